@@ -1,0 +1,1 @@
+"""Immutable values: facts, policy, events and units."""

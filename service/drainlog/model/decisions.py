@@ -1,0 +1,266 @@
+"""Events that the rules make. An `Action` is a decision that a worker carries out once it is committed."""
+
+from enum import StrEnum
+from typing import TypeAlias
+
+from drainlog.model.base import Event, Value
+from drainlog.model.policy import Offering, Provider
+from drainlog.model.units import Duration, Instant, Price
+
+Evidence: TypeAlias = dict[str, int | str | bool | tuple[str, ...] | None]
+
+
+class Phase(StrEnum):
+    PROPOSED = "Proposed"
+    PREPARING = "Preparing"
+    DRAINING = "Draining"
+    DETACHING = "Detaching"
+    DRAINED = "Drained"
+    TERMINATING = "Terminating"
+    DONE = "Done"
+    CANCELLED = "Cancelled"
+
+
+class Mark(StrEnum):
+    """What drainlog may put on a node. Each can be told from anyone else's."""
+
+    TAINT = "taint"  # drainlog.dev/disrupted:NoSchedule
+    UNBALANCED = "exclude-from-load-balancers"  # the label, with the value `drainlog`
+    PLANNED = "planned"  # drainlog.dev/planned:PreferNoSchedule
+    SHIELD = "do-not-disrupt"  # Karpenter's annotation, beside drainlog.dev/owns-do-not-disrupt
+
+
+class Blocker(Value, frozen=True):
+    """Why something waits. The figures are those at the time when it was first seen."""
+
+    kind: str
+    name: str = ""
+    namespace: str = ""
+    pod: str = ""
+    figures: Evidence = {}
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.namespace}/{self.pod}/{self.name}"
+
+
+class Move(Value, frozen=True):
+    """Where a pod is expected to go."""
+
+    uid: str
+    pod: str  # namespace/name
+    to: str  # a node's name, or a replacement's key
+
+
+class Replacement(Value, frozen=True):
+    key: str  # the idempotency key, the value of the node's `drainlog.dev/launch` label, and a NodeClaim's name
+    offering: Offering  # with every label and taint that the node is to have
+
+
+class Decision(Event, frozen=True, kw_only=True):
+    rule: str
+    evidence: Evidence = {}
+
+
+class NodeDecision(Decision, frozen=True, kw_only=True):
+    node: str
+    node_uid: str
+
+    def node_name(self) -> str:
+        return self.node
+
+    def subject(self) -> str:
+        return self.node
+
+
+class DrainStarted(NodeDecision, frozen=True, kw_only=True):
+    """Its position is the drain's id."""
+
+    TYPE = "drain.started"
+
+    reason: str  # a `Reason`; others' drains have more, such as Interrupted and Unknown
+    actor: str
+    phase: Phase
+    policy: str = ""
+    inferred: bool = False
+    enforced: bool = False
+    since: Instant | None = None  # when someone else started it
+    replacements: tuple[Replacement, ...] = ()
+    moves: tuple[Move, ...] = ()
+    saving: Price = 0
+
+
+class DrainAttributed(NodeDecision, frozen=True, kw_only=True):
+    """Better evidence of who started another's drain, and why. It may come after the drain has ended."""
+
+    TYPE = "drain.attributed"
+
+    reason: str
+    actor: str
+    inferred: bool
+
+
+class DrainEscalated(NodeDecision, frozen=True, kw_only=True):
+    """The further reasons that apply to a running drain have changed."""
+
+    TYPE = "drain.escalated"
+
+    further: dict[str, Instant]  # each with the time from which its grace period counts
+    enforced: bool
+
+
+class PhaseChanged(NodeDecision, frozen=True, kw_only=True):
+    TYPE = "drain.phase"
+
+    phase: Phase
+    moves: tuple[Move, ...] | None = None  # if the pods were placed anew
+
+
+class DeadlineSet(NodeDecision, frozen=True, kw_only=True):
+    TYPE = "drain.deadline"
+
+    deadline: Instant | None
+    source: str = ""
+    period: Duration | None = None  # the grace period behind it, which caps each pod's allowance
+    guarded: bool = False  # drainlog enforces it on another's drain
+
+
+class DrainEnded(NodeDecision, frozen=True, kw_only=True):
+    TYPE = "drain.ended"
+
+    phase: Phase
+    back_off: Duration = 0  # how long the node is then left alone
+    dismissed: str | None = None  # a value of drainlog.dev/drain that asks for nothing until it changes
+
+
+class BlockerRaised(NodeDecision, frozen=True, kw_only=True):
+    TYPE = "blocker.raised"
+
+    blocker: Blocker
+
+
+class BlockerCleared(NodeDecision, frozen=True, kw_only=True):
+    TYPE = "blocker.cleared"
+
+    blocker: str  # its key
+
+
+class Deferred(NodeDecision, frozen=True, kw_only=True):
+    """A node is due and is not drained; or, with no blocker, it no longer is."""
+
+    TYPE = "node.deferred"
+
+    reason: str = ""
+    blocker: Blocker | None = None
+
+
+class Action(Decision, frozen=True, kw_only=True):
+    def target(self) -> str:
+        """The UID that it acts on."""
+        raise AssertionError(f"{type(self).__name__} names no target")
+
+    def slot(self) -> str:
+        """Actions with one target and slot are attempts at the same thing, and only one is pending at a time."""
+        return self.TYPE
+
+
+class NodeAction(Action, NodeDecision, frozen=True, kw_only=True):
+    drain: int | None = None
+    reason: str = ""
+
+    def target(self) -> str:
+        return self.node_uid
+
+
+class SetMarks(NodeAction, frozen=True, kw_only=True):
+    TYPE = "node.mark"
+
+    add: tuple[Mark, ...] = ()
+    remove: tuple[Mark, ...] = ()
+
+
+class PodAction(NodeAction, frozen=True, kw_only=True):
+    namespace: str
+    pod: str
+    pod_uid: str
+    overrode: tuple[str, ...] = ()  # do-not-disrupt, pdb, grace
+
+    def target(self) -> str:
+        return self.pod_uid
+
+    def subject(self) -> str:
+        return f"{self.namespace}/{self.pod}"
+
+
+class Evict(PodAction, frozen=True, kw_only=True):
+    TYPE = "pod.evict"
+
+
+class Delete(PodAction, frozen=True, kw_only=True):
+    TYPE = "pod.delete"
+
+    grace_seconds: int
+
+
+class Launch(NodeAction, frozen=True, kw_only=True):
+    """`node` is the one being replaced."""
+
+    TYPE = "node.launch"
+
+    provider: Provider
+    replacement: Replacement
+    policy: str
+
+    def slot(self) -> str:
+        return f"{self.TYPE}/{self.replacement.key}"
+
+
+class Discard(NodeAction, frozen=True, kw_only=True):
+    """Gives up a replacement that never came, whether or not its launch was accepted."""
+
+    TYPE = "node.discard"
+
+    provider: Provider
+    key: str
+
+    def target(self) -> str:
+        return self.key
+
+
+class Terminate(NodeAction, frozen=True, kw_only=True):
+    TYPE = "node.terminate"
+
+    provider: Provider
+    provider_id: str = ""
+    claim: str = ""
+    claim_uid: str = ""
+    deadline: Instant | None = None
+    # Before the deadline: the UIDs of the node's pods in the log. An awaited pod that is not among them stops it.
+    known_pods: tuple[str, ...] | None = None
+
+
+class WriteDeadline(NodeAction, frozen=True, kw_only=True):
+    """Puts a deadline on a NodeClaim that is being deleted; None takes drainlog's off again."""
+
+    TYPE = "nodeclaim.deadline"
+
+    claim: str
+    claim_uid: str
+    deadline: Instant | None
+
+
+class ReportPolicy(Action, frozen=True, kw_only=True):
+    """Says in a DisruptionPolicy's status whether it can be used."""
+
+    TYPE = "policy.report"
+
+    policy: str
+    policy_uid: str
+    generation: int
+    error: str = ""
+
+    def target(self) -> str:
+        return self.policy_uid
+
+    def subject(self) -> str:
+        return self.policy

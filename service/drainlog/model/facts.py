@@ -1,0 +1,298 @@
+"""The fields of Kubernetes objects that drainlog records. Seeing a changed fact is itself an event."""
+
+from enum import StrEnum
+from typing import ClassVar
+
+from drainlog.model import names
+from drainlog.model.base import Event, Value
+from drainlog.model.policy import PoolTemplate, Settings
+from drainlog.model.scheduling import Needs, Selector, Taint
+from drainlog.model.units import Duration, Instant, Resources
+
+
+class Kind(StrEnum):
+    """What can be watched. The value is the first part of its events' types."""
+
+    NODE = "node"
+    POD = "pod"
+    PDB = "pdb"
+    ATTACHMENT = "volumeattachment"
+    PVC = "pvc"
+    PV = "pv"
+    NAMESPACE = "namespace"
+    DAEMON_SET = "daemonset"
+    POLICY = "policy"
+    POLICY_FILE = "policyfile"
+    NODE_POOL = "nodepool"
+    NODE_CLAIM = "nodeclaim"
+    NOTICE = "notice"
+
+
+# Without one of these no drain is safe. Without any other, only what depends on it stops.
+ESSENTIAL = frozenset({Kind.NODE, Kind.POD, Kind.PDB, Kind.ATTACHMENT, Kind.PVC, Kind.POLICY_FILE})
+
+
+class Fact(Event, frozen=True):
+    KIND: ClassVar[Kind]
+
+    uid: str
+    name: str
+
+    def type_name(self) -> str:
+        return f"{self.KIND}.observed"
+
+    def subject(self) -> str:
+        return self.name
+
+
+class NamespacedFact(Fact, frozen=True):
+    namespace: str
+
+    def subject(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Condition(Value, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    since: Instant | None = None
+
+
+def find_condition(conditions: tuple[Condition, ...], name: str) -> Condition | None:
+    for condition in conditions:
+        if condition.type == name:
+            return condition
+    return None
+
+
+def is_true(conditions: tuple[Condition, ...], name: str) -> bool:
+    condition = find_condition(conditions, name)
+    return condition is not None and condition.status == "True"
+
+
+class NodeFact(Fact, frozen=True):
+    KIND = Kind.NODE
+
+    created: Instant
+    deleted: Instant | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    allocatable: Resources = {}
+    provider_id: str = ""
+    kubelet_version: str = ""
+    conditions: tuple[Condition, ...] = ()  # sorted by type, here and on every other fact
+
+    def node_name(self) -> str:
+        return self.name
+
+    @property
+    def ready(self) -> bool:
+        return is_true(self.conditions, "Ready")
+
+    @property
+    def held(self) -> bool:
+        # Any spelling of "true" counts, because a hold that is overlooked costs pods.
+        return self.annotations.get(names.HOLD, "").strip().lower() == "true"
+
+    def has_taint(self, key: str) -> bool:
+        return any(taint.key == key for taint in self.taints)
+
+
+class Owner(Value, frozen=True):
+    kind: str
+    name: str
+    uid: str
+
+
+class PodFact(NamespacedFact, frozen=True):
+    KIND = Kind.POD
+
+    created: Instant
+    node: str = ""
+    phase: str = "Running"
+    owner: Owner | None = None  # a Node or a DaemonSet if one is among the owners, otherwise the controller
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    grace_seconds: int = 30
+    priority: int = 0
+    critical: bool = False  # one of the two system priority classes
+    started: Instant | None = None
+    finished: Instant | None = None  # only once it is terminal
+    deleted: Instant | None = None  # deletionTimestamp, which is the end of the grace period
+    deletion_grace_seconds: int = 0
+    needs: Needs = Needs()
+    conditions: tuple[Condition, ...] = ()
+
+    def node_name(self) -> str:
+        return self.node
+
+    @property
+    def terminal(self) -> bool:
+        return self.phase == "Succeeded" or self.phase == "Failed"
+
+    @property
+    def active(self) -> bool:
+        return self.deleted is None and not self.terminal
+
+    @property
+    def ready(self) -> bool:
+        return is_true(self.conditions, "Ready")
+
+    @property
+    def daemon(self) -> bool:
+        return self.owner is not None and self.owner.kind == "DaemonSet"
+
+    @property
+    def mirror(self) -> bool:
+        return self.owner is not None and self.owner.kind == "Node"
+
+    @property
+    def reschedulable(self) -> bool:
+        """It will need room elsewhere. A StatefulSet's pod is replaced only after it has gone."""
+        if self.owner is None:
+            return self.active
+        if self.owner.kind == "StatefulSet":
+            return not self.terminal
+        return self.active and self.owner.kind not in ("DaemonSet", "Node")
+
+    @property
+    def left_by_drains(self) -> bool:
+        """Evicting it is pointless: it is a static pod, or it tolerates the taint and could come straight back."""
+        return self.mirror or any(map(self.needs.tolerates, _DRAIN_TAINTS))
+
+    @property
+    def workload(self) -> str:
+        """Such as `deployment/default/web`: the name that outlives pods and rollouts."""
+        kind, name = (self.owner.kind, self.owner.name) if self.owner else ("Pod", self.name)
+        suffix = self.labels.get("pod-template-hash")
+        if kind == "ReplicaSet" and suffix and name.endswith(f"-{suffix}"):
+            kind, name = "Deployment", name.removesuffix(f"-{suffix}")
+        return f"{kind.lower()}/{self.namespace}/{name}"
+
+
+_DRAIN_TAINTS = (Taint(names.DISRUPTED_TAINT, "NoSchedule"), Taint(names.KARPENTER_TAINT, "NoSchedule"))
+
+
+class PdbFact(NamespacedFact, frozen=True):
+    KIND = Kind.PDB
+
+    selector: Selector | None = None
+    min_available: str = ""
+    max_unavailable: str = ""
+    always_allow_unhealthy: bool = False
+    allowed: int = 0
+    healthy: int = 0
+    desired: int = 0
+    expected: int = 0
+    stale: bool = False  # the status is of an older generation
+
+
+class AttachmentFact(Fact, frozen=True):
+    KIND = Kind.ATTACHMENT
+
+    node: str
+    volume: str = ""
+
+    def node_name(self) -> str:
+        return self.node
+
+
+class PvcFact(NamespacedFact, frozen=True):
+    KIND = Kind.PVC
+
+    volume: str = ""  # empty until it is bound
+
+
+class PvFact(Fact, frozen=True):
+    KIND = Kind.PV
+
+    node_affinity: tuple[Selector, ...] | None = None  # zone and region labels are merged in
+    local: bool = False  # `local` or `hostPath`: its data dies with the node
+
+
+class NamespaceFact(Fact, frozen=True):
+    KIND = Kind.NAMESPACE
+
+    labels: dict[str, str] = {}
+
+
+class DaemonSetFact(NamespacedFact, frozen=True):
+    KIND = Kind.DAEMON_SET
+
+    labels: dict[str, str] = {}  # of its pods
+    needs: Needs = Needs()
+
+
+class NodeClaimFact(Fact, frozen=True):
+    KIND = Kind.NODE_CLAIM
+
+    created: Instant
+    deleted: Instant | None = None
+    node: str = ""
+    provider_id: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    expire_after: Duration | None = None
+    termination_grace_period: Duration | None = None
+    capacity: Resources = {}
+    conditions: tuple[Condition, ...] = ()  # DisruptionReason has its cause in `reason`, whatever the version
+
+    def node_name(self) -> str:
+        return self.node
+
+
+class NoticeFact(Fact, frozen=True):
+    """A Kubernetes Event from an autoscaler. Counts and later times are left out, so a repeat changes nothing."""
+
+    KIND = Kind.NOTICE
+
+    about_kind: str  # Node or NodeClaim; `name` is that object's, and `uid` the Event's
+    about_uid: str
+    source: str
+    reason: str
+    message: str
+    first_seen: Instant
+
+    def node_name(self) -> str:
+        return self.name if self.about_kind == "Node" else ""
+
+
+class PolicyFact(Fact, frozen=True):
+    """A DisruptionPolicy in the cluster."""
+
+    KIND = Kind.POLICY
+
+    selector: Selector | None = None  # `nodePool: NAME` is stored as its label too; None if unreadable
+    node_pool: str = ""
+    settings: Settings = Settings()
+    given: tuple[str, ...] = ()  # the fields of `settings` that were written, which `node_pool` does not fill
+    error: str = ""  # why it cannot be used; its nodes are then only observed
+    generation: int = 0
+    reported_generation: int = 0  # what its status says now
+    reported_error: str = ""
+    template: PoolTemplate | None = None  # set if, and only if, it is a NodePool
+
+
+class NodePoolFact(PolicyFact, frozen=True):
+    """A NodePool in the cluster, with Karpenter's defaults filled in."""
+
+    KIND = Kind.NODE_POOL
+
+
+class PolicyFileFact(PolicyFact, frozen=True):
+    """A DisruptionPolicy or NodePool from a file or scenario. Its uid is `file:<kind>/<name>`."""
+
+    KIND = Kind.POLICY_FILE
+
+
+FACTS: dict[Kind, type[Fact]] = {
+    fact.KIND: fact
+    for fact in (
+        *(NodeFact, PodFact, PdbFact, AttachmentFact, PvcFact, PvFact, NamespaceFact, DaemonSetFact),
+        *(PolicyFact, PolicyFileFact, NodePoolFact, NodeClaimFact, NoticeFact),
+    )
+}

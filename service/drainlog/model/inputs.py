@@ -1,0 +1,136 @@
+"""Events that come from outside, besides facts. Everything that can sway a decision is one of them."""
+
+from enum import StrEnum
+from typing import TypeAlias
+
+from drainlog.model.base import Event, Value
+from drainlog.model.facts import Condition, Kind
+from drainlog.model.policy import Mode, Window
+from drainlog.model.units import Duration, Instant
+
+
+class ControllerStarted(Event, frozen=True):
+    """A process became the leader. Its watches have yet to sync, and the answers to pending actions are lost."""
+
+    TYPE = "controller.started"
+
+    mode: Mode
+    rules: int
+    version: str
+
+
+class ObjectEvent(Event, frozen=True):
+    kind: Kind
+    uid: str
+    name: str = ""  # the engine fills in the subject and the node from what it knows
+    node: str = ""
+
+    def type_name(self) -> str:
+        return f"{self.kind}.{self.TYPE}"
+
+    def node_name(self) -> str:
+        return self.node
+
+    def subject(self) -> str:
+        return self.name
+
+
+class Removed(ObjectEvent, frozen=True):
+    TYPE = "removed"
+
+    missed: bool = False  # noticed by a list, so it happened at some time in a blind interval
+
+
+class ConditionChanged(ObjectEvent, frozen=True, kw_only=True):
+    TYPE = "condition"
+
+    condition: Condition  # with an empty status if it was taken off
+
+
+class WatchEvent(Event, frozen=True):
+    kind: Kind
+
+    def subject(self) -> str:
+        return self.kind
+
+
+class WatchLost(WatchEvent, frozen=True):
+    """The view of one kind is stale until `WatchSynced`. Facts that arrive meanwhile may be old news."""
+
+    TYPE = "watch.lost"
+
+    cause: str
+    since: Instant | None = None  # when it was last known to be current, if that was before now
+
+
+class WatchSynced(WatchEvent, frozen=True):
+    TYPE = "watch.synced"
+
+    relisted: bool = False  # changes since it was lost were seen only in sum: that interval is blind
+
+
+class WatchUnavailable(WatchEvent, frozen=True):
+    """A kind that is not essential cannot be watched. What was known of it is forgotten."""
+
+    TYPE = "watch.unavailable"
+
+    cause: str = ""  # empty if the cluster simply has no such kind
+
+
+class ClockSkew(Event, frozen=True):
+    TYPE = "clock.skew"
+
+    skew: Duration  # the API server's clock minus drainlog's
+
+
+class WindowChanged(Event, frozen=True):
+    """Recorded rather than computed, because time zone data changes and replay must not."""
+
+    TYPE = "budget.window"
+
+    window: Window
+    open: bool
+
+
+class Result(StrEnum):
+    OK = "ok"
+    REFUSED = "refused"  # a PDB, an admission webhook or a provider said no
+    GONE = "gone"  # no object has that UID any more
+    ERROR = "error"  # it may or may not have happened
+    WITHDRAWN = "withdrawn"  # never sent: it was overtaken while it queued
+
+
+class Outcome(Value, frozen=True):
+    """What a worker learnt from one action."""
+
+    result: Result
+    status: int = 0  # of the HTTP answer; 0 if there was none
+    cause: str = ""  # of a refusal: pdb, admission, provider, unseen-pod or not-ready
+    message: str = ""
+    retry_after: Duration = 0
+    launched: str = ""  # the name of the new node, if a provider knows it already
+
+
+class Answered(Event, frozen=True):
+    TYPE = "action.outcome"
+
+    action: int  # the position of the decision
+    outcome: Outcome
+    node: str = ""  # filled in by the engine, as is `name`
+    name: str = ""
+
+    def node_name(self) -> str:
+        return self.node
+
+    def subject(self) -> str:
+        return self.name
+
+
+class Listed(Value, frozen=True):
+    """The end of a list, whose facts came before it. It is logged as the removals it implies and `WatchSynced`."""
+
+    kind: Kind
+    uids: frozenset[str]
+
+
+Input: TypeAlias = Event | Listed

@@ -1,0 +1,100 @@
+"""How events are stored: their bytes, their versions and the hash chain."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from drainlog.errors import BadInput
+from drainlog.model import decisions, inputs
+from drainlog.model.base import Event
+from drainlog.model.facts import FACTS, Kind
+from drainlog.model.units import Instant
+
+GENESIS = bytes(32)  # the hash before position 1
+
+
+class Entry(NamedTuple):
+    """An event at its place in the log. A batch is named by the position of its first event."""
+
+    position: int
+    batch: int
+    at: Instant
+    event: Event
+
+
+class Record(NamedTuple):
+    """An entry as it is stored. An empty node or subject is NULL in SQL."""
+
+    position: int
+    batch: int
+    at: Instant
+    type: str
+    version: int
+    node: str
+    subject: str
+    payload: bytes
+    hash: bytes
+
+
+EVENT_TYPES: dict[str, type[Event]] = {
+    **{f"{kind}.observed": fact for kind, fact in FACTS.items()},
+    **{f"{kind}.removed": inputs.Removed for kind in Kind},
+    **{f"{kind}.condition": inputs.ConditionChanged for kind in (Kind.NODE, Kind.POD, Kind.NODE_CLAIM)},
+    **{
+        event.TYPE: event
+        for module in (inputs, decisions)
+        for event in vars(module).values()
+        if isinstance(event, type) and issubclass(event, Event) and not issubclass(event, inputs.ObjectEvent)
+        if hasattr(event, "TYPE")
+    },
+}
+
+# Stored bytes are never rewritten. When a type's VERSION rises, add here what turns the payload of
+# (type, old version) into that of the next version.
+UPCASTS: dict[tuple[str, int], Callable[[dict[str, Any]], dict[str, Any]]] = {}
+
+_encode = msgspec.json.Encoder().encode
+_DECODERS = {(name, event.VERSION): msgspec.json.Decoder(event).decode for name, event in EVENT_TYPES.items()}
+
+
+def link(previous: bytes, record: Record) -> bytes:
+    """The hash that `record` must carry if it follows `previous`. It covers every stored column."""
+    return hashlib.sha256(previous + _encode(record[:7]) + record.payload).digest()
+
+
+def seal(entries: list[Entry], previous: bytes) -> list[Record]:
+    records = []
+    for position, batch, at, event in entries:
+        head = (position, batch, at, event.type_name(), event.VERSION, event.node_name(), event.subject())
+        payload = _encode(event)
+        previous = link(previous, Record(*head, payload, b""))
+        records.append(Record(*head, payload, previous))
+    return records
+
+
+class UnreadableEvent(BadInput):
+    """A stored event is damaged, or was written by a later release."""
+
+
+def unseal(record: Record) -> Entry:
+    try:
+        decode = _DECODERS.get((record.type, record.version))
+        event = decode(record.payload) if decode else _upcast(record)
+    except msgspec.DecodeError as error:
+        raise UnreadableEvent(f"event {record.position} ({record.type}) is damaged: {error}") from None
+    return Entry(record.position, record.batch, record.at, event)
+
+
+def _upcast(record: Record) -> Event:
+    if (record.type, record.version) not in UPCASTS:
+        raise UnreadableEvent(
+            f"event {record.position} is a {record.type} of version {record.version}, which this release "
+            "does not know. Upgrade drainlog."
+        )
+    event = EVENT_TYPES[record.type]
+    payload = msgspec.json.decode(record.payload)
+    for version in range(record.version, event.VERSION):
+        payload = UPCASTS[record.type, version](payload)
+    return msgspec.convert(payload, event)

@@ -1,0 +1,43 @@
+"""Labels, annotations and taints that drainlog reads or writes."""
+
+HOSTNAME = "kubernetes.io/hostname"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+ZONE = "topology.kubernetes.io/zone"
+CAPACITY_TYPE = "karpenter.sh/capacity-type"
+NODE_POOL = "karpenter.sh/nodepool"
+INITIALIZED = "karpenter.sh/initialized"
+CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+EXCLUDE_FROM_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+KEEP = "drainlog.dev/keep"
+LAUNCH = "drainlog.dev/launch"
+
+DRAIN = "drainlog.dev/drain"
+TERMINATE = "drainlog.dev/terminate"
+HOLD = "drainlog.dev/hold"
+HOURLY_PRICE = "drainlog.dev/hourly-price"
+OWNS_DO_NOT_DISRUPT = "drainlog.dev/owns-do-not-disrupt"
+OWNS_DEADLINE = "drainlog.dev/owns-deadline"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+DO_NOT_EVICT = "karpenter.sh/do-not-evict"
+CLAIM_DEADLINE = "karpenter.sh/nodeclaim-termination-timestamp"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+
+DISRUPTED_TAINT = "drainlog.dev/disrupted"
+PLANNED_TAINT = "drainlog.dev/planned"
+KARPENTER_TAINT = "karpenter.sh/disrupted"
+AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
+OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
+UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"
+
+KARPENTER_FINALIZER = "karpenter.sh/termination"
+DRAINLOG = "drainlog"  # as an actor, a field manager and the value of the load-balancer label
+
+# No other annotation reaches the log: they are free text, and often hold whole manifests or secrets.
+POD_ANNOTATIONS = frozenset({DO_NOT_DISRUPT, DO_NOT_EVICT, SAFE_TO_EVICT, DELETION_COST})
+NODE_ANNOTATIONS = frozenset(
+    {DRAIN, TERMINATE, HOLD, HOURLY_PRICE, DO_NOT_DISRUPT, OWNS_DO_NOT_DISRUPT, SCALE_DOWN_DISABLED}
+)
+NODE_CLAIM_ANNOTATIONS = frozenset({CLAIM_DEADLINE, OWNS_DEADLINE})
+POD_CONDITIONS = frozenset({"PodScheduled", "Ready", "DisruptionTarget"})

@@ -1,0 +1,131 @@
+"""What a DisruptionPolicy or a NodePool asks for."""
+
+from enum import StrEnum
+
+from drainlog.model.base import Value
+from drainlog.model.scheduling import Selector, Taint
+from drainlog.model.units import SECOND, Duration, Price, Resources
+
+
+class Mode(StrEnum):
+    OBSERVE = "Observe"
+    GUARD = "Guard"
+    MANAGE = "Manage"
+
+    def capped(self, ceiling: "Mode") -> "Mode":
+        return min(self, ceiling, key=_MODES.index)
+
+
+_MODES = list(Mode)
+
+
+class Reason(StrEnum):
+    EMPTY = "Empty"
+    UNDERUTILIZED = "Underutilized"
+    DRIFTED = "Drifted"
+    EXPIRED = "Expired"
+    UNHEALTHY = "Unhealthy"
+    MANUAL = "Manual"
+
+
+class Consolidation(StrEnum):
+    WHEN_EMPTY = "WhenEmpty"
+    WHEN_EMPTY_OR_UNDERUTILIZED = "WhenEmptyOrUnderutilized"
+    BALANCED = "Balanced"
+
+
+class ProviderType(StrEnum):
+    KARPENTER = "Karpenter"
+    WEBHOOK = "Webhook"
+    DELETE_NODE = "DeleteNode"
+    NONE = "None"
+
+
+class Provider(Value, frozen=True):
+    type: ProviderType
+    url: str = ""
+
+
+class Share(Value, frozen=True):
+    """A number of nodes, or a percentage of them."""
+
+    amount: int
+    percent: bool = False
+
+    def of(self, size: int) -> int:
+        return -(-size * self.amount // 100) if self.percent else self.amount
+
+    def __str__(self) -> str:
+        return f"{self.amount}%" if self.percent else str(self.amount)
+
+
+class Window(Value, frozen=True):
+    """Open from each firing of a cron schedule, for a duration."""
+
+    schedule: str
+    duration: Duration
+    time_zone: str = "UTC"
+
+
+class Budget(Value, frozen=True):
+    nodes: Share
+    reasons: tuple[Reason, ...]  # always spelled out, since what an absent list covers depends on the kind
+    window: Window | None = None
+
+
+class DesiredNode(Value, frozen=True):
+    selector: Selector = ()
+    kubelet_version: str = ""  # a prefix of whole components: v1.34 takes v1.34.3 and not v1.340
+
+
+class Repair(Value, frozen=True):
+    condition: str
+    status: str
+    after: Duration
+
+
+class Offering(Value, frozen=True):
+    instance_type: str
+    allocatable: Resources
+    capacity_type: str = "on-demand"
+    price: Price | None = None
+    zone: str = ""
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+
+
+KARPENTER_REASONS = (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED)
+BUDGETED_REASONS = (*KARPENTER_REASONS, Reason.EXPIRED)
+
+
+class Settings(Value, frozen=True):
+    """A policy's values, with a DisruptionPolicy's defaults. None stands for `Never`."""
+
+    mode: Mode = Mode.MANAGE
+    expire_after: Duration | None = None
+    enforce_expire_after: bool = False
+    termination_grace_period: Duration | None = None
+    termination_grace_period_by_reason: dict[Reason, Duration | None] = {}
+    min_drain_time: Duration = 5 * SECOND
+    consolidation_policy: Consolidation = Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED
+    consolidate_after: Duration | None = None
+    consolidation_grace_period: Duration = 0
+    workload_cooldown: Duration = 0
+    min_savings: int = 0  # thousandths of a percent of the removed nodes' price
+    spot_to_spot: bool = False
+    budgets: tuple[Budget, ...] = (Budget(Share(10, percent=True), BUDGETED_REASONS),)
+    max_disrupted: Share = Share(25, percent=True)
+    desired_node: DesiredNode | None = None
+    repair: tuple[Repair, ...] = ()
+    provider: Provider | None = None  # Karpenter for a node with a NodeClaim, otherwise None
+    offerings: tuple[Offering, ...] = ()
+
+
+class PoolTemplate(Value, frozen=True):
+    """What a NodePool says about the machines that it may launch."""
+
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    requirements: Selector = ()
+    limits: Resources = {}
+    static: bool = False

@@ -1,0 +1,112 @@
+"""Selectors, taints and the other things by which a pod says where it may run."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from drainlog.model.base import Value
+from drainlog.model.units import Resources
+
+NAME_FIELD = "metadata.name"  # the key of a requirement that came from `matchFields`
+
+
+class Requirement(Value, frozen=True):
+    key: str
+    op: str  # In, NotIn, Exists, DoesNotExist, Gt, Lt; a NodePool may also say Gte and Lte
+    values: tuple[str, ...] = ()
+
+    def accepts(self, value: str | None) -> bool:
+        """Whether a label with this value (None: no such label) meets the requirement."""
+        match self.op:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+        try:
+            have, bound = int(value or ""), int(self.values[0])
+        except (ValueError, IndexError):
+            return False
+        return {"Gt": have > bound, "Lt": have < bound, "Gte": have >= bound, "Lte": have <= bound}.get(self.op, False)
+
+
+Selector: TypeAlias = tuple[Requirement, ...]  # all must hold; `matchLabels` are stored as `In`
+
+
+def selects(selector: Selector | None, labels: Mapping[str, str]) -> bool:
+    """As in Kubernetes, an empty selector matches everything and an absent one nothing."""
+    if selector is None:
+        return False
+    for requirement in selector:  # noqa: SIM110 (the hottest loop there is; all() doubles its cost)
+        if not requirement.accepts(labels.get(requirement.key)):
+            return False
+    return True
+
+
+def exact_labels(selector: Selector | None) -> dict[str, str]:
+    """The labels to which a selector allows one value only."""
+    return {r.key: r.values[0] for r in selector or () if r.op == "In" and len(r.values) == 1}
+
+
+class Taint(Value, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class Toleration(Value, frozen=True):
+    key: str = ""
+    op: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if (self.effect and self.effect != taint.effect) or (self.key and self.key != taint.key):
+            return False
+        return self.op == "Exists" or (self.op == "Equal" and self.value == taint.value)
+
+
+class PodTerm(Value, frozen=True):
+    """A required term of pod affinity or anti-affinity."""
+
+    topology: str
+    selector: Selector | None = None
+    namespaces: tuple[str, ...] = ()  # with `namespace_selector` absent too: the pod's own
+    namespace_selector: Selector | None = None
+
+
+class Spread(Value, frozen=True):
+    """A `DoNotSchedule` topology spread constraint. `matchLabelKeys` are merged into the selector."""
+
+    topology: str
+    max_skew: int
+    selector: Selector | None = None
+    min_domains: int = 1
+    honor_affinity: bool = True
+    honor_taints: bool = False
+
+
+class HostPort(Value, frozen=True):
+    port: int
+    protocol: str = "TCP"
+    ip: str = ""  # empty: every address
+
+
+class Needs(Value, frozen=True):
+    """All that the scheduler must satisfy for a pod. Preferences are left out, since they refuse no node."""
+
+    requests: Resources = {}  # the effective sum: containers, init and sidecars, pod level, overhead; not `pods`
+    tolerations: tuple[Toleration, ...] = ()
+    node_selector: dict[str, str] = {}
+    node_affinity: tuple[Selector, ...] | None = None  # any one term; an empty term matches no node
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    ports: tuple[HostPort, ...] = ()
+    claims: tuple[str, ...] = ()  # names of PersistentVolumeClaims, those of ephemeral volumes too
+    unmodelled: tuple[str, ...] = ()  # constraints that drainlog cannot judge, such as `resourceClaims`
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)
