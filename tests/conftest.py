@@ -1,0 +1,85 @@
+"""Real servers for tests, and a guard that keeps tests away from the user's own cluster and data.
+
+All tests and fixtures of a process share one event loop, so a server started once serves them all.
+"""
+
+import itertools
+import os
+
+import asyncpg
+import pytest
+from hypothesis import HealthCheck, settings
+
+from drainlog.sandbox.binaries import cache_dir
+from drainlog.sandbox.postgres_server import PostgresServer
+
+settings.register_profile(
+    "quick",
+    max_examples=50,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+database_numbers = itertools.count()
+
+
+def pytest_configure():
+    """Runs before any test module is imported: kubernetes-asyncio reads KUBECONFIG on import."""
+    cache = cache_dir()
+    for name in list(os.environ):
+        if name.startswith(("DRAINLOG_", "KUBERNETES_", "PG")):
+            del os.environ[name]
+    direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1,localhost"]))
+    os.environ.update(DRAINLOG_CACHE_DIR=str(cache), KUBECONFIG=os.devnull, NO_PROXY=direct, no_proxy=direct)
+
+
+def move_home(patch, home):
+    patch.setenv("HOME", str(home))
+    patch.setenv("XDG_DATA_HOME", str(home / ".local/share"))
+    patch.setenv("XDG_CONFIG_HOME", str(home / ".config"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_home(tmp_path_factory):
+    """Covers the fixtures that outlive a test."""
+    with pytest.MonkeyPatch.context() as patch:
+        move_home(patch, tmp_path_factory.mktemp("home"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def private_home(session_home, tmp_path_factory):
+    """Each test and its subprocesses get a home of their own, with no kubeconfig and no data in it."""
+    with pytest.MonkeyPatch.context() as patch:
+        move_home(patch, tmp_path_factory.mktemp("home"))
+        yield
+
+
+@pytest.fixture(scope="session")
+async def postgres(tmp_path_factory):
+    """A test may stop, crash or restart it: `database_url` starts it again."""
+    server = PostgresServer(tmp_path_factory.mktemp("postgres"), {"fsync": "off", "full_page_writes": "off"})
+    await server.start()
+    yield server
+    await server.crash()
+
+
+@pytest.fixture
+async def database_url(postgres):
+    """A fresh, empty database."""
+
+    async def execute(statement):
+        await postgres.start()
+        connection = await asyncpg.connect(postgres.url())
+        try:
+            await connection.execute(statement)
+        finally:
+            await connection.close()
+
+    name = f"test_{next(database_numbers)}"
+    await execute(f"CREATE DATABASE {name}")
+    yield postgres.url(name)
+    await execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
