@@ -1,0 +1,1 @@
+"""The edge that turns Kubernetes JSON and YAML into model values."""

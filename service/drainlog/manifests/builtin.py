@@ -1,0 +1,259 @@
+"""The fact of each kind of object that is not a policy.
+
+`flaws` are the paths of values that had the wrong shape and were left out. What is lost is read in the way that
+disrupts least.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from sys import intern
+
+from msgspec.structs import replace
+
+from drainlog.manifests import wire
+from drainlog.manifests.needs import LABEL_OPERATORS, needs_of, node_terms_of, resources_of, selector_of
+from drainlog.model import facts, names
+from drainlog.model.facts import Condition, Owner
+from drainlog.model.scheduling import Requirement, Taint
+from drainlog.model.units import MAX_DURATION, SECOND, Duration, Instant, parse_duration, parse_instant
+
+MAX_ANNOTATION_CHARS = 256
+MAX_MESSAGE_CHARS = 512
+MAX_GRACE_SECONDS = MAX_DURATION // SECOND
+# Age starts drains, so a node of unknown age counts as not born yet.
+UNKNOWN_CREATION = parse_instant("2200-01-01T00:00:00Z")
+
+_LATEST = parse_instant("9000-01-01T00:00:00Z")  # leaves room to add any duration and still print it
+_MAX_CACHED_VALUES = 16384
+_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
+_REGION = "topology.kubernetes.io/region"
+_VOLUME_TOPOLOGY = {
+    names.ZONE: names.ZONE,
+    _REGION: _REGION,
+    "failure-domain.beta.kubernetes.io/zone": names.ZONE,
+    "failure-domain.beta.kubernetes.io/region": _REGION,
+}
+_AUTOSCALERS = ("karpenter", "autoscaler", "termination-handler", "kured")
+_AUTOSCALER_REASONS = ("Disruption", "ScaleDown", "TerminatingOnInterruption", "SpotInterrupted")
+
+Flaws = tuple[str, ...]
+_owner = lru_cache(_MAX_CACHED_VALUES)(Owner)
+
+
+@lru_cache(_MAX_CACHED_VALUES)
+def _instant(text: wire.Time) -> Instant | None:
+    try:
+        instant = parse_instant(text or "")
+    except (ValueError, OverflowError):
+        return None
+    return instant if 0 <= instant <= _LATEST else None
+
+
+def _created(meta: wire.Meta) -> Instant:
+    created = _instant(meta.creation_timestamp)
+    return UNKNOWN_CREATION if created is None else created
+
+
+def _duration(text: str) -> Duration | None:
+    try:
+        return parse_duration(text)
+    except ValueError:
+        return None
+
+
+@lru_cache(_MAX_CACHED_VALUES)
+def _condition(name: str, status: str, reason: str, since: wire.Time) -> Condition:
+    return Condition(intern(name), intern(status), intern(reason[:MAX_ANNOTATION_CHARS]), _instant(since))
+
+
+def _conditions(written: Iterable[wire.Condition]) -> tuple[Condition, ...]:
+    by_type = {c.type: _condition(c.type, c.status, c.reason, c.last_transition_time) for c in written if c.type}
+    return tuple([by_type[name] for name in sorted(by_type)])
+
+
+def _labels(meta: wire.Meta) -> dict[str, str]:
+    return {intern(key): intern(value) for key, value in meta.labels.items()}
+
+
+def _annotations(meta: wire.Meta, allowed: frozenset[str]) -> dict[str, str]:
+    return {key: value[:MAX_ANNOTATION_CHARS] for key, value in meta.annotations.items() if key in allowed}
+
+
+def _lost(flaws: Flaws, path: str) -> bool:
+    """Whether the value at `path`, a part of it or something that holds it was left out."""
+    return any(flaw.startswith(path) or path.startswith(flaw + ".") for flaw in flaws)
+
+
+def _owner_of(references: tuple[wire.Reference, ...]) -> Owner | None:
+    controller = None
+    for reference in references:
+        if reference.kind == "Node" or reference.kind == "DaemonSet":
+            return _owner(reference.kind, reference.name, reference.uid)
+        if reference.controller:
+            controller = _owner(reference.kind, reference.name, reference.uid)
+    return controller
+
+
+def _finished(status: wire.PodStatus) -> Instant | None:
+    containers = status.container_statuses + status.init_container_statuses
+    exits = [_instant(container.state.terminated.finished_at) for container in containers]
+    changes = [_instant(condition.last_transition_time) for condition in status.conditions]
+    return max(filter(None, exits), default=None) or max(filter(None, changes), default=None)
+
+
+def pod(obj: wire.Pod, flaws: Flaws) -> facts.PodFact:
+    meta, spec, status = obj.metadata, obj.spec, obj.status
+    annotations = _annotations(meta, names.POD_ANNOTATIONS)
+    if flaws:
+        if _lost(flaws, f"metadata.annotations.{names.DO_NOT_DISRUPT}"):
+            annotations[names.DO_NOT_DISRUPT] = "true"
+        if _lost(flaws, "spec.tolerations"):
+            # A toleration that lost its key would tolerate the drain, and the pod would die with its node.
+            obj = replace(obj, spec=replace(spec, tolerations=()))
+    created, started = _instant(meta.creation_timestamp), _instant(status.start_time)
+    deleted = _instant(meta.deletion_timestamp)
+    bad_time = (
+        (created is None and meta.creation_timestamp)
+        or (started is None and status.start_time)
+        or (deleted is None and meta.deletion_timestamp)
+    )
+    return facts.PodFact(
+        uid=meta.uid,
+        name=meta.name,
+        namespace=intern(meta.namespace),
+        created=created or 0,
+        node=intern(spec.node_name),
+        phase=intern(status.phase or "Pending"),
+        owner=_owner_of(meta.owner_references),
+        labels=_labels(meta),
+        annotations=annotations,
+        grace_seconds=max(0, min(spec.termination_grace_period_seconds, MAX_GRACE_SECONDS)),
+        priority=spec.priority,
+        critical=spec.priority_class_name in _CRITICAL_CLASSES,
+        started=started,
+        finished=_finished(status) if status.phase in ("Succeeded", "Failed") else None,
+        deleted=deleted,
+        deletion_grace_seconds=max(0, min(meta.deletion_grace_period_seconds, MAX_GRACE_SECONDS)),
+        needs=needs_of(obj, damaged=bool(flaws or bad_time)),
+        conditions=_conditions([c for c in status.conditions if c.type in names.POD_CONDITIONS]),
+    )
+
+
+def node(obj: wire.Node, flaws: Flaws) -> facts.NodeFact:
+    meta = obj.metadata
+    annotations = _annotations(meta, names.NODE_ANNOTATIONS)
+    if _lost(flaws, "metadata.labels") or any(
+        _lost(flaws, f"metadata.annotations.{a}") for a in names.NODE_ANNOTATIONS
+    ):
+        annotations[names.HOLD] = "true"
+    return facts.NodeFact(
+        uid=meta.uid,
+        name=intern(meta.name),
+        created=_created(meta),
+        deleted=_instant(meta.deletion_timestamp),
+        labels=_labels(meta),
+        annotations=annotations,
+        finalizers=meta.finalizers,
+        taints=tuple(Taint(taint.key, taint.effect, taint.value) for taint in obj.spec.taints),
+        unschedulable=obj.spec.unschedulable or _lost(flaws, "spec.taints") or _lost(flaws, "spec.unschedulable"),
+        allocatable=resources_of(obj.status.allocatable, set()),
+        provider_id=obj.spec.provider_id,
+        kubelet_version=obj.status.node_info.kubelet_version,
+        conditions=_conditions(obj.status.conditions),
+    )
+
+
+def pdb(obj: wire.Pdb, flaws: Flaws) -> facts.PdbFact:
+    meta, spec, status = obj.metadata, obj.spec, obj.status
+    selector = selector_of(spec.selector)
+    if _lost(flaws, "spec.selector") or any(r.op not in LABEL_OPERATORS for r in selector or ()):
+        selector = ()
+    return facts.PdbFact(
+        uid=meta.uid,
+        name=meta.name,
+        namespace=meta.namespace,
+        selector=selector,
+        min_available=str(spec.min_available),
+        max_unavailable=str(spec.max_unavailable),
+        always_allow_unhealthy=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        allowed=status.disruptions_allowed,
+        healthy=status.current_healthy,
+        desired=status.desired_healthy,
+        expected=status.expected_pods,
+        stale=status.observed_generation < meta.generation,
+    )
+
+
+def attachment(obj: wire.Attachment, flaws: Flaws) -> facts.AttachmentFact:
+    meta = obj.metadata
+    return facts.AttachmentFact(meta.uid, meta.name, obj.spec.node_name, obj.spec.source.persistent_volume_name)
+
+
+def pvc(obj: wire.Pvc, flaws: Flaws) -> facts.PvcFact:
+    return facts.PvcFact(obj.metadata.uid, obj.metadata.name, obj.metadata.namespace, obj.spec.volume_name)
+
+
+def pv(obj: wire.Pv, flaws: Flaws) -> facts.PvFact:
+    meta, spec = obj.metadata, obj.spec
+    terms = node_terms_of(spec.node_affinity.required)
+    topology = tuple(
+        Requirement(key, "In", tuple(meta.labels[label].split("__")))
+        for label, key in _VOLUME_TOPOLOGY.items()
+        if label in meta.labels
+    )
+    if topology:
+        terms = (topology,) if terms is None else tuple(term + topology for term in terms)
+    local = spec.local is not None or spec.host_path is not None
+    return facts.PvFact(meta.uid, meta.name, () if flaws else terms, local)
+
+
+def namespace(obj: wire.Object, flaws: Flaws) -> facts.NamespaceFact:
+    return facts.NamespaceFact(obj.metadata.uid, obj.metadata.name, obj.metadata.labels)
+
+
+def daemon_set(obj: wire.DaemonSet, flaws: Flaws) -> facts.DaemonSetFact:
+    meta, template = obj.metadata, obj.spec.template
+    needs = needs_of(template, damaged=bool(flaws))
+    return facts.DaemonSetFact(meta.uid, meta.name, meta.namespace, template.metadata.labels, needs)
+
+
+def node_claim(obj: wire.NodeClaim, flaws: Flaws) -> facts.NodeClaimFact:
+    meta, status = obj.metadata, obj.status
+    # Karpenter 1.2.0 to 1.3.0 repeat the type as the reason, and put the cause in the message.
+    conditions = (
+        replace(c, reason=c.message) if c.type == "DisruptionReason" and c.reason in ("", c.type) else c
+        for c in status.conditions
+    )
+    return facts.NodeClaimFact(
+        uid=meta.uid,
+        name=meta.name,
+        created=_created(meta),
+        deleted=_instant(meta.deletion_timestamp),
+        node=status.node_name,
+        provider_id=status.provider_id,
+        labels=_labels(meta),
+        annotations=_annotations(meta, names.NODE_CLAIM_ANNOTATIONS),
+        expire_after=None if _lost(flaws, "spec.expireAfter") else _duration(obj.spec.expire_after),
+        termination_grace_period=_duration(obj.spec.termination_grace_period),
+        capacity=resources_of(status.capacity, set()),
+        conditions=_conditions(conditions),
+    )
+
+
+def notice(obj: wire.Event, flaws: Flaws) -> facts.NoticeFact | None:
+    about, source = obj.involved_object, obj.source.component or obj.reporting_component
+    if about.kind not in ("Node", "NodeClaim") or names.DRAINLOG in source or source == "kubelet":
+        return None
+    if not (any(word in source.lower() for word in _AUTOSCALERS) or obj.reason.startswith(_AUTOSCALER_REASONS)):
+        return None
+    first_seen = _instant(obj.first_timestamp) or _instant(obj.event_time) or _instant(obj.metadata.creation_timestamp)
+    return facts.NoticeFact(
+        uid=obj.metadata.uid,
+        name=about.name[:MAX_ANNOTATION_CHARS],
+        about_kind=about.kind,
+        about_uid=about.uid[:MAX_ANNOTATION_CHARS],
+        source=source[:MAX_ANNOTATION_CHARS],
+        reason=obj.reason[:MAX_ANNOTATION_CHARS],
+        message=obj.message[:MAX_MESSAGE_CHARS],
+        first_seen=first_seen or 0,
+    )

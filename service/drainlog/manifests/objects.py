@@ -1,0 +1,105 @@
+"""From a Kubernetes object to its fact. An odd object never raises, since that would stop a watch."""
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from drainlog.manifests import builtin, wire
+from drainlog.manifests.reshape import reshape
+from drainlog.model.facts import Fact, Kind
+
+
+class Resource(NamedTuple):
+    """Where the API server keeps the objects of a kind."""
+
+    kind: Kind
+    group: str  # empty for the core group
+    version: str
+    plural: str
+    namespaced: bool
+
+    @property
+    def path(self) -> str:
+        """The collection, across all namespaces."""
+        return (
+            f"/apis/{self.group}/{self.version}/{self.plural}" if self.group else f"/api/{self.version}/{self.plural}"
+        )
+
+
+KINDS: dict[tuple[str, str], Resource] = {
+    (group, name): Resource(kind, group, version, plural, namespaced)
+    for kind, group, version, name, plural, namespaced in (
+        (Kind.NODE, "", "v1", "Node", "nodes", False),
+        (Kind.POD, "", "v1", "Pod", "pods", True),
+        (Kind.PDB, "policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets", True),
+        (Kind.ATTACHMENT, "storage.k8s.io", "v1", "VolumeAttachment", "volumeattachments", False),
+        (Kind.PVC, "", "v1", "PersistentVolumeClaim", "persistentvolumeclaims", True),
+        (Kind.PV, "", "v1", "PersistentVolume", "persistentvolumes", False),
+        (Kind.NAMESPACE, "", "v1", "Namespace", "namespaces", False),
+        (Kind.DAEMON_SET, "apps", "v1", "DaemonSet", "daemonsets", True),
+        (Kind.POLICY, "drainlog.dev", "v1alpha1", "DisruptionPolicy", "disruptionpolicies", False),
+        (Kind.NODE_POOL, "karpenter.sh", "v1", "NodePool", "nodepools", False),
+        (Kind.NODE_CLAIM, "karpenter.sh", "v1", "NodeClaim", "nodeclaims", False),
+        (Kind.NOTICE, "", "v1", "Event", "events", True),
+    )
+}
+
+_READERS: dict[Kind, tuple[type[wire.Object], Callable[[Any, builtin.Flaws], Fact | None]]] = {
+    Kind.NODE: (wire.Node, builtin.node),
+    Kind.POD: (wire.Pod, builtin.pod),
+    Kind.PDB: (wire.Pdb, builtin.pdb),
+    Kind.ATTACHMENT: (wire.Attachment, builtin.attachment),
+    Kind.PVC: (wire.Pvc, builtin.pvc),
+    Kind.PV: (wire.Pv, builtin.pv),
+    Kind.NAMESPACE: (wire.Object, builtin.namespace),
+    Kind.DAEMON_SET: (wire.DaemonSet, builtin.daemon_set),
+    Kind.NODE_CLAIM: (wire.NodeClaim, builtin.node_claim),
+    Kind.NOTICE: (wire.Event, builtin.notice),
+}
+_DECODERS = {kind: msgspec.json.Decoder(shape).decode for kind, (shape, _) in _READERS.items()}
+_encode = msgspec.json.Encoder().encode
+# Between them: a wrong shape, a null, bad UTF-8, half a surrogate pair, NUL and an integer past 64 bits.
+_ODD = (msgspec.MsgspecError, ValueError, OverflowError, RecursionError)
+
+
+def decode_fact(kind: Kind, raw: bytes | msgspec.Raw) -> Fact | None:
+    """The fact of one object's JSON. None if it is not recorded, or is not an object with a name."""
+    try:
+        return _strict_fact(kind, _DECODERS[kind](raw))
+    except _ODD:
+        pass
+    text = bytes(raw).decode(errors="replace")
+    try:
+        parsed = json.loads(text, strict=False, parse_int=_bounded_int)
+    except (ValueError, RecursionError):
+        return None
+    return _lenient_fact(kind, parsed)
+
+
+def fact_of(kind: Kind, obj: Mapping[str, Any]) -> Fact | None:
+    """The same for an object that is already parsed."""
+    with suppress(*_ODD):
+        return _strict_fact(kind, msgspec.convert(obj, _READERS[kind][0]))
+    return _lenient_fact(kind, obj)
+
+
+def _strict_fact(kind: Kind, obj: wire.Object) -> Fact | None:
+    fact = _READERS[kind][1](obj, ()) if obj.metadata.name else None
+    # Searching the small fact is quicker than cleaning each string, and hardly any object needs it.
+    if b"\\u0000" in _encode(fact):
+        raise ValueError("NUL in a string")
+    return fact
+
+
+def _lenient_fact(kind: Kind, parsed: object) -> Fact | None:
+    shape, read = _READERS[kind]
+    obj, flaws = reshape(parsed, shape)
+    return read(obj, tuple(flaw.path for flaw in flaws)) if obj.metadata.name else None
+
+
+def _bounded_int(digits: str) -> int | str:
+    """Python refuses to convert thousands of digits, which would lose the whole object."""
+    return int(digits) if len(digits) < 20 else digits
