@@ -1,0 +1,1 @@
+"""Postgres: the log, the tables projected from it, leadership and checkpoints."""

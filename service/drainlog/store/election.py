@@ -1,0 +1,47 @@
+"""Elects one leader per cluster with an advisory lock, and takes it from a leader that falls silent."""
+
+import time
+from contextlib import suppress
+
+import asyncpg
+
+from drainlog.model.units import SECOND, Duration
+from drainlog.store.database import Connection
+
+SILENCE_LIMIT: Duration = 8 * SECOND  # a leader that commits nothing for this long loses its session
+
+_LOCK_CLASS = int.from_bytes(b"drlg")
+_HOLDER = f"""
+FROM drainlog.clusters c JOIN pg_locks l ON l.objid = c.id::oid
+WHERE c.id = $1 AND l.locktype = 'advisory' AND l.classid = {_LOCK_CLASS} AND l.objsubid = 2 AND l.granted
+  AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
+_SIGN_OF_LIFE = "concat_ws(' ', l.pid, c.epoch, c.position, c.seen_at)"
+
+
+class Candidate:
+    def __init__(self, conn: Connection, cluster_id: int) -> None:
+        self._conn = conn
+        self._cluster_id = cluster_id
+        self._last_sign: str | None = None
+        self._last_sign_seconds = 0.0
+
+    async def try_lock(self) -> bool:
+        if await self._conn.fetchval("SELECT pg_try_advisory_lock($1, $2)", _LOCK_CLASS, self._cluster_id):
+            await self._conn.execute(f"SET idle_session_timeout = {SILENCE_LIMIT}")
+            return True
+        await self._drop_silent_leader()
+        return False
+
+    async def _drop_silent_leader(self) -> None:
+        """Postgres drops an idle session itself, but no time-out ends one that froze inside a COPY or a prepare."""
+        asked = time.monotonic()
+        sign = await self._conn.fetchval(f"SELECT {_SIGN_OF_LIFE} {_HOLDER}", self._cluster_id)
+        if sign != self._last_sign:
+            self._last_sign, self._last_sign_seconds = sign, time.monotonic()
+        elif sign is not None and (asked - self._last_sign_seconds) * SECOND >= SILENCE_LIMIT:
+            # Only the leader's own role, or one with pg_signal_backend, may do this.
+            with suppress(asyncpg.InsufficientPrivilegeError):
+                await self._conn.execute(
+                    f"SELECT pg_terminate_backend(l.pid) {_HOLDER} AND {_SIGN_OF_LIFE} = $2", self._cluster_id, sign
+                )

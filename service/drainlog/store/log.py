@@ -1,0 +1,130 @@
+"""Reads a cluster's log: its head, events and checkpoints."""
+
+import re
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+import msgspec
+
+from drainlog.errors import BadInput
+from drainlog.model.facts import Kind
+from drainlog.model.log import Record
+from drainlog.model.policy import Mode
+from drainlog.model.units import Instant
+from drainlog.store.database import Connection, query
+from drainlog.store.instants import as_instant, as_timestamp
+
+PAGE_EVENTS = 5000
+MAX_CLUSTER_NAME_CHARS = 253
+
+_MAX_POSITION = 2**63 - 1
+_CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@-]*")
+
+_HEAD = f"""
+SELECT epoch, position, hash, cursors, uid, {as_instant("seen_at")}, mode FROM drainlog.clusters WHERE cluster = $1
+"""
+_PARTS = """
+SELECT part FROM drainlog.log_parts
+WHERE cluster = $1 AND part <= $3
+  AND part >= (SELECT coalesce(max(part), 0) FROM drainlog.log_parts WHERE cluster = $1 AND part - 1 <= $2)
+ORDER BY part
+"""
+# The page is bounded by positions, not LIMIT: with no statistics on a young partition, Postgres
+# may sort all of the remaining events for every page.
+_PAGE = f"""
+SELECT position, batch, {as_instant("at")}, type, version, coalesce(node, ''), coalesce(subject, ''),
+       json_send(payload), hash
+FROM drainlog.events WHERE cluster = $1 AND part = $2 AND position BETWEEN $3 AND $4 ORDER BY position
+"""
+_SPAN = """
+SELECT min(position), max(position) FROM drainlog.events
+WHERE cluster = $1 AND part = $2 AND position > $3 AND position <= $4
+"""
+_CHECKPOINT = f"""
+SELECT position, {as_instant("at")}, version, hash, state FROM drainlog.checkpoints
+WHERE cluster = $1 AND position <= $2 ORDER BY position DESC LIMIT 1
+"""
+# Where the events have been pruned, a checkpoint still tells how far the log had come.
+_POSITION_AT = f"""
+SELECT coalesce(
+    (SELECT position FROM drainlog.events WHERE cluster = $1 AND at <= {as_timestamp("$2")}
+     ORDER BY at DESC, position DESC LIMIT 1),
+    (SELECT max(position) FROM drainlog.checkpoints WHERE cluster = $1 AND at <= {as_timestamp("$2")}),
+    0)
+"""
+
+
+class Head(NamedTuple):
+    """Where a cluster's log ends, and what its leader last said. `seen_at` is by the database's clock."""
+
+    epoch: int
+    position: int
+    hash: bytes
+    cursors: dict[Kind, str]
+    uid: str
+    seen_at: Instant | None
+    mode: Mode | None
+
+
+class Checkpoint(NamedTuple):
+    position: int
+    at: Instant
+    version: int
+    hash: bytes
+    state: bytes
+
+
+def check_cluster_name(cluster: str) -> None:
+    if len(cluster) > MAX_CLUSTER_NAME_CHARS or not _CLUSTER_NAME.fullmatch(cluster):
+        raise BadInput(
+            f"{cluster[:MAX_CLUSTER_NAME_CHARS]!r} is not a cluster name. Use up to {MAX_CLUSTER_NAME_CHARS} "
+            "letters, digits and . _ : / @ -, starting with a letter or digit."
+        )
+
+
+async def read_head(conn: Connection, cluster: str) -> Head:
+    check_cluster_name(cluster)
+    rows = await query(conn, _HEAD, cluster)
+    if not rows:
+        known = ", ".join(row[0] for row in await query(conn, "SELECT cluster FROM drainlog.clusters ORDER BY 1"))
+        advice = f"Give --cluster one of: {known}." if known else "It has none yet; `drainlog serve` records one."
+        raise BadInput(f"the database has no cluster named {cluster!r}. {advice}")
+    epoch, position, last_hash, stored, uid, seen_at, mode = rows[0]
+    cursors = msgspec.json.decode(stored, type=dict[str, str])
+    known_cursors = {kind: cursors[kind] for kind in Kind if kind in cursors}
+    return Head(epoch, position, last_hash, known_cursors, uid, seen_at, Mode(mode) if mode else None)
+
+
+async def read_records(
+    conn: Connection, cluster: str, after: int = 0, upto: int | None = None
+) -> AsyncIterator[list[Record]]:
+    """The events in (after, upto], in pages that may split a batch. The connection is free between pages."""
+    upto = _MAX_POSITION if upto is None else upto
+    for (part,) in await query(conn, _PARTS, cluster, after, upto):
+        done = after
+        while True:
+            [(first, last)] = await query(conn, _SPAN, cluster, part, done, upto)
+            if first is None:
+                break
+            done = min(last, first + PAGE_EVENTS - 1)
+            yield list(map(Record._make, await query(conn, _PAGE, cluster, part, first, done)))
+            if done == last:
+                break
+
+
+async def latest_checkpoint(conn: Connection, cluster: str, at_or_before: int | None = None) -> Checkpoint | None:
+    """`at_or_before` is a position."""
+    rows = await query(conn, _CHECKPOINT, cluster, _MAX_POSITION if at_or_before is None else at_or_before)
+    return Checkpoint._make(rows[0]) if rows else None
+
+
+async def position_at(conn: Connection, cluster: str, instant: Instant) -> int:
+    """The last position recorded at or before `instant`; 0 if there is none."""
+    [(position,)] = await query(conn, _POSITION_AT, cluster, instant)
+    return int(position)
+
+
+async def first_position(conn: Connection, cluster: str) -> int:
+    """Where the log starts: 1 until it is pruned, even while it is empty."""
+    [(position,)] = await query(conn, "SELECT min(part) FROM drainlog.log_parts WHERE cluster = $1", cluster)
+    return int(position or 1)

@@ -1,0 +1,119 @@
+"""Brings a database to this release's schema. Any number of replicas may try at once."""
+
+import asyncio
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import asyncpg
+
+from drainlog.errors import BadInput, Unreachable
+from drainlog.store.database import REVISION, Connection, connect, describe, query, read_revision, redact
+
+if TYPE_CHECKING:
+    import sqlalchemy
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+MIN_POSTGRES_VERSION = 14  # for idle_session_timeout
+
+_LOCK_KEY = int.from_bytes(b"drainlog")
+_POLL_SECONDS = 0.02
+# Alembic keeps the running migration in module globals, so a process can run only one at a time.
+_alembic_in_use = threading.Lock()
+
+# A migrator that freezes must not keep the lock from the others.
+_SESSION = "SET idle_session_timeout = '30s'; SET idle_in_transaction_session_timeout = '30s'"
+
+# Alembic would make this table by itself, but without comments or the column that every relation has.
+_BOOTSTRAP = """
+DO $$ BEGIN
+    IF to_regnamespace('drainlog') IS NULL THEN CREATE SCHEMA drainlog; END IF;
+END $$;
+CREATE TABLE IF NOT EXISTS drainlog.schema_version (version_num varchar(32) PRIMARY KEY, cluster text);
+COMMENT ON TABLE drainlog.schema_version IS 'One row: the revision of this schema.';
+COMMENT ON COLUMN drainlog.schema_version.version_num IS 'The last migration that was applied.';
+COMMENT ON COLUMN drainlog.schema_version.cluster IS 'Always NULL, since all clusters share the schema.';
+"""
+
+# Roles belong to the whole server, so the lock, which is per database, does not cover this.
+_CREATE_READER = """
+DO $$ BEGIN
+    IF to_regrole('drainlog_reader') IS NULL THEN CREATE ROLE drainlog_reader NOLOGIN; END IF;
+EXCEPTION WHEN duplicate_object OR unique_violation OR insufficient_privilege THEN NULL;
+END $$
+"""
+
+# Tried on every run, since an administrator may have created the role since the last one.
+_GRANT_READER = """
+DO $$ BEGIN
+    IF NOT has_table_privilege('drainlog_reader', 'drainlog.events', 'SELECT') THEN
+        GRANT USAGE ON SCHEMA drainlog TO drainlog_reader;
+        GRANT SELECT ON ALL TABLES IN SCHEMA drainlog TO drainlog_reader;
+        ALTER DEFAULT PRIVILEGES IN SCHEMA drainlog GRANT SELECT ON TABLES TO drainlog_reader;
+    END IF;
+EXCEPTION WHEN undefined_object OR insufficient_privilege THEN NULL;
+END $$
+"""
+
+
+async def migrate(url: str) -> tuple[str | None, str]:
+    """The revision before, and after. A migration that fails changes nothing."""
+    async with connect(url) as conn:
+        _require_suitable(conn, url)
+        try:
+            await conn.execute(_SESSION)
+            await query(conn, "SELECT pg_advisory_lock($1)", _LOCK_KEY)
+            before = await read_revision(conn, url)
+            if before != REVISION:
+                await _upgrade(conn)
+            await query(conn, _CREATE_READER)
+            await query(conn, _GRANT_READER)
+        except asyncpg.InsufficientPrivilegeError:
+            raise
+        except asyncpg.PostgresError as error:
+            failure = BadInput if isinstance(error, asyncpg.SyntaxOrAccessError) else Unreachable
+            raise failure(f"cannot migrate the database at {redact(url)}: {describe(error)}") from None
+    return before, REVISION
+
+
+def _require_suitable(conn: Connection, url: str) -> None:
+    version = conn.get_server_version().major
+    if version < MIN_POSTGRES_VERSION:
+        raise BadInput(f"Postgres at {redact(url)} is version {version}. Use {MIN_POSTGRES_VERSION} or later.")
+    encoding = conn.get_settings().server_encoding
+    if encoding not in ("UTF8", "SQL_ASCII"):
+        raise BadInput(
+            f"the database at {redact(url)} is encoded in {encoding}, which cannot hold all text. "
+            "Create it with ENCODING 'UTF8'."
+        )
+
+
+async def _upgrade(conn: Connection) -> None:
+    # Imported here because they are slow to load, and most starts find nothing to migrate.
+    from sqlalchemy.exc import DBAPIError
+    from sqlalchemy.ext.asyncio import create_async_engine
+    from sqlalchemy.pool import StaticPool
+
+    async def borrow() -> Connection:
+        return conn
+
+    engine = create_async_engine("postgresql+asyncpg://", async_creator=borrow, poolclass=StaticPool)
+    await conn.execute(_BOOTSTRAP)
+    while not _alembic_in_use.acquire(blocking=False):
+        await asyncio.sleep(_POLL_SECONDS)
+    try:
+        async with engine.begin() as connection:
+            await connection.run_sync(_run_alembic)
+    except DBAPIError as error:
+        raise (error.orig and error.orig.__cause__) or error from None
+    finally:
+        _alembic_in_use.release()
+
+
+def _run_alembic(connection: "sqlalchemy.Connection") -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, REVISION)

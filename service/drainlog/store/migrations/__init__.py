@@ -1,0 +1,1 @@
+"""Alembic migrations. They only add, and a released one is never edited."""

@@ -1,0 +1,61 @@
+"""When a cluster's log moves on to a new partition, and which checkpoints are kept."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import asyncpg
+
+from drainlog.model.units import DAY, SECOND, Duration, Instant
+from drainlog.store.database import Connection
+from drainlog.store.instants import as_instant
+
+MAX_PART_EVENTS = 5_000_000
+MIN_PART_AGE: Duration = DAY
+# A query locks every partition that it cannot rule out, so a log that is never pruned must not gain
+# one a day for years. A partition stays open until it spans this fraction of the log, inverted.
+PARTS_PER_LOG_AGE = 32
+
+_FIRST_PART_LOCK_WAIT: Duration = 3 * SECOND
+_NEXT_PART_LOCK_WAIT: Duration = 50
+
+_CURRENT = "SELECT part, relation FROM drainlog.log_parts WHERE cluster = $1 ORDER BY part DESC LIMIT 1"
+_OLDEST = "SELECT min(part) FROM drainlog.log_parts WHERE cluster = $1"
+_BEGAN = f"SELECT {as_instant('at')} FROM drainlog.events WHERE cluster = $1 AND part = $2 ORDER BY position LIMIT 1"
+_START = "SELECT drainlog.start_part($1, $2)"
+_THIN = """
+DELETE FROM drainlog.checkpoints c
+WHERE cluster = $1
+  AND NOT EXISTS (SELECT FROM drainlog.log_parts p WHERE p.cluster = $1 AND p.part = c.position + 1)
+  AND position NOT IN (
+      SELECT min(position) FROM drainlog.checkpoints WHERE cluster = $1
+      GROUP BY floor(log(2, greatest($2 - position, 0) + 1)))
+"""
+
+
+class Part(NamedTuple):
+    first_position: int
+    relation: str
+
+
+async def current_part(conn: Connection, cluster: str) -> Part:
+    """The partition that takes new events. It is made if the cluster has none."""
+    row = await conn.fetchrow(_CURRENT, cluster)
+    return Part._make(row) if row else Part(1, await conn.fetchval(_START, cluster, _FIRST_PART_LOCK_WAIT))
+
+
+async def part_after_checkpoint(conn: Connection, cluster: str, part: Part, position: int, at: Instant) -> Part:
+    """A new partition if `part` is old or large. If a lock is in the way, the next checkpoint tries again."""
+    began = await conn.fetchval(_BEGAN, cluster, part.first_position)
+    if began is None:
+        return part
+    log_began = await conn.fetchval(_BEGAN, cluster, await conn.fetchval(_OLDEST, cluster))
+    old = at - began >= max(MIN_PART_AGE, (at - (log_began or began)) // PARTS_PER_LOG_AGE)
+    if old or position - part.first_position + 1 >= MAX_PART_EVENTS:
+        with suppress(asyncpg.LockNotAvailableError):
+            return Part(position + 1, await conn.fetchval(_START, cluster, _NEXT_PART_LOCK_WAIT))
+    return part
+
+
+async def thin_checkpoints(conn: Connection, cluster: str, head: int) -> None:
+    """Keeps those that start a partition, and one for each doubling of the distance from the head."""
+    await conn.execute(_THIN, cluster, head)

@@ -1,0 +1,180 @@
+"""The single writer of a cluster's log. Every write is conditional on the head that it last saw."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from typing import Self
+
+import msgspec
+
+from drainlog.errors import BadInput, Unreachable
+from drainlog.model.facts import Kind
+from drainlog.model.log import GENESIS, Entry, Record, seal
+from drainlog.model.policy import Mode
+from drainlog.model.rows import Deletion, Row
+from drainlog.model.units import SECOND, Duration, Instant, to_datetime
+from drainlog.store import parts
+from drainlog.store.database import Connection, connect, describe, query, require_schema
+from drainlog.store.election import SILENCE_LIMIT, Candidate
+from drainlog.store.instants import as_timestamp
+from drainlog.store.log import Head, check_cluster_name, read_head
+from drainlog.store.tables import plan_changes
+
+# For this long after the start of the last successful call, no time-out can have made another the leader.
+LEASE: Duration = SILENCE_LIMIT - SECOND
+CALL_TIMEOUT: Duration = LEASE
+
+# An action follows its commit, so a commit must be on disk even where the server's default says otherwise.
+_SESSION = f"""
+SET idle_in_transaction_session_timeout = {SILENCE_LIMIT};
+SET statement_timeout = {SILENCE_LIMIT};
+SET default_transaction_isolation = 'read committed';
+SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+"""
+# ON CONFLICT alone would wait for the transaction of a leader that is frozen.
+_REGISTER = """
+INSERT INTO drainlog.clusters (cluster, uid, epoch, position, hash, cursors)
+SELECT $1, $2, 0, 0, $3, '{}' WHERE NOT EXISTS (SELECT FROM drainlog.clusters WHERE cluster = $1)
+ON CONFLICT DO NOTHING
+"""
+_RAISE_EPOCH = "UPDATE drainlog.clusters SET epoch = epoch + 1, seen_at = clock_timestamp() WHERE cluster = $1"
+_ADVANCE = """
+UPDATE drainlog.clusters SET position = $5, hash = $6, cursors = $7, mode = $8, seen_at = clock_timestamp()
+WHERE cluster = $1 AND epoch = $2 AND position = $3 AND hash = $4
+"""
+_SAVE_CHECKPOINT = f"""
+INSERT INTO drainlog.checkpoints (cluster, position, at, version, hash, state)
+VALUES ($1, $2, {as_timestamp("$3")}, $4, $5, $6)
+ON CONFLICT (cluster, position) DO UPDATE SET at = excluded.at, version = excluded.version, state = excluded.state
+"""
+_EVENT_COLUMNS = ("cluster", "part", *Record._fields)
+
+
+class LeadershipLost(Unreachable):
+    """The last write may or may not have been committed. Open a new writer, and reload the state from the log."""
+
+
+class Writer:
+    """Calls from several tasks run in turn. After a failure or a cancellation every call raises `LeadershipLost`."""
+
+    head: Head  # set by `try_lead`, and moved by each write
+    _part: parts.Part
+    _candidate: Candidate
+
+    def __init__(self, conn: Connection, cluster: str) -> None:
+        self.cluster = cluster
+        self._conn = conn
+        self._turn = asyncio.Lock()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, url: str, cluster: str, cluster_uid: str) -> AsyncIterator[Self]:
+        """A standby, until `try_lead` succeeds. Leaving the block hands leadership over."""
+        check_cluster_name(cluster)
+        async with connect(url) as conn:
+            writer = cls(conn, cluster)
+            await writer._register(url, cluster_uid)
+            yield writer
+
+    async def try_lead(self) -> bool:
+        """Never waits for the leader. A standby must keep calling it, for that is how a frozen leader is noticed."""
+        async with self._call():
+            if not await self._candidate.try_lock():
+                return False
+            await self._conn.execute(_RAISE_EPOCH, self.cluster)
+            self._part = await parts.current_part(self._conn, self.cluster)
+            self.head = await read_head(self._conn, self.cluster)
+            return True
+
+    async def append(self, entries: list[Entry], rows: Iterable[Row | Deletion], cursors: Mapping[Kind, str]) -> None:
+        """Commits all of it or none. `cursors` replaces the stored ones, so a kind left out has none."""
+        changes, cursors = plan_changes(rows), dict(cursors)
+        async with self._call():
+            for expected, entry in enumerate(entries, self.head.position + 1):
+                if entry.position != expected:
+                    raise ValueError(f"event {entry.position} was given where {expected} is due")
+            records = seal(entries, self.head.hash)
+            head = self.head._replace(cursors=cursors)
+            await self._conn.execute("BEGIN")
+            if records:
+                head = head._replace(position=records[-1].position, hash=records[-1].hash)
+            await self._advance(head)
+            if records:
+                await self._copy(records)
+            for statement, values in changes:
+                await self._conn.execute(statement, self.cluster, values)
+            await self._conn.execute("COMMIT")
+            self.head = head
+
+    async def heartbeat(self, cursors: Mapping[Kind, str], mode: Mode) -> None:
+        """Renews the lease in one round trip, and replaces the cursors."""
+        cursors = dict(cursors)
+        async with self._call():
+            head = self.head._replace(cursors=cursors, mode=mode)
+            await self._advance(head)
+            self.head = head
+
+    async def save_checkpoint(self, position: int, at: Instant, version: int, state: bytes) -> None:
+        """Stores the state at the head, byte for byte. The log may then move on to a new partition."""
+        async with self._call():
+            if position != self.head.position:
+                raise ValueError(f"a checkpoint at {position} was given while the head is at {self.head.position}")
+            await self._conn.execute("BEGIN")
+            await self._advance(self.head)
+            await self._conn.execute(_SAVE_CHECKPOINT, self.cluster, position, at, version, self.head.hash, state)
+            await parts.thin_checkpoints(self._conn, self.cluster, position)
+            await self._conn.execute("COMMIT")
+            self._part = await parts.part_after_checkpoint(self._conn, self.cluster, self._part, position, at)
+
+    @asynccontextmanager
+    async def _call(self) -> AsyncIterator[None]:
+        """Any failure ends the session, which rolls back and frees the lock without waiting for an answer."""
+        try:
+            async with asyncio.timeout(CALL_TIMEOUT / SECOND), self._turn:
+                if self._conn.is_closed():
+                    raise ConnectionError("the session has ended")
+                yield
+        except BaseException as error:
+            self._conn.terminate()
+            if isinstance(error, BadInput) or not isinstance(error, Exception):
+                raise
+            raise LeadershipLost(f"cannot write the log of cluster {self.cluster}: {describe(error)}") from error
+
+    async def _register(self, url: str, uid: str) -> None:
+        async with self._call():
+            await self._conn.execute(_SESSION)
+            await require_schema(self._conn, url)
+            await self._conn.execute(_REGISTER, self.cluster, uid, GENESIS)
+            [(cluster_id, bound_uid)] = await query(
+                self._conn, "SELECT id, uid FROM drainlog.clusters WHERE cluster = $1", self.cluster
+            )
+            if bound_uid != uid:
+                raise BadInput(
+                    f"the name {self.cluster!r} belongs to the cluster whose kube-system UID is {bound_uid}, but this "
+                    f"one's is {uid}. Check the kubeconfig, or give this cluster its own name with --cluster."
+                )
+            self._candidate = Candidate(self._conn, cluster_id)
+            # Payloads are bytes already. The codec is only for `json`; `jsonb` keeps taking text.
+            await self._conn.set_type_codec("json", schema="pg_catalog", format="binary", encoder=bytes, decoder=bytes)
+
+    async def _advance(self, to: Head) -> None:
+        fence = (self.cluster, self.head.epoch, self.head.position, self.head.hash)
+        cursors = msgspec.json.encode(to.cursors).decode()
+        if await self._conn.execute(_ADVANCE, *fence, to.position, to.hash, cursors, to.mode) != "UPDATE 1":
+            raise ConnectionError(
+                f"its head is no longer at epoch {self.head.epoch}, position {self.head.position}: "
+                "another leader has taken over, or the database was restored"
+            )
+
+    async def _copy(self, records: list[Record]) -> None:
+        cluster, part = self.cluster, self._part.first_position
+        moments = {at: to_datetime(at) for at in {record.at for record in records}}
+        await self._conn.copy_records_to_table(
+            self._part.relation,
+            schema_name="drainlog",
+            columns=_EVENT_COLUMNS,
+            records=[
+                (cluster, part, position, batch, moments[at], kind, version, node or None, subject or None, body, link)
+                for position, batch, at, kind, version, node, subject, body, link in records
+            ],
+        )
