@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from drainlog.sandbox.binaries import cache_dir
+from drainlog.sandbox.cluster import control_plane
 from drainlog.sandbox.postgres_server import PostgresServer
 
 settings.register_profile(
@@ -83,3 +84,16 @@ async def database_url(postgres):
     await execute(f"CREATE DATABASE {name}")
     yield postgres.url(name)
     await execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+
+
+@pytest.fixture(scope="session")
+async def shared_control_plane():
+    async with control_plane() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+async def cluster(shared_control_plane):
+    """A real control plane with no nodes, workloads or CRDs, and an empty audit view."""
+    await shared_control_plane.reset()
+    return shared_control_plane

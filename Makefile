@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+STAMP := .venv/.installed
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+
+.PHONY: setup test lint demo lock
+
+setup: $(STAMP)
+
+$(STAMP): requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "drainlog needs Python 3.11 or newer, which $(PYTHON) is not. Name one: make PYTHON=python3.11" >&2; exit 1; }
+	$(PIP) --version >/dev/null 2>&1 || $(PYTHON) -m venv .venv
+	$(PIP) install --quiet --require-hashes -r requirements.lock
+	$(PIP) install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+# More workers than a small machine has cores: the tests on real servers mostly wait.
+test: setup
+	$(BIN)/pytest -n 3
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: setup
+	$(BIN)/drainlog demo
+
+# Needs uv on PATH.
+lock:
+	uv pip compile --universal --python-version 3.11 --generate-hashes --extra dev --no-header --quiet \
+		pyproject.toml --output-file requirements.lock

@@ -1,0 +1,180 @@
+"""A real Kubernetes control plane on loopback, with a stand-in kubelet.
+
+async with control_plane() as cluster:
+    await cluster.add_node("node-a")
+    await cluster.apply(deployment, budget)
+    await cluster.wait_for(lambda: cluster.get("/api/v1/namespaces/default/pods/web-0"))
+"""
+
+import contextlib
+import json
+import ssl
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+
+import aiohttp
+
+from drainlog.errors import Unreachable
+from drainlog.sandbox.audit_log import POLICY, AuditEntry, AuditLog
+from drainlog.sandbox.binaries import Toolset, locate
+from drainlog.sandbox.client import Client, Manifest, wait_for
+from drainlog.sandbox.credentials import SERVER_NAME, write_credentials
+from drainlog.sandbox.kubelet import Kubelet, timestamp
+from drainlog.sandbox.ports import LOOPBACK, free_ports
+from drainlog.sandbox.processes import Processes
+from drainlog.sandbox.sweep import inventory, sweep
+
+API_SERVER, CONTROLLER_MANAGER, SCHEDULER = "kube-apiserver", "kube-controller-manager", "kube-scheduler"
+ETCD = Toolset(("etcd >=3.4",), ("etcd",))
+KUBERNETES = Toolset(("kubernetes-server 1.34.*",), (API_SERVER, CONTROLLER_MANAGER, SCHEDULER))
+NODE_ALLOCATABLE = {"cpu": "4", "memory": "16Gi", "pods": "110"}
+NOT_READY_TAINT = "node.kubernetes.io/not-ready"
+START_SECONDS = 120
+REQUEST_SECONDS = 60
+
+
+class Cluster(Client):
+    """A running control plane; get one from `control_plane`. Its users are listed in `credentials`."""
+
+    wait_for = staticmethod(wait_for)
+
+    def __init__(self, root: Path, url: str, tokens: Mapping[str, str], http: aiohttp.ClientSession) -> None:
+        super().__init__(url, tokens, http)
+        self.root = root
+        self.ca_file = root / "ca.crt"
+        self._processes = Processes(root)
+        self._kubelet = Kubelet(self)
+        self._audit = AuditLog(root / "audit.log")
+        self._baseline: frozenset[str] = frozenset()
+
+    def kubeconfig(self, user: str = "admin") -> Path:
+        return self.root / f"{user}.kubeconfig"
+
+    def audit(self, user: str | None = None) -> list[AuditEntry]:
+        """Since the last reset: anyone's evictions, pod deletes and node writes, and every write of `drainlog`,
+        `limited` and service accounts outside kube-system. An entry can trail its reply by a moment."""
+        return [entry for entry in self._audit.entries() if user in (None, entry["user"])]
+
+    async def add_node(
+        self,
+        name: str,
+        labels: Mapping[str, str] | None = None,
+        *,
+        allocatable: Mapping[str, str] | None = None,
+        taints: Sequence[Mapping[str, str]] = (),
+        annotations: Mapping[str, str] | None = None,
+        provider_id: str | None = None,
+    ) -> Manifest:
+        """Register a Ready node, and return it once the node controller has lifted its not-ready taint."""
+        room = {**NODE_ALLOCATABLE, **(allocatable or {})}
+        ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp(), "lastTransitionTime": timestamp()}
+        labels = {"kubernetes.io/hostname": name, **(labels or {})}
+        node = {
+            "metadata": {"name": name, "labels": labels, "annotations": dict(annotations or {})},
+            "spec": {"taints": list(taints), "providerID": provider_id},
+            "status": {"capacity": room, "allocatable": room, "conditions": [ready]},
+        }
+        (await self.request("POST", "/api/v1/nodes", node, user="kubelet")).ok()
+        self._kubelet.serve(name)
+
+        async def schedulable() -> Manifest | None:
+            seen: Manifest = (await self.request("GET", f"/api/v1/nodes/{name}")).ok()
+            return None if any(taint["key"] == NOT_READY_TAINT for taint in seen["spec"].get("taints", [])) else seen
+
+        return await wait_for(schedulable, START_SECONDS, f"node {name} schedulable")
+
+    def silence(self, node: str) -> None:
+        """The node's kubelet stops renewing its lease, and starting and stopping its pods."""
+        self._kubelet.silence(node)
+
+    def stop_apiserver(self) -> None:
+        """Crash it: every watch breaks, and after `start_apiserver` resuming from an older version gives 410."""
+        self._processes.kill(API_SERVER)
+
+    async def start_apiserver(self) -> None:
+        self._processes.revive(API_SERVER)
+        await self._wait_until_served("/readyz")
+
+    async def restart_apiserver(self) -> None:
+        self.stop_apiserver()
+        await self.start_apiserver()
+
+    async def reset(self) -> None:
+        """Remove every object made since the start, CRDs too, and begin the audit view afresh."""
+        await self._kubelet.stop()
+        await self.start_apiserver()
+        await sweep(self, self._baseline)
+        self._kubelet.start()
+        self._audit.forget()
+
+    async def _wait_until_served(self, path: str) -> None:
+        async def served() -> bool:
+            self._processes.check()
+            try:
+                return (await self.request("GET", path)).status == 200
+            except aiohttp.ClientError:
+                return False
+
+        try:
+            await wait_for(served, START_SECONDS)
+        except TimeoutError:
+            raise Unreachable(f"The local control plane did not serve {path} within {START_SECONDS}s.") from None
+
+    async def _start(self, programs: Mapping[str, Path], flags: Mapping[str, Sequence[str]]) -> None:
+        (self.root / "audit-policy.json").write_text(json.dumps(POLICY))
+        for name in ("etcd", API_SERVER):
+            self._processes.start(programs[name], flags[name])
+        await self._wait_until_served("/readyz")
+        for name in (SCHEDULER, CONTROLLER_MANAGER):
+            self._processes.start(programs[name], flags[name])
+        await self._wait_until_served("/api/v1/namespaces/default/serviceaccounts/default")  # made by a controller
+        self._baseline = frozenset(found.path for found in await inventory(self))
+        self._kubelet.start()
+
+
+def _default_flags(etcd: Path, port: int, etcd_port: int, peer_port: int) -> dict[str, str]:
+    store, peer = f"http://{LOOPBACK}:{etcd_port}", f"http://{LOOPBACK}:{peer_port}"
+    # Without frequent progress reports, an old etcd makes watches that name no version fail with 504.
+    usage = subprocess.run([etcd, "--help"], capture_output=True, text=True, env={}, check=False)
+    progress = "watch-progress-notify-interval"
+    prefix = "--" if f" --{progress}" in usage.stdout + usage.stderr else "--experimental-"
+    controller = "--secure-port=0 --leader-elect=false --kube-api-qps=500 --kube-api-burst=1000"
+    return {
+        "etcd": f"""--data-dir=etcd --listen-client-urls={store} --advertise-client-urls={store}
+            --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}
+            --heartbeat-interval=20 --election-timeout=200 --unsafe-no-fsync {prefix}{progress}=1s""",
+        API_SERVER: f"""--etcd-servers={store} --bind-address={LOOPBACK} --secure-port={port}
+            --advertise-address={LOOPBACK} --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24
+            --tls-cert-file=tls.crt --tls-private-key-file=tls.key --service-account-issuer=https://{SERVER_NAME}
+            --service-account-key-file=tls.key --service-account-signing-key-file=tls.key
+            --authorization-mode=RBAC --token-auth-file=tokens.csv --disable-admission-plugins=ServiceAccount
+            --audit-policy-file=audit-policy.json --audit-log-path=audit.log --audit-log-maxsize=4096""",
+        SCHEDULER: f"--kubeconfig={SCHEDULER}.kubeconfig {controller}",
+        CONTROLLER_MANAGER: f"""--kubeconfig={CONTROLLER_MANAGER}.kubeconfig {controller}
+            --flex-volume-plugin-dir=flex --root-ca-file=ca.crt""",
+    }
+
+
+@contextlib.asynccontextmanager
+async def control_plane(*, flags: Mapping[str, Sequence[str]] | None = None) -> AsyncIterator[Cluster]:
+    """Start a throw-away cluster. `flags` maps a program's name to more flags, which override the defaults."""
+    programs = {}
+    for toolset in (ETCD, KUBERNETES):
+        directory = await locate(toolset)
+        programs.update({name: directory / name for name in toolset.programs})
+    port, etcd_port, peer_port = free_ports(3)
+    url = f"https://{LOOPBACK}:{port}"
+    defaults = _default_flags(programs["etcd"], port, etcd_port, peer_port)
+    all_flags = {name: [*text.split(), *(flags or {}).get(name, ())] for name, text in defaults.items()}
+    async with contextlib.AsyncExitStack() as stack:
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="drainlog-cluster-")))
+        tokens = write_credentials(root, url)
+        connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=root / "ca.crt"))
+        http = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=REQUEST_SECONDS))
+        cluster = Cluster(root, url, tokens, await stack.enter_async_context(http))
+        stack.callback(cluster._processes.kill_all)
+        stack.push_async_callback(cluster._kubelet.stop)
+        await cluster._start(programs, all_flags)
+        yield cluster

@@ -1,0 +1,201 @@
+"""A stand-in for the kubelet of every node. No container runs; these pod annotations steer it:
+
+sim.drainlog.dev/start-after    until a bound pod is Running and Ready: 0s by default, or Never
+sim.drainlog.dev/run-for        from then until it has Succeeded: Never by default
+sim.drainlog.dev/stop-after     how long shutdown takes: by default, and at most, the grace period; or Never
+sim.drainlog.dev/manual-status  if present, the pod's status is left alone; deletion still finishes
+"""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import aiohttp
+import structlog
+
+from drainlog.model.units import SECOND, parse_duration
+from drainlog.sandbox.client import APPLY, JSON, STRATEGIC, ApiError, Client, Manifest
+
+PREFIX = "sim.drainlog.dev/"
+HEARTBEAT_SECONDS = 10
+LEASE_SECONDS = 40
+RETRY_SECONDS = 0.2
+GONE_OR_REPLACED = (404, 409, 422)
+TRANSIENT = (aiohttp.ClientError, TimeoutError, ApiError)
+
+log = structlog.get_logger()
+
+
+def timestamp(precision: str = "seconds") -> str:
+    return datetime.now(UTC).isoformat(timespec=precision).replace("+00:00", "Z")
+
+
+@dataclass
+class _Pod:
+    manifest: Manifest
+    terminating_since: float | None = None
+    work: asyncio.Task[None] | None = None
+
+    @property
+    def node(self) -> str:
+        return str(self.manifest["spec"].get("nodeName", ""))
+
+    @property
+    def grace_seconds(self) -> int | None:
+        grace: int | None = self.manifest["metadata"].get("deletionGracePeriodSeconds")
+        return grace
+
+    @property
+    def path(self) -> str:
+        return "/api/v1/namespaces/{namespace}/pods/{name}".format_map(self.manifest["metadata"])
+
+    def annotation(self, key: str) -> str | None:
+        text: str | None = self.manifest["metadata"].get("annotations", {}).get(PREFIX + key)
+        return text
+
+    def seconds(self, key: str, default: float | None) -> float | None:
+        """None means never."""
+        if (text := self.annotation(key)) is None:
+            return default
+        try:
+            duration = parse_duration(text)
+        except ValueError as error:
+            log.warning("stand-in kubelet ignores an annotation", pod=self.path, key=PREFIX + key, error=str(error))
+            return default
+        return None if duration is None else duration / SECOND
+
+    def halt(self) -> None:
+        if self.work:
+            self.work.cancel()
+        self.work = None
+
+
+class Kubelet:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._nodes: set[str] = set()
+        self._pods: dict[str, _Pod] = {}
+        self._loops: list[asyncio.Task[None]] = []
+
+    def start(self) -> None:
+        self._loops = [asyncio.create_task(self._heartbeat()), asyncio.create_task(self._follow_pods())]
+
+    async def stop(self) -> None:
+        """Forget every node and pod."""
+        tasks = [*self._loops, *(pod.work for pod in self._pods.values() if pod.work)]
+        for task in tasks:
+            task.cancel()
+        outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        self._nodes, self._pods, self._loops = set(), {}, []
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+
+    def serve(self, node: str) -> None:
+        self._nodes.add(node)
+        for pod in self._pods.values():
+            self._attend(pod)
+
+    def silence(self, node: str) -> None:
+        self._nodes.discard(node)
+        for pod in self._pods.values():
+            if pod.node == node:
+                pod.halt()
+
+    async def _heartbeat(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            for node in list(self._nodes):  # by lease, as a real kubelet does: the Node object stays quiet
+                spec = {
+                    "holderIdentity": node,
+                    "leaseDurationSeconds": LEASE_SECONDS,
+                    "renewTime": timestamp("microseconds"),
+                }
+                lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec}
+                path = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{node}?fieldManager=kubelet"
+                await self._send("PATCH", path, {**lease, "metadata": {"name": node}}, APPLY)
+
+    async def _follow_pods(self) -> None:
+        while True:
+            with contextlib.suppress(*TRANSIENT):
+                listing = (await self._client.request("GET", "/api/v1/pods", user="kubelet")).ok()
+                for uid in self._pods.keys() - {manifest["metadata"]["uid"] for manifest in listing["items"]}:
+                    self._pods.pop(uid).halt()
+                for manifest in listing["items"]:
+                    self._observe(manifest)
+                path = f"/api/v1/pods?watch=true&resourceVersion={listing['metadata']['resourceVersion']}"
+                async for event in self._client.watch(path, "kubelet"):
+                    if event["type"] in ("ADDED", "MODIFIED"):
+                        self._observe(event["object"])
+                    elif event["type"] == "DELETED" and (
+                        pod := self._pods.pop(event["object"]["metadata"]["uid"], None)
+                    ):
+                        pod.halt()
+            await asyncio.sleep(RETRY_SECONDS)
+
+    def _observe(self, manifest: Manifest) -> None:
+        pod = self._pods.setdefault(manifest["metadata"]["uid"], _Pod(manifest))
+
+        def orders() -> tuple[object, ...]:
+            return pod.grace_seconds, *map(pod.annotation, ("start-after", "run-for", "stop-after", "manual-status"))
+
+        before, pod.manifest = orders(), manifest
+        if orders() != before:
+            pod.halt()
+        self._attend(pod)
+
+    def _attend(self, pod: _Pod) -> None:
+        if pod.grace_seconds is not None and pod.terminating_since is None:
+            pod.terminating_since = time.monotonic()
+        if pod.work is None and pod.node in self._nodes:
+            since = pod.terminating_since
+            pod.work = asyncio.create_task(self._run(pod) if since is None else self._terminate(pod, since))
+
+    async def _run(self, pod: _Pod) -> None:
+        if pod.manifest["status"]["phase"] == "Pending":
+            delay = pod.seconds("start-after", 0)
+            if delay != 0:
+                await self._report(pod, "Pending")
+            if delay is None:
+                return
+            await asyncio.sleep(delay)
+            await self._report(pod, "Running")
+        elif pod.manifest["status"]["phase"] != "Running":
+            return
+        if (lifetime := pod.seconds("run-for", None)) is not None:
+            await asyncio.sleep(lifetime)
+            await self._report(pod, "Succeeded")
+
+    async def _terminate(self, pod: _Pod, since: float) -> None:
+        grace = pod.grace_seconds
+        shutdown = pod.seconds("stop-after", grace)
+        if not grace or shutdown is None:  # at grace 0 only finalizers hold the pod
+            return
+        await asyncio.sleep(since + min(grace, shutdown) - time.monotonic())
+        await self._report(pod, "Succeeded")
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.manifest["metadata"]["uid"]}}
+        await self._send("DELETE", pod.path, options, JSON)
+
+    async def _report(self, pod: _Pod, phase: str) -> None:
+        if pod.annotation("manual-status") is not None:
+            return
+        now = timestamp()
+        ready = {"status": str(phase == "Running"), "lastTransitionTime": now}
+        status = {
+            "phase": phase,
+            "startTime": pod.manifest["status"].get("startTime", now),
+            "conditions": [{"type": kind, **ready} for kind in ("ContainersReady", "Ready")],
+        }
+        patch = {"metadata": {"uid": pod.manifest["metadata"]["uid"]}, "status": status}
+        await self._send("PATCH", f"{pod.path}/status", patch, STRATEGIC)
+
+    async def _send(self, method: str, path: str, body: object, content_type: str) -> None:
+        """Keeps trying through an outage or a webhook's refusal, until the work is halted."""
+        while True:
+            with contextlib.suppress(*TRANSIENT):
+                reply = await self._client.request(method, path, body, user="kubelet", content_type=content_type)
+                if reply.status < 300 or reply.status in GONE_OR_REPLACED:
+                    return
+            await asyncio.sleep(RETRY_SECONDS)
