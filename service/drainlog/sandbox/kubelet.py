@@ -22,6 +22,8 @@ PREFIX = "sim.drainlog.dev/"
 HEARTBEAT_SECONDS = 10
 LEASE_SECONDS = 40
 RETRY_SECONDS = 0.2
+# A delete at grace 0 takes the API server two steps. If its client hangs up between them, the kubelet must finish it.
+ABANDONED_SECONDS = 1
 GONE_OR_REPLACED = (404, 409, 422)
 TRANSIENT = (aiohttp.ClientError, TimeoutError, ApiError)
 
@@ -78,13 +80,14 @@ class Kubelet:
         self._nodes: set[str] = set()
         self._pods: dict[str, _Pod] = {}
         self._loops: list[asyncio.Task[None]] = []
+        self._deletes: set[asyncio.Task[None]] = set()
 
     def start(self) -> None:
         self._loops = [asyncio.create_task(self._heartbeat()), asyncio.create_task(self._follow_pods())]
 
     async def stop(self) -> None:
         """Forget every node and pod."""
-        tasks = [*self._loops, *(pod.work for pod in self._pods.values() if pod.work)]
+        tasks = [*self._loops, *self._deletes, *(pod.work for pod in self._pods.values() if pod.work)]
         for task in tasks:
             task.cancel()
         outcomes = await asyncio.gather(*tasks, return_exceptions=True)
@@ -171,12 +174,20 @@ class Kubelet:
     async def _terminate(self, pod: _Pod, since: float) -> None:
         grace = pod.grace_seconds
         shutdown = pod.seconds("stop-after", grace)
-        if not grace or shutdown is None:  # at grace 0 only finalizers hold the pod
+        if grace is None or shutdown is None:
             return
-        await asyncio.sleep(since + min(grace, shutdown) - time.monotonic())
-        await self._report(pod, "Succeeded")
+        if grace == 0:
+            if pod.manifest["metadata"].get("finalizers"):
+                return
+            await asyncio.sleep(ABANDONED_SECONDS)
+        else:
+            await asyncio.sleep(since + min(grace, shutdown) - time.monotonic())
+            await self._report(pod, "Succeeded")
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.manifest["metadata"]["uid"]}}
-        await self._send("DELETE", pod.path, options, JSON)
+        # A task of its own: the delete changes the pod, which halts this one.
+        delete = asyncio.create_task(self._send("DELETE", pod.path, options, JSON))
+        self._deletes.add(delete)
+        delete.add_done_callback(self._deletes.discard)
 
     async def _report(self, pod: _Pod, phase: str) -> None:
         if pod.annotation("manual-status") is not None:

@@ -34,7 +34,7 @@ class Found(NamedTuple):
 
 async def inventory(client: Client) -> list[Found]:
     """Every object that can be deleted, of every kind served, custom ones too."""
-    kinds = []
+    kinds: list[tuple[str, str]] = []
     for root in ("/api", "/apis"):
         for group in (await client.request("GET", root, accept=DISCOVERY)).ok()["items"]:
             name = group.get("metadata", {}).get("name", "")
