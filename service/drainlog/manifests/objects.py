@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from drainlog.manifests import builtin, wire
+from drainlog.manifests import builtin, policy, wire
 from drainlog.manifests.reshape import reshape
 from drainlog.model.facts import Fact, Kind
 
@@ -56,6 +56,8 @@ _READERS: dict[Kind, tuple[type[wire.Object], Callable[[Any, builtin.Flaws], Fac
     Kind.PV: (wire.Pv, builtin.pv),
     Kind.NAMESPACE: (wire.Object, builtin.namespace),
     Kind.DAEMON_SET: (wire.DaemonSet, builtin.daemon_set),
+    Kind.POLICY: (wire.Policy, policy.cluster_policy),
+    Kind.NODE_POOL: (wire.Policy, policy.cluster_node_pool),
     Kind.NODE_CLAIM: (wire.NodeClaim, builtin.node_claim),
     Kind.NOTICE: (wire.Event, builtin.notice),
 }

@@ -76,6 +76,9 @@ def _bend(value: object, shape: inspect.Type, path: str, flaws: list[Flaw]) -> A
             wanted = "Write a mapping, like {key: value}."
         case inspect.VarTupleType():
             if isinstance(value, list | tuple):
+                if None in value and getattr(shape.item_type, "forbid_unknown_fields", False):
+                    # Dropping it could leave an empty list, which for budgets means no limit.
+                    flaws.append(Flaw(path, f"{path} has an empty item. Fill it in, or remove its dash."))
                 items = (_bend(item, shape.item_type, f"{path}[{i}]", flaws) for i, item in enumerate(value))
                 return [item for item in items if item is not None]
             wanted = "Write a list, in [ ] or with a dash before each item."

@@ -1,6 +1,6 @@
 """The fields of Kubernetes objects that are read. The decoder skips all else, so env and args never become values."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -314,3 +314,15 @@ class Event(Object, frozen=True):
     message: str = ""
     first_timestamp: Time = None
     event_time: Time = None
+
+
+class PolicyStatus(Wire, frozen=True):
+    observed_generation: int = 0
+    conditions: tuple[WordedCondition, ...] = ()
+
+
+class Policy(Object, frozen=True):
+    """A DisruptionPolicy or a NodePool. The spec is checked separately, so that its errors can be reported."""
+
+    spec: Any = None
+    status: PolicyStatus = PolicyStatus()

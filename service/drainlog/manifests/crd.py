@@ -1,0 +1,105 @@
+"""The CustomResourceDefinition of DisruptionPolicy."""
+
+from typing import Any
+
+from msgspec import inspect
+
+from drainlog.manifests.objects import KINDS
+from drainlog.manifests.written import PolicySpec
+
+_KEEP_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
+_READY = '.status.conditions[?(@.type=="Ready")]'
+
+
+def policy_crd() -> dict[str, Any]:
+    """It sets no defaults: a field that is left out may be inherited from a NodePool."""
+    resource = KINDS["drainlog.dev", "DisruptionPolicy"]
+    schema = {
+        "type": "object",
+        "description": "When and how drainlog drains a set of nodes.",
+        "required": ["spec"],
+        "properties": {"spec": _schema(inspect.type_info(PolicySpec)), "status": _status_schema()},
+    }
+    columns = [
+        {"name": "Mode", "type": "string", "jsonPath": ".spec.mode"},
+        {"name": "Expire after", "type": "string", "jsonPath": ".spec.expireAfter"},
+        {"name": "Grace period", "type": "string", "jsonPath": ".spec.terminationGracePeriod"},
+        {"name": "Ready", "type": "string", "jsonPath": f"{_READY}.status"},
+        {"name": "Message", "type": "string", "jsonPath": f"{_READY}.message"},
+        {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+    ]
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{resource.plural}.{resource.group}"},
+        "spec": {
+            "group": resource.group,
+            "scope": "Cluster",
+            "names": {
+                "kind": "DisruptionPolicy",
+                "listKind": "DisruptionPolicyList",
+                "plural": resource.plural,
+                "singular": "disruptionpolicy",
+            },
+            "versions": [
+                {
+                    "name": resource.version,
+                    "served": True,
+                    "storage": True,
+                    "subresources": {"status": {}},
+                    "additionalPrinterColumns": columns,
+                    "schema": {"openAPIV3Schema": schema},
+                }
+            ],
+        },
+    }
+
+
+def _status_schema() -> dict[str, Any]:
+    condition = {
+        "type": "object",
+        "required": ["type", "status"],
+        "properties": {
+            **{field: {"type": "string"} for field in ("type", "status", "reason", "message")},
+            "lastTransitionTime": {"type": "string", "format": "date-time"},
+            "observedGeneration": {"type": "integer", "format": "int64"},
+        },
+    }
+    return {
+        "type": "object",
+        "properties": {
+            "observedGeneration": {"type": "integer", "format": "int64", "description": "The generation last read."},
+            "conditions": {
+                "type": "array",
+                "description": "Ready is True, or False with the policy's error as its message.",
+                "items": condition,
+                "x-kubernetes-list-type": "map",
+                "x-kubernetes-list-map-keys": ["type"],
+            },
+        },
+    }
+
+
+def _schema(shape: inspect.Type) -> dict[str, Any]:
+    match shape:
+        case inspect.Metadata():
+            extra = shape.extra_json_schema or {}
+            untyped = any(key.startswith("x-kubernetes-") for key in extra)
+            return dict(extra) if untyped else {**_schema(shape.type), **extra}
+        case inspect.UnionType():
+            return _schema(shape.types[0])  # the other member is None
+        case inspect.StructType():
+            # Pruning would drop a misspelt field without a word. Kept, it is named in the status.
+            properties = {field.encode_name: _schema(field.type) for field in shape.fields}
+            return {"type": "object", _KEEP_UNKNOWN: True, "properties": properties}
+        case inspect.DictType():
+            return {"type": "object", "additionalProperties": _schema(shape.value_type)}
+        case inspect.VarTupleType():
+            return {"type": "array", "items": _schema(shape.item_type)}
+        case inspect.EnumType():
+            return {"type": "string", "enum": [member.value for member in shape.cls]}
+        case inspect.BoolType():
+            return {"type": "boolean"}
+        case inspect.StrType():
+            return {"type": "string"}
+    raise TypeError(f"no schema for {shape}")

@@ -1,0 +1,63 @@
+"""A Karpenter NodePool as a policy, with Karpenter's defaults and meanings."""
+
+from collections.abc import Mapping
+
+from drainlog.manifests import settings, written
+from drainlog.manifests.needs import NODE_OPERATORS
+from drainlog.manifests.reshape import reshape
+from drainlog.manifests.settings import BadField, parsed
+from drainlog.model.policy import KARPENTER_REASONS, Budget, PoolTemplate, Settings, Share
+
+GRACE_ANNOTATION = "drainlog.dev/consolidation-grace-period"
+ENFORCE_ANNOTATION = "drainlog.dev/enforce-expire-after"
+
+_BUDGETS = "spec.disruption.budgets"
+_FROZEN = (Budget(Share(0), KARPENTER_REASONS),)
+
+
+def read_node_pool(body: object, annotations: Mapping[str, str], in_cluster: bool) -> tuple[Settings, PoolTemplate]:
+    """In the cluster, Karpenter's schema has passed the fields, and it may be of a later release."""
+    spec, flaws = reshape(body, written.PoolSpec, "spec")
+    if in_cluster:
+        flaws = [flaw for flaw in flaws if not flaw.unknown_field]
+    for flaw in flaws:
+        if not (in_cluster and flaw.path.startswith(_BUDGETS)):
+            raise BadField(flaw.message)
+    try:
+        budgets = _FROZEN if flaws else settings.budgets_of(_BUDGETS, spec.disruption.budgets, KARPENTER_REASONS)
+    except BadField:
+        if not in_cluster:
+            raise
+        budgets = _FROZEN  # what Karpenter does with a budget that it cannot read
+
+    disruption, machine = spec.disruption, spec.template.spec
+    enforce = machine.enforce_expire_after
+    if enforce is None:
+        text = annotations.get(ENFORCE_ANNOTATION, "false").strip().lower()
+        enforce = parsed(f"annotation {ENFORCE_ANNOTATION}", settings.one_of(("true", "false")), text) == "true"
+    if disruption.consolidation_grace_period is None:
+        grace = f"annotation {GRACE_ANNOTATION}", annotations.get(GRACE_ANNOTATION, "0s")
+    else:
+        grace = "spec.disruption.consolidationGracePeriod", disruption.consolidation_grace_period
+
+    path = "spec.template.spec"
+    values = Settings(
+        expire_after=parsed(f"{path}.expireAfter", settings.duration, machine.expire_after),
+        enforce_expire_after=enforce,
+        termination_grace_period=parsed(
+            f"{path}.terminationGracePeriod", settings.duration, machine.termination_grace_period
+        ),
+        consolidation_policy=disruption.consolidation_policy,
+        consolidate_after=parsed("spec.disruption.consolidateAfter", settings.duration, disruption.consolidate_after),
+        consolidation_grace_period=parsed(grace[0], settings.finite, grace[1]),
+        budgets=budgets,
+    )
+    operators = (*NODE_OPERATORS, "Gte", "Lte")
+    template = PoolTemplate(
+        labels=settings.labels_of("spec.template.metadata.labels", spec.template.metadata.labels),
+        taints=settings.taints_of(f"{path}.taints", machine.taints),
+        requirements=settings.requirements_of(f"{path}.requirements", machine.requirements, operators),
+        limits=settings.resources_of("spec.limits", spec.limits),
+        static=spec.replicas is not None,
+    )
+    return values, template

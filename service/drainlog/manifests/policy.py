@@ -1,0 +1,148 @@
+"""DisruptionPolicies and NodePools as facts. A bad one in a file raises; one in the cluster carries its error."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from drainlog.errors import BadInput
+from drainlog.manifests import wire, written
+from drainlog.manifests.files import Document, iter_documents
+from drainlog.manifests.nodepool import read_node_pool
+from drainlog.manifests.reshape import reshape, shown, suggest
+from drainlog.manifests.settings import BadField, label_value, parsed, selector_of, settings_of
+from drainlog.model import names
+from drainlog.model.facts import NodePoolFact, PolicyFact, PolicyFileFact
+from drainlog.model.policy import Mode, PoolTemplate, Settings
+from drainlog.model.scheduling import Requirement, Selector
+
+F = TypeVar("F", bound=PolicyFact)
+
+API_VERSIONS = {"DisruptionPolicy": "drainlog.dev/v1alpha1", "NodePool": "karpenter.sh/v1"}
+MAX_ERROR_CHARS = 1024
+
+_NAME = re.compile(r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?")
+_OBSERVE_ONLY = Settings(mode=Mode.OBSERVE)
+
+
+def cluster_policy(head: wire.Policy, flaws: tuple[str, ...]) -> PolicyFact:
+    ready = next((c for c in head.status.conditions if c.type == "Ready"), None)
+    fact = PolicyFact(
+        uid=head.metadata.uid,
+        name=head.metadata.name,
+        generation=head.metadata.generation,
+        reported_generation=head.status.observed_generation if ready else 0,
+        reported_error=ready.message[:MAX_ERROR_CHARS] if ready and ready.status != "True" else "",
+    )
+    return _with_policy(fact, head.spec)
+
+
+def cluster_node_pool(head: wire.Policy, flaws: tuple[str, ...]) -> NodePoolFact:
+    fact = NodePoolFact(uid=head.metadata.uid, name=head.metadata.name, generation=head.metadata.generation)
+    return _with_node_pool(fact, head, in_cluster=True)
+
+
+def is_policy(document: Document) -> bool:
+    """Other projects have a NodePool too. One with no apiVersion counts, so that its error is shown."""
+    group = str(document.body.get("apiVersion") or "karpenter.sh").partition("/")[0]
+    return document.kind == "DisruptionPolicy" or (document.kind == "NodePool" and group == "karpenter.sh")
+
+
+def policy_of(document: Document) -> PolicyFileFact:
+    """The policy of a document for which `is_policy` holds."""
+    kind = document.kind
+    head, head_flaws = reshape(document.body, wire.Policy)
+    name = head.metadata.name
+    flaws = reshape(document.body, written.Manifest)[1] + [f for f in head_flaws if f.path.startswith("metadata")]
+    fact = PolicyFileFact(uid=f"file:{kind}/{name}", name=name)
+    if flaws:
+        error = flaws[0].message
+    elif (version := document.body.get("apiVersion")) != API_VERSIONS[kind]:
+        error = f"apiVersion is {shown(version) if version else 'missing'}. Write {API_VERSIONS[kind]}."
+    elif not _NAME.fullmatch(name):
+        error = f"metadata.name is {shown(name) if name else 'missing'}. Use lower-case letters, digits, '-' and '.'."
+    else:
+        fact = _with_node_pool(fact, head, in_cluster=False) if kind == "NodePool" else _with_policy(fact, head.spec)
+        error = fact.error
+    if error:
+        raise BadInput(f"{document.source}: {kind}{f' {name}' if _NAME.fullmatch(name) else ''}: {error}")
+    return fact
+
+
+def load_policies(paths: Iterable[str | Path]) -> tuple[list[PolicyFileFact], list[str]]:
+    """The policies in these files and directories, and a notice for each file that holds other kinds too."""
+    policies: dict[str, tuple[PolicyFileFact, Document]] = {}
+    notices = []
+    for path in paths:
+        before = len(policies)
+        others: Counter[str] = Counter()
+        for document in iter_documents(path):
+            if not is_policy(document):
+                others[_other_kind(document)] += 1
+                continue
+            fact = policy_of(document)
+            if fact.uid in policies:
+                first = policies[fact.uid][1].where
+                raise BadInput(
+                    f"{document.where}: {document.kind} {fact.name} is also at {first}. Rename or remove one."
+                )
+            policies[fact.uid] = fact, document
+        passed = ", ".join(f"{count} {kind}" for kind, count in sorted(others.items()))
+        if len(policies) == before:
+            raise BadInput(f"{path}: it holds no DisruptionPolicy or NodePool{passed and f', only {passed}'}.")
+        if passed:
+            notices.append(f"{path}: passed over what is not a policy: {passed}.")
+    return [fact for fact, _ in policies.values()], notices
+
+
+def _other_kind(document: Document) -> str:
+    """A misspelt kind is an error: passed over, it would silently leave nodes without their policy."""
+    kind, version = document.kind, document.body.get("apiVersion")
+    if not kind:
+        raise BadInput(f"{document.where}: this document has no kind. Add one, like kind: DisruptionPolicy.")
+    if version in API_VERSIONS.values() and kind not in ("Scenario", "NodeClaim"):
+        raise BadInput(f"{document.where}: {version} has no kind {shown(kind)}. {suggest(kind, API_VERSIONS)}")
+    return shown(kind)[1:-1]
+
+
+def _pool_selector(name: str) -> Selector:
+    return (Requirement(names.NODE_POOL, "In", (name,)),)
+
+
+def _selector(spec: written.PolicySpec) -> Selector:
+    if spec.node_selector is not None:
+        return selector_of("spec.nodeSelector", spec.node_selector)
+    if not spec.node_pool:
+        raise BadField("spec.nodeSelector is missing. Add it ({} selects every node), or name a nodePool.")
+    return _pool_selector(parsed("spec.nodePool", label_value, spec.node_pool))
+
+
+def _with_policy(fact: F, body: object) -> F:
+    spec, flaws = reshape(body, written.PolicySpec, "spec")
+    # A selector with a part left out would select more nodes than were meant.
+    if not any(flaw.path.startswith("spec.nodeSelector") for flaw in flaws):
+        with suppress(BadField):
+            fact = replace(fact, selector=_selector(spec), node_pool=spec.node_pool or "")
+    try:
+        if flaws:
+            raise BadField(flaws[0].message)
+        _selector(spec)
+        if spec.node_selector is not None and spec.node_pool is not None:
+            raise BadField("spec has both nodeSelector and nodePool. Keep one.")
+        settings, given = settings_of(spec)
+    except BadField as error:
+        return replace(fact, settings=_OBSERVE_ONLY, error=str(error)[:MAX_ERROR_CHARS])
+    return replace(fact, settings=settings, given=given)
+
+
+def _with_node_pool(fact: F, head: wire.Policy, in_cluster: bool) -> F:
+    fact = replace(fact, selector=_pool_selector(fact.name))
+    try:
+        settings, template = read_node_pool(head.spec, head.metadata.annotations, in_cluster)
+    except BadField as error:
+        return replace(fact, settings=_OBSERVE_ONLY, template=PoolTemplate(), error=str(error)[:MAX_ERROR_CHARS])
+    return replace(fact, settings=settings, template=template)

@@ -1,0 +1,266 @@
+"""Checks the values of a written policy, and turns them into the model's."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from fractions import Fraction
+from functools import partial
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from drainlog.manifests import written
+from drainlog.manifests.needs import LABEL_OPERATORS
+from drainlog.manifests.reshape import shown, suggest
+from drainlog.manifests.windows import check_schedule, check_time_zone
+from drainlog.model import policy
+from drainlog.model.policy import BUDGETED_REASONS, ProviderType, Reason, Share
+from drainlog.model.scheduling import Requirement, Selector, Taint
+from drainlog.model.units import Duration, Resources, parse_duration, parse_price, parse_quantity
+
+T = TypeVar("T")
+
+MAX_BUDGETS = 50  # as in Karpenter
+DEFAULT_PODS = 110
+
+_LABEL_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_LABEL_KEY = re.compile(rf"(?:[a-z0-9][-a-z0-9.]{{0,252}}/)?{_LABEL_NAME}")
+_LABEL_VALUE = re.compile(rf"(?:{_LABEL_NAME})?")
+_CAPACITY_TYPES = ("on-demand", "spot", "reserved")
+
+
+class BadField(Exception):
+    """The message names the field, its value and a likely fix."""
+
+
+def parsed(path: str, parse: Callable[[str], T], text: str | None) -> T:
+    if text is None:
+        raise BadField(f"{path} is missing. Add it.")
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise BadField(f"{path}: {error}{'' if str(error).endswith(('.', '?')) else '.'}") from None
+
+
+def duration(text: str) -> Duration | None:
+    if text.strip().startswith("-"):
+        raise ValueError(f"{shown(text)} is negative. Write a length of time, like 30s")
+    return parse_duration(text)
+
+
+def finite(text: str) -> Duration:
+    length = duration(text)
+    if length is None:
+        raise ValueError("it cannot be Never. Write a length of time, like 30s")
+    return length
+
+
+def one_of(choices: Collection[str]) -> Callable[[str], str]:
+    def choose(text: str) -> str:
+        if text not in choices:
+            raise ValueError(f"it cannot be {shown(text)}. {suggest(text, choices)}")
+        return text
+
+    return choose
+
+
+def label_value(text: str) -> str:
+    if not _LABEL_VALUE.fullmatch(text):
+        raise ValueError(f"{shown(text)} is not a label value. Use up to 63 letters, digits, '-', '_' and '.'")
+    return text
+
+
+def _label_key(text: str) -> str:
+    if not _LABEL_KEY.fullmatch(text):
+        raise ValueError(f"{shown(text)} is not a label key. Write it like pool or example.com/pool")
+    return text
+
+
+def _share(text: str) -> Share:
+    match = re.fullmatch(r"([0-9]{1,9}) ?(%?)", text.strip())
+    if not match or (match[2] and int(match[1]) > 100):
+        raise ValueError(f"{shown(text)} is not a number of nodes. Write a whole number, or 0% to 100%")
+    return Share(int(match[1]), percent=bool(match[2]))
+
+
+def _savings(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,3})?) ?%|0", text.strip())
+    if not match or Fraction(match[1] or 0) > 100:
+        raise ValueError(f"{shown(text)} is not a percentage. Write it like 10% or 2.5%")
+    return int(Fraction(match[1] or 0) * 1000)
+
+
+def _kubelet_version(text: str) -> str:
+    if text and not re.fullmatch(r"v?[0-9]+(?:\.[0-9]+){0,2}(?:[-+][-+.0-9A-Za-z]{1,64})?", text):
+        raise ValueError(f"{shown(text)} is not a version. Write it like v1.34 or v1.34.3")
+    return text and "v" + text.removeprefix("v")
+
+
+def _url(text: str) -> str:
+    """No message repeats the address, which may hold a password."""
+    if any(mark in text for mark in "@?#"):
+        raise ValueError("it is stored in the log, so it may hold no credentials, query or fragment. Remove them")
+    try:
+        parts = urlsplit(text)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or " " in text or not text.isprintable():
+        raise ValueError("it is not an http or https address. Write it like https://machines.example/v1")
+    return text
+
+
+def labels_of(path: str, labels: Mapping[str, str]) -> dict[str, str]:
+    return {
+        parsed(path, _label_key, key): parsed(f"{path}.{key}", label_value, value)
+        for key, value in sorted(labels.items())
+    }
+
+
+def resources_of(path: str, quantities: Mapping[str, str]) -> Resources:
+    return {
+        parsed(path, _label_key, name): parsed(f"{path}.{name}", partial(parse_quantity, name), quantity)
+        for name, quantity in sorted(quantities.items())
+    }
+
+
+def requirements_of(path: str, expressions: Iterable[written.Expression], operators: Collection[str]) -> Selector:
+    return tuple(
+        Requirement(
+            parsed(f"{path}[{i}].key", _label_key, expression.key or None),
+            parsed(f"{path}[{i}].operator", one_of(operators), expression.operator or None),
+            expression.values,
+        )
+        for i, expression in enumerate(expressions)
+    )
+
+
+def selector_of(path: str, selector: written.LabelSelector) -> Selector:
+    labels = labels_of(f"{path}.matchLabels", selector.match_labels)
+    requirements = requirements_of(f"{path}.matchExpressions", selector.match_expressions, LABEL_OPERATORS)
+    for i, requirement in enumerate(requirements):
+        where = f"{path}.matchExpressions[{i}].values"
+        if bool(requirement.values) != (requirement.op in ("In", "NotIn")):
+            raise BadField(f"{where}: {requirement.op} takes {'no' if requirement.values else 'one or more'} values.")
+        for value in requirement.values:
+            parsed(where, label_value, value)
+    return (*(Requirement(key, "In", (value,)) for key, value in labels.items()), *requirements)
+
+
+def taints_of(path: str, taints: Iterable[written.Taint]) -> tuple[Taint, ...]:
+    return tuple(
+        Taint(
+            parsed(f"{path}[{i}].key", _label_key, taint.key or None),
+            parsed(f"{path}[{i}].effect", str, taint.effect),
+            taint.value,
+        )
+        for i, taint in enumerate(taints)
+    )
+
+
+def budgets_of(
+    path: str, budgets: Collection[written.Budget], covered: tuple[Reason, ...]
+) -> tuple[policy.Budget, ...]:
+    if len(budgets) > MAX_BUDGETS:
+        raise BadField(f"{path} has {len(budgets)} entries. The limit is {MAX_BUDGETS}.")
+    return tuple(_budget(f"{path}[{i}]", budget, covered) for i, budget in enumerate(budgets))
+
+
+def _budget(path: str, budget: written.Budget, covered: tuple[Reason, ...]) -> policy.Budget:
+    zone = budget.time_zone if isinstance(budget, written.ZonedBudget) else None
+    window = None
+    if (budget.schedule, budget.duration, zone) != (None, None, None):
+        window = policy.Window(
+            parsed(f"{path}.schedule", check_schedule, budget.schedule),
+            parsed(f"{path}.duration", finite, budget.duration),
+            parsed(f"{path}.timeZone", check_time_zone, zone or "UTC"),
+        )
+    if budget.reasons is not None:
+        choose = one_of([reason.value for reason in covered])
+        covered = tuple(Reason(parsed(f"{path}.reasons", choose, name)) for name in dict.fromkeys(budget.reasons))
+    return policy.Budget(parsed(f"{path}.nodes", _share, budget.nodes), covered, window)
+
+
+def _desired_node(path: str, node: written.DesiredNode) -> policy.DesiredNode:
+    version = parsed(f"{path}.kubeletVersion", _kubelet_version, node.kubelet_version)
+    return policy.DesiredNode(selector_of(path, node), version)
+
+
+def _repair(path: str, rule: written.Repair) -> policy.Repair:
+    condition = parsed(f"{path}.condition", _label_key, rule.condition or None)
+    status = parsed(f"{path}.status", one_of(("True", "False", "Unknown")), rule.status.capitalize() or None)
+    if (condition, status) == ("Ready", "True"):
+        raise BadField(f"{path}: Ready True would remove every healthy node. Write status False or Unknown.")
+    return policy.Repair(condition, status, parsed(f"{path}.after", finite, rule.after))
+
+
+def _provider(path: str, provider: written.Provider) -> policy.Provider:
+    kind = parsed(f"{path}.type", ProviderType, provider.type)
+    if kind is ProviderType.WEBHOOK:
+        return policy.Provider(kind, parsed(f"{path}.url", _url, provider.url or None))
+    if provider.url:
+        raise BadField(f"{path}.url is only for type Webhook. Remove it, or change the type.")
+    return policy.Provider(kind)
+
+
+def _offering(path: str, offering: written.Offering) -> policy.Offering:
+    instance_type = parsed(f"{path}.instanceType", label_value, offering.instance_type or None)
+    if not offering.allocatable:
+        raise BadField(f"{path}.allocatable is missing. Write it like {{cpu: 4, memory: 15Gi}}.")
+    return policy.Offering(
+        instance_type=instance_type,
+        allocatable={"pods": DEFAULT_PODS} | resources_of(f"{path}.allocatable", offering.allocatable),
+        capacity_type=parsed(f"{path}.capacityType", one_of(_CAPACITY_TYPES), offering.capacity_type),
+        price=None if offering.price is None else parsed(f"{path}.price", parse_price, offering.price),
+        zone=parsed(f"{path}.zone", label_value, offering.zone),
+        labels=labels_of(f"{path}.labels", offering.labels),
+        taints=taints_of(f"{path}.taints", offering.taints),
+    )
+
+
+_Reader = Callable[[str, Any], object]
+
+
+def _text(parse: Callable[[str], object]) -> _Reader:
+    return lambda path, text: parsed(path, parse, text)
+
+
+def _each(read: _Reader) -> _Reader:
+    return lambda path, items: tuple(read(f"{path}[{i}]", item) for i, item in enumerate(items))
+
+
+def _as_written(path: str, value: object) -> object:
+    return value
+
+
+_READERS: dict[str, _Reader] = {
+    "mode": _as_written,
+    "expire_after": _text(duration),
+    "enforce_expire_after": _as_written,
+    "termination_grace_period": _text(duration),
+    "termination_grace_period_by_reason": lambda path, periods: {
+        reason: parsed(f"{path}.{reason}", duration, text) for reason, text in sorted(periods.items())
+    },
+    "min_drain_time": _text(finite),
+    "consolidation_policy": _as_written,
+    "consolidate_after": _text(duration),
+    "consolidation_grace_period": _text(finite),
+    "workload_cooldown": _text(finite),
+    "min_savings": _text(_savings),
+    "spot_to_spot": _as_written,
+    "budgets": partial(budgets_of, covered=BUDGETED_REASONS),
+    "max_disrupted": _text(_share),
+    "desired_node": _desired_node,
+    "repair": _each(_repair),
+    "provider": _provider,
+    "offerings": _each(_offering),
+}
+_SPELLINGS = dict(zip(written.PolicySpec.__struct_fields__, written.PolicySpec.__struct_encode_fields__, strict=True))
+
+
+def settings_of(spec: written.PolicySpec) -> tuple[policy.Settings, tuple[str, ...]]:
+    """The settings, and the names of those that were written."""
+    values: dict[str, Any] = {
+        field: read(f"spec.{_SPELLINGS[field]}", value)
+        for field, read in _READERS.items()
+        if (value := getattr(spec, field)) is not None
+    }
+    return policy.Settings(**values), tuple(values)

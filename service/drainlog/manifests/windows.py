@@ -1,0 +1,108 @@
+"""When a budget's schedule is in force."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
+
+from drainlog.manifests.reshape import shown, suggest
+from drainlog.model.policy import Window
+from drainlog.model.units import Instant, to_datetime, to_instant
+
+MAX_CHAINED_FIRINGS = 1500  # more than a day of a schedule that fires every minute
+
+_MAX_SCHEDULE_CHARS = 512
+_MACROS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+_TERM = re.compile(r"(?:\*|(?:[0-9]+|[a-z]{3})(?:-(?:[0-9]+|[a-z]{3}))?)(?:/[0-9]+)?")
+_zone_names = cache(lambda: sorted(available_timezones() - {"localtime"}))
+
+
+def check_time_zone(name: str) -> str:
+    if name != "UTC" and name not in _zone_names():
+        guess = suggest(name, _zone_names())
+        advice = guess if guess.endswith("?") else "Write an IANA name, like Europe/Oslo"
+        raise ValueError(f"{shown(name)} is not a time zone. {advice}")
+    return name
+
+
+def check_schedule(schedule: str) -> str:
+    _expression(schedule)
+    return " ".join(schedule.split())
+
+
+def window_state(window: Window, now: Instant) -> tuple[bool, Instant | None]:
+    """Whether the schedule fired in (now - duration, now], and when to ask again; None if the answer is final.
+
+    That is the moment of the next change, unless more than MAX_CHAINED_FIRINGS overlap: then it is an earlier one.
+    """
+    firings = _firings(window, after=now - window.duration)
+    first = next(firings, None)
+    if first is None:
+        return True, None  # as in Karpenter, where a schedule that never fires is always active
+    if first > now:
+        return False, first if window.duration else None
+    end = first + window.duration
+    for _, firing in zip(range(MAX_CHAINED_FIRINGS), firings, strict=False):
+        if firing > end:
+            break
+        end = firing + window.duration
+    return True, end
+
+
+def _firings(window: Window, after: Instant) -> Iterator[Instant]:
+    expression = _expression(window.schedule)
+    if expression is None:
+        return
+    for moment in CronSim(expression, to_datetime(after).astimezone(ZoneInfo(window.time_zone))):
+        # In the hour that repeats when clocks go back, the next time on the wall may already have passed.
+        if (instant := to_instant(moment)) > after:
+            yield instant
+
+
+def _expression(schedule: str) -> str | None:
+    """The schedule as cronsim must be given it to mean what it does to Karpenter. None if it never fires."""
+    text = schedule.strip().lower()
+    fields = _MACROS.get(text, text).replace("?", "*").split()
+    problem = f"{shown(schedule)} is not a cron schedule"
+    advice = "Write minute, hour, day, month and weekday, like 0 8 * * mon-fri, or a form like @daily"
+    terms = (term for field in fields for term in field.split(","))
+    if len(text) > _MAX_SCHEDULE_CHARS or len(fields) != 5 or not all(map(_TERM.fullmatch, terms)):
+        raise ValueError(f"{problem}. {advice}")
+    minute, hour, day, month, weekday = fields
+    day, weekday = _day_field(day, 1, 31), _day_field(weekday, 0, 6)
+    start = to_datetime(0)
+    try:
+        CronSim(f"{minute} {hour} {day} * {weekday}", start)
+        CronSim(f"0 0 * {month} *", start)
+    except CronSimError as error:
+        raise ValueError(f"{problem}: {str(error).lower()}. {advice}") from None
+    expression = f"{minute} {hour} {day} {month} {weekday}"
+    try:
+        CronSim(expression, start)
+    except CronSimError:
+        return None  # each field is sound, so it is a date like 30 February
+    return expression
+
+
+def _day_field(field: str, first: int, last: int) -> str:
+    """Karpenter takes `*/2` as a restriction, so that either day field may match, and ends a week on Saturday."""
+    terms = field.split(",")
+    if "*" in terms or "*/1" in terms:
+        return "*"
+    ranges = []
+    for term in terms:
+        span, slash, step = term.partition("/")
+        if slash and "-" not in span:
+            span = f"{first if span == '*' else span}-{last}"
+        ranges.append(span + slash + step)
+    return ",".join(ranges)

@@ -1,0 +1,163 @@
+"""A DisruptionPolicy and a NodePool as people write them. The CRD is generated from these types."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from drainlog.model.policy import Consolidation, Mode, ProviderType, Reason
+
+# These are read as text. The marks say which unquoted spellings the API server must let through.
+IntOrText = Annotated[str, Meta(extra_json_schema={"x-kubernetes-int-or-string": True})]
+Scalar = Annotated[str, Meta(extra_json_schema={"x-kubernetes-preserve-unknown-fields": True})]
+
+
+def about(description: str) -> Meta:
+    return Meta(description=description)
+
+
+class Written(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """None stands for a field that was left out."""
+
+
+class Effect(StrEnum):
+    NO_SCHEDULE = "NoSchedule"
+    PREFER_NO_SCHEDULE = "PreferNoSchedule"
+    NO_EXECUTE = "NoExecute"
+
+
+class Expression(Written, frozen=True):
+    key: Annotated[str, about("The label's key.")] = ""
+    operator: Annotated[str, about("In, NotIn, Exists or DoesNotExist.")] = ""
+    values: Annotated[tuple[str, ...], about("For In and NotIn.")] = ()
+
+
+class LabelSelector(Written, frozen=True):
+    match_labels: Annotated[dict[str, str], about("Labels that the node must have.")] = {}
+    match_expressions: Annotated[tuple[Expression, ...], about("Requirements that must all hold.")] = ()
+
+
+class DesiredNode(LabelSelector, frozen=True):
+    kubelet_version: Annotated[str, about("A version or its first components, like v1.34.")] = ""
+
+
+class Budget(Written, frozen=True):
+    nodes: Annotated[IntOrText, about("A number, or a percentage that is rounded up. Default 10%.")] = "10%"
+    reasons: Annotated[tuple[str, ...] | None, about("Of Empty, Underutilized, Drifted, Expired. Default all.")] = None
+    schedule: Annotated[str | None, about("Cron: when the budget comes into force. Default always.")] = None
+    duration: Annotated[IntOrText | None, about("How long it stays in force. Goes with schedule.")] = None
+
+
+class ZonedBudget(Budget, frozen=True):
+    time_zone: Annotated[str | None, about("The schedule's IANA time zone. Default UTC.")] = None
+
+
+class Repair(Written, frozen=True):
+    condition: Annotated[str, about("The type of a node condition, like Ready.")] = ""
+    status: Annotated[Scalar, about("True, False or Unknown.")] = ""
+    after: Annotated[IntOrText | None, about("How long the condition must have had that status.")] = None
+
+
+class Provider(Written, frozen=True):
+    type: Annotated[ProviderType | None, about("What launches and terminates machines.")] = None
+    url: Annotated[str, about("For Webhook: an http(s) address with no credentials or query.")] = ""
+
+
+class Taint(Written, frozen=True):
+    key: Annotated[str, about("The taint's key.")] = ""
+    value: Annotated[str, about("The taint's value.")] = ""
+    effect: Annotated[Effect | None, about("What it does to pods that do not tolerate it.")] = None
+
+
+class Offering(Written, frozen=True):
+    instance_type: Annotated[str, about("The value of the node's instance-type label.")] = ""
+    capacity_type: Annotated[str, about("on-demand (the default), spot or reserved.")] = "on-demand"
+    zone: Annotated[str, about("The value of the node's zone label.")] = ""
+    price: Annotated[Scalar | None, about("The cost of one hour.")] = None
+    allocatable: Annotated[dict[str, Scalar], about("Room for pods: cpu, memory, pods (default 110) and others.")] = {}
+    labels: Annotated[dict[str, str], about("Further labels that the node will have.")] = {}
+    taints: Annotated[tuple[Taint, ...], about("Taints that the node will have.")] = ()
+
+
+class PolicySpec(Written, frozen=True):
+    mode: Annotated[Mode | None, about("Manage (the default) starts drains; Guard only ends others' on time.")] = None
+    node_selector: Annotated[LabelSelector | None, about("The policy's nodes; {} is all. Or give nodePool.")] = None
+    node_pool: Annotated[str | None, about("A Karpenter NodePool whose nodes and values to take.")] = None
+    expire_after: Annotated[IntOrText | None, about("The age at which a node is drained. Default Never.")] = None
+    enforce_expire_after: Annotated[bool | None, about("Expiry ignores budgets and do-not-disrupt.")] = None
+    termination_grace_period: Annotated[IntOrText | None, about("The longest a drain lasts. Default Never.")] = None
+    termination_grace_period_by_reason: Annotated[
+        dict[Reason, IntOrText] | None, about("Replaces terminationGracePeriod for the reasons named.")
+    ] = None
+    min_drain_time: Annotated[IntOrText | None, about("The shortest a drain lasts. Default 5s.")] = None
+    consolidation_policy: Annotated[Consolidation | None, about("Default WhenEmptyOrUnderutilized.")] = None
+    consolidate_after: Annotated[
+        IntOrText | None, about("Time since a node's last pod event before it is consolidated. Default Never.")
+    ] = None
+    consolidation_grace_period: Annotated[
+        IntOrText | None,
+        about("Time since its last pod event in which a node is no source or destination. Default 0s."),
+    ] = None
+    workload_cooldown: Annotated[
+        IntOrText | None, about("Time before consolidation moves the same workload again. Default 0s.")
+    ] = None
+    min_savings: Annotated[IntOrText | None, about("The least saving, as a percentage of the removed price.")] = None
+    spot_to_spot: Annotated[bool | None, about("Spot nodes may be replaced with cheaper spot nodes.")] = None
+    budgets: Annotated[tuple[ZonedBudget, ...] | None, about("Limits on nodes down at once. Default 10%.")] = None
+    max_disrupted: Annotated[IntOrText | None, about("A limit that only Manual drains pass. Default 25%.")] = None
+    desired_node: Annotated[DesiredNode | None, about("A node that differs from this is Drifted.")] = None
+    repair: Annotated[tuple[Repair, ...] | None, about("Conditions that make a node Unhealthy.")] = None
+    provider: Annotated[Provider | None, about("Default Karpenter for a node with a NodeClaim, else None.")] = None
+    offerings: Annotated[tuple[Offering, ...] | None, about("The machines that may be launched, and prices.")] = None
+
+
+class Manifest(Written, frozen=True):
+    api_version: Any = None
+    kind: Any = None
+    metadata: Any = None
+    spec: Any = None
+    status: Any = None
+
+
+class PoolRequirement(Expression, frozen=True):
+    min_values: Any = None
+
+
+class PoolTaint(Taint, frozen=True):
+    time_added: Any = None
+
+
+class PoolMachine(Written, frozen=True):
+    expire_after: str = "720h"
+    termination_grace_period: str = "Never"
+    enforce_expire_after: bool | None = None
+    requirements: tuple[PoolRequirement, ...] = ()
+    taints: tuple[PoolTaint, ...] = ()
+    startup_taints: Any = None
+    node_class_ref: Any = None
+
+
+class PoolMeta(Written, frozen=True):
+    labels: dict[str, str] = {}
+    annotations: Any = None
+
+
+class PoolTemplate(Written, frozen=True):
+    metadata: PoolMeta = PoolMeta()
+    spec: PoolMachine = PoolMachine()
+
+
+class PoolDisruption(Written, frozen=True):
+    consolidation_policy: Consolidation = Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED
+    consolidate_after: str = "0s"
+    consolidation_grace_period: str | None = None
+    budgets: tuple[Budget, ...] = (Budget(),)
+
+
+class PoolSpec(Written, frozen=True):
+    disruption: PoolDisruption = PoolDisruption()
+    template: PoolTemplate = PoolTemplate()
+    limits: dict[str, str] = {}
+    replicas: int | None = None
+    weight: Any = None
