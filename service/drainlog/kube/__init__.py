@@ -1,0 +1,1 @@
+"""Watches and writes: all that drainlog says to an API server."""

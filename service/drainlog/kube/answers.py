@@ -1,0 +1,91 @@
+"""What the API server says: its refusals, and the envelopes around objects."""
+
+import msgspec
+
+from drainlog.errors import BadInput, DrainlogError, Unreachable
+from drainlog.model.units import SECOND, Duration
+
+MAX_MESSAGE_CHARS = 1000
+MAX_RETRY_AFTER_SECONDS = 300
+
+
+class Metadata(msgspec.Struct, rename="camel"):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class Head(msgspec.Struct):
+    metadata: Metadata
+
+
+class Page(Head):
+    items: list[msgspec.Raw] | None = None
+
+
+class Cause(msgspec.Struct):
+    reason: str = ""
+    message: str = ""
+
+
+class Details(msgspec.Struct, rename="camel"):
+    name: str = ""
+    causes: list[Cause] | None = None
+
+
+class Status(msgspec.Struct):
+    code: int = 0
+    reason: str = ""
+    message: str = ""
+    details: Details = msgspec.field(default_factory=Details)
+
+    def cause(self, reason: str) -> Cause | None:
+        return next((cause for cause in self.details.causes or () if cause.reason == reason), None)
+
+    @property
+    def denied_by_admission(self) -> bool:
+        """A webhook or policy chooses its own code, so only the wording tells."""
+        webhook = "admission webhook " in self.message and " denied the request" in self.message
+        return webhook or ("ValidatingAdmissionPolicy " in self.message and " denied request" in self.message)
+
+    @property
+    def missing(self) -> bool:
+        """The object does not exist. A proxy's 404, or that of an unknown path, names none and proves nothing."""
+        return self.code == 404 and bool(self.details.name) and not self.denied_by_admission
+
+    @property
+    def conflict(self) -> bool:
+        return self.code == 409 and not self.denied_by_admission
+
+
+class Rejected(DrainlogError):
+    """An answer other than 2xx."""
+
+    def __init__(self, code: int, body: bytes, rule: str, retry_after: str = "") -> None:
+        try:
+            self.status = msgspec.json.decode(body, type=Status)
+        except (msgspec.DecodeError, UnicodeError):
+            self.status = Status(message=body[:MAX_MESSAGE_CHARS].decode(errors="replace"))
+        self.status.code = code
+        seconds = int(retry_after[:9]) if retry_after.isdecimal() else 0
+        self.retry_after: Duration = min(seconds, MAX_RETRY_AFTER_SECONDS) * SECOND
+        said = self.status.message
+        if code == 401:
+            text = "the API server does not accept the credentials (401). Log in again, or check the kubeconfig."
+        elif code == 403 and not self.status.denied_by_admission and not self.status.cause("NamespaceTerminating"):
+            text = f"forbidden (403). It needs the RBAC rule {rule}. The API server said: {said}"
+        else:
+            text = f"the API server answered {code}: {said}"
+        super().__init__(clean(text))
+
+    def for_user(self) -> BadInput | Unreachable:
+        passing = self.status.code == 429 or self.status.code >= 500
+        return Unreachable(str(self)) if passing else BadInput(str(self))
+
+
+def clean(text: str) -> str:
+    """One short line that is safe in Postgres and on a terminal."""
+    line = "".join(char if char.isprintable() else " " for char in text[:MAX_MESSAGE_CHARS]).strip()
+    return line if len(text) <= MAX_MESSAGE_CHARS else line[: MAX_MESSAGE_CHARS - 1] + "…"

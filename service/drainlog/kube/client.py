@@ -1,0 +1,108 @@
+"""A connection to one cluster, and the few questions that commands ask of it."""
+
+import difflib
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+import msgspec
+
+from drainlog.errors import BadInput, Unreachable
+from drainlog.kube.answers import Head, Page, Rejected
+from drainlog.kube.kubeconfig import find_access
+from drainlog.kube.resources import Target, collection, member
+from drainlog.kube.transport import Transport
+from drainlog.manifests.objects import decode_fact
+from drainlog.model.facts import Kind, NodeFact
+from drainlog.model.units import SECOND, Duration, Instant
+
+PAGE_OBJECTS = 500
+PAGE_TIMEOUT_SECONDS = 65.0  # the API server gives up after 60
+
+
+class Api(Transport):
+    async def cluster_uid(self) -> str:
+        with self._explained():
+            reply = await self.get(member(Kind.NAMESPACE, "kube-system"))
+            return msgspec.json.decode(reply.body, type=Head).metadata.uid
+
+    async def clock_skew(self, clock: Callable[[], Instant]) -> Duration:
+        """The least skew that explains the answer, so neither a slow one nor whole seconds pass for skew."""
+        with self._explained():
+            await self.authenticate()
+            before = clock()
+            reply = await self.get(Target("/version"))
+            after = clock()
+        stamped = reply.server_time()
+        return min(max(0, stamped - after), stamped + SECOND - before)
+
+    async def get_node(self, name: str) -> NodeFact:
+        with self._explained():
+            try:
+                return node_fact((await self.get(member(Kind.NODE, name))).body)
+            except Rejected as error:
+                if not error.status.missing:
+                    raise
+            raise BadInput(f"there is no node named {name!r}.{await self._suggest_node(name)}")
+
+    async def annotate_node(self, name: str, uid: str, annotations: Mapping[str, str | None]) -> None:
+        """None takes an annotation off."""
+        patch = {"metadata": {"uid": uid, "annotations": dict(annotations)}}
+        with self._explained():
+            try:
+                await self.write("PATCH", member(Kind.NODE, name), patch)
+            except Rejected as error:
+                status = error.status
+                if status.missing or status.conflict or (status.code == 422 and "metadata.uid" in status.message):
+                    raise BadInput(f"node {name} has just been removed or replaced, and was not changed.") from None
+                raise
+
+    async def pages(self, kind: Kind, field_selector: str = "") -> AsyncIterator[Page]:
+        """A consistent list, read afresh."""
+        query = {"limit": str(PAGE_OBJECTS), **({"fieldSelector": field_selector} if field_selector else {})}
+        while True:
+            reply = await self.get(collection(kind), query, seconds=PAGE_TIMEOUT_SECONDS)
+            page = msgspec.json.decode(reply.body, type=Page)
+            yield page
+            if not page.metadata.next_page:
+                return
+            query["continue"] = page.metadata.next_page
+
+    async def _suggest_node(self, name: str) -> str:
+        try:
+            names = [
+                msgspec.json.decode(item, type=Head).metadata.name
+                async for page in self.pages(Kind.NODE)
+                for item in page.items or ()
+            ]
+        except Rejected:  # someone who may get a node need not be allowed to list them
+            return ""
+        nearest = difflib.get_close_matches(name, names) or [known for known in names if name in known][:3]
+        return f" Did you mean {' or '.join(nearest)}?" if nearest else " `kubectl get nodes` lists them."
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Rejected as error:
+            raise error.for_user() from None
+        except msgspec.DecodeError:
+            raise Unreachable(f"{self.server} does not answer as a Kubernetes API server does.") from None
+
+
+def node_fact(body: bytes) -> NodeFact:
+    fact = decode_fact(Kind.NODE, body)
+    if not isinstance(fact, NodeFact):
+        raise Unreachable("the API server sent a node that cannot be read.")
+    return fact
+
+
+@asynccontextmanager
+async def connect(kubeconfig: Path | None, context: str | None, *, read_only: bool) -> AsyncIterator[Api]:
+    """Checks the kubeconfig and fetches the credentials. The server is not called until the first request."""
+    api = Api(await find_access(kubeconfig, context), read_only=read_only)
+    try:
+        await api.authenticate()
+        yield api
+    finally:
+        await api.close()

@@ -1,0 +1,54 @@
+"""Turns whatever happens to a write into an outcome."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from drainlog.errors import DrainlogError
+from drainlog.kube.answers import Rejected, clean
+from drainlog.kube.transport import Withheld
+from drainlog.model.inputs import Outcome, Result
+
+MAX_CONFLICT_ATTEMPTS = 10
+CONFLICT_PAUSE_SECONDS = 0.03  # at most, times the number of attempts so far
+
+REPLACED = Outcome(Result.GONE, message="another object has that name now")
+HELD = Outcome(Result.WITHDRAWN, message="the node has a hold")
+
+log = structlog.get_logger()
+
+
+async def outcome_of(steps: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    """Runs a read and its write, again if someone else wrote in between. Never raises."""
+    attempts = 0
+    while True:
+        attempts += 1
+        try:
+            return await steps()
+        except Rejected as error:
+            outcome = _judge(error)
+            if not (outcome.result is Result.ERROR and error.status.conflict and attempts < MAX_CONFLICT_ATTEMPTS):
+                return outcome
+        except Withheld as error:
+            return Outcome(Result.WITHDRAWN, message=clean(str(error)))
+        except DrainlogError as error:
+            return Outcome(Result.ERROR, message=clean(str(error)))
+        except Exception as error:  # an action with no outcome would stay pending until the next restart
+            log.exception("an action failed unexpectedly")
+            return Outcome(Result.ERROR, message=clean(f"{type(error).__name__}: {error}"))
+        await asyncio.sleep(random.uniform(0, CONFLICT_PAUSE_SECONDS * attempts))
+
+
+def _judge(error: Rejected) -> Outcome:
+    status = error.status
+    if status.denied_by_admission:
+        return Outcome(Result.REFUSED, status.code, "admission", clean(status.message))
+    if budget := status.cause("DisruptionBudget"):
+        return Outcome(Result.REFUSED, status.code, "pdb", clean(budget.message or status.message))
+    if status.code == 500 and "more than one PodDisruptionBudget" in status.message:
+        return Outcome(Result.REFUSED, status.code, "pdb", clean(status.message))
+    if status.missing or (status.conflict and "UID in " in status.message):
+        return Outcome(Result.GONE, status.code)
+    return Outcome(Result.ERROR, status.code, message=str(error), retry_after=error.retry_after)

@@ -1,0 +1,215 @@
+"""Follows one kind for ever, and says truthfully when the view of it is current."""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+import msgspec
+import structlog
+
+from drainlog.errors import DrainlogError, Unreachable
+from drainlog.kube.answers import Head, Rejected, clean
+from drainlog.kube.client import Api
+from drainlog.kube.resources import Target, collection, discovery
+from drainlog.kube.stream import WatchReader, read_page
+from drainlog.model.facts import ESSENTIAL, Kind
+from drainlog.model.inputs import Input, Listed, WatchLost, WatchSynced, WatchUnavailable
+from drainlog.model.units import Instant
+
+RENEW_SECONDS = (45, 55)  # under the 60 s after which load balancers commonly drop an idle connection
+SILENCE_MARGIN_SECONDS = 5.0
+CATCH_UP_SECONDS = 1
+MAX_LAG_SECONDS = 3.0  # having reached a version older than this is not having caught up
+BACK_OFF_SECONDS = (0.1, 2.0)  # the first and the longest
+DENIED_RETRY_SECONDS = 3.0
+
+_FIELD_SELECTORS = {Kind.NOTICE: "involvedObject.kind!=Pod"}
+
+Deliver = Callable[[list[Input], str | None], Awaitable[None]]
+
+log = structlog.get_logger()
+
+
+async def follow(api: Api, kind: Kind, cursor: str | None, deliver: Deliver, clock: Callable[[], Instant]) -> NoReturn:
+    """Runs until cancelled. `deliver` gets inputs and the cursor that holds after them: None if it is unchanged,
+    and empty if only a new list will do."""
+    await _Follower(api, kind, cursor or "", deliver, clock).run()
+
+
+class _Resources(msgspec.Struct):
+    class Entry(msgspec.Struct):
+        name: str
+
+    resources: list[Entry]
+
+
+class _Follower:
+    def __init__(self, api: Api, kind: Kind, cursor: str, deliver: Deliver, clock: Callable[[], Instant]) -> None:
+        self._api = api
+        self._kind = kind
+        self._cursor = cursor
+        self._deliver = deliver
+        self._clock = clock
+        self._target = collection(kind)
+        self._selector = _FIELD_SELECTORS.get(kind, "")
+        self._log = log.bind(kind=kind.value)
+        self._current_at: Instant | None = None  # None while the view is stale
+        self._reported: WatchLost | WatchUnavailable | None = None  # since it was last current
+        self._server_was_ready = False  # just before the present attempt
+        self._back_off = BACK_OFF_SECONDS[0]
+
+    async def run(self) -> NoReturn:
+        while True:
+            try:
+                await self._attempt()
+            except Exception as error:
+                self._server_was_ready = False
+                await self._lose(error)
+                await asyncio.sleep(self._back_off * random.uniform(0.5, 1))
+                self._back_off = min(self._back_off * 2, BACK_OFF_SECONDS[1])
+
+    async def _attempt(self) -> None:
+        try:
+            if not (self._cursor and await self._catch_up()):
+                await self._list()
+            self._reported, self._server_was_ready, self._current_at = None, False, self._clock()
+            self._log.debug("watch synced")
+            while True:
+                await self._keep_up()
+                self._back_off = BACK_OFF_SECONDS[0]
+        except Rejected as error:
+            if error.status.code == 410 or error.status.cause("ResourceVersionTooLarge"):
+                await self._send([], "")
+            if error.status.code not in (403, 404):
+                raise
+            await self._denied(error)
+
+    async def _list(self) -> None:
+        # Being allowed to list is not enough: the view would be called current and lost again at every retry.
+        version = await self._latest_version()
+        async with self._api.stream(self._target, self._query(version, CATCH_UP_SECONDS), SILENCE_MARGIN_SECONDS):
+            pass
+        uids: set[str] = set()
+        async for page in self._api.pages(self._kind, self._selector):
+            facts, listed = read_page(self._kind, page)
+            uids.update(listed)
+            if page.metadata.next_page:
+                await self._send(facts, "")
+            else:
+                await self._send([*facts, Listed(self._kind, frozenset(uids))], page.metadata.resource_version)
+
+    async def _catch_up(self) -> bool:
+        """Replays what was missed. False if the cursor is of no use."""
+        while True:
+            asked = time.monotonic()
+            latest = await self._latest_version()
+            if not (latest.isdecimal() and self._cursor.isdecimal()) or int(self._cursor) > int(latest):
+                # As after etcd was restored. A watch from there would be accepted, and stay silent.
+                self._log.warning("the cursor is not from this cluster's past", cursor=self._cursor, latest=latest)
+                return False
+            changes = await self._watch(CATCH_UP_SECONDS, until=int(latest))
+            # The latest version may belong to another kind and never come, so a quiet watch counts too.
+            if not changes or (int(self._cursor) >= int(latest) and time.monotonic() - asked < MAX_LAG_SECONDS):
+                await self._send([WatchSynced(self._kind)], None)
+                return True
+
+    async def _keep_up(self) -> None:
+        seconds = random.randint(*RENEW_SECONDS)
+        # Events get no bookmarks, so a quiet cursor would expire at each compaction of etcd.
+        passed = await self._latest_version() if self._kind is Kind.NOTICE else None
+        started = time.monotonic()
+        changes = await self._watch(seconds)
+        if time.monotonic() - started > seconds + SILENCE_MARGIN_SECONDS:
+            raise Unreachable("the watch fell behind.")
+        self._current_at = self._clock()
+        if passed and not changes:
+            await self._send([], passed)
+
+    async def _watch(self, seconds: int, until: int | None = None) -> int:
+        """One request, to its end or to the version `until`. Returns the number of changes seen."""
+        reader, changes, started = WatchReader(self._kind), 0, time.monotonic()
+        query = self._query(self._cursor, seconds)
+        async with self._api.stream(self._target, query, seconds + SILENCE_MARGIN_SECONDS) as chunks:
+            while until is None or int(self._cursor) < until:
+                chunk = await anext(chunks, None)
+                if chunk is None:
+                    if time.monotonic() - started < seconds * 0.9:  # it is shutting down, or found us too slow
+                        raise Unreachable("the API server ended the watch early.")
+                    break
+                news = reader.feed(chunk)
+                changes += news.changes
+                if news.inputs or news.cursor:
+                    if self._current_at is not None:
+                        self._current_at = self._clock()
+                    await self._send(news.inputs, news.cursor)
+                if news.error:
+                    raise news.error
+        return changes
+
+    def _query(self, version: str, seconds: int) -> dict[str, str]:
+        query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
+        return query | {"timeoutSeconds": str(seconds)} | ({"fieldSelector": self._selector} if self._selector else {})
+
+    async def _latest_version(self) -> str:
+        reply = await self._api.get(self._target, {"limit": "1"})
+        return msgspec.json.decode(reply.body, type=Head).metadata.resource_version
+
+    async def _send(self, inputs: list[Input], cursor: str | None) -> None:
+        await self._deliver(inputs, cursor)
+        if cursor is not None:
+            self._cursor = cursor
+
+    async def _lose(self, error: Exception) -> None:
+        expected = isinstance(error, DrainlogError)
+        cause = clean(str(error) if expected else f"{type(error).__name__}: {error}")
+        if self._reported is None:
+            await self._report(WatchLost(self._kind, cause, self._current_at), None)
+        else:
+            self._log.debug("watch still lost", cause=cause)
+
+    async def _denied(self, error: Rejected) -> None:
+        """A 403 or 404. A server that is starting gives both for a moment, and believing it would forget every
+        policy. So only what is said after it has called itself ready counts."""
+        rule = self._target.rule("list, watch")
+        cause = f"forbidden (403). It needs the RBAC rule {rule}." if error.status.code == 403 else str(error)
+        verdict: WatchLost | WatchUnavailable
+        if self._kind in ESSENTIAL:
+            verdict = WatchLost(self._kind, cause, self._current_at)
+        else:
+            verdict = WatchUnavailable(self._kind, cause if error.status.code == 403 and await self._served() else "")
+        if not (type(self._reported) is type(verdict) and self._reported.cause == verdict.cause):
+            if not self._server_was_ready:
+                await self._require_ready(error)
+                return
+            await self._report(verdict, None if self._kind in ESSENTIAL else "")
+        self._server_was_ready = False
+        await asyncio.sleep(DENIED_RETRY_SECONDS)
+
+    async def _require_ready(self, denial: Rejected) -> None:
+        try:
+            await self._api.get(Target("/readyz"))
+        except Rejected as error:
+            if error.status.code != 404:  # a proxy in front may not pass that path on
+                raise denial from None
+        self._server_was_ready = True
+
+    async def _served(self) -> bool:
+        """RBAC answers 403 before anything can answer 404, so only discovery tells whether the kind exists."""
+        try:
+            reply = await self._api.get(discovery(self._kind))
+        except Rejected as error:
+            if error.status.code not in (403, 404):
+                raise
+            return error.status.code == 403
+        served = msgspec.json.decode(reply.body, type=_Resources).resources
+        return any(entry.name == self._target.resource for entry in served)
+
+    async def _report(self, event: WatchLost | WatchUnavailable, cursor: str | None) -> None:
+        if event.cause:
+            self._log.warning("watch lost" if isinstance(event, WatchLost) else "cannot watch", cause=event.cause)
+        else:
+            self._log.debug("the cluster has no such kind")
+        await self._send([event], cursor)
+        self._reported, self._current_at = event, None

@@ -1,0 +1,137 @@
+"""Carries out actions. Each names its target by UID, gives an outcome and never raises."""
+
+from collections.abc import Collection
+
+import msgspec
+
+from drainlog.kube.answers import Head
+from drainlog.kube.client import Api, node_fact
+from drainlog.kube.outcomes import HELD, REPLACED, outcome_of
+from drainlog.kube.resources import member
+from drainlog.manifests.objects import decode_fact
+from drainlog.model import names
+from drainlog.model.decisions import Delete, Evict, Mark, ReportPolicy, SetMarks
+from drainlog.model.facts import Kind, NodeFact, PodFact
+from drainlog.model.inputs import Outcome, Result
+from drainlog.model.marks import marks_on, set_by_others
+from drainlog.model.units import format_instant
+
+MIN_GRACE_SECONDS = 1  # 0 removes the pod at once, while its containers may still be running
+
+_TAINTS = {Mark.TAINT: (names.DISRUPTED_TAINT, "NoSchedule"), Mark.PLANNED: (names.PLANNED_TAINT, "PreferNoSchedule")}
+_LABELS = {Mark.UNBALANCED: {names.EXCLUDE_FROM_BALANCERS: names.DRAINLOG}}
+_ANNOTATIONS = {Mark.SHIELD: {names.DO_NOT_DISRUPT: "true", names.OWNS_DO_NOT_DISRUPT: "true"}}
+
+
+class _Lists(msgspec.Struct):
+    """Lists that a merge patch replaces whole. Their entries are kept as they came, unknown fields and all."""
+
+    taints: list[dict[str, object]] | None = None
+    conditions: list[dict[str, object]] | None = None
+
+
+class _Stored(Head):
+    spec: _Lists = msgspec.field(default_factory=_Lists)
+    status: _Lists = msgspec.field(default_factory=_Lists)
+
+
+async def evict(api: Api, action: Evict) -> Outcome:
+    async def steps() -> Outcome:
+        # The server charges the PDB before it checks the UID, and a namesake's would stay spent for two minutes.
+        reply = await api.get(member(Kind.POD, action.pod, namespace=action.namespace))
+        if msgspec.json.decode(reply.body, type=Head).metadata.uid != action.pod_uid:
+            return REPLACED
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": action.pod, "namespace": action.namespace},
+            "deleteOptions": {"preconditions": {"uid": action.pod_uid}},
+        }
+        target = member(Kind.POD, action.pod, namespace=action.namespace, subresource="eviction")
+        return Outcome(Result.OK, (await api.write("POST", target, eviction)).status)
+
+    return await outcome_of(steps)
+
+
+async def delete_pod(api: Api, action: Delete) -> Outcome:
+    async def steps() -> Outcome:
+        grace = max(MIN_GRACE_SECONDS, action.grace_seconds)
+        options = {"gracePeriodSeconds": grace, "preconditions": {"uid": action.pod_uid}}
+        reply = await api.write("DELETE", member(Kind.POD, action.pod, namespace=action.namespace), options)
+        return Outcome(Result.OK, reply.status)
+
+    return await outcome_of(steps)
+
+
+async def set_marks(api: Api, action: SetMarks) -> Outcome:
+    async def steps() -> Outcome:
+        target = member(Kind.NODE, action.node)
+        reply = await api.get(target)
+        node = node_fact(reply.body)
+        if node.uid != action.node_uid:
+            return REPLACED
+        if node.held and action.add:
+            return HELD
+        if patch := _marks_patch(node, msgspec.json.decode(reply.body, type=_Stored), action):
+            reply = await api.write("PATCH", target, patch)
+        return Outcome(Result.OK, reply.status)
+
+    return await outcome_of(steps)
+
+
+def _marks_patch(node: NodeFact, stored: _Stored, action: SetMarks) -> dict[str, object] | None:
+    ours = marks_on(node)
+    add = [mark for mark in Mark if mark in action.add and mark not in (*ours, *set_by_others(node))]
+    remove = [mark for mark in ours if mark in action.remove]
+    if not (add or remove):
+        return None
+    metadata: dict[str, object] = {"resourceVersion": stored.metadata.resource_version}  # no namesake has it either
+    for section, table in (("labels", _LABELS), ("annotations", _ANNOTATIONS)):
+        entries: dict[str, str | None] = {key: None for mark in remove for key in table.get(mark, {})}
+        entries.update(entry for mark in add for entry in table.get(mark, {}).items())
+        if entries:
+            metadata[section] = entries
+    dropped = {_TAINTS[mark][0] for mark in remove if mark in _TAINTS}
+    taints = [taint for taint in stored.spec.taints or () if taint["key"] not in dropped]
+    taints += [{"key": key, "effect": effect} for mark, (key, effect) in _TAINTS.items() if mark in add]
+    return {"metadata": metadata, "spec": {"taints": taints}}
+
+
+async def report_policy(api: Api, action: ReportPolicy) -> Outcome:
+    async def steps() -> Outcome:
+        reply = await api.get(member(Kind.POLICY, action.policy))
+        stored = msgspec.json.decode(reply.body, type=_Stored)
+        if stored.metadata.uid != action.policy_uid:
+            return REPLACED
+        conditions = {condition.get("type"): condition for condition in stored.status.conditions or ()}
+        before, status = conditions.get("Ready", {}), "False" if action.error else "True"
+        since = before.get("lastTransitionTime") if before.get("status") == status else None
+        conditions["Ready"] = {
+            "type": "Ready",
+            "status": status,
+            "reason": "Invalid" if action.error else "Valid",
+            "message": action.error,  # in full: the rules compare it with the error, and would report for ever
+            "observedGeneration": action.generation,
+            "lastTransitionTime": since or format_instant(reply.server_time()),
+        }
+        patch = {
+            "metadata": {"resourceVersion": stored.metadata.resource_version},
+            "status": {"observedGeneration": action.generation, "conditions": list(conditions.values())},
+        }
+        reply = await api.write("PATCH", member(Kind.POLICY, action.policy, subresource="status"), patch)
+        return Outcome(Result.OK, reply.status)
+
+    return await outcome_of(steps)
+
+
+async def unseen_pod(api: Api, node: str, known_uids: Collection[str]) -> str | None:
+    """`namespace/name` of a pod that a drain would wait for and that is not known. Raises if it cannot tell."""
+    async for page in api.pages(Kind.POD, f"spec.nodeName={node}"):
+        for item in page.items or ():
+            metadata = msgspec.json.decode(item, type=Head).metadata
+            if metadata.uid in known_uids:
+                continue
+            pod = decode_fact(Kind.POD, item)
+            if not (isinstance(pod, PodFact) and (pod.terminal or pod.left_by_drains)):
+                return f"{metadata.namespace}/{metadata.name}"
+    return None

@@ -1,0 +1,32 @@
+"""Terminates machines, with one module for each provider."""
+
+from collections.abc import Awaitable, Callable
+
+from drainlog.kube.client import Api
+from drainlog.kube.outcomes import outcome_of
+from drainlog.kube.writes import unseen_pod
+from drainlog.model.decisions import Terminate
+from drainlog.model.inputs import Outcome, Result
+from drainlog.model.policy import ProviderType
+from drainlog.providers import delete_node
+
+# Each may raise, and is run again after a conflict.
+_TERMINATORS: dict[ProviderType, Callable[[Api, Terminate], Awaitable[Outcome]]] = {
+    ProviderType.DELETE_NODE: delete_node.terminate,
+}
+
+
+async def terminate(api: Api, action: Terminate) -> Outcome:
+    """Never raises."""
+    terminator = _TERMINATORS.get(action.provider.type)
+    if terminator is None:
+        return Outcome(Result.ERROR, message=f"provider {action.provider.type} is not supported. Use DeleteNode.")
+
+    async def steps() -> Outcome:
+        if action.known_pods is not None and (pod := await unseen_pod(api, action.node, action.known_pods)):
+            return Outcome(
+                Result.REFUSED, cause="unseen-pod", message=f"pod {pod} is on the node and not yet in the log"
+            )
+        return await terminator(api, action)
+
+    return await outcome_of(steps)
