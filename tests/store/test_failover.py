@@ -1,0 +1,79 @@
+import asyncio
+import signal
+import sys
+import time
+
+import pytest
+
+from drainlog.model.policy import Mode
+from drainlog.model.units import SECOND
+from drainlog.store import election
+from drainlog.store import writer as writing
+from drainlog.store.writer import LEASE, LeadershipLost, Writer
+
+LEADER = """
+import asyncio, sys, time
+from drainlog.model.policy import Mode
+from drainlog.store.writer import Writer
+
+async def main():
+    async with Writer.open(sys.argv[1], "prod", "uid-prod") as writer:
+        assert await writer.try_lead()
+        print("leading", flush=True)
+        time.sleep(3)
+        started = time.time()
+        await writer.heartbeat({}, Mode.MANAGE)
+        print(started, flush=True)
+        sys.stdin.readline()
+        await writer.heartbeat({}, Mode.MANAGE)
+
+asyncio.run(main())
+"""
+
+
+async def test_a_busy_leader_is_kept_and_a_frozen_one_replaced_after_its_lease(url, lead):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+    leader = await asyncio.create_subprocess_exec(sys.executable, "-c", LEADER, url, **pipes)
+    try:
+        assert await leader.stdout.readline() == b"leading\n"
+        standby = asyncio.create_task(lead())
+        last_call = float(await leader.stdout.readline())
+        leader.send_signal(signal.SIGSTOP)
+        assert (await standby).head.epoch == 2
+        assert time.time() - last_call > LEASE / SECOND
+        leader.send_signal(signal.SIGCONT)
+        _, errors = await leader.communicate(b"\n")
+        assert b"LeadershipLost" in errors
+    finally:
+        if leader.returncode is None:
+            leader.kill()
+            await leader.wait()
+
+
+@pytest.mark.parametrize(("last_heard", "committed"), [(b"BEGIN", 0), (b"FROM STDIN", 0), (b"COMMIT", 1)])
+async def test_a_leader_cut_off_inside_a_batch_gives_up_and_is_replaced(
+    url, lead, batch, stored, relay, monkeypatch, last_heard, committed
+):
+    leader = await lead(url=relay.url)
+    relay.silent_after = last_heard
+    with monkeypatch.context() as patch, pytest.raises(LeadershipLost, match="no answer in time"):
+        patch.setattr(writing, "CALL_TIMEOUT", SECOND)
+        await leader.append(batch(leader), [], {})
+    assert relay.silent
+
+    monkeypatch.setattr(election, "SILENCE_LIMIT", SECOND)
+    async with Writer.open(url, "prod", "uid-prod") as standby, asyncio.timeout(30):
+        while not await standby.try_lead():
+            await asyncio.sleep(0.05)
+    assert (standby.head.epoch, standby.head.position) == (2, committed)
+    assert len(await stored()) == committed
+
+
+async def test_a_database_crash_ends_the_writer_and_keeps_the_log(url, postgres, lead, batch):
+    writer = await lead()
+    await writer.append(batch(writer), [], {})
+    await postgres.crash()
+    with pytest.raises(LeadershipLost):
+        await writer.heartbeat({}, Mode.MANAGE)
+    await postgres.start()
+    assert (await lead()).head[:3] == (2, 1, writer.head.hash)
