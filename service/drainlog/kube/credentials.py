@@ -91,7 +91,8 @@ class Credentials:
             self._pause()
 
     def _pause(self) -> None:
-        self._paused_until = time.monotonic() + RETRY_PAUSE_SECONDS
+        if time.monotonic() >= self._paused_until:  # never prolonged, or steady callers would keep it paused for ever
+            self._paused_until = time.monotonic() + RETRY_PAUSE_SECONDS
 
 
 def bearer(token: str, origin: str) -> str:

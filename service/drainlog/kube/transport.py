@@ -174,6 +174,8 @@ class Transport:
         except TimeoutError as error:
             waited = CONNECT_TIMEOUT_SECONDS if isinstance(error, aiohttp.ConnectionTimeoutError) else seconds
             raise Unreachable(f"the API server at {self.server} was silent for {waited:g}s.") from None
+        except (aiohttp.ClientPayloadError, aiohttp.ServerDisconnectedError):
+            raise Unreachable(f"the connection to the API server at {self.server} broke.") from None
         except (aiohttp.ClientError, OSError) as error:
             # Other errors' texts may hold the URL of a proxy, password and all.
             cause = (error.strerror if isinstance(error, OSError) else None) or type(error).__name__
