@@ -101,6 +101,8 @@ def _text(stream: BinaryIO, source: str) -> str:
             raise BadInput(f"{source}: it is not valid {encoding.upper()}. Save it as UTF-8.") from None
         # Byte by byte, since a file may be UTF-8 but for a comment that was pasted in from Windows.
         text = re.sub("[\udc80-\udcff]", _windows_1252, data.decode(errors="surrogateescape"))
+    # Web pages put no-break spaces into what is copied from them, and no field that is read may hold one.
+    text = text.replace("\xa0", " ")
     # Files that were joined keep the BOM of each, and DOS ends a file with Ctrl-Z.
     return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
 
@@ -110,7 +112,9 @@ def _encoding(start: bytearray) -> str:
         if start.startswith(mark):
             return encoding
     zeros = tuple(byte == 0 for byte in start[:4])
-    return {(False, True) * 2: "utf-16-le", (True, False) * 2: "utf-16-be"}.get(zeros, "utf-8")
+    if zeros == (False, True, False, True):
+        return "utf-16-le"
+    return "utf-16-be" if zeros == (True, False, True, False) else "utf-8"
 
 
 def _windows_1252(escaped: re.Match[str]) -> str:

@@ -1,6 +1,7 @@
 """From a Kubernetes object to its fact. An odd object never raises, since that would stop a watch."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import msgspec
 
 from drainlog.manifests import builtin, policy, wire
 from drainlog.manifests.reshape import reshape
+from drainlog.manifests.syntax import MAX_DEPTH
 from drainlog.model.facts import Fact, Kind
 
 
@@ -62,6 +64,7 @@ _READERS: dict[Kind, tuple[type[wire.Object], Callable[[Any, builtin.Flaws], Fac
     Kind.NOTICE: (wire.Event, builtin.notice),
 }
 _DECODERS = {kind: msgspec.json.Decoder(shape).decode for kind, (shape, _) in _READERS.items()}
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)
 _encode = msgspec.json.Encoder().encode
 # Between them: a wrong shape, a null, bad UTF-8, half a surrogate pair, NUL and an integer past 64 bits.
 _ODD = (msgspec.MsgspecError, ValueError, OverflowError, RecursionError)
@@ -75,8 +78,8 @@ def decode_fact(kind: Kind, raw: bytes | msgspec.Raw) -> Fact | None:
         pass
     text = bytes(raw).decode(errors="replace")
     try:
-        parsed = json.loads(text, strict=False, parse_int=_bounded_int)
-    except (ValueError, RecursionError):
+        parsed = json.loads(_shallow(text), strict=False, parse_int=_bounded_int)
+    except ValueError:
         return None
     return _lenient_fact(kind, parsed)
 
@@ -100,6 +103,23 @@ def _lenient_fact(kind: Kind, parsed: object) -> Fact | None:
     shape, read = _READERS[kind]
     obj, flaws = reshape(parsed, shape)
     return read(obj, tuple(flaw.path for flaw in flaws)) if obj.metadata.name else None
+
+
+def _shallow(text: str) -> str:
+    """Empties what lies deeper than any field that is read. The API server allows more nesting than Python does."""
+    kept = []
+    depth = start = 0
+    for token in _STRING_OR_BRACKET.finditer(text):
+        if token[0] in ("[", "{"):
+            depth += 1
+            if depth == MAX_DEPTH:
+                kept.append(text[start : token.end()])
+                start = len(text)
+        elif token[0] in ("]", "}"):
+            if depth == MAX_DEPTH:
+                start = token.start()
+            depth -= 1
+    return "".join(kept) + text[start:]
 
 
 def _bounded_int(digits: str) -> int | str:

@@ -5,7 +5,7 @@ This is the slow path. It reads objects that the strict decoder refused, and all
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -19,7 +19,7 @@ _MAX_SHOWN_CHARS = 64
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}(?:\.0*)?")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_type_info = cache(inspect.type_info)
+_type_info: Callable[[type], inspect.Type] = cache(inspect.type_info)
 
 
 class Flaw(NamedTuple):

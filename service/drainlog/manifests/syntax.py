@@ -118,6 +118,10 @@ def _yaml_documents(text: str) -> Iterator[tuple[int, object]]:
         lines = text.split("\n", line + 1)
         if line < len(lines) and re.match(r"[ -]*\t", lines[line]):
             raise BadSyntax(line + 1, "it is indented with a tab, which YAML forbids. Use spaces.") from None
+        if line < len(lines) and lines[line].startswith("```"):
+            raise BadSyntax(line + 1, "this is a Markdown fence, not YAML. Remove the ``` lines.") from None
+        if "nesting depth" in (error.problem or ""):  # newer libyaml looks ahead, and meets its own limit first
+            raise BadSyntax(line + 1, _TOO_DEEP) from None
         advice = "Check the indentation and brackets, and quote a value that starts with * or @ or holds ': '."
         raise BadSyntax(line + 1, f"it is not valid YAML: {error.problem}. {advice}") from None
     except yaml.reader.ReaderError as error:
@@ -207,7 +211,7 @@ def _place(parent: _Open, value: Any, event: Any) -> None:
         if value is not _MERGE and type(value) is not str:
             raise BadSyntax(_line(event), "a key must be text. If this is a template, render it first.")
         if value in parent.value:
-            raise _twice(value, _line(event))
+            raise _twice(str(value), _line(event))
         parent.key = value
     elif parent.key is _MERGE:
         sources = value if isinstance(value, list) else [value]
