@@ -66,7 +66,7 @@ def test_a_missing_or_huge_file_is_refused_unread(tmp_path):
         read_documents(tmp_path / "f")
     with (tmp_path / "f").open("wb") as sparse:
         sparse.truncate(MAX_FILE_BYTES + 1)
-    with pytest.raises(BadInput, match="larger than 4 GiB"):
+    with pytest.raises(BadInput, match="larger than 8 GiB"):
         read_documents(tmp_path / "f")
 
 

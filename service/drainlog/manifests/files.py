@@ -12,7 +12,7 @@ from drainlog.errors import BadInput
 from drainlog.manifests.reshape import shown
 from drainlog.manifests.syntax import BadSyntax, parse
 
-MAX_FILE_BYTES = 4 * 2**30  # an indented dump of 150,000 pods comes to about half of this
+MAX_FILE_BYTES = 8 * 2**30  # an indented JSON dump of 150,000 pods of 8 KB comes to a little over half of this
 STDIN = "-"
 
 _CHUNK_BYTES = 2**20
