@@ -154,6 +154,25 @@ class Deferred(NodeDecision, frozen=True, kw_only=True):
     blocker: Blocker | None = None
 
 
+class Brake(StrEnum):
+    DRIFT = "born-drifted"
+    REPAIR = "too-many-unhealthy"
+
+
+class BrakeSet(Decision, frozen=True, kw_only=True):
+    """Stops one reason in all of a policy's nodes, or lets it go on."""
+
+    TYPE = "policy.brake"
+
+    policy: str
+    policy_uid: str
+    brake: Brake
+    on: bool
+
+    def subject(self) -> str:
+        return self.policy
+
+
 class Action(Decision, frozen=True, kw_only=True):
     def target(self) -> str:
         """The UID that it acts on."""
@@ -162,6 +181,10 @@ class Action(Decision, frozen=True, kw_only=True):
     def slot(self) -> str:
         """Actions with one target and slot are attempts at the same thing, and only one is pending at a time."""
         return self.TYPE
+
+    def request(self) -> str:
+        """An attempt that asks for something else than the last one is no retry, and waits for no back-off."""
+        return ""
 
 
 class NodeAction(Action, NodeDecision, frozen=True, kw_only=True):
@@ -177,6 +200,9 @@ class SetMarks(NodeAction, frozen=True, kw_only=True):
 
     add: tuple[Mark, ...] = ()
     remove: tuple[Mark, ...] = ()
+
+    def request(self) -> str:
+        return " ".join([*(f"+{mark}" for mark in self.add), *(f"-{mark}" for mark in self.remove)])
 
 
 class PodAction(NodeAction, frozen=True, kw_only=True):
@@ -200,6 +226,9 @@ class Delete(PodAction, frozen=True, kw_only=True):
     TYPE = "pod.delete"
 
     grace_seconds: int
+
+    def request(self) -> str:
+        return f"shorten to {self.grace_seconds}" if "grace" in self.overrode else ""
 
 
 class Launch(NodeAction, frozen=True, kw_only=True):
@@ -238,6 +267,9 @@ class Terminate(NodeAction, frozen=True, kw_only=True):
     # Before the deadline: the UIDs of the node's pods in the log. An awaited pod that is not among them stops it.
     known_pods: tuple[str, ...] | None = None
 
+    def request(self) -> str:
+        return "regardless" if self.known_pods is None else ""
+
 
 class WriteDeadline(NodeAction, frozen=True, kw_only=True):
     """Puts a deadline on a NodeClaim that is being deleted; None takes drainlog's off again."""
@@ -247,6 +279,9 @@ class WriteDeadline(NodeAction, frozen=True, kw_only=True):
     claim: str
     claim_uid: str
     deadline: Instant | None
+
+    def request(self) -> str:
+        return str(self.deadline)
 
 
 class ReportPolicy(Action, frozen=True, kw_only=True):
@@ -261,6 +296,9 @@ class ReportPolicy(Action, frozen=True, kw_only=True):
 
     def target(self) -> str:
         return self.policy_uid
+
+    def request(self) -> str:
+        return f"{self.generation} {self.error}"
 
     def subject(self) -> str:
         return self.policy

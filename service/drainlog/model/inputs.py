@@ -17,6 +17,8 @@ class ControllerStarted(Event, frozen=True):
     mode: Mode
     rules: int
     version: str
+    watches: tuple[Kind, ...]
+    simulated: bool = False
 
 
 class ObjectEvent(Event, frozen=True):

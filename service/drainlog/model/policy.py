@@ -39,11 +39,16 @@ class ProviderType(StrEnum):
     WEBHOOK = "Webhook"
     DELETE_NODE = "DeleteNode"
     NONE = "None"
+    SIMULATED = "Simulated"  # no policy can name it; it replaces every other in the simulator
 
 
 class Provider(Value, frozen=True):
     type: ProviderType
     url: str = ""
+
+    @property
+    def can_launch(self) -> bool:
+        return self.type not in (ProviderType.DELETE_NODE, ProviderType.NONE)
 
 
 class Share(Value, frozen=True):

@@ -1,0 +1,72 @@
+"""One turn of the loop. `serve`, `replay` and `simulate` all come through here."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from drainlog import __version__
+from drainlog.model.base import Event
+from drainlog.model.decisions import Action, Decision
+from drainlog.model.facts import Kind
+from drainlog.model.inputs import ControllerStarted, Input
+from drainlog.model.log import Entry
+from drainlog.model.policy import Mode
+from drainlog.model.rows import Deletion, Row
+from drainlog.model.units import Instant
+from drainlog.rules import RULES_VERSION, decide
+from drainlog.state.admit import admit
+from drainlog.state.agenda import When
+from drainlog.state.cluster import State
+from drainlog.state.fold import apply
+from drainlog.state.projection import take_rows
+
+_VISITS_PER_SUBJECT = 200  # in one batch; far more than any drain needs, so only a rule that loops gets there
+
+
+class Batch(NamedTuple):
+    entries: list[Entry]
+    rows: list[Row | Deletion]
+    wake: Instant | None  # when `step` wants to be called again if no input comes first
+
+    @property
+    def actions(self) -> list[tuple[int, Action]]:
+        return [(entry.position, entry.event) for entry in self.entries if isinstance(entry.event, Action)]
+
+
+def started(mode: Mode, simulated: bool = False) -> ControllerStarted:
+    """The first input of every leader."""
+    return ControllerStarted(mode, RULES_VERSION, __version__, tuple(Kind), simulated)
+
+
+def step(
+    state: State, inputs: Iterable[Input], now: Instant, referee: Callable[[Decision], None] | None = None
+) -> Batch:
+    """Folds the inputs, then decides and folds the decisions until nothing is left to decide.
+
+    Replay passes a `referee`, which is handed each decision and folds the recorded one in its place.
+    """
+    now = max(now, state.memory.now)
+    first = state.memory.position + 1
+    entries: list[Entry] = []
+
+    def record(event: Event) -> None:
+        entry = Entry(first + len(entries), first, now, event)
+        entries.append(entry)
+        apply(state, entry)
+
+    for item in inputs:
+        for event in admit(state, item):
+            record(event)
+    if not state.current:
+        return Batch(entries, take_rows(state), None)
+
+    agenda, accept = state.agenda, referee or record
+    agenda.ring(now)
+    visits = _VISITS_PER_SUBJECT * (len(state.nodes) + len(state.departed) + len(state.pools))
+    while subject := agenda.pop():
+        if (visits := visits - 1) < 0:
+            raise RuntimeError(f"the rules do not settle on {subject[1]}: {entries[-3:]}")
+        when = When(now)
+        for decision in decide(state, subject, when):
+            accept(decision)
+        agenda.remember(subject, when)
+    return Batch(entries, [] if referee else take_rows(state), agenda.next_wake())

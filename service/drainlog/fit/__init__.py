@@ -1,0 +1,1 @@
+"""Where a pod could run, as kube-scheduler judges it."""

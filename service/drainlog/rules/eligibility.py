@@ -1,0 +1,117 @@
+"""What on a node itself stops a drain from starting. Budgets and brakes, which belong to the pool, come after."""
+
+from drainlog.model import names
+from drainlog.model.decisions import Blocker, Mark, Phase, SetMarks
+from drainlog.model.facts import Kind, PodFact
+from drainlog.model.marks import marks_on
+from drainlog.model.policy import KARPENTER_REASONS, Mode, Reason
+from drainlog.model.units import format_duration, format_instant
+from drainlog.rules import protection
+from drainlog.rules.reasons import requested
+from drainlog.rules.table import Case, Effect
+from drainlog.state.agenda import When
+from drainlog.state.cluster import State
+from drainlog.state.records import Node
+
+
+def node_blocker(state: State, node: Node, case: Case, when: When) -> Blocker | None:
+    return (
+        _not_ours(state, node, case.reason)
+        or _not_now(state, node, case, when)
+        or _node_refuses(node, case)
+        or _pods_refuse(state, node, case, when)
+    )
+
+
+def mode_blocker(node: Node) -> Blocker | None:
+    policy = node.policy
+    if policy.mode is Mode.MANAGE:
+        return None
+    return Blocker("mode", policy.mode_source, figures={"mode": policy.mode, "problem": policy.problem or None})
+
+
+def skew_blocker(state: State) -> Blocker | None:
+    return Blocker("clock-skew", figures={"skew": format_duration(state.memory.skew)}) if state.skewed else None
+
+
+def _not_ours(state: State, node: Node, reason: Reason) -> Blocker | None:
+    if blocker := mode_blocker(node):
+        return blocker
+    if node.fact.held:
+        return Blocker("hold", names.HOLD)
+    if reason is Reason.MANUAL:
+        request = requested(node.fact)
+        if request and not request.valid:
+            return Blocker("bad-annotation", names.DRAIN, figures={"value": node.fact.annotations[names.DRAIN]})
+        return None
+    if any(label in node.fact.labels for label in names.CONTROL_PLANE):
+        return Blocker("control-plane")
+    pool = node.fact.labels.get(names.NODE_POOL)
+    if pool and Kind.NODE_CLAIM in state.memory.unreadable:
+        return Blocker("unreadable", Kind.NODE_CLAIM, figures={"message": state.memory.unreadable[Kind.NODE_CLAIM]})
+    if pool and node.claim and reason in KARPENTER_REASONS:
+        budgets = state.policies.karpenter_budgets.get(pool, ())
+        if not any(b.window is None and b.nodes.amount == 0 and reason in b.reasons for b in budgets):
+            return Blocker("karpenter", pool)
+    return None
+
+
+def _not_now(state: State, node: Node, case: Case, when: When) -> Blocker | None:
+    if blocker := skew_blocker(state):
+        return blocker
+    if node.drain:  # checked again in Proposed and Preparing, where the marks are its own
+        return None
+    if case.reason is not Reason.MANUAL and not when.reached(node.left_alone_until):
+        return Blocker("back-off", figures={"until": format_instant(node.left_alone_until), "setbacks": node.setbacks})
+    # A taint that is about to be removed would be taken for the new drain's, and its removal for a cancellation.
+    if Mark.TAINT in marks_on(node.fact) and (
+        case.reason is not Reason.MANUAL or state.attempt(node.uid, SetMarks.TYPE) is not None
+    ):
+        return Blocker("marks")
+    return None
+
+
+def _node_refuses(node: Node, case: Case) -> Blocker | None:
+    if case.node_do_not_disrupt is Effect.STOPS and (blocker := protection.node_protection(node.fact)):
+        return blocker
+    if case.must_fit and not node.initialized:
+        return Blocker("uninitialized")
+    if case.first_phase is Phase.PROPOSED:
+        if node.fact.unschedulable:
+            return Blocker("cordoned")
+        if requested(node.fact):
+            return Blocker("manual", names.DRAIN)
+        if node.policy.template and node.policy.template.static:
+            return Blocker("static-pool", node.policy.node_pool)
+    return None
+
+
+def _pods_refuse(state: State, node: Node, case: Case, when: When) -> Blocker | None:
+    if case.reason is Reason.MANUAL:
+        return None
+    for pod in state.pods(node.name):
+        if pod.active and (blocker := _pod_refuses(state, node, pod, case, when)):
+            return blocker
+    return None
+
+
+def _pod_refuses(state: State, node: Node, pod: PodFact, case: Case, when: When) -> Blocker | None:
+    if pod.labels.get(names.KEEP) == "true":
+        return Blocker("keep", names.KEEP, pod.namespace, pod.name)
+    if case.pod_do_not_disrupt is Effect.STOPS and (blocker := protection.pod_protection(pod, when)):
+        return blocker
+    if case.pdb is Effect.STOPS and not pod.left_by_drains:
+        pdbs = protection.pdbs_of(state, pod, when)
+        if protection.stops_a_start(pod, pdbs):
+            return protection.pdb_blockers(pod, pdbs)[0]
+    if case.reason is Reason.UNDERUTILIZED and pod.reschedulable:
+        if pod.owner is None and pod.annotations.get(names.SAFE_TO_EVICT) != "true":
+            return Blocker("no-owner", "", pod.namespace, pod.name)
+        cooldown = node.policy.settings.workload_cooldown
+        moved_at = state.memory.moved_at.get(pod.workload) if cooldown else None
+        if cooldown:
+            when.follow(("moved", pod.workload))
+        if moved_at is not None and not when.reached(moved_at + cooldown):
+            until = format_instant(moved_at + cooldown)
+            return Blocker("cooldown", pod.workload, pod.namespace, pod.name, {"until": until})
+    return None

@@ -1,0 +1,100 @@
+"""Which of a draining node's pods are evicted now, and what holds the others."""
+
+from drainlog.model.decisions import Blocker, Decision, Delete, Evict
+from drainlog.model.facts import PdbFact, PodFact
+from drainlog.rules import protection
+from drainlog.rules.retry import failure, may_send
+from drainlog.state.agenda import When
+from drainlog.state.cluster import State
+from drainlog.state.records import Attempt, Drain, Node
+
+
+def awaited_pods(state: State, node: Node, when: When) -> list[PodFact]:
+    return [
+        pod
+        for pod in state.pods(node.name)
+        if not pod.terminal and not pod.left_by_drains
+        if (stuck_at := state.stuck_at(pod)) is None or not when.reached(stuck_at)
+    ]
+
+
+def tier(pod: PodFact) -> int:
+    """Ordinary pods go first and critical DaemonSets last, since the earlier may need the later in order to stop."""
+    return 1 + 2 * pod.critical + pod.daemon
+
+
+def first_tier(drain: Drain, awaited: list[PodFact]) -> list[PodFact]:
+    """A pod that keeps coming back would never let the next tier start, so it holds only the drain's end."""
+    pods = [pod for pod in awaited if pod.uid not in drain.returning]
+    first = min(map(tier, pods), default=0)
+    return [pod for pod in pods if tier(pod) == first]
+
+
+def evictions(state: State, node: Node, drain: Drain, pods: list[PodFact], when: When) -> list[Decision]:
+    decisions: list[Decision] = []
+    asked: dict[str, int] = {}  # evictions on their way, by PDB
+    for pod in pods:
+        if (attempt := state.attempt(pod.uid, Evict.TYPE)) and attempt.pending and pod.active:
+            for pdb in state.pdbs.selecting(pod):
+                asked[pdb.uid] = asked.get(pdb.uid, 0) + 1
+    for pod in pods:
+        deletion = state.attempt(pod.uid, Delete.TYPE)
+        if not pod.active or (deletion and (deletion.pending or deletion.succeeded)):
+            continue
+        protected = protection.pod_protection(pod, when)
+        if protected and not drain.enforced:
+            continue
+        attempt = state.attempt(pod.uid, Evict.TYPE)
+        pdbs = protection.pdbs_of(state, pod, when)
+        unblocked = attempt is not None and _unblocked(pod, pdbs, attempt, asked)
+        action = Evict(
+            node=node.name,
+            node_uid=node.uid,
+            drain=drain.id,
+            reason=drain.reason,
+            namespace=pod.namespace,
+            pod=pod.name,
+            pod_uid=pod.uid,
+            overrode=(protection.DO_NOT_DISRUPT,) if protected else (),
+            rule="pdb-allows" if unblocked else "retry" if attempt else "tier",
+            evidence={"tier": tier(pod), "attempt": attempt.tries + 1 if attempt else 1},
+        )
+        if unblocked or may_send(state, action, when):
+            decisions.append(action)
+            for pdb in pdbs:
+                asked[pdb.uid] = asked.get(pdb.uid, 0) + 1
+    return decisions
+
+
+def _unblocked(pod: PodFact, pdbs: list[PdbFact], attempt: Attempt, asked: dict[str, int]) -> bool:
+    """The refusal is out of date. Only as many pods skip their back-off as the PDB has room for."""
+    if attempt.pending or not attempt.nudged or not _refused_by_pdb(attempt) or protection.would_refuse(pod, pdbs):
+        return False
+    return protection.free_to_evict(pod, pdbs) or asked.get(pdbs[0].uid, 0) < pdbs[0].allowed
+
+
+def _refused_by_pdb(attempt: Attempt | None) -> bool:
+    return attempt is not None and attempt.outcome is not None and attempt.outcome.cause == protection.PDB
+
+
+def pod_blockers(state: State, drain: Drain, awaited: list[PodFact], when: When) -> list[Blocker]:
+    """Only pods whose turn it is can block. Those of later tiers merely wait behind them."""
+    blockers = []
+    turn = {pod.uid for pod in first_tier(drain, awaited)}
+    for pod in awaited:
+        if not pod.active:
+            continue
+        if pod.uid in drain.returning:
+            blockers.append(Blocker("returning", pod.workload, pod.namespace, pod.name))
+        blockers += failure(state.attempt(pod.uid, Delete.TYPE), "delete", pod.namespace, pod.name)
+        if pod.uid not in turn:
+            continue
+        attempt = state.attempt(pod.uid, Evict.TYPE)
+        pdbs = protection.pdbs_of(state, pod, when)
+        if not drain.enforced and (protected := protection.pod_protection(pod, when)):
+            blockers.append(protected)
+        elif pdbs and (_refused_by_pdb(attempt) if drain.own else protection.would_refuse(pod, pdbs)):
+            blockers += protection.pdb_blockers(pod, pdbs)
+        elif not _refused_by_pdb(attempt):
+            blockers += failure(attempt, "evict", pod.namespace, pod.name)
+    return blockers

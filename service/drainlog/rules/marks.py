@@ -1,0 +1,48 @@
+"""Keeps drainlog's marks on a node equal to what its drain calls for, which is none if it has no drain."""
+
+from drainlog.model.decisions import Decision, Mark, Phase, SetMarks
+from drainlog.model.marks import marks_on, set_by_others
+from drainlog.model.policy import Mode
+from drainlog.rules.retry import LONGEST_BACK_OFF, URGENT_BACK_OFF, may_send
+from drainlog.state.agenda import NODES, When
+from drainlog.state.cluster import State
+from drainlog.state.records import Node
+
+
+def correct_marks(state: State, node: Node, when: When) -> list[Decision]:
+    if state.memory.ceiling is Mode.OBSERVE:
+        return []
+    present, wanted = marks_on(node.fact), _wanted(state, node, when)
+    add = tuple(mark for mark in wanted if mark not in present and mark not in set_by_others(node.fact))
+    remove = tuple(mark for mark in present if mark not in wanted)
+    if not add and not remove:
+        return []
+    drain = node.drain if node.drain and node.drain.own else None
+    # Marks with no drain behind them are what a cancelled one left, or one that this log never knew.
+    about = drain or (node.last_drain if remove else None)
+    action = SetMarks(
+        node=node.name,
+        node_uid=node.uid,
+        drain=about.id if about else None,
+        reason=about.reason if about else "",
+        rule="drain-marks" if drain else "no-drain",
+        add=add,
+        remove=remove,
+    )
+    longest = URGENT_BACK_OFF if drain and drain.deadline is not None else LONGEST_BACK_OFF
+    return [action] if may_send(state, action, when, longest, undoable=True) else []
+
+
+def _wanted(state: State, node: Node, when: When) -> tuple[Mark, ...]:
+    if node.fact.held:
+        return ()
+    drain = node.drain
+    if drain and drain.own and drain.phase is not Phase.PROPOSED:
+        shield = (Mark.SHIELD,) if node.claim else ()
+        return (Mark.TAINT, *shield) if drain.phase is Phase.PREPARING else (Mark.TAINT, Mark.UNBALANCED, *shield)
+    if Mark.SHIELD in marks_on(node.fact):  # a replacement is born with it, and keeps it while its source drains
+        when.follow(NODES)
+        for source in state.draining.values():
+            if source.drain and any(state.destination(r.key) == node.name for r in source.drain.replacements):
+                return (Mark.SHIELD,)
+    return ()

@@ -1,0 +1,43 @@
+"""When an action may be sent, or sent again."""
+
+from drainlog.model.decisions import Action, Blocker
+from drainlog.model.inputs import Result
+from drainlog.model.units import MINUTE, SECOND, Duration
+from drainlog.state.agenda import When
+from drainlog.state.cluster import State
+from drainlog.state.records import Attempt
+
+FIRST_BACK_OFF: Duration = SECOND
+LONGEST_BACK_OFF: Duration = 5 * MINUTE
+URGENT_BACK_OFF: Duration = 10 * SECOND  # the longest, for what a deadline depends on
+SETTLE: Duration = 10 * SECOND  # how long a watch may take to show a write that succeeded
+
+
+def doubled(first: Duration, times: int, longest: Duration) -> Duration:
+    return min(first << min(times, 30), longest)
+
+
+def may_send(
+    state: State, action: Action, when: When, longest: Duration = LONGEST_BACK_OFF, undoable: bool = False
+) -> bool:
+    """`undoable` is for writes that others can take back before the watch shows them, which are then repeated."""
+    attempt = state.attempt(action.target(), action.slot())
+    if attempt is None:
+        return True
+    if attempt.pending:
+        return False
+    if attempt.lost or attempt.outcome is None or attempt.request != action.request():
+        return True
+    if attempt.succeeded:
+        return undoable and when.reached(attempt.answered_at + doubled(SETTLE, attempt.tries - 1, LONGEST_BACK_OFF))
+    wait = max(doubled(FIRST_BACK_OFF, attempt.tries - 1, longest), min(attempt.outcome.retry_after, longest))
+    return when.reached(attempt.answered_at + wait)
+
+
+def failure(attempt: Attempt | None, what: str, namespace: str = "", pod: str = "") -> list[Blocker]:
+    """The blocker, if any, that the last answer to an action amounts to."""
+    if attempt is None or attempt.outcome is None or not attempt.failed:
+        return []
+    outcome = attempt.outcome
+    kind = outcome.cause if outcome.result is Result.REFUSED and outcome.cause else "error"
+    return [Blocker(kind, what, namespace, pod, {"status": outcome.status, "message": outcome.message})]

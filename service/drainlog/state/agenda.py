@@ -1,0 +1,112 @@
+"""Which nodes and policies the rules need to look at, and when.
+
+It is a cache, and is never stored: looking at everything gives the same decisions, only slower.
+"""
+
+from enum import IntEnum
+from heapq import heapify, heappop, heappush
+from typing import NamedTuple, TypeAlias
+
+from drainlog.model.decisions import Blocker
+from drainlog.model.policy import Reason
+from drainlog.model.units import Instant
+
+Topic: TypeAlias = tuple[str, str]
+
+ROOM: Topic = ("room", "")  # anything that bears on where pods fit
+NODES: Topic = ("nodes", "")  # any change to a node or its claim, or to the phase of its drain
+_SPARE_TIMERS = 1024  # outdated heap entries that are tolerated, besides one for each live timer
+
+
+class Level(IntEnum):
+    """Nodes come first, so that a policy sees their drains ended and their reasons up to date."""
+
+    NODE = 0
+    POOL = 1
+
+
+Subject: TypeAlias = tuple[Level, str, str]  # with a name and a UID
+
+
+class Due(NamedTuple):
+    """A reason that applies to a node, and what on the node itself stops it."""
+
+    reason: Reason
+    order: tuple[int, ...]
+    blocker: Blocker | None
+
+
+class When:
+    """The time at which a subject is judged. It notes what the answer depends on, so that nothing is polled."""
+
+    __slots__ = ("now", "topics", "wake")
+
+    def __init__(self, now: Instant) -> None:
+        self.now = now
+        self.wake: Instant | None = None
+        self.topics: list[Topic] = []
+
+    def reached(self, instant: Instant) -> bool:
+        if self.now >= instant:
+            return True
+        if self.wake is None or instant < self.wake:
+            self.wake = instant
+        return False
+
+    def follow(self, topic: Topic) -> None:
+        self.topics.append(topic)
+
+
+class Agenda:
+    def __init__(self) -> None:
+        self.due: dict[str, dict[str, tuple[Due, ...]]] = {}  # by policy UID, then node name
+        self._queue: list[Subject] = []
+        self._queued: set[Subject] = set()
+        self._wakes: dict[Subject, Instant] = {}
+        self._timers: list[tuple[Instant, Subject]] = []
+        self._followers: dict[Topic, set[Subject]] = {}
+
+    def add(self, subject: Subject) -> None:
+        if subject not in self._queued:
+            self._queued.add(subject)
+            heappush(self._queue, subject)
+
+    def notify(self, topic: Topic) -> None:
+        for subject in self._followers.pop(topic, ()):
+            self.add(subject)
+
+    def pop(self) -> Subject | None:
+        """Always the least subject, so the order of decisions does not depend on what else was queued."""
+        if not self._queue:
+            return None
+        subject = heappop(self._queue)
+        self._queued.remove(subject)
+        return subject
+
+    def remember(self, subject: Subject, when: When) -> None:
+        for topic in when.topics:
+            self._followers.setdefault(topic, set()).add(subject)
+        if when.wake is None:
+            self._wakes.pop(subject, None)
+        elif self._wakes.get(subject) != when.wake:
+            self._wakes[subject] = when.wake
+            heappush(self._timers, (when.wake, subject))
+            if len(self._timers) > 2 * len(self._wakes) + _SPARE_TIMERS:
+                self._timers = [(wake, sleeper) for sleeper, wake in self._wakes.items()]
+                heapify(self._timers)
+
+    def next_wake(self) -> Instant | None:
+        while self._timers and self._wakes.get(self._timers[0][1]) != self._timers[0][0]:
+            heappop(self._timers)
+        return self._timers[0][0] if self._timers else None
+
+    def ring(self, now: Instant) -> None:
+        while (wake := self.next_wake()) is not None and wake <= now:
+            _, subject = heappop(self._timers)
+            del self._wakes[subject]
+            self.add(subject)
+
+    def release_followers(self) -> None:
+        """Bounds memory: those who still care about a topic follow it again."""
+        for topic in list(self._followers):
+            self.notify(topic)

@@ -1,0 +1,80 @@
+"""The whole state as bytes, so that start-up and seeking need not fold the log from its beginning."""
+
+import zlib
+
+import msgspec
+from msgspec.structs import replace
+
+from drainlog.errors import BadInput
+from drainlog.model.decisions import Action
+from drainlog.model.facts import FACTS, Kind
+from drainlog.model.log import EVENT_TYPES
+from drainlog.state import index
+from drainlog.state.cluster import Memory, State
+from drainlog.state.policies import Policy
+from drainlog.state.records import Node
+
+# Pruning makes a checkpoint the start of a log, so every version must stay readable.
+VERSION = 1
+
+
+class _Checkpoint(msgspec.Struct):
+    memory: Memory
+    facts: dict[Kind, msgspec.Raw]
+    nodes: list[Node]
+    pending: list[tuple[int, str, msgspec.Raw]]
+
+
+def encode(state: State) -> bytes:
+    """The part that must see the state at rest. `compress` may then run on another thread."""
+    checkpoint = _Checkpoint(
+        memory=state.memory,
+        facts={kind: _raw(list(facts.values())) for kind, facts in state.facts.items()},
+        nodes=[*state.departed.values(), *(replace(node, policy=Policy()) for node in state.nodes.values())],
+        pending=[(position, action.TYPE, _raw(action)) for position, action in state.pending.items()],
+    )
+    return msgspec.json.encode(checkpoint)
+
+
+def compress(encoded: bytes) -> bytes:
+    return zlib.compress(encoded, 1)
+
+
+def restore(version: int, stored: bytes) -> State:
+    if version != VERSION:
+        raise BadInput(f"a checkpoint has version {version}, which this release does not know. Upgrade drainlog.")
+    try:
+        return _restore(msgspec.json.decode(zlib.decompress(stored), type=_Checkpoint))
+    except (zlib.error, msgspec.DecodeError) as error:
+        raise BadInput(f"a checkpoint is damaged: {error}") from None
+
+
+def _restore(checkpoint: _Checkpoint) -> State:
+    state = State()
+    state.memory = checkpoint.memory
+    for kind, facts in checkpoint.facts.items():
+        for fact in msgspec.json.decode(facts, type=list[FACTS[kind]]):  # type: ignore[valid-type]
+            index.add_fact(state, fact)
+    for node in checkpoint.nodes:
+        if node.removed_at is None:
+            state.nodes[node.name] = node
+        else:
+            state.departed[node.uid] = node
+            index.file_node(state, node)
+            if node.fact.provider_id:
+                state.machines[node.fact.provider_id] = node
+    for position, name, payload in checkpoint.pending:
+        action = msgspec.json.decode(payload, type=EVENT_TYPES[name])
+        assert isinstance(action, Action)
+        state.pending[position] = action
+    for uid, displaced in state.memory.displaced.items():
+        if displaced.replacement:
+            state.replacing[displaced.replacement] = displaced
+        elif displaced.owner:
+            state.awaiting.setdefault(displaced.owner, []).append(uid)
+    index.resolve_policies(state)
+    return state
+
+
+def _raw(value: object) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(value))

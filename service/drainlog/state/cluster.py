@@ -1,0 +1,203 @@
+"""The state of one cluster at one position of its log."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from drainlog.model.decisions import Action, Brake, Phase
+from drainlog.model.facts import (
+    AttachmentFact,
+    Fact,
+    Kind,
+    NodeClaimFact,
+    NoticeFact,
+    PodFact,
+    PvcFact,
+    PvFact,
+    find_condition,
+)
+from drainlog.model.policy import Mode, Provider, ProviderType, Window
+from drainlog.model.rows import Deletion, Row, WatchGapRow
+from drainlog.model.units import MINUTE, SECOND, Duration, Instant
+from drainlog.state.agenda import Agenda, Level
+from drainlog.state.pdbs import PdbIndex
+from drainlog.state.policies import Policies, Policy
+from drainlog.state.records import Attempt, Displaced, LaunchState, Node, Remembered
+
+F = TypeVar("F", bound=Fact)
+
+MAX_CLOCK_SKEW: Duration = MINUTE
+STUCK_AFTER: Duration = MINUTE  # past the end of its grace period, a terminating pod is no longer awaited
+
+
+class Brakes(Remembered):
+    on: list[Brake] = []
+    repair_resumed: Instant = 0
+    drift_began: Instant | None = None  # the first Drifted drain since the policy last changed
+
+
+class Memory(Remembered):
+    """All that cannot be worked out from the facts and the nodes."""
+
+    position: int = 0
+    now: Instant = 0
+    ceiling: Mode = Mode.OBSERVE
+    simulated: bool = False
+    rules: int = 0
+    skew: Duration = 0
+    stale: dict[Kind, WatchGapRow] = {}
+    unreadable: dict[Kind, str] = {}
+    windows: list[tuple[Window, bool]] = []
+    bound_at: dict[str, Instant] = {}  # by pod UID, like the next; by drainlog's clock if it saw it happen
+    terminating_at: dict[str, Instant] = {}
+    last_pod_event: dict[str, Instant] = {}  # by node name
+    attempts: dict[str, dict[str, Attempt]] = {}  # by target, then slot
+    displaced: dict[str, Displaced] = {}  # by pod UID
+    moved_at: dict[str, Instant] = {}  # by workload: when consolidation last moved it
+    launches: dict[str, LaunchState] = {}  # by key
+    brakes: dict[str, Brakes] = {}  # by policy UID
+    sweep_at: Instant = 0
+
+
+class Pool:
+    """The nodes of one policy, by name, sorted into what budgets count."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.subject = (Level.POOL, policy.name, policy.uid)
+        self.members: set[str] = set()
+        self.counted: set[str] = set()
+        self.unavailable: set[str] = set()
+        self.disrupted: set[str] = set()
+        self.proposed: set[str] = set()
+        self.sick: set[str] = set()
+
+    def file(self, node: Node, member: bool = True) -> bool:
+        """Puts the node in the right sets, and says whether that changed any."""
+        phase = node.drain.phase if node.drain else None
+        disrupted = member and (node.deleting or phase not in (None, Phase.PROPOSED))
+        counted = member and node.initialized
+        changed = False
+        for names, belongs in (
+            (self.members, member),
+            (self.counted, counted),
+            (self.unavailable, disrupted or (counted and not node.fact.ready)),
+            (self.disrupted, disrupted),
+            (self.proposed, member and phase is Phase.PROPOSED),
+            (self.sick, member and self._is_sick(node)),
+        ):
+            if belongs != (node.name in names):
+                names.symmetric_difference_update((node.name,))
+                changed = True
+        return changed
+
+    def _is_sick(self, node: Node) -> bool:
+        return any(
+            (condition := find_condition(node.fact.conditions, repair.condition)) and condition.status == repair.status
+            for repair in self.policy.settings.repair
+        )
+
+
+class State:
+    def __init__(self) -> None:
+        self.memory = Memory()
+        self.facts: dict[Kind, dict[str, Any]] = {kind: {} for kind in Kind}  # by UID; `of` gives them typed
+        self.nodes: dict[str, Node] = {}  # by name
+        self.departed: dict[str, Node] = {}  # by UID, for a while, since evidence of why may still come
+        self.pending: dict[int, Action] = {}  # by position
+
+        # Indexes.
+        self.policies = Policies((), self.memory.ceiling)
+        self.pools = {uid: Pool(policy) for uid, policy in self.policies.by_uid.items()}
+        self.pods_on: dict[str, dict[str, PodFact]] = {}  # by node name ("" for unscheduled ones), then UID
+        self.pdbs = PdbIndex()
+        self.attachments: dict[str, dict[str, AttachmentFact]] = {}  # by node name, then UID
+        self.pvcs: dict[tuple[str, str], PvcFact] = {}
+        self.pvs: dict[str, PvFact] = {}
+        self.claims: dict[str, NodeClaimFact] = {}  # by provider id
+        self.machines: dict[str, Node] = {}  # by provider id, departed ones too
+        self.launched: dict[str, str] = {}  # node names by launch key
+        self.notices: dict[str, dict[str, NoticeFact]] = {}  # by the name of what they are about, then UID
+        self.draining: dict[str, Node] = {}  # nodes with an open drain, by UID
+        self.awaiting: dict[str, list[str]] = {}  # displaced pods with no replacement yet, by owner
+        self.replacing: dict[str, Displaced] = {}  # by the UID of a replacement that is not Ready yet
+
+        self.agenda = Agenda()
+
+        # What has changed since the tables were last written.
+        self.changed_rows: list[Row | Deletion] = []
+        self.changed_nodes: dict[str, None] = {}
+        self.changed_drains: dict[str, Node] = {}
+
+    def of(self, fact: type[F]) -> dict[str, F]:
+        return self.facts[fact.KIND]
+
+    @property
+    def current(self) -> bool:
+        """Whether the view may be acted on. Autoscalers' Events only explain, so no deadline waits for them."""
+        return self.memory.position > 0 and all(kind is Kind.NOTICE for kind in self.memory.stale)
+
+    @property
+    def skewed(self) -> bool:
+        return abs(self.memory.skew) > MAX_CLOCK_SKEW
+
+    def node(self, name: str, uid: str) -> Node | None:
+        node = self.nodes.get(name)
+        return node if node is not None and node.fact.uid == uid else self.departed.get(uid)
+
+    def pods(self, node: str) -> list[PodFact]:
+        return sorted(self.pods_on.get(node, {}).values(), key=lambda pod: (pod.namespace, pod.name, pod.uid))
+
+    def attempt(self, target: str, slot: str) -> Attempt | None:
+        return self.memory.attempts.get(target, {}).get(slot)
+
+    def brakes(self, policy_uid: str) -> Brakes:
+        return self.memory.brakes.get(policy_uid) or Brakes()
+
+    def last_pod_event_time(self, node: Node) -> Instant:
+        return self.memory.last_pod_event.get(node.name, node.fact.created)
+
+    def consolidatable_at(self, node: Node) -> Instant | None:
+        settings = node.policy.settings
+        if settings.consolidate_after is None:
+            return None
+        return self.last_pod_event_time(node) + max(settings.consolidate_after, settings.consolidation_grace_period)
+
+    def stuck_at(self, pod: PodFact) -> Instant | None:
+        if pod.deleted is None:
+            return None
+        return self.memory.terminating_at[pod.uid] + pod.deletion_grace_seconds * SECOND + STUCK_AFTER
+
+    def provider(self, node: Node) -> Provider:
+        if self.memory.simulated:
+            return Provider(ProviderType.SIMULATED)
+        return node.policy.settings.provider or Provider(ProviderType.KARPENTER if node.claim else ProviderType.NONE)
+
+    def destination(self, to: str) -> str:
+        """The node that a move leads to, which for a replacement's key is known only once it has been launched."""
+        launch = self.memory.launches.get(to)
+        return self.launched.get(to) or (launch.node if launch else "") or to
+
+    def replacement_ready(self, key: str) -> bool:
+        node = self.nodes.get(self.destination(key))
+        return node is not None and node.fact.ready and node.initialized
+
+    def stranded(self, policy_uid: str) -> Iterator[Displaced]:
+        """Pods that this policy's drains displaced, and whose replacements have no node."""
+        return (d for d in self.replacing.values() if d.policy_uid == policy_uid and d.row.replacement_node is None)
+
+    def touch(self, name: str) -> None:
+        """Something on the node has changed."""
+        if node := self.nodes.get(name):
+            self.touch_node(node)
+
+    def touch_node(self, node: Node) -> None:
+        self.agenda.add(node.subject)
+        if node.drain:
+            self.changed_drains[node.uid] = node
+
+    def review_everything(self) -> None:
+        self.agenda = Agenda()
+        for node in (*self.nodes.values(), *self.departed.values()):
+            self.agenda.add(node.subject)
+        for pool in self.pools.values():
+            self.agenda.add(pool.subject)

@@ -1,0 +1,202 @@
+"""Keeps `pod_disruptions`: who ended a pod and how, and where its replacement went.
+
+The pod's own change and the answer to drainlog's request arrive in either order. Whichever is
+first writes the row.
+"""
+
+from drainlog.model import names
+from drainlog.model.decisions import Delete, Evict, Phase, PodAction
+from drainlog.model.facts import PodFact, find_condition
+from drainlog.model.inputs import Result
+from drainlog.model.policy import Reason
+from drainlog.model.rows import PodDisruptionRow
+from drainlog.model.units import HOUR, SECOND, Duration, Instant
+from drainlog.state.cluster import State
+from drainlog.state.records import Displaced, Drain, Node
+
+REPLACEMENT_WAIT: Duration = HOUR  # after this, a new pod of the same owner is not taken for the replacement
+_FORCE_TOLERANCE: Duration = 2 * SECOND  # others' deadlines are in whole seconds, by another clock
+UNKNOWN = "unknown"
+
+# The reason of a pod's DisruptionTarget condition, as a method and an actor.
+_TARGET_REASONS = {
+    "EvictionByEvictionAPI": ("evicted", UNKNOWN),
+    "PreemptionByScheduler": ("preempted", "kube-scheduler"),
+    "DeletionByTaintManager": ("taint-evicted", "kube-controller-manager"),
+    "DeletionByDeviceTaintManager": ("taint-evicted", "kube-controller-manager"),
+    "DeletionByPodGC": ("garbage-collected", "kube-controller-manager"),
+    "TerminationByKubelet": ("kubelet-evicted", "kubelet"),
+}
+
+
+def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
+    """The pod was running, and is now terminating, terminal or gone. Ordinary ends leave no row."""
+    if pod.uid in state.memory.displaced:
+        return
+    node = state.nodes.get(pod.node)
+    drain = node.drain if node and node.drain and node.drain.phase is not Phase.PROPOSED else None
+    target = find_condition(pod.conditions, "DisruptionTarget")
+    method, actor = _TARGET_REASONS.get(target.reason, ("", "")) if target and target.status == "True" else ("", "")
+    delete, evict = state.attempt(pod.uid, Delete.TYPE), state.attempt(pod.uid, Evict.TYPE)
+    finished_by_itself = pod.terminal and pod.deleted is None
+
+    if method == "evicted" and evict and evict.may_have_landed:
+        _record(state, pod, node, at, method, names.DRAINLOG, evict.overrode)
+    elif not method and not finished_by_itself and delete and delete.may_have_landed:
+        _record(state, pod, node, at, "forced", names.DRAINLOG, delete.overrode, delete.grace_seconds)
+    elif method:
+        theirs = drain is not None and not drain.own and actor == UNKNOWN
+        _record(state, pod, node, at, method, drain.actor if drain and theirs else actor)
+    elif drain and not finished_by_itself:
+        if drain.phase is Phase.TERMINATING and pod.deleted is None:
+            _record(state, pod, node, at, "abandoned", drain.actor)
+        elif _forced_by_its_actor(drain, pod, at):
+            _record(state, pod, node, at, "forced", drain.actor)
+        else:
+            _record(state, pod, node, at, "deleted", UNKNOWN)
+
+
+def _forced_by_its_actor(drain: Drain, pod: PodFact, at: Instant) -> bool:
+    if drain.own or drain.deadline is None:
+        return False
+    return at >= drain.deadline - pod.grace_seconds * SECOND - _FORCE_TOLERANCE
+
+
+def action_answered(state: State, action: PodAction, result: Result, at: Instant) -> None:
+    method = "forced" if isinstance(action, Delete) else "evicted"
+    grace = action.grace_seconds if isinstance(action, Delete) else None
+    displaced = state.memory.displaced.get(action.pod_uid)
+    pod = state.of(PodFact).get(action.pod_uid)
+    if displaced is None:
+        if result is Result.OK and pod:
+            node = state.node(action.node, action.node_uid)
+            _record(state, pod, node, at, method, names.DRAINLOG, action.overrode, grace)
+        return
+    row = displaced.row
+    if result is Result.OK and "grace" in action.overrode:
+        row.overrode = ",".join(sorted({*filter(None, (row.overrode or "").split(",")), "grace"}))
+        row.grace_seconds = grace
+    elif result is Result.OK and row.method in ("deleted", "abandoned"):
+        row.method, row.actor, row.overrode = method, names.DRAINLOG, ",".join(action.overrode) or None
+        row.grace_seconds = grace or row.grace_seconds
+    elif result in (Result.REFUSED, Result.WITHDRAWN) and (row.method, row.actor) == (method, names.DRAINLOG):
+        attempt = state.attempt(action.pod_uid, action.slot())
+        if attempt and attempt.tries == 1 and "grace" not in action.overrode:
+            # Someone else got there while this request was on its way.
+            row.method, row.actor, row.overrode = "deleted" if grace else method, UNKNOWN, None
+    state.changed_rows.append(row)
+
+
+def node_gone(state: State, node: Node, at: Instant) -> None:
+    for pod in state.pods(node.name):
+        if pod.active and pod.uid not in state.memory.displaced:
+            _record(state, pod, node, at, "abandoned", node.drain.actor if node.drain else UNKNOWN)
+
+
+def adopt(state: State, node: Node, drain: Drain) -> None:
+    """Gives another's drain the disruptions that were seen before it, or before its actor was known."""
+    for displaced in state.memory.displaced.values():
+        row = displaced.row
+        unclaimed = row.disruption_id is None and row.node == node.name and row.at >= drain.started_at
+        if unclaimed or row.disruption_id == drain.id:
+            row.disruption_id, displaced.policy_uid = drain.id, drain.policy_uid
+            if row.actor == UNKNOWN and row.method != "deleted":
+                row.actor = drain.actor
+            state.changed_rows.append(row)
+
+
+def _record(
+    state: State,
+    pod: PodFact,
+    node: Node | None,
+    at: Instant,
+    method: str,
+    actor: str,
+    overrode: tuple[str, ...] = (),
+    grace: int | None = None,
+) -> None:
+    drain = node and (node.drain or (node.last_drain if actor == names.DRAINLOG else None))
+    if drain and drain.phase is Phase.PROPOSED:
+        drain = None
+    if grace is None and method != "abandoned":
+        grace = pod.grace_seconds if pod.deleted is None else pod.deletion_grace_seconds
+    row = PodDisruptionRow(
+        pod_uid=pod.uid,
+        disruption_id=drain.id if drain else None,
+        at=at,
+        node=pod.node,
+        namespace=pod.namespace,
+        pod=pod.name,
+        workload=pod.workload,
+        method=method,
+        actor=actor,
+        overrode=",".join(overrode) or None,
+        grace_seconds=grace,
+        planned_node=next((state.destination(m.to) for m in drain.moves if m.uid == pod.uid), None) if drain else None,
+    )
+    displaced = state.memory.displaced[pod.uid] = Displaced(row, policy_uid=drain.policy_uid if drain else None)
+    if pod.owner and not pod.daemon and not pod.mirror:
+        displaced.owner, displaced.keeps_name = pod.owner.uid, pod.owner.kind == "StatefulSet"
+        state.awaiting.setdefault(displaced.owner, []).append(pod.uid)
+        if drain and drain.own and drain.reason == Reason.UNDERUTILIZED:
+            state.memory.moved_at[row.workload] = at
+            state.agenda.notify(("moved", row.workload))
+    state.changed_rows.append(row)
+
+
+def pod_created(state: State, pod: PodFact) -> None:
+    if pod.owner is None or not pod.active:
+        return
+    candidates = [state.memory.displaced[uid] for uid in state.awaiting.get(pod.owner.uid, ())]
+    candidates = [d for d in candidates if not d.keeps_name or d.row.pod == pod.name]
+    if candidates:
+        displaced = min(candidates, key=lambda d: (d.row.at, d.row.pod, d.row.pod_uid))
+        _stop_awaiting(state, displaced)
+        displaced.replacement, displaced.row.replacement_pod = pod.uid, pod.name
+        state.replacing[pod.uid] = displaced
+        _replacement_changed(state, displaced)
+
+
+def pod_progressed(state: State, pod: PodFact, at: Instant) -> None:
+    displaced = state.replacing.get(pod.uid)
+    if displaced is None:
+        return
+    if pod.node and displaced.row.replacement_node is None:
+        displaced.row.replacement_node = pod.node
+        _replacement_changed(state, displaced)
+    if pod.ready or pod.terminal:
+        displaced.row.replacement_ready_at = at if pod.ready else None
+        displaced.owner = displaced.replacement = ""
+        del state.replacing[pod.uid]
+        _replacement_changed(state, displaced)
+
+
+def pod_gone(state: State, pod: PodFact, at: Instant) -> None:
+    if displaced := state.memory.displaced.get(pod.uid):
+        displaced.gone_at = at
+    if displaced := state.replacing.pop(pod.uid, None):  # it never became Ready, so its successor takes its place
+        displaced.replacement = ""
+        displaced.row.replacement_pod = displaced.row.replacement_node = None
+        state.awaiting.setdefault(displaced.owner, []).append(displaced.row.pod_uid)
+        _replacement_changed(state, displaced)
+
+
+def sweep(state: State, at: Instant) -> None:
+    for uid, displaced in list(state.memory.displaced.items()):
+        if displaced.gone_at is not None and displaced.gone_at + REPLACEMENT_WAIT <= at and not displaced.replacement:
+            if displaced.owner:
+                _stop_awaiting(state, displaced)
+            del state.memory.displaced[uid]
+
+
+def _stop_awaiting(state: State, displaced: Displaced) -> None:
+    state.awaiting[displaced.owner].remove(displaced.row.pod_uid)
+    if not state.awaiting[displaced.owner]:
+        del state.awaiting[displaced.owner]
+
+
+def _replacement_changed(state: State, displaced: Displaced) -> None:
+    state.changed_rows.append(displaced.row)
+    if displaced.policy_uid is not None and (pool := state.pools.get(displaced.policy_uid)):
+        state.agenda.add(pool.subject)
+        state.agenda.notify(("pool", displaced.policy_uid))

@@ -1,0 +1,237 @@
+"""Folds decisions, and the answers to those that were actions."""
+
+from msgspec.structs import replace
+
+from drainlog.model.decisions import (
+    Action,
+    BlockerCleared,
+    BlockerRaised,
+    Brake,
+    BrakeSet,
+    DeadlineSet,
+    Decision,
+    Deferred,
+    Delete,
+    Discard,
+    DrainAttributed,
+    DrainEnded,
+    DrainEscalated,
+    DrainStarted,
+    Launch,
+    NodeDecision,
+    Phase,
+    PhaseChanged,
+    PodAction,
+    SetMarks,
+)
+from drainlog.model.facts import PodFact
+from drainlog.model.inputs import Answered, Result
+from drainlog.model.policy import Reason
+from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
+from drainlog.model.units import Instant
+from drainlog.state import displaced, index
+from drainlog.state.agenda import NODES, ROOM
+from drainlog.state.cluster import Brakes, State
+from drainlog.state.objects import note_taint
+from drainlog.state.policies import price_of
+from drainlog.state.projection import drain_row
+from drainlog.state.records import Attempt, Drain, LaunchState, Node
+
+BEFORE_DRAINING = (Phase.PROPOSED, Phase.PREPARING)
+
+
+def decided(state: State, position: int, at: Instant, decision: Decision) -> None:
+    node_name, subject = decision.node_name() or None, decision.subject() or None
+    state.changed_rows.append(
+        DecisionRow(position, at, node_name, subject, decision.TYPE, decision.rule, decision.evidence)
+    )
+    if isinstance(decision, Action):
+        _attempted(state, position, at, decision)
+    elif isinstance(decision, BrakeSet):
+        _brake_set(state, at, decision)
+    elif isinstance(decision, NodeDecision) and (node := state.node(decision.node, decision.node_uid)):
+        if isinstance(decision, Deferred):
+            _deferred(state, node, position, at, decision)
+        elif isinstance(decision, DrainStarted):
+            _started(state, node, position, at, decision)
+        elif isinstance(decision, DrainAttributed):
+            _attributed(state, node, decision)
+        elif node.drain:
+            _drain_changed(state, node, node.drain, position, at, decision)
+        state.touch_node(node)
+
+
+def _started(state: State, node: Node, position: int, at: Instant, decision: DrainStarted) -> None:
+    if node.drain:  # only when replay mixes recorded decisions with those of other rules
+        _end(state, node, node.drain, at, Phase.CANCELLED, "superseded")
+    began = at if decision.since is None else decision.since
+    drain = node.drain = Drain(
+        id=position,
+        reason=decision.reason,
+        actor=decision.actor,
+        inferred=decision.inferred,
+        policy=decision.policy,
+        policy_uid=node.policy.uid,
+        phase=decision.phase,
+        started_at=began,
+        phase_at=began,
+        draining_at=None if decision.phase in BEFORE_DRAINING else began,
+        enforced=decision.enforced,
+        replacements=decision.replacements,
+        moves=decision.moves,
+        saving=decision.saving,
+        price=price_of(node.fact, node.policy.settings),
+    )
+    _end_deferral(state, node, at)
+    if not drain.own:
+        displaced.adopt(state, node, drain)
+    elif drain.reason == Reason.DRIFTED:
+        brakes = state.memory.brakes.setdefault(node.policy.uid, Brakes())
+        state.agenda.add(state.pools[node.policy.uid].subject)
+        brakes.drift_began = at if brakes.drift_began is None else brakes.drift_began
+    _phase_entered(state, node, at)
+
+
+def _attributed(state: State, node: Node, decision: DrainAttributed) -> None:
+    if drain := node.drain or node.last_drain:
+        drain.reason, drain.actor, drain.inferred = decision.reason, decision.actor, decision.inferred
+        displaced.adopt(state, node, drain)
+        state.changed_rows.append(drain_row(node, drain))
+
+
+def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: Instant, decision: Decision) -> None:
+    match decision:
+        case BlockerRaised(blocker=blocker):
+            about = (blocker.namespace or None, blocker.pod or None, blocker.kind, blocker.name or None)
+            row = drain.blockers[blocker.key] = BlockerRow(position, drain.id, node.name, *about, blocker.figures, at)
+            state.changed_rows.append(row)
+        case BlockerCleared():
+            if cleared := drain.blockers.pop(decision.blocker, None):
+                state.changed_rows.append(replace(cleared, until=at))
+        case PhaseChanged():
+            drain.phase, drain.phase_at = decision.phase, at
+            if drain.draining_at is None and decision.phase not in BEFORE_DRAINING:
+                drain.draining_at = at
+            if decision.moves is not None:
+                drain.moves = decision.moves
+            _phase_entered(state, node, at)
+        case DeadlineSet():
+            drain.deadline, drain.deadline_source = decision.deadline, decision.source
+            drain.period, drain.guarded = decision.period, decision.guarded
+            state.agenda.notify(("pool", node.policy.uid))
+        case DrainEscalated():
+            drain.further, drain.enforced = decision.further, decision.enforced
+        case DrainEnded():
+            _end(state, node, drain, at, decision.phase, decision.rule)
+            node.dismissed = decision.dismissed
+            if decision.back_off:
+                node.setbacks += 1
+                node.left_alone_until = at + decision.back_off
+
+
+def _end(state: State, node: Node, drain: Drain, at: Instant, phase: Phase, cause: str) -> None:
+    drain.phase, drain.ended_at, drain.end_cause = phase, at, cause
+    state.changed_rows += [replace(row, until=at) for row in drain.blockers.values()]
+    state.changed_rows += [drain_row(node, drain), Deletion(DrainStateRow, (drain.id,))]
+    drain.blockers = {}
+    node.drain, node.last_drain = None, drain
+    for uid in (node.uid, *state.pods_on.get(node.name, ())):  # the next drain starts with no back-off
+        if attempts := state.memory.attempts.get(uid):
+            state.memory.attempts[uid] = {
+                slot: attempt
+                for slot, attempt in attempts.items()
+                if attempt.pending or slot == SetMarks.TYPE or (uid != node.uid and attempt.may_have_landed)
+            }
+    for replacement in drain.replacements:
+        if state.replacement_ready(replacement.key):
+            state.touch(state.destination(replacement.key))
+            state.memory.launches.pop(replacement.key, None)
+    _phase_entered(state, node, at)
+
+
+def _phase_entered(state: State, node: Node, at: Instant) -> None:
+    note_taint(node, at)
+    index.file_node(state, node)
+    state.agenda.notify(ROOM)
+    state.agenda.notify(NODES)
+
+
+def _deferred(state: State, node: Node, position: int, at: Instant, decision: Deferred) -> None:
+    _end_deferral(state, node, at)
+    if blocker := decision.blocker:
+        about = (blocker.namespace or None, blocker.pod or None, blocker.kind, blocker.name or None)
+        node.deferral = DeferralRow(position, node.name, decision.reason, *about, blocker.figures, at)
+        node.deferral_key = f"{decision.reason} {blocker.key}"
+        state.changed_rows.append(node.deferral)
+
+
+def _end_deferral(state: State, node: Node, at: Instant) -> None:
+    if node.deferral:
+        state.changed_rows.append(replace(node.deferral, until=at))
+    node.deferral, node.deferral_key = None, ""
+
+
+def _brake_set(state: State, at: Instant, decision: BrakeSet) -> None:
+    brakes = state.memory.brakes.setdefault(decision.policy_uid, Brakes())
+    brakes.on = [brake for brake in brakes.on if brake is not decision.brake] + [decision.brake] * decision.on
+    if decision.brake is Brake.REPAIR and not decision.on:
+        brakes.repair_resumed = at
+    if pool := state.pools.get(decision.policy_uid):
+        state.agenda.add(pool.subject)
+        for name in pool.members:
+            state.touch(name)
+
+
+def _attempted(state: State, position: int, at: Instant, action: Action) -> None:
+    state.pending[position] = action
+    attempts = state.memory.attempts.setdefault(action.target(), {})
+    last, attempt = attempts.get(action.slot()), Attempt(position, action.request(), at)
+    if last and last.request == attempt.request:
+        attempt.tries, attempt.outcome = last.tries + 1, last.outcome
+        if last.turned_down and not last.lost:
+            attempt.trying_since = last.trying_since
+    attempts[action.slot()] = attempt
+    if isinstance(action, PodAction):
+        attempt.overrode = action.overrode
+        attempt.grace_seconds = action.grace_seconds if isinstance(action, Delete) else None
+        _note_late_arrival(state, action)
+    elif isinstance(action, Launch) and action.drain is not None:
+        launch = LaunchState(action.provider, action.node, action.node_uid, action.drain, at)
+        state.memory.launches.setdefault(action.replacement.key, launch)
+    _revisit(state, action)
+
+
+def _note_late_arrival(state: State, action: PodAction) -> None:
+    node, pod = state.node(action.node, action.node_uid), state.of(PodFact).get(action.pod_uid)
+    if node and (drain := node.drain) and drain.draining_at is not None and pod and pod.owner:
+        late = state.memory.bound_at[pod.uid] > drain.draining_at
+        if late and pod.owner.uid not in drain.late_owners:
+            drain.late_owners.append(pod.owner.uid)
+
+
+def answered(state: State, at: Instant, event: Answered) -> None:
+    action, outcome = state.pending.pop(event.action, None), event.outcome
+    if action is None:
+        return
+    attempt = state.attempt(action.target(), action.slot())
+    if attempt and attempt.action == event.action:
+        attempt.pending, attempt.answered_at = False, at
+        # A withdrawn request says nothing about the blocker that the one before it met.
+        attempt.outcome = attempt.outcome if outcome.result is Result.WITHDRAWN and attempt.failed else outcome
+    if isinstance(action, PodAction):
+        displaced.action_answered(state, action, outcome.result, at)
+    elif isinstance(action, Launch) and (launch := state.memory.launches.get(action.replacement.key)):
+        launch.node = outcome.launched or launch.node
+        state.agenda.notify(NODES)
+    elif isinstance(action, Discard) and outcome.result in (Result.OK, Result.GONE):
+        state.memory.launches.pop(action.key, None)
+        state.memory.attempts.pop(action.key, None)
+    _revisit(state, action)
+
+
+def _revisit(state: State, action: Action) -> None:
+    if isinstance(action, NodeDecision):
+        if node := state.node(action.node, action.node_uid):
+            state.touch_node(node)
+    elif pool := state.pools.get(action.target()):
+        state.agenda.add(pool.subject)

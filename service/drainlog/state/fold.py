@@ -1,0 +1,129 @@
+"""Applies one recorded event. It takes decisions as given, so a log written under other rules always loads."""
+
+from msgspec.structs import replace
+
+from drainlog.model.base import Event
+from drainlog.model.decisions import Decision
+from drainlog.model.facts import Fact, Kind, NodeFact, PodFact
+from drainlog.model.inputs import (
+    Answered,
+    ClockSkew,
+    ConditionChanged,
+    ControllerStarted,
+    Removed,
+    WatchEvent,
+    WatchLost,
+    WatchSynced,
+    WatchUnavailable,
+    WindowChanged,
+)
+from drainlog.model.log import Entry
+from drainlog.model.rows import WatchGapRow
+from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
+from drainlog.state import displaced, drains, objects
+from drainlog.state.cluster import State
+
+SWEEP_EVERY: Duration = 10 * MINUTE
+DEPARTED_KEPT: Duration = HOUR
+DISCARD_TRIED_FOR: Duration = DAY
+
+
+def apply(state: State, entry: Entry) -> None:
+    position, _, at, event = entry
+    memory = state.memory
+    if isinstance(event, Fact):
+        objects.observed(state, event, at)
+    elif isinstance(event, ConditionChanged):
+        objects.condition_changed(state, event, at)
+    elif isinstance(event, Removed):
+        objects.removed(state, event, at)
+    elif isinstance(event, Decision):
+        drains.decided(state, position, at, event)
+    elif isinstance(event, Answered):
+        drains.answered(state, at, event)
+    else:
+        _surroundings_changed(state, position, at, event)
+        state.review_everything()
+    if position > memory.position:  # replay folds a decision that the rules left out after those that they made
+        memory.position, memory.now = position, at
+    if at >= memory.sweep_at:
+        memory.sweep_at = at + SWEEP_EVERY
+        _sweep(state, at)
+
+
+def _surroundings_changed(state: State, position: int, at: Instant, event: Event) -> None:
+    memory = state.memory
+    match event:
+        case ControllerStarted():
+            _restarted(state, position, at, event)
+        case WatchLost() if event.kind not in memory.stale:
+            _open_gap(state, WatchGapRow(position, event.kind, event.cause, at if event.since is None else event.since))
+        case WatchLost():
+            _open_gap(state, replace(memory.stale[event.kind], cause=event.cause))
+        case WatchSynced() | WatchUnavailable():
+            _close_gap(state, at, event)
+        case ClockSkew():
+            memory.skew = event.skew
+        case WindowChanged():
+            others = [(window, is_open) for window, is_open in memory.windows if window != event.window]
+            memory.windows = [*others, (event.window, event.open)]
+
+
+def _restarted(state: State, position: int, at: Instant, event: ControllerStarted) -> None:
+    memory = state.memory
+    memory.ceiling, memory.rules, memory.simulated = event.mode, event.rules, event.simulated
+    for kind in event.watches:
+        if kind not in memory.stale:
+            _open_gap(state, WatchGapRow(position, kind, "start", memory.now or at))
+    state.pending.clear()
+    for attempts in memory.attempts.values():
+        for attempt in attempts.values():
+            # A refusal from before the restart is tried again at once too: what refused may be long gone.
+            if attempt.pending or attempt.failed:
+                attempt.lost, attempt.pending = attempt.pending or attempt.lost, False
+                attempt.answered_at = 0
+    objects.policies_changed(state)
+
+
+def _open_gap(state: State, row: WatchGapRow) -> None:
+    state.memory.stale[Kind(row.kind)] = row
+    state.changed_rows.append(row)
+
+
+def _close_gap(state: State, at: Instant, event: WatchEvent) -> None:
+    memory = state.memory
+    relisted = isinstance(event, WatchSynced) and event.relisted
+    if row := memory.stale.pop(event.kind, None):
+        state.changed_rows.append(replace(row, until=at, blind=relisted and row.since < at and row.position > 1))
+    memory.unreadable.pop(event.kind, None)
+    if isinstance(event, WatchUnavailable) and event.cause:
+        memory.unreadable[event.kind] = event.cause
+    if relisted and event.kind is Kind.POD:
+        # A cluster restored from a backup brings evicted pods back to life under their old UIDs.
+        for uid, attempts in memory.attempts.items():
+            if (pod := state.of(PodFact).get(uid)) and pod.active:
+                memory.attempts[uid] = {slot: a for slot, a in attempts.items() if not a.succeeded}
+
+
+def _sweep(state: State, at: Instant) -> None:
+    """Forgets what can no longer matter, so that memory follows the size of the cluster and not its age."""
+    memory = state.memory
+    displaced.sweep(state, at)
+    for key, launch in list(memory.launches.items()):
+        source = state.node(launch.source, launch.source_uid)
+        wanted = source and source.drain and source.drain.id == launch.drain
+        if not wanted and (state.replacement_ready(key) or launch.asked_at + DISCARD_TRIED_FOR <= at):
+            del memory.launches[key]
+            memory.attempts.pop(key, None)
+    owed = {launch.source_uid for launch in memory.launches.values()}
+    for uid, node in list(state.departed.items()):
+        settled = node.drain is None and node.deferral is None and uid not in owed
+        if settled and node.removed_at is not None and node.removed_at + DEPARTED_KEPT <= at:
+            del state.departed[uid]
+            if state.machines.get(node.fact.provider_id) is node:
+                del state.machines[node.fact.provider_id]
+            if uid not in state.of(NodeFact):
+                memory.attempts.pop(uid, None)
+    cooldown = max(policy.settings.workload_cooldown for policy in state.policies.by_uid.values())
+    memory.moved_at = {workload: moved for workload, moved in memory.moved_at.items() if moved + cooldown > at}
+    state.agenda.release_followers()

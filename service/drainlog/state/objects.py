@@ -1,0 +1,160 @@
+"""Folds what the watches saw."""
+
+from msgspec.structs import replace
+
+from drainlog.model import names
+from drainlog.model.decisions import Evict, Mark, Phase, SetMarks
+from drainlog.model.facts import (
+    AttachmentFact,
+    Condition,
+    Fact,
+    Kind,
+    NodeClaimFact,
+    NodeFact,
+    NoticeFact,
+    PdbFact,
+    PodFact,
+    PolicyFact,
+)
+from drainlog.model.inputs import ConditionChanged, Removed
+from drainlog.model.marks import marks_on
+from drainlog.model.scheduling import selects
+from drainlog.model.units import Instant
+from drainlog.state import displaced, index, pods
+from drainlog.state.agenda import NODES, ROOM
+from drainlog.state.cluster import State
+from drainlog.state.records import Node
+
+
+def observed(state: State, fact: Fact, at: Instant) -> None:
+    old = state.facts[fact.KIND].get(fact.uid)
+    if old is not None:
+        index.remove_fact(state, old)
+    index.add_fact(state, fact)
+    if isinstance(fact, PodFact):
+        pods.pod_changed(state, old, fact, at)
+    elif isinstance(fact, NodeFact):
+        _node_changed(state, fact, at)
+    else:
+        _other_changed(state, old, fact)
+
+
+def removed(state: State, event: Removed, at: Instant) -> None:
+    old = state.facts[event.kind].get(event.uid)
+    if old is None:
+        return
+    index.remove_fact(state, old)
+    if isinstance(old, PodFact):
+        pods.pod_removed(state, old, at)
+    elif isinstance(old, NodeFact):
+        _node_removed(state, old, at)
+    else:
+        state.memory.attempts.pop(old.uid, None)
+        _other_changed(state, old, None)
+
+
+def condition_changed(state: State, event: ConditionChanged, at: Instant) -> None:
+    if old := state.facts[event.kind].get(event.uid):
+        observed(state, replace(old, conditions=with_condition(old.conditions, event.condition)), at)
+
+
+def with_condition(conditions: tuple[Condition, ...], new: Condition) -> tuple[Condition, ...]:
+    kept = [condition for condition in conditions if condition.type != new.type]
+    return tuple(sorted([*kept, new] if new.status else kept, key=lambda condition: condition.type))
+
+
+def note_taint(node: Node, at: Instant) -> None:
+    drain = node.drain
+    if drain and drain.own and drain.tainted_at is None and drain.phase is not Phase.PROPOSED:
+        drain.tainted_at = at if Mark.TAINT in marks_on(node.fact) else None
+
+
+def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
+    node = state.nodes.get(fact.name)
+    if node and node.uid != fact.uid:  # the engine logs a namesake's removal first; this is for damaged logs
+        removed(state, Removed(Kind.NODE, node.uid), at)
+        node = None
+    if node is None:
+        node = state.nodes[fact.name] = state.departed.pop(fact.uid, Node(fact))
+        node.removed_at = None
+    if marks_on(node.fact) != marks_on(fact):
+        attempt = state.attempt(fact.uid, SetMarks.TYPE)
+        if attempt and not attempt.pending:
+            del state.memory.attempts[fact.uid][SetMarks.TYPE]
+    node.fact = fact
+    node.claim = state.claims.get(fact.provider_id)
+    node.cordoned_since = (node.cordoned_since or at) if fact.unschedulable else None
+    if node.dismissed != fact.annotations.get(names.DRAIN):
+        node.dismissed = None
+    note_taint(node, at)
+    _node_touched(state, node)
+
+
+def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
+    node = state.nodes.pop(fact.name)
+    displaced.node_gone(state, node, at)
+    index.leave_pool(state, node)
+    node.removed_at = at
+    state.departed[node.uid] = node
+    state.memory.last_pod_event.pop(node.name, None)
+    _node_touched(state, node)
+
+
+def _node_touched(state: State, node: Node) -> None:
+    index.file_node(state, node)
+    state.touch_node(node)
+    state.agenda.notify(ROOM)
+    state.agenda.notify(NODES)
+    if node.removed_at is None or node.name not in state.nodes:
+        state.changed_nodes[node.name] = None
+
+
+def _other_changed(state: State, old: Fact | None, new: Fact | None) -> None:
+    match fact := new or old:
+        case PdbFact():
+            _pdb_changed(state, [pdb for pdb in (old, new) if isinstance(pdb, PdbFact)])
+        case AttachmentFact():
+            state.touch(fact.node)
+        case NodeClaimFact():
+            if node := state.machines.get(fact.provider_id):
+                node.claim = state.claims.get(fact.provider_id)
+                node.former_claim = None if node.claim else fact
+                _node_touched(state, node)
+            state.agenda.notify(ROOM)
+        case NoticeFact():
+            state.agenda.notify(("notice", fact.name))
+        case PolicyFact():
+            policies_changed(state)
+        case _:
+            state.agenda.notify(ROOM)
+            state.agenda.notify(("volumes", ""))
+
+
+def _pdb_changed(state: State, versions: list[PdbFact]) -> None:
+    pdb = versions[0]
+    for node in state.draining.values():
+        for pod in state.pods_on.get(node.name, {}).values():
+            if pod.namespace != pdb.namespace or not (attempt := state.attempt(pod.uid, Evict.TYPE)):
+                continue
+            if any(selects(version.selector, pod.labels) for version in versions):
+                attempt.nudged = True
+    state.agenda.notify(("pdb", pdb.uid))
+    if len(versions) == 1 or pdb.selector != versions[1].selector:
+        state.agenda.notify(("pdbs", pdb.namespace))
+
+
+def policies_changed(state: State) -> None:
+    before = state.policies.by_uid
+    governed = {name: node.policy for name, node in state.nodes.items()}
+    index.resolve_policies(state)
+    memory = state.memory
+    for uid, brakes in list(memory.brakes.items()):
+        old, new = before.get(uid), state.policies.by_uid.get(uid)
+        if old is None or new is None:
+            del memory.brakes[uid]
+        elif (old.generation, old.settings, old.template) != (new.generation, new.settings, new.template):
+            brakes.drift_began = None  # which lets the rules release the brake on drift
+    memory.windows = [(window, is_open) for window, is_open in memory.windows if window in state.policies.windows]
+    for name, node in state.nodes.items():
+        if node.policy != governed[name]:
+            state.changed_nodes[name] = None

@@ -1,0 +1,77 @@
+"""Folds changes to pods, and with them each node's lastPodEventTime."""
+
+from drainlog.model.decisions import Evict
+from drainlog.model.facts import Kind, PodFact, find_condition
+from drainlog.model.units import SECOND, Instant
+from drainlog.state import displaced
+from drainlog.state.agenda import ROOM
+from drainlog.state.cluster import State
+
+
+def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) -> None:
+    memory = state.memory
+    # While the watch is listing or catching up, the change may be days old, and only the pod knows when it was.
+    live = Kind.POD not in memory.stale
+
+    def moment(own: Instant | None) -> Instant:
+        return at if live or own is None else min(own, at)
+
+    ended_at = None
+    if pod.node and (old is None or not old.node):
+        scheduled = find_condition(pod.conditions, "PodScheduled")
+        own = scheduled.since if scheduled and scheduled.status == "True" and scheduled.since else pod.created
+        memory.bound_at[pod.uid] = moment(own)
+        _pod_event(state, pod, moment(own))
+        _note_return(state, pod)
+    if pod.terminal and (old is None or not old.terminal):
+        ended_at = moment(pod.finished or pod.started or pod.created)
+        _pod_event(state, pod, ended_at)
+    if pod.deleted is not None and (old is None or old.deleted is None):
+        ended_at = memory.terminating_at[pod.uid] = moment(pod.deleted - pod.deletion_grace_seconds * SECOND)
+        _pod_event(state, pod, ended_at)
+
+    if ended_at is not None and pod.node and (old is None or old.active):
+        displaced.pod_ended(state, pod, ended_at)
+    if old is None:
+        displaced.pod_created(state, pod)
+    displaced.pod_progressed(state, pod, at)
+
+    if attempt := state.attempt(pod.uid, Evict.TYPE):
+        attempt.nudged = True
+    if old is None or _footprint(old) != _footprint(pod):
+        state.agenda.notify(ROOM)
+    state.touch(pod.node)
+
+
+def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
+    if pod.active and pod.node:
+        _pod_event(state, pod, at)
+        displaced.pod_ended(state, pod, at)
+    displaced.pod_gone(state, pod, at)
+    memory = state.memory
+    memory.bound_at.pop(pod.uid, None)
+    memory.terminating_at.pop(pod.uid, None)
+    memory.attempts.pop(pod.uid, None)
+    if pod.node not in state.nodes and pod.node not in state.pods_on:
+        memory.last_pod_event.pop(pod.node, None)
+    elif (node := state.nodes.get(pod.node)) and node.drain and pod.uid in node.drain.returning:
+        node.drain.returning.remove(pod.uid)
+    state.agenda.notify(ROOM)
+    state.touch(pod.node)
+
+
+def _footprint(pod: PodFact) -> tuple[object, ...]:
+    return pod.node, pod.terminal, pod.deleted is None, pod.owner, pod.labels, pod.needs
+
+
+def _pod_event(state: State, pod: PodFact, at: Instant) -> None:
+    last = state.memory.last_pod_event
+    if pod.node and not pod.daemon and (pod.node not in last or at > last[pod.node]):
+        last[pod.node] = at
+        state.changed_nodes[pod.node] = None
+
+
+def _note_return(state: State, pod: PodFact) -> None:
+    node = state.nodes.get(pod.node)
+    if node and node.drain and pod.owner and pod.owner.uid in node.drain.late_owners:
+        node.drain.returning.append(pod.uid)

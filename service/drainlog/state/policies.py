@@ -1,0 +1,110 @@
+"""Which policy governs a node, with inheritance and the mode's ceilings applied."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from drainlog.model import names
+from drainlog.model.base import Value
+from drainlog.model.facts import NodeFact, NodePoolFact, PolicyFact
+from drainlog.model.policy import Budget, Mode, PoolTemplate, Settings
+from drainlog.model.scheduling import Selector, selects
+from drainlog.model.units import Price, parse_price
+
+_KARPENTER_KEEPS = ("budgets", "expire_after")
+
+
+class Policy(Value, frozen=True):
+    uid: str = ""  # empty for the policy of nodes that have none, or two
+    name: str = ""
+    kind: str = ""
+    generation: int = 0
+    selector: Selector | None = None
+    mode: Mode = Mode.MANAGE
+    mode_source: str = ""  # what keeps it below Manage: flag, policy, karpenter, broken or conflict
+    problem: str = ""
+    settings: Settings = Settings()
+    node_pool: str = ""
+    template: PoolTemplate | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+
+class Policies:
+    def __init__(self, facts: Iterable[PolicyFact], ceiling: Mode) -> None:
+        ordered = sorted(facts, key=lambda fact: (isinstance(fact, NodePoolFact), fact.name, fact.uid))
+        pools: dict[str, PolicyFact] = {}
+        for fact in ordered:
+            if fact.template is not None:
+                pools.setdefault(fact.name, fact)  # a file's NodePool stands in for its namesake in the cluster
+        self.ceiling = ceiling
+        self._own = [_cap(_resolve(fact, pools), ceiling) for fact in ordered if fact.template is None]
+        self._pools = {name: _cap(_resolve(fact, {}), ceiling) for name, fact in pools.items()}
+        self._none = _cap(Policy(), ceiling)
+        self.by_uid = {policy.uid: policy for policy in (self._none, *self._own, *self._pools.values())}
+        self.karpenter_budgets: dict[str, tuple[Budget, ...]] = {
+            fact.name: fact.settings.budgets for fact in reversed(ordered) if fact.template is not None
+        } | {fact.name: fact.settings.budgets for fact in ordered if isinstance(fact, NodePoolFact)}
+        self.windows = tuple(
+            dict.fromkeys(b.window for p in self.by_uid.values() for b in p.settings.budgets if b.window)
+        )
+
+    def governing(self, labels: Mapping[str, str]) -> Policy:
+        matches = [policy for policy in self._own if selects(policy.selector, labels)]
+        if len(matches) > 1:
+            problem = f"selected by {' and '.join(policy.name for policy in matches)}"
+            return Policy(mode=Mode.OBSERVE, mode_source="conflict", problem=problem)
+        return matches[0] if matches else self._pools.get(labels.get(names.NODE_POOL, ""), self._none)
+
+
+def _resolve(fact: PolicyFact, pools: Mapping[str, PolicyFact]) -> Policy:
+    settings, template, problem = fact.settings, fact.template, fact.error
+    if pool := pools.get(fact.node_pool):
+        own = ("mode", *fact.given, *(_KARPENTER_KEEPS if isinstance(pool, NodePoolFact) else ()))
+        settings = replace(pool.settings, **{field: getattr(fact.settings, field) for field in own})
+        template = pool.template
+        problem = problem or (pool.error and f"NodePool {pool.name}: {pool.error}")
+    if problem:
+        mode, source, settings = Mode.OBSERVE, "broken", Settings()
+    elif isinstance(fact, NodePoolFact):
+        mode, source = Mode.GUARD, "karpenter"
+    else:
+        mode, source = settings.mode, "" if settings.mode is Mode.MANAGE else "policy"
+    is_pool = fact.template is not None
+    return Policy(
+        uid=fact.uid,
+        name=fact.name,
+        kind="NodePool" if is_pool else "DisruptionPolicy",
+        generation=fact.generation,
+        selector=fact.selector,
+        mode=mode,
+        mode_source=source,
+        problem=problem,
+        settings=settings,
+        node_pool=fact.name if is_pool else fact.node_pool,
+        template=template,
+    )
+
+
+def _cap(policy: Policy, ceiling: Mode) -> Policy:
+    return policy if policy.mode.capped(ceiling) is policy.mode else replace(policy, mode=ceiling, mode_source="flag")
+
+
+def price_of(node: NodeFact, settings: Settings) -> Price | None:
+    labels = node.labels
+    matches = [
+        offering
+        for offering in settings.offerings
+        if offering.price is not None
+        and offering.instance_type == labels.get(names.INSTANCE_TYPE)
+        and offering.capacity_type == labels.get(names.CAPACITY_TYPE, "on-demand")
+        and offering.zone in ("", labels.get(names.ZONE))
+    ]
+    if matches:
+        return max(matches, key=lambda offering: bool(offering.zone)).price
+    try:
+        return parse_price(node.annotations[names.HOURLY_PRICE])
+    except (KeyError, ValueError):
+        return None

@@ -1,0 +1,76 @@
+"""Turns what the fold has changed into table rows."""
+
+from drainlog.model.rows import Deletion, DrainRow, DrainStateRow, NodeActivityRow, Row
+from drainlog.state.cluster import State
+from drainlog.state.policies import price_of
+from drainlog.state.records import Drain, Node
+
+
+def take_rows(state: State) -> list[Row | Deletion]:
+    """The rows that changed since the last call, in order. Call it once for each batch."""
+    rows, state.changed_rows = state.changed_rows, []
+    for name in state.changed_nodes:
+        node = state.nodes.get(name)
+        rows.append(_activity_row(state, node) if node else Deletion(NodeActivityRow, (name,)))
+    for node in state.changed_drains.values():
+        if node.drain:
+            rows += [drain_row(node, node.drain), _drain_state_row(state, node, node.drain)]
+    state.changed_nodes, state.changed_drains = {}, {}
+    return rows
+
+
+def _activity_row(state: State, node: Node) -> NodeActivityRow:
+    return NodeActivityRow(
+        node=node.name,
+        node_uid=node.uid,
+        policy=node.policy.name or None,
+        mode=node.policy.mode,
+        created_at=node.born,
+        expires_at=node.expires_at,
+        last_pod_event_time=state.last_pod_event_time(node),
+        consolidatable_at=state.consolidatable_at(node),
+        cordoned_since=node.cordoned_since,
+        hourly_price=price_of(node.fact, node.policy.settings),
+    )
+
+
+def drain_row(node: Node, drain: Drain) -> DrainRow:
+    return DrainRow(
+        id=drain.id,
+        node=node.name,
+        node_uid=node.uid,
+        policy=drain.policy or None,
+        reason=drain.reason,
+        actor=drain.actor,
+        inferred=drain.inferred,
+        phase=drain.phase,
+        started_at=drain.started_at,
+        deadline=drain.deadline,
+        deadline_source=drain.deadline_source or None,
+        ended_at=drain.ended_at,
+        end_cause=drain.end_cause or None,
+        hourly_price=drain.price,
+        hourly_saving=drain.saving or None,
+    )
+
+
+def _drain_state_row(state: State, node: Node, drain: Drain) -> DrainStateRow:
+    waiting = [
+        pod
+        for pod in state.pods_on.get(node.name, {}).values()
+        if not pod.terminal and not pod.left_by_drains
+        if (stuck_at := state.stuck_at(pod)) is None or state.memory.now < stuck_at
+    ]
+    return DrainStateRow(
+        id=drain.id,
+        node=node.name,
+        policy=drain.policy or None,
+        reason=drain.reason,
+        actor=drain.actor,
+        phase=drain.phase,
+        started_at=drain.started_at,
+        deadline=drain.deadline,
+        deadline_source=drain.deadline_source or None,
+        pods_waiting=len(waiting),
+        pods_blocking=len({(row.namespace, row.pod) for row in drain.blockers.values() if row.pod}),
+    )

@@ -1,0 +1,153 @@
+"""What the fold remembers besides facts. All of it goes into checkpoints, so add fields only with defaults."""
+
+import msgspec
+
+from drainlog.model import names
+from drainlog.model.decisions import Move, Phase, Replacement
+from drainlog.model.facts import NodeClaimFact, NodeFact
+from drainlog.model.inputs import Outcome, Result
+from drainlog.model.policy import Provider
+from drainlog.model.rows import BlockerRow, DeferralRow, PodDisruptionRow
+from drainlog.model.units import Duration, Instant, Price
+from drainlog.state.agenda import Level, Subject
+from drainlog.state.policies import Policy
+
+
+class Remembered(msgspec.Struct, omit_defaults=True, rename="camel"):
+    pass
+
+
+class Attempt(Remembered):
+    """The latest try at one thing on one object."""
+
+    action: int
+    request: str
+    trying_since: Instant  # of the unbroken run of tries that were turned down
+    tries: int = 1
+    pending: bool = True
+    lost: bool = False  # a restart came before its answer
+    outcome: Outcome | None = None  # the last one, kept while a retry is pending
+    answered_at: Instant = 0
+    nudged: bool = False  # the pod or its PDB has changed since this was decided
+    grace_seconds: int | None = None
+    overrode: tuple[str, ...] = ()
+
+    @property
+    def succeeded(self) -> bool:
+        return not self.pending and not self.lost and self._ended_in(Result.OK, Result.GONE)
+
+    @property
+    def failed(self) -> bool:
+        return self._ended_in(Result.REFUSED, Result.ERROR)
+
+    @property
+    def turned_down(self) -> bool:
+        """A definite no, as opposed to an outage. A broken admission webhook gives a 500."""
+        return self._ended_in(Result.REFUSED) or (self.outcome is not None and self.outcome.status == 500)
+
+    @property
+    def may_have_landed(self) -> bool:
+        return self.pending or self.lost or self._ended_in(Result.OK, Result.ERROR)
+
+    def _ended_in(self, *results: Result) -> bool:
+        return self.outcome is not None and self.outcome.result in results
+
+
+class Drain(Remembered):
+    id: int
+    reason: str
+    actor: str
+    inferred: bool
+    policy: str
+    policy_uid: str
+    phase: Phase
+    started_at: Instant
+    phase_at: Instant
+    draining_at: Instant | None = None
+    tainted_at: Instant | None = None  # when the watch first showed the taint, by drainlog's clock
+    deadline: Instant | None = None
+    deadline_source: str = ""
+    period: Duration | None = None
+    guarded: bool = False
+    enforced: bool = False
+    further: dict[str, Instant] = {}
+    blockers: dict[str, BlockerRow] = {}
+    replacements: tuple[Replacement, ...] = ()
+    moves: tuple[Move, ...] = ()
+    saving: Price = 0
+    price: Price | None = None
+    late_owners: list[str] = []  # owners of pods that arrived during the drain and were sent away
+    returning: list[str] = []  # pods that those owners then put on the node again
+    ended_at: Instant | None = None
+    end_cause: str = ""
+
+    @property
+    def own(self) -> bool:
+        return self.actor == names.DRAINLOG
+
+
+class Node(Remembered):
+    fact: NodeFact
+    policy: Policy = Policy()  # derived, and left out of checkpoints
+    claim: NodeClaimFact | None = None
+    former_claim: NodeClaimFact | None = None  # as last seen, once it is gone
+    drain: Drain | None = None
+    last_drain: Drain | None = None
+    deferral: DeferralRow | None = None
+    deferral_key: str = ""
+    setbacks: int = 0
+    left_alone_until: Instant = 0
+    dismissed: str | None = None
+    cordoned_since: Instant | None = None
+    removed_at: Instant | None = None
+
+    @property
+    def name(self) -> str:
+        return self.fact.name
+
+    @property
+    def uid(self) -> str:
+        return self.fact.uid
+
+    @property
+    def subject(self) -> Subject:
+        return Level.NODE, self.fact.name, self.fact.uid
+
+    @property
+    def born(self) -> Instant:
+        return (self.claim or self.fact).created
+
+    @property
+    def expires_at(self) -> Instant | None:
+        lifetime = self.policy.settings.expire_after
+        return None if lifetime is None else self.born + lifetime
+
+    @property
+    def deleting(self) -> bool:
+        return self.fact.deleted is not None or (self.claim is not None and self.claim.deleted is not None)
+
+    @property
+    def initialized(self) -> bool:
+        return self.claim is None or self.fact.labels.get(names.INITIALIZED) == "true"
+
+
+class Displaced(Remembered):
+    """A disrupted pod, followed until its replacement is Ready."""
+
+    row: PodDisruptionRow
+    owner: str = ""  # its UID, while a replacement is expected
+    keeps_name: bool = False
+    policy_uid: str | None = None  # if a drain displaced it
+    replacement: str = ""
+    gone_at: Instant | None = None
+
+
+class LaunchState(Remembered):
+    """A replacement that was asked for, until it is Ready or has been given up."""
+
+    provider: Provider
+    source: str  # the name and UID of the node that it replaces
+    source_uid: str
+    drain: int
+    asked_at: Instant
+    node: str = ""  # its name, if the provider said it
