@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+from drainlog.fit.layout import Layout
 from drainlog.model.decisions import Action, Brake, Phase
 from drainlog.model.facts import (
     AttachmentFact,
@@ -25,6 +26,7 @@ from drainlog.state.records import Attempt, Displaced, LaunchState, Node, Rememb
 
 F = TypeVar("F", bound=Fact)
 
+MAX_UNLAID_FACTS = 1024  # changes that may wait to be put into the layout
 MAX_CLOCK_SKEW: Duration = MINUTE
 STUCK_AFTER: Duration = MINUTE  # past the end of its grace period, a terminating pod is no longer awaited
 
@@ -120,6 +122,8 @@ class State:
         self.draining: dict[str, Node] = {}  # nodes with an open drain, by UID
         self.awaiting: dict[str, list[str]] = {}  # displaced pods with no replacement yet, by owner
         self.replacing: dict[str, Displaced] = {}  # by the UID of a replacement that is not Ready yet
+        self._layout = Layout()
+        self._unlaid: dict[tuple[Kind, str], tuple[Fact, bool]] = {}
 
         self.agenda = Agenda()
 
@@ -130,6 +134,27 @@ class State:
 
     def of(self, fact: type[F]) -> dict[str, F]:
         return self.facts[fact.KIND]
+
+    @property
+    def layout(self) -> Layout:
+        """Change it only inside a trial, and fold no fact before that has ended."""
+        self._catch_up()
+        return self._layout
+
+    def lay(self, fact: Fact, present: bool) -> None:
+        """Changes wait, so that the layout sees an update as one step, and skips it if the pod takes up the same."""
+        self._unlaid.pop((fact.KIND, fact.uid), None)
+        self._unlaid[fact.KIND, fact.uid] = fact, present
+        if present and len(self._unlaid) > MAX_UNLAID_FACTS:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        for fact, present in self._unlaid.values():
+            if present:
+                self._layout.add(fact)
+            else:
+                self._layout.remove(fact)
+        self._unlaid.clear()
 
     @property
     def current(self) -> bool:

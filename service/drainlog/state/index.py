@@ -27,6 +27,7 @@ F = TypeVar("F", bound=Fact)
 
 def add_fact(state: State, fact: Fact) -> None:
     state.facts[fact.KIND][fact.uid] = fact
+    state.lay(fact, present=True)
     match fact:
         case PodFact():
             state.pods_on.setdefault(fact.node, {})[fact.uid] = fact
@@ -46,6 +47,7 @@ def add_fact(state: State, fact: Fact) -> None:
 
 def remove_fact(state: State, fact: Fact) -> None:
     del state.facts[fact.KIND][fact.uid]
+    state.lay(fact, present=False)
     match fact:
         case PodFact():
             _ungroup(state.pods_on, fact.node, fact)
