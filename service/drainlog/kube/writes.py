@@ -10,7 +10,7 @@ from drainlog.kube.outcomes import HELD, REPLACED, outcome_of
 from drainlog.kube.resources import member
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
-from drainlog.model.decisions import Delete, Evict, Mark, ReportPolicy, SetMarks
+from drainlog.model.decisions import Delete, Evict, Mark, Progress, ReportPolicy, SetConditions, SetMarks
 from drainlog.model.facts import Kind, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import marks_on, set_by_others
@@ -95,6 +95,32 @@ def _marks_patch(node: NodeFact, stored: _Stored, action: SetMarks) -> dict[str,
     taints = [taint for taint in stored.spec.taints or () if taint["key"] not in dropped]
     taints += [{"key": key, "effect": effect} for mark, (key, effect) in _TAINTS.items() if mark in add]
     return {"metadata": metadata, "spec": {"taints": taints}}
+
+
+async def set_conditions(api: Api, action: SetConditions) -> Outcome:
+    async def steps() -> Outcome:
+        reply = await api.get(member(Kind.NODE, action.node))
+        if node_fact(reply.body).uid != action.node_uid:
+            return REPLACED
+        stored = msgspec.json.decode(reply.body, type=_Stored)
+        conditions = [c for c in stored.status.conditions or () if c.get("reason") != names.CONDITION_REASON]
+        taken = {condition.get("type") for condition in conditions}
+        conditions += [
+            {
+                "type": name,
+                "status": str(action.progress is progress),
+                "reason": names.CONDITION_REASON,
+                "message": f"Drain {action.drain}, for the reason {action.reason}, is {action.progress}.",
+                "lastTransitionTime": format_instant(reply.server_time()),
+            }
+            for name, progress in ((names.DRAIN_IN_PROGRESS, Progress.DRAINING), (names.DRAINED, Progress.DRAINED))
+            if action.progress and name not in taken
+        ]
+        patch = {"metadata": {"resourceVersion": stored.metadata.resource_version}, "status": {"conditions": conditions}}
+        reply = await api.write("PATCH", member(Kind.NODE, action.node, subresource="status"), patch)
+        return Outcome(Result.OK, reply.status)
+
+    return await outcome_of(steps)
 
 
 async def report_policy(api: Api, action: ReportPolicy) -> Outcome:

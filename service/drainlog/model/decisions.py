@@ -205,6 +205,22 @@ class SetMarks(NodeAction, frozen=True, kw_only=True):
         return " ".join([*(f"+{mark}" for mark in self.add), *(f"-{mark}" for mark in self.remove)])
 
 
+class Progress(StrEnum):
+    """What the node conditions `DrainInProgress` and `Drained` say."""
+
+    DRAINING = "draining"
+    DRAINED = "drained"
+
+
+class SetConditions(NodeAction, frozen=True, kw_only=True):
+    TYPE = "node.progress"
+
+    progress: Progress | None  # None takes drainlog's conditions off
+
+    def request(self) -> str:
+        return self.progress or ""
+
+
 class PodAction(NodeAction, frozen=True, kw_only=True):
     namespace: str
     pod: str

@@ -1,7 +1,7 @@
 """Which of drainlog's marks a node carries."""
 
 from drainlog.model import names
-from drainlog.model.decisions import Mark
+from drainlog.model.decisions import Mark, Progress
 from drainlog.model.facts import NodeFact
 
 
@@ -22,3 +22,18 @@ def set_by_others(node: NodeFact) -> tuple[Mark, ...]:
         Mark.SHIELD: names.DO_NOT_DISRUPT in node.annotations and names.OWNS_DO_NOT_DISRUPT not in node.annotations,
     }
     return tuple(mark for mark, found in present.items() if found)
+
+
+def progress_on(node: NodeFact) -> Progress | None:
+    own = {c.type: c.status for c in node.conditions if c.reason == names.CONDITION_REASON}
+    if not own:
+        return None
+    return Progress.DRAINED if own.get(names.DRAINED) == "True" else Progress.DRAINING
+
+
+def others_report_progress(node: NodeFact) -> bool:
+    """Another drainer's conditions are left as they are."""
+    return any(
+        c.type in (names.DRAIN_IN_PROGRESS, names.DRAINED) and c.reason != names.CONDITION_REASON
+        for c in node.conditions
+    )

@@ -31,6 +31,10 @@ AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
 UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"
 
+DRAIN_IN_PROGRESS = "DrainInProgress"
+DRAINED = "Drained"
+CONDITION_REASON = "Drainlog"  # tells drainlog's node conditions from anyone else's of the same type
+
 KARPENTER_FINALIZER = "karpenter.sh/termination"
 DRAINLOG = "drainlog"  # as an actor, a field manager and the value of the load-balancer label
 

@@ -1,0 +1,1 @@
+"""Reads the log back: replay, timelines and reports."""

@@ -1,0 +1,131 @@
+"""Tells a stretch of the log as a story. It leaves out the cluster's chatter and folds repeats."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from drainlog.model import decisions as d
+from drainlog.model import inputs, names
+from drainlog.model.facts import Kind
+from drainlog.model.inputs import Outcome, Result
+from drainlog.model.log import Entry
+from drainlog.model.units import Instant, format_duration, format_instant, format_price
+from drainlog.model.wording import blocker_text, figures_text
+
+
+class Line(NamedTuple):
+    at: Instant
+    node: str
+    text: str
+    tone: str = ""  # start, end, blocked, forced or minor
+
+
+def lines(entries: Iterable[Entry]) -> Iterator[Line]:
+    teller = Teller()
+    return (line for entry in entries if (line := teller.tell(entry)))
+
+
+class Teller:
+    """An action is told when its outcome is known."""
+
+    def __init__(self) -> None:
+        self._pending: dict[int, d.Action] = {}
+        self._failures: dict[tuple[str, str], tuple[Result, str]] = {}
+        self._started = False
+
+    def tell(self, entry: Entry) -> Line | None:
+        event = entry.event
+        told: tuple[str, str] | None = None
+        if isinstance(event, d.Action):
+            self._pending[entry.position] = event
+        elif isinstance(event, inputs.Answered):
+            action = self._pending.pop(event.action, None)
+            told = self._answer(action, event.outcome) if action else None
+        elif isinstance(event, d.Decision):
+            told = decision_text(event, entry.at)
+        elif isinstance(event, inputs.ControllerStarted):
+            told = (f"drainlog restarted in mode {event.mode}", "minor") if self._started else None
+            self._started = True
+            self._pending.clear()
+        elif isinstance(event, inputs.WatchLost) and event.kind in (Kind.NODE, Kind.POD):
+            told = f"lost sight of {event.kind}s: {event.cause}", "blocked"
+        elif isinstance(event, inputs.WindowChanged):
+            told = f"budget window '{event.window.schedule}' is {'open' if event.open else 'closed'}", "minor"
+        elif isinstance(event, inputs.ClockSkew):
+            told = f"the API server's clock differs by {format_duration(event.skew)}", "minor"
+        return Line(entry.at, event.node_name(), *told) if told else None
+
+    def _answer(self, action: d.Action, outcome: Outcome) -> tuple[str, str] | None:
+        key = action.target(), action.slot()
+        if outcome.result is Result.WITHDRAWN:
+            return None
+        if outcome.result in (Result.REFUSED, Result.ERROR):
+            if self._failures.get(key) == (outcome.result, outcome.cause):
+                return None
+            self._failures[key] = outcome.result, outcome.cause
+            verdict = "refused" if outcome.result is Result.REFUSED else "failed"
+            return f"{action_text(action)}: {verdict}, will retry ({outcome.message})", "blocked"
+        self._failures.pop(key, None)
+        if isinstance(action, d.ReportPolicy | d.SetConditions):
+            return None
+        gone = ": already gone" if outcome.result is Result.GONE else ""
+        return action_text(action) + gone, "forced" if isinstance(action, d.Delete) else ""
+
+
+def action_text(action: d.Action) -> str:
+    match action:
+        case d.SetMarks():
+            changes = (("mark the node: ", action.add), ("unmark the node: ", action.remove))
+            return "; ".join(verb + ", ".join(marks) for verb, marks in changes if marks)
+        case d.Delete() if "grace" in action.overrode:
+            return f"shorten the grace of {action.subject()} to {action.grace_seconds}s, to meet the deadline"
+        case d.PodAction():
+            grace = f" with {action.grace_seconds}s of grace" if isinstance(action, d.Delete) else ""
+            overriding = f", overriding {' and '.join(action.overrode)}" if action.overrode else ""
+            return f"{'delete' if grace else 'evict'} {action.subject()}{grace}{overriding}"
+        case d.Terminate():
+            left = action.evidence.get("left")
+            return "terminate the node" + (f", with {', '.join(left)} still on it" if isinstance(left, tuple) else "")
+        case d.Launch():
+            return f"launch a {action.replacement.offering.instance_type} as {action.replacement.key}"
+        case d.Discard():
+            return f"give up the replacement {action.key}"
+        case d.WriteDeadline():
+            what = "no deadline" if action.deadline is None else f"the deadline {format_instant(action.deadline)}"
+            return f"write {what} on NodeClaim {action.claim}"
+        case d.SetConditions():
+            return f"set the node's conditions to {action.progress or 'none'}"
+    return f"report the status of policy {action.subject()}"
+
+
+def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
+    figures = figures_text(decision.evidence)
+    because = f" ({figures})" if figures else ""
+    match decision:
+        case d.DrainStarted():
+            actor = "" if decision.actor == names.DRAINLOG else f" by {decision.actor}"
+            verb = "proposed" if decision.phase is d.Phase.PROPOSED else "started"
+            saving = f", to save {format_price(decision.saving)} an hour" if decision.saving else ""
+            return f"drain {verb}{actor}: {decision.reason}{', inferred' * decision.inferred}{saving}{because}", "start"
+        case d.DrainAttributed():
+            return f"the drain is {decision.actor}'s: {decision.reason}{', inferred' * decision.inferred}{because}", ""
+        case d.DrainEscalated():
+            return f"further reasons: {', '.join(decision.further) or 'none'}{', enforced' * decision.enforced}", ""
+        case d.PhaseChanged():
+            return f"{decision.phase}{because}", "minor"
+        case d.DeadlineSet():
+            if decision.deadline is None:
+                return "no deadline any more", ""
+            left = round(decision.deadline - at, -2)
+            when = f"in {format_duration(left)}" if left >= 0 else f"was {format_duration(-left)} ago"
+            return f"deadline {when}, from {decision.source}{'; drainlog enforces it' * decision.guarded}", ""
+        case d.DrainEnded():
+            if decision.phase is d.Phase.DONE:
+                return "Done: the node is gone", "end"
+            return f"Cancelled: {decision.rule}{because}", "end"
+        case d.BlockerRaised():
+            return f"held by {blocker_text(decision.blocker)}", "blocked"
+        case d.Deferred(blocker=d.Blocker() as blocker):
+            return f"{decision.reason}, but not drained: {blocker_text(blocker)}", "blocked"
+        case d.BrakeSet():
+            return f"policy {decision.policy}: brake {decision.brake} is {'on' if decision.on else 'off'}{because}", ""
+    return None

@@ -1,0 +1,116 @@
+"""Options that several commands share, and the database that they lead to."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from enum import StrEnum
+from pathlib import Path
+from time import time
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from drainlog.errors import BadInput
+from drainlog.model.policy import Mode
+from drainlog.model.units import SECOND, Instant, parse_duration, parse_instant
+
+if TYPE_CHECKING:
+    from drainlog.store.database import Connection
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+_LOG, _KUBE = "The log", "The cluster"
+
+DatabaseUrl = Annotated[
+    str | None,
+    Option(
+        envvar="DRAINLOG_DATABASE_URL",
+        metavar="URL",
+        help="postgresql://USER:PASSWORD@HOST/DATABASE. Without it, an embedded Postgres under --data-dir serves.",
+        rich_help_panel=_LOG,
+    ),
+]
+DataDir = Annotated[
+    Path | None,
+    Option(
+        envvar="DRAINLOG_DATA_DIR",
+        help="Where the embedded Postgres lives.",
+        show_default="~/.local/share/drainlog",
+        rich_help_panel=_LOG,
+    ),
+]
+ClusterName = Annotated[
+    str, Option("--cluster", envvar="DRAINLOG_CLUSTER", help="The cluster's name in the log.", rich_help_panel=_LOG)
+]
+Kubeconfig = Annotated[
+    Path | None,
+    Option(
+        envvar="DRAINLOG_KUBECONFIG", help="As for kubectl; in a pod, the service account.", rich_help_panel=_KUBE
+    ),
+]
+Context = Annotated[
+    str | None, Option(envvar="DRAINLOG_CONTEXT", help="A context of the kubeconfig.", rich_help_panel=_KUBE)
+]
+Output = Annotated[Format, Option("--output", "-o", envvar="DRAINLOG_OUTPUT", case_sensitive=False, help="The format.")]
+ModeOption = Annotated[
+    Mode, Option("--mode", envvar="DRAINLOG_MODE", case_sensitive=False, help="The most that any policy may do.")
+]
+PolicyFiles = Annotated[
+    list[Path] | None,
+    Option("--policy", envvar="DRAINLOG_POLICY", help="A file or folder of DisruptionPolicies or NodePools."),
+]
+From = Annotated[
+    str | None, Option("--from", envvar="DRAINLOG_FROM", metavar="TIME", help="RFC 3339, or how long ago: 2h, 3d.")
+]
+To = Annotated[str | None, Option("--to", envvar="DRAINLOG_TO", metavar="TIME", help="Likewise.")]
+NodeName = Annotated[str | None, Option("--node", envvar="DRAINLOG_NODE", help="Only this node.")]
+
+
+def now() -> Instant:
+    return int(time() * SECOND)
+
+
+def parse_time(flag: str, text: str | None) -> Instant | None:
+    if text is None:
+        return None
+    try:
+        return parse_instant(text)
+    except ValueError:
+        pass
+    try:
+        ago = 0 if text == "now" else parse_duration(text.removeprefix("-"))
+    except ValueError:
+        ago = None
+    if ago is None:
+        raise BadInput(f"{flag} {text!r} is not a time. Write it like 2026-01-05T08:00:00Z, or 2h for two hours ago.")
+    return now() - ago
+
+
+def parse_span(start: str | None, end: str | None) -> tuple[Instant | None, Instant | None]:
+    since, until = parse_time("--from", start), parse_time("--to", end)
+    if since is not None and until is not None and since > until:
+        raise BadInput(f"--from {start} is later than --to {end}.")
+    return since, until
+
+
+@asynccontextmanager
+async def database(url: str | None, data_dir: Path | None, *, create: bool = False) -> AsyncIterator[str]:
+    """The given URL, or else that of the embedded Postgres, which runs for as long as the block does."""
+    if url:
+        yield url
+        return
+    from drainlog.sandbox.postgres import default_data_dir, embedded_postgres
+
+    async with embedded_postgres(data_dir or default_data_dir(), create=create) as embedded:
+        yield embedded
+
+
+@asynccontextmanager
+async def log_reader(url: str | None, data_dir: Path | None) -> AsyncIterator["Connection"]:
+    from drainlog.store.database import reading
+
+    async with database(url, data_dir) as found, reading(found) as conn:
+        yield conn

@@ -1,0 +1,50 @@
+"""Prints results. Text from the cluster is never markup, and never reaches the terminal as control codes."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from drainlog.audit.timeline import Line
+from drainlog.model.units import SECOND, Instant, format_duration, format_instant
+from drainlog.model.wording import printable
+
+_PIPED_WIDTH = 10_000  # in a pipe nothing is wrapped, so that grep sees whole rows
+
+console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+errors = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
+
+
+def emit_json(value: object) -> None:
+    sys.stdout.write(msgspec.json.format(msgspec.json.encode(value)).decode() + "\n")
+
+
+def say(text: str = "", style: str = "") -> None:
+    console.print(Text("\n".join(map(printable, text.split("\n"))), style), soft_wrap=True)
+
+
+def notice(text: str) -> None:
+    errors.print("\n".join(map(printable, text.split("\n"))))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        table.add_column(Text(printable(heading)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("-" if cell is None else printable(str(cell))) for cell in row))
+    console.print(table)
+
+
+def print_timeline(lines: Iterable[Line], origin: Instant | None = None) -> None:
+    """With an origin, times count from it."""
+    for at, node, text, tone in lines:
+        stamp = format_instant(at - at % SECOND) if origin is None else format_duration(round(at - origin, -2))
+        styled = Text.assemble((f"{stamp:>12}  ", "dim"), (f"{printable(node) or '-':<10}  ", "cyan"))
+        console.print(styled.append(printable(text), _TONES.get(tone, "")), soft_wrap=True)
+
+
+_TONES = {"start": "bold", "end": "bold green", "blocked": "yellow", "forced": "red", "minor": "dim"}

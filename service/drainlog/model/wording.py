@@ -1,0 +1,116 @@
+"""Words for what the log stores as codes and figures."""
+
+import re
+
+from drainlog.model.decisions import Blocker, Evidence
+from drainlog.model.rows import BlockerRow, DeferralRow
+from drainlog.model.units import DAY, HOUR, MINUTE, SECOND, Duration
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def roughly(duration: Duration) -> str:
+    """At most two units, for reading at a glance."""
+    duration = abs(duration)
+    for big, name, small, small_name in ((DAY, "d", HOUR, "h"), (HOUR, "h", MINUTE, "m"), (MINUTE, "m", SECOND, "s")):
+        if duration >= (3 * DAY if big == DAY else big):
+            rest = duration % big // small
+            return f"{duration // big}{name}" + (f"{rest}{small_name}" if rest else "")
+    return f"{duration // SECOND}s"
+
+
+def figures_text(figures: Evidence) -> str:
+    shown = {key: " ".join(value) if isinstance(value, tuple) else value for key, value in figures.items()}
+    return ", ".join(f"{key} {value}" for key, value in shown.items() if value is not None and value != "")
+
+
+def blocker_of(row: BlockerRow | DeferralRow) -> Blocker:
+    return Blocker(row.kind, row.name or "", row.namespace or "", row.pod or "", row.figures)
+
+
+_SENTENCES = {
+    "node-do-not-disrupt": "the node has the annotation {name}",
+    "hold": "the node has the annotation {name}",
+    "volume": "volume {name} is still attached",
+    "admission": "an admission webhook or policy refused to {name}: {message}",
+    "provider": "the provider refused to {name}: {message}",
+    "error": "the request to {name} failed: {message}",
+    "unseen-pod": "{message}",
+    "not-ready": "the node is not Ready and may still be running, so it is not deleted",
+    "no-nodeclaim": "the provider is Karpenter, but the node has no NodeClaim",
+    "returning": "{name} keeps putting pods back on the node",
+    "clock-skew": "the API server's clock differs from drainlog's by {skew}",
+    "budget": "the budget of {name} allows {limit} of {poolSize} nodes out, with {used} out already ({usedBy})",
+    "max-disrupted": "maxDisrupted {name} allows {limit} of {poolSize} nodes, with {used} draining ({usedBy})",
+    "too-many-unhealthy": "{unhealthy} of {poolSize} nodes are unhealthy, which is more than a fifth",
+    "born-drifted": "a new node was drifted from birth, so replacing more would not help",
+    "pending-pod": "{pod} replaces a pod that an earlier drain displaced, and has no node yet",
+    "control-plane": "it is a control-plane node, which is drained only by hand",
+    "keep": "it has the label {name}, so its node is drained only by hand",
+    "karpenter": "this reason is still Karpenter's: NodePool {name} has no unscheduled budget of 0 for it",
+    "unreadable": "drainlog cannot read {name} objects: {message}",
+    "bad-annotation": "{name} is {value!r}, which is neither true nor a duration",
+    "back-off": "after a cancelled drain it is left alone until {until}",
+    "marks": "the taint of an earlier drain is still being removed",
+    "uninitialized": "Karpenter has not finished initializing the node",
+    "cordoned": "the node is cordoned",
+    "manual": "a drain of the node has been asked for by hand",
+    "static-pool": "NodePool {name} has a fixed number of replicas",
+    "no-owner": "it has no owner, so nothing would bring it back",
+    "cooldown": "{name} was moved lately, and is left alone until {until}",
+    "destination": "pods from {name} are on their way to this node",
+    "limits": "a replacement would pass the pool's limit on {name}",
+    "launches-in-flight": "too many replacements are still on their way",
+}
+
+_MODES = {
+    "flag": "drainlog runs with --mode {mode}",
+    "policy": "its policy's mode is {mode}",
+    "karpenter": "Karpenter runs its NodePool, and no DisruptionPolicy takes it over",
+    "broken": "its policy cannot be used: {problem}",
+    "conflict": "it is {problem}, and a node may have one policy only",
+}
+
+
+class _Figures(dict[str, object]):
+    def __missing__(self, key: str) -> str:
+        return "?"
+
+
+def blocker_text(blocker: Blocker) -> str:
+    """One clause, led by the pod if a pod is to blame."""
+    kind, figures = blocker.kind, blocker.figures
+    values = _Figures({k: ", ".join(v) or "none" if isinstance(v, tuple) else v for k, v in figures.items()})
+    values["name"] = blocker.name
+    if kind == "pdb":
+        text = _pdb_text(blocker)
+    elif kind == "do-not-disrupt":
+        text = f"it has the annotation {blocker.name}" + (f" until {figures['until']}" if "until" in figures else "")
+    elif kind == "no-room":
+        text = "it fits on no other node" + (f" (nodes refusing: {figures_text(figures)})" if figures else "")
+    elif template := _MODES.get(blocker.name) if kind == "mode" else _SENTENCES.get(kind):
+        text = template.format_map(values)
+    else:
+        text = " ".join(filter(None, (kind, blocker.name, figures and f"({figures_text(figures)})"))) or kind
+    return f"{blocker.namespace}/{blocker.pod}: {text}" if blocker.pod else text
+
+
+def _pdb_text(blocker: Blocker) -> str:
+    figures, pdb = blocker.figures, f"PDB {blocker.namespace}/{blocker.name}"
+    if isinstance(overlaps := figures.get("overlaps"), tuple):
+        return f"{pdb} overlaps with {', '.join(overlaps)}, and a pod under several PDBs can never be evicted"
+    needs, healthy, expected = (figures.get(key) for key in ("needs", "healthy", "expected"))
+    if not (isinstance(needs, int) and isinstance(healthy, int) and isinstance(expected, int)):
+        return f"{pdb} allows no eviction"
+    text = f"{pdb} needs {count(needs, 'healthy pod')} and has {healthy}"
+    if figures.get("podReady") is False:
+        return f"{text}; this pod is not Ready itself, so waiting may never help"
+    return f"{text}, so it can never allow this" if needs >= expected else text

@@ -1,0 +1,1 @@
+"""The shell around the engine: clock, loop, workers and health."""
