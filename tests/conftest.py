@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 from drainlog.sandbox.binaries import cache_dir
 from drainlog.sandbox.cluster import control_plane
 from drainlog.sandbox.postgres_server import PostgresServer
+from tests import scenario
 
 settings.register_profile(
     "quick",
@@ -97,3 +98,9 @@ async def cluster(shared_control_plane):
     """A real control plane with no nodes, workloads or CRDs, and an empty audit view."""
     await shared_control_plane.reset()
     return shared_control_plane
+
+
+@pytest.fixture
+def simulate():
+    """Runs a scenario in virtual time: see tests/scenario.py."""
+    return scenario.simulate

@@ -1,0 +1,76 @@
+"""`drainlog simulate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from drainlog.cli.options import ClusterName, Format, ModeOption, Output
+from drainlog.cli.output import emit_json, notice, print_timeline, say
+from drainlog.errors import BadInput
+from drainlog.model.policy import Mode
+from drainlog.model.units import Duration, format_duration, format_instant, format_price
+
+if TYPE_CHECKING:
+    from drainlog.sim.simulation import Simulation
+
+
+def simulate(
+    files: Annotated[
+        list[Path],
+        Argument(help="Manifests or a dump, policies, and at most one Scenario; folders too, or - for stdin."),
+    ],
+    mode: ModeOption = Mode.MANAGE,
+    duration: Annotated[
+        str | None, Option(envvar="DRAINLOG_DURATION", help="How long to run, instead of the scenario's: 2h, 7d.")
+    ] = None,
+    output: Output = Format.TABLE,
+    # Not from the environment, where it names the database of a real cluster.
+    database_url: Annotated[
+        str | None, Option(metavar="URL", help="Record the run there, as an ordinary log.", rich_help_panel="The log")
+    ] = None,
+    cluster: ClusterName = "default",
+) -> None:
+    """Run a scenario in virtual time. It needs no cluster and no database."""
+    from drainlog.manifests.files import iter_documents
+    from drainlog.sim.report import report
+    from drainlog.sim.script import play
+
+    documents = (document for file in files for document in iter_documents(file))
+    simulation = play(documents, mode, notice, None if duration is None else _length(duration))
+    if database_url:
+        import asyncio
+
+        from drainlog.sim.recording import record
+
+        asyncio.run(record(simulation.controller.log, database_url, cluster))
+        notice(f"recorded {simulation.controller.state.memory.position} events as cluster {cluster}.")
+    if output is Format.JSON:
+        emit_json(report(simulation))
+    else:
+        _tell(simulation)
+
+
+def _length(text: str) -> Duration:
+    from drainlog.manifests.settings import finite
+
+    try:
+        return finite(text)
+    except ValueError as error:
+        raise BadInput(f"--duration: {error}.") from None
+
+
+def _tell(simulation: "Simulation") -> None:
+    from drainlog.audit.timeline import lines
+    from drainlog.sim.report import report
+
+    world, summary = simulation.world, report(simulation).summary
+    print_timeline(lines(simulation.entries), world.start)
+    say(f"\nAfter {format_duration(world.clock.now - world.start)} from {format_instant(world.start)}", "bold")
+    say(f"  Nodes     {summary.nodes_terminated} terminated, {summary.nodes_launched} launched")
+    say(f"  Pods      {summary.evictions} evicted, {summary.forced_deletions} deleted by force")
+    say(f"  Pending   {format_duration(world.meter.pending_time)}, summed over pods")
+    if world.meter.cost:
+        say(f"  Cost      {format_price(round(world.meter.cost, -4))}")
+    if draining := sorted(node.name for node in simulation.controller.state.draining.values()):
+        say(f"  Draining  {', '.join(draining)}")

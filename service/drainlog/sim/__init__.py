@@ -1,0 +1,1 @@
+"""A cluster in virtual time, and the production engine run against it."""

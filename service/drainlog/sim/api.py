@@ -1,0 +1,161 @@
+"""Carries out drainlog's actions on the simulated cluster, and keeps the audit trail."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from drainlog.model import names
+from drainlog.model.decisions import (
+    Action,
+    Delete,
+    Discard,
+    Evict,
+    Launch,
+    Mark,
+    NodeAction,
+    PodAction,
+    ReportPolicy,
+    SetMarks,
+    Terminate,
+    WriteDeadline,
+)
+from drainlog.model.facts import NodeClaimFact, NodeFact, PodFact, PolicyFact
+from drainlog.model.inputs import Outcome, Result
+from drainlog.model.marks import marks_on, set_by_others
+from drainlog.model.scheduling import Taint
+from drainlog.model.units import Duration, format_instant
+from drainlog.sim.deletion import delete_pod
+from drainlog.sim.world import World
+
+_OK = Outcome(Result.OK, 200)
+_GONE = Outcome(Result.GONE, 404)
+_HELD = Outcome(Result.WITHDRAWN, message="the node has a hold")
+_TAINTS = {
+    Mark.TAINT: Taint(names.DISRUPTED_TAINT, "NoSchedule"),
+    Mark.PLANNED: Taint(names.PLANNED_TAINT, "PreferNoSchedule"),
+}
+_LABELS = {Mark.UNBALANCED: {names.EXCLUDE_FROM_BALANCERS: names.DRAINLOG}}
+_ANNOTATIONS = {Mark.SHIELD: {names.DO_NOT_DISRUPT: "true", names.OWNS_DO_NOT_DISRUPT: "true"}}
+
+
+class Request(NamedTuple):
+    """One line of the audit trail."""
+
+    at: Duration  # from the start
+    action: str
+    node: str
+    pod: str  # namespace/name
+    workload: str  # kind/namespace/name
+    reason: str
+    outcome: Result
+    grace_seconds: int | None
+    instance_type: str
+    decision: Action
+    answer: Outcome
+
+
+class Api:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._cluster = world.cluster
+        self.requests: list[Request] = []
+
+    def perform(self, action: Action) -> Outcome:
+        pod = self._cluster.of(PodFact).get(action.pod_uid) if isinstance(action, PodAction) else None
+        answer = self._answer(action, pod)
+        if answer.result is not Result.WITHDRAWN:
+            request = Request(
+                at=self._world.clock.now - self._world.start,
+                action=_verb(action),
+                node=action.node_name(),
+                pod=action.subject() if isinstance(action, PodAction) else "",
+                workload=pod.workload if pod else "",
+                reason=action.reason if isinstance(action, NodeAction) else "",
+                outcome=answer.result,
+                grace_seconds=action.grace_seconds if isinstance(action, Delete) else None,
+                instance_type=action.replacement.offering.instance_type if isinstance(action, Launch) else "",
+                decision=action,
+                answer=answer,
+            )
+            self.requests.append(request)
+        return answer
+
+    def _answer(self, action: Action, pod: PodFact | None) -> Outcome:
+        cluster = self._cluster
+        match action:
+            case Evict() if pod:
+                return self._world.pdbs.evict(pod)
+            case Delete() if pod:
+                delete_pod(cluster, pod, max(1, action.grace_seconds))
+            case SetMarks() if node := cluster.of(NodeFact).get(action.node_uid):
+                if node.held and action.add:
+                    return _HELD
+                cluster.put(_marked(node, action))
+            case Terminate() if node := cluster.of(NodeFact).get(action.node_uid):
+                return self._terminate(node, action)
+            case Launch():
+                return self._launch(action)
+            case Discard():
+                self._world.machines.discard(action.key)
+            case WriteDeadline() if claim := cluster.of(NodeClaimFact).get(action.claim_uid):
+                cluster.put(_with_deadline(claim, action))
+            case ReportPolicy() if policy := cluster.of(PolicyFact).get(action.policy_uid):
+                cluster.put(replace(policy, reported_generation=action.generation, reported_error=action.error))
+            case _:
+                return _GONE
+        return _OK
+
+    def _terminate(self, node: NodeFact, action: Terminate) -> Outcome:
+        if node.held:
+            return _HELD
+        if action.known_pods is not None:
+            for pod in self._cluster.pods_on(node.name):
+                if not (pod.uid in action.known_pods or pod.terminal or pod.left_by_drains):
+                    message = f"pod {pod.subject()} is on the node and not yet in the log"
+                    return Outcome(Result.REFUSED, cause="unseen-pod", message=message)
+        self._world.machines.terminate(node)
+        return _OK
+
+    def _launch(self, action: Launch) -> Outcome:
+        machines, key = self._world.machines, action.replacement.key
+        if machines.launch_time is None:
+            return Outcome(Result.REFUSED, cause="provider", message="the scenario's launchTime is Never")
+        if key not in machines.launched:
+            node = machines.blueprint(action.replacement.offering, self._cluster.new_name(NodeFact, action.policy))
+            machines.launch(key, replace(node, labels=node.labels | {names.LAUNCH: key}))
+        return Outcome(Result.OK, 200, launched=machines.launched[key].name)
+
+
+def _verb(action: Action) -> str:
+    if isinstance(action, SetMarks):
+        return "taint" if Mark.TAINT in action.add else "untaint" if Mark.TAINT in action.remove else "mark"
+    return action.TYPE.partition(".")[2]
+
+
+def _marked(node: NodeFact, action: SetMarks) -> NodeFact:
+    ours = marks_on(node)
+    add = [mark for mark in Mark if mark in action.add and mark not in (*ours, *set_by_others(node))]
+    remove = [mark for mark in ours if mark in action.remove]
+
+    def changed(entries: dict[str, str], table: dict[Mark, dict[str, str]]) -> dict[str, str]:
+        dropped = [key for mark in remove for key in table.get(mark, {})]
+        kept = {key: value for key, value in entries.items() if key not in dropped}
+        return kept | {key: value for mark in add for key, value in table.get(mark, {}).items()}
+
+    lifted = [_TAINTS[mark].key for mark in remove if mark in _TAINTS]
+    return replace(
+        node,
+        labels=changed(node.labels, _LABELS),
+        annotations=changed(node.annotations, _ANNOTATIONS),
+        taints=(*(t for t in node.taints if t.key not in lifted), *(_TAINTS[m] for m in add if m in _TAINTS)),
+    )
+
+
+def _with_deadline(claim: NodeClaimFact, action: WriteDeadline) -> NodeClaimFact:
+    if action.deadline is not None:
+        written = {names.CLAIM_DEADLINE: format_instant(action.deadline), names.OWNS_DEADLINE: "true"}
+        return replace(claim, annotations=claim.annotations | written)
+    if names.OWNS_DEADLINE not in claim.annotations:
+        return claim
+    ours = (names.CLAIM_DEADLINE, names.OWNS_DEADLINE)
+    return replace(claim, annotations={key: value for key, value in claim.annotations.items() if key not in ours})

@@ -1,0 +1,85 @@
+"""Gives pods that fit nowhere a node of the cheapest offering that takes them."""
+
+from msgspec.structs import replace
+
+from drainlog.model.facts import Fact, NodeFact, PodFact, PolicyFact
+from drainlog.rules.offerings import offerings_of
+from drainlog.sim.cluster import Cluster
+from drainlog.sim.machines import Machines
+from drainlog.sim.scheduler import Scheduler
+
+MAX_NODES = 5000  # as many as Kubernetes supports; it launches none past that
+
+
+class Autoscaler:
+    def __init__(self, cluster: Cluster, scheduler: Scheduler, machines: Machines) -> None:
+        self._cluster = cluster
+        self._scheduler = scheduler
+        self._machines = machines
+        self.launches = 0
+        self._promised: dict[str, str] = {}  # by pod UID: a booting node's name, or "" if no offering takes it
+        cluster.watchers.append(self._observe)
+
+    def _observe(self, old: Fact | None, new: Fact | None) -> None:
+        if isinstance(new or old, PolicyFact | NodeFact):
+            self._promised = {uid: node for uid, node in self._promised.items() if node}
+
+    def reconcile(self) -> None:
+        waiting = self._scheduler.unschedulable
+        if not waiting or self._machines.launch_time is None:
+            return
+        cluster, booting = self._cluster, {node.name: node for node in self._machines.booting.values()}
+        self._promised = {uid: to for uid, to in self._promised.items() if uid in waiting and (not to or to in booting)}
+        if len(self._promised) == len(waiting):
+            return
+        # The layout is lent the nodes that are still to come, so that pods can be judged against them.
+        lent = [fact for node in booting.values() for fact in self._lend(node)]
+        pods = cluster.of(PodFact)
+        lent += [self._place(pods[uid], to) for uid, to in self._promised.items() if to]
+        for pod in [pods[uid] for uid in waiting if uid not in self._promised]:
+            judge = cluster.layout.judge(pod, lenient=True)
+            node = next((node for node in booting.values() if judge.refusal(node) is None), None)
+            if node is None and len(cluster.layout.nodes) < MAX_NODES and (node := self._launch_for(pod)):
+                booting[node.name] = node
+                lent += self._lend(node)
+            self._promised[pod.uid] = node.name if node else ""
+            if node:
+                lent.append(self._place(pod, node.name))
+        self._take_back(lent)
+
+    def _launch_for(self, pod: PodFact) -> NodeFact | None:
+        cluster, machines = self._cluster, self._machines
+        if pod.daemon or "schedulingGates" in pod.needs.unmodelled:
+            return None
+        offers = [
+            (offering, policy) for policy in cluster.policies.by_uid.values() for offering in offerings_of(policy)
+        ]
+        for offering, policy in sorted(offers, key=lambda offer: (offer[0].price is None, offer[0].price or 0)):
+            trial = machines.blueprint(offering, "(trial)")
+            lent = self._lend(trial)
+            refusal = cluster.layout.judge(pod, lenient=True).refusal(trial)
+            self._take_back(lent)
+            if refusal is None:
+                node = machines.blueprint(offering, cluster.new_name(NodeFact, f"{policy.name}-auto"))
+                machines.launch(node.name, node)
+                self.launches += 1
+                return node
+        return None
+
+    def _lend(self, node: NodeFact) -> list[NodeFact | PodFact]:
+        layout = self._cluster.layout
+        layout.add(node)
+        daemons = [
+            PodFact(f"{d.uid}/{node.name}", d.name, d.namespace, node.created, labels=d.labels, needs=d.needs)
+            for d in layout.daemons_for(node)
+        ]
+        return [node, *(self._place(daemon, node.name) for daemon in daemons)]
+
+    def _place(self, pod: PodFact, node: str) -> PodFact:
+        placed = replace(pod, uid=f"promised/{pod.uid}", node=node)
+        self._cluster.layout.add(placed)
+        return placed
+
+    def _take_back(self, lent: list[NodeFact | PodFact]) -> None:
+        for fact in reversed(lent):
+            self._cluster.layout.remove(fact)

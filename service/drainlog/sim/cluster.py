@@ -1,0 +1,134 @@
+"""The simulated API server's storage: facts, their indexes, and who is told of a change."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+from msgspec.structs import replace
+
+from drainlog.fit.layout import Layout
+from drainlog.model.base import Value
+from drainlog.model.facts import (
+    Condition,
+    DaemonSetFact,
+    Fact,
+    Kind,
+    NamespaceFact,
+    NodeClaimFact,
+    NodeFact,
+    PodFact,
+    PolicyFact,
+    PvcFact,
+    PvFact,
+    find_condition,
+)
+from drainlog.model.policy import Mode
+from drainlog.model.scheduling import Toleration
+from drainlog.model.units import Duration
+from drainlog.sim.clock import Clock
+from drainlog.state.objects import with_condition
+from drainlog.state.policies import Policies
+
+F = TypeVar("F", bound=Fact)
+Conditioned = TypeVar("Conditioned", NodeFact, PodFact)
+
+# Called with the fact before and after, one of which may be None. It may take notes and set timers, but never writes.
+Watcher: TypeAlias = Callable[[Fact | None, Fact | None], None]
+
+_LAID_OUT = (NodeFact, PodFact, NamespaceFact, PvcFact, PvFact, DaemonSetFact)
+_POLICY_KINDS = (Kind.POLICY, Kind.POLICY_FILE, Kind.NODE_POOL)
+
+
+class Traits(Value, frozen=True):
+    """What the cluster knows of a pod or a NodeClaim, and drainlog does not record. None stands for `Never`."""
+
+    start_after: Duration | None = 0
+    stop_after: Duration | None = 2**62  # it is killed when its grace period ends
+    run_for: Duration | None = None
+    finalizers: tuple[str, ...] = ()
+    timed_tolerations: tuple[tuple[Toleration, Duration], ...] = ()
+
+
+_PLAIN = Traits()
+
+
+class Cluster:
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.facts: dict[Kind, dict[str, Any]] = {kind: {} for kind in Kind}  # by UID; `of` gives them typed
+        self.layout = Layout()
+        self.policies = Policies((), Mode.MANAGE)
+        self.watchers: list[Watcher] = []
+        self.version = 0  # counts changes
+        self._traits: dict[str, Traits] = {}
+        self._named: dict[tuple[Kind, str], Any] = {}
+        self._pods_on: dict[str, dict[str, PodFact]] = {}
+        self._serials: Counter[str] = Counter()
+
+    def of(self, fact: type[F]) -> dict[str, F]:
+        return self.facts[fact.KIND]
+
+    def named(self, fact: type[F], subject: str) -> F | None:
+        """`subject` is `name` or `namespace/name`."""
+        return self._named.get((fact.KIND, subject))
+
+    def pods_on(self, node: str) -> list[PodFact]:
+        return list(self._pods_on.get(node, {}).values())
+
+    def claims_of(self, node: NodeFact) -> list[NodeClaimFact]:
+        claims = self.of(NodeClaimFact).values() if node.provider_id else ()
+        return [claim for claim in claims if claim.provider_id == node.provider_id]
+
+    def traits(self, fact: Fact) -> Traits:
+        return self._traits.get(fact.uid, _PLAIN)
+
+    def new_uid(self, kind: str) -> str:
+        self._serials[kind] += 1
+        return f"sim-{kind.lower()}-{self._serials[kind]}"
+
+    def new_name(self, fact: type[Fact], prefix: str, namespace: str = "") -> str:
+        """`prefix-N`, which has not been handed out before."""
+        stem = f"{namespace}/{prefix}-" if namespace else f"{prefix}-"
+        while True:
+            self._serials[stem] += 1
+            if self.named(fact, f"{stem}{self._serials[stem]}") is None:
+                return f"{prefix}-{self._serials[stem]}"
+
+    def conditioned(self, fact: Conditioned, name: str, status: str, reason: str = "") -> Conditioned:
+        """The fact with that condition, whose time moves only if its status does."""
+        old = find_condition(fact.conditions, name)
+        since = old.since if old and old.status == status else self.clock.api_now
+        return replace(fact, conditions=with_condition(fact.conditions, Condition(name, status, reason, since)))
+
+    def put(self, fact: Fact, traits: Traits | None = None) -> None:
+        if traits is not None:
+            self._traits[fact.uid] = traits
+        old = self.facts[fact.KIND].get(fact.uid)
+        if old == fact:
+            return
+        self.facts[fact.KIND][fact.uid] = self._named[fact.KIND, fact.subject()] = fact
+        if isinstance(fact, PodFact):
+            if old is not None and old.node != fact.node:
+                del self._pods_on[old.node][old.uid]
+            self._pods_on.setdefault(fact.node, {})[fact.uid] = fact
+        if isinstance(fact, _LAID_OUT):
+            self.layout.add(fact)
+        self._changed(fact.KIND, old, fact)
+
+    def remove(self, fact: Fact) -> None:
+        old = self.facts[fact.KIND].pop(fact.uid)
+        self._named.pop((old.KIND, old.subject()), None)
+        if isinstance(old, PodFact):
+            del self._pods_on[old.node][old.uid]
+        if isinstance(old, _LAID_OUT):
+            self.layout.remove(old)
+        self._changed(old.KIND, old, None)
+        self._traits.pop(old.uid, None)
+
+    def _changed(self, kind: Kind, old: Fact | None, new: Fact | None) -> None:
+        self.version += 1
+        if kind in _POLICY_KINDS:
+            policies: list[PolicyFact] = [fact for kind in _POLICY_KINDS for fact in self.facts[kind].values()]
+            self.policies = Policies(policies, Mode.MANAGE)
+        for watcher in self.watchers:
+            watcher(old, new)

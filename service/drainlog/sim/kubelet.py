@@ -1,0 +1,84 @@
+"""Every node's kubelet: it starts pods, lets them finish, and stops them."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from drainlog.model.facts import Fact, NodeFact, PodFact, find_condition
+from drainlog.model.units import SECOND, Duration, Instant
+from drainlog.sim.cluster import Cluster
+from drainlog.sim.deletion import release_pod
+
+UNREACHABLE_AFTER: Duration = 50 * SECOND  # the node controller's --node-monitor-grace-period
+
+
+class Kubelets:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._missed: dict[str, list[Callable[[], None]]] = {}  # by the name of a silent node: work for its return
+        cluster.watchers.append(self._observe)
+
+    def stop(self, node: NodeFact) -> None:
+        self._missed.setdefault(node.name, [])
+        self._cluster.clock.after(UNREACHABLE_AFTER, lambda: self._declare_unreachable(node.uid))
+
+    def _declare_unreachable(self, uid: str) -> None:
+        cluster = self._cluster
+        if (node := cluster.of(NodeFact).get(uid)) and node.name in self._missed:
+            cluster.put(cluster.conditioned(node, "Ready", "Unknown", "NodeStatusUnknown"))
+
+    def _observe(self, old: Fact | None, new: Fact | None) -> None:
+        if isinstance(new, PodFact):
+            self._pod_changed(old if isinstance(old, PodFact) else None, new)
+        elif isinstance(new, NodeFact) and _unreachable(new):
+            self._missed.setdefault(new.name, [])
+        elif isinstance(old, NodeFact) and (new is None or _unreachable(old)):
+            for work in self._missed.pop(old.name, ()):
+                self._cluster.clock.after(0, work)
+
+    def _pod_changed(self, old: PodFact | None, pod: PodFact) -> None:
+        if not pod.node or pod.terminal:
+            return
+        traits, now = self._cluster.traits(pod), self._cluster.clock.api_now
+        # A pod that is given as Pending on its node, or as overdue, stays so: that is what the file says of it.
+        if pod.phase == "Pending" and traits.start_after is not None and (not old.node if old else traits.start_after):
+            self._at(now + traits.start_after, pod, self._start)
+        if pod.phase == "Running" and traits.run_for is not None and (old is None or old.phase != "Running"):
+            self._at((pod.started or now) + traits.run_for, pod, self._finish)
+        if pod.deleted is None or traits.stop_after is None or (old is None and pod.deleted < now):
+            return
+        if old is None or (old.deleted, old.deletion_grace_seconds) != (pod.deleted, pod.deletion_grace_seconds):
+            signalled = pod.deleted - pod.deletion_grace_seconds * SECOND
+            self._at(min(pod.deleted, signalled + traits.stop_after), pod, self._stop)
+
+    def _at(self, api_time: Instant, pod: PodFact, work: Callable[[PodFact], None]) -> None:
+        def attempt() -> None:
+            live = self._cluster.of(PodFact).get(pod.uid)
+            if live and live.node in self._missed:
+                self._missed[live.node].append(attempt)
+            elif live:
+                work(live)
+
+        self._cluster.clock.after(api_time - self._cluster.clock.api_now, attempt)
+
+    def _start(self, pod: PodFact) -> None:
+        if pod.active:
+            pod = self._cluster.conditioned(pod, "Ready", "True")
+            self._cluster.put(replace(pod, phase="Running", started=self._cluster.clock.api_now))
+
+    def _finish(self, pod: PodFact) -> None:
+        if pod.terminal:
+            return
+        pod = self._cluster.conditioned(pod, "Ready", "False", "PodCompleted")
+        pod = replace(pod, phase="Succeeded", finished=self._cluster.clock.api_now)
+        self._cluster.put(pod)
+        if pod.deleted is not None:
+            self._stop(pod)
+
+    def _stop(self, pod: PodFact) -> None:
+        release_pod(self._cluster, pod)
+
+
+def _unreachable(node: NodeFact) -> bool:
+    ready = find_condition(node.conditions, "Ready")
+    return ready is not None and ready.status == "Unknown"

@@ -1,0 +1,52 @@
+"""The simulated provider."""
+
+from msgspec.structs import replace
+
+from drainlog.fit.offerings import node_from
+from drainlog.model.facts import NodeFact
+from drainlog.model.policy import Offering
+from drainlog.model.units import Duration
+from drainlog.sim.cluster import Cluster
+from drainlog.sim.deletion import remove_node
+
+
+class Machines:
+    def __init__(self, cluster: Cluster, launch_time: Duration | None) -> None:
+        self._cluster = cluster
+        self.launch_time = launch_time  # None: launches fail
+        self.launched: dict[str, NodeFact] = {}  # by key, as it was asked for
+        self.booting: dict[str, NodeFact] = {}  # by key
+
+    def blueprint(self, offering: Offering, name: str) -> NodeFact:
+        """The node that the offering would give."""
+        cluster = self._cluster
+        node = node_from(offering, name, cluster.clock.api_now)
+        desired = cluster.policies.governing(node.labels).settings.desired_node
+        return replace(
+            node,
+            uid=f"sim-node-{name}",
+            provider_id=f"sim://{name}",
+            kubelet_version=desired.kubelet_version if desired else "",
+        )
+
+    def launch(self, key: str, node: NodeFact) -> None:
+        assert self.launch_time is not None
+        self.launched[key] = self.booting[key] = node
+        self._cluster.clock.after(self.launch_time, lambda: self._register(key))
+
+    def _register(self, key: str) -> None:
+        cluster = self._cluster
+        if (node := self.booting.pop(key, None)) and cluster.named(NodeFact, node.name) is None:
+            cluster.put(
+                cluster.conditioned(replace(node, created=cluster.clock.api_now, conditions=()), "Ready", "True")
+            )
+
+    def discard(self, key: str) -> None:
+        self.booting.pop(key, None)
+        if key in self.launched and (node := self._cluster.of(NodeFact).get(self.launched[key].uid)):
+            self.terminate(node)
+
+    def terminate(self, node: NodeFact) -> None:
+        remove_node(self._cluster, node)
+        for claim in self._cluster.claims_of(node):
+            self._cluster.remove(claim)

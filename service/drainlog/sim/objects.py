@@ -1,0 +1,237 @@
+"""Applies, patches and deletes a scenario's objects. Manifests go no further into the simulator than this."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from drainlog.errors import BadInput
+from drainlog.manifests import wire
+from drainlog.manifests.files import Document
+from drainlog.manifests.objects import KINDS, fact_of
+from drainlog.manifests.policy import API_VERSIONS, is_policy, policy_of
+from drainlog.manifests.reshape import shown, suggest
+from drainlog.manifests.settings import BadField, parsed
+from drainlog.model import names
+from drainlog.model.facts import Fact, NodeClaimFact, NodeFact, PdbFact, PodFact, find_condition
+from drainlog.model.units import Instant
+from drainlog.sim import workloads
+from drainlog.sim.deletion import delete_machine_object, delete_pod
+from drainlog.sim.patching import manifest_of, merged
+from drainlog.sim.pdbs import share_of
+from drainlog.sim.reading import Body, read_claim, read_node, read_pod, read_workload, shaped
+from drainlog.sim.scenario import API_VERSION, Deletion, Patch, Target
+from drainlog.sim.world import World
+
+_RESOURCES = {kind: resource for (_, kind), resource in KINDS.items()}
+_GROUPS = dict.fromkeys(workloads.KINDS, "apps") | {"Job": "batch"} | {kind: group for group, kind in KINDS}
+_LOAD_ORDER = {"ReplicaSet": 1, "NodeClaim": 1, "Pod": 2, "PodDisruptionBudget": 3}  # each after what it refers to
+_INITIALIZED = {names.INITIALIZED: "true"}
+_SHAPES = {
+    "PodDisruptionBudget": wire.Pdb,
+    "VolumeAttachment": wire.Attachment,
+    "PersistentVolumeClaim": wire.Pvc,
+    "PersistentVolume": wire.Pv,
+}
+
+
+class _Key(NamedTuple):
+    kind: str
+    namespace: str  # empty for a kind that has none
+    name: str
+
+    @classmethod
+    def of(cls, kind: str, namespace: str, name: str) -> "_Key":
+        namespaced = kind in workloads.KINDS or _RESOURCES[kind].namespaced
+        return cls(kind, namespace if namespaced else "", name)
+
+    @property
+    def subject(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    def __str__(self) -> str:
+        return f"{self.kind} {shown(self.subject)[1:-1]}"
+
+
+class Objects:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._cluster = world.cluster
+        self.passed_over: Counter[str] = Counter()  # by kind
+        # Nodes, pods and NodeClaims change during the run, so their manifests are made from their facts instead.
+        self._written: dict[_Key, tuple[str, Body]] = {}  # with the UID
+        self._facts: dict[_Key, Fact] = {}
+
+    def load(self, documents: list[Document]) -> None:
+        """The cluster as it is at the start."""
+        seen: dict[_Key, Document] = {}
+        for document in sorted(documents, key=lambda document: _LOAD_ORDER.get(document.kind, 0)):
+            if (key := self._key_of(document)) is None:
+                continue
+            if (first := seen.setdefault(key, document)) is not document:
+                raise BadInput(f"{document.where}: {key} is also at {first.where}. Rename or remove one.")
+            self._write(key, document, self._world.start)
+
+    def apply(self, document: Document) -> None:
+        if key := self._key_of(document):
+            self._write(key, document, self._world.clock.api_now)
+
+    def patch(self, where: str, patch: Patch) -> None:
+        key = self._existing(where, patch)
+        body = patch.merge if self._live(key) else merged(self._written[key][1], patch.merge)
+        metadata = patch.merge.get("metadata", {})
+        if not isinstance(metadata, dict) or any(
+            metadata.get(field, getattr(key, field)) != getattr(key, field) for field in ("name", "namespace")
+        ):
+            raise BadInput(f"{where}: a patch cannot change the name or the namespace of {key}.")
+        self._write(key, Document(where, None, body), self._world.clock.api_now)
+
+    def delete(self, where: str, deletion: Deletion) -> None:
+        key = self._existing(where, deletion)
+        if live := self._live(key):
+            if isinstance(live, PodFact):
+                delete_pod(self._cluster, live, deletion.grace_period_seconds)
+            else:
+                delete_machine_object(self._cluster, live)
+            return
+        del self._written[key]
+        if (workload := workloads.workload_key(*key)) in self._world.owners.workloads:
+            self._world.owners.delete(workload)
+        elif (fact := self._facts.pop(key, None)) and fact.uid in self._cluster.facts[fact.KIND]:
+            self._cluster.remove(fact)
+
+    def _key_of(self, document: Document) -> _Key | None:
+        kind, version = document.kind, str(document.body.get("apiVersion") or "")
+        if not kind:
+            raise BadInput(f"{document.where}: this document has no kind. Add one, like kind: Node.")
+        if version == API_VERSION and kind != "DisruptionPolicy":
+            advice = suggest(kind, ("DisruptionPolicy", "Scenario")) if kind != "Scenario" else "Give it only once."
+            raise BadInput(f"{document.where}: {version} has no kind {shown(kind)} to apply. {advice}")
+        if not is_policy(document) and (
+            kind not in _GROUPS or (version and version.rpartition("/")[0] != _GROUPS[kind])
+        ):
+            self.passed_over[shown(kind)[1:-1]] += 1
+            return None
+        with _blaming(f"{document.where}: {kind}"):
+            meta = shaped(document.body, wire.Object).metadata
+            if not meta.name:
+                raise BadField("metadata.name is missing.")
+        return _Key.of(kind, meta.namespace, meta.name)
+
+    def _existing(self, where: str, target: Target) -> _Key:
+        if target.kind not in _GROUPS:
+            raise BadInput(f"{where}: the simulator has no kind {shown(target.kind)}. {suggest(target.kind, _GROUPS)}")
+        key = _Key.of(target.kind, target.namespace, target.name)
+        if key in self._written or self._live(key):
+            return key
+        others = [other.subject for other in self._written if other.kind == key.kind]
+        if key.kind in ("Node", "Pod", "NodeClaim"):
+            others = [fact.subject() for fact in self._cluster.facts[_RESOURCES[key.kind].kind].values()]
+        guess = suggest(key.subject, others)
+        advice = guess if guess.endswith("?") else "Check its name and the step's time."
+        raise BadInput(f"{where}: there is no {key} at that time. {advice}")
+
+    def _live(self, key: _Key) -> NodeFact | PodFact | NodeClaimFact | None:
+        match key.kind:
+            case "Node":
+                return self._cluster.named(NodeFact, key.subject)
+            case "Pod":
+                return self._cluster.named(PodFact, key.subject)
+        return self._cluster.named(NodeClaimFact, key.subject) if key.kind == "NodeClaim" else None
+
+    def _write(self, key: _Key, document: Document, now: Instant) -> None:
+        if key.kind in API_VERSIONS:
+            self._keep(key, document.body, policy_of(document))
+            return
+        with _blaming(f"{document.where}: {key}"):
+            body, live = document.body, self._live(key)
+            uid = live.uid if live else self._uid(key, body)
+            whole = merged(manifest_of(live, self._cluster.traits(live)), body) if live else body
+            if key.kind == "Node":
+                self._write_machine(read_node(whole, uid, now, live if isinstance(live, NodeFact) else None), live)
+            elif key.kind == "NodeClaim":
+                self._write_claim(whole, uid, now, live if isinstance(live, NodeClaimFact) else None)
+            elif key.kind == "Pod":
+                self._write_pod(whole, uid, now, live if isinstance(live, PodFact) else None)
+            elif key.kind in workloads.KINDS:
+                self._write_workload(key, body, uid)
+            else:
+                self._write_other(key, body, uid)
+
+    def _uid(self, key: _Key, body: Body) -> str:
+        if key in self._written:
+            return self._written[key][0]
+        uid = str(body["metadata"].get("uid") or "")
+        if key.kind in _RESOURCES and (other := self._cluster.facts[_RESOURCES[key.kind].kind].get(uid)):
+            raise BadField(f"{shown(other.subject())} has the same metadata.uid. Leave it out.")
+        return uid or self._cluster.new_uid(key.kind)
+
+    def _keep(self, key: _Key, body: Body, fact: Fact) -> None:
+        self._written[key], self._facts[key] = (fact.uid, body), fact
+        self._cluster.put(fact)
+
+    def _write_machine(self, fact: NodeFact | NodeClaimFact, live: Fact | None) -> None:
+        self._cluster.put(fact)
+        if live and fact.deleted is not None:
+            delete_machine_object(self._cluster, fact)  # its last finalizer may just have been taken off
+
+    def _write_claim(self, body: Body, uid: str, now: Instant, live: NodeClaimFact | None) -> None:
+        claim, traits = read_claim(body, uid, now, live)
+        if node := self._cluster.named(NodeFact, claim.node):
+            claim = replace(claim, provider_id=claim.provider_id or node.provider_id or f"sim://{node.name}")
+            # Like a node with no status, a claim with none is taken to be healthy.
+            labels = node.labels if find_condition(claim.conditions, "Initialized") else _INITIALIZED | node.labels
+            self._cluster.put(replace(node, provider_id=node.provider_id or claim.provider_id, labels=labels))
+        self._cluster.put(claim, traits)
+        self._write_machine(claim, live)
+
+    def _write_pod(self, body: Body, uid: str, now: Instant, live: PodFact | None) -> None:
+        pod, traits = read_pod(body, uid, now, live)
+        if live is None:
+            self._cluster.put(pod, traits)
+            self._world.owners.adopt(pod)
+            return
+        respecified = body.get("spec", {}).keys() - {"nodeName", "terminationGracePeriodSeconds"}
+        if (respecified and pod.needs != live.needs) or live.node not in ("", pod.node):
+            raise BadField("a pod's spec cannot change. Delete the pod and apply another.")
+        finished = live.finished or pod.finished
+        pod = replace(pod, needs=live.needs, priority=live.priority, critical=live.critical, finished=finished)
+        self._cluster.put(pod, replace(traits, timed_tolerations=self._cluster.traits(live).timed_tolerations))
+        if pod.deleted is not None and (pod.terminal or pod.deletion_grace_seconds == 0):
+            delete_pod(self._cluster, pod, 0)
+
+    def _write_workload(self, key: _Key, body: Body, uid: str) -> None:
+        owners, spec = self._world.owners, read_workload(body, key.kind, uid)
+        self._written[key] = uid, body
+        for owner in shaped(body, wire.Object).metadata.owner_references:
+            parent = workloads.workload_key(owner.kind, key.namespace, owner.name)
+            if (key.kind, owner.kind) == ("ReplicaSet", "Deployment") and parent in owners.workloads:
+                owners.aliases[spec.key] = parent
+                return
+        owners.apply(spec)
+
+    def _write_other(self, key: _Key, body: Body, uid: str) -> None:
+        shaped(body, _SHAPES.get(key.kind, wire.Object))
+        if (fact := fact_of(_RESOURCES[key.kind].kind, body)) is None:
+            self.passed_over[key.kind] += 1
+            return
+        if not isinstance(fact, PdbFact):
+            self._keep(key, body, replace(fact, uid=uid))
+            return
+        if fact.min_available and fact.max_unavailable:
+            raise BadField("it has both minAvailable and maxUnavailable. Keep one.")
+        parsed("minAvailable or maxUnavailable", share_of, fact.min_available or fact.max_unavailable or "0")
+        self._keep(key, {name: part for name, part in body.items() if name != "status"}, replace(fact, uid=uid))
+        # `kubectl create --dry-run` prints a status of zeros, which nobody means.
+        if (status := body.get("status")) and status.get("expectedPods") != 0:
+            self._world.pdbs.keep_status(uid)
+
+
+@contextmanager
+def _blaming(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (BadField, BadInput) as error:
+        raise BadInput(f"{where}: {error}") from None

@@ -1,0 +1,146 @@
+"""Hands each pod to its workload, and brings back those whose owner is not in the files."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from drainlog.errors import BadInput
+from drainlog.model import names
+from drainlog.model.facts import Fact, NodeFact, PodFact
+from drainlog.model.scheduling import Taint
+from drainlog.sim.cluster import Cluster, Traits
+from drainlog.sim.deletion import delete_pod
+from drainlog.sim.workloads import KINDS, DaemonSet, Workload, WorkloadSpec, create_pod, node_of, pinned, workload_key
+
+MAX_REPLICAS = 150_000  # of all workloads together; as many pods as Kubernetes supports
+
+_UNSCALED = ("DaemonSet", "Job", "Node")
+_REPLACED_ONCE_GONE = ("StatefulSet", "DaemonSet", "Node")
+_DRAIN_TAINTS = (names.DISRUPTED_TAINT, names.KARPENTER_TAINT, names.AUTOSCALER_TAINT)
+
+
+class Owners:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.workloads: dict[str, Workload] = {}  # by key
+        self.aliases: dict[str, str] = {}  # from the key of a ReplicaSet in the files to its Deployment's
+        self.replicas = 0
+        self._daemon_sets: dict[str, DaemonSet] = {}
+        self._changed: dict[Workload, None] = {}
+        self._orphans: dict[str, str] = {}  # by the UID of a pod that is to be brought back: its owner's key
+        self._orphan_scale: Counter[str] = Counter()
+        self._lost: list[tuple[PodFact, Traits]] = []
+        self._barred: dict[str, list[tuple[PodFact, Traits]]] = {}  # daemons, by the node whose taint keeps them off
+        cluster.watchers.append(self._observe)
+
+    def apply(self, spec: WorkloadSpec) -> None:
+        workload = self.workloads.get(spec.key)
+        replicas = self.replicas + _size(spec) - (_size(workload.spec) if workload else 0)
+        if replicas > MAX_REPLICAS:
+            raise BadInput(f"it brings the workloads to {replicas:,} pods, and the limit is {MAX_REPLICAS:,}.")
+        self.replicas = replicas
+        if workload is None:
+            workload = self.workloads[spec.key] = KINDS[spec.kind](self._cluster, spec)
+            for uid in list(self._orphans):
+                if self._workload_of(pod := self._cluster.of(PodFact)[uid]) is workload:
+                    self._orphan_scale[self._orphans.pop(uid)] -= 1
+                    self.adopt(pod)
+                    workload.note(pod, gone=False)
+        workload.spec = spec
+        self._changed[workload] = None
+        if isinstance(workload, DaemonSet):
+            self._daemon_sets[spec.key] = workload
+            workload.unchecked = dict.fromkeys(self._cluster.layout.nodes)
+            self._cluster.put(workload.fact)
+
+    def delete(self, key: str) -> None:
+        workload = self.workloads.pop(key)
+        self.replicas -= _size(workload.spec)
+        self._changed.pop(workload, None)
+        if daemon_set := self._daemon_sets.pop(key, None):
+            self._cluster.remove(daemon_set.fact)
+        for pod in workload.pods.values():
+            delete_pod(self._cluster, pod)
+
+    def adopt(self, pod: PodFact) -> None:
+        """Call it for a pod that comes from outside, once it is in the cluster."""
+        if workload := self._workload_of(pod):
+            workload.adopt(pod)
+        elif pod.owner and (pod.active or (pod.owner.kind in _REPLACED_ONCE_GONE and not pod.terminal)):
+            self._orphans[pod.uid] = _owner_key(pod)
+            self._orphan_scale[_owner_key(pod)] += 1
+
+    def scale_of(self, pod: PodFact) -> tuple[str, int | None]:
+        """The key of an owned pod's workload, and how many pods that wants; None if its kind has no scale."""
+        if workload := self._workload_of(pod):
+            return workload.spec.key, workload.scale
+        key = _owner_key(pod)
+        return key, None if pod.owner and pod.owner.kind in _UNSCALED else self._orphan_scale[key]
+
+    def _workload_of(self, pod: PodFact) -> Workload | None:
+        if pod.owner is None:
+            return None
+        key = _owner_key(pod)
+        return self.workloads.get(self.aliases.get(key, key)) or self.workloads.get(pod.workload)
+
+    def _observe(self, old: Fact | None, new: Fact | None) -> None:
+        fact = new or old
+        if isinstance(fact, NodeFact):
+            self._lost += self._barred.pop(fact.name, ())
+            for daemon_set in self._daemon_sets.values():
+                daemon_set.unchecked[fact.name] = self._changed[daemon_set] = None
+        if not isinstance(fact, PodFact):
+            return
+        if isinstance(old, PodFact) and old.owner != fact.owner and (former := self._workload_of(old)):
+            former.note(old, gone=True)
+            self._changed[former] = None
+        if workload := self._workload_of(fact):
+            workload.note(fact, gone=new is None)
+            self._changed[workload] = None
+        elif fact.uid in self._orphans:
+            waits = fact.owner is not None and fact.owner.kind in _REPLACED_ONCE_GONE
+            if new is None or fact.owner is None or not (fact.active or waits):
+                key = self._orphans.pop(fact.uid)
+                if fact.owner is None or fact.phase == "Succeeded":
+                    self._orphan_scale[key] -= 1
+                else:
+                    self._lost.append((fact, self._cluster.traits(fact)))
+
+    def reconcile(self) -> None:
+        changed, self._changed = self._changed, {}
+        for workload in changed:
+            workload.reconcile()
+        lost, self._lost = self._lost, []
+        for pod, traits in lost:
+            self._bring_back(pod, traits)
+
+    def _bring_back(self, pod: PodFact, traits: Traits) -> None:
+        cluster, template = self._cluster, replace(pod, node="")
+        assert pod.owner
+        if pod.daemon or pod.mirror:
+            if (node := cluster.named(NodeFact, node_of(pod))) is None:
+                return
+            template = pod if pod.mirror else replace(pod, needs=pinned(pod.needs, node.name))
+            if pod.daemon and any(_keeps_off(taint, pod) for taint in node.taints):
+                self._barred.setdefault(node.name, []).append((pod, traits))
+                return
+        if pod.owner.kind not in ("StatefulSet", "Node"):
+            name = cluster.new_name(PodFact, pod.owner.name, pod.namespace)
+        elif cluster.named(PodFact, pod.subject()) is None:
+            name = pod.name
+        else:
+            return
+        self._orphans[create_pod(cluster, template, traits, name).uid] = _owner_key(pod)
+
+
+def _keeps_off(taint: Taint, pod: PodFact) -> bool:
+    return (taint.key in _DRAIN_TAINTS or taint.effect == "NoExecute") and not pod.needs.tolerates(taint)
+
+
+def _owner_key(pod: PodFact) -> str:
+    assert pod.owner
+    return workload_key(pod.owner.kind, pod.namespace, pod.owner.name)
+
+
+def _size(spec: WorkloadSpec) -> int:
+    return max(spec.replicas, spec.completions or 0)

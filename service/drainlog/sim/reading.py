@@ -1,0 +1,237 @@
+"""From a scenario's manifests to facts, with what they leave out filled in. Unlike a watch, it refuses odd values."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, TypeAlias, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from drainlog.manifests import builtin, wire
+from drainlog.manifests.reshape import reshape
+from drainlog.manifests.settings import BadField, duration, parsed
+from drainlog.model import names
+from drainlog.model.facts import Condition, NodeClaimFact, NodeFact, Owner, PodFact, find_condition
+from drainlog.model.policy import Share
+from drainlog.model.scheduling import Toleration
+from drainlog.model.units import SECOND, Instant, parse_instant, parse_quantity
+from drainlog.sim.cluster import Traits
+from drainlog.sim.pdbs import share_of
+from drainlog.sim.workloads import WorkloadSpec
+
+T = TypeVar("T")
+Body: TypeAlias = Mapping[str, Any]
+
+DEFAULT_ALLOCATABLE = {"cpu": 4000, "memory": 16 * 2**30, "pods": 110}
+KUBELET_ANNOTATIONS = {
+    "start_after": "sim.drainlog.dev/start-after",
+    "stop_after": "sim.drainlog.dev/stop-after",
+    "run_for": "sim.drainlog.dev/run-for",
+}
+
+
+class _Toleration(wire.Toleration, frozen=True):
+    toleration_seconds: int | None = None
+
+
+class _PodSpec(wire.PodSpec, frozen=True):
+    tolerations: tuple[_Toleration, ...] = ()
+
+
+class _Pod(wire.Pod, frozen=True):
+    spec: _PodSpec = _PodSpec()
+
+
+class _NodeStatus(wire.NodeStatus, frozen=True):
+    capacity: wire.Quantities = {}
+
+
+class _Node(wire.Node, frozen=True):
+    status: _NodeStatus = _NodeStatus()
+
+
+class _Rolling(wire.Wire, frozen=True):
+    max_surge: int | str = "25%"
+    max_unavailable: int | str = ""
+
+
+class _Strategy(wire.Wire, frozen=True):
+    type: str = "RollingUpdate"
+    rolling_update: _Rolling = _Rolling()
+
+
+class _Ordinals(wire.Wire, frozen=True):
+    start: int = 0
+
+
+class _WorkloadSpec(wire.Wire, frozen=True):
+    template: _Pod = _Pod()
+    replicas: int = 1
+    strategy: _Strategy | None = None
+    update_strategy: _Strategy = _Strategy()
+    pod_management_policy: str = "OrderedReady"
+    ordinals: _Ordinals = _Ordinals()
+    volume_claim_templates: tuple[wire.Object, ...] = ()
+    parallelism: int | None = None
+    completions: int | None = None
+    suspend: bool = False
+
+
+class _WorkloadStatus(wire.Wire, frozen=True):
+    succeeded: int = 0
+    conditions: tuple[wire.Condition, ...] = ()
+
+
+class _Workload(wire.Object, frozen=True):
+    spec: _WorkloadSpec = _WorkloadSpec()
+    status: _WorkloadStatus = _WorkloadStatus()
+
+
+def shaped(body: Body, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(body, shape)
+    except msgspec.ValidationError:
+        value, flaws = reshape(body, shape)
+    if flaws:
+        raise BadField(flaws[0].message)
+    return value
+
+
+def _created(meta: wire.Meta, now: Instant) -> Instant:
+    if meta.deletion_timestamp:
+        parsed("metadata.deletionTimestamp", parse_instant, meta.deletion_timestamp)
+    if not meta.creation_timestamp:
+        return now
+    return parsed("metadata.creationTimestamp", parse_instant, meta.creation_timestamp)
+
+
+def _dated(
+    given: tuple[Condition, ...], defaults: list[Condition], before: tuple[Condition, ...], now: Instant
+) -> tuple[Condition, ...]:
+    """A condition with no time keeps the one it had, unless its status has changed."""
+    by_type = {c.type: find_condition(before, c.type) or c for c in defaults} | {c.type: c for c in given}
+    for name, condition in by_type.items():
+        if condition.since is None:
+            old = find_condition(before, name)
+            by_type[name] = replace(condition, since=old.since if old and old.status == condition.status else now)
+    return tuple(by_type[name] for name in sorted(by_type))
+
+
+def read_node(body: Body, uid: str, now: Instant, before: NodeFact | None) -> NodeFact:
+    written = shaped(body, _Node)
+    node, created = builtin.node(written, ()), _created(written.metadata, now)
+    allocatable = dict(DEFAULT_ALLOCATABLE)
+    for name, quantity in (written.status.allocatable or written.status.capacity).items():
+        try:
+            allocatable[name] = parse_quantity(name, str(quantity))
+        except ValueError as error:
+            raise BadField(f"status.allocatable: {error}.") from None
+    ready = Condition("Ready", "True", since=created)
+    return replace(
+        node,
+        uid=uid,
+        created=created,
+        labels={names.HOSTNAME: node.name} | node.labels,
+        allocatable=allocatable,
+        conditions=_dated(node.conditions, [ready], before.conditions if before else (), now),
+    )
+
+
+def read_claim(body: Body, uid: str, now: Instant, before: NodeClaimFact | None) -> tuple[NodeClaimFact, Traits]:
+    written = shaped(body, wire.NodeClaim)
+    parsed("spec.expireAfter", duration, written.spec.expire_after)
+    parsed("spec.terminationGracePeriod", duration, written.spec.termination_grace_period)
+    claim = builtin.node_claim(written, ())
+    conditions = _dated(claim.conditions, [], before.conditions if before else (), now)
+    finalizers = written.metadata.finalizers or (() if before else (names.KARPENTER_FINALIZER,))
+    claim = replace(claim, uid=uid, created=_created(written.metadata, now), conditions=conditions)
+    return claim, Traits(finalizers=finalizers)
+
+
+def read_pod(body: Body, uid: str, now: Instant, before: PodFact | None) -> tuple[PodFact, Traits]:
+    written = shaped(body, _Pod)
+    pod, created = _pod(written), _created(written.metadata, now)
+    phase = written.status.phase or ("Running" if pod.node else "Pending")
+    defaults = [Condition("PodScheduled", "True", since=created)] if pod.node else []
+    if phase == "Running":
+        defaults.append(Condition("Ready", "True", since=created))
+    grace = pod.deletion_grace_seconds
+    if pod.deleted is not None and "deletionGracePeriodSeconds" not in body["metadata"]:
+        grace = pod.grace_seconds
+    pod = replace(
+        pod,
+        uid=uid,
+        created=created,
+        phase=phase,
+        owner=_identified(pod.owner, pod.namespace),
+        started=pod.started or (created if phase != "Pending" else None),
+        finished=(pod.finished or now) if pod.terminal else None,
+        deletion_grace_seconds=grace,
+        conditions=_dated(pod.conditions, defaults, before.conditions if before else (), now),
+    )
+    return pod, _traits(written)
+
+
+def _identified(owner: Owner | None, namespace: str) -> Owner | None:
+    return replace(owner, uid=f"sim-{owner.kind}/{namespace}/{owner.name}") if owner and not owner.uid else owner
+
+
+def _pod(written: _Pod) -> PodFact:
+    pod = builtin.pod(written, ())
+    if "quantity" in pod.needs.unmodelled:
+        raise BadField("a request or limit is not a quantity. Write it like 4, 500m or 15Gi.")
+    return pod
+
+
+def _traits(written: _Pod) -> Traits:
+    annotations = written.metadata.annotations
+    for key in annotations:
+        if key.startswith("sim.drainlog.dev/") and key not in KUBELET_ANNOTATIONS.values():
+            raise BadField(f"unknown annotation {key[:64]!r}. Use one of: {', '.join(KUBELET_ANNOTATIONS.values())}.")
+    traits = Traits(
+        finalizers=written.metadata.finalizers,
+        timed_tolerations=tuple(
+            (Toleration(t.key, t.operator or "Equal", t.value, t.effect), max(0, t.toleration_seconds) * SECOND)
+            for t in written.spec.tolerations
+            if t.toleration_seconds is not None
+        ),
+    )
+    given = {field: key for field, key in KUBELET_ANNOTATIONS.items() if key in annotations}
+    return replace(traits, **{field: parsed(key, duration, annotations[key]) for field, key in given.items()})
+
+
+def read_workload(body: Body, kind: str, uid: str) -> WorkloadSpec:
+    written = shaped(body, _Workload)
+    meta, spec, status = written.metadata, written.spec, written.status
+    for field in ("replicas", "parallelism", "completions"):
+        if (getattr(spec, field) or 0) < 0:
+            raise BadField(f"spec.{field} cannot be negative.")
+    replicas, completions = spec.replicas, spec.completions
+    if kind == "Job":
+        ended = any(c.type in ("Complete", "Failed") and c.status == "True" for c in status.conditions)
+        replicas = 0 if ended or spec.suspend else 1 if spec.parallelism is None else spec.parallelism
+    strategy = spec.strategy or spec.update_strategy
+    unavailable = Share(1) if kind == "DaemonSet" else Share(25, percent=True)
+    if strategy.rolling_update.max_unavailable != "":
+        unavailable = parsed("maxUnavailable", share_of, str(strategy.rolling_update.max_unavailable))
+    template = (body.get("spec") or {}).get("template")
+    if not template:
+        raise BadField("spec.template is missing.")
+    return WorkloadSpec(
+        kind=kind,
+        namespace=meta.namespace,
+        name=meta.name,
+        uid=uid,
+        template=replace(_pod(spec.template), namespace=meta.namespace),
+        traits=_traits(spec.template),
+        revision=hashlib.sha256(msgspec.json.encode(template, order="sorted")).hexdigest()[:8],
+        replicas=replicas,
+        strategy=strategy.type,
+        max_surge=parsed("maxSurge", share_of, str(strategy.rolling_update.max_surge)),
+        max_unavailable=unavailable,
+        ordered=spec.pod_management_policy != "Parallel",
+        first_ordinal=spec.ordinals.start,
+        claim_templates=tuple(claim.metadata.name for claim in spec.volume_claim_templates),
+        completions=completions,
+        succeeded=status.succeeded,
+    )

@@ -1,0 +1,66 @@
+"""What a run came to, in the shape of `--output json`."""
+
+import msgspec
+
+from drainlog.model.inputs import Result
+from drainlog.model.units import MONEY, SECOND
+from drainlog.sim.simulation import Simulation
+
+
+class ActionLine(msgspec.Struct, rename="camel", omit_defaults=True, kw_only=True):
+    at: float  # seconds from the start
+    action: str
+    node: str
+    pod: str = ""
+    reason: str
+    outcome: Result
+    grace_seconds: int | None = None
+    instance_type: str = ""
+    message: str = ""
+
+
+class Summary(msgspec.Struct, rename="camel"):
+    nodes_terminated: int
+    nodes_launched: int
+    evictions: int
+    forced_deletions: int
+    cost: float
+    pending_pod_seconds: float
+    nodes_autoscaled: int  # of those launched
+
+
+class Report(msgspec.Struct):
+    actions: list[ActionLine]
+    summary: Summary
+
+
+def report(simulation: Simulation) -> Report:
+    world, requests = simulation.world, simulation.api.requests
+
+    def targets(action: str) -> int:
+        return len({r.decision.target() for r in requests if r.action == action and r.outcome is Result.OK})
+
+    actions = [
+        ActionLine(
+            at=request.at / SECOND,
+            action=request.action,
+            node=request.node,
+            pod=request.pod,
+            reason=request.reason,
+            outcome=request.outcome,
+            grace_seconds=request.grace_seconds,
+            instance_type=request.instance_type,
+            message=request.answer.message,
+        )
+        for request in requests
+    ]
+    summary = Summary(
+        nodes_terminated=targets("terminate"),
+        nodes_launched=len(world.machines.launched),
+        evictions=targets("evict"),
+        forced_deletions=targets("delete"),
+        cost=world.meter.cost / MONEY,
+        pending_pod_seconds=world.meter.pending_time / SECOND,
+        nodes_autoscaled=world.autoscaler.launches if world.autoscaler else 0,
+    )
+    return Report(actions, summary)

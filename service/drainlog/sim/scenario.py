@@ -1,0 +1,141 @@
+"""Reads a Scenario document."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+
+from drainlog.errors import BadInput
+from drainlog.manifests.files import Document
+from drainlog.manifests.reshape import reshape, shown
+from drainlog.manifests.settings import BadField, duration, finite, parsed
+from drainlog.model.units import HOUR, MINUTE, Duration, Instant, parse_instant
+
+API_VERSION = "drainlog.dev/v1alpha1"
+
+_EARLIEST_START, _LATEST_START = parse_instant("1971-01-01T00:00:00Z"), parse_instant("2200-01-01T00:00:00Z")
+_MAX_SKEW: Duration = 365 * 24 * HOUR
+
+
+class _Written(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    pass
+
+
+class Target(_Written, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    namespace: str = "default"
+
+
+class Patch(Target, frozen=True):
+    merge: Any = None
+
+
+class Deletion(Target, frozen=True):
+    grace_period_seconds: int | None = None
+
+
+class _Step(_Written, frozen=True):
+    at: str | None = None
+    apply: Any = None
+    patch: Patch | None = None
+    delete: Deletion | None = None
+    stop_kubelet: str | None = None
+    stop_controller: str | None = None
+
+
+class _Spec(_Written, frozen=True):
+    start: str = "2026-01-05T00:00:00Z"
+    duration: str = "1h"
+    api_clock_skew: str = "0s"
+    launch_time: str = "60s"
+    autoscale: bool = False
+    steps: tuple[_Step, ...] = ()
+
+
+class _Manifest(_Written, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    metadata: Any = None
+    spec: _Spec = _Spec()
+
+
+class StopKubelet(NamedTuple):
+    node: str
+
+
+class StopController(NamedTuple):
+    duration: Duration
+
+
+Change: TypeAlias = Document | Patch | Deletion | StopKubelet | StopController
+
+
+class Step(NamedTuple):
+    at: Duration
+    where: str  # for errors
+    change: Change
+
+
+class Scenario(NamedTuple):
+    start: Instant = parse_instant(_Spec().start)
+    duration: Duration = HOUR
+    api_clock_skew: Duration = 0
+    launch_time: Duration | None = MINUTE
+    autoscale: bool = False
+    steps: tuple[Step, ...] = ()  # by time, and then as written
+
+
+def scenario_of(document: Document) -> Scenario:
+    manifest, flaws = reshape(document.body, _Manifest)
+    spec, where = manifest.spec, f"{document.source}: Scenario"
+    try:
+        if flaws:
+            raise BadField(flaws[0].message)
+        if manifest.api_version != API_VERSION:
+            raise BadField(f"apiVersion is {shown(manifest.api_version)}. Write {API_VERSION}.")
+        steps = [_step(where, f"spec.steps[{n}]", step) for n, step in enumerate(spec.steps)]
+        return Scenario(
+            start=parsed("spec.start", _start, spec.start),
+            duration=parsed("spec.duration", finite, spec.duration),
+            api_clock_skew=parsed("spec.apiClockSkew", _skew, spec.api_clock_skew),
+            launch_time=parsed("spec.launchTime", duration, spec.launch_time),
+            autoscale=spec.autoscale,
+            steps=tuple(sorted(steps, key=lambda step: step.at)),
+        )
+    except BadField as error:
+        raise BadInput(f"{where}: {error}") from None
+
+
+def _start(text: str) -> Instant:
+    if not _EARLIEST_START <= (start := parse_instant(text)) < _LATEST_START:
+        raise ValueError(f"{shown(text)} is not between the years 1971 and 2199")
+    return start
+
+
+def _skew(text: str) -> Duration:
+    if (size := finite(text.removeprefix("-"))) > _MAX_SKEW:
+        raise ValueError(f"{shown(text)} is more than a year")
+    return -size if text.startswith("-") else size
+
+
+def _step(where: str, path: str, step: _Step) -> Step:
+    at = parsed(f"{path}.at", finite, step.at)
+    changes: list[Change] = [target for target in (step.patch, step.delete) if target is not None]
+    if any(not (target.kind and target.name) for target in (step.patch, step.delete) if target is not None):
+        raise BadField(f"{path} needs the kind and the name of its object.")
+    if step.patch is not None and not isinstance(step.patch.merge, dict):
+        raise BadField(f"{path}.patch.merge must be a mapping, like {{spec: {{replicas: 5}}}}.")
+    if step.delete is not None and not 0 <= (step.delete.grace_period_seconds or 0) < 2**31:
+        raise BadField(f"{path}.delete.gracePeriodSeconds cannot be {step.delete.grace_period_seconds}.")
+    if step.apply is not None:
+        if not isinstance(step.apply, dict):
+            raise BadField(f"{path}.apply must be one manifest, with apiVersion, kind and metadata.")
+        changes.append(Document(f"{where}: {path}", None, step.apply))
+    if step.stop_kubelet is not None:
+        changes.append(StopKubelet(step.stop_kubelet))
+    if step.stop_controller is not None:
+        changes.append(StopController(parsed(f"{path}.stopController", finite, step.stop_controller)))
+    if len(changes) != 1:
+        raise BadField(f"{path} needs exactly one of apply, patch, delete, stopKubelet and stopController.")
+    return Step(at, f"{where}: {path}", changes[0])

@@ -1,0 +1,105 @@
+"""Binds each pending pod to the least-allocated node on which it fits."""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from drainlog.model.facts import Fact, NamespaceFact, NodeFact, PodFact, PvcFact, PvFact
+from drainlog.model.scheduling import NAME_FIELD, exact_labels
+from drainlog.sim.cluster import Cluster
+
+_WHOLE = 10**9  # a node's whole CPU or memory, in the unit of its score
+
+
+class Scheduler:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.unschedulable: dict[str, None] = {}  # pod UIDs, oldest first
+        self._sociable: dict[str, None] = {}  # those of them for which another pod's arrival can make room
+        self._queue: dict[str, None] = {}
+        self._retry_all = self._retry_sociable = False
+        self._ranking: list[tuple[int, str]] = []  # (score, node name), sorted
+        self._scores: dict[str, int] = {}
+        self._unranked: dict[str, None] = {}
+        cluster.watchers.append(self._observe)
+
+    def _observe(self, old: Fact | None, new: Fact | None) -> None:
+        fact = new or old
+        if isinstance(fact, NodeFact | PvcFact | PvFact | NamespaceFact):
+            self._retry_all = True
+            if isinstance(fact, NodeFact):
+                self._unranked[fact.name] = None
+        if not isinstance(fact, PodFact):
+            return
+        if new is None or fact.node or not fact.active:
+            for waiting in (self._queue, self.unschedulable, self._sociable):
+                waiting.pop(fact.uid, None)
+        elif fact.uid not in self.unschedulable:
+            self._queue[fact.uid] = None
+        if not fact.node:
+            return
+        self._unranked[fact.node] = None
+        if new is None or fact.terminal or (isinstance(old, PodFact) and old.labels != fact.labels):
+            self._retry_all = True
+        else:
+            self._retry_sociable = True
+
+    def reconcile(self) -> None:
+        cluster = self._cluster
+        retried = self.unschedulable if self._retry_all else self._sociable if self._retry_sociable else {}
+        pods = [cluster.of(PodFact)[uid] for uid in retried | self._queue]
+        self._queue, self._retry_all, self._retry_sociable = {}, False, False
+        refused: PodFact | None = None
+        # On a real node, DaemonSet pods are bound before it turns Ready for the others.
+        for pod in sorted(pods, key=lambda pod: (not pod.daemon, -pod.priority)):
+            node = None if refused and _alike(pod, refused) else self._choose(pod)
+            if node:
+                bind(cluster, pod, node.name)
+                continue
+            refused = pod
+            if pod.uid not in self.unschedulable:
+                self.unschedulable[pod.uid] = None
+                if pod.needs.affinity or pod.needs.spread:
+                    self._sociable[pod.uid] = None
+                cluster.put(cluster.conditioned(pod, "PodScheduled", "False", "Unschedulable"))
+
+    def _choose(self, pod: PodFact) -> NodeFact | None:
+        if "schedulingGates" in pod.needs.unmodelled:
+            return None
+        layout = self._cluster.layout
+        judge = layout.judge(pod, lenient=True)
+        best: tuple[int, NodeFact] | None = None
+        for name in self._candidates(pod):
+            node = layout.nodes[name]
+            avoided = sum(t.effect == "PreferNoSchedule" and not pod.needs.tolerates(t) for t in node.taints)
+            if (best is None or avoided < best[0]) and judge.refusal(node) is None:
+                if not avoided:
+                    return node
+                best = avoided, node
+        return best[1] if best else None
+
+    def _candidates(self, pod: PodFact) -> Iterable[str]:
+        nodes, terms = self._cluster.layout.nodes, pod.needs.node_affinity or ()
+        if len(terms) == 1 and (pinned := exact_labels(terms[0]).get(NAME_FIELD)):
+            return [pinned] if pinned in nodes else []
+        for name in self._unranked:
+            if name in self._scores:
+                del self._ranking[bisect_left(self._ranking, (self._scores.pop(name), name))]
+            if name in nodes:
+                self._scores[name] = self._score(nodes[name])
+                insort(self._ranking, (self._scores[name], name))
+        self._unranked = {}
+        return (name for _, name in self._ranking)
+
+    def _score(self, node: NodeFact) -> int:
+        requested = self._cluster.layout.requested(node.name)
+        return sum(requested.get(r, 0) * _WHOLE // max(1, node.allocatable.get(r, 0)) for r in ("cpu", "memory"))
+
+
+def bind(cluster: Cluster, pod: PodFact, node: str) -> None:
+    cluster.put(replace(cluster.conditioned(pod, "PodScheduled", "True"), node=node))
+
+
+def _alike(pod: PodFact, other: PodFact) -> bool:
+    return (pod.namespace, pod.needs, pod.labels) == (other.namespace, other.needs, other.labels)

@@ -1,0 +1,80 @@
+"""Plays a scenario's files from start to end."""
+
+from collections.abc import Callable, Iterable
+
+from drainlog.errors import BadInput
+from drainlog.manifests.files import Document
+from drainlog.manifests.reshape import shown
+from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.policy import Mode
+from drainlog.model.units import Duration, format_duration, format_instant
+from drainlog.sim.objects import Objects
+from drainlog.sim.scenario import Deletion, Patch, Scenario, Step, StopController, StopKubelet, scenario_of
+from drainlog.sim.simulation import Simulation
+from drainlog.sim.world import World
+
+
+def play(
+    documents: Iterable[Document], mode: Mode, notify: Callable[[str], None], duration: Duration | None = None
+) -> Simulation:
+    """`notify` is told what was passed over, or looks like a mistake. `duration` replaces the scenario's."""
+    scenario, manifests = _split(documents)
+    duration = scenario.duration if duration is None else duration
+    world = World(scenario.start, scenario.api_clock_skew, scenario.launch_time, scenario.autoscale)
+    objects = Objects(world)
+    objects.load(manifests)
+    for notice in _oddities(world):
+        notify(notice)
+    if late := sum(step.at > duration for step in scenario.steps):
+        notify(f"steps after the end at {format_duration(duration)} do not run: {late}.")
+
+    simulation = Simulation(world, mode)
+    for step in scenario.steps[: len(scenario.steps) - late]:
+        simulation.advance_to(scenario.start + step.at)
+        _take(step, objects, simulation)
+    simulation.advance_to(scenario.start + duration)
+    simulation.react()
+    if objects.passed_over:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(objects.passed_over.items()))
+        notify(f"passed over what the simulator does not model: {kinds}.")
+    return simulation
+
+
+def _split(documents: Iterable[Document]) -> tuple[Scenario, list[Document]]:
+    scenarios: list[Document] = []
+    manifests: list[Document] = []
+    for document in documents:
+        (scenarios if document.kind == "Scenario" else manifests).append(document)
+        if len(scenarios) > 1:
+            raise BadInput(f"{document.where}: there is already a Scenario at {scenarios[0].where}. Keep one.")
+    if not (scenarios or manifests):
+        raise BadInput("the files hold no objects. Give manifests or a dump, policies, and at most one Scenario.")
+    return scenario_of(scenarios[0]) if scenarios else Scenario(), manifests
+
+
+def _oddities(world: World) -> Iterable[str]:
+    nodes = world.cluster.layout.nodes
+    if (newest := max((node.created for node in nodes.values()), default=0)) > world.start:
+        yield (
+            f"a node was created at {format_instant(newest)}, after the start at {format_instant(world.start)}. "
+            "For a dump, set the Scenario's spec.start to when it was taken."
+        )
+    if strays := [pod for pod in world.cluster.of(PodFact).values() if pod.node and pod.node not in nodes]:
+        example = f"{shown(strays[0].subject())} on {shown(strays[0].node)}"
+        yield f"pods on nodes that are not in the files: {len(strays)}, such as {example}."
+
+
+def _take(step: Step, objects: Objects, simulation: Simulation) -> None:
+    match change := step.change:
+        case Patch():
+            objects.patch(step.where, change)
+        case Deletion():
+            objects.delete(step.where, change)
+        case StopKubelet():
+            if (node := simulation.world.cluster.named(NodeFact, change.node)) is None:
+                raise BadInput(f"{step.where}: there is no Node {shown(change.node)} at that time. Check its name.")
+            simulation.world.kubelets.stop(node)
+        case StopController():
+            simulation.controller.stop(change.duration)
+        case Document():
+            objects.apply(change)

@@ -1,0 +1,288 @@
+"""What each kind of owner does to keep its pods at size."""
+
+from msgspec.structs import replace
+
+from drainlog.model.base import Value
+from drainlog.model.facts import DaemonSetFact, NodeFact, Owner, PodFact
+from drainlog.model.policy import Share
+from drainlog.model.scheduling import NAME_FIELD, Needs, Requirement, Toleration
+from drainlog.sim.cluster import Cluster, Traits
+from drainlog.sim.deletion import delete_pod
+from drainlog.sim.scheduler import bind
+
+TEMPLATE_HASH = "pod-template-hash"
+
+_DAEMON_TOLERATIONS = tuple(
+    Toleration(f"node.kubernetes.io/{key}", "Exists", effect=effect)
+    for effect, keys in (
+        ("NoExecute", ("not-ready", "unreachable")),
+        ("NoSchedule", ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")),
+    )
+    for key in keys
+)
+
+
+class WorkloadSpec(Value, frozen=True):
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    template: PodFact  # its name, UID, owner and status are not used
+    traits: Traits = Traits()
+    revision: str = ""  # changes with the template
+    replicas: int = 1  # a Job's parallelism
+    strategy: str = "RollingUpdate"  # or Recreate, OnDelete
+    max_surge: Share = Share(25, percent=True)
+    max_unavailable: Share = Share(25, percent=True)
+    ordered: bool = True  # a StatefulSet's pods start one at a time
+    first_ordinal: int = 0
+    claim_templates: tuple[str, ...] = ()
+    completions: int | None = None
+    succeeded: int = 0  # before the run
+
+    @property
+    def key(self) -> str:
+        return workload_key(self.kind, self.namespace, self.name)
+
+
+def workload_key(kind: str, namespace: str, name: str) -> str:
+    """As `PodFact.workload` spells it."""
+    return f"{kind.lower()}/{namespace}/{name}"
+
+
+def create_pod(cluster: Cluster, template: PodFact, traits: Traits, name: str) -> PodFact:
+    pod = replace(
+        template,
+        uid=cluster.new_uid("pod"),
+        name=name,
+        created=cluster.clock.api_now,
+        phase="Pending",
+        started=None,
+        finished=None,
+        deleted=None,
+        deletion_grace_seconds=0,
+        conditions=(),
+        node="",
+    )
+    cluster.put(pod, traits)
+    if template.node:
+        bind(cluster, pod, template.node)
+    return pod
+
+
+def pinned(needs: Needs, node: str) -> Needs:
+    """What the DaemonSet controller adds to a template."""
+    tolerations = (*needs.tolerations, *(t for t in _DAEMON_TOLERATIONS if t not in needs.tolerations))
+    return replace(needs, tolerations=tolerations, node_affinity=((Requirement(NAME_FIELD, "In", (node,)),),))
+
+
+def node_of(pod: PodFact) -> str:
+    """Where a DaemonSet's pod runs, or waits to run."""
+    terms = pod.needs.node_affinity or ()
+    return pod.node or next((r.values[0] for term in terms for r in term if r.key == NAME_FIELD and r.values), "")
+
+
+class Workload:
+    """A ReplicaSet, and what the other kinds share with it."""
+
+    def __init__(self, cluster: Cluster, spec: WorkloadSpec) -> None:
+        self.cluster = cluster
+        self.spec = spec
+        self.pods: dict[str, PodFact] = {}  # by UID, oldest first
+        self._revisions: dict[str, str] = {}  # by pod UID
+        self._owner = Owner(spec.kind, spec.name, spec.uid)
+
+    @property
+    def scale(self) -> int | None:
+        """What a PDB takes for the expected number of pods; None for a kind that has no scale."""
+        return self.spec.replicas
+
+    def adopt(self, pod: PodFact) -> None:
+        """A pod from the files. Its siblings must name the same owner, for that is how they are known to replace it."""
+        self._owner = pod.owner or self._owner
+
+    def note(self, pod: PodFact, gone: bool) -> None:
+        if gone or (pod.terminal and self.spec.kind != "StatefulSet"):
+            self.pods.pop(pod.uid, None)
+            self._revisions.pop(pod.uid, None)
+        else:
+            self.pods[pod.uid] = pod
+            self._revisions.setdefault(pod.uid, self.spec.revision)
+
+    def reconcile(self) -> None:
+        self._resize(self._active(), self.spec.replicas)
+
+    def _active(self) -> list[PodFact]:
+        return [pod for pod in self.pods.values() if pod.active]
+
+    def _outdated(self, pod: PodFact) -> bool:
+        return self._revisions[pod.uid] != self.spec.revision
+
+    def _template(self) -> PodFact:
+        return replace(self.spec.template, owner=self._owner)
+
+    def _create(self, template: PodFact, name: str = "") -> None:
+        assert template.owner
+        name = name or self.cluster.new_name(PodFact, template.owner.name, template.namespace)
+        create_pod(self.cluster, template, self.spec.traits, name)
+
+    def _resize(self, pods: list[PodFact], size: int) -> None:
+        for _ in range(size - len(pods)):
+            self._create(self._template())
+        if len(pods) > size:
+            for pod in _expendable_first(pods)[: len(pods) - size]:
+                delete_pod(self.cluster, pod)
+
+
+def _expendable_first(pods: list[PodFact]) -> list[PodFact]:
+    return sorted(reversed(pods), key=lambda pod: (bool(pod.node), pod.phase != "Pending", pod.ready, -pod.created))
+
+
+class Deployment(Workload):
+    """Its ReplicaSets are no objects here: a pod's revision says which one it belongs to."""
+
+    def __init__(self, cluster: Cluster, spec: WorkloadSpec) -> None:
+        super().__init__(cluster, spec)
+        self._adopted: dict[str, PodFact] = {}  # by revision: the newest pod from the files
+
+    def adopt(self, pod: PodFact) -> None:
+        if pod.created >= self._adopted.get(self.spec.revision, pod).created:
+            self._adopted[self.spec.revision] = pod
+
+    def _template(self) -> PodFact:
+        spec = self.spec
+        suffix = spec.revision
+        owner: Owner | None = Owner("ReplicaSet", f"{spec.name}-{suffix}", f"{spec.uid}-{suffix}")
+        if sibling := self._adopted.get(spec.revision):
+            owner, suffix = sibling.owner, sibling.labels.get(TEMPLATE_HASH, suffix)
+        return replace(spec.template, owner=owner, labels=spec.template.labels | {TEMPLATE_HASH: suffix})
+
+    def reconcile(self) -> None:
+        spec, active = self.spec, self._active()
+        old = [pod for pod in active if self._outdated(pod)]
+        new = [pod for pod in active if not self._outdated(pod)]
+        if spec.strategy == "Recreate" and any(map(self._outdated, self.pods.values())):
+            self._resize(old, 0)
+        elif not old:
+            self._resize(new, spec.replicas)
+        else:
+            self._roll(old, new)
+
+    def _roll(self, old: list[PodFact], new: list[PodFact]) -> None:
+        spec, limit = self.spec, self.spec.max_unavailable
+        surge = spec.max_surge.of(spec.replicas)
+        unavailable = spec.replicas * limit.amount // 100 if limit.percent else limit.amount
+        needed = spec.replicas - (unavailable if unavailable or surge else 1)
+        self._resize(new, min(spec.replicas, max(len(new), spec.replicas + surge - len(old))))
+        spare = len(old) + sum(pod.ready for pod in new) - needed
+        self._resize(old, max(0, len(old) - max(0, spare)))
+
+
+class StatefulSet(Workload):
+    def reconcile(self) -> None:
+        spec, cluster = self.spec, self.cluster
+        wanted = [f"{spec.name}-{spec.first_ordinal + n}" for n in range(spec.replicas)]
+        by_name = {pod.name: pod for pod in self.pods.values()}
+        healthy = True
+        for name in wanted:
+            pod = by_name.get(name)
+            if pod is None and cluster.named(PodFact, f"{spec.namespace}/{name}") is None:
+                self._create_member(name)
+            elif pod and pod.terminal and pod.deleted is None:
+                delete_pod(cluster, pod)
+            healthy = healthy and pod is not None and pod.active and pod.ready
+            if spec.ordered and not healthy:
+                return
+        surplus = sorted(by_name.keys() - set(wanted), key=lambda name: (len(name), name), reverse=True)
+        for name in surplus[:1] if spec.ordered else surplus:
+            delete_pod(cluster, by_name[name])
+        if healthy and not surplus and spec.strategy != "OnDelete":
+            outdated = [by_name[name] for name in wanted if self._outdated(by_name[name])]
+            if outdated:
+                delete_pod(cluster, outdated[-1])
+
+    def _create_member(self, name: str) -> None:
+        template = self._template()
+        claims = (*template.needs.claims, *(f"{claim}-{name}" for claim in self.spec.claim_templates))
+        self._create(replace(template, needs=replace(template.needs, claims=claims)), name)
+
+
+class Job(Workload):
+    def __init__(self, cluster: Cluster, spec: WorkloadSpec) -> None:
+        super().__init__(cluster, spec)
+        self._succeeded = 0
+        self._given_succeeded = 0
+
+    @property
+    def scale(self) -> None:
+        return None
+
+    def adopt(self, pod: PodFact) -> None:
+        super().adopt(pod)
+        self._given_succeeded += pod.phase == "Succeeded"
+
+    def note(self, pod: PodFact, gone: bool) -> None:
+        self._succeeded += pod.phase == "Succeeded" and pod.uid in self.pods
+        super().note(pod, gone)
+
+    def reconcile(self) -> None:
+        spec, active = self.spec, self._active()
+        done = self._succeeded + max(spec.succeeded, self._given_succeeded)
+        left = spec.completions - done if spec.completions is not None else len(active) if done else spec.replicas
+        self._resize(active, max(0, min(spec.replicas, left)))
+
+
+class DaemonSet(Workload):
+    def __init__(self, cluster: Cluster, spec: WorkloadSpec) -> None:
+        super().__init__(cluster, spec)
+        self.unchecked: dict[str, None] = {}  # node names
+        self._by_node: dict[str, dict[str, None]] = {}
+        self._rolled_out = spec.revision
+
+    @property
+    def scale(self) -> None:
+        return None
+
+    @property
+    def fact(self) -> DaemonSetFact:
+        spec = self.spec
+        return DaemonSetFact(spec.uid, spec.name, spec.namespace, spec.template.labels, spec.template.needs)
+
+    def note(self, pod: PodFact, gone: bool) -> None:
+        super().note(pod, gone)
+        self.unchecked[node_of(pod)] = self._by_node.setdefault(node_of(pod), {})[pod.uid] = None
+        if pod.uid not in self.pods:
+            del self._by_node[node_of(pod)][pod.uid]
+
+    def reconcile(self) -> None:
+        unchecked, self.unchecked = self.unchecked, {}
+        for name in unchecked:
+            node = self.cluster.named(NodeFact, name)
+            pods = [self.pods[uid] for uid in self._by_node.get(name, ())]
+            if not pods and node and self._wants(node):
+                template = self._template()
+                self._create(replace(template, needs=pinned(template.needs, name)))
+            elif pods and not (node and self._wants(replace(node, taints=()))):
+                self._resize([pod for pod in pods if pod.active], 0)
+        if self._rolled_out != self.spec.revision and self.spec.strategy != "OnDelete":
+            self._roll()
+
+    def _wants(self, node: NodeFact) -> bool:
+        return any(daemon.uid == self.spec.uid for daemon in self.cluster.layout.daemons_for(node))
+
+    def _roll(self) -> None:
+        old = [pod for pod in self._active() if self._outdated(pod)]
+        if not old:
+            self._rolled_out = self.spec.revision
+        down = sum(not (pod.active and pod.ready) for pod in self.pods.values())
+        spare = max(0, max(1, self.spec.max_unavailable.of(len(self.pods))) - down)
+        self._resize([pod for pod in old if not pod.ready] + [pod for pod in old if pod.ready][:spare], 0)
+
+
+KINDS: dict[str, type[Workload]] = {
+    "ReplicaSet": Workload,
+    "Deployment": Deployment,
+    "StatefulSet": StatefulSet,
+    "Job": Job,
+    "DaemonSet": DaemonSet,
+}
