@@ -1,6 +1,7 @@
 """Picks, among a policy's nodes that are due, those that start to drain, and says why the others wait."""
 
 from collections.abc import Iterator
+from contextlib import closing
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Brake, BrakeSet, Decision, Deferred, DrainStarted, ReportPolicy
@@ -8,7 +9,7 @@ from drainlog.model.facts import PolicyFact
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.units import MINUTE, Duration
 from drainlog.rules import budgets
-from drainlog.rules.capacity import Room, find_room
+from drainlog.rules.capacity import Room, Search, find_room
 from drainlog.rules.reasons import causes, drift
 from drainlog.rules.retry import may_send
 from drainlog.rules.table import CASES, ENFORCED, Case, case_of
@@ -35,19 +36,21 @@ def decide_pool(state: State, pool: Pool, when: When) -> Iterator[Decision]:
     )
     waiting: dict[str, tuple[Reason, Blocker]] = {}
     shut: dict[int, Blocker] = {}  # starting one drain never opens the way for another
-    for rank, _, name, due in queue:
-        node, case = state.nodes[name], CASES[rank]
-        if node.drain:
-            continue
-        verdict: Blocker | Room | None = due.blocker or shut.get(rank)
-        if verdict is None and (verdict := budgets.pool_blocker(state, pool, case, proposing=True)):
-            shut[rank] = verdict
-        if verdict is None:
-            verdict = find_room(state, node, case.reason, when) if case.must_fit else Room()
-        if isinstance(verdict, Blocker):
-            waiting.setdefault(name, (due.reason, verdict))
-        else:
-            yield _start(state, pool, node, case, verdict, when)
+    with closing(Search(state)) as search:
+        for rank, _, name, due in queue:
+            node, case = state.nodes[name], CASES[rank]
+            if node.drain:
+                continue
+            verdict: Blocker | Room | None = due.blocker or shut.get(rank)
+            if verdict is None and (verdict := budgets.pool_blocker(state, pool, case, proposing=True)):
+                shut[rank] = verdict
+            if verdict is None:
+                verdict = find_room(state, node, case.reason, when, search) if case.must_fit else Room()
+            if isinstance(verdict, Blocker):
+                waiting.setdefault(name, (due.reason, verdict))
+            else:
+                search.close()
+                yield _start(state, pool, node, case, verdict, when)
 
     for name, (reason, blocker) in waiting.items():
         node = state.nodes[name]

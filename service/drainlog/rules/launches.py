@@ -1,0 +1,111 @@
+"""Which machines to launch for the pods that fit nowhere else."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from drainlog.fit.offerings import add_machine
+from drainlog.fit.packing import Packer, Packing
+from drainlog.model import names
+from drainlog.model.decisions import Blocker, Evidence, Replacement
+from drainlog.model.facts import NodeClaimFact, PodFact
+from drainlog.model.policy import Offering
+from drainlog.rules.offerings import offerings_for
+from drainlog.rules.reservations import open_drains
+from drainlog.state.cluster import State
+from drainlog.state.records import Node
+
+MAX_REPLACEMENTS = 8  # for one drain
+MAX_LAUNCHES_IN_FLIGHT = 20  # for the cluster
+MAX_KEY_CHARS = 63
+_UID_CHARS = 6
+
+
+def launch_key(state: State, node: Node, index: int) -> str:
+    """A DNS label. The UID tells apart clusters that share a provider, and logs that were begun anew."""
+    uid = re.sub("[^a-z0-9]", "", node.uid.lower())[-_UID_CHARS:] or "0"
+    suffix = f"-{state.memory.position + 1}-{index}-{uid}"
+    stem = re.sub("[^a-z0-9]+", "-", (node.policy.node_pool or node.policy.name).lower()).strip("-") or "node"
+    return stem[: MAX_KEY_CHARS - len(suffix)].rstrip("-") + suffix
+
+
+def in_flight(state: State) -> list[Replacement]:
+    return [r for _, drain in open_drains(state) for r in drain.replacements if not state.replacement_ready(r.key)]
+
+
+def too_many_launches(flying: int, more: int) -> Blocker | None:
+    if flying + more <= MAX_LAUNCHES_IN_FLIGHT:
+        return None
+    return Blocker("launches-in-flight", figures={"inFlight": flying, "limit": MAX_LAUNCHES_IN_FLIGHT})
+
+
+def pool_usage(state: State, pool: str) -> Counter[str]:
+    """What counts against a NodePool's limits: each machine once, whether it is a claim, a node or a launch."""
+    used: Counter[str] = Counter()
+    claims = {c.name: c for c in state.of(NodeClaimFact).values() if c.labels.get(names.NODE_POOL) == pool}
+    counted = {name for name, claim in claims.items() if claim.capacity}
+    for name in counted:
+        used.update(claims[name].capacity, nodes=1)
+    for node in state.nodes.values():
+        if node.fact.labels.get(names.NODE_POOL) == pool and not (node.claim and node.claim.name in counted):
+            used.update(node.fact.allocatable, nodes=1)
+    for launch in in_flight(state):
+        arrived = launch.key in counted or state.destination(launch.key) in state.nodes
+        if launch.offering.labels.get(names.NODE_POOL) == pool and not arrived:
+            used.update(launch.offering.allocatable, nodes=1)
+    return used
+
+
+def over_limits(node: Node, used: Counter[str], offerings: Sequence[Offering]) -> Blocker | None:
+    limits = node.policy.template.limits if node.policy.template else {}
+    for resource, limit in sorted(limits.items()):
+        wanted = sum(1 if resource == "nodes" else o.allocatable.get(resource, 0) for o in offerings)
+        if wanted and used[resource] + wanted > limit:
+            figures: Evidence = {"resource": resource, "limit": limit, "used": used[resource], "wanted": wanted}
+            return Blocker("limits", node.policy.node_pool, figures=figures)
+    return None
+
+
+def launch_for(
+    state: State, packer: Packer, node: Node, pods: list[PodFact], used: Counter[str]
+) -> tuple[Packing, tuple[Replacement, ...]] | Blocker:
+    """Adds machines one by one until all the pods fit. The layout is left as it was."""
+    offerings = offerings_for(node)
+    chosen: list[Replacement] = []
+    hints: dict[str, str] = {}
+    while True:
+        # A new machine may be a new domain of a spread, so the pods that had a place are judged again.
+        with packer.layout.trial():
+            machines = [add_machine(packer.layout, r.offering, r.key) for r in chosen]
+            packing = packer.pack(pods, machines, hints)
+            if not packing.left:
+                return packing, tuple(chosen)
+            key, slots = launch_key(state, node, len(chosen)), MAX_REPLACEMENTS - len(chosen)
+            if not slots or packer.layout.judge(packing.left[0]).obstacle:
+                return packer.why_not(packing.left[0])
+            limited = None
+            for offering in _ranked(packer, offerings, key, packing.left, slots):
+                if blocker := over_limits(node, used, [*(r.offering for r in chosen), offering]):
+                    limited = limited or blocker
+                else:
+                    chosen.append(Replacement(key, offering))
+                    break
+            else:
+                return limited or packer.why_not(packing.left[0])
+            hints = packing.placed
+
+
+def _ranked(packer: Packer, offerings: Sequence[Offering], key: str, pods: list[PodFact], slots: int) -> list[Offering]:
+    """Those that take any of the pods, by what it would cost to go on with the same until all are placed."""
+    ranks = []
+    for index, offering in enumerate(offerings):
+        with packer.layout.trial():
+            machine = add_machine(packer.layout, offering, key)
+            taken = len(packer.pack(pods, [machine], only_machines=True).placed)
+        if taken:
+            count = -(-len(pods) // taken)
+            size = [count * offering.allocatable.get(resource, 0) for resource in ("cpu", "memory")]
+            # With no price, the smallest is taken for the cheapest.
+            cost = size if offering.price is None else [count * offering.price]
+            ranks.append((max(count, slots), offering.price is None, cost, count, index))
+    return [offerings[rank[-1]] for rank in sorted(ranks)]
