@@ -222,7 +222,7 @@ class Run:
 def simulate(*parts, mode="Manage", duration=None, **spec):
     """`parts` are manifests, steps, lists of those, and files (in examples/). Keywords are the Scenario's fields."""
     documents, steps, notices = [], [], []
-    for part in (item for part in parts for item in (part if isinstance(part, list) else [part])):
+    for part in (item for given in parts for item in (given if isinstance(given, list) else [given])):
         if not isinstance(part, dict):
             documents += iter_documents(EXAMPLES / part)
         elif "at" in part:

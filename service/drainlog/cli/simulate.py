@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def simulate(
     files: Annotated[
         list[Path],
-        Argument(help="Manifests or a dump, policies, and at most one Scenario; folders too, or - for stdin."),
+        Argument(help="Manifests or a dump, policies, and at most one Scenario. - is stdin."),
     ],
     mode: ModeOption = Mode.MANAGE,
     duration: Annotated[

@@ -83,8 +83,8 @@ class Cluster:
         return self._traits.get(fact.uid, _PLAIN)
 
     def new_uid(self, kind: str) -> str:
-        self._serials[kind] += 1
-        return f"sim-{kind.lower()}-{self._serials[kind]}"
+        self._serials["uid"] += 1
+        return f"sim-{kind.lower()}-{self._serials['uid']}"
 
     def new_name(self, fact: type[Fact], prefix: str, namespace: str = "") -> str:
         """`prefix-N`, which has not been handed out before."""
