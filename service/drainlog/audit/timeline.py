@@ -27,7 +27,8 @@ def lines(entries: Iterable[Entry]) -> Iterator[Line]:
 class Teller:
     """An action is told when its outcome is known."""
 
-    def __init__(self) -> None:
+    def __init__(self, evidence: bool = False) -> None:
+        self._evidence = evidence
         self._pending: dict[int, d.Action] = {}
         self._failures: dict[tuple[str, str], tuple[Result, str]] = {}
         self._started = False
@@ -40,6 +41,8 @@ class Teller:
         elif isinstance(event, inputs.Answered):
             action = self._pending.pop(event.action, None)
             told = self._answer(action, event.outcome) if action else None
+            if action and told and self._evidence:
+                told = f"{told[0]} [{figures_text({'rule': action.rule} | action.evidence)}]", told[1]
         elif isinstance(event, d.Decision):
             told = decision_text(event, entry.at)
         elif isinstance(event, inputs.ControllerStarted):

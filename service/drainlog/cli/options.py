@@ -47,9 +47,7 @@ ClusterName = Annotated[
 ]
 Kubeconfig = Annotated[
     Path | None,
-    Option(
-        envvar="DRAINLOG_KUBECONFIG", help="As for kubectl; in a pod, the service account.", rich_help_panel=_KUBE
-    ),
+    Option(envvar="DRAINLOG_KUBECONFIG", help="As for kubectl; in a pod, the service account.", rich_help_panel=_KUBE),
 ]
 Context = Annotated[
     str | None, Option(envvar="DRAINLOG_CONTEXT", help="A context of the kubeconfig.", rich_help_panel=_KUBE)

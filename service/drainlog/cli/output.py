@@ -1,7 +1,9 @@
 """Prints results. Text from the cluster is never markup, and never reaches the terminal as control codes."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from time import monotonic
 
 import msgspec
 from rich.console import Console
@@ -12,6 +14,7 @@ from drainlog.audit.timeline import Line
 from drainlog.model.units import SECOND, Instant, format_duration, format_instant
 from drainlog.model.wording import printable
 
+_PATIENCE_SECONDS = 0.5
 _PIPED_WIDTH = 10_000  # in a pipe nothing is wrapped, so that grep sees whole rows
 
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
@@ -37,6 +40,26 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for row in rows:
         table.add_row(*(Text("-" if cell is None else printable(str(cell))) for cell in row))
     console.print(table)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function of (done, total). It draws only on a terminal, and only if the work takes a while."""
+    from rich.progress import Progress
+
+    bar = Progress(console=console if console.is_terminal else errors, transient=True, redirect_stdout=False)
+    task, show_at = bar.add_task(title), monotonic() + _PATIENCE_SECONDS
+
+    def advance(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        if bar.console.is_terminal and monotonic() > show_at:
+            bar.start()
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()
 
 
 def print_timeline(lines: Iterable[Line], origin: Instant | None = None) -> None:

@@ -20,6 +20,10 @@ PAGE_OBJECTS = 500
 PAGE_TIMEOUT_SECONDS = 65.0  # the API server gives up after 60
 
 
+class NoSuchNode(BadInput):
+    pass
+
+
 class Api(Transport):
     async def cluster_uid(self) -> str:
         with self._explained():
@@ -43,7 +47,7 @@ class Api(Transport):
             except Rejected as error:
                 if not error.status.missing:
                     raise
-            raise BadInput(f"there is no node named {name!r}.{await self._suggest_node(name)}")
+            raise NoSuchNode(f"there is no node named {name!r}.{await self._suggest_node(name)}")
 
     async def annotate_node(self, name: str, uid: str, annotations: Mapping[str, str | None]) -> None:
         """None takes an annotation off."""

@@ -116,7 +116,10 @@ async def set_conditions(api: Api, action: SetConditions) -> Outcome:
             for name, progress in ((names.DRAIN_IN_PROGRESS, Progress.DRAINING), (names.DRAINED, Progress.DRAINED))
             if action.progress and name not in taken
         ]
-        patch = {"metadata": {"resourceVersion": stored.metadata.resource_version}, "status": {"conditions": conditions}}
+        patch = {
+            "metadata": {"resourceVersion": stored.metadata.resource_version},
+            "status": {"conditions": conditions},
+        }
         reply = await api.write("PATCH", member(Kind.NODE, action.node, subresource="status"), patch)
         return Outcome(Result.OK, reply.status)
 

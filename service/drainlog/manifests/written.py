@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from drainlog.model.policy import Consolidation, Mode, ProviderType, Reason
+from drainlog.model.policy import Consolidation, Mode, Reason
 
 # These are read as text. The marks say which unquoted spellings the API server must let through.
 IntOrText = Annotated[str, Meta(extra_json_schema={"x-kubernetes-int-or-string": True})]
@@ -19,6 +19,13 @@ def about(description: str) -> Meta:
 
 class Written(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     """None stands for a field that was left out."""
+
+
+class ProviderName(StrEnum):
+    KARPENTER = "Karpenter"
+    WEBHOOK = "Webhook"
+    DELETE_NODE = "DeleteNode"
+    NONE = "None"
 
 
 class Effect(StrEnum):
@@ -60,7 +67,7 @@ class Repair(Written, frozen=True):
 
 
 class Provider(Written, frozen=True):
-    type: Annotated[ProviderType | None, about("What launches and terminates machines.")] = None
+    type: Annotated[ProviderName | None, about("What launches and terminates machines.")] = None
     url: Annotated[str, about("For Webhook: an http(s) address with no credentials or query.")] = ""
 
 

@@ -1,10 +1,11 @@
 """Words for what the log stores as codes and figures."""
 
 import re
+from datetime import datetime
 
-from drainlog.model.decisions import Blocker, Evidence
+from drainlog.model.decisions import Blocker, Evidence, Phase
 from drainlog.model.rows import BlockerRow, DeferralRow
-from drainlog.model.units import DAY, HOUR, MINUTE, SECOND, Duration
+from drainlog.model.units import DAY, HOUR, MINUTE, SECOND, Duration, Instant, to_instant
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -25,6 +26,15 @@ def roughly(duration: Duration) -> str:
             rest = duration % big // small
             return f"{duration // big}{name}" + (f"{rest}{small_name}" if rest else "")
     return f"{duration // SECOND}s"
+
+
+def time_left(deadline: datetime | None, phase: str, now: Instant) -> str:
+    if phase in (Phase.PROPOSED, Phase.PREPARING, Phase.DRAINED):
+        return "-"
+    if deadline is None:
+        return "none"
+    left = to_instant(deadline) - now
+    return f"in {roughly(left)}" if left >= 0 else f"{roughly(left)} overdue"
 
 
 def figures_text(figures: Evidence) -> str:
@@ -99,7 +109,7 @@ def blocker_text(blocker: Blocker) -> str:
     elif template := _MODES.get(blocker.name) if kind == "mode" else _SENTENCES.get(kind):
         text = template.format_map(values)
     else:
-        text = " ".join(filter(None, (kind, blocker.name, figures and f"({figures_text(figures)})"))) or kind
+        text = " ".join(filter(None, (kind, blocker.name, f"({figures_text(figures)})" * bool(figures))))
     return f"{blocker.namespace}/{blocker.pod}: {text}" if blocker.pod else text
 
 

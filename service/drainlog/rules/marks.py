@@ -1,7 +1,7 @@
 """Keeps drainlog's marks on a node equal to what its drain calls for, which is none if it has no drain."""
 
-from drainlog.model.decisions import Decision, Mark, Phase, SetMarks
-from drainlog.model.marks import marks_on, set_by_others
+from drainlog.model.decisions import Decision, Mark, Phase, Progress, SetConditions, SetMarks
+from drainlog.model.marks import marks_on, others_report_progress, progress_on, set_by_others
 from drainlog.model.policy import Mode
 from drainlog.rules.retry import LONGEST_BACK_OFF, URGENT_BACK_OFF, may_send
 from drainlog.state.agenda import NODES, When
@@ -31,6 +31,26 @@ def correct_marks(state: State, node: Node, when: When) -> list[Decision]:
     )
     longest = URGENT_BACK_OFF if drain and drain.deadline is not None else LONGEST_BACK_OFF
     return [action] if may_send(state, action, when, longest, undoable=True) else []
+
+
+def report_progress(state: State, node: Node, when: When) -> list[Decision]:
+    """Keeps the node conditions DrainInProgress and Drained true to the drain. Nothing waits for them."""
+    drain = node.drain if node.drain and node.drain.own and node.drain.draining_at is not None else None
+    resting = drain is not None and drain.phase is Phase.DRAINED
+    progress = None if drain is None else Progress.DRAINED if resting else Progress.DRAINING
+    if progress is progress_on(node.fact) or state.memory.ceiling is Mode.OBSERVE:
+        return []
+    if progress and (node.fact.held or others_report_progress(node.fact)):
+        return []
+    action = SetConditions(
+        node=node.name,
+        node_uid=node.uid,
+        drain=drain.id if drain else None,
+        reason=drain.reason if drain else "",
+        rule="progress",
+        progress=progress,
+    )
+    return [action] if may_send(state, action, when, undoable=True) else []
 
 
 def _wanted(state: State, node: Node, when: When) -> tuple[Mark, ...]:

@@ -4,7 +4,7 @@ from drainlog.model.decisions import Decision, Deferred, DrainEnded, Phase
 from drainlog.model.policy import Reason
 from drainlog.rules.drain import advance
 from drainlog.rules.eligibility import node_blocker
-from drainlog.rules.marks import correct_marks
+from drainlog.rules.marks import correct_marks, report_progress
 from drainlog.rules.preparing import discard_replacements
 from drainlog.rules.reasons import causes
 from drainlog.rules.table import case_of
@@ -20,7 +20,7 @@ def decide_node(state: State, node: Node, when: When) -> list[Decision]:
         return _no_longer_due(node) or discard_replacements(state, node, when)
     if node.drain:
         _post(state, node, ())
-        return advance(state, node, node.drain, when) or discard_replacements(state, node, when)
+        return advance(state, node, node.drain, when) or _tidy(state, node, when)
 
     dues = tuple(
         Due(cause.reason, cause.order, node_blocker(state, node, case_of(cause.reason, node.policy.settings), when))
@@ -30,7 +30,11 @@ def decide_node(state: State, node: Node, when: When) -> list[Decision]:
     if any(due.reason is Reason.MANUAL and due.blocker is None for due in dues):
         return []  # it starts in this batch, and takes over any marks rather than opening the node for a moment
     decisions = [] if dues else _no_longer_due(node)
-    return decisions + correct_marks(state, node, when) + discard_replacements(state, node, when)
+    return decisions + correct_marks(state, node, when) + _tidy(state, node, when)
+
+
+def _tidy(state: State, node: Node, when: When) -> list[Decision]:
+    return report_progress(state, node, when) + discard_replacements(state, node, when)
 
 
 def _post(state: State, node: Node, dues: tuple[Due, ...]) -> None:

@@ -8,15 +8,20 @@ from drainlog.state.records import Drain, Node
 
 def take_rows(state: State) -> list[Row | Deletion]:
     """The rows that changed since the last call, in order. Call it once for each batch."""
-    rows, state.changed_rows = state.changed_rows, []
+    rows = state.changed_rows
     for name in state.changed_nodes:
         node = state.nodes.get(name)
         rows.append(_activity_row(state, node) if node else Deletion(NodeActivityRow, (name,)))
     for node in state.changed_drains.values():
         if node.drain:
             rows += [drain_row(node, node.drain), _drain_state_row(state, node, node.drain)]
-    state.changed_nodes, state.changed_drains = {}, {}
+    drop_rows(state)
     return rows
+
+
+def drop_rows(state: State) -> None:
+    """For those who fold the log without writing tables."""
+    state.changed_rows, state.changed_nodes, state.changed_drains = [], {}, {}
 
 
 def _activity_row(state: State, node: Node) -> NodeActivityRow:

@@ -128,3 +128,10 @@ async def first_position(conn: Connection, cluster: str) -> int:
     """Where the log starts: 1 until it is pruned, even while it is empty."""
     [(position,)] = await query(conn, "SELECT min(part) FROM drainlog.log_parts WHERE cluster = $1", cluster)
     return int(position or 1)
+
+
+async def checkpoint_position(conn: Connection, cluster: str) -> tuple[int, Instant] | None:
+    """Where and when the last checkpoint was taken."""
+    statement = f"SELECT position, {as_instant('at')} FROM drainlog.checkpoints WHERE cluster = $1 ORDER BY 1 DESC"
+    rows = await query(conn, f"{statement} LIMIT 1", cluster)
+    return (rows[0][0], rows[0][1]) if rows else None

@@ -1,0 +1,3 @@
+from drainlog.cli import main
+
+main()

@@ -1,0 +1,167 @@
+"""Decides again at every batch of a log, and compares with what was recorded."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from drainlog import engine
+from drainlog.model.base import Event
+from drainlog.model.decisions import Decision
+from drainlog.model.log import Entry, Record, UnreadableEvent, link, unseal
+from drainlog.model.units import Instant
+from drainlog.rules import RULES_VERSION
+from drainlog.state.cluster import State
+from drainlog.state.fold import apply
+from drainlog.state.projection import drop_rows
+from drainlog.store.database import Connection
+from drainlog.store.log import first_position, position_at, read_head
+from drainlog.store.states import nearest_state, read_batches
+
+MAX_LISTED = 100  # mismatches and breaks beyond this many are only counted
+
+
+class Mismatch(NamedTuple):
+    """`extra`: the rules decide it, and the log lacks it. `missing`: the log has it, and the rules do not."""
+
+    kind: str  # missing, extra or different
+    position: int
+    at: Instant
+    recorded: Decision | None
+    replayed: Decision | None
+
+
+@dataclass
+class Report:
+    events: int = 0
+    decisions: int = 0
+    mismatches: int = 0
+    unchecked: int = 0  # decisions made under another version of the rules
+    listed: list[Mismatch] = field(default_factory=list)
+    breaks: list[str] = field(default_factory=list)
+
+    @property
+    def chain_intact(self) -> bool:
+        return not self.breaks
+
+
+class Replay:
+    """The state always follows the record, so one wrong decision does not make all later ones look wrong."""
+
+    def __init__(self, state: State, previous_hash: bytes, after: int = 0, node: str | None = None) -> None:
+        """Events up to position `after` only lead up to the part that is judged."""
+        self.state, self.report = state, Report()
+        self._hash, self._position = previous_hash, state.memory.position
+        self._after, self._node = after, node
+        self._recorded: deque[Entry] = deque()
+        self._extras: dict[tuple[str, str, str], Decision] = {}
+        self._at = 0
+
+    def check_batch(self, records: list[Record]) -> list[Entry]:
+        entries = [entry for record in records if (entry := self._open(record))]
+        self._at, judged = records[0].at, records[0].position > self._after
+        for entry in entries:
+            if isinstance(entry.event, Decision):
+                self._recorded.append(entry)
+            else:
+                apply(self.state, entry)
+        if judged:
+            self.report.events += len(records)
+            wanted = sum(self._wanted(entry.event) for entry in self._recorded)
+            if self.state.memory.rules == RULES_VERSION:
+                self.report.decisions += wanted
+                engine.step(self.state, (), self._at, self._referee)
+                for entry in self._recorded:
+                    self._mismatch("missing", entry, None)
+            else:
+                self.report.unchecked += wanted
+        while self._recorded:
+            apply(self.state, self._recorded.popleft())
+        drop_rows(self.state)
+        return entries if judged else []
+
+    def check_end(self, position: int, head_hash: bytes | None) -> None:
+        if self._position < position:
+            self.broken(f"events {self._position + 1} to {position} are missing from the end")
+        elif head_hash not in (None, self._hash):
+            self.broken("the last event is not the one that the head row names")
+
+    def broken(self, text: str) -> None:
+        if len(self.report.breaks) < MAX_LISTED:
+            self.report.breaks.append(text)
+
+    def _open(self, record: Record) -> Entry | None:
+        if record.position != self._position + 1:
+            self.broken(f"events {self._position + 1} to {record.position - 1} are missing")
+            intact = True  # its own hash cannot be checked without them
+        elif not (intact := link(self._hash, record) == record.hash):
+            self.broken(f"event {record.position} ({record.type}) does not match its hash")
+        self._hash, self._position = record.hash, record.position
+        try:
+            return unseal(record)
+        except UnreadableEvent:
+            if intact:  # a later release wrote it
+                raise
+            return None
+
+    def _referee(self, decision: Decision) -> None:
+        recorded = self._recorded
+        if recorded and recorded[0].event == decision:
+            return apply(self.state, recorded.popleft())
+        same = next((entry for entry in recorded if entry.event == decision), None)
+        like = same or next((entry for entry in recorded if _identity(entry.event) == _identity(decision)), None)
+        if like:
+            recorded.remove(like)
+            apply(self.state, like)
+        # Rules that did not get their way ask again at every later batch, which is still one mismatch.
+        repeated = like is None and self._extras.get(_identity(decision)) == decision
+        if not same and not repeated:
+            self._extras[_identity(decision)] = decision
+            self._mismatch("different" if like else "extra", like, decision)
+
+    def _wanted(self, event: Event) -> bool:
+        return self._node in (None, event.node_name())
+
+    def _mismatch(self, kind: str, entry: Entry | None, replayed: Decision | None) -> None:
+        recorded = entry.event if entry and isinstance(entry.event, Decision) else None
+        if (decision := recorded or replayed) and self._wanted(decision):
+            self.report.mismatches += 1
+            if len(self.report.listed) < MAX_LISTED:
+                position = entry.position if entry else self._position
+                self.report.listed.append(Mismatch(kind, position, self._at, recorded, replayed))
+
+
+def _identity(event: Event) -> tuple[str, str, str]:
+    return event.type_name(), event.node_name(), event.subject()
+
+
+async def replay_log(
+    conn: Connection,
+    cluster: str,
+    *,
+    since: Instant | None = None,
+    until: Instant | None = None,
+    node: str | None = None,
+    on_batch: Callable[[list[Entry]], None] = lambda entries: None,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Report:
+    """With no `since` it starts from the first event, and trusts no checkpoint but one that pruning left."""
+    head = await read_head(conn, cluster)
+    start = await first_position(conn, cluster) - 1
+    after = start if since is None else max(start, await position_at(conn, cluster, since - 1))
+    upto = head.position if until is None else min(head.position, await position_at(conn, cluster, until))
+    state, previous = await nearest_state(conn, cluster, after)
+    replay, begin = Replay(state, previous, after, node), state.memory.position
+    async for batches in read_batches(conn, cluster, begin, upto):
+        for records in batches:
+            try:
+                entries = replay.check_batch(records)
+            except (LookupError, ValueError, TypeError, AttributeError, RuntimeError):
+                if replay.report.chain_intact:
+                    raise
+                replay.broken(f"the damage leaves no usable state at event {records[0].position}; stopped there")
+                return replay.report
+            on_batch(entries)
+        on_progress(state.memory.position - begin, upto - begin)
+    replay.check_end(upto, head.hash if upto == head.position else None)
+    return replay.report

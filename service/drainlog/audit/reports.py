@@ -1,0 +1,163 @@
+"""What `status` and `history` show, read from the projected tables."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from sqlalchemy import Select, or_, select
+
+from drainlog.model.decisions import Evidence
+from drainlog.model.policy import Mode
+from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, NodeActivityRow, WatchGapRow
+from drainlog.model.units import Instant, to_datetime
+from drainlog.model.wording import blocker_of, blocker_text
+from drainlog.store import schema
+from drainlog.store.database import Connection
+from drainlog.store.log import read_head
+from drainlog.store.selects import fetch
+from drainlog.store.tables import read_rows
+from drainlog.store.writer import LEASE
+
+
+class Shown(msgspec.Struct, rename="camel"):
+    """The JSON of a report. Scripts rely on its names."""
+
+
+class Obstacle(Shown):
+    kind: str
+    name: str | None
+    namespace: str | None
+    pod: str | None
+    since: datetime
+    until: datetime | None
+    figures: Evidence
+    text: str
+
+
+class OpenDrain(Shown):
+    id: int
+    node: str
+    policy: str | None
+    reason: str
+    actor: str
+    phase: str
+    started_at: datetime
+    deadline: datetime | None
+    deadline_source: str | None
+    pods_waiting: int
+    pods_blocking: int
+    blockers: list[Obstacle]
+
+
+class Waiting(Shown):
+    node: str
+    reason: str
+    blocker: Obstacle
+
+
+class Cordoned(Shown):
+    node: str
+    since: datetime
+
+
+class Status(Shown):
+    cluster: str
+    running: bool  # whether a leader has been heard from just now
+    mode: Mode | None
+    last_seen: datetime | None
+    events: int
+    nodes: int
+    stale: dict[str, str]  # kinds that are not being watched, and why
+    drains: list[OpenDrain]
+    waiting: list[Waiting]
+    cordoned: list[Cordoned]
+
+
+class Disruption(Shown):
+    id: int
+    node: str
+    policy: str | None
+    reason: str
+    actor: str
+    inferred: bool
+    phase: str
+    started_at: datetime
+    deadline: datetime | None
+    deadline_source: str | None
+    ended_at: datetime | None
+    end_cause: str | None
+    hourly_saving: Decimal | None
+    evicted: int
+    forced: int
+
+
+def obstacle(row: BlockerRow | DeferralRow) -> Obstacle:
+    since, until = to_datetime(row.since), moment(row.until)
+    return Obstacle(
+        row.kind, row.name, row.namespace, row.pod, since, until, row.figures, blocker_text(blocker_of(row))
+    )
+
+
+def moment(instant: Instant | None) -> datetime | None:
+    return None if instant is None else to_datetime(instant)
+
+
+async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
+    async with conn.transaction(isolation="repeatable_read"):
+        head = await read_head(conn, cluster)
+        open_drains = await read_rows(conn, cluster, DrainStateRow)
+        blockers = await read_rows(conn, cluster, BlockerRow, until=None)
+        deferrals = await read_rows(conn, cluster, DeferralRow, until=None)
+        gaps = await read_rows(conn, cluster, WatchGapRow, until=None)
+        nodes = await read_rows(conn, cluster, NodeActivityRow)
+    held: dict[int, list[Obstacle]] = {}
+    for blocker in blockers:
+        held.setdefault(blocker.disruption_id, []).append(obstacle(blocker))
+    open_drains.sort(key=lambda row: (row.phase == "Drained", row.deadline is None, row.deadline, row.started_at))
+    draining = {row.node for row in open_drains}
+    return Status(
+        cluster=cluster,
+        running=head.seen_at is not None and now - head.seen_at < LEASE,
+        mode=head.mode,
+        last_seen=moment(head.seen_at),
+        events=head.position,
+        nodes=len(nodes),
+        stale={gap.kind: "syncing" if gap.cause == "start" else gap.cause for gap in gaps},
+        drains=[_open_drain(row, held.get(row.id, [])) for row in open_drains],
+        waiting=[Waiting(row.node, row.reason, obstacle(row)) for row in deferrals],
+        cordoned=[
+            Cordoned(row.node, to_datetime(row.cordoned_since))
+            for row in nodes
+            if row.cordoned_since is not None and row.node not in draining
+        ],
+    )
+
+
+def _open_drain(row: DrainStateRow, blockers: list[Obstacle]) -> OpenDrain:
+    times: dict[str, Any] = {"started_at": to_datetime(row.started_at), "deadline": moment(row.deadline)}
+    return OpenDrain(**(msgspec.structs.asdict(row) | times), blockers=blockers)
+
+
+async def read_history(
+    conn: Connection,
+    cluster: str,
+    *,
+    limit: int,
+    since: Instant | None = None,
+    until: Instant | None = None,
+    before_id: int | None = None,
+    **equal: str | int | None,
+) -> list[Disruption]:
+    """The newest first. A drain is in a span if any part of it is. Filters that are None are left out."""
+    await read_head(conn, cluster)
+    table = schema.disruptions.c
+    statement: Select[Any] = select(*(table[name] for name in Disruption.__struct_fields__))
+    statement = statement.where(table.cluster == cluster, *(table[k] == v for k, v in equal.items() if v is not None))
+    if since is not None:
+        statement = statement.where(or_(table.ended_at.is_(None), table.ended_at >= to_datetime(since)))
+    if until is not None:
+        statement = statement.where(table.started_at <= to_datetime(until))
+    if before_id is not None:
+        statement = statement.where(table.id < before_id)
+    return [Disruption(*row) for row in await fetch(conn, statement.order_by(table.id.desc()).limit(limit))]

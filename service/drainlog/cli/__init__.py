@@ -1,0 +1,54 @@
+"""The `drainlog` command. Each command imports what it needs when it runs, so that start-up stays quick."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from drainlog import __version__
+from drainlog.cli import demo, replay, reports, serve, steer, upkeep
+from drainlog.cli.output import notice
+from drainlog.errors import DrainlogError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+
+for panel, commands in {
+    "Run": (serve.serve, demo.demo),
+    "Look": (reports.status, reports.history, replay.replay),
+    "Steer": (steer.drain, steer.hold),
+    "Upkeep": (upkeep.migrate,),
+}.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"drainlog {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def drainlog(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Drains Kubernetes nodes on time, and can prove why.
+
+    Exit status: 0 fine, 1 a finding, 2 bad input, 3 a dependency is unreachable.
+    """
+
+
+def main() -> None:
+    if any("\ud800" <= char <= "\udfff" for argument in sys.argv for char in argument):
+        notice("drainlog: an argument is not valid UTF-8.")
+        sys.exit(2)
+    try:
+        app(prog_name="drainlog")
+    except DrainlogError as error:
+        notice(f"drainlog: {error}")
+        sys.exit(error.exit_status)
+    except BrokenPipeError:  # as in `drainlog history | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

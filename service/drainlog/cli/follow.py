@@ -1,0 +1,135 @@
+"""Follows a requested drain through the node itself, which works for anyone who may annotate it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from drainlog.cli.output import notice, say
+from drainlog.errors import BadInput, Unreachable
+from drainlog.kube.answers import Rejected
+from drainlog.kube.client import Api, NoSuchNode
+from drainlog.manifests.objects import decode_fact
+from drainlog.model import names
+from drainlog.model.decisions import Mark, Progress
+from drainlog.model.facts import Kind, NodeFact, PodFact
+from drainlog.model.marks import marks_on, progress_on
+from drainlog.model.rows import BlockerRow, DeferralRow
+from drainlog.model.wording import blocker_of, blocker_text, count
+from drainlog.store.database import Connection
+from drainlog.store.log import read_head
+from drainlog.store.tables import read_rows
+
+POLL_SECONDS = 0.5
+REQUEST_SETTLE_SECONDS = 2.0  # for drainlog to see --terminate on a node that already says Drained
+_NAMED_PODS = 3
+
+
+class Follower:
+    def __init__(self, api: Api, node: NodeFact, cluster: str, patience_seconds: float) -> None:
+        self._api, self._node, self._cluster, self._patience = api, node, cluster, patience_seconds
+        self._log: Connection | None = None
+        self._said: list[str] = []
+
+    async def use_log(self, conn: Connection) -> None:
+        if (await read_head(conn, self._cluster)).uid != await self._api.cluster_uid():
+            raise BadInput(f"the log of cluster {self._cluster!r} is not that of the cluster in the kubeconfig.")
+        self._log = conn
+
+    async def cancel(self) -> bool:
+        node = self._node
+        if names.DRAIN not in node.annotations:
+            say(f"No drain of {node.name} has been asked for. To stop any other, use `drainlog hold {node.name}`.")
+            return Mark.TAINT not in marks_on(node)
+        await self._annotate({names.DRAIN: None, names.TERMINATE: None})
+        if await self._within_patience(lambda fresh: Mark.TAINT not in marks_on(fresh)):
+            say(f"The request is withdrawn, and {node.name} has no taint of drainlog's.")
+            return True
+        notice(f"The request is withdrawn, but {node.name} is still tainted. `drainlog status` says why.")
+        return False
+
+    async def drain(self, value: str, terminate: bool, wait: bool) -> bool:
+        node = self._node
+        before = {key: node.annotations.get(key) for key in (names.DRAIN, names.TERMINATE)}
+        if before[names.DRAIN] == value and Mark.TAINT not in marks_on(node):
+            # After someone has removed the taint, the same request counts again only once it has been taken off.
+            await self._annotate({names.DRAIN: None})
+            before = dict.fromkeys(before)
+        await self._annotate({names.DRAIN: value, names.TERMINATE: "true" if terminate else None})
+        started = False
+        try:
+            started = await self._within_patience(lambda fresh: Mark.TAINT in marks_on(fresh))
+            why = [] if started else await self._obstacles(DeferralRow) + await self._obstacles(BlockerRow)
+        finally:
+            if not started:  # a request left lying would drain the node by surprise, on the day someone starts Manage
+                await self._annotate(before)
+        if not started:
+            cause = "; ".join(why) or "is `drainlog serve --mode manage` running, and may it manage this node?"
+            message = f"nothing took up the request within {self._patience:g}s, so it was withdrawn: {cause}"
+            if why:
+                notice(f"drainlog: {message}")
+                return False
+            raise Unreachable(message)
+        say(f"Draining {node.name}. It goes on without this command; `drainlog drain {node.name} --cancel` stops it.")
+        if terminate and progress_on(node) is Progress.DRAINED:
+            await asyncio.sleep(REQUEST_SETTLE_SECONDS)
+        return await self._follow(terminate) if wait else True
+
+    async def _follow(self, terminate: bool) -> bool:
+        name = self._node.name
+        while node := await self._fresh():
+            if Mark.TAINT not in marks_on(node):
+                notice(f"The drain of {name} was cancelled. `drainlog history --node {name}` says why.")
+                return False
+            held = await self._obstacles(BlockerRow)
+            if progress_on(node) is Progress.DRAINED:
+                say(f"{name} is drained, and stays tainted until `drainlog drain {name} --cancel`.")
+                if terminate:
+                    notice(f"It was not terminated: {'; '.join(held) or 'its provider is None, or cannot do so now'}.")
+                return not terminate
+            lines = [*await self._pods_left(), *(f"  held by {text}" for text in held)]
+            for line in lines:
+                if line not in self._said:
+                    say(line)
+            self._said = lines
+            await asyncio.sleep(POLL_SECONDS)
+        say(f"{name} is gone.")
+        return True
+
+    async def _within_patience(self, condition: Callable[[NodeFact], bool]) -> bool:
+        loop = asyncio.get_running_loop()
+        limit = loop.time() + self._patience
+        while (node := await self._fresh()) and not condition(node):
+            if loop.time() > limit:
+                return False
+            await asyncio.sleep(POLL_SECONDS / 2)
+        return True
+
+    async def _fresh(self) -> NodeFact | None:
+        try:
+            node = await self._api.get_node(self._node.name)
+        except NoSuchNode:
+            return None
+        return node if node.uid == self._node.uid else None
+
+    def _annotate(self, annotations: dict[str, str | None]) -> Awaitable[None]:
+        return self._api.annotate_node(self._node.name, self._node.uid, annotations)
+
+    async def _obstacles(self, row: type[BlockerRow] | type[DeferralRow]) -> list[str]:
+        if self._log is None:
+            return []
+        rows = await read_rows(self._log, self._cluster, row, node=self._node.name, until=None)
+        return [blocker_text(blocker_of(found)) for found in rows if isinstance(found, BlockerRow | DeferralRow)]
+
+    async def _pods_left(self) -> list[str]:
+        with suppress(Rejected):  # someone who may annotate a node need not be allowed to list every pod
+            pods = [
+                pod.subject()
+                async for page in self._api.pages(Kind.POD, f"spec.nodeName={self._node.name}")
+                for item in page.items or ()
+                if isinstance(pod := decode_fact(Kind.POD, item), PodFact)
+                and not pod.terminal
+                and not pod.left_by_drains
+            ]
+            named = ", ".join(pods[:_NAMED_PODS]) + ", ..." * (len(pods) > _NAMED_PODS)
+            return [f"  {count(len(pods), 'pod')} left{f': {named}' if pods else ''}"]
+        return []

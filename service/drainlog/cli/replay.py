@@ -1,0 +1,94 @@
+"""`drainlog replay`."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+import msgspec
+import typer
+
+from drainlog.audit.timeline import Teller
+from drainlog.cli import options
+from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, From, NodeName, Output, To, log_reader
+from drainlog.cli.output import emit_json, notice, print_timeline, progress_bar, say
+from drainlog.model.decisions import Decision
+from drainlog.model.log import Entry
+from drainlog.model.units import format_instant
+from drainlog.model.wording import count
+
+if TYPE_CHECKING:
+    from drainlog.audit.replay import Report
+
+
+def replay(
+    start: From = None,
+    end: To = None,
+    node: NodeName = None,
+    output: Output = Format.TABLE,
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+    cluster: ClusterName = "default",
+) -> None:
+    """Decide again at every batch of the log, compare with the record, and check the hash chain.
+
+    For a node or a span of time it also tells the story. Exits with 1 on a mismatch or a broken chain.
+
+    Example: `drainlog replay --node node-a --from 3d`
+    """
+    from drainlog.audit.lookup import require_node
+    from drainlog.audit.replay import replay_log
+
+    since, until = options.parse_span(start, end)
+    teller = Teller(evidence=True)
+
+    def tell(entries: list[Entry]) -> None:
+        if output is Format.TABLE and (node or start or end):
+            told = (line for entry in entries if (line := teller.tell(entry)))
+            print_timeline(line for line in told if node is None or line.node in (node, ""))
+
+    async def run() -> "Report":
+        async with log_reader(database_url, data_dir) as conn:
+            if node:
+                await require_node(conn, cluster, node)
+            with progress_bar("Replaying") as advance:
+                return await replay_log(
+                    conn, cluster, since=since, until=until, node=node, on_batch=tell, on_progress=advance
+                )
+
+    report = asyncio.run(run())
+    if output is Format.JSON:
+        counts = {name: getattr(report, name) for name in ("events", "decisions", "mismatches", "unchecked")}
+        emit_json(counts | {"chainIntact": report.chain_intact})
+        for finding in findings(report):
+            notice(finding)
+    else:
+        print_report(report)
+    if report.mismatches or not report.chain_intact:
+        raise typer.Exit(1)
+
+
+def findings(report: "Report") -> list[str]:
+    found = [f"Broken chain: {text}." for text in report.breaks]
+    for kind, position, at, recorded, replayed in report.listed:
+        found.append(f"Mismatch at event {position}, {format_instant(at)}: {kind} decision")
+        found += [f"  recorded  {_decision(recorded)}", f"  replayed  {_decision(replayed)}"]
+    if unlisted := report.mismatches - len(report.listed):
+        found.append(f"... and {unlisted:,} more.")
+    return found
+
+
+def _decision(decision: Decision | None) -> str:
+    return f"{decision.TYPE} {msgspec.json.encode(decision).decode()}" if decision else "nothing"
+
+
+def print_report(report: "Report") -> None:
+    for finding in findings(report):
+        say(finding, "red")
+    verdict = f"{report.mismatches:,} do not match" if report.mismatches else "all match"
+    chain = "intact" if report.chain_intact else "BROKEN"
+    say(
+        f"Replayed {count(report.events, 'event')} and {count(report.decisions, 'decision')}: {verdict}. "
+        f"The hash chain is {chain}.",
+        "bold green" if report.chain_intact and not report.mismatches else "bold red",
+    )
+    if report.unchecked:
+        say(f"{count(report.unchecked, 'decision')} made under another version of the rules could not be checked.")

@@ -1,0 +1,129 @@
+"""`drainlog status` and `drainlog history`."""
+
+import asyncio
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from drainlog.cli import options
+from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, From, NodeName, Output, To, log_reader
+from drainlog.cli.output import emit_json, notice, print_table, say
+from drainlog.model.units import SECOND, Instant, format_instant, to_instant
+from drainlog.model.wording import count, roughly, time_left
+
+if TYPE_CHECKING:
+    from drainlog.audit.reports import Disruption, Status
+
+_LISTED = 20  # of blockers and of waiting nodes, in a table; JSON has them all
+_MAX_HISTORY = 1_000_000
+
+
+def status(
+    output: Output = Format.TABLE,
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+    cluster: ClusterName = "default",
+) -> None:
+    """The drains that are open now, what holds them, and the nodes that are due but wait.
+
+    Example: `drainlog status --output json`
+    """
+    from drainlog.audit.reports import read_status
+
+    async def run() -> "Status":
+        async with log_reader(database_url, data_dir) as conn:
+            return await read_status(conn, cluster, options.now())
+
+    report = asyncio.run(run())
+    if output is Format.JSON:
+        emit_json(report)
+    else:
+        _print_status(report, options.now())
+
+
+def _print_status(report: "Status", now: Instant) -> None:
+    def age(moment: datetime) -> str:
+        return roughly(now - to_instant(moment))
+
+    leader = f"drainlog is running in mode {report.mode}"
+    if not report.running:
+        leader = "drainlog is not running" + (f" (last seen {age(report.last_seen)} ago)" if report.last_seen else "")
+    say(f"Cluster {report.cluster}: {count(report.nodes, 'node')}, {count(report.events, 'event')}; {leader}.")
+    for kind, cause in report.stale.items():
+        say(f"Not watching {kind}s: {cause}", "yellow")
+    say()
+    if not report.drains:
+        say("No node is draining.")
+    else:
+        rows = [
+            (d.node, d.reason, d.actor, d.phase, age(d.started_at), time_left(d.deadline, d.phase, now), d.pods_waiting)
+            for d in report.drains
+        ]
+        print_table(("NODE", "REASON", "ACTOR", "PHASE", "AGE", "DEADLINE", "PODS"), rows)
+    _print_list("Held", [(d.node, age(b.since), b.text) for d in report.drains for b in d.blockers])
+    _print_list(
+        "Due, not drained", [(w.node, age(w.blocker.since), f"{w.reason}; {w.blocker.text}") for w in report.waiting]
+    )
+    _print_list("Cordoned", [(c.node, age(c.since), "no drain: a cordon starts no clock") for c in report.cordoned])
+
+
+def _print_list(title: str, rows: list[tuple[str, str, str]]) -> None:
+    if rows:
+        say()
+        print_table((title.upper(), "FOR", "WHY"), rows[:_LISTED])
+    if len(rows) > _LISTED:
+        say(f"... and {len(rows) - _LISTED:,} more; --output json lists them all.")
+
+
+def history(
+    node: NodeName = None,
+    start: From = None,
+    end: To = None,
+    reason: Annotated[str | None, Option(envvar="DRAINLOG_REASON", help="Only this reason, such as Expired.")] = None,
+    limit: Annotated[int, Option(envvar="DRAINLOG_LIMIT", min=1, max=_MAX_HISTORY, help="The most to show.")] = 100,
+    output: Output = Format.TABLE,
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+    cluster: ClusterName = "default",
+) -> None:
+    """Drains past and present, whoever started them, the newest first.
+
+    Example: `drainlog history --from 3d --reason Expired`
+    """
+    from drainlog.audit.reports import read_history
+
+    since, until = options.parse_span(start, end)
+
+    async def run() -> list["Disruption"]:
+        async with log_reader(database_url, data_dir) as conn:
+            wanted = reason and reason.capitalize()
+            return await read_history(
+                conn, cluster, limit=limit + 1, since=since, until=until, node=node, reason=wanted
+            )
+
+    drains = asyncio.run(run())
+    if output is Format.JSON:
+        emit_json(drains[:limit])
+    elif drains:
+        headings = ("ID", "STARTED", "NODE", "REASON", "ACTOR", "PHASE", "TOOK", "EVICTED", "FORCED")
+        print_table(headings, map(_history_row, drains[:limit]))
+    else:
+        say("No drain matches." if node or start or end or reason else "No node has been drained yet.")
+    if len(drains) > limit:
+        notice(f"These are the newest {limit:,}. Raise --limit for more.")
+
+
+def _history_row(drain: "Disruption") -> tuple[object, ...]:
+    began = to_instant(drain.started_at)
+    return (
+        drain.id,
+        format_instant(began - began % SECOND),
+        drain.node,
+        drain.reason + " (inferred)" * drain.inferred,
+        drain.actor,
+        f"{drain.phase} ({drain.end_cause})" if drain.phase == "Cancelled" else drain.phase,
+        roughly(to_instant(drain.ended_at) - began) if drain.ended_at else None,
+        drain.evicted,
+        drain.forced,
+    )

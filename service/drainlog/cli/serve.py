@@ -1,0 +1,83 @@
+"""`drainlog serve`."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from drainlog.cli.options import (
+    ClusterName,
+    Context,
+    DatabaseUrl,
+    DataDir,
+    Kubeconfig,
+    ModeOption,
+    PolicyFiles,
+    database,
+)
+from drainlog.model.policy import Mode
+
+if TYPE_CHECKING:
+    from drainlog.runtime.leader import Shared
+
+Listen = Annotated[str, Option(envvar="DRAINLOG_LISTEN", metavar="HOST:PORT", help="For probes and metrics.")]
+
+
+def serve(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    policy: PolicyFiles = None,
+    mode: ModeOption = Mode.OBSERVE,
+    listen: Listen = "127.0.0.1:8080",
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+    cluster: ClusterName = "default",
+) -> None:
+    """Record the cluster and, if the mode allows it, drain its nodes.
+
+    Example: `drainlog serve --mode manage --policy policy.yaml`
+    """
+    from drainlog.cli.logs import configure_logs
+    from drainlog.runtime.service import run_service
+    from drainlog.store.log import check_cluster_name
+
+    async def run() -> None:
+        async with service(kubeconfig, context, policy or (), mode, listen) as shared:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, shared.stop.set)
+            async with database(database_url, data_dir, create=True) as url:
+                await run_service(shared, url, cluster)
+
+    configure_logs()
+    check_cluster_name(cluster)
+    asyncio.run(run())
+
+
+@asynccontextmanager
+async def service(
+    kubeconfig: Path | None, context: str | None, policies: Sequence[Path], mode: Mode, listen: str
+) -> AsyncIterator["Shared"]:
+    """All that a replica needs but the database."""
+    import structlog
+    from aiohttp import web
+
+    from drainlog.kube.client import connect
+    from drainlog.runtime.clock import Clock
+    from drainlog.runtime.health import Health
+    from drainlog.runtime.leader import Shared
+    from drainlog.runtime.metrics import Metrics
+    from drainlog.runtime.policy_files import PolicyFiles
+    from drainlog.web.server import listening, parse_address, probes
+
+    host, port = parse_address(listen)
+    files, health = PolicyFiles(policies), Health(Clock())
+    metrics, app = Metrics(health), web.Application()
+    app.add_routes(probes(health, metrics))
+    async with connect(kubeconfig, context, read_only=mode is Mode.OBSERVE) as api, listening(app, host, port) as url:
+        await api.cluster_uid()  # before a database is started, or even fetched, for nothing
+        structlog.get_logger().info("listening", url=url)
+        yield Shared(api, mode, files, health, metrics, asyncio.Event())

@@ -1,0 +1,94 @@
+"""`drainlog drain` and `drainlog hold`. They only set annotations, so Kubernetes RBAC decides who may use them."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from drainlog.cli.options import ClusterName, Context, DatabaseUrl, DataDir, Kubeconfig, log_reader
+from drainlog.cli.output import say
+from drainlog.errors import BadInput, DrainlogError
+from drainlog.model import names
+from drainlog.model.units import SECOND, format_duration, parse_duration
+
+NodeArgument = Annotated[str, Argument(metavar="NODE", help="The node's name.")]
+
+
+def drain(
+    node: NodeArgument,
+    deadline: Annotated[
+        str | None,
+        Option(metavar="DURATION", help="Delete the pods that remain after this long. Default: the policy's period."),
+    ] = None,
+    terminate: Annotated[bool, Option("--terminate", help="Have the provider remove the machine afterwards.")] = False,
+    cancel: Annotated[bool, Option("--cancel", help="Withdraw the request, and give the node back.")] = False,
+    wait: Annotated[bool, Option(help="Follow the drain to its end, and not only until it has started.")] = True,
+    pickup: Annotated[
+        str,
+        Option(envvar="DRAINLOG_PICKUP", metavar="DURATION", help="Withdraw a request that is not taken up by then."),
+    ] = "15s",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+    cluster: ClusterName = "default",
+) -> None:
+    """Ask for a node to be drained, and follow it. With access to the log it also names what holds the drain.
+
+    Example: `drainlog drain node-a --deadline 30m --terminate`
+    """
+    from drainlog.cli.follow import Follower
+    from drainlog.kube.client import connect
+
+    if cancel and (deadline or terminate):
+        raise BadInput("--cancel cannot be combined with --deadline or --terminate.")
+    value = "true" if deadline is None else format_duration(_duration("--deadline", deadline))
+    patience = _duration("--pickup", pickup)
+    if not patience:
+        raise BadInput("--pickup needs a length of time, such as 15s.")
+
+    async def run() -> bool:
+        async with connect(kubeconfig, context, read_only=False) as api, AsyncExitStack() as stack:
+            fact = await api.get_node(node.removeprefix("node/"))
+            follower = Follower(api, fact, cluster, patience / SECOND)
+            if cancel:
+                return await follower.cancel()
+            if fact.held:
+                raise BadInput(f"{fact.name} is on hold. Lift that first, with `drainlog hold {fact.name} --off`.")
+            with suppress(*(() if database_url else (DrainlogError,))):
+                await follower.use_log(await stack.enter_async_context(log_reader(database_url, data_dir)))
+            return await follower.drain(value, terminate, wait)
+
+    if not asyncio.run(run()):
+        raise typer.Exit(1)
+
+
+def _duration(flag: str, text: str) -> int | None:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise BadInput(f"{flag}: {error}.") from None
+
+
+def hold(
+    node: NodeArgument,
+    off: Annotated[bool, Option("--off", help="Lift the hold.")] = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Bar every action on a node, and cancel its drain unless that is already terminating the machine.
+
+    Example: `drainlog hold node-a`
+    """
+    from drainlog.kube.client import connect
+
+    async def run() -> str:
+        async with connect(kubeconfig, context, read_only=False) as api:
+            fact = await api.get_node(node.removeprefix("node/"))
+            await api.annotate_node(fact.name, fact.uid, {names.HOLD: None if off else "true"})
+            return fact.name
+
+    name = asyncio.run(run())
+    say(f"{name} is no longer on hold." if off else f"{name} is on hold. Lift it with `drainlog hold {name} --off`.")

@@ -1,0 +1,173 @@
+"""One term as leader: the loop that folds, decides, commits, and only then acts."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import structlog
+
+from drainlog import engine
+from drainlog.errors import BadInput, Unreachable
+from drainlog.kube.client import Api
+from drainlog.kube.watch import follow
+from drainlog.model.decisions import Action, Decision
+from drainlog.model.facts import Kind
+from drainlog.model.inputs import Answered, ClockSkew, Result
+from drainlog.model.policy import Mode
+from drainlog.model.units import DAY, SECOND, Duration, Instant, format_duration
+from drainlog.rules.wanted import still_wanted
+from drainlog.runtime.health import Health
+from drainlog.runtime.inbox import Inbox
+from drainlog.runtime.metrics import Metrics
+from drainlog.runtime.policy_files import PolicyFiles
+from drainlog.runtime.windows import WindowWatch
+from drainlog.runtime.workers import Workers
+from drainlog.state import checkpoint
+from drainlog.state.cluster import MAX_CLOCK_SKEW, State
+from drainlog.store.writer import LEASE, Writer
+
+log = structlog.get_logger()
+
+HEARTBEAT: Duration = SECOND
+SKEW_CHECK_SECONDS = 15.0
+HANDOVER_SECONDS = 2.0  # for answers to actions in flight, at shutdown
+CHECKPOINT_EVENTS = 50_000  # or, in a large cluster, as many events as it has facts
+CHECKPOINT_AGE: Duration = DAY
+CHECKPOINT_CALM: Duration = 10 * SECOND  # it holds up the loop, so it waits for a time with no timer this near
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What outlives a term."""
+
+    api: Api
+    mode: Mode
+    policy_files: PolicyFiles
+    health: Health
+    metrics: Metrics
+    stop: asyncio.Event
+
+
+async def leased(health: Health, call: Awaitable[object]) -> None:
+    """Makes a call to the writer. The lease counts from before it, since the answer may have been held up."""
+    began = health.clock.elapsed()
+    await call
+    health.lease_until = began + LEASE
+
+
+class Leader:
+    def __init__(self, shared: Shared, writer: Writer, state: State, checkpointed: tuple[int, Instant]) -> None:
+        self._shared, self._writer, self._state = shared, writer, state
+        self._clock = shared.health.clock
+        self._inbox = Inbox(writer.head.cursors)
+        self._windows = WindowWatch()
+        self._workers = Workers(shared.api, partial(still_wanted, state), self._answered)
+        self._checkpointed = checkpointed
+        self._wake: Instant | None = None
+
+    async def run(self) -> None:
+        """Until the service is told to stop. Any error ends the term, and the state must then be loaded afresh."""
+        shared, cursors = self._shared, self._writer.head.cursors
+        self._clock.never_before(self._state.memory.now)
+        self._inbox.post(engine.started(shared.mode), *shared.policy_files.inputs())
+        skew_known = asyncio.Event()
+
+        async def watch(kind: Kind) -> None:
+            await skew_known.wait()  # nothing is decided before the watches sync, and so not before this either
+            await follow(shared.api, kind, cursors.get(kind), partial(self._inbox.deliver, kind), self._clock.now)
+
+        async def wake_on_stop() -> None:
+            await shared.stop.wait()
+            self._inbox.post()
+
+        async with asyncio.TaskGroup() as tasks:
+            jobs = (self._workers.run(), self._check_surroundings(skew_known), wake_on_stop())
+            watches = (watch(kind) for kind in Kind if kind is not Kind.POLICY_FILE)
+            running = [
+                tasks.create_task(job) for job in (*jobs, *watches, shared.policy_files.follow(self._inbox.post))
+            ]
+            while not shared.stop.is_set():
+                await self._turn()
+                await self._rest()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._workers.finish(), HANDOVER_SECONDS)
+            await self._turn()
+            for task in running:
+                task.cancel()
+
+    async def _turn(self) -> None:
+        health, state = self._shared.health, self._state
+        inputs, cursors = self._inbox.take()
+        now, was_current = self._clock.now(), state.current
+        batch = engine.step(state, [*inputs, *self._windows.changes(state, now)], now)
+        self._wake = batch.wake
+        if batch.entries:
+            with self._shared.metrics.commit_seconds.time():
+                await leased(health, self._writer.append(batch.entries, batch.rows, cursors))
+        elif health.lease_until - LEASE + HEARTBEAT <= self._clock.elapsed():
+            await leased(health, self._writer.heartbeat(cursors, self._shared.mode))
+        health.state = state
+        for position, _, _, event in batch.entries:
+            if isinstance(event, Action):
+                self._workers.submit(position, event)
+            elif isinstance(event, Decision):
+                log.info(event.TYPE, subject=event.subject(), rule=event.rule, evidence=event.evidence)
+        if state.current != was_current:
+            log.info("ready" if state.current else "doing nothing", detail=health.not_ready() or self._shared.mode)
+        if windows := self._windows.changes(state, now):
+            self._inbox.post(*windows)
+        if self._checkpoint_due(now):
+            await self._checkpoint()
+
+    async def _rest(self) -> None:
+        now = self._clock.now()
+        beat = self._shared.health.lease_until - LEASE + HEARTBEAT - self._clock.elapsed()
+        waits = [beat, *(at - now for at in (self._wake, self._windows.next_change) if at is not None)]
+        await self._inbox.wait(max(1, min(waits)) / SECOND)
+
+    def _answered(self, action: Action, answer: Answered) -> None:
+        outcome = answer.outcome
+        self._shared.metrics.count(action, outcome)
+        write = log.warning if outcome.result is Result.ERROR else log.info
+        write(action.TYPE, subject=action.subject(), outcome=outcome.result.value, detail=outcome.message)
+        self._inbox.post(answer)
+
+    def _checkpoint_due(self, now: Instant) -> bool:
+        position, at = self._checkpointed
+        events = self._state.memory.position - position
+        enough = max(CHECKPOINT_EVENTS, sum(map(len, self._state.facts.values())) // 2)
+        if not self._state.current or (events < enough and (events == 0 or now < at + CHECKPOINT_AGE)):
+            return False
+        calm = not self._state.pending and (self._wake is None or self._wake > now + CHECKPOINT_CALM)
+        return calm or events >= 3 * enough or now >= at + 2 * CHECKPOINT_AGE
+
+    async def _checkpoint(self) -> None:
+        memory, health = self._state.memory, self._shared.health
+        stored = await asyncio.to_thread(checkpoint.compress, checkpoint.encode(self._state))
+        await leased(health, self._writer.save_checkpoint(memory.position, memory.now, checkpoint.VERSION, stored))
+        self._checkpointed = memory.position, memory.now
+
+    async def _check_surroundings(self, skew_known: asyncio.Event) -> None:
+        api, clock, skewed = self._shared.api, self._clock, self._state.skewed
+        while True:
+            try:
+                skew = await api.clock_skew(clock.now)
+                if abs(skew) > SECOND and abs(await api.clock_skew(clock.wall)) < abs(skew) - SECOND:
+                    clock.trust_wall()
+                    skew = await api.clock_skew(clock.now)
+                uid = await api.cluster_uid()
+            except (Unreachable, BadInput) as error:
+                if not skew_known.is_set():
+                    log.warning("cannot reach the API server", cause=str(error))
+                await asyncio.sleep(1)
+                continue
+            if uid != self._writer.head.uid:
+                raise BadInput(f"{api.server} now serves another cluster. Give it its own name with --cluster.")
+            if skewed != (abs(skew) > MAX_CLOCK_SKEW):
+                skewed = not skewed
+                log.warning("the clocks differ" if skewed else "the clocks agree again", skew=format_duration(skew))
+                self._inbox.post(ClockSkew(skew))
+            skew_known.set()
+            await asyncio.sleep(SKEW_CHECK_SECONDS)

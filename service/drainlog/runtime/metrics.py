@@ -1,0 +1,90 @@
+"""Prometheus metrics. Labels come from fixed sets or from policies' names, never from nodes or pods."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from drainlog.model.decisions import Action, Delete, Evict, Phase
+from drainlog.model.facts import Kind
+from drainlog.model.inputs import Outcome, Result
+from drainlog.model.policy import BUDGETED_REASONS
+from drainlog.model.units import SECOND, Instant
+from drainlog.rules.budgets import tightest_budget
+from drainlog.runtime.health import Health
+from drainlog.state.cluster import State
+
+_COMMIT_BUCKETS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
+
+
+class Metrics(Collector):
+    def __init__(self, health: Health) -> None:
+        self._health = health
+        self.registry = registry = CollectorRegistry()
+        self.commit_seconds = Histogram(
+            "drainlog_commit_seconds", "Time to commit a batch.", buckets=_COMMIT_BUCKETS_SECONDS, registry=registry
+        )
+        self._actions = Counter("drainlog_actions", "Actions, by outcome.", ("type", "outcome"), registry=registry)
+        self._evictions = Counter("drainlog_evictions", "Evictions, by outcome.", ("outcome",), registry=registry)
+        self._forced = Counter("drainlog_forced_deletions", "Pods deleted for a deadline.", registry=registry)
+        for result in Result:
+            self._evictions.labels(result)
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def count(self, action: Action, outcome: Outcome) -> None:
+        self._actions.labels(action.TYPE, outcome.result).inc()
+        if isinstance(action, Evict):
+            self._evictions.labels(outcome.result).inc()
+        elif isinstance(action, Delete) and outcome.result is Result.OK and "grace" not in action.overrode:
+            self._forced.inc()
+
+    def collect(self) -> Iterator[Metric]:
+        health = self._health
+        leading = health.state is not None and health.leased
+        yield GaugeMetricFamily("drainlog_leader", "1 on the replica that leads.", int(leading))
+        yield GaugeMetricFamily("drainlog_ready", "1 if /readyz answers 200.", int(health.not_ready() is None))
+        if health.state is not None and leading:
+            yield from _view(health.state, health.clock.now())
+            yield from _drains(health.state, health.clock.now())
+
+
+def _family(name: str, help_text: str, labels: list[str], samples: Mapping[tuple[str, ...], float]) -> Metric:
+    family = GaugeMetricFamily(f"drainlog_{name}", help_text, labels=labels)
+    for values, value in samples.items():
+        family.add_metric(values, value)
+    return family
+
+
+def _view(state: State, now: Instant) -> Iterator[Metric]:
+    memory = state.memory
+    stale: dict[tuple[str, ...], float] = {
+        (kind,): (now - gap.since) / SECOND if (gap := memory.stale.get(kind)) else 0 for kind in Kind
+    }
+    yield _family("watch_stale_seconds", "How long a kind has gone unwatched; 0 if it is current.", ["kind"], stale)
+    yield GaugeMetricFamily("drainlog_log_events", "Events recorded for this cluster.", memory.position)
+    yield GaugeMetricFamily("drainlog_clock_skewed", "1 while clock skew stops starts and force.", int(state.skewed))
+    broken = sum(bool(policy.problem) for policy in state.policies.by_uid.values())
+    yield GaugeMetricFamily("drainlog_policies_broken", "Policies that cannot be used.", broken)
+
+
+def _drains(state: State, now: Instant) -> Iterator[Metric]:
+    drains = [node.drain for node in state.draining.values() if node.drain]
+    tally: Tally[tuple[str, ...]] = Tally((str(drain.phase), drain.reason) for drain in drains)
+    yield _family("drains", "Open drains.", ["phase", "reason"], tally)
+    running = [drain for drain in drains if drain.draining_at is not None and drain.phase is not Phase.DRAINED]
+    overdue = sum(drain.deadline is not None and drain.deadline < now for drain in running)
+    yield GaugeMetricFamily("drainlog_drains_overdue", "Drains that are past their deadline.", overdue)
+    endless = sum(drain.deadline is None for drain in running)
+    yield GaugeMetricFamily("drainlog_drains_without_deadline", "Drains that nothing will end by force.", endless)
+    oldest = max((now - drain.started_at for drain in running), default=0)
+    yield GaugeMetricFamily("drainlog_oldest_drain_seconds", "Age of the oldest running drain.", oldest / SECOND)
+    room: dict[tuple[str, ...], float] = {
+        (pool.policy.title, reason): max(0, budget.nodes.of(len(pool.counted)) - len(pool.unavailable))
+        for pool in state.pools.values()
+        for reason in BUDGETED_REASONS
+        if pool.policy.uid and (budget := tightest_budget(state, pool, reason))
+    }
+    yield _family("budget_room", "More nodes that the budgets allow out.", ["policy", "reason"], room)

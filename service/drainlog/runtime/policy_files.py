@@ -1,0 +1,57 @@
+"""Policies from files, read again when the files change, as a mounted ConfigMap does."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import structlog
+
+from drainlog.errors import BadInput
+from drainlog.manifests.policy import load_policies
+from drainlog.model.facts import Kind
+from drainlog.model.inputs import Input, Listed
+
+log = structlog.get_logger()
+
+POLL_SECONDS = 1.0
+
+
+class PolicyFiles:
+    def __init__(self, paths: Sequence[Path]) -> None:
+        """Raises if they are bad now. If they go bad later, the last good ones stay in force."""
+        self._paths = [path for path in paths if path.is_file() or path.is_dir()]
+        self._streams, notices = load_policies([path for path in paths if path not in self._paths])  # pipes read once
+        self._stamp = self._stamps()
+        self._policies, more = load_policies(self._paths)
+        self.problem = ""
+        for notice in notices + more:
+            log.info(notice)
+
+    def inputs(self) -> list[Input]:
+        policies = [*self._streams, *self._policies]
+        return [*policies, Listed(Kind.POLICY_FILE, frozenset(policy.uid for policy in policies))]
+
+    async def follow(self, post: Callable[..., None]) -> None:
+        seen = self._stamp
+        while self._paths:
+            await asyncio.sleep(POLL_SECONDS)
+            before, seen = seen, self._stamps()
+            if seen == self._stamp or seen != before:  # a file that is half written may be valid, and wrong
+                continue
+            self._stamp = seen
+            try:
+                self._policies, _ = await asyncio.to_thread(load_policies, self._paths)
+            except BadInput as error:
+                self.problem = str(error)
+                log.error("a policy file is bad; the last good policies stay in force", cause=self.problem)
+            else:
+                self.problem = ""
+                log.info("policy files read again", policies=len(self._policies))
+                post(*self.inputs())
+
+    def _stamps(self) -> list[tuple[str, int, int, int]]:
+        try:
+            files = [file for path in self._paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+            return [(str(file), (stat := file.stat()).st_ino, stat.st_size, stat.st_mtime_ns) for file in files]
+        except OSError:
+            return []

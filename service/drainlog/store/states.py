@@ -1,0 +1,44 @@
+"""Rebuilds the state at a position of the log."""
+
+from collections.abc import AsyncIterator
+from itertools import groupby
+from operator import attrgetter
+
+from drainlog.errors import BadInput
+from drainlog.model.log import GENESIS, Record, unseal
+from drainlog.state import checkpoint
+from drainlog.state.cluster import State
+from drainlog.state.fold import apply
+from drainlog.state.projection import drop_rows
+from drainlog.store.database import Connection
+from drainlog.store.log import first_position, latest_checkpoint, read_records
+
+
+async def nearest_state(conn: Connection, cluster: str, position: int | None) -> tuple[State, bytes]:
+    """The last checkpoint at or before the position, or else the empty state, and the chain's hash there."""
+    if stored := await latest_checkpoint(conn, cluster, position):
+        return checkpoint.restore(stored.version, stored.state), stored.hash
+    if await first_position(conn, cluster) > 1:
+        raise BadInput("that time has been pruned from the log. `drainlog history` still lists its drains.")
+    return State(), GENESIS
+
+
+async def load_state(conn: Connection, cluster: str, upto: int | None = None) -> State:
+    state, _ = await nearest_state(conn, cluster, upto)
+    async for page in read_records(conn, cluster, state.memory.position, upto):
+        for record in page:
+            if record.position != state.memory.position + 1:
+                raise BadInput(f"event {state.memory.position + 1} is missing from the log. Run `drainlog replay`.")
+            apply(state, unseal(record))
+        drop_rows(state)
+    return state
+
+
+async def read_batches(conn: Connection, cluster: str, after: int, upto: int) -> AsyncIterator[list[list[Record]]]:
+    """Pages of whole batches."""
+    rest: list[Record] = []
+    async for page in read_records(conn, cluster, after, upto):
+        *whole, rest = [list(batch) for _, batch in groupby(rest + page, attrgetter("batch"))]
+        yield whole
+    if rest:
+        yield [rest]

@@ -1,0 +1,74 @@
+import asyncio
+
+import pytest
+
+from drainlog.model.decisions import Delete, Evict
+from drainlog.model.facts import Kind
+from drainlog.model.inputs import Outcome, Removed, Result
+from drainlog.runtime import workers
+from drainlog.runtime.inbox import MAX_WAITING_INPUTS, Inbox
+
+
+def action(kind, name, **more):
+    return kind(node="a", node_uid="a", namespace="default", pod=name, pod_uid=name, rule="test", **more)
+
+
+class Bench:
+    """Workers whose evictions hang until they are released."""
+
+    def __init__(self, monkeypatch):
+        self.release, self.sent, self.unwanted = asyncio.Event(), [], set()
+        self.answers = asyncio.Queue()
+        for kind in (Evict, Delete):
+            monkeypatch.setitem(workers.LANES, kind, workers.LANES[kind]._replace(perform=self.perform))
+        self.workers = workers.Workers(None, lambda a: a.pod not in self.unwanted, self.answer)
+
+    async def perform(self, _, request):
+        self.sent.append(request.pod)
+        if request.pod == "bug":
+            raise KeyError
+        if isinstance(request, Evict):
+            await self.release.wait()
+        return Outcome(Result.OK)
+
+    def answer(self, request, answered):
+        self.answers.put_nowait((request.pod, answered.outcome.result))
+
+
+@pytest.fixture
+async def bench(monkeypatch):
+    bench = Bench(monkeypatch)
+    task = asyncio.create_task(bench.workers.run())
+    yield bench
+    task.cancel()
+
+
+async def test_a_forced_delete_passes_a_queue_of_hanging_evictions(bench):
+    for number in range(500):
+        bench.workers.submit(number, action(Evict, f"p{number}"))
+    bench.workers.submit(500, action(Delete, "due", grace_seconds=1))
+
+    assert await bench.answers.get() == ("due", Result.OK)
+    assert len(bench.sent) == workers.LANES[Evict].at_once + 1
+
+
+async def test_an_action_that_was_overtaken_in_the_queue_is_never_sent(bench):
+    bench.unwanted.add("held")
+    bench.workers.submit(1, action(Evict, "held"))
+    assert (await bench.answers.get(), bench.sent) == (("held", Result.WITHDRAWN), [])
+
+
+async def test_a_bug_in_one_action_is_its_outcome(bench):
+    bench.workers.submit(1, action(Evict, "bug"))
+    assert await bench.answers.get() == ("bug", Result.ERROR)
+
+
+async def test_a_full_inbox_holds_the_watch_and_its_cursor_back():
+    inbox, event = Inbox({}), Removed(Kind.POD, "p")
+    await inbox.deliver(Kind.POD, [event] * MAX_WAITING_INPUTS, "1")
+    held = asyncio.create_task(inbox.deliver(Kind.POD, [event], "2"))
+    await asyncio.sleep(0)
+
+    assert inbox.take() == ([event] * MAX_WAITING_INPUTS, {Kind.POD: "1"})
+    await held
+    assert inbox.take() == ([event], {Kind.POD: "2"})
