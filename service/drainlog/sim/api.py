@@ -14,12 +14,14 @@ from drainlog.model.decisions import (
     Mark,
     NodeAction,
     PodAction,
+    Progress,
     ReportPolicy,
+    SetConditions,
     SetMarks,
     Terminate,
     WriteDeadline,
 )
-from drainlog.model.facts import NodeClaimFact, NodeFact, PodFact, PolicyFact
+from drainlog.model.facts import NodeClaimFact, NodeFact, PodFact, PolicyFact, find_condition
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import marks_on, set_by_others
 from drainlog.model.scheduling import Taint
@@ -101,9 +103,20 @@ class Api:
                 cluster.put(_with_deadline(claim, action))
             case ReportPolicy() if policy := cluster.of(PolicyFact).get(action.policy_uid):
                 cluster.put(replace(policy, reported_generation=action.generation, reported_error=action.error))
-            case _:
+            case SetConditions() if node := cluster.of(NodeFact).get(action.node_uid):
+                cluster.put(self._with_progress(node, action.progress))
+            case PodAction() | SetMarks() | Terminate() | WriteDeadline() | ReportPolicy() | SetConditions():
                 return _GONE
+            case _:
+                raise NotImplementedError(f"the simulator cannot carry out {action.TYPE}")
         return _OK
+
+    def _with_progress(self, node: NodeFact, progress: Progress | None) -> NodeFact:
+        node = replace(node, conditions=tuple(c for c in node.conditions if c.reason != names.CONDITION_REASON))
+        for name, meaning in ((names.DRAIN_IN_PROGRESS, Progress.DRAINING), (names.DRAINED, Progress.DRAINED)):
+            if progress and find_condition(node.conditions, name) is None:
+                node = self._cluster.conditioned(node, name, str(progress is meaning), names.CONDITION_REASON)
+        return node
 
     def _terminate(self, node: NodeFact, action: Terminate) -> Outcome:
         if node.held:

@@ -52,7 +52,8 @@ class Controller:
             self.log.append(batch)
         for position, action in batch.actions:
             before_its_effects = len(self._inbox)
-            self._inbox.insert(before_its_effects, Answered(position, self._api.perform(action)))
+            answer = Answered(position, self._api.perform(action))
+            self._inbox.insert(before_its_effects, answer)
         self._inbox += self._derived_inputs(now)
 
     def _derived_inputs(self, now: Instant) -> list[Input]:

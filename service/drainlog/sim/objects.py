@@ -29,7 +29,7 @@ _RESOURCES = {kind: resource for (_, kind), resource in KINDS.items()}
 _GROUPS = dict.fromkeys(workloads.KINDS, "apps") | {"Job": "batch"} | {kind: group for group, kind in KINDS}
 _LOAD_ORDER = {"ReplicaSet": 1, "NodeClaim": 1, "Pod": 2, "PodDisruptionBudget": 3}  # each after what it refers to
 _INITIALIZED = {names.INITIALIZED: "true"}
-_SHAPES = {
+_SHAPES: dict[str, type[wire.Object]] = {
     "PodDisruptionBudget": wire.Pdb,
     "VolumeAttachment": wire.Attachment,
     "PersistentVolumeClaim": wire.Pvc,

@@ -2,24 +2,16 @@
 
 from msgspec.structs import replace
 
+from drainlog.fit.layout import DAEMON_TOLERATIONS
 from drainlog.model.base import Value
 from drainlog.model.facts import DaemonSetFact, NodeFact, Owner, PodFact
 from drainlog.model.policy import Share
-from drainlog.model.scheduling import NAME_FIELD, Needs, Requirement, Toleration
+from drainlog.model.scheduling import NAME_FIELD, Needs, Requirement
 from drainlog.sim.cluster import Cluster, Traits
 from drainlog.sim.deletion import delete_pod
 from drainlog.sim.scheduler import bind
 
 TEMPLATE_HASH = "pod-template-hash"
-
-_DAEMON_TOLERATIONS = tuple(
-    Toleration(f"node.kubernetes.io/{key}", "Exists", effect=effect)
-    for effect, keys in (
-        ("NoExecute", ("not-ready", "unreachable")),
-        ("NoSchedule", ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")),
-    )
-    for key in keys
-)
 
 
 class WorkloadSpec(Value, frozen=True):
@@ -72,7 +64,7 @@ def create_pod(cluster: Cluster, template: PodFact, traits: Traits, name: str) -
 
 def pinned(needs: Needs, node: str) -> Needs:
     """What the DaemonSet controller adds to a template."""
-    tolerations = (*needs.tolerations, *(t for t in _DAEMON_TOLERATIONS if t not in needs.tolerations))
+    tolerations = (*needs.tolerations, *(t for t in DAEMON_TOLERATIONS if t not in needs.tolerations))
     return replace(needs, tolerations=tolerations, node_affinity=((Requirement(NAME_FIELD, "In", (node,)),),))
 
 
@@ -135,7 +127,7 @@ class Workload:
 
 
 def _expendable_first(pods: list[PodFact]) -> list[PodFact]:
-    return sorted(reversed(pods), key=lambda pod: (bool(pod.node), pod.phase != "Pending", pod.ready, -pod.created))
+    return sorted(pods[::-1], key=lambda pod: (bool(pod.node), pod.phase != "Pending", pod.ready, -pod.created))
 
 
 class Deployment(Workload):
