@@ -68,6 +68,6 @@ async def test_a_node_that_is_not_ready_goes_only_once_it_is_out_of_service(clus
 
 
 async def test_an_unsupported_provider_is_named(cluster, api, node):
-    outcome = await terminate(api, action(node, ProviderType.WEBHOOK))
-    assert outcome.result is Result.ERROR and "Webhook" in outcome.message
+    outcome = await terminate(api, action(node, ProviderType.SIMULATED))
+    assert outcome.result is Result.ERROR and "Simulated" in outcome.message
     assert await cluster.get(NODE)

@@ -81,6 +81,17 @@ class Packer:
             trying = list(filter(_helped_by_others, left)) if len(left) < before else []
         return Packing(placed, left)
 
+    def hopeless(self, pod: PodFact) -> bool:
+        """Whether every destination refuses it, wherever other pods go. It may still be on the avoided node."""
+        judge = self.layout.judge(pod)
+        if judge.obstacle:
+            return True
+        if judge.local_key not in self._failures and self._first_fit(judge, (), only_machines=False):
+            return False
+        known = self._failures.get(judge.local_key)
+        nodes = known.others if known else self._destinations.values()
+        return all(node.name == self._avoided or judge.local_refusal(node) for node in nodes)
+
     def why_not(self, pod: PodFact, machines: Sequence[NodeFact] = ()) -> Blocker:
         """Names the constraint that refuses the most nodes, and says how many each refuses."""
         judge = self.layout.judge(pod)

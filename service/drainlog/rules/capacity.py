@@ -34,7 +34,8 @@ class Search:
     def close(self) -> None:
         """It may be used again afterwards."""
         self._trial.close()
-        self._reserved: tuple[Packer, dict[str, list[PodFact]]] | None = None
+        self._packer: Packer | None = None
+        self._guests: dict[str, list[PodFact]] = {}
         self._promised: dict[str, Blocker] | None = None
         self._flying: int | None = None
         self._used: dict[str, Counter[str]] = {}
@@ -56,16 +57,20 @@ class Search:
             self._used[pool] = launches.pool_usage(self._state, pool)
         return self._used.get(pool, Counter())
 
+    def packer(self, node: Node) -> Packer:
+        """For the pods of this node, which has no drain, once open drains have their room."""
+        if self._packer is None:
+            self._trial.enter_context(self._state.layout.trial())
+            self._packer, self._guests = reservations.reserve(self._state)
+        self._packer.begin(avoid=node.name)
+        return self._packer
+
     @contextmanager
     def vacated(self, node: Node, pods: list[PodFact]) -> Iterator[Packer]:
-        """A trial in which open drains have their room, and these pods have left this node, which has no drain."""
-        if self._reserved is None:
-            self._trial.enter_context(self._state.layout.trial())
-            self._reserved = reservations.reserve(self._state)
-        packer, guests = self._reserved
+        """A trial in which these pods have left the node, and so have those that were only expected there."""
+        packer = self.packer(node)
         with packer.layout.trial():
-            packer.begin(avoid=node.name)
-            unseated = largest_first(guests.get(node.name, ()))
+            unseated = largest_first(self._guests.get(node.name, ()))
             reservations.vacate(packer.layout, node, pods + unseated)
             packer.pack(unseated)
             yield packer
@@ -88,6 +93,8 @@ def _find(state: State, node: Node, search: Search) -> Room | Blocker:
         return Room()
     can_launch = state.provider(node).can_launch and bool(offerings_for(node))
     crowded = launches.too_many_launches(search.flying(), 1) if can_launch else None
+    if (crowded or not can_launch) and (packer := search.packer(node)).hopeless(pods[0]):
+        return crowded or packer.why_not(pods[0])  # in a full cluster, without the cost of a trial
     with search.vacated(node, pods) as packer:
         if crowded or not can_launch:
             packing = packer.pack(pods, all_or_none=True)
