@@ -127,7 +127,8 @@ class Workload:
 
 
 def _expendable_first(pods: list[PodFact]) -> list[PodFact]:
-    return sorted(pods[::-1], key=lambda pod: (bool(pod.node), pod.phase != "Pending", pod.ready, -pod.created))
+    newest_first = pods[::-1]
+    return sorted(newest_first, key=lambda pod: (bool(pod.node), pod.phase != "Pending", pod.ready, -pod.created))
 
 
 class Deployment(Workload):
