@@ -128,7 +128,6 @@ def storage(rng, namespace, index):
     name, terms = f"{namespace}-{index}", [{"matchExpressions": [node_expression(rng)]}]
     common = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
     volume = common | {"capacity": {"storage": "1Gi"}, "csi": {"driver": "test.example", "volumeHandle": name}}
-    volume |= {"claimRef": {"namespace": namespace, "name": f"data-{index}"}}
     volume |= {"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}
     claim = common | {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": name}
     bound = {"name": f"data-{index}", "namespace": namespace}
@@ -162,8 +161,13 @@ async def build(cluster, rng):
         return (await cluster.get("/api/v1/nodes/n3"))["spec"].get("taints")
 
     async def claims_are_bound():
-        listed = await cluster.get("/api/v1/persistentvolumeclaims")
-        return all(claim["status"]["phase"] == "Bound" for claim in listed["items"])
+        listed = (await cluster.get("/api/v1/persistentvolumeclaims"))["items"]
+        unbound = [claim["metadata"] for claim in listed if claim["status"]["phase"] != "Bound"]
+        for meta in unbound:  # or the controller looks at it again only after 15 s
+            path = f"/api/v1/namespaces/{meta['namespace']}/persistentvolumeclaims/{meta['name']}"
+            await cluster.patch(path, {"metadata": {"annotations": {"nudge": meta["resourceVersion"]}}})
+        await asyncio.sleep(0.3 if unbound else 0)  # a nudge during its write would be a conflict
+        return not unbound
 
     await cluster.apply(*claims)
     await cluster.wait_for(cordon_became_a_taint)
