@@ -13,6 +13,7 @@ $(STAMP): requirements.lock pyproject.toml
 	$(PIP) --version >/dev/null 2>&1 || $(PYTHON) -m venv .venv
 	$(PIP) install --quiet --require-hashes -r requirements.lock
 	$(PIP) install --quiet --no-deps --no-build-isolation --editable .
+	$(BIN)/python -m compileall -q service
 	touch $@
 
 # More workers than a small machine has cores: the tests on real servers mostly wait.

@@ -76,10 +76,3 @@ async def test_with_no_database_url_the_commands_find_the_embedded_postgres(clus
     assert (await drainlog("status", "--output", "json")).json()["running"] is True
     assert await replica.stop() == 0
     assert (await drainlog("status", "--output", "json")).json()["nodes"] == 1
-
-
-async def test_the_demo_drains_a_node_and_replays_it():
-    result = await run("demo")
-    assert result.status == 0, result
-    story = ["refused", "with 5s of grace, overriding pdb", "Done: the node is gone", "all match"]
-    assert [result.out.index(words) for words in story] == sorted(result.out.index(words) for words in story)

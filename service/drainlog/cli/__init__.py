@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 
 from drainlog import __version__
-from drainlog.cli import demo, replay, reports, serve, steer, upkeep
+from drainlog.cli import demo, replay, reports, serve, simulate, steer, upkeep
 from drainlog.cli.output import notice
 from drainlog.errors import DrainlogError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 for panel, commands in {
-    "Run": (serve.serve, demo.demo),
+    "Run": (serve.serve, demo.demo, simulate.simulate),
     "Look": (reports.status, reports.history, replay.replay),
     "Steer": (steer.drain, steer.hold),
     "Upkeep": (upkeep.migrate,),

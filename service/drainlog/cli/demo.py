@@ -3,19 +3,27 @@
 import asyncio
 import logging
 import tempfile
+from contextlib import AsyncExitStack
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
-from drainlog.audit.timeline import Teller
+from drainlog.audit.timeline import Teller, lines
 from drainlog.cli.options import database
 from drainlog.cli.output import print_timeline, say
 from drainlog.cli.replay import print_report
 from drainlog.cli.serve import service
 from drainlog.errors import Unreachable
 from drainlog.model.decisions import DrainEnded
-from drainlog.model.log import unseal
+from drainlog.model.log import GENESIS, seal, unseal
 from drainlog.model.policy import Mode
+
+if TYPE_CHECKING:
+    from drainlog.audit.replay import Report
+    from drainlog.sandbox.cluster import Cluster
 
 CLUSTER = "demo"
 POLL_SECONDS = 0.1
@@ -33,45 +41,67 @@ def demo() -> None:
 
     configure_logs(logging.ERROR)
     with tempfile.TemporaryDirectory(prefix="drainlog-demo-") as folder:
-        if not asyncio.run(_run(Path(folder))):
-            raise typer.Exit(1)
+        report = asyncio.run(_run(Path(folder)))
+    if report.mismatches or not report.chain_intact:
+        raise typer.Exit(1)
 
 
-async def _run(folder: Path) -> bool:
+async def _run(folder: Path) -> "Report":
     from drainlog.audit.replay import replay_log
+    from drainlog.sandbox.cluster import control_plane
     from drainlog.store.database import reading
 
     say("Starting Postgres, etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback.", "dim")
-    async with database(None, folder, create=True) as url:
-        await _live_incident(url)
+    async with AsyncExitStack() as stack:
+        try:
+            url = await stack.enter_async_context(database(None, folder, create=True))
+            cluster = await stack.enter_async_context(control_plane())
+        except Unreachable as error:
+            say(f"No real control plane can be had here, so this run uses the simulator. The cause: {error}", "yellow")
+            report = _simulated_incident()
+        else:
+            await _live_incident(cluster, url)
+            async with reading(url) as conn:
+                report = await replay_log(conn, CLUSTER)
         say()
-        async with reading(url) as conn:
-            report = await replay_log(conn, CLUSTER)
         print_report(report)
-        return report.chain_intact and not report.mismatches
+        return report
 
 
-async def _live_incident(url: str) -> None:
+def _simulated_incident() -> "Report":
+    from drainlog.audit.replay import Replay
+    from drainlog.sandbox import incident
+    from drainlog.sim.script import play
+    from drainlog.state.cluster import State
+
+    say(f"\n{incident.STORY}\n")
+    simulation = play(incident.as_scenario(), Mode.MANAGE, say)
+    print_timeline(lines(simulation.entries), simulation.world.start)
+    replay = Replay(State(), GENESIS)
+    for _, batch in groupby(seal(simulation.entries, GENESIS), attrgetter("batch")):
+        replay.check_batch(list(batch))
+    return replay.report
+
+
+async def _live_incident(cluster: "Cluster", url: str) -> None:
     from drainlog.runtime.service import run_service
     from drainlog.sandbox import incident
-    from drainlog.sandbox.cluster import control_plane
 
-    async with control_plane() as cluster:
-        await incident.set_the_scene(cluster)
-        async with service(cluster.kubeconfig("drainlog"), None, (), Mode.MANAGE, "127.0.0.1:0") as shared:
-            serving = asyncio.create_task(run_service(shared, url, CLUSTER))
-            try:
-                async with asyncio.timeout(PATIENCE_SECONDS):
-                    while shared.health.not_ready() and not serving.done():
-                        await asyncio.sleep(POLL_SECONDS)
-                    say(f"\n{incident.STORY}\n")
-                    await cluster.apply(incident.POLICY)
-                    await _tell_from_the_log(url, serving)
-            except TimeoutError:
-                raise Unreachable(f"the drain did not end within {PATIENCE_SECONDS}s.") from None
-            finally:
-                shared.stop.set()
-                await serving
+    await incident.set_the_scene(cluster)
+    async with service(cluster.kubeconfig("drainlog"), None, (), Mode.MANAGE, "127.0.0.1:0") as shared:
+        serving = asyncio.create_task(run_service(shared, url, CLUSTER))
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                while shared.health.not_ready() and not serving.done():
+                    await asyncio.sleep(POLL_SECONDS)
+                say(f"\n{incident.STORY}\n")
+                await cluster.apply(incident.POLICY)
+                await _tell_from_the_log(url, serving)
+        except TimeoutError:
+            raise Unreachable(f"the drain did not end within {PATIENCE_SECONDS}s.") from None
+        finally:
+            shared.stop.set()
+            await serving
 
 
 async def _tell_from_the_log(url: str, serving: asyncio.Task[None]) -> None:

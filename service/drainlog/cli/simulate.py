@@ -31,7 +31,10 @@ def simulate(
     ] = None,
     cluster: ClusterName = "default",
 ) -> None:
-    """Run a scenario in virtual time. It needs no cluster and no database."""
+    """Run a scenario in virtual time. It needs no cluster and no database.
+
+    Example: `drainlog simulate examples/pdb-blocks-termination.yaml`
+    """
     from drainlog.manifests.files import iter_documents
     from drainlog.sim.report import report
     from drainlog.sim.script import play

@@ -1,10 +1,11 @@
 """The demo's incident: a node expires while a PDB that can never allow an eviction guards its pod."""
 
 from drainlog.manifests.crd import policy_crd
+from drainlog.manifests.files import Document
 from drainlog.sandbox.client import Manifest
 from drainlog.sandbox.cluster import Cluster
 
-NODE = "node-a"
+NODE, SPARE = "node-a", "node-b"
 GRACE_SECONDS = 5
 DEADLINE_SECONDS = 12
 
@@ -12,6 +13,7 @@ STORY = f"""\
 {NODE} runs the only replica of default/api, whose PDB asks for one healthy pod at all times.
 A policy expires the node, with terminationGracePeriod {DEADLINE_SECONDS}s. The pod needs {GRACE_SECONDS}s to stop."""
 
+_NODES = {NODE: {"pool": "web"}, SPARE: {}}
 _APP = {"app": "api"}
 _WORKLOAD: list[Manifest] = [
     {
@@ -50,6 +52,15 @@ POLICY: Manifest = {
 }
 
 
+def as_scenario() -> list[Document]:
+    """The same incident, for the simulator."""
+    nodes: list[Manifest] = [
+        {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}}
+        for name, labels in _NODES.items()
+    ]
+    return [Document("demo", None, manifest) for manifest in (*nodes, *_WORKLOAD, POLICY)]
+
+
 async def set_the_scene(cluster: Cluster) -> None:
     """Everything but the policy."""
 
@@ -57,7 +68,7 @@ async def set_the_scene(cluster: Cluster) -> None:
         budget = await cluster.get("/apis/policy/v1/namespaces/default/poddisruptionbudgets/api")
         return bool(budget.get("status", {}).get("currentHealthy"))
 
-    await cluster.add_node(NODE, {"pool": "web"})
+    await cluster.add_node(NODE, _NODES[NODE])
     await cluster.apply(policy_crd(), *_WORKLOAD)
     await cluster.wait_for(guarded, what="the PDB counting its pod")
-    await cluster.add_node("node-b")
+    await cluster.add_node(SPARE)
