@@ -62,6 +62,13 @@ class Transport:
         for pool in self._pools.values():
             await pool.close()
 
+    def check_write(self, request: str) -> None:
+        """The gate for every write, to a provider too. Call it just before sending."""
+        if self._read_only:
+            raise Withheld(f"{request} was not sent: this connection is read-only.")
+        if not self.may_write():
+            raise Withheld(f"{request} was not sent: this process is no longer the leader.")
+
     async def get(
         self, target: Target, query: Mapping[str, str] | None = None, *, seconds: float | None = None
     ) -> Reply:
@@ -114,10 +121,8 @@ class Transport:
                 "User-Agent": f"drainlog/{__version__}",
                 **({"Authorization": credential.authorization} if credential.authorization else {}),
             }
-            if method != "GET" and self._read_only:
-                raise Withheld(f"{method} {target.path} was not sent: this connection is read-only.")
-            if method != "GET" and not self.may_write():
-                raise Withheld(f"{method} {target.path} was not sent: this process is no longer the leader.")
+            if method != "GET":
+                self.check_write(f"{method} {target.path}")
             async with asyncio.timeout(seconds_to_answer):
                 url = self.server + target.path
                 sent = await pool.request(

@@ -10,17 +10,13 @@ from drainlog.kube.outcomes import HELD, REPLACED, outcome_of
 from drainlog.kube.resources import member
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
-from drainlog.model.decisions import Delete, Evict, Mark, Progress, ReportPolicy, SetConditions, SetMarks
+from drainlog.model.decisions import Delete, Evict, Progress, ReportPolicy, SetConditions, SetMarks
 from drainlog.model.facts import Kind, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
-from drainlog.model.marks import marks_on, set_by_others
+from drainlog.model.marks import ANNOTATIONS, LABELS, TAINTS, marks_to_change
 from drainlog.model.units import format_instant
 
 MIN_GRACE_SECONDS = 1  # 0 removes the pod at once, while its containers may still be running
-
-_TAINTS = {Mark.TAINT: (names.DISRUPTED_TAINT, "NoSchedule"), Mark.PLANNED: (names.PLANNED_TAINT, "PreferNoSchedule")}
-_LABELS = {Mark.UNBALANCED: {names.EXCLUDE_FROM_BALANCERS: names.DRAINLOG}}
-_ANNOTATIONS = {Mark.SHIELD: {names.DO_NOT_DISRUPT: "true", names.OWNS_DO_NOT_DISRUPT: "true"}}
 
 
 class _Lists(msgspec.Struct):
@@ -80,20 +76,18 @@ async def set_marks(api: Api, action: SetMarks) -> Outcome:
 
 
 def _marks_patch(node: NodeFact, stored: _Stored, action: SetMarks) -> dict[str, object] | None:
-    ours = marks_on(node)
-    add = [mark for mark in Mark if mark in action.add and mark not in (*ours, *set_by_others(node))]
-    remove = [mark for mark in ours if mark in action.remove]
+    add, remove = marks_to_change(node, action)
     if not (add or remove):
         return None
     metadata: dict[str, object] = {"resourceVersion": stored.metadata.resource_version}  # no namesake has it either
-    for section, table in (("labels", _LABELS), ("annotations", _ANNOTATIONS)):
+    for section, table in (("labels", LABELS), ("annotations", ANNOTATIONS)):
         entries: dict[str, str | None] = {key: None for mark in remove for key in table.get(mark, {})}
         entries.update(entry for mark in add for entry in table.get(mark, {}).items())
         if entries:
             metadata[section] = entries
-    dropped = {_TAINTS[mark][0] for mark in remove if mark in _TAINTS}
+    dropped = {TAINTS[mark].key for mark in remove if mark in TAINTS}
     taints = [taint for taint in stored.spec.taints or () if taint["key"] not in dropped]
-    taints += [{"key": key, "effect": effect} for mark, (key, effect) in _TAINTS.items() if mark in add]
+    taints += [{"key": taint.key, "effect": taint.effect} for mark, taint in TAINTS.items() if mark in add]
     return {"metadata": metadata, "spec": {"taints": taints}}
 
 

@@ -1,8 +1,16 @@
-"""Which of drainlog's marks a node carries."""
+"""What drainlog's marks are made of, and which of them a node carries."""
 
 from drainlog.model import names
-from drainlog.model.decisions import Mark, Progress
+from drainlog.model.decisions import Mark, Progress, SetMarks
 from drainlog.model.facts import NodeFact
+from drainlog.model.scheduling import Taint
+
+TAINTS = {
+    Mark.TAINT: Taint(names.DISRUPTED_TAINT, "NoSchedule"),
+    Mark.PLANNED: Taint(names.PLANNED_TAINT, "PreferNoSchedule"),
+}
+LABELS = {Mark.UNBALANCED: {names.EXCLUDE_FROM_BALANCERS: names.DRAINLOG}}
+ANNOTATIONS = {Mark.SHIELD: {names.DO_NOT_DISRUPT: "true", names.OWNS_DO_NOT_DISRUPT: "true"}}
 
 
 def marks_on(node: NodeFact) -> tuple[Mark, ...]:
@@ -22,6 +30,13 @@ def set_by_others(node: NodeFact) -> tuple[Mark, ...]:
         Mark.SHIELD: names.DO_NOT_DISRUPT in node.annotations and names.OWNS_DO_NOT_DISRUPT not in node.annotations,
     }
     return tuple(mark for mark, found in present.items() if found)
+
+
+def marks_to_change(node: NodeFact, action: SetMarks) -> tuple[list[Mark], list[Mark]]:
+    """Those to add and those to remove, given the node as it is now."""
+    ours = marks_on(node)
+    add = [mark for mark in Mark if mark in action.add and mark not in (*ours, *set_by_others(node))]
+    return add, [mark for mark in ours if mark in action.remove]
 
 
 def progress_on(node: NodeFact) -> Progress | None:

@@ -13,7 +13,6 @@ from drainlog.kube.answers import MAX_RETRY_AFTER_SECONDS, clean
 from drainlog.kube.client import Api, node_fact
 from drainlog.kube.outcomes import HELD, REPLACED
 from drainlog.kube.resources import member
-from drainlog.kube.transport import Withheld
 from drainlog.model import names
 from drainlog.model.decisions import Discard, Launch, Terminate
 from drainlog.model.facts import Kind
@@ -85,10 +84,7 @@ def allowed(url: str) -> bool:
 
 
 async def _post(api: Api, url: str, idempotency_key: str, request: dict[str, object]) -> Outcome:
-    if api._read_only:
-        raise Withheld(f"the request to {url} was not sent: this connection is read-only.")
-    if not api.may_write():
-        raise Withheld(f"the request to {url} was not sent: this process is no longer the leader.")
+    api.check_write(f"the request to {url}")
     if not allowed(url):
         message = f"{url} is not under {URLS_VARIABLE}. Add it there, or change the policy's provider.url."
         return Outcome(Result.REFUSED, cause="provider", message=clean(message))

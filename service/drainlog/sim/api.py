@@ -23,8 +23,7 @@ from drainlog.model.decisions import (
 )
 from drainlog.model.facts import NodeClaimFact, NodeFact, PodFact, PolicyFact, find_condition
 from drainlog.model.inputs import Outcome, Result
-from drainlog.model.marks import marks_on, set_by_others
-from drainlog.model.scheduling import Taint
+from drainlog.model.marks import ANNOTATIONS, LABELS, TAINTS, marks_to_change
 from drainlog.model.units import Duration, format_instant
 from drainlog.sim.deletion import delete_pod
 from drainlog.sim.world import World
@@ -32,12 +31,6 @@ from drainlog.sim.world import World
 _OK = Outcome(Result.OK, 200)
 _GONE = Outcome(Result.GONE, 404)
 _HELD = Outcome(Result.WITHDRAWN, message="the node has a hold")
-_TAINTS = {
-    Mark.TAINT: Taint(names.DISRUPTED_TAINT, "NoSchedule"),
-    Mark.PLANNED: Taint(names.PLANNED_TAINT, "PreferNoSchedule"),
-}
-_LABELS = {Mark.UNBALANCED: {names.EXCLUDE_FROM_BALANCERS: names.DRAINLOG}}
-_ANNOTATIONS = {Mark.SHIELD: {names.DO_NOT_DISRUPT: "true", names.OWNS_DO_NOT_DISRUPT: "true"}}
 
 
 class Request(NamedTuple):
@@ -146,21 +139,19 @@ def _verb(action: Action) -> str:
 
 
 def _marked(node: NodeFact, action: SetMarks) -> NodeFact:
-    ours = marks_on(node)
-    add = [mark for mark in Mark if mark in action.add and mark not in (*ours, *set_by_others(node))]
-    remove = [mark for mark in ours if mark in action.remove]
+    add, remove = marks_to_change(node, action)
 
     def changed(entries: dict[str, str], table: dict[Mark, dict[str, str]]) -> dict[str, str]:
         dropped = [key for mark in remove for key in table.get(mark, {})]
         kept = {key: value for key, value in entries.items() if key not in dropped}
         return kept | {key: value for mark in add for key, value in table.get(mark, {}).items()}
 
-    lifted = [_TAINTS[mark].key for mark in remove if mark in _TAINTS]
+    lifted = [TAINTS[mark].key for mark in remove if mark in TAINTS]
     return replace(
         node,
-        labels=changed(node.labels, _LABELS),
-        annotations=changed(node.annotations, _ANNOTATIONS),
-        taints=(*(t for t in node.taints if t.key not in lifted), *(_TAINTS[m] for m in add if m in _TAINTS)),
+        labels=changed(node.labels, LABELS),
+        annotations=changed(node.annotations, ANNOTATIONS),
+        taints=(*(t for t in node.taints if t.key not in lifted), *(TAINTS[m] for m in add if m in TAINTS)),
     )
 
 
