@@ -9,6 +9,7 @@ from drainlog.model.decisions import Action, Decision
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import ControllerStarted, Input
 from drainlog.model.log import Entry
+from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Mode
 from drainlog.model.rows import Deletion, Row
 from drainlog.model.units import Instant
@@ -30,6 +31,10 @@ class Batch(NamedTuple):
     @property
     def actions(self) -> list[tuple[int, Action]]:
         return [(entry.position, entry.event) for entry in self.entries if isinstance(entry.event, Action)]
+
+    @property
+    def wants_plan(self) -> bool:
+        return any(isinstance(entry.event, PlanRequested) for entry in self.entries)
 
 
 def started(mode: Mode, simulated: bool = False) -> ControllerStarted:
@@ -61,7 +66,7 @@ def step(
 
     agenda, accept = state.agenda, referee or record
     agenda.ring(now)
-    visits = _VISITS_PER_SUBJECT * (len(state.nodes) + len(state.departed) + len(state.pools))
+    visits = _VISITS_PER_SUBJECT * (len(state.nodes) + len(state.departed) + len(state.pools) + 1)
     while subject := agenda.pop():
         if (visits := visits - 1) < 0:
             raise RuntimeError(f"the rules do not settle on {subject[1]}: {entries[-3:]}")

@@ -211,7 +211,7 @@ def test_answers_depend_neither_on_earlier_questions_nor_on_the_order_of_facts(s
     restored = checkpoint.restore(checkpoint.VERSION, checkpoint.compress(checkpoint.encode(shuffled)))
 
     def answers(state, search=None):
-        return [find_room(state, state.nodes[f"n{i}"], Reason.DRIFTED, When(0), search) for i in range(6)]
+        return [find_room(state, state.nodes[f"n{i}"], When(0), search) for i in range(6)]
 
     search = Search(state)
     shared = answers(state, search)

@@ -34,7 +34,7 @@ def test_a_policy_that_names_a_pool_says_what_it_gave():
 
 
 def test_values_as_people_write_them():
-    spec = """expireAfter: 7d, minDrainTime: 0, minSavings: 2.5%, maxDisrupted: 3, spotToSpot: yes,
+    spec = """expireAfter: 7d, minDrainTime: 0, minSavings: 2.5%, maxDisrupted: 3, spotToSpot: no,
       terminationGracePeriodByReason: {Underutilized: Never},
       budgets: [{nodes: 0, reasons: [Drifted], schedule: 0 8 * * mon-fri, duration: 10h, timeZone: Europe/Oslo},
                 {}, {reasons: []}],
@@ -43,7 +43,7 @@ def test_values_as_people_write_them():
       offerings: [{instanceType: m5, price: 0.10, allocatable: {cpu: 0.5}}]"""
     settings = from_file(POLICY % (WEB + spec)).settings
     assert (settings.expire_after, settings.min_drain_time, settings.min_savings) == (7 * DAY, 0, 2500)
-    assert (settings.max_disrupted, settings.spot_to_spot) == (Share(3), True)
+    assert (settings.max_disrupted, settings.spot_to_spot) == (Share(3), False)
     assert settings.termination_grace_period_by_reason == {Reason.UNDERUTILIZED: None}
     assert settings.budgets == (
         Budget(Share(0), (Reason.DRIFTED,), Window("0 8 * * mon-fri", 10 * HOUR, "Europe/Oslo")),

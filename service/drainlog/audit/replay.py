@@ -9,7 +9,10 @@ from drainlog import engine
 from drainlog.model.base import Event
 from drainlog.model.decisions import Decision
 from drainlog.model.log import Entry, Record, UnreadableEvent, link, unseal
+from drainlog.model.plans import PlanMade, PlanRequested
 from drainlog.model.units import Instant
+from drainlog.planner.search import make_plan
+from drainlog.planner.snapshot import Snapshot, take_snapshot
 from drainlog.rules import RULES_VERSION
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
@@ -27,8 +30,8 @@ class Mismatch(NamedTuple):
     kind: str  # missing, extra or different
     position: int
     at: Instant
-    recorded: Decision | None
-    replayed: Decision | None
+    recorded: Event | None
+    replayed: Event | None
 
 
 @dataclass
@@ -55,6 +58,7 @@ class Replay:
         self._after, self._node = after, node
         self._recorded: deque[Entry] = deque()
         self._extras: dict[tuple[str, str, str], Decision] = {}
+        self._snapshot: Snapshot | None = None
         self._at = 0
 
     def check_batch(self, records: list[Record]) -> list[Entry]:
@@ -63,12 +67,15 @@ class Replay:
         for entry in entries:
             if isinstance(entry.event, Decision):
                 self._recorded.append(entry)
-            else:
-                apply(self.state, entry)
+                continue
+            if isinstance(entry.event, PlanMade):
+                self._check_plan(entry, entry.event)
+            apply(self.state, entry)
+        checked = judged and self.state.memory.rules == RULES_VERSION
         if judged:
             self.report.events += len(records)
             wanted = sum(self._wanted(entry.event) for entry in self._recorded)
-            if self.state.memory.rules == RULES_VERSION:
+            if checked:
                 self.report.decisions += wanted
                 engine.step(self.state, (), self._at, self._referee)
                 for entry in self._recorded:
@@ -77,6 +84,8 @@ class Replay:
                 self.report.unchecked += wanted
         while self._recorded:
             apply(self.state, self._recorded.popleft())
+        if checked and any(isinstance(entry.event, PlanRequested) for entry in entries):
+            self._snapshot = take_snapshot(self.state)
         drop_rows(self.state)
         return entries if judged else []
 
@@ -89,6 +98,11 @@ class Replay:
     def broken(self, text: str) -> None:
         if len(self.report.breaks) < MAX_LISTED:
             self.report.breaks.append(text)
+
+    def _check_plan(self, entry: Entry, plan: PlanMade) -> None:
+        snapshot, self._snapshot = self._snapshot, None
+        if snapshot and snapshot.request == plan.request and (again := make_plan(snapshot).made) != plan:
+            self._mismatch("different", entry, again)
 
     def _open(self, record: Record) -> Entry | None:
         if record.position != self._position + 1:
@@ -122,9 +136,9 @@ class Replay:
     def _wanted(self, event: Event) -> bool:
         return self._node in (None, event.node_name())
 
-    def _mismatch(self, kind: str, entry: Entry | None, replayed: Decision | None) -> None:
-        recorded = entry.event if entry and isinstance(entry.event, Decision) else None
-        if (decision := recorded or replayed) and self._wanted(decision):
+    def _mismatch(self, kind: str, entry: Entry | None, replayed: Event | None) -> None:
+        recorded = entry.event if entry else None
+        if (event := recorded or replayed) and (self._wanted(event) or isinstance(event, PlanMade)):
             self.report.mismatches += 1
             if len(self.report.listed) < MAX_LISTED:
                 position = entry.position if entry else self._position

@@ -8,8 +8,11 @@ from drainlog.model import inputs, names
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.log import Entry
+from drainlog.model.plans import PlanMade
 from drainlog.model.units import Instant, format_duration, format_instant, format_price
 from drainlog.model.wording import blocker_text, figures_text
+
+_TOLD_STEPS = 8
 
 
 class Line(NamedTuple):
@@ -51,6 +54,8 @@ class Teller:
             self._pending.clear()
         elif isinstance(event, inputs.WatchLost) and event.kind in (Kind.NODE, Kind.POD):
             told = f"lost sight of {event.kind}s: {event.cause}", "blocked"
+        elif isinstance(event, PlanMade) and (event.added or event.dropped):
+            told = _plan_text(event), ""
         elif isinstance(event, inputs.WindowChanged):
             told = f"budget window '{event.window.schedule}' is {'open' if event.open else 'closed'}", "minor"
         elif isinstance(event, inputs.ClockSkew):
@@ -72,6 +77,17 @@ class Teller:
             return None
         gone = ": already gone" if outcome.result is Result.GONE else ""
         return action_text(action) + gone, "forced" if isinstance(action, d.Delete) else ""
+
+
+def _plan_text(plan: PlanMade) -> str:
+    parts = [f"keep {', '.join(plan.dropped)} after all"] if plan.dropped else []
+    for step in plan.added:
+        nodes = " and ".join(removal.node for removal in step.removals)
+        what = f"replace {nodes} with a {step.offering.instance_type}" if step.offering else f"remove {nodes}"
+        parts.append(what + (f", saving {format_price(step.saving)} an hour" if step.saving else ""))
+    return f"plan: {'; '.join(parts[:_TOLD_STEPS])}" + f"; and {len(parts) - _TOLD_STEPS} more" * (
+        len(parts) > _TOLD_STEPS
+    )
 
 
 def action_text(action: d.Action) -> str:

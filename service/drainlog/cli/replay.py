@@ -1,6 +1,5 @@
 """`drainlog replay`."""
 
-import asyncio
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -10,13 +9,16 @@ from drainlog.audit.timeline import Teller
 from drainlog.cli import options
 from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, From, NodeName, Output, To, log_reader
 from drainlog.cli.output import emit_json, notice, print_timeline, progress_bar, say
-from drainlog.model.decisions import Decision
+from drainlog.cli.signals import run_tidily
+from drainlog.model.base import Event
 from drainlog.model.log import Entry
 from drainlog.model.units import format_instant
 from drainlog.model.wording import count
 
 if TYPE_CHECKING:
     from drainlog.audit.replay import Report
+
+_SHOWN_CHARS = 2000  # of one decision; a plan can be megabytes
 
 
 def replay(
@@ -54,7 +56,7 @@ def replay(
                     conn, cluster, since=since, until=until, node=node, on_batch=tell, on_progress=advance
                 )
 
-    report = asyncio.run(run())
+    report = run_tidily(run())
     if output is Format.JSON:
         counts = {name: getattr(report, name) for name in ("events", "decisions", "mismatches", "unchecked")}
         emit_json(counts | {"chainIntact": report.chain_intact})
@@ -76,8 +78,8 @@ def findings(report: "Report") -> list[str]:
     return found
 
 
-def _decision(decision: Decision | None) -> str:
-    return f"{decision.TYPE} {msgspec.json.encode(decision).decode()}" if decision else "nothing"
+def _decision(decision: Event | None) -> str:
+    return f"{decision.TYPE} {msgspec.json.encode(decision).decode()[:_SHOWN_CHARS]}" if decision else "nothing"
 
 
 def print_report(report: "Report") -> None:

@@ -93,6 +93,17 @@ class Layout:
         """With the number of pods under `pods`. Not to be changed."""
         return self._loads.get(node_name, NO_LOAD).requested
 
+    def node_of(self, pod_uid: str) -> str:
+        return self._pods[pod_uid].node
+
+    def labels_needed(self, pod: PodFact) -> list[str]:
+        """The keys of the node labels that the pod and its volumes select by."""
+        terms = list(pod.needs.node_affinity or ())
+        for claim in pod.needs.claims:
+            if isinstance(volume := self._catalog.volume(pod.namespace, claim), PvFact):
+                terms += volume.node_affinity or ()
+        return [*pod.needs.node_selector, *(requirement.key for term in terms for requirement in term)]
+
     def pods_on(self, node_name: str) -> list[PodFact]:
         pods = self._loads.get(node_name, NO_LOAD).pods.values()
         return sorted(pods, key=lambda pod: (pod.namespace, pod.name, pod.uid))

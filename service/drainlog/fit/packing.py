@@ -34,6 +34,19 @@ def largest_first(pods: Iterable[PodFact]) -> list[PodFact]:
     return sorted(pods, key=size)
 
 
+def no_room(pod: PodFact, counts: Counter[tuple[str, str]]) -> Blocker:
+    """From the number of nodes that each constraint, by kind and name, refuses."""
+    kinds: Counter[str] = Counter()
+    for (kind, _), count in sorted(counts.items()):
+        kinds[kind] += count
+    commonest = max(kinds, key=kinds.__getitem__, default="no-destination")
+    figures: Evidence = dict(kinds)
+    details = [(-count, name) for (kind, name), count in counts.items() if kind == commonest and name]
+    if details:
+        figures["detail"] = min(details)[1]
+    return Blocker("no-room", commonest, pod.namespace, pod.name, figures)
+
+
 class Packer:
     """Use it inside a trial. No pod may leave a destination while it is in use, except the one it is told to avoid."""
 
@@ -107,15 +120,7 @@ class Packer:
             for node in chain(machines, (node for node in nodes if node.name != self._avoided)):
                 if blocker := judge.refusal(node):
                     counts[blocker.kind, blocker.name] += 1
-        kinds: Counter[str] = Counter()
-        for (kind, _), count in sorted(counts.items()):
-            kinds[kind] += count
-        commonest = max(kinds, key=kinds.__getitem__, default="no-destination")
-        figures: Evidence = dict(kinds)
-        details = [(-count, name) for (kind, name), count in counts.items() if kind == commonest and name]
-        if details:
-            figures["detail"] = min(details)[1]
-        return Blocker("no-room", commonest, pod.namespace, pod.name, figures)
+        return no_room(pod, counts)
 
     def _put(self, pod: PodFact, node: NodeFact) -> str:
         self.layout.move(pod, node.name)

@@ -157,6 +157,7 @@ class Deferred(NodeDecision, frozen=True, kw_only=True):
 class Brake(StrEnum):
     DRIFT = "born-drifted"
     REPAIR = "too-many-unhealthy"
+    UNDONE = "consolidation-undone"
 
 
 class BrakeSet(Decision, frozen=True, kw_only=True):
@@ -168,6 +169,8 @@ class BrakeSet(Decision, frozen=True, kw_only=True):
     policy_uid: str
     brake: Brake
     on: bool
+    until: Instant = 0  # of a back-off, with the number of those in a row
+    setbacks: int = 0
 
     def subject(self) -> str:
         return self.policy

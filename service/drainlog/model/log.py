@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from drainlog.errors import BadInput
-from drainlog.model import decisions, inputs
+from drainlog.model import decisions, inputs, plans
 from drainlog.model.base import Event
 from drainlog.model.facts import FACTS, Kind
 from drainlog.model.units import Instant
@@ -44,7 +44,7 @@ EVENT_TYPES: dict[str, type[Event]] = {
     **{f"{kind}.condition": inputs.ConditionChanged for kind in (Kind.NODE, Kind.POD, Kind.NODE_CLAIM)},
     **{
         event.TYPE: event
-        for module in (inputs, decisions)
+        for module in (inputs, decisions, plans)
         for event in vars(module).values()
         if isinstance(event, type) and issubclass(event, Event) and not issubclass(event, inputs.ObjectEvent)
         if hasattr(event, "TYPE")

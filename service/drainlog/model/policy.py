@@ -117,7 +117,7 @@ class Settings(Value, frozen=True):
     consolidation_grace_period: Duration = 0
     workload_cooldown: Duration = 0
     min_savings: int = 0  # thousandths of a percent of the removed nodes' price
-    spot_to_spot: bool = False
+    spot_to_spot: bool = True
     budgets: tuple[Budget, ...] = (Budget(Share(10, percent=True), BUDGETED_REASONS),)
     max_disrupted: Share = Share(25, percent=True)
     desired_node: DesiredNode | None = None

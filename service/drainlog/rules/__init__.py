@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from drainlog.model.decisions import Decision
 from drainlog.rules.node import decide_node
+from drainlog.rules.planning import decide_planning
 from drainlog.rules.starts import decide_pool
 from drainlog.state.agenda import Level, Subject, When
 from drainlog.state.cluster import State
@@ -19,5 +20,7 @@ def decide(state: State, subject: Subject, when: When) -> Iterable[Decision]:
     if level is Level.NODE:
         node = state.node(name, uid)
         return decide_node(state, node, when) if node else ()
+    if level is Level.PLANNER:
+        return decide_planning(state, when)
     pool = state.pools.get(uid)
     return decide_pool(state, pool, when) if pool else ()

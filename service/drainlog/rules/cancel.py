@@ -5,9 +5,10 @@ from drainlog.model.decisions import DrainEnded, Evidence, Mark, Phase
 from drainlog.model.marks import marks_on
 from drainlog.model.policy import Reason
 from drainlog.model.units import HOUR, MINUTE, Duration
-from drainlog.rules.eligibility import mode_blocker
+from drainlog.rules.eligibility import is_kept, mode_blocker
 from drainlog.rules.reasons import Cause, requested
 from drainlog.rules.retry import doubled
+from drainlog.state.cluster import State
 from drainlog.state.records import Drain, Node
 
 FIRST_SETBACK: Duration = 5 * MINUTE
@@ -27,7 +28,7 @@ def cancelled(node: Node, rule: str, evidence: Evidence | None = None, back_off:
     )
 
 
-def cancellation(node: Node, drain: Drain, causes: list[Cause]) -> DrainEnded | None:
+def cancellation(state: State, node: Node, drain: Drain, causes: list[Cause]) -> DrainEnded | None:
     if drain.phase is Phase.TERMINATING:
         return None
     if node.fact.held:
@@ -41,6 +42,8 @@ def cancellation(node: Node, drain: Drain, causes: list[Cause]) -> DrainEnded | 
         return None if request and request.valid else cancelled(node, "withdrawn")
     if not node.policy.uid:
         return cancelled(node, "policy-gone")
+    if Reason.MANUAL not in drain.further and (kept := next(filter(is_kept, state.pods(node.name)), None)):
+        return cancelled(node, "keep", {"pod": kept.subject()})
     # A policy that was mended in a hurry stops the drains that the mistake began.
     if drain.reason in (Reason.EXPIRED, Reason.DRIFTED) and all(cause.reason != drain.reason for cause in causes):
         return cancelled(node, "no-longer-due")

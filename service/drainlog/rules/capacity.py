@@ -8,7 +8,6 @@ from typing import NamedTuple
 from drainlog.fit.packing import Packer, Packing, largest_first
 from drainlog.model.decisions import Blocker, Move, Replacement
 from drainlog.model.facts import PodFact
-from drainlog.model.policy import Reason
 from drainlog.model.units import Price
 from drainlog.rules import launches, reservations
 from drainlog.rules.offerings import offerings_for
@@ -29,6 +28,7 @@ class Search:
     def __init__(self, state: State) -> None:
         self._state = state
         self._trial = ExitStack()
+        self.failed_checks = 0
         self.close()
 
     def close(self) -> None:
@@ -71,12 +71,12 @@ class Search:
         packer = self.packer(node)
         with packer.layout.trial():
             unseated = largest_first(self._guests.get(node.name, ()))
-            reservations.vacate(packer.layout, node, pods + unseated)
+            reservations.vacate(packer.layout, node.fact, pods + unseated)
             packer.pack(unseated)
             yield packer
 
 
-def find_room(state: State, node: Node, reason: Reason, when: When, search: Search | None = None) -> Room | Blocker:
+def find_room(state: State, node: Node, when: When, search: Search | None = None) -> Room | Blocker:
     """For a drain that is about to start."""
     _follow(when)
     own = search or Search(state)
@@ -116,7 +116,7 @@ def check_room(state: State, node: Node, drain: Drain, when: When) -> tuple[Move
         return ()
     with state.layout.trial():
         packer, _ = reservations.reserve(state, but=node)
-        reservations.vacate(packer.layout, node, pods)
+        reservations.vacate(packer.layout, node.fact, pods)
         machines = reservations.expect_replacements(state, drain)
         # The recorded moves may no longer be the best start, but they may also be the only way that all fit.
         with packer.layout.trial():

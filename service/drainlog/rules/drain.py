@@ -39,7 +39,7 @@ def advance(state: State, node: Node, drain: Drain, when: When) -> list[Decision
     if drain.phase is Phase.TERMINATING and termination and (termination.pending or termination.succeeded):
         return record_blockers(node, drain, failure(termination, "terminate"))
     applying = causes(state, node, when)
-    if ended := cancellation(node, drain, applying):
+    if ended := cancellation(state, node, drain, applying):
         return [ended]
     if drain.phase is Phase.TERMINATING and (node.fact.held or node.policy.mode is not Mode.MANAGE):
         return record_blockers(node, drain, [mode_blocker(node) or Blocker("hold", names.HOLD)])

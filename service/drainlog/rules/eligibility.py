@@ -34,6 +34,11 @@ def skew_blocker(state: State) -> Blocker | None:
     return Blocker("clock-skew", figures={"skew": format_duration(state.memory.skew)}) if state.skewed else None
 
 
+def is_kept(pod: PodFact) -> bool:
+    """Its node is drained only by hand."""
+    return pod.active and pod.labels.get(names.KEEP) == "true"
+
+
 def _not_ours(state: State, node: Node, reason: Reason) -> Blocker | None:
     if blocker := mode_blocker(node):
         return blocker
@@ -96,7 +101,7 @@ def _pods_refuse(state: State, node: Node, case: Case, when: When) -> Blocker | 
 
 
 def _pod_refuses(state: State, node: Node, pod: PodFact, case: Case, when: When) -> Blocker | None:
-    if pod.labels.get(names.KEEP) == "true":
+    if is_kept(pod):
         return Blocker("keep", names.KEEP, pod.namespace, pod.name)
     if case.pod_do_not_disrupt is Effect.STOPS and (blocker := protection.pod_protection(pod, when)):
         return blocker

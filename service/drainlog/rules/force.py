@@ -24,7 +24,8 @@ def forced_deletes(state: State, node: Node, drain: Drain, awaited: list[PodFact
         return []
     decisions: list[Decision] = []
     for pod in awaited:
-        if pod.uid in drain.returning:
+        # One that keeps coming back is stopped once, in time. Its successors would only be deleted in a loop.
+        if pod.uid in drain.returning and state.memory.bound_at[pod.uid] >= deadline - allowance(pod, drain):
             continue
         evidence: Evidence = {"deadline": format_instant(deadline), "allowance": format_duration(allowance(pod, drain))}
         overrode: tuple[str, ...]
@@ -63,6 +64,8 @@ def forced_deletes(state: State, node: Node, drain: Drain, awaited: list[PodFact
 
 
 def _arrived_during(state: State, pod: PodFact, drain: Drain) -> bool:
+    if pod.uid in drain.returning:
+        return True
     return drain.draining_at is not None and state.memory.bound_at[pod.uid] > drain.draining_at
 
 

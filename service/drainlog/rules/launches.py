@@ -13,6 +13,7 @@ from drainlog.model.policy import Offering
 from drainlog.rules.offerings import offerings_for
 from drainlog.rules.reservations import open_drains
 from drainlog.state.cluster import State
+from drainlog.state.policies import Policy
 from drainlog.state.records import Node
 
 MAX_REPLACEMENTS = 8  # for one drain
@@ -56,13 +57,13 @@ def pool_usage(state: State, pool: str) -> Counter[str]:
     return used
 
 
-def over_limits(node: Node, used: Counter[str], offerings: Sequence[Offering]) -> Blocker | None:
-    limits = node.policy.template.limits if node.policy.template else {}
+def over_limits(policy: Policy, used: Counter[str], offerings: Sequence[Offering]) -> Blocker | None:
+    limits = policy.template.limits if policy.template else {}
     for resource, limit in sorted(limits.items()):
         wanted = sum(1 if resource == "nodes" else o.allocatable.get(resource, 0) for o in offerings)
         if wanted and used[resource] + wanted > limit:
             figures: Evidence = {"resource": resource, "limit": limit, "used": used[resource], "wanted": wanted}
-            return Blocker("limits", node.policy.node_pool, figures=figures)
+            return Blocker("limits", policy.node_pool, figures=figures)
     return None
 
 
@@ -85,7 +86,7 @@ def launch_for(
                 return packer.why_not(packing.left[0])
             limited = None
             for offering in _ranked(packer, offerings, key, packing.left, slots):
-                if blocker := over_limits(node, used, [*(r.offering for r in chosen), offering]):
+                if blocker := over_limits(node.policy, used, [*(r.offering for r in chosen), offering]):
                     limited = limited or blocker
                 else:
                     chosen.append(Replacement(key, offering))

@@ -3,6 +3,7 @@
 from drainlog.model.decisions import Decision, Mark, Phase, Progress, SetConditions, SetMarks
 from drainlog.model.marks import marks_on, others_report_progress, progress_on, set_by_others
 from drainlog.model.policy import Mode
+from drainlog.rules.preparing import PROPOSAL_WAIT
 from drainlog.rules.retry import LONGEST_BACK_OFF, URGENT_BACK_OFF, may_send
 from drainlog.state.agenda import NODES, When
 from drainlog.state.cluster import State
@@ -19,13 +20,13 @@ def correct_marks(state: State, node: Node, when: When) -> list[Decision]:
         return []
     drain = node.drain if node.drain and node.drain.own else None
     # Marks with no drain behind them are what a cancelled one left, or one that this log never knew.
-    about = drain or (node.last_drain if remove else None)
+    about = drain or (node.last_drain if Mark.TAINT in remove else None)
     action = SetMarks(
         node=node.name,
         node_uid=node.uid,
         drain=about.id if about else None,
         reason=about.reason if about else "",
-        rule="drain-marks" if drain else "no-drain",
+        rule="drain-marks" if drain else "planned" if Mark.PLANNED in add else "no-drain",
         add=add,
         remove=remove,
     )
@@ -36,6 +37,8 @@ def correct_marks(state: State, node: Node, when: When) -> list[Decision]:
 def report_progress(state: State, node: Node, when: When) -> list[Decision]:
     """Keeps the node conditions DrainInProgress and Drained true to the drain. Nothing waits for them."""
     drain = node.drain if node.drain and node.drain.own and node.drain.draining_at is not None else None
+    if (marking := state.attempt(node.uid, SetMarks.TYPE)) and marking.pending:  # two writes at once would conflict
+        return []
     resting = drain is not None and drain.phase is Phase.DRAINED
     progress = None if drain is None else Progress.DRAINED if resting else Progress.DRAINING
     if progress is progress_on(node.fact) or state.memory.ceiling is Mode.OBSERVE:
@@ -65,4 +68,11 @@ def _wanted(state: State, node: Node, when: When) -> tuple[Mark, ...]:
         for source in state.draining.values():
             if source.drain and any(state.destination(r.key) == node.name for r in source.drain.replacements):
                 return (Mark.SHIELD,)
+    step, standing = state.planned_step(node.name), state.agenda.standings.get(node.uid)
+    if drain is not None:  # Proposed writes nothing, and neither does a plan that is as young
+        return (Mark.PLANNED,) if drain.own and Mark.PLANNED in marks_on(node.fact) else ()
+    if step and standing and standing.stays:
+        return (
+            (Mark.PLANNED,) if Mark.PLANNED in marks_on(node.fact) or when.reached(step.since + PROPOSAL_WAIT) else ()
+        )
     return ()

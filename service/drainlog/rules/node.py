@@ -7,6 +7,7 @@ from drainlog.rules.eligibility import node_blocker
 from drainlog.rules.marks import correct_marks, report_progress
 from drainlog.rules.preparing import discard_replacements
 from drainlog.rules.reasons import causes
+from drainlog.rules.standing import standing_of
 from drainlog.rules.table import case_of
 from drainlog.state.agenda import Due, When
 from drainlog.state.cluster import State
@@ -14,6 +15,8 @@ from drainlog.state.records import Node
 
 
 def decide_node(state: State, node: Node, when: When) -> list[Decision]:
+    if node.removed_at is not None or node.drain:
+        state.agenda.set_standing(node.uid, None)
     if node.removed_at is not None:
         if node.drain:
             return [DrainEnded(node=node.name, node_uid=node.uid, rule="node-gone", phase=Phase.DONE)]
@@ -27,10 +30,12 @@ def decide_node(state: State, node: Node, when: When) -> list[Decision]:
         for cause in causes(state, node, when)
     )
     _post(state, node, dues)
+    if state.policies.consolidating:
+        state.agenda.set_standing(node.uid, standing_of(state, node, dues, when))
     if any(due.reason is Reason.MANUAL and due.blocker is None for due in dues):
         return []  # it starts in this batch, and takes over any marks rather than opening the node for a moment
     decisions = [] if dues else _no_longer_due(node)
-    return decisions + correct_marks(state, node, when) + _tidy(state, node, when)
+    return decisions or correct_marks(state, node, when) or _tidy(state, node, when)
 
 
 def _tidy(state: State, node: Node, when: When) -> list[Decision]:

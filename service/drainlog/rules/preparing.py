@@ -1,12 +1,13 @@
 """The phases before a voluntary drain evicts anything, in which it can still be called off at no cost to pods."""
 
-from drainlog.model.decisions import Blocker, Decision, Discard, Evidence, Launch, Phase, PhaseChanged, SetMarks
+from drainlog.model.decisions import Blocker, Decision, Discard, Evidence, Launch, Move, Phase, PhaseChanged, SetMarks
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.units import MINUTE, SECOND, Duration
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.budgets import budget_figures, pool_blocker
 from drainlog.rules.cancel import cancelled
 from drainlog.rules.capacity import check_room
+from drainlog.rules.consolidation import recheck
 from drainlog.rules.eligibility import node_blocker
 from drainlog.rules.reasons import Cause, drift, is_empty
 from drainlog.rules.retry import failure, may_send
@@ -29,7 +30,7 @@ def confirm(state: State, node: Node, drain: Drain, causes: list[Cause], when: W
     verdict = (
         _obstacle(state, node, case, causes, when)
         or pool_blocker(state, pool, case, proposing=False)
-        or check_room(state, node, drain, when)
+        or _room(state, node, drain, when)
     )
     if isinstance(verdict, Blocker):
         return [cancelled(node, verdict.kind, _described(verdict))]
@@ -75,13 +76,15 @@ def prepare(state: State, node: Node, drain: Drain, causes: list[Cause], when: W
         return record_blockers(node, drain, [])
     case = case_of(Reason(drain.reason), node.policy.settings)
     verdict = (
-        _born_drifted(state, drain)
-        or _obstacle(state, node, case, causes, when)
-        or check_room(state, node, drain, when)
+        _born_drifted(state, drain) or _obstacle(state, node, case, causes, when) or _room(state, node, drain, when)
     )
     if isinstance(verdict, Blocker):
         return [cancelled(node, verdict.kind, _described(verdict), back_off=True)]
     return [PhaseChanged(node=node.name, node_uid=node.uid, rule="prepared", phase=Phase.DRAINING, moves=verdict)]
+
+
+def _room(state: State, node: Node, drain: Drain, when: When) -> tuple[Move, ...] | Blocker:
+    return (recheck if drain.reason == Reason.UNDERUTILIZED else check_room)(state, node, drain, when)
 
 
 def _urgent(drain: Drain) -> bool:

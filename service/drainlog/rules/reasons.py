@@ -6,7 +6,7 @@ from drainlog.model import names
 from drainlog.model.decisions import Evidence
 from drainlog.model.facts import NodeFact, find_condition
 from drainlog.model.policy import Reason
-from drainlog.model.units import Duration, format_duration, format_instant, parse_duration
+from drainlog.model.units import Duration, format_duration, format_instant, format_price, parse_duration
 from drainlog.state.agenda import When
 from drainlog.state.cluster import State
 from drainlog.state.records import Node
@@ -41,7 +41,7 @@ def requested(node: NodeFact) -> Request | None:
 
 def causes(state: State, node: Node, when: When) -> list[Cause]:
     found = (_manual(node), _unhealthy(state, node, when), _expired(node, when), _drifted(state, node))
-    return [cause for cause in (*found, _empty(state, node, when)) if cause]
+    return [cause for cause in (*found, _empty(state, node, when), _planned(state, node, when)) if cause]
 
 
 def _manual(node: Node) -> Cause | None:
@@ -112,3 +112,13 @@ def _empty(state: State, node: Node, when: When) -> Cause | None:
         return None
     since = state.last_pod_event_time(node)
     return Cause(Reason.EMPTY, (since,), {"lastPodEventTime": format_instant(since)})
+
+
+def _planned(state: State, node: Node, when: When) -> Cause | None:
+    step = state.planned_step(node.name)
+    if step is None or not node.policy.consolidates or not quiet(state, node, when):
+        return None
+    evidence: Evidence = {"step": step.id, "lastPodEventTime": format_instant(state.last_pod_event_time(node))}
+    if step.price:
+        evidence |= {"price": format_price(step.price), "saving": format_price(step.saving)}
+    return Cause(Reason.UNDERUTILIZED, (*step.order, step.nodes.index(node.name)), evidence)

@@ -24,13 +24,13 @@ def is_destination(node: Node) -> bool:
 
 
 def destinations(state: State) -> list[NodeFact]:
-    """Drifted nodes last, since their pods will move again; otherwise the emptiest first, as the scheduler likes."""
+    """The emptiest first, as the scheduler likes; but those that are to go themselves come last."""
     layout = state.layout
 
     def rank(node: Node) -> tuple[bool, int, str]:
         used, room = layout.requested(node.name), node.fact.allocatable
         fullness = sum(1000 * used.get(name, 0) // max(room.get(name, 0), 1) for name in ("cpu", "memory"))
-        return drift(node) is not None, fullness, node.name
+        return drift(node) is not None or node.name in state.memory.plan.step_of, fullness, node.name
 
     return [node.fact for node in sorted(filter(is_destination, state.nodes.values()), key=rank)]
 
@@ -54,12 +54,12 @@ def movers(state: State, node: Node) -> list[PodFact]:
     return largest_first(pod for pod in state.pods_on.get(node.name, {}).values() if pod.reschedulable)
 
 
-def vacate(layout: Layout, node: Node, pods: list[PodFact]) -> None:
+def vacate(layout: Layout, node: NodeFact, pods: list[PodFact]) -> None:
     """The node stays, tainted: while its pods are being replaced, it still counts as a domain for their spread."""
     for pod in pods:
         layout.remove(pod)
-    if not any(taint.key in _REMOVAL_TAINTS for taint in node.fact.taints):
-        layout.add(replace(node.fact, taints=(*node.fact.taints, _DISRUPTED)))
+    if not any(taint.key in _REMOVAL_TAINTS for taint in node.taints):
+        layout.add(replace(node, taints=(*node.taints, _DISRUPTED)))
 
 
 def expect_replacements(state: State, drain: Drain) -> list[NodeFact]:
@@ -85,7 +85,7 @@ def reserve(state: State, but: Node | None = None) -> tuple[Packer, dict[str, li
     homeless: list[tuple[list[PodFact], list[NodeFact]]] = []
     for node, drain in drains:
         pods = movers(state, node)
-        vacate(layout, node, pods)
+        vacate(layout, node.fact, pods)
         machines, hints = expect_replacements(state, drain), hints_of(state, drain)
         placed = packer.pack([pod for pod in pods if pod.uid in hints], machines, hints, only_machines=True).placed
         homeless.append(([pod for pod in pods if pod.uid not in placed] + waiting.pop(drain.id, []), machines))

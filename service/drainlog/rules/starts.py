@@ -10,6 +10,8 @@ from drainlog.model.policy import Mode, Reason
 from drainlog.model.units import MINUTE, Duration
 from drainlog.rules import budgets
 from drainlog.rules.capacity import Room, Search, find_room
+from drainlog.rules.consolidation import room_for_step
+from drainlog.rules.planning import undone_brake
 from drainlog.rules.reasons import causes, drift
 from drainlog.rules.retry import may_send
 from drainlog.rules.table import CASES, ENFORCED, Case, case_of
@@ -22,7 +24,7 @@ NEWBORN_FOR: Duration = 10 * MINUTE  # a node that is drifted at this age was bo
 
 def decide_pool(state: State, pool: Pool, when: When) -> Iterator[Decision]:
     yield from _report(state, pool, when)
-    if brake := _repair_brake(state, pool) or _drift_brake(state, pool, when):
+    if brake := _repair_brake(state, pool) or _drift_brake(state, pool, when) or undone_brake(state, pool, when):
         yield brake
         return
     if not budgets.windows_known(state, pool):
@@ -44,8 +46,10 @@ def decide_pool(state: State, pool: Pool, when: When) -> Iterator[Decision]:
             verdict: Blocker | Room | None = due.blocker or shut.get(rank)
             if verdict is None and (verdict := budgets.pool_blocker(state, pool, case, proposing=True)):
                 shut[rank] = verdict
-            if verdict is None:
-                verdict = find_room(state, node, case.reason, when, search) if case.must_fit else Room()
+            if verdict is None and case.reason is Reason.UNDERUTILIZED:
+                verdict = room_for_step(state, node, when, search)
+            elif verdict is None:
+                verdict = find_room(state, node, when, search) if case.must_fit else Room()
             if isinstance(verdict, Blocker):
                 waiting.setdefault(name, (due.reason, verdict))
             else:

@@ -2,6 +2,9 @@
 
 from drainlog.model.decisions import Action, Delete, Launch, Mark, Phase, PodAction, SetMarks, Terminate, WriteDeadline
 from drainlog.model.facts import PodFact
+from drainlog.model.units import format_instant
+from drainlog.rules.protection import pod_protection
+from drainlog.state.agenda import When
 from drainlog.state.cluster import State
 
 
@@ -16,6 +19,11 @@ def still_wanted(state: State, action: Action) -> bool:
         return False
     if isinstance(action, Terminate):
         return node.drain.phase is Phase.TERMINATING
-    if isinstance(action, Delete) and (state.skewed or node.drain.deadline is None):
+    if not isinstance(action, PodAction):
+        return True
+    if (pod := state.of(PodFact).get(action.pod_uid)) is None:
         return False
-    return not isinstance(action, PodAction) or action.pod_uid in state.of(PodFact)
+    if isinstance(action, Delete):  # its time and its grace were worked out from one deadline
+        deadline = node.drain.deadline
+        return not state.skewed and deadline is not None and action.evidence["deadline"] == format_instant(deadline)
+    return node.drain.enforced or pod_protection(pod, When(state.memory.now)) is None

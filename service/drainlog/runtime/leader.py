@@ -15,12 +15,15 @@ from drainlog.kube.watch import follow
 from drainlog.model.decisions import Action, Decision
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Answered, ClockSkew, Result
+from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Mode
 from drainlog.model.units import DAY, SECOND, Duration, Instant, format_duration
+from drainlog.planner.snapshot import take_snapshot
 from drainlog.rules.wanted import still_wanted
 from drainlog.runtime.health import Health
 from drainlog.runtime.inbox import Inbox
 from drainlog.runtime.metrics import Metrics
+from drainlog.runtime.planning import Planner
 from drainlog.runtime.policy_files import PolicyFiles
 from drainlog.runtime.windows import WindowWatch
 from drainlog.runtime.workers import Workers
@@ -64,6 +67,7 @@ class Leader:
         self._inbox = Inbox(writer.head.cursors)
         self._windows = WindowWatch()
         self._workers = Workers(shared.api, partial(still_wanted, state), self._answered)
+        self._planner = Planner(self._inbox.post)
         self._checkpointed = checkpointed
         self._wake: Instant | None = None
 
@@ -112,10 +116,12 @@ class Leader:
         for position, _, _, event in batch.entries:
             if isinstance(event, Action):
                 self._workers.submit(position, event)
-            elif isinstance(event, Decision):
+            elif isinstance(event, Decision) and not isinstance(event, PlanRequested):
                 log.info(event.TYPE, subject=event.subject(), rule=event.rule, evidence=event.evidence)
         if state.current != was_current:
             log.info("ready" if state.current else "doing nothing", detail=health.not_ready() or self._shared.mode)
+        if batch.wants_plan:
+            self._planner.submit(take_snapshot(state))
         if windows := self._windows.changes(state, now):
             self._inbox.post(*windows)
         if self._checkpoint_due(now):

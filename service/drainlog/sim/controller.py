@@ -6,6 +6,8 @@ from drainlog.model.facts import Fact, Kind
 from drainlog.model.inputs import Answered, ClockSkew, Input, Listed, Removed
 from drainlog.model.policy import Mode
 from drainlog.model.units import Duration, Instant
+from drainlog.planner.search import make_plan
+from drainlog.planner.snapshot import take_snapshot
 from drainlog.runtime.windows import WindowWatch
 from drainlog.sim.api import Api
 from drainlog.sim.world import World
@@ -54,11 +56,9 @@ class Controller:
             before_its_effects = len(self._inbox)
             answer = Answered(position, self._api.perform(action))
             self._inbox.insert(before_its_effects, answer)
-        self._inbox += self._derived_inputs(now)
-
-    def _derived_inputs(self, now: Instant) -> list[Input]:
-        """What the runtime works out from the committed state, and feeds to the next step."""
-        return [*self._windows.changes(self.state, now)]
+        self._inbox += self._windows.changes(self.state, now)
+        if batch.wants_plan:
+            self._inbox.append(make_plan(take_snapshot(self.state)).made)
 
     def _start(self) -> None:
         self._down_until, self._windows, self.state = None, WindowWatch(), State()

@@ -6,6 +6,7 @@ It is a cache, and is never stored: looking at everything gives the same decisio
 from enum import IntEnum
 from heapq import heapify, heappop, heappush
 from typing import NamedTuple, TypeAlias
+from zlib import crc32
 
 from drainlog.model.decisions import Blocker
 from drainlog.model.policy import Reason
@@ -15,6 +16,7 @@ Topic: TypeAlias = tuple[str, str]
 
 ROOM: Topic = ("room", "")  # anything that bears on where pods fit
 NODES: Topic = ("nodes", "")  # any change to a node or its claim, or to the phase of its drain
+STANDINGS: Topic = ("standings", "")
 _SPARE_TIMERS = 1024  # outdated heap entries that are tolerated, besides one for each live timer
 
 
@@ -23,9 +25,22 @@ class Level(IntEnum):
 
     NODE = 0
     POOL = 1
+    PLANNER = 2
 
 
 Subject: TypeAlias = tuple[Level, str, str]  # with a name and a UID
+
+
+PLANNER: Subject = (Level.PLANNER, "", "")
+
+
+class Standing(NamedTuple):
+    """What consolidation may do with a node."""
+
+    blocker: Blocker | None  # why it may not be emptied now
+    stays: bool  # it is in the plan, and may remain so
+    destination: bool
+    visible: bool
 
 
 class Due(NamedTuple):
@@ -60,6 +75,9 @@ class When:
 class Agenda:
     def __init__(self) -> None:
         self.due: dict[str, dict[str, tuple[Due, ...]]] = {}  # by policy UID, then node name
+        self.standings: dict[str, Standing] = {}  # by node UID, of those with no drain
+        self.standings_sum = 0
+        self.sources = 0
         self._queue: list[Subject] = []
         self._queued: set[Subject] = set()
         self._wakes: dict[Subject, Instant] = {}
@@ -74,6 +92,19 @@ class Agenda:
     def notify(self, topic: Topic) -> None:
         for subject in self._followers.pop(topic, ()):
             self.add(subject)
+
+    def set_standing(self, uid: str, standing: Standing | None) -> None:
+        before = self.standings_sum
+        for version, sign in ((self.standings.pop(uid, None), -1), (standing, 1)):
+            if version is not None:
+                source = version.blocker is None
+                self.sources += sign * source
+                self.standings_sum += sign * crc32(f"{uid} {source} {version[1:]}".encode())
+        if standing is not None:
+            self.standings[uid] = standing
+        if self.standings_sum != before:
+            self.add(PLANNER)
+            self.notify(STANDINGS)
 
     def pop(self) -> Subject | None:
         """Always the least subject, so the order of decisions does not depend on what else was queued."""

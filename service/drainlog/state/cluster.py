@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+import msgspec
+
 from drainlog.fit.layout import Layout
 from drainlog.model.decisions import Action, Brake, Phase
 from drainlog.model.facts import (
@@ -19,10 +21,10 @@ from drainlog.model.facts import (
 from drainlog.model.policy import Mode, Provider, ProviderType, Window
 from drainlog.model.rows import Deletion, Row, WatchGapRow
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant
-from drainlog.state.agenda import Agenda, Level
+from drainlog.state.agenda import PLANNER, ROOM, Agenda, Level
 from drainlog.state.pdbs import PdbIndex
 from drainlog.state.policies import Policies, Policy
-from drainlog.state.records import Attempt, Displaced, LaunchState, Node, Remembered
+from drainlog.state.records import Attempt, Displaced, LaunchState, Node, PlannedStep, Planning, Remembered
 
 F = TypeVar("F", bound=Fact)
 
@@ -35,6 +37,10 @@ class Brakes(Remembered):
     on: list[Brake] = []
     repair_resumed: Instant = 0
     drift_began: Instant | None = None  # the first Drifted drain since the policy last changed
+    consolidated_at: Instant | None = None
+    joined: tuple[str, Instant, Instant] | None = None  # a node that others added, when, and `consolidated_at` then
+    undone_until: Instant = 0
+    setbacks: int = 0
 
 
 class Memory(Remembered):
@@ -57,6 +63,8 @@ class Memory(Remembered):
     moved_at: dict[str, Instant] = {}  # by workload: when consolidation last moved it
     launches: dict[str, LaunchState] = {}  # by key
     brakes: dict[str, Brakes] = {}  # by policy UID
+    plan: Planning = msgspec.field(default_factory=Planning)
+    room_version: int = 0  # counts the changes that bear on where pods fit
     sweep_at: Instant = 0
 
 
@@ -182,10 +190,19 @@ class State:
         return self.memory.last_pod_event.get(node.name, node.fact.created)
 
     def consolidatable_at(self, node: Node) -> Instant | None:
-        settings = node.policy.settings
-        if settings.consolidate_after is None:
+        if node.policy.settings.consolidate_after is None:
             return None
-        return self.last_pod_event_time(node) + max(settings.consolidate_after, settings.consolidation_grace_period)
+        return self.visible_at(node) or self.last_pod_event_time(node)
+
+    def visible_at(self, node: Node) -> Instant:
+        """Until then, consolidation neither empties it nor counts on its room."""
+        settings = node.policy.settings
+        wait = max(settings.consolidate_after or 0, settings.consolidation_grace_period)
+        return self.last_pod_event_time(node) + wait if wait else 0
+
+    def planned_step(self, node: str) -> PlannedStep | None:
+        plan = self.memory.plan
+        return plan.steps[plan.step_of[node]] if node in plan.step_of else None
 
     def stuck_at(self, pod: PodFact) -> Instant | None:
         if pod.deleted is None:
@@ -220,8 +237,13 @@ class State:
         if node.drain:
             self.changed_drains[node.uid] = node
 
+    def room_changed(self) -> None:
+        self.memory.room_version += 1
+        self.agenda.notify(ROOM)
+
     def review_everything(self) -> None:
         self.agenda = Agenda()
+        self.agenda.add(PLANNER)
         for node in (*self.nodes.values(), *self.departed.values()):
             self.agenda.add(node.subject)
         for pool in self.pools.values():

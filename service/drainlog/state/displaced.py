@@ -6,12 +6,12 @@ first writes the row.
 
 from drainlog.model import names
 from drainlog.model.decisions import Delete, Evict, Phase, PodAction
-from drainlog.model.facts import PodFact, find_condition
+from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Reason
 from drainlog.model.rows import PodDisruptionRow
 from drainlog.model.units import HOUR, SECOND, Duration, Instant
-from drainlog.state.cluster import State
+from drainlog.state.cluster import MAX_CLOCK_SKEW, State
 from drainlog.state.records import Displaced, Drain, Node
 
 REPLACEMENT_WAIT: Duration = HOUR  # after this, a new pod of the same owner is not taken for the replacement
@@ -138,10 +138,25 @@ def _record(
     if pod.owner and not pod.daemon and not pod.mirror:
         displaced.owner, displaced.keeps_name = pod.owner.uid, pod.owner.kind == "StatefulSet"
         state.awaiting.setdefault(displaced.owner, []).append(pod.uid)
+        if drain and Kind.POD in state.memory.stale:
+            _find_listed_replacement(state, displaced, drain)
         if drain and drain.own and drain.reason == Reason.UNDERUTILIZED:
             state.memory.moved_at[row.workload] = at
             state.agenda.notify(("moved", row.workload))
     state.changed_rows.append(row)
+
+
+def _find_listed_replacement(state: State, displaced: Displaced, drain: Drain) -> None:
+    """A list is in no order of time, so it may have shown the replacement first. The brake needs those with no node."""
+    earliest = drain.started_at - MAX_CLOCK_SKEW
+    candidates = (
+        pod
+        for pod in state.pods_on.get("", {}).values()
+        if pod.owner and pod.owner.uid == displaced.owner and pod.created >= earliest
+        if pod.active and pod.uid not in state.replacing and (not displaced.keeps_name or pod.name == displaced.row.pod)
+    )
+    if found := min(candidates, key=lambda pod: (pod.created, pod.uid), default=None):
+        pod_created(state, found)
 
 
 def pod_created(state: State, pod: PodFact) -> None:

@@ -26,11 +26,12 @@ from drainlog.model.decisions import (
 )
 from drainlog.model.facts import PodFact
 from drainlog.model.inputs import Answered, Result
+from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
 from drainlog.model.units import Instant
-from drainlog.state import displaced, index
-from drainlog.state.agenda import NODES, ROOM
+from drainlog.state import displaced, index, plans
+from drainlog.state.agenda import NODES
 from drainlog.state.cluster import Brakes, State
 from drainlog.state.objects import note_taint
 from drainlog.state.policies import price_of
@@ -47,6 +48,8 @@ def decided(state: State, position: int, at: Instant, decision: Decision) -> Non
     )
     if isinstance(decision, Action):
         _attempted(state, position, at, decision)
+    elif isinstance(decision, PlanRequested):
+        plans.requested(state, position, decision)
     elif isinstance(decision, BrakeSet):
         _brake_set(state, at, decision)
     elif isinstance(decision, NodeDecision) and (node := state.node(decision.node, decision.node_uid)):
@@ -83,6 +86,7 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: Dra
         price=price_of(node.fact, node.policy.settings),
     )
     _end_deferral(state, node, at)
+    plans.drain_started(state, node, decision)
     if not drain.own:
         displaced.adopt(state, node, drain)
     elif drain.reason == Reason.DRIFTED:
@@ -112,6 +116,7 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             drain.phase, drain.phase_at = decision.phase, at
             if drain.draining_at is None and decision.phase not in BEFORE_DRAINING:
                 drain.draining_at = at
+                plans.note_consolidation(state, drain, at)
             if decision.moves is not None:
                 drain.moves = decision.moves
             _phase_entered(state, node, at)
@@ -142,6 +147,7 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: Phase, caus
                 for slot, attempt in attempts.items()
                 if attempt.pending or slot == SetMarks.TYPE or (uid != node.uid and attempt.may_have_landed)
             }
+    plans.drain_ended(state, node, drain, at)
     for replacement in drain.replacements:
         if state.replacement_ready(replacement.key):
             state.touch(state.destination(replacement.key))
@@ -152,7 +158,7 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: Phase, caus
 def _phase_entered(state: State, node: Node, at: Instant) -> None:
     note_taint(node, at)
     index.file_node(state, node)
-    state.agenda.notify(ROOM)
+    state.room_changed()
     state.agenda.notify(NODES)
 
 
@@ -176,6 +182,10 @@ def _brake_set(state: State, at: Instant, decision: BrakeSet) -> None:
     brakes.on = [brake for brake in brakes.on if brake is not decision.brake] + [decision.brake] * decision.on
     if decision.brake is Brake.REPAIR and not decision.on:
         brakes.repair_resumed = at
+    elif decision.brake is Brake.UNDONE:
+        brakes.joined = brakes.consolidated_at = None
+        if decision.on:
+            brakes.undone_until, brakes.setbacks = decision.until, decision.setbacks
     if pool := state.pools.get(decision.policy_uid):
         state.agenda.add(pool.subject)
         for name in pool.members:
@@ -204,7 +214,7 @@ def _attempted(state: State, position: int, at: Instant, action: Action) -> None
 def _note_late_arrival(state: State, action: PodAction) -> None:
     node, pod = state.node(action.node, action.node_uid), state.of(PodFact).get(action.pod_uid)
     if node and (drain := node.drain) and drain.draining_at is not None and pod and pod.owner:
-        late = state.memory.bound_at[pod.uid] > drain.draining_at
+        late = state.memory.bound_at[pod.uid] >= drain.draining_at
         if late and pod.owner.uid not in drain.late_owners:
             drain.late_owners.append(pod.owner.uid)
 

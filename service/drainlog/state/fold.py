@@ -18,9 +18,10 @@ from drainlog.model.inputs import (
     WindowChanged,
 )
 from drainlog.model.log import Entry
+from drainlog.model.plans import PlanMade
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
-from drainlog.state import displaced, drains, objects
+from drainlog.state import displaced, drains, objects, plans
 from drainlog.state.cluster import State
 
 SWEEP_EVERY: Duration = 10 * MINUTE
@@ -39,6 +40,8 @@ def apply(state: State, entry: Entry) -> None:
         objects.removed(state, event, at)
     elif isinstance(event, Decision):
         drains.decided(state, position, at, event)
+    elif isinstance(event, PlanMade):
+        plans.made(state, at, event)
     elif isinstance(event, Answered):
         drains.answered(state, at, event)
     else:
@@ -76,6 +79,8 @@ def _restarted(state: State, position: int, at: Instant, event: ControllerStarte
         if kind not in memory.stale:
             _open_gap(state, WatchGapRow(position, kind, "start", memory.now or at))
     state.pending.clear()
+    if memory.plan.request is not None:
+        memory.plan.request = memory.plan.searched = None
     for attempts in memory.attempts.values():
         for attempt in attempts.values():
             # A refusal from before the restart is tried again at once too: what refused may be long gone.

@@ -20,8 +20,8 @@ from drainlog.model.inputs import ConditionChanged, Removed
 from drainlog.model.marks import marks_on
 from drainlog.model.scheduling import selects
 from drainlog.model.units import Instant
-from drainlog.state import displaced, index, pods
-from drainlog.state.agenda import NODES, ROOM
+from drainlog.state import displaced, index, plans, pods
+from drainlog.state.agenda import NODES
 from drainlog.state.cluster import State
 from drainlog.state.records import Node
 
@@ -74,6 +74,7 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
     if node and node.uid != fact.uid:  # the engine logs a namesake's removal first; this is for damaged logs
         removed(state, Removed(Kind.NODE, node.uid), at)
         node = None
+    joined = node is None
     if node is None:
         node = state.nodes[fact.name] = state.departed.pop(fact.uid, Node(fact))
         node.removed_at = None
@@ -88,9 +89,12 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
         node.dismissed = None
     note_taint(node, at)
     _node_touched(state, node)
+    if joined:
+        plans.node_joined(state, node, at)
 
 
 def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
+    plans.drop(state, fact.name)
     node = state.nodes.pop(fact.name)
     displaced.node_gone(state, node, at)
     index.leave_pool(state, node)
@@ -103,7 +107,7 @@ def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
 def _node_touched(state: State, node: Node) -> None:
     index.file_node(state, node)
     state.touch_node(node)
-    state.agenda.notify(ROOM)
+    state.room_changed()
     state.agenda.notify(NODES)
     if node.removed_at is None or node.name not in state.nodes:
         state.changed_nodes[node.name] = None
@@ -120,13 +124,13 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None) -> None:
                 node.claim = state.claims.get(fact.provider_id)
                 node.former_claim = None if node.claim else fact
                 _node_touched(state, node)
-            state.agenda.notify(ROOM)
+            state.room_changed()
         case NoticeFact():
             state.agenda.notify(("notice", fact.name))
         case PolicyFact():
             policies_changed(state)
         case _:
-            state.agenda.notify(ROOM)
+            state.room_changed()
             state.agenda.notify(("volumes", ""))
 
 
@@ -147,6 +151,8 @@ def policies_changed(state: State) -> None:
     before = state.policies.by_uid
     governed = {name: node.policy for name, node in state.nodes.items()}
     index.resolve_policies(state)
+    if state.policies.by_uid != before:
+        state.room_changed()
     memory = state.memory
     for uid, brakes in list(memory.brakes.items()):
         old, new = before.get(uid), state.policies.by_uid.get(uid)

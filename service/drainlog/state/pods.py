@@ -4,7 +4,6 @@ from drainlog.model.decisions import Evict
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.units import SECOND, Instant
 from drainlog.state import displaced
-from drainlog.state.agenda import ROOM
 from drainlog.state.cluster import State
 
 
@@ -22,7 +21,7 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
         own = scheduled.since if scheduled and scheduled.status == "True" and scheduled.since else pod.created
         memory.bound_at[pod.uid] = moment(own)
         _pod_event(state, pod, moment(own))
-        _note_return(state, pod)
+        _note_return(state, pod, was_pending=old is not None)
     if pod.terminal and (old is None or not old.terminal):
         ended_at = moment(pod.finished or pod.started or pod.created)
         _pod_event(state, pod, ended_at)
@@ -39,7 +38,7 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
     if attempt := state.attempt(pod.uid, Evict.TYPE):
         attempt.nudged = True
     if old is None or _footprint(old) != _footprint(pod):
-        state.agenda.notify(ROOM)
+        state.room_changed()
     state.touch(pod.node)
 
 
@@ -56,7 +55,7 @@ def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
         memory.last_pod_event.pop(pod.node, None)
     elif (node := state.nodes.get(pod.node)) and node.drain and pod.uid in node.drain.returning:
         node.drain.returning.remove(pod.uid)
-    state.agenda.notify(ROOM)
+    state.room_changed()
     state.touch(pod.node)
 
 
@@ -71,7 +70,10 @@ def _pod_event(state: State, pod: PodFact, at: Instant) -> None:
         state.changed_nodes[pod.node] = None
 
 
-def _note_return(state: State, pod: PodFact) -> None:
+def _note_return(state: State, pod: PodFact, was_pending: bool) -> None:
     node = state.nodes.get(pod.node)
-    if node and node.drain and pod.owner and pod.owner.uid in node.drain.late_owners:
-        node.drain.returning.append(pod.uid)
+    if node and (drain := node.drain) and pod.owner and pod.owner.uid in drain.late_owners:
+        # A pod that the scheduler had in hand when the taint landed replaces nothing that was sent away.
+        in_flight = was_pending and (drain.tainted_at is None or pod.created < drain.tainted_at)
+        if not in_flight:
+            drain.returning.append(pod.uid)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from drainlog.model import names
 from drainlog.model.base import Value
 from drainlog.model.facts import NodeFact, NodePoolFact, PolicyFact
-from drainlog.model.policy import Budget, Mode, PoolTemplate, Settings
+from drainlog.model.policy import Budget, Consolidation, Mode, PoolTemplate, Settings
 from drainlog.model.scheduling import Selector, selects
 from drainlog.model.units import Price, parse_price
 
@@ -26,6 +26,15 @@ class Policy(Value, frozen=True):
     settings: Settings = Settings()
     node_pool: str = ""
     template: PoolTemplate | None = None
+
+    @property
+    def consolidates(self) -> bool:
+        """Whether it removes nodes that are not empty."""
+        settings = self.settings
+        wanted = (
+            settings.consolidate_after is not None and settings.consolidation_policy is not Consolidation.WHEN_EMPTY
+        )
+        return wanted and self.mode is Mode.MANAGE
 
     @property
     def title(self) -> str:
@@ -47,6 +56,7 @@ class Policies:
         self.karpenter_budgets: dict[str, tuple[Budget, ...]] = {
             fact.name: fact.settings.budgets for fact in reversed(ordered) if fact.template is not None
         } | {fact.name: fact.settings.budgets for fact in ordered if isinstance(fact, NodePoolFact)}
+        self.consolidating = any(policy.consolidates for policy in self.by_uid.values())
         self.windows = tuple(
             dict.fromkeys(b.window for p in self.by_uid.values() for b in p.settings.budgets if b.window)
         )

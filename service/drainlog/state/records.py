@@ -6,7 +6,7 @@ from drainlog.model import names
 from drainlog.model.decisions import Move, Phase, Replacement
 from drainlog.model.facts import NodeClaimFact, NodeFact
 from drainlog.model.inputs import Outcome, Result
-from drainlog.model.policy import Provider
+from drainlog.model.policy import Offering, Provider
 from drainlog.model.rows import BlockerRow, DeferralRow, PodDisruptionRow
 from drainlog.model.units import Duration, Instant, Price
 from drainlog.state.agenda import Level, Subject
@@ -140,6 +140,31 @@ class Displaced(Remembered):
     policy_uid: str | None = None  # if a drain displaced it
     replacement: str = ""
     gone_at: Instant | None = None
+
+
+class PlannedStep(Remembered):
+    id: int
+    nodes: list[str]  # those that are not gone yet
+    since: Instant
+    price: Price
+    saving: Price
+    offering: Offering | None = None
+    key: str = ""  # of its replacement, once the first of its drains has started
+
+    @property
+    def order(self) -> tuple[bool, bool, int]:
+        """Machines come first, since the pods of other steps may be meant for them too."""
+        return not self.key, self.offering is None, self.id
+
+
+class Planning(Remembered):
+    steps: dict[int, PlannedStep] = {}
+    step_of: dict[str, int] = {}  # by node name
+    last_step: int = 0
+    request: int | None = None  # the position of the one that the planner is working on
+    answered_at: Instant = 0
+    searched: tuple[int, int] | None = None  # the room version and the standings that the last search began with
+    unexamined: tuple[str, ...] = ()
 
 
 class LaunchState(Remembered):

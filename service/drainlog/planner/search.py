@@ -1,0 +1,162 @@
+"""Chooses the whole set of nodes that should go, so that no pod is sent to a node that goes later."""
+
+from collections import Counter
+from collections.abc import Hashable
+from fractions import Fraction
+from typing import NamedTuple
+
+from drainlog.model.decisions import Blocker
+from drainlog.model.plans import PlanMade, Step
+from drainlog.planner.board import Board
+from drainlog.planner.replacing import MAX_COMPANIONS, Shop, size_of
+from drainlog.planner.snapshot import Snapshot
+from drainlog.planner.worth import Source
+from drainlog.rules.offerings import offerings_of
+
+EFFORT = 1_500_000  # for one search, in nodes judged: some seconds. What it does not reach, the next one starts with
+_HEADROOM_PERCENT = 10  # kept free in the first guess at which nodes stay
+
+
+class Plan(NamedTuple):
+    made: PlanMade
+    steps: list[Step]  # all of them, old and new
+    kept: dict[str, Blocker]  # why each node that was examined, or that may not be, stays
+
+
+def make_plan(snapshot: Snapshot, effort: int | None = None, explain: bool = False) -> Plan:
+    """`explain` spends more on the reasons in `kept`. It changes no step, but it does change the effort spent."""
+    board = Board(snapshot, explain)
+    dropped = _keep_old_steps(board, snapshot)
+    old = len(board.chosen)
+    for name, seen in snapshot.nodes.items():
+        if not seen.standing.visible:
+            board.ranking.close(name)
+
+    going = {source.name for choice in board.chosen for source in choice.sources}
+    kept = {
+        name: blocker
+        for name, seen in snapshot.nodes.items()
+        if name not in going and (blocker := seen.standing.blocker or snapshot.promised.get(name))
+    }
+    due = set(snapshot.unexamined or snapshot.nodes) - going - kept.keys()
+    sources = sorted((source for name, source in board.nodes.items() if name in due), key=_best_first)
+    limit = board.ranking.effort + (EFFORT if effort is None else effort)
+    unexamined = _Search(board, snapshot, limit, kept).run(sources)
+
+    steps = [board.step(choice) for choice in board.chosen]
+    made = PlanMade(snapshot.request, tuple(steps[old:]), dropped, unexamined, board.ranking.effort)
+    return Plan(made, steps, kept)
+
+
+def _best_first(source: Source) -> tuple[Fraction, int, int, str]:
+    """The most money for the least disruption; with no prices, the least disruption, then the least load."""
+    return Fraction(-source.price, source.disruption), source.disruption, size_of(source.pods).cpu, source.name
+
+
+def _keep_old_steps(board: Board, snapshot: Snapshot) -> tuple[str, ...]:
+    """A plan that changed at every search would send pods to the nodes that it picks next.
+
+    Old steps may count on nodes that are invisible just now: the plan's own drains make them so, and
+    the rules hold each drain back until they are visible again.
+    """
+    nodes, ranking = snapshot.nodes, board.ranking
+    for step in snapshot.steps:
+        for name in step.nodes:
+            ranking.close(name)
+    evacuees = [pod for name, seen in nodes.items() if seen.draining for pod in board.nodes[name].pods]
+    board.shelter(evacuees + snapshot.waiting)
+    dropped: list[str] = []
+    for step in snapshot.steps:
+        for group in [step.nodes] if step.offering else [(name,) for name in step.nodes]:
+            allowed = all(nodes[name].standing.stays for name in group)
+            sources = [board.nodes[name] for name in group]
+            on_sale = step.offering is None or step.offering in offerings_of(sources[0].policy)
+            if not allowed or not on_sale or board.attempt(sources, step.offering):
+                dropped += group
+                for name in group:
+                    if nodes[name].standing.destination:
+                        ranking.open(nodes[name].fact)
+    return tuple(dropped)
+
+
+class _Search:
+    def __init__(self, board: Board, snapshot: Snapshot, limit: int, kept: dict[str, Blocker]) -> None:
+        self._board, self._snapshot, self._limit, self._kept = board, snapshot, limit, kept
+        self._shops: dict[str, Shop] = {}
+        self._gone: set[str] = set()
+
+    def run(self, sources: list[Source]) -> tuple[str, ...]:
+        """Gives the nodes that it did not get to. It always gets to at least one."""
+        self._remove_surplus(sources)
+        rest = [source for source in sources if source.name not in self._gone]
+        for source in rest:  # removing costs nothing, so it is tried for all before any machine is bought
+            if self._spent(share_percent=50):
+                break
+            self._remove(source)
+        rest = [source for source in rest if source.name not in self._gone]
+        peers: dict[Hashable, list[Source]] = {}
+        for source in reversed(rest):
+            peers.setdefault(self._peer_group(source), []).append(source)
+        for index, source in enumerate(rest):
+            if index and self._spent():
+                return tuple(left.name for left in rest[index:] if left.name not in self._gone)
+            queue = peers[self._peer_group(source)]
+            queue.pop()
+            if source.name not in self._gone and (source.name in self._kept or not self._remove(source)):
+                self._replace(source, queue)
+        return ()
+
+    def _spent(self, share_percent: int = 100) -> bool:
+        return self._board.ranking.effort * 100 >= self._limit * share_percent
+
+    def _peer_group(self, source: Source) -> Hashable:
+        return source.policy.uid, self._board.ranking.class_of(source.fact)
+
+    def _remove_surplus(self, sources: list[Source]) -> None:
+        """A first guess from the sums alone. Without it, pods would be placed on the emptiest nodes again and again."""
+        board, ranking = self._board, self._board.ranking
+        spare: dict[Hashable, Counter[str]] = {}
+        for name, node in board.nodes.items():
+            if ranking.is_open(name):
+                totals = spare.setdefault(ranking.class_of(node.fact), Counter())
+                totals.update(_usable(node))
+                totals.subtract(board.layout.requested(name))
+        surplus = []
+        for source in sources:
+            totals, usable = spare.get(ranking.class_of(source.fact), Counter()), _usable(source)
+            fits = all(totals[resource] >= amount for resource, amount in usable.items())
+            if fits and ranking.is_open(source.name) and not board.worth.objection([source], None):
+                totals.subtract(usable)
+                ranking.close(source.name)
+                surplus.append(source)
+        for source in surplus:
+            if self._spent(share_percent=50) or not self._remove(source):
+                self._kept.pop(source.name, None)  # it gets another turn, once it is known which nodes stay
+                ranking.open(source.fact)
+
+    def _remove(self, source: Source) -> bool:
+        if blocker := self._board.attempt([source]):
+            self._kept[source.name] = blocker
+        else:
+            self._gone.add(source.name)
+        return blocker is None
+
+    def _replace(self, source: Source, queue: list[Source]) -> None:
+        policy = source.policy
+        if not (source.price and policy.settings.offerings and self._snapshot.nodes[source.name].can_launch):
+            return
+        if policy.uid not in self._shops:
+            self._shops[policy.uid] = Shop(self._board, policy)
+        nearest = queue[: -4 * MAX_COMPANIONS : -1]
+        companions = [other for other in nearest if other.price and other.name not in self._gone]
+        if (blocker := self._shops[policy.uid].replace(source, companions)) is None:
+            for gone in self._board.chosen[-1].sources:
+                self._gone.add(gone.name)
+                self._kept.pop(gone.name, None)
+        elif blocker.kind not in ("no-cheaper", "no-room", "tight"):
+            self._kept[source.name] = blocker
+
+
+def _usable(node: Source) -> dict[str, int]:
+    room = node.fact.allocatable
+    return {name: room.get(name, 0) * (100 - _HEADROOM_PERCENT) // 100 for name in ("cpu", "memory", "pods")}

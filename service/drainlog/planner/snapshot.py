@@ -1,0 +1,81 @@
+"""What the planner needs of the state. Taking it is quick, and nothing in it changes afterwards."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from drainlog.model.decisions import Blocker, Replacement
+from drainlog.model.facts import DaemonSetFact, Fact, NamespaceFact, NodeFact, PodFact, PvcFact, PvFact
+from drainlog.model.policy import Offering
+from drainlog.rules import launches, reservations
+from drainlog.state.agenda import Standing
+from drainlog.state.cluster import State
+from drainlog.state.policies import Policy
+
+_DRAINING = Standing(Blocker("draining"), stays=False, destination=False, visible=False)
+
+
+class Seen(NamedTuple):
+    fact: NodeFact
+    policy: Policy
+    standing: Standing
+    pods: tuple[PodFact, ...]
+    draining: bool
+    can_launch: bool
+
+
+class KeptStep(NamedTuple):
+    nodes: tuple[str, ...]  # those that have no drain yet
+    offering: Offering | None  # if it has not been launched yet
+
+
+class Snapshot(NamedTuple):
+    request: int
+    nodes: dict[str, Seen]
+    others: list[Fact]
+    steps: list[KeptStep]
+    unexamined: tuple[str, ...]
+    promised: dict[str, Blocker]  # nodes that open drains or begun steps count on
+    waiting: list[PodFact]  # replacements of displaced pods that have no node yet
+    arriving: list[Replacement]
+    usage: dict[str, Counter[str]]  # by NodePool, for those with limits
+
+
+def take_snapshot(state: State) -> Snapshot:
+    """Right after a step, when the agenda's standings are up to date."""
+    plan, standings = state.memory.plan, state.agenda.standings
+    promised = reservations.promised(state)
+    steps = []
+    for step in sorted(plan.steps.values(), key=lambda step: step.order):
+        if remaining := tuple(name for name in step.nodes if state.nodes[name].drain is None):
+            steps.append(KeptStep(remaining, None if step.key else step.offering))
+            if step.key:
+                promised.setdefault(state.destination(step.key), Blocker("destination", remaining[0]))
+    limited = {
+        p.node_pool for p in state.policies.by_uid.values() if p.consolidates and p.template and p.template.limits
+    }
+    return Snapshot(
+        request=plan.request or 0,
+        nodes={
+            name: Seen(
+                fact=node.fact,
+                policy=node.policy,
+                standing=standings.get(node.uid, _DRAINING),
+                pods=tuple(state.pods_on.get(name, {}).values()),
+                draining=node.drain is not None or node.deleting,
+                can_launch=state.provider(node).can_launch,
+            )
+            for name, node in sorted(state.nodes.items())
+        },
+        others=[
+            *state.of(NamespaceFact).values(),
+            *state.of(PvcFact).values(),
+            *state.of(PvFact).values(),
+            *state.of(DaemonSetFact).values(),
+        ],
+        steps=steps,
+        unexamined=plan.unexamined,
+        promised=promised,
+        waiting=[pod for uid in state.replacing if (pod := state.pods_on.get("", {}).get(uid)) and pod.active],
+        arriving=[Replacement(state.destination(r.key), r.offering) for r in launches.in_flight(state)],
+        usage={pool: launches.pool_usage(state, pool) for pool in limited},
+    )

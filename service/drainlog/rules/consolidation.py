@@ -1,0 +1,112 @@
+"""Checks one node of the plan against the cluster as it is now, before anything is touched."""
+
+from collections.abc import Sequence
+
+from drainlog.fit.offerings import add_machine
+from drainlog.fit.ranking import Ranking, labels_asked
+from drainlog.model.decisions import Blocker, Move, Replacement
+from drainlog.model.facts import NodeFact
+from drainlog.model.units import Price, format_price
+from drainlog.rules import launches, reservations
+from drainlog.rules.capacity import Room, Search
+from drainlog.rules.offerings import offerings_for
+from drainlog.state.agenda import NODES, ROOM, STANDINGS, When
+from drainlog.state.cluster import State
+from drainlog.state.policies import price_of
+from drainlog.state.records import Drain, Node, PlannedStep
+
+# Each costs a look at every node, on the loop. Once this many have failed, the rest of the plan waits its turn.
+MAX_FAILED_CHECKS = 5
+
+
+def room_for_step(state: State, node: Node, when: When, search: Search) -> Room | Blocker:
+    for topic in (ROOM, NODES, STANDINGS):
+        when.follow(topic)
+    step = state.planned_step(node.name)
+    assert step is not None
+    if blocker := search.promised(node) or _step_waits(state, node, step, search):
+        return blocker
+    if search.failed_checks >= MAX_FAILED_CHECKS:
+        return Blocker("queued")
+    replacements = (
+        (Replacement(launches.launch_key(state, node, 0), step.offering),) if step.offering and not step.key else ()
+    )
+    search.packer(node)  # which sets aside the room of open drains
+    with state.layout.trial():
+        machines = [add_machine(state.layout, r.offering, r.key) for r in replacements]
+        # The step's other nodes follow, so the machine is worth launching only if they would fit too.
+        followers = [state.nodes[name] for name in step.nodes if name != node.name] if replacements else []
+        moves = _rehouse(state, [node, *followers], step, machines, when)
+    if isinstance(moves, Blocker):
+        search.failed_checks += 1
+        return moves
+    price = price_of(node.fact, node.policy.settings) or 0
+    return Room(moves, replacements, step.saving * price // step.price if step.price else 0)
+
+
+def _step_waits(state: State, node: Node, step: PlannedStep, search: Search) -> Blocker | None:
+    if step.offering is None:
+        return None
+    if step.key:
+        return None if state.replacement_ready(step.key) else Blocker("replacement", step.key)
+    if step.offering not in offerings_for(node) or not state.provider(node).can_launch:
+        return Blocker("queued")  # the policy has changed, and the next plan will say so
+    for name in step.nodes:
+        standing = state.agenda.standings.get(state.nodes[name].uid)
+        if standing is None or standing.blocker:
+            return Blocker("together", name)
+    limited = launches.over_limits(node.policy, search.used(node), [step.offering])
+    return limited or launches.too_many_launches(search.flying(), 1)
+
+
+def recheck(state: State, node: Node, drain: Drain, when: When) -> tuple[Move, ...] | Blocker:
+    """At the end of Proposed and of Preparing."""
+    step = state.planned_step(node.name)
+    assert step is not None
+    if blocker := _not_cheaper(state, drain, step.price):
+        return blocker
+    with state.layout.trial():
+        reservations.reserve(state, but=node)
+        moves = _rehouse(state, [node], step, reservations.expect_replacements(state, drain), when)
+    if isinstance(moves, Blocker):
+        return moves
+    keys = {state.destination(r.key): r.key for r in drain.replacements}
+    return tuple(Move(move.uid, move.pod, keys.get(move.to, move.to)) for move in moves)
+
+
+def _not_cheaper(state: State, drain: Drain, price: Price) -> Blocker | None:
+    """A provider that is out of the type that was asked for may send another."""
+    for replacement in drain.replacements:
+        if arrived := state.nodes.get(state.destination(replacement.key)):
+            cost = price_of(arrived.fact, arrived.policy.settings)
+            if cost is None or cost >= price:
+                figures = {"price": "unknown" if cost is None else format_price(cost), "replaces": format_price(price)}
+                return Blocker("not-cheaper", arrived.name, figures={**figures})
+    return None
+
+
+def _rehouse(
+    state: State, sources: list[Node], step: PlannedStep, machines: Sequence[NodeFact], when: When
+) -> tuple[Move, ...] | Blocker:
+    """The moves of the first source, if the pods of all find a place on nodes that are visible and stay."""
+    layout, own = state.layout, state.destination(step.key) if step.key else None
+    destinations = [
+        node.fact
+        for node in state.nodes.values()
+        if (node.name == own and reservations.is_destination(node)) or _takes_pods(state, node, when)
+    ]
+    movers = [reservations.movers(state, source) for source in sources]
+    ranking = Ranking(
+        layout, (*destinations, *machines), labels_asked(layout, (pod for pods in movers for pod in pods))
+    )
+    for source, pods in zip(sources, movers, strict=True):
+        reservations.vacate(layout, source.fact, [])
+        if blocker := ranking.rehouse(pods, explain=True):
+            return blocker
+    return tuple(Move(pod.uid, pod.subject(), layout.node_of(pod.uid)) for pod in movers[0])
+
+
+def _takes_pods(state: State, node: Node, when: When) -> bool:
+    if node.name in state.memory.plan.step_of or not reservations.is_destination(node):
+        return False
+    return when.now >= state.visible_at(node)

@@ -1,0 +1,39 @@
+"""Runs the planner on a thread, so that no deadline waits for it."""
+
+import asyncio
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+
+from drainlog.model.plans import PlanMade
+from drainlog.planner.search import make_plan
+from drainlog.planner.snapshot import Snapshot
+
+log = structlog.get_logger()
+
+# The loop gives up the interpreter at every system call, and by default would wait 5 ms each time to get it back.
+SWITCH_SECONDS = 0.0005
+
+
+class Planner:
+    """The rules ask for one plan at a time."""
+
+    def __init__(self, answer: Callable[[PlanMade], None]) -> None:
+        self._answer = answer
+
+    def submit(self, snapshot: Snapshot) -> None:
+        sys.setswitchinterval(SWITCH_SECONDS)
+        # A daemon, since a search that nobody waits for any more must not hold up the exit.
+        threading.Thread(target=self._search, args=(snapshot, asyncio.get_running_loop()), daemon=True).start()
+
+    def _search(self, snapshot: Snapshot, loop: asyncio.AbstractEventLoop) -> None:
+        try:
+            made = make_plan(snapshot).made
+        except Exception:  # saving money is not worth the deadlines that a crash would cost
+            log.exception("the planner failed; the plan is given up")
+            made = PlanMade(snapshot.request, dropped=tuple(name for step in snapshot.steps for name in step.nodes))
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(self._answer, made)

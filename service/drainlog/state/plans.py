@@ -1,0 +1,87 @@
+"""Folds plans, and follows their steps as drains carry them out."""
+
+from drainlog.model.decisions import DrainStarted, Phase
+from drainlog.model.plans import PlanMade, PlanRequested
+from drainlog.model.policy import Reason
+from drainlog.model.units import Instant
+from drainlog.state.agenda import PLANNER
+from drainlog.state.cluster import Brakes, State
+from drainlog.state.records import Drain, Node, PlannedStep
+
+
+def requested(state: State, position: int, decision: PlanRequested) -> None:
+    plan = state.memory.plan
+    plan.request = position
+    if not plan.unexamined:  # what changes during a long search calls for another one afterwards
+        plan.searched = (state.memory.room_version, decision.standings)
+
+
+def made(state: State, at: Instant, event: PlanMade) -> None:
+    plan = state.memory.plan
+    plan.request, plan.answered_at, plan.unexamined = None, at, event.unexamined
+    for name in event.dropped:
+        if name not in state.nodes or state.nodes[name].drain is None:  # one may have started while the planner ran
+            drop(state, name)
+    for step in event.added:
+        nodes = [state.nodes.get(removal.node) for removal in step.removals]
+        if all(
+            node and node.uid == removal.uid and not node.drain and node.name not in plan.step_of
+            for node, removal in zip(nodes, step.removals, strict=True)
+        ):
+            plan.last_step += 1
+            members = [removal.node for removal in step.removals]
+            plan.steps[plan.last_step] = PlannedStep(
+                plan.last_step, members, at, step.price, step.saving, step.offering
+            )
+            for name in members:
+                plan.step_of[name] = plan.last_step
+                state.touch(name)
+    state.agenda.add(PLANNER)
+
+
+def drop(state: State, name: str) -> None:
+    plan = state.memory.plan
+    if (step := state.planned_step(name)) is None:
+        return
+    # Until its replacement has been asked for, a step pays only as a whole.
+    for member in [name] if step.key else list(step.nodes):
+        del plan.step_of[member]
+        step.nodes.remove(member)
+        state.touch(member)
+    if not step.nodes:
+        del plan.steps[step.id]
+    state.room_changed()
+
+
+def drain_started(state: State, node: Node, decision: DrainStarted) -> None:
+    if decision.reason != Reason.UNDERUTILIZED or node.drain is None or not node.drain.own:
+        drop(state, node.name)
+    elif decision.replacements and (step := state.planned_step(node.name)):
+        step.key = decision.replacements[0].key
+
+
+def drain_ended(state: State, node: Node, drain: Drain, at: Instant) -> None:
+    for step in state.memory.plan.steps.values() if drain.replacements else ():
+        if step.key == drain.replacements[0].key:  # the launch is about to be forgotten
+            step.key = state.destination(step.key) if state.replacement_ready(step.key) else ""
+            if not step.key:
+                drop(state, step.nodes[0])
+            break
+    if node.removed_at is None:
+        drop(state, node.name)
+    if drain.phase is Phase.DONE:
+        note_consolidation(state, drain, at)
+
+
+def note_consolidation(state: State, drain: Drain, at: Instant) -> None:
+    if drain.own and drain.reason == Reason.UNDERUTILIZED and drain.policy_uid in state.pools:
+        state.memory.brakes.setdefault(drain.policy_uid, Brakes()).consolidated_at = at
+
+
+def node_joined(state: State, node: Node, at: Instant) -> None:
+    """Remembers a node that somebody else added after a consolidation, which may have undone it."""
+    brakes = state.memory.brakes.get(node.policy.uid)
+    ours = node.name in map(state.destination, state.memory.launches)
+    if brakes and brakes.consolidated_at is not None and not ours:
+        brakes.joined = (node.name, min(at, node.fact.created), brakes.consolidated_at)
+        state.agenda.add(state.pools[node.policy.uid].subject)
