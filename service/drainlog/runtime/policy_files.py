@@ -24,6 +24,7 @@ class PolicyFiles:
         self._stamp = self._stamps()
         self._policies, more = load_policies(self._paths)
         self.problem = ""
+        self._changed = asyncio.Event()
         for notice in notices + more:
             log.info(notice)
 
@@ -32,6 +33,13 @@ class PolicyFiles:
         return [*policies, Listed(Kind.POLICY_FILE, frozenset(policy.uid for policy in policies))]
 
     async def follow(self, post: Callable[..., None]) -> None:
+        """Posts what `watch` finds, for one term as leader."""
+        while await self._changed.wait():
+            self._changed.clear()
+            post(*self.inputs())
+
+    async def watch(self) -> None:
+        """Runs on a standby too, which would otherwise take over with the policies of the day it was started."""
         seen = self._stamp
         while self._paths:
             await asyncio.sleep(POLL_SECONDS)
@@ -47,11 +55,12 @@ class PolicyFiles:
             else:
                 self.problem = ""
                 log.info("policy files read again", policies=len(self._policies))
-                post(*self.inputs())
+                self._changed.set()
 
     def _stamps(self) -> list[tuple[str, int, int, int]]:
         try:
             files = [file for path in self._paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
-            return [(str(file), (stat := file.stat()).st_ino, stat.st_size, stat.st_mtime_ns) for file in files]
+            stats = [(file, file.stat()) for file in files if file.exists()]  # an editor's lock is a dangling link
+            return [(str(file), stat.st_ino, stat.st_size, stat.st_mtime_ns) for file, stat in stats]
         except OSError:
             return []

@@ -23,6 +23,17 @@ RECONNECT_SECONDS = 0.5
 
 async def run_service(shared: Shared, url: str, cluster: str) -> None:
     """Until `shared.stop` is set. A dependency that is down at the start is an error; later it is waited for."""
+    watching = asyncio.create_task(shared.policy_files.watch())
+    watching.add_done_callback(lambda task: task.cancelled() or not task.exception() or shared.stop.set())
+    try:
+        await _terms(shared, url, cluster)
+    finally:
+        watching.cancel()
+        with suppress(asyncio.CancelledError):
+            await watching  # raises what made it fail
+
+
+async def _terms(shared: Shared, url: str, cluster: str) -> None:
     health = shared.health
     shared.api.may_write = lambda: health.state is not None and health.leased
     uid = await shared.api.cluster_uid()
