@@ -16,6 +16,7 @@ from drainlog.cli.options import database
 from drainlog.cli.output import print_timeline, say
 from drainlog.cli.replay import print_report
 from drainlog.cli.serve import service
+from drainlog.cli.signals import run_tidily
 from drainlog.errors import Unreachable
 from drainlog.model.decisions import DrainEnded
 from drainlog.model.log import GENESIS, seal, unseal
@@ -41,7 +42,7 @@ def demo() -> None:
 
     configure_logs(logging.ERROR)
     with tempfile.TemporaryDirectory(prefix="drainlog-demo-") as folder:
-        report = asyncio.run(_run(Path(folder)))
+        report = run_tidily(_run(Path(folder)))
     if report.mismatches or not report.chain_intact:
         raise typer.Exit(1)
 

@@ -1,6 +1,5 @@
 """`drainlog status` and `drainlog history`."""
 
-import asyncio
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +8,7 @@ from typer import Option
 from drainlog.cli import options
 from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, From, NodeName, Output, To, log_reader
 from drainlog.cli.output import emit_json, notice, print_table, say
+from drainlog.cli.signals import run_tidily
 from drainlog.model.units import SECOND, Instant, format_instant, to_instant
 from drainlog.model.wording import count, roughly, time_left
 
@@ -35,7 +35,7 @@ def status(
         async with log_reader(database_url, data_dir) as conn:
             return await read_status(conn, cluster, options.now())
 
-    report = asyncio.run(run())
+    report = run_tidily(run())
     if output is Format.JSON:
         emit_json(report)
     else:
@@ -102,7 +102,7 @@ def history(
                 conn, cluster, limit=limit + 1, since=since, until=until, node=node, reason=wanted
             )
 
-    drains = asyncio.run(run())
+    drains = run_tidily(run())
     if output is Format.JSON:
         emit_json(drains[:limit])
     elif drains:

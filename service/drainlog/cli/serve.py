@@ -19,6 +19,7 @@ from drainlog.cli.options import (
     PolicyFiles,
     database,
 )
+from drainlog.cli.signals import run_tidily
 from drainlog.model.policy import Mode
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def serve(
 
     configure_logs()
     check_cluster_name(cluster)
-    asyncio.run(run())
+    run_tidily(run())
 
 
 @asynccontextmanager

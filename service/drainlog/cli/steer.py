@@ -1,6 +1,5 @@
 """`drainlog drain` and `drainlog hold`. They only set annotations, so Kubernetes RBAC decides who may use them."""
 
-import asyncio
 from contextlib import AsyncExitStack, suppress
 from typing import Annotated
 
@@ -9,6 +8,7 @@ from typer import Argument, Option
 
 from drainlog.cli.options import ClusterName, Context, DatabaseUrl, DataDir, Kubeconfig, log_reader
 from drainlog.cli.output import say
+from drainlog.cli.signals import run_tidily
 from drainlog.errors import BadInput, DrainlogError
 from drainlog.model import names
 from drainlog.model.units import SECOND, format_duration, parse_duration
@@ -61,7 +61,7 @@ def drain(
                 await follower.use_log(await stack.enter_async_context(log_reader(database_url, data_dir)))
             return await follower.drain(value, terminate, wait)
 
-    if not asyncio.run(run()):
+    if not run_tidily(run()):
         raise typer.Exit(1)
 
 
@@ -90,5 +90,5 @@ def hold(
             await api.annotate_node(fact.name, fact.uid, {names.HOLD: None if off else "true"})
             return fact.name
 
-    name = asyncio.run(run())
+    name = run_tidily(run())
     say(f"{name} is no longer on hold." if off else f"{name} is on hold. Lift it with `drainlog hold {name} --off`.")

@@ -1,9 +1,8 @@
 """Commands that look after the database."""
 
-import asyncio
-
 from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, database
 from drainlog.cli.output import say
+from drainlog.cli.signals import run_tidily
 
 
 def migrate(database_url: DatabaseUrl = None, data_dir: DataDir = None, cluster: ClusterName = "default") -> None:
@@ -17,5 +16,5 @@ def migrate(database_url: DatabaseUrl = None, data_dir: DataDir = None, cluster:
         async with database(database_url, data_dir, create=True) as url:
             return await upgrade(url)
 
-    before, after = asyncio.run(run())
+    before, after = run_tidily(run())
     say(f"The schema is up to date (revision {after})." if before == after else f"Migrated to revision {after}.")

@@ -48,6 +48,8 @@ async def listening(app: web.Application, host: str, port: int) -> AsyncIterator
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
             raise BadInput(f"cannot listen on {host}:{port}: {cause}. Pass another --listen.") from None
+        except UnicodeError:
+            raise BadInput(f"cannot listen on {host!r}: it is not a host name. Pass another --listen.") from None
         yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()

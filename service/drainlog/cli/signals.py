@@ -1,0 +1,33 @@
+"""Lets a command tidy up when it is told to stop, as it does on Ctrl-C."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def run_tidily(work: Coroutine[object, object, T]) -> T:
+    """As `asyncio.run`. Dying on the spot would leave behind the embedded Postgres, or a request to drain."""
+    received: list[int] = []
+
+    async def main() -> T:
+        task = asyncio.current_task()
+
+        def stop(number: int) -> None:
+            if task and not received:  # a closing terminal may hang up twice
+                received.append(number)
+                task.cancel()
+
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                asyncio.get_running_loop().add_signal_handler(number, stop, number)
+        return await work
+
+    try:
+        return asyncio.run(main())
+    except asyncio.CancelledError:
+        if not received:
+            raise
+        raise SystemExit(128 + received[0]) from None
