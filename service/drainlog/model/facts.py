@@ -94,6 +94,11 @@ class NodeFact(Fact, frozen=True):
         return is_true(self.conditions, "Ready")
 
     @property
+    def starting_up(self) -> bool:
+        """A node is Ready before these taints are lifted."""
+        return any(taint.key.endswith(names.START_UP_TAINTS) for taint in self.taints)
+
+    @property
     def held(self) -> bool:
         # Any spelling of "true" counts, because a hold that is overlooked costs pods.
         return self.annotations.get(names.HOLD, "").strip().lower() == "true"

@@ -30,6 +30,8 @@ KARPENTER_TAINT = "karpenter.sh/disrupted"
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
 UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"
+# How the keys end of the taints that Kubernetes, cloud controllers and node agents lift once a new node is of use.
+START_UP_TAINTS = ("not-ready", "/network-unavailable", "/uninitialized", "/unregistered")
 
 DRAIN_IN_PROGRESS = "DrainInProgress"
 DRAINED = "Drained"

@@ -221,7 +221,7 @@ class State:
 
     def replacement_ready(self, key: str) -> bool:
         node = self.nodes.get(self.destination(key))
-        return node is not None and node.fact.ready and node.initialized
+        return node is not None and node.fact.ready and node.initialized and not node.fact.starting_up
 
     def stranded(self, policy_uid: str) -> Iterator[Displaced]:
         """Pods that this policy's drains displaced, and whose replacements have no node."""
