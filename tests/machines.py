@@ -6,6 +6,7 @@ async with machine_service(cluster) as machines:
 
 import asyncio
 import contextlib
+import time
 from collections import deque
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from aiohttp.test_utils import TestServer
 class Call(NamedTuple):
     headers: dict
     body: dict
+    at: float  # by the wall clock
 
 
 class Machines:
@@ -35,7 +37,7 @@ class Machines:
 
     async def handle(self, request):
         body = await request.json()
-        self.calls.append(Call(dict(request.headers), body))
+        self.calls.append(Call(dict(request.headers), body, time.time()))
         if self.script:
             answer = self.script.popleft()
             return await answer(request) if callable(answer) else answer
