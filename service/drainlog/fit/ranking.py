@@ -214,6 +214,9 @@ class Ranking:
     def _why_not(self, pod: PodFact, explain: bool) -> Blocker:
         if not explain:
             return Blocker("no-room", "", pod.namespace, pod.name)
+        return self.why_not(pod)
+
+    def why_not(self, pod: PodFact) -> Blocker:
         judge = self.layout.judge(pod)
         refusals = (judge.refusal(node) for node, _, _ in self._open.values())
         return no_room(pod, Counter((refusal.kind, refusal.name) for refusal in refusals if refusal))
