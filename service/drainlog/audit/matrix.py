@@ -1,0 +1,116 @@
+"""What overrides what, in words: in general, or as it works out for one policy."""
+
+import msgspec
+
+from drainlog.model.policy import Budget, Consolidation, Mode, Reason, Settings
+from drainlog.model.units import format_duration
+from drainlog.rules.table import CASES, Case, Effect, case_of, grace_period
+from drainlog.state.policies import Policy
+
+HEADINGS = (
+    "Reason",
+    "Pod do-not-disrupt",
+    "Blocking PDB",
+    "Node do-not-disrupt",
+    "Budget",
+    "maxDisrupted",
+    "Pods must fit first",
+    "Deadline",
+)
+
+
+class Line(msgspec.Struct, frozen=True, rename="camel"):
+    reason: Reason
+    variant: str
+    pod_do_not_disrupt: Effect
+    pdb: Effect
+    node_do_not_disrupt: Effect
+    budget: Effect
+    max_disrupted: Effect
+    pods_must_fit: bool
+    deadline: str  # from the start of Draining
+    deadline_source: str | None = None
+    budgets: tuple[str, ...] = ()  # those of the policy that cover this reason
+    off: str | None = None  # why the policy starts no drain for this reason
+
+    def cells(self) -> tuple[str, ...]:
+        return (
+            f"{self.reason}, {self.variant}" if self.variant else self.reason,
+            self.pod_do_not_disrupt,
+            self.pdb,
+            self.node_do_not_disrupt,
+            f"{self.budget}: {'; '.join(self.budgets)}" if self.budgets else self.budget,
+            self.max_disrupted,
+            "yes" if self.pods_must_fit else "no",
+            f"{self.deadline} ({self.deadline_source})" if self.deadline_source else self.deadline,
+        )
+
+
+class Matrix(msgspec.Struct, frozen=True):
+    policy: str | None
+    mode: Mode | None
+    rows: list[Line]
+
+
+def general_matrix() -> Matrix:
+    return Matrix(None, None, [_line(case, _usual_deadline(case)) for case in CASES])
+
+
+def policy_matrix(policy: Policy) -> Matrix:
+    settings, rows = policy.settings, []
+    for case in CASES:
+        if case is not case_of(case.reason, settings):
+            continue
+        period, field = grace_period(case.reason, settings)
+        budgeted = case.budget is Effect.STOPS
+        budgets = tuple(_budget(budget) for budget in settings.budgets if budgeted and case.reason in budget.reasons)
+        row = msgspec.structs.replace(
+            _line(case, "none" if period is None else format_duration(period)),
+            deadline_source=None if period is None else field,
+            budget=Effect.IGNORED if budgeted and not budgets else case.budget,
+            budgets=budgets,
+            off=_why_off(case.reason, policy),
+        )
+        rows.append(row)
+    return Matrix(policy.title, policy.mode, rows)
+
+
+def _line(case: Case, deadline: str) -> Line:
+    effects = (case.pod_do_not_disrupt, case.pdb, case.node_do_not_disrupt, case.budget, case.max_disrupted)
+    return Line(case.reason, case.variant, *effects, case.must_fit, deadline)
+
+
+def _usual_deadline(case: Case) -> str:
+    """Asks the rules what the case gets with a grace period and without one."""
+    enforced = case.pod_do_not_disrupt is Effect.EVICTED
+    found = []
+    for given in (1, None):
+        settings = Settings(termination_grace_period=given, enforce_expire_after=enforced)
+        if case_of(case.reason, settings) is case:
+            period, _ = grace_period(case.reason, settings)
+            found.append("none" if period is None else "TGP" if period == given else format_duration(period))
+    return ", or else ".join(dict.fromkeys(found))
+
+
+def _budget(budget: Budget) -> str:
+    if (window := budget.window) is None:
+        return str(budget.nodes)
+    return f"{budget.nodes} for {format_duration(window.duration)} from {window.schedule} {window.time_zone}"
+
+
+def _why_off(reason: Reason, policy: Policy) -> str | None:
+    settings = policy.settings
+    if policy.mode is not Mode.MANAGE:
+        return f"the mode is {policy.mode}"
+    match reason:
+        case Reason.UNHEALTHY if not settings.repair:
+            return "repair is not set"
+        case Reason.EXPIRED if settings.expire_after is None:
+            return "expireAfter is Never"
+        case Reason.DRIFTED if settings.desired_node is None and not policy.node_pool:
+            return "desiredNode is not set, so only a NodeClaim's Drifted condition counts"
+        case Reason.EMPTY | Reason.UNDERUTILIZED if settings.consolidate_after is None:
+            return "consolidateAfter is Never"
+        case Reason.UNDERUTILIZED if settings.consolidation_policy is Consolidation.WHEN_EMPTY:
+            return "consolidationPolicy is WhenEmpty"
+    return None

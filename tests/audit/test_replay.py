@@ -1,0 +1,166 @@
+"""Replay of a log in Postgres: what it confirms, and what it catches."""
+
+import asyncio
+import json
+import subprocess
+import sys
+
+import asyncpg
+import pytest
+
+from drainlog import engine
+from drainlog.audit.replay import replay_log
+from drainlog.model.decisions import Decision, Delete, Evict
+from drainlog.model.units import format_instant
+from drainlog.rules import RULES_VERSION, evictions, force, protection
+from drainlog.sim.recording import CLUSTER_UID, record
+from drainlog.state import checkpoint
+from drainlog.state.cluster import State
+from drainlog.state.fold import apply
+from drainlog.store.database import reading
+from drainlog.store.migrate import migrate
+from drainlog.store.writer import Writer
+from tests.scenario import DO_NOT_DISRUPT, START, minutes, node, pod, policy, simulate, stop_controller
+
+
+def incident():
+    """Node `a` drains from 10m, and its pod is forced out at 14m30s. Node `b` drains at 30m, with an eviction."""
+    nodes = [node("a", age="20m"), node("b"), node("spare", pool=None)]
+    pods = [pod("job", "a", owner=None, annotations=DO_NOT_DISRUPT), pod("web", "b")]
+    return simulate(policy(expireAfter="30m", terminationGracePeriod="5m"), nodes, pods, stop_controller("12m", "1m"))
+
+
+@pytest.fixture
+async def run(database_url):
+    run = incident()
+    await record(run.simulation.controller.log, database_url, "default")
+    return run
+
+
+def decisions(run, keep=lambda entry: True):
+    return sum(isinstance(entry.event, Decision) and keep(entry) for entry in run.entries)
+
+
+def position_of(run, kind):
+    return next(entry.position for entry in run.entries if isinstance(entry.event, kind))
+
+
+async def command(url, *arguments, prelude=""):
+    program = [sys.executable, "-c", f"{prelude}\nfrom drainlog.cli import main; main()"]
+    argv = [*program, "replay", "--database-url", url, "-o", "json", *arguments]
+    done = await asyncio.to_thread(subprocess.run, argv, capture_output=True, text=True, timeout=120)
+    return done.returncode, json.loads(done.stdout), done.stderr
+
+
+async def replay(url, **options):
+    async with reading(url) as conn:
+        return await replay_log(conn, "default", **options)
+
+
+async def tamper(url, statement):
+    """Only the table's owner can."""
+    connection = await asyncpg.connect(url)
+    try:
+        await connection.execute(f"ALTER TABLE drainlog.events DISABLE TRIGGER append_only; {statement}")
+    finally:
+        await connection.close()
+
+
+async def test_untouched_log_is_confirmed(database_url, run):
+    counts = {"events": len(run.entries), "decisions": decisions(run), "mismatches": 0, "unchecked": 0}
+    assert await command(database_url) == (0, counts | {"chainIntact": True}, "")
+
+
+@pytest.mark.parametrize(
+    ("statement", "finding"),
+    [
+        (
+            "UPDATE drainlog.events SET payload = replace(payload::text, ':30', ':99')::json WHERE position = {n}",
+            "event {n} (pod.delete) does not match its hash",
+        ),
+        ("UPDATE drainlog.events SET payload = '[]' WHERE position = {n}", "event {n} (pod.delete) does not match"),
+        ("UPDATE drainlog.events SET node = 'b' WHERE position = {n}", "event {n} (pod.delete) does not match"),
+        ("DELETE FROM drainlog.events WHERE position = {n}", "events {n} to {n} are missing"),
+        ("DELETE FROM drainlog.events WHERE position >= {n}", "are missing from the end"),
+    ],
+    ids=["edited", "garbled", "relabelled", "deleted", "cut"],
+)
+async def test_tampering_breaks_the_chain(database_url, run, statement, finding):
+    position = position_of(run, Delete)
+    await tamper(database_url, statement.format(n=position))
+    status, report, errors = await command(database_url)
+    assert (status, report["chainIntact"]) == (1, False)
+    assert finding.format(n=position) in errors
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "altered", "found"),
+    [
+        (force, "forced_deletes", lambda *_: [], ("missing", "pod.delete", "a")),
+        (protection, "pod_protection", lambda *_: None, ("extra", "pod.evict", "a")),
+        (force, "_grace", lambda *_: 31, ("different", "pod.delete", "a")),
+        (evictions, "tier", lambda pod: 2, ("different", "pod.evict", "b")),
+    ],
+)
+async def test_altered_rule_is_caught_on_its_own_node_only(
+    database_url, run, monkeypatch, module, name, altered, found
+):
+    monkeypatch.setattr(module, name, altered)
+    report = await replay(database_url)
+    listed = [(m.kind, (d := m.recorded or m.replayed).TYPE, d.node) for m in report.listed]
+    assert listed.count(found) == 1
+    assert {on for *_, on in listed} == {found[2]}
+    assert report.chain_intact
+    assert (await replay(database_url, node="spare")).mismatches == 0
+
+
+async def test_mismatch_is_a_finding(database_url, run):
+    altered = "from drainlog.rules import force; force._grace = lambda *_: 31"
+    status, report, errors = await command(database_url, prelude=altered)
+    assert (status, report["mismatches"], report["chainIntact"]) == (1, 1, True)
+    assert f"Mismatch at event {position_of(run, Delete)}" in errors
+
+
+async def test_span_of_another_rules_version_is_unchecked(database_url, monkeypatch):
+    versions, started = iter([RULES_VERSION - 1, RULES_VERSION]), engine.started
+
+    def release(*arguments, **options):
+        monkeypatch.setattr(engine, "RULES_VERSION", next(versions))
+        return started(*arguments, **options)
+
+    monkeypatch.setattr(engine, "started", release)
+    run = incident()
+    await record(run.simulation.controller.log, database_url, "default")
+    old = decisions(run, lambda entry: entry.at < START + minutes(12))
+    status, report, _ = await command(database_url)
+    assert (status, report["mismatches"], report["unchecked"], report["decisions"]) == (0, 0, old, decisions(run) - old)
+    assert 0 < old < decisions(run)
+
+
+async def test_span_and_node_narrow_what_is_judged(database_url, run):
+    since, until = START + minutes(14.5), START + minutes(30)
+    status, report, _ = await command(database_url, "--from", format_instant(since), "--to", format_instant(until))
+    assert (status, report["decisions"]) == (0, decisions(run, lambda entry: since <= entry.at <= until))
+    status, report, _ = await command(database_url, "--node", "b")
+    assert (status, report["decisions"]) == (0, decisions(run, lambda entry: entry.event.node_name() == "b"))
+
+
+async def test_seeking_starts_at_a_checkpoint_and_a_full_replay_does_not(database_url):
+    run, state, middle = incident(), State(), START + minutes(14.5)
+    await migrate(database_url)
+    async with Writer.open(database_url, "default", CLUSTER_UID) as writer:
+        assert await writer.try_lead()
+        for batch in run.simulation.controller.log:
+            await writer.append(batch.entries, batch.rows, {})
+            for entry in batch.entries:
+                apply(state, entry)
+            if any(isinstance(action, Delete) for _, action in batch.actions):
+                stored = checkpoint.compress(checkpoint.encode(state))
+                await writer.save_checkpoint(state.memory.position, middle, checkpoint.VERSION, stored)
+    await tamper(database_url, "DELETE FROM drainlog.events WHERE position = 3")
+    told = []
+    report = await replay(database_url, since=middle + 1, on_batch=told.extend)
+    assert (report.mismatches, report.breaks) == (0, [])
+    assert told == [entry for entry in run.entries if entry.at > middle]
+    assert told[0].position < position_of(run, Evict)
+    assert not (await replay(database_url)).chain_intact
