@@ -10,11 +10,11 @@ from sqlalchemy import Select, or_, select
 from drainlog.model.decisions import Evidence
 from drainlog.model.policy import Mode
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, NodeActivityRow, WatchGapRow
-from drainlog.model.units import Instant, to_datetime
+from drainlog.model.units import Instant, Price, format_price, to_datetime
 from drainlog.model.wording import blocker_of, blocker_text
 from drainlog.store import schema
 from drainlog.store.database import Connection
-from drainlog.store.log import read_head
+from drainlog.store.log import Head, read_head, read_records
 from drainlog.store.selects import fetch
 from drainlog.store.tables import read_rows
 from drainlog.store.writer import LEASE
@@ -103,6 +103,25 @@ def moment(instant: Instant | None) -> datetime | None:
     return None if instant is None else to_datetime(instant)
 
 
+def money(price: Price) -> Decimal | None:
+    return Decimal(format_price(price)) if price else None
+
+
+def is_live(head: Head, now: Instant) -> bool:
+    """Whether a leader has been heard from just now. A simulated or imported log has never had one."""
+    return head.mode is not None and head.seen_at is not None and now - head.seen_at < LEASE
+
+
+async def present(conn: Connection, cluster: str, now: Instant) -> tuple[Head, Instant, bool]:
+    """The head, the latest time of which the log can speak, and whether that is now."""
+    head = await read_head(conn, cluster)
+    if is_live(head, now):
+        return head, now, True
+    last = [page[-1].at async for page in read_records(conn, cluster, head.position - 1, head.position)]
+    heard = [head.seen_at] if head.mode is not None and head.seen_at is not None else []
+    return head, max([*last, *heard], default=now), False
+
+
 async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
     async with conn.transaction(isolation="repeatable_read"):
         head = await read_head(conn, cluster)
@@ -118,7 +137,7 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
     draining = {row.node for row in open_drains}
     return Status(
         cluster=cluster,
-        running=head.seen_at is not None and now - head.seen_at < LEASE,
+        running=is_live(head, now),
         mode=head.mode,
         last_seen=moment(head.seen_at),
         events=head.position,

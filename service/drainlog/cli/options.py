@@ -60,6 +60,10 @@ PolicyFiles = Annotated[
     list[Path] | None,
     Option("--policy", envvar="DRAINLOG_POLICY", help="A file or folder of DisruptionPolicies or NodePools."),
 ]
+Dump = Annotated[
+    list[Path] | None,
+    Option("--file", "-f", envvar="DRAINLOG_FILE", help="A `kubectl get -o yaml` or JSON dump, instead of the log."),
+]
 From = Annotated[
     str | None, Option("--from", envvar="DRAINLOG_FROM", metavar="TIME", help="RFC 3339, or how long ago: 2h, 3d.")
 ]

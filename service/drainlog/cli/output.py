@@ -22,7 +22,7 @@ errors = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_w
 
 
 def emit_json(value: object) -> None:
-    sys.stdout.write(msgspec.json.format(msgspec.json.encode(value)).decode() + "\n")
+    sys.stdout.write(msgspec.json.format(msgspec.json.Encoder(decimal_format="number").encode(value)).decode() + "\n")
 
 
 def say(text: str = "", style: str = "") -> None:

@@ -25,6 +25,10 @@ class Step(Value, frozen=True):
     def saving(self) -> Price:
         return self.price - (self.offering.price or 0 if self.offering else 0)
 
+    def share(self, price: Price) -> Price:
+        """The part of the saving that is owed to a node of this price."""
+        return self.saving * price // self.price if self.price else 0
+
 
 class PlanRequested(Decision, frozen=True, kw_only=True):
     """The planner works on the state at the end of this decision's batch."""

@@ -92,7 +92,7 @@ _SENTENCES = {
     "not-cheaper": "the replacement {name} costs {price} an hour, and what it replaces {replaces}",
     "min-savings": "a replacement would save {saving} of {of} an hour, which is less than minSavings",
     "balanced": "the saving is too small for the disruption: Balanced scores it {score}, and asks for 0.50",
-    "spot-to-spot": "{cheaperTypes} cheaper spot types would take its pods, and {needed} are needed to swap spot for spot",
+    "spot-to-spot": "{cheaperTypes} cheaper spot types would take its pods, and spot for spot needs {needed}",
     "spot-to-spot-off": "its policy has spotToSpot off",
     "launches-in-flight": "too many replacements are still on their way",
 }

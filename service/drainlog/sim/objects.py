@@ -1,7 +1,7 @@
 """Applies, patches and deletes a scenario's objects. Manifests go no further into the simulator than this."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -73,6 +73,10 @@ class Objects:
             if (first := seen.setdefault(key, document)) is not document:
                 raise BadInput(f"{document.where}: {key} is also at {first.where}. Rename or remove one.")
             self._write(key, document, self._world.start)
+
+    def tell_passed_over(self, notify: Callable[[str], None]) -> None:
+        if kinds := ", ".join(f"{count} {kind}" for kind, count in sorted(self.passed_over.items())):
+            notify(f"passed over what the simulator does not model: {kinds}.")
 
     def apply(self, document: Document) -> None:
         if key := self._key_of(document):

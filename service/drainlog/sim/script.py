@@ -34,9 +34,7 @@ def play(
         _take(step, objects, simulation)
     simulation.advance_to(scenario.start + duration)
     simulation.react()
-    if objects.passed_over:
-        kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(objects.passed_over.items()))
-        notify(f"passed over what the simulator does not model: {kinds}.")
+    objects.tell_passed_over(notify)
     return simulation
 
 

@@ -1,0 +1,183 @@
+"""What drainlog would do now. The real rules and the real planner run on a copy of the state; nothing is sent."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from decimal import Decimal
+
+from drainlog import engine
+from drainlog.audit.lookup import UnknownName
+from drainlog.audit.reports import Shown, moment, money
+from drainlog.fit.ranking import Ranking, labels_asked
+from drainlog.model.decisions import Blocker, Move
+from drainlog.model.facts import Fact, Kind, PolicyFact, PolicyFileFact
+from drainlog.model.inputs import Removed, WatchSynced, WatchUnavailable
+from drainlog.model.plans import NEW_MACHINE, PlanMade, Step
+from drainlog.model.policy import Mode, Offering, Reason
+from drainlog.model.units import Instant, Price, to_datetime
+from drainlog.model.wording import blocker_of, blocker_text, figures_text
+from drainlog.planner.search import make_plan
+from drainlog.planner.snapshot import take_snapshot
+from drainlog.rules import force, protection, reservations
+from drainlog.rules.evictions import awaited_pods
+from drainlog.rules.reasons import causes
+from drainlog.runtime.windows import WindowWatch
+from drainlog.state.agenda import When
+from drainlog.state.cluster import State
+from drainlog.state.policies import price_of
+from drainlog.state.records import Node
+
+_ALL_THE_EFFORT = 10**12
+
+
+class PodPlan(Shown):
+    pod: str
+    to: str | None  # None if it has nowhere to go, or needs no new home
+    note: str = ""  # the constraint that stops it, or what holds it
+    delete_at: datetime | None = None  # if it is still there then
+
+
+class NodePlan(Shown):
+    node: str
+    policy: str | None
+    verdict: str  # drain, draining, guard, later, waits or stays
+    reason: str | None
+    why: str
+    blocker: str | None = None  # its kind
+    deadline: datetime | None = None
+    replacements: list[str] = []  # instance types
+    hourly_saving: Decimal | None = None
+    pods: list[PodPlan] = []
+
+
+class ClusterPlan(Shown):
+    mode: Mode
+    at: datetime
+    hourly_saving: Decimal
+    nodes: list[NodePlan]
+
+
+def look_again(
+    state: State, mode: Mode, now: Instant, facts: Iterable[Fact] = (), policies: Sequence[PolicyFileFact] = ()
+) -> None:
+    """Runs the rules as a controller that started now would. Given policies replace files and their namesakes."""
+    given = {(policy.name, policy.template is None) for policy in policies}
+    replaced = [
+        Removed(old.KIND, old.uid)
+        for old in (*state.of(PolicyFileFact).values(), *state.of(PolicyFact).values())
+        if policies and (isinstance(old, PolicyFileFact) or (old.name, True) in given)
+    ]
+    unreadable = state.memory.unreadable
+    synced = [WatchUnavailable(k, unreadable[k]) if k in unreadable else WatchSynced(k) for k in Kind]
+    engine.step(state, [engine.started(mode, state.memory.simulated), *replaced, *facts, *policies], now)
+    engine.step(state, [*WindowWatch().changes(state, now), *synced], now)
+
+
+def plan_cluster(state: State, now: Instant, only: str | None = None) -> ClusterPlan:
+    """For a state that `look_again` has just been through."""
+    if only is not None and only not in state.nodes:
+        raise UnknownName("node", only, state.nodes)
+    was_draining = {name for name, node in state.nodes.items() if node.drain and node.drain.started_at < now}
+    steps: list[Step] = []
+    kept: dict[str, Blocker] = {}
+    if state.policies.consolidating:
+        snapshot = take_snapshot(state)._replace(unexamined=())
+        made, steps, kept = make_plan(snapshot, _ALL_THE_EFFORT, explain=True)
+        engine.step(state, [PlanMade(0, made.added, made.dropped)], now)
+    step_of = {removal.node: step for step in steps for removal in step.removals}
+    plans = [
+        _node_plan(state, node, now, name in was_draining, step_of.get(name), kept.get(name), asked=only is not None)
+        for name, node in sorted(state.nodes.items())
+        if only in (None, name)
+    ]
+    saving = sum((plan.hourly_saving or Decimal(0) for plan in plans), Decimal(0))
+    return ClusterPlan(state.memory.ceiling, to_datetime(now), saving, plans)
+
+
+def _node_plan(
+    state: State, node: Node, now: Instant, was_draining: bool, step: Step | None, kept: Blocker | None, asked: bool
+) -> NodePlan:
+    plan = NodePlan(node.name, node.policy.name or None, "stays", None, "no reason to drain it applies")
+    moves: Sequence[Move] | None = None
+    if drain := node.drain:
+        plan.verdict = "guard" if drain.guarded else "draining" if was_draining or not drain.own else "drain"
+        plan.reason, plan.deadline = drain.reason, moment(drain.deadline)
+        evidence = next((c.evidence for c in causes(state, node, When(now)) if c.reason == drain.reason), {})
+        plan.why = figures_text(evidence) if drain.own else f"started by {drain.actor}"
+        plan.replacements = [r.offering.instance_type for r in drain.replacements]
+        plan.hourly_saving = money(drain.saving or _emptied(drain.reason, drain.price))
+        types = {r.key: r.offering for r in drain.replacements}
+        moves = [_named(move, types) for move in drain.moves] or None
+    elif step:
+        plan.verdict, plan.reason = "later", Reason.UNDERUTILIZED
+        plan.why = "it is in the plan"
+        [removal] = [removal for removal in step.removals if removal.node == node.name]
+        first = step.removals[0].node
+        plan.replacements = [step.offering.instance_type] if step.offering and first == node.name else []
+        plan.hourly_saving = money(step.share(price_of(node.fact, node.policy.settings) or 0))
+        moves = [_named(move, {NEW_MACHINE + first: step.offering} if step.offering else {}) for move in removal.moves]
+    blocker = blocker_of(node.deferral) if node.deferral else None if node.drain or step else kept
+    if blocker:
+        plan.why, plan.blocker = blocker_text(blocker), blocker.kind
+    if node.deferral and not step:
+        plan.verdict, plan.reason = "waits", node.deferral.reason
+    if asked or node.drain or step:
+        plan.pods = _pod_plans(state, node, now, moves)
+    return plan
+
+
+def _emptied(reason: str, price: Price | None) -> Price:
+    return price or 0 if reason == Reason.EMPTY else 0
+
+
+def _named(move: Move, machines: dict[str, Offering]) -> Move:
+    if move.to in machines:
+        return Move(move.uid, move.pod, f"a new {machines[move.to].instance_type}")
+    if move.to.startswith(NEW_MACHINE):
+        return Move(move.uid, move.pod, f"the replacement of {move.to.removeprefix(NEW_MACHINE)}")
+    return move
+
+
+def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | None) -> list[PodPlan]:
+    places = _places(state, node) if moves is None else {move.uid: move.to for move in moves}
+    when, drain = When(now), node.drain
+    awaited = {pod.uid for pod in awaited_pods(state, node, when)}
+    plans = []
+    for pod in state.pods(node.name):
+        if pod.terminal:
+            continue
+        place, notes, delete_at = places.get(pod.uid), [], None
+        pdbs = state.pdbs.selecting(pod)
+        if pod.left_by_drains:
+            notes.append("it is not evicted, and dies with the node")
+        elif pod.active:
+            enforced = drain.enforced if drain else False
+            holds = [] if enforced else list(filter(None, [protection.pod_protection(pod, when)]))
+            holds += protection.pdb_blockers(pod, pdbs) if protection.would_refuse(pod, pdbs) else []
+            notes += [_clause(hold) for hold in holds]
+        if isinstance(place, Blocker):
+            notes.append(_clause(place))
+        elif pod.owner is None:
+            notes.append("it has no owner, so nothing brings it back")
+        if drain and (drain.own or drain.guarded) and drain.deadline is not None and pod.uid in awaited:
+            delete_at = max(now, drain.deadline - force.allowance(pod, drain))
+        to = place if isinstance(place, str) and pod.owner and not pod.left_by_drains else None
+        if to or notes or delete_at:
+            plans.append(PodPlan(pod.subject(), to, "; ".join(notes), moment(delete_at)))
+    return plans
+
+
+def _clause(blocker: Blocker) -> str:
+    return blocker_text(blocker).partition(": ")[2]
+
+
+def _places(state: State, node: Node) -> dict[str, str | Blocker]:
+    """Where each pod would go if the node were drained by itself, or what stops it."""
+    layout, pods = state.layout, reservations.movers(state, node)
+    others = [other.fact for other in state.nodes.values() if other is not node and reservations.is_destination(other)]
+    places: dict[str, str | Blocker] = {}
+    with layout.trial():
+        reservations.vacate(layout, node.fact, pods)
+        ranking = Ranking(layout, others, labels_asked(layout, pods))
+        for pod in pods:
+            places[pod.uid] = ranking.why_not(pod) if ranking.place([pod]) else layout.node_of(pod.uid)
+    return places

@@ -1,0 +1,101 @@
+"""`drainlog plan`."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from drainlog.cli import options
+from drainlog.cli.options import (
+    ClusterName,
+    DatabaseUrl,
+    DataDir,
+    Dump,
+    Format,
+    ModeOption,
+    NodeName,
+    Output,
+    PolicyFiles,
+)
+from drainlog.cli.output import emit_json, print_table, say
+from drainlog.cli.present import present_state
+from drainlog.model.policy import Mode
+from drainlog.model.units import Instant, to_instant
+from drainlog.model.wording import count, roughly, time_left
+
+if TYPE_CHECKING:
+    from drainlog.audit.plan import ClusterPlan, NodePlan, PodPlan
+
+_LISTED = 30  # nodes that stay; JSON has them all
+_HEADLINES = {
+    "drain": "would be drained now",
+    "draining": "is draining already",
+    "guard": "would be guarded",
+    "later": "would be drained later",
+    "waits": "is due, and would wait",
+    "stays": "would stay",
+}
+
+
+def plan(
+    dump: Dump = None,
+    policy: PolicyFiles = None,
+    mode: ModeOption = Mode.MANAGE,
+    node: NodeName = None,
+    output: Output = Format.TABLE,
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+    cluster: ClusterName = "default",
+) -> None:
+    """What a mode would do now: which nodes go and why, where each pod would land, and the saving. Changes nothing.
+
+    Example: `drainlog plan -f dump.json --policy policy.yaml`
+    """
+    from drainlog.audit.plan import plan_cluster
+
+    state, now = present_state(dump, policy, mode, lambda: options.log_reader(database_url, data_dir), cluster)
+    report = plan_cluster(state, now, node)
+    if output is Format.JSON:
+        emit_json(report)
+    else:
+        _print(report, now, everything=node is not None)
+
+
+def _print(report: "ClusterPlan", now: Instant, everything: bool) -> None:
+    order = list(_HEADLINES)
+    nodes = sorted(report.nodes, key=lambda plan: order.index(plan.verdict))
+    staying = [] if everything else [plan for plan in nodes if plan.verdict == "stays"]
+    for plan in nodes[: len(nodes) - len(staying)]:
+        _print_node(plan, now)
+    if staying:
+        print_table(("STAYS", "WHY"), [(plan.node, plan.why) for plan in staying[:_LISTED]])
+        say(f"... and {len(staying) - _LISTED:,} more.\n" if len(staying) > _LISTED else "")
+    if not everything:
+        verdicts = Counter(plan.verdict for plan in nodes)
+        going, guarded = verdicts["drain"] + verdicts["later"], verdicts["guard"]
+        summary = f"Mode {report.mode} would drain {going:,} of {count(len(nodes), 'node')}"
+        summary += f" and guard {count(guarded, 'drain')}" * bool(guarded)
+        say(summary + f", saving {report.hourly_saving} an hour" * bool(report.hourly_saving) + ".", "bold")
+
+
+def _print_node(plan: "NodePlan", now: Instant) -> None:
+    say(f"{plan.node} {_HEADLINES[plan.verdict]}" + (f": {plan.reason}" if plan.reason else ""), "bold")
+    facts = {
+        "Why": plan.why,
+        "Deadline": plan.deadline and time_left(plan.deadline, "", now),
+        "Launch": ", ".join(plan.replacements),
+        "Saving": plan.hourly_saving and f"{plan.hourly_saving} an hour",
+    }
+    for label, text in facts.items():
+        if text:
+            say(f"  {label:<9} {text}")
+    for pod in plan.pods:
+        say(f"  {'Pod':<9} {_pod_text(pod, now)}")
+    say()
+
+
+def _pod_text(pod: "PodPlan", now: Instant) -> str:
+    deletion = ""
+    if pod.delete_at:
+        left = to_instant(pod.delete_at) - now
+        deletion = f"deleted in {roughly(left)} if still there" if left > 0 else "deleted at once"
+    notes = "; ".join(filter(None, (pod.note, deletion)))
+    return pod.pod + (f" -> {pod.to}" if pod.to else "") + (f": {notes}" if notes else "")

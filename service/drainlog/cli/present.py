@@ -1,0 +1,56 @@
+"""The cluster as it is now, from a dump or from the log, for the commands that take either."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from drainlog.cli import options
+from drainlog.cli.output import notice
+from drainlog.model.policy import Mode
+from drainlog.model.units import Instant, format_instant
+
+if TYPE_CHECKING:
+    from drainlog.state.cluster import State
+    from drainlog.store.database import Connection
+
+
+def present_state(
+    dump: list[Path] | None,
+    policy_files: list[Path] | None,
+    mode: Mode,
+    reader: Callable[[], AbstractAsyncContextManager["Connection"]],
+    cluster: str,
+) -> tuple["State", Instant]:
+    """With the rules run on it, in that mode and with those policies."""
+    from drainlog.audit.plan import look_again
+    from drainlog.manifests.files import iter_documents
+    from drainlog.manifests.policy import load_policies
+    from drainlog.sim.dump import read_dump
+    from drainlog.state.cluster import State
+
+    policies, notices = load_policies(policy_files or ())
+    for text in notices:
+        notice(text)
+    if dump:
+        state, now = State(), options.now()
+        facts = read_dump((document for path in dump for document in iter_documents(path)), now, notice)
+    else:
+        (state, now), facts = asyncio.run(_from_log(reader, cluster)), []
+    look_again(state, mode, now, facts, policies)
+    return state, now
+
+
+async def _from_log(
+    reader: Callable[[], AbstractAsyncContextManager["Connection"]], cluster: str
+) -> tuple["State", Instant]:
+    from drainlog.audit.reports import present
+    from drainlog.store.states import load_state
+
+    async with reader() as conn:
+        head, now, live = await present(conn, cluster, options.now())
+        state = await load_state(conn, cluster, head.position)
+    if not live:
+        notice(f"drainlog is not recording this cluster, so this is as of {format_instant(now)}.")
+    return state, max(now, state.memory.now)
