@@ -120,3 +120,9 @@ def test_any_text_gives_objects_or_a_message(text):
         assert all(isinstance(body, dict) for body in bodies(text))
     except BadInput as error:
         assert str(error).startswith("f:")
+
+
+def test_a_large_json_dump_that_was_cut_short_is_not_read_again_as_yaml(monkeypatch):
+    monkeypatch.setattr(yaml, "parse", lambda *_: pytest.fail("that takes minutes for a large cluster"))
+    with pytest.raises(BadInput, match="not valid JSON"):
+        bodies('{"items": [' + f'{{"a": "{"x" * 2**20}"}},' * 5)

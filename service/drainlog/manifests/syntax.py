@@ -4,6 +4,7 @@ Nothing that was written is lost: a scalar becomes a number only if the number p
 `1e3`, `12:30`, `no` and timestamps stay text, for the reader of each field to judge.
 """
 
+import gc
 import json
 import re
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from drainlog.manifests.reshape import shown
 MAX_DEPTH = 100  # levels of mappings and lists
 MAX_ALIAS_VALUES = 250_000  # that aliases may add to one file
 ALIAS_CHARS_PER_VALUE = 100  # a long string counts as several values
+MAX_LOOSE_JSON_CHARS = 4 * 2**20  # what is strict JSON for longer is a damaged dump, and YAML is slow to say so
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
@@ -41,16 +43,35 @@ class BadSyntax(Exception):
 
 def parse(text: str) -> Iterator[tuple[int, object]]:
     """Each document, with the line on which it starts."""
+    documents = _documents(text)
+    while True:
+        # A dump is one document of millions of containers and no cycles, which the collector would walk over and over.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            document = next(documents, None)
+        finally:
+            if collecting:
+                gc.enable()
+        if document is None:
+            return
+        yield document
+
+
+def _documents(text: str) -> Iterator[tuple[int, object]]:
     if not re.match(r'\s*(?:\[\s*)?\{\s*"', text):
         yield from _yaml_documents(text)
         return
     try:
         documents = list(_json_documents(text))
     except json.JSONDecodeError as error:
+        not_json = BadSyntax(error.lineno, f"it is not valid JSON: {error.msg} (column {error.colno}).")
+        if error.pos > MAX_LOOSE_JSON_CHARS:
+            raise not_json from None
         try:
             documents = list(_yaml_documents(text))  # YAML in flow style, or JSON with comments or trailing commas
         except BadSyntax:
-            raise BadSyntax(error.lineno, f"it is not valid JSON: {error.msg} (column {error.colno}).") from None
+            raise not_json from None
     yield from documents
 
 
@@ -73,7 +94,7 @@ def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise _twice(key, None)
         if key in _TEXT_COLLECTIONS and isinstance(value, dict):
             value = {k: json.dumps(v) if isinstance(v, int | float) else v for k, v in value.items()}
-        mapping[key] = value
+        mapping[key] = intern(value) if type(value) is str else value
     mapping.pop(_DROPPED, None)
     return mapping
 
@@ -151,12 +172,12 @@ def _build(events: Iterator[Any]) -> Iterator[tuple[int, object]]:
         kind = type(event)
         top = stack[-1] if stack else None
         if kind is yaml.ScalarEvent:
-            value = event.value
+            value = intern(event.value)  # the pods of a dump share most of their strings
             own = 1 + len(value) // ALIAS_CHARS_PER_VALUE
             weight += own
             plain = not event.style and event.tag != _STRING_TAG
             if top and top.key is None and type(top.value) is dict:
-                value = _MERGE if plain and value == "<<" else intern(value)
+                value = _MERGE if plain and value == "<<" else value
             elif plain and value in _NULLS:
                 value = None
             elif plain and not (top and (top.holds_text or top.key in _TEXT_FIELDS)):
