@@ -76,3 +76,16 @@ async def test_with_no_database_url_the_commands_find_the_embedded_postgres(clus
     assert (await drainlog("status", "--output", "json")).json()["running"] is True
     assert await replica.stop() == 0
     assert (await drainlog("status", "--output", "json")).json()["nodes"] == 1
+
+
+@pytest.mark.parametrize("before", [["status"], ["serve", "--policy"], ["history", "--from"]])
+async def test_a_database_url_in_the_wrong_place_is_not_echoed(before):
+    refused(await run(*before, "postgresql://me:hunter2@127.0.0.1:1/db"), 2, "--database-url")
+
+
+@pytest.mark.parametrize(("output", "shown"), [("json", "zoë"), ("table", r"zo\xeb")])
+async def test_a_name_that_the_locale_cannot_show(tmp_path, output, shown):
+    metadata = {"name": "zoë", "annotations": {"drainlog.dev/drain": "true"}}
+    (tmp_path / "f").write_text(json.dumps({"apiVersion": "v1", "kind": "Node", "metadata": metadata}))
+    result = await run("simulate", tmp_path / "f", "-o", output, env={"PYTHONIOENCODING": "ascii"})
+    assert (result.status, shown in result.out) == (0, True), result

@@ -1,7 +1,9 @@
 """The `drainlog` command. Each command imports what it needs when it runs, so that start-up stays quick."""
 
+import io
 import os
 import sys
+from itertools import pairwise
 from typing import Annotated
 
 import typer
@@ -45,6 +47,12 @@ def main() -> None:
     if any("\ud800" <= char <= "\udfff" for argument in sys.argv for char in argument):
         notice("drainlog: an argument is not valid UTF-8.")
         sys.exit(2)
+    for flag, argument in pairwise(sys.argv):  # any other error about it would quote it, password and all
+        if argument.startswith(("postgres://", "postgresql://", "postgresql+")) and flag != "--database-url":
+            notice("drainlog: a database URL goes after --database-url, or in DRAINLOG_DATABASE_URL.")
+            sys.exit(2)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="drainlog")
     except DrainlogError as error:

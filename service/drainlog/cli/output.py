@@ -22,7 +22,10 @@ errors = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_w
 
 
 def emit_json(value: object) -> None:
-    sys.stdout.write(msgspec.json.format(msgspec.json.Encoder(decimal_format="number").encode(value)).decode() + "\n")
+    encoded = msgspec.json.format(msgspec.json.Encoder(decimal_format="number").encode(value))
+    sys.stdout.flush()
+    sys.stdout.buffer.write(encoded + b"\n")  # UTF-8, whatever the locale
+    sys.stdout.buffer.flush()
 
 
 def say(text: str = "", style: str = "") -> None:

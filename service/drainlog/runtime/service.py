@@ -23,8 +23,13 @@ RECONNECT_SECONDS = 0.5
 
 async def run_service(shared: Shared, url: str, cluster: str) -> None:
     """Until `shared.stop` is set. A dependency that is down at the start is an error; later it is waited for."""
+
+    def stop_if_failed(task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and task.exception():
+            shared.stop.set()
+
     watching = asyncio.create_task(shared.policy_files.watch())
-    watching.add_done_callback(lambda task: task.cancelled() or not task.exception() or shared.stop.set())
+    watching.add_done_callback(stop_if_failed)
     try:
         await _terms(shared, url, cluster)
     finally:
