@@ -24,6 +24,7 @@ from tests.scenario import (
     hours,
     minutes,
     node,
+    offering,
     pod,
     policy,
     seconds,
@@ -204,3 +205,16 @@ def test_waits_are_measured_by_drainlogs_own_clock(simulate, skew):
     run = simulate(node("a"), node("b"), SPARE, guarded(), asked, apiClockSkew=skew, duration="2h")
     assert deletes(run) == [(hours(1) + seconds(30), 30)]
     assert run.times("terminate") == [seconds(65), minutes(61)]
+
+
+def test_further_reason_whose_budget_is_closed_leaves_the_deadline_alone(simulate):
+    closed = [{"nodes": 0, "reasons": ["Expired"]}]
+    parts = policy(expireAfter="10m", terminationGracePeriod="5m", budgets=closed), node("a")
+    run = simulate(*parts, guarded(), drain("1m", "a", "Never"))
+    assert (starts(run), deletes(run)) == ([(minutes(1), "a")], [])
+
+
+def test_request_by_hand_does_not_skip_the_replacement_of_a_drifted_node(simulate):
+    drifting = policy(desiredNode={"matchLabels": {"image": "v2"}}, offerings=[offering()])
+    run = simulate(drifting, node("a"), pod("web", "a"), drain("10s", "a"))
+    assert run.times("evict") == [seconds(60)]

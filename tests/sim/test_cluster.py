@@ -117,7 +117,7 @@ def test_what_karpenter_would_finalize_stays_deleting(simulate):
 
     for deadline, keys in ((run.start, names.NODE_CLAIM_ANNOTATIONS), (None, set())):
         about = {"rule": "test", "node": "a", "node_uid": "", "claim": claim.name, "claim_uid": claim.uid}
-        run.simulation.api.perform(WriteDeadline(**about, deadline=deadline))
+        run.simulation.api.perform(WriteDeadline(**about, deadline=deadline, basis=deadline and run.start))
         assert run.cluster.of(NodeClaimFact)[claim.uid].annotations.keys() == keys
 
 

@@ -99,10 +99,14 @@ def _node_plan(
     plan = NodePlan(node.name, node.policy.name or None, "stays", None, "no reason to drain it applies")
     moves: Sequence[Move] | None = None
     if drain := node.drain:
-        plan.verdict = "guard" if drain.guarded else "draining" if was_draining or not drain.own else "drain"
+        plan.verdict = (
+            "guard" if drain.guarded or drain.queued else "draining" if was_draining or not drain.own else "drain"
+        )
         plan.reason, plan.deadline = drain.reason, moment(drain.deadline)
         evidence = next((c.evidence for c in causes(state, node, When(now)) if c.reason == drain.reason), {})
         plan.why = figures_text(evidence) if drain.own else f"started by {drain.actor}"
+        if drain.queued:
+            plan.why += "; it is overdue, and waits for its turn under maxDisrupted"
         plan.replacements = [r.offering.instance_type for r in drain.replacements]
         plan.hourly_saving = money(drain.saving or _emptied(drain.reason, drain.price))
         types = {r.key: r.offering for r in drain.replacements}
@@ -158,7 +162,7 @@ def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | N
             notes.append(_clause(place))
         elif pod.owner is None:
             notes.append("it has no owner, so nothing brings it back")
-        if drain and (drain.own or drain.guarded) and drain.deadline is not None and pod.uid in awaited:
+        if drain and (drain.own or drain.guarded or drain.queued) and drain.deadline is not None and pod.uid in awaited:
             delete_at = max(now, drain.deadline - force.allowance(pod, drain))
         to = place if isinstance(place, str) and pod.owner and not pod.left_by_drains else None
         if to or notes or delete_at:

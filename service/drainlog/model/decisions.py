@@ -98,6 +98,7 @@ class DrainAttributed(NodeDecision, frozen=True, kw_only=True):
     reason: str
     actor: str
     inferred: bool
+    since: Instant
 
 
 class DrainEscalated(NodeDecision, frozen=True, kw_only=True):
@@ -123,6 +124,7 @@ class DeadlineSet(NodeDecision, frozen=True, kw_only=True):
     source: str = ""
     period: Duration | None = None  # the grace period behind it, which caps each pod's allowance
     guarded: bool = False  # drainlog enforces it on another's drain
+    queued: bool = False  # it will, but that drain was overdue already and waits its turn
 
 
 class DrainEnded(NodeDecision, frozen=True, kw_only=True):
@@ -291,16 +293,17 @@ class Terminate(NodeAction, frozen=True, kw_only=True):
 
 
 class WriteDeadline(NodeAction, frozen=True, kw_only=True):
-    """Puts a deadline on a NodeClaim that is being deleted; None takes drainlog's off again."""
+    """Puts a deadline on a NodeClaim that is being deleted, or with no basis puts back what was there before."""
 
     TYPE = "nodeclaim.deadline"
 
     claim: str
     claim_uid: str
     deadline: Instant | None
+    basis: Instant | None  # the drain's deadline, to which `deadline` adds late allowances
 
     def request(self) -> str:
-        return str(self.deadline)
+        return f"{self.deadline} {self.basis}"
 
 
 class ReportPolicy(Action, frozen=True, kw_only=True):

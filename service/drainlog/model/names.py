@@ -33,6 +33,18 @@ UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"
 # How the keys end of the taints that Kubernetes, cloud controllers and node agents lift once a new node is of use.
 START_UP_TAINTS = ("not-ready", "/network-unavailable", "/uninitialized", "/unregistered")
 
+KARPENTER, CLUSTER_AUTOSCALER, UNKNOWN_ACTOR = "karpenter", "cluster-autoscaler", "unknown"
+# Taints that say that someone else is removing the node, and who.
+PEER_TAINTS = {
+    KARPENTER_TAINT: KARPENTER,
+    "karpenter.sh/disruption": KARPENTER,
+    AUTOSCALER_TAINT: CLUSTER_AUTOSCALER,
+    "aws-node-termination-handler/spot-itn": "aws-node-termination-handler",
+    "aws-node-termination-handler/scheduled-maintenance": "aws-node-termination-handler",
+    "aws-node-termination-handler/asg-lifecycle-termination": "aws-node-termination-handler",
+    "cloud.google.com/impending-node-termination": "gke-termination-handler",
+}
+
 DRAIN_IN_PROGRESS = "DrainInProgress"
 DRAINED = "Drained"
 CONDITION_REASON = "Drainlog"  # tells drainlog's node conditions from anyone else's of the same type

@@ -56,6 +56,8 @@ _SENTENCES = {
     "unseen-pod": "{message}",
     "not-ready": "the node is not Ready and may still be running, so it is not deleted",
     "no-nodeclaim": "the provider is Karpenter, but the node has no NodeClaim",
+    "bad-deadline": "NodeClaim {name} has the deadline {value!r}, which Karpenter cannot read, so it evicts nothing",
+    "guard-queue": "it waits its turn: maxDisrupted lets Guard take on {limit} overdue drains at a time ({usedBy})",
     "returning": "{name} keeps putting pods back on the node",
     "clock-skew": "the API server's clock differs from drainlog's by {skew}",
     "budget": "the budget of {name} allows {limit} of {poolSize} nodes out, with {used} out already ({usedBy})",

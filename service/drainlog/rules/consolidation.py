@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from drainlog.fit.offerings import add_machine
 from drainlog.fit.ranking import Ranking, labels_asked
-from drainlog.model.decisions import Blocker, Move, Replacement
+from drainlog.model.decisions import Blocker, Move, Phase, Replacement
 from drainlog.model.facts import NodeFact
-from drainlog.model.units import Price, format_price
+from drainlog.model.policy import Reason
+from drainlog.model.units import SECOND, Price, format_price
 from drainlog.rules import launches, reservations
 from drainlog.rules.capacity import Room, Search
 from drainlog.rules.offerings import offerings_for
@@ -17,6 +18,10 @@ from drainlog.state.records import Drain, Node, PlannedStep
 
 # Each costs a look at every node, on the loop. Once this many have failed, the rest of the plan waits its turn.
 MAX_FAILED_CHECKS = 5
+# Each check also sets room aside for the pods of every open drain. These two keep a turn of the loop short.
+MAX_PODS_UNDER_WAY = 500
+NODES_LOOKED_AT_PER_SECOND = 2000  # by starts: two a second among 1,000 nodes, and never fewer than one
+_UNDER_WAY = (Phase.PROPOSED, Phase.PREPARING, Phase.DRAINING)
 
 
 def room_for_step(state: State, node: Node, when: When, search: Search) -> Room | Blocker:
@@ -26,7 +31,7 @@ def room_for_step(state: State, node: Node, when: When, search: Search) -> Room 
     assert step is not None
     if blocker := search.promised(node) or _step_waits(state, node, step, search):
         return blocker
-    if search.failed_checks >= MAX_FAILED_CHECKS:
+    if search.failed_checks >= MAX_FAILED_CHECKS or _loop_is_busy(state, when):
         return Blocker("queued")
     replacements = (
         (Replacement(launches.launch_key(state, node, 0), step.offering),) if step.offering and not step.key else ()
@@ -42,6 +47,14 @@ def room_for_step(state: State, node: Node, when: When, search: Search) -> Room 
         return moves
     price = price_of(node.fact, node.policy.settings) or 0
     return Room(moves, replacements, step.saving * price // step.price if step.price else 0)
+
+
+def _loop_is_busy(state: State, when: When) -> bool:
+    drains = [d for node in state.draining.values() if (d := node.drain) and d.own and d.reason == Reason.UNDERUTILIZED]
+    if sum(len(drain.moves) for drain in drains if drain.phase in _UNDER_WAY) >= MAX_PODS_UNDER_WAY:
+        return True
+    recent = [d.phase_at for d in drains if d.phase is Phase.PROPOSED and when.now < d.phase_at + SECOND]
+    return len(recent) * len(state.nodes) >= NODES_LOOKED_AT_PER_SECOND and not when.reached(min(recent) + SECOND)
 
 
 def _step_waits(state: State, node: Node, step: PlannedStep, search: Search) -> Blocker | None:

@@ -6,10 +6,10 @@ from drainlog.model import names
 from drainlog.model.decisions import Brake, DeadlineSet, Decision, DrainEscalated
 from drainlog.model.policy import Reason
 from drainlog.model.units import Duration, Instant, format_duration, format_instant
-from drainlog.rules.budgets import too_many_unhealthy
+from drainlog.rules.budgets import tightest_budget, too_many_unhealthy
 from drainlog.rules.eligibility import node_blocker
 from drainlog.rules.reasons import Cause, requested
-from drainlog.rules.table import ENFORCED, case_of, grace_period
+from drainlog.rules.table import ENFORCED, Effect, case_of, grace_period
 from drainlog.state.agenda import When
 from drainlog.state.cluster import State
 from drainlog.state.records import Drain, Node
@@ -55,7 +55,10 @@ def _counts(state: State, node: Node, drain: Drain, reason: Reason, when: When) 
         when.follow(("pool", node.policy.uid))
         if too_many_unhealthy(state.pools[node.policy.uid]) or Brake.REPAIR in state.brakes(node.policy.uid).on:
             return False
-    return node_blocker(state, node, case_of(reason, node.policy.settings), when) is None
+    case = case_of(reason, node.policy.settings)
+    budget = tightest_budget(state, state.pools[node.policy.uid], reason) if case.budget is Effect.STOPS else None
+    closed = budget is not None and budget.nodes.amount == 0 and reason not in drain.further
+    return not closed and node_blocker(state, node, case, when) is None
 
 
 def policy_deadline(node: Node, reason: Reason, since: Instant) -> Deadline | None:
@@ -74,10 +77,13 @@ def own_deadline(node: Node, drain: Drain) -> Deadline | None:
     return min(filter(None, options), default=None)
 
 
-def follow(node: Node, drain: Drain, deadline: Deadline | None, guarded: bool = False) -> list[Decision]:
+def follow(
+    node: Node, drain: Drain, deadline: Deadline | None, guarded: bool = False, queued: bool = False
+) -> list[Decision]:
     """Records the deadline if it is not the one on record."""
     at, source, period = deadline or (None, "", None)
-    if (at, source, period, guarded) == (drain.deadline, drain.deadline_source, drain.period, drain.guarded):
+    recorded = (drain.deadline, drain.deadline_source, drain.period, drain.guarded, drain.queued)
+    if (at, source, period, guarded, queued) == recorded:
         return []
     return [
         DeadlineSet(
@@ -93,5 +99,6 @@ def follow(node: Node, drain: Drain, deadline: Deadline | None, guarded: bool = 
             source=source,
             period=period,
             guarded=guarded,
+            queued=queued,
         )
     ]

@@ -3,14 +3,24 @@
 from typing import NamedTuple
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Decision, Evidence, Phase, PhaseChanged, SetMarks, Terminate
+from drainlog.model.decisions import (
+    Blocker,
+    Decision,
+    Evidence,
+    Phase,
+    PhaseChanged,
+    SetMarks,
+    Terminate,
+    WriteDeadline,
+)
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import Mode, ProviderType, Reason
 from drainlog.model.units import SECOND, Duration
 from drainlog.rules import deadline, evictions, force, preparing
 from drainlog.rules.blockers import record_blockers
-from drainlog.rules.cancel import cancellation
+from drainlog.rules.cancel import cancellation, cancelled
 from drainlog.rules.eligibility import mode_blocker, skew_blocker
+from drainlog.rules.guard import write_deadline
 from drainlog.rules.marks import correct_marks
 from drainlog.rules.reasons import causes
 from drainlog.rules.retry import failure, may_send
@@ -37,7 +47,15 @@ class _Standing(NamedTuple):
 def advance(state: State, node: Node, drain: Drain, when: When) -> list[Decision]:
     termination = state.attempt(node.uid, Terminate.TYPE)
     if drain.phase is Phase.TERMINATING and termination and (termination.pending or termination.succeeded):
-        return record_blockers(node, drain, failure(termination, "terminate"))
+        blockers = failure(termination, "terminate")
+        if node.fact.held:
+            return record_blockers(node, drain, blockers)
+        blockers += failure(state.attempt(node.uid, WriteDeadline.TYPE), "write the deadline")
+        awaited = evictions.awaited_pods(state, node, when)
+        return record_blockers(node, drain, blockers) or write_deadline(state, node, drain, awaited, when)
+    # A node that rests at Drained is waiting for just this.
+    if node.deleting and drain.phase is not Phase.DRAINED and not (termination and termination.may_have_landed):
+        return [cancelled(node, "yielded")]
     applying = causes(state, node, when)
     if ended := cancellation(state, node, drain, applying):
         return [ended]

@@ -5,6 +5,7 @@ from drainlog.model.policy import Reason
 from drainlog.rules.drain import advance
 from drainlog.rules.eligibility import node_blocker
 from drainlog.rules.marks import correct_marks, report_progress
+from drainlog.rules.others import follow_drain, notice_drain
 from drainlog.rules.preparing import discard_replacements
 from drainlog.rules.reasons import causes
 from drainlog.rules.standing import standing_of
@@ -15,15 +16,18 @@ from drainlog.state.records import Node
 
 
 def decide_node(state: State, node: Node, when: When) -> list[Decision]:
-    if node.removed_at is not None or node.drain:
+    if drain := node.drain:
         state.agenda.set_standing(node.uid, None)
-    if node.removed_at is not None:
-        if node.drain:
+        if node.removed_at is None:
+            _post(state, node, ())
+        elif drain.own:
             return [DrainEnded(node=node.name, node_uid=node.uid, rule="node-gone", phase=Phase.DONE)]
+        return (advance if drain.own else follow_drain)(state, node, drain, when) or _tidy(state, node, when)
+    if noticed := notice_drain(state, node, when):
+        return noticed
+    if node.removed_at is not None:
+        state.agenda.set_standing(node.uid, None)
         return _no_longer_due(node) or discard_replacements(state, node, when)
-    if node.drain:
-        _post(state, node, ())
-        return advance(state, node, node.drain, when) or _tidy(state, node, when)
 
     dues = tuple(
         Due(cause.reason, cause.order, node_blocker(state, node, case_of(cause.reason, node.policy.settings), when))

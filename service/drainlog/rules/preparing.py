@@ -22,7 +22,7 @@ REPLACEMENT_TIMEOUT: Duration = 10 * MINUTE
 
 def confirm(state: State, node: Node, drain: Drain, causes: list[Cause], when: When) -> list[Decision]:
     """Proposed: write nothing for a while, then check everything again."""
-    if _urgent(drain):
+    if _urgent(drain) or Reason.MANUAL in drain.further:
         return [cancelled(node, "superseded", {"by": tuple(drain.further)})]
     if not when.reached(drain.phase_at + PROPOSAL_WAIT):
         return []
@@ -89,7 +89,7 @@ def _room(state: State, node: Node, drain: Drain, when: When) -> tuple[Move, ...
 
 def _urgent(drain: Drain) -> bool:
     """A further reason that waits for no replacement."""
-    return drain.enforced or Reason.MANUAL in drain.further or Reason.UNHEALTHY in drain.further
+    return drain.enforced or Reason.UNHEALTHY in drain.further
 
 
 def _obstacle(state: State, node: Node, case: Case, causes: list[Cause], when: When) -> Blocker | None:

@@ -13,7 +13,7 @@ from drainlog.rules.reasons import drift, requested
 from drainlog.state.cluster import State
 from drainlog.state.records import Drain, Node
 
-_REMOVAL_TAINTS = (names.DISRUPTED_TAINT, names.KARPENTER_TAINT, names.AUTOSCALER_TAINT, names.OUT_OF_SERVICE_TAINT)
+_REMOVAL_TAINTS = (names.DISRUPTED_TAINT, *names.PEER_TAINTS, names.OUT_OF_SERVICE_TAINT)
 _DISRUPTED = Taint(names.DISRUPTED_TAINT, "NoSchedule")
 
 

@@ -11,6 +11,7 @@ from drainlog.model.units import MINUTE, Duration
 from drainlog.rules import budgets
 from drainlog.rules.capacity import Room, Search, find_room
 from drainlog.rules.consolidation import room_for_step
+from drainlog.rules.guard import take_on
 from drainlog.rules.planning import undone_brake
 from drainlog.rules.reasons import causes, drift
 from drainlog.rules.retry import may_send
@@ -26,6 +27,9 @@ def decide_pool(state: State, pool: Pool, when: When) -> Iterator[Decision]:
     yield from _report(state, pool, when)
     if brake := _repair_brake(state, pool) or _drift_brake(state, pool, when) or undone_brake(state, pool, when):
         yield brake
+        return
+    if taken := take_on(state, pool, when):
+        yield from taken
         return
     if not budgets.windows_known(state, pool):
         return

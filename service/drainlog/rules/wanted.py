@@ -12,11 +12,16 @@ def still_wanted(state: State, action: Action) -> bool:
     if not state.current:
         return False
     harmless = isinstance(action, SetMarks) and Mark.TAINT not in action.add
+    harmless |= isinstance(action, WriteDeadline) and action.basis is None
     if harmless or not isinstance(action, PodAction | Terminate | Launch | SetMarks | WriteDeadline):
         return True
     node = state.node(action.node, action.node_uid)
     if node is None or node.fact.held or node.drain is None or node.drain.id != action.drain:
         return False
+    if not (node.drain.own or node.drain.guarded):
+        return False
+    if isinstance(action, WriteDeadline):
+        return action.basis == node.drain.deadline
     if isinstance(action, Terminate):
         return node.drain.phase is Phase.TERMINATING
     if not isinstance(action, PodAction):

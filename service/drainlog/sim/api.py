@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from drainlog.model import names
+from drainlog.model.claims import deadline_patch
 from drainlog.model.decisions import (
     Action,
     Delete,
@@ -24,7 +25,7 @@ from drainlog.model.decisions import (
 from drainlog.model.facts import NodeClaimFact, NodeFact, PodFact, PolicyFact, find_condition
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import ANNOTATIONS, LABELS, TAINTS, marks_to_change
-from drainlog.model.units import Duration, format_instant
+from drainlog.model.units import Duration
 from drainlog.sim.deletion import delete_pod
 from drainlog.sim.world import World
 
@@ -156,10 +157,5 @@ def _marked(node: NodeFact, action: SetMarks) -> NodeFact:
 
 
 def _with_deadline(claim: NodeClaimFact, action: WriteDeadline) -> NodeClaimFact:
-    if action.deadline is not None:
-        written = {names.CLAIM_DEADLINE: format_instant(action.deadline), names.OWNS_DEADLINE: "true"}
-        return replace(claim, annotations=claim.annotations | written)
-    if names.OWNS_DEADLINE not in claim.annotations:
-        return claim
-    ours = (names.CLAIM_DEADLINE, names.OWNS_DEADLINE)
-    return replace(claim, annotations={key: value for key, value in claim.annotations.items() if key not in ours})
+    patched = {**claim.annotations, **deadline_patch(claim, action)}
+    return replace(claim, annotations={key: value for key, value in patched.items() if value is not None})

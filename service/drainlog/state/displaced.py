@@ -16,7 +16,7 @@ from drainlog.state.records import Displaced, Drain, Node
 
 REPLACEMENT_WAIT: Duration = HOUR  # after this, a new pod of the same owner is not taken for the replacement
 _FORCE_TOLERANCE: Duration = 2 * SECOND  # others' deadlines are in whole seconds, by another clock
-UNKNOWN = "unknown"
+UNKNOWN = names.UNKNOWN_ACTOR
 
 # The reason of a pod's DisruptionTarget condition, as a method and an actor.
 _TARGET_REASONS = {

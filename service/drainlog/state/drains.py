@@ -30,7 +30,7 @@ from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
 from drainlog.model.units import Instant
-from drainlog.state import displaced, index, plans
+from drainlog.state import displaced, index, peers, plans
 from drainlog.state.agenda import NODES
 from drainlog.state.cluster import Brakes, State
 from drainlog.state.objects import note_taint
@@ -61,6 +61,9 @@ def decided(state: State, position: int, at: Instant, decision: Decision) -> Non
             _attributed(state, node, decision)
         elif node.drain:
             _drain_changed(state, node, node.drain, position, at, decision)
+        elif isinstance(decision, DeadlineSet) and (ended := node.last_drain):
+            ended.deadline, ended.deadline_source = decision.deadline, decision.source
+            state.changed_rows.append(drain_row(node, ended))
         state.touch_node(node)
 
 
@@ -77,8 +80,9 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: Dra
         policy_uid=node.policy.uid,
         phase=decision.phase,
         started_at=began,
-        phase_at=began,
-        draining_at=None if decision.phase in BEFORE_DRAINING else began,
+        phase_at=at,
+        # In another's drain, only a pod that drainlog saw arriving is denied its whole allowance.
+        draining_at=None if decision.phase in BEFORE_DRAINING else at,
         enforced=decision.enforced,
         replacements=decision.replacements,
         moves=decision.moves,
@@ -99,6 +103,7 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: Dra
 def _attributed(state: State, node: Node, decision: DrainAttributed) -> None:
     if drain := node.drain or node.last_drain:
         drain.reason, drain.actor, drain.inferred = decision.reason, decision.actor, decision.inferred
+        drain.started_at = decision.since
         displaced.adopt(state, node, drain)
         state.changed_rows.append(drain_row(node, drain))
 
@@ -122,7 +127,10 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             _phase_entered(state, node, at)
         case DeadlineSet():
             drain.deadline, drain.deadline_source = decision.deadline, decision.source
-            drain.period, drain.guarded = decision.period, decision.guarded
+            drain.period, drain.guarded, drain.queued = decision.period, decision.guarded, decision.queued
+            state.agenda.notify(NODES)
+            if not drain.own and (pool := state.pools.get(node.policy.uid)):
+                state.agenda.add(pool.subject)
             state.agenda.notify(("pool", node.policy.uid))
         case DrainEscalated():
             drain.further, drain.enforced = decision.further, decision.enforced
@@ -148,6 +156,7 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: Phase, caus
                 if attempt.pending or slot == SetMarks.TYPE or (uid != node.uid and attempt.may_have_landed)
             }
     plans.drain_ended(state, node, drain, at)
+    peers.drain_ended(node, at)
     for replacement in drain.replacements:
         if state.replacement_ready(replacement.key):
             state.touch(state.destination(replacement.key))

@@ -20,7 +20,7 @@ from drainlog.model.inputs import ConditionChanged, Removed
 from drainlog.model.marks import marks_on
 from drainlog.model.scheduling import selects
 from drainlog.model.units import Instant
-from drainlog.state import displaced, index, plans, pods
+from drainlog.state import displaced, index, peers, plans, pods
 from drainlog.state.agenda import NODES
 from drainlog.state.cluster import State
 from drainlog.state.records import Node
@@ -36,7 +36,7 @@ def observed(state: State, fact: Fact, at: Instant) -> None:
     elif isinstance(fact, NodeFact):
         _node_changed(state, fact, at)
     else:
-        _other_changed(state, old, fact)
+        _other_changed(state, old, fact, at)
 
 
 def removed(state: State, event: Removed, at: Instant) -> None:
@@ -50,7 +50,7 @@ def removed(state: State, event: Removed, at: Instant) -> None:
         _node_removed(state, old, at)
     else:
         state.memory.attempts.pop(old.uid, None)
-        _other_changed(state, old, None)
+        _other_changed(state, old, None, at)
 
 
 def condition_changed(state: State, event: ConditionChanged, at: Instant) -> None:
@@ -83,7 +83,10 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
         if attempt and not attempt.pending:
             del state.memory.attempts[fact.uid][SetMarks.TYPE]
     node.fact = fact
-    node.claim = state.claims.get(fact.provider_id)
+    if (claim := state.claims.get(fact.provider_id)) and claim != node.claim:
+        peers.claim_seen(node, claim, at)
+    node.claim = claim
+    peers.node_seen(node, at)
     node.cordoned_since = (node.cordoned_since or at) if fact.unschedulable else None
     if node.dismissed != fact.annotations.get(names.DRAIN):
         node.dismissed = None
@@ -113,7 +116,7 @@ def _node_touched(state: State, node: Node) -> None:
         state.changed_nodes[node.name] = None
 
 
-def _other_changed(state: State, old: Fact | None, new: Fact | None) -> None:
+def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant) -> None:
     match fact := new or old:
         case PdbFact():
             _pdb_changed(state, [pdb for pdb in (old, new) if isinstance(pdb, PdbFact)])
@@ -122,7 +125,8 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None) -> None:
         case NodeClaimFact():
             if node := state.machines.get(fact.provider_id):
                 node.claim = state.claims.get(fact.provider_id)
-                node.former_claim = None if node.claim else fact
+                node.former_claim, node.claim_gone_at = (None, 0) if node.claim else (fact, at)
+                peers.claim_seen(node, fact, at)
                 _node_touched(state, node)
             state.room_changed()
         case NoticeFact():

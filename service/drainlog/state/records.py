@@ -69,6 +69,7 @@ class Drain(Remembered):
     deadline_source: str = ""
     period: Duration | None = None
     guarded: bool = False
+    queued: bool = False
     enforced: bool = False
     further: dict[str, Instant] = {}
     blockers: dict[str, BlockerRow] = {}
@@ -91,6 +92,10 @@ class Node(Remembered):
     policy: Policy = Policy()  # derived, and left out of checkpoints
     claim: NodeClaimFact | None = None
     former_claim: NodeClaimFact | None = None  # as last seen, once it is gone
+    claim_gone_at: Instant = 0
+    claim_cause: tuple[str, Instant] | None = None  # its DisruptionReason, and when that was last seen
+    their_deadline: Instant | None = None  # the last on its claim that drainlog did not write
+    peer_taint: tuple[str, Instant] | None = None  # its key, and when it was first seen
     drain: Drain | None = None
     last_drain: Drain | None = None
     deferral: DeferralRow | None = None

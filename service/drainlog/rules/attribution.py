@@ -1,0 +1,109 @@
+"""Who started a drain that is not drainlog's, and why. It depends on the evidence alone, not on its order."""
+
+import re
+from typing import NamedTuple
+
+from drainlog.model import names
+from drainlog.model.decisions import Evidence
+from drainlog.model.facts import NodeClaimFact, NoticeFact
+from drainlog.model.policy import Reason
+from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_duration, format_instant
+from drainlog.state.agenda import When
+from drainlog.state.cluster import State
+from drainlog.state.records import Node
+
+UNKNOWN_REASON = "Unknown"
+INTERRUPTED = "Interrupted"
+EVIDENCE_LEAD: Duration = MINUTE  # a sign this much older than the drain is of an earlier attempt
+_SAME_MOMENT: Duration = 5 * SECOND
+
+_CAUSES = {
+    "empty": Reason.EMPTY,
+    "emptiness": Reason.EMPTY,
+    "underutilized": Reason.UNDERUTILIZED,
+    "consolidation": Reason.UNDERUTILIZED,
+    "drift": Reason.DRIFTED,
+    "drifted": Reason.DRIFTED,
+    "expiration": Reason.EXPIRED,
+}
+_CAUSE_IN_MESSAGE = re.compile(r": (\w+)(?:/\w+)?$")  # releases before 1.6 add /Replace or /Delete
+_INTERRUPTIONS = frozenset(
+    {"TerminatingOnInterruption", "SpotInterrupted", "InstanceStopping", "InstanceTerminating", "InstanceUnhealthy"}
+)
+
+
+class Attribution(NamedTuple):
+    actor: str
+    reason: str
+    inferred: bool
+    rule: str
+    evidence: Evidence
+
+
+def attribute(state: State, node: Node, since: Instant, when: When) -> Attribution:
+    claim = node.claim or node.former_claim
+    if node.claim_cause and node.claim_cause[1] >= since - EVIDENCE_LEAD and node.claim_cause[0].lower() in _CAUSES:
+        cause = node.claim_cause[0]
+        return Attribution(names.KARPENTER, _CAUSES[cause.lower()], False, "condition", {"disruptionReason": cause})
+    for notice in _notices(state, node, claim, since, when):
+        if found := _from_notice(notice):
+            return found
+    taint = node.peer_taint[0] if node.peer_taint else ""
+    actor = names.PEER_TAINTS.get(taint, names.UNKNOWN_ACTOR)
+    if taint and actor != names.KARPENTER:
+        reason = Reason.UNDERUTILIZED if actor == names.CLUSTER_AUTOSCALER else INTERRUPTED
+        return Attribution(actor, reason, True, "taint", {"taint": taint})
+    if claim and claim.deleted is not None:
+        return _from_claim(node, claim, claim.deleted)
+    if node.fact.deleted is not None:
+        return _by_hand(node.fact.deleted)
+    if taint:
+        return Attribution(actor, UNKNOWN_REASON, True, "taint", {"taint": taint})
+    return Attribution(actor, UNKNOWN_REASON, True, "node-gone", {})
+
+
+def _notices(state: State, node: Node, claim: NodeClaimFact | None, since: Instant, when: When) -> list[NoticeFact]:
+    found = []
+    for about in filter(None, (node.fact, claim)):
+        when.follow(("notice", about.name))
+        found += [
+            notice
+            for notice in state.notices.get(about.name, {}).values()
+            if notice.about_uid in (about.uid, about.name, "") and notice.first_seen >= since - EVIDENCE_LEAD
+        ]
+    return sorted(found, key=lambda notice: (notice.first_seen, notice.reason, notice.uid))
+
+
+def _from_notice(notice: NoticeFact) -> Attribution | None:
+    evidence: Evidence = {"event": notice.reason, "message": notice.message}
+    cause = _CAUSE_IN_MESSAGE.search(notice.message)
+    if notice.reason == "DisruptionTerminating" and cause and cause[1].lower() in _CAUSES:
+        return Attribution(names.KARPENTER, _CAUSES[cause[1].lower()], False, "event", evidence)
+    if notice.reason in _INTERRUPTIONS:
+        return Attribution(names.KARPENTER, INTERRUPTED, False, "event", evidence)
+    if notice.reason in ("ScaleDown", "ScaleDownEmpty"):
+        empty = "empty" in f"{notice.reason} {notice.message}".lower()
+        return Attribution(
+            names.CLUSTER_AUTOSCALER, Reason.EMPTY if empty else Reason.UNDERUTILIZED, False, "event", evidence
+        )
+    return None
+
+
+def _from_claim(node: Node, claim: NodeClaimFact, deleted: Instant) -> Attribution:
+    """Expiry, repair and a person's delete leave no label."""
+    if node.fact.deleted is not None and node.fact.deleted < deleted:
+        return _by_hand(node.fact.deleted)
+    evidence: Evidence = {"nodeClaim": claim.name, "deleted": format_instant(deleted)}
+    if claim.expire_after is not None and deleted >= claim.created + claim.expire_after:
+        lifetime = format_duration(claim.expire_after)
+        return Attribution(names.KARPENTER, Reason.EXPIRED, True, "age", evidence | {"expireAfter": lifetime})
+    ailing = [c.type for c in node.fact.conditions if (c.status == "True") != c.type.endswith("Ready")]
+    ailing = [name for name in ailing if name not in (names.DRAIN_IN_PROGRESS, names.DRAINED)]
+    if ailing and node.their_deadline is not None and abs(node.their_deadline - deleted) <= _SAME_MOMENT:
+        return Attribution(names.KARPENTER, Reason.UNHEALTHY, True, "repair", evidence | {"condition": ailing[0]})
+    return Attribution(names.UNKNOWN_ACTOR, UNKNOWN_REASON, True, "nodeclaim-deleted", evidence)
+
+
+def _by_hand(deleted: Instant) -> Attribution:
+    """Karpenter always deletes the claim first."""
+    return Attribution(names.UNKNOWN_ACTOR, Reason.MANUAL, True, "node-deleted", {"deleted": format_instant(deleted)})

@@ -1,0 +1,170 @@
+"""Makes a deletion that someone else began end on time. It never taints, terminates or removes a finalizer."""
+
+from drainlog.model import names
+from drainlog.model.claims import deadline_on
+from drainlog.model.decisions import Blocker, Decision, DrainEscalated, Phase, WriteDeadline
+from drainlog.model.facts import PodFact
+from drainlog.model.policy import KARPENTER_REASONS, Mode, Reason
+from drainlog.model.units import SECOND, Instant, format_instant
+from drainlog.rules import evictions, force, protection
+from drainlog.rules.budgets import max_disrupted
+from drainlog.rules.deadline import Deadline, follow
+from drainlog.rules.eligibility import skew_blocker
+from drainlog.rules.retry import URGENT_BACK_OFF, failure, may_send
+from drainlog.rules.table import grace_period
+from drainlog.state.agenda import NODES, When
+from drainlog.state.cluster import Pool, State
+from drainlog.state.records import Drain, Node
+
+
+def _deletion(node: Node) -> Instant | None:
+    times = (node.fact.deleted, node.claim.deleted if node.claim else None)
+    return min((at for at in times if at is not None), default=None)
+
+
+def _may_guard(node: Node) -> bool:
+    return node.policy.mode is not Mode.OBSERVE and not node.fact.held and _deletion(node) is not None
+
+
+def their_deadline(node: Node) -> Deadline | None:
+    claim = node.claim or node.former_claim
+    if claim is None or claim.deleted is None:
+        return None
+    period = claim.termination_grace_period
+    by_spec = None if period is None else claim.deleted + period
+    if (at := by_spec if node.their_deadline is None else node.their_deadline) is None:
+        return None
+    field = "terminationGracePeriod" if at == by_spec else names.CLAIM_DEADLINE
+    return Deadline(at, f"NodeClaim/{claim.name} {field}", max(0, at - claim.deleted))
+
+
+def note_their_deadline(node: Node, drain: Drain) -> list[Decision]:
+    """For a node that went before its claim was seen."""
+    theirs = their_deadline(node)
+    return follow(node, drain, theirs) if theirs and drain.deadline is None else []
+
+
+def _expired(node: Node, drain: Drain, when: When) -> bool:
+    return drain.reason == Reason.EXPIRED or (node.expires_at is not None and when.reached(node.expires_at))
+
+
+def _policy_deadline(node: Node, drain: Drain, deletion: Instant) -> Deadline | None:
+    """`Unhealthy` would mean no grace at all, which is not for drainlog to infer."""
+    settings = node.policy.settings
+    if drain.enforced or drain.reason in (*KARPENTER_REASONS, Reason.EXPIRED, Reason.MANUAL):
+        period, field = grace_period(Reason.EXPIRED if drain.enforced else Reason(drain.reason), settings)
+    else:
+        period, field = settings.termination_grace_period, "terminationGracePeriod"
+    return None if period is None else Deadline(deletion + period, f"{node.policy.title} {field}", period)
+
+
+def review(state: State, node: Node, drain: Drain, when: When) -> list[Decision]:
+    """Keeps the deadline on record up to date, and whether drainlog is the one to enforce it."""
+    deletion = _deletion(node)
+    if node.claim is None and node.former_claim and deletion is None:
+        return []  # the node's removal is on its way
+    guarding = _may_guard(node)
+    enforced = guarding and node.policy.settings.enforce_expire_after and _expired(node, drain, when)
+    if enforced != drain.enforced:
+        return [DrainEscalated(node=node.name, node_uid=node.uid, rule="enforce", further={}, enforced=enforced)]
+    options = [their_deadline(node), _policy_deadline(node, drain, deletion) if guarding and deletion else None]
+    deadline = min(filter(None, options), key=lambda option: option.at, default=None)
+    if deadline is None or not guarding:
+        return follow(node, drain, deadline)
+    # Deleting the pods of every stuck node at once, on the day that Guard is switched on, would be an outage.
+    taken_on = drain.guarded and drain.deadline is not None and drain.deadline <= max(when.now, deadline.at)
+    at_once = taken_on or when.now < deadline.at
+    return follow(node, drain, deadline, guarded=at_once, queued=not at_once)
+
+
+def _overdue_in_hand(state: State, policy_uid: str, when: When) -> list[str]:
+    when.follow(NODES)
+    return sorted(
+        node.name
+        for node in state.draining.values()
+        if node.policy.uid == policy_uid and (drain := node.drain) and drain.guarded and drain.phase is Phase.DRAINING
+        if drain.deadline is not None and when.reached(drain.deadline)
+    )
+
+
+def take_on(state: State, pool: Pool, when: When) -> list[Decision]:
+    """The oldest of the overdue drains that wait, if `maxDisrupted` allows one more."""
+    queued = [
+        (drain.deadline, node.name, node, drain)
+        for name in pool.disrupted
+        if (drain := (node := state.nodes[name]).drain) and drain.queued and drain.deadline is not None
+    ]
+    if not queued or state.skewed or len(_overdue_in_hand(state, pool.policy.uid, when)) >= max_disrupted(pool):
+        return []
+    at, _, node, drain = min(queued, key=lambda entry: entry[:2])
+    return follow(node, drain, Deadline(at, drain.deadline_source, drain.period or 0), guarded=True)
+
+
+def blockers(state: State, node: Node, drain: Drain, when: When) -> list[Blocker]:
+    found = failure(state.attempt(node.uid, WriteDeadline.TYPE), "write the deadline") if drain.guarded else []
+    if (drain.guarded or drain.queued) and (skew := skew_blocker(state)):
+        return [*found, skew]
+    if drain.queued:
+        when.follow(("pool", node.policy.uid))
+        pool, busy = state.pools[node.policy.uid], _overdue_in_hand(state, node.policy.uid, when)
+        if len(busy) >= max_disrupted(pool):
+            found.append(Blocker("guard-queue", figures={"limit": max_disrupted(pool), "usedBy": tuple(busy[:5])}))
+    return found
+
+
+def enforce(state: State, node: Node, drain: Drain, awaited: list[PodFact], when: When) -> list[Decision]:
+    if not drain.guarded:
+        return _withdraw(state, node, drain, when)
+    actions = force.forced_deletes(state, node, drain, awaited, when)
+    if not actions and drain.enforced and not state.skewed:  # the drain's own actor evicts all the others
+        protected = [pod for pod in evictions.first_tier(drain, awaited) if protection.pod_protection(pod, when)]
+        actions = evictions.evictions(state, node, drain, protected, when)
+    return actions or write_deadline(state, node, drain, awaited, when)
+
+
+def write_deadline(state: State, node: Node, drain: Drain, awaited: list[PodFact], when: When) -> list[Decision]:
+    """So that Karpenter ends the drain too, even if drainlog is down by then."""
+    claim, deadline = node.claim, drain.deadline
+    if claim is None or claim.deleted is None or deadline is None or state.skewed:
+        return []
+    present = deadline_on(claim)
+    if node.their_deadline is not None and node.their_deadline <= deadline:
+        return _withdraw(state, node, drain, when)
+    if present is None and (theirs := their_deadline(node)) and theirs.at <= deadline:
+        return []  # Karpenter is about to write that one
+    # Karpenter gives a pod only the time that is left, so late pods are deleted first, and their grace is added.
+    overdue = [pod for pod in awaited if pod.deleted is not None or when.now >= deadline - force.allowance(pod, drain)]
+    if (end := force.last_allowance_ends(state, drain, overdue)) is None:
+        return []
+    on_time = end <= deadline + SECOND // 2
+    needed = deadline if on_time else end
+    if present and present.basis == deadline and present.at is not None and present.at >= needed:
+        return []
+    return _write(state, node, drain, when, -(-needed // SECOND) * SECOND, basis=deadline)
+
+
+def _withdraw(state: State, node: Node, drain: Drain, when: When) -> list[Decision]:
+    """Puts back the deadline that drainlog's replaced, if any, once drainlog no longer stands behind its own."""
+    present = deadline_on(node.claim) if node.claim else None
+    if present is None or present.basis is None or drain.queued or state.memory.ceiling is Mode.OBSERVE:
+        return []
+    return _write(state, node, drain, when, node.their_deadline, basis=None)
+
+
+def _write(
+    state: State, node: Node, drain: Drain, when: When, at: Instant | None, basis: Instant | None
+) -> list[Decision]:
+    assert node.claim is not None
+    action = WriteDeadline(
+        node=node.name,
+        node_uid=node.uid,
+        drain=drain.id,
+        reason=drain.reason,
+        rule="withdraw" if basis is None else "deadline",
+        evidence={} if basis is None else {"deadline": format_instant(basis), "source": drain.deadline_source},
+        claim=node.claim.name,
+        claim_uid=node.claim.uid,
+        deadline=at,
+        basis=basis,
+    )
+    return [action] if may_send(state, action, when, URGENT_BACK_OFF, undoable=True) else []

@@ -1,0 +1,133 @@
+"""Follows drains that Karpenter, Cluster Autoscaler or anyone else started, in every mode."""
+
+from drainlog.model import names
+from drainlog.model.claims import deadline_on
+from drainlog.model.decisions import Blocker, Decision, DrainAttributed, DrainEnded, DrainStarted, Phase, PhaseChanged
+from drainlog.model.facts import PodFact, is_true
+from drainlog.model.units import MINUTE, Duration, Instant
+from drainlog.rules import evictions, guard
+from drainlog.rules.attribution import EVIDENCE_LEAD, attribute
+from drainlog.rules.blockers import record_blockers
+from drainlog.rules.marks import correct_marks
+from drainlog.rules.volumes import attached_volumes
+from drainlog.state.agenda import When
+from drainlog.state.cluster import State
+from drainlog.state.peers import peer_taint
+from drainlog.state.records import Drain, Node
+
+NODE_LAG: Duration = MINUTE  # a Node that outlives its NodeClaim by more is not going: a finalizer was taken off
+
+
+def notice_drain(state: State, node: Node, when: When) -> list[Decision]:
+    """For a node with no open drain."""
+    if node.removed_at is not None and node.last_drain and node.last_drain.phase is Phase.DONE:
+        return _amend(state, node, node.last_drain, when)
+    since = _since(node, when)
+    if since is None:
+        last = node.last_drain  # the claim's watch may be behind the node's
+        recent = last and last.ended_at is not None and when.now < last.ended_at + EVIDENCE_LEAD
+        return _amend(state, node, last, when) if last and recent else []
+    found = attribute(state, node, since, when)
+    return [
+        DrainStarted(
+            node=node.name,
+            node_uid=node.uid,
+            rule=found.rule,
+            evidence=found.evidence,
+            reason=found.reason,
+            actor=found.actor,
+            inferred=found.inferred,
+            phase=Phase.PREPARING if _may_roll_back(node, when) else Phase.DRAINING,
+            policy=node.policy.name,
+            since=since,
+        )
+    ]
+
+
+def _deleted_at(node: Node, when: When) -> Instant | None:
+    claim = node.claim
+    if claim is None and (node.removed_at is not None or not when.reached(node.claim_gone_at + NODE_LAG)):
+        claim = node.former_claim
+    return min((at for at in (node.fact.deleted, claim and claim.deleted) if isinstance(at, int)), default=None)
+
+
+def _since(node: Node, when: When) -> Instant | None:
+    signs = (_deleted_at(node, when), node.peer_taint[1] if node.peer_taint else None, node.removed_at)
+    found = [min(sign, when.now) for sign in signs if sign is not None]
+    return min(found, default=None)
+
+
+def _may_roll_back(node: Node, when: When) -> bool:
+    """Karpenter taints a node while its replacement starts, and evicts nothing until it has deleted the claim."""
+    by_karpenter = node.peer_taint is not None and names.PEER_TAINTS[node.peer_taint[0]] == names.KARPENTER
+    return by_karpenter and node.removed_at is None and _deleted_at(node, when) is None
+
+
+def _amend(state: State, node: Node, drain: Drain, when: When) -> list[Decision]:
+    if drain.own:
+        return []
+    found = attribute(state, node, drain.started_at, when)
+    if drain.ended_at is not None and drain.phase is Phase.CANCELLED and found.inferred:
+        return []  # its signs have been taken off, so only new evidence counts
+    if found.inferred and not drain.inferred:  # an Event has expired
+        found = found._replace(actor=drain.actor, reason=drain.reason, inferred=False)
+    deleted = _deleted_at(node, when)
+    since = drain.started_at if deleted is None else min(drain.started_at, deleted)
+    if (found.actor, found.reason, found.inferred, since) == (
+        drain.actor,
+        drain.reason,
+        drain.inferred,
+        drain.started_at,
+    ):
+        return guard.note_their_deadline(node, drain) if node.removed_at is not None else []
+    return [
+        DrainAttributed(
+            node=node.name,
+            node_uid=node.uid,
+            rule=found.rule,
+            evidence=found.evidence,
+            reason=found.reason,
+            actor=found.actor,
+            inferred=found.inferred,
+            since=since,
+        )
+    ]
+
+
+def follow_drain(state: State, node: Node, drain: Drain, when: When) -> list[Decision]:
+    if amended := _amend(state, node, drain, when):
+        return amended
+    if node.removed_at is not None:
+        return [DrainEnded(node=node.name, node_uid=node.uid, rule="node-gone", phase=Phase.DONE)]
+    if _deleted_at(node, when) is None and peer_taint(node.fact) is None:
+        return [DrainEnded(node=node.name, node_uid=node.uid, rule="aborted", phase=Phase.CANCELLED)]
+
+    awaited = evictions.awaited_pods(state, node, when)
+    phase, blockers = _standing(state, node, drain, awaited, when)
+    if phase is not drain.phase:
+        return [PhaseChanged(node=node.name, node_uid=node.uid, rule="observed", phase=phase)]
+    return (
+        guard.review(state, node, drain, when)
+        or guard.enforce(state, node, drain, awaited, when)
+        or record_blockers(node, drain, blockers + guard.blockers(state, node, drain, when))
+        or correct_marks(state, node, when)
+    )
+
+
+def _standing(
+    state: State, node: Node, drain: Drain, awaited: list[PodFact], when: When
+) -> tuple[Phase, list[Blocker]]:
+    claim = node.claim
+    if _may_roll_back(node, when):
+        return Phase.PREPARING, []
+    if claim and is_true(claim.conditions, "InstanceTerminating"):
+        return Phase.TERMINATING, []
+    unreadable = []
+    if claim and (written := deadline_on(claim)) and written.at is None:
+        unreadable = [Blocker("bad-deadline", claim.name, figures={"value": claim.annotations[names.CLAIM_DEADLINE]})]
+    if awaited:
+        return Phase.DRAINING, unreadable + evictions.pod_blockers(state, drain, awaited, when)
+    if volumes := attached_volumes(state, node, awaited, when):
+        return Phase.DETACHING, unreadable + volumes
+    # Its actor has yet to finish, so it does not rest as one of drainlog's does at Drained.
+    return Phase.TERMINATING, unreadable

@@ -1,0 +1,31 @@
+"""Remembers what other drainers leave on a node and its claim, since they take it off again when they give up."""
+
+from drainlog.model import names
+from drainlog.model.claims import deadline_on
+from drainlog.model.facts import NodeClaimFact, NodeFact, find_condition
+from drainlog.model.units import Instant
+from drainlog.state.records import Node
+
+
+def peer_taint(node: NodeFact) -> str | None:
+    return next((taint.key for taint in node.taints if taint.key in names.PEER_TAINTS), None)
+
+
+def node_seen(node: Node, at: Instant) -> None:
+    if node.peer_taint is None and (key := peer_taint(node.fact)):
+        node.peer_taint = key, at
+
+
+def claim_seen(node: Node, claim: NodeClaimFact, at: Instant) -> None:
+    condition = find_condition(claim.conditions, "DisruptionReason")
+    if condition and condition.status == "True":
+        node.claim_cause = condition.reason, at
+    deadline = deadline_on(claim)
+    if deadline is None or deadline.basis is None:
+        node.their_deadline = deadline.at if deadline else None
+
+
+def drain_ended(node: Node, at: Instant) -> None:
+    if node.removed_at is None:
+        node.peer_taint = node.claim_cause = None
+        node_seen(node, at)
