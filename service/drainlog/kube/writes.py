@@ -5,12 +5,13 @@ from collections.abc import Collection
 import msgspec
 
 from drainlog.kube.answers import Head
+from drainlog.kube.claims import unshield_claim
 from drainlog.kube.client import Api, node_fact
 from drainlog.kube.outcomes import HELD, REPLACED, outcome_of
 from drainlog.kube.resources import member
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
-from drainlog.model.decisions import Delete, Evict, Progress, ReportPolicy, SetConditions, SetMarks
+from drainlog.model.decisions import Delete, Evict, Mark, Progress, ReportPolicy, SetConditions, SetMarks
 from drainlog.model.facts import Kind, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import ANNOTATIONS, LABELS, TAINTS, marks_to_change
@@ -68,6 +69,9 @@ async def set_marks(api: Api, action: SetMarks) -> Outcome:
             return REPLACED
         if node.held and action.add:
             return HELD
+        # The claim goes first: while the Node has the mark, the rules ask again, even after a restart.
+        if Mark.SHIELD in action.remove and (key := node.labels.get(names.LAUNCH)):
+            await unshield_claim(api, key)
         if patch := _marks_patch(node, msgspec.json.decode(reply.body, type=_Stored), action):
             reply = await api.write("PATCH", target, patch)
         return Outcome(Result.OK, reply.status)

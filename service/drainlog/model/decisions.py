@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from drainlog.model.base import Event, Value
 from drainlog.model.policy import Offering, Provider
-from drainlog.model.units import Duration, Instant, Price
+from drainlog.model.units import Duration, Instant, Price, Resources
 
 Evidence: TypeAlias = dict[str, int | str | bool | tuple[str, ...] | None]
 
@@ -260,6 +260,7 @@ class Launch(NodeAction, frozen=True, kw_only=True):
     provider: Provider
     replacement: Replacement
     policy: str
+    requests: Resources = {}  # of the pods that are expected on it
 
     def slot(self) -> str:
         return f"{self.TYPE}/{self.replacement.key}"

@@ -8,22 +8,31 @@ from drainlog.kube.writes import unseen_pod
 from drainlog.model.decisions import Discard, Launch, Terminate
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.policy import ProviderType
-from drainlog.providers import delete_node, webhook
+from drainlog.providers import delete_node, karpenter, webhook
 
 # Each may raise, and is run again after a conflict.
 _TERMINATORS: dict[ProviderType, Callable[[Api, Terminate], Awaitable[Outcome]]] = {
     ProviderType.DELETE_NODE: delete_node.terminate,
+    ProviderType.KARPENTER: karpenter.terminate,
     ProviderType.WEBHOOK: webhook.terminate,
 }
-_LAUNCHERS: dict[ProviderType, Callable[[Api, Launch], Awaitable[Outcome]]] = {ProviderType.WEBHOOK: webhook.launch}
-_DISCARDERS: dict[ProviderType, Callable[[Api, Discard], Awaitable[Outcome]]] = {ProviderType.WEBHOOK: webhook.discard}
+_LAUNCHERS: dict[ProviderType, Callable[[Api, Launch], Awaitable[Outcome]]] = {
+    ProviderType.KARPENTER: karpenter.launch,
+    ProviderType.WEBHOOK: webhook.launch,
+}
+_DISCARDERS: dict[ProviderType, Callable[[Api, Discard], Awaitable[Outcome]]] = {
+    ProviderType.KARPENTER: karpenter.discard,
+    ProviderType.WEBHOOK: webhook.discard,
+}
 
 
 async def launch(api: Api, action: Launch) -> Outcome:
     """Never raises."""
     launcher = _LAUNCHERS.get(action.provider.type)
     if launcher is None:
-        return Outcome(Result.ERROR, message=f"provider {action.provider.type} cannot launch machines. Use Webhook.")
+        return Outcome(
+            Result.ERROR, message=f"provider {action.provider.type} cannot launch machines. Use Karpenter or Webhook."
+        )
     return await outcome_of(lambda: launcher(api, action))
 
 
@@ -38,7 +47,8 @@ async def terminate(api: Api, action: Terminate) -> Outcome:
     terminator = _TERMINATORS.get(action.provider.type)
     if terminator is None:
         return Outcome(
-            Result.ERROR, message=f"provider {action.provider.type} is not supported. Use Webhook or DeleteNode."
+            Result.ERROR,
+            message=f"provider {action.provider.type} is not supported. Use Karpenter, Webhook or DeleteNode.",
         )
 
     async def steps() -> Outcome:

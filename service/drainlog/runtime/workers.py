@@ -8,7 +8,7 @@ import structlog
 from aiolimiter import AsyncLimiter
 
 from drainlog import providers
-from drainlog.kube import writes
+from drainlog.kube import claims, writes
 from drainlog.kube.client import Api
 from drainlog.model import decisions
 from drainlog.model.decisions import Action
@@ -31,6 +31,7 @@ LANES: dict[type[Action], Lane] = {
     decisions.SetMarks: Lane(writes.set_marks, at_once=8, per_second=50),
     decisions.SetConditions: Lane(writes.set_conditions, at_once=2, per_second=20),
     decisions.Terminate: Lane(providers.terminate, at_once=16, per_second=50),
+    decisions.WriteDeadline: Lane(claims.write_deadline, at_once=4, per_second=50),
     decisions.Launch: Lane(providers.launch, at_once=4, per_second=10),
     decisions.Discard: Lane(providers.discard, at_once=2, per_second=10),
     decisions.ReportPolicy: Lane(writes.report_policy, at_once=1, per_second=5),

@@ -1,0 +1,65 @@
+"""The Karpenter provider: creates and deletes NodeClaims, and leaves the machines to Karpenter."""
+
+import msgspec
+
+from drainlog.kube.answers import Rejected, clean
+from drainlog.kube.claims import read_claim
+from drainlog.kube.client import Api, node_fact
+from drainlog.kube.outcomes import HELD, REPLACED
+from drainlog.kube.resources import collection, member
+from drainlog.model import names
+from drainlog.model.decisions import Discard, Launch, Terminate
+from drainlog.model.facts import Kind
+from drainlog.model.inputs import Outcome, Result
+from drainlog.providers.pool_member import Pool, Unfit, claim_for
+
+
+async def launch(api: Api, action: Launch) -> Outcome:
+    key = action.replacement.key
+    # First, since a claim whose answer was lost already counts against the pool's limits. A 409 leads back here too.
+    try:
+        ours = (await read_claim(api, key)).fact.labels.get(names.LAUNCH) == key
+        return Outcome(Result.OK) if ours else _refused(f"NodeClaim {key} exists, and is not drainlog's.")
+    except Rejected as error:
+        if not error.status.missing:
+            raise
+    name = action.replacement.offering.labels.get(names.NODE_POOL)
+    if not name:
+        return _refused(f"policy {action.policy} does not say which NodePool its offerings join. Give it `nodePool`.")
+    try:
+        pool = msgspec.json.decode((await api.get(member(Kind.NODE_POOL, name))).body, type=Pool)
+        claim = claim_for(pool, action)
+    except Unfit as error:
+        return _refused(f"NodePool {name} cannot take a {action.replacement.offering.instance_type}: {error}")
+    except Rejected as error:
+        if not error.status.missing:
+            raise
+        return _refused(f"there is no NodePool {name}.")
+    return Outcome(Result.OK, (await api.write("POST", collection(Kind.NODE_CLAIM), claim)).status)
+
+
+async def discard(api: Api, action: Discard) -> Outcome:
+    claim = (await read_claim(api, action.key)).fact
+    if claim.labels.get(names.LAUNCH) != action.key:
+        return REPLACED
+    return await _delete(api, claim.name, claim.uid)
+
+
+async def terminate(api: Api, action: Terminate) -> Outcome:
+    node = node_fact((await api.get(member(Kind.NODE, action.node))).body)
+    if node.uid != action.node_uid:
+        return REPLACED
+    if node.held:
+        return HELD
+    if not action.claim:
+        return Outcome(Result.REFUSED, cause="no-nodeclaim")
+    return await _delete(api, action.claim, action.claim_uid)
+
+
+async def _delete(api: Api, name: str, uid: str) -> Outcome:
+    reply = await api.write("DELETE", member(Kind.NODE_CLAIM, name), {"preconditions": {"uid": uid}})
+    return Outcome(Result.OK, reply.status)
+
+
+def _refused(message: str) -> Outcome:
+    return Outcome(Result.REFUSED, cause="provider", message=clean(message))

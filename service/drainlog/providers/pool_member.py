@@ -1,0 +1,153 @@
+"""The NodeClaim by which an offering joins a NodePool, such that Karpenter counts it and does not find it drifted."""
+
+import msgspec
+
+from drainlog.model import names
+from drainlog.model.decisions import Launch, Mark
+from drainlog.model.marks import ANNOTATIONS
+from drainlog.model.policy import Offering
+from drainlog.model.scheduling import Requirement, Selector
+from drainlog.model.units import Resources, parse_quantity
+
+API_VERSION = "karpenter.sh/v1"
+# They hash Go structures, so they can only be copied.
+HASH_ANNOTATIONS = ("karpenter.sh/nodepool-hash", "karpenter.sh/nodepool-hash-version")
+_PINNED = (names.INSTANCE_TYPE, names.CAPACITY_TYPE, names.ZONE)
+_PLATFORM_WORDS = frozenset({"kubernetes", "k8s", "karpenter"})
+_USERS_DOMAINS = ("node-role.kubernetes.io", "node-restriction.kubernetes.io")
+
+
+class Unfit(Exception):
+    """The pool cannot take this machine now."""
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str = ""
+    uid: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    deletion_timestamp: str | None = None
+
+
+class _Template(msgspec.Struct):
+    spec: dict[str, object]  # passed on whole, with the fields of later releases
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+
+
+class _PoolSpec(msgspec.Struct):
+    template: _Template
+    limits: dict[str, str | int] = {}
+    replicas: int | None = None
+
+
+class _PoolStatus(msgspec.Struct):
+    resources: dict[str, str | int] = {}
+
+
+class Pool(msgspec.Struct):
+    metadata: _Metadata
+    spec: _PoolSpec
+    status: _PoolStatus = msgspec.field(default_factory=_PoolStatus)
+
+
+class _Expression(msgspec.Struct):
+    """Without `minValues`, which asks for a choice of types where there is just one."""
+
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class _ClassRef(msgspec.Struct):
+    group: str
+    kind: str
+    name: str
+
+
+class _MachineSpec(msgspec.Struct, rename="camel"):
+    node_class_ref: _ClassRef
+    requirements: list[_Expression] = []
+
+
+def claim_for(pool: Pool, action: Launch) -> dict[str, object]:
+    """Raises `Unfit`."""
+    key, offering, template = action.replacement.key, action.replacement.offering, pool.spec.template
+    _check_pool(pool, offering)
+    machine = msgspec.convert(template.spec, _MachineSpec)
+    node_class = machine.node_class_ref
+    labels = template.metadata.labels | {
+        names.NODE_POOL: pool.metadata.name,
+        f"{node_class.group}/{node_class.kind.lower()}": node_class.name,
+    }
+    allowed = tuple(Requirement(e.key, e.operator, e.values) for e in machine.requirements)
+    pinned = {name: value for name in _PINNED if (value := labels.get(name) or offering.labels.get(name))}
+    for name in dict.fromkeys(r.key for r in allowed):
+        if name not in labels and _is_custom(name, node_class) and (value := _value_for(name, allowed, offering)):
+            labels[name] = value
+    chosen = labels | pinned
+    for requirement in allowed:
+        if requirement.key in chosen and not requirement.accepts(chosen[requirement.key]):
+            raise Unfit(f"its requirements do not allow {requirement.key}={chosen[requirement.key]}")
+    requirements = [_Expression(r.key, r.op, r.values) for r in allowed if r.key not in chosen]
+    requirements += [_Expression(name, "In", (value,)) for name, value in sorted(chosen.items())]
+
+    annotations = template.metadata.annotations | {name: pool.metadata.annotations[name] for name in HASH_ANNOTATIONS}
+    if names.DO_NOT_DISRUPT not in annotations:  # or Karpenter removes it as empty before its pods have come
+        annotations |= ANNOTATIONS[Mark.SHIELD]
+    owner = {"apiVersion": API_VERSION, "kind": "NodePool", "name": pool.metadata.name, "uid": pool.metadata.uid}
+    return {
+        "apiVersion": API_VERSION,
+        "kind": "NodeClaim",
+        "metadata": {
+            "name": key,
+            "labels": labels | {names.LAUNCH: key},
+            "annotations": annotations,
+            "ownerReferences": [owner | {"blockOwnerDeletion": True}],
+        },
+        "spec": template.spec
+        | {"requirements": msgspec.to_builtins(requirements), "resources": {"requests": _requests(action.requests)}},
+    }
+
+
+def _check_pool(pool: Pool, offering: Offering) -> None:
+    if pool.metadata.deletion_timestamp:
+        raise Unfit("it is being deleted")
+    if pool.spec.replicas is not None:
+        raise Unfit("it has a fixed number of replicas, so Karpenter would remove one more at once")
+    if any(name not in pool.metadata.annotations for name in HASH_ANNOTATIONS):
+        raise Unfit(f"it has no {HASH_ANNOTATIONS[0]} yet. Is Karpenter running?")
+    # Karpenter checks limits only for claims of its own making.
+    for resource, limit in sorted(pool.spec.limits.items()):
+        used = pool.status.resources.get(resource, 0)
+        wanted = 1 if resource == "nodes" else offering.allocatable.get(resource, 0)
+        if wanted and parse_quantity(resource, str(used)) + wanted > parse_quantity(resource, str(limit)):
+            raise Unfit(f"it uses {used} of its limit of {limit} {resource}")
+
+
+def _is_custom(label: str, node_class: _ClassRef) -> bool:
+    """Whether the claim must bring the label. The others describe the machine, and are the cloud provider's to set."""
+    domain = label.rpartition("/")[0]
+    return domain.endswith(_USERS_DOMAINS) or (
+        domain != node_class.group and not _PLATFORM_WORDS & {*domain.split(".")}
+    )
+
+
+def _value_for(label: str, allowed: Selector, offering: Offering) -> str | None:
+    """The offering's if it is still allowed; else none if that will do; else the first that does."""
+    own = [r for r in allowed if r.key == label]
+    named = [value for r in own for value in r.values]
+    beside = [str(int(value) + step) for value in named if value.isdecimal() for step in (1, -1)]
+    for value in (offering.labels.get(label), None, *named, *beside, "true"):
+        if all(r.accepts(value) for r in own):
+            return value
+    raise Unfit(f"no value of {label} meets its requirements")
+
+
+def _requests(requests: Resources) -> dict[str, str]:
+    """Karpenter waits for requested devices to appear. Memory and disk are left out: it only estimates what a type
+    has of them, and would refuse the very type that the pods run on now."""
+    return {
+        resource: f"{amount}m" if resource == "cpu" else str(amount)
+        for resource, amount in requests.items()
+        if amount and (resource in ("cpu", "pods") or "/" in resource)
+    }
