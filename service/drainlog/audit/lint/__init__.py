@@ -1,0 +1,72 @@
+"""What will go wrong at the next drain, found in one pass over the cluster."""
+
+from datetime import datetime
+
+from drainlog.audit.lint import nodes, pdbs, pods, policies, shields
+from drainlog.audit.lint.exposure import Exposure, exposure_of
+from drainlog.audit.lint.findings import Finding, Findings, Severity
+from drainlog.audit.reports import Shown
+from drainlog.model import names
+from drainlog.model.facts import NodeClaimFact, NodePoolFact, PodFact, PolicyFileFact
+from drainlog.model.scheduling import Toleration
+from drainlog.model.units import Instant, to_datetime
+from drainlog.state.cluster import State
+
+
+class LintReport(Shown):
+    at: datetime
+    nodes: int
+    pods: int
+    errors: int
+    warnings: int
+    findings: list[Finding]
+
+
+def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: str = "") -> LintReport:
+    """For a state that `look_again` has been through in mode Manage. `idle` says why drainlog starts no drains."""
+    found = Findings()
+    # The first to expire come first, so a finding that is about many has the figures of the most urgent.
+    places = sorted(
+        (exposure_of(state, node, now) for node in state.nodes.values()),
+        key=lambda place: (place.expires_at is None, place.expires_at, place.node.name),
+    )
+    groups: dict[str, list[Exposure]] = {}
+    for place in places:
+        groups.setdefault(place.group, []).append(place)
+        policies.check_conflict(found, place)
+        shields.check_node_annotations(found, place)
+        nodes.check_cordon(found, place, now, from_dump)
+        nodes.check_request(found, state, place.node, now, idle)
+    for group in groups.values():
+        policies.check_expiry(found, state, group, now)
+    for pool in state.pools.values():
+        if pool.policy.uid:
+            policies.check_policy(found, state, pool, now)
+    facts = (*state.of(NodePoolFact).values(), *state.of(PolicyFileFact).values())
+    node_pools = {fact.name: fact for fact in facts if fact.template is not None}
+    for claim in state.of(NodeClaimFact).values():
+        node = state.machines.get(claim.provider_id)
+        labels = (node.fact.labels if node else {}) | claim.labels
+        nodes.check_claim(found, claim, node_pools.get(labels.get(names.NODE_POOL, "")))
+    _check_pods(found, state, places, now)
+
+    findings = found.ranked()
+    errors = sum(finding.severity is Severity.ERROR for finding in findings)
+    return LintReport(to_datetime(now), len(places), len(state.of(PodFact)), errors, len(findings) - errors, findings)
+
+
+def _check_pods(found: Findings, state: State, places: list[Exposure], now: Instant) -> None:
+    tolerant: dict[tuple[Toleration, ...], bool] = {}
+    for place in (*places, None):
+        for pod in state.pods_on.get(place.node.name if place else "", {}).values():
+            if not pod.active:
+                continue
+            if pod.annotations:
+                shields.check_pod_annotations(found, pod, place, now)
+            if place is None or pod.mirror:
+                continue
+            if (left := tolerant.get(pod.needs.tolerations)) is None:
+                left = tolerant[pod.needs.tolerations] = pod.left_by_drains
+            pods.check_pod(found, state, pod, place, left)
+            if not left:
+                pdbs.check_pdbs(found, pod, state.pdbs.selecting(pod), now)

@@ -1,0 +1,75 @@
+"""What lint can find, and how the same finding on many pods or nodes becomes one."""
+
+from enum import StrEnum
+from heapq import nsmallest
+
+from drainlog.audit.reports import Shown
+from drainlog.model.decisions import Evidence
+
+MAX_EXAMPLES = 5
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+
+
+class Code(StrEnum):
+    """Scripts rely on the values. Findings are listed in this order."""
+
+    POLICY_BROKEN = "policy-broken"
+    POLICY_CONFLICT = "policy-conflict"
+    PDB_NEVER_ALLOWS = "pdb-never-allows"
+    PDB_OVERLAP = "pdb-overlap"
+    STALE_DEADLINE = "stale-deadline"
+    ANNOTATION_INVALID = "annotation-invalid"
+    ANNOTATION_OBSOLETE = "annotation-obsolete"
+    DRAIN_REQUEST_IGNORED = "drain-request-ignored"
+
+    EXPIRY_WITHOUT_DEADLINE = "expiry-without-deadline"
+    CLAIM_WITHOUT_TGP = "claim-without-tgp"
+    EXPIRY_WAVE = "expiry-wave"
+    BUDGET_GAP = "budget-gap"
+    BUDGET_USED_BY_UNREADY = "budget-used-by-unready"
+    PDB_HOLDS_UNREADY = "pdb-holds-unready"
+    LOCAL_VOLUME_EXPIRES = "local-volume-expires"
+    GRACE_EXCEEDS_TGP = "grace-exceeds-tgp"
+    DIES_WITH_NODE = "dies-with-node"
+    ANNOTATION_IGNORED = "annotation-ignored"
+    ANNOTATION_OVERRIDDEN = "annotation-overridden"
+    BARE_CORDON = "bare-cordon"
+    POLICY_SELECTS_NOTHING = "policy-selects-nothing"
+
+
+_RANK = {code: rank for rank, code in enumerate(Code)}
+
+
+def severity_of(code: Code) -> Severity:
+    return Severity.ERROR if _RANK[code] <= _RANK[Code.DRAIN_REQUEST_IGNORED] else Severity.WARNING
+
+
+class Finding(Shown):
+    code: Code
+    severity: Severity
+    subject: str  # kind/name or kind/namespace/name
+    problem: str
+    fix: str
+    figures: Evidence
+    count: int  # of the pods, nodes or NodeClaims that it is about
+    examples: list[str]
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._found: dict[tuple[Code, str, str], tuple[str, Evidence, set[str]]] = {}
+
+    def add(self, code: Code, subject: str, problem: str, fix: str, figures: Evidence, *about: str) -> None:
+        """Findings that agree in code, subject and problem are one, which is about all of their objects."""
+        self._found.setdefault((code, subject, problem), (fix, figures, set()))[2].update(about)
+
+    def ranked(self) -> list[Finding]:
+        found = [
+            Finding(code, severity_of(code), subject, problem, fix, figures, len(about), nsmallest(MAX_EXAMPLES, about))
+            for (code, subject, problem), (fix, figures, about) in self._found.items()
+        ]
+        return sorted(found, key=lambda f: (_RANK[f.code], -f.count, f.subject, f.problem))

@@ -1,0 +1,89 @@
+"""Nodes and NodeClaims that are not in the state that someone takes them to be in."""
+
+from drainlog.audit.lint.exposure import Exposure
+from drainlog.audit.lint.findings import Code, Findings
+from drainlog.model import names
+from drainlog.model.claims import deadline_on
+from drainlog.model.decisions import Evidence
+from drainlog.model.facts import NodeClaimFact, PolicyFact
+from drainlog.model.units import HOUR, Duration, Instant, format_duration, format_instant
+from drainlog.model.wording import blocker_text, roughly
+from drainlog.rules.eligibility import node_blocker
+from drainlog.rules.reasons import requested
+from drainlog.rules.table import MANUAL
+from drainlog.state.agenda import When
+from drainlog.state.cluster import State
+from drainlog.state.records import Node
+
+LONG_CORDON: Duration = HOUR  # a reboot or a `kubectl drain` is over by then
+
+_REQUEST_FIXES = {
+    "mode": "Put the node under one working policy in mode Manage",
+    "hold": "Run `drainlog hold {node} --off`",
+    "bad-annotation": 'Write "true", or a duration such as 30m',
+    "clock-skew": "Set the clocks of drainlog and the API server right",
+}
+
+
+def check_claim(found: Findings, claim: NodeClaimFact, pool: PolicyFact | None) -> None:
+    if claim.deleted is None and deadline_on(claim) is not None:
+        value = claim.annotations[names.CLAIM_DEADLINE]
+        found.add(
+            Code.STALE_DEADLINE,
+            f"nodeclaim/{claim.name}",
+            f"It is not being deleted, yet has the deadline {value}. Its next drain would go by that.",
+            f"Run `kubectl annotate nodeclaim {claim.name} {names.CLAIM_DEADLINE}-`.",
+            {"deadline": value},
+            claim.name,
+        )
+    wanted, has = pool.settings.termination_grace_period if pool else None, claim.termination_grace_period
+    if pool and wanted is not None and (has is None or has > wanted):
+        found.add(
+            Code.CLAIM_WITHOUT_TGP,
+            f"nodepool/{pool.name}",
+            f"It has terminationGracePeriod {format_duration(wanted)}, but Karpenter goes by each NodeClaim's own, "
+            f"and these have {'none' if has is None else format_duration(has)}.",
+            "Run `drainlog serve --mode guard`, which applies the pool's, or replace these nodes.",
+            {"pool": format_duration(wanted), "claim": format_duration(has)},
+            claim.name,
+        )
+
+
+def check_cordon(found: Findings, place: Exposure, now: Instant, from_dump: bool) -> None:
+    node = place.node
+    if node.cordoned_since is None or node.drain or requested(node.fact):
+        return
+    if any(label in node.fact.labels for label in names.CONTROL_PLANE):
+        return
+    if from_dump or node.cordoned_since + LONG_CORDON <= now:
+        length = "(a dump does not say since when)" if from_dump else f"for {roughly(now - node.cordoned_since)}"
+        found.add(
+            Code.BARE_CORDON,
+            f"node/{node.name}",
+            f"It has been cordoned {length}, and nothing is draining it. A cordon starts no clock.",
+            f"Run `drainlog drain {node.name} --deadline 1h`, or `kubectl uncordon {node.name}`.",
+            {"since": None if from_dump else format_instant(node.cordoned_since)},
+            node.name,
+        )
+
+
+def check_request(found: Findings, state: State, node: Node, now: Instant, idle: str) -> None:
+    if requested(node.fact) is None or node.deleting:
+        return
+    if node.dismissed is not None:
+        why, fix = "its drain was cancelled by hand", "Remove the annotation and set it again"
+    elif (blocker := node_blocker(state, node, MANUAL, When(now))) and blocker.kind in _REQUEST_FIXES:
+        why, fix = blocker_text(blocker), _REQUEST_FIXES[blocker.kind].format(node=node.name)
+    elif idle:
+        why, fix = idle, "Run `drainlog serve --mode manage`"
+    else:
+        return
+    figures: Evidence = {"value": node.fact.annotations[names.DRAIN]}
+    found.add(
+        Code.DRAIN_REQUEST_IGNORED,
+        f"node/{node.name}",
+        f"Nothing will act on its {names.DRAIN} annotation: {why}.",
+        f"{fix}, or withdraw it with `drainlog drain {node.name} --cancel`.",
+        figures,
+        node.name,
+    )

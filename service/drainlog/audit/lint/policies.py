@@ -1,0 +1,160 @@
+"""Policies that do not do what they seem to say, and what their budgets and expiry have in store."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from drainlog.audit.lint.exposure import Exposure
+from drainlog.audit.lint.findings import Code, Findings
+from drainlog.audit.lint.pdbs import UNREADY_FOR_LONG
+from drainlog.manifests.windows import window_state
+from drainlog.model.decisions import Evidence
+from drainlog.model.facts import NodeFact, find_condition
+from drainlog.model.policy import BUDGETED_REASONS, Mode, Reason, Share, Window
+from drainlog.model.scheduling import selects
+from drainlog.model.units import DAY, HOUR, Duration, Instant, format_duration, format_instant
+from drainlog.model.wording import count
+from drainlog.rules.budgets import max_disrupted, tightest_budget
+from drainlog.rules.table import Effect, case_of
+from drainlog.state.cluster import Pool, State
+from drainlog.state.policies import Policy
+
+GAP_HORIZON: Duration = 35 * DAY  # takes in a monthly schedule
+MAX_WINDOW_CHANGES = 2000  # that are followed in search of a gap
+WAVE_HORIZON: Duration = 7 * DAY
+WAVE_WIDTH: Duration = HOUR
+WAVE_MIN_NODES = 5
+WAVE_MIN_SHARE = Share(10, percent=True)
+
+
+def check_policy(found: Findings, state: State, pool: Pool, now: Instant) -> None:
+    policy = pool.policy
+    subject = policy.title.lower()
+    if policy.problem:
+        problem = f"It cannot be used, so its nodes are only observed: {policy.problem}"
+        fix = f"Correct it with `kubectl edit {subject}`."
+        found.add(Code.POLICY_BROKEN, subject, problem, fix, {"error": policy.problem}, *pool.members)
+        return
+    # A pool that machines are launched into may well be empty for a while.
+    may_be_empty = policy.template is not None or policy.settings.offerings
+    if not may_be_empty and not any(selects(policy.selector, node.fact.labels) for node in state.nodes.values()):
+        selector = ", ".join(f"{r.key} {r.op} {','.join(r.values)}".strip() for r in policy.selector or ())
+        fix = "Compare it with `kubectl get nodes --show-labels`, or delete the policy."
+        found.add(Code.POLICY_SELECTS_NOTHING, subject, f"No node has {selector}.", fix, {"selector": selector})
+    if policy.mode is not Mode.OBSERVE:
+        _check_windows(found, pool, now)
+        _check_unready(found, state, pool, now)
+
+
+def check_conflict(found: Findings, place: Exposure) -> None:
+    node = place.node
+    if node.policy.mode_source == "conflict":
+        problem = f"They are {node.policy.problem}, and so are only observed."
+        fix = "Narrow the policies' selectors until each node has one."
+        found.add(Code.POLICY_CONFLICT, "nodes", problem, fix, {"problem": node.policy.problem}, node.name)
+
+
+def _budgeted(policy: Policy) -> list[Reason]:
+    """The reasons that a budget can stop, and that this policy can give."""
+    settings = policy.settings
+    possible = {
+        Reason.EMPTY: settings.consolidate_after is not None,
+        Reason.UNDERUTILIZED: settings.consolidate_after is not None,
+        Reason.DRIFTED: settings.desired_node is not None or bool(policy.node_pool),
+        Reason.EXPIRED: settings.expire_after is not None,
+    }
+    return [r for r in BUDGETED_REASONS if possible[r] and case_of(r, settings).budget is Effect.STOPS]
+
+
+def _check_windows(found: Findings, pool: Pool, now: Instant) -> None:
+    policy = pool.policy
+    reasons_by_windows: dict[tuple[Window, ...], list[str]] = {}
+    for reason in _budgeted(policy):
+        windows = [budget.window for budget in policy.settings.budgets if reason in budget.reasons]
+        if windows and all(windows):
+            reasons_by_windows.setdefault(tuple(filter(None, windows)), []).append(reason)
+    for scheduled, reasons in reasons_by_windows.items():
+        if (gap := _first_gap(scheduled, now)) is None:
+            continue
+        found.add(
+            Code.BUDGET_GAP,
+            policy.title.lower(),
+            f"Every budget for {', '.join(reasons)} has a schedule, and outside its window a budget limits nothing. "
+            f"None is in force {'now' if gap == now else f'from {format_instant(gap)}'}.",
+            'Add a budget with no schedule, such as {nodes: 10%}. To forbid the other hours, give them nodes: "0".',
+            {"reasons": tuple(reasons), "from": format_instant(gap), "schedules": tuple(w.schedule for w in scheduled)},
+        )
+
+
+def _first_gap(windows: Sequence[Window], now: Instant) -> Instant | None:
+    at = now
+    for _ in range(MAX_WINDOW_CHANGES):
+        ends = [until for is_open, until in (window_state(window, at) for window in windows) if is_open]
+        if not ends:
+            return at
+        if None in ends or (at := max(filter(None, ends))) > now + GAP_HORIZON:
+            break
+    return None
+
+
+def _check_unready(found: Findings, state: State, pool: Pool, now: Instant) -> None:
+    nodes = (state.nodes[name] for name in pool.unavailable - pool.disrupted)
+    down = [node.name for node in nodes if _unready_since(node.fact) + UNREADY_FOR_LONG <= now]
+    budgets = {reason: tightest_budget(state, pool, reason) for reason in _budgeted(pool.policy)}
+    limits = {reason: budget.nodes.of(len(pool.counted)) for reason, budget in budgets.items() if budget}
+    if stopped := {str(reason): limit for reason, limit in limits.items() if 0 < limit <= len(down)}:
+        limit = max(stopped.values())
+        found.add(
+            Code.BUDGET_USED_BY_UNREADY,
+            pool.policy.title.lower(),
+            f"Its budget of {count(limit, 'node')} is used up by nodes that are not Ready, "
+            f"so no drain starts for {', '.join(stopped)}.",
+            "Repair or remove them, give the policy a `repair` rule, or raise the budget.",
+            {"limit": limit, "poolSize": len(pool.counted), "notReady": len(down), "reasons": tuple(stopped)},
+            *down,
+        )
+
+
+def _unready_since(node: NodeFact) -> Instant:
+    ready = find_condition(node.conditions, "Ready")
+    return (ready and ready.since) or node.created
+
+
+def check_expiry(found: Findings, state: State, group: Sequence[Exposure], now: Instant) -> None:
+    """For the nodes of one policy."""
+    for place in group:
+        if place.expires_at is not None and place.expiry_period is None:
+            found.add(
+                Code.EXPIRY_WITHOUT_DEADLINE,
+                place.group,
+                "Its nodes expire with no deadline, so one PDB or do-not-disrupt pod keeps a node draining for ever.",
+                "Set terminationGracePeriod, to 4h for example.",
+                {"firstExpiry": format_instant(place.expires_at)},
+                place.node.name,
+            )
+    coming = [
+        (max(now, place.expires_at), place)
+        for place in group
+        if place.expires_at is not None and place.expires_at <= now + WAVE_HORIZON and not place.node.deleting
+    ]
+    times = [at for at, _ in coming]
+    ends = [bisect_right(times, at + WAVE_WIDTH) for at in times]
+    first = max(range(len(times)), key=lambda n: ends[n] - n, default=None)
+    if first is not None and ends[first] - first >= max(WAVE_MIN_NODES, WAVE_MIN_SHARE.of(len(group)) + 1):
+        _report_wave(found, state, [place for _, place in coming[first : ends[first]]], len(group), times[first])
+
+
+def _report_wave(found: Findings, state: State, wave: list[Exposure], size: int, start: Instant) -> None:
+    pool = state.pools[wave[0].node.policy.uid]
+    if any(place.karpenter_expires for place in wave):
+        at_once, pace = len(wave), "Karpenter's budgets do not cover expiry, so they all drain at once"
+        fix = "Replace some early, or move expireAfter to a DisruptionPolicy, whose budgets cover it."
+    else:
+        paced = case_of(Reason.EXPIRED, pool.policy.settings).budget is Effect.STOPS
+        budget = tightest_budget(state, pool, Reason.EXPIRED) if paced else None
+        at_once = min(len(wave), max_disrupted(pool), budget.nodes.of(len(pool.counted)) if budget else len(wave))
+        pace = f"today's limits let {at_once} drain at a time"
+        fix = "Replace some early with `drainlog drain NODE --terminate`, or check that there is room for their pods."
+    figures: Evidence = {"from": format_instant(start), "nodes": len(wave), "poolSize": size, "atOnce": at_once}
+    problem = f"{len(wave)} of its {size} nodes are due to expire within {format_duration(WAVE_WIDTH)} of "
+    problem += f"{format_instant(start)}; {pace}."
+    found.add(Code.EXPIRY_WAVE, wave[0].group, problem, fix, figures, *(place.node.name for place in wave))

@@ -1,0 +1,73 @@
+"""Annotations that protect less than whoever wrote them believes."""
+
+from drainlog.audit.lint.exposure import Exposure
+from drainlog.audit.lint.findings import Code, Findings
+from drainlog.model import names
+from drainlog.model.decisions import Evidence
+from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.policy import Reason
+from drainlog.model.units import Instant
+from drainlog.rules.protection import node_protection, pod_protection, protected_for
+from drainlog.rules.table import Effect, case_of
+from drainlog.state.agenda import When
+
+_USE_KARPENTERS = f'Add {names.DO_NOT_DISRUPT}: "true".'
+
+
+def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None, now: Instant) -> None:
+    annotations, subject = pod.annotations, pod.workload
+    value = annotations.get(names.DO_NOT_DISRUPT, "false")
+    understood = value == "true" or protected_for(value) > 0
+    if not understood and value.lower() != "false":
+        _invalid(found, subject, pod, names.DO_NOT_DISRUPT, '"true", or a duration in h, m or s such as 24h')
+    safe = annotations.get(names.SAFE_TO_EVICT, "true")
+    if safe != "false" and safe.lower() != "true":
+        _invalid(found, subject, pod, names.SAFE_TO_EVICT, '"false"')
+    if annotations.get(names.DO_NOT_EVICT, "false").lower() != "false" and not understood:
+        problem = f"{names.DO_NOT_EVICT} is an old name, which neither Karpenter v1 nor drainlog reads."
+        figures: Evidence = {"annotation": names.DO_NOT_EVICT}
+        found.add(Code.ANNOTATION_OBSOLETE, subject, problem, _USE_KARPENTERS, figures, pod.subject())
+    if place is None:
+        return
+    if safe == "false" and not understood and place.karpenter_disrupts:
+        _ignored(found, subject, pod, names.SAFE_TO_EVICT)
+    policy = place.node.policy
+    enforced = case_of(Reason.EXPIRED, policy.settings).pod_do_not_disrupt is Effect.EVICTED
+    if enforced and place.expires_at is not None and (shield := pod_protection(pod, When(max(now, place.expires_at)))):
+        found.add(
+            Code.ANNOTATION_OVERRIDDEN,
+            subject,
+            f"{policy.title} has enforceExpireAfter, which evicts these pods in spite of {shield.name}.",
+            "Run them in a pool without enforceExpireAfter, or give them a PDB, which holds until the deadline.",
+            {"annotation": shield.name, "policy": policy.title},
+            pod.subject(),
+        )
+
+
+def check_node_annotations(found: Findings, place: Exposure) -> None:
+    node = place.node.fact
+    for key in (names.DO_NOT_DISRUPT, names.SCALE_DOWN_DISABLED, names.HOLD):
+        value = node.annotations.get(key, "false")
+        if value.lower() != "false" and not (node.held if key == names.HOLD else value == "true"):
+            _invalid(found, place.group, node, key, '"true", the only value that counts on a node')
+    if (shield := node_protection(node)) is None:
+        return
+    if shield.name == names.SCALE_DOWN_DISABLED and place.karpenter_disrupts:
+        _ignored(found, place.group, node, shield.name)
+    if place.expires_at is not None:
+        fix = "Recreate them in a pool whose expireAfter is Never."
+        if not place.karpenter_expires:
+            fix = f"Run `drainlog hold NODE`, which sets {names.HOLD}."
+        problem = f"{shield.name} on a node does not stop it from expiring."
+        found.add(Code.ANNOTATION_OVERRIDDEN, place.group, problem, fix, {"annotation": shield.name}, node.name)
+
+
+def _invalid(found: Findings, subject: str, fact: PodFact | NodeFact, key: str, valid: str) -> None:
+    value = fact.annotations[key]
+    problem, fix = f'{key}: "{value}" protects nothing.', f"Write {valid}."
+    found.add(Code.ANNOTATION_INVALID, subject, problem, fix, {"annotation": key, "value": value}, fact.subject())
+
+
+def _ignored(found: Findings, subject: str, fact: PodFact | NodeFact, key: str) -> None:
+    problem = f"{key} is Cluster Autoscaler's. Karpenter runs these nodes, and ignores it."
+    found.add(Code.ANNOTATION_IGNORED, subject, problem, _USE_KARPENTERS, {"annotation": key}, fact.subject())

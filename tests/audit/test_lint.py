@@ -1,0 +1,308 @@
+"""Each check fires on its fault, and is silent on the nearest thing that is sound."""
+
+import asyncio
+import json
+import subprocess
+import sys
+
+import pytest
+from msgspec.structs import replace
+
+from drainlog.audit.lint import lint_cluster
+from drainlog.audit.lint.findings import Code, severity_of
+from drainlog.audit.plan import look_again
+from drainlog.manifests.files import Document
+from drainlog.model import names
+from drainlog.model.facts import PolicyFact
+from drainlog.model.policy import Mode
+from drainlog.sim.dump import read_dump
+from drainlog.sim.recording import record
+from drainlog.state.cluster import State
+from tests.scenario import (
+    DO_NOT_DISRUPT,
+    EXAMPLES,
+    START,
+    ago,
+    daemon_set,
+    deployment,
+    hours,
+    job,
+    manifest,
+    node,
+    node_claim,
+    patch,
+    pdb,
+    pod,
+    policy,
+    simulate,
+    stateful_set,
+    volume,
+)
+
+EXPIRING = policy(expireAfter="30d", terminationGracePeriod="1h")
+ANYTHING = [{"operator": "Exists"}]
+WEEKDAYS = {"nodes": "10%", "schedule": "0 8 * * mon-fri", "duration": "8h"}
+KARPENTER = {names.NODE_POOL: "mixed"}
+
+
+def lint(*manifests, more=(), **options):
+    state = State()
+    facts = read_dump([Document("test", None, body) for body in manifests], START, print)
+    look_again(state, Mode.MANAGE, START, [*facts, *more])
+    return lint_cluster(state, START, **options).findings
+
+
+def node_pool(budgets=None, **spec):
+    body = {"template": {"spec": {"expireAfter": "Never", **spec}}, "disruption": {"budgets": budgets}}
+    return manifest("karpenter.sh/v1", "NodePool", "mixed", spec=body)
+
+
+def karpenter_node(name="a", annotations=None, **claim):
+    return [node(name, None, labels=KARPENTER, annotations=annotations), node_claim(f"{name}-claim", name, **claim)]
+
+
+def unready(since):
+    return {"conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": ago(since)}]}
+
+
+def annotated(key, value, *others):
+    return [node("a"), pod("web", "a", annotations={key: value}), *others]
+
+
+def crashing(since="1h", **spec):
+    pods = [pod(f"web-{n}", "a", app="web", status=unready(since)) for n in range(2)]
+    return [node("a"), *pods, pdb("web", maxUnavailable=1, **spec)]
+
+
+def with_volume(rules, **source):
+    claim, pv, _ = volume("data", "a")
+    return [rules, node("a"), claim, pv | {"spec": source}, pod("db", "a", claim="data")]
+
+
+def fleet(ages):
+    return [EXPIRING, *(node(f"n{n}", age=age) for n, age in enumerate(ages))]
+
+
+def scheduled(*budgets):
+    return [node("a"), policy(expireAfter="30d", terminationGracePeriod="1h", budgets=list(budgets))]
+
+
+def one_down(budget, since="1h"):
+    return [*scheduled({"nodes": budget}), node("b", status=unready(since))]
+
+
+def on_karpenter(annotations, pool=None):
+    return [pool or node_pool(), *karpenter_node(), pod("web", "a", annotations=annotations)]
+
+
+def enforced(enforce, annotations=DO_NOT_DISRUPT):
+    rules = policy(expireAfter="30d", terminationGracePeriod="1h", enforceExpireAfter=enforce)
+    return [rules, node("a"), pod("web", "a", annotations=annotations)]
+
+
+UNSAFE = {names.SAFE_TO_EVICT: "false"}
+DEADLINE = {names.CLAIM_DEADLINE: ago("1h")}
+PINNED = {names.SCALE_DOWN_DISABLED: "true"}
+WEB = [node("a"), deployment("web", 2)]
+
+# The code, a cluster that has that fault alone, and the nearest one that has none.
+CASES = [
+    ("policy-conflict", [node("a"), policy(), policy("all", nodeSelector={})], [node("a"), policy()]),
+    ("policy-selects-nothing", [node("a"), policy("wbe")], [node("a"), node_pool()]),
+    ("pdb-never-allows", [*WEB, pdb("web", minAvailable=2)], [*WEB, pdb("web", minAvailable=1)]),
+    ("pdb-never-allows", [*WEB, pdb("web", minAvailable="60%")], [*WEB, pdb("web", minAvailable="50%")]),
+    ("pdb-never-allows", [*WEB, pdb("web", maxUnavailable=0)], [*WEB, pdb("absent", maxUnavailable=0)]),
+    ("pdb-never-allows", [*WEB, pdb("web")], [*WEB, pdb("web", maxUnavailable="1%")]),
+    (
+        "pdb-never-allows",
+        [node("a"), job("etl", spec={"parallelism": 2}), pdb("etl", maxUnavailable=1)],
+        [node("a"), job("etl", spec={"parallelism": 2}), pdb("etl", minAvailable=1)],
+    ),
+    (
+        "pdb-overlap",
+        [*WEB, pdb("web", minAvailable=1), pdb("too", "web", minAvailable=1)],
+        [*WEB, pdb("web", minAvailable=1), pdb("other", minAvailable=1)],
+    ),
+    ("pdb-holds-unready", crashing(), crashing(unhealthyPodEvictionPolicy="AlwaysAllow")),
+    ("pdb-holds-unready", crashing(), crashing("1m")),
+    (
+        "stale-deadline",
+        [node("a"), node_claim("c", "a", annotations=DEADLINE)],
+        [
+            node("a"),
+            manifest("karpenter.sh/v1", "NodeClaim", "c", {"annotations": DEADLINE, "deletionTimestamp": ago("2h")}),
+        ],
+    ),
+    ("annotation-invalid", annotated(names.DO_NOT_DISRUPT, "True"), annotated(names.DO_NOT_DISRUPT, "false")),
+    ("annotation-invalid", annotated(names.DO_NOT_DISRUPT, "1d"), annotated(names.DO_NOT_DISRUPT, "24h")),
+    ("annotation-invalid", annotated(names.SAFE_TO_EVICT, "False"), annotated(names.SAFE_TO_EVICT, "false")),
+    (
+        "annotation-invalid",
+        [node("a", annotations={names.DO_NOT_DISRUPT: "1h"})],
+        [node("a", annotations=DO_NOT_DISRUPT)],
+    ),
+    (
+        "annotation-invalid",
+        [node("a", annotations={names.HOLD: "yes"})],
+        [node("a", annotations={names.HOLD: "True"})],
+    ),
+    (
+        "annotation-obsolete",
+        annotated(names.DO_NOT_EVICT, "true"),
+        [node("a"), pod("web", "a", annotations={names.DO_NOT_EVICT: "true"} | DO_NOT_DISRUPT)],
+    ),
+    ("annotation-ignored", on_karpenter(UNSAFE), on_karpenter(UNSAFE | DO_NOT_DISRUPT)),
+    ("annotation-ignored", on_karpenter(UNSAFE), on_karpenter(UNSAFE, node_pool([{"nodes": "0"}]))),
+    ("annotation-ignored", karpenter_node(annotations=PINNED), [node("a", annotations=PINNED)]),
+    ("annotation-overridden", enforced(True), enforced(False)),
+    ("annotation-overridden", enforced(True), enforced(True, {names.DO_NOT_DISRUPT: "1h"})),
+    (
+        "annotation-overridden",
+        [EXPIRING, node("a", annotations=DO_NOT_DISRUPT)],
+        [EXPIRING, node("a", annotations=DO_NOT_DISRUPT | {names.HOLD: "true"})],
+    ),
+    (
+        "drain-request-ignored",
+        [node("a", annotations={names.DRAIN: "soon"})],
+        [node("a", annotations={names.DRAIN: "30m"})],
+    ),
+    (
+        "drain-request-ignored",
+        [policy(mode="Guard"), node("a", annotations={names.DRAIN: "true"})],
+        [policy(), node("a", annotations={names.DRAIN: "true"})],
+    ),
+    (
+        "drain-request-ignored",
+        [node("a", annotations={names.DRAIN: "true", names.HOLD: "true"})],
+        [node("a", annotations={names.DRAIN: "false", names.HOLD: "true"})],
+    ),
+    (
+        "expiry-without-deadline",
+        [node("a"), policy(expireAfter="30d")],
+        [node("a"), policy(expireAfter="30d", enforceExpireAfter=True)],
+    ),
+    (
+        "expiry-without-deadline",
+        karpenter_node(expireAfter="720h"),
+        karpenter_node(expireAfter="720h", terminationGracePeriod="1h"),
+    ),
+    (
+        "claim-without-tgp",
+        [node_pool(terminationGracePeriod="4h"), *karpenter_node()],
+        [node_pool(terminationGracePeriod="4h"), *karpenter_node(terminationGracePeriod="4h")],
+    ),
+    ("expiry-wave", fleet(["28d"] * 6), fleet([f"{n}d" for n in range(24, 30)])),
+    ("expiry-wave", fleet(["28d"] * 6), fleet(["1d"] * 6)),
+    ("budget-gap", scheduled(WEEKDAYS), scheduled(WEEKDAYS, {"nodes": "1"})),
+    ("budget-gap", scheduled(WEEKDAYS), scheduled(WEEKDAYS, {"nodes": "0", "schedule": "@daily", "duration": "24h"})),
+    ("budget-used-by-unready", one_down("1"), one_down("2")),
+    ("budget-used-by-unready", one_down("10%"), one_down("10%", "1m")),
+    ("local-volume-expires", with_volume(EXPIRING, local={"path": "/d"}), with_volume(EXPIRING)),
+    ("local-volume-expires", with_volume(EXPIRING, local={"path": "/d"}), with_volume(policy(), local={"path": "/d"})),
+    (
+        "grace-exceeds-tgp",
+        [EXPIRING, node("a"), deployment("web", 3, grace=3601)],
+        [EXPIRING, node("a"), deployment("web", 3, grace=3600)],
+    ),
+    (
+        "dies-with-node",
+        [EXPIRING, node("a"), deployment("web", tolerations=ANYTHING)],
+        [EXPIRING, node("a"), daemon_set("web", tolerations=ANYTHING)],
+    ),
+]
+
+
+@pytest.mark.parametrize(("code", "faulty", "sound"), CASES, ids=[case[0] for case in CASES])
+def test_check_tells_the_fault_from_its_sound_neighbour(code, faulty, sound):
+    [finding] = lint(*faulty)
+    assert finding.code == code
+    assert lint(*sound) == []
+
+
+def test_broken_policy_in_the_cluster_is_an_error():
+    working = PolicyFact("uid", "web", selector=())
+    [finding] = lint(node("a"), more=[replace(working, error="unknown field spec.expiresAfter.")])
+    assert (finding.code, finding.severity, finding.examples) == ("policy-broken", "error", ["a"])
+    assert "spec.expiresAfter" in finding.problem
+    assert lint(node("a"), more=[working]) == []
+
+
+def test_cordon_is_reported_once_it_is_long():
+    run = simulate(node("a"), patch("10m", "Node", "a", spec={"unschedulable": True}))
+    assert lint_cluster(run.state, START + hours(1)).findings == []
+    [finding] = lint_cluster(run.state, START + hours(3)).findings
+    assert (finding.code, finding.figures) == ("bare-cordon", {"since": "2026-01-05T00:10:00Z"})
+    assert [f.figures for f in lint(node("a", unschedulable=True), from_dump=True)] == [{"since": None}]
+
+
+def test_request_is_ignored_when_drainlog_only_observes():
+    [finding] = lint(node("a", annotations={names.DRAIN: "true"}), idle="drainlog runs with --mode observe")
+    assert "--mode observe" in finding.problem
+
+
+def test_wave_says_how_many_drain_at_once():
+    [paced] = lint(*fleet(["28d"] * 20))
+    assert paced.figures == {"from": "2026-01-07T00:00:00Z", "nodes": 20, "poolSize": 20, "atOnce": 2}
+    claim = {"age": "28d", "expireAfter": "720h", "terminationGracePeriod": "1h"}
+    [unpaced] = lint(*(part for n in range(20) for part in karpenter_node(f"n{n}", **claim)))
+    assert unpaced.figures["atOnce"] == 20
+
+
+def test_healthy_cluster_has_no_findings():
+    assert not lint(
+        policy(
+            expireAfter="30d",
+            terminationGracePeriod="4h",
+            consolidateAfter="5m",
+            budgets=[{"nodes": "10%"}, WEEKDAYS | {"nodes": "0"}],
+        ),
+        node_pool(expireAfter="720h", terminationGracePeriod="4h"),
+        *karpenter_node("k", expireAfter="720h", terminationGracePeriod="4h"),
+        node("control", None, labels={names.CONTROL_PLANE[0]: ""}, unschedulable=True),
+        *(node(f"n{n}", age=f"{4 * n}d") for n in range(8)),
+        pod("etcd", "control", owner="Node", tolerations=ANYTHING),
+        pod("operator", "control", tolerations=ANYTHING),
+        daemon_set("cni", tolerations=ANYTHING),
+        daemon_set("logs"),
+        deployment("dns", 2, tolerations=[{"key": "CriticalAddonsOnly", "operator": "Exists"}]),
+        deployment("web", 9, grace=120, annotations={names.SAFE_TO_EVICT: "true"}),
+        stateful_set("db", 3),
+        job("etl", annotations=DO_NOT_DISRUPT),
+        deployment("idle", 0),
+        *volume("data", "n1"),
+        pod("cache", "n1", claim="data"),
+        *(pdb(name, maxUnavailable=1) for name in ("dns", "web", "db", "idle")),
+        from_dump=True,
+    )
+
+
+def test_manual_lists_every_code_with_its_severity():
+    manual = (EXAMPLES.parent / "docs/lint.md").read_text()
+    assert [code for code in Code if f"| `{code}` | {severity_of(code)} |" not in manual] == []
+
+
+def command(*arguments):
+    arguments = [sys.executable, "-m", "drainlog", "lint", *map(str, arguments)]
+    return subprocess.run(arguments, capture_output=True, text=True, timeout=120)
+
+
+def test_dump_is_grouped_by_workload_and_capped_and_its_text_stays_text(tmp_path):
+    bad = {names.DO_NOT_DISRUPT: "\x1b[2J[bold]"}
+    items = [node("a"), *(deployment(f"app{n}", 7 if n == 11 else 1, annotations=bad) for n in range(12))]
+    (tmp_path / "dump.json").write_text(json.dumps({"kind": "List", "items": items}))
+    done = command("-f", tmp_path / "dump.json")
+    assert done.returncode == 1
+    assert done.stdout.startswith("error    annotation-invalid  deployment/default/app11\n")
+    assert "\\x1b[2J[bold]" in done.stdout
+    assert "... and 2 more annotation-invalid" in done.stdout
+    assert done.stdout.endswith("12 errors and 0 warnings in 1 node and 18 pods.\n")
+
+
+async def test_log_is_judged_under_a_given_policy_and_warnings_exit_with_0(database_url, tmp_path):
+    await record(simulate(EXPIRING, *WEB).simulation.controller.log, database_url, "default")
+    (tmp_path / "new.json").write_text(json.dumps(policy(expireAfter="30d")))
+    arguments = ("--database-url", database_url, "--policy", tmp_path / "new.json", "-o", "json")
+    done = await asyncio.to_thread(command, *arguments)
+    assert done.returncode == 0
+    [finding] = json.loads(done.stdout)["findings"]
+    assert (finding["code"], finding["subject"]) == ("expiry-without-deadline", "disruptionpolicy/web")
