@@ -92,7 +92,7 @@ def _find(state: State, node: Node, search: Search) -> Room | Blocker:
     if not pods:
         return Room()
     can_launch = state.provider(node).can_launch and bool(offerings_for(node))
-    crowded = launches.too_many_launches(search.flying(), 1) if can_launch else None
+    crowded = launches.too_many_launches(state.provider(node), search.flying(), 1) if can_launch else None
     if (crowded or not can_launch) and (packer := search.packer(node)).hopeless(pods[0]):
         return crowded or packer.why_not(pods[0])  # in a full cluster, without the cost of a trial
     with search.vacated(node, pods) as packer:
@@ -103,7 +103,8 @@ def _find(state: State, node: Node, search: Search) -> Room | Blocker:
     if isinstance(found, Blocker):
         return found
     packing, replacements = found
-    return launches.too_many_launches(search.flying(), len(replacements)) or Room(moves_of(pods, packing), replacements)
+    crowded = launches.too_many_launches(state.provider(node), search.flying(), len(replacements))
+    return crowded or Room(moves_of(pods, packing), replacements)
 
 
 def check_room(state: State, node: Node, drain: Drain, when: When) -> tuple[Move, ...] | Blocker:

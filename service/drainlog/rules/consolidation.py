@@ -6,7 +6,7 @@ from drainlog.fit.offerings import add_machine
 from drainlog.fit.ranking import Ranking, labels_asked
 from drainlog.model.decisions import Blocker, Move, Phase, Replacement
 from drainlog.model.facts import NodeFact
-from drainlog.model.policy import Reason
+from drainlog.model.policy import Reason, Settings
 from drainlog.model.units import SECOND, Price, format_price
 from drainlog.rules import launches, reservations
 from drainlog.rules.capacity import Room, Search
@@ -16,12 +16,12 @@ from drainlog.state.cluster import State
 from drainlog.state.policies import price_of
 from drainlog.state.records import Drain, Node, PlannedStep
 
+_WHOLE_PRICE = 100_000  # `minSavings` is in thousandths of a percent
 # Each costs a look at every node, on the loop. Once this many have failed, the rest of the plan waits its turn.
 MAX_FAILED_CHECKS = 5
 # Each check also sets room aside for the pods of every open drain. These two keep a turn of the loop short.
 MAX_PODS_UNDER_WAY = 500
 NODES_LOOKED_AT_PER_SECOND = 2000  # by starts: two a second among 1,000 nodes, and never fewer than one
-_UNDER_WAY = (Phase.PROPOSED, Phase.PREPARING, Phase.DRAINING)
 
 
 def room_for_step(state: State, node: Node, when: When, search: Search) -> Room | Blocker:
@@ -32,6 +32,7 @@ def room_for_step(state: State, node: Node, when: When, search: Search) -> Room 
     if blocker := search.promised(node) or _step_waits(state, node, step, search):
         return blocker
     if search.failed_checks >= MAX_FAILED_CHECKS or _loop_is_busy(state, when):
+        search.failed_checks = MAX_FAILED_CHECKS  # the rest would get the same answer
         return Blocker("queued")
     replacements = (
         (Replacement(launches.launch_key(state, node, 0), step.offering),) if step.offering and not step.key else ()
@@ -50,10 +51,10 @@ def room_for_step(state: State, node: Node, when: When, search: Search) -> Room 
 
 
 def _loop_is_busy(state: State, when: When) -> bool:
-    drains = [d for node in state.draining.values() if (d := node.drain) and d.own and d.reason == Reason.UNDERUTILIZED]
-    if sum(len(drain.moves) for drain in drains if drain.phase in _UNDER_WAY) >= MAX_PODS_UNDER_WAY:
+    drains = [(n, d) for n, d in reservations.open_drains(state) if d.own and d.reason == Reason.UNDERUTILIZED]
+    if sum(move.uid in state.pods_on.get(n.name, ()) for n, d in drains for move in d.moves) >= MAX_PODS_UNDER_WAY:
         return True
-    recent = [d.phase_at for d in drains if d.phase is Phase.PROPOSED and when.now < d.phase_at + SECOND]
+    recent = [d.phase_at for _, d in drains if d.phase is Phase.PROPOSED and when.now < d.phase_at + SECOND]
     return len(recent) * len(state.nodes) >= NODES_LOOKED_AT_PER_SECOND and not when.reached(min(recent) + SECOND)
 
 
@@ -69,14 +70,14 @@ def _step_waits(state: State, node: Node, step: PlannedStep, search: Search) -> 
         if standing is None or standing.blocker:
             return Blocker("together", name)
     limited = launches.over_limits(node.policy, search.used(node), [step.offering])
-    return limited or launches.too_many_launches(search.flying(), 1)
+    return limited or launches.too_many_launches(state.provider(node), search.flying(), 1)
 
 
 def recheck(state: State, node: Node, drain: Drain, when: When) -> tuple[Move, ...] | Blocker:
     """At the end of Proposed and of Preparing."""
     step = state.planned_step(node.name)
     assert step is not None
-    if blocker := _not_cheaper(state, drain, step.price):
+    if blocker := _not_cheaper(state, node, drain, step):
         return blocker
     with state.layout.trial():
         reservations.reserve(state, but=node)
@@ -87,15 +88,25 @@ def recheck(state: State, node: Node, drain: Drain, when: When) -> tuple[Move, .
     return tuple(Move(move.uid, move.pod, keys.get(move.to, move.to)) for move in moves)
 
 
-def _not_cheaper(state: State, drain: Drain, price: Price) -> Blocker | None:
-    """A provider that is out of the type that was asked for may send another."""
+def _not_cheaper(state: State, node: Node, drain: Drain, step: PlannedStep) -> Blocker | None:
+    """A provider that is out of a type may send another, and some of the step's nodes may have left the plan."""
+    settings = node.policy.settings
     for replacement in drain.replacements:
-        if arrived := state.nodes.get(state.destination(replacement.key)):
-            cost = price_of(arrived.fact, arrived.policy.settings)
-            if cost is None or cost >= price:
-                figures = {"price": "unknown" if cost is None else format_price(cost), "replaces": format_price(price)}
-                return Blocker("not-cheaper", arrived.name, figures={**figures})
+        price = sum(price_of(state.nodes[name].fact, settings) or 0 for name in step.nodes)
+        arrived = state.nodes.get(name := state.destination(replacement.key))
+        cost = price_of(arrived.fact, arrived.policy.settings) if arrived else replacement.offering.price
+        if cost is None or cost >= price:
+            figures = {"price": "unknown" if cost is None else format_price(cost), "replaces": format_price(price)}
+            return Blocker("not-cheaper", name, figures={**figures})
+        if blocker := saves_too_little(settings, price - cost, price):
+            return blocker
     return None
+
+
+def saves_too_little(settings: Settings, saving: Price, price: Price) -> Blocker | None:
+    if saving * _WHOLE_PRICE >= settings.min_savings * price:
+        return None
+    return Blocker("min-savings", figures={"saving": format_price(saving), "of": format_price(price)})
 
 
 def _rehouse(

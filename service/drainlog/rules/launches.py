@@ -9,15 +9,18 @@ from drainlog.fit.packing import Packer, Packing
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Evidence, Replacement
 from drainlog.model.facts import NodeClaimFact, PodFact
-from drainlog.model.policy import Offering
+from drainlog.model.policy import Offering, Provider, ProviderType
+from drainlog.model.units import Resources
 from drainlog.rules.offerings import offerings_for
 from drainlog.rules.reservations import open_drains
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
-from drainlog.state.records import Node
+from drainlog.state.records import Drain, Node
 
 MAX_REPLACEMENTS = 8  # for one drain
 MAX_LAUNCHES_IN_FLIGHT = 20  # for the cluster
+# Karpenter launches and disrupts nothing while any claim lacks a machine, so drainlog must leave it gaps.
+MAX_CLAIMS_IN_FLIGHT = 3
 MAX_KEY_CHARS = 63
 _UID_CHARS = 6
 
@@ -34,10 +37,34 @@ def in_flight(state: State) -> list[Replacement]:
     return [r for _, drain in open_drains(state) for r in drain.replacements if not state.replacement_ready(r.key)]
 
 
-def too_many_launches(flying: int, more: int) -> Blocker | None:
-    if flying + more <= MAX_LAUNCHES_IN_FLIGHT:
+def too_many_launches(provider: Provider, flying: int, more: int) -> Blocker | None:
+    """A drain that needs more than the limit by itself goes alone."""
+    limit = MAX_CLAIMS_IN_FLIGHT if provider.type is ProviderType.KARPENTER else MAX_LAUNCHES_IN_FLIGHT
+    if not (flying and more) or flying + more <= limit:
         return None
-    return Blocker("launches-in-flight", figures={"inFlight": flying, "limit": MAX_LAUNCHES_IN_FLIGHT})
+    return Blocker("launches-in-flight", figures={"inFlight": flying, "limit": limit})
+
+
+def requests_for(state: State, drain: Drain, key: str) -> Resources:
+    """What the pods that are expected on a replacement ask for together."""
+    total: Counter[str] = Counter()
+    for move in drain.moves:
+        if move.to == key and (pod := state.of(PodFact).get(move.uid)):
+            total.update(pod.needs.requests, pods=1)
+    return dict(sorted(total.items()))
+
+
+def lost_launch(state: State, drain: Drain) -> Evidence | None:
+    """A replacement whose NodeClaim has been deleted, as Karpenter does when the cloud has no such machine."""
+    for replacement in drain.replacements:
+        if (launch := state.memory.launches.get(replacement.key)) and launch.lost:
+            said = sorted(
+                notice.message
+                for notice in state.notices.get(replacement.key, {}).values()
+                if notice.reason == "InsufficientCapacityError"
+            )
+            return {"nodeClaim": replacement.key, "message": said[0] if said else None}
+    return None
 
 
 def pool_usage(state: State, pool: str) -> Counter[str]:

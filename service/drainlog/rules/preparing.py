@@ -9,6 +9,7 @@ from drainlog.rules.cancel import cancelled
 from drainlog.rules.capacity import check_room
 from drainlog.rules.consolidation import recheck
 from drainlog.rules.eligibility import node_blocker
+from drainlog.rules.launches import lost_launch, requests_for
 from drainlog.rules.reasons import Cause, drift, is_empty
 from drainlog.rules.retry import failure, may_send
 from drainlog.rules.table import Case, case_of
@@ -48,6 +49,8 @@ def prepare(state: State, node: Node, drain: Drain, causes: list[Cause], when: W
         return [PhaseChanged(node=node.name, node_uid=node.uid, rule="further-reason", phase=Phase.DRAINING)]
     if drain.replacements:
         when.follow(NODES)
+    if lost := lost_launch(state, drain):
+        return [cancelled(node, "replacement-lost", lost, back_off=True)]
     missing = [r for r in drain.replacements if not state.replacement_ready(r.key)]
     if drain.tainted_at is None or missing:
         if when.reached(drain.phase_at + REPLACEMENT_TIMEOUT):
@@ -63,6 +66,7 @@ def prepare(state: State, node: Node, drain: Drain, causes: list[Cause], when: W
                 evidence={"instanceType": replacement.offering.instance_type},
                 provider=state.provider(node),
                 replacement=replacement,
+                requests=requests_for(state, drain, replacement.key),
                 policy=node.policy.node_pool or node.policy.name,
             )
             for replacement in (missing if drain.tainted_at is not None else ())

@@ -181,3 +181,4 @@ class LaunchState(Remembered):
     drain: int
     asked_at: Instant
     node: str = ""  # its name, if the provider said it
+    lost: bool = False  # its NodeClaim has been deleted
