@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Literal
 
-from sqlalchemy import select, union
+from sqlalchemy import select
 
 from drainlog.errors import BadInput
 from drainlog.store import schema
@@ -26,7 +27,15 @@ class UnknownName(BadInput):
 
 async def require_node(conn: Connection, cluster: str, name: str) -> None:
     await read_head(conn, cluster)
-    tables = (schema.node_activity.c, schema.drains.c)
-    if not await fetch(conn, union(*(select(c.node).where(c.cluster == cluster, c.node == name) for c in tables))):
-        known = await fetch(conn, union(*(select(c.node).where(c.cluster == cluster) for c in tables)))
-        raise UnknownName("node", name, (row[0] for row in known))
+    nodes = schema.node_history.c
+    if not await fetch(conn, select(nodes.node).where(nodes.cluster == cluster, nodes.node == name).limit(1)):
+        newest = select(nodes.node).where(nodes.cluster == cluster).order_by(nodes.created_at.desc())
+        raise UnknownName("node", name, (row[0] for row in await fetch(conn, newest.limit(_MAX_COMPARED))))
+
+
+async def disrupted_names(conn: Connection, cluster: str, what: Literal["pod", "workload"]) -> list[str]:
+    """Those that were disrupted most recently."""
+    pods = schema.pod_disruptions.c
+    name = pods.workload if what == "workload" else pods.namespace + "/" + pods.pod
+    newest = select(name).where(pods.cluster == cluster).order_by(pods.at.desc()).limit(_MAX_COMPARED)
+    return [row[0] for row in await fetch(conn, newest)]

@@ -7,17 +7,21 @@ from typing import Any
 import msgspec
 from sqlalchemy import Select, or_, select
 
+from drainlog.errors import BadInput
 from drainlog.model.decisions import Evidence
-from drainlog.model.policy import Mode
+from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, NodeActivityRow, WatchGapRow
 from drainlog.model.units import Instant, Price, format_price, to_datetime
 from drainlog.model.wording import blocker_of, blocker_text
+from drainlog.rules.attribution import INTERRUPTED, UNKNOWN_REASON
 from drainlog.store import schema
 from drainlog.store.database import Connection
 from drainlog.store.log import Head, read_head, read_records
 from drainlog.store.selects import fetch
 from drainlog.store.tables import read_rows
 from drainlog.store.writer import LEASE
+
+REASONS = (*Reason, INTERRUPTED, UNKNOWN_REASON)
 
 
 class Shown(msgspec.Struct, rename="camel"):
@@ -47,6 +51,7 @@ class OpenDrain(Shown):
     deadline_source: str | None
     pods_waiting: int
     pods_blocking: int
+    daemon_pods_waiting: int
     blockers: list[Obstacle]
 
 
@@ -63,6 +68,7 @@ class Cordoned(Shown):
 
 class Status(Shown):
     cluster: str
+    at: datetime  # now, or where the record ends
     running: bool  # whether a leader has been heard from just now
     mode: Mode | None
     last_seen: datetime | None
@@ -72,6 +78,7 @@ class Status(Shown):
     drains: list[OpenDrain]
     waiting: list[Waiting]
     cordoned: list[Cordoned]
+    only_observed: dict[str, str]  # nodes whose policy is broken, or that two select, and the problem
 
 
 class Disruption(Shown):
@@ -88,6 +95,8 @@ class Disruption(Shown):
     ended_at: datetime | None
     end_cause: str | None
     hourly_saving: Decimal | None
+    policy_uid: str | None
+    nodeclaim: str | None
     evicted: int
     forced: int
 
@@ -118,13 +127,13 @@ async def present(conn: Connection, cluster: str, now: Instant) -> tuple[Head, I
     if is_live(head, now):
         return head, now, True
     last = [page[-1].at async for page in read_records(conn, cluster, head.position - 1, head.position)]
-    heard = [head.seen_at] if head.mode is not None and head.seen_at is not None else []
+    heard = [] if head.seen_at is None else [head.seen_at]
     return head, max([*last, *heard], default=now), False
 
 
 async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
     async with conn.transaction(isolation="repeatable_read"):
-        head = await read_head(conn, cluster)
+        head, at, live = await present(conn, cluster, now)
         open_drains = await read_rows(conn, cluster, DrainStateRow)
         blockers = await read_rows(conn, cluster, BlockerRow, until=None)
         deferrals = await read_rows(conn, cluster, DeferralRow, until=None)
@@ -137,7 +146,8 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
     draining = {row.node for row in open_drains}
     return Status(
         cluster=cluster,
-        running=is_live(head, now),
+        at=to_datetime(at),
+        running=live,
         mode=head.mode,
         last_seen=moment(head.seen_at),
         events=head.position,
@@ -150,12 +160,19 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
             for row in nodes
             if row.cordoned_since is not None and row.node not in draining
         ],
+        only_observed={row.node: row.problem for row in nodes if row.problem},
     )
 
 
 def _open_drain(row: DrainStateRow, blockers: list[Obstacle]) -> OpenDrain:
     times: dict[str, Any] = {"started_at": to_datetime(row.started_at), "deadline": moment(row.deadline)}
     return OpenDrain(**(msgspec.structs.asdict(row) | times), blockers=blockers)
+
+
+def known_reason(parameter: str, text: str) -> str:
+    if text.capitalize() not in REASONS:
+        raise BadInput(f"{parameter} {text[:80]!r} is not a reason. Write one of {', '.join(REASONS)}.")
+    return text.capitalize()
 
 
 async def read_history(

@@ -1,6 +1,7 @@
 """Prints results. Text from the cluster is never markup, and never reaches the terminal as control codes."""
 
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
@@ -43,6 +44,15 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for row in rows:
         table.add_row(*(Text("-" if cell is None else printable(str(cell))) for cell in row))
     console.print(table)
+
+
+def print_details(details: Sequence[tuple[str, str]]) -> None:
+    """Labels in a column, with the text wrapped beside them on a terminal."""
+    width = max((len(label) for label, _ in details), default=0)
+    for label, text in details:
+        lines = textwrap.wrap(printable(text), max(40, console.width - width - 4), break_on_hyphens=False) or [""]
+        body = ("\n" + " " * (width + 4)).join(lines)
+        console.print(Text.assemble((f"  {printable(label):<{width}}  ", "cyan"), body), soft_wrap=True)
 
 
 @contextmanager

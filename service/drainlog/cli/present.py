@@ -1,6 +1,5 @@
 """The cluster as it is now, from a dump or from the log, for the commands that take either."""
 
-import asyncio
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from drainlog.cli import options
 from drainlog.cli.output import notice
+from drainlog.cli.signals import run_tidily
 from drainlog.model.policy import Mode
 from drainlog.model.units import Instant, format_instant
 
@@ -37,7 +37,7 @@ def present_state(
         state, now = State(), options.now()
         facts = read_dump((document for path in dump for document in iter_documents(path)), now, notice)
     else:
-        (state, now), facts = asyncio.run(_from_log(reader, cluster)), []
+        (state, now), facts = run_tidily(_from_log(reader, cluster)), []
     look_again(state, mode, now, facts, policies)
     return state, now
 

@@ -1,5 +1,6 @@
 """`drainlog status` and `drainlog history`."""
 
+from collections import Counter
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -39,7 +40,7 @@ def status(
     if output is Format.JSON:
         emit_json(report)
     else:
-        _print_status(report, options.now())
+        _print_status(report, to_instant(report.at))
 
 
 def _print_status(report: "Status", now: Instant) -> None:
@@ -48,10 +49,12 @@ def _print_status(report: "Status", now: Instant) -> None:
 
     leader = f"drainlog is running in mode {report.mode}"
     if not report.running:
-        leader = "drainlog is not running" + (f" (last seen {age(report.last_seen)} ago)" if report.last_seen else "")
+        leader = f"drainlog is not running, so this is as of {format_instant(now - now % SECOND)}"
     say(f"Cluster {report.cluster}: {count(report.nodes, 'node')}, {count(report.events, 'event')}; {leader}.")
     for kind, cause in report.stale.items():
         say(f"Not watching {kind}s: {cause}", "yellow")
+    for problem, nodes in Counter(report.only_observed.values()).items():
+        say(f"Only observing {count(nodes, 'node')}: {problem}", "yellow")
     say()
     if not report.drains:
         say("No node is draining.")
@@ -91,13 +94,13 @@ def history(
 
     Example: `drainlog history --from 3d --reason Expired`
     """
-    from drainlog.audit.reports import read_history
+    from drainlog.audit.reports import known_reason, read_history
 
     since, until = options.parse_span(start, end)
+    wanted = reason and known_reason("--reason", reason)
 
     async def run() -> list["Disruption"]:
         async with log_reader(database_url, data_dir) as conn:
-            wanted = reason and reason.capitalize()
             return await read_history(
                 conn, cluster, limit=limit + 1, since=since, until=until, node=node, reason=wanted
             )

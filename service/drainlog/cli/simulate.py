@@ -46,7 +46,7 @@ def simulate(
 
         from drainlog.sim.recording import record
 
-        asyncio.run(record(simulation.controller.log, database_url, cluster))
+        asyncio.run(record(simulation.controller.log, database_url, cluster, simulation.world.clock.now))
         notice(f"recorded {simulation.controller.state.memory.position} events as cluster {cluster}.")
     if output is Format.JSON:
         emit_json(report(simulation))

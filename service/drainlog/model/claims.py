@@ -28,8 +28,8 @@ def deadline_on(claim: NodeClaimFact) -> ClaimDeadline | None:
 
 def _instant(text: str) -> Instant | None:
     try:
-        return parse_instant(text) if _RFC_3339.fullmatch(text) else None
-    except ValueError:
+        return parse_instant(format_instant(parse_instant(text))) if _RFC_3339.fullmatch(text) else None
+    except (ValueError, OverflowError):  # its zone can carry it outside the years that can be written
         return None
 
 

@@ -176,9 +176,11 @@ class PodFact(NamespacedFact, frozen=True):
         suffix = self.labels.get("pod-template-hash")
         if kind == "ReplicaSet" and suffix and name.endswith(f"-{suffix}"):
             kind, name = "Deployment", name.removesuffix(f"-{suffix}")
-        return f"{kind.lower()}/{self.namespace}/{name}"
+        # Kubernetes does not limit the length of an owner's name, and an index refuses long values.
+        return f"{kind.lower()}/{self.namespace}/{name}"[:_MAX_WORKLOAD_CHARS]
 
 
+_MAX_WORKLOAD_CHARS = 400
 _DRAIN_TAINTS = (Taint(names.DISRUPTED_TAINT, "NoSchedule"), Taint(names.KARPENTER_TAINT, "NoSchedule"))
 
 

@@ -37,6 +37,7 @@ class DrainStateRow(Row):
     deadline_source: str | None
     pods_waiting: int
     pods_blocking: int
+    daemon_pods_waiting: int
 
 
 class NodeActivityRow(Row):
@@ -53,6 +54,49 @@ class NodeActivityRow(Row):
     consolidatable_at: Instant | None
     cordoned_since: Instant | None
     hourly_price: Price | None
+    policy_uid: str | None
+    mode_cause: str | None
+    problem: str | None
+
+
+class NodeHistoryRow(Row):
+    TABLE = "node_history"
+    KEY = ("node_uid",)
+
+    node_uid: str
+    node: str
+    policy: str | None
+    instance_type: str | None
+    zone: str | None
+    hourly_price: Price | None
+    created_at: Instant
+    removed_at: Instant | None
+
+
+class PolicyHistoryRow(Row):
+    """An interval in which a policy was in force, with inheritance and the mode's ceiling applied."""
+
+    TABLE = "policy_history"
+    KEY = ("policy_uid", "since")
+
+    policy_uid: str
+    policy: str
+    kind: str
+    mode: str
+    problem: str | None
+    settings: Evidence
+    since: Instant
+    until: Instant | None = None
+
+
+class ShortfallRow(Row):
+    TABLE = "shortfalls"
+    KEY = ("kind", "name", "since")
+
+    kind: str
+    name: str
+    since: Instant
+    until: Instant | None = None
 
 
 class DrainRow(Row):
@@ -76,6 +120,8 @@ class DrainRow(Row):
     end_cause: str | None
     hourly_price: Price | None
     hourly_saving: Price | None
+    policy_uid: str | None
+    nodeclaim: str | None
 
 
 class PodDisruptionRow(Row):

@@ -2,10 +2,12 @@
 
 import re
 from datetime import datetime
+from decimal import Decimal
 
 from drainlog.model.decisions import Blocker, Evidence, Phase
+from drainlog.model.policy import BUDGETED_REASONS, Budget, DesiredNode, Settings
 from drainlog.model.rows import BlockerRow, DeferralRow
-from drainlog.model.units import DAY, HOUR, MINUTE, SECOND, Duration, Instant, to_instant
+from drainlog.model.units import DAY, HOUR, MINUTE, SECOND, Duration, Instant, format_duration, to_instant
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -40,6 +42,44 @@ def time_left(deadline: datetime | None, phase: str, now: Instant) -> str:
 def figures_text(figures: Evidence) -> str:
     shown = {key: " ".join(value) if isinstance(value, tuple) else value for key, value in figures.items()}
     return ", ".join(f"{key} {value}" for key, value in shown.items() if value is not None and value != "")
+
+
+def settings_in_words(settings: Settings) -> Evidence:
+    """The fields as a policy writes them, less those that are switched off."""
+    durations = {
+        "expireAfter": settings.expire_after,
+        "terminationGracePeriod": settings.termination_grace_period,
+        "minDrainTime": settings.min_drain_time,
+        "consolidateAfter": settings.consolidate_after,
+        "consolidationGracePeriod": settings.consolidation_grace_period or None,
+        "workloadCooldown": settings.workload_cooldown or None,
+    }
+    by_reason, desired = settings.termination_grace_period_by_reason, settings.desired_node or DesiredNode()
+    words: Evidence = {
+        **{field: format_duration(duration) for field, duration in durations.items() if duration is not None},
+        "enforceExpireAfter": settings.enforce_expire_after,
+        "terminationGracePeriodByReason": tuple(f"{r} {format_duration(d)}" for r, d in sorted(by_reason.items())),
+        "consolidationPolicy": str(settings.consolidation_policy) if settings.consolidate_after is not None else None,
+        "minSavings": f"{Decimal(settings.min_savings) / 1000}%" if settings.min_savings else None,
+        "budgets": tuple(map(_budget_text, settings.budgets)) or ("none",),
+        "maxDisrupted": str(settings.max_disrupted),
+        "desiredNode": tuple(
+            filter(None, (*(f"{r.key} {r.op} {','.join(r.values)}" for r in desired.selector), desired.kubelet_version))
+        ),
+        "repair": tuple(f"{r.condition}={r.status} after {format_duration(r.after)}" for r in settings.repair),
+        "provider": str(settings.provider.type) if settings.provider else None,
+        "offerings": len(settings.offerings),
+    }
+    return {field: value for field, value in words.items() if value}
+
+
+def _budget_text(budget: Budget) -> str:
+    text = str(budget.nodes) + (
+        f" for {'/'.join(budget.reasons) or 'no reason'}" * (budget.reasons != BUDGETED_REASONS)
+    )
+    if window := budget.window:
+        text += f" from '{window.schedule}' {window.time_zone} for {format_duration(window.duration)}"
+    return text
 
 
 def blocker_of(row: BlockerRow | DeferralRow) -> Blocker:

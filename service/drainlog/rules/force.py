@@ -14,8 +14,12 @@ _OVERRUN_TOLERATED: Duration = SECOND
 
 
 def allowance(pod: PodFact, drain: Drain) -> Duration:
+    return allowance_within(pod, drain.period)
+
+
+def allowance_within(pod: PodFact, period: Duration | None) -> Duration:
     own = pod.grace_seconds * SECOND
-    return own if drain.period is None else min(own, drain.period)
+    return own if period is None else min(own, period)
 
 
 def forced_deletes(state: State, node: Node, drain: Drain, awaited: list[PodFact], when: When) -> list[Decision]:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from drainlog.engine import Batch
 from drainlog.errors import BadInput
+from drainlog.model.units import Instant
 from drainlog.store.database import connect, query
-from drainlog.store.log import check_cluster_name
+from drainlog.store.log import check_cluster_name, mark_end
 from drainlog.store.migrate import migrate
 from drainlog.store.writer import Writer
 
@@ -15,7 +16,7 @@ EVENTS_PER_COMMIT = 2000  # at least, since a batch is never split
 _TAKEN = "SELECT FROM drainlog.clusters WHERE cluster = $1 AND (position > 0 OR uid <> $2)"
 
 
-async def record(log: list[Batch], url: str, cluster: str) -> None:
+async def record(log: list[Batch], url: str, cluster: str, ended_at: Instant | None = None) -> None:
     check_cluster_name(cluster)
     await migrate(url)
     taken = BadInput(f"cluster {cluster!r} already has a log in this database. Give the run a new name with --cluster.")
@@ -27,6 +28,8 @@ async def record(log: list[Batch], url: str, cluster: str) -> None:
             raise taken
         for commit in _commits(log):
             await writer.append(commit.entries, commit.rows, {})
+    async with connect(url) as conn:
+        await mark_end(conn, cluster, ended_at)
 
 
 def _commits(log: list[Batch]) -> Iterator[Batch]:

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from drainlog.errors import BadInput
 from drainlog.model.decisions import Action
-from drainlog.model.facts import FACTS, Kind
+from drainlog.model.facts import FACTS, Kind, PodFact
 from drainlog.model.log import EVENT_TYPES
-from drainlog.state import index
+from drainlog.state import index, shortfalls
 from drainlog.state.cluster import Memory, State
 from drainlog.state.policies import Policy
 from drainlog.state.records import Node
@@ -55,6 +55,8 @@ def _restore(checkpoint: _Checkpoint) -> State:
     for kind, facts in checkpoint.facts.items():
         for fact in msgspec.json.decode(facts, type=list[FACTS[kind]]):  # type: ignore[valid-type]
             index.add_fact(state, fact)
+    for pod in state.of(PodFact).values():
+        shortfalls.count(state, pod, 1)
     for node in checkpoint.nodes:
         if node.removed_at is None:
             state.nodes[node.name] = node

@@ -19,7 +19,7 @@ from drainlog.model.facts import (
     find_condition,
 )
 from drainlog.model.policy import Mode, Provider, ProviderType, Window
-from drainlog.model.rows import Deletion, Row, WatchGapRow
+from drainlog.model.rows import Deletion, PolicyHistoryRow, Row, ShortfallRow, WatchGapRow
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant
 from drainlog.state.agenda import PLANNER, ROOM, Agenda, Level
 from drainlog.state.pdbs import PdbIndex
@@ -62,9 +62,15 @@ class Memory(Remembered):
     displaced: dict[str, Displaced] = {}  # by pod UID
     moved_at: dict[str, Instant] = {}  # by workload: when consolidation last moved it
     launches: dict[str, LaunchState] = {}  # by key
+    lone_claims: dict[str, tuple[NodeClaimFact, Instant]] = {}  # by provider id: gone before their Node was seen
     brakes: dict[str, Brakes] = {}  # by policy UID
     plan: Planning = msgspec.field(default_factory=Planning)
     room_version: int = 0  # counts the changes that bear on where pods fit
+    policy_rows: dict[str, PolicyHistoryRow] = {}  # the open intervals, like the next
+    shortfalls: dict[str, ShortfallRow] = {}
+    lost_ready: dict[
+        str, tuple[Instant, Instant]
+    ] = {}  # by workload: when its last Ready pod went, and its last change
     sweep_at: Instant = 0
 
 
@@ -128,6 +134,7 @@ class State:
         self.launched: dict[str, str] = {}  # node names by launch key
         self.notices: dict[str, dict[str, NoticeFact]] = {}  # by the name of what they are about, then UID
         self.draining: dict[str, Node] = {}  # nodes with an open drain, by UID
+        self.replicas: dict[str, list[int]] = {}  # by workload: how many are active, and how many of those Ready
         self.awaiting: dict[str, list[str]] = {}  # displaced pods with no replacement yet, by owner
         self.replacing: dict[str, Displaced] = {}  # by the UID of a replacement that is not Ready yet
         self._layout = Layout()
@@ -138,6 +145,7 @@ class State:
         # What has changed since the tables were last written.
         self.changed_rows: list[Row | Deletion] = []
         self.changed_nodes: dict[str, None] = {}
+        self.changed_machines: dict[str, Node] = {}  # by UID
         self.changed_drains: dict[str, Node] = {}
 
     def of(self, fact: type[F]) -> dict[str, F]:

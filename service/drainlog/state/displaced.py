@@ -16,6 +16,7 @@ from drainlog.state.records import Displaced, Drain, Node
 
 REPLACEMENT_WAIT: Duration = HOUR  # after this, a new pod of the same owner is not taken for the replacement
 _FORCE_TOLERANCE: Duration = 2 * SECOND  # others' deadlines are in whole seconds, by another clock
+_WATCH_LAG: Duration = 10 * SECOND  # by which an eviction may be seen before the taint that it followed
 UNKNOWN = names.UNKNOWN_ACTOR
 
 # The reason of a pod's DisruptionTarget condition, as a method and an actor.
@@ -31,12 +32,15 @@ _TARGET_REASONS = {
 
 def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
     """The pod was running, and is now terminating, terminal or gone. Ordinary ends leave no row."""
-    if pod.uid in state.memory.displaced:
+    target = find_condition(pod.conditions, "DisruptionTarget")
+    method, actor = _TARGET_REASONS.get(target.reason, ("", "")) if target and target.status == "True" else ("", "")
+    if known := state.memory.displaced.get(pod.uid):
+        if (known.row.method, method) == ("abandoned", "evicted"):  # the node's watch was ahead of the pod's
+            known.row.method, known.row.grace_seconds = method, pod.deletion_grace_seconds
+            state.changed_rows.append(known.row)
         return
     node = state.nodes.get(pod.node)
     drain = node.drain if node and node.drain and node.drain.phase is not Phase.PROPOSED else None
-    target = find_condition(pod.conditions, "DisruptionTarget")
-    method, actor = _TARGET_REASONS.get(target.reason, ("", "")) if target and target.status == "True" else ("", "")
     delete, evict = state.attempt(pod.uid, Delete.TYPE), state.attempt(pod.uid, Evict.TYPE)
     finished_by_itself = pod.terminal and pod.deleted is None
 
@@ -97,7 +101,7 @@ def adopt(state: State, node: Node, drain: Drain) -> None:
     """Gives another's drain the disruptions that were seen before it, or before its actor was known."""
     for displaced in state.memory.displaced.values():
         row = displaced.row
-        unclaimed = row.disruption_id is None and row.node == node.name and row.at >= drain.started_at
+        unclaimed = row.disruption_id is None and row.node == node.name and row.at >= drain.started_at - _WATCH_LAG
         if unclaimed or row.disruption_id == drain.id:
             row.disruption_id, displaced.policy_uid = drain.id, drain.policy_uid
             if row.actor == UNKNOWN and row.method != "deleted":

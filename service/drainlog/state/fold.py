@@ -21,7 +21,7 @@ from drainlog.model.log import Entry
 from drainlog.model.plans import PlanMade
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
-from drainlog.state import displaced, drains, objects, plans
+from drainlog.state import displaced, drains, objects, plans, shortfalls
 from drainlog.state.cluster import State
 
 SWEEP_EVERY: Duration = 10 * MINUTE
@@ -87,7 +87,7 @@ def _restarted(state: State, position: int, at: Instant, event: ControllerStarte
             if attempt.pending or attempt.failed:
                 attempt.lost, attempt.pending = attempt.pending or attempt.lost, False
                 attempt.answered_at = 0
-    objects.policies_changed(state)
+    objects.policies_changed(state, at)
 
 
 def _open_gap(state: State, row: WatchGapRow) -> None:
@@ -114,6 +114,8 @@ def _sweep(state: State, at: Instant) -> None:
     """Forgets what can no longer matter, so that memory follows the size of the cluster and not its age."""
     memory = state.memory
     displaced.sweep(state, at)
+    memory.lone_claims = {key: lone for key, lone in memory.lone_claims.items() if at < lone[1] + DEPARTED_KEPT}
+    shortfalls.sweep(state, at)
     for key, launch in list(memory.launches.items()):
         source = state.node(launch.source, launch.source_uid)
         wanted = source and source.drain and source.drain.id == launch.drain

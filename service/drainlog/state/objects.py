@@ -20,9 +20,10 @@ from drainlog.model.inputs import ConditionChanged, Removed
 from drainlog.model.marks import marks_on
 from drainlog.model.scheduling import selects
 from drainlog.model.units import Instant
-from drainlog.state import displaced, index, peers, plans, pods
+from drainlog.state import displaced, index, peers, plans, pods, shortfalls
 from drainlog.state.agenda import NODES
 from drainlog.state.cluster import State
+from drainlog.state.projection import record_policies
 from drainlog.state.records import Node
 
 
@@ -33,6 +34,7 @@ def observed(state: State, fact: Fact, at: Instant) -> None:
     index.add_fact(state, fact)
     if isinstance(fact, PodFact):
         pods.pod_changed(state, old, fact, at)
+        shortfalls.pod_changed(state, old, fact, at)
     elif isinstance(fact, NodeFact):
         _node_changed(state, fact, at)
     else:
@@ -46,6 +48,7 @@ def removed(state: State, event: Removed, at: Instant) -> None:
     index.remove_fact(state, old)
     if isinstance(old, PodFact):
         pods.pod_removed(state, old, at)
+        shortfalls.pod_changed(state, old, None, at)
     elif isinstance(old, NodeFact):
         _node_removed(state, old, at)
     else:
@@ -83,6 +86,9 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
         if attempt and not attempt.pending:
             del state.memory.attempts[fact.uid][SetMarks.TYPE]
     node.fact = fact
+    if lone := state.memory.lone_claims.pop(fact.provider_id, None):
+        node.former_claim, node.claim_gone_at = lone
+        peers.claim_seen(node, *lone)
     if (claim := state.claims.get(fact.provider_id)) and claim != node.claim:
         peers.claim_seen(node, claim, at)
     node.claim = claim
@@ -110,6 +116,7 @@ def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
 def _node_touched(state: State, node: Node) -> None:
     index.file_node(state, node)
     state.touch_node(node)
+    state.changed_machines[node.uid] = node
     state.room_changed()
     state.agenda.notify(NODES)
     if node.removed_at is None or node.name not in state.nodes:
@@ -119,20 +126,27 @@ def _node_touched(state: State, node: Node) -> None:
 def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant) -> None:
     match fact := new or old:
         case PdbFact():
+            shortfalls.pdb_changed(state, fact, new is None, at)
             _pdb_changed(state, [pdb for pdb in (old, new) if isinstance(pdb, PdbFact)])
         case AttachmentFact():
             state.touch(fact.node)
         case NodeClaimFact():
+            launch = state.memory.launches.get(fact.labels.get(names.LAUNCH, ""))
+            if launch and (new is None or fact.deleted is not None):
+                launch.lost = True
+                state.touch(launch.source)
             if node := state.machines.get(fact.provider_id):
                 node.claim = state.claims.get(fact.provider_id)
                 node.former_claim, node.claim_gone_at = (None, 0) if node.claim else (fact, at)
                 peers.claim_seen(node, fact, at)
                 _node_touched(state, node)
+            elif new is None and fact.provider_id:
+                state.memory.lone_claims[fact.provider_id] = fact, at
             state.room_changed()
         case NoticeFact():
             state.agenda.notify(("notice", fact.name))
         case PolicyFact():
-            policies_changed(state)
+            policies_changed(state, at)
         case _:
             state.room_changed()
             state.agenda.notify(("volumes", ""))
@@ -151,10 +165,11 @@ def _pdb_changed(state: State, versions: list[PdbFact]) -> None:
         state.agenda.notify(("pdbs", pdb.namespace))
 
 
-def policies_changed(state: State) -> None:
+def policies_changed(state: State, at: Instant) -> None:
     before = state.policies.by_uid
     governed = {name: node.policy for name, node in state.nodes.items()}
     index.resolve_policies(state)
+    record_policies(state, at)
     if state.policies.by_uid != before:
         state.room_changed()
     memory = state.memory
@@ -167,4 +182,4 @@ def policies_changed(state: State) -> None:
     memory.windows = [(window, is_open) for window, is_open in memory.windows if window in state.policies.windows]
     for name, node in state.nodes.items():
         if node.policy != governed[name]:
-            state.changed_nodes[name] = None
+            state.changed_nodes[name], state.changed_machines[node.uid] = None, node

@@ -63,7 +63,9 @@ def drain_started(state: State, node: Node, decision: DrainStarted) -> None:
 def drain_ended(state: State, node: Node, drain: Drain, at: Instant) -> None:
     for step in state.memory.plan.steps.values() if drain.replacements else ():
         if step.key == drain.replacements[0].key:  # the launch is about to be forgotten
-            step.key = state.destination(step.key) if state.replacement_ready(step.key) else ""
+            # Only this drain checks that the machine is worth its price, so the others need it to have passed.
+            accepted = drain.draining_at is not None and state.replacement_ready(step.key)
+            step.key = state.destination(step.key) if accepted else ""
             if not step.key:
                 drop(state, step.nodes[0])
             break

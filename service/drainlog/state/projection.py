@@ -1,6 +1,19 @@
 """Turns what the fold has changed into table rows."""
 
-from drainlog.model.rows import Deletion, DrainRow, DrainStateRow, NodeActivityRow, Row
+from msgspec.structs import replace
+
+from drainlog.model import names
+from drainlog.model.rows import (
+    Deletion,
+    DrainRow,
+    DrainStateRow,
+    NodeActivityRow,
+    NodeHistoryRow,
+    PolicyHistoryRow,
+    Row,
+)
+from drainlog.model.units import Instant
+from drainlog.model.wording import settings_in_words
 from drainlog.state.cluster import State
 from drainlog.state.policies import price_of
 from drainlog.state.records import Drain, Node
@@ -11,20 +24,21 @@ def take_rows(state: State) -> list[Row | Deletion]:
     rows = state.changed_rows
     for name in state.changed_nodes:
         node = state.nodes.get(name)
-        rows.append(_activity_row(state, node) if node else Deletion(NodeActivityRow, (name,)))
+        rows.append(activity_row(state, node) if node else Deletion(NodeActivityRow, (name,)))
+    rows += map(_history_row, state.changed_machines.values())
     for node in state.changed_drains.values():
         if node.drain:
-            rows += [drain_row(node, node.drain), _drain_state_row(state, node, node.drain)]
+            rows += [drain_row(node, node.drain), drain_state_row(state, node, node.drain)]
     drop_rows(state)
     return rows
 
 
 def drop_rows(state: State) -> None:
     """For those who fold the log without writing tables."""
-    state.changed_rows, state.changed_nodes, state.changed_drains = [], {}, {}
+    state.changed_rows, state.changed_nodes, state.changed_drains, state.changed_machines = [], {}, {}, {}
 
 
-def _activity_row(state: State, node: Node) -> NodeActivityRow:
+def activity_row(state: State, node: Node) -> NodeActivityRow:
     return NodeActivityRow(
         node=node.name,
         node_uid=node.uid,
@@ -36,7 +50,40 @@ def _activity_row(state: State, node: Node) -> NodeActivityRow:
         consolidatable_at=state.consolidatable_at(node),
         cordoned_since=node.cordoned_since,
         hourly_price=price_of(node.fact, node.policy.settings),
+        policy_uid=node.policy.uid or None,
+        mode_cause=node.policy.mode_source or None,
+        problem=node.policy.problem or None,
     )
+
+
+def _history_row(node: Node) -> NodeHistoryRow:
+    labels = node.fact.labels
+    return NodeHistoryRow(
+        node_uid=node.uid,
+        node=node.name,
+        policy=node.policy.name or None,
+        instance_type=labels.get(names.INSTANCE_TYPE),
+        zone=labels.get(names.ZONE),
+        hourly_price=price_of(node.fact, node.policy.settings),
+        created_at=node.fact.created,
+        removed_at=node.removed_at,
+    )
+
+
+def record_policies(state: State, at: Instant) -> None:
+    """Ends the interval of each policy that has changed or gone, and begins the next."""
+    opened = state.memory.policy_rows
+    current = {
+        uid: PolicyHistoryRow(uid, p.name, p.kind, p.mode, p.problem or None, settings_in_words(p.settings), at)
+        for uid, p in state.policies.by_uid.items()
+        if uid
+    }
+    for uid, row in list(opened.items()):
+        if uid not in current or replace(current[uid], since=row.since) != row:
+            state.changed_rows.append(replace(opened.pop(uid), until=at))
+    for uid in sorted(current.keys() - opened.keys()):
+        opened[uid] = current[uid]
+        state.changed_rows.append(current[uid])
 
 
 def drain_row(node: Node, drain: Drain) -> DrainRow:
@@ -56,10 +103,12 @@ def drain_row(node: Node, drain: Drain) -> DrainRow:
         end_cause=drain.end_cause or None,
         hourly_price=drain.price,
         hourly_saving=drain.saving or None,
+        policy_uid=drain.policy_uid or None,
+        nodeclaim=claim.name if (claim := node.claim or node.former_claim) else None,
     )
 
 
-def _drain_state_row(state: State, node: Node, drain: Drain) -> DrainStateRow:
+def drain_state_row(state: State, node: Node, drain: Drain) -> DrainStateRow:
     waiting = [
         pod
         for pod in state.pods_on.get(node.name, {}).values()
@@ -78,4 +127,5 @@ def _drain_state_row(state: State, node: Node, drain: Drain) -> DrainStateRow:
         deadline_source=drain.deadline_source or None,
         pods_waiting=len(waiting),
         pods_blocking=len({(row.namespace, row.pod) for row in drain.blockers.values() if row.pod}),
+        daemon_pods_waiting=sum(pod.daemon for pod in waiting),
     )

@@ -93,7 +93,8 @@ class Node(Remembered):
     claim: NodeClaimFact | None = None
     former_claim: NodeClaimFact | None = None  # as last seen, once it is gone
     claim_gone_at: Instant = 0
-    claim_cause: tuple[str, Instant] | None = None  # its DisruptionReason, and when that was last seen
+    claim_cause: tuple[str, Instant] | None = None  # its last DisruptionReason, and when that was set
+    aborted_at: Instant = 0  # when a drain last ended and left the node in place
     their_deadline: Instant | None = None  # the last on its claim that drainlog did not write
     peer_taint: tuple[str, Instant] | None = None  # its key, and when it was first seen
     drain: Drain | None = None

@@ -29,11 +29,18 @@ WHERE cluster = $1 AND part <= $3
   AND part >= (SELECT coalesce(max(part), 0) FROM drainlog.log_parts WHERE cluster = $1 AND part - 1 <= $2)
 ORDER BY part
 """
+_RECORD = f"""
+position, batch, {as_instant("at")}, type, version, coalesce(node, ''), coalesce(subject, ''), json_send(payload), hash
+"""
+# Materialized, lest the planner walk the whole log backwards in the hope of an early match.
+_LAST_ABOUT = f"""
+WITH about AS MATERIALIZED (SELECT * FROM drainlog.events WHERE subject = $2 AND cluster = $1)
+SELECT {_RECORD} FROM about WHERE type = $3 AND position <= $4 ORDER BY position DESC LIMIT 1
+"""
 # The page is bounded by positions, not LIMIT: with no statistics on a young partition, Postgres
 # may sort all of the remaining events for every page.
 _PAGE = f"""
-SELECT position, batch, {as_instant("at")}, type, version, coalesce(node, ''), coalesce(subject, ''),
-       json_send(payload), hash
+SELECT {_RECORD}
 FROM drainlog.events WHERE cluster = $1 AND part = $2 AND position BETWEEN $3 AND $4 ORDER BY position
 """
 _SPAN = """
@@ -135,3 +142,14 @@ async def checkpoint_position(conn: Connection, cluster: str) -> tuple[int, Inst
     statement = f"SELECT position, {as_instant('at')} FROM drainlog.checkpoints WHERE cluster = $1 ORDER BY 1 DESC"
     rows = await query(conn, f"{statement} LIMIT 1", cluster)
     return (rows[0][0], rows[0][1]) if rows else None
+
+
+async def last_record_about(conn: Connection, cluster: str, subject: str, event_type: str, upto: int) -> Record | None:
+    rows = await query(conn, _LAST_ABOUT, cluster, subject, event_type, upto)
+    return Record._make(rows[0]) if rows else None
+
+
+async def mark_end(conn: Connection, cluster: str, at: Instant | None) -> None:
+    """Says up to when a simulated or imported log speaks, if that is later than its last event."""
+    statement = f"UPDATE drainlog.clusters SET seen_at = {as_timestamp('$2')}, mode = NULL WHERE cluster = $1"
+    await query(conn, statement, cluster, at)

@@ -121,6 +121,7 @@ drain_state = _table(
     *_drain(),
     _required("pods_waiting", INT, "How many pods the drain still awaits."),
     _required("pods_blocking", INT, "How many pods are held by a blocker."),
+    _required("daemon_pods_waiting", INT, "How many of the awaited pods are a DaemonSet's."),
     Key("cluster", "id"),
     lookups=("node",),
 )
@@ -138,7 +139,51 @@ node_activity = _table(
     _optional("consolidatable_at", INSTANT, "When the node may first be consolidated. NULL if never."),
     _optional("cordoned_since", INSTANT, "Since when the node has been cordoned, if it is."),
     _optional("hourly_price", PRICE, "What the node costs per hour, if that is known."),
+    _optional("policy_uid", TEXT, "That policy's UID in policy_history."),
+    _optional("mode_cause", TEXT, "What keeps the mode below Manage: flag, policy, karpenter, broken or conflict."),
+    _optional("problem", TEXT, "What is wrong, if its policy is broken or two policies select it."),
     Key("cluster", "node"),
+)
+
+node_history = _table(
+    "node_history",
+    "One row per node, live or gone.",
+    _required("node_uid", TEXT, "The node's UID."),
+    _required("node", TEXT, "The node's name."),
+    _optional("policy", TEXT, "The policy that last governed the node, if any."),
+    _optional("instance_type", TEXT, "Its instance type label."),
+    _optional("zone", TEXT, "Its zone label."),
+    _optional("hourly_price", PRICE, "What the node last cost per hour, if that is known."),
+    _required("created_at", INSTANT, "When the node was created."),
+    _optional("removed_at", INSTANT, "When it was seen to be gone. NULL while it lives."),
+    Key("cluster", "node_uid"),
+    lookups=("node", "created_at"),
+)
+
+policy_history = _table(
+    "policy_history",
+    "One row per interval in which a policy was in force unchanged.",
+    _required("policy_uid", TEXT, "The policy's UID; file:KIND/NAME for one from a file."),
+    _required("policy", TEXT, "The policy's name."),
+    _required("kind", TEXT, "DisruptionPolicy or NodePool."),
+    _required("mode", TEXT, "The mode that applied, with --mode taken into account."),
+    _optional("problem", TEXT, "Why the policy could not be used, if so."),
+    _required("settings", EVIDENCE, "Its main fields, inherited values included."),
+    _required("since", INSTANT, "When the interval began."),
+    _optional("until", INSTANT, "When it ended. NULL while it lasts."),
+    Key("cluster", "policy_uid", "since"),
+    lookups=("since",),
+)
+
+shortfalls = _table(
+    "shortfalls",
+    "One row per interval in which a workload had no Ready pod, or fewer healthy ones than its PDB asks for.",
+    _required("kind", TEXT, "zero-ready or below-pdb."),
+    _required("name", TEXT, "The workload, or the PDB as namespace/name."),
+    _required("since", INSTANT, "When the interval began."),
+    _optional("until", INSTANT, "When it ended. NULL while it lasts."),
+    Key("cluster", "kind", "name", "since"),
+    lookups=("name", "since"),
 )
 
 drains = _table(
@@ -151,6 +196,8 @@ drains = _table(
     _optional("end_cause", TEXT, "Why it ended."),
     _optional("hourly_price", PRICE, "What the node cost per hour, if that is known."),
     _optional("hourly_saving", PRICE, "What the drain was expected to save per hour."),
+    _optional("policy_uid", TEXT, "The policy's UID in policy_history."),
+    _optional("nodeclaim", TEXT, "The name of the node's NodeClaim, if it has one."),
     Key("cluster", "id"),
     lookups=("node started_at", "started_at"),
 )

@@ -96,6 +96,7 @@ CREATE TABLE drainlog.drain_state (
     deadline_source TEXT,
     pods_waiting BIGINT NOT NULL,
     pods_blocking BIGINT NOT NULL,
+    daemon_pods_waiting BIGINT NOT NULL,
     PRIMARY KEY (cluster, id)
 );
 CREATE INDEX drain_state_by_node ON drainlog.drain_state (node);
@@ -112,6 +113,7 @@ COMMENT ON COLUMN drainlog.drain_state.deadline IS 'When the node goes, whatever
 COMMENT ON COLUMN drainlog.drain_state.deadline_source IS 'Where the deadline comes from.';
 COMMENT ON COLUMN drainlog.drain_state.pods_waiting IS 'How many pods the drain still awaits.';
 COMMENT ON COLUMN drainlog.drain_state.pods_blocking IS 'How many pods are held by a blocker.';
+COMMENT ON COLUMN drainlog.drain_state.daemon_pods_waiting IS 'How many of the awaited pods are a DaemonSet''s.';
 
 CREATE TABLE drainlog.node_activity (
     cluster TEXT NOT NULL,
@@ -125,6 +127,9 @@ CREATE TABLE drainlog.node_activity (
     consolidatable_at TIMESTAMP(3) WITH TIME ZONE,
     cordoned_since TIMESTAMP(3) WITH TIME ZONE,
     hourly_price NUMERIC(24, 6),
+    policy_uid TEXT,
+    mode_cause TEXT,
+    problem TEXT,
     PRIMARY KEY (cluster, node)
 );
 COMMENT ON TABLE drainlog.node_activity IS 'One row per live node.';
@@ -139,6 +144,75 @@ COMMENT ON COLUMN drainlog.node_activity.last_pod_event_time IS 'When a pod, oth
 COMMENT ON COLUMN drainlog.node_activity.consolidatable_at IS 'When the node may first be consolidated. NULL if never.';
 COMMENT ON COLUMN drainlog.node_activity.cordoned_since IS 'Since when the node has been cordoned, if it is.';
 COMMENT ON COLUMN drainlog.node_activity.hourly_price IS 'What the node costs per hour, if that is known.';
+COMMENT ON COLUMN drainlog.node_activity.policy_uid IS 'That policy''s UID in policy_history.';
+COMMENT ON COLUMN drainlog.node_activity.mode_cause IS 'What keeps the mode below Manage: flag, policy, karpenter, broken or conflict.';
+COMMENT ON COLUMN drainlog.node_activity.problem IS 'What is wrong, if its policy is broken or two policies select it.';
+
+CREATE TABLE drainlog.node_history (
+    cluster TEXT NOT NULL,
+    node_uid TEXT NOT NULL,
+    node TEXT NOT NULL,
+    policy TEXT,
+    instance_type TEXT,
+    zone TEXT,
+    hourly_price NUMERIC(24, 6),
+    created_at TIMESTAMP(3) WITH TIME ZONE NOT NULL,
+    removed_at TIMESTAMP(3) WITH TIME ZONE,
+    PRIMARY KEY (cluster, node_uid)
+);
+CREATE INDEX node_history_by_created_at ON drainlog.node_history (created_at);
+CREATE INDEX node_history_by_node ON drainlog.node_history (node);
+COMMENT ON TABLE drainlog.node_history IS 'One row per node, live or gone.';
+COMMENT ON COLUMN drainlog.node_history.cluster IS 'The cluster''s name, as given to --cluster.';
+COMMENT ON COLUMN drainlog.node_history.node_uid IS 'The node''s UID.';
+COMMENT ON COLUMN drainlog.node_history.node IS 'The node''s name.';
+COMMENT ON COLUMN drainlog.node_history.policy IS 'The policy that last governed the node, if any.';
+COMMENT ON COLUMN drainlog.node_history.instance_type IS 'Its instance type label.';
+COMMENT ON COLUMN drainlog.node_history.zone IS 'Its zone label.';
+COMMENT ON COLUMN drainlog.node_history.hourly_price IS 'What the node last cost per hour, if that is known.';
+COMMENT ON COLUMN drainlog.node_history.created_at IS 'When the node was created.';
+COMMENT ON COLUMN drainlog.node_history.removed_at IS 'When it was seen to be gone. NULL while it lives.';
+
+CREATE TABLE drainlog.policy_history (
+    cluster TEXT NOT NULL,
+    policy_uid TEXT NOT NULL,
+    policy TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    mode TEXT NOT NULL,
+    problem TEXT,
+    settings JSONB NOT NULL,
+    since TIMESTAMP(3) WITH TIME ZONE NOT NULL,
+    until TIMESTAMP(3) WITH TIME ZONE,
+    PRIMARY KEY (cluster, policy_uid, since)
+);
+CREATE INDEX policy_history_by_since ON drainlog.policy_history (since);
+COMMENT ON TABLE drainlog.policy_history IS 'One row per interval in which a policy was in force unchanged.';
+COMMENT ON COLUMN drainlog.policy_history.cluster IS 'The cluster''s name, as given to --cluster.';
+COMMENT ON COLUMN drainlog.policy_history.policy_uid IS 'The policy''s UID; file:KIND/NAME for one from a file.';
+COMMENT ON COLUMN drainlog.policy_history.policy IS 'The policy''s name.';
+COMMENT ON COLUMN drainlog.policy_history.kind IS 'DisruptionPolicy or NodePool.';
+COMMENT ON COLUMN drainlog.policy_history.mode IS 'The mode that applied, with --mode taken into account.';
+COMMENT ON COLUMN drainlog.policy_history.problem IS 'Why the policy could not be used, if so.';
+COMMENT ON COLUMN drainlog.policy_history.settings IS 'Its main fields, inherited values included.';
+COMMENT ON COLUMN drainlog.policy_history.since IS 'When the interval began.';
+COMMENT ON COLUMN drainlog.policy_history.until IS 'When it ended. NULL while it lasts.';
+
+CREATE TABLE drainlog.shortfalls (
+    cluster TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    since TIMESTAMP(3) WITH TIME ZONE NOT NULL,
+    until TIMESTAMP(3) WITH TIME ZONE,
+    PRIMARY KEY (cluster, kind, name, since)
+);
+CREATE INDEX shortfalls_by_name ON drainlog.shortfalls (name);
+CREATE INDEX shortfalls_by_since ON drainlog.shortfalls (since);
+COMMENT ON TABLE drainlog.shortfalls IS 'One row per interval in which a workload had no Ready pod, or fewer healthy ones than its PDB asks for.';
+COMMENT ON COLUMN drainlog.shortfalls.cluster IS 'The cluster''s name, as given to --cluster.';
+COMMENT ON COLUMN drainlog.shortfalls.kind IS 'zero-ready or below-pdb.';
+COMMENT ON COLUMN drainlog.shortfalls.name IS 'The workload, or the PDB as namespace/name.';
+COMMENT ON COLUMN drainlog.shortfalls.since IS 'When the interval began.';
+COMMENT ON COLUMN drainlog.shortfalls.until IS 'When it ended. NULL while it lasts.';
 
 CREATE TABLE drainlog.drains (
     cluster TEXT NOT NULL,
@@ -157,10 +231,12 @@ CREATE TABLE drainlog.drains (
     end_cause TEXT,
     hourly_price NUMERIC(24, 6),
     hourly_saving NUMERIC(24, 6),
+    policy_uid TEXT,
+    nodeclaim TEXT,
     PRIMARY KEY (cluster, id)
 );
-CREATE INDEX drains_by_started_at ON drainlog.drains (started_at);
 CREATE INDEX drains_by_node ON drainlog.drains (node, started_at);
+CREATE INDEX drains_by_started_at ON drainlog.drains (started_at);
 COMMENT ON TABLE drainlog.drains IS 'One row per drain, open or ended. The view disruptions adds counts of pods.';
 COMMENT ON COLUMN drainlog.drains.cluster IS 'The cluster''s name, as given to --cluster.';
 COMMENT ON COLUMN drainlog.drains.id IS 'The drain''s id: the position of the event that started it.';
@@ -178,6 +254,8 @@ COMMENT ON COLUMN drainlog.drains.ended_at IS 'When the drain ended. NULL while 
 COMMENT ON COLUMN drainlog.drains.end_cause IS 'Why it ended.';
 COMMENT ON COLUMN drainlog.drains.hourly_price IS 'What the node cost per hour, if that is known.';
 COMMENT ON COLUMN drainlog.drains.hourly_saving IS 'What the drain was expected to save per hour.';
+COMMENT ON COLUMN drainlog.drains.policy_uid IS 'The policy''s UID in policy_history.';
+COMMENT ON COLUMN drainlog.drains.nodeclaim IS 'The name of the node''s NodeClaim, if it has one.';
 
 CREATE TABLE drainlog.pod_disruptions (
     cluster TEXT NOT NULL,
@@ -198,12 +276,12 @@ CREATE TABLE drainlog.pod_disruptions (
     replacement_ready_at TIMESTAMP(3) WITH TIME ZONE,
     PRIMARY KEY (cluster, pod_uid)
 );
+CREATE INDEX pod_disruptions_by_at ON drainlog.pod_disruptions (at);
 CREATE INDEX pod_disruptions_by_disruption_id ON drainlog.pod_disruptions (disruption_id);
-CREATE INDEX pod_disruptions_by_workload ON drainlog.pod_disruptions USING hash (workload);
 CREATE INDEX pod_disruptions_by_namespace ON drainlog.pod_disruptions (namespace, at);
 CREATE INDEX pod_disruptions_by_node ON drainlog.pod_disruptions (node, at);
-CREATE INDEX pod_disruptions_by_at ON drainlog.pod_disruptions (at);
 CREATE INDEX pod_disruptions_by_pod ON drainlog.pod_disruptions (pod, namespace);
+CREATE INDEX pod_disruptions_by_workload ON drainlog.pod_disruptions USING hash (workload);
 COMMENT ON TABLE drainlog.pod_disruptions IS 'One row per disrupted pod, whoever did it.';
 COMMENT ON COLUMN drainlog.pod_disruptions.cluster IS 'The cluster''s name, as given to --cluster.';
 COMMENT ON COLUMN drainlog.pod_disruptions.pod_uid IS 'The pod''s UID.';
@@ -330,7 +408,7 @@ COMMENT ON COLUMN drainlog.watch_gaps.blind IS 'Whether the watch could not be r
 CREATE VIEW drainlog.disruptions AS
 SELECT d.cluster, d.id, d.node, d.policy, d.reason, d.actor, d.phase,
     d.started_at, d.deadline, d.deadline_source, d.node_uid, d.inferred, d.ended_at, d.end_cause,
-    d.hourly_price, d.hourly_saving, pods.evicted, pods.forced
+    d.hourly_price, d.hourly_saving, d.policy_uid, d.nodeclaim, pods.evicted, pods.forced
 FROM drainlog.drains d
 LEFT JOIN LATERAL (
     SELECT count(*) FILTER (WHERE method = 'evicted') AS evicted, count(*) FILTER (WHERE method = 'forced') AS forced
@@ -354,6 +432,8 @@ COMMENT ON COLUMN drainlog.disruptions.ended_at IS 'When the drain ended. NULL w
 COMMENT ON COLUMN drainlog.disruptions.end_cause IS 'Why it ended.';
 COMMENT ON COLUMN drainlog.disruptions.hourly_price IS 'What the node cost per hour, if that is known.';
 COMMENT ON COLUMN drainlog.disruptions.hourly_saving IS 'What the drain was expected to save per hour.';
+COMMENT ON COLUMN drainlog.disruptions.policy_uid IS 'The policy''s UID in policy_history.';
+COMMENT ON COLUMN drainlog.disruptions.nodeclaim IS 'The name of the node''s NodeClaim, if it has one.';
 COMMENT ON COLUMN drainlog.disruptions.evicted IS 'How many of its pods were evicted.';
 COMMENT ON COLUMN drainlog.disruptions.forced IS 'How many of its pods were deleted directly.';
 

@@ -1,0 +1,74 @@
+"""The shape of an explanation: a sentence, labelled details, and the same facts for scripts."""
+
+from datetime import datetime
+
+from drainlog.audit.reports import Obstacle, Shown
+from drainlog.model import names
+from drainlog.model.decisions import Evidence
+from drainlog.model.units import SECOND, Instant, format_instant
+
+
+class Detail(Shown):
+    label: str
+    text: str
+
+
+class DrainFacts(Shown):
+    id: int
+    node: str
+    reason: str
+    actor: str
+    inferred: bool
+    phase: str
+    started_at: datetime
+    ended_at: datetime | None
+    deadline: datetime | None
+    deadline_source: str | None
+    evidence: Evidence
+
+
+class PodFacts(Shown):
+    pod: str
+    workload: str
+    node: str
+    at: datetime
+    method: str
+    actor: str
+    overrode: list[str]
+    grace_seconds: int | None
+    disruption_id: int | None
+    replacement_node: str | None
+    replacement_ready_at: datetime | None
+
+
+class Gap(Shown):
+    since: datetime
+    until: datetime | None
+    blind: bool
+    cause: str
+
+
+class Explanation(Shown):
+    subject: str
+    at: datetime
+    summary: str = ""
+    details: list[Detail] = []
+    drain: DrainFacts | None = None
+    blockers: list[Obstacle] = []  # the one that matters most comes first
+    pods: list[PodFacts] = []
+    policy: str | None = None
+    settings: Evidence = {}
+    gaps: list[Gap] = []
+
+    def add(self, label: str, text: str) -> None:
+        if text:
+            self.details.append(Detail(label, text if text.endswith((".", "?")) else f"{text}."))
+
+
+def stamp(instant: Instant) -> str:
+    return format_instant(instant - instant % SECOND)
+
+
+def actor_name(actor: str) -> str:
+    known = {names.KARPENTER: "Karpenter", names.CLUSTER_AUTOSCALER: "Cluster Autoscaler"}
+    return "someone else" if actor == names.UNKNOWN_ACTOR else known.get(actor, actor)

@@ -1,0 +1,207 @@
+"""Explains one drain, open or ended, as it stood at a moment."""
+
+from collections import Counter
+
+from drainlog.audit.explain import advice
+from drainlog.audit.explain.answer import DrainFacts, Explanation, PodFacts, actor_name, stamp
+from drainlog.audit.explain.moment import Moment
+from drainlog.audit.reports import moment as as_datetime
+from drainlog.audit.reports import obstacle
+from drainlog.model import names
+from drainlog.model.decisions import DeadlineSet, DrainStarted, Evidence, Phase
+from drainlog.model.policy import Mode, Reason
+from drainlog.model.rows import BlockerRow, DecisionRow, DrainRow, DrainStateRow, PodDisruptionRow, PolicyHistoryRow
+from drainlog.model.units import SECOND, Instant, parse_instant, to_datetime, to_instant
+from drainlog.model.wording import blocker_of, blocker_text, count, figures_text, roughly
+from drainlog.state.projection import drain_state_row
+
+_BUDGET_FIGURES = ("poolSize", "unavailable", "budget", "limit", "disrupted", "maxDisrupted")
+_TOLD = 3  # blockers of an ended drain, and pods that were not simply evicted
+
+
+async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> None:
+    ended_at = row.ended_at if row.ended_at is not None and row.ended_at <= moment.at else None
+    drain = answer.drain = await drain_facts(moment, row)
+    blockers = [b for b in await moment.rows(BlockerRow, disruption_id=row.id) if b.since <= moment.at]
+    pods = [p for p in await moment.rows(PodDisruptionRow, disruption_id=row.id) if p.at <= moment.at]
+    answer.pods = [pod_facts(pod, moment.at) for pod in sorted(pods, key=lambda pod: pod.at)]
+    answer.summary = _summary(moment, row, drain, ended_at)
+
+    if ended_at is None:
+        blockers = sorted(moment.current(blockers), key=lambda b: (advice.weight(blocker_of(b)), b.since))
+        await _tell_what_waits(moment, answer, row, blockers)
+    else:
+        blockers.sort(key=lambda blocker: -moment.lasted(blocker))
+        for blocker in blockers[:_TOLD]:
+            lasted = f"for {roughly(moment.lasted(blocker))} from {stamp(blocker.since)}"
+            answer.add("Held by", f"{blocker_text(blocker_of(blocker))} ({lasted})")
+    answer.blockers = [obstacle(blocker) for blocker in blockers]
+
+    tail = Explanation(answer.subject, answer.at)
+    policy = await moment.tell_policy(tail, row.policy_uid, row.started_at if ended_at else moment.at)
+    answer.add("Deadline", _deadline_text(moment, row, drain, ended_at, policy))
+    answer.add("Pods", _pods_text(pods))
+    answer.add("Why", why_text(drain))
+    answer.add("Budget", _budget_text(drain.evidence))
+    answer.policy, answer.settings = tail.policy, tail.settings
+    answer.details += tail.details
+    await moment.tell_gaps(answer, row.started_at, ended_at or moment.at)
+    if ended_at is None:
+        answer.add("To end it", await _next_step(moment, row, drain, blockers, policy))
+
+
+async def drain_facts(moment: Moment, row: DrainRow) -> DrainFacts:
+    [start] = await moment.rows(DecisionRow, position=row.id)
+    phase, deadline, source = row.phase, row.deadline, row.deadline_source
+    if not moment.is_present and (row.ended_at is None or moment.at < row.ended_at):
+        last = await last_decision(moment, row, DeadlineSet.TYPE)
+        written, named = (last.evidence.get("deadline"), last.evidence.get("source")) if last else (None, None)
+        deadline, source = parse_instant(written) if isinstance(written, str) else None, str(named) if named else None
+        node = (await moment.state()).nodes.get(row.node) if await moment.has_state() else None
+        phase = node.drain.phase if node and node.drain and node.drain.id == row.id else Phase.DRAINING
+    return DrainFacts(
+        id=row.id,
+        node=row.node,
+        reason=row.reason,
+        actor=row.actor,
+        inferred=row.inferred,
+        phase=phase,
+        started_at=to_datetime(row.started_at),
+        ended_at=as_datetime(row.ended_at) if phase == row.phase else None,
+        deadline=as_datetime(deadline),
+        deadline_source=source,
+        evidence=start.evidence if start.type == DrainStarted.TYPE else {},
+    )
+
+
+async def last_decision(moment: Moment, row: DrainRow, kind: str) -> DecisionRow | None:
+    rows = await moment.rows(DecisionRow, node=row.node, type=kind)
+    until = min(moment.at, moment.at if row.ended_at is None else row.ended_at)
+    return next((d for d in reversed(rows) if d.position > row.id and d.at <= until), None)
+
+
+def pod_facts(row: PodDisruptionRow, at: Instant) -> PodFacts:
+    ready_at = (
+        row.replacement_ready_at if row.replacement_ready_at is not None and row.replacement_ready_at <= at else None
+    )
+    return PodFacts(
+        pod=f"{row.namespace}/{row.pod}",
+        workload=row.workload,
+        node=row.node,
+        at=to_datetime(row.at),
+        method=row.method,
+        actor=row.actor,
+        overrode=row.overrode.split(",") if row.overrode else [],
+        grace_seconds=row.grace_seconds,
+        disruption_id=row.disruption_id,
+        replacement_node=row.replacement_node,
+        replacement_ready_at=as_datetime(ready_at),
+    )
+
+
+def cause_text(drain: DrainFacts) -> str:
+    lifetime = drain.evidence.get("expireAfter")
+    reason = f"Expired at {lifetime}" if drain.reason == Reason.EXPIRED and lifetime else drain.reason
+    return f"{reason}, started by {actor_name(drain.actor)}{'; inferred' * drain.inferred}"
+
+
+def why_text(drain: DrainFacts) -> str:
+    return figures_text({name: value for name, value in drain.evidence.items() if name not in _BUDGET_FIGURES})
+
+
+def _summary(moment: Moment, row: DrainRow, drain: DrainFacts, ended_at: Instant | None) -> str:
+    took, cause = roughly((ended_at or moment.at) - row.started_at), cause_text(drain)
+    if ended_at is None:
+        verb = "has been" if moment.is_present else f"had, at {stamp(moment.at)}, been"
+        phase = "" if drain.phase == Phase.DRAINING else f" It is in the phase {drain.phase}."
+        return f"{row.node} {verb} draining for {took} ({cause}).{phase}"
+    if row.phase == Phase.DONE:
+        return f"{row.node} was removed at {stamp(ended_at)}, after a drain of {took} ({cause})."
+    return f"The drain of {row.node} was cancelled at {stamp(ended_at)}, after {took}: {row.end_cause} ({cause})."
+
+
+async def _tell_what_waits(moment: Moment, answer: Explanation, row: DrainRow, blockers: list[BlockerRow]) -> None:
+    if blockers:
+        others = f" ({count(len(blockers) - 1, 'more blocker')} besides)" * (len(blockers) > 1)
+        answer.add("Held by", blocker_text(blocker_of(blockers[0])) + others)
+    now: DrainStateRow | None = None
+    if moment.is_present:
+        now = next(iter(await moment.rows(DrainStateRow, id=row.id)), None)
+    elif await moment.has_state() and (node := (state := await moment.state()).nodes.get(row.node)) and node.drain:
+        now = drain_state_row(state, node, node.drain)
+    if now and (waiting := now.pods_waiting - now.pods_blocking) > 0:
+        daemons = min(waiting, now.daemon_pods_waiting)
+        kinds = [count(n, noun) for n, noun in ((waiting - daemons, "pod"), (daemons, "DaemonSet pod")) if n]
+        answer.add("Waiting", " and ".join(kinds) + ", behind it" * (bool(blockers) and daemons == waiting))
+
+
+def _deadline_text(
+    moment: Moment, row: DrainRow, drain: DrainFacts, ended_at: Instant | None, policy: PolicyHistoryRow | None
+) -> str:
+    if drain.deadline:
+        deadline = to_instant(drain.deadline)
+        left = deadline - (ended_at or moment.at)
+        if ended_at is None:
+            when = f"in {roughly(left)}" if left >= 0 else f"{roughly(left)} overdue"
+        else:
+            when = "not reached" if left > 0 else "kept" if left > -SECOND else f"it ended {roughly(left)} after"
+        return f"{stamp(deadline)} ({when}), from {drain.deadline_source}"
+    if drain.phase in (Phase.PROPOSED, Phase.PREPARING):
+        return "none yet; it is set when pods begin to be evicted"
+    period = policy.settings.get("terminationGracePeriod") if policy else None
+    if policy is None:
+        return "none, and the node has no policy that gives one"
+    title = f"{policy.kind} {policy.policy}"
+    if period is None:
+        return f"none. {title} has no terminationGracePeriod"
+    if row.actor == names.DRAINLOG:
+        return f"none. {title} has terminationGracePeriod {period}, but this reason or request sets it aside"
+    if row.nodeclaim:
+        return f"none. {title} has terminationGracePeriod {period}, but NodeClaim {row.nodeclaim} predates it"
+    return f"none. The terminationGracePeriod of {title} counts only from a deletion, and only in Guard or Manage"
+
+
+def _pods_text(pods: list[PodDisruptionRow]) -> str:
+    tally = ", ".join(f"{number:,} {method}" for method, number in Counter(pod.method for pod in pods).most_common())
+    overridden = [
+        f"{pod.namespace}/{pod.pod} was {pod.method} past {pod.overrode}, with {pod.grace_seconds}s of grace"
+        for pod in pods
+        if pod.overrode
+    ]
+    return "; ".join(filter(None, [tally, *overridden[:_TOLD]]))
+
+
+def _budget_text(figures: Evidence) -> str:
+    if "poolSize" not in figures:
+        return ""
+    parts = [f"when it started, the pool had {figures['unavailable']} of {figures['poolSize']} out"]
+    parts += [
+        f"the budget of {figures['budget']} allowed {figures['limit']}" if "budget" in figures else "no budget applied"
+    ]
+    if "maxDisrupted" in figures:
+        parts.append(f"{figures['disrupted']} were draining, and maxDisrupted allowed {figures['maxDisrupted']}")
+    return "; ".join(parts)
+
+
+async def _next_step(
+    moment: Moment, row: DrainRow, drain: DrainFacts, blockers: list[BlockerRow], policy: PolicyHistoryRow | None
+) -> str:
+    own, options = row.actor == names.DRAINLOG, []
+    if own and drain.phase == Phase.DRAINED and not blockers:
+        undo = f"drain {row.node} --cancel" if row.reason == Reason.MANUAL else f"hold {row.node}"
+        return f"remove the machine, or give the node back with `drainlog {undo}`"
+    if not blockers:
+        return ""
+    guards = policy is not None and policy.mode != Mode.OBSERVE
+    if drain.deadline and (own or guards):
+        options.append("wait for the deadline")
+    elif own:
+        options.append(f"give it a deadline with `drainlog drain {row.node} --deadline 30m`")
+    elif drain.deadline or (policy and "terminationGracePeriod" in policy.settings):
+        options += [] if guards else ["run with --mode guard"]
+    elif row.nodeclaim:
+        options.append("give its NodePool a terminationGracePeriod" + " and run with --mode guard" * (not guards))
+    blocker = blockers[0]
+    pod, _ = await moment.last_seen(f"{blocker.namespace}/{blocker.pod}") if blocker.pod else (None, False)
+    options.append(advice.remedy(blocker_of(blocker), row.node, pod.workload if pod else None))
+    return ", or ".join(filter(None, options))

@@ -1,0 +1,117 @@
+"""Explains a node: its drain, or else why it has none and when that changes."""
+
+from drainlog.audit.explain import advice
+from drainlog.audit.explain.answer import Explanation, stamp
+from drainlog.audit.explain.drains import explain_drain
+from drainlog.audit.explain.moment import Moment
+from drainlog.audit.lookup import require_node
+from drainlog.audit.reports import obstacle
+from drainlog.errors import BadInput
+from drainlog.model.decisions import Blocker, Phase
+from drainlog.model.policy import Consolidation, Mode
+from drainlog.model.rows import DeferralRow, DrainRow, NodeActivityRow, NodeHistoryRow, PolicyHistoryRow
+from drainlog.model.units import DAY, to_datetime
+from drainlog.model.wording import blocker_of, blocker_text, roughly
+from drainlog.rules.standing import standing_of
+from drainlog.state.agenda import When
+from drainlog.state.projection import activity_row
+
+
+async def explain_node(moment: Moment, name: str) -> Explanation:
+    answer = Explanation(f"node/{name}", to_datetime(moment.at))
+    await require_node(moment.conn, moment.cluster, name)
+    lives = [life for life in await moment.rows(NodeHistoryRow, node=name) if life.created_at <= moment.at]
+    drains = [row for row in await moment.rows(DrainRow, node=name) if row.started_at <= moment.at]
+    if not lives and not drains:
+        raise BadInput(f"node {name} did not exist yet at {stamp(moment.at)}.")
+    life = max(lives, key=lambda life: life.created_at, default=None)
+    drains = [row for row in drains if life is None or row.node_uid == life.node_uid]
+    last = drains[-1] if drains else None
+    if last and (last.phase == Phase.DONE or last.ended_at is None or last.ended_at > moment.at):
+        await explain_drain(moment, answer, last)
+        drains.pop()
+    else:
+        await _not_draining(moment, answer, name)
+    for row in drains[-1:]:
+        more = f" It is the last of {len(drains)} such." * (len(drains) > 1)
+        answer.add(
+            "Earlier", f"a drain ({row.reason}) from {stamp(row.started_at)} was cancelled: {row.end_cause}.{more}"
+        )
+    return answer
+
+
+async def _not_draining(moment: Moment, answer: Explanation, name: str) -> None:
+    deferral = next(iter(moment.current(await moment.rows(DeferralRow, node=name))), None)
+    tense = "is" if moment.is_present else f"was, at {stamp(moment.at)},"
+    if deferral:
+        blocker = blocker_of(deferral)
+        answer.summary = (
+            f"{name} {tense} due ({deferral.reason}), and kept waiting for {roughly(moment.lasted(deferral))}."
+        )
+        answer.blockers = [obstacle(deferral)]
+        answer.add("Held by", blocker_text(blocker))
+    else:
+        answer.summary = f"{name} {tense} not being drained: no reason applies."
+
+    if activity := await _activity(moment, name):
+        tail = Explanation(answer.subject, answer.at)
+        policy = await moment.tell_policy(tail, activity.policy_uid, moment.at)
+        await _tell_outlook(moment, answer, activity, policy, deferral)
+        answer.policy, answer.settings = tail.policy, tail.settings
+        answer.details += tail.details
+    await moment.tell_gaps(answer, deferral.since if deferral else max(moment.at - DAY, 0), moment.at)
+    if deferral:
+        pod, _ = await moment.last_seen(f"{blocker.namespace}/{blocker.pod}") if blocker.pod else (None, False)
+        answer.add("To start it", advice.remedy(blocker, name, pod.workload if pod else None))
+
+
+async def _activity(moment: Moment, name: str) -> NodeActivityRow | None:
+    if moment.is_present:
+        return next(iter(await moment.rows(NodeActivityRow, node=name)), None)
+    state = await moment.state() if await moment.has_state() else None
+    return activity_row(state, state.nodes[name]) if state and name in state.nodes else None
+
+
+async def _tell_outlook(
+    moment: Moment,
+    answer: Explanation,
+    node: NodeActivityRow,
+    policy: PolicyHistoryRow | None,
+    deferral: DeferralRow | None,
+) -> None:
+    if node.cordoned_since is not None:
+        since = roughly(moment.at - node.cordoned_since)
+        answer.add(
+            "Cordoned", f"for {since}. A cordon starts no clock; `drainlog drain {node.node} --deadline 1h` does"
+        )
+    if node.mode != Mode.MANAGE and not (deferral and deferral.kind == "mode"):
+        limit = Blocker("mode", node.mode_cause or "", figures={"mode": node.mode, "problem": node.problem})
+        answer.add("Mode", f"drainlog would start no drain here: {blocker_text(limit)}")
+    if policy is None:
+        answer.add("Policy", "none, so it is drained only by hand" * (node.problem is None))
+        return
+    if node.expires_at is None:
+        answer.add("Expires", "never")
+    elif node.expires_at > moment.at:
+        answer.add("Expires", f"in {roughly(node.expires_at - moment.at)}, at {stamp(node.expires_at)}")
+    if node.consolidatable_at is None or deferral:
+        return
+    if node.consolidatable_at > moment.at:
+        last, left = stamp(node.last_pod_event_time), roughly(node.consolidatable_at - moment.at)
+        answer.add("Consolidation", f"not for another {left}: a pod last came or went at {last}")
+    elif policy.settings.get("consolidationPolicy") == Consolidation.WHEN_EMPTY:
+        answer.add("Consolidation", "only once it is empty")
+    elif node.mode == Mode.MANAGE:
+        answer.add("Consolidation", await _planner_verdict(moment, node.node))
+
+
+async def _planner_verdict(moment: Moment, name: str) -> str:
+    state = await moment.state()
+    plan = state.memory.plan
+    if blocker := standing_of(state, state.nodes[name], (), When(moment.at)).blocker:
+        return blocker_text(blocker)
+    if state.planned_step(name):
+        return "it is in the plan"
+    if name in plan.unexamined or plan.answered_at < (state.consolidatable_at(state.nodes[name]) or 0):
+        return "the planner has not examined it yet"
+    return f"the planner found no way to remove it that pays; `drainlog plan --node {name}` says what stops it"

@@ -1,0 +1,219 @@
+"""Explains a pod, or all the pods of a workload."""
+
+from collections import Counter
+
+from drainlog.audit.explain.answer import Explanation, actor_name, stamp
+from drainlog.audit.explain.drains import cause_text, drain_facts, last_decision, pod_facts, why_text
+from drainlog.audit.explain.moment import Moment
+from drainlog.audit.explain.nodes import explain_node
+from drainlog.audit.lookup import UnknownName, disrupted_names
+from drainlog.audit.reports import obstacle
+from drainlog.model import names
+from drainlog.model.decisions import DeadlineSet
+from drainlog.model.facts import PodFact
+from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow, ShortfallRow
+from drainlog.model.units import DAY, Instant, parse_duration, to_datetime, to_instant
+from drainlog.model.wording import blocker_of, blocker_text, count, roughly
+from drainlog.rules.force import allowance_within
+from drainlog.rules.protection import pod_protection, protected_for
+from drainlog.state.agenda import When
+from drainlog.state.shortfalls import ZERO_READY
+
+_TOLD = 10  # of a workload's disruptions
+_LISTED = 1000  # in JSON
+_HAPPENED = {
+    "evicted": "was evicted",
+    "forced": "was deleted by force",
+    "deleted": "was deleted during a drain",
+    "preempted": "was preempted",
+    "taint-evicted": "was evicted for a NoExecute taint",
+    "kubelet-evicted": "was ended",
+    "garbage-collected": "was garbage-collected",
+}
+
+
+async def explain_pod(moment: Moment, subject: str) -> Explanation:
+    answer = Explanation(f"pod/{subject}", to_datetime(moment.at))
+    namespace, name = subject.split("/")
+    rows = await moment.rows(PodDisruptionRow, namespace=namespace, pod=name)
+    row = max((row for row in rows if row.at <= moment.at), key=lambda row: row.at, default=None)
+    pod, exists = await moment.last_seen(subject)
+    if pod is None and row is None:  # pruning leaves a quiet pod in the checkpoint alone
+        pods = (await moment.state()).of(PodFact).values()
+        pod, exists = next((pod for pod in pods if pod.subject() == subject), None), True
+        if pod is None:
+            known = await disrupted_names(moment.conn, moment.cluster, "pod")
+            raise UnknownName("pod", subject, [*known, *(pod.subject() for pod in pods)])
+    if row:
+        await _disrupted(moment, answer, row)
+        if pod and exists and pod.uid != row.pod_uid:
+            answer.add("Now", f"a new pod of that name is {_whereabouts(pod)}")
+    elif pod and exists:
+        await _undisturbed(moment, answer, pod)
+    elif pod:
+        answer.summary = f"{subject} is gone from {pod.node or 'the cluster'}, and no drain or eviction took it."
+        answer.add("Why", "it finished, or was deleted in the ordinary way, as in a rollout or a scale-down")
+    return answer
+
+
+def _whereabouts(pod: PodFact) -> str:
+    return f"on {pod.node}" if pod.node else "waiting for a node"
+
+
+def _happened(row: PodDisruptionRow) -> str:
+    if row.method == "abandoned":
+        return f"died with its node, {row.node}, at {stamp(row.at)}"
+    by = f" by {actor_name(row.actor)}"
+    return f"{_HAPPENED.get(row.method, row.method)}{by} on {row.node} at {stamp(row.at)}"
+
+
+async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow) -> None:
+    subject = f"{row.namespace}/{row.pod}"
+    facts = pod_facts(row, moment.at)
+    answer.summary, answer.pods = f"{subject} {_happened(row)}.", [facts]
+    pod, _ = await moment.last_seen(subject, row.at)
+    pod = pod if pod and pod.uid == row.pod_uid else None
+    drains = await moment.rows(DrainRow, id=row.disruption_id) if row.disruption_id else []
+    for drain in drains:
+        answer.drain = await drain_facts(moment, drain)
+        answer.add("Drain", f"of {row.node} since {stamp(drain.started_at)} ({cause_text(answer.drain)})")
+        answer.add("Why", why_text(answer.drain))
+        if drain.deadline is not None:
+            answer.add("Deadline", f"{stamp(drain.deadline)}, from {drain.deadline_source}")
+    if not drains and row.method == "evicted":
+        answer.add("Drain", "none that drainlog knows of. It was an eviction through the API, as by `kubectl drain`")
+    await _tell_blockers(moment, answer, row.namespace, row.pod, row.disruption_id)
+    answer.add("Overrode", (row.overrode or "").replace(",", " and "))
+    if row.grace_seconds is not None:
+        answer.add("Grace", f"{row.grace_seconds}s" + (f" of its own {pod.grace_seconds}s" if pod else ""))
+    if pod:
+        answer.add("Protection", _protection_text(pod, row))
+    if facts.replacement_ready_at and row.replacement_ready_at is not None:
+        took = roughly(row.replacement_ready_at - row.at)
+        answer.add("Replaced", f"by {row.replacement_pod} on {row.replacement_node}, Ready {took} later")
+    elif row.replacement_pod and moment.is_present:
+        answer.add(
+            "Replaced", f"by {row.replacement_pod}, which is not Ready; it is on {row.replacement_node or 'no node'}"
+        )
+    answer.add("Workload", row.workload)
+    for drain in drains:
+        await moment.tell_policy(answer, drain.policy_uid, row.at)
+    await moment.tell_gaps(answer, drains[0].started_at if drains else row.at, row.at)
+
+
+async def _tell_blockers(moment: Moment, answer: Explanation, namespace: str, pod: str, drain: int | None) -> None:
+    rows = await moment.rows(BlockerRow, namespace=namespace, pod=pod, disruption_id=drain) if drain else []
+    answer.blockers = [obstacle(row) for row in rows if row.since <= moment.at]
+    for row in [row for row in rows if row.since <= moment.at][-2:]:
+        answer.add(
+            "It held",
+            f"the drain for {roughly(moment.lasted(row))}: {blocker_text(blocker_of(row)).partition(': ')[2]}",
+        )
+
+
+def _protection_text(pod: PodFact, row: PodDisruptionRow) -> str:
+    """Whether an annotation was there at that time, and why it did not keep the pod."""
+    annotations = pod.annotations
+    protected = pod_protection(pod, When(row.at))
+    if protected is None:
+        if (value := annotations.get(names.DO_NOT_DISRUPT)) is None:
+            obsolete = names.DO_NOT_EVICT in annotations
+            return (
+                f"{names.DO_NOT_EVICT} is obsolete, and protects nothing"
+                if obsolete
+                else "it had no annotation for that"
+            )
+        if protected_for(value):
+            return f"{names.DO_NOT_DISRUPT}: {value!r} had run out"
+        return f'{names.DO_NOT_DISRUPT} was {value!r}, which protects nothing. Write "true", or a duration such as 24h'
+    if protected.name == names.SAFE_TO_EVICT and row.actor == names.KARPENTER:
+        return f"it had {protected.name}, which Karpenter ignores"
+    reasons = {
+        "forced": "a drain's deadline overrides that",
+        "abandoned": "that does not keep a node alive",
+        "evicted": "enforceExpireAfter lifts that"
+        if row.actor == names.DRAINLOG
+        else "the eviction API knows nothing of it",
+    }
+    return f"it had {protected.name}, but {reasons.get(row.method, 'only drainers honour that')}"
+
+
+async def _undisturbed(moment: Moment, answer: Explanation, pod: PodFact) -> None:
+    answer.summary = f"{pod.subject()} is {_whereabouts(pod)}, and has not been disrupted."
+    if protected := pod_protection(pod, When(moment.at)):
+        answer.add("Protection", blocker_text(protected).partition(": ")[2])
+    if not pod.node:
+        return
+    node = await explain_node(moment, pod.node)
+    answer.add("Node", node.summary)
+    if (drain := node.drain) and drain.ended_at is None:
+        [row] = await moment.rows(DrainRow, id=drain.id)
+        deadline = await last_decision(moment, row, DeadlineSet.TYPE)
+        if pod.left_by_drains:
+            answer.add(
+                "Fate", "it tolerates the drain's taint or is static, so it is not evicted, and dies with the node"
+            )
+        elif drain.deadline and deadline:
+            period = parse_duration(str(deadline.evidence["period"]))
+            due = to_instant(drain.deadline) - allowance_within(pod, period)
+            answer.add("Fate", f"if it is still there at {stamp(due)}, it is deleted for the deadline")
+    answer.details += node.details
+    answer.drain, answer.blockers, answer.gaps = node.drain, node.blockers, node.gaps
+    answer.policy, answer.settings = node.policy, node.settings
+
+
+async def explain_workload(moment: Moment, workload: str) -> Explanation:
+    answer = Explanation(workload, to_datetime(moment.at))
+    rows = [row for row in await moment.rows(PodDisruptionRow, workload=workload) if row.at <= moment.at]
+    rows.sort(key=lambda row: (-row.at, row.pod))
+    if rows:
+        await _tell_disruptions(moment, answer, rows)
+    else:
+        pods = list((await moment.state()).of(PodFact).values())
+        nodes = sorted({pod.node for pod in pods if pod.workload == workload and pod.node})
+        if not any(pod.workload == workload for pod in pods):
+            known = await disrupted_names(moment.conn, moment.cluster, "workload")
+            raise UnknownName("workload", workload, [*known, *(pod.workload for pod in pods)])
+        answer.summary = f"No pod of {workload} has been disrupted."
+        answer.add("Runs on", ", ".join(nodes[:_TOLD]) + ", ..." * (len(nodes) > _TOLD))
+    await _tell_what_it_holds(moment, answer, workload)
+    outages = [row for row in await moment.rows(ShortfallRow, kind=ZERO_READY, name=workload) if row.since <= moment.at]
+    if outages:
+        total = roughly(sum(map(moment.lasted, outages)))
+        answer.add(
+            "No Ready pod", f"for {total} in all, {count(len(outages), 'time')}; last from {stamp(outages[-1].since)}"
+        )
+    since: Instant = rows[:_TOLD][-1].at if rows else moment.at - DAY
+    await moment.tell_gaps(answer, since, moment.at)
+    return answer
+
+
+async def _tell_disruptions(moment: Moment, answer: Explanation, rows: list[PodDisruptionRow]) -> None:
+    methods = ", ".join(f"{number:,} {method}" for method, number in Counter(row.method for row in rows).most_common())
+    answer.summary = (
+        f"{answer.subject} has had {count(len(rows), 'pod')} disrupted since {stamp(rows[-1].at)}: {methods}."
+    )
+    answer.pods = [pod_facts(row, moment.at) for row in rows[:_LISTED]]
+    for row in rows[:_TOLD]:
+        text = f"{row.pod} {_happened(row)}" + (f", past {row.overrode}" if row.overrode else "")
+        for drain in await moment.rows(DrainRow, id=row.disruption_id) if row.disruption_id else ():
+            text += f": {drain.reason}, started by {actor_name(drain.actor)}{'; inferred' * drain.inferred}"
+        answer.add(
+            f"{roughly(moment.at - row.at)} ago",
+            text + (f". Moved to {row.replacement_node}" if row.replacement_node else ""),
+        )
+
+
+async def _tell_what_it_holds(moment: Moment, answer: Explanation, workload: str) -> None:
+    namespace = workload.split("/")[1]
+    still: dict[str, None] = {"until": None} if moment.is_present else {}
+    holding: list[BlockerRow | DeferralRow] = [
+        *moment.current(await moment.rows(BlockerRow, namespace=namespace, **still)),
+        *moment.current(await moment.rows(DeferralRow, namespace=namespace, **still)),
+    ]
+    for row in holding[:_LISTED]:
+        pod, _ = await moment.last_seen(f"{namespace}/{row.pod}")
+        if pod and pod.workload == workload:
+            answer.blockers.append(obstacle(row))
+            if len(answer.blockers) <= _TOLD:
+                answer.add("Holds", f"{row.node} since {stamp(row.since)}: {blocker_text(blocker_of(row))}")

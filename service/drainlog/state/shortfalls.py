@@ -1,0 +1,82 @@
+"""Keeps `shortfalls`: when a workload had no Ready pod, and when one was below its PDB."""
+
+from msgspec.structs import replace
+
+from drainlog.model.facts import PdbFact, PodFact
+from drainlog.model.rows import Deletion, ShortfallRow
+from drainlog.model.units import MINUTE, Duration, Instant
+from drainlog.state.cluster import State
+
+ZERO_READY, BELOW_PDB = "zero-ready", "below-pdb"
+SCALED_TO_ZERO_AFTER: Duration = MINUTE  # a workload that has had no pod at all for this long wants none
+
+
+def _serving(pod: PodFact | None) -> tuple[bool, bool]:
+    """Whether it counts as a replica, and as a Ready one. A Job's pods are meant to end."""
+    if pod is None or pod.owner is None or pod.owner.kind in ("Job", "Node") or not pod.active:
+        return False, False
+    return True, pod.ready
+
+
+def count(state: State, pod: PodFact, by: int) -> None:
+    active, ready = _serving(pod)
+    if active:
+        counts = state.replicas.setdefault(pod.workload, [0, 0])
+        counts[0] += by
+        counts[1] += by * ready
+        if not counts[0]:
+            del state.replicas[pod.workload]
+
+
+def pod_changed(state: State, old: PodFact | None, new: PodFact | None, at: Instant) -> None:
+    was, now = _serving(old), _serving(new)
+    if was == now and (old is None or new is None or (old.owner == new.owner and old.labels == new.labels)):
+        return
+    for pod, by in ((old, -1), (new, 1)):
+        if pod:
+            count(state, pod, by)
+    pod = new or old
+    assert pod is not None
+    workload, lost = pod.workload, state.memory.lost_ready
+    active, ready = state.replicas.get(workload, (0, 0))
+    if ready:
+        lost.pop(workload, None)
+    elif was[1]:
+        lost[workload] = (at, at)
+    elif workload in lost:
+        since, last_change = lost[workload]
+        if now[0] and active == 1 and not was[0] and at > last_change + SCALED_TO_ZERO_AFTER and not _keeps_names(pod):
+            del lost[workload]
+        else:
+            lost[workload] = (since, at)
+    _set(state, ZERO_READY, workload, lost[workload][0] if active and workload in lost else None, at)
+
+
+def _keeps_names(pod: PodFact) -> bool:
+    """Its successor is made only once it has stopped, however long that takes."""
+    return pod.owner is not None and pod.owner.kind in ("StatefulSet", "DaemonSet")
+
+
+def pdb_changed(state: State, pdb: PdbFact, gone: bool, at: Instant) -> None:
+    if gone or not pdb.stale:
+        short = not gone and pdb.expected > 0 and pdb.healthy < pdb.desired
+        _set(state, BELOW_PDB, pdb.subject(), at if short else None, at)
+
+
+def _set(state: State, kind: str, name: str, since: Instant | None, at: Instant) -> None:
+    opened, key = state.memory.shortfalls, f"{kind} {name}"
+    if since is not None and key not in opened:
+        opened[key] = ShortfallRow(kind, name, since)
+        state.changed_rows.append(opened[key])
+    elif since is None and key in opened:
+        row = opened.pop(key)
+        state.changed_rows.append(
+            replace(row, until=at) if at > row.since else Deletion(ShortfallRow, (kind, name, at))
+        )
+
+
+def sweep(state: State, at: Instant) -> None:
+    lost = state.memory.lost_ready
+    for workload, (_, last_change) in list(lost.items()):
+        if workload not in state.replicas and last_change + 10 * SCALED_TO_ZERO_AFTER <= at:
+            del lost[workload]
