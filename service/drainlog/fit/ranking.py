@@ -188,7 +188,8 @@ class Ranking:
         """Moves pods off a closed node, inside a trial that the caller rolls back if they do not all find a place.
 
         Replacements reach the scheduler in no set order, so where room is tight they must also fit in
-        the worst one: the smallest first, each taking a bite out of the roomiest node.
+        the worst ones: the smallest first, each taking a bite out of the roomiest node; and those
+        that few nodes take last.
         """
         pods = largest_first(pods)
         for pod in pods:
@@ -196,20 +197,35 @@ class Ranking:
         with self.trial() as trial:
             if left := self.place(pods):
                 return self._why_not(left, explain)
-            if len(pods) < 2 or pods[0].needs == pods[-1].needs or all(map(self.choose, self._awkward(pods))):
+            if not (orders := self._unlucky_orders(pods)):
                 trial.keep()
                 return None
-        with self.trial():
-            if left := self.place(reversed(pods)):
-                return Blocker("tight", "", left.namespace, left.name)
-        self.place(pods)
+            homes = [self.layout.node_of(pod.uid) for pod in pods]
+        for order in orders:
+            with self.trial():
+                if left := self.place(order):
+                    return Blocker("tight", "", left.namespace, left.name)
+        for pod, name in zip(pods, homes, strict=True):
+            self.layout.move(pod, name)
+        for name in dict.fromkeys(homes):
+            self.open(self._open[name][0])
         return None
 
-    def _awkward(self, pods: list[PodFact]) -> list[PodFact]:
-        """Those that would suffer most from coming last. If each would fit a second time, room is not tight."""
+    def _unlucky_orders(self, pods: list[PodFact]) -> list[list[PodFact]]:
+        """For pods that have just been placed, the largest first. Room for a pod twice over is not tight for it."""
+        if all(pod.needs == pods[0].needs for pod in pods):
+            return []
+        orders, smallest_first = [], pods[::-1]
+        if not all(self._home_has_room_again(pod) for pod in pods if _is_picky(pod)):
+            orders.append(sorted(smallest_first, key=_is_picky))
         hungriest = max(pods, key=lambda pod: pod.needs.requests.get("memory", 0))
-        picky = [pod for pod in pods if pod.needs.claims or pod.needs.node_selector or pod.needs.node_affinity]
-        return [pods[0], hungriest, *picky[:2]]
+        if smallest_first not in orders and not (self.choose(pods[0]) and self.choose(hungriest)):
+            orders.append(smallest_first)
+        return orders
+
+    def _home_has_room_again(self, pod: PodFact) -> bool:
+        _, _, cpu, memory = self._open[self.layout.node_of(pod.uid)][2]
+        return pod.needs.requests.get("cpu", 0) <= cpu and pod.needs.requests.get("memory", 0) <= memory
 
     def _why_not(self, pod: PodFact, explain: bool) -> Blocker:
         if not explain:
@@ -220,3 +236,9 @@ class Ranking:
         judge = self.layout.judge(pod)
         refusals = (judge.refusal(node) for node, _, _ in self._open.values())
         return no_room(pod, Counter((refusal.kind, refusal.name) for refusal in refusals if refusal))
+
+
+def _is_picky(pod: PodFact) -> bool:
+    needs = pod.needs
+    by_node = needs.claims or needs.node_selector or needs.node_affinity or needs.ports
+    return bool(by_node or needs.affinity or needs.anti_affinity or needs.spread)
