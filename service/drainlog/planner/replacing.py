@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from drainlog.fit.offerings import add_machine
+from drainlog.fit.shapes import shape_key
+from drainlog.model import names
 from drainlog.model.decisions import Blocker
-from drainlog.model.facts import PodFact
+from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import Offering
 from drainlog.planner.board import Board
 from drainlog.planner.worth import SPOT, SPOT_CHOICES, Source, spot_to_spot
@@ -14,14 +16,31 @@ from drainlog.state.policies import Policy
 
 MAX_COMPANIONS = 12  # nodes that are considered for sharing one node's replacement
 _OVERFLOW_PERCENT = 25  # of a machine's room: what the nodes that stay may be hoped to take besides
-_HOPEFUL_TRIES = 3
-_SAFE_TRIES = 3
+_HOPEFUL_TRIES = 6
+_SAFE_TRIES = 2
+# Free room that is scattered in slivers takes no overflow. A search gives up on it after so many failures in vain.
+_HOPE = 80
+_HOPE_PER_SUCCESS = 3
 
 
 class Size(NamedTuple):
     cpu: int
     memory: int
     pods: int
+
+
+class _Offer(NamedTuple):
+    offering: Offering
+    room: Size
+    sample: NodeFact
+
+
+class _Cargo(NamedTuple):
+    """The pods that would leave one node."""
+
+    pods_there: int
+    size: Size
+    unfit: set[int]  # the offers whose machine would refuse one of them
 
 
 class _Option(NamedTuple):
@@ -41,36 +60,68 @@ class Shop:
 
     def __init__(self, board: Board, policy: Policy) -> None:
         self._board, self._policy = board, policy
-        self._offers = [(o, self._room(o)) for o in offerings_of(policy) if o.price is not None]
-        self._sizes: dict[str, tuple[int, Size]] = {}
+        priced = (offering for offering in offerings_of(policy) if offering.price is not None)
+        self._offers = [self._offer(offering, f"(sample {index})") for index, offering in enumerate(priced)]
+        self._hope = _HOPE
+        self._by_zone: dict[str, list[int]] = {}
+        self._cargoes: dict[str, _Cargo] = {}
 
-    def _room(self, offering: Offering) -> Size:
+    def _offer(self, offering: Offering, name: str) -> _Offer:
         layout = self._board.layout
         with layout.trial():
-            machine = add_machine(layout, offering, "(sample)")
-            used = layout.requested(machine.name)
-            return Size(*(machine.allocatable.get(resource, 0) - used.get(resource, 0) for resource in Size._fields))
+            machine = add_machine(layout, offering, name)
+            used = layout.requested(name)
+            room = Size(*(machine.allocatable.get(resource, 0) - used.get(resource, 0) for resource in Size._fields))
+        return _Offer(offering, room, machine)
 
-    def _size(self, source: Source) -> Size:
-        count = self._board.layout.requested(source.name).get("pods", 0)  # a node that stays only ever gains pods
-        known = self._sizes.get(source.name)
-        if known is None or known[0] != count:
-            known = self._sizes[source.name] = count, size_of(self._board.movers(source))
-        return known[1]
+    def _offers_near(self, source: Source) -> list[int]:
+        """Volumes, spread and affinity tie pods to their zone, so the same machine elsewhere must be cheaper."""
+        zone = source.fact.labels.get(names.ZONE, "")
+        if zone not in self._by_zone:
+            offerings = [offer.offering for offer in self._offers]
+            here = {(o.instance_type, o.capacity_type): o.price or 0 for o in offerings if o.zone == zone}
+            self._by_zone[zone] = [
+                index
+                for index, o in enumerate(offerings)
+                if o.zone == zone
+                or (price := here.get((o.instance_type, o.capacity_type))) is None
+                or (o.price or 0) < price
+            ]
+        return self._by_zone[zone]
+
+    def _cargo(self, source: Source) -> _Cargo:
+        layout = self._board.layout
+        count = layout.requested(source.name).get("pods", 0)  # a node that stays only ever gains pods
+        known = self._cargoes.get(source.name)
+        if known is None or known.pods_there != count:
+            pods = self._board.movers(source)
+            picky = {(shape_key(pod.needs), pod.needs.claims): pod for pod in pods}
+            judges = [layout.judge(pod) for pod in picky.values()]
+            unfit = {
+                i for i in self._offers_near(source) if any(j.local_refusal(self._offers[i].sample) for j in judges)
+            }
+            known = self._cargoes[source.name] = _Cargo(count, size_of(pods), unfit)
+        return known
 
     def replace(self, source: Source, companions: Sequence[Source]) -> Blocker | None:
         """Chooses a step that removes the source, if it finds one. Otherwise it gives the objection to the best."""
         board, objection = self._board, None
-        sized = [(other, self._size(other)) for other in (source, *companions[:MAX_COMPANIONS])]
+        loaded = [(other, self._cargo(other)) for other in (source, *companions[:MAX_COMPANIONS])]
         tried = set()
         for overflow, tries in ((_OVERFLOW_PERCENT, _HOPEFUL_TRIES), (0, _SAFE_TRIES)):
-            for option in sorted(self._options(sized, overflow)):
-                offering = self._offers[option.offer][0]
+            if overflow and self._hope <= 0:
+                continue
+            for option in sorted(self._options(loaded, overflow)):
+                offering = self._offers[option.offer].offering
                 key = option.offer, tuple(other.name for other in option.sources)
-                blocker = board.worth.objection(option.sources, offering) or self._spot_objection(option, sized[0][1])
+                size = loaded[0][1].size
+                blocker = board.worth.objection(option.sources, offering) or self._spot_objection(option, size)
                 if blocker is None and key not in tried:
                     tried.add(key)
-                    if (blocker := board.attempt(option.sources, offering)) is None:
+                    blocker = board.attempt(option.sources, offering)
+                    if overflow:
+                        self._hope += -1 if blocker else _HOPE_PER_SUCCESS
+                    if blocker is None:
                         return None
                     tries -= 1
                 objection = objection or blocker
@@ -78,34 +129,46 @@ class Shop:
                     break
         return objection or Blocker("no-cheaper")
 
-    def _options(self, sized: list[tuple[Source, Size]], overflow_percent: int) -> list[_Option]:
-        """For each offering, the source by itself, and with as many companions as seem to fit."""
-        ranking, options = self._board.ranking, []
-        ranking.effort += len(self._offers)
-        for index, (offering, room) in enumerate(self._offers):
+    def _options(self, loaded: list[tuple[Source, _Cargo]], overflow_percent: int) -> list[_Option]:
+        """For each offering, the source by itself, and with more and more of the companions that seem to fit."""
+        ranking, options, offers = self._board.ranking, [], self._offers_near(loaded[0][0])
+        ranking.effort += len(offers)
+        for index in offers:
+            offering, room, _ = self._offers[index]
             cpu = room.cpu + min(ranking.free_cpu, room.cpu * overflow_percent // 100)
             memory = room.memory + min(ranking.free_memory, room.memory * overflow_percent // 100)
             pods = room.pods + room.pods * overflow_percent // 100
             group: list[Source] = []
-            for source, size in sized:
-                if size.cpu <= cpu and size.memory <= memory and size.pods <= pods:
+            for source, (_, size, unfit) in loaded:
+                # Pods that the machine refuses may yet find room elsewhere, but only one node's are hoped to.
+                suits = index not in unfit or (overflow_percent and not group)
+                if suits and size.cpu <= cpu and size.memory <= memory and size.pods <= pods:
                     group.append(source)
                     cpu, memory, pods = cpu - size.cpu, memory - size.memory, pods - size.pods
                 elif not group:
                     break
-            for sources in (group[:1], group)[: len(group)]:
-                if (loss := (offering.price or 0) - sum(source.price for source in sources)) < 0:
-                    options.append(_Option(loss, sum(source.disruption for source in sources), index, tuple(sources)))
+            loss, disruption = offering.price or 0, 0
+            for count, source in enumerate(group, 1):
+                loss, disruption = loss - source.price, disruption + source.disruption
+                if loss < 0:
+                    options.append(_Option(loss, disruption, index, tuple(group[:count])))
         return options
 
     def _spot_objection(self, option: _Option, size: Size) -> Blocker | None:
-        if not spot_to_spot(option.sources, self._offers[option.offer][0]):
+        chosen = self._offers[option.offer].offering
+        # By way of an on-demand machine the pods would reach a cheaper spot one all the same, and move twice.
+        detour = len(option.sources) == 1 and any(
+            spot_to_spot(option.sources, offering) and (offering.price or 0) < (chosen.price or 0)
+            for offering, room, _ in self._offers
+            if all(need <= have for need, have in zip(size, room, strict=True))
+        )
+        if not (detour or spot_to_spot(option.sources, chosen)):
             return None
         if not self._policy.settings.spot_to_spot:
             return Blocker("spot-to-spot-off")
         cheaper = {
             offering.instance_type
-            for offering, room in self._offers
+            for offering, room, _ in self._offers
             if offering.capacity_type == SPOT and (offering.price or 0) < option.sources[0].price
             if all(need <= have for need, have in zip(size, room, strict=True))
         }
