@@ -2,7 +2,7 @@
 
 from drainlog.model.decisions import Brake, BrakeSet, Decision
 from drainlog.model.plans import PlanRequested
-from drainlog.model.units import HOUR, MINUTE, SECOND, Duration, format_duration
+from drainlog.model.units import HOUR, MINUTE, SECOND, Duration, Instant, format_duration
 from drainlog.rules.retry import doubled
 from drainlog.state.agenda import ROOM, When
 from drainlog.state.cluster import Pool, State
@@ -41,7 +41,8 @@ def undone_brake(state: State, pool: Pool, when: When) -> BrakeSet | None:
     name, joined_at, consolidated_at = brakes.joined
     if not consolidated_at <= joined_at <= consolidated_at + UNDONE_WITHIN:
         return None
-    setbacks = brakes.setbacks if joined_at < brakes.undone_until + SETBACKS_FORGOTTEN else 0
+    in_a_row = joined_at < brakes.undone_until + SETBACKS_FORGOTTEN
+    setbacks = brakes.setbacks if in_a_row and not _for_new_pods(state, name, joined_at) else 0
     back_off = doubled(FIRST_BACK_OFF, setbacks, LONGEST_BACK_OFF)
     return BrakeSet(
         policy=policy.name,
@@ -57,3 +58,9 @@ def undone_brake(state: State, pool: Pool, when: When) -> BrakeSet | None:
             "for": format_duration(back_off),
         },
     )
+
+
+def _for_new_pods(state: State, name: str, joined_at: Instant) -> bool:
+    """Rising load brings node after node. Were each a setback, consolidation would still rest when the load falls."""
+    pods = (pod for node in (name, "") for pod in state.pods_on.get(node, {}).values())
+    return any(pod.reschedulable and pod.created < joined_at and pod.uid not in state.replacing for pod in pods)
