@@ -1,0 +1,54 @@
+"""How long the planner takes to examine every node, and how long consolidation holds up the loop."""
+
+from benchmarks.clusters import SETTINGS, START, make_cluster
+from benchmarks.measuring import Took, show, timed
+from drainlog import engine
+from drainlog.model.decisions import DrainStarted
+from drainlog.model.plans import PlanMade
+from drainlog.planner.search import make_plan
+from drainlog.planner.snapshot import take_snapshot
+from drainlog.rules.consolidation import recheck
+from drainlog.state.agenda import When
+from drainlog.state.cluster import State
+
+SIZES = ((1000, 30_000, 2), (5000, 150_000, 15))  # nodes, pods, target in seconds
+FILLS = {"half-empty": 0.5, "well-packed": 0.9}
+
+
+def measure(nodes: int, pods: int, target: int, kind: str) -> None:
+    cluster, state = make_cluster(1, nodes, pods, FILLS[kind]), State()
+    print(f"{kind}: {len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods, {cluster.fill:.0%} of CPU requested")
+    batch = engine.step(state, cluster.inputs(SETTINGS), START)
+    assert batch.wants_plan
+    planning, snapshots, turns, starts = Took(), [], [], 0
+    made: PlanMade | None = None
+    while made is None or made.unexamined:
+        with timed() as took:
+            snapshot = take_snapshot(state)
+        snapshots.append(took)
+        with timed(planning):
+            made = make_plan(snapshot).made
+        with timed() as took:
+            batch = engine.step(state, [made], START)
+        turns.append(took)
+        starts += sum(isinstance(entry.event, DrainStarted) for entry in batch.entries)
+    show("  full pass", planning, f"{target} s", planning.cpu <= target)
+    plan = state.memory.plan
+    show("  searches; nodes to go; drains started", f"{len(turns)}; {len(plan.step_of)}; {starts}")
+    show("  on the loop: taking a snapshot", max(snapshots, key=lambda took: took.cpu))
+    show("  on the loop: the longest turn that starts drains", max(turns, key=lambda took: took.cpu))
+    if node := next((node for node in state.draining.values() if node.name in plan.step_of), None):
+        assert node.drain
+        with timed() as took:
+            recheck(state, node, node.drain, When(START))
+        show("  on the loop: checking one drain again", took)
+
+
+def main() -> None:
+    for nodes, pods, target in SIZES:
+        for kind in FILLS:
+            measure(nodes, pods, target, kind)
+
+
+if __name__ == "__main__":
+    main()
