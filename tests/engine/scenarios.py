@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from drainlog.model import names
 from tests import scenario as s
+from tests.planner.pools import LARGE, MEDIUM, SIZES, loaded
 
 NODES = ("a", "b", "c", "d")
 APPS = ("api", "db", "batch")
@@ -37,7 +38,7 @@ settings = some(
     maxDisrupted=one_of("50%", "100%"),
     desiredNode=one_of({"matchLabels": {"image": "v1"}}, {"matchLabels": {"image": "v2"}}),
     repair=one_of([{"condition": "Ready", "status": "Unknown", "after": "2m"}]),
-    offerings=one_of([s.offering()]),
+    offerings=one_of([s.offering()], SIZES),
     mode=one_of("Manage", "Manage", "Manage", "Guard", "Observe"),
 )
 protections = one_of(None, None, s.DO_NOT_DISRUPT, {names.DO_NOT_DISRUPT: "12m"}, {names.SAFE_TO_EVICT: "false"})
@@ -84,12 +85,47 @@ steps = st.one_of(
 )
 
 
-@st.composite
-def scenarios(draw):
+thrifty_settings = some(
+    consolidationPolicy=one_of("Balanced"),
+    consolidationGracePeriod=one_of("1m"),
+    workloadCooldown=one_of("5m"),
+    minSavings=one_of("20%"),
+    minDrainTime=one_of("2m"),
+    terminationGracePeriod=one_of("3m"),
+    budgets=one_of([]),
+    maxDisrupted=one_of("100%"),
+)
+
+
+def scenarios():
     """The parts and the keywords to give to `simulate`."""
+    return incidents() | consolidations()
+
+
+@st.composite
+def consolidations(draw):
+    """Among all that can stop it, consolidation seldom gets a turn. Here it starts at once, and is then disturbed."""
+    parts = [s.policy(consolidateAfter=draw(one_of("0s", "30s")), offerings=SIZES, **draw(thrifty_settings))]
+    for name in NODES:
+        cpus = draw(one_of([2.5], [0.5], [1, 1], [0.3, 1.5, 1.5]))
+        each = {"app": draw(apps), "stop_after": draw(one_of("1s", None)), "start_after": "5s"}
+        parts += loaded(name, *cpus, kind=draw(one_of(MEDIUM, LARGE)), each=each)
+    if draw(st.booleans()):
+        parts.append(s.daemon_set("logs", cpu="100m", **_KEEP_UP))
+    parts += [step for group in draw(st.lists(steps, max_size=3)) for step in group]
+    early = st.integers(0, 240).map(lambda n: f"{n}s")
+    changes = draw(st.lists(st.tuples(early, node_names, node_changes), max_size=3))
+    parts += [on_node(at, name, **change) for at, name, change in changes]
+    parts += draw(st.lists(st.builds(s.stop_controller, early, one_of("1s", "2m")), max_size=1))
+    return parts, draw(some(launchTime=one_of("20s", "20s", "Never"), autoscale=st.booleans()))
+
+
+@st.composite
+def incidents(draw):
     parts = [s.policy(**draw(settings))]
     for name in NODES:
-        parts.append(s.node(name, age=draw(one_of(None, "5m", "3h")), labels={"image": draw(one_of("v1", "v2"))}))
+        labels = {"image": draw(one_of("v1", "v2")), names.INSTANCE_TYPE: "medium"}
+        parts.append(s.node(name, age=draw(one_of(None, "5m", "3h")), labels=labels))
     for app, kind in zip(APPS, (s.deployment, s.stateful_set, s.deployment), strict=True):
         parts.append(kind(app, draw(st.integers(0, 3)), **draw(pod_options)))
         if draw(st.booleans()):

@@ -1,16 +1,19 @@
 """What the engine's shortcuts must never change. The turns of a random run are taped, and taken again another way."""
 
 from copy import copy
+from random import Random
 from typing import NamedTuple
 from unittest.mock import patch
 
-from hypothesis import given, settings
+from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 from drainlog import engine
 from drainlog.audit.replay import Replay
+from drainlog.model.decisions import Evict
 from drainlog.model.inputs import ControllerStarted
 from drainlog.model.log import GENESIS, seal, unseal
+from drainlog.model.plans import PlanMade
 from drainlog.model.rows import Deletion
 from drainlog.state import checkpoint
 from drainlog.state.cluster import State
@@ -59,6 +62,16 @@ def write(tables, rows):
         else:
             tables[(row.TABLE, *(getattr(row, column) for column in row.KEY))] = copy(row)
     return tables
+
+
+def test_scenarios_reach_the_merging_of_several_nodes_into_one():
+    def merges(scenario):
+        events = [entry.event for turn in tape(scenario) for entry in turn.entries]
+        emptied = {event.node for event in events if isinstance(event, Evict) and event.reason == "Underutilized"}
+        steps = [step for event in events if isinstance(event, PlanMade) for step in event.added if step.offering]
+        return any(sum(removal.node in emptied for removal in step.removals) > 1 for step in steps)
+
+    assert find(scenarios(), merges, settings=settings(few, phases=[Phase.generate]), random=Random(0))
 
 
 @few

@@ -42,11 +42,9 @@ ROWS = [
     ("Underutilized", {}, (STAYS,) * 6),
     ("Underutilized", TGP, (STAYS,) * 6),
 ]
-NOT_RUN = ("Underutilized",)
 CELLS = [
     pytest.param(reason, spec, column, fate, id="-".join([reason, *spec, column]))
     for reason, spec, fates in ROWS
-    if reason not in NOT_RUN
     for column, fate in zip(("nothing", *COLUMNS), (0 if reason == "Unhealthy" else EVICTED, *fates), strict=True)
 ]
 

@@ -13,11 +13,12 @@ from drainlog.model.facts import Fact, Kind, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Removed, WatchSynced, WatchUnavailable
 from drainlog.model.plans import NEW_MACHINE, PlanMade, Step
 from drainlog.model.policy import Mode, Offering, Reason
-from drainlog.model.units import Instant, Price, to_datetime
+from drainlog.model.units import Instant, Price, format_price, to_datetime
 from drainlog.model.wording import blocker_of, blocker_text, figures_text
 from drainlog.planner.search import make_plan
 from drainlog.planner.snapshot import take_snapshot
 from drainlog.rules import force, protection, reservations
+from drainlog.rules.eligibility import mode_blocker
 from drainlog.rules.evictions import awaited_pods
 from drainlog.rules.reasons import causes
 from drainlog.runtime.windows import WindowWatch
@@ -96,15 +97,14 @@ def plan_cluster(state: State, now: Instant, only: str | None = None) -> Cluster
 def _node_plan(
     state: State, node: Node, now: Instant, was_draining: bool, step: Step | None, kept: Blocker | None, asked: bool
 ) -> NodePlan:
-    plan = NodePlan(node.name, node.policy.name or None, "stays", None, "no reason to drain it applies")
+    plan = NodePlan(node.name, node.policy.name or None, "stays", None, _why_idle(node))
     moves: Sequence[Move] | None = None
     if drain := node.drain:
         plan.verdict = (
             "guard" if drain.guarded or drain.queued else "draining" if was_draining or not drain.own else "drain"
         )
         plan.reason, plan.deadline = drain.reason, moment(drain.deadline)
-        evidence = next((c.evidence for c in causes(state, node, When(now)) if c.reason == drain.reason), {})
-        plan.why = figures_text(evidence) if drain.own else f"started by {drain.actor}"
+        plan.why = _why_due(state, node, drain.reason, now) if drain.own else f"started by {drain.actor}"
         if drain.queued:
             plan.why += "; it is overdue, and waits for its turn under maxDisrupted"
         plan.replacements = [r.offering.instance_type for r in drain.replacements]
@@ -113,20 +113,57 @@ def _node_plan(
         moves = [_named(move, types) for move in drain.moves] or None
     elif step:
         plan.verdict, plan.reason = "later", Reason.UNDERUTILIZED
-        plan.why = "it is in the plan"
+        plan.why = _why_planned(state, node)
         [removal] = [removal for removal in step.removals if removal.node == node.name]
         first = step.removals[0].node
         plan.replacements = [step.offering.instance_type] if step.offering and first == node.name else []
         plan.hourly_saving = money(step.share(price_of(node.fact, node.policy.settings) or 0))
         moves = [_named(move, {NEW_MACHINE + first: step.offering} if step.offering else {}) for move in removal.moves]
     blocker = blocker_of(node.deferral) if node.deferral else None if node.drain or step else kept
-    if blocker:
-        plan.why, plan.blocker = blocker_text(blocker), blocker.kind
+    if blocker and (node.deferral or blocker.kind != "not-consolidated" or node.policy.uid):
+        text, plan.blocker = blocker_text(blocker), blocker.kind
+        plan.why = f"{plan.why}. For now, {text}" if step else text
+        if not node.deferral and blocker.kind in ("no-room", "tight") and node.policy.settings.offerings:
+            plan.why += "; " + _why_not_replaced(state, node)
     if node.deferral and not step:
         plan.verdict, plan.reason = "waits", node.deferral.reason
     if asked or node.drain or step:
         plan.pods = _pod_plans(state, node, now, moves)
     return plan
+
+
+def _why_idle(node: Node) -> str:
+    if not node.policy.uid and not node.policy.problem:
+        return "no policy selects it"
+    blocker = mode_blocker(node)
+    return blocker_text(blocker) if blocker else "no reason to drain it applies"
+
+
+def _why_due(state: State, node: Node, reason: str, now: Instant) -> str:
+    if reason == Reason.UNDERUTILIZED:
+        return _why_planned(state, node)
+    evidence = next((c.evidence for c in causes(state, node, When(now)) if c.reason == reason), {})
+    if reason == Reason.EMPTY:
+        return "it has no pod that needs a new home"
+    if reason == Reason.EXPIRED and evidence:
+        return f"it was created at {evidence['created']}, and expireAfter is {evidence['expireAfter']}"
+    return figures_text(evidence) or "its drain has begun"
+
+
+def _why_planned(state: State, node: Node) -> str:
+    step = state.planned_step(node.name)
+    if step is None or step.offering is None:
+        return "its pods fit on the nodes that stay"
+    machine = f"one {step.offering.instance_type} at {format_price(step.offering.price or 0)} an hour"
+    return f"{machine} can stand in for {', '.join(step.nodes)}"
+
+
+def _why_not_replaced(state: State, node: Node) -> str:
+    if not state.provider(node).can_launch:
+        return "its provider cannot launch a replacement"
+    if price_of(node.fact, node.policy.settings) is None:
+        return "it has no known price, so it is not replaced"
+    return "no cheaper replacement was found"
 
 
 def _emptied(reason: str, price: Price | None) -> Price:
@@ -175,9 +212,10 @@ def _clause(blocker: Blocker) -> str:
 
 
 def _places(state: State, node: Node) -> dict[str, str | Blocker]:
-    """Where each pod would go if the node were drained by itself, or what stops it."""
+    """Where each pod would go among the nodes that stay, or what stops it."""
     layout, pods = state.layout, reservations.movers(state, node)
-    others = [other.fact for other in state.nodes.values() if other is not node and reservations.is_destination(other)]
+    staying = (other for other in state.nodes.values() if other is not node and not state.planned_step(other.name))
+    others = [other.fact for other in staying if reservations.is_destination(other)]
     places: dict[str, str | Blocker] = {}
     with layout.trial():
         reservations.vacate(layout, node.fact, pods)

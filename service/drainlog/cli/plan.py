@@ -73,7 +73,8 @@ def _print(report: "ClusterPlan", now: Instant, everything: bool) -> None:
         going, guarded = verdicts["drain"] + verdicts["later"], verdicts["guard"]
         summary = f"Mode {report.mode} would drain {going:,} of {count(len(nodes), 'node')}"
         summary += f" and guard {count(guarded, 'drain')}" * bool(guarded)
-        say(summary + f", saving {report.hourly_saving} an hour" * bool(report.hourly_saving) + ".", "bold")
+        summary += f", saving {report.hourly_saving} an hour" * bool(report.hourly_saving)
+        say(summary + f"; {verdicts['waits']:,} more would be due, and wait" * bool(verdicts["waits"]) + ".", "bold")
 
 
 def _print_node(plan: "NodePlan", now: Instant) -> None:

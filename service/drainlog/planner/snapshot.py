@@ -50,6 +50,12 @@ def take_snapshot(state: State) -> Snapshot:
             steps.append(KeptStep(remaining, None if step.key else step.offering))
             if step.key:
                 promised.setdefault(state.destination(step.key), Blocker("destination", remaining[0]))
+    # A replacement is empty until its pods come, and must not be taken for a node that is about to go.
+    standings = standings | {
+        node.uid: standings[node.uid]._replace(destination=reservations.is_destination(node))
+        for name in promised
+        if (node := state.nodes.get(name)) and node.uid in standings
+    }
     limited = {
         p.node_pool for p in state.policies.by_uid.values() if p.consolidates and p.template and p.template.limits
     }

@@ -8,14 +8,14 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import Consolidation, Offering
-from drainlog.model.units import Price, format_price
+from drainlog.model.units import Price
 from drainlog.planner.snapshot import Seen
+from drainlog.rules.consolidation import saves_too_little
 from drainlog.state.policies import Policy, price_of
 
 ONE = 2**27  # the disruption of an ordinary pod; deletion cost and priority add to it in these units
 _PER_PRIORITY = 4
 _MOST_PER_POD = 10 * ONE
-_WHOLE_PRICE = 100_000  # `minSavings` is in thousandths of a percent
 SPOT = "spot"
 SPOT_CHOICES = 15  # or one spot machine after another would be swapped for the cheapest, and least available, type
 
@@ -63,8 +63,8 @@ class Worth:
         if offering:
             if saving <= 0 or any(_is_no_bargain(source, offering) for source in sources):
                 return Blocker("no-cheaper")
-            if saving * _WHOLE_PRICE < policy.settings.min_savings * price:
-                return Blocker("min-savings", figures={"saving": format_price(saving), "of": format_price(price)})
+            if blocker := saves_too_little(policy.settings, saving, price):
+                return blocker
         if policy.settings.consolidation_policy is Consolidation.BALANCED:
             total = self._price[policy.uid]
             if not total:  # with no prices, every node is worth the same

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from drainlog.errors import BadInput
 from drainlog.manifests.files import Document
-from drainlog.model.facts import Fact, NodeFact
+from drainlog.model.facts import Fact, NodeFact, PodFact
 from drainlog.model.units import Instant
 from drainlog.sim.objects import Objects
 from drainlog.sim.scenario import Scenario
@@ -24,6 +24,8 @@ def read_dump(documents: Iterable[Document], now: Instant, notify: Callable[[str
     # A real cluster has scheduled its pods and counted its PDBs already, and nothing is to be invented for it.
     if not any(_is_real(document) for document in manifests if document.kind == "Pod"):
         world.settle()
+    if not world.cluster.of(PodFact):
+        notify("the dump has no pods, so every node looks empty. Make it with: " + DUMP_COMMAND)
     objects.tell_passed_over(notify)
     return [fact for facts in world.cluster.facts.values() for fact in facts.values()]
 
