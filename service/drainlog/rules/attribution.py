@@ -10,11 +10,13 @@ from drainlog.model.policy import Reason
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_duration, format_instant
 from drainlog.state.agenda import When
 from drainlog.state.cluster import State
+from drainlog.state.peers import stated_cause
 from drainlog.state.records import Node
 
 UNKNOWN_REASON = "Unknown"
 INTERRUPTED = "Interrupted"
 EVIDENCE_LEAD: Duration = MINUTE  # a sign this much older than the drain is of an earlier attempt
+NODE_LAG: Duration = MINUTE  # a Node that outlives its NodeClaim by more is not going: a finalizer was taken off
 _SAME_MOMENT: Duration = 5 * SECOND
 
 _CAUSES = {
@@ -40,13 +42,23 @@ class Attribution(NamedTuple):
     evidence: Evidence
 
 
-def attribute(state: State, node: Node, since: Instant, when: When) -> Attribution:
-    claim = node.claim or node.former_claim
-    if node.claim_cause and node.claim_cause[1] >= since - EVIDENCE_LEAD and node.claim_cause[0].lower() in _CAUSES:
-        cause = node.claim_cause[0]
+def last_claim(node: Node, when: When) -> NodeClaimFact | None:
+    """The node's claim, or one that has gone if the node is going with it."""
+    if node.claim or node.former_claim is None:
+        return node.claim
+    limit = node.claim_gone_at + NODE_LAG
+    followed = any(at is not None and at < limit for at in (node.fact.deleted, node.removed_at))
+    return node.former_claim if followed or not when.reached(limit) else None
+
+
+def attribute(state: State, node: Node, since: Instant, when: When, until: Instant | None = None) -> Attribution:
+    """`until` is when an attempt was given up. Signs from after it are of the next."""
+    claim = last_claim(node, when)
+    cause, set_at = _cause(node, claim, since)
+    if cause.lower() in _CAUSES and (until is None or set_at <= until):
         return Attribution(names.KARPENTER, _CAUSES[cause.lower()], False, "condition", {"disruptionReason": cause})
     for notice in _notices(state, node, claim, since, when):
-        if found := _from_notice(notice):
+        if (until is None or notice.first_seen <= until) and (found := _from_notice(notice)):
             return found
     taint = node.peer_taint[0] if node.peer_taint else ""
     actor = names.PEER_TAINTS.get(taint, names.UNKNOWN_ACTOR)
@@ -62,14 +74,25 @@ def attribute(state: State, node: Node, since: Instant, when: When) -> Attributi
     return Attribution(actor, UNKNOWN_REASON, True, "node-gone", {})
 
 
+def _cause(node: Node, claim: NodeClaimFact | None, since: Instant) -> tuple[str, Instant]:
+    """Karpenter takes the condition off when it gives up, and leaves it on a claim that it deletes."""
+    if claim and (condition := stated_cause(claim)):
+        return condition.reason, condition.since or since
+    if claim and claim.deleted is None and node.claim_cause and node.claim_cause[1] >= since - EVIDENCE_LEAD:
+        return node.claim_cause
+    return "", since
+
+
 def _notices(state: State, node: Node, claim: NodeClaimFact | None, since: Instant, when: When) -> list[NoticeFact]:
+    """After downtime a drain is noticed long after its Events, so only those of an earlier attempt are left out."""
     found = []
     for about in filter(None, (node.fact, claim)):
         when.follow(("notice", about.name))
         found += [
             notice
             for notice in state.notices.get(about.name, {}).values()
-            if notice.about_uid in (about.uid, about.name, "") and notice.first_seen >= since - EVIDENCE_LEAD
+            if notice.about_uid in (about.uid, about.name, "") and notice.first_seen >= about.created
+            if notice.first_seen >= min(since - EVIDENCE_LEAD, node.aborted_at)
         ]
     return sorted(found, key=lambda notice: (notice.first_seen, notice.reason, notice.uid))
 

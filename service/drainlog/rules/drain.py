@@ -6,6 +6,7 @@ from drainlog.model import names
 from drainlog.model.decisions import (
     Blocker,
     Decision,
+    DrainEnded,
     Evidence,
     Phase,
     PhaseChanged,
@@ -17,6 +18,7 @@ from drainlog.model.facts import PodFact
 from drainlog.model.policy import Mode, ProviderType, Reason
 from drainlog.model.units import SECOND, Duration
 from drainlog.rules import deadline, evictions, force, preparing
+from drainlog.rules.attribution import last_claim
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.cancel import cancellation, cancelled
 from drainlog.rules.eligibility import mode_blocker, skew_blocker
@@ -44,17 +46,31 @@ class _Standing(NamedTuple):
     blockers: list[Blocker]
 
 
+def _unasked(state: State, node: Node, drain: Drain) -> bool:
+    """Whether a deletion now would be someone else's. A node that rests at Drained is waiting for just that."""
+    termination = state.attempt(node.uid, Terminate.TYPE)
+    return drain.phase is not Phase.DRAINED and not (termination and termination.may_have_landed)
+
+
+def conclude(state: State, node: Node, drain: Drain, when: When) -> Decision:
+    """For a node that has gone, perhaps in the same batch as the deletion that the drain would have yielded to."""
+    claim = last_claim(node, when)
+    deleted = node.deleting or (claim is not None and claim.deleted is not None)
+    if drain.draining_at is None or (deleted and _unasked(state, node, drain)):
+        return cancelled(node, "yielded")
+    return DrainEnded(node=node.name, node_uid=node.uid, rule="node-gone", phase=Phase.DONE)
+
+
 def advance(state: State, node: Node, drain: Drain, when: When) -> list[Decision]:
     termination = state.attempt(node.uid, Terminate.TYPE)
     if drain.phase is Phase.TERMINATING and termination and (termination.pending or termination.succeeded):
         blockers = failure(termination, "terminate")
-        if node.fact.held:
-            return record_blockers(node, drain, blockers)
         blockers += failure(state.attempt(node.uid, WriteDeadline.TYPE), "write the deadline")
+        # Karpenter goes by the deadline on the claim, so there it still has to follow the policy.
+        moved = deadline.follow(node, drain, deadline.own_deadline(node, drain)) if node.claim else []
         awaited = evictions.awaited_pods(state, node, when)
-        return record_blockers(node, drain, blockers) or write_deadline(state, node, drain, awaited, when)
-    # A node that rests at Drained is waiting for just this.
-    if node.deleting and drain.phase is not Phase.DRAINED and not (termination and termination.may_have_landed):
+        return moved or record_blockers(node, drain, blockers) or write_deadline(state, node, drain, awaited, when)
+    if node.deleting and _unasked(state, node, drain):
         return [cancelled(node, "yielded")]
     applying = causes(state, node, when)
     if ended := cancellation(state, node, drain, applying):

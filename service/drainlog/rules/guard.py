@@ -5,16 +5,19 @@ from drainlog.model.claims import deadline_on
 from drainlog.model.decisions import Blocker, Decision, DrainEscalated, Phase, WriteDeadline
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import KARPENTER_REASONS, Mode, Reason
-from drainlog.model.units import SECOND, Instant, format_instant
+from drainlog.model.units import SECOND, Duration, Instant, format_instant
 from drainlog.rules import evictions, force, protection
+from drainlog.rules.attribution import UNKNOWN_REASON, last_claim
 from drainlog.rules.budgets import max_disrupted
-from drainlog.rules.deadline import Deadline, follow
+from drainlog.rules.deadline import Deadline, follow, policy_deadline
 from drainlog.rules.eligibility import skew_blocker
 from drainlog.rules.retry import URGENT_BACK_OFF, failure, may_send
 from drainlog.rules.table import grace_period
 from drainlog.state.agenda import NODES, When
-from drainlog.state.cluster import Pool, State
+from drainlog.state.cluster import STUCK_AFTER, Pool, State
 from drainlog.state.records import Drain, Node
+
+REASON_WAIT: Duration = 5 * SECOND  # after a deletion, for the watch that tells why
 
 
 def _deletion(node: Node) -> Instant | None:
@@ -26,8 +29,8 @@ def _may_guard(node: Node) -> bool:
     return node.policy.mode is not Mode.OBSERVE and not node.fact.held and _deletion(node) is not None
 
 
-def their_deadline(node: Node) -> Deadline | None:
-    claim = node.claim or node.former_claim
+def their_deadline(node: Node, when: When) -> Deadline | None:
+    claim = last_claim(node, when)
     if claim is None or claim.deleted is None:
         return None
     period = claim.termination_grace_period
@@ -38,52 +41,71 @@ def their_deadline(node: Node) -> Deadline | None:
     return Deadline(at, f"NodeClaim/{claim.name} {field}", max(0, at - claim.deleted))
 
 
-def note_their_deadline(node: Node, drain: Drain) -> list[Decision]:
-    """For a node that went before its claim was seen."""
-    theirs = their_deadline(node)
-    return follow(node, drain, theirs) if theirs and drain.deadline is None else []
+def note_their_deadline(node: Node, drain: Drain, when: When) -> list[Decision]:
+    """For a node that went before the last of its claim was seen."""
+    theirs = their_deadline(node, when)
+    if theirs is None or theirs.at == drain.deadline:
+        return []
+    outdated = drain.deadline is None or theirs.at < drain.deadline or drain.deadline_source.startswith("NodeClaim/")
+    return follow(node, drain, theirs) if outdated else []
 
 
 def _expired(node: Node, drain: Drain, when: When) -> bool:
     return drain.reason == Reason.EXPIRED or (node.expires_at is not None and when.reached(node.expires_at))
 
 
-def _policy_deadline(node: Node, drain: Drain, deletion: Instant) -> Deadline | None:
+def _reason_may_follow(node: Node, drain: Drain) -> bool:
+    """Whether a watch that is behind may yet show a reason that has a grace period of its own."""
+    by_reason = node.policy.settings.termination_grace_period_by_reason
+    if drain.reason == Reason.MANUAL:
+        return bool(by_reason) and node.claim is not None and node.claim.deleted is None
+    return drain.reason == UNKNOWN_REASON and any(reason in by_reason for reason in KARPENTER_REASONS)
+
+
+def _policy_deadlines(node: Node, drain: Drain, deletion: Instant, when: When) -> list[Deadline | None]:
     """`Unhealthy` would mean no grace at all, which is not for drainlog to infer."""
+    found: list[Deadline | None] = []
+    if drain.enforced and node.expires_at is not None:  # a further reason, with a clock of its own
+        found.append(policy_deadline(node, Reason.EXPIRED, max(deletion, node.expires_at)))
+    if _reason_may_follow(node, drain) and not when.reached(deletion + REASON_WAIT):
+        return found
     settings = node.policy.settings
-    if drain.enforced or drain.reason in (*KARPENTER_REASONS, Reason.EXPIRED, Reason.MANUAL):
-        period, field = grace_period(Reason.EXPIRED if drain.enforced else Reason(drain.reason), settings)
+    if drain.reason in (*KARPENTER_REASONS, Reason.EXPIRED, Reason.MANUAL):
+        period, field = grace_period(Reason(drain.reason), settings)
     else:
         period, field = settings.termination_grace_period, "terminationGracePeriod"
-    return None if period is None else Deadline(deletion + period, f"{node.policy.title} {field}", period)
+    return found if period is None else [*found, Deadline(deletion + period, f"{node.policy.title} {field}", period)]
 
 
 def review(state: State, node: Node, drain: Drain, when: When) -> list[Decision]:
     """Keeps the deadline on record up to date, and whether drainlog is the one to enforce it."""
     deletion = _deletion(node)
-    if node.claim is None and node.former_claim and deletion is None:
-        return []  # the node's removal is on its way
+    if deletion is None and node.claim is None and drain.deadline is not None and last_claim(node, when):
+        # The node's removal may be on its way, so the deadline stays on record. But nothing is being deleted now.
+        return follow(node, drain, Deadline(drain.deadline, drain.deadline_source, drain.period or 0))
     guarding = _may_guard(node)
     enforced = guarding and node.policy.settings.enforce_expire_after and _expired(node, drain, when)
     if enforced != drain.enforced:
         return [DrainEscalated(node=node.name, node_uid=node.uid, rule="enforce", further={}, enforced=enforced)]
-    options = [their_deadline(node), _policy_deadline(node, drain, deletion) if guarding and deletion else None]
-    deadline = min(filter(None, options), key=lambda option: option.at, default=None)
+    ours = _policy_deadlines(node, drain, deletion, when) if guarding and deletion else []
+    deadline = min(filter(None, [their_deadline(node, when), *ours]), key=lambda option: option.at, default=None)
     if deadline is None or not guarding:
         return follow(node, drain, deadline)
     # Deleting the pods of every stuck node at once, on the day that Guard is switched on, would be an outage.
     taken_on = drain.guarded and drain.deadline is not None and drain.deadline <= max(when.now, deadline.at)
-    at_once = taken_on or when.now < deadline.at
+    at_once = taken_on or (when.now < deadline.at and not state.skewed)
     return follow(node, drain, deadline, guarded=at_once, queued=not at_once)
 
 
 def _overdue_in_hand(state: State, policy_uid: str, when: When) -> list[str]:
+    """One that outlasts every allowance, say behind a webhook, gives up its place."""
     when.follow(NODES)
     return sorted(
         node.name
         for node in state.draining.values()
         if node.policy.uid == policy_uid and (drain := node.drain) and drain.guarded and drain.phase is Phase.DRAINING
         if drain.deadline is not None and when.reached(drain.deadline)
+        if not when.reached(max(drain.deadline, drain.guarded_at) + (drain.period or 0) + STUCK_AFTER)
     )
 
 
@@ -125,12 +147,14 @@ def enforce(state: State, node: Node, drain: Drain, awaited: list[PodFact], when
 def write_deadline(state: State, node: Node, drain: Drain, awaited: list[PodFact], when: When) -> list[Decision]:
     """So that Karpenter ends the drain too, even if drainlog is down by then."""
     claim, deadline = node.claim, drain.deadline
-    if claim is None or claim.deleted is None or deadline is None or state.skewed:
+    if deadline is None or not _may_guard(node):
+        return _withdraw(state, node, drain, when)
+    if claim is None or claim.deleted is None or state.skewed:
         return []
     present = deadline_on(claim)
     if node.their_deadline is not None and node.their_deadline <= deadline:
         return _withdraw(state, node, drain, when)
-    if present is None and (theirs := their_deadline(node)) and theirs.at <= deadline:
+    if present is None and (theirs := their_deadline(node, when)) and theirs.at <= deadline:
         return []  # Karpenter is about to write that one
     # Karpenter gives a pod only the time that is left, so late pods are deleted first, and their grace is added.
     overdue = [pod for pod in awaited if pod.deleted is not None or when.now >= deadline - force.allowance(pod, drain)]

@@ -1,8 +1,8 @@
 """All that is decided about one node by itself."""
 
-from drainlog.model.decisions import Decision, Deferred, DrainEnded, Phase
+from drainlog.model.decisions import Decision, Deferred
 from drainlog.model.policy import Reason
-from drainlog.rules.drain import advance
+from drainlog.rules.drain import advance, conclude
 from drainlog.rules.eligibility import node_blocker
 from drainlog.rules.marks import correct_marks, report_progress
 from drainlog.rules.others import follow_drain, notice_drain
@@ -21,7 +21,7 @@ def decide_node(state: State, node: Node, when: When) -> list[Decision]:
         if node.removed_at is None:
             _post(state, node, ())
         elif drain.own:
-            return [DrainEnded(node=node.name, node_uid=node.uid, rule="node-gone", phase=Phase.DONE)]
+            return [conclude(state, node, drain, when)]
         return (advance if drain.own else follow_drain)(state, node, drain, when) or _tidy(state, node, when)
     if noticed := notice_drain(state, node, when):
         return noticed

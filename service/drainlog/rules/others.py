@@ -3,10 +3,11 @@
 from drainlog.model import names
 from drainlog.model.claims import deadline_on
 from drainlog.model.decisions import Blocker, Decision, DrainAttributed, DrainEnded, DrainStarted, Phase, PhaseChanged
-from drainlog.model.facts import PodFact, is_true
-from drainlog.model.units import MINUTE, Duration, Instant
+from drainlog.model.facts import Kind, PodFact, is_true
+from drainlog.model.policy import Reason
+from drainlog.model.units import Instant
 from drainlog.rules import evictions, guard
-from drainlog.rules.attribution import EVIDENCE_LEAD, attribute
+from drainlog.rules.attribution import EVIDENCE_LEAD, UNKNOWN_REASON, attribute, last_claim
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.marks import correct_marks
 from drainlog.rules.volumes import attached_volumes
@@ -14,8 +15,6 @@ from drainlog.state.agenda import When
 from drainlog.state.cluster import State
 from drainlog.state.peers import peer_taint
 from drainlog.state.records import Drain, Node
-
-NODE_LAG: Duration = MINUTE  # a Node that outlives its NodeClaim by more is not going: a finalizer was taken off
 
 
 def notice_drain(state: State, node: Node, when: When) -> list[Decision]:
@@ -45,9 +44,7 @@ def notice_drain(state: State, node: Node, when: When) -> list[Decision]:
 
 
 def _deleted_at(node: Node, when: When) -> Instant | None:
-    claim = node.claim
-    if claim is None and (node.removed_at is not None or not when.reached(node.claim_gone_at + NODE_LAG)):
-        claim = node.former_claim
+    claim = last_claim(node, when)
     return min((at for at in (node.fact.deleted, claim and claim.deleted) if isinstance(at, int)), default=None)
 
 
@@ -66,11 +63,14 @@ def _may_roll_back(node: Node, when: When) -> bool:
 def _amend(state: State, node: Node, drain: Drain, when: When) -> list[Decision]:
     if drain.own:
         return []
-    found = attribute(state, node, drain.started_at, when)
-    if drain.ended_at is not None and drain.phase is Phase.CANCELLED and found.inferred:
+    aborted = drain.phase is Phase.CANCELLED
+    found = attribute(state, node, drain.started_at, when, until=drain.ended_at if aborted else None)
+    if aborted and found.inferred:
         return []  # its signs have been taken off, so only new evidence counts
-    if found.inferred and not drain.inferred:  # an Event has expired
-        found = found._replace(actor=drain.actor, reason=drain.reason, inferred=False)
+    # Evidence fades: an Event expires, a sick node recovers, a claim can no longer be read.
+    faded = found.reason == UNKNOWN_REASON and drain.reason in (Reason.EXPIRED, Reason.UNHEALTHY)
+    if faded or (found.inferred and not drain.inferred):
+        found = found._replace(actor=drain.actor, reason=drain.reason, inferred=drain.inferred)
     deleted = _deleted_at(node, when)
     since = drain.started_at if deleted is None else min(drain.started_at, deleted)
     if (found.actor, found.reason, found.inferred, since) == (
@@ -79,7 +79,7 @@ def _amend(state: State, node: Node, drain: Drain, when: When) -> list[Decision]
         drain.inferred,
         drain.started_at,
     ):
-        return guard.note_their_deadline(node, drain) if node.removed_at is not None else []
+        return guard.note_their_deadline(node, drain, when) if node.removed_at is not None else []
     return [
         DrainAttributed(
             node=node.name,
@@ -99,7 +99,7 @@ def follow_drain(state: State, node: Node, drain: Drain, when: When) -> list[Dec
         return amended
     if node.removed_at is not None:
         return [DrainEnded(node=node.name, node_uid=node.uid, rule="node-gone", phase=Phase.DONE)]
-    if _deleted_at(node, when) is None and peer_taint(node.fact) is None:
+    if _deleted_at(node, when) is None and peer_taint(node.fact) is None and not _out_of_sight(state, node):
         return [DrainEnded(node=node.name, node_uid=node.uid, rule="aborted", phase=Phase.CANCELLED)]
 
     awaited = evictions.awaited_pods(state, node, when)
@@ -112,6 +112,12 @@ def follow_drain(state: State, node: Node, drain: Drain, when: When) -> list[Dec
         or record_blockers(node, drain, blockers + guard.blockers(state, node, drain, when))
         or correct_marks(state, node, when)
     )
+
+
+def _out_of_sight(state: State, node: Node) -> bool:
+    """A deletion cannot be undone, so one that can no longer be seen is still going on."""
+    claim = node.former_claim
+    return Kind.NODE_CLAIM in state.memory.unreadable and claim is not None and claim.deleted is not None
 
 
 def _standing(

@@ -97,14 +97,14 @@ def node_gone(state: State, node: Node, at: Instant) -> None:
             _record(state, pod, node, at, "abandoned", node.drain.actor if node.drain else UNKNOWN)
 
 
-def adopt(state: State, node: Node, drain: Drain) -> None:
+def adopt(state: State, node: Node, drain: Drain, former_actor: str = UNKNOWN) -> None:
     """Gives another's drain the disruptions that were seen before it, or before its actor was known."""
     for displaced in state.memory.displaced.values():
         row = displaced.row
         unclaimed = row.disruption_id is None and row.node == node.name and row.at >= drain.started_at - _WATCH_LAG
         if unclaimed or row.disruption_id == drain.id:
             row.disruption_id, displaced.policy_uid = drain.id, drain.policy_uid
-            if row.actor == UNKNOWN and row.method != "deleted":
+            if row.actor in (UNKNOWN, former_actor) and row.method != "deleted":
                 row.actor = drain.actor
             state.changed_rows.append(row)
 

@@ -102,9 +102,10 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: Dra
 
 def _attributed(state: State, node: Node, decision: DrainAttributed) -> None:
     if drain := node.drain or node.last_drain:
+        former_actor = drain.actor
         drain.reason, drain.actor, drain.inferred = decision.reason, decision.actor, decision.inferred
         drain.started_at = decision.since
-        displaced.adopt(state, node, drain)
+        displaced.adopt(state, node, drain, former_actor)
         state.changed_rows.append(drain_row(node, drain))
 
 
@@ -126,6 +127,7 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
                 drain.moves = decision.moves
             _phase_entered(state, node, at)
         case DeadlineSet():
+            drain.guarded_at = drain.guarded_at if drain.guarded else at
             drain.deadline, drain.deadline_source = decision.deadline, decision.source
             drain.period, drain.guarded, drain.queued = decision.period, decision.guarded, decision.queued
             state.agenda.notify(NODES)

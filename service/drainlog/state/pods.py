@@ -74,6 +74,7 @@ def _note_return(state: State, pod: PodFact, was_pending: bool) -> None:
     node = state.nodes.get(pod.node)
     if node and (drain := node.drain) and pod.owner and pod.owner.uid in drain.late_owners:
         # A pod that the scheduler had in hand when the taint landed replaces nothing that was sent away.
-        in_flight = was_pending and (drain.tainted_at is None or pod.created - state.memory.skew < drain.tainted_at)
+        closed_at = drain.tainted_at or drain.draining_at  # in another's drain, no taint may ever land
+        in_flight = was_pending and (closed_at is None or pod.created - state.memory.skew < closed_at)
         if not in_flight:
             drain.returning.append(pod.uid)

@@ -69,6 +69,7 @@ class Drain(Remembered):
     deadline_source: str = ""
     period: Duration | None = None
     guarded: bool = False
+    guarded_at: Instant = 0  # when drainlog last took it on
     queued: bool = False
     enforced: bool = False
     further: dict[str, Instant] = {}
