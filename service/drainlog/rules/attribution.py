@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from drainlog.model import names
 from drainlog.model.decisions import Evidence
-from drainlog.model.facts import NodeClaimFact, NoticeFact
+from drainlog.model.facts import NodeClaimFact, NodeFact, NoticeFact
 from drainlog.model.policy import Reason
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_duration, format_instant
 from drainlog.state.agenda import When
@@ -86,7 +86,8 @@ def _cause(node: Node, claim: NodeClaimFact | None, since: Instant) -> tuple[str
 def _notices(state: State, node: Node, claim: NodeClaimFact | None, since: Instant, when: When) -> list[NoticeFact]:
     """After downtime a drain is noticed long after its Events, so only those of an earlier attempt are left out."""
     found = []
-    for about in filter(None, (node.fact, claim)):
+    subjects: list[NodeFact | NodeClaimFact] = [node.fact, claim] if claim else [node.fact]
+    for about in subjects:
         when.follow(("notice", about.name))
         found += [
             notice
