@@ -29,11 +29,13 @@ def room_for_step(state: State, node: Node, when: When, search: Search) -> Room 
         when.follow(topic)
     step = state.planned_step(node.name)
     assert step is not None
-    if blocker := search.promised(node) or _step_waits(state, node, step, search):
+    if blocker := search.promised(node):
         return blocker
     if search.failed_checks >= MAX_FAILED_CHECKS or _loop_is_busy(state, when):
         search.failed_checks = MAX_FAILED_CHECKS  # the rest would get the same answer
         return Blocker("queued")
+    if blocker := _step_waits(state, node, step, search):
+        return blocker
     replacements = (
         (Replacement(launches.launch_key(state, node, 0), step.offering),) if step.offering and not step.key else ()
     )
