@@ -2,7 +2,10 @@
 
 from msgspec.structs import replace
 
+from drainlog.model import names
 from drainlog.model.facts import Fact, NodeFact, PodFact, PolicyFact
+from drainlog.model.policy import Offering
+from drainlog.model.units import format_price
 from drainlog.rules.offerings import offerings_of
 from drainlog.sim.cluster import Cluster
 from drainlog.sim.machines import Machines
@@ -17,6 +20,7 @@ class Autoscaler:
         self._scheduler = scheduler
         self._machines = machines
         self.launches = 0
+        self.stand_ins: list[Offering] = []  # for nodes whose policy has no offerings, or that have no policy
         self._promised: dict[str, str] = {}  # by pod UID: a booting node's name, or "" if no offering takes it
         cluster.watchers.append(self._observe)
 
@@ -54,13 +58,20 @@ class Autoscaler:
         offers = [
             (offering, policy) for policy in cluster.policies.by_uid.values() for offering in offerings_of(policy)
         ]
+        offers += [
+            (offering, policy)
+            for offering in self.stand_ins
+            if not (policy := cluster.policies.governing(offering.labels)).settings.offerings
+        ]
         for offering, policy in sorted(offers, key=lambda offer: (offer[0].price is None, offer[0].price or 0)):
             trial = machines.blueprint(offering, "(trial)")
             lent = self._lend(trial)
             refusal = cluster.layout.judge(pod, lenient=True).refusal(trial)
             self._take_back(lent)
             if refusal is None:
-                node = machines.blueprint(offering, cluster.new_name(NodeFact, f"{policy.name}-auto"))
+                node = machines.blueprint(offering, cluster.new_name(NodeFact, f"{policy.name or 'node'}-auto"))
+                if not policy.settings.offerings and offering.price is not None:
+                    node = replace(node, annotations={names.HOURLY_PRICE: format_price(offering.price)})
                 machines.launch(node.name, node)
                 self.launches += 1
                 return node
