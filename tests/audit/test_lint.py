@@ -58,6 +58,7 @@ def node_pool(budgets=None, **spec):
 
 
 def karpenter_node(name="a", annotations=None, **claim):
+    claim = {"expireAfter": "Never"} | claim
     return [node(name, None, labels=KARPENTER, annotations=annotations), node_claim(f"{name}-claim", name, **claim)]
 
 
@@ -127,7 +128,7 @@ CASES = [
     ("pdb-holds-unready", crashing(), crashing("1m")),
     (
         "stale-deadline",
-        [node("a"), node_claim("c", "a", annotations=DEADLINE)],
+        [node("a"), node_claim("c", "a", annotations=DEADLINE, expireAfter="Never")],
         [
             node("a"),
             manifest("karpenter.sh/v1", "NodeClaim", "c", {"annotations": DEADLINE, "deletionTimestamp": ago("2h")}),

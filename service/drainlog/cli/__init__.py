@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from drainlog import __version__
-from drainlog.cli import demo, explain, lint, matrix, plan, replay, reports, serve, simulate, steer, upkeep
+from drainlog.cli import demo, explain, lint, matrix, plan, replay, reports, serve, simulate, steer, upkeep, whatif
 from drainlog.cli.output import notice
 from drainlog.errors import DrainlogError
 
@@ -17,7 +17,16 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 
 for panel, commands in {
     "Run": (serve.serve, demo.demo, simulate.simulate),
-    "Look": (reports.status, reports.history, explain.explain, plan.plan, lint.lint, replay.replay, matrix.matrix),
+    "Look": (
+        reports.status,
+        reports.history,
+        explain.explain,
+        plan.plan,
+        lint.lint,
+        whatif.whatif,
+        replay.replay,
+        matrix.matrix,
+    ),
     "Steer": (steer.drain, steer.hold),
     "Upkeep": (upkeep.migrate,),
 }.items():

@@ -1,0 +1,76 @@
+"""Runs a recorded cluster's workload again in the simulator, under its own policy and under another."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from drainlog.audit.reports import Shown, present
+from drainlog.errors import BadInput
+from drainlog.model.facts import PolicyFileFact
+from drainlog.model.log import unseal
+from drainlog.model.units import Instant, format_instant, to_datetime
+from drainlog.sim.whatif.caveats import caveats, of_the_policy
+from drainlog.sim.whatif.player import Player
+from drainlog.sim.whatif.recorded import Recorded
+from drainlog.sim.whatif.tally import Figures
+from drainlog.state.fold import apply
+from drainlog.store.database import Connection
+from drainlog.store.log import first_position, position_at, read_records
+from drainlog.store.states import load_state
+
+Progress = Callable[[int, int], None]  # done, and of how many
+
+
+class Comparison(Shown):
+    start: datetime
+    end: datetime
+    happened: Figures
+    recorded_policy: Figures
+    new_policy: Figures
+    cannot_know: list[str]
+
+
+async def read_span(
+    conn: Connection, cluster: str, since: Instant | None, until: Instant | None, now: Instant, on_progress: Progress
+) -> tuple[Recorded, Instant]:
+    """The span and its end. It starts once every watch has synced, and ends no later than the record does."""
+    head, latest, _ = await present(conn, cluster, now)
+    first = await first_position(conn, cluster) - 1 if since is None else await position_at(conn, cluster, since)
+    last = head.position if until is None else min(head.position, await position_at(conn, cluster, until))
+    state = await load_state(conn, cluster, first)
+    recorded = Recorded(state, max(since or 0, state.memory.now)) if state.current and first <= last else None
+    async for page in read_records(conn, cluster, first, last):
+        for record in page:
+            if record.position != state.memory.position + 1:
+                raise BadInput(f"event {state.memory.position + 1} is missing from the log. Run `drainlog replay`.")
+            if recorded:
+                recorded.read(unseal(record))
+                continue
+            apply(state, unseal(record))
+            if state.current:
+                recorded = Recorded(state, record.at)
+        on_progress(state.memory.position - first, last - first)
+    # A simulated log does not say how long its run went on after the last event.
+    end = latest if until is None else until if state.memory.simulated else min(until, latest)
+    if recorded is None or recorded.start >= end:
+        raise BadInput(
+            f"the log of cluster {cluster!r} has no span of synced time there; it ends at {format_instant(latest)}. "
+            "Check --from and --to."
+        )
+    return recorded, end
+
+
+def compare(recorded: Recorded, end: Instant, given: Sequence[PolicyFileFact], on_progress: Progress) -> Comparison:
+    script, length = recorded.script(end), end - recorded.start
+    # One price list serves all columns, so that a difference in cost is a difference in machines.
+    offerings = [*recorded.offerings.values(), *(offering for fact in given for offering in fact.settings.offerings)]
+    columns = [recorded.tally.figures(end, offerings, script.shapes)]
+
+    def report(at: Instant) -> None:
+        on_progress((len(columns) - 1) * length + at - script.start, 2 * length)
+
+    for policies in ((), given):
+        player = Player(script, policies)
+        player.play(report)
+        columns.append(player.tally.figures(end, offerings, script.shapes))
+    unknown = [*of_the_policy(script, given), *caveats(recorded, script, columns, player.unrepeated)]
+    return Comparison(to_datetime(script.start), to_datetime(end), columns[0], columns[1], columns[2], unknown)

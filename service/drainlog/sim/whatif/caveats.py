@@ -1,0 +1,111 @@
+"""What a comparison cannot know, as far as its own log shows."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from drainlog.model.facts import NodePoolFact, PolicyFileFact
+from drainlog.model.policy import Mode, ProviderType
+from drainlog.model.scheduling import selects
+from drainlog.model.units import format_duration, format_instant
+from drainlog.model.wording import count, roughly
+from drainlog.sim.whatif.recorded import Recorded
+from drainlog.sim.whatif.script import EditNode, Script
+from drainlog.sim.whatif.tally import Figures
+
+_NAMED = 3
+
+
+def caveats(recorded: Recorded, script: Script, columns: Sequence[Figures], unrepeated: int) -> Iterator[str]:
+    yield from _of_the_record(recorded, script)
+    yield from _of_machines(recorded, script, columns)
+    if unrepeated:
+        yield (
+            f"{count(unrepeated, 'outside change')} to nodes, such as a failure or an annotation, could not be "
+            "repeated under the new policy, where those nodes were gone or never launched."
+        )
+    yield from _of_pods(recorded)
+    yield (
+        "Demand is as recorded: pod autoscalers and people would have reacted to other drains in other ways. "
+        "Pods go to the least-allocated node, with no preferences or preemption."
+    )
+
+
+def of_the_policy(script: Script, given: Sequence[PolicyFileFact]) -> Iterator[str]:
+    nodes = [change.new for _, change in script.changes if isinstance(change, EditNode) and change.new]
+    for policy in given:
+        if not any(selects(policy.selector, node.labels) for node in nodes):
+            yield f"The new policy {policy.name} selects none of the recorded nodes."
+
+
+def _of_the_record(recorded: Recorded, script: Script) -> Iterator[str]:
+    spans: list[tuple[int, int]] = []
+    for since, until in sorted((max(g.since, script.start), g.until or script.end) for g in recorded.gaps.values()):
+        if spans and since <= spans[-1][1]:
+            spans[-1] = spans[-1][0], max(until, spans[-1][1])
+        elif since < until:
+            spans.append((since, until))
+    if spans:
+        since, until = max(spans, key=lambda span: span[1] - span[0])
+        yield (
+            f"drainlog was down or blind {count(len(spans), 'time')}, at the longest for up to "
+            f"{roughly(until - since)} from {format_instant(since)}. What changed then counts from when it was seen, "
+            "and the simulated drainlog is never down."
+        )
+    if recorded.under_way:
+        yield f"{count(recorded.under_way, 'drain')} had begun before the start. The simulations decide those afresh."
+    if recorded.state.memory.simulated and script.end > recorded.state.memory.now:
+        yield f"The log ends at {format_instant(recorded.state.memory.now)}. After that, demand is taken to be steady."
+
+
+def _of_machines(recorded: Recorded, script: Script, columns: Sequence[Figures]) -> Iterator[str]:
+    facts = [fact for change in recorded.policies for fact in change.facts]
+    if unpriced := max(column.unpriced_node_hours for column in columns):
+        yield (
+            f"Up to {unpriced:,} node-hours have no price. Cost leaves them out, and consolidation cannot replace "
+            "such nodes with cheaper ones. Give the policy offerings, or the nodes drainlog.dev/hourly-price."
+        )
+    if pools := {fact.name for fact in facts if isinstance(fact, NodePoolFact)}:
+        yield (
+            f"drainlog's rules stand in for Karpenter in NodePool {_some(pools)}. They choose among the machine types "
+            "that were recorded, without the pool's limits when pods are pending."
+        )
+    if claims := recorded.fleet.unlike_their_pool:
+        yield (
+            f"The simulations give {count(len(claims), 'NodeClaim')} ({_some(claims)}) the pool's expireAfter and "
+            "terminationGracePeriod, where Karpenter went by the claim's own."
+        )
+    launch = format_duration(script.launch_time)
+    if recorded.fleet.launch_time() is None:
+        yield f"No launch was timed, so a machine is assumed to take {launch}, and always to be in stock."
+    else:
+        yield f"Every launch takes the recorded median of {launch}, and no machine is ever out of stock."
+    if not script.autoscale:
+        yield "No autoscaler was seen to add a node, so pods that fit nowhere stay pending."
+    manages = any(change.ceiling is Mode.MANAGE for change in recorded.policies) and not recorded.state.memory.simulated
+    idle = {
+        fact.name
+        for fact in facts
+        if fact.template is None and not fact.node_pool
+        if fact.settings.provider is None or fact.settings.provider.type is ProviderType.NONE
+    }
+    if manages and idle and not pools:
+        yield f"The simulator terminates a drained node at once, though policy {_some(idle)} has no provider to do so."
+
+
+def _of_pods(recorded: Recorded) -> Iterator[str]:
+    demand = recorded.demand
+    if unseen := [workload for workload in demand.owners if not demand.timings.seen_stopping(workload)]:
+        yield (
+            f"No pod of {count(len(unseen), 'workload')} ({_some(unseen)}) was seen to stop, "
+            "so theirs take their whole grace period."
+        )
+    if cut := demand.tasks.unknown_length:
+        yield f"For {count(cut, 'disrupted pod')} of a Job or with no owner, the log does not show the full run time."
+    if demand.unmodelled:
+        yield f"The simulator passes over some scheduling constraints of {_some(demand.unmodelled)}."
+    if demand.foreign:
+        yield f"The owners of {_some(demand.foreign)} are taken to behave like ReplicaSets."
+
+
+def _some(subjects: Collection[str]) -> str:
+    more = len(subjects) - _NAMED
+    return ", ".join(sorted(subjects)[:_NAMED]) + f" and {more:,} more" * (more > 0)

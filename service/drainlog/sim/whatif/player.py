@@ -1,0 +1,142 @@
+"""Runs a script in the simulator, under the recorded policies or with others in their place."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from drainlog.model import names
+from drainlog.model.facts import Fact, NodeFact, PodFact, PolicyFact, PolicyFileFact
+from drainlog.model.policy import Mode
+from drainlog.model.units import MINUTE, Duration, Instant
+from drainlog.sim.deletion import delete_pod
+from drainlog.sim.simulation import Simulation
+from drainlog.sim.whatif import script as changes
+from drainlog.sim.whatif.policies import policies_for
+from drainlog.sim.whatif.tally import Tally
+from drainlog.sim.whatif.twins import Twins, edited
+from drainlog.sim.world import World
+
+STRIDE: Duration = 10 * MINUTE  # between two reports of progress, at which the simulation's own log is let go
+
+
+class Player:
+    def __init__(self, script: changes.Script, given: Sequence[PolicyFileFact] = ()) -> None:
+        self._script, self._given = script, given
+        self._world = world = World(script.start, 0, script.launch_time, script.autoscale)
+        self._cluster = world.cluster
+        if world.autoscaler:
+            world.autoscaler.stand_ins = script.shapes
+        self._simulation = Simulation(world, Mode.MANAGE)
+        self._twins = Twins(world, script.launched)
+        self._policies: dict[str, PolicyFact] = {}
+        self.tally = Tally(script.start)
+        self.unrepeated = 0  # changes to nodes that this simulation did not have
+        self._cluster.watchers.append(self._observe)
+
+    def play(self, on_progress: Callable[[Instant], None]) -> None:
+        for at, change in self._script.changes:
+            self._advance(at, on_progress)
+            self._make(change)
+        self._world.settle()
+        self._advance(self._script.end, on_progress)
+        self._simulation.react()
+        self._collect()
+
+    def _advance(self, to: Instant, on_progress: Callable[[Instant], None]) -> None:
+        clock = self._world.clock
+        while clock.now < to:
+            self._simulation.advance_to(min(to, clock.now + STRIDE))
+            self._collect()
+            on_progress(clock.now)
+
+    def _collect(self) -> None:
+        for batch in self._simulation.controller.log:
+            self.tally.take(batch.rows, batch.entries[0].at if batch.entries else self._world.clock.now)
+        self._simulation.controller.log.clear()
+        self._simulation.api.requests.clear()
+
+    def _observe(self, old: Fact | None, new: Fact | None) -> None:
+        self.tally.changed(old, new, self._world.clock.now)
+        if isinstance(new, PodFact) and new.phase == "Succeeded":
+            self._world.clock.after(0, partial(self._forget, new))
+
+    def _forget(self, finished: PodFact) -> None:
+        self._make(changes.Remove(finished))
+        self._make(changes.Unwant(finished.workload))
+
+    def _make(self, change: changes.Change) -> None:
+        cluster, owners = self._cluster, self._world.owners
+        match change:
+            case changes.Put(fact):
+                cluster.put(fact)
+            case changes.Remove(fact) if fact.uid in cluster.facts[fact.KIND]:
+                cluster.remove(fact)
+            case changes.Want(spec, alias):
+                if alias and alias != spec.key:
+                    owners.aliases[alias] = spec.key
+                owners.apply(spec)
+            case changes.Unwant(key) if key in owners.workloads:
+                owners.delete(key)
+            case changes.AddPod():
+                self._add_pod(change)
+            case changes.EditPod(recorded, annotations, ready) if pod := self._twins.pod(recorded):
+                if ready is not None and pod.phase == "Running":
+                    pod = cluster.conditioned(pod, "Ready", str(ready))
+                cluster.put(pod if annotations is None else replace(pod, annotations=annotations))
+            case changes.EndPod(recorded, disruption, grace) if pod := self._twins.pod(recorded):
+                delete_pod(cluster, pod, grace, disruption)
+            case changes.EditNode(old, new):
+                self._edit_node(old, new)
+            case changes.EditClaim():
+                self._edit_claim(change)
+            case changes.SetPolicies():
+                self._set_policies(change)
+
+    def _add_pod(self, change: changes.AddPod) -> None:
+        (pod, traits), cluster = change, self._cluster
+        if namesake := cluster.named(PodFact, pod.subject()):
+            cluster.remove(namesake)
+        if pod.node and self._world.clock.now > self._script.start and not cluster.named(NodeFact, pod.node):
+            pod = replace(pod, node="", phase="Pending", started=None, conditions=())
+        if pod.node and pod.phase == "Pending" and traits.start_after == 0:
+            traits = replace(traits, start_after=1)  # or the kubelet would take it to be stuck there
+        if pod.deleted is not None and traits.stop_after is not None:
+            pod = replace(pod, deleted=max(pod.deleted, self._world.clock.now))
+        cluster.put(pod, traits)
+        if pod.active or not pod.owner or pod.owner.kind != "Job":
+            self._world.owners.adopt(pod)
+
+    def _edit_node(self, old: NodeFact | None, new: NodeFact | None) -> None:
+        if old is None:
+            assert new
+            if namesake := self._cluster.named(NodeFact, new.name):
+                self._world.machines.terminate(namesake)
+            self._cluster.put(new)
+        elif (twin := self._twins.node(old)) is None:
+            self.unrepeated += 1
+        elif new is None:
+            self._world.machines.terminate(twin)
+        else:
+            self._cluster.put(edited(twin, old, new))
+
+    def _edit_claim(self, change: changes.EditClaim) -> None:
+        recorded, claim = change
+        launched = recorded.uid in self._script.launched
+        if launched and not (claim.deleted or claim.conditions):
+            return
+        if twin := self._twins.node(recorded):
+            if launched:
+                self._cluster.put(replace(twin, labels=twin.labels | {names.INITIALIZED: "true"}))
+                claim = replace(claim, node=twin.name, provider_id=twin.provider_id, created=twin.created)
+            self._cluster.put(claim)
+
+    def _set_policies(self, change: changes.SetPolicies) -> None:
+        wanted = {fact.uid: fact for fact in policies_for(change, self._given, self._script.shapes)}
+        for uid, fact in self._policies.items():
+            if uid not in wanted:
+                self._cluster.remove(fact)
+        for uid, fact in wanted.items():
+            if fact != self._policies.get(uid):
+                self._cluster.put(fact)
+        self._policies = wanted
