@@ -17,7 +17,9 @@ def test_a_jump_is_ignored_until_it_is_trusted():
     machine.wall += 3_600_000
     machine.wait(500)
     assert clock.now() == 1_000_500
-    clock.trust_wall()
+    assert not clock.reconcile(skew=0, wall_skew=-3_600_000)
+    assert clock.now() == 1_000_500
+    assert clock.reconcile(skew=3_600_000, wall_skew=0)
     assert clock.now() == 4_600_500
 
 

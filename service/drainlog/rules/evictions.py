@@ -14,7 +14,7 @@ def awaited_pods(state: State, node: Node, when: When) -> list[PodFact]:
         pod
         for pod in state.pods(node.name)
         if not pod.terminal and not pod.left_by_drains
-        if (stuck_at := state.stuck_at(pod)) is None or not when.reached(stuck_at)
+        if (stuck_at := state.stuck_at(pod)) is None or state.skewed or not when.reached(stuck_at)
     ]
 
 
@@ -41,7 +41,7 @@ def evictions(state: State, node: Node, drain: Drain, pods: list[PodFact], when:
         deletion = state.attempt(pod.uid, Delete.TYPE)
         if not pod.active or (deletion and (deletion.pending or deletion.succeeded)):
             continue
-        protected = protection.pod_protection(pod, when)
+        protected = _protection(state, pod, when)
         if protected and not drain.enforced:
             continue
         attempt = state.attempt(pod.uid, Evict.TYPE)
@@ -64,6 +64,11 @@ def evictions(state: State, node: Node, drain: Drain, pods: list[PodFact], when:
             for pdb in pdbs:
                 asked[pdb.uid] = asked.get(pdb.uid, 0) + 1
     return decisions
+
+
+def _protection(state: State, pod: PodFact, when: When) -> Blocker | None:
+    """A clock that may be wrong does not get to say that a timed protection has run out."""
+    return protection.pod_protection(pod, When(0) if state.skewed else when)
 
 
 def _unblocked(pod: PodFact, pdbs: list[PdbFact], attempt: Attempt, asked: dict[str, int]) -> bool:
@@ -91,7 +96,7 @@ def pod_blockers(state: State, drain: Drain, awaited: list[PodFact], when: When)
             continue
         attempt = state.attempt(pod.uid, Evict.TYPE)
         pdbs = protection.pdbs_of(state, pod, when)
-        if not drain.enforced and (protected := protection.pod_protection(pod, when)):
+        if not drain.enforced and (protected := _protection(state, pod, when)):
             blockers.append(protected)
         elif pdbs and (_refused_by_pdb(attempt) if drain.own else protection.would_refuse(pod, pdbs)):
             blockers += protection.pdb_blockers(pod, pdbs)

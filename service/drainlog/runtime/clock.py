@@ -36,8 +36,11 @@ class Clock:
         self._latest = max(self._latest, elapsed + self._offset)
         return self._latest
 
-    def trust_wall(self) -> None:
-        self._offset = self.wall() - self.elapsed()
+    def reconcile(self, skew: Duration, wall_skew: Duration) -> bool:
+        """Given how far the API server's clock is from this one and from the wall clock, follows a confirmed jump."""
+        if confirmed := abs(wall_skew) < abs(skew) - _SLEW:
+            self._offset = self.wall() - self.elapsed()
+        return confirmed
 
     def never_before(self, instant: Instant) -> None:
         self._latest = max(self._latest, instant)

@@ -160,8 +160,7 @@ class Leader:
         while True:
             try:
                 skew = await api.clock_skew(clock.now)
-                if abs(skew) > SECOND and abs(await api.clock_skew(clock.wall)) < abs(skew) - SECOND:
-                    clock.trust_wall()
+                if abs(skew) > SECOND and clock.reconcile(skew, await api.clock_skew(clock.wall)):
                     skew = await api.clock_skew(clock.now)
                 uid = await api.cluster_uid()
             except (Unreachable, BadInput) as error:

@@ -93,7 +93,12 @@ def action_answered(state: State, action: PodAction, result: Result, at: Instant
 
 def node_gone(state: State, node: Node, at: Instant) -> None:
     for pod in state.pods(node.name):
-        if pod.active and pod.uid not in state.memory.displaced:
+        if not pod.active or pod.uid in state.memory.displaced:
+            continue
+        delete = state.attempt(pod.uid, Delete.TYPE)
+        if delete and (delete.doubtful or delete.unanswered):  # the watch on pods is behind, and the answer was lost
+            _record(state, pod, node, at, "forced", names.DRAINLOG, delete.overrode, delete.grace_seconds)
+        else:
             _record(state, pod, node, at, "abandoned", node.drain.actor if node.drain else UNKNOWN)
 
 

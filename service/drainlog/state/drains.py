@@ -209,6 +209,7 @@ def _attempted(state: State, position: int, at: Instant, action: Action) -> None
     last, attempt = attempts.get(action.slot()), Attempt(position, action.request(), at)
     if last and last.request == attempt.request:
         attempt.tries, attempt.outcome = last.tries + 1, last.outcome
+        attempt.doubtful = last.doubtful or last.unanswered
         if last.turned_down and not last.lost:
             attempt.trying_since = last.trying_since
     attempts[action.slot()] = attempt

@@ -26,6 +26,7 @@ class Attempt(Remembered):
     tries: int = 1
     pending: bool = True
     lost: bool = False  # a restart came before its answer
+    doubtful: bool = False  # an earlier try got no answer, and may have been carried out all the same
     outcome: Outcome | None = None  # the last one, kept while a retry is pending
     answered_at: Instant = 0
     nudged: bool = False  # the pod or its PDB has changed since this was decided
@@ -46,8 +47,14 @@ class Attempt(Remembered):
         return self._ended_in(Result.REFUSED) or (self.outcome is not None and self.outcome.status == 500)
 
     @property
+    def unanswered(self) -> bool:
+        return self.lost or (
+            self.outcome is not None and self.outcome.result is Result.ERROR and not self.outcome.status
+        )
+
+    @property
     def may_have_landed(self) -> bool:
-        return self.pending or self.lost or self._ended_in(Result.OK, Result.ERROR)
+        return self.pending or self.doubtful or self.unanswered or self._ended_in(Result.OK, Result.ERROR)
 
     def _ended_in(self, *results: Result) -> bool:
         return self.outcome is not None and self.outcome.result in results

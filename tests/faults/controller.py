@@ -1,0 +1,229 @@
+"""The production engine, planner and clock inside a shell where everything else goes wrong."""
+
+from collections import deque
+from copy import copy
+from itertools import count
+
+from drainlog import engine
+from drainlog.model.facts import Kind
+from drainlog.model.inputs import Answered, ClockSkew, Listed, Outcome, Removed, Result, WatchLost, WatchSynced
+from drainlog.model.log import GENESIS, seal, unseal
+from drainlog.model.units import MINUTE, SECOND
+from drainlog.planner.search import make_plan
+from drainlog.planner.snapshot import take_snapshot
+from drainlog.rules import wanted
+from drainlog.runtime.clock import Clock
+from drainlog.runtime.windows import WindowWatch
+from drainlog.state import checkpoint
+from drainlog.state.cluster import MAX_CLOCK_SKEW, State
+from drainlog.state.fold import apply
+from drainlog.state.projection import drop_rows
+
+LONGEST_SILENCE = MINUTE  # before a dead watch is noticed
+SKEW_CHECK = 15 * SECOND
+_NO_ANSWER = Outcome(Result.ERROR, message="no answer in time")
+_TURNED_AWAY = (Outcome(Result.ERROR, 429, retry_after=2 * SECOND), Outcome(Result.REFUSED, 400, "admission"))
+
+
+class Crash(Exception):
+    pass
+
+
+class Watch:
+    """One kind's changes, in order, on their way to drainlog."""
+
+    def __init__(self):
+        self.backlog = deque()
+        self.delivered = 0  # of the backlog, which is cut only when a commit moves the cursor
+        self.broken = self.listed = self.resumable = False
+
+
+class FaultyController:
+    """Stands in for the simulator's controller. Time is the world's, and drainlog reads it through its own clock."""
+
+    def __init__(self, world, api, mode, *, random, judge, calm_at, crash_at=None):
+        self._world, self._api, self.mode, self._random, self._judge = world, api, mode, random, judge
+        self._calm_at = world.start + calm_at
+        self._crash_at, self._boundaries = crash_at, count()
+        self._rate = 0 if crash_at is not None else random.choice([0.005, 0.02, 0.05])
+        self.boundaries = 0
+        self.state, self.log, self.records, self._checkpoint = State(), [], [], None
+        self._inbox, self._watches = [], {kind: Watch() for kind in Kind}
+        self._life, self._up, self._wake = 0, False, None
+        self._wall_offset, self._skewed = 0, False
+        world.cluster.watchers.append(self._observe)
+        self._later(0, self._start)
+        if self._rate:
+            for trouble in (self._break_watch, self._break_watch, self._crash, self._jump_clock):
+                for _ in range(random.randrange(3)):
+                    world.clock.after(random.randrange(calm_at), trouble)
+
+    # -- time --
+
+    def _later(self, delay, work):
+        """Unless the process has died by then."""
+        life = self._life
+        self._world.clock.after(delay, lambda: life == self._life and work())
+
+    def _unlucky(self, times=1):
+        return self._world.clock.now < self._calm_at and self._random.random() < self._rate * times
+
+    def _delay(self):
+        return self._random.randrange(3 * SECOND) if self._unlucky(5) else 0
+
+    @property
+    def next_turn(self):
+        now = self._world.clock.now
+        if not self._up:
+            return None
+        if self._inbox:
+            return now
+        wake = min((at for at in (self._wake, self._windows.next_change) if at is not None), default=None)
+        return None if wake is None else now + max(0, wake - self._clock.now())
+
+    def _jump_clock(self):
+        def back():
+            self._wall_offset = 0
+
+        self._wall_offset = self._random.choice([-1, 1]) * self._random.choice([5 * SECOND, 45 * SECOND, 20 * MINUTE])
+        self._world.clock.after(self._random.randrange(10 * MINUTE), back)
+        if self._random.random() < 0.5:  # a process that starts now has nothing to compare the wall clock with
+            self._crash()
+
+    def _check_skew(self):
+        clock, truth = self._clock, self._world.clock.api_now
+        clock.reconcile(truth - clock.now(), truth - clock.wall())
+        skew = truth - clock.now()
+        self._judge.clock_is_off_by(skew)
+        if self._skewed != (abs(skew) > MAX_CLOCK_SKEW):
+            self._skewed = not self._skewed
+            self._inbox.append(ClockSkew(skew))
+        if skew or self._wall_offset:
+            self._later(SKEW_CHECK, self._check_skew)
+
+    # -- life and death --
+
+    def _boundary(self):
+        self.boundaries += 1
+        if next(self._boundaries) == self._crash_at or self._unlucky(0.3):
+            raise Crash
+
+    def _crash(self):
+        self._life, self._up, self._inbox = self._life + 1, False, []
+        self._judge.controller_is(up=False)
+        self._later(self._random.choice([SECOND, SECOND, 20 * SECOND, 6 * MINUTE]), self._start)
+
+    def _start(self):
+        world = self._world.clock
+        self.state = checkpoint.restore(checkpoint.VERSION, self._checkpoint) if self._checkpoint else State()
+        for record in self.records[self.state.memory.position :]:
+            apply(self.state, unseal(record))
+        drop_rows(self.state)
+        self._clock = Clock(lambda: world.now + self._wall_offset, lambda: world.now)
+        self._clock.never_before(self.state.memory.now)
+        self._up, self._windows, self._skewed = True, WindowWatch(), self.state.skewed
+        self._judge.controller_is(up=True)
+        self._inbox = [engine.started(self.mode, simulated=True)]
+        self._check_skew()
+        for kind, watch in self._watches.items():
+            watch.broken, watch.listed, watch.delivered = True, False, 0
+            self._later(self._delay(), lambda kind=kind: self._reconnect(kind))
+
+    # -- watches --
+
+    def _observe(self, old, new):
+        kind = (new or old).KIND
+        self._watches[kind].backlog.append(new or Removed(kind, old.uid))
+        if self._up and not self._watches[kind].broken:
+            delay = self._delay()
+            self._later(delay, lambda: self._deliver(kind)) if delay else self._deliver(kind)
+
+    def _deliver(self, kind):
+        watch = self._watches[kind]
+        if not watch.broken:
+            self._inbox += list(watch.backlog)[watch.delivered :]
+            watch.delivered = len(watch.backlog)
+
+    def _break_watch(self):
+        kind = self._random.choice([Kind.POD, Kind.POD, Kind.NODE, Kind.NODE, Kind.PDB, Kind.NODE_CLAIM])
+        watch = self._watches[kind]
+        if not self._up or watch.broken:
+            return
+
+        def noticed():
+            self._inbox.append(WatchLost(kind, "broken"))
+            self._later(self._random.choice([SECOND, 3 * MINUTE]), lambda: self._reconnect(kind))
+
+        watch.broken = True
+        self._later(self._random.choice([0, LONGEST_SILENCE]), noticed)
+
+    def _reconnect(self, kind):
+        watch = self._watches[kind]
+        watch.broken = False
+        if watch.resumable and kind is not Kind.POLICY_FILE and self._random.random() < 0.5:
+            self._deliver(kind)
+            self._inbox.append(WatchSynced(kind))
+            return
+        facts = self._world.cluster.facts[kind]
+        listed = sorted(facts.values(), key=lambda fact: fact.subject())
+        self._inbox += [*listed, Listed(kind, frozenset(facts))]
+        watch.delivered, watch.listed = len(watch.backlog), True
+
+    def _commit_cursors(self):
+        for watch in self._watches.values():
+            for _ in range(watch.delivered):
+                watch.backlog.popleft()
+            watch.delivered, watch.resumable = 0, watch.resumable or watch.listed
+
+    # -- the loop --
+
+    def turn(self):
+        try:
+            self._turn()
+        except Crash:
+            self._crash()
+
+    def _turn(self):
+        now = self._clock.now()
+        inputs, self._inbox = [*self._inbox, *self._windows.changes(self.state, now)], []
+        batch = engine.step(self.state, inputs, now)
+        self._wake = batch.wake
+        if batch.entries:
+            self._boundary()  # the commit fails
+            self.commit(batch)
+        self._commit_cursors()
+        if batch.entries:
+            self._boundary()  # it succeeds, and nobody hears of that
+        for position, action in batch.actions:
+            self._later(self._delay(), lambda position=position, action=action: self._work(position, action))
+        self._inbox += self._windows.changes(self.state, now)
+        if batch.wants_plan:
+            plan = make_plan(take_snapshot(self.state)).made
+            self._later(self._delay(), lambda: self._inbox.append(plan))
+
+    def commit(self, batch):
+        self.records += seal(batch.entries, self.records[-1].hash if self.records else GENESIS)
+        self.log.append(batch._replace(rows=[copy(row) for row in batch.rows]))
+        self._judge.committed(batch.entries)
+        if self._unlucky():
+            self._checkpoint = checkpoint.compress(checkpoint.encode(self.state))
+
+    def _work(self, position, action):
+        try:
+            self._boundary()
+            outcome = (
+                self._send(position, action) if wanted.still_wanted(self.state, action) else Outcome(Result.WITHDRAWN)
+            )
+            self._boundary()
+        except Crash:
+            return self._crash()
+        self._later(self._delay(), lambda: self._inbox.append(Answered(position, outcome)))
+
+    def _send(self, position, action):
+        if self._unlucky():
+            return self._random.choice([_NO_ANSWER, *_TURNED_AWAY])
+        outcome = self._judge.request(position, action, self._api.perform)
+        if self._unlucky():  # the network delivers it once more, whether or not its sender still lives
+            again = self._random.randrange(2 * SECOND)
+            self._world.clock.after(again, lambda: self._judge.request(position, action, self._api.perform, echo=True))
+        return _NO_ANSWER if self._unlucky() else outcome

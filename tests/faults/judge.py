@@ -1,0 +1,268 @@
+"""Holds drainlog to its eight promises. It uses none of the rules or the fold: only the true cluster and the log."""
+
+from collections import defaultdict
+from itertools import groupby
+from operator import attrgetter
+
+from drainlog.audit.replay import Replay
+from drainlog.model import decisions as d
+from drainlog.model import inputs, names
+from drainlog.model.facts import Kind, NodeClaimFact, NodeFact, PodFact, PolicyFact
+from drainlog.model.log import GENESIS, unseal
+from drainlog.model.rows import Deletion, PodDisruptionRow
+from drainlog.model.units import MINUTE, SECOND, parse_duration
+from drainlog.state.cluster import State
+from drainlog.state.fold import apply
+from drainlog.state.projection import take_rows
+
+LAG = 70 * SECOND  # the oldest news on which drainlog may act: a silent watch, and a request on its way
+REST = 45 * MINUTE  # longer than any drain with a deadline takes in these scenarios, once nothing goes wrong
+
+
+class Broken(AssertionError):
+    def __init__(self, promise, text):
+        super().__init__(f"promise {promise}: {text}")
+        self.promise = promise
+
+
+def require(condition, promise, text):
+    if not condition:
+        raise Broken(promise, text)
+
+
+def _ours(key):
+    return key.startswith("drainlog.dev/") and key not in (names.DRAIN, names.HOLD, names.TERMINATE, names.LAUNCH)
+
+
+def _marks(node):
+    """drainlog's and everyone else's."""
+    shielded = names.OWNS_DO_NOT_DISRUPT in node.annotations
+    entries = [*((t.key, t.effect) for t in node.taints), *node.labels.items(), *node.annotations.items()]
+    own = {(k, v) for k, v in entries if _ours(k) or v == "drainlog" or (shielded and k == names.DO_NOT_DISRUPT)}
+    return own, set(entries) - own
+
+
+def _awaited(pod):
+    blanket = any(t.op == "Exists" and not t.key and not t.effect for t in pod.needs.tolerations)
+    return not blanket and pod.phase in ("Pending", "Running")
+
+
+def _share(share, size):
+    return -(-size * share.amount // 100) if share.percent else share.amount
+
+
+class Judge:
+    def __init__(self, world, mode):
+        self._world, self._cluster, self._mode = world, world.cluster, mode
+        self._log = {}
+        self._history = defaultdict(list)  # (time, fact) by UID
+        self._sizes = []  # (time, nodes)
+        self._bound = {}
+        self._drains = {}  # by node UID: the time and the decision that began its open drain
+        self._last_drain = {}
+        self._stale, self._up = set(), False
+        self._slack = 0  # how far drainlog's clock has been off, as far as that may go unnoticed
+        self._overridden = set()
+        self._tainted_at = {}
+        for facts in world.cluster.facts.values():
+            for fact in facts.values():
+                self._observe(None, fact)
+        world.cluster.watchers.append(self._observe)
+
+    @property
+    def _now(self):
+        return self._world.clock.now
+
+    def _observe(self, old, new):
+        if isinstance(new, PodFact) and new.node:
+            self._bound.setdefault(new.uid, self._now)
+        if isinstance(new, NodeFact | PolicyFact | NodeClaimFact):
+            self._history[new.uid].append((self._now, new))
+        if isinstance(new or old, NodeFact):
+            self._sizes.append((self._now, len(self._cluster.of(NodeFact))))
+            if new and new.has_taint(names.DISRUPTED_TAINT):
+                self._tainted_at.setdefault(new.uid, self._now)
+            else:
+                self._tainted_at.pop((new or old).uid, None)
+
+    def _since(self, timeline, start):
+        """All values that have held at some time from then on."""
+        before = [value for at, value in timeline if at < start]
+        return before[-1:] + [value for at, value in timeline if at >= start]
+
+    def _settings(self, start):
+        policies = [line for line in self._history.values() if isinstance(line[0][1], PolicyFact)]
+        return [policy.settings for line in policies for policy in self._since(line, start)]
+
+    # -- what the controller tells it --
+
+    def controller_is(self, up):
+        self._up = up
+
+    def clock_is_off_by(self, skew):
+        self._slack = max(self._slack, 2 * min(abs(skew), MINUTE))
+
+    def committed(self, entries):
+        for position, _, _, event in entries:
+            self._log[position] = event
+            if isinstance(event, inputs.ControllerStarted):
+                self._stale = set(Kind)
+            elif isinstance(event, inputs.WatchLost):
+                self._stale.add(event.kind)
+            elif isinstance(event, inputs.WatchSynced):
+                self._stale.discard(event.kind)
+            elif isinstance(event, d.Decision):
+                require(not self._stale - {Kind.NOTICE}, 8, f"decided {event} on a stale view")
+                self._follow(event)
+
+    def _follow(self, decision):
+        if isinstance(decision, d.DrainStarted):
+            self._drains[decision.node_uid] = self._last_drain[decision.node_uid] = [
+                self._now,
+                decision,
+                decision.phase,
+            ]
+            if decision.actor == "drainlog" and decision.phase is not d.Phase.PROPOSED:
+                self._check_budget(decision)
+        elif isinstance(decision, d.PhaseChanged):
+            drain = self._drains[decision.node_uid]
+            was, drain[2] = drain[2], decision.phase
+            if was is d.Phase.PROPOSED:
+                self._check_budget(drain[1])
+        elif isinstance(decision, d.DrainEnded):
+            del self._drains[decision.node_uid]
+
+    def _check_budget(self, start):
+        if start.reason == "Manual":
+            return
+        out = sum(phase is not d.Phase.PROPOSED for _, _, phase in self._drains.values())
+        size = max(self._since(self._sizes, self._now - LAG))
+        limits = []
+        for settings in self._settings(self._now - LAG):
+            exempt = start.reason == "Unhealthy" or (start.reason == "Expired" and settings.enforce_expire_after)
+            budgets = [] if exempt else [b.nodes for b in settings.budgets if start.reason in b.reasons]
+            limits.append(min(_share(share, size) for share in [settings.max_disrupted, *budgets]))
+        require(out <= max(limits), 5, f"{start.node} makes {out} nodes out, and {max(limits)} are allowed")
+
+    # -- what the API server sees --
+
+    def request(self, position, action, perform, echo=False):
+        require(self._mode != "Observe", 1, f"{action} was sent under --mode observe")
+        require(self._log.get(position) == action, 1, f"{action} was sent without a committed decision")
+        require(echo or (self._up and not self._stale - {Kind.NOTICE}), 8, f"{action} was sent on a stale view")
+        cluster = self._cluster
+        pods, nodes, machines = dict(cluster.of(PodFact)), dict(cluster.of(NodeFact)), len(self._world.machines.booting)
+        outcome = perform(action)
+
+        for uid, pod in pods.items():
+            if cluster.of(PodFact).get(uid) != pod:
+                gone_with_node = (
+                    isinstance(action, d.Terminate | d.Discard) and cluster.named(NodeFact, pod.node) is None
+                )
+                require(gone_with_node or uid == action.target(), 2, f"{action} touched {pod.name} ({uid})")
+                self._check_disruption(action, pod)
+        for uid, node in nodes.items():
+            if (after := cluster.of(NodeFact).get(uid)) != node:
+                require(uid == action.target() or isinstance(action, d.Discard), 2, f"{action} touched node {uid}")
+                require(after is None or _marks(after)[1] == _marks(node)[1], 6, f"{action} changed another's marks")
+        require(not echo or len(self._world.machines.booting) <= machines, 2, f"repeating {action} launched another")
+        return outcome
+
+    def _check_disruption(self, action, pod):
+        if isinstance(action, d.Discard):
+            return
+        began, start, _ = self._last_drain[action.node_uid]
+        began = min(began, began if start.since is None else start.since)
+        policies = self._settings(began - LAG)
+        value = pod.annotations.get(names.DO_NOT_DISRUPT, "")
+        timed = value not in ("", "true") and self._now + self._slack < (pod.started or self._now) + parse_duration(
+            value
+        )
+        protected = value == "true" or timed or pod.annotations.get(names.SAFE_TO_EVICT) == "false"
+        if isinstance(action, d.Evict):
+            enforced = any(settings.enforce_expire_after for settings in policies)
+            require(not (protected and pod.active) or enforced, 3, f"protected {pod.name} was evicted")
+        elif isinstance(action, d.Delete) or (_awaited(pod) and not self._stuck(pod)):
+            period = self._shortest_period(action.node_uid, began, policies)
+            require(period is not None, 3, f"{pod.name} was forced out with no grace period configured")
+            allowance = min(pod.grace_seconds * SECOND, period) if isinstance(action, d.Delete) else 0
+            longest = pod.grace_seconds * SECOND if isinstance(action, d.Delete) else 0
+            early = began + period - max(allowance, longest) - self._now - self._slack
+            require(
+                early <= 0 or (pod.deleted is not None and isinstance(action, d.Delete)),
+                3,
+                f"{pod.name} was forced out {early} ms early",
+            )
+            settled = self._bound[pod.uid] < began - LAG
+            if isinstance(action, d.Delete):
+                least = max(1, allowance // SECOND) if settled else 1
+                require(
+                    action.grace_seconds >= least, 3, f"{pod.name} got {action.grace_seconds}s of grace, not {least}s"
+                )
+            elif settled and pod.deleted is not None:
+                had = self._now + self._slack - (pod.deleted - pod.deletion_grace_seconds * SECOND)
+                owed = min(pod.grace_seconds * SECOND, period, pod.deletion_grace_seconds * SECOND)
+                require(had >= owed, 3, f"{pod.name} lost its node after {had} ms of its {owed} ms of grace")
+        if value == "true" and pod.active and isinstance(action, d.PodAction):
+            self._overridden.add(pod.uid)
+
+    def _stuck(self, pod):
+        return pod.deleted is not None and self._now + self._slack >= pod.deleted + MINUTE - SECOND
+
+    def _shortest_period(self, node_uid, began, policies):
+        nodes = self._since(self._history[node_uid], began - LAG)
+        periods = [
+            parse_duration(v) for n in nodes if (v := n.annotations.get(names.DRAIN, "true")) not in ("true", "false")
+        ]
+        for settings in policies:
+            periods += [settings.termination_grace_period, *settings.termination_grace_period_by_reason.values()]
+            periods += [10 * MINUTE] * settings.enforce_expire_after
+            periods += [0] * (bool(settings.repair) and not all(node.ready for node in nodes))
+        return min((period for period in periods if period is not None), default=None)
+
+    # -- at the end --
+
+    def conclude(self, controller):
+        self._check_rest()
+        replay = Replay(State(), GENESIS)
+        rebuilt, live, state = {}, {}, State()
+        for _, records in groupby(controller.records, attrgetter("batch")):
+            replay.check_batch(records := list(records))
+            for record in records:
+                apply(state, unseal(record))
+            _write(rebuilt, take_rows(state))
+        for batch in controller.log:
+            _write(live, batch.rows)
+        require(not replay.report.listed and replay.report.chain_intact, 7, f"replay found {replay.report.listed[:1]}")
+        different = [(live.get(key), rebuilt.get(key)) for key in live | rebuilt if live.get(key) != rebuilt.get(key)]
+        require(not different, 7, f"a rebuilt row differs from the live one: {different[:1]}")
+        for uid in self._overridden:
+            row = live.get((PodDisruptionRow, uid))
+            recorded = row is not None and "do-not-disrupt" in (row.overrode or "")
+            require(recorded, 3, f"the override of {uid} is not on record: {row}")
+
+    def _check_rest(self):
+        [settings] = self._settings(self._now)
+        period = settings.termination_grace_period
+        bounded = period is not None and None not in settings.termination_grace_period_by_reason.values()
+        for node in self._cluster.of(NodeFact).values():
+            drain = self._drains.get(node.uid)
+            own = drain is not None and drain[1].actor == "drainlog"
+            leftovers = {key for key, _ in _marks(node)[0]} - {names.PLANNED_TAINT}
+            shielding = any(start.replacements for _, start, _ in self._drains.values())
+            require(own or not leftovers or shielding, 6, f"{node.name} has no drain and still has {leftovers}")
+            acting = "Observe" not in (self._mode, settings.mode) and not node.held
+            if drain and bounded and acting and drain[0] < self._now - REST:
+                settled = [p for p in self._cluster.pods_on(node.name) if self._bound[p.uid] < drain[0]]
+                running = [pod.name for pod in settled if _awaited(pod) and pod.deleted is None]
+                require(not running, 4, f"{running} still run on {node.name}, long after its deadline")
+                rests = not own or drain[2] is d.Phase.DRAINED or node.deleted or self._cluster.claims_of(node)
+                require(rests, 4, f"{node.name} was never terminated")
+
+
+def _write(table, rows):
+    for row in rows:
+        if isinstance(row, Deletion):
+            table.pop((row.row, *row.key), None)
+        else:
+            table[(type(row), *(getattr(row, column) for column in row.KEY))] = row.__copy__()

@@ -1,0 +1,176 @@
+"""A quick set of seeds, and a planted bug for each promise to show that its checker fires."""
+
+from itertools import count
+
+import pytest
+from msgspec.structs import replace
+
+from drainlog.model.decisions import Mark, PodAction
+from drainlog.model.facts import Kind, PodFact
+from drainlog.rules import budgets, force, marks, protection, starts
+from drainlog.sim import api
+from drainlog.state import drains
+from drainlog.state.cluster import State
+from tests.faults.controller import FaultyController
+from tests.faults.judge import Broken
+from tests.faults.run import run_seed
+
+QUICK_SEEDS = range(60)
+ONCE_FAILED = {
+    "a lost answer hid an override": 276,
+    "a fast clock ended a timed do-not-disrupt": 351,
+}
+SEEDS_FOR_A_PLANTED_BUG = 400
+
+
+def test_the_promises_hold_under_random_faults():
+    assert sum(len(run_seed(seed).records) for seed in QUICK_SEEDS) > 10_000
+
+
+@pytest.mark.parametrize("seed", ONCE_FAILED.values(), ids=ONCE_FAILED)
+def test_a_seed_that_once_failed(seed):
+    assert run_seed(seed).records
+
+
+def test_the_promises_hold_through_a_crash_at_every_boundary():
+    def is_a_whole_drain(controller):
+        kinds = {record.type for record in controller.records}
+        return controller.boundaries < 120 and {"pod.evict", "pod.delete", "node.terminate"} <= kinds
+
+    seed, calm = next((seed, calm) for seed in count() if is_a_whole_drain(calm := run_seed(seed, crash_at=-1)))
+    for boundary in range(calm.boundaries):
+        crashed = run_seed(seed, crash_at=boundary)
+        assert sum(record.type == "controller.started" for record in crashed.records) == (2 if boundary else 1)
+
+
+class ActsBeforeItCommits(FaultyController):
+    def commit(self, batch):
+        for position, action in batch.actions:
+            self._send(position, action)
+        super().commit(batch)
+
+
+def writes_under_observe(patch):
+    patch.setattr("drainlog.state.policies._cap", lambda policy, ceiling: policy)
+    patch.setattr(marks, "Mode", type("Mode", (), {"OBSERVE": None}))
+
+
+def targets_by_name(patch):
+    perform = api.Api.perform
+
+    def by_name(self, action):
+        namesake = isinstance(action, PodAction) and self._cluster.named(PodFact, action.subject())
+        return perform(self, replace(action, pod_uid=namesake.uid) if namesake else action)
+
+    patch.setattr(api.Api, "perform", by_name)
+    send = FaultyController._send
+
+    def and_again_much_later(self, position, action):
+        if isinstance(action, PodAction):
+            self._world.clock.after(40_000, lambda: self._judge.request(position, action, self._api.perform, echo=True))
+        return send(self, position, action)
+
+    patch.setattr(FaultyController, "_send", and_again_much_later)
+
+
+def launches_twice(patch):
+    launch, keys = api.Api._launch, count()
+
+    def forgetful(self, action):
+        return launch(self, replace(action, replacement=replace(action.replacement, key=f"k{next(keys)}")))
+
+    patch.setattr(api.Api, "_launch", forgetful)
+    patch.setattr(FaultyController, "_unlucky", lambda self, times=1: times == 1 and self._random.random() < 0.3)
+
+
+def ignores_do_not_disrupt(patch):
+    patch.setattr(protection, "pod_protection", lambda pod, when: None)
+    patch.setattr("drainlog.rules.wanted.pod_protection", lambda pod, when: None)
+
+
+def forces_early(patch):
+    patch.setattr(force, "allowance", lambda pod, drain: drain.period)
+
+
+def cuts_grace_short(patch):
+    patch.setattr(force, "_grace", lambda *_: 1)
+
+
+def hides_the_override(patch):
+    patch.setattr(force, "_overrides", lambda *_: ())
+
+
+def never_forces(patch):
+    patch.setattr(force, "forced_deletes", lambda *_: [])
+
+
+def overspends_the_budget(patch):
+    patch.setattr(budgets, "tightest_budget", lambda *_: None)
+
+
+def removes_every_taint(patch):
+    marked = api._marked
+    patch.setattr(
+        api, "_marked", lambda node, action: marked(replace(node, taints=()) if action.remove else node, action)
+    )
+
+
+def leaves_its_taint(patch):
+    wanted = marks._wanted
+    patch.setattr(
+        marks,
+        "_wanted",
+        lambda state, node, when: {*wanted(state, node, when), *{Mark.TAINT} & {*marks.marks_on(node.fact)}},
+    )
+
+
+def decides_on_what_is_not_in_the_log(patch):
+    start, calls = starts._start, count()
+    patch.setattr(starts, "_start", lambda *args: replace(start(*args), rule=f"call-{next(calls)}"))
+
+
+def projects_what_is_not_in_the_log(patch):
+    calls = count()
+    patch.setattr(drains, "price_of", lambda *_: next(calls))
+
+
+def acts_on_a_stale_view(patch):
+    patch.setattr(State, "current", property(lambda state: Kind.POLICY_FILE not in state.memory.stale))
+
+
+def caught(controller_class=FaultyController):
+    for seed in range(SEEDS_FOR_A_PLANTED_BUG):
+        try:
+            run_seed(seed, controller_class=controller_class)
+        except Broken as broken:
+            assert broken.__notes__ == [f"To see it again: python -m tests.faults.run {seed}"]
+            return broken.promise
+    return None
+
+
+@pytest.mark.parametrize(
+    ("plant", "promise"),
+    [
+        (writes_under_observe, 1),
+        (targets_by_name, 2),
+        (launches_twice, 2),
+        (ignores_do_not_disrupt, 3),
+        (forces_early, 3),
+        (cuts_grace_short, 3),
+        (hides_the_override, 3),
+        (never_forces, 4),
+        (overspends_the_budget, 5),
+        (removes_every_taint, 6),
+        (leaves_its_taint, 6),
+        (decides_on_what_is_not_in_the_log, 7),
+        (projects_what_is_not_in_the_log, 7),
+        (acts_on_a_stale_view, 8),
+    ],
+)
+def test_a_planted_bug_is_caught(monkeypatch, plant, promise):
+    plant(monkeypatch)
+    assert caught() == promise
+
+
+def test_acting_before_the_commit_is_caught():
+    assert caught(ActsBeforeItCommits) == 1
