@@ -184,6 +184,25 @@ def test_room_is_not_promised_twice(simulate):
     assert (len(started(run)), len(removed(run)), run.summary.pending_pod_seconds) == (1, 1, 0)
 
 
+def test_small_pods_of_one_drain_do_not_take_the_only_place_of_anothers_large_pod(simulate):
+    """The scheduler knows nothing of the plan, and sends whichever pod comes first to the emptiest node."""
+    sources = [*loaded("a", 0.4, 0.4), *loaded("b", 0.4, 0.4), *loaded("z", 1.2)]
+    others = [*loaded("roomy", 0.2, cpu=2, pool=None), *loaded("fuller", 2.9, pool=None)]
+    run = simulate(consolidating(**ANY_NUMBER), sources, others, loaded("fullest", 3, pool=None))
+    assert removed(run) and run.summary.pending_pod_seconds == 0
+
+
+def test_drains_do_not_run_together_where_the_order_of_their_pods_would_matter(simulate):
+    """Neither the largest first nor the smallest first goes wrong here, but the order of the names does."""
+    loads = [(MEDIUM, 0.4, 0.4), (SMALL, 0.2, 0.5), (MEDIUM, 0.4, 0.4, 1.2), (MEDIUM, 0.4, 0.4), (SMALL, 0.2)]
+    nodes = [
+        part for n, (kind, *cpus) in enumerate([*loads, (MEDIUM, 1.2)]) for part in loaded(f"n{n}", *cpus, kind=kind)
+    ]
+    run = simulate(consolidating(offerings=SIZES, **ANY_NUMBER), nodes)
+    assert len(run.nodes) <= 3
+    assert (run.summary.pending_pod_seconds, marked(run)) == (0, [])
+
+
 def test_room_is_not_promised_to_two_policies(simulate):
     policies = [consolidating(), consolidating(name="other")]
     run = simulate(policies, loaded("a", 2.5), loaded("b", 2.5, pool="other"), loaded("roomy", 1, pool=None))

@@ -211,6 +211,10 @@ class Ranking:
             self.open(self._open[name][0])
         return None
 
+    def place_with_ease(self, pods: list[PodFact]) -> bool:
+        """Whether they all find a place with room to spare, so that their order does not matter. The largest first."""
+        return self.place(pods) is None and not self._unlucky_orders(pods)
+
     def _unlucky_orders(self, pods: list[PodFact]) -> list[list[PodFact]]:
         """For pods that have just been placed, the largest first. Room for a pod twice over is not tight for it."""
         if all(pod.needs == pods[0].needs for pod in pods):

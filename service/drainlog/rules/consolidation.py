@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from drainlog.fit.offerings import add_machine
+from drainlog.fit.packing import largest_first
 from drainlog.fit.ranking import Ranking, labels_asked
 from drainlog.model.decisions import Blocker, Move, Phase, Replacement
 from drainlog.model.facts import NodeFact
@@ -44,7 +45,7 @@ def room_for_step(state: State, node: Node, when: When, search: Search) -> Room 
         machines = [add_machine(state.layout, r.offering, r.key) for r in replacements]
         # The step's other nodes follow, so the machine is worth launching only if they would fit too.
         followers = [state.nodes[name] for name in step.nodes if name != node.name] if replacements else []
-        moves = _rehouse(state, [node, *followers], step, machines, when)
+        moves = _crowded(state, node, step, machines, when) or _rehouse(state, [node, *followers], step, machines, when)
     if isinstance(moves, Blocker):
         search.failed_checks += 1
         return moves
@@ -111,16 +112,38 @@ def saves_too_little(settings: Settings, saving: Price, price: Price) -> Blocker
     return Blocker("min-savings", figures={"saving": format_price(saving), "of": format_price(price)})
 
 
-def _rehouse(
-    state: State, sources: list[Node], step: PlannedStep, machines: Sequence[NodeFact], when: When
-) -> tuple[Move, ...] | Blocker:
-    """The moves of the first source, if the pods of all find a place on nodes that are visible and stay."""
-    layout, own = state.layout, state.destination(step.key) if step.key else None
-    destinations = [
+def _crowded(state: State, node: Node, step: PlannedStep, machines: Sequence[NodeFact], when: When) -> Blocker | None:
+    """The scheduler mixes the pods of drains that run together, so one's small pods may take another's only place."""
+    layout = state.layout
+    drains = [n for n, d in reservations.open_drains(state) if d.own and d.reason == Reason.UNDERUTILIZED]
+    waiting = [pod for uid in state.replacing if (pod := state.pods_on.get("", {}).get(uid)) and pod.active]
+    others = [pod for source in drains for pod in reservations.movers(state, source)] + waiting[:MAX_PODS_UNDER_WAY]
+    if not others:
+        return None
+    pods = others + reservations.movers(state, node)
+    keys = [r.key for source in drains if source.drain for r in source.drain.replacements]
+    coming = [layout.nodes[name] for name in map(state.destination, keys) if name in layout.nodes]
+    nodes = {fact.name: fact for fact in (*_destinations(state, step, when), *machines, *coming)}
+    with layout.trial():
+        reservations.vacate(layout, node.fact, pods)
+        roomy = Ranking(layout, nodes.values(), labels_asked(layout, pods)).place_with_ease(largest_first(pods))
+    return None if roomy else Blocker("queued")
+
+
+def _destinations(state: State, step: PlannedStep, when: When) -> list[NodeFact]:
+    own = state.destination(step.key) if step.key else None
+    return [
         node.fact
         for node in state.nodes.values()
         if (node.name == own and reservations.is_destination(node)) or _takes_pods(state, node, when)
     ]
+
+
+def _rehouse(
+    state: State, sources: list[Node], step: PlannedStep, machines: Sequence[NodeFact], when: When
+) -> tuple[Move, ...] | Blocker:
+    """The moves of the first source, if the pods of all find a place on nodes that are visible and stay."""
+    layout, destinations = state.layout, _destinations(state, step, when)
     movers = [reservations.movers(state, source) for source in sources]
     ranking = Ranking(
         layout, (*destinations, *machines), labels_asked(layout, (pod for pods in movers for pod in pods))
