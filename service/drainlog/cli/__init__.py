@@ -9,7 +9,22 @@ from typing import Annotated
 import typer
 
 from drainlog import __version__
-from drainlog.cli import demo, explain, lint, matrix, plan, replay, reports, serve, simulate, steer, upkeep, whatif
+from drainlog.cli import (
+    demo,
+    explain,
+    lint,
+    log,
+    matrix,
+    plan,
+    replay,
+    reports,
+    serve,
+    simulate,
+    sql,
+    steer,
+    upkeep,
+    whatif,
+)
 from drainlog.cli.output import notice
 from drainlog.errors import DrainlogError
 
@@ -26,12 +41,14 @@ for panel, commands in {
         whatif.whatif,
         replay.replay,
         matrix.matrix,
+        sql.sql,
     ),
     "Steer": (steer.drain, steer.hold),
     "Upkeep": (upkeep.migrate,),
 }.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.add_typer(log.app, name="log", rich_help_panel="Upkeep")
 
 
 def _print_version(asked: bool) -> None:

@@ -19,6 +19,12 @@ WHERE c.id = $1 AND l.locktype = 'advisory' AND l.classid = {_LOCK_CLASS} AND l.
 _SIGN_OF_LIFE = "concat_ws(' ', l.pid, c.epoch, c.position, c.seen_at)"
 
 
+async def lock_out_leaders(conn: Connection, cluster: str) -> bool:
+    """Takes the leader's lock, if it is free, for as long as the connection lasts."""
+    statement = f"SELECT pg_try_advisory_lock({_LOCK_CLASS}, id) FROM drainlog.clusters WHERE cluster = $1"
+    return bool(await conn.fetchval(statement, cluster))
+
+
 class Candidate:
     def __init__(self, conn: Connection, cluster_id: int) -> None:
         self._conn = conn

@@ -147,9 +147,3 @@ async def checkpoint_position(conn: Connection, cluster: str) -> tuple[int, Inst
 async def last_record_about(conn: Connection, cluster: str, subject: str, event_type: str, upto: int) -> Record | None:
     rows = await query(conn, _LAST_ABOUT, cluster, subject, event_type, upto)
     return Record._make(rows[0]) if rows else None
-
-
-async def mark_end(conn: Connection, cluster: str, at: Instant | None) -> None:
-    """Says up to when a simulated or imported log speaks, if that is later than its last event."""
-    statement = f"UPDATE drainlog.clusters SET seen_at = {as_timestamp('$2')}, mode = NULL WHERE cluster = $1"
-    await query(conn, statement, cluster, at)

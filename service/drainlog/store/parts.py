@@ -14,6 +14,7 @@ MIN_PART_AGE: Duration = DAY
 # A query locks every partition that it cannot rule out, so a log that is never pruned must not gain
 # one a day for years. A partition stays open until it spans this fraction of the log, inverted.
 PARTS_PER_LOG_AGE = 32
+PARTS_PER_RETENTION = 8  # only whole partitions are pruned, so each must be small beside the retention
 
 _FIRST_PART_LOCK_WAIT: Duration = 3 * SECOND
 _NEXT_PART_LOCK_WAIT: Duration = 50
@@ -40,19 +41,29 @@ class Part(NamedTuple):
 async def current_part(conn: Connection, cluster: str) -> Part:
     """The partition that takes new events. It is made if the cluster has none."""
     row = await conn.fetchrow(_CURRENT, cluster)
-    return Part._make(row) if row else Part(1, await conn.fetchval(_START, cluster, _FIRST_PART_LOCK_WAIT))
+    return Part._make(row) if row else await start_part(conn, cluster, 0, _FIRST_PART_LOCK_WAIT)
 
 
-async def part_after_checkpoint(conn: Connection, cluster: str, part: Part, position: int, at: Instant) -> Part:
+async def start_part(conn: Connection, cluster: str, head: int, lock_wait: Duration) -> Part:
+    return Part(head + 1, await conn.fetchval(_START, cluster, lock_wait))
+
+
+def least_part_age(retention: Duration | None) -> Duration:
+    return MIN_PART_AGE if retention is None else min(MIN_PART_AGE, retention // PARTS_PER_RETENTION)
+
+
+async def part_after_checkpoint(
+    conn: Connection, cluster: str, part: Part, position: int, at: Instant, retention: Duration | None
+) -> Part:
     """A new partition if `part` is old or large. If a lock is in the way, the next checkpoint tries again."""
     began = await conn.fetchval(_BEGAN, cluster, part.first_position)
     if began is None:
         return part
     log_began = await conn.fetchval(_BEGAN, cluster, await conn.fetchval(_OLDEST, cluster))
-    old = at - began >= max(MIN_PART_AGE, (at - (log_began or began)) // PARTS_PER_LOG_AGE)
+    old = at - began >= max(least_part_age(retention), (at - (log_began or began)) // PARTS_PER_LOG_AGE)
     if old or position - part.first_position + 1 >= MAX_PART_EVENTS:
         with suppress(asyncpg.LockNotAvailableError):
-            return Part(position + 1, await conn.fetchval(_START, cluster, _NEXT_PART_LOCK_WAIT))
+            return await start_part(conn, cluster, position, _NEXT_PART_LOCK_WAIT)
     return part
 
 

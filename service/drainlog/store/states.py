@@ -1,6 +1,7 @@
 """Rebuilds the state at a position of the log."""
 
-from collections.abc import AsyncIterator
+import zlib
+from collections.abc import AsyncIterator, Iterator
 from itertools import groupby
 from operator import attrgetter
 
@@ -11,7 +12,24 @@ from drainlog.state.cluster import State
 from drainlog.state.fold import apply
 from drainlog.state.projection import drop_rows
 from drainlog.store.database import Connection
-from drainlog.store.log import first_position, latest_checkpoint, read_records
+from drainlog.store.log import Checkpoint, first_position, latest_checkpoint, read_records
+
+_CHUNK_BYTES = 64 * 1024
+
+
+def expanded_sizes(stored: Checkpoint) -> Iterator[int]:
+    """Verifies a checkpoint's version and checksum in little memory, and tells its size so far as it goes."""
+    if stored.version > checkpoint.VERSION:
+        raise BadInput(f"a checkpoint has version {stored.version}, which is a later release's. Upgrade drainlog.")
+    inflater, size, cause = zlib.decompressobj(), 0, "it is cut short"
+    try:
+        for offset in range(0, len(stored.state), _CHUNK_BYTES):
+            size += len(inflater.decompress(stored.state[offset : offset + _CHUNK_BYTES]))
+            yield size
+    except zlib.error as error:
+        cause = str(error)
+    if not inflater.eof:
+        raise BadInput(f"the checkpoint at event {stored.position} is damaged: {cause}.")
 
 
 async def nearest_state(conn: Connection, cluster: str, position: int | None) -> tuple[State, bytes]:

@@ -20,10 +20,12 @@ from drainlog.store.selects import fetch
 
 R = TypeVar("R", bound=Row)
 
+ROW_CLASSES = {row_class.TABLE: row_class for row_class in Row.__subclasses__()}
+
 _ESCAPE = re.compile(r"\\(?:u0000|.)")
 
 
-def plan_changes(changes: Iterable[Row | Deletion]) -> list[tuple[str, str]]:
+def plan_changes(changes: Iterable[Row | Deletion], into: str = "drainlog") -> list[tuple[str, str]]:
     """Statements that apply the last change to each key. Each takes the cluster and the JSON beside it."""
     latest: dict[tuple[type[Row], tuple[str | int, ...]], Row | None] = {}
     for change in changes:
@@ -34,10 +36,23 @@ def plan_changes(changes: Iterable[Row | Deletion]) -> list[tuple[str, str]]:
     work: defaultdict[str, list[object]] = defaultdict(list)
     for (row_class, key), row in latest.items():
         if row is None:
-            work[_delete(row_class)].append(dict(zip(row_class.KEY, key, strict=True)))
+            work[_delete(row_class, into)].append(dict(zip(row_class.KEY, key, strict=True)))
         else:
-            work[_upsert(row_class)].append(row)
+            work[_upsert(row_class, into)].append(row)
     return [(statement, _to_json(values)) for statement, values in work.items()]
+
+
+async def write_rows(conn: Connection, cluster: str, changes: Iterable[Row | Deletion], into: str = "drainlog") -> None:
+    for statement, values in plan_changes(changes, into):
+        await conn.execute(statement, cluster, values)
+
+
+def select_json(table: str) -> str:
+    """An SQL expression that gives a row of the table as the JSON of its class."""
+    row_class = ROW_CLASSES[table]
+    columns = _table(row_class).c
+    fields = ", ".join(f"'{name}', {_loaded(columns[name])}" for name in row_class.__struct_fields__)
+    return f"json_build_object({fields})::text"
 
 
 async def read_rows(conn: Connection, cluster: str, row_class: type[R], **equal: str | int | None) -> list[R]:
@@ -70,8 +85,8 @@ def _loaded(column: Column[Any]) -> ColumnElement[Any]:
     if column.type is schema.INSTANT:
         return literal_column(as_instant(f'"{column.name}"'), schema.INT)
     if column.type is schema.PRICE:
-        return (column * MONEY).cast(schema.INT)
-    return column
+        return literal_column(f'("{column.name}" * {MONEY})::bigint', schema.INT)
+    return literal_column(f'"{column.name}"', column.type)
 
 
 def _stored(column: Column[Any]) -> str:
@@ -94,22 +109,22 @@ def _given(columns: list[Column[Any]]) -> str:
 
 
 @cache
-def _upsert(row_class: type[Row]) -> str:
+def _upsert(row_class: type[Row], into: str) -> str:
     table = _table(row_class)
     columns = [table.c[name] for name in row_class.__struct_fields__]
     names = ", ".join(f'"{column.name}"' for column in columns)
     key = ", ".join(f'"{name}"' for name in row_class.KEY)
     updates = ", ".join(f'"{c.name}" = excluded."{c.name}"' for c in columns if c.name not in row_class.KEY)
     return (
-        f"INSERT INTO {table.fullname} (cluster, {names}) "
+        f"INSERT INTO {into}.{table.name} (cluster, {names}) "
         f"SELECT $1::text, {', '.join(map(_stored, columns))} FROM {_given(columns)} "
         f"ON CONFLICT (cluster, {key}) DO UPDATE SET {updates}"
     )
 
 
 @cache
-def _delete(row_class: type[Row]) -> str:
+def _delete(row_class: type[Row], into: str) -> str:
     table = _table(row_class)
     key = [table.c[name] for name in row_class.KEY]
     matches = " AND ".join(f'kept."{column.name}" = {_stored(column)}' for column in key)
-    return f"DELETE FROM {table.fullname} kept USING {_given(key)} WHERE kept.cluster = $1 AND {matches}"
+    return f"DELETE FROM {into}.{table.name} kept USING {_given(key)} WHERE kept.cluster = $1 AND {matches}"

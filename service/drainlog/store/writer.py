@@ -42,7 +42,7 @@ _ADVANCE = """
 UPDATE drainlog.clusters SET position = $5, hash = $6, cursors = $7, mode = $8, seen_at = clock_timestamp()
 WHERE cluster = $1 AND epoch = $2 AND position = $3 AND hash = $4
 """
-_SAVE_CHECKPOINT = f"""
+SAVE_CHECKPOINT = f"""
 INSERT INTO drainlog.checkpoints (cluster, position, at, version, hash, state)
 VALUES ($1, $2, {as_timestamp("$3")}, $4, $5, $6)
 ON CONFLICT (cluster, position) DO UPDATE SET at = excluded.at, version = excluded.version, state = excluded.state
@@ -58,6 +58,7 @@ class Writer:
     """Calls from several tasks run in turn. After a failure or a cancellation every call raises `LeadershipLost`."""
 
     head: Head  # set by `try_lead`, and moved by each write
+    retention: Duration | None = None  # a short one makes for short partitions
     _part: parts.Part
     _candidate: Candidate
 
@@ -75,6 +76,11 @@ class Writer:
             writer = cls(conn, cluster)
             await writer._register(url, cluster_uid)
             yield writer
+
+    @property
+    def checkpoint_age(self) -> Duration:
+        """How often to save a checkpoint at least, since a partition can end only at one."""
+        return parts.least_part_age(self.retention)
 
     async def try_lead(self) -> bool:
         """Never waits for the leader. A standby must keep calling it, for that is how a frozen leader is noticed."""
@@ -100,7 +106,7 @@ class Writer:
                 head = head._replace(position=records[-1].position, hash=records[-1].hash)
             await self._advance(head)
             if records:
-                await self._copy(records)
+                await copy_records(self._conn, self.cluster, self._part, records)
             for statement, values in changes:
                 await self._conn.execute(statement, self.cluster, values)
             await self._conn.execute("COMMIT")
@@ -121,10 +127,12 @@ class Writer:
                 raise ValueError(f"a checkpoint at {position} was given while the head is at {self.head.position}")
             await self._conn.execute("BEGIN")
             await self._advance(self.head)
-            await self._conn.execute(_SAVE_CHECKPOINT, self.cluster, position, at, version, self.head.hash, state)
+            await self._conn.execute(SAVE_CHECKPOINT, self.cluster, position, at, version, self.head.hash, state)
             await parts.thin_checkpoints(self._conn, self.cluster, position)
             await self._conn.execute("COMMIT")
-            self._part = await parts.part_after_checkpoint(self._conn, self.cluster, self._part, position, at)
+            self._part = await parts.part_after_checkpoint(
+                self._conn, self.cluster, self._part, position, at, self.retention
+            )
 
     @asynccontextmanager
     async def _call(self) -> AsyncIterator[None]:
@@ -154,8 +162,7 @@ class Writer:
                     f"one's is {uid}. Check the kubeconfig, or give this cluster its own name with --cluster."
                 )
             self._candidate = Candidate(self._conn, cluster_id)
-            # Payloads are bytes already. The codec is only for `json`; `jsonb` keeps taking text.
-            await self._conn.set_type_codec("json", schema="pg_catalog", format="binary", encoder=bytes, decoder=bytes)
+            await send_json_as_bytes(self._conn)
 
     async def _advance(self, to: Head) -> None:
         fence = (self.cluster, self.head.epoch, self.head.position, self.head.hash)
@@ -166,15 +173,21 @@ class Writer:
                 "another leader has taken over, or the database was restored"
             )
 
-    async def _copy(self, records: list[Record]) -> None:
-        cluster, part = self.cluster, self._part.first_position
-        moments = {at: to_datetime(at) for at in {record.at for record in records}}
-        await self._conn.copy_records_to_table(
-            self._part.relation,
-            schema_name="drainlog",
-            columns=_EVENT_COLUMNS,
-            records=[
-                (cluster, part, position, batch, moments[at], kind, version, node or None, subject or None, body, link)
-                for position, batch, at, kind, version, node, subject, body, link in records
-            ],
-        )
+
+async def send_json_as_bytes(conn: Connection) -> None:
+    """Payloads are bytes already. The codec is only for `json`; `jsonb` keeps taking text."""
+    await conn.set_type_codec("json", schema="pg_catalog", format="binary", encoder=bytes, decoder=bytes)
+
+
+async def copy_records(conn: Connection, cluster: str, part: parts.Part, records: list[Record]) -> None:
+    first = part.first_position
+    moments = {at: to_datetime(at) for at in {record.at for record in records}}
+    await conn.copy_records_to_table(
+        part.relation,
+        schema_name="drainlog",
+        columns=_EVENT_COLUMNS,
+        records=[
+            (cluster, first, position, batch, moments[at], kind, version, node or None, subject or None, body, link)
+            for position, batch, at, kind, version, node, subject, body, link in records
+        ],
+    )

@@ -437,6 +437,69 @@ COMMENT ON COLUMN drainlog.disruptions.nodeclaim IS 'The name of the node''s Nod
 COMMENT ON COLUMN drainlog.disruptions.evicted IS 'How many of its pods were evicted.';
 COMMENT ON COLUMN drainlog.disruptions.forced IS 'How many of its pods were deleted directly.';
 
+CREATE VIEW drainlog.workload_churn AS
+SELECT cluster, workload, count(*) AS disrupted,
+    count(*) FILTER (WHERE method = 'evicted') AS evicted,
+    count(*) FILTER (WHERE method = 'forced') AS forced,
+    count(*) FILTER (WHERE method = 'abandoned') AS abandoned,
+    count(DISTINCT disruption_id) AS drains, min(at) AS first_at, max(at) AS last_at,
+    trim_scale(extract(epoch FROM max(replacement_ready_at - at))) AS longest_recovery_seconds
+FROM drainlog.pod_disruptions
+GROUP BY cluster, workload;
+COMMENT ON VIEW drainlog.workload_churn IS 'One row per workload that has had a pod disrupted.';
+COMMENT ON COLUMN drainlog.workload_churn.cluster IS 'The cluster''s name, as given to --cluster.';
+COMMENT ON COLUMN drainlog.workload_churn.workload IS 'The workload, as kind/namespace/name.';
+COMMENT ON COLUMN drainlog.workload_churn.disrupted IS 'How many of its pods were disrupted, in any way.';
+COMMENT ON COLUMN drainlog.workload_churn.evicted IS 'How many of those were evicted.';
+COMMENT ON COLUMN drainlog.workload_churn.forced IS 'How many were deleted directly by a drain.';
+COMMENT ON COLUMN drainlog.workload_churn.abandoned IS 'How many died with their node.';
+COMMENT ON COLUMN drainlog.workload_churn.drains IS 'In how many drains it lost a pod.';
+COMMENT ON COLUMN drainlog.workload_churn.first_at IS 'When the first was disrupted.';
+COMMENT ON COLUMN drainlog.workload_churn.last_at IS 'When the last was disrupted.';
+COMMENT ON COLUMN drainlog.workload_churn.longest_recovery_seconds IS 'The longest time from a disruption until its replacement was Ready.';
+
+CREATE VIEW drainlog.zero_ready_time AS
+SELECT s.cluster, s.name AS workload, count(*) AS outages,
+    trim_scale(sum(lasted.seconds)) AS seconds, trim_scale(max(lasted.seconds)) AS longest_seconds,
+    max(s.since) AS last_since, bool_or(s.until IS NULL) AS ongoing
+FROM drainlog.shortfalls s
+JOIN drainlog.clusters c USING (cluster),
+LATERAL (SELECT extract(epoch FROM greatest(coalesce(s.until, c.seen_at), s.since) - s.since) AS seconds) lasted
+WHERE s.kind = 'zero-ready'
+GROUP BY s.cluster, s.name;
+COMMENT ON VIEW drainlog.zero_ready_time IS 'One row per workload that has been without a Ready pod.';
+COMMENT ON COLUMN drainlog.zero_ready_time.cluster IS 'The cluster''s name, as given to --cluster.';
+COMMENT ON COLUMN drainlog.zero_ready_time.workload IS 'The workload, as kind/namespace/name.';
+COMMENT ON COLUMN drainlog.zero_ready_time.outages IS 'How many times it had no Ready pod.';
+COMMENT ON COLUMN drainlog.zero_ready_time.seconds IS 'For how long in all. An outage that lasts counts up to where the record ends.';
+COMMENT ON COLUMN drainlog.zero_ready_time.longest_seconds IS 'For how long at a stretch.';
+COMMENT ON COLUMN drainlog.zero_ready_time.last_since IS 'When the last outage began.';
+COMMENT ON COLUMN drainlog.zero_ready_time.ongoing IS 'Whether that one still lasts.';
+
+CREATE VIEW drainlog.stuck_node_hours AS
+SELECT d.cluster, d.id AS disruption_id, d.node, d.policy, d.started_at, d.ended_at,
+    trim_scale(round(held.hours, 6)) AS hours, trim_scale(round(held.hours * d.hourly_price, 6)) AS cost
+FROM drainlog.drains d
+JOIN drainlog.clusters c USING (cluster),
+LATERAL (
+    SELECT sum(extract(epoch FROM upper(span) - lower(span))) / 3600 AS hours
+    FROM unnest((
+        SELECT range_agg(tstzrange(b.since, greatest(coalesce(b.until, c.seen_at), b.since)))
+        FROM drainlog.blockers b
+        WHERE b.cluster = d.cluster AND b.disruption_id = d.id
+    )) span
+) held
+WHERE held.hours > 0;
+COMMENT ON VIEW drainlog.stuck_node_hours IS 'One row per drain that a blocker has held up.';
+COMMENT ON COLUMN drainlog.stuck_node_hours.cluster IS 'The cluster''s name, as given to --cluster.';
+COMMENT ON COLUMN drainlog.stuck_node_hours.disruption_id IS 'The id of the drain.';
+COMMENT ON COLUMN drainlog.stuck_node_hours.node IS 'The node''s name.';
+COMMENT ON COLUMN drainlog.stuck_node_hours.policy IS 'The policy that governs the node, if any.';
+COMMENT ON COLUMN drainlog.stuck_node_hours.started_at IS 'When the drain started.';
+COMMENT ON COLUMN drainlog.stuck_node_hours.ended_at IS 'When the drain ended. NULL while it is open.';
+COMMENT ON COLUMN drainlog.stuck_node_hours.hours IS 'For how long at least one blocker held it, within the record.';
+COMMENT ON COLUMN drainlog.stuck_node_hours.cost IS 'What the node cost in that time. NULL if its price is not known.';
+
 -- Compressing a large state here would hold up the leader's next commit for seconds.
 ALTER TABLE drainlog.checkpoints ALTER COLUMN state SET STORAGE EXTERNAL;
 

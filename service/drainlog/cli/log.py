@@ -1,0 +1,177 @@
+"""`drainlog log`: export, import, prune and rebuild."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from drainlog.cli import options
+from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, From, Output, To, database, log_reader
+from drainlog.cli.output import emit_json, print_table, progress_bar, say
+from drainlog.cli.signals import run_tidily
+from drainlog.errors import BadInput
+from drainlog.model.units import Instant, format_instant, parse_duration
+from drainlog.model.wording import count
+
+if TYPE_CHECKING:
+    from drainlog.store.archive import Span
+    from drainlog.store.rebuild import Rebuilt
+    from drainlog.store.upkeep import Pruned
+
+app = typer.Typer(no_args_is_help=True, help="Export, import, prune or rebuild a cluster's log.")
+
+
+@app.command()
+def export(
+    file: Annotated[Path, Argument(help="The archive to write.")],
+    start: From = None,
+    end: To = None,
+    output: Output = Format.TABLE,
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+    cluster: ClusterName = "default",
+) -> None:
+    """Write the log, or a span of it, to one compressed file.
+
+    Example: `drainlog log export incident.drainlog --from 3d --to 2d`
+    """
+    from drainlog.store.archive import export_log
+
+    since, until = options.parse_span(start, end)
+    if str(file) == "-":
+        raise BadInput("an archive is not written to stdout. Give the name of a file.")
+
+    async def run() -> "Span":
+        async with log_reader(database_url, data_dir) as conn:
+            with progress_bar("Exporting") as advance:
+                return await export_log(conn, cluster, file, since, until, advance)
+
+    _tell_span(run_tidily(run()), output, "Exported", f"to {file}")
+
+
+@app.command("import")
+def import_(
+    file: Annotated[Path, Argument(help="An archive from `drainlog log export`.")],
+    output: Output = Format.TABLE,
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+    cluster: ClusterName = "default",
+) -> None:
+    """Store an archive under a cluster name that has no log yet. Every command that reads a log then works on it.
+
+    Example: `drainlog log import incident.drainlog --cluster incident`
+    """
+    from drainlog.store.archive import import_log, verify_archive
+    from drainlog.store.log import check_cluster_name
+
+    check_cluster_name(cluster)
+    span = verify_archive(file)
+
+    async def run() -> None:
+        async with database(database_url, data_dir, create=True) as url:
+            with progress_bar("Importing") as advance:
+                await import_log(url, cluster, file, lambda done: advance(done, span.events))
+
+    run_tidily(run())
+    _tell_span(span._replace(cluster=cluster), output, "Imported", f"as cluster {cluster}")
+
+
+def _tell_span(span: "Span", output: Format, verb: str, where: str) -> None:
+    since, until = format_instant(span.since), format_instant(span.until)
+    if output is Format.JSON:
+        emit_json({"cluster": span.cluster, "events": span.events, "from": since, "to": until})
+    else:
+        say(f"{verb} {count(span.events, 'event')} ({since} to {until}) {where}.")
+
+
+@app.command()
+def prune(
+    retention: Annotated[
+        str | None, Option(envvar="DRAINLOG_RETENTION", metavar="DURATION", help="Keep at least this much: 30d.")
+    ] = None,
+    before: Annotated[
+        str | None, Option(envvar="DRAINLOG_BEFORE", metavar="TIME", help="Or keep all from this time on.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", envvar="DRAINLOG_DRY_RUN", help="Only say what would go.")] = False,
+    output: Output = Format.TABLE,
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+    cluster: ClusterName = "default",
+) -> None:
+    """Drop old events, in whole partitions and never those of an open drain. The history tables stay.
+
+    Example: `drainlog log prune --retention 90d --dry-run`
+    """
+    from drainlog.store import upkeep
+
+    limit = _limit(retention, before)
+
+    async def run() -> "Pruned":
+        async with database(database_url, data_dir) as url:
+            return await upkeep.prune(url, cluster, limit, dry_run)
+
+    pruned = run_tidily(run())
+    starts_at = None if pruned.starts_at is None else format_instant(pruned.starts_at)
+    if output is Format.JSON:
+        counts = {"partitions": pruned.partitions, "events": pruned.events, "bytes": pruned.freed_bytes}
+        emit_json(counts | {"startsAt": starts_at, "heldBy": pruned.held_by, "dryRun": dry_run})
+        return
+    if pruned.partitions:
+        dropped, starts = ("Would drop", "would start") if dry_run else ("Dropped", "now starts")
+        say(
+            f"{dropped} {count(pruned.events, 'event')} in {count(pruned.partitions, 'partition')} "
+            f"({pruned.freed_bytes / 2**20:,.1f} MiB). The log {starts} at {starts_at}."
+        )
+    elif not pruned.held_by:
+        say("Nothing to prune: only whole partitions are dropped, and none had ended by then.")
+    if pruned.held_by:
+        say(f"The open drain of {pruned.held_by} keeps {'the rest' if pruned.partitions else 'all'} of the log.")
+
+
+def _limit(retention: str | None, before: str | None) -> Instant:
+    if retention is not None and before is not None:
+        raise BadInput("give --retention (or DRAINLOG_RETENTION) or --before, not both.")
+    if (instant := options.parse_time("--before", before)) is not None:
+        return instant
+    if retention is None:
+        raise BadInput("say what to keep, with --retention 30d or --before 2026-01-05T00:00:00Z.")
+    try:
+        kept = parse_duration(retention)
+    except ValueError as error:
+        raise BadInput(f"--retention: {error}.") from None
+    return 0 if kept is None else options.now() - kept
+
+
+@app.command()
+def rebuild(
+    check: Annotated[
+        bool, Option("--check", envvar="DRAINLOG_CHECK", help="Only compare, and exit with 1 on a difference.")
+    ] = False,
+    output: Output = Format.TABLE,
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+    cluster: ClusterName = "default",
+) -> None:
+    """Work out the tables again from the log. History from before its start stays. Stop `serve` first, or --check.
+
+    Example: `drainlog log rebuild --check`
+    """
+    from drainlog.store import rebuild as tables
+
+    async def run() -> "Rebuilt":
+        async with database(database_url, data_dir) as url:
+            with progress_bar("Folding") as advance:
+                return await tables.rebuild(url, cluster, check=check, on_progress=advance)
+
+    events, differences = run_tidily(run())
+    if output is Format.JSON:
+        emit_json({"events": events, "differences": [difference._asdict() for difference in differences]})
+    elif differences:
+        print_table(("TABLE", "MISSING", "EXTRA", "DIFFERENT"), differences)
+        outcome = "`drainlog log rebuild` mends these rows" if check else "These rows have been mended"
+        say(f"Folded {count(events, 'event')}. {outcome}.")
+    else:
+        say(f"Folded {count(events, 'event')}: the tables match the log.")
+    if check and differences:
+        raise typer.Exit(1)

@@ -1,0 +1,56 @@
+"""Works out the table rows again from stored events."""
+
+from msgspec.structs import replace
+
+from drainlog.errors import BadInput
+from drainlog.model.log import Record, link, unseal
+from drainlog.model.rows import Deletion, Row
+from drainlog.state.cluster import State
+from drainlog.state.fold import apply
+from drainlog.state.projection import drop_rows, take_rows
+
+
+class Chain:
+    """Follows the hash chain, and refuses an event that does not belong next."""
+
+    def __init__(self, position: int, last_hash: bytes) -> None:
+        self.position, self.hash = position, last_hash
+
+    def follow(self, record: Record) -> None:
+        if record.position != self.position + 1:
+            raise BadInput(f"the hash chain is broken: event {self.position + 1} is missing.")
+        if link(self.hash, record) != record.hash:
+            raise BadInput(f"the hash chain is broken: event {record.position} does not match its hash.")
+        self.position, self.hash = record.position, record.hash
+
+    def end_at(self, position: int, last_hash: bytes) -> None:
+        if (self.position, self.hash) != (position, last_hash):
+            raise BadInput(f"the hash chain is broken: it does not lead to event {position}, where the log ends.")
+
+
+def fold_batch(state: State, chain: Chain, batch: list[Record]) -> list[Row | Deletion]:
+    """The rows that the leader committed with this batch."""
+    for record in batch:
+        chain.follow(record)
+        try:
+            apply(state, unseal(record))
+        except (LookupError, ValueError, TypeError, AttributeError, OverflowError) as error:
+            raise BadInput(f"event {record.position} does not fit the state before it: {error!r}.") from None
+    return take_rows(state)
+
+
+def held_rows(state: State) -> list[Row | Deletion]:
+    """The rows of what is live or under way. With a checkpoint, they stand in for the events before it."""
+    drop_rows(state)
+    memory = state.memory
+    rows: list[Row | Deletion] = [*memory.stale.values(), *memory.policy_rows.values(), *memory.shortfalls.values()]
+    rows += [replace(displaced.row) for displaced in memory.displaced.values()]
+    state.changed_nodes = dict.fromkeys(state.nodes)
+    state.changed_machines = {node.uid: node for node in state.nodes.values()}
+    for node in (*state.departed.values(), *state.nodes.values()):
+        if node.deferral:
+            rows.append(node.deferral)
+        if node.drain:
+            rows += node.drain.blockers.values()
+            state.changed_drains[node.uid] = node
+    return rows + take_rows(state)
