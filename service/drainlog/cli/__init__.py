@@ -10,6 +10,7 @@ import typer
 
 from drainlog import __version__
 from drainlog.cli import (
+    console,
     demo,
     explain,
     lint,
@@ -31,7 +32,7 @@ from drainlog.errors import DrainlogError
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 for panel, commands in {
-    "Run": (serve.serve, demo.demo, simulate.simulate),
+    "Run": (serve.serve, console.console, demo.demo, simulate.simulate),
     "Look": (
         reports.status,
         reports.history,

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 import tempfile
 from contextlib import AsyncExitStack
 from itertools import groupby
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from drainlog.audit.timeline import Teller, lines
+from drainlog.cli.console import show_console
 from drainlog.cli.options import database
 from drainlog.cli.output import print_timeline, say
 from drainlog.cli.replay import print_report
@@ -34,7 +36,7 @@ PATIENCE_SECONDS = 120
 def demo() -> None:
     """Drain a node for real, on a throw-away Postgres and Kubernetes control plane on loopback.
 
-    It touches neither your kubeconfig nor your data directory.
+    It touches neither your kubeconfig nor your data directory. On a terminal it then serves the web console.
 
     Example: `drainlog demo`
     """
@@ -53,31 +55,48 @@ async def _run(folder: Path) -> "Report":
     from drainlog.store.database import reading
 
     say("Starting Postgres, etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback.", "dim")
-    async with AsyncExitStack() as stack:
+    url: str | None = None
+    async with AsyncExitStack() as stack, AsyncExitStack() as servers:
         try:
             url = await stack.enter_async_context(database(None, folder, create=True))
-            cluster = await stack.enter_async_context(control_plane())
+            cluster = await servers.enter_async_context(control_plane())
         except Unreachable as error:
             say(f"No real control plane can be had here, so this run uses the simulator. The cause: {error}", "yellow")
-            report = _simulated_incident()
+            report = await _simulated_incident(url)
         else:
             await _live_incident(cluster, url)
             async with reading(url) as conn:
                 report = await replay_log(conn, CLUSTER)
         say()
         print_report(report)
+        await servers.aclose()
+        if url and sys.stdout.isatty():
+            await _show_the_drain(url)
         return report
 
 
-def _simulated_incident() -> "Report":
+async def _show_the_drain(url: str) -> None:
+    from drainlog.audit.reports import read_history
+    from drainlog.store.database import reading
+
+    async with reading(url) as conn:
+        drains = await read_history(conn, CLUSTER, limit=1)
+    say()
+    await show_console(url, CLUSTER, "127.0.0.1:0", f"/drains/{drains[0].id}" if drains else "/")
+
+
+async def _simulated_incident(url: str | None) -> "Report":
     from drainlog.audit.replay import Replay
     from drainlog.sandbox import incident
+    from drainlog.sim.recording import record
     from drainlog.sim.script import play
     from drainlog.state.cluster import State
 
     say(f"\n{incident.STORY}\n")
     simulation = play(incident.as_scenario(), Mode.MANAGE, say)
     print_timeline(lines(simulation.entries), simulation.world.start)
+    if url:
+        await record(simulation.controller.log, url, CLUSTER, simulation.world.clock.now)
     replay = Replay(State(), GENESIS)
     for _, batch in groupby(seal(simulation.entries, GENESIS), attrgetter("batch")):
         replay.check_batch(list(batch))

@@ -5,10 +5,9 @@ import signal
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Option
-
+from drainlog.cli.console import Listen
 from drainlog.cli.options import (
     ClusterName,
     Context,
@@ -24,8 +23,7 @@ from drainlog.model.policy import Mode
 
 if TYPE_CHECKING:
     from drainlog.runtime.leader import Shared
-
-Listen = Annotated[str, Option(envvar="DRAINLOG_LISTEN", metavar="HOST:PORT", help="For probes and metrics.")]
+    from drainlog.web.relay import Relay
 
 
 def serve(
@@ -45,12 +43,15 @@ def serve(
     from drainlog.cli.logs import configure_logs
     from drainlog.runtime.service import run_service
     from drainlog.store.log import check_cluster_name
+    from drainlog.web.relay import Relay
 
     async def run() -> None:
-        async with service(kubeconfig, context, policy or (), mode, listen) as shared:
+        console = Relay(cluster)
+        async with service(kubeconfig, context, policy or (), mode, listen, console) as shared:
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, shared.stop.set)
             async with database(database_url, data_dir, create=True) as url:
+                console.database_url = url
                 await run_service(shared, url, cluster)
 
     configure_logs()
@@ -60,11 +61,15 @@ def serve(
 
 @asynccontextmanager
 async def service(
-    kubeconfig: Path | None, context: str | None, policies: Sequence[Path], mode: Mode, listen: str
+    kubeconfig: Path | None,
+    context: str | None,
+    policies: Sequence[Path],
+    mode: Mode,
+    listen: str,
+    console: "Relay | None" = None,
 ) -> AsyncIterator["Shared"]:
     """All that a replica needs but the database."""
     import structlog
-    from aiohttp import web
 
     from drainlog.kube.client import connect
     from drainlog.runtime.clock import Clock
@@ -72,13 +77,18 @@ async def service(
     from drainlog.runtime.leader import Shared
     from drainlog.runtime.metrics import Metrics
     from drainlog.runtime.policy_files import PolicyFiles
+    from drainlog.web.guard import LOCKED, configured_token, guarded, is_loopback
     from drainlog.web.server import listening, parse_address, probes
 
     host, port = parse_address(listen)
     files, health = PolicyFiles(policies), Health(Clock())
-    metrics, app = Metrics(health), web.Application()
+    metrics, app = Metrics(health), guarded(host, token := configured_token())
     app.add_routes(probes(health, metrics))
+    if console:
+        console.attach(app)
     async with connect(kubeconfig, context, read_only=mode is Mode.OBSERVE) as api, listening(app, host, port) as url:
         await api.cluster_uid()  # before a database is started, or even fetched, for nothing
         structlog.get_logger().info("listening", url=url)
+        if not token and not is_loopback(host):
+            structlog.get_logger().warning("only the probes and metrics are served", cause=LOCKED)
         yield Shared(api, mode, files, health, metrics, asyncio.Event())

@@ -3,13 +3,16 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from drainlog.errors import BadInput
-from drainlog.runtime.health import Health
-from drainlog.runtime.metrics import Metrics
+
+if TYPE_CHECKING:
+    from drainlog.runtime.health import Health
+    from drainlog.runtime.metrics import Metrics
 
 SHUTDOWN_SECONDS = 1.0
 
@@ -22,10 +25,11 @@ def parse_address(listen: str) -> tuple[str, int]:
     return host.strip("[]") or "0.0.0.0", int(port)
 
 
-def probes(health: Health, metrics: Metrics) -> list[web.RouteDef]:
-    async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+async def healthz(_: web.Request) -> web.Response:
+    return web.Response(text="ok\n")
 
+
+def probes(health: "Health", metrics: "Metrics") -> list[web.RouteDef]:
     async def readyz(_: web.Request) -> web.Response:
         if problem := health.not_ready():
             return web.Response(status=503, text=f"{problem}\n")
@@ -37,10 +41,15 @@ def probes(health: Health, metrics: Metrics) -> list[web.RouteDef]:
     return [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)]
 
 
+def runner_for(app: web.Application) -> web.AppRunner:
+    """A client that hangs up takes its query or stream with it."""
+    return web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS, handler_cancellation=True)
+
+
 @asynccontextmanager
 async def listening(app: web.Application, host: str, port: int) -> AsyncIterator[str]:
     """Gives the URL, whose port the system chooses if it is 0."""
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
+    runner = runner_for(app)
     await runner.setup()
     try:
         try:

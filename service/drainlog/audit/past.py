@@ -1,0 +1,127 @@
+"""The cluster as it stood at one moment. This folds the log from the nearest checkpoint, which may take seconds."""
+
+from datetime import datetime
+
+from drainlog.audit.explain.moment import Moment
+from drainlog.audit.lookup import UnknownName
+from drainlog.audit.reports import Obstacle, OpenDrain, Shown, Waiting, moment, obstacle
+from drainlog.model import names
+from drainlog.model.facts import PodFact
+from drainlog.model.units import Instant, to_datetime
+from drainlog.state.cluster import State
+from drainlog.state.projection import drain_state_row
+from drainlog.state.records import Drain, Node
+from drainlog.store.database import Connection
+
+MAX_LISTED = 500  # of waiting nodes, and of pods
+
+
+class PastNode(Shown):
+    node: str
+    policy: str | None
+    instance_type: str | None
+    zone: str | None
+    created_at: datetime
+    ready: bool
+    cordoned: bool
+    pods: int
+    cpu_requested: int  # in thousandths of a core, like the next
+    cpu_allocatable: int
+    drain_id: int | None
+    phase: str | None
+
+
+class PastPod(Shown):
+    namespace: str
+    pod: str
+    workload: str
+    phase: str
+    ready: bool
+    terminating: bool
+
+
+class Past(Shown):
+    cluster: str
+    at: datetime
+    position: int
+    stale: list[str]  # kinds that were not being watched
+    node_count: int
+    pod_count: int
+    unscheduled_count: int
+    drains: list[OpenDrain]
+    waiting: list[Waiting]
+    nodes: list[PastNode]
+    more_nodes_after: str | None
+    pods: list[PastPod]  # those of the node that was asked for, or else those with no node
+
+
+async def read_past(
+    conn: Connection, cluster: str, now: Instant, at: Instant, *, limit: int, after: str | None, node: str | None
+) -> Past:
+    then = await Moment.open(conn, cluster, now, at)
+    state = await then.state()
+    if node and node not in state.nodes:
+        raise UnknownName("node, at that time,", node, state.nodes)
+    everything = [state.nodes[name] for name in sorted(state.nodes)]
+    chosen = [state.nodes[node]] if node else everything
+    listed = [each for each in chosen if each.name > (after or "")]
+    drains = [_drain(state, each, each.drain) for each in chosen if each.drain]
+    drains.sort(
+        key=lambda drain: (drain.phase == "Drained", drain.deadline is None, drain.deadline or drain.started_at)
+    )
+    waiting = [Waiting(each.name, each.deferral.reason, obstacle(each.deferral)) for each in chosen if each.deferral]
+    return Past(
+        cluster=cluster,
+        at=to_datetime(then.at),
+        position=then.position,
+        stale=sorted(state.memory.stale),
+        node_count=len(everything),
+        pod_count=len(state.of(PodFact)),
+        unscheduled_count=len(state.pods_on.get("", ())),
+        drains=drains,
+        waiting=waiting[:MAX_LISTED],
+        nodes=[_node(state, each) for each in listed[:limit]],
+        more_nodes_after=listed[limit - 1].name if len(listed) > limit else None,
+        pods=[
+            PastPod(pod.namespace, pod.name, pod.workload, pod.phase, pod.ready, pod.deleted is not None)
+            for pod in state.pods(node or "")[:MAX_LISTED]
+        ],
+    )
+
+
+def _drain(state: State, node: Node, drain: Drain) -> OpenDrain:
+    row = drain_state_row(state, node, drain)
+    blockers: list[Obstacle] = [obstacle(blocker) for blocker in drain.blockers.values()]
+    return OpenDrain(
+        id=row.id,
+        node=row.node,
+        policy=row.policy,
+        reason=row.reason,
+        actor=row.actor,
+        phase=row.phase,
+        started_at=to_datetime(row.started_at),
+        deadline=moment(row.deadline),
+        deadline_source=row.deadline_source,
+        pods_waiting=row.pods_waiting,
+        pods_blocking=row.pods_blocking,
+        daemon_pods_waiting=row.daemon_pods_waiting,
+        blockers=blockers,
+    )
+
+
+def _node(state: State, node: Node) -> PastNode:
+    pods = [pod for pod in state.pods_on.get(node.name, {}).values() if not pod.terminal]
+    return PastNode(
+        node=node.name,
+        policy=node.policy.name or None,
+        instance_type=node.fact.labels.get(names.INSTANCE_TYPE),
+        zone=node.fact.labels.get(names.ZONE),
+        created_at=to_datetime(node.born),
+        ready=node.fact.ready,
+        cordoned=node.fact.unschedulable,
+        pods=len(pods),
+        cpu_requested=sum(pod.needs.requests.get("cpu", 0) for pod in pods),
+        cpu_allocatable=node.fact.allocatable.get("cpu", 0),
+        drain_id=node.drain.id if node.drain else None,
+        phase=node.drain.phase if node.drain else None,
+    )

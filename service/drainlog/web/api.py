@@ -1,0 +1,173 @@
+"""The JSON routes. Each is a function from its parameters to its reply, and its types are its specification."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, NamedTuple, TypeVar, get_type_hints
+
+from drainlog.audit import explain as explanations
+from drainlog.audit.dossier import Dossier, read_dossier
+from drainlog.audit.explain.answer import Explanation
+from drainlog.audit.listings import LiveNode, LoggedEvent, PodDisruption, list_events, list_nodes, list_pod_disruptions
+from drainlog.audit.lookup import UnknownName, require_node
+from drainlog.audit.past import Past, read_past
+from drainlog.audit.reports import Disruption, Shown, Status, read_history, read_status
+from drainlog.errors import BadInput
+from drainlog.model.units import Instant, to_instant
+from drainlog.store.database import Connection
+from drainlog.web import params as p
+
+T = TypeVar("T")
+
+PREFIX = "/api/v1"
+
+
+class Visit(NamedTuple):
+    """One request's view of the database."""
+
+    conn: Connection
+    cluster: str
+    clusters: list[str]
+    now: Instant
+    path: str
+
+
+class Route(NamedTuple):
+    path: str
+    answer: Callable[[Visit, Any], Awaitable[Any]]
+    may_fold: bool = False
+
+    @property
+    def takes(self) -> type[p.Params]:
+        kind: type[p.Params] = get_type_hints(self.answer)["params"]
+        return kind
+
+
+class Page(Shown, Generic[T]):
+    """`next` is the URL of the following page, or null after the last."""
+
+    items: list[T]
+    next: str | None
+
+
+class Clusters(Shown):
+    selected: str
+    clusters: list[str]
+
+
+async def clusters(visit: Visit, params: p.Params) -> Clusters:
+    """The clusters in the database."""
+    return Clusters(visit.cluster, visit.clusters)
+
+
+async def status(visit: Visit, params: p.Params) -> Status:
+    """Open drains with their blockers, the most overdue first, and nodes that are due but wait."""
+    return await read_status(visit.conn, visit.cluster, visit.now)
+
+
+async def drains(visit: Visit, params: p.DrainsParams) -> Page[Disruption]:
+    """Drains, open or ended, the newest first. One is in a span of time if any part of it is."""
+    await _check_node(visit, params.node)
+    found = await read_history(
+        visit.conn,
+        visit.cluster,
+        limit=params.limit + 1,
+        since=params.since,
+        until=params.until,
+        before_id=params.before,
+        **drain_filters(params),
+    )
+    items = found[: params.limit]
+    return Page(items, p.relink(visit.path, params, before=items[-1].id) if len(found) > len(items) else None)
+
+
+def drain_filters(params: p.DrainsParams) -> dict[str, str | None]:
+    return {name: getattr(params, name) for name in ("node", "policy", "reason", "actor", "phase")}
+
+
+async def drain(visit: Visit, params: p.DrainParams) -> Dossier:
+    """One drain, with its explanation, blockers, pods and decisions."""
+    return await read_dossier(visit.conn, visit.cluster, params.id, visit.now, params.after)
+
+
+async def pod_disruptions(visit: Visit, params: p.PodsParams) -> Page[PodDisruption]:
+    """Disrupted pods, whoever did it, the newest first."""
+    await _check_node(visit, params.node)
+    at, _, uid = params.cursor.partition(":")
+    found = await list_pod_disruptions(
+        visit.conn,
+        visit.cluster,
+        limit=params.limit + 1,
+        since=params.since,
+        until=params.until,
+        before=(int(at), uid) if at else None,
+        disruption_id=params.drain,
+        **{name: getattr(params, name) for name in ("node", "namespace", "pod", "workload", "method")},
+    )
+    items = found[: params.limit]
+    if len(found) == len(items):
+        return Page(items, None)
+    return Page(items, p.relink(visit.path, params, cursor=f"{to_instant(items[-1].at)}:{items[-1].pod_uid}"))
+
+
+async def nodes(visit: Visit, params: p.NodesParams) -> Page[LiveNode]:
+    """The nodes that exist now, by name."""
+    found = await list_nodes(visit.conn, visit.cluster, params.limit + 1, params.after, params.policy, params.name)
+    items = found[: params.limit]
+    return Page(items, p.relink(visit.path, params, after=items[-1].node) if len(found) > len(items) else None)
+
+
+async def explain(visit: Visit, params: p.ExplainParams) -> Explanation:
+    """Why a node, pod or workload was disrupted, or is not being."""
+    try:
+        return await explanations.explain(visit.conn, visit.cluster, params.subject, visit.now, params.at)
+    except BadInput as error:
+        raise error if isinstance(error, UnknownName) or params.at is None else _bad_time(error) from None
+
+
+async def events(visit: Visit, params: p.EventsParams) -> Page[LoggedEvent]:
+    """The log, the oldest first. A filtered page may be short or empty, and still have a next."""
+    page = await list_events(
+        visit.conn,
+        visit.cluster,
+        limit=params.limit,
+        after=params.after,
+        since=params.since,
+        until=params.until,
+        node=params.node,
+        subject=params.subject,
+        type=params.type,
+    )
+    return Page(page.events, p.relink(visit.path, params, after=page.reached) if page.more else None)
+
+
+async def cluster(visit: Visit, params: p.PastParams) -> Past:
+    """The cluster at a past moment, by default the latest. It may take seconds."""
+    at = visit.now if params.at is None else params.at
+    try:
+        return await read_past(
+            visit.conn, visit.cluster, visit.now, at, limit=params.limit, after=params.after, node=params.node
+        )
+    except BadInput as error:
+        raise error if isinstance(error, UnknownName) else _bad_time(error) from None
+
+
+def _bad_time(error: BadInput) -> BadInput:
+    """What a well-formed request can still get wrong is to ask for a time that the log does not cover."""
+    return p.BadParameter("at", str(error))
+
+
+async def _check_node(visit: Visit, node: str | None) -> None:
+    if node:
+        await require_node(visit.conn, visit.cluster, node)
+
+
+ROUTES = (
+    Route(f"{PREFIX}/clusters", clusters),
+    Route(f"{PREFIX}/status", status),
+    Route(f"{PREFIX}/drains", drains),
+    Route(f"{PREFIX}/drains/{{id}}", drain),
+    Route(f"{PREFIX}/pod-disruptions", pod_disruptions),
+    Route(f"{PREFIX}/nodes", nodes),
+    Route(f"{PREFIX}/explain", explain, may_fold=True),
+    Route(f"{PREFIX}/events", events),
+    Route(f"{PREFIX}/cluster", cluster, may_fold=True),
+)

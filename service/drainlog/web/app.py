@@ -1,0 +1,111 @@
+"""Puts the API and the console together, and turns their failures into answers."""
+
+from importlib.resources import files
+from time import time
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from drainlog.audit.listings import list_clusters
+from drainlog.audit.lookup import UnknownName
+from drainlog.errors import BadInput, Unreachable
+from drainlog.model.units import SECOND
+from drainlog.store.database import Connection
+from drainlog.web import api, openapi, pages, stream
+from drainlog.web.guard import Problem, guarded, refusal, wants_json
+from drainlog.web.lanes import Lane
+from drainlog.web.params import TIMES, BadParameter, parse, relink
+from drainlog.web.server import healthz
+
+TABLE_QUERIES = 4  # at once, like the next two
+EXPLANATIONS = 2
+FOLDS = 1  # each holds a whole cluster in memory
+
+_STATIC = {"console.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def console_app(url: str, cluster: str, host: str, token: str | None) -> web.Application:
+    tables, explanations, folds = (
+        Lane(url, TABLE_QUERIES),
+        Lane(url, EXPLANATIONS, threaded=True),
+        Lane(url, FOLDS, threaded=True),
+    )
+
+    def handler(route: api.Route) -> Handler:
+        takes = route.takes
+
+        async def handle(request: web.Request) -> web.Response:
+            now = int(time() * SECOND)
+            params = parse(takes, [*request.match_info.items(), *request.query.items()], now)
+            params.cluster = params.cluster or cluster
+            if not wants_json(request) and any(":" not in (request.query.get(name) or ":") for name in TIMES):
+                raise web.HTTPFound(relink(request.path, params))  # the address bar always holds a lasting link
+
+            async def answer(conn: Connection) -> web.Response:
+                known = await list_clusters(conn)
+                if params.cluster not in known:
+                    raise _UnknownCluster(params.cluster, known)
+                reply = await route.answer(api.Visit(conn, params.cluster, known, now, request.path), params)
+                if isinstance(reply, str):
+                    return web.Response(text=reply, content_type="text/html")
+                return web.Response(body=_encode(reply), content_type="application/json")
+
+            past = getattr(params, "at", None) is not None or route.answer is api.cluster
+            return await (tables if not route.may_fold else folds if past else explanations).run(answer)
+
+        return handle
+
+    @web.middleware
+    async def failures(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            return await handler(request)
+        except UnknownName as error:
+            status, problem = 404, Problem(str(error), _blamed(request, error), error.nearest)
+        except BadInput as error:
+            status, problem = 400, Problem(str(error), error.parameter if isinstance(error, BadParameter) else None)
+        except Unreachable as error:
+            status, problem = 503, Problem(str(error))
+        except web.HTTPNotFound:
+            status, problem = 404, Problem("there is no such page or route. /openapi.json lists the routes.")
+        except web.HTTPMethodNotAllowed:
+            reply = refusal(request, 405, Problem("this API only reads. Use GET."))
+            reply.headers["Allow"] = "GET"
+            return reply
+        if wants_json(request):
+            return refusal(request, status, problem)
+        text = pages.failure(status, problem, request.path, dict(request.query), cluster)
+        return web.Response(status=status, text=text, content_type="text/html")
+
+    app = guarded(host, token)
+    app.middlewares.append(failures)
+    app.add_routes(web.get(route.path, handler(route)) for route in (*api.ROUTES, *pages.ROUTES))
+    app.router.add_get(stream.PATH, stream.Streams(url, cluster).follow, allow_head=False)
+    app.add_routes([web.get("/openapi.json", _specification), web.get("/static/{name}", _static)])
+    app.router.add_get("/healthz", healthz)
+    return app
+
+
+class _UnknownCluster(UnknownName):
+    def __init__(self, name: str, known: list[str]) -> None:
+        super().__init__("cluster", name, known)
+        self.nearest = self.nearest or known[: pages.MAX_CLUSTERS]
+
+
+def _blamed(request: web.Request, error: UnknownName) -> str | None:
+    if isinstance(error, _UnknownCluster):
+        return "cluster"
+    return next((name for name in ("id", "subject", "node") if name in {**request.match_info, **request.query}), None)
+
+
+async def _specification(_: web.Request) -> web.Response:
+    return web.Response(body=openapi.document(), content_type="application/json")
+
+
+async def _static(request: web.Request) -> web.Response:
+    name = request.match_info["name"]
+    if name not in _STATIC:
+        raise web.HTTPNotFound
+    text = files("drainlog.web").joinpath("static", name).read_text("utf-8")
+    return web.Response(text=text, content_type=_STATIC[name], headers={"Cache-Control": "private, max-age=300"})

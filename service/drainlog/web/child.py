@@ -1,0 +1,44 @@
+"""The process in which `serve` runs the API and the console."""
+
+import asyncio
+import os
+import socket
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from aiohttp import web
+
+from drainlog.web.app import console_app
+from drainlog.web.relay import Orders
+from drainlog.web.server import runner_for
+
+NICENESS = 5
+
+
+async def _serve(orders: Orders) -> None:
+    runner = runner_for(console_app(orders.database_url, orders.cluster, "127.0.0.1", orders.secret))
+    await runner.setup()
+    await web.SockSite(runner, socket.socket(fileno=orders.socket)).start()
+    await asyncio.Event().wait()
+
+
+def _die_with_parent() -> None:
+    sys.stdin.buffer.read()
+    os._exit(0)
+
+
+def main() -> None:
+    # Where CPU or memory runs short, the controller is the one to keep.
+    os.nice(NICENESS)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    if line := sys.stdin.buffer.readline():
+        threading.Thread(target=_die_with_parent, daemon=True).start()
+        asyncio.run(_serve(msgspec.json.decode(line, type=Orders)))
+
+
+if __name__ == "__main__":
+    main()

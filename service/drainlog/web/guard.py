@@ -1,0 +1,109 @@
+"""Who may read: the token, the Host header, and the headers that keep a browser strict."""
+
+import hashlib
+import hmac
+import ipaddress
+import os
+from base64 import b64decode
+from urllib.parse import urlsplit
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+OPEN_PATHS = frozenset({"/healthz", "/readyz", "/metrics"})
+LOCKED = "drainlog listens off loopback, so the API and console need a token, and none is set. Set DRAINLOG_TOKEN."
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+
+class Problem(msgspec.Struct):
+    """The body of every error."""
+
+    error: str
+    parameter: str | None = None
+    nearest: list[str] = []
+
+
+def wants_json(request: web.Request) -> bool:
+    return request.path.startswith("/api/") or request.path == "/openapi.json"
+
+
+def refusal(request: web.Request, status: int, problem: Problem) -> web.Response:
+    if wants_json(request):
+        return web.Response(status=status, body=msgspec.json.encode(problem), content_type="application/json")
+    return web.Response(status=status, text=f"{problem.error}\n")
+
+
+def configured_token() -> str | None:
+    """There is no flag, since other users can read a command line. A Secret often ends in a newline."""
+    return os.environ.get("DRAINLOG_TOKEN", "").strip() or None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def guarded(host: str, token: str | None) -> web.Application:
+    """An application that is to listen on `host`.
+
+    The listening address counts, not the client's: a proxy on the same machine makes everyone look local.
+    """
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path in OPEN_PATHS:
+            return await handler(request)
+        if token:
+            if not hmac.compare_digest(_digest(_offered(request)), _digest(os.fsencode(token))):
+                advice = "Send it as `Authorization: Bearer TOKEN`, or as the password in a browser."
+                reply = refusal(request, 401, Problem(f"this needs the token that DRAINLOG_TOKEN sets. {advice}"))
+                reply.headers["WWW-Authenticate"] = 'Basic realm="drainlog", charset="UTF-8"'
+                return reply
+        elif not is_loopback(host):
+            return refusal(request, 403, Problem(LOCKED))
+        elif not is_loopback(_asked_host(request)):
+            cause = "the Host header is not a loopback address. To be reached by another name, set DRAINLOG_TOKEN."
+            return refusal(request, 403, Problem(cause))
+        return await handler(request)
+
+    async def add_headers(_: web.Request, reply: web.StreamResponse) -> None:
+        for name, value in HEADERS.items():
+            reply.headers.setdefault(name, value)
+
+    app = web.Application(middlewares=[guard])
+    app.on_response_prepare.append(add_headers)
+    return app
+
+
+def _digest(secret: bytes) -> bytes:
+    """Digests are compared so that the time taken does not tell the token's length either."""
+    return hashlib.sha256(secret).digest()
+
+
+def _offered(request: web.Request) -> bytes:
+    scheme, _, value = request.headers.get("Authorization", "").partition(" ")
+    given = value.strip().encode(errors="surrogateescape")
+    if scheme.lower() == "basic":
+        try:
+            return b64decode(given, validate=True).partition(b":")[2]
+        except ValueError:
+            return b""
+    return given if scheme.lower() == "bearer" else b""
+
+
+def _asked_host(request: web.Request) -> str:
+    try:
+        return urlsplit("//" + request.headers.get("Host", "")).hostname or ""
+    except ValueError:
+        return ""

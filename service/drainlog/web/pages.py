@@ -1,0 +1,182 @@
+"""The console's pages. They show what the API answers."""
+
+from datetime import datetime
+from decimal import Decimal
+from functools import cache, partial
+
+import jinja2
+from markupsafe import Markup
+
+from drainlog.audit.churn import read_churn
+from drainlog.audit.dossier import DrainDecision
+from drainlog.audit.explain import parse_subject
+from drainlog.audit.reports import REASONS, OpenDrain, present, read_history
+from drainlog.model.decisions import Phase
+from drainlog.model.inputs import Result
+from drainlog.model.units import DAY, HOUR, MINUTE, SECOND, Instant, format_instant, to_datetime, to_instant
+from drainlog.model.wording import count, figures_text, printable, roughly, time_left
+from drainlog.web import api
+from drainlog.web import params as p
+from drainlog.web.bar_chart import bar_chart
+from drainlog.web.guard import Problem
+from drainlog.web.pod_chart import pod_chart
+
+MAX_ROWS = 200  # of a list that is not paged
+MAX_CLUSTERS = 200
+RECENT_DRAINS = 8
+
+_STEPS = (-DAY, -HOUR, -5 * MINUTE, 5 * MINUTE, HOUR, DAY)
+
+
+def _as_text(value: object) -> object:
+    """Escaping stops markup. This also shows the control characters that could make one name look like another."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _stamp(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}"
+
+
+def _between(start: datetime, end: datetime) -> str:
+    return roughly(to_instant(end) - to_instant(start))
+
+
+def _price(price: Decimal) -> str:
+    return f"{price.normalize():f}"
+
+
+def _overdue(drain: OpenDrain, at: datetime) -> bool:
+    return time_left(drain.deadline, drain.phase, to_instant(at)).endswith("overdue")
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("drainlog.web"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.filters.update(stamp=_stamp, instant=to_instant, rfc3339=format_instant, roughly=roughly, price=_price)
+    templates.filters.update(figures=figures_text, counted=count, datetime=to_datetime)
+    templates.tests.update(overdue=_overdue)
+    templates.globals.update(between=_between, time_left=time_left, max_rows=MAX_ROWS)
+    return templates
+
+
+async def _render(name: str, visit: api.Visit, params: p.Params, **values: object) -> str:
+    head, latest, live = await present(visit.conn, visit.cluster, visit.now)
+    return (
+        _templates()
+        .get_template(f"{name}.html")
+        .render(
+            page=name,
+            params=params,
+            cluster=visit.cluster,
+            clusters=visit.clusters[:MAX_CLUSTERS],
+            record={"live": live, "latest": to_datetime(latest), "mode": head.mode},
+            link=partial(p.link, cluster=visit.cluster),
+            relink=partial(p.relink, visit.path, params),
+            as_json=partial(p.relink, params=params),
+            **values,
+        )
+    )
+
+
+async def overview(visit: api.Visit, params: p.Params) -> str:
+    recent = await read_history(visit.conn, visit.cluster, limit=RECENT_DRAINS, phase=Phase.DONE)
+    return await _render("overview", visit, params, status=await api.status(visit, params), recent=recent)
+
+
+async def drain(visit: api.Visit, params: p.DrainParams) -> str:
+    dossier = await api.drain(visit, params)
+    chart, decisions = pod_chart(dossier), _without_repeats(dossier.decisions)
+    return await _render("drain", visit, params, dossier=dossier, chart=chart, decisions=decisions)
+
+
+def _without_repeats(decisions: list[DrainDecision]) -> list[list[DrainDecision]]:
+    """Attempts at one thing that fail in one way are told once."""
+    groups: list[list[DrainDecision]] = []
+    failing: dict[tuple[str, str | None, str | None], list[DrainDecision]] = {}
+    for decision in decisions:
+        key = decision.text, decision.outcome, decision.message
+        if key in failing:
+            failing[key].append(decision)
+            continue
+        groups.append([decision])
+        if decision.outcome in (Result.REFUSED, Result.ERROR):
+            failing[key] = groups[-1]
+    return groups
+
+
+async def history(visit: api.Visit, params: p.DrainsParams) -> str:
+    drains = await api.drains(visit, params)
+    until = (await present(visit.conn, visit.cluster, visit.now))[1] if params.until is None else params.until
+    churn = await read_churn(visit.conn, visit.cluster, params.since, until, **api.drain_filters(params))
+    charts = [bar_chart(churn.start, churn.width, counts) for counts in (churn.drains, churn.pods)]
+    return await _render(
+        "history", visit, params, drains=drains, churn=churn, charts=charts, reasons=REASONS, phases=list(Phase)
+    )
+
+
+async def nodes(visit: api.Visit, params: p.NodesParams) -> str:
+    return await _render("nodes", visit, params, nodes=await api.nodes(visit, params))
+
+
+async def past(visit: api.Visit, params: p.PastParams) -> str:
+    then = None if params.at is None else await api.cluster(visit, params)
+    _, latest, _ = await present(visit.conn, visit.cluster, visit.now)
+    at: Instant = to_instant(then.at) if then else latest
+    steps = [(step, at - at % SECOND + step) for step in _STEPS if at + step >= 0 and at + step <= latest]
+    return await _render("past", visit, params, then=then, steps=steps)
+
+
+async def explain(visit: api.Visit, params: p.SearchParams) -> str:
+    asked = params.subject and p.ExplainParams(subject=params.subject, at=params.at)
+    return await _render("explain", visit, params, answer=await api.explain(visit, asked) if asked else None)
+
+
+def failure(status: int, problem: Problem, path: str, query: dict[str, str], cluster: str) -> str:
+    """It needs no database. Each nearest name is a link to the same page for that name."""
+    if problem.parameter != "cluster":
+        cluster = query.get("cluster") or cluster
+
+    def instead(name: str) -> str:
+        if problem.parameter == "id":
+            return p.link(f"/drains/{name}", cluster=cluster)
+        if problem.parameter == "subject":
+            name = _same_kind(query["subject"].strip(), name)
+        return p.link(path, **query | {str(problem.parameter): name})
+
+    return (
+        _templates()
+        .get_template("failure.html")
+        .render(
+            page="failure",
+            cluster=cluster,
+            clusters=[],
+            record=None,
+            link=partial(p.link, cluster=cluster),
+            status=status,
+            problem=problem,
+            nearest=[(name, instead(name)) for name in problem.nearest],
+        )
+    )
+
+
+def _same_kind(subject: str, name: str) -> str:
+    """A workload's name has its kind in it already."""
+    return name if name.count("/") == 2 else f"{parse_subject(subject)[0]}/{name}"
+
+
+ROUTES = (
+    api.Route("/", overview),
+    api.Route("/drains/{id}", drain),
+    api.Route("/history", history),
+    api.Route("/nodes", nodes),
+    api.Route("/cluster", past, may_fold=True),
+    api.Route("/explain", explain, may_fold=True),
+)

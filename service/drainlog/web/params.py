@@ -1,0 +1,177 @@
+"""What each route takes. The same types check a request and describe it in the OpenAPI document."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Annotated, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+from msgspec import Meta, field
+
+from drainlog.audit.explain import parse_subject
+from drainlog.audit.reports import known_reason
+from drainlog.errors import BadInput
+from drainlog.model.decisions import Phase
+from drainlog.model.units import SECOND, Instant, format_instant, parse_duration, parse_instant
+
+P = TypeVar("P", bound="Params")
+
+MAX_PAGE = 1000
+MAX_VALUE_CHARS = 600
+TIMES = ("at", "from", "to")
+TIME_HELP = "RFC 3339, or how long ago: 2h, 3d."
+
+_LAST_INSTANT = parse_instant("9000-01-01T00:00:00Z")
+
+Position = Annotated[int, Meta(ge=0, le=2**62)]
+Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE, description="The most items in a page.")]
+
+
+class BadParameter(BadInput):
+    def __init__(self, parameter: str, problem: str) -> None:
+        self.parameter = parameter[:80]
+        super().__init__(f"parameter {self.parameter!r}: {problem}")
+
+
+class Params(msgspec.Struct, kw_only=True, rename="camel"):
+    cluster: Annotated[str, Meta(description="A cluster in the database; by default the server's --cluster.")] = ""
+
+
+class Span(Params, kw_only=True):
+    since: Instant | None = field(default=None, name="from")
+    until: Instant | None = field(default=None, name="to")
+    limit: Limit = 100
+
+
+class DrainsParams(Span, kw_only=True):
+    node: str | None = None
+    policy: str | None = None
+    reason: str | None = None
+    actor: str | None = None
+    phase: Phase | None = None
+    before: Annotated[Position | None, Meta(description="Only drains with a lower id.")] = None
+
+
+class DrainParams(Params, kw_only=True):
+    id: Position
+    after: Annotated[Position, Meta(description="Only decisions after this position.")] = 0
+
+
+class PodsParams(Span, kw_only=True):
+    node: str | None = None
+    namespace: str | None = None
+    pod: str | None = None
+    workload: Annotated[str | None, Meta(description="Such as deployment/default/web.")] = None
+    method: Annotated[str | None, Meta(description="Such as evicted, forced or abandoned.")] = None
+    drain: Position | None = None
+    cursor: Annotated[str, Meta(pattern=r"^([0-9]{1,14}:.+)?$", description="As given in `next`.")] = ""
+
+
+class NodesParams(Params, kw_only=True):
+    name: Annotated[str | None, Meta(description="A part of the node's name.")] = None
+    policy: str | None = None
+    after: Annotated[str | None, Meta(description="Only names after this one.")] = None
+    limit: Limit = 100
+
+
+class ExplainParams(Params, kw_only=True):
+    subject: Annotated[str, Meta(description="node/NAME, pod/NAMESPACE/NAME, deployment/NAMESPACE/NAME...")]
+    at: Instant | None = None
+
+
+class SearchParams(Params, kw_only=True):
+    subject: str | None = None
+    at: Instant | None = None
+
+
+class EventsParams(Span, kw_only=True):
+    node: str | None = None
+    subject: Annotated[str | None, Meta(description="NAME, or NAMESPACE/NAME.")] = None
+    type: Annotated[str | None, Meta(description="Such as drain.started.")] = None
+    after: Annotated[Position, Meta(description="Only events after this position.")] = 0
+
+
+class StreamParams(Params, kw_only=True):
+    node: str | None = None
+    subject: str | None = None
+    type: str | None = None
+    after: Annotated[Position | None, Meta(description="Where to start; by default at the end of the log.")] = None
+
+
+class PastParams(Params, kw_only=True):
+    at: Instant | None = None
+    node: Annotated[str | None, Meta(description="Only this node, with its pods.")] = None
+    after: Annotated[str | None, Meta(description="Only nodes whose names come after this one.")] = None
+    limit: Limit = 200
+
+
+def parse(kind: type[P], given: Iterable[tuple[str, str]], now: Instant) -> P:
+    """An empty value counts as none, since a form sends all of its fields."""
+    fields = {each.encode_name: each for each in msgspec.structs.fields(kind)}
+    values: dict[str, object] = {}
+    for name, text in given:
+        if name not in fields:
+            advice = " or ".join(get_close_matches(name[:80], fields))
+            known = f"Did you mean {advice}?" if advice else f"It takes {', '.join(fields)}."
+            raise BadParameter(name, f"this route has no such parameter. {known}")
+        if fields[name].name in values:
+            raise BadParameter(name, "it is given twice.")
+        if len(text) > MAX_VALUE_CHARS or not text.isprintable():
+            raise BadParameter(name, f"it must be printable text of at most {MAX_VALUE_CHARS} characters.")
+        if text := text.strip():
+            values[fields[name].name] = _value(kind, fields[name], text, now)
+    for name, each in fields.items():
+        if each.required and each.name not in values:
+            raise BadParameter(name, "it is required.")
+    params = kind(**values)  # type: ignore[arg-type]
+    if isinstance(params, Span) and params.until is not None and (params.since or 0) > params.until:
+        raise BadParameter("from", "it is later than 'to'.")
+    return params
+
+
+def _value(kind: type[Params], each: msgspec.structs.FieldInfo, text: str, now: Instant) -> object:
+    try:
+        if each.encode_name in TIMES:
+            return _instant(text, now)
+        if each.name == "reason":
+            return known_reason("the value", text)
+        if each.name == "phase" and text not in tuple(Phase):
+            raise BadInput(f"{text!r} is not a phase. Write one of {', '.join(Phase)}.")
+        if each.name == "subject" and kind in (ExplainParams, SearchParams):
+            parse_subject(text)
+        return msgspec.convert(text, each.type, strict=False)
+    except BadInput as error:
+        raise BadParameter(each.encode_name, str(error)) from None
+    except msgspec.ValidationError as error:
+        raise BadParameter(each.encode_name, f"{text[:80]!r} will not do. {error}.") from None
+
+
+def _instant(text: str, now: Instant) -> Instant:
+    instant: Instant | None
+    try:
+        instant = parse_instant(text)
+    except ValueError:
+        try:
+            ago = 0 if text == "now" else parse_duration(text.removeprefix("-"))
+        except ValueError:
+            ago = None
+        instant = None if ago is None else now if ago == 0 else now - now % SECOND - ago
+    if instant is None or not 0 <= instant < _LAST_INSTANT:
+        raise BadInput(f"{text[:80]!r} is not a time since 1970. Write it like 2026-01-05T08:00:00Z, or 2h for 2h ago.")
+    return instant
+
+
+def link(path: str, **values: object) -> str:
+    """A URL in which every time is absolute, so that it means the same tomorrow."""
+    spelled = {
+        name: format_instant(value) if name in TIMES and isinstance(value, int) else value
+        for name, value in values.items()
+        if value is not None and value != ""
+    }
+    return f"{path}?{urlencode(spelled, safe=':/')}" if spelled else path
+
+
+def relink(path: str, params: Params, **changes: object) -> str:
+    fields = (each for each in msgspec.structs.fields(params) if each.name != "id")  # that is in the path
+    kept = {each.encode_name: value for each in fields if (value := getattr(params, each.name)) != each.default}
+    return link(path, **kept | changes)

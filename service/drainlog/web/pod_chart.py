@@ -1,0 +1,148 @@
+"""Lays out a drain's pods against its deadline.
+
+A drain may wait for days and then do everything in seconds, so long stretches in which nothing changes are squeezed.
+"""
+
+from bisect import bisect_right
+from itertools import pairwise
+from typing import NamedTuple
+
+from drainlog.audit.dossier import Dossier, DrainedPod
+from drainlog.model.units import SECOND, Duration, Instant, format_duration, to_instant
+from drainlog.model.wording import roughly
+
+WIDTH, LEFT, RIGHT = 1160, 290, 1120
+TOP, ROW_HEIGHT, AXIS_HEIGHT = 26, 24, 26
+MAX_ROWS = 120
+
+_LABEL_CHARS = 38
+_TICK_SPACING = 74
+_MIN_BAR = 3.0
+_SQUEEZED_SHARE = 0.16  # of the plot, for each squeezed stretch
+_MAX_SQUEEZED = 3
+_SQUEEZE_RATIO = 4  # a stretch is squeezed if it is this many times as long as all shorter ones together
+
+
+class Stretch(NamedTuple):
+    kind: str  # blocked, terminating, forced or replaced
+    since: Instant
+    until: Instant
+    title: str
+
+
+class Bar(NamedTuple):
+    kind: str
+    x: float
+    width: float
+    title: str
+
+
+class Row(NamedTuple):
+    name: str
+    label: str
+    is_pod: bool
+    y: int
+    bars: list[Bar]
+
+
+class PodChart(NamedTuple):
+    rows: list[Row]
+    hidden: int
+    ticks: list[tuple[float, str]]
+    squeezed: list[tuple[float, float, str]]
+    deadline: float | None
+    end: float
+    bottom: int
+    height: int
+    width: int = WIDTH
+    top: int = TOP
+
+
+class _Axis:
+    def __init__(self, instants: set[Instant]) -> None:
+        self.instants = sorted(instants)
+        lengths = [after - before for before, after in pairwise(self.instants)]
+        longest = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+        self.squeezed: list[int] = []
+        for number in range(1, min(_MAX_SQUEEZED, len(lengths) - 1) + 1):
+            if lengths[longest[number - 1]] > _SQUEEZE_RATIO * max(SECOND, sum(lengths[i] for i in longest[number:])):
+                self.squeezed = longest[:number]
+        rest = sum(length for index, length in enumerate(lengths) if index not in self.squeezed)
+        if rest < SECOND:  # the rest is the jitter of single moments
+            self.squeezed, rest = [], sum(lengths)
+        scale = (1 - _SQUEEZED_SHARE * len(self.squeezed)) / rest
+        self._places = [float(LEFT)]
+        for index, length in enumerate(lengths):
+            share = _SQUEEZED_SHARE if index in self.squeezed else length * scale
+            self._places.append(self._places[-1] + share * (RIGHT - LEFT))
+
+    def x(self, instant: Instant) -> float:
+        return round(self._places[bisect_right(self.instants, instant) - 1], 1)
+
+
+def pod_chart(dossier: Dossier) -> PodChart:
+    drain, now = dossier.drain, to_instant(dossier.explanation.at)
+    start, end = to_instant(drain.started_at), to_instant(drain.ended_at) if drain.ended_at else now
+    deadline = to_instant(drain.deadline) if drain.deadline else None
+    lanes: dict[tuple[str, bool], list[Stretch]] = {}
+    for blocker in dossier.blockers:
+        key = (f"{blocker.namespace}/{blocker.pod}", True) if blocker.pod else (blocker.kind, False)
+        until = to_instant(blocker.until) if blocker.until else end
+        lanes.setdefault(key, []).append(Stretch("blocked", to_instant(blocker.since), until, blocker.text))
+    for pod in dossier.pods:
+        lanes.setdefault((f"{pod.namespace}/{pod.pod}", True), []).extend(_stretches(pod, end, drain.ended_at is None))
+    shown = dict(list(lanes.items())[:MAX_ROWS])  # the blocked ones come first
+
+    marks = {start, end, *([] if deadline is None else [deadline])}
+    instants = marks | {edge for lane in shown.values() for each in lane for edge in (each.since, each.until)}
+    axis = _Axis(instants if len(instants) > 1 else {start, start + SECOND})
+    rows = [
+        Row(name, _shortened(name), is_pod, TOP + index * ROW_HEIGHT, [_bar(axis, each) for each in lane])
+        for index, ((name, is_pod), lane) in enumerate(shown.items())
+    ]
+    gaps = [(axis.instants[index], axis.instants[index + 1]) for index in axis.squeezed]
+    ticks: list[tuple[float, str]] = []
+    for instant in (start, *sorted(marks), *(edge for gap in gaps for edge in gap), *axis.instants):
+        if all(abs(axis.x(instant) - x) >= _TICK_SPACING for x, _ in ticks):
+            ticks.append((axis.x(instant), _offset(instant - start)))
+    bottom = TOP + len(rows) * ROW_HEIGHT
+    return PodChart(
+        rows=rows,
+        hidden=len(lanes) - len(shown),
+        ticks=ticks,
+        squeezed=[(axis.x(a), round(axis.x(b) - axis.x(a), 1), roughly(b - a)) for a, b in gaps],
+        deadline=None if deadline is None else axis.x(deadline),
+        end=axis.x(end),
+        bottom=bottom,
+        height=bottom + AXIS_HEIGHT,
+    )
+
+
+def _stretches(pod: DrainedPod, end: Instant, is_open: bool) -> list[Stretch]:
+    at = to_instant(pod.at)
+    if pod.gone_at:
+        gone = to_instant(pod.gone_at)
+    else:
+        gone = end if is_open else min(end, at + (pod.grace_seconds or 0) * SECOND)
+    kind = "forced" if pod.method in ("forced", "abandoned") else "terminating"
+    stretches = [Stretch(kind, at, max(at, gone), pod.method + f" past {pod.overrode}" * bool(pod.overrode))]
+    if pod.replacement_ready_at:
+        title = f"replaced by {pod.replacement_pod} on {pod.replacement_node}"
+        stretches.append(Stretch("replaced", at, max(at, to_instant(pod.replacement_ready_at)), title))
+    return stretches
+
+
+def _bar(axis: _Axis, stretch: Stretch) -> Bar:
+    x = axis.x(stretch.since)
+    width = axis.x(stretch.until) - x
+    width = width if stretch.kind == "replaced" else max(_MIN_BAR, width)  # that one ends in a dot
+    return Bar(stretch.kind, x, round(width, 1), f"{stretch.title} ({roughly(stretch.until - stretch.since)})")
+
+
+def _shortened(name: str) -> str:
+    """Pods of one workload differ only at the end."""
+    return name if len(name) <= _LABEL_CHARS else f"{name[: _LABEL_CHARS - 13]}…{name[-12:]}"
+
+
+def _offset(duration: Duration) -> str:
+    return "+" * (duration > 0) + format_duration(round(duration, -3)) if duration else "start"
