@@ -76,7 +76,7 @@ BUSY_DAY = [
     daemon_set("logs", cpu="100m"),
     stateful_set("db", 2, cpu="500m", start_after="40s", stop_after="10s"),
     roll("50m", "web", "2"),
-    scale("90m", "web", 20),
+    scale("90m", "web", 16),
     add("100m", job("etl", cpu=1, run_for="25m", spec={"parallelism": 2, "completions": 4})),
     scale("130m", "db", 3, "StatefulSet"),
     scale("3h", "web", 5),
@@ -97,7 +97,7 @@ CASES = {
         rules(consolidateAfter="1h"),
     ),
     "expiry behind a PDB": (
-        [*nodes(3), WEB, deployment("api", cpu=1), pdb("api", minAvailable=1), daemon_set("logs")],
+        [*nodes(3), WEB, deployment("api", cpu=1), pdb("api", minAvailable=1), scale("1h", "web", 12)],
         rules(expireAfter="3h"),
         rules(expireAfter="3h", terminationGracePeriod="20m"),
     ),
@@ -110,6 +110,7 @@ CASES = {
             drain("30m", "n1", "10m", terminate=True),
             stop_kubelet("1h", "n2"),
             delete("80m", "Node", "n2"),
+            scale("90m", "web", 13),
             add("2h", node("extra", labels={names.INSTANCE_TYPE: "m"})),
         ],
         rules(),
@@ -122,13 +123,13 @@ def run(parts, under, **spec):
     return simulate(*parts, under, duration="6h", **{"autoscale": True, "launchTime": "90s", **spec})
 
 
-def whatif(entries, new, since=START):
+def whatif(entries, new, since=START, autoscale=False):
     state, recorded = State(), None
     for entry in entries:
         if recorded is None and state.current and entry.at >= since:
             recorded = Recorded(state, since)
         recorded.read(entry) if recorded else apply(state, entry)
-    return compare(recorded, END, [policy_of(Document("test", None, new))], lambda done, total: None)
+    return compare(recorded, END, [policy_of(Document("test", None, new))], lambda done, total: None, autoscale)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -158,7 +159,8 @@ def test_a_later_start_measures_only_from_there():
     parts, old, new = CASES["rollouts"]
     result = whatif(run(parts, old).entries, new, since=START + minutes(150))
     assert result.happened.evictions > 0
-    assert result.happened.node_hours < 3.5 * 3.2
+    before = simulate(*parts, old, duration="150m", autoscale=True, launchTime="90s").summary.cost
+    assert float(result.happened.cost) == pytest.approx(run(parts, old).summary.cost - before, abs=0.005)
     assert result.recorded_policy == result.happened
 
 
@@ -169,6 +171,13 @@ def test_shapes_and_prices_of_recorded_nodes_serve_when_no_policy_has_offerings(
     assert result.recorded_policy == result.happened
     assert result.new_policy.pending_pod_seconds == 3 * 4 * 120
     assert float(result.new_policy.cost) == pytest.approx(float(result.new_policy.node_hours) / 2, abs=0.01)
+
+
+def test_autoscaler_that_never_had_to_act_can_be_declared():
+    parts, new = [node("a"), deployment("web", 2, cpu=1)], policy(expireAfter="5h")
+    entries = run(parts, policy()).entries
+    assert whatif(entries, new).new_policy.pending_pod_seconds == 2 * 3600
+    assert whatif(entries, new, autoscale=True).new_policy.pending_pod_seconds == 2 * 60
 
 
 def test_what_it_cannot_know_is_about_this_run():

@@ -1,7 +1,9 @@
 """`drainlog whatif`."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
 
 from drainlog.cli import options
 from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, From, Output, PolicyFiles, To
@@ -30,6 +32,14 @@ def whatif(
     policy: PolicyFiles = None,
     start: From = None,
     end: To = None,
+    autoscale: Annotated[
+        bool,
+        Option(
+            "--autoscale",
+            envvar="DRAINLOG_AUTOSCALE",
+            help="Add nodes for pending pods, though the log shows none added.",
+        ),
+    ] = False,
     output: Output = Format.TABLE,
     database_url: DatabaseUrl = None,
     data_dir: DataDir = None,
@@ -56,7 +66,7 @@ def whatif(
 
     recorded, last = run_tidily(read())
     with progress_bar("Simulating") as advance:
-        comparison = compare(recorded, last, given, advance)
+        comparison = compare(recorded, last, given, advance, autoscale)
     if output is Format.JSON:
         emit_json(comparison)
     else:

@@ -59,8 +59,10 @@ async def read_span(
     return recorded, end
 
 
-def compare(recorded: Recorded, end: Instant, given: Sequence[PolicyFileFact], on_progress: Progress) -> Comparison:
-    script, length = recorded.script(end), end - recorded.start
+def compare(
+    recorded: Recorded, end: Instant, given: Sequence[PolicyFileFact], on_progress: Progress, autoscale: bool = False
+) -> Comparison:
+    script, length = recorded.script(end, autoscale), end - recorded.start
     # One price list serves all columns, so that a difference in cost is a difference in machines.
     offerings = [*recorded.offerings.values(), *(offering for fact in given for offering in fact.settings.offerings)]
     columns = [recorded.tally.figures(end, offerings, script.shapes)]

@@ -79,7 +79,7 @@ def _of_machines(recorded: Recorded, script: Script, columns: Sequence[Figures])
     else:
         yield f"Every launch takes the recorded median of {launch}, and no machine is ever out of stock."
     if not script.autoscale:
-        yield "No autoscaler was seen to add a node, so pods that fit nowhere stay pending."
+        yield "No autoscaler was seen to add a node, so pods that fit nowhere stay pending. If there is one, give --autoscale."
     manages = any(change.ceiling is Mode.MANAGE for change in recorded.policies) and not recorded.state.memory.simulated
     idle = {
         fact.name

@@ -132,7 +132,7 @@ class Demand:
             yield from owner.changes(timings, end)
         for pod in self._present:
             yield self._start, AddPod(replace(pod, uid=carried(pod)), timings.traits(pod.workload, revision_of(pod)))
-        yield from self.tasks.changes(timings, pods, end)
+        yield from self.tasks.changes(timings, pods, self._start, end)
         yield from self._edits
         for row, ref in self._disruptions:
             if row.method in _REPEATED and row.actor != names.DRAINLOG and not simulated(row):

@@ -148,11 +148,11 @@ class Fleet:
         times = [max(0, life.usable_at - life.asked_at) for life in lives if life.usable_at and life.asked_at]
         return median_low(times) if times else None
 
-    def shapes(self) -> list[Offering]:
+    def shapes(self, everywhere: bool) -> list[Offering]:
         """One of each kind of node in the pools that grew. Nodes with no policy are no pool, unless they were added."""
         growing, shapes = self._growing_pools(), {}
         for life in self._lives.values():
-            if (shape := life.shape) and life.pool in growing and (life.pool or life.for_pending):
+            if (shape := life.shape) and (everywhere or (life.pool in growing and (life.pool or life.for_pending))):
                 kind = shape.instance_type or f"like-{'-'.join(map(str, shape.allocatable.values()))}-{shape.price}"
                 shapes[life.pool, kind, shape.capacity_type, shape.zone] = replace(shape, instance_type=kind)
         return list(shapes.values())

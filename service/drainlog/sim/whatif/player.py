@@ -15,6 +15,7 @@ from drainlog.sim.whatif import script as changes
 from drainlog.sim.whatif.policies import policies_for
 from drainlog.sim.whatif.tally import Tally
 from drainlog.sim.whatif.twins import Twins, edited
+from drainlog.sim.workloads import WorkloadSpec
 from drainlog.sim.world import World
 
 STRIDE: Duration = 10 * MINUTE  # between two reports of progress, at which the simulation's own log is let go
@@ -30,6 +31,8 @@ class Player:
         self._simulation = Simulation(world, Mode.MANAGE)
         self._twins = Twins(world, script.launched)
         self._policies: dict[str, PolicyFact] = {}
+        self._queued: dict[str, WorkloadSpec] = {}  # Jobs that wait for another, by key
+        self._successors: dict[str, str] = {}
         self.tally = Tally(script.start)
         self.unrepeated = 0  # changes to nodes that this simulation did not have
         self._cluster.watchers.append(self._observe)
@@ -64,6 +67,8 @@ class Player:
     def _forget(self, finished: PodFact) -> None:
         self._make(changes.Remove(finished))
         self._make(changes.Unwant(finished.workload))
+        if successor := self._queued.pop(self._successors.pop(finished.workload, ""), None):
+            self._world.owners.apply(successor)
 
     def _make(self, change: changes.Change) -> None:
         cluster, owners = self._cluster, self._world.owners
@@ -72,12 +77,16 @@ class Player:
                 cluster.put(fact)
             case changes.Remove(fact) if fact.uid in cluster.facts[fact.KIND]:
                 cluster.remove(fact)
+            case changes.Want(spec, after=after) if after:
+                self._queued[spec.key], self._successors[after] = spec, spec.key
             case changes.Want(spec, alias):
                 if alias and alias != spec.key:
                     owners.aliases[alias] = spec.key
                 owners.apply(spec)
             case changes.Unwant(key) if key in owners.workloads:
                 owners.delete(key)
+            case changes.Unwant(key):
+                self._queued.pop(key, None)
             case changes.AddPod():
                 self._add_pod(change)
             case changes.EditPod(recorded, annotations, ready) if pod := self._twins.pod(recorded):

@@ -39,7 +39,7 @@ def policies_for(
         settings = replace(source.settings, offerings=offerings, max_disrupted=Share(100, percent=True))
         # The rules leave a node to Karpenter unless its NodePool hands it over. The copy in a file then counts in full.
         policies.append(replace(pool, settings=replace(pool.settings, budgets=_HANDED_OVER)))
-        policies.append(PolicyFileFact(**asdict(source) | {"uid": f"file:NodePool/{name}", "settings": settings}))
+        policies.append(replace(PolicyFileFact(**asdict(source)), uid=f"file:NodePool/{name}", settings=settings))
     return policies
 
 

@@ -114,13 +114,14 @@ class Recorded:
             if offering.price is not None:
                 self.offerings[offering.instance_type, offering.capacity_type, offering.zone] = offering
 
-    def script(self, end: Instant) -> Script:
+    def script(self, end: Instant, autoscale: bool) -> Script:
+        """`autoscale`: every pool has an autoscaler, whether or not the log shows one at work."""
         self._take_rows()
         fleet = self.fleet
         changes = [*self._changes, *fleet.changes(), *self.demand.changes(end, fleet.simulated)]
         changes.sort(key=lambda timed: (timed[0], _TURNS.get(type(timed[1]), 0 if timed[0] == self.start else 2)))
-        autoscale = fleet.autoscaled or any(isinstance(f, NodePoolFact) for set_ in self.policies for f in set_.facts)
-        script = Script(self.start, end, changes, fleet.launched(), autoscale, shapes=fleet.shapes())
+        seen = fleet.autoscaled or any(isinstance(f, NodePoolFact) for set_ in self.policies for f in set_.facts)
+        script = Script(self.start, end, changes, fleet.launched(), seen or autoscale, shapes=fleet.shapes(autoscale))
         if (launch_time := fleet.launch_time()) is not None:
             script.launch_time = launch_time
         return script

@@ -28,6 +28,7 @@ class Want(NamedTuple):
 
     spec: WorkloadSpec
     alias: str = ""  # the workload that its recorded pods name, if the simulator knows it by another
+    after: str = ""  # the key of a Job that has to finish first
 
 
 class Unwant(NamedTuple):

@@ -1,5 +1,6 @@
 """Pods that are wanted one by one, each for as long as its work takes: those of Jobs, and those with no owner."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median_low
@@ -8,9 +9,10 @@ from msgspec.structs import replace
 
 from drainlog.model.facts import Owner, PodFact
 from drainlog.model.units import Duration, Instant
+from drainlog.sim.whatif.replicas import REACTION
 from drainlog.sim.whatif.script import AddPod, EndPod, PodRef, Timed, Unwant, Want, carried
 from drainlog.sim.whatif.timings import Timings
-from drainlog.sim.workloads import WorkloadSpec
+from drainlog.sim.workloads import WorkloadSpec, workload_key
 from drainlog.state.displaced import REPLACEMENT_WAIT
 
 
@@ -19,10 +21,18 @@ class _Task:
     at: Instant
     pod: PodFact  # the first that tried
     present: bool  # at the start
+    number: int
+    after: "_Task | None"  # its Job began it when that one had finished
     run_for: Duration | None = None
     ran: Duration = 0  # the longest try that did not finish
     withdrawn_at: Instant | None = None
     disrupted_at: Instant | None = None  # while no pod has taken over
+
+    @property
+    def job(self) -> str:
+        """Each gets a Job of its own, which starts it afresh if the simulation disrupts it."""
+        assert self.pod.owner
+        return f"{self.pod.owner.name}#{self.number}"
 
 
 def is_task(pod: PodFact) -> bool:
@@ -34,6 +44,7 @@ class Tasks:
         self._all: list[_Task] = []
         self._running: dict[str, _Task] = {}  # by the UID of its present pod
         self._interrupted: dict[str, list[_Task]] = {}  # by the UID of their Job
+        self._finished: dict[str, deque[tuple[Instant, _Task]]] = {}  # likewise
         self.unknown_length = 0  # cut short, and never seen to finish
 
     def created(self, pod: PodFact, at: Instant, present: bool = False) -> None:
@@ -43,7 +54,11 @@ class Tasks:
             waiting.remove(task)
             task.disrupted_at = None
         else:
-            self._all.append(task := _Task(at, pod, present))
+            finished = self._finished.get(pod.owner.uid) if pod.owner else None
+            while finished and at - finished[0][0] > REACTION:
+                finished.popleft()
+            task = _Task(at, pod, present, len(self._all), finished.popleft()[1] if finished else None)
+            self._all.append(task)
         self._running[pod.uid] = task
 
     def ended(self, pod: PodFact, at: Instant, disrupted: bool) -> None:
@@ -56,10 +71,12 @@ class Tasks:
                 self._interrupted.setdefault(pod.owner.uid, []).append(task)
         elif pod.terminal:
             task.run_for = ran
+            if pod.owner:
+                self._finished.setdefault(pod.owner.uid, deque()).append((at, task))
         else:
             task.withdrawn_at = at
 
-    def changes(self, timings: Timings, pods: dict[str, PodFact], end: Instant) -> Iterator[Timed]:
+    def changes(self, timings: Timings, pods: dict[str, PodFact], start: Instant, end: Instant) -> Iterator[Timed]:
         for uid, task in self._running.items():
             task.ran = max(task.ran, end - (pods[uid].started or end))
         lengths: dict[str, list[Duration]] = {}
@@ -67,27 +84,29 @@ class Tasks:
             if task.run_for is not None:
                 lengths.setdefault(task.pod.workload, []).append(task.run_for)
         usual = {workload: median_low(runs) for workload, runs in lengths.items()}
-        for number, task in enumerate(self._all):
+        for task in self._all:
             if task.run_for is None and task.withdrawn_at is None:
                 if usual.get(task.pod.workload, 0) > task.ran:
                     task.run_for = usual[task.pod.workload]
                 elif task.disrupted_at is not None:
                     self.unknown_length += 1
                     task.withdrawn_at = task.disrupted_at if task.pod.owner else None  # its Job gave up
-            yield from _changes(task, number, timings)
+            yield from _changes(task, timings, start)
 
 
-def _changes(task: _Task, number: int, timings: Timings) -> Iterator[Timed]:
+def _changes(task: _Task, timings: Timings, start: Instant) -> Iterator[Timed]:
     pod, traits = task.pod, timings.traits(task.pod.workload, run_for=task.run_for)
     if pod.owner is None:
         yield task.at, AddPod(replace(pod, uid=carried(pod)), traits)
         if task.withdrawn_at is not None:
             yield task.withdrawn_at, EndPod(PodRef.of(pod))
         return
-    # Each gets a Job of its own, which starts it afresh if the simulation disrupts it.
-    owner = Owner("Job", f"{pod.owner.name}#{number}", f"task-{number}")
+    owner = Owner("Job", task.job, f"task-{task.number}")
     spec = WorkloadSpec("Job", pod.namespace, owner.name, owner.uid, replace(pod, node=""), traits, completions=1)
-    yield task.at, Want(spec)
+    if task.after:
+        yield start, Want(spec, after=workload_key("Job", pod.namespace, task.after.job))
+    else:
+        yield task.at, Want(spec)
     if task.present:
         yield task.at, AddPod(replace(pod, uid=carried(pod), owner=owner), traits)
     if task.withdrawn_at is not None:
