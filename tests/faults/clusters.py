@@ -59,7 +59,7 @@ def _node(random, name):
     return s.node(name, age=random.choice([None, "5m", "100m"]), labels=labels, taints=taints)
 
 
-def _step(random, nodes, claimed):
+def _step(random, number, nodes, claimed):
     """Each applies before it changes, so that it cannot miss a node that has gone."""
     at, name = f"{random.randrange(TROUBLE_ENDS // 1000)}s", random.choice(nodes)
     revive = s.apply(at, s.node(name))
@@ -71,7 +71,7 @@ def _step(random, nodes, claimed):
         lambda: [revive, s.delete(at, "Node", name), s.apply(at, s.node(name))],  # a namesake
         lambda: [s.apply(at, _policy(random))],
         lambda: [s.apply(at, s.deployment("extra", random.randrange(5), cpu="500m", stop_after="3s"))],
-        lambda: [s.apply(at, s.pod(f"late-{at}", name, app="late", owner=None, **_pod_options(random)))],
+        lambda: [s.apply(at, s.pod(f"late-{at}-{number}", name, app="late", owner=None, **_pod_options(random)))],
     ]
     if name in claimed:
         claim = s.node_claim(f"{name}-claim", name)
@@ -95,7 +95,7 @@ def scenario(random):
         parts.append(s.daemon_set("logs", stop_after="3s"))
     if random.random() < 0.3:
         parts += [s.pod("solo", "n0", owner=None, claim="data", **_pod_options(random)), *s.volume("data", "n0")]
-    for _ in range(random.randint(1, 8)):
-        parts += _step(random, nodes, claimed)
+    for number in range(random.randint(1, 8)):
+        parts += _step(random, number, nodes, claimed)
     world = {"launchTime": random.choice(["20s", "20s", "11m", "Never"]), "autoscale": random.random() < 0.3}
     return parts, world | {"mode": random.choice(["Manage"] * 8 + ["Guard", "Observe"]), "duration": LENGTH}

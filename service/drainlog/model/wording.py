@@ -163,12 +163,22 @@ def blocker_text(blocker: Blocker) -> str:
     elif kind == "do-not-disrupt":
         text = f"it has the annotation {blocker.name}" + (f" until {figures['until']}" if "until" in figures else "")
     elif kind == "no-room":
-        text = "it fits on no other node" + (f" (nodes refusing: {figures_text(figures)})" if figures else "")
+        text = _no_room_text(blocker)
     elif template := _MODES.get(blocker.name) if kind == "mode" else _SENTENCES.get(kind):
         text = template.format_map(values)
     else:
         text = " ".join(filter(None, (kind, blocker.name, f"({figures_text(figures)})" * bool(figures))))
     return f"{blocker.namespace}/{blocker.pod}: {text}" if blocker.pod else text
+
+
+def _no_room_text(blocker: Blocker) -> str:
+    detail = blocker.figures.get("detail")
+    refusals = [
+        f"{count(nodes, 'node')} by {constraint}" + (f" ({detail})" if detail and constraint == blocker.name else "")
+        for constraint, nodes in blocker.figures.items()
+        if isinstance(nodes, int)
+    ]
+    return "it fits on no other node" + f"; ruled out: {', '.join(refusals)}" * bool(refusals)
 
 
 def _pdb_text(blocker: Blocker) -> str:

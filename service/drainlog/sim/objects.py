@@ -76,7 +76,7 @@ class Objects:
 
     def tell_passed_over(self, notify: Callable[[str], None]) -> None:
         if kinds := ", ".join(f"{count} {kind}" for kind, count in sorted(self.passed_over.items())):
-            notify(f"passed over what the simulator does not model: {kinds}.")
+            notify(f"passed over kinds that drainlog does not model: {kinds}.")
 
     def apply(self, document: Document) -> None:
         if key := self._key_of(document):

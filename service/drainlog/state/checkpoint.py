@@ -56,7 +56,7 @@ def _restore(checkpoint: _Checkpoint) -> State:
         for fact in msgspec.json.decode(facts, type=list[FACTS[kind]]):  # type: ignore[valid-type]
             index.add_fact(state, fact)
     for pod in state.of(PodFact).values():
-        shortfalls.count(state, pod, 1)
+        shortfalls.count(state, pod)
     for node in checkpoint.nodes:
         if node.removed_at is None:
             state.nodes[node.name] = node

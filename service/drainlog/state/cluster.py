@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from drainlog.fit.layout import KINDS as LAID_OUT
 from drainlog.fit.layout import Layout
 from drainlog.model.decisions import Action, Brake, Phase
 from drainlog.model.facts import (
@@ -28,7 +29,6 @@ from drainlog.state.records import Attempt, Displaced, LaunchState, Node, Planne
 
 F = TypeVar("F", bound=Fact)
 
-MAX_UNLAID_FACTS = 1024  # changes that may wait to be put into the layout
 MAX_CLOCK_SKEW: Duration = MINUTE
 STUCK_AFTER: Duration = MINUTE  # past the end of its grace period, a terminating pod is no longer awaited
 
@@ -134,11 +134,10 @@ class State:
         self.launched: dict[str, str] = {}  # node names by launch key
         self.notices: dict[str, dict[str, NoticeFact]] = {}  # by the name of what they are about, then UID
         self.draining: dict[str, Node] = {}  # nodes with an open drain, by UID
-        self.replicas: dict[str, list[int]] = {}  # by workload: how many are active, and how many of those Ready
+        self.replicas: dict[str, tuple[int, int]] = {}  # by workload: how many are active, and how many of those Ready
         self.awaiting: dict[str, list[str]] = {}  # displaced pods with no replacement yet, by owner
         self.replacing: dict[str, Displaced] = {}  # by the UID of a replacement that is not Ready yet
-        self._layout = Layout()
-        self._unlaid: dict[tuple[Kind, str], tuple[Fact, bool]] = {}
+        self._layout: Layout | None = None
 
         self.agenda = Agenda()
 
@@ -154,23 +153,16 @@ class State:
     @property
     def layout(self) -> Layout:
         """Change it only inside a trial, and fold no fact before that has ended."""
-        self._catch_up()
+        if self._layout is None:  # a cluster that is only observed, or only expires nodes, never pays for it
+            self._layout = Layout()
+            for kind in sorted(LAID_OUT):
+                for fact in self.facts[kind].values():
+                    self._layout.add(fact)
         return self._layout
 
     def lay(self, fact: Fact, present: bool) -> None:
-        """Changes wait, so that the layout sees an update as one step, and skips it if the pod takes up the same."""
-        self._unlaid.pop((fact.KIND, fact.uid), None)
-        self._unlaid[fact.KIND, fact.uid] = fact, present
-        if present and len(self._unlaid) > MAX_UNLAID_FACTS:
-            self._catch_up()
-
-    def _catch_up(self) -> None:
-        for fact, present in self._unlaid.values():
-            if present:
-                self._layout.add(fact)
-            else:
-                self._layout.remove(fact)
-        self._unlaid.clear()
+        if self._layout is not None:
+            (self._layout.add if present else self._layout.remove)(fact)
 
     @property
     def current(self) -> bool:

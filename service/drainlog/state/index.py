@@ -45,9 +45,19 @@ def add_fact(state: State, fact: Fact) -> None:
             state.claims[fact.provider_id] = fact
 
 
+def replace_fact(state: State, old: Fact, new: Fact) -> None:
+    if not (isinstance(old, PodFact) and old.node == new.node_name()):
+        _unindex(state, old)
+    add_fact(state, new)
+
+
 def remove_fact(state: State, fact: Fact) -> None:
     del state.facts[fact.KIND][fact.uid]
     state.lay(fact, present=False)
+    _unindex(state, fact)
+
+
+def _unindex(state: State, fact: Fact) -> None:
     match fact:
         case PodFact():
             _ungroup(state.pods_on, fact.node, fact)

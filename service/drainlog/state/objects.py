@@ -1,5 +1,7 @@
 """Folds what the watches saw."""
 
+from operator import attrgetter
+
 from msgspec.structs import replace
 
 from drainlog.model import names
@@ -26,12 +28,15 @@ from drainlog.state.cluster import State
 from drainlog.state.projection import record_policies
 from drainlog.state.records import Node
 
+_TYPE = attrgetter("type")
+
 
 def observed(state: State, fact: Fact, at: Instant) -> None:
     old = state.facts[fact.KIND].get(fact.uid)
-    if old is not None:
-        index.remove_fact(state, old)
-    index.add_fact(state, fact)
+    if old is None:
+        index.add_fact(state, fact)
+    else:
+        index.replace_fact(state, old, fact)
     if isinstance(fact, PodFact):
         pods.pod_changed(state, old, fact, at)
         shortfalls.pod_changed(state, old, fact, at)
@@ -57,13 +62,20 @@ def removed(state: State, event: Removed, at: Instant) -> None:
 
 
 def condition_changed(state: State, event: ConditionChanged, at: Instant) -> None:
-    if old := state.facts[event.kind].get(event.uid):
-        observed(state, replace(old, conditions=with_condition(old.conditions, event.condition)), at)
+    if (old := state.facts[event.kind].get(event.uid)) is None:
+        return
+    new = replace(old, conditions=with_condition(old.conditions, event.condition))
+    if not isinstance(old, PodFact):
+        return observed(state, new, at)
+    index.add_fact(state, new)  # the commonest event there is, and it moves nothing
+    pods.pod_touched(state, new, at)
+    if event.condition.type == "Ready":
+        shortfalls.pod_changed(state, old, new, at)
 
 
 def with_condition(conditions: tuple[Condition, ...], new: Condition) -> tuple[Condition, ...]:
     kept = [condition for condition in conditions if condition.type != new.type]
-    return tuple(sorted([*kept, new] if new.status else kept, key=lambda condition: condition.type))
+    return tuple(sorted([*kept, new] if new.status else kept, key=_TYPE))
 
 
 def note_taint(node: Node, at: Instant) -> None:
@@ -154,12 +166,11 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
 
 def _pdb_changed(state: State, versions: list[PdbFact]) -> None:
     pdb = versions[0]
-    for node in state.draining.values():
-        for pod in state.pods_on.get(node.name, {}).values():
-            if pod.namespace != pdb.namespace or not (attempt := state.attempt(pod.uid, Evict.TYPE)):
-                continue
-            if any(selects(version.selector, pod.labels) for version in versions):
-                attempt.nudged = True
+    known = state.of(PodFact)
+    for uid, attempts in state.memory.attempts.items():
+        attempt = attempts.get(Evict.TYPE)
+        if attempt and not attempt.nudged and (pod := known.get(uid)) and pod.namespace == pdb.namespace:
+            attempt.nudged = any(selects(version.selector, pod.labels) for version in versions)
     state.agenda.notify(("pdb", pdb.uid))
     if len(versions) == 1 or pdb.selector != versions[1].selector:
         state.agenda.notify(("pdbs", pdb.namespace))

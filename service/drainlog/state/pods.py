@@ -33,12 +33,17 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
         displaced.pod_ended(state, pod, ended_at)
     if old is None:
         displaced.pod_created(state, pod)
-    displaced.pod_progressed(state, pod, at)
-
-    if attempt := state.attempt(pod.uid, Evict.TYPE):
-        attempt.nudged = True
     if old is None or _footprint(old) != _footprint(pod):
         state.room_changed()
+    pod_touched(state, pod, at)
+
+
+def pod_touched(state: State, pod: PodFact, at: Instant) -> None:
+    """What follows from any change, even of a condition alone."""
+    if pod.uid in state.replacing:
+        displaced.pod_progressed(state, pod, at)
+    if pod.uid in state.memory.attempts and (attempt := state.attempt(pod.uid, Evict.TYPE)):
+        attempt.nudged = True
     state.touch(pod.node)
 
 

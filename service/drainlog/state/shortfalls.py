@@ -18,32 +18,34 @@ def _serving(pod: PodFact | None) -> tuple[bool, bool]:
     return True, pod.ready
 
 
-def count(state: State, pod: PodFact, by: int) -> None:
-    active, ready = _serving(pod)
-    if active:
-        counts = state.replicas.setdefault(pod.workload, [0, 0])
-        counts[0] += by
-        counts[1] += by * ready
-        if not counts[0]:
-            del state.replicas[pod.workload]
+def count(state: State, pod: PodFact) -> None:
+    _add(state, pod.workload, *_serving(pod))
+
+
+def _add(state: State, workload: str, active: int, ready: int) -> tuple[int, int]:
+    had_active, had_ready = state.replicas.pop(workload, (0, 0))
+    counts = had_active + active, had_ready + ready
+    if counts[0]:
+        state.replicas[workload] = counts
+    return counts
 
 
 def pod_changed(state: State, old: PodFact | None, new: PodFact | None, at: Instant) -> None:
+    if old and new and (old.owner != new.owner or old.labels != new.labels) and old.workload != new.workload:
+        pod_changed(state, old, None, at)  # it has been adopted, or released
+        old = None
     was, now = _serving(old), _serving(new)
-    if was == now and (old is None or new is None or (old.owner == new.owner and old.labels == new.labels)):
+    if was == now or (pod := new or old) is None:
         return
-    for pod, by in ((old, -1), (new, 1)):
-        if pod:
-            count(state, pod, by)
-    pod = new or old
-    assert pod is not None
     workload, lost = pod.workload, state.memory.lost_ready
-    active, ready = state.replicas.get(workload, (0, 0))
+    active, ready = _add(state, workload, now[0] - was[0], now[1] - was[1])
+    if workload not in lost and (ready or not was[1]):
+        return
     if ready:
         lost.pop(workload, None)
     elif was[1]:
         lost[workload] = (at, at)
-    elif workload in lost:
+    else:
         since, last_change = lost[workload]
         if now[0] and active == 1 and not was[0] and at > last_change + SCALED_TO_ZERO_AFTER and not _keeps_names(pod):
             del lost[workload]
