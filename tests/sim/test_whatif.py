@@ -76,7 +76,7 @@ BUSY_DAY = [
     daemon_set("logs", cpu="100m"),
     stateful_set("db", 2, cpu="500m", start_after="40s", stop_after="10s"),
     roll("50m", "web", "2"),
-    scale("90m", "web", 16),
+    scale("90m", "web", 20),
     add("100m", job("etl", cpu=1, run_for="25m", spec={"parallelism": 2, "completions": 4})),
     scale("130m", "db", 3, "StatefulSet"),
     scale("3h", "web", 5),
@@ -233,7 +233,7 @@ def test_cluster_that_was_only_observed_beside_karpenter():
 async def test_command(database_url, tmp_path):
     parts, old, new = CASES["expiry behind a PDB"]
     actual = run(parts, old)
-    await record(actual.simulation.controller.log, database_url, "default")
+    await record(actual.simulation.controller.log, database_url, "default", END)
     (tmp_path / "new.json").write_text(json.dumps(new))
 
     def command(*more):
@@ -242,7 +242,7 @@ async def test_command(database_url, tmp_path):
             [sys.executable, "-m", "drainlog", *arguments], capture_output=True, text=True, timeout=120
         )
 
-    whole = json.loads((await asyncio.to_thread(command, "--to", format_instant(END), "-o", "json")).stdout)
+    whole = json.loads((await asyncio.to_thread(command, "-o", "json")).stdout)
     assert whole["recordedPolicy"] == whole["happened"]
     assert whole["newPolicy"]["forcedDeletions"] == run(parts, new).summary.forced_deletions > 0
     table = (await asyncio.to_thread(command, "--from", format_instant(START + hours(1)))).stdout

@@ -49,8 +49,7 @@ async def read_span(
             if state.current:
                 recorded = Recorded(state, record.at)
         on_progress(state.memory.position - first, last - first)
-    # A simulated log does not say how long its run went on after the last event.
-    end = latest if until is None else until if state.memory.simulated else min(until, latest)
+    end = latest if until is None else min(until, latest)
     if recorded is None or recorded.start >= end:
         raise BadInput(
             f"the log of cluster {cluster!r} has no span of synced time there; it ends at {format_instant(latest)}. "

@@ -52,8 +52,6 @@ def _of_the_record(recorded: Recorded, script: Script) -> Iterator[str]:
         )
     if recorded.under_way:
         yield f"{count(recorded.under_way, 'drain')} had begun before the start. The simulations decide those afresh."
-    if recorded.state.memory.simulated and script.end > recorded.state.memory.now:
-        yield f"The log ends at {format_instant(recorded.state.memory.now)}. After that, demand is taken to be steady."
 
 
 def _of_machines(recorded: Recorded, script: Script, columns: Sequence[Figures]) -> Iterator[str]:
@@ -79,7 +77,7 @@ def _of_machines(recorded: Recorded, script: Script, columns: Sequence[Figures])
     else:
         yield f"Every launch takes the recorded median of {launch}, and no machine is ever out of stock."
     if not script.autoscale:
-        yield "No autoscaler was seen to add a node, so pods that fit nowhere stay pending. If there is one, give --autoscale."
+        yield "No autoscaler was seen at work, so pods that fit nowhere stay pending. If you have one, add --autoscale."
     manages = any(change.ceiling is Mode.MANAGE for change in recorded.policies) and not recorded.state.memory.simulated
     idle = {
         fact.name
