@@ -60,8 +60,6 @@ class _Expression(msgspec.Struct):
 
 class _ClassRef(msgspec.Struct):
     group: str
-    kind: str
-    name: str
 
 
 class _MachineSpec(msgspec.Struct, rename="camel"):
@@ -75,10 +73,8 @@ def claim_for(pool: Pool, action: Launch) -> dict[str, object]:
     _check_pool(pool, offering)
     machine = msgspec.convert(template.spec, _MachineSpec)
     node_class = machine.node_class_ref
-    labels = template.metadata.labels | {
-        names.NODE_POOL: pool.metadata.name,
-        f"{node_class.group}/{node_class.kind.lower()}": node_class.name,
-    }
+    # Karpenter adds the node class's label itself, in the releases that know it.
+    labels = template.metadata.labels | {names.NODE_POOL: pool.metadata.name}
     allowed = tuple(Requirement(e.key, e.operator, e.values) for e in machine.requirements)
     pinned = {name: value for name in _PINNED if (value := labels.get(name) or offering.labels.get(name))}
     for name in dict.fromkeys(r.key for r in allowed):

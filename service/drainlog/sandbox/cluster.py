@@ -85,6 +85,12 @@ class Cluster(Client):
 
         return await wait_for(schedulable, START_SECONDS, f"node {name} schedulable")
 
+    async def adopt_node(self, name: str) -> None:
+        """Be the kubelet of a Node that someone else has created, and report it Ready."""
+        ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp(), "lastTransitionTime": timestamp()}
+        await self.patch(f"/api/v1/nodes/{name}/status", {"status": {"conditions": [ready]}}, user="kubelet")
+        self._kubelet.serve(name)
+
     def silence(self, node: str) -> None:
         """The node's kubelet stops renewing its lease, and starting and stopping its pods."""
         self._kubelet.silence(node)
