@@ -1,7 +1,16 @@
+import asyncio
+import os
+import pty
+import re
+import signal
+
+import aiohttp
+
 from drainlog.cli.demo import _run
 from drainlog.errors import Unreachable
 from drainlog.sandbox import cluster
-from tests.live.harness import run
+from drainlog.sandbox.client import wait_for
+from tests.live.harness import COMMAND
 
 STORY = ["refused", "with 5s of grace, overriding pdb", "Done: the node is gone", "all match"]
 
@@ -11,9 +20,29 @@ def tells_the_story(text):
     return places == sorted(places)
 
 
-async def test_the_demo_drains_a_real_node_and_replays_it():
-    result = await run("demo")
-    assert (result.status, tells_the_story(result.out), "simulator" in result.out) == (0, True, False), result
+async def test_the_demo_drains_a_real_node_replays_it_and_on_a_terminal_leaves_the_console_running():
+    ours, theirs = pty.openpty()
+    process = await asyncio.create_subprocess_exec(*COMMAND, "demo", stdin=theirs, stdout=theirs, stderr=theirs)
+    printed = bytearray()
+    asyncio.get_running_loop().add_reader(ours, lambda: printed.extend(os.read(ours, 65536)))
+
+    async def address():
+        assert process.returncode is None, printed.decode()
+        return re.search(rb"(http://[\w.:/]+).*Ctrl-C", printed, re.DOTALL)
+
+    try:
+        url = (await wait_for(address, 200, "the console's address"))[1].decode()
+        async with aiohttp.ClientSession() as http, http.get(url) as reply:
+            assert "node-a was removed" in await reply.text()
+    finally:
+        if process.returncode is None:
+            process.send_signal(signal.SIGINT)
+        status = await process.wait()
+        asyncio.get_running_loop().remove_reader(ours)
+        os.close(ours)
+        os.close(theirs)
+    text = printed.decode()
+    assert (status, tells_the_story(text), "simulator" in text, "Traceback" in text) == (0, True, False, False), text
 
 
 async def test_with_no_control_plane_it_says_so_and_simulates(monkeypatch, tmp_path, capsys):
@@ -25,3 +54,4 @@ async def test_with_no_control_plane_it_says_so_and_simulates(monkeypatch, tmp_p
     printed = capsys.readouterr().out
     assert "uses the simulator. The cause: no build for this platform" in printed
     assert tells_the_story(printed)
+    assert "The console is at" not in printed  # this is no terminal

@@ -18,7 +18,8 @@ def incident():
     return s.simulate(
         s.policy(expireAfter="168h", terminationGracePeriod="4h", budgets=[{"nodes": "1"}]),
         [machine(f"web-{n}", "web", age) for n, age in enumerate(("167h", "166h", "165h", "164h"), 1)],
-        machine("mixed-1", None, "170h"),
+        machine("mixed-1", None, "170h")
+        | {"spec": {"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]}},
         claim,
         s.node("spare", None, cpu=32, labels={"node.kubernetes.io/instance-type": HOSTILE}),
         s.pod("api-7d9f", "web-1", app="api", cpu="500m", start_after="12s"),

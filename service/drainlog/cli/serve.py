@@ -4,8 +4,11 @@ import asyncio
 import signal
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
 
 from drainlog.cli.console import Listen
 from drainlog.cli.options import (
@@ -17,8 +20,10 @@ from drainlog.cli.options import (
     ModeOption,
     PolicyFiles,
     database,
+    parse_length,
 )
 from drainlog.cli.signals import run_tidily
+from drainlog.errors import BadInput
 from drainlog.model.policy import Mode
 
 if TYPE_CHECKING:
@@ -32,6 +37,9 @@ def serve(
     policy: PolicyFiles = None,
     mode: ModeOption = Mode.OBSERVE,
     listen: Listen = "127.0.0.1:8080",
+    retention: Annotated[
+        str, Option(envvar="DRAINLOG_RETENTION", metavar="DURATION", help="Prune older events. History tables stay.")
+    ] = "Never",
     database_url: DatabaseUrl = None,
     data_dir: DataDir = None,
     cluster: ClusterName = "default",
@@ -52,10 +60,13 @@ def serve(
                 asyncio.get_running_loop().add_signal_handler(number, shared.stop.set)
             async with database(database_url, data_dir, create=True) as url:
                 console.database_url = url
-                await run_service(shared, url, cluster)
+                await run_service(replace(shared, retention=kept_for), url, cluster)
 
     configure_logs()
     check_cluster_name(cluster)
+    kept_for = parse_length("--retention", retention)
+    if kept_for == 0:
+        raise BadInput("--retention 0 would keep nothing to replay. To keep everything, write Never.")
     run_tidily(run())
 
 

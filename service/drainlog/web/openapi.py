@@ -60,7 +60,7 @@ def _parameters(takes: type[Params]) -> list[dict[str, Any]]:
     for field in msgspec.structs.fields(takes):
         [schema], enums = msgspec.json.schema_components([field.type], ref_template="{name}")
         description = schema.pop("description", "")
-        schema = next(iter(enums.values()), None) or schema.get("anyOf", [schema])[0]  # a URL has no null
+        schema = [*enums.values(), *schema.get("anyOf", [schema])][0]  # a URL has no null
         if field.encode_name in TIMES:
             schema, description = {"type": "string"}, TIME_HELP
         elif isinstance(field.default, int):

@@ -145,4 +145,4 @@ def _shortened(name: str) -> str:
 
 
 def _offset(duration: Duration) -> str:
-    return "+" * (duration > 0) + format_duration(round(duration, -3)) if duration else "start"
+    return "+" * (duration > 0) + format_duration(round(duration, -3) or duration) if duration else "start"

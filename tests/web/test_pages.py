@@ -1,0 +1,108 @@
+"""The console in a real browser. One test drives it, since a browser takes seconds to start on each worker."""
+
+import html
+import re
+
+from drainlog.sandbox.client import wait_for
+from drainlog.store.database import connect
+from tests.web.browser import chromium
+
+THEN = "2026-01-05T03:00:00Z"
+BOX = "document.querySelector({!r}).getBoundingClientRect().{}"
+
+
+async def test_the_console_in_chromium(site, log_url, tmp_path):
+    async with chromium(tmp_path) as browser:
+        await every_page_is_clean_in_light_and_dark(browser, site)
+        await an_operator_follows_the_incident(browser, site)
+        await an_open_page_keeps_itself_up_to_date(browser, site, log_url)
+
+
+async def every_page_is_clean_in_light_and_dark(browser, site):
+    pages = ["/", f"/drains/{await site.drain_of('web-1')}", "/history", "/nodes", f"/cluster?at={THEN}"]
+    with_hostile_text, backgrounds = [], set()
+    for index, page in enumerate([*pages, "/explain?subject=spare"]):
+        await browser.open(site.url + page, ("light", "dark")[index % 2])
+        backgrounds.add(await browser.evaluate("getComputedStyle(document.body).backgroundColor"))
+        assert await browser.evaluate("document.documentElement.scrollWidth <= innerWidth"), page
+        assert await browser.texts("main img") == [], page
+        assert browser.seen("Log.entryAdded") + browser.seen("Runtime.exceptionThrown") == [], page
+        assert all(each["request"]["url"].startswith(site.url) for each in browser.seen("Network.requestWillBeSent"))
+        [text] = await browser.texts("main")
+        assert "\u202e" not in text, page
+        with_hostile_text += [page] * ("<img src=x onerror=" in text)
+    assert with_hostile_text == ["/", "/nodes", f"/cluster?at={THEN}", "/explain?subject=spare"]
+    assert backgrounds == {"rgb(245, 246, 248)", "rgb(14, 17, 23)"}
+
+    await browser.evaluate("document.body.append(Object.assign(document.createElement('script'), {text: 'ran = 1'}))")
+    assert await browser.evaluate("typeof ran") == "undefined"
+
+
+async def an_operator_follows_the_incident(browser, site):
+    await browser.open(site.url)
+    assert await browser.texts("#open-drains a") == ["mixed-1", "web-3"]
+    assert await browser.texts("#open-drains b") == ["6h overdue", "in 3h"]
+    assert await browser.texts("#waiting a") == ["spare", "web-4"]
+
+    await browser.leave_by(
+        "search = document.querySelector('header form'); search.subject.value = 'web1'; search.submit()"
+    )
+    await browser.leave_by("[...document.querySelectorAll('.nearest a')].find(a => a.text == 'web-1').click()")
+    assert (await browser.texts(".summary"))[0].startswith("web-1 was removed")
+
+    await browser.leave_by("document.querySelector('.heading a').click()")
+    drawn = [
+        len(await browser.texts(f"#timeline .{kind}")) for kind in ("blocked", "terminating", "forced", "replaced")
+    ]
+    assert drawn == [2, 3, 2, 5]
+    edges = [("#timeline .blocked", "right"), ("#timeline .forced", "left"), ("#timeline .forced", "right")]
+    unblocked, forced, gone = [await browser.evaluate(BOX.format(*edge)) for edge in edges]
+    deadline = await browser.evaluate(BOX.format(".deadline path", "left"))
+    assert abs(unblocked - forced) < 2 and abs(gone - deadline) < 2
+    assert gone - forced > 100  # 90 s of a 4 h drain can still be seen
+    assert sum("evict default/api-7d9f" in row for row in await browser.texts("#decisions tr")) == 1
+
+    await browser.open(f"{site.url}/history")
+    assert await browser.texts("#churn .legend span") == ["Expired 4", "evicted 4", "forced 2"]
+    await browser.leave_by(
+        "filters = document.querySelector('.filters'); filters.phase.value = 'Done'; filters.submit()"
+    )
+    assert await browser.texts("#drains a") == ["web-2", "web-1"]
+
+
+async def an_open_page_keeps_itself_up_to_date(browser, site, log_url):
+    async def refreshed():
+        return "not recording" in (await browser.texts("main"))[0]
+
+    async with connect(log_url) as conn:
+        heard = "UPDATE drainlog.clusters SET mode = $1, seen_at = $2 WHERE cluster = 'default'"
+        ended = await conn.fetchval("SELECT seen_at FROM drainlog.clusters WHERE cluster = 'default'")
+        await conn.execute(heard, "Manage", await conn.fetchval("SELECT now() + '1h'"))
+        try:
+            await browser.open(site.url)
+            assert not await refreshed()
+        finally:
+            await conn.execute(heard, None, ended)
+    await wait_for(refreshed, 60, "the page refreshing")
+
+
+async def test_every_link_keeps_the_cluster_and_leads_to_a_page(site):
+    drain = (await site.api("drains?cluster=churn"))["items"][0]["id"]
+    links = {}
+    for page in ("/?", "/history?limit=2&", f"/drains/{drain}?", "/nodes?", "/cluster?at=2026-01-05T01:30:00Z&"):
+        for found in re.findall(r'<a [^>]*href="(/[^"]*)"', (await site.get(f"{page}cluster=churn")).body):
+            links[re.sub(r"\d", "", found)] = html.unescape(found)  # one of each shape
+    assert [link for link in links.values() if "cluster=churn" not in link] == ["/?cluster=default", "/openapi.json"]
+    assert {link: status for link in links.values() if (status := (await site.get(link)).status) != 200} == {}
+
+
+async def test_a_relative_time_becomes_a_lasting_link(site):
+    reply = await site.get("/history?from=3d&to=&reason=expired")
+    assert reply.status == 302
+    assert re.fullmatch(r"/history\?cluster=default&from=[-\d]+T[:\d]+Z&reason=Expired", reply.headers["Location"])
+
+
+async def test_a_failure_page_shows_what_was_typed_as_text(site):
+    for page in ("/explain?subject=%3Cb%3E", "/?cluster=%22%3E%3Cb%3E", "/cluster?at=%3Cb%3E"):
+        reply = await site.get(page)
+        assert (reply.status in (400, 404), "<b>" in reply.body, "&lt;b&gt;" in reply.body) == (True, False, True)
