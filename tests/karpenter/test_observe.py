@@ -62,7 +62,7 @@ async def test_kinds_that_appear_or_become_readable_later_are_recorded(cluster, 
     assert (drain["actor"], drain["deadline_source"]) == ("karpenter", "NodeClaim/old terminationGracePeriod")
     assert await drainlog.sql("SELECT node, inferred FROM disruptions") == [{"node": node, "inferred": False}]
     assert len(await drainlog.sql("SELECT FROM events WHERE payload::text LIKE '%DisruptionBlocked%'")) == 1
-    assert drainlog.sent(user="limited") == []
+    assert drainlog.cluster.audit("limited") == []
 
 
 @pytest.mark.parametrize("karpenter", ["real"], indirect=True)
@@ -101,5 +101,5 @@ async def test_karpenters_own_removals_are_told_apart(cluster, karpenter, drainl
         (drains[1]["id"], "deployment/default/api", "evicted"),
         (drains[2]["id"], "deployment/default/batch", "evicted"),
     ]
-    assert drainlog.sent(user="limited") == []
+    assert drainlog.cluster.audit("limited") == []
     await drainlog.replays_exactly()

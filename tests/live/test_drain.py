@@ -112,7 +112,7 @@ async def test_observe_is_the_default_and_writes_nothing(cluster, drainlog):
     assert (asked.status, "withdrawn: drainlog runs with --mode Observe" in asked.err) == (1, True)
     assert "drainlog.dev/drain" not in (await cluster.get(f"{NODES}/b"))["metadata"].get("annotations", {})
     assert await replica.stop() == 0
-    assert drainlog.sent() == []
+    assert cluster.audit("drainlog") == []
 
 
 async def test_the_drain_command_follows_a_drain_through_its_tiers(cluster, drainlog):

@@ -1,6 +1,7 @@
 """The `drainlog` command. Each command imports what it needs when it runs, so that start-up stays quick."""
 
 import io
+import gc
 import os
 import sys
 from itertools import pairwise
@@ -29,6 +30,8 @@ from drainlog.cli import (
 from drainlog.cli.output import notice
 from drainlog.errors import DrainlogError
 
+_GC_THRESHOLDS = (20_000, 20, 100)
+
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 for panel, commands in {
@@ -44,7 +47,7 @@ for panel, commands in {
         matrix.matrix,
         sql.sql,
     ),
-    "Steer": (steer.drain, steer.hold),
+    "Steer": (steer.drain, steer.hold, steer.unmark),
     "Upkeep": (upkeep.migrate,),
 }.items():
     for command in commands:
@@ -71,6 +74,8 @@ def drainlog(
 
 
 def main() -> None:
+    # The state is millions of objects that live long and form no cycles. Looking through them is a pause for nothing.
+    gc.set_threshold(*_GC_THRESHOLDS)
     if any("\ud800" <= char <= "\udfff" for argument in sys.argv for char in argument):
         notice("drainlog: an argument is not valid UTF-8.")
         sys.exit(2)

@@ -11,7 +11,7 @@ from typer import Option
 
 from drainlog.errors import BadInput
 from drainlog.model.policy import Mode
-from drainlog.model.units import SECOND, Instant, parse_duration, parse_instant
+from drainlog.model.units import SECOND, Duration, Instant, parse_duration, parse_instant
 
 if TYPE_CHECKING:
     from drainlog.store.database import Connection
@@ -89,6 +89,13 @@ def parse_time(flag: str, text: str | None) -> Instant | None:
     if ago is None:
         raise BadInput(f"{flag} {text!r} is not a time. Write it like 2026-01-05T08:00:00Z, or 2h for two hours ago.")
     return now() - ago
+
+
+def parse_length(flag: str, text: str) -> Duration | None:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise BadInput(f"{flag}: {error}.") from None
 
 
 def parse_span(start: str | None, end: str | None) -> tuple[Instant | None, Instant | None]:

@@ -1,17 +1,20 @@
-"""`drainlog drain` and `drainlog hold`. They only set annotations, so Kubernetes RBAC decides who may use them."""
+"""`drainlog drain`, `hold` and `unmark`. They go through Kubernetes alone, so its RBAC decides who may use them."""
 
 from contextlib import AsyncExitStack, suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from drainlog.cli.options import ClusterName, Context, DatabaseUrl, DataDir, Kubeconfig, log_reader
+from drainlog.cli.options import ClusterName, Context, DatabaseUrl, DataDir, Kubeconfig, log_reader, parse_length
 from drainlog.cli.output import say
 from drainlog.cli.signals import run_tidily
 from drainlog.errors import BadInput, DrainlogError
 from drainlog.model import names
-from drainlog.model.units import SECOND, format_duration, parse_duration
+from drainlog.model.units import SECOND, format_duration
+
+if TYPE_CHECKING:
+    from drainlog.kube.unmark import Cleaned
 
 NodeArgument = Annotated[str, Argument(metavar="NODE", help="The node's name.")]
 
@@ -44,8 +47,8 @@ def drain(
 
     if cancel and (deadline or terminate):
         raise BadInput("--cancel cannot be combined with --deadline or --terminate.")
-    value = "true" if deadline is None else format_duration(_duration("--deadline", deadline))
-    patience = _duration("--pickup", pickup)
+    value = "true" if deadline is None else format_duration(parse_length("--deadline", deadline))
+    patience = parse_length("--pickup", pickup)
     if not patience:
         raise BadInput("--pickup needs a length of time, such as 15s.")
 
@@ -63,13 +66,6 @@ def drain(
 
     if not run_tidily(run()):
         raise typer.Exit(1)
-
-
-def _duration(flag: str, text: str) -> int | None:
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise BadInput(f"{flag}: {error}.") from None
 
 
 def hold(
@@ -92,3 +88,34 @@ def hold(
 
     name = run_tidily(run())
     say(f"{name} is no longer on hold." if off else f"{name} is on hold. Lift it with `drainlog hold {name} --off`.")
+
+
+def unmark(
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list them.")] = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Remove drainlog's taints, labels, conditions and deadlines from a cluster. It needs no database.
+
+    Stop `drainlog serve` first. Exits with 1 if a mark could not be removed.
+
+    Example: `drainlog unmark --dry-run`
+    """
+    from drainlog.kube import unmark as cleaning
+    from drainlog.kube.client import connect
+
+    async def run() -> list["Cleaned"]:
+        async with connect(kubeconfig, context, read_only=dry_run) as api:
+            return [cleaned async for cleaned in cleaning.unmark(api, dry_run)]
+
+    found = run_tidily(run())
+    for subject, marks, failures, requests in found:
+        if marks:
+            verb = "would remove" if dry_run else "could not remove all of" if failures else "removed"
+            say(f"{subject}: {verb} {', '.join(marks)}" + "".join(f"\n  {failure}" for failure in failures))
+        if requests:
+            say(f"{subject}: left {', '.join(requests)}, which a person set and a later install would act on")
+    if not any(cleaned.marks for cleaned in found):
+        say("No mark of drainlog's is in this cluster.")
+    if any(cleaned.failures for cleaned in found):
+        raise typer.Exit(1)

@@ -10,7 +10,7 @@ import msgspec
 from drainlog.errors import BadInput, Unreachable
 from drainlog.kube.answers import Head, Page, Rejected
 from drainlog.kube.kubeconfig import find_access
-from drainlog.kube.resources import Target, collection, member
+from drainlog.kube.resources import Target, collection, discovery, member
 from drainlog.kube.transport import Transport
 from drainlog.manifests.objects import decode_fact
 from drainlog.model.facts import Kind, NodeFact
@@ -18,6 +18,13 @@ from drainlog.model.units import SECOND, Duration, Instant
 
 PAGE_OBJECTS = 500
 PAGE_TIMEOUT_SECONDS = 65.0  # the API server gives up after 60
+
+
+class _Resources(msgspec.Struct):
+    class Entry(msgspec.Struct):
+        name: str
+
+    resources: list[Entry]
 
 
 class NoSuchNode(BadInput):
@@ -71,6 +78,17 @@ class Api(Transport):
             if not page.metadata.next_page:
                 return
             query["continue"] = page.metadata.next_page
+
+    async def serves(self, kind: Kind) -> bool:
+        """RBAC answers 403 before anything can answer 404, so only discovery tells whether the kind exists."""
+        try:
+            reply = await self.get(discovery(kind))
+        except Rejected as error:
+            if error.status.code not in (403, 404):
+                raise
+            return error.status.code == 403
+        served = msgspec.json.decode(reply.body, type=_Resources).resources
+        return any(entry.name == collection(kind).resource for entry in served)
 
     async def _suggest_node(self, name: str) -> str:
         try:

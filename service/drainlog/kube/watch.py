@@ -12,7 +12,7 @@ import structlog
 from drainlog.errors import DrainlogError, Unreachable
 from drainlog.kube.answers import Head, Rejected, clean
 from drainlog.kube.client import Api
-from drainlog.kube.resources import Target, collection, discovery
+from drainlog.kube.resources import Target, collection
 from drainlog.kube.stream import WatchReader, read_page
 from drainlog.model.facts import ESSENTIAL, Kind
 from drainlog.model.inputs import Input, Listed, WatchLost, WatchSynced, WatchUnavailable
@@ -36,13 +36,6 @@ async def follow(api: Api, kind: Kind, cursor: str | None, deliver: Deliver, clo
     """Runs until cancelled. `deliver` gets inputs and the cursor that holds after them: None if it is unchanged,
     and empty if only a new list will do."""
     await _Follower(api, kind, cursor or "", deliver, clock).run()
-
-
-class _Resources(msgspec.Struct):
-    class Entry(msgspec.Struct):
-        name: str
-
-    resources: list[Entry]
 
 
 class _Follower:
@@ -178,7 +171,9 @@ class _Follower:
         if self._kind in ESSENTIAL:
             verdict = WatchLost(self._kind, cause, self._current_at)
         else:
-            verdict = WatchUnavailable(self._kind, cause if error.status.code == 403 and await self._served() else "")
+            verdict = WatchUnavailable(
+                self._kind, cause if error.status.code == 403 and await self._api.serves(self._kind) else ""
+            )
         if not (type(self._reported) is type(verdict) and self._reported.cause == verdict.cause):
             if not self._server_was_ready:
                 await self._require_ready(error)
@@ -194,17 +189,6 @@ class _Follower:
             if error.status.code != 404:  # a proxy in front may not pass that path on
                 raise denial from None
         self._server_was_ready = True
-
-    async def _served(self) -> bool:
-        """RBAC answers 403 before anything can answer 404, so only discovery tells whether the kind exists."""
-        try:
-            reply = await self._api.get(discovery(self._kind))
-        except Rejected as error:
-            if error.status.code not in (403, 404):
-                raise
-            return error.status.code == 403
-        served = msgspec.json.decode(reply.body, type=_Resources).resources
-        return any(entry.name == self._target.resource for entry in served)
 
     async def _report(self, event: WatchLost | WatchUnavailable, cursor: str | None) -> None:
         if event.cause:

@@ -17,9 +17,10 @@ from drainlog.model.facts import Kind
 from drainlog.model.inputs import Answered, ClockSkew, Result
 from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Mode
-from drainlog.model.units import DAY, SECOND, Duration, Instant, format_duration
+from drainlog.model.units import SECOND, Duration, Instant, format_duration
 from drainlog.planner.snapshot import take_snapshot
 from drainlog.rules.wanted import still_wanted
+from drainlog.runtime.announcer import Announcer
 from drainlog.runtime.health import Health
 from drainlog.runtime.inbox import Inbox
 from drainlog.runtime.metrics import Metrics
@@ -34,10 +35,11 @@ from drainlog.store.writer import LEASE, Writer
 log = structlog.get_logger()
 
 HEARTBEAT: Duration = SECOND
+STALL: Duration = 2 * HEARTBEAT  # turns that are further apart than this were held up, as by a freeze
+CATCH_UP_SECONDS = 0.1
 SKEW_CHECK_SECONDS = 15.0
 HANDOVER_SECONDS = 2.0  # for answers to actions in flight, at shutdown
-CHECKPOINT_EVENTS = 50_000  # or, in a large cluster, as many events as it has facts
-CHECKPOINT_AGE: Duration = DAY
+CHECKPOINT_EVENTS = 20_000  # or, in a large cluster, half as many events as it has facts
 CHECKPOINT_CALM: Duration = 10 * SECOND  # it holds up the loop, so it waits for a time with no timer this near
 
 
@@ -51,6 +53,7 @@ class Shared:
     health: Health
     metrics: Metrics
     stop: asyncio.Event
+    retention: Duration | None = None
 
 
 async def leased(health: Health, call: Awaitable[object]) -> None:
@@ -67,6 +70,7 @@ class Leader:
         self._inbox = Inbox(writer.head.cursors)
         self._windows = WindowWatch()
         self._workers = Workers(shared.api, partial(still_wanted, state), self._answered)
+        self._announcer = Announcer(shared.api)
         self._planner = Planner(self._inbox.post)
         self._checkpointed = checkpointed
         self._wake: Instant | None = None
@@ -87,14 +91,18 @@ class Leader:
             self._inbox.post()
 
         async with asyncio.TaskGroup() as tasks:
-            jobs = (self._workers.run(), self._check_surroundings(skew_known), wake_on_stop())
+            jobs = (self._workers.run(), self._announcer.run(), self._check_surroundings(skew_known), wake_on_stop())
             watches = (watch(kind) for kind in Kind if kind is not Kind.POLICY_FILE)
             running = [
                 tasks.create_task(job) for job in (*jobs, *watches, shared.policy_files.follow(self._inbox.post))
             ]
             while not shared.stop.is_set():
+                began = self._clock.elapsed()
                 await self._turn()
                 await self._rest()
+                if self._clock.elapsed() - began > STALL:
+                    # Timers that came due meanwhile would fire before the watches had read what they were sent.
+                    await asyncio.sleep(CATCH_UP_SECONDS)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._workers.finish(), HANDOVER_SECONDS)
             await self._turn()
@@ -112,8 +120,10 @@ class Leader:
                 await leased(health, self._writer.append(batch.entries, batch.rows, cursors))
         elif health.lease_until - LEASE + HEARTBEAT <= self._clock.elapsed():
             await leased(health, self._writer.heartbeat(cursors, self._shared.mode))
-        health.state = state
+        health.state, health.failure = state, ""
         for position, _, _, event in batch.entries:
+            if isinstance(event, Decision):
+                self._announcer.offer(state, event, now)
             if isinstance(event, Action):
                 self._workers.submit(position, event)
             elif isinstance(event, Decision) and not isinstance(event, PlanRequested):
@@ -144,10 +154,11 @@ class Leader:
         position, at = self._checkpointed
         events = self._state.memory.position - position
         enough = max(CHECKPOINT_EVENTS, sum(map(len, self._state.facts.values())) // 2)
-        if not self._state.current or (events < enough and (events == 0 or now < at + CHECKPOINT_AGE)):
+        age = self._writer.checkpoint_age  # the log is pruned up to checkpoints, so a short retention needs more
+        if not self._state.current or (events < enough and (events == 0 or now < at + age)):
             return False
         calm = not self._state.pending and (self._wake is None or self._wake > now + CHECKPOINT_CALM)
-        return calm or events >= 3 * enough or now >= at + 2 * CHECKPOINT_AGE
+        return calm or events >= 3 * enough or now >= at + 2 * age
 
     async def _checkpoint(self) -> None:
         memory, health = self._state.memory, self._shared.health

@@ -47,6 +47,8 @@ class Metrics(Collector):
         yield GaugeMetricFamily("drainlog_leader", "1 on the replica that leads.", int(leading))
         yield GaugeMetricFamily("drainlog_ready", "1 if /readyz answers 200.", int(health.not_ready() is None))
         if health.state is not None and leading:
+            if health.log_bytes is not None:
+                yield GaugeMetricFamily("drainlog_log_bytes", "The size of this cluster's events.", health.log_bytes)
             yield from _view(health.state, health.clock.now())
             yield from _drains(health.state, health.clock.now())
 

@@ -1,12 +1,15 @@
 """The life of a replica: stand by, lead, and after any doubt about the log start over from it."""
 
 import asyncio
+import threading
 from contextlib import suppress
 
 import structlog
 
-from drainlog.errors import DrainlogError, Unreachable
+from drainlog.errors import BadInput, DrainlogError, Unreachable
+from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND
+from drainlog.runtime.housekeeping import keep_house
 from drainlog.runtime.leader import HEARTBEAT, Leader, Shared, leased
 from drainlog.state.cluster import State
 from drainlog.store.database import reading
@@ -19,6 +22,8 @@ log = structlog.get_logger()
 
 STANDBY_POLL_SECONDS = 0.25
 RECONNECT_SECONDS = 0.5
+STOP_SECONDS = 5.0  # for a leader to record its last answers; the next one decides again what is left
+ABANDON_POLL_SECONDS = 0.1
 
 
 async def run_service(shared: Shared, url: str, cluster: str) -> None:
@@ -28,10 +33,24 @@ async def run_service(shared: Shared, url: str, cluster: str) -> None:
         if not task.cancelled() and task.exception():
             shared.stop.set()
 
+    async def cut_short() -> None:
+        await shared.stop.wait()
+        await asyncio.sleep(0 if shared.health.state is None else STOP_SECONDS)
+        limit.reschedule(0)
+
+    limit = asyncio.timeout(None)
     watching = asyncio.create_task(shared.policy_files.watch())
     watching.add_done_callback(stop_if_failed)
     try:
-        await _terms(shared, url, cluster)
+        async with limit:
+            cutting = asyncio.create_task(cut_short())
+            try:
+                await _terms(shared, url, cluster)
+            finally:
+                cutting.cancel()
+    except TimeoutError:
+        if not limit.expired():
+            raise
     finally:
         watching.cancel()
         with suppress(asyncio.CancelledError):
@@ -43,39 +62,50 @@ async def _terms(shared: Shared, url: str, cluster: str) -> None:
     shared.api.may_write = lambda: health.state is not None and health.leased
     uid = await shared.api.cluster_uid()
     await migrate(url)
+    opened_before = False
     while not shared.stop.is_set():
+        opened = False
         try:
-            await _term(shared, url, cluster, uid)
-        except Unreachable as error:
-            if str(error) != health.problem:
+            async with Writer.open(url, cluster, uid) as writer:
+                opened = opened_before = True
+                await _term(shared, writer, url)
+        except (Unreachable, BadInput) as error:
+            # A database that was right once and is now missing or empty is likely being restored, so it is waited
+            # for. Migrating it would begin a new log in the backup's way.
+            if isinstance(error, BadInput) and (opened or not opened_before):
+                raise
+            if str(error) != health.failure:
                 log.error("doing nothing until the log can be written", cause=str(error))
-            health.problem = str(error)
+            health.problem = health.failure = str(error)
         finally:
             health.state, health.standing_by = None, False
         await _pause(shared, RECONNECT_SECONDS)
 
 
-async def _term(shared: Shared, url: str, cluster: str, uid: str) -> None:
-    health = shared.health
-    async with Writer.open(url, cluster, uid) as writer:
-        while not await writer.try_lead():
-            if not health.standing_by:
-                log.info("standing by: another replica leads", cluster=cluster)
-            health.standing_by, health.lease_until = True, health.clock.elapsed() + LEASE
-            if await _pause(shared, STANDBY_POLL_SECONDS):
-                return
-        health.standing_by, health.problem = False, "loading the log"
-        try:
-            state, checkpointed = await _load(shared, writer, url)
-            log.info("leading", cluster=cluster, mode=shared.mode, epoch=writer.head.epoch, events=writer.head.position)
-            await Leader(shared, writer, state, checkpointed or (0, health.clock.now())).run()
-        except ExceptionGroup as group:
-            known, unknown = group.split(DrainlogError)
-            if unknown or not known:
-                raise
-            raise known.exceptions[0] from None
-        finally:
-            health.state = None  # before the lock is freed
+async def _term(shared: Shared, writer: Writer, url: str) -> None:
+    health, cluster = shared.health, writer.cluster
+    while not await writer.try_lead(acts=shared.mode is not Mode.OBSERVE):
+        if not health.standing_by:
+            log.info("standing by: another replica leads", cluster=cluster)
+        health.standing_by, health.failure, health.lease_until = True, "", health.clock.elapsed() + LEASE
+        if await _pause(shared, STANDBY_POLL_SECONDS):
+            return
+    health.standing_by = False
+    health.problem = f"loading the log, after: {health.failure}" if health.failure else "loading the log"
+    writer.retention = shared.retention
+    chores = asyncio.create_task(keep_house(health, url, writer.cluster, shared.retention))
+    try:
+        state, checkpointed = await _load(shared, writer, url)
+        log.info("leading", cluster=cluster, mode=shared.mode, epoch=writer.head.epoch, events=writer.head.position)
+        await Leader(shared, writer, state, checkpointed or (0, health.clock.now())).run()
+    except ExceptionGroup as group:
+        known, unknown = group.split(DrainlogError)
+        if unknown or not known:
+            raise
+        raise known.exceptions[0] from None
+    finally:
+        chores.cancel()
+        health.state = None  # before the lock is freed
 
 
 async def _load(shared: Shared, writer: Writer, url: str) -> tuple[State, tuple[int, int] | None]:
@@ -84,8 +114,16 @@ async def _load(shared: Shared, writer: Writer, url: str) -> tuple[State, tuple[
             state = await load_state(conn, writer.cluster, writer.head.position)
             return state, await checkpoint_position(conn, writer.cluster)
 
+    async def load_unless_abandoned() -> tuple[State, tuple[int, int] | None]:
+        task = asyncio.create_task(load())
+        while not (task.done() or abandoned.is_set()):
+            await asyncio.wait([task], timeout=ABANDON_POLL_SECONDS)
+        task.cancel()
+        return await task
+
+    abandoned = threading.Event()  # a thread cannot be cancelled, and the process would wait for it at exit
     # On a thread of its own, since restoring a large checkpoint would hold up the heartbeats for seconds.
-    loading = asyncio.ensure_future(asyncio.to_thread(asyncio.run, load()))
+    loading = asyncio.ensure_future(asyncio.to_thread(asyncio.run, load_unless_abandoned()))
     try:
         while True:
             await leased(shared.health, writer.heartbeat(writer.head.cursors, shared.mode))
@@ -93,6 +131,7 @@ async def _load(shared: Shared, writer: Writer, url: str) -> tuple[State, tuple[
                 return loading.result()
             await asyncio.wait([loading], timeout=HEARTBEAT / SECOND)
     finally:
+        abandoned.set()
         loading.cancel()
 
 

@@ -147,3 +147,10 @@ async def checkpoint_position(conn: Connection, cluster: str) -> tuple[int, Inst
 async def last_record_about(conn: Connection, cluster: str, subject: str, event_type: str, upto: int) -> Record | None:
     rows = await query(conn, _LAST_ABOUT, cluster, subject, event_type, upto)
     return Record._make(rows[0]) if rows else None
+
+
+async def log_bytes(conn: Connection, cluster: str) -> int:
+    """The size of its events on disk, indexes included."""
+    size = "pg_total_relation_size(to_regclass(format('drainlog.%I', relation)))"
+    [(total,)] = await query(conn, f"SELECT sum({size}) FROM drainlog.log_parts WHERE cluster = $1", cluster)
+    return int(total or 0)

@@ -1,0 +1,48 @@
+"""Kubernetes Events, so that `kubectl describe` shows what drainlog does and what holds it up."""
+
+from typing import NamedTuple
+
+from drainlog.kube.answers import clean
+from drainlog.kube.client import Api
+from drainlog.kube.outcomes import outcome_of
+from drainlog.kube.resources import Target, member
+from drainlog.model import names
+from drainlog.model.facts import Kind, NodeFact, PodFact
+from drainlog.model.inputs import Outcome, Result
+from drainlog.model.units import Instant, format_instant
+
+
+class Announcement(NamedTuple):
+    about: NodeFact | PodFact
+    reason: str
+    message: str
+    warning: bool = False
+
+
+async def announce(api: Api, announcement: Announcement, at: Instant) -> Outcome:
+    about, reason, message, warning = announcement
+    namespace = about.namespace if isinstance(about, PodFact) else ""
+    kind, stamp = "Pod" if namespace else "Node", format_instant(at)
+    event = {
+        "metadata": {"generateName": f"{names.DRAINLOG}-"},
+        "involvedObject": {
+            "apiVersion": "v1",
+            "kind": kind,
+            "namespace": namespace,
+            "name": about.name,
+            "uid": about.uid,
+        },
+        "type": "Warning" if warning else "Normal",
+        "reason": reason,
+        "message": clean(message),
+        "source": {"component": names.DRAINLOG},
+        "firstTimestamp": stamp,
+        "lastTimestamp": stamp,
+        "count": 1,
+    }
+
+    async def steps() -> Outcome:
+        home = member(Kind.NAMESPACE, namespace or "default")  # a node's Events live there
+        return Outcome(Result.OK, (await api.write("POST", Target(f"{home.path}/events", "", "events"), event)).status)
+
+    return await outcome_of(steps)

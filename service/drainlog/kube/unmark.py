@@ -1,0 +1,92 @@
+"""Finds and removes all that drainlog has left in a cluster, by the marks alone and with no log."""
+
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from drainlog.kube.answers import Rejected
+from drainlog.kube.claims import read_claim, unshield_claim, write_deadline
+from drainlog.kube.client import Api
+from drainlog.kube.outcomes import outcome_of
+from drainlog.kube.writes import set_conditions, set_marks
+from drainlog.manifests.objects import decode_fact
+from drainlog.model import names
+from drainlog.model.claims import deadline_on
+from drainlog.model.decisions import Mark, SetConditions, SetMarks, WriteDeadline
+from drainlog.model.facts import Fact, Kind, NodeClaimFact, NodeFact
+from drainlog.model.inputs import Outcome, Result
+from drainlog.model.marks import marks_on, progress_on
+
+_RULE = "unmark"
+
+
+class Cleaned(NamedTuple):
+    subject: str
+    marks: list[str]
+    failures: list[str]
+    requests: list[str]  # people's annotations, which stay
+
+
+async def unmark(api: Api, dry_run: bool) -> AsyncIterator[Cleaned]:
+    try:
+        # Listed first and cleaned after, since a long clean-up would outlast the list's continue token.
+        for fact in [*await _listed(api, Kind.NODE), *await _listed(api, Kind.NODE_CLAIM)]:
+            if isinstance(fact, NodeFact):
+                cleaned = await _clean_node(api, fact, dry_run)
+            elif isinstance(fact, NodeClaimFact):
+                cleaned = await _clean_claim(api, fact, dry_run)
+            if cleaned.marks or cleaned.requests:
+                yield cleaned
+    except Rejected as error:
+        raise error.for_user() from None
+
+
+async def _listed(api: Api, kind: Kind) -> list[Fact]:
+    if kind is Kind.NODE_CLAIM and not await api.serves(kind):
+        return []
+    return [fact async for page in api.pages(kind) for item in page.items or () if (fact := decode_fact(kind, item))]
+
+
+async def _clean_node(api: Api, node: NodeFact, dry_run: bool) -> Cleaned:
+    marks, outcomes = marks_on(node), []
+    if marks and not dry_run:
+        outcomes.append(await set_marks(api, SetMarks(node=node.name, node_uid=node.uid, rule=_RULE, remove=marks)))
+    if progress_on(node) and not dry_run:
+        outcomes.append(
+            await set_conditions(api, SetConditions(node=node.name, node_uid=node.uid, rule=_RULE, progress=None))
+        )
+    requests = [key for key in (names.DRAIN, names.TERMINATE, names.HOLD) if key in node.annotations]
+    return Cleaned(
+        f"node/{node.name}", [*marks, *["conditions"] * bool(progress_on(node))], _failures(outcomes), requests
+    )
+
+
+async def _clean_claim(api: Api, claim: NodeClaimFact, dry_run: bool) -> Cleaned:
+    marks, outcomes = list[str](), []
+
+    async def unshield() -> Outcome:
+        if (await read_claim(api, claim.name)).shielded:
+            marks[:] = [Mark.SHIELD]
+            if not dry_run:
+                await unshield_claim(api, claim.name)
+        return Outcome(Result.OK)
+
+    if names.LAUNCH in claim.labels:
+        outcomes.append(await outcome_of(unshield))
+    if (deadline := deadline_on(claim)) and deadline.basis is not None:
+        marks.append("deadline")
+        if not dry_run:
+            action = WriteDeadline(
+                node=claim.node,
+                node_uid="",
+                rule=_RULE,
+                claim=claim.name,
+                claim_uid=claim.uid,
+                deadline=None,
+                basis=None,
+            )
+            outcomes.append(await write_deadline(api, action))
+    return Cleaned(f"nodeclaim/{claim.name}", marks, _failures(outcomes), [])
+
+
+def _failures(outcomes: list[Outcome]) -> list[str]:
+    return [outcome.message for outcome in outcomes if outcome.result not in (Result.OK, Result.GONE)]
