@@ -5,9 +5,12 @@ import pytest
 
 from drainlog.audit import dossier, listings
 from drainlog.audit.explain.moment import Moment
+from drainlog.sim.recording import record
+from drainlog.store.database import connect
 from drainlog.web import api, pages, stream
 from drainlog.web.app import console_app
-from tests.web.incident import HOSTILE
+from tests.web.conftest import serving
+from tests.web.incident import HOSTILE, incident
 
 
 async def test_status_has_the_overdue_drain_first(site):
@@ -65,6 +68,18 @@ async def test_one_drain(site, monkeypatch):
     first = await site.api(path)
     rest = await site.api(f"{path}?after={first['moreDecisionsAfter']}")
     assert (first["decisions"] + rest["decisions"], rest["moreDecisionsAfter"]) == (decisions, None)
+
+
+async def test_a_drain_outlives_its_events(database_url):
+    simulation = incident().simulation
+    await record(simulation.controller.log, database_url, "default", simulation.world.clock.now)
+    async with connect(database_url) as conn:
+        await conn.execute(
+            "SET session_replication_role = replica; DELETE FROM drainlog.events WHERE at < '2026-01-05T05:30:00Z'"
+        )
+    async with serving(console_app(database_url, "default", "127.0.0.1", None)) as site:
+        reply = await site.get(f"/drains/{await site.drain_of('web-1')}")
+    assert (reply.body.count('<rect class="forced"'), "pod.delete default/api-7d9f" in reply.body) == (2, True)
 
 
 async def test_the_past(site):

@@ -20,7 +20,8 @@ _TICK_SPACING = 74
 _MIN_BAR = 3.0
 _SQUEEZED_SHARE = 0.16  # of the plot, for each squeezed stretch
 _MAX_SQUEEZED = 3
-_SQUEEZE_RATIO = 4  # a stretch is squeezed if it is this many times as long as all shorter ones together
+_MIN_TO_SCALE = 2  # stretches; with fewer there is no detail to make room for
+_SQUEEZE_RATIO = 8  # a stretch is squeezed if it is this many times as long as all shorter ones together
 
 
 class Stretch(NamedTuple):
@@ -64,7 +65,7 @@ class _Axis:
         lengths = [after - before for before, after in pairwise(self.instants)]
         longest = sorted(range(len(lengths)), key=lambda index: -lengths[index])
         self.squeezed: list[int] = []
-        for number in range(1, min(_MAX_SQUEEZED, len(lengths) - 1) + 1):
+        for number in range(1, min(_MAX_SQUEEZED, len(lengths) - _MIN_TO_SCALE) + 1):
             if lengths[longest[number - 1]] > _SQUEEZE_RATIO * max(SECOND, sum(lengths[i] for i in longest[number:])):
                 self.squeezed = longest[:number]
         rest = sum(length for index, length in enumerate(lengths) if index not in self.squeezed)
