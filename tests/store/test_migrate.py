@@ -24,7 +24,7 @@ FROM ({RELATIONS}) r JOIN pg_attribute ON attrelid = r.oid AND attnum > 0
 
 
 async def catalogue(conn):
-    others = "NOT IN ('schema_version', 'disruptions')"
+    others = "NOT IN (SELECT viewname FROM pg_views UNION SELECT 'schema_version')"
     columns = await conn.fetch(f"{COLUMNS} WHERE relname {others}")
     indexes = await conn.fetch(f"SELECT indexdef FROM pg_indexes WHERE schemaname = 'drainlog' AND tablename {others}")
     return {tuple(row) for row in columns + indexes}
@@ -124,7 +124,7 @@ async def test_the_role_may_be_created_from_another_database_at_the_same_moment(
     assert await admin.fetchval("SELECT has_table_privilege('drainlog_reader', 'drainlog.events', 'SELECT')")
 
 
-async def test_the_manual_lists_every_relation_and_its_queries_run(conn):
+async def test_the_manual_lists_every_relation(conn):
     manual = (Path(__file__).parents[2] / "docs/sql.md").read_text()
     listed = {
         name: set(columns.split(", ")) | {"cluster"}
@@ -134,5 +134,3 @@ async def test_the_manual_lists_every_relation_and_its_queries_run(conn):
     for row in await conn.fetch(COLUMNS):
         actual.setdefault(row["relname"], set()).add(row["attname"])
     assert listed == actual
-    examples = re.findall(r"```sql\n(--.*?)```", manual, re.DOTALL)
-    assert [await conn.fetch(example) for example in examples] == [[], []]

@@ -127,6 +127,8 @@ def _cell(value: object) -> str:
 
 def _print_csv(result: "Result") -> None:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in (result.columns, *result.rows))
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, result.columns))
+    writer.writerows(map(_cell, row) for row in result.rows)
     sys.stdout.buffer.write(text.getvalue().encode())  # UTF-8, whatever the locale
     sys.stdout.buffer.flush()

@@ -69,7 +69,7 @@ def condition_changed(state: State, event: ConditionChanged, at: Instant) -> Non
         return observed(state, new, at)
     index.add_fact(state, new)  # the commonest event there is, and it moves nothing
     pods.pod_touched(state, new, at)
-    if event.condition.type == "Ready":
+    if event.condition.type in ("Ready", "DisruptionTarget"):
         shortfalls.pod_changed(state, old, new, at)
 
 

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from drainlog.model.facts import PdbFact, PodFact
+from drainlog.model.facts import PdbFact, PodFact, find_condition
 from drainlog.model.rows import Deletion, ShortfallRow
-from drainlog.model.units import MINUTE, Duration, Instant
+from drainlog.model.units import MINUTE, SECOND, Duration, Instant
 from drainlog.state.cluster import State
 
 ZERO_READY, BELOW_PDB = "zero-ready", "below-pdb"
@@ -13,9 +13,13 @@ SCALED_TO_ZERO_AFTER: Duration = MINUTE  # a workload that has had no pod at all
 
 def _serving(pod: PodFact | None) -> tuple[bool, bool]:
     """Whether it counts as a replica, and as a Ready one. A Job's pods are meant to end."""
-    if pod is None or pod.owner is None or pod.owner.kind in ("Job", "Node") or not pod.active:
+    if pod is None or pod.owner is None or pod.owner.kind in ("Job", "Node") or pod.terminal:
         return False, False
-    return True, pod.ready
+    if pod.active:
+        return True, pod.ready
+    # One that was evicted is still wanted, whereas one that was simply deleted may have been scaled away.
+    target = find_condition(pod.conditions, "DisruptionTarget")
+    return _keeps_names(pod) and target is not None and target.status == "True", False
 
 
 def count(state: State, pod: PodFact) -> None:
@@ -34,23 +38,27 @@ def pod_changed(state: State, old: PodFact | None, new: PodFact | None, at: Inst
     if old and new and (old.owner != new.owner or old.labels != new.labels) and old.workload != new.workload:
         pod_changed(state, old, None, at)  # it has been adopted, or released
         old = None
-    was, now = _serving(old), _serving(new)
+    was, now, lost = _serving(old), _serving(new), state.memory.lost_ready
+    if old and not new and _keeps_names(old) and old.workload in lost:
+        lost[old.workload] = (lost[old.workload][0], at)
     if was == now or (pod := new or old) is None:
         return
-    workload, lost = pod.workload, state.memory.lost_ready
+    workload = pod.workload
+    stopping = new is not None and new.deleted is not None and _keeps_names(new)
+    successor_due = at + pod.grace_seconds * SECOND * stopping
     active, ready = _add(state, workload, now[0] - was[0], now[1] - was[1])
     if workload not in lost and (ready or not was[1]):
         return
     if ready:
         lost.pop(workload, None)
     elif was[1]:
-        lost[workload] = (at, at)
+        lost[workload] = (at, successor_due)
     else:
         since, last_change = lost[workload]
-        if now[0] and active == 1 and not was[0] and at > last_change + SCALED_TO_ZERO_AFTER and not _keeps_names(pod):
+        if now[0] and active == 1 and not was[0] and at > last_change + SCALED_TO_ZERO_AFTER:
             del lost[workload]
         else:
-            lost[workload] = (since, at)
+            lost[workload] = (since, successor_due)
     _set(state, ZERO_READY, workload, lost[workload][0] if active and workload in lost else None, at)
 
 

@@ -133,7 +133,7 @@ async def _carry(
     memory = state.memory
     # Drains that have ended, but to which the span may still add.
     lately = [drain.id for node in (*state.nodes.values(), *state.departed.values()) if (drain := node.last_drain)]
-    lately += [drain for displaced in memory.displaced.values() if (drain := displaced.row.disruption_id)]
+    lately += filter(None, (displaced.row.disruption_id for displaced in memory.displaced.values()))
     statement = (
         f"{_BOUNDS} SELECT {select_json(table)} FROM drainlog.{table} t, span WHERE cluster = $1 AND {condition}"
     )
@@ -180,8 +180,9 @@ class _Archive:
         while isinstance(frame := self._frame, History):
             if frame.table not in _CARRIED:
                 raise damaged(self._path, f"it has rows of an unknown table, {frame.table[:80]!r}")
+            row_class = ROW_CLASSES[frame.table]
             try:
-                yield msgspec.json.decode(frame.rows, type=list[ROW_CLASSES[frame.table]])  # type: ignore[valid-type]
+                yield msgspec.json.decode(frame.rows, type=list[row_class])  # type: ignore[valid-type]
             except (msgspec.DecodeError, UnicodeError) as error:
                 raise damaged(self._path, f"a row of {frame.table}: {error}") from None
             self._frame = next(self._frames)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import asyncpg
 
+from drainlog.errors import BadInput
 from drainlog.model.units import SECOND, Duration
 from drainlog.store.database import Connection
 
@@ -16,6 +17,9 @@ FROM drainlog.clusters c JOIN pg_locks l ON l.objid = c.id::oid
 WHERE c.id = $1 AND l.locktype = 'advisory' AND l.classid = {_LOCK_CLASS} AND l.objsubid = 2 AND l.granted
   AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
+_ACTOR_LOCK_CLASS = int.from_bytes(b"drla")
+_ACTOR_LOCK_WAIT: Duration = SECOND  # a session that is ending frees its locks one by one
+_SAME_CLUSTER = "FROM drainlog.clusters WHERE uid = (SELECT uid FROM drainlog.clusters WHERE id = {:d})"
 _SIGN_OF_LIFE = "concat_ws(' ', l.pid, c.epoch, c.position, c.seen_at)"
 
 
@@ -38,6 +42,26 @@ class Candidate:
             return True
         await self._drop_silent_leader()
         return False
+
+    async def become_sole_actor(self) -> None:
+        """Two logs of one cluster would each take the other's marks for stray ones, and spend its budgets twice."""
+        names = _SAME_CLUSTER.format(self._cluster_id)
+        try:
+            await self._conn.execute(
+                f"SET LOCAL lock_timeout = {_ACTOR_LOCK_WAIT}; "
+                f"SELECT pg_advisory_lock({_ACTOR_LOCK_CLASS}, (SELECT min(id) {names}))"
+            )
+        except asyncpg.LockNotAvailableError:
+            other = await self._conn.fetchval(
+                f"SELECT cluster {names} AND id <> $1 ORDER BY mode = 'Observe', seen_at DESC NULLS LAST",
+                self._cluster_id,
+            )
+            if other is None:
+                raise
+            raise BadInput(
+                f"drainlog already acts on this cluster under the name {other!r}. "
+                "Pass that name with --cluster to stand by for it, or run with --mode observe."
+            ) from None
 
     async def _drop_silent_leader(self) -> None:
         """Postgres drops an idle session itself, but no time-out ends one that froze inside a COPY or a prepare."""

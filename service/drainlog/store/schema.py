@@ -1,4 +1,4 @@
-"""The relations of the schema `drainlog` as they are today. A change here needs a migration."""
+"""The tables of the schema `drainlog`, and the view that code reads. A change here needs a migration."""
 
 from typing import Any
 

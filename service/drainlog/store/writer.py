@@ -82,11 +82,16 @@ class Writer:
         """How often to save a checkpoint at least, since a partition can end only at one."""
         return parts.least_part_age(self.retention)
 
-    async def try_lead(self) -> bool:
-        """Never waits for the leader. A standby must keep calling it, for that is how a frozen leader is noticed."""
+    async def try_lead(self, *, acts: bool = False) -> bool:
+        """Never waits for the leader. A standby must keep calling it, for that is how a frozen leader is noticed.
+
+        Of the names that one cluster has in the database, only one at a time may have a leader that `acts`.
+        """
         async with self._call():
             if not await self._candidate.try_lock():
                 return False
+            if acts:
+                await self._candidate.become_sole_actor()
             await self._conn.execute(_RAISE_EPOCH, self.cluster)
             self._part = await parts.current_part(self._conn, self.cluster)
             self.head = await read_head(self._conn, self.cluster)

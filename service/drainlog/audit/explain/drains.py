@@ -1,22 +1,27 @@
 """Explains one drain, open or ended, as it stood at a moment."""
 
-from collections import Counter
-
 from drainlog.audit.explain import advice
-from drainlog.audit.explain.answer import DrainFacts, Explanation, PodFacts, actor_name, stamp
+from drainlog.audit.explain.answer import DrainFacts, Explanation, PodFacts, stamp
 from drainlog.audit.explain.moment import Moment
+from drainlog.audit.explain.phrases import budget_text, cause_text, end_text, pods_text, why_text
 from drainlog.audit.reports import moment as as_datetime
-from drainlog.audit.reports import obstacle
 from drainlog.model import names
-from drainlog.model.decisions import DeadlineSet, DrainStarted, Evidence, Phase
+from drainlog.model.decisions import DeadlineSet, DrainStarted, Phase
 from drainlog.model.policy import Mode, Reason
-from drainlog.model.rows import BlockerRow, DecisionRow, DrainRow, DrainStateRow, PodDisruptionRow, PolicyHistoryRow
+from drainlog.model.rows import (
+    BlockerRow,
+    DecisionRow,
+    DeferralRow,
+    DrainRow,
+    DrainStateRow,
+    PodDisruptionRow,
+    PolicyHistoryRow,
+)
 from drainlog.model.units import SECOND, Instant, parse_instant, to_datetime, to_instant
-from drainlog.model.wording import blocker_of, blocker_text, count, figures_text, roughly
+from drainlog.model.wording import blocker_of, blocker_text, count, roughly
 from drainlog.state.projection import drain_state_row
 
-_BUDGET_FIGURES = ("poolSize", "unavailable", "budget", "limit", "disrupted", "maxDisrupted")
-_TOLD = 3  # blockers of an ended drain, and pods that were not simply evicted
+_TOLD = 3  # blockers of an ended drain
 
 
 async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> None:
@@ -35,14 +40,15 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
         for blocker in blockers[:_TOLD]:
             lasted = f"for {roughly(moment.lasted(blocker))} from {stamp(blocker.since)}"
             answer.add("Held by", f"{blocker_text(blocker_of(blocker))} ({lasted})")
-    answer.blockers = [obstacle(blocker) for blocker in blockers]
+    answer.blockers = [moment.obstacle(blocker) for blocker in blockers]
 
     tail = Explanation(answer.subject, answer.at)
     policy = await moment.tell_policy(tail, row.policy_uid, row.started_at if ended_at else moment.at)
     answer.add("Deadline", _deadline_text(moment, row, drain, ended_at, policy))
-    answer.add("Pods", _pods_text(pods))
+    answer.add("Pods", pods_text(pods))
     answer.add("Why", why_text(drain))
-    answer.add("Budget", _budget_text(drain.evidence))
+    answer.add("Budget", budget_text(drain.evidence))
+    await _tell_wait(moment, answer, row)
     answer.policy, answer.settings = tail.policy, tail.settings
     answer.details += tail.details
     await moment.tell_gaps(answer, row.started_at, ended_at or moment.at)
@@ -51,13 +57,13 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
 
 
 async def drain_facts(moment: Moment, row: DrainRow) -> DrainFacts:
-    [start] = await moment.rows(DecisionRow, position=row.id)
+    start = next(iter(await moment.rows(DecisionRow, position=row.id)), None)
     phase, deadline, source = row.phase, row.deadline, row.deadline_source
     if not moment.is_present and (row.ended_at is None or moment.at < row.ended_at):
         last = await last_decision(moment, row, DeadlineSet.TYPE)
         written, named = (last.evidence.get("deadline"), last.evidence.get("source")) if last else (None, None)
         deadline, source = parse_instant(written) if isinstance(written, str) else None, str(named) if named else None
-        node = (await moment.state()).nodes.get(row.node) if await moment.has_state() else None
+        node = (await moment.state()).nodes.get(row.node) if moment.has_state else None
         phase = node.drain.phase if node and node.drain and node.drain.id == row.id else Phase.DRAINING
     return DrainFacts(
         id=row.id,
@@ -67,10 +73,10 @@ async def drain_facts(moment: Moment, row: DrainRow) -> DrainFacts:
         inferred=row.inferred,
         phase=phase,
         started_at=to_datetime(row.started_at),
-        ended_at=as_datetime(row.ended_at) if phase == row.phase else None,
+        ended_at=as_datetime(row.ended_at if row.ended_at is not None and row.ended_at <= moment.at else None),
         deadline=as_datetime(deadline),
         deadline_source=source,
-        evidence=start.evidence if start.type == DrainStarted.TYPE else {},
+        evidence=start.evidence if start and start.type == DrainStarted.TYPE else {},
     )
 
 
@@ -81,9 +87,7 @@ async def last_decision(moment: Moment, row: DrainRow, kind: str) -> DecisionRow
 
 
 def pod_facts(row: PodDisruptionRow, at: Instant) -> PodFacts:
-    ready_at = (
-        row.replacement_ready_at if row.replacement_ready_at is not None and row.replacement_ready_at <= at else None
-    )
+    later = row.replacement_ready_at is not None and row.replacement_ready_at > at
     return PodFacts(
         pod=f"{row.namespace}/{row.pod}",
         workload=row.workload,
@@ -94,30 +98,22 @@ def pod_facts(row: PodDisruptionRow, at: Instant) -> PodFacts:
         overrode=row.overrode.split(",") if row.overrode else [],
         grace_seconds=row.grace_seconds,
         disruption_id=row.disruption_id,
-        replacement_node=row.replacement_node,
-        replacement_ready_at=as_datetime(ready_at),
+        replacement_node=None if later else row.replacement_node,
+        replacement_ready_at=as_datetime(None if later else row.replacement_ready_at),
     )
-
-
-def cause_text(drain: DrainFacts) -> str:
-    lifetime = drain.evidence.get("expireAfter")
-    reason = f"Expired at {lifetime}" if drain.reason == Reason.EXPIRED and lifetime else drain.reason
-    return f"{reason}, started by {actor_name(drain.actor)}{'; inferred' * drain.inferred}"
-
-
-def why_text(drain: DrainFacts) -> str:
-    return figures_text({name: value for name, value in drain.evidence.items() if name not in _BUDGET_FIGURES})
 
 
 def _summary(moment: Moment, row: DrainRow, drain: DrainFacts, ended_at: Instant | None) -> str:
     took, cause = roughly((ended_at or moment.at) - row.started_at), cause_text(drain)
     if ended_at is None:
-        verb = "has been" if moment.is_present else f"had, at {stamp(moment.at)}, been"
-        phase = "" if drain.phase == Phase.DRAINING else f" It is in the phase {drain.phase}."
-        return f"{row.node} {verb} draining for {took} ({cause}).{phase}"
+        lead = f"{row.node} has" if moment.is_present else f"At {stamp(moment.at)}, {row.node} had"
+        phase = f" It {'is' if moment.is_present else 'was'} in the phase {drain.phase}."
+        return f"{lead} been draining for {took} ({cause}).{phase * (drain.phase != Phase.DRAINING)}"
+    if row.phase == Phase.DONE and ended_at == row.started_at:
+        return f"{row.node} was removed at {stamp(ended_at)}, without being drained ({cause})."
     if row.phase == Phase.DONE:
         return f"{row.node} was removed at {stamp(ended_at)}, after a drain of {took} ({cause})."
-    return f"The drain of {row.node} was cancelled at {stamp(ended_at)}, after {took}: {row.end_cause} ({cause})."
+    return f"The drain of {row.node} was cancelled at {stamp(ended_at)}, after {took}: {end_text(row)} ({cause})."
 
 
 async def _tell_what_waits(moment: Moment, answer: Explanation, row: DrainRow, blockers: list[BlockerRow]) -> None:
@@ -127,12 +123,23 @@ async def _tell_what_waits(moment: Moment, answer: Explanation, row: DrainRow, b
     now: DrainStateRow | None = None
     if moment.is_present:
         now = next(iter(await moment.rows(DrainStateRow, id=row.id)), None)
-    elif await moment.has_state() and (node := (state := await moment.state()).nodes.get(row.node)) and node.drain:
+    elif moment.has_state and (node := (state := await moment.state()).nodes.get(row.node)) and node.drain:
         now = drain_state_row(state, node, node.drain)
     if now and (waiting := now.pods_waiting - now.pods_blocking) > 0:
         daemons = min(waiting, now.daemon_pods_waiting)
         kinds = [count(n, noun) for n, noun in ((waiting - daemons, "pod"), (daemons, "DaemonSet pod")) if n]
         answer.add("Waiting", " and ".join(kinds) + ", behind it" * (bool(blockers) and daemons == waiting))
+
+
+async def _tell_wait(moment: Moment, answer: Explanation, row: DrainRow) -> None:
+    """For how long the node was due before its drain could start, and what stood longest in the way."""
+    waits: list[DeferralRow] = []
+    for wait in reversed(await moment.rows(DeferralRow, node=row.node)):
+        if wait.until == (waits[-1].since if waits else row.started_at):
+            waits.append(wait)
+    if waits and waits[-1].since < row.started_at:
+        cause = blocker_text(blocker_of(max(waits, key=moment.lasted)))
+        answer.add("Waited", f"{roughly(row.started_at - waits[-1].since)} to start: {cause}")
 
 
 def _deadline_text(
@@ -161,28 +168,6 @@ def _deadline_text(
     return f"none. The terminationGracePeriod of {title} counts only from a deletion, and only in Guard or Manage"
 
 
-def _pods_text(pods: list[PodDisruptionRow]) -> str:
-    tally = ", ".join(f"{number:,} {method}" for method, number in Counter(pod.method for pod in pods).most_common())
-    overridden = [
-        f"{pod.namespace}/{pod.pod} was {pod.method} past {pod.overrode}, with {pod.grace_seconds}s of grace"
-        for pod in pods
-        if pod.overrode
-    ]
-    return "; ".join(filter(None, [tally, *overridden[:_TOLD]]))
-
-
-def _budget_text(figures: Evidence) -> str:
-    if "poolSize" not in figures:
-        return ""
-    parts = [f"when it started, the pool had {figures['unavailable']} of {figures['poolSize']} out"]
-    parts += [
-        f"the budget of {figures['budget']} allowed {figures['limit']}" if "budget" in figures else "no budget applied"
-    ]
-    if "maxDisrupted" in figures:
-        parts.append(f"{figures['disrupted']} were draining, and maxDisrupted allowed {figures['maxDisrupted']}")
-    return "; ".join(parts)
-
-
 async def _next_step(
     moment: Moment, row: DrainRow, drain: DrainFacts, blockers: list[BlockerRow], policy: PolicyHistoryRow | None
 ) -> str:
@@ -191,16 +176,18 @@ async def _next_step(
         undo = f"drain {row.node} --cancel" if row.reason == Reason.MANUAL else f"hold {row.node}"
         return f"remove the machine, or give the node back with `drainlog {undo}`"
     if not blockers:
-        return ""
+        return "the machine has yet to go; look at what terminates it" * (drain.phase == Phase.TERMINATING)
     guards = policy is not None and policy.mode != Mode.OBSERVE
-    if drain.deadline and (own or guards):
+    node = None if own else await moment.activity(row.node)
+    guard = "set the policy's mode to Guard" if node and node.mode_cause == "policy" else "run with --mode guard"
+    if drain.deadline and (own or guards or to_instant(drain.deadline) > moment.at):
         options.append("wait for the deadline")
     elif own:
         options.append(f"give it a deadline with `drainlog drain {row.node} --deadline 30m`")
     elif drain.deadline or (policy and "terminationGracePeriod" in policy.settings):
-        options += [] if guards else ["run with --mode guard"]
+        options += [] if guards else [guard]
     elif row.nodeclaim:
-        options.append("give its NodePool a terminationGracePeriod" + " and run with --mode guard" * (not guards))
+        options.append("give its NodePool a terminationGracePeriod" + f" and {guard}" * (not guards))
     blocker = blockers[0]
     pod, _ = await moment.last_seen(f"{blocker.namespace}/{blocker.pod}") if blocker.pod else (None, False)
     options.append(advice.remedy(blocker_of(blocker), row.node, pod.workload if pod else None))

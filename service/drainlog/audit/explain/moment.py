@@ -2,17 +2,28 @@
 
 from typing import Self, TypeVar
 
+from msgspec.structs import replace
+
 from drainlog.audit.explain.answer import Explanation, Gap, stamp
-from drainlog.audit.reports import moment, present
+from drainlog.audit.reports import Obstacle, moment, obstacle, present
 from drainlog.errors import BadInput
 from drainlog.model.facts import Kind, PodFact
 from drainlog.model.log import unseal
-from drainlog.model.rows import BlockerRow, DeferralRow, PolicyHistoryRow, Row, ShortfallRow, WatchGapRow
-from drainlog.model.units import SECOND, Duration, Instant, to_datetime
+from drainlog.model.rows import (
+    BlockerRow,
+    DeferralRow,
+    NodeActivityRow,
+    PolicyHistoryRow,
+    Row,
+    ShortfallRow,
+    WatchGapRow,
+)
+from drainlog.model.units import DAY, SECOND, Duration, Instant, to_datetime
 from drainlog.model.wording import roughly
 from drainlog.state.cluster import State
+from drainlog.state.projection import activity_row
 from drainlog.store.database import Connection
-from drainlog.store.log import first_position, last_record_about, position_at
+from drainlog.store.log import first_position, last_record_about, position_at, read_head
 from drainlog.store.states import load_state
 from drainlog.store.tables import read_rows
 
@@ -24,21 +35,28 @@ _TOLD_GAPS = 3
 
 
 class Moment:
-    def __init__(self, conn: Connection, cluster: str, at: Instant, position: int, is_present: bool, note: str) -> None:
+    def __init__(
+        self, conn: Connection, cluster: str, at: Instant, position: int, start: int, is_present: bool, note: str
+    ) -> None:
+        """The log starts after position `start`, which is 0 unless it has been pruned."""
         self.conn, self.cluster, self.at, self.position = conn, cluster, at, position
         self.is_present, self.note = is_present, note
+        self._start = start
         self._state: State | None = None
+        self._starting_pods: dict[str, PodFact] | None = None
 
     @classmethod
     async def open(cls, conn: Connection, cluster: str, now: Instant, at: Instant | None) -> Self:
         head, latest, live = await present(conn, cluster, now)
+        start = await first_position(conn, cluster) - 1
         if at is not None and at < latest:
             position = await position_at(conn, cluster, at)
-            if position == 0 and await first_position(conn, cluster) == 1:
+            if position == 0 and start == 0:
                 raise BadInput(f"nothing had been recorded by {stamp(at)}. Give a later time.")
-            return cls(conn, cluster, at, position, False, "")
+            note = f"{stamp(at)}, before the log starts. Only what the history tables keep of it is known"
+            return cls(conn, cluster, at, position, start, False, note * (position < start))
         note = "" if live else f"{stamp(latest)}, where the record ends"
-        return cls(conn, cluster, latest, head.position, True, note)
+        return cls(conn, cluster, latest, head.position, start, True, note)
 
     async def rows(self, row_class: type[R], **equal: str | int | None) -> list[R]:
         return await read_rows(self.conn, self.cluster, row_class, **equal)
@@ -50,23 +68,45 @@ class Moment:
     def lasted(self, row: Interval) -> Duration:
         return min(self.at if row.until is None else row.until, self.at) - row.since
 
-    async def has_state(self) -> bool:
+    @property
+    def has_state(self) -> bool:
         """Whether the log still reaches back this far."""
-        return self.is_present or self.position >= max(1, await first_position(self.conn, self.cluster) - 1)
+        return self.position >= self._start
 
     async def state(self) -> State:
         if self._state is None:
             self._state = await load_state(self.conn, self.cluster, self.position)
         return self._state
 
+    async def activity(self, node: str) -> NodeActivityRow | None:
+        if self.is_present:
+            return next(iter(await self.rows(NodeActivityRow, node=node)), None)
+        state = await self.state() if self.has_state else None
+        return activity_row(state, state.nodes[node]) if state and node in state.nodes else None
+
     async def last_seen(self, pod: str, at: Instant | None = None) -> tuple[PodFact | None, bool]:
         """The pod of this name as last recorded by then, and whether it still existed."""
         upto = self.position if at is None else await position_at(self.conn, self.cluster, at)
         seen = await last_record_about(self.conn, self.cluster, pod, f"{Kind.POD}.observed", upto)
-        if seen is None or not isinstance(fact := unseal(seen).event, PodFact):
+        fact = unseal(seen).event if seen else await self._at_start(pod) if 0 < self._start <= upto else None
+        if not isinstance(fact, PodFact):
             return None, False
         gone = await last_record_about(self.conn, self.cluster, pod, f"{Kind.POD}.removed", upto)
         return fact, gone is None or getattr(unseal(gone).event, "uid", None) != fact.uid
+
+    async def comes_later(self, pod: str) -> bool:
+        head = await read_head(self.conn, self.cluster)
+        return await last_record_about(self.conn, self.cluster, pod, f"{Kind.POD}.observed", head.position) is not None
+
+    async def _at_start(self, pod: str) -> PodFact | None:
+        """Pruning leaves a quiet pod in the checkpoint alone."""
+        if self._starting_pods is None:
+            state = await load_state(self.conn, self.cluster, self._start)
+            self._starting_pods = {fact.subject(): fact for fact in state.of(PodFact).values()}
+        return self._starting_pods.get(pod)
+
+    def obstacle(self, row: BlockerRow | DeferralRow) -> Obstacle:
+        return obstacle(replace(row, until=None) if row.until is not None and row.until > self.at else row)
 
     async def tell_policy(self, answer: Explanation, uid: str | None, at: Instant) -> PolicyHistoryRow | None:
         rows = await self.rows(PolicyHistoryRow, policy_uid=uid) if uid else []
@@ -84,21 +124,24 @@ class Moment:
             answer.add("Policy", f"{answer.policy} in mode {policy.mode}{changed}: {'; '.join(fields)}")
         return policy
 
-    async def tell_gaps(self, answer: Explanation, since: Instant, until: Instant) -> None:
+    async def tell_gaps(self, answer: Explanation, since: Instant | None, until: Instant) -> None:
+        """Those since a story began, or else those of the last day."""
+        began, since = since, until - DAY if since is None else since
         rows = [row for kind in (Kind.NODE, Kind.POD) for row in await self.rows(WatchGapRow, kind=kind)]
         gaps: list[WatchGapRow] = []
         for row in sorted(rows, key=lambda row: row.since):
             if row.position == 1:
-                if since < row.since and row.kind == Kind.NODE:
+                if began is not None and began < row.since and row.kind == Kind.NODE:
                     answer.add("Record", f"begins at {stamp(row.since)}; what happened before that is not known")
             elif row.since <= until and (row.until is None or row.until >= since):
-                if gaps and (gaps[-1].until is None or row.since <= gaps[-1].until):
+                if gaps and ((end := gaps[-1].until) is None or row.since <= end):
                     gaps[-1].blind |= row.blind
-                elif row.blind or self.lasted(row) >= _WORTH_TELLING:
+                    gaps[-1].until = None if end is None or row.until is None else max(end, row.until)
+                elif row.blind or row.until is None or self.lasted(row) >= _WORTH_TELLING:
                     gaps.append(row)
         answer.gaps = [Gap(to_datetime(gap.since), moment(gap.until), gap.blind, gap.cause) for gap in gaps]
         for gap in gaps[-_TOLD_GAPS:]:
-            cause = "drainlog was down or quiet, and restarted" if gap.cause == "start" else gap.cause
+            cause = "drainlog restarted, and had recorded nothing since then" if gap.cause == "start" else gap.cause
             effect = "changes in that time are known only in sum" if gap.blind else "no change was lost"
             effect = "it has not caught up" if gap.until is None or gap.until > self.at else effect
             answer.add(

@@ -4,17 +4,16 @@ from drainlog.audit.explain import advice
 from drainlog.audit.explain.answer import Explanation, stamp
 from drainlog.audit.explain.drains import explain_drain
 from drainlog.audit.explain.moment import Moment
+from drainlog.audit.explain.phrases import end_text
 from drainlog.audit.lookup import require_node
-from drainlog.audit.reports import obstacle
 from drainlog.errors import BadInput
 from drainlog.model.decisions import Blocker, Phase
 from drainlog.model.policy import Consolidation, Mode
 from drainlog.model.rows import DeferralRow, DrainRow, NodeActivityRow, NodeHistoryRow, PolicyHistoryRow
-from drainlog.model.units import DAY, to_datetime
+from drainlog.model.units import to_datetime
 from drainlog.model.wording import blocker_of, blocker_text, roughly
 from drainlog.rules.standing import standing_of
 from drainlog.state.agenda import When
-from drainlog.state.projection import activity_row
 
 
 async def explain_node(moment: Moment, name: str) -> Explanation:
@@ -30,46 +29,43 @@ async def explain_node(moment: Moment, name: str) -> Explanation:
     if last and (last.phase == Phase.DONE or last.ended_at is None or last.ended_at > moment.at):
         await explain_drain(moment, answer, last)
         drains.pop()
+    elif life and life.removed_at is not None and life.removed_at <= moment.at:
+        answer.summary = f"{name} was removed at {stamp(life.removed_at)}, with no drain on record."
+        await moment.tell_gaps(answer, life.removed_at, life.removed_at)
     else:
         await _not_draining(moment, answer, name)
     for row in drains[-1:]:
         more = f" It is the last of {len(drains)} such." * (len(drains) > 1)
         answer.add(
-            "Earlier", f"a drain ({row.reason}) from {stamp(row.started_at)} was cancelled: {row.end_cause}.{more}"
+            "Earlier", f"a drain ({row.reason}) from {stamp(row.started_at)} was cancelled: {end_text(row)}.{more}"
         )
     return answer
 
 
 async def _not_draining(moment: Moment, answer: Explanation, name: str) -> None:
     deferral = next(iter(moment.current(await moment.rows(DeferralRow, node=name))), None)
-    tense = "is" if moment.is_present else f"was, at {stamp(moment.at)},"
+    lead = f"{name} is" if moment.is_present else f"At {stamp(moment.at)}, {name} was"
     if deferral:
         blocker = blocker_of(deferral)
-        answer.summary = (
-            f"{name} {tense} due ({deferral.reason}), and kept waiting for {roughly(moment.lasted(deferral))}."
-        )
-        answer.blockers = [obstacle(deferral)]
+        waited = f"{'has' if moment.is_present else 'had'} waited {roughly(moment.lasted(deferral))}"
+        answer.summary = f"{lead} due to be drained ({deferral.reason}), and {waited}."
+        answer.blockers = [moment.obstacle(deferral)]
         answer.add("Held by", blocker_text(blocker))
+    elif moment.has_state:
+        answer.summary = f"{lead} not being drained: no reason {'applies' if moment.is_present else 'applied'}."
     else:
-        answer.summary = f"{name} {tense} not being drained: no reason applies."
+        answer.summary = f"No drain of {name} is on record for {stamp(moment.at)}."
 
-    if activity := await _activity(moment, name):
+    if activity := await moment.activity(name):
         tail = Explanation(answer.subject, answer.at)
         policy = await moment.tell_policy(tail, activity.policy_uid, moment.at)
         await _tell_outlook(moment, answer, activity, policy, deferral)
         answer.policy, answer.settings = tail.policy, tail.settings
         answer.details += tail.details
-    await moment.tell_gaps(answer, deferral.since if deferral else max(moment.at - DAY, 0), moment.at)
+    await moment.tell_gaps(answer, deferral.since if deferral else None, moment.at)
     if deferral:
         pod, _ = await moment.last_seen(f"{blocker.namespace}/{blocker.pod}") if blocker.pod else (None, False)
         answer.add("To start it", advice.remedy(blocker, name, pod.workload if pod else None))
-
-
-async def _activity(moment: Moment, name: str) -> NodeActivityRow | None:
-    if moment.is_present:
-        return next(iter(await moment.rows(NodeActivityRow, node=name)), None)
-    state = await moment.state() if await moment.has_state() else None
-    return activity_row(state, state.nodes[name]) if state and name in state.nodes else None
 
 
 async def _tell_outlook(
@@ -86,7 +82,7 @@ async def _tell_outlook(
         )
     if node.mode != Mode.MANAGE and not (deferral and deferral.kind == "mode"):
         limit = Blocker("mode", node.mode_cause or "", figures={"mode": node.mode, "problem": node.problem})
-        answer.add("Mode", f"drainlog would start no drain here: {blocker_text(limit)}")
+        answer.add("Mode", f"no drain would start here: {blocker_text(limit)}")
     if policy is None:
         answer.add("Policy", "none, so it is drained only by hand" * (node.problem is None))
         return

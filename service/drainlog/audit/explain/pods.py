@@ -2,17 +2,18 @@
 
 from collections import Counter
 
-from drainlog.audit.explain.answer import Explanation, actor_name, stamp
-from drainlog.audit.explain.drains import cause_text, drain_facts, last_decision, pod_facts, why_text
+from drainlog.audit.explain.answer import Detail, Explanation, actor_name, stamp
+from drainlog.audit.explain.drains import drain_facts, last_decision, pod_facts
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.nodes import explain_node
+from drainlog.audit.explain.phrases import cause_text, overrode_text, why_text
 from drainlog.audit.lookup import UnknownName, disrupted_names
-from drainlog.audit.reports import obstacle
+from drainlog.errors import BadInput
 from drainlog.model import names
 from drainlog.model.decisions import DeadlineSet
 from drainlog.model.facts import PodFact
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow, ShortfallRow
-from drainlog.model.units import DAY, Instant, parse_duration, to_datetime, to_instant
+from drainlog.model.units import parse_duration, to_datetime, to_instant
 from drainlog.model.wording import blocker_of, blocker_text, count, roughly
 from drainlog.rules.force import allowance_within
 from drainlog.rules.protection import pod_protection, protected_for
@@ -23,10 +24,10 @@ _TOLD = 10  # of a workload's disruptions
 _LISTED = 1000  # in JSON
 _HAPPENED = {
     "evicted": "was evicted",
-    "forced": "was deleted by force",
-    "deleted": "was deleted during a drain",
+    "forced": "was force-deleted",
+    "deleted": "was deleted",
     "preempted": "was preempted",
-    "taint-evicted": "was evicted for a NoExecute taint",
+    "taint-evicted": "was evicted, for a NoExecute taint,",
     "kubelet-evicted": "was ended",
     "garbage-collected": "was garbage-collected",
 }
@@ -38,16 +39,18 @@ async def explain_pod(moment: Moment, subject: str) -> Explanation:
     rows = await moment.rows(PodDisruptionRow, namespace=namespace, pod=name)
     row = max((row for row in rows if row.at <= moment.at), key=lambda row: row.at, default=None)
     pod, exists = await moment.last_seen(subject)
-    if pod is None and row is None:  # pruning leaves a quiet pod in the checkpoint alone
+    if pod is None and row is None:
         pods = (await moment.state()).of(PodFact).values()
-        pod, exists = next((pod for pod in pods if pod.subject() == subject), None), True
-        if pod is None:
-            known = await disrupted_names(moment.conn, moment.cluster, "pod")
-            raise UnknownName("pod", subject, [*known, *(pod.subject() for pod in pods)])
+        if rows or await moment.comes_later(subject):
+            raise BadInput(f"pod {subject} had not been seen yet at {stamp(moment.at)}.")
+        known = await disrupted_names(moment.conn, moment.cluster, "pod")
+        raise UnknownName("pod", subject, [*known, *(pod.subject() for pod in pods)])
     if row:
         await _disrupted(moment, answer, row)
         if pod and exists and pod.uid != row.pod_uid:
             answer.add("Now", f"a new pod of that name is {_whereabouts(pod)}")
+            if pod.node and (node := await explain_node(moment, pod.node)).drain and not node.drain.ended_at:
+                answer.add("Its node", node.summary)
     elif pod and exists:
         await _undisturbed(moment, answer, pod)
     elif pod:
@@ -63,8 +66,7 @@ def _whereabouts(pod: PodFact) -> str:
 def _happened(row: PodDisruptionRow) -> str:
     if row.method == "abandoned":
         return f"died with its node, {row.node}, at {stamp(row.at)}"
-    by = f" by {actor_name(row.actor)}"
-    return f"{_HAPPENED.get(row.method, row.method)}{by} on {row.node} at {stamp(row.at)}"
+    return f"{_HAPPENED.get(row.method, row.method)} by {actor_name(row.actor)} at {stamp(row.at)}, on {row.node}"
 
 
 async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow) -> None:
@@ -72,29 +74,31 @@ async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow)
     facts = pod_facts(row, moment.at)
     answer.summary, answer.pods = f"{subject} {_happened(row)}.", [facts]
     pod, _ = await moment.last_seen(subject, row.at)
+    if pod and pod.uid != row.pod_uid:  # a namesake took its place at once
+        pod, _ = await moment.last_seen(subject, row.at - 1)
     pod = pod if pod and pod.uid == row.pod_uid else None
     drains = await moment.rows(DrainRow, id=row.disruption_id) if row.disruption_id else []
     for drain in drains:
         answer.drain = await drain_facts(moment, drain)
         answer.add("Drain", f"of {row.node} since {stamp(drain.started_at)} ({cause_text(answer.drain)})")
         answer.add("Why", why_text(answer.drain))
-        if drain.deadline is not None:
-            answer.add("Deadline", f"{stamp(drain.deadline)}, from {drain.deadline_source}")
+        if answer.drain.deadline:
+            answer.add("Deadline", f"{stamp(to_instant(answer.drain.deadline))}, from {answer.drain.deadline_source}")
     if not drains and row.method == "evicted":
         answer.add("Drain", "none that drainlog knows of. It was an eviction through the API, as by `kubectl drain`")
     await _tell_blockers(moment, answer, row.namespace, row.pod, row.disruption_id)
-    answer.add("Overrode", (row.overrode or "").replace(",", " and "))
+    answer.add("Overrode", overrode_text(row))
     if row.grace_seconds is not None:
-        answer.add("Grace", f"{row.grace_seconds}s" + (f" of its own {pod.grace_seconds}s" if pod else ""))
+        cut = f", though it asks for {pod.grace_seconds}s" if pod and pod.grace_seconds > row.grace_seconds else ""
+        answer.add("Grace", f"{row.grace_seconds}s{cut}")
     if pod:
         answer.add("Protection", _protection_text(pod, row))
     if facts.replacement_ready_at and row.replacement_ready_at is not None:
-        took = roughly(row.replacement_ready_at - row.at)
-        answer.add("Replaced", f"by {row.replacement_pod} on {row.replacement_node}, Ready {took} later")
+        took = f"{roughly(wait)} later" if (wait := row.replacement_ready_at - row.at) else "at once"
+        answer.add("Replaced", f"by {row.replacement_pod} on {row.replacement_node}, Ready {took}")
     elif row.replacement_pod and moment.is_present:
-        answer.add(
-            "Replaced", f"by {row.replacement_pod}, which is not Ready; it is on {row.replacement_node or 'no node'}"
-        )
+        where = f"is on {row.replacement_node} and not Ready" if row.replacement_node else "has no node yet"
+        answer.add("Replaced", f"by {row.replacement_pod}, which {where}")
     answer.add("Workload", row.workload)
     for drain in drains:
         await moment.tell_policy(answer, drain.policy_uid, row.at)
@@ -103,8 +107,8 @@ async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow)
 
 async def _tell_blockers(moment: Moment, answer: Explanation, namespace: str, pod: str, drain: int | None) -> None:
     rows = await moment.rows(BlockerRow, namespace=namespace, pod=pod, disruption_id=drain) if drain else []
-    answer.blockers = [obstacle(row) for row in rows if row.since <= moment.at]
-    for row in [row for row in rows if row.since <= moment.at][-2:]:
+    answer.blockers = [moment.obstacle(row) for row in rows if row.since <= moment.at]
+    for row in [row for row in rows if moment.lasted(row) > 0][-2:]:
         answer.add(
             "It held",
             f"the drain for {roughly(moment.lasted(row))}: {blocker_text(blocker_of(row)).partition(': ')[2]}",
@@ -121,7 +125,7 @@ def _protection_text(pod: PodFact, row: PodDisruptionRow) -> str:
             return (
                 f"{names.DO_NOT_EVICT} is obsolete, and protects nothing"
                 if obsolete
-                else "it had no annotation for that"
+                else "none: it had no do-not-disrupt annotation"
             )
         if protected_for(value):
             return f"{names.DO_NOT_DISRUPT}: {value!r} had run out"
@@ -140,6 +144,8 @@ def _protection_text(pod: PodFact, row: PodDisruptionRow) -> str:
 
 async def _undisturbed(moment: Moment, answer: Explanation, pod: PodFact) -> None:
     answer.summary = f"{pod.subject()} is {_whereabouts(pod)}, and has not been disrupted."
+    if not moment.is_present:
+        answer.summary = f"At {stamp(moment.at)}, {pod.subject()} was {_whereabouts(pod)}, and had not been disrupted."
     if protected := pod_protection(pod, When(moment.at)):
         answer.add("Protection", blocker_text(protected).partition(": ")[2])
     if not pod.node:
@@ -153,11 +159,11 @@ async def _undisturbed(moment: Moment, answer: Explanation, pod: PodFact) -> Non
             answer.add(
                 "Fate", "it tolerates the drain's taint or is static, so it is not evicted, and dies with the node"
             )
-        elif drain.deadline and deadline:
-            period = parse_duration(str(deadline.evidence["period"]))
+        elif drain.deadline and deadline and not pod.terminal and pod.deleted is None:
+            period = parse_duration(str(deadline.evidence.get("period") or "Never"))
             due = to_instant(drain.deadline) - allowance_within(pod, period)
             answer.add("Fate", f"if it is still there at {stamp(due)}, it is deleted for the deadline")
-    answer.details += node.details
+    answer.details += [Detail("Node's pods", d.text) if d.label == "Pods" else d for d in node.details]
     answer.drain, answer.blockers, answer.gaps = node.drain, node.blockers, node.gaps
     answer.policy, answer.settings = node.policy, node.settings
 
@@ -172,19 +178,21 @@ async def explain_workload(moment: Moment, workload: str) -> Explanation:
         pods = list((await moment.state()).of(PodFact).values())
         nodes = sorted({pod.node for pod in pods if pod.workload == workload and pod.node})
         if not any(pod.workload == workload for pod in pods):
-            known = await disrupted_names(moment.conn, moment.cluster, "workload")
-            raise UnknownName("workload", workload, [*known, *(pod.workload for pod in pods)])
+            known = {*await disrupted_names(moment.conn, moment.cluster, "workload"), *(pod.workload for pod in pods)}
+            namesakes = [other for other in known if other.rpartition("/")[2] == workload.rpartition("/")[2]]
+            raise UnknownName("workload", workload, namesakes or known)
         answer.summary = f"No pod of {workload} has been disrupted."
         answer.add("Runs on", ", ".join(nodes[:_TOLD]) + ", ..." * (len(nodes) > _TOLD))
     await _tell_what_it_holds(moment, answer, workload)
     outages = [row for row in await moment.rows(ShortfallRow, kind=ZERO_READY, name=workload) if row.since <= moment.at]
     if outages:
-        total = roughly(sum(map(moment.lasted, outages)))
-        answer.add(
-            "No Ready pod", f"for {total} in all, {count(len(outages), 'time')}; last from {stamp(outages[-1].since)}"
-        )
-    since: Instant = rows[:_TOLD][-1].at if rows else moment.at - DAY
-    await moment.tell_gaps(answer, since, moment.at)
+        last = outages[-1]
+        text = f"for {roughly(moment.lasted(last))} from {stamp(last.since)}"
+        text += ", and still" * bool(moment.current([last]))
+        if len(outages) > 1:
+            text += f"; {len(outages):,} times and {roughly(sum(map(moment.lasted, outages)))} in all"
+        answer.add("No Ready pod", text)
+    await moment.tell_gaps(answer, rows[:_TOLD][-1].at if rows else None, moment.at)
     return answer
 
 
@@ -195,13 +203,11 @@ async def _tell_disruptions(moment: Moment, answer: Explanation, rows: list[PodD
     )
     answer.pods = [pod_facts(row, moment.at) for row in rows[:_LISTED]]
     for row in rows[:_TOLD]:
-        text = f"{row.pod} {_happened(row)}" + (f", past {row.overrode}" if row.overrode else "")
+        text = f"{row.pod} {_happened(row)}" + (f", despite {overrode_text(row)}" if row.overrode else "")
         for drain in await moment.rows(DrainRow, id=row.disruption_id) if row.disruption_id else ():
-            text += f": {drain.reason}, started by {actor_name(drain.actor)}{'; inferred' * drain.inferred}"
-        answer.add(
-            f"{roughly(moment.at - row.at)} ago",
-            text + (f". Moved to {row.replacement_node}" if row.replacement_node else ""),
-        )
+            text += f" ({drain.reason}{'; inferred' * drain.inferred})"
+        landed = pod_facts(row, moment.at).replacement_node
+        answer.add(f"{roughly(moment.at - row.at)} ago", text + f". Moved to {landed}" * bool(landed))
 
 
 async def _tell_what_it_holds(moment: Moment, answer: Explanation, workload: str) -> None:
@@ -214,6 +220,6 @@ async def _tell_what_it_holds(moment: Moment, answer: Explanation, workload: str
     for row in holding[:_LISTED]:
         pod, _ = await moment.last_seen(f"{namespace}/{row.pod}")
         if pod and pod.workload == workload:
-            answer.blockers.append(obstacle(row))
+            answer.blockers.append(moment.obstacle(row))
             if len(answer.blockers) <= _TOLD:
                 answer.add("Holds", f"{row.node} since {stamp(row.since)}: {blocker_text(blocker_of(row))}")

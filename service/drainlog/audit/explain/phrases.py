@@ -1,0 +1,89 @@
+"""Words for why a drain began and ended, and for what it did."""
+
+from collections import Counter
+
+from drainlog.audit.explain.answer import DrainFacts, actor_name
+from drainlog.model import names
+from drainlog.model.decisions import Evidence
+from drainlog.model.policy import Reason
+from drainlog.model.rows import DrainRow, PodDisruptionRow
+from drainlog.model.wording import figures_text
+
+_TOLD = 3  # pods that were not simply evicted
+_UNTOLD_FIGURES = ("poolSize", "unavailable", "budget", "limit", "disrupted", "maxDisrupted", "step")
+_CLAUSES = {
+    ("created", "expireAfter"): "it was created at {created}, and expireAfter was {expireAfter}",
+    ("nodeClaim", "deleted"): "NodeClaim {nodeClaim} was deleted at {deleted}",
+    ("expireAfter",): "it had outlived its expireAfter of {expireAfter}",
+    ("condition", "since", "after"): "it had been {condition} since {since}, and repair waits {after}",
+    ("annotation",): f"it was annotated {names.DRAIN}={{annotation}}",
+    ("label", "has", "wanted"): "its label {label} was {has}, and the policy asks for {wanted}",
+    ("kubeletVersion", "wanted"): "its kubelet was {kubeletVersion}, and the policy asks for {wanted}",
+    ("taint",): "it had the taint {taint}",
+    ("price", "saving"): "it cost {price} an hour, and removing it was to save {saving}",
+    ("lastPodEventTime",): "no pod had come or gone since {lastPodEventTime}",
+}
+_OVERRIDDEN = {"pdb": "its PDB", "do-not-disrupt": "its do-not-disrupt annotation", "grace": "its grace period"}
+_ENDS = {
+    "hold": "the node was put on hold",
+    "mode": "its policy was no longer in mode Manage",
+    "taint-removed": "someone took the taint off",
+    "withdrawn": "the request was withdrawn",
+    "policy-gone": "the node no longer had a policy",
+    "keep": f"a pod with the label {names.KEEP} ran on the node",
+    "no-longer-due": "its reason no longer applied",
+    "yielded": "someone else began to remove the node",
+    "superseded": "a more urgent reason took over",
+    "replacement-lost": "its replacement went away",
+    "aborted": "whoever started it gave it up",
+}
+
+
+def end_text(row: DrainRow) -> str:
+    cause = row.end_cause or ""
+    return _ENDS.get(cause, cause.replace("-", " "))
+
+
+def cause_text(drain: DrainFacts) -> str:
+    lifetime = drain.evidence.get("expireAfter")
+    reason = f"Expired at {lifetime}" if drain.reason == Reason.EXPIRED and lifetime else drain.reason
+    return f"{reason}, started by {actor_name(drain.actor)}{'; inferred' * drain.inferred}"
+
+
+def overrode_text(row: PodDisruptionRow) -> str:
+    return " and ".join(_OVERRIDDEN.get(name, name) for name in row.overrode.split(",")) if row.overrode else ""
+
+
+def why_text(drain: DrainFacts) -> str:
+    figures = {name: value for name, value in drain.evidence.items() if name not in _UNTOLD_FIGURES}
+    clauses = [
+        clause.format_map({name: figures.pop(name) or "unset" for name in needed})
+        for needed, clause in _CLAUSES.items()
+        if all(name in figures for name in needed)
+    ]
+    return "; ".join(filter(None, [*clauses, figures_text(figures)]))
+
+
+def pods_text(pods: list[PodDisruptionRow]) -> str:
+    tally = ", ".join(f"{number:,} {method}" for method, number in Counter(pod.method for pod in pods).most_common())
+    overridden = [
+        f"{pod.namespace}/{pod.pod} was {pod.method} despite {overrode_text(pod)}, with {pod.grace_seconds}s of grace"
+        for pod in pods
+        if pod.overrode
+    ]
+    died = [
+        f"{pod.namespace}/{pod.pod} died with the node"
+        for pod in pods
+        if pod.method == "abandoned" and not pod.workload.startswith(("daemonset/", "node/"))
+    ]
+    return "; ".join(filter(None, [tally, *[*overridden, *died][:_TOLD]]))
+
+
+def budget_text(figures: Evidence) -> str:
+    if "poolSize" not in figures:
+        return ""
+    text = f"when it started, {figures['unavailable']} of the pool's {figures['poolSize']} were out, and "
+    text += f"budget {figures['budget']} allowed {figures['limit']}" if "budget" in figures else "no budget applied"
+    if "maxDisrupted" in figures:
+        text += f"; {figures['disrupted']} were draining, and maxDisrupted allowed {figures['maxDisrupted']}"
+    return text

@@ -1,0 +1,303 @@
+"""`drainlog explain` on recorded runs."""
+
+import itertools
+
+import pytest
+
+from drainlog.audit.explain import explain, parse_subject
+from drainlog.cli.options import now
+from drainlog.errors import BadInput
+from drainlog.model import names
+from drainlog.store.database import reading
+from drainlog.store.upkeep import prune
+from tests.recorded import at, drainlog, incident_database, stamp, store, store_as_led
+from tests.scenario import (
+    DO_NOT_DISRUPT,
+    annotate,
+    apply,
+    delete,
+    drain,
+    node,
+    node_claim,
+    offering,
+    patch,
+    pdb,
+    pod,
+    policy,
+    simulate,
+    stateful_set,
+    stop_controller,
+    stop_kubelet,
+)
+
+numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+async def url(postgres):
+    async with incident_database(postgres, "explained") as url:
+        yield url
+
+
+def asking(url, cluster):
+    async def ask(subject, when=None):
+        """The details by label, with the summary under "" and the whole answer under `...`."""
+        async with reading(url) as conn:
+            answer = await explain(conn, cluster, subject, now(), when and at(when))
+        told = {"": answer.summary, ...: answer}
+        for detail in answer.details:
+            told[detail.label] = f"{told.get(detail.label, '')} {detail.text}".strip()
+        return told
+
+    return ask
+
+
+@pytest.fixture
+def incident(url):
+    return asking(url, "default")
+
+
+@pytest.fixture
+def recorded(url):
+    async def recorded(*parts, pruned_to=None, **options):
+        cluster, run = f"run-{next(numbers)}", simulate(*parts, **options)
+        if pruned_to:
+            await store_as_led(run, url, cluster, [pruned_to])
+            assert (await prune(url, cluster, at(pruned_to))).partitions == 1
+        else:
+            await store(run, url, cluster)
+        return asking(url, cluster)
+
+    return recorded
+
+
+async def test_a_stuck_drain_of_karpenters_reads_as_a_whole(url):
+    logs = pod("logs-1", "node-a", app="logs", owner="DaemonSet")
+    await store(simulate("guard-ends-a-stuck-drain.yaml", logs, mode="observe"), url, "stuck")
+    done = await drainlog(url, "explain", "node/node-a", "--cluster", "stuck")
+    assert done.out.splitlines()[:5] == [
+        "node-a has been draining for 47h10m (Expired at 168h, started by Karpenter; inferred).",
+        "  Held by    default/api-7d9f: PDB default/api needs 1 healthy pod and has 1, so it can never allow this.",
+        "  Waiting    1 DaemonSet pod, behind it.",
+        "  Deadline   none. NodePool mixed has terminationGracePeriod 4h, but NodeClaim mixed-x2k predates it.",
+        "  Why        NodeClaim mixed-x2k was deleted at 2026-01-03T01:00:00Z; "
+        "it had outlived its expireAfter of 168h.",
+    ]
+    assert "  Record     begins at 2026-01-05T00:00:00Z" in done.out
+    assert (
+        "  To end it  run with --mode guard, or relax PDB default/api, or scale replicaset/default/api to 2."
+        in done.out
+    )
+
+
+async def test_the_advice_for_anothers_drain_fits_its_deadline_and_the_policys_mode(recorded):
+    stuck = [node("a"), pod("x", "a", annotations=DO_NOT_DISRUPT), delete("1m", "NodeClaim", "c")]
+    ask = await recorded(policy(mode="Observe", terminationGracePeriod="4h"), node_claim("c", "a"), stuck)
+    assert (await ask("a"))["To end it"].startswith("set the policy's mode to Guard, or take")
+    ask = await recorded(node_claim("c", "a", terminationGracePeriod="4h"), stuck, mode="observe")
+    assert (await ask("a"))["To end it"].startswith("wait for the deadline, or take")
+    assert stamp("4h30s") in (await ask("pod/x"))["Fate"]
+
+
+async def test_an_ended_drain(incident):
+    told = await incident("node/web-a")
+    assert told[""] == f"web-a was removed at {stamp('2h')}, after a drain of 1h (Expired at 72h, started by drainlog)."
+    assert f"can never allow this (for 59m30s from {stamp('1h')})" in told["Held by"]
+    assert told["Deadline"] == f"{stamp('2h')} (kept), from DisruptionPolicy/web terminationGracePeriod."
+    assert "api-7d9f-x was forced despite its PDB, with 30s of grace; default/probe-7d9f-x died" in told["Pods"]
+    assert f"changed at {stamp('1h')}: budgets 1; expireAfter 72h" in told["Policy"]
+    assert not {"To end it", "Waited", "Blind"} & told.keys()
+    told = await incident("web-b")
+    assert told["Waited"] == "1h to start: the budget of 1 allows 1 of 4 nodes out, with 1 out already (web-a)."
+    assert "not reached" in told["Deadline"]
+
+
+async def test_a_past_time_knows_nothing_of_what_came_after(incident):
+    told = await incident("web-a", "1h10s")
+    assert told[""].startswith(f"At {stamp('1h10s')}, web-a had been draining for 10s")
+    assert "(in 59m50s)" in told["Deadline"]
+    assert told["To end it"].startswith("wait for the deadline, or relax PDB default/api")
+    answer = told[...]
+    assert (answer.drain.phase, answer.drain.ended_at, answer.blockers[0].until) == ("Draining", None, None)
+    assert [(pod.pod, pod.replacement_node) for pod in answer.pods] == [("default/report-7d9f-x", None)]
+    before = await incident("web-a", "30m")
+    assert before[""] == f"At {stamp('30m')}, web-a was not being drained: no reason applied."
+    assert "expireAfter 168h" in before["Policy"]
+    assert before["Expires"].startswith("in 71h30m")
+
+
+async def test_a_node_that_waits_and_ones_that_are_left_alone(incident, recorded):
+    told = await incident("web-b", "1h30m")
+    assert told[""].endswith("web-b was due to be drained (Expired), and had waited 30m.")
+    assert "1 out already (web-a)" in told["Held by"]
+    assert "raise the budget" in told["To start it"]
+    assert (await incident("web-c"))["Expires"] == "in 42h, at 2026-01-07T00:00:00Z."
+    assert (await incident("tools-a", "1h"))["Consolidation"].startswith("not for another 2h")
+    full = [node("a"), node("b"), pod("x", "a", cpu=3), pod("y", "b", cpu=3)]
+    ask = await recorded(policy(consolidateAfter="1m"), full, node("c", pool=None, unschedulable=True))
+    assert "no way to remove it that pays" in (await ask("a"))["Consolidation"]
+    told = await ask("c")
+    assert (told["Cordoned"][:7], told["Policy"]) == ("for 1h.", "none, so it is drained only by hand.")
+    ask = await recorded(policy(expireAfter="10m"), node("a"), mode="observe")
+    assert (await ask("a"))["To start it"] == "run with --mode manage."
+    assert "--mode Observe" in (await ask("a", "5m"))["Mode"]
+
+
+async def test_a_cancelled_drain_is_told_beside_the_present(recorded):
+    held = [policy(), node("a"), pod("x", "a", annotations=DO_NOT_DISRUPT), drain("1m", "a")]
+    ask = await recorded(held, annotate("5m", "a", {names.DRAIN: None}))
+    told = await ask("a")
+    assert told[""] == "a is not being drained: no reason applies."
+    assert told["Earlier"] == f"a drain (Manual) from {stamp('1m')} was cancelled: the request was withdrawn."
+    during = await ask("a", "3m")
+    assert "`drainlog drain a --deadline 30m`" in during["To end it"]
+    assert "Earlier" not in during
+
+
+async def test_each_phase_and_reason_is_put_in_words(recorded):
+    drift = policy(desiredNode={"matchLabels": {"image": "v2"}}, offerings=[offering()])
+    told = await (await recorded(drift, node("a"), pod("x", "a")))("a", "30s")
+    assert told[""].endswith("It was in the phase Preparing.")
+    assert told["Deadline"].startswith("none yet")
+    assert told["Why"] == "its label image was unset, and the policy asks for In v2."
+    repair = policy(repair=[{"condition": "Ready", "status": "Unknown", "after": "10m"}])
+    ask = await recorded(repair, [node(name) for name in "abcde"], stop_kubelet("1m", "a"), drain("30m", "b"))
+    assert (await ask("a"))["Why"] == f"it had been Ready=Unknown since {stamp('1m50s')}, and repair waits 10m."
+    assert "`drainlog drain b --cancel`" in (await ask("b"))["To end it"]
+
+
+async def test_nodes_that_others_took(recorded):
+    tainted = patch(
+        "1m", "Node", "a", spec={"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}
+    )
+    steps = [tainted, delete("2m", "Pod", "x"), delete("5m", "Node", "a"), delete("9m", "Node", "b")]
+    ask = await recorded(node("a"), node("b"), pod("x", "a"), pod("z", "a"), steps, apply("20m", node("a")))
+    assert "after a drain of 4m (Underutilized, started by Cluster Autoscaler; inferred)" in (await ask("a", "6m"))[""]
+    assert (await ask("a"))[""] == "a is not being drained: no reason applies."  # its namesake
+    assert (await ask("b"))[""].startswith(f"b was removed at {stamp('9m')}, without being drained")
+    assert (await ask("pod/x"))[""] == f"default/x was deleted by someone else at {stamp('2m')}, on a."
+    assert (await ask("pod/z"))[""] == f"default/z died with its node, a, at {stamp('5m')}."
+
+
+async def test_disrupted_pods(incident):
+    told = await incident("pod/default/api-7d9f-x")
+    assert told[""] == f"default/api-7d9f-x was force-deleted by drainlog at {stamp('1h59m30s')}, on web-a."
+    assert (told["Overrode"], told["Grace"]) == ("its PDB.", "30s.")
+    assert told["It held"].startswith("the drain for 59m30s: PDB default/api")
+    told = await incident("pod/report-7d9f-x")
+    assert "'True', which protects nothing" in told["Protection"]
+    assert told["Replaced"] == "by report-7d9f-1 on web-b, Ready 20s later."
+
+
+async def test_pods_that_are_still_there_or_simply_went(incident, recorded):
+    assert f"at {stamp('1h59m30s')}, it is deleted" in (await incident("pod/api-7d9f-x", "1h30m"))["Fate"]
+    assert "dies with the node" in (await incident("pod/probe-7d9f-x", "1h30m"))["Fate"]
+    told = await incident("pod/train-x")
+    assert told[""] == "default/train-x is on batch-a, and has not been disrupted."
+    assert told["Node"].startswith("batch-a has been draining for 4h")
+    assert "Fate" not in told
+    ask = await recorded(node("a"), pod("x", "a", owner=None), pod("big", cpu=64), delete("1m", "Pod", "x"))
+    assert (await ask("pod/x"))[""] == "default/x is gone from a, and no drain or eviction took it."
+    assert "waiting for a node" in (await ask("pod/big"))[""]
+
+
+async def test_namesakes_of_a_stateful_set_are_kept_apart(recorded):
+    steps = [drain("1m", "a", terminate=True), apply("5m", pdb("db", minAvailable=1)), drain("10m", "b", "10m")]
+    ask = await recorded(policy(), node("a"), node("b"), stateful_set("db"), steps)
+    first = await ask("pod/db-0", "15m")
+    assert first[""] == f"default/db-0 was evicted by drainlog at {stamp('1m')}, on a."
+    assert first["Now"] == "a new pod of that name is on b."
+    assert "b had been draining for 5m" in first["Its node"]
+    assert "It held" not in first
+    second = await ask("pod/db-0")
+    assert second[""] == f"default/db-0 was force-deleted by drainlog at {stamp('19m30s')}, on b."
+    assert second["Replaced"] == "by db-0, which has no node yet."
+    assert (await ask("sts/db"))[
+        "No Ready pod"
+    ] == f"for 40m30s from {stamp('19m30s')}, and still; 2 times and 41m in all."
+
+
+async def test_workloads(incident):
+    told = await incident("deploy/report")
+    assert told[""] == f"deployment/default/report has had 2 pods disrupted since {stamp('1h')}: 2 evicted."
+    assert told["5h ago"].endswith("on web-a (Expired). Moved to web-b.")
+    assert (await incident("deploy/report", "90m"))["No Ready pod"] == f"for 20s from {stamp('1h')}."
+    told = await incident("job/default/train")
+    assert (told[""], told["Runs on"]) == ("No pod of job/default/train has been disrupted.", "batch-a.")
+    assert told["Holds"].startswith(f"batch-a since {stamp('2h')}: default/train-x")
+    assert "Holds" not in await incident("deploy/shop")
+
+
+async def test_a_blind_interval_is_told_only_for_the_drain_that_it_touches(recorded):
+    nodes = [policy(), node("a"), node("b"), pod("x", "a", annotations=DO_NOT_DISRUPT)]
+    ask = await recorded(nodes, drain("1m", "a"), stop_controller("5m", "6m"), drain("20m", "b"))
+    told = await ask("a")
+    assert told["Blind"].startswith(f"10m from {stamp('1m')}")
+    assert [gap.blind for gap in told[...].gaps] == [True]
+    assert "has not caught up" in (await ask("a", "8m"))["Blind"]
+    assert "Blind" not in await ask("b")
+
+
+async def test_history_and_quiet_pods_outlive_pruning(recorded):
+    pods = [pod("x", "a"), pod("quiet", "b", annotations=DO_NOT_DISRUPT), pod("done", "c", owner=None)]
+    steps = [drain("1m", "a", terminate=True), drain("20m", "b"), delete("25m", "Pod", "done", gracePeriodSeconds=0)]
+    ask = await recorded(policy(), node("a"), node("b"), node("c"), pods, steps, pruned_to="10m")
+    assert (await ask("a"))[""].startswith(f"a was removed at {stamp('1m30s')}")
+    assert (await ask("pod/x"))[""].startswith("default/x was evicted by drainlog")
+    assert (await ask("rs/quiet"))["Holds"].startswith("b since")
+    assert (await ask("pod/quiet"))[""] == "default/quiet is on b, and has not been disrupted."
+    assert (await ask("pod/done"))[""].startswith("default/done is gone from c")
+    during = await ask("a", "70s")
+    assert "had been draining for 10s" in during[""]
+    assert "before the log starts" in during["As of"]
+    assert (await ask("b", "70s"))[""] == f"No drain of b is on record for {stamp('70s')}."
+    with pytest.raises(BadInput, match="pruned"):
+        await ask("pod/quiet", "70s")
+
+
+async def test_json_has_the_facts(url):
+    answer = (await drainlog(url, "explain", "batch-a", "-o", "json")).json
+    assert (answer["subject"], answer["at"], answer["policy"]) == (
+        "node/batch-a",
+        stamp("6h"),
+        "DisruptionPolicy/batch",
+    )
+    drain = answer["drain"]
+    assert (drain["reason"], drain["startedAt"], drain["deadline"]) == ("Expired", stamp("2h"), None)
+    assert [(blocker["kind"], blocker["pod"]) for blocker in answer["blockers"]] == [("do-not-disrupt", "train-x")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["web-aa"], "no node named 'web-aa' is on record. Did you mean web-a"),
+        (["pod/api"], "Did you mean default/api-7d9f-1"),
+        (["deployment/git"], "Did you mean statefulset/default/git"),
+        (["default/api"], "write pod/default/api"),
+        (["node/default/a"], "a node has no namespace"),
+        (["a\x1b[2J"], "cannot explain"),
+        (["a/b/c/d"], "cannot explain"),
+        (["web-a", "--at", "yesterday"], "is not a time"),
+        (["web-a", "--at", "2020-01-01T00:00:00Z"], "nothing had been recorded"),
+        (["pod/report-7d9f-2", "--at", stamp("30m")], "had not been seen yet"),
+        (["web-a", "--cluster", "other"], "no cluster named 'other'"),
+    ],
+)
+async def test_bad_input(url, arguments, message):
+    done = await drainlog(url, "explain", *arguments)
+    assert (done.status, done.out) == (2, "")
+    assert message in done.err
+    assert "\x1b" not in done.err
+
+
+def test_kubectls_spellings():
+    assert parse_subject("Deployments.apps/shop/api") == ("deployment", "shop/api")
+    assert parse_subject("po/x") == ("pod", "default/x")
+    assert parse_subject("nodes/ip-10.ec2.internal") == ("node", "ip-10.ec2.internal")
+
+
+async def test_text_from_the_cluster_does_not_steer_the_terminal(url):
+    odd = {"ownerReferences": [{"kind": "Thing", "name": "\x1b[2J[red]\nx", "uid": "u", "controller": True}]}
+    await store(simulate(node("a"), pod("x", "a", metadata=odd), drain("1m", "a")), url, "odd")
+    done = await drainlog(url, "explain", "pod/x", "--cluster", "odd")
+    assert r"thing/default/\x1b[2J[red]\nx" in done.out

@@ -1,0 +1,55 @@
+"""When a workload counts as having no Ready pod, or as being below its PDB."""
+
+import pytest
+
+from drainlog.model.rows import ShortfallRow
+from tests.scenario import apply, delete, deployment, drain, job, node, patch, pdb, simulate, stateful_set, stop_kubelet
+
+
+def intervals(run, kind="zero-ready"):
+    """(since, until) in seconds."""
+    rows = [row for row in run.rows(ShortfallRow) if row.kind == kind]
+    return [((row.since - run.start) / 1000, row.until and (row.until - run.start) / 1000) for row in rows]
+
+
+def scale(at, kind, replicas):
+    return patch(at, kind, "w", spec={"replicas": replicas})
+
+
+@pytest.mark.parametrize(("workload", "until"), [(deployment, 345), (stateful_set, 375)])
+def test_an_only_pod_is_missed_until_its_replacement_is_ready(workload, until):
+    run = simulate(node("a"), workload("w", start_after="45s"), apply("2m", node("b")), drain("5m", "a"))
+    assert intervals(run) == [(300, until)]
+
+
+def test_a_first_start_a_second_replica_and_a_job_are_no_outage():
+    workloads = [deployment("w", 2, cpu=1, start_after="45s"), job("once", run_for="1m")]
+    assert intervals(simulate(node("a"), node("b"), workloads, drain("5m", "a"))) == []
+
+
+@pytest.mark.parametrize(("workload", "kind"), [(deployment, "Deployment"), (stateful_set, "StatefulSet")])
+def test_scaling_to_zero_and_back_is_no_outage(workload, kind):
+    run = simulate(node("a"), workload("w", start_after="30s"), scale("5m", kind, 0), scale("10m", kind, 1))
+    assert intervals(run) == []
+
+
+def test_an_outage_lasts_while_the_replacement_has_no_node():
+    assert intervals(simulate(node("a"), deployment("w"), drain("5m", "a"))) == [(300, None)]
+    assert intervals(simulate(node("a"), deployment("w"), drain("5m", "a"), apply("20m", node("b")))) == [(300, 1200)]
+
+
+def test_a_stateful_pod_that_is_slow_to_stop_is_missed_all_that_time():
+    meanwhile = patch("25m", "Node", "a", metadata={"labels": {"touched": "yes"}})
+    run = simulate(node("a"), stateful_set("w", grace=1800), delete("5m", "Pod", "w-0"), meanwhile)
+    assert intervals(run) == [(300, 2100)]
+
+
+def test_a_stateful_pod_that_is_stuck_on_a_dead_node_is_still_missed():
+    assert intervals(simulate(node("a"), stateful_set("w"), stop_kubelet("5m", "a"))) == [(350, None)]
+
+
+def test_a_pdb_is_short_from_a_forced_delete_until_it_is_met_or_deleted():
+    parts = [node("a"), deployment("w", start_after="2m"), apply("3m", node("b")), drain("5m", "a", "1m")]
+    parts.append(apply("4m", pdb("w", minAvailable=1)))
+    assert intervals(simulate(parts), "below-pdb") == [(330, 450)]
+    assert intervals(simulate(parts, delete("6m", "PodDisruptionBudget", "w")), "below-pdb") == [(330, 360)]
