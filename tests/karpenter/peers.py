@@ -101,8 +101,9 @@ class Peer:
 class RealKarpenter(Peer):
     """Its KWOK provider only creates Node objects, so the sandbox's kubelet adopts them."""
 
-    def __init__(self, cluster, binary, folder):
+    def __init__(self, cluster, binary, folder, user="admin"):
         super().__init__(cluster)
+        self.user, self.pid = user, None
         self.binary, self.folder, self.adopted = Path(binary).resolve(), folder, set()
 
     @contextlib.asynccontextmanager
@@ -111,8 +112,9 @@ class RealKarpenter(Peer):
         settings = f"METRICS_PORT={metrics} HEALTH_PROBE_PORT={probes} DISABLE_LEADER_ELECTION=true".split()
         processes = Processes(self.folder)  # passes on no environment, and lets no child outlive the tests
         async with super().running():
-            command = [f"KUBECONFIG={self.cluster.kubeconfig()}", *settings, str(self.binary)]
+            command = [f"KUBECONFIG={self.cluster.kubeconfig(self.user)}", *settings, str(self.binary)]
             processes.start(Path(shutil.which("env")), command)
+            self.pid = processes.pid("env")
             try:
                 yield self
                 processes.check()

@@ -37,7 +37,7 @@ async def test_a_claim_older_than_its_pools_grace_period_is_stuck_until_guarded(
     assert (stuck["deadline"], stuck["reason"]) == (None, "Expired" if expires else "Unknown")
     assert (plan["node"], plan["verdict"]) == (node, "guard")
     assert [p["pod"] for p in plan["pods"] if p["deleteAt"]] == ["default/api", "default/job"]
-    assert drainlog.sent(user="limited") == []
+    assert cluster.audit("limited") == []
     await running(cluster, 2)
 
     await observer.stop()

@@ -5,6 +5,7 @@ import pytest
 from drainlog.model import names
 from drainlog.model.decisions import Deferred
 from drainlog.model.rows import DeferralRow, NodeActivityRow
+from drainlog.rules import starts as start_rules
 from tests.rules.incidents import (
     REPAIR,
     SPARE,
@@ -225,3 +226,24 @@ def test_drift_stays_karpenters_until_its_node_pool_has_a_budget_of_zero(simulat
 def test_deleting_the_blocking_pdb_lets_drift_start_at_once(simulate):
     run = simulate(drifting(), node("a"), guarded(), delete("17m", "PodDisruptionBudget", "api"))
     assert starts(run) == [(minutes(17), "a")]
+
+
+def test_very_many_nodes_with_no_room_are_looked_at_in_turns_and_none_is_forgotten(simulate, monkeypatch):
+    looks = []
+    find_room = start_rules.find_room
+
+    def counted(state, node, when, search):
+        looks.append((when.now, node.name))
+        return find_room(state, node, when, search)
+
+    monkeypatch.setattr(start_rules, "find_room", counted)
+    monkeypatch.setattr(start_rules, "MAX_LOOKS_FOR_ROOM", 4)
+    full = [[node(f"n{n:02}"), pod(f"p{n}", f"n{n:02}", cpu="3" if n < 11 else "2")] for n in range(12)]
+    drifting = policy(desiredNode={"matchLabels": {"image": "v2"}})
+    run = simulate(drifting, *full, apply("10m", node("small", pool=None, cpu=2)), duration="24h")
+
+    [(started, name)] = starts(run)
+    assert name == "n11"
+    assert minutes(10) <= started <= minutes(10) + seconds(15)
+    assert len({name for at, name in looks if at == run.start + minutes(10)}) == 4
+    assert max(at for at, _ in looks) < run.start + minutes(15)  # an unchanged cluster is left alone

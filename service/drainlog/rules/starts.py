@@ -7,7 +7,7 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker, Brake, BrakeSet, Decision, Deferred, DrainStarted, ReportPolicy
 from drainlog.model.facts import PolicyFact
 from drainlog.model.policy import Mode, Reason
-from drainlog.model.units import MINUTE, Duration
+from drainlog.model.units import MINUTE, SECOND, Duration
 from drainlog.rules import budgets
 from drainlog.rules.capacity import Room, Search, find_room
 from drainlog.rules.consolidation import room_for_step
@@ -16,10 +16,12 @@ from drainlog.rules.planning import undone_brake
 from drainlog.rules.reasons import causes, drift
 from drainlog.rules.retry import may_send
 from drainlog.rules.table import CASES, ENFORCED, Case, case_of
-from drainlog.state.agenda import NODES, When
+from drainlog.state.agenda import NODES, ROOM, When
 from drainlog.state.cluster import Pool, State
 from drainlog.state.records import Node
 
+MAX_LOOKS_FOR_ROOM = 100
+LOOK_TURN: Duration = 5 * SECOND
 NEWBORN_FOR: Duration = 10 * MINUTE  # a node that is drifted at this age was born so
 
 
@@ -40,12 +42,13 @@ def decide_pool(state: State, pool: Pool, when: When) -> Iterator[Decision]:
         for name, dues in state.agenda.due.get(pool.policy.uid, {}).items()
         for due in dues
     )
+    resting = _resting(state, [name for _, _, name, due in queue if due.reason is Reason.DRIFTED], when)
     waiting: dict[str, tuple[Reason, Blocker]] = {}
     shut: dict[int, Blocker] = {}  # starting one drain never opens the way for another
     with closing(Search(state)) as search:
         for rank, _, name, due in queue:
             node, case = state.nodes[name], CASES[rank]
-            if node.drain:
+            if node.drain or (case.reason is Reason.DRIFTED and due.blocker is None and name in resting):
                 continue
             verdict: Blocker | Room | None = due.blocker or shut.get(rank)
             if verdict is None and (verdict := budgets.pool_blocker(state, pool, case, proposing=True)):
@@ -62,8 +65,25 @@ def decide_pool(state: State, pool: Pool, when: When) -> Iterator[Decision]:
 
     for name, (reason, blocker) in waiting.items():
         node = state.nodes[name]
-        if node.drain is None and node.deferral_key != f"{reason} {blocker.key}":
+        undecided = name in resting and reason is not Reason.DRIFTED  # its deferral for drift stands
+        if node.drain is None and not undecided and node.deferral_key != f"{reason} {blocker.key}":
             yield Deferred(node=name, node_uid=node.uid, rule=blocker.kind, reason=reason, blocker=blocker)
+
+
+def _resting(state: State, drifted: list[str], when: When) -> set[str]:
+    """Of very many nodes whose pods had nowhere to go, those whose turn it is not.
+
+    Looking for room for them all at every pod event would hold up the loop, and with it deadlines.
+    """
+    stuck = [name for name in drifted if (row := state.nodes[name].deferral) and row.kind == "no-room"]
+    turns = -(-len(stuck) // MAX_LOOKS_FOR_ROOM)
+    if turns <= 1:
+        return set()
+    when.follow(ROOM)
+    turn = when.now // LOOK_TURN
+    if turn <= state.memory.room_changed_at // LOOK_TURN + turns:
+        when.reached((turn + 1) * LOOK_TURN)
+    return set(stuck).difference(stuck[turn % turns :: turns])
 
 
 def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, when: When) -> DrainStarted:

@@ -43,6 +43,9 @@ class Processes:
             except OSError as error:
                 raise Unreachable(f"Cannot run {self._commands[name][0]}: {error}") from error
 
+    def pid(self, name: str) -> int:
+        return self._running[name].pid
+
     def kill(self, name: str) -> None:
         if process := self._running.pop(name, None):
             process.kill()

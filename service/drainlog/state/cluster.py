@@ -66,6 +66,7 @@ class Memory(Remembered):
     brakes: dict[str, Brakes] = {}  # by policy UID
     plan: Planning = msgspec.field(default_factory=Planning)
     room_version: int = 0  # counts the changes that bear on where pods fit
+    room_changed_at: Instant = 0
     policy_rows: dict[str, PolicyHistoryRow] = {}  # the open intervals, like the next
     shortfalls: dict[str, ShortfallRow] = {}
     lost_ready: dict[

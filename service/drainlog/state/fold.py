@@ -32,6 +32,7 @@ DISCARD_TRIED_FOR: Duration = DAY
 def apply(state: State, entry: Entry) -> None:
     position, _, at, event = entry
     memory = state.memory
+    room_version = memory.room_version
     if isinstance(event, Fact):
         objects.observed(state, event, at)
     elif isinstance(event, ConditionChanged):
@@ -47,6 +48,9 @@ def apply(state: State, entry: Entry) -> None:
     else:
         _surroundings_changed(state, position, at, event)
         state.review_everything()
+        memory.room_changed_at = at  # for all that is known
+    if memory.room_version != room_version:
+        memory.room_changed_at = at
     if position > memory.position:  # replay folds a decision that the rules left out after those that they made
         memory.position, memory.now = position, at
     if at >= memory.sweep_at:
