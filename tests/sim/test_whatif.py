@@ -155,6 +155,12 @@ def test_pods_that_a_drain_displaced_are_not_demand():
     assert (calm.evictions, calm.node_hours, calm.pending_pod_seconds) == (0, 12, 0)
 
 
+def test_pods_that_were_unready_anyway_do_not_make_a_rollout_bolder():
+    parts = [*nodes(1), deployment("web", 3, cpu=1, start_after="30s"), scale("1h", "web", 6), roll("61m", "web", "2")]
+    result = whatif(run(parts, rules()).entries, rules())
+    assert result.recorded_policy == result.happened
+
+
 def test_a_later_start_measures_only_from_there():
     parts, old, new = CASES["rollouts"]
     result = whatif(run(parts, old).entries, new, since=START + minutes(150))

@@ -54,7 +54,9 @@ class Replicas:
         self._kind = _KINDS.get(kind, "ReplicaSet")
         self._named = self._kind == "StatefulSet"
         self._active = Counter(revision_of(pod) for pod in present if pod.active)
-        self._ready = {pod.uid for pod in present if pod.active and pod.ready}
+        self._ready: dict[str, set[str]] = {}  # pod UIDs, by revision
+        for pod in present:
+            self.readiness(pod, pod.active and pod.ready)
         ordinals = [_ordinal(pod) for pod in present or [first]]
         self._first_ordinal = min(ordinals) if self._named and min(ordinals) > 1 else 0
         self._initial = self._active.total()
@@ -83,26 +85,35 @@ class Replicas:
             template.surge, template.unavailable = current.surge, current.unavailable
             self._templates.append(template)
         if self._named:
-            self._ordered &= len(self._ready) >= _ordinal(pod) - self._first_ordinal
+            self._ordered &= sum(map(len, self._ready.values())) >= _ordinal(pod) - self._first_ordinal
         self._active[revision] += 1
         if vacancy is None:
             missing = _ordinal(pod) + 1 - self._first_ordinal - self._wanted if self._named else 1
             self._change(max(0, missing), pod, at, at + REACTION)
         elif not vacancy.disrupted and vacancy.revision == revision and self._rolled is None:
             self._deleted_by_hand.append((vacancy.at, EndPod(vacancy.pod)))
-        self.readiness(pod, pod.ready, fresh)
+        if fresh or self._rolled is not None:
+            self._measure_rollout()
+        self.readiness(pod, pod.ready)
 
-    def readiness(self, pod: PodFact, ready: bool, rolling: bool = False) -> None:
-        (self._ready.add if ready else self._ready.discard)(pod.uid)
-        if rolling or self._rolled is not None:
-            template = self._templates[-1]
-            template.surge = max(template.surge, self._active.total() - self._wanted)
-            template.unavailable = max(template.unavailable, self._wanted - len(self._ready))
+    def readiness(self, pod: PodFact, ready: bool) -> None:
+        uids = self._ready.setdefault(revision_of(pod), set())
+        (uids.add if ready else uids.discard)(pod.uid)
+
+    def _measure_rollout(self) -> None:
+        """An old pod counts as available for as long as the rollout leaves it, whether it is Ready or not."""
+        template = self._templates[-1]
+        revision, total = revision_of(template.pod), self._active.total()
+        available = total - self._active[revision] + len(self._ready.get(revision, ()))
+        template.surge = max(template.surge, total - self._wanted)
+        template.unavailable = max(template.unavailable, self._wanted - available)
 
     def ended(self, pod: PodFact, at: Instant, disrupted: bool) -> None:
         self._active[revision_of(pod)] -= 1
         self._active = +self._active
         self.readiness(pod, False)
+        if self._rolled is not None and not disrupted:
+            self._measure_rollout()
         if self._named or self._rolled is not None or not self._cancel(1, pod, at):
             # A StatefulSet waits until the pod is gone.
             wait = MAX_DURATION if self._named else REPLACEMENT_WAIT if disrupted else REACTION
