@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from drainlog.cli.examples import resolve_example
 from drainlog.cli.options import ClusterName, Format, ModeOption, Output
 from drainlog.cli.output import emit_json, notice, print_timeline, say
 from drainlog.errors import BadInput
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 def simulate(
     files: Annotated[
         list[Path],
-        Argument(help="Manifests or a dump, policies, and at most one Scenario. - is stdin."),
+        Argument(help="Manifests or a dump, policies, and at most one Scenario. - is stdin; example:NAME is built in."),
     ],
     mode: ModeOption = Mode.MANAGE,
     duration: Annotated[
@@ -33,13 +34,13 @@ def simulate(
 ) -> None:
     """Run a scenario in virtual time. It needs no cluster and no database.
 
-    Example: `drainlog simulate examples/pdb-blocks-termination.yaml`
+    Example: `drainlog simulate example:pdb-blocks-termination`
     """
     from drainlog.manifests.files import iter_documents
     from drainlog.sim.report import report
     from drainlog.sim.script import play
 
-    documents = (document for file in files for document in iter_documents(file))
+    documents = (document for file in files for document in iter_documents(resolve_example(file)))
     simulation = play(documents, mode, notice, None if duration is None else _length(duration))
     if database_url:
         import asyncio
