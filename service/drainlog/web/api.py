@@ -125,6 +125,7 @@ async def explain(visit: Visit, params: p.ExplainParams) -> Explanation:
 
 async def events(visit: Visit, params: p.EventsParams) -> Page[LoggedEvent]:
     """The log, the oldest first. A filtered page may be short or empty, and still have a next."""
+    await _check_node(visit, params.node)
     page = await list_events(
         visit.conn,
         visit.cluster,
