@@ -14,6 +14,7 @@ from drainlog.planner.worth import Source
 from drainlog.rules.offerings import offerings_of
 
 EFFORT = 1_500_000  # for one search, in nodes judged: some seconds. What it does not reach, the next one starts with
+_NODES_PER_EFFORT = 1000
 _HEADROOM_PERCENT = 10  # kept free in the first guess at which nodes stay
 
 
@@ -40,7 +41,9 @@ def make_plan(snapshot: Snapshot, effort: int | None = None, explain: bool = Fal
     }
     due = set(snapshot.unexamined or snapshot.nodes) - going - kept.keys()
     sources = sorted((source for name, source in board.nodes.items() if name in due), key=_best_first)
-    limit = board.ranking.effort + (EFFORT if effort is None else effort)
+    # A search that resumes first places the old steps' pods again, so a large cluster is better served by a long one.
+    usual = EFFORT * max(1, len(snapshot.nodes) // _NODES_PER_EFFORT)
+    limit = board.ranking.effort + (usual if effort is None else effort)
     unexamined = _Search(board, snapshot, limit, kept).run(sources)
 
     steps = [board.step(choice) for choice in board.chosen]
