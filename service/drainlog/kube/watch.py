@@ -18,7 +18,10 @@ from drainlog.model.facts import ESSENTIAL, Kind
 from drainlog.model.inputs import Input, Listed, WatchLost, WatchSynced, WatchUnavailable
 from drainlog.model.units import Instant
 
-RENEW_SECONDS = (45, 55)  # under the 60 s after which load balancers commonly drop an idle connection
+# Only a renewal tells a quiet watch from a dead one, and until then a hold could go unseen while pods are forced out.
+RENEW_SECONDS = (8, 10)
+# Events stop no action, and each renewal costs a list. Load balancers commonly drop a connection that idles for 60 s.
+NOTICE_RENEW_SECONDS = (45, 55)
 SILENCE_MARGIN_SECONDS = 5.0
 CATCH_UP_SECONDS = 1
 MAX_LAG_SECONDS = 3.0  # having reached a version older than this is not having caught up
@@ -109,7 +112,7 @@ class _Follower:
                 return True
 
     async def _keep_up(self) -> None:
-        seconds = random.randint(*RENEW_SECONDS)
+        seconds = random.randint(*(NOTICE_RENEW_SECONDS if self._kind is Kind.NOTICE else RENEW_SECONDS))
         # Events get no bookmarks, so a quiet cursor would expire at each compaction of etcd.
         passed = await self._latest_version() if self._kind is Kind.NOTICE else None
         started = time.monotonic()
