@@ -93,7 +93,7 @@ async def service(
 
     host, port = parse_address(listen)
     files, health = PolicyFiles(policies), Health(Clock())
-    metrics, app = Metrics(health), guarded(host, token := configured_token())
+    metrics, app = Metrics(health, files), guarded(host, token := configured_token())
     app.add_routes(probes(health, metrics))
     if console:
         console.attach(app)

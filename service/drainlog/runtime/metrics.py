@@ -14,14 +14,15 @@ from drainlog.model.policy import BUDGETED_REASONS
 from drainlog.model.units import SECOND, Instant
 from drainlog.rules.budgets import tightest_budget
 from drainlog.runtime.health import Health
+from drainlog.runtime.policy_files import PolicyFiles
 from drainlog.state.cluster import State
 
 _COMMIT_BUCKETS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 
 
 class Metrics(Collector):
-    def __init__(self, health: Health) -> None:
-        self._health = health
+    def __init__(self, health: Health, policy_files: PolicyFiles) -> None:
+        self._health, self._policy_files = health, policy_files
         self.registry = registry = CollectorRegistry()
         self.commit_seconds = Histogram(
             "drainlog_commit_seconds", "Time to commit a batch.", buckets=_COMMIT_BUCKETS_SECONDS, registry=registry
@@ -46,6 +47,8 @@ class Metrics(Collector):
         leading = health.state is not None and health.leased
         yield GaugeMetricFamily("drainlog_leader", "1 on the replica that leads.", int(leading))
         yield GaugeMetricFamily("drainlog_ready", "1 if /readyz answers 200.", int(health.not_ready() is None))
+        bad_files = int(bool(self._policy_files.problem))
+        yield GaugeMetricFamily("drainlog_policy_files_bad", "1 while an edit to --policy files is refused.", bad_files)
         if health.state is not None and leading:
             if health.log_bytes is not None:
                 yield GaugeMetricFamily("drainlog_log_bytes", "The size of this cluster's events.", health.log_bytes)
