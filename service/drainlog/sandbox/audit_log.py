@@ -18,6 +18,7 @@ POLICY = {
         {"level": "Request", "verbs": ["delete", "deletecollection"], "resources": [{"resources": ["pods"]}]},
         {"level": "None", "userGroups": ["system:serviceaccounts:kube-system"]},
         {"level": "Request", "verbs": WRITES, "userGroups": ["system:serviceaccounts"]},
+        {"level": "Metadata", "userGroups": ["system:serviceaccounts:drainlog"]},  # a read can be denied too
         {"level": "None"},
     ],
 }

@@ -54,7 +54,8 @@ class Cluster(Client):
 
     def audit(self, user: str | None = None) -> list[AuditEntry]:
         """Since the last reset: anyone's evictions, pod deletes and node writes, and every write of `drainlog`,
-        `limited` and service accounts outside kube-system. An entry can trail its reply by a moment."""
+        `limited` and service accounts outside kube-system; the reads too of those in the namespace `drainlog`.
+        An entry can trail its reply by a moment."""
         return [entry for entry in self._audit.entries() if user in (None, entry["user"])]
 
     async def add_node(
