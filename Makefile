@@ -3,7 +3,7 @@ BIN := .venv/bin
 STAMP := .venv/.installed
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: setup test lint demo bench lock
+.PHONY: setup test lint demo bench lock manifests
 
 setup: $(STAMP)
 
@@ -33,9 +33,14 @@ bench: setup
 	$(PIP) install --quiet --require-hashes -r requirements-bench.lock
 	$(BIN)/python -m benchmarks
 
+manifests: setup
+	$(BIN)/python -m deploy.render
+
 # Needs uv on PATH.
 lock:
 	uv pip compile --universal --python-version 3.11 --generate-hashes --extra dev --no-header --quiet \
 		pyproject.toml --output-file requirements.lock
 	uv pip compile --universal --python-version 3.11 --generate-hashes --extra bench --no-header --quiet \
 		--constraint requirements.lock pyproject.toml --output-file requirements-bench.lock
+	uv pip compile --universal --python-version 3.11 --generate-hashes --no-header --no-annotate --quiet \
+		--constraint requirements.lock pyproject.toml --output-file deploy/requirements.lock

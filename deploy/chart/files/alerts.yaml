@@ -1,0 +1,58 @@
+# Each rule drops the replica's labels, so that a change of leader does not start its wait again.
+groups:
+  - name: drainlog
+    rules:
+      - alert: DrainlogAbsent
+        expr: absent(drainlog_leader)
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "No replica of drainlog is scraped. Check its pods and the scrape configuration."}
+      - alert: DrainlogNoLeader
+        expr: max by (cluster, namespace) (drainlog_leader) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "No replica leads, so nothing is recorded or drained. Check Postgres and /readyz."}
+      - alert: DrainlogViewStale
+        expr: max by (cluster, namespace, kind) (drainlog_watch_stale_seconds{kind!="notice"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "drainlog cannot watch the kind {{ $labels.kind }}, and does nothing. See /readyz."}
+      - alert: DrainlogClockSkewed
+        expr: max by (cluster, namespace) (drainlog_clock_skewed) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "drainlog's clock differs from the API server's, so it starts and forces nothing."}
+      - alert: DrainlogDrainOverdue
+        expr: max by (cluster, namespace) (drainlog_drains_overdue) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Drains are past their deadline. Run drainlog status."}
+      - alert: DrainlogDrainWithoutDeadline
+        expr: max by (cluster, namespace) (drainlog_drains_without_deadline) > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations: {summary: "Drains are running that nothing will end by force. Run drainlog status."}
+      - alert: DrainlogPolicyBroken
+        expr: max by (cluster, namespace) (drainlog_policies_broken) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A policy cannot be used, and its nodes are only observed. Run drainlog lint."}
+      - alert: DrainlogPolicyFileBad
+        expr: max by (cluster, namespace) (drainlog_policy_files_bad) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A policy file is bad, and a replica that restarts will exit. See drainlog's output."}
+      - alert: DrainlogActionsFailing
+        expr: sum by (cluster, namespace, type) (increase(drainlog_actions_total{outcome="error"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The action {{ $labels.type }} keeps failing. Run drainlog status."}
+      - alert: DrainlogCommitsSlow
+        expr: histogram_quantile(0.99, sum by (cluster, namespace, le) (rate(drainlog_commit_seconds_bucket[5m]))) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Commits take over a second, and every action waits for one. Check Postgres."}
+      - alert: DrainlogForcedDeletions
+        expr: sum by (cluster, namespace) (increase(drainlog_forced_deletions_total[15m])) > 0
+        labels: {severity: info}
+        annotations: {summary: "Pods were deleted for a deadline. Run drainlog history."}

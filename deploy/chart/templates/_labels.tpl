@@ -1,0 +1,11 @@
+{{- define "drainlog.selector" -}}
+app.kubernetes.io/name: drainlog
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* The namespace and labels of a namespaced object. Further labels may follow it. */}}
+{{- define "drainlog.metadata" -}}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "drainlog.selector" . | nindent 2 }}
+{{- end }}

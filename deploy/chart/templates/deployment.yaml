@@ -1,0 +1,109 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ .Release.Name }}
+  {{- include "drainlog.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels:
+      {{- include "drainlog.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "drainlog.selector" . | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}
+      # Service links would add DRAINLOG_* variables, which is where options come from.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 15
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      affinity:
+        podAntiAffinity:
+          # Only preferred: with no second node to go to, an evicted replica would stay Pending and spend the PDB.
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "drainlog.selector" . | nindent 20 }}
+      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" }}
+      {{- with get $.Values $field }}
+      {{ $field }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: drainlog
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          args: [serve, --listen, ":8080"]
+          # Options are variables, so that commands run by `kubectl exec` find the same log.
+          env:
+            - {name: DRAINLOG_MODE, value: {{ quote .Values.mode }}}
+            - {name: DRAINLOG_CLUSTER, value: {{ quote .Values.cluster }}}
+            - {name: DRAINLOG_RETENTION, value: {{ quote .Values.retention }}}
+            - name: DRAINLOG_DATABASE_URL
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.database.secret }}, key: {{ quote .Values.database.key }}}
+            {{- if .Values.token.secret }}
+            - name: DRAINLOG_TOKEN
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.token.secret }}, key: {{ quote .Values.token.key }}}
+            {{- end }}
+            {{- if .Values.policies }}
+            - {name: DRAINLOG_POLICY, value: /etc/drainlog/policies}
+            {{- end }}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 60
+          # Not /readyz: a restart mends neither Postgres nor the API server.
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            {{- if .Values.policies }}
+            - {name: policies, mountPath: /etc/drainlog/policies, readOnly: true}
+            {{- end }}
+            {{- with .Values.volumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        # In memory, since Cluster Autoscaler does not move a pod with scratch space on disk.
+        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 256Mi}}
+        {{- if .Values.policies }}
+        - {name: policies, configMap: {name: {{ .Release.Name }}-policies}}
+        {{- end }}
+        {{- with .Values.volumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

@@ -1,0 +1,135 @@
+"""The chart, the image's lock and the compose file, as far as they can be judged with nothing running."""
+
+import json
+import os
+import re
+import subprocess
+import tomllib
+
+import pytest
+import yaml
+from packaging.requirements import Requirement
+
+from deploy.render import CHART, CRD, MANIFESTS, crd_text, manifests_text
+from drainlog import __version__
+from drainlog.manifests.policy import load_policies
+from drainlog.sandbox.binaries import Toolset, locate
+from tests.deploy.shipped import DASHBOARD, MANUAL, ROOT, RULES, one
+from tests.karpenter.objects import documented
+
+COMPOSE = Toolset(("docker-compose >=2",), ("docker-compose",))
+MODES = ["observe", "guard", "manage"]
+READS = {"get", "list", "watch"}
+
+
+def rights(*roles):
+    rules = [rule for role in roles for rule in role["rules"]]
+    return {(g, r, v) for rule in rules for g in rule["apiGroups"] for r in rule["resources"] for v in rule["verbs"]}
+
+
+def test_generated_files_are_current(helm):
+    assert CRD.read_text() == crd_text(), "run `make manifests`"
+    rendered = yaml.load_all(manifests_text(helm), yaml.CSafeLoader)
+    assert list(yaml.load_all(MANIFESTS.read_text(), yaml.CSafeLoader)) == list(rendered), "run `make manifests`"
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+def test_the_manuals_values_pass_helm_lint_and_give_policies_and_monitoring(helm, render, tmp_path):
+    values = {}
+    for block in re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL):
+        values |= yaml.safe_load(block)
+    (tmp_path / "values.yaml").write_text(json.dumps(values))
+    for flags in ([], ["-f", tmp_path / "values.yaml"]):
+        subprocess.run([helm, "lint", "--strict", "--kube-version", "1.34.0", CHART, *flags], check=True)
+
+    objects = render(**values)
+
+    (tmp_path / "policies.yaml").write_text(one(objects, "ConfigMap", "drainlog-policies")["data"]["policies.yaml"])
+    assert [policy.name for policy in load_policies([tmp_path / "policies.yaml"])[0]] == list(values["policies"])
+    assert json.loads(one(objects, "ConfigMap", "drainlog-dashboard")["data"]["drainlog.json"]) == DASHBOARD
+    assert one(objects, "PrometheusRule")["spec"]["groups"][0]["rules"] == RULES
+    monitor = one(objects, "ServiceMonitor")
+    assert values["monitoring"]["labels"].items() <= monitor["metadata"]["labels"].items()
+    wanted = monitor["spec"]["selector"]["matchLabels"].items()
+    [scraped] = [o["spec"] for o in objects if o["kind"] == "Service" and wanted <= o["metadata"]["labels"].items()]
+    assert scraped["publishNotReadyAddresses"]
+    assert scraped["ports"][0]["name"] == monitor["spec"]["endpoints"][0]["port"]
+
+
+def test_every_value_is_in_the_manual():
+    defaults = yaml.safe_load((CHART / "values.yaml").read_text())
+    assert [name for name in defaults if not re.search(rf"^\| [^|]*`{name}[`.]", MANUAL, re.MULTILINE)] == []
+
+
+def test_values_for_the_pod_reach_it(render):
+    placement = {"priorityClassName": "high", "nodeSelector": {"pool": "system"}, "tolerations": [{"key": "system"}]}
+    variable, mount = {"name": "PGSSLMODE", "value": "require"}, {"name": "ca", "mountPath": "/ca"}
+    volume = {"name": "ca", "secret": {"secretName": "ca"}}
+    image = {"repository": "team/drainlog", "tag": "1", "pullSecrets": ["pull"]}
+
+    objects = render(**placement, image=image, env=[variable], volumes=[volume], volumeMounts=[mount])
+
+    pod = one(objects, "Deployment")["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    assert pod == {**pod, **placement, "imagePullSecrets": [{"name": "pull"}]}
+    assert (pod["volumes"][-1], container["volumeMounts"][-1], container["env"][-1]) == (volume, mount, variable)
+    assert container["image"] == "team/drainlog:1"
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_each_mode_has_the_documented_rights_and_the_dangerous_ones_are_opt_in(render, mode):
+    def granted(**rbac):
+        return rights(one(render(mode=mode, rbac=rbac), "ClusterRole"))
+
+    manual = rights(*(documented("ClusterRole", f"drainlog-{each}") for each in MODES[: MODES.index(mode) + 1]))
+    node_deletion = {("", "nodes", "delete")} if mode == "manage" else set()
+    assert granted(karpenter=True, deleteNodes=True) == manual | node_deletion
+    assert granted() == {right for right in manual if right[0] != "karpenter.sh" or right[2] in READS}
+
+
+def test_rights_can_outlast_the_mode_for_the_way_back(render):
+    assert one(render(mode="guard", rbac={"mode": "manage"}), "ClusterRole") == one(
+        render(mode="manage"), "ClusterRole"
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"mode": "force"}, "mode"),
+        ({"retention": "a month"}, "retention"),
+        ({"rbac": {"deleteNode": True}}, "deleteNode"),
+        ({"mode": "manage", "rbac": {"mode": "guard"}}, "too little for mode manage"),
+    ],
+)
+def test_bad_values_are_named(render, values, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        render(**values)
+
+
+def test_the_image_gets_the_tested_versions_and_no_development_tool():
+    def pins(path):
+        return dict(re.findall(r"^([\w.-]+)==(\S+)", (ROOT / path).read_text(), re.MULTILINE))
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    image = pins("deploy/requirements.lock")
+    assert image.items() <= pins("requirements.lock").items(), "run `make lock`"
+    assert {Requirement(text).name for text in project["dependencies"]} <= image.keys(), "run `make lock`"
+    assert not image.keys() & set(project["optional-dependencies"]["dev"])
+
+
+async def test_compose_needs_its_secrets_and_publishes_only_on_loopback():
+    command = [await locate(COMPOSE) / "docker-compose", "--env-file", os.devnull, "config", "--format", "json"]
+    given = {"DRAINLOG_USER": "1000", "POSTGRES_PASSWORD": "p@ss/word", "DRAINLOG_TOKEN": "token"}
+
+    def config(variables):
+        return subprocess.run(command, cwd=ROOT, env={"HOME": os.environ["HOME"], **variables}, capture_output=True)
+
+    for name in given:
+        refused = config({**given, name: ""})
+        assert refused.returncode and name in refused.stderr.decode()
+    services = json.loads(config(given).stdout)["services"]
+    assert [port["host_ip"] for service in services.values() for port in service.get("ports", ())] == ["127.0.0.1"]
+    assert [volume["type"] for volume in services["postgres"]["volumes"]] == ["volume"]
+    assert services["drainlog"]["volumes"][0]["source"] == f"{os.environ['HOME']}/.kube/config"
+    assert services["drainlog"]["environment"]["DRAINLOG_MODE"] == "observe"

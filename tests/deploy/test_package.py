@@ -1,0 +1,80 @@
+"""The wheel, and the manners of the command in it."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from hatchling.builders.wheel import WheelBuilder
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from drainlog import __version__
+from drainlog.cli import app
+from tests.deploy.shipped import ROOT
+
+HEAVY = {"aiohttp", "alembic", "asyncpg", "jinja2", "kubernetes_asyncio", "rattler", "sqlalchemy"}
+
+
+def python(*arguments, cwd=None, **env):
+    return subprocess.run([sys.executable, *arguments], cwd=cwd, env=os.environ | env, capture_output=True, text=True)
+
+
+def commands(command, path=()):
+    if not hasattr(command, "commands"):
+        return {" ".join(path): command}
+    return {k: v for name, child in command.commands.items() for k, v in commands(child, (*path, name)).items()}
+
+
+COMMANDS = commands(get_command(app))
+
+
+def test_the_wheel_holds_all_that_it_needs_outside_the_checkout(tmp_path, database_url):
+    [wheel] = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path / "site")
+        held = set(archive.namelist())
+
+    for base, folder, prefix in ((ROOT / "service", "drainlog", ""), (ROOT, "examples", "drainlog/")):
+        files = [path for path in (base / folder).rglob("*") if path.is_file() and path.suffix != ".pyc"]
+        assert files and {f"{prefix}{path.relative_to(base)}" for path in files} <= held
+
+    # Run from that folder, Python finds the wheel's copy before the checkout's.
+    site = tmp_path / "site"
+    assert python("-c", "import drainlog; print(drainlog.__file__)", cwd=site).stdout.startswith(str(site))
+    simulate = ("simulate", "example:pdb-blocks-termination", "--database-url", database_url)  # which migrates
+    done = python("-m", "drainlog", *simulate, cwd=site)
+    assert (done.returncode, "2 deleted by force" in done.stdout) == (0, True), done.stderr
+
+
+def test_an_unknown_example_lists_the_known_ones():
+    done = python("-m", "drainlog", "simulate", "example:")
+    assert (done.returncode, "churn/brakes, " in done.stderr) == (2, True), done.stderr
+
+
+def test_version_imports_nothing_heavy():
+    done = python("-X", "importtime", "-m", "drainlog", "--version")
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert done.stdout == f"drainlog {__version__}\n"
+    assert imported & {*HEAVY, "typer"} == {"typer"}
+
+
+def test_the_shell_completes_commands_and_flags():
+    def complete(line):
+        asked = {"_DRAINLOG_COMPLETE": "complete_bash", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
+        return python("-m", "drainlog", **asked).stdout.split()
+
+    assert complete("drainlog unm") == ["unmark"]
+    assert complete("drainlog serve --ret") == ["--retention"]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_an_example_that_the_command_accepts(name):
+    command = COMMANDS[name]
+    assert "Example" in CliRunner().invoke(app, [*name.split(), "--help"]).output
+    example = re.search(rf"Examples?:\s+`(?:[^`]*\| )?drainlog {name}\b([^`]*)`", command.help)
+    assert example, command.help
+    command.make_context(name, shlex.split(example[1]))  # raises on an unknown flag or a missing argument
