@@ -108,7 +108,7 @@ async def test_an_ended_drain(incident):
     assert f"changed at {stamp('1h')}: budgets 1; expireAfter 72h" in told["Policy"]
     assert not {"To end it", "Waited", "Blind"} & told.keys()
     told = await incident("web-b")
-    assert told["Waited"] == "1h to start: the budget of 1 allows 1 of 4 nodes out, with 1 out already (web-a)."
+    assert told["Waited"] == "1h to start: the budget of 1 allows 1 of 4 nodes out, with 1 out when the wait began (web-a)."
     assert "not reached" in told["Deadline"]
 
 
@@ -129,7 +129,7 @@ async def test_a_past_time_knows_nothing_of_what_came_after(incident):
 async def test_a_node_that_waits_and_ones_that_are_left_alone(incident, recorded):
     told = await incident("web-b", "1h30m")
     assert told[""].endswith("web-b was due to be drained (Expired), and had waited 30m.")
-    assert "1 out already (web-a)" in told["Held by"]
+    assert "1 out when the wait began (web-a)" in told["Held by"]
     assert "raise the budget" in told["To start it"]
     assert (await incident("web-c"))["Expires"] == "in 42h, at 2026-01-07T00:00:00Z."
     assert (await incident("tools-a", "1h"))["Consolidation"].startswith("not for another 2h")

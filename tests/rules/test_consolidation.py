@@ -166,3 +166,15 @@ def test_soft_taint_goes_when_the_room_is_needed_after_all(simulate):
 def test_restart_in_the_middle_of_a_plan_buys_and_moves_nothing_twice(simulate, at):
     run = simulate(consolidating(offerings=SIZES), TRIO, stop_controller(at, "2m"))
     assert (len(run.nodes), run.summary.nodes_launched, len(moves(run)), marked(run)) == (1, 1, 3, [])
+
+
+@pytest.mark.parametrize(("price", "bought"), [(0.16, ["medium"]), (0.15, ["medium", "bargain"])])
+def test_pod_is_moved_a_second_time_only_for_a_quarter_of_the_price(simulate, price, bought):
+    sale = apply("10m", consolidating(offerings=[*SIZES, offering("bargain", price, cpu=4)]))
+    run = simulate(consolidating(offerings=SIZES), loaded("a", 3, kind=LARGE), sale)
+    assert launched(run) == bought
+
+
+def test_pod_that_has_not_been_moved_goes_for_any_saving(simulate):
+    run = simulate(consolidating(offerings=[*SIZES, offering("bargain", 0.19, cpu=4)]), loaded("a", 3, kind=MEDIUM))
+    assert launched(run) == ["bargain"]

@@ -8,6 +8,7 @@ import signal
 from contextlib import asynccontextmanager, suppress
 
 import aiohttp
+import pytest
 
 from drainlog.sandbox.client import wait_for
 
@@ -68,7 +69,9 @@ class Browser:
 @asynccontextmanager
 async def chromium(profile):
     program = next(filter(None, map(shutil.which, NAMES)), None)
-    assert program, f"The console's tests need one of {', '.join(NAMES)} on PATH. On Debian: apt-get install chromium"
+    if program is None:  # neither PyPI nor conda-forge has one, so `make test` cannot bring it along
+        problem = f"this test needs one of {', '.join(NAMES)} on PATH. On Debian: apt-get install chromium"
+        (pytest.fail if os.environ.get("REQUIRE_BROWSER") else pytest.skip)(problem)
     with (profile / "log").open("w") as log:
         process = await asyncio.create_subprocess_exec(
             program, *FLAGS, f"--user-data-dir={profile}", "about:blank", stdout=log, stderr=log, start_new_session=True

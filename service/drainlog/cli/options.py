@@ -11,7 +11,7 @@ from typer import Option
 
 from drainlog.errors import BadInput
 from drainlog.model.policy import Mode
-from drainlog.model.units import SECOND, Duration, Instant, parse_duration, parse_instant
+from drainlog.model.units import SECOND, Duration, Instant, parse_duration, parse_moment
 
 if TYPE_CHECKING:
     from drainlog.store.database import Connection
@@ -76,19 +76,10 @@ def now() -> Instant:
 
 
 def parse_time(flag: str, text: str | None) -> Instant | None:
-    if text is None:
-        return None
     try:
-        return parse_instant(text)
-    except ValueError:
-        pass
-    try:
-        ago = 0 if text == "now" else parse_duration(text.removeprefix("-"))
-    except ValueError:
-        ago = None
-    if ago is None:
-        raise BadInput(f"{flag} {text!r} is not a time. Write it like 2026-01-05T08:00:00Z, or 2h for two hours ago.")
-    return now() - ago
+        return None if text is None else parse_moment(text, now())
+    except ValueError as error:
+        raise BadInput(f"{flag} {error}.") from None
 
 
 def parse_length(flag: str, text: str) -> Duration | None:

@@ -4,7 +4,7 @@ A count is made when it is first asked for, and is then kept in step. It is file
 that its selector demands, so a pod's arrival touches only the counts that it may belong to.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from drainlog.fit.shapes import Shape, ShapeKey
@@ -117,12 +117,14 @@ class _ByLabel(Generic[T]):
             if not self._filed[slot]:
                 del self._filed[slot]
 
-    def near(self, labels: Mapping[str, str]) -> Iterator[T]:
+    def near(self, labels: Mapping[str, str]) -> list[T]:
         """Each of those that may select these labels, once."""
         filed = self._filed
-        for slot in (None, *labels.items()):
+        found = list(filed[None]) if None in filed else []
+        for slot in labels.items():
             if slot in filed:
-                yield from filed[slot]
+                found += filed[slot]
+        return found
 
 
 def _slots(anchor: Requirement | None) -> Iterable[tuple[str, str] | None]:

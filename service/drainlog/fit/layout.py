@@ -183,9 +183,13 @@ class Layout:
                 self._catalog.remove(fact)
 
     def _weigh(self, pod: PodFact, load: Load, by: int) -> None:
-        bump(load.requested, "pods", by)
+        requested = load.requested
+        requested["pods"] = requested.get("pods", 0) + by
         for resource, amount in pod.needs.requests.items():
-            bump(load.requested, resource, by * amount)
+            if total := requested.get(resource, 0) + by * amount:
+                requested[resource] = total
+            else:
+                requested.pop(resource, None)
         for port in pod.needs.ports:
             bump(load.ports, port, by)
         if node := self.nodes.get(pod.node):

@@ -8,6 +8,7 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 from drainlog.fit.judge import Judge
 from drainlog.fit.layout import Layout, Trial
@@ -35,7 +36,10 @@ class _Class:
         self.too_big: list[tuple[int, int]] = []  # the least requests for which no seat has room
 
     def lacks_room(self, cpu: int, memory: int) -> bool:
-        return any(cpu >= least_cpu and memory >= least_memory for least_cpu, least_memory in self.too_big)
+        for least_cpu, least_memory in self.too_big:  # noqa: SIM110 (any() is twice as slow, for every pod and class)
+            if cpu >= least_cpu and memory >= least_memory:
+                return True
+        return False
 
 
 def labels_asked(layout: Layout, pods: Iterable[PodFact]) -> tuple[str, ...]:
@@ -125,8 +129,9 @@ class Ranking:
         asks = needs.node_selector or needs.node_affinity or needs.claims
         by_class = not asks or all(key in self._labels for key in self.layout.labels_needed(pod))
         best: _Seat | None = None
-        for group in sorted((g for g in self._classes.values() if g.seats), key=lambda g: g.seats[0]):
-            if best and best < group.seats[0]:
+        # Seats are unique, so two classes are never compared.
+        for head, group in sorted([(group.seats[0], group) for group in self._classes.values() if group.seats]):
+            if best and best < head:
                 break
             if not (group.too_big and group.lacks_room(*size)):
                 best = self._first_in(group, judge, size, best, by_class) or best
@@ -135,13 +140,13 @@ class Ranking:
     def _first_in(
         self, group: _Class, judge: Judge, size: tuple[int, int], best: _Seat | None, by_class: bool
     ) -> _Seat | None:
-        (cpu, memory), found, roomy, glances = size, None, False, 0
-        for glances, seat in enumerate(group.seats):  # noqa: B007
+        (cpu, memory), found, roomy = size, None, False
+        # A seat behind the best one so far is of no use.
+        end = bisect_left(group.seats, best) if best else len(group.seats)
+        for seat in islice(group.seats, end):
             if seat[2] < cpu or seat[3] < memory:
                 continue
             roomy = True
-            if best and best < seat:
-                break
             self.effort += 1
             refusal = judge.refusal(self._open[seat[1]][0])
             if refusal is None:
@@ -149,8 +154,8 @@ class Ranking:
                 break
             if self._holds_for_the_class(refusal, by_class):
                 break
-        self.effort += glances // _GLANCES_PER_EFFORT
-        if not roomy:
+        self.effort += (bisect_left(group.seats, found) if found else end) // _GLANCES_PER_EFFORT
+        if not roomy and end == len(group.seats):
             group.too_big = [size, *(big for big in group.too_big if big[0] < cpu or big[1] < memory)]
         return found
 

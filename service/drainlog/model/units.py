@@ -19,6 +19,7 @@ MAX_DURATION = 290 * 365 * DAY  # about what Go can hold
 MONEY = 1_000_000
 
 _MAX_SPELLING_CHARS = 64
+_LAST_INSTANT = 7000 * 365 * DAY  # well inside what a datetime can hold
 _MAX_QUANTITY = 2**63 - 1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
@@ -86,6 +87,23 @@ def parse_instant(text: str) -> Instant:
     if moment is None or moment.tzinfo is None:
         raise ValueError(f"{text[:_MAX_SPELLING_CHARS]!r} is not a time. Write it like 2026-01-05T08:00:00Z")
     return to_instant(moment)
+
+
+def parse_moment(text: str, now: Instant) -> Instant:
+    """RFC 3339, `now`, or how long ago."""
+    try:
+        instant: Instant | None = parse_instant(text)
+    except ValueError:
+        try:
+            ago = 0 if text == "now" else parse_duration(text.removeprefix("-"))
+        except ValueError:
+            ago = None
+        instant = None if ago is None else now if ago == 0 else now - now % SECOND - ago
+    if instant is None or not 0 <= instant < _LAST_INSTANT:
+        raise ValueError(
+            f"{text[:80]!r} is not a time since 1970. Write it like 2026-01-05T08:00:00Z, or 2h for 2h ago"
+        )
+    return instant
 
 
 def format_instant(instant: Instant) -> str:

@@ -32,7 +32,7 @@ class Board:
             layout.add(seen.fact)
             for pod in seen.pods:
                 layout.add(pod)
-        self.nodes = {name: source_of(seen) for name, seen in snapshot.nodes.items()}
+        self.nodes = {name: source_of(seen, snapshot.resettled) for name, seen in snapshot.nodes.items()}
         self.worth = Worth(node for name, node in self.nodes.items() if not snapshot.nodes[name].draining)
         self.chosen: list[Choice] = []
         self.usage = {pool: Counter(used) for pool, used in snapshot.usage.items()}

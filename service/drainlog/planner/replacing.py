@@ -20,7 +20,7 @@ _HOPEFUL_TRIES = 6
 _SAFE_TRIES = 2
 # Free room that is scattered in slivers takes no overflow. A search gives up on it after so many failures in vain.
 _HOPE = 80
-_HOPE_PER_SUCCESS = 3
+_HOPE_PER_SUCCESS = 1
 
 
 class Size(NamedTuple):

@@ -6,11 +6,13 @@ from typing import NamedTuple
 from drainlog.model.decisions import Blocker, Replacement
 from drainlog.model.facts import DaemonSetFact, Fact, NamespaceFact, NodeFact, PodFact, PvcFact, PvFact
 from drainlog.model.policy import Offering
+from drainlog.model.units import DAY, Duration
 from drainlog.rules import launches, reservations
 from drainlog.state.agenda import Standing
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
 
+RESETTLED_FOR: Duration = DAY
 _DRAINING = Standing(Blocker("draining"), stays=False, destination=False, visible=False)
 
 
@@ -38,11 +40,13 @@ class Snapshot(NamedTuple):
     waiting: list[PodFact]  # replacements of displaced pods that have no node yet
     arriving: list[Replacement]
     usage: dict[str, Counter[str]]  # by NodePool, for those with limits
+    resettled: frozenset[str]  # UIDs of pods that consolidation has moved lately
 
 
 def take_snapshot(state: State) -> Snapshot:
     """Right after a step, when the agenda's standings are up to date."""
     plan, standings = state.memory.plan, state.agenda.standings
+    memory = state.memory
     promised = reservations.promised(state)
     steps = []
     for step in sorted(plan.steps.values(), key=lambda step: step.order):
@@ -83,5 +87,6 @@ def take_snapshot(state: State) -> Snapshot:
         promised=promised,
         waiting=[pod for uid in state.replacing if (pod := state.pods_on.get("", {}).get(uid)) and pod.active],
         arriving=[Replacement(state.destination(r.key), r.offering) for r in launches.in_flight(state)],
+        resettled=frozenset(uid for uid, at in memory.resettled.items() if memory.now < at + RESETTLED_FOR),
         usage={pool: launches.pool_usage(state, pool) for pool in limited},
     )

@@ -8,7 +8,7 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import Consolidation, Offering
-from drainlog.model.units import Price
+from drainlog.model.units import Price, format_price
 from drainlog.planner.snapshot import Seen
 from drainlog.rules.consolidation import saves_too_little
 from drainlog.state.policies import Policy, price_of
@@ -16,6 +16,8 @@ from drainlog.state.policies import Policy, price_of
 ONE = 2**27  # the disruption of an ordinary pod; deletion cost and priority add to it in these units
 _PER_PRIORITY = 4
 _MOST_PER_POD = 10 * ONE
+# What a replacement must save if it moves a pod again. Otherwise one follows another, each a little cheaper.
+SECOND_MOVE_PERCENT = 25
 SPOT = "spot"
 SPOT_CHOICES = 15  # or one spot machine after another would be swapped for the cheapest, and least available, type
 
@@ -26,16 +28,24 @@ class Source(NamedTuple):
     price: Price  # 0 if it is not known
     disruption: int
     pods: list[PodFact]  # those that would need a new home
+    resettled: bool  # consolidation has moved one of them lately
 
     @property
     def name(self) -> str:
         return self.fact.name
 
 
-def source_of(seen: Seen) -> Source:
+def source_of(seen: Seen, resettled: frozenset[str]) -> Source:
     pods = [pod for pod in seen.pods if pod.reschedulable]
     price = price_of(seen.fact, seen.policy.settings) or 0
-    return Source(seen.fact, seen.policy, price, ONE + sum(map(_disruption, pods)), pods)
+    return Source(
+        seen.fact,
+        seen.policy,
+        price,
+        ONE + sum(map(_disruption, pods)),
+        pods,
+        any(pod.uid in resettled for pod in pods),
+    )
 
 
 def _disruption(pod: PodFact) -> int:
@@ -65,6 +75,8 @@ class Worth:
                 return Blocker("no-cheaper")
             if blocker := saves_too_little(policy.settings, saving, price):
                 return blocker
+            if saving * 100 < SECOND_MOVE_PERCENT * price and any(source.resettled for source in sources):
+                return Blocker("moved-before", figures={"saving": format_price(saving), "of": format_price(price)})
         if policy.settings.consolidation_policy is Consolidation.BALANCED:
             total = self._price[policy.uid]
             if not total:  # with no prices, every node is worth the same

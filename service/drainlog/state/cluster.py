@@ -61,6 +61,7 @@ class Memory(Remembered):
     attempts: dict[str, dict[str, Attempt]] = {}  # by target, then slot
     displaced: dict[str, Displaced] = {}  # by pod UID
     moved_at: dict[str, Instant] = {}  # by workload: when consolidation last moved it
+    resettled: dict[str, Instant] = {}  # by pod UID: when consolidation evicted the pod that it replaces
     launches: dict[str, LaunchState] = {}  # by key
     lone_claims: dict[str, tuple[NodeClaimFact, Instant]] = {}  # by provider id: gone before their Node was seen
     brakes: dict[str, Brakes] = {}  # by policy UID

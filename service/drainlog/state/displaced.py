@@ -150,6 +150,7 @@ def _record(
         if drain and Kind.POD in state.memory.stale:
             _find_listed_replacement(state, displaced, drain)
         if drain and drain.own and drain.reason == Reason.UNDERUTILIZED:
+            displaced.consolidated = True
             state.memory.moved_at[row.workload] = at
             state.agenda.notify(("moved", row.workload))
     state.changed_rows.append(row)
@@ -178,6 +179,8 @@ def pod_created(state: State, pod: PodFact) -> None:
         _stop_awaiting(state, displaced)
         displaced.replacement, displaced.row.replacement_pod = pod.uid, pod.name
         state.replacing[pod.uid] = displaced
+        if displaced.consolidated:
+            state.memory.resettled[pod.uid] = displaced.row.at
         _replacement_changed(state, displaced)
 
 
@@ -196,6 +199,7 @@ def pod_progressed(state: State, pod: PodFact, at: Instant) -> None:
 
 
 def pod_gone(state: State, pod: PodFact, at: Instant) -> None:
+    state.memory.resettled.pop(pod.uid, None)
     if displaced := state.memory.displaced.get(pod.uid):
         displaced.gone_at = at
     if displaced := state.replacing.pop(pod.uid, None):  # it never became Ready, so its successor takes its place

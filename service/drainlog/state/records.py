@@ -151,6 +151,7 @@ class Displaced(Remembered):
     row: PodDisruptionRow
     owner: str = ""  # its UID, while a replacement is expected
     keeps_name: bool = False
+    consolidated: bool = False
     policy_uid: str | None = None  # if a drain displaced it
     replacement: str = ""
     gone_at: Instant | None = None

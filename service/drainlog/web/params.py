@@ -12,7 +12,7 @@ from drainlog.audit.explain import parse_subject
 from drainlog.audit.reports import known_reason
 from drainlog.errors import BadInput
 from drainlog.model.decisions import Phase
-from drainlog.model.units import SECOND, Instant, format_instant, parse_duration, parse_instant
+from drainlog.model.units import Instant, format_instant, parse_moment
 
 P = TypeVar("P", bound="Params")
 
@@ -21,7 +21,6 @@ MAX_VALUE_CHARS = 600
 TIMES = ("at", "from", "to")
 TIME_HELP = "RFC 3339, or how long ago: 2h, 3d."
 
-_LAST_INSTANT = parse_instant("9000-01-01T00:00:00Z")
 
 Position = Annotated[int, Meta(ge=0, le=2**62)]
 Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE, description="The most items in a page.")]
@@ -132,7 +131,7 @@ def parse(kind: type[P], given: Iterable[tuple[str, str]], now: Instant) -> P:
 def _value(kind: type[Params], each: msgspec.structs.FieldInfo, text: str, now: Instant) -> object:
     try:
         if each.encode_name in TIMES:
-            return _instant(text, now)
+            return parse_moment(text, now)
         if each.name == "reason":
             return known_reason("the value", text)
         if each.name == "phase" and text not in tuple(Phase):
@@ -144,21 +143,8 @@ def _value(kind: type[Params], each: msgspec.structs.FieldInfo, text: str, now: 
         raise BadParameter(each.encode_name, str(error)) from None
     except msgspec.ValidationError as error:
         raise BadParameter(each.encode_name, f"{text[:80]!r} will not do. {error}.") from None
-
-
-def _instant(text: str, now: Instant) -> Instant:
-    instant: Instant | None
-    try:
-        instant = parse_instant(text)
-    except ValueError:
-        try:
-            ago = 0 if text == "now" else parse_duration(text.removeprefix("-"))
-        except ValueError:
-            ago = None
-        instant = None if ago is None else now if ago == 0 else now - now % SECOND - ago
-    if instant is None or not 0 <= instant < _LAST_INSTANT:
-        raise BadInput(f"{text[:80]!r} is not a time since 1970. Write it like 2026-01-05T08:00:00Z, or 2h for 2h ago.")
-    return instant
+    except ValueError as error:
+        raise BadParameter(each.encode_name, f"{error}.") from None
 
 
 def link(path: str, **values: object) -> str:
