@@ -100,8 +100,12 @@ _SENTENCES = {
     "guard-queue": "it waits its turn: maxDisrupted lets Guard take on {limit} overdue drains at a time ({usedBy})",
     "returning": "{name} keeps putting pods back on the node",
     "clock-skew": "the API server's clock differs from drainlog's by {skew}",
-    "budget": "the budget of {name} allows {limit} of {poolSize} nodes out, with {used} out when the wait began ({usedBy})",
-    "max-disrupted": "maxDisrupted {name} allows {limit} of {poolSize} nodes, with {used} when the wait began ({usedBy})",
+    "budget": (
+        "the budget of {name} allows {limit} of {poolSize} nodes out, with {used} out when the wait began ({usedBy})"
+    ),
+    "max-disrupted": (
+        "maxDisrupted {name} allows {limit} of {poolSize} nodes, with {used} draining when the wait began ({usedBy})"
+    ),
     "too-many-unhealthy": "{unhealthy} of {poolSize} nodes are unhealthy, which is more than a fifth",
     "born-drifted": "a new node was drifted from birth, so replacing more would not help",
     "pending-pod": "{pod} replaces a pod that an earlier drain displaced, and has no node yet",
