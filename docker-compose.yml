@@ -4,6 +4,7 @@ name: drainlog
 services:
   drainlog:
     build: {context: ., dockerfile: deploy/Dockerfile}
+    command: [serve, --listen, ":8080", --retention, "${DRAINLOG_RETENTION:-Never}"]
     # A kubeconfig is readable only by its owner.
     user: ${DRAINLOG_USER:?set it to the output of id -u}
     environment:
@@ -14,7 +15,6 @@ services:
       DRAINLOG_KUBECONFIG: /etc/drainlog/kubeconfig
       DRAINLOG_MODE: ${DRAINLOG_MODE:-observe}
       DRAINLOG_CLUSTER: ${DRAINLOG_CLUSTER:-default}
-      DRAINLOG_RETENTION: ${DRAINLOG_RETENTION:-Never}
     volumes:
       - type: bind
         source: ${DRAINLOG_KUBECONFIG:-~/.kube/config}

@@ -436,12 +436,11 @@ spec:
       containers:
         - name: drainlog
           image: "drainlog:0.1.0"
-          args: [serve, --listen, ":8080"]
-          # Options are variables, so that commands run by `kubectl exec` find the same log.
+          args: [serve, --listen, ":8080", --retention, "Never"]
+          # These options are variables, so that commands run by `kubectl exec` find the same log.
           env:
             - {name: DRAINLOG_MODE, value: "observe"}
             - {name: DRAINLOG_CLUSTER, value: "default"}
-            - {name: DRAINLOG_RETENTION, value: "Never"}
             - name: DRAINLOG_DATABASE_URL
               valueFrom:
                 secretKeyRef: {name: "drainlog", key: "database-url"}

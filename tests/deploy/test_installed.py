@@ -26,10 +26,11 @@ async def install(cluster, objects):
     cluster.kubeconfig("chart").write_text(json.dumps(config))
 
 
-async def serve_as_the_pod(drainlog, objects, **more):
+async def serve_as_the_pod(drainlog, objects):
     [container] = one(objects, "Deployment")["spec"]["template"]["spec"]["containers"]
     env = {variable["name"]: variable["value"] for variable in container["env"] if "value" in variable}
-    return await drainlog.serve(mode=None, user="chart", env=env | more)
+    flags = [*container["args"][1:], "--listen", "127.0.0.1:0"]  # the last --listen counts
+    return await drainlog.serve(mode=None, user="chart", env=env, flags=flags)
 
 
 async def as_kubelet(cluster, method, path, body):

@@ -50,12 +50,11 @@ spec:
       containers:
         - name: drainlog
           image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          args: [serve, --listen, ":8080"]
-          # Options are variables, so that commands run by `kubectl exec` find the same log.
+          args: [serve, --listen, ":8080", --retention, {{ quote .Values.retention }}]
+          # These options are variables, so that commands run by `kubectl exec` find the same log.
           env:
             - {name: DRAINLOG_MODE, value: {{ quote .Values.mode }}}
             - {name: DRAINLOG_CLUSTER, value: {{ quote .Values.cluster }}}
-            - {name: DRAINLOG_RETENTION, value: {{ quote .Values.retention }}}
             - name: DRAINLOG_DATABASE_URL
               valueFrom:
                 secretKeyRef: {name: {{ quote .Values.database.secret }}, key: {{ quote .Values.database.key }}}
