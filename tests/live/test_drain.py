@@ -143,7 +143,7 @@ async def test_a_policy_in_the_cluster_is_read_live_and_told_when_it_is_bad(clus
         return conditions[0] if conditions[0].get("status") == "False" else None
 
     await cluster.add_node("a", WEB)
-    await drainlog.serve()
+    replica = await drainlog.serve()
     await cluster.apply(policy_crd(), policy(expireAfter="1s"))
     await tainted(cluster, "a")
 
@@ -152,6 +152,7 @@ async def test_a_policy_in_the_cluster_is_read_live_and_told_when_it_is_bad(clus
     assert "Did you mean terminationGracePeriod?" in (await cluster.wait_for(ready))["message"]
     await tainted(cluster, "a", False)
     assert (await drainlog.ended("a"))["end_cause"] == "mode"
+    assert [line["such_as"] for line in replica.logs() if line["event"] == "nodes are only observed"] == ["a"]
 
 
 async def test_a_policy_file_is_read_again_and_a_bad_edit_changes_nothing(cluster, drainlog):

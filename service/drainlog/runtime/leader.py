@@ -17,6 +17,7 @@ from drainlog.model.facts import Kind
 from drainlog.model.inputs import Answered, ClockSkew, Result
 from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Mode
+from drainlog.model.rows import Deletion, NodeActivityRow, Row
 from drainlog.model.units import SECOND, Duration, Instant, format_duration
 from drainlog.planner.snapshot import take_snapshot
 from drainlog.rules.wanted import still_wanted
@@ -71,6 +72,7 @@ class Leader:
         self._windows = WindowWatch()
         self._workers = Workers(shared.api, partial(still_wanted, state), self._answered)
         self._announcer = Announcer(shared.api)
+        self._problems: set[str] = set()
         self._planner = Planner(self._inbox.post)
         self._checkpointed = checkpointed
         self._wake: Instant | None = None
@@ -128,6 +130,7 @@ class Leader:
                 self._workers.submit(position, event)
             elif isinstance(event, Decision) and not isinstance(event, PlanRequested):
                 log.info(event.TYPE, subject=event.subject(), rule=event.rule, evidence=event.evidence)
+        self._warn_of_problems(batch.rows)
         if state.current != was_current:
             log.info("ready" if state.current else "doing nothing", detail=health.not_ready() or self._shared.mode)
         if batch.wants_plan:
@@ -142,6 +145,12 @@ class Leader:
         beat = self._shared.health.lease_until - LEASE + HEARTBEAT - self._clock.elapsed()
         waits = [beat, *(at - now for at in (self._wake, self._windows.next_change) if at is not None)]
         await self._inbox.wait(max(1, min(waits)) / SECOND)
+
+    def _warn_of_problems(self, rows: list[Row | Deletion]) -> None:
+        for row in rows:
+            if isinstance(row, NodeActivityRow) and row.problem and row.problem not in self._problems:
+                self._problems.add(row.problem)
+                log.warning("nodes are only observed", such_as=row.node, cause=row.problem)
 
     def _answered(self, action: Action, answer: Answered) -> None:
         outcome = answer.outcome

@@ -57,6 +57,9 @@ def _oddities(world: World) -> Iterable[str]:
             f"a node was created at {format_instant(newest)}, after the start at {format_instant(world.start)}. "
             "For a dump, set the Scenario's spec.start to when it was taken."
         )
+    for name, node in nodes.items():
+        if problem := world.cluster.policies.governing(node.labels).problem:
+            yield f"warning: node {name} is only observed, since it is {problem}."
     if strays := [pod for pod in world.cluster.of(PodFact).values() if pod.node and pod.node not in nodes]:
         example = f"{shown(strays[0].subject())} on {shown(strays[0].node)}"
         yield f"pods on nodes that are not in the files: {len(strays)}, such as {example}."
