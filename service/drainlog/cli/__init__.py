@@ -1,7 +1,7 @@
 """The `drainlog` command. Each command imports what it needs when it runs, so that start-up stays quick."""
 
-import io
 import gc
+import io
 import os
 import sys
 from itertools import pairwise
