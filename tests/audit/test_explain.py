@@ -108,7 +108,10 @@ async def test_an_ended_drain(incident):
     assert f"changed at {stamp('1h')}: budgets 1; expireAfter 72h" in told["Policy"]
     assert not {"To end it", "Waited", "Blind"} & told.keys()
     told = await incident("web-b")
-    assert told["Waited"] == "1h to start: the budget of 1 allows 1 of 4 nodes out, with 1 out when the wait began (web-a)."
+    assert (
+        told["Waited"]
+        == "1h to start: the budget of 1 allows 1 of 4 nodes out, with 1 out when the wait began (web-a)."
+    )
     assert "not reached" in told["Deadline"]
 
 

@@ -19,6 +19,7 @@ QUICK_SEEDS = range(60)
 ONCE_FAILED = {
     "a lost answer hid an override": 276,
     "a fast clock ended a timed do-not-disrupt": 351,
+    "a lost answer and a relist hid an eviction": 5386,
 }
 SEEDS_FOR_A_PLANTED_BUG = 400
 

@@ -48,6 +48,9 @@ def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
         _record(state, pod, node, at, method, names.DRAINLOG, evict.overrode)
     elif not method and not finished_by_itself and delete and delete.may_have_landed:
         _record(state, pod, node, at, "forced", names.DRAINLOG, delete.overrode, delete.grace_seconds)
+    elif not method and pod.active and evict and (evict.doubtful or evict.unanswered):
+        # A list found it gone, so the condition that an eviction leaves was never seen.
+        _record(state, pod, node, at, "evicted", names.DRAINLOG, evict.overrode)
     elif method:
         theirs = drain is not None and not drain.own and actor == UNKNOWN
         _record(state, pod, node, at, method, drain.actor if drain and theirs else actor)
