@@ -178,3 +178,8 @@ def test_pod_is_moved_a_second_time_only_for_a_quarter_of_the_price(simulate, pr
 def test_pod_that_has_not_been_moved_goes_for_any_saving(simulate):
     run = simulate(consolidating(offerings=[*SIZES, offering("bargain", 0.19, cpu=4)]), loaded("a", 3, kind=MEDIUM))
     assert launched(run) == ["bargain"]
+
+
+def test_pods_are_evicted_in_the_order_in_which_they_were_found_to_fit(simulate):
+    run = simulate(consolidating(), loaded("a", 0.1, 1, 0.5), loaded("b", *[0.1] * 5, 3.9, cpu=8))
+    assert [request.pod for request in run.actions("evict")] == ["default/a-2", "default/a-3", "default/a-1"]

@@ -37,7 +37,9 @@ def evictions(state: State, node: Node, drain: Drain, pods: list[PodFact], when:
         if (attempt := state.attempt(pod.uid, Evict.TYPE)) and attempt.pending and pod.active:
             for pdb in state.pdbs.selecting(pod):
                 asked[pdb.uid] = asked.get(pdb.uid, 0) + 1
-    for pod in pods:
+    # The scheduler takes replacements as they come, and this is the order in which they are known to fit.
+    planned = {move.uid: index for index, move in enumerate(drain.moves)}
+    for pod in sorted(pods, key=lambda pod: planned.get(pod.uid, len(planned))):
         deletion = state.attempt(pod.uid, Delete.TYPE)
         if not pod.active or (deletion and (deletion.pending or deletion.succeeded)):
             continue
