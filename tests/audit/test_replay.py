@@ -20,6 +20,7 @@ from drainlog.state.fold import apply
 from drainlog.store.database import reading
 from drainlog.store.migrate import migrate
 from drainlog.store.writer import Writer
+from tests.recorded import drainlog, stamp, store
 from tests.scenario import DO_NOT_DISRUPT, START, minutes, node, pod, policy, simulate, stop_controller
 
 
@@ -164,3 +165,16 @@ async def test_seeking_starts_at_a_checkpoint_and_a_full_replay_does_not(databas
     assert told == [entry for entry in run.entries if entry.at > middle]
     assert told[0].position < position_of(run, Evict)
     assert not (await replay(database_url)).chain_intact
+
+
+async def test_a_span_with_nothing_in_it_is_not_said_to_match(database_url, run):
+    after = await drainlog(database_url, "replay", "--from", stamp("2h"))
+    assert (after.status, after.out) == (0, "No event was recorded in that span, so nothing was checked.\n")
+    quiet = await drainlog(database_url, "replay", "--node", "spare")
+    assert (quiet.status, "0 decisions: nothing to compare." in quiet.out) == (0, True)
+
+
+async def test_the_story_of_a_node_has_only_the_plans_that_name_it(database_url):
+    await store(simulate("incident.yaml"), database_url)
+    assert "plan: remove tools-a" in (await drainlog(database_url, "replay", "--node", "tools-a")).out
+    assert "tools-a" not in (await drainlog(database_url, "replay", "--node", "web-a")).out

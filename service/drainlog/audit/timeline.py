@@ -28,10 +28,10 @@ def lines(entries: Iterable[Entry]) -> Iterator[Line]:
 
 
 class Teller:
-    """An action is told when its outcome is known."""
+    """An action is told when its outcome is known. The story of one `node` also has what befell the whole cluster."""
 
-    def __init__(self, evidence: bool = False) -> None:
-        self._evidence = evidence
+    def __init__(self, evidence: bool = False, node: str | None = None) -> None:
+        self._evidence, self._node = evidence, node
         self._pending: dict[int, d.Action] = {}
         self._failures: dict[tuple[str, str], tuple[Result, str]] = {}
         self._started = False
@@ -54,13 +54,14 @@ class Teller:
             self._pending.clear()
         elif isinstance(event, inputs.WatchLost) and event.kind in (Kind.NODE, Kind.POD):
             told = f"lost sight of {event.kind}s: {event.cause}", "blocked"
-        elif isinstance(event, PlanMade) and (event.added or event.dropped):
-            told = _plan_text(event), ""
+        elif isinstance(event, PlanMade) and (text := _plan_text(event, self._node)):
+            told = text, ""
         elif isinstance(event, inputs.WindowChanged):
             told = f"budget window '{event.window.schedule}' is {'open' if event.open else 'closed'}", "minor"
         elif isinstance(event, inputs.ClockSkew):
             told = f"the API server's clock differs by {format_duration(event.skew)}", "minor"
-        return Line(entry.at, event.node_name(), *told) if told else None
+        wanted = not self._node or event.node_name() in (self._node, "")
+        return Line(entry.at, event.node_name(), *told) if told and wanted else None
 
     def _answer(self, action: d.Action, outcome: Outcome) -> tuple[str, str] | None:
         key = action.target(), action.slot()
@@ -79,15 +80,19 @@ class Teller:
         return action_text(action) + gone, "forced" if isinstance(action, d.Delete) else ""
 
 
-def _plan_text(plan: PlanMade) -> str:
-    parts = [f"keep {', '.join(plan.dropped)} after all"] if plan.dropped else []
+def _plan_text(plan: PlanMade, node: str | None) -> str:
+    dropped = [name for name in plan.dropped if not node or name == node]
+    parts = [f"keep {', '.join(dropped)} after all"] if dropped else []
     for step in plan.added:
-        nodes = " and ".join(removal.node for removal in step.removals)
+        removed = [removal.node for removal in step.removals]
+        if node and node not in removed:
+            continue
+        nodes = " and ".join(removed)
         what = f"replace {nodes} with a {step.offering.instance_type}" if step.offering else f"remove {nodes}"
         parts.append(what + (f", saving {format_price(step.saving)} an hour" if step.saving else ""))
-    return f"plan: {'; '.join(parts[:_TOLD_STEPS])}" + f"; and {len(parts) - _TOLD_STEPS} more" * (
-        len(parts) > _TOLD_STEPS
-    )
+    if len(parts) > _TOLD_STEPS:
+        parts[_TOLD_STEPS:] = [f"and {len(parts) - _TOLD_STEPS} more"]
+    return f"plan: {'; '.join(parts)}" if parts else ""
 
 
 def action_text(action: d.Action) -> str:

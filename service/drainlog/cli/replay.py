@@ -40,12 +40,11 @@ def replay(
     from drainlog.audit.replay import replay_log
 
     since, until = options.parse_span(start, end)
-    teller = Teller(evidence=True)
+    teller = Teller(evidence=True, node=node)
 
     def tell(entries: list[Entry]) -> None:
         if output is Format.TABLE and (node or start or end):
-            told = (line for entry in entries if (line := teller.tell(entry)))
-            print_timeline(line for line in told if node is None or line.node in (node, ""))
+            print_timeline(line for entry in entries if (line := teller.tell(entry)))
 
     async def run() -> "Report":
         async with log_reader(database_url, data_dir) as conn:
@@ -85,7 +84,12 @@ def _decision(decision: Event | None) -> str:
 def print_report(report: "Report") -> None:
     for finding in findings(report):
         say(finding, "red")
-    verdict = f"{report.mismatches:,} do not match" if report.mismatches else "all match"
+    if report.chain_intact and not (report.events or report.mismatches):
+        say("No event was recorded in that span, so nothing was checked.")
+        return
+    verdict = "all match" if report.decisions else "nothing to compare"
+    if report.mismatches:
+        verdict = f"{report.mismatches:,} do not match"
     chain = "intact" if report.chain_intact else "BROKEN"
     say(
         f"Replayed {count(report.events, 'event')} and {count(report.decisions, 'decision')}: {verdict}. "
