@@ -94,6 +94,7 @@ def history(
 
     Example: `drainlog history --from 3d --reason Expired`
     """
+    from drainlog.audit.lookup import require_node
     from drainlog.audit.reports import known_reason, read_history
 
     since, until = options.parse_span(start, end)
@@ -101,6 +102,8 @@ def history(
 
     async def run() -> list["Disruption"]:
         async with log_reader(database_url, data_dir) as conn:
+            if node:
+                await require_node(conn, cluster, node)
             return await read_history(
                 conn, cluster, limit=limit + 1, since=since, until=until, node=node, reason=wanted
             )
