@@ -61,3 +61,19 @@ def test_parsers_give_a_whole_amount_or_name_the_text(text):
         else:
             assert type(amount) is int
             assert amount >= 0
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("yesterday", "is not a time. Write"),
+        ("2026-01-05", "has no time zone"),
+        ("2026-01-05 08:00", "has no time zone"),
+        ("1969-12-31T23:59:59Z", "is before 1970"),
+        ("30000d", "is before 1970"),
+        ("9999-12-31T23:59:59Z", "is too far in the future"),
+    ],
+)
+def test_a_bad_moment_is_refused_with_its_own_cause(text, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        units.parse_moment(text, units.parse_instant("2026-01-05T08:00:00Z"))

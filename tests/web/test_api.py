@@ -38,6 +38,7 @@ async def test_pages_add_up_to_the_whole(site, route, limit):
         ("drains?actor=karpenter", "node", ["mixed-1"]),
         ("drains?phase=Done&reason=expired&policy=web", "node", ["web-2", "web-1"]),
         ("drains?from=2026-01-05T02:00:00Z&to=2026-01-05T03:00:00Z", "node", ["web-1", "mixed-1"]),
+        ("drains?from=2026-01-05T03:00:00+01:00&to=2026-01-05T04:00:00%2B01:00", "node", ["web-1", "mixed-1"]),
         ("pod-disruptions?method=forced", "pod", ["api-7d9f", "report-x2k"]),
         ("pod-disruptions?workload=replicaset/default/cart", "pod", ["cart-5c6b"]),
         ("pod-disruptions?from=2026-01-05T04:59:00Z&to=2026-01-05T04:59:59Z", "pod", ["api-7d9f"]),

@@ -78,12 +78,16 @@ def to_datetime(instant: Instant) -> datetime:
     return _EPOCH + timedelta(milliseconds=instant)
 
 
+def _iso_time(text: str) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        return None
+
+
 def parse_instant(text: str) -> Instant:
     """RFC 3339. The zone is required, since guessing one would move a deadline by hours."""
-    try:
-        moment = datetime.fromisoformat(text.strip().upper())
-    except ValueError:
-        moment = None
+    moment = _iso_time(text)
     if moment is None or moment.tzinfo is None:
         raise ValueError(f"{text[:_MAX_SPELLING_CHARS]!r} is not a time. Write it like 2026-01-05T08:00:00Z")
     return to_instant(moment)
@@ -91,18 +95,24 @@ def parse_instant(text: str) -> Instant:
 
 def parse_moment(text: str, now: Instant) -> Instant:
     """RFC 3339, `now`, or how long ago."""
-    try:
-        instant: Instant | None = parse_instant(text)
-    except ValueError:
+
+    def refusal(problem: str) -> ValueError:
+        return ValueError(f"{text[:80]!r} {problem}. Write it like 2026-01-05T08:00:00Z, or 2h for 2h ago")
+
+    if moment := _iso_time(text):
+        if moment.tzinfo is None:
+            raise refusal("has no time zone")
+        instant = to_instant(moment)
+    else:
         try:
             ago = 0 if text == "now" else parse_duration(text.removeprefix("-"))
         except ValueError:
             ago = None
-        instant = None if ago is None else now if ago == 0 else now - now % SECOND - ago
-    if instant is None or not 0 <= instant < _LAST_INSTANT:
-        raise ValueError(
-            f"{text[:80]!r} is not a time since 1970. Write it like 2026-01-05T08:00:00Z, or 2h for 2h ago"
-        )
+        if ago is None:
+            raise refusal("is not a time")
+        instant = now - now % SECOND - ago if ago else now
+    if not 0 <= instant < _LAST_INSTANT:
+        raise refusal("is before 1970" if instant < 0 else "is too far in the future")
     return instant
 
 

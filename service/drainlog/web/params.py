@@ -1,5 +1,6 @@
 """What each route takes. The same types check a request and describe it in the OpenAPI document."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Annotated, TypeVar
@@ -20,7 +21,8 @@ MAX_PAGE = 1000
 MAX_VALUE_CHARS = 600
 TIMES = ("at", "from", "to")
 TIME_HELP = "RFC 3339, or how long ago: 2h, 3d."
-
+# The + of a zone's offset, typed into a URL as it is, arrives as a space.
+_BARE_PLUS = re.compile(r"(:[0-9]{2}(?:\.[0-9]+)?) ([0-9]{2}:[0-9]{2})$")
 
 Position = Annotated[int, Meta(ge=0, le=2**62)]
 Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE, description="The most items in a page.")]
@@ -131,7 +133,7 @@ def parse(kind: type[P], given: Iterable[tuple[str, str]], now: Instant) -> P:
 def _value(kind: type[Params], each: msgspec.structs.FieldInfo, text: str, now: Instant) -> object:
     try:
         if each.encode_name in TIMES:
-            return parse_moment(text, now)
+            return parse_moment(_BARE_PLUS.sub(r"\1+\2", text), now)
         if each.name == "reason":
             return known_reason("the value", text)
         if each.name == "phase" and text not in tuple(Phase):
