@@ -1,0 +1,131 @@
+"""Every page of the manual: its YAML loads, its commands parse, and its links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+import typer
+from markdown_it import MarkdownIt
+
+from drainlog import cli
+from drainlog.manifests.files import parse_documents
+from drainlog.manifests.policy import is_policy, policy_of
+from drainlog.sim.scenario import scenario_of
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMMAND = typer.main.get_command(cli.app)
+# At the start of a line, perhaps after variables or `kubectl exec ... --`. A quoted argument may span lines.
+SCRIPT_LINE = re.compile(r"""^(?:\w+=\S+ +|.* -- )*drainlog ((?:"[^"]*"|'[^']*'|\\\n|[^\n#|<>])*)""", re.MULTILINE)
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def tokens(page):
+    for token in MarkdownIt().enable("table").parse(page.read_text()):
+        yield token
+        yield from token.children or ()
+
+
+def blocks(page, *languages):
+    return [token.content for token in tokens(page) if token.type == "fence" and token.info in languages]
+
+
+def load_yaml(page):
+    """The kinds of the policies and scenarios on the page. Any other YAML only has to be well formed."""
+    kinds = []
+    for block in blocks(page, "yaml"):
+        for document in parse_documents(block, page.name):
+            if is_policy(document) or document.body.get("apiVersion", "").startswith("drainlog.dev/"):
+                (scenario_of if document.kind == "Scenario" else policy_of)(document)
+                kinds.append(document.kind)
+    return kinds
+
+
+def check_commands(page):
+    """A script's line must be whole. One in running text may leave arguments out, or have NAMES for them."""
+    lines = [line.replace("\\\n", " ") for block in blocks(page, "sh") for line in SCRIPT_LINE.findall(block)]
+    for line in lines:
+        command, arguments = find_command(shlex.split(line))
+        command.make_context(line, arguments)
+    for token in tokens(page):
+        if token.type == "code_inline" and re.match(r"drainlog [a-z]", token.content):
+            command, arguments = find_command(token.content.split()[1:])
+            flags = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
+            unknown = set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", " ".join(arguments))) - flags - {"--help"}
+            assert not unknown, f"`{token.content}` has no such flag"
+    return lines
+
+
+def find_command(words):
+    command = COMMAND
+    while hasattr(command, "commands") and words and not words[0].startswith("-"):
+        name, *words = words
+        assert name in command.commands, f"there is no command {name}"
+        command = command.commands[name]
+    return command, words
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    parsed = list(tokens(page))
+    titles = [parsed[index + 1].content for index, token in enumerate(parsed) if token.type == "heading_open"]
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def check_links(page):
+    """The files that the page links to."""
+    targets = []
+    for link in (token.attrs.get("href") or token.attrs.get("src") for token in tokens(page)):
+        if link and not (url := urlsplit(link)).scheme:
+            target = (page.parent / url.path).resolve() if url.path else page
+            assert target.exists(), f"{link} leads to no file"
+            assert not url.fragment or url.fragment in anchors(target), f"{link} leads to no heading"
+            targets.append(target)
+    return targets
+
+
+@each_page
+@pytest.mark.parametrize("check", [load_yaml, check_commands, check_links])
+def test_page(page, check):
+    check(page)
+
+
+def test_the_checks_find_what_there_is_to_check():
+    assert load_yaml(ROOT / "README.md") == ["DisruptionPolicy"]
+    assert load_yaml(ROOT / "docs/simulator.md") == ["Scenario"]
+    assert len(check_commands(ROOT / "docs/incident.md")) > 12
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(PAGES[1:]) <= set(check_links(ROOT / "README.md"))
+
+
+def test_every_command_is_listed():
+    listed = re.findall(r"`([a-z]+)[ `]", (ROOT / "docs/commands.md").read_text())
+    assert set(COMMAND.commands) <= set(listed)
+
+
+@pytest.mark.parametrize(
+    ("check", "text", "complaint"),
+    [
+        (
+            load_yaml,
+            "```yaml\n{apiVersion: drainlog.dev/v1alpha1, kind: DisruptionPolicy, metadata: {name: a},"
+            " spec: {nodePool: a, expiresAfter: 1h}}\n```",
+            "expiresAfter",
+        ),
+        (check_commands, "```sh\nkubectl exec a -- drainlog log prune --keep 1d\n```", "--keep"),
+        (check_commands, "```sh\ndrainlog explain   # what?\n```", "(?i)subject"),
+        (check_commands, "Run `drainlog uncordon NODE`.", "no command uncordon"),
+        (check_commands, "| a |\n|---|\n| `drainlog hold NODE [--on]` |", "no such flag"),
+        (check_links, "[a](other.md)", "no file"),
+        (check_links, "# A title\n[a](#a-titel)", "no heading"),
+    ],
+)
+def test_a_mistake_is_caught(tmp_path, check, text, complaint):
+    (page := tmp_path / "page.md").write_text(text)
+    with pytest.raises(Exception, match=complaint):
+        check(page)
