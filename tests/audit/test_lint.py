@@ -307,3 +307,10 @@ async def test_log_is_judged_under_a_given_policy_and_warnings_exit_with_0(datab
     assert done.returncode == 0
     [finding] = json.loads(done.stdout)["findings"]
     assert (finding["code"], finding["subject"]) == ("expiry-without-deadline", "disruptionpolicy/web")
+
+
+def test_dump_with_a_misspelt_kind_names_it_before_it_is_refused(tmp_path):
+    (tmp_path / "dump.json").write_text(json.dumps(node("a") | {"kind": "node"}))
+    done = command("-f", tmp_path / "dump.json")
+    assert done.returncode == 2
+    assert "1 node." in done.stderr and "the dump has no nodes" in done.stderr

@@ -19,6 +19,7 @@ def read_dump(documents: Iterable[Document], now: Instant, notify: Callable[[str
     world = World(min(now, Scenario().start))
     objects = Objects(world)
     objects.load(manifests)
+    objects.tell_passed_over(notify)
     if not world.cluster.of(NodeFact):
         raise BadInput("the dump has no nodes. Make it with: " + DUMP_COMMAND)
     # A real cluster has scheduled its pods and counted its PDBs already, and nothing is to be invented for it.
@@ -26,7 +27,6 @@ def read_dump(documents: Iterable[Document], now: Instant, notify: Callable[[str
         world.settle()
     if not world.cluster.of(PodFact):
         notify("the dump has no pods, so every node looks empty. Make it with: " + DUMP_COMMAND)
-    objects.tell_passed_over(notify)
     return [fact for facts in world.cluster.facts.values() for fact in facts.values()]
 
 
