@@ -32,7 +32,6 @@ class AuditEntry(TypedDict):
     subresource: str | None
     namespace: str | None
     name: str | None
-    uri: str
     code: int | None
     body: Any
 
@@ -69,7 +68,6 @@ def _parse(line: bytes) -> AuditEntry:
         subresource=target.get("subresource"),
         namespace=target.get("namespace"),
         name=target.get("name"),
-        uri=event["requestURI"],
         code=event.get("responseStatus", {}).get("code"),
         body=event.get("requestObject"),
     )
