@@ -205,11 +205,15 @@ def pod_gone(state: State, pod: PodFact, at: Instant) -> None:
     state.memory.resettled.pop(pod.uid, None)
     if displaced := state.memory.displaced.get(pod.uid):
         displaced.gone_at = at
-    if displaced := state.replacing.pop(pod.uid, None):  # it never became Ready, so its successor takes its place
-        displaced.replacement = ""
+    if (displaced := state.replacing.pop(pod.uid, None)) is None:
+        return
+    displaced.replacement = ""
+    if pod.uid in state.memory.displaced:  # the story goes on in its own row
+        displaced.owner = ""
+    else:  # it never became Ready, so its successor takes its place
         displaced.row.replacement_pod = displaced.row.replacement_node = None
         state.awaiting.setdefault(displaced.owner, []).append(displaced.row.pod_uid)
-        _replacement_changed(state, displaced)
+    _replacement_changed(state, displaced)
 
 
 def sweep(state: State, at: Instant) -> None:
