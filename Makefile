@@ -18,7 +18,7 @@ $(STAMP): requirements.lock pyproject.toml
 
 # More workers than a small machine has cores: the tests on real servers mostly wait.
 test: setup
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check

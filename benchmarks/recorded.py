@@ -10,7 +10,7 @@ HELD = "held"  # the app of the pods that a PDB never lets go
 
 
 class Stage(IntEnum):
-    PENDING = 0
+    PENDING = 0  # reached by iterating
     BOUND = 1
     STARTING = 2
     READY = 3

@@ -20,6 +20,7 @@ ONCE_FAILED = {
     "a lost answer hid an override": 276,
     "a fast clock ended a timed do-not-disrupt": 351,
     "a lost answer and a relist hid an eviction": 5386,
+    "a refusal from before an outage cost a pod its grace": 8687,
 }
 SEEDS_FOR_A_PLANTED_BUG = 400
 

@@ -142,6 +142,8 @@ class Case:
         for entry in sorted(audit, key=lambda entry: entry["time"]):
             at, name, code = entry["time"].timestamp() - self.began, entry["name"], entry["code"]
             outcome = OUTCOMES.get(code, str(code))
+            if entry["resource"] == "events":
+                continue
             if entry["namespace"] == self.name:
                 requests.append(Request(at, entry["verb"], name, outcome, entry["body"].get("gracePeriodSeconds")))
             elif name.startswith(self.own("")) and entry["subresource"] is None and code != 409:  # 409: it reads again

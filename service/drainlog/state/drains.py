@@ -29,7 +29,7 @@ from drainlog.model.inputs import Answered, Result
 from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
-from drainlog.model.units import Instant
+from drainlog.model.units import MINUTE, Duration, Instant
 from drainlog.state import displaced, index, peers, plans
 from drainlog.state.agenda import NODES
 from drainlog.state.cluster import Brakes, State
@@ -39,6 +39,7 @@ from drainlog.state.projection import drain_row
 from drainlog.state.records import Attempt, Drain, LaunchState, Node
 
 BEFORE_DRAINING = (Phase.PROPOSED, Phase.PREPARING)
+_UNBROKEN_WITHIN: Duration = MINUTE  # after a longer pause between tries drainlog was away, and is simply late
 
 
 def decided(state: State, position: int, at: Instant, decision: Decision) -> None:
@@ -206,11 +207,11 @@ def _brake_set(state: State, at: Instant, decision: BrakeSet) -> None:
 def _attempted(state: State, position: int, at: Instant, action: Action) -> None:
     state.pending[position] = action
     attempts = state.memory.attempts.setdefault(action.target(), {})
-    last, attempt = attempts.get(action.slot()), Attempt(position, action.request(), at)
+    last, attempt = attempts.get(action.slot()), Attempt(position, action.request(), at, decided_at=at)
     if last and last.request == attempt.request:
         attempt.tries, attempt.outcome = last.tries + 1, last.outcome
         attempt.doubtful = last.doubtful or last.unanswered
-        if last.turned_down and not last.lost:
+        if last.turned_down and not last.lost and at - last.decided_at <= _UNBROKEN_WITHIN:
             attempt.trying_since = last.trying_since
     attempts[action.slot()] = attempt
     if isinstance(action, PodAction):

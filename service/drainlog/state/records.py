@@ -23,6 +23,7 @@ class Attempt(Remembered):
     action: int
     request: str
     trying_since: Instant  # of the unbroken run of tries that were turned down
+    decided_at: Instant = 0
     tries: int = 1
     pending: bool = True
     lost: bool = False  # a restart came before its answer
