@@ -7,12 +7,13 @@ from statistics import median
 from benchmarks.measuring import show
 from benchmarks.recorded import node_name
 from benchmarks.rig import Rig, rig
+from benchmarks.stream_server import STUCK_NODES
 from drainlog.sandbox.client import wait_for
 
 NODES = 500
 EVENTS = 1_000_000
 PODS_AT_A_TIME = 5000
-DRAINS_AT_A_TIME = 10
+DRAINS_AT_A_TIME = 8  # over some twenty rounds, which leaves the first of the stuck nodes untouched
 RUNS = 3
 
 
@@ -24,9 +25,9 @@ async def record(bench: Rig) -> None:
             await bench.annotate(node_name(next(stuck)), {"drainlog.dev/drain": "6s"})
         await bench.churn(PODS_AT_A_TIME)
     await bench.annotate(node_name(NODES - 1), {"drainlog.dev/drain": "false"})
-    await bench.annotate(node_name(NODES - 200), {"drainlog.dev/drain": "true"})
-    blocked = "SELECT count(*) FROM drainlog.drain_state WHERE deadline IS NULL AND pods_blocking > 0"
-    await wait_for(lambda: bench.db.fetchval(blocked))
+    await bench.annotate(node_name(NODES - STUCK_NODES), {"drainlog.dev/drain": "true"})
+    waiting = "SELECT count(*) FROM drainlog.drain_state WHERE deadline IS NULL AND pods_waiting > 0"
+    await wait_for(lambda: bench.db.fetchval(waiting))
 
 
 async def main() -> None:
@@ -61,7 +62,7 @@ async def main() -> None:
 
         show("console, first page after start", f"{await page('/'):.2f} s")
         for title, ask, arguments, target in (
-            ("explain, an open drain", command, [node_name(NODES - 200)], 1),
+            ("explain, an open drain", command, [node_name(NODES - STUCK_NODES)], 1),
             ("explain, a node with an ended drain", command, [node_name(NODES - 1)], 1),
             ("explain, a node that is not draining", command, [node_name(0)], 1),
             ("explain, a disrupted pod", command, [f"pod/{pod}"], 1),

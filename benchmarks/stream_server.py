@@ -18,7 +18,7 @@ from aiohttp import web
 from benchmarks.recorded import PODS_PER_NODE, REPLICAS, Stage, node_name, node_object, pod_json
 from drainlog.sim.patching import merged
 
-STUCK_NODES, STUCK_PODS = 200, 3  # the last nodes hold so many pods each behind a PDB, and nothing else
+STUCK_NODES, STUCK_PODS = 200, 3  # the last nodes hold so many pods that refuse eviction, and nothing else
 _LINES_PER_WRITE = 64
 _ABSENT_GROUPS = ("/apis/karpenter.sh", "/apis/drainlog.dev")
 _REFUSAL = {
