@@ -114,6 +114,8 @@ async def measure(nodes: int, empty: int) -> PerEvent:
         await asyncio.sleep(10)  # its first checkpoint
         peak = bench.peak_memory / MIB
         show("peak memory, Postgres included", f"{peak:,.0f} MiB", "1,536 MiB", peak <= 1536)
+        saved = await bench.db.fetchval("SELECT max(length(state)) FROM drainlog.checkpoints")
+        show("a checkpoint", f"{saved / MIB:.1f} MiB")
         await idle(bench)
         cpu = await ingest(bench, pods)
         await bench.stop()

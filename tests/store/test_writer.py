@@ -1,4 +1,5 @@
 import asyncio
+from itertools import pairwise
 
 import asyncpg
 import pytest
@@ -154,6 +155,17 @@ async def test_a_lock_in_the_way_only_postpones_a_partition(lead, batch, conn):
         await writer.append(batch(writer, at=DAY), [], {})
     await writer.save_checkpoint(2, DAY, 1, b"s")
     assert await part_starts(conn) == [1, 3]
+
+
+async def test_no_moment_of_a_long_log_is_far_from_a_checkpoint(lead, batch, conn, monkeypatch):
+    monkeypatch.setattr(parts, "SEEK_EVENTS", 10)
+    writer = await lead()
+    for position in range(3, 121, 3):
+        await writer.append(batch(writer, 3), [], {})
+        await writer.save_checkpoint(position, 1000, 1, b"s")
+    kept = [row[0] for row in await conn.fetch("SELECT position FROM drainlog.checkpoints ORDER BY position")]
+    assert max(after - before for before, after in pairwise([0, *kept])) <= 12
+    assert len(kept) <= 20
 
 
 async def test_checkpoints_thin_out_but_keep_those_that_start_a_partition(lead, batch, conn, monkeypatch):

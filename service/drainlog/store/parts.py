@@ -15,6 +15,7 @@ MIN_PART_AGE: Duration = DAY
 # one a day for years. A partition stays open until it spans this fraction of the log, inverted.
 PARTS_PER_LOG_AGE = 32
 PARTS_PER_RETENTION = 8  # only whole partitions are pruned, so each must be small beside the retention
+SEEK_EVENTS = 100_000  # a checkpoint is kept in each such stretch, which takes a few seconds to fold
 
 _FIRST_PART_LOCK_WAIT: Duration = 3 * SECOND
 _NEXT_PART_LOCK_WAIT: Duration = 50
@@ -30,6 +31,7 @@ WHERE cluster = $1
   AND position NOT IN (
       SELECT min(position) FROM drainlog.checkpoints WHERE cluster = $1
       GROUP BY floor(log(2, greatest($2 - position, 0) + 1)))
+  AND position NOT IN (SELECT min(position) FROM drainlog.checkpoints WHERE cluster = $1 GROUP BY position / $3)
 """
 
 
@@ -68,5 +70,5 @@ async def part_after_checkpoint(
 
 
 async def thin_checkpoints(conn: Connection, cluster: str, head: int) -> None:
-    """Keeps those that start a partition, and one for each doubling of the distance from the head."""
-    await conn.execute(_THIN, cluster, head)
+    """Keeps those that start a partition or a stretch, and one for each doubling of the distance from the head."""
+    await conn.execute(_THIN, cluster, head, SEEK_EVENTS)
