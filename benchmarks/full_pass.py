@@ -5,6 +5,7 @@ from benchmarks.measuring import Took, show, timed
 from drainlog import engine
 from drainlog.model.decisions import DrainStarted
 from drainlog.model.plans import PlanMade
+from drainlog.model.units import SECOND
 from drainlog.planner.search import make_plan
 from drainlog.planner.snapshot import take_snapshot
 from drainlog.rules.consolidation import recheck
@@ -13,6 +14,7 @@ from drainlog.state.cluster import State
 
 SIZES = ((1000, 30_000, 2), (5000, 150_000, 15))  # nodes, pods, target in seconds
 FILLS = {"half-empty": 0.5, "well-packed": 0.9}
+FOLLOWED_FOR = 90 * SECOND  # until every node of the plan has been taken up, and given its taint
 
 
 def measure(nodes: int, pods: int, target: int, kind: str) -> None:
@@ -28,6 +30,7 @@ def measure(nodes: int, pods: int, target: int, kind: str) -> None:
         snapshots.append(took)
         with timed(planning):
             made = make_plan(snapshot).made
+        state.lay_out(len(cluster.pods) * 2)  # as `serve` does between turns, while the planner runs
         with timed() as took:
             batch = engine.step(state, [made], START)
         turns.append(took)
@@ -36,12 +39,23 @@ def measure(nodes: int, pods: int, target: int, kind: str) -> None:
     plan = state.memory.plan
     show("  searches; nodes to go; drains started", f"{len(turns)}; {len(plan.step_of)}; {starts}")
     show("  on the loop: taking a snapshot", max(snapshots, key=lambda took: took.cpu))
-    show("  on the loop: the longest turn that starts drains", max(turns, key=lambda took: took.cpu))
+    show("  on the loop: taking in the plan", max(turns, key=lambda took: took.cpu))
     if node := next((node for node in state.draining.values() if node.name in plan.step_of), None):
         assert node.drain
         with timed() as took:
             recheck(state, node, node.drain, When(START))
         show("  on the loop: checking one drain again", took)
+    turns, now = [], START
+    while now < START + FOLLOWED_FOR and batch.wake is not None:
+        now = batch.wake
+        with timed() as took:
+            batch = engine.step(state, [], now)
+        turns.append(took)
+    show("  on the loop: the longest turn after that", max(turns, key=lambda took: took.cpu))
+    state.review_everything()
+    with timed() as took:
+        engine.step(state, [], now)
+    show("  on the loop: looking at every node again", took)
 
 
 def main() -> None:

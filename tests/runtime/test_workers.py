@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from drainlog.model.decisions import Delete, Evict
+from drainlog.model.decisions import Delete, Evict, Mark, SetMarks
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Removed, Result
 from drainlog.runtime import workers
@@ -50,6 +50,24 @@ async def test_a_forced_delete_passes_a_queue_of_hanging_evictions(bench):
 
     assert await bench.answers.get() == ("due", Result.OK)
     assert len(bench.sent) == workers.LANES[Evict].at_once + 1
+
+
+async def test_the_taint_of_a_drain_passes_a_queue_of_a_plans_soft_taints(monkeypatch):
+    landed = asyncio.Event()
+
+    async def perform(_, request):
+        await (landed.wait() if Mark.PLANNED in request.add else asyncio.sleep(0))
+        return Outcome(Result.OK)
+
+    monkeypatch.setattr(workers, "LANES", {k: lane._replace(perform=perform) for k, lane in workers.LANES.items()})
+    answers = asyncio.Queue()
+    crew = workers.Workers(None, lambda _: True, lambda request, _: answers.put_nowait(request.node))
+    for number in range(500):
+        crew.submit(number, SetMarks(node=f"n{number}", node_uid="", rule="test", add=(Mark.PLANNED,)))
+    crew.submit(500, SetMarks(node="due", node_uid="", rule="test", add=(Mark.TAINT,), remove=(Mark.PLANNED,)))
+    task = asyncio.create_task(crew.run())
+    assert await asyncio.wait_for(answers.get(), 10) == "due"
+    task.cancel()
 
 
 async def test_an_action_that_was_overtaken_in_the_queue_is_never_sent(bench):

@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from drainlog.errors import BadInput
+from drainlog.state import checkpoint
 from drainlog.store import archive, loading
 from drainlog.store.archive_file import End, Events, Header, read_frames, writing
 from drainlog.store.database import reading
@@ -114,7 +115,7 @@ async def test_a_laptop_needs_no_database_of_its_own(file, tmp_path):
 
 
 async def test_recordings_have_checkpoints_to_seek_from(database_url, monkeypatch):
-    monkeypatch.setattr(loading, "CHECKPOINT_EVENTS", 50)
+    monkeypatch.setattr(checkpoint, "FEWEST_EVENTS_BETWEEN", 50)
     run = simulate("incident.yaml")
     await store(run, database_url)
     saved = [row[0] for row in await execute(database_url, "SELECT position FROM drainlog.checkpoints ORDER BY 1")]

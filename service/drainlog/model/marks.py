@@ -14,6 +14,8 @@ ANNOTATIONS = {Mark.SHIELD: {names.DO_NOT_DISRUPT: "true", names.OWNS_DO_NOT_DIS
 
 
 def marks_on(node: NodeFact) -> tuple[Mark, ...]:
+    if not (node.taints or node.annotations or names.EXCLUDE_FROM_BALANCERS in node.labels):
+        return ()
     present = {
         Mark.TAINT: node.has_taint(names.DISRUPTED_TAINT),
         Mark.UNBALANCED: node.labels.get(names.EXCLUDE_FROM_BALANCERS) == names.DRAINLOG,

@@ -137,6 +137,5 @@ def moves_of(pods: list[PodFact], packing: Packing) -> tuple[Move, ...]:
 
 
 def _follow(when: When) -> None:
-    for topic in (ROOM, NODES):  # a provider's answer, which names a replacement, shows only in the second
-        if topic not in when.topics:
-            when.follow(topic)
+    when.follow(ROOM)
+    when.follow(NODES)  # a provider's answer, which names a replacement, shows only here

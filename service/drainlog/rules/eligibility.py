@@ -2,7 +2,7 @@
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Mark, Phase, SetMarks
-from drainlog.model.facts import Kind, PodFact
+from drainlog.model.facts import Kind, PdbFact, PodFact
 from drainlog.model.marks import marks_on
 from drainlog.model.policy import KARPENTER_REASONS, Mode, Reason
 from drainlog.model.units import format_duration, format_instant
@@ -94,19 +94,26 @@ def _node_refuses(node: Node, case: Case) -> Blocker | None:
 def _pods_refuse(state: State, node: Node, case: Case, when: When) -> Blocker | None:
     if case.reason is Reason.MANUAL:
         return None
-    for pod in state.pods(node.name):
-        if pod.active and (blocker := _pod_refuses(state, node, pod, case, when)):
+    tenants, pdbs = state.tenants(node.name), state.of(PdbFact)
+    any_may = case.reason is Reason.UNDERUTILIZED and node.policy.settings.workload_cooldown > 0
+    if case.pdb is Effect.STOPS:
+        when.topics |= tenants.topics
+        any_may = any_may or any(pdbs[uid].allowed <= 0 for uid in tenants.all_pdbs)
+    for pod in tenants.pods if any_may else tenants.notable:
+        if blocker := _pod_refuses(state, node, pod, tenants.pdbs.get(pod.uid), case, when):
             return blocker
     return None
 
 
-def _pod_refuses(state: State, node: Node, pod: PodFact, case: Case, when: When) -> Blocker | None:
+def _pod_refuses(
+    state: State, node: Node, pod: PodFact, pdb_uids: list[str] | None, case: Case, when: When
+) -> Blocker | None:
     if is_kept(pod):
         return Blocker("keep", names.KEEP, pod.namespace, pod.name)
     if case.pod_do_not_disrupt is Effect.STOPS and (blocker := protection.pod_protection(pod, when)):
         return blocker
-    if case.pdb is Effect.STOPS and not pod.left_by_drains:
-        pdbs = protection.pdbs_of(state, pod, when)
+    if pdb_uids and case.pdb is Effect.STOPS:
+        pdbs = [state.of(PdbFact)[uid] for uid in pdb_uids]
         if protection.stops_a_start(pod, pdbs):
             return protection.pdb_blockers(pod, pdbs)[0]
     if case.reason is Reason.UNDERUTILIZED and pod.reschedulable:

@@ -116,7 +116,7 @@ def _empty(state: State, node: Node, when: When) -> Cause | None:
 
 def _planned(state: State, node: Node, when: When) -> Cause | None:
     step = state.planned_step(node.name)
-    if step is None or not node.policy.consolidates or not quiet(state, node, when):
+    if step is None or not node.policy.consolidates or not when.reached(step.since) or not quiet(state, node, when):
         return None
     evidence: Evidence = {"step": step.id, "lastPodEventTime": format_instant(state.last_pod_event_time(node))}
     if step.price:

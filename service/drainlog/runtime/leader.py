@@ -40,7 +40,7 @@ STALL: Duration = 2 * HEARTBEAT  # turns that are further apart than this were h
 CATCH_UP_SECONDS = 0.1
 SKEW_CHECK_SECONDS = 15.0
 HANDOVER_SECONDS = 2.0  # for answers to actions in flight, at shutdown
-CHECKPOINT_EVENTS = 20_000  # or, in a large cluster, half as many events as it has facts
+FACTS_LAID_PER_TURN = 500
 CHECKPOINT_CALM: Duration = 10 * SECOND  # it holds up the loop, so it waits for a time with no timer this near
 
 
@@ -141,6 +141,9 @@ class Leader:
             await self._checkpoint()
 
     async def _rest(self) -> None:
+        # The rules will need the layout to act on the plan, and building it all then would be one long turn.
+        if self._state.memory.plan.request is not None and self._state.lay_out(FACTS_LAID_PER_TURN):
+            return await asyncio.sleep(0)
         now = self._clock.now()
         beat = self._shared.health.lease_until - LEASE + HEARTBEAT - self._clock.elapsed()
         waits = [beat, *(at - now for at in (self._wake, self._windows.next_change) if at is not None)]
@@ -162,7 +165,7 @@ class Leader:
     def _checkpoint_due(self, now: Instant) -> bool:
         position, at = self._checkpointed
         events = self._state.memory.position - position
-        enough = max(CHECKPOINT_EVENTS, sum(map(len, self._state.facts.values())) // 2)
+        enough = checkpoint.events_between(self._state)
         age = self._writer.checkpoint_age  # the log is pruned up to checkpoints, so a short retention needs more
         if not self._state.current or (events < enough and (events == 0 or now < at + age)):
             return False

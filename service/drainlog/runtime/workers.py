@@ -11,7 +11,7 @@ from drainlog import providers
 from drainlog.kube import claims, writes
 from drainlog.kube.client import Api
 from drainlog.model import decisions
-from drainlog.model.decisions import Action
+from drainlog.model.decisions import Action, Mark
 from drainlog.model.inputs import Answered, Outcome, Result
 
 log = structlog.get_logger()
@@ -25,7 +25,9 @@ class Lane(NamedTuple):
     per_second: int
 
 
-LANES: dict[type[Action], Lane] = {
+# A plan marks thousands of nodes, and the taint of a drain must not wait for that.
+LANES: dict[type[Action] | Mark, Lane] = {
+    Mark.PLANNED: Lane(writes.set_marks, at_once=4, per_second=50),
     decisions.Delete: Lane(writes.delete_pod, at_once=32, per_second=200),
     decisions.Evict: Lane(writes.evict, at_once=24, per_second=50),
     decisions.SetMarks: Lane(writes.set_marks, at_once=8, per_second=50),
@@ -43,11 +45,12 @@ class Workers:
 
     def __init__(self, api: Api, wanted: Callable[[Action], bool], answer: Callable[[Action, Answered], None]) -> None:
         self._api, self._wanted, self._answer = api, wanted, answer
-        self._queues: dict[type[Action], asyncio.Queue[tuple[int, Action]]] = {kind: asyncio.Queue() for kind in LANES}
+        self._queues = {kind: asyncio.Queue[tuple[int, Action]]() for kind in LANES}
         self._closing = False
 
     def submit(self, position: int, action: Action) -> None:
-        self._queues[type(action)].put_nowait((position, action))
+        soft = isinstance(action, decisions.SetMarks) and action.add + action.remove == (Mark.PLANNED,)
+        self._queues[Mark.PLANNED if soft else type(action)].put_nowait((position, action))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

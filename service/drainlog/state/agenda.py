@@ -59,7 +59,7 @@ class When:
     def __init__(self, now: Instant) -> None:
         self.now = now
         self.wake: Instant | None = None
-        self.topics: list[Topic] = []
+        self.topics: set[Topic] = set()
 
     def reached(self, instant: Instant) -> bool:
         if self.now >= instant:
@@ -69,7 +69,7 @@ class When:
         return False
 
     def follow(self, topic: Topic) -> None:
-        self.topics.append(topic)
+        self.topics.add(topic)
 
 
 class Agenda:
@@ -83,6 +83,7 @@ class Agenda:
         self._wakes: dict[Subject, Instant] = {}
         self._timers: list[tuple[Instant, Subject]] = []
         self._followers: dict[Topic, set[Subject]] = {}
+        self._followed: dict[Subject, set[Topic]] = {}  # the same, the other way round
 
     def add(self, subject: Subject) -> None:
         if subject not in self._queued:
@@ -91,6 +92,7 @@ class Agenda:
 
     def notify(self, topic: Topic) -> None:
         for subject in self._followers.pop(topic, ()):
+            self._followed[subject].remove(topic)
             self.add(subject)
 
     def set_standing(self, uid: str, standing: Standing | None) -> None:
@@ -115,8 +117,9 @@ class Agenda:
         return subject
 
     def remember(self, subject: Subject, when: When) -> None:
-        for topic in when.topics:
-            self._followers.setdefault(topic, set()).add(subject)
+        """What the last answer depends on takes the place of what earlier ones did."""
+        if when.topics or subject in self._followed:
+            self._follow(subject, when.topics)
         if when.wake is None:
             self._wakes.pop(subject, None)
         elif self._wakes.get(subject) != when.wake:
@@ -125,6 +128,17 @@ class Agenda:
             if len(self._timers) > 2 * len(self._wakes) + _SPARE_TIMERS:
                 self._timers = [(wake, sleeper) for sleeper, wake in self._wakes.items()]
                 heapify(self._timers)
+
+    def _follow(self, subject: Subject, topics: set[Topic]) -> None:
+        before = self._followed.pop(subject, set())
+        for topic in before - topics:
+            self._followers[topic].remove(subject)
+            if not self._followers[topic]:
+                del self._followers[topic]
+        for topic in topics - before:
+            self._followers.setdefault(topic, set()).add(subject)
+        if topics:
+            self._followed[subject] = topics
 
     def next_wake(self) -> Instant | None:
         while self._timers and self._wakes.get(self._timers[0][1]) != self._timers[0][0]:
@@ -136,8 +150,3 @@ class Agenda:
             _, subject = heappop(self._timers)
             del self._wakes[subject]
             self.add(subject)
-
-    def release_followers(self) -> None:
-        """Bounds memory: those who still care about a topic follow it again."""
-        for topic in list(self._followers):
-            self.notify(topic)

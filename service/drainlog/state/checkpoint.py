@@ -16,6 +16,7 @@ from drainlog.state.records import Node
 
 # Pruning makes a checkpoint the start of a log, so every version must stay readable.
 VERSION = 1
+FEWEST_EVENTS_BETWEEN = 20_000
 
 
 class _Checkpoint(msgspec.Struct):
@@ -23,6 +24,11 @@ class _Checkpoint(msgspec.Struct):
     facts: dict[Kind, msgspec.Raw]
     nodes: list[Node]
     pending: list[tuple[int, str, msgspec.Raw]]
+
+
+def events_between(state: State) -> int:
+    """How many events are worth a checkpoint. More in a large cluster, where one is large."""
+    return max(FEWEST_EVENTS_BETWEEN, sum(map(len, state.facts.values())) // 2)
 
 
 def encode(state: State) -> bytes:

@@ -26,6 +26,7 @@ from drainlog.state.agenda import PLANNER, ROOM, Agenda, Level
 from drainlog.state.pdbs import PdbIndex
 from drainlog.state.policies import Policies, Policy
 from drainlog.state.records import Attempt, Displaced, LaunchState, Node, PlannedStep, Planning, Remembered
+from drainlog.state.tenants import Tenants, list_tenants
 
 F = TypeVar("F", bound=Fact)
 
@@ -139,7 +140,9 @@ class State:
         self.replicas: dict[str, tuple[int, int]] = {}  # by workload: how many are active, and how many of those Ready
         self.awaiting: dict[str, list[str]] = {}  # displaced pods with no replacement yet, by owner
         self.replacing: dict[str, Displaced] = {}  # by the UID of a replacement that is not Ready yet
-        self._layout: Layout | None = None
+        self.known_tenants: dict[str, Tenants] = {}  # by node name, until its pods or their PDBs change
+        self._layout: Layout | None = None  # a cluster that is only observed, or only expires nodes, never pays for it
+        self._unlaid: list[Fact] = []
 
         self.agenda = Agenda()
 
@@ -155,12 +158,21 @@ class State:
     @property
     def layout(self) -> Layout:
         """Change it only inside a trial, and fold no fact before that has ended."""
-        if self._layout is None:  # a cluster that is only observed, or only expires nodes, never pays for it
-            self._layout = Layout()
-            for kind in sorted(LAID_OUT):
-                for fact in self.facts[kind].values():
-                    self._layout.add(fact)
+        if self._layout is None or self._unlaid:
+            self.lay_out(sum(map(len, self.facts.values())) + len(self._unlaid))
+        assert self._layout is not None
         return self._layout
+
+    def lay_out(self, facts: int) -> bool:
+        """Builds that much more of the layout ahead of its first use, and says whether any is left to build."""
+        if self._layout is None:
+            self._layout = Layout()
+            self._unlaid = [fact for kind in sorted(LAID_OUT, reverse=True) for fact in self.facts[kind].values()]
+        for _ in range(min(facts, len(self._unlaid))):
+            fact = self._unlaid.pop()
+            if self.facts[fact.KIND].get(fact.uid) is fact:  # else `lay` has been told of the change
+                self._layout.add(fact)
+        return bool(self._unlaid)
 
     def lay(self, fact: Fact, present: bool) -> None:
         if self._layout is not None:
@@ -181,6 +193,13 @@ class State:
 
     def pods(self, node: str) -> list[PodFact]:
         return sorted(self.pods_on.get(node, {}).values(), key=lambda pod: (pod.namespace, pod.name, pod.uid))
+
+    def tenants(self, node: str) -> Tenants:
+        if (found := self.known_tenants.get(node)) is None:
+            found = list_tenants(self.pods(node), self.pdbs)
+            if node in self.pods_on:
+                self.known_tenants[node] = found
+        return found
 
     def attempt(self, target: str, slot: str) -> Attempt | None:
         return self.memory.attempts.get(target, {}).get(slot)

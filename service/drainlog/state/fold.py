@@ -22,6 +22,7 @@ from drainlog.model.plans import PlanMade
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
 from drainlog.state import displaced, drains, objects, plans, shortfalls
+from drainlog.state.agenda import When
 from drainlog.state.cluster import State
 
 SWEEP_EVERY: Duration = 10 * MINUTE
@@ -131,10 +132,10 @@ def _sweep(state: State, at: Instant) -> None:
         settled = node.drain is None and node.deferral is None and uid not in owed
         if settled and node.removed_at is not None and node.removed_at + DEPARTED_KEPT <= at:
             del state.departed[uid]
+            state.agenda.remember(node.subject, When(at))
             if state.machines.get(node.fact.provider_id) is node:
                 del state.machines[node.fact.provider_id]
             if uid not in state.of(NodeFact):
                 memory.attempts.pop(uid, None)
     cooldown = max(policy.settings.workload_cooldown for policy in state.policies.by_uid.values())
     memory.moved_at = {workload: moved for workload, moved in memory.moved_at.items() if moved + cooldown > at}
-    state.agenda.release_followers()

@@ -31,6 +31,7 @@ def add_fact(state: State, fact: Fact) -> None:
     match fact:
         case PodFact():
             state.pods_on.setdefault(fact.node, {})[fact.uid] = fact
+            state.known_tenants.pop(fact.node, None)
         case PdbFact():
             state.pdbs.add(fact)
         case AttachmentFact():
@@ -61,6 +62,7 @@ def _unindex(state: State, fact: Fact) -> None:
     match fact:
         case PodFact():
             _ungroup(state.pods_on, fact.node, fact)
+            state.known_tenants.pop(fact.node, None)
         case PdbFact():
             state.pdbs.remove(fact)
         case AttachmentFact():

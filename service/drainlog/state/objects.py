@@ -173,7 +173,9 @@ def _pdb_changed(state: State, versions: list[PdbFact]) -> None:
             attempt.nudged = any(selects(version.selector, pod.labels) for version in versions)
     state.agenda.notify(("pdb", pdb.uid))
     if len(versions) == 1 or pdb.selector != versions[1].selector:
-        state.agenda.notify(("pdbs", pdb.namespace))
+        topic = ("pdbs", pdb.namespace)
+        state.known_tenants = {name: known for name, known in state.known_tenants.items() if topic not in known.topics}
+        state.agenda.notify(topic)
 
 
 def policies_changed(state: State, at: Instant) -> None:

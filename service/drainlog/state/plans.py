@@ -3,10 +3,12 @@
 from drainlog.model.decisions import DrainStarted, Phase
 from drainlog.model.plans import PlanMade, PlanRequested
 from drainlog.model.policy import Reason
-from drainlog.model.units import Instant
+from drainlog.model.units import SECOND, Instant
 from drainlog.state.agenda import PLANNER
 from drainlog.state.cluster import Brakes, State
 from drainlog.state.records import Drain, Node, PlannedStep
+
+NODES_PER_SECOND = 50  # of a new plan, that the rules take up; thousands at once would hold up the loop
 
 
 def requested(state: State, position: int, decision: PlanRequested) -> None:
@@ -22,6 +24,7 @@ def made(state: State, at: Instant, event: PlanMade) -> None:
     for name in event.dropped:
         if name not in state.nodes or state.nodes[name].drain is None:  # one may have started while the planner ran
             drop(state, name)
+    added = []
     for step in event.added:
         nodes = [state.nodes.get(removal.node) for removal in step.removals]
         if all(
@@ -33,9 +36,14 @@ def made(state: State, at: Instant, event: PlanMade) -> None:
             plan.steps[plan.last_step] = PlannedStep(
                 plan.last_step, members, at, step.price, step.saving, step.offering
             )
+            added.append(plan.steps[plan.last_step])
             for name in members:
                 plan.step_of[name] = plan.last_step
                 state.touch(name)
+    ahead = 0
+    for planned in sorted(added, key=lambda planned: planned.order):
+        planned.since += ahead // NODES_PER_SECOND * SECOND
+        ahead += len(planned.nodes)
     state.agenda.add(PLANNER)
 
 

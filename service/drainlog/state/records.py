@@ -161,7 +161,7 @@ class Displaced(Remembered):
 class PlannedStep(Remembered):
     id: int
     nodes: list[str]  # those that are not gone yet
-    since: Instant
+    since: Instant  # when the rules take it up
     price: Price
     saving: Price
     offering: Offering | None = None

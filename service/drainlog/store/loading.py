@@ -20,7 +20,6 @@ from drainlog.store.refold import Chain, fold_batch, held_rows
 from drainlog.store.tables import write_rows
 from drainlog.store.writer import SAVE_CHECKPOINT, copy_records, send_json_as_bytes
 
-CHECKPOINT_EVENTS = 20_000  # or, in a large cluster, half as many events as it has facts
 EVENTS_PER_COPY = 5000  # at least, since a batch is never split
 
 _LOCK_WAIT: Duration = MINUTE  # for another log that is being loaded
@@ -91,8 +90,7 @@ def _stretches(
         records += batch
         rows += fold_batch(state, chain, batch)
         saved_at, unsaved = saved_at or state.memory.now, chain.position - saved_position
-        many = unsaved >= CHECKPOINT_EVENTS and unsaved >= sum(map(len, state.facts.values())) // 2
-        due = many or state.memory.now >= saved_at + parts.MIN_PART_AGE
+        due = unsaved >= checkpoint.events_between(state) or state.memory.now >= saved_at + parts.MIN_PART_AGE
         if due or len(records) >= EVENTS_PER_COPY:
             yield records, rows, due
             records, rows = [], []
