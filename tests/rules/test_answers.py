@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from drainlog import engine
 from drainlog.model import names
 from drainlog.model.decisions import Delete, Evict, SetMarks, Terminate
-from drainlog.model.facts import Condition, Kind, NodeFact, NodePoolFact, Owner, PodFact, PolicyFact
+from drainlog.model.facts import Condition, Kind, NodeFact, NodePoolFact, Owner, PdbFact, PodFact, PolicyFact
 from drainlog.model.inputs import Answered, ClockSkew, Listed, Outcome, Removed, Result, WatchLost, WatchSynced
 from drainlog.model.policy import Budget, Mode, PoolTemplate, Provider, ProviderType, Reason, Settings, Share
 from drainlog.model.scheduling import Taint
@@ -104,6 +104,16 @@ def test_refused_taint_is_a_blocker_and_does_not_move_the_deadline():
     assert bench.blockers == [("admission", DENIED.message)]
     bench.until(minutes(11))
     assert (bench.times(Evict), bench.times(Delete), bench.times(Terminate)) == ([], [seconds(570)], [seconds(605)])
+
+
+def test_refusal_by_a_pdb_that_the_log_lacks_is_one_blocker_with_the_servers_message():
+    refusal = Outcome(Result.REFUSED, 429, cause="pdb", message="The disruption budget web needs 1 healthy pods")
+    bench = draining(expiry(), POD, answers={Evict: refusal}).until(minutes(5))
+    assert bench.blockers == [("unseen-pdb", refusal.message)]
+    assert [row.since for row in bench.drain.blockers.values()] == [START]
+    assert bench.tell(PdbFact("pdb", "web", "default", selector=())).blockers == [("pdb", None)]
+    del bench.answers[Evict]
+    assert bench.tell(Removed(Kind.PDB, "pdb")).blockers == []
 
 
 def test_webhook_that_refuses_every_removal_is_named_and_buys_only_the_allowance():  # autoscaler#6423

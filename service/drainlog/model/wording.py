@@ -94,6 +94,7 @@ _SENTENCES = {
     "provider": "the provider refused to {name}: {message}",
     "error": "the request to {name} failed: {message}",
     "unseen-pod": "{message}",
+    "unseen-pdb": "a PDB that drainlog has not seen refused the eviction: {message}",
     "not-ready": "the node is not Ready and may still be running, so it is not deleted",
     "no-nodeclaim": "the provider is Karpenter, but the node has no NodeClaim",
     "bad-deadline": "NodeClaim {name} has the deadline {value!r}, which Karpenter cannot read, so it evicts nothing",

@@ -1,5 +1,7 @@
 """Which of a draining node's pods are evicted now, and what holds the others."""
 
+from msgspec.structs import replace
+
 from drainlog.model.decisions import Blocker, Decision, Delete, Evict
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.rules import protection
@@ -104,4 +106,13 @@ def pod_blockers(state: State, drain: Drain, awaited: list[PodFact], when: When)
             blockers += protection.pdb_blockers(pod, pdbs)
         elif not _refused_by_pdb(attempt):
             blockers += failure(attempt, "evict", pod.namespace, pod.name)
+        elif attempt and not pdbs:
+            blockers += _unseen_pdb(drain, pod, attempt)
     return blockers
+
+
+def _unseen_pdb(drain: Drain, pod: PodFact, attempt: Attempt) -> list[Blocker]:
+    """The API server names a PDB that the log lacks. One that has only just been deleted gets a retry first."""
+    [refusal] = failure(attempt, "", pod.namespace, pod.name)
+    blocker = replace(refusal, kind="unseen-pdb")
+    return [blocker] if not (attempt.pending or attempt.nudged) or blocker.key in drain.blockers else []

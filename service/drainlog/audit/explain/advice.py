@@ -11,6 +11,7 @@ _REMEDIES = {
     "hold": "run `drainlog hold {node} --off`",
     "volume": "find out why the CSI driver does not detach {name}",
     "admission": "mend the webhook or policy that refuses, or exempt drainlog from it",
+    "unseen-pdb": "look for that PDB with `kubectl get pdb --all-namespaces`",
     "provider": "look into the provider's refusal",
     "error": "mend the cause of the failure; drainlog retries by itself",
     "not-ready": f"once the machine is off, taint the node {names.OUT_OF_SERVICE_TAINT}:NoExecute",
