@@ -1,6 +1,7 @@
 """Things that go wrong around a replica, and what it must say of them."""
 
 import asyncio
+import json
 import ssl
 from contextlib import asynccontextmanager, suppress
 
@@ -25,6 +26,7 @@ class Proxy:
 
     def __init__(self, target, tls):
         self.silent = False  # swallows everything, a close too, as a firewall that has forgotten the connection does
+        self.refusing = False  # closes each new connection
         self.throttled = ()  # the HTTP methods that get a 429
         self.turned_away = 0
         self._target, self._tls, self._ends = target, tls, []
@@ -49,6 +51,8 @@ class Proxy:
             self._ends.pop().transport.abort()
 
     async def _serve(self, requests, client):
+        if self.refusing:
+            return client.close()
         self._ends.append(client)
         try:
             answers, server = await asyncio.open_connection("127.0.0.1", self._target, ssl=self._tls)
@@ -70,6 +74,13 @@ class Proxy:
                     sink.write(data)
         if not self.silent:
             sink.close()
+
+
+def through(proxy, drainlog):
+    """The flags of a replica that reaches the API server by way of the proxy."""
+    config = json.loads(drainlog.cluster.kubeconfig("drainlog").read_text())
+    config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{proxy.port}"
+    return ["--kubeconfig", drainlog.write("kubeconfig", config)]
 
 
 async def add_stuck_nodes(cluster, *names):

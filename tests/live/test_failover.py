@@ -5,7 +5,7 @@ import signal
 import time
 from datetime import UTC, datetime
 
-from tests.live.faults import POLICY, add_stuck_nodes, finish_drain, leads, says, start_drain
+from tests.live.faults import POLICY, Proxy, add_stuck_nodes, finish_drain, leads, says, start_drain, through
 from tests.live.harness import PODS, annotate
 
 HEAD = "SELECT epoch FROM clusters WHERE cluster = $1 AND epoch > $2"
@@ -66,6 +66,23 @@ async def test_drains_outlive_a_freeze_a_crash_and_a_handover(cluster, drainlog)
     await leads(standby)
     await finish_drain(drainlog, lasting)
     assert [(e["resource"], e["name"]) for e in drainlog.sent("delete")] == [("pods", "a"), ("nodes", "a")]
+    await drainlog.replays_exactly()
+
+
+async def test_a_leader_that_is_cut_off_from_the_api_server_makes_way_for_a_standby_that_is_not(cluster, drainlog):
+    await add_stuck_nodes(cluster, "a")
+    async with Proxy.to(int(cluster.url.rpartition(":")[2])) as proxy:
+        leader = await drainlog.serve(POLICY, flags=through(proxy, drainlog))
+        standby = await drainlog.serve(POLICY, until="standing by")
+        drain = await start_drain(drainlog, "a")
+
+        proxy.refusing, began = True, time.monotonic()
+        proxy.cut()
+        await leads(standby)
+        print(f"cut off: another leads after {time.monotonic() - began:.1f}s")
+        await says(leader, "standing by", ready=1, leader=0)
+        await finish_drain(drainlog, drain)
+    assert await drainlog.sql("SELECT epoch FROM clusters") == [{"epoch": 2}]
     await drainlog.replays_exactly()
 
 

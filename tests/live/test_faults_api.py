@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from tests.live.faults import POLICY, Proxy, add_stuck_nodes, finish_drain, leads, says, start_drain, tls_of
+from tests.live.faults import POLICY, Proxy, add_stuck_nodes, finish_drain, leads, says, start_drain, through, tls_of
 from tests.live.harness import NODES, PODS, annotate, running
 from tests.live.objects import pod
 
@@ -25,9 +25,7 @@ async def is_stale(replica, cause):
 async def test_a_drain_outlives_a_429_storm_silence_and_a_restart(cluster, drainlog):
     await add_stuck_nodes(cluster, "a")
     async with Proxy.to(int(cluster.url.rpartition(":")[2]), cluster) as proxy:
-        config = json.loads(cluster.kubeconfig("drainlog").read_text())
-        config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{proxy.port}"
-        replica = await drainlog.serve(POLICY, flags=["--kubeconfig", drainlog.write("kubeconfig", config)])
+        replica = await drainlog.serve(POLICY, flags=through(proxy, drainlog))
         drain = await start_drain(drainlog, "a")
 
         async def change(fault):

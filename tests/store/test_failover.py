@@ -31,6 +31,15 @@ asyncio.run(main())
 """
 
 
+async def test_relief_is_offered_only_while_a_standby_of_that_cluster_is_able(url, lead):
+    leader, other = await lead(), await lead("other")
+    async with Writer.open(url, "prod", "uid-prod") as standby:
+        for able in (False, True, True, False, True):
+            assert not await standby.try_lead(able=able)
+            assert (await leader.relief_offered(), await other.relief_offered()) == (able, False)
+        assert not await standby.relief_offered()
+
+
 async def test_a_busy_leader_is_kept_and_a_frozen_one_replaced_after_its_lease(url, lead):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
     leader = await asyncio.create_subprocess_exec(sys.executable, "-c", LEADER, url, **pipes)

@@ -27,6 +27,7 @@ from drainlog.runtime.inbox import Inbox
 from drainlog.runtime.metrics import Metrics
 from drainlog.runtime.planning import Planner
 from drainlog.runtime.policy_files import PolicyFiles
+from drainlog.runtime.relief import until_relieved
 from drainlog.runtime.windows import WindowWatch
 from drainlog.runtime.workers import Workers
 from drainlog.state import checkpoint
@@ -78,7 +79,7 @@ class Leader:
         self._wake: Instant | None = None
 
     async def run(self) -> None:
-        """Until the service is told to stop. Any error ends the term, and the state must then be loaded afresh."""
+        """Until it is told to stop, or is relieved. Any error ends the term; the state must then be loaded afresh."""
         shared, cursors = self._shared, self._writer.head.cursors
         self._clock.never_before(self._state.memory.now)
         self._inbox.post(engine.started(shared.mode), *shared.policy_files.inputs())
@@ -98,13 +99,17 @@ class Leader:
             running = [
                 tasks.create_task(job) for job in (*jobs, *watches, shared.policy_files.follow(self._inbox.post))
             ]
-            while not shared.stop.is_set():
+            running.append(relieved := tasks.create_task(until_relieved(shared.api, self._writer, self._state)))
+            while not (shared.stop.is_set() or relieved.done()):
                 began = self._clock.elapsed()
                 await self._turn()
                 await self._rest()
                 if self._clock.elapsed() - began > STALL:
                     # Timers that came due meanwhile would fire before the watches had read what they were sent.
                     await asyncio.sleep(CATCH_UP_SECONDS)
+            if relieved.done():
+                shared.health.problem = "cannot reach the API server"
+                log.warning("stepping down: a standby can reach the API server, and this replica cannot")
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._workers.finish(), HANDOVER_SECONDS)
             await self._turn()

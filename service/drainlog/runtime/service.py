@@ -11,6 +11,7 @@ from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND
 from drainlog.runtime.housekeeping import keep_house
 from drainlog.runtime.leader import HEARTBEAT, Leader, Shared, leased
+from drainlog.runtime.relief import follow_contact
 from drainlog.state.cluster import State
 from drainlog.store.database import reading
 from drainlog.store.log import checkpoint_position
@@ -82,14 +83,28 @@ async def _terms(shared: Shared, url: str, cluster: str) -> None:
         await _pause(shared, RECONNECT_SECONDS)
 
 
+async def _stand_by(shared: Shared, writer: Writer) -> bool:
+    """Until this replica leads, or is told to stop."""
+    health, in_contact = shared.health, asyncio.Event()
+    probing: asyncio.Task[None] | None = None
+    try:
+        while not await writer.try_lead(acts=shared.mode is not Mode.OBSERVE, able=in_contact.is_set()):
+            if probing is None:
+                log.info("standing by: another replica leads", cluster=writer.cluster)
+                probing = asyncio.create_task(follow_contact(shared.api, in_contact))
+            health.standing_by, health.failure, health.lease_until = True, "", health.clock.elapsed() + LEASE
+            if await _pause(shared, STANDBY_POLL_SECONDS):
+                return False
+        return True
+    finally:
+        if probing:
+            probing.cancel()
+
+
 async def _term(shared: Shared, writer: Writer, url: str) -> None:
     health, cluster = shared.health, writer.cluster
-    while not await writer.try_lead(acts=shared.mode is not Mode.OBSERVE):
-        if not health.standing_by:
-            log.info("standing by: another replica leads", cluster=cluster)
-        health.standing_by, health.failure, health.lease_until = True, "", health.clock.elapsed() + LEASE
-        if await _pause(shared, STANDBY_POLL_SECONDS):
-            return
+    if not await _stand_by(shared, writer):
+        return
     health.standing_by = False
     health.problem = f"loading the log, after: {health.failure}" if health.failure else "loading the log"
     writer.retention = shared.retention

@@ -17,6 +17,12 @@ FROM drainlog.clusters c JOIN pg_locks l ON l.objid = c.id::oid
 WHERE c.id = $1 AND l.locktype = 'advisory' AND l.classid = {_LOCK_CLASS} AND l.objsubid = 2 AND l.granted
   AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
+_RELIEF_LOCK_CLASS = int.from_bytes(b"drlr")  # shared by the standbys that can reach the API server
+_RELIEF = f"""
+SELECT count(*) > 0 FROM pg_locks
+WHERE locktype = 'advisory' AND classid = {_RELIEF_LOCK_CLASS} AND objid = $1::int::oid AND objsubid = 2
+  AND pid <> pg_backend_pid() AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
 _ACTOR_LOCK_CLASS = int.from_bytes(b"drla")
 _ACTOR_LOCK_WAIT: Duration = SECOND  # a session that is ending frees its locks one by one
 _SAME_CLUSTER = "FROM drainlog.clusters WHERE uid = (SELECT uid FROM drainlog.clusters WHERE id = {:d})"
@@ -35,6 +41,16 @@ class Candidate:
         self._cluster_id = cluster_id
         self._last_sign: str | None = None
         self._last_sign_seconds = 0.0
+        self._offering = False
+
+    async def offer_relief(self, able: bool) -> None:
+        if able != self._offering:
+            function = "pg_advisory_lock_shared" if able else "pg_advisory_unlock_shared"
+            await self._conn.execute(f"SELECT {function}($1, $2)", _RELIEF_LOCK_CLASS, self._cluster_id)
+            self._offering = able
+
+    async def relief_offered(self) -> bool:
+        return bool(await self._conn.fetchval(_RELIEF, self._cluster_id))
 
     async def try_lock(self) -> bool:
         if await self._conn.fetchval("SELECT pg_try_advisory_lock($1, $2)", _LOCK_CLASS, self._cluster_id):

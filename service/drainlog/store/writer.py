@@ -82,13 +82,15 @@ class Writer:
         """How often to save a checkpoint at least, since a partition can end only at one."""
         return parts.least_part_age(self.retention)
 
-    async def try_lead(self, *, acts: bool = False) -> bool:
+    async def try_lead(self, *, acts: bool = False, able: bool = False) -> bool:
         """Never waits for the leader. A standby must keep calling it, for that is how a frozen leader is noticed.
 
         Of the names that one cluster has in the database, only one at a time may have a leader that `acts`.
+        A standby that is `able` to reach the cluster makes that known, for `relief_offered`.
         """
         async with self._call():
             if not await self._candidate.try_lock():
+                await self._candidate.offer_relief(able)
                 return False
             if acts:
                 await self._candidate.become_sole_actor()
@@ -96,6 +98,10 @@ class Writer:
             self._part = await parts.current_part(self._conn, self.cluster)
             self.head = await read_head(self._conn, self.cluster)
             return True
+
+    async def relief_offered(self) -> bool:
+        async with self._call():
+            return await self._candidate.relief_offered()
 
     async def append(self, entries: list[Entry], rows: Iterable[Row | Deletion], cursors: Mapping[Kind, str]) -> None:
         """Commits all of it or none. `cursors` replaces the stored ones, so a kind left out has none."""

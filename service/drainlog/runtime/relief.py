@@ -1,0 +1,36 @@
+"""A leader that cannot reach the API server makes way for a standby that can. If none can, it stays."""
+
+import asyncio
+
+from drainlog.errors import DrainlogError
+from drainlog.kube.client import Api
+from drainlog.state.cluster import State
+from drainlog.store.writer import Writer
+
+PROBE_EVERY_SECONDS = 3.0
+PROBE_TIMEOUT_SECONDS = 5.0
+FAILED_PROBES = 3  # in a row; by then a standby has noticed an outage that is everybody's
+
+
+async def _reaches(api: Api) -> bool:
+    try:
+        await asyncio.wait_for(api.cluster_uid(), PROBE_TIMEOUT_SECONDS)
+    except (DrainlogError, TimeoutError):
+        return False
+    return True
+
+
+async def follow_contact(api: Api, in_contact: asyncio.Event) -> None:
+    """For a standby."""
+    while True:
+        (in_contact.set if await _reaches(api) else in_contact.clear)()
+        await asyncio.sleep(PROBE_EVERY_SECONDS)
+
+
+async def until_relieved(api: Api, writer: Writer, state: State) -> None:
+    """For a leader. It returns when another would do better."""
+    failed = 0
+    while failed < FAILED_PROBES:
+        await asyncio.sleep(PROBE_EVERY_SECONDS)
+        outdone = not state.current and not await _reaches(api) and await writer.relief_offered()
+        failed = failed + 1 if outdone else 0
