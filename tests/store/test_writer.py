@@ -126,6 +126,17 @@ async def test_reads_cross_pages_and_partitions(lead, batch, stored, conn, monke
     assert await latest_checkpoint(conn, "prod", 8) == (6, 20, 1, (await stored())[5].hash, b"20")
 
 
+async def test_reading_ahead_gives_every_page_and_frees_the_connection_if_left_early(lead, batch, conn, monkeypatch):
+    monkeypatch.setattr(log, "PAGE_EVENTS", 2)
+    writer = await lead()
+    await writer.append(batch(writer, 5), [], {})
+    async with conn.transaction():
+        async with log.reading_ahead(log.read_records(conn, "prod")) as pages:
+            assert len(await anext(pages)) == 2
+        async with log.reading_ahead(log.read_records(conn, "prod")) as pages:
+            assert [[record.position for record in page] async for page in pages] == [[1, 2], [3, 4], [5]]
+
+
 async def test_a_quiet_log_moves_on_daily_and_its_old_part_can_be_dropped(url, lead, batch, stored, conn):
     writer = await lead()
     await writer.append(batch(writer, at=0), [], {})

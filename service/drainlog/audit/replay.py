@@ -18,7 +18,7 @@ from drainlog.state.cluster import State
 from drainlog.state.fold import apply
 from drainlog.state.projection import drop_rows
 from drainlog.store.database import Connection
-from drainlog.store.log import first_position, position_at, read_head
+from drainlog.store.log import first_position, position_at, read_head, reading_ahead
 from drainlog.store.states import nearest_state, read_batches
 
 MAX_LISTED = 100  # mismatches and breaks beyond this many are only counted
@@ -166,16 +166,17 @@ async def replay_log(
     upto = head.position if until is None else min(head.position, await position_at(conn, cluster, until))
     state, previous = await nearest_state(conn, cluster, after)
     replay, begin = Replay(state, previous, after, node), state.memory.position
-    async for batches in read_batches(conn, cluster, begin, upto):
-        for records in batches:
-            try:
-                entries = replay.check_batch(records)
-            except (LookupError, ValueError, TypeError, AttributeError, RuntimeError):
-                if replay.report.chain_intact:
-                    raise
-                replay.broken(f"the damage leaves no usable state at event {records[0].position}; stopped there")
-                return replay.report
-            on_batch(entries)
-        on_progress(state.memory.position - begin, upto - begin)
+    async with reading_ahead(read_batches(conn, cluster, begin, upto)) as pages:
+        async for batches in pages:
+            for records in batches:
+                try:
+                    entries = replay.check_batch(records)
+                except (LookupError, ValueError, TypeError, AttributeError, RuntimeError):
+                    if replay.report.chain_intact:
+                        raise
+                    replay.broken(f"the damage leaves no usable state at event {records[0].position}; stopped there")
+                    return replay.report
+                on_batch(entries)
+            on_progress(state.memory.position - begin, upto - begin)
     replay.check_end(upto, head.hash if upto == head.position else None)
     return replay.report

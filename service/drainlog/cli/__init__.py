@@ -92,3 +92,5 @@ def main() -> None:
         sys.exit(error.exit_status)
     except BrokenPipeError:  # as in `drainlog history | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    finally:
+        gc.freeze()  # or the interpreter looks through it all several times on its way out

@@ -36,7 +36,6 @@ def replay(
 
     Example: `drainlog replay --node node-a --from 3d`
     """
-    from drainlog.audit.lookup import require_node
     from drainlog.audit.replay import replay_log
 
     since, until = options.parse_span(start, end)
@@ -49,6 +48,8 @@ def replay(
     async def run() -> "Report":
         async with log_reader(database_url, data_dir) as conn:
             if node:
+                from drainlog.audit.lookup import require_node
+
                 await require_node(conn, cluster, node)
             with progress_bar("Replaying") as advance:
                 return await replay_log(

@@ -67,8 +67,10 @@ def find_condition(conditions: tuple[Condition, ...], name: str) -> Condition | 
 
 
 def is_true(conditions: tuple[Condition, ...], name: str) -> bool:
-    condition = find_condition(conditions, name)
-    return condition is not None and condition.status == "True"
+    for condition in conditions:
+        if condition.type == name:
+            return condition.status == "True"
+    return False
 
 
 class NodeFact(Fact, frozen=True):
@@ -137,11 +139,11 @@ class PodFact(NamespacedFact, frozen=True):
 
     @property
     def terminal(self) -> bool:
-        return self.phase == "Succeeded" or self.phase == "Failed"
+        return self.phase in _TERMINAL
 
     @property
     def active(self) -> bool:
-        return self.deleted is None and not self.terminal
+        return self.deleted is None and self.phase not in _TERMINAL
 
     @property
     def ready(self) -> bool:
@@ -180,6 +182,7 @@ class PodFact(NamespacedFact, frozen=True):
         return f"{kind.lower()}/{self.namespace}/{name}"[:_MAX_WORKLOAD_CHARS]
 
 
+_TERMINAL = frozenset({"Succeeded", "Failed"})
 _MAX_WORKLOAD_CHARS = 400
 _DRAIN_TAINTS = (Taint(names.DISRUPTED_TAINT, "NoSchedule"), Taint(names.KARPENTER_TAINT, "NoSchedule"))
 

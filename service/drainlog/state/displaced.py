@@ -173,9 +173,9 @@ def _find_listed_replacement(state: State, displaced: Displaced, drain: Drain) -
 
 
 def pod_created(state: State, pod: PodFact) -> None:
-    if pod.owner is None or not pod.active:
+    if pod.owner is None or pod.owner.uid not in state.awaiting or not pod.active:
         return
-    candidates = [state.memory.displaced[uid] for uid in state.awaiting.get(pod.owner.uid, ())]
+    candidates = [state.memory.displaced[uid] for uid in state.awaiting[pod.owner.uid]]
     candidates = [d for d in candidates if not d.keeps_name or d.row.pod == pod.name]
     if candidates:
         displaced = min(candidates, key=lambda d: (d.row.at, d.row.pod, d.row.pod_uid))

@@ -28,10 +28,11 @@ F = TypeVar("F", bound=Fact)
 def add_fact(state: State, fact: Fact) -> None:
     state.facts[fact.KIND][fact.uid] = fact
     state.lay(fact, present=True)
+    if isinstance(fact, PodFact):  # most facts are, and a class pattern costs several times as much
+        state.pods_on.setdefault(fact.node, {})[fact.uid] = fact
+        state.known_tenants.pop(fact.node, None)
+        return
     match fact:
-        case PodFact():
-            state.pods_on.setdefault(fact.node, {})[fact.uid] = fact
-            state.known_tenants.pop(fact.node, None)
         case PdbFact():
             state.pdbs.add(fact)
         case AttachmentFact():

@@ -8,25 +8,19 @@ from drainlog.state.cluster import State
 
 
 def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) -> None:
-    memory = state.memory
-    # While the watch is listing or catching up, the change may be days old, and only the pod knows when it was.
-    live = Kind.POD not in memory.stale
-
-    def moment(own: Instant | None) -> Instant:
-        return at if live or own is None else min(own, at)
-
-    ended_at = None
+    memory, ended_at = state.memory, None
     if pod.node and (old is None or not old.node):
         scheduled = find_condition(pod.conditions, "PodScheduled")
         own = scheduled.since if scheduled and scheduled.status == "True" and scheduled.since else pod.created
-        memory.bound_at[pod.uid] = moment(own)
-        _pod_event(state, pod, moment(own))
+        bound_at = memory.bound_at[pod.uid] = _moment(state, own, at)
+        _pod_event(state, pod, bound_at)
         _note_return(state, pod, was_pending=old is not None)
     if pod.terminal and (old is None or not old.terminal):
-        ended_at = moment(pod.finished or pod.started or pod.created)
+        ended_at = _moment(state, pod.finished or pod.started or pod.created, at)
         _pod_event(state, pod, ended_at)
     if pod.deleted is not None and (old is None or old.deleted is None):
-        ended_at = memory.terminating_at[pod.uid] = moment(pod.deleted - pod.deletion_grace_seconds * SECOND)
+        asked_at = pod.deleted - pod.deletion_grace_seconds * SECOND
+        ended_at = memory.terminating_at[pod.uid] = _moment(state, asked_at, at)
         _pod_event(state, pod, ended_at)
 
     if ended_at is not None and pod.node and (old is None or old.active):
@@ -36,6 +30,11 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
     if old is None or _footprint(old) != _footprint(pod):
         state.room_changed()
     pod_touched(state, pod, at)
+
+
+def _moment(state: State, own: Instant, at: Instant) -> Instant:
+    """While the watch is listing or catching up, the change may be days old, and only the pod knows when it was."""
+    return min(own, at) if state.memory.stale and Kind.POD in state.memory.stale else at
 
 
 def pod_touched(state: State, pod: PodFact, at: Instant) -> None:

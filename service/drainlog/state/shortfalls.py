@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from drainlog.model.facts import PdbFact, PodFact, find_condition
+from drainlog.model.facts import PdbFact, PodFact, is_true
 from drainlog.model.rows import Deletion, ShortfallRow
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant
 from drainlog.state.cluster import State
@@ -15,11 +15,10 @@ def _serving(pod: PodFact | None) -> tuple[bool, bool]:
     """Whether it counts as a replica, and as a Ready one. A Job's pods are meant to end."""
     if pod is None or pod.owner is None or pod.owner.kind in ("Job", "Node") or pod.terminal:
         return False, False
-    if pod.active:
-        return True, pod.ready
+    if pod.deleted is None:
+        return True, is_true(pod.conditions, "Ready")
     # One that was evicted is still wanted, whereas one that was simply deleted may have been scaled away.
-    target = find_condition(pod.conditions, "DisruptionTarget")
-    return _keeps_names(pod) and target is not None and target.status == "True", False
+    return _keeps_names(pod) and is_true(pod.conditions, "DisruptionTarget"), False
 
 
 def count(state: State, pod: PodFact) -> None:

@@ -1,8 +1,11 @@
 """Reads a cluster's log: its head, events and checkpoints."""
 
+import asyncio
 import re
 from collections.abc import AsyncIterator
-from typing import NamedTuple
+from contextlib import asynccontextmanager
+from itertools import repeat
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -13,6 +16,8 @@ from drainlog.model.policy import Mode
 from drainlog.model.units import Instant
 from drainlog.store.database import Connection, query
 from drainlog.store.instants import as_instant, as_timestamp
+
+T = TypeVar("T")
 
 PAGE_EVENTS = 5000
 MAX_CLUSTER_NAME_CHARS = 253
@@ -32,20 +37,23 @@ ORDER BY part
 _RECORD = f"""
 position, batch, {as_instant("at")}, type, version, coalesce(node, ''), coalesce(subject, ''), json_send(payload), hash
 """
+_FIELDS = ", ".join(Record._fields)
+_ARRAYS = ", ".join(f"array_agg({field})" for field in Record._fields)
 # Materialized, lest the planner walk the whole log backwards in the hope of an early match.
 _LAST_ABOUT = f"""
 WITH about AS MATERIALIZED (SELECT * FROM drainlog.events WHERE subject = $2 AND cluster = $1)
 SELECT {_RECORD} FROM about WHERE type = $3 AND position <= $4 ORDER BY position DESC LIMIT 1
 """
 # The page is bounded by positions, not LIMIT: with no statistics on a young partition, Postgres
-# may sort all of the remaining events for every page.
+# may sort all of the remaining events for every page. It comes as one row of arrays, which Postgres
+# can finish while the client is busy, where single rows would soon fill the socket.
 _PAGE = f"""
-SELECT {_RECORD}
-FROM drainlog.events WHERE cluster = $1 AND part = $2 AND position BETWEEN $3 AND $4 ORDER BY position
-"""
-_SPAN = """
-SELECT min(position), max(position) FROM drainlog.events
-WHERE cluster = $1 AND part = $2 AND position > $3 AND position <= $4
+WITH first AS MATERIALIZED (
+    SELECT min(position) AS position FROM drainlog.events WHERE cluster = $1 AND part = $2 AND position > $3)
+SELECT {_ARRAYS} FROM (
+    SELECT {_RECORD} FROM drainlog.events WHERE cluster = $1 AND part = $2
+    AND position BETWEEN (TABLE first) AND least((TABLE first) + $5::int - 1, $4) ORDER BY position
+) AS page({_FIELDS})
 """
 _CHECKPOINT = f"""
 SELECT position, {as_instant("at")}, version, hash, state FROM drainlog.checkpoints
@@ -108,15 +116,34 @@ async def read_records(
     """The events in (after, upto], in pages that may split a batch. The connection is free between pages."""
     upto = _MAX_POSITION if upto is None else upto
     for (part,) in await query(conn, _PARTS, cluster, after, upto):
-        done = after
-        while True:
-            [(first, last)] = await query(conn, _SPAN, cluster, part, done, upto)
-            if first is None:
+        while after < upto:
+            [columns] = await query(conn, _PAGE, cluster, part, after, upto, PAGE_EVENTS)
+            if columns[0] is None:
                 break
-            done = min(last, first + PAGE_EVENTS - 1)
-            yield list(map(Record._make, await query(conn, _PAGE, cluster, part, first, done)))
-            if done == last:
-                break
+            after = columns[0][-1]
+            yield list(map(tuple.__new__, repeat(Record), zip(*columns, strict=True)))  # `_make`, with no Python call
+
+
+@asynccontextmanager
+async def reading_ahead(pages: AsyncIterator[T]) -> AsyncIterator[AsyncIterator[T]]:
+    """Has Postgres work on the next page while the caller works on one. The connection is busy inside the block."""
+
+    async def next_page() -> T | None:
+        return await anext(pages, None)
+
+    coming = asyncio.create_task(next_page())
+
+    async def ahead() -> AsyncIterator[T]:
+        nonlocal coming
+        while (page := await coming) is not None:
+            coming = asyncio.create_task(next_page())
+            await asyncio.sleep(0)  # for it to send its query
+            yield page
+
+    try:
+        yield ahead()
+    finally:
+        await asyncio.gather(coming, return_exceptions=True)  # to cancel a query would abort its transaction
 
 
 async def latest_checkpoint(conn: Connection, cluster: str, at_or_before: int | None = None) -> Checkpoint | None:

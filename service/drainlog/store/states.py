@@ -12,7 +12,7 @@ from drainlog.state.cluster import State
 from drainlog.state.fold import apply
 from drainlog.state.projection import drop_rows
 from drainlog.store.database import Connection
-from drainlog.store.log import Checkpoint, first_position, latest_checkpoint, read_records
+from drainlog.store.log import Checkpoint, first_position, latest_checkpoint, read_records, reading_ahead
 
 _CHUNK_BYTES = 64 * 1024
 
@@ -43,12 +43,13 @@ async def nearest_state(conn: Connection, cluster: str, position: int | None) ->
 
 async def load_state(conn: Connection, cluster: str, upto: int | None = None) -> State:
     state, _ = await nearest_state(conn, cluster, upto)
-    async for page in read_records(conn, cluster, state.memory.position, upto):
-        for record in page:
-            if record.position != state.memory.position + 1:
-                raise BadInput(f"event {state.memory.position + 1} is missing from the log. Run `drainlog replay`.")
-            apply(state, unseal(record))
-        drop_rows(state)
+    async with reading_ahead(read_records(conn, cluster, state.memory.position, upto)) as pages:
+        async for page in pages:
+            for record in page:
+                if record.position != (due := state.memory.position + 1):
+                    raise BadInput(f"event {due} is missing from the log. Run `drainlog replay`.")
+                apply(state, unseal(record))
+            drop_rows(state)
     return state
 
 

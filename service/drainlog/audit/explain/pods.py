@@ -176,8 +176,10 @@ async def explain_workload(moment: Moment, workload: str) -> Explanation:
         await _tell_disruptions(moment, answer, rows)
     else:
         pods = list((await moment.state()).of(PodFact).values())
-        nodes = sorted({pod.node for pod in pods if pod.workload == workload and pod.node})
-        if not any(pod.workload == workload for pod in pods):
+        namespace = workload.split("/")[1]
+        own = [pod for pod in pods if pod.namespace == namespace and pod.workload == workload]
+        nodes = sorted({pod.node for pod in own if pod.node})
+        if not own:
             known = {*await disrupted_names(moment.conn, moment.cluster, "workload"), *(pod.workload for pod in pods)}
             namesakes = [other for other in known if other.rpartition("/")[2] == workload.rpartition("/")[2]]
             raise UnknownName("workload", workload, namesakes or known)
