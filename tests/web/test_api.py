@@ -136,6 +136,8 @@ async def test_a_bad_parameter_is_named(site, path, parameter):
         ("status?cluster=chrun", "churn"),
         ("events/stream?cluster=chrun", "churn"),
         ("drains?node=mixd-1", "mixed-1"),
+        ("drains?policy=wbe", "web"),
+        ("nodes?policy=wbe", "web"),
         ("events?node=mixd-1", "mixed-1"),
         ("explain?subject=pod/default/api-7d9", "default/api-7d9f"),
         ("cluster?node=spar", "spare"),

@@ -33,6 +33,13 @@ async def require_node(conn: Connection, cluster: str, name: str) -> None:
         raise UnknownName("node", name, (row[0] for row in await fetch(conn, newest.limit(_MAX_COMPARED))))
 
 
+async def require_policy(conn: Connection, cluster: str, name: str) -> None:
+    policies = schema.policy_history.c
+    known = [row[0] for row in await fetch(conn, select(policies.policy).where(policies.cluster == cluster).distinct())]
+    if name not in known:
+        raise UnknownName("policy", name, known)
+
+
 async def disrupted_names(conn: Connection, cluster: str, what: Literal["pod", "workload"]) -> list[str]:
     """Those that were disrupted most recently."""
     pods = schema.pod_disruptions.c

@@ -7,7 +7,7 @@ from drainlog.audit import explain as explanations
 from drainlog.audit.dossier import Dossier, read_dossier
 from drainlog.audit.explain.answer import Explanation
 from drainlog.audit.listings import LiveNode, LoggedEvent, PodDisruption, list_events, list_nodes, list_pod_disruptions
-from drainlog.audit.lookup import UnknownName, require_node
+from drainlog.audit.lookup import UnknownName, require_node, require_policy
 from drainlog.audit.past import Past, read_past
 from drainlog.audit.reports import Disruption, Shown, Status, read_history, read_status
 from drainlog.errors import BadInput
@@ -66,6 +66,7 @@ async def status(visit: Visit, params: p.Params) -> Status:
 async def drains(visit: Visit, params: p.DrainsParams) -> Page[Disruption]:
     """Drains, open or ended, the newest first. One is in a span of time if any part of it is."""
     await _check_node(visit, params.node)
+    await _check_policy(visit, params.policy)
     found = await read_history(
         visit.conn,
         visit.cluster,
@@ -110,6 +111,7 @@ async def pod_disruptions(visit: Visit, params: p.PodsParams) -> Page[PodDisrupt
 
 async def nodes(visit: Visit, params: p.NodesParams) -> Page[LiveNode]:
     """The nodes that exist now, by name."""
+    await _check_policy(visit, params.policy)
     found = await list_nodes(visit.conn, visit.cluster, params.limit + 1, params.after, params.policy, params.name)
     items = found[: params.limit]
     return Page(items, p.relink(visit.path, params, after=items[-1].node) if len(found) > len(items) else None)
@@ -159,6 +161,11 @@ def _bad_time(error: BadInput) -> BadInput:
 async def _check_node(visit: Visit, node: str | None) -> None:
     if node:
         await require_node(visit.conn, visit.cluster, node)
+
+
+async def _check_policy(visit: Visit, policy: str | None) -> None:
+    if policy:
+        await require_policy(visit.conn, visit.cluster, policy)
 
 
 ROUTES = (
