@@ -7,6 +7,7 @@ import pytest
 
 from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND
+from drainlog.sandbox.client import wait_for
 from drainlog.store import election
 from drainlog.store import writer as writing
 from drainlog.store.writer import LEASE, LeadershipLost, Writer
@@ -38,6 +39,39 @@ async def test_relief_is_offered_only_while_a_standby_of_that_cluster_is_able(ur
             assert not await standby.try_lead(able=able)
             assert (await leader.relief_offered(), await other.relief_offered()) == (able, False)
         assert not await standby.relief_offered()
+
+
+async def test_a_standby_in_a_lower_mode_is_no_relief_since_it_would_cancel_drains(url):
+    async with Writer.open(url, "prod", "uid") as leader, Writer.open(url, "prod", "uid") as standby:
+        assert await leader.try_lead(Mode.GUARD, able=True)
+        for mode, relieves in ((Mode.OBSERVE, False), (Mode.GUARD, True), (Mode.MANAGE, True)):
+            await standby.try_lead(mode, able=True)
+            assert await leader.relief_offered() == relieves
+
+
+async def test_a_standby_that_has_fallen_silent_is_no_relief(url, lead, monkeypatch):
+    leader = await lead()
+    async with Writer.open(url, "prod", "uid-prod") as standby:
+        monkeypatch.setattr(election, "SILENCE_LIMIT", SECOND // 5)
+        await standby.try_lead(able=True)
+
+        async def withdrawn():
+            return not await leader.relief_offered()
+
+        await wait_for(withdrawn, 5)
+
+
+@pytest.mark.parametrize(("mode", "able"), [(Mode.MANAGE, False), (Mode.OBSERVE, True)])
+async def test_a_lesser_standby_lets_a_better_one_go_first_but_not_for_ever(url, conn, monkeypatch, mode, able):
+    async with Writer.open(url, "prod", "uid") as lesser, Writer.open(url, "prod", "uid") as better:
+        async with Writer.open(url, "prod", "uid") as leader:
+            assert await leader.try_lead()
+            assert not await better.try_lead(Mode.MANAGE, able=True)
+        await conn.execute("SELECT pg_sleep(0.2)")  # for the leader's session to end
+        monkeypatch.setattr(election, "DEFERENCE", 60 * SECOND, raising=False)
+        assert not any([await lesser.try_lead(mode, able=able) for _ in range(3)])
+        monkeypatch.setattr(election, "DEFERENCE", 0)
+        await wait_for(lambda: lesser.try_lead(mode, able=able), 5)
 
 
 async def test_a_busy_leader_is_kept_and_a_frozen_one_replaced_after_its_lease(url, lead):

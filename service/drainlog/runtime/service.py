@@ -7,7 +7,6 @@ from contextlib import suppress
 import structlog
 
 from drainlog.errors import BadInput, DrainlogError, Unreachable
-from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND
 from drainlog.runtime.housekeeping import keep_house
 from drainlog.runtime.leader import HEARTBEAT, Leader, Shared, leased
@@ -88,7 +87,7 @@ async def _stand_by(shared: Shared, writer: Writer) -> bool:
     health, in_contact = shared.health, asyncio.Event()
     probing: asyncio.Task[None] | None = None
     try:
-        while not await writer.try_lead(acts=shared.mode is not Mode.OBSERVE, able=in_contact.is_set()):
+        while not await writer.try_lead(shared.mode, able=in_contact.is_set()):
             if probing is None:
                 log.info("standing by: another replica leads", cluster=writer.cluster)
                 probing = asyncio.create_task(follow_contact(shared.api, in_contact))

@@ -6,10 +6,12 @@ from contextlib import suppress
 import asyncpg
 
 from drainlog.errors import BadInput
+from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND, Duration
 from drainlog.store.database import Connection
 
 SILENCE_LIMIT: Duration = 8 * SECOND  # a leader that commits nothing for this long loses its session
+DEFERENCE: Duration = SECOND  # how long a standby leaves the lock to one of a higher rank
 
 _LOCK_CLASS = int.from_bytes(b"drlg")
 _HOLDER = f"""
@@ -17,10 +19,11 @@ FROM drainlog.clusters c JOIN pg_locks l ON l.objid = c.id::oid
 WHERE c.id = $1 AND l.locktype = 'advisory' AND l.classid = {_LOCK_CLASS} AND l.objsubid = 2 AND l.granted
   AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
-_RELIEF_LOCK_CLASS = int.from_bytes(b"drlr")  # shared by the standbys that can reach the API server
-_RELIEF = f"""
-SELECT count(*) > 0 FROM pg_locks
-WHERE locktype = 'advisory' AND classid = {_RELIEF_LOCK_CLASS} AND objid = $1::int::oid AND objsubid = 2
+# A standby shows its rank by a shared lock of this class plus that rank.
+_RANK_LOCK_CLASS = int.from_bytes(b"drr\0")
+_OTHERS_RANKS = f"""
+SELECT classid::bigint - {_RANK_LOCK_CLASS} FROM pg_locks
+WHERE locktype = 'advisory' AND classid::bigint >> 8 = {_RANK_LOCK_CLASS >> 8} AND objid = $1::int::oid AND objsubid = 2
   AND pid <> pg_backend_pid() AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
 _ACTOR_LOCK_CLASS = int.from_bytes(b"drla")
@@ -39,25 +42,36 @@ class Candidate:
     def __init__(self, conn: Connection, cluster_id: int) -> None:
         self._conn = conn
         self._cluster_id = cluster_id
-        self._last_sign: str | None = None
+        self._last_sign: str | None = ""  # None while nobody leads
         self._last_sign_seconds = 0.0
-        self._offering = False
+        self._rank = 0
+        self._shown: int | None = None
 
-    async def offer_relief(self, able: bool) -> None:
-        if able != self._offering:
-            function = "pg_advisory_lock_shared" if able else "pg_advisory_unlock_shared"
-            await self._conn.execute(f"SELECT {function}($1, $2)", _RELIEF_LOCK_CLASS, self._cluster_id)
-            self._offering = able
+    async def try_lock(self, mode: Mode, able: bool) -> bool:
+        """The higher mode ranks first, since a lower one cancels drains; then being `able` to reach the cluster."""
+        self._rank = 2 * list(Mode).index(mode) + able
+        unchanged = await self._watch_leader()
+        due = self._last_sign is None and unchanged >= DEFERENCE
+        outranked = not due and any(rank > self._rank for rank in await self._others_ranks())
+        take = "SELECT pg_try_advisory_lock($1, $2)"
+        leads = not outranked and bool(await self._conn.fetchval(take, _LOCK_CLASS, self._cluster_id))
+        await self._show(None if leads else self._rank)
+        await self._conn.execute(f"SET idle_session_timeout = {SILENCE_LIMIT}")
+        return leads
 
     async def relief_offered(self) -> bool:
-        return bool(await self._conn.fetchval(_RELIEF, self._cluster_id))
+        """Whether a standby can reach the cluster, in this mode or a higher one."""
+        return any(rank % 2 and rank >= self._rank for rank in await self._others_ranks())
 
-    async def try_lock(self) -> bool:
-        if await self._conn.fetchval("SELECT pg_try_advisory_lock($1, $2)", _LOCK_CLASS, self._cluster_id):
-            await self._conn.execute(f"SET idle_session_timeout = {SILENCE_LIMIT}")
-            return True
-        await self._drop_silent_leader()
-        return False
+    async def _others_ranks(self) -> list[int]:
+        return [rank for (rank,) in await self._conn.fetch(_OTHERS_RANKS, self._cluster_id)]
+
+    async def _show(self, rank: int | None) -> None:
+        if rank != self._shown:
+            for function, which in (("pg_advisory_lock_shared", rank), ("pg_advisory_unlock_shared", self._shown)):
+                if which is not None:
+                    await self._conn.execute(f"SELECT {function}($1, $2)", _RANK_LOCK_CLASS + which, self._cluster_id)
+            self._shown = rank
 
     async def become_sole_actor(self) -> None:
         """Two logs of one cluster would each take the other's marks for stray ones, and spend its budgets twice."""
@@ -79,15 +93,20 @@ class Candidate:
                 "Pass that name with --cluster to stand by for it, or run with --mode observe."
             ) from None
 
-    async def _drop_silent_leader(self) -> None:
-        """Postgres drops an idle session itself, but no time-out ends one that froze inside a COPY or a prepare."""
+    async def _watch_leader(self) -> Duration:
+        """Gives the time for which the leader has been silent, or absent, and drops one that is silent for too long.
+
+        Postgres drops an idle session itself, but no time-out ends one that froze inside a COPY or a prepare.
+        """
         asked = time.monotonic()
         sign = await self._conn.fetchval(f"SELECT {_SIGN_OF_LIFE} {_HOLDER}", self._cluster_id)
         if sign != self._last_sign:
             self._last_sign, self._last_sign_seconds = sign, time.monotonic()
-        elif sign is not None and (asked - self._last_sign_seconds) * SECOND >= SILENCE_LIMIT:
+        unchanged = max(0, int((asked - self._last_sign_seconds) * SECOND))
+        if sign is not None and unchanged >= SILENCE_LIMIT:
             # Only the leader's own role, or one with pg_signal_backend, may do this.
             with suppress(asyncpg.InsufficientPrivilegeError):
                 await self._conn.execute(
                     f"SELECT pg_terminate_backend(l.pid) {_HOLDER} AND {_SIGN_OF_LIFE} = $2", self._cluster_id, sign
                 )
+        return unchanged

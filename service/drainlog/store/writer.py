@@ -82,17 +82,16 @@ class Writer:
         """How often to save a checkpoint at least, since a partition can end only at one."""
         return parts.least_part_age(self.retention)
 
-    async def try_lead(self, *, acts: bool = False, able: bool = False) -> bool:
+    async def try_lead(self, mode: Mode = Mode.OBSERVE, *, able: bool = False) -> bool:
         """Never waits for the leader. A standby must keep calling it, for that is how a frozen leader is noticed.
 
-        Of the names that one cluster has in the database, only one at a time may have a leader that `acts`.
-        A standby that is `able` to reach the cluster makes that known, for `relief_offered`.
+        Of the names that one cluster has in the database, only one at a time may have a leader above Observe.
+        `able` says that this replica is known to reach the cluster.
         """
         async with self._call():
-            if not await self._candidate.try_lock():
-                await self._candidate.offer_relief(able)
+            if not await self._candidate.try_lock(mode, able):
                 return False
-            if acts:
+            if mode is not Mode.OBSERVE:
                 await self._candidate.become_sole_actor()
             await self._conn.execute(_RAISE_EPOCH, self.cluster)
             self._part = await parts.current_part(self._conn, self.cluster)
