@@ -126,6 +126,17 @@ async def test_reads_cross_pages_and_partitions(lead, batch, stored, conn, monke
     assert await latest_checkpoint(conn, "prod", 8) == (6, 20, 1, (await stored())[5].hash, b"20")
 
 
+async def test_a_row_that_was_slipped_into_a_later_partition_is_read_too(lead, batch, stored, conn, monkeypatch):
+    monkeypatch.setattr(parts, "MAX_PART_EVENTS", 2)
+    writer = await lead()
+    await writer.append(batch(writer, 3), [], {})
+    await writer.save_checkpoint(3, 1000, 1, b"")
+    copy = "(json_populate_record(e, '{\"part\": 4}')).*"
+    await conn.execute(f"INSERT INTO drainlog.events SELECT {copy} FROM drainlog.events e WHERE position = 2")
+    for upto in (None, 4):
+        assert [record.position for record in await stored(upto=upto)] == [1, 2, 3, 2]
+
+
 async def test_reading_ahead_gives_every_page_and_frees_the_connection_if_left_early(lead, batch, conn, monkeypatch):
     monkeypatch.setattr(log, "PAGE_EVENTS", 2)
     writer = await lead()

@@ -116,11 +116,12 @@ async def read_records(
     """The events in (after, upto], in pages that may split a batch. The connection is free between pages."""
     upto = _MAX_POSITION if upto is None else upto
     for (part,) in await query(conn, _PARTS, cluster, after, upto):
-        while after < upto:
-            [columns] = await query(conn, _PAGE, cluster, part, after, upto, PAGE_EVENTS)
+        done = after  # anew for each, so that a row in the wrong partition shows up as damage
+        while done < upto:
+            [columns] = await query(conn, _PAGE, cluster, part, done, upto, PAGE_EVENTS)
             if columns[0] is None:
                 break
-            after = columns[0][-1]
+            done = columns[0][-1]
             yield list(map(tuple.__new__, repeat(Record), zip(*columns, strict=True)))  # `_make`, with no Python call
 
 
