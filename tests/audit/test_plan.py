@@ -41,6 +41,13 @@ def plan(write):
     return lambda *parts, flags=(): by_node(command("-f", write("dump.json", *parts), "-o", "json", *flags).stdout)
 
 
+def test_a_plan_that_is_taken_up_bit_by_bit_is_shown_whole(plan, monkeypatch):
+    monkeypatch.setattr("drainlog.state.plans.NODES_PER_SECOND", 2)
+    nodes = [part for number in range(10) for part in loaded(f"n{number}", 0.1)]
+    shown = plan(consolidating(budgets=[{"nodes": 1}]), nodes).values()
+    assert [entry["blocker"] for entry in shown if entry["verdict"] == "later"] == ["budget"] * 8
+
+
 def verdicts(plans):
     return {name: plan["verdict"] for name, plan in plans.items()}
 

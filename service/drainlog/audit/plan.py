@@ -11,7 +11,7 @@ from drainlog.fit.ranking import Ranking, labels_asked
 from drainlog.model.decisions import Blocker, Move
 from drainlog.model.facts import Fact, Kind, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Removed, WatchSynced, WatchUnavailable
-from drainlog.model.plans import NEW_MACHINE, PlanMade, Step
+from drainlog.model.plans import NEW_MACHINE, Step
 from drainlog.model.policy import Mode, Offering, Reason
 from drainlog.model.units import Instant, Price, format_price, to_datetime
 from drainlog.model.wording import blocker_of, blocker_text, figures_text
@@ -22,6 +22,7 @@ from drainlog.rules.eligibility import mode_blocker
 from drainlog.rules.evictions import awaited_pods
 from drainlog.rules.reasons import causes
 from drainlog.runtime.windows import WindowWatch
+from drainlog.state import plans
 from drainlog.state.agenda import When
 from drainlog.state.cluster import State
 from drainlog.state.policies import price_of
@@ -83,15 +84,19 @@ def plan_cluster(state: State, now: Instant, only: str | None = None) -> Cluster
     if state.policies.consolidating:
         snapshot = take_snapshot(state)._replace(unexamined=())
         made, steps, kept = make_plan(snapshot, _ALL_THE_EFFORT, explain=True)
-        engine.step(state, [PlanMade(0, made.added, made.dropped)], now)
+        plans.made(state, now, made)
+        for planned in state.memory.plan.steps.values():  # the service takes a large plan up over a minute or two
+            planned.since = min(planned.since, now)
+        state.review_everything()
+        engine.step(state, [], now)
     step_of = {removal.node: step for step in steps for removal in step.removals}
-    plans = [
+    nodes = [
         _node_plan(state, node, now, name in was_draining, step_of.get(name), kept.get(name), asked=only is not None)
         for name, node in sorted(state.nodes.items())
         if only in (None, name)
     ]
-    saving = sum((plan.hourly_saving or Decimal(0) for plan in plans), Decimal(0))
-    return ClusterPlan(state.memory.ceiling, to_datetime(now), saving, plans)
+    saving = sum((plan.hourly_saving or Decimal(0) for plan in nodes), Decimal(0))
+    return ClusterPlan(state.memory.ceiling, to_datetime(now), saving, nodes)
 
 
 def _node_plan(
