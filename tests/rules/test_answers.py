@@ -116,6 +116,11 @@ def test_refusal_by_a_pdb_that_the_log_lacks_is_one_blocker_with_the_servers_mes
     assert bench.tell(Removed(Kind.PDB, "pdb")).blockers == []
 
 
+def test_forced_delete_past_a_pdb_that_the_log_lacks_records_the_override():
+    bench = draining(expiry(), POD, answers={Evict: Outcome(Result.REFUSED, 429, cause="pdb")}).until(PERIOD)
+    assert bench.last(Delete).overrode == ("pdb",)
+
+
 def test_webhook_that_refuses_every_removal_is_named_and_buys_only_the_allowance():  # autoscaler#6423
     bench = draining(expiry(), POD, answers={Evict: DENIED, Delete: DENIED}).until(minutes(5))
     [row] = bench.drain.blockers.values()

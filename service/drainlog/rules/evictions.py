@@ -77,12 +77,12 @@ def _protection(state: State, pod: PodFact, when: When) -> Blocker | None:
 
 def _unblocked(pod: PodFact, pdbs: list[PdbFact], attempt: Attempt, asked: dict[str, int]) -> bool:
     """The refusal is out of date. Only as many pods skip their back-off as the PDB has room for."""
-    if attempt.pending or not attempt.nudged or not _refused_by_pdb(attempt) or protection.would_refuse(pod, pdbs):
+    if attempt.pending or not attempt.nudged or not refused_by_pdb(attempt) or protection.would_refuse(pod, pdbs):
         return False
     return protection.free_to_evict(pod, pdbs) or asked.get(pdbs[0].uid, 0) < pdbs[0].allowed
 
 
-def _refused_by_pdb(attempt: Attempt | None) -> bool:
+def refused_by_pdb(attempt: Attempt | None) -> bool:
     return attempt is not None and attempt.outcome is not None and attempt.outcome.cause == protection.PDB
 
 
@@ -102,9 +102,9 @@ def pod_blockers(state: State, drain: Drain, awaited: list[PodFact], when: When)
         pdbs = protection.pdbs_of(state, pod, when)
         if not drain.enforced and (protected := _protection(state, pod, when)):
             blockers.append(protected)
-        elif pdbs and (_refused_by_pdb(attempt) if drain.own else protection.would_refuse(pod, pdbs)):
+        elif pdbs and (refused_by_pdb(attempt) if drain.own else protection.would_refuse(pod, pdbs)):
             blockers += protection.pdb_blockers(pod, pdbs)
-        elif not _refused_by_pdb(attempt):
+        elif not refused_by_pdb(attempt):
             blockers += failure(attempt, "evict", pod.namespace, pod.name)
         elif attempt and not pdbs:
             blockers += _unseen_pdb(drain, pod, attempt)

@@ -1,9 +1,10 @@
 """The deadline rule: when a pod is deleted past whatever protects it, with how much grace, and when waiting ends."""
 
-from drainlog.model.decisions import Decision, Delete, Evidence
+from drainlog.model.decisions import Decision, Delete, Evict, Evidence
 from drainlog.model.facts import PodFact
 from drainlog.model.units import SECOND, Duration, Instant, format_duration, format_instant
 from drainlog.rules import protection
+from drainlog.rules.evictions import refused_by_pdb
 from drainlog.rules.retry import URGENT_BACK_OFF, may_send
 from drainlog.state.agenda import When
 from drainlog.state.cluster import State
@@ -84,9 +85,10 @@ def _grace(state: State, pod: PodFact, drain: Drain, deadline: Instant, counted_
 
 
 def _overrides(state: State, pod: PodFact, when: When) -> tuple[str, ...]:
+    pdbs, eviction = state.pdbs.selecting(pod), state.attempt(pod.uid, Evict.TYPE)
     found = {
         protection.DO_NOT_DISRUPT: protection.pod_protection(pod, when) is not None,
-        protection.PDB: protection.would_refuse(pod, state.pdbs.selecting(pod)),
+        protection.PDB: protection.would_refuse(pod, pdbs) if pdbs else refused_by_pdb(eviction),
     }
     return tuple(name for name, overridden in found.items() if overridden)
 
