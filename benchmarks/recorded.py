@@ -101,7 +101,7 @@ def _template(stage: Stage) -> str:
     return text
 
 
-_TEMPLATES = [_template(stage) for stage in Stage]
+TEMPLATES = [_template(stage) for stage in Stage]
 
 
 def node_name(number: int) -> str:
@@ -109,9 +109,13 @@ def node_name(number: int) -> str:
 
 
 def pod_json(serial: int, app: int | None, node: int, stage: Stage, version: int, deleted: str = CREATED) -> str:
-    """An app of None is the held one."""
+    return TEMPLATES[stage] % pod_blanks(serial, app, node, version, deleted)
+
+
+def pod_blanks(serial: int, app: int | None, node: int, version: int = 1, deleted: str = CREATED) -> dict[str, object]:
+    """What fills a template. An app of None is the held one."""
     name = HELD if app is None else f"app-{app}"
-    return _TEMPLATES[stage] % {
+    return {
         "name": f"{name}-5d0c3563-{serial}",
         "namespace": f"team-{(app or 0) % 100}",
         "uid": f"00000000-0000-4000-8000-{serial:012}",

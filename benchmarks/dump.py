@@ -1,0 +1,58 @@
+"""Reading a `kubectl get` dump of Kubernetes' largest size: `python -m benchmarks.dump [NODES]`."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from itertools import chain
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+import yaml
+
+from benchmarks.measuring import show, timed
+from benchmarks.recorded import PODS_PER_NODE, REPLICAS, TEMPLATES, Stage, node_object, pod_blanks
+
+NODES = 5000
+_YAML_LIST = "apiVersion: v1\nkind: List\nitems:\n", "", ""
+_JSON_LIST = '{\n    "apiVersion": "v1",\n    "kind": "List",\n    "items": [\n', ",\n", "\n    ]\n}\n"
+
+
+def write(path: Path, nodes: int) -> None:
+    """As kubectl lays it out with --show-managed-fields."""
+    as_yaml = path.suffix == ".yaml"
+
+    def item(kind: str, body: dict[str, Any]) -> str:
+        whole = {"apiVersion": "v1", "kind": kind, **body}
+        return yaml.dump([whole]) if as_yaml else indent(json.dumps(whole, indent=4), " " * 8)
+
+    pod = item("Pod", json.loads(TEMPLATES[Stage.READY]))
+    items = chain(
+        (item("Node", node_object(number)) for number in range(nodes)),
+        (pod % pod_blanks(serial, serial // REPLICAS, serial % nodes) for serial in range(nodes * PODS_PER_NODE)),
+    )
+    head, between, tail = _YAML_LIST if as_yaml else _JSON_LIST
+    with path.open("w") as file:
+        file.write(head + next(items))
+        file.writelines(between + text for text in items)
+        file.write(tail)
+
+
+def main(nodes: int = NODES) -> None:
+    for name in ("dump.json", "dump.yaml"):
+        with tempfile.TemporaryDirectory(prefix="drainlog-bench-") as folder:
+            write(path := Path(folder, name), nodes)
+            command = [sys.executable, "-m", "drainlog", "plan", "--file", str(path), "--output", "json"]
+            with timed() as took, subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+                assert process.stdout
+                output = process.stdout.read()
+                _, status, usage = os.wait4(process.pid, 0)
+            assert status == 0 and len(json.loads(output)["nodes"]) == nodes
+            figures = f"{path.stat().st_size / 1e9:.2f} GB: {took.wall:.0f} s, {usage.ru_maxrss / 2**20:.1f} GiB"
+            show(f"plan -f {name}, {nodes:,} nodes", figures)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
