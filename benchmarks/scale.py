@@ -111,13 +111,13 @@ async def measure(nodes: int, empty: int) -> PerEvent:
         assert bench.serve
         held = (memory(bench.serve.pid) - empty) / await bench.position()
         show("first sync", f"{took:.1f} s", "60 s", took <= 60)
-        await asyncio.sleep(10)  # its first checkpoint
+        await asyncio.sleep(10)  # for its first checkpoint, if the cluster is large enough to have one yet
         peak = bench.peak_memory / MIB
         show("peak memory, Postgres included", f"{peak:,.0f} MiB", "1,536 MiB", peak <= 1536)
-        saved = await bench.db.fetchval("SELECT max(length(state)) FROM drainlog.checkpoints")
-        show("a checkpoint", f"{saved / MIB:.1f} MiB")
         await idle(bench)
         cpu = await ingest(bench, pods)
+        saved = await bench.db.fetchval("SELECT max(length(state)) FROM drainlog.checkpoints")
+        show("a checkpoint", f"{saved / MIB:.1f} MiB")
         await bench.stop()
         took = await bench.start()
         show("restart after kill -9, until ready", f"{took:.1f} s", "20 s", took <= 20)
