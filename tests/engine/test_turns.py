@@ -7,10 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 from drainlog import engine
-from drainlog.model.decisions import Deferred, Mark, SetMarks
+from drainlog.model.decisions import Blocker, Deferred, Mark, SetMarks
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.inputs import Removed
 from drainlog.model.scheduling import Requirement
+from drainlog.rules import consolidation
 from drainlog.state import checkpoint, plans
 from drainlog.state.pdbs import PdbIndex
 from tests import scenario as s
@@ -61,6 +62,18 @@ def test_large_plan_is_taken_up_a_few_nodes_at_a_time(simulate, monkeypatch):
     told = Counter(at for at, event in run.events(Deferred) if event.rule == "budget")
     assert (max(tainted.values()), max(told.values())) == (4, 4)
     assert sum(tainted.values()) == 18
+
+
+@pytest.mark.parametrize(("affordable", "checks"), [(5000, 5), (36, 3), (1, 2)])
+def test_the_larger_the_cluster_the_fewer_steps_are_checked_in_vain(simulate, monkeypatch, affordable, checks):
+    monkeypatch.setattr(consolidation, "NODES_LOOKED_AT_IN_VAIN", affordable, raising=False)
+    with patch.object(consolidation, "_crowded", return_value=Blocker("queued")) as checking:
+        nodes = [part for number in range(12) for part in loaded(f"n{number}", 0.1)]
+        state = simulate(consolidating(), nodes, duration="60s").state
+        checking.reset_mock()
+        state.room_changed()
+        engine.step(state, [], state.memory.now)
+    assert checking.call_count == checks
 
 
 def test_layout_that_was_built_bit_by_bit_while_pods_changed_is_whole(full):

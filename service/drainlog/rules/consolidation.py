@@ -18,8 +18,9 @@ from drainlog.state.policies import price_of
 from drainlog.state.records import Drain, Node, PlannedStep
 
 _WHOLE_PRICE = 100_000  # `minSavings` is in thousandths of a percent
-# Each costs a look at every node, on the loop. Once this many have failed, the rest of the plan waits its turn.
-MAX_FAILED_CHECKS = 5
+# A check costs a look at every node, on the loop. Once a few have failed, the rest of the plan waits its turn.
+MIN_FAILED_CHECKS, MAX_FAILED_CHECKS = 2, 5
+NODES_LOOKED_AT_IN_VAIN = 5000
 # Each check also sets room aside for the pods of every open drain. These two keep a turn of the loop short.
 MAX_PODS_UNDER_WAY = 500
 NODES_LOOKED_AT_PER_SECOND = 2000  # by starts: two a second among 1,000 nodes, and never fewer than one
@@ -32,7 +33,8 @@ def room_for_step(state: State, node: Node, when: When, search: Search) -> Room 
     assert step is not None
     if blocker := search.promised(node):
         return blocker
-    if search.failed_checks >= MAX_FAILED_CHECKS or _loop_is_busy(state, when):
+    affordable = min(MAX_FAILED_CHECKS, max(MIN_FAILED_CHECKS, NODES_LOOKED_AT_IN_VAIN // len(state.nodes)))
+    if search.failed_checks >= affordable or _loop_is_busy(state, when):
         search.failed_checks = MAX_FAILED_CHECKS  # the rest would get the same answer
         return Blocker("queued")
     if blocker := _step_waits(state, node, step, search):
@@ -45,7 +47,8 @@ def room_for_step(state: State, node: Node, when: When, search: Search) -> Room 
         machines = [add_machine(state.layout, r.offering, r.key) for r in replacements]
         # The step's other nodes follow, so the machine is worth launching only if they would fit too.
         followers = [state.nodes[name] for name in step.nodes if name != node.name] if replacements else []
-        moves = _crowded(state, node, step, machines, when) or _rehouse(state, [node, *followers], step, machines, when)
+        homes = [*_destinations(state, step, when), *machines]
+        moves = _crowded(state, node, homes) or _rehouse(state, [node, *followers], homes)
     if isinstance(moves, Blocker):
         search.failed_checks += 1
         return moves
@@ -84,7 +87,8 @@ def recheck(state: State, node: Node, drain: Drain, when: When) -> tuple[Move, .
         return blocker
     with state.layout.trial():
         reservations.reserve(state, but=node)
-        moves = _rehouse(state, [node], step, reservations.expect_replacements(state, drain), when)
+        machines = reservations.expect_replacements(state, drain)
+        moves = _rehouse(state, [node], [*_destinations(state, step, when), *machines])
     if isinstance(moves, Blocker):
         return moves
     keys = {state.destination(r.key): r.key for r in drain.replacements}
@@ -112,7 +116,7 @@ def saves_too_little(settings: Settings, saving: Price, price: Price) -> Blocker
     return Blocker("min-savings", figures={"saving": format_price(saving), "of": format_price(price)})
 
 
-def _crowded(state: State, node: Node, step: PlannedStep, machines: Sequence[NodeFact], when: When) -> Blocker | None:
+def _crowded(state: State, node: Node, homes: Sequence[NodeFact]) -> Blocker | None:
     """The scheduler mixes the pods of drains that run together, so one's small pods may take another's only place."""
     layout = state.layout
     drains = [n for n, d in reservations.open_drains(state) if d.own and d.reason == Reason.UNDERUTILIZED]
@@ -123,7 +127,7 @@ def _crowded(state: State, node: Node, step: PlannedStep, machines: Sequence[Nod
     pods = others + reservations.movers(state, node)
     keys = [r.key for source in drains if source.drain for r in source.drain.replacements]
     coming = [layout.nodes[name] for name in map(state.destination, keys) if name in layout.nodes]
-    nodes = {fact.name: fact for fact in (*_destinations(state, step, when), *machines, *coming)}
+    nodes = {fact.name: fact for fact in (*homes, *coming)}
     with layout.trial():
         reservations.vacate(layout, node.fact, pods)
         roomy = Ranking(layout, nodes.values(), labels_asked(layout, pods)).place_with_ease(largest_first(pods))
@@ -131,6 +135,7 @@ def _crowded(state: State, node: Node, step: PlannedStep, machines: Sequence[Nod
 
 
 def _destinations(state: State, step: PlannedStep, when: When) -> list[NodeFact]:
+    """The nodes that are visible and stay."""
     own = state.destination(step.key) if step.key else None
     return [
         node.fact
@@ -139,15 +144,11 @@ def _destinations(state: State, step: PlannedStep, when: When) -> list[NodeFact]
     ]
 
 
-def _rehouse(
-    state: State, sources: list[Node], step: PlannedStep, machines: Sequence[NodeFact], when: When
-) -> tuple[Move, ...] | Blocker:
-    """The moves of the first source, if the pods of all find a place on nodes that are visible and stay."""
-    layout, destinations = state.layout, _destinations(state, step, when)
+def _rehouse(state: State, sources: list[Node], homes: Sequence[NodeFact]) -> tuple[Move, ...] | Blocker:
+    """The moves of the first source, if the pods of all find a place."""
+    layout = state.layout
     movers = [reservations.movers(state, source) for source in sources]
-    ranking = Ranking(
-        layout, (*destinations, *machines), labels_asked(layout, (pod for pods in movers for pod in pods))
-    )
+    ranking = Ranking(layout, homes, labels_asked(layout, (pod for pods in movers for pod in pods)))
     for source, pods in zip(sources, movers, strict=True):
         reservations.vacate(layout, source.fact, [])
         if blocker := ranking.rehouse(pods, explain=True):
