@@ -41,7 +41,8 @@ STALL: Duration = 2 * HEARTBEAT  # turns that are further apart than this were h
 CATCH_UP_SECONDS = 0.1
 SKEW_CHECK_SECONDS = 15.0
 HANDOVER_SECONDS = 2.0  # for answers to actions in flight, at shutdown
-FACTS_LAID_PER_TURN = 500
+FACTS_LAID_PER_TURN = 200
+LAYING_PAUSE: Duration = 10  # leaves the workers most of the time, and still ends before the planner does
 CHECKPOINT_CALM: Duration = 10 * SECOND  # it holds up the loop, so it waits for a time with no timer this near
 
 
@@ -147,12 +148,11 @@ class Leader:
 
     async def _rest(self) -> None:
         # The rules will need the layout to act on the plan, and building it all then would be one long turn.
-        if self._state.memory.plan.request is not None and self._state.lay_out(FACTS_LAID_PER_TURN):
-            return await asyncio.sleep(0)
+        laying = self._state.memory.plan.request is not None and self._state.lay_out(FACTS_LAID_PER_TURN)
         now = self._clock.now()
         beat = self._shared.health.lease_until - LEASE + HEARTBEAT - self._clock.elapsed()
         waits = [beat, *(at - now for at in (self._wake, self._windows.next_change) if at is not None)]
-        await self._inbox.wait(max(1, min(waits)) / SECOND)
+        await self._inbox.wait(max(1, min(waits + [LAYING_PAUSE] * laying)) / SECOND)
 
     def _warn_of_problems(self, rows: list[Row | Deletion]) -> None:
         for row in rows:
