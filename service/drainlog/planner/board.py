@@ -1,7 +1,7 @@
 """The cluster as it will be once the steps chosen so far are done."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from drainlog.fit.layout import Layout
@@ -24,11 +24,13 @@ class Choice(NamedTuple):
 
 
 class Board:
-    def __init__(self, snapshot: Snapshot, explain: bool) -> None:
+    def __init__(self, snapshot: Snapshot, explain: bool, pause: Callable[[], None]) -> None:
+        self._pause = pause
         self.layout = layout = Layout()
         for fact in snapshot.others:
             layout.add(fact)
         for seen in snapshot.nodes.values():
+            pause()
             layout.add(seen.fact)
             for pod in seen.pods:
                 layout.add(pod)
@@ -56,6 +58,7 @@ class Board:
 
     def attempt(self, sources: Sequence[Source], offering: Offering | None = None) -> Blocker | None:
         """Chooses the step if it is worth it and all its pods find a place; otherwise changes nothing."""
+        self._pause()
         policy, ranking = sources[0].policy, self.ranking
         used = self.usage.get(policy.node_pool, Counter())
         limited = over_limits(policy, used, [offering]) if offering else None

@@ -1,7 +1,7 @@
 """Chooses the whole set of nodes that should go, so that no pod is sent to a node that goes later."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -24,9 +24,14 @@ class Plan(NamedTuple):
     kept: dict[str, Blocker]  # why each node that was examined, or that may not be, stays
 
 
-def make_plan(snapshot: Snapshot, effort: int | None = None, explain: bool = False) -> Plan:
-    """`explain` spends more on the reasons in `kept`. It changes no step, but it does change the effort spent."""
-    board = Board(snapshot, explain)
+def make_plan(
+    snapshot: Snapshot, effort: int | None = None, explain: bool = False, pause: Callable[[], None] = lambda: None
+) -> Plan:
+    """`explain` spends more on the reasons in `kept`. It changes no step, but it does change the effort spent.
+
+    `pause` is called between pieces of work, and may take its time.
+    """
+    board = Board(snapshot, explain, pause)
     dropped = _keep_old_steps(board, snapshot)
     old = len(board.chosen)
     for name, seen in snapshot.nodes.items():

@@ -12,7 +12,7 @@ from drainlog import engine
 from drainlog.errors import BadInput, Unreachable
 from drainlog.kube.client import Api
 from drainlog.kube.watch import follow
-from drainlog.model.decisions import Action, Decision
+from drainlog.model.decisions import Action, Decision, Delete
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Answered, ClockSkew, Result
 from drainlog.model.plans import PlanRequested
@@ -123,6 +123,8 @@ class Leader:
         now, was_current = self._clock.now(), state.current
         batch = engine.step(state, [*inputs, *self._windows.changes(state, now)], now)
         self._wake = batch.wake
+        if any(isinstance(entry.event, Delete) for entry in batch.entries):
+            self._planner.give_way()
         if batch.entries:
             with self._shared.metrics.commit_seconds.time():
                 await leased(health, self._writer.append(batch.entries, batch.rows, cursors))

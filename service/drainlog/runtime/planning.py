@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from time import monotonic, sleep
 
 import structlog
 
@@ -16,6 +17,7 @@ log = structlog.get_logger()
 
 # The loop gives up the interpreter at every system call, and by default would wait 5 ms each time to get it back.
 SWITCH_SECONDS = 0.0005
+GIVE_WAY_SECONDS = 0.25  # time enough to commit a forced delete and send it
 
 
 class Planner:
@@ -23,6 +25,15 @@ class Planner:
 
     def __init__(self, answer: Callable[[PlanMade], None]) -> None:
         self._answer = answer
+        self._resume_at = 0.0
+
+    def give_way(self) -> None:
+        """Leaves the interpreter to the loop for a moment. Sharing it makes everything there several times slower."""
+        self._resume_at = monotonic() + GIVE_WAY_SECONDS
+
+    def _pause(self) -> None:
+        while (left := self._resume_at - monotonic()) > 0:
+            sleep(left)
 
     def submit(self, snapshot: Snapshot) -> None:
         sys.setswitchinterval(SWITCH_SECONDS)
@@ -31,7 +42,7 @@ class Planner:
 
     def _search(self, snapshot: Snapshot, loop: asyncio.AbstractEventLoop) -> None:
         try:
-            made = make_plan(snapshot).made
+            made = make_plan(snapshot, pause=self._pause).made
         except Exception:  # saving money is not worth the deadlines that a crash would cost
             log.exception("the planner failed; the plan is given up")
             made = PlanMade(snapshot.request, dropped=tuple(name for step in snapshot.steps for name in step.nodes))
