@@ -48,7 +48,8 @@ class Proxy:
         """Ends every connection, and any silence."""
         self.silent = False
         while self._ends:
-            self._ends.pop().transport.abort()
+            if not (end := self._ends.pop()).is_closing():  # early Pythons 3.11 cannot abort TLS that has closed
+                end.transport.abort()
 
     async def _serve(self, requests, client):
         if self.refusing:
