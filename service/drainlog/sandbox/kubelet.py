@@ -19,6 +19,7 @@ from drainlog.model.units import SECOND, parse_duration
 from drainlog.sandbox.client import APPLY, JSON, STRATEGIC, ApiError, Client, Manifest
 
 PREFIX = "sim.drainlog.dev/"
+CANCEL_AGAIN_SECONDS = 0.5
 HEARTBEAT_SECONDS = 10
 LEASE_SECONDS = 40
 RETRY_SECONDS = 0.2
@@ -87,9 +88,12 @@ class Kubelet:
 
     async def stop(self) -> None:
         """Forget every node and pod."""
-        tasks = [*self._loops, *self._deletes, *(pod.work for pod in self._pods.values() if pod.work)]
-        for task in tasks:
-            task.cancel()
+        tasks: set[asyncio.Task[None]] = set()
+        while True:  # a cancellation that meets a failing request can be lost, and the task then goes on
+            tasks.update(self._loops, self._deletes, (pod.work for pod in self._pods.values() if pod.work))
+            if not (running := [task for task in tasks if task.cancel()]):
+                break
+            await asyncio.wait(running, timeout=CANCEL_AGAIN_SECONDS)
         outcomes = await asyncio.gather(*tasks, return_exceptions=True)
         self._nodes, self._pods, self._loops = set(), {}, []
         for outcome in outcomes:
