@@ -11,6 +11,7 @@ RUN python -m venv --without-pip /opt/drainlog \
 COPY pyproject.toml README.md LICENSE ./
 COPY service service
 COPY examples examples
+COPY migrations migrations
 RUN pip wheel --no-deps --no-build-isolation --wheel-dir dist . \
  && pip --python /opt/drainlog/bin/python install --no-deps dist/*.whl
 

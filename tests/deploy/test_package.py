@@ -3,8 +3,10 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
@@ -14,6 +16,7 @@ from typer.testing import CliRunner
 
 from drainlog import __version__
 from drainlog.cli import app
+from drainlog.store.database import REVISION
 from tests.deploy.shipped import ROOT
 
 HEAVY = {"aiohttp", "alembic", "asyncpg", "jinja2", "kubernetes_asyncio", "rattler", "sqlalchemy"}
@@ -38,9 +41,9 @@ def test_the_wheel_holds_all_that_it_needs_outside_the_checkout(tmp_path, databa
         archive.extractall(tmp_path / "site")
         held = set(archive.namelist())
 
-    for base, folder, prefix in ((ROOT / "service", "drainlog", ""), (ROOT, "examples", "drainlog/")):
-        files = [path for path in (base / folder).rglob("*") if path.is_file() and path.suffix != ".pyc"]
-        assert files and {f"{prefix}{path.relative_to(base)}" for path in files} <= held
+    for folder, place in (("service/drainlog", ""), ("examples", "examples/"), ("migrations", "migrations/")):
+        files = [path for path in (ROOT / folder).rglob("*") if path.is_file() and path.suffix != ".pyc"]
+        assert files and {f"drainlog/{place}{path.relative_to(ROOT / folder)}" for path in files} <= held
 
     # Run from that folder, Python finds the wheel's copy before the checkout's.
     site = tmp_path / "site"
@@ -48,6 +51,29 @@ def test_the_wheel_holds_all_that_it_needs_outside_the_checkout(tmp_path, databa
     simulate = ("simulate", "example:pdb-blocks-termination", "--database-url", database_url)  # which migrates
     done = python("-m", "drainlog", *simulate, cwd=site)
     assert (done.returncode, "2 deleted by force" in done.stdout) == (0, True), done.stderr
+
+
+def test_the_image_is_built_from_every_folder_of_the_wheel():
+    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
+    for folder in {path.split("/")[0] for path in (*wheel["packages"], *wheel["force-include"])}:
+        assert f"COPY {folder} {folder}" in (ROOT / "deploy/Dockerfile").read_text().splitlines()
+        assert f"!{folder}" in (ROOT / ".dockerignore").read_text().splitlines()
+
+
+def test_alembic_adds_a_migration_to_a_checkout_and_leaves_applying_it_to_drainlog(tmp_path):
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    shutil.copytree(ROOT / "migrations", tmp_path / "migrations")
+
+    def run(line):
+        return python("-m", *shlex.split(line), cwd=tmp_path)
+
+    run("alembic revision --rev-id 9999 -m 'Add a table'")
+    assert f"{REVISION} -> 9999 (head), Add a table" in run("alembic history").stdout
+    for check in ("check", "format --check"):
+        done = run(f"ruff {check} migrations/versions/9999_add_a_table.py")
+        assert done.returncode == 0, done.stdout
+    refused = run("alembic upgrade head")
+    assert refused.returncode and "`drainlog migrate`" in refused.stdout + refused.stderr
 
 
 def test_an_unknown_example_lists_the_known_ones():

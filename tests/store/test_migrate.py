@@ -30,8 +30,12 @@ async def catalogue(conn):
     return {tuple(row) for row in columns + indexes}
 
 
+def test_revisions_are_numbered_in_order_since_a_later_release_is_known_by_a_higher_one():
+    revisions = [script.revision for script in ScriptDirectory(str(MIGRATIONS)).walk_revisions()]
+    assert revisions == [f"{number:04}" for number in range(int(REVISION), 0, -1)]
+
+
 async def test_the_migrations_add_up_to_the_schema(conn):
-    assert ScriptDirectory(str(MIGRATIONS)).get_heads() == [REVISION]
     view = await conn.fetch(f"{COLUMNS} WHERE relname = 'disruptions'")
     assert {row["attname"]: row["comment"] for row in view} == {c.name: c.comment for c in schema.disruptions.c}
 

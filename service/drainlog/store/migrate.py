@@ -13,7 +13,9 @@ from drainlog.store.database import REVISION, Connection, connect, describe, que
 if TYPE_CHECKING:
     import sqlalchemy
 
-MIGRATIONS = Path(__file__).with_name("migrations")
+_PACKAGE = Path(__file__).parents[1]
+# The wheel holds a copy of the checkout's folder.
+MIGRATIONS = (_PACKAGE if (_PACKAGE / "migrations").is_dir() else _PACKAGE.parents[1]) / "migrations"
 MIN_POSTGRES_VERSION = 14  # for idle_session_timeout
 
 _LOCK_KEY = int.from_bytes(b"drainlog")

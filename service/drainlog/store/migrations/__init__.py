@@ -1,1 +1,0 @@
-"""Alembic migrations. They only add, and a released one is never edited."""
