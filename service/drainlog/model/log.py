@@ -38,17 +38,21 @@ class Record(NamedTuple):
     hash: bytes
 
 
+# Every event that can be stored. One that is left out could be written, and never read back.
+_NAMED_BY_TYPE = (
+    *(inputs.ControllerStarted, inputs.ClockSkew, inputs.WindowChanged, inputs.Answered),
+    *(inputs.WatchLost, inputs.WatchSynced, inputs.WatchUnavailable),
+    *(decisions.DrainStarted, decisions.DrainAttributed, decisions.DrainEscalated, decisions.DrainEnded),
+    *(decisions.PhaseChanged, decisions.DeadlineSet, decisions.BlockerRaised, decisions.BlockerCleared),
+    *(decisions.Deferred, decisions.BrakeSet, plans.PlanRequested, plans.PlanMade),
+    *(decisions.SetMarks, decisions.SetConditions, decisions.Evict, decisions.Delete, decisions.WriteDeadline),
+    *(decisions.Launch, decisions.Discard, decisions.Terminate, decisions.ReportPolicy),
+)
 EVENT_TYPES: dict[str, type[Event]] = {
     **{f"{kind}.observed": fact for kind, fact in FACTS.items()},
     **{f"{kind}.removed": inputs.Removed for kind in Kind},
     **{f"{kind}.condition": inputs.ConditionChanged for kind in (Kind.NODE, Kind.POD, Kind.NODE_CLAIM)},
-    **{
-        event.TYPE: event
-        for module in (inputs, decisions, plans)
-        for event in vars(module).values()
-        if isinstance(event, type) and issubclass(event, Event) and not issubclass(event, inputs.ObjectEvent)
-        if hasattr(event, "TYPE")
-    },
+    **{event.TYPE: event for event in _NAMED_BY_TYPE},
 }
 
 # Stored bytes are never rewritten. When a type's VERSION rises, add here what turns the payload of

@@ -19,7 +19,7 @@ VERSION = 1
 FEWEST_EVENTS_BETWEEN = 20_000
 
 
-class _Checkpoint(msgspec.Struct):
+class Checkpoint(msgspec.Struct):
     memory: Memory
     facts: dict[Kind, msgspec.Raw]
     nodes: list[Node]
@@ -33,7 +33,7 @@ def events_between(state: State) -> int:
 
 def encode(state: State) -> bytes:
     """The part that must see the state at rest. `compress` may then run on another thread."""
-    checkpoint = _Checkpoint(
+    checkpoint = Checkpoint(
         memory=state.memory,
         facts={kind: _raw(list(facts.values())) for kind, facts in state.facts.items()},
         nodes=[*state.departed.values(), *(replace(node, policy=Policy()) for node in state.nodes.values())],
@@ -50,12 +50,12 @@ def restore(version: int, stored: bytes) -> State:
     if version != VERSION:
         raise BadInput(f"a checkpoint has version {version}, which this release does not know. Upgrade drainlog.")
     try:
-        return _restore(msgspec.json.decode(zlib.decompress(stored), type=_Checkpoint))
+        return _restore(msgspec.json.decode(zlib.decompress(stored), type=Checkpoint))
     except (zlib.error, msgspec.DecodeError) as error:
         raise BadInput(f"a checkpoint is damaged: {error}") from None
 
 
-def _restore(checkpoint: _Checkpoint) -> State:
+def _restore(checkpoint: Checkpoint) -> State:
     state = State()
     state.memory = checkpoint.memory
     for kind, facts in checkpoint.facts.items():
