@@ -2,27 +2,32 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import Column, ColumnElement, Table, func, literal_column, select
-from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy import Column, ColumnElement, Numeric, Table, cast, delete, func, literal_column, select
+from sqlalchemy.dialects.postgresql import Insert, insert
 
 from drainlog.model.rows import Deletion, Row
 from drainlog.model.units import MONEY
 from drainlog.store import schema
 from drainlog.store.database import Connection
-from drainlog.store.instants import as_instant, as_timestamp
-from drainlog.store.selects import fetch
+from drainlog.store.instants import as_instant
+from drainlog.store.selects import fetch, to_sql
 
 R = TypeVar("R", bound=Row)
 
 ROW_CLASSES = {row_class.TABLE: row_class for row_class in Row.__subclasses__()}
 
 _ESCAPE = re.compile(r"\\(?:u0000|.)")
+# JSON has instants and prices as integers.
+_FROM_INTEGER: dict[object, Callable[[ColumnElement[Any]], ColumnElement[Any]]] = {
+    schema.INSTANT: lambda value: cast(func.to_timestamp(value.op("/")(literal_column("1000.0"))), schema.INSTANT),
+    schema.PRICE: lambda value: cast(value, Numeric(30, 6)).op("/")(MONEY),
+}
 
 
 def plan_changes(changes: Iterable[Row | Deletion], into: str = "drainlog") -> list[tuple[str, str]]:
@@ -89,42 +94,32 @@ def _loaded(column: Column[Any]) -> ColumnElement[Any]:
     return literal_column(f'"{column.name}"', column.type)
 
 
-def _stored(column: Column[Any]) -> str:
-    given = f'given."{column.name}"'
-    if column.type is schema.INSTANT:
-        return as_timestamp(given)
-    if column.type is schema.PRICE:
-        return f"{given}::numeric(30, 6) / {MONEY}"
-    return given
+def _given(table: Table, names: Iterable[str]) -> dict[str, ColumnElement[Any]]:
+    """Takes the cluster from `$1`, and the named columns from the JSON rows in `$2`."""
+    sent = (Column(name, schema.INT if table.c[name].type in _FROM_INTEGER else table.c[name].type) for name in names)
+    rows = func.jsonb_to_recordset(literal_column("$2")).table_valued(*sent).render_derived("given", with_types=True)
+    values: dict[str, ColumnElement[Any]] = {"cluster": literal_column("$1::text")}
+    for name, value in rows.c.items():
+        convert = _FROM_INTEGER.get(table.c[name].type)
+        values[name] = convert(value) if convert else value
+    return values
 
 
-def _given(columns: list[Column[Any]]) -> str:
-    def wire_type(column: Column[Any]) -> str:
-        if column.type is schema.INSTANT or column.type is schema.PRICE:
-            return "bigint"
-        return "jsonb" if isinstance(column.type, JSONB) else str(column.type)
-
-    fields = ", ".join(f'"{column.name}" {wire_type(column)}' for column in columns)
-    return f"jsonb_to_recordset($2) AS given({fields})"
+def upsert(table: Table, values: Mapping[str, ColumnElement[Any]]) -> Insert:
+    """Builds an insert of the values that overwrites any row with the same key."""
+    new = insert(table).from_select(list(values), select(*values.values()))
+    updates = {name: new.excluded[name] for name in values if not table.c[name].primary_key}
+    return new.on_conflict_do_update(index_elements=table.primary_key, set_=updates)
 
 
 @cache
 def _upsert(row_class: type[Row], into: str) -> str:
     table = _table(row_class)
-    columns = [table.c[name] for name in row_class.__struct_fields__]
-    names = ", ".join(f'"{column.name}"' for column in columns)
-    key = ", ".join(f'"{name}"' for name in row_class.KEY)
-    updates = ", ".join(f'"{c.name}" = excluded."{c.name}"' for c in columns if c.name not in row_class.KEY)
-    return (
-        f"INSERT INTO {into}.{table.name} (cluster, {names}) "
-        f"SELECT $1::text, {', '.join(map(_stored, columns))} FROM {_given(columns)} "
-        f"ON CONFLICT (cluster, {key}) DO UPDATE SET {updates}"
-    )
+    return to_sql(upsert(table, _given(table, row_class.__struct_fields__)), into)
 
 
 @cache
 def _delete(row_class: type[Row], into: str) -> str:
     table = _table(row_class)
-    key = [table.c[name] for name in row_class.KEY]
-    matches = " AND ".join(f'kept."{column.name}" = {_stored(column)}' for column in key)
-    return f"DELETE FROM {into}.{table.name} kept USING {_given(key)} WHERE kept.cluster = $1 AND {matches}"
+    key = _given(table, row_class.KEY)
+    return to_sql(delete(table).where(*(table.c[name] == value for name, value in key.items())), into)

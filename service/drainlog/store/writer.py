@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from typing import Self
 
 import msgspec
+from sqlalchemy import literal_column
 
 from drainlog.errors import BadInput, Unreachable
 from drainlog.model.facts import Kind
@@ -18,7 +19,9 @@ from drainlog.store.database import Connection, connect, describe, query, requir
 from drainlog.store.election import SILENCE_LIMIT, Candidate
 from drainlog.store.instants import as_timestamp
 from drainlog.store.log import Head, check_cluster_name, read_head
-from drainlog.store.tables import plan_changes
+from drainlog.store.schema import checkpoints
+from drainlog.store.selects import to_sql
+from drainlog.store.tables import plan_changes, upsert
 
 # For this long after the start of the last successful call, no time-out can have made another the leader.
 LEASE: Duration = SILENCE_LIMIT - SECOND
@@ -42,11 +45,8 @@ _ADVANCE = """
 UPDATE drainlog.clusters SET position = $5, hash = $6, cursors = $7, mode = $8, seen_at = clock_timestamp()
 WHERE cluster = $1 AND epoch = $2 AND position = $3 AND hash = $4
 """
-SAVE_CHECKPOINT = f"""
-INSERT INTO drainlog.checkpoints (cluster, position, at, version, hash, state)
-VALUES ($1, $2, {as_timestamp("$3")}, $4, $5, $6)
-ON CONFLICT (cluster, position) DO UPDATE SET at = excluded.at, version = excluded.version, state = excluded.state
-"""
+_SAVED = {"cluster": "$1", "position": "$2", "at": as_timestamp("$3"), "version": "$4", "hash": "$5", "state": "$6"}
+SAVE_CHECKPOINT = to_sql(upsert(checkpoints, {name: literal_column(sql) for name, sql in _SAVED.items()}))
 _EVENT_COLUMNS = ("cluster", "part", *Record._fields)
 
 
