@@ -51,9 +51,10 @@ async def test_a_standby_in_a_lower_mode_is_no_relief_since_it_would_cancel_drai
 
 async def test_a_standby_that_has_fallen_silent_is_no_relief(url, lead, monkeypatch):
     leader = await lead()
+    monkeypatch.setattr(writing, "_SESSION", writing._SESSION.replace(str(election.SILENCE_LIMIT), str(SECOND)))
     async with Writer.open(url, "prod", "uid-prod") as standby:
-        monkeypatch.setattr(election, "SILENCE_LIMIT", SECOND // 5)
         await standby.try_lead(able=True)
+        assert await leader.relief_offered()
 
         async def withdrawn():
             return not await leader.relief_offered()

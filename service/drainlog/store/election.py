@@ -10,7 +10,7 @@ from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND, Duration
 from drainlog.store.database import Connection
 
-SILENCE_LIMIT: Duration = 8 * SECOND  # a leader that commits nothing for this long loses its session
+SILENCE_LIMIT: Duration = 8 * SECOND  # a leader or standby that is silent for this long loses its session
 DEFERENCE: Duration = SECOND  # how long a standby leaves the lock to one of a higher rank
 
 _LOCK_CLASS = int.from_bytes(b"drlg")
@@ -56,7 +56,6 @@ class Candidate:
         take = "SELECT pg_try_advisory_lock($1, $2)"
         leads = not outranked and bool(await self._conn.fetchval(take, _LOCK_CLASS, self._cluster_id))
         await self._show(None if leads else self._rank)
-        await self._conn.execute(f"SET idle_session_timeout = {SILENCE_LIMIT}")
         return leads
 
     async def relief_offered(self) -> bool:

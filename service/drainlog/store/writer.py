@@ -29,6 +29,7 @@ CALL_TIMEOUT: Duration = LEASE
 
 # An action follows its commit, so a commit must be on disk even where the server's default says otherwise.
 _SESSION = f"""
+SET idle_session_timeout = {SILENCE_LIMIT};
 SET idle_in_transaction_session_timeout = {SILENCE_LIMIT};
 SET statement_timeout = {SILENCE_LIMIT};
 SET default_transaction_isolation = 'read committed';
