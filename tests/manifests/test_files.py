@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import sys
@@ -16,7 +17,6 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for
 TOWER = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} {'[' * 90}*a{i}{']' * 90}\n" for i in range(20))
 SAVED = {
     "crlf": TEXT.replace("\n", "\r\n").encode(),
-    **{encoding: TEXT.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")},
     "no-break spaces": TEXT.replace(" ", "\xa0").encode(),
     "empty documents": f"---\n---\n{TEXT}---\n# end\n".encode(),
     "json": json.dumps(NODE, indent="\t").encode(),
@@ -37,8 +37,9 @@ BAD = {
     "alias bomb": (BOMB.encode(), "aliases add more than"),
     "cycle": (b"a: &a [*a]", "no complete anchor"),
     "template": (b"a: {{ .Values.a }}", "render it first"),
-    "binary": (b"\x1f\x8b\x08\0\0", "not a text file"),
-    "control": (b"a: 1\nb: \x1b[0m", "f:2: .*control character"),
+    "binary": (gzip.compress(TEXT.encode(), mtime=0), "text file.*uncompressed"),
+    "joined": (b"---\n".join([yaml.safe_dump(NODE).encode("utf-8-sig")] * 2), "f:6: .*BOM"),
+    "control": (TEXT.encode() + b"b: \x1b[0m", "f:6: .*control character"),
     "fence": (b"```yaml\na: 1\n```", "Markdown fence"),
     "prose": (b"hello", "not a Kubernetes object"),
 }
@@ -52,6 +53,13 @@ def bodies(text):
 def test_files_as_people_save_them(tmp_path, form):
     (tmp_path / "f").write_bytes(SAVED[form])
     assert [document.body for document in read_documents(tmp_path / "f")] == [NODE]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("note", ["plain", "café", "Größe: 5 €", "± 3 µs…"])
+def test_each_encoding_keeps_the_text(tmp_path, encoding, note):
+    (tmp_path / "f").write_bytes(f"{TEXT}note: '{note}'\n".encode(encoding))
+    assert [document.body for document in read_documents(tmp_path / "f")] == [NODE | {"note": note}]
 
 
 @pytest.mark.parametrize("form", BAD)

@@ -1,12 +1,13 @@
 """Kubernetes objects from files as people save them."""
 
-import codecs
+import math
 import os
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
+
+import charset_normalizer
 
 from drainlog.errors import BadInput
 from drainlog.manifests.reshape import shown
@@ -17,12 +18,7 @@ STDIN = "-"
 
 _CHUNK_BYTES = 2**20
 _SUFFIXES = (".yaml", ".yml", ".json")
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 class Document(NamedTuple):
@@ -87,38 +83,17 @@ def _check_size(size: int, source: str) -> None:
 
 
 def _text(stream: BinaryIO, source: str) -> str:
-    data = bytearray(stream.read(_CHUNK_BYTES))
-    encoding = _encoding(data)
-    if encoding == "utf-8" and b"\0" in data:
-        raise BadInput(f"{source}: it is not a text file. Give YAML or JSON, uncompressed.")
+    data = bytearray()
     while chunk := stream.read(_CHUNK_BYTES):
         data += chunk
         _check_size(len(data), source)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8":
-            raise BadInput(f"{source}: it is not valid {encoding.upper()}. Save it as UTF-8.") from None
-        # Byte by byte, since a file may be UTF-8 but for a comment that was pasted in from Windows.
-        text = re.sub("[\udc80-\udcff]", _windows_1252, data.decode(errors="surrogateescape"))
-    # Web pages put no-break spaces into what is copied from them, and no field that is read may hold one.
-    text = text.replace("\xa0", " ")
-    # Files that were joined keep the BOM of each, and DOS ends a file with Ctrl-Z.
-    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
-
-
-def _encoding(start: bytearray) -> str:
-    for mark, encoding in _BOMS:
-        if start.startswith(mark):
-            return encoding
-    zeros = tuple(byte == 0 for byte in start[:4])
-    if zeros == (False, True, False, True):
-        return "utf-16-le"
-    return "utf-16-be" if zeros == (True, False, True, False) else "utf-8"
-
-
-def _windows_1252(escaped: re.Match[str]) -> str:
-    return escaped[0].encode(errors="surrogateescape").decode("cp1252", errors="replace")
+    # No threshold: a manifest is not prose, and must not be refused for looking unlike it.
+    text = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, steps=1, threshold=math.inf, preemptive_behaviour=False
+    ).best()
+    if text is None:
+        raise BadInput(f"{source}: it is not a text file. Give YAML or JSON in UTF-8, uncompressed.")
+    return str(text).replace("\xa0", " ")  # manifests copied from web pages are indented with no-break spaces
 
 
 def _objects(value: object, source: str, line: int, inherited: dict[str, Any]) -> Iterator[Document]:

@@ -106,7 +106,11 @@ def _lenient_fact(kind: Kind, parsed: object) -> Fact | None:
 
 
 def _shallow(text: str) -> str:
-    """Empties what lies deeper than any field that is read. The API server allows more nesting than Python does."""
+    """Empties the lists and objects that lie deeper than any field that is read.
+
+    The API server allows 10,000 levels. On Python 3.11, `json` and msgspec both raise RecursionError at 1,100 nested
+    lists, even in a field that is skipped, and the whole object would be lost.
+    """
     kept = []
     depth = start = 0
     for token in _STRING_OR_BRACKET.finditer(text):

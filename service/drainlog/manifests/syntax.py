@@ -7,9 +7,8 @@ Nothing that was written is lost: a scalar becomes a number only if the number p
 import gc
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
 from sys import intern
 from typing import Any
 
@@ -23,8 +22,8 @@ ALIAS_CHARS_PER_VALUE = 100  # a long string counts as several values
 MAX_LOOSE_JSON_CHARS = 4 * 2**20  # what is strict JSON for longer is a damaged dump, and YAML is slow to say so
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
-_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
-_BOOLEANS = {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
+_NULLS = dict.fromkeys(("", "~", "null", "Null", "NULL"))
+_KEYWORDS = _NULLS | {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
 # Where Kubernetes takes only strings.
 _TEXT_COLLECTIONS = frozenset({"labels", "annotations", "matchLabels", "nodeSelector", "values"})
 _TEXT_FIELDS = frozenset({"name", "namespace", "nodeName", "uid", "key", "value", "status"})
@@ -32,7 +31,7 @@ _DROPPED = "managedFields"  # half of a dump's bytes, and never read
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep, which is the limit."
 _JSON_GAP = re.compile(r"\s*")
 _STRING_TAG = "tag:yaml.org,2002:str"
-_MERGE = object()
+_Reader = Callable[[str], object]
 
 
 class BadSyntax(Exception):
@@ -81,6 +80,14 @@ def _number(text: str) -> int | float | str:
         if repr(number) == text:
             return number
     return text
+
+
+def _text(scalar: str) -> str | None:
+    return None if scalar in _NULLS else scalar
+
+
+def _typed(scalar: str) -> object:
+    return _KEYWORDS[scalar] if scalar in _KEYWORDS else _number(scalar)
 
 
 def _twice(key: str, line: int | None) -> BadSyntax:
@@ -133,7 +140,7 @@ def _height(value: object) -> int:
 
 def _yaml_documents(text: str) -> Iterator[tuple[int, object]]:
     try:
-        yield from _build(yaml.parse(text, yaml.CBaseLoader))
+        yield from _Composer(text).documents()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         lines = text.split("\n", line + 1)
@@ -143,106 +150,93 @@ def _yaml_documents(text: str) -> Iterator[tuple[int, object]]:
             raise BadSyntax(line + 1, "this is a Markdown fence, not YAML. Remove the ``` lines.") from None
         if "nesting depth" in (error.problem or ""):  # newer libyaml looks ahead, and meets its own limit first
             raise BadSyntax(line + 1, _TOO_DEEP) from None
+        if (mark := text.find("\n\ufeff")) >= 0:
+            raise BadSyntax(text.count("\n", 0, mark) + 2, "joining files left a BOM here. Remove it.") from None
         advice = "Check the indentation and brackets, and quote a value that starts with * or @ or holds ': '."
         raise BadSyntax(line + 1, f"it is not valid YAML: {error.problem}. {advice}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
-        raise BadSyntax(line, "it holds a control character, which YAML forbids. Remove it.") from None
+        raise BadSyntax(line, "it holds a control character. Remove it, or give a text file, uncompressed.") from None
 
 
-@dataclass(slots=True)
-class _Open:
-    """A mapping or list whose end has not come yet."""
+class _Composer:
+    """Builds values straight from libyaml's events.
 
-    value: Any
-    anchor: str | None
-    weight_before: int
-    holds_text: bool
-    key: Any = None  # in a mapping: the key that awaits its value
-    merged: tuple[dict[str, Any], ...] = ()
+    PyYAML's composers build a tree of nodes first, which is too costly for a dump: docs/performance.md has the figures.
+    """
 
+    def __init__(self, text: str) -> None:
+        self._events: Iterator[Any] = yaml.parse(text, yaml.CBaseLoader)
+        self._anchors: dict[str, tuple[object, int]] = {}  # each one's value, and its size
+        self._size = self._aliased = 0  # values so far, and how many of them came from aliases
 
-def _build(events: Iterator[Any]) -> Iterator[tuple[int, object]]:
-    """Builds from the parser's events with a stack: libyaml's own composer recurses, and crashes on deep input."""
-    stack: list[_Open] = []
-    anchors: dict[str, tuple[object, int]] = {}
-    weight = aliased = first_line = 0
-    value: Any
-    for event in events:
-        kind = type(event)
-        top = stack[-1] if stack else None
+    def documents(self) -> Iterator[tuple[int, object]]:
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                self._anchors.clear()
+                yield _line(event), self._value(event, 0)
+
+    def _value(self, event: Any, depth: int, read: _Reader = _typed, read_items: _Reader = _typed) -> Any:
+        """Builds the value that starts with `event`: an unquoted scalar with `read`, those in it with `read_items`."""
+        kind, size_before = type(event), self._size
+        value: Any
         if kind is yaml.ScalarEvent:
             value = intern(event.value)  # the pods of a dump share most of their strings
-            own = 1 + len(value) // ALIAS_CHARS_PER_VALUE
-            weight += own
-            plain = not event.style and event.tag != _STRING_TAG
-            if top and top.key is None and type(top.value) is dict:
-                value = _MERGE if plain and value == "<<" else value
-            elif plain and value in _NULLS:
-                value = None
-            elif plain and not (top and (top.holds_text or top.key in _TEXT_FIELDS)):
-                value = _BOOLEANS[value] if value in _BOOLEANS else _number(value)
-            if event.anchor:
-                anchors[event.anchor] = event.value if value is _MERGE else value, own
-        elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
-            if len(stack) >= MAX_DEPTH:
-                raise BadSyntax(_line(event), _TOO_DEEP)
-            if top is None:
-                first_line = _line(event)
-            holds_text = top is not None and top.key in _TEXT_COLLECTIONS
-            stack.append(_Open({} if kind is yaml.MappingStartEvent else [], event.anchor, weight, holds_text))
-            weight += 1
-            continue
-        elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
-            done = stack.pop()
-            value = done.value
-            if kind is yaml.MappingEndEvent:
-                for source in done.merged:
-                    value = source | value
-                value.pop(_DROPPED, None)
-            if done.anchor:
-                anchors[done.anchor] = value, weight - done.weight_before
-            if not stack:
-                yield first_line, value
-                continue
-            top = stack[-1]
+            self._size += 1 + len(value) // ALIAS_CHARS_PER_VALUE
+            if not event.style and event.tag != _STRING_TAG:
+                value = read(value)
         elif kind is yaml.AliasEvent:
-            if event.anchor not in anchors:
-                raise BadSyntax(_line(event), f"no complete anchor {shown(event.anchor)} comes before this alias.")
-            value, own = anchors[event.anchor]
-            weight, aliased = weight + own, aliased + own
-            if aliased > MAX_ALIAS_VALUES:
-                raise BadSyntax(_line(event), f"aliases add more than {MAX_ALIAS_VALUES:,} values, which is the limit.")
-            if len(stack) + _height(value) > MAX_DEPTH:
-                raise BadSyntax(_line(event), _TOO_DEEP)
-            value = deepcopy(value)  # the simulator changes objects in place
+            return self._alias(event, depth)
+        elif depth >= MAX_DEPTH:
+            raise BadSyntax(_line(event), _TOO_DEEP)
         else:
-            anchors.clear()  # between documents
-            continue
-        if top is None:
-            yield _line(event), value
-        else:
-            _place(top, value, event)
+            self._size += 1
+            value = (self._mapping if kind is yaml.MappingStartEvent else self._list)(depth + 1, read_items)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._size - size_before
+        return value
 
+    def _list(self, depth: int, read: _Reader) -> list[object]:
+        items = []
+        while type(event := next(self._events)) is not yaml.SequenceEndEvent:
+            items.append(self._value(event, depth, read))
+        return items
 
-def _place(parent: _Open, value: Any, event: Any) -> None:
-    if type(parent.value) is list:
-        parent.value.append(value)
-    elif parent.key is None:
-        if value is not _MERGE and type(value) is not str:
-            raise BadSyntax(_line(event), "a key must be text. If this is a template, render it first.")
-        if value in parent.value:
-            raise _twice(str(value), _line(event))
-        parent.key = value
-    elif parent.key is _MERGE:
-        sources = value if isinstance(value, list) else [value]
-        if not all(isinstance(source, dict) for source in sources):
-            raise BadSyntax(_line(event), "<< takes a mapping, or a list of mappings.")
-        parent.merged += tuple(sources)
-        parent.key = None
-    else:
-        parent.value[parent.key] = value
-        parent.key = None
+    def _mapping(self, depth: int, read: _Reader) -> dict[str, object]:
+        mapping: dict[str, object] = {}
+        merged: list[dict[str, object]] = []
+        while type(event := next(self._events)) is not yaml.MappingEndEvent:
+            key = self._value(event, depth, str)
+            if type(key) is not str:
+                raise BadSyntax(_line(event), "a key must be text. If this is a template, render it first.")
+            merges = key == "<<" and type(event) is yaml.ScalarEvent and not event.style and event.tag != _STRING_TAG
+            if key in mapping and not merges:
+                raise _twice(key, _line(event))
+            read_items = _text if key in _TEXT_COLLECTIONS else _typed
+            value = self._value(next(self._events), depth, _text if key in _TEXT_FIELDS else read, read_items)
+            if merges:
+                sources = value if isinstance(value, list) else [value]
+                if not all(isinstance(source, dict) for source in sources):
+                    raise BadSyntax(_line(event), "<< takes a mapping, or a list of mappings.")
+                merged += sources
+            else:
+                mapping[key] = value
+        for source in merged:
+            mapping = source | mapping
+        mapping.pop(_DROPPED, None)
+        return mapping
+
+    def _alias(self, event: Any, depth: int) -> object:
+        if event.anchor not in self._anchors:
+            raise BadSyntax(_line(event), f"no complete anchor {shown(event.anchor)} comes before this alias.")
+        value, size = self._anchors[event.anchor]
+        self._size += size
+        self._aliased += size
+        if self._aliased > MAX_ALIAS_VALUES:
+            raise BadSyntax(_line(event), f"aliases add more than {MAX_ALIAS_VALUES:,} values, which is the limit.")
+        if depth + _height(value) > MAX_DEPTH:
+            raise BadSyntax(_line(event), _TOO_DEEP)
+        return deepcopy(value)  # the simulator changes objects in place
 
 
 def _line(event: Any) -> int:
