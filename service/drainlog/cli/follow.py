@@ -130,6 +130,6 @@ class Follower:
                 and not pod.terminal
                 and not pod.left_by_drains
             ]
-            named = ", ".join(pods[:_NAMED_PODS]) + ", ..." * (len(pods) > _NAMED_PODS)
+            named = ", ".join(pods[:_NAMED_PODS]) + (", ..." if len(pods) > _NAMED_PODS else "")
             return [f"  {count(len(pods), 'pod')} left{f': {named}' if pods else ''}"]
         return []

@@ -68,7 +68,7 @@ def _print(report: "LintReport") -> None:
             say(f"  Problem {finding.problem}")
             if finding.examples and [finding.subject.partition("/")[2]] != finding.examples:
                 more = finding.count - len(finding.examples)
-                say(f"  Affects {', '.join(finding.examples)}" + f" and {more:,} more" * bool(more))
+                say(f"  Affects {', '.join(finding.examples)}" + (f" and {more:,} more" if more else ""))
             say(f"  Fix     {finding.fix}\n")
         if len(findings) > _LISTED_PER_CODE:
             say(f"... and {len(findings) - _LISTED_PER_CODE:,} more {code}; --output json lists them all.\n")

@@ -72,9 +72,10 @@ def _print(report: "ClusterPlan", now: Instant, everything: bool) -> None:
         verdicts = Counter(plan.verdict for plan in nodes)
         going, guarded = verdicts["drain"] + verdicts["later"], verdicts["guard"]
         summary = f"Mode {report.mode} would drain {going:,} of {count(len(nodes), 'node')}"
-        summary += f" and guard {count(guarded, 'drain')}" * bool(guarded)
-        summary += f", saving {report.hourly_saving} an hour" * bool(report.hourly_saving)
-        say(summary + f"; {verdicts['waits']:,} more would be due, and wait" * bool(verdicts["waits"]) + ".", "bold")
+        summary += f" and guard {count(guarded, 'drain')}" if guarded else ""
+        summary += f", saving {report.hourly_saving} an hour" if report.hourly_saving else ""
+        summary += f"; {verdicts['waits']:,} more would be due, and wait" if verdicts["waits"] else ""
+        say(f"{summary}.", "bold")
 
 
 def _print_node(plan: "NodePlan", now: Instant) -> None:

@@ -126,7 +126,7 @@ def _history_row(drain: "Disruption") -> tuple[object, ...]:
         drain.id,
         format_instant(began - began % SECOND),
         drain.node,
-        drain.reason + " (inferred)" * drain.inferred,
+        f"{drain.reason} (inferred)" if drain.inferred else drain.reason,
         drain.actor,
         f"{drain.phase} ({drain.end_cause})" if drain.phase == "Cancelled" else drain.phase,
         roughly(to_instant(drain.ended_at) - began) if drain.ended_at else None,

@@ -22,7 +22,7 @@ def write_credentials(root: Path, url: str) -> dict[str, str]:
     certificate.private_key_pem.write_to_path(root / "tls.key")
 
     tokens = {user: secrets.token_hex(16) for user in (*MASTERS, LIMITED)}
-    rows = (f"{token},{user},{user}{',system:masters' * (user in MASTERS)}\n" for user, token in tokens.items())
+    rows = (f"{token},{user},{user}{',system:masters' if user in MASTERS else ''}\n" for user, token in tokens.items())
     (root / "tokens.csv").write_text("".join(rows))
     for user, token in tokens.items():
         config = {

@@ -128,16 +128,12 @@ async def read_records(
 @asynccontextmanager
 async def reading_ahead(pages: AsyncIterator[T]) -> AsyncIterator[AsyncIterator[T]]:
     """Has Postgres work on the next page while the caller works on one. The connection is busy inside the block."""
-
-    async def next_page() -> T | None:
-        return await anext(pages, None)
-
-    coming = asyncio.create_task(next_page())
+    coming = asyncio.ensure_future(anext(pages, None))
 
     async def ahead() -> AsyncIterator[T]:
         nonlocal coming
         while (page := await coming) is not None:
-            coming = asyncio.create_task(next_page())
+            coming = asyncio.ensure_future(anext(pages, None))
             await asyncio.sleep(0)  # for it to send its query
             yield page
 

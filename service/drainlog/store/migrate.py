@@ -3,15 +3,11 @@
 import asyncio
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import asyncpg
 
 from drainlog.errors import BadInput, Unreachable
 from drainlog.store.database import REVISION, Connection, connect, describe, query, read_revision, redact
-
-if TYPE_CHECKING:
-    import sqlalchemy
 
 _PACKAGE = Path(__file__).parents[1]
 # The wheel holds a copy of the checkout's folder.
@@ -92,6 +88,7 @@ def _require_suitable(conn: Connection, url: str) -> None:
 
 async def _upgrade(conn: Connection) -> None:
     # Imported here because they are slow to load, and most starts find nothing to migrate.
+    from alembic import command, config
     from sqlalchemy.exc import DBAPIError
     from sqlalchemy.ext.asyncio import create_async_engine
     from sqlalchemy.pool import StaticPool
@@ -105,17 +102,10 @@ async def _upgrade(conn: Connection) -> None:
         await asyncio.sleep(_POLL_SECONDS)
     try:
         async with engine.begin() as connection:
-            await connection.run_sync(_run_alembic)
+            settings = config.Config(attributes={"connection": connection.sync_connection})
+            settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+            await connection.run_sync(lambda _: command.upgrade(settings, REVISION))
     except DBAPIError as error:
         raise (error.orig and error.orig.__cause__) or error from None
     finally:
         _alembic_in_use.release()
-
-
-def _run_alembic(connection: "sqlalchemy.Connection") -> None:
-    from alembic import command
-    from alembic.config import Config
-
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    command.upgrade(config, REVISION)

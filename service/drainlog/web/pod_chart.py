@@ -126,7 +126,7 @@ def _stretches(pod: DrainedPod, end: Instant, is_open: bool) -> list[Stretch]:
     else:
         gone = end if is_open else min(end, at + (pod.grace_seconds or 0) * SECOND)
     kind = "forced" if pod.method in ("forced", "abandoned") else "terminating"
-    stretches = [Stretch(kind, at, max(at, gone), pod.method + f" past {pod.overrode}" * bool(pod.overrode))]
+    stretches = [Stretch(kind, at, max(at, gone), f"{pod.method} past {pod.overrode}" if pod.overrode else pod.method)]
     if pod.replacement_ready_at:
         title = f"replaced by {pod.replacement_pod} on {pod.replacement_node}"
         stretches.append(Stretch("replaced", at, max(at, to_instant(pod.replacement_ready_at)), title))
@@ -146,4 +146,4 @@ def _shortened(name: str) -> str:
 
 
 def _offset(duration: Duration) -> str:
-    return "+" * (duration > 0) + format_duration(round(duration, -3) or duration) if duration else "start"
+    return ("+" if duration > 0 else "") + format_duration(round(duration, -3) or duration) if duration else "start"
