@@ -47,7 +47,7 @@ def console(
 
 
 async def show_console(url: str, cluster: str, listen: str, page: str = "/") -> None:
-    """Until Ctrl-C or SIGTERM."""
+    """Serves the console until Ctrl-C or SIGTERM."""
     from drainlog.web.app import console_app
     from drainlog.web.guard import LOCKED, configured_token, is_loopback
     from drainlog.web.server import listening, parse_address

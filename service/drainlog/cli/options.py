@@ -98,7 +98,7 @@ def parse_span(start: str | None, end: str | None) -> tuple[Instant | None, Inst
 
 @asynccontextmanager
 async def database(url: str | None, data_dir: Path | None, *, create: bool = False) -> AsyncIterator[str]:
-    """The given URL, or else that of the embedded Postgres, which runs for as long as the block does."""
+    """Yields the given database URL, or else that of the embedded Postgres, which runs as long as the block does."""
     if url:
         yield url
         return

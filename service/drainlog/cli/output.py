@@ -47,7 +47,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def print_details(details: Sequence[tuple[str, str]]) -> None:
-    """Labels in a column, with the text wrapped beside them on a terminal."""
+    """Prints labels in a column, with the text wrapped beside them on a terminal."""
     width = max((len(label) for label, _ in details), default=0)
     for label, text in details:
         lines = textwrap.wrap(printable(text), max(40, console.width - width - 4), break_on_hyphens=False) or [""]
@@ -57,7 +57,7 @@ def print_details(details: Sequence[tuple[str, str]]) -> None:
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function of (done, total). It draws only on a terminal, and only if the work takes a while."""
+    """Shows a progress bar, moved by the function of (done, total) that it yields. Only for slow work on a terminal."""
     from rich.progress import Progress
 
     bar = Progress(console=console if console.is_terminal else errors, transient=True, redirect_stdout=False)
@@ -76,7 +76,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def print_timeline(lines: Iterable[Line], origin: Instant | None = None) -> None:
-    """With an origin, times count from it."""
+    """Prints each line with its time, counted from `origin` if there is one."""
     for at, node, text, tone in lines:
         stamp = format_instant(at - at % SECOND) if origin is None else format_duration(round(at - origin, -2))
         styled = Text.assemble((f"{stamp:>12}  ", "dim"), (f"{printable(node) or '-':<10}  ", "cyan"))

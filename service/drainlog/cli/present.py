@@ -23,7 +23,7 @@ def present_state(
     reader: Callable[[], AbstractAsyncContextManager["Connection"]],
     cluster: str,
 ) -> tuple["State", Instant]:
-    """With the rules run on it, in that mode and with those policies."""
+    """Loads the cluster from a dump or the log, and runs the rules on it in that mode and with those policies."""
     from drainlog.audit.plan import look_again
     from drainlog.manifests.files import iter_documents
     from drainlog.manifests.policy import load_policies

@@ -79,7 +79,7 @@ async def service(
     listen: str,
     console: "Relay | None" = None,
 ) -> AsyncIterator["Shared"]:
-    """All that a replica needs but the database."""
+    """Sets up all that a replica needs but the database, and listens inside the block."""
     import structlog
 
     from drainlog.kube.client import connect

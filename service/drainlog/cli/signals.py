@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def run_tidily(work: Coroutine[object, object, T]) -> T:
-    """As `asyncio.run`. Dying on the spot would leave behind the embedded Postgres, or a request to drain."""
+    """Runs the work, and cancels it on SIGTERM or SIGHUP, so that no embedded Postgres or drain request is left."""
     received: list[int] = []
 
     async def main() -> T:

@@ -78,7 +78,7 @@ class Client:
         return (await self.request("PATCH", path, body, user=user, content_type=content_type)).ok()
 
     async def delete(self, path: str, *, grace_seconds: int | None = None, user: str = "admin") -> None:
-        """An object that is already gone is no error."""
+        """Delete an object. One that is already gone is no error."""
         options = {"gracePeriodSeconds": grace_seconds, "propagationPolicy": "Background"}
         reply = await self.request("DELETE", path, options, user=user)
         if reply.status != 404:

@@ -53,9 +53,9 @@ class Cluster(Client):
         return self.root / f"{user}.kubeconfig"
 
     def audit(self, user: str | None = None) -> list[AuditEntry]:
-        """Since the last reset: anyone's evictions, pod deletes and node writes, and every write of `drainlog`,
-        `limited` and service accounts outside kube-system; the reads too of those in the namespace `drainlog`.
-        An entry can trail its reply by a moment."""
+        """List the requests audited since the last reset: anyone's evictions, pod deletes and node writes; every write
+        of `drainlog`, `limited` and service accounts outside kube-system; and the reads of those in the namespace
+        `drainlog`. An entry can trail its reply by a moment."""
         return [entry for entry in self._audit.entries() if user in (None, entry["user"])]
 
     async def add_node(
@@ -93,11 +93,11 @@ class Cluster(Client):
         self._kubelet.serve(name)
 
     def silence(self, node: str) -> None:
-        """The node's kubelet stops renewing its lease, and starting and stopping its pods."""
+        """Make the node's kubelet stop renewing its lease, and stop starting and stopping its pods."""
         self._kubelet.silence(node)
 
     def stop_apiserver(self) -> None:
-        """Crash it: every watch breaks, and after `start_apiserver` resuming from an older version gives 410."""
+        """Crash the API server. Watches break, and after `start_apiserver` resuming from an older version gives 410."""
         self._processes.kill(API_SERVER)
 
     async def start_apiserver(self) -> None:

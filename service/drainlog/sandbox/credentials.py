@@ -14,7 +14,7 @@ LIMITED = "limited"  # in no group: it may do only what a role binding gives it
 
 
 def write_credentials(root: Path, url: str) -> dict[str, str]:
-    """Each user's bearer token."""
+    """Write the certificates, tokens and kubeconfig files, and return each user's bearer token."""
     authority = trustme.CA()
     authority.cert_pem.write_to_path(root / "ca.crt")
     certificate = authority.issue_cert(LOOPBACK, SERVER_NAME)

@@ -62,7 +62,7 @@ def as_scenario() -> list[Document]:
 
 
 async def set_the_scene(cluster: Cluster) -> None:
-    """Everything but the policy."""
+    """Create the incident's nodes and workload, but not its policy."""
 
     async def guarded() -> bool:
         budget = await cluster.get("/apis/policy/v1/namespaces/default/poddisruptionbudgets/api")

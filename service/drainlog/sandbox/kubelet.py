@@ -59,7 +59,7 @@ class _Pod:
         return text
 
     def seconds(self, key: str, default: float | None) -> float | None:
-        """None means never."""
+        """Read the duration in an annotation, in seconds. None means never."""
         if (text := self.annotation(key)) is None:
             return default
         try:
@@ -207,7 +207,7 @@ class Kubelet:
         await self._send("PATCH", f"{pod.path}/status", patch, STRATEGIC)
 
     async def _send(self, method: str, path: str, body: object, content_type: str) -> None:
-        """Keeps trying through an outage or a webhook's refusal, until the work is halted."""
+        """Send a request, and keep trying through an outage or a webhook's refusal until the work is halted."""
         while True:
             with contextlib.suppress(*TRANSIENT):
                 reply = await self._client.request(method, path, body, user="kubelet", content_type=content_type)

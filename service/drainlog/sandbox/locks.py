@@ -14,7 +14,7 @@ POLL_SECONDS = 0.02
 
 @contextlib.contextmanager
 def lock_file(path: Path) -> Iterator[int]:
-    """An open descriptor to lock. Closing it, and every inherited copy, frees the lock."""
+    """Open a file for locking. Closing the descriptor, and every inherited copy, frees the lock."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         yield descriptor

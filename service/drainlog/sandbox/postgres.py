@@ -20,7 +20,7 @@ def default_data_dir() -> Path:
 
 @contextlib.asynccontextmanager
 async def embedded_postgres(data_dir: Path, *, create: bool = True) -> AsyncIterator[str]:
-    """The URL of the server under `data_dir`. The first user to come starts it, and the last to leave stops it."""
+    """Yield the URL of the server under `data_dir`. Its first user starts it, and its last one stops it."""
     server = PostgresServer(data_dir / "postgres")
     turn, users = server.directory / "turn.lock", server.directory / "users.lock"
 

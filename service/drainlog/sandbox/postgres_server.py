@@ -29,7 +29,7 @@ LOG_TAIL_BYTES = 2000
 
 
 class PostgresServer:
-    """Listens on loopback only, behind a password that only the directory's owner can read.
+    """A server that listens on loopback only, behind a password that only the directory's owner can read.
 
     The server outlives the process that starts it. It inherits the lock on `server.lock`, so that lock is held exactly
     as long as any of its processes lives, which a process id cannot tell after a reboot. Callers must take turns.
@@ -60,7 +60,7 @@ class PostgresServer:
         return f"postgresql://{SUPERUSER}:{self._password.read_text().strip()}@{LOOPBACK}:{self.port}/{database}"
 
     async def start(self) -> None:
-        """Return once it takes connections. It keeps its port if it can, so that URLs handed out stay good."""
+        """Start the server and wait until it is ready. It keeps its port if it can, so that its URLs stay good."""
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if await self._wait_until_ready():
             return
@@ -104,7 +104,7 @@ class PostgresServer:
         return (int(lines[0]), lines[-1].strip()) if lines and lines[0].isdigit() else (0, "")
 
     async def _wait_until_ready(self) -> bool:
-        """False if there is no server, or it exits."""
+        """Wait until the server takes connections. False if there is no server, or it exits."""
         clock = asyncio.get_running_loop().time
         deadline = clock() + WAIT_SECONDS
         while self.running:
@@ -187,7 +187,7 @@ class PostgresServer:
 
 
 def _major_version(binaries: Path) -> int:
-    """0 for a copy that does not run."""
+    """Ask a copy of Postgres for its major version; 0 if it does not run."""
     try:
         output = subprocess.check_output(
             [binaries / "postgres", "--version"], stderr=subprocess.DEVNULL, timeout=VERSION_WAIT_SECONDS

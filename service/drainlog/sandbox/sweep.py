@@ -90,20 +90,20 @@ async def sweep(client: Client, baseline: frozenset[str]) -> None:
 
 
 def _stage(found: Found) -> int:
-    """What could refuse a delete goes first, then owners, then what they would make again."""
+    """Rank an object for deletion: first what could refuse a delete, then owners, then what they would make again."""
     if found.path.startswith(ADMISSION):
         return 0
     return {"replicasets": 2, "pods": 3, "nodes": 4, CRDS: 4, "namespaces": 4}.get(found.resource, 1)
 
 
 async def _remove(client: Client, found: Found) -> None:
-    """A refusal is not an error: the object shows up in the next inventory."""
+    """Delete an object at once. A refusal is not an error: the object shows up in the next inventory."""
     await client.request("DELETE", found.path, {"gracePeriodSeconds": 0, "propagationPolicy": "Background"})
     if found.has_finalizers and found.resource != CRDS:  # a CRD's finalizer is what removes its objects
         await client.request("PATCH", found.path, {"metadata": {"finalizers": None}}, content_type=MERGE)
 
 
 async def _finalize_namespace(client: Client, found: Found) -> None:
-    """The namespace controller would take five seconds or more."""
+    """Clear a namespace's finalizers, which the namespace controller would take five seconds or more to do."""
     if namespace := await client.get(found.path):
         await client.request("PUT", f"{found.path}/finalize", {**namespace, "spec": {"finalizers": []}})

@@ -49,7 +49,7 @@ _decode = msgspec.json.Decoder(dict[str, object], float_hook=Decimal).decode
 
 
 class Result(NamedTuple):
-    """Values are as in JSON, with `Decimal` for fractions and RFC 3339 for times."""
+    """A query's result. Values are as in JSON, with `Decimal` for fractions and RFC 3339 for times."""
 
     columns: list[str]
     rows: list[list[object]]
@@ -85,7 +85,7 @@ async def run_query(conn: Connection, text: str, cluster: str, timeout: Duration
 
 
 async def _refuse_side_effects(conn: Connection, text: str) -> None:
-    """It looks in strings and comments too, so that it need not tell them apart exactly as Postgres does."""
+    """Refuses a query that names a function with side effects, even in a string or comment: it parses no SQL."""
     lowered = text.lower()
     for (name,) in await conn.fetch(_VOLATILE):
         if name in lowered and name not in _HARMLESS and re.search(rf"(?<![a-z_]){re.escape(name)}(?!\w)", lowered):

@@ -143,7 +143,7 @@ async def _carry(
 
 
 def verify_archive(path: Path) -> Span:
-    """Reads all of it and follows its chain. That is quick beside storing it, and needs no database."""
+    """Checks a whole archive and its hash chain. That is quick beside storing it, and needs no database."""
     archive = _Archive(path)
     for _ in archive.history():
         pass
@@ -163,7 +163,7 @@ async def import_log(url: str, cluster: str, path: Path, on_events: Callable[[in
 
 
 class _Archive:
-    """One pass over a file: first `history`, then `batches`."""
+    """Reads an archive in one pass. Call `history` first, then `batches`."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._frames = path, read_frames(path)

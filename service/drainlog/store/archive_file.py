@@ -55,7 +55,7 @@ _decode: Callable[[bytes], Frame] = msgspec.msgpack.Decoder(Frame).decode
 
 @contextmanager
 def writing(path: Path) -> Iterator[Callable[[Frame], None]]:
-    """The file appears, or replaces an older archive, only once the block has ended well."""
+    """Yields a function that writes frames. The file appears, or replaces an older one, only if the block succeeds."""
     try:
         if path.exists() and not _replaceable(path):
             raise BadInput(f"{path} exists, and is not a drainlog archive. Give another name.")
@@ -90,7 +90,7 @@ def _replaceable(path: Path) -> bool:
 
 
 def read_frames(path: Path) -> Iterator[Frame]:
-    """The file's checksum has been verified by the time that `End` comes."""
+    """Yields an archive's frames. The file's checksum is verified before `End` is yielded."""
     try:
         if path.exists() and not path.is_file():
             raise BadInput(f"cannot read {path}: it is not a regular file.")

@@ -31,7 +31,7 @@ _USER_ERRORS = ("22", "28", "3D", "42", "55P02")
 
 
 def redact(url: str) -> str:
-    """The URL without its password. Where a malformed URL leaves doubt, more is hidden."""
+    """Hides the password in a URL. Where a malformed URL leaves doubt, more is hidden."""
     if len(url) > MAX_URL_CHARS:
         return f"a URL of {len(url)} characters"
     return _PASSWORD_BEFORE_HOST.sub(r"\1***@", _PASSWORD_OPTION.sub(r"\1\2***", url))
@@ -39,7 +39,7 @@ def redact(url: str) -> str:
 
 @asynccontextmanager
 async def connect(url: str) -> AsyncIterator[Connection]:
-    """A connection whose loss, while it is in use, raises `Unreachable`."""
+    """Opens a connection. Losing it inside the block raises `Unreachable`."""
     conn = await _open(url)
     try:
         yield conn
@@ -68,7 +68,7 @@ async def reading(url: str) -> AsyncIterator[Connection]:
 
 
 async def query(conn: Connection, sql: str, *arguments: object) -> list[asyncpg.Record]:
-    """The rows of one statement, in bounded time."""
+    """Runs one statement and returns its rows. A time-out closes the connection and raises `Unreachable`."""
     try:
         async with asyncio.timeout(QUERY_TIMEOUT_SECONDS):
             return await conn.fetch(sql, *arguments)

@@ -48,7 +48,7 @@ class Candidate:
         self._shown: int | None = None
 
     async def try_lock(self, mode: Mode, able: bool) -> bool:
-        """The higher mode ranks first, since a lower one cancels drains; then being `able` to reach the cluster."""
+        """Tries for the leader's lock. Standbys rank by mode, since a lower one cancels drains, and then by `able`."""
         self._rank = 2 * list(Mode).index(mode) + able
         unchanged = await self._watch_leader()
         due = self._last_sign is None and unchanged >= DEFERENCE
@@ -73,7 +73,7 @@ class Candidate:
             self._shown = rank
 
     async def become_sole_actor(self) -> None:
-        """Two logs of one cluster would each take the other's marks for stray ones, and spend its budgets twice."""
+        """Locks out the cluster's other names, which would remove this one's marks and spend its budgets again."""
         names = _SAME_CLUSTER.format(self._cluster_id)
         try:
             await self._conn.execute(

@@ -144,7 +144,7 @@ async def reading_ahead(pages: AsyncIterator[T]) -> AsyncIterator[AsyncIterator[
 
 
 async def latest_checkpoint(conn: Connection, cluster: str, at_or_before: int | None = None) -> Checkpoint | None:
-    """`at_or_before` is a position."""
+    """Reads the last checkpoint, or the last one up to the position `at_or_before`."""
     rows = await query(conn, _CHECKPOINT, cluster, _MAX_POSITION if at_or_before is None else at_or_before)
     return Checkpoint._make(rows[0]) if rows else None
 
@@ -174,7 +174,7 @@ async def last_record_about(conn: Connection, cluster: str, subject: str, event_
 
 
 async def log_bytes(conn: Connection, cluster: str) -> int:
-    """The size of its events on disk, indexes included."""
+    """The size of a cluster's events on disk, indexes included."""
     size = "pg_total_relation_size(to_regclass(format('drainlog.%I', relation)))"
     [(total,)] = await query(conn, f"SELECT sum({size}) FROM drainlog.log_parts WHERE cluster = $1", cluster)
     return int(total or 0)

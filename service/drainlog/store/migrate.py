@@ -55,7 +55,7 @@ END $$
 
 
 async def migrate(url: str) -> tuple[str | None, str]:
-    """The revision before, and after. A migration that fails changes nothing."""
+    """Applies the missing migrations, all or none, and returns the revisions before and after."""
     async with connect(url) as conn:
         _require_suitable(conn, url)
         try:

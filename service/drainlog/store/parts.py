@@ -57,7 +57,7 @@ def least_part_age(retention: Duration | None) -> Duration:
 async def part_after_checkpoint(
     conn: Connection, cluster: str, part: Part, position: int, at: Instant, retention: Duration | None
 ) -> Part:
-    """A new partition if `part` is old or large. If a lock is in the way, the next checkpoint tries again."""
+    """Starts a new partition if `part` is old or large. If a lock is in the way, the next checkpoint tries again."""
     began = await conn.fetchval(_BEGAN, cluster, part.first_position)
     if began is None:
         return part
@@ -70,5 +70,5 @@ async def part_after_checkpoint(
 
 
 async def thin_checkpoints(conn: Connection, cluster: str, head: int) -> None:
-    """Keeps those that start a partition or a stretch, and one for each doubling of the distance from the head."""
+    """Deletes checkpoints, except the first of each partition, stretch and doubling of the distance to the head."""
     await conn.execute(_THIN, cluster, head, SEEK_EVENTS)

@@ -48,7 +48,7 @@ class Rebuilt(NamedTuple):
 async def rebuild(
     url: str, cluster: str, *, check: bool = False, on_progress: Callable[[int, int], None] = lambda done, total: None
 ) -> Rebuilt:
-    """With `check` it changes nothing, and may run beside a leader."""
+    """Makes the tables agree with the log. With `check` it only compares them, and may run beside a leader."""
     async with connect(url) as conn:
         await require_schema(conn, url)
         await keep_from_pruning(conn, cluster)

@@ -29,7 +29,7 @@ class Chain:
 
 
 def fold_batch(state: State, chain: Chain, batch: list[Record]) -> list[Row | Deletion]:
-    """The rows that the leader committed with this batch."""
+    """Applies a batch to the state, and returns the rows that the leader committed with it."""
     for record in batch:
         chain.follow(record)
         try:

@@ -27,7 +27,7 @@ def _optional(name: str, kind: TypeEngine[Any], comment: str) -> Column[Any]:
 
 
 def _table(name: str, comment: str, *items: SchemaItem, lookups: tuple[str, ...] = (), **options: Any) -> Table:
-    """Look-ups do not lead with `cluster`, so they also serve queries that leave it out."""
+    """Defines a table with a `cluster` column. Its look-up indexes omit that, to serve queries that do too."""
     cluster = _required("cluster", TEXT, "The cluster's name, as given to --cluster.")
     indexes = [Index(f"{name}_by_{lookup.split()[0]}", *lookup.split()) for lookup in lookups]
     return Table(name, metadata, cluster, *items, *indexes, comment=comment, **options)

@@ -16,6 +16,6 @@ def to_sql(statement: ClauseElement, into: str = "drainlog") -> str:
 
 
 async def fetch(conn: Connection, statement: SelectBase) -> list[asyncpg.Record]:
-    """Values come as asyncpg gives them: datetime, Decimal, and JSON as text."""
+    """Runs a select. Values come as asyncpg gives them: datetime, Decimal, and JSON as text."""
     expanded = statement.compile(dialect=_DIALECT).construct_expanded_state()
     return await query(conn, expanded.statement, *expanded.positional_parameters)

@@ -54,7 +54,7 @@ async def load_state(conn: Connection, cluster: str, upto: int | None = None) ->
 
 
 async def read_batches(conn: Connection, cluster: str, after: int, upto: int) -> AsyncIterator[list[list[Record]]]:
-    """Pages of whole batches."""
+    """Yields the events in (after, upto] as pages of whole batches."""
     rest: list[Record] = []
     async for page in read_records(conn, cluster, after, upto):
         *whole, rest = [list(batch) for _, batch in groupby(rest + page, attrgetter("batch"))]

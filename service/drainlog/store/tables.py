@@ -79,7 +79,7 @@ def _table(row_class: type[Row]) -> Table:
 
 
 def _to_json(values: list[object]) -> str:
-    """Postgres text cannot hold NUL. It becomes U+FFFD, or its batch could never be committed."""
+    """Encodes rows as JSON. NUL becomes U+FFFD, since Postgres would refuse it and so the whole batch."""
     text = msgspec.json.encode(values).decode()
     if r"\u0000" not in text:
         return text

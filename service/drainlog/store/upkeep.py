@@ -47,7 +47,7 @@ class Pruned(NamedTuple):
 
 
 async def keep_from_pruning(conn: Connection, cluster: str) -> None:
-    """For as long as the connection lasts."""
+    """Keeps the cluster's log from being pruned for as long as the connection lasts."""
     await read_head(conn, cluster)
     await query(conn, f"SELECT pg_advisory_lock_shared{_LOCK}", cluster)
 

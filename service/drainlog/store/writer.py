@@ -52,11 +52,11 @@ _EVENT_COLUMNS = ("cluster", "part", *Record._fields)
 
 
 class LeadershipLost(Unreachable):
-    """The last write may or may not have been committed. Open a new writer, and reload the state from the log."""
+    """The session has ended, and its last write may or may not be committed. Open a new writer and reload the state."""
 
 
 class Writer:
-    """Calls from several tasks run in turn. After a failure or a cancellation every call raises `LeadershipLost`."""
+    """Writes a cluster's log, one call at a time. After a failure or cancellation all calls raise `LeadershipLost`."""
 
     head: Head  # set by `try_lead`, and moved by each write
     retention: Duration | None = None  # a short one makes for short partitions
@@ -71,7 +71,7 @@ class Writer:
     @classmethod
     @asynccontextmanager
     async def open(cls, url: str, cluster: str, cluster_uid: str) -> AsyncIterator[Self]:
-        """A standby, until `try_lead` succeeds. Leaving the block hands leadership over."""
+        """Connects as a standby, which leads once `try_lead` succeeds. Leaving the block hands leadership over."""
         check_cluster_name(cluster)
         async with connect(url) as conn:
             writer = cls(conn, cluster)
@@ -84,7 +84,7 @@ class Writer:
         return parts.least_part_age(self.retention)
 
     async def try_lead(self, mode: Mode = Mode.OBSERVE, *, able: bool = False) -> bool:
-        """Never waits for the leader. A standby must keep calling it, for that is how a frozen leader is noticed.
+        """Tries to become the leader, without waiting. A standby must keep calling it to notice a frozen leader.
 
         Of the names that one cluster has in the database, only one at a time may have a leader above Observe.
         `able` says that this replica is known to reach the cluster.
@@ -104,7 +104,7 @@ class Writer:
             return await self._candidate.relief_offered()
 
     async def append(self, entries: list[Entry], rows: Iterable[Row | Deletion], cursors: Mapping[Kind, str]) -> None:
-        """Commits all of it or none. `cursors` replaces the stored ones, so a kind left out has none."""
+        """Commits events, rows and cursors, all or none. `cursors` replaces the stored ones, even of kinds it omits."""
         changes, cursors = plan_changes(rows), dict(cursors)
         async with self._call():
             for expected, entry in enumerate(entries, self.head.position + 1):
@@ -147,7 +147,7 @@ class Writer:
 
     @asynccontextmanager
     async def _call(self) -> AsyncIterator[None]:
-        """Any failure ends the session, which rolls back and frees the lock without waiting for an answer."""
+        """Runs one call, with a time limit. Any failure drops the session, which rolls back and frees the lock."""
         try:
             async with asyncio.timeout(CALL_TIMEOUT / SECOND), self._turn:
                 if self._conn.is_closed():
@@ -186,7 +186,7 @@ class Writer:
 
 
 async def send_json_as_bytes(conn: Connection) -> None:
-    """Payloads are bytes already. The codec is only for `json`; `jsonb` keeps taking text."""
+    """Makes the connection take and give `json` as bytes, which payloads already are. `jsonb` stays text."""
     await conn.set_type_codec("json", schema="pg_catalog", format="binary", encoder=bytes, decoder=bytes)
 
 

@@ -154,7 +154,7 @@ async def cluster(visit: Visit, params: p.PastParams) -> Past:
 
 
 def _bad_time(error: BadInput) -> BadInput:
-    """What a well-formed request can still get wrong is to ask for a time that the log does not cover."""
+    """Blames the parameter `at`, since a well-formed request can only fail by a time that the log does not cover."""
     return p.BadParameter("at", str(error))
 
 

@@ -70,6 +70,6 @@ def bar_chart(start: Instant, width: Duration, counts: list[dict[str, int]]) -> 
 
 
 def _round_up(number: int) -> int:
-    """To one significant digit."""
+    """Rounds up to one significant digit."""
     magnitude: int = 10 ** (len(str(number)) - 1)
     return max(1, -(-number // magnitude) * magnitude)

@@ -43,7 +43,7 @@ def refusal(request: web.Request, status: int, problem: Problem) -> web.Response
 
 
 def configured_token() -> str | None:
-    """There is no flag, since other users can read a command line. A Secret often ends in a newline."""
+    """Reads the token from the environment, which is more private than a flag. Strips a Secret's final newline."""
     return os.environ.get("DRAINLOG_TOKEN", "").strip() or None
 
 
@@ -55,7 +55,7 @@ def is_loopback(host: str) -> bool:
 
 
 def guarded(host: str, token: str | None) -> web.Application:
-    """An application that is to listen on `host`.
+    """Makes an application that checks each request's access, for a server that listens on `host`.
 
     The listening address counts, not the client's: a proxy on the same machine makes everyone look local.
     """
@@ -87,7 +87,7 @@ def guarded(host: str, token: str | None) -> web.Application:
 
 
 def _digest(secret: bytes) -> bytes:
-    """Digests are compared so that the time taken does not tell the token's length either."""
+    """Hashes a token for comparison, so that the time taken does not tell its length either."""
     return hashlib.sha256(secret).digest()
 
 

@@ -35,7 +35,7 @@ async def bounded_reading(url: str) -> AsyncIterator[Connection]:
 
 
 class Lane:
-    """Each query gets a connection of its own, so an idle console holds none."""
+    """Runs a bounded number of queries at once. Each gets its own connection, so an idle console holds none."""
 
     def __init__(self, url: str, at_once: int, *, threaded: bool = False) -> None:
         self._url, self._threaded = url, threaded
@@ -56,7 +56,7 @@ class Lane:
 
 
 async def _on_a_thread(work: Coroutine[object, object, T]) -> T:
-    """A fold computes for long stretches, which would stall every other page. It can still be cancelled."""
+    """Runs cancellable work on a thread with its own loop, since a long fold would stall every other page."""
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)
 

@@ -71,7 +71,7 @@ def _parameters(takes: type[Params]) -> list[dict[str, Any]]:
 
 
 def _prices_as_numbers(schema: object) -> object:
-    """msgspec describes a Decimal as a string, but the replies have numbers, as the commands' JSON does."""
+    """Describes prices as numbers, which the replies have. msgspec describes a Decimal as a string."""
     if isinstance(schema, list):
         return list(map(_prices_as_numbers, schema))
     if not isinstance(schema, dict):

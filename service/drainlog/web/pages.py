@@ -29,7 +29,7 @@ _STEPS = (-DAY, -HOUR, -5 * MINUTE, 5 * MINUTE, HOUR, DAY)
 
 
 def _as_text(value: object) -> object:
-    """Escaping stops markup. This also shows the control characters that could make one name look like another."""
+    """Shows the control characters that could make one name look like another, which HTML escaping leaves."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
@@ -98,7 +98,7 @@ async def drain(visit: api.Visit, params: p.DrainParams) -> str:
 
 
 def _without_repeats(decisions: list[DrainDecision]) -> list[list[DrainDecision]]:
-    """Attempts at one thing that fail in one way are told once."""
+    """Groups the attempts at one thing that failed in the same way, so that the page shows them once."""
     groups: list[list[DrainDecision]] = []
     failing: dict[tuple[str, str | None, str | None], list[DrainDecision]] = {}
     for decision in decisions:
@@ -140,7 +140,7 @@ async def explain(visit: api.Visit, params: p.SearchParams) -> str:
 
 
 def failure(status: int, problem: Problem, path: str, query: dict[str, str], cluster: str) -> str:
-    """It needs no database. Each nearest name is a link to the same page for that name."""
+    """Renders an error page without the database. Each suggested name links to the same page for that name."""
     if problem.parameter != "cluster":
         cluster = query.get("cluster") or cluster
 
@@ -168,7 +168,7 @@ def failure(status: int, problem: Problem, path: str, query: dict[str, str], clu
 
 
 def _same_kind(subject: str, name: str) -> str:
-    """A workload's name has its kind in it already."""
+    """Makes a subject of `name`, of the same kind as `subject`. A workload's name has its kind in it already."""
     return name if name.count("/") == 2 else f"{parse_subject(subject)[0]}/{name}"
 
 

@@ -107,7 +107,7 @@ class PastParams(Params, kw_only=True):
 
 
 def parse(kind: type[P], given: Iterable[tuple[str, str]], now: Instant) -> P:
-    """An empty value counts as none, since a form sends all of its fields."""
+    """Checks and converts a request's parameters. An empty value counts as absent, since forms send every field."""
     fields = {each.encode_name: each for each in msgspec.structs.fields(kind)}
     values: dict[str, object] = {}
     for name, text in given:
@@ -150,7 +150,7 @@ def _value(kind: type[Params], each: msgspec.structs.FieldInfo, text: str, now: 
 
 
 def link(path: str, **values: object) -> str:
-    """A URL in which every time is absolute, so that it means the same tomorrow."""
+    """Builds a URL in which every time is absolute, so that it means the same tomorrow."""
     spelled = {
         name: format_instant(value) if name in TIMES and isinstance(value, int) else value
         for name, value in values.items()

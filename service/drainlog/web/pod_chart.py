@@ -141,7 +141,7 @@ def _bar(axis: _Axis, stretch: Stretch) -> Bar:
 
 
 def _shortened(name: str) -> str:
-    """Pods of one workload differ only at the end."""
+    """Cuts the middle out of a long name, since the pods of one workload differ only at the end."""
     return name if len(name) <= _LABEL_CHARS else f"{name[: _LABEL_CHARS - 13]}…{name[-12:]}"
 
 

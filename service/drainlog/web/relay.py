@@ -29,7 +29,7 @@ _CHUNK_BYTES = 65536
 
 
 class Orders(msgspec.Struct):
-    """Sent on the child's stdin, where nobody else can read the password. When that closes, the child exits."""
+    """The child's settings, sent on its stdin, where nobody else can read the password. It exits when that closes."""
 
     socket: int
     secret: str
@@ -54,7 +54,7 @@ class Relay:
         self._idle: asyncio.TimerHandle | None = None
 
     def attach(self, app: web.Application) -> None:
-        """It takes every path that has no route yet."""
+        """Relays to the child every path for which the application has no route yet."""
         app.router.add_route("*", "/{path:.*}", self._handle)
         app.on_shutdown.append(self._close)
 

@@ -18,7 +18,7 @@ SHUTDOWN_SECONDS = 1.0
 
 
 def parse_address(listen: str) -> tuple[str, int]:
-    """`:8080` means every address, as it does for other Kubernetes components."""
+    """Splits an address into host and port. `:8080` means every address, as for other Kubernetes components."""
     host, colon, port = listen.rpartition(":")
     if not colon or not port.isascii() or not port.isdigit() or int(port) > 65535:
         raise BadInput(f"--listen {listen!r} is not an address. Write it like 127.0.0.1:8080.")
@@ -42,13 +42,13 @@ def probes(health: "Health", metrics: "Metrics") -> list[web.RouteDef]:
 
 
 def runner_for(app: web.Application) -> web.AppRunner:
-    """A client that hangs up takes its query or stream with it."""
+    """Makes a runner that cancels a request's query or stream when its client hangs up."""
     return web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS, handler_cancellation=True)
 
 
 @asynccontextmanager
 async def listening(app: web.Application, host: str, port: int) -> AsyncIterator[str]:
-    """Gives the URL, whose port the system chooses if it is 0."""
+    """Serves the application inside the block, and yields its URL. For port 0 the system chooses one."""
     runner = runner_for(app)
     await runner.setup()
     try:
