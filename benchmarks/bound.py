@@ -12,10 +12,10 @@ import highspy
 
 from benchmarks.clusters import Cluster
 from benchmarks.workloads import DAEMON_LOAD, OFFERINGS
-from drainlog.fit.layout import Layout
-from drainlog.fit.offerings import add_machine
 from drainlog.model.facts import PodFact
 from drainlog.model.units import MONEY, Price
+from drainlog.scheduling.offerings import add_machine
+from drainlog.scheduling.snapshot import ClusterSnapshot
 
 TIME_LIMIT_SECONDS = 5.0  # if it is reached, the bound is the best one proved so far
 
@@ -46,13 +46,13 @@ def lower_bound(cluster: Cluster) -> Price:
 
 def _groups(cluster: Cluster) -> Counter[tuple[int, int, tuple[int, ...], str]]:
     """Pods that are alike: CPU, memory, the offerings that take one, and the workload if they keep apart."""
-    layout = Layout()
+    snapshot = ClusterSnapshot()
     for fact in cluster.others:
-        layout.add(fact)
-    samples = [add_machine(layout, offering, f"sample{index}") for index, offering in enumerate(OFFERINGS)]
+        snapshot.add(fact)
+    samples = [add_machine(snapshot, offering, f"sample{index}") for index, offering in enumerate(OFFERINGS)]
 
     def homes(pod: PodFact) -> tuple[int, ...]:
-        judge = layout.judge(pod)
+        judge = snapshot.filter_for(pod)
         return tuple(index for index, node in enumerate(samples) if not judge.local_refusal(node))
 
     return Counter(

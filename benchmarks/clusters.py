@@ -19,8 +19,6 @@ from benchmarks.workloads import (
     selector_of,
 )
 from drainlog import engine
-from drainlog.fit.layout import Layout
-from drainlog.fit.offerings import node_from
 from drainlog.model import names
 from drainlog.model.facts import (
     Condition,
@@ -40,6 +38,8 @@ from drainlog.model.inputs import Input, Listed
 from drainlog.model.policy import Mode, Settings
 from drainlog.model.scheduling import Requirement
 from drainlog.model.units import HOUR, SECOND
+from drainlog.scheduling.offerings import node_from
+from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.sim.scenario import Scenario
 from drainlog.sim.workloads import TEMPLATE_HASH, WorkloadSpec, pinned
 from drainlog.sim.world import World
@@ -95,7 +95,7 @@ def make_cluster(seed: int, nodes: int, pods: int, fill: float) -> Cluster:
 
     Pods go to random nodes that take them, the largest first. One that finds none is left out.
     """
-    random, layout = Random(seed), Layout()
+    random, snapshot = Random(seed), ClusterSnapshot()
     specs = make_workloads(random, pods - nodes * len(DAEMON_SETS))
     cpu = sum(spec.replicas * spec.template.needs.requests["cpu"] for spec in specs) + nodes * DAEMON_LOAD["cpu"]
     machines = list(_machines(random, nodes, cpu / fill / 1000))
@@ -104,19 +104,19 @@ def make_cluster(seed: int, nodes: int, pods: int, fill: float) -> Cluster:
     others += [fact for spec in specs for fact in _volumes(spec)]
     placed = [_daemon(spec, node) for node in machines for spec in DAEMON_SETS]
     for fact in (*others, *machines, *placed):
-        layout.add(fact)
+        snapshot.add(fact)
 
     weights = list(accumulate(node.allocatable["cpu"] for node in machines))
     replicas: Counter[str] = Counter()
     for spec in sorted(specs, key=_hardest_first):
         for ordinal in range(spec.replicas):
             pod = _replica(spec, ordinal)
-            judge = layout.judge(pod)
+            judge = snapshot.filter_for(pod)
             lucky = (random.choices(machines, cum_weights=weights)[0] for _ in range(_RANDOM_TRIES))
             if (node := next((node for node in chain(lucky, machines) if not judge.refusal(node)), None)) is None:
                 break
             placed.append(replace(pod, node=node.name))
-            layout.add(placed[-1])
+            snapshot.add(placed[-1])
             replicas[spec.name] += 1
     specs = [replace(spec, replicas=replicas[spec.name]) for spec in specs if replicas[spec.name]]
     others += [_pdb(spec) for spec in specs if spec.replicas > 1 and random.random() < _PDB_SHARE]

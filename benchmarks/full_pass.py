@@ -6,11 +6,11 @@ from drainlog import engine
 from drainlog.model.decisions import DrainStarted
 from drainlog.model.plans import PlanMade
 from drainlog.model.units import SECOND
+from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
-from drainlog.planner.snapshot import take_snapshot
-from drainlog.rules.consolidation import recheck
-from drainlog.state.agenda import When
+from drainlog.rules.consolidation.checks import recheck
 from drainlog.state.cluster import State
+from drainlog.state.queue import Context
 
 SIZES = ((1000, 30_000, 2), (5000, 150_000, 15))  # nodes, pods, target in seconds
 FILLS = {"half-empty": 0.5, "well-packed": 0.9}
@@ -26,24 +26,24 @@ def measure(nodes: int, pods: int, target: int, kind: str) -> None:
     made: PlanMade | None = None
     while made is None or made.unexamined:
         with timed() as took:
-            snapshot = take_snapshot(state)
+            snapshot = plan_input(state)
         snapshots.append(took)
         with timed(planning):
             made = make_plan(snapshot).made
-        state.lay_out(len(cluster.pods) * 2)  # as `serve` does between turns, while the planner runs
+        state.build_snapshot(len(cluster.pods) * 2)  # as `serve` does between turns, while the planner runs
         with timed() as took:
             batch = engine.step(state, [made], START)
         turns.append(took)
         starts += sum(isinstance(entry.event, DrainStarted) for entry in batch.entries)
     show("  full pass", planning, f"{target} s", planning.cpu <= target)
-    plan = state.memory.plan
+    plan = state.stored.plan
     show("  searches; nodes to go; drains started", f"{len(turns)}; {len(plan.step_of)}; {starts}")
     show("  on the loop: taking a snapshot", max(snapshots, key=lambda took: took.cpu))
     show("  on the loop: taking in the plan", max(turns, key=lambda took: took.cpu))
     if node := next((node for node in state.draining.values() if node.name in plan.step_of), None):
         assert node.drain
         with timed() as took:
-            recheck(state, node, node.drain, When(START))
+            recheck(state, node, node.drain, Context(START))
         show("  on the loop: checking one drain again", took)
     turns, now = [], START
     while now < START + FOLLOWED_FOR and batch.wake is not None:

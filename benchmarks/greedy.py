@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from drainlog.fit.offerings import add_machine
-from drainlog.fit.packing import Packer, largest_first
 from drainlog.model import names
 from drainlog.model.facts import Fact, NodeFact, PdbFact, PodFact
 from drainlog.model.policy import Consolidation, Offering
 from drainlog.model.scheduling import Taint, selects
 from drainlog.model.units import SECOND, Duration, Instant, Price
-from drainlog.rules.offerings import offerings_of
+from drainlog.rules.placement.offerings import offerings_of
+from drainlog.scheduling.offerings import add_machine
+from drainlog.scheduling.packing import Packer, largest_first
 from drainlog.sim.world import World
 from drainlog.state.policies import price_of
 
@@ -85,7 +85,7 @@ class Greedy:
 
     def _quiet(self) -> list[NodeFact]:
         since = self.world.clock.now - (self._policy.settings.consolidate_after or 0)
-        nodes = sorted(self._cluster.layout.nodes.items())
+        nodes = sorted(self._cluster.snapshot.nodes.items())
         return [node for name, node in nodes if self._pod_event.get(name, node.created) <= since]
 
     def _candidate(self, node: NodeFact) -> Candidate:
@@ -104,7 +104,7 @@ class Greedy:
         return sorted(free, key=lambda candidate: Fraction(-candidate.price, candidate.disruption))
 
     def _search(self) -> Command | None:
-        budget = min(budget.nodes.of(len(self._cluster.layout.nodes)) for budget in self._policy.settings.budgets)
+        budget = min(budget.nodes.of(len(self._cluster.snapshot.nodes)) for budget in self._policy.settings.budgets)
         candidates = self._candidates()
         if empty := [candidate.node.name for candidate in candidates if not candidate.pods]:
             return Command(tuple(empty[:budget]))
@@ -125,28 +125,28 @@ class Greedy:
         return empty or self._simulate(going) == command
 
     def _simulate(self, going: Sequence[Candidate]) -> Command | None:
-        layout, gone = self._cluster.layout, tuple(sorted(candidate.node.name for candidate in going))
+        snapshot, gone = self._cluster.snapshot, tuple(sorted(candidate.node.name for candidate in going))
         pods = largest_first(pod for candidate in going for pod in candidate.pods)
-        with layout.trial():
+        with snapshot.trial():
             for pod in pods:
-                layout.remove(pod)
-            left = Packer(layout, [node for node in self._quiet() if node.name not in gone]).pack(pods).left
+                snapshot.remove(pod)
+            left = Packer(snapshot, [node for node in self._quiet() if node.name not in gone]).pack(pods).left
             offering = self._cheapest(left, going) if left else None
         if left and offering is None:
             return None
         return Command(gone, offering) if self._balanced(going, offering) else None
 
     def _cheapest(self, pods: list[PodFact], going: Sequence[Candidate]) -> Offering | None:
-        layout, ceiling = self._cluster.layout, sum(candidate.price for candidate in going)
+        snapshot, ceiling = self._cluster.snapshot, sum(candidate.price for candidate in going)
         needed = {name: sum(pod.needs.requests[name] for pod in pods) for name in ("cpu", "memory")}
         for offering in self._offerings:
             if (offering.price or 0) >= ceiling:
                 break
             if any(offering.allocatable[name] < amount for name, amount in needed.items()):
                 continue
-            with layout.trial():
-                machine = add_machine(layout, offering, "(new)")
-                if not Packer(layout, [machine]).pack(pods, all_or_none=True).left:
+            with snapshot.trial():
+                machine = add_machine(snapshot, offering, "(new)")
+                if not Packer(snapshot, [machine]).pack(pods, all_or_none=True).left:
                     same = any(c.node.labels[names.INSTANCE_TYPE] == offering.instance_type for c in going)
                     return None if same else offering
         return None
@@ -154,7 +154,7 @@ class Greedy:
     def _balanced(self, going: Sequence[Candidate], offering: Offering | None) -> bool:
         if self._policy.settings.consolidation_policy is not Consolidation.BALANCED:
             return True
-        pool = [self._candidate(node) for node in self._cluster.layout.nodes.values()]
+        pool = [self._candidate(node) for node in self._cluster.snapshot.nodes.values()]
         saving = sum(c.price for c in going) - (offering.price or 0 if offering else 0)
         pain = Fraction(sum(c.disruption for c in going), sum(c.disruption for c in pool))
         return 2 * Fraction(saving, sum(c.price for c in pool)) >= pain
@@ -162,7 +162,7 @@ class Greedy:
     def _carry_out(self, command: Command) -> Iterator[Duration]:
         cluster, machines = self._cluster, self.world.machines
         for name in command.nodes:
-            cluster.put(replace(cluster.layout.nodes[name], taints=(_TAINT,)))
+            cluster.put(replace(cluster.snapshot.nodes[name], taints=(_TAINT,)))
         if command.offering:
             machine = machines.blueprint(command.offering, cluster.new_name(NodeFact, "replacement"))
             machines.launch(machine.name, machine)
@@ -176,6 +176,6 @@ class Greedy:
                     if pod.active:
                         self.world.pdbs.evict(pod)
                 if not pods:
-                    machines.terminate(cluster.layout.nodes[name])
+                    machines.terminate(cluster.snapshot.nodes[name])
                     draining.remove(name)
             yield POLL

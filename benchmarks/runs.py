@@ -53,7 +53,7 @@ def run(
         evictions,
         world.meter.cost / MONEY,
         world.meter.pending_time / SECOND,
-        sum(price_of(node, settings) or 0 for node in world.cluster.layout.nodes.values()),
+        sum(price_of(node, settings) or 0 for node in world.cluster.snapshot.nodes.values()),
         world.autoscaler.launches,
         len(world.cluster.pods_on("")),
     )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from drainlog.model import names
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import Offering
-from drainlog.model.scheduling import Needs, PodTerm, Requirement, Selector, Spread, Toleration
+from drainlog.model.scheduling import PodTerm, Requirement, SchedulingConstraints, Selector, Spread, Toleration
 from drainlog.model.units import SECOND
 from drainlog.sim.cluster import Traits
 from drainlog.sim.workloads import WorkloadSpec
@@ -40,13 +40,18 @@ def selector_of(app: str) -> Selector:
     return (Requirement("app", "In", (app,)),)
 
 
-def _spec(kind: str, namespace: str, name: str, needs: Needs, replicas: int = 1) -> WorkloadSpec:
+def _spec(kind: str, namespace: str, name: str, needs: SchedulingConstraints, replicas: int = 1) -> WorkloadSpec:
     template = PodFact("", "", namespace, 0, labels={"app": name}, needs=needs)
     return WorkloadSpec(kind, namespace, name, f"uid-{name}", template, _TRAITS, REVISION, replicas)
 
 
 DAEMON_SETS = tuple(
-    _spec("DaemonSet", "system", name, Needs({"cpu": cpu, "memory": mib * MIB}, (Toleration(op="Exists"),)))
+    _spec(
+        "DaemonSet",
+        "system",
+        name,
+        SchedulingConstraints({"cpu": cpu, "memory": mib * MIB}, (Toleration(op="Exists"),)),
+    )
     for name, cpu, mib in (("network", 100, 128), ("logs", 100, 256), ("metrics", 50, 64))
 )
 DAEMON_LOAD = {
@@ -66,7 +71,7 @@ def make_workloads(random: Random, pods: int) -> list[WorkloadSpec]:
     while left:
         name, namespace = f"app{len(specs)}", f"team{len(specs) // 20}"
         cpu, replicas = _pick(random, _CPU), min(left, _pick(random, _REPLICAS), max(1, pods // 10))
-        needs = Needs({"cpu": cpu, "memory": cpu * _pick(random, _MIB_PER_CORE) // 1000 * MIB})
+        needs = SchedulingConstraints({"cpu": cpu, "memory": cpu * _pick(random, _MIB_PER_CORE) // 1000 * MIB})
         [constraint] = random.choices(list(_CONSTRAINTS), list(_CONSTRAINTS.values()))
         if constraint == "spread":
             needs = replace(needs, spread=(Spread(names.ZONE, 1, selector_of(name)),))

@@ -63,7 +63,7 @@ async def leading(run, url, cluster="default", cuts=()):
             if cuts and batch.entries and batch.entries[0].at > cuts[0]:
                 cuts = [cut for cut in cuts if cut >= batch.entries[0].at]
                 stored = checkpoint.compress(checkpoint.encode(state))
-                await writer.save_checkpoint(state.memory.position, state.memory.now, checkpoint.VERSION, stored)
+                await writer.save_checkpoint(state.stored.position, state.stored.now, checkpoint.VERSION, stored)
             await writer.append(batch.entries, batch.rows, {})
             for entry in batch.entries:
                 apply(state, entry)

@@ -14,11 +14,11 @@ from drainlog.model.policy import Mode
 from drainlog.model.rows import Deletion, Row
 from drainlog.model.units import Instant
 from drainlog.rules import RULES_VERSION, decide
-from drainlog.state.admit import admit
-from drainlog.state.agenda import When
 from drainlog.state.cluster import State
+from drainlog.state.diff import diff_input
 from drainlog.state.fold import apply
 from drainlog.state.projection import take_rows
+from drainlog.state.queue import Context
 
 _VISITS_PER_SUBJECT = 200  # in one batch; far more than any drain needs, so only a rule that loops gets there
 
@@ -49,8 +49,8 @@ def step(
 
     Replay passes a `referee`, which is handed each decision and folds the recorded one in its place.
     """
-    now = max(now, state.memory.now)
-    first = state.memory.position + 1
+    now = max(now, state.stored.now)
+    first = state.stored.position + 1
     entries: list[Entry] = []
 
     def record(event: Event) -> None:
@@ -59,19 +59,19 @@ def step(
         apply(state, entry)
 
     for item in inputs:
-        for event in admit(state, item):
+        for event in diff_input(state, item):
             record(event)
     if not state.current:
         return Batch(entries, take_rows(state), None)
 
-    agenda, accept = state.agenda, referee or record
-    agenda.ring(now)
+    queue, accept = state.queue, referee or record
+    queue.ring(now)
     visits = _VISITS_PER_SUBJECT * (len(state.nodes) + len(state.departed) + len(state.pools) + 1)
-    while subject := agenda.pop():
+    while key := queue.pop():
         if (visits := visits - 1) < 0:
-            raise RuntimeError(f"the rules do not settle on {subject[1]}: {entries[-3:]}")
-        when = When(now)
-        for decision in decide(state, subject, when):
+            raise RuntimeError(f"the rules do not settle on {key[1]}: {entries[-3:]}")
+        ctx = Context(now)
+        for decision in decide(state, key, ctx):
             accept(decision)
-        agenda.remember(subject, when)
-    return Batch(entries, [] if referee else take_rows(state), agenda.next_wake())
+        queue.remember(key, ctx)
+    return Batch(entries, [] if referee else take_rows(state), queue.next_wake())

@@ -12,7 +12,8 @@ from drainlog import engine
 from drainlog.audit.replay import replay_log
 from drainlog.model.decisions import Decision, Delete, Evict
 from drainlog.model.units import format_instant
-from drainlog.rules import RULES_VERSION, evictions, force, protection
+from drainlog.rules import RULES_VERSION
+from drainlog.rules.pods import evictions, force, protection
 from drainlog.sim.recording import CLUSTER_UID, record
 from drainlog.state import checkpoint
 from drainlog.state.cluster import State
@@ -116,7 +117,7 @@ async def test_altered_rule_is_caught_on_its_own_node_only(
 
 
 async def test_mismatch_is_a_finding(database_url, run):
-    altered = "from drainlog.rules import force; force._grace = lambda *_: 31"
+    altered = "from drainlog.rules.pods import force; force._grace = lambda *_: 31"
     status, report, errors = await command(database_url, prelude=altered)
     assert (status, report["mismatches"], report["chainIntact"]) == (1, 1, True)
     assert f"Mismatch at event {position_of(run, Delete)}" in errors
@@ -157,7 +158,7 @@ async def test_seeking_starts_at_a_checkpoint_and_a_full_replay_does_not(databas
                 apply(state, entry)
             if any(isinstance(action, Delete) for _, action in batch.actions):
                 stored = checkpoint.compress(checkpoint.encode(state))
-                await writer.save_checkpoint(state.memory.position, middle, checkpoint.VERSION, stored)
+                await writer.save_checkpoint(state.stored.position, middle, checkpoint.VERSION, stored)
     await tamper(database_url, "DELETE FROM drainlog.events WHERE position = 3")
     told = []
     report = await replay(database_url, since=middle + 1, on_batch=told.extend)

@@ -28,7 +28,7 @@ def test_state_stays_flat_while_pods_and_nodes_come_and_go_for_days(simulate, mo
 
     def measured(controller):
         turn(controller)
-        hour = (controller.state.memory.now - s.START) // s.hours(1)
+        hour = (controller.state.stored.now - s.START) // s.hours(1)
         if hour not in sizes:
             sizes[hour] = entries(controller.state)
 

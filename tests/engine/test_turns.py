@@ -11,7 +11,7 @@ from drainlog.model.decisions import Blocker, Deferred, Mark, SetMarks
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.inputs import Removed
 from drainlog.model.scheduling import Requirement
-from drainlog.rules import consolidation
+from drainlog.rules.consolidation import checks as consolidation
 from drainlog.state import checkpoint, plans
 from drainlog.state.pdbs import PdbIndex
 from tests import scenario as s
@@ -26,8 +26,8 @@ def full(simulate):
 
 
 def blockers(state, *inputs):
-    engine.step(state, inputs, state.memory.now)
-    return [standing.blocker and standing.blocker.kind for standing in state.agenda.standings.values()]
+    engine.step(state, inputs, state.stored.now)
+    return [standing.blocker and standing.blocker.kind for standing in state.queue.standings.values()]
 
 
 def test_looking_at_every_node_again_does_not_match_every_pod_with_pdbs_again(full):
@@ -50,8 +50,8 @@ def test_what_is_remembered_of_pods_follows_their_pdbs(full):
 def test_forgetting_the_past_does_not_look_at_nodes_again(full):
     pending = replace(next(iter(full.of(PodFact).values())), uid="new", name="new", node="")
     with patch.object(engine, "decide", wraps=engine.decide) as deciding:
-        engine.step(full, [pending], full.memory.sweep_at)
-    assert not {call.args[1] for call in deciding.call_args_list} & {node.subject for node in full.nodes.values()}
+        engine.step(full, [pending], full.stored.sweep_at)
+    assert not {call.args[1] for call in deciding.call_args_list} & {node.key for node in full.nodes.values()}
 
 
 def test_large_plan_is_taken_up_a_few_nodes_at_a_time(simulate, monkeypatch):
@@ -66,23 +66,23 @@ def test_large_plan_is_taken_up_a_few_nodes_at_a_time(simulate, monkeypatch):
 
 @pytest.mark.parametrize(("affordable", "checks"), [(5000, 5), (36, 3), (1, 2)])
 def test_the_larger_the_cluster_the_fewer_steps_are_checked_in_vain(simulate, monkeypatch, affordable, checks):
-    monkeypatch.setattr(consolidation, "NODES_LOOKED_AT_IN_VAIN", affordable, raising=False)
+    monkeypatch.setattr(consolidation, "NODES_LOOKED_AT_IN_VAIN", affordable)
     with patch.object(consolidation, "_crowded", return_value=Blocker("queued")) as checking:
         nodes = [part for number in range(12) for part in loaded(f"n{number}", 0.1)]
         state = simulate(consolidating(), nodes, duration="60s").state
         checking.reset_mock()
         state.room_changed()
-        engine.step(state, [], state.memory.now)
+        engine.step(state, [], state.stored.now)
     assert checking.call_count == checks
 
 
 def test_layout_that_was_built_bit_by_bit_while_pods_changed_is_whole(full):
     state = checkpoint.restore(checkpoint.VERSION, checkpoint.compress(checkpoint.encode(full)))
     pods = list(state.of(PodFact).values())
-    assert state.lay_out(4)
+    assert state.build_snapshot(4)
     changes = [*(Removed(pod.KIND, pod.uid) for pod in pods[::2]), replace(pods[1], node="c")]
     for changed in (state, full):
-        engine.step(changed, changes, changed.memory.now)
-    assert [state.layout.pods_on(name) for name in "abc"] == [[], [], [changes[-1]]]
-    assert state.layout.nodes == full.layout.nodes
-    assert not state.lay_out(1)
+        engine.step(changed, changes, changed.stored.now)
+    assert [state.snapshot.pods_on(name) for name in "abc"] == [[], [], [changes[-1]]]
+    assert state.snapshot.nodes == full.snapshot.nodes
+    assert not state.build_snapshot(1)

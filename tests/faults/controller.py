@@ -9,8 +9,8 @@ from drainlog.model.facts import Kind
 from drainlog.model.inputs import Answered, ClockSkew, Listed, Outcome, Removed, Result, WatchLost, WatchSynced
 from drainlog.model.log import GENESIS, seal, unseal
 from drainlog.model.units import MINUTE, SECOND
+from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
-from drainlog.planner.snapshot import take_snapshot
 from drainlog.rules import wanted
 from drainlog.runtime.clock import Clock
 from drainlog.runtime.windows import WindowWatch
@@ -116,11 +116,11 @@ class FaultyController:
     def _start(self):
         world = self._world.clock
         self.state = checkpoint.restore(checkpoint.VERSION, self._checkpoint) if self._checkpoint else State()
-        for record in self.records[self.state.memory.position :]:
+        for record in self.records[self.state.stored.position :]:
             apply(self.state, unseal(record))
         drop_rows(self.state)
         self._clock = Clock(lambda: world.now + self._wall_offset, lambda: world.now)
-        self._clock.never_before(self.state.memory.now)
+        self._clock.never_before(self.state.stored.now)
         self._up, self._windows, self._skewed = True, WindowWatch(), self.state.skewed
         self._judge.controller_is(up=True)
         self._inbox = [engine.started(self.mode, simulated=True)]
@@ -198,7 +198,7 @@ class FaultyController:
             self._later(self._delay(), lambda position=position, action=action: self._work(position, action))
         self._inbox += self._windows.changes(self.state, now)
         if batch.wants_plan:
-            plan = make_plan(take_snapshot(self.state)).made
+            plan = make_plan(plan_input(self.state)).made
             self._later(self._delay(), lambda: self._inbox.append(plan))
 
     def commit(self, batch):

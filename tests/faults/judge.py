@@ -112,7 +112,7 @@ class Judge:
             elif isinstance(event, inputs.WatchSynced):
                 self._stale.discard(event.kind)
             elif isinstance(event, d.Decision):
-                require(not self._stale - {Kind.NOTICE}, 8, f"decided {event} on a stale view")
+                require(not self._stale - {Kind.KUBE_EVENT}, 8, f"decided {event} on a stale view")
                 self._follow(event)
 
     def _follow(self, decision):
@@ -149,7 +149,7 @@ class Judge:
     def request(self, position, action, perform, echo=False):
         require(self._mode != "Observe", 1, f"{action} was sent under --mode observe")
         require(self._log.get(position) == action, 1, f"{action} was sent without a committed decision")
-        require(echo or (self._up and not self._stale - {Kind.NOTICE}), 8, f"{action} was sent on a stale view")
+        require(echo or (self._up and not self._stale - {Kind.KUBE_EVENT}), 8, f"{action} was sent on a stale view")
         cluster = self._cluster
         pods, nodes, machines = dict(cluster.of(PodFact)), dict(cluster.of(NodeFact)), len(self._world.machines.booting)
         outcome = perform(action)

@@ -7,7 +7,10 @@ from msgspec.structs import replace
 
 from drainlog.model.decisions import Mark, PodAction
 from drainlog.model.facts import Kind, PodFact
-from drainlog.rules import budgets, force, marks, protection, starts
+from drainlog.rules import pool
+from drainlog.rules.drain import marks
+from drainlog.rules.pods import force, protection
+from drainlog.rules.start import budgets
 from drainlog.sim import api
 from drainlog.state import drains
 from drainlog.state.cluster import State
@@ -53,7 +56,7 @@ class ActsBeforeItCommits(FaultyController):
 
 
 def writes_under_observe(patch):
-    patch.setattr("drainlog.state.policies._cap", lambda policy, ceiling: policy)
+    patch.setattr("drainlog.state.policies._cap", lambda policy, max_mode: policy)
     patch.setattr(marks, "Mode", type("Mode", (), {"OBSERVE": None}))
 
 
@@ -127,8 +130,8 @@ def leaves_its_taint(patch):
 
 
 def decides_on_what_is_not_in_the_log(patch):
-    start, calls = starts._start, count()
-    patch.setattr(starts, "_start", lambda *args: replace(start(*args), rule=f"call-{next(calls)}"))
+    start, calls = pool._start, count()
+    patch.setattr(pool, "_start", lambda *args: replace(start(*args), rule=f"call-{next(calls)}"))
 
 
 def projects_what_is_not_in_the_log(patch):
@@ -137,7 +140,7 @@ def projects_what_is_not_in_the_log(patch):
 
 
 def acts_on_a_stale_view(patch):
-    patch.setattr(State, "current", property(lambda state: Kind.POLICY_FILE not in state.memory.stale))
+    patch.setattr(State, "current", property(lambda state: Kind.POLICY_FILE not in state.stored.stale))
 
 
 def caught(controller_class=FaultyController):

@@ -53,7 +53,7 @@ async def test_a_database_migrates_and_a_leader_carries_on_from_its_checkpoint(f
         async with Writer.open(database_url, cluster, head.uid) as writer:
             assert await writer.try_lead()
             lists = [Listed(kind, frozenset(facts)) for kind, facts in state.facts.items()]
-            batch = engine.step(state, [engine.started(Mode.MANAGE), *lists], state.memory.now + 1)
+            batch = engine.step(state, [engine.started(Mode.MANAGE), *lists], state.stored.now + 1)
             await writer.append(batch.entries, batch.rows, {})
         replay = await drainlog(database_url, "replay", "--cluster", cluster, "-o", "json")
         assert (replay.status, replay.json["events"]) == (0, expected["events"] + len(batch.entries))

@@ -6,7 +6,7 @@ from aiohttp import web
 from drainlog.kube import client, watch
 from drainlog.kube.stream import WatchReader
 from drainlog.manifests.crd import policy_crd
-from drainlog.model.facts import Kind, NoticeFact, PodFact, PolicyFact
+from drainlog.model.facts import Kind, KubeEventFact, PodFact, PolicyFact
 from drainlog.model.inputs import Listed, Removed, WatchLost, WatchSynced, WatchUnavailable
 from drainlog.sandbox.client import wait_for
 from tests.kube.manifests import PODS, POLICY, create, grant, pod
@@ -110,10 +110,10 @@ async def test_events_about_pods_are_not_streamed(cluster, api, following):
         }
         created = await cluster.request("POST", "/api/v1/namespaces/default/events", event)
         uids[kind] = created.ok()["metadata"]["uid"]
-    notices = following(api, Kind.NOTICE)
+    notices = following(api, Kind.KUBE_EVENT)
     listed = (await notices.next(Listed)).uids
     assert uids["Node"] in listed and uids["Pod"] not in listed
-    assert [fact.uid for fact in notices.of(NoticeFact)] == [uids["Node"]]
+    assert [fact.uid for fact in notices.of(KubeEventFact)] == [uids["Node"]]
 
 
 def empty_list(**metadata):

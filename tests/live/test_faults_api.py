@@ -14,7 +14,7 @@ from tests.live.objects import pod
 
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 REFUSAL = "not during the change freeze"
-ALTERED_RULE = "from drainlog.rules import force\nforce._grace = lambda *_: 31\n"
+ALTERED_RULE = "from drainlog.rules.pods import force\nforce._grace = lambda *_: 31\n"
 
 
 async def is_stale(replica, cause):

@@ -193,7 +193,9 @@ def test_a_claims_cause_is_read_from_any_karpenter_version(reason):
     ],
 )
 def test_only_autoscalers_events_are_kept(about, source, reason, kept):
-    notice = read(Kind.NOTICE, involvedObject={"kind": about, "name": "n"}, reportingComponent=source, reason=reason)
+    notice = read(
+        Kind.KUBE_EVENT, involvedObject={"kind": about, "name": "n"}, reportingComponent=source, reason=reason
+    )
     assert (notice is not None) == kept
 
 
@@ -230,7 +232,7 @@ def test_no_object_raises_or_gives_a_fact_that_cannot_be_stored(data):
     for holder, key in data.draw(st.lists(st.sampled_from(list(places(obj))), min_size=1, max_size=4)):
         holder[key] = data.draw(JUNK)
     obj["metadata"] = {**(obj["metadata"] if isinstance(obj["metadata"], dict) else {}), "name": "a", "uid": "u"}
-    for kind in sorted(set(Kind) - {Kind.POLICY_FILE, Kind.NOTICE}):
+    for kind in sorted(set(Kind) - {Kind.POLICY_FILE, Kind.KUBE_EVENT}):
         for fact in (fact_of(kind, obj), decode_fact(kind, json.dumps(obj).encode())):
             stored = msgspec.json.encode(fact)
             assert (fact.name, fact.uid, b"\\u0000" in stored) == ("a", "u", False)

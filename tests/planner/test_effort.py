@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from drainlog.audit.replay import Replay
 from drainlog.model.log import GENESIS, seal
 from drainlog.model.plans import PlanMade
-from drainlog.planner import search, worth
-from drainlog.planner.snapshot import take_snapshot
+from drainlog.planner import cost, search
+from drainlog.planner.inputs import plan_input
 from drainlog.state.cluster import State
 from tests.planner.pools import MEDIUM, SIZES, consolidating, loaded, plans, removed
 from tests.scenario import apply, minutes, patch, pod, stop_controller
@@ -38,7 +38,7 @@ def test_search_finishes_in_a_cluster_that_never_rests(simulate, monkeypatch):
 
 def test_not_examined_and_cannot_be_removed_are_different_answers(simulate):
     nodes = [part for number in range(30) for part in loaded(f"n{number}", 3)]
-    snapshot = take_snapshot(simulate(consolidating(), nodes, duration="1m").state)
+    snapshot = plan_input(simulate(consolidating(), nodes, duration="1m").state)
     short, whole = search.make_plan(snapshot, effort=10), search.make_plan(snapshot)
     assert short.kept and short.made.unexamined
     assert sorted([*short.kept, *short.made.unexamined]) == sorted(snapshot.nodes)
@@ -99,6 +99,6 @@ def test_replay_catches_a_forged_plan(simulate):
 
 def test_replay_catches_a_changed_planner(simulate, monkeypatch):
     run = merger(simulate)
-    monkeypatch.setattr(worth, "price_of", lambda fact, settings: None)
+    monkeypatch.setattr(cost, "price_of", lambda fact, settings: None)
     first = replayed(run).listed[0]
     assert (first.kind, bool(first.recorded.added), first.replayed.added) == ("different", True, ())

@@ -3,7 +3,7 @@
 import pytest
 
 from drainlog.model import names
-from drainlog.model.decisions import BrakeSet
+from drainlog.model.decisions import BreakerSet
 from tests.planner.pools import consolidating, loaded, marked, moves, plans, removed, started
 from tests.scenario import annotate, apply, daemon_set, minutes, node, offering, pod, seconds
 
@@ -116,7 +116,7 @@ def test_lower_modes_neither_plan_nor_write(simulate, mode):
 
 
 def rests(run):
-    return [(at, event.until - run.start) for at, event in run.events(BrakeSet) if event.on]
+    return [(at, event.until - run.start) for at, event in run.events(BreakerSet) if event.on]
 
 
 def test_consolidation_rests_when_the_autoscaler_undoes_it(simulate):  # karpenter#1019

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from drainlog import engine
 from drainlog.manifests import builtin, wire
 from drainlog.model import names
-from drainlog.model.facts import Condition, Kind, NodeClaimFact, NodeFact, NoticeFact, PdbFact, PodFact, PolicyFact
+from drainlog.model.facts import Condition, Kind, KubeEventFact, NodeClaimFact, NodeFact, PdbFact, PodFact, PolicyFact
 from drainlog.model.inputs import Listed, Removed, WatchUnavailable
 from drainlog.model.policy import Mode, Settings
 from drainlog.model.rows import BlockerRow, DrainRow, NodeActivityRow, PodDisruptionRow
@@ -36,7 +36,7 @@ def gone(fact):
 
 def notice(reason, message, about=NODE, at=0):
     kind = "Node" if about.KIND is Kind.NODE else "NodeClaim"
-    return NoticeFact(f"event-{reason}", about.name, kind, about.uid, "autoscaler", reason, message, START + at)
+    return KubeEventFact(f"event-{reason}", about.name, kind, about.uid, "autoscaler", reason, message, START + at)
 
 
 def with_cause(reason, message="", at=0):

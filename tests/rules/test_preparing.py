@@ -3,7 +3,7 @@
 import pytest
 
 from drainlog.model import names
-from drainlog.model.decisions import BrakeSet
+from drainlog.model.decisions import BreakerSet
 from drainlog.model.rows import PodDisruptionRow
 from tests.rules.incidents import SPARE, change_policy, deferrals, drifting, endings, guarded, phases, starts
 from tests.scenario import DO_NOT_DISRUPT, annotate, apply, minutes, node, offering, pod, policy, seconds
@@ -71,7 +71,7 @@ def test_replacement_that_is_born_drifted_stops_drift_until_the_policy_changes(s
     unmet = {"matchExpressions": [{"key": "image", "operator": "Exists"}]}
     mended = change_policy("40m", offerings=[offering(labels={"image": "v2"})])
     run = simulate(drifting(desiredNode=unmet), node("a"), pod("web", "a"), mended, duration="2h")
-    assert [(at, brake.on) for at, brake in run.events(BrakeSet)] == [(minutes(1), True), (minutes(40), False)]
+    assert [(at, brake.on) for at, brake in run.events(BreakerSet)] == [(minutes(1), True), (minutes(40), False)]
     assert [at for at in run.times() if minutes(1) < at < minutes(40)] == []
     assert min(run.times("evict")) > minutes(40)
     assert [fact.labels.get("image") for fact in run.nodes.values()] == ["v2"]

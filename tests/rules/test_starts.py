@@ -5,7 +5,7 @@ import pytest
 from drainlog.model import names
 from drainlog.model.decisions import Deferred
 from drainlog.model.rows import DeferralRow, NodeActivityRow
-from drainlog.rules import starts as start_rules
+from drainlog.rules import pool as start_rules
 from tests.rules.incidents import (
     REPAIR,
     SPARE,

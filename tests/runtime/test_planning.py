@@ -1,14 +1,14 @@
 import asyncio
 import threading
 
+from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
-from drainlog.planner.snapshot import take_snapshot
 from drainlog.runtime import planning
 from tests.planner.pools import consolidating, loaded
 
 
 async def test_planner_stands_still_while_it_gives_way_and_then_finds_the_same_plan(simulate, monkeypatch):
-    snapshot = take_snapshot(simulate(consolidating(), loaded("a", 3), loaded("b", 3), duration="1m").state)
+    snapshot = plan_input(simulate(consolidating(), loaded("a", 3), loaded("b", 3), duration="1m").state)
     now, slept, answers = [0.0], threading.Event(), asyncio.Queue()
 
     def sleep(seconds):

@@ -123,7 +123,7 @@ async def test_recordings_have_checkpoints_to_seek_from(database_url, monkeypatc
     await execute(database_url, "ALTER TABLE drainlog.events DISABLE TRIGGER append_only")
     await execute(database_url, f"DELETE FROM drainlog.events WHERE position <= {saved[-1]}")
     async with reading(database_url) as conn:
-        assert (await load_state(conn, "default")).memory == run.state.memory
+        assert (await load_state(conn, "default")).stored == run.state.stored
 
 
 async def test_an_occupied_name_is_refused(source, file):

@@ -69,7 +69,7 @@ async def test_a_lesser_standby_lets_a_better_one_go_first_but_not_for_ever(url,
             assert await leader.try_lead()
             assert not await better.try_lead(Mode.MANAGE, able=True)
         await conn.execute("SELECT pg_sleep(0.2)")  # for the leader's session to end
-        monkeypatch.setattr(election, "DEFERENCE", 60 * SECOND, raising=False)
+        monkeypatch.setattr(election, "DEFERENCE", 60 * SECOND)
         assert not any([await lesser.try_lead(mode, able=able) for _ in range(3)])
         monkeypatch.setattr(election, "DEFERENCE", 0)
         await wait_for(lambda: lesser.try_lead(mode, able=able), 5)

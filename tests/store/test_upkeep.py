@@ -59,7 +59,7 @@ async def test_a_pruned_log_replays_and_a_leader_goes_on_from_it(database_url, r
     async with Writer.open(database_url, "default", "uid") as writer, reading(database_url) as conn:
         assert await writer.try_lead()
         state = await load_state(conn, "default")
-        assert (state.memory, state.facts) == (run.state.memory, run.state.facts)
+        assert (state.stored, state.facts) == (run.state.stored, run.state.facts)
         relists = [Listed(kind, frozenset(state.facts[kind])) for kind in Kind]
         restart = engine.step(state, [engine.started(Mode.MANAGE, simulated=True), *relists], at("3d"))
         await writer.append(restart.entries, restart.rows, {})

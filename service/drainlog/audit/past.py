@@ -74,7 +74,7 @@ async def read_past(
         cluster=cluster,
         at=to_datetime(then.at),
         position=then.position,
-        stale=sorted(state.memory.stale),
+        stale=sorted(state.stored.stale),
         node_count=len(everything),
         pod_count=len(state.of(PodFact)),
         unscheduled_count=len(state.pods_on.get("", ())),

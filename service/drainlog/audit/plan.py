@@ -7,7 +7,6 @@ from decimal import Decimal
 from drainlog import engine
 from drainlog.audit.lookup import UnknownName
 from drainlog.audit.reports import Shown, moment, money
-from drainlog.fit.ranking import Ranking, labels_asked
 from drainlog.model.decisions import Blocker, Move
 from drainlog.model.facts import Fact, Kind, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Removed, WatchSynced, WatchUnavailable
@@ -15,17 +14,19 @@ from drainlog.model.plans import NEW_MACHINE, Step
 from drainlog.model.policy import Mode, Offering, Reason
 from drainlog.model.units import Instant, Price, format_price, to_datetime
 from drainlog.model.wording import blocker_of, blocker_text, figures_text
+from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
-from drainlog.planner.snapshot import take_snapshot
-from drainlog.rules import force, protection, reservations
-from drainlog.rules.eligibility import mode_blocker
-from drainlog.rules.evictions import awaited_pods
+from drainlog.rules.placement import reservations
+from drainlog.rules.pods import force, protection
+from drainlog.rules.pods.evictions import awaited_pods
 from drainlog.rules.reasons import causes
+from drainlog.rules.start.eligibility import mode_blocker
 from drainlog.runtime.windows import WindowWatch
+from drainlog.scheduling.ranking import Ranking, labels_asked
 from drainlog.state import plans
-from drainlog.state.agenda import When
 from drainlog.state.cluster import State
 from drainlog.state.policies import price_of
+from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
 _ALL_THE_EFFORT = 10**12
@@ -68,9 +69,9 @@ def look_again(
         for old in (*state.of(PolicyFileFact).values(), *state.of(PolicyFact).values())
         if policies and (isinstance(old, PolicyFileFact) or (old.name, True) in given)
     ]
-    unreadable = state.memory.unreadable
+    unreadable = state.stored.unreadable
     synced = [WatchUnavailable(k, unreadable[k]) if k in unreadable else WatchSynced(k) for k in Kind]
-    engine.step(state, [engine.started(mode, state.memory.simulated), *replaced, *facts, *policies], now)
+    engine.step(state, [engine.started(mode, state.stored.simulated), *replaced, *facts, *policies], now)
     engine.step(state, [*WindowWatch().changes(state, now), *synced], now)
 
 
@@ -82,10 +83,10 @@ def plan_cluster(state: State, now: Instant, only: str | None = None) -> Cluster
     steps: list[Step] = []
     kept: dict[str, Blocker] = {}
     if state.policies.consolidating:
-        snapshot = take_snapshot(state)._replace(unexamined=())
+        snapshot = plan_input(state)._replace(unexamined=())
         made, steps, kept = make_plan(snapshot, _ALL_THE_EFFORT, explain=True)
         plans.made(state, now, made)
-        for planned in state.memory.plan.steps.values():  # the service takes a large plan up over a minute or two
+        for planned in state.stored.plan.steps.values():  # the service takes a large plan up over a minute or two
             planned.since = min(planned.since, now)
         state.review_everything()
         engine.step(state, [], now)
@@ -96,7 +97,7 @@ def plan_cluster(state: State, now: Instant, only: str | None = None) -> Cluster
         if only in (None, name)
     ]
     saving = sum((plan.hourly_saving or Decimal(0) for plan in nodes), Decimal(0))
-    return ClusterPlan(state.memory.ceiling, to_datetime(now), saving, nodes)
+    return ClusterPlan(state.stored.max_mode, to_datetime(now), saving, nodes)
 
 
 def _node_plan(
@@ -147,7 +148,7 @@ def _why_idle(node: Node) -> str:
 def _why_due(state: State, node: Node, reason: str, now: Instant) -> str:
     if reason == Reason.UNDERUTILIZED:
         return _why_planned(state, node)
-    evidence = next((c.evidence for c in causes(state, node, When(now)) if c.reason == reason), {})
+    evidence = next((c.evidence for c in causes(state, node, Context(now)) if c.reason == reason), {})
     if reason == Reason.EMPTY:
         return "it has no pod that needs a new home"
     if reason == Reason.EXPIRED and evidence:
@@ -185,7 +186,7 @@ def _named(move: Move, machines: dict[str, Offering]) -> Move:
 
 def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | None) -> list[PodPlan]:
     places = _places(state, node) if moves is None else {move.uid: move.to for move in moves}
-    when, drain = When(now), node.drain
+    when, drain = Context(now), node.drain
     awaited = {pod.uid for pod in awaited_pods(state, node, when)}
     plans = []
     for pod in state.pods(node.name):
@@ -218,13 +219,13 @@ def _clause(blocker: Blocker) -> str:
 
 def _places(state: State, node: Node) -> dict[str, str | Blocker]:
     """Where each pod would go among the nodes that stay, or what stops it."""
-    layout, pods = state.layout, reservations.movers(state, node)
+    snapshot, pods = state.snapshot, reservations.movers(state, node)
     staying = (other for other in state.nodes.values() if other is not node and not state.planned_step(other.name))
     others = [other.fact for other in staying if reservations.is_destination(other)]
     places: dict[str, str | Blocker] = {}
-    with layout.trial():
-        reservations.vacate(layout, node.fact, pods)
-        ranking = Ranking(layout, others, labels_asked(layout, pods))
+    with snapshot.trial():
+        reservations.vacate(snapshot, node.fact, pods)
+        ranking = Ranking(snapshot, others, labels_asked(snapshot, pods))
         for pod in pods:
-            places[pod.uid] = ranking.why_not(pod) if ranking.place([pod]) else layout.node_of(pod.uid)
+            places[pod.uid] = ranking.why_not(pod) if ranking.place([pod]) else snapshot.node_of(pod.uid)
     return places

@@ -11,8 +11,8 @@ from drainlog.model.decisions import Decision
 from drainlog.model.log import Entry, Record, UnreadableEvent, link, unseal
 from drainlog.model.plans import PlanMade, PlanRequested
 from drainlog.model.units import Instant
+from drainlog.planner.inputs import PlanInput, plan_input
 from drainlog.planner.search import make_plan
-from drainlog.planner.snapshot import Snapshot, take_snapshot
 from drainlog.rules import RULES_VERSION
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
@@ -54,11 +54,11 @@ class Replay:
     def __init__(self, state: State, previous_hash: bytes, after: int = 0, node: str | None = None) -> None:
         """Events up to position `after` only lead up to the part that is judged."""
         self.state, self.report = state, Report()
-        self._hash, self._position = previous_hash, state.memory.position
+        self._hash, self._position = previous_hash, state.stored.position
         self._after, self._node = after, node
         self._recorded: deque[Entry] = deque()
         self._extras: dict[tuple[str, str, str], Decision] = {}
-        self._snapshot: Snapshot | None = None
+        self._snapshot: PlanInput | None = None
         self._at = 0
 
     def check_batch(self, records: list[Record]) -> list[Entry]:
@@ -71,7 +71,7 @@ class Replay:
             if isinstance(entry.event, PlanMade):
                 self._check_plan(entry, entry.event)
             apply(self.state, entry)
-        checked = judged and self.state.memory.rules == RULES_VERSION
+        checked = judged and self.state.stored.rules == RULES_VERSION
         if judged:
             self.report.events += len(records)
             wanted = sum(self._wanted(entry.event) for entry in self._recorded)
@@ -85,7 +85,7 @@ class Replay:
         while self._recorded:
             apply(self.state, self._recorded.popleft())
         if checked and any(isinstance(entry.event, PlanRequested) for entry in entries):
-            self._snapshot = take_snapshot(self.state)
+            self._snapshot = plan_input(self.state)
         drop_rows(self.state)
         return entries if judged else []
 
@@ -165,7 +165,7 @@ async def replay_log(
     after = start if since is None else max(start, await position_at(conn, cluster, since - 1))
     upto = head.position if until is None else min(head.position, await position_at(conn, cluster, until))
     state, previous = await nearest_state(conn, cluster, after)
-    replay, begin = Replay(state, previous, after, node), state.memory.position
+    replay, begin = Replay(state, previous, after, node), state.stored.position
     async with reading_ahead(read_batches(conn, cluster, begin, upto)) as pages:
         async for batches in pages:
             for records in batches:
@@ -177,6 +177,6 @@ async def replay_log(
                     replay.broken(f"the damage leaves no usable state at event {records[0].position}; stopped there")
                     return replay.report
                 on_batch(entries)
-            on_progress(state.memory.position - begin, upto - begin)
+            on_progress(state.stored.position - begin, upto - begin)
     replay.check_end(upto, head.hash if upto == head.position else None)
     return replay.report

@@ -13,7 +13,7 @@ from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, NodeActivityRow, WatchGapRow
 from drainlog.model.units import Instant, Price, format_price, to_datetime
 from drainlog.model.wording import blocker_of, blocker_text
-from drainlog.rules.attribution import INTERRUPTED, UNKNOWN_REASON
+from drainlog.rules.external.attribution import INTERRUPTED, UNKNOWN_REASON
 from drainlog.store import schema
 from drainlog.store.database import Connection
 from drainlog.store.log import Head, read_head, read_records

@@ -133,7 +133,10 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
         case d.DrainAttributed():
             return f"the drain is {decision.actor}'s: {decision.reason}{', inferred' * decision.inferred}{because}", ""
         case d.DrainEscalated():
-            return f"further reasons: {', '.join(decision.further) or 'none'}{', enforced' * decision.enforced}", ""
+            return (
+                f"further reasons: {', '.join(decision.extra_reasons) or 'none'}{', enforced' * decision.enforced}",
+                "",
+            )
         case d.PhaseChanged():
             return f"{decision.phase}{because}", "minor"
         case d.DeadlineSet():
@@ -150,6 +153,9 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
             return f"held by {blocker_text(decision.blocker)}", "blocked"
         case d.Deferred(blocker=d.Blocker() as blocker):
             return f"{decision.reason}, but not drained: {blocker_text(blocker)}", "blocked"
-        case d.BrakeSet():
-            return f"policy {decision.policy}: brake {decision.brake} is {'on' if decision.on else 'off'}{because}", ""
+        case d.BreakerSet():
+            return (
+                f"policy {decision.policy}: brake {decision.breaker} is {'on' if decision.on else 'off'}{because}",
+                "",
+            )
     return None

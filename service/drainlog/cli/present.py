@@ -53,4 +53,4 @@ async def _from_log(
         state = await load_state(conn, cluster, head.position)
     if not live:
         notice(f"drainlog is not recording this cluster, so this is as of {format_instant(now)}.")
-    return state, max(now, state.memory.now)
+    return state, max(now, state.stored.now)

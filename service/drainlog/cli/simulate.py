@@ -48,7 +48,7 @@ def simulate(
         from drainlog.sim.recording import record
 
         asyncio.run(record(simulation.controller.log, database_url, cluster, simulation.world.clock.now))
-        notice(f"recorded {simulation.controller.state.memory.position} events as cluster {cluster}.")
+        notice(f"recorded {simulation.controller.state.stored.position} events as cluster {cluster}.")
     if output is Format.JSON:
         emit_json(report(simulation))
     else:

@@ -28,7 +28,7 @@ MAX_LAG_SECONDS = 3.0  # having reached a version older than this is not having 
 BACK_OFF_SECONDS = (0.1, 2.0)  # the first and the longest
 DENIED_RETRY_SECONDS = 3.0
 
-_FIELD_SELECTORS = {Kind.NOTICE: "involvedObject.kind!=Pod"}
+_FIELD_SELECTORS = {Kind.KUBE_EVENT: "involvedObject.kind!=Pod"}
 
 Deliver = Callable[[list[Input], str | None], Awaitable[None]]
 
@@ -112,9 +112,9 @@ class _Follower:
                 return True
 
     async def _keep_up(self) -> None:
-        seconds = random.randint(*(NOTICE_RENEW_SECONDS if self._kind is Kind.NOTICE else RENEW_SECONDS))
+        seconds = random.randint(*(NOTICE_RENEW_SECONDS if self._kind is Kind.KUBE_EVENT else RENEW_SECONDS))
         # Events get no bookmarks, so a quiet cursor would expire at each compaction of etcd.
-        passed = await self._latest_version() if self._kind is Kind.NOTICE else None
+        passed = await self._latest_version() if self._kind is Kind.KUBE_EVENT else None
         started = time.monotonic()
         changes = await self._watch(seconds)
         if time.monotonic() - started > seconds + SILENCE_MARGIN_SECONDS:

@@ -240,14 +240,14 @@ def node_claim(obj: wire.NodeClaim, flaws: Flaws) -> facts.NodeClaimFact:
     )
 
 
-def notice(obj: wire.Event, flaws: Flaws) -> facts.NoticeFact | None:
+def notice(obj: wire.Event, flaws: Flaws) -> facts.KubeEventFact | None:
     about, source = obj.involved_object, obj.source.component or obj.reporting_component
     if about.kind not in ("Node", "NodeClaim") or names.DRAINLOG in source or source == "kubelet":
         return None
     if not (any(word in source.lower() for word in _AUTOSCALERS) or obj.reason.startswith(_AUTOSCALER_REASONS)):
         return None
     first_seen = _instant(obj.first_timestamp) or _instant(obj.event_time) or _instant(obj.metadata.creation_timestamp)
-    return facts.NoticeFact(
+    return facts.KubeEventFact(
         uid=obj.metadata.uid,
         name=about.name[:MAX_ANNOTATION_CHARS],
         about_kind=about.kind,

@@ -6,7 +6,16 @@ from functools import lru_cache
 import msgspec
 
 from drainlog.manifests import wire
-from drainlog.model.scheduling import NAME_FIELD, HostPort, Needs, PodTerm, Requirement, Selector, Spread, Toleration
+from drainlog.model.scheduling import (
+    NAME_FIELD,
+    HostPort,
+    PodTerm,
+    Requirement,
+    SchedulingConstraints,
+    Selector,
+    Spread,
+    Toleration,
+)
 from drainlog.model.units import Resources, parse_quantity
 
 LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
@@ -18,7 +27,7 @@ _MAX_CACHED_VALUES = 8192
 _DISKS = tuple((f.name, f.encode_name) for f in msgspec.structs.fields(wire.Volume))[3:]
 _NO_AFFINITY = wire.Affinity()
 _encode = msgspec.msgpack.Encoder().encode
-_decode_needs = lru_cache(_MAX_CACHED_VALUES)(msgspec.msgpack.Decoder(Needs).decode)
+_decode_needs = lru_cache(_MAX_CACHED_VALUES)(msgspec.msgpack.Decoder(SchedulingConstraints).decode)
 
 
 @lru_cache(_MAX_CACHED_VALUES)
@@ -63,7 +72,7 @@ def node_terms_of(written: wire.NodeSelector | None) -> tuple[Selector, ...] | N
     return tuple(term for term in terms if term)  # an empty term matches no node
 
 
-def needs_of(pod: wire.Pod, damaged: bool) -> Needs:
+def needs_of(pod: wire.Pod, damaged: bool) -> SchedulingConstraints:
     """Equal results are one object, since most pods are one of many replicas."""
     spec, labels = pod.spec, pod.metadata.labels
     unmodelled = {UNREADABLE} if damaged else set()
@@ -103,7 +112,7 @@ def needs_of(pod: wire.Pod, damaged: bool) -> Needs:
         for written in spec.topology_spread_constraints
         if written.when_unsatisfiable != "ScheduleAnyway"
     ]
-    needs = Needs(
+    needs = SchedulingConstraints(
         requests=_requests(spec, pod.status, unmodelled),
         tolerations=tuple(tolerations),
         node_selector=spec.node_selector,

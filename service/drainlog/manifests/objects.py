@@ -45,7 +45,7 @@ KINDS: dict[tuple[str, str], Resource] = {
         (Kind.POLICY, "drainlog.dev", "v1alpha1", "DisruptionPolicy", "disruptionpolicies", False),
         (Kind.NODE_POOL, "karpenter.sh", "v1", "NodePool", "nodepools", False),
         (Kind.NODE_CLAIM, "karpenter.sh", "v1", "NodeClaim", "nodeclaims", False),
-        (Kind.NOTICE, "", "v1", "Event", "events", True),
+        (Kind.KUBE_EVENT, "", "v1", "Event", "events", True),
     )
 }
 
@@ -61,7 +61,7 @@ _READERS: dict[Kind, tuple[type[wire.Object], Callable[[Any, builtin.Flaws], Fac
     Kind.POLICY: (wire.Policy, policy.cluster_policy),
     Kind.NODE_POOL: (wire.Policy, policy.cluster_node_pool),
     Kind.NODE_CLAIM: (wire.NodeClaim, builtin.node_claim),
-    Kind.NOTICE: (wire.Event, builtin.notice),
+    Kind.KUBE_EVENT: (wire.Event, builtin.notice),
 }
 _DECODERS = {kind: msgspec.json.Decoder(shape).decode for kind, (shape, _) in _READERS.items()}
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)

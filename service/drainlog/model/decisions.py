@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import TypeAlias
 
+from msgspec import field
+
 from drainlog.model.base import Event, Value
 from drainlog.model.policy import Offering, Provider
 from drainlog.model.units import Duration, Instant, Price, Resources
@@ -106,7 +108,7 @@ class DrainEscalated(NodeDecision, frozen=True, kw_only=True):
 
     TYPE = "drain.escalated"
 
-    further: dict[str, Instant]  # each with the time from which its grace period counts
+    extra_reasons: dict[str, Instant] = field(name="further")  # each with the time from which its grace period counts
     enforced: bool
 
 
@@ -156,23 +158,23 @@ class Deferred(NodeDecision, frozen=True, kw_only=True):
     blocker: Blocker | None = None
 
 
-class Brake(StrEnum):
+class CircuitBreaker(StrEnum):
     DRIFT = "born-drifted"
     REPAIR = "too-many-unhealthy"
     UNDONE = "consolidation-undone"
 
 
-class BrakeSet(Decision, frozen=True, kw_only=True):
+class BreakerSet(Decision, frozen=True, kw_only=True):
     """Stops one reason in all of a policy's nodes, or lets it go on."""
 
     TYPE = "policy.brake"
 
     policy: str
     policy_uid: str
-    brake: Brake
+    breaker: CircuitBreaker = field(name="brake")
     on: bool
     until: Instant = 0  # of a back-off, with the number of those in a row
-    setbacks: int = 0
+    backoff_count: int = field(default=0, name="setbacks")
 
     def subject(self) -> str:
         return self.policy

@@ -6,7 +6,7 @@ from typing import ClassVar
 from drainlog.model import names
 from drainlog.model.base import Event, Value
 from drainlog.model.policy import PoolTemplate, Settings
-from drainlog.model.scheduling import Needs, Selector, Taint
+from drainlog.model.scheduling import SchedulingConstraints, Selector, Taint
 from drainlog.model.units import Duration, Instant, Resources
 
 
@@ -25,7 +25,7 @@ class Kind(StrEnum):
     POLICY_FILE = "policyfile"
     NODE_POOL = "nodepool"
     NODE_CLAIM = "nodeclaim"
-    NOTICE = "notice"
+    KUBE_EVENT = "notice"
 
 
 # Without one of these no drain is safe. Without any other, only what depends on it stops.
@@ -131,7 +131,7 @@ class PodFact(NamespacedFact, frozen=True):
     finished: Instant | None = None  # only once it is terminal
     deleted: Instant | None = None  # deletionTimestamp, which is the end of the grace period
     deletion_grace_seconds: int = 0
-    needs: Needs = Needs()
+    needs: SchedulingConstraints = SchedulingConstraints()
     conditions: tuple[Condition, ...] = ()
 
     def node_name(self) -> str:
@@ -234,7 +234,7 @@ class DaemonSetFact(NamespacedFact, frozen=True):
     KIND = Kind.DAEMON_SET
 
     labels: dict[str, str] = {}  # of its pods
-    needs: Needs = Needs()
+    needs: SchedulingConstraints = SchedulingConstraints()
 
 
 class NodeClaimFact(Fact, frozen=True):
@@ -255,10 +255,10 @@ class NodeClaimFact(Fact, frozen=True):
         return self.node
 
 
-class NoticeFact(Fact, frozen=True):
+class KubeEventFact(Fact, frozen=True):
     """A Kubernetes Event from an autoscaler. Counts and later times are left out, so a repeat changes nothing."""
 
-    KIND = Kind.NOTICE
+    KIND = Kind.KUBE_EVENT
 
     about_kind: str  # Node or NodeClaim; `name` is that object's, and `uid` the Event's
     about_uid: str
@@ -303,6 +303,6 @@ FACTS: dict[Kind, type[Fact]] = {
     fact.KIND: fact
     for fact in (
         *(NodeFact, PodFact, PdbFact, AttachmentFact, PvcFact, PvFact, NamespaceFact, DaemonSetFact),
-        *(PolicyFact, PolicyFileFact, NodePoolFact, NodeClaimFact, NoticeFact),
+        *(PolicyFact, PolicyFileFact, NodePoolFact, NodeClaimFact, KubeEventFact),
     )
 }

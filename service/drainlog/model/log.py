@@ -44,7 +44,7 @@ _NAMED_BY_TYPE = (
     *(inputs.WatchLost, inputs.WatchSynced, inputs.WatchUnavailable),
     *(decisions.DrainStarted, decisions.DrainAttributed, decisions.DrainEscalated, decisions.DrainEnded),
     *(decisions.PhaseChanged, decisions.DeadlineSet, decisions.BlockerRaised, decisions.BlockerCleared),
-    *(decisions.Deferred, decisions.BrakeSet, plans.PlanRequested, plans.PlanMade),
+    *(decisions.Deferred, decisions.BreakerSet, plans.PlanRequested, plans.PlanMade),
     *(decisions.SetMarks, decisions.SetConditions, decisions.Evict, decisions.Delete, decisions.WriteDeadline),
     *(decisions.Launch, decisions.Discard, decisions.Terminate, decisions.ReportPolicy),
 )

@@ -12,8 +12,8 @@ class Mode(StrEnum):
     GUARD = "Guard"
     MANAGE = "Manage"
 
-    def capped(self, ceiling: "Mode") -> "Mode":
-        return min(self, ceiling, key=_MODES.index)
+    def capped(self, max_mode: "Mode") -> "Mode":
+        return min(self, max_mode, key=_MODES.index)
 
 
 _MODES = list(Mode)

@@ -94,7 +94,7 @@ class HostPort(Value, frozen=True):
     ip: str = ""  # empty: every address
 
 
-class Needs(Value, frozen=True):
+class SchedulingConstraints(Value, frozen=True):
     """All that the scheduler must satisfy for a pod. Preferences are left out, since they refuse no node."""
 
     requests: Resources = {}  # the effective sum: containers, init and sidecars, pod level, overhead; not `pods`

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from drainlog.fit.offerings import add_machine
-from drainlog.fit.shapes import shape_key
 from drainlog.model import names
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import Offering
-from drainlog.planner.board import Board
-from drainlog.planner.worth import SPOT, SPOT_CHOICES, Source, spot_to_spot
-from drainlog.rules.offerings import offerings_of
+from drainlog.planner.cost import SPOT, SPOT_CHOICES, Candidate, spot_to_spot
+from drainlog.planner.plan_state import PlanState
+from drainlog.rules.placement.offerings import offerings_of
+from drainlog.scheduling.offerings import add_machine
+from drainlog.scheduling.shapes import shape_key
 from drainlog.state.policies import Policy
 
 MAX_COMPANIONS = 12  # nodes that are considered for sharing one node's replacement
@@ -35,7 +35,7 @@ class _Offer(NamedTuple):
     sample: NodeFact
 
 
-class _Cargo(NamedTuple):
+class _DisplacedPods(NamedTuple):
     """The pods that would leave one node."""
 
     pods_there: int
@@ -47,7 +47,7 @@ class _Option(NamedTuple):
     loss: int  # the saving, negated so that the best sorts first
     disruption: int
     offer: int
-    sources: tuple[Source, ...]
+    sources: tuple[Candidate, ...]
 
 
 def size_of(pods: Sequence[PodFact]) -> Size:
@@ -55,26 +55,26 @@ def size_of(pods: Sequence[PodFact]) -> Size:
     return Size(sum(r.get("cpu", 0) for r in requests), sum(r.get("memory", 0) for r in requests), len(pods))
 
 
-class Shop:
+class ReplacementSearch:
     """One policy's offerings that have a price, with the room that DaemonSets leave on each."""
 
-    def __init__(self, board: Board, policy: Policy) -> None:
-        self._board, self._policy = board, policy
+    def __init__(self, plan: PlanState, policy: Policy) -> None:
+        self._plan, self._policy = plan, policy
         priced = (offering for offering in offerings_of(policy) if offering.price is not None)
         self._offers = [self._offer(offering, f"(sample {index})") for index, offering in enumerate(priced)]
         self._hope = _HOPE
         self._by_zone: dict[str, list[int]] = {}
-        self._cargoes: dict[str, _Cargo] = {}
+        self._known_displaced: dict[str, _DisplacedPods] = {}
 
     def _offer(self, offering: Offering, name: str) -> _Offer:
-        layout = self._board.layout
-        with layout.trial():
-            machine = add_machine(layout, offering, name)
-            used = layout.requested(name)
+        snapshot = self._plan.snapshot
+        with snapshot.trial():
+            machine = add_machine(snapshot, offering, name)
+            used = snapshot.requested(name)
             room = Size(*(machine.allocatable.get(resource, 0) - used.get(resource, 0) for resource in Size._fields))
         return _Offer(offering, room, machine)
 
-    def _offers_near(self, source: Source) -> list[int]:
+    def _offers_near(self, source: Candidate) -> list[int]:
         """Volumes, spread and affinity tie pods to their zone, so the same machine elsewhere must be cheaper."""
         zone = source.fact.labels.get(names.ZONE, "")
         if zone not in self._by_zone:
@@ -89,24 +89,24 @@ class Shop:
             ]
         return self._by_zone[zone]
 
-    def _cargo(self, source: Source) -> _Cargo:
-        layout = self._board.layout
-        count = layout.requested(source.name).get("pods", 0)  # a node that stays only ever gains pods
-        known = self._cargoes.get(source.name)
+    def _displaced(self, source: Candidate) -> _DisplacedPods:
+        snapshot = self._plan.snapshot
+        count = snapshot.requested(source.name).get("pods", 0)  # a node that stays only ever gains pods
+        known = self._known_displaced.get(source.name)
         if known is None or known.pods_there != count:
-            pods = self._board.movers(source)
+            pods = self._plan.movers(source)
             picky = {(shape_key(pod.needs), pod.needs.claims): pod for pod in pods}
-            judges = [layout.judge(pod) for pod in picky.values()]
+            judges = [snapshot.filter_for(pod) for pod in picky.values()]
             unfit = {
                 i for i in self._offers_near(source) if any(j.local_refusal(self._offers[i].sample) for j in judges)
             }
-            known = self._cargoes[source.name] = _Cargo(count, size_of(pods), unfit)
+            known = self._known_displaced[source.name] = _DisplacedPods(count, size_of(pods), unfit)
         return known
 
-    def replace(self, source: Source, companions: Sequence[Source]) -> Blocker | None:
+    def replace(self, source: Candidate, companions: Sequence[Candidate]) -> Blocker | None:
         """Chooses a step that removes the source, if it finds one. Otherwise it gives the objection to the best."""
-        board, objection = self._board, None
-        loaded = [(other, self._cargo(other)) for other in (source, *companions[:MAX_COMPANIONS])]
+        plan, objection = self._plan, None
+        loaded = [(other, self._displaced(other)) for other in (source, *companions[:MAX_COMPANIONS])]
         tried = set()
         for overflow, tries in ((_OVERFLOW_PERCENT, _HOPEFUL_TRIES), (0, _SAFE_TRIES)):
             if overflow and self._hope <= 0:
@@ -115,10 +115,10 @@ class Shop:
                 offering = self._offers[option.offer].offering
                 key = option.offer, tuple(other.name for other in option.sources)
                 size = loaded[0][1].size
-                blocker = board.worth.objection(option.sources, offering) or self._spot_objection(option, size)
+                blocker = plan.cost.objection(option.sources, offering) or self._spot_objection(option, size)
                 if blocker is None and key not in tried:
                     tried.add(key)
-                    blocker = board.attempt(option.sources, offering)
+                    blocker = plan.attempt(option.sources, offering)
                     if overflow:
                         self._hope += -1 if blocker else _HOPE_PER_SUCCESS
                     if blocker is None:
@@ -129,16 +129,16 @@ class Shop:
                     break
         return objection or Blocker("no-cheaper")
 
-    def _options(self, loaded: list[tuple[Source, _Cargo]], overflow_percent: int) -> list[_Option]:
+    def _options(self, loaded: list[tuple[Candidate, _DisplacedPods]], overflow_percent: int) -> list[_Option]:
         """For each offering, the source by itself, and with more and more of the companions that seem to fit."""
-        ranking, options, offers = self._board.ranking, [], self._offers_near(loaded[0][0])
+        ranking, options, offers = self._plan.ranking, [], self._offers_near(loaded[0][0])
         ranking.effort += len(offers)
         for index in offers:
             offering, room, _ = self._offers[index]
             cpu = room.cpu + min(ranking.free_cpu, room.cpu * overflow_percent // 100)
             memory = room.memory + min(ranking.free_memory, room.memory * overflow_percent // 100)
             pods = room.pods + room.pods * overflow_percent // 100
-            group: list[Source] = []
+            group: list[Candidate] = []
             for source, (_, size, unfit) in loaded:
                 # Pods that the machine refuses may yet find room elsewhere, but only one node's are hoped to.
                 suits = index not in unfit or (overflow_percent and not group)

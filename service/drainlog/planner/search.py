@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from drainlog.model.decisions import Blocker
 from drainlog.model.plans import PlanMade, Step
-from drainlog.planner.board import Board
-from drainlog.planner.replacing import MAX_COMPANIONS, Shop, size_of
-from drainlog.planner.snapshot import Snapshot
-from drainlog.planner.worth import Source
-from drainlog.rules.offerings import offerings_of
+from drainlog.planner.cost import Candidate
+from drainlog.planner.inputs import PlanInput
+from drainlog.planner.plan_state import PlanState
+from drainlog.planner.replacing import MAX_COMPANIONS, ReplacementSearch, size_of
+from drainlog.rules.placement.offerings import offerings_of
 
 EFFORT = 1_500_000  # for one search, in nodes judged: some seconds. What it does not reach, the next one starts with
 _NODES_PER_EFFORT = 1000
@@ -25,75 +25,75 @@ class Plan(NamedTuple):
 
 
 def make_plan(
-    snapshot: Snapshot, effort: int | None = None, explain: bool = False, pause: Callable[[], None] = lambda: None
+    given: PlanInput, effort: int | None = None, explain: bool = False, pause: Callable[[], None] = lambda: None
 ) -> Plan:
     """`explain` spends more on the reasons in `kept`. It changes no step, but it does change the effort spent.
 
     `pause` is called between pieces of work, and may take its time.
     """
-    board = Board(snapshot, explain, pause)
-    dropped = _keep_old_steps(board, snapshot)
-    old = len(board.chosen)
-    for name, seen in snapshot.nodes.items():
-        if not seen.standing.visible:
-            board.ranking.close(name)
+    plan = PlanState(given, explain, pause)
+    dropped = _keep_old_steps(plan, given)
+    old = len(plan.chosen)
+    for name, seen in given.nodes.items():
+        if not seen.status.visible:
+            plan.ranking.close(name)
 
-    going = {source.name for choice in board.chosen for source in choice.sources}
+    going = {source.name for choice in plan.chosen for source in choice.sources}
     kept = {
         name: blocker
-        for name, seen in snapshot.nodes.items()
-        if name not in going and (blocker := seen.standing.blocker or snapshot.promised.get(name))
+        for name, seen in given.nodes.items()
+        if name not in going and (blocker := seen.status.blocker or given.promised.get(name))
     }
-    due = set(snapshot.unexamined or snapshot.nodes) - going - kept.keys()
-    sources = sorted((source for name, source in board.nodes.items() if name in due), key=_best_first)
+    due = set(given.unexamined or given.nodes) - going - kept.keys()
+    sources = sorted((source for name, source in plan.nodes.items() if name in due), key=_best_first)
     # A search that resumes first places the old steps' pods again, so a large cluster is better served by a long one.
-    usual = EFFORT * max(1, len(snapshot.nodes) // _NODES_PER_EFFORT)
-    limit = board.ranking.effort + (usual if effort is None else effort)
-    unexamined = _Search(board, snapshot, limit, kept).run(sources)
+    usual = EFFORT * max(1, len(given.nodes) // _NODES_PER_EFFORT)
+    limit = plan.ranking.effort + (usual if effort is None else effort)
+    unexamined = _Search(plan, given, limit, kept).run(sources)
 
-    steps = [board.step(choice) for choice in board.chosen]
-    made = PlanMade(snapshot.request, tuple(steps[old:]), dropped, unexamined, board.ranking.effort)
+    steps = [plan.step(choice) for choice in plan.chosen]
+    made = PlanMade(given.request, tuple(steps[old:]), dropped, unexamined, plan.ranking.effort)
     return Plan(made, steps, kept)
 
 
-def _best_first(source: Source) -> tuple[Fraction, int, int, str]:
+def _best_first(source: Candidate) -> tuple[Fraction, int, int, str]:
     """The most money for the least disruption; with no prices, the least disruption, then the least load."""
     return Fraction(-source.price, source.disruption), source.disruption, size_of(source.pods).cpu, source.name
 
 
-def _keep_old_steps(board: Board, snapshot: Snapshot) -> tuple[str, ...]:
+def _keep_old_steps(plan: PlanState, given: PlanInput) -> tuple[str, ...]:
     """A plan that changed at every search would send pods to the nodes that it picks next.
 
     Old steps may count on nodes that are invisible just now: the plan's own drains make them so, and
     the rules hold each drain back until they are visible again.
     """
-    nodes, ranking = snapshot.nodes, board.ranking
-    for step in snapshot.steps:
+    nodes, ranking = given.nodes, plan.ranking
+    for step in given.steps:
         for name in step.nodes:
             ranking.close(name)
-    evacuees = [pod for name, seen in nodes.items() if seen.draining for pod in board.nodes[name].pods]
-    board.shelter(evacuees + snapshot.waiting)
+    evacuees = [pod for name, seen in nodes.items() if seen.draining for pod in plan.nodes[name].pods]
+    plan.reserve(evacuees + given.waiting)
     dropped: list[str] = []
-    for step in snapshot.steps:
+    for step in given.steps:
         for group in [step.nodes] if step.offering else [(name,) for name in step.nodes]:
-            allowed = all(nodes[name].standing.stays for name in group)
-            sources = [board.nodes[name] for name in group]
+            allowed = all(nodes[name].status.stays for name in group)
+            sources = [plan.nodes[name] for name in group]
             on_sale = step.offering is None or step.offering in offerings_of(sources[0].policy)
-            if not allowed or not on_sale or board.attempt(sources, step.offering):
+            if not allowed or not on_sale or plan.attempt(sources, step.offering):
                 dropped += group
                 for name in group:
-                    if nodes[name].standing.destination:
+                    if nodes[name].status.destination:
                         ranking.open(nodes[name].fact)
     return tuple(dropped)
 
 
 class _Search:
-    def __init__(self, board: Board, snapshot: Snapshot, limit: int, kept: dict[str, Blocker]) -> None:
-        self._board, self._snapshot, self._limit, self._kept = board, snapshot, limit, kept
-        self._shops: dict[str, Shop] = {}
+    def __init__(self, plan: PlanState, given: PlanInput, limit: int, kept: dict[str, Blocker]) -> None:
+        self._plan, self._given, self._limit, self._kept = plan, given, limit, kept
+        self._replacement_searches: dict[str, ReplacementSearch] = {}
         self._gone: set[str] = set()
 
-    def run(self, sources: list[Source]) -> tuple[str, ...]:
+    def run(self, sources: list[Candidate]) -> tuple[str, ...]:
         """Gives the nodes that it did not get to. It always gets to at least one."""
         self._remove_surplus(sources)
         rest = [source for source in sources if source.name not in self._gone]
@@ -102,7 +102,7 @@ class _Search:
                 break
             self._remove(source)
         rest = [source for source in rest if source.name not in self._gone]
-        peers: dict[Hashable, list[Source]] = {}
+        peers: dict[Hashable, list[Candidate]] = {}
         for source in reversed(rest):
             peers.setdefault(self._peer_group(source), []).append(source)
         for index, source in enumerate(rest):
@@ -115,25 +115,25 @@ class _Search:
         return ()
 
     def _spent(self, share_percent: int = 100) -> bool:
-        return self._board.ranking.effort * 100 >= self._limit * share_percent
+        return self._plan.ranking.effort * 100 >= self._limit * share_percent
 
-    def _peer_group(self, source: Source) -> Hashable:
-        return source.policy.uid, self._board.ranking.class_of(source.fact)
+    def _peer_group(self, source: Candidate) -> Hashable:
+        return source.policy.uid, self._plan.ranking.class_of(source.fact)
 
-    def _remove_surplus(self, sources: list[Source]) -> None:
+    def _remove_surplus(self, sources: list[Candidate]) -> None:
         """A first guess from the sums alone. Without it, pods would be placed on the emptiest nodes again and again."""
-        board, ranking = self._board, self._board.ranking
+        plan, ranking = self._plan, self._plan.ranking
         spare: dict[Hashable, Counter[str]] = {}
-        for name, node in board.nodes.items():
+        for name, node in plan.nodes.items():
             if ranking.is_open(name):
                 totals = spare.setdefault(ranking.class_of(node.fact), Counter())
                 totals.update(_usable(node))
-                totals.subtract(board.layout.requested(name))
+                totals.subtract(plan.snapshot.requested(name))
         surplus = []
         for source in sources:
             totals, usable = spare.get(ranking.class_of(source.fact), Counter()), _usable(source)
             fits = all(totals[resource] >= amount for resource, amount in usable.items())
-            if fits and ranking.is_open(source.name) and not board.worth.objection([source], None):
+            if fits and ranking.is_open(source.name) and not plan.cost.objection([source], None):
                 totals.subtract(usable)
                 ranking.close(source.name)
                 surplus.append(source)
@@ -142,29 +142,29 @@ class _Search:
                 self._kept.pop(source.name, None)  # it gets another turn, once it is known which nodes stay
                 ranking.open(source.fact)
 
-    def _remove(self, source: Source) -> bool:
-        if blocker := self._board.attempt([source]):
+    def _remove(self, source: Candidate) -> bool:
+        if blocker := self._plan.attempt([source]):
             self._kept[source.name] = blocker
         else:
             self._gone.add(source.name)
         return blocker is None
 
-    def _replace(self, source: Source, queue: list[Source]) -> None:
+    def _replace(self, source: Candidate, queue: list[Candidate]) -> None:
         policy = source.policy
-        if not (source.price and policy.settings.offerings and self._snapshot.nodes[source.name].can_launch):
+        if not (source.price and policy.settings.offerings and self._given.nodes[source.name].can_launch):
             return
-        if policy.uid not in self._shops:
-            self._shops[policy.uid] = Shop(self._board, policy)
+        if policy.uid not in self._replacement_searches:
+            self._replacement_searches[policy.uid] = ReplacementSearch(self._plan, policy)
         nearest = queue[: -4 * MAX_COMPANIONS : -1]
         companions = [other for other in nearest if other.price and other.name not in self._gone]
-        if (blocker := self._shops[policy.uid].replace(source, companions)) is None:
-            for gone in self._board.chosen[-1].sources:
+        if (blocker := self._replacement_searches[policy.uid].replace(source, companions)) is None:
+            for gone in self._plan.chosen[-1].sources:
                 self._gone.add(gone.name)
                 self._kept.pop(gone.name, None)
         elif blocker.kind not in ("no-cheaper", "no-room", "tight"):
             self._kept[source.name] = blocker
 
 
-def _usable(node: Source) -> dict[str, int]:
+def _usable(node: Candidate) -> dict[str, int]:
     room = node.fact.allocatable
     return {name: room.get(name, 0) * (100 - _HEADROOM_PERCENT) // 100 for name in ("cpu", "memory", "pods")}

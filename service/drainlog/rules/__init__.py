@@ -3,24 +3,24 @@
 from collections.abc import Iterable
 
 from drainlog.model.decisions import Decision
+from drainlog.rules.consolidation.planning import decide_planning
 from drainlog.rules.node import decide_node
-from drainlog.rules.planning import decide_planning
-from drainlog.rules.starts import decide_pool
-from drainlog.state.agenda import Level, Subject, When
+from drainlog.rules.pool import decide_pool
 from drainlog.state.cluster import State
+from drainlog.state.queue import Context, Level, ReconcileKey
 
 # Raise it with any release in which the same state can give another decision, evidence included.
 # Replay then leaves older spans unchecked, instead of calling them wrong.
 RULES_VERSION = 1
 
 
-def decide(state: State, subject: Subject, when: When) -> Iterable[Decision]:
+def decide(state: State, key: ReconcileKey, ctx: Context) -> Iterable[Decision]:
     """The caller folds each decision before it takes the next; folding one puts its subject back on the agenda."""
-    level, name, uid = subject
+    level, name, uid = key
     if level is Level.NODE:
         node = state.node(name, uid)
-        return decide_node(state, node, when) if node else ()
+        return decide_node(state, node, ctx) if node else ()
     if level is Level.PLANNER:
-        return decide_planning(state, when)
+        return decide_planning(state, ctx)
     pool = state.pools.get(uid)
-    return decide_pool(state, pool, when) if pool else ()
+    return decide_pool(state, pool, ctx) if pool else ()

@@ -3,8 +3,8 @@
 from drainlog.model.decisions import Action, Blocker
 from drainlog.model.inputs import Result
 from drainlog.model.units import MINUTE, SECOND, Duration
-from drainlog.state.agenda import When
 from drainlog.state.cluster import State
+from drainlog.state.queue import Context
 from drainlog.state.records import Attempt
 
 FIRST_BACK_OFF: Duration = SECOND
@@ -18,7 +18,7 @@ def doubled(first: Duration, times: int, longest: Duration) -> Duration:
 
 
 def may_send(
-    state: State, action: Action, when: When, longest: Duration = LONGEST_BACK_OFF, undoable: bool = False
+    state: State, action: Action, ctx: Context, longest: Duration = LONGEST_BACK_OFF, undoable: bool = False
 ) -> bool:
     """`undoable` is for writes that others can take back before the watch shows them, which are then repeated."""
     attempt = state.attempt(action.target(), action.slot())
@@ -29,9 +29,9 @@ def may_send(
     if attempt.lost or attempt.outcome is None or attempt.request != action.request():
         return True
     if attempt.succeeded:
-        return undoable and when.reached(attempt.answered_at + doubled(SETTLE, attempt.tries - 1, LONGEST_BACK_OFF))
+        return undoable and ctx.reached(attempt.answered_at + doubled(SETTLE, attempt.tries - 1, LONGEST_BACK_OFF))
     wait = max(doubled(FIRST_BACK_OFF, attempt.tries - 1, longest), min(attempt.outcome.retry_after, longest))
-    return when.reached(attempt.answered_at + wait)
+    return ctx.reached(attempt.answered_at + wait)
 
 
 def failure(attempt: Attempt | None, what: str, namespace: str = "", pod: str = "") -> list[Blocker]:

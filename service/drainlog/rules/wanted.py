@@ -3,9 +3,9 @@
 from drainlog.model.decisions import Action, Delete, Launch, Mark, Phase, PodAction, SetMarks, Terminate, WriteDeadline
 from drainlog.model.facts import PodFact
 from drainlog.model.units import format_instant
-from drainlog.rules.protection import pod_protection
-from drainlog.state.agenda import When
+from drainlog.rules.pods.protection import pod_protection
 from drainlog.state.cluster import State
+from drainlog.state.queue import Context
 
 
 def still_wanted(state: State, action: Action) -> bool:
@@ -31,4 +31,4 @@ def still_wanted(state: State, action: Action) -> bool:
     if isinstance(action, Delete):  # its time and its grace were worked out from one deadline
         deadline = node.drain.deadline
         return not state.skewed and deadline is not None and action.evidence["deadline"] == format_instant(deadline)
-    return node.drain.enforced or pod_protection(pod, When(state.memory.now)) is None
+    return node.drain.enforced or pod_protection(pod, Context(state.stored.now)) is None

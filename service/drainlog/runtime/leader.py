@@ -19,7 +19,7 @@ from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Mode
 from drainlog.model.rows import Deletion, NodeActivityRow, Row
 from drainlog.model.units import SECOND, Duration, Instant, format_duration
-from drainlog.planner.snapshot import take_snapshot
+from drainlog.planner.inputs import plan_input
 from drainlog.rules.wanted import still_wanted
 from drainlog.runtime.announcer import Announcer
 from drainlog.runtime.health import Health
@@ -41,8 +41,8 @@ STALL: Duration = 2 * HEARTBEAT  # turns that are further apart than this were h
 CATCH_UP_SECONDS = 0.1
 SKEW_CHECK_SECONDS = 15.0
 HANDOVER_SECONDS = 2.0  # for answers to actions in flight, at shutdown
-FACTS_LAID_PER_TURN = 200
-LAYING_PAUSE: Duration = 10  # leaves the workers most of the time, and still ends before the planner does
+SNAPSHOT_FACTS_PER_TURN = 200
+SNAPSHOT_PAUSE: Duration = 10  # leaves the workers most of the time, and still ends before the planner does
 CHECKPOINT_CALM: Duration = 10 * SECOND  # it holds up the loop, so it waits for a time with no timer this near
 
 
@@ -82,7 +82,7 @@ class Leader:
     async def run(self) -> None:
         """Until it is told to stop, or is relieved. Any error ends the term; the state must then be loaded afresh."""
         shared, cursors = self._shared, self._writer.head.cursors
-        self._clock.never_before(self._state.memory.now)
+        self._clock.never_before(self._state.stored.now)
         self._inbox.post(engine.started(shared.mode), *shared.policy_files.inputs())
         skew_known = asyncio.Event()
 
@@ -142,7 +142,7 @@ class Leader:
         if state.current != was_current:
             log.info("ready" if state.current else "doing nothing", detail=health.not_ready() or self._shared.mode)
         if batch.wants_plan:
-            self._planner.submit(take_snapshot(state))
+            self._planner.submit(plan_input(state))
         if windows := self._windows.changes(state, now):
             self._inbox.post(*windows)
         if self._checkpoint_due(now):
@@ -150,11 +150,11 @@ class Leader:
 
     async def _rest(self) -> None:
         # The rules will need the layout to act on the plan, and building it all then would be one long turn.
-        laying = self._state.memory.plan.request is not None and self._state.lay_out(FACTS_LAID_PER_TURN)
+        laying = self._state.stored.plan.request is not None and self._state.build_snapshot(SNAPSHOT_FACTS_PER_TURN)
         now = self._clock.now()
         beat = self._shared.health.lease_until - LEASE + HEARTBEAT - self._clock.elapsed()
         waits = [beat, *(at - now for at in (self._wake, self._windows.next_change) if at is not None)]
-        await self._inbox.wait(max(1, min(waits + [LAYING_PAUSE] * laying)) / SECOND)
+        await self._inbox.wait(max(1, min(waits + [SNAPSHOT_PAUSE] * laying)) / SECOND)
 
     def _warn_of_problems(self, rows: list[Row | Deletion]) -> None:
         for row in rows:
@@ -171,7 +171,7 @@ class Leader:
 
     def _checkpoint_due(self, now: Instant) -> bool:
         position, at = self._checkpointed
-        events = self._state.memory.position - position
+        events = self._state.stored.position - position
         enough = checkpoint.events_between(self._state)
         age = self._writer.checkpoint_age  # the log is pruned up to checkpoints, so a short retention needs more
         if not self._state.current or (events < enough and (events == 0 or now < at + age)):
@@ -180,10 +180,10 @@ class Leader:
         return calm or events >= 3 * enough or now >= at + 2 * age
 
     async def _checkpoint(self) -> None:
-        memory, health = self._state.memory, self._shared.health
-        stored = await asyncio.to_thread(checkpoint.compress, checkpoint.encode(self._state))
-        await leased(health, self._writer.save_checkpoint(memory.position, memory.now, checkpoint.VERSION, stored))
-        self._checkpointed = memory.position, memory.now
+        stored, health = self._state.stored, self._shared.health
+        packed = await asyncio.to_thread(checkpoint.compress, checkpoint.encode(self._state))
+        await leased(health, self._writer.save_checkpoint(stored.position, stored.now, checkpoint.VERSION, packed))
+        self._checkpointed = stored.position, stored.now
 
     async def _check_surroundings(self, skew_known: asyncio.Event) -> None:
         api, clock, skewed = self._shared.api, self._clock, self._state.skewed

@@ -12,7 +12,7 @@ from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.policy import BUDGETED_REASONS
 from drainlog.model.units import SECOND, Instant
-from drainlog.rules.budgets import tightest_budget
+from drainlog.rules.start.budgets import tightest_budget
 from drainlog.runtime.health import Health
 from drainlog.runtime.policy_files import PolicyFiles
 from drainlog.state.cluster import State
@@ -64,12 +64,12 @@ def _family(name: str, help_text: str, labels: list[str], samples: Mapping[tuple
 
 
 def _view(state: State, now: Instant) -> Iterator[Metric]:
-    memory = state.memory
+    stored = state.stored
     stale: dict[tuple[str, ...], float] = {
-        (kind,): (now - gap.since) / SECOND if (gap := memory.stale.get(kind)) else 0 for kind in Kind
+        (kind,): (now - gap.since) / SECOND if (gap := stored.stale.get(kind)) else 0 for kind in Kind
     }
     yield _family("watch_stale_seconds", "How long a kind has gone unwatched; 0 if it is current.", ["kind"], stale)
-    yield GaugeMetricFamily("drainlog_log_events", "Events recorded for this cluster.", memory.position)
+    yield GaugeMetricFamily("drainlog_log_events", "Events recorded for this cluster.", stored.position)
     yield GaugeMetricFamily("drainlog_clock_skewed", "1 while clock skew stops starts and force.", int(state.skewed))
     broken = sum(bool(policy.problem) for policy in state.policies.by_uid.values())
     yield GaugeMetricFamily("drainlog_policies_broken", "Policies that cannot be used.", broken)

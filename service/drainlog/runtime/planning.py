@@ -10,8 +10,8 @@ from time import monotonic, sleep
 import structlog
 
 from drainlog.model.plans import PlanMade
+from drainlog.planner.inputs import PlanInput
 from drainlog.planner.search import make_plan
-from drainlog.planner.snapshot import Snapshot
 
 log = structlog.get_logger()
 
@@ -35,16 +35,16 @@ class Planner:
         while (left := self._resume_at - monotonic()) > 0:
             sleep(left)
 
-    def submit(self, snapshot: Snapshot) -> None:
+    def submit(self, given: PlanInput) -> None:
         sys.setswitchinterval(SWITCH_SECONDS)
         # A daemon, since a search that nobody waits for any more must not hold up the exit.
-        threading.Thread(target=self._search, args=(snapshot, asyncio.get_running_loop()), daemon=True).start()
+        threading.Thread(target=self._search, args=(given, asyncio.get_running_loop()), daemon=True).start()
 
-    def _search(self, snapshot: Snapshot, loop: asyncio.AbstractEventLoop) -> None:
+    def _search(self, given: PlanInput, loop: asyncio.AbstractEventLoop) -> None:
         try:
-            made = make_plan(snapshot, pause=self._pause).made
+            made = make_plan(given, pause=self._pause).made
         except Exception:  # saving money is not worth the deadlines that a crash would cost
             log.exception("the planner failed; the plan is given up")
-            made = PlanMade(snapshot.request, dropped=tuple(name for step in snapshot.steps for name in step.nodes))
+            made = PlanMade(given.request, dropped=tuple(name for step in given.steps for name in step.nodes))
         with suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(self._answer, made)

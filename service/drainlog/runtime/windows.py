@@ -18,7 +18,7 @@ class WindowWatch:
             return []
         self._states = {window: self._state(window, now) for window in state.policies.windows}
         self.next_change = min((until for _, until in self._states.values() if until is not None), default=None)
-        recorded = dict(state.memory.windows)
+        recorded = dict(state.stored.windows)
         return [WindowChanged(w, is_open) for w, (is_open, _) in self._states.items() if recorded.get(w) != is_open]
 
     def _state(self, window: Window, now: Instant) -> tuple[bool, Instant | None]:

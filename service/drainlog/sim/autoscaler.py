@@ -6,7 +6,7 @@ from drainlog.model import names
 from drainlog.model.facts import Fact, NodeFact, PodFact, PolicyFact
 from drainlog.model.policy import Offering
 from drainlog.model.units import format_price
-from drainlog.rules.offerings import offerings_of
+from drainlog.rules.placement.offerings import offerings_of
 from drainlog.sim.cluster import Cluster
 from drainlog.sim.machines import Machines
 from drainlog.sim.scheduler import Scheduler
@@ -41,9 +41,9 @@ class Autoscaler:
         pods = cluster.of(PodFact)
         lent += [self._place(pods[uid], to) for uid, to in self._promised.items() if to]
         for pod in [pods[uid] for uid in waiting if uid not in self._promised]:
-            judge = cluster.layout.judge(pod, lenient=True)
+            judge = cluster.snapshot.filter_for(pod, lenient=True)
             node = next((node for node in booting.values() if judge.refusal(node) is None), None)
-            if node is None and len(cluster.layout.nodes) < MAX_NODES and (node := self._launch_for(pod)):
+            if node is None and len(cluster.snapshot.nodes) < MAX_NODES and (node := self._launch_for(pod)):
                 booting[node.name] = node
                 lent += self._lend(node)
             self._promised[pod.uid] = node.name if node else ""
@@ -66,7 +66,7 @@ class Autoscaler:
         for offering, policy in sorted(offers, key=lambda offer: (offer[0].price is None, offer[0].price or 0)):
             trial = machines.blueprint(offering, "(trial)")
             lent = self._lend(trial)
-            refusal = cluster.layout.judge(pod, lenient=True).refusal(trial)
+            refusal = cluster.snapshot.filter_for(pod, lenient=True).refusal(trial)
             self._take_back(lent)
             if refusal is None:
                 node = machines.blueprint(offering, cluster.new_name(NodeFact, f"{policy.name or 'node'}-auto"))
@@ -78,19 +78,19 @@ class Autoscaler:
         return None
 
     def _lend(self, node: NodeFact) -> list[NodeFact | PodFact]:
-        layout = self._cluster.layout
-        layout.add(node)
+        snapshot = self._cluster.snapshot
+        snapshot.add(node)
         daemons = [
             PodFact(f"{d.uid}/{node.name}", d.name, d.namespace, node.created, labels=d.labels, needs=d.needs)
-            for d in layout.daemons_for(node)
+            for d in snapshot.daemons_for(node)
         ]
         return [node, *(self._place(daemon, node.name) for daemon in daemons)]
 
     def _place(self, pod: PodFact, node: str) -> PodFact:
         placed = replace(pod, uid=f"promised/{pod.uid}", node=node)
-        self._cluster.layout.add(placed)
+        self._cluster.snapshot.add(placed)
         return placed
 
     def _take_back(self, lent: list[NodeFact | PodFact]) -> None:
         for fact in reversed(lent):
-            self._cluster.layout.remove(fact)
+            self._cluster.snapshot.remove(fact)

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
-from drainlog.fit.layout import Layout
 from drainlog.model.base import Value
 from drainlog.model.facts import (
     Condition,
@@ -25,6 +24,7 @@ from drainlog.model.facts import (
 from drainlog.model.policy import Mode
 from drainlog.model.scheduling import Toleration
 from drainlog.model.units import Duration
+from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.sim.clock import Clock
 from drainlog.state.objects import with_condition
 from drainlog.state.policies import Policies
@@ -56,7 +56,7 @@ class Cluster:
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.facts: dict[Kind, dict[str, Any]] = {kind: {} for kind in Kind}  # by UID; `of` gives them typed
-        self.layout = Layout()
+        self.snapshot = ClusterSnapshot()
         self.policies = Policies((), Mode.MANAGE)
         self.watchers: list[Watcher] = []
         self.version = 0  # counts changes
@@ -112,7 +112,7 @@ class Cluster:
                 del self._pods_on[old.node][old.uid]
             self._pods_on.setdefault(fact.node, {})[fact.uid] = fact
         if isinstance(fact, _LAID_OUT):
-            self.layout.add(fact)
+            self.snapshot.add(fact)
         self._changed(fact.KIND, old, fact)
 
     def remove(self, fact: Fact) -> None:
@@ -121,7 +121,7 @@ class Cluster:
         if isinstance(old, PodFact):
             del self._pods_on[old.node][old.uid]
         if isinstance(old, _LAID_OUT):
-            self.layout.remove(old)
+            self.snapshot.remove(old)
         self._changed(old.KIND, old, None)
         self._traits.pop(old.uid, None)
 

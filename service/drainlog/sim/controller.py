@@ -6,8 +6,8 @@ from drainlog.model.facts import Fact, Kind
 from drainlog.model.inputs import Answered, ClockSkew, Input, Listed, Removed
 from drainlog.model.policy import Mode
 from drainlog.model.units import Duration, Instant
+from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
-from drainlog.planner.snapshot import take_snapshot
 from drainlog.runtime.windows import WindowWatch
 from drainlog.sim.api import Api
 from drainlog.sim.world import World
@@ -58,7 +58,7 @@ class Controller:
             self._inbox.insert(before_its_effects, answer)
         self._inbox += self._windows.changes(self.state, now)
         if batch.wants_plan:
-            self._inbox.append(make_plan(take_snapshot(self.state)).made)
+            self._inbox.append(make_plan(plan_input(self.state)).made)
 
     def _start(self) -> None:
         self._down_until, self._windows, self.state = None, WindowWatch(), State()
@@ -67,7 +67,7 @@ class Controller:
                 apply(self.state, entry)
             take_rows(self.state)
         self._inbox = [engine.started(self.mode, simulated=True)]
-        if self._world.clock.skew != self.state.memory.skew:
+        if self._world.clock.skew != self.state.stored.skew:
             self._inbox.append(ClockSkew(self._world.clock.skew))
         for kind in Kind:
             facts = self._world.cluster.facts[kind]

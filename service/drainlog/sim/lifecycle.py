@@ -32,7 +32,7 @@ class NodeLifecycle:
             flipped = isinstance(old, NodeFact) and old.ready != new.ready
             self._changed[new.name] = flipped or self._changed.get(new.name, False)
         elif isinstance(new, PodFact):
-            node = self._cluster.layout.nodes.get(new.node)
+            node = self._cluster.snapshot.nodes.get(new.node)
             if node and any(taint.effect == "NoExecute" for taint in node.taints):
                 self._changed.setdefault(node.name, False)
         elif isinstance(old, PodFact):

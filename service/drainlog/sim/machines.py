@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from drainlog.fit.offerings import node_from
 from drainlog.model.facts import NodeFact
 from drainlog.model.policy import Offering
 from drainlog.model.units import Duration
+from drainlog.scheduling.offerings import node_from
 from drainlog.sim.cluster import Cluster
 from drainlog.sim.deletion import remove_node
 

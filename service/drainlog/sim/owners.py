@@ -50,7 +50,7 @@ class Owners:
         self._changed[workload] = None
         if isinstance(workload, DaemonSet):
             self._daemon_sets[spec.key] = workload
-            workload.unchecked = dict.fromkeys(self._cluster.layout.nodes)
+            workload.unchecked = dict.fromkeys(self._cluster.snapshot.nodes)
             self._cluster.put(workload.fact)
 
     def delete(self, key: str) -> None:

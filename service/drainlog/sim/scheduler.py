@@ -67,11 +67,11 @@ class Scheduler:
     def _choose(self, pod: PodFact) -> NodeFact | None:
         if "schedulingGates" in pod.needs.unmodelled:
             return None
-        layout = self._cluster.layout
-        judge = layout.judge(pod, lenient=True)
+        snapshot = self._cluster.snapshot
+        judge = snapshot.filter_for(pod, lenient=True)
         best: tuple[int, NodeFact] | None = None
         for name in self._candidates(pod):
-            node = layout.nodes[name]
+            node = snapshot.nodes[name]
             avoided = sum(t.effect == "PreferNoSchedule" and not pod.needs.tolerates(t) for t in node.taints)
             if (best is None or avoided < best[0]) and judge.refusal(node) is None:
                 if not avoided:
@@ -80,7 +80,7 @@ class Scheduler:
         return best[1] if best else None
 
     def _candidates(self, pod: PodFact) -> Iterable[str]:
-        nodes, terms = self._cluster.layout.nodes, pod.needs.node_affinity or ()
+        nodes, terms = self._cluster.snapshot.nodes, pod.needs.node_affinity or ()
         if len(terms) == 1 and (pinned := exact_labels(terms[0]).get(NAME_FIELD)):
             return [pinned] if pinned in nodes else []
         for name in self._unranked:
@@ -93,7 +93,7 @@ class Scheduler:
         return (name for _, name in self._ranking)
 
     def _score(self, node: NodeFact) -> int:
-        requested = self._cluster.layout.requested(node.name)
+        requested = self._cluster.snapshot.requested(node.name)
         return sum(requested.get(r, 0) * _WHOLE // max(1, node.allocatable.get(r, 0)) for r in ("cpu", "memory"))
 
 

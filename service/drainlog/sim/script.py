@@ -51,7 +51,7 @@ def _split(documents: Iterable[Document]) -> tuple[Scenario, list[Document]]:
 
 
 def _oddities(world: World) -> Iterable[str]:
-    nodes = world.cluster.layout.nodes
+    nodes = world.cluster.snapshot.nodes
     if (newest := max((node.created for node in nodes.values()), default=0)) > world.start:
         yield (
             f"a node was created at {format_instant(newest)}, after the start at {format_instant(world.start)}. "

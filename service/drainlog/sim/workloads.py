@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from drainlog.fit.layout import DAEMON_TOLERATIONS
 from drainlog.model.base import Value
 from drainlog.model.facts import DaemonSetFact, NodeFact, Owner, PodFact
 from drainlog.model.policy import Share
-from drainlog.model.scheduling import NAME_FIELD, Needs, Requirement
+from drainlog.model.scheduling import NAME_FIELD, Requirement, SchedulingConstraints
+from drainlog.scheduling.snapshot import DAEMON_TOLERATIONS
 from drainlog.sim.cluster import Cluster, Traits
 from drainlog.sim.deletion import delete_pod
 from drainlog.sim.scheduler import bind
@@ -62,7 +62,7 @@ def create_pod(cluster: Cluster, template: PodFact, traits: Traits, name: str) -
     return pod
 
 
-def pinned(needs: Needs, node: str) -> Needs:
+def pinned(needs: SchedulingConstraints, node: str) -> SchedulingConstraints:
     """What the DaemonSet controller adds to a template."""
     tolerations = (*needs.tolerations, *(t for t in DAEMON_TOLERATIONS if t not in needs.tolerations))
     return replace(needs, tolerations=tolerations, node_affinity=((Requirement(NAME_FIELD, "In", (node,)),),))
@@ -261,7 +261,7 @@ class DaemonSet(Workload):
             self._roll()
 
     def _wants(self, node: NodeFact) -> bool:
-        return any(daemon.uid == self.spec.uid for daemon in self.cluster.layout.daemons_for(node))
+        return any(daemon.uid == self.spec.uid for daemon in self.cluster.snapshot.daemons_for(node))
 
     def _roll(self) -> None:
         old = [pod for pod in self._active() if self._outdated(pod)]

@@ -10,7 +10,7 @@ from drainlog.model.decisions import Action
 from drainlog.model.facts import FACTS, Kind, PodFact
 from drainlog.model.log import EVENT_TYPES
 from drainlog.state import index, shortfalls
-from drainlog.state.cluster import Memory, State
+from drainlog.state.cluster import PersistentState, State
 from drainlog.state.policies import Policy
 from drainlog.state.records import Node
 
@@ -20,7 +20,7 @@ FEWEST_EVENTS_BETWEEN = 20_000
 
 
 class Checkpoint(msgspec.Struct):
-    memory: Memory
+    memory: PersistentState
     facts: dict[Kind, msgspec.Raw]
     nodes: list[Node]
     pending: list[tuple[int, str, msgspec.Raw]]
@@ -34,7 +34,7 @@ def events_between(state: State) -> int:
 def encode(state: State) -> bytes:
     """The part that must see the state at rest. `compress` may then run on another thread."""
     checkpoint = Checkpoint(
-        memory=state.memory,
+        memory=state.stored,
         facts={kind: _raw(list(facts.values())) for kind, facts in state.facts.items()},
         nodes=[*state.departed.values(), *(replace(node, policy=Policy()) for node in state.nodes.values())],
         pending=[(position, action.TYPE, _raw(action)) for position, action in state.pending.items()],
@@ -57,7 +57,7 @@ def restore(version: int, stored: bytes) -> State:
 
 def _restore(checkpoint: Checkpoint) -> State:
     state = State()
-    state.memory = checkpoint.memory
+    state.stored = checkpoint.memory
     for kind, facts in checkpoint.facts.items():
         for fact in msgspec.json.decode(facts, type=list[FACTS[kind]]):  # type: ignore[valid-type]
             index.add_fact(state, fact)
@@ -75,7 +75,7 @@ def _restore(checkpoint: Checkpoint) -> State:
         action = msgspec.json.decode(payload, type=EVENT_TYPES[name])
         assert isinstance(action, Action)
         state.pending[position] = action
-    for uid, displaced in state.memory.displaced.items():
+    for uid, displaced in state.stored.displaced.items():
         if displaced.replacement:
             state.replacing[displaced.replacement] = displaced
         elif displaced.owner:

@@ -3,17 +3,15 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-import msgspec
+from msgspec import field
 
-from drainlog.fit.layout import KINDS as LAID_OUT
-from drainlog.fit.layout import Layout
-from drainlog.model.decisions import Action, Brake, Phase
+from drainlog.model.decisions import Action, CircuitBreaker, Phase
 from drainlog.model.facts import (
     AttachmentFact,
     Fact,
     Kind,
+    KubeEventFact,
     NodeClaimFact,
-    NoticeFact,
     PodFact,
     PvcFact,
     PvFact,
@@ -22,11 +20,13 @@ from drainlog.model.facts import (
 from drainlog.model.policy import Mode, Provider, ProviderType, Window
 from drainlog.model.rows import Deletion, PolicyHistoryRow, Row, ShortfallRow, WatchGapRow
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant
-from drainlog.state.agenda import PLANNER, ROOM, Agenda, Level
+from drainlog.scheduling.snapshot import KINDS as SNAPSHOT_KINDS
+from drainlog.scheduling.snapshot import ClusterSnapshot
+from drainlog.state.node_pods import NodePods, list_tenants
 from drainlog.state.pdbs import PdbIndex
 from drainlog.state.policies import Policies, Policy
+from drainlog.state.queue import PLANNER, ROOM, Level, WorkQueue
 from drainlog.state.records import Attempt, Displaced, LaunchState, Node, PlannedStep, Planning, Remembered
-from drainlog.state.tenants import Tenants, list_tenants
 
 F = TypeVar("F", bound=Fact)
 
@@ -34,22 +34,22 @@ MAX_CLOCK_SKEW: Duration = MINUTE
 STUCK_AFTER: Duration = MINUTE  # past the end of its grace period, a terminating pod is no longer awaited
 
 
-class Brakes(Remembered):
-    on: list[Brake] = []
+class Breakers(Remembered):
+    on: list[CircuitBreaker] = []
     repair_resumed: Instant = 0
     drift_began: Instant | None = None  # the first Drifted drain since the policy last changed
     consolidated_at: Instant | None = None
     joined: tuple[str, Instant, Instant] | None = None  # a node that others added, when, and `consolidated_at` then
     undone_until: Instant = 0
-    setbacks: int = 0
+    backoff_count: int = field(default=0, name="setbacks")
 
 
-class Memory(Remembered):
+class PersistentState(Remembered):
     """All that cannot be worked out from the facts and the nodes."""
 
     position: int = 0
     now: Instant = 0
-    ceiling: Mode = Mode.OBSERVE
+    max_mode: Mode = field(default=Mode.OBSERVE, name="ceiling")  # from --mode
     simulated: bool = False
     rules: int = 0
     skew: Duration = 0
@@ -65,8 +65,8 @@ class Memory(Remembered):
     resettled: dict[str, Instant] = {}  # by pod UID: when consolidation evicted the pod that it replaces
     launches: dict[str, LaunchState] = {}  # by key
     lone_claims: dict[str, tuple[NodeClaimFact, Instant]] = {}  # by provider id: gone before their Node was seen
-    brakes: dict[str, Brakes] = {}  # by policy UID
-    plan: Planning = msgspec.field(default_factory=Planning)
+    breakers: dict[str, Breakers] = field(default_factory=dict, name="brakes")  # by policy UID
+    plan: Planning = field(default_factory=Planning)
     room_version: int = 0  # counts the changes that bear on where pods fit
     room_changed_at: Instant = 0
     policy_rows: dict[str, PolicyHistoryRow] = {}  # the open intervals, like the next
@@ -82,7 +82,7 @@ class Pool:
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self.subject = (Level.POOL, policy.name, policy.uid)
+        self.key = (Level.POOL, policy.name, policy.uid)
         self.members: set[str] = set()
         self.counted: set[str] = set()
         self.unavailable: set[str] = set()
@@ -118,14 +118,14 @@ class Pool:
 
 class State:
     def __init__(self) -> None:
-        self.memory = Memory()
+        self.stored = PersistentState()
         self.facts: dict[Kind, dict[str, Any]] = {kind: {} for kind in Kind}  # by UID; `of` gives them typed
         self.nodes: dict[str, Node] = {}  # by name
         self.departed: dict[str, Node] = {}  # by UID, for a while, since evidence of why may still come
         self.pending: dict[int, Action] = {}  # by position
 
         # Indexes.
-        self.policies = Policies((), self.memory.ceiling)
+        self.policies = Policies((), self.stored.max_mode)
         self.pools = {uid: Pool(policy) for uid, policy in self.policies.by_uid.items()}
         self.pods_on: dict[str, dict[str, PodFact]] = {}  # by node name ("" for unscheduled ones), then UID
         self.pdbs = PdbIndex()
@@ -135,16 +135,18 @@ class State:
         self.claims: dict[str, NodeClaimFact] = {}  # by provider id
         self.machines: dict[str, Node] = {}  # by provider id, departed ones too
         self.launched: dict[str, str] = {}  # node names by launch key
-        self.notices: dict[str, dict[str, NoticeFact]] = {}  # by the name of what they are about, then UID
+        self.kube_events: dict[str, dict[str, KubeEventFact]] = {}  # by the name of what they are about, then UID
         self.draining: dict[str, Node] = {}  # nodes with an open drain, by UID
         self.replicas: dict[str, tuple[int, int]] = {}  # by workload: how many are active, and how many of those Ready
         self.awaiting: dict[str, list[str]] = {}  # displaced pods with no replacement yet, by owner
         self.replacing: dict[str, Displaced] = {}  # by the UID of a replacement that is not Ready yet
-        self.known_tenants: dict[str, Tenants] = {}  # by node name, until its pods or their PDBs change
-        self._layout: Layout | None = None  # a cluster that is only observed, or only expires nodes, never pays for it
+        self.known_tenants: dict[str, NodePods] = {}  # by node name, until its pods or their PDBs change
+        self._layout: ClusterSnapshot | None = (
+            None  # a cluster that is only observed, or only expires nodes, never pays for it
+        )
         self._unlaid: list[Fact] = []
 
-        self.agenda = Agenda()
+        self.queue = WorkQueue()
 
         # What has changed since the tables were last written.
         self.changed_rows: list[Row | Deletion] = []
@@ -156,18 +158,18 @@ class State:
         return self.facts[fact.KIND]
 
     @property
-    def layout(self) -> Layout:
+    def snapshot(self) -> ClusterSnapshot:
         """Change it only inside a trial, and fold no fact before that has ended."""
         if self._layout is None or self._unlaid:
-            self.lay_out(sum(map(len, self.facts.values())) + len(self._unlaid))
+            self.build_snapshot(sum(map(len, self.facts.values())) + len(self._unlaid))
         assert self._layout is not None
         return self._layout
 
-    def lay_out(self, facts: int) -> bool:
+    def build_snapshot(self, facts: int) -> bool:
         """Builds that much more of the layout ahead of its first use, and says whether any is left to build."""
         if self._layout is None:
-            self._layout = Layout()
-            self._unlaid = [fact for kind in sorted(LAID_OUT, reverse=True) for fact in self.facts[kind].values()]
+            self._layout = ClusterSnapshot()
+            self._unlaid = [fact for kind in sorted(SNAPSHOT_KINDS, reverse=True) for fact in self.facts[kind].values()]
         for _ in range(min(facts, len(self._unlaid))):
             fact = self._unlaid.pop()
             if self.facts[fact.KIND].get(fact.uid) is fact:  # else `lay` has been told of the change
@@ -181,11 +183,11 @@ class State:
     @property
     def current(self) -> bool:
         """Whether the view may be acted on. Autoscalers' Events only explain, so no deadline waits for them."""
-        return self.memory.position > 0 and all(kind is Kind.NOTICE for kind in self.memory.stale)
+        return self.stored.position > 0 and all(kind is Kind.KUBE_EVENT for kind in self.stored.stale)
 
     @property
     def skewed(self) -> bool:
-        return abs(self.memory.skew) > MAX_CLOCK_SKEW
+        return abs(self.stored.skew) > MAX_CLOCK_SKEW
 
     def node(self, name: str, uid: str) -> Node | None:
         node = self.nodes.get(name)
@@ -194,7 +196,7 @@ class State:
     def pods(self, node: str) -> list[PodFact]:
         return sorted(self.pods_on.get(node, {}).values(), key=lambda pod: (pod.namespace, pod.name, pod.uid))
 
-    def tenants(self, node: str) -> Tenants:
+    def tenants(self, node: str) -> NodePods:
         if (found := self.known_tenants.get(node)) is None:
             found = list_tenants(self.pods(node), self.pdbs)
             if node in self.pods_on:
@@ -202,13 +204,13 @@ class State:
         return found
 
     def attempt(self, target: str, slot: str) -> Attempt | None:
-        return self.memory.attempts.get(target, {}).get(slot)
+        return self.stored.attempts.get(target, {}).get(slot)
 
-    def brakes(self, policy_uid: str) -> Brakes:
-        return self.memory.brakes.get(policy_uid) or Brakes()
+    def breakers(self, policy_uid: str) -> Breakers:
+        return self.stored.breakers.get(policy_uid) or Breakers()
 
     def last_pod_event_time(self, node: Node) -> Instant:
-        return self.memory.last_pod_event.get(node.name, node.fact.created)
+        return self.stored.last_pod_event.get(node.name, node.fact.created)
 
     def consolidatable_at(self, node: Node) -> Instant | None:
         if node.policy.settings.consolidate_after is None:
@@ -222,22 +224,22 @@ class State:
         return self.last_pod_event_time(node) + wait if wait else 0
 
     def planned_step(self, node: str) -> PlannedStep | None:
-        plan = self.memory.plan
+        plan = self.stored.plan
         return plan.steps[plan.step_of[node]] if node in plan.step_of else None
 
     def stuck_at(self, pod: PodFact) -> Instant | None:
         if pod.deleted is None:
             return None
-        return self.memory.terminating_at[pod.uid] + pod.deletion_grace_seconds * SECOND + STUCK_AFTER
+        return self.stored.terminating_at[pod.uid] + pod.deletion_grace_seconds * SECOND + STUCK_AFTER
 
     def provider(self, node: Node) -> Provider:
-        if self.memory.simulated:
+        if self.stored.simulated:
             return Provider(ProviderType.SIMULATED)
         return node.policy.settings.provider or Provider(ProviderType.KARPENTER if node.claim else ProviderType.NONE)
 
     def destination(self, to: str) -> str:
         """The node that a move leads to, which for a replacement's key is known only once it has been launched."""
-        launch = self.memory.launches.get(to)
+        launch = self.stored.launches.get(to)
         return self.launched.get(to) or (launch.node if launch else "") or to
 
     def replacement_ready(self, key: str) -> bool:
@@ -254,18 +256,18 @@ class State:
             self.touch_node(node)
 
     def touch_node(self, node: Node) -> None:
-        self.agenda.add(node.subject)
+        self.queue.add(node.key)
         if node.drain:
             self.changed_drains[node.uid] = node
 
     def room_changed(self) -> None:
-        self.memory.room_version += 1
-        self.agenda.notify(ROOM)
+        self.stored.room_version += 1
+        self.queue.notify(ROOM)
 
     def review_everything(self) -> None:
-        self.agenda = Agenda()
-        self.agenda.add(PLANNER)
+        self.queue = WorkQueue()
+        self.queue.add(PLANNER)
         for node in (*self.nodes.values(), *self.departed.values()):
-            self.agenda.add(node.subject)
+            self.queue.add(node.key)
         for pool in self.pools.values():
-            self.agenda.add(pool.subject)
+            self.queue.add(pool.key)

@@ -34,7 +34,7 @@ def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
     """The pod was running, and is now terminating, terminal or gone. Ordinary ends leave no row."""
     target = find_condition(pod.conditions, "DisruptionTarget")
     method, actor = _TARGET_REASONS.get(target.reason, ("", "")) if target and target.status == "True" else ("", "")
-    if known := state.memory.displaced.get(pod.uid):
+    if known := state.stored.displaced.get(pod.uid):
         if (known.row.method, method) == ("abandoned", "evicted"):  # the node's watch was ahead of the pod's
             known.row.method, known.row.grace_seconds = method, pod.deletion_grace_seconds
             state.changed_rows.append(known.row)
@@ -72,7 +72,7 @@ def _forced_by_its_actor(drain: Drain, pod: PodFact, at: Instant) -> bool:
 def action_answered(state: State, action: PodAction, result: Result, at: Instant) -> None:
     method = "forced" if isinstance(action, Delete) else "evicted"
     grace = action.grace_seconds if isinstance(action, Delete) else None
-    displaced = state.memory.displaced.get(action.pod_uid)
+    displaced = state.stored.displaced.get(action.pod_uid)
     pod = state.of(PodFact).get(action.pod_uid)
     if displaced is None:
         if result is Result.OK and pod:
@@ -96,7 +96,7 @@ def action_answered(state: State, action: PodAction, result: Result, at: Instant
 
 def node_gone(state: State, node: Node, at: Instant) -> None:
     for pod in state.pods(node.name):
-        if not pod.active or pod.uid in state.memory.displaced:
+        if not pod.active or pod.uid in state.stored.displaced:
             continue
         delete = state.attempt(pod.uid, Delete.TYPE)
         if delete and (delete.doubtful or delete.unanswered):  # the watch on pods is behind, and the answer was lost
@@ -107,7 +107,7 @@ def node_gone(state: State, node: Node, at: Instant) -> None:
 
 def adopt(state: State, node: Node, drain: Drain, former_actor: str = UNKNOWN) -> None:
     """Gives another's drain the disruptions that were seen before it, or before its actor was known."""
-    for displaced in state.memory.displaced.values():
+    for displaced in state.stored.displaced.values():
         row = displaced.row
         unclaimed = row.disruption_id is None and row.node == node.name and row.at >= drain.started_at - _WATCH_LAG
         if unclaimed or row.disruption_id == drain.id:
@@ -146,16 +146,16 @@ def _record(
         grace_seconds=grace,
         planned_node=next((state.destination(m.to) for m in drain.moves if m.uid == pod.uid), None) if drain else None,
     )
-    displaced = state.memory.displaced[pod.uid] = Displaced(row, policy_uid=drain.policy_uid if drain else None)
+    displaced = state.stored.displaced[pod.uid] = Displaced(row, policy_uid=drain.policy_uid if drain else None)
     if pod.owner and not pod.daemon and not pod.mirror:
         displaced.owner, displaced.keeps_name = pod.owner.uid, pod.owner.kind == "StatefulSet"
         state.awaiting.setdefault(displaced.owner, []).append(pod.uid)
-        if drain and Kind.POD in state.memory.stale:
+        if drain and Kind.POD in state.stored.stale:
             _find_listed_replacement(state, displaced, drain)
         if drain and drain.own and drain.reason == Reason.UNDERUTILIZED:
             displaced.consolidated = True
-            state.memory.moved_at[row.workload] = at
-            state.agenda.notify(("moved", row.workload))
+            state.stored.moved_at[row.workload] = at
+            state.queue.notify(("moved", row.workload))
     state.changed_rows.append(row)
 
 
@@ -175,7 +175,7 @@ def _find_listed_replacement(state: State, displaced: Displaced, drain: Drain) -
 def pod_created(state: State, pod: PodFact) -> None:
     if pod.owner is None or pod.owner.uid not in state.awaiting or not pod.active:
         return
-    candidates = [state.memory.displaced[uid] for uid in state.awaiting[pod.owner.uid]]
+    candidates = [state.stored.displaced[uid] for uid in state.awaiting[pod.owner.uid]]
     candidates = [d for d in candidates if not d.keeps_name or d.row.pod == pod.name]
     if candidates:
         displaced = min(candidates, key=lambda d: (d.row.at, d.row.pod, d.row.pod_uid))
@@ -183,7 +183,7 @@ def pod_created(state: State, pod: PodFact) -> None:
         displaced.replacement, displaced.row.replacement_pod = pod.uid, pod.name
         state.replacing[pod.uid] = displaced
         if displaced.consolidated:
-            state.memory.resettled[pod.uid] = displaced.row.at
+            state.stored.resettled[pod.uid] = displaced.row.at
         _replacement_changed(state, displaced)
 
 
@@ -202,13 +202,13 @@ def pod_progressed(state: State, pod: PodFact, at: Instant) -> None:
 
 
 def pod_gone(state: State, pod: PodFact, at: Instant) -> None:
-    state.memory.resettled.pop(pod.uid, None)
-    if displaced := state.memory.displaced.get(pod.uid):
+    state.stored.resettled.pop(pod.uid, None)
+    if displaced := state.stored.displaced.get(pod.uid):
         displaced.gone_at = at
     if (displaced := state.replacing.pop(pod.uid, None)) is None:
         return
     displaced.replacement = ""
-    if pod.uid in state.memory.displaced:  # the story goes on in its own row
+    if pod.uid in state.stored.displaced:  # the story goes on in its own row
         displaced.owner = ""
     else:  # it never became Ready, so its successor takes its place
         displaced.row.replacement_pod = displaced.row.replacement_node = None
@@ -217,11 +217,11 @@ def pod_gone(state: State, pod: PodFact, at: Instant) -> None:
 
 
 def sweep(state: State, at: Instant) -> None:
-    for uid, displaced in list(state.memory.displaced.items()):
+    for uid, displaced in list(state.stored.displaced.items()):
         if displaced.gone_at is not None and displaced.gone_at + REPLACEMENT_WAIT <= at and not displaced.replacement:
             if displaced.owner:
                 _stop_awaiting(state, displaced)
-            del state.memory.displaced[uid]
+            del state.stored.displaced[uid]
 
 
 def _stop_awaiting(state: State, displaced: Displaced) -> None:
@@ -233,5 +233,5 @@ def _stop_awaiting(state: State, displaced: Displaced) -> None:
 def _replacement_changed(state: State, displaced: Displaced) -> None:
     state.changed_rows.append(displaced.row)
     if displaced.policy_uid is not None and (pool := state.pools.get(displaced.policy_uid)):
-        state.agenda.add(pool.subject)
-        state.agenda.notify(("pool", displaced.policy_uid))
+        state.queue.add(pool.key)
+        state.queue.notify(("pool", displaced.policy_uid))

@@ -6,8 +6,8 @@ from drainlog.model.decisions import (
     Action,
     BlockerCleared,
     BlockerRaised,
-    Brake,
-    BrakeSet,
+    BreakerSet,
+    CircuitBreaker,
     DeadlineSet,
     Decision,
     Deferred,
@@ -31,11 +31,11 @@ from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
 from drainlog.model.units import MINUTE, Duration, Instant
 from drainlog.state import displaced, index, peers, plans
-from drainlog.state.agenda import NODES
-from drainlog.state.cluster import Brakes, State
+from drainlog.state.cluster import Breakers, State
 from drainlog.state.objects import note_taint
 from drainlog.state.policies import price_of
 from drainlog.state.projection import drain_row
+from drainlog.state.queue import NODES
 from drainlog.state.records import Attempt, Drain, LaunchState, Node
 
 BEFORE_DRAINING = (Phase.PROPOSED, Phase.PREPARING)
@@ -51,8 +51,8 @@ def decided(state: State, position: int, at: Instant, decision: Decision) -> Non
         _attempted(state, position, at, decision)
     elif isinstance(decision, PlanRequested):
         plans.requested(state, position, decision)
-    elif isinstance(decision, BrakeSet):
-        _brake_set(state, at, decision)
+    elif isinstance(decision, BreakerSet):
+        _breaker_set(state, at, decision)
     elif isinstance(decision, NodeDecision) and (node := state.node(decision.node, decision.node_uid)):
         if isinstance(decision, Deferred):
             _deferred(state, node, position, at, decision)
@@ -95,9 +95,9 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: Dra
     if not drain.own:
         displaced.adopt(state, node, drain)
     elif drain.reason == Reason.DRIFTED:
-        brakes = state.memory.brakes.setdefault(node.policy.uid, Brakes())
-        state.agenda.add(state.pools[node.policy.uid].subject)
-        brakes.drift_began = at if brakes.drift_began is None else brakes.drift_began
+        breakers = state.stored.breakers.setdefault(node.policy.uid, Breakers())
+        state.queue.add(state.pools[node.policy.uid].key)
+        breakers.drift_began = at if breakers.drift_began is None else breakers.drift_began
     _phase_entered(state, node, at)
 
 
@@ -131,17 +131,17 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             drain.guarded_at = drain.guarded_at if drain.guarded else at
             drain.deadline, drain.deadline_source = decision.deadline, decision.source
             drain.period, drain.guarded, drain.queued = decision.period, decision.guarded, decision.queued
-            state.agenda.notify(NODES)
+            state.queue.notify(NODES)
             if not drain.own and (pool := state.pools.get(node.policy.uid)):
-                state.agenda.add(pool.subject)
-            state.agenda.notify(("pool", node.policy.uid))
+                state.queue.add(pool.key)
+            state.queue.notify(("pool", node.policy.uid))
         case DrainEscalated():
-            drain.further, drain.enforced = decision.further, decision.enforced
+            drain.extra_reasons, drain.enforced = decision.extra_reasons, decision.enforced
         case DrainEnded():
             _end(state, node, drain, at, decision.phase, decision.rule)
             node.dismissed = decision.dismissed
             if decision.back_off:
-                node.setbacks += 1
+                node.backoff_count += 1
                 node.left_alone_until = at + decision.back_off
 
 
@@ -152,8 +152,8 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: Phase, caus
     drain.blockers = {}
     node.drain, node.last_drain = None, drain
     for uid in (node.uid, *state.pods_on.get(node.name, ())):  # the next drain starts with no back-off
-        if attempts := state.memory.attempts.get(uid):
-            state.memory.attempts[uid] = {
+        if attempts := state.stored.attempts.get(uid):
+            state.stored.attempts[uid] = {
                 slot: attempt
                 for slot, attempt in attempts.items()
                 if attempt.pending or slot == SetMarks.TYPE or (uid != node.uid and attempt.may_have_landed)
@@ -163,7 +163,7 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: Phase, caus
     for replacement in drain.replacements:
         if state.replacement_ready(replacement.key):
             state.touch(state.destination(replacement.key))
-            state.memory.launches.pop(replacement.key, None)
+            state.stored.launches.pop(replacement.key, None)
     _phase_entered(state, node, at)
 
 
@@ -171,7 +171,7 @@ def _phase_entered(state: State, node: Node, at: Instant) -> None:
     note_taint(node, at)
     index.file_node(state, node)
     state.room_changed()
-    state.agenda.notify(NODES)
+    state.queue.notify(NODES)
 
 
 def _deferred(state: State, node: Node, position: int, at: Instant, decision: Deferred) -> None:
@@ -189,24 +189,26 @@ def _end_deferral(state: State, node: Node, at: Instant) -> None:
     node.deferral, node.deferral_key = None, ""
 
 
-def _brake_set(state: State, at: Instant, decision: BrakeSet) -> None:
-    brakes = state.memory.brakes.setdefault(decision.policy_uid, Brakes())
-    brakes.on = [brake for brake in brakes.on if brake is not decision.brake] + [decision.brake] * decision.on
-    if decision.brake is Brake.REPAIR and not decision.on:
-        brakes.repair_resumed = at
-    elif decision.brake is Brake.UNDONE:
-        brakes.joined = brakes.consolidated_at = None
+def _breaker_set(state: State, at: Instant, decision: BreakerSet) -> None:
+    breakers = state.stored.breakers.setdefault(decision.policy_uid, Breakers())
+    breakers.on = [breaker for breaker in breakers.on if breaker is not decision.breaker] + [
+        decision.breaker
+    ] * decision.on
+    if decision.breaker is CircuitBreaker.REPAIR and not decision.on:
+        breakers.repair_resumed = at
+    elif decision.breaker is CircuitBreaker.UNDONE:
+        breakers.joined = breakers.consolidated_at = None
         if decision.on:
-            brakes.undone_until, brakes.setbacks = decision.until, decision.setbacks
+            breakers.undone_until, breakers.backoff_count = decision.until, decision.backoff_count
     if pool := state.pools.get(decision.policy_uid):
-        state.agenda.add(pool.subject)
+        state.queue.add(pool.key)
         for name in pool.members:
             state.touch(name)
 
 
 def _attempted(state: State, position: int, at: Instant, action: Action) -> None:
     state.pending[position] = action
-    attempts = state.memory.attempts.setdefault(action.target(), {})
+    attempts = state.stored.attempts.setdefault(action.target(), {})
     last, attempt = attempts.get(action.slot()), Attempt(position, action.request(), at, decided_at=at)
     if last and last.request == attempt.request:
         attempt.tries, attempt.outcome = last.tries + 1, last.outcome
@@ -220,14 +222,14 @@ def _attempted(state: State, position: int, at: Instant, action: Action) -> None
         _note_late_arrival(state, action)
     elif isinstance(action, Launch) and action.drain is not None:
         launch = LaunchState(action.provider, action.node, action.node_uid, action.drain, at)
-        state.memory.launches.setdefault(action.replacement.key, launch)
+        state.stored.launches.setdefault(action.replacement.key, launch)
     _revisit(state, action)
 
 
 def _note_late_arrival(state: State, action: PodAction) -> None:
     node, pod = state.node(action.node, action.node_uid), state.of(PodFact).get(action.pod_uid)
     if node and (drain := node.drain) and drain.draining_at is not None and pod and pod.owner:
-        late = state.memory.bound_at[pod.uid] >= drain.draining_at
+        late = state.stored.bound_at[pod.uid] >= drain.draining_at
         if late and pod.owner.uid not in drain.late_owners:
             drain.late_owners.append(pod.owner.uid)
 
@@ -243,12 +245,12 @@ def answered(state: State, at: Instant, event: Answered) -> None:
         attempt.outcome = attempt.outcome if outcome.result is Result.WITHDRAWN and attempt.failed else outcome
     if isinstance(action, PodAction):
         displaced.action_answered(state, action, outcome.result, at)
-    elif isinstance(action, Launch) and (launch := state.memory.launches.get(action.replacement.key)):
+    elif isinstance(action, Launch) and (launch := state.stored.launches.get(action.replacement.key)):
         launch.node = outcome.launched or launch.node
-        state.agenda.notify(NODES)
+        state.queue.notify(NODES)
     elif isinstance(action, Discard) and outcome.result in (Result.OK, Result.GONE):
-        state.memory.launches.pop(action.key, None)
-        state.memory.attempts.pop(action.key, None)
+        state.stored.launches.pop(action.key, None)
+        state.stored.attempts.pop(action.key, None)
     _revisit(state, action)
 
 
@@ -257,4 +259,4 @@ def _revisit(state: State, action: Action) -> None:
         if node := state.node(action.node, action.node_uid):
             state.touch_node(node)
     elif pool := state.pools.get(action.target()):
-        state.agenda.add(pool.subject)
+        state.queue.add(pool.key)

@@ -22,8 +22,8 @@ from drainlog.model.plans import PlanMade
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
 from drainlog.state import displaced, drains, objects, plans, shortfalls
-from drainlog.state.agenda import When
 from drainlog.state.cluster import State
+from drainlog.state.queue import Context
 
 SWEEP_EVERY: Duration = 10 * MINUTE
 DEPARTED_KEPT: Duration = HOUR
@@ -32,8 +32,8 @@ DISCARD_TRIED_FOR: Duration = DAY
 
 def apply(state: State, entry: Entry) -> None:
     position, _, at, event = entry
-    memory = state.memory
-    room_version = memory.room_version
+    stored = state.stored
+    room_version = stored.room_version
     if isinstance(event, Fact):
         objects.observed(state, event, at)
     elif isinstance(event, ConditionChanged):
@@ -49,44 +49,44 @@ def apply(state: State, entry: Entry) -> None:
     else:
         _surroundings_changed(state, position, at, event)
         state.review_everything()
-        memory.room_changed_at = at  # for all that is known
-    if memory.room_version != room_version:
-        memory.room_changed_at = at
-    if position > memory.position:  # replay folds a decision that the rules left out after those that they made
-        memory.position, memory.now = position, at
-    if at >= memory.sweep_at:
-        memory.sweep_at = at + SWEEP_EVERY
+        stored.room_changed_at = at  # for all that is known
+    if stored.room_version != room_version:
+        stored.room_changed_at = at
+    if position > stored.position:  # replay folds a decision that the rules left out after those that they made
+        stored.position, stored.now = position, at
+    if at >= stored.sweep_at:
+        stored.sweep_at = at + SWEEP_EVERY
         _sweep(state, at)
 
 
 def _surroundings_changed(state: State, position: int, at: Instant, event: Event) -> None:
-    memory = state.memory
+    stored = state.stored
     match event:
         case ControllerStarted():
             _restarted(state, position, at, event)
-        case WatchLost() if event.kind not in memory.stale:
+        case WatchLost() if event.kind not in stored.stale:
             _open_gap(state, WatchGapRow(position, event.kind, event.cause, at if event.since is None else event.since))
         case WatchLost():
-            _open_gap(state, replace(memory.stale[event.kind], cause=event.cause))
+            _open_gap(state, replace(stored.stale[event.kind], cause=event.cause))
         case WatchSynced() | WatchUnavailable():
             _close_gap(state, at, event)
         case ClockSkew():
-            memory.skew = event.skew
+            stored.skew = event.skew
         case WindowChanged():
-            others = [(window, is_open) for window, is_open in memory.windows if window != event.window]
-            memory.windows = [*others, (event.window, event.open)]
+            others = [(window, is_open) for window, is_open in stored.windows if window != event.window]
+            stored.windows = [*others, (event.window, event.open)]
 
 
 def _restarted(state: State, position: int, at: Instant, event: ControllerStarted) -> None:
-    memory = state.memory
-    memory.ceiling, memory.rules, memory.simulated = event.mode, event.rules, event.simulated
+    stored = state.stored
+    stored.max_mode, stored.rules, stored.simulated = event.mode, event.rules, event.simulated
     for kind in event.watches:
-        if kind not in memory.stale:
-            _open_gap(state, WatchGapRow(position, kind, "start", memory.now or at))
+        if kind not in stored.stale:
+            _open_gap(state, WatchGapRow(position, kind, "start", stored.now or at))
     state.pending.clear()
-    if memory.plan.request is not None:
-        memory.plan.request = memory.plan.searched = None
-    for attempts in memory.attempts.values():
+    if stored.plan.request is not None:
+        stored.plan.request = stored.plan.searched = None
+    for attempts in stored.attempts.values():
         for attempt in attempts.values():
             # A refusal from before the restart is tried again at once too: what refused may be long gone.
             if attempt.pending or attempt.failed:
@@ -96,46 +96,46 @@ def _restarted(state: State, position: int, at: Instant, event: ControllerStarte
 
 
 def _open_gap(state: State, row: WatchGapRow) -> None:
-    state.memory.stale[Kind(row.kind)] = row
+    state.stored.stale[Kind(row.kind)] = row
     state.changed_rows.append(row)
 
 
 def _close_gap(state: State, at: Instant, event: WatchEvent) -> None:
-    memory = state.memory
+    stored = state.stored
     relisted = isinstance(event, WatchSynced) and event.relisted
-    if row := memory.stale.pop(event.kind, None):
+    if row := stored.stale.pop(event.kind, None):
         state.changed_rows.append(replace(row, until=at, blind=relisted and row.since < at and row.position > 1))
-    memory.unreadable.pop(event.kind, None)
+    stored.unreadable.pop(event.kind, None)
     if isinstance(event, WatchUnavailable) and event.cause:
-        memory.unreadable[event.kind] = event.cause
+        stored.unreadable[event.kind] = event.cause
     if relisted and event.kind is Kind.POD:
         # A cluster restored from a backup brings evicted pods back to life under their old UIDs.
-        for uid, attempts in memory.attempts.items():
+        for uid, attempts in stored.attempts.items():
             if (pod := state.of(PodFact).get(uid)) and pod.active:
-                memory.attempts[uid] = {slot: a for slot, a in attempts.items() if not a.succeeded}
+                stored.attempts[uid] = {slot: a for slot, a in attempts.items() if not a.succeeded}
 
 
 def _sweep(state: State, at: Instant) -> None:
     """Forgets what can no longer matter, so that memory follows the size of the cluster and not its age."""
-    memory = state.memory
+    stored = state.stored
     displaced.sweep(state, at)
-    memory.lone_claims = {key: lone for key, lone in memory.lone_claims.items() if at < lone[1] + DEPARTED_KEPT}
+    stored.lone_claims = {key: lone for key, lone in stored.lone_claims.items() if at < lone[1] + DEPARTED_KEPT}
     shortfalls.sweep(state, at)
-    for key, launch in list(memory.launches.items()):
+    for key, launch in list(stored.launches.items()):
         source = state.node(launch.source, launch.source_uid)
         wanted = source and source.drain and source.drain.id == launch.drain
         if not wanted and (state.replacement_ready(key) or launch.asked_at + DISCARD_TRIED_FOR <= at):
-            del memory.launches[key]
-            memory.attempts.pop(key, None)
-    owed = {launch.source_uid for launch in memory.launches.values()}
+            del stored.launches[key]
+            stored.attempts.pop(key, None)
+    owed = {launch.source_uid for launch in stored.launches.values()}
     for uid, node in list(state.departed.items()):
         settled = node.drain is None and node.deferral is None and uid not in owed
         if settled and node.removed_at is not None and node.removed_at + DEPARTED_KEPT <= at:
             del state.departed[uid]
-            state.agenda.remember(node.subject, When(at))
+            state.queue.remember(node.key, Context(at))
             if state.machines.get(node.fact.provider_id) is node:
                 del state.machines[node.fact.provider_id]
             if uid not in state.of(NodeFact):
-                memory.attempts.pop(uid, None)
+                stored.attempts.pop(uid, None)
     cooldown = max(policy.settings.workload_cooldown for policy in state.policies.by_uid.values())
-    memory.moved_at = {workload: moved for workload, moved in memory.moved_at.items() if moved + cooldown > at}
+    stored.moved_at = {workload: moved for workload, moved in stored.moved_at.items() if moved + cooldown > at}

@@ -7,9 +7,9 @@ from drainlog.model import names
 from drainlog.model.facts import (
     AttachmentFact,
     Fact,
+    KubeEventFact,
     NodeClaimFact,
     NodePoolFact,
-    NoticeFact,
     PdbFact,
     PodFact,
     PolicyFact,
@@ -37,8 +37,8 @@ def add_fact(state: State, fact: Fact) -> None:
             state.pdbs.add(fact)
         case AttachmentFact():
             state.attachments.setdefault(fact.node, {})[fact.uid] = fact
-        case NoticeFact():
-            state.notices.setdefault(fact.name, {})[fact.uid] = fact
+        case KubeEventFact():
+            state.kube_events.setdefault(fact.name, {})[fact.uid] = fact
         case PvcFact():
             state.pvcs[fact.namespace, fact.name] = fact
         case PvFact():
@@ -68,8 +68,8 @@ def _unindex(state: State, fact: Fact) -> None:
             state.pdbs.remove(fact)
         case AttachmentFact():
             _ungroup(state.attachments, fact.node, fact)
-        case NoticeFact():
-            _ungroup(state.notices, fact.name, fact)
+        case KubeEventFact():
+            _ungroup(state.kube_events, fact.name, fact)
         case PvcFact():
             _unname(state.pvcs, (fact.namespace, fact.name), fact)
         case PvFact():
@@ -116,19 +116,19 @@ def file_node(state: State, node: Node) -> None:
 
 
 def leave_pool(state: State, node: Node) -> None:
-    state.agenda.due.get(node.policy.uid, {}).pop(node.name, None)
+    state.queue.due.get(node.policy.uid, {}).pop(node.name, None)
     if (pool := state.pools.get(node.policy.uid)) and pool.file(node, member=False):
         _pool_changed(state, pool)
 
 
 def _pool_changed(state: State, pool: Pool) -> None:
-    state.agenda.add(pool.subject)
-    state.agenda.notify(("pool", pool.policy.uid))
+    state.queue.add(pool.key)
+    state.queue.notify(("pool", pool.policy.uid))
 
 
 def resolve_policies(state: State) -> None:
     facts = [*state.of(PolicyFact).values(), *state.of(PolicyFileFact).values(), *state.of(NodePoolFact).values()]
-    state.policies = Policies(facts, state.memory.ceiling)
+    state.policies = Policies(facts, state.stored.max_mode)
     state.pools = {uid: Pool(policy) for uid, policy in state.policies.by_uid.items()}
     for node in state.nodes.values():
         file_node(state, node)

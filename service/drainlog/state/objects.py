@@ -11,9 +11,9 @@ from drainlog.model.facts import (
     Condition,
     Fact,
     Kind,
+    KubeEventFact,
     NodeClaimFact,
     NodeFact,
-    NoticeFact,
     PdbFact,
     PodFact,
     PolicyFact,
@@ -23,9 +23,9 @@ from drainlog.model.marks import marks_on
 from drainlog.model.scheduling import selects
 from drainlog.model.units import Instant
 from drainlog.state import displaced, index, peers, plans, pods, shortfalls
-from drainlog.state.agenda import NODES
 from drainlog.state.cluster import State
 from drainlog.state.projection import record_policies
+from drainlog.state.queue import NODES
 from drainlog.state.records import Node
 
 _TYPE = attrgetter("type")
@@ -57,7 +57,7 @@ def removed(state: State, event: Removed, at: Instant) -> None:
     elif isinstance(old, NodeFact):
         _node_removed(state, old, at)
     else:
-        state.memory.attempts.pop(old.uid, None)
+        state.stored.attempts.pop(old.uid, None)
         _other_changed(state, old, None, at)
 
 
@@ -96,9 +96,9 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
     if marks_on(node.fact) != marks_on(fact):
         attempt = state.attempt(fact.uid, SetMarks.TYPE)
         if attempt and not attempt.pending:
-            del state.memory.attempts[fact.uid][SetMarks.TYPE]
+            del state.stored.attempts[fact.uid][SetMarks.TYPE]
     node.fact = fact
-    if lone := state.memory.lone_claims.pop(fact.provider_id, None):
+    if lone := state.stored.lone_claims.pop(fact.provider_id, None):
         node.former_claim, node.claim_gone_at = lone
         peers.claim_seen(node, *lone)
     if (claim := state.claims.get(fact.provider_id)) and claim != node.claim:
@@ -121,7 +121,7 @@ def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
     index.leave_pool(state, node)
     node.removed_at = at
     state.departed[node.uid] = node
-    state.memory.last_pod_event.pop(node.name, None)
+    state.stored.last_pod_event.pop(node.name, None)
     _node_touched(state, node)
 
 
@@ -130,7 +130,7 @@ def _node_touched(state: State, node: Node) -> None:
     state.touch_node(node)
     state.changed_machines[node.uid] = node
     state.room_changed()
-    state.agenda.notify(NODES)
+    state.queue.notify(NODES)
     if node.removed_at is None or node.name not in state.nodes:
         state.changed_nodes[node.name] = None
 
@@ -143,7 +143,7 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
         case AttachmentFact():
             state.touch(fact.node)
         case NodeClaimFact():
-            launch = state.memory.launches.get(fact.labels.get(names.LAUNCH, ""))
+            launch = state.stored.launches.get(fact.labels.get(names.LAUNCH, ""))
             if launch and (new is None or fact.deleted is not None):
                 launch.lost = True
                 state.touch(launch.source)
@@ -153,29 +153,29 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
                 peers.claim_seen(node, fact, at)
                 _node_touched(state, node)
             elif new is None and fact.provider_id:
-                state.memory.lone_claims[fact.provider_id] = fact, at
+                state.stored.lone_claims[fact.provider_id] = fact, at
             state.room_changed()
-        case NoticeFact():
-            state.agenda.notify(("notice", fact.name))
+        case KubeEventFact():
+            state.queue.notify(("notice", fact.name))
         case PolicyFact():
             policies_changed(state, at)
         case _:
             state.room_changed()
-            state.agenda.notify(("volumes", ""))
+            state.queue.notify(("volumes", ""))
 
 
 def _pdb_changed(state: State, versions: list[PdbFact]) -> None:
     pdb = versions[0]
     known = state.of(PodFact)
-    for uid, attempts in state.memory.attempts.items():
+    for uid, attempts in state.stored.attempts.items():
         attempt = attempts.get(Evict.TYPE)
-        if attempt and not attempt.nudged and (pod := known.get(uid)) and pod.namespace == pdb.namespace:
-            attempt.nudged = any(selects(version.selector, pod.labels) for version in versions)
-    state.agenda.notify(("pdb", pdb.uid))
+        if attempt and not attempt.retry_now and (pod := known.get(uid)) and pod.namespace == pdb.namespace:
+            attempt.retry_now = any(selects(version.selector, pod.labels) for version in versions)
+    state.queue.notify(("pdb", pdb.uid))
     if len(versions) == 1 or pdb.selector != versions[1].selector:
         topic = ("pdbs", pdb.namespace)
         state.known_tenants = {name: known for name, known in state.known_tenants.items() if topic not in known.topics}
-        state.agenda.notify(topic)
+        state.queue.notify(topic)
 
 
 def policies_changed(state: State, at: Instant) -> None:
@@ -185,14 +185,14 @@ def policies_changed(state: State, at: Instant) -> None:
     record_policies(state, at)
     if state.policies.by_uid != before:
         state.room_changed()
-    memory = state.memory
-    for uid, brakes in list(memory.brakes.items()):
+    stored = state.stored
+    for uid, breakers in list(stored.breakers.items()):
         old, new = before.get(uid), state.policies.by_uid.get(uid)
         if old is None or new is None:
-            del memory.brakes[uid]
+            del stored.breakers[uid]
         elif (old.generation, old.settings, old.template) != (new.generation, new.settings, new.template):
-            brakes.drift_began = None  # which lets the rules release the brake on drift
-    memory.windows = [(window, is_open) for window, is_open in memory.windows if window in state.policies.windows]
+            breakers.drift_began = None  # which lets the rules release the brake on drift
+    stored.windows = [(window, is_open) for window, is_open in stored.windows if window in state.policies.windows]
     for name, node in state.nodes.items():
         if node.policy != governed[name]:
             state.changed_nodes[name], state.changed_machines[node.uid] = None, node

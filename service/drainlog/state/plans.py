@@ -4,22 +4,22 @@ from drainlog.model.decisions import DrainStarted, Phase
 from drainlog.model.plans import PlanMade, PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.units import SECOND, Instant
-from drainlog.state.agenda import PLANNER
-from drainlog.state.cluster import Brakes, State
+from drainlog.state.cluster import Breakers, State
+from drainlog.state.queue import PLANNER
 from drainlog.state.records import Drain, Node, PlannedStep
 
 NODES_PER_SECOND = 50  # of a new plan, that the rules take up; thousands at once would hold up the loop
 
 
 def requested(state: State, position: int, decision: PlanRequested) -> None:
-    plan = state.memory.plan
+    plan = state.stored.plan
     plan.request = position
     if not plan.unexamined:  # what changes during a long search calls for another one afterwards
-        plan.searched = (state.memory.room_version, decision.standings)
+        plan.searched = (state.stored.room_version, decision.standings)
 
 
 def made(state: State, at: Instant, event: PlanMade) -> None:
-    plan = state.memory.plan
+    plan = state.stored.plan
     plan.request, plan.answered_at, plan.unexamined = None, at, event.unexamined
     for name in event.dropped:
         if name not in state.nodes or state.nodes[name].drain is None:  # one may have started while the planner ran
@@ -44,11 +44,11 @@ def made(state: State, at: Instant, event: PlanMade) -> None:
     for planned in sorted(added, key=lambda planned: planned.order):
         planned.since += ahead // NODES_PER_SECOND * SECOND
         ahead += len(planned.nodes)
-    state.agenda.add(PLANNER)
+    state.queue.add(PLANNER)
 
 
 def drop(state: State, name: str) -> None:
-    plan = state.memory.plan
+    plan = state.stored.plan
     if (step := state.planned_step(name)) is None:
         return
     # Until its replacement has been asked for, a step pays only as a whole.
@@ -69,7 +69,7 @@ def drain_started(state: State, node: Node, decision: DrainStarted) -> None:
 
 
 def drain_ended(state: State, node: Node, drain: Drain, at: Instant) -> None:
-    for step in state.memory.plan.steps.values() if drain.replacements else ():
+    for step in state.stored.plan.steps.values() if drain.replacements else ():
         if step.key == drain.replacements[0].key:  # the launch is about to be forgotten
             # Only this drain checks that the machine is worth its price, so the others need it to have passed.
             accepted = drain.draining_at is not None and state.replacement_ready(step.key)
@@ -85,13 +85,13 @@ def drain_ended(state: State, node: Node, drain: Drain, at: Instant) -> None:
 
 def note_consolidation(state: State, drain: Drain, at: Instant) -> None:
     if drain.own and drain.reason == Reason.UNDERUTILIZED and drain.policy_uid in state.pools:
-        state.memory.brakes.setdefault(drain.policy_uid, Brakes()).consolidated_at = at
+        state.stored.breakers.setdefault(drain.policy_uid, Breakers()).consolidated_at = at
 
 
 def node_joined(state: State, node: Node, at: Instant) -> None:
     """Remembers a node that somebody else added after a consolidation, which may have undone it."""
-    brakes = state.memory.brakes.get(node.policy.uid)
-    ours = node.name in map(state.destination, state.memory.launches)
-    if brakes and brakes.consolidated_at is not None and not ours:
-        brakes.joined = (node.name, min(at, node.fact.created), brakes.consolidated_at)
-        state.agenda.add(state.pools[node.policy.uid].subject)
+    breakers = state.stored.breakers.get(node.policy.uid)
+    ours = node.name in map(state.destination, state.stored.launches)
+    if breakers and breakers.consolidated_at is not None and not ours:
+        breakers.joined = (node.name, min(at, node.fact.created), breakers.consolidated_at)
+        state.queue.add(state.pools[node.policy.uid].key)

@@ -8,11 +8,11 @@ from drainlog.state.cluster import State
 
 
 def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) -> None:
-    memory, ended_at = state.memory, None
+    stored, ended_at = state.stored, None
     if pod.node and (old is None or not old.node):
         scheduled = find_condition(pod.conditions, "PodScheduled")
         own = scheduled.since if scheduled and scheduled.status == "True" and scheduled.since else pod.created
-        bound_at = memory.bound_at[pod.uid] = _moment(state, own, at)
+        bound_at = stored.bound_at[pod.uid] = _moment(state, own, at)
         _pod_event(state, pod, bound_at)
         _note_return(state, pod, was_pending=old is not None)
     if pod.terminal and (old is None or not old.terminal):
@@ -20,7 +20,7 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
         _pod_event(state, pod, ended_at)
     if pod.deleted is not None and (old is None or old.deleted is None):
         asked_at = pod.deleted - pod.deletion_grace_seconds * SECOND
-        ended_at = memory.terminating_at[pod.uid] = _moment(state, asked_at, at)
+        ended_at = stored.terminating_at[pod.uid] = _moment(state, asked_at, at)
         _pod_event(state, pod, ended_at)
 
     if ended_at is not None and pod.node and (old is None or old.active):
@@ -34,15 +34,15 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
 
 def _moment(state: State, own: Instant, at: Instant) -> Instant:
     """While the watch is listing or catching up, the change may be days old, and only the pod knows when it was."""
-    return min(own, at) if state.memory.stale and Kind.POD in state.memory.stale else at
+    return min(own, at) if state.stored.stale and Kind.POD in state.stored.stale else at
 
 
 def pod_touched(state: State, pod: PodFact, at: Instant) -> None:
     """What follows from any change, even of a condition alone."""
     if pod.uid in state.replacing:
         displaced.pod_progressed(state, pod, at)
-    if pod.uid in state.memory.attempts and (attempt := state.attempt(pod.uid, Evict.TYPE)):
-        attempt.nudged = True
+    if pod.uid in state.stored.attempts and (attempt := state.attempt(pod.uid, Evict.TYPE)):
+        attempt.retry_now = True
     state.touch(pod.node)
 
 
@@ -51,12 +51,12 @@ def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
         _pod_event(state, pod, at)
         displaced.pod_ended(state, pod, at)
     displaced.pod_gone(state, pod, at)
-    memory = state.memory
-    memory.bound_at.pop(pod.uid, None)
-    memory.terminating_at.pop(pod.uid, None)
-    memory.attempts.pop(pod.uid, None)
+    stored = state.stored
+    stored.bound_at.pop(pod.uid, None)
+    stored.terminating_at.pop(pod.uid, None)
+    stored.attempts.pop(pod.uid, None)
     if pod.node not in state.nodes and pod.node not in state.pods_on:
-        memory.last_pod_event.pop(pod.node, None)
+        stored.last_pod_event.pop(pod.node, None)
     elif (node := state.nodes.get(pod.node)) and node.drain and pod.uid in node.drain.returning:
         node.drain.returning.remove(pod.uid)
     state.room_changed()
@@ -68,7 +68,7 @@ def _footprint(pod: PodFact) -> tuple[object, ...]:
 
 
 def _pod_event(state: State, pod: PodFact, at: Instant) -> None:
-    last = state.memory.last_pod_event
+    last = state.stored.last_pod_event
     if pod.node and not pod.daemon and (pod.node not in last or at > last[pod.node]):
         last[pod.node] = at
         state.changed_nodes[pod.node] = None
@@ -79,6 +79,6 @@ def _note_return(state: State, pod: PodFact, was_pending: bool) -> None:
     if node and (drain := node.drain) and pod.owner and pod.owner.uid in drain.late_owners:
         # A pod that the scheduler had in hand when the taint landed replaces nothing that was sent away.
         closed_at = drain.tainted_at or drain.draining_at  # in another's drain, no taint may ever land
-        in_flight = was_pending and (closed_at is None or pod.created - state.memory.skew < closed_at)
+        in_flight = was_pending and (closed_at is None or pod.created - state.stored.skew < closed_at)
         if not in_flight:
             drain.returning.append(pod.uid)

@@ -42,16 +42,16 @@ class Policy(Value, frozen=True):
 
 
 class Policies:
-    def __init__(self, facts: Iterable[PolicyFact], ceiling: Mode) -> None:
+    def __init__(self, facts: Iterable[PolicyFact], max_mode: Mode) -> None:
         ordered = sorted(facts, key=lambda fact: (isinstance(fact, NodePoolFact), fact.name, fact.uid))
         pools: dict[str, PolicyFact] = {}
         for fact in ordered:
             if fact.template is not None:
                 pools.setdefault(fact.name, fact)  # a file's NodePool stands in for its namesake in the cluster
-        self.ceiling = ceiling
-        self._own = [_cap(_resolve(fact, pools), ceiling) for fact in ordered if fact.template is None]
-        self._pools = {name: _cap(_resolve(fact, {}), ceiling) for name, fact in pools.items()}
-        self._none = _cap(Policy(), ceiling)
+        self.max_mode = max_mode
+        self._own = [_cap(_resolve(fact, pools), max_mode) for fact in ordered if fact.template is None]
+        self._pools = {name: _cap(_resolve(fact, {}), max_mode) for name, fact in pools.items()}
+        self._none = _cap(Policy(), max_mode)
         self.by_uid = {policy.uid: policy for policy in (self._none, *self._own, *self._pools.values())}
         self.karpenter_budgets: dict[str, tuple[Budget, ...]] = {
             fact.name: fact.settings.budgets for fact in reversed(ordered) if fact.template is not None
@@ -98,8 +98,8 @@ def _resolve(fact: PolicyFact, pools: Mapping[str, PolicyFact]) -> Policy:
     )
 
 
-def _cap(policy: Policy, ceiling: Mode) -> Policy:
-    return policy if policy.mode.capped(ceiling) is policy.mode else replace(policy, mode=ceiling, mode_source="flag")
+def _cap(policy: Policy, max_mode: Mode) -> Policy:
+    return policy if policy.mode.capped(max_mode) is policy.mode else replace(policy, mode=max_mode, mode_source="flag")
 
 
 def price_of(node: NodeFact, settings: Settings) -> Price | None:

@@ -72,7 +72,7 @@ def _history_row(node: Node) -> NodeHistoryRow:
 
 def record_policies(state: State, at: Instant) -> None:
     """Ends the interval of each policy that has changed or gone, and begins the next."""
-    opened = state.memory.policy_rows
+    opened = state.stored.policy_rows
     current = {
         uid: PolicyHistoryRow(uid, p.name, p.kind, p.mode, p.problem or None, settings_in_words(p.settings), at)
         for uid, p in state.policies.by_uid.items()
@@ -113,7 +113,7 @@ def drain_state_row(state: State, node: Node, drain: Drain) -> DrainStateRow:
         pod
         for pod in state.pods_on.get(node.name, {}).values()
         if not pod.terminal and not pod.left_by_drains
-        if (stuck_at := state.stuck_at(pod)) is None or state.memory.now < stuck_at
+        if (stuck_at := state.stuck_at(pod)) is None or state.stored.now < stuck_at
     ]
     return DrainStateRow(
         id=drain.id,

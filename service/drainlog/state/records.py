@@ -1,6 +1,6 @@
 """What the fold remembers besides facts. All of it goes into checkpoints, so add fields only with defaults."""
 
-import msgspec
+from msgspec import Struct, field
 
 from drainlog.model import names
 from drainlog.model.decisions import Move, Phase, Replacement
@@ -9,11 +9,11 @@ from drainlog.model.inputs import Outcome, Result
 from drainlog.model.policy import Offering, Provider
 from drainlog.model.rows import BlockerRow, DeferralRow, PodDisruptionRow
 from drainlog.model.units import Duration, Instant, Price
-from drainlog.state.agenda import Level, Subject
 from drainlog.state.policies import Policy
+from drainlog.state.queue import Level, ReconcileKey
 
 
-class Remembered(msgspec.Struct, omit_defaults=True, rename="camel"):
+class Remembered(Struct, omit_defaults=True, rename="camel"):
     pass
 
 
@@ -30,7 +30,7 @@ class Attempt(Remembered):
     doubtful: bool = False  # an earlier try got no answer, and may have been carried out all the same
     outcome: Outcome | None = None  # the last one, kept while a retry is pending
     answered_at: Instant = 0
-    nudged: bool = False  # the pod or its PDB has changed since this was decided
+    retry_now: bool = field(default=False, name="nudged")  # the pod or its PDB has changed since this was decided
     grace_seconds: int | None = None
     overrode: tuple[str, ...] = ()
 
@@ -80,7 +80,7 @@ class Drain(Remembered):
     guarded_at: Instant = 0  # when drainlog last took it on
     queued: bool = False
     enforced: bool = False
-    further: dict[str, Instant] = {}
+    extra_reasons: dict[str, Instant] = field(default_factory=dict, name="further")
     blockers: dict[str, BlockerRow] = {}
     replacements: tuple[Replacement, ...] = ()
     moves: tuple[Move, ...] = ()
@@ -110,7 +110,7 @@ class Node(Remembered):
     last_drain: Drain | None = None
     deferral: DeferralRow | None = None
     deferral_key: str = ""
-    setbacks: int = 0
+    backoff_count: int = field(default=0, name="setbacks")
     left_alone_until: Instant = 0
     dismissed: str | None = None
     cordoned_since: Instant | None = None
@@ -125,7 +125,7 @@ class Node(Remembered):
         return self.fact.uid
 
     @property
-    def subject(self) -> Subject:
+    def key(self) -> ReconcileKey:
         return Level.NODE, self.fact.name, self.fact.uid
 
     @property

@@ -37,7 +37,7 @@ def pod_changed(state: State, old: PodFact | None, new: PodFact | None, at: Inst
     if old and new and (old.owner != new.owner or old.labels != new.labels) and old.workload != new.workload:
         pod_changed(state, old, None, at)  # it has been adopted, or released
         old = None
-    was, now, lost = _serving(old), _serving(new), state.memory.lost_ready
+    was, now, lost = _serving(old), _serving(new), state.stored.lost_ready
     if old and not new and _keeps_names(old) and old.workload in lost:
         lost[old.workload] = (lost[old.workload][0], at)
     if was == now or (pod := new or old) is None:
@@ -73,7 +73,7 @@ def pdb_changed(state: State, pdb: PdbFact, gone: bool, at: Instant) -> None:
 
 
 def _set(state: State, kind: str, name: str, since: Instant | None, at: Instant) -> None:
-    opened, key = state.memory.shortfalls, f"{kind} {name}"
+    opened, key = state.stored.shortfalls, f"{kind} {name}"
     if since is not None and key not in opened:
         opened[key] = ShortfallRow(kind, name, since)
         state.changed_rows.append(opened[key])
@@ -85,7 +85,7 @@ def _set(state: State, kind: str, name: str, since: Instant | None, at: Instant)
 
 
 def sweep(state: State, at: Instant) -> None:
-    lost = state.memory.lost_ready
+    lost = state.stored.lost_ready
     for workload, (_, last_change) in list(lost.items()):
         if workload not in state.replicas and last_change + 10 * SCALED_TO_ZERO_AFTER <= at:
             del lost[workload]

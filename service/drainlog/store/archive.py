@@ -112,13 +112,13 @@ async def _record(conn: Connection, cluster: str, position: int) -> Record:
 
 
 async def _starting_checkpoint(conn: Connection, cluster: str, state: State) -> Checkpoint:
-    position = state.memory.position
+    position = state.stored.position
     if position < await first_position(conn, cluster):
         _, last_hash = await nearest_state(conn, cluster, position)
     else:
         last_hash = (await _record(conn, cluster, position)).hash
     stored = checkpoint.compress(checkpoint.encode(state))
-    return Checkpoint(position, state.memory.now, checkpoint.VERSION, last_hash, stored)
+    return Checkpoint(position, state.stored.now, checkpoint.VERSION, last_hash, stored)
 
 
 async def _carry(
@@ -130,7 +130,7 @@ async def _carry(
     condition: str,
     write: Callable[[History], None],
 ) -> None:
-    memory = state.memory
+    memory = state.stored
     # Drains that have ended, but to which the span may still add.
     lately = [drain.id for node in (*state.nodes.values(), *state.departed.values()) if (drain := node.last_drain)]
     lately += filter(None, (displaced.row.disruption_id for displaced in memory.displaced.values()))

@@ -56,8 +56,8 @@ async def _load(conn: Connection, cluster: str, log: FinishedLog) -> None:
     start = log.start
     state = checkpoint.restore(start.version, start.state) if start else State()
     chain = Chain(start.position, start.hash) if start else Chain(0, GENESIS)
-    if state.memory.position != chain.position:
-        raise BadInput(f"the starting checkpoint is of event {state.memory.position}, not {chain.position}.")
+    if state.stored.position != chain.position:
+        raise BadInput(f"the starting checkpoint is of event {state.stored.position}, not {chain.position}.")
     await conn.execute(f"SET LOCAL lock_timeout = {_LOCK_WAIT}")
     if not await conn.fetch(_REGISTER, cluster, log.uid, chain.position, chain.hash):
         raise BadInput(f"cluster {cluster!r} already has a log in this database. Give a new name with --cluster.")
@@ -68,7 +68,7 @@ async def _load(conn: Connection, cluster: str, log: FinishedLog) -> None:
         await conn.execute(SAVE_CHECKPOINT, cluster, *start)
         await write_rows(conn, cluster, held_rows(state))
     for records, changes, checkpoint_due in _stretches(state, chain, log.batches):
-        at = state.memory.now
+        at = state.stored.now
         await copy_records(conn, cluster, part, records)
         await write_rows(conn, cluster, changes)
         if checkpoint_due:
@@ -76,7 +76,7 @@ async def _load(conn: Connection, cluster: str, log: FinishedLog) -> None:
             await conn.execute(_ADVANCE, cluster, chain.position, chain.hash, at)
             await conn.execute(SAVE_CHECKPOINT, cluster, chain.position, at, checkpoint.VERSION, chain.hash, stored)
             part = await parts.part_after_checkpoint(conn, cluster, part, chain.position, at, None)
-    await conn.execute(_ADVANCE, cluster, chain.position, chain.hash, max(log.ended_at or 0, state.memory.now))
+    await conn.execute(_ADVANCE, cluster, chain.position, chain.hash, max(log.ended_at or 0, state.stored.now))
 
 
 def _stretches(
@@ -85,16 +85,16 @@ def _stretches(
     """Events to store together, their rows, and whether a checkpoint should follow them."""
     records: list[Record] = []
     rows: list[Row | Deletion] = []
-    saved_position, saved_at = chain.position, state.memory.now
+    saved_position, saved_at = chain.position, state.stored.now
     for batch in batches:
         records += batch
         rows += fold_batch(state, chain, batch)
-        saved_at, unsaved = saved_at or state.memory.now, chain.position - saved_position
-        due = unsaved >= checkpoint.events_between(state) or state.memory.now >= saved_at + parts.MIN_PART_AGE
+        saved_at, unsaved = saved_at or state.stored.now, chain.position - saved_position
+        due = unsaved >= checkpoint.events_between(state) or state.stored.now >= saved_at + parts.MIN_PART_AGE
         if due or len(records) >= EVENTS_PER_COPY:
             yield records, rows, due
             records, rows = [], []
         if due:
-            saved_position, saved_at = chain.position, state.memory.now
+            saved_position, saved_at = chain.position, state.stored.now
     if records:
         yield records, rows, False

@@ -57,7 +57,7 @@ async def rebuild(
         async with conn.transaction(isolation="repeatable_read"):
             head, after = await read_head(conn, cluster), await first_position(conn, cluster) - 1
             state, last_hash = await nearest_state(conn, cluster, after)
-            chain, began = Chain(after, last_hash), state.memory.now
+            chain, began = Chain(after, last_hash), state.stored.now
             for table in ROW_CLASSES:
                 key = ", ".join(ROW_CLASSES[table].KEY)
                 await conn.execute(f"CREATE TEMP TABLE {table} (LIKE drainlog.{table}, PRIMARY KEY (cluster, {key}))")

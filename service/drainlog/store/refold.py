@@ -42,7 +42,7 @@ def fold_batch(state: State, chain: Chain, batch: list[Record]) -> list[Row | De
 def held_rows(state: State) -> list[Row | Deletion]:
     """The rows of what is live or under way. With a checkpoint, they stand in for the events before it."""
     drop_rows(state)
-    memory = state.memory
+    memory = state.stored
     rows: list[Row | Deletion] = [*memory.stale.values(), *memory.policy_rows.values(), *memory.shortfalls.values()]
     rows += [replace(displaced.row) for displaced in memory.displaced.values()]
     state.changed_nodes = dict.fromkeys(state.nodes)

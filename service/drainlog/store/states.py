@@ -43,10 +43,10 @@ async def nearest_state(conn: Connection, cluster: str, position: int | None) ->
 
 async def load_state(conn: Connection, cluster: str, upto: int | None = None) -> State:
     state, _ = await nearest_state(conn, cluster, upto)
-    async with reading_ahead(read_records(conn, cluster, state.memory.position, upto)) as pages:
+    async with reading_ahead(read_records(conn, cluster, state.stored.position, upto)) as pages:
         async for page in pages:
             for record in page:
-                if record.position != (due := state.memory.position + 1):
+                if record.position != (due := state.stored.position + 1):
                     raise BadInput(f"event {due} is missing from the log. Run `drainlog replay`.")
                 apply(state, unseal(record))
             drop_rows(state)

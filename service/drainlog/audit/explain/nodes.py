@@ -12,8 +12,8 @@ from drainlog.model.policy import Consolidation, Mode
 from drainlog.model.rows import DeferralRow, DrainRow, NodeActivityRow, NodeHistoryRow, PolicyHistoryRow
 from drainlog.model.units import to_datetime
 from drainlog.model.wording import blocker_of, blocker_text, roughly
-from drainlog.rules.standing import standing_of
-from drainlog.state.agenda import When
+from drainlog.rules.consolidation.status import consolidation_status
+from drainlog.state.queue import Context
 
 
 async def explain_node(moment: Moment, name: str) -> Explanation:
@@ -103,8 +103,8 @@ async def _tell_outlook(
 
 async def _planner_verdict(moment: Moment, name: str) -> str:
     state = await moment.state()
-    plan = state.memory.plan
-    if blocker := standing_of(state, state.nodes[name], (), When(moment.at)).blocker:
+    plan = state.stored.plan
+    if blocker := consolidation_status(state, state.nodes[name], (), Context(moment.at)).blocker:
         return blocker_text(blocker)
     if state.planned_step(name):
         return "it is in the plan"

@@ -15,9 +15,9 @@ from drainlog.model.facts import PodFact
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow, ShortfallRow
 from drainlog.model.units import parse_duration, to_datetime, to_instant
 from drainlog.model.wording import blocker_of, blocker_text, count, roughly
-from drainlog.rules.force import allowance_within
-from drainlog.rules.protection import pod_protection, protected_for
-from drainlog.state.agenda import When
+from drainlog.rules.pods.force import allowance_within
+from drainlog.rules.pods.protection import pod_protection, protected_for
+from drainlog.state.queue import Context
 from drainlog.state.shortfalls import ZERO_READY
 
 _TOLD = 10  # of a workload's disruptions
@@ -118,7 +118,7 @@ async def _tell_blockers(moment: Moment, answer: Explanation, namespace: str, po
 def _protection_text(pod: PodFact, row: PodDisruptionRow) -> str:
     """Whether an annotation was there at that time, and why it did not keep the pod."""
     annotations = pod.annotations
-    protected = pod_protection(pod, When(row.at))
+    protected = pod_protection(pod, Context(row.at))
     if protected is None:
         if (value := annotations.get(names.DO_NOT_DISRUPT)) is None:
             obsolete = names.DO_NOT_EVICT in annotations
@@ -146,7 +146,7 @@ async def _undisturbed(moment: Moment, answer: Explanation, pod: PodFact) -> Non
     answer.summary = f"{pod.subject()} is {_whereabouts(pod)}, and has not been disrupted."
     if not moment.is_present:
         answer.summary = f"At {stamp(moment.at)}, {pod.subject()} was {_whereabouts(pod)}, and had not been disrupted."
-    if protected := pod_protection(pod, When(moment.at)):
+    if protected := pod_protection(pod, Context(moment.at)):
         answer.add("Protection", blocker_text(protected).partition(": ")[2])
     if not pod.node:
         return

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from drainlog.model import names
 from drainlog.model.policy import BUDGETED_REASONS, KARPENTER_REASONS, Mode, Reason
 from drainlog.model.units import Duration, Instant
-from drainlog.rules.eligibility import node_blocker
+from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.table import EXPIRED, grace_period
-from drainlog.state.agenda import When
 from drainlog.state.cluster import State
+from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
 _LASTING = ("mode", "hold", "control-plane", "keep")  # blockers that no amount of waiting lifts
@@ -27,7 +27,7 @@ class Exposure(NamedTuple):
 
 def exposure_of(state: State, node: Node, now: Instant) -> Exposure:
     policy, claim, pool = node.policy, node.claim, node.fact.labels.get(names.NODE_POOL)
-    blocker = node_blocker(state, node, EXPIRED, When(now))
+    blocker = node_blocker(state, node, EXPIRED, Context(now))
     ours = bool(policy.uid) and (blocker is None or blocker.kind not in _LASTING)
     own_expiry = node.expires_at if ours else None
     their_expiry = claim.created + claim.expire_after if claim and claim.expire_after is not None else None

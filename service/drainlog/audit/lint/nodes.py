@@ -8,11 +8,11 @@ from drainlog.model.decisions import Evidence
 from drainlog.model.facts import NodeClaimFact, PolicyFact
 from drainlog.model.units import HOUR, Duration, Instant, format_duration, format_instant
 from drainlog.model.wording import blocker_text, roughly
-from drainlog.rules.eligibility import node_blocker
 from drainlog.rules.reasons import requested
+from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.table import MANUAL
-from drainlog.state.agenda import When
 from drainlog.state.cluster import State
+from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
 LONG_CORDON: Duration = HOUR  # a reboot or a `kubectl drain` is over by then
@@ -72,7 +72,7 @@ def check_request(found: Findings, state: State, node: Node, now: Instant, idle:
         return
     if node.dismissed is not None:
         why, fix = "its drain was cancelled by hand", "Remove the annotation and set it again"
-    elif (blocker := node_blocker(state, node, MANUAL, When(now))) and blocker.kind in _REQUEST_FIXES:
+    elif (blocker := node_blocker(state, node, MANUAL, Context(now))) and blocker.kind in _REQUEST_FIXES:
         why, fix = blocker_text(blocker), _REQUEST_FIXES[blocker.kind].format(node=node.name)
     elif idle:
         why, fix = idle, "Run `drainlog serve --mode manage`"

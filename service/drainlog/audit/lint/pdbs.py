@@ -4,7 +4,7 @@ from drainlog.audit.lint.findings import Code, Findings
 from drainlog.model.decisions import Evidence
 from drainlog.model.facts import PdbFact, PodFact, find_condition
 from drainlog.model.units import MINUTE, Duration, Instant, format_duration
-from drainlog.rules.protection import would_refuse
+from drainlog.rules.pods.protection import would_refuse
 
 UNREADY_FOR_LONG: Duration = 10 * MINUTE  # anything shorter may be a start or a restart
 

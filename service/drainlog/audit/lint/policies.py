@@ -13,7 +13,7 @@ from drainlog.model.policy import BUDGETED_REASONS, Mode, Reason, Share, Window
 from drainlog.model.scheduling import selects
 from drainlog.model.units import DAY, HOUR, Duration, Instant, format_duration, format_instant
 from drainlog.model.wording import count
-from drainlog.rules.budgets import max_disrupted, tightest_budget
+from drainlog.rules.start.budgets import max_disrupted, tightest_budget
 from drainlog.rules.table import Effect, case_of
 from drainlog.state.cluster import Pool, State
 from drainlog.state.policies import Policy

@@ -7,9 +7,9 @@ from drainlog.model.decisions import Evidence
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import Reason
 from drainlog.model.units import Instant
-from drainlog.rules.protection import node_protection, pod_protection, protected_for
+from drainlog.rules.pods.protection import node_protection, pod_protection, protected_for
 from drainlog.rules.table import Effect, case_of
-from drainlog.state.agenda import When
+from drainlog.state.queue import Context
 
 _USE_KARPENTERS = f'Add {names.DO_NOT_DISRUPT}: "true".'
 
@@ -33,7 +33,11 @@ def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None,
         _ignored(found, subject, pod, names.SAFE_TO_EVICT)
     policy = place.node.policy
     enforced = case_of(Reason.EXPIRED, policy.settings).pod_do_not_disrupt is Effect.EVICTED
-    if enforced and place.expires_at is not None and (shield := pod_protection(pod, When(max(now, place.expires_at)))):
+    if (
+        enforced
+        and place.expires_at is not None
+        and (shield := pod_protection(pod, Context(max(now, place.expires_at))))
+    ):
         found.add(
             Code.ANNOTATION_OVERRIDDEN,
             subject,

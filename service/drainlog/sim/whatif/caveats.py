@@ -78,7 +78,9 @@ def _of_machines(recorded: Recorded, script: Script, columns: Sequence[Figures])
         yield f"Every launch takes the recorded median of {launch}, and no machine is ever out of stock."
     if not script.autoscale:
         yield "No autoscaler was seen at work, so pods that fit nowhere stay pending. If you have one, add --autoscale."
-    manages = any(change.ceiling is Mode.MANAGE for change in recorded.policies) and not recorded.state.memory.simulated
+    manages = (
+        any(change.max_mode is Mode.MANAGE for change in recorded.policies) and not recorded.state.stored.simulated
+    )
     idle = {
         fact.name
         for fact in facts

@@ -13,7 +13,7 @@ from drainlog.model.marks import TAINTS
 from drainlog.model.policy import BUDGETED_REASONS, Mode, Offering
 from drainlog.model.rows import DrainRow, PodDisruptionRow
 from drainlog.model.units import MINUTE, Duration, Instant
-from drainlog.rules.offerings import like_for_like
+from drainlog.rules.placement.offerings import like_for_like
 from drainlog.sim.whatif.script import EditClaim, EditNode, Timed
 from drainlog.state.cluster import State
 from drainlog.state.records import Node
@@ -72,13 +72,13 @@ class Fleet:
         life.karpenters |= pool is not None
         if life.arrived is not None and life.usable_at is None:
             life.launch_key = fact.labels.get(names.LAUNCH, "")
-            launch = state.memory.launches.get(life.launch_key)
+            launch = state.stored.launches.get(life.launch_key)
             life.asked_at = launch.asked_at if launch else claim.created if claim else life.asked_at
         if life.usable_at is None and fact.ready and node.initialized and not fact.starting_up:
             life.usable_at = at
             if not any(label in fact.labels for label in names.CONTROL_PLANE):
                 life.shape = like_for_like(node)
-        if (seen := _without_marks(fact, state.memory.ceiling)) != life.seen:
+        if (seen := _without_marks(fact, state.stored.max_mode)) != life.seen:
             self._changes.append((at, life, EditNode(life.seen, seen)))
             life.seen = seen
         if claim and (bare := _without_progress(claim)) != life.claim:
@@ -173,9 +173,9 @@ class Fleet:
                     yield at, EditNode(old, new)
 
 
-def _without_marks(node: NodeFact, ceiling: Mode) -> NodeFact:
+def _without_marks(node: NodeFact, max_mode: Mode) -> NodeFact:
     """A request for a drain that drainlog was not allowed to take up goes too."""
-    dropped = [names.DRAIN] if ceiling is not Mode.MANAGE else []
+    dropped = [names.DRAIN] if max_mode is not Mode.MANAGE else []
     if names.OWNS_DO_NOT_DISRUPT in node.annotations:
         dropped += [names.OWNS_DO_NOT_DISRUPT, names.DO_NOT_DISRUPT]
     return replace(

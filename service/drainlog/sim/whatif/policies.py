@@ -20,7 +20,7 @@ def policies_for(
     replaced = {(fact.name, fact.template is None) for fact in given}
     pools = {fact.name: fact for fact in recorded.facts if isinstance(fact, NodePoolFact)}
     kept = [
-        replace(fact, settings=replace(fact.settings, mode=fact.settings.mode.capped(recorded.ceiling)))
+        replace(fact, settings=replace(fact.settings, mode=fact.settings.mode.capped(recorded.max_mode)))
         for fact in recorded.facts
         if not isinstance(fact, NodePoolFact)
         if not (given and (isinstance(fact, PolicyFileFact) or (fact.name, fact.template is None) in replaced))

@@ -42,7 +42,7 @@ class Recorded:
         """`state` is the cluster at the start, and is folded on from there."""
         drop_rows(state)
         self.state, self.start = state, start
-        self.tally = Tally(start, state.memory.displaced)
+        self.tally = Tally(start, state.stored.displaced)
         self.demand = Demand(state, start)
         self.fleet = Fleet(state, start)
         self.gaps: dict[tuple[int, str], WatchGapRow] = {}
@@ -96,17 +96,17 @@ class Recorded:
 
     def _take_rows(self) -> None:
         rows = take_rows(self.state)
-        self.tally.take(rows, max(self.start, self.state.memory.now))
+        self.tally.take(rows, max(self.start, self.state.stored.now))
         for row in rows:
             if isinstance(row, DrainRow):
                 self.fleet.drain_changed(row)
-            elif isinstance(row, WatchGapRow) and row.kind != Kind.NOTICE and row.until != row.since:
+            elif isinstance(row, WatchGapRow) and row.kind != Kind.KUBE_EVENT and row.until != row.since:
                 self.gaps[row.position, row.kind] = row
 
     def _policies_changed(self, at: Instant) -> None:
         facts = (fact for kind in (PolicyFact, PolicyFileFact, NodePoolFact) for fact in self.state.of(kind).values())
         unreported = tuple(replace(fact, reported_generation=0, reported_error="") for fact in facts)
-        change = SetPolicies(unreported, self.state.memory.ceiling)
+        change = SetPolicies(unreported, self.state.stored.max_mode)
         if self.policies[-1:] != [change]:
             self.policies.append(change)
             self._changes.append((at, change))

@@ -74,7 +74,7 @@ class EditClaim(NamedTuple):
 
 class SetPolicies(NamedTuple):
     facts: tuple[PolicyFact, ...]
-    ceiling: Mode
+    max_mode: Mode
 
 
 Change: TypeAlias = Put | Remove | AddPod | Want | Unwant | EditPod | EndPod | EditNode | EditClaim | SetPolicies

@@ -1,0 +1,99 @@
+"""Whether a step is worth its disruption."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from drainlog.model import names
+from drainlog.model.decisions import Blocker
+from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.policy import Consolidation, Offering
+from drainlog.model.units import Price, format_price
+from drainlog.planner.inputs import Seen
+from drainlog.rules.consolidation.checks import saves_too_little
+from drainlog.state.policies import Policy, price_of
+
+ONE = 2**27  # the disruption of an ordinary pod; deletion cost and priority add to it in these units
+_PER_PRIORITY = 4
+_MOST_PER_POD = 10 * ONE
+# What a replacement must save if it moves a pod again. Otherwise one follows another, each a little cheaper.
+SECOND_MOVE_PERCENT = 25
+SPOT = "spot"
+SPOT_CHOICES = 15  # or one spot machine after another would be swapped for the cheapest, and least available, type
+
+
+class Candidate(NamedTuple):
+    fact: NodeFact
+    policy: Policy
+    price: Price  # 0 if it is not known
+    disruption: int
+    pods: list[PodFact]  # those that would need a new home
+    resettled: bool  # consolidation has moved one of them lately
+
+    @property
+    def name(self) -> str:
+        return self.fact.name
+
+
+def candidate_of(seen: Seen, resettled: frozenset[str]) -> Candidate:
+    pods = [pod for pod in seen.pods if pod.reschedulable]
+    price = price_of(seen.fact, seen.policy.settings) or 0
+    return Candidate(
+        seen.fact,
+        seen.policy,
+        price,
+        ONE + sum(map(_disruption, pods)),
+        pods,
+        any(pod.uid in resettled for pod in pods),
+    )
+
+
+def _disruption(pod: PodFact) -> int:
+    try:
+        deletion_cost = int(pod.annotations.get(names.DELETION_COST, 0))
+    except ValueError:
+        deletion_cost = 0
+    return max(0, min(_MOST_PER_POD, ONE + deletion_cost + _PER_PRIORITY * pod.priority))
+
+
+class CostModel:
+    def __init__(self, nodes: Iterable[Candidate]) -> None:
+        self._price: Counter[str] = Counter()  # by policy, like the others
+        self._disruption: Counter[str] = Counter()
+        self._size: Counter[str] = Counter()
+        for node in nodes:
+            self._price[node.policy.uid] += node.price
+            self._disruption[node.policy.uid] += node.disruption
+            self._size[node.policy.uid] += 1
+
+    def objection(self, sources: Sequence[Candidate], offering: Offering | None) -> Blocker | None:
+        """The sources are of one policy."""
+        policy, price = sources[0].policy, sum(source.price for source in sources)
+        saving = price - (offering.price or 0 if offering else 0)
+        if offering:
+            if saving <= 0 or any(_is_no_bargain(source, offering) for source in sources):
+                return Blocker("no-cheaper")
+            if blocker := saves_too_little(policy.settings, saving, price):
+                return blocker
+            if saving * 100 < SECOND_MOVE_PERCENT * price and any(source.resettled for source in sources):
+                return Blocker("moved-before", figures={"saving": format_price(saving), "of": format_price(price)})
+        if policy.settings.consolidation_policy is Consolidation.BALANCED:
+            total = self._price[policy.uid]
+            if not total:  # with no prices, every node is worth the same
+                saving, total = len(sources), self._size[policy.uid]
+            gain = saving * self._disruption[policy.uid]
+            pain = total * sum(source.disruption for source in sources)
+            if 2 * gain < pain:
+                return Blocker("balanced", figures={"score": f"0.{100 * gain // pain:02}"})
+        return None
+
+
+def _is_no_bargain(source: Candidate, offering: Offering) -> bool:
+    """To buy again what is being thrown away moves that node's pods for nothing."""
+    return (
+        source.fact.labels.get(names.INSTANCE_TYPE) == offering.instance_type and (offering.price or 0) >= source.price
+    )
+
+
+def spot_to_spot(sources: Sequence[Candidate], offering: Offering) -> bool:
+    return offering.capacity_type == SPOT and all(s.fact.labels.get(names.CAPACITY_TYPE) == SPOT for s in sources)

@@ -1,0 +1,92 @@
+"""What the planner needs of the state. Taking it is quick, and nothing in it changes afterwards."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from drainlog.model.decisions import Blocker, Replacement
+from drainlog.model.facts import DaemonSetFact, Fact, NamespaceFact, NodeFact, PodFact, PvcFact, PvFact
+from drainlog.model.policy import Offering
+from drainlog.model.units import DAY, Duration
+from drainlog.rules.placement import launches, reservations
+from drainlog.state.cluster import State
+from drainlog.state.policies import Policy
+from drainlog.state.queue import ConsolidationStatus
+
+RESETTLED_FOR: Duration = DAY
+_DRAINING = ConsolidationStatus(Blocker("draining"), stays=False, destination=False, visible=False)
+
+
+class Seen(NamedTuple):
+    fact: NodeFact
+    policy: Policy
+    status: ConsolidationStatus
+    pods: tuple[PodFact, ...]
+    draining: bool
+    can_launch: bool
+
+
+class KeptStep(NamedTuple):
+    nodes: tuple[str, ...]  # those that have no drain yet
+    offering: Offering | None  # if it has not been launched yet
+
+
+class PlanInput(NamedTuple):
+    request: int
+    nodes: dict[str, Seen]
+    others: list[Fact]
+    steps: list[KeptStep]
+    unexamined: tuple[str, ...]
+    promised: dict[str, Blocker]  # nodes that open drains or begun steps count on
+    waiting: list[PodFact]  # replacements of displaced pods that have no node yet
+    arriving: list[Replacement]
+    usage: dict[str, Counter[str]]  # by NodePool, for those with limits
+    resettled: frozenset[str]  # UIDs of pods that consolidation has moved lately
+
+
+def plan_input(state: State) -> PlanInput:
+    """Right after a step, when the agenda's standings are up to date."""
+    plan, statuses = state.stored.plan, state.queue.standings
+    stored = state.stored
+    promised = reservations.promised(state)
+    steps = []
+    for step in sorted(plan.steps.values(), key=lambda step: step.order):
+        if remaining := tuple(name for name in step.nodes if state.nodes[name].drain is None):
+            steps.append(KeptStep(remaining, None if step.key else step.offering))
+            if step.key:
+                promised.setdefault(state.destination(step.key), Blocker("destination", remaining[0]))
+    # A replacement is empty until its pods come, and must not be taken for a node that is about to go.
+    statuses = statuses | {
+        node.uid: statuses[node.uid]._replace(destination=reservations.is_destination(node))
+        for name in promised
+        if (node := state.nodes.get(name)) and node.uid in statuses
+    }
+    limited = {
+        p.node_pool for p in state.policies.by_uid.values() if p.consolidates and p.template and p.template.limits
+    }
+    return PlanInput(
+        request=plan.request or 0,
+        nodes={
+            name: Seen(
+                fact=node.fact,
+                policy=node.policy,
+                status=statuses.get(node.uid, _DRAINING),
+                pods=tuple(state.pods_on.get(name, {}).values()),
+                draining=node.drain is not None or node.deleting,
+                can_launch=state.provider(node).can_launch,
+            )
+            for name, node in sorted(state.nodes.items())
+        },
+        others=[
+            *state.of(NamespaceFact).values(),
+            *state.of(PvcFact).values(),
+            *state.of(PvFact).values(),
+            *state.of(DaemonSetFact).values(),
+        ],
+        steps=steps,
+        unexamined=plan.unexamined,
+        promised=promised,
+        waiting=[pod for uid in state.replacing if (pod := state.pods_on.get("", {}).get(uid)) and pod.active],
+        arriving=[Replacement(state.destination(r.key), r.offering) for r in launches.in_flight(state)],
+        resettled=frozenset(uid for uid, at in stored.resettled.items() if stored.now < at + RESETTLED_FOR),
+        usage={pool: launches.pool_usage(state, pool) for pool in limited},
+    )

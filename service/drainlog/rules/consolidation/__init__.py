@@ -1,0 +1,1 @@
+"""Asking for plans, and acting on them."""

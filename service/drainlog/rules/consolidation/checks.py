@@ -1,0 +1,162 @@
+"""Checks one node of the plan against the cluster as it is now, before anything is touched."""
+
+from collections.abc import Sequence
+
+from drainlog.model.decisions import Blocker, Move, Phase, Replacement
+from drainlog.model.facts import NodeFact
+from drainlog.model.policy import Reason, Settings
+from drainlog.model.units import SECOND, Price, format_price
+from drainlog.rules.placement import launches, reservations
+from drainlog.rules.placement.capacity import Room, Search
+from drainlog.rules.placement.offerings import offerings_for
+from drainlog.scheduling.offerings import add_machine
+from drainlog.scheduling.packing import largest_first
+from drainlog.scheduling.ranking import Ranking, labels_asked
+from drainlog.state.cluster import State
+from drainlog.state.policies import price_of
+from drainlog.state.queue import NODES, ROOM, STANDINGS, Context
+from drainlog.state.records import Drain, Node, PlannedStep
+
+_WHOLE_PRICE = 100_000  # `minSavings` is in thousandths of a percent
+# A check costs a look at every node, on the loop. Once a few have failed, the rest of the plan waits its turn.
+MIN_FAILED_CHECKS, MAX_FAILED_CHECKS = 2, 5
+NODES_LOOKED_AT_IN_VAIN = 5000
+# Each check also sets room aside for the pods of every open drain. These two keep a turn of the loop short.
+MAX_PODS_UNDER_WAY = 500
+NODES_LOOKED_AT_PER_SECOND = 2000  # by starts: two a second among 1,000 nodes, and never fewer than one
+
+
+def room_for_step(state: State, node: Node, ctx: Context, search: Search) -> Room | Blocker:
+    for topic in (ROOM, NODES, STANDINGS):
+        ctx.follow(topic)
+    step = state.planned_step(node.name)
+    assert step is not None
+    if blocker := search.promised(node):
+        return blocker
+    affordable = min(MAX_FAILED_CHECKS, max(MIN_FAILED_CHECKS, NODES_LOOKED_AT_IN_VAIN // len(state.nodes)))
+    if search.failed_checks >= affordable or _loop_is_busy(state, ctx):
+        search.failed_checks = MAX_FAILED_CHECKS  # the rest would get the same answer
+        return Blocker("queued")
+    if blocker := _step_waits(state, node, step, search):
+        return blocker
+    replacements = (
+        (Replacement(launches.launch_key(state, node, 0), step.offering),) if step.offering and not step.key else ()
+    )
+    search.packer(node)  # which sets aside the room of open drains
+    with state.snapshot.trial():
+        machines = [add_machine(state.snapshot, r.offering, r.key) for r in replacements]
+        # The step's other nodes follow, so the machine is worth launching only if they would fit too.
+        followers = [state.nodes[name] for name in step.nodes if name != node.name] if replacements else []
+        homes = [*_destinations(state, step, ctx), *machines]
+        moves = _crowded(state, node, homes) or _reschedule(state, [node, *followers], homes)
+    if isinstance(moves, Blocker):
+        search.failed_checks += 1
+        return moves
+    price = price_of(node.fact, node.policy.settings) or 0
+    return Room(moves, replacements, step.saving * price // step.price if step.price else 0)
+
+
+def _loop_is_busy(state: State, ctx: Context) -> bool:
+    drains = [(n, d) for n, d in reservations.open_drains(state) if d.own and d.reason == Reason.UNDERUTILIZED]
+    if sum(move.uid in state.pods_on.get(n.name, ()) for n, d in drains for move in d.moves) >= MAX_PODS_UNDER_WAY:
+        return True
+    recent = [d.phase_at for _, d in drains if d.phase is Phase.PROPOSED and ctx.now < d.phase_at + SECOND]
+    return len(recent) * len(state.nodes) >= NODES_LOOKED_AT_PER_SECOND and not ctx.reached(min(recent) + SECOND)
+
+
+def _step_waits(state: State, node: Node, step: PlannedStep, search: Search) -> Blocker | None:
+    if step.offering is None:
+        return None
+    if step.key:
+        return None if state.replacement_ready(step.key) else Blocker("replacement", step.key)
+    if step.offering not in offerings_for(node) or not state.provider(node).can_launch:
+        return Blocker("queued")  # the policy has changed, and the next plan will say so
+    for name in step.nodes:
+        standing = state.queue.standings.get(state.nodes[name].uid)
+        if standing is None or standing.blocker:
+            return Blocker("together", name)
+    limited = launches.over_limits(node.policy, search.used(node), [step.offering])
+    return limited or launches.too_many_launches(state.provider(node), search.flying(), 1)
+
+
+def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move, ...] | Blocker:
+    """At the end of Proposed and of Preparing."""
+    step = state.planned_step(node.name)
+    assert step is not None
+    if blocker := _not_cheaper(state, node, drain, step):
+        return blocker
+    with state.snapshot.trial():
+        reservations.reserve(state, but=node)
+        machines = reservations.expect_replacements(state, drain)
+        moves = _reschedule(state, [node], [*_destinations(state, step, ctx), *machines])
+    if isinstance(moves, Blocker):
+        return moves
+    keys = {state.destination(r.key): r.key for r in drain.replacements}
+    return tuple(Move(move.uid, move.pod, keys.get(move.to, move.to)) for move in moves)
+
+
+def _not_cheaper(state: State, node: Node, drain: Drain, step: PlannedStep) -> Blocker | None:
+    """A provider that is out of a type may send another, and some of the step's nodes may have left the plan."""
+    settings = node.policy.settings
+    for replacement in drain.replacements:
+        price = sum(price_of(state.nodes[name].fact, settings) or 0 for name in step.nodes)
+        arrived = state.nodes.get(name := state.destination(replacement.key))
+        cost = price_of(arrived.fact, arrived.policy.settings) if arrived else replacement.offering.price
+        if cost is None or cost >= price:
+            figures = {"price": "unknown" if cost is None else format_price(cost), "replaces": format_price(price)}
+            return Blocker("not-cheaper", name, figures={**figures})
+        if blocker := saves_too_little(settings, price - cost, price):
+            return blocker
+    return None
+
+
+def saves_too_little(settings: Settings, saving: Price, price: Price) -> Blocker | None:
+    if saving * _WHOLE_PRICE >= settings.min_savings * price:
+        return None
+    return Blocker("min-savings", figures={"saving": format_price(saving), "of": format_price(price)})
+
+
+def _crowded(state: State, node: Node, homes: Sequence[NodeFact]) -> Blocker | None:
+    """The scheduler mixes the pods of drains that run together, so one's small pods may take another's only place."""
+    snapshot = state.snapshot
+    drains = [n for n, d in reservations.open_drains(state) if d.own and d.reason == Reason.UNDERUTILIZED]
+    waiting = [pod for uid in state.replacing if (pod := state.pods_on.get("", {}).get(uid)) and pod.active]
+    others = [pod for source in drains for pod in reservations.movers(state, source)] + waiting[:MAX_PODS_UNDER_WAY]
+    if not others:
+        return None
+    pods = others + reservations.movers(state, node)
+    keys = [r.key for source in drains if source.drain for r in source.drain.replacements]
+    coming = [snapshot.nodes[name] for name in map(state.destination, keys) if name in snapshot.nodes]
+    nodes = {fact.name: fact for fact in (*homes, *coming)}
+    with snapshot.trial():
+        reservations.vacate(snapshot, node.fact, pods)
+        roomy = Ranking(snapshot, nodes.values(), labels_asked(snapshot, pods)).place_with_ease(largest_first(pods))
+    return None if roomy else Blocker("queued")
+
+
+def _destinations(state: State, step: PlannedStep, ctx: Context) -> list[NodeFact]:
+    """The nodes that are visible and stay."""
+    own = state.destination(step.key) if step.key else None
+    return [
+        node.fact
+        for node in state.nodes.values()
+        if (node.name == own and reservations.is_destination(node)) or _takes_pods(state, node, ctx)
+    ]
+
+
+def _reschedule(state: State, sources: list[Node], homes: Sequence[NodeFact]) -> tuple[Move, ...] | Blocker:
+    """The moves of the first source, if the pods of all find a place."""
+    snapshot = state.snapshot
+    movers = [reservations.movers(state, source) for source in sources]
+    ranking = Ranking(snapshot, homes, labels_asked(snapshot, (pod for pods in movers for pod in pods)))
+    for source, pods in zip(sources, movers, strict=True):
+        reservations.vacate(snapshot, source.fact, [])
+        if blocker := ranking.reschedule(pods, explain=True):
+            return blocker
+    return tuple(Move(pod.uid, pod.subject(), snapshot.node_of(pod.uid)) for pod in movers[0])
+
+
+def _takes_pods(state: State, node: Node, ctx: Context) -> bool:
+    if node.name in state.stored.plan.step_of or not reservations.is_destination(node):
+        return False
+    return ctx.now >= state.visible_at(node)

@@ -1,0 +1,59 @@
+"""Whether consolidation may take pods from a node, and whether it may count on the node's room."""
+
+from drainlog.model.decisions import Blocker, CircuitBreaker
+from drainlog.model.policy import Reason
+from drainlog.model.units import HOUR, Duration, format_instant
+from drainlog.rules.placement.reservations import is_destination
+from drainlog.rules.reasons import is_empty
+from drainlog.rules.start.budgets import tightest_budget
+from drainlog.rules.start.eligibility import mode_blocker, node_blocker
+from drainlog.rules.table import UNDERUSED
+from drainlog.state.cluster import State
+from drainlog.state.queue import ConsolidationStatus, Context, Due
+from drainlog.state.records import Node
+
+PLAN_PATIENCE: Duration = HOUR  # how long a node stays in the plan while something passing holds it up
+RECENT = "recent-pod-event"
+
+
+def consolidation_status(state: State, node: Node, dues: tuple[Due, ...], ctx: Context) -> ConsolidationStatus:
+    """For a node with no drain."""
+    visible_at = state.visible_at(node)
+    visible = ctx.reached(visible_at)
+    step = state.planned_step(node.name)
+    blocker = _off(state, node)
+    if blocker is None and (visible or step):  # a node that is busy anyway is not worth a look at its pods
+        blocker = node_blocker(state, node, UNDERUSED, ctx)
+    if blocker is None and not visible:
+        blocker = Blocker(RECENT, figures={"until": format_instant(visible_at)})
+    # The drains of a plan disturb its other nodes: they use up PDBs, and start cooldowns.
+    stays = step is not None and (
+        blocker is None or (_passing(blocker) and not ctx.reached(step.since + PLAN_PATIENCE))
+    )
+    leaving = any(due.blocker is None and due.reason is not Reason.UNDERUTILIZED for due in dues)
+    return ConsolidationStatus(blocker, stays, destination=is_destination(node) and not leaving, visible=visible)
+
+
+def _off(state: State, node: Node) -> Blocker | None:
+    policy = node.policy
+    if not policy.consolidates:
+        return mode_blocker(node) or Blocker("not-consolidated", policy.title if policy.uid else "")
+    breakers = state.breakers(policy.uid)
+    if CircuitBreaker.UNDONE in breakers.on:
+        return Blocker(CircuitBreaker.UNDONE, policy.name, figures={"until": format_instant(breakers.undone_until)})
+    budget = tightest_budget(state, state.pools[policy.uid], Reason.UNDERUTILIZED)
+    if (budget and budget.nodes.amount == 0) or policy.settings.max_disrupted.amount == 0:
+        return Blocker("budget-closed", budget.window.schedule if budget and budget.window else "")
+    return Blocker("empty") if is_empty(state, node) else None
+
+
+def _passing(blocker: Blocker) -> bool:
+    if blocker.kind == "pdb":
+        needs, expected = blocker.figures["needs"], blocker.figures["expected"]
+        return (
+            "overlaps" not in blocker.figures
+            and isinstance(needs, int)
+            and isinstance(expected, int)
+            and needs < expected
+        )
+    return blocker.kind in (RECENT, "cooldown", "empty")

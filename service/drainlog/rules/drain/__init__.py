@@ -1,0 +1,1 @@
+"""drainlog's own drains: the phase table, deadlines, cancellation, marks and termination."""

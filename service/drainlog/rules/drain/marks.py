@@ -1,0 +1,76 @@
+"""Keeps drainlog's marks on a node equal to what its drain calls for, which is none if it has no drain."""
+
+from drainlog.model.decisions import Decision, Mark, Phase, Progress, SetConditions, SetMarks
+from drainlog.model.marks import marks_on, others_report_progress, progress_on, set_by_others
+from drainlog.model.policy import Mode
+from drainlog.rules.drain.preparing import PROPOSAL_WAIT
+from drainlog.rules.retry import LONGEST_BACK_OFF, URGENT_BACK_OFF, may_send
+from drainlog.state.cluster import State
+from drainlog.state.queue import NODES, Context
+from drainlog.state.records import Node
+
+
+def correct_marks(state: State, node: Node, ctx: Context) -> list[Decision]:
+    if state.stored.max_mode is Mode.OBSERVE:
+        return []
+    present, wanted = marks_on(node.fact), _wanted(state, node, ctx)
+    add = tuple(mark for mark in wanted if mark not in present and mark not in set_by_others(node.fact))
+    remove = tuple(mark for mark in present if mark not in wanted)
+    if not add and not remove:
+        return []
+    drain = node.drain if node.drain and node.drain.own else None
+    # Marks with no drain behind them are what a cancelled one left, or one that this log never knew.
+    about = drain or (node.last_drain if Mark.TAINT in remove else None)
+    action = SetMarks(
+        node=node.name,
+        node_uid=node.uid,
+        drain=about.id if about else None,
+        reason=about.reason if about else "",
+        rule="drain-marks" if drain else "planned" if Mark.PLANNED in add else "no-drain",
+        add=add,
+        remove=remove,
+    )
+    longest = URGENT_BACK_OFF if drain and drain.deadline is not None else LONGEST_BACK_OFF
+    return [action] if may_send(state, action, ctx, longest, undoable=True) else []
+
+
+def report_progress(state: State, node: Node, ctx: Context) -> list[Decision]:
+    """Keeps the node conditions DrainInProgress and Drained true to the drain. Nothing waits for them."""
+    drain = node.drain if node.drain and node.drain.own and node.drain.draining_at is not None else None
+    if (marking := state.attempt(node.uid, SetMarks.TYPE)) and marking.pending:  # two writes at once would conflict
+        return []
+    resting = drain is not None and drain.phase is Phase.DRAINED
+    progress = None if drain is None else Progress.DRAINED if resting else Progress.DRAINING
+    if progress is progress_on(node.fact) or state.stored.max_mode is Mode.OBSERVE:
+        return []
+    if progress and (node.fact.held or others_report_progress(node.fact)):
+        return []
+    action = SetConditions(
+        node=node.name,
+        node_uid=node.uid,
+        drain=drain.id if drain else None,
+        reason=drain.reason if drain else "",
+        rule="progress",
+        progress=progress,
+    )
+    return [action] if may_send(state, action, ctx, undoable=True) else []
+
+
+def _wanted(state: State, node: Node, ctx: Context) -> tuple[Mark, ...]:
+    if node.fact.held:
+        return ()
+    drain = node.drain
+    if drain and drain.own and drain.phase is not Phase.PROPOSED:
+        shield = (Mark.SHIELD,) if node.claim else ()
+        return (Mark.TAINT, *shield) if drain.phase is Phase.PREPARING else (Mark.TAINT, Mark.UNBALANCED, *shield)
+    if Mark.SHIELD in marks_on(node.fact):  # a replacement is born with it, and keeps it while its source drains
+        ctx.follow(NODES)
+        for source in state.draining.values():
+            if source.drain and any(state.destination(r.key) == node.name for r in source.drain.replacements):
+                return (Mark.SHIELD,)
+    step, standing = state.planned_step(node.name), state.queue.standings.get(node.uid)
+    if drain is not None:  # Proposed writes nothing, and neither does a plan that is as young
+        return (Mark.PLANNED,) if drain.own and Mark.PLANNED in marks_on(node.fact) else ()
+    if step and standing and standing.stays:
+        return (Mark.PLANNED,) if Mark.PLANNED in marks_on(node.fact) or ctx.reached(step.since + PROPOSAL_WAIT) else ()
+    return ()

@@ -1,0 +1,1 @@
+"""Drains that others started: who did and why, and Guard."""

@@ -1,0 +1,135 @@
+"""Who started a drain that is not drainlog's, and why. It depends on the evidence alone, not on its order."""
+
+import re
+from typing import NamedTuple
+
+from drainlog.model import names
+from drainlog.model.decisions import Evidence
+from drainlog.model.facts import KubeEventFact, NodeClaimFact, NodeFact
+from drainlog.model.policy import Reason
+from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_duration, format_instant
+from drainlog.state.cluster import State
+from drainlog.state.peers import stated_cause
+from drainlog.state.queue import Context
+from drainlog.state.records import Node
+
+UNKNOWN_REASON = "Unknown"
+INTERRUPTED = "Interrupted"
+EVIDENCE_LEAD: Duration = MINUTE  # a sign this much older than the drain is of an earlier attempt
+NODE_LAG: Duration = MINUTE  # a Node that outlives its NodeClaim by more is not going: a finalizer was taken off
+_SAME_MOMENT: Duration = 5 * SECOND
+
+_CAUSES = {
+    "empty": Reason.EMPTY,
+    "emptiness": Reason.EMPTY,
+    "underutilized": Reason.UNDERUTILIZED,
+    "consolidation": Reason.UNDERUTILIZED,
+    "drift": Reason.DRIFTED,
+    "drifted": Reason.DRIFTED,
+    "expiration": Reason.EXPIRED,
+}
+_CAUSE_IN_MESSAGE = re.compile(r": (\w+)(?:/\w+)?$")  # releases before 1.6 add /Replace or /Delete
+_INTERRUPTIONS = frozenset(
+    {"TerminatingOnInterruption", "SpotInterrupted", "InstanceStopping", "InstanceTerminating", "InstanceUnhealthy"}
+)
+
+
+class Attribution(NamedTuple):
+    actor: str
+    reason: str
+    inferred: bool
+    rule: str
+    evidence: Evidence
+
+
+def last_claim(node: Node, ctx: Context) -> NodeClaimFact | None:
+    """The node's claim, or one that has gone if the node is going with it."""
+    if node.claim or node.former_claim is None:
+        return node.claim
+    limit = node.claim_gone_at + NODE_LAG
+    followed = any(at is not None and at < limit for at in (node.fact.deleted, node.removed_at))
+    return node.former_claim if followed or not ctx.reached(limit) else None
+
+
+def attribute(state: State, node: Node, since: Instant, ctx: Context, until: Instant | None = None) -> Attribution:
+    """`until` is when an attempt was given up. Signs from after it are of the next."""
+    claim = last_claim(node, ctx)
+    cause, set_at = _cause(node, claim, since)
+    if cause.lower() in _CAUSES and (until is None or set_at <= until):
+        return Attribution(names.KARPENTER, _CAUSES[cause.lower()], False, "condition", {"disruptionReason": cause})
+    for event in _kube_events(state, node, claim, since, ctx):
+        if (until is None or event.first_seen <= until) and (found := _from_event(event)):
+            return found
+    taint = node.peer_taint[0] if node.peer_taint else ""
+    actor = names.PEER_TAINTS.get(taint, names.UNKNOWN_ACTOR)
+    if taint and actor != names.KARPENTER:
+        reason = Reason.UNDERUTILIZED if actor == names.CLUSTER_AUTOSCALER else INTERRUPTED
+        return Attribution(actor, reason, True, "taint", {"taint": taint})
+    if claim and claim.deleted is not None:
+        return _from_claim(node, claim, claim.deleted)
+    if node.fact.deleted is not None:
+        return _by_hand(node.fact.deleted)
+    if taint:
+        return Attribution(actor, UNKNOWN_REASON, True, "taint", {"taint": taint})
+    return Attribution(actor, UNKNOWN_REASON, True, "node-gone", {})
+
+
+def _cause(node: Node, claim: NodeClaimFact | None, since: Instant) -> tuple[str, Instant]:
+    """Karpenter takes the condition off when it gives up, and leaves it on a claim that it deletes."""
+    if claim and (condition := stated_cause(claim)):
+        return condition.reason, condition.since or since
+    if claim and claim.deleted is None and node.claim_cause and node.claim_cause[1] >= since - EVIDENCE_LEAD:
+        return node.claim_cause
+    return "", since
+
+
+def _kube_events(
+    state: State, node: Node, claim: NodeClaimFact | None, since: Instant, ctx: Context
+) -> list[KubeEventFact]:
+    """After downtime a drain is noticed long after its Events, so only those of an earlier attempt are left out."""
+    found = []
+    subjects: list[NodeFact | NodeClaimFact] = [node.fact, claim] if claim else [node.fact]
+    for about in subjects:
+        ctx.follow(("notice", about.name))
+        found += [
+            event
+            for event in state.kube_events.get(about.name, {}).values()
+            if event.about_uid in (about.uid, about.name, "") and event.first_seen >= about.created
+            if event.first_seen >= min(since - EVIDENCE_LEAD, node.aborted_at)
+        ]
+    return sorted(found, key=lambda event: (event.first_seen, event.reason, event.uid))
+
+
+def _from_event(event: KubeEventFact) -> Attribution | None:
+    evidence: Evidence = {"event": event.reason, "message": event.message}
+    cause = _CAUSE_IN_MESSAGE.search(event.message)
+    if event.reason == "DisruptionTerminating" and cause and cause[1].lower() in _CAUSES:
+        return Attribution(names.KARPENTER, _CAUSES[cause[1].lower()], False, "event", evidence)
+    if event.reason in _INTERRUPTIONS:
+        return Attribution(names.KARPENTER, INTERRUPTED, False, "event", evidence)
+    if event.reason in ("ScaleDown", "ScaleDownEmpty"):
+        empty = "empty" in f"{event.reason} {event.message}".lower()
+        return Attribution(
+            names.CLUSTER_AUTOSCALER, Reason.EMPTY if empty else Reason.UNDERUTILIZED, False, "event", evidence
+        )
+    return None
+
+
+def _from_claim(node: Node, claim: NodeClaimFact, deleted: Instant) -> Attribution:
+    """Expiry, repair and a person's delete leave no label."""
+    if node.fact.deleted is not None and node.fact.deleted < deleted:
+        return _by_hand(node.fact.deleted)
+    evidence: Evidence = {"nodeClaim": claim.name, "deleted": format_instant(deleted)}
+    if claim.expire_after is not None and deleted >= claim.created + claim.expire_after:
+        lifetime = format_duration(claim.expire_after)
+        return Attribution(names.KARPENTER, Reason.EXPIRED, True, "age", evidence | {"expireAfter": lifetime})
+    ailing = [c.type for c in node.fact.conditions if (c.status == "True") != c.type.endswith("Ready")]
+    ailing = [name for name in ailing if name not in (names.DRAIN_IN_PROGRESS, names.DRAINED)]
+    if ailing and node.their_deadline is not None and abs(node.their_deadline - deleted) <= _SAME_MOMENT:
+        return Attribution(names.KARPENTER, Reason.UNHEALTHY, True, "repair", evidence | {"condition": ailing[0]})
+    return Attribution(names.UNKNOWN_ACTOR, UNKNOWN_REASON, True, "nodeclaim-deleted", evidence)
+
+
+def _by_hand(deleted: Instant) -> Attribution:
+    """Karpenter always deletes the claim first."""
+    return Attribution(names.UNKNOWN_ACTOR, Reason.MANUAL, True, "node-deleted", {"deleted": format_instant(deleted)})

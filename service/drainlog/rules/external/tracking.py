@@ -1,0 +1,140 @@
+"""Follows drains that Karpenter, Cluster Autoscaler or anyone else started, in every mode."""
+
+from drainlog.model import names
+from drainlog.model.claims import deadline_on
+from drainlog.model.decisions import Blocker, Decision, DrainAttributed, DrainEnded, DrainStarted, Phase, PhaseChanged
+from drainlog.model.facts import Kind, PodFact, is_true
+from drainlog.model.policy import Reason
+from drainlog.model.units import Instant
+from drainlog.rules.blockers import record_blockers
+from drainlog.rules.drain.marks import correct_marks
+from drainlog.rules.drain.volumes import attached_volumes
+from drainlog.rules.external import guard
+from drainlog.rules.external.attribution import EVIDENCE_LEAD, UNKNOWN_REASON, attribute, last_claim
+from drainlog.rules.pods import evictions
+from drainlog.state.cluster import State
+from drainlog.state.peers import peer_taint
+from drainlog.state.queue import Context
+from drainlog.state.records import Drain, Node
+
+
+def notice_drain(state: State, node: Node, ctx: Context) -> list[Decision]:
+    """For a node with no open drain."""
+    if node.removed_at is not None and node.last_drain and node.last_drain.phase is Phase.DONE:
+        return _amend(state, node, node.last_drain, ctx)
+    since = _since(node, ctx)
+    if since is None:
+        last = node.last_drain  # the claim's watch may be behind the node's
+        recent = last and last.ended_at is not None and ctx.now < last.ended_at + EVIDENCE_LEAD
+        return _amend(state, node, last, ctx) if last and recent else []
+    found = attribute(state, node, since, ctx)
+    return [
+        DrainStarted(
+            node=node.name,
+            node_uid=node.uid,
+            rule=found.rule,
+            evidence=found.evidence,
+            reason=found.reason,
+            actor=found.actor,
+            inferred=found.inferred,
+            phase=Phase.PREPARING if _may_roll_back(node, ctx) else Phase.DRAINING,
+            policy=node.policy.name,
+            since=since,
+        )
+    ]
+
+
+def _deleted_at(node: Node, ctx: Context) -> Instant | None:
+    claim = last_claim(node, ctx)
+    return min((at for at in (node.fact.deleted, claim and claim.deleted) if isinstance(at, int)), default=None)
+
+
+def _since(node: Node, ctx: Context) -> Instant | None:
+    signs = (_deleted_at(node, ctx), node.peer_taint[1] if node.peer_taint else None, node.removed_at)
+    found = [min(sign, ctx.now) for sign in signs if sign is not None]
+    return min(found, default=None)
+
+
+def _may_roll_back(node: Node, ctx: Context) -> bool:
+    """Karpenter taints a node while its replacement starts, and evicts nothing until it has deleted the claim."""
+    by_karpenter = node.peer_taint is not None and names.PEER_TAINTS[node.peer_taint[0]] == names.KARPENTER
+    return by_karpenter and node.removed_at is None and _deleted_at(node, ctx) is None
+
+
+def _amend(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decision]:
+    if drain.own:
+        return []
+    aborted = drain.phase is Phase.CANCELLED
+    found = attribute(state, node, drain.started_at, ctx, until=drain.ended_at if aborted else None)
+    if aborted and found.inferred:
+        return []  # its signs have been taken off, so only new evidence counts
+    # Evidence fades: an Event expires, a sick node recovers, a claim can no longer be read.
+    faded = found.reason == UNKNOWN_REASON and drain.reason in (Reason.EXPIRED, Reason.UNHEALTHY)
+    if faded or (found.inferred and not drain.inferred):
+        found = found._replace(actor=drain.actor, reason=drain.reason, inferred=drain.inferred)
+    deleted = _deleted_at(node, ctx)
+    since = drain.started_at if deleted is None else min(drain.started_at, deleted)
+    if (found.actor, found.reason, found.inferred, since) == (
+        drain.actor,
+        drain.reason,
+        drain.inferred,
+        drain.started_at,
+    ):
+        return guard.note_their_deadline(node, drain, ctx) if node.removed_at is not None else []
+    return [
+        DrainAttributed(
+            node=node.name,
+            node_uid=node.uid,
+            rule=found.rule,
+            evidence=found.evidence,
+            reason=found.reason,
+            actor=found.actor,
+            inferred=found.inferred,
+            since=since,
+        )
+    ]
+
+
+def track_drain(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decision]:
+    if amended := _amend(state, node, drain, ctx):
+        return amended
+    if node.removed_at is not None:
+        return [DrainEnded(node=node.name, node_uid=node.uid, rule="node-gone", phase=Phase.DONE)]
+    if _deleted_at(node, ctx) is None and peer_taint(node.fact) is None and not _out_of_sight(state, node):
+        return [DrainEnded(node=node.name, node_uid=node.uid, rule="aborted", phase=Phase.CANCELLED)]
+
+    awaited = evictions.awaited_pods(state, node, ctx)
+    phase, blockers = _standing(state, node, drain, awaited, ctx)
+    if phase is not drain.phase:
+        return [PhaseChanged(node=node.name, node_uid=node.uid, rule="observed", phase=phase)]
+    return (
+        guard.review(state, node, drain, ctx)
+        or guard.enforce(state, node, drain, awaited, ctx)
+        or record_blockers(node, drain, blockers + guard.blockers(state, node, drain, ctx))
+        or correct_marks(state, node, ctx)
+    )
+
+
+def _out_of_sight(state: State, node: Node) -> bool:
+    """A deletion cannot be undone, so one that can no longer be seen is still going on."""
+    claim = node.former_claim
+    return Kind.NODE_CLAIM in state.stored.unreadable and claim is not None and claim.deleted is not None
+
+
+def _standing(
+    state: State, node: Node, drain: Drain, awaited: list[PodFact], ctx: Context
+) -> tuple[Phase, list[Blocker]]:
+    claim = node.claim
+    if _may_roll_back(node, ctx):
+        return Phase.PREPARING, []
+    if claim and is_true(claim.conditions, "InstanceTerminating"):
+        return Phase.TERMINATING, []
+    unreadable = []
+    if claim and (written := deadline_on(claim)) and written.at is None:
+        unreadable = [Blocker("bad-deadline", claim.name, figures={"value": claim.annotations[names.CLAIM_DEADLINE]})]
+    if awaited:
+        return Phase.DRAINING, unreadable + evictions.pod_blockers(state, drain, awaited, ctx)
+    if volumes := attached_volumes(state, node, awaited, ctx):
+        return Phase.DETACHING, unreadable + volumes
+    # Its actor has yet to finish, so it does not rest as one of drainlog's does at Drained.
+    return Phase.TERMINATING, unreadable

@@ -1,0 +1,1 @@
+"""Where a drain's pods will go: reservations, offerings and launches."""

@@ -1,0 +1,141 @@
+"""Whether a node's pods have somewhere to go, and which machines must be launched for them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from drainlog.model.decisions import Blocker, Move, Replacement
+from drainlog.model.facts import PodFact
+from drainlog.model.units import Price
+from drainlog.rules.placement import launches, reservations
+from drainlog.rules.placement.offerings import offerings_for
+from drainlog.scheduling.packing import Packer, Packing, largest_first
+from drainlog.state.cluster import State
+from drainlog.state.queue import NODES, ROOM, Context
+from drainlog.state.records import Drain, Node
+
+
+class Room(NamedTuple):
+    moves: tuple[Move, ...] = ()
+    replacements: tuple[Replacement, ...] = ()
+    saving: Price = 0
+
+
+class Search:
+    """Shares the work of reserving among the nodes that are asked about. Close it before anything is folded."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._trial = ExitStack()
+        self.failed_checks = 0
+        self.close()
+
+    def close(self) -> None:
+        """It may be used again afterwards."""
+        self._trial.close()
+        self._packer: Packer | None = None
+        self._guests: dict[str, list[PodFact]] = {}
+        self._promised: dict[str, Blocker] | None = None
+        self._flying: int | None = None
+        self._used: dict[str, Counter[str]] = {}
+
+    def promised(self, node: Node) -> Blocker | None:
+        if self._promised is None:
+            self._promised = reservations.promised(self._state)
+        return self._promised.get(node.name)
+
+    def flying(self) -> int:
+        if self._flying is None:
+            self._flying = len(launches.in_flight(self._state))
+        return self._flying
+
+    def used(self, node: Node) -> Counter[str]:
+        """Of the limits of the node's pool."""
+        pool, template = node.policy.node_pool, node.policy.template
+        if template and template.limits and pool not in self._used:
+            self._used[pool] = launches.pool_usage(self._state, pool)
+        return self._used.get(pool, Counter())
+
+    def packer(self, node: Node) -> Packer:
+        """For the pods of this node, which has no drain, once open drains have their room."""
+        if self._packer is None:
+            self._trial.enter_context(self._state.snapshot.trial())
+            self._packer, self._guests = reservations.reserve(self._state)
+        self._packer.begin(avoid=node.name)
+        return self._packer
+
+    @contextmanager
+    def vacated(self, node: Node, pods: list[PodFact]) -> Iterator[Packer]:
+        """A trial in which these pods have left the node, and so have those that were only expected there."""
+        packer = self.packer(node)
+        with packer.snapshot.trial():
+            unseated = largest_first(self._guests.get(node.name, ()))
+            reservations.vacate(packer.snapshot, node.fact, pods + unseated)
+            packer.pack(unseated)
+            yield packer
+
+
+def find_room(state: State, node: Node, ctx: Context, search: Search | None = None) -> Room | Blocker:
+    """For a drain that is about to start."""
+    _follow(ctx)
+    own = search or Search(state)
+    try:
+        return own.promised(node) or _find(state, node, own)
+    finally:
+        if search is None:
+            own.close()
+
+
+def _find(state: State, node: Node, search: Search) -> Room | Blocker:
+    pods = reservations.movers(state, node)
+    if not pods:
+        return Room()
+    can_launch = state.provider(node).can_launch and bool(offerings_for(node))
+    crowded = launches.too_many_launches(state.provider(node), search.flying(), 1) if can_launch else None
+    if (crowded or not can_launch) and (packer := search.packer(node)).hopeless(pods[0]):
+        return crowded or packer.why_not(pods[0])  # in a full cluster, without the cost of a trial
+    with search.vacated(node, pods) as packer:
+        if crowded or not can_launch:
+            packing = packer.pack(pods, all_or_none=True)
+            return (crowded or packer.why_not(packing.left[0])) if packing.left else Room(moves_of(pods, packing))
+        found = launches.launch_for(state, packer, node, pods, search.used(node))
+    if isinstance(found, Blocker):
+        return found
+    packing, replacements = found
+    crowded = launches.too_many_launches(state.provider(node), search.flying(), len(replacements))
+    return crowded or Room(moves_of(pods, packing), replacements)
+
+
+def check_room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move, ...] | Blocker:
+    """For a drain in Proposed or Preparing, with no more machines than those that it has asked for."""
+    _follow(ctx)
+    if blocker := reservations.promised(state).get(node.name):
+        return blocker
+    pods = reservations.movers(state, node)
+    if not pods:
+        return ()
+    with state.snapshot.trial():
+        packer, _ = reservations.reserve(state, but=node)
+        reservations.vacate(packer.snapshot, node.fact, pods)
+        machines = reservations.expect_replacements(state, drain)
+        # The recorded moves may no longer be the best start, but they may also be the only way that all fit.
+        with packer.snapshot.trial():
+            packing = packer.pack(pods, machines, reservations.hints_of(state, drain), all_or_none=True)
+        if packing.left:
+            packing = packer.pack(pods, machines, all_or_none=True)
+        if packing.left:
+            return packer.why_not(packing.left[0], machines)
+    keys = {state.destination(r.key): r.key for r in drain.replacements}
+    return tuple(Move(move.uid, move.pod, keys.get(move.to, move.to)) for move in moves_of(pods, packing))
+
+
+def moves_of(pods: list[PodFact], packing: Packing) -> tuple[Move, ...]:
+    """In the order of placing, in which each is known to fit."""
+    subjects = {pod.uid: pod.subject() for pod in pods}
+    return tuple(Move(uid, subjects[uid], to) for uid, to in packing.placed.items())
+
+
+def _follow(ctx: Context) -> None:
+    ctx.follow(ROOM)
+    ctx.follow(NODES)  # a provider's answer, which names a replacement, shows only here

@@ -1,0 +1,139 @@
+"""Which machines to launch for the pods that fit nowhere else."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from drainlog.model import names
+from drainlog.model.decisions import Blocker, Evidence, Replacement
+from drainlog.model.facts import NodeClaimFact, PodFact
+from drainlog.model.policy import Offering, Provider, ProviderType
+from drainlog.model.units import Resources
+from drainlog.rules.placement.offerings import offerings_for
+from drainlog.rules.placement.reservations import open_drains
+from drainlog.scheduling.offerings import add_machine
+from drainlog.scheduling.packing import Packer, Packing
+from drainlog.state.cluster import State
+from drainlog.state.policies import Policy
+from drainlog.state.records import Drain, Node
+
+MAX_REPLACEMENTS = 8  # for one drain
+MAX_LAUNCHES_IN_FLIGHT = 20  # for the cluster
+# Karpenter launches and disrupts nothing while any claim lacks a machine, so drainlog must leave it gaps.
+MAX_CLAIMS_IN_FLIGHT = 3
+MAX_KEY_CHARS = 63
+_UID_CHARS = 6
+
+
+def launch_key(state: State, node: Node, index: int) -> str:
+    """A DNS label. The UID tells apart clusters that share a provider, and logs that were begun anew."""
+    uid = re.sub("[^a-z0-9]", "", node.uid.lower())[-_UID_CHARS:] or "0"
+    suffix = f"-{state.stored.position + 1}-{index}-{uid}"
+    stem = re.sub("[^a-z0-9]+", "-", (node.policy.node_pool or node.policy.name).lower()).strip("-") or "node"
+    return stem[: MAX_KEY_CHARS - len(suffix)].rstrip("-") + suffix
+
+
+def in_flight(state: State) -> list[Replacement]:
+    return [r for _, drain in open_drains(state) for r in drain.replacements if not state.replacement_ready(r.key)]
+
+
+def too_many_launches(provider: Provider, flying: int, more: int) -> Blocker | None:
+    """A drain that needs more than the limit by itself goes alone."""
+    limit = MAX_CLAIMS_IN_FLIGHT if provider.type is ProviderType.KARPENTER else MAX_LAUNCHES_IN_FLIGHT
+    if not (flying and more) or flying + more <= limit:
+        return None
+    return Blocker("launches-in-flight", figures={"inFlight": flying, "limit": limit})
+
+
+def requests_for(state: State, drain: Drain, key: str) -> Resources:
+    """What the pods that are expected on a replacement ask for together."""
+    total: Counter[str] = Counter()
+    for move in drain.moves:
+        if move.to == key and (pod := state.of(PodFact).get(move.uid)):
+            total.update(pod.needs.requests, pods=1)
+    return dict(sorted(total.items()))
+
+
+def lost_launch(state: State, drain: Drain) -> Evidence | None:
+    """A replacement whose NodeClaim has been deleted, as Karpenter does when the cloud has no such machine."""
+    for replacement in drain.replacements:
+        if (launch := state.stored.launches.get(replacement.key)) and launch.lost:
+            said = sorted(
+                event.message
+                for event in state.kube_events.get(replacement.key, {}).values()
+                if event.reason == "InsufficientCapacityError"
+            )
+            return {"nodeClaim": replacement.key, "message": said[0] if said else None}
+    return None
+
+
+def pool_usage(state: State, pool: str) -> Counter[str]:
+    """What counts against a NodePool's limits: each machine once, whether it is a claim, a node or a launch."""
+    used: Counter[str] = Counter()
+    claims = {c.name: c for c in state.of(NodeClaimFact).values() if c.labels.get(names.NODE_POOL) == pool}
+    counted = {name for name, claim in claims.items() if claim.capacity}
+    for name in counted:
+        used.update(claims[name].capacity, nodes=1)
+    for node in state.nodes.values():
+        if node.fact.labels.get(names.NODE_POOL) == pool and not (node.claim and node.claim.name in counted):
+            used.update(node.fact.allocatable, nodes=1)
+    for launch in in_flight(state):
+        arrived = launch.key in counted or state.destination(launch.key) in state.nodes
+        if launch.offering.labels.get(names.NODE_POOL) == pool and not arrived:
+            used.update(launch.offering.allocatable, nodes=1)
+    return used
+
+
+def over_limits(policy: Policy, used: Counter[str], offerings: Sequence[Offering]) -> Blocker | None:
+    limits = policy.template.limits if policy.template else {}
+    for resource, limit in sorted(limits.items()):
+        wanted = sum(1 if resource == "nodes" else o.allocatable.get(resource, 0) for o in offerings)
+        if wanted and used[resource] + wanted > limit:
+            figures: Evidence = {"resource": resource, "limit": limit, "used": used[resource], "wanted": wanted}
+            return Blocker("limits", policy.node_pool, figures=figures)
+    return None
+
+
+def launch_for(
+    state: State, packer: Packer, node: Node, pods: list[PodFact], used: Counter[str]
+) -> tuple[Packing, tuple[Replacement, ...]] | Blocker:
+    """Adds machines one by one until all the pods fit. The layout is left as it was."""
+    offerings = offerings_for(node)
+    chosen: list[Replacement] = []
+    hints: dict[str, str] = {}
+    while True:
+        # A new machine may be a new domain of a spread, so the pods that had a place are judged again.
+        with packer.snapshot.trial():
+            machines = [add_machine(packer.snapshot, r.offering, r.key) for r in chosen]
+            packing = packer.pack(pods, machines, hints)
+            if not packing.left:
+                return packing, tuple(chosen)
+            key, slots = launch_key(state, node, len(chosen)), MAX_REPLACEMENTS - len(chosen)
+            if not slots or packer.snapshot.filter_for(packing.left[0]).obstacle:
+                return packer.why_not(packing.left[0])
+            limited = None
+            for offering in _ranked(packer, offerings, key, packing.left, slots):
+                if blocker := over_limits(node.policy, used, [*(r.offering for r in chosen), offering]):
+                    limited = limited or blocker
+                else:
+                    chosen.append(Replacement(key, offering))
+                    break
+            else:
+                return limited or packer.why_not(packing.left[0])
+            hints = packing.placed
+
+
+def _ranked(packer: Packer, offerings: Sequence[Offering], key: str, pods: list[PodFact], slots: int) -> list[Offering]:
+    """Those that take any of the pods, by what it would cost to go on with the same until all are placed."""
+    ranks = []
+    for index, offering in enumerate(offerings):
+        with packer.snapshot.trial():
+            machine = add_machine(packer.snapshot, offering, key)
+            taken = len(packer.pack(pods, [machine], only_machines=True).placed)
+        if taken:
+            count = -(-len(pods) // taken)
+            size = [count * offering.allocatable.get(resource, 0) for resource in ("cpu", "memory")]
+            # With no price, the smallest is taken for the cheapest.
+            cost = size if offering.price is None else [count * offering.price]
+            ranks.append((max(count, slots), offering.price is None, cost, count, index))
+    return [offerings[rank[-1]] for rank in sorted(ranks)]

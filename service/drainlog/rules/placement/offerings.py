@@ -1,0 +1,72 @@
+"""The machines that a policy may launch, with the labels and taints that they will have."""
+
+from msgspec.structs import replace
+
+from drainlog.model import names
+from drainlog.model.policy import Offering, PoolTemplate
+from drainlog.model.scheduling import Selector, exact_labels
+from drainlog.scheduling.offerings import own_labels
+from drainlog.state.policies import Policy, price_of
+from drainlog.state.records import Node
+
+# What a node gets for being that one machine, or from what has happened to it since its launch.
+_PERSONAL_LABELS = (
+    names.HOSTNAME,
+    names.LAUNCH,
+    names.INITIALIZED,
+    names.EXCLUDE_FROM_BALANCERS,
+    "karpenter.sh/registered",
+)
+_PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", "drainlog.dev/")
+_AUTOSCALER_TAINTS = (names.AUTOSCALER_TAINT, "DeletionCandidateOfClusterAutoscaler")
+
+
+def offerings_of(policy: Policy) -> tuple[Offering, ...]:
+    completed = (_completed(offering, policy) for offering in policy.settings.offerings)
+    return tuple(offering for offering in completed if _allowed(offering, policy))
+
+
+def offerings_for(node: Node) -> tuple[Offering, ...]:
+    """What may replace this node."""
+    if node.policy.settings.offerings or node.claim is None:
+        return offerings_of(node.policy)
+    twin = like_for_like(node)
+    return (twin,) if twin.instance_type and _allowed(twin, node.policy) else ()
+
+
+def like_for_like(node: Node) -> Offering:
+    fact, template = node.fact, node.policy.template
+    labels = {key: value for key, value in fact.labels.items() if key not in _PERSONAL_LABELS}
+    lasting = (t for t in fact.taints if not t.key.startswith(_PASSING_TAINTS) and t.key not in _AUTOSCALER_TAINTS)
+    twin = Offering(
+        instance_type=labels.get(names.INSTANCE_TYPE, ""),
+        allocatable=fact.allocatable,
+        capacity_type=labels.get(names.CAPACITY_TYPE, "on-demand"),
+        price=price_of(fact, node.policy.settings),
+        zone=labels.get(names.ZONE, ""),
+        labels=labels,
+        taints=() if template else tuple(lasting),
+    )
+    return _completed(twin, node.policy)
+
+
+def _wanted(policy: Policy) -> Selector:
+    """What a new node must meet to belong to the policy and not be born drifted."""
+    desired = policy.settings.desired_node
+    return (policy.selector or ()) + (desired.selector if desired else ())
+
+
+def _completed(offering: Offering, policy: Policy) -> Offering:
+    template = policy.template or PoolTemplate()
+    labels = exact_labels(template.requirements) | offering.labels | template.labels | exact_labels(_wanted(policy))
+    if policy.node_pool:
+        labels[names.NODE_POOL] = policy.node_pool
+    labels |= own_labels(offering)
+    taints = tuple(dict.fromkeys(template.taints + offering.taints))
+    return replace(offering, zone=labels.get(names.ZONE, ""), labels=dict(sorted(labels.items())), taints=taints)
+
+
+def _allowed(offering: Offering, policy: Policy) -> bool:
+    """A label that the offering leaves open is the provider's to choose, within the requirements."""
+    requirements = (policy.template.requirements if policy.template else ()) + _wanted(policy)
+    return all(r.accepts(offering.labels[r.key]) for r in requirements if r.key in offering.labels)

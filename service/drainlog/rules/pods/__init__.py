@@ -1,0 +1,1 @@
+"""What happens to each pod: the verdict, eviction and forced deletion."""

@@ -1,0 +1,96 @@
+"""What shields a pod or a node from disruption: do-not-disrupt in its spellings, and PDBs."""
+
+from functools import lru_cache
+
+from drainlog.model import names
+from drainlog.model.decisions import Blocker, Evidence
+from drainlog.model.facts import NodeFact, PdbFact, PodFact, find_condition
+from drainlog.model.units import Duration, format_instant, parse_duration
+from drainlog.state.cluster import State
+from drainlog.state.queue import Context
+
+DO_NOT_DISRUPT = "do-not-disrupt"
+PDB = "pdb"
+
+
+@lru_cache(maxsize=1024)
+def protected_for(value: str) -> Duration:
+    """What a timed do-not-disrupt is worth. Karpenter reads Go's grammar, so `1d` protects nothing."""
+    try:
+        return 0 if "d" in value or value != value.strip() else parse_duration(value) or 0
+    except ValueError:
+        return 0
+
+
+def pod_protection(pod: PodFact, ctx: Context) -> Blocker | None:
+    if not pod.annotations:
+        return None
+    value = pod.annotations.get(names.DO_NOT_DISRUPT, "")
+    if value == "true":
+        return _protected(pod, names.DO_NOT_DISRUPT, {})
+    if pod.annotations.get(names.SAFE_TO_EVICT) == "false":
+        return _protected(pod, names.SAFE_TO_EVICT, {})
+    if duration := protected_for(value):
+        if pod.started is None:
+            return _protected(pod, names.DO_NOT_DISRUPT, {"for": value})
+        if not ctx.reached(pod.started + duration):
+            return _protected(
+                pod, names.DO_NOT_DISRUPT, {"for": value, "until": format_instant(pod.started + duration)}
+            )
+    return None
+
+
+def _protected(pod: PodFact, annotation: str, figures: Evidence) -> Blocker:
+    return Blocker(DO_NOT_DISRUPT, annotation, pod.namespace, pod.name, figures)
+
+
+def node_protection(node: NodeFact) -> Blocker | None:
+    annotations = node.annotations
+    if annotations.get(names.DO_NOT_DISRUPT) == "true" and names.OWNS_DO_NOT_DISRUPT not in annotations:
+        return Blocker("node-do-not-disrupt", names.DO_NOT_DISRUPT)
+    if annotations.get(names.SCALE_DOWN_DISABLED) == "true":
+        return Blocker("node-do-not-disrupt", names.SCALE_DOWN_DISABLED)
+    return None
+
+
+def pdbs_of(state: State, pod: PodFact, ctx: Context) -> list[PdbFact]:
+    pdbs = state.pdbs.selecting(pod)
+    ctx.follow(("pdbs", pod.namespace))
+    for pdb in pdbs:
+        ctx.follow(("pdb", pdb.uid))
+    return pdbs
+
+
+def stops_a_start(pod: PodFact, pdbs: list[PdbFact]) -> bool:
+    """Karpenter's test before it picks a node. It is stricter than the API server is with unready pods."""
+    if len(pdbs) != 1:
+        return bool(pdbs)
+    ready = find_condition(pod.conditions, "Ready")
+    exempt = pdbs[0].always_allow_unhealthy and ready is not None and ready.status == "False"
+    return pdbs[0].allowed <= 0 and not exempt
+
+
+def free_to_evict(pod: PodFact, pdbs: list[PdbFact]) -> bool:
+    """Whether the API server would let it go without spending any budget."""
+    if not pdbs or pod.phase == "Pending":
+        return True
+    if len(pdbs) > 1 or pod.ready:
+        return False
+    return pdbs[0].always_allow_unhealthy or pdbs[0].healthy >= pdbs[0].desired > 0
+
+
+def would_refuse(pod: PodFact, pdbs: list[PdbFact]) -> bool:
+    """What the API server would answer to an eviction, as far as the log can tell."""
+    return not free_to_evict(pod, pdbs) and (len(pdbs) > 1 or pdbs[0].stale or pdbs[0].allowed <= 0)
+
+
+def pdb_blockers(pod: PodFact, pdbs: list[PdbFact]) -> list[Blocker]:
+    blockers = []
+    for pdb in pdbs:
+        figures: Evidence = {"needs": pdb.desired, "healthy": pdb.healthy, "expected": pdb.expected}
+        if len(pdbs) > 1:
+            figures["overlaps"] = tuple(other.name for other in pdbs if other is not pdb)
+        if not pod.ready:
+            figures["podReady"] = False
+        blockers.append(Blocker(PDB, pdb.name, pod.namespace, pod.name, figures))
+    return blockers

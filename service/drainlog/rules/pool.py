@@ -1,0 +1,163 @@
+"""Picks, among a policy's nodes that are due, those that start to drain, and says why the others wait."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from drainlog.model import names
+from drainlog.model.decisions import Blocker, BreakerSet, CircuitBreaker, Decision, Deferred, DrainStarted, ReportPolicy
+from drainlog.model.facts import PolicyFact
+from drainlog.model.policy import Mode, Reason
+from drainlog.model.units import MINUTE, SECOND, Duration
+from drainlog.rules.consolidation.checks import room_for_step
+from drainlog.rules.consolidation.planning import undone_breaker
+from drainlog.rules.external.guard import take_on
+from drainlog.rules.placement.capacity import Room, Search, find_room
+from drainlog.rules.reasons import causes, drift
+from drainlog.rules.retry import may_send
+from drainlog.rules.start import budgets
+from drainlog.rules.table import CASES, ENFORCED, Case, case_of
+from drainlog.state.cluster import Pool, State
+from drainlog.state.queue import NODES, ROOM, Context
+from drainlog.state.records import Node
+
+MAX_LOOKS_FOR_ROOM = 100
+LOOK_TURN: Duration = 5 * SECOND
+NEWBORN_FOR: Duration = 10 * MINUTE  # a node that is drifted at this age was born so
+
+
+def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
+    yield from _report(state, pool, ctx)
+    if breaker := _repair_breaker(state, pool) or _drift_breaker(state, pool, ctx) or undone_breaker(state, pool, ctx):
+        yield breaker
+        return
+    if taken := take_on(state, pool, ctx):
+        yield from taken
+        return
+    if not budgets.windows_known(state, pool):
+        return
+
+    settings = pool.policy.settings
+    queue = sorted(
+        (CASES.index(case_of(due.reason, settings)), due.order, name, due)
+        for name, dues in state.queue.due.get(pool.policy.uid, {}).items()
+        for due in dues
+    )
+    resting = _resting(state, [name for _, _, name, due in queue if due.reason is Reason.DRIFTED], ctx)
+    waiting: dict[str, tuple[Reason, Blocker]] = {}
+    shut: dict[int, Blocker] = {}  # starting one drain never opens the way for another
+    with closing(Search(state)) as search:
+        for rank, _, name, due in queue:
+            node, case = state.nodes[name], CASES[rank]
+            if node.drain or (case.reason is Reason.DRIFTED and due.blocker is None and name in resting):
+                continue
+            verdict: Blocker | Room | None = due.blocker or shut.get(rank)
+            if verdict is None and (verdict := budgets.pool_blocker(state, pool, case, proposing=True)):
+                shut[rank] = verdict
+            if verdict is None and case.reason is Reason.UNDERUTILIZED:
+                verdict = room_for_step(state, node, ctx, search)
+            elif verdict is None:
+                verdict = find_room(state, node, ctx, search) if case.must_fit else Room()
+            if isinstance(verdict, Blocker):
+                waiting.setdefault(name, (due.reason, verdict))
+            else:
+                search.close()
+                yield _start(state, pool, node, case, verdict, ctx)
+
+    for name, (reason, blocker) in waiting.items():
+        node = state.nodes[name]
+        undecided = name in resting and reason is not Reason.DRIFTED  # its deferral for drift stands
+        if node.drain is None and not undecided and node.deferral_key != f"{reason} {blocker.key}":
+            yield Deferred(node=name, node_uid=node.uid, rule=blocker.kind, reason=reason, blocker=blocker)
+
+
+def _resting(state: State, drifted: list[str], ctx: Context) -> set[str]:
+    """Of very many nodes whose pods had nowhere to go, those whose turn it is not.
+
+    Looking for room for them all at every pod event would hold up the loop, and with it deadlines.
+    """
+    stuck = [name for name in drifted if (row := state.nodes[name].deferral) and row.kind == "no-room"]
+    turns = -(-len(stuck) // MAX_LOOKS_FOR_ROOM)
+    if turns <= 1:
+        return set()
+    ctx.follow(ROOM)
+    turn = ctx.now // LOOK_TURN
+    if turn <= state.stored.room_changed_at // LOOK_TURN + turns:
+        ctx.reached((turn + 1) * LOOK_TURN)
+    return set(stuck).difference(stuck[turn % turns :: turns])
+
+
+def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, ctx: Context) -> DrainStarted:
+    evidence = next(c.evidence for c in causes(state, node, Context(ctx.now)) if c.reason is case.reason)
+    return DrainStarted(
+        node=node.name,
+        node_uid=node.uid,
+        rule=case.reason.lower(),
+        evidence=evidence | budgets.budget_figures(state, pool, case),
+        reason=case.reason,
+        actor=names.DRAINLOG,
+        phase=case.first_phase,
+        policy=pool.policy.name,
+        enforced=case is ENFORCED,
+        replacements=room.replacements,
+        moves=room.moves,
+        saving=room.saving,
+    )
+
+
+def _repair_breaker(state: State, pool: Pool) -> BreakerSet | None:
+    on = budgets.too_many_unhealthy(pool)
+    if on == (CircuitBreaker.REPAIR in state.breakers(pool.policy.uid).on):
+        return None
+    limit = budgets.REPAIR_LIMIT.of(len(pool.members))
+    return BreakerSet(
+        policy=pool.policy.name,
+        policy_uid=pool.policy.uid,
+        breaker=CircuitBreaker.REPAIR,
+        on=on,
+        rule=CircuitBreaker.REPAIR,
+        evidence={"unhealthy": len(pool.sick), "limit": limit, "poolSize": len(pool.members)},
+    )
+
+
+def _drift_breaker(state: State, pool: Pool, ctx: Context) -> BreakerSet | None:
+    """Replacing drifted nodes with drifted nodes would never end, whoever launches them."""
+    policy, breakers = pool.policy, state.breakers(pool.policy.uid)
+    if breakers.drift_began is None and CircuitBreaker.DRIFT in breakers.on:
+        return BreakerSet(
+            policy=policy.name, policy_uid=policy.uid, breaker=CircuitBreaker.DRIFT, on=False, rule="policy-changed"
+        )
+    if breakers.drift_began is None or CircuitBreaker.DRIFT in breakers.on:
+        return None
+    ctx.follow(NODES)
+    for name, dues in sorted(state.queue.due.get(policy.uid, {}).items()):
+        node = state.nodes[name]
+        if not any(due.reason is Reason.DRIFTED for due in dues):
+            continue
+        newborn = breakers.drift_began < node.born and ctx.now < node.born + NEWBORN_FOR
+        if node.fact.ready and (newborn or _is_replacement(state, node)):
+            evidence = {"node": name} | (drift(node) or {})
+            return BreakerSet(
+                policy=policy.name,
+                policy_uid=policy.uid,
+                breaker=CircuitBreaker.DRIFT,
+                on=True,
+                rule=CircuitBreaker.DRIFT,
+                evidence=evidence,
+            )
+    return None
+
+
+def _is_replacement(state: State, node: Node) -> bool:
+    return any(state.destination(key) == node.name for key in state.stored.launches)
+
+
+def _report(state: State, pool: Pool, ctx: Context) -> Iterator[ReportPolicy]:
+    fact = state.of(PolicyFact).get(pool.policy.uid)
+    if fact is None or state.stored.max_mode is Mode.OBSERVE:
+        return
+    if (fact.reported_generation, fact.reported_error) != (fact.generation, pool.policy.problem):
+        report = ReportPolicy(
+            policy=fact.name, policy_uid=fact.uid, generation=fact.generation, error=pool.policy.problem, rule="status"
+        )
+        if may_send(state, report, ctx):
+            yield report

@@ -1,0 +1,79 @@
+"""What in a pool as a whole stops a drain from starting: budgets, `maxDisrupted` and the brakes."""
+
+from heapq import nsmallest
+
+from drainlog.model.decisions import Blocker, CircuitBreaker, Evidence, Phase
+from drainlog.model.policy import Budget, Reason, Share
+from drainlog.rules.table import Case, Effect
+from drainlog.state.cluster import Pool, State
+
+REPAIR_LIMIT = Share(20, percent=True)
+_NAMED_NODES = 5  # in a blocker's figures
+
+
+def windows_known(state: State, pool: Pool) -> bool:
+    """A new schedule's state follows its policy into the log by a moment. Nothing starts in between."""
+    known = dict(state.stored.windows)
+    return all(budget.window is None or budget.window in known for budget in pool.policy.settings.budgets)
+
+
+def tightest_budget(state: State, pool: Pool, reason: Reason) -> Budget | None:
+    windows = dict(state.stored.windows)
+    active = [
+        budget
+        for budget in pool.policy.settings.budgets
+        if reason in budget.reasons and (budget.window is None or windows.get(budget.window, True))
+    ]
+    return min(active, key=lambda budget: budget.nodes.of(len(pool.counted)), default=None)
+
+
+def budget_figures(state: State, pool: Pool, case: Case) -> Evidence:
+    """The arithmetic behind a start."""
+    figures: Evidence = {"poolSize": len(pool.counted), "unavailable": len(pool.unavailable)}
+    if case.budget is Effect.STOPS and (budget := tightest_budget(state, pool, case.reason)):
+        figures |= {"budget": str(budget.nodes), "limit": budget.nodes.of(len(pool.counted))}
+    if case.max_disrupted is Effect.STOPS:
+        figures |= {"disrupted": len(pool.disrupted), "maxDisrupted": max_disrupted(pool)}
+    return figures
+
+
+def max_disrupted(pool: Pool) -> int:
+    return pool.policy.settings.max_disrupted.of(max(1, len(pool.counted)))
+
+
+def too_many_unhealthy(pool: Pool) -> bool:
+    """So many at once point to a fault that new machines will not cure, such as a network partition."""
+    return len(pool.sick) > REPAIR_LIMIT.of(len(pool.members))
+
+
+def pool_blocker(state: State, pool: Pool, case: Case, proposing: bool) -> Blocker | None:
+    """A proposal uses no budget, but there is no point in more of them than could go ahead."""
+    waiting = len(pool.proposed) if proposing and case.first_phase is Phase.PROPOSED else 0
+    size, name = len(pool.counted), pool.policy.name
+    breakers = state.breakers(pool.policy.uid).on
+    if case.budget is Effect.OWN_LIMIT and CircuitBreaker.REPAIR in breakers:
+        return Blocker(
+            CircuitBreaker.REPAIR, name, figures={"unhealthy": len(pool.sick), "poolSize": len(pool.members)}
+        )
+    if case.reason is Reason.DRIFTED and CircuitBreaker.DRIFT in breakers:
+        return Blocker(CircuitBreaker.DRIFT, name)
+    budget = tightest_budget(state, pool, case.reason) if case.budget is Effect.STOPS else None
+    if budget and len(pool.unavailable) + waiting >= budget.nodes.of(size):
+        window = f" in {budget.window.schedule}" if budget.window else ""
+        return _spent("budget", f"{budget.nodes}{window}", budget.nodes.of(size), pool, pool.unavailable, waiting)
+    if case.max_disrupted is Effect.STOPS and len(pool.disrupted) + waiting >= max_disrupted(pool):
+        share = str(pool.policy.settings.max_disrupted)
+        return _spent("max-disrupted", share, max_disrupted(pool), pool, pool.disrupted, waiting)
+    if case.pending_pods is Effect.STOPS:
+        stranded = min(
+            ((d.row.at, d.row.namespace, d.row.replacement_pod) for d in state.stranded(pool.policy.uid)), default=None
+        )
+        if stranded:
+            return Blocker("pending-pod", name, figures={"pod": f"{stranded[1]}/{stranded[2]}"})
+    return None
+
+
+def _spent(kind: str, name: str, limit: int, pool: Pool, users: set[str], waiting: int) -> Blocker:
+    named = tuple(nsmallest(_NAMED_NODES, users | pool.proposed if waiting else users))
+    figures: Evidence = {"limit": limit, "poolSize": len(pool.counted), "used": len(users) + waiting, "usedBy": named}
+    return Blocker(kind, name, figures=figures)

@@ -1,0 +1,131 @@
+"""What on a node itself stops a drain from starting. Budgets and brakes, which belong to the pool, come after."""
+
+from drainlog.model import names
+from drainlog.model.decisions import Blocker, Mark, Phase, SetMarks
+from drainlog.model.facts import Kind, PdbFact, PodFact
+from drainlog.model.marks import marks_on
+from drainlog.model.policy import KARPENTER_REASONS, Mode, Reason
+from drainlog.model.units import format_duration, format_instant
+from drainlog.rules.pods import protection
+from drainlog.rules.reasons import requested
+from drainlog.rules.table import Case, Effect
+from drainlog.state.cluster import State
+from drainlog.state.queue import Context
+from drainlog.state.records import Node
+
+
+def node_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
+    return (
+        _not_ours(state, node, case.reason)
+        or _not_now(state, node, case, ctx)
+        or _node_refuses(node, case)
+        or _pods_refuse(state, node, case, ctx)
+    )
+
+
+def mode_blocker(node: Node) -> Blocker | None:
+    policy = node.policy
+    if policy.mode is Mode.MANAGE:
+        return None
+    return Blocker("mode", policy.mode_source, figures={"mode": policy.mode, "problem": policy.problem or None})
+
+
+def skew_blocker(state: State) -> Blocker | None:
+    return Blocker("clock-skew", figures={"skew": format_duration(state.stored.skew)}) if state.skewed else None
+
+
+def is_kept(pod: PodFact) -> bool:
+    """Its node is drained only by hand."""
+    return pod.active and pod.labels.get(names.KEEP) == "true"
+
+
+def _not_ours(state: State, node: Node, reason: Reason) -> Blocker | None:
+    if blocker := mode_blocker(node):
+        return blocker
+    if node.fact.held:
+        return Blocker("hold", names.HOLD)
+    if reason is Reason.MANUAL:
+        request = requested(node.fact)
+        if request and not request.valid:
+            return Blocker("bad-annotation", names.DRAIN, figures={"value": node.fact.annotations[names.DRAIN]})
+        return None
+    if any(label in node.fact.labels for label in names.CONTROL_PLANE):
+        return Blocker("control-plane")
+    pool = node.fact.labels.get(names.NODE_POOL)
+    if pool and Kind.NODE_CLAIM in state.stored.unreadable:
+        return Blocker("unreadable", Kind.NODE_CLAIM, figures={"message": state.stored.unreadable[Kind.NODE_CLAIM]})
+    if pool and node.claim and reason in KARPENTER_REASONS:
+        budgets = state.policies.karpenter_budgets.get(pool, ())
+        if not any(b.window is None and b.nodes.amount == 0 and reason in b.reasons for b in budgets):
+            return Blocker("karpenter", pool)
+    return None
+
+
+def _not_now(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
+    if blocker := skew_blocker(state):
+        return blocker
+    if node.drain:  # checked again in Proposed and Preparing, where the marks are its own
+        return None
+    if case.reason is not Reason.MANUAL and not ctx.reached(node.left_alone_until):
+        return Blocker(
+            "back-off", figures={"until": format_instant(node.left_alone_until), "setbacks": node.backoff_count}
+        )
+    # A taint that is about to be removed would be taken for the new drain's, and its removal for a cancellation.
+    if Mark.TAINT in marks_on(node.fact) and (
+        case.reason is not Reason.MANUAL or state.attempt(node.uid, SetMarks.TYPE) is not None
+    ):
+        return Blocker("marks")
+    return None
+
+
+def _node_refuses(node: Node, case: Case) -> Blocker | None:
+    if case.node_do_not_disrupt is Effect.STOPS and (blocker := protection.node_protection(node.fact)):
+        return blocker
+    if case.must_fit and not node.initialized:
+        return Blocker("uninitialized")
+    if case.first_phase is Phase.PROPOSED:
+        if node.fact.unschedulable:
+            return Blocker("cordoned")
+        if requested(node.fact):
+            return Blocker("manual", names.DRAIN)
+        if node.policy.template and node.policy.template.static:
+            return Blocker("static-pool", node.policy.node_pool)
+    return None
+
+
+def _pods_refuse(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
+    if case.reason is Reason.MANUAL:
+        return None
+    tenants, pdbs = state.tenants(node.name), state.of(PdbFact)
+    any_may = case.reason is Reason.UNDERUTILIZED and node.policy.settings.workload_cooldown > 0
+    if case.pdb is Effect.STOPS:
+        ctx.topics |= tenants.topics
+        any_may = any_may or any(pdbs[uid].allowed <= 0 for uid in tenants.all_pdbs)
+    for pod in tenants.pods if any_may else tenants.notable:
+        if blocker := _pod_refuses(state, node, pod, tenants.pdbs.get(pod.uid), case, ctx):
+            return blocker
+    return None
+
+
+def _pod_refuses(
+    state: State, node: Node, pod: PodFact, pdb_uids: list[str] | None, case: Case, ctx: Context
+) -> Blocker | None:
+    if is_kept(pod):
+        return Blocker("keep", names.KEEP, pod.namespace, pod.name)
+    if case.pod_do_not_disrupt is Effect.STOPS and (blocker := protection.pod_protection(pod, ctx)):
+        return blocker
+    if pdb_uids and case.pdb is Effect.STOPS:
+        pdbs = [state.of(PdbFact)[uid] for uid in pdb_uids]
+        if protection.stops_a_start(pod, pdbs):
+            return protection.pdb_blockers(pod, pdbs)[0]
+    if case.reason is Reason.UNDERUTILIZED and pod.reschedulable:
+        if pod.owner is None and pod.annotations.get(names.SAFE_TO_EVICT) != "true":
+            return Blocker("no-owner", "", pod.namespace, pod.name)
+        cooldown = node.policy.settings.workload_cooldown
+        moved_at = state.stored.moved_at.get(pod.workload) if cooldown else None
+        if cooldown:
+            ctx.follow(("moved", pod.workload))
+        if moved_at is not None and not ctx.reached(moved_at + cooldown):
+            until = format_instant(moved_at + cooldown)
+            return Blocker("cooldown", pod.workload, pod.namespace, pod.name, {"until": until})
+    return None

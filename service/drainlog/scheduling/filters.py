@@ -1,0 +1,135 @@
+"""kube-scheduler's filters, for one pod."""
+
+from collections.abc import Hashable, Mapping
+
+from drainlog.model.decisions import Blocker
+from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.scheduling import HostPort, PodTerm, Selector, Spread, selects
+from drainlog.model.units import Resources
+from drainlog.scheduling.catalog import Catalog
+from drainlog.scheduling.domains import Counts, Domains, Eligible, Match
+from drainlog.scheduling.shapes import Shape, meets_any, unknown_label
+
+
+class Load:
+    """What the pods on one node take up."""
+
+    __slots__ = ("pods", "ports", "requested")
+
+    def __init__(self) -> None:
+        self.pods: dict[str, PodFact] = {}  # by UID
+        self.requested: Resources = {}  # `pods` too
+        self.ports: dict[HostPort, int] = {}
+
+
+NO_LOAD = Load()
+
+
+class Filter:
+    """Good until the layout next changes. `obstacle` is what keeps the pod off every node, if anything does."""
+
+    def __init__(
+        self, pod: PodFact, shape: Shape, loads: Mapping[str, Load], domains: Domains, catalog: Catalog, lenient: bool
+    ) -> None:
+        needs = pod.needs
+        self._shape, self._loads, self._ports = shape, loads, needs.ports
+        self._requests = (*sorted(item for item in needs.requests.items() if item[1] > 0), ("pods", 1))
+
+        obstacles = [Blocker("unmodelled", name) for name in needs.unmodelled]
+        self._volumes: list[tuple[str, tuple[Selector, ...]]] = []
+        for claim in needs.claims:
+            volume = catalog.volume(pod.namespace, claim)
+            if isinstance(volume, str):
+                obstacles.append(Blocker("volume", claim, figures={"cause": volume}))
+            elif volume.node_affinity is not None:
+                self._volumes.append((claim, volume.node_affinity))
+
+        self._avoided: list[tuple[str, Counts]] = []
+        self._sought: list[tuple[str, Counts | None]] = []
+        if needs.affinity or needs.anti_affinity:
+            if not all(map(catalog.can_resolve, needs.affinity + needs.anti_affinity)):
+                obstacles.append(Blocker("unmodelled", "namespaceSelector"))
+            self._seek(pod, list(filter(catalog.can_resolve, needs.affinity)), domains, catalog)
+            for term in filter(catalog.can_resolve, needs.anti_affinity):
+                tally = domains.tally((catalog.match(term, pod.namespace),), Eligible(term.topology))
+                self._avoided.append((term.topology, tally.counts))
+        for repeller in domains.repellers(pod.labels):
+            if catalog.covers(repeller.term, repeller.namespace, pod.namespace, if_unknown=not lenient):
+                self._avoided.append((repeller.term.topology, repeller.counts))
+        self._avoided.sort(key=lambda avoided: avoided[0])
+        self._spreads = [self._spread(pod, spread, domains) for spread in needs.spread]
+        self.obstacle = obstacles[0] if obstacles and not lenient else None
+
+    def _seek(self, pod: PodFact, terms: list[PodTerm], domains: Domains, catalog: Catalog) -> None:
+        """Only a pod that meets all the terms counts. The first of a group that seeks itself may go anywhere."""
+        matches = tuple(catalog.match(term, pod.namespace) for term in terms)
+        found = [(term.topology, domains.tally(matches, Eligible(term.topology)).counts) for term in terms]
+        first = not any(counts for _, counts in found) and all(match.takes(pod) for match in matches)
+        self._sought = [(topology, None if first else counts) for topology, counts in found]
+
+    def _spread(self, pod: PodFact, spread: Spread, domains: Domains) -> tuple[Spread, Counts, int]:
+        """With the most pods that a domain may have for this one to join them."""
+        tolerations, selector, affinity = self._shape.key
+        eligible = Eligible(
+            spread.topology,
+            tuple([other.topology for other in pod.needs.spread if other.topology != spread.topology]),
+            (
+                tolerations if spread.honor_taints else (),
+                *((selector, affinity) if spread.honor_affinity else ((), None)),
+            ),
+            spread.honor_taints,
+        )
+        # The scheduler counts no pod for an empty selector, although the pod itself matches it.
+        match = Match(frozenset((pod.namespace,)), spread.selector or None)
+        tally = domains.tally((match,), eligible, terminating=False)
+        most = tally.least(spread.min_domains) + spread.max_skew - selects(spread.selector, pod.labels)
+        return spread, tally.counts, most
+
+    @property
+    def local_key(self) -> Hashable:
+        """Pods with equal keys get the same answers from `local_refusal`."""
+        return self._shape.key, self._requests, self._ports, tuple(self._volumes)
+
+    def refusal(self, node: NodeFact) -> Blocker | None:
+        return self.obstacle or self.local_refusal(node) or self.neighbour_refusal(node)
+
+    def local_refusal(self, node: NodeFact) -> Blocker | None:
+        """What depends on this node and its pods alone, and so stands until one of them leaves."""
+        if blocker := self._shape.refusal(node):
+            return blocker
+        for claim, terms in self._volumes:
+            if not meets_any(terms, node):
+                return Blocker("volume", claim)
+        load = self._loads.get(node.name, NO_LOAD)
+        allocatable, requested = node.allocatable, load.requested
+        for resource, amount in self._requests:
+            free = allocatable.get(resource, 0) - requested.get(resource, 0)
+            if amount > free:
+                return Blocker("resources", resource, "", "", {"requested": amount, "free": free})
+        for port in self._ports:
+            if any(_clash(port, taken) for taken in load.ports):
+                return Blocker("host-port", f"{port.port}/{port.protocol}")
+        return None
+
+    def neighbour_refusal(self, node: NodeFact) -> Blocker | None:
+        labels = node.labels
+        for spread, counts, most in self._spreads:
+            domain = labels.get(spread.topology)
+            if domain is None:
+                return Blocker("spread", spread.topology)
+            if (pods := counts.get(domain, 0)) > most:
+                return Blocker("spread", spread.topology, "", "", {"pods": pods, "maxSkew": spread.max_skew})
+        for topology, wanted in self._sought:
+            if topology not in labels or (wanted is not None and labels[topology] not in wanted):
+                return Blocker("pod-affinity", topology)
+        for topology, counts in self._avoided:
+            domain = labels.get(topology)
+            if unknown_label(node, topology) if domain is None else domain in counts:
+                return Blocker("pod-anti-affinity", topology)
+        return None
+
+
+def _clash(one: HostPort, other: HostPort) -> bool:
+    return (
+        one.port == other.port and one.protocol == other.protocol and (one.ip == other.ip or "" in (one.ip, other.ip))
+    )

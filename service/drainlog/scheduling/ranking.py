@@ -1,0 +1,253 @@
+"""Places pods where kube-scheduler would: on the least allocated node that takes them.
+
+Nobody can tell the scheduler where an evicted pod is to go, so a tighter packing than its own
+would only end in Pending pods.
+"""
+
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+from drainlog.model import names
+from drainlog.model.decisions import Blocker
+from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.scheduling import NAME_FIELD
+from drainlog.scheduling.filters import Filter
+from drainlog.scheduling.packing import largest_first, no_room
+from drainlog.scheduling.snapshot import ClusterSnapshot, Trial
+
+_WHOLE = 10**9  # a node's whole CPU or memory, in the unit of its score
+_GLANCES_PER_EFFORT = 32  # comparing two numbers is that much cheaper than judging a node
+_PLACEMENT_EFFORT = 8
+_PERSONAL = (names.HOSTNAME, NAME_FIELD)
+
+_Seat = tuple[int, str, int, int]  # score, name, free CPU, free memory
+
+
+class _Class:
+    """Nodes with the same taints, and the same values of the labels that pods ask about."""
+
+    __slots__ = ("seats", "too_big")
+
+    def __init__(self) -> None:
+        self.seats: list[_Seat] = []  # sorted
+        self.too_big: list[tuple[int, int]] = []  # the least requests for which no seat has room
+
+    def lacks_room(self, cpu: int, memory: int) -> bool:
+        for least_cpu, least_memory in self.too_big:  # noqa: SIM110 (any() is twice as slow, for every pod and class)
+            if cpu >= least_cpu and memory >= least_memory:
+                return True
+        return False
+
+
+def labels_asked(snapshot: ClusterSnapshot, pods: Iterable[PodFact]) -> tuple[str, ...]:
+    """The node labels that decide where these pods may go."""
+    keys = {names.ZONE}
+    for pod in pods:
+        needs = pod.needs
+        if needs.node_selector or needs.node_affinity or needs.claims:
+            keys.update(snapshot.labels_needed(pod))
+    return tuple(sorted(keys.difference(_PERSONAL)))
+
+
+class Ranking:
+    """While it is in use, change the layout only through it, or on nodes that are not open."""
+
+    def __init__(self, snapshot: ClusterSnapshot, nodes: Iterable[NodeFact], labels: tuple[str, ...]) -> None:
+        self.snapshot, self._labels = snapshot, labels
+        self.effort = 0  # in nodes judged: a measure of work that is the same on every machine
+        self.free_cpu = self.free_memory = 0
+        self._classes: dict[Hashable, _Class] = {}
+        self._open: dict[str, tuple[NodeFact, _Class, _Seat]] = {}
+        self._before: dict[str, NodeFact | None] | None = None  # in a trial: whether each changed node was open
+        for node in sorted(nodes, key=lambda node: node.name):
+            self.open(node)
+
+    def class_of(self, node: NodeFact) -> Hashable:
+        taints = tuple(taint for taint in node.taints if taint.effect != "PreferNoSchedule")
+        return taints, tuple(map(node.labels.get, self._labels))
+
+    def is_open(self, name: str) -> bool:
+        return name in self._open
+
+    def open(self, node: NodeFact) -> None:
+        known = self._open.get(node.name)
+        self.close(node.name)
+        group = known[1] if known and known[0] is node else self._classes.setdefault(self.class_of(node), _Class())
+        used, room = self.snapshot.requested(node.name), node.allocatable
+        cpu, memory = used.get("cpu", 0), used.get("memory", 0)
+        all_cpu, all_memory = room.get("cpu", 0), room.get("memory", 0)
+        score = cpu * _WHOLE // max(1, all_cpu) + memory * _WHOLE // max(1, all_memory)
+        cpu, memory = max(0, all_cpu - cpu), max(0, all_memory - memory)
+        seat = (score, node.name, cpu, memory)
+        insort(group.seats, seat)
+        if group.too_big:
+            group.too_big = [size for size in group.too_big if size[0] > cpu or size[1] > memory]
+        self._open[node.name] = node, group, seat
+        self.free_cpu += cpu
+        self.free_memory += memory
+
+    def close(self, name: str) -> None:
+        known = self._open.pop(name, None)
+        if self._before is not None:
+            self._before.setdefault(name, known[0] if known else None)
+        if known:
+            _, group, seat = known
+            del group.seats[bisect_left(group.seats, seat)]
+            self.free_cpu -= seat[2]
+            self.free_memory -= seat[3]
+
+    @contextmanager
+    def trial(self) -> Iterator[Trial]:
+        """Like the layout's, and it also undoes opening and closing."""
+        outer, before = self._before, dict[str, NodeFact | None]()
+        self._before, kept = before, False
+        try:
+            with self.snapshot.trial() as trial:
+                yield trial
+                kept = trial.kept
+        finally:
+            self._before = None
+            if not kept:
+                for name, node in before.items():
+                    self.open(node) if node else self.close(name)
+            elif outer is not None:
+                for name, node in before.items():
+                    outer.setdefault(name, node)
+            self._before = outer
+
+    def choose(self, pod: PodFact) -> NodeFact | None:
+        """The pod must be on no node."""
+        filters = self.snapshot.filter_for(pod)
+        self.effort += _PLACEMENT_EFFORT
+        if filters.obstacle:
+            return None
+        needs = pod.needs
+        size = needs.requests.get("cpu", 0), needs.requests.get("memory", 0)
+        asks = needs.node_selector or needs.node_affinity or needs.claims
+        by_class = not asks or all(key in self._labels for key in self.snapshot.labels_needed(pod))
+        best: _Seat | None = None
+        # Seats are unique, so two classes are never compared.
+        for head, group in sorted([(group.seats[0], group) for group in self._classes.values() if group.seats]):
+            if best and best < head:
+                break
+            if not (group.too_big and group.lacks_room(*size)):
+                best = self._first_in(group, filters, size, best, by_class) or best
+        return self._open[best[1]][0] if best else None
+
+    def _first_in(
+        self, group: _Class, filters: Filter, size: tuple[int, int], best: _Seat | None, by_class: bool
+    ) -> _Seat | None:
+        (cpu, memory), found, roomy = size, None, False
+        # A seat behind the best one so far is of no use.
+        end = bisect_left(group.seats, best) if best else len(group.seats)
+        for seat in islice(group.seats, end):
+            if seat[2] < cpu or seat[3] < memory:
+                continue
+            roomy = True
+            self.effort += 1
+            refusal = filters.refusal(self._open[seat[1]][0])
+            if refusal is None:
+                found = seat
+                break
+            if self._holds_for_the_class(refusal, by_class):
+                break
+        self.effort += (bisect_left(group.seats, found) if found else end) // _GLANCES_PER_EFFORT
+        if not roomy and end == len(group.seats):
+            group.too_big = [size, *(big for big in group.too_big if big[0] < cpu or big[1] < memory)]
+        return found
+
+    def _holds_for_the_class(self, refusal: Blocker, by_class: bool) -> bool:
+        if refusal.kind in ("spread", "pod-affinity", "pod-anti-affinity"):
+            return refusal.name in self._labels
+        return refusal.kind == "taint" or (by_class and refusal.kind in ("node-affinity", "volume"))
+
+    def surely_lacks_room(self, pods: list[PodFact]) -> bool:
+        """A quick no, from what earlier searches have shown."""
+        sizes = [(pod.needs.requests.get("cpu", 0), pod.needs.requests.get("memory", 0)) for pod in pods]
+        if sum(cpu for cpu, _ in sizes) > self.free_cpu or sum(memory for _, memory in sizes) > self.free_memory:
+            return True
+        return bool(sizes) and all(not g.seats or g.lacks_room(*max(sizes)) for g in self._classes.values())
+
+    def place(self, pods: Iterable[PodFact]) -> PodFact | None:
+        """In this order, until one finds no node, which it gives. One that needs a neighbour gets a second turn."""
+        waiting = list(pods)
+        while waiting:
+            later = []
+            for pod in waiting:
+                if node := self.choose(pod):
+                    self.snapshot.move(pod, node.name)
+                    self.open(node)
+                elif pod.needs.affinity or pod.needs.spread:
+                    later.append(pod)
+                else:
+                    return pod
+            if len(later) == len(waiting):
+                return later[0]
+            waiting = later
+        return None
+
+    def reschedule(self, pods: list[PodFact], explain: bool = False) -> Blocker | None:
+        """Moves pods off a closed node, inside a trial that the caller rolls back if they do not all find a place.
+
+        Replacements reach the scheduler in no set order, so where room is tight they must also fit in
+        the worst ones: the smallest first, each taking a bite out of the roomiest node; and those
+        that few nodes take last.
+        """
+        pods = largest_first(pods)
+        for pod in pods:
+            self.snapshot.remove(pod)
+        with self.trial() as trial:
+            if left := self.place(pods):
+                return self._why_not(left, explain)
+            if not (orders := self._unlucky_orders(pods)):
+                trial.keep()
+                return None
+            homes = [self.snapshot.node_of(pod.uid) for pod in pods]
+        for order in orders:
+            with self.trial():
+                if left := self.place(order):
+                    return Blocker("tight", "", left.namespace, left.name)
+        for pod, name in zip(pods, homes, strict=True):
+            self.snapshot.move(pod, name)
+        for name in dict.fromkeys(homes):
+            self.open(self._open[name][0])
+        return None
+
+    def place_with_ease(self, pods: list[PodFact]) -> bool:
+        """Whether they all find a place with room to spare, so that their order does not matter. The largest first."""
+        return self.place(pods) is None and not self._unlucky_orders(pods)
+
+    def _unlucky_orders(self, pods: list[PodFact]) -> list[list[PodFact]]:
+        """For pods that have just been placed, the largest first. Room for a pod twice over is not tight for it."""
+        if all(pod.needs == pods[0].needs for pod in pods):
+            return []
+        orders, smallest_first = [], pods[::-1]
+        if not all(self._home_has_room_again(pod) for pod in pods if _is_picky(pod)):
+            orders.append(sorted(smallest_first, key=_is_picky))
+        hungriest = max(pods, key=lambda pod: pod.needs.requests.get("memory", 0))
+        if smallest_first not in orders and not (self.choose(pods[0]) and self.choose(hungriest)):
+            orders.append(smallest_first)
+        return orders
+
+    def _home_has_room_again(self, pod: PodFact) -> bool:
+        _, _, cpu, memory = self._open[self.snapshot.node_of(pod.uid)][2]
+        return pod.needs.requests.get("cpu", 0) <= cpu and pod.needs.requests.get("memory", 0) <= memory
+
+    def _why_not(self, pod: PodFact, explain: bool) -> Blocker:
+        if not explain:
+            return Blocker("no-room", "", pod.namespace, pod.name)
+        return self.why_not(pod)
+
+    def why_not(self, pod: PodFact) -> Blocker:
+        filters = self.snapshot.filter_for(pod)
+        refusals = (filters.refusal(node) for node, _, _ in self._open.values())
+        return no_room(pod, Counter((refusal.kind, refusal.name) for refusal in refusals if refusal))
+
+
+def _is_picky(pod: PodFact) -> bool:
+    needs = pod.needs
+    by_node = needs.claims or needs.node_selector or needs.node_affinity or needs.ports
+    return bool(by_node or needs.affinity or needs.anti_affinity or needs.spread)

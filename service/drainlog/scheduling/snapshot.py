@@ -1,0 +1,205 @@
+"""Which pods are on which nodes, kept in a form that makes it cheap to ask where another would fit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from drainlog.model import names
+from drainlog.model.facts import DaemonSetFact, Fact, Kind, NamespaceFact, NodeFact, PodFact, PvcFact, PvFact
+from drainlog.model.scheduling import SchedulingConstraints, Toleration
+from drainlog.model.units import Resources
+from drainlog.scheduling.catalog import Catalog
+from drainlog.scheduling.domains import Domains, bump
+from drainlog.scheduling.filters import NO_LOAD, Filter, Load
+from drainlog.scheduling.shapes import Shape, ShapeKey, shape_key
+
+KINDS = frozenset({Kind.NODE, Kind.POD, Kind.NAMESPACE, Kind.PVC, Kind.PV, Kind.DAEMON_SET})
+MAX_SHAPES = 256
+
+# The DaemonSet controller gives these to every pod that it makes.
+DAEMON_TOLERATIONS = (
+    *(Toleration(f"node.kubernetes.io/{key}", "Exists", effect="NoExecute") for key in ("not-ready", "unreachable")),
+    *(
+        Toleration(f"node.kubernetes.io/{key}-pressure", "Exists", effect="NoSchedule")
+        for key in ("disk", "memory", "pid")
+    ),
+    Toleration(names.UNSCHEDULABLE_TAINT, "Exists", effect="NoSchedule"),
+)
+
+
+class Trial:
+    kept = False
+
+    def keep(self) -> None:
+        """Its changes stay, unless a trial around it is rolled back."""
+        self.kept = True
+
+
+class ClusterSnapshot:
+    """No answer depends on the order in which facts came. The order of `nodes` does, so sort before choosing."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, NodeFact] = {}  # by name
+        self._pods: dict[str, PodFact] = {}  # by UID: those that have a node and are not terminal
+        self._others: dict[tuple[Kind, str], Fact] = {}
+        self._daemon_sets: dict[str, DaemonSetFact] = {}
+        self._loads: dict[str, Load] = {}  # by node name, even before the node is known
+        self._catalog = Catalog()
+        self._domains = Domains(self.nodes, self._pods)
+        self._shapes: dict[ShapeKey, Shape] = {}
+        self._journal: list[tuple[Fact | None, Fact | None]] | None = None
+
+    def add(self, fact: Fact) -> None:
+        """Replaces the fact with the same UID, and a node's namesake. Kinds that have no bearing are passed over."""
+        if isinstance(fact, PodFact):
+            self._change(self._pods.get(fact.uid), fact if fact.node and not fact.terminal else None)
+        elif isinstance(fact, NodeFact):
+            self._change(self.nodes.get(fact.name), fact)
+        elif fact.KIND in KINDS:
+            self._change(self._others.get((fact.KIND, fact.uid)), fact)
+
+    def remove(self, fact: Fact) -> None:
+        """Goes by the UID, so any version of the fact will do. A node's pods stay until they are removed too."""
+        if isinstance(fact, PodFact):
+            self._change(self._pods.get(fact.uid), None)
+        elif not isinstance(fact, NodeFact):
+            self._change(self._others.get((fact.KIND, fact.uid)), None)
+        elif (node := self.nodes.get(fact.name)) and node.uid == fact.uid:
+            self._change(node, None)
+
+    def move(self, pod: PodFact, to: str) -> None:
+        """Puts the pod's successor on a node, in place of the pod."""
+        self.add(replace(pod, node=to, deleted=None))
+
+    @contextmanager
+    def trial(self) -> Iterator[Trial]:
+        """Undoes what was added, moved and removed inside, unless `keep` was called and nothing was raised."""
+        outer, trial, kept = self._journal, Trial(), False
+        journal = self._journal = []
+        try:
+            yield trial
+            kept = trial.kept
+        finally:
+            self._journal = None
+            if not kept:
+                for old, new in reversed(journal):
+                    self._change(new, old)
+            elif outer is not None:
+                outer += journal
+            self._journal = outer
+
+    def requested(self, node_name: str) -> Resources:
+        """With the number of pods under `pods`. Not to be changed."""
+        return self._loads.get(node_name, NO_LOAD).requested
+
+    def node_of(self, pod_uid: str) -> str:
+        return self._pods[pod_uid].node
+
+    def labels_needed(self, pod: PodFact) -> list[str]:
+        """The keys of the node labels that the pod and its volumes select by."""
+        terms = list(pod.needs.node_affinity or ())
+        for claim in pod.needs.claims:
+            if isinstance(volume := self._catalog.volume(pod.namespace, claim), PvFact):
+                terms += volume.node_affinity or ()
+        return [*pod.needs.node_selector, *(requirement.key for term in terms for requirement in term)]
+
+    def pods_on(self, node_name: str) -> list[PodFact]:
+        pods = self._loads.get(node_name, NO_LOAD).pods.values()
+        return sorted(pods, key=lambda pod: (pod.namespace, pod.name, pod.uid))
+
+    def daemons_for(self, node: NodeFact) -> list[DaemonSetFact]:
+        """The DaemonSets that want a pod on the node; for one that is not launched yet, all that may."""
+        found = []
+        for daemons in self._daemon_sets.values():
+            shape = self._shape(replace(daemons.needs, tolerations=daemons.needs.tolerations + DAEMON_TOLERATIONS))
+            if not (shape.taint_refusal(node) or shape.label_refusal(node, if_unknown=True)):
+                found.append(daemons)
+        return sorted(found, key=lambda daemons: (daemons.namespace, daemons.name, daemons.uid))
+
+    def filter_for(self, pod: PodFact, lenient: bool = False) -> Filter:
+        """Judges it as one more pod, so remove it first if it has a node. `lenient` ignores what cannot be judged."""
+        self._domains.trim()
+        return Filter(pod, self._shape(pod.needs), self._loads, self._domains, self._catalog, lenient)
+
+    def _shape(self, needs: SchedulingConstraints) -> Shape:
+        key = shape_key(needs)
+        if (shape := self._shapes.get(key)) is None:
+            if len(self._shapes) >= MAX_SHAPES:
+                del self._shapes[next(iter(self._shapes))]
+            shape = self._shapes[key] = Shape(key)
+        return shape
+
+    def _change(self, old: Fact | None, new: Fact | None) -> None:
+        if old is new:
+            return
+        if self._journal is not None:
+            self._journal.append((old, new))
+        if isinstance(old, PodFact) and isinstance(new, PodFact) and _footprint(old) == _footprint(new):
+            self._pods[new.uid] = self._loads[new.node].pods[new.uid] = new
+        elif isinstance(old, NodeFact) and isinstance(new, NodeFact) and _standing(old) == _standing(new):
+            self.nodes[new.name] = new
+        else:
+            if old is not None:
+                self._take(old)
+            if new is not None:
+                self._put(new)
+
+    def _put(self, fact: Fact) -> None:
+        if isinstance(fact, PodFact):
+            if (load := self._loads.get(fact.node)) is None:
+                load = self._loads[fact.node] = Load()
+            self._pods[fact.uid] = load.pods[fact.uid] = fact
+            self._weigh(fact, load, 1)
+        elif isinstance(fact, NodeFact):
+            self.nodes[fact.name] = fact
+            self._domains.enter(fact)
+            for pod in self._loads.get(fact.name, NO_LOAD).pods.values():
+                self._domains.count(pod, fact, 1)
+        else:
+            self._others[fact.KIND, fact.uid] = fact
+            if isinstance(fact, DaemonSetFact):
+                self._daemon_sets[fact.uid] = fact
+            elif isinstance(fact, NamespaceFact | PvcFact | PvFact):
+                self._catalog.add(fact)
+
+    def _take(self, fact: Fact) -> None:
+        if isinstance(fact, PodFact):
+            load = self._loads[fact.node]
+            self._weigh(fact, load, -1)
+            del self._pods[fact.uid], load.pods[fact.uid]
+            if not load.pods:
+                del self._loads[fact.node]
+        elif isinstance(fact, NodeFact):
+            for pod in self._loads.get(fact.name, NO_LOAD).pods.values():
+                self._domains.count(pod, fact, -1)
+            self._domains.leave(fact)
+            del self.nodes[fact.name]
+        else:
+            del self._others[fact.KIND, fact.uid]
+            if isinstance(fact, DaemonSetFact):
+                del self._daemon_sets[fact.uid]
+            elif isinstance(fact, NamespaceFact | PvcFact | PvFact):
+                self._catalog.remove(fact)
+
+    def _weigh(self, pod: PodFact, load: Load, by: int) -> None:
+        requested = load.requested
+        requested["pods"] = requested.get("pods", 0) + by
+        for resource, amount in pod.needs.requests.items():
+            if total := requested.get(resource, 0) + by * amount:
+                requested[resource] = total
+            else:
+                requested.pop(resource, None)
+        for port in pod.needs.ports:
+            bump(load.ports, port, by)
+        if node := self.nodes.get(pod.node):
+            self._domains.count(pod, node, by)
+
+
+def _footprint(pod: PodFact) -> tuple[object, ...]:
+    return pod.node, pod.deleted is None, pod.namespace, pod.labels, pod.needs
+
+
+def _standing(node: NodeFact) -> tuple[object, ...]:
+    """What decides the domains that a node belongs to."""
+    return node.uid, node.labels, node.taints
