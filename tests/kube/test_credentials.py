@@ -101,13 +101,33 @@ async def test_a_token_file_is_read_again(cluster, tmp_path, write_kubeconfig):
         assert await wait_for(lambda: accepted(api))
 
 
-async def test_a_service_accounts_token_rotates_while_the_old_one_is_still_good(cluster, tmp_path, monkeypatch):
+@pytest.fixture
+def in_a_pod(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", tmp_path)
-    monkeypatch.setattr(credentials, "TOKEN_FILE_REREAD_SECONDS", 0.05)
     monkeypatch.delenv("KUBECONFIG")
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(urlsplit(cluster.url).port))
     shutil.copy(cluster.ca_file, tmp_path / "ca.crt")
+
+
+async def test_a_service_accounts_token_is_read_again_at_a_401_and_kept_while_its_file_is_gone(
+    cluster, in_a_pod, tmp_path, monkeypatch
+):
+    (tmp_path / "token").write_text("revoked")
+    async with connect(None, None, read_only=True) as api:
+        (tmp_path / "token").write_text(cluster.tokens["admin"])
+        assert await api.cluster_uid()
+        (tmp_path / "token").unlink()
+        now = time.time
+        monkeypatch.setattr(time, "time", lambda: now() + credentials.TOKEN_FILE_REREAD_SECONDS)
+        assert await api.cluster_uid()  # starts the reread
+        assert await api.cluster_uid()
+
+
+async def test_a_service_accounts_token_rotates_while_the_old_one_is_still_good(
+    cluster, in_a_pod, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(credentials, "TOKEN_FILE_REREAD_SECONDS", 0.05)
     (tmp_path / "token").write_text(cluster.tokens["limited"])
     async with connect(None, None, read_only=True) as api:
         assert not await accepted(api)

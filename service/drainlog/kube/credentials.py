@@ -1,6 +1,8 @@
 """Credentials that change while drainlog runs: token files and exec plugins.
 
-kubernetes-asyncio reads a token file once, and runs a plugin with no time-out and never again.
+kubernetes-asyncio renews nothing after a 401. It reads a kubeconfig's token file only once. It does reread a service
+account's, but then fails every request while the file is unreadable. It runs a plugin with no time-out, logs the
+stderr of one that fails, stops refreshing at that failure, and leaves a plugin's key on disk until the process ends.
 """
 
 import asyncio
@@ -56,7 +58,7 @@ class Credentials:
         return await self._refreshed()
 
     async def replace(self, rejected: Credential) -> Credential:
-        """After a 401. The result equals `rejected` if there is nothing better."""
+        """Returns a credential to try after a 401. It equals `rejected` if the source has nothing newer."""
         if self._held and self._held is not rejected:
             return self._held
         fresh = await self._refreshed()
@@ -138,7 +140,7 @@ class _ExecCredential(msgspec.Struct):
 
 
 async def run_plugin(plugin: Plugin, cluster: dict[str, object]) -> Credential:
-    """No message repeats what the plugin printed, or its arguments: they may be secret, and causes are logged."""
+    """Gets a credential from an exec plugin. Errors are logged, so none quotes its output or its arguments."""
     title = f"the credential plugin {plugin.command}"
     try:
         issued = msgspec.json.decode(await _output(plugin, cluster, title), type=_ExecCredential).status

@@ -1,4 +1,7 @@
-"""Sends requests: with credentials, with a time-out, and only if they are allowed."""
+"""Sends requests through kubernetes-asyncio's client, adding time-outs, fresh credentials and the gate for writes.
+
+Answers stay bytes: the library's models are slow to build, and drop the unknown fields that a patch must keep.
+"""
 
 import asyncio
 import copy
@@ -7,11 +10,11 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple, cast
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import aiohttp
-from kubernetes_asyncio.client.rest import RESTClientObject
+from kubernetes_asyncio.client import ApiClient
 
 from drainlog import __version__
 from drainlog.errors import BadInput, DrainlogError, Unreachable
@@ -38,7 +41,7 @@ class Reply(NamedTuple):
     date: str
 
     def server_time(self) -> Instant:
-        """Rounded down to a second."""
+        """Returns when the server answered, by its own clock and rounded down to a second."""
         try:
             return to_instant(parsedate_to_datetime(self.date))
         except (ValueError, TypeError):
@@ -52,18 +55,18 @@ class Transport:
         self._read_only = read_only
         self._access = access
         self._credentials = Credentials(access.source)
-        self._pools: dict[str, RESTClientObject] = {}  # by client certificate
+        self._clients: dict[str, ApiClient] = {}  # by client certificate, which a client loads only once
 
     async def authenticate(self) -> None:
-        await self._pool(await self._credentials.current())
+        await self._client(await self._credentials.current())
 
     async def close(self) -> None:
         await self._credentials.close()
-        for pool in self._pools.values():
-            await pool.close()
+        for client in self._clients.values():
+            await client.close()
 
     def check_write(self, request: str) -> None:
-        """The gate for every write, to a provider too. Call it just before sending."""
+        """Raises `Withheld` unless this process may write. Call it just before each write, to a provider too."""
         if self._read_only:
             raise Withheld(f"{request} was not sent: this connection is read-only.")
         if not self.may_write():
@@ -75,7 +78,7 @@ class Transport:
         return await self._exchange("GET", target, query or {}, None, seconds or READ_TIMEOUT_SECONDS)
 
     async def write(self, method: str, target: Target, body: Mapping[str, object]) -> Reply:
-        """A PATCH is a merge patch."""
+        """Sends a POST, PATCH or DELETE. A PATCH is a merge patch."""
         return await self._exchange(method, target, {"fieldManager": "drainlog"}, body, WRITE_TIMEOUT_SECONDS)
 
     @asynccontextmanager
@@ -84,7 +87,7 @@ class Transport:
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         limits = aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT_SECONDS, sock_read=silence_seconds)
         with self._reaching(min(READ_TIMEOUT_SECONDS, silence_seconds)):
-            response = await self._open("GET", target, query, None, limits, READ_TIMEOUT_SECONDS)
+            response = await self._open("GET", target, query, None, limits)
 
         async def chunks() -> AsyncIterator[bytes]:
             with self._reaching(silence_seconds):
@@ -101,34 +104,24 @@ class Transport:
     ) -> Reply:
         limits = aiohttp.ClientTimeout(total=seconds, connect=CONNECT_TIMEOUT_SECONDS)
         with self._reaching(seconds):
-            async with await self._open(method, target, query, body, limits, seconds) as response:
+            async with await self._open(method, target, query, body, limits) as response:
                 return Reply(response.status, await response.read(), response.headers.get("Date", ""))
 
     async def _open(
-        self,
-        method: str,
-        target: Target,
-        query: Mapping[str, str],
-        body: object,
-        limits: aiohttp.ClientTimeout,
-        seconds_to_answer: float,
+        self, method: str, target: Target, query: Mapping[str, str], body: object, limits: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
         async def send(credential: Credential) -> aiohttp.ClientResponse:
-            pool = await self._pool(credential)
-            headers = {
-                "Accept": "application/json",
-                "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
-                "User-Agent": f"drainlog/{__version__}",
-                **({"Authorization": credential.authorization} if credential.authorization else {}),
-            }
+            client = await self._client(credential)
+            headers = {"Authorization": credential.authorization} if credential.authorization else {}
+            if method == "PATCH":
+                headers["Content-Type"] = "application/merge-patch+json"
             if method != "GET":
                 self.check_write(f"{method} {target.path}")
-            async with asyncio.timeout(seconds_to_answer):
-                url = self.server + target.path
-                sent = await pool.request(
-                    method, url, dict(query), headers, body, _preload_content=False, _request_timeout=limits
+            async with asyncio.timeout(limits.total or READ_TIMEOUT_SECONDS):  # a watch has no total, but must begin
+                response: aiohttp.ClientResponse = await client.call_api(
+                    target.path, method, {}, dict(query), headers, body, _preload_content=False, _request_timeout=limits
                 )
-                return cast(aiohttp.ClientResponse, sent)
+            return response
 
         credential = await self._credentials.current()
         response = await send(credential)
@@ -137,32 +130,33 @@ class Transport:
             fresh = await self._credentials.replace(credential)
             if fresh != credential:
                 response = await send(fresh)
-        if response.status >= 300:
+        if response.status >= 300:  # the library checks only the answers that it decodes
             verbs = "watch" if "watch" in query else "list" if "limit" in query else _VERBS[method]
             retry_after = response.headers.get("Retry-After", "")
             raise Rejected(response.status, await response.read(), target.rule(verbs), retry_after)
         return response
 
-    async def _pool(self, credential: Credential) -> RESTClientObject:
-        pool = self._pools.get(credential.key_pair)
-        if pool is None:
-            pool = self._pools[credential.key_pair] = self._new_pool(credential.key_pair)
-            if len(self._pools) > 2:  # the one before may still carry watches
-                await self._pools.pop(next(iter(self._pools))).close()
-        return pool
+    async def _client(self, credential: Credential) -> ApiClient:
+        client = self._clients.get(credential.key_pair)
+        if client is None:
+            client = self._clients[credential.key_pair] = self._new_client(credential.key_pair)
+            client.default_headers = {"Accept": "application/json", "User-Agent": f"drainlog/{__version__}"}
+            if len(self._clients) > 2:  # the one before may still carry watches
+                await self._clients.pop(next(iter(self._clients))).close()
+        return client
 
-    def _new_pool(self, key_pair: str) -> RESTClientObject:
+    def _new_client(self, key_pair: str) -> ApiClient:
         configuration = copy.copy(self._access.configuration)
         configuration.trust_env = urlsplit(self.server).hostname not in _LOOPBACK  # kubectl proxies no loopback either
+        configuration.connection_pool_maxsize = 0  # no limit: workers bound themselves, and watches would starve them
         try:
-            # No limit on connections: workers bound their own number, and watches must not starve them.
             if not key_pair:
-                return RESTClientObject(configuration, maxsize=0)
+                return ApiClient(configuration)
             with tempfile.NamedTemporaryFile("w") as file:  # the ssl module loads keys only from files
                 file.write(key_pair)
                 file.flush()
                 configuration.cert_file = configuration.key_file = file.name
-                return RESTClientObject(configuration, maxsize=0)
+                return ApiClient(configuration)
         except OSError as error:
             cause = "it is not PEM, or the key is another's" if isinstance(error, ssl.SSLError) else error.strerror
             raise BadInput(f"{self._access.origin}: cannot load a certificate or key: {cause}.") from None
