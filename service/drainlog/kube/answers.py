@@ -46,13 +46,13 @@ class Status(msgspec.Struct):
 
     @property
     def denied_by_admission(self) -> bool:
-        """A webhook or policy chooses its own code, so only the wording tells."""
+        """Whether an admission webhook or policy refused. Each chooses its own code, so only the wording tells."""
         webhook = "admission webhook " in self.message and " denied the request" in self.message
         return webhook or ("ValidatingAdmissionPolicy " in self.message and " denied request" in self.message)
 
     @property
     def missing(self) -> bool:
-        """The object does not exist. A proxy's 404, or that of an unknown path, names none and proves nothing."""
+        """Whether the object does not exist. A 404 that names no object, such as a proxy's, does not count."""
         return self.code == 404 and bool(self.details.name) and not self.denied_by_admission
 
     @property
@@ -86,6 +86,6 @@ class Rejected(DrainlogError):
 
 
 def clean(text: str) -> str:
-    """One short line that is safe in Postgres and on a terminal."""
+    """Cuts text to one short, printable line that is safe in Postgres and on a terminal."""
     line = "".join(char if char.isprintable() else " " for char in text[:MAX_MESSAGE_CHARS]).strip()
     return line if len(text) <= MAX_MESSAGE_CHARS else line[: MAX_MESSAGE_CHARS - 1] + "…"

@@ -9,7 +9,7 @@ import structlog
 from drainlog.errors import Unreachable
 from drainlog.kube.answers import Rejected
 from drainlog.kube.client import Api
-from drainlog.kube.outcomes import REPLACED, outcome_of
+from drainlog.kube.outcomes import REPLACED, never_raises
 from drainlog.kube.resources import member
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
@@ -51,16 +51,14 @@ async def _annotate(api: Api, claim: Claim, annotations: Mapping[str, str | None
     return (await api.write("PATCH", member(Kind.NODE_CLAIM, claim.fact.name), patch)).status
 
 
+@never_raises
 async def write_deadline(api: Api, action: WriteDeadline) -> Outcome:
-    async def steps() -> Outcome:
-        claim = await read_claim(api, action.claim)
-        if claim.fact.uid != action.claim_uid:
-            return REPLACED
-        if annotations := deadline_patch(claim.fact, action):
-            return Outcome(Result.OK, await _annotate(api, claim, annotations))
-        return Outcome(Result.OK, message="the NodeClaim needed no change")
-
-    return await outcome_of(steps)
+    claim = await read_claim(api, action.claim)
+    if claim.fact.uid != action.claim_uid:
+        return REPLACED
+    if annotations := deadline_patch(claim.fact, action):
+        return Outcome(Result.OK, await _annotate(api, claim, annotations))
+    return Outcome(Result.OK, message="the NodeClaim needed no change")
 
 
 async def unshield_claim(api: Api, key: str) -> None:

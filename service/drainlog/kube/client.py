@@ -38,7 +38,7 @@ class Api(Transport):
             return msgspec.json.decode(reply.body, type=Head).metadata.uid
 
     async def clock_skew(self, clock: Callable[[], Instant]) -> Duration:
-        """The least skew that explains the answer, so neither a slow one nor whole seconds pass for skew."""
+        """Measures the server's clock minus ours. Latency and the rounding of the Date header never count as skew."""
         with self._explained():
             await self.authenticate()
             before = clock()
@@ -57,7 +57,7 @@ class Api(Transport):
             raise NoSuchNode(f"there is no node named {name!r}.{await self._suggest_node(name)}")
 
     async def annotate_node(self, name: str, uid: str, annotations: Mapping[str, str | None]) -> None:
-        """None takes an annotation off."""
+        """Sets annotations on the node with that name and UID. A value of None removes one."""
         patch = {"metadata": {"uid": uid, "annotations": dict(annotations)}}
         with self._explained():
             try:
@@ -69,7 +69,7 @@ class Api(Transport):
                 raise
 
     async def pages(self, kind: Kind, field_selector: str = "") -> AsyncIterator[Page]:
-        """A consistent list, read afresh."""
+        """Lists a kind page by page, from one consistent and current snapshot."""
         query = {"limit": str(PAGE_OBJECTS), **({"fieldSelector": field_selector} if field_selector else {})}
         while True:
             reply = await self.get(collection(kind), query, seconds=PAGE_TIMEOUT_SECONDS)
@@ -80,7 +80,7 @@ class Api(Transport):
             query["continue"] = page.metadata.next_page
 
     async def serves(self, kind: Kind) -> bool:
-        """RBAC answers 403 before anything can answer 404, so only discovery tells whether the kind exists."""
+        """Asks discovery whether the kind exists. A list cannot tell, as RBAC answers 403 before any 404."""
         try:
             reply = await self.get(discovery(kind))
         except Rejected as error:
@@ -121,7 +121,7 @@ def node_fact(body: bytes) -> NodeFact:
 
 @asynccontextmanager
 async def connect(kubeconfig: Path | None, context: str | None, *, read_only: bool) -> AsyncIterator[Api]:
-    """Checks the kubeconfig and fetches the credentials. The server is not called until the first request."""
+    """Opens a connection: checks the kubeconfig and fetches the credentials, but does not call the server yet."""
     api = Api(await find_access(kubeconfig, context), read_only=read_only)
     try:
         await api.authenticate()

@@ -85,7 +85,7 @@ def _read(path: Path) -> _File:
 
 
 def _section(files: dict[Path, _File], kind: str, name: object, origin: str) -> dict[str, Any]:
-    """The first entry of that name, with its paths taken as relative to its own file."""
+    """Returns the first cluster, context or user of that name, with its paths resolved against its own file."""
     entries = [(path, entry) for path, file in files.items() for entry in getattr(file, f"{kind}s") or ()]
     for path, entry in entries:
         if entry.name == name:

@@ -1,8 +1,10 @@
 """Turns whatever happens to a write into an outcome."""
 
 import asyncio
+import functools
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import ParamSpec
 
 import structlog
 
@@ -17,7 +19,14 @@ CONFLICT_PAUSE_SECONDS = 0.03  # at most, times the number of attempts so far
 REPLACED = Outcome(Result.GONE, message="another object has that name now")
 HELD = Outcome(Result.WITHDRAWN, message="the node has a hold")
 
+_P = ParamSpec("_P")
+
 log = structlog.get_logger()
+
+
+def never_raises(steps: Callable[_P, Awaitable[Outcome]]) -> Callable[_P, Coroutine[None, None, Outcome]]:
+    """Wraps a function in `outcome_of`: it is run again after a conflict, and its errors become outcomes."""
+    return functools.wraps(steps)(lambda *args, **kwargs: outcome_of(lambda: steps(*args, **kwargs)))
 
 
 async def outcome_of(steps: Callable[[], Awaitable[Outcome]]) -> Outcome:

@@ -34,7 +34,7 @@ class News:
 
 
 class WatchReader:
-    """Splits lines itself, as aiohttp limits their length and escaping can make a 1 MB pod 6 MB long."""
+    """Decodes a watch's chunks. It splits lines itself, as a 1 MB pod can be escaped to 6 MB, past aiohttp's limit."""
 
     def __init__(self, kind: Kind) -> None:
         self._kind = kind
@@ -72,7 +72,7 @@ class WatchReader:
 
 
 def read_page(kind: Kind, page: Page) -> tuple[list[Input], list[str]]:
-    """Its facts and UIDs. An unreadable object keeps its UID, so that it is not taken for removed."""
+    """Returns a page's facts and UIDs. An unreadable object keeps its UID, so that it is not taken for removed."""
     facts: list[Input] = []
     uids = []
     for item in page.items or ():

@@ -48,16 +48,16 @@ async def _listed(api: Api, kind: Kind) -> list[Fact]:
 
 async def _clean_node(api: Api, node: NodeFact, dry_run: bool) -> Cleaned:
     marks, outcomes = marks_on(node), []
+    found: list[str] = [*marks]
     if marks and not dry_run:
         outcomes.append(await set_marks(api, SetMarks(node=node.name, node_uid=node.uid, rule=_RULE, remove=marks)))
-    if progress_on(node) and not dry_run:
-        outcomes.append(
-            await set_conditions(api, SetConditions(node=node.name, node_uid=node.uid, rule=_RULE, progress=None))
-        )
+    if progress_on(node):
+        found.append("conditions")
+        if not dry_run:
+            action = SetConditions(node=node.name, node_uid=node.uid, rule=_RULE, progress=None)
+            outcomes.append(await set_conditions(api, action))
     requests = [key for key in (names.DRAIN, names.TERMINATE, names.HOLD) if key in node.annotations]
-    return Cleaned(
-        f"node/{node.name}", [*marks, *["conditions"] * bool(progress_on(node))], _failures(outcomes), requests
-    )
+    return Cleaned(f"node/{node.name}", found, _failures(outcomes), requests)
 
 
 async def _clean_claim(api: Api, claim: NodeClaimFact, dry_run: bool) -> Cleaned:

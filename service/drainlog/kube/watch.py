@@ -1,4 +1,4 @@
-"""Follows one kind for ever, and says truthfully when the view of it is current."""
+"""Lists and watches one kind, reconnects after errors, and reports whether the view of it is current."""
 
 import asyncio
 import random
@@ -36,8 +36,8 @@ log = structlog.get_logger()
 
 
 async def follow(api: Api, kind: Kind, cursor: str | None, deliver: Deliver, clock: Callable[[], Instant]) -> NoReturn:
-    """Runs until cancelled. `deliver` gets inputs and the cursor that holds after them: None if it is unchanged,
-    and empty if only a new list will do."""
+    """Watches a kind from `cursor` until cancelled. `deliver` gets inputs and the cursor that holds after them:
+    None if it is unchanged, and empty if only a new list will do."""
     await _Follower(api, kind, cursor or "", deliver, clock).run()
 
 
@@ -97,7 +97,7 @@ class _Follower:
                 await self._send([*facts, Listed(self._kind, frozenset(uids))], page.metadata.resource_version)
 
     async def _catch_up(self) -> bool:
-        """Replays what was missed. False if the cursor is of no use."""
+        """Replays the changes since the cursor. Returns False if the cursor is of no use, so a list is needed."""
         while True:
             asked = time.monotonic()
             latest = await self._latest_version()
@@ -124,7 +124,7 @@ class _Follower:
             await self._send([], passed)
 
     async def _watch(self, seconds: int, until: int | None = None) -> int:
-        """One request, to its end or to the version `until`. Returns the number of changes seen."""
+        """Runs one watch request, to its end or to the version `until`. Returns the number of changes seen."""
         reader, changes, started = WatchReader(self._kind), 0, time.monotonic()
         query = self._query(self._cursor, seconds)
         async with self._api.stream(self._target, query, seconds + SILENCE_MARGIN_SECONDS) as chunks:
@@ -166,8 +166,8 @@ class _Follower:
             self._log.debug("watch still lost", cause=cause)
 
     async def _denied(self, error: Rejected) -> None:
-        """A 403 or 404. A server that is starting gives both for a moment, and believing it would forget every
-        policy. So only what is said after it has called itself ready counts."""
+        """Reports a 403 or 404 as a lost or unavailable watch, but only once the server has called itself ready.
+        A server that is starting gives both for a moment, and believing it would forget every policy."""
         rule = self._target.rule("list, watch")
         cause = f"forbidden (403). It needs the RBAC rule {rule}." if error.status.code == 403 else str(error)
         verdict: WatchLost | WatchUnavailable

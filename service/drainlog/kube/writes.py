@@ -7,7 +7,7 @@ import msgspec
 from drainlog.kube.answers import Head
 from drainlog.kube.claims import unshield_claim
 from drainlog.kube.client import Api, node_fact
-from drainlog.kube.outcomes import HELD, REPLACED, outcome_of
+from drainlog.kube.outcomes import HELD, REPLACED, never_raises
 from drainlog.kube.resources import member
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
@@ -32,51 +32,45 @@ class _Stored(Head):
     status: _Lists = msgspec.field(default_factory=_Lists)
 
 
+@never_raises
 async def evict(api: Api, action: Evict) -> Outcome:
-    async def steps() -> Outcome:
-        # The server charges the PDB before it checks the UID, and a namesake's would stay spent for two minutes.
-        reply = await api.get(member(Kind.POD, action.pod, namespace=action.namespace))
-        if msgspec.json.decode(reply.body, type=Head).metadata.uid != action.pod_uid:
-            return REPLACED
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": action.pod, "namespace": action.namespace},
-            "deleteOptions": {"preconditions": {"uid": action.pod_uid}},
-        }
-        target = member(Kind.POD, action.pod, namespace=action.namespace, subresource="eviction")
-        return Outcome(Result.OK, (await api.write("POST", target, eviction)).status)
-
-    return await outcome_of(steps)
+    # The server charges the PDB before it checks the UID, and a namesake's would stay spent for two minutes.
+    reply = await api.get(member(Kind.POD, action.pod, namespace=action.namespace))
+    if msgspec.json.decode(reply.body, type=Head).metadata.uid != action.pod_uid:
+        return REPLACED
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": action.pod, "namespace": action.namespace},
+        "deleteOptions": {"preconditions": {"uid": action.pod_uid}},
+    }
+    target = member(Kind.POD, action.pod, namespace=action.namespace, subresource="eviction")
+    return Outcome(Result.OK, (await api.write("POST", target, eviction)).status)
 
 
+@never_raises
 async def delete_pod(api: Api, action: Delete) -> Outcome:
-    async def steps() -> Outcome:
-        grace = max(MIN_GRACE_SECONDS, action.grace_seconds)
-        options = {"gracePeriodSeconds": grace, "preconditions": {"uid": action.pod_uid}}
-        reply = await api.write("DELETE", member(Kind.POD, action.pod, namespace=action.namespace), options)
-        return Outcome(Result.OK, reply.status)
-
-    return await outcome_of(steps)
+    grace = max(MIN_GRACE_SECONDS, action.grace_seconds)
+    options = {"gracePeriodSeconds": grace, "preconditions": {"uid": action.pod_uid}}
+    reply = await api.write("DELETE", member(Kind.POD, action.pod, namespace=action.namespace), options)
+    return Outcome(Result.OK, reply.status)
 
 
+@never_raises
 async def set_marks(api: Api, action: SetMarks) -> Outcome:
-    async def steps() -> Outcome:
-        target = member(Kind.NODE, action.node)
-        reply = await api.get(target)
-        node = node_fact(reply.body)
-        if node.uid != action.node_uid:
-            return REPLACED
-        if node.held and action.add:
-            return HELD
-        # The claim goes first: while the Node has the mark, the rules ask again, even after a restart.
-        if Mark.SHIELD in action.remove and (key := node.labels.get(names.LAUNCH)):
-            await unshield_claim(api, key)
-        if patch := _marks_patch(node, msgspec.json.decode(reply.body, type=_Stored), action):
-            reply = await api.write("PATCH", target, patch)
-        return Outcome(Result.OK, reply.status)
-
-    return await outcome_of(steps)
+    target = member(Kind.NODE, action.node)
+    reply = await api.get(target)
+    node = node_fact(reply.body)
+    if node.uid != action.node_uid:
+        return REPLACED
+    if node.held and action.add:
+        return HELD
+    # The claim goes first: while the Node has the mark, the rules ask again, even after a restart.
+    if Mark.SHIELD in action.remove and (key := node.labels.get(names.LAUNCH)):
+        await unshield_claim(api, key)
+    if patch := _marks_patch(node, msgspec.json.decode(reply.body, type=_Stored), action):
+        reply = await api.write("PATCH", target, patch)
+    return Outcome(Result.OK, reply.status)
 
 
 def _marks_patch(node: NodeFact, stored: _Stored, action: SetMarks) -> dict[str, object] | None:
@@ -95,64 +89,57 @@ def _marks_patch(node: NodeFact, stored: _Stored, action: SetMarks) -> dict[str,
     return {"metadata": metadata, "spec": {"taints": taints}}
 
 
+@never_raises
 async def set_conditions(api: Api, action: SetConditions) -> Outcome:
-    async def steps() -> Outcome:
-        reply = await api.get(member(Kind.NODE, action.node))
-        if node_fact(reply.body).uid != action.node_uid:
-            return REPLACED
-        stored = msgspec.json.decode(reply.body, type=_Stored)
-        conditions = [c for c in stored.status.conditions or () if c.get("reason") != names.CONDITION_REASON]
-        taken = {condition.get("type") for condition in conditions}
-        conditions += [
-            {
-                "type": name,
-                "status": str(action.progress is progress),
-                "reason": names.CONDITION_REASON,
-                "message": f"Drain {action.drain}, for the reason {action.reason}, is {action.progress}.",
-                "lastTransitionTime": format_instant(reply.server_time()),
-            }
-            for name, progress in ((names.DRAIN_IN_PROGRESS, Progress.DRAINING), (names.DRAINED, Progress.DRAINED))
-            if action.progress and name not in taken
-        ]
-        patch = {
-            "metadata": {"resourceVersion": stored.metadata.resource_version},
-            "status": {"conditions": conditions},
+    reply = await api.get(member(Kind.NODE, action.node))
+    if node_fact(reply.body).uid != action.node_uid:
+        return REPLACED
+    stored = msgspec.json.decode(reply.body, type=_Stored)
+    conditions = [c for c in stored.status.conditions or () if c.get("reason") != names.CONDITION_REASON]
+    taken = {condition.get("type") for condition in conditions}
+    conditions += [
+        {
+            "type": name,
+            "status": str(action.progress is progress),
+            "reason": names.CONDITION_REASON,
+            "message": f"Drain {action.drain}, for the reason {action.reason}, is {action.progress}.",
+            "lastTransitionTime": format_instant(reply.server_time()),
         }
-        reply = await api.write("PATCH", member(Kind.NODE, action.node, subresource="status"), patch)
-        return Outcome(Result.OK, reply.status)
+        for name, progress in ((names.DRAIN_IN_PROGRESS, Progress.DRAINING), (names.DRAINED, Progress.DRAINED))
+        if action.progress and name not in taken
+    ]
+    return await _patch_status(api, Kind.NODE, stored, conditions=conditions)
 
-    return await outcome_of(steps)
 
-
+@never_raises
 async def report_policy(api: Api, action: ReportPolicy) -> Outcome:
-    async def steps() -> Outcome:
-        reply = await api.get(member(Kind.POLICY, action.policy))
-        stored = msgspec.json.decode(reply.body, type=_Stored)
-        if stored.metadata.uid != action.policy_uid:
-            return REPLACED
-        conditions = {condition.get("type"): condition for condition in stored.status.conditions or ()}
-        before, status = conditions.get("Ready", {}), "False" if action.error else "True"
-        since = before.get("lastTransitionTime") if before.get("status") == status else None
-        conditions["Ready"] = {
-            "type": "Ready",
-            "status": status,
-            "reason": "Invalid" if action.error else "Valid",
-            "message": action.error,  # in full: the rules compare it with the error, and would report for ever
-            "observedGeneration": action.generation,
-            "lastTransitionTime": since or format_instant(reply.server_time()),
-        }
-        patch = {
-            "metadata": {"resourceVersion": stored.metadata.resource_version},
-            "status": {"observedGeneration": action.generation, "conditions": list(conditions.values())},
-        }
-        reply = await api.write("PATCH", member(Kind.POLICY, action.policy, subresource="status"), patch)
-        return Outcome(Result.OK, reply.status)
+    reply = await api.get(member(Kind.POLICY, action.policy))
+    stored = msgspec.json.decode(reply.body, type=_Stored)
+    if stored.metadata.uid != action.policy_uid:
+        return REPLACED
+    conditions = {condition.get("type"): condition for condition in stored.status.conditions or ()}
+    before, status = conditions.get("Ready", {}), "False" if action.error else "True"
+    since = before.get("lastTransitionTime") if before.get("status") == status else None
+    conditions["Ready"] = {
+        "type": "Ready",
+        "status": status,
+        "reason": "Invalid" if action.error else "Valid",
+        "message": action.error,  # in full: the rules compare it with the error, and would report for ever
+        "observedGeneration": action.generation,
+        "lastTransitionTime": since or format_instant(reply.server_time()),
+    }
+    ordered = list(conditions.values())
+    return await _patch_status(api, Kind.POLICY, stored, observedGeneration=action.generation, conditions=ordered)
 
-    return await outcome_of(steps)
+
+async def _patch_status(api: Api, kind: Kind, stored: Head, **status: object) -> Outcome:
+    patch = {"metadata": {"resourceVersion": stored.metadata.resource_version}, "status": status}
+    reply = await api.write("PATCH", member(kind, stored.metadata.name, subresource="status"), patch)
+    return Outcome(Result.OK, reply.status)
 
 
 async def unseen_pod(api: Api, node: str, known_uids: Collection[str]) -> str | None:
-    """`namespace/name` of a pod that a drain would wait for and that is not known. Raises if it cannot tell."""
+    """Finds a pod that a drain would wait for but has not seen, as `namespace/name`. Raises if it cannot tell."""
     async for page in api.pages(Kind.POD, f"spec.nodeName={node}"):
         for item in page.items or ():
             metadata = msgspec.json.decode(item, type=Head).metadata
