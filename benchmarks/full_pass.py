@@ -30,7 +30,7 @@ def measure(nodes: int, pods: int, target: int, kind: str) -> None:
         snapshots.append(took)
         with timed(planning):
             made = make_plan(snapshot).made
-        state.build_snapshot(len(cluster.pods) * 2)  # as `serve` does between turns, while the planner runs
+        state.index.build_snapshot()  # as `serve` does between turns, while the planner runs
         with timed() as took:
             batch = engine.step(state, [made], START)
         turns.append(took)
@@ -40,7 +40,7 @@ def measure(nodes: int, pods: int, target: int, kind: str) -> None:
     show("  searches; nodes to go; drains started", f"{len(turns)}; {len(plan.step_of)}; {starts}")
     show("  on the loop: taking a snapshot", max(snapshots, key=lambda took: took.cpu))
     show("  on the loop: taking in the plan", max(turns, key=lambda took: took.cpu))
-    if node := next((node for node in state.draining.values() if node.name in plan.step_of), None):
+    if node := next((node for node in state.index.draining.values() if node.name in plan.step_of), None):
         assert node.drain
         with timed() as took:
             recheck(state, node, node.drain, Context(START))

@@ -20,7 +20,7 @@ from drainlog.state.fold import apply
 from drainlog.state.projection import take_rows
 from drainlog.state.queue import Context
 
-_VISITS_PER_SUBJECT = 200  # in one batch; far more than any drain needs, so only a rule that loops gets there
+_VISITS_PER_KEY = 200  # in one batch; far more than any drain needs, so only a rule that loops gets there
 
 
 class Batch(NamedTuple):
@@ -65,13 +65,16 @@ def step(
         return Batch(entries, take_rows(state), None)
 
     queue, accept = state.queue, referee or record
-    queue.ring(now)
-    visits = _VISITS_PER_SUBJECT * (len(state.nodes) + len(state.departed) + len(state.pools) + 1)
+    queue.add_due(now)
+    visits = _VISITS_PER_KEY * (len(state.nodes) + len(state.departed) + len(state.pools) + 1)
     while key := queue.pop():
         if (visits := visits - 1) < 0:
             raise RuntimeError(f"the rules do not settle on {key[1]}: {entries[-3:]}")
         ctx = Context(now)
-        for decision in decide(state, key, ctx):
+        decisions, assessment = decide(state, key, ctx)
+        if assessment and (node := state.node(*key[1:])):
+            state.assessments.file(node, state.pools[node.policy.uid] if node.removed_at is None else None, assessment)
+        for decision in decisions:
             accept(decision)
         queue.remember(key, ctx)
     return Batch(entries, [] if referee else take_rows(state), queue.next_wake())

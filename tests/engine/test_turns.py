@@ -1,4 +1,4 @@
-"""No turn's work follows the number of pods in the cluster, since a deadline may fall due in it. Counted, not timed."""
+"""After the first look, no turn goes through every pod, since a deadline may fall due in it. Counted, not timed."""
 
 from collections import Counter
 from unittest.mock import patch
@@ -27,7 +27,7 @@ def full(simulate):
 
 def blockers(state, *inputs):
     engine.step(state, inputs, state.stored.now)
-    return [standing.blocker and standing.blocker.kind for standing in state.queue.standings.values()]
+    return [standing.blocker and standing.blocker.kind for standing in state.assessments.statuses.values()]
 
 
 def test_looking_at_every_node_again_does_not_match_every_pod_with_pdbs_again(full):
@@ -79,10 +79,10 @@ def test_the_larger_the_cluster_the_fewer_steps_are_checked_in_vain(simulate, mo
 def test_layout_that_was_built_bit_by_bit_while_pods_changed_is_whole(full):
     state = checkpoint.restore(checkpoint.VERSION, checkpoint.compress(checkpoint.encode(full)))
     pods = list(state.of(PodFact).values())
-    assert state.build_snapshot(4)
+    assert state.index.build_snapshot(4)
     changes = [*(Removed(pod.KIND, pod.uid) for pod in pods[::2]), replace(pods[1], node="c")]
     for changed in (state, full):
         engine.step(changed, changes, changed.stored.now)
     assert [state.snapshot.pods_on(name) for name in "abc"] == [[], [], [changes[-1]]]
     assert state.snapshot.nodes == full.snapshot.nodes
-    assert not state.build_snapshot(1)
+    assert not state.index.build_snapshot(1)

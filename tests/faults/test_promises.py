@@ -125,7 +125,7 @@ def leaves_its_taint(patch):
     patch.setattr(
         marks,
         "_wanted",
-        lambda state, node, when: {*wanted(state, node, when), *{Mark.TAINT} & {*marks.marks_on(node.fact)}},
+        lambda state, node, *more: {*wanted(state, node, *more), *{Mark.TAINT} & {*marks.marks_on(node.fact)}},
     )
 
 

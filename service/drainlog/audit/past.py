@@ -77,7 +77,7 @@ async def read_past(
         stale=sorted(state.stored.stale),
         node_count=len(everything),
         pod_count=len(state.of(PodFact)),
-        unscheduled_count=len(state.pods_on.get("", ())),
+        unscheduled_count=len(state.index.pods_on.get("", ())),
         drains=drains,
         waiting=waiting[:MAX_LISTED],
         nodes=[_node(state, each) for each in listed[:limit]],
@@ -110,7 +110,7 @@ def _drain(state: State, node: Node, drain: Drain) -> OpenDrain:
 
 
 def _node(state: State, node: Node) -> PastNode:
-    pods = [pod for pod in state.pods_on.get(node.name, {}).values() if not pod.terminal]
+    pods = [pod for pod in state.index.pods_on.get(node.name, {}).values() if not pod.terminal]
     return PastNode(
         node=node.name,
         policy=node.policy.name or None,

@@ -193,7 +193,7 @@ def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | N
         if pod.terminal:
             continue
         place, notes, delete_at = places.get(pod.uid), [], None
-        pdbs = state.pdbs.selecting(pod)
+        pdbs = state.index.pdbs.selecting(pod)
         if pod.left_by_drains:
             notes.append("it is not evicted, and dies with the node")
         elif pod.active:

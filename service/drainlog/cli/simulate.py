@@ -76,5 +76,5 @@ def _tell(simulation: "Simulation") -> None:
     say(f"  Pending   {format_duration(world.meter.pending_time)}, summed over pods")
     if world.meter.cost:
         say(f"  Cost      {format_price(round(world.meter.cost, -4))}")
-    if draining := sorted(node.name for node in simulation.controller.state.draining.values()):
+    if draining := sorted(node.name for node in simulation.controller.state.index.draining.values()):
         say(f"  Draining  {', '.join(draining)}")

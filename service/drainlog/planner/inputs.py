@@ -8,9 +8,9 @@ from drainlog.model.facts import DaemonSetFact, Fact, NamespaceFact, NodeFact, P
 from drainlog.model.policy import Offering
 from drainlog.model.units import DAY, Duration
 from drainlog.rules.placement import launches, reservations
+from drainlog.state.assessments import ConsolidationStatus
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
-from drainlog.state.queue import ConsolidationStatus
 
 RESETTLED_FOR: Duration = DAY
 _DRAINING = ConsolidationStatus(Blocker("draining"), stays=False, destination=False, visible=False)
@@ -45,7 +45,7 @@ class PlanInput(NamedTuple):
 
 def plan_input(state: State) -> PlanInput:
     """Right after a step, when the agenda's standings are up to date."""
-    plan, statuses = state.stored.plan, state.queue.standings
+    plan, statuses = state.stored.plan, state.assessments.statuses
     stored = state.stored
     promised = reservations.promised(state)
     steps = []
@@ -70,7 +70,7 @@ def plan_input(state: State) -> PlanInput:
                 fact=node.fact,
                 policy=node.policy,
                 status=statuses.get(node.uid, _DRAINING),
-                pods=tuple(state.pods_on.get(name, {}).values()),
+                pods=tuple(state.index.pods_on.get(name, {}).values()),
                 draining=node.drain is not None or node.deleting,
                 can_launch=state.provider(node).can_launch,
             )
@@ -85,7 +85,7 @@ def plan_input(state: State) -> PlanInput:
         steps=steps,
         unexamined=plan.unexamined,
         promised=promised,
-        waiting=[pod for uid in state.replacing if (pod := state.pods_on.get("", {}).get(uid)) and pod.active],
+        waiting=state.index.unscheduled_replacements(),
         arriving=[Replacement(state.destination(r.key), r.offering) for r in launches.in_flight(state)],
         resettled=frozenset(uid for uid, at in stored.resettled.items() if stored.now < at + RESETTLED_FOR),
         usage={pool: launches.pool_usage(state, pool) for pool in limited},

@@ -16,8 +16,9 @@ from drainlog.rules.reasons import causes, drift
 from drainlog.rules.retry import may_send
 from drainlog.rules.start import budgets
 from drainlog.rules.table import CASES, ENFORCED, Case, case_of
-from drainlog.state.cluster import Pool, State
-from drainlog.state.queue import NODES, ROOM, Context
+from drainlog.state.cluster import State
+from drainlog.state.pools import Pool
+from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
 MAX_LOOKS_FOR_ROOM = 100
@@ -39,7 +40,7 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
     settings = pool.policy.settings
     queue = sorted(
         (CASES.index(case_of(due.reason, settings)), due.order, name, due)
-        for name, dues in state.queue.due.get(pool.policy.uid, {}).items()
+        for name, dues in state.assessments.due.get(pool.policy.uid, {}).items()
         for due in dues
     )
     resting = _resting(state, [name for _, _, name, due in queue if due.reason is Reason.DRIFTED], ctx)
@@ -79,7 +80,7 @@ def _resting(state: State, drifted: list[str], ctx: Context) -> set[str]:
     turns = -(-len(stuck) // MAX_LOOKS_FOR_ROOM)
     if turns <= 1:
         return set()
-    ctx.follow(ROOM)
+    ctx.depend_on(Topic.ROOM)
     turn = ctx.now // LOOK_TURN
     if turn <= state.stored.room_changed_at // LOOK_TURN + turns:
         ctx.reached((turn + 1) * LOOK_TURN)
@@ -128,8 +129,8 @@ def _drift_breaker(state: State, pool: Pool, ctx: Context) -> BreakerSet | None:
         )
     if breakers.drift_began is None or CircuitBreaker.DRIFT in breakers.on:
         return None
-    ctx.follow(NODES)
-    for name, dues in sorted(state.queue.due.get(policy.uid, {}).items()):
+    ctx.depend_on(Topic.NODES)
+    for name, dues in sorted(state.assessments.due.get(policy.uid, {}).items()):
         node = state.nodes[name]
         if not any(due.reason is Reason.DRIFTED for due in dues):
             continue

@@ -149,12 +149,15 @@ class Leader:
             await self._checkpoint()
 
     async def _rest(self) -> None:
-        # The rules will need the layout to act on the plan, and building it all then would be one long turn.
-        laying = self._state.stored.plan.request is not None and self._state.build_snapshot(SNAPSHOT_FACTS_PER_TURN)
+        # The rules will need the snapshot to act on the plan, and building it all then would be one long turn.
+        state = self._state
+        building = state.stored.plan.request is not None and state.index.build_snapshot(SNAPSHOT_FACTS_PER_TURN)
         now = self._clock.now()
         beat = self._shared.health.lease_until - LEASE + HEARTBEAT - self._clock.elapsed()
         waits = [beat, *(at - now for at in (self._wake, self._windows.next_change) if at is not None)]
-        await self._inbox.wait(max(1, min(waits + [SNAPSHOT_PAUSE] * laying)) / SECOND)
+        if building:
+            waits.append(SNAPSHOT_PAUSE)
+        await self._inbox.wait(max(1, min(waits)) / SECOND)
 
     def _warn_of_problems(self, rows: list[Row | Deletion]) -> None:
         for row in rows:

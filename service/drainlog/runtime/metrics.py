@@ -76,7 +76,7 @@ def _view(state: State, now: Instant) -> Iterator[Metric]:
 
 
 def _drains(state: State, now: Instant) -> Iterator[Metric]:
-    drains = [node.drain for node in state.draining.values() if node.drain]
+    drains = [node.drain for node in state.index.draining.values() if node.drain]
     tally: Tally[tuple[str, ...]] = Tally((str(drain.phase), drain.reason) for drain in drains)
     yield _family("drains", "Open drains.", ["phase", "reason"], tally)
     running = [drain for drain in drains if drain.draining_at is not None and drain.phase is not Phase.DRAINED]

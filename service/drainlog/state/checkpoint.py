@@ -9,8 +9,9 @@ from drainlog.errors import BadInput
 from drainlog.model.decisions import Action
 from drainlog.model.facts import FACTS, Kind, PodFact
 from drainlog.model.log import EVENT_TYPES
-from drainlog.state import index, shortfalls
-from drainlog.state.cluster import PersistentState, State
+from drainlog.state import membership, shortfalls
+from drainlog.state.cluster import State
+from drainlog.state.persistent import PersistentState
 from drainlog.state.policies import Policy
 from drainlog.state.records import Node
 
@@ -60,7 +61,7 @@ def _restore(checkpoint: Checkpoint) -> State:
     state.stored = checkpoint.memory
     for kind, facts in checkpoint.facts.items():
         for fact in msgspec.json.decode(facts, type=list[FACTS[kind]]):  # type: ignore[valid-type]
-            index.add_fact(state, fact)
+            state.index.put(fact)
     for pod in state.of(PodFact).values():
         shortfalls.count(state, pod)
     for node in checkpoint.nodes:
@@ -68,19 +69,19 @@ def _restore(checkpoint: Checkpoint) -> State:
             state.nodes[node.name] = node
         else:
             state.departed[node.uid] = node
-            index.file_node(state, node)
+            membership.file_node(state, node)
             if node.fact.provider_id:
-                state.machines[node.fact.provider_id] = node
+                state.index.machines[node.fact.provider_id] = node
     for position, name, payload in checkpoint.pending:
         action = msgspec.json.decode(payload, type=EVENT_TYPES[name])
         assert isinstance(action, Action)
         state.pending[position] = action
     for uid, displaced in state.stored.displaced.items():
         if displaced.replacement:
-            state.replacing[displaced.replacement] = displaced
+            state.index.replacing[displaced.replacement] = displaced
         elif displaced.owner:
-            state.awaiting.setdefault(displaced.owner, []).append(uid)
-    index.resolve_policies(state)
+            state.index.awaiting.setdefault(displaced.owner, []).append(uid)
+    membership.resolve_policies(state)
     return state
 
 

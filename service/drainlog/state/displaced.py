@@ -12,6 +12,7 @@ from drainlog.model.policy import Reason
 from drainlog.model.rows import PodDisruptionRow
 from drainlog.model.units import HOUR, SECOND, Duration, Instant
 from drainlog.state.cluster import MAX_CLOCK_SKEW, State
+from drainlog.state.queue import Topic
 from drainlog.state.records import Displaced, Drain, Node
 
 REPLACEMENT_WAIT: Duration = HOUR  # after this, a new pod of the same owner is not taken for the replacement
@@ -37,7 +38,7 @@ def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
     if known := state.stored.displaced.get(pod.uid):
         if (known.row.method, method) == ("abandoned", "evicted"):  # the node's watch was ahead of the pod's
             known.row.method, known.row.grace_seconds = method, pod.deletion_grace_seconds
-            state.changed_rows.append(known.row)
+            state.outbox.rows.append(known.row)
         return
     node = state.nodes.get(pod.node)
     drain = node.drain if node and node.drain and node.drain.phase is not Phase.PROPOSED else None
@@ -91,7 +92,7 @@ def action_answered(state: State, action: PodAction, result: Result, at: Instant
         if attempt and attempt.tries == 1 and "grace" not in action.overrode:
             # Someone else got there while this request was on its way.
             row.method, row.actor, row.overrode = "deleted" if grace else method, UNKNOWN, None
-    state.changed_rows.append(row)
+    state.outbox.rows.append(row)
 
 
 def node_gone(state: State, node: Node, at: Instant) -> None:
@@ -114,7 +115,7 @@ def adopt(state: State, node: Node, drain: Drain, former_actor: str = UNKNOWN) -
             row.disruption_id, displaced.policy_uid = drain.id, drain.policy_uid
             if row.actor in (UNKNOWN, former_actor) and row.method != "deleted":
                 row.actor = drain.actor
-            state.changed_rows.append(row)
+            state.outbox.rows.append(row)
 
 
 def _record(
@@ -149,14 +150,14 @@ def _record(
     displaced = state.stored.displaced[pod.uid] = Displaced(row, policy_uid=drain.policy_uid if drain else None)
     if pod.owner and not pod.daemon and not pod.mirror:
         displaced.owner, displaced.keeps_name = pod.owner.uid, pod.owner.kind == "StatefulSet"
-        state.awaiting.setdefault(displaced.owner, []).append(pod.uid)
+        state.index.awaiting.setdefault(displaced.owner, []).append(pod.uid)
         if drain and Kind.POD in state.stored.stale:
             _find_listed_replacement(state, displaced, drain)
         if drain and drain.own and drain.reason == Reason.UNDERUTILIZED:
             displaced.consolidated = True
             state.stored.moved_at[row.workload] = at
-            state.queue.notify(("moved", row.workload))
-    state.changed_rows.append(row)
+            state.queue.notify(Topic.MOVED, row.workload)
+    state.outbox.rows.append(row)
 
 
 def _find_listed_replacement(state: State, displaced: Displaced, drain: Drain) -> None:
@@ -164,31 +165,33 @@ def _find_listed_replacement(state: State, displaced: Displaced, drain: Drain) -
     earliest = drain.started_at - MAX_CLOCK_SKEW
     candidates = (
         pod
-        for pod in state.pods_on.get("", {}).values()
+        for pod in state.index.pods_on.get("", {}).values()
         if pod.owner and pod.owner.uid == displaced.owner and pod.created >= earliest
-        if pod.active and pod.uid not in state.replacing and (not displaced.keeps_name or pod.name == displaced.row.pod)
+        if pod.active
+        and pod.uid not in state.index.replacing
+        and (not displaced.keeps_name or pod.name == displaced.row.pod)
     )
     if found := min(candidates, key=lambda pod: (pod.created, pod.uid), default=None):
         pod_created(state, found)
 
 
 def pod_created(state: State, pod: PodFact) -> None:
-    if pod.owner is None or pod.owner.uid not in state.awaiting or not pod.active:
+    if pod.owner is None or pod.owner.uid not in state.index.awaiting or not pod.active:
         return
-    candidates = [state.stored.displaced[uid] for uid in state.awaiting[pod.owner.uid]]
+    candidates = [state.stored.displaced[uid] for uid in state.index.awaiting[pod.owner.uid]]
     candidates = [d for d in candidates if not d.keeps_name or d.row.pod == pod.name]
     if candidates:
         displaced = min(candidates, key=lambda d: (d.row.at, d.row.pod, d.row.pod_uid))
         _stop_awaiting(state, displaced)
         displaced.replacement, displaced.row.replacement_pod = pod.uid, pod.name
-        state.replacing[pod.uid] = displaced
+        state.index.replacing[pod.uid] = displaced
         if displaced.consolidated:
             state.stored.resettled[pod.uid] = displaced.row.at
         _replacement_changed(state, displaced)
 
 
 def pod_progressed(state: State, pod: PodFact, at: Instant) -> None:
-    displaced = state.replacing.get(pod.uid)
+    displaced = state.index.replacing.get(pod.uid)
     if displaced is None:
         return
     if pod.node and displaced.row.replacement_node is None:
@@ -197,7 +200,7 @@ def pod_progressed(state: State, pod: PodFact, at: Instant) -> None:
     if pod.ready or pod.terminal:
         displaced.row.replacement_ready_at = at if pod.ready else None
         displaced.owner = displaced.replacement = ""
-        del state.replacing[pod.uid]
+        del state.index.replacing[pod.uid]
         _replacement_changed(state, displaced)
 
 
@@ -205,14 +208,14 @@ def pod_gone(state: State, pod: PodFact, at: Instant) -> None:
     state.stored.resettled.pop(pod.uid, None)
     if displaced := state.stored.displaced.get(pod.uid):
         displaced.gone_at = at
-    if (displaced := state.replacing.pop(pod.uid, None)) is None:
+    if (displaced := state.index.replacing.pop(pod.uid, None)) is None:
         return
     displaced.replacement = ""
     if pod.uid in state.stored.displaced:  # the story goes on in its own row
         displaced.owner = ""
     else:  # it never became Ready, so its successor takes its place
         displaced.row.replacement_pod = displaced.row.replacement_node = None
-        state.awaiting.setdefault(displaced.owner, []).append(displaced.row.pod_uid)
+        state.index.awaiting.setdefault(displaced.owner, []).append(displaced.row.pod_uid)
     _replacement_changed(state, displaced)
 
 
@@ -225,13 +228,13 @@ def sweep(state: State, at: Instant) -> None:
 
 
 def _stop_awaiting(state: State, displaced: Displaced) -> None:
-    state.awaiting[displaced.owner].remove(displaced.row.pod_uid)
-    if not state.awaiting[displaced.owner]:
-        del state.awaiting[displaced.owner]
+    state.index.awaiting[displaced.owner].remove(displaced.row.pod_uid)
+    if not state.index.awaiting[displaced.owner]:
+        del state.index.awaiting[displaced.owner]
 
 
 def _replacement_changed(state: State, displaced: Displaced) -> None:
-    state.changed_rows.append(displaced.row)
+    state.outbox.rows.append(displaced.row)
     if displaced.policy_uid is not None and (pool := state.pools.get(displaced.policy_uid)):
         state.queue.add(pool.key)
-        state.queue.notify(("pool", displaced.policy_uid))
+        state.queue.notify(Topic.POOL, displaced.policy_uid)

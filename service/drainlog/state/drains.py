@@ -30,12 +30,13 @@ from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
 from drainlog.model.units import MINUTE, Duration, Instant
-from drainlog.state import displaced, index, peers, plans
-from drainlog.state.cluster import Breakers, State
+from drainlog.state import displaced, membership, peers, plans
+from drainlog.state.cluster import State
 from drainlog.state.objects import note_taint
+from drainlog.state.persistent import Breakers
 from drainlog.state.policies import price_of
 from drainlog.state.projection import drain_row
-from drainlog.state.queue import NODES
+from drainlog.state.queue import Topic
 from drainlog.state.records import Attempt, Drain, LaunchState, Node
 
 BEFORE_DRAINING = (Phase.PROPOSED, Phase.PREPARING)
@@ -44,7 +45,7 @@ _UNBROKEN_WITHIN: Duration = MINUTE  # after a longer pause between tries drainl
 
 def decided(state: State, position: int, at: Instant, decision: Decision) -> None:
     node_name, subject = decision.node_name() or None, decision.subject() or None
-    state.changed_rows.append(
+    state.outbox.rows.append(
         DecisionRow(position, at, node_name, subject, decision.TYPE, decision.rule, decision.evidence)
     )
     if isinstance(decision, Action):
@@ -64,7 +65,7 @@ def decided(state: State, position: int, at: Instant, decision: Decision) -> Non
             _drain_changed(state, node, node.drain, position, at, decision)
         elif isinstance(decision, DeadlineSet) and (ended := node.last_drain):
             ended.deadline, ended.deadline_source = decision.deadline, decision.source
-            state.changed_rows.append(drain_row(node, ended))
+            state.outbox.rows.append(drain_row(node, ended))
         state.touch_node(node)
 
 
@@ -107,7 +108,7 @@ def _attributed(state: State, node: Node, decision: DrainAttributed) -> None:
         drain.reason, drain.actor, drain.inferred = decision.reason, decision.actor, decision.inferred
         drain.started_at = decision.since
         displaced.adopt(state, node, drain, former_actor)
-        state.changed_rows.append(drain_row(node, drain))
+        state.outbox.rows.append(drain_row(node, drain))
 
 
 def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: Instant, decision: Decision) -> None:
@@ -115,10 +116,10 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
         case BlockerRaised(blocker=blocker):
             about = (blocker.namespace or None, blocker.pod or None, blocker.kind, blocker.name or None)
             row = drain.blockers[blocker.key] = BlockerRow(position, drain.id, node.name, *about, blocker.figures, at)
-            state.changed_rows.append(row)
+            state.outbox.rows.append(row)
         case BlockerCleared():
             if cleared := drain.blockers.pop(decision.blocker, None):
-                state.changed_rows.append(replace(cleared, until=at))
+                state.outbox.rows.append(replace(cleared, until=at))
         case PhaseChanged():
             drain.phase, drain.phase_at = decision.phase, at
             if drain.draining_at is None and decision.phase not in BEFORE_DRAINING:
@@ -131,10 +132,10 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             drain.guarded_at = drain.guarded_at if drain.guarded else at
             drain.deadline, drain.deadline_source = decision.deadline, decision.source
             drain.period, drain.guarded, drain.queued = decision.period, decision.guarded, decision.queued
-            state.queue.notify(NODES)
+            state.queue.notify(Topic.NODES)
             if not drain.own and (pool := state.pools.get(node.policy.uid)):
                 state.queue.add(pool.key)
-            state.queue.notify(("pool", node.policy.uid))
+            state.queue.notify(Topic.POOL, node.policy.uid)
         case DrainEscalated():
             drain.extra_reasons, drain.enforced = decision.extra_reasons, decision.enforced
         case DrainEnded():
@@ -147,11 +148,11 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
 
 def _end(state: State, node: Node, drain: Drain, at: Instant, phase: Phase, cause: str) -> None:
     drain.phase, drain.ended_at, drain.end_cause = phase, at, cause
-    state.changed_rows += [replace(row, until=at) for row in drain.blockers.values()]
-    state.changed_rows += [drain_row(node, drain), Deletion(DrainStateRow, (drain.id,))]
+    state.outbox.rows += [replace(row, until=at) for row in drain.blockers.values()]
+    state.outbox.rows += [drain_row(node, drain), Deletion(DrainStateRow, (drain.id,))]
     drain.blockers = {}
     node.drain, node.last_drain = None, drain
-    for uid in (node.uid, *state.pods_on.get(node.name, ())):  # the next drain starts with no back-off
+    for uid in (node.uid, *state.index.pods_on.get(node.name, ())):  # the next drain starts with no back-off
         if attempts := state.stored.attempts.get(uid):
             state.stored.attempts[uid] = {
                 slot: attempt
@@ -169,9 +170,9 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: Phase, caus
 
 def _phase_entered(state: State, node: Node, at: Instant) -> None:
     note_taint(node, at)
-    index.file_node(state, node)
+    membership.file_node(state, node)
     state.room_changed()
-    state.queue.notify(NODES)
+    state.queue.notify(Topic.NODES)
 
 
 def _deferred(state: State, node: Node, position: int, at: Instant, decision: Deferred) -> None:
@@ -180,12 +181,12 @@ def _deferred(state: State, node: Node, position: int, at: Instant, decision: De
         about = (blocker.namespace or None, blocker.pod or None, blocker.kind, blocker.name or None)
         node.deferral = DeferralRow(position, node.name, decision.reason, *about, blocker.figures, at)
         node.deferral_key = f"{decision.reason} {blocker.key}"
-        state.changed_rows.append(node.deferral)
+        state.outbox.rows.append(node.deferral)
 
 
 def _end_deferral(state: State, node: Node, at: Instant) -> None:
     if node.deferral:
-        state.changed_rows.append(replace(node.deferral, until=at))
+        state.outbox.rows.append(replace(node.deferral, until=at))
     node.deferral, node.deferral_key = None, ""
 
 
@@ -247,7 +248,7 @@ def answered(state: State, at: Instant, event: Answered) -> None:
         displaced.action_answered(state, action, outcome.result, at)
     elif isinstance(action, Launch) and (launch := state.stored.launches.get(action.replacement.key)):
         launch.node = outcome.launched or launch.node
-        state.queue.notify(NODES)
+        state.queue.notify(Topic.NODES)
     elif isinstance(action, Discard) and outcome.result in (Result.OK, Result.GONE):
         state.stored.launches.pop(action.key, None)
         state.stored.attempts.pop(action.key, None)

@@ -97,14 +97,14 @@ def _restarted(state: State, position: int, at: Instant, event: ControllerStarte
 
 def _open_gap(state: State, row: WatchGapRow) -> None:
     state.stored.stale[Kind(row.kind)] = row
-    state.changed_rows.append(row)
+    state.outbox.rows.append(row)
 
 
 def _close_gap(state: State, at: Instant, event: WatchEvent) -> None:
     stored = state.stored
     relisted = isinstance(event, WatchSynced) and event.relisted
     if row := stored.stale.pop(event.kind, None):
-        state.changed_rows.append(replace(row, until=at, blind=relisted and row.since < at and row.position > 1))
+        state.outbox.rows.append(replace(row, until=at, blind=relisted and row.since < at and row.position > 1))
     stored.unreadable.pop(event.kind, None)
     if isinstance(event, WatchUnavailable) and event.cause:
         stored.unreadable[event.kind] = event.cause
@@ -133,8 +133,8 @@ def _sweep(state: State, at: Instant) -> None:
         if settled and node.removed_at is not None and node.removed_at + DEPARTED_KEPT <= at:
             del state.departed[uid]
             state.queue.remember(node.key, Context(at))
-            if state.machines.get(node.fact.provider_id) is node:
-                del state.machines[node.fact.provider_id]
+            if state.index.machines.get(node.fact.provider_id) is node:
+                del state.index.machines[node.fact.provider_id]
             if uid not in state.of(NodeFact):
                 stored.attempts.pop(uid, None)
     cooldown = max(policy.settings.workload_cooldown for policy in state.policies.by_uid.values())

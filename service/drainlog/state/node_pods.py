@@ -1,37 +1,33 @@
-"""A node's active pods, matched with their PDBs.
+"""A node's pods, in order and matched with their PDBs.
 
-It is a cache. Without it, whatever makes the rules look at every node would go through every pod of the cluster.
+It is kept until they change. Without it, a look at every node would go through every pod of the cluster.
 """
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar
 
-from drainlog.model import names
 from drainlog.model.facts import PodFact
 from drainlog.state.pdbs import PdbIndex
 from drainlog.state.queue import Topic
 
-
-class NodePods(NamedTuple):
-    pods: list[PodFact]  # in order
-    notable: list[PodFact]  # those with an annotation, the label `keep`, no owner, or several PDBs
-    pdbs: dict[str, list[str]]  # UIDs by pod UID, for pods that a drain would evict
-    all_pdbs: frozenset[str]
-    topics: frozenset[Topic]  # of those PDBs, and of any that may come
+T = TypeVar("T")
 
 
-def list_tenants(pods: Iterable[PodFact], index: PdbIndex) -> NodePods:
-    active = [pod for pod in pods if pod.active]
-    pdbs = {
-        pod.uid: [pdb.uid for pdb in found]
-        for pod in active
-        if (found := index.selecting(pod)) and not pod.left_by_drains
-    }
-    notable = [
-        pod
-        for pod in active
-        if pod.annotations or names.KEEP in pod.labels or pod.owner is None or len(pdbs.get(pod.uid, ())) > 1
-    ]
-    all_pdbs = frozenset(uid for uids in pdbs.values() for uid in uids)
-    topics = {("pdbs", pod.namespace) for pod in active} | {("pdb", uid) for uid in all_pdbs}
-    return NodePods(active, notable, pdbs, all_pdbs, frozenset(topics))
+class NodePods:
+    def __init__(self, pods: Iterable[PodFact], index: PdbIndex) -> None:
+        self.all = sorted(pods, key=lambda pod: (pod.namespace, pod.name, pod.uid))
+        self.active = [pod for pod in self.all if pod.active]
+        self.pdbs = {  # UIDs by pod UID, for the pods that a drain would evict
+            pod.uid: [pdb.uid for pdb in found]
+            for pod in self.active
+            if (found := index.selecting(pod)) and not pod.left_by_drains
+        }
+        self.topics = {(Topic.PDBS, pod.namespace) for pod in self.active}  # of those PDBs, and of any that may come
+        self.topics.update((Topic.PDB, uid) for uids in self.pdbs.values() for uid in uids)
+        self._derived: dict[Hashable, Any] = {}
+
+    def derive(self, work: Callable[..., T], *more: Hashable) -> T:
+        """Gives `work(self, *more)`, and remembers it. It must depend on nothing else."""
+        if (key := (work, more)) not in self._derived:
+            self._derived[key] = work(self, *more)
+        return self._derived[key]  # type: ignore[no-any-return]

@@ -22,10 +22,10 @@ from drainlog.model.inputs import ConditionChanged, Removed
 from drainlog.model.marks import marks_on
 from drainlog.model.scheduling import selects
 from drainlog.model.units import Instant
-from drainlog.state import displaced, index, peers, plans, pods, shortfalls
+from drainlog.state import displaced, membership, peers, plans, pods, shortfalls
 from drainlog.state.cluster import State
 from drainlog.state.projection import record_policies
-from drainlog.state.queue import NODES
+from drainlog.state.queue import Topic
 from drainlog.state.records import Node
 
 _TYPE = attrgetter("type")
@@ -33,10 +33,7 @@ _TYPE = attrgetter("type")
 
 def observed(state: State, fact: Fact, at: Instant) -> None:
     old = state.facts[fact.KIND].get(fact.uid)
-    if old is None:
-        index.add_fact(state, fact)
-    else:
-        index.replace_fact(state, old, fact)
+    state.index.put(fact, old)
     if isinstance(fact, PodFact):
         pods.pod_changed(state, old, fact, at)
         shortfalls.pod_changed(state, old, fact, at)
@@ -50,7 +47,7 @@ def removed(state: State, event: Removed, at: Instant) -> None:
     old = state.facts[event.kind].get(event.uid)
     if old is None:
         return
-    index.remove_fact(state, old)
+    state.index.remove(old)
     if isinstance(old, PodFact):
         pods.pod_removed(state, old, at)
         shortfalls.pod_changed(state, old, None, at)
@@ -67,7 +64,7 @@ def condition_changed(state: State, event: ConditionChanged, at: Instant) -> Non
     new = replace(old, conditions=with_condition(old.conditions, event.condition))
     if not isinstance(old, PodFact):
         return observed(state, new, at)
-    index.add_fact(state, new)  # the commonest event there is, and it moves nothing
+    state.index.put(new)  # the commonest event there is, and it moves nothing
     pods.pod_touched(state, new, at)
     if event.condition.type in ("Ready", "DisruptionTarget"):
         shortfalls.pod_changed(state, old, new, at)
@@ -101,7 +98,7 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
     if lone := state.stored.lone_claims.pop(fact.provider_id, None):
         node.former_claim, node.claim_gone_at = lone
         peers.claim_seen(node, *lone)
-    if (claim := state.claims.get(fact.provider_id)) and claim != node.claim:
+    if (claim := state.index.claims.get(fact.provider_id)) and claim != node.claim:
         peers.claim_seen(node, claim, at)
     node.claim = claim
     peers.node_seen(node, at)
@@ -118,7 +115,7 @@ def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
     plans.drop(state, fact.name)
     node = state.nodes.pop(fact.name)
     displaced.node_gone(state, node, at)
-    index.leave_pool(state, node)
+    membership.leave_pool(state, node)
     node.removed_at = at
     state.departed[node.uid] = node
     state.stored.last_pod_event.pop(node.name, None)
@@ -126,13 +123,13 @@ def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
 
 
 def _node_touched(state: State, node: Node) -> None:
-    index.file_node(state, node)
+    membership.file_node(state, node)
     state.touch_node(node)
-    state.changed_machines[node.uid] = node
+    state.outbox.machines[node.uid] = node
     state.room_changed()
-    state.queue.notify(NODES)
+    state.queue.notify(Topic.NODES)
     if node.removed_at is None or node.name not in state.nodes:
-        state.changed_nodes[node.name] = None
+        state.outbox.nodes[node.name] = None
 
 
 def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant) -> None:
@@ -147,8 +144,8 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
             if launch and (new is None or fact.deleted is not None):
                 launch.lost = True
                 state.touch(launch.source)
-            if node := state.machines.get(fact.provider_id):
-                node.claim = state.claims.get(fact.provider_id)
+            if node := state.index.machines.get(fact.provider_id):
+                node.claim = state.index.claims.get(fact.provider_id)
                 node.former_claim, node.claim_gone_at = (None, 0) if node.claim else (fact, at)
                 peers.claim_seen(node, fact, at)
                 _node_touched(state, node)
@@ -156,12 +153,12 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
                 state.stored.lone_claims[fact.provider_id] = fact, at
             state.room_changed()
         case KubeEventFact():
-            state.queue.notify(("notice", fact.name))
+            state.queue.notify(Topic.KUBE_EVENT, fact.name)
         case PolicyFact():
             policies_changed(state, at)
         case _:
             state.room_changed()
-            state.queue.notify(("volumes", ""))
+            state.queue.notify(Topic.VOLUMES)
 
 
 def _pdb_changed(state: State, versions: list[PdbFact]) -> None:
@@ -171,17 +168,16 @@ def _pdb_changed(state: State, versions: list[PdbFact]) -> None:
         attempt = attempts.get(Evict.TYPE)
         if attempt and not attempt.retry_now and (pod := known.get(uid)) and pod.namespace == pdb.namespace:
             attempt.retry_now = any(selects(version.selector, pod.labels) for version in versions)
-    state.queue.notify(("pdb", pdb.uid))
+    state.queue.notify(Topic.PDB, pdb.uid)
     if len(versions) == 1 or pdb.selector != versions[1].selector:
-        topic = ("pdbs", pdb.namespace)
-        state.known_tenants = {name: known for name, known in state.known_tenants.items() if topic not in known.topics}
-        state.queue.notify(topic)
+        state.index.pdb_selectors_changed(pdb.namespace)
+        state.queue.notify(Topic.PDBS, pdb.namespace)
 
 
 def policies_changed(state: State, at: Instant) -> None:
     before = state.policies.by_uid
     governed = {name: node.policy for name, node in state.nodes.items()}
-    index.resolve_policies(state)
+    membership.resolve_policies(state)
     record_policies(state, at)
     if state.policies.by_uid != before:
         state.room_changed()
@@ -195,4 +191,4 @@ def policies_changed(state: State, at: Instant) -> None:
     stored.windows = [(window, is_open) for window, is_open in stored.windows if window in state.policies.windows]
     for name, node in state.nodes.items():
         if node.policy != governed[name]:
-            state.changed_nodes[name], state.changed_machines[node.uid] = None, node
+            state.outbox.nodes[name], state.outbox.machines[node.uid] = None, node

@@ -4,7 +4,8 @@ from drainlog.model.decisions import DrainStarted, Phase
 from drainlog.model.plans import PlanMade, PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.units import SECOND, Instant
-from drainlog.state.cluster import Breakers, State
+from drainlog.state.cluster import State
+from drainlog.state.persistent import Breakers
 from drainlog.state.queue import PLANNER
 from drainlog.state.records import Drain, Node, PlannedStep
 

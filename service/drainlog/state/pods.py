@@ -39,7 +39,7 @@ def _moment(state: State, own: Instant, at: Instant) -> Instant:
 
 def pod_touched(state: State, pod: PodFact, at: Instant) -> None:
     """What follows from any change, even of a condition alone."""
-    if pod.uid in state.replacing:
+    if pod.uid in state.index.replacing:
         displaced.pod_progressed(state, pod, at)
     if pod.uid in state.stored.attempts and (attempt := state.attempt(pod.uid, Evict.TYPE)):
         attempt.retry_now = True
@@ -55,7 +55,7 @@ def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
     stored.bound_at.pop(pod.uid, None)
     stored.terminating_at.pop(pod.uid, None)
     stored.attempts.pop(pod.uid, None)
-    if pod.node not in state.nodes and pod.node not in state.pods_on:
+    if pod.node not in state.nodes and pod.node not in state.index.pods_on:
         stored.last_pod_event.pop(pod.node, None)
     elif (node := state.nodes.get(pod.node)) and node.drain and pod.uid in node.drain.returning:
         node.drain.returning.remove(pod.uid)
@@ -71,7 +71,7 @@ def _pod_event(state: State, pod: PodFact, at: Instant) -> None:
     last = state.stored.last_pod_event
     if pod.node and not pod.daemon and (pod.node not in last or at > last[pod.node]):
         last[pod.node] = at
-        state.changed_nodes[pod.node] = None
+        state.outbox.nodes[pod.node] = None
 
 
 def _note_return(state: State, pod: PodFact, was_pending: bool) -> None:

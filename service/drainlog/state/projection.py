@@ -14,19 +14,19 @@ from drainlog.model.rows import (
 )
 from drainlog.model.units import Instant
 from drainlog.model.wording import settings_in_words
-from drainlog.state.cluster import State
+from drainlog.state.cluster import Outbox, State
 from drainlog.state.policies import price_of
 from drainlog.state.records import Drain, Node
 
 
 def take_rows(state: State) -> list[Row | Deletion]:
     """The rows that changed since the last call, in order. Call it once for each batch."""
-    rows = state.changed_rows
-    for name in state.changed_nodes:
+    rows = state.outbox.rows
+    for name in state.outbox.nodes:
         node = state.nodes.get(name)
         rows.append(activity_row(state, node) if node else Deletion(NodeActivityRow, (name,)))
-    rows += map(_history_row, state.changed_machines.values())
-    for node in state.changed_drains.values():
+    rows += map(_history_row, state.outbox.machines.values())
+    for node in state.outbox.drains.values():
         if node.drain:
             rows += [drain_row(node, node.drain), drain_state_row(state, node, node.drain)]
     drop_rows(state)
@@ -34,8 +34,8 @@ def take_rows(state: State) -> list[Row | Deletion]:
 
 
 def drop_rows(state: State) -> None:
-    """For those who fold the log without writing tables."""
-    state.changed_rows, state.changed_nodes, state.changed_drains, state.changed_machines = [], {}, {}, {}
+    """Empties the outbox, for those who fold the log without writing tables."""
+    state.outbox = Outbox()
 
 
 def activity_row(state: State, node: Node) -> NodeActivityRow:
@@ -80,10 +80,10 @@ def record_policies(state: State, at: Instant) -> None:
     }
     for uid, row in list(opened.items()):
         if uid not in current or replace(current[uid], since=row.since) != row:
-            state.changed_rows.append(replace(opened.pop(uid), until=at))
+            state.outbox.rows.append(replace(opened.pop(uid), until=at))
     for uid in sorted(current.keys() - opened.keys()):
         opened[uid] = current[uid]
-        state.changed_rows.append(current[uid])
+        state.outbox.rows.append(current[uid])
 
 
 def drain_row(node: Node, drain: Drain) -> DrainRow:
@@ -111,7 +111,7 @@ def drain_row(node: Node, drain: Drain) -> DrainRow:
 def drain_state_row(state: State, node: Node, drain: Drain) -> DrainStateRow:
     waiting = [
         pod
-        for pod in state.pods_on.get(node.name, {}).values()
+        for pod in state.index.pods_on.get(node.name, {}).values()
         if not pod.terminal and not pod.left_by_drains
         if (stuck_at := state.stuck_at(pod)) is None or state.stored.now < stuck_at
     ]

@@ -1,23 +1,32 @@
 """Which nodes and policies the rules need to look at, and when.
 
-It is a cache, and is never stored: looking at everything gives the same decisions, only slower.
+It is never stored: looking at everything gives the same decisions, only slower.
 """
 
-from enum import IntEnum
+from enum import IntEnum, StrEnum, auto
 from heapq import heapify, heappop, heappush
-from typing import NamedTuple, TypeAlias
-from zlib import crc32
+from typing import TypeAlias
 
-from drainlog.model.decisions import Blocker
-from drainlog.model.policy import Reason
 from drainlog.model.units import Instant
 
-Topic: TypeAlias = tuple[str, str]
-
-ROOM: Topic = ("room", "")  # anything that bears on where pods fit
-NODES: Topic = ("nodes", "")  # any change to a node or its claim, or to the phase of its drain
-STANDINGS: Topic = ("standings", "")
 _SPARE_TIMERS = 1024  # outdated heap entries that are tolerated, besides one for each live timer
+
+
+class Topic(StrEnum):
+    """A kind of change that a rule can depend on. Those marked "by" come with a name or a UID."""
+
+    ROOM = auto()  # anything that bears on where pods fit
+    NODES = auto()  # any change to a node or its claim, or to the phase of its drain
+    STATUSES = auto()  # what consolidation may do with any node
+    VOLUMES = auto()
+    POOL = auto()  # by policy UID: what its budgets count
+    PDB = auto()  # by UID
+    PDBS = auto()  # by namespace: which pods its PDBs select
+    MOVED = auto()  # by workload: consolidation moved one of its pods
+    KUBE_EVENT = auto()  # by the name of what it is about
+
+
+Subscription: TypeAlias = tuple[Topic, str]
 
 
 class Level(IntEnum):
@@ -34,82 +43,50 @@ ReconcileKey: TypeAlias = tuple[Level, str, str]  # with a name and a UID
 PLANNER: ReconcileKey = (Level.PLANNER, "", "")
 
 
-class ConsolidationStatus(NamedTuple):
-    """What consolidation may do with a node."""
-
-    blocker: Blocker | None  # why it may not be emptied now
-    stays: bool  # it is in the plan, and may remain so
-    destination: bool
-    visible: bool
-
-
-class Due(NamedTuple):
-    """A reason that applies to a node, and what on the node itself stops it."""
-
-    reason: Reason
-    order: tuple[int, ...]
-    blocker: Blocker | None
-
-
 class Context:
-    """The time at which a subject is judged. It notes what the answer depends on, so that nothing is polled."""
+    """The time of one reconcile. It notes what the answer depends on, so that nothing is polled."""
 
     __slots__ = ("now", "topics", "wake")
 
     def __init__(self, now: Instant) -> None:
         self.now = now
         self.wake: Instant | None = None
-        self.topics: set[Topic] = set()
+        self.topics: set[Subscription] = set()
 
     def reached(self, instant: Instant) -> bool:
+        """Says whether that time has come. If not, the rule runs again when it has."""
         if self.now >= instant:
             return True
         if self.wake is None or instant < self.wake:
             self.wake = instant
         return False
 
-    def follow(self, topic: Topic) -> None:
-        self.topics.add(topic)
+    def depend_on(self, topic: Topic, about: str = "") -> None:
+        """Makes the rule run again at the next such change."""
+        self.topics.add((topic, about))
 
 
 class WorkQueue:
     def __init__(self) -> None:
-        self.due: dict[str, dict[str, tuple[Due, ...]]] = {}  # by policy UID, then node name
-        self.standings: dict[str, ConsolidationStatus] = {}  # by node UID, of those with no drain
-        self.standings_sum = 0
-        self.sources = 0
         self._queue: list[ReconcileKey] = []
         self._queued: set[ReconcileKey] = set()
         self._wakes: dict[ReconcileKey, Instant] = {}
         self._timers: list[tuple[Instant, ReconcileKey]] = []
-        self._followers: dict[Topic, set[ReconcileKey]] = {}
-        self._followed: dict[ReconcileKey, set[Topic]] = {}  # the same, the other way round
+        self._subscribers: dict[Subscription, set[ReconcileKey]] = {}
+        self._subscriptions: dict[ReconcileKey, set[Subscription]] = {}  # the same, the other way round
 
     def add(self, key: ReconcileKey) -> None:
         if key not in self._queued:
             self._queued.add(key)
             heappush(self._queue, key)
 
-    def notify(self, topic: Topic) -> None:
-        for key in self._followers.pop(topic, ()):
-            self._followed[key].remove(topic)
+    def notify(self, topic: Topic, about: str = "") -> None:
+        for key in self._subscribers.pop((topic, about), ()):
+            self._subscriptions[key].remove((topic, about))
             self.add(key)
 
-    def set_standing(self, uid: str, standing: ConsolidationStatus | None) -> None:
-        before = self.standings_sum
-        for version, sign in ((self.standings.pop(uid, None), -1), (standing, 1)):
-            if version is not None:
-                source = version.blocker is None
-                self.sources += sign * source
-                self.standings_sum += sign * crc32(f"{uid} {source} {version[1:]}".encode())
-        if standing is not None:
-            self.standings[uid] = standing
-        if self.standings_sum != before:
-            self.add(PLANNER)
-            self.notify(STANDINGS)
-
     def pop(self) -> ReconcileKey | None:
-        """Always the least subject, so the order of decisions does not depend on what else was queued."""
+        """Takes the least key, so that the order of decisions does not depend on what else was queued."""
         if not self._queue:
             return None
         key = heappop(self._queue)
@@ -117,9 +94,9 @@ class WorkQueue:
         return key
 
     def remember(self, key: ReconcileKey, ctx: Context) -> None:
-        """What the last answer depends on takes the place of what earlier ones did."""
-        if ctx.topics or key in self._followed:
-            self._follow(key, ctx.topics)
+        """Notes what the last reconcile depended on, in place of what earlier ones did."""
+        if ctx.topics or key in self._subscriptions:
+            self._subscribe(key, ctx.topics)
         if ctx.wake is None:
             self._wakes.pop(key, None)
         elif self._wakes.get(key) != ctx.wake:
@@ -129,23 +106,23 @@ class WorkQueue:
                 self._timers = [(wake, sleeper) for sleeper, wake in self._wakes.items()]
                 heapify(self._timers)
 
-    def _follow(self, key: ReconcileKey, topics: set[Topic]) -> None:
-        before = self._followed.pop(key, set())
+    def _subscribe(self, key: ReconcileKey, topics: set[Subscription]) -> None:
+        before = self._subscriptions.pop(key, set())
         for topic in before - topics:
-            self._followers[topic].remove(key)
-            if not self._followers[topic]:
-                del self._followers[topic]
+            self._subscribers[topic].remove(key)
+            if not self._subscribers[topic]:
+                del self._subscribers[topic]
         for topic in topics - before:
-            self._followers.setdefault(topic, set()).add(key)
+            self._subscribers.setdefault(topic, set()).add(key)
         if topics:
-            self._followed[key] = topics
+            self._subscriptions[key] = topics
 
     def next_wake(self) -> Instant | None:
         while self._timers and self._wakes.get(self._timers[0][1]) != self._timers[0][0]:
             heappop(self._timers)
         return self._timers[0][0] if self._timers else None
 
-    def ring(self, now: Instant) -> None:
+    def add_due(self, now: Instant) -> None:
         while (wake := self.next_wake()) is not None and wake <= now:
             _, key = heappop(self._timers)
             del self._wakes[key]

@@ -26,10 +26,10 @@ def count(state: State, pod: PodFact) -> None:
 
 
 def _add(state: State, workload: str, active: int, ready: int) -> tuple[int, int]:
-    had_active, had_ready = state.replicas.pop(workload, (0, 0))
+    had_active, had_ready = state.index.replicas.pop(workload, (0, 0))
     counts = had_active + active, had_ready + ready
     if counts[0]:
-        state.replicas[workload] = counts
+        state.index.replicas[workload] = counts
     return counts
 
 
@@ -76,16 +76,14 @@ def _set(state: State, kind: str, name: str, since: Instant | None, at: Instant)
     opened, key = state.stored.shortfalls, f"{kind} {name}"
     if since is not None and key not in opened:
         opened[key] = ShortfallRow(kind, name, since)
-        state.changed_rows.append(opened[key])
+        state.outbox.rows.append(opened[key])
     elif since is None and key in opened:
         row = opened.pop(key)
-        state.changed_rows.append(
-            replace(row, until=at) if at > row.since else Deletion(ShortfallRow, (kind, name, at))
-        )
+        state.outbox.rows.append(replace(row, until=at) if at > row.since else Deletion(ShortfallRow, (kind, name, at)))
 
 
 def sweep(state: State, at: Instant) -> None:
     lost = state.stored.lost_ready
     for workload, (_, last_change) in list(lost.items()):
-        if workload not in state.replicas and last_change + 10 * SCALED_TO_ZERO_AFTER <= at:
+        if workload not in state.index.replicas and last_change + 10 * SCALED_TO_ZERO_AFTER <= at:
             del lost[workload]

@@ -45,12 +45,12 @@ def held_rows(state: State) -> list[Row | Deletion]:
     memory = state.stored
     rows: list[Row | Deletion] = [*memory.stale.values(), *memory.policy_rows.values(), *memory.shortfalls.values()]
     rows += [replace(displaced.row) for displaced in memory.displaced.values()]
-    state.changed_nodes = dict.fromkeys(state.nodes)
-    state.changed_machines = {node.uid: node for node in state.nodes.values()}
+    state.outbox.nodes = dict.fromkeys(state.nodes)
+    state.outbox.machines = {node.uid: node for node in state.nodes.values()}
     for node in (*state.departed.values(), *state.nodes.values()):
         if node.deferral:
             rows.append(node.deferral)
         if node.drain:
             rows += node.drain.blockers.values()
-            state.changed_drains[node.uid] = node
+            state.outbox.drains[node.uid] = node
     return rows + take_rows(state)

@@ -45,7 +45,7 @@ def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: s
     facts = (*state.of(NodePoolFact).values(), *state.of(PolicyFileFact).values())
     node_pools = {fact.name: fact for fact in facts if fact.template is not None}
     for claim in state.of(NodeClaimFact).values():
-        node = state.machines.get(claim.provider_id)
+        node = state.index.machines.get(claim.provider_id)
         labels = (node.fact.labels if node else {}) | claim.labels
         nodes.check_claim(found, claim, node_pools.get(labels.get(names.NODE_POOL, "")))
     _check_pods(found, state, places, now)
@@ -58,7 +58,7 @@ def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: s
 def _check_pods(found: Findings, state: State, places: list[Exposure], now: Instant) -> None:
     tolerant: dict[tuple[Toleration, ...], bool] = {}
     for place in (*places, None):
-        for pod in state.pods_on.get(place.node.name if place else "", {}).values():
+        for pod in state.index.pods_on.get(place.node.name if place else "", {}).values():
             if not pod.active:
                 continue
             if pod.annotations:
@@ -69,4 +69,4 @@ def _check_pods(found: Findings, state: State, places: list[Exposure], now: Inst
                 left = tolerant[pod.needs.tolerations] = pod.left_by_drains
             pods.check_pod(found, state, pod, place, left)
             if not left:
-                pdbs.check_pdbs(found, pod, state.pdbs.selecting(pod), now)
+                pdbs.check_pdbs(found, pod, state.index.pdbs.selecting(pod), now)

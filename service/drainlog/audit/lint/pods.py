@@ -19,7 +19,7 @@ def check_pod(found: Findings, state: State, pod: PodFact, place: Exposure, left
             pod.workload,
             "Its pods tolerate the taint of a drain, so they are not evicted: they die with the node, past any PDB.",
             f"Give each toleration a key, other than {names.DISRUPTED_TAINT} and {names.KARPENTER_TAINT}.",
-            {"pdbs": tuple(pdb.name for pdb in state.pdbs.selecting(pod))},
+            {"pdbs": tuple(pdb.name for pdb in state.index.pdbs.selecting(pod))},
             pod.subject(),
         )
     if not left and place.shortest_period and pod.grace_seconds * SECOND > place.shortest_period[0]:
@@ -35,10 +35,10 @@ def check_pod(found: Findings, state: State, pod: PodFact, place: Exposure, left
             pod.subject(),
         )
     if pod.needs.claims and place.expires_at is not None and not pod.daemon:
-        claims = (state.pvcs.get((pod.namespace, name)) for name in pod.needs.claims)
+        claims = (state.index.pvcs.get((pod.namespace, name)) for name in pod.needs.claims)
         # The claim of an ephemeral volume is named after its pod, and is meant to go with it.
         lasting = (claim for claim in claims if claim and not claim.name.startswith(f"{pod.name}-"))
-        if any(volume.local for claim in lasting if (volume := state.pvs.get(claim.volume))):
+        if any(volume.local for claim in lasting if (volume := state.index.pvs.get(claim.volume))):
             figures: Evidence = {"firstExpiry": format_instant(place.expires_at), "node": pod.node}
             found.add(
                 Code.LOCAL_VOLUME_EXPIRES,

@@ -15,8 +15,9 @@ from drainlog.model.units import DAY, HOUR, Duration, Instant, format_duration, 
 from drainlog.model.wording import count
 from drainlog.rules.start.budgets import max_disrupted, tightest_budget
 from drainlog.rules.table import Effect, case_of
-from drainlog.state.cluster import Pool, State
+from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
+from drainlog.state.pools import Pool
 
 GAP_HORIZON: Duration = 35 * DAY  # takes in a monthly schedule
 MAX_WINDOW_CHANGES = 2000  # that are followed in search of a gap

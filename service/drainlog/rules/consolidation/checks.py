@@ -14,7 +14,7 @@ from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.ranking import Ranking, labels_asked
 from drainlog.state.cluster import State
 from drainlog.state.policies import price_of
-from drainlog.state.queue import NODES, ROOM, STANDINGS, Context
+from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node, PlannedStep
 
 _WHOLE_PRICE = 100_000  # `minSavings` is in thousandths of a percent
@@ -27,8 +27,8 @@ NODES_LOOKED_AT_PER_SECOND = 2000  # by starts: two a second among 1,000 nodes, 
 
 
 def room_for_step(state: State, node: Node, ctx: Context, search: Search) -> Room | Blocker:
-    for topic in (ROOM, NODES, STANDINGS):
-        ctx.follow(topic)
+    for topic in (Topic.ROOM, Topic.NODES, Topic.STATUSES):
+        ctx.depend_on(topic)
     step = state.planned_step(node.name)
     assert step is not None
     if blocker := search.promised(node):
@@ -58,7 +58,10 @@ def room_for_step(state: State, node: Node, ctx: Context, search: Search) -> Roo
 
 def _loop_is_busy(state: State, ctx: Context) -> bool:
     drains = [(n, d) for n, d in reservations.open_drains(state) if d.own and d.reason == Reason.UNDERUTILIZED]
-    if sum(move.uid in state.pods_on.get(n.name, ()) for n, d in drains for move in d.moves) >= MAX_PODS_UNDER_WAY:
+    if (
+        sum(move.uid in state.index.pods_on.get(n.name, ()) for n, d in drains for move in d.moves)
+        >= MAX_PODS_UNDER_WAY
+    ):
         return True
     recent = [d.phase_at for _, d in drains if d.phase is Phase.PROPOSED and ctx.now < d.phase_at + SECOND]
     return len(recent) * len(state.nodes) >= NODES_LOOKED_AT_PER_SECOND and not ctx.reached(min(recent) + SECOND)
@@ -72,7 +75,7 @@ def _step_waits(state: State, node: Node, step: PlannedStep, search: Search) -> 
     if step.offering not in offerings_for(node) or not state.provider(node).can_launch:
         return Blocker("queued")  # the policy has changed, and the next plan will say so
     for name in step.nodes:
-        standing = state.queue.standings.get(state.nodes[name].uid)
+        standing = state.assessments.statuses.get(state.nodes[name].uid)
         if standing is None or standing.blocker:
             return Blocker("together", name)
     limited = launches.over_limits(node.policy, search.used(node), [step.offering])
@@ -120,7 +123,7 @@ def _crowded(state: State, node: Node, homes: Sequence[NodeFact]) -> Blocker | N
     """The scheduler mixes the pods of drains that run together, so one's small pods may take another's only place."""
     snapshot = state.snapshot
     drains = [n for n, d in reservations.open_drains(state) if d.own and d.reason == Reason.UNDERUTILIZED]
-    waiting = [pod for uid in state.replacing if (pod := state.pods_on.get("", {}).get(uid)) and pod.active]
+    waiting = state.index.unscheduled_replacements()
     others = [pod for source in drains for pod in reservations.movers(state, source)] + waiting[:MAX_PODS_UNDER_WAY]
     if not others:
         return None

@@ -4,8 +4,9 @@ from drainlog.model.decisions import BreakerSet, CircuitBreaker, Decision
 from drainlog.model.plans import PlanRequested
 from drainlog.model.units import HOUR, MINUTE, SECOND, Duration, Instant, format_duration
 from drainlog.rules.retry import doubled
-from drainlog.state.cluster import Pool, State
-from drainlog.state.queue import ROOM, Context
+from drainlog.state.cluster import State
+from drainlog.state.pools import Pool
+from drainlog.state.queue import Context, Topic
 
 SHORTEST_PAUSE: Duration = 10 * SECOND  # between searches
 PAUSE_PER_NODE: Duration = 30  # so that a large cluster's planner is idle most of the time
@@ -16,17 +17,17 @@ BACK_OFFS_FORGOTTEN: Duration = HOUR  # after the end of the last back-off
 
 
 def decide_planning(state: State, ctx: Context) -> list[Decision]:
-    plan, queue = state.stored.plan, state.queue
-    if plan.request is not None or not (queue.sources or plan.steps):
+    plan, found = state.stored.plan, state.assessments
+    if plan.request is not None or not (found.candidates or plan.steps):
         return []
     if not plan.unexamined:
-        ctx.follow(ROOM)
-        if plan.searched == (state.stored.room_version, queue.standings_sum):
+        ctx.depend_on(Topic.ROOM)
+        if plan.searched == (state.stored.room_version, found.checksum):
             return []
         if not ctx.reached(plan.answered_at + max(SHORTEST_PAUSE, PAUSE_PER_NODE * len(state.nodes))):
             return []
     rule = "resume" if plan.unexamined else "cluster-changed"
-    return [PlanRequested(rule=rule, evidence={"sources": queue.sources}, standings=queue.standings_sum)]
+    return [PlanRequested(rule=rule, evidence={"sources": found.candidates}, standings=found.checksum)]
 
 
 def undone_breaker(state: State, pool: Pool, ctx: Context) -> BreakerSet | None:
@@ -64,5 +65,5 @@ def undone_breaker(state: State, pool: Pool, ctx: Context) -> BreakerSet | None:
 
 def _for_new_pods(state: State, name: str, joined_at: Instant) -> bool:
     """Rising load brings node after node. Were each a setback, consolidation would still rest when the load falls."""
-    pods = (pod for node in (name, "") for pod in state.pods_on.get(node, {}).values())
-    return any(pod.reschedulable and pod.created < joined_at and pod.uid not in state.replacing for pod in pods)
+    pods = (pod for node in (name, "") for pod in state.index.pods_on.get(node, {}).values())
+    return any(pod.reschedulable and pod.created < joined_at and pod.uid not in state.index.replacing for pod in pods)

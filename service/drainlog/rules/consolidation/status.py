@@ -8,8 +8,9 @@ from drainlog.rules.reasons import is_empty
 from drainlog.rules.start.budgets import tightest_budget
 from drainlog.rules.start.eligibility import mode_blocker, node_blocker
 from drainlog.rules.table import UNDERUSED
+from drainlog.state.assessments import ConsolidationStatus, Due
 from drainlog.state.cluster import State
-from drainlog.state.queue import ConsolidationStatus, Context, Due
+from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
 PLAN_PATIENCE: Duration = HOUR  # how long a node stays in the plan while something passing holds it up

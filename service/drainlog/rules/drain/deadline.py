@@ -11,7 +11,7 @@ from drainlog.rules.start.budgets import tightest_budget, too_many_unhealthy
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.table import ENFORCED, Effect, case_of, grace_period
 from drainlog.state.cluster import State
-from drainlog.state.queue import Context
+from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
 
 _ESCALATING = (Reason.MANUAL, Reason.UNHEALTHY, Reason.EXPIRED, Reason.DRIFTED)
@@ -54,7 +54,7 @@ def _counts(state: State, node: Node, drain: Drain, reason: Reason, ctx: Context
     if state.skewed:  # nothing new is believed, and nothing is taken back
         return reason in drain.extra_reasons
     if reason is Reason.UNHEALTHY:
-        ctx.follow(("pool", node.policy.uid))
+        ctx.depend_on(Topic.POOL, node.policy.uid)
         if (
             too_many_unhealthy(state.pools[node.policy.uid])
             or CircuitBreaker.REPAIR in state.breakers(node.policy.uid).on

@@ -6,14 +6,15 @@ from drainlog.model.policy import Mode
 from drainlog.rules.drain.preparing import PROPOSAL_WAIT
 from drainlog.rules.retry import LONGEST_BACK_OFF, URGENT_BACK_OFF, may_send
 from drainlog.state.cluster import State
-from drainlog.state.queue import NODES, Context
+from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
 
-def correct_marks(state: State, node: Node, ctx: Context) -> list[Decision]:
+def correct_marks(state: State, node: Node, ctx: Context, planned: bool = False) -> list[Decision]:
+    """Adds and removes marks. `planned` says that the node is in the plan, and may stay there."""
     if state.stored.max_mode is Mode.OBSERVE:
         return []
-    present, wanted = marks_on(node.fact), _wanted(state, node, ctx)
+    present, wanted = marks_on(node.fact), _wanted(state, node, ctx, planned)
     add = tuple(mark for mark in wanted if mark not in present and mark not in set_by_others(node.fact))
     remove = tuple(mark for mark in present if mark not in wanted)
     if not add and not remove:
@@ -56,7 +57,7 @@ def report_progress(state: State, node: Node, ctx: Context) -> list[Decision]:
     return [action] if may_send(state, action, ctx, undoable=True) else []
 
 
-def _wanted(state: State, node: Node, ctx: Context) -> tuple[Mark, ...]:
+def _wanted(state: State, node: Node, ctx: Context, planned: bool) -> tuple[Mark, ...]:
     if node.fact.held:
         return ()
     drain = node.drain
@@ -64,13 +65,12 @@ def _wanted(state: State, node: Node, ctx: Context) -> tuple[Mark, ...]:
         shield = (Mark.SHIELD,) if node.claim else ()
         return (Mark.TAINT, *shield) if drain.phase is Phase.PREPARING else (Mark.TAINT, Mark.UNBALANCED, *shield)
     if Mark.SHIELD in marks_on(node.fact):  # a replacement is born with it, and keeps it while its source drains
-        ctx.follow(NODES)
-        for source in state.draining.values():
+        ctx.depend_on(Topic.NODES)
+        for source in state.index.draining.values():
             if source.drain and any(state.destination(r.key) == node.name for r in source.drain.replacements):
                 return (Mark.SHIELD,)
-    step, standing = state.planned_step(node.name), state.queue.standings.get(node.uid)
+    marked = Mark.PLANNED in marks_on(node.fact)
     if drain is not None:  # Proposed writes nothing, and neither does a plan that is as young
-        return (Mark.PLANNED,) if drain.own and Mark.PLANNED in marks_on(node.fact) else ()
-    if step and standing and standing.stays:
-        return (Mark.PLANNED,) if Mark.PLANNED in marks_on(node.fact) or ctx.reached(step.since + PROPOSAL_WAIT) else ()
-    return ()
+        return (Mark.PLANNED,) if drain.own and marked else ()
+    step = state.planned_step(node.name) if planned else None
+    return (Mark.PLANNED,) if step and (marked or ctx.reached(step.since + PROPOSAL_WAIT)) else ()

@@ -14,7 +14,7 @@ from drainlog.rules.start.budgets import budget_figures, pool_blocker
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.table import Case, case_of
 from drainlog.state.cluster import State
-from drainlog.state.queue import NODES, ROOM, Context
+from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
 
 PROPOSAL_WAIT: Duration = 15 * SECOND
@@ -48,7 +48,7 @@ def prepare(state: State, node: Node, drain: Drain, causes: list[Cause], ctx: Co
     if _urgent(drain):
         return [PhaseChanged(node=node.name, node_uid=node.uid, rule="further-reason", phase=Phase.DRAINING)]
     if drain.replacements:
-        ctx.follow(NODES)
+        ctx.depend_on(Topic.NODES)
     if lost := lost_launch(state, drain):
         return [cancelled(node, "replacement-lost", lost, back_off=True)]
     missing = [r for r in drain.replacements if not state.replacement_ready(r.key)]
@@ -124,7 +124,7 @@ def discard_replacements(state: State, node: Node, ctx: Context) -> list[Decisio
         asking = state.attempt(node.uid, f"{Launch.TYPE}/{key}")
         arrived = state.nodes.get(state.destination(key))
         if arrived:
-            ctx.follow(ROOM)
+            ctx.depend_on(Topic.ROOM)
         in_use = arrived and (state.replacement_ready(key) or arrived.fact.held or not is_empty(state, arrived))
         if in_use or (asking and asking.pending):
             continue

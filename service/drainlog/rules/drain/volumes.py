@@ -3,23 +3,23 @@
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PodFact
 from drainlog.state.cluster import State
-from drainlog.state.queue import Context
+from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
 
 def attached_volumes(state: State, node: Node, awaited: list[PodFact], ctx: Context) -> list[Blocker]:
     """Those of pods that stay on the node to the end will never detach, and are not waited for."""
-    attachments = state.attachments.get(node.name)
+    attachments = state.index.attachments.get(node.name)
     if not attachments:
         return []
-    ctx.follow(("volumes", ""))
+    ctx.depend_on(Topic.VOLUMES)
     leaving = {pod.uid for pod in awaited}
     staying = {
         claim.volume
         for pod in state.pods(node.name)
         if pod.uid not in leaving and (pod.left_by_drains or not pod.terminal)
         for name in pod.needs.claims
-        if (claim := state.pvcs.get((pod.namespace, name)))
+        if (claim := state.index.pvcs.get((pod.namespace, name)))
     }
     volumes = {attachment.volume for attachment in attachments.values() if attachment.volume}
     return [Blocker("volume", volume) for volume in sorted(volumes - staying)]

@@ -10,7 +10,7 @@ from drainlog.model.policy import Reason
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_duration, format_instant
 from drainlog.state.cluster import State
 from drainlog.state.peers import stated_cause
-from drainlog.state.queue import Context
+from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
 UNKNOWN_REASON = "Unknown"
@@ -90,10 +90,10 @@ def _kube_events(
     found = []
     subjects: list[NodeFact | NodeClaimFact] = [node.fact, claim] if claim else [node.fact]
     for about in subjects:
-        ctx.follow(("notice", about.name))
+        ctx.depend_on(Topic.KUBE_EVENT, about.name)
         found += [
             event
-            for event in state.kube_events.get(about.name, {}).values()
+            for event in state.index.kube_events.get(about.name, {}).values()
             if event.about_uid in (about.uid, about.name, "") and event.first_seen >= about.created
             if event.first_seen >= min(since - EVIDENCE_LEAD, node.aborted_at)
         ]

@@ -13,8 +13,9 @@ from drainlog.rules.retry import URGENT_BACK_OFF, failure, may_send
 from drainlog.rules.start.budgets import max_disrupted
 from drainlog.rules.start.eligibility import skew_blocker
 from drainlog.rules.table import grace_period
-from drainlog.state.cluster import STUCK_AFTER, Pool, State
-from drainlog.state.queue import NODES, Context
+from drainlog.state.cluster import STUCK_AFTER, State
+from drainlog.state.pools import Pool
+from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
 
 REASON_WAIT: Duration = 5 * SECOND  # after a deletion, for the watch that tells why
@@ -99,10 +100,10 @@ def review(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decisio
 
 def _overdue_in_hand(state: State, policy_uid: str, ctx: Context) -> list[str]:
     """One that outlasts every allowance, say behind a webhook, gives up its place."""
-    ctx.follow(NODES)
+    ctx.depend_on(Topic.NODES)
     return sorted(
         node.name
-        for node in state.draining.values()
+        for node in state.index.draining.values()
         if node.policy.uid == policy_uid and (drain := node.drain) and drain.guarded and drain.phase is Phase.DRAINING
         if drain.deadline is not None and ctx.reached(drain.deadline)
         if not ctx.reached(max(drain.deadline, drain.guarded_at) + (drain.period or 0) + STUCK_AFTER)
@@ -127,7 +128,7 @@ def blockers(state: State, node: Node, drain: Drain, ctx: Context) -> list[Block
     if (drain.guarded or drain.queued) and (skew := skew_blocker(state)):
         return [*found, skew]
     if drain.queued:
-        ctx.follow(("pool", node.policy.uid))
+        ctx.depend_on(Topic.POOL, node.policy.uid)
         pool, busy = state.pools[node.policy.uid], _overdue_in_hand(state, node.policy.uid, ctx)
         if len(busy) >= max_disrupted(pool):
             found.append(Blocker("guard-queue", figures={"limit": max_disrupted(pool), "usedBy": tuple(busy[:5])}))

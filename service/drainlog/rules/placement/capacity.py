@@ -12,7 +12,7 @@ from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.offerings import offerings_for
 from drainlog.scheduling.packing import Packer, Packing, largest_first
 from drainlog.state.cluster import State
-from drainlog.state.queue import NODES, ROOM, Context
+from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
 
 
@@ -137,5 +137,5 @@ def moves_of(pods: list[PodFact], packing: Packing) -> tuple[Move, ...]:
 
 
 def _follow(ctx: Context) -> None:
-    ctx.follow(ROOM)
-    ctx.follow(NODES)  # a provider's answer, which names a replacement, shows only here
+    ctx.depend_on(Topic.ROOM)
+    ctx.depend_on(Topic.NODES)  # a provider's answer, which names a replacement, shows only here

@@ -60,7 +60,7 @@ def lost_launch(state: State, drain: Drain) -> Evidence | None:
         if (launch := state.stored.launches.get(replacement.key)) and launch.lost:
             said = sorted(
                 event.message
-                for event in state.kube_events.get(replacement.key, {}).values()
+                for event in state.index.kube_events.get(replacement.key, {}).values()
                 if event.reason == "InsufficientCapacityError"
             )
             return {"nodeClaim": replacement.key, "message": said[0] if said else None}

@@ -37,7 +37,7 @@ def destinations(state: State) -> list[NodeFact]:
 
 def open_drains(state: State) -> list[tuple[Node, Drain]]:
     """The oldest first."""
-    return sorted(((n, n.drain) for n in state.draining.values() if n.drain), key=lambda pair: pair[1].id)
+    return sorted(((n, n.drain) for n in state.index.draining.values() if n.drain), key=lambda pair: pair[1].id)
 
 
 def promised(state: State) -> dict[str, Blocker]:
@@ -51,7 +51,7 @@ def promised(state: State) -> dict[str, Blocker]:
 
 
 def movers(state: State, node: Node) -> list[PodFact]:
-    return largest_first(pod for pod in state.pods_on.get(node.name, {}).values() if pod.reschedulable)
+    return largest_first(pod for pod in state.index.pods_on.get(node.name, {}).values() if pod.reschedulable)
 
 
 def vacate(snapshot: ClusterSnapshot, node: NodeFact, pods: list[PodFact]) -> None:
@@ -77,8 +77,8 @@ def reserve(state: State, but: Node | None = None) -> tuple[Packer, dict[str, li
     snapshot, packer = state.snapshot, Packer(state.snapshot, destinations(state))
     drains = [(n, drain) for n, drain in open_drains(state) if n is not but and n.removed_at is None]
     waiting: dict[int | None, list[PodFact]] = {}  # by drain
-    for uid, displaced in state.replacing.items():
-        if (pod := state.pods_on.get("", {}).get(uid)) and pod.active:
+    for uid, displaced in state.index.replacing.items():
+        if (pod := state.index.pods_on.get("", {}).get(uid)) and pod.active:
             waiting.setdefault(displaced.row.disruption_id, []).append(pod)
 
     # Every recorded move comes before any pod that has to look for a place.

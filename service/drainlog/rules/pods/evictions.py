@@ -37,7 +37,7 @@ def due_evictions(state: State, node: Node, drain: Drain, pods: list[PodFact], c
     asked: dict[str, int] = {}  # evictions on their way, by PDB
     for pod in pods:
         if (attempt := state.attempt(pod.uid, Evict.TYPE)) and attempt.pending and pod.active:
-            for pdb in state.pdbs.selecting(pod):
+            for pdb in state.index.pdbs.selecting(pod):
                 asked[pdb.uid] = asked.get(pdb.uid, 0) + 1
     # The scheduler takes replacements as they come, and this is the order in which they are known to fit.
     planned = {move.uid: index for index, move in enumerate(drain.moves)}

@@ -85,7 +85,7 @@ def _grace(state: State, pod: PodFact, drain: Drain, deadline: Instant, counted_
 
 
 def _overrides(state: State, pod: PodFact, ctx: Context) -> tuple[str, ...]:
-    pdbs, eviction = state.pdbs.selecting(pod), state.attempt(pod.uid, Evict.TYPE)
+    pdbs, eviction = state.index.pdbs.selecting(pod), state.attempt(pod.uid, Evict.TYPE)
     found = {
         protection.DO_NOT_DISRUPT: protection.pod_protection(pod, ctx) is not None,
         protection.PDB: protection.would_refuse(pod, pdbs) if pdbs else refused_by_pdb(eviction),

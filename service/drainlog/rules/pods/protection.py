@@ -7,7 +7,7 @@ from drainlog.model.decisions import Blocker, Evidence
 from drainlog.model.facts import NodeFact, PdbFact, PodFact, find_condition
 from drainlog.model.units import Duration, format_instant, parse_duration
 from drainlog.state.cluster import State
-from drainlog.state.queue import Context
+from drainlog.state.queue import Context, Topic
 
 DO_NOT_DISRUPT = "do-not-disrupt"
 PDB = "pdb"
@@ -54,10 +54,10 @@ def node_protection(node: NodeFact) -> Blocker | None:
 
 
 def pdbs_of(state: State, pod: PodFact, ctx: Context) -> list[PdbFact]:
-    pdbs = state.pdbs.selecting(pod)
-    ctx.follow(("pdbs", pod.namespace))
+    pdbs = state.index.pdbs.selecting(pod)
+    ctx.depend_on(Topic.PDBS, pod.namespace)
     for pdb in pdbs:
-        ctx.follow(("pdb", pdb.uid))
+        ctx.depend_on(Topic.PDB, pdb.uid)
     return pdbs
 
 

@@ -98,7 +98,7 @@ def _drifted(state: State, node: Node) -> Cause | None:
 
 
 def is_empty(state: State, node: Node) -> bool:
-    return not any(pod.reschedulable for pod in state.pods_on.get(node.name, {}).values())
+    return not any(pod.reschedulable for pod in state.index.pods_on.get(node.name, {}).values())
 
 
 def quiet(state: State, node: Node, ctx: Context) -> bool:

@@ -5,7 +5,8 @@ from heapq import nsmallest
 from drainlog.model.decisions import Blocker, CircuitBreaker, Evidence, Phase
 from drainlog.model.policy import Budget, Reason, Share
 from drainlog.rules.table import Case, Effect
-from drainlog.state.cluster import Pool, State
+from drainlog.state.cluster import State
+from drainlog.state.pools import Pool
 
 REPAIR_LIMIT = Share(20, percent=True)
 _NAMED_NODES = 5  # in a blocker's figures

@@ -10,7 +10,7 @@ from drainlog.rules.pods import protection
 from drainlog.rules.reasons import requested
 from drainlog.rules.table import Case, Effect
 from drainlog.state.cluster import State
-from drainlog.state.queue import Context
+from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
 
@@ -96,12 +96,10 @@ def _node_refuses(node: Node, case: Case) -> Blocker | None:
 def _pods_refuse(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
     if case.reason is Reason.MANUAL:
         return None
-    tenants, pdbs = state.tenants(node.name), state.of(PdbFact)
-    any_may = case.reason is Reason.UNDERUTILIZED and node.policy.settings.workload_cooldown > 0
+    tenants = state.index.node_pods(node.name)
     if case.pdb is Effect.STOPS:
         ctx.topics |= tenants.topics
-        any_may = any_may or any(pdbs[uid].allowed <= 0 for uid in tenants.all_pdbs)
-    for pod in tenants.pods if any_may else tenants.notable:
+    for pod in tenants.active:
         if blocker := _pod_refuses(state, node, pod, tenants.pdbs.get(pod.uid), case, ctx):
             return blocker
     return None
@@ -124,7 +122,7 @@ def _pod_refuses(
         cooldown = node.policy.settings.workload_cooldown
         moved_at = state.stored.moved_at.get(pod.workload) if cooldown else None
         if cooldown:
-            ctx.follow(("moved", pod.workload))
+            ctx.depend_on(Topic.MOVED, pod.workload)
         if moved_at is not None and not ctx.reached(moved_at + cooldown):
             until = format_instant(moved_at + cooldown)
             return Blocker("cooldown", pod.workload, pod.namespace, pod.name, {"until": until})

@@ -52,7 +52,7 @@ class Fleet:
         self._last_refusal: Instant | None = None
         self._driven_drains: set[int] = set()
         self.unlike_their_pool: set[str] = set()  # NodeClaims
-        for pod in state.pods_on.get("", {}).values():
+        for pod in state.index.pods_on.get("", {}).values():
             self.pod_changed(pod, pod, start)
         for node in state.nodes.values():
             self._lives[node.uid] = _Life(node.policy.name, None)

@@ -46,7 +46,7 @@ class Recorded:
         self.demand = Demand(state, start)
         self.fleet = Fleet(state, start)
         self.gaps: dict[tuple[int, str], WatchGapRow] = {}
-        self.under_way = len(state.draining)
+        self.under_way = len(state.index.draining)
         self.offerings: dict[tuple[str, str, str], Offering] = {}  # the latest of each that has a price
         self.policies: list[SetPolicies] = []
         self._changes: list[Timed] = []
@@ -54,9 +54,9 @@ class Recorded:
         self._policies_changed(start)
         for kind in (*_COPIED, AttachmentFact):
             self._changes += [(start, Put(_wish(fact))) for fact in state.facts[kind.KIND].values()]
-        for fact in (*state.of(NodeFact).values(), *state.pods_on.get("", {}).values()):
+        for fact in (*state.of(NodeFact).values(), *state.index.pods_on.get("", {}).values()):
             self.tally.changed(None, fact, start)
-        for node in state.draining.values():
+        for node in state.index.draining.values():
             assert node.drain
             self.tally.drain(node.drain.id, start, start, node.drain.phase)
 
@@ -85,7 +85,7 @@ class Recorded:
                 self.fleet.node_changed(state.nodes[fact.name], at)
             case NodeFact():
                 self.fleet.node_removed(fact, at)
-            case NodeClaimFact() if (node := state.machines.get(fact.provider_id)) and node.removed_at is None:
+            case NodeClaimFact() if (node := state.index.machines.get(fact.provider_id)) and node.removed_at is None:
                 self.fleet.node_changed(node, at)
             case DaemonSetFact():
                 self.demand.daemon_set_changed(fact, at, present=new is not None)

@@ -1,0 +1,138 @@
+"""Look-up tables over the stored state. They are never stored: loading a checkpoint builds them again."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from drainlog.model.facts import AttachmentFact, Fact, Kind, KubeEventFact, NodeClaimFact, PodFact, PvcFact, PvFact
+from drainlog.scheduling.snapshot import KINDS as SNAPSHOT_KINDS
+from drainlog.scheduling.snapshot import ClusterSnapshot
+from drainlog.state.node_pods import NodePods
+from drainlog.state.pdbs import PdbIndex
+from drainlog.state.queue import Topic
+from drainlog.state.records import Displaced, Node
+
+K = TypeVar("K", bound=Hashable)
+F = TypeVar("F", bound=Fact)
+
+
+class Grouped(dict[K, dict[str, F]]):
+    """Facts by a key that several may share, then by UID."""
+
+    def __init__(self, key: Callable[[F], K]) -> None:
+        self._key = key
+
+    def add(self, fact: F) -> None:
+        self.setdefault(self._key(fact), {})[fact.uid] = fact
+
+    def remove(self, fact: F) -> None:
+        del self[key := self._key(fact)][fact.uid]
+        if not self[key]:
+            del self[key]
+
+
+class Unique(dict[K, F]):
+    """Facts by a key that is theirs alone. After a relist, a namesake may take it before the old one is removed."""
+
+    def __init__(self, key: Callable[[F], K]) -> None:
+        self._key = key
+
+    def add(self, fact: F) -> None:
+        if key := self._key(fact):
+            self[key] = fact
+
+    def remove(self, fact: F) -> None:
+        if (key := self._key(fact)) in self and self[key].uid == fact.uid:
+            del self[key]
+
+
+class Indexes:
+    def __init__(self, facts: dict[Kind, dict[str, Any]]) -> None:
+        self._facts = facts
+        self.pods_on = Grouped[str, PodFact](lambda pod: pod.node)  # "" for unscheduled ones
+        self.pdbs = PdbIndex()
+        self.attachments = Grouped[str, AttachmentFact](lambda attachment: attachment.node)
+        self.kube_events = Grouped[str, KubeEventFact](lambda event: event.name)
+        self.pvcs = Unique[tuple[str, str], PvcFact](lambda pvc: (pvc.namespace, pvc.name))
+        self.pvs = Unique[str, PvFact](lambda pv: pv.name)
+        self.claims = Unique[str, NodeClaimFact](lambda claim: claim.provider_id)
+        self._of_kind: dict[Kind, Grouped[Any, Any] | Unique[Any, Any] | PdbIndex] = {
+            Kind.POD: self.pods_on,
+            Kind.PDB: self.pdbs,
+            Kind.ATTACHMENT: self.attachments,
+            Kind.KUBE_EVENT: self.kube_events,
+            Kind.PVC: self.pvcs,
+            Kind.PV: self.pvs,
+            Kind.NODE_CLAIM: self.claims,
+        }
+        # The fold keeps these in step with nodes, drains and displaced pods.
+        self.machines: dict[str, Node] = {}  # by provider id, departed ones too
+        self.launched: dict[str, str] = {}  # node names by launch key
+        self.draining: dict[str, Node] = {}  # nodes with an open drain, by UID
+        self.replicas: dict[str, tuple[int, int]] = {}  # by workload: how many are active, and how many of those Ready
+        self.awaiting: dict[str, list[str]] = {}  # displaced pods with no replacement yet, by owner
+        self.replacing: dict[str, Displaced] = {}  # by the UID of a replacement that is not Ready yet
+        # These are built on first use. A cluster that is only observed, or only expires nodes, needs no snapshot.
+        self._node_pods: dict[str, NodePods] = {}
+        self._snapshot: ClusterSnapshot | None = None
+        self._to_snapshot: list[Fact] = []
+
+    def put(self, fact: Any, old: Any = None) -> None:
+        """Stores a fact, in place of its `old` version."""
+        kind = fact.KIND
+        self._facts[kind][fact.uid] = fact
+        if self._snapshot is not None:
+            self._snapshot.add(fact)
+        if isinstance(fact, PodFact):
+            self._node_pods.pop(fact.node, None)
+            old = None if old is None or old.node == fact.node else old
+        if old is not None:
+            self._unindex(old)
+        if (index := self._of_kind.get(kind)) is not None:
+            index.add(fact)
+
+    def remove(self, fact: Fact) -> None:
+        del self._facts[fact.KIND][fact.uid]
+        if self._snapshot is not None:
+            self._snapshot.remove(fact)
+        self._unindex(fact)
+
+    def _unindex(self, fact: Any) -> None:
+        if isinstance(fact, PodFact):
+            self._node_pods.pop(fact.node, None)
+        if (index := self._of_kind.get(fact.KIND)) is not None:
+            index.remove(fact)
+
+    def node_pods(self, node: str) -> NodePods:
+        if (found := self._node_pods.get(node)) is None:
+            found = NodePods(self.pods_on.get(node, {}).values(), self.pdbs)
+            if node in self.pods_on:
+                self._node_pods[node] = found
+        return found
+
+    def pdb_selectors_changed(self, namespace: str) -> None:
+        topic = (Topic.PDBS, namespace)
+        self._node_pods = {name: known for name, known in self._node_pods.items() if topic not in known.topics}
+
+    def unscheduled_replacements(self) -> list[PodFact]:
+        """The pods that replace displaced ones, and have no node yet."""
+        unscheduled = self.pods_on.get("", {})
+        return [pod for uid in self.replacing if (pod := unscheduled.get(uid)) and pod.active]
+
+    def snapshot(self) -> ClusterSnapshot:
+        """Where pods are, for asking where others fit. Change it only in a trial, and fold no fact until that ends."""
+        if self._snapshot is None or self._to_snapshot:
+            self.build_snapshot()
+        assert self._snapshot is not None
+        return self._snapshot
+
+    def build_snapshot(self, facts: int | None = None) -> bool:
+        """Adds that many more facts to the snapshot ahead of its first use, and says whether any are left."""
+        if self._snapshot is None:
+            self._snapshot = ClusterSnapshot()
+            kinds = sorted(SNAPSHOT_KINDS, reverse=True)
+            self._to_snapshot = [fact for kind in kinds for fact in self._facts[kind].values()]
+        for _ in self._to_snapshot[:facts]:
+            fact = self._to_snapshot.pop()
+            if self._facts[fact.KIND].get(fact.uid) is fact:  # else `put` or `remove` has passed the change on
+                self._snapshot.add(fact)
+        return bool(self._to_snapshot)
