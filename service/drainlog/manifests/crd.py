@@ -12,7 +12,7 @@ _READY = '.status.conditions[?(@.type=="Ready")]'
 
 
 def policy_crd() -> dict[str, Any]:
-    """It sets no defaults: a field that is left out may be inherited from a NodePool."""
+    """Generates the CRD. It sets no defaults, since a field that is left out may be inherited from a NodePool."""
     resource = KINDS["drainlog.dev", "DisruptionPolicy"]
     schema = {
         "type": "object",

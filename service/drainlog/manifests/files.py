@@ -22,7 +22,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 class Document(NamedTuple):
-    """One object. An item of a List has the line on which the List starts."""
+    """One object from a file, and where it stands. An item of a List has the line on which the List starts."""
 
     source: str
     line: int | None

@@ -39,7 +39,7 @@ def _amount(resource: str, quantity: str | int | float) -> int | None:
 
 
 def resources_of(quantities: wire.Quantities, unmodelled: set[str]) -> Resources:
-    """A quantity that cannot be read is left out, and noted in `unmodelled`."""
+    """Parses quantities. One that cannot be read is left out, and noted in `unmodelled`."""
     resources = {}
     for name, quantity in quantities.items():
         amount = _amount(name, quantity)
@@ -73,7 +73,7 @@ def node_terms_of(written: wire.NodeSelector | None) -> tuple[Selector, ...] | N
 
 
 def needs_of(pod: wire.Pod, damaged: bool) -> SchedulingConstraints:
-    """Equal results are one object, since most pods are one of many replicas."""
+    """Reads a pod's scheduling constraints. Equal results share one object, since most pods are replicas."""
     spec, labels = pod.spec, pod.metadata.labels
     unmodelled = {UNREADABLE} if damaged else set()
     if spec.scheduler_name and spec.scheduler_name != "default-scheduler":

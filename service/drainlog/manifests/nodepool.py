@@ -16,7 +16,7 @@ _FROZEN = (Budget(Share(0), KARPENTER_REASONS),)
 
 
 def read_node_pool(body: object, annotations: Mapping[str, str], in_cluster: bool) -> tuple[Settings, PoolTemplate]:
-    """In the cluster, Karpenter's schema has passed the fields, and it may be of a later release."""
+    """Reads a NodePool's spec. In the cluster, unknown fields are ignored, since Karpenter may be a later release."""
     spec, flaws = reshape(body, written.PoolSpec, "spec")
     if in_cluster:
         flaws = [flaw for flaw in flaws if not flaw.unknown_field]

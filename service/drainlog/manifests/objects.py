@@ -25,7 +25,7 @@ class Resource(NamedTuple):
 
     @property
     def path(self) -> str:
-        """The collection, across all namespaces."""
+        """The URL path of the collection, across all namespaces."""
         return (
             f"/apis/{self.group}/{self.version}/{self.plural}" if self.group else f"/api/{self.version}/{self.plural}"
         )
@@ -85,7 +85,7 @@ def decode_fact(kind: Kind, raw: bytes | msgspec.Raw) -> Fact | None:
 
 
 def fact_of(kind: Kind, obj: Mapping[str, Any]) -> Fact | None:
-    """The same for an object that is already parsed."""
+    """The fact of an object that is already parsed, or None as for `decode_fact`."""
     with suppress(*_ODD):
         return _strict_fact(kind, msgspec.convert(obj, _READERS[kind][0]))
     return _lenient_fact(kind, obj)
@@ -127,5 +127,5 @@ def _shallow(text: str) -> str:
 
 
 def _bounded_int(digits: str) -> int | str:
-    """Python refuses to convert thousands of digits, which would lose the whole object."""
+    """Parses an integer, but keeps a long one as text: Python refuses thousands of digits, losing the object."""
     return int(digits) if len(digits) < 20 else digits

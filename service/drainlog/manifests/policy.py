@@ -47,13 +47,13 @@ def cluster_node_pool(head: wire.Policy, flaws: tuple[str, ...]) -> NodePoolFact
 
 
 def is_policy(document: Document) -> bool:
-    """Other projects have a NodePool too. One with no apiVersion counts, so that its error is shown."""
+    """Whether it is a DisruptionPolicy or Karpenter's NodePool. No apiVersion counts too, so that its error shows."""
     group = str(document.body.get("apiVersion") or "karpenter.sh").partition("/")[0]
     return document.kind == "DisruptionPolicy" or (document.kind == "NodePool" and group == "karpenter.sh")
 
 
 def policy_of(document: Document) -> PolicyFileFact:
-    """The policy of a document for which `is_policy` holds."""
+    """Reads a document for which `is_policy` holds. Raises BadInput if the policy is invalid."""
     kind = document.kind
     head, head_flaws = reshape(document.body, wire.Policy)
     name = head.metadata.name
@@ -93,14 +93,14 @@ def load_policies(paths: Iterable[str | Path]) -> tuple[list[PolicyFileFact], li
             policies[fact.uid] = fact, document
         passed = ", ".join(f"{count} {kind}" for kind, count in sorted(others.items()))
         if len(policies) == before:
-            raise BadInput(f"{path}: it holds no DisruptionPolicy or NodePool{passed and f', only {passed}'}.")
+            raise BadInput(f"{path}: it holds no DisruptionPolicy or NodePool{f', only {passed}' if passed else ''}.")
         if passed:
             notices.append(f"{path}: passed over what is not a policy: {passed}.")
     return [fact for fact, _ in policies.values()], notices
 
 
 def _other_kind(document: Document) -> str:
-    """A misspelt kind is an error: passed over, it would silently leave nodes without their policy."""
+    """Names a kind that is not a policy. A misspelt one raises, or nodes would silently lose their policy."""
     kind, version = document.kind, document.body.get("apiVersion")
     if not kind:
         raise BadInput(f"{document.where}: this document has no kind. Add one, like kind: DisruptionPolicy.")

@@ -23,7 +23,7 @@ _type_info: Callable[[type], inspect.Type] = cache(inspect.type_info)
 
 
 class Flaw(NamedTuple):
-    """A value that was left out."""
+    """A value that did not fit its field and was left out, with a message for the user."""
 
     path: str
     message: str
@@ -31,7 +31,7 @@ class Flaw(NamedTuple):
 
 
 def clean(text: str) -> str:
-    """Postgres can store neither NUL nor half a surrogate pair."""
+    """Replaces NUL and unpaired surrogates, which Postgres cannot store."""
     return _UNSTORABLE.sub("\ufffd", text)
 
 
@@ -49,7 +49,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def reshape(value: object, shape: type[T], path: str = "") -> tuple[T, list[Flaw]]:
-    """Every field of `shape` needs a default. A null counts as absent; a number or boolean serves as text."""
+    """Converts parsed data to `shape`, whose fields all need defaults, and lists the values that did not fit.
+
+    A null counts as absent. A number or boolean serves as text.
+    """
     flaws: list[Flaw] = []
     bent = _bend(value, _type_info(shape), path, flaws)
     return msgspec.convert(bent or {}, shape), flaws

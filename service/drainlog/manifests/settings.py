@@ -28,7 +28,7 @@ _CAPACITY_TYPES = ("on-demand", "spot", "reserved")
 
 
 class BadField(Exception):
-    """The message names the field, its value and a likely fix."""
+    """An invalid field of a policy. The message names the field, its value and a likely fix."""
 
 
 def parsed(path: str, parse: Callable[[str], T], text: str | None) -> T:
@@ -91,11 +91,11 @@ def _savings(text: str) -> int:
 def _kubelet_version(text: str) -> str:
     if text and not re.fullmatch(r"v?[0-9]+(?:\.[0-9]+){0,2}(?:[-+][-+.0-9A-Za-z]{1,64})?", text):
         raise ValueError(f"{shown(text)} is not a version. Write it like v1.34 or v1.34.3")
-    return text and "v" + text.removeprefix("v")
+    return "v" + text.removeprefix("v") if text else ""
 
 
 def _url(text: str) -> str:
-    """No message repeats the address, which may hold a password."""
+    """Checks a webhook's address. No message repeats it, since it may hold a password."""
     if any(mark in text for mark in "@?#"):
         raise ValueError("it is stored in the log, so it may hold no credentials, query or fragment. Remove them")
     try:
@@ -257,7 +257,7 @@ _SPELLINGS = dict(zip(written.PolicySpec.__struct_fields__, written.PolicySpec._
 
 
 def settings_of(spec: written.PolicySpec) -> tuple[policy.Settings, tuple[str, ...]]:
-    """The settings, and the names of those that were written."""
+    """Checks a spec, and returns its settings with the names of those that were written."""
     values: dict[str, Any] = {
         field: read(f"spec.{_SPELLINGS[field]}", value)
         for field, read in _READERS.items()

@@ -70,7 +70,7 @@ def _firings(window: Window, after: Instant) -> Iterator[Instant]:
 
 
 def _expression(schedule: str) -> str | None:
-    """The schedule as cronsim must be given it to mean what it does to Karpenter. None if it never fires."""
+    """Rewrites a schedule so that cronsim reads it as Karpenter does. None if it never fires."""
     text = schedule.strip().lower()
     fields = _MACROS.get(text, text).replace("?", "*").split()
     problem = f"{shown(schedule)} is not a cron schedule"
@@ -95,7 +95,7 @@ def _expression(schedule: str) -> str | None:
 
 
 def _day_field(field: str, first: int, last: int) -> str:
-    """Karpenter takes `*/2` as a restriction, so that either day field may match, and ends a week on Saturday."""
+    """Rewrites a day field for cronsim. Karpenter takes `*/2` as a restriction, and ends a week on Saturday."""
     terms = field.split(",")
     if "*" in terms or "*/1" in terms:
         return "*"

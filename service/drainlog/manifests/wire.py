@@ -9,7 +9,7 @@ Time: TypeAlias = str | None
 
 
 class Wire(msgspec.Struct, frozen=True, rename="camel", gc=False):
-    """Every field has a default, so any object can be read once what is misshapen is left out."""
+    """A part of a Kubernetes object. Every field has a default, so that a misshapen one can be left out."""
 
 
 class Present(Wire, frozen=True):

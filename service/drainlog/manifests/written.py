@@ -18,7 +18,7 @@ def about(description: str) -> Meta:
 
 
 class Written(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    """None stands for a field that was left out."""
+    """A part of a hand-written manifest. Unknown fields are refused, and None stands for one that was left out."""
 
 
 class ProviderName(StrEnum):

@@ -8,7 +8,7 @@ from drainlog.model.units import Duration, Instant
 
 
 class Clock:
-    """`now` is drainlog's time. A timer cannot be cancelled: its callback checks whether it still applies."""
+    """drainlog's virtual time, and timers. A timer cannot be cancelled: its callback checks that it still applies."""
 
     def __init__(self, now: Instant, skew: Duration = 0) -> None:
         self.now = now
@@ -18,7 +18,7 @@ class Clock:
 
     @property
     def api_now(self) -> Instant:
-        """What the API server writes into timestamps."""
+        """The API server's time, which it writes into timestamps."""
         return self.now + self.skew
 
     @property

@@ -69,7 +69,7 @@ class Cluster:
         return self.facts[fact.KIND]
 
     def named(self, fact: type[F], subject: str) -> F | None:
-        """`subject` is `name` or `namespace/name`."""
+        """Looks an object up by `name` or `namespace/name`."""
         return self._named.get((fact.KIND, subject))
 
     def pods_on(self, node: str) -> list[PodFact]:
@@ -87,7 +87,7 @@ class Cluster:
         return f"sim-{kind.lower()}-{self._serials['uid']}"
 
     def new_name(self, fact: type[Fact], prefix: str, namespace: str = "") -> str:
-        """`prefix-N`, which has not been handed out before."""
+        """Returns a name `prefix-N` that has not been used before."""
         stem = f"{namespace}/{prefix}-" if namespace else f"{prefix}-"
         while True:
             self._serials[stem] += 1
@@ -95,7 +95,7 @@ class Cluster:
                 return f"{prefix}-{self._serials[stem]}"
 
     def conditioned(self, fact: Conditioned, name: str, status: str, reason: str = "") -> Conditioned:
-        """The fact with that condition, whose time moves only if its status does."""
+        """Returns the fact with a condition set. The condition's time moves only if its status changes."""
         old = find_condition(fact.conditions, name)
         since = old.since if old and old.status == status else self.clock.api_now
         return replace(fact, conditions=with_condition(fact.conditions, Condition(name, status, reason, since)))

@@ -38,12 +38,12 @@ class Controller:
         return min((at for at in (self._wake, self._windows.next_change) if at is not None), default=None)
 
     def stop(self, duration: Duration) -> None:
-        """Whatever it has not committed is lost."""
+        """Takes drainlog down for `duration`. Whatever it has not committed is lost."""
         self._down_until = max(self._down_until or 0, self._world.clock.now + duration)
         self._inbox = []
 
     def turn(self) -> None:
-        """One batch and its actions. The cluster does not react between them, as a real one would not be in time to."""
+        """Runs one batch and its actions. The cluster does not react between them: a real one is not that quick."""
         if self._down_until is not None:
             self._start()
         now = self._world.clock.now

@@ -8,7 +8,7 @@ from drainlog.sim.cluster import Cluster
 
 
 def delete_pod(cluster: Cluster, pod: PodFact, grace_seconds: int | None = None, disruption: str = "") -> None:
-    """A later request can only shorten the grace period, which counts from the first.
+    """Deletes a pod gracefully. A later request can only shorten the grace period, which counts from the first.
 
     `disruption` is the reason of the DisruptionTarget condition, if the caller sets one.
     """
@@ -29,7 +29,7 @@ def delete_pod(cluster: Cluster, pod: PodFact, grace_seconds: int | None = None,
 
 
 def release_pod(cluster: Cluster, pod: PodFact) -> None:
-    """Its containers are gone. Only a finalizer now keeps the object."""
+    """Removes a pod whose containers have stopped. If it has a finalizer, it stays as a finished pod."""
     if not cluster.traits(pod).finalizers:
         cluster.remove(pod)
         return
@@ -39,7 +39,7 @@ def release_pod(cluster: Cluster, pod: PodFact) -> None:
 
 
 def delete_machine_object(cluster: Cluster, fact: NodeFact | NodeClaimFact) -> None:
-    """No Karpenter runs here, so what has its finalizer stays until drainlog or a step ends it."""
+    """Deletes a node or NodeClaim. No Karpenter runs here, so a finalizer keeps it until drainlog or a step acts."""
     if fact.finalizers if isinstance(fact, NodeFact) else cluster.traits(fact).finalizers:
         cluster.put(replace(fact, deleted=fact.deleted or cluster.clock.api_now))
     elif isinstance(fact, NodeFact):

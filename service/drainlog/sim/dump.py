@@ -14,7 +14,7 @@ DUMP_COMMAND = "kubectl get nodes,pods,pdb,daemonsets,pvc,pv,namespaces -A -o js
 
 
 def read_dump(documents: Iterable[Document], now: Instant, notify: Callable[[str], None]) -> list[Fact]:
-    """What a hand-written file leaves out is filled in as for a scenario, as if it had been so for a long time."""
+    """Returns the facts of a dump. What a hand-written file leaves out is filled in, as if it had long been so."""
     manifests = [document for document in documents if document.kind != "Scenario"]
     world = World(min(now, Scenario().start))
     objects = Objects(world)

@@ -19,7 +19,7 @@ class Meter:
 
     @property
     def cost(self) -> int:
-        """So far, in millionths of the currency."""
+        """What the nodes have cost so far, in millionths of the currency."""
         self._catch_up()
         return self._spent // HOUR
 

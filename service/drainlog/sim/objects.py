@@ -65,7 +65,7 @@ class Objects:
         self._facts: dict[_Key, Fact] = {}
 
     def load(self, documents: list[Document]) -> None:
-        """The cluster as it is at the start."""
+        """Creates the objects that the cluster has at the start."""
         seen: dict[_Key, Document] = {}
         for document in sorted(documents, key=lambda document: _LOAD_ORDER.get(document.kind, 0)):
             if (key := self._key_of(document)) is None:

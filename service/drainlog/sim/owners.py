@@ -63,7 +63,7 @@ class Owners:
             delete_pod(self._cluster, pod)
 
     def adopt(self, pod: PodFact) -> None:
-        """Call it for a pod that comes from outside, once it is in the cluster."""
+        """Assigns a pod that no workload here created to its owner. The pod must already be in the cluster."""
         if workload := self._workload_of(pod):
             workload.adopt(pod)
         elif pod.owner and (pod.active or (pod.owner.kind in _REPLACED_ONCE_GONE and not pod.terminal)):

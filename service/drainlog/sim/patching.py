@@ -9,7 +9,7 @@ from drainlog.sim.reading import KUBELET_ANNOTATIONS, Body
 
 
 def merged(target: object, patch: object) -> Any:
-    """RFC 7386: a null removes its key, and a list replaces the whole list. Neither argument is changed."""
+    """Applies a JSON merge patch (RFC 7386) to a copy: a null removes its key, and a list replaces the whole list."""
     if not isinstance(patch, dict):
         return patch
     result = dict(target) if isinstance(target, dict) else {}
@@ -22,7 +22,7 @@ def merged(target: object, patch: object) -> Any:
 
 
 def manifest_of(fact: NodeFact | PodFact | NodeClaimFact, traits: Traits) -> Body:
-    """All that reading it back needs, except for a pod's demands on the scheduler, which cannot change."""
+    """Turns a fact back into a manifest, leaving out a pod's scheduling constraints, which cannot change."""
     metadata: dict[str, object] = {
         "name": fact.name,
         "creationTimestamp": _time(fact.created),

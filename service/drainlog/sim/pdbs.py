@@ -23,7 +23,7 @@ class Pdbs:
         cluster.watchers.append(self._observe)
 
     def keep_status(self, uid: str) -> None:
-        """The status that it has now stands until one of its pods changes."""
+        """Keeps a PDB's present status until one of its pods changes."""
         self._changed.pop(uid, None)
 
     def _observe(self, old: Fact | None, new: Fact | None) -> None:

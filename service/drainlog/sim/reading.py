@@ -108,7 +108,7 @@ def _created(meta: wire.Meta, now: Instant) -> Instant:
 def _dated(
     given: tuple[Condition, ...], defaults: list[Condition], before: tuple[Condition, ...], now: Instant
 ) -> tuple[Condition, ...]:
-    """A condition with no time keeps the one it had, unless its status has changed."""
+    """Merges conditions over the defaults. One with no time keeps its old time, unless its status has changed."""
     by_type = {c.type: find_condition(before, c.type) or c for c in defaults} | {c.type: c for c in given}
     for name, condition in by_type.items():
         if condition.since is None:

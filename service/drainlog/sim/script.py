@@ -17,7 +17,7 @@ from drainlog.sim.world import World
 def play(
     documents: Iterable[Document], mode: Mode, notify: Callable[[str], None], duration: Duration | None = None
 ) -> Simulation:
-    """`notify` is told what was passed over, or looks like a mistake. `duration` replaces the scenario's."""
+    """Runs a scenario, for `duration` if given. `notify` is told what was passed over, or looks like a mistake."""
     scenario, manifests = _split(documents)
     duration = scenario.duration if duration is None else duration
     world = World(scenario.start, scenario.api_clock_skew, scenario.launch_time, scenario.autoscale)

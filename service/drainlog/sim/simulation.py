@@ -19,7 +19,7 @@ class Simulation:
         return [entry for batch in self.controller.log for entry in batch.entries]
 
     def advance_to(self, instant: Instant) -> None:
-        """On return the world has had that instant and drainlog has not, so what the caller does comes first."""
+        """Runs until `instant`, stopping before drainlog reacts to it, so that the caller can act first."""
         clock = self.world.clock
         self.world.settle()
         while clock.now < instant:
@@ -28,7 +28,7 @@ class Simulation:
             self.world.settle()
 
     def react(self) -> None:
-        """Lets drainlog have the present instant."""
+        """Runs drainlog and the world until neither has anything left to do at the present instant."""
         while (due := self.controller.next_turn) is not None and due <= self.world.clock.now:
             self.controller.turn()
             self.world.settle()

@@ -38,7 +38,7 @@ class WorkloadSpec(Value, frozen=True):
 
 
 def workload_key(kind: str, namespace: str, name: str) -> str:
-    """As `PodFact.workload` spells it."""
+    """The key of a workload, as `PodFact.workload` spells it."""
     return f"{kind.lower()}/{namespace}/{name}"
 
 
@@ -63,7 +63,7 @@ def create_pod(cluster: Cluster, template: PodFact, traits: Traits, name: str) -
 
 
 def pinned(needs: SchedulingConstraints, node: str) -> SchedulingConstraints:
-    """What the DaemonSet controller adds to a template."""
+    """Adds the tolerations and node affinity that the DaemonSet controller adds to a template."""
     tolerations = (*needs.tolerations, *(t for t in DAEMON_TOLERATIONS if t not in needs.tolerations))
     return replace(needs, tolerations=tolerations, node_affinity=((Requirement(NAME_FIELD, "In", (node,)),),))
 
@@ -90,7 +90,7 @@ class Workload:
         return self.spec.replicas
 
     def adopt(self, pod: PodFact) -> None:
-        """A pod from the files. Its siblings must name the same owner, for that is how they are known to replace it."""
+        """Takes over a pod from the files. New pods name the same owner, which marks them as its replacements."""
         self._owner = pod.owner or self._owner
 
     def note(self, pod: PodFact, gone: bool) -> None:
@@ -132,7 +132,7 @@ def _expendable_first(pods: list[PodFact]) -> list[PodFact]:
 
 
 class Deployment(Workload):
-    """Its ReplicaSets are no objects here: a pod's revision says which one it belongs to."""
+    """Simulates a Deployment without ReplicaSet objects: a pod's revision says which one it belongs to."""
 
     def __init__(self, cluster: Cluster, spec: WorkloadSpec) -> None:
         super().__init__(cluster, spec)

@@ -41,7 +41,7 @@ class World:
         self._changes_left = 0
 
     def settle(self) -> None:
-        """Lets all happen that takes no time."""
+        """Fires the timers that are due and runs the cluster's controllers, until nothing more changes."""
         cluster, clock = self.cluster, self.clock
         if self._instant != clock.now:
             self._instant = clock.now
