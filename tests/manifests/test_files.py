@@ -39,7 +39,7 @@ BAD = {
     "template": (b"a: {{ .Values.a }}", "render it first"),
     "binary": (gzip.compress(TEXT.encode(), mtime=0), "text file.*uncompressed"),
     "joined": (b"---\n".join([yaml.safe_dump(NODE).encode("utf-8-sig")] * 2), "f:6: .*BOM"),
-    "control": (TEXT.encode() + b"b: \x1b[0m", "f:6: .*control character"),
+    "control": (b"a: 1\nb: \x1b[0m", "f:2: .*control character"),
     "fence": (b"```yaml\na: 1\n```", "Markdown fence"),
     "prose": (b"hello", "not a Kubernetes object"),
 }
@@ -60,6 +60,12 @@ def test_files_as_people_save_them(tmp_path, form):
 def test_each_encoding_keeps_the_text(tmp_path, encoding, note):
     (tmp_path / "f").write_bytes(f"{TEXT}note: '{note}'\n".encode(encoding))
     assert [document.body for document in read_documents(tmp_path / "f")] == [NODE | {"note": note}]
+
+
+@pytest.mark.parametrize("note", ["鳖磊鑫", "🚀 ✅", "привет", "é" * 30])
+def test_utf_8_is_not_taken_for_another_encoding(tmp_path, note):
+    (tmp_path / "f").write_bytes(f"note: {note}\n".encode())
+    assert [document.body for document in read_documents(tmp_path / "f")] == [{"note": note}]
 
 
 @pytest.mark.parametrize("form", BAD)

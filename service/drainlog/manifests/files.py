@@ -1,6 +1,5 @@
 """Kubernetes objects from files as people save them."""
 
-import math
 import os
 import sys
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ STDIN = "-"
 _CHUNK_BYTES = 2**20
 _SUFFIXES = (".yaml", ".yml", ".json")
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_MAX_CHAOS = 3.0  # the default, 0.2, refuses sound manifests; UTF-16 taken for UTF-8 scores about 4
 
 
 class Document(NamedTuple):
@@ -87,10 +87,11 @@ def _text(stream: BinaryIO, source: str) -> str:
     while chunk := stream.read(_CHUNK_BYTES):
         data += chunk
         _check_size(len(data), source)
-    # No threshold: a manifest is not prose, and must not be refused for looking unlike it.
-    text = charset_normalizer.from_bytes(
-        data, cp_isolation=_ENCODINGS, steps=1, threshold=math.inf, preemptive_behaviour=False
-    ).best()
+    readings = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, steps=1, threshold=_MAX_CHAOS, preemptive_behaviour=False
+    )
+    # Not `best()`, which ranks Windows-1252 above valid UTF-8 that holds emoji or rare Chinese characters.
+    text = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
     if text is None:
         raise BadInput(f"{source}: it is not a text file. Give YAML or JSON in UTF-8, uncompressed.")
     return str(text).replace("\xa0", " ")  # manifests copied from web pages are indented with no-break spaces
