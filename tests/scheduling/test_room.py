@@ -164,7 +164,7 @@ def test_limits_count_launches_in_flight():
 
 
 def test_launches_in_flight_are_capped():
-    count = launches.MAX_LAUNCHES_IN_FLIGHT + 1
+    count = Provider(ProviderType.WEBHOOK).capabilities.launches_in_flight + 1
     facts = [fact for i in range(count) for fact in (old(f"n{i}", 1000), pod(f"p{i}", f"n{i}"))]
     run = Run(policy(SMALL), *facts)
     assert len(run.started) == count - 1

@@ -194,7 +194,7 @@ def _repair(path: str, rule: written.Repair) -> policy.Repair:
 
 def _provider(path: str, provider: written.Provider) -> policy.Provider:
     kind = parsed(f"{path}.type", ProviderType, provider.type)
-    if kind is ProviderType.WEBHOOK:
+    if policy.CAPABILITIES[kind].takes_url:
         return policy.Provider(kind, parsed(f"{path}.url", _url, provider.url or None))
     if provider.url:
         raise BadField(f"{path}.url is only for type Webhook. Remove it, or change the type.")

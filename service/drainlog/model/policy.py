@@ -1,6 +1,7 @@
 """What a DisruptionPolicy or a NodePool asks for."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 from drainlog.model.base import Value
 from drainlog.model.scheduling import Selector, Taint
@@ -42,13 +43,37 @@ class ProviderType(StrEnum):
     SIMULATED = "Simulated"  # no policy can name it; it replaces every other in the simulator
 
 
+class Capabilities(NamedTuple):
+    """What a provider can do, and what it needs first. The rules ask these, and name no provider."""
+
+    can_terminate: bool = True
+    launches_in_flight: int = 0  # the most for the cluster; 0 if it cannot launch
+    needs_claim: bool = False  # it terminates only a node that has a NodeClaim
+    needs_stopped_pods: bool = False  # it leaves the machine on, so the node must be Ready or out of service
+    takes_url: bool = False
+
+
+CAPABILITIES = {
+    # Karpenter launches and disrupts nothing while any claim lacks a machine, so drainlog must leave it gaps.
+    ProviderType.KARPENTER: Capabilities(launches_in_flight=3, needs_claim=True),
+    ProviderType.WEBHOOK: Capabilities(launches_in_flight=20, takes_url=True),
+    ProviderType.DELETE_NODE: Capabilities(needs_stopped_pods=True),
+    ProviderType.NONE: Capabilities(can_terminate=False),
+    ProviderType.SIMULATED: Capabilities(launches_in_flight=20),
+}
+
+
 class Provider(Value, frozen=True):
     type: ProviderType
     url: str = ""
 
     @property
+    def capabilities(self) -> Capabilities:
+        return CAPABILITIES[self.type]
+
+    @property
     def can_launch(self) -> bool:
-        return self.type not in (ProviderType.DELETE_NODE, ProviderType.NONE)
+        return self.capabilities.launches_in_flight > 0
 
 
 class Share(Value, frozen=True):

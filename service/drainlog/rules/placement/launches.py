@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Evidence, Replacement
 from drainlog.model.facts import NodeClaimFact, PodFact
-from drainlog.model.policy import Offering, Provider, ProviderType
+from drainlog.model.policy import Offering, Provider
 from drainlog.model.units import Resources
 from drainlog.rules.placement.offerings import offerings_for
 from drainlog.rules.placement.reservations import open_drains
@@ -18,15 +18,12 @@ from drainlog.state.policies import Policy
 from drainlog.state.records import Drain, Node
 
 MAX_REPLACEMENTS = 8  # for one drain
-MAX_LAUNCHES_IN_FLIGHT = 20  # for the cluster
-# Karpenter launches and disrupts nothing while any claim lacks a machine, so drainlog must leave it gaps.
-MAX_CLAIMS_IN_FLIGHT = 3
 MAX_KEY_CHARS = 63
 _UID_CHARS = 6
 
 
 def launch_key(state: State, node: Node, index: int) -> str:
-    """A DNS label. The UID tells apart clusters that share a provider, and logs that were begun anew."""
+    """Names a replacement with a DNS label. Its UID part tells apart clusters that share a provider, and new logs."""
     uid = re.sub("[^a-z0-9]", "", node.uid.lower())[-_UID_CHARS:] or "0"
     suffix = f"-{state.stored.position + 1}-{index}-{uid}"
     stem = re.sub("[^a-z0-9]+", "-", (node.policy.node_pool or node.policy.name).lower()).strip("-") or "node"
@@ -38,15 +35,15 @@ def in_flight(state: State) -> list[Replacement]:
 
 
 def too_many_launches(provider: Provider, flying: int, more: int) -> Blocker | None:
-    """A drain that needs more than the limit by itself goes alone."""
-    limit = MAX_CLAIMS_IN_FLIGHT if provider.type is ProviderType.KARPENTER else MAX_LAUNCHES_IN_FLIGHT
+    """Holds back launches beyond the provider's limit. A drain that needs more than the limit by itself goes alone."""
+    limit = provider.capabilities.launches_in_flight
     if not (flying and more) or flying + more <= limit:
         return None
     return Blocker("launches-in-flight", figures={"inFlight": flying, "limit": limit})
 
 
 def requests_for(state: State, drain: Drain, key: str) -> Resources:
-    """What the pods that are expected on a replacement ask for together."""
+    """Adds up the requests of the pods that are expected on a replacement."""
     total: Counter[str] = Counter()
     for move in drain.moves:
         if move.to == key and (pod := state.of(PodFact).get(move.uid)):
@@ -55,7 +52,7 @@ def requests_for(state: State, drain: Drain, key: str) -> Resources:
 
 
 def lost_launch(state: State, drain: Drain) -> Evidence | None:
-    """A replacement whose NodeClaim has been deleted, as Karpenter does when the cloud has no such machine."""
+    """Finds a replacement whose NodeClaim was deleted, as Karpenter does when the cloud has no such machine."""
     for replacement in drain.replacements:
         if (launch := state.stored.launches.get(replacement.key)) and launch.lost:
             said = sorted(
@@ -68,7 +65,7 @@ def lost_launch(state: State, drain: Drain) -> Evidence | None:
 
 
 def pool_usage(state: State, pool: str) -> Counter[str]:
-    """What counts against a NodePool's limits: each machine once, whether it is a claim, a node or a launch."""
+    """Adds up what counts against a NodePool's limits: each machine once, be it a claim, a node or a launch."""
     used: Counter[str] = Counter()
     claims = {c.name: c for c in state.of(NodeClaimFact).values() if c.labels.get(names.NODE_POOL) == pool}
     counted = {name for name, claim in claims.items() if claim.capacity}
@@ -97,7 +94,7 @@ def over_limits(policy: Policy, used: Counter[str], offerings: Sequence[Offering
 def launch_for(
     state: State, packer: Packer, node: Node, pods: list[PodFact], used: Counter[str]
 ) -> tuple[Packing, tuple[Replacement, ...]] | Blocker:
-    """Adds machines one by one until all the pods fit. The layout is left as it was."""
+    """Adds machines one by one until all the pods fit. The snapshot is left as it was."""
     offerings = offerings_for(node)
     chosen: list[Replacement] = []
     hints: dict[str, str] = {}
@@ -124,7 +121,7 @@ def launch_for(
 
 
 def _ranked(packer: Packer, offerings: Sequence[Offering], key: str, pods: list[PodFact], slots: int) -> list[Offering]:
-    """Those that take any of the pods, by what it would cost to go on with the same until all are placed."""
+    """Sorts the offerings that take any of the pods, by the cost of placing all the pods on machines of that type."""
     ranks = []
     for index, offering in enumerate(offerings):
         with packer.snapshot.trial():
