@@ -25,7 +25,6 @@ from drainlog.model.policy import (
 )
 from drainlog.model.scheduling import PodTerm, Requirement, Spread, Taint
 from drainlog.model.units import HOUR, SECOND
-from drainlog.rules.placement import launches
 from drainlog.rules.placement.capacity import Search, check_room, find_room
 from drainlog.rules.placement.offerings import offerings_for, offerings_of
 from drainlog.state import checkpoint
