@@ -7,13 +7,14 @@ from decimal import Decimal
 from drainlog import engine
 from drainlog.audit.lookup import UnknownName
 from drainlog.audit.reports import Shown, moment, money
+from drainlog.model.blockers import blocker_of, blocker_text, describe
 from drainlog.model.decisions import Blocker, Move
 from drainlog.model.facts import Fact, Kind, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Removed, WatchSynced, WatchUnavailable
 from drainlog.model.plans import NEW_MACHINE, Step
 from drainlog.model.policy import Mode, Offering, Reason
 from drainlog.model.units import Instant, Price, format_price, to_datetime
-from drainlog.model.wording import blocker_of, blocker_text, figures_text
+from drainlog.model.wording import figures_text
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
 from drainlog.rules.placement import reservations
@@ -200,9 +201,9 @@ def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | N
             enforced = drain.enforced if drain else False
             holds = [] if enforced else list(filter(None, [protection.pod_protection(pod, when)]))
             holds += protection.pdb_blockers(pod, pdbs) if protection.would_refuse(pod, pdbs) else []
-            notes += [_clause(hold) for hold in holds]
+            notes += [describe(hold).sentence for hold in holds]
         if isinstance(place, Blocker):
-            notes.append(_clause(place))
+            notes.append(describe(place).sentence)
         elif pod.owner is None:
             notes.append("it has no owner, so nothing brings it back")
         if drain and (drain.own or drain.guarded or drain.queued) and drain.deadline is not None and pod.uid in awaited:
@@ -211,10 +212,6 @@ def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | N
         if to or notes or delete_at:
             plans.append(PodPlan(pod.subject(), to, "; ".join(notes), moment(delete_at)))
     return plans
-
-
-def _clause(blocker: Blocker) -> str:
-    return blocker_text(blocker).partition(": ")[2]
 
 
 def _places(state: State, node: Node) -> dict[str, str | Blocker]:

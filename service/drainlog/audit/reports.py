@@ -8,11 +8,11 @@ import msgspec
 from sqlalchemy import Select, or_, select
 
 from drainlog.errors import BadInput
+from drainlog.model.blockers import blocker_of, blocker_text
 from drainlog.model.decisions import Evidence
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, NodeActivityRow, WatchGapRow
 from drainlog.model.units import Instant, Price, format_price, to_datetime
-from drainlog.model.wording import blocker_of, blocker_text
 from drainlog.rules.external.attribution import INTERRUPTED, UNKNOWN_REASON
 from drainlog.store import schema
 from drainlog.store.database import Connection

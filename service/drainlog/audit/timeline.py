@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from drainlog.model import decisions as d
 from drainlog.model import inputs, names
+from drainlog.model.blockers import blocker_text
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.log import Entry
 from drainlog.model.plans import PlanMade
 from drainlog.model.units import Instant, format_duration, format_instant, format_price
-from drainlog.model.wording import blocker_text, figures_text
+from drainlog.model.wording import figures_text
 
 _TOLD_STEPS = 8
 

@@ -10,11 +10,12 @@ from drainlog.kube.answers import Rejected
 from drainlog.kube.client import Api, NoSuchNode
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
+from drainlog.model.blockers import blocker_of, blocker_text
 from drainlog.model.decisions import Mark, Progress
 from drainlog.model.facts import Kind, NodeFact, PodFact
 from drainlog.model.marks import marks_on, progress_on
 from drainlog.model.rows import BlockerRow, DeferralRow
-from drainlog.model.wording import blocker_of, blocker_text, count
+from drainlog.model.wording import count
 from drainlog.store.database import Connection
 from drainlog.store.log import read_head
 from drainlog.store.tables import read_rows

@@ -9,11 +9,11 @@ from aiolimiter import AsyncLimiter
 from drainlog.kube.announcements import Announcement, announce
 from drainlog.kube.client import Api
 from drainlog.model import decisions as d
+from drainlog.model.blockers import blocker_text
 from drainlog.model.facts import PodFact
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Mode
 from drainlog.model.units import MINUTE, Duration, Instant, format_instant
-from drainlog.model.wording import blocker_text
 from drainlog.state.cluster import State
 
 log = structlog.get_logger()

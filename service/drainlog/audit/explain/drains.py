@@ -1,11 +1,11 @@
 """Explains one drain, open or ended, as it stood at a moment."""
 
-from drainlog.audit.explain import advice
 from drainlog.audit.explain.answer import DrainFacts, Explanation, PodFacts, stamp
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.phrases import budget_text, cause_text, end_text, pods_text, why_text
 from drainlog.audit.reports import moment as as_datetime
 from drainlog.model import names
+from drainlog.model.blockers import blocker_of, blocker_text, describe, importance
 from drainlog.model.decisions import DeadlineSet, DrainStarted, Phase
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import (
@@ -18,7 +18,7 @@ from drainlog.model.rows import (
     PolicyHistoryRow,
 )
 from drainlog.model.units import SECOND, Instant, parse_instant, to_datetime, to_instant
-from drainlog.model.wording import blocker_of, blocker_text, count, roughly
+from drainlog.model.wording import count, roughly
 from drainlog.state.projection import drain_state_row
 
 _TOLD = 3  # blockers of an ended drain
@@ -33,7 +33,7 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
     answer.summary = _summary(moment, row, drain, ended_at)
 
     if ended_at is None:
-        blockers = sorted(moment.current(blockers), key=lambda b: (advice.weight(blocker_of(b)), b.since))
+        blockers = sorted(moment.current(blockers), key=lambda b: (importance(blocker_of(b)), b.since))
         await _tell_what_waits(moment, answer, row, blockers)
     else:
         blockers.sort(key=lambda blocker: -moment.lasted(blocker))
@@ -190,5 +190,5 @@ async def _next_step(
         options.append("give its NodePool a terminationGracePeriod" + f" and {guard}" * (not guards))
     blocker = blockers[0]
     pod, _ = await moment.last_seen(f"{blocker.namespace}/{blocker.pod}") if blocker.pod else (None, False)
-    options.append(advice.remedy(blocker_of(blocker), row.node, pod.workload if pod else None))
+    options.append(describe(blocker_of(blocker), row.node, pod.workload if pod else "").remedy)
     return ", or ".join(filter(None, options))

@@ -1,17 +1,17 @@
 """Explains a node: its drain, or else why it has none and when that changes."""
 
-from drainlog.audit.explain import advice
 from drainlog.audit.explain.answer import Explanation, stamp
 from drainlog.audit.explain.drains import explain_drain
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.phrases import end_text
 from drainlog.audit.lookup import require_node
 from drainlog.errors import BadInput
+from drainlog.model.blockers import blocker_of, blocker_text, describe
 from drainlog.model.decisions import Blocker, Phase
 from drainlog.model.policy import Consolidation, Mode
 from drainlog.model.rows import DeferralRow, DrainRow, NodeActivityRow, NodeHistoryRow, PolicyHistoryRow
 from drainlog.model.units import to_datetime
-from drainlog.model.wording import blocker_of, blocker_text, roughly
+from drainlog.model.wording import roughly
 from drainlog.rules.consolidation.status import consolidation_status
 from drainlog.state.queue import Context
 
@@ -65,7 +65,7 @@ async def _not_draining(moment: Moment, answer: Explanation, name: str) -> None:
     await moment.tell_gaps(answer, deferral.since if deferral else None, moment.at)
     if deferral:
         pod, _ = await moment.last_seen(f"{blocker.namespace}/{blocker.pod}") if blocker.pod else (None, False)
-        answer.add("To start it", advice.remedy(blocker, name, pod.workload if pod else None))
+        answer.add("To start it", describe(blocker, name, pod.workload if pod else "").remedy)
 
 
 async def _tell_outlook(

@@ -10,11 +10,12 @@ from drainlog.audit.explain.phrases import cause_text, overrode_text, why_text
 from drainlog.audit.lookup import UnknownName, disrupted_names
 from drainlog.errors import BadInput
 from drainlog.model import names
+from drainlog.model.blockers import blocker_of, blocker_text, describe
 from drainlog.model.decisions import DeadlineSet
 from drainlog.model.facts import PodFact
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow, ShortfallRow
 from drainlog.model.units import parse_duration, to_datetime, to_instant
-from drainlog.model.wording import blocker_of, blocker_text, count, roughly
+from drainlog.model.wording import count, roughly
 from drainlog.rules.pods.force import allowance_within
 from drainlog.rules.pods.protection import pod_protection, protected_for
 from drainlog.state.queue import Context
@@ -109,10 +110,7 @@ async def _tell_blockers(moment: Moment, answer: Explanation, namespace: str, po
     rows = await moment.rows(BlockerRow, namespace=namespace, pod=pod, disruption_id=drain) if drain else []
     answer.blockers = [moment.obstacle(row) for row in rows if row.since <= moment.at]
     for row in [row for row in rows if moment.lasted(row) > 0][-2:]:
-        answer.add(
-            "It held",
-            f"the drain for {roughly(moment.lasted(row))}: {blocker_text(blocker_of(row)).partition(': ')[2]}",
-        )
+        answer.add("It held", f"the drain for {roughly(moment.lasted(row))}: {describe(blocker_of(row)).sentence}")
 
 
 def _protection_text(pod: PodFact, row: PodDisruptionRow) -> str:
@@ -147,7 +145,7 @@ async def _undisturbed(moment: Moment, answer: Explanation, pod: PodFact) -> Non
     if not moment.is_present:
         answer.summary = f"At {stamp(moment.at)}, {pod.subject()} was {_whereabouts(pod)}, and had not been disrupted."
     if protected := pod_protection(pod, Context(moment.at)):
-        answer.add("Protection", blocker_text(protected).partition(": ")[2])
+        answer.add("Protection", describe(protected).sentence)
     if not pod.node:
         return
     node = await explain_node(moment, pod.node)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from drainlog.model import names
+from drainlog.model.blockers import Wait, describe
 from drainlog.model.policy import BUDGETED_REASONS, KARPENTER_REASONS, Mode, Reason
 from drainlog.model.units import Duration, Instant
 from drainlog.rules.start.eligibility import node_blocker
@@ -10,8 +11,6 @@ from drainlog.rules.table import EXPIRED, grace_period
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
-
-_LASTING = ("mode", "hold", "control-plane", "keep")  # blockers that no amount of waiting lifts
 
 
 class Exposure(NamedTuple):
@@ -28,7 +27,7 @@ class Exposure(NamedTuple):
 def exposure_of(state: State, node: Node, now: Instant) -> Exposure:
     policy, claim, pool = node.policy, node.claim, node.fact.labels.get(names.NODE_POOL)
     blocker = node_blocker(state, node, EXPIRED, Context(now))
-    ours = bool(policy.uid) and (blocker is None or blocker.kind not in _LASTING)
+    ours = bool(policy.uid) and (blocker is None or describe(blocker).wait is not Wait.EXEMPT)
     own_expiry = node.expires_at if ours else None
     their_expiry = claim.created + claim.expire_after if claim and claim.expire_after is not None else None
     expires_at = min((at for at in (own_expiry, their_expiry) if at is not None), default=None)

@@ -3,11 +3,12 @@
 from drainlog.audit.lint.exposure import Exposure
 from drainlog.audit.lint.findings import Code, Findings
 from drainlog.model import names
+from drainlog.model.blockers import blocker_text
 from drainlog.model.claims import deadline_on
 from drainlog.model.decisions import Evidence
 from drainlog.model.facts import NodeClaimFact, PolicyFact
 from drainlog.model.units import HOUR, Duration, Instant, format_duration, format_instant
-from drainlog.model.wording import blocker_text, roughly
+from drainlog.model.wording import roughly
 from drainlog.rules.reasons import requested
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.table import MANUAL

@@ -1,6 +1,7 @@
 """PodDisruptionBudgets that will hold a drain however long it waits."""
 
 from drainlog.audit.lint.findings import Code, Findings
+from drainlog.model.blockers import pdb_never_allows
 from drainlog.model.decisions import Evidence
 from drainlog.model.facts import PdbFact, PodFact, find_condition
 from drainlog.model.units import MINUTE, Duration, Instant, format_duration
@@ -21,7 +22,7 @@ def check_pdbs(found: Findings, pod: PodFact, pdbs: list[PdbFact], now: Instant)
             continue
         subject = f"pdb/{pdb.subject()}"
         figures: Evidence = {"needs": pdb.desired, "healthy": pdb.healthy, "expected": pdb.expected}
-        if pdb.desired >= pdb.expected:
+        if pdb_never_allows(pdb.desired, pdb.expected):
             found.add(Code.PDB_NEVER_ALLOWS, subject, *_why_never(pdb), figures, pod.subject())
         elif len(pdbs) == 1 and _long_unready(pod, now) and would_refuse(pod, pdbs):
             problem = (

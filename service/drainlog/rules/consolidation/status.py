@@ -1,5 +1,6 @@
 """Whether consolidation may take pods from a node, and whether it may count on the node's room."""
 
+from drainlog.model.blockers import Wait, describe
 from drainlog.model.decisions import Blocker, CircuitBreaker
 from drainlog.model.policy import Reason
 from drainlog.model.units import HOUR, Duration, format_instant
@@ -29,7 +30,7 @@ def consolidation_status(state: State, node: Node, dues: tuple[Due, ...], ctx: C
         blocker = Blocker(RECENT, figures={"until": format_instant(visible_at)})
     # The drains of a plan disturb its other nodes: they use up PDBs, and start cooldowns.
     stays = step is not None and (
-        blocker is None or (_passing(blocker) and not ctx.reached(step.since + PLAN_PATIENCE))
+        blocker is None or (describe(blocker).wait is Wait.BRIEF and not ctx.reached(step.since + PLAN_PATIENCE))
     )
     leaving = any(due.blocker is None and due.reason is not Reason.UNDERUTILIZED for due in dues)
     return ConsolidationStatus(blocker, stays, destination=is_destination(node) and not leaving, visible=visible)
@@ -46,15 +47,3 @@ def _off(state: State, node: Node) -> Blocker | None:
     if (budget and budget.nodes.amount == 0) or policy.settings.max_disrupted.amount == 0:
         return Blocker("budget-closed", budget.window.schedule if budget and budget.window else "")
     return Blocker("empty") if is_empty(state, node) else None
-
-
-def _passing(blocker: Blocker) -> bool:
-    if blocker.kind == "pdb":
-        needs, expected = blocker.figures["needs"], blocker.figures["expected"]
-        return (
-            "overlaps" not in blocker.figures
-            and isinstance(needs, int)
-            and isinstance(expected, int)
-            and needs < expected
-        )
-    return blocker.kind in (RECENT, "cooldown", "empty")

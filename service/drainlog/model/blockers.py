@@ -1,0 +1,254 @@
+"""The catalogue of blockers: for each kind, its sentence, its remedy, and whether waiting can help."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from drainlog.model import names
+from drainlog.model.decisions import Blocker
+from drainlog.model.rows import BlockerRow, DeferralRow
+from drainlog.model.wording import count, figures_text
+
+
+class Wait(Enum):
+    """Whether waiting can help."""
+
+    BRIEF = auto()  # nearby drains cause it and it passes, so the node keeps its place in a consolidation plan
+    MAY_HELP = auto()
+    FUTILE = auto()  # it lasts until someone changes the pod or its PDB
+    EXEMPT = auto()  # drainlog starts no drain of the node by itself until someone lifts it
+
+
+class Entry(NamedTuple):
+    """What to say of a kind. In the catalogue, the texts may use `{name}`, `{node}` and any figure."""
+
+    sentence: str
+    remedy: str = ""
+    wait: Wait = Wait.MAY_HELP
+    systemic: bool = False  # it holds every pod of a drain, so it is named first
+
+
+def pdb_never_allows(needs: int, expected: int) -> bool:
+    """Whether a PDB would allow no eviction even with all of its pods healthy."""
+    return needs >= expected
+
+
+def _pdb(blocker: Blocker, node: str, workload: str) -> Entry:
+    figures, pdb = blocker.figures, f"PDB {blocker.namespace}/{blocker.name}"
+    if isinstance(overlaps := figures.get("overlaps"), tuple):
+        text = f"{pdb} overlaps with {', '.join(overlaps)}, and a pod under several PDBs can never be evicted"
+        return Entry(text, f"make only one PDB select {blocker.namespace}/{blocker.pod}", Wait.FUTILE)
+    needs, healthy, expected = (figures.get(key) for key in ("needs", "healthy", "expected"))
+    fix = f"get the other pods under {pdb} healthy"
+    if not (isinstance(needs, int) and isinstance(healthy, int) and isinstance(expected, int)):
+        return Entry(f"{pdb} allows no eviction", fix)
+    text = f"{pdb} needs {count(needs, 'healthy pod')} and has {healthy}"
+    wait = Wait.FUTILE if pdb_never_allows(needs, expected) else Wait.BRIEF
+    if figures.get("podReady") is False:
+        text += "; this pod is not Ready itself, so waiting may never help"
+        fix = f"set unhealthyPodEvictionPolicy: AlwaysAllow on {pdb}"
+    elif wait is Wait.FUTILE:
+        text, fix = f"{text}, so it can never allow this", f"relax {pdb}"
+        if workload and not workload.startswith("pod/"):
+            fix += f", or scale {workload} to {needs + 1}"
+    return Entry(text, fix, wait)
+
+
+def _do_not_disrupt(blocker: Blocker, node: str, workload: str) -> Entry:
+    text = f"it has the annotation {blocker.name}"
+    if "until" in blocker.figures:
+        text += f" until {blocker.figures['until']}"
+    wait = Wait.MAY_HELP if "for" in blocker.figures else Wait.FUTILE
+    return Entry(text, f"take {blocker.name} off {blocker.namespace}/{blocker.pod}", wait)
+
+
+def _no_room(blocker: Blocker, node: str, workload: str) -> Entry:
+    detail = blocker.figures.get("detail")
+    refusals = ", ".join(
+        f"{count(nodes, 'node')} by {constraint}" + (f" ({detail})" if detail and constraint == blocker.name else "")
+        for constraint, nodes in blocker.figures.items()
+        if isinstance(nodes, int)
+    )
+    text = f"it fits on no other node; ruled out: {refusals}" if refusals else "it fits on no other node"
+    fix = f"add room, or give the policy offerings; `drainlog plan --node {node}` says what stops each pod"
+    return Entry(text, fix)
+
+
+def _mode(blocker: Blocker, node: str, workload: str) -> Entry:
+    entry = _MODES.get(blocker.name)
+    return _filled(entry, blocker, node) if entry else _unknown(blocker)._replace(wait=Wait.EXEMPT)
+
+
+def _unknown(blocker: Blocker) -> Entry:
+    """Spells out a blocker that another release recorded."""
+    figures = f"({figures_text(blocker.figures)})" if blocker.figures else ""
+    return Entry(" ".join(filter(None, (blocker.kind, blocker.name, figures))))
+
+
+_MODES = {
+    "flag": Entry("drainlog runs with --mode {mode}", "run with --mode manage", Wait.EXEMPT),
+    "policy": Entry("its policy's mode is {mode}", "set the policy's mode to Manage", Wait.EXEMPT),
+    "karpenter": Entry(
+        "Karpenter runs its NodePool, and no DisruptionPolicy takes it over",
+        "leave it to Karpenter, or write a DisruptionPolicy that names the NodePool",
+        Wait.EXEMPT,
+    ),
+    "broken": Entry("its policy cannot be used: {problem}", "mend the policy", Wait.EXEMPT),
+    "conflict": Entry(
+        "it is {problem}, and a node may have one policy only", "narrow one of the policies' selectors", Wait.EXEMPT
+    ),
+}
+
+# A kind whose words depend on its figures has a function, which takes the arguments of `describe`.
+CATALOGUE: dict[str, Entry | Callable[[Blocker, str, str], Entry]] = {
+    "pdb": _pdb,
+    "do-not-disrupt": _do_not_disrupt,
+    "no-room": _no_room,
+    "mode": _mode,
+    "node-do-not-disrupt": Entry("the node has the annotation {name}", "take {name} off the node"),
+    "hold": Entry("the node has the annotation {name}", "run `drainlog hold {node} --off`", wait=Wait.EXEMPT),
+    "volume": Entry("volume {name} is still attached", "find out why the CSI driver does not detach {name}"),
+    "admission": Entry(
+        "an admission webhook or policy refused to {name}: {message}",
+        "mend the webhook or policy that refuses, or exempt drainlog from it",
+        systemic=True,
+    ),
+    "provider": Entry("the provider refused to {name}: {message}", "look into the provider's refusal", systemic=True),
+    "error": Entry(
+        "the request to {name} failed: {message}",
+        "mend the cause of the failure; drainlog retries by itself",
+        systemic=True,
+    ),
+    "unseen-pod": Entry("{message}"),
+    "unseen-pdb": Entry(
+        "a PDB that drainlog has not seen refused the eviction: {message}",
+        "look for that PDB with `kubectl get pdb --all-namespaces`",
+    ),
+    "not-ready": Entry(
+        "the node is not Ready and may still be running, so it is not deleted",
+        f"once the machine is off, taint the node {names.OUT_OF_SERVICE_TAINT}:NoExecute",
+    ),
+    "no-nodeclaim": Entry(
+        "the provider is Karpenter, but the node has no NodeClaim",
+        "give the policy another provider, or remove the node by hand",
+    ),
+    "bad-deadline": Entry(
+        "NodeClaim {name} has the deadline {value!r}, which Karpenter cannot read, so it evicts nothing",
+        f"correct or remove the annotation {names.CLAIM_DEADLINE} on NodeClaim {{name}}",
+        systemic=True,
+    ),
+    "guard-queue": Entry(
+        "it waits its turn: maxDisrupted lets Guard take on {limit} overdue drains at a time ({usedBy})",
+        "wait for the drains ahead of it, or raise maxDisrupted",
+        systemic=True,
+    ),
+    "returning": Entry("{name} keeps putting pods back on the node", "stop {name} from pinning its pods to this node"),
+    "clock-skew": Entry(
+        "the API server's clock differs from drainlog's by {skew}", "set the clocks right", systemic=True
+    ),
+    "budget": Entry(
+        "the budget of {name} allows {limit} of {poolSize} nodes out, with {used} out when the wait began ({usedBy})",
+        "wait for the nodes that are out, or raise the budget",
+    ),
+    "max-disrupted": Entry(
+        "maxDisrupted {name} allows {limit} of {poolSize} nodes, with {used} draining when the wait began ({usedBy})",
+        "wait for the drains in progress, or raise maxDisrupted",
+    ),
+    "too-many-unhealthy": Entry(
+        "{unhealthy} of {poolSize} nodes are unhealthy, which is more than a fifth",
+        "find the common cause; repairs resume once a fifth of the pool or less is unhealthy",
+    ),
+    "born-drifted": Entry(
+        "a new node was drifted from birth, so replacing more would not help",
+        "make new nodes match desiredNode, then edit the policy",
+    ),
+    "pending-pod": Entry(
+        "{pod} replaces a pod that an earlier drain displaced, and has no node yet", "make room for the pending pod"
+    ),
+    "control-plane": Entry(
+        "it is a control-plane node, which is drained only by hand",
+        "drain it by hand with `drainlog drain {node}`",
+        wait=Wait.EXEMPT,
+    ),
+    "keep": Entry(
+        "it has the label {name}, so its node is drained only by hand",
+        "drain it by hand with `drainlog drain {node}`",
+        wait=Wait.EXEMPT,
+    ),
+    "karpenter": Entry(
+        "this reason is still Karpenter's: NodePool {name} has no unscheduled budget of 0 for it",
+        "to hand it to drainlog, give NodePool {name} a budget of 0 nodes for this reason",
+    ),
+    "unreadable": Entry("drainlog cannot read {name} objects: {message}"),
+    "bad-annotation": Entry(
+        "{name} is {value!r}, which is neither true nor a duration", "set {name} to true, or to a duration such as 30m"
+    ),
+    "back-off": Entry("after a cancelled drain it is left alone until {until}"),
+    "marks": Entry("the taint of an earlier drain is still being removed"),
+    "uninitialized": Entry("Karpenter has not finished initializing the node"),
+    "cordoned": Entry("the node is cordoned"),
+    "manual": Entry("a drain of the node has been asked for by hand"),
+    "static-pool": Entry("NodePool {name} has a fixed number of replicas"),
+    "no-owner": Entry(
+        "it has no owner, so nothing would bring it back",
+        f"annotate the pod {names.SAFE_TO_EVICT}=true if it may be lost",
+    ),
+    "cooldown": Entry("{name} was moved lately, and is left alone until {until}", wait=Wait.BRIEF),
+    "destination": Entry("pods from {name} are on their way to this node"),
+    "limits": Entry("a replacement would pass the pool's limit on {name}", "raise the limits of NodePool {name}"),
+    "recent-pod-event": Entry(
+        "a pod came or went lately, so consolidation leaves it alone until {until}", wait=Wait.BRIEF
+    ),
+    "not-consolidated": Entry("its policy does not consolidate nodes that are in use"),
+    "consolidation-undone": Entry(
+        "a node was added right after the last was removed, so consolidation rests until {until}"
+    ),
+    "budget-closed": Entry("its budget for consolidation is 0"),
+    "empty": Entry("it is empty", wait=Wait.BRIEF),
+    "draining": Entry("it is draining"),
+    "queued": Entry("it is in the plan, behind other nodes"),
+    "together": Entry("it goes together with {name}, which cannot go yet"),
+    "replacement": Entry("its replacement {name} is not Ready yet"),
+    "tight": Entry("it would fit only if the scheduler placed the node's pods in a lucky order"),
+    "no-cheaper": Entry("no offering that takes its pods is cheaper"),
+    "not-cheaper": Entry("the replacement {name} costs {price} an hour, and what it replaces {replaces}"),
+    "moved-before": Entry(
+        "a replacement would save only {saving} of {of} an hour, and move pods that were moved lately"
+    ),
+    "min-savings": Entry("a replacement would save {saving} of {of} an hour, which is less than minSavings"),
+    "balanced": Entry("the saving is too small for the disruption: Balanced scores it {score}, and asks for 0.50"),
+    "spot-to-spot": Entry("{cheaperTypes} cheaper spot types would take its pods, and spot for spot needs {needed}"),
+    "spot-to-spot-off": Entry("its policy has spotToSpot off"),
+    "launches-in-flight": Entry("too many replacements are still on their way"),
+    "no-longer-due": Entry("the reason for its drain no longer applies"),
+}
+
+
+def describe(blocker: Blocker, node: str = "", workload: str = "") -> Entry:
+    """The blocker's entry, with its texts filled in. Only the remedy needs the node and the pod's workload."""
+    if (entry := CATALOGUE.get(blocker.kind)) is None:
+        return _unknown(blocker)
+    return _filled(entry, blocker, node) if isinstance(entry, Entry) else entry(blocker, node, workload)
+
+
+def _filled(entry: Entry, blocker: Blocker, node: str) -> Entry:
+    figures = {k: ", ".join(v) or "none" if isinstance(v, tuple) else v for k, v in blocker.figures.items()}
+    values = defaultdict(lambda: "?", figures, name=blocker.name, node=node)
+    return Entry(entry.sentence.format_map(values), entry.remedy.format_map(values), entry.wait, entry.systemic)
+
+
+def blocker_text(blocker: Blocker) -> str:
+    """The blocker's sentence, led by the pod if a pod is to blame."""
+    text = describe(blocker).sentence
+    return f"{blocker.namespace}/{blocker.pod}: {text}" if blocker.pod else text
+
+
+def importance(blocker: Blocker) -> tuple[bool, bool]:
+    """A sort key: what holds every pod comes before what holds one, and what will never pass before what may."""
+    entry = describe(blocker)
+    return not entry.systemic, entry.wait is not Wait.FUTILE
+
+
+def blocker_of(row: BlockerRow | DeferralRow) -> Blocker:
+    return Blocker(row.kind, row.name or "", row.namespace or "", row.pod or "", row.figures)

@@ -1,0 +1,78 @@
+import ast
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import drainlog
+from drainlog.model.blockers import CATALOGUE, Wait, blocker_text, describe, importance
+from drainlog.model.decisions import Blocker
+
+SOURCE = Path(drainlog.__file__).parent
+# What these make only becomes figures of `no-room`.
+REFUSALS = {"scheduling/filters.py", "scheduling/shapes.py"}
+# Kinds that are handed on: from a stored row, and from a refusal, whose causes are collected where they are made.
+HANDED_ON = {"row.kind", "outcome.cause"}
+MAKERS = (
+    ("Blocker", 0, "kind"),
+    ("replace", None, "kind"),
+    ("Outcome", 2, "cause"),
+)  # with the argument's place and name
+
+
+def arguments(tree, function, index, keyword):
+    for call in ast.walk(tree):
+        if isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] == function:
+            yield from (given for place, given in enumerate(call.args) if place == index)
+            yield from (given.value for given in call.keywords if given.arg == keyword)
+
+
+def values(expression, tree, scope):
+    """The strings that an expression can be, following variables and parameters within its module."""
+    if isinstance(expression, ast.IfExp):
+        sources = [expression.body, expression.orelse]
+    elif isinstance(expression, ast.Name) and expression.id not in scope:
+        name = expression.id
+        inside = next(f for f in ast.walk(tree) if isinstance(f, ast.FunctionDef) and expression in ast.walk(f))
+        sources = [a.value for a in ast.walk(inside) if isinstance(a, ast.Assign) and ast.unparse(a.targets) == name]
+        if name in (parameters := [parameter.arg for parameter in inside.args.args]):
+            sources += arguments(tree, inside.name, parameters.index(name), name)
+        assert sources, f"cannot tell which kind {name} is in {scope['__name__']}.{inside.name}"
+    else:
+        text = ast.unparse(expression)
+        return set() if text in HANDED_ON else {str(eval(text, scope))}
+    return {value for source in sources for value in values(source, tree, scope)}
+
+
+def test_the_catalogue_has_exactly_the_kinds_that_the_source_makes():
+    made = set()
+    for path in SOURCE.rglob("*.py"):
+        name, text = path.relative_to(SOURCE), path.read_text()
+        if name.as_posix() not in REFUSALS and ("Blocker(" in text or "Outcome(" in text):
+            module = ".".join(("drainlog", *name.with_suffix("").parts)).removesuffix(".__init__")
+            tree, scope = ast.parse(text), vars(import_module(module))
+            for maker in MAKERS:
+                for kind in arguments(tree, *maker):
+                    made |= values(kind, tree, scope)
+    assert made - {""} == set(CATALOGUE)
+
+
+@pytest.mark.parametrize("kind", CATALOGUE)
+def test_a_blocker_prints_without_its_figures_and_with_its_name_as_written(kind):
+    entry = describe(Blocker(kind, "{0}", "default", "p"), "a")
+    assert entry.sentence
+    assert "{" not in (entry.sentence + entry.remedy).replace("{0}", "")
+
+
+def test_a_kind_from_another_release_is_spelled_out():
+    blocker = Blocker("moon-phase", "{full}", "default", "p", {"days": 3})
+    assert blocker_text(blocker) == "default/p: moon-phase {full} (days 3)"
+    assert describe(blocker)[1:3] == ("", Wait.MAY_HELP)
+
+
+def pdb(**figures):
+    return Blocker("pdb", "api", "default", "p", {"needs": 2, "healthy": 1, "expected": 3} | figures)
+
+
+def test_what_holds_every_pod_comes_first_and_then_what_will_never_pass():
+    assert importance(Blocker("admission", "evict")) < importance(pdb(expected=2)) < importance(pdb())
