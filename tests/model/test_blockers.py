@@ -76,3 +76,11 @@ def pdb(**figures):
 
 def test_what_holds_every_pod_comes_first_and_then_what_will_never_pass():
     assert importance(Blocker("admission", "evict")) < importance(pdb(expected=2)) < importance(pdb())
+
+
+@pytest.mark.parametrize("ready", [{}, {"podReady": False}])
+@pytest.mark.parametrize("expected", [2, 3])
+def test_a_pdb_is_said_to_never_allow_it_exactly_when_waiting_is_futile(expected, ready):
+    entry = describe(pdb(expected=expected, **ready))
+    assert ("can never allow this" in entry.sentence) == (entry.wait is Wait.FUTILE) == (expected == 2)
+    assert ("AlwaysAllow" in entry.remedy) == bool(ready)

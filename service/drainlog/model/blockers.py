@@ -44,14 +44,14 @@ def _pdb(blocker: Blocker, node: str, workload: str) -> Entry:
     if not (isinstance(needs, int) and isinstance(healthy, int) and isinstance(expected, int)):
         return Entry(f"{pdb} allows no eviction", fix)
     text = f"{pdb} needs {count(needs, 'healthy pod')} and has {healthy}"
-    wait = Wait.FUTILE if pdb_never_allows(needs, expected) else Wait.BRIEF
-    if figures.get("podReady") is False:
-        text += "; this pod is not Ready itself, so waiting may never help"
-        fix = f"set unhealthyPodEvictionPolicy: AlwaysAllow on {pdb}"
-    elif wait is Wait.FUTILE:
-        text, fix = f"{text}, so it can never allow this", f"relax {pdb}"
+    wait = Wait.BRIEF
+    if pdb_never_allows(needs, expected):
+        text, fix, wait = f"{text}, so it can never allow this", f"relax {pdb}", Wait.FUTILE
         if workload and not workload.startswith("pod/"):
             fix += f", or scale {workload} to {needs + 1}"
+    if figures.get("podReady") is False:
+        text += "; this pod is not Ready itself" + ("" if wait is Wait.FUTILE else ", so waiting may never help")
+        fix = f"set unhealthyPodEvictionPolicy: AlwaysAllow on {pdb}"
     return Entry(text, fix, wait)
 
 
