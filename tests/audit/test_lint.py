@@ -314,3 +314,8 @@ def test_dump_with_a_misspelt_kind_names_it_before_it_is_refused(tmp_path):
     done = command("-f", tmp_path / "dump.json")
     assert done.returncode == 2
     assert "1 node." in done.stderr and "the dump has no nodes" in done.stderr
+
+
+def test_an_ignored_request_gets_the_remedy_that_explain_gives():
+    [finding] = lint(policy(mode="Guard"), node("a", annotations={names.DRAIN: "true"}))
+    assert finding.fix == "Set the policy's mode to Manage, or withdraw it with `drainlog drain a --cancel`."

@@ -3,7 +3,7 @@
 from drainlog.audit.lint.exposure import Exposure
 from drainlog.audit.lint.findings import Code, Findings
 from drainlog.model import names
-from drainlog.model.blockers import blocker_text
+from drainlog.model.blockers import blocker_text, describe
 from drainlog.model.claims import deadline_on
 from drainlog.model.decisions import Evidence
 from drainlog.model.facts import NodeClaimFact, PolicyFact
@@ -17,13 +17,6 @@ from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
 LONG_CORDON: Duration = HOUR  # a reboot or a `kubectl drain` is over by then
-
-_REQUEST_FIXES = {
-    "mode": "Put the node under one working policy in mode Manage",
-    "hold": "Run `drainlog hold {node} --off`",
-    "bad-annotation": 'Write "true", or a duration such as 30m',
-    "clock-skew": "Set the clocks of drainlog and the API server right",
-}
 
 
 def check_claim(found: Findings, claim: NodeClaimFact, pool: PolicyFact | None) -> None:
@@ -71,10 +64,11 @@ def check_cordon(found: Findings, place: Exposure, now: Instant, from_dump: bool
 def check_request(found: Findings, state: State, node: Node, now: Instant, idle: str) -> None:
     if requested(node.fact) is None or node.deleting:
         return
+    blocker = node_blocker(state, node, MANUAL, Context(now))
     if node.dismissed is not None:
         why, fix = "its drain was cancelled by hand", "Remove the annotation and set it again"
-    elif (blocker := node_blocker(state, node, MANUAL, Context(now))) and blocker.kind in _REQUEST_FIXES:
-        why, fix = blocker_text(blocker), _REQUEST_FIXES[blocker.kind].format(node=node.name)
+    elif blocker and (fix := describe(blocker, node.name).remedy):
+        why, fix = blocker_text(blocker), fix[0].upper() + fix[1:]
     elif idle:
         why, fix = idle, "Run `drainlog serve --mode manage`"
     else:
