@@ -47,7 +47,7 @@ def random_fact(rng):
 @pytest.mark.parametrize("seed", range(20))
 def test_a_layout_with_a_history_answers_like_one_built_afresh_in_any_order(seed, monkeypatch):
     if seed % 4 == 0:
-        monkeypatch.setattr(domains, "MAX_TALLIES", 3)
+        monkeypatch.setattr(domains, "MAX_COUNTERS", 3)
     rng, snapshot = random.Random(seed), ClusterSnapshot()
     probes = [random_pod(rng, "probe", "") for _ in range(12)]
 

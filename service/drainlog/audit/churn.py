@@ -29,7 +29,7 @@ class Churn(NamedTuple):
 async def read_churn(
     conn: Connection, cluster: str, since: Instant | None, until: Instant, **equal: str | None
 ) -> Churn:
-    """`equal` filters drains. With any filter, only those drains' pods count."""
+    """Counts drains and disrupted pods over a span. With a filter in `equal`, only those drains' pods count."""
     drains, pods = schema.drains.c, schema.pod_disruptions.c
     filters = [drains[name] == value for name, value in equal.items() if value is not None]
     of_drains, of_pods = [drains.cluster == cluster, *filters], [pods.cluster == cluster]

@@ -84,7 +84,7 @@ async def read_dossier(conn: Connection, cluster: str, drain_id: int, now: Insta
 
 
 async def _last_position(moment: Moment, row: DrainRow) -> int:
-    """Before the node's next drain, which may start in the very batch that ends this one."""
+    """The drain's last position: before the node's next drain, which may start in the batch that ends this one."""
     drains = schema.drains.c
     later = select(drains.id).where(drains.cluster == moment.cluster, drains.node == row.node, drains.id > row.id)
     return min((other - 1 for (other,) in await fetch(moment.conn, later)), default=moment.position)
@@ -126,12 +126,12 @@ async def _decisions(moment: Moment, row: DrainRow, first: int, last: int) -> li
 
 
 def _words(event: Event | None, at: Instant) -> tuple[str, str] | None:
-    """The table outlives pruning; the event, which has the details, does not."""
+    """A decision's text and style, or None if pruning has removed its event."""
     if isinstance(event, Action):
         return action_text(event), "forced" if isinstance(event, Delete) else ""
     if isinstance(event, BlockerCleared):
         kind, namespace, pod, name = event.blocker.split("/", 3)
-        return f"no longer held by {f'{namespace}/{pod}: ' * bool(pod)}{kind} {name}".strip(), "minor"
+        return f"no longer held by {f'{namespace}/{pod}: ' if pod else ''}{kind} {name}".strip(), "minor"
     if isinstance(event, Decision):
         return decision_text(msgspec.structs.replace(event, evidence={}), at)  # the evidence is shown beside it
     return None

@@ -102,7 +102,7 @@ async def list_pod_disruptions(
     before: tuple[Instant, str] | None = None,
     **equal: str | int | None,
 ) -> list[PodDisruption]:
-    """The newest first. Filters that are None are left out."""
+    """Lists disrupted pods, the newest first. Filters that are None are left out."""
     pods = schema.pod_disruptions.c
     statement = select(*(pods[name] for name in PodDisruption.__struct_fields__))
     statement = statement.where(pods.cluster == cluster, *(pods[k] == v for k, v in equal.items() if v is not None))
@@ -127,7 +127,7 @@ async def list_events(
     until: Instant | None = None,
     **equal: str | None,
 ) -> EventPage:
-    """In the log's order. A filtered page may be short, or empty, and still not be the last."""
+    """Reads a page of events, in order. A filtered page may be short, or empty, and still not be the last."""
     end = (await read_head(conn, cluster)).position if until is None else await position_at(conn, cluster, until)
     after = max(after, await first_position(conn, cluster) - 1)
     if since is not None:

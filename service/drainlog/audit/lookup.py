@@ -41,7 +41,7 @@ async def require_policy(conn: Connection, cluster: str, name: str) -> None:
 
 
 async def disrupted_names(conn: Connection, cluster: str, what: Literal["pod", "workload"]) -> list[str]:
-    """Those that were disrupted most recently."""
+    """The names of the pods or workloads that were disrupted most recently."""
     pods = schema.pod_disruptions.c
     name = pods.workload if what == "workload" else pods.namespace + "/" + pods.pod
     newest = select(name).where(pods.cluster == cluster).order_by(pods.at.desc()).limit(_MAX_COMPARED)

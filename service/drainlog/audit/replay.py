@@ -25,7 +25,7 @@ MAX_LISTED = 100  # mismatches and breaks beyond this many are only counted
 
 
 class Mismatch(NamedTuple):
-    """`extra`: the rules decide it, and the log lacks it. `missing`: the log has it, and the rules do not."""
+    """A decision that the rules make and the log lacks (`extra`), the reverse (`missing`), or one that differs."""
 
     kind: str  # missing, extra or different
     position: int
@@ -49,21 +49,21 @@ class Report:
 
 
 class Replay:
-    """The state always follows the record, so one wrong decision does not make all later ones look wrong."""
+    """Checks a log batch by batch. The state follows the record, so one wrong decision does not spoil the rest."""
 
     def __init__(self, state: State, previous_hash: bytes, after: int = 0, node: str | None = None) -> None:
-        """Events up to position `after` only lead up to the part that is judged."""
+        """Starts from `state`. Events up to position `after` are folded, but not checked."""
         self.state, self.report = state, Report()
         self._hash, self._position = previous_hash, state.stored.position
         self._after, self._node = after, node
         self._recorded: deque[Entry] = deque()
         self._extras: dict[tuple[str, str, str], Decision] = {}
-        self._snapshot: PlanInput | None = None
+        self._plan_input: PlanInput | None = None
         self._at = 0
 
     def check_batch(self, records: list[Record]) -> list[Entry]:
         entries = [entry for record in records if (entry := self._open(record))]
-        self._at, judged = records[0].at, records[0].position > self._after
+        self._at, in_range = records[0].at, records[0].position > self._after
         for entry in entries:
             if isinstance(entry.event, Decision):
                 self._recorded.append(entry)
@@ -71,13 +71,13 @@ class Replay:
             if isinstance(entry.event, PlanMade):
                 self._check_plan(entry, entry.event)
             apply(self.state, entry)
-        checked = judged and self.state.stored.rules == RULES_VERSION
-        if judged:
+        checked = in_range and self.state.stored.rules == RULES_VERSION
+        if in_range:
             self.report.events += len(records)
             wanted = sum(self._wanted(entry.event) for entry in self._recorded)
             if checked:
                 self.report.decisions += wanted
-                engine.step(self.state, (), self._at, self._referee)
+                engine.step(self.state, (), self._at, self._compare)
                 for entry in self._recorded:
                     self._mismatch("missing", entry, None)
             else:
@@ -85,9 +85,9 @@ class Replay:
         while self._recorded:
             apply(self.state, self._recorded.popleft())
         if checked and any(isinstance(entry.event, PlanRequested) for entry in entries):
-            self._snapshot = plan_input(self.state)
+            self._plan_input = plan_input(self.state)
         drop_rows(self.state)
-        return entries if judged else []
+        return entries if in_range else []
 
     def check_end(self, position: int, head_hash: bytes | None) -> None:
         if self._position < position:
@@ -100,8 +100,8 @@ class Replay:
             self.report.breaks.append(text)
 
     def _check_plan(self, entry: Entry, plan: PlanMade) -> None:
-        snapshot, self._snapshot = self._snapshot, None
-        if snapshot and snapshot.request == plan.request and (again := make_plan(snapshot).made) != plan:
+        given, self._plan_input = self._plan_input, None
+        if given and given.request == plan.request and (again := make_plan(given).made) != plan:
             self._mismatch("different", entry, again)
 
     def _open(self, record: Record) -> Entry | None:
@@ -118,7 +118,7 @@ class Replay:
                 raise
             return None
 
-    def _referee(self, decision: Decision) -> None:
+    def _compare(self, decision: Decision) -> None:
         recorded = self._recorded
         if recorded and recorded[0].event == decision:
             return apply(self.state, recorded.popleft())
@@ -159,7 +159,7 @@ async def replay_log(
     on_batch: Callable[[list[Entry]], None] = lambda entries: None,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
-    """With no `since` it starts from the first event, and trusts no checkpoint but one that pruning left."""
+    """Replays a stored log. With no `since` it starts at the first event, or at the checkpoint that pruning left."""
     head = await read_head(conn, cluster)
     start = await first_position(conn, cluster) - 1
     after = start if since is None else max(start, await position_at(conn, cluster, since - 1))

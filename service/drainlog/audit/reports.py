@@ -185,7 +185,7 @@ async def read_history(
     before_id: int | None = None,
     **equal: str | int | None,
 ) -> list[Disruption]:
-    """The newest first. A drain is in a span if any part of it is. Filters that are None are left out."""
+    """Lists drains, the newest first. A drain is in a span if any part of it is. Filters that are None are ignored."""
     await read_head(conn, cluster)
     table = schema.disruptions.c
     statement: Select[Any] = select(*(table[name] for name in Disruption.__struct_fields__))

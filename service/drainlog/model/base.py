@@ -6,7 +6,7 @@ import msgspec
 
 
 class Value(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
-    """Defaults are left out of the stored bytes, so a field's default is part of the format: never change one."""
+    """An immutable part of an event. Defaults are not stored, so they are part of the format: never change one."""
 
 
 class Event(Value, frozen=True):

@@ -86,7 +86,7 @@ class ClockSkew(Event, frozen=True):
 
 
 class WindowChanged(Event, frozen=True):
-    """Recorded rather than computed, because time zone data changes and replay must not."""
+    """A budget's window opened or closed. It is recorded, because time zone data changes and replay must not."""
 
     TYPE = "budget.window"
 

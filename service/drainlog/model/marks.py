@@ -35,7 +35,7 @@ def set_by_others(node: NodeFact) -> tuple[Mark, ...]:
 
 
 def marks_to_change(node: NodeFact, action: SetMarks) -> tuple[list[Mark], list[Mark]]:
-    """Those to add and those to remove, given the node as it is now."""
+    """The marks to add and the marks to remove, given the node as it is now."""
     ours = marks_on(node)
     add = [mark for mark in Mark if mark in action.add and mark not in (*ours, *set_by_others(node))]
     return add, [mark for mark in ours if mark in action.remove]
@@ -49,7 +49,7 @@ def progress_on(node: NodeFact) -> Progress | None:
 
 
 def others_report_progress(node: NodeFact) -> bool:
-    """Another drainer's conditions are left as they are."""
+    """Whether another drainer sets the node's drain conditions, which are then left as they are."""
     return any(
         c.type in (names.DRAIN_IN_PROGRESS, names.DRAINED) and c.reason != names.CONDITION_REASON
         for c in node.conditions

@@ -1,5 +1,7 @@
 """Plans for a cheaper cluster: the rules ask for one, and the planner's answer is an input."""
 
+from msgspec import field
+
 from drainlog.model.base import Event, Value
 from drainlog.model.decisions import Decision, Move
 from drainlog.model.policy import Offering
@@ -31,11 +33,11 @@ class Step(Value, frozen=True):
 
 
 class PlanRequested(Decision, frozen=True, kw_only=True):
-    """The planner works on the state at the end of this decision's batch."""
+    """Asks the planner for a plan of the state as it is at the end of this decision's batch."""
 
     TYPE = "plan.requested"
 
-    standings: int  # a checksum of which nodes may give and take pods, since that also changes with time alone
+    status_checksum: int = field(name="standings")  # of which nodes may give and take pods; time alone changes it too
 
 
 class PlanMade(Event, frozen=True):

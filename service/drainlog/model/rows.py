@@ -9,7 +9,7 @@ from drainlog.model.units import Instant, Price
 
 
 class Row(msgspec.Struct, gc=False):
-    """Fields are columns. Each table also has `cluster`, which leads its key."""
+    """A row of a projection, whose fields are columns. Each table also has `cluster`, which leads its key."""
 
     TABLE: ClassVar[str]
     KEY: ClassVar[tuple[str, ...]]
@@ -74,7 +74,7 @@ class NodeHistoryRow(Row):
 
 
 class PolicyHistoryRow(Row):
-    """An interval in which a policy was in force, with inheritance and the mode's ceiling applied."""
+    """An interval in which a policy was in force, with inheritance and the limit of --mode applied."""
 
     TABLE = "policy_history"
     KEY = ("policy_uid", "since")
@@ -100,7 +100,7 @@ class ShortfallRow(Row):
 
 
 class DrainRow(Row):
-    """The view `disruptions` adds `evicted` and `forced`, counted from `pod_disruptions`."""
+    """One drain. The view `disruptions` adds `evicted` and `forced`, counted from `pod_disruptions`."""
 
     TABLE = "drains"
     KEY = ("id",)

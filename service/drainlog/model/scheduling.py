@@ -36,7 +36,7 @@ Selector: TypeAlias = tuple[Requirement, ...]  # all must hold; `matchLabels` ar
 
 
 def selects(selector: Selector | None, labels: Mapping[str, str]) -> bool:
-    """As in Kubernetes, an empty selector matches everything and an absent one nothing."""
+    """Whether the selector matches. As in Kubernetes, an empty one matches everything and an absent one nothing."""
     if selector is None:
         return False
     for requirement in selector:  # noqa: SIM110 (the hottest loop there is; all() doubles its cost)
@@ -106,7 +106,7 @@ class SchedulingConstraints(Value, frozen=True):
     spread: tuple[Spread, ...] = ()
     ports: tuple[HostPort, ...] = ()
     claims: tuple[str, ...] = ()  # names of PersistentVolumeClaims, those of ephemeral volumes too
-    unmodelled: tuple[str, ...] = ()  # constraints that drainlog cannot judge, such as `resourceClaims`
+    unmodelled: tuple[str, ...] = ()  # constraints that drainlog cannot check, such as `resourceClaims`
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)

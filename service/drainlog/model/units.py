@@ -43,7 +43,7 @@ _QUANTITY = re.compile(rf"\+?({_NUMBER}(?:[eE][+-]?[0-9]{{1,2}})?)({'|'.join(_SU
 
 
 def parse_duration(text: str) -> Duration | None:
-    """Go's grammar, plus `d` for days. `Never` gives None. Parts of a millisecond round up."""
+    """Reads a duration in Go's grammar, plus `d` for days. `Never` gives None. Parts of a millisecond round up."""
     text = text.strip()
     if text.lower() == "never":
         return None
@@ -66,7 +66,7 @@ def format_duration(duration: Duration | None) -> str:
     hours, rest = divmod(duration, HOUR)
     minutes, rest = divmod(rest, MINUTE)
     seconds = f"{rest // SECOND}.{rest % SECOND:03}".rstrip("0").rstrip(".")
-    parts = [f"{hours}h" * bool(hours), f"{minutes}m" * bool(minutes), f"{seconds}s" * bool(rest)]
+    parts = [f"{hours}h" if hours else "", f"{minutes}m" if minutes else "", f"{seconds}s" if rest else ""]
     return "".join(parts) or "0s"
 
 
@@ -86,7 +86,7 @@ def _iso_time(text: str) -> datetime | None:
 
 
 def parse_instant(text: str) -> Instant:
-    """RFC 3339. The zone is required, since guessing one would move a deadline by hours."""
+    """Reads an RFC 3339 time. The zone is required, since guessing one would move a deadline by hours."""
     moment = _iso_time(text)
     if moment is None or moment.tzinfo is None:
         raise ValueError(f"{text[:_MAX_SPELLING_CHARS]!r} is not a time. Write it like 2026-01-05T08:00:00Z")
@@ -94,7 +94,7 @@ def parse_instant(text: str) -> Instant:
 
 
 def parse_moment(text: str, now: Instant) -> Instant:
-    """RFC 3339, `now`, or how long ago."""
+    """Reads a time given as RFC 3339, as `now`, or as how long ago it was."""
 
     def refusal(problem: str) -> ValueError:
         return ValueError(f"{text[:80]!r} {problem}. Write it like 2026-01-05T08:00:00Z, or 2h for 2h ago")
@@ -141,4 +141,4 @@ def parse_price(text: str) -> Price:
 
 def format_price(price: Price) -> str:
     whole, part = divmod(abs(price), MONEY)
-    return f"{'-' * (price < 0)}{whole}.{f'{part:06}'.rstrip('0').ljust(2, '0')}"
+    return f"{'-' if price < 0 else ''}{whole}.{f'{part:06}'.rstrip('0').ljust(2, '0')}"

@@ -20,7 +20,7 @@ def count(number: int, noun: str) -> str:
 
 
 def roughly(duration: Duration) -> str:
-    """At most two units, for reading at a glance."""
+    """Writes a duration in at most two units, for reading at a glance."""
     duration = abs(duration)
     for big, name, small, small_name in ((DAY, "d", HOUR, "h"), (HOUR, "h", MINUTE, "m"), (MINUTE, "m", SECOND, "s")):
         if duration >= (3 * DAY if big == DAY else big):
@@ -73,9 +73,9 @@ def settings_in_words(settings: Settings) -> Evidence:
 
 
 def _budget_text(budget: Budget) -> str:
-    text = str(budget.nodes) + (
-        f" for {'/'.join(budget.reasons) or 'no reason'}" * (budget.reasons != BUDGETED_REASONS)
-    )
+    text = str(budget.nodes)
+    if budget.reasons != BUDGETED_REASONS:
+        text += f" for {'/'.join(budget.reasons) or 'no reason'}"
     if window := budget.window:
         text += f" from '{window.schedule}' {window.time_zone} for {format_duration(window.duration)}"
     return text

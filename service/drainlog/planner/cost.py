@@ -9,7 +9,7 @@ from drainlog.model.decisions import Blocker
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import Consolidation, Offering
 from drainlog.model.units import Price, format_price
-from drainlog.planner.inputs import Seen
+from drainlog.planner.inputs import NodeInput
 from drainlog.rules.consolidation.checks import saves_too_little
 from drainlog.state.policies import Policy, price_of
 
@@ -35,17 +35,11 @@ class Candidate(NamedTuple):
         return self.fact.name
 
 
-def candidate_of(seen: Seen, resettled: frozenset[str]) -> Candidate:
-    pods = [pod for pod in seen.pods if pod.reschedulable]
-    price = price_of(seen.fact, seen.policy.settings) or 0
-    return Candidate(
-        seen.fact,
-        seen.policy,
-        price,
-        ONE + sum(map(_disruption, pods)),
-        pods,
-        any(pod.uid in resettled for pod in pods),
-    )
+def candidate_of(node: NodeInput, resettled: frozenset[str]) -> Candidate:
+    pods = [pod for pod in node.pods if pod.reschedulable]
+    price = price_of(node.fact, node.policy.settings) or 0
+    disruption = ONE + sum(map(_disruption, pods))
+    return Candidate(node.fact, node.policy, price, disruption, pods, any(pod.uid in resettled for pod in pods))
 
 
 def _disruption(pod: PodFact) -> int:
@@ -66,34 +60,33 @@ class CostModel:
             self._disruption[node.policy.uid] += node.disruption
             self._size[node.policy.uid] += 1
 
-    def objection(self, sources: Sequence[Candidate], offering: Offering | None) -> Blocker | None:
-        """The sources are of one policy."""
-        policy, price = sources[0].policy, sum(source.price for source in sources)
+    def objection(self, candidates: Sequence[Candidate], offering: Offering | None) -> Blocker | None:
+        """Why removing these candidates, all of one policy, is not worth it; None if it is."""
+        policy, price = candidates[0].policy, sum(candidate.price for candidate in candidates)
         saving = price - (offering.price or 0 if offering else 0)
         if offering:
-            if saving <= 0 or any(_is_no_bargain(source, offering) for source in sources):
+            if saving <= 0 or any(_buys_the_same(candidate, offering) for candidate in candidates):
                 return Blocker("no-cheaper")
             if blocker := saves_too_little(policy.settings, saving, price):
                 return blocker
-            if saving * 100 < SECOND_MOVE_PERCENT * price and any(source.resettled for source in sources):
+            if saving * 100 < SECOND_MOVE_PERCENT * price and any(candidate.resettled for candidate in candidates):
                 return Blocker("moved-before", figures={"saving": format_price(saving), "of": format_price(price)})
         if policy.settings.consolidation_policy is Consolidation.BALANCED:
             total = self._price[policy.uid]
             if not total:  # with no prices, every node is worth the same
-                saving, total = len(sources), self._size[policy.uid]
+                saving, total = len(candidates), self._size[policy.uid]
             gain = saving * self._disruption[policy.uid]
-            pain = total * sum(source.disruption for source in sources)
+            pain = total * sum(candidate.disruption for candidate in candidates)
             if 2 * gain < pain:
                 return Blocker("balanced", figures={"score": f"0.{100 * gain // pain:02}"})
         return None
 
 
-def _is_no_bargain(source: Candidate, offering: Offering) -> bool:
-    """To buy again what is being thrown away moves that node's pods for nothing."""
-    return (
-        source.fact.labels.get(names.INSTANCE_TYPE) == offering.instance_type and (offering.price or 0) >= source.price
-    )
+def _buys_the_same(candidate: Candidate, offering: Offering) -> bool:
+    """Whether the offering is the candidate's own type at no lower price, which would move its pods for nothing."""
+    same_type = candidate.fact.labels.get(names.INSTANCE_TYPE) == offering.instance_type
+    return same_type and (offering.price or 0) >= candidate.price
 
 
-def spot_to_spot(sources: Sequence[Candidate], offering: Offering) -> bool:
-    return offering.capacity_type == SPOT and all(s.fact.labels.get(names.CAPACITY_TYPE) == SPOT for s in sources)
+def spot_to_spot(candidates: Sequence[Candidate], offering: Offering) -> bool:
+    return offering.capacity_type == SPOT and all(c.fact.labels.get(names.CAPACITY_TYPE) == SPOT for c in candidates)

@@ -16,7 +16,7 @@ RESETTLED_FOR: Duration = DAY
 _DRAINING = ConsolidationStatus(Blocker("draining"), stays=False, destination=False, visible=False)
 
 
-class Seen(NamedTuple):
+class NodeInput(NamedTuple):
     fact: NodeFact
     policy: Policy
     status: ConsolidationStatus
@@ -32,7 +32,7 @@ class KeptStep(NamedTuple):
 
 class PlanInput(NamedTuple):
     request: int
-    nodes: dict[str, Seen]
+    nodes: dict[str, NodeInput]
     others: list[Fact]
     steps: list[KeptStep]
     unexamined: tuple[str, ...]
@@ -44,7 +44,7 @@ class PlanInput(NamedTuple):
 
 
 def plan_input(state: State) -> PlanInput:
-    """Right after a step, when the agenda's standings are up to date."""
+    """Takes the planner's input. Call it right after a step, when the consolidation statuses are up to date."""
     plan, statuses = state.stored.plan, state.assessments.statuses
     stored = state.stored
     promised = reservations.promised(state)
@@ -66,7 +66,7 @@ def plan_input(state: State) -> PlanInput:
     return PlanInput(
         request=plan.request or 0,
         nodes={
-            name: Seen(
+            name: NodeInput(
                 fact=node.fact,
                 policy=node.policy,
                 status=statuses.get(node.uid, _DRAINING),

@@ -16,11 +16,11 @@ from drainlog.state.policies import Policy
 
 MAX_COMPANIONS = 12  # nodes that are considered for sharing one node's replacement
 _OVERFLOW_PERCENT = 25  # of a machine's room: what the nodes that stay may be hoped to take besides
-_HOPEFUL_TRIES = 6
+_OVERFLOW_TRIES = 6
 _SAFE_TRIES = 2
-# Free room that is scattered in slivers takes no overflow. A search gives up on it after so many failures in vain.
-_HOPE = 80
-_HOPE_PER_SUCCESS = 1
+# Free room that is scattered in slivers takes no overflow. A search stops counting on it after this many failures.
+_OVERFLOW_FAILURES = 80
+_FAILURES_FORGIVEN_PER_SUCCESS = 1
 
 
 class Size(NamedTuple):
@@ -47,7 +47,7 @@ class _Option(NamedTuple):
     loss: int  # the saving, negated so that the best sorts first
     disruption: int
     offer: int
-    sources: tuple[Candidate, ...]
+    candidates: tuple[Candidate, ...]
 
 
 def size_of(pods: Sequence[PodFact]) -> Size:
@@ -56,13 +56,13 @@ def size_of(pods: Sequence[PodFact]) -> Size:
 
 
 class ReplacementSearch:
-    """One policy's offerings that have a price, with the room that DaemonSets leave on each."""
+    """Searches one policy's priced offerings for a machine to replace candidates, allowing for DaemonSets."""
 
     def __init__(self, plan: PlanState, policy: Policy) -> None:
         self._plan, self._policy = plan, policy
         priced = (offering for offering in offerings_of(policy) if offering.price is not None)
         self._offers = [self._offer(offering, f"(sample {index})") for index, offering in enumerate(priced)]
-        self._hope = _HOPE
+        self._failures_left = _OVERFLOW_FAILURES
         self._by_zone: dict[str, list[int]] = {}
         self._known_displaced: dict[str, _DisplacedPods] = {}
 
@@ -74,9 +74,9 @@ class ReplacementSearch:
             room = Size(*(machine.allocatable.get(resource, 0) - used.get(resource, 0) for resource in Size._fields))
         return _Offer(offering, room, machine)
 
-    def _offers_near(self, source: Candidate) -> list[int]:
-        """Volumes, spread and affinity tie pods to their zone, so the same machine elsewhere must be cheaper."""
-        zone = source.fact.labels.get(names.ZONE, "")
+    def _offers_near(self, candidate: Candidate) -> list[int]:
+        """The offers in the candidate's zone, and those elsewhere that beat it: pods are often tied to a zone."""
+        zone = candidate.fact.labels.get(names.ZONE, "")
         if zone not in self._by_zone:
             offerings = [offer.offering for offer in self._offers]
             here = {(o.instance_type, o.capacity_type): o.price or 0 for o in offerings if o.zone == zone}
@@ -89,38 +89,37 @@ class ReplacementSearch:
             ]
         return self._by_zone[zone]
 
-    def _displaced(self, source: Candidate) -> _DisplacedPods:
+    def _displaced(self, candidate: Candidate) -> _DisplacedPods:
         snapshot = self._plan.snapshot
-        count = snapshot.requested(source.name).get("pods", 0)  # a node that stays only ever gains pods
-        known = self._known_displaced.get(source.name)
+        count = snapshot.requested(candidate.name).get("pods", 0)  # a node that stays only ever gains pods
+        known = self._known_displaced.get(candidate.name)
         if known is None or known.pods_there != count:
-            pods = self._plan.movers(source)
+            pods = self._plan.movers(candidate)
             picky = {(shape_key(pod.needs), pod.needs.claims): pod for pod in pods}
-            judges = [snapshot.filter_for(pod) for pod in picky.values()]
-            unfit = {
-                i for i in self._offers_near(source) if any(j.local_refusal(self._offers[i].sample) for j in judges)
-            }
-            known = self._known_displaced[source.name] = _DisplacedPods(count, size_of(pods), unfit)
+            filters = [snapshot.filter_for(pod) for pod in picky.values()]
+            near = self._offers_near(candidate)
+            unfit = {i for i in near if any(f.local_refusal(self._offers[i].sample) for f in filters)}
+            known = self._known_displaced[candidate.name] = _DisplacedPods(count, size_of(pods), unfit)
         return known
 
-    def replace(self, source: Candidate, companions: Sequence[Candidate]) -> Blocker | None:
-        """Chooses a step that removes the source, if it finds one. Otherwise it gives the objection to the best."""
+    def replace(self, candidate: Candidate, companions: Sequence[Candidate]) -> Blocker | None:
+        """Chooses a step that replaces the candidate, or else returns the objection to the best option."""
         plan, objection = self._plan, None
-        loaded = [(other, self._displaced(other)) for other in (source, *companions[:MAX_COMPANIONS])]
+        loaded = [(other, self._displaced(other)) for other in (candidate, *companions[:MAX_COMPANIONS])]
         tried = set()
-        for overflow, tries in ((_OVERFLOW_PERCENT, _HOPEFUL_TRIES), (0, _SAFE_TRIES)):
-            if overflow and self._hope <= 0:
+        for overflow, tries in ((_OVERFLOW_PERCENT, _OVERFLOW_TRIES), (0, _SAFE_TRIES)):
+            if overflow and self._failures_left <= 0:
                 continue
             for option in sorted(self._options(loaded, overflow)):
                 offering = self._offers[option.offer].offering
-                key = option.offer, tuple(other.name for other in option.sources)
+                key = option.offer, tuple(other.name for other in option.candidates)
                 size = loaded[0][1].size
-                blocker = plan.cost.objection(option.sources, offering) or self._spot_objection(option, size)
+                blocker = plan.cost.objection(option.candidates, offering) or self._spot_objection(option, size)
                 if blocker is None and key not in tried:
                     tried.add(key)
-                    blocker = plan.attempt(option.sources, offering)
+                    blocker = plan.attempt(option.candidates, offering)
                     if overflow:
-                        self._hope += -1 if blocker else _HOPE_PER_SUCCESS
+                        self._failures_left += -1 if blocker else _FAILURES_FORGIVEN_PER_SUCCESS
                     if blocker is None:
                         return None
                     tries -= 1
@@ -130,7 +129,7 @@ class ReplacementSearch:
         return objection or Blocker("no-cheaper")
 
     def _options(self, loaded: list[tuple[Candidate, _DisplacedPods]], overflow_percent: int) -> list[_Option]:
-        """For each offering, the source by itself, and with more and more of the companions that seem to fit."""
+        """Lists, for each offering, the candidate alone and with more and more companions that seem to fit."""
         ranking, options, offers = self._plan.ranking, [], self._offers_near(loaded[0][0])
         ranking.effort += len(offers)
         for index in offers:
@@ -139,17 +138,17 @@ class ReplacementSearch:
             memory = room.memory + min(ranking.free_memory, room.memory * overflow_percent // 100)
             pods = room.pods + room.pods * overflow_percent // 100
             group: list[Candidate] = []
-            for source, (_, size, unfit) in loaded:
+            for candidate, (_, size, unfit) in loaded:
                 # Pods that the machine refuses may yet find room elsewhere, but only one node's are hoped to.
                 suits = index not in unfit or (overflow_percent and not group)
                 if suits and size.cpu <= cpu and size.memory <= memory and size.pods <= pods:
-                    group.append(source)
+                    group.append(candidate)
                     cpu, memory, pods = cpu - size.cpu, memory - size.memory, pods - size.pods
                 elif not group:
                     break
             loss, disruption = offering.price or 0, 0
-            for count, source in enumerate(group, 1):
-                loss, disruption = loss - source.price, disruption + source.disruption
+            for count, candidate in enumerate(group, 1):
+                loss, disruption = loss - candidate.price, disruption + candidate.disruption
                 if loss < 0:
                     options.append(_Option(loss, disruption, index, tuple(group[:count])))
         return options
@@ -157,21 +156,21 @@ class ReplacementSearch:
     def _spot_objection(self, option: _Option, size: Size) -> Blocker | None:
         chosen = self._offers[option.offer].offering
         # By way of an on-demand machine the pods would reach a cheaper spot one all the same, and move twice.
-        detour = len(option.sources) == 1 and any(
-            spot_to_spot(option.sources, offering) and (offering.price or 0) < (chosen.price or 0)
+        detour = len(option.candidates) == 1 and any(
+            spot_to_spot(option.candidates, offering) and (offering.price or 0) < (chosen.price or 0)
             for offering, room, _ in self._offers
             if all(need <= have for need, have in zip(size, room, strict=True))
         )
-        if not (detour or spot_to_spot(option.sources, chosen)):
+        if not (detour or spot_to_spot(option.candidates, chosen)):
             return None
         if not self._policy.settings.spot_to_spot:
             return Blocker("spot-to-spot-off")
         cheaper = {
             offering.instance_type
             for offering, room, _ in self._offers
-            if offering.capacity_type == SPOT and (offering.price or 0) < option.sources[0].price
+            if offering.capacity_type == SPOT and (offering.price or 0) < option.candidates[0].price
             if all(need <= have for need, have in zip(size, room, strict=True))
         }
-        if len(option.sources) == 1 and len(cheaper) < SPOT_CHOICES:
+        if len(option.candidates) == 1 and len(cheaper) < SPOT_CHOICES:
             return Blocker("spot-to-spot", figures={"cheaperTypes": len(cheaper), "needed": SPOT_CHOICES})
         return None

@@ -13,7 +13,7 @@ from drainlog.planner.plan_state import PlanState
 from drainlog.planner.replacing import MAX_COMPANIONS, ReplacementSearch, size_of
 from drainlog.rules.placement.offerings import offerings_of
 
-EFFORT = 1_500_000  # for one search, in nodes judged: some seconds. What it does not reach, the next one starts with
+EFFORT = 1_500_000  # for one search, in nodes filtered: some seconds. What it does not reach, the next one starts with
 _NODES_PER_EFFORT = 1000
 _HEADROOM_PERCENT = 10  # kept free in the first guess at which nodes stay
 
@@ -27,43 +27,50 @@ class Plan(NamedTuple):
 def make_plan(
     given: PlanInput, effort: int | None = None, explain: bool = False, pause: Callable[[], None] = lambda: None
 ) -> Plan:
-    """`explain` spends more on the reasons in `kept`. It changes no step, but it does change the effort spent.
+    """Keeps the old plan's steps that still hold, and searches for more.
 
+    `explain` spends more on the reasons in `kept`. It changes no step, but it does change the effort spent.
     `pause` is called between pieces of work, and may take its time.
     """
     plan = PlanState(given, explain, pause)
     dropped = _keep_old_steps(plan, given)
     old = len(plan.chosen)
-    for name, seen in given.nodes.items():
-        if not seen.status.visible:
+    for name, node in given.nodes.items():
+        if not node.status.visible:
             plan.ranking.close(name)
 
-    going = {source.name for choice in plan.chosen for source in choice.sources}
+    going = {candidate.name for choice in plan.chosen for candidate in choice.candidates}
     kept = {
         name: blocker
-        for name, seen in given.nodes.items()
-        if name not in going and (blocker := seen.status.blocker or given.promised.get(name))
+        for name, node in given.nodes.items()
+        if name not in going and (blocker := node.status.blocker or given.promised.get(name))
     }
     due = set(given.unexamined or given.nodes) - going - kept.keys()
-    sources = sorted((source for name, source in plan.nodes.items() if name in due), key=_best_first)
+    candidates = sorted((node for name, node in plan.nodes.items() if name in due), key=_best_first)
     # A search that resumes first places the old steps' pods again, so a large cluster is better served by a long one.
     usual = EFFORT * max(1, len(given.nodes) // _NODES_PER_EFFORT)
     limit = plan.ranking.effort + (usual if effort is None else effort)
-    unexamined = _Search(plan, given, limit, kept).run(sources)
+    unexamined = _Search(plan, given, limit, kept).run(candidates)
 
     steps = [plan.step(choice) for choice in plan.chosen]
     made = PlanMade(given.request, tuple(steps[old:]), dropped, unexamined, plan.ranking.effort)
     return Plan(made, steps, kept)
 
 
-def _best_first(source: Candidate) -> tuple[Fraction, int, int, str]:
-    """The most money for the least disruption; with no prices, the least disruption, then the least load."""
-    return Fraction(-source.price, source.disruption), source.disruption, size_of(source.pods).cpu, source.name
+def _best_first(candidate: Candidate) -> tuple[Fraction, int, int, str]:
+    """Sorts by saving per disruption; with no prices, by the least disruption, then the least load."""
+    return (
+        Fraction(-candidate.price, candidate.disruption),
+        candidate.disruption,
+        size_of(candidate.pods).cpu,
+        candidate.name,
+    )
 
 
 def _keep_old_steps(plan: PlanState, given: PlanInput) -> tuple[str, ...]:
-    """A plan that changed at every search would send pods to the nodes that it picks next.
+    """Chooses the old steps again, and returns the nodes of those that no longer hold.
 
+    A plan that changed at every search would send pods to the nodes that it picks next.
     Old steps may count on nodes that are invisible just now: the plan's own drains make them so, and
     the rules hold each drain back until they are visible again.
     """
@@ -71,15 +78,15 @@ def _keep_old_steps(plan: PlanState, given: PlanInput) -> tuple[str, ...]:
     for step in given.steps:
         for name in step.nodes:
             ranking.close(name)
-    evacuees = [pod for name, seen in nodes.items() if seen.draining for pod in plan.nodes[name].pods]
+    evacuees = [pod for name, node in nodes.items() if node.draining for pod in plan.nodes[name].pods]
     plan.reserve(evacuees + given.waiting)
     dropped: list[str] = []
     for step in given.steps:
         for group in [step.nodes] if step.offering else [(name,) for name in step.nodes]:
             allowed = all(nodes[name].status.stays for name in group)
-            sources = [plan.nodes[name] for name in group]
-            on_sale = step.offering is None or step.offering in offerings_of(sources[0].policy)
-            if not allowed or not on_sale or plan.attempt(sources, step.offering):
+            candidates = [plan.nodes[name] for name in group]
+            on_sale = step.offering is None or step.offering in offerings_of(candidates[0].policy)
+            if not allowed or not on_sale or plan.attempt(candidates, step.offering):
                 dropped += group
                 for name in group:
                     if nodes[name].status.destination:
@@ -93,35 +100,35 @@ class _Search:
         self._replacement_searches: dict[str, ReplacementSearch] = {}
         self._gone: set[str] = set()
 
-    def run(self, sources: list[Candidate]) -> tuple[str, ...]:
-        """Gives the nodes that it did not get to. It always gets to at least one."""
-        self._remove_surplus(sources)
-        rest = [source for source in sources if source.name not in self._gone]
-        for source in rest:  # removing costs nothing, so it is tried for all before any machine is bought
+    def run(self, candidates: list[Candidate]) -> tuple[str, ...]:
+        """Examines the candidates, at least one, and returns those that the effort did not reach."""
+        self._remove_surplus(candidates)
+        rest = [candidate for candidate in candidates if candidate.name not in self._gone]
+        for candidate in rest:  # removing costs nothing, so it is tried for all before any machine is bought
             if self._spent(share_percent=50):
                 break
-            self._remove(source)
-        rest = [source for source in rest if source.name not in self._gone]
+            self._remove(candidate)
+        rest = [candidate for candidate in rest if candidate.name not in self._gone]
         peers: dict[Hashable, list[Candidate]] = {}
-        for source in reversed(rest):
-            peers.setdefault(self._peer_group(source), []).append(source)
-        for index, source in enumerate(rest):
+        for candidate in reversed(rest):
+            peers.setdefault(self._peer_group(candidate), []).append(candidate)
+        for index, candidate in enumerate(rest):
             if index and self._spent():
                 return tuple(left.name for left in rest[index:] if left.name not in self._gone)
-            queue = peers[self._peer_group(source)]
+            queue = peers[self._peer_group(candidate)]
             queue.pop()
-            if source.name not in self._gone and (source.name in self._kept or not self._remove(source)):
-                self._replace(source, queue)
+            if candidate.name not in self._gone and (candidate.name in self._kept or not self._remove(candidate)):
+                self._replace(candidate, queue)
         return ()
 
     def _spent(self, share_percent: int = 100) -> bool:
         return self._plan.ranking.effort * 100 >= self._limit * share_percent
 
-    def _peer_group(self, source: Candidate) -> Hashable:
-        return source.policy.uid, self._plan.ranking.class_of(source.fact)
+    def _peer_group(self, candidate: Candidate) -> Hashable:
+        return candidate.policy.uid, self._plan.ranking.class_of(candidate.fact)
 
-    def _remove_surplus(self, sources: list[Candidate]) -> None:
-        """A first guess from the sums alone. Without it, pods would be placed on the emptiest nodes again and again."""
+    def _remove_surplus(self, candidates: list[Candidate]) -> None:
+        """Removes the nodes that the sums alone show to be spare, so that no pod is first placed on one of them."""
         plan, ranking = self._plan, self._plan.ranking
         spare: dict[Hashable, Counter[str]] = {}
         for name, node in plan.nodes.items():
@@ -130,39 +137,39 @@ class _Search:
                 totals.update(_usable(node))
                 totals.subtract(plan.snapshot.requested(name))
         surplus = []
-        for source in sources:
-            totals, usable = spare.get(ranking.class_of(source.fact), Counter()), _usable(source)
+        for candidate in candidates:
+            totals, usable = spare.get(ranking.class_of(candidate.fact), Counter()), _usable(candidate)
             fits = all(totals[resource] >= amount for resource, amount in usable.items())
-            if fits and ranking.is_open(source.name) and not plan.cost.objection([source], None):
+            if fits and ranking.is_open(candidate.name) and not plan.cost.objection([candidate], None):
                 totals.subtract(usable)
-                ranking.close(source.name)
-                surplus.append(source)
-        for source in surplus:
-            if self._spent(share_percent=50) or not self._remove(source):
-                self._kept.pop(source.name, None)  # it gets another turn, once it is known which nodes stay
-                ranking.open(source.fact)
+                ranking.close(candidate.name)
+                surplus.append(candidate)
+        for candidate in surplus:
+            if self._spent(share_percent=50) or not self._remove(candidate):
+                self._kept.pop(candidate.name, None)  # it gets another turn, once it is known which nodes stay
+                ranking.open(candidate.fact)
 
-    def _remove(self, source: Candidate) -> bool:
-        if blocker := self._plan.attempt([source]):
-            self._kept[source.name] = blocker
+    def _remove(self, candidate: Candidate) -> bool:
+        if blocker := self._plan.attempt([candidate]):
+            self._kept[candidate.name] = blocker
         else:
-            self._gone.add(source.name)
+            self._gone.add(candidate.name)
         return blocker is None
 
-    def _replace(self, source: Candidate, queue: list[Candidate]) -> None:
-        policy = source.policy
-        if not (source.price and policy.settings.offerings and self._given.nodes[source.name].can_launch):
+    def _replace(self, candidate: Candidate, queue: list[Candidate]) -> None:
+        policy = candidate.policy
+        if not (candidate.price and policy.settings.offerings and self._given.nodes[candidate.name].can_launch):
             return
         if policy.uid not in self._replacement_searches:
             self._replacement_searches[policy.uid] = ReplacementSearch(self._plan, policy)
         nearest = queue[: -4 * MAX_COMPANIONS : -1]
         companions = [other for other in nearest if other.price and other.name not in self._gone]
-        if (blocker := self._replacement_searches[policy.uid].replace(source, companions)) is None:
-            for gone in self._plan.chosen[-1].sources:
+        if (blocker := self._replacement_searches[policy.uid].replace(candidate, companions)) is None:
+            for gone in self._plan.chosen[-1].candidates:
                 self._gone.add(gone.name)
                 self._kept.pop(gone.name, None)
         elif blocker.kind not in ("no-cheaper", "no-room", "tight"):
-            self._kept[source.name] = blocker
+            self._kept[candidate.name] = blocker
 
 
 def _usable(node: Candidate) -> dict[str, int]:

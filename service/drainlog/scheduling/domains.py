@@ -12,7 +12,7 @@ from drainlog.model.scheduling import PodTerm, Requirement, Selector, selects
 from drainlog.scheduling.shapes import Shape, ShapeKey
 
 # Past one of these, all counts are dropped, and those still in use are made again.
-MAX_TALLIES = 50_000
+MAX_COUNTERS = 50_000
 MAX_SCOPES = 512
 MAX_INDEXED_LABELS = 256
 
@@ -65,8 +65,8 @@ class Scope:
             bump(self.domains, domain, -1)
 
 
-class Tally:
-    """The pods that meet all of some matches."""
+class PodCounter:
+    """Counts, by domain, the pods that meet all of some matches."""
 
     __slots__ = ("_matches", "_terminating", "counts", "scope")
 
@@ -88,8 +88,8 @@ class Tally:
         return 0 if domains < min_domains or len(self.counts) < domains else min(self.counts.values(), default=0)
 
 
-class Repeller:
-    """Where the pods of one namespace run that have one term of anti-affinity."""
+class AntiAffinity:
+    """Counts, by domain, the pods of one namespace that have one term of anti-affinity."""
 
     __slots__ = ("anchor", "counts", "namespace", "term")
 
@@ -118,7 +118,7 @@ class _ByLabel(Generic[T]):
                 del self._filed[slot]
 
     def near(self, labels: Mapping[str, str]) -> list[T]:
-        """Each of those that may select these labels, once."""
+        """The things whose selectors may select these labels, each once."""
         filed = self._filed
         found = list(filed[None]) if None in filed else []
         for slot in labels.items():
@@ -132,23 +132,23 @@ def _slots(anchor: Requirement | None) -> Iterable[tuple[str, str] | None]:
 
 
 class Domains:
-    """It is told of a pod only while the pod's node is in it."""
+    """Keeps all the counts in step. Tell it of a pod only while the pod's node is in it."""
 
     def __init__(self, nodes: Mapping[str, NodeFact], pods: Mapping[str, PodFact]) -> None:
         self._nodes, self._pods = nodes, pods
-        self._repellers: dict[tuple[str, PodTerm], Repeller] = {}
-        self._repellers_by_label: _ByLabel[Repeller] = _ByLabel()
+        self._anti: dict[tuple[str, PodTerm], AntiAffinity] = {}
+        self._anti_by_label: _ByLabel[AntiAffinity] = _ByLabel()
         self._forget()
 
     def _forget(self) -> None:
         self._scopes: dict[Eligible, Scope] = {}
-        self._tallies: dict[tuple[tuple[Match, ...], Eligible, bool], Tally] = {}
-        self._tallies_by_label: _ByLabel[Tally] = _ByLabel()
+        self._counters: dict[tuple[tuple[Match, ...], Eligible, bool], PodCounter] = {}
+        self._counters_by_label: _ByLabel[PodCounter] = _ByLabel()
         self._labelled: dict[str, dict[str, set[str]]] = {}  # pod UIDs by label, then value
 
     def trim(self) -> None:
         crowded = len(self._scopes) > MAX_SCOPES or len(self._labelled) > MAX_INDEXED_LABELS
-        if crowded or len(self._tallies) > MAX_TALLIES:
+        if crowded or len(self._counters) > MAX_COUNTERS:
             self._forget()
 
     def enter(self, node: NodeFact) -> None:
@@ -162,8 +162,8 @@ class Domains:
     def count(self, pod: PodFact, node: NodeFact, by: int) -> None:
         for term in pod.needs.anti_affinity:
             if term.selector is not None and (domain := node.labels.get(term.topology)) is not None:
-                self._repel(pod.namespace, term, domain, by)
-        if not self._tallies:
+                self._count_anti_affinity(pod.namespace, term, domain, by)
+        if not self._counters:
             return
         for key, value in pod.labels.items():
             if (values := self._labelled.get(key)) is None:
@@ -174,37 +174,37 @@ class Domains:
                 values[value].remove(pod.uid)
                 if not values[value]:
                     del values[value]
-        for tally in self._tallies_by_label.near(pod.labels):
-            tally.count(pod, by)
+        for counter in self._counters_by_label.near(pod.labels):
+            counter.count(pod, by)
 
-    def _repel(self, namespace: str, term: PodTerm, domain: str, by: int) -> None:
-        repeller = self._repellers.get((namespace, term))
-        if repeller is None:
+    def _count_anti_affinity(self, namespace: str, term: PodTerm, domain: str, by: int) -> None:
+        anti = self._anti.get((namespace, term))
+        if anti is None:
             anchors = (requirement for requirement in term.selector or () if requirement.op == "In")
-            anchor = min(anchors, key=self._repellers_by_label.size, default=None)
-            repeller = self._repellers[namespace, term] = Repeller(namespace, term, anchor)
-            self._repellers_by_label.add(anchor, repeller)
-        bump(repeller.counts, domain, by)
-        if not repeller.counts:
-            del self._repellers[namespace, term]
-            self._repellers_by_label.remove(repeller.anchor, repeller)
+            anchor = min(anchors, key=self._anti_by_label.size, default=None)
+            anti = self._anti[namespace, term] = AntiAffinity(namespace, term, anchor)
+            self._anti_by_label.add(anchor, anti)
+        bump(anti.counts, domain, by)
+        if not anti.counts:
+            del self._anti[namespace, term]
+            self._anti_by_label.remove(anti.anchor, anti)
 
-    def repellers(self, labels: Mapping[str, str]) -> list[Repeller]:
-        """Those whose selector takes these labels, whatever its namespaces, in no particular order."""
-        return [found for found in self._repellers_by_label.near(labels) if selects(found.term.selector, labels)]
+    def anti_affinities(self, labels: Mapping[str, str]) -> list[AntiAffinity]:
+        """The running pods' terms that select these labels, whatever their namespaces, in no particular order."""
+        return [found for found in self._anti_by_label.near(labels) if selects(found.term.selector, labels)]
 
-    def tally(self, matches: tuple[Match, ...], eligible: Eligible, terminating: bool = True) -> Tally:
+    def counter(self, matches: tuple[Match, ...], eligible: Eligible, terminating: bool = True) -> PodCounter:
         key = (matches, eligible, terminating)
-        if (tally := self._tallies.get(key)) is None:
-            tally = self._tallies[key] = Tally(matches, self._scope(eligible), terminating)
+        if (counter := self._counters.get(key)) is None:
+            counter = self._counters[key] = PodCounter(matches, self._scope(eligible), terminating)
             if all(match.selector is not None for match in matches):
                 anchors = (r for match in matches for r in match.selector or () if r.op == "In")
                 anchor = min(anchors, key=lambda r: sum(map(len, self._having(r))), default=None)
-                self._tallies_by_label.add(anchor, tally)
+                self._counters_by_label.add(anchor, counter)
                 for uids in [self._pods] if anchor is None else self._having(anchor):
                     for uid in uids:
-                        tally.count(self._pods[uid], 1)
-        return tally
+                        counter.count(self._pods[uid], 1)
+        return counter
 
     def _scope(self, eligible: Eligible) -> Scope:
         if (scope := self._scopes.get(eligible)) is None:

@@ -26,7 +26,7 @@ NO_LOAD = Load()
 
 
 class Filter:
-    """Good until the layout next changes. `obstacle` is what keeps the pod off every node, if anything does."""
+    """Says which nodes refuse a pod, until the snapshot next changes. `obstacle` keeps it off every node."""
 
     def __init__(
         self, pod: PodFact, shape: Shape, loads: Mapping[str, Load], domains: Domains, catalog: Catalog, lenient: bool
@@ -44,31 +44,31 @@ class Filter:
             elif volume.node_affinity is not None:
                 self._volumes.append((claim, volume.node_affinity))
 
-        self._avoided: list[tuple[str, Counts]] = []
-        self._sought: list[tuple[str, Counts | None]] = []
+        self._anti_affinity: list[tuple[str, Counts]] = []
+        self._affinity: list[tuple[str, Counts | None]] = []
         if needs.affinity or needs.anti_affinity:
             if not all(map(catalog.can_resolve, needs.affinity + needs.anti_affinity)):
                 obstacles.append(Blocker("unmodelled", "namespaceSelector"))
-            self._seek(pod, list(filter(catalog.can_resolve, needs.affinity)), domains, catalog)
+            self._add_affinity(pod, list(filter(catalog.can_resolve, needs.affinity)), domains, catalog)
             for term in filter(catalog.can_resolve, needs.anti_affinity):
-                tally = domains.tally((catalog.match(term, pod.namespace),), Eligible(term.topology))
-                self._avoided.append((term.topology, tally.counts))
-        for repeller in domains.repellers(pod.labels):
-            if catalog.covers(repeller.term, repeller.namespace, pod.namespace, if_unknown=not lenient):
-                self._avoided.append((repeller.term.topology, repeller.counts))
-        self._avoided.sort(key=lambda avoided: avoided[0])
+                counter = domains.counter((catalog.match(term, pod.namespace),), Eligible(term.topology))
+                self._anti_affinity.append((term.topology, counter.counts))
+        for anti in domains.anti_affinities(pod.labels):
+            if catalog.covers(anti.term, anti.namespace, pod.namespace, if_unknown=not lenient):
+                self._anti_affinity.append((anti.term.topology, anti.counts))
+        self._anti_affinity.sort(key=lambda avoided: avoided[0])
         self._spreads = [self._spread(pod, spread, domains) for spread in needs.spread]
         self.obstacle = obstacles[0] if obstacles and not lenient else None
 
-    def _seek(self, pod: PodFact, terms: list[PodTerm], domains: Domains, catalog: Catalog) -> None:
-        """Only a pod that meets all the terms counts. The first of a group that seeks itself may go anywhere."""
+    def _add_affinity(self, pod: PodFact, terms: list[PodTerm], domains: Domains, catalog: Catalog) -> None:
+        """Finds the domains with a pod that meets all terms. The first of a self-selecting group may go anywhere."""
         matches = tuple(catalog.match(term, pod.namespace) for term in terms)
-        found = [(term.topology, domains.tally(matches, Eligible(term.topology)).counts) for term in terms]
+        found = [(term.topology, domains.counter(matches, Eligible(term.topology)).counts) for term in terms]
         first = not any(counts for _, counts in found) and all(match.takes(pod) for match in matches)
-        self._sought = [(topology, None if first else counts) for topology, counts in found]
+        self._affinity = [(topology, None if first else counts) for topology, counts in found]
 
     def _spread(self, pod: PodFact, spread: Spread, domains: Domains) -> tuple[Spread, Counts, int]:
-        """With the most pods that a domain may have for this one to join them."""
+        """The constraint, its counts, and the most pods that a domain may have for this one to join them."""
         tolerations, selector, affinity = self._shape.key
         eligible = Eligible(
             spread.topology,
@@ -81,20 +81,20 @@ class Filter:
         )
         # The scheduler counts no pod for an empty selector, although the pod itself matches it.
         match = Match(frozenset((pod.namespace,)), spread.selector or None)
-        tally = domains.tally((match,), eligible, terminating=False)
-        most = tally.least(spread.min_domains) + spread.max_skew - selects(spread.selector, pod.labels)
-        return spread, tally.counts, most
+        counter = domains.counter((match,), eligible, terminating=False)
+        most = counter.least(spread.min_domains) + spread.max_skew - selects(spread.selector, pod.labels)
+        return spread, counter.counts, most
 
     @property
     def local_key(self) -> Hashable:
-        """Pods with equal keys get the same answers from `local_refusal`."""
+        """A key shared by the pods that get the same answers from `local_refusal`."""
         return self._shape.key, self._requests, self._ports, tuple(self._volumes)
 
     def refusal(self, node: NodeFact) -> Blocker | None:
         return self.obstacle or self.local_refusal(node) or self.neighbour_refusal(node)
 
     def local_refusal(self, node: NodeFact) -> Blocker | None:
-        """What depends on this node and its pods alone, and so stands until one of them leaves."""
+        """Checks what depends on this node and its pods alone. A refusal stands until one of them leaves."""
         if blocker := self._shape.refusal(node):
             return blocker
         for claim, terms in self._volumes:
@@ -119,10 +119,10 @@ class Filter:
                 return Blocker("spread", spread.topology)
             if (pods := counts.get(domain, 0)) > most:
                 return Blocker("spread", spread.topology, "", "", {"pods": pods, "maxSkew": spread.max_skew})
-        for topology, wanted in self._sought:
+        for topology, wanted in self._affinity:
             if topology not in labels or (wanted is not None and labels[topology] not in wanted):
                 return Blocker("pod-affinity", topology)
-        for topology, counts in self._avoided:
+        for topology, counts in self._anti_affinity:
             domain = labels.get(topology)
             if unknown_label(node, topology) if domain is None else domain in counts:
                 return Blocker("pod-anti-affinity", topology)

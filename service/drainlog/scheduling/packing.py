@@ -35,7 +35,7 @@ def largest_first(pods: Iterable[PodFact]) -> list[PodFact]:
 
 
 def no_room(pod: PodFact, counts: Counter[tuple[str, str]]) -> Blocker:
-    """From the number of nodes that each constraint, by kind and name, refuses."""
+    """Makes a `no-room` blocker from the number of nodes that each constraint, by kind and name, refuses."""
     kinds: Counter[str] = Counter()
     for (kind, _), count in sorted(counts.items()):
         kinds[kind] += count
@@ -48,7 +48,7 @@ def no_room(pod: PodFact, counts: Counter[tuple[str, str]]) -> Blocker:
 
 
 class Packer:
-    """Use it inside a trial. No pod may leave a destination while it is in use, except the one it is told to avoid."""
+    """Places pods first-fit, inside a trial. Meanwhile no pod may leave a destination, except the avoided one."""
 
     def __init__(self, snapshot: ClusterSnapshot, destinations: Sequence[NodeFact]) -> None:
         self.snapshot = snapshot
@@ -58,11 +58,11 @@ class Packer:
         self._avoided = ""
 
     def settle(self) -> None:
-        """What has been placed so far stays."""
+        """Takes what has been placed so far as final, and forgets earlier failures."""
         self._failures, self._touched = {}, set()
 
     def begin(self, avoid: str) -> None:
-        """What has been placed since `settle` has been rolled back, and now the pods of the node `avoid` are placed."""
+        """Starts on the pods of the node `avoid`. First roll back what has been placed since `settle`."""
         self._touched, self._avoided = set(), avoid
 
     def pack(
@@ -74,7 +74,7 @@ class Packer:
         only_machines: bool = False,
         all_or_none: bool = False,
     ) -> Packing:
-        """The pods must be on no node. Each tries its hint, then `machines`, then the destinations."""
+        """Places pods that are on no node. Each tries its hint, then `machines`, then the destinations."""
         placed: dict[str, str] = {}
         by_uid, own = {pod.uid: pod for pod in pods}, {node.name: node for node in machines}
         for uid, name in (hints or {}).items():
@@ -154,5 +154,5 @@ class Packer:
 
 
 def _helped_by_others(pod: PodFact) -> bool:
-    """It may fit once more pods have been placed."""
+    """Whether the pod may fit once more pods have been placed."""
     return bool(pod.needs.affinity or pod.needs.spread)

@@ -19,21 +19,21 @@ from drainlog.scheduling.packing import largest_first, no_room
 from drainlog.scheduling.snapshot import ClusterSnapshot, Trial
 
 _WHOLE = 10**9  # a node's whole CPU or memory, in the unit of its score
-_GLANCES_PER_EFFORT = 32  # comparing two numbers is that much cheaper than judging a node
+_COMPARISONS_PER_EFFORT = 32  # comparing two numbers is that much cheaper than filtering a node
 _PLACEMENT_EFFORT = 8
-_PERSONAL = (names.HOSTNAME, NAME_FIELD)
+_PER_NODE_LABELS = (names.HOSTNAME, NAME_FIELD)
 
-_Seat = tuple[int, str, int, int]  # score, name, free CPU, free memory
+_Ranked = tuple[int, str, int, int]  # score, name, free CPU, free memory
 
 
-class _Class:
+class _NodeClass:
     """Nodes with the same taints, and the same values of the labels that pods ask about."""
 
-    __slots__ = ("seats", "too_big")
+    __slots__ = ("ranked", "too_big")
 
     def __init__(self) -> None:
-        self.seats: list[_Seat] = []  # sorted
-        self.too_big: list[tuple[int, int]] = []  # the least requests for which no seat has room
+        self.ranked: list[_Ranked] = []  # sorted
+        self.too_big: list[tuple[int, int]] = []  # the least requests for which no node has room
 
     def lacks_room(self, cpu: int, memory: int) -> bool:
         for least_cpu, least_memory in self.too_big:  # noqa: SIM110 (any() is twice as slow, for every pod and class)
@@ -49,18 +49,18 @@ def labels_asked(snapshot: ClusterSnapshot, pods: Iterable[PodFact]) -> tuple[st
         needs = pod.needs
         if needs.node_selector or needs.node_affinity or needs.claims:
             keys.update(snapshot.labels_needed(pod))
-    return tuple(sorted(keys.difference(_PERSONAL)))
+    return tuple(sorted(keys.difference(_PER_NODE_LABELS)))
 
 
 class Ranking:
-    """While it is in use, change the layout only through it, or on nodes that are not open."""
+    """Keeps the open nodes sorted by score. Change the snapshot only through it, or on nodes that are not open."""
 
     def __init__(self, snapshot: ClusterSnapshot, nodes: Iterable[NodeFact], labels: tuple[str, ...]) -> None:
         self.snapshot, self._labels = snapshot, labels
-        self.effort = 0  # in nodes judged: a measure of work that is the same on every machine
+        self.effort = 0  # in nodes filtered: a measure of work that is the same on every machine
         self.free_cpu = self.free_memory = 0
-        self._classes: dict[Hashable, _Class] = {}
-        self._open: dict[str, tuple[NodeFact, _Class, _Seat]] = {}
+        self._classes: dict[Hashable, _NodeClass] = {}
+        self._open: dict[str, tuple[NodeFact, _NodeClass, _Ranked]] = {}
         self._before: dict[str, NodeFact | None] | None = None  # in a trial: whether each changed node was open
         for node in sorted(nodes, key=lambda node: node.name):
             self.open(node)
@@ -75,17 +75,17 @@ class Ranking:
     def open(self, node: NodeFact) -> None:
         known = self._open.get(node.name)
         self.close(node.name)
-        group = known[1] if known and known[0] is node else self._classes.setdefault(self.class_of(node), _Class())
+        group = known[1] if known and known[0] is node else self._classes.setdefault(self.class_of(node), _NodeClass())
         used, room = self.snapshot.requested(node.name), node.allocatable
         cpu, memory = used.get("cpu", 0), used.get("memory", 0)
         all_cpu, all_memory = room.get("cpu", 0), room.get("memory", 0)
         score = cpu * _WHOLE // max(1, all_cpu) + memory * _WHOLE // max(1, all_memory)
         cpu, memory = max(0, all_cpu - cpu), max(0, all_memory - memory)
-        seat = (score, node.name, cpu, memory)
-        insort(group.seats, seat)
+        ranked = (score, node.name, cpu, memory)
+        insort(group.ranked, ranked)
         if group.too_big:
             group.too_big = [size for size in group.too_big if size[0] > cpu or size[1] > memory]
-        self._open[node.name] = node, group, seat
+        self._open[node.name] = node, group, ranked
         self.free_cpu += cpu
         self.free_memory += memory
 
@@ -94,14 +94,14 @@ class Ranking:
         if self._before is not None:
             self._before.setdefault(name, known[0] if known else None)
         if known:
-            _, group, seat = known
-            del group.seats[bisect_left(group.seats, seat)]
-            self.free_cpu -= seat[2]
-            self.free_memory -= seat[3]
+            _, group, ranked = known
+            del group.ranked[bisect_left(group.ranked, ranked)]
+            self.free_cpu -= ranked[2]
+            self.free_memory -= ranked[3]
 
     @contextmanager
     def trial(self) -> Iterator[Trial]:
-        """Like the layout's, and it also undoes opening and closing."""
+        """Opens a trial of the snapshot that also undoes the opening and closing of nodes."""
         outer, before = self._before, dict[str, NodeFact | None]()
         self._before, kept = before, False
         try:
@@ -119,7 +119,7 @@ class Ranking:
             self._before = outer
 
     def choose(self, pod: PodFact) -> NodeFact | None:
-        """The pod must be on no node."""
+        """Picks the least allocated open node that takes the pod, which must be on no node."""
         filters = self.snapshot.filter_for(pod)
         self.effort += _PLACEMENT_EFFORT
         if filters.obstacle:
@@ -128,9 +128,9 @@ class Ranking:
         size = needs.requests.get("cpu", 0), needs.requests.get("memory", 0)
         asks = needs.node_selector or needs.node_affinity or needs.claims
         by_class = not asks or all(key in self._labels for key in self.snapshot.labels_needed(pod))
-        best: _Seat | None = None
-        # Seats are unique, so two classes are never compared.
-        for head, group in sorted([(group.seats[0], group) for group in self._classes.values() if group.seats]):
+        best: _Ranked | None = None
+        # Entries are unique, so two classes are never compared.
+        for head, group in sorted([(group.ranked[0], group) for group in self._classes.values() if group.ranked]):
             if best and best < head:
                 break
             if not (group.too_big and group.lacks_room(*size)):
@@ -138,24 +138,24 @@ class Ranking:
         return self._open[best[1]][0] if best else None
 
     def _first_in(
-        self, group: _Class, filters: Filter, size: tuple[int, int], best: _Seat | None, by_class: bool
-    ) -> _Seat | None:
+        self, group: _NodeClass, filters: Filter, size: tuple[int, int], best: _Ranked | None, by_class: bool
+    ) -> _Ranked | None:
         (cpu, memory), found, roomy = size, None, False
-        # A seat behind the best one so far is of no use.
-        end = bisect_left(group.seats, best) if best else len(group.seats)
-        for seat in islice(group.seats, end):
-            if seat[2] < cpu or seat[3] < memory:
+        # A node behind the best one so far is of no use.
+        end = bisect_left(group.ranked, best) if best else len(group.ranked)
+        for ranked in islice(group.ranked, end):
+            if ranked[2] < cpu or ranked[3] < memory:
                 continue
             roomy = True
             self.effort += 1
-            refusal = filters.refusal(self._open[seat[1]][0])
+            refusal = filters.refusal(self._open[ranked[1]][0])
             if refusal is None:
-                found = seat
+                found = ranked
                 break
             if self._holds_for_the_class(refusal, by_class):
                 break
-        self.effort += (bisect_left(group.seats, found) if found else end) // _GLANCES_PER_EFFORT
-        if not roomy and end == len(group.seats):
+        self.effort += (bisect_left(group.ranked, found) if found else end) // _COMPARISONS_PER_EFFORT
+        if not roomy and end == len(group.ranked):
             group.too_big = [size, *(big for big in group.too_big if big[0] < cpu or big[1] < memory)]
         return found
 
@@ -165,14 +165,14 @@ class Ranking:
         return refusal.kind == "taint" or (by_class and refusal.kind in ("node-affinity", "volume"))
 
     def surely_lacks_room(self, pods: list[PodFact]) -> bool:
-        """A quick no, from what earlier searches have shown."""
+        """Whether the sums or earlier searches already show that the pods cannot all fit."""
         sizes = [(pod.needs.requests.get("cpu", 0), pod.needs.requests.get("memory", 0)) for pod in pods]
         if sum(cpu for cpu, _ in sizes) > self.free_cpu or sum(memory for _, memory in sizes) > self.free_memory:
             return True
-        return bool(sizes) and all(not g.seats or g.lacks_room(*max(sizes)) for g in self._classes.values())
+        return bool(sizes) and all(not g.ranked or g.lacks_room(*max(sizes)) for g in self._classes.values())
 
     def place(self, pods: Iterable[PodFact]) -> PodFact | None:
-        """In this order, until one finds no node, which it gives. One that needs a neighbour gets a second turn."""
+        """Places pods in order, and returns the first that finds no node. One that needs a neighbour is retried."""
         waiting = list(pods)
         while waiting:
             later = []
@@ -202,7 +202,7 @@ class Ranking:
         with self.trial() as trial:
             if left := self.place(pods):
                 return self._why_not(left, explain)
-            if not (orders := self._unlucky_orders(pods)):
+            if not (orders := self._worst_orders(pods)):
                 trial.keep()
                 return None
             homes = [self.snapshot.node_of(pod.uid) for pod in pods]
@@ -217,18 +217,18 @@ class Ranking:
         return None
 
     def place_with_ease(self, pods: list[PodFact]) -> bool:
-        """Whether they all find a place with room to spare, so that their order does not matter. The largest first."""
-        return self.place(pods) is None and not self._unlucky_orders(pods)
+        """Places pods, given the largest first, and says whether they would fit in any order."""
+        return self.place(pods) is None and not self._worst_orders(pods)
 
-    def _unlucky_orders(self, pods: list[PodFact]) -> list[list[PodFact]]:
-        """For pods that have just been placed, the largest first. Room for a pod twice over is not tight for it."""
+    def _worst_orders(self, pods: list[PodFact]) -> list[list[PodFact]]:
+        """The orders in which pods just placed, the largest first, might not fit. Room for twice a pod is enough."""
         if all(pod.needs == pods[0].needs for pod in pods):
             return []
         orders, smallest_first = [], pods[::-1]
-        if not all(self._home_has_room_again(pod) for pod in pods if _is_picky(pod)):
-            orders.append(sorted(smallest_first, key=_is_picky))
-        hungriest = max(pods, key=lambda pod: pod.needs.requests.get("memory", 0))
-        if smallest_first not in orders and not (self.choose(pods[0]) and self.choose(hungriest)):
+        if not all(self._home_has_room_again(pod) for pod in pods if _is_constrained(pod)):
+            orders.append(sorted(smallest_first, key=_is_constrained))
+        most_memory = max(pods, key=lambda pod: pod.needs.requests.get("memory", 0))
+        if smallest_first not in orders and not (self.choose(pods[0]) and self.choose(most_memory)):
             orders.append(smallest_first)
         return orders
 
@@ -247,7 +247,7 @@ class Ranking:
         return no_room(pod, Counter((refusal.kind, refusal.name) for refusal in refusals if refusal))
 
 
-def _is_picky(pod: PodFact) -> bool:
+def _is_constrained(pod: PodFact) -> bool:
     needs = pod.needs
     by_node = needs.claims or needs.node_selector or needs.node_affinity or needs.ports
     return bool(by_node or needs.affinity or needs.anti_affinity or needs.spread)

@@ -47,21 +47,21 @@ def shape_key(needs: SchedulingConstraints) -> ShapeKey:
 
 
 class Shape:
-    """Shared by all pods with the same tolerations, node selector and node affinity."""
+    """Checks nodes against tolerations, a node selector and node affinity, for all pods that share them."""
 
     def __init__(self, key: ShapeKey) -> None:
         self.key = key
         self._tolerations, selector, self._affinity = key
         self._selector = [(Requirement(k, "In", (v,)), Blocker("node-affinity", k)) for k, v in selector]
-        self._judged: dict[str, NodeFact] = {}
+        self._checked: dict[str, NodeFact] = {}
         self._refused: dict[str, Blocker | None] = {}
 
     def refusal(self, node: NodeFact) -> Blocker | None:
         name = node.name
-        if self._judged.get(name) is not node:
-            if len(self._judged) >= MAX_REMEMBERED_NODES:
-                self._judged, self._refused = {}, {}
-            self._judged[name] = node
+        if self._checked.get(name) is not node:
+            if len(self._checked) >= MAX_REMEMBERED_NODES:
+                self._checked, self._refused = {}, {}
+            self._checked[name] = node
             cordoned = node.unschedulable and not self._tolerates(_CORDON)
             self._refused[name] = _CORDONED if cordoned else self.taint_refusal(node) or self.label_refusal(node)
         return self._refused[name]

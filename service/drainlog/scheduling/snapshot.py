@@ -32,12 +32,12 @@ class Trial:
     kept = False
 
     def keep(self) -> None:
-        """Its changes stay, unless a trial around it is rolled back."""
+        """Keeps the trial's changes, unless a trial around it is rolled back."""
         self.kept = True
 
 
 class ClusterSnapshot:
-    """No answer depends on the order in which facts came. The order of `nodes` does, so sort before choosing."""
+    """Nodes and their pods. Only the order of `nodes` depends on the order of facts, so sort before choosing."""
 
     def __init__(self) -> None:
         self.nodes: dict[str, NodeFact] = {}  # by name
@@ -51,7 +51,7 @@ class ClusterSnapshot:
         self._journal: list[tuple[Fact | None, Fact | None]] | None = None
 
     def add(self, fact: Fact) -> None:
-        """Replaces the fact with the same UID, and a node's namesake. Kinds that have no bearing are passed over."""
+        """Adds a fact, in place of one with its UID or a node of its name. Other kinds than `KINDS` are ignored."""
         if isinstance(fact, PodFact):
             self._change(self._pods.get(fact.uid), fact if fact.node and not fact.terminal else None)
         elif isinstance(fact, NodeFact):
@@ -60,7 +60,7 @@ class ClusterSnapshot:
             self._change(self._others.get((fact.KIND, fact.uid)), fact)
 
     def remove(self, fact: Fact) -> None:
-        """Goes by the UID, so any version of the fact will do. A node's pods stay until they are removed too."""
+        """Removes a fact by its UID, so any version will do. A node's pods stay until they are removed too."""
         if isinstance(fact, PodFact):
             self._change(self._pods.get(fact.uid), None)
         elif not isinstance(fact, NodeFact):
@@ -90,7 +90,7 @@ class ClusterSnapshot:
             self._journal = outer
 
     def requested(self, node_name: str) -> Resources:
-        """With the number of pods under `pods`. Not to be changed."""
+        """What the node's pods request, with their number under `pods`. Do not change the result."""
         return self._loads.get(node_name, NO_LOAD).requested
 
     def node_of(self, pod_uid: str) -> str:
@@ -118,7 +118,7 @@ class ClusterSnapshot:
         return sorted(found, key=lambda daemons: (daemons.namespace, daemons.name, daemons.uid))
 
     def filter_for(self, pod: PodFact, lenient: bool = False) -> Filter:
-        """Judges it as one more pod, so remove it first if it has a node. `lenient` ignores what cannot be judged."""
+        """Makes the filter for one more pod, so remove it first. `lenient` ignores what cannot be checked."""
         self._domains.trim()
         return Filter(pod, self._shape(pod.needs), self._loads, self._domains, self._catalog, lenient)
 
@@ -137,7 +137,7 @@ class ClusterSnapshot:
             self._journal.append((old, new))
         if isinstance(old, PodFact) and isinstance(new, PodFact) and _footprint(old) == _footprint(new):
             self._pods[new.uid] = self._loads[new.node].pods[new.uid] = new
-        elif isinstance(old, NodeFact) and isinstance(new, NodeFact) and _standing(old) == _standing(new):
+        elif isinstance(old, NodeFact) and isinstance(new, NodeFact) and _topology(old) == _topology(new):
             self.nodes[new.name] = new
         else:
             if old is not None:
@@ -150,7 +150,7 @@ class ClusterSnapshot:
             if (load := self._loads.get(fact.node)) is None:
                 load = self._loads[fact.node] = Load()
             self._pods[fact.uid] = load.pods[fact.uid] = fact
-            self._weigh(fact, load, 1)
+            self._count(fact, load, 1)
         elif isinstance(fact, NodeFact):
             self.nodes[fact.name] = fact
             self._domains.enter(fact)
@@ -166,7 +166,7 @@ class ClusterSnapshot:
     def _take(self, fact: Fact) -> None:
         if isinstance(fact, PodFact):
             load = self._loads[fact.node]
-            self._weigh(fact, load, -1)
+            self._count(fact, load, -1)
             del self._pods[fact.uid], load.pods[fact.uid]
             if not load.pods:
                 del self._loads[fact.node]
@@ -182,7 +182,7 @@ class ClusterSnapshot:
             elif isinstance(fact, NamespaceFact | PvcFact | PvFact):
                 self._catalog.remove(fact)
 
-    def _weigh(self, pod: PodFact, load: Load, by: int) -> None:
+    def _count(self, pod: PodFact, load: Load, by: int) -> None:
         requested = load.requested
         requested["pods"] = requested.get("pods", 0) + by
         for resource, amount in pod.needs.requests.items():
@@ -200,6 +200,6 @@ def _footprint(pod: PodFact) -> tuple[object, ...]:
     return pod.node, pod.deleted is None, pod.namespace, pod.labels, pod.needs
 
 
-def _standing(node: NodeFact) -> tuple[object, ...]:
+def _topology(node: NodeFact) -> tuple[object, ...]:
     """What decides the domains that a node belongs to."""
     return node.uid, node.labels, node.taints

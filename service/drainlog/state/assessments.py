@@ -44,7 +44,7 @@ class Assessments:
         self.candidates = 0  # nodes that consolidation may empty
 
     def file(self, node: Node, pool: Pool | None, found: Assessment) -> None:
-        """Keeps what was found, and queues those who go by it if it is new. A node that has gone has no pool."""
+        """Stores a node's assessment, and queues what depends on it if it changed. A removed node has no pool."""
         if pool and found.dues != (due := self.due.setdefault(pool.policy.uid, {})).get(node.name, ()):
             due[node.name] = found.dues
             if not found.dues:

@@ -21,21 +21,21 @@ FEWEST_EVENTS_BETWEEN = 20_000
 
 
 class Checkpoint(msgspec.Struct):
-    memory: PersistentState
+    stored: PersistentState = msgspec.field(name="memory")
     facts: dict[Kind, msgspec.Raw]
     nodes: list[Node]
     pending: list[tuple[int, str, msgspec.Raw]]
 
 
 def events_between(state: State) -> int:
-    """How many events are worth a checkpoint. More in a large cluster, where one is large."""
+    """How many events pass between checkpoints: more in a large cluster, where a checkpoint is large."""
     return max(FEWEST_EVENTS_BETWEEN, sum(map(len, state.facts.values())) // 2)
 
 
 def encode(state: State) -> bytes:
-    """The part that must see the state at rest. `compress` may then run on another thread."""
+    """Serializes the state, which must not change meanwhile. `compress` may then run on another thread."""
     checkpoint = Checkpoint(
-        memory=state.stored,
+        stored=state.stored,
         facts={kind: _raw(list(facts.values())) for kind, facts in state.facts.items()},
         nodes=[*state.departed.values(), *(replace(node, policy=Policy()) for node in state.nodes.values())],
         pending=[(position, action.TYPE, _raw(action)) for position, action in state.pending.items()],
@@ -58,7 +58,7 @@ def restore(version: int, stored: bytes) -> State:
 
 def _restore(checkpoint: Checkpoint) -> State:
     state = State()
-    state.stored = checkpoint.memory
+    state.stored = checkpoint.stored
     for kind, facts in checkpoint.facts.items():
         for fact in msgspec.json.decode(facts, type=list[FACTS[kind]]):  # type: ignore[valid-type]
             state.index.put(fact)

@@ -21,7 +21,7 @@ from drainlog.state.cluster import State
 
 
 def diff_input(state: State, item: Input) -> Iterator[Event]:
-    """The caller folds each event before it takes the next."""
+    """Yields the events by which an input changes the state. Fold each before taking the next."""
     stored = state.stored
     match item:
         case Fact():

@@ -32,7 +32,7 @@ _TARGET_REASONS = {
 
 
 def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
-    """The pod was running, and is now terminating, terminal or gone. Ordinary ends leave no row."""
+    """Records a running pod's turning terminating, terminal or gone, if that is a disruption."""
     target = find_condition(pod.conditions, "DisruptionTarget")
     method, actor = _TARGET_REASONS.get(target.reason, ("", "")) if target and target.status == "True" else ("", "")
     if known := state.stored.displaced.get(pod.uid):
@@ -161,7 +161,7 @@ def _record(
 
 
 def _find_listed_replacement(state: State, displaced: Displaced, drain: Drain) -> None:
-    """A list is in no order of time, so it may have shown the replacement first. The brake needs those with no node."""
+    """Finds a replacement with no node that a list showed before the pod's end. `pending-pod` depends on it."""
     earliest = drain.started_at - MAX_CLOCK_SKEW
     candidates = (
         pod

@@ -187,7 +187,7 @@ def policies_changed(state: State, at: Instant) -> None:
         if old is None or new is None:
             del stored.breakers[uid]
         elif (old.generation, old.settings, old.template) != (new.generation, new.settings, new.template):
-            breakers.drift_began = None  # which lets the rules release the brake on drift
+            breakers.drift_began = None  # which lets the rules reset the circuit breaker for drift
     stored.windows = [(window, is_open) for window, is_open in stored.windows if window in state.policies.windows]
     for name, node in state.nodes.items():
         if node.policy != governed[name]:

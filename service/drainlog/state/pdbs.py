@@ -31,6 +31,6 @@ class PdbIndex:
 
 
 def _bucket(pdb: PdbFact) -> tuple[str, str, str]:
-    """Filed under one label that every selected pod must have, if there is one."""
+    """The PDB's key in the index: one label that every selected pod must have, if there is one."""
     key, value = min(exact_labels(pdb.selector).items(), default=("", ""))
     return pdb.namespace, key, value

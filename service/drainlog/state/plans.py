@@ -16,7 +16,7 @@ def requested(state: State, position: int, decision: PlanRequested) -> None:
     plan = state.stored.plan
     plan.request = position
     if not plan.unexamined:  # what changes during a long search calls for another one afterwards
-        plan.searched = (state.stored.room_version, decision.standings)
+        plan.searched = (state.stored.room_version, decision.status_checksum)
 
 
 def made(state: State, at: Instant, event: PlanMade) -> None:

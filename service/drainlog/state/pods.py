@@ -33,12 +33,12 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
 
 
 def _moment(state: State, own: Instant, at: Instant) -> Instant:
-    """While the watch is listing or catching up, the change may be days old, and only the pod knows when it was."""
+    """When a change happened: by the pod's own time while the watch catches up, since it may be days old."""
     return min(own, at) if state.stored.stale and Kind.POD in state.stored.stale else at
 
 
 def pod_touched(state: State, pod: PodFact, at: Instant) -> None:
-    """What follows from any change, even of a condition alone."""
+    """Updates what depends on any change of a pod, even of a condition alone."""
     if pod.uid in state.index.replacing:
         displaced.pod_progressed(state, pod, at)
     if pod.uid in state.stored.attempts and (attempt := state.attempt(pod.uid, Evict.TYPE)):

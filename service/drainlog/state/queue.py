@@ -30,7 +30,7 @@ Subscription: TypeAlias = tuple[Topic, str]
 
 
 class Level(IntEnum):
-    """Nodes come first, so that a policy sees their drains ended and their reasons up to date."""
+    """The order of reconciles: nodes first, so that a policy sees their drains and reasons up to date."""
 
     NODE = 0
     POOL = 1

@@ -44,7 +44,7 @@ class Attempt(Remembered):
 
     @property
     def turned_down(self) -> bool:
-        """A definite no, as opposed to an outage. A broken admission webhook gives a 500."""
+        """Whether the answer was a definite no, and not an outage. A broken admission webhook gives a 500."""
         return self._ended_in(Result.REFUSED) or (self.outcome is not None and self.outcome.status == 500)
 
     @property
@@ -169,7 +169,7 @@ class PlannedStep(Remembered):
 
     @property
     def order(self) -> tuple[bool, bool, int]:
-        """Machines come first, since the pods of other steps may be meant for them too."""
+        """A sort key: steps with a new machine first, since the pods of other steps may be meant for it too."""
         return not self.key, self.offering is None, self.id
 
 
@@ -179,7 +179,7 @@ class Planning(Remembered):
     last_step: int = 0
     request: int | None = None  # the position of the one that the planner is working on
     answered_at: Instant = 0
-    searched: tuple[int, int] | None = None  # the room version and the standings that the last search began with
+    searched: tuple[int, int] | None = None  # the room version and status checksum at the last search's start
     unexamined: tuple[str, ...] = ()
 
 

@@ -62,7 +62,7 @@ def pod_changed(state: State, old: PodFact | None, new: PodFact | None, at: Inst
 
 
 def _keeps_names(pod: PodFact) -> bool:
-    """Its successor is made only once it has stopped, however long that takes."""
+    """Whether the pod's successor is made only once it has stopped, however long that takes."""
     return pod.owner is not None and pod.owner.kind in ("StatefulSet", "DaemonSet")
 
 

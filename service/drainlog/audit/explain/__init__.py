@@ -24,7 +24,7 @@ MAX_SUBJECT_CHARS = 600
 
 
 def parse_subject(text: str) -> tuple[str, str]:
-    """The kind, and the name with its namespace if it has one. It takes kubectl's spellings."""
+    """Splits a subject, in any of kubectl's spellings, into its kind and its name with any namespace."""
     parts = text.split("/")
     if len(text) > MAX_SUBJECT_CHARS or len(parts) > 3 or not all(parts) or not text.isprintable():
         raise BadInput(

@@ -108,7 +108,7 @@ def _summary(moment: Moment, row: DrainRow, drain: DrainFacts, ended_at: Instant
     if ended_at is None:
         lead = f"{row.node} has" if moment.is_present else f"At {stamp(moment.at)}, {row.node} had"
         phase = f" It {'is' if moment.is_present else 'was'} in the phase {drain.phase}."
-        return f"{lead} been draining for {took} ({cause}).{phase * (drain.phase != Phase.DRAINING)}"
+        return f"{lead} been draining for {took} ({cause}).{'' if drain.phase == Phase.DRAINING else phase}"
     if row.phase == Phase.DONE and ended_at == row.started_at:
         return f"{row.node} was removed at {stamp(ended_at)}, without being drained ({cause})."
     if row.phase == Phase.DONE:
@@ -118,7 +118,7 @@ def _summary(moment: Moment, row: DrainRow, drain: DrainFacts, ended_at: Instant
 
 async def _tell_what_waits(moment: Moment, answer: Explanation, row: DrainRow, blockers: list[BlockerRow]) -> None:
     if blockers:
-        others = f" ({count(len(blockers) - 1, 'more blocker')} besides)" * (len(blockers) > 1)
+        others = f" ({count(len(blockers) - 1, 'more blocker')} besides)" if len(blockers) > 1 else ""
         answer.add("Held by", blocker_text(blocker_of(blockers[0])) + others)
     now: DrainStateRow | None = None
     if moment.is_present:
@@ -128,11 +128,11 @@ async def _tell_what_waits(moment: Moment, answer: Explanation, row: DrainRow, b
     if now and (waiting := now.pods_waiting - now.pods_blocking) > 0:
         daemons = min(waiting, now.daemon_pods_waiting)
         kinds = [count(n, noun) for n, noun in ((waiting - daemons, "pod"), (daemons, "DaemonSet pod")) if n]
-        answer.add("Waiting", " and ".join(kinds) + ", behind it" * (bool(blockers) and daemons == waiting))
+        answer.add("Waiting", " and ".join(kinds) + (", behind it" if blockers and daemons == waiting else ""))
 
 
 async def _tell_wait(moment: Moment, answer: Explanation, row: DrainRow) -> None:
-    """For how long the node was due before its drain could start, and what stood longest in the way."""
+    """Adds how long the node was due before its drain could start, and what stood longest in the way."""
     waits: list[DeferralRow] = []
     for wait in reversed(await moment.rows(DeferralRow, node=row.node)):
         if wait.until == (waits[-1].since if waits else row.started_at):
@@ -176,7 +176,7 @@ async def _next_step(
         undo = f"drain {row.node} --cancel" if row.reason == Reason.MANUAL else f"hold {row.node}"
         return f"remove the machine, or give the node back with `drainlog {undo}`"
     if not blockers:
-        return "the machine has yet to go; look at what terminates it" * (drain.phase == Phase.TERMINATING)
+        return "the machine has yet to go; look at what terminates it" if drain.phase == Phase.TERMINATING else ""
     guards = policy is not None and policy.mode != Mode.OBSERVE
     node = None if own else await moment.activity(row.node)
     guard = "set the policy's mode to Guard" if node and node.mode_cause == "policy" else "run with --mode guard"
@@ -187,7 +187,7 @@ async def _next_step(
     elif drain.deadline or (policy and "terminationGracePeriod" in policy.settings):
         options += [] if guards else [guard]
     elif row.nodeclaim:
-        options.append("give its NodePool a terminationGracePeriod" + f" and {guard}" * (not guards))
+        options.append("give its NodePool a terminationGracePeriod" + ("" if guards else f" and {guard}"))
     blocker = blockers[0]
     pod, _ = await moment.last_seen(f"{blocker.namespace}/{blocker.pod}") if blocker.pod else (None, False)
     options.append(describe(blocker_of(blocker), row.node, pod.workload if pod else "").remedy)

@@ -38,7 +38,7 @@ class Moment:
     def __init__(
         self, conn: Connection, cluster: str, at: Instant, position: int, start: int, is_present: bool, note: str
     ) -> None:
-        """The log starts after position `start`, which is 0 unless it has been pruned."""
+        """Views the log at `position`. It starts after `start`, which is 0 unless it has been pruned."""
         self.conn, self.cluster, self.at, self.position = conn, cluster, at, position
         self.is_present, self.note = is_present, note
         self._start = start
@@ -54,7 +54,7 @@ class Moment:
             if position == 0 and start == 0:
                 raise BadInput(f"nothing had been recorded by {stamp(at)}. Give a later time.")
             note = f"{stamp(at)}, before the log starts. Only what the history tables keep of it is known"
-            return cls(conn, cluster, at, position, start, False, note * (position < start))
+            return cls(conn, cluster, at, position, start, False, note if position < start else "")
         note = "" if live else f"{stamp(latest)}, where the record ends"
         return cls(conn, cluster, latest, head.position, start, True, note)
 
@@ -99,7 +99,7 @@ class Moment:
         return await last_record_about(self.conn, self.cluster, pod, f"{Kind.POD}.observed", head.position) is not None
 
     async def _at_start(self, pod: str) -> PodFact | None:
-        """Pruning leaves a quiet pod in the checkpoint alone."""
+        """Finds the pod in the checkpoint that pruning left, the only record of a pod that has not changed since."""
         if self._starting_pods is None:
             state = await load_state(self.conn, self.cluster, self._start)
             self._starting_pods = {fact.subject(): fact for fact in state.of(PodFact).values()}
@@ -125,7 +125,7 @@ class Moment:
         return policy
 
     async def tell_gaps(self, answer: Explanation, since: Instant | None, until: Instant) -> None:
-        """Those since a story began, or else those of the last day."""
+        """Adds the watch gaps since `since` to the answer, or else those of the last day."""
         began, since = since, until - DAY if since is None else since
         rows = [row for kind in (Kind.NODE, Kind.POD) for row in await self.rows(WatchGapRow, kind=kind)]
         gaps: list[WatchGapRow] = []

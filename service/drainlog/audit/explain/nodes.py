@@ -35,7 +35,7 @@ async def explain_node(moment: Moment, name: str) -> Explanation:
     else:
         await _not_draining(moment, answer, name)
     for row in drains[-1:]:
-        more = f" It is the last of {len(drains)} such." * (len(drains) > 1)
+        more = f" It is the last of {len(drains)} such." if len(drains) > 1 else ""
         answer.add(
             "Earlier", f"a drain ({row.reason}) from {stamp(row.started_at)} was cancelled: {end_text(row)}.{more}"
         )
@@ -84,7 +84,7 @@ async def _tell_outlook(
         limit = Blocker("mode", node.mode_cause or "", figures={"mode": node.mode, "problem": node.problem})
         answer.add("Mode", f"no drain would start here: {blocker_text(limit)}")
     if policy is None:
-        answer.add("Policy", "none, so it is drained only by hand" * (node.problem is None))
+        answer.add("Policy", "none, so it is drained only by hand" if node.problem is None else "")
         return
     if node.expires_at is None:
         answer.add("Expires", "never")

@@ -47,7 +47,7 @@ def end_text(row: DrainRow) -> str:
 def cause_text(drain: DrainFacts) -> str:
     lifetime = drain.evidence.get("expireAfter")
     reason = f"Expired at {lifetime}" if drain.reason == Reason.EXPIRED and lifetime else drain.reason
-    return f"{reason}, started by {actor_name(drain.actor)}{'; inferred' * drain.inferred}"
+    return f"{reason}, started by {actor_name(drain.actor)}{'; inferred' if drain.inferred else ''}"
 
 
 def overrode_text(row: PodDisruptionRow) -> str:

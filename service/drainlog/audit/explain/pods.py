@@ -182,13 +182,14 @@ async def explain_workload(moment: Moment, workload: str) -> Explanation:
             namesakes = [other for other in known if other.rpartition("/")[2] == workload.rpartition("/")[2]]
             raise UnknownName("workload", workload, namesakes or known)
         answer.summary = f"No pod of {workload} has been disrupted."
-        answer.add("Runs on", ", ".join(nodes[:_TOLD]) + ", ..." * (len(nodes) > _TOLD))
+        answer.add("Runs on", ", ".join(nodes[:_TOLD]) + (", ..." if len(nodes) > _TOLD else ""))
     await _tell_what_it_holds(moment, answer, workload)
     outages = [row for row in await moment.rows(ShortfallRow, kind=ZERO_READY, name=workload) if row.since <= moment.at]
     if outages:
         last = outages[-1]
         text = f"for {roughly(moment.lasted(last))} from {stamp(last.since)}"
-        text += ", and still" * bool(moment.current([last]))
+        if moment.current([last]):
+            text += ", and still"
         if len(outages) > 1:
             text += f"; {len(outages):,} times and {roughly(sum(map(moment.lasted, outages)))} in all"
         answer.add("No Ready pod", text)
@@ -205,9 +206,9 @@ async def _tell_disruptions(moment: Moment, answer: Explanation, rows: list[PodD
     for row in rows[:_TOLD]:
         text = f"{row.pod} {_happened(row)}" + (f", despite {overrode_text(row)}" if row.overrode else "")
         for drain in await moment.rows(DrainRow, id=row.disruption_id) if row.disruption_id else ():
-            text += f" ({drain.reason}{'; inferred' * drain.inferred})"
+            text += f" ({drain.reason}{'; inferred' if drain.inferred else ''})"
         landed = pod_facts(row, moment.at).replacement_node
-        answer.add(f"{roughly(moment.at - row.at)} ago", text + f". Moved to {landed}" * bool(landed))
+        answer.add(f"{roughly(moment.at - row.at)} ago", f"{text}. Moved to {landed}" if landed else text)
 
 
 async def _tell_what_it_holds(moment: Moment, answer: Explanation, workload: str) -> None:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from drainlog.audit.lint import nodes, pdbs, pods, policies, shields
+from drainlog.audit.lint import nodes, pdbs, pods, policies, protections
 from drainlog.audit.lint.exposure import Exposure, exposure_of
 from drainlog.audit.lint.findings import Finding, Findings, Severity
 from drainlog.audit.reports import Shown
@@ -23,7 +23,7 @@ class LintReport(Shown):
 
 
 def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: str = "") -> LintReport:
-    """For a state that `look_again` has been through in mode Manage. `idle` says why drainlog starts no drains."""
+    """Runs every check on a state after `look_again` in mode Manage. `idle` says why drainlog starts no drains."""
     found = Findings()
     # The first to expire come first, so a finding that is about many has the figures of the most urgent.
     places = sorted(
@@ -34,7 +34,7 @@ def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: s
     for place in places:
         groups.setdefault(place.group, []).append(place)
         policies.check_conflict(found, place)
-        shields.check_node_annotations(found, place)
+        protections.check_node_annotations(found, place)
         nodes.check_cordon(found, place, now, from_dump)
         nodes.check_request(found, state, place.node, now, idle)
     for group in groups.values():
@@ -62,7 +62,7 @@ def _check_pods(found: Findings, state: State, places: list[Exposure], now: Inst
             if not pod.active:
                 continue
             if pod.annotations:
-                shields.check_pod_annotations(found, pod, place, now)
+                protections.check_pod_annotations(found, pod, place, now)
             if place is None or pod.mirror:
                 continue
             if (left := tolerant.get(pod.needs.tolerations)) is None:

@@ -15,7 +15,7 @@ class Severity(StrEnum):
 
 
 class Code(StrEnum):
-    """Scripts rely on the values. Findings are listed in this order."""
+    """The kinds of finding, in the order in which they are listed. Scripts rely on the values."""
 
     POLICY_BROKEN = "policy-broken"
     POLICY_CONFLICT = "policy-conflict"
@@ -64,7 +64,7 @@ class Findings:
         self._found: dict[tuple[Code, str, str], tuple[str, Evidence, set[str]]] = {}
 
     def add(self, code: Code, subject: str, problem: str, fix: str, figures: Evidence, *about: str) -> None:
-        """Findings that agree in code, subject and problem are one, which is about all of their objects."""
+        """Adds a finding, merged with any that has the same code, subject and problem."""
         self._found.setdefault((code, subject, problem), (fix, figures, set()))[2].update(about)
 
     def ranked(self) -> list[Finding]:

@@ -11,7 +11,7 @@ UNREADY_FOR_LONG: Duration = 10 * MINUTE  # anything shorter may be a start or a
 
 
 def check_pdbs(found: Findings, pod: PodFact, pdbs: list[PdbFact], now: Instant) -> None:
-    """For a pod that a drain would evict, and the PDBs that select it."""
+    """Checks the PDBs that select a pod that a drain would evict."""
     if len(pdbs) > 1:
         listed = tuple(pdb.name for pdb in pdbs)
         problem = f"PDBs {' and '.join(listed)} select the same pods, and the API server refuses to evict those."

@@ -10,7 +10,7 @@ from drainlog.state.cluster import State
 
 
 def check_pod(found: Findings, state: State, pod: PodFact, place: Exposure, left: bool) -> None:
-    """`left`: drains do not evict it."""
+    """Checks what a drain would do to a pod. `left` means that drains do not evict it."""
     if not place.drainable:
         return
     if left and not pod.daemon:

@@ -121,7 +121,7 @@ def _unready_since(node: NodeFact) -> Instant:
 
 
 def check_expiry(found: Findings, state: State, group: Sequence[Exposure], now: Instant) -> None:
-    """For the nodes of one policy."""
+    """Checks when and how the nodes of one policy expire."""
     for place in group:
         if place.expires_at is not None and place.expiry_period is None:
             found.add(

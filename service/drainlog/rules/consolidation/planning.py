@@ -27,7 +27,7 @@ def decide_planning(state: State, ctx: Context) -> list[Decision]:
         if not ctx.reached(plan.answered_at + max(SHORTEST_PAUSE, PAUSE_PER_NODE * len(state.nodes))):
             return []
     rule = "resume" if plan.unexamined else "cluster-changed"
-    return [PlanRequested(rule=rule, evidence={"sources": found.candidates}, standings=found.checksum)]
+    return [PlanRequested(rule=rule, evidence={"sources": found.candidates}, status_checksum=found.checksum)]
 
 
 def undone_breaker(state: State, pool: Pool, ctx: Context) -> BreakerSet | None:

@@ -36,14 +36,14 @@ def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None,
     if (
         enforced
         and place.expires_at is not None
-        and (shield := pod_protection(pod, Context(max(now, place.expires_at))))
+        and (protection := pod_protection(pod, Context(max(now, place.expires_at))))
     ):
         found.add(
             Code.ANNOTATION_OVERRIDDEN,
             subject,
-            f"{policy.title} has enforceExpireAfter, which evicts these pods in spite of {shield.name}.",
+            f"{policy.title} has enforceExpireAfter, which evicts these pods in spite of {protection.name}.",
             "Run them in a pool without enforceExpireAfter, or give them a PDB, which holds until the deadline.",
-            {"annotation": shield.name, "policy": policy.title},
+            {"annotation": protection.name, "policy": policy.title},
             pod.subject(),
         )
 
@@ -54,16 +54,16 @@ def check_node_annotations(found: Findings, place: Exposure) -> None:
         value = node.annotations.get(key, "false")
         if value.lower() != "false" and not (node.held if key == names.HOLD else value == "true"):
             _invalid(found, place.group, node, key, '"true", the only value that counts on a node')
-    if (shield := node_protection(node)) is None:
+    if (protection := node_protection(node)) is None:
         return
-    if shield.name == names.SCALE_DOWN_DISABLED and place.karpenter_disrupts:
-        _ignored(found, place.group, node, shield.name)
+    if protection.name == names.SCALE_DOWN_DISABLED and place.karpenter_disrupts:
+        _ignored(found, place.group, node, protection.name)
     if place.expires_at is not None:
         fix = "Recreate them in a pool whose expireAfter is Never."
         if not place.karpenter_expires:
             fix = f"Run `drainlog hold NODE`, which sets {names.HOLD}."
-        problem = f"{shield.name} on a node does not stop it from expiring."
-        found.add(Code.ANNOTATION_OVERRIDDEN, place.group, problem, fix, {"annotation": shield.name}, node.name)
+        problem = f"{protection.name} on a node does not stop it from expiring."
+        found.add(Code.ANNOTATION_OVERRIDDEN, place.group, problem, fix, {"annotation": protection.name}, node.name)
 
 
 def _invalid(found: Findings, subject: str, fact: PodFact | NodeFact, key: str, valid: str) -> None:
