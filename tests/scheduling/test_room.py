@@ -25,7 +25,7 @@ from drainlog.model.policy import (
 )
 from drainlog.model.scheduling import PodTerm, Requirement, Spread, Taint
 from drainlog.model.units import HOUR, SECOND
-from drainlog.rules.placement.capacity import Search, check_room, find_room
+from drainlog.rules.placement.capacity import RoomSearch, check_room, find_room
 from drainlog.rules.placement.offerings import offerings_for, offerings_of
 from drainlog.state import checkpoint
 from drainlog.state.cluster import State
@@ -212,7 +212,7 @@ def test_answers_depend_neither_on_earlier_questions_nor_on_the_order_of_facts(s
     def answers(state, search=None):
         return [find_room(state, state.nodes[f"n{i}"], Context(0), search) for i in range(6)]
 
-    search = Search(state)
+    search = RoomSearch(state)
     shared = answers(state, search)
     search.close()
     assert shared == answers(state) == answers(restored)

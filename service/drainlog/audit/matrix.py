@@ -2,7 +2,7 @@
 
 import msgspec
 
-from drainlog.model.policy import Budget, Consolidation, Mode, Reason, Settings
+from drainlog.model.policy import Budget, Mode, Reason, Settings
 from drainlog.model.units import format_duration
 from drainlog.rules.table import CASES, Case, Effect, case_of, grace_period
 from drainlog.state.policies import Policy
@@ -69,7 +69,7 @@ def policy_matrix(policy: Policy) -> Matrix:
             deadline_source=None if period is None else field,
             budget=Effect.IGNORED if budgeted and not budgets else case.budget,
             budgets=budgets,
-            off=_why_off(case.reason, policy),
+            off=case.spec.why_off(policy) if policy.mode is Mode.MANAGE else f"the mode is {policy.mode}",
         )
         rows.append(row)
     return Matrix(policy.title, policy.mode, rows)
@@ -96,21 +96,3 @@ def _budget(budget: Budget) -> str:
     if (window := budget.window) is None:
         return str(budget.nodes)
     return f"{budget.nodes} for {format_duration(window.duration)} from {window.schedule} {window.time_zone}"
-
-
-def _why_off(reason: Reason, policy: Policy) -> str | None:
-    settings = policy.settings
-    if policy.mode is not Mode.MANAGE:
-        return f"the mode is {policy.mode}"
-    match reason:
-        case Reason.UNHEALTHY if not settings.repair:
-            return "repair is not set"
-        case Reason.EXPIRED if settings.expire_after is None:
-            return "expireAfter is Never"
-        case Reason.DRIFTED if settings.desired_node is None and not policy.node_pool:
-            return "desiredNode is not set, so only a NodeClaim's Drifted condition counts"
-        case Reason.EMPTY | Reason.UNDERUTILIZED if settings.consolidate_after is None:
-            return "consolidateAfter is Never"
-        case Reason.UNDERUTILIZED if settings.consolidation_policy is Consolidation.WHEN_EMPTY:
-            return "consolidationPolicy is WhenEmpty"
-    return None

@@ -14,14 +14,13 @@ from drainlog.model.inputs import Removed, WatchSynced, WatchUnavailable
 from drainlog.model.plans import NEW_MACHINE, Step
 from drainlog.model.policy import Mode, Offering, Reason
 from drainlog.model.units import Instant, Price, format_price, to_datetime
-from drainlog.model.wording import figures_text
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
 from drainlog.rules.placement import reservations
 from drainlog.rules.pods import force, protection
 from drainlog.rules.pods.evictions import awaited_pods
-from drainlog.rules.reasons import causes
 from drainlog.rules.start.eligibility import mode_blocker
+from drainlog.rules.table import SPECS
 from drainlog.runtime.windows import WindowWatch
 from drainlog.scheduling.ranking import Ranking, labels_asked
 from drainlog.state import plans
@@ -86,10 +85,7 @@ def plan_cluster(state: State, now: Instant, only: str | None = None) -> Cluster
     if state.policies.consolidating:
         snapshot = plan_input(state)._replace(unexamined=())
         made, steps, kept = make_plan(snapshot, _ALL_THE_EFFORT, explain=True)
-        plans.made(state, now, made)
-        for planned in state.stored.plan.steps.values():  # the service takes a large plan up over a minute or two
-            planned.since = min(planned.since, now)
-        state.review_everything()
+        plans.made(state, now, made, per_second=len(state.nodes) + 1)  # the service takes it up over a minute or two
         engine.step(state, [], now)
     step_of = {removal.node: step for step in steps for removal in step.removals}
     nodes = [
@@ -147,14 +143,10 @@ def _why_idle(node: Node) -> str:
 
 
 def _why_due(state: State, node: Node, reason: str, now: Instant) -> str:
-    if reason == Reason.UNDERUTILIZED:
+    if (spec := SPECS[reason]).planned:
         return _why_planned(state, node)
-    evidence = next((c.evidence for c in causes(state, node, Context(now)) if c.reason == reason), {})
-    if reason == Reason.EMPTY:
-        return "it has no pod that needs a new home"
-    if reason == Reason.EXPIRED and evidence:
-        return f"it was created at {evidence['created']}, and expireAfter is {evidence['expireAfter']}"
-    return figures_text(evidence) or "its drain has begun"
+    cause = spec.detect(state, node, Context(now))
+    return (cause and spec.describe(cause.evidence)) or "its drain has begun"
 
 
 def _why_planned(state: State, node: Node) -> str:

@@ -67,10 +67,7 @@ def find_condition(conditions: tuple[Condition, ...], name: str) -> Condition | 
 
 
 def is_true(conditions: tuple[Condition, ...], name: str) -> bool:
-    for condition in conditions:
-        if condition.type == name:
-            return condition.status == "True"
-    return False
+    return (condition := find_condition(conditions, name)) is not None and condition.status == "True"
 
 
 class NodeFact(Fact, frozen=True):
@@ -97,7 +94,7 @@ class NodeFact(Fact, frozen=True):
 
     @property
     def starting_up(self) -> bool:
-        """A node is Ready before these taints are lifted."""
+        """Whether it still has a start-up taint. A node is Ready before those are lifted."""
         return any(taint.key.endswith(names.START_UP_TAINTS) for taint in self.taints)
 
     @property
@@ -159,7 +156,7 @@ class PodFact(NamespacedFact, frozen=True):
 
     @property
     def reschedulable(self) -> bool:
-        """It will need room elsewhere. A StatefulSet's pod is replaced only after it has gone."""
+        """Whether it will need room elsewhere. A StatefulSet's pod is replaced only after it has gone."""
         if self.owner is None:
             return self.active
         if self.owner.kind == "StatefulSet":
@@ -168,12 +165,12 @@ class PodFact(NamespacedFact, frozen=True):
 
     @property
     def left_by_drains(self) -> bool:
-        """Evicting it is pointless: it is a static pod, or it tolerates the taint and could come straight back."""
+        """Whether evicting it is pointless: it is static, or it tolerates the taint and could come straight back."""
         return self.mirror or any(map(self.needs.tolerates, _DRAIN_TAINTS))
 
     @property
     def workload(self) -> str:
-        """Such as `deployment/default/web`: the name that outlives pods and rollouts."""
+        """The name that outlives pods and rollouts, such as `deployment/default/web`."""
         kind, name = (self.owner.kind, self.owner.name) if self.owner else ("Pod", self.name)
         suffix = self.labels.get("pod-template-hash")
         if kind == "ReplicaSet" and suffix and name.endswith(f"-{suffix}"):

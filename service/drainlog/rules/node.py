@@ -1,15 +1,13 @@
 """All that is decided about one node by itself."""
 
 from drainlog.model.decisions import Decision, Deferred
-from drainlog.model.policy import Reason
 from drainlog.rules.consolidation.status import consolidation_status
 from drainlog.rules.drain.marks import correct_marks, report_progress
 from drainlog.rules.drain.phases import advance, conclude
 from drainlog.rules.drain.preparing import discard_replacements
 from drainlog.rules.external.tracking import notice_drain, track_drain
-from drainlog.rules.reasons import causes
 from drainlog.rules.start.eligibility import node_blocker
-from drainlog.rules.table import case_of
+from drainlog.rules.table import SPECS, case_of, causes
 from drainlog.state.assessments import Assessment, Due
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -32,7 +30,7 @@ def decide_node(state: State, node: Node, ctx: Context) -> tuple[list[Decision],
         for cause in causes(state, node, ctx)
     )
     found = Assessment(dues, consolidation_status(state, node, dues, ctx) if state.policies.consolidating else None)
-    if any(due.reason is Reason.MANUAL and due.blocker is None for due in dues):
+    if any(SPECS[due.reason].by_hand and due.blocker is None for due in dues):
         return [], found  # it starts in this batch, and takes over any marks rather than opening the node for a moment
     decisions = [] if dues else _no_longer_due(node)
     planned = found.status is not None and found.status.stays

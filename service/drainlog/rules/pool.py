@@ -4,17 +4,16 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, BreakerSet, CircuitBreaker, Decision, Deferred, DrainStarted, ReportPolicy
+from drainlog.model.decisions import Blocker, Decision, Deferred, DrainStarted, ReportPolicy
 from drainlog.model.facts import PolicyFact
 from drainlog.model.policy import Mode, Reason
-from drainlog.model.units import MINUTE, SECOND, Duration
+from drainlog.model.units import SECOND, Duration
 from drainlog.rules.consolidation.checks import room_for_step
-from drainlog.rules.consolidation.planning import undone_breaker
 from drainlog.rules.external.guard import take_on
-from drainlog.rules.placement.capacity import Room, Search, find_room
-from drainlog.rules.reasons import causes, drift
+from drainlog.rules.placement.capacity import Room, RoomSearch, find_room
 from drainlog.rules.retry import may_send
 from drainlog.rules.start import budgets
+from drainlog.rules.start.breakers import breaker_change
 from drainlog.rules.table import CASES, ENFORCED, Case, case_of
 from drainlog.state.cluster import State
 from drainlog.state.pools import Pool
@@ -23,12 +22,11 @@ from drainlog.state.records import Node
 
 MAX_LOOKS_FOR_ROOM = 100
 LOOK_TURN: Duration = 5 * SECOND
-NEWBORN_FOR: Duration = 10 * MINUTE  # a node that is drifted at this age was born so
 
 
 def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
     yield from _report(state, pool, ctx)
-    if breaker := _repair_breaker(state, pool) or _drift_breaker(state, pool, ctx) or undone_breaker(state, pool, ctx):
+    if breaker := breaker_change(state, pool, ctx):
         yield breaker
         return
     if taken := take_on(state, pool, ctx):
@@ -46,7 +44,7 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
     resting = _resting(state, [name for _, _, name, due in queue if due.reason is Reason.DRIFTED], ctx)
     waiting: dict[str, tuple[Reason, Blocker]] = {}
     shut: dict[int, Blocker] = {}  # starting one drain never opens the way for another
-    with closing(Search(state)) as search:
+    with closing(RoomSearch(state)) as search:
         for rank, _, name, due in queue:
             node, case = state.nodes[name], CASES[rank]
             if node.drain or (case.reason is Reason.DRIFTED and due.blocker is None and name in resting):
@@ -54,7 +52,7 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
             verdict: Blocker | Room | None = due.blocker or shut.get(rank)
             if verdict is None and (verdict := budgets.pool_blocker(state, pool, case, proposing=True)):
                 shut[rank] = verdict
-            if verdict is None and case.reason is Reason.UNDERUTILIZED:
+            if verdict is None and case.spec.planned:
                 verdict = room_for_step(state, node, ctx, search)
             elif verdict is None:
                 verdict = find_room(state, node, ctx, search) if case.must_fit else Room()
@@ -72,7 +70,7 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
 
 
 def _resting(state: State, drifted: list[str], ctx: Context) -> set[str]:
-    """Of very many nodes whose pods had nowhere to go, those whose turn it is not.
+    """Picks the nodes to skip this time, if very many have pods with nowhere to go.
 
     Looking for room for them all at every pod event would hold up the loop, and with it deadlines.
     """
@@ -88,12 +86,13 @@ def _resting(state: State, drifted: list[str], ctx: Context) -> set[str]:
 
 
 def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, ctx: Context) -> DrainStarted:
-    evidence = next(c.evidence for c in causes(state, node, Context(ctx.now)) if c.reason is case.reason)
+    cause = case.spec.detect(state, node, Context(ctx.now))
+    assert cause is not None
     return DrainStarted(
         node=node.name,
         node_uid=node.uid,
         rule=case.reason.lower(),
-        evidence=evidence | budgets.budget_figures(state, pool, case),
+        evidence=cause.evidence | budgets.budget_figures(state, pool, case),
         reason=case.reason,
         actor=names.DRAINLOG,
         phase=case.first_phase,
@@ -103,53 +102,6 @@ def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, ctx: Co
         moves=room.moves,
         saving=room.saving,
     )
-
-
-def _repair_breaker(state: State, pool: Pool) -> BreakerSet | None:
-    on = budgets.too_many_unhealthy(pool)
-    if on == (CircuitBreaker.REPAIR in state.breakers(pool.policy.uid).on):
-        return None
-    limit = budgets.REPAIR_LIMIT.of(len(pool.members))
-    return BreakerSet(
-        policy=pool.policy.name,
-        policy_uid=pool.policy.uid,
-        breaker=CircuitBreaker.REPAIR,
-        on=on,
-        rule=CircuitBreaker.REPAIR,
-        evidence={"unhealthy": len(pool.sick), "limit": limit, "poolSize": len(pool.members)},
-    )
-
-
-def _drift_breaker(state: State, pool: Pool, ctx: Context) -> BreakerSet | None:
-    """Replacing drifted nodes with drifted nodes would never end, whoever launches them."""
-    policy, breakers = pool.policy, state.breakers(pool.policy.uid)
-    if breakers.drift_began is None and CircuitBreaker.DRIFT in breakers.on:
-        return BreakerSet(
-            policy=policy.name, policy_uid=policy.uid, breaker=CircuitBreaker.DRIFT, on=False, rule="policy-changed"
-        )
-    if breakers.drift_began is None or CircuitBreaker.DRIFT in breakers.on:
-        return None
-    ctx.depend_on(Topic.NODES)
-    for name, dues in sorted(state.assessments.due.get(policy.uid, {}).items()):
-        node = state.nodes[name]
-        if not any(due.reason is Reason.DRIFTED for due in dues):
-            continue
-        newborn = breakers.drift_began < node.born and ctx.now < node.born + NEWBORN_FOR
-        if node.fact.ready and (newborn or _is_replacement(state, node)):
-            evidence = {"node": name} | (drift(node) or {})
-            return BreakerSet(
-                policy=policy.name,
-                policy_uid=policy.uid,
-                breaker=CircuitBreaker.DRIFT,
-                on=True,
-                rule=CircuitBreaker.DRIFT,
-                evidence=evidence,
-            )
-    return None
-
-
-def _is_replacement(state: State, node: Node) -> bool:
-    return any(state.destination(key) == node.name for key in state.stored.launches)
 
 
 def _report(state: State, pool: Pool, ctx: Context) -> Iterator[ReportPolicy]:

@@ -20,7 +20,7 @@ def doubled(first: Duration, times: int, longest: Duration) -> Duration:
 def may_send(
     state: State, action: Action, ctx: Context, longest: Duration = LONGEST_BACK_OFF, undoable: bool = False
 ) -> bool:
-    """`undoable` is for writes that others can take back before the watch shows them, which are then repeated."""
+    """Whether the action is due. An `undoable` one is repeated after success, if the watch never showed it."""
     attempt = state.attempt(action.target(), action.slot())
     if attempt is None:
         return True

@@ -1,13 +1,16 @@
 """What overrides what. The rules, `drainlog matrix` and the manual all read this one table."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
 
 from drainlog.model.decisions import Phase
 from drainlog.model.policy import Reason, Settings
-from drainlog.model.units import MINUTE, Duration
-
-ENFORCED_GRACE_PERIOD: Duration = 10 * MINUTE  # under enforceExpireAfter, if the policy gives none
+from drainlog.rules.reasons import drifted, empty, expired, manual, underutilized, unhealthy
+from drainlog.rules.reasons.spec import Cause, Period, ReasonSpec
+from drainlog.state.cluster import State
+from drainlog.state.queue import Context
+from drainlog.state.records import Node
 
 
 class Effect(StrEnum):
@@ -20,15 +23,19 @@ class Effect(StrEnum):
 
 
 class Case(NamedTuple):
-    reason: Reason
+    spec: ReasonSpec
     variant: str
     pod_do_not_disrupt: Effect
     pdb: Effect
     node_do_not_disrupt: Effect
     budget: Effect
     max_disrupted: Effect
-    pending_pods: Effect  # the brake: a pod that this policy displaced has no node yet
+    pending_pods: Effect  # a pod that this policy displaced has no node yet
     first_phase: Phase
+
+    @property
+    def reason(self) -> Reason:
+        return self.spec.reason
 
     @property
     def must_fit(self) -> bool:
@@ -37,39 +44,44 @@ class Case(NamedTuple):
 
 _S, _H, _I = Effect.STOPS, Effect.HOLDS, Effect.IGNORED
 
-# In the order in which reasons get their turn.
+# In the order in which reasons get their turn. Of a reason's rows, the first whose variant applies counts.
 # fmt: off
 CASES = (
-    MANUAL :=    Case(Reason.MANUAL,        "",                   _H, _H, _I, _I, _I, _I, Phase.DRAINING),
-    UNHEALTHY := Case(Reason.UNHEALTHY,     "", Effect.DELETED, Effect.DELETED, _I, Effect.OWN_LIMIT, _S, _I,
+    MANUAL :=    Case(manual.SPEC,        "",                   _H, _H, _I, _I, _I, _I, Phase.DRAINING),
+    UNHEALTHY := Case(unhealthy.SPEC,     "", Effect.DELETED, Effect.DELETED, _I, Effect.OWN_LIMIT, _S, _I,
                       Phase.DRAINING),
-    ENFORCED :=  Case(Reason.EXPIRED,       "enforceExpireAfter", Effect.EVICTED, _H, _I, _I, _S, _I, Phase.DRAINING),
-    EXPIRED :=   Case(Reason.EXPIRED,       "",                   _H, _H, _I, _S, _S, _S, Phase.DRAINING),
-    BOUNDED :=   Case(Reason.DRIFTED,       "with a TGP",         _H, _H, _S, _S, _S, _S, Phase.PREPARING),
-    DRIFTED :=   Case(Reason.DRIFTED,       "with no TGP",        _S, _S, _S, _S, _S, _S, Phase.PREPARING),
-    EMPTY :=     Case(Reason.EMPTY,         "",                   _S, _S, _S, _S, _S, _S, Phase.PROPOSED),
-    UNDERUSED := Case(Reason.UNDERUTILIZED, "",                   _S, _S, _S, _S, _S, _S, Phase.PROPOSED),
+    ENFORCED :=  Case(expired.SPEC,       "enforceExpireAfter", Effect.EVICTED, _H, _I, _I, _S, _I, Phase.DRAINING),
+    EXPIRED :=   Case(expired.SPEC,       "",                   _H, _H, _I, _S, _S, _S, Phase.DRAINING),
+    BOUNDED :=   Case(drifted.SPEC,       "with a TGP",         _H, _H, _S, _S, _S, _S, Phase.PREPARING),
+    DRIFTED :=   Case(drifted.SPEC,       "with no TGP",        _S, _S, _S, _S, _S, _S, Phase.PREPARING),
+    EMPTY :=     Case(empty.SPEC,         "",                   _S, _S, _S, _S, _S, _S, Phase.PROPOSED),
+    UNDERUSED := Case(underutilized.SPEC, "",                   _S, _S, _S, _S, _S, _S, Phase.PROPOSED),
 )
 # fmt: on
 
-_PLAIN = {case.reason: case for case in (MANUAL, UNHEALTHY, EXPIRED, DRIFTED, EMPTY, UNDERUSED)}
+_VARIANTS: dict[str, Callable[[str, Settings], bool]] = {
+    "enforceExpireAfter": lambda reason, settings: settings.enforce_expire_after,
+    "with a TGP": lambda reason, settings: grace_period(reason, settings)[0] is not None,
+    "with no TGP": lambda reason, settings: grace_period(reason, settings)[0] is None,
+}
+SPECS: dict[str, ReasonSpec] = {case.reason: case.spec for case in CASES}
+_ROWS = {reason: [case for case in CASES if case.reason == reason] for reason in SPECS}
 
 
-def case_of(reason: Reason, settings: Settings) -> Case:
-    if reason is Reason.EXPIRED and settings.enforce_expire_after:
-        return ENFORCED
-    if reason is Reason.DRIFTED and grace_period(reason, settings)[0] is not None:
-        return BOUNDED
-    return _PLAIN[reason]
+def causes(state: State, node: Node, ctx: Context) -> list[Cause]:
+    """Finds the reasons that apply to a node, in the order of the table."""
+    return [cause for spec in SPECS.values() if (cause := spec.detect(state, node, ctx))]
 
 
-def grace_period(reason: Reason, settings: Settings) -> tuple[Duration | None, str]:
-    """How long a drain for this reason may take, and the policy's field that says so."""
-    if reason is Reason.UNHEALTHY:
-        return 0, "repair"
-    period, field = settings.termination_grace_period, "terminationGracePeriod"
-    if reason in settings.termination_grace_period_by_reason:
-        period, field = settings.termination_grace_period_by_reason[reason], "terminationGracePeriodByReason"
-    if period is None and reason is Reason.EXPIRED and settings.enforce_expire_after:
-        return ENFORCED_GRACE_PERIOD, "enforceExpireAfter"
-    return period, field
+def case_of(reason: str, settings: Settings) -> Case:
+    for case in _ROWS[reason]:
+        if not case.variant or _VARIANTS[case.variant](reason, settings):
+            return case
+    raise AssertionError(f"no row of {reason} applies")
+
+
+def grace_period(reason: str, settings: Settings) -> Period:
+    spec, by_reason = SPECS[reason], settings.termination_grace_period_by_reason
+    if spec.reason in by_reason:
+        return spec.period(settings, (by_reason[spec.reason], "terminationGracePeriodByReason"))
+    return spec.period(settings, (settings.termination_grace_period, "terminationGracePeriod"))

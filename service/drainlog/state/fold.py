@@ -43,7 +43,7 @@ def apply(state: State, entry: Entry) -> None:
     elif isinstance(event, Decision):
         drains.decided(state, position, at, event)
     elif isinstance(event, PlanMade):
-        plans.made(state, at, event)
+        plans.made(state, at, event, plans.NODES_PER_SECOND)
     elif isinstance(event, Answered):
         drains.answered(state, at, event)
     else:

@@ -19,7 +19,8 @@ def requested(state: State, position: int, decision: PlanRequested) -> None:
         plan.searched = (state.stored.room_version, decision.status_checksum)
 
 
-def made(state: State, at: Instant, event: PlanMade) -> None:
+def made(state: State, at: Instant, event: PlanMade, per_second: int) -> None:
+    """Changes the plan, and gives each new step the time at which the rules take it up."""
     plan = state.stored.plan
     plan.request, plan.answered_at, plan.unexamined = None, at, event.unexamined
     for name in event.dropped:
@@ -43,7 +44,7 @@ def made(state: State, at: Instant, event: PlanMade) -> None:
                 state.touch(name)
     ahead = 0
     for planned in sorted(added, key=lambda planned: planned.order):
-        planned.since += ahead // NODES_PER_SECOND * SECOND
+        planned.since += ahead // per_second * SECOND
         ahead += len(planned.nodes)
     state.queue.add(PLANNER)
 

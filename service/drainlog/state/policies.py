@@ -1,4 +1,4 @@
-"""Which policy governs a node, with inheritance and the mode's ceilings applied."""
+"""Which policy governs a node, with inheritance and the limit of --mode applied."""
 
 from collections.abc import Iterable, Mapping
 
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from drainlog.model import names
 from drainlog.model.base import Value
 from drainlog.model.facts import NodeFact, NodePoolFact, PolicyFact
-from drainlog.model.policy import Budget, Consolidation, Mode, PoolTemplate, Settings
+from drainlog.model.policy import KARPENTER_REASONS, Budget, Consolidation, Mode, PoolTemplate, Reason, Settings
 from drainlog.model.scheduling import Selector, selects
 from drainlog.model.units import Price, parse_price
 
@@ -53,13 +53,18 @@ class Policies:
         self._pools = {name: _cap(_resolve(fact, {}), max_mode) for name, fact in pools.items()}
         self._none = _cap(Policy(), max_mode)
         self.by_uid = {policy.uid: policy for policy in (self._none, *self._own, *self._pools.values())}
-        self.karpenter_budgets: dict[str, tuple[Budget, ...]] = {
+        self._karpenter_budgets: dict[str, tuple[Budget, ...]] = {
             fact.name: fact.settings.budgets for fact in reversed(ordered) if fact.template is not None
         } | {fact.name: fact.settings.budgets for fact in ordered if isinstance(fact, NodePoolFact)}
         self.consolidating = any(policy.consolidates for policy in self.by_uid.values())
         self.windows = tuple(
             dict.fromkeys(b.window for p in self.by_uid.values() for b in p.settings.budgets if b.window)
         )
+
+    def left_to_karpenter(self, node_pool: str) -> set[Reason]:
+        """The reasons that a NodePool has not handed over, which it does by an unscheduled budget of 0."""
+        closed = [b for b in self._karpenter_budgets.get(node_pool, ()) if b.window is None and b.nodes.amount == 0]
+        return set(KARPENTER_REASONS).difference(*(budget.reasons for budget in closed))
 
     def governing(self, labels: Mapping[str, str]) -> Policy:
         matches = [policy for policy in self._own if selects(policy.selector, labels)]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from drainlog.model import names
 from drainlog.model.blockers import Wait, describe
-from drainlog.model.policy import BUDGETED_REASONS, KARPENTER_REASONS, Mode, Reason
+from drainlog.model.policy import BUDGETED_REASONS, Mode, Reason
 from drainlog.model.units import Duration, Instant
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.table import EXPIRED, grace_period
@@ -40,12 +40,11 @@ def exposure_of(state: State, node: Node, now: Instant) -> Exposure:
         if period is not None and (reason is not Reason.EXPIRED or expires_at is not None):
             periods[reason] = period, f"{policy.title} {field}"
 
-    closed = [b for b in state.policies.karpenter_budgets.get(pool or "", ()) if not (b.window or b.nodes.amount)]
     return Exposure(
         node=node,
         group=policy.title.lower() if policy.uid else f"nodepool/{pool}" if pool else "nodes",
         drainable=ours or claim is not None or pool is not None,
-        karpenter_disrupts=bool(pool) and not set(KARPENTER_REASONS) <= {r for b in closed for r in b.reasons},
+        karpenter_disrupts=bool(pool and state.policies.left_to_karpenter(pool)),
         expires_at=expires_at,
         karpenter_expires=their_expiry is not None and their_expiry == expires_at,
         expiry_period=min((periods[key][0] for key in (None, Reason.EXPIRED) if key in periods), default=None),

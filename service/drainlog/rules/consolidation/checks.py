@@ -7,7 +7,7 @@ from drainlog.model.facts import NodeFact
 from drainlog.model.policy import Reason, Settings
 from drainlog.model.units import SECOND, Price, format_price
 from drainlog.rules.placement import launches, reservations
-from drainlog.rules.placement.capacity import Room, Search
+from drainlog.rules.placement.capacity import Room, RoomSearch
 from drainlog.rules.placement.offerings import offerings_for
 from drainlog.scheduling.offerings import add_machine
 from drainlog.scheduling.packing import largest_first
@@ -26,7 +26,7 @@ MAX_PODS_UNDER_WAY = 500
 NODES_LOOKED_AT_PER_SECOND = 2000  # by starts: two a second among 1,000 nodes, and never fewer than one
 
 
-def room_for_step(state: State, node: Node, ctx: Context, search: Search) -> Room | Blocker:
+def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) -> Room | Blocker:
     for topic in (Topic.ROOM, Topic.NODES, Topic.STATUSES):
         ctx.depend_on(topic)
     step = state.planned_step(node.name)
@@ -34,8 +34,8 @@ def room_for_step(state: State, node: Node, ctx: Context, search: Search) -> Roo
     if blocker := search.promised(node):
         return blocker
     affordable = min(MAX_FAILED_CHECKS, max(MIN_FAILED_CHECKS, NODES_LOOKED_AT_IN_VAIN // len(state.nodes)))
-    if search.failed_checks >= affordable or _loop_is_busy(state, ctx):
-        search.failed_checks = MAX_FAILED_CHECKS  # the rest would get the same answer
+    search.spent = search.spent or search.failed_checks >= affordable or _loop_is_busy(state, ctx)
+    if search.spent:
         return Blocker("queued")
     if blocker := _step_waits(state, node, step, search):
         return blocker
@@ -67,7 +67,7 @@ def _loop_is_busy(state: State, ctx: Context) -> bool:
     return len(recent) * len(state.nodes) >= NODES_LOOKED_AT_PER_SECOND and not ctx.reached(min(recent) + SECOND)
 
 
-def _step_waits(state: State, node: Node, step: PlannedStep, search: Search) -> Blocker | None:
+def _step_waits(state: State, node: Node, step: PlannedStep, search: RoomSearch) -> Blocker | None:
     if step.offering is None:
         return None
     if step.key:
@@ -83,7 +83,7 @@ def _step_waits(state: State, node: Node, step: PlannedStep, search: Search) -> 
 
 
 def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move, ...] | Blocker:
-    """At the end of Proposed and of Preparing."""
+    """Checks a planned node's price and room again, at the end of Proposed and of Preparing."""
     step = state.planned_step(node.name)
     assert step is not None
     if blocker := _not_cheaper(state, node, drain, step):
@@ -99,7 +99,7 @@ def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move,
 
 
 def _not_cheaper(state: State, node: Node, drain: Drain, step: PlannedStep) -> Blocker | None:
-    """A provider that is out of a type may send another, and some of the step's nodes may have left the plan."""
+    """Checks that the step still saves money. The provider may have sent another type, or nodes left the plan."""
     settings = node.policy.settings
     for replacement in drain.replacements:
         price = sum(price_of(state.nodes[name].fact, settings) or 0 for name in step.nodes)
@@ -120,7 +120,7 @@ def saves_too_little(settings: Settings, saving: Price, price: Price) -> Blocker
 
 
 def _crowded(state: State, node: Node, homes: Sequence[NodeFact]) -> Blocker | None:
-    """The scheduler mixes the pods of drains that run together, so one's small pods may take another's only place."""
+    """Holds a node back unless its pods and those of open drains fit in any order, since the scheduler mixes them."""
     snapshot = state.snapshot
     drains = [n for n, d in reservations.open_drains(state) if d.own and d.reason == Reason.UNDERUTILIZED]
     waiting = state.index.unscheduled_replacements()
@@ -148,7 +148,7 @@ def _destinations(state: State, step: PlannedStep, ctx: Context) -> list[NodeFac
 
 
 def _reschedule(state: State, sources: list[Node], homes: Sequence[NodeFact]) -> tuple[Move, ...] | Blocker:
-    """The moves of the first source, if the pods of all find a place."""
+    """Places the pods of all these nodes, and gives the moves of the first."""
     snapshot = state.snapshot
     movers = [reservations.movers(state, source) for source in sources]
     ranking = Ranking(snapshot, homes, labels_asked(snapshot, (pod for pods in movers for pod in pods)))

@@ -5,7 +5,7 @@ from drainlog.model.decisions import Blocker, CircuitBreaker
 from drainlog.model.policy import Reason
 from drainlog.model.units import HOUR, Duration, format_instant
 from drainlog.rules.placement.reservations import is_destination
-from drainlog.rules.reasons import is_empty
+from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.start.budgets import tightest_budget
 from drainlog.rules.start.eligibility import mode_blocker, node_blocker
 from drainlog.rules.table import UNDERUSED
@@ -19,7 +19,7 @@ RECENT = "recent-pod-event"
 
 
 def consolidation_status(state: State, node: Node, dues: tuple[Due, ...], ctx: Context) -> ConsolidationStatus:
-    """For a node with no drain."""
+    """Says what consolidation may do with a node that has no drain."""
     visible_at = state.visible_at(node)
     visible = ctx.reached(visible_at)
     step = state.planned_step(node.name)

@@ -5,9 +5,11 @@ from drainlog.model.decisions import DrainEnded, Evidence, Mark, Phase
 from drainlog.model.marks import marks_on
 from drainlog.model.policy import Reason
 from drainlog.model.units import HOUR, MINUTE, Duration
-from drainlog.rules.reasons import Cause, requested
+from drainlog.rules.reasons.manual import requested
+from drainlog.rules.reasons.spec import Cause
 from drainlog.rules.retry import doubled
 from drainlog.rules.start.eligibility import is_kept, mode_blocker
+from drainlog.rules.table import SPECS
 from drainlog.state.cluster import State
 from drainlog.state.records import Drain, Node
 
@@ -37,7 +39,7 @@ def cancellation(state: State, node: Node, drain: Drain, causes: list[Cause]) ->
         return cancelled(node, "mode", blocker.figures | {"source": blocker.name})
     if drain.tainted_at is not None and Mark.TAINT not in marks_on(node.fact):
         return cancelled(node, "taint-removed", back_off=True)
-    if drain.reason == Reason.MANUAL:
+    if SPECS[drain.reason].by_hand:
         request = requested(node.fact)
         return None if request and request.valid else cancelled(node, "withdrawn")
     if not node.policy.uid:
@@ -45,6 +47,6 @@ def cancellation(state: State, node: Node, drain: Drain, causes: list[Cause]) ->
     if Reason.MANUAL not in drain.extra_reasons and (kept := next(filter(is_kept, state.pods(node.name)), None)):
         return cancelled(node, "keep", {"pod": kept.subject()})
     # A policy that was mended in a hurry stops the drains that the mistake began.
-    if drain.reason in (Reason.EXPIRED, Reason.DRIFTED) and all(cause.reason != drain.reason for cause in causes):
+    if SPECS[drain.reason].lapses and all(cause.reason != drain.reason for cause in causes):
         return cancelled(node, "no-longer-due")
     return None

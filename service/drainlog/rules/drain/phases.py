@@ -25,9 +25,9 @@ from drainlog.rules.drain.volumes import attached_volumes
 from drainlog.rules.external.attribution import last_claim
 from drainlog.rules.external.guard import write_deadline
 from drainlog.rules.pods import evictions, force
-from drainlog.rules.reasons import causes
 from drainlog.rules.retry import failure, may_send
 from drainlog.rules.start.eligibility import mode_blocker, skew_blocker
+from drainlog.rules.table import causes
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
@@ -68,7 +68,7 @@ def advance(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decisi
         blockers = failure(termination, "terminate")
         blockers += failure(state.attempt(node.uid, WriteDeadline.TYPE), "write the deadline")
         # Karpenter goes by the deadline on the claim, so there it still has to follow the policy.
-        moved = deadline.follow(node, drain, deadline.own_deadline(node, drain)) if node.claim else []
+        moved = deadline.record_deadline(node, drain, deadline.own_deadline(node, drain)) if node.claim else []
         awaited = evictions.awaited_pods(state, node, ctx)
         return moved or record_blockers(node, drain, blockers) or write_deadline(state, node, drain, awaited, ctx)
     if node.deleting and _unasked(state, node, drain):
@@ -85,7 +85,7 @@ def advance(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decisi
     if drain.phase is Phase.PREPARING:
         return preparing.prepare(state, node, drain, applying, ctx) or correct_marks(state, node, ctx)
     return (
-        deadline.follow(node, drain, deadline.own_deadline(node, drain))
+        deadline.record_deadline(node, drain, deadline.own_deadline(node, drain))
         or correct_marks(state, node, ctx)
         or _empty_and_release(state, node, drain, ctx)
     )

@@ -8,11 +8,13 @@ from drainlog.rules.consolidation.checks import recheck
 from drainlog.rules.drain.cancel import cancelled
 from drainlog.rules.placement.capacity import check_room
 from drainlog.rules.placement.launches import lost_launch, requests_for
-from drainlog.rules.reasons import Cause, drift, is_empty
+from drainlog.rules.reasons.drifted import drift
+from drainlog.rules.reasons.empty import is_empty
+from drainlog.rules.reasons.spec import Cause
 from drainlog.rules.retry import failure, may_send
 from drainlog.rules.start.budgets import budget_figures, pool_blocker
 from drainlog.rules.start.eligibility import node_blocker
-from drainlog.rules.table import Case, case_of
+from drainlog.rules.table import SPECS, Case, case_of
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
@@ -27,7 +29,7 @@ def confirm(state: State, node: Node, drain: Drain, causes: list[Cause], ctx: Co
         return [cancelled(node, "superseded", {"by": tuple(drain.extra_reasons)})]
     if not ctx.reached(drain.phase_at + PROPOSAL_WAIT):
         return []
-    case, pool = case_of(Reason(drain.reason), node.policy.settings), state.pools[node.policy.uid]
+    case, pool = case_of(drain.reason, node.policy.settings), state.pools[node.policy.uid]
     verdict = (
         _obstacle(state, node, case, causes, ctx)
         or pool_blocker(state, pool, case, proposing=False)
@@ -78,7 +80,7 @@ def prepare(state: State, node: Node, drain: Drain, causes: list[Cause], ctx: Co
 
     if not ctx.reached(drain.tainted_at + node.policy.settings.min_drain_time):
         return record_blockers(node, drain, [])
-    case = case_of(Reason(drain.reason), node.policy.settings)
+    case = case_of(drain.reason, node.policy.settings)
     verdict = _born_drifted(state, drain) or _obstacle(state, node, case, causes, ctx) or _room(state, node, drain, ctx)
     if isinstance(verdict, Blocker):
         return [cancelled(node, verdict.kind, _described(verdict), back_off=True)]
@@ -86,12 +88,12 @@ def prepare(state: State, node: Node, drain: Drain, causes: list[Cause], ctx: Co
 
 
 def _room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move, ...] | Blocker:
-    return (recheck if drain.reason == Reason.UNDERUTILIZED else check_room)(state, node, drain, ctx)
+    return (recheck if SPECS[drain.reason].planned else check_room)(state, node, drain, ctx)
 
 
 def _urgent(drain: Drain) -> bool:
     """A further reason that waits for no replacement."""
-    return drain.enforced or Reason.UNHEALTHY in drain.extra_reasons
+    return drain.enforced or any(SPECS[reason].urgent for reason in drain.extra_reasons)
 
 
 def _obstacle(state: State, node: Node, case: Case, causes: list[Cause], ctx: Context) -> Blocker | None:

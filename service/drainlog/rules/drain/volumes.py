@@ -8,7 +8,7 @@ from drainlog.state.records import Node
 
 
 def attached_volumes(state: State, node: Node, awaited: list[PodFact], ctx: Context) -> list[Blocker]:
-    """Those of pods that stay on the node to the end will never detach, and are not waited for."""
+    """Lists the volumes to wait for. Those of pods that stay on the node to the end will never detach."""
     attachments = state.index.attachments.get(node.name)
     if not attachments:
         return []

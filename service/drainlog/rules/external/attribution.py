@@ -52,7 +52,7 @@ def last_claim(node: Node, ctx: Context) -> NodeClaimFact | None:
 
 
 def attribute(state: State, node: Node, since: Instant, ctx: Context, until: Instant | None = None) -> Attribution:
-    """`until` is when an attempt was given up. Signs from after it are of the next."""
+    """Names the actor and reason of a drain. Signs from after `until`, when it was given up, are of the next."""
     claim = last_claim(node, ctx)
     cause, set_at = _cause(node, claim, since)
     if cause.lower() in _CAUSES and (until is None or set_at <= until):
@@ -75,7 +75,7 @@ def attribute(state: State, node: Node, since: Instant, ctx: Context, until: Ins
 
 
 def _cause(node: Node, claim: NodeClaimFact | None, since: Instant) -> tuple[str, Instant]:
-    """Karpenter takes the condition off when it gives up, and leaves it on a claim that it deletes."""
+    """Reads the claim's DisruptionReason, or the remembered one, since Karpenter takes it off when it gives up."""
     if claim and (condition := stated_cause(claim)):
         return condition.reason, condition.since or since
     if claim and claim.deleted is None and node.claim_cause and node.claim_cause[1] >= since - EVIDENCE_LEAD:
@@ -86,7 +86,7 @@ def _cause(node: Node, claim: NodeClaimFact | None, since: Instant) -> tuple[str
 def _kube_events(
     state: State, node: Node, claim: NodeClaimFact | None, since: Instant, ctx: Context
 ) -> list[KubeEventFact]:
-    """After downtime a drain is noticed long after its Events, so only those of an earlier attempt are left out."""
+    """Lists the Events about the node and its claim, however old, but for those of an earlier attempt."""
     found = []
     subjects: list[NodeFact | NodeClaimFact] = [node.fact, claim] if claim else [node.fact]
     for about in subjects:
@@ -116,7 +116,7 @@ def _from_event(event: KubeEventFact) -> Attribution | None:
 
 
 def _from_claim(node: Node, claim: NodeClaimFact, deleted: Instant) -> Attribution:
-    """Expiry, repair and a person's delete leave no label."""
+    """Infers why a claim was deleted, since expiry, repair and a person's delete leave no label."""
     if node.fact.deleted is not None and node.fact.deleted < deleted:
         return _by_hand(node.fact.deleted)
     evidence: Evidence = {"nodeClaim": claim.name, "deleted": format_instant(deleted)}
@@ -131,5 +131,5 @@ def _from_claim(node: Node, claim: NodeClaimFact, deleted: Instant) -> Attributi
 
 
 def _by_hand(deleted: Instant) -> Attribution:
-    """Karpenter always deletes the claim first."""
+    """Attributes a Node that was deleted before its claim, which Karpenter never does."""
     return Attribution(names.UNKNOWN_ACTOR, Reason.MANUAL, True, "node-deleted", {"deleted": format_instant(deleted)})

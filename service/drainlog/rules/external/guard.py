@@ -6,7 +6,7 @@ from drainlog.model.decisions import Blocker, Decision, DrainEscalated, Phase, W
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import KARPENTER_REASONS, Mode, Reason
 from drainlog.model.units import SECOND, Duration, Instant, format_instant
-from drainlog.rules.drain.deadline import Deadline, follow, policy_deadline
+from drainlog.rules.drain.deadline import Deadline, policy_deadline, record_deadline
 from drainlog.rules.external.attribution import UNKNOWN_REASON, last_claim
 from drainlog.rules.pods import evictions, force, protection
 from drainlog.rules.retry import URGENT_BACK_OFF, failure, may_send
@@ -43,12 +43,12 @@ def their_deadline(node: Node, ctx: Context) -> Deadline | None:
 
 
 def note_their_deadline(node: Node, drain: Drain, ctx: Context) -> list[Decision]:
-    """For a node that went before the last of its claim was seen."""
+    """Records Karpenter's deadline for a node that went before the last of its claim was seen."""
     theirs = their_deadline(node, ctx)
     if theirs is None or theirs.at == drain.deadline:
         return []
     outdated = drain.deadline is None or theirs.at < drain.deadline or drain.deadline_source.startswith("NodeClaim/")
-    return follow(node, drain, theirs) if outdated else []
+    return record_deadline(node, drain, theirs) if outdated else []
 
 
 def _expired(node: Node, drain: Drain, ctx: Context) -> bool:
@@ -64,7 +64,7 @@ def _reason_may_follow(node: Node, drain: Drain) -> bool:
 
 
 def _policy_deadlines(node: Node, drain: Drain, deletion: Instant, ctx: Context) -> list[Deadline | None]:
-    """`Unhealthy` would mean no grace at all, which is not for drainlog to infer."""
+    """Lists the deadlines that the policy gives. An inferred `Unhealthy` gets the usual period, and not none."""
     found: list[Deadline | None] = []
     if drain.enforced and node.expires_at is not None:  # a further reason, with a clock of its own
         found.append(policy_deadline(node, Reason.EXPIRED, max(deletion, node.expires_at)))
@@ -72,7 +72,7 @@ def _policy_deadlines(node: Node, drain: Drain, deletion: Instant, ctx: Context)
         return found
     settings = node.policy.settings
     if drain.reason in (*KARPENTER_REASONS, Reason.EXPIRED, Reason.MANUAL):
-        period, field = grace_period(Reason(drain.reason), settings)
+        period, field = grace_period(drain.reason, settings)
     else:
         period, field = settings.termination_grace_period, "terminationGracePeriod"
     return found if period is None else [*found, Deadline(deletion + period, f"{node.policy.title} {field}", period)]
@@ -83,7 +83,7 @@ def review(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decisio
     deletion = _deletion(node)
     if deletion is None and node.claim is None and drain.deadline is not None and last_claim(node, ctx):
         # The node's removal may be on its way, so the deadline stays on record. But nothing is being deleted now.
-        return follow(node, drain, Deadline(drain.deadline, drain.deadline_source, drain.period or 0))
+        return record_deadline(node, drain, Deadline(drain.deadline, drain.deadline_source, drain.period or 0))
     guarding = _may_guard(node)
     enforced = guarding and node.policy.settings.enforce_expire_after and _expired(node, drain, ctx)
     if enforced != drain.enforced:
@@ -91,15 +91,15 @@ def review(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decisio
     ours = _policy_deadlines(node, drain, deletion, ctx) if guarding and deletion else []
     deadline = min(filter(None, [their_deadline(node, ctx), *ours]), key=lambda option: option.at, default=None)
     if deadline is None or not guarding:
-        return follow(node, drain, deadline)
+        return record_deadline(node, drain, deadline)
     # Deleting the pods of every stuck node at once, on the day that Guard is switched on, would be an outage.
     taken_on = drain.guarded and drain.deadline is not None and drain.deadline <= max(ctx.now, deadline.at)
     at_once = taken_on or (ctx.now < deadline.at and not state.skewed)
-    return follow(node, drain, deadline, guarded=at_once, queued=not at_once)
+    return record_deadline(node, drain, deadline, guarded=at_once, queued=not at_once)
 
 
 def _overdue_in_hand(state: State, policy_uid: str, ctx: Context) -> list[str]:
-    """One that outlasts every allowance, say behind a webhook, gives up its place."""
+    """Names the overdue drains that Guard works on. One that outlasts every allowance gives up its place."""
     ctx.depend_on(Topic.NODES)
     return sorted(
         node.name
@@ -111,7 +111,7 @@ def _overdue_in_hand(state: State, policy_uid: str, ctx: Context) -> list[str]:
 
 
 def take_on(state: State, pool: Pool, ctx: Context) -> list[Decision]:
-    """The oldest of the overdue drains that wait, if `maxDisrupted` allows one more."""
+    """Takes on the oldest of the overdue drains that wait, if `maxDisrupted` allows one more."""
     queued = [
         (drain.deadline, node.name, node, drain)
         for name in pool.disrupted
@@ -120,7 +120,7 @@ def take_on(state: State, pool: Pool, ctx: Context) -> list[Decision]:
     if not queued or state.skewed or len(_overdue_in_hand(state, pool.policy.uid, ctx)) >= max_disrupted(pool):
         return []
     at, _, node, drain = min(queued, key=lambda entry: entry[:2])
-    return follow(node, drain, Deadline(at, drain.deadline_source, drain.period or 0), guarded=True)
+    return record_deadline(node, drain, Deadline(at, drain.deadline_source, drain.period or 0), guarded=True)
 
 
 def blockers(state: State, node: Node, drain: Drain, ctx: Context) -> list[Blocker]:
@@ -146,7 +146,7 @@ def enforce(state: State, node: Node, drain: Drain, awaited: list[PodFact], ctx:
 
 
 def write_deadline(state: State, node: Node, drain: Drain, awaited: list[PodFact], ctx: Context) -> list[Decision]:
-    """So that Karpenter ends the drain too, even if drainlog is down by then."""
+    """Puts the deadline on the NodeClaim, so that Karpenter ends the drain even if drainlog is down by then."""
     claim, deadline = node.claim, drain.deadline
     if deadline is None or not _may_guard(node):
         return _withdraw(state, node, drain, ctx)

@@ -19,7 +19,7 @@ from drainlog.state.records import Drain, Node
 
 
 def notice_drain(state: State, node: Node, ctx: Context) -> list[Decision]:
-    """For a node with no open drain."""
+    """Records a drain that someone else has begun, or late evidence of the last, on a node with no open drain."""
     if node.removed_at is not None and node.last_drain and node.last_drain.phase is Phase.DONE:
         return _amend(state, node, node.last_drain, ctx)
     since = _since(node, ctx)
@@ -56,7 +56,7 @@ def _since(node: Node, ctx: Context) -> Instant | None:
 
 
 def _may_roll_back(node: Node, ctx: Context) -> bool:
-    """Karpenter taints a node while its replacement starts, and evicts nothing until it has deleted the claim."""
+    """Whether Karpenter has only tainted the node. It evicts nothing until it has deleted the claim."""
     by_karpenter = node.peer_taint is not None and names.PEER_TAINTS[node.peer_taint[0]] == names.KARPENTER
     return by_karpenter and node.removed_at is None and _deleted_at(node, ctx) is None
 
@@ -104,7 +104,7 @@ def track_drain(state: State, node: Node, drain: Drain, ctx: Context) -> list[De
         return [DrainEnded(node=node.name, node_uid=node.uid, rule="aborted", phase=Phase.CANCELLED)]
 
     awaited = evictions.awaited_pods(state, node, ctx)
-    phase, blockers = _standing(state, node, drain, awaited, ctx)
+    phase, blockers = _observed_phase(state, node, drain, awaited, ctx)
     if phase is not drain.phase:
         return [PhaseChanged(node=node.name, node_uid=node.uid, rule="observed", phase=phase)]
     return (
@@ -116,12 +116,12 @@ def track_drain(state: State, node: Node, drain: Drain, ctx: Context) -> list[De
 
 
 def _out_of_sight(state: State, node: Node) -> bool:
-    """A deletion cannot be undone, so one that can no longer be seen is still going on."""
+    """Whether the claim was being deleted when claims became unreadable. A deletion cannot be undone."""
     claim = node.former_claim
     return Kind.NODE_CLAIM in state.stored.unreadable and claim is not None and claim.deleted is not None
 
 
-def _standing(
+def _observed_phase(
     state: State, node: Node, drain: Drain, awaited: list[PodFact], ctx: Context
 ) -> tuple[Phase, list[Blocker]]:
     claim = node.claim

@@ -22,17 +22,18 @@ class Room(NamedTuple):
     saving: Price = 0
 
 
-class Search:
+class RoomSearch:
     """Shares the work of reserving among the nodes that are asked about. Close it before anything is folded."""
 
     def __init__(self, state: State) -> None:
         self._state = state
         self._trial = ExitStack()
         self.failed_checks = 0
+        self.spent = False  # no more steps of the plan are checked in this look at the pool
         self.close()
 
     def close(self) -> None:
-        """It may be used again afterwards."""
+        """Gives up the room that was reserved. The search can be used again for the next drain."""
         self._trial.close()
         self._packer: Packer | None = None
         self._guests: dict[str, list[PodFact]] = {}
@@ -51,14 +52,14 @@ class Search:
         return self._flying
 
     def used(self, node: Node) -> Counter[str]:
-        """Of the limits of the node's pool."""
+        """How much of its NodePool's limits is taken."""
         pool, template = node.policy.node_pool, node.policy.template
         if template and template.limits and pool not in self._used:
             self._used[pool] = launches.pool_usage(self._state, pool)
         return self._used.get(pool, Counter())
 
     def packer(self, node: Node) -> Packer:
-        """For the pods of this node, which has no drain, once open drains have their room."""
+        """Reserves room for open drains, and gives a packer for the pods of this node, which has none."""
         if self._packer is None:
             self._trial.enter_context(self._state.snapshot.trial())
             self._packer, self._guests = reservations.reserve(self._state)
@@ -76,10 +77,10 @@ class Search:
             yield packer
 
 
-def find_room(state: State, node: Node, ctx: Context, search: Search | None = None) -> Room | Blocker:
-    """For a drain that is about to start."""
-    _follow(ctx)
-    own = search or Search(state)
+def find_room(state: State, node: Node, ctx: Context, search: RoomSearch | None = None) -> Room | Blocker:
+    """Finds nodes for the pods of a drain that is about to start, and the machines to launch for the rest."""
+    _depend_on_room(ctx)
+    own = search or RoomSearch(state)
     try:
         return own.promised(node) or _find(state, node, own)
     finally:
@@ -87,7 +88,7 @@ def find_room(state: State, node: Node, ctx: Context, search: Search | None = No
             own.close()
 
 
-def _find(state: State, node: Node, search: Search) -> Room | Blocker:
+def _find(state: State, node: Node, search: RoomSearch) -> Room | Blocker:
     pods = reservations.movers(state, node)
     if not pods:
         return Room()
@@ -108,8 +109,8 @@ def _find(state: State, node: Node, search: Search) -> Room | Blocker:
 
 
 def check_room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move, ...] | Blocker:
-    """For a drain in Proposed or Preparing, with no more machines than those that it has asked for."""
-    _follow(ctx)
+    """Finds nodes again for a drain in Proposed or Preparing, with no more machines than it has asked for."""
+    _depend_on_room(ctx)
     if blocker := reservations.promised(state).get(node.name):
         return blocker
     pods = reservations.movers(state, node)
@@ -131,11 +132,11 @@ def check_room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Mo
 
 
 def moves_of(pods: list[PodFact], packing: Packing) -> tuple[Move, ...]:
-    """In the order of placing, in which each is known to fit."""
+    """Lists the moves in the order of placing, in which each is known to fit."""
     subjects = {pod.uid: pod.subject() for pod in pods}
     return tuple(Move(uid, subjects[uid], to) for uid, to in packing.placed.items())
 
 
-def _follow(ctx: Context) -> None:
+def _depend_on_room(ctx: Context) -> None:
     ctx.depend_on(Topic.ROOM)
     ctx.depend_on(Topic.NODES)  # a provider's answer, which names a replacement, shows only here

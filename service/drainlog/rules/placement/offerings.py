@@ -67,6 +67,6 @@ def _completed(offering: Offering, policy: Policy) -> Offering:
 
 
 def _allowed(offering: Offering, policy: Policy) -> bool:
-    """A label that the offering leaves open is the provider's to choose, within the requirements."""
+    """Whether the offering meets the policy's requirements. A label that it leaves open is the provider's to choose."""
     requirements = (policy.template.requirements if policy.template else ()) + _wanted(policy)
     return all(r.accepts(offering.labels[r.key]) for r in requirements if r.key in offering.labels)

@@ -6,7 +6,8 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker, Phase
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.scheduling import Taint
-from drainlog.rules.reasons import drift, requested
+from drainlog.rules.reasons.drifted import drift
+from drainlog.rules.reasons.manual import requested
 from drainlog.scheduling.offerings import add_machine
 from drainlog.scheduling.packing import Packer, largest_first
 from drainlog.scheduling.snapshot import ClusterSnapshot
@@ -24,7 +25,7 @@ def is_destination(node: Node) -> bool:
 
 
 def destinations(state: State) -> list[NodeFact]:
-    """The emptiest first, as the scheduler likes; but those that are to go themselves come last."""
+    """Lists the nodes that may take pods: the emptiest first, and those that are to go themselves last."""
     snapshot = state.snapshot
 
     def rank(node: Node) -> tuple[bool, int, str]:
@@ -36,7 +37,7 @@ def destinations(state: State) -> list[NodeFact]:
 
 
 def open_drains(state: State) -> list[tuple[Node, Drain]]:
-    """The oldest first."""
+    """Lists the open drains, the oldest first."""
     return sorted(((n, n.drain) for n in state.index.draining.values() if n.drain), key=lambda pair: pair[1].id)
 
 
@@ -55,7 +56,7 @@ def movers(state: State, node: Node) -> list[PodFact]:
 
 
 def vacate(snapshot: ClusterSnapshot, node: NodeFact, pods: list[PodFact]) -> None:
-    """The node stays, tainted: while its pods are being replaced, it still counts as a domain for their spread."""
+    """Takes the pods off the node and taints it. It stays, since it still counts as a domain for their spread."""
     for pod in pods:
         snapshot.remove(pod)
     if not any(taint.key in _REMOVAL_TAINTS for taint in node.taints):
@@ -73,7 +74,7 @@ def hints_of(state: State, drain: Drain) -> dict[str, str]:
 
 
 def reserve(state: State, but: Node | None = None) -> tuple[Packer, dict[str, list[PodFact]]]:
-    """Call it inside a trial. With the pods that it put on each node without a recorded move to say so."""
+    """Places the pods of open drains, inside a trial. It also says, by node, which had no recorded move there."""
     snapshot, packer = state.snapshot, Packer(state.snapshot, destinations(state))
     drains = [(n, drain) for n, drain in open_drains(state) if n is not but and n.removed_at is None]
     waiting: dict[int | None, list[PodFact]] = {}  # by drain

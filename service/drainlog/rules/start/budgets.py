@@ -1,4 +1,4 @@
-"""What in a pool as a whole stops a drain from starting: budgets, `maxDisrupted` and the brakes."""
+"""What in a pool as a whole stops a drain from starting: budgets, `maxDisrupted` and the circuit breakers."""
 
 from heapq import nsmallest
 
@@ -13,7 +13,7 @@ _NAMED_NODES = 5  # in a blocker's figures
 
 
 def windows_known(state: State, pool: Pool) -> bool:
-    """A new schedule's state follows its policy into the log by a moment. Nothing starts in between."""
+    """Whether the log says of each window if it is open. That follows a new policy by a moment."""
     known = dict(state.stored.windows)
     return all(budget.window is None or budget.window in known for budget in pool.policy.settings.budgets)
 
@@ -43,21 +43,17 @@ def max_disrupted(pool: Pool) -> int:
 
 
 def too_many_unhealthy(pool: Pool) -> bool:
-    """So many at once point to a fault that new machines will not cure, such as a network partition."""
+    """Whether so many nodes are sick that new machines would be no cure, as in a network partition."""
     return len(pool.sick) > REPAIR_LIMIT.of(len(pool.members))
 
 
 def pool_blocker(state: State, pool: Pool, case: Case, proposing: bool) -> Blocker | None:
-    """A proposal uses no budget, but there is no point in more of them than could go ahead."""
+    """Finds the limit of the pool that stops one more drain. No more are proposed than could go ahead."""
     waiting = len(pool.proposed) if proposing and case.first_phase is Phase.PROPOSED else 0
     size, name = len(pool.counted), pool.policy.name
-    breakers = state.breakers(pool.policy.uid).on
-    if case.budget is Effect.OWN_LIMIT and CircuitBreaker.REPAIR in breakers:
-        return Blocker(
-            CircuitBreaker.REPAIR, name, figures={"unhealthy": len(pool.sick), "poolSize": len(pool.members)}
-        )
-    if case.reason is Reason.DRIFTED and CircuitBreaker.DRIFT in breakers:
-        return Blocker(CircuitBreaker.DRIFT, name)
+    if (breaker := case.spec.breaker) and breaker in state.breakers(pool.policy.uid).on:
+        counts: Evidence = {"unhealthy": len(pool.sick), "poolSize": len(pool.members)}
+        return Blocker(breaker, name, figures=counts if breaker is CircuitBreaker.REPAIR else {})
     budget = tightest_budget(state, pool, case.reason) if case.budget is Effect.STOPS else None
     if budget and len(pool.unavailable) + waiting >= budget.nodes.of(size):
         window = f" in {budget.window.schedule}" if budget.window else ""

@@ -4,10 +4,11 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker, Mark, Phase, SetMarks
 from drainlog.model.facts import Kind, PdbFact, PodFact
 from drainlog.model.marks import marks_on
-from drainlog.model.policy import KARPENTER_REASONS, Mode, Reason
+from drainlog.model.policy import Mode
 from drainlog.model.units import format_duration, format_instant
 from drainlog.rules.pods import protection
-from drainlog.rules.reasons import requested
+from drainlog.rules.reasons.manual import requested
+from drainlog.rules.reasons.spec import ReasonSpec
 from drainlog.rules.table import Case, Effect
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
@@ -16,7 +17,7 @@ from drainlog.state.records import Node
 
 def node_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
     return (
-        _not_ours(state, node, case.reason)
+        _not_ours(state, node, case.spec)
         or _not_now(state, node, case, ctx)
         or _node_refuses(node, case)
         or _pods_refuse(state, node, case, ctx)
@@ -39,12 +40,12 @@ def is_kept(pod: PodFact) -> bool:
     return pod.active and pod.labels.get(names.KEEP) == "true"
 
 
-def _not_ours(state: State, node: Node, reason: Reason) -> Blocker | None:
+def _not_ours(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
     if blocker := mode_blocker(node):
         return blocker
     if node.fact.held:
         return Blocker("hold", names.HOLD)
-    if reason is Reason.MANUAL:
+    if spec.by_hand:
         request = requested(node.fact)
         if request and not request.valid:
             return Blocker("bad-annotation", names.DRAIN, figures={"value": node.fact.annotations[names.DRAIN]})
@@ -54,10 +55,8 @@ def _not_ours(state: State, node: Node, reason: Reason) -> Blocker | None:
     pool = node.fact.labels.get(names.NODE_POOL)
     if pool and Kind.NODE_CLAIM in state.stored.unreadable:
         return Blocker("unreadable", Kind.NODE_CLAIM, figures={"message": state.stored.unreadable[Kind.NODE_CLAIM]})
-    if pool and node.claim and reason in KARPENTER_REASONS:
-        budgets = state.policies.karpenter_budgets.get(pool, ())
-        if not any(b.window is None and b.nodes.amount == 0 and reason in b.reasons for b in budgets):
-            return Blocker("karpenter", pool)
+    if pool and node.claim and spec.reason in state.policies.left_to_karpenter(pool):
+        return Blocker("karpenter", pool)
     return None
 
 
@@ -66,13 +65,13 @@ def _not_now(state: State, node: Node, case: Case, ctx: Context) -> Blocker | No
         return blocker
     if node.drain:  # checked again in Proposed and Preparing, where the marks are its own
         return None
-    if case.reason is not Reason.MANUAL and not ctx.reached(node.left_alone_until):
+    if not case.spec.by_hand and not ctx.reached(node.left_alone_until):
         return Blocker(
             "back-off", figures={"until": format_instant(node.left_alone_until), "setbacks": node.backoff_count}
         )
     # A taint that is about to be removed would be taken for the new drain's, and its removal for a cancellation.
     if Mark.TAINT in marks_on(node.fact) and (
-        case.reason is not Reason.MANUAL or state.attempt(node.uid, SetMarks.TYPE) is not None
+        not case.spec.by_hand or state.attempt(node.uid, SetMarks.TYPE) is not None
     ):
         return Blocker("marks")
     return None
@@ -94,7 +93,7 @@ def _node_refuses(node: Node, case: Case) -> Blocker | None:
 
 
 def _pods_refuse(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
-    if case.reason is Reason.MANUAL:
+    if case.spec.by_hand:
         return None
     tenants = state.index.node_pods(node.name)
     if case.pdb is Effect.STOPS:
@@ -116,7 +115,7 @@ def _pod_refuses(
         pdbs = [state.of(PdbFact)[uid] for uid in pdb_uids]
         if protection.stops_a_start(pod, pdbs):
             return protection.pdb_blockers(pod, pdbs)[0]
-    if case.reason is Reason.UNDERUTILIZED and pod.reschedulable:
+    if case.spec.planned and pod.reschedulable:
         if pod.owner is None and pod.annotations.get(names.SAFE_TO_EVICT) != "true":
             return Blocker("no-owner", "", pod.namespace, pod.name)
         cooldown = node.policy.settings.workload_cooldown

@@ -1,0 +1,42 @@
+"""Manual: someone has set the annotation `drainlog.dev/drain`."""
+
+from typing import NamedTuple
+
+from drainlog.model import names
+from drainlog.model.facts import NodeFact
+from drainlog.model.policy import Reason
+from drainlog.model.units import Duration, parse_duration
+from drainlog.rules.reasons.spec import Cause, ReasonSpec
+from drainlog.state.cluster import State
+from drainlog.state.queue import Context
+from drainlog.state.records import Node
+
+
+class Request(NamedTuple):
+    """What the annotation `drainlog.dev/drain` asks for."""
+
+    valid: bool
+    replaces_period: bool = False
+    period: Duration | None = None
+
+
+def requested(node: NodeFact) -> Request | None:
+    value = node.annotations.get(names.DRAIN, "").strip()
+    if value.lower() in ("", "false"):
+        return None
+    if value.lower() == "true":
+        return Request(valid=True)
+    try:
+        # A bare 0 is far more likely to mean "no" than "delete every pod this second".
+        return Request(value != "0", replaces_period=True, period=parse_duration(value))
+    except ValueError:
+        return Request(valid=False)
+
+
+def _detect(state: State, node: Node, ctx: Context) -> Cause | None:
+    if names.DRAIN not in node.fact.annotations or node.dismissed is not None or not requested(node.fact):
+        return None
+    return Cause(Reason.MANUAL, (), {"annotation": node.fact.annotations[names.DRAIN]})
+
+
+SPEC = ReasonSpec(Reason.MANUAL, _detect, by_hand=True)

@@ -1,0 +1,36 @@
+"""What the rules need to know of a reason to drain. What it overrides is in its rows of `rules/table.py`."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from drainlog.model.decisions import CircuitBreaker, Evidence
+from drainlog.model.policy import Reason, Settings
+from drainlog.model.units import Duration
+from drainlog.model.wording import figures_text
+from drainlog.state.cluster import State
+from drainlog.state.policies import Policy
+from drainlog.state.queue import Context
+from drainlog.state.records import Node
+
+Period: TypeAlias = tuple[Duration | None, str]  # how long a drain may take, and the policy's field that says so
+
+
+class Cause(NamedTuple):
+    """A reason that applies to a node, before anything that may stop it is considered."""
+
+    reason: Reason
+    order: tuple[int, ...]  # among nodes with this reason, the least goes first
+    evidence: Evidence
+
+
+class ReasonSpec(NamedTuple):
+    reason: Reason
+    detect: Callable[[State, Node, Context], Cause | None]
+    why_off: Callable[[Policy], str | None] = lambda policy: None  # why a policy never gives this reason
+    describe: Callable[[Evidence], str] = figures_text
+    period: Callable[[Settings, Period], Period] = lambda settings, given: given  # may replace the policy's
+    breaker: CircuitBreaker | None = None  # stops its drains from starting
+    by_hand: bool = False  # a person asks for it, so it passes `keep`, back-offs and the control plane's label
+    lapses: bool = False  # its drain is cancelled once it no longer applies
+    urgent: bool = False  # as an extra reason, it ends a drain's wait for replacements
+    planned: bool = False  # the planner picks its nodes, and its room is checked against the plan
