@@ -9,7 +9,7 @@ from drainlog.model.decisions import Mark, PodAction
 from drainlog.model.facts import Kind, PodFact
 from drainlog.rules import pool
 from drainlog.rules.drain import marks
-from drainlog.rules.pods import force, protection
+from drainlog.rules.pods import force, protection, verdict
 from drainlog.rules.start import budgets
 from drainlog.sim import api
 from drainlog.state import drains
@@ -94,7 +94,8 @@ def ignores_do_not_disrupt(patch):
 
 
 def forces_early(patch):
-    patch.setattr(force, "allowance", lambda pod, drain: drain.period)
+    patch.setattr(verdict, "allowance", lambda pod, period: period)
+    patch.setattr(force, "allowance", lambda pod, period: period)
 
 
 def cuts_grace_short(patch):

@@ -17,8 +17,7 @@ from drainlog.model.units import Instant, Price, format_price, to_datetime
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
 from drainlog.rules.placement import reservations
-from drainlog.rules.pods import force, protection
-from drainlog.rules.pods.evictions import awaited_pods
+from drainlog.rules.pods.verdict import Fate, verdicts
 from drainlog.rules.start.eligibility import mode_blocker
 from drainlog.rules.table import SPECS
 from drainlog.runtime.windows import WindowWatch
@@ -179,28 +178,21 @@ def _named(move: Move, machines: dict[str, Offering]) -> Move:
 
 def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | None) -> list[PodPlan]:
     places = _places(state, node) if moves is None else {move.uid: move.to for move in moves}
-    when, drain = Context(now), node.drain
-    awaited = {pod.uid for pod in awaited_pods(state, node, when)}
+    forces = node.drain and (node.drain.own or node.drain.guarded or node.drain.queued)
     plans = []
-    for pod in state.pods(node.name):
-        if pod.terminal:
+    for verdict in verdicts(state, node, Context(now)):
+        if (pod := verdict.pod).terminal:
             continue
-        place, notes, delete_at = places.get(pod.uid), [], None
-        pdbs = state.index.pdbs.selecting(pod)
-        if pod.left_by_drains:
+        place, holds = places.get(pod.uid), verdict.protections if verdict.fate is Fate.HELD else ()
+        notes = [describe(hold).sentence for hold in (*holds, *verdict.refusals)]
+        if verdict.fate is Fate.LEFT:
             notes.append("it is not evicted, and dies with the node")
-        elif pod.active:
-            enforced = drain.enforced if drain else False
-            holds = [] if enforced else list(filter(None, [protection.pod_protection(pod, when)]))
-            holds += protection.pdb_blockers(pod, pdbs) if protection.would_refuse(pod, pdbs) else []
-            notes += [describe(hold).sentence for hold in holds]
         if isinstance(place, Blocker):
             notes.append(describe(place).sentence)
         elif pod.owner is None:
             notes.append("it has no owner, so nothing brings it back")
-        if drain and (drain.own or drain.guarded or drain.queued) and drain.deadline is not None and pod.uid in awaited:
-            delete_at = max(now, drain.deadline - force.allowance(pod, drain))
-        to = place if isinstance(place, str) and pod.owner and not pod.left_by_drains else None
+        delete_at = max(now, verdict.force_at) if forces and verdict.force_at is not None else None
+        to = place if isinstance(place, str) and pod.owner and verdict.fate is not Fate.LEFT else None
         if to or notes or delete_at:
             plans.append(PodPlan(pod.subject(), to, "; ".join(notes), moment(delete_at)))
     return plans

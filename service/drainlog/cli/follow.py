@@ -127,9 +127,7 @@ class Follower:
                 pod.subject()
                 async for page in self._api.pages(Kind.POD, f"spec.nodeName={self._node.name}")
                 for item in page.items or ()
-                if isinstance(pod := decode_fact(Kind.POD, item), PodFact)
-                and not pod.terminal
-                and not pod.left_by_drains
+                if isinstance(pod := decode_fact(Kind.POD, item), PodFact) and pod.evictable
             ]
             named = ", ".join(pods[:_NAMED_PODS]) + (", ..." if len(pods) > _NAMED_PODS else "")
             return [f"  {count(len(pods), 'pod')} left{f': {named}' if pods else ''}"]

@@ -146,6 +146,6 @@ async def unseen_pod(api: Api, node: str, known_uids: Collection[str]) -> str | 
             if metadata.uid in known_uids:
                 continue
             pod = decode_fact(Kind.POD, item)
-            if not (isinstance(pod, PodFact) and (pod.terminal or pod.left_by_drains)):
+            if not isinstance(pod, PodFact) or pod.evictable:
                 return f"{metadata.namespace}/{metadata.name}"
     return None

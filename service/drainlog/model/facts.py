@@ -169,6 +169,11 @@ class PodFact(NamespacedFact, frozen=True):
         return self.mirror or any(map(self.needs.tolerates, _DRAIN_TAINTS))
 
     @property
+    def evictable(self) -> bool:
+        """Whether a drain sends it away, and waits until it has gone."""
+        return self.phase not in _TERMINAL and not self.left_by_drains
+
+    @property
     def workload(self) -> str:
         """The name that outlives pods and rollouts, such as `deployment/default/web`."""
         kind, name = (self.owner.kind, self.owner.name) if self.owner else ("Pod", self.name)

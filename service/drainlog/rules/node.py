@@ -3,8 +3,8 @@
 from drainlog.model.decisions import Decision, Deferred
 from drainlog.rules.consolidation.status import consolidation_status
 from drainlog.rules.drain.marks import correct_marks, report_progress
-from drainlog.rules.drain.phases import advance, conclude
-from drainlog.rules.drain.preparing import discard_replacements
+from drainlog.rules.drain.phases import advance
+from drainlog.rules.drain.replacements import discard_replacements
 from drainlog.rules.external.tracking import notice_drain, track_drain
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.table import SPECS, case_of, causes
@@ -16,8 +16,6 @@ from drainlog.state.records import Node
 
 def decide_node(state: State, node: Node, ctx: Context) -> tuple[list[Decision], Assessment]:
     if drain := node.drain:
-        if drain.own and node.removed_at is not None:
-            return [conclude(state, node, drain, ctx)], Assessment()
         decisions = (advance if drain.own else track_drain)(state, node, drain, ctx)
         return decisions or _tidy(state, node, ctx), Assessment()
     if noticed := notice_drain(state, node, ctx):

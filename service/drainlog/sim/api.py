@@ -117,7 +117,7 @@ class Api:
             return _HELD
         if action.known_pods is not None:
             for pod in self._cluster.pods_on(node.name):
-                if not (pod.uid in action.known_pods or pod.terminal or pod.left_by_drains):
+                if pod.evictable and pod.uid not in action.known_pods:
                     message = f"pod {pod.subject()} is on the node and not yet in the log"
                     return Outcome(Result.REFUSED, cause="unseen-pod", message=message)
         self._world.machines.terminate(node)

@@ -18,7 +18,7 @@ from drainlog.state.indexes import Indexes
 from drainlog.state.persistent import Breakers, PersistentState
 from drainlog.state.policies import Policies
 from drainlog.state.pools import Pool
-from drainlog.state.queue import PLANNER, Topic, WorkQueue
+from drainlog.state.queue import PLANNER, Context, Topic, WorkQueue
 from drainlog.state.records import Attempt, Displaced, Node, PlannedStep
 
 F = TypeVar("F", bound=Fact)
@@ -102,10 +102,11 @@ class State:
         plan = self.stored.plan
         return plan.steps[plan.step_of[node]] if node in plan.step_of else None
 
-    def stuck_at(self, pod: PodFact) -> Instant | None:
-        if pod.deleted is None:
-            return None
-        return self.stored.terminating_at[pod.uid] + pod.deletion_grace_seconds * SECOND + STUCK_AFTER
+    def awaits(self, pod: PodFact, ctx: Context) -> bool:
+        """Whether a drain waits for the pod. It gives up on one that is stuck terminating."""
+        if not pod.evictable or pod.deleted is None or self.skewed:
+            return pod.evictable
+        return not ctx.reached(self.stored.terminating_at[pod.uid] + pod.deletion_grace_seconds * SECOND + STUCK_AFTER)
 
     def provider(self, node: Node) -> Provider:
         if self.stored.simulated:

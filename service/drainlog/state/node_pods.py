@@ -1,4 +1,4 @@
-"""A node's pods, in order and matched with their PDBs.
+"""A node's active pods, in order and matched with their PDBs.
 
 It is kept until they change. Without it, a look at every node would go through every pod of the cluster.
 """
@@ -15,8 +15,7 @@ T = TypeVar("T")
 
 class NodePods:
     def __init__(self, pods: Iterable[PodFact], index: PdbIndex) -> None:
-        self.all = sorted(pods, key=lambda pod: (pod.namespace, pod.name, pod.uid))
-        self.active = [pod for pod in self.all if pod.active]
+        self.active = sorted((pod for pod in pods if pod.active), key=lambda pod: (pod.namespace, pod.name, pod.uid))
         self.pdbs = {  # UIDs by pod UID, for the pods that a drain would evict
             pod.uid: [pdb.uid for pdb in found]
             for pod in self.active

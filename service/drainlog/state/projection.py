@@ -12,9 +12,9 @@ from drainlog.model.rows import (
     PolicyHistoryRow,
     Row,
 )
-from drainlog.model.units import Instant
+from drainlog.model.units import SECOND, Instant
 from drainlog.model.wording import settings_in_words
-from drainlog.state.cluster import Outbox, State
+from drainlog.state.cluster import STUCK_AFTER, Outbox, State
 from drainlog.state.policies import price_of
 from drainlog.state.records import Drain, Node
 
@@ -112,8 +112,9 @@ def drain_state_row(state: State, node: Node, drain: Drain) -> DrainStateRow:
     waiting = [
         pod
         for pod in state.index.pods_on.get(node.name, {}).values()
-        if not pod.terminal and not pod.left_by_drains
-        if (stuck_at := state.stuck_at(pod)) is None or state.stored.now < stuck_at
+        if pod.evictable
+        if pod.deleted is None
+        or state.stored.now < state.stored.terminating_at[pod.uid] + pod.deletion_grace_seconds * SECOND + STUCK_AFTER
     ]
     return DrainStateRow(
         id=drain.id,

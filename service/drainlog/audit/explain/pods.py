@@ -16,8 +16,8 @@ from drainlog.model.facts import PodFact
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow, ShortfallRow
 from drainlog.model.units import parse_duration, to_datetime, to_instant
 from drainlog.model.wording import count, roughly
-from drainlog.rules.pods.force import allowance_within
 from drainlog.rules.pods.protection import pod_protection, protected_for
+from drainlog.rules.pods.verdict import force_at
 from drainlog.state.queue import Context
 from drainlog.state.shortfalls import ZERO_READY
 
@@ -159,7 +159,7 @@ async def _undisturbed(moment: Moment, answer: Explanation, pod: PodFact) -> Non
             )
         elif drain.deadline and deadline and not pod.terminal and pod.deleted is None:
             period = parse_duration(str(deadline.evidence.get("period") or "Never"))
-            due = to_instant(drain.deadline) - allowance_within(pod, period)
+            due = force_at(pod, to_instant(drain.deadline), period)
             answer.add("Fate", f"if it is still there at {stamp(due)}, it is deleted for the deadline")
     answer.details += [Detail("Node's pods", d.text) if d.label == "Pods" else d for d in node.details]
     answer.drain, answer.blockers, answer.gaps = node.drain, node.blockers, node.gaps

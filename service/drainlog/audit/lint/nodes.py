@@ -9,7 +9,6 @@ from drainlog.model.decisions import Evidence
 from drainlog.model.facts import NodeClaimFact, PolicyFact
 from drainlog.model.units import HOUR, Duration, Instant, format_duration, format_instant
 from drainlog.model.wording import roughly
-from drainlog.rules.reasons import requested
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.table import MANUAL

@@ -1,52 +1,56 @@
 """When one of drainlog's own drains is called off."""
 
 from drainlog.model import names
-from drainlog.model.decisions import DrainEnded, Evidence, Mark, Phase
+from drainlog.model.decisions import Mark, Phase, Terminate
 from drainlog.model.marks import marks_on
-from drainlog.model.policy import Reason
-from drainlog.model.units import HOUR, MINUTE, Duration
+from drainlog.rules.drain.claim import last_claim
+from drainlog.rules.drain.context import Trigger, Visit
+from drainlog.rules.pods.filters import is_kept
 from drainlog.rules.reasons.manual import requested
-from drainlog.rules.reasons.spec import Cause
-from drainlog.rules.retry import doubled
-from drainlog.rules.start.eligibility import is_kept, mode_blocker
+from drainlog.rules.start.eligibility import mode_blocker
 from drainlog.rules.table import SPECS
-from drainlog.state.cluster import State
-from drainlog.state.records import Drain, Node
-
-FIRST_REST: Duration = 5 * MINUTE
-LONGEST_REST: Duration = 6 * HOUR
+from drainlog.state.records import Drain
 
 
-def cancelled(node: Node, rule: str, evidence: Evidence | None = None, back_off: bool = False) -> DrainEnded:
-    return DrainEnded(
-        node=node.name,
-        node_uid=node.uid,
-        rule=rule,
-        evidence=evidence or {},
-        phase=Phase.CANCELLED,
-        back_off=doubled(FIRST_REST, node.backoff_count, LONGEST_REST) if back_off else 0,
-        # Whoever took the taint off meant it, so a standing request must not put it straight back.
-        dismissed=node.fact.annotations.get(names.DRAIN) if rule == "taint-removed" else None,
-    )
+def _unasked(visit: Visit) -> bool:
+    """Whether a deletion now would be someone else's. A node that rests at Drained is waiting for just that."""
+    termination = visit.attempt(Terminate.TYPE)
+    return visit.drain.phase is not Phase.DRAINED and not (termination and termination.may_have_landed)
 
 
-def cancellation(state: State, node: Node, drain: Drain, causes: list[Cause]) -> DrainEnded | None:
-    if drain.phase is Phase.TERMINATING:
+def gone_unasked(visit: Visit) -> Trigger | None:
+    """Yields to a deletion that was seen in the same batch as the node's removal."""
+    if (node := visit.node).removed_at is None:
         return None
+    claim = last_claim(node, visit.ctx)
+    deleted = node.deleting or (claim is not None and claim.deleted is not None)
+    return Trigger("yielded") if visit.drain.draining_at is None or (deleted and _unasked(visit)) else None
+
+
+def deleted_unasked(visit: Visit) -> Trigger | None:
+    return Trigger("yielded") if visit.node.deleting and _unasked(visit) else None
+
+
+def called_off(visit: Visit) -> Trigger | None:
+    node, drain, spec = visit.node, visit.drain, SPECS[visit.drain.reason]
     if node.fact.held:
-        return cancelled(node, "hold")
+        return Trigger("hold")
     if blocker := mode_blocker(node):
-        return cancelled(node, "mode", blocker.figures | {"source": blocker.name})
+        return Trigger("mode", blocker.figures | {"source": blocker.name})
     if drain.tainted_at is not None and Mark.TAINT not in marks_on(node.fact):
-        return cancelled(node, "taint-removed", back_off=True)
-    if SPECS[drain.reason].by_hand:
+        # Whoever took the taint off meant it, so a standing request must not put it straight back.
+        return Trigger("taint-removed", back_off=True, dismissed=node.fact.annotations.get(names.DRAIN))
+    if spec.by_hand:
         request = requested(node.fact)
-        return None if request and request.valid else cancelled(node, "withdrawn")
+        return None if request and request.valid else Trigger("withdrawn")
     if not node.policy.uid:
-        return cancelled(node, "policy-gone")
-    if Reason.MANUAL not in drain.extra_reasons and (kept := next(filter(is_kept, state.pods(node.name)), None)):
-        return cancelled(node, "keep", {"pod": kept.subject()})
+        return Trigger("policy-gone")
+    if not asked_by_hand(drain) and (kept := next(filter(is_kept, visit.state.pods(node.name)), None)):
+        return Trigger("keep", {"pod": kept.subject()})
     # A policy that was mended in a hurry stops the drains that the mistake began.
-    if SPECS[drain.reason].lapses and all(cause.reason != drain.reason for cause in causes):
-        return cancelled(node, "no-longer-due")
-    return None
+    return Trigger("no-longer-due") if spec.lapses and drain.reason not in visit.reasons else None
+
+
+def asked_by_hand(drain: Drain) -> bool:
+    """Whether a person has asked for a drain of the node since this one began."""
+    return any(SPECS[reason].by_hand for reason in drain.extra_reasons)

@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 from drainlog.model import names
 from drainlog.model.decisions import DeadlineSet, Decision, DrainEscalated, Phase
-from drainlog.model.policy import Reason
 from drainlog.model.units import Duration, Instant, format_duration, format_instant
+from drainlog.rules.drain.context import Visit
 from drainlog.rules.reasons.manual import requested
-from drainlog.rules.reasons.spec import Cause
 from drainlog.rules.start.budgets import tightest_budget, too_many_unhealthy
 from drainlog.rules.start.eligibility import node_blocker
-from drainlog.rules.table import ENFORCED, SPECS, Effect, case_of, grace_period
+from drainlog.rules.table import ENFORCED, SPECS, Case, Effect, case_of, grace_period
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
@@ -22,37 +21,37 @@ class Deadline(NamedTuple):
     period: Duration
 
 
-def escalate(state: State, node: Node, drain: Drain, causes: list[Cause], ctx: Context) -> list[Decision]:
-    settings = node.policy.settings
-    extra_reasons = {
-        str(cause.reason): drain.extra_reasons.get(cause.reason, ctx.now)
-        for cause in causes
-        if cause.reason != drain.reason and case_of(cause.reason, settings).first_phase is not Phase.PROPOSED
-        if _counts(state, node, drain, cause.reason, ctx)
+def escalate(visit: Visit) -> list[Decision] | None:
+    """Records the extra reasons that apply to a running drain, if they have changed."""
+    node, drain, settings = visit.node, visit.drain, visit.node.policy.settings
+    extra = {
+        str(reason): drain.extra_reasons.get(reason, visit.ctx.now)
+        for reason in visit.reasons
+        if reason != drain.reason and _counts(visit.state, node, drain, case_of(reason, settings), visit.ctx)
     }
-    enforced = Reason.EXPIRED in (drain.reason, *extra_reasons) and case_of(Reason.EXPIRED, settings) is ENFORCED
-    if (extra_reasons, enforced) == (drain.extra_reasons, drain.enforced):
-        return []
-    evidence = {
-        key: value for cause in causes if cause.reason in extra_reasons for key, value in cause.evidence.items()
-    }
+    enforced = any(case_of(reason, settings) is ENFORCED for reason in (drain.reason, *extra))
+    if (extra, enforced) == (drain.extra_reasons, drain.enforced):
+        return None
+    evidence = {key: value for reason in extra for key, value in visit.reasons[reason].evidence.items()}
     return [
         DrainEscalated(
             node=node.name,
             node_uid=node.uid,
             rule="further-reason",
             evidence=evidence,
-            extra_reasons=extra_reasons,
+            extra_reasons=extra,
             enforced=enforced,
         )
     ]
 
 
-def _counts(state: State, node: Node, drain: Drain, reason: Reason, ctx: Context) -> bool:
+def _counts(state: State, node: Node, drain: Drain, case: Case, ctx: Context) -> bool:
     """Whether an extra reason may bring the deadline forward, which it may if it could start a drain here."""
+    if case.first_phase is Phase.PROPOSED:  # consolidation is never in a hurry
+        return False
+    reason = case.reason
     if state.skewed:  # nothing new is believed, and nothing is taken back
         return reason in drain.extra_reasons
-    case = case_of(reason, node.policy.settings)
     if case.budget is Effect.OWN_LIMIT:
         ctx.depend_on(Topic.POOL, node.policy.uid)
         if too_many_unhealthy(state.pools[node.policy.uid]) or case.spec.breaker in state.breakers(node.policy.uid).on:
@@ -70,12 +69,13 @@ def policy_deadline(node: Node, reason: str, since: Instant) -> Deadline | None:
     return None if period is None else Deadline(since + period, source, period)
 
 
-def own_deadline(node: Node, drain: Drain) -> Deadline | None:
-    if drain.draining_at is None:
-        return None
-    clocks = [(drain.reason, drain.draining_at), *drain.extra_reasons.items()]
-    options = (policy_deadline(node, reason, max(since, drain.draining_at)) for reason, since in clocks)
-    return min(filter(None, options), default=None)
+def follow_policy(visit: Visit) -> list[Decision] | None:
+    """Keeps the deadline at the earliest that any of the drain's reasons gives."""
+    node, drain, began = visit.node, visit.drain, visit.drain.draining_at
+    assert began is not None
+    clocks = [(drain.reason, began), *drain.extra_reasons.items()]
+    options = (policy_deadline(node, reason, max(since, began)) for reason, since in clocks)
+    return record_deadline(node, drain, min(filter(None, options), default=None)) or None
 
 
 def record_deadline(

@@ -8,6 +8,7 @@ from drainlog.model.decisions import Evidence
 from drainlog.model.facts import KubeEventFact, NodeClaimFact, NodeFact
 from drainlog.model.policy import Reason
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_duration, format_instant
+from drainlog.rules.drain.claim import last_claim
 from drainlog.state.cluster import State
 from drainlog.state.peers import stated_cause
 from drainlog.state.queue import Context, Topic
@@ -16,7 +17,6 @@ from drainlog.state.records import Node
 UNKNOWN_REASON = "Unknown"
 INTERRUPTED = "Interrupted"
 EVIDENCE_LEAD: Duration = MINUTE  # a sign this much older than the drain is of an earlier attempt
-NODE_LAG: Duration = MINUTE  # a Node that outlives its NodeClaim by more is not going: a finalizer was taken off
 _SAME_MOMENT: Duration = 5 * SECOND
 
 _CAUSES = {
@@ -40,15 +40,6 @@ class Attribution(NamedTuple):
     inferred: bool
     rule: str
     evidence: Evidence
-
-
-def last_claim(node: Node, ctx: Context) -> NodeClaimFact | None:
-    """The node's claim, or one that has gone if the node is going with it."""
-    if node.claim or node.former_claim is None:
-        return node.claim
-    limit = node.claim_gone_at + NODE_LAG
-    followed = any(at is not None and at < limit for at in (node.fact.deleted, node.removed_at))
-    return node.former_claim if followed or not ctx.reached(limit) else None
 
 
 def attribute(state: State, node: Node, since: Instant, ctx: Context, until: Instant | None = None) -> Attribution:

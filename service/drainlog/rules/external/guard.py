@@ -1,15 +1,21 @@
 """Makes a deletion that someone else began end on time. It never taints, terminates or removes a finalizer."""
 
-from drainlog.model import names
-from drainlog.model.claims import deadline_on
 from drainlog.model.decisions import Blocker, Decision, DrainEscalated, Phase, WriteDeadline
-from drainlog.model.facts import PodFact
-from drainlog.model.policy import KARPENTER_REASONS, Mode, Reason
-from drainlog.model.units import SECOND, Duration, Instant, format_instant
+from drainlog.model.policy import KARPENTER_REASONS, Reason
+from drainlog.model.units import SECOND, Duration, Instant
+from drainlog.rules.drain.claim import (
+    deletion_time,
+    last_claim,
+    may_guard,
+    their_deadline,
+    withdraw_deadline,
+    write_deadline,
+)
 from drainlog.rules.drain.deadline import Deadline, policy_deadline, record_deadline
-from drainlog.rules.external.attribution import UNKNOWN_REASON, last_claim
-from drainlog.rules.pods import evictions, force, protection
-from drainlog.rules.retry import URGENT_BACK_OFF, failure, may_send
+from drainlog.rules.external.attribution import UNKNOWN_REASON
+from drainlog.rules.pods import evictions, force
+from drainlog.rules.pods.verdict import Verdict
+from drainlog.rules.retry import failure
 from drainlog.rules.start.budgets import max_disrupted
 from drainlog.rules.start.eligibility import skew_blocker
 from drainlog.rules.table import grace_period
@@ -19,27 +25,6 @@ from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
 
 REASON_WAIT: Duration = 5 * SECOND  # after a deletion, for the watch that tells why
-
-
-def _deletion(node: Node) -> Instant | None:
-    times = (node.fact.deleted, node.claim.deleted if node.claim else None)
-    return min((at for at in times if at is not None), default=None)
-
-
-def _may_guard(node: Node) -> bool:
-    return node.policy.mode is not Mode.OBSERVE and not node.fact.held and _deletion(node) is not None
-
-
-def their_deadline(node: Node, ctx: Context) -> Deadline | None:
-    claim = last_claim(node, ctx)
-    if claim is None or claim.deleted is None:
-        return None
-    period = claim.termination_grace_period
-    by_spec = None if period is None else claim.deleted + period
-    if (at := by_spec if node.their_deadline is None else node.their_deadline) is None:
-        return None
-    field = "terminationGracePeriod" if at == by_spec else names.CLAIM_DEADLINE
-    return Deadline(at, f"NodeClaim/{claim.name} {field}", max(0, at - claim.deleted))
 
 
 def note_their_deadline(node: Node, drain: Drain, ctx: Context) -> list[Decision]:
@@ -80,11 +65,11 @@ def _policy_deadlines(node: Node, drain: Drain, deletion: Instant, ctx: Context)
 
 def review(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decision]:
     """Keeps the deadline on record up to date, and whether drainlog is the one to enforce it."""
-    deletion = _deletion(node)
+    deletion = deletion_time(node)
     if deletion is None and node.claim is None and drain.deadline is not None and last_claim(node, ctx):
         # The node's removal may be on its way, so the deadline stays on record. But nothing is being deleted now.
         return record_deadline(node, drain, Deadline(drain.deadline, drain.deadline_source, drain.period or 0))
-    guarding = _may_guard(node)
+    guarding = may_guard(node)
     enforced = guarding and node.policy.settings.enforce_expire_after and _expired(node, drain, ctx)
     if enforced != drain.enforced:
         return [DrainEscalated(node=node.name, node_uid=node.uid, rule="enforce", extra_reasons={}, enforced=enforced)]
@@ -135,61 +120,11 @@ def blockers(state: State, node: Node, drain: Drain, ctx: Context) -> list[Block
     return found
 
 
-def enforce(state: State, node: Node, drain: Drain, awaited: list[PodFact], ctx: Context) -> list[Decision]:
+def enforce(state: State, node: Node, drain: Drain, awaited: list[Verdict], ctx: Context) -> list[Decision]:
     if not drain.guarded:
-        return _withdraw(state, node, drain, ctx)
+        return withdraw_deadline(state, node, drain, ctx)
     actions = force.forced_deletes(state, node, drain, awaited, ctx)
     if not actions and drain.enforced and not state.skewed:  # the drain's own actor evicts all the others
-        protected = [pod for pod in evictions.first_tier(drain, awaited) if protection.pod_protection(pod, ctx)]
+        protected = [verdict for verdict in evictions.first_tier(drain, awaited) if verdict.protections]
         actions = evictions.due_evictions(state, node, drain, protected, ctx)
     return actions or write_deadline(state, node, drain, awaited, ctx)
-
-
-def write_deadline(state: State, node: Node, drain: Drain, awaited: list[PodFact], ctx: Context) -> list[Decision]:
-    """Puts the deadline on the NodeClaim, so that Karpenter ends the drain even if drainlog is down by then."""
-    claim, deadline = node.claim, drain.deadline
-    if deadline is None or not _may_guard(node):
-        return _withdraw(state, node, drain, ctx)
-    if claim is None or claim.deleted is None or state.skewed:
-        return []
-    present = deadline_on(claim)
-    if node.their_deadline is not None and node.their_deadline <= deadline:
-        return _withdraw(state, node, drain, ctx)
-    if present is None and (theirs := their_deadline(node, ctx)) and theirs.at <= deadline:
-        return []  # Karpenter is about to write that one
-    # Karpenter gives a pod only the time that is left, so late pods are deleted first, and their grace is added.
-    overdue = [pod for pod in awaited if pod.deleted is not None or ctx.now >= deadline - force.allowance(pod, drain)]
-    if (end := force.last_allowance_ends(state, drain, overdue)) is None:
-        return []
-    on_time = end <= deadline + SECOND // 2
-    needed = deadline if on_time else end
-    if present and present.basis == deadline and present.at is not None and present.at >= needed:
-        return []
-    return _write(state, node, drain, ctx, -(-needed // SECOND) * SECOND, basis=deadline)
-
-
-def _withdraw(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decision]:
-    """Puts back the deadline that drainlog's replaced, if any, once drainlog no longer stands behind its own."""
-    present = deadline_on(node.claim) if node.claim else None
-    if present is None or present.basis is None or drain.queued or state.stored.max_mode is Mode.OBSERVE:
-        return []
-    return _write(state, node, drain, ctx, node.their_deadline, basis=None)
-
-
-def _write(
-    state: State, node: Node, drain: Drain, ctx: Context, at: Instant | None, basis: Instant | None
-) -> list[Decision]:
-    assert node.claim is not None
-    action = WriteDeadline(
-        node=node.name,
-        node_uid=node.uid,
-        drain=drain.id,
-        reason=drain.reason,
-        rule="withdraw" if basis is None else "deadline",
-        evidence={} if basis is None else {"deadline": format_instant(basis), "source": drain.deadline_source},
-        claim=node.claim.name,
-        claim_uid=node.claim.uid,
-        deadline=at,
-        basis=basis,
-    )
-    return [action] if may_send(state, action, ctx, URGENT_BACK_OFF, undoable=True) else []

@@ -3,15 +3,17 @@
 from drainlog.model import names
 from drainlog.model.claims import deadline_on
 from drainlog.model.decisions import Blocker, Decision, DrainAttributed, DrainEnded, DrainStarted, Phase, PhaseChanged
-from drainlog.model.facts import Kind, PodFact, is_true
+from drainlog.model.facts import Kind, is_true
 from drainlog.model.policy import Reason
 from drainlog.model.units import Instant
 from drainlog.rules.blockers import record_blockers
+from drainlog.rules.drain.claim import last_claim
 from drainlog.rules.drain.marks import correct_marks
 from drainlog.rules.drain.volumes import attached_volumes
 from drainlog.rules.external import guard
-from drainlog.rules.external.attribution import EVIDENCE_LEAD, UNKNOWN_REASON, attribute, last_claim
+from drainlog.rules.external.attribution import EVIDENCE_LEAD, UNKNOWN_REASON, attribute
 from drainlog.rules.pods import evictions
+from drainlog.rules.pods.verdict import Verdict, awaited_pods
 from drainlog.state.cluster import State
 from drainlog.state.peers import peer_taint
 from drainlog.state.queue import Context
@@ -103,7 +105,7 @@ def track_drain(state: State, node: Node, drain: Drain, ctx: Context) -> list[De
     if _deleted_at(node, ctx) is None and peer_taint(node.fact) is None and not _out_of_sight(state, node):
         return [DrainEnded(node=node.name, node_uid=node.uid, rule="aborted", phase=Phase.CANCELLED)]
 
-    awaited = evictions.awaited_pods(state, node, ctx)
+    awaited = awaited_pods(state, node, ctx)
     phase, blockers = _observed_phase(state, node, drain, awaited, ctx)
     if phase is not drain.phase:
         return [PhaseChanged(node=node.name, node_uid=node.uid, rule="observed", phase=phase)]
@@ -122,7 +124,7 @@ def _out_of_sight(state: State, node: Node) -> bool:
 
 
 def _observed_phase(
-    state: State, node: Node, drain: Drain, awaited: list[PodFact], ctx: Context
+    state: State, node: Node, drain: Drain, awaited: list[Verdict], ctx: Context
 ) -> tuple[Phase, list[Blocker]]:
     claim = node.claim
     if _may_roll_back(node, ctx):
@@ -133,7 +135,7 @@ def _observed_phase(
     if claim and (written := deadline_on(claim)) and written.at is None:
         unreadable = [Blocker("bad-deadline", claim.name, figures={"value": claim.annotations[names.CLAIM_DEADLINE]})]
     if awaited:
-        return Phase.DRAINING, unreadable + evictions.pod_blockers(state, drain, awaited, ctx)
+        return Phase.DRAINING, unreadable + evictions.pod_blockers(state, drain, awaited)
     if volumes := attached_volumes(state, node, awaited, ctx):
         return Phase.DETACHING, unreadable + volumes
     # Its actor has yet to finish, so it does not rest as one of drainlog's does at Drained.

@@ -5,6 +5,7 @@ from drainlog.model.facts import PodFact
 from drainlog.model.units import SECOND, Duration, Instant, format_duration, format_instant
 from drainlog.rules.pods import protection
 from drainlog.rules.pods.evictions import refused_by_pdb
+from drainlog.rules.pods.verdict import Verdict, allowance
 from drainlog.rules.retry import URGENT_BACK_OFF, may_send
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -14,34 +15,21 @@ from drainlog.state.records import Drain, Node
 _OVERRUN_TOLERATED: Duration = SECOND
 
 
-def allowance(pod: PodFact, drain: Drain) -> Duration:
-    return allowance_within(pod, drain.period)
-
-
-def allowance_within(pod: PodFact, period: Duration | None) -> Duration:
-    own = pod.grace_seconds * SECOND
-    return own if period is None else min(own, period)
-
-
-def forced_deletes(state: State, node: Node, drain: Drain, awaited: list[PodFact], ctx: Context) -> list[Decision]:
+def forced_deletes(state: State, node: Node, drain: Drain, awaited: list[Verdict], ctx: Context) -> list[Decision]:
     deadline = drain.deadline
     if deadline is None or state.skewed:
         return []
     decisions: list[Decision] = []
-    for pod in awaited:
+    for verdict in awaited:
+        pod, due_at = verdict.pod, verdict.force_at
         # One that keeps coming back is stopped once, in time. Its successors would only be deleted in a loop.
-        if pod.uid in drain.returning and state.stored.bound_at[pod.uid] >= deadline - allowance(pod, drain):
+        if due_at is None or (pod.uid in drain.returning and state.stored.bound_at[pod.uid] >= due_at):
             continue
-        evidence: Evidence = {"deadline": format_instant(deadline), "allowance": format_duration(allowance(pod, drain))}
-        overrode: tuple[str, ...]
+        if pod.deleted is None and not ctx.reached(due_at):
+            continue
+        evidence: Evidence = {"deadline": format_instant(deadline), "allowance": format_duration(deadline - due_at)}
         if pod.deleted is None:
-            if not ctx.reached(due_at := deadline - allowance(pod, drain)):
-                continue
-            grace, rule, overrode = (
-                _grace(state, pod, drain, deadline, ctx.now),
-                "deadline",
-                _overrides(state, pod, ctx),
-            )
+            grace, rule, overrode = _grace(state, pod, drain, deadline, ctx.now), "deadline", _overrides(state, verdict)
             evidence["late"] = format_duration(ctx.now - max(due_at, state.stored.bound_at[pod.uid]))
         else:
             since = state.stored.terminating_at[pod.uid]
@@ -75,31 +63,26 @@ def _arrived_during(state: State, pod: PodFact, drain: Drain) -> bool:
 
 
 def _grace(state: State, pod: PodFact, drain: Drain, deadline: Instant, counted_from: Instant) -> int:
-    """Never 0, which would drop the pod's object while its containers still run."""
-    left = deadline - counted_from
+    """Gives the seconds of grace to ask for. Never 0, which would drop the pod while its containers still run."""
+    left, allowed, late = deadline - counted_from, allowance(pod, drain.period), _arrived_during(state, pod, drain)
     if pod.deleted is not None:
-        granted = left if _arrived_during(state, pod, drain) else max(left, allowance(pod, drain))
-    else:
-        granted = min(left, allowance(pod, drain)) if _arrived_during(state, pod, drain) else allowance(pod, drain)
-    return max(1, granted // SECOND)
+        return max(1, (left if late else max(left, allowed)) // SECOND)
+    return max(1, (min(left, allowed) if late else allowed) // SECOND)
 
 
-def _overrides(state: State, pod: PodFact, ctx: Context) -> tuple[str, ...]:
-    pdbs, eviction = state.index.pdbs.selecting(pod), state.attempt(pod.uid, Evict.TYPE)
-    found = {
-        protection.DO_NOT_DISRUPT: protection.pod_protection(pod, ctx) is not None,
-        protection.PDB: protection.would_refuse(pod, pdbs) if pdbs else refused_by_pdb(eviction),
-    }
-    return tuple(name for name, overridden in found.items() if overridden)
+def _overrides(state: State, verdict: Verdict) -> tuple[str, ...]:
+    refused = verdict.refusals if verdict.pdbs else refused_by_pdb(state.attempt(verdict.pod.uid, Evict.TYPE))
+    kinds = tuple(blocker.kind for blocker in verdict.protections)
+    return (*kinds, protection.PDB) if refused else kinds
 
 
-def last_allowance_ends(state: State, drain: Drain, awaited: list[PodFact]) -> Instant | None:
+def last_allowance_ends(state: State, drain: Drain, awaited: list[Verdict]) -> Instant | None:
     """The deadline, or later if a pod was deleted late. None while some pod has yet to be given its allowance."""
     deadline = drain.deadline
     if deadline is None:
         return None
     end = deadline
-    for pod in awaited:
+    for pod, *_ in awaited:
         if _arrived_during(state, pod, drain):
             continue
         attempt = state.attempt(pod.uid, Delete.TYPE)

@@ -1,13 +1,13 @@
 """What shields a pod or a node from disruption: do-not-disrupt in its spellings, and PDBs."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Evidence
 from drainlog.model.facts import NodeFact, PdbFact, PodFact, find_condition
 from drainlog.model.units import Duration, format_instant, parse_duration
-from drainlog.state.cluster import State
-from drainlog.state.queue import Context, Topic
+from drainlog.state.queue import Context
 
 DO_NOT_DISRUPT = "do-not-disrupt"
 PDB = "pdb"
@@ -53,24 +53,13 @@ def node_protection(node: NodeFact) -> Blocker | None:
     return None
 
 
-def pdbs_of(state: State, pod: PodFact, ctx: Context) -> list[PdbFact]:
-    pdbs = state.index.pdbs.selecting(pod)
-    ctx.depend_on(Topic.PDBS, pod.namespace)
-    for pdb in pdbs:
-        ctx.depend_on(Topic.PDB, pdb.uid)
-    return pdbs
-
-
-def stops_a_start(pod: PodFact, pdbs: list[PdbFact]) -> bool:
-    """Karpenter's test before it picks a node. It is stricter than the API server is with unready pods."""
-    if len(pdbs) != 1:
-        return bool(pdbs)
+def exempt_at_start(pod: PodFact, pdbs: Sequence[PdbFact]) -> bool:
+    """Whether a spent PDB lets a drain start all the same. Like Karpenter, it is stricter than the API server."""
     ready = find_condition(pod.conditions, "Ready")
-    exempt = pdbs[0].always_allow_unhealthy and ready is not None and ready.status == "False"
-    return pdbs[0].allowed <= 0 and not exempt
+    return len(pdbs) == 1 and pdbs[0].always_allow_unhealthy and ready is not None and ready.status == "False"
 
 
-def free_to_evict(pod: PodFact, pdbs: list[PdbFact]) -> bool:
+def free_to_evict(pod: PodFact, pdbs: Sequence[PdbFact]) -> bool:
     """Whether the API server would let it go without spending any budget."""
     if not pdbs or pod.phase == "Pending":
         return True
@@ -79,12 +68,12 @@ def free_to_evict(pod: PodFact, pdbs: list[PdbFact]) -> bool:
     return pdbs[0].always_allow_unhealthy or pdbs[0].healthy >= pdbs[0].desired > 0
 
 
-def would_refuse(pod: PodFact, pdbs: list[PdbFact]) -> bool:
+def would_refuse(pod: PodFact, pdbs: Sequence[PdbFact]) -> bool:
     """What the API server would answer to an eviction, as far as the log can tell."""
     return not free_to_evict(pod, pdbs) and (len(pdbs) > 1 or pdbs[0].stale or pdbs[0].allowed <= 0)
 
 
-def pdb_blockers(pod: PodFact, pdbs: list[PdbFact]) -> list[Blocker]:
+def pdb_blockers(pod: PodFact, pdbs: Sequence[PdbFact]) -> list[Blocker]:
     blockers = []
     for pdb in pdbs:
         figures: Evidence = {"needs": pdb.desired, "healthy": pdb.healthy, "expected": pdb.expected}

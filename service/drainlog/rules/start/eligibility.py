@@ -1,17 +1,18 @@
-"""What on a node itself stops a drain from starting. Budgets and brakes, which belong to the pool, come after."""
+"""What on a node itself stops a drain from starting. Budgets and breakers, which belong to the pool, come after."""
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Mark, Phase, SetMarks
-from drainlog.model.facts import Kind, PdbFact, PodFact
+from drainlog.model.facts import Kind
 from drainlog.model.marks import marks_on
 from drainlog.model.policy import Mode
 from drainlog.model.units import format_duration, format_instant
 from drainlog.rules.pods import protection
+from drainlog.rules.pods.filters import start_blocker
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.reasons.spec import ReasonSpec
 from drainlog.rules.table import Case, Effect
 from drainlog.state.cluster import State
-from drainlog.state.queue import Context, Topic
+from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
 
@@ -20,7 +21,7 @@ def node_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker 
         _not_ours(state, node, case.spec)
         or _not_now(state, node, case, ctx)
         or _node_refuses(node, case)
-        or _pods_refuse(state, node, case, ctx)
+        or start_blocker(state, node, case, ctx)
     )
 
 
@@ -33,11 +34,6 @@ def mode_blocker(node: Node) -> Blocker | None:
 
 def skew_blocker(state: State) -> Blocker | None:
     return Blocker("clock-skew", figures={"skew": format_duration(state.stored.skew)}) if state.skewed else None
-
-
-def is_kept(pod: PodFact) -> bool:
-    """Its node is drained only by hand."""
-    return pod.active and pod.labels.get(names.KEEP) == "true"
 
 
 def _not_ours(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
@@ -89,40 +85,4 @@ def _node_refuses(node: Node, case: Case) -> Blocker | None:
             return Blocker("manual", names.DRAIN)
         if node.policy.template and node.policy.template.static:
             return Blocker("static-pool", node.policy.node_pool)
-    return None
-
-
-def _pods_refuse(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
-    if case.spec.by_hand:
-        return None
-    tenants = state.index.node_pods(node.name)
-    if case.pdb is Effect.STOPS:
-        ctx.topics |= tenants.topics
-    for pod in tenants.active:
-        if blocker := _pod_refuses(state, node, pod, tenants.pdbs.get(pod.uid), case, ctx):
-            return blocker
-    return None
-
-
-def _pod_refuses(
-    state: State, node: Node, pod: PodFact, pdb_uids: list[str] | None, case: Case, ctx: Context
-) -> Blocker | None:
-    if is_kept(pod):
-        return Blocker("keep", names.KEEP, pod.namespace, pod.name)
-    if case.pod_do_not_disrupt is Effect.STOPS and (blocker := protection.pod_protection(pod, ctx)):
-        return blocker
-    if pdb_uids and case.pdb is Effect.STOPS:
-        pdbs = [state.of(PdbFact)[uid] for uid in pdb_uids]
-        if protection.stops_a_start(pod, pdbs):
-            return protection.pdb_blockers(pod, pdbs)[0]
-    if case.spec.planned and pod.reschedulable:
-        if pod.owner is None and pod.annotations.get(names.SAFE_TO_EVICT) != "true":
-            return Blocker("no-owner", "", pod.namespace, pod.name)
-        cooldown = node.policy.settings.workload_cooldown
-        moved_at = state.stored.moved_at.get(pod.workload) if cooldown else None
-        if cooldown:
-            ctx.depend_on(Topic.MOVED, pod.workload)
-        if moved_at is not None and not ctx.reached(moved_at + cooldown):
-            until = format_instant(moved_at + cooldown)
-            return Blocker("cooldown", pod.workload, pod.namespace, pod.name, {"until": until})
     return None

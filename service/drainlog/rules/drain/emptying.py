@@ -1,0 +1,82 @@
+"""From Draining on: how far a drain may go, and the evictions and forced deletes that take it there."""
+
+from drainlog.model import names
+from drainlog.model.decisions import Blocker, Decision, Evidence, Phase, SetMarks, Terminate
+from drainlog.model.facts import PodFact
+from drainlog.model.policy import ProviderType
+from drainlog.model.units import SECOND, Duration
+from drainlog.rules.blockers import record_blockers
+from drainlog.rules.drain.context import Trigger, Visit
+from drainlog.rules.drain.volumes import attached_volumes
+from drainlog.rules.pods import evictions, force
+from drainlog.rules.retry import failure
+from drainlog.rules.start.eligibility import skew_blocker
+from drainlog.rules.table import SPECS
+
+KUBELET_WAIT: Duration = 4 * SECOND  # for kubelets to confirm that pods have stopped, once all grace has run out
+LATEST_TERMINATION: Duration = 5 * SECOND  # after the deadline, however long minDrainTime is
+TAINT_WAIT: Duration = 3 * SECOND  # a forced delete waits this long for the taint; an eviction waits for ever
+_NAMED_PODS = 20  # in evidence
+
+_ORDER = list(Phase)
+
+
+def target_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
+    """The furthest phase that the drain may be in, and what keeps it from the next."""
+    state, node, drain, awaited = visit.state, visit.node, visit.drain, visit.awaited
+    skew = [blocker] if drain.deadline is not None and (blocker := skew_blocker(state)) else []
+    end = force.last_allowance_ends(state, drain, awaited) if awaited and not skew else None
+    emptied = not awaited or (end is not None and visit.ctx.reached(end + KUBELET_WAIT))
+    if not emptied or not (
+        drain.phase is not Phase.DRAINING or visit.settled() or visit.past_deadline(LATEST_TERMINATION)
+    ):
+        marking = failure(visit.attempt(SetMarks.TYPE), "taint")
+        return Phase.DRAINING, evictions.pod_blockers(state, drain, awaited) + marking + skew
+
+    if (volumes := attached_volumes(state, node, awaited, visit.ctx)) and not visit.past_deadline():
+        return Phase.DETACHING, volumes + skew
+
+    provider = state.provider(node)
+    rests = SPECS[drain.reason].by_hand and node.fact.annotations.get(names.TERMINATE, "").lower() != "true"
+    if rests or provider.type is ProviderType.NONE:
+        return Phase.DRAINED, []
+    if provider.capabilities.needs_claim and node.claim is None and drain.phase is not Phase.TERMINATING:
+        return Phase.DRAINED, [Blocker("no-nodeclaim")]
+    may_still_run = not node.fact.ready and not node.fact.has_taint(names.OUT_OF_SERVICE_TAINT)
+    if provider.capabilities.needs_stopped_pods and may_still_run:
+        return Phase.DRAINED, [Blocker("not-ready", names.OUT_OF_SERVICE_TAINT)]
+    return Phase.TERMINATING, failure(visit.attempt(Terminate.TYPE), "terminate")
+
+
+def may_go_on(visit: Visit) -> Trigger | None:
+    if _ORDER.index(visit.once(target_phase)[0]) <= _ORDER.index(visit.drain.phase):
+        return None
+    return Trigger("deadline" if visit.awaited else "clear", pods_left([v.pod for v in visit.awaited]))
+
+
+def must_wait_in(phase: Phase, visit: Visit) -> Trigger | None:
+    if visit.once(target_phase)[0] is not phase:
+        return None
+    return Trigger("more-to-wait-for", pods_left([v.pod for v in visit.awaited]))
+
+
+def force_pods(visit: Visit) -> list[Decision] | None:
+    drain = visit.drain
+    if drain.tainted_at is None and not visit.ctx.reached((drain.draining_at or 0) + TAINT_WAIT):
+        return None
+    return force.forced_deletes(visit.state, visit.node, drain, visit.awaited, visit.ctx) or None
+
+
+def evict(visit: Visit) -> list[Decision]:
+    drain = visit.drain
+    pods = evictions.first_tier(drain, visit.awaited) if drain.tainted_at is not None else []
+    return wait(visit) + evictions.due_evictions(visit.state, visit.node, drain, pods, visit.ctx)
+
+
+def wait(visit: Visit) -> list[Decision]:
+    """Records what keeps the drain in its phase."""
+    return record_blockers(visit.node, visit.drain, visit.once(target_phase)[1])
+
+
+def pods_left(pods: list[PodFact]) -> Evidence:
+    return {"podsLeft": len(pods), "left": tuple(pod.subject() for pod in pods[:_NAMED_PODS])} if pods else {}

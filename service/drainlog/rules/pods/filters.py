@@ -1,0 +1,104 @@
+"""What about a pod stands in the way of a drain. To add a pod blocker, add a filter to `FILTERS`."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from drainlog.model import names
+from drainlog.model.decisions import Blocker
+from drainlog.model.facts import PdbFact, PodFact
+from drainlog.model.policy import Settings
+from drainlog.model.units import format_instant
+from drainlog.rules.pods import protection
+from drainlog.rules.table import Case, Effect
+from drainlog.state.cluster import State
+from drainlog.state.node_pods import NodePods
+from drainlog.state.queue import Context, Topic
+from drainlog.state.records import Node
+
+Check: TypeAlias = Callable[[State, Node, PodFact, Context], Blocker | None]
+
+
+class PodFilter(NamedTuple):
+    check: Check
+    # A quick test of the pod alone, given whether a PDB selects it. The answer is kept until the pod changes.
+    concerns: Callable[[PodFact, bool], bool]
+    stops: Callable[[Case, Settings], bool]  # whether it stops a drain of this kind from starting
+    holds: bool = False  # a running drain does not evict the pod either, but for enforceExpireAfter
+
+
+def is_kept(pod: PodFact) -> bool:
+    """Whether its node is drained only by hand."""
+    return pod.active and pod.labels.get(names.KEEP) == "true"
+
+
+def _pdb(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
+    known, uids = state.of(PdbFact), state.index.node_pods(node.name).pdbs[pod.uid]
+    if len(uids) == 1 and known[uids[0]].allowed > 0:
+        return None
+    pdbs = [known[uid] for uid in uids]
+    return None if protection.exempt_at_start(pod, pdbs) else protection.pdb_blockers(pod, pdbs)[0]
+
+
+def _cooldown(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
+    ctx.depend_on(Topic.MOVED, pod.workload)
+    moved_at = state.stored.moved_at.get(pod.workload)
+    if moved_at is None or ctx.reached(until := moved_at + node.policy.settings.workload_cooldown):
+        return None
+    return Blocker("cooldown", pod.workload, pod.namespace, pod.name, {"until": format_instant(until)})
+
+
+# In order: for each pod, the first that objects is the one reported.
+FILTERS = (
+    PodFilter(
+        lambda state, node, pod, ctx: Blocker("keep", names.KEEP, pod.namespace, pod.name),
+        concerns=lambda pod, _: is_kept(pod),
+        stops=lambda case, _: not case.spec.by_hand,
+    ),
+    PodFilter(
+        lambda state, node, pod, ctx: protection.pod_protection(pod, ctx),
+        concerns=lambda pod, _: bool(pod.annotations),
+        stops=lambda case, _: case.pod_do_not_disrupt is Effect.STOPS,
+        holds=True,
+    ),
+    PodFilter(_pdb, concerns=lambda _, has_pdb: has_pdb, stops=lambda case, _: case.pdb is Effect.STOPS),
+    PodFilter(
+        lambda state, node, pod, ctx: Blocker("no-owner", "", pod.namespace, pod.name),
+        concerns=lambda pod, _: pod.owner is None and pod.annotations.get(names.SAFE_TO_EVICT) != "true",
+        stops=lambda case, _: case.spec.planned,
+    ),
+    PodFilter(
+        _cooldown,
+        concerns=lambda pod, _: pod.reschedulable,
+        stops=lambda case, settings: case.spec.planned and settings.workload_cooldown > 0,
+    ),
+)
+_HOLDING = tuple(pod_filter for pod_filter in FILTERS if pod_filter.holds)
+
+
+def start_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
+    """Finds the first of the node's pods that stops a drain of this kind from starting."""
+    filters = [pod_filter for pod_filter in FILTERS if pod_filter.stops(case, node.policy.settings)]
+    if not filters:
+        return None
+    pods = state.index.node_pods(node.name)
+    if case.pdb is Effect.STOPS:
+        ctx.topics |= pods.topics
+    for pod, check in pods.derive(_concerned, *filters):
+        if blocker := check(state, node, pod, ctx):
+            return blocker
+    return None
+
+
+def protections(state: State, node: Node, ctx: Context) -> dict[str, list[Blocker]]:
+    """Finds, by pod UID, what keeps a running drain from evicting the node's pods."""
+    if state.skewed:  # a clock that may be wrong does not get to say that a timed protection has run out
+        ctx = Context(0)
+    found: dict[str, list[Blocker]] = {}
+    for pod, check in state.index.node_pods(node.name).derive(_concerned, *_HOLDING):
+        if blocker := check(state, node, pod, ctx):
+            found.setdefault(pod.uid, []).append(blocker)
+    return found
+
+
+def _concerned(pods: NodePods, *filters: PodFilter) -> list[tuple[PodFact, Check]]:
+    return [(pod, f.check) for pod in pods.active for f in filters if f.concerns(pod, pod.uid in pods.pdbs)]
