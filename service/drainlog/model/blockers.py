@@ -75,17 +75,7 @@ def _no_room(blocker: Blocker, node: str, workload: str) -> Entry:
     return Entry(text, fix)
 
 
-def _mode(blocker: Blocker, node: str, workload: str) -> Entry:
-    entry = _MODES.get(blocker.name)
-    return _filled(entry, blocker, node) if entry else _unknown(blocker)._replace(wait=Wait.EXEMPT)
-
-
-def _unknown(blocker: Blocker) -> Entry:
-    """Spells out a blocker that another release recorded."""
-    figures = f"({figures_text(blocker.figures)})" if blocker.figures else ""
-    return Entry(" ".join(filter(None, (blocker.kind, blocker.name, figures))))
-
-
+_BY_HAND = "drain it by hand with `drainlog drain {node}`"
 _MODES = {
     "flag": Entry("drainlog runs with --mode {mode}", "run with --mode manage", Wait.EXEMPT),
     "policy": Entry("its policy's mode is {mode}", "set the policy's mode to Manage", Wait.EXEMPT),
@@ -100,14 +90,14 @@ _MODES = {
     ),
 }
 
-# A kind whose words depend on its figures has a function, which takes the arguments of `describe`.
-CATALOGUE: dict[str, Entry | Callable[[Blocker, str, str], Entry]] = {
+# A kind has an entry, or one for each name, or a function that takes the arguments of `describe` and words its own.
+CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str, str], Entry]] = {
     "pdb": _pdb,
     "do-not-disrupt": _do_not_disrupt,
     "no-room": _no_room,
-    "mode": _mode,
+    "mode": _MODES,
     "node-do-not-disrupt": Entry("the node has the annotation {name}", "take {name} off the node"),
-    "hold": Entry("the node has the annotation {name}", "run `drainlog hold {node} --off`", wait=Wait.EXEMPT),
+    "hold": Entry("the node has the annotation {name}", "run `drainlog hold {node} --off`", Wait.EXEMPT),
     "volume": Entry("volume {name} is still attached", "find out why the CSI driver does not detach {name}"),
     "admission": Entry(
         "an admission webhook or policy refused to {name}: {message}",
@@ -166,16 +156,8 @@ CATALOGUE: dict[str, Entry | Callable[[Blocker, str, str], Entry]] = {
     "pending-pod": Entry(
         "{pod} replaces a pod that an earlier drain displaced, and has no node yet", "make room for the pending pod"
     ),
-    "control-plane": Entry(
-        "it is a control-plane node, which is drained only by hand",
-        "drain it by hand with `drainlog drain {node}`",
-        wait=Wait.EXEMPT,
-    ),
-    "keep": Entry(
-        "it has the label {name}, so its node is drained only by hand",
-        "drain it by hand with `drainlog drain {node}`",
-        wait=Wait.EXEMPT,
-    ),
+    "control-plane": Entry("it is a control-plane node, which is drained only by hand", _BY_HAND, Wait.EXEMPT),
+    "keep": Entry("it has the label {name}, so its node is drained only by hand", _BY_HAND, Wait.EXEMPT),
     "karpenter": Entry(
         "this reason is still Karpenter's: NodePool {name} has no unscheduled budget of 0 for it",
         "to hand it to drainlog, give NodePool {name} a budget of 0 nodes for this reason",
@@ -227,12 +209,13 @@ CATALOGUE: dict[str, Entry | Callable[[Blocker, str, str], Entry]] = {
 
 def describe(blocker: Blocker, node: str = "", workload: str = "") -> Entry:
     """The blocker's entry, with its texts filled in. Only the remedy needs the node and the pod's workload."""
-    if (entry := CATALOGUE.get(blocker.kind)) is None:
-        return _unknown(blocker)
-    return _filled(entry, blocker, node) if isinstance(entry, Entry) else entry(blocker, node, workload)
-
-
-def _filled(entry: Entry, blocker: Blocker, node: str) -> Entry:
+    found = CATALOGUE.get(blocker.kind)
+    entry = found.get(blocker.name) if isinstance(found, dict) else found
+    if entry is None:  # another release recorded it
+        listed = f"({figures_text(blocker.figures)})" if blocker.figures else ""
+        return Entry(" ".join(filter(None, (blocker.kind, blocker.name, listed))))
+    if not isinstance(entry, Entry):
+        return entry(blocker, node, workload)
     figures = {k: ", ".join(v) or "none" if isinstance(v, tuple) else v for k, v in blocker.figures.items()}
     values = defaultdict(lambda: "?", figures, name=blocker.name, node=node)
     return Entry(entry.sentence.format_map(values), entry.remedy.format_map(values), entry.wait, entry.systemic)

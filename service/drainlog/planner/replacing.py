@@ -155,22 +155,18 @@ class ReplacementSearch:
 
     def _spot_objection(self, option: _Option, size: Size) -> Blocker | None:
         chosen = self._offers[option.offer].offering
+        spot = (offer for offer in self._offers if offer.offering.capacity_type == SPOT)
+        roomy = [o.offering for o in spot if all(need <= has for need, has in zip(size, o.room, strict=True))]
         # By way of an on-demand machine the pods would reach a cheaper spot one all the same, and move twice.
         detour = len(option.candidates) == 1 and any(
-            spot_to_spot(option.candidates, offering) and (offering.price or 0) < (chosen.price or 0)
-            for offering, room, _ in self._offers
-            if all(need <= have for need, have in zip(size, room, strict=True))
+            spot_to_spot(option.candidates, o) and (o.price or 0) < (chosen.price or 0) for o in roomy
         )
         if not (detour or spot_to_spot(option.candidates, chosen)):
             return None
         if not self._policy.settings.spot_to_spot:
             return Blocker("spot-to-spot-off")
-        cheaper = {
-            offering.instance_type
-            for offering, room, _ in self._offers
-            if offering.capacity_type == SPOT and (offering.price or 0) < option.candidates[0].price
-            if all(need <= have for need, have in zip(size, room, strict=True))
-        }
+        price = option.candidates[0].price
+        cheaper = {o.instance_type for o in roomy if (o.price or 0) < price}
         if len(option.candidates) == 1 and len(cheaper) < SPOT_CHOICES:
             return Blocker("spot-to-spot", figures={"cheaperTypes": len(cheaper), "needed": SPOT_CHOICES})
         return None

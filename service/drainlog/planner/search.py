@@ -59,12 +59,8 @@ def make_plan(
 
 def _best_first(candidate: Candidate) -> tuple[Fraction, int, int, str]:
     """Sorts by saving per disruption; with no prices, by the least disruption, then the least load."""
-    return (
-        Fraction(-candidate.price, candidate.disruption),
-        candidate.disruption,
-        size_of(candidate.pods).cpu,
-        candidate.name,
-    )
+    disruption = candidate.disruption
+    return Fraction(-candidate.price, disruption), disruption, size_of(candidate.pods).cpu, candidate.name
 
 
 def _keep_old_steps(plan: PlanState, given: PlanInput) -> tuple[str, ...]:

@@ -130,6 +130,4 @@ class Filter:
 
 
 def _clash(one: HostPort, other: HostPort) -> bool:
-    return (
-        one.port == other.port and one.protocol == other.protocol and (one.ip == other.ip or "" in (one.ip, other.ip))
-    )
+    return (one.port, one.protocol) == (other.port, other.protocol) and (one.ip == other.ip or "" in (one.ip, other.ip))

@@ -109,10 +109,8 @@ class Packer:
         """Names the constraint that refuses the most nodes, and says how many each refuses."""
         filters = self.snapshot.filter_for(pod)
         counts: Counter[tuple[str, str]] = Counter()
-        if filters.obstacle:
-            counts[filters.obstacle.kind, filters.obstacle.name] = sum(
-                name != self._avoided for name in self._destinations
-            )
+        if obstacle := filters.obstacle:
+            counts[obstacle.kind, obstacle.name] = sum(name != self._avoided for name in self._destinations)
         else:
             nodes: Iterable[NodeFact] = self._destinations.values()
             if known := self._failures.get(filters.local_key):

@@ -201,7 +201,7 @@ class Ranking:
             self.snapshot.remove(pod)
         with self.trial() as trial:
             if left := self.place(pods):
-                return self._why_not(left, explain)
+                return self.why_not(left) if explain else Blocker("no-room", "", left.namespace, left.name)
             if not (orders := self._worst_orders(pods)):
                 trial.keep()
                 return None
@@ -235,11 +235,6 @@ class Ranking:
     def _home_has_room_again(self, pod: PodFact) -> bool:
         _, _, cpu, memory = self._open[self.snapshot.node_of(pod.uid)][2]
         return pod.needs.requests.get("cpu", 0) <= cpu and pod.needs.requests.get("memory", 0) <= memory
-
-    def _why_not(self, pod: PodFact, explain: bool) -> Blocker:
-        if not explain:
-            return Blocker("no-room", "", pod.namespace, pod.name)
-        return self.why_not(pod)
 
     def why_not(self, pod: PodFact) -> Blocker:
         filters = self.snapshot.filter_for(pod)

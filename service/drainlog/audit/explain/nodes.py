@@ -36,9 +36,8 @@ async def explain_node(moment: Moment, name: str) -> Explanation:
         await _not_draining(moment, answer, name)
     for row in drains[-1:]:
         more = f" It is the last of {len(drains)} such." if len(drains) > 1 else ""
-        answer.add(
-            "Earlier", f"a drain ({row.reason}) from {stamp(row.started_at)} was cancelled: {end_text(row)}.{more}"
-        )
+        text = f"a drain ({row.reason}) from {stamp(row.started_at)} was cancelled: {end_text(row)}.{more}"
+        answer.add("Earlier", text)
     return answer
 
 
@@ -77,9 +76,8 @@ async def _tell_outlook(
 ) -> None:
     if node.cordoned_since is not None:
         since = roughly(moment.at - node.cordoned_since)
-        answer.add(
-            "Cordoned", f"for {since}. A cordon starts no clock; `drainlog drain {node.node} --deadline 1h` does"
-        )
+        text = f"for {since}. A cordon starts no clock; `drainlog drain {node.node} --deadline 1h` does"
+        answer.add("Cordoned", text)
     if node.mode != Mode.MANAGE and not (deferral and deferral.kind == "mode"):
         limit = Blocker("mode", node.mode_cause or "", figures={"mode": node.mode, "problem": node.problem})
         answer.add("Mode", f"no drain would start here: {blocker_text(limit)}")

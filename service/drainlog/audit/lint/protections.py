@@ -33,11 +33,8 @@ def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None,
         _ignored(found, subject, pod, names.SAFE_TO_EVICT)
     policy = place.node.policy
     enforced = case_of(Reason.EXPIRED, policy.settings).pod_do_not_disrupt is Effect.EVICTED
-    if (
-        enforced
-        and place.expires_at is not None
-        and (protection := pod_protection(pod, Context(max(now, place.expires_at))))
-    ):
+    expires_at = place.expires_at if enforced else None
+    if expires_at is not None and (protection := pod_protection(pod, Context(max(now, expires_at)))):
         found.add(
             Code.ANNOTATION_OVERRIDDEN,
             subject,

@@ -15,7 +15,6 @@ from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
 PLAN_PATIENCE: Duration = HOUR  # how long a node stays in the plan while something passing holds it up
-RECENT = "recent-pod-event"
 
 
 def consolidation_status(state: State, node: Node, dues: tuple[Due, ...], ctx: Context) -> ConsolidationStatus:
@@ -27,7 +26,7 @@ def consolidation_status(state: State, node: Node, dues: tuple[Due, ...], ctx: C
     if blocker is None and (visible or step):  # a node that is busy anyway is not worth a look at its pods
         blocker = node_blocker(state, node, UNDERUSED, ctx)
     if blocker is None and not visible:
-        blocker = Blocker(RECENT, figures={"until": format_instant(visible_at)})
+        blocker = Blocker("recent-pod-event", figures={"until": format_instant(visible_at)})
     # The drains of a plan disturb its other nodes: they use up PDBs, and start cooldowns.
     stays = step is not None and (
         blocker is None or (describe(blocker).wait is Wait.BRIEF and not ctx.reached(step.since + PLAN_PATIENCE))
