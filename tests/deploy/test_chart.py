@@ -12,7 +12,11 @@ from packaging.requirements import Requirement
 
 from deploy.render import CHART, CRD, MANIFESTS, crd_text, manifests_text
 from drainlog import __version__
+from drainlog.manifests.objects import KINDS
 from drainlog.manifests.policy import load_policies
+from drainlog.model.policy import Mode
+from drainlog.providers import DRIVERS
+from drainlog.rules.actions import SPECS
 from drainlog.sandbox.binaries import Toolset, locate
 from tests.deploy.shipped import DASHBOARD, MANUAL, ROOT, RULES, one
 from tests.karpenter.objects import documented
@@ -85,6 +89,24 @@ def test_each_mode_has_the_documented_rights_and_the_dangerous_ones_are_opt_in(r
     node_deletion = {("", "nodes", "delete")} if mode == "manage" else set()
     assert granted(karpenter=True, deleteNodes=True) == manual | node_deletion
     assert granted() == {right for right in manual if right[0] != "karpenter.sh" or right[2] in READS}
+
+
+@pytest.mark.parametrize("mode", Mode)
+def test_each_mode_has_the_rights_that_the_watches_actions_and_providers_declare(render, mode):
+    groups = {kind.plural: kind.group for kind in KINDS.values()}
+    needs = [(Mode.OBSERVE, f"{verb} {plural}") for plural in groups for verb in ("list", "watch")]
+    needs += [(Mode.OBSERVE, "get namespaces"), (Mode.GUARD, "create events")]  # the cluster's UID; announcements
+    needs += [(spec.mode, permission) for spec in SPECS for permission in spec.permissions]
+    needs += [(Mode.MANAGE, permission) for driver in DRIVERS.values() for permission in driver.permissions]
+    declared = set()
+    for lowest, permission in needs:
+        verb, resource = permission.split()
+        if verb in READS or lowest.capped(mode) is lowest:  # every mode has all the reads
+            declared.add((groups[resource.partition("/")[0]], resource, verb))
+
+    objects = render(mode=mode.lower(), rbac={"karpenter": True, "deleteNodes": True})
+
+    assert rights(one(objects, "ClusterRole")) == declared
 
 
 def test_rights_can_outlast_the_mode_for_the_way_back(render):

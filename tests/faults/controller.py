@@ -11,7 +11,7 @@ from drainlog.model.log import GENESIS, seal, unseal
 from drainlog.model.units import MINUTE, SECOND
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
-from drainlog.rules import wanted
+from drainlog.rules import actions
 from drainlog.runtime.clock import Clock
 from drainlog.runtime.windows import WindowWatch
 from drainlog.state import checkpoint
@@ -212,7 +212,7 @@ class FaultyController:
         try:
             self._boundary()
             outcome = (
-                self._send(position, action) if wanted.still_wanted(self.state, action) else Outcome(Result.WITHDRAWN)
+                self._send(position, action) if actions.still_wanted(self.state, action) else Outcome(Result.WITHDRAWN)
             )
             self._boundary()
         except Crash:

@@ -10,7 +10,7 @@ from drainlog.model.facts import Condition, Kind, NodeFact, NodePoolFact, Owner,
 from drainlog.model.inputs import Answered, ClockSkew, Listed, Outcome, Removed, Result, WatchLost, WatchSynced
 from drainlog.model.policy import Budget, Mode, PoolTemplate, Provider, ProviderType, Reason, Settings, Share
 from drainlog.model.scheduling import Taint
-from drainlog.rules.wanted import still_wanted
+from drainlog.rules.actions import still_wanted
 from drainlog.state.cluster import State
 from tests.scenario import DO_NOT_DISRUPT, START, hours, minutes, seconds
 

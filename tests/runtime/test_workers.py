@@ -5,6 +5,7 @@ import pytest
 from drainlog.model.decisions import Delete, Evict, Mark, SetMarks
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Removed, Result
+from drainlog.rules.actions import spec_of
 from drainlog.runtime import workers
 from drainlog.runtime.inbox import MAX_WAITING_INPUTS, Inbox
 
@@ -20,7 +21,7 @@ class Bench:
         self.release, self.sent, self.unwanted = asyncio.Event(), [], set()
         self.answers = asyncio.Queue()
         for kind in (Evict, Delete):
-            monkeypatch.setitem(workers.LANES, kind, workers.LANES[kind]._replace(perform=self.perform))
+            monkeypatch.setitem(workers.PERFORMERS, kind, self.perform)
         self.workers = workers.Workers(None, lambda a: a.pod not in self.unwanted, self.answer)
 
     async def perform(self, _, request):
@@ -49,7 +50,7 @@ async def test_a_forced_delete_passes_a_queue_of_hanging_evictions(bench):
     bench.workers.submit(500, action(Delete, "due", grace_seconds=1))
 
     assert await bench.answers.get() == ("due", Result.OK)
-    assert len(bench.sent) == workers.LANES[Evict].at_once + 1
+    assert len(bench.sent) == spec_of(action(Evict, "p")).at_once + 1
 
 
 async def test_the_taint_of_a_drain_passes_a_queue_of_a_plans_soft_taints(monkeypatch):
@@ -59,7 +60,7 @@ async def test_the_taint_of_a_drain_passes_a_queue_of_a_plans_soft_taints(monkey
         await (landed.wait() if Mark.PLANNED in request.add else asyncio.sleep(0))
         return Outcome(Result.OK)
 
-    monkeypatch.setattr(workers, "LANES", {k: lane._replace(perform=perform) for k, lane in workers.LANES.items()})
+    monkeypatch.setitem(workers.PERFORMERS, SetMarks, perform)
     answers = asyncio.Queue()
     crew = workers.Workers(None, lambda _: True, lambda request, _: answers.put_nowait(request.node))
     for number in range(500):

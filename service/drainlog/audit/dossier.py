@@ -11,14 +11,15 @@ from drainlog.audit.explain.moment import Moment
 from drainlog.audit.listings import PodDisruption, list_pod_disruptions
 from drainlog.audit.lookup import UnknownName
 from drainlog.audit.reports import Disruption, Obstacle, Shown, obstacle, read_history
-from drainlog.audit.timeline import action_text, decision_text
+from drainlog.audit.timeline import decision_text
 from drainlog.model.base import Event
-from drainlog.model.decisions import Action, BlockerCleared, Decision, Delete, Evidence
+from drainlog.model.decisions import Action, BlockerCleared, Decision, Evidence
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Answered, Outcome, Removed
 from drainlog.model.log import Entry, Record, unseal
 from drainlog.model.rows import BlockerRow, DrainRow
 from drainlog.model.units import Instant, to_datetime, to_instant
+from drainlog.rules.actions import spec_of
 from drainlog.store import schema
 from drainlog.store.database import Connection, query
 from drainlog.store.instants import as_instant
@@ -128,7 +129,7 @@ async def _decisions(moment: Moment, row: DrainRow, first: int, last: int) -> li
 def _words(event: Event | None, at: Instant) -> tuple[str, str] | None:
     """A decision's text and style, or None if pruning has removed its event."""
     if isinstance(event, Action):
-        return action_text(event), "forced" if isinstance(event, Delete) else ""
+        return spec_of(event).text(event), spec_of(event).tone or ""
     if isinstance(event, BlockerCleared):
         kind, namespace, pod, name = event.blocker.split("/", 3)
         return f"no longer held by {f'{namespace}/{pod}: ' if pod else ''}{kind} {name}".strip(), "minor"

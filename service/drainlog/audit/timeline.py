@@ -10,8 +10,9 @@ from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.log import Entry
 from drainlog.model.plans import PlanMade
-from drainlog.model.units import Instant, format_duration, format_instant, format_price
+from drainlog.model.units import Instant, format_duration, format_price
 from drainlog.model.wording import figures_text
+from drainlog.rules.actions import spec_of
 
 _TOLD_STEPS = 8
 
@@ -29,7 +30,7 @@ def lines(entries: Iterable[Entry]) -> Iterator[Line]:
 
 
 class Teller:
-    """An action is told when its outcome is known. The story of one `node` also has what befell the whole cluster."""
+    """Turns entries into lines, an action's once its outcome is known. With `node`, cluster-wide lines are kept too."""
 
     def __init__(self, evidence: bool = False, node: str | None = None) -> None:
         self._evidence, self._node = evidence, node
@@ -65,7 +66,7 @@ class Teller:
         return Line(entry.at, event.node_name(), *told) if told and wanted else None
 
     def _answer(self, action: d.Action, outcome: Outcome) -> tuple[str, str] | None:
-        key = action.target(), action.slot()
+        key, spec = (action.target(), action.slot()), spec_of(action)
         if outcome.result is Result.WITHDRAWN:
             return None
         if outcome.result in (Result.REFUSED, Result.ERROR):
@@ -73,12 +74,10 @@ class Teller:
                 return None
             self._failures[key] = outcome.result, outcome.cause
             verdict = "refused" if outcome.result is Result.REFUSED else "failed"
-            return f"{action_text(action)}: {verdict}, will retry ({outcome.message})", "blocked"
+            return f"{spec.text(action)}: {verdict}, will retry ({outcome.message})", "blocked"
         self._failures.pop(key, None)
-        if isinstance(action, d.ReportPolicy | d.SetConditions):
-            return None
         gone = ": already gone" if outcome.result is Result.GONE else ""
-        return action_text(action) + gone, "forced" if isinstance(action, d.Delete) else ""
+        return None if spec.tone is None else (spec.text(action) + gone, spec.tone)
 
 
 def _plan_text(plan: PlanMade, node: str | None) -> str:
@@ -96,30 +95,8 @@ def _plan_text(plan: PlanMade, node: str | None) -> str:
     return f"plan: {'; '.join(parts)}" if parts else ""
 
 
-def action_text(action: d.Action) -> str:
-    match action:
-        case d.SetMarks():
-            changes = (("mark the node: ", action.add), ("unmark the node: ", action.remove))
-            return "; ".join(verb + ", ".join(marks) for verb, marks in changes if marks)
-        case d.Delete() if "grace" in action.overrode:
-            return f"shorten the grace of {action.subject()} to {action.grace_seconds}s, to meet the deadline"
-        case d.PodAction():
-            grace = f" with {action.grace_seconds}s of grace" if isinstance(action, d.Delete) else ""
-            overriding = f", overriding {' and '.join(action.overrode)}" if action.overrode else ""
-            return f"{'delete' if grace else 'evict'} {action.subject()}{grace}{overriding}"
-        case d.Terminate():
-            left = action.evidence.get("left")
-            return "terminate the node" + (f", with {', '.join(left)} still on it" if isinstance(left, tuple) else "")
-        case d.Launch():
-            return f"launch a {action.replacement.offering.instance_type} as {action.replacement.key}"
-        case d.Discard():
-            return f"give up the replacement {action.key}"
-        case d.WriteDeadline():
-            what = "no deadline" if action.deadline is None else f"the deadline {format_instant(action.deadline)}"
-            return f"write {what} on NodeClaim {action.claim}"
-        case d.SetConditions():
-            return f"set the node's conditions to {action.progress or 'none'}"
-    return f"report the status of policy {action.subject()}"
+def _reason_text(drain: d.DrainStarted | d.DrainAttributed) -> str:
+    return f"{drain.reason}, inferred" if drain.inferred else drain.reason
 
 
 def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
@@ -130,14 +107,12 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
             actor = "" if decision.actor == names.DRAINLOG else f" by {decision.actor}"
             verb = "proposed" if decision.phase is d.Phase.PROPOSED else "started"
             saving = f", to save {format_price(decision.saving)} an hour" if decision.saving else ""
-            return f"drain {verb}{actor}: {decision.reason}{', inferred' * decision.inferred}{saving}{because}", "start"
+            return f"drain {verb}{actor}: {_reason_text(decision)}{saving}{because}", "start"
         case d.DrainAttributed():
-            return f"the drain is {decision.actor}'s: {decision.reason}{', inferred' * decision.inferred}{because}", ""
+            return f"the drain is {decision.actor}'s: {_reason_text(decision)}{because}", ""
         case d.DrainEscalated():
-            return (
-                f"further reasons: {', '.join(decision.extra_reasons) or 'none'}{', enforced' * decision.enforced}",
-                "",
-            )
+            enforced = ", enforced" if decision.enforced else ""
+            return f"further reasons: {', '.join(decision.extra_reasons) or 'none'}{enforced}", ""
         case d.PhaseChanged():
             return f"{decision.phase}{because}", "minor"
         case d.DeadlineSet():
@@ -145,7 +120,7 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
                 return "no deadline any more", ""
             left = round(decision.deadline - at, -2)
             when = f"in {format_duration(left)}" if left >= 0 else f"was {format_duration(-left)} ago"
-            return f"deadline {when}, from {decision.source}{'; drainlog enforces it' * decision.guarded}", ""
+            return f"deadline {when}, from {decision.source}{'; drainlog enforces it' if decision.guarded else ''}", ""
         case d.DrainEnded():
             if decision.phase is d.Phase.DONE:
                 return "Done: the node is gone", "end"
@@ -155,8 +130,6 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
         case d.Deferred(blocker=d.Blocker() as blocker):
             return f"{decision.reason}, but not drained: {blocker_text(blocker)}", "blocked"
         case d.BreakerSet():
-            return (
-                f"policy {decision.policy}: brake {decision.breaker} is {'on' if decision.on else 'off'}{because}",
-                "",
-            )
+            position = "on" if decision.on else "off"
+            return f"policy {decision.policy}: brake {decision.breaker} is {position}{because}", ""
     return None

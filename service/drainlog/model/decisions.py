@@ -76,7 +76,7 @@ class NodeDecision(Decision, frozen=True, kw_only=True):
 
 
 class DrainStarted(NodeDecision, frozen=True, kw_only=True):
-    """Its position is the drain's id."""
+    """A drain begins, drainlog's own or another's. The event's position is the drain's id."""
 
     TYPE = "drain.started"
 
@@ -186,11 +186,11 @@ class Action(Decision, frozen=True, kw_only=True):
         raise AssertionError(f"{type(self).__name__} names no target")
 
     def slot(self) -> str:
-        """Actions with one target and slot are attempts at the same thing, and only one is pending at a time."""
+        """Names what is attempted. Only one action with the same target and slot is pending at a time."""
         return self.TYPE
 
     def request(self) -> str:
-        """An attempt that asks for something else than the last one is no retry, and waits for no back-off."""
+        """Sums up what is asked for. An attempt that differs in it from the last is no retry, and does not back off."""
         return ""
 
 
@@ -255,7 +255,7 @@ class Delete(PodAction, frozen=True, kw_only=True):
 
 
 class Launch(NodeAction, frozen=True, kw_only=True):
-    """`node` is the one being replaced."""
+    """Asks the provider for a new machine. `node` is the one being replaced."""
 
     TYPE = "node.launch"
 
@@ -327,3 +327,6 @@ class ReportPolicy(Action, frozen=True, kw_only=True):
 
     def subject(self) -> str:
         return self.policy
+
+
+ACTIONS = (SetMarks, SetConditions, Evict, Delete, WriteDeadline, Launch, Discard, Terminate, ReportPolicy)

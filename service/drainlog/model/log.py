@@ -45,8 +45,7 @@ _NAMED_BY_TYPE = (
     *(decisions.DrainStarted, decisions.DrainAttributed, decisions.DrainEscalated, decisions.DrainEnded),
     *(decisions.PhaseChanged, decisions.DeadlineSet, decisions.BlockerRaised, decisions.BlockerCleared),
     *(decisions.Deferred, decisions.BreakerSet, plans.PlanRequested, plans.PlanMade),
-    *(decisions.SetMarks, decisions.SetConditions, decisions.Evict, decisions.Delete, decisions.WriteDeadline),
-    *(decisions.Launch, decisions.Discard, decisions.Terminate, decisions.ReportPolicy),
+    *decisions.ACTIONS,
 )
 EVENT_TYPES: dict[str, type[Event]] = {
     **{f"{kind}.observed": fact for kind, fact in FACTS.items()},

@@ -1,61 +1,70 @@
-"""Launches and terminates machines, with one module for each provider."""
+"""Launches and terminates machines: makes the checks that all providers share, then calls the provider's driver."""
 
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
-from drainlog.kube.client import Api
-from drainlog.kube.outcomes import outcome_of
+import msgspec
+
+from drainlog.kube.answers import Head
+from drainlog.kube.client import Api, node_fact
+from drainlog.kube.outcomes import HELD, REPLACED, never_raises
+from drainlog.kube.resources import member
 from drainlog.kube.writes import unseen_pod
+from drainlog.model import names
 from drainlog.model.decisions import Discard, Launch, Terminate
+from drainlog.model.facts import Kind, NodeFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.policy import ProviderType
 from drainlog.providers import delete_node, karpenter, webhook
 
-# Each may raise, and is run again after a conflict.
-_TERMINATORS: dict[ProviderType, Callable[[Api, Terminate], Awaitable[Outcome]]] = {
-    ProviderType.DELETE_NODE: delete_node.terminate,
-    ProviderType.KARPENTER: karpenter.terminate,
-    ProviderType.WEBHOOK: webhook.terminate,
-}
-_LAUNCHERS: dict[ProviderType, Callable[[Api, Launch], Awaitable[Outcome]]] = {
-    ProviderType.KARPENTER: karpenter.launch,
-    ProviderType.WEBHOOK: webhook.launch,
-}
-_DISCARDERS: dict[ProviderType, Callable[[Api, Discard], Awaitable[Outcome]]] = {
-    ProviderType.KARPENTER: karpenter.discard,
-    ProviderType.WEBHOOK: webhook.discard,
+
+class Driver(NamedTuple):
+    """What a provider implements. Each function may raise, and is run again after a conflict."""
+
+    terminate: Callable[[Api, Terminate, NodeFact, str], Awaitable[Outcome]]  # the checked node and its resourceVersion
+    launch: Callable[[Api, Launch], Awaitable[Outcome]] | None = None
+    discard: Callable[[Api, Discard], Awaitable[Outcome]] | None = None
+    permissions: tuple[str, ...] = ()  # "verb resource"
+
+
+DRIVERS = {
+    ProviderType.KARPENTER: Driver(karpenter.terminate, karpenter.launch, karpenter.discard, karpenter.PERMISSIONS),
+    ProviderType.WEBHOOK: Driver(webhook.terminate, webhook.launch, webhook.discard),
+    ProviderType.DELETE_NODE: Driver(delete_node.terminate, permissions=("delete nodes",)),
 }
 
 
+@never_raises
 async def launch(api: Api, action: Launch) -> Outcome:
-    """Never raises."""
-    launcher = _LAUNCHERS.get(action.provider.type)
-    if launcher is None:
-        return Outcome(
-            Result.ERROR, message=f"provider {action.provider.type} cannot launch machines. Use Karpenter or Webhook."
-        )
-    return await outcome_of(lambda: launcher(api, action))
+    if (driver := DRIVERS.get(action.provider.type)) and driver.launch:
+        return await driver.launch(api, action)
+    message = f"provider {action.provider.type} cannot launch machines. Use Karpenter or Webhook."
+    return Outcome(Result.ERROR, message=message)
 
 
+@never_raises
 async def discard(api: Api, action: Discard) -> Outcome:
-    """Never raises. A provider that cannot launch has nothing to give up."""
-    discarder = _DISCARDERS.get(action.provider.type)
-    return Outcome(Result.GONE) if discarder is None else await outcome_of(lambda: discarder(api, action))
+    driver = DRIVERS.get(action.provider.type)
+    return await driver.discard(api, action) if driver and driver.discard else Outcome(Result.GONE)
 
 
+@never_raises
 async def terminate(api: Api, action: Terminate) -> Outcome:
-    """Never raises."""
-    terminator = _TERMINATORS.get(action.provider.type)
-    if terminator is None:
-        return Outcome(
-            Result.ERROR,
-            message=f"provider {action.provider.type} is not supported. Use Karpenter, Webhook or DeleteNode.",
-        )
-
-    async def steps() -> Outcome:
-        if action.known_pods is not None and (pod := await unseen_pod(api, action.node, action.known_pods)):
-            return Outcome(
-                Result.REFUSED, cause="unseen-pod", message=f"pod {pod} is on the node and not yet in the log"
-            )
-        return await terminator(api, action)
-
-    return await outcome_of(steps)
+    if (driver := DRIVERS.get(action.provider.type)) is None:
+        message = f"provider {action.provider.type} is not supported. Use Karpenter, Webhook or DeleteNode."
+        return Outcome(Result.ERROR, message=message)
+    if action.known_pods is not None and (pod := await unseen_pod(api, action.node, action.known_pods)):
+        return Outcome(Result.REFUSED, cause="unseen-pod", message=f"pod {pod} is on the node and not yet in the log")
+    body = (await api.get(member(Kind.NODE, action.node))).body
+    node, capabilities = node_fact(body), action.provider.capabilities
+    if node.uid != action.node_uid:
+        return REPLACED
+    if node.held:
+        return HELD
+    if capabilities.needs_claim and not action.claim:
+        return Outcome(Result.REFUSED, cause="no-nodeclaim")
+    if capabilities.needs_stopped_pods and not node.ready and not node.has_taint(names.OUT_OF_SERVICE_TAINT):
+        advice = f"Once the machine is off, taint the node {names.OUT_OF_SERVICE_TAINT}:NoExecute"
+        message = f"the node is not Ready, so its pods may still be running. {advice}"
+        return Outcome(Result.REFUSED, cause="not-ready", message=message)
+    return await driver.terminate(api, action, node, msgspec.json.decode(body, type=Head).metadata.resource_version)

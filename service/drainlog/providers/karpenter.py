@@ -4,14 +4,16 @@ import msgspec
 
 from drainlog.kube.answers import Rejected, clean
 from drainlog.kube.claims import read_claim
-from drainlog.kube.client import Api, node_fact
-from drainlog.kube.outcomes import HELD, REPLACED
+from drainlog.kube.client import Api
+from drainlog.kube.outcomes import REPLACED
 from drainlog.kube.resources import collection, member
 from drainlog.model import names
 from drainlog.model.decisions import Discard, Launch, Terminate
-from drainlog.model.facts import Kind
+from drainlog.model.facts import Kind, NodeFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.providers.pool_member import Pool, Unfit, claim_for
+
+PERMISSIONS = ("get nodepools", "get nodeclaims", "create nodeclaims", "delete nodeclaims")
 
 
 async def launch(api: Api, action: Launch) -> Outcome:
@@ -45,14 +47,7 @@ async def discard(api: Api, action: Discard) -> Outcome:
     return await _delete(api, claim.name, claim.uid)
 
 
-async def terminate(api: Api, action: Terminate) -> Outcome:
-    node = node_fact((await api.get(member(Kind.NODE, action.node))).body)
-    if node.uid != action.node_uid:
-        return REPLACED
-    if node.held:
-        return HELD
-    if not action.claim:
-        return Outcome(Result.REFUSED, cause="no-nodeclaim")
+async def terminate(api: Api, action: Terminate, node: NodeFact, version: str) -> Outcome:
     return await _delete(api, action.claim, action.claim_uid)
 
 

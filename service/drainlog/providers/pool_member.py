@@ -1,4 +1,4 @@
-"""The NodeClaim by which an offering joins a NodePool, such that Karpenter counts it and does not find it drifted."""
+"""Builds the NodeClaim by which an offering joins a NodePool, so that Karpenter counts it and finds no drift."""
 
 import msgspec
 
@@ -51,7 +51,7 @@ class Pool(msgspec.Struct):
 
 
 class _Expression(msgspec.Struct):
-    """Without `minValues`, which asks for a choice of types where there is just one."""
+    """A requirement without `minValues`, which asks for a choice of types where there is just one."""
 
     key: str
     operator: str
@@ -68,7 +68,7 @@ class _MachineSpec(msgspec.Struct, rename="camel"):
 
 
 def claim_for(pool: Pool, action: Launch) -> dict[str, object]:
-    """Raises `Unfit`."""
+    """Builds the NodeClaim for a launch from the pool's template. Raises `Unfit` if the pool cannot take it."""
     key, offering, template = action.replacement.key, action.replacement.offering, pool.spec.template
     _check_pool(pool, offering)
     machine = msgspec.convert(template.spec, _MachineSpec)
@@ -129,7 +129,7 @@ def _is_custom(label: str, node_class: _ClassRef) -> bool:
 
 
 def _value_for(label: str, allowed: Selector, offering: Offering) -> str | None:
-    """The offering's if it is still allowed; else none if that will do; else the first that does."""
+    """Picks a value that the requirements allow: the offering's, else none at all, else the first that fits."""
     own = [r for r in allowed if r.key == label]
     named = [value for r in own for value in r.values]
     beside = [str(int(value) + step) for value in named if value.isdecimal() for step in (1, -1)]
@@ -140,8 +140,8 @@ def _value_for(label: str, allowed: Selector, offering: Offering) -> str | None:
 
 
 def _requests(requests: Resources) -> dict[str, str]:
-    """Karpenter waits for requested devices to appear. Memory and disk are left out: it only estimates what a type
-    has of them, and would refuse the very type that the pods run on now."""
+    """Writes a claim's requests, so that Karpenter waits for devices to appear. Memory and disk are left out: it only
+    estimates what a type has of them, and would refuse the very type that the pods run on now."""
     return {
         resource: f"{amount}m" if resource == "cpu" else str(amount)
         for resource, amount in requests.items()

@@ -10,12 +10,10 @@ import msgspec
 from drainlog import __version__
 from drainlog.errors import BadInput, Unreachable
 from drainlog.kube.answers import MAX_RETRY_AFTER_SECONDS, clean
-from drainlog.kube.client import Api, node_fact
-from drainlog.kube.outcomes import HELD, REPLACED
-from drainlog.kube.resources import member
+from drainlog.kube.client import Api
 from drainlog.model import names
 from drainlog.model.decisions import Discard, Launch, Terminate
-from drainlog.model.facts import Kind
+from drainlog.model.facts import NodeFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.units import SECOND, format_instant
 
@@ -56,12 +54,7 @@ async def discard(api: Api, action: Discard) -> Outcome:
     return await _post(api, action.provider.url, f"discard-{action.key}", {"action": "discard", "key": action.key})
 
 
-async def terminate(api: Api, action: Terminate) -> Outcome:
-    node = node_fact((await api.get(member(Kind.NODE, action.node))).body)
-    if node.uid != action.node_uid:
-        return REPLACED
-    if node.held:
-        return HELD
+async def terminate(api: Api, action: Terminate, node: NodeFact, version: str) -> Outcome:
     request: dict[str, object] = {
         "action": "terminate",
         "node": node.name,
@@ -74,7 +67,7 @@ async def terminate(api: Api, action: Terminate) -> Outcome:
 
 
 def allowed(url: str) -> bool:
-    """A prefix covers whole hosts and whole path segments, so `https://a.example` is not `https://a.example.org`."""
+    """Checks a URL against the allowed prefixes, which cover only whole hosts and whole path segments."""
     prefixes = os.environ.get(URLS_VARIABLE, "").replace(",", " ").split()
     if not prefixes:
         return True

@@ -13,7 +13,7 @@ def wall_time() -> Instant:
 
 
 def elapsed_time() -> Duration:
-    """Counts on while the machine is suspended, where the system can."""
+    """Reads a monotonic clock: one that counts on while the machine is suspended, if the system has it."""
     return time.clock_gettime_ns(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)) // 1_000_000
 
 
@@ -37,7 +37,7 @@ class Clock:
         return self._latest
 
     def reconcile(self, skew: Duration, wall_skew: Duration) -> bool:
-        """Given how far the API server's clock is from this one and from the wall clock, follows a confirmed jump."""
+        """Follows a jump of the wall clock if that is nearer to the API server's clock. Returns whether it did."""
         if confirmed := abs(wall_skew) < abs(skew) - _SLEW:
             self._offset = self.wall() - self.elapsed()
         return confirmed

@@ -16,7 +16,7 @@ class Inbox:
         self._filled, self._emptied = asyncio.Event(), asyncio.Event()
 
     def post(self, *inputs: Input) -> None:
-        """Never waits. It is for sources that are bounded in themselves, such as answers to pending actions."""
+        """Adds inputs without waiting for room. It is for bounded sources, such as answers to pending actions."""
         self._inputs += inputs
         self._filled.set()
 
@@ -38,7 +38,7 @@ class Inbox:
         await asyncio.sleep(0)  # even a full inbox lets the workers have their turn
 
     def take(self) -> tuple[list[Input], dict[Kind, str]]:
-        """All inputs, and the cursors that hold once they are committed."""
+        """Empties the inbox. Returns the inputs, and the watch cursors to commit with them."""
         inputs, self._inputs = self._inputs, []
         self._filled.clear()
         self._emptied.set()

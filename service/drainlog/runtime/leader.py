@@ -20,7 +20,7 @@ from drainlog.model.policy import Mode
 from drainlog.model.rows import Deletion, NodeActivityRow, Row
 from drainlog.model.units import SECOND, Duration, Instant, format_duration
 from drainlog.planner.inputs import plan_input
-from drainlog.rules.wanted import still_wanted
+from drainlog.rules.actions import still_wanted
 from drainlog.runtime.announcer import Announcer
 from drainlog.runtime.health import Health
 from drainlog.runtime.inbox import Inbox
@@ -48,7 +48,7 @@ CHECKPOINT_CALM: Duration = 10 * SECOND  # it holds up the loop, so it waits for
 
 @dataclass(frozen=True)
 class Shared:
-    """What outlives a term."""
+    """The connections and settings that last from one term as leader to the next."""
 
     api: Api
     mode: Mode
@@ -60,7 +60,7 @@ class Shared:
 
 
 async def leased(health: Health, call: Awaitable[object]) -> None:
-    """Makes a call to the writer. The lease counts from before it, since the answer may have been held up."""
+    """Calls the writer and renews the lease, counted from before the call, since the answer may have been held up."""
     began = health.clock.elapsed()
     await call
     health.lease_until = began + LEASE
@@ -80,7 +80,7 @@ class Leader:
         self._wake: Instant | None = None
 
     async def run(self) -> None:
-        """Until it is told to stop, or is relieved. Any error ends the term; the state must then be loaded afresh."""
+        """Leads until it is stopped or relieved. Any error ends the term; the state must then be loaded afresh."""
         shared, cursors = self._shared, self._writer.head.cursors
         self._clock.never_before(self._state.stored.now)
         self._inbox.post(engine.started(shared.mode), *shared.policy_files.inputs())

@@ -21,7 +21,7 @@ GIVE_WAY_SECONDS = 0.25  # time enough to commit a forced delete and send it
 
 
 class Planner:
-    """The rules ask for one plan at a time."""
+    """Makes the plans that the rules ask for, one at a time, and posts each as an input."""
 
     def __init__(self, answer: Callable[[PlanMade], None]) -> None:
         self._answer = answer

@@ -18,7 +18,7 @@ POLL_SECONDS = 1.0
 
 class PolicyFiles:
     def __init__(self, paths: Sequence[Path]) -> None:
-        """Raises if they are bad now. If they go bad later, the last good ones stay in force."""
+        """Loads the files, and raises if they are bad. If they go bad later, the last good ones stay in force."""
         self._paths = [path for path in paths if path.is_file() or path.is_dir()]
         self._streams, notices = load_policies([path for path in paths if path not in self._paths])  # pipes read once
         self._stamp = self._stamps()
@@ -39,7 +39,7 @@ class PolicyFiles:
             post(*self.inputs())
 
     async def watch(self) -> None:
-        """Runs on a standby too, which would otherwise take over with the policies of the day it was started."""
+        """Reloads the files when they change. A standby does too, or it would take over with old policies."""
         seen = self._stamp
         while self._paths:
             await asyncio.sleep(POLL_SECONDS)

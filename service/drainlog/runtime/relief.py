@@ -21,14 +21,14 @@ async def _reaches(api: Api) -> bool:
 
 
 async def follow_contact(api: Api, in_contact: asyncio.Event) -> None:
-    """For a standby."""
+    """Probes the API server for a standby, and keeps `in_contact` set while it answers."""
     while True:
         (in_contact.set if await _reaches(api) else in_contact.clear)()
         await asyncio.sleep(PROBE_EVERY_SECONDS)
 
 
 async def until_relieved(api: Api, writer: Writer, state: State) -> None:
-    """For a leader. It returns when another would do better."""
+    """Returns once the leader has lost the API server for several probes, while a standby reaches it."""
     failed = 0
     while failed < FAILED_PROBES:
         await asyncio.sleep(PROBE_EVERY_SECONDS)

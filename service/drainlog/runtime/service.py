@@ -27,7 +27,7 @@ ABANDON_POLL_SECONDS = 0.1
 
 
 async def run_service(shared: Shared, url: str, cluster: str) -> None:
-    """Until `shared.stop` is set. A dependency that is down at the start is an error; later it is waited for."""
+    """Runs a replica until `shared.stop` is set. A dependency that is down is an error only at the start."""
 
     def stop_if_failed(task: asyncio.Task[None]) -> None:
         if not task.cancelled() and task.exception():
@@ -83,7 +83,7 @@ async def _terms(shared: Shared, url: str, cluster: str) -> None:
 
 
 async def _stand_by(shared: Shared, writer: Writer) -> bool:
-    """Until this replica leads, or is told to stop."""
+    """Waits as a standby. Returns True once this replica leads, and False if it is told to stop."""
     health, in_contact = shared.health, asyncio.Event()
     probing: asyncio.Task[None] | None = None
     try:
@@ -150,7 +150,7 @@ async def _load(shared: Shared, writer: Writer, url: str) -> tuple[State, tuple[
 
 
 async def _pause(shared: Shared, seconds: float) -> bool:
-    """Whether the service was told to stop meanwhile."""
+    """Sleeps, and returns True at once if the service is told to stop."""
     with suppress(TimeoutError):
         await asyncio.wait_for(shared.stop.wait(), seconds)
     return shared.stop.is_set()

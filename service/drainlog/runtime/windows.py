@@ -13,7 +13,7 @@ class WindowWatch:
         self._states: dict[Window, tuple[bool, Instant | None]] = {}
 
     def changes(self, state: State, now: Instant) -> list[WindowChanged]:
-        """The windows that are not as the log says. Ask before each step, and again after it for new policies."""
+        """Finds the windows that have opened or closed. Ask before each step, and again after it for new policies."""
         if not state.policies.windows and not self._states:
             return []
         self._states = {window: self._state(window, now) for window in state.policies.windows}

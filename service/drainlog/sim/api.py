@@ -4,24 +4,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from drainlog.model import decisions as d
 from drainlog.model import names
 from drainlog.model.claims import deadline_patch
-from drainlog.model.decisions import (
-    Action,
-    Delete,
-    Discard,
-    Evict,
-    Launch,
-    Mark,
-    NodeAction,
-    PodAction,
-    Progress,
-    ReportPolicy,
-    SetConditions,
-    SetMarks,
-    Terminate,
-    WriteDeadline,
-)
 from drainlog.model.facts import NodeClaimFact, NodeFact, PodFact, PolicyFact, find_condition
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import ANNOTATIONS, LABELS, TAINTS, marks_to_change
@@ -46,7 +31,7 @@ class Request(NamedTuple):
     outcome: Result
     grace_seconds: int | None
     instance_type: str
-    decision: Action
+    decision: d.Action
     answer: Outcome
 
 
@@ -56,63 +41,65 @@ class Api:
         self._cluster = world.cluster
         self.requests: list[Request] = []
 
-    def perform(self, action: Action) -> Outcome:
-        pod = self._cluster.of(PodFact).get(action.pod_uid) if isinstance(action, PodAction) else None
+    def perform(self, action: d.Action) -> Outcome:
+        pod = self._cluster.of(PodFact).get(action.pod_uid) if isinstance(action, d.PodAction) else None
         answer = self._answer(action, pod)
         if answer.result is not Result.WITHDRAWN:
             request = Request(
                 at=self._world.clock.now - self._world.start,
                 action=_verb(action),
                 node=action.node_name(),
-                pod=action.subject() if isinstance(action, PodAction) else "",
+                pod=action.subject() if isinstance(action, d.PodAction) else "",
                 workload=pod.workload if pod else "",
-                reason=action.reason if isinstance(action, NodeAction) else "",
+                reason=action.reason if isinstance(action, d.NodeAction) else "",
                 outcome=answer.result,
-                grace_seconds=action.grace_seconds if isinstance(action, Delete) else None,
-                instance_type=action.replacement.offering.instance_type if isinstance(action, Launch) else "",
+                grace_seconds=action.grace_seconds if isinstance(action, d.Delete) else None,
+                instance_type=action.replacement.offering.instance_type if isinstance(action, d.Launch) else "",
                 decision=action,
                 answer=answer,
             )
             self.requests.append(request)
         return answer
 
-    def _answer(self, action: Action, pod: PodFact | None) -> Outcome:
+    def _answer(self, action: d.Action, pod: PodFact | None) -> Outcome:
         cluster = self._cluster
         match action:
-            case Evict() if pod:
+            case d.Evict() if pod:
                 return self._world.pdbs.evict(pod)
-            case Delete() if pod:
+            case d.Delete() if pod:
                 delete_pod(cluster, pod, max(1, action.grace_seconds))
-            case SetMarks() if node := cluster.of(NodeFact).get(action.node_uid):
+            case d.SetMarks() if node := cluster.of(NodeFact).get(action.node_uid):
                 if node.held and action.add:
                     return _HELD
                 cluster.put(_marked(node, action))
-            case Terminate() if node := cluster.of(NodeFact).get(action.node_uid):
+            case d.Terminate() if node := cluster.of(NodeFact).get(action.node_uid):
                 return self._terminate(node, action)
-            case Launch():
+            case d.Launch():
                 return self._launch(action)
-            case Discard():
+            case d.Discard():
                 self._world.machines.discard(action.key)
-            case WriteDeadline() if claim := cluster.of(NodeClaimFact).get(action.claim_uid):
+            case d.WriteDeadline() if claim := cluster.of(NodeClaimFact).get(action.claim_uid):
                 cluster.put(_with_deadline(claim, action))
-            case ReportPolicy() if policy := cluster.of(PolicyFact).get(action.policy_uid):
+            case d.ReportPolicy():
+                if not (policy := cluster.of(PolicyFact).get(action.policy_uid)):
+                    return _GONE
                 cluster.put(replace(policy, reported_generation=action.generation, reported_error=action.error))
-            case SetConditions() if node := cluster.of(NodeFact).get(action.node_uid):
+            case d.SetConditions() if node := cluster.of(NodeFact).get(action.node_uid):
                 cluster.put(self._with_progress(node, action.progress))
-            case PodAction() | SetMarks() | Terminate() | WriteDeadline() | ReportPolicy() | SetConditions():
+            case d.PodAction() | d.SetMarks() | d.Terminate() | d.WriteDeadline() | d.SetConditions():
                 return _GONE
             case _:
                 raise NotImplementedError(f"the simulator cannot carry out {action.TYPE}")
         return _OK
 
-    def _with_progress(self, node: NodeFact, progress: Progress | None) -> NodeFact:
+    def _with_progress(self, node: NodeFact, progress: d.Progress | None) -> NodeFact:
         node = replace(node, conditions=tuple(c for c in node.conditions if c.reason != names.CONDITION_REASON))
-        for name, meaning in ((names.DRAIN_IN_PROGRESS, Progress.DRAINING), (names.DRAINED, Progress.DRAINED)):
+        for name, meaning in ((names.DRAIN_IN_PROGRESS, d.Progress.DRAINING), (names.DRAINED, d.Progress.DRAINED)):
             if progress and find_condition(node.conditions, name) is None:
                 node = self._cluster.conditioned(node, name, str(progress is meaning), names.CONDITION_REASON)
         return node
 
-    def _terminate(self, node: NodeFact, action: Terminate) -> Outcome:
+    def _terminate(self, node: NodeFact, action: d.Terminate) -> Outcome:
         if node.held:
             return _HELD
         if action.known_pods is not None:
@@ -123,7 +110,7 @@ class Api:
         self._world.machines.terminate(node)
         return _OK
 
-    def _launch(self, action: Launch) -> Outcome:
+    def _launch(self, action: d.Launch) -> Outcome:
         machines, key = self._world.machines, action.replacement.key
         if machines.launch_time is None:
             return Outcome(Result.REFUSED, cause="provider", message="the scenario's launchTime is Never")
@@ -133,16 +120,16 @@ class Api:
         return Outcome(Result.OK, 200, launched=machines.launched[key].name)
 
 
-def _verb(action: Action) -> str:
-    if isinstance(action, SetMarks):
-        return "taint" if Mark.TAINT in action.add else "untaint" if Mark.TAINT in action.remove else "mark"
+def _verb(action: d.Action) -> str:
+    if isinstance(action, d.SetMarks):
+        return "taint" if d.Mark.TAINT in action.add else "untaint" if d.Mark.TAINT in action.remove else "mark"
     return action.TYPE.partition(".")[2]
 
 
-def _marked(node: NodeFact, action: SetMarks) -> NodeFact:
+def _marked(node: NodeFact, action: d.SetMarks) -> NodeFact:
     add, remove = marks_to_change(node, action)
 
-    def changed(entries: dict[str, str], table: dict[Mark, dict[str, str]]) -> dict[str, str]:
+    def changed(entries: dict[str, str], table: dict[d.Mark, dict[str, str]]) -> dict[str, str]:
         dropped = [key for mark in remove for key in table.get(mark, {})]
         kept = {key: value for key, value in entries.items() if key not in dropped}
         return kept | {key: value for mark in add for key, value in table.get(mark, {}).items()}
@@ -156,6 +143,6 @@ def _marked(node: NodeFact, action: SetMarks) -> NodeFact:
     )
 
 
-def _with_deadline(claim: NodeClaimFact, action: WriteDeadline) -> NodeClaimFact:
+def _with_deadline(claim: NodeClaimFact, action: d.WriteDeadline) -> NodeClaimFact:
     patched = {**claim.annotations, **deadline_patch(claim, action)}
     return replace(claim, annotations={key: value for key, value in patched.items() if value is not None})

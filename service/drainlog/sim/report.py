@@ -1,4 +1,4 @@
-"""What a run came to, in the shape of `--output json`."""
+"""Sums up a run, in the shape of `--output json`."""
 
 import msgspec
 

@@ -1,0 +1,112 @@
+"""One spec for each action: its queue, its permissions, its wording, and when it may still be sent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from drainlog.model import decisions as d
+from drainlog.model.facts import PodFact
+from drainlog.model.policy import Mode
+from drainlog.model.units import format_instant
+from drainlog.rules.pods.protection import pod_protection
+from drainlog.state.cluster import State
+from drainlog.state.queue import Context
+from drainlog.state.records import Drain
+
+A = TypeVar("A", bound=d.Action)
+
+
+@dataclass(frozen=True, eq=False)
+class ActionSpec(Generic[A]):
+    type: type[A]
+    at_once: int  # the workers of its queue
+    per_second: int
+    permissions: tuple[str, ...]  # "verb resource"; a provider declares its own
+    text: Callable[[A], str]
+    mode: Mode = Mode.MANAGE  # the lowest that has the permissions
+    tone: str | None = ""  # of a success in the timeline; None leaves it out
+    precondition: Callable[[State, Drain, A], bool] = lambda *_: True  # beyond a running drain and no hold
+    harmless: Callable[[A], bool] = lambda _: False  # if so, it is sent whatever the drain, hold and precondition
+    covers: Callable[[A], bool] = lambda _: True  # for a type with several queues: the first spec that covers it wins
+
+
+def spec_of(action: d.Action) -> ActionSpec[Any]:
+    return next(spec for spec in SPECS if spec.type is type(action) and spec.covers(action))
+
+
+def still_wanted(state: State, action: d.Action) -> bool:
+    """Checks an action once more as it leaves its queue, since news may have overtaken it."""
+    spec = spec_of(action)
+    if not state.current or spec.harmless(action):
+        return state.current
+    if not isinstance(action, d.NodeAction) or not (node := state.node(action.node, action.node_uid)):
+        return False
+    if node.fact.held or (drain := node.drain) is None or drain.id != action.drain:
+        return False
+    return (drain.own or drain.guarded) and spec.precondition(state, drain, action)
+
+
+def _may_evict(state: State, drain: Drain, action: d.Evict) -> bool:
+    pod = state.of(PodFact).get(action.pod_uid)
+    return pod is not None and (drain.enforced or pod_protection(pod, Context(state.stored.now)) is None)
+
+
+def _may_delete(state: State, drain: Drain, action: d.Delete) -> bool:
+    if action.pod_uid not in state.of(PodFact) or state.skewed or drain.deadline is None:
+        return False
+    return action.evidence["deadline"] == format_instant(drain.deadline)  # its time and grace came from that deadline
+
+
+def _overriding(action: d.PodAction) -> str:
+    return f", overriding {' and '.join(action.overrode)}" if action.overrode else ""
+
+
+def _delete_text(action: d.Delete) -> str:
+    if "grace" in action.overrode:
+        return f"shorten the grace of {action.subject()} to {action.grace_seconds}s, to meet the deadline"
+    return f"delete {action.subject()} with {action.grace_seconds}s of grace{_overriding(action)}"
+
+
+def _marks_text(action: d.SetMarks) -> str:
+    changes = (("mark the node: ", action.add), ("unmark the node: ", action.remove))
+    return "; ".join(verb + ", ".join(marks) for verb, marks in changes if marks)
+
+
+def _terminate_text(action: d.Terminate) -> str:
+    left = action.evidence.get("left")
+    return "terminate the node" + (f", with {', '.join(left)} still on it" if isinstance(left, tuple) else "")
+
+
+def _deadline_text(action: d.WriteDeadline) -> str:
+    what = "no deadline" if action.deadline is None else f"the deadline {format_instant(action.deadline)}"
+    return f"write {what} on NodeClaim {action.claim}"
+
+
+# fmt: off
+SPECS: tuple[ActionSpec[Any], ...] = (
+    ActionSpec(d.Evict, at_once=24, per_second=50, mode=Mode.GUARD, permissions=("get pods", "create pods/eviction"),
+        text=lambda action: f"evict {action.subject()}{_overriding(action)}", precondition=_may_evict),
+    ActionSpec(d.Delete, at_once=32, per_second=200, mode=Mode.GUARD, permissions=("delete pods",),
+        text=_delete_text, tone="forced", precondition=_may_delete),
+    # A plan marks thousands of nodes, and the taint of a drain must not wait for that.
+    ActionSpec(d.SetMarks, at_once=4, per_second=50, permissions=("get nodes", "patch nodes"), text=_marks_text,
+        harmless=lambda _: True, covers=lambda action: action.add + action.remove == (d.Mark.PLANNED,)),
+    ActionSpec(d.SetMarks, at_once=8, per_second=50, text=_marks_text,
+        permissions=("get nodes", "patch nodes", "get nodeclaims", "patch nodeclaims"),
+        harmless=lambda action: d.Mark.TAINT not in action.add),
+    ActionSpec(d.SetConditions, at_once=2, per_second=20, permissions=("get nodes", "patch nodes/status"), tone=None,
+        text=lambda action: f"set the node's conditions to {action.progress or 'none'}", harmless=lambda _: True),
+    ActionSpec(d.Terminate, at_once=16, per_second=50, permissions=("get nodes", "list pods"), text=_terminate_text,
+        precondition=lambda state, drain, action: drain.phase is d.Phase.TERMINATING),
+    ActionSpec(d.Launch, at_once=4, per_second=10, permissions=(),
+        text=lambda action: f"launch a {action.replacement.offering.instance_type} as {action.replacement.key}"),
+    ActionSpec(d.Discard, at_once=2, per_second=10, permissions=(),
+        text=lambda action: f"give up the replacement {action.key}", harmless=lambda _: True),
+    ActionSpec(d.WriteDeadline, at_once=4, per_second=50, mode=Mode.GUARD, text=_deadline_text,
+        permissions=("get nodeclaims", "patch nodeclaims"), harmless=lambda action: action.basis is None,
+        precondition=lambda state, drain, action: action.basis == drain.deadline),
+    ActionSpec(d.ReportPolicy, at_once=1, per_second=5, mode=Mode.GUARD, tone=None, harmless=lambda _: True,
+        permissions=("get disruptionpolicies", "patch disruptionpolicies/status"),
+        text=lambda action: f"report the status of policy {action.subject()}"),
+)
+# fmt: on
