@@ -2,20 +2,19 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
-import structlog
 from aiolimiter import AsyncLimiter
 
 from drainlog import providers
 from drainlog.kube import claims, writes
 from drainlog.kube.client import Api
+from drainlog.kube.outcomes import outcome_of
 from drainlog.model import decisions
 from drainlog.model.decisions import Action
 from drainlog.model.inputs import Answered, Outcome, Result
 from drainlog.rules.actions import SPECS, spec_of
-
-log = structlog.get_logger()
 
 BURST_SECONDS = 2  # a queue that has been idle may send this many seconds' worth at once
 
@@ -63,16 +62,9 @@ class Workers:
             if self._sendable(action):
                 await limiter.acquire()
                 if self._sendable(action):
-                    outcome = await self._perform(action)
+                    outcome = await outcome_of(partial(PERFORMERS[type(action)], self._api, action))
             self._answer(action, Answered(position, outcome))
             queue.task_done()
 
     def _sendable(self, action: Action) -> bool:
         return not self._closing and self._wanted(action)
-
-    async def _perform(self, action: Action) -> Outcome:
-        try:
-            return await PERFORMERS[type(action)](self._api, action)
-        except Exception as error:  # one pod's trouble must not take every other deadline down with the process
-            log.exception("an action failed unexpectedly", type=action.TYPE, subject=action.subject())
-            return Outcome(Result.ERROR, message=f"internal error: {type(error).__name__}")
