@@ -6,13 +6,13 @@ import pytest
 
 import drainlog
 from drainlog.model.blockers import CATALOGUE, Wait, blocker_text, describe, importance
-from drainlog.model.decisions import Blocker
+from drainlog.model.decisions import Blocker, CircuitBreaker
 
 SOURCE = Path(drainlog.__file__).parent
 # What these make only becomes figures of `no-room`.
 REFUSALS = {"scheduling/filters.py", "scheduling/shapes.py"}
-# Kinds that are handed on: from a stored row, and from a refusal, whose causes are collected where they are made.
-HANDED_ON = {"row.kind", "outcome.cause"}
+# Kinds that are handed on, and collected elsewhere: a stored row's, a refusal's cause, and a circuit breaker.
+HANDED_ON = {"row.kind", "outcome.cause", "breaker"}
 MAKERS = (
     ("Blocker", 0, "kind"),
     ("replace", None, "kind"),
@@ -29,6 +29,8 @@ def arguments(tree, function, index, keyword):
 
 def values(expression, tree, scope):
     """The strings that an expression can be, following variables and parameters within its module."""
+    if ast.unparse(expression) in HANDED_ON:
+        return set()
     if isinstance(expression, ast.IfExp):
         sources = [expression.body, expression.orelse]
     elif isinstance(expression, ast.Name) and expression.id not in scope:
@@ -39,13 +41,12 @@ def values(expression, tree, scope):
             sources += arguments(tree, inside.name, parameters.index(name), name)
         assert sources, f"cannot tell which kind {name} is in {scope['__name__']}.{inside.name}"
     else:
-        text = ast.unparse(expression)
-        return set() if text in HANDED_ON else {str(eval(text, scope))}
+        return {str(eval(ast.unparse(expression), scope))}
     return {value for source in sources for value in values(source, tree, scope)}
 
 
 def test_the_catalogue_has_exactly_the_kinds_that_the_source_makes():
-    made = set()
+    made = set(map(str, CircuitBreaker))
     for path in SOURCE.rglob("*.py"):
         name, text = path.relative_to(SOURCE), path.read_text()
         if name.as_posix() not in REFUSALS and ("Blocker(" in text or "Outcome(" in text):
