@@ -13,7 +13,8 @@ from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Mode
 from drainlog.model.rows import Deletion, Row
 from drainlog.model.units import Instant
-from drainlog.rules import RULES_VERSION, decide
+from drainlog.model.versions import RULES_VERSION
+from drainlog.rules import decide
 from drainlog.state.cluster import State
 from drainlog.state.diff import diff_input
 from drainlog.state.fold import apply

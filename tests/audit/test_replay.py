@@ -12,7 +12,7 @@ from drainlog import engine
 from drainlog.audit.replay import replay_log
 from drainlog.model.decisions import Decision, Delete, Evict
 from drainlog.model.units import format_instant
-from drainlog.rules import RULES_VERSION
+from drainlog.model.versions import RULES_VERSION
 from drainlog.rules.pods import evictions, force, protection
 from drainlog.sim.recording import CLUSTER_UID, record
 from drainlog.state import checkpoint
@@ -123,8 +123,8 @@ async def test_mismatch_is_a_finding(database_url, run):
     assert f"Mismatch at event {position_of(run, Delete)}" in errors
 
 
-async def test_span_of_another_rules_version_is_unchecked(database_url, monkeypatch):
-    versions, started = iter([RULES_VERSION - 1, RULES_VERSION]), engine.started
+async def test_span_of_a_later_rules_version_is_unchecked(database_url, monkeypatch):
+    versions, started = iter([RULES_VERSION + 1, RULES_VERSION]), engine.started
 
     def release(*arguments, **options):
         monkeypatch.setattr(engine, "RULES_VERSION", next(versions))

@@ -11,9 +11,9 @@ from drainlog.model.decisions import Decision
 from drainlog.model.log import Entry, Record, UnreadableEvent, link, unseal
 from drainlog.model.plans import PlanMade, PlanRequested
 from drainlog.model.units import Instant
+from drainlog.model.versions import RULES_VERSION
 from drainlog.planner.inputs import PlanInput, plan_input
 from drainlog.planner.search import make_plan
-from drainlog.rules import RULES_VERSION
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
 from drainlog.state.projection import drop_rows
@@ -39,7 +39,7 @@ class Report:
     events: int = 0
     decisions: int = 0
     mismatches: int = 0
-    unchecked: int = 0  # decisions made under another version of the rules
+    unchecked: int = 0  # decisions made under a later version of the rules
     listed: list[Mismatch] = field(default_factory=list)
     breaks: list[str] = field(default_factory=list)
 
@@ -71,7 +71,7 @@ class Replay:
             if isinstance(entry.event, PlanMade):
                 self._check_plan(entry, entry.event)
             apply(self.state, entry)
-        checked = in_range and self.state.stored.rules == RULES_VERSION
+        checked = in_range and self.state.stored.rules <= RULES_VERSION
         if in_range:
             self.report.events += len(records)
             wanted = sum(self._wanted(entry.event) for entry in self._recorded)

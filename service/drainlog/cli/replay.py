@@ -98,4 +98,4 @@ def print_report(report: "Report") -> None:
         "bold green" if report.chain_intact and not report.mismatches else "bold red",
     )
     if report.unchecked:
-        say(f"{count(report.unchecked, 'decision')} made under another version of the rules could not be checked.")
+        say(f"{count(report.unchecked, 'decision')} made by a later release could not be checked. Upgrade drainlog.")

@@ -10,10 +10,6 @@ from drainlog.state.assessments import Assessment
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Level, ReconcileKey
 
-# Raise it with any release in which the same state can give another decision, evidence included.
-# Replay then leaves older spans unchecked, instead of calling them wrong.
-RULES_VERSION = 1
-
 
 def decide(state: State, key: ReconcileKey, ctx: Context) -> tuple[Iterable[Decision], Assessment | None]:
     """Reconciles one node, one pool or the planner, and changes nothing. For a node it also says what it found.

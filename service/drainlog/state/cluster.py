@@ -71,6 +71,10 @@ class State:
     def skewed(self) -> bool:
         return abs(self.stored.skew) > MAX_CLOCK_SKEW
 
+    def follows(self, change: int) -> bool:
+        """Whether the leader that wrote this part of the log had that change to the rules (`model/versions.py`)."""
+        return self.stored.rules >= change
+
     def node(self, name: str, uid: str) -> Node | None:
         node = self.nodes.get(name)
         return node if node is not None and node.fact.uid == uid else self.departed.get(uid)

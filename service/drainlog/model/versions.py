@@ -1,0 +1,8 @@
+"""The versions of the rules, and what changed in each.
+
+Every leader records the version that it decides by. Where a rule has changed, the code asks `state.follows(CHANGE)`
+and keeps the old way for older logs, so that replay can still check their decisions.
+"""
+
+# Raise it, once for each release, if the same state can give another decision or other evidence.
+RULES_VERSION = 1
