@@ -206,3 +206,11 @@ def test_cordon_starts_no_clock_and_a_manual_drain_does(simulate):  # karpenter#
     run = simulate(policy(terminationGracePeriod="5m"), cordoned, SPARE, guarded(owner=None), drain("30m", "a"))
     assert deletes(run) == [(minutes(34.5), 30)]
     assert phases(run)[-1] == (minutes(35), "Drained")
+
+
+def test_pod_that_was_bound_just_before_the_drain_began_is_no_late_arrival(simulate):
+    """Its successor is the first late pod, so that one is evicted too before the owner counts as putting pods back."""
+    first, second = (pod(name, "a", app="storage") for name in ("first", "second"))
+    for bound in ("59s", "1m"):
+        run = simulate(node("a"), apply(bound, first), drain("1m", "a"), apply("2m", second))
+        assert run.times("evict") == [minutes(1), minutes(2)]

@@ -5,4 +5,6 @@ and keeps the old way for older logs, so that replay can still check their decis
 """
 
 # Raise it, once for each release, if the same state can give another decision or other evidence.
-RULES_VERSION = 1
+RULES_VERSION = 2
+
+ARRIVAL_BY_ORDER = 2  # within one millisecond, the log's order says whether a pod came before a drain or during it

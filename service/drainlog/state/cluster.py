@@ -12,6 +12,7 @@ from drainlog.model.facts import (
 from drainlog.model.policy import Provider, ProviderType
 from drainlog.model.rows import Deletion, Row
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant
+from drainlog.model.versions import ARRIVAL_BY_ORDER
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.assessments import Assessments
 from drainlog.state.indexes import Indexes
@@ -19,7 +20,7 @@ from drainlog.state.persistent import Breakers, PersistentState
 from drainlog.state.policies import Policies
 from drainlog.state.pools import Pool
 from drainlog.state.queue import PLANNER, Context, Topic, WorkQueue
-from drainlog.state.records import Attempt, Displaced, Node, PlannedStep
+from drainlog.state.records import Attempt, Displaced, Drain, Node, PlannedStep
 
 F = TypeVar("F", bound=Fact)
 
@@ -111,6 +112,14 @@ class State:
         if not pod.evictable or pod.deleted is None or self.skewed:
             return pod.evictable
         return not ctx.reached(self.stored.terminating_at[pod.uid] + pod.deletion_grace_seconds * SECOND + STUCK_AFTER)
+
+    def arrived_during(self, drain: Drain, pod: PodFact, tie_once: bool = False) -> bool:
+        """Whether the pod was bound after the drain began to evict. `tie_once` is how older rules broke a tie."""
+        if drain.draining_at is None or (bound_at := self.stored.bound_at[pod.uid]) < drain.draining_at:
+            return False
+        return bound_at > drain.draining_at or (
+            pod.uid in drain.same_moment if self.follows(ARRIVAL_BY_ORDER) else tie_once
+        )
 
     def provider(self, node: Node) -> Provider:
         if self.stored.simulated:

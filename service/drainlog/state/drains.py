@@ -229,10 +229,10 @@ def _attempted(state: State, position: int, at: Instant, action: Action) -> None
 
 def _note_late_arrival(state: State, action: PodAction) -> None:
     node, pod = state.node(action.node, action.node_uid), state.of(PodFact).get(action.pod_uid)
-    if node and (drain := node.drain) and drain.draining_at is not None and pod and pod.owner:
-        late = state.stored.bound_at[pod.uid] >= drain.draining_at
-        if late and pod.owner.uid not in drain.late_owners:
-            drain.late_owners.append(pod.owner.uid)
+    if node is None or (drain := node.drain) is None or pod is None or pod.owner is None:
+        return
+    if state.arrived_during(drain, pod, tie_once=True) and pod.owner.uid not in drain.late_owners:
+        drain.late_owners.append(pod.owner.uid)
 
 
 def answered(state: State, at: Instant, event: Answered) -> None:

@@ -14,7 +14,7 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
         own = scheduled.since if scheduled and scheduled.status == "True" and scheduled.since else pod.created
         bound_at = stored.bound_at[pod.uid] = _moment(state, own, at)
         _pod_event(state, pod, bound_at)
-        _note_return(state, pod, was_pending=old is not None)
+        _note_arrival(state, pod, was_pending=old is not None)
     if pod.terminal and (old is None or not old.terminal):
         ended_at = _moment(state, pod.finished or pod.started or pod.created, at)
         _pod_event(state, pod, ended_at)
@@ -74,9 +74,13 @@ def _pod_event(state: State, pod: PodFact, at: Instant) -> None:
         state.outbox.nodes[pod.node] = None
 
 
-def _note_return(state: State, pod: PodFact, was_pending: bool) -> None:
+def _note_arrival(state: State, pod: PodFact, was_pending: bool) -> None:
     node = state.nodes.get(pod.node)
-    if node and (drain := node.drain) and pod.owner and pod.owner.uid in drain.late_owners:
+    if node is None or (drain := node.drain) is None:
+        return
+    if state.stored.bound_at[pod.uid] == drain.draining_at:
+        drain.same_moment.append(pod.uid)
+    if pod.owner and pod.owner.uid in drain.late_owners:
         # A pod that the scheduler had in hand when the taint landed replaces nothing that was sent away.
         closed_at = drain.tainted_at or drain.draining_at  # in another's drain, no taint may ever land
         in_flight = was_pending and (closed_at is None or pod.created - state.stored.skew < closed_at)

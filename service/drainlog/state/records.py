@@ -86,6 +86,7 @@ class Drain(Remembered):
     moves: tuple[Move, ...] = ()
     saving: Price = 0
     price: Price | None = None
+    same_moment: list[str] = []  # pods that were bound after `draining_at`, and within that millisecond
     late_owners: list[str] = []  # owners of pods that arrived during the drain and were sent away
     returning: list[str] = []  # pods that those owners then put on the node again
     ended_at: Instant | None = None

@@ -57,9 +57,7 @@ def forced_deletes(state: State, node: Node, drain: Drain, awaited: list[Verdict
 
 
 def _arrived_during(state: State, pod: PodFact, drain: Drain) -> bool:
-    if pod.uid in drain.returning:
-        return True
-    return drain.draining_at is not None and state.stored.bound_at[pod.uid] > drain.draining_at
+    return pod.uid in drain.returning or state.arrived_during(drain, pod)
 
 
 def _grace(state: State, pod: PodFact, drain: Drain, deadline: Instant, counted_from: Instant) -> int:
