@@ -90,7 +90,6 @@ def launches_twice(patch):
 
 def ignores_do_not_disrupt(patch):
     patch.setattr(protection, "pod_protection", lambda pod, when: None)
-    patch.setattr("drainlog.rules.actions.pod_protection", lambda pod, when: None)
 
 
 def forces_early(patch):

@@ -8,7 +8,7 @@ from drainlog.model import decisions as d
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import format_instant
-from drainlog.rules.pods.protection import pod_protection
+from drainlog.rules.pods.filters import protections
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain
@@ -47,8 +47,10 @@ def still_wanted(state: State, action: d.Action) -> bool:
 
 
 def _may_evict(state: State, drain: Drain, action: d.Evict) -> bool:
-    pod = state.of(PodFact).get(action.pod_uid)
-    return pod is not None and (drain.enforced or pod_protection(pod, Context(state.stored.now)) is None)
+    node = state.node(action.node, action.node_uid)
+    if node is None or action.pod_uid not in state.of(PodFact):
+        return False
+    return drain.enforced or action.pod_uid not in protections(state, node, Context(state.stored.now))
 
 
 def _may_delete(state: State, drain: Drain, action: d.Delete) -> bool:

@@ -12,10 +12,11 @@ from drainlog.model.rows import (
     PolicyHistoryRow,
     Row,
 )
-from drainlog.model.units import SECOND, Instant
+from drainlog.model.units import Instant
 from drainlog.model.wording import settings_in_words
-from drainlog.state.cluster import STUCK_AFTER, Outbox, State
+from drainlog.state.cluster import Outbox, State
 from drainlog.state.policies import price_of
+from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
 
 
@@ -109,13 +110,8 @@ def drain_row(node: Node, drain: Drain) -> DrainRow:
 
 
 def drain_state_row(state: State, node: Node, drain: Drain) -> DrainStateRow:
-    waiting = [
-        pod
-        for pod in state.index.pods_on.get(node.name, {}).values()
-        if pod.evictable
-        if pod.deleted is None
-        or state.stored.now < state.stored.terminating_at[pod.uid] + pod.deletion_grace_seconds * SECOND + STUCK_AFTER
-    ]
+    ctx = Context(state.stored.now)
+    waiting = [pod for pod in state.index.pods_on.get(node.name, {}).values() if state.awaits(pod, ctx)]
     return DrainStateRow(
         id=drain.id,
         node=node.name,
