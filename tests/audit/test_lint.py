@@ -319,3 +319,9 @@ def test_dump_with_a_misspelt_kind_names_it_before_it_is_refused(tmp_path):
 def test_an_ignored_request_gets_the_remedy_that_explain_gives():
     [finding] = lint(policy(mode="Guard"), node("a", annotations={names.DRAIN: "true"}))
     assert finding.fix == "Set the policy's mode to Manage, or withdraw it with `drainlog drain a --cancel`."
+
+
+def test_a_gap_names_only_the_reasons_that_the_policy_can_give():
+    rules = policy(consolidateAfter="1m", consolidationPolicy="WhenEmpty", budgets=[WEEKDAYS])
+    [gap] = [finding for finding in lint(node("a"), pod("web", "a"), rules) if finding.code is Code.BUDGET_GAP]
+    assert gap.figures["reasons"] == ("Empty",)

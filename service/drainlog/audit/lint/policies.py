@@ -56,14 +56,8 @@ def check_conflict(found: Findings, place: Exposure) -> None:
 
 def _budgeted(policy: Policy) -> list[Reason]:
     """The reasons that a budget can stop, and that this policy can give."""
-    settings = policy.settings
-    possible = {
-        Reason.EMPTY: settings.consolidate_after is not None,
-        Reason.UNDERUTILIZED: settings.consolidate_after is not None,
-        Reason.DRIFTED: settings.desired_node is not None or bool(policy.node_pool),
-        Reason.EXPIRED: settings.expire_after is not None,
-    }
-    return [r for r in BUDGETED_REASONS if possible[r] and case_of(r, settings).budget is Effect.STOPS]
+    cases = (case_of(reason, policy.settings) for reason in BUDGETED_REASONS)
+    return [case.reason for case in cases if case.budget is Effect.STOPS and not case.spec.why_off(policy)]
 
 
 def _check_windows(found: Findings, pool: Pool, now: Instant) -> None:
