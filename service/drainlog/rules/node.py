@@ -7,6 +7,7 @@ from drainlog.rules.drain.phases import advance
 from drainlog.rules.drain.replacements import discard_replacements
 from drainlog.rules.external.tracking import notice_drain, track_drain
 from drainlog.rules.start.eligibility import node_blocker
+from drainlog.rules.subjects import on_node
 from drainlog.rules.table import SPECS, case_of, causes
 from drainlog.state.assessments import Assessment, Due
 from drainlog.state.cluster import State
@@ -40,4 +41,4 @@ def _tidy(state: State, node: Node, ctx: Context) -> list[Decision]:
 
 
 def _no_longer_due(node: Node) -> list[Decision]:
-    return [Deferred(node=node.name, node_uid=node.uid, rule="not-due")] if node.deferral else []
+    return [Deferred(**on_node(node), rule="not-due")] if node.deferral else []

@@ -14,6 +14,7 @@ from drainlog.rules.placement.capacity import Room, RoomSearch, find_room
 from drainlog.rules.retry import may_send
 from drainlog.rules.start import budgets
 from drainlog.rules.start.breakers import breaker_change
+from drainlog.rules.subjects import on_node
 from drainlog.rules.table import CASES, ENFORCED, Case, case_of
 from drainlog.state.cluster import State
 from drainlog.state.pools import Pool
@@ -66,7 +67,7 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
         node = state.nodes[name]
         undecided = name in resting and reason is not Reason.DRIFTED  # its deferral for drift stands
         if node.drain is None and not undecided and node.deferral_key != f"{reason} {blocker.key}":
-            yield Deferred(node=name, node_uid=node.uid, rule=blocker.kind, reason=reason, blocker=blocker)
+            yield Deferred(**on_node(node), rule=blocker.kind, reason=reason, blocker=blocker)
 
 
 def _resting(state: State, drifted: list[str], ctx: Context) -> set[str]:
@@ -89,8 +90,7 @@ def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, ctx: Co
     cause = case.spec.detect(state, node, Context(ctx.now))
     assert cause is not None
     return DrainStarted(
-        node=node.name,
-        node_uid=node.uid,
+        **on_node(node),
         rule=case.reason.lower(),
         evidence=cause.evidence | budgets.budget_figures(state, pool, case),
         reason=case.reason,

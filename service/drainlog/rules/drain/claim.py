@@ -10,6 +10,7 @@ from drainlog.rules.drain.deadline import Deadline
 from drainlog.rules.pods import force
 from drainlog.rules.pods.verdict import Fate, Verdict
 from drainlog.rules.retry import URGENT_BACK_OFF, may_send
+from drainlog.rules.subjects import in_drain
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
@@ -83,10 +84,7 @@ def _write(
 ) -> list[Decision]:
     assert node.claim is not None
     action = WriteDeadline(
-        node=node.name,
-        node_uid=node.uid,
-        drain=drain.id,
-        reason=drain.reason,
+        **in_drain(node, drain),
         rule="withdraw" if basis is None else "deadline",
         evidence={} if basis is None else {"deadline": format_instant(basis), "source": drain.deadline_source},
         claim=node.claim.name,

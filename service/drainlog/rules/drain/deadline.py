@@ -9,6 +9,7 @@ from drainlog.rules.drain.context import Visit
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.start.budgets import tightest_budget, too_many_unhealthy
 from drainlog.rules.start.eligibility import node_blocker
+from drainlog.rules.subjects import on_node
 from drainlog.rules.table import ENFORCED, SPECS, Case, Effect, case_of, grace_period
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
@@ -35,12 +36,7 @@ def escalate(visit: Visit) -> list[Decision] | None:
     evidence = {key: value for reason in extra for key, value in visit.reasons[reason].evidence.items()}
     return [
         DrainEscalated(
-            node=node.name,
-            node_uid=node.uid,
-            rule="further-reason",
-            evidence=evidence,
-            extra_reasons=extra,
-            enforced=enforced,
+            **on_node(node), rule="further-reason", evidence=evidence, extra_reasons=extra, enforced=enforced
         )
     ]
 
@@ -88,8 +84,7 @@ def record_deadline(
         return []
     return [
         DeadlineSet(
-            node=node.name,
-            node_uid=node.uid,
+            **on_node(node),
             rule="grace-period",
             evidence={
                 "deadline": None if at is None else format_instant(at),

@@ -5,6 +5,7 @@ from drainlog.model.marks import marks_on, others_report_progress, progress_on, 
 from drainlog.model.policy import Mode
 from drainlog.rules.drain.preparing import PROPOSAL_WAIT
 from drainlog.rules.retry import LONGEST_BACK_OFF, URGENT_BACK_OFF, may_send
+from drainlog.rules.subjects import in_drain
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
@@ -23,10 +24,7 @@ def correct_marks(state: State, node: Node, ctx: Context, planned: bool = False)
     # Marks with no drain behind them are what a cancelled one left, or one that this log never knew.
     about = drain or (node.last_drain if Mark.TAINT in remove else None)
     action = SetMarks(
-        node=node.name,
-        node_uid=node.uid,
-        drain=about.id if about else None,
-        reason=about.reason if about else "",
+        **in_drain(node, about),
         rule="drain-marks" if drain else "planned" if Mark.PLANNED in add else "no-drain",
         add=add,
         remove=remove,
@@ -46,14 +44,7 @@ def report_progress(state: State, node: Node, ctx: Context) -> list[Decision]:
         return []
     if progress and (node.fact.held or others_report_progress(node.fact)):
         return []
-    action = SetConditions(
-        node=node.name,
-        node_uid=node.uid,
-        drain=drain.id if drain else None,
-        reason=drain.reason if drain else "",
-        rule="progress",
-        progress=progress,
-    )
+    action = SetConditions(**in_drain(node, drain), rule="progress", progress=progress)
     return [action] if may_send(state, action, ctx, undoable=True) else []
 
 

@@ -12,6 +12,7 @@ from drainlog.rules.drain import cancel, deadline, emptying, preparing, replacem
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.marks import correct_marks
 from drainlog.rules.retry import doubled
+from drainlog.rules.subjects import on_node
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
@@ -83,10 +84,6 @@ def advance(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decisi
 def _enter(node: Node, phase: Phase, trigger: Trigger) -> Decision:
     rule, evidence = trigger.rule, trigger.evidence or {}
     if phase in OPEN:
-        return PhaseChanged(
-            node=node.name, node_uid=node.uid, rule=rule, evidence=evidence, phase=phase, moves=trigger.moves
-        )
-    ended = DrainEnded(
-        node=node.name, node_uid=node.uid, rule=rule, evidence=evidence, phase=phase, dismissed=trigger.dismissed
-    )
+        return PhaseChanged(**on_node(node), rule=rule, evidence=evidence, phase=phase, moves=trigger.moves)
+    ended = DrainEnded(**on_node(node), rule=rule, evidence=evidence, phase=phase, dismissed=trigger.dismissed)
     return replace(ended, back_off=doubled(FIRST_REST, node.backoff_count, LONGEST_REST)) if trigger.back_off else ended

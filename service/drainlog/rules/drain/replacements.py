@@ -8,6 +8,7 @@ from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.placement.launches import lost_launch, requests_for
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.retry import failure, may_send
+from drainlog.rules.subjects import in_drain, on_node
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
@@ -38,10 +39,7 @@ def launch(visit: Visit) -> list[Decision] | None:
     wanted = missing(visit) if drain.tainted_at is not None else []
     launches = [
         Launch(
-            node=node.name,
-            node_uid=node.uid,
-            drain=drain.id,
-            reason=drain.reason,
+            **in_drain(node, drain),
             rule="replacement-first",
             evidence={"instanceType": replacement.offering.instance_type},
             provider=state.provider(node),
@@ -74,9 +72,7 @@ def discard_replacements(state: State, node: Node, ctx: Context) -> list[Decisio
         in_use = arrived and (state.replacement_ready(key) or arrived.fact.held or not is_empty(state, arrived))
         if in_use or (asking and asking.pending):
             continue
-        action = Discard(
-            node=node.name, node_uid=node.uid, drain=launch.drain, rule="never-came", provider=launch.provider, key=key
-        )
+        action = Discard(**on_node(node), drain=launch.drain, rule="never-came", provider=launch.provider, key=key)
         if may_send(state, action, ctx):
             decisions.append(action)
     return decisions

@@ -8,6 +8,7 @@ from drainlog.rules.drain.claim import write_deadline
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.retry import failure, may_send
 from drainlog.rules.start.eligibility import mode_blocker
+from drainlog.rules.subjects import in_drain
 
 
 def node_gone(visit: Visit) -> Trigger | None:
@@ -38,10 +39,7 @@ def terminate(visit: Visit) -> list[Decision]:
     state, node, drain = visit.state, visit.node, visit.drain
     overdue, pods = visit.past_deadline(), state.pods(node.name)
     action = Terminate(
-        node=node.name,
-        node_uid=node.uid,
-        drain=drain.id,
-        reason=drain.reason,
+        **in_drain(node, drain),
         rule="deadline" if overdue else "drained",
         evidence=emptying.pods_left([pod for pod in pods if not pod.terminal]),
         provider=state.provider(node),

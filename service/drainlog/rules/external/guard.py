@@ -18,6 +18,7 @@ from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.retry import failure
 from drainlog.rules.start.budgets import max_disrupted
 from drainlog.rules.start.eligibility import skew_blocker
+from drainlog.rules.subjects import on_node
 from drainlog.rules.table import grace_period
 from drainlog.state.cluster import STUCK_AFTER, State
 from drainlog.state.pools import Pool
@@ -72,7 +73,7 @@ def review(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decisio
     guarding = may_guard(node)
     enforced = guarding and node.policy.settings.enforce_expire_after and _expired(node, drain, ctx)
     if enforced != drain.enforced:
-        return [DrainEscalated(node=node.name, node_uid=node.uid, rule="enforce", extra_reasons={}, enforced=enforced)]
+        return [DrainEscalated(**on_node(node), rule="enforce", extra_reasons={}, enforced=enforced)]
     ours = _policy_deadlines(node, drain, deletion, ctx) if guarding and deletion else []
     deadline = min(filter(None, [their_deadline(node, ctx), *ours]), key=lambda option: option.at, default=None)
     if deadline is None or not guarding:

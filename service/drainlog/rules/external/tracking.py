@@ -14,6 +14,7 @@ from drainlog.rules.external import guard
 from drainlog.rules.external.attribution import EVIDENCE_LEAD, UNKNOWN_REASON, attribute
 from drainlog.rules.pods import evictions
 from drainlog.rules.pods.verdict import Verdict, awaited_pods
+from drainlog.rules.subjects import on_node
 from drainlog.state.cluster import State
 from drainlog.state.peers import peer_taint
 from drainlog.state.queue import Context
@@ -30,20 +31,8 @@ def notice_drain(state: State, node: Node, ctx: Context) -> list[Decision]:
         recent = last and last.ended_at is not None and ctx.now < last.ended_at + EVIDENCE_LEAD
         return _amend(state, node, last, ctx) if last and recent else []
     found = attribute(state, node, since, ctx)
-    return [
-        DrainStarted(
-            node=node.name,
-            node_uid=node.uid,
-            rule=found.rule,
-            evidence=found.evidence,
-            reason=found.reason,
-            actor=found.actor,
-            inferred=found.inferred,
-            phase=Phase.PREPARING if _may_roll_back(node, ctx) else Phase.DRAINING,
-            policy=node.policy.name,
-            since=since,
-        )
-    ]
+    phase = Phase.PREPARING if _may_roll_back(node, ctx) else Phase.DRAINING
+    return [DrainStarted(**on_node(node), **found._asdict(), phase=phase, policy=node.policy.name, since=since)]
 
 
 def _deleted_at(node: Node, ctx: Context) -> Instant | None:
@@ -76,39 +65,24 @@ def _amend(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decisio
         found = found._replace(actor=drain.actor, reason=drain.reason, inferred=drain.inferred)
     deleted = _deleted_at(node, ctx)
     since = drain.started_at if deleted is None else min(drain.started_at, deleted)
-    if (found.actor, found.reason, found.inferred, since) == (
-        drain.actor,
-        drain.reason,
-        drain.inferred,
-        drain.started_at,
-    ):
+    on_record = drain.actor, drain.reason, drain.inferred, drain.started_at
+    if (found.actor, found.reason, found.inferred, since) == on_record:
         return guard.note_their_deadline(node, drain, ctx) if node.removed_at is not None else []
-    return [
-        DrainAttributed(
-            node=node.name,
-            node_uid=node.uid,
-            rule=found.rule,
-            evidence=found.evidence,
-            reason=found.reason,
-            actor=found.actor,
-            inferred=found.inferred,
-            since=since,
-        )
-    ]
+    return [DrainAttributed(**on_node(node), **found._asdict(), since=since)]
 
 
 def track_drain(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decision]:
     if amended := _amend(state, node, drain, ctx):
         return amended
     if node.removed_at is not None:
-        return [DrainEnded(node=node.name, node_uid=node.uid, rule="node-gone", phase=Phase.DONE)]
+        return [DrainEnded(**on_node(node), rule="node-gone", phase=Phase.DONE)]
     if _deleted_at(node, ctx) is None and peer_taint(node.fact) is None and not _out_of_sight(state, node):
-        return [DrainEnded(node=node.name, node_uid=node.uid, rule="aborted", phase=Phase.CANCELLED)]
+        return [DrainEnded(**on_node(node), rule="aborted", phase=Phase.CANCELLED)]
 
     awaited = awaited_pods(state, node, ctx)
     phase, blockers = _observed_phase(state, node, drain, awaited, ctx)
     if phase is not drain.phase:
-        return [PhaseChanged(node=node.name, node_uid=node.uid, rule="observed", phase=phase)]
+        return [PhaseChanged(**on_node(node), rule="observed", phase=phase)]
     return (
         guard.review(state, node, drain, ctx)
         or guard.enforce(state, node, drain, awaited, ctx)

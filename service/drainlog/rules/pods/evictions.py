@@ -10,6 +10,7 @@ from drainlog.model.facts import PdbFact, PodFact
 from drainlog.rules.pods import protection
 from drainlog.rules.pods.verdict import Fate, Verdict
 from drainlog.rules.retry import failure, may_send
+from drainlog.rules.subjects import on_pod
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Attempt, Drain, Node
@@ -42,13 +43,7 @@ def due_evictions(state: State, node: Node, drain: Drain, pods: list[Verdict], c
         attempt = state.attempt(pod.uid, Evict.TYPE)
         unblocked = attempt is not None and _unblocked(pod, pdbs, attempt, asked)
         action = Evict(
-            node=node.name,
-            node_uid=node.uid,
-            drain=drain.id,
-            reason=drain.reason,
-            namespace=pod.namespace,
-            pod=pod.name,
-            pod_uid=pod.uid,
+            **on_pod(node, drain, pod),
             overrode=tuple(blocker.kind for blocker in protections),
             rule="pdb-allows" if unblocked else "retry" if attempt else "tier",
             evidence={"tier": tier(pod), "attempt": attempt.tries + 1 if attempt else 1},

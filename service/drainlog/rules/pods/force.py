@@ -7,6 +7,7 @@ from drainlog.rules.pods import protection
 from drainlog.rules.pods.evictions import refused_by_pdb
 from drainlog.rules.pods.verdict import Verdict, allowance
 from drainlog.rules.retry import URGENT_BACK_OFF, may_send
+from drainlog.rules.subjects import on_pod
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
@@ -39,17 +40,7 @@ def forced_deletes(state: State, node: Node, drain: Drain, awaited: list[Verdict
                 continue
             evidence["terminatingSince"] = format_instant(since)
         action = Delete(
-            node=node.name,
-            node_uid=node.uid,
-            drain=drain.id,
-            reason=drain.reason,
-            namespace=pod.namespace,
-            pod=pod.name,
-            pod_uid=pod.uid,
-            overrode=overrode,
-            grace_seconds=grace,
-            rule=rule,
-            evidence=evidence,
+            **on_pod(node, drain, pod), overrode=overrode, grace_seconds=grace, rule=rule, evidence=evidence
         )
         if may_send(state, action, ctx, URGENT_BACK_OFF):
             decisions.append(action)
