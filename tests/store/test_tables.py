@@ -1,5 +1,6 @@
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import get_args, get_type_hints
 
 import pytest
 from msgspec.structs import replace
@@ -48,7 +49,7 @@ async def test_every_kind_of_row_is_written_replaced_and_deleted(lead, conn):
 def test_keys_and_nulls_follow_the_model(row_class):
     table = schema.metadata.tables[f"drainlog.{row_class.TABLE}"]
     assert table.primary_key.columns.keys() == ["cluster", *row_class.KEY]
-    optional = {name for name, kind in row_class.__annotations__.items() if "None" in str(kind).rpartition("]")[2]}
+    optional = {name for name, kind in get_type_hints(row_class).items() if type(None) in get_args(kind)}
     assert {column.name for column in table.c if column.nullable} == optional
 
 

@@ -1,15 +1,27 @@
 """Rows of the SQL tables that are projected from the log. A later row replaces an earlier one with its key."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import msgspec
 
 from drainlog.model.decisions import Evidence
 from drainlog.model.units import Instant, Price
 
+# To Python both are plain integers, so the mark tells the schema which SQL type to use.
+Timestamp = Annotated[Instant, "timestamp"]
+Money = Annotated[Price, "money"]
+
+NodeName = Annotated[str, "The node's name."]
+Since = Annotated[Timestamp, "When the interval began."]
+Until = Annotated[Timestamp | None, "When it ended. NULL while it lasts."]
+OpenedBy = Annotated[int, "The position of the event that opened the interval."]
+
 
 class Row(msgspec.Struct, gc=False):
-    """A row of a projection, whose fields are columns. Each table also has `cluster`, which leads its key."""
+    """A row of a projection. Each field is a column, annotated with its comment, so a change needs a migration.
+
+    Each table also has `cluster`, which leads its key.
+    """
 
     TABLE: ClassVar[str]
     KEY: ClassVar[tuple[str, ...]]
@@ -22,55 +34,58 @@ class Deletion(msgspec.Struct, frozen=True):
     key: tuple[str | int, ...]
 
 
-class DrainStateRow(Row):
+class _Drain(msgspec.Struct, gc=False):
+    id: Annotated[int, "The drain's id: the position of the event that started it."]
+    node: NodeName
+    policy: Annotated[str | None, "The policy that governs the node, if any."]
+    reason: Annotated[str, "Why the node is drained, such as Expired, Drifted or Manual."]
+    actor: Annotated[str, "Who started the drain."]
+    phase: Annotated[str, "The phase that the drain has reached, such as Draining or Terminating."]
+    started_at: Annotated[Timestamp, "When the drain started."]
+    deadline: Annotated[Timestamp | None, "When the node goes, whatever is left on it. NULL if there is no deadline."]
+    deadline_source: Annotated[str | None, "Where the deadline comes from."]
+
+
+class DrainStateRow(Row, _Drain):
     TABLE = "drain_state"
     KEY = ("id",)
 
-    id: int
-    node: str
-    policy: str | None
-    reason: str
-    actor: str
-    phase: str
-    started_at: Instant
-    deadline: Instant | None
-    deadline_source: str | None
-    pods_waiting: int
-    pods_blocking: int
-    daemon_pods_waiting: int
+    pods_waiting: Annotated[int, "How many pods the drain still awaits."]
+    pods_blocking: Annotated[int, "How many pods are held by a blocker."]
+    daemon_pods_waiting: Annotated[int, "How many of the awaited pods are a DaemonSet's."]
 
 
 class NodeActivityRow(Row):
     TABLE = "node_activity"
     KEY = ("node",)
 
-    node: str
-    node_uid: str
-    policy: str | None
-    mode: str
-    created_at: Instant
-    expires_at: Instant | None
-    last_pod_event_time: Instant
-    consolidatable_at: Instant | None
-    cordoned_since: Instant | None
-    hourly_price: Price | None
-    policy_uid: str | None
-    mode_cause: str | None
-    problem: str | None
+    node: NodeName
+    node_uid: Annotated[str, "The node's UID."]
+    policy: Annotated[str | None, "The policy that governs the node, if any."]
+    mode: Annotated[str, "The mode that applies to the node: Observe, Guard or Manage."]
+    created_at: Annotated[Timestamp, "When the node was created."]
+    expires_at: Annotated[Timestamp | None, "When the node expires. NULL if it never does."]
+    last_pod_event_time: Annotated[Timestamp, "When a pod, other than a DaemonSet's, last came or went."]
+    consolidatable_at: Annotated[Timestamp | None, "When the node may first be consolidated. NULL if never."]
+    cordoned_since: Annotated[Timestamp | None, "Since when the node has been cordoned, if it is."]
+    hourly_price: Annotated[Money | None, "What the node costs per hour, if that is known."]
+    policy_uid: Annotated[str | None, "That policy's UID in policy_history."]
+    mode_cause: Annotated[str | None, "What keeps the mode below Manage: flag, policy, karpenter, broken or conflict."]
+    problem: Annotated[str | None, "What is wrong, if its policy is broken or two policies select it."]
 
 
 class NodeHistoryRow(Row):
     TABLE = "node_history"
     KEY = ("node_uid",)
 
-    node_uid: str
-    node: str
-    policy: str | None
-    instance_type: str | None
-    zone: str | None
-    hourly_price: Price | None
-    created_at: Instant
-    removed_at: Instant | None
+    node_uid: Annotated[str, "The node's UID."]
+    node: NodeName
+    policy: Annotated[str | None, "The policy that last governed the node, if any."]
+    instance_type: Annotated[str | None, "Its instance type label."]
+    zone: Annotated[str | None, "Its zone label."]
+    hourly_price: Annotated[Money | None, "What the node last cost per hour, if that is known."]
+    created_at: Annotated[Timestamp, "When the node was created."]
+    removed_at: Annotated[Timestamp | None, "When it was seen to be gone. NULL while it lives."]
 
 
 class PolicyHistoryRow(Row):
@@ -79,86 +94,83 @@ class PolicyHistoryRow(Row):
     TABLE = "policy_history"
     KEY = ("policy_uid", "since")
 
-    policy_uid: str
-    policy: str
-    kind: str
-    mode: str
-    problem: str | None
-    settings: Evidence
-    since: Instant
-    until: Instant | None = None
+    policy_uid: Annotated[str, "The policy's UID; file:KIND/NAME for one from a file."]
+    policy: Annotated[str, "The policy's name."]
+    kind: Annotated[str, "DisruptionPolicy or NodePool."]
+    mode: Annotated[str, "The mode that applied, with --mode taken into account."]
+    problem: Annotated[str | None, "Why the policy could not be used, if so."]
+    settings: Annotated[Evidence, "Its main fields, inherited values included."]
+    since: Since
+    until: Until = None
 
 
 class ShortfallRow(Row):
     TABLE = "shortfalls"
     KEY = ("kind", "name", "since")
 
-    kind: str
-    name: str
-    since: Instant
-    until: Instant | None = None
+    kind: Annotated[str, "zero-ready or below-pdb."]
+    name: Annotated[str, "The workload, or the PDB as namespace/name."]
+    since: Since
+    until: Until = None
 
 
-class DrainRow(Row):
+class DrainRow(Row, _Drain):
     """One drain. The view `disruptions` adds `evicted` and `forced`, counted from `pod_disruptions`."""
 
     TABLE = "drains"
     KEY = ("id",)
 
-    id: int
-    node: str
-    node_uid: str
-    policy: str | None
-    reason: str
-    actor: str
-    inferred: bool
-    phase: str
-    started_at: Instant
-    deadline: Instant | None
-    deadline_source: str | None
-    ended_at: Instant | None
-    end_cause: str | None
-    hourly_price: Price | None
-    hourly_saving: Price | None
-    policy_uid: str | None
-    nodeclaim: str | None
+    node_uid: Annotated[str, "The node's UID."]
+    inferred: Annotated[bool, "Whether actor and reason were inferred rather than observed."]
+    ended_at: Annotated[Timestamp | None, "When the drain ended. NULL while it is open."]
+    end_cause: Annotated[str | None, "Why it ended."]
+    hourly_price: Annotated[Money | None, "What the node cost per hour, if that is known."]
+    hourly_saving: Annotated[Money | None, "What the drain was expected to save per hour."]
+    policy_uid: Annotated[str | None, "The policy's UID in policy_history."]
+    nodeclaim: Annotated[str | None, "The name of the node's NodeClaim, if it has one."]
 
 
 class PodDisruptionRow(Row):
     TABLE = "pod_disruptions"
     KEY = ("pod_uid",)
 
-    pod_uid: str
-    disruption_id: int | None
-    at: Instant
-    node: str
-    namespace: str
-    pod: str
-    workload: str
-    method: str
-    actor: str
-    overrode: str | None  # comma-separated
-    grace_seconds: int | None
-    planned_node: str | None = None
-    replacement_pod: str | None = None
-    replacement_node: str | None = None
-    replacement_ready_at: Instant | None = None
+    pod_uid: Annotated[str, "The pod's UID."]
+    disruption_id: Annotated[int | None, "The id of the drain that it was part of, if any."]
+    at: Annotated[Timestamp, "When the pod was disrupted."]
+    node: Annotated[str, "The name of the node that it ran on."]
+    namespace: Annotated[str, "The pod's namespace."]
+    pod: Annotated[str, "The pod's name."]
+    workload: Annotated[str, "The workload that owns the pod."]
+    method: Annotated[
+        str,
+        "evicted, forced (deleted directly by a drain), abandoned (died with its node), deleted, preempted, "
+        "taint-evicted, kubelet-evicted or garbage-collected.",
+    ]
+    actor: Annotated[str, "Who disrupted the pod."]
+    overrode: Annotated[
+        str | None, "The protections that were overridden, comma-separated: do-not-disrupt, pdb, grace."
+    ]
+    grace_seconds: Annotated[int | None, "How many seconds the pod was given to stop."]
+    planned_node: Annotated[str | None, "The node on which its replacement was expected."] = None
+    replacement_pod: Annotated[str | None, "The name of the pod that replaced it."] = None
+    replacement_node: Annotated[str | None, "The node to which the replacement was bound."] = None
+    replacement_ready_at: Annotated[Timestamp | None, "When the replacement became Ready."] = None
 
 
 class BlockerRow(Row):
     TABLE = "blockers"
     KEY = ("position",)
 
-    position: int
-    disruption_id: int
-    node: str
-    namespace: str | None
-    pod: str | None
-    kind: str
-    name: str | None
-    figures: Evidence
-    since: Instant
-    until: Instant | None = None
+    position: OpenedBy
+    disruption_id: Annotated[int, "The id of the drain."]
+    node: NodeName
+    namespace: Annotated[str | None, "The namespace of the pod or object in the way, if it has one."]
+    pod: Annotated[str | None, "The name of the pod in the way, if it is a pod."]
+    kind: Annotated[str, "The kind of obstacle, such as pdb, do-not-disrupt or volume."]
+    name: Annotated[str | None, "The name of the obstacle, such as that of the PDB."]
+    figures: Annotated[Evidence, "The figures behind the obstacle when it was first seen."]
+    since: Since
+    until: Until = None
 
 
 class DeferralRow(Row):
@@ -167,29 +179,29 @@ class DeferralRow(Row):
     TABLE = "deferrals"
     KEY = ("position",)
 
-    position: int
-    node: str
-    reason: str
-    namespace: str | None
-    pod: str | None
-    kind: str
-    name: str | None
-    figures: Evidence
-    since: Instant
-    until: Instant | None = None
+    position: OpenedBy
+    node: NodeName
+    reason: Annotated[str, "Why the node was due, such as Expired."]
+    namespace: Annotated[str | None, "The namespace of the pod or object in the way, if it has one."]
+    pod: Annotated[str | None, "The name of the pod in the way, if it is a pod."]
+    kind: Annotated[str, "The kind of obstacle, such as pdb, do-not-disrupt or volume."]
+    name: Annotated[str | None, "The name of the obstacle, such as that of the PDB."]
+    figures: Annotated[Evidence, "The figures behind the obstacle when it was first seen."]
+    since: Since
+    until: Until = None
 
 
 class DecisionRow(Row):
     TABLE = "decisions"
     KEY = ("position",)
 
-    position: int
-    at: Instant
-    node: str | None
-    subject: str | None
-    type: str
-    rule: str
-    evidence: Evidence
+    position: Annotated[int, "The position of the decision's event."]
+    at: Annotated[Timestamp, "When it was decided."]
+    node: Annotated[str | None, "The name of the node that it is about, if any."]
+    subject: Annotated[str | None, "The name, or namespace/name, of the object that it is about, if any."]
+    type: Annotated[str, "What was decided, such as pod.evict."]
+    rule: Annotated[str, "The rule that decided it."]
+    evidence: Annotated[Evidence, "The figures on which the rule decided."]
 
 
 class WatchGapRow(Row):
@@ -198,9 +210,9 @@ class WatchGapRow(Row):
     TABLE = "watch_gaps"
     KEY = ("position", "kind")
 
-    position: int
-    kind: str
-    cause: str
-    since: Instant
-    until: Instant | None = None
-    blind: bool = False
+    position: OpenedBy
+    kind: Annotated[str, "The kind of object, such as pod."]
+    cause: Annotated[str, "Why it was not watched."]
+    since: Since
+    until: Until = None
+    blind: Annotated[bool, "Whether the watch could not be resumed, so that changes were seen only in sum."] = False
