@@ -14,7 +14,7 @@ import typer
 
 from drainlog.audit.timeline import Teller, lines
 from drainlog.cli.console import show_console
-from drainlog.cli.options import database
+from drainlog.cli.options import database, log_reader
 from drainlog.cli.output import print_timeline, say
 from drainlog.cli.replay import print_report
 from drainlog.cli.serve import service
@@ -52,7 +52,6 @@ def demo() -> None:
 async def _run(folder: Path) -> "Report":
     from drainlog.audit.replay import replay_log
     from drainlog.sandbox.cluster import control_plane
-    from drainlog.store.database import reading
 
     say("Starting Postgres, etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback.", "dim")
     url: str | None = None
@@ -65,7 +64,7 @@ async def _run(folder: Path) -> "Report":
             report = await _simulated_incident(url)
         else:
             await _live_incident(cluster, url)
-            async with reading(url) as conn:
+            async with log_reader(url, None) as conn:
                 report = await replay_log(conn, CLUSTER)
         say()
         print_report(report)
@@ -77,9 +76,8 @@ async def _run(folder: Path) -> "Report":
 
 async def _show_the_drain(url: str) -> None:
     from drainlog.audit.reports import read_history
-    from drainlog.store.database import reading
 
-    async with reading(url) as conn:
+    async with log_reader(url, None) as conn:
         drains = await read_history(conn, CLUSTER, limit=1)
     say()
     await show_console(url, CLUSTER, "127.0.0.1:0", f"/drains/{drains[0].id}" if drains else "/")
@@ -125,11 +123,10 @@ async def _live_incident(cluster: "Cluster", url: str) -> None:
 
 
 async def _tell_from_the_log(url: str, serving: asyncio.Task[None]) -> None:
-    from drainlog.store.database import reading
     from drainlog.store.log import read_records
 
     teller, position, origin = Teller(), 0, None
-    async with reading(url) as conn:
+    async with log_reader(url, None) as conn:
         while not serving.done():
             async for page in read_records(conn, CLUSTER, position):
                 for entry in map(unseal, page):

@@ -1,16 +1,13 @@
 """`drainlog explain`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from drainlog.cli import options
 from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, Output, log_reader
 from drainlog.cli.output import emit_json, print_details, say
-from drainlog.cli.signals import run_tidily
-
-if TYPE_CHECKING:
-    from drainlog.audit.explain.answer import Explanation
+from drainlog.cli.signals import run_with
 
 
 def explain(
@@ -31,12 +28,8 @@ def explain(
 
     audit.parse_subject(subject)
     instant = options.parse_time("--at", at)
-
-    async def run() -> "Explanation":
-        async with log_reader(database_url, data_dir) as conn:
-            return await audit.explain(conn, cluster, subject, options.now(), instant)
-
-    answer = run_tidily(run())
+    reader = log_reader(database_url, data_dir)
+    answer = run_with(reader, lambda conn: audit.explain(conn, cluster, subject, options.now(), instant))
     if output is Format.JSON:
         emit_json(answer)
     else:

@@ -1,13 +1,10 @@
 """`drainlog lint`."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 import typer
 
-from drainlog.cli import options
 from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Dump, Format, Output, PolicyFiles
 from drainlog.cli.output import emit_json, say
 from drainlog.cli.present import present_state
@@ -16,7 +13,6 @@ from drainlog.model.wording import count
 
 if TYPE_CHECKING:
     from drainlog.audit.lint import LintReport
-    from drainlog.store.database import Connection
 
 _LISTED_PER_CODE = 10  # JSON has them all
 
@@ -34,23 +30,8 @@ def lint(
     Example: `drainlog lint -f dump.json --policy policy.yaml`
     """
     from drainlog.audit.lint import lint_cluster
-    from drainlog.audit.reports import is_live
-    from drainlog.store.log import read_head
 
-    idle = ""
-
-    @asynccontextmanager
-    async def reader() -> AsyncIterator["Connection"]:
-        nonlocal idle
-        async with options.log_reader(database_url, data_dir) as conn:
-            head = await read_head(conn, cluster)
-            if head.mode not in (None, Mode.MANAGE):
-                idle = f"drainlog runs with --mode {str(head.mode).lower()}"
-            elif head.mode and not is_live(head, options.now()):
-                idle = "drainlog is not running"
-            yield conn
-
-    state, now = present_state(dump, policy, Mode.MANAGE, reader, cluster)
+    state, now, idle = present_state(dump, policy, Mode.MANAGE, database_url, data_dir, cluster)
     report = lint_cluster(state, now, from_dump=bool(dump), idle=idle)
     if output is Format.JSON:
         emit_json(report)

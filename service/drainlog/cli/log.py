@@ -9,15 +9,14 @@ from typer import Argument, Option
 from drainlog.cli import options
 from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, From, Output, To, database, log_reader
 from drainlog.cli.output import emit_json, print_table, progress_bar, say
-from drainlog.cli.signals import run_tidily
+from drainlog.cli.signals import run_tidily, run_with
 from drainlog.errors import BadInput
-from drainlog.model.units import Instant, format_instant, parse_duration
+from drainlog.model.units import Instant, format_instant
 from drainlog.model.wording import count
 
 if TYPE_CHECKING:
     from drainlog.store.archive import Span
     from drainlog.store.rebuild import Rebuilt
-    from drainlog.store.upkeep import Pruned
 
 app = typer.Typer(no_args_is_help=True, help="Export, import, prune or rebuild a cluster's log.")
 
@@ -106,12 +105,7 @@ def prune(
     from drainlog.store import upkeep
 
     limit = _limit(retention, before)
-
-    async def run() -> "Pruned":
-        async with database(database_url, data_dir) as url:
-            return await upkeep.prune(url, cluster, limit, dry_run)
-
-    pruned = run_tidily(run())
+    pruned = run_with(database(database_url, data_dir), lambda url: upkeep.prune(url, cluster, limit, dry_run))
     starts_at = None if pruned.starts_at is None else format_instant(pruned.starts_at)
     if output is Format.JSON:
         counts = {"partitions": pruned.partitions, "events": pruned.events, "bytes": pruned.freed_bytes}
@@ -136,10 +130,7 @@ def _limit(retention: str | None, before: str | None) -> Instant:
         return instant
     if retention is None:
         raise BadInput("say what to keep, with --retention 30d or --before 2026-01-05T00:00:00Z.")
-    try:
-        kept = parse_duration(retention)
-    except ValueError as error:
-        raise BadInput(f"--retention: {error}.") from None
+    kept = options.parse_length("--retention", retention)
     return 0 if kept is None else options.now() - kept
 
 

@@ -1,6 +1,6 @@
 """Options that several commands share, and the database that they lead to."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -82,9 +82,9 @@ def parse_time(flag: str, text: str | None) -> Instant | None:
         raise BadInput(f"{flag} {error}.") from None
 
 
-def parse_length(flag: str, text: str) -> Duration | None:
+def parse_length(flag: str, text: str, parse: Callable[[str], Duration | None] = parse_duration) -> Duration | None:
     try:
-        return parse_duration(text)
+        return parse(text)
     except ValueError as error:
         raise BadInput(f"{flag}: {error}.") from None
 

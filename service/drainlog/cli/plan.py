@@ -3,7 +3,6 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from drainlog.cli import options
 from drainlog.cli.options import (
     ClusterName,
     DatabaseUrl,
@@ -51,7 +50,7 @@ def plan(
     """
     from drainlog.audit.plan import plan_cluster
 
-    state, now = present_state(dump, policy, mode, lambda: options.log_reader(database_url, data_dir), cluster)
+    state, now, _ = present_state(dump, policy, mode, database_url, data_dir, cluster)
     report = plan_cluster(state, now, node)
     if output is Format.JSON:
         emit_json(report)

@@ -1,13 +1,11 @@
 """The cluster as it is now, from a dump or from the log, for the commands that take either."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drainlog.cli import options
 from drainlog.cli.output import notice
-from drainlog.cli.signals import run_tidily
+from drainlog.cli.signals import run_with
 from drainlog.model.policy import Mode
 from drainlog.model.units import Instant, format_instant
 
@@ -20,10 +18,14 @@ def present_state(
     dump: list[Path] | None,
     policy_files: list[Path] | None,
     mode: Mode,
-    reader: Callable[[], AbstractAsyncContextManager["Connection"]],
+    database_url: str | None,
+    data_dir: Path | None,
     cluster: str,
-) -> tuple["State", Instant]:
-    """Loads the cluster from a dump or the log, and runs the rules on it in that mode and with those policies."""
+) -> tuple["State", Instant, str]:
+    """Loads the cluster from a dump or the log, and runs the rules on it in that mode and with those policies.
+
+    Returns the state, its time, and why the recorded drainlog starts no drains, if so.
+    """
     from drainlog.audit.plan import look_again
     from drainlog.manifests.files import iter_documents
     from drainlog.manifests.policy import load_policies
@@ -34,23 +36,24 @@ def present_state(
     for text in notices:
         notice(text)
     if dump:
-        state, now = State(), options.now()
+        state, now, idle = State(), options.now(), ""
         facts = read_dump((document for path in dump for document in iter_documents(path)), now, notice)
     else:
-        (state, now), facts = run_tidily(_from_log(reader, cluster)), []
+        state, now, idle = run_with(options.log_reader(database_url, data_dir), lambda conn: _from_log(conn, cluster))
+        facts = []
     look_again(state, mode, now, facts, policies)
-    return state, now
+    return state, now, idle
 
 
-async def _from_log(
-    reader: Callable[[], AbstractAsyncContextManager["Connection"]], cluster: str
-) -> tuple["State", Instant]:
+async def _from_log(conn: "Connection", cluster: str) -> tuple["State", Instant, str]:
     from drainlog.audit.reports import present
     from drainlog.store.states import load_state
 
-    async with reader() as conn:
-        head, now, live = await present(conn, cluster, options.now())
-        state = await load_state(conn, cluster, head.position)
+    head, now, live = await present(conn, cluster, options.now())
+    state = await load_state(conn, cluster, head.position)
     if not live:
         notice(f"drainlog is not recording this cluster, so this is as of {format_instant(now)}.")
-    return state, max(now, state.stored.now)
+    idle = "drainlog is not running" if head.mode and not live else ""
+    if head.mode not in (None, Mode.MANAGE):
+        idle = f"drainlog runs with --mode {str(head.mode).lower()}"
+    return state, max(now, state.stored.now), idle

@@ -9,7 +9,7 @@ from typer import Option
 from drainlog.cli import options
 from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, From, NodeName, Output, To, log_reader
 from drainlog.cli.output import emit_json, notice, print_table, say
-from drainlog.cli.signals import run_tidily
+from drainlog.cli.signals import run_tidily, run_with
 from drainlog.model.units import SECOND, Instant, format_instant, to_instant
 from drainlog.model.wording import count, roughly, time_left
 
@@ -32,11 +32,7 @@ def status(
     """
     from drainlog.audit.reports import read_status
 
-    async def run() -> "Status":
-        async with log_reader(database_url, data_dir) as conn:
-            return await read_status(conn, cluster, options.now())
-
-    report = run_tidily(run())
+    report = run_with(log_reader(database_url, data_dir), lambda conn: read_status(conn, cluster, options.now()))
     if output is Format.JSON:
         emit_json(report)
     else:

@@ -2,9 +2,11 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
 from typing import TypeVar
 
+R = TypeVar("R")
 T = TypeVar("T")
 
 
@@ -31,3 +33,13 @@ def run_tidily(work: Coroutine[object, object, T]) -> T:
         if not received:
             raise
         raise SystemExit(128 + received[0]) from None
+
+
+def run_with(resource: AbstractAsyncContextManager[R], work: Callable[[R], Awaitable[T]]) -> T:
+    """Opens the resource, such as the log, and runs the work on it tidily."""
+
+    async def run() -> T:
+        async with resource as opened:
+            return await work(opened)
+
+    return run_tidily(run())

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from drainlog.audit.timeline import lines
 from drainlog.cli.examples import resolve_example
-from drainlog.cli.options import ClusterName, Format, ModeOption, Output
+from drainlog.cli.options import ClusterName, Format, ModeOption, Output, parse_length
 from drainlog.cli.output import emit_json, notice, print_timeline, say
-from drainlog.errors import BadInput
 from drainlog.model.policy import Mode
-from drainlog.model.units import Duration, format_duration, format_instant, format_price
+from drainlog.model.units import format_duration, format_instant, format_price
 
 if TYPE_CHECKING:
     from drainlog.sim.simulation import Simulation
@@ -37,11 +37,13 @@ def simulate(
     Example: `drainlog simulate example:pdb-blocks-termination`
     """
     from drainlog.manifests.files import iter_documents
+    from drainlog.manifests.settings import finite
     from drainlog.sim.report import report
     from drainlog.sim.script import play
 
     documents = (document for file in files for document in iter_documents(resolve_example(file)))
-    simulation = play(documents, mode, notice, None if duration is None else _length(duration))
+    length = None if duration is None else parse_length("--duration", duration, finite)
+    simulation = play(documents, mode, notice, length)
     if database_url:
         import asyncio
 
@@ -55,17 +57,7 @@ def simulate(
         _tell(simulation)
 
 
-def _length(text: str) -> Duration:
-    from drainlog.manifests.settings import finite
-
-    try:
-        return finite(text)
-    except ValueError as error:
-        raise BadInput(f"--duration: {error}.") from None
-
-
 def _tell(simulation: "Simulation") -> None:
-    from drainlog.audit.timeline import lines
     from drainlog.sim.report import report
 
     world, summary = simulation.world, report(simulation).summary

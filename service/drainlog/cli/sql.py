@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from drainlog.cli.options import DatabaseUrl, DataDir, log_reader
 from drainlog.cli.output import emit_json, notice, print_table
-from drainlog.cli.signals import run_tidily
+from drainlog.cli.signals import run_with
 from drainlog.errors import BadInput
 from drainlog.model.units import Duration, format_duration, parse_duration
 from drainlog.model.wording import count, printable
@@ -67,12 +67,9 @@ def sql(
         raise BadInput(f"--limit {most} is not from 1 to {adhoc.MAX_ROWS}.")
     text = _from_stdin(adhoc.MAX_QUERY_CHARS) if query == "-" else query
     adhoc.check_query(text)
-
-    async def run() -> "Result":
-        async with log_reader(database_url, data_dir) as conn:
-            return await adhoc.run_query(conn, text, cluster, allowed, most)
-
-    result = run_tidily(run())
+    result = run_with(
+        log_reader(database_url, data_dir), lambda conn: adhoc.run_query(conn, text, cluster, allowed, most)
+    )
     if output is Format.JSON:
         names = _distinct(result.columns)
         emit_json([dict(zip(names, row, strict=True)) for row in result.rows])

@@ -2,7 +2,7 @@
 
 from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, database
 from drainlog.cli.output import say
-from drainlog.cli.signals import run_tidily
+from drainlog.cli.signals import run_with
 
 
 def migrate(database_url: DatabaseUrl = None, data_dir: DataDir = None, cluster: ClusterName = "default") -> None:
@@ -12,9 +12,5 @@ def migrate(database_url: DatabaseUrl = None, data_dir: DataDir = None, cluster:
     """
     from drainlog.store.migrate import migrate as upgrade
 
-    async def run() -> tuple[str | None, str]:
-        async with database(database_url, data_dir, create=True) as url:
-            return await upgrade(url)
-
-    before, after = run_tidily(run())
+    before, after = run_with(database(database_url, data_dir, create=True), upgrade)
     say(f"The schema is up to date (revision {after})." if before == after else f"Migrated to revision {after}.")
