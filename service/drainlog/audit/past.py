@@ -4,7 +4,7 @@ from datetime import datetime
 
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.lookup import UnknownName
-from drainlog.audit.reports import Obstacle, OpenDrain, Shown, Waiting, moment, obstacle
+from drainlog.audit.reports import OpenDrain, Shown, Waiting, obstacle, open_drain
 from drainlog.model import names
 from drainlog.model.facts import PodFact
 from drainlog.model.units import Instant, to_datetime
@@ -90,23 +90,7 @@ async def read_past(
 
 
 def _drain(state: State, node: Node, drain: Drain) -> OpenDrain:
-    row = drain_state_row(state, node, drain)
-    blockers: list[Obstacle] = [obstacle(blocker) for blocker in drain.blockers.values()]
-    return OpenDrain(
-        id=row.id,
-        node=row.node,
-        policy=row.policy,
-        reason=row.reason,
-        actor=row.actor,
-        phase=row.phase,
-        started_at=to_datetime(row.started_at),
-        deadline=moment(row.deadline),
-        deadline_source=row.deadline_source,
-        pods_waiting=row.pods_waiting,
-        pods_blocking=row.pods_blocking,
-        daemon_pods_waiting=row.daemon_pods_waiting,
-        blockers=blockers,
-    )
+    return open_drain(drain_state_row(state, node, drain), [obstacle(row) for row in drain.blockers.values()])
 
 
 def _node(state: State, node: Node) -> PastNode:

@@ -153,7 +153,7 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         events=head.position,
         nodes=len(nodes),
         stale={gap.kind: "syncing" if gap.cause == "start" else gap.cause for gap in gaps},
-        drains=[_open_drain(row, held.get(row.id, [])) for row in open_drains],
+        drains=[open_drain(row, held.get(row.id, [])) for row in open_drains],
         waiting=[Waiting(row.node, row.reason, obstacle(row)) for row in deferrals],
         cordoned=[
             Cordoned(row.node, to_datetime(row.cordoned_since))
@@ -164,7 +164,7 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
     )
 
 
-def _open_drain(row: DrainStateRow, blockers: list[Obstacle]) -> OpenDrain:
+def open_drain(row: DrainStateRow, blockers: list[Obstacle]) -> OpenDrain:
     times: dict[str, Any] = {"started_at": to_datetime(row.started_at), "deadline": moment(row.deadline)}
     return OpenDrain(**(msgspec.structs.asdict(row) | times), blockers=blockers)
 

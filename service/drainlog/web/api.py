@@ -65,8 +65,7 @@ async def status(visit: Visit, params: p.Params) -> Status:
 
 async def drains(visit: Visit, params: p.DrainsParams) -> Page[Disruption]:
     """Drains, open or ended, the newest first. One is in a span of time if any part of it is."""
-    await _check_node(visit, params.node)
-    await _check_policy(visit, params.policy)
+    await _check_names(visit, node=params.node, policy=params.policy)
     found = await read_history(
         visit.conn,
         visit.cluster,
@@ -91,7 +90,7 @@ async def drain(visit: Visit, params: p.DrainParams) -> Dossier:
 
 async def pod_disruptions(visit: Visit, params: p.PodsParams) -> Page[PodDisruption]:
     """Disrupted pods, whoever did it, the newest first."""
-    await _check_node(visit, params.node)
+    await _check_names(visit, node=params.node)
     at, _, uid = params.cursor.partition(":")
     found = await list_pod_disruptions(
         visit.conn,
@@ -111,7 +110,7 @@ async def pod_disruptions(visit: Visit, params: p.PodsParams) -> Page[PodDisrupt
 
 async def nodes(visit: Visit, params: p.NodesParams) -> Page[LiveNode]:
     """The nodes that exist now, by name."""
-    await _check_policy(visit, params.policy)
+    await _check_names(visit, policy=params.policy)
     found = await list_nodes(visit.conn, visit.cluster, params.limit + 1, params.after, params.policy, params.name)
     items = found[: params.limit]
     return Page(items, p.relink(visit.path, params, after=items[-1].node) if len(found) > len(items) else None)
@@ -127,7 +126,7 @@ async def explain(visit: Visit, params: p.ExplainParams) -> Explanation:
 
 async def events(visit: Visit, params: p.EventsParams) -> Page[LoggedEvent]:
     """The log, the oldest first. A filtered page may be short or empty, and still have a next."""
-    await _check_node(visit, params.node)
+    await _check_names(visit, node=params.node)
     page = await list_events(
         visit.conn,
         visit.cluster,
@@ -158,12 +157,9 @@ def _bad_time(error: BadInput) -> BadInput:
     return p.BadParameter("at", str(error))
 
 
-async def _check_node(visit: Visit, node: str | None) -> None:
+async def _check_names(visit: Visit, node: str | None = None, policy: str | None = None) -> None:
     if node:
         await require_node(visit.conn, visit.cluster, node)
-
-
-async def _check_policy(visit: Visit, policy: str | None) -> None:
     if policy:
         await require_policy(visit.conn, visit.cluster, policy)
 

@@ -67,22 +67,22 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
+def _fill(page: str, cluster: str, **values: object) -> str:
+    template = _templates().get_template(f"{page}.html")
+    return template.render(page=page, cluster=cluster, link=partial(p.link, cluster=cluster), **values)
+
+
 async def _render(name: str, visit: api.Visit, params: p.Params, **values: object) -> str:
     head, latest, live = await present(visit.conn, visit.cluster, visit.now)
-    return (
-        _templates()
-        .get_template(f"{name}.html")
-        .render(
-            page=name,
-            params=params,
-            cluster=visit.cluster,
-            clusters=visit.clusters[:MAX_CLUSTERS],
-            record={"live": live, "latest": to_datetime(latest), "mode": head.mode},
-            link=partial(p.link, cluster=visit.cluster),
-            relink=partial(p.relink, visit.path, params),
-            as_json=partial(p.relink, params=params),
-            **values,
-        )
+    return _fill(
+        name,
+        visit.cluster,
+        params=params,
+        clusters=visit.clusters[:MAX_CLUSTERS],
+        record={"live": live, "latest": to_datetime(latest), "mode": head.mode},
+        relink=partial(p.relink, visit.path, params),
+        as_json=partial(p.relink, params=params),
+        **values,
     )
 
 
@@ -151,20 +151,8 @@ def failure(status: int, problem: Problem, path: str, query: dict[str, str], clu
             name = _same_kind(query["subject"].strip(), name)
         return p.link(path, **query | {str(problem.parameter): name})
 
-    return (
-        _templates()
-        .get_template("failure.html")
-        .render(
-            page="failure",
-            cluster=cluster,
-            clusters=[],
-            record=None,
-            link=partial(p.link, cluster=cluster),
-            status=status,
-            problem=problem,
-            nearest=[(name, instead(name)) for name in problem.nearest],
-        )
-    )
+    nearest = [(name, instead(name)) for name in problem.nearest]
+    return _fill("failure", cluster, clusters=[], record=None, status=status, problem=problem, nearest=nearest)
 
 
 def _same_kind(subject: str, name: str) -> str:
