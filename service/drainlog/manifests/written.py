@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from drainlog.model.policy import Consolidation, Mode, Reason
+from drainlog.model.policy import Consolidation, Mode, ProviderType, Reason
 
 # These are read as text. The marks say which unquoted spellings the API server must let through.
 IntOrText = Annotated[str, Meta(extra_json_schema={"x-kubernetes-int-or-string": True})]
@@ -21,11 +21,7 @@ class Written(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields
     """A part of a hand-written manifest. Unknown fields are refused, and None stands for one that was left out."""
 
 
-class ProviderName(StrEnum):
-    KARPENTER = "Karpenter"
-    WEBHOOK = "Webhook"
-    DELETE_NODE = "DeleteNode"
-    NONE = "None"
+ProviderName = StrEnum("ProviderName", {t.name: t for t in ProviderType if t is not ProviderType.SIMULATED})  # type: ignore[misc]
 
 
 class Effect(StrEnum):
