@@ -63,14 +63,10 @@ def select_json(table: str) -> str:
 async def read_rows(conn: Connection, cluster: str, row_class: type[R], **equal: str | int | None) -> list[R]:
     """The rows whose fields have the given values, in the order of their key."""
     table = _table(row_class)
-    fields = {name: _loaded(table.c[name]) for name in row_class.__struct_fields__}
-    rows = (
-        select(*(field.label(name) for name, field in fields.items()))
-        .where(table.c.cluster == cluster, *(fields[name] == value for name, value in equal.items()))
-        .subquery()
-    )
+    wanted = (_loaded(table.c[name]) == value for name, value in equal.items())
+    rows = select(literal_column(select_json(row_class.TABLE), schema.TEXT)).where(table.c.cluster == cluster, *wanted)
     decode = msgspec.json.Decoder(row_class).decode
-    found = await fetch(conn, select(func.to_json(rows.table_valued())))
+    found = await fetch(conn, rows)
     return sorted((decode(text) for (text,) in found), key=attrgetter(*row_class.KEY))
 
 
