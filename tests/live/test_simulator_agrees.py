@@ -20,7 +20,7 @@ from typing import NamedTuple
 import pytest
 
 from drainlog.manifests.crd import policy_crd
-from drainlog.manifests.files import read_documents
+from drainlog.manifests.files import iter_documents
 from drainlog.model.units import SECOND, parse_duration
 from drainlog.sandbox.kubelet import timestamp
 from tests.live.harness import NODES, TAINT
@@ -79,7 +79,7 @@ def seconds(duration):
 class Case:
     def __init__(self, file, provider_url):
         self.name, self.provider_url = file.stem, provider_url
-        scenario, *objects = (document.body for document in read_documents(file))
+        scenario, *objects = (document.body for document in iter_documents(file))
         self.spec = scenario["spec"]
         self.policy, *self.objects = map(self.isolated, objects)
         self.steps = [self.isolated_step(step) for step in self.spec.pop("steps", [])]

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drainlog.errors import BadInput
-from drainlog.manifests.files import MAX_FILE_BYTES, parse_documents, read_documents
+from drainlog.manifests.files import MAX_FILE_BYTES, iter_documents, parse_documents
 
 NODE = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}}
 TEXT = "# café\n" + yaml.safe_dump(NODE)
@@ -52,47 +52,47 @@ def bodies(text):
 @pytest.mark.parametrize("form", SAVED)
 def test_files_as_people_save_them(tmp_path, form):
     (tmp_path / "f").write_bytes(SAVED[form])
-    assert [document.body for document in read_documents(tmp_path / "f")] == [NODE]
+    assert [document.body for document in iter_documents(tmp_path / "f")] == [NODE]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
 @pytest.mark.parametrize("note", ["plain", "café", "Größe: 5 €", "± 3 µs…"])
 def test_each_encoding_keeps_the_text(tmp_path, encoding, note):
     (tmp_path / "f").write_bytes(f"{TEXT}note: '{note}'\n".encode(encoding))
-    assert [document.body for document in read_documents(tmp_path / "f")] == [NODE | {"note": note}]
+    assert [document.body for document in iter_documents(tmp_path / "f")] == [NODE | {"note": note}]
 
 
 @pytest.mark.parametrize("note", ["鳖磊鑫", "🚀 ✅", "привет", "é" * 30])
 def test_utf_8_is_not_taken_for_another_encoding(tmp_path, note):
     (tmp_path / "f").write_bytes(f"note: {note}\n".encode())
-    assert [document.body for document in read_documents(tmp_path / "f")] == [{"note": note}]
+    assert [document.body for document in iter_documents(tmp_path / "f")] == [{"note": note}]
 
 
 @pytest.mark.parametrize("form", BAD)
 def test_a_bad_file_gets_its_cause(tmp_path, form):
     (tmp_path / "f").write_bytes(BAD[form][0])
     with pytest.raises(BadInput, match=BAD[form][1]):
-        read_documents(tmp_path / "f")
+        list(iter_documents(tmp_path / "f"))
 
 
 def test_a_missing_or_huge_file_is_refused_unread(tmp_path):
     with pytest.raises(BadInput, match="No such file"):
-        read_documents(tmp_path / "f")
+        list(iter_documents(tmp_path / "f"))
     with (tmp_path / "f").open("wb") as sparse:
         sparse.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(BadInput, match="larger than 8 GiB"):
-        read_documents(tmp_path / "f")
+        list(iter_documents(tmp_path / "f"))
 
 
 def test_concatenated_json_on_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b'{"a": 1}\n\n{"a": 2}{"a": 3}')))
-    assert [(d.line, d.body["a"]) for d in read_documents("-")] == [(1, 1), (3, 2), (3, 3)]
+    assert [(d.line, d.body["a"]) for d in iter_documents("-")] == [(1, 1), (3, 2), (3, 3)]
 
 
 def test_a_directory_means_its_manifests_in_order(tmp_path):
     for name in ("b.yml", "a.json", "README.md", ".c.yaml"):
         (tmp_path / name).write_text(json.dumps({"kind": name}))
-    assert [document.kind for document in read_documents(tmp_path)] == ["a.json", "b.yml"]
+    assert [document.kind for document in iter_documents(tmp_path)] == ["a.json", "b.yml"]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from drainlog.kube.answers import clean
 from drainlog.kube.client import Api
-from drainlog.kube.outcomes import outcome_of
+from drainlog.kube.outcomes import never_raises
 from drainlog.kube.resources import Target, member
 from drainlog.model import names
 from drainlog.model.facts import Kind, NodeFact, PodFact
@@ -19,6 +19,7 @@ class Announcement(NamedTuple):
     warning: bool = False
 
 
+@never_raises
 async def announce(api: Api, announcement: Announcement, at: Instant) -> Outcome:
     about, reason, message, warning = announcement
     namespace = about.namespace if isinstance(about, PodFact) else ""
@@ -40,9 +41,5 @@ async def announce(api: Api, announcement: Announcement, at: Instant) -> Outcome
         "lastTimestamp": stamp,
         "count": 1,
     }
-
-    async def steps() -> Outcome:
-        home = member(Kind.NAMESPACE, namespace or "default")  # a node's Events live there
-        return Outcome(Result.OK, (await api.write("POST", Target(f"{home.path}/events", "", "events"), event)).status)
-
-    return await outcome_of(steps)
+    home = member(Kind.NAMESPACE, namespace or "default")  # a node's Events live there
+    return Outcome(Result.OK, (await api.write("POST", Target(f"{home.path}/events", "", "events"), event)).status)

@@ -37,13 +37,11 @@ class Document(NamedTuple):
         return f"{self.source}:{self.line}" if self.line else self.source
 
 
-def read_documents(path: str | Path) -> list[Document]:
-    """The objects in a file, in the YAML and JSON files of a directory, or on standard input (`-`)."""
-    return list(iter_documents(path))
-
-
 def iter_documents(path: str | Path) -> Iterator[Document]:
-    """As `read_documents`, but holds only one YAML document or one JSON file at a time."""
+    """The objects in a file, in the YAML and JSON files of a directory, or on standard input (`-`).
+
+    It holds only one YAML document or one JSON file at a time.
+    """
     try:
         if str(path) == STDIN:
             yield from parse_documents(_text(sys.stdin.buffer, "stdin"), "stdin")

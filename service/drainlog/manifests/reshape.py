@@ -6,7 +6,6 @@ This is the slow path. It reads objects that the strict decoder refused, and all
 import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping
-from enum import Enum
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -94,7 +93,7 @@ def _bend(value: object, shape: inspect.Type, path: str, flaws: list[Flaw]) -> A
                 return int(str(value).partition(".")[0])
             wanted = "Write a whole number."
         case inspect.EnumType():
-            choices = _choices(shape.cls)
+            choices = [member.value for member in shape.cls]
             if value in choices:
                 return value
             wanted = suggest(value if isinstance(value, str) else "", choices)
@@ -104,10 +103,6 @@ def _bend(value: object, shape: inspect.Type, path: str, flaws: list[Flaw]) -> A
             wanted = "Write a single value."
     flaws.append(Flaw(path, f"{path} cannot be {shown(value)}. {wanted}"))
     return None
-
-
-def _choices(enum: type[Enum]) -> list[str]:
-    return [member.value for member in enum]
 
 
 def _bend_struct(value: Mapping[Any, Any], shape: inspect.StructType, path: str, flaws: list[Flaw]) -> dict[str, Any]:

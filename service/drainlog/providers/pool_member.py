@@ -2,6 +2,7 @@
 
 import msgspec
 
+from drainlog.manifests import wire
 from drainlog.model import names
 from drainlog.model.decisions import Launch, Mark
 from drainlog.model.marks import ANNOTATIONS
@@ -21,17 +22,9 @@ class Unfit(Exception):
     """The pool cannot take this machine now."""
 
 
-class _Metadata(msgspec.Struct, rename="camel"):
-    name: str = ""
-    uid: str = ""
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
-    deletion_timestamp: str | None = None
-
-
 class _Template(msgspec.Struct):
     spec: dict[str, object]  # passed on whole, with the fields of later releases
-    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+    metadata: wire.Meta = wire.Meta()
 
 
 class _PoolSpec(msgspec.Struct):
@@ -45,7 +38,7 @@ class _PoolStatus(msgspec.Struct):
 
 
 class Pool(msgspec.Struct):
-    metadata: _Metadata
+    metadata: wire.Meta
     spec: _PoolSpec
     status: _PoolStatus = msgspec.field(default_factory=_PoolStatus)
 

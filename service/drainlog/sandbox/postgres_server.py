@@ -79,10 +79,6 @@ class PostgresServer:
         """Quit without a checkpoint, so that the next start has to recover."""
         await self._signal(signal.SIGQUIT)
 
-    async def restart(self) -> None:
-        await self.stop()
-        await self.start()
-
     async def _signal(self, number: signal.Signals) -> None:
         if self.running and (pid := self._postmaster()[0]):
             with contextlib.suppress(ProcessLookupError):
