@@ -13,7 +13,7 @@ from drainlog.audit.replay import replay_log
 from drainlog.model.decisions import Decision, Delete, Evict
 from drainlog.model.units import format_instant
 from drainlog.model.versions import RULES_VERSION
-from drainlog.rules.pods import evictions, force, protection
+from drainlog.rules.pods import evictions, filters, force
 from drainlog.sim.recording import CLUSTER_UID, record
 from drainlog.state import checkpoint
 from drainlog.state.cluster import State
@@ -99,7 +99,7 @@ async def test_tampering_breaks_the_chain(database_url, run, statement, finding)
     ("module", "name", "altered", "found"),
     [
         (force, "forced_deletes", lambda *_: [], ("missing", "pod.delete", "a")),
-        (protection, "pod_protection", lambda *_: None, ("extra", "pod.evict", "a")),
+        (filters, "PROTECTIONS", (), ("extra", "pod.evict", "a")),
         (force, "_grace", lambda *_: 31, ("different", "pod.delete", "a")),
         (evictions, "tier", lambda pod: 2, ("different", "pod.evict", "b")),
     ],

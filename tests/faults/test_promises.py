@@ -9,7 +9,7 @@ from drainlog.model.decisions import Mark, PodAction
 from drainlog.model.facts import Kind, PodFact
 from drainlog.rules import pool
 from drainlog.rules.drain import marks
-from drainlog.rules.pods import force, protection, verdict
+from drainlog.rules.pods import filters, force, verdict
 from drainlog.rules.start import budgets
 from drainlog.sim import api
 from drainlog.state import drains
@@ -89,7 +89,7 @@ def launches_twice(patch):
 
 
 def ignores_do_not_disrupt(patch):
-    patch.setattr(protection, "pod_protection", lambda pod, when: None)
+    patch.setattr(filters, "PROTECTIONS", ())
 
 
 def forces_early(patch):

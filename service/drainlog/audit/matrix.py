@@ -63,7 +63,7 @@ def policy_matrix(policy: Policy) -> Matrix:
             continue
         period, field = grace_period(case.reason, settings)
         budgeted = case.budget is Effect.STOPS
-        budgets = tuple(_budget(budget) for budget in settings.budgets if budgeted and case.reason in budget.reasons)
+        budgets = tuple(_budget(budget) for budget in settings.budgets if budgeted and budget.covers(case.reason))
         row = msgspec.structs.replace(
             _line(case, "none" if period is None else format_duration(period)),
             deadline_source=None if period is None else field,

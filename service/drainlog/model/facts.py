@@ -102,6 +102,11 @@ class NodeFact(Fact, frozen=True):
         # Any spelling of "true" counts, because a hold that is overlooked costs pods.
         return self.annotations.get(names.HOLD, "").strip().lower() == "true"
 
+    @property
+    def may_still_run(self) -> bool:
+        """Whether it has stopped reporting, and nobody has said that the machine is off."""
+        return not self.ready and not self.has_taint(names.OUT_OF_SERVICE_TAINT)
+
     def has_taint(self, key: str) -> bool:
         return any(taint.key == key for taint in self.taints)
 

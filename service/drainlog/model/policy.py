@@ -102,6 +102,10 @@ class Budget(Value, frozen=True):
     reasons: tuple[Reason, ...]  # always spelled out, since what an absent list covers depends on the kind
     window: Window | None = None
 
+    def covers(self, reason: Reason) -> bool:
+        """Whether it limits a reason that keeps to budgets. One that lists them all also limits those added later."""
+        return reason in self.reasons or self.reasons == BUDGETED_REASONS
+
 
 class DesiredNode(Value, frozen=True):
     selector: Selector = ()
@@ -125,7 +129,7 @@ class Offering(Value, frozen=True):
 
 
 KARPENTER_REASONS = (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED)
-BUDGETED_REASONS = (*KARPENTER_REASONS, Reason.EXPIRED)
+BUDGETED_REASONS = (*KARPENTER_REASONS, Reason.EXPIRED)  # part of a stored default, so it never grows
 
 
 class Settings(Value, frozen=True):

@@ -63,7 +63,7 @@ async def terminate(api: Api, action: Terminate) -> Outcome:
         return HELD
     if capabilities.needs_claim and not action.claim:
         return Outcome(Result.REFUSED, cause="no-nodeclaim")
-    if capabilities.needs_stopped_pods and not node.ready and not node.has_taint(names.OUT_OF_SERVICE_TAINT):
+    if capabilities.needs_stopped_pods and node.may_still_run:
         advice = f"Once the machine is off, taint the node {names.OUT_OF_SERVICE_TAINT}:NoExecute"
         message = f"the node is not Ready, so its pods may still be running. {advice}"
         return Outcome(Result.REFUSED, cause="not-ready", message=message)

@@ -47,10 +47,8 @@ def still_wanted(state: State, action: d.Action) -> bool:
 
 
 def _may_evict(state: State, drain: Drain, action: d.Evict) -> bool:
-    node = state.node(action.node, action.node_uid)
-    if node is None or action.pod_uid not in state.of(PodFact):
-        return False
-    return drain.enforced or action.pod_uid not in protections(state, node, Context(state.stored.now))
+    pod = state.of(PodFact).get(action.pod_uid)
+    return pod is not None and (drain.enforced or not protections(state, pod, Context(state.stored.now)))
 
 
 def _may_delete(state: State, drain: Drain, action: d.Delete) -> bool:

@@ -48,7 +48,7 @@ def announcements(state: State, decision: d.Decision) -> list[Announcement]:
             written = node.last_drain.tainted_at is not None
             return [Announcement(node.fact, "DrainCancelled", f"Cause: {decision.rule}")] if written else []
         case d.Delete() if pod := state.of(PodFact).get(decision.pod_uid):
-            past = f", overriding {' and '.join(decision.overrode)}" * bool(decision.overrode)
+            past = f", overriding {' and '.join(decision.overrode)}" if decision.overrode else ""
             text = f"Deleting for the deadline of node {node.name}, with {decision.grace_seconds}s of grace{past}"
             return [Announcement(pod, "DeadlineReached", text, warning=True)]
     return []

@@ -2,28 +2,7 @@
 
 from msgspec.structs import replace
 
-from drainlog.model.decisions import (
-    Action,
-    BlockerCleared,
-    BlockerRaised,
-    BreakerSet,
-    CircuitBreaker,
-    DeadlineSet,
-    Decision,
-    Deferred,
-    Delete,
-    Discard,
-    DrainAttributed,
-    DrainEnded,
-    DrainEscalated,
-    DrainStarted,
-    Launch,
-    NodeDecision,
-    Phase,
-    PhaseChanged,
-    PodAction,
-    SetMarks,
-)
+from drainlog.model import decisions as d
 from drainlog.model.facts import PodFact
 from drainlog.model.inputs import Answered, Result
 from drainlog.model.plans import PlanRequested
@@ -39,39 +18,39 @@ from drainlog.state.projection import drain_row
 from drainlog.state.queue import Topic
 from drainlog.state.records import Attempt, Drain, LaunchState, Node
 
-BEFORE_DRAINING = (Phase.PROPOSED, Phase.PREPARING)
+BEFORE_DRAINING = (d.Phase.PROPOSED, d.Phase.PREPARING)
 _UNBROKEN_WITHIN: Duration = MINUTE  # after a longer pause between tries drainlog was away, and is simply late
 
 
-def decided(state: State, position: int, at: Instant, decision: Decision) -> None:
+def decided(state: State, position: int, at: Instant, decision: d.Decision) -> None:
     node_name, subject = decision.node_name() or None, decision.subject() or None
     state.outbox.rows.append(
         DecisionRow(position, at, node_name, subject, decision.TYPE, decision.rule, decision.evidence)
     )
-    if isinstance(decision, Action):
+    if isinstance(decision, d.Action):
         _attempted(state, position, at, decision)
     elif isinstance(decision, PlanRequested):
         plans.requested(state, position, decision)
-    elif isinstance(decision, BreakerSet):
+    elif isinstance(decision, d.BreakerSet):
         _breaker_set(state, at, decision)
-    elif isinstance(decision, NodeDecision) and (node := state.node(decision.node, decision.node_uid)):
-        if isinstance(decision, Deferred):
+    elif isinstance(decision, d.NodeDecision) and (node := state.node(decision.node, decision.node_uid)):
+        if isinstance(decision, d.Deferred):
             _deferred(state, node, position, at, decision)
-        elif isinstance(decision, DrainStarted):
+        elif isinstance(decision, d.DrainStarted):
             _started(state, node, position, at, decision)
-        elif isinstance(decision, DrainAttributed):
+        elif isinstance(decision, d.DrainAttributed):
             _attributed(state, node, decision)
         elif node.drain:
             _drain_changed(state, node, node.drain, position, at, decision)
-        elif isinstance(decision, DeadlineSet) and (ended := node.last_drain):
+        elif isinstance(decision, d.DeadlineSet) and (ended := node.last_drain):
             ended.deadline, ended.deadline_source = decision.deadline, decision.source
             state.outbox.rows.append(drain_row(node, ended))
         state.touch_node(node)
 
 
-def _started(state: State, node: Node, position: int, at: Instant, decision: DrainStarted) -> None:
+def _started(state: State, node: Node, position: int, at: Instant, decision: d.DrainStarted) -> None:
     if node.drain:  # only when replay mixes recorded decisions with those of other rules
-        _end(state, node, node.drain, at, Phase.CANCELLED, "superseded")
+        _end(state, node, node.drain, at, d.Phase.CANCELLED, "superseded")
     began = at if decision.since is None else decision.since
     drain = node.drain = Drain(
         id=position,
@@ -102,7 +81,7 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: Dra
     _phase_entered(state, node, at)
 
 
-def _attributed(state: State, node: Node, decision: DrainAttributed) -> None:
+def _attributed(state: State, node: Node, decision: d.DrainAttributed) -> None:
     if drain := node.drain or node.last_drain:
         former_actor = drain.actor
         drain.reason, drain.actor, drain.inferred = decision.reason, decision.actor, decision.inferred
@@ -111,16 +90,16 @@ def _attributed(state: State, node: Node, decision: DrainAttributed) -> None:
         state.outbox.rows.append(drain_row(node, drain))
 
 
-def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: Instant, decision: Decision) -> None:
+def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: Instant, decision: d.Decision) -> None:
     match decision:
-        case BlockerRaised(blocker=blocker):
+        case d.BlockerRaised(blocker=blocker):
             about = (blocker.namespace or None, blocker.pod or None, blocker.kind, blocker.name or None)
             row = drain.blockers[blocker.key] = BlockerRow(position, drain.id, node.name, *about, blocker.figures, at)
             state.outbox.rows.append(row)
-        case BlockerCleared():
+        case d.BlockerCleared():
             if cleared := drain.blockers.pop(decision.blocker, None):
                 state.outbox.rows.append(replace(cleared, until=at))
-        case PhaseChanged():
+        case d.PhaseChanged():
             drain.phase, drain.phase_at = decision.phase, at
             if drain.draining_at is None and decision.phase not in BEFORE_DRAINING:
                 drain.draining_at = at
@@ -128,7 +107,7 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             if decision.moves is not None:
                 drain.moves = decision.moves
             _phase_entered(state, node, at)
-        case DeadlineSet():
+        case d.DeadlineSet():
             drain.guarded_at = drain.guarded_at if drain.guarded else at
             drain.deadline, drain.deadline_source = decision.deadline, decision.source
             drain.period, drain.guarded, drain.queued = decision.period, decision.guarded, decision.queued
@@ -136,9 +115,9 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             if not drain.own and (pool := state.pools.get(node.policy.uid)):
                 state.queue.add(pool.key)
             state.queue.notify(Topic.POOL, node.policy.uid)
-        case DrainEscalated():
+        case d.DrainEscalated():
             drain.extra_reasons, drain.enforced = decision.extra_reasons, decision.enforced
-        case DrainEnded():
+        case d.DrainEnded():
             _end(state, node, drain, at, decision.phase, decision.rule)
             node.dismissed = decision.dismissed
             if decision.back_off:
@@ -146,7 +125,7 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
                 node.left_alone_until = at + decision.back_off
 
 
-def _end(state: State, node: Node, drain: Drain, at: Instant, phase: Phase, cause: str) -> None:
+def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, cause: str) -> None:
     drain.phase, drain.ended_at, drain.end_cause = phase, at, cause
     state.outbox.rows += [replace(row, until=at) for row in drain.blockers.values()]
     state.outbox.rows += [drain_row(node, drain), Deletion(DrainStateRow, (drain.id,))]
@@ -157,7 +136,7 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: Phase, caus
             state.stored.attempts[uid] = {
                 slot: attempt
                 for slot, attempt in attempts.items()
-                if attempt.pending or slot == SetMarks.TYPE or (uid != node.uid and attempt.may_have_landed)
+                if attempt.pending or slot == d.SetMarks.TYPE or (uid != node.uid and attempt.may_have_landed)
             }
     plans.drain_ended(state, node, drain, at)
     peers.drain_ended(node, at)
@@ -175,7 +154,7 @@ def _phase_entered(state: State, node: Node, at: Instant) -> None:
     state.queue.notify(Topic.NODES)
 
 
-def _deferred(state: State, node: Node, position: int, at: Instant, decision: Deferred) -> None:
+def _deferred(state: State, node: Node, position: int, at: Instant, decision: d.Deferred) -> None:
     _end_deferral(state, node, at)
     if blocker := decision.blocker:
         about = (blocker.namespace or None, blocker.pod or None, blocker.kind, blocker.name or None)
@@ -190,14 +169,14 @@ def _end_deferral(state: State, node: Node, at: Instant) -> None:
     node.deferral, node.deferral_key = None, ""
 
 
-def _breaker_set(state: State, at: Instant, decision: BreakerSet) -> None:
+def _breaker_set(state: State, at: Instant, decision: d.BreakerSet) -> None:
     breakers = state.stored.breakers.setdefault(decision.policy_uid, Breakers())
-    breakers.on = [breaker for breaker in breakers.on if breaker is not decision.breaker] + [
-        decision.breaker
-    ] * decision.on
-    if decision.breaker is CircuitBreaker.REPAIR and not decision.on:
+    breakers.on = [breaker for breaker in breakers.on if breaker is not decision.breaker]
+    if decision.on:
+        breakers.on.append(decision.breaker)
+    if decision.breaker is d.CircuitBreaker.REPAIR and not decision.on:
         breakers.repair_resumed = at
-    elif decision.breaker is CircuitBreaker.UNDONE:
+    elif decision.breaker is d.CircuitBreaker.UNDONE:
         breakers.joined = breakers.consolidated_at = None
         if decision.on:
             breakers.undone_until, breakers.backoff_count = decision.until, decision.backoff_count
@@ -207,7 +186,7 @@ def _breaker_set(state: State, at: Instant, decision: BreakerSet) -> None:
             state.touch(name)
 
 
-def _attempted(state: State, position: int, at: Instant, action: Action) -> None:
+def _attempted(state: State, position: int, at: Instant, action: d.Action) -> None:
     state.pending[position] = action
     attempts = state.stored.attempts.setdefault(action.target(), {})
     last, attempt = attempts.get(action.slot()), Attempt(position, action.request(), at, decided_at=at)
@@ -217,17 +196,17 @@ def _attempted(state: State, position: int, at: Instant, action: Action) -> None
         if last.turned_down and not last.lost and at - last.decided_at <= _UNBROKEN_WITHIN:
             attempt.trying_since = last.trying_since
     attempts[action.slot()] = attempt
-    if isinstance(action, PodAction):
+    if isinstance(action, d.PodAction):
         attempt.overrode = action.overrode
-        attempt.grace_seconds = action.grace_seconds if isinstance(action, Delete) else None
+        attempt.grace_seconds = action.grace_seconds if isinstance(action, d.Delete) else None
         _note_late_arrival(state, action)
-    elif isinstance(action, Launch) and action.drain is not None:
+    elif isinstance(action, d.Launch) and action.drain is not None:
         launch = LaunchState(action.provider, action.node, action.node_uid, action.drain, at)
         state.stored.launches.setdefault(action.replacement.key, launch)
     _revisit(state, action)
 
 
-def _note_late_arrival(state: State, action: PodAction) -> None:
+def _note_late_arrival(state: State, action: d.PodAction) -> None:
     node, pod = state.node(action.node, action.node_uid), state.of(PodFact).get(action.pod_uid)
     if node is None or (drain := node.drain) is None or pod is None or pod.owner is None:
         return
@@ -244,19 +223,19 @@ def answered(state: State, at: Instant, event: Answered) -> None:
         attempt.pending, attempt.answered_at = False, at
         # A withdrawn request says nothing about the blocker that the one before it met.
         attempt.outcome = attempt.outcome if outcome.result is Result.WITHDRAWN and attempt.failed else outcome
-    if isinstance(action, PodAction):
+    if isinstance(action, d.PodAction):
         displaced.action_answered(state, action, outcome.result, at)
-    elif isinstance(action, Launch) and (launch := state.stored.launches.get(action.replacement.key)):
+    elif isinstance(action, d.Launch) and (launch := state.stored.launches.get(action.replacement.key)):
         launch.node = outcome.launched or launch.node
         state.queue.notify(Topic.NODES)
-    elif isinstance(action, Discard) and outcome.result in (Result.OK, Result.GONE):
+    elif isinstance(action, d.Discard) and outcome.result in (Result.OK, Result.GONE):
         state.stored.launches.pop(action.key, None)
         state.stored.attempts.pop(action.key, None)
     _revisit(state, action)
 
 
-def _revisit(state: State, action: Action) -> None:
-    if isinstance(action, NodeDecision):
+def _revisit(state: State, action: d.Action) -> None:
+    if isinstance(action, d.NodeDecision):
         if node := state.node(action.node, action.node_uid):
             state.touch_node(node)
     elif pool := state.pools.get(action.target()):

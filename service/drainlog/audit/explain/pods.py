@@ -16,7 +16,8 @@ from drainlog.model.facts import PodFact
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow, ShortfallRow
 from drainlog.model.units import parse_duration, to_datetime, to_instant
 from drainlog.model.wording import count, roughly
-from drainlog.rules.pods.protection import pod_protection, protected_for
+from drainlog.rules.pods.filters import first_protection
+from drainlog.rules.pods.protection import protected_for
 from drainlog.rules.pods.verdict import force_at
 from drainlog.state.queue import Context
 from drainlog.state.shortfalls import ZERO_READY
@@ -116,7 +117,7 @@ async def _tell_blockers(moment: Moment, answer: Explanation, namespace: str, po
 def _protection_text(pod: PodFact, row: PodDisruptionRow) -> str:
     """Whether an annotation was there at that time, and why it did not keep the pod."""
     annotations = pod.annotations
-    protected = pod_protection(pod, Context(row.at))
+    protected = first_protection(pod, Context(row.at))
     if protected is None:
         if (value := annotations.get(names.DO_NOT_DISRUPT)) is None:
             obsolete = names.DO_NOT_EVICT in annotations
@@ -144,7 +145,7 @@ async def _undisturbed(moment: Moment, answer: Explanation, pod: PodFact) -> Non
     answer.summary = f"{pod.subject()} is {_whereabouts(pod)}, and has not been disrupted."
     if not moment.is_present:
         answer.summary = f"At {stamp(moment.at)}, {pod.subject()} was {_whereabouts(pod)}, and had not been disrupted."
-    if protected := pod_protection(pod, Context(moment.at)):
+    if protected := first_protection(pod, Context(moment.at)):
         answer.add("Protection", describe(protected).sentence)
     if not pod.node:
         return

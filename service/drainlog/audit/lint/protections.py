@@ -7,7 +7,8 @@ from drainlog.model.decisions import Evidence
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import Reason
 from drainlog.model.units import Instant
-from drainlog.rules.pods.protection import node_protection, pod_protection, protected_for
+from drainlog.rules.pods.filters import first_protection
+from drainlog.rules.pods.protection import node_protection, protected_for
 from drainlog.rules.table import Effect, case_of
 from drainlog.state.queue import Context
 
@@ -34,7 +35,7 @@ def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None,
     policy = place.node.policy
     enforced = case_of(Reason.EXPIRED, policy.settings).pod_do_not_disrupt is Effect.EVICTED
     expires_at = place.expires_at if enforced else None
-    if expires_at is not None and (protection := pod_protection(pod, Context(max(now, expires_at)))):
+    if expires_at is not None and (protection := first_protection(pod, Context(max(now, expires_at)))):
         found.add(
             Code.ANNOTATION_OVERRIDDEN,
             subject,

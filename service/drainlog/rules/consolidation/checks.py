@@ -75,8 +75,8 @@ def _step_waits(state: State, node: Node, step: PlannedStep, search: RoomSearch)
     if step.offering not in offerings_for(node) or not state.provider(node).can_launch:
         return Blocker("queued")  # the policy has changed, and the next plan will say so
     for name in step.nodes:
-        standing = state.assessments.statuses.get(state.nodes[name].uid)
-        if standing is None or standing.blocker:
+        status = state.assessments.statuses.get(state.nodes[name].uid)
+        if status is None or status.blocker:
             return Blocker("together", name)
     limited = launches.over_limits(node.policy, search.used(node), [step.offering])
     return limited or launches.too_many_launches(state.provider(node), search.flying(), 1)
@@ -138,7 +138,7 @@ def _crowded(state: State, node: Node, homes: Sequence[NodeFact]) -> Blocker | N
 
 
 def _destinations(state: State, step: PlannedStep, ctx: Context) -> list[NodeFact]:
-    """The nodes that are visible and stay."""
+    """Lists the nodes that may take a step's pods: those that are quiet, and not in the plan."""
     own = state.destination(step.key) if step.key else None
     return [
         node.fact

@@ -19,7 +19,7 @@ NODE_LAG: Duration = MINUTE  # a Node that outlives its NodeClaim by more is not
 
 
 def last_claim(node: Node, ctx: Context) -> NodeClaimFact | None:
-    """The node's claim, or one that has gone if the node is going with it."""
+    """Gives the node's claim. One that has gone still counts, if the node is going with it."""
     if node.claim or node.former_claim is None:
         return node.claim
     limit = node.claim_gone_at + NODE_LAG

@@ -3,7 +3,6 @@
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Decision, Evidence, Phase, SetMarks, Terminate
 from drainlog.model.facts import PodFact
-from drainlog.model.policy import ProviderType
 from drainlog.model.units import SECOND, Duration
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain.context import Trigger, Visit
@@ -38,12 +37,11 @@ def target_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
 
     provider = state.provider(node)
     rests = SPECS[drain.reason].by_hand and node.fact.annotations.get(names.TERMINATE, "").lower() != "true"
-    if rests or provider.type is ProviderType.NONE:
+    if rests or not provider.capabilities.can_terminate:
         return Phase.DRAINED, []
     if provider.capabilities.needs_claim and node.claim is None and drain.phase is not Phase.TERMINATING:
         return Phase.DRAINED, [Blocker("no-nodeclaim")]
-    may_still_run = not node.fact.ready and not node.fact.has_taint(names.OUT_OF_SERVICE_TAINT)
-    if provider.capabilities.needs_stopped_pods and may_still_run:
+    if provider.capabilities.needs_stopped_pods and node.fact.may_still_run:
         return Phase.DRAINED, [Blocker("not-ready", names.OUT_OF_SERVICE_TAINT)]
     return Phase.TERMINATING, failure(visit.attempt(Terminate.TYPE), "terminate")
 

@@ -3,14 +3,7 @@
 from drainlog.model.decisions import Blocker, Decision, DrainEscalated, Phase, WriteDeadline
 from drainlog.model.policy import KARPENTER_REASONS, Reason
 from drainlog.model.units import SECOND, Duration, Instant
-from drainlog.rules.drain.claim import (
-    deletion_time,
-    last_claim,
-    may_guard,
-    their_deadline,
-    withdraw_deadline,
-    write_deadline,
-)
+from drainlog.rules.drain import claim
 from drainlog.rules.drain.deadline import Deadline, policy_deadline, record_deadline
 from drainlog.rules.external.attribution import UNKNOWN_REASON
 from drainlog.rules.pods import evictions, force
@@ -30,7 +23,7 @@ REASON_WAIT: Duration = 5 * SECOND  # after a deletion, for the watch that tells
 
 def note_their_deadline(node: Node, drain: Drain, ctx: Context) -> list[Decision]:
     """Records Karpenter's deadline for a node that went before the last of its claim was seen."""
-    theirs = their_deadline(node, ctx)
+    theirs = claim.their_deadline(node, ctx)
     if theirs is None or theirs.at == drain.deadline:
         return []
     outdated = drain.deadline is None or theirs.at < drain.deadline or drain.deadline_source.startswith("NodeClaim/")
@@ -66,16 +59,16 @@ def _policy_deadlines(node: Node, drain: Drain, deletion: Instant, ctx: Context)
 
 def review(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decision]:
     """Keeps the deadline on record up to date, and whether drainlog is the one to enforce it."""
-    deletion = deletion_time(node)
-    if deletion is None and node.claim is None and drain.deadline is not None and last_claim(node, ctx):
+    deletion = claim.deletion_time(node)
+    if deletion is None and node.claim is None and drain.deadline is not None and claim.last_claim(node, ctx):
         # The node's removal may be on its way, so the deadline stays on record. But nothing is being deleted now.
         return record_deadline(node, drain, Deadline(drain.deadline, drain.deadline_source, drain.period or 0))
-    guarding = may_guard(node)
+    guarding = claim.may_guard(node)
     enforced = guarding and node.policy.settings.enforce_expire_after and _expired(node, drain, ctx)
     if enforced != drain.enforced:
         return [DrainEscalated(**on_node(node), rule="enforce", extra_reasons={}, enforced=enforced)]
     ours = _policy_deadlines(node, drain, deletion, ctx) if guarding and deletion else []
-    deadline = min(filter(None, [their_deadline(node, ctx), *ours]), key=lambda option: option.at, default=None)
+    deadline = min(filter(None, [claim.their_deadline(node, ctx), *ours]), key=lambda option: option.at, default=None)
     if deadline is None or not guarding:
         return record_deadline(node, drain, deadline)
     # Deleting the pods of every stuck node at once, on the day that Guard is switched on, would be an outage.
@@ -123,9 +116,9 @@ def blockers(state: State, node: Node, drain: Drain, ctx: Context) -> list[Block
 
 def enforce(state: State, node: Node, drain: Drain, awaited: list[Verdict], ctx: Context) -> list[Decision]:
     if not drain.guarded:
-        return withdraw_deadline(state, node, drain, ctx)
+        return claim.withdraw_deadline(state, node, drain, ctx)
     actions = force.forced_deletes(state, node, drain, awaited, ctx)
     if not actions and drain.enforced and not state.skewed:  # the drain's own actor evicts all the others
         protected = [verdict for verdict in evictions.first_tier(drain, awaited) if verdict.protections]
         actions = evictions.due_evictions(state, node, drain, protected, ctx)
-    return actions or write_deadline(state, node, drain, awaited, ctx)
+    return actions or claim.write_deadline(state, node, drain, awaited, ctx)

@@ -42,7 +42,7 @@ def open_drains(state: State) -> list[tuple[Node, Drain]]:
 
 
 def promised(state: State) -> dict[str, Blocker]:
-    """The nodes that drains count on. One that rests at Drained may do so for ever, and counts on nothing."""
+    """Finds the nodes to which open drains send pods. A drain that rests at Drained counts on none."""
     found: dict[str, Blocker] = {}
     for source, drain in open_drains(state):
         if drain.phase is not Phase.DRAINED:

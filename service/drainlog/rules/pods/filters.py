@@ -1,4 +1,4 @@
-"""What about a pod stands in the way of a drain. To add a pod blocker, add a filter to `FILTERS`."""
+"""What about a pod stands in the way of a drain. A new pod blocker goes in `PROTECTIONS` or `FILTERS`."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -16,6 +16,7 @@ from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
 Check: TypeAlias = Callable[[State, Node, PodFact, Context], Blocker | None]
+_BEGINNING = Context(0)  # when no timed protection has lapsed
 
 
 class PodFilter(NamedTuple):
@@ -23,7 +24,19 @@ class PodFilter(NamedTuple):
     # A quick test of the pod alone, given whether a PDB selects it. The answer is kept until the pod changes.
     concerns: Callable[[PodFact, bool], bool]
     stops: Callable[[Case, Settings], bool]  # whether it stops a drain of this kind from starting
-    holds: bool = False  # a running drain does not evict the pod either, but for enforceExpireAfter
+
+
+# What shields a pod as do-not-disrupt does: it stops some drains from starting, and holds the others until their
+# deadline. Each depends on the pod and the time alone, and may lapse with time but never begin.
+PROTECTIONS: tuple[Callable[[PodFact, Context], Blocker | None], ...] = (protection.do_not_disrupt,)
+
+
+def protections_of(pod: PodFact, ctx: Context) -> list[Blocker]:
+    return [blocker for protects in PROTECTIONS if (blocker := protects(pod, ctx))]
+
+
+def first_protection(pod: PodFact, ctx: Context) -> Blocker | None:
+    return next(iter(protections_of(pod, ctx)), None)
 
 
 def is_kept(pod: PodFact) -> bool:
@@ -47,7 +60,7 @@ def _cooldown(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker |
     return Blocker("cooldown", pod.workload, pod.namespace, pod.name, {"until": format_instant(until)})
 
 
-# In order: for each pod, the first that objects is the one reported.
+# What stops a drain from starting. In order: for each pod, the first that objects is the one reported.
 FILTERS = (
     PodFilter(
         lambda state, node, pod, ctx: Blocker("keep", names.KEEP, pod.namespace, pod.name),
@@ -55,10 +68,9 @@ FILTERS = (
         stops=lambda case, _: not case.spec.by_hand,
     ),
     PodFilter(
-        lambda state, node, pod, ctx: protection.pod_protection(pod, ctx),
-        concerns=lambda pod, _: bool(pod.annotations),
+        lambda state, node, pod, ctx: first_protection(pod, ctx),
+        concerns=lambda pod, _: bool(protections_of(pod, _BEGINNING)),
         stops=lambda case, _: case.pod_do_not_disrupt is Effect.STOPS,
-        holds=True,
     ),
     PodFilter(_pdb, concerns=lambda _, has_pdb: has_pdb, stops=lambda case, _: case.pdb is Effect.STOPS),
     PodFilter(
@@ -72,7 +84,6 @@ FILTERS = (
         stops=lambda case, settings: case.spec.planned and settings.workload_cooldown > 0,
     ),
 )
-_HOLDING = tuple(pod_filter for pod_filter in FILTERS if pod_filter.holds)
 
 
 def start_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
@@ -89,15 +100,9 @@ def start_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker
     return None
 
 
-def protections(state: State, node: Node, ctx: Context) -> dict[str, list[Blocker]]:
-    """Finds, by pod UID, what keeps a running drain from evicting the node's pods."""
-    if state.skewed:  # a clock that may be wrong does not get to say that a timed protection has run out
-        ctx = Context(0)
-    found: dict[str, list[Blocker]] = {}
-    for pod, check in state.index.node_pods(node.name).derive(_concerned, *_HOLDING):
-        if blocker := check(state, node, pod, ctx):
-            found.setdefault(pod.uid, []).append(blocker)
-    return found
+def protections(state: State, pod: PodFact, ctx: Context) -> list[Blocker]:
+    """Finds what keeps a running drain from evicting the pod. Under clock skew, a timed protection does not lapse."""
+    return protections_of(pod, _BEGINNING if state.skewed else ctx)
 
 
 def _concerned(pods: NodePods, *filters: PodFilter) -> list[tuple[PodFact, Check]]:

@@ -15,14 +15,14 @@ PDB = "pdb"
 
 @lru_cache(maxsize=1024)
 def protected_for(value: str) -> Duration:
-    """What a timed do-not-disrupt is worth. Karpenter reads Go's grammar, so `1d` protects nothing."""
+    """Reads how long a timed do-not-disrupt lasts. Karpenter reads Go's grammar, so `1d` protects nothing."""
     try:
         return 0 if "d" in value or value != value.strip() else parse_duration(value) or 0
     except ValueError:
         return 0
 
 
-def pod_protection(pod: PodFact, ctx: Context) -> Blocker | None:
+def do_not_disrupt(pod: PodFact, ctx: Context) -> Blocker | None:
     if not pod.annotations:
         return None
     value = pod.annotations.get(names.DO_NOT_DISRUPT, "")

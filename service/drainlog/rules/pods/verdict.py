@@ -52,17 +52,17 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
     """Judges each of the node's pods, for its drain or for one that would begin now."""
     drain, known, pods = node.drain, state.of(PdbFact), state.index.node_pods(node.name)
     ctx.topics |= pods.topics
-    protections = filters.protections(state, node, ctx)
     found = []
     for pod in state.pods(node.name):
         if not state.awaits(pod, ctx):
             found.append(Verdict(pod, Fate.LEFT if pod.left_by_drains and not pod.terminal else Fate.FINISHED))
             continue
-        held = pod.uid in protections and not (drain and drain.enforced)
+        protections = filters.protections(state, pod, ctx) if pod.active else []
+        held = protections and not (drain and drain.enforced)
         fate = Fate.STOPPING if pod.deleted is not None else Fate.HELD if held else Fate.EVICT
         due = force_at(pod, drain.deadline, drain.period) if drain and drain.deadline is not None else None
         pdbs = [known[uid] for uid in pods.pdbs.get(pod.uid, ())]
-        found.append(Verdict(pod, fate, protections.get(pod.uid, ()), pdbs, due))
+        found.append(Verdict(pod, fate, protections, pdbs, due))
     return found
 
 

@@ -23,13 +23,13 @@ def tightest_budget(state: State, pool: Pool, reason: Reason) -> Budget | None:
     active = [
         budget
         for budget in pool.policy.settings.budgets
-        if reason in budget.reasons and (budget.window is None or windows.get(budget.window, True))
+        if budget.covers(reason) and (budget.window is None or windows.get(budget.window, True))
     ]
     return min(active, key=lambda budget: budget.nodes.of(len(pool.counted)), default=None)
 
 
 def budget_figures(state: State, pool: Pool, case: Case) -> Evidence:
-    """The arithmetic behind a start."""
+    """Gives the figures of the budget and of `maxDisrupted`, as evidence for a start."""
     figures: Evidence = {"poolSize": len(pool.counted), "unavailable": len(pool.unavailable)}
     if case.budget is Effect.STOPS and (budget := tightest_budget(state, pool, case.reason)):
         figures |= {"budget": str(budget.nodes), "limit": budget.nodes.of(len(pool.counted))}
