@@ -44,15 +44,16 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
     )
     resting = _resting(state, [name for _, _, name, due in queue if due.reason is Reason.DRIFTED], ctx)
     waiting: dict[str, tuple[Reason, Blocker]] = {}
-    shut: dict[int, Blocker] = {}  # starting one drain never opens the way for another
+    shut: dict[tuple[int, bool], Blocker] = {}  # starting one drain never opens the way for another
     with closing(RoomSearch(state)) as search:
         for rank, _, name, due in queue:
             node, case = state.nodes[name], CASES[rank]
             if node.drain or (case.reason is Reason.DRIFTED and due.blocker is None and name in resting):
                 continue
-            verdict: Blocker | Room | None = due.blocker or shut.get(rank)
-            if verdict is None and (verdict := budgets.pool_blocker(state, pool, case, proposing=True)):
-                shut[rank] = verdict
+            alike = rank, budgets.has_place(pool, node)
+            verdict: Blocker | Room | None = due.blocker or shut.get(alike)
+            if verdict is None and (verdict := budgets.pool_blocker(state, pool, node, case, ctx, proposing=True)):
+                shut[alike] = verdict
             if verdict is None and case.spec.planned:
                 verdict = room_for_step(state, node, ctx, search)
             elif verdict is None:

@@ -65,7 +65,7 @@ def _check(visit: Visit) -> tuple[Move, ...] | Blocker | None:
         (None if proposed else _born_drifted(state, drain))
         or node_blocker(state, node, case, ctx)
         or (None if drain.reason in visit.reasons else Blocker("no-longer-due"))
-        or (pool_blocker(state, state.pools[node.policy.uid], case, proposing=False) if proposed else None)
+        or (pool_blocker(state, state.pools[node.policy.uid], node, case, ctx, proposing=False) if proposed else None)
         or (recheck if case.spec.planned else check_room)(state, node, drain, ctx)
     )
 

@@ -7,6 +7,8 @@ from drainlog.model.policy import Budget, Reason, Share
 from drainlog.rules.table import Case, Effect
 from drainlog.state.cluster import State
 from drainlog.state.pools import Pool
+from drainlog.state.queue import Context
+from drainlog.state.records import Node
 
 REPAIR_LIMIT = Share(20, percent=True)
 _NAMED_NODES = 5  # in a blocker's figures
@@ -47,7 +49,12 @@ def too_many_unhealthy(pool: Pool) -> bool:
     return len(pool.sick) > REPAIR_LIMIT.of(len(pool.members))
 
 
-def pool_blocker(state: State, pool: Pool, case: Case, proposing: bool) -> Blocker | None:
+def has_place(pool: Pool, node: Node) -> bool:
+    """Whether the limits count the node already. `pool_blocker` asks nothing else of a node."""
+    return node.name in pool.unavailable
+
+
+def pool_blocker(state: State, pool: Pool, node: Node, case: Case, ctx: Context, proposing: bool) -> Blocker | None:
     """Finds the limit of the pool that stops one more drain. No more are proposed than could go ahead."""
     waiting = len(pool.proposed) if proposing and case.first_phase is Phase.PROPOSED else 0
     size, name = len(pool.counted), pool.policy.name
