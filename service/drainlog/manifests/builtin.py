@@ -190,7 +190,9 @@ def attachment(obj: wire.Attachment, flaws: Flaws) -> facts.AttachmentFact:
 
 
 def pvc(obj: wire.Pvc, flaws: Flaws) -> facts.PvcFact:
-    return facts.PvcFact(obj.metadata.uid, obj.metadata.name, obj.metadata.namespace, obj.spec.volume_name)
+    meta = obj.metadata
+    ephemeral = any(owner.kind == "Pod" and owner.controller for owner in meta.owner_references)
+    return facts.PvcFact(meta.uid, meta.name, meta.namespace, obj.spec.volume_name, ephemeral=ephemeral)
 
 
 def pv(obj: wire.Pv, flaws: Flaws) -> facts.PvFact:

@@ -222,6 +222,7 @@ class PvcFact(NamespacedFact, frozen=True):
     KIND = Kind.PVC
 
     volume: str = ""  # empty until it is bound
+    ephemeral: bool = False  # a pod owns it, so it goes with that pod
 
 
 class PvFact(Fact, frozen=True):
