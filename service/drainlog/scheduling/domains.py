@@ -1,20 +1,20 @@
 """Counts of pods by topology domain, for affinity, anti-affinity and spread.
 
-A count is made when it is first asked for, and is then kept in step. It is filed under one label
-that its selector demands, so a pod's arrival touches only the counts that it may belong to.
+A count is made when it is first asked for, and is then kept in step. It is filed under what its selector
+demands, so a pod's arrival touches only the counts that it may belong to.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from drainlog.model.facts import NodeFact, PodFact
-from drainlog.model.scheduling import PodTerm, Requirement, Selector, selects
+from drainlog.model.scheduling import PodTerm, Selector, selects
+from drainlog.scheduling.labels import PodIndex, SelectorIndex, demands_of
 from drainlog.scheduling.shapes import Shape, ShapeKey
 
 # Past one of these, all counts are dropped, and those still in use are made again.
 MAX_COUNTERS = 50_000
 MAX_SCOPES = 512
-MAX_INDEXED_LABELS = 256
 
 T = TypeVar("T")
 Counts: TypeAlias = dict[str, int]  # by domain, with no zeroes
@@ -89,46 +89,15 @@ class PodCounter:
 
 
 class AntiAffinity:
-    """Counts, by domain, the pods of one namespace that have one term of anti-affinity."""
+    """Counts, by domain, the pods that have one term of anti-affinity. `namespace` is theirs, if the term means it."""
 
-    __slots__ = ("anchor", "counts", "namespace", "term")
+    __slots__ = ("counts", "demands", "namespace", "term")
 
-    def __init__(self, namespace: str, term: PodTerm, anchor: Requirement | None) -> None:
-        self.namespace, self.term, self.anchor = namespace, term, anchor
+    def __init__(self, namespace: str, term: PodTerm) -> None:
+        self.namespace, self.term = namespace, term
+        namespaces = (term.namespaces or (namespace,)) if term.namespace_selector is None else None
+        self.demands = demands_of(term.selector or (), namespaces)
         self.counts: Counts = {}
-
-
-class _ByLabel(Generic[T]):
-    """Things with selectors, filed under one `In` requirement of each, or under none."""
-
-    def __init__(self) -> None:
-        self._filed: dict[tuple[str, str] | None, dict[T, None]] = {}
-
-    def size(self, anchor: Requirement) -> int:
-        return sum(len(self._filed.get(slot, ())) for slot in _slots(anchor))
-
-    def add(self, anchor: Requirement | None, thing: T) -> None:
-        for slot in _slots(anchor):
-            self._filed.setdefault(slot, {})[thing] = None
-
-    def remove(self, anchor: Requirement | None, thing: T) -> None:
-        for slot in _slots(anchor):
-            del self._filed[slot][thing]
-            if not self._filed[slot]:
-                del self._filed[slot]
-
-    def near(self, labels: Mapping[str, str]) -> list[T]:
-        """The things whose selectors may select these labels, each once."""
-        filed = self._filed
-        found = list(filed[None]) if None in filed else []
-        for slot in labels.items():
-            if slot in filed:
-                found += filed[slot]
-        return found
-
-
-def _slots(anchor: Requirement | None) -> Iterable[tuple[str, str] | None]:
-    return (None,) if anchor is None else dict.fromkeys((anchor.key, value) for value in anchor.values)
 
 
 class Domains:
@@ -137,18 +106,17 @@ class Domains:
     def __init__(self, nodes: Mapping[str, NodeFact], pods: Mapping[str, PodFact]) -> None:
         self._nodes, self._pods = nodes, pods
         self._anti: dict[tuple[str, PodTerm], AntiAffinity] = {}
-        self._anti_by_label: _ByLabel[AntiAffinity] = _ByLabel()
+        self._anti_by_label: SelectorIndex[AntiAffinity] = SelectorIndex()
+        self._pod_index: PodIndex | None = None  # made for the first counter
         self._forget()
 
     def _forget(self) -> None:
         self._scopes: dict[Eligible, Scope] = {}
         self._counters: dict[tuple[tuple[Match, ...], Eligible, bool], PodCounter] = {}
-        self._counters_by_label: _ByLabel[PodCounter] = _ByLabel()
-        self._labelled: dict[str, dict[str, set[str]]] = {}  # pod UIDs by label, then value
+        self._counters_by_label: SelectorIndex[PodCounter] = SelectorIndex()
 
     def trim(self) -> None:
-        crowded = len(self._scopes) > MAX_SCOPES or len(self._labelled) > MAX_INDEXED_LABELS
-        if crowded or len(self._counters) > MAX_COUNTERS:
+        if len(self._scopes) > MAX_SCOPES or len(self._counters) > MAX_COUNTERS:
             self._forget()
 
     def enter(self, node: NodeFact) -> None:
@@ -163,47 +131,42 @@ class Domains:
         for term in pod.needs.anti_affinity:
             if term.selector is not None and (domain := node.labels.get(term.topology)) is not None:
                 self._count_anti_affinity(pod.namespace, term, domain, by)
-        if not self._counters:
+        if self._pod_index is None:
             return
-        for key, value in pod.labels.items():
-            if (values := self._labelled.get(key)) is None:
-                continue
-            if by > 0:
-                values.setdefault(value, set()).add(pod.uid)
-            else:
-                values[value].remove(pod.uid)
-                if not values[value]:
-                    del values[value]
-        for counter in self._counters_by_label.near(pod.labels):
+        if by > 0:
+            self._pod_index.add(pod)
+        else:
+            self._pod_index.remove(pod)
+        for counter in self._counters_by_label.near(pod):
             counter.count(pod, by)
 
     def _count_anti_affinity(self, namespace: str, term: PodTerm, domain: str, by: int) -> None:
+        if term.namespaces or term.namespace_selector is not None:
+            namespace = ""  # it means the same in every namespace, so one count serves them all
         anti = self._anti.get((namespace, term))
         if anti is None:
-            anchors = (requirement for requirement in term.selector or () if requirement.op == "In")
-            anchor = min(anchors, key=self._anti_by_label.size, default=None)
-            anti = self._anti[namespace, term] = AntiAffinity(namespace, term, anchor)
-            self._anti_by_label.add(anchor, anti)
+            anti = self._anti[namespace, term] = AntiAffinity(namespace, term)
+            self._anti_by_label.add(anti.demands, anti)
         bump(anti.counts, domain, by)
         if not anti.counts:
             del self._anti[namespace, term]
-            self._anti_by_label.remove(anti.anchor, anti)
+            self._anti_by_label.remove(anti.demands, anti)
 
-    def anti_affinities(self, labels: Mapping[str, str]) -> list[AntiAffinity]:
-        """The running pods' terms that select these labels, whatever their namespaces, in no particular order."""
-        return [found for found in self._anti_by_label.near(labels) if selects(found.term.selector, labels)]
+    def anti_affinities(self, pod: PodFact) -> list[AntiAffinity]:
+        """The running pods' terms that select the pod's labels and may cover its namespace, in no particular order."""
+        return [found for found in self._anti_by_label.near(pod) if selects(found.term.selector, pod.labels)]
 
     def counter(self, matches: tuple[Match, ...], eligible: Eligible, terminating: bool = True) -> PodCounter:
         key = (matches, eligible, terminating)
         if (counter := self._counters.get(key)) is None:
             counter = self._counters[key] = PodCounter(matches, self._scope(eligible), terminating)
             if all(match.selector is not None for match in matches):
-                anchors = (r for match in matches for r in match.selector or () if r.op == "In")
-                anchor = min(anchors, key=lambda r: sum(map(len, self._having(r))), default=None)
-                self._counters_by_label.add(anchor, counter)
-                for uids in [self._pods] if anchor is None else self._having(anchor):
-                    for uid in uids:
-                        counter.count(self._pods[uid], 1)
+                requirements = (requirement for match in matches for requirement in match.selector or ())
+                namespaces = (match.namespaces for match in matches if match.namespaces is not None)
+                demands = demands_of(requirements, min(namespaces, key=len, default=None))
+                self._counters_by_label.add(demands, counter)
+                for pod in self._indexed_pods().near(demands):
+                    counter.count(pod, 1)
         return counter
 
     def _scope(self, eligible: Eligible) -> Scope:
@@ -213,10 +176,10 @@ class Domains:
                 scope.enter(node)
         return scope
 
-    def _having(self, anchor: Requirement) -> list[set[str]]:
-        if (values := self._labelled.get(anchor.key)) is None:
-            values = self._labelled[anchor.key] = {}
+    def _indexed_pods(self) -> PodIndex:
+        if self._pod_index is None:
+            self._pod_index = PodIndex(self._pods)
             for pod in self._pods.values():
-                if anchor.key in pod.labels and pod.node in self._nodes:
-                    values.setdefault(pod.labels[anchor.key], set()).add(pod.uid)
-        return [values[value] for value in dict.fromkeys(anchor.values) if value in values]
+                if pod.node in self._nodes:
+                    self._pod_index.add(pod)
+        return self._pod_index

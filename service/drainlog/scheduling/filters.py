@@ -53,7 +53,7 @@ class Filter:
             for term in filter(catalog.can_resolve, needs.anti_affinity):
                 counter = domains.counter((catalog.match(term, pod.namespace),), Eligible(term.topology))
                 self._anti_affinity.append((term.topology, counter.counts))
-        for anti in domains.anti_affinities(pod.labels):
+        for anti in domains.anti_affinities(pod):
             if catalog.covers(anti.term, anti.namespace, pod.namespace, if_unknown=not lenient):
                 self._anti_affinity.append((anti.term.topology, anti.counts))
         self._anti_affinity.sort(key=lambda avoided: avoided[0])

@@ -1,0 +1,151 @@
+"""Two indexes: the selectors that may select a pod, and the pods that a selector may select.
+
+Both go by all the labels that a selector demands, and by the namespace. Any one of them may be shared by thousands of
+workloads, as Helm's are.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from itertools import product
+from typing import Generic, TypeAlias, TypeVar
+
+from drainlog.model.facts import PodFact
+from drainlog.model.scheduling import Requirement
+
+MAX_PATHS = 64  # under which one selector is filed
+
+K = TypeVar("K")
+T = TypeVar("T")
+Demands: TypeAlias = tuple[tuple[str, tuple[str | None, ...]], ...]  # keys, each with its allowed values. None: any
+_Step: TypeAlias = tuple[str, str | None]
+_NAMESPACE = ""  # stands for the namespace among the keys of labels, none of which is empty
+
+
+def demands_of(requirements: Iterable[Requirement], namespaces: Collection[str] | None) -> Demands:
+    """Part of what a pod must have to meet the requirements. Demands that allow very many values are left out."""
+    wanted: list[tuple[str, tuple[str | None, ...]]] = []
+    if namespaces is not None and len(namespaces) <= MAX_PATHS:
+        wanted.append((_NAMESPACE, tuple(set(namespaces))))
+    for requirement in requirements:
+        if requirement.key and requirement.op in ("In", "Exists"):
+            wanted.append((requirement.key, tuple(set(requirement.values)) if requirement.op == "In" else (None,)))
+    kept: dict[str, tuple[str | None, ...]] = {}
+    paths = 1
+    for key, values in sorted(wanted, key=lambda demand: len(demand[1])):
+        if key not in kept and (not kept or paths * len(values) <= MAX_PATHS):
+            kept[key] = values
+            paths *= len(values)
+    return tuple(sorted(kept.items()))
+
+
+class SelectorIndex(Generic[T]):
+    """A trie of things with selectors. Each step of a path is one demand, so a pod walks only the paths it meets."""
+
+    __slots__ = ("_next", "_things")
+
+    def __init__(self) -> None:
+        self._things: dict[T, None] = {}
+        self._next: dict[_Step, SelectorIndex[T]] = {}
+
+    def add(self, demands: Demands, thing: T) -> None:
+        for path in _paths(demands):
+            at = self
+            for step in path:
+                if step not in at._next:
+                    at._next[step] = SelectorIndex()
+                at = at._next[step]
+            at._things[thing] = None
+
+    def remove(self, demands: Demands, thing: T) -> None:
+        for path in _paths(demands):
+            trail = [self]
+            for step in path:
+                trail.append(trail[-1]._next[step])
+            del trail[-1]._things[thing]
+            for step in reversed(path):
+                last = trail.pop()
+                if last._things or last._next:
+                    break
+                del trail[-1]._next[step]
+
+    def near(self, pod: PodFact) -> list[T]:
+        """The things whose demands the pod meets, each once."""
+        found = list(self._things)
+        if not self._next:
+            return found
+        steps = {(_NAMESPACE, pod.namespace), *pod.labels.items(), *dict.fromkeys(pod.labels).items()}
+        reached = [self]
+        for at in reached:
+            for step in at._next.keys() & steps:
+                below = at._next[step]
+                found += below._things
+                if below._next:
+                    reached.append(below)
+        return found
+
+
+def _paths(demands: Demands) -> Iterable[tuple[_Step, ...]]:
+    return product(*([(key, value) for value in values] for key, values in demands))
+
+
+class PodIndex:
+    """Pods by namespace and label. The values of a label are indexed once a selector has asked about it."""
+
+    def __init__(self, pods: Mapping[str, PodFact]) -> None:
+        self._pods = pods  # by UID; it holds at least those that were added
+        self._by_keys: dict[tuple[str, ...], set[str]] = {}  # UIDs by the keys of all their labels
+        self._key_sets: dict[str, set[tuple[str, ...]]] = {}  # by each key in them
+        self._by_value: dict[str, dict[str, set[str]]] = {}  # UIDs by key, then value
+
+    def add(self, pod: PodFact) -> None:
+        labels = _labels(pod)
+        if (keys := tuple(labels)) not in self._by_keys:
+            self._by_keys[keys] = set()
+            for key in keys:
+                self._key_sets.setdefault(key, set()).add(keys)
+        self._by_keys[keys].add(pod.uid)
+        for key in self._by_value.keys() & labels.keys():
+            self._by_value[key].setdefault(labels[key], set()).add(pod.uid)
+
+    def remove(self, pod: PodFact) -> None:
+        labels = _labels(pod)
+        for key in self._by_value.keys() & labels.keys():
+            _discard(self._by_value[key], labels[key], pod.uid)
+            if not self._by_value[key]:
+                del self._by_value[key]
+        _discard(self._by_keys, keys := tuple(labels), pod.uid)
+        if keys not in self._by_keys:
+            for key in keys:
+                _discard(self._key_sets, key, keys)
+
+    def near(self, demands: Demands) -> list[PodFact]:
+        """The pods that may meet the demands, each once."""
+        options = [self._having(key, values) for key, values in demands] or [list(self._by_keys.values())]
+        fewest, *others = sorted(options, key=lambda sets: sum(map(len, sets)))
+        for sets in others:
+            if len(sets) == 1:
+                fewest = [uids & sets[0] for uids in fewest]
+        return [self._pods[uid] for uids in fewest for uid in uids]
+
+    def _having(self, key: str, values: tuple[str | None, ...]) -> list[set[str]]:
+        if key not in self._key_sets:
+            return []
+        if values == (None,):
+            return [self._by_keys[keys] for keys in self._key_sets[key]]
+        if (by_value := self._by_value.get(key)) is None:
+            by_value = self._by_value[key] = {}
+            for keys in self._key_sets[key]:
+                for uid in self._by_keys[keys]:
+                    pod = self._pods[uid]
+                    by_value.setdefault(pod.labels[key] if key else pod.namespace, set()).add(uid)
+        return [by_value[value] for value in values if value in by_value]
+
+
+def _labels(pod: PodFact) -> dict[str, str]:
+    """Its labels and namespace, sorted: a pod is replaced by an equal one without notice, whatever their order."""
+    return dict(sorted((pod.labels | {_NAMESPACE: pod.namespace}).items()))
+
+
+def _discard(sets: dict[K, set[T]], key: K, item: T) -> None:
+    sets[key].remove(item)
+    if not sets[key]:
+        del sets[key]
