@@ -15,10 +15,12 @@ from drainlog.manifests.objects import decode_fact
 from drainlog.model.facts import Kind
 from drainlog.model.names import HOSTNAME, UNSCHEDULABLE_TAINT, ZONE
 from drainlog.scheduling.snapshot import ClusterSnapshot
+from tests import scenario
 
 SEEDS = (1, 2)
 PROBES = 200  # for each seed
 NODES = 6
+PODS = "/api/v1/namespaces/default/pods"
 LAG_SECONDS = 10  # for the scheduler to catch up, before its refusal counts as a disagreement
 NAMESPACES = {"default": {}, "blue": {"team": "blue"}}
 APPS, ZONES, TOPOLOGIES = ("a", "b", "c", "d"), ("z1", "z2", "z3"), (HOSTNAME, HOSTNAME, ZONE, "rack")
@@ -236,3 +238,87 @@ async def test_fit_and_the_scheduler_agree(cluster):
     assert too_strict == []
     assert verdicts.total() / 5 < verdicts["fits"] < verdicts.total() * 4 / 5
     assert {kind for kind, count in verdicts.items() if count >= 5} == {"fits", *KINDS}
+
+
+class Probes:
+    """Puts pods to the scheduler one by one, on a cluster with the one node `n`, and compares each verdict."""
+
+    COLLECTIONS = (
+        (Kind.NODE, "/api/v1/nodes"),
+        (Kind.POD, "/api/v1/pods"),
+        (Kind.PV, "/api/v1/persistentvolumes"),
+        (Kind.PVC, "/api/v1/persistentvolumeclaims"),
+        (Kind.CSI_NODE, "/apis/storage.k8s.io/v1/csinodes"),
+        (Kind.ATTACHMENT, "/apis/storage.k8s.io/v1/volumeattachments"),
+    )
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+
+    async def create(self, name, **options):
+        options = {"owner": None, "start_after": "Never", "stop_after": "Never"} | options
+        return (await self.cluster.request("POST", PODS, scenario.pod(name, **options))).ok()
+
+    async def refusal(self, name, **options):
+        snapshot = ClusterSnapshot()
+        for kind, path in self.COLLECTIONS:
+            for item in (await self.cluster.get(path))["items"]:
+                snapshot.add(fact(kind, item))
+        created = await self.create(name, **options)
+        refusal = snapshot.filter_for(fact(Kind.POD, created)).refusal(snapshot.nodes["n"])
+        pod = await verdict(self.cluster, created, patient=refusal is None)
+        assert bool(pod["spec"].get("nodeName")) == (refusal is None), (refusal, pod["status"])
+        if refusal:
+            await self.cluster.delete(f"{PODS}/{name}", grace_seconds=0)
+        return refusal and refusal.kind
+
+
+def bound_disk(name, mode):
+    common = {"accessModes": [mode], "storageClassName": ""}
+    volume = common | {"capacity": {"storage": "1Gi"}, "csi": {"driver": "test.example", "volumeHandle": name}}
+    claim = common | {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": name}
+    bound = {"namespace": "default", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    return [
+        scenario.manifest("v1", "PersistentVolume", name, spec=volume),
+        scenario.manifest("v1", "PersistentVolumeClaim", name, bound, spec=claim),
+    ]
+
+
+async def test_they_agree_on_attach_limits_and_claims_for_one_pod(cluster):
+    probes, storage = Probes(cluster), "storage.k8s.io/v1"
+    await cluster.add_node("n")
+    driver = {"name": "test.example", "nodeID": "n", "allocatable": {"count": 3}}
+    attached = {"attacher": "test.example", "nodeName": "n", "source": {"persistentVolumeName": "left"}}
+    modes = {"own": "ReadWriteOncePod", "shared": "ReadWriteMany", "left": "ReadWriteOnce", "extra": "ReadWriteOnce"}
+    await cluster.apply(scenario.manifest(storage, "CSINode", "n", spec={"drivers": [driver]}))
+    for name, mode in modes.items():
+        await cluster.apply(*bound_disk(name, mode))
+    await cluster.apply(scenario.manifest(storage, "VolumeAttachment", "left", spec=attached))
+    try:
+        assert await probes.refusal("first", claim="own") is None
+        assert await probes.refusal("second", claim="own") == "volume"
+        assert await probes.refusal("reader", claim="shared") is None
+        assert await probes.refusal("writer", claim="shared") is None
+        assert await probes.refusal("fourth", claim="extra") == "attach-limit"
+        await cluster.delete(f"/apis/{storage}/volumeattachments/left")
+        assert await probes.refusal("third", claim="extra") is None
+    finally:
+        await cluster.delete(f"/apis/{storage}/csinodes/n")
+
+
+async def test_they_agree_on_nominated_room_and_on_who_chose_a_node(cluster):
+    probes = Probes(cluster)
+    await cluster.add_node("n", allocatable={"cpu": "4"})
+    owners = {"ownerReferences": [{"apiVersion": "v1", "kind": "Store", "name": "s", "uid": "s", "controller": True}]}
+    assert await probes.refusal("victim", cpu=1, metadata=owners) is None
+    assert not fact(Kind.POD, await cluster.get(f"{PODS}/victim")).needs.pinned
+    assert fact(Kind.POD, await probes.create("pinned", node="n", metadata=owners)).needs.pinned
+
+    await probes.create("big", cpu="3500m", priorityClassName="system-cluster-critical")
+
+    async def nominated():
+        return fact(Kind.POD, await cluster.get(f"{PODS}/big")).nominated
+
+    await cluster.wait_for(nominated)
+    assert await probes.refusal("small", cpu=1) == "nominated"
+    assert await probes.refusal("urgent", cpu=1, priorityClassName="system-node-critical") is None

@@ -3,7 +3,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from drainlog.model.facts import DaemonSetFact, NamespaceFact, PvcFact, PvFact
+from drainlog.model.facts import AttachmentFact, CsiNodeFact, DaemonSetFact, NamespaceFact, PvcFact, PvFact
 from drainlog.model.names import HOSTNAME, ZONE
 from drainlog.model.policy import Offering
 from drainlog.model.scheduling import HostPort, PodTerm, Requirement, SchedulingConstraints, Spread, Taint
@@ -28,7 +28,8 @@ def random_pod(rng, name, on):
     spread = Spread(rng.choice([HOSTNAME, ZONE]), 1, having(app=rng.choice("abc")), honor_taints=rng.random() < 0.5)
     options = {"affinity": term(), "anti_affinity": term(), "spread": spread, "ports": HostPort(80), "claims": "data"}
     needs = {field: (value,) for field, value in options.items() if rng.random() < 0.25}
-    return pod(name, on, 500, rng.choice("abc"), rng.choice(["n1", "n2"]), rng.choice([None, None, 5]), **needs)
+    made = pod(name, on, 500, rng.choice("abc"), rng.choice(["n1", "n2"]), rng.choice([None, None, 5]), **needs)
+    return replace(made, node="", nominated=on) if rng.random() < 0.15 else made
 
 
 def random_fact(rng):
@@ -38,8 +39,10 @@ def random_fact(rng):
             *[random_pod(rng, f"p{rng.randrange(12)}", name)] * 5,
             *[node(name, 2000, {ZONE: zone}, taints=rng.choice([(), (), (Taint("t", "NoSchedule"),)]))] * 2,
             NamespaceFact("ns1", "n1", {"team": rng.choice("xy")}),
-            PvcFact("pvc", "data", "n1", "disk"),
-            PvFact("pv", "disk", ((Requirement(ZONE, "In", (zone,)),),)),
+            PvcFact("pvc", "data", "n1", "disk", access_modes=(rng.choice(["ReadWriteOncePod", "ReadWriteMany"]),)),
+            CsiNodeFact("csi", name, {"d": rng.randrange(2)}),
+            AttachmentFact("va", "va", name, "disk"),
+            PvFact("pv", "disk", ((Requirement(ZONE, "In", (zone,)),),), driver="d"),
         ]
     )
 

@@ -33,6 +33,13 @@ _VOLUME_TOPOLOGY = {
     "failure-domain.beta.kubernetes.io/zone": names.ZONE,
     "failure-domain.beta.kubernetes.io/region": _REGION,
 }
+_MIGRATED_TO = {
+    "aws_elastic_block_store": "ebs.csi.aws.com",
+    "azure_disk": "disk.csi.azure.com",
+    "cinder": "cinder.csi.openstack.org",
+    "gce_persistent_disk": "pd.csi.storage.gke.io",
+    "portworx_volume": "pxd.portworx.com",
+}
 _AUTOSCALERS = ("karpenter", "autoscaler", "termination-handler", "kured")
 _AUTOSCALER_REASONS = ("Disruption", "ScaleDown", "TerminatingOnInterruption", "SpotInterrupted")
 
@@ -136,6 +143,7 @@ def pod(obj: wire.Pod, flaws: Flaws) -> facts.PodFact:
         deletion_grace_seconds=max(0, min(meta.deletion_grace_period_seconds, MAX_GRACE_SECONDS)),
         needs=needs_of(obj, damaged=bool(flaws or bad_time)),
         conditions=_conditions([c for c in status.conditions if c.type in names.POD_CONDITIONS]),
+        nominated="" if spec.node_name else status.nominated_node_name,
     )
 
 
@@ -192,7 +200,7 @@ def attachment(obj: wire.Attachment, flaws: Flaws) -> facts.AttachmentFact:
 def pvc(obj: wire.Pvc, flaws: Flaws) -> facts.PvcFact:
     meta = obj.metadata
     ephemeral = any(owner.kind == "Pod" and owner.controller for owner in meta.owner_references)
-    return facts.PvcFact(meta.uid, meta.name, meta.namespace, obj.spec.volume_name, ephemeral=ephemeral)
+    return facts.PvcFact(meta.uid, meta.name, meta.namespace, obj.spec.volume_name, ephemeral, obj.spec.access_modes)
 
 
 def pv(obj: wire.Pv, flaws: Flaws) -> facts.PvFact:
@@ -206,7 +214,15 @@ def pv(obj: wire.Pv, flaws: Flaws) -> facts.PvFact:
     if topology:
         terms = (topology,) if terms is None else tuple(term + topology for term in terms)
     local = spec.local is not None or spec.host_path is not None
-    return facts.PvFact(meta.uid, meta.name, () if flaws else terms, local)
+    driver = next((name for field, name in _MIGRATED_TO.items() if getattr(spec, field)), spec.csi.driver)
+    return facts.PvFact(
+        meta.uid, meta.name, () if flaws else terms, local, access_modes=spec.access_modes, driver=driver
+    )
+
+
+def csi_node(obj: wire.CsiNode, flaws: Flaws) -> facts.CsiNodeFact:
+    limits = {d.name: d.allocatable.count for d in obj.spec.drivers or () if d.allocatable.count is not None}
+    return facts.CsiNodeFact(obj.metadata.uid, obj.metadata.name, limits)
 
 
 def namespace(obj: wire.Object, flaws: Flaws) -> facts.NamespaceFact:

@@ -123,8 +123,19 @@ def needs_of(pod: wire.Pod, damaged: bool) -> SchedulingConstraints:
         ports=_host_ports(spec),
         claims=_claims(pod, unmodelled),
         unmodelled=tuple(sorted(unmodelled)),
+        ephemeral=tuple([f"{pod.metadata.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral]),
+        pinned=_pinned(pod.metadata),
     )
     return _decode_needs(_encode(needs))
+
+
+def _pinned(meta: wire.PodMeta) -> bool:
+    """Whether an owner wrote `nodeName`. The scheduler's binding leaves no entry in `managedFields`."""
+    for entry in meta.managed_fields:
+        # The first apply to an object that has no entries gives every field to this made-up manager.
+        if entry.fields_v1.spec.node_name and entry.manager != "before-first-apply":
+            return any(owner.controller for owner in meta.owner_references)
+    return False
 
 
 def _pod_terms(written: wire.PodAffinity, labels: Mapping[str, str], unmodelled: set[str]) -> tuple[PodTerm, ...]:
@@ -173,12 +184,14 @@ def _raise_to(total: Resources, floor: Resources) -> None:
 
 
 def _container_requests(
-    container: wire.Container, statuses: tuple[wire.ContainerStatus, ...], unmodelled: set[str]
+    container: wire.Container, statuses: tuple[wire.ContainerStatus, ...], infeasible: bool, unmodelled: set[str]
 ) -> Resources:
     written = container.resources.limits | container.resources.requests
     requests = resources_of(written, unmodelled)
     for status in statuses:
         if status.name == container.name:
+            if infeasible and (status.resources.requests or status.allocated_resources):
+                written, requests = {}, {}  # the kubelet has refused what the spec asks for
             # While a resize is under way, the container holds the larger of the old and the new amount.
             for held in (status.resources.requests, status.allocated_resources):
                 if held and held != written:
@@ -188,17 +201,20 @@ def _container_requests(
 
 def _requests(spec: wire.PodSpec, status: wire.PodStatus, unmodelled: set[str]) -> Resources:
     total: Resources = {}
+    infeasible = status.resize == "Infeasible" or any(
+        condition.type == "PodResizePending" and condition.reason == "Infeasible" for condition in status.conditions
+    )
     for container in spec.containers:
-        _add(total, _container_requests(container, status.container_statuses, unmodelled))
+        _add(total, _container_requests(container, status.container_statuses, infeasible, unmodelled))
 
     if spec.init_containers:
         sidecars: Resources = {}
         peak: Resources = {}
         for container in spec.init_containers:
             if container.restart_policy == "Always":
-                _add(sidecars, _container_requests(container, status.init_container_statuses, unmodelled))
+                _add(sidecars, _container_requests(container, status.init_container_statuses, infeasible, unmodelled))
             else:
-                running = _container_requests(container, (), unmodelled)
+                running = _container_requests(container, (), False, unmodelled)
                 _add(running, sidecars)  # only those that started before it
                 _raise_to(peak, running)
         _add(total, sidecars)

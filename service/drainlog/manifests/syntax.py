@@ -27,7 +27,6 @@ _KEYWORDS = _NULLS | {"true": True, "True": True, "TRUE": True, "false": False, 
 # Where Kubernetes takes only strings.
 _TEXT_COLLECTIONS = frozenset({"labels", "annotations", "matchLabels", "nodeSelector", "values"})
 _TEXT_FIELDS = frozenset({"name", "namespace", "nodeName", "uid", "key", "value", "status"})
-_DROPPED = "managedFields"  # half of a dump's bytes, and never read
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep, which is the limit."
 _JSON_GAP = re.compile(r"\s*")
 _STRING_TAG = "tag:yaml.org,2002:str"
@@ -102,8 +101,18 @@ def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if key in _TEXT_COLLECTIONS and isinstance(value, dict):
             value = {k: json.dumps(v) if isinstance(v, int | float) else v for k, v in value.items()}
         mapping[key] = intern(value) if type(value) is str else value
-    mapping.pop(_DROPPED, None)
+    _prune_managed_fields(mapping)
     return mapping
+
+
+def _prune_managed_fields(mapping: dict[str, Any]) -> None:
+    """Keeps only who wrote a pod's `nodeName`. The rest is half of a dump's bytes, and never read."""
+    entries = mapping.pop("managedFields", None)
+    for entry in entries if isinstance(entries, list) else ():
+        match entry:
+            case {"fieldsV1": {"f:spec": {"f:nodeName": _}}}:
+                kept = {"manager": entry.get("manager"), "fieldsV1": {"f:spec": {"f:nodeName": {}}}}
+                mapping.setdefault("managedFields", []).append(kept)
 
 
 def _json_documents(text: str) -> Iterator[tuple[int, object]]:
@@ -223,7 +232,7 @@ class _Composer:
                 mapping[key] = value
         for source in merged:
             mapping = source | mapping
-        mapping.pop(_DROPPED, None)
+        _prune_managed_fields(mapping)
         return mapping
 
     def _alias(self, event: Any, depth: int) -> object:

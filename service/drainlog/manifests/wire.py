@@ -190,13 +190,33 @@ class ContainerStatus(Wire, frozen=True):
 
 class PodStatus(Wire, frozen=True):
     phase: str = ""
+    nominated_node_name: str = ""
+    resize: str = ""  # until Kubernetes 1.33 made it a condition
     start_time: Time = None
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
+class SpecFields(Wire, frozen=True):
+    node_name: Present | None = msgspec.field(default=None, name="f:nodeName")
+
+
+class Fields(Wire, frozen=True):
+    spec: SpecFields = msgspec.field(default=SpecFields(), name="f:spec")
+
+
+class ManagedFields(Wire, frozen=True):
+    manager: str = ""
+    fields_v1: Fields = Fields()
+
+
+class PodMeta(Meta, frozen=True):
+    managed_fields: tuple[ManagedFields, ...] = ()
+
+
 class Pod(Object, frozen=True):
+    metadata: PodMeta = PodMeta()
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
@@ -264,6 +284,7 @@ class Attachment(Object, frozen=True):
 
 
 class PvcSpec(Wire, frozen=True):
+    access_modes: tuple[str, ...] = ()
     volume_name: str = ""
 
 
@@ -275,7 +296,18 @@ class VolumeAffinity(Wire, frozen=True):
     required: NodeSelector | None = None
 
 
+class CsiSource(Wire, frozen=True):
+    driver: str = ""
+
+
 class PvSpec(Wire, frozen=True):
+    access_modes: tuple[str, ...] = ()
+    csi: CsiSource = CsiSource()
+    aws_elastic_block_store: Present | None = None
+    azure_disk: Present | None = None
+    cinder: Present | None = None
+    gce_persistent_disk: Present | None = None
+    portworx_volume: Present | None = None
     node_affinity: VolumeAffinity = VolumeAffinity()
     local: Present | None = None
     host_path: Present | None = None
@@ -283,6 +315,23 @@ class PvSpec(Wire, frozen=True):
 
 class Pv(Object, frozen=True):
     spec: PvSpec = PvSpec()
+
+
+class CsiAllocatable(Wire, frozen=True):
+    count: int | None = None
+
+
+class CsiDriver(Wire, frozen=True):
+    name: str = ""
+    allocatable: CsiAllocatable = CsiAllocatable()
+
+
+class CsiNodeSpec(Wire, frozen=True):
+    drivers: tuple[CsiDriver, ...] | None = None  # the API server writes null for none
+
+
+class CsiNode(Object, frozen=True):
+    spec: CsiNodeSpec = CsiNodeSpec()
 
 
 class NodeClaimSpec(Wire, frozen=True):

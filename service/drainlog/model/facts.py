@@ -19,6 +19,7 @@ class Kind(StrEnum):
     ATTACHMENT = "volumeattachment"
     PVC = "pvc"
     PV = "pv"
+    CSI_NODE = "csinode"
     NAMESPACE = "namespace"
     DAEMON_SET = "daemonset"
     POLICY = "policy"
@@ -135,6 +136,7 @@ class PodFact(NamespacedFact, frozen=True):
     deletion_grace_seconds: int = 0
     needs: SchedulingConstraints = SchedulingConstraints()
     conditions: tuple[Condition, ...] = ()
+    nominated: str = ""  # while it has no node: the one on which the scheduler keeps room for it
 
     def node_name(self) -> str:
         return self.node
@@ -223,6 +225,7 @@ class PvcFact(NamespacedFact, frozen=True):
 
     volume: str = ""  # empty until it is bound
     ephemeral: bool = False  # a pod owns it, so it goes with that pod
+    access_modes: tuple[str, ...] = ()
 
 
 class PvFact(Fact, frozen=True):
@@ -230,6 +233,16 @@ class PvFact(Fact, frozen=True):
 
     node_affinity: tuple[Selector, ...] | None = None  # zone and region labels are merged in
     local: bool = False  # `local` or `hostPath`: its data dies with the node
+    access_modes: tuple[str, ...] = ()
+    driver: str = ""  # the CSI driver that attaches it, also for an in-tree disk that is migrated to one
+
+
+class CsiNodeFact(Fact, frozen=True):
+    """What the CSI drivers say of the node with the same name."""
+
+    KIND = Kind.CSI_NODE
+
+    attach_limits: dict[str, int] = {}  # by driver, for those that have one
 
 
 class NamespaceFact(Fact, frozen=True):
@@ -311,6 +324,6 @@ FACTS: dict[Kind, type[Fact]] = {
     fact.KIND: fact
     for fact in (
         *(NodeFact, PodFact, PdbFact, AttachmentFact, PvcFact, PvFact, NamespaceFact, DaemonSetFact),
-        *(PolicyFact, PolicyFileFact, NodePoolFact, NodeClaimFact, KubeEventFact),
+        *(PolicyFact, PolicyFileFact, NodePoolFact, NodeClaimFact, KubeEventFact, CsiNodeFact),
     )
 }

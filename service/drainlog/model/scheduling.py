@@ -107,6 +107,8 @@ class SchedulingConstraints(Value, frozen=True):
     ports: tuple[HostPort, ...] = ()
     claims: tuple[str, ...] = ()  # names of PersistentVolumeClaims, those of ephemeral volumes too
     unmodelled: tuple[str, ...] = ()  # constraints that drainlog cannot check, such as `resourceClaims`
+    ephemeral: tuple[str, ...] = ()  # those of `claims` that go with the pod, and are made anew for its successor
+    pinned: bool = False  # its owner wrote `nodeName`, so its successor skips the scheduler and comes back
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)

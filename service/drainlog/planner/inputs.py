@@ -4,9 +4,20 @@ from collections import Counter
 from typing import NamedTuple
 
 from drainlog.model.decisions import Blocker, Replacement
-from drainlog.model.facts import DaemonSetFact, Fact, NamespaceFact, NodeFact, PodFact, PvcFact, PvFact
+from drainlog.model.facts import (
+    AttachmentFact,
+    CsiNodeFact,
+    DaemonSetFact,
+    Fact,
+    NamespaceFact,
+    NodeFact,
+    PodFact,
+    PvcFact,
+    PvFact,
+)
 from drainlog.model.policy import Offering
 from drainlog.model.units import DAY, Duration
+from drainlog.model.versions import RULES_VERSION
 from drainlog.rules.placement import launches, reservations
 from drainlog.state.assessments import ConsolidationStatus
 from drainlog.state.cluster import State
@@ -41,6 +52,7 @@ class PlanInput(NamedTuple):
     arriving: list[Replacement]
     usage: dict[str, Counter[str]]  # by NodePool, for those with limits
     resettled: frozenset[str]  # UIDs of pods that consolidation has moved lately
+    rules: int = RULES_VERSION
 
 
 def plan_input(state: State) -> PlanInput:
@@ -65,6 +77,7 @@ def plan_input(state: State) -> PlanInput:
     }
     return PlanInput(
         request=plan.request or 0,
+        rules=stored.rules,
         nodes={
             name: NodeInput(
                 fact=node.fact,
@@ -81,6 +94,9 @@ def plan_input(state: State) -> PlanInput:
             *state.of(PvcFact).values(),
             *state.of(PvFact).values(),
             *state.of(DaemonSetFact).values(),
+            *state.of(CsiNodeFact).values(),
+            *state.of(AttachmentFact).values(),
+            *(pod for pod in state.index.pods_on.get("", {}).values() if pod.nominated),
         ],
         steps=steps,
         unexamined=plan.unexamined,

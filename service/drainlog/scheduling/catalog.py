@@ -45,6 +45,13 @@ class Catalog:
             return "unknown claim"
         return (self._find(PvFact, pvc.volume) or "unknown volume") if pvc.volume else "unbound claim"
 
+    def volume_named(self, name: str) -> PvFact | None:
+        return self._find(PvFact, name)
+
+    def for_one_pod(self, namespace: str, claim: str) -> bool:
+        pvc = self._find(PvcFact, f"{namespace}/{claim}")
+        return pvc is not None and "ReadWriteOncePod" in pvc.access_modes
+
     def can_resolve(self, term: PodTerm) -> bool:
         return not term.namespace_selector or bool(self._namespaces)
 

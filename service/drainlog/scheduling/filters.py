@@ -1,6 +1,8 @@
 """kube-scheduler's filters, for one pod."""
 
 from collections.abc import Hashable, Mapping
+from itertools import chain
+from typing import NamedTuple
 
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import NodeFact, PodFact
@@ -9,6 +11,7 @@ from drainlog.model.units import Resources
 from drainlog.scheduling.catalog import Catalog
 from drainlog.scheduling.domains import Counts, Domains, Eligible, Match
 from drainlog.scheduling.shapes import Shape, meets_any, unknown_label
+from drainlog.scheduling.volumes import Volumes
 
 
 class Load:
@@ -25,19 +28,37 @@ class Load:
 NO_LOAD = Load()
 
 
+class View(NamedTuple):
+    """The parts of a snapshot that a filter reads."""
+
+    pods: Mapping[str, PodFact]  # by UID
+    loads: Mapping[str, Load]  # by node name
+    nominees: Mapping[str, Mapping[str, PodFact]]  # pending pods: by the node that is kept for them, then UID
+    domains: Domains
+    catalog: Catalog
+    volumes: Volumes
+
+
 class Filter:
     """Says which nodes refuse a pod, until the snapshot next changes. `obstacle` keeps it off every node."""
 
-    def __init__(
-        self, pod: PodFact, shape: Shape, loads: Mapping[str, Load], domains: Domains, catalog: Catalog, lenient: bool
-    ) -> None:
-        needs = pod.needs
-        self._shape, self._loads, self._ports = shape, loads, needs.ports
+    def __init__(self, pod: PodFact, shape: Shape, view: View, lenient: bool) -> None:
+        needs, domains, catalog = pod.needs, view.domains, view.catalog
+        self._pod, self._view = pod, view
+        self._shape, self._loads, self._nominees, self._ports = shape, view.loads, view.nominees, needs.ports
         self._requests = (*sorted(item for item in needs.requests.items() if item[1] > 0), ("pods", 1))
 
         obstacles = [Blocker("unmodelled", name) for name in needs.unmodelled]
+        if needs.pinned:
+            obstacles.append(Blocker("pinned"))
         self._volumes: list[tuple[str, tuple[Selector, ...]]] = []
+        self._attachable = frozenset(view.volumes.attachable([pod]) if needs.claims and view.volumes.limited else ())
+        taken = None
         for claim in needs.claims:
+            if claim in needs.ephemeral:
+                continue
+            if catalog.for_one_pod(pod.namespace, claim) and self._has_other_user(claim, terminating=lenient):
+                taken = Blocker("volume", claim, figures={"cause": "ReadWriteOncePod"})
             volume = catalog.volume(pod.namespace, claim)
             if isinstance(volume, str):
                 obstacles.append(Blocker("volume", claim, figures={"cause": volume}))
@@ -58,7 +79,11 @@ class Filter:
                 self._anti_affinity.append((anti.term.topology, anti.counts))
         self._anti_affinity.sort(key=lambda avoided: avoided[0])
         self._spreads = [self._spread(pod, spread, domains) for spread in needs.spread]
-        self.obstacle = obstacles[0] if obstacles and not lenient else None
+        self.obstacle = obstacles[0] if obstacles and not lenient else taken
+
+    def _has_other_user(self, claim: str, terminating: bool) -> bool:
+        users = (self._view.pods[uid] for uid in self._view.volumes.users(self._pod.namespace, claim))
+        return any(user.uid != self._pod.uid and (terminating or user.deleted is None) for user in users)
 
     def _add_affinity(self, pod: PodFact, terms: list[PodTerm], domains: Domains, catalog: Catalog) -> None:
         """Finds the domains with a pod that meets all terms. The first of a self-selecting group may go anywhere."""
@@ -88,7 +113,8 @@ class Filter:
     @property
     def local_key(self) -> Hashable:
         """A key shared by the pods that get the same answers from `local_refusal`."""
-        return self._shape.key, self._requests, self._ports, tuple(self._volumes)
+        rank = (self._pod.priority, self._pod.nominated and self._pod.uid) if self._nominees else None
+        return self._shape.key, self._requests, self._ports, tuple(self._volumes), self._attachable, rank
 
     def refusal(self, node: NodeFact) -> Blocker | None:
         return self.obstacle or self.local_refusal(node) or self.neighbour_refusal(node)
@@ -109,7 +135,38 @@ class Filter:
         for port in self._ports:
             if any(_clash(port, taken) for taken in load.ports):
                 return Blocker("host-port", f"{port.port}/{port.protocol}")
+        if self._attachable and (driver := self._view.volumes.exhausted(node, load.pods.values(), self._attachable)):
+            return Blocker("attach-limit", driver)
+        if node.name in self._nominees and (ahead := self._ahead(node)) and not self._room_beside(ahead, node, load):
+            return _nominated(ahead)
         return None
+
+    def _ahead(self, node: NodeFact) -> list[PodFact]:
+        """The pending pods for which the scheduler keeps room on the node, even against this one."""
+        pod = self._pod
+        return [p for p in self._nominees[node.name].values() if p.priority >= pod.priority and p.uid != pod.uid]
+
+    def _room_beside(self, ahead: list[PodFact], node: NodeFact, load: Load) -> bool:
+        for resource, amount in self._requests:
+            kept = len(ahead) if resource == "pods" else sum(p.needs.requests.get(resource, 0) for p in ahead)
+            if amount + kept + load.requested.get(resource, 0) > node.allocatable.get(resource, 0):
+                return False
+        if any(_clash(port, taken) for port in self._ports for other in ahead for taken in other.needs.ports):
+            return False
+        return not self._view.volumes.exhausted(node, chain(load.pods.values(), ahead), self._attachable)
+
+    def _may_join(self, ahead: list[PodFact], node: NodeFact) -> bool:
+        pod, catalog = self._pod, self._view.catalog
+        for spread, counts, most in self._spreads:
+            alike = sum(p.namespace == pod.namespace and selects(spread.selector or None, p.labels) for p in ahead)
+            if counts.get(node.labels[spread.topology], 0) + alike > most:
+                return False
+        return not any(
+            term.topology in node.labels and catalog.match(term, one.namespace).takes(other)
+            for nominee in ahead
+            for one, other in ((pod, nominee), (nominee, pod))
+            for term in one.needs.anti_affinity
+        )
 
     def neighbour_refusal(self, node: NodeFact) -> Blocker | None:
         labels = node.labels
@@ -126,7 +183,13 @@ class Filter:
             domain = labels.get(topology)
             if unknown_label(node, topology) if domain is None else domain in counts:
                 return Blocker("pod-anti-affinity", topology)
+        if node.name in self._nominees and (ahead := self._ahead(node)) and not self._may_join(ahead, node):
+            return _nominated(ahead)
         return None
+
+
+def _nominated(ahead: list[PodFact]) -> Blocker:
+    return Blocker("nominated", min(pod.subject() for pod in ahead))
 
 
 def _clash(one: HostPort, other: HostPort) -> bool:

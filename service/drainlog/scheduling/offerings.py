@@ -23,12 +23,12 @@ def own_labels(offering: Offering) -> dict[str, str]:
     return {key: value for key, value in labels.items() if value}
 
 
-def node_from(offering: Offering, name: str, created: Instant) -> NodeFact:
+def node_from(offering: Offering, name: str, created: Instant, zone_labels: dict[str, str] | None = None) -> NodeFact:
     return NodeFact(
         uid=f"node:{name}",
         name=name,
         created=created,
-        labels=_DEFAULT_LABELS | offering.labels | own_labels(offering) | {names.HOSTNAME: name},
+        labels=_DEFAULT_LABELS | (zone_labels or {}) | offering.labels | own_labels(offering) | {names.HOSTNAME: name},
         taints=offering.taints,
         allocatable={"pods": DEFAULT_MAX_PODS} | offering.allocatable,
         conditions=(Condition("Ready", "True", since=created),),
@@ -40,7 +40,7 @@ def add_machine(snapshot: ClusterSnapshot, offering: Offering, name: str) -> Nod
 
     It meets no constraint on a zone, region or architecture that the offering leaves open.
     """
-    node = replace(node_from(offering, name, 0), uid=PLANNED + name)
+    node = replace(node_from(offering, name, 0, snapshot.zone_labels(offering.zone)), uid=PLANNED + name)
     snapshot.add(node)
     running = {pod.owner.uid for pod in snapshot.pods_on(name) if pod.owner}
     for daemons in snapshot.daemons_for(node):

@@ -6,15 +6,31 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from drainlog.model import names
-from drainlog.model.facts import DaemonSetFact, Fact, Kind, NamespaceFact, NodeFact, PodFact, PvcFact, PvFact
-from drainlog.model.scheduling import SchedulingConstraints, Toleration
+from drainlog.model.facts import (
+    AttachmentFact,
+    CsiNodeFact,
+    DaemonSetFact,
+    Fact,
+    Kind,
+    NamespaceFact,
+    NodeFact,
+    PodFact,
+    PvcFact,
+    PvFact,
+)
+from drainlog.model.scheduling import PodTerm, Requirement, SchedulingConstraints, Selector, Toleration
 from drainlog.model.units import Resources
+from drainlog.model.versions import RULES_VERSION, ZONE_LABELS
 from drainlog.scheduling.catalog import Catalog
-from drainlog.scheduling.domains import Domains, bump
-from drainlog.scheduling.filters import NO_LOAD, Filter, Load
-from drainlog.scheduling.shapes import Shape, ShapeKey, shape_key
+from drainlog.scheduling.domains import Domains, Match, bump
+from drainlog.scheduling.filters import NO_LOAD, Filter, Load, View
+from drainlog.scheduling.shapes import PLANNED, Shape, ShapeKey, shape_key
+from drainlog.scheduling.volumes import Volumes
+from drainlog.scheduling.zones import ZoneLabels
 
-KINDS = frozenset({Kind.NODE, Kind.POD, Kind.NAMESPACE, Kind.PVC, Kind.PV, Kind.DAEMON_SET})
+KINDS = frozenset(
+    {Kind.NODE, Kind.POD, Kind.NAMESPACE, Kind.PVC, Kind.PV, Kind.DAEMON_SET, Kind.ATTACHMENT, Kind.CSI_NODE}
+)
 MAX_SHAPES = 256
 
 # The DaemonSet controller gives these to every pod that it makes.
@@ -40,20 +56,27 @@ class ClusterSnapshot:
     """Nodes and their pods. Only the order of `nodes` depends on the order of facts, so sort before choosing."""
 
     def __init__(self) -> None:
+        self.rules = RULES_VERSION  # an older one while a log of that version is replayed
         self.nodes: dict[str, NodeFact] = {}  # by name
         self._pods: dict[str, PodFact] = {}  # by UID: those that have a node and are not terminal
+        self._pending: dict[str, PodFact] = {}  # by UID: those that are nominated for a node
+        self._nominees: dict[str, dict[str, PodFact]] = {}  # the same, by that node first
         self._others: dict[tuple[Kind, str], Fact] = {}
         self._daemon_sets: dict[str, DaemonSetFact] = {}
         self._loads: dict[str, Load] = {}  # by node name, even before the node is known
         self._catalog = Catalog()
         self._domains = Domains(self.nodes, self._pods)
+        self._volumes = Volumes(self._catalog)
+        self._zones = ZoneLabels()
+        self._view = View(self._pods, self._loads, self._nominees, self._domains, self._catalog, self._volumes)
         self._shapes: dict[ShapeKey, Shape] = {}
         self._journal: list[tuple[Fact | None, Fact | None]] | None = None
 
     def add(self, fact: Fact) -> None:
         """Adds a fact, in place of one with its UID or a node of its name. Other kinds than `KINDS` are ignored."""
         if isinstance(fact, PodFact):
-            self._change(self._pods.get(fact.uid), fact if fact.node and not fact.terminal else None)
+            takes_room = not fact.terminal if fact.node else fact.nominated and fact.active
+            self._change(self._pods.get(fact.uid) or self._pending.get(fact.uid), fact if takes_room else None)
         elif isinstance(fact, NodeFact):
             self._change(self.nodes.get(fact.name), fact)
         elif fact.KIND in KINDS:
@@ -62,7 +85,7 @@ class ClusterSnapshot:
     def remove(self, fact: Fact) -> None:
         """Removes a fact by its UID, so any version will do. A node's pods stay until they are removed too."""
         if isinstance(fact, PodFact):
-            self._change(self._pods.get(fact.uid), None)
+            self._change(self._pods.get(fact.uid) or self._pending.get(fact.uid), None)
         elif not isinstance(fact, NodeFact):
             self._change(self._others.get((fact.KIND, fact.uid)), None)
         elif (node := self.nodes.get(fact.name)) and node.uid == fact.uid:
@@ -70,7 +93,7 @@ class ClusterSnapshot:
 
     def move(self, pod: PodFact, to: str) -> None:
         """Puts the pod's successor on a node, in place of the pod."""
-        self.add(replace(pod, node=to, deleted=None))
+        self.add(replace(pod, node=to, deleted=None, nominated=""))
 
     @contextmanager
     def trial(self) -> Iterator[Trial]:
@@ -98,11 +121,28 @@ class ClusterSnapshot:
 
     def labels_needed(self, pod: PodFact) -> list[str]:
         """The keys of the node labels that the pod and its volumes select by."""
-        terms = list(pod.needs.node_affinity or ())
-        for claim in pod.needs.claims:
-            if isinstance(volume := self._catalog.volume(pod.namespace, claim), PvFact):
-                terms += volume.node_affinity or ()
-        return [*pod.needs.node_selector, *(requirement.key for term in terms for requirement in term)]
+        return [requirement.key for terms in self.node_constraints(pod) for term in terms for requirement in term]
+
+    def node_constraints(self, pod: PodFact) -> list[tuple[Selector, ...]]:
+        """What the pod and its volumes ask of a node's labels. The node must meet one term of each."""
+        needs = pod.needs
+        found: list[tuple[Selector, ...] | None] = [needs.node_affinity]
+        found += [((Requirement(key, "In", (value,)),),) for key, value in sorted(needs.node_selector.items())]
+        volumes = (self._catalog.volume(pod.namespace, claim) for claim in needs.claims if claim not in needs.ephemeral)
+        found += [volume.node_affinity for volume in volumes if isinstance(volume, PvFact)]
+        return [terms for terms in found if terms is not None]
+
+    def match(self, term: PodTerm, namespace: str) -> Match:
+        """The pods that a term is about, if a pod in this namespace has it."""
+        return self._catalog.match(term, namespace)
+
+    def zone_labels(self, zone: str) -> dict[str, str]:
+        """The labels that a new machine will get for being in the zone."""
+        return self._zones.of(zone) if self.rules >= ZONE_LABELS else {}
+
+    def attach_limits_like(self, node: NodeFact) -> dict[str, int]:
+        """The attach limits to expect of a new machine, by driver."""
+        return self._volumes.limits_of_type(node)
 
     def pods_on(self, node_name: str) -> list[PodFact]:
         pods = self._loads.get(node_name, NO_LOAD).pods.values()
@@ -118,9 +158,13 @@ class ClusterSnapshot:
         return sorted(found, key=lambda daemons: (daemons.namespace, daemons.name, daemons.uid))
 
     def filter_for(self, pod: PodFact, lenient: bool = False) -> Filter:
-        """Makes the filter for one more pod, so remove it first. `lenient` ignores what cannot be checked."""
+        """Makes the filter for one more pod, so remove it first.
+
+        `lenient` is for playing the scheduler: it ignores what cannot be checked, and a ReadWriteOncePod claim is
+        taken until its terminating user has gone.
+        """
         self._domains.trim()
-        return Filter(pod, self._shape(pod.needs), self._loads, self._domains, self._catalog, lenient)
+        return Filter(pod, self._shape(pod.needs), self._view, lenient)
 
     def _shape(self, needs: SchedulingConstraints) -> Shape:
         key = shape_key(needs)
@@ -135,7 +179,7 @@ class ClusterSnapshot:
             return
         if self._journal is not None:
             self._journal.append((old, new))
-        if isinstance(old, PodFact) and isinstance(new, PodFact) and _footprint(old) == _footprint(new):
+        if isinstance(old, PodFact) and isinstance(new, PodFact) and new.node and _footprint(old) == _footprint(new):
             self._pods[new.uid] = self._loads[new.node].pods[new.uid] = new
         elif isinstance(old, NodeFact) and isinstance(new, NodeFact) and _topology(old) == _topology(new):
             self.nodes[new.name] = new
@@ -146,7 +190,9 @@ class ClusterSnapshot:
                 self._put(new)
 
     def _put(self, fact: Fact) -> None:
-        if isinstance(fact, PodFact):
+        if isinstance(fact, PodFact) and not fact.node:
+            self._pending[fact.uid] = self._nominees.setdefault(fact.nominated, {})[fact.uid] = fact
+        elif isinstance(fact, PodFact):
             if (load := self._loads.get(fact.node)) is None:
                 load = self._loads[fact.node] = Load()
             self._pods[fact.uid] = load.pods[fact.uid] = fact
@@ -154,25 +200,29 @@ class ClusterSnapshot:
         elif isinstance(fact, NodeFact):
             self.nodes[fact.name] = fact
             self._domains.enter(fact)
-            for pod in self._loads.get(fact.name, NO_LOAD).pods.values():
-                self._domains.count(pod, fact, 1)
+            self._count_node(fact, 1)
         else:
             self._others[fact.KIND, fact.uid] = fact
             if isinstance(fact, DaemonSetFact):
                 self._daemon_sets[fact.uid] = fact
             elif isinstance(fact, NamespaceFact | PvcFact | PvFact):
                 self._catalog.add(fact)
+            else:
+                self._count_storage(fact, 1)
 
     def _take(self, fact: Fact) -> None:
-        if isinstance(fact, PodFact):
+        if isinstance(fact, PodFact) and not fact.node:
+            del self._pending[fact.uid], self._nominees[fact.nominated][fact.uid]
+            if not self._nominees[fact.nominated]:
+                del self._nominees[fact.nominated]
+        elif isinstance(fact, PodFact):
             load = self._loads[fact.node]
             self._count(fact, load, -1)
             del self._pods[fact.uid], load.pods[fact.uid]
             if not load.pods:
                 del self._loads[fact.node]
         elif isinstance(fact, NodeFact):
-            for pod in self._loads.get(fact.name, NO_LOAD).pods.values():
-                self._domains.count(pod, fact, -1)
+            self._count_node(fact, -1)
             self._domains.leave(fact)
             del self.nodes[fact.name]
         else:
@@ -181,6 +231,21 @@ class ClusterSnapshot:
                 del self._daemon_sets[fact.uid]
             elif isinstance(fact, NamespaceFact | PvcFact | PvFact):
                 self._catalog.remove(fact)
+            else:
+                self._count_storage(fact, -1)
+
+    def _count_node(self, node: NodeFact, by: int) -> None:
+        for pod in self._loads.get(node.name, NO_LOAD).pods.values():
+            self._domains.count(pod, node, by)
+        if not node.uid.startswith(PLANNED):  # nothing is learnt from a guess
+            self._zones.count(node, by)
+            self._volumes.count_node(node, by)
+
+    def _count_storage(self, fact: Fact, by: int) -> None:
+        if isinstance(fact, AttachmentFact):
+            self._volumes.count_attachment(fact, by)
+        elif isinstance(fact, CsiNodeFact):
+            self._volumes.count_csi_node(fact, by)
 
     def _count(self, pod: PodFact, load: Load, by: int) -> None:
         requested = load.requested
@@ -192,6 +257,8 @@ class ClusterSnapshot:
                 requested.pop(resource, None)
         for port in pod.needs.ports:
             bump(load.ports, port, by)
+        if pod.needs.claims:
+            self._volumes.count_pod(pod, by)
         if node := self.nodes.get(pod.node):
             self._domains.count(pod, node, by)
 

@@ -9,16 +9,12 @@ from msgspec.structs import replace
 from drainlog.model.base import Value
 from drainlog.model.facts import (
     Condition,
-    DaemonSetFact,
     Fact,
     Kind,
-    NamespaceFact,
     NodeClaimFact,
     NodeFact,
     PodFact,
     PolicyFact,
-    PvcFact,
-    PvFact,
     find_condition,
 )
 from drainlog.model.policy import Mode
@@ -35,7 +31,6 @@ Conditioned = TypeVar("Conditioned", NodeFact, PodFact)
 # Called with the fact before and after, one of which may be None. It may take notes and set timers, but never writes.
 Watcher: TypeAlias = Callable[[Fact | None, Fact | None], None]
 
-_LAID_OUT = (NodeFact, PodFact, NamespaceFact, PvcFact, PvFact, DaemonSetFact)
 _POLICY_KINDS = (Kind.POLICY, Kind.POLICY_FILE, Kind.NODE_POOL)
 
 
@@ -111,8 +106,7 @@ class Cluster:
             if old is not None and old.node != fact.node:
                 del self._pods_on[old.node][old.uid]
             self._pods_on.setdefault(fact.node, {})[fact.uid] = fact
-        if isinstance(fact, _LAID_OUT):
-            self.snapshot.add(fact)
+        self.snapshot.add(fact)
         self._changed(fact.KIND, old, fact)
 
     def remove(self, fact: Fact) -> None:
@@ -120,8 +114,7 @@ class Cluster:
         self._named.pop((old.KIND, old.subject()), None)
         if isinstance(old, PodFact):
             del self._pods_on[old.node][old.uid]
-        if isinstance(old, _LAID_OUT):
-            self.snapshot.remove(old)
+        self.snapshot.remove(old)
         self._changed(old.KIND, old, None)
         self._traits.pop(old.uid, None)
 

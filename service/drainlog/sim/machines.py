@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from drainlog.model.facts import NodeFact
+from drainlog.model.facts import CsiNodeFact, NodeFact
 from drainlog.model.policy import Offering
 from drainlog.model.units import Duration
 from drainlog.scheduling.offerings import node_from
@@ -20,7 +20,7 @@ class Machines:
     def blueprint(self, offering: Offering, name: str) -> NodeFact:
         """The node that the offering would give."""
         cluster = self._cluster
-        node = node_from(offering, name, cluster.clock.api_now)
+        node = node_from(offering, name, cluster.clock.api_now, cluster.snapshot.zone_labels(offering.zone))
         desired = cluster.policies.governing(node.labels).settings.desired_node
         return replace(
             node,
@@ -37,6 +37,8 @@ class Machines:
     def _register(self, key: str) -> None:
         cluster = self._cluster
         if (node := self.booting.pop(key, None)) and cluster.named(NodeFact, node.name) is None:
+            if limits := cluster.snapshot.attach_limits_like(node):
+                cluster.put(CsiNodeFact(f"sim-csinode-{node.name}", node.name, limits))
             cluster.put(
                 cluster.conditioned(replace(node, created=cluster.clock.api_now, conditions=()), "Ready", "True")
             )

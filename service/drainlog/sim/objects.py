@@ -34,6 +34,7 @@ _SHAPES: dict[str, type[wire.Object]] = {
     "VolumeAttachment": wire.Attachment,
     "PersistentVolumeClaim": wire.Pvc,
     "PersistentVolume": wire.Pv,
+    "CSINode": wire.CsiNode,
 }
 
 

@@ -117,10 +117,10 @@ class Owners:
     def _bring_back(self, pod: PodFact, traits: Traits) -> None:
         cluster, template = self._cluster, replace(pod, node="")
         assert pod.owner
-        if pod.daemon or pod.mirror:
+        if pod.daemon or pod.mirror or pod.needs.pinned:
             if (node := cluster.named(NodeFact, node_of(pod))) is None:
                 return
-            template = pod if pod.mirror else replace(pod, needs=pinned(pod.needs, node.name))
+            template = replace(pod, needs=pinned(pod.needs, node.name)) if pod.daemon else pod
             if pod.daemon and any(_keeps_off(taint, pod) for taint in node.taints):
                 self._barred.setdefault(node.name, []).append((pod, traits))
                 return

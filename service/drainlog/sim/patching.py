@@ -49,6 +49,7 @@ def manifest_of(fact: NodeFact | PodFact | NodeClaimFact, traits: Traits) -> Bod
         }
         status |= {"nodeName": fact.node, "providerID": fact.provider_id, "capacity": _quantities(fact.capacity)}
     else:
+        status["nominatedNodeName"] = fact.nominated
         owners = [{"kind": o.kind, "name": o.name, "uid": o.uid, "controller": True} for o in (fact.owner,) if o]
         steering = {
             key: format_duration(getattr(traits, field))

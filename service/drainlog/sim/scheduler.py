@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from drainlog.model.facts import Fact, NamespaceFact, NodeFact, PodFact, PvcFact, PvFact
+from drainlog.model.facts import AttachmentFact, CsiNodeFact, Fact, NamespaceFact, NodeFact, PodFact, PvcFact, PvFact
 from drainlog.model.scheduling import NAME_FIELD, exact_labels
 from drainlog.sim.cluster import Cluster
 
@@ -26,7 +26,7 @@ class Scheduler:
 
     def _observe(self, old: Fact | None, new: Fact | None) -> None:
         fact = new or old
-        if isinstance(fact, NodeFact | PvcFact | PvFact | NamespaceFact):
+        if isinstance(fact, NodeFact | PvcFact | PvFact | NamespaceFact | CsiNodeFact | AttachmentFact):
             self._retry_all = True
             if isinstance(fact, NodeFact):
                 self._unranked[fact.name] = None
@@ -37,6 +37,8 @@ class Scheduler:
                 waiting.pop(fact.uid, None)
         elif fact.uid not in self.unschedulable:
             self._queue[fact.uid] = None
+        if isinstance(old, PodFact) and old.nominated and (new is None or fact.nominated != old.nominated):
+            self._retry_all = True
         if not fact.node:
             return
         self._unranked[fact.node] = None
@@ -69,6 +71,8 @@ class Scheduler:
             return None
         snapshot = self._cluster.snapshot
         judge = snapshot.filter_for(pod, lenient=True)
+        if (nominated := snapshot.nodes.get(pod.nominated)) and judge.refusal(nominated) is None:
+            return nominated
         best: tuple[int, NodeFact] | None = None
         for name in self._candidates(pod):
             node = snapshot.nodes[name]
@@ -98,8 +102,9 @@ class Scheduler:
 
 
 def bind(cluster: Cluster, pod: PodFact, node: str) -> None:
-    cluster.put(replace(cluster.conditioned(pod, "PodScheduled", "True"), node=node))
+    cluster.put(replace(cluster.conditioned(pod, "PodScheduled", "True"), node=node, nominated=""))
 
 
 def _alike(pod: PodFact, other: PodFact) -> bool:
-    return (pod.namespace, pod.needs, pod.labels) == (other.namespace, other.needs, other.labels)
+    same = (pod.namespace, pod.needs, pod.labels) == (other.namespace, other.needs, other.labels)
+    return same and not pod.nominated

@@ -55,6 +55,7 @@ def create_pod(cluster: Cluster, template: PodFact, traits: Traits, name: str) -
         deletion_grace_seconds=0,
         conditions=(),
         node="",
+        nominated="",
     )
     cluster.put(pod, traits)
     if template.node:

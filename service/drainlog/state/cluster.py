@@ -61,7 +61,9 @@ class State:
 
     @property
     def snapshot(self) -> ClusterSnapshot:
-        return self.index.snapshot()
+        snapshot = self.index.snapshot()
+        snapshot.rules = self.stored.rules
+        return snapshot
 
     @property
     def current(self) -> bool:

@@ -139,6 +139,8 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
             _pdb_changed(state, [pdb for pdb in (old, new) if isinstance(pdb, PdbFact)])
         case AttachmentFact():
             state.touch(fact.node)
+            if state.facts[Kind.CSI_NODE]:  # only then does an attachment take room
+                state.room_changed()
         case NodeClaimFact():
             launch = state.stored.launches.get(fact.labels.get(names.LAUNCH, ""))
             if launch and (new is None or fact.deleted is not None):

@@ -98,8 +98,8 @@ def _find(state: State, node: Node, search: RoomSearch) -> Room | Blocker:
         return crowded or packer.why_not(pods[0])  # in a full cluster, without the cost of a trial
     with search.vacated(node, pods) as packer:
         if crowded or not can_launch:
-            packing = packer.pack(pods, all_or_none=True)
-            return (crowded or packer.why_not(packing.left[0])) if packing.left else Room(moves_of(pods, packing))
+            packed = launches.pack_without_launch(state, packer, pods)
+            return (crowded or packed) if isinstance(packed, Blocker) else Room(moves_of(pods, packed))
         found = launches.launch_for(state, packer, node, pods, search.used(node))
     if isinstance(found, Blocker):
         return found

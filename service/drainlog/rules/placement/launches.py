@@ -2,15 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Evidence, Replacement
 from drainlog.model.facts import NodeClaimFact, PodFact
 from drainlog.model.policy import Offering, Provider
 from drainlog.model.units import Resources
+from drainlog.model.versions import FOLLOWERS
 from drainlog.rules.placement.offerings import offerings_for
 from drainlog.rules.placement.reservations import open_drains
+from drainlog.scheduling.followers import within_reach
 from drainlog.scheduling.offerings import add_machine
 from drainlog.scheduling.packing import Packer, Packing
 from drainlog.state.cluster import State
@@ -20,6 +23,8 @@ from drainlog.state.records import Drain, Node
 MAX_REPLACEMENTS = 8  # for one drain
 MAX_KEY_CHARS = 63
 _UID_CHARS = 6
+
+T = TypeVar("T")
 
 
 def launch_key(state: State, node: Node, index: int) -> str:
@@ -91,10 +96,39 @@ def over_limits(policy: Policy, used: Counter[str], offerings: Sequence[Offering
     return None
 
 
+def pack_without_launch(state: State, packer: Packer, pods: list[PodFact]) -> Packing | Blocker:
+    """Places all the pods on nodes that exist. The snapshot is left as it was."""
+
+    def pack(pods: list[PodFact]) -> Packing | Blocker:
+        with packer.snapshot.trial():
+            packing = packer.pack(pods, all_or_none=True)
+            return packer.why_not(packing.left[0]) if packing.left else packing
+
+    return _again_within_reach(state, pods, pack)
+
+
 def launch_for(
     state: State, packer: Packer, node: Node, pods: list[PodFact], used: Counter[str]
 ) -> tuple[Packing, tuple[Replacement, ...]] | Blocker:
     """Adds machines one by one until all the pods fit. The snapshot is left as it was."""
+    return _again_within_reach(state, pods, lambda pods: _add_machines(state, packer, node, pods, used))
+
+
+def _again_within_reach(
+    state: State, pods: list[PodFact], place: Callable[[list[PodFact]], T | Blocker]
+) -> T | Blocker:
+    """Tries a second time if pods were placed out of their followers' reach. The first try explains a lack of room."""
+    found = place(pods)
+    if isinstance(found, Blocker) and state.follows(FOLLOWERS) and (confined := within_reach(state.snapshot, pods)):
+        again = place(confined)
+        if not isinstance(again, Blocker) or again.kind == "limits":
+            return again
+    return found
+
+
+def _add_machines(
+    state: State, packer: Packer, node: Node, pods: list[PodFact], used: Counter[str]
+) -> tuple[Packing, tuple[Replacement, ...]] | Blocker:
     offerings = offerings_for(node)
     chosen: list[Replacement] = []
     hints: dict[str, str] = {}
