@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from drainlog import engine
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Deferred, DrainStarted, Phase
-from drainlog.model.facts import Kind, NodeClaimFact, PolicyFileFact
-from drainlog.model.inputs import Listed
+from drainlog.model.facts import CsiNodeFact, Kind, NodeClaimFact, PolicyFileFact, PvcFact, PvFact
+from drainlog.model.inputs import Listed, WatchUnavailable
 from drainlog.model.policy import (
     Budget,
     DesiredNode,
@@ -106,6 +106,14 @@ def test_a_drifted_node_is_the_last_choice_and_then_stays_while_it_is_counted_on
 def test_a_node_that_may_go_is_no_destination(flaw):
     run = Run(policy(), old("a"), pod("p", "a"), node("spare", **flaw))
     assert (run.deferred["a"].kind, run.deferred["a"].name) == ("no-room", "no-destination")
+
+
+def test_no_attach_limit_applies_while_csi_nodes_may_not_be_read():
+    storage = PvcFact("c", "data", "default", "pv"), PvFact("v", "pv", driver="d"), CsiNodeFact("s", "spare", {"d": 0})
+    run = Run(policy(), old("a"), node("spare"), pod("p", "a", claims=("data",)), *storage)
+    assert run.deferred["a"].name == "attach-limit"
+    run.see(WatchUnavailable(Kind.CSI_NODE, "forbidden (403)"))
+    assert run.targets("a") == ["spare"]
 
 
 def test_a_drain_with_no_moves_has_its_room_too():
