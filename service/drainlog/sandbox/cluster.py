@@ -8,6 +8,9 @@ async with control_plane() as cluster:
 
 import contextlib
 import json
+import os
+import shutil
+import signal
 import ssl
 import subprocess
 import tempfile
@@ -107,6 +110,25 @@ class Cluster(Client):
     async def restart_apiserver(self) -> None:
         self.stop_apiserver()
         await self.start_apiserver()
+
+    def back_up_etcd(self, to: Path) -> None:
+        """Copy etcd's data as a disk snapshot would."""
+        os.kill(pid := self._processes.pid("etcd"), signal.SIGSTOP)
+        try:
+            os.waitpid(pid, os.WUNTRACED)
+            shutil.copytree(self.root / "etcd", to)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
+    async def restore_etcd(self, backup: Path) -> None:
+        """Restart the control plane from a backup. Its revision goes back too, as without `--bump-revision`."""
+        self._processes.kill_all()
+        shutil.rmtree(self.root / "etcd")
+        shutil.copytree(backup, self.root / "etcd")
+        self._processes.revive("etcd")
+        await self.start_apiserver()
+        for name in (SCHEDULER, CONTROLLER_MANAGER):
+            self._processes.revive(name)
 
     async def reset(self) -> None:
         """Remove every object made since the start, CRDs too, and begin the audit view afresh."""
