@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from drainlog.kube.client import connect
-from drainlog.kube.watch import follow
+from drainlog.kube.watch import Doubts, follow
 from drainlog.sandbox.client import wait_for
 
 
@@ -60,7 +60,9 @@ def scripted(stack, write_kubeconfig):
 class Following:
     def __init__(self, api, kind, cursor):
         self.calls, self.inputs, self.cursor = [], [], cursor
-        self.task = asyncio.create_task(follow(api, kind, cursor, self.deliver, lambda: int(time.time() * 1000)))
+        self.doubts = Doubts()
+        watch = follow(api, kind, cursor, self.deliver, lambda: int(time.time() * 1000), self.doubts)
+        self.task = asyncio.create_task(watch)
 
     async def deliver(self, inputs, cursor):
         self.calls.append((inputs, cursor))

@@ -22,7 +22,7 @@ class Bench:
         self.answers = asyncio.Queue()
         for kind in (Evict, Delete):
             monkeypatch.setitem(workers.PERFORMERS, kind, self.perform)
-        self.workers = workers.Workers(None, lambda a: a.pod not in self.unwanted, self.answer)
+        self.workers = workers.Workers(None, lambda a: a.pod not in self.unwanted, lambda _, send: send(), self.answer)
 
     async def perform(self, _, request):
         self.sent.append(request.pod)

@@ -68,16 +68,17 @@ class Api(Transport):
                     raise BadInput(f"node {name} has just been removed or replaced, and was not changed.") from None
                 raise
 
-    async def pages(self, kind: Kind, field_selector: str = "") -> AsyncIterator[Page]:
-        """Lists a kind page by page, from one consistent and current snapshot."""
+    async def pages(self, kind: Kind, field_selector: str = "", version: str = "") -> AsyncIterator[Page]:
+        """Lists a kind page by page, from one consistent snapshot: the current one, or that of `version`."""
         query = {"limit": str(PAGE_OBJECTS), **({"fieldSelector": field_selector} if field_selector else {})}
+        start = {"resourceVersion": version, "resourceVersionMatch": "Exact"} if version else {}
         while True:
-            reply = await self.get(collection(kind), query, seconds=PAGE_TIMEOUT_SECONDS)
+            reply = await self.get(collection(kind), query | start, seconds=PAGE_TIMEOUT_SECONDS)
             page = msgspec.json.decode(reply.body, type=Page)
             yield page
             if not page.metadata.next_page:
                 return
-            query["continue"] = page.metadata.next_page
+            start = {"continue": page.metadata.next_page}
 
     async def serves(self, kind: Kind) -> bool:
         """Asks discovery whether the kind exists. A list cannot tell, as RBAC answers 403 before any 404."""

@@ -1,14 +1,15 @@
 """Turns the bytes of lists and watches into inputs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
 import structlog
 
-from drainlog.kube.answers import Head, Page, Rejected, Status, clean
+from drainlog.kube.answers import Head, Rejected, Status, clean
 from drainlog.kube.resources import collection
 from drainlog.manifests.objects import decode_fact
-from drainlog.model.facts import Kind
+from drainlog.model.facts import Fact, Kind
 from drainlog.model.inputs import Input, Removed
 
 log = structlog.get_logger()
@@ -71,18 +72,18 @@ class WatchReader:
             news.inputs += [Removed(self._kind, head.metadata.uid)] if gone else _facts(self._kind, line.object, head)
 
 
-def read_page(kind: Kind, page: Page) -> tuple[list[Input], list[str]]:
-    """Returns a page's facts and UIDs. An unreadable object keeps its UID, so that it is not taken for removed."""
-    facts: list[Input] = []
+def read_items(kind: Kind, items: Iterable[msgspec.Raw]) -> tuple[list[Fact], list[str]]:
+    """Returns a list's facts and UIDs. An unreadable object keeps its UID, so that it is not taken for removed."""
+    facts: list[Fact] = []
     uids = []
-    for item in page.items or ():
+    for item in items:
         head = _decode_head(item)
         uids.append(head.metadata.uid)
         facts += _facts(kind, item, head)
     return facts, uids
 
 
-def _facts(kind: Kind, raw: msgspec.Raw, head: Head) -> list[Input]:
+def _facts(kind: Kind, raw: msgspec.Raw, head: Head) -> list[Fact]:
     try:
         fact = decode_fact(kind, raw)
     except Exception as error:  # whatever one odd object does to the decoder, the others must get through

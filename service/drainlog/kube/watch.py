@@ -3,7 +3,8 @@
 import asyncio
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import NoReturn
 
 import msgspec
@@ -13,12 +14,12 @@ from drainlog.errors import DrainlogError, Unreachable
 from drainlog.kube.answers import Head, Rejected, clean
 from drainlog.kube.client import Api
 from drainlog.kube.resources import Target, collection
-from drainlog.kube.stream import WatchReader, read_page
-from drainlog.model.facts import ESSENTIAL, Kind
-from drainlog.model.inputs import Input, Listed, WatchLost, WatchSynced, WatchUnavailable
+from drainlog.kube.stream import WatchReader, read_items
+from drainlog.model.facts import ESSENTIAL, Fact, Kind
+from drainlog.model.inputs import Input, Listed, Rechecked, Removed, WatchLost, WatchSynced, WatchUnavailable
 from drainlog.model.units import Instant
 
-# Only a renewal tells a quiet watch from a dead one, and until then a hold could go unseen while pods are forced out.
+# Only a renewal tells a quiet watch from a dead one, and until then drainlog acts on what it last saw.
 RENEW_SECONDS = (8, 10)
 # Events stop no action, and each renewal costs a list. Load balancers commonly drop a connection that idles for 60 s.
 NOTICE_RENEW_SECONDS = (45, 55)
@@ -27,6 +28,8 @@ CATCH_UP_SECONDS = 1
 MAX_LAG_SECONDS = 3.0  # having reached a version older than this is not having caught up
 BACK_OFF_SECONDS = (0.1, 2.0)  # the first and the longest
 DENIED_RETRY_SECONDS = 3.0
+DOUBT_PAUSE_SECONDS = 60.0  # a contradiction that no list can mend must not keep the view stale
+RECHECKED_AT_ONCE = 25  # objects, so that decoding a page does not hold up a forced delete
 
 _FIELD_SELECTORS = {Kind.KUBE_EVENT: "involvedObject.kind!=Pod"}
 
@@ -35,19 +38,44 @@ Deliver = Callable[[list[Input], str | None], Awaitable[None]]
 log = structlog.get_logger()
 
 
-async def follow(api: Api, kind: Kind, cursor: str | None, deliver: Deliver, clock: Callable[[], Instant]) -> NoReturn:
+class Doubts:
+    """What the watches of one leader and its workers tell each other about the view."""
+
+    def __init__(self) -> None:
+        self.unconfirmed: set[Kind] = set()  # resumed from a cursor, and not yet compared with a list
+        self.raised = asyncio.Event()  # a new one takes its place once it is set
+        self._quiet_until = 0.0
+
+    def raise_doubt(self) -> bool:
+        """Has every watch resume and list again. Returns False, and does nothing, if they have just been told to."""
+        if time.monotonic() < self._quiet_until:
+            return False
+        self._quiet_until = time.monotonic() + DOUBT_PAUSE_SECONDS
+        self.raised.set()
+        self.raised = asyncio.Event()
+        return True
+
+
+async def follow(
+    api: Api, kind: Kind, cursor: str | None, deliver: Deliver, clock: Callable[[], Instant], doubts: Doubts
+) -> NoReturn:
     """Watches a kind from `cursor` until cancelled. `deliver` gets inputs and the cursor that holds after them:
     None if it is unchanged, and empty if only a new list will do."""
-    await _Follower(api, kind, cursor or "", deliver, clock).run()
+    await _Follower(api, kind, cursor or "", deliver, clock, doubts).run()
 
 
 class _Follower:
-    def __init__(self, api: Api, kind: Kind, cursor: str, deliver: Deliver, clock: Callable[[], Instant]) -> None:
+    def __init__(
+        self, api: Api, kind: Kind, cursor: str, deliver: Deliver, clock: Callable[[], Instant], doubts: Doubts
+    ) -> None:
         self._api = api
         self._kind = kind
         self._cursor = cursor
         self._deliver = deliver
         self._clock = clock
+        self._doubts = doubts
+        self._sending = asyncio.Lock()  # a part of a list that waits for room must not be overtaken by newer news
+        self._overtaken: set[str] | None = None  # during a recheck: the UIDs of which the watch has newer news
         self._target = collection(kind)
         self._selector = _FIELD_SELECTORS.get(kind, "")
         self._log = log.bind(kind=kind.value)
@@ -68,19 +96,68 @@ class _Follower:
 
     async def _attempt(self) -> None:
         try:
-            if not (self._cursor and await self._catch_up()):
-                await self._list()
+            doubted, beside = self._doubts.raised, await self._sync()
             self._reported, self._server_was_ready, self._current_at = None, False, self._clock()
             self._log.debug("watch synced")
-            while True:
-                await self._keep_up()
-                self._back_off = BACK_OFF_SECONDS[0]
+            await _until_one_fails(self._keep_up_for_ever, partial(_fail_on, doubted), *beside)
         except Rejected as error:
             if error.status.code == 410 or error.status.cause("ResourceVersionTooLarge"):
                 await self._send([], "")
             if error.status.code not in (403, 404):
                 raise
             await self._denied(error)
+
+    async def _sync(self) -> list[Callable[[], Coroutine[None, None, None]]]:
+        """Makes the view current. Returns the work that is left to do beside the watch.
+
+        A cursor proves nothing: a restored etcd gives out the same revisions again, for other changes.
+        So a watch that resumes is compared with a list. That of pods is too long to wait for."""
+        since = self._clock()
+        version = await self._catch_up() if self._cursor else None
+        if version is None:
+            await self._list()
+        elif self._kind is Kind.POD:
+            self._doubts.unconfirmed.add(self._kind)
+            await self._send([WatchSynced(self._kind)], None)
+            self._overtaken = set()
+            return [partial(self._recheck_until_done, version, since)]
+        elif self._kind is Kind.KUBE_EVENT:  # they only explain
+            await self._send([WatchSynced(self._kind)], None)
+        else:
+            await self._recheck(version, since)
+        self._overtaken = None
+        self._doubts.unconfirmed.discard(self._kind)
+        return []
+
+    async def _recheck(self, version: int, since: Instant) -> None:
+        """Lists the kind as it was at a version that the watch has reached, so that any difference is a real one."""
+        uids: set[str] = set()
+        overtaken = self._overtaken if self._overtaken is not None else set()
+        async for page in self._api.pages(self._kind, self._selector, str(version)):
+            items = page.items or []
+            for first in range(0, len(items), RECHECKED_AT_ONCE):
+                facts, listed = read_items(self._kind, items[first : first + RECHECKED_AT_ONCE])
+                uids.update(listed)
+                async with self._sending:
+                    current = tuple(fact for fact in facts if fact.uid not in overtaken)
+                    await self._deliver([Rechecked(self._kind, since, current)], None)
+                await asyncio.sleep(0)
+        async with self._sending:
+            await self._deliver([Rechecked(self._kind, since, uids=frozenset(uids | overtaken))], None)
+
+    async def _recheck_until_done(self, version: int, since: Instant) -> None:
+        """Tries again by itself, since a list that fails is no reason to give up a healthy watch."""
+        expired = False
+        while True:
+            try:
+                await self._recheck(int(await self._latest_version()) if expired else version, since)
+                break
+            except DrainlogError as error:
+                self._log.warning("cannot compare the log with a list", cause=clean(str(error)))
+                expired = expired or (isinstance(error, Rejected) and error.status.code == 410)
+                await asyncio.sleep(DENIED_RETRY_SECONDS)
+        self._overtaken = None
+        self._doubts.unconfirmed.discard(self._kind)
 
     async def _list(self) -> None:
         # Being allowed to list is not enough: the view would be called current and lost again at every retry.
@@ -89,27 +166,31 @@ class _Follower:
             pass
         uids: set[str] = set()
         async for page in self._api.pages(self._kind, self._selector):
-            facts, listed = read_page(self._kind, page)
+            facts, listed = read_items(self._kind, page.items or ())
             uids.update(listed)
             if page.metadata.next_page:
-                await self._send(facts, "")
+                await self._send([*facts], "")
             else:
                 await self._send([*facts, Listed(self._kind, frozenset(uids))], page.metadata.resource_version)
 
-    async def _catch_up(self) -> bool:
-        """Replays the changes since the cursor. Returns False if the cursor is of no use, so a list is needed."""
+    async def _catch_up(self) -> int | None:
+        """Replays the changes since the cursor. Returns the version reached, or None if the cursor is of no use."""
         while True:
             asked = time.monotonic()
             latest = await self._latest_version()
             if not (latest.isdecimal() and self._cursor.isdecimal()) or int(self._cursor) > int(latest):
                 # As after etcd was restored. A watch from there would be accepted, and stay silent.
                 self._log.warning("the cursor is not from this cluster's past", cursor=self._cursor, latest=latest)
-                return False
+                return None
             changes = await self._watch(CATCH_UP_SECONDS, until=int(latest))
             # The latest version may belong to another kind and never come, so a quiet watch counts too.
             if not changes or (int(self._cursor) >= int(latest) and time.monotonic() - asked < MAX_LAG_SECONDS):
-                await self._send([WatchSynced(self._kind)], None)
-                return True
+                return max(int(self._cursor), int(latest))
+
+    async def _keep_up_for_ever(self) -> None:
+        while True:
+            await self._keep_up()
+            self._back_off = BACK_OFF_SECONDS[0]
 
     async def _keep_up(self) -> None:
         seconds = random.randint(*(NOTICE_RENEW_SECONDS if self._kind is Kind.KUBE_EVENT else RENEW_SECONDS))
@@ -153,7 +234,10 @@ class _Follower:
         return msgspec.json.decode(reply.body, type=Head).metadata.resource_version
 
     async def _send(self, inputs: list[Input], cursor: str | None) -> None:
-        await self._deliver(inputs, cursor)
+        async with self._sending:
+            if self._overtaken is not None:
+                self._overtaken.update(item.uid for item in inputs if isinstance(item, Fact | Removed))
+            await self._deliver(inputs, cursor)
         if cursor is not None:
             self._cursor = cursor
 
@@ -200,3 +284,17 @@ class _Follower:
             self._log.debug("the cluster has no such kind")
         await self._send([event], cursor)
         self._reported, self._current_at = event, None
+
+
+async def _fail_on(doubted: asyncio.Event) -> None:
+    await doubted.wait()
+    raise Unreachable("an answer contradicted the log.")
+
+
+async def _until_one_fails(*jobs: Callable[[], Coroutine[None, None, None]]) -> None:
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            for job in jobs:
+                tasks.create_task(job())
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None

@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import TypeAlias
 
 from drainlog.model.base import Event, Value
-from drainlog.model.facts import Condition, Kind
+from drainlog.model.facts import Condition, Fact, Kind
 from drainlog.model.policy import Mode, Window
 from drainlog.model.units import Duration, Instant
 
@@ -54,6 +54,9 @@ class WatchEvent(Event, frozen=True):
 
     def subject(self) -> str:
         return self.kind
+
+
+CONTRADICTED = "a list contradicts the log"  # as the cause of a loss, it makes the interval blind
 
 
 class WatchLost(WatchEvent, frozen=True):
@@ -135,4 +138,13 @@ class Listed(Value, frozen=True):
     uids: frozenset[str]
 
 
-Input: TypeAlias = Event | Listed
+class Rechecked(Value, frozen=True):
+    """Part of a list of what a resumed watch should have shown already. Only a difference is logged."""
+
+    kind: Kind
+    since: Instant  # when the watch was resumed
+    facts: tuple[Fact, ...] = ()
+    uids: frozenset[str] | None = None  # of all that exist, in the last part
+
+
+Input: TypeAlias = Event | Listed | Rechecked

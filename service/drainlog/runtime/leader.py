@@ -22,6 +22,7 @@ from drainlog.model.units import SECOND, Duration, Instant, format_duration
 from drainlog.planner.inputs import plan_input
 from drainlog.rules.actions import still_wanted
 from drainlog.runtime.announcer import Announcer
+from drainlog.runtime.confirmation import Confirmation
 from drainlog.runtime.health import Health
 from drainlog.runtime.inbox import Inbox
 from drainlog.runtime.metrics import Metrics
@@ -72,7 +73,8 @@ class Leader:
         self._clock = shared.health.clock
         self._inbox = Inbox(writer.head.cursors)
         self._windows = WindowWatch()
-        self._workers = Workers(shared.api, partial(still_wanted, state), self._answered)
+        self._confirmation = Confirmation(shared.api, state)
+        self._workers = Workers(shared.api, partial(still_wanted, state), self._confirmation.send, self._answered)
         self._announcer = Announcer(shared.api)
         self._problems: set[str] = set()
         self._planner = Planner(self._inbox.post)
@@ -88,7 +90,8 @@ class Leader:
 
         async def watch(kind: Kind) -> None:
             await skew_known.wait()  # nothing is decided before the watches sync, and so not before this either
-            await follow(shared.api, kind, cursors.get(kind), partial(self._inbox.deliver, kind), self._clock.now)
+            deliver = partial(self._inbox.deliver, kind)
+            await follow(shared.api, kind, cursors.get(kind), deliver, self._clock.now, self._confirmation.doubts)
 
         async def wake_on_stop() -> None:
             await shared.stop.wait()

@@ -34,8 +34,14 @@ PERFORMERS: dict[type[Action], Callable[[Api, Any], Awaitable[Outcome]]] = {
 class Workers:
     """Sends actions at their specs' rates. The rules bound the queues: one pending action for each target and slot."""
 
-    def __init__(self, api: Api, wanted: Callable[[Action], bool], answer: Callable[[Action, Answered], None]) -> None:
-        self._api, self._wanted, self._answer = api, wanted, answer
+    def __init__(
+        self,
+        api: Api,
+        wanted: Callable[[Action], bool],
+        send: Callable[[Action, Callable[[], Awaitable[Outcome]]], Awaitable[Outcome]],
+        answer: Callable[[Action, Answered], None],
+    ) -> None:
+        self._api, self._wanted, self._send, self._answer = api, wanted, send, answer
         self._queues = {spec: asyncio.Queue[tuple[int, Action]]() for spec in SPECS}
         self._closing = False
 
@@ -62,7 +68,8 @@ class Workers:
             if self._sendable(action):
                 await limiter.acquire()
                 if self._sendable(action):
-                    outcome = await outcome_of(partial(PERFORMERS[type(action)], self._api, action))
+                    perform = partial(PERFORMERS[type(action)], self._api, action)
+                    outcome = await self._send(action, partial(outcome_of, perform))
             self._answer(action, Answered(position, outcome))
             queue.task_done()
 

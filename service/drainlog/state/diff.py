@@ -7,10 +7,12 @@ from msgspec.structs import replace
 from drainlog.model.base import Event
 from drainlog.model.facts import Condition, Fact, Kind, NodeClaimFact, NodeFact, PodFact
 from drainlog.model.inputs import (
+    CONTRADICTED,
     Answered,
     ConditionChanged,
     Input,
     Listed,
+    Rechecked,
     Removed,
     WatchLost,
     WatchSynced,
@@ -33,6 +35,8 @@ def diff_input(state: State, item: Input) -> Iterator[Event]:
             yield from _vanished(state, item.kind, item.uids)
             if item.kind in stored.stale or item.kind in stored.unreadable:
                 yield WatchSynced(item.kind, relisted=item.kind is not Kind.POLICY_FILE)
+        case Rechecked():
+            yield from _rechecked(state, item)
         case WatchUnavailable():
             if (
                 item.kind in stored.stale
@@ -44,14 +48,40 @@ def diff_input(state: State, item: Input) -> Iterator[Event]:
         case Answered():
             if action := state.pending.get(item.action):
                 yield replace(item, node=action.node_name(), name=action.subject())
-        case WatchLost() if item.kind in stored.stale and stored.stale[item.kind].cause != "start":
-            pass
+        case WatchLost() if item.kind in stored.stale:
+            cause = stored.stale[item.kind].cause
+            if cause == "start" or (item.cause == CONTRADICTED and cause != CONTRADICTED):
+                yield item
         case WatchSynced() if item.kind not in stored.stale and item.kind not in stored.unreadable:
             pass
         case WindowChanged() if item.window not in state.policies.windows or (item.window, item.open) in stored.windows:
             pass
         case _:
             yield item
+
+
+def _rechecked(state: State, part: Rechecked) -> Iterator[Event]:
+    """From the first difference to the end of the list, the view of that kind is stale."""
+    known = state.facts[part.kind]
+    different = [fact for fact in part.facts if known.get(fact.uid) != fact]
+    if different or (part.uids is not None and (known.keys() - part.uids or _revived(state, part))):
+        yield from diff_input(state, WatchLost(part.kind, CONTRADICTED, part.since))
+    for fact in different:
+        yield from _differences(state, fact)
+    if part.uids is not None:
+        yield from _vanished(state, part.kind, part.uids)
+        yield from diff_input(state, WatchSynced(part.kind))
+
+
+def _revived(state: State, part: Rechecked) -> bool:
+    """Whether a pod runs that was evicted or deleted before the watch was resumed, and never seen to stop."""
+    pods = state.of(PodFact)
+    return part.kind is Kind.POD and any(
+        attempt.succeeded and attempt.answered_at < part.since
+        for uid, attempts in state.stored.attempts.items()
+        if uid in pods and pods[uid].active
+        for attempt in attempts.values()
+    )
 
 
 def _differences(state: State, fact: Fact) -> Iterator[Event]:

@@ -6,6 +6,7 @@ from drainlog.model.base import Event
 from drainlog.model.decisions import Decision
 from drainlog.model.facts import Fact, Kind, NodeFact, PodFact
 from drainlog.model.inputs import (
+    CONTRADICTED,
     Answered,
     ClockSkew,
     ConditionChanged,
@@ -104,6 +105,7 @@ def _close_gap(state: State, at: Instant, event: WatchEvent) -> None:
     stored = state.stored
     relisted = isinstance(event, WatchSynced) and event.relisted
     if row := stored.stale.pop(event.kind, None):
+        relisted = relisted or row.cause == CONTRADICTED
         state.outbox.rows.append(replace(row, until=at, blind=relisted and row.since < at and row.position > 1))
     stored.unreadable.pop(event.kind, None)
     if isinstance(event, WatchUnavailable) and event.cause:

@@ -1,0 +1,74 @@
+"""Reads afresh what an action rests on before it is sent, and has the watches list again if the log is wrong."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import structlog
+from msgspec.structs import replace
+
+from drainlog.kube.client import Api
+from drainlog.kube.outcomes import outcome_of
+from drainlog.kube.reads import read_node, read_pod, read_pods_on
+from drainlog.kube.watch import Doubts
+from drainlog.model.decisions import Action, NodeAction, PodAction, Terminate
+from drainlog.model.facts import Kind, NodeFact, PodFact
+from drainlog.model.inputs import Outcome, Result
+from drainlog.rules.actions import still_wanted
+from drainlog.rules.contradictions import answer_differs, node_differs, overrides, pods_differ
+from drainlog.state.cluster import State
+
+WATCH_LAG_SECONDS = 3.0  # an answer often overtakes a healthy watch, so only a difference that lasts counts
+
+log = structlog.get_logger()
+
+
+class Confirmation:
+    def __init__(self, api: Api, state: State) -> None:
+        self._api, self._state = api, state
+        self.doubts = Doubts()
+
+    async def send(self, action: Action, perform: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        """Performs the action, unless a fresh read contradicts the log or fails."""
+        if isinstance(action, NodeAction):
+            check = await outcome_of(partial(self._check, action))
+            if check.result is Result.WITHDRAWN:
+                return check
+            if check.result is not Result.OK:
+                # The rules would take a 500 for a webhook's refusal of the action itself, and stop waiting for the pod.
+                status = 0 if check.status == 500 else check.status
+                return replace(check, result=Result.ERROR, status=status, cause="")
+        outcome = await perform()
+        self._suspect(partial(answer_differs, self._state, action, outcome))
+        return outcome
+
+    async def _check(self, action: NodeAction) -> Outcome:
+        state, forceful = self._state, overrides(action)
+        unconfirmed = Kind.POD in self.doubts.unconfirmed and isinstance(action, PodAction | Terminate)
+        if not (forceful or unconfirmed):
+            return Outcome(Result.OK)
+        pods = await self._read_pods(action) if unconfirmed else []
+        node: NodeFact | None = await read_node(self._api, action.node) if forceful else None
+
+        def differs() -> str | None:
+            return (node_differs(state, action, node) if forceful else None) or pods_differ(state, pods)
+
+        if difference := self._suspect(differs):
+            return Outcome(Result.WITHDRAWN, message=difference)
+        return Outcome(Result.OK if still_wanted(state, action) else Result.WITHDRAWN)  # news may have come meanwhile
+
+    async def _read_pods(self, action: NodeAction) -> list[PodFact]:
+        if not isinstance(action, PodAction):
+            return await read_pods_on(self._api, action.node)
+        pod = await read_pod(self._api, action.namespace, action.pod)
+        return [pod] if pod and pod.uid == action.pod_uid else []
+
+    def _suspect(self, differs: Callable[[], str | None]) -> str | None:
+        """Returns the difference, if there is one, and looks at it again when the watches have had their time."""
+        if difference := differs():
+            asyncio.get_running_loop().call_later(WATCH_LAG_SECONDS, self._doubt, differs)
+        return difference
+
+    def _doubt(self, differs: Callable[[], str | None]) -> None:
+        if (difference := differs()) and self.doubts.raise_doubt():
+            log.warning("an answer contradicts the log, so listing again", detail=difference)
