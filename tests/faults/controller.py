@@ -5,13 +5,24 @@ from copy import copy
 from itertools import count
 
 from drainlog import engine
-from drainlog.model.facts import Kind
-from drainlog.model.inputs import Answered, ClockSkew, Listed, Outcome, Removed, Result, WatchLost, WatchSynced
+from drainlog.model.decisions import PodAction, Terminate
+from drainlog.model.facts import Kind, NodeFact
+from drainlog.model.inputs import (
+    Answered,
+    ClockSkew,
+    Listed,
+    Outcome,
+    Rechecked,
+    Removed,
+    Result,
+    WatchLost,
+    WatchSynced,
+)
 from drainlog.model.log import GENESIS, seal, unseal
 from drainlog.model.units import MINUTE, SECOND
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
-from drainlog.rules import actions
+from drainlog.rules import actions, contradictions
 from drainlog.runtime.clock import Clock
 from drainlog.runtime.windows import WindowWatch
 from drainlog.state import checkpoint
@@ -20,7 +31,9 @@ from drainlog.state.fold import apply
 from drainlog.state.projection import drop_rows
 
 LONGEST_SILENCE = MINUTE  # before a dead watch is noticed
+POD_LIST = 25 * SECOND
 SKEW_CHECK = 15 * SECOND
+_IN_ETCD = [kind for kind in Kind if kind is not Kind.POLICY_FILE]
 _NO_ANSWER = Outcome(Result.ERROR, message="no answer in time")
 _TURNED_AWAY = (Outcome(Result.ERROR, 429, retry_after=2 * SECOND), Outcome(Result.REFUSED, 400, "admission"))
 
@@ -36,6 +49,8 @@ class Watch:
         self.backlog = deque()
         self.delivered = 0  # of the backlog, which is cut only when a commit moves the cursor
         self.broken = self.listed = self.resumable = False
+        self.unconfirmed = False  # resumed, and not yet compared with a list
+        self.connection = 0  # counts them, so that what was planned for one does not happen to the next
 
 
 class FaultyController:
@@ -57,6 +72,9 @@ class FaultyController:
             for trouble in (self._break_watch, self._break_watch, self._crash, self._jump_clock):
                 for _ in range(random.randrange(3)):
                     world.clock.after(random.randrange(calm_at), trouble)
+            if random.random() < 0.4:
+                backed_up, restored = sorted(random.randrange(calm_at) for _ in range(2))
+                world.clock.after(backed_up, lambda: self._back_up(restored - backed_up))
 
     # -- time --
 
@@ -146,28 +164,71 @@ class FaultyController:
 
     def _break_watch(self):
         kind = self._random.choice([Kind.POD, Kind.POD, Kind.NODE, Kind.NODE, Kind.PDB, Kind.NODE_CLAIM])
+        self._break(kind, self._random.choice([0, LONGEST_SILENCE]), self._random.choice([SECOND, 3 * MINUTE]))
+
+    def _break(self, kind, silence, outage):
         watch = self._watches[kind]
         if not self._up or watch.broken:
             return
 
         def noticed():
             self._inbox.append(WatchLost(kind, "broken"))
-            self._later(self._random.choice([SECOND, 3 * MINUTE]), lambda: self._reconnect(kind))
+            self._later(outage, lambda: self._reconnect(kind))
 
         watch.broken = True
-        self._later(self._random.choice([0, LONGEST_SILENCE]), noticed)
+        self._later(silence, noticed)
+
+    def _back_up(self, restore_after):
+        cluster = self._world.cluster
+        facts = [fact for kind in _IN_ETCD for fact in cluster.facts[kind].values()]
+        backup = {fact.uid: (fact, cluster.traits(fact)) for fact in facts}
+        self._world.clock.after(restore_after, lambda: self._restore(backup))
+
+    def _restore(self, backup):
+        """etcd goes back, and its revision soon passes the cursors. So watches resume, and show nothing of it."""
+        cluster, silence = self._world.cluster, self._random.choice([0, LONGEST_SILENCE])
+        if self._up and self._random.random() < 0.5:
+            self._crash()
+        for kind in _IN_ETCD:
+            self._break(kind, silence, SECOND + self._delay())
+        self._judge.etcd_is_restored()
+        for fact in [fact for kind in _IN_ETCD for fact in cluster.facts[kind].values() if fact.uid not in backup]:
+            cluster.remove(fact)
+        for fact, traits in backup.values():
+            cluster.put(fact, traits)
+        for kind in _IN_ETCD:
+            watch = self._watches[kind]
+            watch.backlog = deque(list(watch.backlog)[: watch.delivered])
 
     def _reconnect(self, kind):
         watch = self._watches[kind]
-        watch.broken = False
+        watch.broken, watch.unconfirmed, watch.connection = False, False, watch.connection + 1
         if watch.resumable and kind is not Kind.POLICY_FILE and self._random.random() < 0.5:
             self._deliver(kind)
-            self._inbox.append(WatchSynced(kind))
+            self._resume(kind)
             return
         facts = self._world.cluster.facts[kind]
         listed = sorted(facts.values(), key=lambda fact: fact.subject())
         self._inbox += [*listed, Listed(kind, frozenset(facts))]
         watch.delivered, watch.listed = len(watch.backlog), True
+
+    def _resume(self, kind):
+        watch, since = self._watches[kind], self._clock.now()
+        connection = watch.connection
+
+        def recheck():
+            if not watch.broken and watch.connection == connection:
+                self._deliver(kind)
+                facts = self._world.cluster.facts[kind]
+                self._inbox.append(Rechecked(kind, since, tuple(facts.values()), frozenset(facts)))
+                watch.unconfirmed = False
+
+        if kind is Kind.POD:
+            watch.unconfirmed = True
+            self._inbox.append(WatchSynced(kind))
+            self._later(POD_LIST, recheck)
+        else:
+            recheck()
 
     def _commit_cursors(self):
         for watch in self._watches.values():
@@ -212,12 +273,23 @@ class FaultyController:
         try:
             self._boundary()
             outcome = (
-                self._send(position, action) if actions.still_wanted(self.state, action) else Outcome(Result.WITHDRAWN)
+                self._send(position, action)
+                if actions.still_wanted(self.state, action) and not self._contradicted(action)
+                else Outcome(Result.WITHDRAWN)
             )
             self._boundary()
         except Crash:
             return self._crash()
         self._later(self._delay(), lambda: self._inbox.append(Answered(position, outcome)))
+
+    def _contradicted(self, action):
+        cluster, pods = self._world.cluster, []
+        if self._watches[Kind.POD].unconfirmed and isinstance(action, PodAction | Terminate):
+            pods = [pod for pod in cluster.pods_on(action.node) if action.target() in (pod.uid, action.node_uid)]
+        return contradictions.pods_differ(self.state, pods) or (
+            contradictions.overrides(action)
+            and contradictions.node_differs(self.state, action, cluster.named(NodeFact, action.node))
+        )
 
     def _send(self, position, action):
         if self._unlucky():

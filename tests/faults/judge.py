@@ -64,6 +64,7 @@ class Judge:
         self._slack = 0  # how far drainlog's clock has been off, as far as that may go unnoticed
         self._overridden = set()
         self._tainted_at = {}
+        self._seen_tainted = set()  # the nodes whose taint the log has shown during their latest drain
         for facts in world.cluster.facts.values():
             for fact in facts.values():
                 self._observe(None, fact)
@@ -99,6 +100,9 @@ class Judge:
     def controller_is(self, up):
         self._up = up
 
+    def etcd_is_restored(self):
+        pass
+
     def clock_is_off_by(self, skew):
         self._slack = max(self._slack, 2 * min(abs(skew), MINUTE))
 
@@ -111,12 +115,15 @@ class Judge:
                 self._stale.add(event.kind)
             elif isinstance(event, inputs.WatchSynced):
                 self._stale.discard(event.kind)
+            elif isinstance(event, NodeFact) and event.has_taint(names.DISRUPTED_TAINT):
+                self._seen_tainted.add(event.uid)
             elif isinstance(event, d.Decision):
                 require(not self._stale - {Kind.KUBE_EVENT}, 8, f"decided {event} on a stale view")
                 self._follow(event)
 
     def _follow(self, decision):
         if isinstance(decision, d.DrainStarted):
+            self._seen_tainted.discard(decision.node_uid)
             self._drains[decision.node_uid] = self._last_drain[decision.node_uid] = [
                 self._now,
                 decision,
@@ -153,6 +160,8 @@ class Judge:
         cluster = self._cluster
         pods, nodes, machines = dict(cluster.of(PodFact)), dict(cluster.of(NodeFact)), len(self._world.machines.booting)
         outcome = perform(action)
+        if not echo and outcome.result is inputs.Result.OK:
+            self._check_still_drained(action, nodes)
 
         for uid, pod in pods.items():
             if cluster.of(PodFact).get(uid) != pod:
@@ -167,6 +176,21 @@ class Judge:
                 require(after is None or _marks(after)[1] == _marks(node)[1], 6, f"{action} changed another's marks")
         require(not echo or len(self._world.machines.booting) <= machines, 2, f"repeating {action} launched another")
         return outcome
+
+    def _check_still_drained(self, action, nodes):
+        """Allows no lag at all: what overrides a protection goes by the node as it truly is."""
+        forceful = isinstance(action, d.Delete | d.Terminate) or (isinstance(action, d.Evict) and action.overrode)
+        if not forceful or (node := nodes.get(action.node_uid)) is None:
+            return
+        start, what = self._last_drain[node.uid][1], f"{action.TYPE} of {action.subject()} was sent, and {node.name}"
+        require(not node.held, 3, f"{what} is on hold")
+        if node.deleted or any(claim.deleted for claim in self._cluster.claims_of(node)):
+            return
+        require(start.actor == "drainlog", 3, f"{what} is not being deleted")
+        tainted = node.has_taint(names.DISRUPTED_TAINT)
+        require(tainted or node.uid not in self._seen_tainted, 3, f"{what} has lost its taint")
+        asked = node.annotations.get(names.DRAIN, "false") != "false"
+        require(asked or start.reason != "Manual", 3, f"{what} is no longer asked to drain")
 
     def _check_disruption(self, action, pod):
         if isinstance(action, d.Discard):
