@@ -191,7 +191,6 @@ class FaultyController:
             self._crash()
         for kind in _IN_ETCD:
             self._break(kind, silence, SECOND + self._delay())
-        self._judge.etcd_is_restored()
         for fact in [fact for kind in _IN_ETCD for fact in cluster.facts[kind].values() if fact.uid not in backup]:
             cluster.remove(fact)
         for fact, traits in backup.values():

@@ -100,9 +100,6 @@ class Judge:
     def controller_is(self, up):
         self._up = up
 
-    def etcd_is_restored(self):
-        pass
-
     def clock_is_off_by(self, skew):
         self._slack = max(self._slack, 2 * min(abs(skew), MINUTE))
 

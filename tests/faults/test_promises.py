@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from drainlog.model.decisions import Mark, PodAction
 from drainlog.model.facts import Kind, PodFact
-from drainlog.rules import pool
+from drainlog.model.inputs import WatchSynced
+from drainlog.rules import contradictions, pool
 from drainlog.rules.drain import marks
 from drainlog.rules.pods import filters, force, verdict
 from drainlog.rules.start import budgets
@@ -143,6 +144,11 @@ def acts_on_a_stale_view(patch):
     patch.setattr(State, "current", property(lambda state: Kind.POLICY_FILE not in state.stored.stale))
 
 
+def trusts_its_view_after_a_restore(patch):
+    patch.setattr(FaultyController, "_resume", lambda self, kind: self._inbox.append(WatchSynced(kind)))
+    patch.setattr(contradictions, "overrides", lambda action: False)
+
+
 def caught(controller_class=FaultyController):
     for seed in range(SEEDS_FOR_A_PLANTED_BUG):
         try:
@@ -163,6 +169,7 @@ def caught(controller_class=FaultyController):
         (forces_early, 3),
         (cuts_grace_short, 3),
         (hides_the_override, 3),
+        (trusts_its_view_after_a_restore, 3),
         (never_forces, 4),
         (overspends_the_budget, 5),
         (removes_every_taint, 6),

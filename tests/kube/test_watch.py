@@ -3,11 +3,12 @@ import json
 
 from aiohttp import web
 
+from drainlog.errors import Unreachable
 from drainlog.kube import client, watch
 from drainlog.kube.stream import WatchReader
 from drainlog.manifests.crd import policy_crd
 from drainlog.model.facts import Kind, KubeEventFact, PodFact, PolicyFact
-from drainlog.model.inputs import Listed, Removed, WatchLost, WatchSynced, WatchUnavailable
+from drainlog.model.inputs import Listed, Rechecked, Removed, WatchLost, WatchSynced, WatchUnavailable
 from drainlog.sandbox.client import wait_for
 from tests.kube.manifests import PODS, POLICY, create, grant, pod
 
@@ -31,7 +32,42 @@ async def test_a_resumed_watch_is_synced_only_after_what_it_missed(cluster, api,
     second = following(api, Kind.POD, first.cursor)
     await second.next(WatchSynced)
     assert [fact.uid for fact in second.inputs[:20]] == new
-    assert second.inputs[-2:] == [Removed(Kind.POD, old), WatchSynced(Kind.POD)]
+    synced = second.inputs.index(WatchSynced(Kind.POD))
+    assert second.inputs[synced - 1] == Removed(Kind.POD, old)
+
+
+async def test_a_small_kind_is_compared_with_a_list_before_it_counts_as_synced(cluster, api, following):
+    uid = (await cluster.add_node("a"))["metadata"]["uid"]
+    nodes = following(api, Kind.NODE)
+    await nodes.next(Listed)
+    assert nodes.doubts.raise_doubt() and not nodes.doubts.raise_doubt()
+    assert (await nodes.next(Rechecked, 2)).uids == {uid}
+    assert "contradicted" in nodes.of(WatchLost)[0].cause
+    assert not nodes.of(WatchSynced)
+
+
+async def test_the_list_of_pods_runs_beside_the_watch_and_never_undoes_it(cluster, api, following, monkeypatch):
+    monkeypatch.setattr(client, "PAGE_OBJECTS", 1)
+    monkeypatch.setattr(watch, "DENIED_RETRY_SECONDS", 0.05)
+    kept, gone = await create(cluster, pod("kept")), await create(cluster, pod("gone"))
+    cursor, pages, failing = (await cluster.get(PODS))["metadata"]["resourceVersion"], api.pages, True
+
+    def flaky(*arguments):
+        if failing:
+            raise Unreachable("no answer in time.")
+        return pages(*arguments)
+
+    monkeypatch.setattr(api, "pages", flaky)
+    pods = following(api, Kind.POD, cursor)
+    await pods.next(WatchSynced)
+    await cluster.delete(f"{PODS}/gone")
+    new = await create(cluster, pod("new"))
+    await wait_for(lambda: asyncio.sleep(0, new in [fact.uid for fact in pods.of(PodFact)]))
+    assert pods.doubts.unconfirmed == {Kind.POD}
+    failing = False
+    assert (await pods.next(Rechecked, 3)).uids == {kept, gone, new}
+    assert [fact.uid for part in pods.of(Rechecked) for fact in part.facts] == [kept]
+    assert not pods.of(WatchLost) and not pods.doubts.unconfirmed
 
 
 async def test_a_cursor_from_the_future_leads_to_a_list(cluster, api, following):
@@ -163,8 +199,8 @@ async def test_a_server_that_is_starting_does_not_make_policies_unavailable(scri
         return await silence(request) if "watch" in request.query else empty_list()
 
     policies = following(await scripted(handler), Kind.POLICY, "7")
-    await policies.next(WatchSynced)
-    assert [type(found) for found in policies.inputs] == [WatchLost, WatchSynced]
+    await policies.next(Rechecked)
+    assert [type(found) for found in policies.inputs] == [WatchLost, Rechecked]
 
 
 def test_lines_are_read_however_they_are_cut_and_bad_ones_are_skipped():

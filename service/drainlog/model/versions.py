@@ -10,3 +10,4 @@ RULES_VERSION = 2
 ARRIVAL_BY_ORDER = 2  # within one millisecond, the log's order says whether a pod came before a drain or during it
 ZONE_LABELS = 2  # a new machine is expected to have the labels that follow from its zone
 FOLLOWERS = 2  # pods that find no room are tried again, each within reach of those that have affinity to it
+CANCEL_WHILE_TERMINATING = 2  # a drain can be called off until the provider has accepted its termination

@@ -3,6 +3,7 @@
 from drainlog.model import names
 from drainlog.model.decisions import Mark, Phase, Terminate
 from drainlog.model.marks import marks_on
+from drainlog.model.versions import CANCEL_WHILE_TERMINATING
 from drainlog.rules.drain.claim import last_claim
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.pods.filters import is_kept
@@ -49,6 +50,11 @@ def called_off(visit: Visit) -> Trigger | None:
         return Trigger("keep", {"pod": kept.subject()})
     # A policy that was mended in a hurry stops the drains that the mistake began.
     return Trigger("no-longer-due") if spec.lapses and drain.reason not in visit.reasons else None
+
+
+def called_off_late(visit: Visit) -> Trigger | None:
+    """Stops asking for a termination that was not accepted, as when a restore of etcd has undone the drain."""
+    return called_off(visit) if visit.state.follows(CANCEL_WHILE_TERMINATING) and not visit.node.deleting else None
 
 
 def asked_by_hand(drain: Drain) -> bool:

@@ -46,6 +46,7 @@ STEPS = (
     Transition(OPEN, CANCELLED, cancel.deleted_unasked, "someone else removes the node"),
     Transition(OPEN[:-1], CANCELLED, cancel.called_off, "called off"),
     Work((TERMINATING,), termination.held_back),
+    Transition((TERMINATING,), CANCELLED, cancel.called_off_late, "called off"),
     Work(OPEN, deadline.escalate),
     Transition((PROPOSED,), CANCELLED, preparing.superseded, "an urgent reason"),
     Transition((PREPARING,), DRAINING, preparing.hurried, "an urgent reason"),

@@ -1,0 +1,47 @@
+"""What a list makes of a watch that has resumed, and what becomes of a drain that a restore has undone."""
+
+import pytest
+from msgspec.structs import replace
+
+from drainlog.model.decisions import Delete, Evict, Terminate
+from drainlog.model.facts import Kind
+from drainlog.model.inputs import Rechecked, WatchLost, WatchSynced
+from drainlog.model.rows import WatchGapRow
+from drainlog.state import fold
+from tests.rules.test_answers import DENIED, NODE, OK, POD, TAINTED, draining, expiry
+from tests.scenario import START, minutes, seconds
+
+
+def whole(kind, since, *facts):
+    return Rechecked(kind, START + since, facts, frozenset(fact.uid for fact in facts))
+
+
+@pytest.mark.parametrize(("found", "blind"), [([TAINTED], False), ([NODE], True), ([], True)])
+def test_an_interval_is_blind_only_if_the_list_differs(monkeypatch, found, blind):
+    bench, rows, close = draining(expiry(), POD), [], fold._close_gap
+    monkeypatch.setattr(fold, "_close_gap", lambda state, *more: close(state, *more) or rows.extend(state.outbox.rows))
+    bench.tell(WatchLost(Kind.NODE, "broken")).until(seconds(9)).tell(whole(Kind.NODE, seconds(8), *found))
+    assert [row.blind for row in rows if isinstance(row, WatchGapRow) and row.until] == [blind]
+    assert bench.state.current
+
+
+def test_a_difference_among_pods_stops_everything_until_the_list_ends():
+    bench = draining(expiry(), POD).until(seconds(9))
+    assert bench.tell(Rechecked(Kind.POD, START, (POD,))).state.current
+    revived = replace(POD, uid="pod-revived", name="revived")
+    assert not bench.tell(Rechecked(Kind.POD, START, (revived,))).until(minutes(20)).times(Delete)
+    assert bench.tell(Rechecked(Kind.POD, START, uids=frozenset({POD.uid, revived.uid}))).times(Delete)
+
+
+def test_a_pod_whose_eviction_was_undone_unseen_is_evicted_again():
+    bench = draining(expiry(), POD, answers={Evict: OK}).tell(WatchLost(Kind.POD, "broken")).until(minutes(1))
+    bench.tell(WatchSynced(Kind.POD)).until(minutes(2)).tell(whole(Kind.POD, minutes(1), POD))
+    assert bench.times(Evict) == [0, minutes(2)]
+
+
+@pytest.mark.parametrize("undone", [NODE, replace(expiry(), settings=replace(expiry().settings, expire_after=None))])
+def test_a_termination_that_was_not_accepted_is_not_asked_for_again(undone):
+    bench = draining(expiry(), answers={Terminate: DENIED}).until(seconds(10))
+    asked = bench.times(Terminate)
+    assert asked and bench.tell(undone).until(minutes(1)).times(Terminate) == asked
+    assert bench.state.nodes["a"].drain is None
