@@ -144,11 +144,6 @@ def acts_on_a_stale_view(patch):
     patch.setattr(State, "current", property(lambda state: Kind.POLICY_FILE not in state.stored.stale))
 
 
-def trusts_its_view_after_a_restore(patch):
-    patch.setattr(FaultyController, "_resume", lambda self, kind: self._inbox.append(WatchSynced(kind)))
-    patch.setattr(contradictions, "overrides", lambda action: False)
-
-
 def caught(controller_class=FaultyController):
     for seed in range(SEEDS_FOR_A_PLANTED_BUG):
         try:
@@ -169,7 +164,6 @@ def caught(controller_class=FaultyController):
         (forces_early, 3),
         (cuts_grace_short, 3),
         (hides_the_override, 3),
-        (trusts_its_view_after_a_restore, 3),
         (never_forces, 4),
         (overspends_the_budget, 5),
         (removes_every_taint, 6),
@@ -186,3 +180,15 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, promise):
 
 def test_acting_before_the_commit_is_caught():
     assert caught(ActsBeforeItCommits) == 1
+
+
+def test_forcing_on_a_view_that_a_restore_has_undone_is_caught(monkeypatch):
+    monkeypatch.setattr(FaultyController, "_resume", lambda self, kind: self._inbox.append(WatchSynced(kind)))
+    monkeypatch.setattr(contradictions, "overrides", lambda action: False)
+    with pytest.raises(Broken, match=r"promise 3: .* was sent, and "):
+        for seed in range(SEEDS_FOR_A_PLANTED_BUG):
+            try:
+                run_seed(seed)
+            except Broken as broken:
+                if broken.promise == 3:  # such a view breaks other promises too
+                    raise

@@ -62,7 +62,9 @@ async def test_the_taint_of_a_drain_passes_a_queue_of_a_plans_soft_taints(monkey
 
     monkeypatch.setitem(workers.PERFORMERS, SetMarks, perform)
     answers = asyncio.Queue()
-    crew = workers.Workers(None, lambda _: True, lambda request, _: answers.put_nowait(request.node))
+    crew = workers.Workers(
+        None, lambda _: True, lambda _, send: send(), lambda request, _: answers.put_nowait(request.node)
+    )
     for number in range(500):
         crew.submit(number, SetMarks(node=f"n{number}", node_uid="", rule="test", add=(Mark.PLANNED,)))
     crew.submit(500, SetMarks(node="due", node_uid="", rule="test", add=(Mark.TAINT,), remove=(Mark.PLANNED,)))
