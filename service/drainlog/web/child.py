@@ -9,20 +9,18 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from aiohttp import web
 
 from drainlog.web.app import console_app
 from drainlog.web.relay import Orders
-from drainlog.web.server import runner_for
+from drainlog.web.server import accepting
 
 NICENESS = 5
 
 
 async def _serve(orders: Orders) -> None:
-    runner = runner_for(console_app(orders.database_url, orders.cluster, "127.0.0.1", orders.secret))
-    await runner.setup()
-    await web.SockSite(runner, socket.socket(fileno=orders.socket)).start()
-    await asyncio.Event().wait()
+    app = console_app(orders.database_url, orders.cluster, "127.0.0.1", orders.secret)
+    async with accepting(app, [socket.socket(fileno=orders.socket)]):
+        await asyncio.Event().wait()
 
 
 def _die_with_parent() -> None:

@@ -16,6 +16,7 @@ import structlog
 from aiohttp import web
 from yarl import URL
 
+from drainlog.web.connections import WRITE_SECONDS
 from drainlog.web.guard import Problem, refusal
 
 log = structlog.get_logger()
@@ -96,7 +97,8 @@ class Relay:
             reply.headers.update({name: answer.headers[name] for name in _REPLY_HEADERS if name in answer.headers})
             await reply.prepare(request)
             async for chunk in answer.content.iter_chunked(_CHUNK_BYTES):
-                await reply.write(chunk)
+                async with asyncio.timeout(WRITE_SECONDS):
+                    await reply.write(chunk)
 
     async def _running(self, database_url: str) -> _Child:
         async with self._starting:

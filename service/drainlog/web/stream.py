@@ -13,6 +13,7 @@ from drainlog.errors import Unreachable
 from drainlog.store.database import Connection
 from drainlog.store.log import first_position, read_head
 from drainlog.web.api import PREFIX
+from drainlog.web.connections import WRITE_SECONDS
 from drainlog.web.lanes import bounded_reading
 from drainlog.web.params import MAX_PAGE, BadParameter, StreamParams, parse
 
@@ -21,7 +22,6 @@ RESUME = "Last-Event-ID"
 MAX_CLIENTS = 8  # each holds a connection to Postgres
 POLL_SECONDS = 0.5
 KEEP_ALIVE_SECONDS = 15.0
-WRITE_SECONDS = 30.0  # a client that reads nothing for this long loses its place to another
 
 
 class Streams:
