@@ -19,6 +19,7 @@ from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 from drainlog.errors import BadInput
 from drainlog.kube.credentials import Credential, Plugin, Source, bearer, read_token_file, run_plugin
+from drainlog.kube.proxies import checked_proxy
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 MAX_KUBECONFIG_BYTES = 16 * 2**20
@@ -111,6 +112,8 @@ async def _from_files(files: dict[Path, _File], name: str | None, origin: str) -
         if unsupported in user:
             raise BadInput(f"{origin}: `{unsupported}` is not supported. Use a token, a certificate or an exec plugin.")
     _check_server(cluster.get("server"), origin)
+    if "proxy-url" in cluster:
+        checked_proxy(str(cluster["proxy-url"]), f"{origin}: proxy-url")
     fixed = {key: value for key, value in user.items() if key not in ("exec", "tokenFile", "token")}
     chosen = {
         "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],

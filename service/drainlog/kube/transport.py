@@ -11,7 +11,6 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 import aiohttp
 from kubernetes_asyncio.client import ApiClient
@@ -21,6 +20,7 @@ from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.kube.answers import Rejected, clean
 from drainlog.kube.credentials import Credential, Credentials
 from drainlog.kube.kubeconfig import Access
+from drainlog.kube.proxies import proxy_for, through
 from drainlog.kube.resources import Target
 from drainlog.model.units import Instant, to_instant
 
@@ -28,7 +28,6 @@ CONNECT_TIMEOUT_SECONDS = 10.0
 READ_TIMEOUT_SECONDS = 15.0
 WRITE_TIMEOUT_SECONDS = 35.0  # an admission webhook may take 30
 _VERBS = {"GET": "get", "POST": "create", "PATCH": "patch", "DELETE": "delete"}
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Withheld(DrainlogError):
@@ -54,6 +53,7 @@ class Transport:
         self.may_write: Callable[[], bool] = lambda: True
         self._read_only = read_only
         self._access = access
+        self._proxy = access.configuration.proxy or proxy_for(self.server)
         self._credentials = Credentials(access.source)
         self._clients: dict[str, ApiClient] = {}  # by client certificate, which a client loads only once
 
@@ -147,7 +147,9 @@ class Transport:
 
     def _new_client(self, key_pair: str) -> ApiClient:
         configuration = copy.copy(self._access.configuration)
-        configuration.trust_env = urlsplit(self.server).hostname not in _LOOPBACK  # kubectl proxies no loopback either
+        configuration.trust_env, configuration.proxy = False, self._proxy
+        # From 3.13 Python demands key identifiers, which the CAs of older clusters lack. kubectl does not.
+        configuration.disable_strict_ssl_verification = True
         configuration.connection_pool_maxsize = 0  # no limit: workers bound themselves, and watches would starve them
         try:
             if not key_pair:
@@ -163,6 +165,7 @@ class Transport:
 
     @contextmanager
     def _reaching(self, seconds: float) -> Iterator[None]:
+        server = f"the API server at {self.server}{through(self._proxy)}"
         try:
             yield
         except aiohttp.ClientConnectorCertificateError as error:
@@ -172,10 +175,10 @@ class Transport:
             ) from None
         except TimeoutError as error:
             waited = CONNECT_TIMEOUT_SECONDS if isinstance(error, aiohttp.ConnectionTimeoutError) else seconds
-            raise Unreachable(f"the API server at {self.server} was silent for {waited:g}s.") from None
+            raise Unreachable(f"{server} was silent for {waited:g}s.") from None
         except (aiohttp.ClientPayloadError, aiohttp.ServerDisconnectedError):
-            raise Unreachable(f"the connection to the API server at {self.server} broke.") from None
+            raise Unreachable(f"the connection to {server} broke.") from None
         except (aiohttp.ClientError, OSError) as error:
             # Other errors' texts may hold the URL of a proxy, password and all.
             cause = (error.strerror if isinstance(error, OSError) else None) or type(error).__name__
-            raise Unreachable(clean(f"no answer from the API server at {self.server}: {cause}.")) from None
+            raise Unreachable(clean(f"no answer from {server}: {cause}.")) from None

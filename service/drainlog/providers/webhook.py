@@ -2,6 +2,8 @@
 
 import os
 import re
+import ssl
+from functools import cache
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
@@ -11,6 +13,7 @@ from drainlog import __version__
 from drainlog.errors import BadInput, Unreachable
 from drainlog.kube.answers import MAX_RETRY_AFTER_SECONDS, clean
 from drainlog.kube.client import Api
+from drainlog.kube.proxies import proxy_for, through
 from drainlog.model import names
 from drainlog.model.decisions import Discard, Launch, Terminate
 from drainlog.model.facts import NodeFact
@@ -76,6 +79,14 @@ def allowed(url: str) -> bool:
     return any(f"{url}/".startswith(prefix.rstrip("/") + "/") for prefix in prefixes)
 
 
+@cache
+def tls_context() -> ssl.SSLContext:
+    """Trusts the system's CAs. Like kubectl, and unlike Python from 3.13, it accepts one with no key identifier."""
+    context = ssl.create_default_context()
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
 async def _post(api: Api, url: str, idempotency_key: str, request: dict[str, object]) -> Outcome:
     api.check_write(f"the request to {url}")
     if not allowed(url):
@@ -91,20 +102,31 @@ async def _post(api: Api, url: str, idempotency_key: str, request: dict[str, obj
         **({"Authorization": f"Bearer {token}"} if token else {}),
     }
     limits = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS, connect=CONNECT_TIMEOUT_SECONDS)
+    proxy = proxy_for(url)
+    provider = f"the provider at {url}{through(proxy)}"
     try:
         async with (
-            aiohttp.ClientSession(timeout=limits, auto_decompress=False, skip_auto_headers=["Accept-Encoding"]) as http,
+            aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(ssl=tls_context()),
+                proxy=proxy,
+                timeout=limits,
+                auto_decompress=False,
+                skip_auto_headers=["Accept-Encoding"],
+            ) as http,
             http.post(url, json={"version": PROTOCOL, **request}, headers=headers, allow_redirects=False) as response,
         ):
             body = b""
             while len(body) <= MAX_ANSWER_BYTES and (chunk := await response.content.read(MAX_ANSWER_BYTES)):
                 body += chunk
+    except aiohttp.ClientConnectorCertificateError as error:
+        cause = getattr(error.certificate_error, "verify_message", "it is not valid")
+        raise Unreachable(f"the certificate of {provider} is not trusted: {cause}. Check SSL_CERT_FILE.") from None
     except TimeoutError:
-        raise Unreachable(f"the provider at {url} did not answer in time.") from None
+        raise Unreachable(f"{provider} did not answer in time.") from None
     except (aiohttp.ClientError, OSError) as error:
         # The texts of other errors may hold the request's headers.
         cause = (error.strerror if isinstance(error, OSError) else None) or type(error).__name__
-        raise Unreachable(f"no answer from the provider at {url}: {cause}.") from None
+        raise Unreachable(f"no answer from {provider}: {cause}.") from None
     return _outcome(response, body, token, launching=request["action"] == "launch")
 
 
