@@ -24,6 +24,7 @@ HEALTHY = {
     'drainlog_commit_seconds_bucket{le="+Inf"}': "0+60x200",
     "drainlog_forced_deletions_total": "3x200",
     "drainlog_clock_skewed": "0x200",
+    "drainlog_other_leader": "0 1 0x200",
     'drainlog_drains_overdue{pod="a"}': "0 1 1 0x200",
     "drainlog_drains_without_deadline": "1x30 0x200",
     "drainlog_policies_broken": "0x200",
@@ -34,6 +35,7 @@ INCIDENTS = {
     "DrainlogAbsent": (6, {'drainlog_leader{pod="a"}': "1 stale", 'drainlog_leader{pod="b"}': "0 stale"}),
     "DrainlogNoLeader": (6, {'drainlog_leader{pod="a"}': "1 0x200"}),
     "DrainlogViewStale": (6, {'drainlog_watch_stale_seconds{kind="node"}': "0+60x200"}),
+    "DrainlogTwoDatabases": (6, {"drainlog_other_leader": "0 1x200"}),
     "DrainlogClockSkewed": (6, {"drainlog_clock_skewed": "0 1x200"}),
     "DrainlogDrainOverdue": (  # through a change of leader
         16,

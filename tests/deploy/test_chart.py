@@ -17,6 +17,7 @@ from drainlog.manifests.policy import load_policies
 from drainlog.model.policy import Mode
 from drainlog.providers import DRIVERS
 from drainlog.rules.actions import SPECS
+from drainlog.runtime import presence
 from drainlog.sandbox.binaries import Toolset, locate
 from tests.deploy.shipped import DASHBOARD, MANUAL, ROOT, RULES, one
 from tests.karpenter.objects import documented
@@ -103,6 +104,8 @@ def test_each_mode_has_the_rights_that_the_watches_actions_and_providers_declare
         verb, resource = permission.split()
         if verb in READS or lowest.capped(mode) is lowest:  # every mode has all the reads
             declared.add((groups[resource.partition("/")[0]], resource, verb))
+    if mode is not Mode.OBSERVE:
+        declared |= {(presence.LEASE.group, presence.LEASE.resource, verb) for verb in presence.VERBS}
 
     objects = render(mode=mode.lower(), rbac={"karpenter": True, "deleteNodes": True})
 

@@ -5,6 +5,7 @@ import json
 import yaml
 
 from deploy.render import MANIFESTS
+from drainlog.runtime import presence
 from tests.deploy.shipped import MANUAL, PANEL_QUERIES, RULES, metrics_in, one
 from tests.live.harness import NODES, PODS, running
 from tests.live.objects import pdb, policy, workload
@@ -117,6 +118,7 @@ async def test_the_charts_account_drains_the_node_that_both_replicas_are_on(clus
     samples = [line for line in (await replica.get("/metrics"))[1].splitlines() if not line.startswith("#")]
     await cluster.apply(web("2s"))
     drain = await drainlog.ended("a")
+    await cluster.wait_for(lambda: cluster.get(presence.LEASE.path))
     await replica.stop()
 
     assert (drain["phase"], drain["evicted"], drain["forced"]) == ("Done", 2, 1)
@@ -128,6 +130,7 @@ async def test_the_charts_account_drains_the_node_that_both_replicas_are_on(clus
         ("evict", "pods", "eviction"),
         ("delete", "pods", None),
         ("create", "events", None),
+        ("update", "leases", None),
         ("patch", "disruptionpolicies", "status"),
         ("patch", "nodes", None),
         ("patch", "nodes", "status"),

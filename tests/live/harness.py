@@ -128,8 +128,8 @@ class Drainlog:
         return report
 
     def sent(self, verb=None, resource=None, user="drainlog"):
-        """The writes that the API server's audit log has from drainlog. Events are left out unless asked for."""
-        entries = [e for e in self.cluster.audit(user) if e["resource"] != "events" or resource == "events"]
+        """The writes that the API server's audit log has from drainlog. Events and Leases only if asked for."""
+        entries = [e for e in self.cluster.audit(user) if resource or e["resource"] not in ("events", "leases")]
         return [e for e in entries if verb in (None, e["verb"]) and resource in (None, e["resource"])]
 
     async def close(self):

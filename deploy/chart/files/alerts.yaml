@@ -17,6 +17,11 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "drainlog cannot watch the kind {{ $labels.kind }}, and does nothing. See /readyz."}
+      - alert: DrainlogTwoDatabases
+        expr: max by (cluster, namespace) (drainlog_other_leader) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "A drainlog with another database acts on this cluster. The leader's output names it."}
       - alert: DrainlogClockSkewed
         expr: max by (cluster, namespace) (drainlog_clock_skewed) > 0
         for: 5m

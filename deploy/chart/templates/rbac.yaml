@@ -27,6 +27,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
   - {apiGroups: [drainlog.dev], resources: [disruptionpolicies/status], verbs: [patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [drainlog-leader], verbs: [get, create, update]}
   {{- if .Values.rbac.karpenter }}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [patch]}
   {{- end }}

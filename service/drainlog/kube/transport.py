@@ -27,7 +27,7 @@ from drainlog.model.units import Instant, to_instant
 CONNECT_TIMEOUT_SECONDS = 10.0
 READ_TIMEOUT_SECONDS = 15.0
 WRITE_TIMEOUT_SECONDS = 35.0  # an admission webhook may take 30
-_VERBS = {"GET": "get", "POST": "create", "PATCH": "patch", "DELETE": "delete"}
+_VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
 
 class Withheld(DrainlogError):
@@ -78,7 +78,7 @@ class Transport:
         return await self._exchange("GET", target, query or {}, None, seconds or READ_TIMEOUT_SECONDS)
 
     async def write(self, method: str, target: Target, body: Mapping[str, object]) -> Reply:
-        """Sends a POST, PATCH or DELETE. A PATCH is a merge patch."""
+        """Sends a POST, PUT, PATCH or DELETE. A PATCH is a merge patch."""
         return await self._exchange(method, target, {"fieldManager": "drainlog"}, body, WRITE_TIMEOUT_SECONDS)
 
     @asynccontextmanager

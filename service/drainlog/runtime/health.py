@@ -14,6 +14,7 @@ class Health:
     state: State | None = None  # only while leading
     lease_until: Duration = 0  # by the clock's elapsed time; renewed by each successful call to the database
     problem: str = "starting"
+    other_leader: str = ""  # one with another database, while it acts on this cluster too
     log_bytes: int | None = None
     failure: str = ""  # what ended the last term, until a batch has been committed since
 

@@ -52,6 +52,8 @@ class Metrics(Collector):
         if health.state is not None and leading:
             if health.log_bytes is not None:
                 yield GaugeMetricFamily("drainlog_log_bytes", "The size of this cluster's events.", health.log_bytes)
+            other = int(bool(health.other_leader))
+            yield GaugeMetricFamily("drainlog_other_leader", "1 while another database acts on the cluster.", other)
             yield from _view(health.state, health.clock.now())
             yield from _drains(health.state, health.clock.now())
 

@@ -7,9 +7,11 @@ from contextlib import suppress
 import structlog
 
 from drainlog.errors import BadInput, DrainlogError, Unreachable
+from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND
 from drainlog.runtime.housekeeping import keep_house
 from drainlog.runtime.leader import HEARTBEAT, Leader, Shared, leased
+from drainlog.runtime.presence import identity, watch_for_other_leaders
 from drainlog.runtime.relief import follow_contact
 from drainlog.state.cluster import State
 from drainlog.store.database import reading
@@ -107,7 +109,9 @@ async def _term(shared: Shared, writer: Writer, url: str) -> None:
     health.standing_by = False
     health.problem = f"loading the log, after: {health.failure}" if health.failure else "loading the log"
     writer.retention = shared.retention
-    chores = asyncio.create_task(keep_house(health, url, writer.cluster, shared.retention))
+    chores = [asyncio.create_task(keep_house(health, url, writer.cluster, shared.retention))]
+    if shared.mode is not Mode.OBSERVE:
+        chores.append(asyncio.create_task(watch_for_other_leaders(shared.api, health, identity(url, cluster))))
     try:
         state, checkpointed = await _load(shared, writer, url)
         log.info("leading", cluster=cluster, mode=shared.mode, epoch=writer.head.epoch, events=writer.head.position)
@@ -118,7 +122,8 @@ async def _term(shared: Shared, writer: Writer, url: str) -> None:
             raise
         raise known.exceptions[0] from None
     finally:
-        chores.cancel()
+        for chore in chores:
+            chore.cancel()
         health.state = None  # before the lock is freed
 
 

@@ -1,0 +1,104 @@
+"""Notices a leader of another database that acts on the same cluster.
+
+Every leader above Observe keeps writing its name into one Lease. Whoever finds that another has written since it
+last looked is not alone. A name that was merely left behind, as by a failover or a move, counts for nothing, and no
+clocks are compared. The Lease locks nothing.
+"""
+
+import asyncio
+import os
+import socket
+from datetime import UTC, datetime
+from time import monotonic
+from urllib.parse import urlsplit
+
+import msgspec
+import structlog
+
+from drainlog.errors import DrainlogError
+from drainlog.kube.answers import Metadata, Rejected, clean
+from drainlog.kube.client import Api
+from drainlog.kube.resources import Target
+from drainlog.runtime.health import Health
+from drainlog.store.database import redact
+
+log = structlog.get_logger()
+
+RENEW_SECONDS = 5.0
+FORGET_SECONDS = 30.0
+VERBS = ("get", "create", "update")
+
+_GROUP, _NAME = "coordination.k8s.io", "drainlog-leader"
+# Installs share no namespace of their own. `default` cannot be deleted, and some providers close kube-system.
+LEASE = Target(f"/apis/{_GROUP}/v1/namespaces/default/leases/{_NAME}", _GROUP, "leases")
+_RULE = f"{{apiGroups: [{_GROUP}], resources: [leases], resourceNames: [{_NAME}], verbs: [{', '.join(VERBS)}]}}"
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    holder_identity: str = ""
+
+
+class _Lease(msgspec.Struct):
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+
+
+def identity(database_url: str, cluster: str) -> str:
+    """Names this leader. The process is part of it, since two databases can have the same address in two places."""
+    url = urlsplit(redact(database_url))
+    database = url.netloc.rpartition("@")[2] + url.path
+    return f"database {database}, cluster {cluster}, process {os.getpid()} on {socket.gethostname()}"
+
+
+async def watch_for_other_leaders(api: Api, health: Health, holder: str) -> None:
+    """Keeps the Lease and `health.other_leader` up to date. No failure ends it, or holds up anything else."""
+    version: str | None = None  # of the Lease, at the last look
+    seen_at, warned = 0.0, False
+    try:
+        while True:
+            try:
+                lease = await _read(api)
+                changed = version not in (None, lease.metadata.resource_version)
+                version = lease.metadata.resource_version
+                if changed and lease.spec.holder_identity not in ("", holder):
+                    _raise_alarm(health, clean(lease.spec.holder_identity))
+                    seen_at = monotonic()
+                await _write(api, holder, version)
+            except Rejected as error:
+                if not warned and (error.status.code == 403 or error.status.denied_by_admission):
+                    warned = True
+                    cause = clean(error.status.message)
+                    log.warning("cannot notice another database on this cluster", needs=_RULE, cause=cause)
+            except (DrainlogError, msgspec.DecodeError):
+                pass  # the watches report an API server that is in trouble
+            if health.other_leader and monotonic() - seen_at > FORGET_SECONDS:
+                log.info("no other database is seen on this cluster any more", other=health.other_leader)
+                health.other_leader = ""
+            await asyncio.sleep(RENEW_SECONDS)
+    finally:
+        health.other_leader = ""
+
+
+def _raise_alarm(health: Health, other: str) -> None:
+    if not health.other_leader:
+        remedy = "Each undoes the other's work. Stop one, or run it with --mode observe."
+        log.error("a drainlog with another database acts on this cluster", other=other, remedy=remedy)
+    health.other_leader = other
+
+
+async def _read(api: Api) -> _Lease:
+    try:
+        return msgspec.json.decode((await api.get(LEASE)).body, type=_Lease)
+    except Rejected as error:
+        if not error.status.missing:
+            raise
+        return _Lease()
+
+
+async def _write(api: Api, holder: str, version: str) -> None:
+    # A PUT creates a Lease that is missing. Unlike a POST, RBAC can allow it for one name alone.
+    lease = {
+        "metadata": {"name": _NAME, "resourceVersion": version},
+        "spec": {"holderIdentity": holder, "renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"},
+    }
+    await api.write("PUT", LEASE, lease)
