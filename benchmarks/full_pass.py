@@ -30,7 +30,7 @@ def measure(nodes: int, pods: int, target: int, kind: str) -> None:
         snapshots.append(took)
         with timed(planning):
             made = make_plan(snapshot).made
-        state.index.build_snapshot()  # as `serve` does between turns, while the planner runs
+        state.index.snapshot()  # as `serve` does between turns, while the planner runs
         with timed() as took:
             batch = engine.step(state, [made], START)
         turns.append(took)

@@ -219,8 +219,11 @@ class Run:
         return {fact.name: fact for fact in self.cluster.of(PodFact).values()}
 
 
-def simulate(*parts, mode="Manage", duration=None, **spec):
-    """`parts` are manifests, steps, lists of those, and files (in examples/). Keywords are the Scenario's fields."""
+def simulate(*parts, mode="Manage", duration=None, faults=False, **spec):
+    """`parts` are manifests, steps, lists of those, and files (in examples/). Keywords are the Scenario's fields.
+
+    What a rule raises fails the test, unless `faults` are expected.
+    """
     documents, steps, notices = [], [], []
     for part in (item for given in parts for item in (given if isinstance(given, list) else [given])):
         if not isinstance(part, dict):
@@ -233,4 +236,6 @@ def simulate(*parts, mode="Manage", duration=None, **spec):
         scenario = {"apiVersion": "drainlog.dev/v1alpha1", "kind": "Scenario", "spec": {"steps": steps, **spec}}
         documents.append(Document("test", None, scenario))
     simulation = play(documents, Mode(mode.capitalize()), notices.append, duration and parse_duration(duration))
+    for _, error in () if faults else simulation.controller.faults:
+        raise error
     return Run(simulation, notices)

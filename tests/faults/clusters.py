@@ -2,6 +2,7 @@
 
 from drainlog.model import names
 from tests import scenario as s
+from tests.faults.judge import ODD
 
 TROUBLE_ENDS = s.minutes(40)  # steps and faults stop here, and everything must then come to rest
 LENGTH = "3h"
@@ -73,6 +74,8 @@ def _step(random, number, nodes, claimed):
         lambda: [s.apply(at, s.deployment("extra", random.randrange(5), cpu="500m", stop_after="3s"))],
         lambda: [s.apply(at, s.pod(f"late-{at}-{number}", name, app="late", owner=None, **_pod_options(random)))],
     ]
+    if number == 0:
+        choices.append(lambda: [s.apply(at, s.node(name, labels={ODD: "true"}))])
     if name in claimed:
         claim = s.node_claim(f"{name}-claim", name)
         choices.append(lambda: [revive, s.apply(at, claim), s.delete(at, "NodeClaim", f"{name}-claim")])

@@ -29,11 +29,13 @@ from drainlog.state import checkpoint
 from drainlog.state.cluster import MAX_CLOCK_SKEW, State
 from drainlog.state.fold import apply
 from drainlog.state.projection import drop_rows
+from drainlog.state.turn import Turn
 
 LONGEST_SILENCE = MINUTE  # before a dead watch is noticed
 POD_LIST = 25 * SECOND
 SKEW_CHECK = 15 * SECOND
 _IN_ETCD = [kind for kind in Kind if kind is not Kind.POLICY_FILE]
+UNNEEDED = (Kind.NODE_POOL, Kind.NAMESPACE, Kind.DAEMON_SET, Kind.PV)  # no deadline in these clusters depends on them
 _NO_ANSWER = Outcome(Result.ERROR, message="no answer in time")
 _TURNED_AWAY = (Outcome(Result.ERROR, 429, retry_after=2 * SECOND), Outcome(Result.REFUSED, 400, "admission"))
 
@@ -61,7 +63,9 @@ class FaultyController:
         self._calm_at = world.start + calm_at
         self._crash_at, self._boundaries = crash_at, count()
         self._rate = 0 if crash_at is not None else random.choice([0.005, 0.02, 0.05])
-        self.boundaries = 0
+        self.boundaries, self.faults = 0, []
+        self._steps = random.choice([None, 100, 400])  # for a turn
+        self._lost_for_good = random.choice(UNNEEDED) if self._rate and random.random() < 0.2 else None
         self.state, self.log, self.records, self._checkpoint = State(), [], [], None
         self._inbox, self._watches = [], {kind: Watch() for kind in Kind}
         self._life, self._up, self._wake = 0, False, None
@@ -69,6 +73,8 @@ class FaultyController:
         world.cluster.watchers.append(self._observe)
         self._later(0, self._start)
         if self._rate:
+            if self._lost_for_good:
+                world.clock.after(random.randrange(calm_at), lambda: self._break_watch(self._lost_for_good))
             for trouble in (self._break_watch, self._break_watch, self._crash, self._jump_clock):
                 for _ in range(random.randrange(3)):
                     world.clock.after(random.randrange(calm_at), trouble)
@@ -162,8 +168,8 @@ class FaultyController:
             self._inbox += list(watch.backlog)[watch.delivered :]
             watch.delivered = len(watch.backlog)
 
-    def _break_watch(self):
-        kind = self._random.choice([Kind.POD, Kind.POD, Kind.NODE, Kind.NODE, Kind.PDB, Kind.NODE_CLAIM])
+    def _break_watch(self, kind=None):
+        kind = kind or self._random.choice([Kind.POD, Kind.NODE] * 2 + [Kind.PDB, Kind.NODE_CLAIM, *UNNEEDED])
         self._break(kind, self._random.choice([0, LONGEST_SILENCE]), self._random.choice([SECOND, 3 * MINUTE]))
 
     def _break(self, kind, silence, outage):
@@ -201,6 +207,10 @@ class FaultyController:
 
     def _reconnect(self, kind):
         watch = self._watches[kind]
+        if kind is self._lost_for_good and self.state.stored.now > self._world.start:
+            self._judge.is_lost_for_good(kind)
+            self._inbox.append(WatchLost(kind, "lost for good"))
+            return
         watch.broken, watch.unconfirmed, watch.connection = False, False, watch.connection + 1
         if watch.resumable and kind is not Kind.POLICY_FILE and self._random.random() < 0.5:
             self._deliver(kind)
@@ -246,9 +256,11 @@ class FaultyController:
     def _turn(self):
         now = self._clock.now()
         inputs, self._inbox = [*self._inbox, *self._windows.changes(self.state, now)], []
-        batch = engine.step(self.state, inputs, now)
+        batch = engine.step(self.state, inputs, now, turn=Turn(self._steps, lambda: self._unlucky(5)))
         self._wake = batch.wake
+        self.faults += batch.faults
         if batch.entries:
+            self._judge.turn_took(batch.entries, self._steps)
             self._boundary()  # the commit fails
             self.commit(batch)
         self._commit_cursors()

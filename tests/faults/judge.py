@@ -1,4 +1,4 @@
-"""Holds drainlog to its eight promises. It uses none of the rules or the fold: only the true cluster and the log."""
+"""Holds drainlog to its promises. It uses none of the rules or the fold: only the true cluster and the log."""
 
 from collections import defaultdict
 from itertools import groupby
@@ -17,6 +17,12 @@ from drainlog.state.projection import take_rows
 
 LAG = 70 * SECOND  # the oldest news on which drainlog may act: a silent watch, and a request on its way
 REST = 45 * MINUTE  # longer than any drain with a deadline takes in these scenarios, once nothing goes wrong
+STEPS_PER_DECISION = 40
+ODD = "example.com/odd"  # the label of a node on which a rule raises
+
+
+class OddNode(Exception):
+    pass
 
 
 class Broken(AssertionError):
@@ -65,6 +71,7 @@ class Judge:
         self._overridden = set()
         self._tainted_at = {}
         self._seen_tainted = set()  # the nodes whose taint the log has shown during their latest drain
+        self._odd = ""  # what should stop no deadline
         for facts in world.cluster.facts.values():
             for fact in facts.values():
                 self._observe(None, fact)
@@ -75,6 +82,8 @@ class Judge:
         return self._world.clock.now
 
     def _observe(self, old, new):
+        if isinstance(new, NodeFact) and ODD in new.labels:
+            self._odd = f"beside the odd node {new.name}"
         if isinstance(new, PodFact) and new.node:
             self._bound.setdefault(new.uid, self._now)
         if isinstance(new, NodeFact | PolicyFact | NodeClaimFact):
@@ -115,8 +124,24 @@ class Judge:
             elif isinstance(event, NodeFact) and event.has_taint(names.DISRUPTED_TAINT):
                 self._seen_tainted.add(event.uid)
             elif isinstance(event, d.Decision):
-                require(not self._stale - {Kind.KUBE_EVENT}, 8, f"decided {event} on a stale view")
+                require(not self._stale & self._needed_for(event), 8, f"decided {event} on a stale view")
                 self._follow(event)
+
+    def _needed_for(self, decision):
+        """The kinds that must be current. Placing pods needs all that says where they fit."""
+        kinds = {Kind.NODE, Kind.POD, Kind.PDB, Kind.POLICY_FILE}
+        if isinstance(decision, d.DrainStarted | d.PhaseChanged) and decision.moves:
+            kinds |= {Kind.NAMESPACE, Kind.DAEMON_SET, Kind.PVC, Kind.PV}
+        return kinds
+
+    def is_lost_for_good(self, kind):
+        self._odd = f"with no watch on {kind}"
+
+    def turn_took(self, entries, steps):
+        """Each decision costs steps, so a turn may pass its limit only by what is decided about its last node."""
+        nodes = [entry.event.node_name() for entry in entries if isinstance(entry.event, d.Decision)]
+        before_last = [node for node in nodes if node != nodes[-1]]
+        require(steps is None or len(before_last) * STEPS_PER_DECISION <= steps, 9, f"one turn decided about {nodes}")
 
     def _follow(self, decision):
         if isinstance(decision, d.DrainStarted):
@@ -153,7 +178,9 @@ class Judge:
     def request(self, position, action, perform, echo=False):
         require(self._mode != "Observe", 1, f"{action} was sent under --mode observe")
         require(self._log.get(position) == action, 1, f"{action} was sent without a committed decision")
-        require(echo or (self._up and not self._stale - {Kind.KUBE_EVENT}), 8, f"{action} was sent on a stale view")
+        require(
+            echo or (self._up and not self._stale & self._needed_for(action)), 8, f"{action} was sent on a stale view"
+        )
         cluster = self._cluster
         pods, nodes, machines = dict(cluster.of(PodFact)), dict(cluster.of(NodeFact)), len(self._world.machines.booting)
         outcome = perform(action)
@@ -244,6 +271,8 @@ class Judge:
     # -- at the end --
 
     def conclude(self, controller):
+        unexplained = [error for _, error in controller.faults if not isinstance(error, OddNode)]
+        require(not unexplained, 9, f"a rule raised {unexplained[:1]}")
         self._check_rest()
         replay = Replay(State(), GENESIS)
         rebuilt, live, state = {}, {}, State()
@@ -266,7 +295,10 @@ class Judge:
         [settings] = self._settings(self._now)
         period = settings.termination_grace_period
         bounded = period is not None and None not in settings.termination_grace_period_by_reason.values()
+        on_time = 9 if self._odd else 4
         for node in self._cluster.of(NodeFact).values():
+            if ODD in node.labels:
+                continue
             drain = self._drains.get(node.uid)
             own = drain is not None and drain[1].actor == "drainlog"
             leftovers = {key for key, _ in _marks(node)[0]} - {names.PLANNED_TAINT}
@@ -276,9 +308,9 @@ class Judge:
             if drain and bounded and acting and drain[0] < self._now - REST:
                 settled = [p for p in self._cluster.pods_on(node.name) if self._bound[p.uid] < drain[0]]
                 running = [pod.name for pod in settled if _awaited(pod) and pod.deleted is None]
-                require(not running, 4, f"{running} still run on {node.name}, long after its deadline")
+                require(not running, on_time, f"{running} run on {node.name} long after its deadline {self._odd}")
                 rests = not own or drain[2] is d.Phase.DRAINED or node.deleted or self._cluster.claims_of(node)
-                require(rests, 4, f"{node.name} was never terminated")
+                require(rests, on_time, f"{node.name} was never terminated {self._odd}")
 
 
 def _write(table, rows):

@@ -4,14 +4,22 @@ import sys
 from random import Random
 from unittest.mock import patch
 
+from drainlog import rules
 from drainlog.audit.timeline import lines
 from drainlog.model.units import format_duration
 from tests.faults.clusters import TROUBLE_ENDS, scenario
 from tests.faults.controller import FaultyController
-from tests.faults.judge import Judge
+from tests.faults.judge import ODD, Judge, OddNode
 from tests.scenario import START, simulate
 
 
+def _choking(state, node, ctx, decide=rules.decide_node):
+    if ODD in node.fact.labels and node.removed_at is None:
+        raise OddNode(node.name)
+    return decide(state, node, ctx)
+
+
+@patch.object(rules, "decide_node", _choking)
 def run_seed(seed, crash_at=None, controller_class=FaultyController, made=None):
     """With `crash_at`, the only fault is a crash at that commit or action boundary."""
     random, made = Random(seed), [] if made is None else made
@@ -25,7 +33,7 @@ def run_seed(seed, crash_at=None, controller_class=FaultyController, made=None):
 
     try:
         with patch("drainlog.sim.simulation.Controller", controller):
-            simulate(*parts, **options)
+            simulate(*parts, faults=True, **options)
         made[0].conclude(made[1])
     except Exception as error:
         error.add_note(

@@ -8,15 +8,16 @@ from msgspec.structs import replace
 from drainlog.model.decisions import Mark, PodAction
 from drainlog.model.facts import Kind, PodFact
 from drainlog.model.inputs import WatchSynced
-from drainlog.rules import contradictions, pool
+from drainlog.rules import contradictions, pool, staleness
 from drainlog.rules.drain import marks
 from drainlog.rules.pods import filters, force, verdict
 from drainlog.rules.start import budgets
 from drainlog.sim import api
 from drainlog.state import drains
 from drainlog.state.cluster import State
+from drainlog.state.turn import Turn
 from tests.faults.controller import FaultyController
-from tests.faults.judge import Broken
+from tests.faults.judge import ODD, Broken
 from tests.faults.run import run_seed
 
 QUICK_SEEDS = range(60)
@@ -144,6 +145,26 @@ def acts_on_a_stale_view(patch):
     patch.setattr(State, "current", property(lambda state: Kind.POLICY_FILE not in state.stored.stale))
 
 
+def waits_for_every_watch(patch):
+    patch.setattr(State, "current", property(lambda state: state.stored.position and not state.stored.stale))
+
+
+def stops_at_an_odd_node(patch):
+    current = State.current.fget
+    halted = property(
+        lambda state: current(state) and not any(ODD in node.fact.labels for node in state.nodes.values())
+    )
+    patch.setattr(State, "current", halted)
+
+
+def never_ends_a_turn(patch):
+    patch.setattr(Turn, "over", False)
+
+
+def places_pods_on_a_stale_view(patch):
+    patch.setattr(staleness, "placement_waits", lambda state: None)
+
+
 def caught(controller_class=FaultyController):
     for seed in range(SEEDS_FOR_A_PLANTED_BUG):
         try:
@@ -171,6 +192,10 @@ def caught(controller_class=FaultyController):
         (decides_on_what_is_not_in_the_log, 7),
         (projects_what_is_not_in_the_log, 7),
         (acts_on_a_stale_view, 8),
+        (places_pods_on_a_stale_view, 8),
+        (waits_for_every_watch, 9),
+        (stops_at_an_odd_node, 9),
+        (never_ends_a_turn, 9),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, promise):

@@ -6,6 +6,7 @@ from drainlog.model import names
 from drainlog.model.decisions import Deferred
 from drainlog.model.rows import DeferralRow, NodeActivityRow
 from drainlog.rules import pool as start_rules
+from drainlog.rules.start import waiting
 from tests.rules.incidents import (
     REPAIR,
     SPARE,
@@ -237,7 +238,7 @@ def test_very_many_nodes_with_no_room_are_looked_at_in_turns_and_none_is_forgott
         return find_room(state, node, when, search)
 
     monkeypatch.setattr(start_rules, "find_room", counted)
-    monkeypatch.setattr(start_rules, "MAX_LOOKS_FOR_ROOM", 4)
+    monkeypatch.setattr(waiting, "MAX_LOOKS_FOR_ROOM", 4)
     full = [[node(f"n{n:02}"), pod(f"p{n}", f"n{n:02}", cpu="3" if n < 11 else "2")] for n in range(12)]
     drifting = policy(desiredNode={"matchLabels": {"image": "v2"}})
     run = simulate(drifting, *full, apply("10m", node("small", pool=None, cpu=2)), duration="24h")

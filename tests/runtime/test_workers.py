@@ -7,7 +7,7 @@ from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Removed, Result
 from drainlog.rules.actions import spec_of
 from drainlog.runtime import workers
-from drainlog.runtime.inbox import MAX_WAITING_INPUTS, Inbox
+from drainlog.runtime.inbox import MOST_PER_TURN, Inbox
 
 
 def action(kind, name, **more):
@@ -86,10 +86,22 @@ async def test_a_bug_in_one_action_is_its_outcome(bench):
 
 async def test_a_full_inbox_holds_the_watch_and_its_cursor_back():
     inbox, event = Inbox({}), Removed(Kind.POD, "p")
-    await inbox.deliver(Kind.POD, [event] * MAX_WAITING_INPUTS, "1")
+    await inbox.deliver(Kind.POD, [event] * MOST_PER_TURN, "1")
     held = asyncio.create_task(inbox.deliver(Kind.POD, [event], "2"))
     await asyncio.sleep(0)
 
-    assert inbox.take() == ([event] * MAX_WAITING_INPUTS, {Kind.POD: "1"})
+    assert inbox.take() == ([event] * MOST_PER_TURN, {Kind.POD: "1"})
     await held
     assert inbox.take() == ([event], {Kind.POD: "2"})
+
+
+async def test_a_flood_of_pods_comes_in_portions_and_holds_back_no_node():
+    inbox, pod, node = Inbox({}), Removed(Kind.POD, "p"), Removed(Kind.NODE, "n")
+    inbox.per_turn = 2
+    flood = asyncio.create_task(inbox.deliver(Kind.POD, [pod] * 3, "1"))
+    await asyncio.sleep(0)
+    await inbox.deliver(Kind.NODE, [node], "2")
+
+    assert inbox.take() == ([pod, pod, node], {Kind.NODE: "2"})
+    await flood
+    assert inbox.take() == ([pod], {Kind.NODE: "2", Kind.POD: "1"})

@@ -80,7 +80,7 @@ def test_room_promised_to_one_drain_is_not_promised_to_another():
     run = Run(policy(), old("a", 3000), old("b", 3000), node("spare"), pod("p", "a", 3000), pod("q", "b", 3000))
     assert run.targets("a") == ["spare"]
     assert run.deferred["b"] == Blocker("no-room", "resources", "default", "q", {"resources": 1, "detail": "cpu"})
-    assert run.state.snapshot.requested("spare") == {}
+    assert [pod.name for pod in run.state.snapshot.pods_on("spare")] == ["p"]  # and no trial has left `q` there
     run.see(node("more"))
     assert run.targets("b") == ["more"]
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from drainlog import engine
 from drainlog.model.base import Event
 from drainlog.model.decisions import Decision
+from drainlog.model.inputs import TurnCut
 from drainlog.model.log import Entry, Record, UnreadableEvent, link, unseal
 from drainlog.model.plans import PlanMade, PlanRequested
 from drainlog.model.units import Instant
@@ -17,6 +18,7 @@ from drainlog.planner.search import make_plan
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
 from drainlog.state.projection import drop_rows
+from drainlog.state.turn import Turn
 from drainlog.store.database import Connection
 from drainlog.store.log import first_position, position_at, read_head, reading_ahead
 from drainlog.store.states import nearest_state, read_batches
@@ -64,30 +66,45 @@ class Replay:
     def check_batch(self, records: list[Record]) -> list[Entry]:
         entries = [entry for record in records if (entry := self._open(record))]
         self._at, in_range = records[0].at, records[0].position > self._after
+        cut = entries[-1] if entries and isinstance(entries[-1].event, TurnCut) else None
         for entry in entries:
             if isinstance(entry.event, Decision):
                 self._recorded.append(entry)
                 continue
             if isinstance(entry.event, PlanMade):
                 self._check_plan(entry, entry.event)
-            apply(self.state, entry)
+            if entry is not cut:
+                apply(self.state, entry)
         checked = in_range and self.state.stored.rules <= RULES_VERSION
         if in_range:
             self.report.events += len(records)
             wanted = sum(self._wanted(entry.event) for entry in self._recorded)
             if checked:
                 self.report.decisions += wanted
-                engine.step(self.state, (), self._at, self._compare)
+                self._decide_again(cut is not None)
                 for entry in self._recorded:
                     self._mismatch("missing", entry, None)
             else:
                 self.report.unchecked += wanted
         while self._recorded:
             apply(self.state, self._recorded.popleft())
+        if cut:
+            apply(self.state, cut)
         if checked and any(isinstance(entry.event, PlanRequested) for entry in entries):
             self._plan_input = plan_input(self.state)
         drop_rows(self.state)
         return entries if in_range else []
+
+    def _decide_again(self, cut: bool) -> None:
+        """Runs the rules. A turn that was cut is followed only as far as it got."""
+        turn = Turn()
+
+        def compare(decision: Decision) -> None:
+            self._compare(decision)
+            turn.stopped = cut and not self._recorded
+
+        if self._recorded or not cut:
+            engine.step(self.state, (), self._at, compare, turn)
 
     def check_end(self, position: int, head_hash: bytes | None) -> None:
         if self._position < position:

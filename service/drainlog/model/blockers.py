@@ -110,6 +110,16 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str, str], En
         "mend the cause of the failure; drainlog retries by itself",
         systemic=True,
     ),
+    "stale-watch": Entry(
+        "the watch on {name} objects has been lost, and this depends on them",
+        "look for `watch lost` in drainlog's output, and mend the cause",
+        systemic=True,
+    ),
+    "internal-error": Entry(
+        "a rule failed on this node with {name}, so it is set aside and tried again every minute",
+        "report the traceback in drainlog's output as a bug; meanwhile drain the node with `kubectl drain {node}`",
+        systemic=True,
+    ),
     "unseen-pod": Entry("{message}"),
     "unseen-pdb": Entry(
         "a PDB that drainlog has not seen refused the eviction: {message}",

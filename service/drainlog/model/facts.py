@@ -29,8 +29,10 @@ class Kind(StrEnum):
     KUBE_EVENT = "notice"
 
 
-# Without one of these no drain is safe. Without any other, only what depends on it stops.
-ESSENTIAL = frozenset({Kind.NODE, Kind.POD, Kind.PDB, Kind.ATTACHMENT, Kind.PVC, Kind.POLICY_FILE})
+# While the view of one of these is stale, nothing is decided. Any other stops only what depends on it.
+VITAL = frozenset({Kind.NODE, Kind.POD, Kind.PDB, Kind.POLICY_FILE})
+# If one of these may not be read, the view of it is stale. Any other is then taken to be absent.
+ESSENTIAL = VITAL | {Kind.ATTACHMENT, Kind.PVC}
 
 
 class Fact(Event, frozen=True):

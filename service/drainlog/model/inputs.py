@@ -97,6 +97,12 @@ class WindowChanged(Event, frozen=True):
     open: bool
 
 
+class TurnCut(Event, frozen=True):
+    """Ends a batch that left work for the next. Its decisions are the first of those that were due."""
+
+    TYPE = "turn.cut"
+
+
 class Result(StrEnum):
     OK = "ok"
     REFUSED = "refused"  # a PDB, an admission webhook or a provider said no

@@ -11,3 +11,7 @@ ARRIVAL_BY_ORDER = 2  # within one millisecond, the log's order says whether a p
 ZONE_LABELS = 2  # a new machine is expected to have the labels that follow from its zone
 FOLLOWERS = 2  # pods that find no room are tried again, each within reach of those that have affinity to it
 CANCEL_WHILE_TERMINATING = 2  # a drain can be called off until the provider has accepted its termination
+DEADLINES_FIRST = 2  # nodes are reconciled in the order of their deadlines, and only then by name
+PARTIAL_VIEW = 2  # a stale watch stops only what depends on its kind
+KEPT_RESERVATIONS = 2  # recorded moves are kept in the snapshot, and not checked and packed again for every start
+PACED_DEFERRALS = 2  # a deferral is recorded as soon as it is known, and one that keeps changing is left to stand

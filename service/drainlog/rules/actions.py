@@ -9,6 +9,7 @@ from drainlog.model.facts import PodFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import format_instant
 from drainlog.rules.pods.filters import protections
+from drainlog.rules.staleness import drain_waits
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain
@@ -43,7 +44,11 @@ def still_wanted(state: State, action: d.Action) -> bool:
         return False
     if node.fact.held or (drain := node.drain) is None or drain.id != action.drain:
         return False
-    return (drain.own or drain.guarded) and spec.precondition(state, drain, action)
+    try:
+        running = (drain.own or drain.guarded) and not drain_waits(state, node, drain)
+        return running and spec.precondition(state, drain, action)
+    except Exception:  # the rules will fail on this node too, and report it
+        return False
 
 
 def _may_evict(state: State, drain: Drain, action: d.Evict) -> bool:

@@ -5,6 +5,11 @@ from drainlog.rules.subjects import on_node
 from drainlog.state.records import Drain, Node
 
 
+def add_blocker(node: Node, drain: Drain, blocker: Blocker) -> list[Decision]:
+    """Records one more, and leaves the others as they are."""
+    return [decision for decision in record_blockers(node, drain, [blocker]) if isinstance(decision, BlockerRaised)]
+
+
 def record_blockers(node: Node, drain: Drain, blockers: list[Blocker]) -> list[Decision]:
     current = {blocker.key: blocker for blocker in blockers}
     cleared: list[Decision] = [

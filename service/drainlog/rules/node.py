@@ -1,11 +1,16 @@
 """All that is decided about one node by itself."""
 
 from drainlog.model.decisions import Decision, Deferred
+from drainlog.rules.blockers import add_blocker
 from drainlog.rules.consolidation.status import consolidation_status
 from drainlog.rules.drain.marks import correct_marks, report_progress
 from drainlog.rules.drain.phases import advance
 from drainlog.rules.drain.replacements import discard_replacements
+from drainlog.rules.external.attribution import UNKNOWN_REASON
 from drainlog.rules.external.tracking import notice_drain, track_drain
+from drainlog.rules.reasons.spec import Cause
+from drainlog.rules.retry import fault
+from drainlog.rules.staleness import drain_waits, start_waits
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.subjects import on_node
 from drainlog.rules.table import SPECS, case_of, causes
@@ -17,23 +22,39 @@ from drainlog.state.records import Node
 
 def decide_node(state: State, node: Node, ctx: Context) -> tuple[list[Decision], Assessment]:
     if drain := node.drain:
+        if blocker := drain_waits(state, node, drain):
+            return [] if state.syncing else add_blocker(node, drain, blocker), Assessment()
         decisions = (advance if drain.own else track_drain)(state, node, drain, ctx)
         return decisions or _tidy(state, node, ctx), Assessment()
+    if state.stored.stale and state.syncing:
+        return [], Assessment()
     if noticed := notice_drain(state, node, ctx):
         return noticed, Assessment()
     if node.removed_at is not None:
         return _no_longer_due(node) or discard_replacements(state, node, ctx), Assessment()
 
-    dues = tuple(
-        Due(cause.reason, cause.order, node_blocker(state, node, case_of(cause.reason, node.policy.settings), ctx))
-        for cause in causes(state, node, ctx)
-    )
+    dues = tuple(_due(state, node, cause, ctx) for cause in causes(state, node, ctx))
     found = Assessment(dues, consolidation_status(state, node, dues, ctx) if state.policies.consolidating else None)
     if any(SPECS[due.reason].by_hand and due.blocker is None for due in dues):
         return [], found  # it starts in this batch, and takes over any marks rather than opening the node for a moment
     decisions = [] if dues else _no_longer_due(node)
     planned = found.status is not None and found.status.stays
     return decisions or correct_marks(state, node, ctx, planned) or _tidy(state, node, ctx), found
+
+
+def set_aside(node: Node, error: Exception, ctx: Context) -> list[Decision]:
+    """Records that the rules cannot deal with the node."""
+    blocker = fault(error, ctx)
+    if node.drain:
+        return add_blocker(node, node.drain, blocker)
+    if node.removed_at is not None or (node.deferral and node.deferral.kind == blocker.kind):
+        return []
+    return [Deferred(**on_node(node), rule=blocker.kind, reason=UNKNOWN_REASON, blocker=blocker)]
+
+
+def _due(state: State, node: Node, cause: Cause, ctx: Context) -> Due:
+    case = case_of(cause.reason, node.policy.settings)
+    return Due(cause.reason, cause.order, start_waits(state, node, case) or node_blocker(state, node, case, ctx))
 
 
 def _tidy(state: State, node: Node, ctx: Context) -> list[Decision]:

@@ -4,25 +4,22 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Decision, Deferred, DrainStarted, ReportPolicy
+from drainlog.model.decisions import Blocker, Decision, DrainStarted, Phase, ReportPolicy
 from drainlog.model.facts import PolicyFact
-from drainlog.model.policy import Mode, Reason
-from drainlog.model.units import SECOND, Duration
+from drainlog.model.policy import Mode
+from drainlog.model.versions import PACED_DEFERRALS
 from drainlog.rules.consolidation.checks import room_for_step
 from drainlog.rules.external.guard import take_on
 from drainlog.rules.placement.capacity import Room, RoomSearch, find_room
-from drainlog.rules.retry import may_send
-from drainlog.rules.start import budgets
+from drainlog.rules.retry import fault, may_send
+from drainlog.rules.start import budgets, waiting
 from drainlog.rules.start.breakers import breaker_change
 from drainlog.rules.subjects import on_node
-from drainlog.rules.table import CASES, ENFORCED, Case, case_of
+from drainlog.rules.table import CASES, ENFORCED, SPECS, Case, case_of
 from drainlog.state.cluster import State
 from drainlog.state.pools import Pool
-from drainlog.state.queue import Context, Topic
+from drainlog.state.queue import Context
 from drainlog.state.records import Node
-
-MAX_LOOKS_FOR_ROOM = 100
-LOOK_TURN: Duration = 5 * SECOND
 
 
 def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
@@ -35,56 +32,52 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
         return
     if not budgets.windows_known(state, pool):
         return
+    yield from _start_or_defer(state, pool, ctx)
 
-    settings = pool.policy.settings
-    queue = sorted(
-        (CASES.index(case_of(due.reason, settings)), due.order, name, due)
-        for name, dues in state.assessments.due.get(pool.policy.uid, {}).items()
-        for due in dues
-    )
-    resting = _resting(state, [name for _, _, name, due in queue if due.reason is Reason.DRIFTED], ctx)
-    waiting: dict[str, tuple[Reason, Blocker]] = {}
+
+def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
+    ranks = {reason: CASES.index(case_of(reason, pool.policy.settings)) for reason in SPECS}
+    dues = state.assessments.due.get(pool.policy.uid, {})
+    queue = sorted((ranks[due.reason], due.order, name, due) for name in dues for due in dues[name])
+    prepared = {rank for rank in ranks.values() if CASES[rank].first_phase is Phase.PREPARING}
+    resting = waiting.resting(state, [name for rank, _, name, _ in queue if rank in prepared], ctx)
+    paced = state.follows(PACED_DEFERRALS)
+    blocked: dict[str, tuple[int, Blocker]] = {}  # by the first of each node's reasons
     shut: dict[tuple[int, bool], Blocker] = {}  # starting one drain never opens the way for another
+
+    def defer(name: str) -> list[Decision]:
+        node, (rank, blocker) = state.nodes[name], blocked.pop(name)
+        undecided = name in resting and rank not in prepared  # its deferral for want of room stands
+        return [] if node.drain or undecided else waiting.defer(state, node, CASES[rank].reason, blocker, ctx)
+
     with closing(RoomSearch(state)) as search:
         for rank, _, name, due in queue:
+            state.index.turn.spend(1)
             node, case = state.nodes[name], CASES[rank]
-            if node.drain or (case.reason is Reason.DRIFTED and due.blocker is None and name in resting):
+            if node.drain or (name in resting and rank in prepared and due.blocker is None):
                 continue
             alike = rank, budgets.has_place(pool, node)
-            verdict: Blocker | Room | None = due.blocker or shut.get(alike)
-            if verdict is None and (verdict := budgets.pool_blocker(state, pool, node, case, ctx, proposing=True)):
-                shut[alike] = verdict
-            if verdict is None and case.spec.planned:
-                verdict = room_for_step(state, node, ctx, search)
-            elif verdict is None:
-                verdict = find_room(state, node, ctx, search) if case.must_fit else Room()
-            if isinstance(verdict, Blocker):
-                waiting.setdefault(name, (due.reason, verdict))
+            blocker = due.blocker or shut.get(alike)
+            if blocker is None and (blocker := budgets.pool_blocker(state, pool, node, case, ctx, proposing=True)):
+                shut[alike] = blocker
+            if isinstance(found := blocker or _room(state, node, case, search, ctx), Room):
+                yield _start(state, pool, node, case, found, ctx)
+                search.note_start(node, found)
             else:
-                search.close()
-                yield _start(state, pool, node, case, verdict, ctx)
-
-    for name, (reason, blocker) in waiting.items():
-        node = state.nodes[name]
-        undecided = name in resting and reason is not Reason.DRIFTED  # its deferral for drift stands
-        if node.drain is None and not undecided and node.deferral_key != f"{reason} {blocker.key}":
-            yield Deferred(**on_node(node), rule=blocker.kind, reason=reason, blocker=blocker)
+                blocked.setdefault(name, (rank, found))
+                if paced and due is dues[name][-1]:
+                    yield from defer(name)
+    for name in list(blocked):
+        yield from defer(name)
 
 
-def _resting(state: State, drifted: list[str], ctx: Context) -> set[str]:
-    """Picks the nodes to skip this time, if very many have pods with nowhere to go.
-
-    Looking for room for them all at every pod event would hold up the loop, and with it deadlines.
-    """
-    stuck = [name for name in drifted if (row := state.nodes[name].deferral) and row.kind == "no-room"]
-    turns = -(-len(stuck) // MAX_LOOKS_FOR_ROOM)
-    if turns <= 1:
-        return set()
-    ctx.depend_on(Topic.ROOM)
-    turn = ctx.now // LOOK_TURN
-    if turn <= state.stored.room_changed_at // LOOK_TURN + turns:
-        ctx.reached((turn + 1) * LOOK_TURN)
-    return set(stuck).difference(stuck[turn % turns :: turns])
+def _room(state: State, node: Node, case: Case, search: RoomSearch, ctx: Context) -> Room | Blocker:
+    try:
+        if case.spec.planned:
+            return room_for_step(state, node, ctx, search)
+        return find_room(state, node, ctx, search) if case.must_fit else Room()
+    except Exception as error:  # one odd node must not stop the others of its pool
+        return fault(error, ctx)
 
 
 def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, ctx: Context) -> DrainStarted:

@@ -10,6 +10,7 @@ from drainlog.state.records import Attempt
 FIRST_BACK_OFF: Duration = SECOND
 LONGEST_BACK_OFF: Duration = 5 * MINUTE
 URGENT_BACK_OFF: Duration = 10 * SECOND  # the longest, for what a deadline depends on
+FAULT_BACK_OFF: Duration = MINUTE
 SETTLE: Duration = 10 * SECOND  # how long a watch may take to show a write that succeeded
 
 
@@ -32,6 +33,13 @@ def may_send(
         return undoable and ctx.reached(attempt.answered_at + doubled(SETTLE, attempt.tries - 1, LONGEST_BACK_OFF))
     wait = max(doubled(FIRST_BACK_OFF, attempt.tries - 1, longest), min(attempt.outcome.retry_after, longest))
     return ctx.reached(attempt.answered_at + wait)
+
+
+def fault(error: Exception, ctx: Context) -> Blocker:
+    """Reports what a rule raised, and has it run again later. Its message is not logged: replay may give another."""
+    ctx.faults.append(error)
+    ctx.reached(ctx.now + FAULT_BACK_OFF)
+    return Blocker("internal-error", type(error).__name__)
 
 
 def failure(attempt: Attempt | None, what: str, namespace: str = "", pod: str = "") -> list[Blocker]:

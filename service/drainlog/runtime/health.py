@@ -28,7 +28,7 @@ class Health:
             return self.problem
         if not self.leased:
             return "the database does not answer"
-        if self.state is not None and not self.state.current:
+        if self.state is not None and (self.state.syncing or not self.state.current):
             stale = self.state.stored.stale.items()
             causes = "; ".join(f"{kind}: {'syncing' if gap.cause == 'start' else gap.cause}" for kind, gap in stale)
             return f"the view of the cluster is stale ({causes or 'syncing'})"

@@ -24,11 +24,12 @@ from drainlog.rules.actions import still_wanted
 from drainlog.runtime.announcer import Announcer
 from drainlog.runtime.confirmation import Confirmation
 from drainlog.runtime.health import Health
-from drainlog.runtime.inbox import Inbox
+from drainlog.runtime.inbox import FEW_PER_TURN, MOST_PER_TURN, Inbox
 from drainlog.runtime.metrics import Metrics
 from drainlog.runtime.planning import Planner
 from drainlog.runtime.policy_files import PolicyFiles
 from drainlog.runtime.relief import until_relieved
+from drainlog.runtime.turns import NEAR, take_turn
 from drainlog.runtime.windows import WindowWatch
 from drainlog.runtime.workers import Workers
 from drainlog.state import checkpoint
@@ -44,6 +45,7 @@ SKEW_CHECK_SECONDS = 15.0
 HANDOVER_SECONDS = 2.0  # for answers to actions in flight, at shutdown
 SNAPSHOT_FACTS_PER_TURN = 200
 SNAPSHOT_PAUSE: Duration = 10  # leaves the workers most of the time, and still ends before the planner does
+PLANNER_YIELDS: Duration = 50  # before a forced delete
 CHECKPOINT_CALM: Duration = 10 * SECOND  # it holds up the loop, so it waits for a time with no timer this near
 
 
@@ -99,8 +101,9 @@ class Leader:
 
         async with asyncio.TaskGroup() as tasks:
             jobs = (self._workers.run(), self._announcer.run(), self._check_surroundings(skew_known), wake_on_stop())
+            running = [tasks.create_task(self._keep_lease())]
             watches = (watch(kind) for kind in Kind if kind is not Kind.POLICY_FILE)
-            running = [
+            running += [
                 tasks.create_task(job) for job in (*jobs, *watches, shared.policy_files.follow(self._inbox.post))
             ]
             running.append(relieved := tasks.create_task(until_relieved(shared.api, self._writer, self._state)))
@@ -123,9 +126,13 @@ class Leader:
     async def _turn(self) -> None:
         health, state = self._shared.health, self._state
         inputs, cursors = self._inbox.take()
-        now, was_current = self._clock.now(), state.current
-        batch = engine.step(state, [*inputs, *self._windows.changes(state, now)], now)
+        now, was_ready = self._clock.now(), state.current and not state.syncing
+        batch = await take_turn(state, [*inputs, *self._windows.changes(state, now)], now, self._clock)
         self._wake = batch.wake
+        # Fewer inputs leave the rules time to catch up, and fold quickly when a deadline is at hand.
+        self._inbox.per_turn = FEW_PER_TURN if batch.cut or self._deadline_within(2 * NEAR) else MOST_PER_TURN
+        for name, error in batch.faults:
+            self._report_fault(name, error)
         if any(isinstance(entry.event, Delete) for entry in batch.entries):
             self._planner.give_way()
         if batch.entries:
@@ -142,8 +149,8 @@ class Leader:
             elif isinstance(event, Decision) and not isinstance(event, PlanRequested):
                 log.info(event.TYPE, subject=event.subject(), rule=event.rule, evidence=event.evidence)
         self._warn_of_problems(batch.rows)
-        if state.current != was_current:
-            log.info("ready" if state.current else "doing nothing", detail=health.not_ready() or self._shared.mode)
+        if (ready := state.current and not state.syncing) != was_ready:
+            log.info("ready" if ready else "doing nothing", detail=health.not_ready() or self._shared.mode)
         if batch.wants_plan:
             self._planner.submit(plan_input(state))
         if windows := self._windows.changes(state, now):
@@ -160,7 +167,29 @@ class Leader:
         waits = [beat, *(at - now for at in (self._wake, self._windows.next_change) if at is not None)]
         if building:
             waits.append(SNAPSHOT_PAUSE)
-        await self._inbox.wait(max(1, min(waits)) / SECOND)
+        if (deadline := state.queue.next_deadline(now + PLANNER_YIELDS)) is not None:
+            waits.append(deadline - PLANNER_YIELDS - now)
+        if self._deadline_within(PLANNER_YIELDS):
+            self._planner.give_way()
+        await self._inbox.wait(max(0, min(waits)) / SECOND)
+
+    def _deadline_within(self, time: Duration) -> bool:
+        now = self._clock.now()
+        return (deadline := self._state.queue.next_deadline(now)) is not None and deadline <= now + time
+
+    async def _keep_lease(self) -> None:
+        """Renews the lease when no turn has for a while, so that a slow one does not cost the leadership."""
+        health = self._shared.health
+        while True:
+            await asyncio.sleep(HEARTBEAT / SECOND)
+            if health.lease_until - LEASE + STALL <= self._clock.elapsed():
+                await leased(health, self._writer.heartbeat(None, self._shared.mode))
+
+    def _report_fault(self, name: str, error: Exception) -> None:
+        self._shared.metrics.rule_errors.inc()
+        if (problem := f"{name} {type(error).__name__}") not in self._problems:
+            self._problems.add(problem)
+            log.error("a rule failed; the rest go on", subject=name, exc_info=error)
 
     def _warn_of_problems(self, rows: list[Row | Deletion]) -> None:
         for row in rows:
@@ -183,7 +212,8 @@ class Leader:
         if not self._state.current or (events < enough and (events == 0 or now < at + age)):
             return False
         calm = not self._state.pending and (self._wake is None or self._wake > now + CHECKPOINT_CALM)
-        return calm or events >= 3 * enough or now >= at + 2 * age
+        overdue = max(events // enough, (now - at) // age + 1)
+        return calm or overdue >= (6 if self._deadline_within(CHECKPOINT_CALM // 4) else 3)
 
     async def _checkpoint(self) -> None:
         stored, health = self._state.stored, self._shared.health

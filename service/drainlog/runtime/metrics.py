@@ -30,6 +30,9 @@ class Metrics(Collector):
         self._actions = Counter("drainlog_actions", "Actions, by outcome.", ("type", "outcome"), registry=registry)
         self._evictions = Counter("drainlog_evictions", "Evictions, by outcome.", ("outcome",), registry=registry)
         self._forced = Counter("drainlog_forced_deletions", "Pods deleted for a deadline.", registry=registry)
+        self.rule_errors = Counter(
+            "drainlog_rule_errors", "Times that a rule failed on a node or a policy.", registry=registry
+        )
         for result in Result:
             self._evictions.labels(result)
         ProcessCollector(registry=registry)

@@ -61,6 +61,11 @@ class Packer:
         """Takes what has been placed so far as final, and forgets earlier failures."""
         self._failures, self._touched = {}, set()
 
+    def drop(self, name: str) -> None:
+        """Takes a node off the destinations, and settles."""
+        self._destinations.pop(name, None)
+        self.settle()
+
     def begin(self, avoid: str) -> None:
         """Starts on the pods of the node `avoid`. First roll back what has been placed since `settle`."""
         self._touched, self._avoided = set(), avoid
@@ -146,6 +151,7 @@ class Packer:
                 others.append(node)
             else:
                 return node
+        self.snapshot.spend(len(self._destinations))
         if len(self._failures) < MAX_REMEMBERED_FAILURES:
             self._failures[filters.local_key] = _Failure(refused, Counter(refused.values()), others)
         return None

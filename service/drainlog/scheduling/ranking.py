@@ -63,6 +63,7 @@ class Ranking:
         self._open: dict[str, tuple[NodeFact, _NodeClass, _Ranked]] = {}
         self._before: dict[str, NodeFact | None] | None = None  # in a trial: whether each changed node was open
         for node in sorted(nodes, key=lambda node: node.name):
+            snapshot.spend(1)
             self.open(node)
 
     def class_of(self, node: NodeFact) -> Hashable:

@@ -1,6 +1,6 @@
 """Which pods are on which nodes, kept in a form that makes it cheap to ask where another would fit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from msgspec.structs import replace
@@ -32,6 +32,7 @@ KINDS = frozenset(
     {Kind.NODE, Kind.POD, Kind.NAMESPACE, Kind.PVC, Kind.PV, Kind.DAEMON_SET, Kind.ATTACHMENT, Kind.CSI_NODE}
 )
 MAX_SHAPES = 256
+_STEPS_PER_POD = 10
 
 # The DaemonSet controller gives these to every pod that it makes.
 DAEMON_TOLERATIONS = (
@@ -55,8 +56,9 @@ class Trial:
 class ClusterSnapshot:
     """Nodes and their pods. Only the order of `nodes` depends on the order of facts, so sort before choosing."""
 
-    def __init__(self) -> None:
+    def __init__(self, spend: Callable[[int], None] = lambda steps: None) -> None:
         self.rules = RULES_VERSION  # an older one while a log of that version is replayed
+        self.spend = spend  # is told of work between changes, and may pause or raise there
         self.nodes: dict[str, NodeFact] = {}  # by name
         self._pods: dict[str, PodFact] = {}  # by UID: those that have a node and are not terminal
         self._pending: dict[str, PodFact] = {}  # by UID: those that are nominated for a node
@@ -112,6 +114,10 @@ class ClusterSnapshot:
                 outer += journal
             self._journal = outer
 
+    @property
+    def in_trial(self) -> bool:
+        return self._journal is not None
+
     def requested(self, node_name: str) -> Resources:
         """What the node's pods request, with their number under `pods`. Do not change the result."""
         return self._loads.get(node_name, NO_LOAD).requested
@@ -163,6 +169,7 @@ class ClusterSnapshot:
         `lenient` is for playing the scheduler: it ignores what cannot be checked, and a ReadWriteOncePod claim is
         taken until its terminating user has gone.
         """
+        self.spend(_STEPS_PER_POD)
         self._domains.trim()
         return Filter(pod, self._shape(pod.needs), self._view, lenient)
 

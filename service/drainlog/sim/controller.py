@@ -23,6 +23,7 @@ class Controller:
         self.mode = mode
         self.state = State()  # while it is down: as it was when it stopped
         self.log: list[Batch] = []
+        self.faults: list[tuple[str, Exception]] = []
         self._inbox: list[Input] = []
         self._windows = WindowWatch()
         self._wake: Instant | None = None
@@ -50,6 +51,7 @@ class Controller:
         inputs, self._inbox = [*self._inbox, *self._windows.changes(self.state, now)], []
         batch = engine.step(self.state, inputs, now)
         self._wake = batch.wake
+        self.faults += batch.faults
         if batch.entries or batch.rows:
             self.log.append(batch)
         for position, action in batch.actions:

@@ -64,6 +64,8 @@ def _restore(checkpoint: Checkpoint) -> State:
             state.index.put(fact)
     for pod in state.of(PodFact).values():
         shortfalls.count(state, pod)
+        if pod.uid in state.stored.attempts:
+            state.index.evicting.put(pod)
     for node in checkpoint.nodes:
         if node.removed_at is None:
             state.nodes[node.name] = node

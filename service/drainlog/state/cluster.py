@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from drainlog.model.decisions import Action
+from drainlog.model.decisions import Action, Move, Phase
 from drainlog.model.facts import (
+    VITAL,
     Fact,
     Kind,
     PodFact,
@@ -12,7 +13,7 @@ from drainlog.model.facts import (
 from drainlog.model.policy import Provider, ProviderType
 from drainlog.model.rows import Deletion, Row
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant
-from drainlog.model.versions import ARRIVAL_BY_ORDER
+from drainlog.model.versions import ARRIVAL_BY_ORDER, DEADLINES_FIRST, KEPT_RESERVATIONS, PARTIAL_VIEW
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.assessments import Assessments
 from drainlog.state.indexes import Indexes
@@ -51,6 +52,7 @@ class State:
         self.policies = Policies((), self.stored.max_mode)
         self.pools = {uid: Pool(policy) for uid, policy in self.policies.by_uid.items()}
         self.index = Indexes(self.facts)
+        self._reserved_at = 0
 
         self.queue = WorkQueue()
         self.assessments = Assessments(self.queue)
@@ -61,14 +63,34 @@ class State:
 
     @property
     def snapshot(self) -> ClusterSnapshot:
+        """Where pods are, or will be once their recorded moves are done. Change it only in a trial."""
         snapshot = self.index.snapshot()
         snapshot.rules = self.stored.rules
+        if self._reserved_at != self.stored.position and not snapshot.in_trial and self.follows(KEPT_RESERVATIONS):
+            drains = {
+                node.name: (self.index.node_pods(node.name), *self._moves(drain))
+                for node in self.index.draining.values()
+                if (drain := node.drain) and node.removed_at is None
+            }
+            self.index.reservations.update(snapshot, drains, self.of(PodFact))
+            self._reserved_at = self.stored.position
         return snapshot
+
+    def _moves(self, drain: Drain) -> tuple[tuple[Move, ...], dict[str, str]]:
+        machines = {r.key: self.destination(r.key) for r in drain.replacements}
+        return () if drain.phase is Phase.DRAINED else drain.moves, machines
 
     @property
     def current(self) -> bool:
-        """Whether the view may be acted on. Autoscalers' Events only explain, so no deadline waits for them."""
+        """Whether the view may be acted on at all. For what waits for the other kinds, see `rules/staleness.py`."""
+        if self.follows(PARTIAL_VIEW):
+            return VITAL.isdisjoint(self.stored.stale)
         return self.stored.position > 0 and all(kind is Kind.KUBE_EVENT for kind in self.stored.stale)
+
+    @property
+    def syncing(self) -> bool:
+        """Whether a watch has yet to report since the start. Autoscalers' Events only explain, and are not awaited."""
+        return any(gap.cause == "start" and kind is not Kind.KUBE_EVENT for kind, gap in self.stored.stale.items())
 
     @property
     def skewed(self) -> bool:
@@ -149,9 +171,14 @@ class State:
             self.touch_node(node)
 
     def touch_node(self, node: Node) -> None:
-        self.queue.add(node.key)
+        self._queue_node(node)
         if node.drain:
             self.outbox.drains[node.uid] = node
+
+    def _queue_node(self, node: Node) -> None:
+        self.queue.add_by_deadline(
+            node.key, node.drain.deadline if node.drain and self.follows(DEADLINES_FIRST) else None
+        )
 
     def room_changed(self) -> None:
         self.stored.room_version += 1
@@ -162,6 +189,6 @@ class State:
         self.assessments = Assessments(self.queue)
         self.queue.add(PLANNER)
         for node in (*self.nodes.values(), *self.departed.values()):
-            self.queue.add(node.key)
+            self._queue_node(node)
         for pool in self.pools.values():
             self.queue.add(pool.key)

@@ -19,6 +19,7 @@ from drainlog.state.queue import Topic
 from drainlog.state.records import Attempt, Drain, LaunchState, Node
 
 BEFORE_DRAINING = (d.Phase.PROPOSED, d.Phase.PREPARING)
+_QUICK_SUCCESSION: Duration = 10 * MINUTE
 _UNBROKEN_WITHIN: Duration = MINUTE  # after a longer pause between tries drainlog was away, and is simply late
 
 
@@ -155,6 +156,8 @@ def _phase_entered(state: State, node: Node, at: Instant) -> None:
 
 
 def _deferred(state: State, node: Node, position: int, at: Instant, decision: d.Deferred) -> None:
+    quick = node.deferral is not None and decision.blocker is not None and at < node.deferral.since + _QUICK_SUCCESSION
+    node.deferral_changes = node.deferral_changes + 1 if quick else 0
     _end_deferral(state, node, at)
     if blocker := decision.blocker:
         about = (blocker.namespace or None, blocker.pod or None, blocker.kind, blocker.name or None)
@@ -200,6 +203,8 @@ def _attempted(state: State, position: int, at: Instant, action: d.Action) -> No
         attempt.overrode = action.overrode
         attempt.grace_seconds = action.grace_seconds if isinstance(action, d.Delete) else None
         _note_late_arrival(state, action)
+        if isinstance(action, d.Evict) and (pod := state.of(PodFact).get(action.pod_uid)):
+            state.index.evicting.put(pod)
     elif isinstance(action, d.Launch) and action.drain is not None:
         launch = LaunchState(action.provider, action.node, action.node_uid, action.drain, at)
         state.stored.launches.setdefault(action.replacement.key, launch)

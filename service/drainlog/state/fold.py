@@ -12,6 +12,7 @@ from drainlog.model.inputs import (
     ConditionChanged,
     ControllerStarted,
     Removed,
+    TurnCut,
     WatchEvent,
     WatchLost,
     WatchSynced,
@@ -47,7 +48,7 @@ def apply(state: State, entry: Entry) -> None:
         plans.made(state, at, event, plans.NODES_PER_SECOND)
     elif isinstance(event, Answered):
         drains.answered(state, at, event)
-    else:
+    elif not isinstance(event, TurnCut):
         _surroundings_changed(state, position, at, event)
         state.review_everything()
         stored.room_changed_at = at  # for all that is known

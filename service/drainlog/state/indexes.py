@@ -7,12 +7,16 @@ from drainlog.model.facts import AttachmentFact, Fact, Kind, KubeEventFact, Node
 from drainlog.scheduling.snapshot import KINDS as SNAPSHOT_KINDS
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.node_pods import NodePods
-from drainlog.state.pdbs import PdbIndex
-from drainlog.state.queue import Topic
+from drainlog.state.pdbs import PdbIndex, PodIndex
+from drainlog.state.queue import Subscription, Topic
 from drainlog.state.records import Displaced, Node
+from drainlog.state.reservations import Reservations
+from drainlog.state.turn import Interrupted, Turn
 
 K = TypeVar("K", bound=Hashable)
 F = TypeVar("F", bound=Fact)
+
+_FACTS_AT_A_TIME = 200
 
 
 class Grouped(dict[K, dict[str, F]]):
@@ -70,11 +74,15 @@ class Indexes:
         self.draining: dict[str, Node] = {}  # nodes with an open drain, by UID
         self.replicas: dict[str, tuple[int, int]] = {}  # by workload: how many are active, and how many of those Ready
         self.awaiting: dict[str, list[str]] = {}  # displaced pods with no replacement yet, by owner
+        self.evicting = PodIndex()  # pods that have not changed since an eviction was decided
         self.replacing: dict[str, Displaced] = {}  # by the UID of a replacement that is not Ready yet
         # These are built on first use. A cluster that is only observed, or only expires nodes, needs no snapshot.
         self._node_pods: dict[str, NodePods] = {}
+        self._rematch: set[Subscription] = set()
         self._snapshot: ClusterSnapshot | None = None
         self._to_snapshot: list[Fact] = []
+        self.reservations = Reservations()
+        self.turn = Turn()  # to which work on the snapshot is charged
 
     def put(self, fact: Any, old: Any = None) -> None:
         """Stores a fact, in place of its `old` version."""
@@ -103,6 +111,11 @@ class Indexes:
             index.remove(fact)
 
     def node_pods(self, node: str) -> NodePods:
+        if self._rematch:  # once, however many PDBs have come
+            self._node_pods = {
+                name: pods for name, pods in self._node_pods.items() if self._rematch.isdisjoint(pods.topics)
+            }
+            self._rematch = set()
         if (found := self._node_pods.get(node)) is None:
             found = NodePods(self.pods_on.get(node, {}).values(), self.pdbs)
             if node in self.pods_on:
@@ -110,8 +123,7 @@ class Indexes:
         return found
 
     def pdb_selectors_changed(self, namespace: str) -> None:
-        topic = (Topic.PDBS, namespace)
-        self._node_pods = {name: known for name, known in self._node_pods.items() if topic not in known.topics}
+        self._rematch.add((Topic.PDBS, namespace))
 
     def unscheduled_replacements(self) -> list[PodFact]:
         """The pods that replace displaced ones, and have no node yet."""
@@ -120,15 +132,17 @@ class Indexes:
 
     def snapshot(self) -> ClusterSnapshot:
         """Where pods are, for asking where others fit. Change it only in a trial, and fold no fact until that ends."""
-        if self._snapshot is None or self._to_snapshot:
-            self.build_snapshot()
+        while self.build_snapshot(_FACTS_AT_A_TIME):
+            self.turn.count(_FACTS_AT_A_TIME)
+            if self.turn.over:
+                raise Interrupted
         assert self._snapshot is not None
         return self._snapshot
 
-    def build_snapshot(self, facts: int | None = None) -> bool:
+    def build_snapshot(self, facts: int) -> bool:
         """Adds that many more facts to the snapshot ahead of its first use, and says whether any are left."""
         if self._snapshot is None:
-            self._snapshot = ClusterSnapshot()
+            self._snapshot = ClusterSnapshot(lambda steps: self.turn.spend(steps))
             kinds = sorted(SNAPSHOT_KINDS, reverse=True)
             self._to_snapshot = [fact for kind in kinds for fact in self._facts[kind].values()]
         for _ in self._to_snapshot[:facts]:

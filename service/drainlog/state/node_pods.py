@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 class NodePods:
     def __init__(self, pods: Iterable[PodFact], index: PdbIndex) -> None:
+        pods = list(pods)
+        self.movers = [pod for pod in pods if pod.reschedulable]
         self.active = sorted((pod for pod in pods if pod.active), key=lambda pod: (pod.namespace, pod.name, pod.uid))
         self.pdbs = {  # UIDs by pod UID, for the pods that a drain would evict
             pod.uid: [pdb.uid for pdb in found]

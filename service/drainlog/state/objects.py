@@ -1,11 +1,12 @@
 """Folds what the watches saw."""
 
+from functools import cache
 from operator import attrgetter
 
 from msgspec.structs import replace
 
 from drainlog.model import names
-from drainlog.model.decisions import Evict, Mark, Phase, SetMarks
+from drainlog.model.decisions import Mark, Phase, SetMarks
 from drainlog.model.facts import (
     AttachmentFact,
     Condition,
@@ -20,7 +21,6 @@ from drainlog.model.facts import (
 )
 from drainlog.model.inputs import ConditionChanged, Removed
 from drainlog.model.marks import marks_on
-from drainlog.model.scheduling import selects
 from drainlog.model.units import Instant
 from drainlog.state import displaced, membership, peers, plans, pods, shortfalls
 from drainlog.state.cluster import State
@@ -165,11 +165,8 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
 
 def _pdb_changed(state: State, versions: list[PdbFact]) -> None:
     pdb = versions[0]
-    known = state.of(PodFact)
-    for uid, attempts in state.stored.attempts.items():
-        attempt = attempts.get(Evict.TYPE)
-        if attempt and not attempt.retry_now and (pod := known.get(uid)) and pod.namespace == pdb.namespace:
-            attempt.retry_now = any(selects(version.selector, pod.labels) for version in versions)
+    for uid in {uid for version in versions for uid in state.index.evicting.selected_by(version)}:
+        pods.retry_eviction(state, uid)
     state.queue.notify(Topic.PDB, pdb.uid)
     if len(versions) == 1 or pdb.selector != versions[1].selector:
         state.index.pdb_selectors_changed(pdb.namespace)
@@ -191,6 +188,8 @@ def policies_changed(state: State, at: Instant) -> None:
         elif (old.generation, old.settings, old.template) != (new.generation, new.settings, new.template):
             breakers.drift_began = None  # which lets the rules reset the circuit breaker for drift
     stored.windows = [(window, is_open) for window, is_open in stored.windows if window in state.policies.windows]
+    same_rows = cache(lambda uid: state.policies.by_uid[uid].shown == before[uid].shown)
     for name, node in state.nodes.items():
-        if node.policy != governed[name]:
+        old, new = governed[name], node.policy
+        if not (same_rows(new.uid) if new.uid and new.uid == old.uid else new == old):
             state.outbox.nodes[name], state.outbox.machines[node.uid] = None, node

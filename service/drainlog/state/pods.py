@@ -41,9 +41,16 @@ def pod_touched(state: State, pod: PodFact, at: Instant) -> None:
     """Updates what depends on any change of a pod, even of a condition alone."""
     if pod.uid in state.index.replacing:
         displaced.pod_progressed(state, pod, at)
-    if pod.uid in state.stored.attempts and (attempt := state.attempt(pod.uid, Evict.TYPE)):
-        attempt.retry_now = True
+    if pod.uid in state.stored.attempts:
+        retry_eviction(state, pod.uid)
     state.touch(pod.node)
+
+
+def retry_eviction(state: State, uid: str) -> None:
+    """Notes that the pod or its PDB has changed, so that a refusal may be out of date."""
+    state.index.evicting.discard(uid)
+    if attempt := state.attempt(uid, Evict.TYPE):
+        attempt.retry_now = True
 
 
 def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
@@ -55,6 +62,7 @@ def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
     stored.bound_at.pop(pod.uid, None)
     stored.terminating_at.pop(pod.uid, None)
     stored.attempts.pop(pod.uid, None)
+    state.index.evicting.discard(pod.uid)
     if pod.node not in state.nodes and pod.node not in state.index.pods_on:
         stored.last_pod_event.pop(pod.node, None)
     elif (node := state.nodes.get(pod.node)) and node.drain and pod.uid in node.drain.returning:

@@ -37,6 +37,13 @@ class Policy(Value, frozen=True):
         return wanted and self.mode is Mode.MANAGE
 
     @property
+    def shown(self) -> tuple[object, ...]:
+        """All of it that shows in the rows of its nodes. Any other edit need not write thousands of those again."""
+        s = self.settings
+        waits = s.expire_after, s.consolidate_after, s.consolidation_grace_period
+        return self.name, self.mode, self.mode_source, self.problem, waits, s.offerings
+
+    @property
     def title(self) -> str:
         return f"{self.kind}/{self.name}"
 

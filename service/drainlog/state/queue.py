@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from drainlog.model.units import Instant
 
+_LAST = 2**63
 _SPARE_TIMERS = 1024  # outdated heap entries that are tolerated, besides one for each live timer
 
 
@@ -46,12 +47,14 @@ PLANNER: ReconcileKey = (Level.PLANNER, "", "")
 class Context:
     """The time of one reconcile. It notes what the answer depends on, so that nothing is polled."""
 
-    __slots__ = ("now", "topics", "wake")
+    __slots__ = ("deadline", "faults", "now", "topics", "wake")
 
     def __init__(self, now: Instant) -> None:
         self.now = now
         self.wake: Instant | None = None
+        self.deadline: Instant | None = None  # the next time at which a pod is to be forced
         self.topics: set[Subscription] = set()
+        self.faults: list[Exception] = []  # what rules raised, for the nodes that were set aside
 
     def reached(self, instant: Instant) -> bool:
         """Says whether that time has come. If not, the rule runs again when it has."""
@@ -61,6 +64,12 @@ class Context:
             self.wake = instant
         return False
 
+    def deadline_reached(self, instant: Instant) -> bool:
+        """Works like `reached`, for a time that other work must not run past."""
+        if self.now < instant and (self.deadline is None or instant < self.deadline):
+            self.deadline = instant
+        return self.reached(instant)
+
     def depend_on(self, topic: Topic, about: str = "") -> None:
         """Makes the rule run again at the next such change."""
         self.topics.add((topic, about))
@@ -68,35 +77,50 @@ class Context:
 
 class WorkQueue:
     def __init__(self) -> None:
-        self._queue: list[ReconcileKey] = []
-        self._queued: set[ReconcileKey] = set()
+        self._queue: list[tuple[Instant, ReconcileKey]] = []
+        self._queued: dict[ReconcileKey, Instant] = {}  # with the rank of its live entry in the heap
+        self._ranks: dict[ReconcileKey, Instant] = {}
+        self._deadlines: dict[ReconcileKey, Instant] = {}
         self._wakes: dict[ReconcileKey, Instant] = {}
         self._timers: list[tuple[Instant, ReconcileKey]] = []
         self._subscribers: dict[Subscription, set[ReconcileKey]] = {}
         self._subscriptions: dict[ReconcileKey, set[Subscription]] = {}  # the same, the other way round
 
     def add(self, key: ReconcileKey) -> None:
-        if key not in self._queued:
-            self._queued.add(key)
-            heappush(self._queue, key)
+        if self._queued.get(key) != (rank := self._ranks.get(key, _LAST)):
+            self._queued[key] = rank
+            heappush(self._queue, (rank, key))
+
+    def add_by_deadline(self, key: ReconcileKey, deadline: Instant | None) -> None:
+        """Queues the key, which from now on goes before those with a later deadline or none."""
+        if deadline is None:
+            self._ranks.pop(key, None)
+        else:
+            self._ranks[key] = deadline
+        self.add(key)
 
     def notify(self, topic: Topic, about: str = "") -> None:
         for key in self._subscribers.pop((topic, about), ()):
             self._subscriptions[key].remove((topic, about))
             self.add(key)
 
-    def pop(self) -> ReconcileKey | None:
-        """Takes the least key, so that the order of decisions does not depend on what else was queued."""
-        if not self._queue:
-            return None
-        key = heappop(self._queue)
-        self._queued.remove(key)
-        return key
+    def first(self) -> ReconcileKey | None:
+        """Gives the least key, so that the order of decisions does not depend on what else was queued."""
+        while self._queue and self._queued.get(self._queue[0][1]) != self._queue[0][0]:
+            heappop(self._queue)
+        return self._queue[0][1] if self._queue else None
+
+    def take(self, key: ReconcileKey) -> None:
+        del self._queued[key]
 
     def remember(self, key: ReconcileKey, ctx: Context) -> None:
         """Notes what the last reconcile depended on, in place of what earlier ones did."""
         if ctx.topics or key in self._subscriptions:
             self._subscribe(key, ctx.topics)
+        if ctx.deadline is None:
+            self._deadlines.pop(key, None)
+        else:
+            self._deadlines[key] = ctx.deadline
         if ctx.wake is None:
             self._wakes.pop(key, None)
         elif self._wakes.get(key) != ctx.wake:
@@ -121,6 +145,10 @@ class WorkQueue:
         while self._timers and self._wakes.get(self._timers[0][1]) != self._timers[0][0]:
             heappop(self._timers)
         return self._timers[0][0] if self._timers else None
+
+    def next_deadline(self, after: Instant) -> Instant | None:
+        """When a pod is next to be forced."""
+        return min((at for at in self._deadlines.values() if at > after), default=None)
 
     def add_due(self, now: Instant) -> None:
         while (wake := self.next_wake()) is not None and wake <= now:

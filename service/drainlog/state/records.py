@@ -111,6 +111,7 @@ class Node(Remembered):
     last_drain: Drain | None = None
     deferral: DeferralRow | None = None
     deferral_key: str = ""
+    deferral_changes: int = 0  # in quick succession
     backoff_count: int = field(default=0, name="setbacks")
     left_alone_until: Instant = 0
     dismissed: str | None = None

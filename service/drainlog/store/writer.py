@@ -123,11 +123,10 @@ class Writer:
             await self._conn.execute("COMMIT")
             self.head = head
 
-    async def heartbeat(self, cursors: Mapping[Kind, str], mode: Mode) -> None:
-        """Renews the lease in one round trip, and replaces the cursors."""
-        cursors = dict(cursors)
+    async def heartbeat(self, cursors: Mapping[Kind, str] | None, mode: Mode) -> None:
+        """Renews the lease in one round trip, and replaces the cursors if any are given."""
         async with self._call():
-            head = self.head._replace(cursors=cursors, mode=mode)
+            head = self.head._replace(cursors=dict(self.head.cursors if cursors is None else cursors), mode=mode)
             await self._advance(head)
             self.head = head
 

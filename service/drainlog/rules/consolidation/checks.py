@@ -94,8 +94,7 @@ def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move,
         moves = _reschedule(state, [node], [*_destinations(state, step, ctx), *machines])
     if isinstance(moves, Blocker):
         return moves
-    keys = {state.destination(r.key): r.key for r in drain.replacements}
-    return tuple(Move(move.uid, move.pod, keys.get(move.to, move.to)) for move in moves)
+    return reservations.by_key(state, drain, moves)
 
 
 def _not_cheaper(state: State, node: Node, drain: Drain, step: PlannedStep) -> Blocker | None:

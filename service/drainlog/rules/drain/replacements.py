@@ -60,7 +60,7 @@ def launch(visit: Visit) -> list[Decision] | None:
 def discard_replacements(state: State, node: Node, ctx: Context) -> list[Decision]:
     """Gives up the machines that an ended drain asked for and never got. One that is in use is left alone."""
     decisions: list[Decision] = []
-    if not state.stored.launches or state.stored.max_mode is Mode.OBSERVE:
+    if node.last_drain is None or not state.stored.launches or state.stored.max_mode is Mode.OBSERVE:
         return decisions
     for key, launch in sorted(state.stored.launches.items()):
         if launch.source_uid != node.uid or (node.drain and node.drain.id == launch.drain):

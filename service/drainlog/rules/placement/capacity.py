@@ -8,12 +8,16 @@ from typing import NamedTuple
 from drainlog.model.decisions import Blocker, Move, Replacement
 from drainlog.model.facts import PodFact
 from drainlog.model.units import Price
+from drainlog.model.versions import KEPT_RESERVATIONS
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.offerings import offerings_for
+from drainlog.scheduling.offerings import add_machine
 from drainlog.scheduling.packing import Packer, Packing, largest_first
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
+
+_STARTS_PER_SEARCH = 50  # then destinations are ranked again, since first-fit slows as the first of them fill up
 
 
 class Room(NamedTuple):
@@ -23,12 +27,12 @@ class Room(NamedTuple):
 
 
 class RoomSearch:
-    """Shares the work of reserving among the nodes that are asked about. Close it before anything is folded."""
+    """Shares the work of reserving among the nodes that are asked about. Close it before a fact is folded."""
 
     def __init__(self, state: State) -> None:
         self._state = state
         self._trial = ExitStack()
-        self.failed_checks = 0
+        self.failed_checks = self._starts = 0
         self.spent = False  # no more steps of the plan are checked in this look at the pool
         self.close()
 
@@ -40,6 +44,28 @@ class RoomSearch:
         self._promised: dict[str, Blocker] | None = None
         self._flying: int | None = None
         self._used: dict[str, Counter[str]] = {}
+
+    def note_start(self, node: Node, room: Room) -> None:
+        """Adds a drain that has just started to what is reserved, which is far less work than beginning anew."""
+        self._starts += 1
+        if self._starts % _STARTS_PER_SEARCH == 0 or not self._state.follows(KEPT_RESERVATIONS):
+            return self.close()
+        for to in (*(move.to for move in room.moves), *(r.key for r in room.replacements)):
+            if self._promised is not None:
+                self._promised.setdefault(to, Blocker("destination", node.name))
+        if room.replacements:
+            self._flying, self._used = None, {}
+        if packer := self._packer:
+            pods = {pod.uid: pod for pod in reservations.movers(self._state, node)}
+            unseated = self._guests.pop(node.name, [])
+            packer.drop(node.name)
+            reservations.vacate(packer.snapshot, node.fact, [*pods.values(), *unseated])
+            for replacement in room.replacements:
+                add_machine(packer.snapshot, replacement.offering, replacement.key)
+            for move in room.moves:
+                packer.snapshot.move(pods.pop(move.uid), move.to)
+            reservations.seat(packer, [*pods.values(), *unseated], self._guests)
+            packer.settle()
 
     def promised(self, node: Node) -> Blocker | None:
         if self._promised is None:
@@ -111,9 +137,11 @@ def _find(state: State, node: Node, search: RoomSearch) -> Room | Blocker:
 def check_room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move, ...] | Blocker:
     """Finds nodes again for a drain in Proposed or Preparing, with no more machines than it has asked for."""
     _depend_on_room(ctx)
+    pods = reservations.movers(state, node)
+    if pods and (moves := _as_recorded(state, node, drain, pods)):
+        return moves
     if blocker := reservations.promised(state).get(node.name):
         return blocker
-    pods = reservations.movers(state, node)
     if not pods:
         return ()
     with state.snapshot.trial():
@@ -127,8 +155,26 @@ def check_room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Mo
             packing = packer.pack(pods, machines, all_or_none=True)
         if packing.left:
             return packer.why_not(packing.left[0], machines)
-    keys = {state.destination(r.key): r.key for r in drain.replacements}
-    return tuple(Move(move.uid, move.pod, keys.get(move.to, move.to)) for move in moves_of(pods, packing))
+    return reservations.by_key(state, drain, moves_of(pods, packing))
+
+
+def _as_recorded(state: State, node: Node, drain: Drain, pods: list[PodFact]) -> tuple[Move, ...]:
+    """Confirms the recorded moves without a look at any other node, if no other pod is looking for room."""
+    snapshot, reserved = state.snapshot, state.index.reservations
+    if not state.follows(KEPT_RESERVATIONS) or not reserved.all_placed or state.index.unscheduled_replacements():
+        return ()
+    hints = reservations.hints_of(state, drain)
+    homes = [
+        home.fact
+        for name in set(hints.values())
+        if (home := state.nodes.get(name)) and reservations.is_destination(home)
+    ]
+    with snapshot.trial():
+        reservations.vacate(snapshot, node.fact, pods)
+        packing = Packer(snapshot, homes).pack(pods, hints=hints, only_machines=True)
+    if packing.left or node.name in reserved.expected:
+        return ()
+    return reservations.by_key(state, drain, moves_of(pods, packing))
 
 
 def moves_of(pods: list[PodFact], packing: Packing) -> tuple[Move, ...]:

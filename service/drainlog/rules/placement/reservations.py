@@ -1,15 +1,19 @@
 """The room that is left once every open drain has had what it needs."""
 
+from collections.abc import Iterable, Sequence
+
 from msgspec.structs import replace
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Phase
+from drainlog.model.decisions import Blocker, Move, Phase
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.scheduling import Taint
+from drainlog.model.versions import KEPT_RESERVATIONS
 from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.reasons.manual import requested
 from drainlog.scheduling.offerings import add_machine
 from drainlog.scheduling.packing import Packer, largest_first
+from drainlog.scheduling.shapes import PLANNED
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.cluster import State
 from drainlog.state.records import Drain, Node
@@ -29,6 +33,7 @@ def destinations(state: State) -> list[NodeFact]:
     snapshot = state.snapshot
 
     def rank(node: Node) -> tuple[bool, int, str]:
+        snapshot.spend(1)
         used, room = snapshot.requested(node.name), node.fact.allocatable
         fullness = sum(1000 * used.get(name, 0) // max(room.get(name, 0), 1) for name in ("cpu", "memory"))
         return drift(node) is not None or node.name in state.stored.plan.step_of, fullness, node.name
@@ -73,29 +78,63 @@ def hints_of(state: State, drain: Drain) -> dict[str, str]:
     return {move.uid: state.destination(move.to) for move in drain.moves}
 
 
+def by_key(state: State, drain: Drain, moves: Iterable[Move]) -> tuple[Move, ...]:
+    """Names each destination that is one of the drain's replacements by its key, as recorded moves do."""
+    keys = {state.destination(r.key): r.key for r in drain.replacements}
+    return tuple(Move(move.uid, move.pod, keys.get(move.to, move.to)) for move in moves)
+
+
 def reserve(state: State, but: Node | None = None) -> tuple[Packer, dict[str, list[PodFact]]]:
     """Places the pods of open drains, inside a trial. It also says, by node, which had no recorded move there."""
-    snapshot, packer = state.snapshot, Packer(state.snapshot, destinations(state))
+    snapshot, kept = state.snapshot, state.follows(KEPT_RESERVATIONS)
+    for pod in movers(state, but) if but and kept else ():
+        snapshot.add(pod)
+    packer = Packer(snapshot, destinations(state))
     drains = [(n, drain) for n, drain in open_drains(state) if n is not but and n.removed_at is None]
     waiting: dict[int | None, list[PodFact]] = {}  # by drain
-    for uid, displaced in state.index.replacing.items():
-        if (pod := state.index.pods_on.get("", {}).get(uid)) and pod.active:
-            waiting.setdefault(displaced.row.disruption_id, []).append(pod)
+    for pod in state.index.unscheduled_replacements():
+        waiting.setdefault(state.index.replacing[pod.uid].row.disruption_id, []).append(pod)
 
     # Every recorded move comes before any pod that has to look for a place.
     homeless: list[tuple[list[PodFact], list[NodeFact]]] = []
     for node, drain in drains:
-        pods = movers(state, node)
+        snapshot.spend(5)
+        pods = state.index.reservations.unplaced(node.name) if kept else movers(state, node)
         vacate(snapshot, node.fact, pods)
-        machines, hints = expect_replacements(state, drain), hints_of(state, drain)
-        placed = packer.pack([pod for pod in pods if pod.uid in hints], machines, hints, only_machines=True).placed
-        homeless.append(([pod for pod in pods if pod.uid not in placed] + waiting.pop(drain.id, []), machines))
-    homeless.append(([pod for pods in waiting.values() for pod in pods], []))
+        machines = expect_replacements(state, drain)
+        if not kept:
+            hints = hints_of(state, drain)
+            placed = packer.pack([pod for pod in pods if pod.uid in hints], machines, hints, only_machines=True).placed
+            pods = [pod for pod in pods if pod.uid not in placed]
+        homeless.append((pods + waiting.pop(drain.id, []), machines))
+    homeless.append(([pod for pods in waiting.values() for pod in pods] + _crowded_out(state, but), []))
 
     guests: dict[str, list[PodFact]] = {}
     for pods, machines in homeless:
-        by_uid = {pod.uid: pod for pod in pods}
-        for uid, name in packer.pack(largest_first(pods), machines).placed.items():
-            guests.setdefault(name, []).append(by_uid[uid])
+        seat(packer, pods, guests, machines)
     packer.settle()
     return packer, guests
+
+
+def seat(
+    packer: Packer, pods: list[PodFact], guests: dict[str, list[PodFact]], machines: Sequence[NodeFact] = ()
+) -> None:
+    """Places pods that have no recorded move, and notes on which node each is expected."""
+    by_uid = {pod.uid: pod for pod in pods}
+    for uid, name in packer.pack(largest_first(pods), machines).placed.items() if pods else ():
+        guests.setdefault(name, []).append(by_uid[uid])
+
+
+def _crowded_out(state: State, but: Node | None) -> list[PodFact]:
+    """Takes pods off the nodes to which their recorded moves can no longer take them."""
+    snapshot, found = state.snapshot, []
+    for name, expected in state.index.reservations.expected.items():
+        fact, used = snapshot.nodes.get(name), snapshot.requested(name)
+        takes_pods = fact and (fact.uid.startswith(PLANNED) or is_destination(state.nodes[name]))
+        if not (
+            fact and takes_pods and all(used.get(r, 0) <= fact.allocatable.get(r, 0) for r in ("cpu", "memory", "pods"))
+        ):
+            found += [pod for pod in expected.values() if not (but and pod.node == but.name)]
+    for pod in found:
+        snapshot.remove(pod)
+    return found

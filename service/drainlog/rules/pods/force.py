@@ -26,7 +26,7 @@ def forced_deletes(state: State, node: Node, drain: Drain, awaited: list[Verdict
         # One that keeps coming back is stopped once, in time. Its successors would only be deleted in a loop.
         if due_at is None or (pod.uid in drain.returning and state.stored.bound_at[pod.uid] >= due_at):
             continue
-        if pod.deleted is None and not ctx.reached(due_at):
+        if pod.deleted is None and not ctx.deadline_reached(due_at):
             continue
         evidence: Evidence = {"deadline": format_instant(deadline), "allowance": format_duration(deadline - due_at)}
         if pod.deleted is None:

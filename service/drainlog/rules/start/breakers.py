@@ -12,7 +12,6 @@ from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
 from drainlog.state.pools import Pool
 from drainlog.state.queue import Context, Topic
-from drainlog.state.records import Node
 
 NEWBORN_FOR: Duration = 10 * MINUTE  # a node that is drifted at this age was born so
 UNDONE_WITHIN: Duration = 10 * MINUTE
@@ -48,18 +47,13 @@ def _drift_breaker(state: State, pool: Pool, ctx: Context) -> BreakerSet | None:
     if breakers.drift_began is None or CircuitBreaker.DRIFT in breakers.on:
         return None
     ctx.depend_on(Topic.NODES)
-    for name, dues in sorted(state.assessments.due.get(policy.uid, {}).items()):
+    replacements = set(map(state.destination, state.stored.launches))
+    for name in sorted(due := state.assessments.due.get(policy.uid, {})):
         node = state.nodes[name]
-        if not any(due.reason is Reason.DRIFTED for due in dues):
-            continue
         newborn = breakers.drift_began < node.born and ctx.now < node.born + NEWBORN_FOR
-        if node.fact.ready and (newborn or _is_replacement(state, node)):
+        if (newborn or name in replacements) and node.fact.ready and any(d.reason is Reason.DRIFTED for d in due[name]):
             return _set(policy, CircuitBreaker.DRIFT, True, {"node": name} | (drift(node) or {}))
     return None
-
-
-def _is_replacement(state: State, node: Node) -> bool:
-    return any(state.destination(key) == node.name for key in state.stored.launches)
 
 
 def _undone_breaker(state: State, pool: Pool, ctx: Context) -> BreakerSet | None:

@@ -37,7 +37,11 @@ async def read_span(
     first = await first_position(conn, cluster) - 1 if since is None else await position_at(conn, cluster, since)
     last = head.position if until is None else min(head.position, await position_at(conn, cluster, until))
     state = await load_state(conn, cluster, first)
-    recorded = Recorded(state, max(since or 0, state.stored.now)) if state.current and first <= last else None
+    recorded = (
+        Recorded(state, max(since or 0, state.stored.now))
+        if state.current and not state.syncing and first <= last
+        else None
+    )
     async for page in read_records(conn, cluster, first, last):
         for record in page:
             if record.position != state.stored.position + 1:
@@ -46,7 +50,7 @@ async def read_span(
                 recorded.read(unseal(record))
                 continue
             apply(state, unseal(record))
-            if state.current:
+            if state.current and not state.syncing:
                 recorded = Recorded(state, record.at)
         on_progress(state.stored.position - first, last - first)
     end = latest if until is None else min(until, latest)

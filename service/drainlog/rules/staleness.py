@@ -1,0 +1,45 @@
+"""What waits while the view of one kind is stale. Whatever does not depend on that kind goes on."""
+
+from collections.abc import Iterable
+
+from drainlog.model import names
+from drainlog.model.decisions import Blocker
+from drainlog.model.facts import Kind
+from drainlog.rules.table import Case, case_of
+from drainlog.scheduling.snapshot import KINDS as PLACEMENT_KINDS
+from drainlog.state.cluster import State
+from drainlog.state.records import Drain, Node
+
+_PLACEMENT = sorted(PLACEMENT_KINDS)
+
+
+def stale(state: State, kinds: Iterable[Kind]) -> Blocker | None:
+    """Names the first of these kinds that is stale. A change in that makes the rules look at everything again."""
+    return next((Blocker("stale-watch", kind) for kind in kinds if kind in state.stored.stale), None)
+
+
+def placement_waits(state: State) -> Blocker | None:
+    return stale(state, _PLACEMENT) if state.stored.stale else None
+
+
+def start_waits(state: State, node: Node, case: Case) -> Blocker | None:
+    if not state.stored.stale:
+        return None
+    kinds = [] if node.policy.uid in state.facts[Kind.POLICY_FILE] else [Kind.POLICY]
+    if node.claim or node.policy.node_pool or names.NODE_POOL in node.fact.labels:
+        kinds += [Kind.NODE_POOL, Kind.NODE_CLAIM]
+    return stale(state, kinds) or (placement_waits(state) if case.must_fit else None)
+
+
+def drain_waits(state: State, node: Node, drain: Drain) -> Blocker | None:
+    """A running drain waits for the kinds in which someone may have called it off, or given it more time."""
+    if not state.stored.stale or node.fact.held:
+        return None
+    if drain.own and drain.draining_at is None:
+        return start_waits(state, node, case_of(drain.reason, node.policy.settings))
+    needed = {
+        Kind.POLICY: node.policy.uid in state.facts[Kind.POLICY],
+        Kind.NODE_POOL: bool(node.policy.node_pool) and node.policy.uid not in state.facts[Kind.POLICY_FILE],
+        Kind.NODE_CLAIM: not drain.own and (not drain.guarded or drain.deadline_source.startswith("NodeClaim/")),
+    }
+    return stale(state, (kind for kind, depends in needed.items() if depends))

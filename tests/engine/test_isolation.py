@@ -1,0 +1,190 @@
+"""One node, one watch or one long turn cannot stop the deadlines of the others."""
+
+from itertools import groupby
+
+import pytest
+from msgspec.structs import replace
+
+from drainlog import engine, rules
+from drainlog.audit.replay import Replay
+from drainlog.model import names
+from drainlog.model.decisions import BlockerRaised, Decision, Deferred, Delete, DrainStarted
+from drainlog.model.facts import Kind, PolicyFact, PolicyFileFact
+from drainlog.model.inputs import Removed, TurnCut, WatchLost, WatchSynced, WatchUnavailable
+from drainlog.model.log import GENESIS, seal
+from drainlog.model.policy import DesiredNode
+from drainlog.model.rows import BlockerRow, DeferralRow
+from drainlog.model.scheduling import Requirement
+from drainlog.rules import pool
+from drainlog.rules.drain import phases
+from drainlog.rules.pods import filters
+from drainlog.state.cluster import State
+from drainlog.state.turn import Turn
+from tests import scenario as s
+
+DUE = s.START + s.minutes(11) - s.seconds(30)
+DRIFT = DesiredNode((Requirement("image", "In", ("new",)),))
+
+
+def stuck(name):
+    """A node whose pod is forced at `DUE`."""
+    return [s.node(name), s.pod(f"on-{name}", name, annotations=s.DO_NOT_DISRUPT), s.drain("1m", name, "10m")]
+
+
+def decided(batch, kind=Decision):
+    return [entry.event for entry in batch.entries if isinstance(entry.event, kind)]
+
+
+def the_policy(state):
+    [policy] = [*state.of(PolicyFact).values(), *state.of(PolicyFileFact).values()]
+    return policy
+
+
+def drifting(state):
+    policy = the_policy(state)
+    return replace(policy, settings=replace(policy.settings, desired_node=DRIFT))
+
+
+@pytest.mark.parametrize("kind", [Kind.NODE_POOL, Kind.NODE_CLAIM, Kind.NAMESPACE, Kind.DAEMON_SET, Kind.PV, Kind.PVC])
+@pytest.mark.parametrize("event", [WatchLost, WatchUnavailable])
+def test_a_deadline_is_kept_without_the_watches_that_it_does_not_need(simulate, kind, event):
+    state = simulate(s.policy(), stuck("a"), duration="5m").state
+    engine.step(state, [event(kind, "gone")], state.stored.now)
+    assert [delete.pod for delete in decided(engine.step(state, [], DUE), Delete)] == ["on-a"]
+
+
+def test_a_deadline_is_kept_after_a_restart_while_another_watch_has_yet_to_sync(simulate):
+    state = simulate(s.policy(), stuck("a"), s.node("b"), duration="5m").state
+    synced = [WatchSynced(kind) for kind in Kind if kind is not Kind.NAMESPACE]
+    asked = replace(state.nodes["b"].fact, annotations={names.DRAIN: "true"})
+    batch = engine.step(state, [engine.started(state.stored.max_mode, simulated=True), *synced, asked], DUE)
+    assert [event.node for event in decided(batch)] == ["a"]
+    assert decided(engine.step(state, [WatchSynced(Kind.NAMESPACE)], DUE), DrainStarted)
+
+
+def test_a_deadline_waits_for_the_watch_on_its_own_policy_and_says_so(simulate):
+    state = simulate(s.policy(), stuck("a"), duration="5m").state
+    given = the_policy(state)
+    in_cluster = PolicyFact("uid", given.name, given.selector, settings=given.settings)
+    engine.step(state, [Removed(given.KIND, given.uid), in_cluster], state.stored.now)
+    [raised] = decided(engine.step(state, [WatchLost(Kind.POLICY, "gone")], DUE))
+    assert (raised.blocker.kind, raised.blocker.name) == ("stale-watch", "policy")
+    assert decided(engine.step(state, [WatchSynced(Kind.POLICY)], DUE), Delete)
+
+
+def test_only_a_drain_that_must_find_room_waits_for_daemon_sets(simulate):
+    state = simulate(s.policy(budgets=[], maxDisrupted="100%"), s.node("a"), s.node("b"), duration="1m").state
+    asked = replace(state.nodes["b"].fact, annotations={names.DRAIN: "true"})
+    batch = engine.step(state, [WatchLost(Kind.DAEMON_SET, "gone"), drifting(state), asked], state.stored.now)
+    assert [event.node for event in decided(batch, DrainStarted)] == ["b"]
+    assert [(event.node, event.blocker.name) for event in decided(batch, Deferred)] == [("a", "daemonset")]
+
+
+def choking_on(name, until=None):
+    def protection(pod, ctx):
+        if pod.name == name and (until is None or 0 < ctx.now < until):
+            raise OverflowError(f"at {id(ctx)}")
+
+    return (*filters.PROTECTIONS, protection)
+
+
+def replayed(entries):
+    replay = Replay(State(), GENESIS)
+    for _, records in groupby(seal(entries, GENESIS), key=lambda record: record.batch):
+        replay.check_batch(list(records))
+    return replay.report
+
+
+def test_a_node_on_which_a_rule_raises_is_set_aside_and_the_others_go_on(simulate, monkeypatch):
+    monkeypatch.setattr(filters, "PROTECTIONS", choking_on("on-a"))
+    run = simulate(stuck("a"), stuck("b"), duration="1h", faults=True)
+    assert [(action.pod, s.START + action.at) for action in run.actions("delete")] == [("default/on-b", DUE)]
+    assert [(r.node, r.name, r.until) for r in run.rows(BlockerRow) if r.kind == "internal-error"] == [
+        ("a", "OverflowError", None)
+    ]
+    assert {name for name, _ in run.simulation.controller.faults} == {"a"}
+    assert replayed(run.entries).listed == []
+
+
+def test_a_node_that_was_set_aside_is_tried_again(simulate, monkeypatch):
+    monkeypatch.setattr(filters, "PROTECTIONS", choking_on("on-a", until=s.START + s.minutes(4.5)))
+    run = simulate(stuck("a"), duration="1h", faults=True)
+    assert [row.until - s.START for row in run.rows(BlockerRow) if row.kind == "internal-error"] == [s.minutes(5)]
+    assert run.times("delete") == [DUE - s.START]
+
+
+def test_a_node_for_which_the_search_for_room_raises_holds_up_no_other_start(simulate, monkeypatch):
+    find_room = pool.find_room
+    monkeypatch.setattr(
+        pool, "find_room", lambda state, node, *more: 1 / (node.name != "a") and find_room(state, node, *more)
+    )
+    run = simulate(s.policy(desiredNode={"matchLabels": {"image": "new"}}), s.node("a"), s.node("b"), faults=True)
+    assert [event.node for _, event in run.events(DrainStarted)] == ["b"]
+    assert (run.rows(DeferralRow)[0].node, run.rows(DeferralRow)[0].kind) == ("a", "internal-error")
+
+
+def test_a_rule_that_never_settles_on_one_node_is_stopped(simulate, monkeypatch):
+    def restless(state, node, drain, ctx):
+        again = [Deferred(node="a", node_uid=node.uid, rule="again")]
+        return again if node.name == "a" else phases.advance(state, node, drain, ctx)
+
+    monkeypatch.setattr(rules.node, "advance", restless)
+    run = simulate(stuck("a"), stuck("b"), duration="11m", faults=True)
+    assert [action.pod for action in run.actions("delete")] == ["default/on-b"]
+    assert [event.blocker.name for _, event in run.events(BlockerRaised, "a")] == ["RecursionError"]
+
+
+@pytest.fixture
+def large(simulate):
+    """Sixty nodes that a policy edit is about to drift, and last in the alphabet one with a deadline."""
+    nodes = [part for n in range(60) for part in (s.node(f"n{n:02}"), s.pod(f"p{n}", f"n{n:02}", cpu="1"))]
+    return lambda: simulate(s.policy(budgets=[{"nodes": "20%"}]), nodes, stuck("z"), duration="5m")
+
+
+def in_turns(state, inputs, make_turn):
+    batches = [engine.step(state, inputs, DUE, turn=make_turn())]
+    while batches[-1].cut:
+        batches.append(engine.step(state, [], DUE, turn=make_turn()))
+    return batches
+
+
+def test_deadlines_come_first_and_are_committed_before_the_rest_is_done(large):
+    state = large().state
+    first, *rest = in_turns(state, [drifting(state)], lambda: Turn(10**6))
+    assert [type(event) for event in decided(first)] == [Delete]
+    assert isinstance(first.entries[-1].event, TurnCut)
+    assert sum(len(decided(batch, DrainStarted)) for batch in rest) == 12
+
+
+@pytest.mark.parametrize("steps", [1, 100, 1000])
+def test_short_turns_do_all_the_work_and_replay_agrees(large, steps):
+    run = large()
+    batches = in_turns(run.state, [drifting(run.state)], lambda: Turn(steps))
+    assert max(len({event.node_name() for event in decided(batch)}) for batch in batches) <= 1 + steps // 40
+    assert sum(len(decided(batch, DrainStarted)) for batch in batches) == 12
+    assert sum(node.drain is None and node.deferral is not None for node in run.state.nodes.values()) == 48
+    report = replayed(run.entries + [entry for batch in batches for entry in batch.entries])
+    assert (report.listed, report.unchecked) == ([], 0)
+
+
+def test_a_search_that_is_interrupted_leaves_nothing_behind(large, monkeypatch):
+    monkeypatch.setattr("drainlog.state.turn.PAUSE_EVERY", 1)
+    run, patience = large(), iter(range(1, 10**6, 7))
+
+    def impatient():
+        pauses = iter(range(next(patience), -(10**6), -1))
+        return Turn(10**6, lambda: next(pauses) <= 0)
+
+    batches = in_turns(run.state, [drifting(run.state)], impatient)
+    assert sum(len(decided(batch, DrainStarted)) for batch in batches) == 12
+    assert any(batch.cut and not batch.entries for batch in batches)
+    assert replayed(run.entries + [entry for batch in batches for entry in batch.entries]).listed == []
+
+
+def test_replay_still_checks_the_decisions_of_a_turn_that_was_cut(large):
+    run = large()
+    batches = in_turns(run.state, [drifting(run.state)], lambda: Turn(400))
+    entries = run.entries + [entry for batch in batches for entry in batch.entries]
+    at = next(index for index, entry in enumerate(entries) if entry.at == DUE and isinstance(entry.event, DrainStarted))
+    entries[at] = entries[at]._replace(event=replace(entries[at].event, rule="other"))
+    assert [mismatch.kind for mismatch in replayed(entries).listed] == ["different"]
