@@ -3,6 +3,7 @@
 from drainlog.model.decisions import Evict
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.units import SECOND, Instant
+from drainlog.model.versions import ARRIVAL_BY_ORDER
 from drainlog.state import displaced
 from drainlog.state.cluster import State
 
@@ -88,6 +89,8 @@ def _note_arrival(state: State, pod: PodFact, was_pending: bool) -> None:
         return
     if state.stored.bound_at[pod.uid] == drain.draining_at:
         drain.same_moment.append(pod.uid)
+    if state.follows(ARRIVAL_BY_ORDER) and not state.arrived_during(drain, pod):
+        return  # a list shows it late, as when a restore of etcd has brought it back
     if pod.owner and pod.owner.uid in drain.late_owners:
         # A pod that the scheduler had in hand when the taint landed replaces nothing that was sent away.
         closed_at = drain.tainted_at or drain.draining_at  # in another's drain, no taint may ever land
