@@ -24,6 +24,7 @@ log = structlog.get_logger()
 
 STANDBY_POLL_SECONDS = 0.25
 RECONNECT_SECONDS = 0.5
+MAX_RELOAD_PAUSE_SECONDS = 16.0  # short, since deadlines wait this long once the log can be written again
 STOP_SECONDS = 5.0  # for a leader to record its last answers; the next one decides again what is left
 ABANDON_POLL_SECONDS = 0.1
 
@@ -64,24 +65,29 @@ async def _terms(shared: Shared, url: str, cluster: str) -> None:
     shared.api.may_write = lambda: health.state is not None and health.leased
     uid = await shared.api.cluster_uid()
     await migrate(url)
-    opened_before = False
+    opened_before, reload_pause = False, RECONNECT_SECONDS
     while not shared.stop.is_set():
-        opened = False
+        writer: Writer | None = None
         try:
             async with Writer.open(url, cluster, uid) as writer:
-                opened = opened_before = True
+                opened_before = True
                 await _term(shared, writer, url)
         except (Unreachable, BadInput) as error:
             # A database that was right once and is now missing or empty is likely being restored, so it is waited
             # for. Migrating it would begin a new log in the backup's way.
-            if isinstance(error, BadInput) and (opened or not opened_before):
+            if isinstance(error, BadInput) and (writer or not opened_before):
                 raise
             if str(error) != health.failure:
                 log.error("doing nothing until the log can be written", cause=str(error))
             health.problem = health.failure = str(error)
         finally:
             health.state, health.standing_by = None, False
-        await _pause(shared, RECONNECT_SECONDS)
+        # On a full disk it can still win the lock and load the whole log, only to fail again.
+        if writer and writer.led_in_vain:
+            await _pause(shared, reload_pause)
+            reload_pause = min(2 * reload_pause, MAX_RELOAD_PAUSE_SECONDS)
+        else:
+            await _pause(shared, reload_pause := RECONNECT_SECONDS)
 
 
 async def _stand_by(shared: Shared, writer: Writer) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Self
 
+import asyncpg
 import msgspec
 from sqlalchemy import literal_column
 
@@ -60,6 +61,8 @@ class Writer:
 
     head: Head  # set by `try_lead`, and moved by each write
     retention: Duration | None = None  # a short one makes for short partitions
+    _led_from: int | None = None
+    _out_of_room = False
     _part: parts.Part
     _candidate: Candidate
 
@@ -83,6 +86,11 @@ class Writer:
         """How often to save a checkpoint at least, since a partition can end only at one."""
         return parts.least_part_age(self.retention)
 
+    @property
+    def led_in_vain(self) -> bool:
+        """Whether it has become the leader, and then committed no event or found Postgres out of disk or memory."""
+        return self._led_from is not None and (self._out_of_room or self._led_from == self.head.position)
+
     async def try_lead(self, mode: Mode = Mode.OBSERVE, *, able: bool = False) -> bool:
         """Tries to become the leader, without waiting. A standby must keep calling it to notice a frozen leader.
 
@@ -97,6 +105,7 @@ class Writer:
             await self._conn.execute(_RAISE_EPOCH, self.cluster)
             self._part = await parts.current_part(self._conn, self.cluster)
             self.head = await read_head(self._conn, self.cluster)
+            self._led_from = self.head.position
             return True
 
     async def relief_offered(self) -> bool:
@@ -154,6 +163,7 @@ class Writer:
                 yield
         except BaseException as error:
             self._conn.terminate()
+            self._out_of_room |= isinstance(error, asyncpg.InsufficientResourcesError)
             if isinstance(error, BadInput) or not isinstance(error, Exception):
                 raise
             raise LeadershipLost(f"cannot write the log of cluster {self.cluster}: {describe(error)}") from error
