@@ -1,5 +1,7 @@
 """A random cluster, its policies, and what people do to it, all from one seed."""
 
+from random import Random
+
 from drainlog.model import names
 from tests import scenario as s
 from tests.faults.judge import ODD
@@ -82,6 +84,20 @@ def _step(random, number, nodes, claimed):
     return random.choice(choices)()
 
 
+def _odd_values(random, nodes):
+    """What an API server accepts, and a database or a datetime might not."""
+    long, node = random.randbytes(1536).hex(), random.choice(nodes)
+    owners = [{"kind": long, "name": f"{long}\0", "uid": long, "controller": True}]
+    text = random.choice(["\0", "\ud800", long, "9" * 30, "2562047h"])
+    return random.choice(
+        [
+            [s.pod("odd", node), s.pdb(long, "odd", minAvailable=1)],
+            [s.pod("odd", node, metadata={"ownerReferences": owners}, annotations={names.DELETION_COST: text})],
+            [s.pod("odd", node, annotations={names.SAFE_TO_EVICT: text}, priority=-(2**31))],
+        ]
+    )
+
+
 def scenario(random):
     """The parts and the keywords to give to `simulate`."""
     nodes = [f"n{number}" for number in range(random.randint(2, 7))]
@@ -100,5 +116,8 @@ def scenario(random):
         parts += [s.pod("solo", "n0", owner=None, claim="data", **_pod_options(random)), *s.volume("data", "n0")]
     for number in range(random.randint(1, 8)):
         parts += _step(random, number, nodes, claimed)
+    odd = Random(repr(parts))  # a generator of its own, so that a seed's other choices do not depend on these
+    if odd.random() < 0.2:
+        parts += _odd_values(odd, nodes)
     world = {"launchTime": random.choice(["20s", "20s", "11m", "Never"]), "autoscale": random.random() < 0.3}
     return parts, world | {"mode": random.choice(["Manage"] * 8 + ["Guard", "Observe"]), "duration": LENGTH}

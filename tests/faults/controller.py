@@ -33,6 +33,7 @@ from drainlog.state.turn import Turn
 
 LONGEST_SILENCE = MINUTE  # before a dead watch is noticed
 POD_LIST = 25 * SECOND
+MAX_INDEX_ENTRY_BYTES = 2680  # what a b-tree takes beside a position
 SKEW_CHECK = 15 * SECOND
 _IN_ETCD = [kind for kind in Kind if kind is not Kind.POLICY_FILE]
 UNNEEDED = (Kind.NODE_POOL, Kind.NAMESPACE, Kind.DAEMON_SET, Kind.PV)  # no deadline in these clusters depends on them
@@ -275,6 +276,9 @@ class FaultyController:
 
     def commit(self, batch):
         self.records += seal(batch.entries, self.records[-1].hash if self.records else GENESIS)
+        for record in self.records[len(self.records) - len(batch.entries) :]:
+            for name in (record.node, record.subject):
+                assert len(name.encode()) <= MAX_INDEX_ENTRY_BYTES and "\0" not in name, "Postgres refuses the commit"
         self.log.append(batch._replace(rows=[copy(row) for row in batch.rows]))
         self._judge.committed(batch.entries)
         if self._unlucky():

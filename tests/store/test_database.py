@@ -6,7 +6,8 @@ import pytest
 
 from drainlog.errors import BadInput, Unreachable
 from drainlog.store import database
-from drainlog.store.database import connect, query, reading, redact
+from drainlog.store.database import connect, query, reading
+from drainlog.store.url import redact
 
 
 async def failure(url, kind):

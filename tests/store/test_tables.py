@@ -65,7 +65,7 @@ async def test_the_last_change_to_a_key_wins(lead, conn):
 
 async def test_extreme_values_do_not_lose_their_batch(lead, conn):
     writer = await lead()
-    instants = [-62135596800000, -1, to_instant(NOON) + MAX_DURATION, 253402300799999 + MAX_DURATION]
+    instants = [-62135596800000, -1, to_instant(NOON) + MAX_DURATION, 253402300799999]
     drains = [sample(DrainRow, id=n, deadline=at, hourly_saving=-(10**15) - 1) for n, at in enumerate(instants)]
     pod = sample(PodDisruptionRow, workload=" ".join(str(n * n) for n in range(20_000)))
     await writer.append([], [*drains, pod, sample(DecisionRow, rule="a\0", evidence={"\0": "\\\0"})], {})

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from drainlog.cli import options
-from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, From, Output, To, database, log_reader
+from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, From, Output, To, database
 from drainlog.cli.output import emit_json, print_table, progress_bar, say
 from drainlog.cli.signals import run_tidily, run_with
 from drainlog.errors import BadInput
@@ -36,13 +36,15 @@ def export(
     Example: `drainlog log export incident.drainlog --from 3d --to 2d`
     """
     from drainlog.store.archive import export_log
+    from drainlog.store.database import connect, require_schema
 
     since, until = options.parse_span(start, end)
     if str(file) == "-":
         raise BadInput("an archive is not written to stdout. Give the name of a file.")
 
     async def run() -> "Span":
-        async with log_reader(database_url, data_dir) as conn:
+        async with database(database_url, data_dir) as url, connect(url) as conn:
+            await require_schema(conn, url)
             with progress_bar("Exporting") as advance:
                 return await export_log(conn, cluster, file, since, until, advance)
 

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import inspect
 
+from drainlog.model.storable import clean
+
 T = TypeVar("T")
 
 _MAX_SHOWN_CHARS = 64
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}(?:\.0*)?")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _type_info: Callable[[type], inspect.Type] = cache(inspect.type_info)
@@ -27,11 +28,6 @@ class Flaw(NamedTuple):
     path: str
     message: str
     unknown_field: bool = False
-
-
-def clean(text: str) -> str:
-    """Replaces NUL and unpaired surrogates, which Postgres cannot store."""
-    return _UNSTORABLE.sub("\ufffd", text)
 
 
 def shown(value: object) -> str:

@@ -10,6 +10,7 @@ from drainlog.errors import BadInput
 from drainlog.model import decisions, inputs, plans
 from drainlog.model.base import Event
 from drainlog.model.facts import FACTS, Kind
+from drainlog.model.storable import indexable, to_json
 from drainlog.model.units import Instant
 
 GENESIS = bytes(32)  # the hash before position 1
@@ -25,7 +26,7 @@ class Entry(NamedTuple):
 
 
 class Record(NamedTuple):
-    """An entry as it is stored. An empty node or subject is NULL in SQL."""
+    """An entry as it is stored. An empty node or subject is NULL in SQL, and a very long one is shortened."""
 
     position: int
     batch: int
@@ -70,8 +71,9 @@ def link(previous: bytes, record: Record) -> bytes:
 def seal(entries: list[Entry], previous: bytes) -> list[Record]:
     records = []
     for position, batch, at, event in entries:
-        head = (position, batch, at, event.type_name(), event.VERSION, event.node_name(), event.subject())
-        payload = _encode(event)
+        node, subject = indexable(event.node_name()), indexable(event.subject())
+        head = (position, batch, at, event.type_name(), event.VERSION, node, subject)
+        payload = to_json(event)
         previous = link(previous, Record(*head, payload, b""))
         records.append(Record(*head, payload, previous))
     return records

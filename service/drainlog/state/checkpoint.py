@@ -9,6 +9,7 @@ from drainlog.errors import BadInput
 from drainlog.model.decisions import Action
 from drainlog.model.facts import FACTS, Kind, PodFact
 from drainlog.model.log import EVENT_TYPES
+from drainlog.model.storable import to_json
 from drainlog.state import membership, shortfalls
 from drainlog.state.cluster import State
 from drainlog.state.persistent import PersistentState
@@ -40,7 +41,7 @@ def encode(state: State) -> bytes:
         nodes=[*state.departed.values(), *(replace(node, policy=Policy()) for node in state.nodes.values())],
         pending=[(position, action.TYPE, _raw(action)) for position, action in state.pending.items()],
     )
-    return msgspec.json.encode(checkpoint)
+    return to_json(checkpoint)
 
 
 def compress(encoded: bytes) -> bytes:
@@ -88,4 +89,4 @@ def _restore(checkpoint: Checkpoint) -> State:
 
 
 def _raw(value: object) -> msgspec.Raw:
-    return msgspec.Raw(msgspec.json.encode(value))
+    return msgspec.Raw(to_json(value))

@@ -10,7 +10,7 @@ import msgspec
 from drainlog.errors import BadInput
 from drainlog.model.log import GENESIS, Record
 from drainlog.model.rows import Row
-from drainlog.model.units import Instant, format_instant
+from drainlog.model.units import MAX_INSTANT, Instant, format_instant
 from drainlog.state import checkpoint
 from drainlog.state.cluster import State
 from drainlog.store.archive_file import End, Events, Header, History, check_expansion, damaged, read_frames, writing
@@ -26,7 +26,6 @@ from drainlog.store.upkeep import keep_from_pruning
 Progress = Callable[[int, int], None]  # done, total
 
 _PAGE_ROWS = 2000
-_LAST_INSTANT: Instant = 253_402_300_799_999  # the end of the year 9999
 
 # A span's events and its checkpoint rebuild all that is under way at its start. These are the rows that were
 # finished by then and still belong to it: the earlier parts of its drains, and the history of what was pruned.
@@ -168,7 +167,7 @@ class _Archive:
     def __init__(self, path: Path) -> None:
         self._path, self._frames = path, read_frames(path)
         header = next(self._frames)
-        if not isinstance(header, Header) or not 0 <= header.ended_at <= _LAST_INSTANT:
+        if not isinstance(header, Header) or not 0 <= header.ended_at <= MAX_INSTANT:
             raise damaged(path, "it has no usable header")
         if start := header.start:
             for size in expanded_sizes(start):

@@ -2,45 +2,86 @@
 
 import asyncio
 import os
-import re
 import socket
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import TypeAlias
-from urllib.parse import urlsplit
 
 import asyncpg
 
 from drainlog.errors import BadInput, DrainlogError, Unreachable
+from drainlog.store.pooler import PooledReader, is_pooled, keeps_sessions, set_all
+from drainlog.store.url import Address, parse_url, redact
 
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
-REVISION = "0001"  # the last migration; revisions sort in the order in which they apply
+REVISION = "0002"  # the last migration; revisions sort in the order in which they apply
 CONNECT_TIMEOUT_SECONDS = 5.0
 CLOSE_TIMEOUT_SECONDS = 1.0
 QUERY_TIMEOUT_SECONDS = 60.0
-MAX_URL_CHARS = 4096
 
-_TCP_OPTIONS = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}  # seconds, seconds, probes
-_SCHEME = re.compile(r"postgres(?:ql)?(?:\+asyncpg)?://")
-_PASSWORD_OPTION = re.compile(r"(^|[?&\s])((?:ssl)?password\s*=).*", re.IGNORECASE | re.DOTALL)
-_PASSWORD_BEFORE_HOST = re.compile(r"^((?:[\w+.-]+://)?+[^:]*:).*@", re.DOTALL)
+_CACHED_STATEMENTS = 100
 # Classes of SQLSTATE that waiting will not mend: a bad setting, login, database or privilege.
 _USER_ERRORS = ("22", "28", "3D", "42", "55P02")
 
 
-def redact(url: str) -> str:
-    """Hides the password in a URL. Where a malformed URL leaves doubt, more is hidden."""
-    if len(url) > MAX_URL_CHARS:
-        return f"a URL of {len(url)} characters"
-    return _PASSWORD_BEFORE_HOST.sub(r"\1***@", _PASSWORD_OPTION.sub(r"\1\2***", url))
+@asynccontextmanager
+async def connect(url: str) -> AsyncIterator[Connection]:
+    """Opens a connection with a session of its own. Losing it inside the block raises `Unreachable`."""
+    async with _connected(url) as conn:
+        if not await _pooled(conn, url):
+            yield conn
+            return
+    await _require_session_mode(url)
+    async with _connected(url) as conn:
+        yield conn
 
 
 @asynccontextmanager
-async def connect(url: str) -> AsyncIterator[Connection]:
-    """Opens a connection. Losing it inside the block raises `Unreachable`."""
-    conn = await _open(url)
+async def reading(url: str, settings: Mapping[str, str] | None = None) -> AsyncIterator[Connection]:
+    """A read-only connection to a database that has this release's schema. It may go through any pooler."""
+    settings = settings or {}
+    async with _connected(url) as conn:
+        if not await _pooled(conn, url):
+            session = set_all({"default_transaction_read_only": "on", **settings}, "SESSION")
+            await conn.execute(session, timeout=QUERY_TIMEOUT_SECONDS)
+            await require_schema(conn, url)
+            yield conn
+            return
+    async with _connected(url, pooled=True) as conn:
+        assert isinstance(conn, PooledReader)
+        conn.settings = settings
+        await require_schema(conn, url)
+        yield conn
+
+
+async def _pooled(conn: Connection, url: str) -> bool:
+    try:
+        async with asyncio.timeout(CONNECT_TIMEOUT_SECONDS):
+            return await is_pooled(conn)
+    except TimeoutError as error:
+        conn.terminate()
+        raise _refusal(url, error) from None
+
+
+async def _require_session_mode(url: str) -> None:
+    try:
+        async with _connected(url, pooled=True) as one, _connected(url, pooled=True) as other:
+            kept = await asyncio.wait_for(keeps_sessions(one, other), CONNECT_TIMEOUT_SECONDS)
+    except TimeoutError:
+        raise Unreachable(f"the pooler at {redact(url)} has no two sessions free. Raise its pool size.") from None
+    if not kept:
+        raise BadInput(
+            f"{redact(url)} is a pooler that shares sessions between clients, such as PgBouncer in transaction mode. "
+            "This command holds locks in a session of its own. Connect to Postgres directly, or through a pool with "
+            "pool_mode = session."
+        )
+
+
+@asynccontextmanager
+async def _connected(url: str, *, pooled: bool = False) -> AsyncIterator[Connection]:
+    conn = await _open(url, pooled)
     try:
         yield conn
     except (asyncpg.PostgresError, asyncpg.InterfaceError, OSError) as error:
@@ -56,15 +97,6 @@ async def connect(url: str) -> AsyncIterator[Connection]:
                     await conn.close()
         finally:
             conn.terminate()
-
-
-@asynccontextmanager
-async def reading(url: str) -> AsyncIterator[Connection]:
-    """A read-only connection to a database that has this release's schema."""
-    async with connect(url) as conn:
-        await query(conn, "SET default_transaction_read_only = on")
-        await require_schema(conn, url)
-        yield conn
 
 
 async def query(conn: Connection, sql: str, *arguments: object) -> list[asyncpg.Record]:
@@ -108,33 +140,36 @@ def describe(error: Exception) -> str:
     return str(error).partition("\n")[0] or type(error).__name__
 
 
-async def _open(url: str) -> Connection:
+async def _open(url: str, pooled: bool) -> Connection:
     try:
+        address = parse_url(url)
         conn: Connection = await asyncpg.connect(
-            _dsn(url), timeout=CONNECT_TIMEOUT_SECONDS, server_settings={"application_name": "drainlog"}
+            address.dsn,
+            timeout=address.timeout_seconds or CONNECT_TIMEOUT_SECONDS,
+            server_settings={"application_name": address.application_name},
+            connection_class=PooledReader if pooled else asyncpg.Connection,
+            statement_cache_size=0 if pooled else _CACHED_STATEMENTS,
         )
+    except BadInput:
+        raise
     except Exception as error:
         raise _refusal(url, error) from None
-    # asyncpg has no option for keepalives, and without them a vanished server is awaited for ever.
-    sock = conn._transport.get_extra_info("socket")  # type: ignore[attr-defined]
-    if sock.family != socket.AF_UNIX:
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option, value in _TCP_OPTIONS.items():
-            if hasattr(socket, option):
-                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    _set_tcp_options(conn, address, url)
     return conn
 
 
-def _dsn(url: str) -> str:
-    scheme = _SCHEME.match(url)
-    if not scheme or len(url) > MAX_URL_CHARS or "#" in url or not url.isprintable():
-        raise ValueError("not a Postgres URL")
-    dsn = "postgresql://" + url[scheme.end() :]
-    parts = urlsplit(dsn)
-    # Part of an unescaped password would be taken for a host or database, and be quoted in errors.
-    if "@" in parts.path or parts.netloc.count("@") > 1:
-        raise ValueError("an unescaped password")
-    return dsn
+def _set_tcp_options(conn: Connection, address: Address, url: str) -> None:
+    sock = conn._transport.get_extra_info("socket")  # type: ignore[attr-defined]  # asyncpg has no option for these
+    if sock.family == socket.AF_UNIX:
+        return
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, address.keepalives)
+    for option, value in address.tcp_options.items():
+        try:
+            if hasattr(socket, option):
+                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+        except OSError:
+            conn.terminate()
+            raise BadInput(f"cannot use the database URL {redact(url)}: {value} is too much for {option}.") from None
 
 
 def _refusal(url: str, error: Exception) -> DrainlogError:

@@ -13,6 +13,7 @@ from drainlog.errors import BadInput
 from drainlog.model.facts import Kind
 from drainlog.model.log import Record
 from drainlog.model.policy import Mode
+from drainlog.model.storable import indexable
 from drainlog.model.units import Instant
 from drainlog.store.database import Connection, query
 from drainlog.store.instants import as_instant, as_timestamp
@@ -169,7 +170,7 @@ async def checkpoint_position(conn: Connection, cluster: str) -> tuple[int, Inst
 
 
 async def last_record_about(conn: Connection, cluster: str, subject: str, event_type: str, upto: int) -> Record | None:
-    rows = await query(conn, _LAST_ABOUT, cluster, subject, event_type, upto)
+    rows = await query(conn, _LAST_ABOUT, cluster, indexable(subject), event_type, upto)
     return Record._make(rows[0]) if rows else None
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import asyncpg
 
 from drainlog.errors import BadInput, Unreachable
-from drainlog.store.database import REVISION, Connection, connect, describe, query, read_revision, redact
+from drainlog.store.database import REVISION, Connection, connect, describe, query, read_revision
+from drainlog.store.url import redact
 
 _PACKAGE = Path(__file__).parents[1]
 # The wheel holds a copy of the checkout's folder.

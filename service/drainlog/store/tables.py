@@ -3,16 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import Column, ColumnElement, Numeric, Table, cast, delete, func, literal_column, select
 from sqlalchemy.dialects.postgresql import Insert, insert
 
 from drainlog.model.rows import Deletion, Row
-from drainlog.model.units import MONEY
+from drainlog.model.storable import MAX_INDEXED_BYTES, indexable, to_json
+from drainlog.model.units import MAX_INSTANT, MIN_INSTANT, MONEY
 from drainlog.store import schema
 from drainlog.store.database import Connection
 from drainlog.store.instants import as_instant
@@ -22,6 +24,11 @@ R = TypeVar("R", bound=Row)
 
 ROW_CLASSES = {row_class.TABLE: row_class for row_class in Row.__subclasses__()}
 
+MAX_JSON_CHARS = 16_000_000  # of one statement's rows. A jsonb value holds 256 MB
+
+_MAX_BIGINT = 2**63 - 1
+# These share an index with a name, and get the room that it leaves.
+_MAX_BYTES = {"namespace": 300, "kind": 300}
 _ESCAPE = re.compile(r"\\(?:u0000|.)")
 # JSON has instants and prices as integers.
 _FROM_INTEGER: dict[object, Callable[[ColumnElement[Any]], ColumnElement[Any]]] = {
@@ -35,16 +42,17 @@ def plan_changes(changes: Iterable[Row | Deletion], into: str = "drainlog") -> l
     latest: dict[tuple[type[Row], tuple[str | int, ...]], Row | None] = {}
     for change in changes:
         if isinstance(change, Deletion):
-            latest[change.row, change.key] = None
+            latest[change.row, tuple(map(partial(_fitted, change.row), change.row.KEY, change.key))] = None
         else:
-            latest[type(change), tuple(getattr(change, name) for name in change.KEY)] = change
+            key = tuple(_fitted(type(change), name, getattr(change, name)) for name in change.KEY)
+            latest[type(change), key] = change
     work: defaultdict[str, list[object]] = defaultdict(list)
     for (row_class, key), row in latest.items():
         if row is None:
             work[_delete(row_class, into)].append(dict(zip(row_class.KEY, key, strict=True)))
         else:
-            work[_upsert(row_class, into)].append(row)
-    return [(statement, _to_json(values)) for statement, values in work.items()]
+            work[_upsert(row_class, into)].append(_fitted_row(row))
+    return [(statement, text) for statement, values in work.items() for text in _in_pieces(values)]
 
 
 async def write_rows(conn: Connection, cluster: str, changes: Iterable[Row | Deletion], into: str = "drainlog") -> None:
@@ -63,7 +71,7 @@ def select_json(table: str) -> str:
 async def read_rows(conn: Connection, cluster: str, row_class: type[R], **equal: str | int | None) -> list[R]:
     """The rows whose fields have the given values, in the order of their key."""
     table = _table(row_class)
-    wanted = (_loaded(table.c[name]) == value for name, value in equal.items())
+    wanted = (_loaded(table.c[name]) == _fitted(row_class, name, value) for name, value in equal.items())
     rows = select(literal_column(select_json(row_class.TABLE), schema.TEXT)).where(table.c.cluster == cluster, *wanted)
     decode = msgspec.json.Decoder(row_class).decode
     found = await fetch(conn, rows)
@@ -74,9 +82,49 @@ def _table(row_class: type[Row]) -> Table:
     return schema.metadata.tables[f"drainlog.{row_class.TABLE}"]
 
 
+@cache
+def _fitters(row_class: type[Row]) -> dict[str, Callable[[Any], Any]]:
+    """For each column that cannot hold every value of its type, what gives the nearest one that it can."""
+    table = _table(row_class)
+    b_trees = [index for index in table.indexes if not index.dialect_options["postgresql"]["using"]]
+    indexed = {*row_class.KEY, *(column.name for index in b_trees for column in index.columns)}
+    fitters: dict[str, Callable[[Any], Any]] = {}
+    for name in row_class.__struct_fields__:
+        kind = table.c[name].type
+        if kind is schema.INSTANT:
+            fitters[name] = partial(_clamp, MIN_INSTANT, MAX_INSTANT)
+        elif kind is schema.INT or kind is schema.PRICE:
+            fitters[name] = partial(_clamp, -_MAX_BIGINT, _MAX_BIGINT)
+        elif kind is schema.TEXT and name in indexed:
+            fitters[name] = partial(indexable, max_bytes=_MAX_BYTES.get(name, MAX_INDEXED_BYTES))
+    return fitters
+
+
+def _clamp(low: int, high: int, value: int) -> int:
+    return low if value < low else high if value > high else value
+
+
+def _fitted(row_class: type[Row], name: str, value: Any) -> Any:
+    fit = _fitters(row_class).get(name)
+    return value if fit is None or value is None else fit(value)
+
+
+def _fitted_row(row: Row) -> Row:
+    """The row as its table can hold it. The state shares the original, so that is left as it is."""
+    for name, fit in _fitters(type(row)).items():
+        if (value := getattr(row, name)) is not None and (fitted := fit(value)) != value:
+            row = replace(row, **{name: fitted})
+    return row
+
+
+def _in_pieces(values: list[object]) -> list[str]:
+    text, half = _to_json(values), len(values) // 2
+    return [text] if len(text) <= MAX_JSON_CHARS or not half else _in_pieces(values[:half]) + _in_pieces(values[half:])
+
+
 def _to_json(values: list[object]) -> str:
     """Encodes rows as JSON. NUL becomes U+FFFD, since Postgres would refuse it and so the whole batch."""
-    text = msgspec.json.encode(values).decode()
+    text = to_json(values).decode()
     if r"\u0000" not in text:
         return text
     return _ESCAPE.sub(lambda escape: "\ufffd" if escape[0] == r"\u0000" else escape[0], text)

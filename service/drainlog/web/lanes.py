@@ -17,17 +17,17 @@ REQUEST_SECONDS = 60  # waiting included
 MAX_WAITING = 16  # in each lane
 
 # Every statement is planned for its own values, since a node may have ten events or a hundred thousand.
-_SETTINGS = "SET jit = off; SET plan_cache_mode = force_custom_plan; SET application_name = 'drainlog console'"
+_SETTINGS = {"jit": "off", "plan_cache_mode": "force_custom_plan", "application_name": "drainlog console"}
 
 
 @asynccontextmanager
 async def bounded_reading(url: str) -> AsyncIterator[Connection]:
+    settings = {**_SETTINGS, "statement_timeout": f"{STATEMENT_SECONDS}s"}
     async with AsyncExitStack() as stack:
         try:
-            conn = await stack.enter_async_context(reading(url))
+            conn = await stack.enter_async_context(reading(url, settings))
         except BadInput as error:  # a wrong password or schema is no fault of the request
             raise Unreachable(str(error)) from None
-        await conn.execute(f"SET statement_timeout = '{STATEMENT_SECONDS}s'; {_SETTINGS}", timeout=STATEMENT_SECONDS)
         try:
             yield conn
         except asyncpg.QueryCanceledError:
