@@ -20,7 +20,7 @@ from drainlog.kube.answers import Metadata, Rejected, clean
 from drainlog.kube.client import Api
 from drainlog.kube.resources import Target
 from drainlog.runtime.health import Health
-from drainlog.store.database import redact
+from drainlog.store.url import redact
 
 log = structlog.get_logger()
 
