@@ -95,14 +95,14 @@ def test_pod_that_arrives_during_the_drain_gets_only_the_time_left(simulate, at,
 def test_terminating_pod_is_shortened_counting_from_the_first_request(simulate):
     run = simulate(expiring("20m"), pod("slow", "a", owner=None, grace=3600), delete("4m", "Pod", "slow"))
     assert deletes(run) == [(minutes(10), 26 * 60)]
-    assert run.times("terminate") == [minutes(30)]
+    assert run.times("terminate") == [minutes(30) + seconds(4)]  # the kubelet keeps to the first grace period
 
 
 def test_evicted_pod_is_shortened_when_the_deadline_comes_forward(simulate):
     run = simulate(expiring(), pod("slow", "a", grace=3600), change_policy("15m", terminationGracePeriod="20m"))
     assert deletes(run) == [(minutes(15), 1200)]
     assert [(r.method, r.overrode, r.grace_seconds) for r in run.rows(PodDisruptionRow)] == [("evicted", "grace", 1200)]
-    assert run.times("terminate") == [minutes(30)]
+    assert run.times("terminate") == [minutes(30) + seconds(4)]
 
 
 @pytest.mark.parametrize(("period", "ends"), [("10m", [20]), ("40m", [50]), ("Never", [])])

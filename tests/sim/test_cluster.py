@@ -108,6 +108,13 @@ def test_volume_detaches_when_its_last_pod_has_left(simulate):
         assert [attachment.name for attachment in run.cluster.of(AttachmentFact).values()] == left
 
 
+def test_volume_of_a_node_that_is_not_ready_is_detached_by_force_after_six_minutes(simulate):
+    parts = [node("a"), volume("data", "a"), pod("p", "a", owner=None, claim="data"), stop_kubelet("0s", "a")]
+    for duration, left in (("479s", 1), ("480s", 0)):
+        run = simulate(*parts, delete("2m", "Pod", "p", gracePeriodSeconds=0), duration=duration)
+        assert len(run.cluster.of(AttachmentFact)) == left
+
+
 def test_what_karpenter_would_finalize_stays_deleting(simulate):
     objects = [node("a", finalizers=[names.KARPENTER_FINALIZER]), node_claim("claim", "a")]
     steps = [delete("1m", "NodeClaim", "claim"), delete("2m", "Node", "a"), delete("3m", "NodeClaim", "claim")]

@@ -68,8 +68,8 @@ def test_kubelet_stops_a_pod_within_its_grace_period(simulate, stop_after, gone)
     assert removals(run) == [(seconds(at), "p") for at in gone]
 
 
-@pytest.mark.parametrize(("asked", "gone"), [(20, 80), (5, 70), (500, 160)])
-def test_second_delete_only_shortens_and_counts_from_the_first(simulate, asked, gone):
+@pytest.mark.parametrize(("asked", "gone"), [(20, 160), (5, 160), (500, 160), (0, 70)])
+def test_kubelet_keeps_the_first_grace_period_unless_the_object_is_dropped(simulate, asked, gone):
     steps = [delete("60s", "Pod", "p"), delete("70s", "Pod", "p", gracePeriodSeconds=asked)]
     run = simulate(node("a"), pod("p", "a", owner=None, grace=100), steps, apiClockSkew="-40s")
     assert removals(run) == [(seconds(gone), "p")]

@@ -45,7 +45,10 @@ def _pdb(blocker: Blocker, node: str, workload: str) -> Entry:
         return Entry(f"{pdb} allows no eviction", fix)
     text = f"{pdb} needs {count(needs, 'healthy pod')} and has {healthy}"
     wait = Wait.BRIEF
-    if pdb_never_allows(needs, expected):
+    if not expected:
+        text, wait = f"{pdb} cannot count its pods, so it can never allow this", Wait.FUTILE
+        fix = f"give {pdb} a minAvailable that is a whole number below the number of pods"
+    elif pdb_never_allows(needs, expected):
         text, fix, wait = f"{text}, so it can never allow this", f"relax {pdb}", Wait.FUTILE
         if workload and not workload.startswith("pod/"):
             fix += f", or scale {workload} to {needs + 1}"
@@ -179,6 +182,19 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str, str], En
     "back-off": Entry("after a cancelled drain it is left alone until {until}"),
     "marks": Entry("the taint of an earlier drain is still being removed"),
     "uninitialized": Entry("Karpenter has not finished initializing the node"),
+    "starting": Entry("it is starting, and still has the taint {name}", "find out why nothing lifts the taint {name}"),
+    "awaited": Entry(
+        "it is new and a Pending pod may be waiting for it, so consolidation leaves it alone until {until}",
+        "wait, or `drainlog drain {node} --terminate` if no pod needs it",
+    ),
+    "local-volume": Entry(
+        "it holds the local volume {name} of the claim {claim}, whose data would go with it",
+        "delete the claim {claim} if its data may be lost",
+    ),
+    "still-running": Entry(
+        "it may still be running: a kubelet keeps to the first grace period that a pod was given",
+        "wait for it to stop, or have the machine removed with `drainlog drain {node} --terminate`",
+    ),
     "cordoned": Entry("the node is cordoned"),
     "manual": Entry("a drain of the node has been asked for by hand"),
     "static-pool": Entry("NodePool {name} has a fixed number of replicas"),

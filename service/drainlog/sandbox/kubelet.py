@@ -2,7 +2,7 @@
 
 sim.drainlog.dev/start-after    until a bound pod is Running and Ready: 0s by default, or Never
 sim.drainlog.dev/run-for        from then until it has Succeeded: Never by default
-sim.drainlog.dev/stop-after     how long shutdown takes: by default, and at most, the grace period; or Never
+sim.drainlog.dev/stop-after     how long shutdown takes: by default, and at most, the first grace period; or Never
 sim.drainlog.dev/manual-status  if present, the pod's status is left alone; deletion still finishes
 """
 
@@ -39,6 +39,7 @@ def timestamp(precision: str = "seconds") -> str:
 class _Pod:
     manifest: Manifest
     terminating_since: float | None = None
+    first_grace_seconds: int = 0  # a real kubelet keeps to it, even if a later delete is shorter
     work: asyncio.Task[None] | None = None
 
     @property
@@ -155,7 +156,7 @@ class Kubelet:
 
     def _attend(self, pod: _Pod) -> None:
         if pod.grace_seconds is not None and pod.terminating_since is None:
-            pod.terminating_since = time.monotonic()
+            pod.terminating_since, pod.first_grace_seconds = time.monotonic(), pod.grace_seconds
         if pod.work is None and pod.node in self._nodes:
             since = pod.terminating_since
             pod.work = asyncio.create_task(self._run(pod) if since is None else self._terminate(pod, since))
@@ -177,7 +178,7 @@ class Kubelet:
 
     async def _terminate(self, pod: _Pod, since: float) -> None:
         grace = pod.grace_seconds
-        shutdown = pod.seconds("stop-after", grace)
+        shutdown = pod.seconds("stop-after", pod.first_grace_seconds)
         if grace is None or shutdown is None:
             return
         if grace == 0:
@@ -185,7 +186,7 @@ class Kubelet:
                 return
             await asyncio.sleep(ABANDONED_SECONDS)
         else:
-            await asyncio.sleep(since + min(grace, shutdown) - time.monotonic())
+            await asyncio.sleep(since + min(pod.first_grace_seconds, shutdown) - time.monotonic())
             await self._report(pod, "Succeeded")
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.manifest["metadata"]["uid"]}}
         # A task of its own: the delete changes the pod, which halts this one.

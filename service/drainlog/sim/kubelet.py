@@ -47,7 +47,8 @@ class Kubelets:
             self._at((pod.started or now) + traits.run_for, pod, self._finish)
         if pod.deleted is None or traits.stop_after is None or (old is None and pod.deleted < now):
             return
-        if old is None or (old.deleted, old.deletion_grace_seconds) != (pod.deleted, pod.deletion_grace_seconds):
+        # A real kubelet does not interrupt a stop that is under way, so a second, shorter grace period changes nothing.
+        if old is None or old.deleted is None:
             signalled = pod.deleted - pod.deletion_grace_seconds * SECOND
             self._at(min(pod.deleted, signalled + traits.stop_after), pod, self._stop)
 

@@ -1,7 +1,11 @@
 """Detaches a volume once the last pod that uses it has left the node."""
 
+from drainlog.model import names
 from drainlog.model.facts import AttachmentFact, Fact, NodeFact, PodFact, PvcFact
+from drainlog.model.units import MINUTE, Duration
 from drainlog.sim.cluster import Cluster
+
+FORCED_DETACH_AFTER: Duration = 6 * MINUTE  # the attach-detach controller's wait for a kubelet that does not unmount
 
 
 class Volumes:
@@ -27,7 +31,18 @@ class Volumes:
             used = {volume for pod in self._cluster.pods_on(node) if not pod.terminal for volume in self._volumes(pod)}
             for attachment in list(self._attached.get(node, {}).values()):
                 if attachment.volume in volumes and attachment.volume not in used:
-                    self._cluster.remove(attachment)
+                    self._detach(attachment)
+
+    def _detach(self, attachment: AttachmentFact) -> None:
+        node = self._cluster.named(NodeFact, attachment.node)
+        if node is None or node.ready or node.has_taint(names.OUT_OF_SERVICE_TAINT):
+            self._cluster.remove(attachment)
+        else:
+            self._cluster.clock.after(FORCED_DETACH_AFTER, lambda: self._force_detach(attachment.uid))
+
+    def _force_detach(self, uid: str) -> None:
+        if attachment := self._cluster.of(AttachmentFact).get(uid):
+            self._cluster.remove(attachment)
 
     def _volumes(self, pod: PodFact) -> list[str]:
         claims = (self._cluster.named(PvcFact, f"{pod.namespace}/{name}") for name in pod.needs.claims)

@@ -97,10 +97,13 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             about = (blocker.namespace or None, blocker.pod or None, blocker.kind, blocker.name or None)
             row = drain.blockers[blocker.key] = BlockerRow(position, drain.id, node.name, *about, blocker.figures, at)
             state.outbox.rows.append(row)
+            _note_volume_wait(drain, row)
         case d.BlockerCleared():
             if cleared := drain.blockers.pop(decision.blocker, None):
                 state.outbox.rows.append(replace(cleared, until=at))
         case d.PhaseChanged():
+            for row in drain.blockers.values():  # an older checkpoint has the blockers, and not the time
+                _note_volume_wait(drain, row)
             drain.phase, drain.phase_at = decision.phase, at
             if drain.draining_at is None and decision.phase not in BEFORE_DRAINING:
                 drain.draining_at = at
@@ -124,6 +127,11 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             if decision.back_off:
                 node.backoff_count += 1
                 node.left_alone_until = at + decision.back_off
+
+
+def _note_volume_wait(drain: Drain, row: BlockerRow) -> None:
+    if row.kind == "volume" and drain.volumes_awaited_at is None:
+        drain.volumes_awaited_at = row.since
 
 
 def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, cause: str) -> None:

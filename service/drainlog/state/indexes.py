@@ -6,12 +6,14 @@ from typing import Any, TypeVar
 from drainlog.model.facts import AttachmentFact, Fact, Kind, KubeEventFact, NodeClaimFact, PodFact, PvcFact, PvFact
 from drainlog.scheduling.snapshot import KINDS as SNAPSHOT_KINDS
 from drainlog.scheduling.snapshot import ClusterSnapshot
+from drainlog.state.local_volumes import LocalVolumes
 from drainlog.state.node_pods import NodePods
 from drainlog.state.pdbs import PdbIndex, PodIndex
 from drainlog.state.queue import Subscription, Topic
 from drainlog.state.records import Displaced, Node
 from drainlog.state.reservations import Reservations
 from drainlog.state.turn import Interrupted, Turn
+from drainlog.state.unschedulable import Unschedulable
 
 K = TypeVar("K", bound=Hashable)
 F = TypeVar("F", bound=Fact)
@@ -59,6 +61,8 @@ class Indexes:
         self.pvcs = Unique[tuple[str, str], PvcFact](lambda pvc: (pvc.namespace, pvc.name))
         self.pvs = Unique[str, PvFact](lambda pv: pv.name)
         self.claims = Unique[str, NodeClaimFact](lambda claim: claim.provider_id)
+        self.local_volumes = LocalVolumes()
+        self.unschedulable = Unschedulable()
         self._of_kind: dict[Kind, Grouped[Any, Any] | Unique[Any, Any] | PdbIndex] = {
             Kind.POD: self.pods_on,
             Kind.PDB: self.pdbs,
@@ -97,6 +101,10 @@ class Indexes:
             self._unindex(old)
         if (index := self._of_kind.get(kind)) is not None:
             index.add(fact)
+        if isinstance(fact, PodFact):
+            self.unschedulable.put(fact)
+        elif isinstance(fact, PvFact | PvcFact):
+            self.local_volumes.add(fact)
 
     def remove(self, fact: Fact) -> None:
         del self._facts[fact.KIND][fact.uid]
@@ -107,6 +115,9 @@ class Indexes:
     def _unindex(self, fact: Any) -> None:
         if isinstance(fact, PodFact):
             self._node_pods.pop(fact.node, None)
+            self.unschedulable.remove(fact)
+        elif isinstance(fact, PvFact | PvcFact):
+            self.local_volumes.remove(fact)
         if (index := self._of_kind.get(fact.KIND)) is not None:
             index.remove(fact)
 

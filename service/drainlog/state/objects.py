@@ -161,6 +161,8 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
         case _:
             state.room_changed()
             state.queue.notify(Topic.VOLUMES)
+            for place in state.index.local_volumes.take_changes():
+                state.queue.notify(Topic.LOCAL_VOLUMES, place)
 
 
 def _pdb_changed(state: State, versions: list[PdbFact]) -> None:

@@ -6,6 +6,7 @@ from drainlog.model.units import SECOND, Instant
 from drainlog.model.versions import ARRIVAL_BY_ORDER
 from drainlog.state import displaced
 from drainlog.state.cluster import State
+from drainlog.state.queue import Topic
 
 
 def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) -> None:
@@ -23,6 +24,8 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
         asked_at = pod.deleted - pod.deletion_grace_seconds * SECOND
         ended_at = stored.terminating_at[pod.uid] = _moment(state, asked_at, at)
         _pod_event(state, pod, ended_at)
+    elif old is not None and old.deleted is not None and pod.deletion_grace_seconds < old.deletion_grace_seconds:
+        stored.first_grace.setdefault(pod.uid, old.deletion_grace_seconds)
 
     if ended_at is not None and pod.node and (old is None or old.active):
         displaced.pod_ended(state, pod, ended_at)
@@ -44,6 +47,8 @@ def pod_touched(state: State, pod: PodFact, at: Instant) -> None:
         displaced.pod_progressed(state, pod, at)
     if pod.uid in state.stored.attempts:
         retry_eviction(state, pod.uid)
+    if state.index.unschedulable.take_change():
+        state.queue.notify(Topic.UNSCHEDULABLE)
     state.touch(pod.node)
 
 
@@ -62,8 +67,11 @@ def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
     stored = state.stored
     stored.bound_at.pop(pod.uid, None)
     stored.terminating_at.pop(pod.uid, None)
+    stored.first_grace.pop(pod.uid, None)
     stored.attempts.pop(pod.uid, None)
     state.index.evicting.discard(pod.uid)
+    if state.index.unschedulable.take_change():
+        state.queue.notify(Topic.UNSCHEDULABLE)
     if pod.node not in state.nodes and pod.node not in state.index.pods_on:
         stored.last_pod_event.pop(pod.node, None)
     elif (node := state.nodes.get(pod.node)) and node.drain and pod.uid in node.drain.returning:

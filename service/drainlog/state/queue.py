@@ -20,6 +20,8 @@ class Topic(StrEnum):
     NODES = auto()  # any change to a node or its claim, or to the phase of its drain
     STATUSES = auto()  # what consolidation may do with any node
     VOLUMES = auto()
+    LOCAL_VOLUMES = auto()  # by what `LocalVolumes` files them under
+    UNSCHEDULABLE = auto()  # the kinds of node for which pods wait
     POOL = auto()  # by policy UID: what its budgets count
     PDB = auto()  # by UID
     PDBS = auto()  # by namespace: which pods its PDBs select

@@ -89,6 +89,7 @@ class Drain(Remembered):
     same_moment: list[str] = []  # pods that were bound after `draining_at`, and within that millisecond
     late_owners: list[str] = []  # owners of pods that arrived during the drain and were sent away
     returning: list[str] = []  # pods that those owners then put on the node again
+    volumes_awaited_at: Instant | None = None  # when a volume first held it
     ended_at: Instant | None = None
     end_cause: str = ""
 

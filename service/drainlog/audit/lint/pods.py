@@ -36,8 +36,8 @@ def check_pod(found: Findings, state: State, pod: PodFact, place: Exposure, left
         )
     if pod.needs.claims and place.expires_at is not None and not pod.daemon:
         claims = (state.index.pvcs.get((pod.namespace, name)) for name in pod.needs.claims)
-        # The claim of an ephemeral volume is named after its pod, and is meant to go with it.
-        lasting = (claim for claim in claims if claim and not claim.name.startswith(f"{pod.name}-"))
+        # An ephemeral claim is meant to go with its pod. Older logs tell one only by its name.
+        lasting = (c for c in claims if c and not (c.ephemeral or c.name.startswith(f"{pod.name}-")))
         if any(volume.local for claim in lasting if (volume := state.index.pvs.get(claim.volume))):
             figures: Evidence = {"firstExpiry": format_instant(place.expires_at), "node": pod.node}
             found.add(

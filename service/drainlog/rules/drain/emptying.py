@@ -4,10 +4,12 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker, Decision, Evidence, Phase, SetMarks, Terminate
 from drainlog.model.facts import PodFact
 from drainlog.model.units import SECOND, Duration
+from drainlog.model.versions import DRAINED_MEANS_STOPPED
 from drainlog.rules.blockers import record_blockers
+from drainlog.rules.drain import volumes
 from drainlog.rules.drain.context import Trigger, Visit
-from drainlog.rules.drain.volumes import attached_volumes
 from drainlog.rules.pods import evictions, force
+from drainlog.rules.pods.verdict import Fate, Verdict
 from drainlog.rules.retry import failure
 from drainlog.rules.start.eligibility import skew_blocker
 from drainlog.rules.table import SPECS
@@ -30,11 +32,26 @@ def target_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
         drain.phase is not Phase.DRAINING or visit.settled() or visit.past_deadline(LATEST_TERMINATION)
     ):
         marking = failure(visit.attempt(SetMarks.TYPE), "taint")
-        return Phase.DRAINING, evictions.pod_blockers(state, drain, awaited) + marking + skew
+        return Phase.DRAINING, evictions.pod_blockers(state, drain, awaited) + visit.once(_turn)[1] + marking + skew
 
-    if (volumes := attached_volumes(state, node, awaited, visit.ctx)) and not visit.past_deadline():
-        return Phase.DETACHING, volumes + skew
+    last, blockers = _last_phase(visit)
+    if last is Phase.DRAINED and state.follows(DRAINED_MEANS_STOPPED):
+        # The machine stays, so nothing but its kubelet ends the pods, whatever the deadline was.
+        stopping = [verdict.pod for verdict in awaited if verdict.fate is Fate.STOPPING]
+        stopping += force.still_running(state, node, visit.ctx)
+        if awaited or stopping:
+            running = [Blocker("still-running", "", pod.namespace, pod.name) for pod in stopping]
+            return Phase.DRAINING, evictions.pod_blockers(state, drain, awaited) + running + blockers + skew
 
+    attached = volumes.attached_volumes(state, node, awaited, visit.ctx)
+    if attached and not visit.past_deadline() and not volumes.timed_out(state, node, drain, visit.ctx):
+        return Phase.DETACHING, attached + skew
+    return last, blockers
+
+
+def _last_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
+    """Whether the drain rests once the node is empty, or the machine goes."""
+    state, node, drain = visit.state, visit.node, visit.drain
     provider = state.provider(node)
     rests = SPECS[drain.reason].by_hand and node.fact.annotations.get(names.TERMINATE, "").lower() != "true"
     if rests or not provider.capabilities.can_terminate:
@@ -49,6 +66,10 @@ def target_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
 def may_go_on(visit: Visit) -> Trigger | None:
     if _ORDER.index(visit.once(target_phase)[0]) <= _ORDER.index(visit.drain.phase):
         return None
+    state, node, drain = visit.state, visit.node, visit.drain
+    attached = volumes.attached_volumes(state, node, visit.awaited, visit.ctx) if drain.phase is Phase.DETACHING else []
+    if attached and volumes.timed_out(state, node, drain, visit.ctx):
+        return Trigger("volume-timeout", {"volumes": tuple(blocker.name for blocker in attached)})
     return Trigger("deadline" if visit.awaited else "clear", pods_left([v.pod for v in visit.awaited]))
 
 
@@ -67,8 +88,12 @@ def force_pods(visit: Visit) -> list[Decision] | None:
 
 def evict(visit: Visit) -> list[Decision]:
     drain = visit.drain
-    pods = evictions.first_tier(drain, visit.awaited) if drain.tainted_at is not None else []
+    pods = visit.once(_turn)[0] if drain.tainted_at is not None else []
     return wait(visit) + evictions.due_evictions(visit.state, visit.node, drain, pods, visit.ctx)
+
+
+def _turn(visit: Visit) -> tuple[list[Verdict], list[Blocker]]:
+    return volumes.next_to_evict(visit.state, visit.node, visit.drain, visit.awaited, visit.ctx)
 
 
 def wait(visit: Visit) -> list[Decision]:

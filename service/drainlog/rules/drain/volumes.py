@@ -1,10 +1,16 @@
 """Volumes that must be detached before a machine goes, lest their next user wait for a forced detach."""
 
 from drainlog.model.decisions import Blocker
+from drainlog.model.facts import PodFact
+from drainlog.model.units import MINUTE, Duration
+from drainlog.model.versions import AGENTS_AWAIT_VOLUMES, VOLUME_TIMEOUT
+from drainlog.rules.pods import evictions
 from drainlog.rules.pods.verdict import Verdict
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
-from drainlog.state.records import Node
+from drainlog.state.records import Drain, Node
+
+NOT_READY_WAIT: Duration = 6 * MINUTE  # after as long, Kubernetes itself detaches by force from such a node
 
 
 def attached_volumes(state: State, node: Node, awaited: list[Verdict], ctx: Context) -> list[Blocker]:
@@ -15,11 +21,44 @@ def attached_volumes(state: State, node: Node, awaited: list[Verdict], ctx: Cont
     ctx.depend_on(Topic.VOLUMES)
     leaving = {verdict.pod.uid for verdict in awaited}
     staying = {
-        claim.volume
+        volume
         for pod in state.pods(node.name)
         if pod.uid not in leaving and (pod.left_by_drains or not pod.terminal)
-        for name in pod.needs.claims
-        if (claim := state.index.pvcs.get((pod.namespace, name)))
+        for volume in _volumes_of(state, pod)
     }
     volumes = {attachment.volume for attachment in attachments.values() if attachment.volume}
     return [Blocker("volume", volume) for volume in sorted(volumes - staying)]
+
+
+def timed_out(state: State, node: Node, drain: Drain, ctx: Context) -> bool:
+    """Whether the wait is over because the node is not Ready: a dead kubelet unmounts nothing."""
+    if node.fact.ready or not state.follows(VOLUME_TIMEOUT):
+        return False
+    began = drain.volumes_awaited_at
+    if began is None:  # an older checkpoint has the blockers, and not the time
+        began = min((row.since for row in drain.blockers.values() if row.kind == "volume"), default=None)
+    return began is not None and ctx.reached(began + NOT_READY_WAIT)
+
+
+def next_to_evict(
+    state: State, node: Node, drain: Drain, awaited: list[Verdict], ctx: Context
+) -> tuple[list[Verdict], list[Blocker]]:
+    """Picks the pods whose turn it is, or else the volumes that they wait for.
+
+    Any DaemonSet's or critical pod may be the agent that unmounts volumes. So those stay until the volumes of the pods
+    that have gone are detached, and within a tier those with a volume of their own go first.
+    """
+    pods = evictions.first_tier(drain, awaited)
+    attachments = state.index.attachments.get(node.name)
+    if not (pods and attachments and state.follows(AGENTS_AWAIT_VOLUMES)):
+        return pods, []
+    if not (pods[0].pod.daemon or pods[0].pod.critical) or timed_out(state, node, drain, ctx):
+        return pods, []
+    if released := attached_volumes(state, node, [], ctx):
+        return [], released
+    attached = {attachment.volume for attachment in attachments.values() if attachment.volume}
+    return [verdict for verdict in pods if attached & _volumes_of(state, verdict.pod)] or pods, []
+
+
+def _volumes_of(state: State, pod: PodFact) -> set[str]:
+    return {claim.volume for name in pod.needs.claims if (claim := state.index.pvcs.get((pod.namespace, name)))}

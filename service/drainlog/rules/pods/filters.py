@@ -8,6 +8,7 @@ from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.policy import Settings
 from drainlog.model.units import format_instant
+from drainlog.model.versions import LEAVES_UNCOUNTED_DAEMONS
 from drainlog.rules.pods import protection
 from drainlog.rules.table import Case, Effect
 from drainlog.state.cluster import State
@@ -49,7 +50,14 @@ def _pdb(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None
     if len(uids) == 1 and known[uids[0]].allowed > 0:
         return None
     pdbs = [known[uid] for uid in uids]
-    return None if protection.exempt_at_start(pod, pdbs) else protection.pdb_blockers(pod, pdbs)[0]
+    if protection.exempt_at_start(pod, pdbs) or goes_with_node(state, pod, pdbs):
+        return None
+    return protection.pdb_blockers(pod, pdbs)[0]
+
+
+def goes_with_node(state: State, pod: PodFact, pdbs: list[PdbFact]) -> bool:
+    """Whether a DaemonSet's pod is left, as `kubectl drain` leaves it, since no eviction of it could succeed."""
+    return state.follows(LEAVES_UNCOUNTED_DAEMONS) and protection.cannot_count(pod, pdbs)
 
 
 def _cooldown(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:

@@ -8,7 +8,7 @@ from drainlog.rules.pods.evictions import refused_by_pdb
 from drainlog.rules.pods.verdict import Verdict, allowance
 from drainlog.rules.retry import URGENT_BACK_OFF, may_send
 from drainlog.rules.subjects import on_pod
-from drainlog.state.cluster import State
+from drainlog.state.cluster import STUCK_AFTER, State
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
 
@@ -63,6 +63,18 @@ def _overrides(state: State, verdict: Verdict) -> tuple[str, ...]:
     refused = verdict.refusals if verdict.pdbs else refused_by_pdb(state.attempt(verdict.pod.uid, Evict.TYPE))
     kinds = tuple(blocker.kind for blocker in verdict.protections)
     return (*kinds, protection.PDB) if refused else kinds
+
+
+def still_running(state: State, node: Node, ctx: Context) -> list[PodFact]:
+    """Lists the pods whose grace was shortened, and whose first has yet to run out. A kubelet keeps to the first."""
+    stored = state.stored
+    return [
+        pod
+        for pod in state.pods(node.name)
+        if pod.evictable
+        and (grace := stored.first_grace.get(pod.uid))
+        and not ctx.reached(stored.terminating_at[pod.uid] + grace * SECOND + STUCK_AFTER)
+    ]
 
 
 def last_allowance_ends(state: State, drain: Drain, awaited: list[Verdict]) -> Instant | None:

@@ -59,6 +59,20 @@ def exempt_at_start(pod: PodFact, pdbs: Sequence[PdbFact]) -> bool:
     return len(pdbs) == 1 and pdbs[0].always_allow_unhealthy and ready is not None and ready.status == "False"
 
 
+def cannot_count(pod: PodFact, pdbs: Sequence[PdbFact]) -> bool:
+    """Whether a DaemonSet's pod is under PDBs that mean to let some go, and never will.
+
+    `maxUnavailable` and percentages need a number of replicas, which a DaemonSet lacks.
+    """
+    return pod.daemon and bool(pdbs) and all(not (pdb.expected or pdb.stale) and _means_to_allow(pdb) for pdb in pdbs)
+
+
+def _means_to_allow(pdb: PdbFact) -> bool:
+    if pdb.max_unavailable:
+        return pdb.max_unavailable not in ("0", "0%")
+    return pdb.min_available.endswith("%") and pdb.min_available != "100%"
+
+
 def free_to_evict(pod: PodFact, pdbs: Sequence[PdbFact]) -> bool:
     """Whether the API server would let it go without spending any budget."""
     if not pdbs or pod.phase == "Pending":

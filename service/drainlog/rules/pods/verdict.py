@@ -62,6 +62,8 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
         fate = Fate.STOPPING if pod.deleted is not None else Fate.HELD if held else Fate.EVICT
         due = force_at(pod, drain.deadline, drain.period) if drain and drain.deadline is not None else None
         pdbs = [known[uid] for uid in pods.pdbs.get(pod.uid, ())]
+        if pdbs and not protections and filters.goes_with_node(state, pod, pdbs):
+            fate, due = Fate.LEFT, None
         found.append(Verdict(pod, fate, protections, pdbs, due))
     return found
 

@@ -10,6 +10,7 @@ from drainlog.rules.pods import protection
 from drainlog.rules.pods.filters import start_blocker
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.reasons.spec import ReasonSpec
+from drainlog.rules.start.spared import spared
 from drainlog.rules.table import Case, Effect
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -22,6 +23,7 @@ def node_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker 
         or _not_now(state, node, case, ctx)
         or _node_refuses(node, case)
         or start_blocker(state, node, case, ctx)
+        or (spared(state, node, ctx) if case.first_phase is Phase.PROPOSED else None)
     )
 
 

@@ -1,0 +1,56 @@
+"""Nodes that look unused and are not: those that are starting, and those that hold local data."""
+
+from drainlog.model import names
+from drainlog.model.decisions import Blocker
+from drainlog.model.facts import NodeFact, PodFact, PvcFact, find_condition
+from drainlog.model.units import MINUTE, Duration, format_instant
+from drainlog.model.versions import SPARES_LOCAL_VOLUMES, SPARES_STARTING_NODES
+from drainlog.state.cluster import State
+from drainlog.state.node_pods import NodePods
+from drainlog.state.queue import Context, Topic
+from drainlog.state.records import Node
+
+YOUNG_FOR: Duration = 15 * MINUTE
+_NOT_READY_TAINT = "node.kubernetes.io/not-ready"
+
+
+def spared(state: State, node: Node, ctx: Context) -> Blocker | None:
+    """Finds why consolidation must leave the node alone."""
+    blocker = _local_volume(state, node, ctx) if state.follows(SPARES_LOCAL_VOLUMES) else None
+    if blocker is None and state.follows(SPARES_STARTING_NODES):
+        return _start_up_taint(node.fact, ctx) or _awaited(state, node.fact, ctx)
+    return blocker
+
+
+def _local_volume(state: State, node: Node, ctx: Context) -> Blocker | None:
+    users = state.index.node_pods(node.name).derive(_claim_users)
+    if not (claims := state.index.local_volumes.held_by(node.fact, users, ctx)):
+        return None
+    claim = min(claims, key=PvcFact.subject)
+    return Blocker("local-volume", claim.volume, figures={"claim": claim.subject()})
+
+
+def _claim_users(pods: NodePods) -> list[PodFact]:
+    """Leaves out DaemonSets' pods, whose one claim on a hostPath would keep every node."""
+    return [pod for pod in pods.active if pod.needs.claims and not pod.daemon]
+
+
+def _start_up_taint(node: NodeFact, ctx: Context) -> Blocker | None:
+    for taint in node.taints:
+        if not taint.key.endswith(names.START_UP_TAINTS):
+            continue
+        if taint.key == _NOT_READY_TAINT:  # a node that has broken down gets this one too, and keeps it
+            ready = find_condition(node.conditions, "Ready")
+            if ctx.reached(min(node.created, (ready and ready.since) or node.created) + YOUNG_FOR):
+                continue
+        return Blocker("starting", taint.key)
+    return None
+
+
+def _awaited(state: State, node: NodeFact, ctx: Context) -> Blocker | None:
+    if ctx.now >= (until := node.created + YOUNG_FOR):
+        return None
+    ctx.depend_on(Topic.UNSCHEDULABLE)
+    if any(demand.may_be_met_by(node) for demand in state.index.unschedulable.demands) and not ctx.reached(until):
+        return Blocker("awaited", figures={"until": format_instant(until)})
+    return None
