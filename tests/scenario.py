@@ -135,6 +135,17 @@ def volume(name, node):
     ]
 
 
+def local_volume(on="a", key=names.HOSTNAME, source="local", part="matchExpressions", owner=None, name="data"):
+    """A volume and the claim that is bound to it. `on=None` gives no node affinity."""
+    terms = [{part: [{"key": key, "operator": "In", "values": [on]}]}]
+    spec = {source: {"path": "/mnt"}, "nodeAffinity": on and {"required": {"nodeSelectorTerms": terms}}}
+    owners = owner and [{"kind": owner, "name": "db", "uid": "db", "controller": True}]
+    return [
+        manifest("v1", "PersistentVolume", f"pv-{name}", spec=spec),
+        manifest("v1", "PersistentVolumeClaim", name, {"ownerReferences": owners}, spec={"volumeName": f"pv-{name}"}),
+    ]
+
+
 def apply(at, body):
     return {"at": at, "apply": body}
 

@@ -9,6 +9,7 @@ from tests.faults.judge import ODD
 TROUBLE_ENDS = s.minutes(40)  # steps and faults stop here, and everything must then come to rest
 LENGTH = "3h"
 FOREIGN_TAINT = {"key": "team", "effect": "PreferNoSchedule"}
+START_UP_TAINT = {"key": "net.example/agent-not-ready", "effect": "NoSchedule"}
 OFFERINGS = [s.offering("small", 0.05, 2, "8Gi"), s.offering("medium", 0.1), s.offering("large", 0.17, 8, "32Gi")]
 
 _SETTINGS = {
@@ -119,5 +120,11 @@ def scenario(random):
     odd = Random(repr(parts))  # a generator of its own, so that a seed's other choices do not depend on these
     if odd.random() < 0.2:
         parts += _odd_values(odd, nodes)
+    if random.random() < 0.2:  # a volume that is slow to detach, or never does
+        parts += s.volume("stuck", random.choice(nodes))
+    if random.random() < 0.2:
+        parts += s.local_volume(random.choice(nodes), name="local")
+    if random.random() < 0.2:
+        parts.append(s.node("starting", taints=[START_UP_TAINT]))
     world = {"launchTime": random.choice(["20s", "20s", "11m", "Never"]), "autoscale": random.random() < 0.3}
     return parts, world | {"mode": random.choice(["Manage"] * 8 + ["Guard", "Observe"]), "duration": LENGTH}

@@ -7,7 +7,7 @@ from operator import attrgetter
 from drainlog.audit.replay import Replay
 from drainlog.model import decisions as d
 from drainlog.model import inputs, names
-from drainlog.model.facts import Kind, NodeClaimFact, NodeFact, PodFact, PolicyFact
+from drainlog.model.facts import AttachmentFact, Kind, NodeClaimFact, NodeFact, PodFact, PolicyFact, PvFact
 from drainlog.model.log import GENESIS, unseal
 from drainlog.model.rows import Deletion, PodDisruptionRow
 from drainlog.model.units import MINUTE, SECOND, parse_duration
@@ -151,6 +151,8 @@ class Judge:
                 decision,
                 decision.phase,
             ]
+            if decision.phase is d.Phase.PROPOSED:
+                self._check_unused(decision)
             if decision.actor == "drainlog" and decision.phase is not d.Phase.PROPOSED:
                 self._check_budget(decision)
         elif isinstance(decision, d.PhaseChanged):
@@ -160,6 +162,20 @@ class Judge:
                 self._check_budget(drain[1])
         elif isinstance(decision, d.DrainEnded):
             del self._drains[decision.node_uid]
+
+    def _check_unused(self, start):
+        nodes = self._since(self._history[start.node_uid], self._now - LAG)
+        starting = all(node.has_taint("net.example/agent-not-ready") for node in nodes)
+        require(not starting, 5, f"{start.node} is consolidated while it starts")
+        for volume in self._cluster.of(PvFact).values():
+            holds = volume.local and start.node in volume.node_affinity[0][0].values
+            require(not holds, 5, f"{start.node} is consolidated with the data of {volume.name}")
+
+    def _check_agent(self, action, pod):
+        """Only `pv-stuck` is judged: no pod ever uses it, so no view of the cluster is old enough to excuse it."""
+        attached = any((a.node, a.volume) == (pod.node, "pv-stuck") for a in self._cluster.of(AttachmentFact).values())
+        ready = all(node.ready for node in self._since(self._history[action.node_uid], self._now - LAG))
+        require(not (attached and ready), 3, f"{pod.name} was evicted before the volumes had detached")
 
     def _check_budget(self, start):
         if start.reason == "Manual":
@@ -230,6 +246,8 @@ class Judge:
         if isinstance(action, d.Evict):
             enforced = any(settings.enforce_expire_after for settings in policies)
             require(not (protected and pod.active) or enforced, 3, f"protected {pod.name} was evicted")
+            if start.actor == "drainlog" and (pod.daemon or pod.critical):
+                self._check_agent(action, pod)
         elif isinstance(action, d.Delete) or (_awaited(pod) and not self._stuck(pod)):
             period = self._shortest_period(action.node_uid, began, policies)
             require(period is not None, 3, f"{pod.name} was forced out with no grace period configured")

@@ -9,9 +9,9 @@ from drainlog.model.decisions import Mark, PodAction
 from drainlog.model.facts import Kind, PodFact
 from drainlog.model.inputs import WatchSynced
 from drainlog.rules import contradictions, pool, staleness
-from drainlog.rules.drain import marks
+from drainlog.rules.drain import marks, volumes
 from drainlog.rules.pods import filters, force, verdict
-from drainlog.rules.start import budgets
+from drainlog.rules.start import budgets, spared
 from drainlog.sim import api
 from drainlog.state import drains
 from drainlog.state.cluster import State
@@ -107,6 +107,18 @@ def hides_the_override(patch):
     patch.setattr(force, "_overrides", lambda *_: ())
 
 
+def evicts_agents_early(patch):
+    patch.setattr(volumes, "attached_volumes", lambda *_: [])
+
+
+def consolidates_local_data(patch):
+    patch.setattr(spared, "_local_volume", lambda *_: None)
+
+
+def consolidates_starting_nodes(patch):
+    patch.setattr(spared, "_start_up_taint", lambda *_: None)
+
+
 def never_forces(patch):
     patch.setattr(force, "forced_deletes", lambda *_: [])
 
@@ -185,7 +197,10 @@ def caught(controller_class=FaultyController):
         (forces_early, 3),
         (cuts_grace_short, 3),
         (hides_the_override, 3),
+        (evicts_agents_early, 3),
         (never_forces, 4),
+        (consolidates_local_data, 5),
+        (consolidates_starting_nodes, 5),
         (overspends_the_budget, 5),
         (removes_every_taint, 6),
         (leaves_its_taint, 6),

@@ -10,7 +10,7 @@ from tests.scenario import (
     apply,
     daemon_set,
     delete,
-    manifest,
+    local_volume,
     minutes,
     node,
     patch,
@@ -23,17 +23,6 @@ from tests.scenario import (
 CONSOLIDATING = policy(consolidateAfter="30s", consolidationPolicy="WhenEmptyOrUnderutilized")
 AGENT_NOT_READY = [{"key": "net.example/agent-not-ready", "effect": "NoSchedule"}]
 GPU = [{"key": "gpu", "effect": "NoSchedule"}]
-
-
-def local_volume(on="a", key=names.HOSTNAME, source="local", part="matchExpressions", owner=None):
-    """A volume and the claim that is bound to it. `on=None` gives no node affinity."""
-    terms = [{part: [{"key": key, "operator": "In", "values": [on]}]}]
-    spec = {source: {"path": "/mnt"}, "nodeAffinity": on and {"required": {"nodeSelectorTerms": terms}}}
-    owners = owner and [{"kind": owner, "name": "db", "uid": "db", "controller": True}]
-    return [
-        manifest("v1", "PersistentVolume", "pv", spec=spec),
-        manifest("v1", "PersistentVolumeClaim", "data", {"ownerReferences": owners}, spec={"volumeName": "pv"}),
-    ]
 
 
 @pytest.mark.parametrize("pods", [[], [pod("web", "a", tolerations=TOLERATE_ALL)]], ids=["empty", "underused"])
@@ -106,7 +95,7 @@ def test_other_volumes_keep_no_node(simulate, parts):
     assert starts(run) == [(seconds(30), "a")]
 
 
-@pytest.mark.parametrize(("kind", "name"), [("PersistentVolumeClaim", "data"), ("PersistentVolume", "pv")])
+@pytest.mark.parametrize(("kind", "name"), [("PersistentVolumeClaim", "data"), ("PersistentVolume", "pv-data")])
 def test_node_goes_once_its_local_volume_is_given_up(simulate, kind, name):
     run = simulate(CONSOLIDATING, node("a"), local_volume(), delete("20m", kind, name))
     assert deferrals(run) == [("local-volume", seconds(30), minutes(20))]
