@@ -88,8 +88,11 @@ def scheduled(*budgets):
     return [node("a"), policy(expireAfter="30d", terminationGracePeriod="1h", budgets=list(budgets))]
 
 
-def one_down(budget, since="1h"):
-    return [*scheduled({"nodes": budget}), node("b", status=unready(since))]
+def one_down(budget, since="1h", max_disrupted=2):
+    limits = policy(
+        expireAfter="30d", terminationGracePeriod="1h", budgets=[{"nodes": budget}], maxDisrupted=max_disrupted
+    )
+    return [limits, node("a"), node("b", status=unready(since))]
 
 
 def on_karpenter(annotations, pool=None):
@@ -197,6 +200,10 @@ CASES = [
     ("budget-gap", scheduled(WEEKDAYS), scheduled(WEEKDAYS, {"nodes": "1"})),
     ("budget-gap", scheduled(WEEKDAYS), scheduled(WEEKDAYS, {"nodes": "0", "schedule": "@daily", "duration": "24h"})),
     ("budget-used-by-unready", one_down("1"), one_down("2")),
+    ("budget-used-by-unready", one_down("2", max_disrupted="25%"), one_down("2")),
+    ("annotation-invalid", *([node("a"), pod("db", "a", labels={names.KEEP: value})] for value in ("yes", "True"))),
+    ("annotation-invalid", *([node("a", annotations={names.TERMINATE: value})] for value in ("1", "true "))),
+    ("annotation-invalid", *([node("a", annotations={names.HOLD: value})] for value in ("on", " False"))),
     ("budget-used-by-unready", one_down("10%"), one_down("10%", "1m")),
     ("local-volume-expires", with_volume(EXPIRING, local={"path": "/d"}), with_volume(EXPIRING)),
     ("local-volume-expires", with_volume(EXPIRING, local={"path": "/d"}), with_volume(policy(), local={"path": "/d"})),

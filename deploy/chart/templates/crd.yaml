@@ -153,6 +153,9 @@ spec:
               maxDisrupted:
                 x-kubernetes-int-or-string: true
                 description: A limit that only Manual drains pass. Default 25%.
+              forceCooldown:
+                x-kubernetes-int-or-string: true
+                description: Time for which a drain that cut a pod's grace short keeps its place. Default 10m.
               desiredNode:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true

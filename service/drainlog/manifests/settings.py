@@ -248,6 +248,7 @@ _READERS: dict[str, _Reader] = {
     "spot_to_spot": _as_written,
     "budgets": partial(budgets_of, covered=BUDGETED_REASONS),
     "max_disrupted": _text(_share),
+    "force_cooldown": _text(finite),
     "desired_node": _desired_node,
     "repair": _each(_repair),
     "provider": _provider,

@@ -109,6 +109,9 @@ class PolicySpec(Written, frozen=True):
     spot_to_spot: Annotated[bool | None, about("Spot nodes may be replaced with cheaper spot nodes.")] = None
     budgets: Annotated[tuple[ZonedBudget, ...] | None, about("Limits on nodes down at once. Default 10%.")] = None
     max_disrupted: Annotated[IntOrText | None, about("A limit that only Manual drains pass. Default 25%.")] = None
+    force_cooldown: Annotated[
+        IntOrText | None, about("Time for which a drain that cut a pod's grace short keeps its place. Default 10m.")
+    ] = None
     desired_node: Annotated[DesiredNode | None, about("A node that differs from this is Drifted.")] = None
     repair: Annotated[tuple[Repair, ...] | None, about("Conditions that make a node Unhealthy.")] = None
     provider: Annotated[Provider | None, about("Default Karpenter for a node with a NodeClaim, else None.")] = None

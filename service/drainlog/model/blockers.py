@@ -78,6 +78,25 @@ def _no_room(blocker: Blocker, node: str, workload: str) -> Entry:
     return Entry(text, fix)
 
 
+def _max_disrupted(blocker: Blocker, node: str, workload: str) -> Entry:
+    figures = _in_words(blocker)
+    text = "maxDisrupted {name} allows {limit} of {poolSize} nodes, with {used} out when the wait began ({usedBy})"
+    fixes = []
+    if "notReady" in figures:
+        text += "; not Ready: {notReady}"
+        fixes.append("repair or remove {notReady}")
+    if "removed" in figures:
+        text += "; removed, and their pods have no node: {removed}"
+        fixes.append("make room for the pending pods")
+    fix = ", ".join(fixes or ["wait for the drains in progress"]) + ", or raise maxDisrupted"
+    return Entry(text.format_map(figures), fix.format_map(figures))
+
+
+def _in_words(blocker: Blocker, node: str = "") -> dict[str, object]:
+    figures = {k: ", ".join(v) or "none" if isinstance(v, tuple) else v for k, v in blocker.figures.items()}
+    return defaultdict(lambda: "?", figures, name=blocker.name, node=node)
+
+
 _BY_HAND = "drain it by hand with `drainlog drain {node}`"
 _MODES = {
     "flag": Entry("drainlog runs with --mode {mode}", "run with --mode manage", Wait.EXEMPT),
@@ -154,9 +173,17 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str, str], En
         "the budget of {name} allows {limit} of {poolSize} nodes out, with {used} out when the wait began ({usedBy})",
         "wait for the nodes that are out, or raise the budget",
     ),
-    "max-disrupted": Entry(
-        "maxDisrupted {name} allows {limit} of {poolSize} nodes, with {used} draining when the wait began ({usedBy})",
-        "wait for the drains in progress, or raise maxDisrupted",
+    "max-disrupted": _max_disrupted,
+    "force-cooldown": Entry(
+        "drains that cut a pod's grace period short ({usedBy}) keep their places for forceCooldown {name}; "
+        "the first place after the wait began is free at {until}",
+        "check that terminationGracePeriod is as meant; then wait, or lower forceCooldown",
+        systemic=True,
+    ),
+    "not-terminated": Entry(
+        "the provider accepted the termination at {accepted}, and the node is still there",
+        "look into the provider and the node's finalizers; once the machine is off, run `kubectl delete node {node}`",
+        systemic=True,
     ),
     "too-many-unhealthy": Entry(
         "{unhealthy} of {poolSize} nodes are unhealthy, which is more than a fifth",
@@ -242,8 +269,7 @@ def describe(blocker: Blocker, node: str = "", workload: str = "") -> Entry:
         return Entry(" ".join(filter(None, (blocker.kind, blocker.name, listed))))
     if not isinstance(entry, Entry):
         return entry(blocker, node, workload)
-    figures = {k: ", ".join(v) or "none" if isinstance(v, tuple) else v for k, v in blocker.figures.items()}
-    values = defaultdict(lambda: "?", figures, name=blocker.name, node=node)
+    values = _in_words(blocker, node)
     return Entry(entry.sentence.format_map(values), entry.remedy.format_map(values), entry.wait, entry.systemic)
 
 

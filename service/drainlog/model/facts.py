@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from drainlog.model import names
 from drainlog.model.base import Event, Value
+from drainlog.model.flags import read_flag
 from drainlog.model.policy import PoolTemplate, Settings
 from drainlog.model.scheduling import SchedulingConstraints, Selector, Taint
 from drainlog.model.units import Duration, Instant, Resources
@@ -102,8 +103,7 @@ class NodeFact(Fact, frozen=True):
 
     @property
     def held(self) -> bool:
-        # Any spelling of "true" counts, because a hold that is overlooked costs pods.
-        return self.annotations.get(names.HOLD, "").strip().lower() == "true"
+        return read_flag(self.annotations.get(names.HOLD)) is True
 
     @property
     def may_still_run(self) -> bool:

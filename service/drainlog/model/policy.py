@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from drainlog.model.base import Value
 from drainlog.model.scheduling import Selector, Taint
-from drainlog.model.units import SECOND, Duration, Price, Resources
+from drainlog.model.units import MINUTE, SECOND, Duration, Price, Resources
 
 
 class Mode(StrEnum):
@@ -149,6 +149,7 @@ class Settings(Value, frozen=True):
     spot_to_spot: bool = True
     budgets: tuple[Budget, ...] = (Budget(Share(10, percent=True), BUDGETED_REASONS),)
     max_disrupted: Share = Share(25, percent=True)
+    force_cooldown: Duration = 10 * MINUTE
     desired_node: DesiredNode | None = None
     repair: tuple[Repair, ...] = ()
     provider: Provider | None = None  # Karpenter for a node with a NodeClaim, otherwise None

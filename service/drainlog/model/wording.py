@@ -52,6 +52,7 @@ def settings_in_words(settings: Settings) -> Evidence:
         "consolidateAfter": settings.consolidate_after,
         "consolidationGracePeriod": settings.consolidation_grace_period or None,
         "workloadCooldown": settings.workload_cooldown or None,
+        "forceCooldown": settings.force_cooldown or None,
     }
     by_reason, desired = settings.termination_grace_period_by_reason, settings.desired_node or DesiredNode()
     words: Evidence = {

@@ -56,7 +56,7 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
             node, case = state.nodes[name], CASES[rank]
             if node.drain or (name in resting and rank in prepared and due.blocker is None):
                 continue
-            alike = rank, budgets.has_place(pool, node)
+            alike = rank, budgets.has_place(pool, node, ctx)
             blocker = due.blocker or shut.get(alike)
             if blocker is None and (blocker := budgets.pool_blocker(state, pool, node, case, ctx, proposing=True)):
                 shut[alike] = blocker

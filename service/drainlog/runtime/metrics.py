@@ -13,9 +13,12 @@ from drainlog.model.inputs import Outcome, Result
 from drainlog.model.policy import BUDGETED_REASONS
 from drainlog.model.units import SECOND, Instant
 from drainlog.rules.start.budgets import tightest_budget
+from drainlog.rules.start.places import cooling
 from drainlog.runtime.health import Health
 from drainlog.runtime.policy_files import PolicyFiles
 from drainlog.state.cluster import State
+from drainlog.state.pools import Pool
+from drainlog.state.queue import Context
 
 _COMMIT_BUCKETS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 
@@ -80,6 +83,10 @@ def _view(state: State, now: Instant) -> Iterator[Metric]:
     yield GaugeMetricFamily("drainlog_policies_broken", "Policies that cannot be used.", broken)
 
 
+def _places_taken(state: State, pool: Pool, now: Instant) -> int:
+    return len(pool.unavailable) + len(cooling(state, pool, Context(now)))
+
+
 def _drains(state: State, now: Instant) -> Iterator[Metric]:
     drains = [node.drain for node in state.index.draining.values() if node.drain]
     tally: Tally[tuple[str, ...]] = Tally((str(drain.phase), drain.reason) for drain in drains)
@@ -92,7 +99,7 @@ def _drains(state: State, now: Instant) -> Iterator[Metric]:
     oldest = max((now - drain.started_at for drain in running), default=0)
     yield GaugeMetricFamily("drainlog_oldest_drain_seconds", "Age of the oldest running drain.", oldest / SECOND)
     room: dict[tuple[str, ...], float] = {
-        (pool.policy.title, reason): max(0, budget.nodes.of(len(pool.counted)) - len(pool.unavailable))
+        (pool.policy.title, reason): max(0, budget.nodes.of(len(pool.counted)) - _places_taken(state, pool, now))
         for pool in state.pools.values()
         for reason in BUDGETED_REASONS
         if pool.policy.uid and (budget := tightest_budget(state, pool, reason))

@@ -9,7 +9,7 @@ from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
 from drainlog.model.units import MINUTE, Duration, Instant
-from drainlog.state import displaced, membership, peers, plans
+from drainlog.state import cooldowns, displaced, membership, peers, plans
 from drainlog.state.cluster import State
 from drainlog.state.objects import note_taint
 from drainlog.state.persistent import Breakers
@@ -135,6 +135,7 @@ def _note_volume_wait(drain: Drain, row: BlockerRow) -> None:
 
 
 def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, cause: str) -> None:
+    cooldowns.begin(state, node, at)
     drain.phase, drain.ended_at, drain.end_cause = phase, at, cause
     state.outbox.rows += [replace(row, until=at) for row in drain.blockers.values()]
     state.outbox.rows += [drain_row(node, drain), Deletion(DrainStateRow, (drain.id,))]
@@ -213,6 +214,11 @@ def _attempted(state: State, position: int, at: Instant, action: d.Action) -> No
         _note_late_arrival(state, action)
         if isinstance(action, d.Evict) and (pod := state.of(PodFact).get(action.pod_uid)):
             state.index.evicting.put(pod)
+        if isinstance(action, d.Delete):
+            cooldowns.note_delete(state, action)
+    elif isinstance(action, d.Terminate) and last and last.succeeded:
+        if (node := state.node(action.node, action.node_uid)) and node.drain and node.drain.accepted_at is None:
+            node.drain.accepted_at = last.answered_at
     elif isinstance(action, d.Launch) and action.drain is not None:
         launch = LaunchState(action.provider, action.node, action.node_uid, action.drain, at)
         state.stored.launches.setdefault(action.replacement.key, launch)

@@ -23,7 +23,7 @@ from drainlog.model.log import Entry
 from drainlog.model.plans import PlanMade
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
-from drainlog.state import displaced, drains, objects, plans, shortfalls
+from drainlog.state import cooldowns, displaced, drains, objects, plans, shortfalls
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 
@@ -122,6 +122,7 @@ def _sweep(state: State, at: Instant) -> None:
     """Forgets what can no longer matter, so that memory follows the size of the cluster and not its age."""
     stored = state.stored
     displaced.sweep(state, at)
+    cooldowns.sweep(state, at)
     stored.lone_claims = {key: lone for key, lone in stored.lone_claims.items() if at < lone[1] + DEPARTED_KEPT}
     shortfalls.sweep(state, at)
     for key, launch in list(stored.launches.items()):

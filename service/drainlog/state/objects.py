@@ -18,11 +18,12 @@ from drainlog.model.facts import (
     PdbFact,
     PodFact,
     PolicyFact,
+    find_condition,
 )
 from drainlog.model.inputs import ConditionChanged, Removed
 from drainlog.model.marks import marks_on
 from drainlog.model.units import Instant
-from drainlog.state import displaced, membership, peers, plans, pods, shortfalls
+from drainlog.state import cooldowns, displaced, membership, peers, plans, pods, shortfalls
 from drainlog.state.cluster import State
 from drainlog.state.projection import record_policies
 from drainlog.state.queue import Topic
@@ -94,6 +95,7 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
         attempt = state.attempt(fact.uid, SetMarks.TYPE)
         if attempt and not attempt.pending:
             del state.stored.attempts[fact.uid][SetMarks.TYPE]
+    _note_conditions(state, node, () if joined else node.fact.conditions, fact, at)
     node.fact = fact
     if lone := state.stored.lone_claims.pop(fact.provider_id, None):
         node.former_claim, node.claim_gone_at = lone
@@ -111,10 +113,27 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
         plans.node_joined(state, node, at)
 
 
+def _note_conditions(state: State, node: Node, before: tuple[Condition, ...], fact: NodeFact, at: Instant) -> None:
+    """Dates the conditions that changed. Their own times are by the node's clock, which may be wrong."""
+    gap = state.stored.stale.get(Kind.NODE)
+    for condition in fact.conditions:
+        old = find_condition(before, condition.type)
+        if old and (old.status, old.since) == (condition.status, condition.since):
+            continue
+        stated = min(at, fact.created if condition.since is None else condition.since)
+        if gap is None:
+            node.conditions_seen[condition.type] = at
+        elif gap.position > 1:  # it changed while drainlog was not watching
+            node.conditions_seen[condition.type] = max(gap.since, stated)
+        else:
+            node.conditions_seen[condition.type] = stated
+
+
 def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
     plans.drop(state, fact.name)
     node = state.nodes.pop(fact.name)
     displaced.node_gone(state, node, at)
+    cooldowns.begin(state, node, at)
     membership.leave_pool(state, node)
     node.removed_at = at
     state.departed[node.uid] = node

@@ -7,7 +7,7 @@ from drainlog.model.facts import Kind, NodeClaimFact
 from drainlog.model.policy import Mode, Window
 from drainlog.model.rows import PolicyHistoryRow, ShortfallRow, WatchGapRow
 from drainlog.model.units import Duration, Instant
-from drainlog.state.records import Attempt, Displaced, LaunchState, Planning, Remembered
+from drainlog.state.records import Attempt, Cooldown, Displaced, LaunchState, Planning, Remembered
 
 
 class Breakers(Remembered):
@@ -43,6 +43,7 @@ class PersistentState(Remembered):
     launches: dict[str, LaunchState] = {}  # by key
     lone_claims: dict[str, tuple[NodeClaimFact, Instant]] = {}  # by provider id: gone before their Node was seen
     breakers: dict[str, Breakers] = field(default_factory=dict, name="brakes")  # by policy UID
+    cooldowns: dict[str, list[Cooldown]] = {}  # by the policy's title, oldest first
     plan: Planning = field(default_factory=Planning)
     room_version: int = 0  # counts the changes that bear on where pods fit
     room_changed_at: Instant = 0

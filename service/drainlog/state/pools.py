@@ -16,6 +16,7 @@ class Pool:
         self.unavailable: set[str] = set()
         self.disrupted: set[str] = set()
         self.proposed: set[str] = set()
+        self.going: set[str] = set()  # proposed, and not unavailable yet
         self.sick: set[str] = set()
 
     def file(self, node: Node, member: bool = True) -> bool:
@@ -23,13 +24,15 @@ class Pool:
         phase = node.drain.phase if node.drain else None
         disrupted = member and (node.deleting or phase not in (None, Phase.PROPOSED))
         counted = member and node.initialized
+        unavailable = disrupted or (counted and not node.fact.ready)
         changed = False
         for names, belongs in (
             (self.members, member),
             (self.counted, counted),
-            (self.unavailable, disrupted or (counted and not node.fact.ready)),
+            (self.unavailable, unavailable),
             (self.disrupted, disrupted),
             (self.proposed, member and phase is Phase.PROPOSED),
+            (self.going, member and phase is Phase.PROPOSED and not unavailable),
             (self.sick, member and self._is_sick(node)),
         ):
             if belongs != (node.name in names):

@@ -4,7 +4,7 @@ from msgspec import Struct, field
 
 from drainlog.model import names
 from drainlog.model.decisions import Move, Phase, Replacement
-from drainlog.model.facts import NodeClaimFact, NodeFact
+from drainlog.model.facts import Condition, NodeClaimFact, NodeFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.policy import Offering, Provider
 from drainlog.model.rows import BlockerRow, DeferralRow, PodDisruptionRow
@@ -90,6 +90,8 @@ class Drain(Remembered):
     late_owners: list[str] = []  # owners of pods that arrived during the drain and were sent away
     returning: list[str] = []  # pods that those owners then put on the node again
     volumes_awaited_at: Instant | None = None  # when a volume first held it
+    cut_grace: bool = False  # it gave a pod less than its own grace period, and its cool-down has yet to begin
+    accepted_at: Instant | None = None  # of its first termination, once that has had to be repeated
     ended_at: Instant | None = None
     end_cause: str = ""
 
@@ -117,6 +119,8 @@ class Node(Remembered):
     left_alone_until: Instant = 0
     dismissed: str | None = None
     cordoned_since: Instant | None = None
+    cooling: tuple[str, Instant] | None = None  # its latest cool-down: under which policy's title, and since when
+    conditions_seen: dict[str, Instant] = {}  # by type: when it last changed, by drainlog's clock
     removed_at: Instant | None = None
 
     @property
@@ -147,6 +151,20 @@ class Node(Remembered):
     @property
     def initialized(self) -> bool:
         return self.claim is None or self.fact.labels.get(names.INITIALIZED) == "true"
+
+    def condition_since(self, condition: Condition) -> Instant:
+        """When drainlog saw the condition change, if it did. Otherwise it takes the node's word."""
+        stated = self.fact.created if condition.since is None else condition.since
+        return self.conditions_seen.get(condition.type, stated)
+
+
+class Cooldown(Remembered):
+    """A drain that cut a pod's grace period short, and when it ended."""
+
+    drain: int
+    node: str
+    node_uid: str
+    since: Instant
 
 
 class Displaced(Remembered):

@@ -63,6 +63,8 @@ def _check_pods(found: Findings, state: State, places: list[Exposure], now: Inst
                 continue
             if pod.annotations:
                 protections.check_pod_annotations(found, pod, place, now)
+            if names.KEEP in pod.labels:
+                protections.check_keep(found, pod)
             if place is None or pod.mirror:
                 continue
             if (left := tolerant.get(pod.needs.tolerations)) is None:

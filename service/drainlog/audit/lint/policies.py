@@ -8,16 +8,17 @@ from drainlog.audit.lint.findings import Code, Findings
 from drainlog.audit.lint.pdbs import UNREADY_FOR_LONG
 from drainlog.manifests.windows import window_state
 from drainlog.model.decisions import Evidence
-from drainlog.model.facts import NodeFact, find_condition
+from drainlog.model.facts import find_condition
 from drainlog.model.policy import BUDGETED_REASONS, Mode, Reason, Share, Window
 from drainlog.model.scheduling import selects
 from drainlog.model.units import DAY, HOUR, Duration, Instant, format_duration, format_instant
 from drainlog.model.wording import count
 from drainlog.rules.start.budgets import max_disrupted, tightest_budget
-from drainlog.rules.table import Effect, case_of
+from drainlog.rules.table import SPECS, Effect, case_of
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
 from drainlog.state.pools import Pool
+from drainlog.state.records import Node
 
 GAP_HORIZON: Duration = 35 * DAY  # takes in a monthly schedule
 MAX_WINDOW_CHANGES = 2000  # that are followed in search of a gap
@@ -93,25 +94,32 @@ def _first_gap(windows: Sequence[Window], now: Instant) -> Instant | None:
 
 def _check_unready(found: Findings, state: State, pool: Pool, now: Instant) -> None:
     nodes = (state.nodes[name] for name in pool.unavailable - pool.disrupted)
-    down = [node.name for node in nodes if _unready_since(node.fact) + UNREADY_FOR_LONG <= now]
+    down = [node.name for node in nodes if _unready_since(node) + UNREADY_FOR_LONG <= now]
     budgets = {reason: tightest_budget(state, pool, reason) for reason in _budgeted(pool.policy)}
     limits = {reason: budget.nodes.of(len(pool.counted)) for reason, budget in budgets.items() if budget}
-    if stopped := {str(reason): limit for reason, limit in limits.items() if 0 < limit <= len(down)}:
+    by_budget = {str(reason): limit for reason, limit in limits.items() if 0 < limit <= len(down)}
+    reasons = (reason for reason in BUDGETED_REASONS if not SPECS[reason].why_off(pool.policy))
+    by_max = {
+        str(r): max_disrupted(pool) for r in reasons if r not in by_budget and 0 < max_disrupted(pool) <= len(down)
+    }
+    for name, field, stopped in (("budget", "the budget", by_budget), ("maxDisrupted", "maxDisrupted", by_max)):
+        if not stopped:
+            continue
         limit = max(stopped.values())
         found.add(
             Code.BUDGET_USED_BY_UNREADY,
             pool.policy.title.lower(),
-            f"Its budget of {count(limit, 'node')} is used up by nodes that are not Ready, "
+            f"Its {name} of {count(limit, 'node')} is used up by nodes that are not Ready, "
             f"so no drain starts for {', '.join(stopped)}.",
-            "Repair or remove them, give the policy a `repair` rule, or raise the budget.",
+            f"Repair or remove them, give the policy a `repair` rule, or raise {field}.",
             {"limit": limit, "poolSize": len(pool.counted), "notReady": len(down), "reasons": tuple(stopped)},
             *down,
         )
 
 
-def _unready_since(node: NodeFact) -> Instant:
-    ready = find_condition(node.conditions, "Ready")
-    return (ready and ready.since) or node.created
+def _unready_since(node: Node) -> Instant:
+    ready = find_condition(node.fact.conditions, "Ready")
+    return node.condition_since(ready) if ready else node.fact.created
 
 
 def check_expiry(found: Findings, state: State, group: Sequence[Exposure], now: Instant) -> None:

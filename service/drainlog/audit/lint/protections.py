@@ -5,6 +5,7 @@ from drainlog.audit.lint.findings import Code, Findings
 from drainlog.model import names
 from drainlog.model.decisions import Evidence
 from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.flags import read_flag
 from drainlog.model.policy import Reason
 from drainlog.model.units import Instant
 from drainlog.rules.pods.filters import first_protection
@@ -46,12 +47,25 @@ def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None,
         )
 
 
+def check_keep(found: Findings, pod: PodFact) -> None:
+    if read_flag(value := pod.labels.get(names.KEEP)) is None:
+        problem = f'The label {names.KEEP}: "{value}" protects nothing.'
+        figures: Evidence = {"label": names.KEEP, "value": value}
+        found.add(Code.ANNOTATION_INVALID, pod.workload, problem, 'Write "true".', figures, pod.subject())
+
+
 def check_node_annotations(found: Findings, place: Exposure) -> None:
     node = place.node.fact
-    for key in (names.DO_NOT_DISRUPT, names.SCALE_DOWN_DISABLED, names.HOLD):
+    for key in (names.DO_NOT_DISRUPT, names.SCALE_DOWN_DISABLED):
         value = node.annotations.get(key, "false")
-        if value.lower() != "false" and not (node.held if key == names.HOLD else value == "true"):
+        if value.lower() != "false" and value != "true":
             _invalid(found, place.group, node, key, '"true", the only value that counts on a node')
+    if read_flag(node.annotations.get(names.HOLD)) is None:
+        _invalid(found, place.group, node, names.HOLD, '"true", the only value that counts on a node')
+    if read_flag(asked := node.annotations.get(names.TERMINATE)) is None:
+        problem = f'{names.TERMINATE}: "{asked}" is neither true nor false, so a drain by hand keeps the machine.'
+        figures: Evidence = {"annotation": names.TERMINATE, "value": asked}
+        found.add(Code.ANNOTATION_INVALID, place.group, problem, 'Write "true" or "false".', figures, node.name)
     if (protection := node_protection(node)) is None:
         return
     if protection.name == names.SCALE_DOWN_DISABLED and place.karpenter_disrupts:

@@ -16,7 +16,8 @@ from drainlog.state.records import Drain
 def _unasked(visit: Visit) -> bool:
     """Whether a deletion now would be someone else's. A node that rests at Drained is waiting for just that."""
     termination = visit.attempt(Terminate.TYPE)
-    return visit.drain.phase is not Phase.DRAINED and not (termination and termination.may_have_landed)
+    asked = visit.drain.accepted_at is not None or (termination and termination.may_have_landed)
+    return visit.drain.phase is not Phase.DRAINED and not asked
 
 
 def gone_unasked(visit: Visit) -> Trigger | None:
@@ -46,7 +47,8 @@ def called_off(visit: Visit) -> Trigger | None:
         return None if request and request.valid else Trigger("withdrawn")
     if not node.policy.uid:
         return Trigger("policy-gone")
-    if not asked_by_hand(drain) and (kept := next(filter(is_kept, visit.state.pods(node.name)), None)):
+    kept = next((pod for pod in visit.state.pods(node.name) if is_kept(visit.state, pod)), None)
+    if kept and not asked_by_hand(drain):
         return Trigger("keep", {"pod": kept.subject()})
     # A policy that was mended in a hurry stops the drains that the mistake began.
     return Trigger("no-longer-due") if spec.lapses and drain.reason not in visit.reasons else None

@@ -3,8 +3,9 @@
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Decision, Evidence, Phase, SetMarks, Terminate
 from drainlog.model.facts import PodFact
+from drainlog.model.flags import read_flag
 from drainlog.model.units import SECOND, Duration
-from drainlog.model.versions import DRAINED_MEANS_STOPPED
+from drainlog.model.versions import DRAINED_MEANS_STOPPED, FLAGS_IN_ANY_CASE
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain import volumes
 from drainlog.rules.drain.context import Trigger, Visit
@@ -53,7 +54,7 @@ def _last_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
     """Whether the drain rests once the node is empty, or the machine goes."""
     state, node, drain = visit.state, visit.node, visit.drain
     provider = state.provider(node)
-    rests = SPECS[drain.reason].by_hand and node.fact.annotations.get(names.TERMINATE, "").lower() != "true"
+    rests = SPECS[drain.reason].by_hand and not _terminate_asked(visit)
     if rests or not provider.capabilities.can_terminate:
         return Phase.DRAINED, []
     if provider.capabilities.needs_claim and node.claim is None and drain.phase is not Phase.TERMINATING:
@@ -61,6 +62,11 @@ def _last_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
     if provider.capabilities.needs_stopped_pods and node.fact.may_still_run:
         return Phase.DRAINED, [Blocker("not-ready", names.OUT_OF_SERVICE_TAINT)]
     return Phase.TERMINATING, failure(visit.attempt(Terminate.TYPE), "terminate")
+
+
+def _terminate_asked(visit: Visit) -> bool:
+    value = visit.node.fact.annotations.get(names.TERMINATE, "")
+    return read_flag(value) is True if visit.state.follows(FLAGS_IN_ANY_CASE) else value.lower() == "true"
 
 
 def may_go_on(visit: Visit) -> Trigger | None:

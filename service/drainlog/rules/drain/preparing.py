@@ -6,10 +6,12 @@ land. At the end of each, everything is checked again.
 
 from drainlog.model.decisions import Blocker, Evidence, Move, Phase
 from drainlog.model.units import SECOND, Duration
+from drainlog.model.versions import MANUAL_DEADLINE_HURRIES
 from drainlog.rules.consolidation.checks import recheck
 from drainlog.rules.drain import replacements
 from drainlog.rules.drain.cancel import asked_by_hand
 from drainlog.rules.drain.context import Trigger, Visit
+from drainlog.rules.drain.deadline import policy_deadline
 from drainlog.rules.placement.capacity import check_room
 from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.start.budgets import budget_figures, pool_blocker
@@ -22,9 +24,16 @@ PROPOSAL_WAIT: Duration = 15 * SECOND
 
 
 def hurried(visit: Visit) -> Trigger | None:
-    """Moves on at once for an extra reason that waits for no replacement."""
+    """Moves on at once for an extra reason that waits for no replacement, or for a deadline that a person set."""
     urgent = visit.drain.enforced or any(SPECS[reason].urgent for reason in visit.drain.extra_reasons)
-    return Trigger("further-reason") if urgent else None
+    return Trigger("further-reason") if urgent or _has_manual_deadline(visit) else None
+
+
+def _has_manual_deadline(visit: Visit) -> bool:
+    return visit.state.follows(MANUAL_DEADLINE_HURRIES) and any(
+        SPECS[reason].by_hand and policy_deadline(visit.node, reason, since)
+        for reason, since in visit.drain.extra_reasons.items()
+    )
 
 
 def superseded(visit: Visit) -> Trigger | None:

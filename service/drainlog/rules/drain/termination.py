@@ -1,7 +1,9 @@
 """Asks the provider to remove a drained machine, and waits until it has."""
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Decision, Terminate, WriteDeadline
+from drainlog.model.decisions import Blocker, Decision, Phase, Terminate, WriteDeadline
+from drainlog.model.units import MINUTE, Duration, format_instant
+from drainlog.model.versions import TERMINATION_REPEATED
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain import deadline, emptying
 from drainlog.rules.drain.claim import write_deadline
@@ -9,6 +11,9 @@ from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.retry import failure, may_send
 from drainlog.rules.start.eligibility import mode_blocker
 from drainlog.rules.subjects import in_drain
+from drainlog.state.records import Attempt
+
+TERMINATION_WAIT: Duration = 10 * MINUTE  # for a node to go, once its provider has agreed
 
 
 def node_gone(visit: Visit) -> Trigger | None:
@@ -18,27 +23,63 @@ def node_gone(visit: Visit) -> Trigger | None:
 def await_provider(visit: Visit) -> list[Decision] | None:
     """Waits for a termination that is on its way or was accepted. Nothing can call it off any more."""
     node, drain, termination = visit.node, visit.drain, visit.attempt(Terminate.TYPE)
-    if termination is None or not (termination.pending or termination.succeeded):
+    if termination is None or not (termination.pending or termination.succeeded or drain.accepted_at is not None):
         return None
+    overdue = _overdue(visit, termination)
     blockers = failure(termination, "terminate") + failure(visit.attempt(WriteDeadline.TYPE), "write the deadline")
+    barred = _barred(visit) if overdue else []
     # Karpenter goes by the deadline on the claim, so there it still has to follow the policy.
     return (
         (node.claim and deadline.follow_policy(visit))
-        or record_blockers(node, drain, blockers)
+        or record_blockers(node, drain, blockers + overdue + barred)
         or write_deadline(visit.state, node, drain, visit.awaited, visit.ctx)
+        or (_repeat(visit, termination) if overdue and not barred and not node.deleting else [])
     )
+
+
+def _overdue(visit: Visit, termination: Attempt) -> list[Blocker]:
+    accepted_at = visit.drain.accepted_at
+    if accepted_at is None and termination.succeeded:
+        accepted_at = termination.answered_at
+    if accepted_at is None or not visit.state.follows(TERMINATION_REPEATED):
+        return []
+    if not visit.ctx.reached(accepted_at + TERMINATION_WAIT):
+        return []
+    return [Blocker("not-terminated", figures={"accepted": format_instant(accepted_at)})]
+
+
+def _repeat(visit: Visit, termination: Attempt) -> list[Decision]:
+    """Asks again. A pod that has come meanwhile stays until the deadline takes it."""
+    if steps := deadline.follow_policy(visit) or emptying.force_pods(visit):
+        return steps
+    if termination.succeeded and not visit.ctx.reached(termination.answered_at + TERMINATION_WAIT):
+        return []
+    if visit.once(emptying.target_phase)[0] is not Phase.TERMINATING:
+        return []
+    action = _request(visit)
+    return [action] if may_send(visit.state, action, visit.ctx, undoable=True) else []
+
+
+def _barred(visit: Visit) -> list[Blocker]:
+    blocker = mode_blocker(visit.node) or (Blocker("hold", names.HOLD) if visit.node.fact.held else None)
+    return [blocker] if blocker else []
 
 
 def held_back(visit: Visit) -> list[Decision] | None:
     """Sends no further termination while the node is on hold, or its policy is not in mode Manage."""
-    blocker = mode_blocker(visit.node) or (Blocker("hold", names.HOLD) if visit.node.fact.held else None)
-    return record_blockers(visit.node, visit.drain, [blocker]) if blocker else None
+    barred = _barred(visit)
+    return record_blockers(visit.node, visit.drain, barred) if barred else None
 
 
 def terminate(visit: Visit) -> list[Decision]:
+    action = _request(visit)
+    return emptying.wait(visit) + ([action] if may_send(visit.state, action, visit.ctx) else [])
+
+
+def _request(visit: Visit) -> Terminate:
     state, node, drain = visit.state, visit.node, visit.drain
     overdue, pods = visit.past_deadline(), state.pods(node.name)
-    action = Terminate(
+    return Terminate(
         **in_drain(node, drain),
         rule="deadline" if overdue else "drained",
         evidence=emptying.pods_left([pod for pod in pods if not pod.terminal]),
@@ -49,4 +90,3 @@ def terminate(visit: Visit) -> list[Decision]:
         deadline=drain.deadline,
         known_pods=None if overdue else tuple(pod.uid for pod in pods),
     )
-    return emptying.wait(visit) + ([action] if may_send(state, action, visit.ctx) else [])

@@ -9,6 +9,7 @@ from drainlog.rules.external.attribution import UNKNOWN_REASON
 from drainlog.rules.pods import evictions, force
 from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.retry import failure
+from drainlog.rules.start import places
 from drainlog.rules.start.budgets import max_disrupted
 from drainlog.rules.start.eligibility import skew_blocker
 from drainlog.rules.subjects import on_node
@@ -73,8 +74,17 @@ def review(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decisio
         return record_deadline(node, drain, deadline)
     # Deleting the pods of every stuck node at once, on the day that Guard is switched on, would be an outage.
     taken_on = drain.guarded and drain.deadline is not None and drain.deadline <= max(ctx.now, deadline.at)
-    at_once = taken_on or (ctx.now < deadline.at and not state.skewed)
+    at_once = taken_on or (
+        ctx.now < deadline.at and not state.skewed and (drain.guarded or not _cooling_down(state, node, ctx))
+    )
     return record_deadline(node, drain, deadline, guarded=at_once, queued=not at_once)
+
+
+def _cooling_down(state: State, node: Node, ctx: Context) -> bool:
+    """Whether cool-downs fill `maxDisrupted`, as after a mistyped grace period. Then even a new drain queues."""
+    ctx.depend_on(Topic.POOL, node.policy.uid)
+    pool = state.pools[node.policy.uid]
+    return len(places.cooling(state, pool, ctx)) >= max(1, max_disrupted(pool))
 
 
 def _overdue_in_hand(state: State, policy_uid: str, ctx: Context) -> list[str]:
@@ -96,7 +106,11 @@ def take_on(state: State, pool: Pool, ctx: Context) -> list[Decision]:
         for name in pool.disrupted
         if (drain := (node := state.nodes[name]).drain) and drain.queued and drain.deadline is not None
     ]
-    if not queued or state.skewed or len(_overdue_in_hand(state, pool.policy.uid, ctx)) >= max_disrupted(pool):
+    if not queued or state.skewed:
+        return []
+    if len(_overdue_in_hand(state, pool.policy.uid, ctx)) + len(places.cooling(state, pool, ctx)) >= max_disrupted(
+        pool
+    ):
         return []
     at, _, node, drain = min(queued, key=lambda entry: entry[:2])
     return record_deadline(node, drain, Deadline(at, drain.deadline_source, drain.period or 0), guarded=True)
@@ -111,6 +125,8 @@ def blockers(state: State, node: Node, drain: Drain, ctx: Context) -> list[Block
         pool, busy = state.pools[node.policy.uid], _overdue_in_hand(state, node.policy.uid, ctx)
         if len(busy) >= max_disrupted(pool):
             found.append(Blocker("guard-queue", figures={"limit": max_disrupted(pool), "usedBy": tuple(busy[:5])}))
+        elif (excess := len(busy) + len(cooldowns := places.cooling(state, pool, ctx)) - max_disrupted(pool)) >= 0:
+            found.append(places.cooldown_blocker(pool, cooldowns, excess))
     return found
 
 

@@ -6,9 +6,10 @@ from typing import NamedTuple, TypeAlias
 from drainlog.model import names
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PdbFact, PodFact
+from drainlog.model.flags import read_flag
 from drainlog.model.policy import Settings
 from drainlog.model.units import format_instant
-from drainlog.model.versions import LEAVES_UNCOUNTED_DAEMONS
+from drainlog.model.versions import FLAGS_IN_ANY_CASE, LEAVES_UNCOUNTED_DAEMONS
 from drainlog.rules.pods import protection
 from drainlog.rules.table import Case, Effect
 from drainlog.state.cluster import State
@@ -40,9 +41,14 @@ def first_protection(pod: PodFact, ctx: Context) -> Blocker | None:
     return next(iter(protections_of(pod, ctx)), None)
 
 
-def is_kept(pod: PodFact) -> bool:
+def is_kept(state: State, pod: PodFact) -> bool:
     """Whether its node is drained only by hand."""
-    return pod.active and pod.labels.get(names.KEEP) == "true"
+    value = pod.labels.get(names.KEEP)
+    return pod.active and (read_flag(value) is True if state.follows(FLAGS_IN_ANY_CASE) else value == "true")
+
+
+def _keep(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
+    return Blocker("keep", names.KEEP, pod.namespace, pod.name) if is_kept(state, pod) else None
 
 
 def _pdb(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
@@ -71,8 +77,8 @@ def _cooldown(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker |
 # What stops a drain from starting. In order: for each pod, the first that objects is the one reported.
 FILTERS = (
     PodFilter(
-        lambda state, node, pod, ctx: Blocker("keep", names.KEEP, pod.namespace, pod.name),
-        concerns=lambda pod, _: is_kept(pod),
+        _keep,
+        concerns=lambda pod, _: names.KEEP in pod.labels,
         stops=lambda case, _: not case.spec.by_hand,
     ),
     PodFilter(

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from drainlog.model import names
 from drainlog.model.facts import NodeFact
+from drainlog.model.flags import read_flag
 from drainlog.model.policy import Reason
 from drainlog.model.units import Duration, parse_duration
 from drainlog.rules.reasons.spec import Cause, ReasonSpec
@@ -22,10 +23,8 @@ class Request(NamedTuple):
 
 def requested(node: NodeFact) -> Request | None:
     value = node.annotations.get(names.DRAIN, "").strip()
-    if value.lower() in ("", "false"):
-        return None
-    if value.lower() == "true":
-        return Request(valid=True)
+    if (flag := read_flag(value)) is not None:
+        return Request(valid=True) if flag else None
     try:
         # A bare 0 is far more likely to mean "no" than "delete every pod this second".
         return Request(value != "0", replaces_period=True, period=parse_duration(value))

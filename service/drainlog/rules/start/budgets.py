@@ -1,9 +1,12 @@
 """What in a pool as a whole stops a drain from starting: budgets, `maxDisrupted` and the circuit breakers."""
 
+from collections.abc import Collection
 from heapq import nsmallest
 
 from drainlog.model.decisions import Blocker, CircuitBreaker, Evidence, Phase
 from drainlog.model.policy import Budget, Reason, Share
+from drainlog.model.versions import LINGERING_PLACES
+from drainlog.rules.start import places
 from drainlog.rules.table import Case, Effect
 from drainlog.state.cluster import State
 from drainlog.state.pools import Pool
@@ -11,7 +14,6 @@ from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
 REPAIR_LIMIT = Share(20, percent=True)
-_NAMED_NODES = 5  # in a blocker's figures
 
 
 def windows_known(state: State, pool: Pool) -> bool:
@@ -49,35 +51,92 @@ def too_many_unhealthy(pool: Pool) -> bool:
     return len(pool.sick) > REPAIR_LIMIT.of(len(pool.members))
 
 
-def has_place(pool: Pool, node: Node) -> bool:
+def has_place(pool: Pool, node: Node, ctx: Context) -> bool:
     """Whether the limits count the node already. `pool_blocker` asks nothing else of a node."""
-    return node.name in pool.unavailable
+    if node.name in pool.unavailable:
+        return True
+    if node.cooling is None or node.cooling[0] != pool.policy.title:
+        return False
+    return not ctx.reached(node.cooling[1] + pool.policy.settings.force_cooldown)
 
 
 def pool_blocker(state: State, pool: Pool, node: Node, case: Case, ctx: Context, proposing: bool) -> Blocker | None:
     """Finds the limit of the pool that stops one more drain. No more are proposed than could go ahead."""
-    waiting = len(pool.proposed) if proposing and case.first_phase is Phase.PROPOSED else 0
-    size, name = len(pool.counted), pool.policy.name
+    name, lingering = pool.policy.name, state.follows(LINGERING_PLACES)
     if (breaker := case.spec.breaker) and breaker in state.breakers(pool.policy.uid).on:
         counts: Evidence = {"unhealthy": len(pool.sick), "poolSize": len(pool.members)}
         return Blocker(breaker, name, figures=counts if breaker is CircuitBreaker.REPAIR else {})
-    budget = tightest_budget(state, pool, case.reason) if case.budget is Effect.STOPS else None
-    if budget and len(pool.unavailable) + waiting >= budget.nodes.of(size):
-        window = f" in {budget.window.schedule}" if budget.window else ""
-        return _spent("budget", f"{budget.nodes}{window}", budget.nodes.of(size), pool, pool.unavailable, waiting)
-    if case.max_disrupted is Effect.STOPS and len(pool.disrupted) + waiting >= max_disrupted(pool):
-        share = str(pool.policy.settings.max_disrupted)
-        return _spent("max-disrupted", share, max_disrupted(pool), pool, pool.disrupted, waiting)
-    if case.pending_pods is Effect.STOPS:
-        stranded = min(
-            ((d.row.at, d.row.namespace, d.row.replacement_pod) for d in state.stranded(pool.policy.uid)), default=None
-        )
-        if stranded:
-            return Blocker("pending-pod", name, figures={"pod": f"{stranded[1]}/{stranded[2]}"})
+    waiting: set[str] = set()
+    if proposing and case.first_phase is Phase.PROPOSED:
+        waiting = pool.going if lingering else pool.proposed
+    # Repairs count only drains, or dead nodes would keep each other from being replaced.
+    if lingering and case.budget is not Effect.OWN_LIMIT:
+        blocker = _limit_reached(state, pool, case, ctx, waiting, own=has_place(pool, node, ctx))
+    else:
+        blocker = _budget_spent(state, pool, case, waiting) or _too_many_drains(pool, case, waiting)
+    if blocker or case.pending_pods is not Effect.STOPS:
+        return blocker
+    stranded = min(
+        ((d.row.at, d.row.namespace, d.row.replacement_pod) for d in state.stranded(pool.policy.uid)), default=None
+    )
+    return Blocker("pending-pod", name, figures={"pod": f"{stranded[1]}/{stranded[2]}"}) if stranded else None
+
+
+def _limit_reached(state: State, pool: Pool, case: Case, ctx: Context, waiting: set[str], own: bool) -> Blocker | None:
+    """Checks the budget and `maxDisrupted` against all that is out. With `own`, the node itself is among that."""
+    cooldowns = places.cooling(state, pool, ctx)
+    discount = 1 if own else 0
+    if blocker := _budget_spent(state, pool, case, waiting, discount):
+        return blocker
+    out = len(pool.unavailable) + len(waiting) - discount
+    room = []
+    if budget := _budget(state, pool, case):
+        room.append(budget.nodes.of(len(pool.counted)) - out)
+    if case.max_disrupted is Effect.STOPS:
+        # Where one pending pod stops a drain, counting the nodes that they came from would only hide that.
+        removed = {} if case.pending_pods is Effect.STOPS else places.unreplaced(state, pool)
+        room.append(max_disrupted(pool) - out - len(removed))
+        if room[-1] <= 0 or not max_disrupted(pool):
+            return _too_many_out(pool, waiting, list(removed.values()))
+        cooldowns = [cooldown for cooldown in cooldowns if cooldown.drain not in removed]
+    if room and len(cooldowns) >= min(room):
+        return places.cooldown_blocker(pool, cooldowns, len(cooldowns) - min(room))
     return None
 
 
-def _spent(kind: str, name: str, limit: int, pool: Pool, users: set[str], waiting: int) -> Blocker:
-    named = tuple(nsmallest(_NAMED_NODES, users | pool.proposed if waiting else users))
-    figures: Evidence = {"limit": limit, "poolSize": len(pool.counted), "used": len(users) + waiting, "usedBy": named}
-    return Blocker(kind, name, figures=figures)
+def _budget(state: State, pool: Pool, case: Case) -> Budget | None:
+    return tightest_budget(state, pool, case.reason) if case.budget is Effect.STOPS else None
+
+
+def _budget_spent(state: State, pool: Pool, case: Case, waiting: set[str], discount: int = 0) -> Blocker | None:
+    if (budget := _budget(state, pool, case)) is None:
+        return None
+    limit = budget.nodes.of(len(pool.counted))
+    if max(0, len(pool.unavailable) + len(waiting) - discount) < limit:
+        return None
+    window = f" in {budget.window.schedule}" if budget.window else ""
+    return Blocker("budget", f"{budget.nodes}{window}", figures=_figures(limit, pool, pool.unavailable, waiting))
+
+
+def _too_many_drains(pool: Pool, case: Case, waiting: set[str]) -> Blocker | None:
+    if case.max_disrupted is not Effect.STOPS or len(pool.disrupted) + len(waiting) < max_disrupted(pool):
+        return None
+    figures = _figures(max_disrupted(pool), pool, pool.disrupted, waiting)
+    return Blocker("max-disrupted", str(pool.policy.settings.max_disrupted), figures=figures)
+
+
+def _too_many_out(pool: Pool, waiting: set[str], removed: list[str]) -> Blocker:
+    figures = _figures(max_disrupted(pool), pool, pool.unavailable, waiting, removed)
+    for key, nodes in (("notReady", pool.unavailable - pool.disrupted), ("removed", removed)):
+        if nodes:
+            figures[key] = tuple(nsmallest(places.NAMED_NODES, nodes))
+    # Under a name of its own it is recorded anew, once there is no drain left to wait for.
+    stuck = figures["used"] and not pool.disrupted and not waiting
+    share = pool.policy.settings.max_disrupted
+    return Blocker("max-disrupted", f"{share} (no drain is open)" if stuck else str(share), figures=figures)
+
+
+def _figures(limit: int, pool: Pool, users: set[str], waiting: set[str], removed: Collection[str] = ()) -> Evidence:
+    named = tuple(nsmallest(places.NAMED_NODES, users.union(waiting, removed)))
+    used = len(users) + len(waiting) + len(removed)
+    return {"limit": limit, "poolSize": len(pool.counted), "used": used, "usedBy": named}
