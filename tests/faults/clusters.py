@@ -23,6 +23,7 @@ _SETTINGS = {
     "workloadCooldown": ["5m"],
     "budgets": [[{"nodes": "2"}], [{"nodes": "50%"}], [{"nodes": "3"}, {"nodes": "0", "reasons": ["Drifted"]}]],
     "maxDisrupted": ["50%", "100%"],
+    "forceCooldown": ["0s", "4m"],
     "desiredNode": [{"matchLabels": {"image": "v1"}}, {"matchLabels": {"image": "v2"}}],
     "repair": [[{"condition": "Ready", "status": "Unknown", "after": "2m"}]],
     "offerings": [OFFERINGS],

@@ -309,6 +309,8 @@ class FaultyController:
     def _send(self, position, action):
         if self._unlucky():
             return self._random.choice([_NO_ANSWER, *_TURNED_AWAY])
+        if isinstance(action, Terminate) and self._unlucky(3):  # the provider says yes, and does nothing
+            return Outcome(Result.OK, 200)
         outcome = self._judge.request(position, action, self._api.perform)
         if self._unlucky():  # the network delivers it once more, whether or not its sender still lives
             again = self._random.randrange(2 * SECOND)

@@ -72,6 +72,11 @@ class Judge:
         self._tainted_at = {}
         self._seen_tainted = set()  # the nodes whose taint the log has shown during their latest drain
         self._odd = ""  # what should stop no deadline
+        self._cut_grace = set()  # the UIDs of nodes whose open drain gave a pod less than its own grace period
+        self._cooling = {}  # by node UID: when such a drain gave up its place
+        self._removed_at = {}
+        self._evicted = defaultdict(dict)  # by node UID: when a pod of each owner was first sent away
+        self._last_bound = {}  # by owner
         for facts in world.cluster.facts.values():
             for fact in facts.values():
                 self._observe(None, fact)
@@ -85,7 +90,13 @@ class Judge:
         if isinstance(new, NodeFact) and ODD in new.labels:
             self._odd = f"beside the odd node {new.name}"
         if isinstance(new, PodFact) and new.node:
+            if new.uid not in self._bound:
+                self._last_bound[new.owner] = self._now
             self._bound.setdefault(new.uid, self._now)
+        if isinstance(old, NodeFact) and new is None:
+            self._removed_at[old.uid] = self._now
+        elif isinstance(new, NodeFact):
+            self._removed_at.pop(new.uid, None)  # a restore brings nodes back
         if isinstance(new, NodeFact | PolicyFact | NodeClaimFact):
             self._history[new.uid].append((self._now, new))
         if isinstance(new or old, NodeFact):
@@ -161,7 +172,10 @@ class Judge:
             if was is d.Phase.PROPOSED:
                 self._check_budget(drain[1])
         elif isinstance(decision, d.DrainEnded):
-            del self._drains[decision.node_uid]
+            _, start, _ = self._drains.pop(uid := decision.node_uid)
+            if uid in self._cut_grace and start.reason in ("Expired", "Drifted", "Underutilized"):
+                self._cooling[uid] = self._removed_at.get(uid, self._now)
+            self._cut_grace.discard(uid)
 
     def _check_unused(self, start):
         nodes = self._since(self._history[start.node_uid], self._now - LAG)
@@ -180,14 +194,48 @@ class Judge:
     def _check_budget(self, start):
         if start.reason == "Manual":
             return
-        out = sum(phase is not d.Phase.PROPOSED for _, _, phase in self._drains.values())
+        draining = {uid for uid, (_, _, phase) in self._drains.items() if phase is not d.Phase.PROPOSED}
         size = max(self._since(self._sizes, self._now - LAG))
-        limits = []
+        excesses = []
         for settings in self._settings(self._now - LAG):
-            exempt = start.reason == "Unhealthy" or (start.reason == "Expired" and settings.enforce_expire_after)
+            enforced = start.reason == "Expired" and settings.enforce_expire_after
+            exempt = start.reason == "Unhealthy" or enforced
             budgets = [] if exempt else [b.nodes for b in settings.budgets if start.reason in b.reasons]
-            limits.append(min(_share(share, size) for share in [settings.max_disrupted, *budgets]))
-        require(out <= max(limits), 5, f"{start.node} makes {out} nodes out, and {max(limits)} are allowed")
+            limit = min(_share(share, size) for share in [settings.max_disrupted, *budgets])
+            out = set(draining)
+            if start.reason != "Unhealthy":
+                earliest = self._now + self._slack - settings.force_cooldown
+                out |= self._long_down() | {uid for uid, since in self._cooling.items() if since > earliest}
+            if enforced:
+                out |= self._unreplaced()
+            excesses.append((len(out) - limit, sorted(out)))
+        excess, out = min(excesses)
+        require(excess <= 0, 5, f"{start.node} makes {excess} too many nodes out: {out}")
+
+    def _long_down(self):
+        """The pool's nodes that drainlog must know not to be Ready. One with a NodeClaim may be starting."""
+        return {
+            uid
+            for uid, node in self._cluster.of(NodeFact).items()
+            if "pool" in node.labels and self._history[uid][0][0] < self._now - LAG
+            if not any(past.ready for past in self._since(self._history[uid], self._now - LAG))
+            if not any(claim.provider_id == node.provider_id for claim in self._claims())
+        }
+
+    def _claims(self):
+        return (line[0][1] for line in self._history.values() if isinstance(line[0][1], NodeClaimFact))
+
+    def _unreplaced(self):
+        """Removed nodes that had a pod whose owner has long had one waiting, and none scheduled since."""
+        waiting = [pod for pod in self._cluster.of(PodFact).values() if not pod.node and pod.active]
+        return {
+            uid
+            for uid, owners in self._evicted.items()
+            if self._removed_at.get(uid, self._now) < self._now - LAG
+            for owner, at in owners.items()
+            if self._last_bound[owner] < at
+            if any(pod.owner == owner and at - SECOND < pod.created < at + SECOND for pod in waiting)
+        }
 
     # -- what the API server sees --
 
@@ -269,6 +317,11 @@ class Judge:
                 had = self._now + self._slack - (pod.deleted - pod.deletion_grace_seconds * SECOND)
                 owed = min(pod.grace_seconds * SECOND, period, pod.deletion_grace_seconds * SECOND)
                 require(had >= owed, 3, f"{pod.name} lost its node after {had} ms of its {owed} ms of grace")
+        if action.node_uid in self._drains and start.actor == "drainlog":
+            if isinstance(action, d.Delete) and action.grace_seconds < pod.grace_seconds:
+                self._cut_grace.add(action.node_uid)
+            if isinstance(action, d.PodAction) and pod.active and pod.owner and not pod.daemon:
+                self._evicted[action.node_uid].setdefault(pod.owner, self._now)
         if value == "true" and pod.active and isinstance(action, d.PodAction):
             self._overridden.add(pod.uid)
 

@@ -8,14 +8,16 @@ from msgspec.structs import replace
 from drainlog.model.decisions import Mark, PodAction
 from drainlog.model.facts import Kind, PodFact
 from drainlog.model.inputs import WatchSynced
+from drainlog.model.versions import RULES_VERSION
 from drainlog.rules import contradictions, pool, staleness
-from drainlog.rules.drain import marks, volumes
+from drainlog.rules.drain import marks, termination, volumes
 from drainlog.rules.pods import filters, force, verdict
-from drainlog.rules.start import budgets, spared
+from drainlog.rules.start import budgets, places, spared
 from drainlog.sim import api
 from drainlog.state import drains
 from drainlog.state.cluster import State
 from drainlog.state.turn import Turn
+from tests import scenario as s
 from tests.faults.controller import FaultyController
 from tests.faults.judge import ODD, Broken
 from tests.faults.run import run_seed
@@ -127,6 +129,22 @@ def overspends_the_budget(patch):
     patch.setattr(budgets, "tightest_budget", lambda *_: None)
 
 
+def skips_the_cool_down(patch):
+    patch.setattr(places, "cooling", lambda *_: [])
+
+
+def overlooks_dead_nodes(patch):
+    patch.setattr(budgets, "LINGERING_PLACES", RULES_VERSION + 1)
+
+
+def overlooks_removed_nodes(patch):
+    patch.setattr(places, "unreplaced", lambda *_: {})
+
+
+def trusts_the_provider(patch):
+    patch.setattr(termination, "_overdue", lambda *_: [])
+
+
 def removes_every_taint(patch):
     marked = api._marked
     patch.setattr(
@@ -201,6 +219,7 @@ def caught(controller_class=FaultyController):
         (never_forces, 4),
         (consolidates_local_data, 5),
         (consolidates_starting_nodes, 5),
+        (trusts_the_provider, 4),
         (overspends_the_budget, 5),
         (removes_every_taint, 6),
         (leaves_its_taint, 6),
@@ -232,3 +251,22 @@ def test_forcing_on_a_view_that_a_restore_has_undone_is_caught(monkeypatch):
             except Broken as broken:
                 if broken.promise == 3:  # such a view breaks other promises too
                     raise
+
+
+ENFORCED = s.policy(expireAfter="10m", enforceExpireAfter=True, maxDisrupted=1)
+
+
+@pytest.mark.parametrize(
+    ("plant", "parts"),
+    [
+        (skips_the_cool_down, [s.node("a", age="5m"), s.node("b"), s.pod("slow", "a", grace=900)]),
+        (overlooks_dead_nodes, [s.node("a", age="5m"), s.node("b"), s.stop_kubelet("1m", "b")]),
+        (overlooks_removed_nodes, [s.node("a", age="5m", cpu=1), s.node("b", cpu=1), s.deployment("web", 2, cpu="1")]),
+    ],
+)
+def test_a_planted_bug_that_few_seeds_meet_is_caught(monkeypatch, plant, parts):
+    monkeypatch.setattr("tests.faults.run.scenario", lambda random: ([ENFORCED, *parts], {"duration": "30m"}))
+    run_seed(0, crash_at=-1)
+    plant(monkeypatch)
+    with pytest.raises(Broken, match="promise 5"):
+        run_seed(0, crash_at=-1)
