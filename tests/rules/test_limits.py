@@ -199,6 +199,12 @@ def test_a_repeated_termination_waits_for_a_pod_that_came_meanwhile(simulate, fo
     assert run.times("terminate")[1] > run.times("delete")[0]
 
 
+def test_a_node_is_tainted_again_before_its_termination_is_repeated(simulate, forgetful_provider):
+    untaint = s.patch("5m", "Node", "a", spec={"taints": []})
+    run = simulate(s.policy(expireAfter="1d"), s.node("a", age="2d"), untaint, duration="1h")
+    assert [request.action for request in run.actions() if request.at > minutes(5)] == ["taint", "terminate"]
+
+
 def test_a_refused_repeat_does_not_reopen_the_drain(simulate, monkeypatch):
     answers = iter([Outcome(Result.OK, 200)])
     monkeypatch.setattr(Api, "_terminate", lambda *_: next(answers, Outcome(Result.REFUSED, 409, "provider")))

@@ -1,13 +1,15 @@
 """Asks the provider to remove a drained machine, and waits until it has."""
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Decision, Phase, Terminate, WriteDeadline
+from drainlog.model.decisions import Blocker, Decision, Mark, Phase, Terminate, WriteDeadline
+from drainlog.model.marks import marks_on
 from drainlog.model.units import MINUTE, Duration, format_instant
 from drainlog.model.versions import TERMINATION_REPEATED
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain import deadline, emptying
 from drainlog.rules.drain.claim import write_deadline
 from drainlog.rules.drain.context import Trigger, Visit
+from drainlog.rules.drain.marks import correct_marks
 from drainlog.rules.retry import failure, may_send
 from drainlog.rules.start.eligibility import mode_blocker
 from drainlog.rules.subjects import in_drain
@@ -50,6 +52,8 @@ def _overdue(visit: Visit, termination: Attempt) -> list[Blocker]:
 
 def _repeat(visit: Visit, termination: Attempt) -> list[Decision]:
     """Asks again. A pod that has come meanwhile stays until the deadline takes it."""
+    if Mark.TAINT not in marks_on(visit.node.fact):  # an accepted termination cannot be cancelled by taking it off
+        return correct_marks(visit.state, visit.node, visit.ctx)
     if steps := deadline.follow_policy(visit) or emptying.force_pods(visit):
         return steps
     if termination.succeeded and not visit.ctx.reached(termination.answered_at + TERMINATION_WAIT):
