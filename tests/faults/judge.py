@@ -195,6 +195,7 @@ class Judge:
         if start.reason == "Manual":
             return
         draining = {uid for uid, (_, _, phase) in self._drains.items() if phase is not d.Phase.PROPOSED}
+        draining -= self._removed_at.keys()  # the drain of a node that has gone stays open while a watch is stale
         size = max(self._since(self._sizes, self._now - LAG))
         excesses = []
         for settings in self._settings(self._now - LAG):
@@ -376,7 +377,9 @@ class Judge:
             shielding = any(start.replacements for _, start, _ in self._drains.values())
             require(own or not leftovers or shielding, 6, f"{node.name} has no drain and still has {leftovers}")
             acting = "Observe" not in (self._mode, settings.mode) and not node.held
-            if drain and bounded and acting and drain[0] < self._now - REST:
+            # Until it evicts, a drain has no deadline, and may wait for a watch that placing its pods needs.
+            waits = drain and drain[2] in (d.Phase.PROPOSED, d.Phase.PREPARING) and self._stale - {Kind.KUBE_EVENT}
+            if drain and bounded and acting and not waits and drain[0] < self._now - REST:
                 settled = [p for p in self._cluster.pods_on(node.name) if self._bound[p.uid] < drain[0]]
                 running = [pod.name for pod in settled if _awaited(pod) and pod.deleted is None]
                 require(not running, on_time, f"{running} run on {node.name} long after its deadline {self._odd}")
