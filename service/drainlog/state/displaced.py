@@ -89,7 +89,8 @@ def action_answered(state: State, action: PodAction, result: Result, at: Instant
         row.grace_seconds = grace or row.grace_seconds
     elif result in (Result.REFUSED, Result.WITHDRAWN) and (row.method, row.actor) == (method, names.DRAINLOG):
         attempt = state.attempt(action.pod_uid, action.slot())
-        if attempt and attempt.tries == 1 and "grace" not in action.overrode:
+        same_drain = row.disruption_id == action.drain  # a restore brings back pods that an earlier one removed
+        if attempt and attempt.tries == 1 and same_drain and "grace" not in action.overrode:
             # Someone else got there while this request was on its way.
             row.method, row.actor, row.overrode = "deleted" if grace else method, UNKNOWN, None
     state.outbox.rows.append(row)
