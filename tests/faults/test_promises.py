@@ -195,14 +195,16 @@ def places_pods_on_a_stale_view(patch):
     patch.setattr(staleness, "placement_waits", lambda state: None)
 
 
-def caught(controller_class=FaultyController):
+def caught(promise, controller_class=FaultyController):
+    """Whether some seed breaks this promise. A bug may well break another in an earlier seed."""
     for seed in range(SEEDS_FOR_A_PLANTED_BUG):
         try:
             run_seed(seed, controller_class=controller_class)
         except Broken as broken:
             assert broken.__notes__ == [f"To see it again: python -m tests.faults.run {seed}"]
-            return broken.promise
-    return None
+            if broken.promise == promise:
+                return True
+    return False
 
 
 @pytest.mark.parametrize(
@@ -234,11 +236,11 @@ def caught(controller_class=FaultyController):
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, promise):
     plant(monkeypatch)
-    assert caught() == promise
+    assert caught(promise)
 
 
 def test_acting_before_the_commit_is_caught():
-    assert caught(ActsBeforeItCommits) == 1
+    assert caught(1, ActsBeforeItCommits)
 
 
 def test_forcing_on_a_view_that_a_restore_has_undone_is_caught(monkeypatch):
