@@ -6,6 +6,7 @@ from enum import IntEnum
 PODS_PER_NODE = 30
 REPLICAS = 15
 CREATED = "2026-01-05T00:00:00Z"
+NAMESPACE = "apps"  # one for all is the hard case for matching
 HELD = "held"  # the app of the pods that a PDB never lets go
 
 
@@ -16,6 +17,14 @@ class Stage(IntEnum):
     READY = 3
     TERMINATING = 4
     STOPPED = 5
+
+
+def helm_labels(app: str) -> dict[str, str]:
+    """What a chart's selectors have. All but one are the same for every release."""
+    return {
+        f"app.kubernetes.io/{key}": value
+        for key, value in (("component", "server"), ("instance", app), ("name", "service"))
+    }
 
 
 def _fields(manager: str, paths: int) -> dict[str, object]:
@@ -69,7 +78,7 @@ def _template(stage: Stage) -> str:
             "uid": "@uid@",
             "resourceVersion": "@version@",
             "creationTimestamp": CREATED,
-            "labels": {"app": "@app@", "team": "@namespace@", "pod-template-hash": "5d0c3563"},
+            "labels": helm_labels("@app@") | {"app.kubernetes.io/managed-by": "Helm", "pod-template-hash": "5d0c3563"},
             "annotations": {"prometheus.io/scrape": "true", "checksum/config": "0" * 64},
             "ownerReferences": [owner],
             "managedFields": [_fields("kube-controller-manager", 48), _fields("kubelet", 20)],
@@ -117,13 +126,28 @@ def pod_blanks(serial: int, app: int | None, node: int, version: int = 1, delete
     name = HELD if app is None else f"app-{app}"
     return {
         "name": f"{name}-5d0c3563-{serial}",
-        "namespace": f"team-{(app or 0) % 100}",
+        "namespace": NAMESPACE,
         "uid": f"00000000-0000-4000-8000-{serial:012}",
         "version": version,
         "app": name,
         "node": node_name(node),
         "cpu": 150 + 50 * ((app or 0) % 9),
         "deleted": deleted,
+    }
+
+
+def pdb_object(app: int) -> dict[str, object]:
+    name = f"app-{app}"
+    return {
+        "metadata": {"name": name, "namespace": NAMESPACE, "uid": f"pdb-{app}", "generation": 1},
+        "spec": {"maxUnavailable": 1, "selector": {"matchLabels": helm_labels(name)}},
+        "status": {
+            "observedGeneration": 1,
+            "disruptionsAllowed": 1,
+            "currentHealthy": REPLICAS,
+            "desiredHealthy": REPLICAS - 1,
+            "expectedPods": REPLICAS,
+        },
     }
 
 

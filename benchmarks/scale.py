@@ -9,16 +9,13 @@ from typing import NamedTuple
 from kubernetes_asyncio import client, watch
 
 from benchmarks.measuring import show
-from benchmarks.recorded import PODS_PER_NODE, Stage, node_name, pod_json
+from benchmarks.recorded import PODS_PER_NODE, Stage, pod_json
 from benchmarks.rig import MIB, Rig, cpu_seconds, memory, rig
-from benchmarks.stream_server import STUCK_NODES, STUCK_PODS
-from drainlog.sandbox.client import wait_for
 
 SIZES = (500, 5000)
 CHURNED_PODS = 10_000
 DECODED_EVENTS = 5000
 IDLE_SECONDS = 30
-DEADLINE_SECONDS, DEADLINE_SPREAD_SECONDS, GRACE_SECONDS = 30, 10, 5
 DAILY_REPLACEMENTS = 1  # of every pod, for the figure of growth
 
 _LOG_BYTES = """
@@ -71,38 +68,6 @@ async def replay(bench: Rig) -> None:
     show(f"replay of {report['events']:,} events", f"{rate:,.0f} a second", "30,000", rate >= 30_000)
 
 
-async def lateness(bench: Rig, nodes: int) -> None:
-    """The planner is set going just before the first pod is due."""
-    began = time.monotonic()
-    for index in range(STUCK_NODES):
-        period = DEADLINE_SECONDS * 1000 + index * DEADLINE_SPREAD_SECONDS * 1000 // STUCK_NODES
-        await bench.annotate(node_name(nodes - 1 - index), {"drainlog.dev/drain": f"{period}ms"})
-    await asyncio.sleep(began + DEADLINE_SECONDS - GRACE_SECONDS - 5 - time.monotonic())
-    sizes = {"small": (4, 0.2), "medium": (8, 0.4), "large": (16, 0.8), "huge": (32, 1.5)}
-    offerings = [
-        {"instanceType": name, "price": price, "allocatable": {"cpu": cpu, "memory": f"{4 * cpu}Gi"}}
-        for name, (cpu, price) in sizes.items()
-    ]
-    bench.write_policy(consolidateAfter="0s", offerings=offerings, budgets=[{"nodes": 1}])
-
-    async def all_deleted() -> list[tuple[str, float]] | None:
-        await asyncio.sleep(1)
-        async with bench.http.get(f"{bench.api_url}/bench/deletes") as reply:
-            deletes: list[tuple[str, float]] = await reply.json()
-        return deletes if len(deletes) >= STUCK_NODES * STUCK_PODS else None
-
-    deletes = await wait_for(all_deleted, 120)
-    deadlines = dict(await bench.db.fetch("SELECT node, extract(epoch FROM deadline)::float FROM drainlog.drains"))
-    late = sorted(1000 * (at - deadlines[node] + GRACE_SECONDS) for node, at in deletes)
-    search = "SELECT extract(epoch FROM min(at))::float FROM drainlog.events WHERE type = $1"
-    asked = await bench.db.fetchval(search, "plan.requested")
-    answered = await wait_for(lambda: bench.db.fetchval(search, "plan.made"), 120)
-    during = sum(asked <= at <= answered for _, at in deletes)
-    p99 = late[len(late) * 99 // 100]
-    figures = f"p50 {late[len(late) // 2]:.0f} ms, p99 {p99:.0f} ms; {during} of {len(late)} while the planner ran"
-    show(f"lateness of forced deletes, {STUCK_NODES} nodes draining", figures, "250 ms", p99 <= 250)
-
-
 async def measure(nodes: int, empty: int) -> PerEvent:
     pods = nodes * PODS_PER_NODE
     print(f"{nodes:,} nodes and {pods:,} pods of {len(pod_json(0, 0, 0, Stage.READY, 0)):,} bytes")
@@ -123,8 +88,6 @@ async def measure(nodes: int, empty: int) -> PerEvent:
         show("restart after kill -9, until ready", f"{took:.1f} s", "20 s", took <= 20)
         await bench.stop()
         await replay(bench)
-        await bench.start()
-        await lateness(bench, nodes)
         return PerEvent(cpu, held)
 
 

@@ -1,6 +1,7 @@
 """Stands in for the API server of a large cluster, which two cores cannot run: `python -m ... NODES PORT`.
 
-It lists and streams recorded objects, keeps patches to nodes, and refuses every eviction. It is steered under /bench.
+It lists and streams recorded objects, and keeps patches to nodes. It has as many PDBs as nodes, whose status never
+changes. It refuses to evict the stuck pods, and replaces any other at once. It is steered under /bench.
 """
 
 import asyncio
@@ -15,7 +16,8 @@ from itertools import count
 
 from aiohttp import web
 
-from benchmarks.recorded import PODS_PER_NODE, REPLICAS, Stage, node_name, node_object, pod_json
+from benchmarks.recorded import PODS_PER_NODE, REPLICAS, Stage, node_name, node_object, pdb_object, pod_json
+from drainlog.model import names
 from drainlog.sim.patching import merged
 
 STUCK_NODES, STUCK_PODS = 200, 3  # the last nodes hold so many pods that refuse eviction, and nothing else
@@ -26,6 +28,7 @@ _REFUSAL = {
     "code": 429,
     "details": {"causes": [{"reason": "DisruptionBudget", "message": "no room"}]},
 }
+Pod = tuple[int, int | None, int]  # serial, app, node
 
 
 class Server:
@@ -34,11 +37,12 @@ class Server:
         self.busy = nodes - STUCK_NODES
         slots = nodes * PODS_PER_NODE - STUCK_NODES * STUCK_PODS
         self.apps = slots // REPLICAS
-        self.pods = [(slot, slot % self.apps, slot * 7919 % self.busy) for slot in range(slots)]  # serial, app, node
+        self.pods = [(slot, slot % self.apps, slot * 7919 % self.busy) for slot in range(slots)]
         self.pods += [(slots + n, None, self.busy + n // STUCK_PODS) for n in range(STUCK_NODES * STUCK_PODS)]
         self.held = {serial: node for serial, app, node in self.pods if app is None}
         self.serials, self.slots, self.version = count(len(self.pods)), count(), 1
         self.history: dict[str, list[tuple[int, str, Callable[[], str]]]] = {"pods": [], "nodes": []}
+        self.slot_of: dict[int, int] = {}  # by serial, where the two differ
         self.news = asyncio.Event()
         self.deletes: list[tuple[str, float]] = []
 
@@ -51,17 +55,32 @@ class Server:
         self.nodes[name]["metadata"]["resourceVersion"] = str(version)
         return json.dumps(self.nodes[name])
 
+    def replace(self, slot: int, node: int | None = None) -> tuple[Pod, Pod]:
+        old = self.pods[slot]
+        new = self.pods[slot] = (next(self.serials), old[1], old[2] if node is None else node)
+        self.slot_of[new[0]] = slot
+        for stage in Stage:
+            pod = partial(pod_json, *(new if stage <= Stage.READY else old), stage)
+            self.emit("pods", "MODIFIED" if stage else "ADDED", pod)
+        self.emit("pods", "DELETED", partial(pod_json, *old, Stage.STOPPED))
+        return old, new
+
+    async def evict(self, request: web.Request) -> web.Response:
+        serial = int(request.match_info["name"].rpartition("-")[2])
+        if serial in self.held:
+            return web.json_response(_REFUSAL, status=429)
+        if self.pods[slot := self.slot_of.get(serial, serial)][0] == serial:
+            candidates = (next(self.slots) * 7919 % self.busy for _ in count())
+            self.replace(
+                slot, next(n for n in candidates if names.DISRUPTED_TAINT not in str(self.nodes[node_name(n)]["spec"]))
+            )
+        return web.json_response({"kind": "Status", "code": 201}, status=201)
+
     async def churn(self, request: web.Request) -> web.Response:
         """Replaces pods as a rollout does, with seven watch events for each."""
         before = self.version
         for _ in range(int(request.query["pods"])):
-            slot = next(self.slots) % (len(self.pods) - len(self.held))
-            old = self.pods[slot]
-            new = self.pods[slot] = (next(self.serials), *old[1:])
-            for stage in Stage:
-                pod = partial(pod_json, *(new if stage <= Stage.READY else old), stage)
-                self.emit("pods", "MODIFIED" if stage else "ADDED", pod)
-            self.emit("pods", "DELETED", partial(pod_json, *old, Stage.STOPPED))
+            old, new = self.replace(next(self.slots) % (len(self.pods) - len(self.held)))
         return web.json_response({"from": before, "events": self.version - before, "last": new[0], "gone": old[0]})
 
     async def collection(self, request: web.Request) -> web.StreamResponse:
@@ -76,6 +95,9 @@ class Server:
             total, items = len(self.pods), [pod_json(*pod, Stage.READY, 1) for pod in self.pods[start : start + limit]]
         elif kind == "nodes":
             total, items = len(self.nodes), [self.node_json(n, 1) for n in list(self.nodes)[start : start + limit]]
+        elif kind == "poddisruptionbudgets":
+            total = len(self.nodes)
+            items = [json.dumps(pdb_object(app)) for app in range(total)[start : start + limit]]
         metadata = {"resourceVersion": str(self.version), "continue": str(start + limit) * (start + limit < total)}
         return web.json_response(text=f'{{"metadata":{json.dumps(metadata)},"items":[{",".join(items)}]}}')
 
@@ -117,9 +139,9 @@ class Server:
         return web.json_response(text=pod_json(*pod, Stage.READY, self.version))
 
     def routes(self) -> list[web.RouteDef]:
-        def always(body: object, status: int = 200) -> Callable[[web.Request], object]:
+        def always(body: object) -> Callable[[web.Request], object]:
             async def answer(_: web.Request) -> web.Response:
-                return web.json_response(body, status=status)
+                return web.json_response(body)
 
             return answer
 
@@ -129,7 +151,7 @@ class Server:
             web.get("/bench/deletes", always(self.deletes)),
             *(web.get(path, always({})) for path in ("/version", "/readyz")),
             web.get("/api/v1/namespaces/kube-system", always({"metadata": {"uid": "benchmark"}})),
-            web.post(f"{pod}/eviction", always(_REFUSAL, 429)),
+            web.post(f"{pod}/eviction", self.evict),
             web.route("*", pod, self.pod),
             *(web.route("*", f"/api/v1/nodes/{{name}}{part}", self.node) for part in ("", "/status")),
             web.get("/{path:.*}", self.collection),

@@ -46,7 +46,7 @@ def helm_pdb(number):
 
 
 def test_pdbs_and_pods_that_share_a_label_are_not_all_tried_on_each_other():
-    index, pods = pdbs.PdbIndex(), pdbs.PodIndex()
+    index, pods = pdbs.PdbIndex(), pdbs.PodsByLabel()
     for number in range(300):
         index.add(helm_pdb(number))
         pods.put(pod := PodFact(f"pod-{number}", "pod", "default", 0, labels=helm(number)))

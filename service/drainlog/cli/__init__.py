@@ -30,7 +30,7 @@ from drainlog.cli import (
 from drainlog.cli.output import notice
 from drainlog.errors import DrainlogError
 
-_GC_THRESHOLDS = (20_000, 20, 100)
+GC_THRESHOLDS = (20_000, 2, 1000)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
@@ -75,7 +75,7 @@ def drainlog(
 
 def main() -> None:
     # The state is millions of objects that live long and form no cycles. Looking through them is a pause for nothing.
-    gc.set_threshold(*_GC_THRESHOLDS)
+    gc.set_threshold(*GC_THRESHOLDS)
     if any("\ud800" <= char <= "\udfff" for argument in sys.argv for char in argument):
         notice("drainlog: an argument is not valid UTF-8.")
         sys.exit(2)

@@ -4,7 +4,7 @@ A count is made when it is first asked for, and is then kept in step. It is file
 demands, so a pod's arrival touches only the counts that it may belong to.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from drainlog.model.facts import NodeFact, PodFact
@@ -103,8 +103,10 @@ class AntiAffinity:
 class Domains:
     """Keeps all the counts in step. Tell it of a pod only while the pod's node is in it."""
 
-    def __init__(self, nodes: Mapping[str, NodeFact], pods: Mapping[str, PodFact]) -> None:
-        self._nodes, self._pods = nodes, pods
+    def __init__(
+        self, nodes: Mapping[str, NodeFact], pods: Mapping[str, PodFact], spend: Callable[[int], None]
+    ) -> None:
+        self._nodes, self._pods, self._spend = nodes, pods, spend
         self._anti: dict[tuple[str, PodTerm], AntiAffinity] = {}
         self._anti_by_label: SelectorIndex[AntiAffinity] = SelectorIndex()
         self._pod_index: PodIndex | None = None  # made for the first counter
@@ -159,27 +161,29 @@ class Domains:
     def counter(self, matches: tuple[Match, ...], eligible: Eligible, terminating: bool = True) -> PodCounter:
         key = (matches, eligible, terminating)
         if (counter := self._counters.get(key)) is None:
-            counter = self._counters[key] = PodCounter(matches, self._scope(eligible), terminating)
+            counter = PodCounter(matches, self._scope(eligible), terminating)
             if all(match.selector is not None for match in matches):
                 requirements = (requirement for match in matches for requirement in match.selector or ())
                 namespaces = (match.namespaces for match in matches if match.namespaces is not None)
                 demands = demands_of(requirements, min(namespaces, key=len, default=None))
-                self._counters_by_label.add(demands, counter)
                 for pod in self._indexed_pods().near(demands):
+                    self._spend(1)
                     counter.count(pod, 1)
+                self._counters_by_label.add(demands, counter)
+            self._counters[key] = counter  # last, since `spend` may raise
         return counter
 
     def _scope(self, eligible: Eligible) -> Scope:
         if (scope := self._scopes.get(eligible)) is None:
-            scope = self._scopes[eligible] = Scope(eligible)
+            scope = Scope(eligible)
             for node in self._nodes.values():
+                self._spend(1)
                 scope.enter(node)
+            self._scopes[eligible] = scope
         return scope
 
     def _indexed_pods(self) -> PodIndex:
         if self._pod_index is None:
-            self._pod_index = PodIndex(self._pods)
-            for pod in self._pods.values():
-                if pod.node in self._nodes:
-                    self._pod_index.add(pod)
+            present = {uid for uid, pod in self._pods.items() if pod.node in self._nodes}
+            self._pod_index = PodIndex(self._pods, present, self._spend)
         return self._pod_index

@@ -4,7 +4,7 @@ Both go by all the labels that a selector demands, and by the namespace. Any one
 workloads, as Helm's are.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import product
 from typing import Generic, TypeAlias, TypeVar
 
@@ -88,13 +88,18 @@ def _paths(demands: Demands) -> Iterable[tuple[_Step, ...]]:
 
 
 class PodIndex:
-    """Pods by namespace and label. The values of a label are indexed once a selector has asked about it."""
+    """Pods by namespace and label. The values of a label are indexed once a selector has asked about it.
 
-    def __init__(self, pods: Mapping[str, PodFact]) -> None:
+    Indexing goes through every pod, so it can be interrupted at each `spend`, and goes on when it is next asked.
+    """
+
+    def __init__(self, pods: Mapping[str, PodFact], present: set[str], spend: Callable[[int], None]) -> None:
         self._pods = pods  # by UID; it holds at least those that were added
         self._by_keys: dict[tuple[str, ...], set[str]] = {}  # UIDs by the keys of all their labels
         self._key_sets: dict[str, set[tuple[str, ...]]] = {}  # by each key in them
         self._by_value: dict[str, dict[str, set[str]]] = {}  # UIDs by key, then value
+        self._spend, self._unindexed = spend, present
+        self._values_unindexed: dict[str, set[str]] = {}  # UIDs by key
 
     def add(self, pod: PodFact) -> None:
         labels = _labels(pod)
@@ -107,11 +112,16 @@ class PodIndex:
             self._by_value[key].setdefault(labels[key], set()).add(pod.uid)
 
     def remove(self, pod: PodFact) -> None:
+        if pod.uid in self._unindexed:
+            return self._unindexed.remove(pod.uid)
         labels = _labels(pod)
         for key in self._by_value.keys() & labels.keys():
-            _discard(self._by_value[key], labels[key], pod.uid)
-            if not self._by_value[key]:
-                del self._by_value[key]
+            if pod.uid in self._values_unindexed[key]:
+                self._values_unindexed[key].remove(pod.uid)
+            else:
+                _discard(self._by_value[key], labels[key], pod.uid)
+            if not (self._by_value[key] or self._values_unindexed[key]):
+                del self._by_value[key], self._values_unindexed[key]
         _discard(self._by_keys, keys := tuple(labels), pod.uid)
         if keys not in self._by_keys:
             for key in keys:
@@ -119,6 +129,9 @@ class PodIndex:
 
     def near(self, demands: Demands) -> list[PodFact]:
         """The pods that may meet the demands, each once."""
+        while self._unindexed:
+            self._spend(1)
+            self.add(self._pods[self._unindexed.pop()])
         options = [self._having(key, values) for key, values in demands] or [list(self._by_keys.values())]
         fewest, *others = sorted(options, key=lambda sets: sum(map(len, sets)))
         for sets in others:
@@ -131,12 +144,14 @@ class PodIndex:
             return []
         if values == (None,):
             return [self._by_keys[keys] for keys in self._key_sets[key]]
-        if (by_value := self._by_value.get(key)) is None:
-            by_value = self._by_value[key] = {}
-            for keys in self._key_sets[key]:
-                for uid in self._by_keys[keys]:
-                    pod = self._pods[uid]
-                    by_value.setdefault(pod.labels[key] if key else pod.namespace, set()).add(uid)
+        if key not in self._by_value:
+            self._by_value[key] = {}
+            self._values_unindexed[key] = set().union(*(self._by_keys[keys] for keys in self._key_sets[key]))
+        by_value, unindexed = self._by_value[key], self._values_unindexed[key]
+        while unindexed:
+            self._spend(1)
+            pod = self._pods[unindexed.pop()]
+            by_value.setdefault(pod.labels[key] if key else pod.namespace, set()).add(pod.uid)
         return [by_value[value] for value in values if value in by_value]
 
 

@@ -140,6 +140,7 @@ class Packer:
             return next((n for n in known.others if n.name != self._avoided and not filters.refusal(n)), None)
         refused, others = {}, []
         for name, node in self._destinations.items():
+            self.snapshot.spend(1)
             if name == self._avoided:
                 others.append(node)
             elif blocker := filters.local_refusal(node):
@@ -151,7 +152,6 @@ class Packer:
                 others.append(node)
             else:
                 return node
-        self.snapshot.spend(len(self._destinations))
         if len(self._failures) < MAX_REMEMBERED_FAILURES:
             self._failures[filters.local_key] = _Failure(refused, Counter(refused.values()), others)
         return None

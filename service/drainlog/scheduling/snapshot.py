@@ -32,7 +32,7 @@ KINDS = frozenset(
     {Kind.NODE, Kind.POD, Kind.NAMESPACE, Kind.PVC, Kind.PV, Kind.DAEMON_SET, Kind.ATTACHMENT, Kind.CSI_NODE}
 )
 MAX_SHAPES = 256
-_STEPS_PER_POD = 10
+_STEPS_PER_POD = 30
 
 # The DaemonSet controller gives these to every pod that it makes.
 DAEMON_TOLERATIONS = (
@@ -67,7 +67,7 @@ class ClusterSnapshot:
         self._daemon_sets: dict[str, DaemonSetFact] = {}
         self._loads: dict[str, Load] = {}  # by node name, even before the node is known
         self._catalog = Catalog()
-        self._domains = Domains(self.nodes, self._pods)
+        self._domains = Domains(self.nodes, self._pods, spend)
         self._volumes = Volumes(self._catalog)
         self._zones = ZoneLabels()
         self._view = View(self._pods, self._loads, self._nominees, self._domains, self._catalog, self._volumes)

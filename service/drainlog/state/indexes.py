@@ -8,7 +8,7 @@ from drainlog.scheduling.snapshot import KINDS as SNAPSHOT_KINDS
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.local_volumes import LocalVolumes
 from drainlog.state.node_pods import NodePods
-from drainlog.state.pdbs import PdbIndex, PodIndex
+from drainlog.state.pdbs import PdbIndex, PodsByLabel
 from drainlog.state.queue import Subscription, Topic
 from drainlog.state.records import Displaced, Node
 from drainlog.state.reservations import Reservations
@@ -78,7 +78,7 @@ class Indexes:
         self.draining: dict[str, Node] = {}  # nodes with an open drain, by UID
         self.replicas: dict[str, tuple[int, int]] = {}  # by workload: how many are active, and how many of those Ready
         self.awaiting: dict[str, list[str]] = {}  # displaced pods with no replacement yet, by owner
-        self.evicting = PodIndex()  # pods that have not changed since an eviction was decided
+        self.evicting = PodsByLabel()  # pods that have not changed since an eviction was decided
         self.replacing: dict[str, Displaced] = {}  # by the UID of a replacement that is not Ready yet
         # These are built on first use. A cluster that is only observed, or only expires nodes, needs no snapshot.
         self._node_pods: dict[str, NodePods] = {}

@@ -65,7 +65,7 @@ class PdbIndex:
         return found
 
 
-class PodIndex:
+class PodsByLabel:
     """Finds, among some pods, those that a PDB selects."""
 
     def __init__(self) -> None:
