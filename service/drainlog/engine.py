@@ -95,7 +95,8 @@ def _reconcile(
     faults: list[tuple[str, Exception]] = []
     set_aside: set[ReconcileKey] = set()
     decisions: Iterable[Decision] = ()
-    turn.begin_deciding()
+    turn.renew()
+    turn.stopped = renewed = False
     # A node is left only once it has settled, so that a rule that loops shows within one turn.
     while (key := queue.first()) and not turn.stopped and (key == last or not turn.over):
         queue.take(last := key)
@@ -109,6 +110,9 @@ def _reconcile(
                 pool = state.pools[node.policy.uid] if node.removed_at is None else None
                 state.assessments.file(node, pool, assessment)
             for decision in decisions:
+                if not (is_node or renewed):  # a pool sorts its nodes and reserves room before its first decision
+                    turn.renew()
+                    renewed = True
                 accept(decision)
                 decided = True
                 if isinstance(decision, Delete):

@@ -160,7 +160,7 @@ def test_deadlines_come_first_and_are_committed_before_the_rest_is_done(large):
 def test_short_turns_do_all_the_work_and_replay_agrees(large, steps):
     run = large()
     batches = in_turns(run.state, [drifting(run.state)], lambda: Turn(steps))
-    assert max(len({event.node_name() for event in decided(batch)}) for batch in batches) <= 1 + steps // 40
+    assert max(len({event.node_name() for event in decided(batch)}) for batch in batches) <= 2 + 2 * steps // 40
     assert sum(len(decided(batch, DrainStarted)) for batch in batches) == 12
     assert sum(node.drain is None and node.deferral is not None for node in run.state.nodes.values()) == 48
     report = replayed(run.entries + [entry for batch in batches for entry in batch.entries])

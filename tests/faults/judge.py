@@ -149,10 +149,12 @@ class Judge:
         self._odd = f"with no watch on {kind}"
 
     def turn_took(self, entries, steps):
-        """Each decision costs steps, so a turn may pass its limit only by what is decided about its last node."""
+        """Each decision costs steps, and a turn has its steps once for nodes and once for a pool."""
         nodes = [entry.event.node_name() for entry in entries if isinstance(entry.event, d.Decision)]
         before_last = [node for node in nodes if node != nodes[-1]]
-        require(steps is None or len(before_last) * STEPS_PER_DECISION <= steps, 9, f"one turn decided about {nodes}")
+        require(
+            steps is None or len(before_last) * STEPS_PER_DECISION <= 2 * steps, 9, f"one turn decided about {nodes}"
+        )
 
     def _follow(self, decision):
         if isinstance(decision, d.DrainStarted):

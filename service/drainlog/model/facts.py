@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import ClassVar
 
+from msgspec.structs import replace
+
 from drainlog.model import names
 from drainlog.model.base import Event, Value
 from drainlog.model.flags import read_flag
@@ -110,6 +112,16 @@ class NodeFact(Fact, frozen=True):
         """Whether it has stopped reporting, and nobody has said that the machine is off."""
         return not self.ready and not self.has_taint(names.OUT_OF_SERVICE_TAINT)
 
+    @property
+    def closed(self) -> bool:
+        """Whether it has the taint of someone who is removing it."""
+        return bool(self.taints) and any(taint.key in _REMOVAL_TAINTS for taint in self.taints)
+
+    @property
+    def tainted(self) -> "NodeFact":
+        """The node as it will be once its drain has closed it."""
+        return self if self.closed else replace(self, taints=(*self.taints, _DRAIN_TAINTS[0]))
+
     def has_taint(self, key: str) -> bool:
         return any(taint.key == key for taint in self.taints)
 
@@ -195,6 +207,7 @@ class PodFact(NamespacedFact, frozen=True):
 
 _TERMINAL = frozenset({"Succeeded", "Failed"})
 _MAX_WORKLOAD_CHARS = 400
+_REMOVAL_TAINTS = frozenset({names.DISRUPTED_TAINT, *names.PEER_TAINTS, names.OUT_OF_SERVICE_TAINT})
 _DRAIN_TAINTS = (Taint(names.DISRUPTED_TAINT, "NoSchedule"), Taint(names.KARPENTER_TAINT, "NoSchedule"))
 
 

@@ -38,6 +38,7 @@ def _contained(state: State, key: ReconcileKey, ctx: Context, settles: bool) -> 
         return
     try:
         _require(settles, key[1])
+        state.index.catch_up()
         if key == PLANNER:
             yield from () if placement_waits(state) else decide_planning(state, ctx)
         elif pool := state.pools.get(key[2]):

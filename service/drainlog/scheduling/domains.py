@@ -4,12 +4,12 @@ A count is made when it is first asked for, and is then kept in step. It is file
 demands, so a pod's arrival touches only the counts that it may belong to.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.scheduling import PodTerm, Selector, selects
-from drainlog.scheduling.labels import PodIndex, SelectorIndex, demands_of
+from drainlog.scheduling.labels import PodIndex, SelectorIndex, Spend, demands_of
 from drainlog.scheduling.shapes import Shape, ShapeKey
 
 # Past one of these, all counts are dropped, and those still in use are made again.
@@ -103,9 +103,7 @@ class AntiAffinity:
 class Domains:
     """Keeps all the counts in step. Tell it of a pod only while the pod's node is in it."""
 
-    def __init__(
-        self, nodes: Mapping[str, NodeFact], pods: Mapping[str, PodFact], spend: Callable[[int], None]
-    ) -> None:
+    def __init__(self, nodes: Mapping[str, NodeFact], pods: Mapping[str, PodFact], spend: Spend) -> None:
         self._nodes, self._pods, self._spend = nodes, pods, spend
         self._anti: dict[tuple[str, PodTerm], AntiAffinity] = {}
         self._anti_by_label: SelectorIndex[AntiAffinity] = SelectorIndex()
@@ -116,6 +114,10 @@ class Domains:
         self._scopes: dict[Eligible, Scope] = {}
         self._counters: dict[tuple[tuple[Match, ...], Eligible, bool], PodCounter] = {}
         self._counters_by_label: SelectorIndex[PodCounter] = SelectorIndex()
+
+    def catch_up(self) -> None:
+        if self._pod_index:
+            self._pod_index.catch_up()
 
     def trim(self) -> None:
         if len(self._scopes) > MAX_SCOPES or len(self._counters) > MAX_COUNTERS:

@@ -16,6 +16,7 @@ MAX_PATHS = 64  # under which one selector is filed
 K = TypeVar("K")
 T = TypeVar("T")
 Demands: TypeAlias = tuple[tuple[str, tuple[str | None, ...]], ...]  # keys, each with its allowed values. None: any
+Spend: TypeAlias = Callable[..., None]  # takes steps of work, and whether that work lasts if it is interrupted
 _Step: TypeAlias = tuple[str, str | None]
 _NAMESPACE = ""  # stands for the namespace among the keys of labels, none of which is empty
 
@@ -93,7 +94,7 @@ class PodIndex:
     Indexing goes through every pod, so it can be interrupted at each `spend`, and goes on when it is next asked.
     """
 
-    def __init__(self, pods: Mapping[str, PodFact], present: set[str], spend: Callable[[int], None]) -> None:
+    def __init__(self, pods: Mapping[str, PodFact], present: set[str], spend: Spend) -> None:
         self._pods = pods  # by UID; it holds at least those that were added
         self._by_keys: dict[tuple[str, ...], set[str]] = {}  # UIDs by the keys of all their labels
         self._key_sets: dict[str, set[tuple[str, ...]]] = {}  # by each key in them
@@ -116,22 +117,32 @@ class PodIndex:
             return self._unindexed.remove(pod.uid)
         labels = _labels(pod)
         for key in self._by_value.keys() & labels.keys():
-            if pod.uid in self._values_unindexed[key]:
+            if pod.uid in self._values_unindexed.get(key, ()):
                 self._values_unindexed[key].remove(pod.uid)
             else:
                 _discard(self._by_value[key], labels[key], pod.uid)
-            if not (self._by_value[key] or self._values_unindexed[key]):
-                del self._by_value[key], self._values_unindexed[key]
+            if not (self._by_value[key] or self._values_unindexed.get(key)):
+                del self._by_value[key]
         _discard(self._by_keys, keys := tuple(labels), pod.uid)
         if keys not in self._by_keys:
             for key in keys:
                 _discard(self._key_sets, key, keys)
 
+    def catch_up(self) -> None:
+        """Finishes any indexing that has been begun."""
+        while self._unindexed:
+            self._spend(2, True)
+            self.add(self._pods[self._unindexed.pop()])
+        for key, unindexed in self._values_unindexed.items():
+            while unindexed:
+                self._spend(1, True)
+                pod = self._pods[unindexed.pop()]
+                self._by_value[key].setdefault(pod.labels[key] if key else pod.namespace, set()).add(pod.uid)
+        self._values_unindexed.clear()
+
     def near(self, demands: Demands) -> list[PodFact]:
         """The pods that may meet the demands, each once."""
-        while self._unindexed:
-            self._spend(1)
-            self.add(self._pods[self._unindexed.pop()])
+        self.catch_up()
         options = [self._having(key, values) for key, values in demands] or [list(self._by_keys.values())]
         fewest, *others = sorted(options, key=lambda sets: sum(map(len, sets)))
         for sets in others:
@@ -147,11 +158,8 @@ class PodIndex:
         if key not in self._by_value:
             self._by_value[key] = {}
             self._values_unindexed[key] = set().union(*(self._by_keys[keys] for keys in self._key_sets[key]))
-        by_value, unindexed = self._by_value[key], self._values_unindexed[key]
-        while unindexed:
-            self._spend(1)
-            pod = self._pods[unindexed.pop()]
-            by_value.setdefault(pod.labels[key] if key else pod.namespace, set()).add(pod.uid)
+            self.catch_up()
+        by_value = self._by_value[key]
         return [by_value[value] for value in values if value in by_value]
 
 

@@ -1,6 +1,6 @@
 """Which pods are on which nodes, kept in a form that makes it cheap to ask where another would fit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from msgspec.structs import replace
@@ -24,6 +24,7 @@ from drainlog.model.versions import RULES_VERSION, ZONE_LABELS
 from drainlog.scheduling.catalog import Catalog
 from drainlog.scheduling.domains import Domains, Match, bump
 from drainlog.scheduling.filters import NO_LOAD, Filter, Load, View
+from drainlog.scheduling.labels import Spend
 from drainlog.scheduling.shapes import PLANNED, Shape, ShapeKey, shape_key
 from drainlog.scheduling.volumes import Volumes
 from drainlog.scheduling.zones import ZoneLabels
@@ -56,7 +57,7 @@ class Trial:
 class ClusterSnapshot:
     """Nodes and their pods. Only the order of `nodes` depends on the order of facts, so sort before choosing."""
 
-    def __init__(self, spend: Callable[[int], None] = lambda steps: None) -> None:
+    def __init__(self, spend: Spend = lambda *_: None) -> None:
         self.rules = RULES_VERSION  # an older one while a log of that version is replayed
         self.spend = spend  # is told of work between changes, and may pause or raise there
         self.nodes: dict[str, NodeFact] = {}  # by name
@@ -117,6 +118,10 @@ class ClusterSnapshot:
     @property
     def in_trial(self) -> bool:
         return self._journal is not None
+
+    def catch_up(self) -> None:
+        """Finishes any indexing that was interrupted."""
+        self._domains.catch_up()
 
     def requested(self, node_name: str) -> Resources:
         """What the node's pods request, with their number under `pods`. Do not change the result."""

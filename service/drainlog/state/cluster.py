@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from drainlog.model.decisions import Action, Move, Phase
+from drainlog.model.decisions import Action, Phase
 from drainlog.model.facts import (
     VITAL,
     Fact,
@@ -22,6 +22,7 @@ from drainlog.state.policies import Policies
 from drainlog.state.pools import Pool
 from drainlog.state.queue import PLANNER, Context, Topic, WorkQueue
 from drainlog.state.records import Attempt, Displaced, Drain, Node, PlannedStep
+from drainlog.state.reservations import Leaving
 
 F = TypeVar("F", bound=Fact)
 
@@ -67,18 +68,15 @@ class State:
         snapshot = self.index.snapshot()
         snapshot.rules = self.stored.rules
         if self._reserved_at != self.stored.position and not snapshot.in_trial and self.follows(KEPT_RESERVATIONS):
-            drains = {
-                node.name: (self.index.node_pods(node.name), *self._moves(drain))
-                for node in self.index.draining.values()
-                if (drain := node.drain) and node.removed_at is None
-            }
-            self.index.reservations.update(snapshot, drains, self.of(PodFact))
+            live = (node for node in self.index.draining.values() if node.removed_at is None)
+            self.index.reservations.update(snapshot, {n.name: self._leaving(n, n.drain) for n in live if n.drain})
             self._reserved_at = self.stored.position
         return snapshot
 
-    def _moves(self, drain: Drain) -> tuple[tuple[Move, ...], dict[str, str]]:
+    def _leaving(self, node: Node, drain: Drain) -> Leaving:
+        moves = () if drain.phase is Phase.DRAINED else drain.moves
         machines = {r.key: self.destination(r.key) for r in drain.replacements}
-        return () if drain.phase is Phase.DRAINED else drain.moves, machines
+        return Leaving(node.fact, self.index.node_pods(node.name), moves, machines)
 
     @property
     def current(self) -> bool:

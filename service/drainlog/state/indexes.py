@@ -12,7 +12,7 @@ from drainlog.state.pdbs import PdbIndex, PodsByLabel
 from drainlog.state.queue import Subscription, Topic
 from drainlog.state.records import Displaced, Node
 from drainlog.state.reservations import Reservations
-from drainlog.state.turn import Interrupted, Turn
+from drainlog.state.turn import Turn
 from drainlog.state.unschedulable import Unschedulable
 
 K = TypeVar("K", bound=Hashable)
@@ -85,7 +85,7 @@ class Indexes:
         self._rematch: set[Subscription] = set()
         self._snapshot: ClusterSnapshot | None = None
         self._to_snapshot: list[Fact] = []
-        self.reservations = Reservations()
+        self.reservations = Reservations(facts)
         self.turn = Turn()  # to which work on the snapshot is charged
 
     def put(self, fact: Any, old: Any = None) -> None:
@@ -144,16 +144,19 @@ class Indexes:
     def snapshot(self) -> ClusterSnapshot:
         """Where pods are, for asking where others fit. Change it only in a trial, and fold no fact until that ends."""
         while self.build_snapshot(_FACTS_AT_A_TIME):
-            self.turn.count(_FACTS_AT_A_TIME)
-            if self.turn.over:
-                raise Interrupted
+            self.turn.spend(2 * _FACTS_AT_A_TIME, lasting=True)
         assert self._snapshot is not None
         return self._snapshot
+
+    def catch_up(self) -> None:
+        """Finishes the indexes that a search has begun, so that it need not start over at every turn."""
+        if self._snapshot is not None:
+            self.snapshot().catch_up()
 
     def build_snapshot(self, facts: int) -> bool:
         """Adds that many more facts to the snapshot ahead of its first use, and says whether any are left."""
         if self._snapshot is None:
-            self._snapshot = ClusterSnapshot(lambda steps: self.turn.spend(steps))
+            self._snapshot = ClusterSnapshot(lambda *work: self.turn.spend(*work))
             kinds = sorted(SNAPSHOT_KINDS, reverse=True)
             self._to_snapshot = [fact for kind in kinds for fact in self._facts[kind].values()]
         for _ in self._to_snapshot[:facts]:

@@ -18,17 +18,17 @@ class Turn:
 
     def __init__(self, steps: int | None = None, pause: Callable[[], bool] = lambda: False) -> None:
         self._steps, self._pause = steps, pause
-        self._spent = self._paused_at = 0
+        self._spent = self._lasting = 0
+        self._pause_at = PAUSE_EVERY
         self.stopped = self._hurried = False
 
     @property
     def over(self) -> bool:
         return self.stopped or (self._steps is not None and self._spent >= self._steps)
 
-    def begin_deciding(self) -> None:
-        """Gives the rules all the steps, so that no stream of inputs starves them."""
-        self._spent = self._paused_at = 0
-        self.stopped = False
+    def renew(self) -> None:
+        """Gives the next piece of work all the steps, so that what had to come before it cannot starve it."""
+        self._spent, self._pause_at = 0, PAUSE_EVERY
 
     def hurry(self) -> None:
         """Ends a bounded turn at its next pause, since what has been decided should be committed now."""
@@ -36,12 +36,19 @@ class Turn:
 
     def count(self, steps: int) -> None:
         self._spent += steps
-        if self._spent >= self._paused_at + PAUSE_EVERY:
-            self._paused_at = self._spent
+        if self._spent >= self._pause_at:
+            self._pause_at = self._spent + PAUSE_EVERY
             self.stopped = self._pause() or self.stopped or self._hurried
 
-    def spend(self, steps: int) -> None:
-        """Counts work inside a search for room, which is abandoned if the turn has been stopped."""
-        self.count(steps)
-        if self.stopped:
-            raise Interrupted
+    def spend(self, steps: int, lasting: bool = False) -> None:
+        """Counts work inside a search for room, which is abandoned if the turn has been stopped.
+
+        `lasting` work, such as building an index, is not lost then. So a turn's worth of it stops the turn.
+        """
+        self._spent += steps
+        if lasting:
+            self._lasting += steps
+        if self._spent >= self._pause_at:
+            self.count(0)
+            if self.stopped or (self._steps is not None and self._lasting >= self._steps):
+                raise Interrupted

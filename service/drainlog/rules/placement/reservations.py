@@ -2,12 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec.structs import replace
-
-from drainlog.model import names
 from drainlog.model.decisions import Blocker, Move, Phase
 from drainlog.model.facts import NodeFact, PodFact
-from drainlog.model.scheduling import Taint
 from drainlog.model.versions import KEPT_RESERVATIONS
 from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.reasons.manual import requested
@@ -18,13 +14,10 @@ from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.cluster import State
 from drainlog.state.records import Drain, Node
 
-_REMOVAL_TAINTS = (names.DISRUPTED_TAINT, *names.PEER_TAINTS, names.OUT_OF_SERVICE_TAINT)
-_DISRUPTED = Taint(names.DISRUPTED_TAINT, "NoSchedule")
-
 
 def is_destination(node: Node) -> bool:
     fact = node.fact
-    leaving = node.drain or node.deleting or requested(fact) or any(t.key in _REMOVAL_TAINTS for t in fact.taints)
+    leaving = node.drain or node.deleting or requested(fact) or fact.closed
     return not leaving and fact.ready and node.initialized and not fact.unschedulable and not fact.held
 
 
@@ -35,7 +28,8 @@ def destinations(state: State) -> list[NodeFact]:
     def rank(node: Node) -> tuple[bool, int, str]:
         snapshot.spend(1)
         used, room = snapshot.requested(node.name), node.fact.allocatable
-        fullness = sum(1000 * used.get(name, 0) // max(room.get(name, 0), 1) for name in ("cpu", "memory"))
+        fullness = 1000 * used.get("cpu", 0) // (room.get("cpu") or 1)
+        fullness += 1000 * used.get("memory", 0) // (room.get("memory") or 1)
         return drift(node) is not None or node.name in state.stored.plan.step_of, fullness, node.name
 
     return [node.fact for node in sorted(filter(is_destination, state.nodes.values()), key=rank)]
@@ -64,8 +58,8 @@ def vacate(snapshot: ClusterSnapshot, node: NodeFact, pods: list[PodFact]) -> No
     """Takes the pods off the node and taints it. It stays, since it still counts as a domain for their spread."""
     for pod in pods:
         snapshot.remove(pod)
-    if not any(taint.key in _REMOVAL_TAINTS for taint in node.taints):
-        snapshot.add(replace(node, taints=(*node.taints, _DISRUPTED)))
+    if not node.closed:
+        snapshot.add(node.tainted)
 
 
 def expect_replacements(state: State, drain: Drain) -> list[NodeFact]:
