@@ -99,6 +99,17 @@ async def test_the_advice_for_anothers_drain_fits_its_deadline_and_the_policys_m
     assert stamp("4h30s") in (await ask("pod/x"))["Fate"]
 
 
+async def test_a_deadline_that_karpenter_keeps_is_told_after_a_hold_too(recorded):
+    stuck = [node("a"), pod("x", "a", annotations=DO_NOT_DISRUPT), delete("1m", "NodeClaim", "c")]
+    held = annotate("20m", "a", {names.HOLD: "true"})
+    ask = await recorded(policy(terminationGracePeriod="10m"), node_claim("c", "a"), stuck, held, mode="guard")
+    assert "Karpenter" not in await ask("a", "10m")
+    kept = f"keeps the deadline {stamp('11m')} that drainlog sent to NodeClaim c once it has seen it. No hold"
+    assert (await ask("a"))["Karpenter"].startswith(kept)
+    ask = await recorded(node_claim("c", "a", terminationGracePeriod="4h"), stuck, held, mode="guard")
+    assert (await ask("a"))["Karpenter"].startswith(f"keeps the deadline {stamp('4h1m')} of NodeClaim c")
+
+
 async def test_an_ended_drain(incident):
     told = await incident("node/web-a")
     assert told[""] == f"web-a was removed at {stamp('2h')}, after a drain of 1h (Expired at 72h, started by drainlog)."

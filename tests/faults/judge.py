@@ -254,6 +254,8 @@ class Judge:
         if not echo and outcome.result is inputs.Result.OK:
             self._check_still_drained(action, nodes)
 
+        if isinstance(action, d.WriteDeadline) and action.basis is not None:
+            self._check_handover(action)
         for uid, pod in pods.items():
             if cluster.of(PodFact).get(uid) != pod:
                 gone_with_node = (
@@ -327,6 +329,11 @@ class Judge:
                 self._evicted[action.node_uid].setdefault(pod.owner, self._now)
         if value == "true" and pod.active and isinstance(action, d.PodAction):
             self._overridden.add(pod.uid)
+
+    def _check_handover(self, action):
+        """Karpenter never gives a deadline back, so it may have one only when no hold could spare a pod any more."""
+        early = action.basis - self._now - self._slack
+        require(early <= 0, 3, f"{action.claim} was given its deadline {early} ms before it was due")
 
     def _stuck(self, pod):
         return pod.deleted is not None and self._now + self._slack >= pod.deleted + MINUTE - SECOND

@@ -10,7 +10,7 @@ from drainlog.model.facts import Kind, PodFact
 from drainlog.model.inputs import WatchSynced
 from drainlog.model.versions import RULES_VERSION
 from drainlog.rules import contradictions, pool, staleness
-from drainlog.rules.drain import marks, termination, volumes
+from drainlog.rules.drain import claim, marks, termination, volumes
 from drainlog.rules.pods import filters, force, verdict
 from drainlog.rules.start import budgets, places, spared
 from drainlog.sim import api
@@ -121,6 +121,10 @@ def consolidates_starting_nodes(patch):
     patch.setattr(spared, "_start_up_taint", lambda *_: None)
 
 
+def gives_karpenter_the_deadline_early(patch):
+    patch.setattr(claim, "LATE_CLAIM_DEADLINE", RULES_VERSION + 1)
+
+
 def never_forces(patch):
     patch.setattr(force, "forced_deletes", lambda *_: [])
 
@@ -218,6 +222,7 @@ def caught(promise, controller_class=FaultyController):
         (cuts_grace_short, 3),
         (hides_the_override, 3),
         (evicts_agents_early, 3),
+        (gives_karpenter_the_deadline_early, 3),
         (never_forces, 4),
         (consolidates_local_data, 5),
         (consolidates_starting_nodes, 5),

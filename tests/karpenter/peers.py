@@ -132,6 +132,10 @@ class RealKarpenter(Peer):
 class StandIn(Peer):
     """Launches, reports drift, and drains what is deleted. It never decides to remove a node."""
 
+    def __init__(self, cluster):
+        super().__init__(cluster)
+        self._kept = {}  # by pod UID: the earliest deadline seen, which Karpenter's eviction queue never puts off
+
     async def reconcile(self):
         hashes = {pool["metadata"]["name"]: await self._stamp(pool) for pool in await self.items(POOLS)}
         for claim in await self.items(CLAIMS):
@@ -193,6 +197,7 @@ class StandIn(Peer):
 
     async def _remove(self, pod, deadline):
         meta, now = pod["metadata"], datetime.now(UTC)
+        deadline = self._kept[meta["uid"]] = min(filter(None, [deadline, self._kept.get(meta["uid"])]), default=None)
         path, left = f"{PODS}/{meta['name']}", deadline and (deadline - now).total_seconds()
         if "deletionTimestamp" in meta:
             if deadline and datetime.fromisoformat(meta["deletionTimestamp"]) > deadline:

@@ -1,20 +1,19 @@
 """Guard, with no policy and no more than the manual's roles."""
 
-from datetime import datetime, timedelta
-
-import pytest
+import asyncio
+from datetime import UTC, datetime, timedelta
 
 from tests.karpenter.objects import CLAIMS, DEADLINE, DO_NOT_DISRUPT, FINALIZER, POOLS, documented, grant, node_pool
 from tests.karpenter.peers import RealKarpenter
-from tests.live.harness import annotate, running
+from tests.live.harness import PODS, run, running
 from tests.live.objects import pdb, pod, policy
 
 GRACE = 3
 
 
-async def give_pool(cluster, period):
+async def give_pool(cluster, period, name="web"):
     machine = {"terminationGracePeriod": period, "expireAfter": "Never"}
-    await cluster.patch(f"{POOLS}/web", {"spec": {"template": {"spec": machine}}})
+    await cluster.patch(f"{POOLS}/{name}", {"spec": {"template": {"spec": machine}}})
 
 
 async def test_a_claim_older_than_its_pools_grace_period_is_stuck_until_guarded(cluster, karpenter, drainlog):
@@ -63,55 +62,70 @@ async def test_a_claim_older_than_its_pools_grace_period_is_stuck_until_guarded(
     await drainlog.replays_exactly()
 
 
-async def test_a_deadline_is_withdrawn_and_the_one_before_it_put_back(cluster, karpenter, drainlog):
-    async def deadline(name, value):
-        return await karpenter.claim(name, lambda claim: claim["metadata"]["annotations"].get(DEADLINE) == value)
+async def stuck_nodes(cluster, karpenter, *pools):
+    """One node in each pool, with a pod that Karpenter will not evict. Each claim and pod has its pool's name."""
+    nodes = {name: await karpenter.provision(name, await karpenter.pool(node_pool(name))) for name in pools}
+    await cluster.apply(*(pod(name, node, {DO_NOT_DISRUPT: "true"}, grace=1) for name, node in nodes.items()))
+    await running(cluster, len(nodes))
+    return nodes
 
-    pool, theirs, ours = await karpenter.pool(node_pool()), "2099-01-01T00:00:00Z", {}
-    nodes = {name: await karpenter.provision(name, pool) for name in ("plain", "dated")}
-    await cluster.apply(*(pod(name, node, {DO_NOT_DISRUPT: "true"}) for name, node in nodes.items()))
-    await running(cluster, 2)
-    await cluster.patch(f"{CLAIMS}/dated", {"metadata": {"annotations": {DEADLINE: theirs}}})
-    await give_pool(cluster, "1h")
-    for name in nodes:
-        await cluster.delete(f"{CLAIMS}/{name}")
-        deleted = datetime.fromisoformat((await cluster.get(f"{CLAIMS}/{name}"))["metadata"]["deletionTimestamp"])
-        ours[name] = f"{deleted + timedelta(hours=1):%Y-%m-%dT%H:%M:%SZ}"
+
+async def test_second_thoughts_spare_a_pod_past_the_deadline(cluster, karpenter, drainlog):
+    pools, period = ("held", "longer", "web", "unchanged"), 15
+    nodes = await stuck_nodes(cluster, karpenter, *pools)
     await grant(cluster, "observe")
-    await drainlog.serve(policy("unrelated"), mode="guard", user="limited")
-
-    [blocker, *_] = await drainlog.rows("SELECT figures::text FROM blockers WHERE name = 'write the deadline'")
-    assert "resources: [nodeclaims], verbs: [patch]" in blocker["figures"]
     await grant(cluster, "guard")
-    for name in nodes:
-        await deadline(name, ours[name])
+    await drainlog.serve(policy("unrelated"), mode="guard", user="limited")
+    for name in pools:
+        await give_pool(cluster, f"{period}s", name)
+        await cluster.delete(f"{CLAIMS}/{name}")
+    past = datetime.now(UTC) + timedelta(seconds=period + 3)
+    await drainlog.rows("SELECT FROM drain_state WHERE deadline IS NOT NULL HAVING count(*) = $1", len(pools))
+    await asyncio.sleep(2)  # Karpenter looks at a deleting node every second
 
-    await annotate(cluster, nodes["plain"], hold="true")
-    plain = await deadline("plain", None)
-    await deadline("dated", ours["dated"])
+    await give_pool(cluster, "1h", "longer")
     drainlog.write("policy.yaml", documented("DisruptionPolicy", "web-observed"))
-    dated = await deadline("dated", theirs)
+    held = await drainlog("hold", nodes["held"])
 
-    for claim in (plain, dated):
-        assert claim["metadata"]["finalizers"] == [FINALIZER]
-        assert not [key for key in claim["metadata"]["annotations"] if key.startswith("drainlog.dev/")]
-    assert {(e["verb"], e["resource"]) for e in drainlog.sent(user="limited")} == {("patch", "nodeclaims")}
-    await running(cluster, 2)
+    assert (await drainlog.ended(nodes["unchanged"]))["forced"] == 1
+    await asyncio.sleep((past - datetime.now(UTC)).total_seconds())
+    for name in pools[:-1]:
+        assert "deletionTimestamp" not in (await cluster.get(f"{PODS}/{name}"))["metadata"]
+        assert DEADLINE not in (await cluster.get(f"{CLAIMS}/{name}"))["metadata"]["annotations"]
+    assert "a hold does not stop its evictions. NodeClaim held has no deadline now" in held.out
+    await drainlog.replays_exactly()
 
 
-@pytest.mark.parametrize("karpenter", ["real"], indirect=True)
-async def test_karpenter_keeps_the_deadline_while_drainlog_is_down(cluster, karpenter, drainlog):
-    node = await karpenter.provision("old", await karpenter.pool(node_pool()))
-    await cluster.apply(pod("job", node, {DO_NOT_DISRUPT: "true"}, grace=GRACE))
-    await running(cluster, 1)
-    await give_pool(cluster, "15s")
+async def test_a_deadline_that_karpenter_has_seen_is_kept_and_hold_and_unmark_say_so(cluster, karpenter, drainlog):
+    nodes = await stuck_nodes(cluster, karpenter, "web")
+    await cluster.delete(f"{CLAIMS}/web")
+    deadline = f"{datetime.now(UTC) + timedelta(seconds=15):%Y-%m-%dT%H:%M:%SZ}"
+    early = {DEADLINE: deadline, "drainlog.dev/owns-deadline": f"{deadline} for {deadline}"}  # as older releases did
+    await cluster.patch(f"{CLAIMS}/web", {"metadata": {"annotations": early}})
+    await asyncio.sleep(2)
+
+    held = await drainlog("hold", nodes["web"])
+    unmarked = await run("unmark", "--kubeconfig", cluster.kubeconfig())
+
+    assert f"The deadline {deadline} on NodeClaim web cannot be taken back" in held.out
+    assert "nodeclaim/web: a running Karpenter keeps that deadline" in unmarked.out
+    claim = (await cluster.get(f"{CLAIMS}/web"))["metadata"]
+    assert (claim["finalizers"], early.keys() & claim["annotations"].keys()) == ([FINALIZER], set())
+    assert drainlog.sent("delete", "pods", "admin") == []
+    await karpenter.claim("web", lambda claim: claim is None)
+    assert drainlog.sent("delete", "pods", "admin")[0]["name"] == "web"
+
+
+async def test_a_deadline_that_passes_while_drainlog_is_down_waits_for_its_return(cluster, karpenter, drainlog):
+    nodes = await stuck_nodes(cluster, karpenter, "web")
+    await give_pool(cluster, "6s")
     guard = await drainlog.serve(mode="guard")
-    await cluster.delete(f"{CLAIMS}/old")
-    claim = await karpenter.claim("old", lambda claim: DEADLINE in claim["metadata"]["annotations"])
+    await cluster.delete(f"{CLAIMS}/web")
+    [drain] = await drainlog.rows("SELECT deadline FROM drain_state WHERE deadline IS NOT NULL")
 
     await guard.stop()
-    await karpenter.claim("old", lambda claim: claim is None)
+    await asyncio.sleep((drain["deadline"] - datetime.now(UTC)).total_seconds() + 2)
+    assert "deletionTimestamp" not in (await cluster.get(f"{PODS}/web"))["metadata"]
+    await drainlog.serve(mode="guard")
 
-    early = datetime.fromisoformat(claim["metadata"]["annotations"][DEADLINE]) - timedelta(seconds=GRACE)
-    assert early <= drainlog.sent("delete", "pods", "admin")[0]["time"]
-    assert drainlog.sent(resource="pods") == []
+    assert (await drainlog.ended(nodes["web"]))["forced"] == 1

@@ -151,7 +151,8 @@ async def test_terminate_and_the_deadline(cluster, api):
 
     async def deadline_after(text, uid):
         at = parse_instant(text)
-        await write_deadline(api, WriteDeadline(**ABOUT, claim="c", claim_uid=uid, deadline=at, basis=at))
+        about = ABOUT | {"node_uid": node["metadata"]["uid"]}
+        await write_deadline(api, WriteDeadline(**about, claim="c", claim_uid=uid, deadline=at, basis=at))
         return (await metadata()).get("annotations", {}).get(DEADLINE)
 
     async def metadata():
@@ -169,6 +170,9 @@ async def test_terminate_and_the_deadline(cluster, api):
 
     assert await terminate(uid) is Result.OK
     assert await deadline_after(later, "a-namesake") is None
+    await annotate(cluster, "a", hold="true")
+    assert await deadline_after(later, uid) is None
+    await annotate(cluster, "a", hold=None)
     assert await deadline_after(later, uid) == later
     await cluster.patch(f"{CLAIMS}/c", {"metadata": {"annotations": {DEADLINE: sooner}}})
     assert await deadline_after(later, uid) == sooner

@@ -1,4 +1,4 @@
-"""Guard ends drains that others began, on time. No Karpenter runs here, so nothing else evicts."""
+"""Guard ends drains that others began, on time. Karpenter only enforces deadlines here, and evicts nothing."""
 
 import pytest
 
@@ -55,16 +55,16 @@ def test_example_is_only_recorded_in_observe():
 @pytest.mark.parametrize(
     ("since", "deleted", "written"),
     [
-        ("0s", [(minutes(230), 600), (hours(4) - seconds(30), 30)], hours(4)),
-        ("235m", [(0, 600), (minutes(5) - seconds(30), 30)], minutes(10)),
-        ("47h", [(0, 600), (0, 30)], minutes(10)),
+        ("0s", [(minutes(230), 600), (hours(4) - seconds(30), 30)], (hours(4), hours(4))),
+        ("235m", [(0, 600), (minutes(5) - seconds(30), 30)], (minutes(5), minutes(10))),
+        ("47h", [(0, 600), (0, 30)], (0, minutes(10))),
     ],
 )
 def test_claim_that_predates_the_pools_grace_period_ends_by_it(held, since, deleted, written):
     machine = deleting(since=since, node=pooled("a", taints=KARPENTERS_TAINT))
     parts = [node_pool(terminationGracePeriod="4h"), *machine, s.pod("web", "a")]
     run = s.simulate(parts, held, SPARE, mode="Guard", duration="5h")
-    assert (deletes(run), writes(run)) == (deleted, [(0, written)])
+    assert (deletes(run), writes(run)) == (deleted, [written])
     assert {request.action for request in run.actions()} == {"delete", "deadline"}
 
 
@@ -87,14 +87,15 @@ def test_their_earlier_deadline_is_enforced_and_left_as_it_is(theirs):
 
 def test_deadline_that_someone_brings_forward_is_not_written_over():
     run = guard(deleting(), guarded(), s.annotate("5m", "claim-a", {names.CLAIM_DEADLINE: at(minutes(9))}, "NodeClaim"))
-    assert (deletes(run), writes(run)) == ([(minutes(9) - seconds(30), 30)], [(0, hours(1))])
+    assert (deletes(run), writes(run)) == ([(minutes(9) - seconds(30), 30)], [])
 
 
 @pytest.mark.parametrize(
     "value", ["soon", "", "2026-01-05", "2026-01-05T00:10:00", "2026-13-05T00:10:00Z", "9999-12-31T23:59:59-23:00"]
 )
-def test_deadline_of_no_use_is_replaced(value):
+def test_deadline_of_no_use_is_removed_at_once_so_that_karpenter_evicts(value):
     run = guard(deleting(deadline=value), guarded())
+    assert writes(run) == [(0, None), (hours(1), hours(1))]
     assert (deletes(run), annotations(run)[names.CLAIM_DEADLINE]) == ([(hours(1) - seconds(30), 30)], at(hours(1)))
 
 
@@ -104,25 +105,58 @@ def test_unreadable_deadline_is_a_blocker_when_there_is_none_to_put_in_its_place
     assert (run.actions(), blockers(run)[0][0]) == ([], "bad-deadline")
 
 
+def second_thoughts(moment):
+    return [
+        s.annotate(moment, "a", {names.HOLD: "true"}),
+        change_policy(moment, mode="Observe"),
+        change_policy(moment, terminationGracePeriod=None),
+        change_policy(moment, terminationGracePeriod="20h"),
+        s.delete(moment, "DisruptionPolicy", "web"),
+    ]
+
+
+def survivors(run):
+    return [pod.name for pod in run.cluster.pods_on("a") if pod.deleted is None]
+
+
+@pytest.mark.parametrize("step", [*second_thoughts("10m"), *second_thoughts("59m"), s.stop_controller("10m", "10h")])
+def test_pod_is_spared_until_the_moment_of_its_own_delete(step):
+    slow = s.pod("slow", "a", grace=600, annotations=s.DO_NOT_DISRUPT)
+    run = guard(deleting(), guarded(), slow, step)
+    assert "api" in survivors(run)
+    assert (writes(run), annotations(run)) == ([], {})
+
+
 @pytest.mark.parametrize("theirs", [None, at(hours(30))])
-@pytest.mark.parametrize(
-    "step",
-    [
-        s.annotate("10m", "a", {names.HOLD: "true"}),
-        change_policy("10m", mode="Observe"),
-        change_policy("10m", terminationGracePeriod=None),
-        s.delete("10m", "DisruptionPolicy", "web"),
-    ],
-)
+@pytest.mark.parametrize("step", second_thoughts("70m"))
 def test_deadline_is_withdrawn_and_theirs_put_back(step, theirs):
     run = guard(deleting(deadline=theirs), guarded(), step)
-    assert (deletes(run), writes(run)) == ([], [(0, hours(1)), (minutes(10), theirs and hours(30))])
+    assert writes(run) == [(hours(1), hours(1)), (minutes(70), theirs and hours(30))]
     assert annotations(run) == ({names.CLAIM_DEADLINE: theirs} if theirs else {})
+
+
+def test_karpenter_keeps_a_deadline_that_an_older_release_wrote_early():
+    node, claim = deleting(deadline=at(hours(1)))
+    claim["metadata"]["annotations"][names.OWNS_DEADLINE] = f"{at(hours(1))} for {at(hours(1))}"
+    run = guard(node, claim, guarded(), s.annotate("10m", "a", {names.HOLD: "true"}))
+    assert (deletes(run), writes(run), survivors(run)) == ([], [(minutes(10), None)], [])
+    [pod] = run.rows(PodDisruptionRow)
+    assert (pod.at - START, pod.grace_seconds) == (hours(1) - seconds(30) + 1, 29)
+
+
+def test_hold_does_not_stop_karpenters_own_deadline():
+    run = guard(deleting(terminationGracePeriod="20m"), guarded(), s.annotate("10m", "a", {names.HOLD: "true"}))
+    assert (run.actions(), survivors(run)) == ([], [])
 
 
 def test_deadline_follows_the_policy():
     run = guard(deleting(), guarded(), change_policy("10m", terminationGracePeriod="2h"))
-    assert (deletes(run), writes(run)) == ([(hours(2) - seconds(30), 30)], [(0, hours(1)), (minutes(10), hours(2))])
+    assert (deletes(run), writes(run)) == ([(hours(2) - seconds(30), 30)], [(hours(2), hours(2))])
+
+
+def test_deadline_that_passes_while_drainlog_is_down_is_enforced_on_its_return_with_whole_grace():
+    run = guard(deleting(), guarded(), s.stop_controller("10m", "2h"))
+    assert (deletes(run), writes(run)) == ([(minutes(130), 30)], [(minutes(130), minutes(130) + seconds(30))])
 
 
 def test_late_allowance_is_written_once_though_the_pod_never_stops_and_drainlog_restarts():

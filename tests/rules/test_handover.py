@@ -106,12 +106,15 @@ class Terminating(Bench):
 def test_own_termination_stays_one_drain_and_writes_its_deadline_once():
     bench = Terminating()
     drain = bench.drain
-    assert bench.written(bench.claim) == "2026-01-05T00:10:01Z"
+    assert bench.written(bench.claim) is None
+    assert bench.until(minutes(10) + 250).times(WriteDeadline) == [minutes(10) + 250]
+    assert bench.written() == "2026-01-05T00:10:01Z"
     bench.tell(replace(bench.node, deleted=START + seconds(6))).until(hours(1)).tell(Removed(Kind.NODE, NODE.uid))
     assert (bench.state.departed[NODE.uid].last_drain, drain.phase) == (drain, "Done")
     assert len(bench.times(WriteDeadline)) == 1
 
 
+@pytest.mark.parametrize("written", [False, True])
 @pytest.mark.parametrize(
     ("settings", "held", "expected"),
     [
@@ -121,11 +124,23 @@ def test_own_termination_stays_one_drain_and_writes_its_deadline_once():
         ({}, True, None),
     ],
 )
-def test_deadline_on_own_claim_follows_the_policy_and_a_hold(settings, held, expected):
+def test_deadline_on_own_claim_follows_the_policy_and_a_hold(settings, held, expected, written):
     bench = Terminating()
-    assert bench.written(bench.claim)
+    bench.tell(bench.claim).until(PERIOD + 250 if written else PERIOD)
+    assert bool(bench.written()) == written
     policy = replace(bench.policy, settings=replace(bench.policy.settings, **settings))
-    assert bench.written(policy, replace(bench.node, annotations={names.HOLD: "true"} if held else {})) == expected
+    assert bench.written(policy, replace(bench.node, annotations={names.HOLD: "true"} if held else {})) is None
+    assert bench.until(2 * PERIOD + 250).written() == expected
+
+
+@pytest.mark.parametrize(("held", "deleted"), [(False, [PERIOD + 250 - seconds(30)]), (True, [])])
+def test_pod_that_lands_after_the_claim_was_deleted_gets_its_grace_unless_the_node_is_held(held, deleted):
+    bench = Terminating()
+    bench.answers[Delete] = OK
+    bench.tell(bench.claim, PROTECTED).until(minutes(9))
+    bench.tell(replace(bench.node, annotations={names.HOLD: "true"} if held else {})).until(PERIOD + 250)
+    assert (bench.times(Delete), bool(bench.written())) == (deleted, not held)
+    assert held or bench.last(Delete).grace_seconds == 30
 
 
 def test_restart_in_observe_writes_no_deadline_for_an_own_termination():

@@ -123,7 +123,13 @@ def test_what_karpenter_would_finalize_stays_deleting(simulate):
     assert (claim.deleted - run.start, run.nodes["a"].deleted - run.start) == (seconds(70), seconds(130))
 
     for deadline, keys in ((run.start, names.NODE_CLAIM_ANNOTATIONS), (None, set())):
-        about = {"rule": "test", "node": "a", "node_uid": "", "claim": claim.name, "claim_uid": claim.uid}
+        about = {
+            "rule": "test",
+            "node": "a",
+            "node_uid": run.nodes["a"].uid,
+            "claim": claim.name,
+            "claim_uid": claim.uid,
+        }
         run.simulation.api.perform(WriteDeadline(**about, deadline=deadline, basis=deadline and run.start))
         assert run.cluster.of(NodeClaimFact)[claim.uid].annotations.keys() == keys
 

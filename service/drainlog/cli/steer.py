@@ -1,5 +1,6 @@
 """`drainlog drain`, `hold` and `unmark`. They go through Kubernetes alone, so its RBAC decides who may use them."""
 
+import asyncio
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Annotated
 
@@ -76,18 +77,31 @@ def hold(
 ) -> None:
     """Bar every action on a node, and cancel its drain unless that is already terminating the machine.
 
+    It does not stop Karpenter, and says so if that is already deleting the node.
+
     Example: `drainlog hold node-a`
     """
+    from drainlog.cli.handed_over import beyond_a_hold
     from drainlog.kube.client import connect
 
-    async def run() -> str:
+    async def run() -> None:
         async with connect(kubeconfig, context, read_only=False) as api:
             fact = await api.get_node(node.removeprefix("node/"))
-            await api.annotate_node(fact.name, fact.uid, {names.HOLD: None if off else "true"})
-            return fact.name
+            if off:
+                await api.annotate_node(fact.name, fact.uid, {names.HOLD: None})
+                say(f"{fact.name} is no longer on hold.")
+                return
+            # Alongside: the hold must not wait for a long list, and once it is set drainlog takes its deadline off.
+            warning = asyncio.create_task(beyond_a_hold(api, fact))
+            try:
+                await api.annotate_node(fact.name, fact.uid, {names.HOLD: "true"})
+                say(f"{fact.name} is on hold. Lift it with `drainlog hold {fact.name} --off`.")
+                if text := await warning:
+                    say(text)
+            finally:
+                warning.cancel()
 
-    name = run_tidily(run())
-    say(f"{name} is no longer on hold." if off else f"{name} is on hold. Lift it with `drainlog hold {name} --off`.")
+    run_tidily(run())
 
 
 def unmark(
@@ -113,6 +127,10 @@ def unmark(
         if marks:
             verb = "would remove" if dry_run else "could not remove all of" if failures else "removed"
             say(f"{subject}: {verb} {', '.join(marks)}" + "".join(f"\n  {failure}" for failure in failures))
+        if "deadline" in marks:
+            say(
+                f"{subject}: a running Karpenter keeps that deadline all the same, and deletes the remaining pods by it"
+            )
         if requests:
             say(f"{subject}: left {', '.join(requests)}, which a person set and a later install would act on")
     if not any(cleaned.marks for cleaned in found):

@@ -8,14 +8,14 @@ import structlog
 
 from drainlog.errors import Unreachable
 from drainlog.kube.answers import Rejected
-from drainlog.kube.client import Api
-from drainlog.kube.outcomes import REPLACED, never_raises
+from drainlog.kube.client import Api, node_fact
+from drainlog.kube.outcomes import HELD, REPLACED, never_raises
 from drainlog.kube.resources import member
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
 from drainlog.model.claims import deadline_patch
 from drainlog.model.decisions import Mark, WriteDeadline
-from drainlog.model.facts import Kind, NodeClaimFact
+from drainlog.model.facts import Kind, NodeClaimFact, NodeFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import ANNOTATIONS
 
@@ -46,6 +46,17 @@ async def read_claim(api: Api, name: str) -> Claim:
     return Claim(fact, metadata.resource_version, names.OWNS_DO_NOT_DISRUPT in metadata.annotations)
 
 
+async def find_claim(api: Api, node: NodeFact) -> NodeClaimFact | None:
+    if not node.provider_id or not await api.serves(Kind.NODE_CLAIM):
+        return None
+    async for page in api.pages(Kind.NODE_CLAIM):
+        for item in page.items or ():
+            fact = decode_fact(Kind.NODE_CLAIM, item)
+            if isinstance(fact, NodeClaimFact) and fact.provider_id == node.provider_id:
+                return fact
+    return None
+
+
 async def _annotate(api: Api, claim: Claim, annotations: Mapping[str, str | None]) -> int:
     patch = {"metadata": {"resourceVersion": claim.version, "annotations": annotations}}
     return (await api.write("PATCH", member(Kind.NODE_CLAIM, claim.fact.name), patch)).status
@@ -56,9 +67,15 @@ async def write_deadline(api: Api, action: WriteDeadline) -> Outcome:
     claim = await read_claim(api, action.claim)
     if claim.fact.uid != action.claim_uid:
         return REPLACED
-    if annotations := deadline_patch(claim.fact, action):
-        return Outcome(Result.OK, await _annotate(api, claim, annotations))
-    return Outcome(Result.OK, message="the NodeClaim needed no change")
+    if not (annotations := deadline_patch(claim.fact, action)):
+        return Outcome(Result.OK, message="the NodeClaim needed no change")
+    if action.basis is not None:  # it cannot be taken back, so a hold that the watch has yet to show must count
+        node = node_fact((await api.get(member(Kind.NODE, action.node))).body)
+        if node.uid != action.node_uid:
+            return REPLACED
+        if node.held:
+            return HELD
+    return Outcome(Result.OK, await _annotate(api, claim, annotations))
 
 
 async def unshield_claim(api: Api, key: str) -> None:

@@ -26,6 +26,15 @@ def deadline_on(claim: NodeClaimFact) -> ClaimDeadline | None:
     return ClaimDeadline(_instant(text), _instant(basis) if written == text else None)
 
 
+def karpenters_deadline(claim: NodeClaimFact) -> Instant | None:
+    """Gives the deadline that Karpenter reads from the claim as it is now, or is about to write on it."""
+    if claim.deleted is None:
+        return None
+    if written := deadline_on(claim):
+        return written.at
+    return None if claim.termination_grace_period is None else claim.deleted + claim.termination_grace_period
+
+
 def _instant(text: str) -> Instant | None:
     try:
         return parse_instant(format_instant(parse_instant(text))) if _RFC_3339.fullmatch(text) else None
@@ -38,8 +47,8 @@ def deadline_patch(claim: NodeClaimFact, action: WriteDeadline) -> dict[str, str
     present = deadline_on(claim)
     value = None if action.deadline is None else format_instant(action.deadline)
     if action.basis is None:
-        ours = present is not None and present.basis is not None
-        return {names.CLAIM_DEADLINE: value, names.OWNS_DEADLINE: None} if ours else {}
+        replaceable = present is not None and (present.basis is not None or present.at is None)
+        return {names.CLAIM_DEADLINE: value, names.OWNS_DEADLINE: None} if replaceable else {}
     # On a claim that is not being deleted, it would lie in wait and turn a later drain into an instant kill.
     if claim.deleted is None or (present and present.basis is None and present.at and present.at <= action.basis):
         return {}

@@ -296,7 +296,10 @@ class Terminate(NodeAction, frozen=True, kw_only=True):
 
 
 class WriteDeadline(NodeAction, frozen=True, kw_only=True):
-    """Puts a deadline on a NodeClaim that is being deleted, or with no basis puts back what was there before."""
+    """Puts a deadline on a NodeClaim that is being deleted, or with no basis puts back what was there before.
+
+    With no basis it replaces only a deadline of drainlog's, or one that cannot be read.
+    """
 
     TYPE = "nodeclaim.deadline"
 

@@ -26,3 +26,4 @@ CONDITIONS_AS_SEEN = 2  # a wait on a node's condition goes by drainlog's clock
 TERMINATION_REPEATED = 2  # one that was accepted and does not happen is reported, and asked for again
 MANUAL_DEADLINE_HURRIES = 2  # it ends Preparing
 FLAGS_IN_ANY_CASE = 2  # keep and terminate are read as hold and drain are
+LATE_CLAIM_DEADLINE = 2  # a deadline goes on the NodeClaim when it has passed, and not as soon as it is known

@@ -108,7 +108,7 @@ SPECS: tuple[ActionSpec[Any], ...] = (
     ActionSpec(d.Discard, at_once=2, per_second=10, permissions=(),
         text=lambda action: f"give up the replacement {action.key}", harmless=lambda _: True),
     ActionSpec(d.WriteDeadline, at_once=4, per_second=50, mode=Mode.GUARD, text=_deadline_text,
-        permissions=("get nodeclaims", "patch nodeclaims"), harmless=lambda action: action.basis is None,
+        permissions=("get nodes", "get nodeclaims", "patch nodeclaims"), harmless=lambda action: action.basis is None,
         precondition=lambda state, drain, action: action.basis == drain.deadline),
     ActionSpec(d.ReportPolicy, at_once=1, per_second=5, mode=Mode.GUARD, tone=None, harmless=lambda _: True,
         permissions=("get disruptionpolicies", "patch disruptionpolicies/status"),

@@ -79,6 +79,11 @@ class Api:
             case d.Discard():
                 self._world.machines.discard(action.key)
             case d.WriteDeadline() if claim := cluster.of(NodeClaimFact).get(action.claim_uid):
+                if action.basis is not None:
+                    if (node := cluster.of(NodeFact).get(action.node_uid)) is None:
+                        return _GONE
+                    if node.held:
+                        return _HELD
                 cluster.put(_with_deadline(claim, action))
             case d.ReportPolicy():
                 if not (policy := cluster.of(PolicyFact).get(action.policy_uid)):

@@ -39,7 +39,7 @@ def release_pod(cluster: Cluster, pod: PodFact) -> None:
 
 
 def delete_machine_object(cluster: Cluster, fact: NodeFact | NodeClaimFact) -> None:
-    """Deletes a node or NodeClaim. No Karpenter runs here, so a finalizer keeps it until drainlog or a step acts."""
+    """Deletes a node or NodeClaim. Nothing here takes a finalizer off, so it stays until drainlog or a step acts."""
     if fact.finalizers if isinstance(fact, NodeFact) else cluster.traits(fact).finalizers:
         cluster.put(replace(fact, deleted=fact.deleted or cluster.clock.api_now))
     elif isinstance(fact, NodeFact):

@@ -6,6 +6,7 @@ from drainlog.model.units import MINUTE, Duration, Instant, format_duration
 from drainlog.sim.autoscaler import Autoscaler
 from drainlog.sim.clock import Clock
 from drainlog.sim.cluster import Cluster
+from drainlog.sim.karpenter import Karpenter
 from drainlog.sim.kubelet import Kubelets
 from drainlog.sim.lifecycle import NodeLifecycle
 from drainlog.sim.machines import Machines
@@ -35,7 +36,7 @@ class World:
         self.meter = Meter(cluster)
         scheduler = Scheduler(cluster)
         self.autoscaler = Autoscaler(cluster, scheduler, self.machines) if autoscale else None
-        parts = (NodeLifecycle(cluster), self.owners, scheduler, self.autoscaler, Volumes(cluster))
+        parts = (NodeLifecycle(cluster), Karpenter(cluster), self.owners, scheduler, self.autoscaler, Volumes(cluster))
         self._reconcilers = [part.reconcile for part in parts if part]
         self._instant: Instant | None = None
         self._changes_left = 0

@@ -6,7 +6,7 @@ from drainlog.audit.explain.phrases import budget_text, cause_text, end_text, po
 from drainlog.audit.reports import moment as as_datetime
 from drainlog.model import names
 from drainlog.model.blockers import blocker_of, blocker_text, describe, importance
-from drainlog.model.decisions import DeadlineSet, DrainStarted, Phase
+from drainlog.model.decisions import DeadlineSet, DrainStarted, Phase, WriteDeadline
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import (
     BlockerRow,
@@ -45,6 +45,7 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
     tail = Explanation(answer.subject, answer.at)
     policy = await moment.tell_policy(tail, row.policy_uid, row.started_at if ended_at else moment.at)
     answer.add("Deadline", _deadline_text(moment, row, drain, ended_at, policy))
+    answer.add("Karpenter", await _handed_over_text(moment, row, drain, ended_at))
     answer.add("Pods", pods_text(pods))
     answer.add("Why", why_text(drain))
     answer.add("Budget", budget_text(drain.evidence))
@@ -166,6 +167,33 @@ def _deadline_text(
     if row.nodeclaim:
         return f"none. {title} has terminationGracePeriod {period}, but NodeClaim {row.nodeclaim} predates it"
     return f"none. The terminationGracePeriod of {title} counts only from a deletion, and only in Guard or Manage"
+
+
+async def _handed_over_text(moment: Moment, row: DrainRow, drain: DrainFacts, ended_at: Instant | None) -> str:
+    """Names the earliest deadline that the NodeClaim has had. For an ended drain, only if it is not the drain's."""
+    if not row.nodeclaim:
+        return ""
+    decisions = [
+        *await moment.rows(DecisionRow, node=row.node, type=WriteDeadline.TYPE),
+        *await moment.rows(DecisionRow, node=row.node, type=DeadlineSet.TYPE),
+    ]
+    given = [
+        (parse_instant(text), decision.type == WriteDeadline.TYPE)
+        for decision in decisions
+        if decision.position > row.id and decision.at <= (ended_at or moment.at)
+        if isinstance(text := decision.evidence.get("deadline"), str)
+        if decision.type == WriteDeadline.TYPE or str(decision.evidence.get("source")).startswith("NodeClaim/")
+    ]
+    if not given:
+        return ""
+    deadline, ours = min(given)
+    if ended_at is not None and drain.deadline == to_datetime(deadline):
+        return ""
+    origin = "that drainlog sent to" if ours else "of"
+    return (
+        f"keeps the deadline {stamp(deadline)} {origin} NodeClaim {row.nodeclaim} once it has seen it. "
+        "No hold, longer grace period or lower mode takes that back"
+    )
 
 
 async def _next_step(

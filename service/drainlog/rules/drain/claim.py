@@ -6,6 +6,7 @@ from drainlog.model.decisions import Decision, WriteDeadline
 from drainlog.model.facts import NodeClaimFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_instant
+from drainlog.model.versions import LATE_CLAIM_DEADLINE
 from drainlog.rules.drain.deadline import Deadline
 from drainlog.rules.pods import force
 from drainlog.rules.pods.verdict import Fate, Verdict
@@ -48,8 +49,18 @@ def their_deadline(node: Node, ctx: Context) -> Deadline | None:
     return Deadline(at, f"NodeClaim/{claim.name} {field}", max(0, at - claim.deleted))
 
 
+def delete_latecomers(state: State, node: Node, drain: Drain, awaited: list[Verdict], ctx: Context) -> list[Decision]:
+    """Deletes on time the pods that land after drainlog deleted the claim. Karpenter would leave them one second."""
+    if node.claim is None or not may_guard(node) or not state.follows(LATE_CLAIM_DEADLINE):
+        return []
+    return force.forced_deletes(state, node, drain, awaited, ctx)
+
+
 def write_deadline(state: State, node: Node, drain: Drain, awaited: list[Verdict], ctx: Context) -> list[Decision]:
-    """Puts the deadline on the NodeClaim, so that Karpenter ends the drain even if drainlog is down by then."""
+    """Puts the deadline on the NodeClaim once it has passed, so that Karpenter stops waiting for pods and volumes.
+
+    No sooner, since Karpenter keeps the earliest that it has seen: no hold or change of policy could take it back.
+    """
     claim, deadline = node.claim, drain.deadline
     if deadline is None or not may_guard(node):
         return withdraw_deadline(state, node, drain, ctx)
@@ -58,6 +69,10 @@ def write_deadline(state: State, node: Node, drain: Drain, awaited: list[Verdict
     present = deadline_on(claim)
     if node.their_deadline is not None and node.their_deadline <= deadline:
         return withdraw_deadline(state, node, drain, ctx)
+    if state.follows(LATE_CLAIM_DEADLINE) and not ctx.reached(deadline):
+        if present and present.at is None:  # Karpenter evicts nothing while it cannot read the value
+            return _write(state, node, drain, ctx, None, basis=None)
+        return [] if present and present.basis == deadline else withdraw_deadline(state, node, drain, ctx)
     if present is None and (theirs := their_deadline(node, ctx)) and theirs.at <= deadline:
         return []  # Karpenter is about to write that one
     # Karpenter gives a pod only the time that is left, so late pods are deleted first, and their grace is added.
@@ -72,7 +87,10 @@ def write_deadline(state: State, node: Node, drain: Drain, awaited: list[Verdict
 
 
 def withdraw_deadline(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decision]:
-    """Puts back the deadline that drainlog's replaced, if any, once drainlog no longer stands behind its own."""
+    """Puts back the deadline that drainlog's replaced, if any, once drainlog no longer stands behind its own.
+
+    A running Karpenter goes on with it for the pods that it has seen. It lets go only for volumes, or at a restart.
+    """
     present = deadline_on(node.claim) if node.claim else None
     if present is None or present.basis is None or drain.queued or state.stored.max_mode is Mode.OBSERVE:
         return []

@@ -7,7 +7,7 @@ from drainlog.model.units import MINUTE, Duration, format_instant
 from drainlog.model.versions import TERMINATION_REPEATED
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain import deadline, emptying
-from drainlog.rules.drain.claim import write_deadline
+from drainlog.rules.drain.claim import delete_latecomers, write_deadline
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.marks import correct_marks
 from drainlog.rules.retry import failure, may_send
@@ -34,6 +34,7 @@ def await_provider(visit: Visit) -> list[Decision] | None:
     return (
         (node.claim and deadline.follow_policy(visit))
         or record_blockers(node, drain, blockers + overdue + barred)
+        or delete_latecomers(visit.state, node, drain, visit.awaited, visit.ctx)
         or write_deadline(visit.state, node, drain, visit.awaited, visit.ctx)
         or (_repeat(visit, termination) if overdue and not barred and not node.deleting else [])
     )
