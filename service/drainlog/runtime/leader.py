@@ -29,7 +29,7 @@ from drainlog.runtime.metrics import Metrics
 from drainlog.runtime.planning import Planner
 from drainlog.runtime.policy_files import PolicyFiles
 from drainlog.runtime.relief import until_relieved
-from drainlog.runtime.turns import NEAR, take_turn
+from drainlog.runtime.turns import HUSH, NEAR, take_turn
 from drainlog.runtime.windows import WindowWatch
 from drainlog.runtime.workers import Workers
 from drainlog.state import checkpoint
@@ -46,6 +46,7 @@ HANDOVER_SECONDS = 2.0  # for answers to actions in flight, at shutdown
 SNAPSHOT_FACTS_PER_TURN = 200
 SNAPSHOT_PAUSE: Duration = 10  # leaves the workers most of the time, and still ends before the planner does
 PLANNER_YIELDS: Duration = 50  # before a forced delete
+SENDING: Duration = 25  # how long turns wait for forced deletes to be answered
 CHECKPOINT_CALM: Duration = 10 * SECOND  # it holds up the loop, so it waits for a time with no timer this near
 
 
@@ -82,6 +83,8 @@ class Leader:
         self._planner = Planner(self._inbox.post)
         self._checkpointed = checkpointed
         self._wake: Instant | None = None
+        self._turned_at: Instant = 0
+        self._forcing = False
 
     async def run(self) -> None:
         """Leads until it is stopped or relieved. Any error ends the term; the state must then be loaded afresh."""
@@ -128,12 +131,13 @@ class Leader:
         inputs, cursors = self._inbox.take()
         now, was_ready = self._clock.now(), state.current and not state.syncing
         batch = await take_turn(state, [*inputs, *self._windows.changes(state, now)], now, self._clock)
-        self._wake = batch.wake
+        self._wake, self._turned_at = batch.wake, now
         # Fewer inputs leave the rules time to catch up, and fold quickly when a deadline is at hand.
         self._inbox.per_turn = FEW_PER_TURN if batch.cut or self._deadline_within(2 * NEAR) else MOST_PER_TURN
         for name, error in batch.faults:
             self._report_fault(name, error)
-        if any(isinstance(entry.event, Delete) for entry in batch.entries):
+        self._forcing = any(isinstance(entry.event, Delete) for entry in batch.entries)
+        if self._forcing:
             self._planner.give_way()
         if batch.entries:
             with self._shared.metrics.commit_seconds.time():
@@ -172,6 +176,17 @@ class Leader:
         if self._deadline_within(PLANNER_YIELDS):
             self._planner.give_way()
         await self._inbox.wait(max(0, min(waits)) / SECOND)
+        await self._make_way()
+
+    async def _make_way(self) -> None:
+        """Holds the next turn back for forced deletes that are being sent, and for one that is just about due."""
+        if self._forcing:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._workers.answered(Delete), SENDING / SECOND)
+        now = self._clock.now()
+        deadline = self._state.queue.next_deadline(self._turned_at)
+        if deadline is not None and now < deadline <= now + HUSH:
+            await asyncio.sleep((deadline - now) / SECOND)
 
     def _deadline_within(self, time: Duration) -> bool:
         now = self._clock.now()

@@ -14,14 +14,14 @@ from drainlog.state.turn import Turn
 
 LONG_TURN, SHORT_TURN = 20_000, 2000  # in steps: some 100 ms and 10 ms, with their commits
 NEAR: Duration = 250  # before a forced delete, from when turns are short
-_SHORT_COMMIT: Duration = 5
+HUSH: Duration = 25  # before a forced delete, when no turn runs, so that no commit is in its way
 
 
 async def take_turn(state: State, inputs: list[Input], now: Instant, clock: Clock) -> Batch:
     """Where a turn ends is recorded, so replay need not know what time it was."""
     deadline = state.queue.next_deadline(now)
     near = deadline is not None and deadline - now <= NEAR
-    stop_at = None if deadline is None else deadline - (_SHORT_COMMIT if near else NEAR)
+    stop_at = None if deadline is None else deadline - (HUSH if near else NEAR)
 
     def pause() -> bool:
         greenback.await_(asyncio.sleep(0))  # the heartbeat, the probes and the workers

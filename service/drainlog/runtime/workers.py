@@ -55,6 +55,12 @@ class Workers:
                 for _ in range(spec.at_once):
                     tasks.create_task(self._work(queue, limiter))
 
+    async def answered(self, kind: type[Action]) -> None:
+        """Waits until all actions of this kind have their answers."""
+        for spec, queue in self._queues.items():
+            if spec.type is kind:
+                await queue.join()
+
     async def finish(self) -> None:
         """Withdraws what is queued, and waits for the answers to what has been sent."""
         self._closing = True

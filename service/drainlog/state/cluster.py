@@ -76,7 +76,7 @@ class State:
     def _leaving(self, node: Node, drain: Drain) -> Leaving:
         moves = () if drain.phase is Phase.DRAINED else drain.moves
         machines = {r.key: self.destination(r.key) for r in drain.replacements}
-        return Leaving(node.fact, self.index.node_pods(node.name), moves, machines)
+        return Leaving(drain.id, node.fact, self.index.node_pods(node.name), moves, machines)
 
     @property
     def current(self) -> bool:

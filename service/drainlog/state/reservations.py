@@ -12,6 +12,7 @@ from drainlog.state.node_pods import NodePods
 class Leaving(NamedTuple):
     """A draining node, with all on which its reservations depend."""
 
+    drain: int
     fact: NodeFact
     pods: NodePods
     moves: tuple[Move, ...]
@@ -36,9 +37,9 @@ class Reservations:
         """Lists the pods of a draining node that need room, and have no recorded move."""
         return self._drains[node].unplaced
 
-    @property
-    def all_placed(self) -> bool:
-        return not any(reserved.unplaced for reserved in self._drains.values())
+    def all_placed(self, since: int) -> bool:
+        """Whether all pods of the drains that began after this one have a recorded move."""
+        return not any(reserved.unplaced for reserved in self._drains.values() if reserved.basis.drain > since)
 
     def update(self, snapshot: ClusterSnapshot, drains: Mapping[str, Leaving]) -> None:
         """Brings the snapshot up to date with these drains. Call it outside a trial."""

@@ -159,9 +159,9 @@ def check_room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Mo
 
 
 def _as_recorded(state: State, node: Node, drain: Drain, pods: list[PodFact]) -> tuple[Move, ...]:
-    """Confirms the recorded moves without a look at any other node, if no other pod is looking for room."""
+    """Confirms the recorded moves without a look at any other node. They left room for the drains before this one."""
     snapshot, reserved = state.snapshot, state.index.reservations
-    if not state.follows(KEPT_RESERVATIONS) or not reserved.all_placed or state.index.unscheduled_replacements():
+    if not state.follows(KEPT_RESERVATIONS) or not reserved.all_placed(since=drain.id):
         return ()
     hints = reservations.hints_of(state, drain)
     homes = [
