@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from drainlog import engine, rules
 from drainlog.audit.replay import Replay
 from drainlog.model import names
-from drainlog.model.decisions import BlockerRaised, Decision, Deferred, Delete, DrainStarted
-from drainlog.model.facts import Kind, PolicyFact, PolicyFileFact
+from drainlog.model.decisions import BlockerRaised, Decision, Deferred, Delete, DrainStarted, Evict, Terminate
+from drainlog.model.facts import Kind, NodePoolFact, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Removed, TurnCut, WatchLost, WatchSynced, WatchUnavailable
 from drainlog.model.log import GENESIS, seal
-from drainlog.model.policy import DesiredNode
+from drainlog.model.policy import DesiredNode, PoolTemplate
 from drainlog.model.rows import BlockerRow, DeferralRow
 from drainlog.model.scheduling import Requirement
 from drainlog.rules import pool
@@ -188,3 +188,54 @@ def test_replay_still_checks_the_decisions_of_a_turn_that_was_cut(large):
     at = next(index for index, entry in enumerate(entries) if entry.at == DUE and isinstance(entry.event, DrainStarted))
     entries[at] = entries[at]._replace(event=replace(entries[at].event, rule="other"))
     assert [mismatch.kind for mismatch in replayed(entries).listed] == ["different"]
+
+
+def test_a_machine_is_kept_until_its_deadline_while_attachments_are_not_watched(simulate):
+    parts = s.node("a"), s.pod("db", "a", grace=120), s.drain("1m", "a", "10m", terminate=True)
+    state = simulate(*parts, duration="2m").state
+    [pod] = state.pods("a")
+    gone = engine.step(state, [WatchLost(Kind.ATTACHMENT, "gone"), Removed(pod.KIND, pod.uid)], s.START + s.minutes(3))
+    assert [event.blocker.kind for event in decided(gone, BlockerRaised)] == ["stale-watch"]
+    assert not decided(gone, Terminate)
+    assert decided(engine.step(state, [], s.START + s.minutes(11)), Terminate)
+
+
+def test_no_node_is_consolidated_while_it_may_hold_a_volume_that_cannot_be_read(simulate):
+    state = simulate(s.policy(consolidateAfter="5m"), s.node("a"), s.local_volume(), duration="1m").state
+    forgotten = [Removed(Kind.PV, uid) for uid in state.facts[Kind.PV]]
+    engine.step(state, [*forgotten, WatchUnavailable(Kind.PV, "forbidden")], state.stored.now)
+    assert [event.blocker.kind for event in decided(engine.step(state, [], DUE))] == ["unreadable"]
+
+
+def test_a_deadline_set_by_hand_ends_preparing_while_room_cannot_be_judged(simulate):
+    policy = s.policy(desiredNode={"matchLabels": {"image": "new"}}, offerings=[s.offering()])
+    state = simulate(policy, s.node("a"), s.pod("p", "a"), duration="10s").state
+    [raised] = decided(engine.step(state, [WatchLost(Kind.DAEMON_SET, "gone")], state.stored.now), BlockerRaised)
+    assert raised.blocker.kind == "stale-watch"
+    asked = replace(state.nodes["a"].fact, annotations={names.DRAIN: "1m"})
+    assert [event.pod for event in decided(engine.step(state, [asked], state.stored.now), Evict)] == ["p"]
+
+
+@pytest.mark.parametrize(("given", "deleted"), [(("termination_grace_period",), True), ((), False)])
+def test_a_deadline_waits_for_node_pools_only_if_it_comes_from_one(simulate, given, deleted):
+    parts = s.node("a"), s.pod("p", "a", annotations=s.DO_NOT_DISRUPT), s.drain("1m", "a")
+    state = simulate(s.policy(terminationGracePeriod="10m"), *parts, duration="5m").state
+    file = the_policy(state)
+    in_cluster = PolicyFact("uid", file.name, file.selector, "web", file.settings, given)
+    node_pool = NodePoolFact("pool", "web", settings=file.settings, template=PoolTemplate())
+    engine.step(state, [Removed(file.KIND, file.uid), in_cluster, node_pool], state.stored.now)
+    assert bool(decided(engine.step(state, [WatchLost(Kind.NODE_POOL, "gone")], DUE), Delete)) is deleted
+
+
+def test_a_start_on_which_a_rule_raises_is_recorded_and_the_rest_of_the_pool_goes_on(simulate, monkeypatch):
+    start = pool._start
+    monkeypatch.setattr(pool, "_start", lambda *args: 1 / 0 if args[2].name == "a" else start(*args))
+    run = simulate(stuck("a"), stuck("b"), duration="2m", faults=True)
+    assert [(event.node, event.blocker.kind) for _, event in run.events(Deferred)] == [("a", "internal-error")]
+    assert [event.node for _, event in run.events(DrainStarted)] == ["b"]
+
+
+def test_the_wait_for_volumes_does_not_end_the_moment_that_a_node_stops_reporting(simulate):
+    down = s.patch("20m", "Node", "a", status={"conditions": [{"type": "Ready", "status": "False"}]})
+    run = simulate(s.node("a"), s.volume("d", "a"), s.drain("1m", "a", terminate=True), down, duration="30m")
+    assert [action.at for action in run.actions() if action.action == "terminate"] == [s.minutes(26)]

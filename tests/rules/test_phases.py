@@ -38,7 +38,7 @@ def test_the_manual_shows_the_table():
 
 def test_drains_change_phase_only_as_the_table_says():
     taken = set()
-    for seed in range(10):
+    for seed in range(25):
         phases = {}
         for event in (entry.event for batch in run_seed(seed).log for entry in batch.entries):
             if isinstance(event, DrainStarted):

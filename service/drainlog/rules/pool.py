@@ -56,13 +56,18 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
             node, case = state.nodes[name], CASES[rank]
             if node.drain or (name in resting and rank in prepared and due.blocker is None):
                 continue
-            alike = rank, budgets.has_place(pool, node, ctx)
-            blocker = due.blocker or shut.get(alike)
-            if blocker is None and (blocker := budgets.pool_blocker(state, pool, node, case, ctx, proposing=True)):
-                shut[alike] = blocker
-            if isinstance(found := blocker or _room(state, node, case, search, ctx), Room):
-                yield _start(state, pool, node, case, found, ctx)
-                search.note_start(node, found)
+            try:
+                alike = rank, budgets.has_place(pool, node, ctx)
+                blocker = due.blocker or shut.get(alike)
+                if blocker is None and (blocker := budgets.pool_blocker(state, pool, node, case, ctx, proposing=True)):
+                    shut[alike] = blocker
+                room = blocker or _room(state, node, case, search, ctx)
+                found = _start(state, pool, node, case, room, ctx) if isinstance(room, Room) else room
+            except Exception as error:  # one odd node must not stop the others of its pool
+                found = fault(error, ctx)
+            if isinstance(found, DrainStarted):
+                yield found
+                search.note_start(node, Room(found.moves, found.replacements))
             else:
                 blocked.setdefault(name, (rank, found))
                 if paced and due is dues[name][-1]:
@@ -72,12 +77,9 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
 
 
 def _room(state: State, node: Node, case: Case, search: RoomSearch, ctx: Context) -> Room | Blocker:
-    try:
-        if case.spec.planned:
-            return room_for_step(state, node, ctx, search)
-        return find_room(state, node, ctx, search) if case.must_fit else Room()
-    except Exception as error:  # one odd node must not stop the others of its pool
-        return fault(error, ctx)
+    if case.spec.planned:
+        return room_for_step(state, node, ctx, search)
+    return find_room(state, node, ctx, search) if case.must_fit else Room()
 
 
 def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, ctx: Context) -> DrainStarted:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker
-from drainlog.model.facts import Kind
-from drainlog.rules.table import Case, case_of
+from drainlog.model.facts import Kind, PolicyFact
+from drainlog.rules.table import Case
 from drainlog.scheduling.snapshot import KINDS as PLACEMENT_KINDS
 from drainlog.state.cluster import State
 from drainlog.state.records import Drain, Node
@@ -35,11 +35,16 @@ def drain_waits(state: State, node: Node, drain: Drain) -> Blocker | None:
     """A running drain waits for the kinds in which someone may have called it off, or given it more time."""
     if not state.stored.stale or node.fact.held:
         return None
-    if drain.own and drain.draining_at is None:
-        return start_waits(state, node, case_of(drain.reason, node.policy.settings))
     needed = {
         Kind.POLICY: node.policy.uid in state.facts[Kind.POLICY],
-        Kind.NODE_POOL: bool(node.policy.node_pool) and node.policy.uid not in state.facts[Kind.POLICY_FILE],
+        Kind.NODE_POOL: _inherits_deadline(state, node, drain),
         Kind.NODE_CLAIM: not drain.own and (not drain.guarded or drain.deadline_source.startswith("NodeClaim/")),
     }
     return stale(state, (kind for kind, depends in needed.items() if depends))
+
+
+def _inherits_deadline(state: State, node: Node, drain: Drain) -> bool:
+    """Whether the grace period behind the deadline is one that a DisruptionPolicy takes from its NodePool."""
+    fact = state.of(PolicyFact).get(node.policy.uid)
+    inherits = fact is not None and bool(fact.node_pool) and "termination_grace_period" not in fact.given
+    return inherits and drain.deadline_source == f"{node.policy.title} terminationGracePeriod"

@@ -50,6 +50,7 @@ STEPS = (
     Work(OPEN, deadline.escalate),
     Transition((PROPOSED,), CANCELLED, preparing.superseded, "an urgent reason"),
     Transition((PREPARING,), DRAINING, preparing.hurried, "an urgent reason"),
+    Work(EARLY, preparing.await_watches),
     Transition((PREPARING,), CANCELLED, replacements.given_up, "no replacement"),
     Transition(EARLY, CANCELLED, preparing.check_failed, "a check fails"),
     Transition((PROPOSED,), PREPARING, preparing.check_passed, "still worth it"),

@@ -4,9 +4,10 @@ Proposed writes nothing for a while. Preparing taints the node, waits for replac
 land. At the end of each, everything is checked again.
 """
 
-from drainlog.model.decisions import Blocker, Evidence, Move, Phase
+from drainlog.model.decisions import Blocker, Decision, Evidence, Move, Phase
 from drainlog.model.units import SECOND, Duration
 from drainlog.model.versions import MANUAL_DEADLINE_HURRIES
+from drainlog.rules.blockers import add_blocker
 from drainlog.rules.consolidation.checks import recheck
 from drainlog.rules.drain import replacements
 from drainlog.rules.drain.cancel import asked_by_hand
@@ -14,6 +15,7 @@ from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.deadline import policy_deadline
 from drainlog.rules.placement.capacity import check_room
 from drainlog.rules.reasons.drifted import drift
+from drainlog.rules.staleness import start_waits
 from drainlog.rules.start.budgets import budget_figures, pool_blocker
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.table import SPECS, case_of
@@ -40,6 +42,14 @@ def superseded(visit: Visit) -> Trigger | None:
     if hurried(visit) or asked_by_hand(visit.drain):
         return Trigger("superseded", {"by": tuple(visit.drain.extra_reasons)})
     return None
+
+
+def await_watches(visit: Visit) -> list[Decision] | None:
+    """Waits while a kind is stale that the drain's start depended on."""
+    blocker = start_waits(visit.state, visit.node, case_of(visit.drain.reason, visit.node.policy.settings))
+    if blocker is None:
+        return None
+    return [] if visit.state.syncing else add_blocker(visit.node, visit.drain, blocker)
 
 
 def check_failed(visit: Visit) -> Trigger | None:

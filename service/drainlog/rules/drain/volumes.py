@@ -1,11 +1,12 @@
 """Volumes that must be detached before a machine goes, lest their next user wait for a forced detach."""
 
 from drainlog.model.decisions import Blocker
-from drainlog.model.facts import PodFact
+from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.units import MINUTE, Duration
 from drainlog.model.versions import AGENTS_AWAIT_VOLUMES, VOLUME_TIMEOUT
 from drainlog.rules.pods import evictions
 from drainlog.rules.pods.verdict import Verdict
+from drainlog.rules.staleness import stale
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
@@ -15,6 +16,8 @@ NOT_READY_WAIT: Duration = 6 * MINUTE  # after as long, Kubernetes itself detach
 
 def attached_volumes(state: State, node: Node, awaited: list[Verdict], ctx: Context) -> list[Blocker]:
     """Lists the volumes to wait for. Those of pods that stay on the node to the end will never detach."""
+    if unknown := _unknown(state):
+        return [unknown]
     attachments = state.index.attachments.get(node.name)
     if not attachments:
         return []
@@ -37,7 +40,8 @@ def timed_out(state: State, node: Node, drain: Drain, ctx: Context) -> bool:
     began = drain.volumes_awaited_at
     if began is None:  # an older checkpoint has the blockers, and not the time
         began = min((row.since for row in drain.blockers.values() if row.kind == "volume"), default=None)
-    return began is not None and ctx.reached(began + NOT_READY_WAIT)
+    ready = find_condition(node.fact.conditions, "Ready")
+    return began is not None and ctx.reached(max(began, node.condition_since(ready) if ready else 0) + NOT_READY_WAIT)
 
 
 def next_to_evict(
@@ -50,14 +54,19 @@ def next_to_evict(
     """
     pods = evictions.first_tier(drain, awaited)
     attachments = state.index.attachments.get(node.name)
-    if not (pods and attachments and state.follows(AGENTS_AWAIT_VOLUMES)):
+    if not (pods and (attachments or _unknown(state)) and state.follows(AGENTS_AWAIT_VOLUMES)):
         return pods, []
     if not (pods[0].pod.daemon or pods[0].pod.critical) or timed_out(state, node, drain, ctx):
         return pods, []
     if released := attached_volumes(state, node, [], ctx):
         return [], released
-    attached = {attachment.volume for attachment in attachments.values() if attachment.volume}
+    attached = {attachment.volume for attachment in (attachments or {}).values() if attachment.volume}
     return [verdict for verdict in pods if attached & _volumes_of(state, verdict.pod)] or pods, []
+
+
+def _unknown(state: State) -> Blocker | None:
+    """While it cannot tell which volumes are attached, a drain waits as if one were."""
+    return stale(state, (Kind.ATTACHMENT, Kind.PVC)) if state.stored.stale else None
 
 
 def _volumes_of(state: State, pod: PodFact) -> set[str]:

@@ -2,7 +2,7 @@
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker
-from drainlog.model.facts import NodeFact, PodFact, PvcFact, find_condition
+from drainlog.model.facts import Kind, NodeFact, PodFact, PvcFact, find_condition
 from drainlog.model.units import MINUTE, Duration, format_instant
 from drainlog.model.versions import SPARES_LOCAL_VOLUMES, SPARES_STARTING_NODES
 from drainlog.state.cluster import State
@@ -23,6 +23,8 @@ def spared(state: State, node: Node, ctx: Context) -> Blocker | None:
 
 
 def _local_volume(state: State, node: Node, ctx: Context) -> Blocker | None:
+    if cause := state.stored.unreadable.get(Kind.PV):
+        return Blocker("unreadable", Kind.PV, figures={"message": cause})
     users = state.index.node_pods(node.name).derive(_claim_users)
     if not (claims := state.index.local_volumes.held_by(node.fact, users, ctx)):
         return None
