@@ -85,3 +85,20 @@ def test_a_pdb_is_said_to_never_allow_it_exactly_when_waiting_is_futile(expected
     entry = describe(pdb(expected=expected, **ready))
     assert ("can never allow this" in entry.sentence) == (entry.wait is Wait.FUTILE) == (expected == 2)
     assert ("AlwaysAllow" in entry.remedy) == bool(ready)
+
+
+def test_max_disrupted_says_apart_that_no_drain_is_open():
+    figures = {"limit": 1, "poolSize": 4, "used": 2, "usedBy": ("a", "b")}
+    assert describe(Blocker("max-disrupted", "25% (no drain is open)", figures=figures)).sentence == (
+        "maxDisrupted 25% allows 1 of 4 nodes out, with 2 out when the wait began (a, b); none of them is being drained"
+    )
+
+
+def test_no_room_spells_out_a_pinned_pod_and_nominated_room():
+    pinned = describe(Blocker("no-room", "pinned", figures={"pinned": 1}), "a")
+    assert pinned.sentence.endswith("ruled out: 1 node because the pod's owner sets its nodeName")
+    assert pinned.remedy.startswith("take nodeName out")
+    nominated = describe(Blocker("no-room", "nominated", figures={"nominated": 2, "taint": 1, "detail": "x/big"}))
+    assert nominated.sentence.endswith(
+        "2 nodes where the scheduler keeps room for a Pending pod (x/big), 1 node by taint"
+    )

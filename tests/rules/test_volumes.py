@@ -2,6 +2,7 @@
 
 import pytest
 
+from drainlog.audit.timeline import decision_text
 from drainlog.model.decisions import PhaseChanged
 from tests.rules.incidents import UNLIMITED, blockers, deletes, expiring, readiness
 from tests.scenario import delete, minutes, pod, seconds, stop_kubelet, volume
@@ -23,6 +24,8 @@ def test_volume_wait_ends_after_six_minutes_on_a_node_that_is_not_ready(simulate
     assert run.times("terminate") == [end]
     assert blockers(run) == [("volume", None, T + seconds(5), end)]
     assert given_up(run) == [(end, {"volumes": ("pv-data",)})]
+    [(_, decision)] = [found for found in run.events(PhaseChanged) if found[1].rule == "volume-timeout"]
+    assert decision_text(decision, end)[0].endswith("the wait for its volumes timed out (volumes pv-data)")
 
 
 def test_volume_wait_goes_on_while_the_node_is_ready(simulate):

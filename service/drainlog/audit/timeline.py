@@ -113,6 +113,8 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
         case d.DrainEscalated():
             enforced = ", enforced" if decision.enforced else ""
             return f"further reasons: {', '.join(decision.extra_reasons) or 'none'}{enforced}", ""
+        case d.PhaseChanged(rule="volume-timeout"):
+            return f"{decision.phase}: the node is not Ready, and the wait for its volumes timed out{because}", ""
         case d.PhaseChanged():
             return f"{decision.phase}{because}", "minor"
         case d.DeadlineSet():

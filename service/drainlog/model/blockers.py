@@ -10,6 +10,8 @@ from drainlog.model.decisions import Blocker
 from drainlog.model.rows import BlockerRow, DeferralRow
 from drainlog.model.wording import count, figures_text
 
+NO_OPEN_DRAIN = " (no drain is open)"  # ends the name of a `max-disrupted` that no drain's end will lift
+
 
 class Wait(Enum):
     """Whether waiting can help."""
@@ -66,21 +68,36 @@ def _do_not_disrupt(blocker: Blocker, node: str, workload: str) -> Entry:
     return Entry(text, f"take {blocker.name} off {blocker.namespace}/{blocker.pod}", wait)
 
 
+# The constraints whose names do not say what they are.
+_RULED_OUT = {
+    "pinned": "because the pod's owner sets its nodeName",
+    "nominated": "where the scheduler keeps room for a Pending pod",
+    "unmodelled": "by a constraint that drainlog does not model",
+    "cordoned": "by a cordon",
+}
+
+
 def _no_room(blocker: Blocker, node: str, workload: str) -> Entry:
     detail = blocker.figures.get("detail")
     refusals = ", ".join(
-        f"{count(nodes, 'node')} by {constraint}" + (f" ({detail})" if detail and constraint == blocker.name else "")
+        f"{count(nodes, 'node')} {_RULED_OUT.get(constraint, f'by {constraint}')}"
+        + (f" ({detail})" if detail and constraint == blocker.name else "")
         for constraint, nodes in blocker.figures.items()
         if isinstance(nodes, int)
     )
     text = f"it fits on no other node; ruled out: {refusals}" if refusals else "it fits on no other node"
     fix = f"add room, or give the policy offerings; `drainlog plan --node {node}` says what stops each pod"
+    if blocker.name == "pinned":
+        fix = f"take nodeName out of the owner's pod template, or {_BY_HAND.format(node=node)}"
     return Entry(text, fix)
 
 
 def _max_disrupted(blocker: Blocker, node: str, workload: str) -> Entry:
     figures = _in_words(blocker)
-    text = "maxDisrupted {name} allows {limit} of {poolSize} nodes, with {used} out when the wait began ({usedBy})"
+    figures["share"] = blocker.name.removesuffix(NO_OPEN_DRAIN)
+    text = "maxDisrupted {share} allows {limit} of {poolSize} nodes out, with {used} out when the wait began ({usedBy})"
+    if blocker.name.endswith(NO_OPEN_DRAIN):
+        text += "; none of them is being drained"
     fixes = []
     if "notReady" in figures:
         text += "; not Ready: {notReady}"

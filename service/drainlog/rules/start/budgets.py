@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from heapq import nsmallest
 
+from drainlog.model.blockers import NO_OPEN_DRAIN
 from drainlog.model.decisions import Blocker, CircuitBreaker, Evidence, Phase
 from drainlog.model.policy import Budget, Reason, Share
 from drainlog.model.versions import LINGERING_PLACES
@@ -133,7 +134,7 @@ def _too_many_out(pool: Pool, waiting: set[str], removed: list[str]) -> Blocker:
     # Under a name of its own it is recorded anew, once there is no drain left to wait for.
     stuck = figures["used"] and not pool.disrupted and not waiting
     share = pool.policy.settings.max_disrupted
-    return Blocker("max-disrupted", f"{share} (no drain is open)" if stuck else str(share), figures=figures)
+    return Blocker("max-disrupted", f"{share}{NO_OPEN_DRAIN}" if stuck else str(share), figures=figures)
 
 
 def _figures(limit: int, pool: Pool, users: set[str], waiting: set[str], removed: Collection[str] = ()) -> Evidence:
