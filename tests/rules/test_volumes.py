@@ -30,7 +30,7 @@ def test_volume_wait_ends_after_six_minutes_on_a_node_that_is_not_ready(simulate
 
 def test_volume_wait_goes_on_while_the_node_is_ready(simulate):
     run = simulate(expiring(), volume("data", "a"), readiness("40m", "a", "False"), duration="1h")
-    assert run.times("terminate") == [minutes(40)]
+    assert run.times("terminate") == [minutes(40 + 6)]
 
 
 @pytest.mark.parametrize("kind", AGENTS.values(), ids=AGENTS)
