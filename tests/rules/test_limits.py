@@ -205,6 +205,31 @@ def test_a_node_is_tainted_again_before_its_termination_is_repeated(simulate, fo
     assert [request.action for request in run.actions() if request.at > minutes(5)] == ["taint", "terminate"]
 
 
+@pytest.mark.parametrize(
+    ("drained", "second_thoughts", "rule"),
+    [
+        (
+            s.node("a", annotations={names.DRAIN: "1m", names.TERMINATE: "true"}),
+            s.patch("5m", "Node", "a", metadata={"annotations": {names.DRAIN: None}}),
+            "withdrawn",
+        ),
+        (
+            s.node("a", age="2d"),
+            [edit("5m", expireAfter="30d"), s.patch("5m", "Node", "a", spec={"taints": []})],
+            "no-longer-due",
+        ),
+    ],
+)
+def test_a_termination_that_is_no_longer_wanted_is_not_repeated(
+    simulate, forgetful_provider, drained, second_thoughts, rule
+):
+    policy = s.policy(expireAfter="1d", terminationGracePeriod="1m")
+    run = simulate(policy, drained, second_thoughts, s.apply("6m", s.pod("late", "a")), duration="1h")
+    [accepted] = run.times("terminate")
+    assert [(at, event.rule) for at, event in run.events(DrainEnded)] == [(accepted + minutes(10), rule)]
+    assert not run.times("delete")
+
+
 def test_a_refused_repeat_does_not_reopen_the_drain(simulate, monkeypatch):
     answers = iter([Outcome(Result.OK, 200)])
     monkeypatch.setattr(Api, "_terminate", lambda *_: next(answers, Outcome(Result.REFUSED, 409, "provider")))

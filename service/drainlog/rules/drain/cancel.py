@@ -34,7 +34,7 @@ def deleted_unasked(visit: Visit) -> Trigger | None:
 
 
 def called_off(visit: Visit) -> Trigger | None:
-    node, drain, spec = visit.node, visit.drain, SPECS[visit.drain.reason]
+    node, drain = visit.node, visit.drain
     if node.fact.held:
         return Trigger("hold")
     if blocker := mode_blocker(node):
@@ -42,6 +42,12 @@ def called_off(visit: Visit) -> Trigger | None:
     if drain.tainted_at is not None and Mark.TAINT not in marks_on(node.fact):
         # Whoever took the taint off meant it, so a standing request must not put it straight back.
         return Trigger("taint-removed", back_off=True, dismissed=node.fact.annotations.get(names.DRAIN))
+    return unwanted(visit)
+
+
+def unwanted(visit: Visit) -> Trigger | None:
+    """Whether the request or the reason behind the drain has gone."""
+    node, drain, spec = visit.node, visit.drain, SPECS[visit.drain.reason]
     if spec.by_hand:
         request = requested(node.fact)
         return None if request and request.valid else Trigger("withdrawn")

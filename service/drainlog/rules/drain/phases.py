@@ -42,6 +42,7 @@ OPEN = (*EARLY, *EMPTYING)
 STEPS = (
     Transition(OPEN, CANCELLED, cancel.gone_unasked, "someone else removes the node"),
     Transition(EMPTYING, DONE, termination.node_gone, "the node is gone"),
+    Transition((TERMINATING,), CANCELLED, termination.abandoned, "called off"),
     Work((TERMINATING,), termination.await_provider),
     Transition(OPEN, CANCELLED, cancel.deleted_unasked, "someone else removes the node"),
     Transition(OPEN[:-1], CANCELLED, cancel.called_off, "called off"),

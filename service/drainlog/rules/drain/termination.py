@@ -6,13 +6,14 @@ from drainlog.model.marks import marks_on
 from drainlog.model.units import MINUTE, Duration, format_instant
 from drainlog.model.versions import TERMINATION_REPEATED
 from drainlog.rules.blockers import record_blockers
-from drainlog.rules.drain import deadline, emptying
+from drainlog.rules.drain import cancel, deadline, emptying
 from drainlog.rules.drain.claim import delete_latecomers, write_deadline
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.marks import correct_marks
 from drainlog.rules.retry import failure, may_send
 from drainlog.rules.start.eligibility import mode_blocker
 from drainlog.rules.subjects import in_drain
+from drainlog.rules.table import SPECS
 from drainlog.state.records import Attempt
 
 TERMINATION_WAIT: Duration = 10 * MINUTE  # for a node to go, once its provider has agreed
@@ -22,8 +23,23 @@ def node_gone(visit: Visit) -> Trigger | None:
     return None if visit.node.removed_at is None else Trigger("node-gone")
 
 
+def abandoned(visit: Visit) -> Trigger | None:
+    """Gives up a termination that was accepted and has not happened, if its drain has been undone meanwhile."""
+    termination = visit.attempt(Terminate.TYPE)
+    if termination is None or termination.pending or visit.node.deleting or not _overdue(visit, termination):
+        return None
+    return None if _may_yet_happen(visit, termination) else _undone(visit)
+
+
+def _undone(visit: Visit) -> Trigger | None:
+    """The machine may still go, so a change of policy alone does not put its node back in service."""
+    trigger = cancel.unwanted(visit)
+    untainted = Mark.TAINT not in marks_on(visit.node.fact)
+    return trigger if untainted or SPECS[visit.drain.reason].by_hand else None
+
+
 def await_provider(visit: Visit) -> list[Decision] | None:
-    """Waits for a termination that is on its way or was accepted. Nothing can call it off any more."""
+    """Waits for a termination that is on its way or was accepted. A hold cannot call it off any more."""
     node, drain, termination = visit.node, visit.drain, visit.attempt(Terminate.TYPE)
     if termination is None or not (termination.pending or termination.succeeded or drain.accepted_at is not None):
         return None
@@ -51,13 +67,19 @@ def _overdue(visit: Visit, termination: Attempt) -> list[Blocker]:
     return [Blocker("not-terminated", figures={"accepted": format_instant(accepted_at)})]
 
 
+def _may_yet_happen(visit: Visit, termination: Attempt) -> bool:
+    return termination.succeeded and not visit.ctx.reached(termination.answered_at + TERMINATION_WAIT)
+
+
 def _repeat(visit: Visit, termination: Attempt) -> list[Decision]:
     """Asks again. A pod that has come meanwhile stays until the deadline takes it."""
+    if _undone(visit):
+        return []
     if Mark.TAINT not in marks_on(visit.node.fact):  # an accepted termination cannot be cancelled by taking it off
         return correct_marks(visit.state, visit.node, visit.ctx)
     if steps := deadline.follow_policy(visit) or emptying.force_pods(visit):
         return steps
-    if termination.succeeded and not visit.ctx.reached(termination.answered_at + TERMINATION_WAIT):
+    if _may_yet_happen(visit, termination):
         return []
     if visit.once(emptying.target_phase)[0] is not Phase.TERMINATING:
         return []
