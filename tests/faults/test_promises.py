@@ -24,10 +24,8 @@ from tests.faults.run import run_seed
 
 QUICK_SEEDS = range(60)
 ONCE_FAILED = {
-    "a lost answer hid an override": 276,
-    "a fast clock ended a timed do-not-disrupt": 351,
-    "a lost answer and a relist hid an eviction": 5386,
-    "a refusal from before an outage cost a pod its grace": 8687,
+    "a restore undid a drain whose termination had been accepted": 156,
+    "a restored pod's second end hid an override": 625,
 }
 SEEDS_FOR_A_PLANTED_BUG = 400
 

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from drainlog.model.decisions import Delete, Evict, Terminate
-from drainlog.model.facts import Kind
-from drainlog.model.inputs import Rechecked, WatchLost, WatchSynced
+from drainlog.model.facts import Condition, Kind
+from drainlog.model.inputs import Rechecked, Removed, WatchLost, WatchSynced
 from drainlog.model.rows import WatchGapRow
 from drainlog.state import fold
 from tests.rules.test_answers import DENIED, NODE, OK, POD, TAINTED, draining, expiry
@@ -37,6 +37,17 @@ def test_a_pod_whose_eviction_was_undone_unseen_is_evicted_again():
     bench = draining(expiry(), POD, answers={Evict: OK}).tell(WatchLost(Kind.POD, "broken")).until(minutes(1))
     bench.tell(WatchSynced(Kind.POD)).until(minutes(2)).tell(whole(Kind.POD, minutes(1), POD))
     assert bench.times(Evict) == [0, minutes(2)]
+
+
+@pytest.mark.parametrize("gone", [[], [Removed(Kind.POD, POD.uid)]])
+def test_a_pod_that_has_come_back_gets_a_row_for_its_second_end(gone):
+    target = Condition("DisruptionTarget", "True", "PreemptionByScheduler")
+    preempted = replace(POD, deleted=START + seconds(30), conditions=(target,))
+    bench = draining(expiry(), POD, answers={Evict: DENIED}).until(seconds(1)).tell(preempted, *gone)
+    assert bench.state.stored.displaced[POD.uid].row.method == "preempted"
+    bench.answers[Evict] = OK
+    row = bench.tell(POD).until(minutes(2)).state.stored.displaced[POD.uid].row
+    assert (row.method, row.actor) == ("evicted", "drainlog")
 
 
 @pytest.mark.parametrize("undone", [NODE, replace(expiry(), settings=replace(expiry().settings, expire_after=None))])

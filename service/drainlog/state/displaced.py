@@ -11,6 +11,7 @@ from drainlog.model.inputs import Result
 from drainlog.model.policy import Reason
 from drainlog.model.rows import PodDisruptionRow
 from drainlog.model.units import HOUR, SECOND, Duration, Instant
+from drainlog.model.versions import RESTORED_PODS
 from drainlog.state.cluster import MAX_CLOCK_SKEW, State
 from drainlog.state.queue import Topic
 from drainlog.state.records import Displaced, Drain, Node
@@ -174,6 +175,19 @@ def _find_listed_replacement(state: State, displaced: Displaced, drain: Drain) -
     )
     if found := min(candidates, key=lambda pod: (pod.created, pod.uid), default=None):
         pod_created(state, found)
+
+
+def pod_returned(state: State, pod: PodFact) -> None:
+    """Forgets an end that a restore of etcd has undone, so that the next is recorded. An override stays on record."""
+    displaced = state.stored.displaced.get(pod.uid)
+    if displaced is None or displaced.row.overrode or not state.follows(RESTORED_PODS):
+        return
+    if displaced.replacement:
+        del state.index.replacing[displaced.replacement]
+    elif displaced.owner:
+        _stop_awaiting(state, displaced)
+    del state.stored.displaced[pod.uid]
+    _replacement_changed(state, displaced)
 
 
 def pod_created(state: State, pod: PodFact) -> None:

@@ -29,6 +29,8 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
 
     if ended_at is not None and pod.node and (old is None or old.active):
         displaced.pod_ended(state, pod, ended_at)
+    if pod.active and (old is None or not old.active):
+        displaced.pod_returned(state, pod)
     if old is None:
         displaced.pod_created(state, pod)
     if old is None or _footprint(old) != _footprint(pod):
