@@ -6,7 +6,8 @@ from drainlog.model import names
 from drainlog.model.decisions import Evict
 from drainlog.model.inputs import ClockSkew
 from drainlog.rules.actions import still_wanted
-from drainlog.rules.pods.verdict import Fate, verdicts
+from drainlog.rules.pods.fate import Fate
+from drainlog.rules.pods.verdict import verdicts
 from drainlog.state.projection import drain_state_row
 from drainlog.state.queue import Context
 from tests.scenario import START, drain, hours, minutes, node, pdb, pod, seconds, stop_kubelet

@@ -17,7 +17,8 @@ from drainlog.model.units import Instant, Price, format_price, to_datetime
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
 from drainlog.rules.placement import reservations
-from drainlog.rules.pods.verdict import Fate, verdicts
+from drainlog.rules.pods.fate import Fate
+from drainlog.rules.pods.verdict import verdicts
 from drainlog.rules.start.eligibility import mode_blocker
 from drainlog.rules.table import SPECS
 from drainlog.runtime.windows import WindowWatch

@@ -86,7 +86,8 @@ def _marks_patch(node: NodeFact, stored: _Stored, action: SetMarks) -> dict[str,
     dropped = {TAINTS[mark].key for mark in remove if mark in TAINTS}
     taints = [taint for taint in stored.spec.taints or () if taint["key"] not in dropped]
     taints += [{"key": taint.key, "effect": taint.effect} for mark, taint in TAINTS.items() if mark in add]
-    return {"metadata": metadata, "spec": {"taints": taints}}
+    cordon = {"unschedulable": Mark.CORDON in add} if Mark.CORDON in add + remove else {}
+    return {"metadata": metadata, "spec": {"taints": taints, **cordon}}
 
 
 @never_raises

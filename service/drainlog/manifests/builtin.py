@@ -4,6 +4,7 @@
 disrupts least.
 """
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from sys import intern
@@ -26,6 +27,7 @@ UNKNOWN_CREATION = parse_instant("2200-01-01T00:00:00Z")
 _LATEST = parse_instant("9000-01-01T00:00:00Z")  # leaves room to add any duration and still print it
 _MAX_CACHED_VALUES = 16384
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
+_REPLICA_SET = re.compile(r"([-.a-z0-9]{1,253}(?<=[a-z0-9]))/([!-~]{1,400})")
 _REGION = "topology.kubernetes.io/region"
 _VOLUME_TOPOLOGY = {
     names.ZONE: names.ZONE,
@@ -101,6 +103,15 @@ def _owner_of(references: tuple[wire.Reference, ...]) -> Owner | None:
     return controller
 
 
+def _detached_from(meta: wire.Meta, owner: Owner | None) -> Owner | None:
+    """The ReplicaSet from which a surge has taken the pod, unless it is back or another controller has adopted it."""
+    if names.DETACHED_FROM not in meta.annotations or names.TEMPLATE_HASH in meta.labels:
+        return None
+    match = _REPLICA_SET.fullmatch(meta.annotations[names.DETACHED_FROM])
+    former = _owner("ReplicaSet", match[1], match[2]) if match else None
+    return former if owner in (None, former) else None
+
+
 def _finished(status: wire.PodStatus) -> Instant | None:
     containers = status.container_statuses + status.init_container_statuses
     exits = [_instant(container.state.terminated.finished_at) for container in containers]
@@ -124,6 +135,8 @@ def pod(obj: wire.Pod, flaws: Flaws) -> facts.PodFact:
         or (started is None and status.start_time)
         or (deleted is None and meta.deletion_timestamp)
     )
+    owner = _owner_of(meta.owner_references)
+    former = _detached_from(meta, owner)
     return facts.PodFact(
         uid=meta.uid,
         name=meta.name,
@@ -131,7 +144,7 @@ def pod(obj: wire.Pod, flaws: Flaws) -> facts.PodFact:
         created=created or 0,
         node=intern(spec.node_name),
         phase=intern(status.phase or "Pending"),
-        owner=_owner_of(meta.owner_references),
+        owner=former or owner,
         labels=_labels(meta),
         annotations=annotations,
         grace_seconds=max(0, min(spec.termination_grace_period_seconds, MAX_GRACE_SECONDS)),
@@ -144,6 +157,7 @@ def pod(obj: wire.Pod, flaws: Flaws) -> facts.PodFact:
         needs=needs_of(obj, damaged=bool(flaws or bad_time)),
         conditions=_conditions([c for c in status.conditions if c.type in names.POD_CONDITIONS]),
         nominated="" if spec.node_name else status.nominated_node_name,
+        detached=former is not None,
     )
 
 
@@ -233,6 +247,13 @@ def daemon_set(obj: wire.DaemonSet, flaws: Flaws) -> facts.DaemonSetFact:
     meta, template = obj.metadata, obj.spec.template
     needs = needs_of(template, damaged=bool(flaws))
     return facts.DaemonSetFact(meta.uid, meta.name, meta.namespace, template.metadata.labels, needs)
+
+
+def deployment(obj: wire.Deployment, flaws: Flaws) -> facts.DeploymentFact:
+    meta, spec, strategy = obj.metadata, obj.spec, obj.spec.strategy
+    surges = strategy.type == "RollingUpdate" and bool(str(strategy.rolling_update.max_surge).strip("0%"))
+    min_ready = max(0, min(spec.min_ready_seconds, MAX_GRACE_SECONDS))
+    return facts.DeploymentFact(meta.uid, meta.name, meta.namespace, spec.replicas, surges and not flaws, min_ready)
 
 
 def node_claim(obj: wire.NodeClaim, flaws: Flaws) -> facts.NodeClaimFact:

@@ -19,11 +19,14 @@ from drainlog.model.units import Duration, Resources, parse_duration, parse_pric
 T = TypeVar("T")
 
 MAX_BUDGETS = 50  # as in Karpenter
+MAX_POD_RULES = 100
+MAX_ORDER = 1_000_000
 DEFAULT_PODS = 110
 
 _LABEL_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = re.compile(rf"(?:[a-z0-9][-a-z0-9.]{{0,252}}/)?{_LABEL_NAME}")
 _LABEL_VALUE = re.compile(rf"(?:{_LABEL_NAME})?")
+_OWNER_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")
 _CAPACITY_TYPES = ("on-demand", "spot", "reserved")
 
 
@@ -216,6 +219,47 @@ def _offering(path: str, offering: written.Offering) -> policy.Offering:
     )
 
 
+def _owner_kind(text: str) -> str:
+    if text == "CronJob":
+        raise ValueError("a CronJob's pods are owned by Jobs. Write Job")
+    if not re.fullmatch(r"[A-Z][A-Za-z0-9]{0,62}", text) or text in [f"{kind}s" for kind in _OWNER_KINDS]:
+        raise ValueError(f"{shown(text)} is not a kind. {suggest(text, _OWNER_KINDS)}")
+    return text
+
+
+def _pod_rule(path: str, rule: written.PodRule) -> policy.PodRule:
+    if rule.owner_kinds == ():
+        raise BadField(f"{path}.ownerKinds is empty. Name a kind, or leave it out to match all.")
+    if abs(rule.order) > MAX_ORDER:
+        raise BadField(f"{path}.order is out of range. Write a number from -{MAX_ORDER} to {MAX_ORDER}.")
+    timeout = policy.TIMEOUTS.get(rule.action, 0)
+    if rule.timeout is not None:
+        if not timeout:
+            raise BadField(f"{path}.timeout is only for Surge and Cooperate. Remove it, or change the action.")
+        if not (timeout := parsed(f"{path}.timeout", finite, rule.timeout)):
+            raise BadField(f"{path}.timeout is 0, so no pod could move. Write a length of time, like 10m.")
+    return policy.PodRule(
+        name=parsed(f"{path}.name", label_value, rule.name or None),
+        action=rule.action,
+        selector=selector_of(f"{path}.selector", rule.selector or written.LabelSelector()),
+        namespace_selector=selector_of(f"{path}.namespaceSelector", rule.namespace_selector or written.LabelSelector()),
+        owner_kinds=tuple(parsed(f"{path}.ownerKinds", _owner_kind, kind) for kind in rule.owner_kinds or ()),
+        order=rule.order,
+        timeout=timeout,
+    )
+
+
+def _pod_rules(path: str, rules: Collection[written.PodRule]) -> tuple[policy.PodRule, ...]:
+    if len(rules) > MAX_POD_RULES:
+        raise BadField(f"{path} has {len(rules)} entries. The limit is {MAX_POD_RULES}.")
+    found: dict[str, policy.PodRule] = {}
+    for i, rule in enumerate(rules):
+        if rule.name in found:
+            raise BadField(f"{path}[{i}].name: another rule is named {shown(rule.name)}. Rename one of them.")
+        found[rule.name] = _pod_rule(f"{path}[{i}]", rule)
+    return tuple(found.values())
+
+
 _Reader = Callable[[str, Any], object]
 
 
@@ -253,6 +297,8 @@ _READERS: dict[str, _Reader] = {
     "repair": _each(_repair),
     "provider": _provider,
     "offerings": _each(_offering),
+    "cordon": _as_written,
+    "pod_rules": _pod_rules,
 }
 _SPELLINGS = dict(zip(written.PolicySpec.__struct_fields__, written.PolicySpec.__struct_encode_fields__, strict=True))
 

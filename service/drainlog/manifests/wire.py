@@ -229,6 +229,25 @@ class DaemonSet(Object, frozen=True):
     spec: DaemonSetSpec = DaemonSetSpec()
 
 
+class RollingUpdate(Wire, frozen=True):
+    max_surge: int | str = "25%"
+
+
+class Strategy(Wire, frozen=True):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class DeploymentSpec(Wire, frozen=True):
+    replicas: int = 1
+    strategy: Strategy = Strategy()
+    min_ready_seconds: int = 0
+
+
+class Deployment(Object, frozen=True):
+    spec: DeploymentSpec = DeploymentSpec()
+
+
 class NodeSpec(Wire, frozen=True):
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from drainlog.model.policy import Consolidation, Mode, ProviderType, Reason
+from drainlog.model.policy import Consolidation, Mode, OnDrain, ProviderType, Reason
 
 # These are read as text. The marks say which unquoted spellings the API server must let through.
 IntOrText = Annotated[str, Meta(extra_json_schema={"x-kubernetes-int-or-string": True})]
@@ -37,7 +37,7 @@ class Expression(Written, frozen=True):
 
 
 class LabelSelector(Written, frozen=True):
-    match_labels: Annotated[dict[str, str], about("Labels that the node must have.")] = {}
+    match_labels: Annotated[dict[str, str], about("Labels that it must have.")] = {}
     match_expressions: Annotated[tuple[Expression, ...], about("Requirements that must all hold.")] = ()
 
 
@@ -83,6 +83,16 @@ class Offering(Written, frozen=True):
     taints: Annotated[tuple[Taint, ...], about("Taints that the node will have.")] = ()
 
 
+class PodRule(Written, frozen=True):
+    name: Annotated[str, about("Names the rule in explanations and in SQL.")] = ""
+    action: Annotated[OnDrain, about("How its pods leave a node. Default Evict.")] = OnDrain.EVICT
+    selector: Annotated[LabelSelector | None, about("The pods' labels. Default all.")] = None
+    namespace_selector: Annotated[LabelSelector | None, about("Their namespace's labels. Default all.")] = None
+    owner_kinds: Annotated[tuple[str, ...] | None, about("Like Deployment, StatefulSet or Job. Default all.")] = None
+    order: Annotated[int, about("Within a tier, lower goes first. Default 0.")] = 0
+    timeout: Annotated[IntOrText | None, about("For Surge (default 10m) and Cooperate (default 30m).")] = None
+
+
 class PolicySpec(Written, frozen=True):
     mode: Annotated[Mode | None, about("Manage (the default) starts drains; Guard only ends others' on time.")] = None
     node_selector: Annotated[LabelSelector | None, about("The policy's nodes; {} is all. Or give nodePool.")] = None
@@ -116,6 +126,8 @@ class PolicySpec(Written, frozen=True):
     repair: Annotated[tuple[Repair, ...] | None, about("Conditions that make a node Unhealthy.")] = None
     provider: Annotated[Provider | None, about("Default Karpenter for a node with a NodeClaim, else None.")] = None
     offerings: Annotated[tuple[Offering, ...] | None, about("The machines that may be launched, and prices.")] = None
+    cordon: Annotated[bool | None, about("A node is also cordoned from Draining on. Default true.")] = None
+    pod_rules: Annotated[tuple[PodRule, ...] | None, about("How pods leave. The first that matches counts.")] = None
 
 
 class Manifest(Written, frozen=True):

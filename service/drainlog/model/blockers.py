@@ -159,6 +159,27 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str, str], En
         "report the traceback in drainlog's output as a bug; meanwhile drain the node with `kubectl drain {node}`",
         systemic=True,
     ),
+    "surge": Entry("it keeps serving until a second pod of {name} is Ready, at most until {until}", wait=Wait.BRIEF),
+    "surge-queue": Entry("another pod of {name} is being surged, and they go one at a time", wait=Wait.BRIEF),
+    "surge-timeout": Entry(
+        "its surge was undone after {timeout}: {cause}",
+        "mend that, then start the drain again with `drainlog cancel {node}` and `drainlog drain {node}`",
+        Wait.FUTILE,
+    ),
+    "replicas": Entry("it waits for the other pods of {name} to be Ready", wait=Wait.BRIEF),
+    "last-ready": Entry(
+        "it is the last Ready pod of {name}, and no second can be started: {obstacle}",
+        "get the other pods of {name} Ready",
+    ),
+    "wait-completed": Entry(
+        "it runs to completion, as {name} asks", "wait for it to finish, or delete the pod if its work may be lost"
+    ),
+    "cooperate": Entry("its eviction was refused, and its operator has {timeout} to move it, as {name} asks"),
+    "cooperate-timeout": Entry(
+        "its operator has not moved it in {timeout}",
+        "look into its operator's log, and check that the policy has not set cordon: false",
+        Wait.FUTILE,
+    ),
     "unseen-pod": Entry("{message}"),
     "unseen-pdb": Entry(
         "a PDB that drainlog has not seen refused the eviction: {message}",

@@ -1,7 +1,7 @@
 """Events that the rules make. An `Action` is a decision that a worker carries out once it is committed."""
 
 from enum import StrEnum
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 from msgspec import field
 
@@ -30,6 +30,7 @@ class Mark(StrEnum):
     UNBALANCED = "exclude-from-load-balancers"  # the label, with the value `drainlog`
     PLANNED = "planned"  # drainlog.dev/planned:PreferNoSchedule
     SHIELD = "do-not-disrupt"  # Karpenter's annotation, beside drainlog.dev/owns-do-not-disrupt
+    CORDON = "cordon"  # spec.unschedulable, beside drainlog.dev/owns-cordon
 
 
 class Blocker(Value, frozen=True):
@@ -254,6 +255,44 @@ class Delete(PodAction, frozen=True, kw_only=True):
         return f"shorten to {self.grace_seconds}" if "grace" in self.overrode else ""
 
 
+class SurgeAction(NodeAction, frozen=True, kw_only=True):
+    """Changes whether a pod belongs to its ReplicaSet. It does not disrupt the pod."""
+
+    SLOT: ClassVar[str] = "surge"
+
+    namespace: str
+    pod: str
+    pod_uid: str
+    replica_set: str
+
+    def target(self) -> str:
+        return self.pod_uid
+
+    def slot(self) -> str:
+        return self.SLOT
+
+    def request(self) -> str:
+        return self.TYPE
+
+    def subject(self) -> str:
+        return f"{self.namespace}/{self.pod}"
+
+
+class Surge(SurgeAction, frozen=True, kw_only=True):
+    """Detaches a pod, so that its ReplicaSet starts a second one while the first keeps serving."""
+
+    TYPE = "pod.surge"
+
+    until: Instant  # when it is undone, if the pod is still there
+    ready: int  # the workload's Ready pods, this one among them
+
+
+class Unsurge(SurgeAction, frozen=True, kw_only=True):
+    """Gives a detached pod back to its ReplicaSet. If that is gone, the pod is deleted, as it would have been."""
+
+    TYPE = "pod.unsurge"
+
+
 class Launch(NodeAction, frozen=True, kw_only=True):
     """Asks the provider for a new machine. `node` is the one being replaced."""
 
@@ -332,4 +371,16 @@ class ReportPolicy(Action, frozen=True, kw_only=True):
         return self.policy
 
 
-ACTIONS = (SetMarks, SetConditions, Evict, Delete, WriteDeadline, Launch, Discard, Terminate, ReportPolicy)
+ACTIONS = (
+    SetMarks,
+    SetConditions,
+    Evict,
+    Delete,
+    Surge,
+    Unsurge,
+    WriteDeadline,
+    Launch,
+    Discard,
+    Terminate,
+    ReportPolicy,
+)

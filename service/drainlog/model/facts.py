@@ -25,6 +25,7 @@ class Kind(StrEnum):
     CSI_NODE = "csinode"
     NAMESPACE = "namespace"
     DAEMON_SET = "daemonset"
+    DEPLOYMENT = "deployment"
     POLICY = "policy"
     POLICY_FILE = "policyfile"
     NODE_POOL = "nodepool"
@@ -151,6 +152,7 @@ class PodFact(NamespacedFact, frozen=True):
     needs: SchedulingConstraints = SchedulingConstraints()
     conditions: tuple[Condition, ...] = ()
     nominated: str = ""  # while it has no node: the one on which the scheduler keeps room for it
+    detached: bool = False  # a surge has taken it from its ReplicaSet, which `owner` still names
 
     def node_name(self) -> str:
         return self.node
@@ -182,7 +184,7 @@ class PodFact(NamespacedFact, frozen=True):
             return self.active
         if self.owner.kind == "StatefulSet":
             return not self.terminal
-        return self.active and self.owner.kind not in ("DaemonSet", "Node")
+        return self.active and not self.detached and self.owner.kind not in ("DaemonSet", "Node")
 
     @property
     def left_by_drains(self) -> bool:
@@ -198,11 +200,16 @@ class PodFact(NamespacedFact, frozen=True):
     def workload(self) -> str:
         """The name that outlives pods and rollouts, such as `deployment/default/web`."""
         kind, name = (self.owner.kind, self.owner.name) if self.owner else ("Pod", self.name)
-        suffix = self.labels.get("pod-template-hash")
+        suffix = template_hash(name) if self.detached else self.labels.get(names.TEMPLATE_HASH)
         if kind == "ReplicaSet" and suffix and name.endswith(f"-{suffix}"):
             kind, name = "Deployment", name.removesuffix(f"-{suffix}")
         # Kubernetes does not limit the length of an owner's name, and an index refuses long values.
         return f"{kind.lower()}/{self.namespace}/{name}"[:_MAX_WORKLOAD_CHARS]
+
+
+def template_hash(replica_set: str) -> str:
+    """The label value by which a Deployment's ReplicaSet selects its pods. Its name ends in it."""
+    return replica_set.rpartition("-")[2]
 
 
 _TERMINAL = frozenset({"Succeeded", "Failed"})
@@ -273,6 +280,18 @@ class DaemonSetFact(NamespacedFact, frozen=True):
     needs: SchedulingConstraints = SchedulingConstraints()
 
 
+class DeploymentFact(NamespacedFact, frozen=True):
+    KIND = Kind.DEPLOYMENT
+
+    replicas: int = 1
+    surges: bool = True  # its strategy lets it run more pods than that
+    min_ready_seconds: int = 0
+
+    @property
+    def workload(self) -> str:
+        return f"deployment/{self.namespace}/{self.name}"
+
+
 class NodeClaimFact(Fact, frozen=True):
     KIND = Kind.NODE_CLAIM
 
@@ -339,6 +358,6 @@ FACTS: dict[Kind, type[Fact]] = {
     fact.KIND: fact
     for fact in (
         *(NodeFact, PodFact, PdbFact, AttachmentFact, PvcFact, PvFact, NamespaceFact, DaemonSetFact),
-        *(PolicyFact, PolicyFileFact, NodePoolFact, NodeClaimFact, KubeEventFact, CsiNodeFact),
+        *(PolicyFact, PolicyFileFact, NodePoolFact, NodeClaimFact, KubeEventFact, CsiNodeFact, DeploymentFact),
     )
 }

@@ -10,7 +10,10 @@ TAINTS = {
     Mark.PLANNED: Taint(names.PLANNED_TAINT, "PreferNoSchedule"),
 }
 LABELS = {Mark.UNBALANCED: {names.EXCLUDE_FROM_BALANCERS: names.DRAINLOG}}
-ANNOTATIONS = {Mark.SHIELD: {names.DO_NOT_DISRUPT: "true", names.OWNS_DO_NOT_DISRUPT: "true"}}
+ANNOTATIONS = {
+    Mark.SHIELD: {names.DO_NOT_DISRUPT: "true", names.OWNS_DO_NOT_DISRUPT: "true"},
+    Mark.CORDON: {names.OWNS_CORDON: "true"},
+}
 
 
 def marks_on(node: NodeFact) -> tuple[Mark, ...]:
@@ -21,6 +24,7 @@ def marks_on(node: NodeFact) -> tuple[Mark, ...]:
         Mark.UNBALANCED: node.labels.get(names.EXCLUDE_FROM_BALANCERS) == names.DRAINLOG,
         Mark.PLANNED: node.has_taint(names.PLANNED_TAINT),
         Mark.SHIELD: names.OWNS_DO_NOT_DISRUPT in node.annotations,
+        Mark.CORDON: names.OWNS_CORDON in node.annotations,
     }
     return tuple(mark for mark, found in present.items() if found)
 
@@ -30,6 +34,7 @@ def set_by_others(node: NodeFact) -> tuple[Mark, ...]:
     present = {
         Mark.UNBALANCED: node.labels.get(names.EXCLUDE_FROM_BALANCERS, names.DRAINLOG) != names.DRAINLOG,
         Mark.SHIELD: names.DO_NOT_DISRUPT in node.annotations and names.OWNS_DO_NOT_DISRUPT not in node.annotations,
+        Mark.CORDON: node.unschedulable and names.OWNS_CORDON not in node.annotations,
     }
     return tuple(mark for mark, found in present.items() if found)
 

@@ -8,6 +8,9 @@ NODE_POOL = "karpenter.sh/nodepool"
 INITIALIZED = "karpenter.sh/initialized"
 CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 EXCLUDE_FROM_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+TEMPLATE_HASH = "pod-template-hash"
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+CLUSTER_API_DRAIN = "cluster.x-k8s.io/drain"
 KEEP = "drainlog.dev/keep"
 LAUNCH = "drainlog.dev/launch"
 
@@ -16,6 +19,9 @@ TERMINATE = "drainlog.dev/terminate"
 HOLD = "drainlog.dev/hold"
 HOURLY_PRICE = "drainlog.dev/hourly-price"
 OWNS_DO_NOT_DISRUPT = "drainlog.dev/owns-do-not-disrupt"
+OWNS_CORDON = "drainlog.dev/owns-cordon"
+ON_DRAIN = "drainlog.dev/on-drain"
+DETACHED_FROM = "drainlog.dev/detached-from"  # on a pod that is being surged: NAME/UID of its ReplicaSet
 OWNS_DEADLINE = "drainlog.dev/owns-deadline"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 DO_NOT_EVICT = "karpenter.sh/do-not-evict"
@@ -53,9 +59,9 @@ KARPENTER_FINALIZER = "karpenter.sh/termination"
 DRAINLOG = "drainlog"  # as an actor, a field manager and the value of the load-balancer label
 
 # No other annotation reaches the log: they are free text, and often hold whole manifests or secrets.
-POD_ANNOTATIONS = frozenset({DO_NOT_DISRUPT, DO_NOT_EVICT, SAFE_TO_EVICT, DELETION_COST})
+POD_ANNOTATIONS = frozenset({DO_NOT_DISRUPT, DO_NOT_EVICT, SAFE_TO_EVICT, DELETION_COST, ON_DRAIN})
 NODE_ANNOTATIONS = frozenset(
-    {DRAIN, TERMINATE, HOLD, HOURLY_PRICE, DO_NOT_DISRUPT, OWNS_DO_NOT_DISRUPT, SCALE_DOWN_DISABLED}
+    {DRAIN, TERMINATE, HOLD, HOURLY_PRICE, DO_NOT_DISRUPT, OWNS_DO_NOT_DISRUPT, OWNS_CORDON, SCALE_DOWN_DISABLED}
 )
 NODE_CLAIM_ANNOTATIONS = frozenset({CLAIM_DEADLINE, OWNS_DEADLINE})
 POD_CONDITIONS = frozenset({"PodScheduled", "Ready", "DisruptionTarget"})

@@ -118,6 +118,29 @@ class Repair(Value, frozen=True):
     after: Duration
 
 
+class OnDrain(StrEnum):
+    """How a pod leaves a node."""
+
+    EVICT = "Evict"
+    SURGE = "Surge"
+    WAIT_COMPLETED = "WaitCompleted"
+    COOPERATE = "Cooperate"
+    SKIP = "Skip"
+
+
+TIMEOUTS = {OnDrain.SURGE: 10 * MINUTE, OnDrain.COOPERATE: 30 * MINUTE}  # the defaults; other actions have none
+
+
+class PodRule(Value, frozen=True):
+    name: str
+    action: OnDrain = OnDrain.EVICT
+    selector: Selector = ()
+    namespace_selector: Selector = ()
+    owner_kinds: tuple[str, ...] = ()  # empty for all
+    order: int = 0
+    timeout: Duration = 0
+
+
 class Offering(Value, frozen=True):
     instance_type: str
     allocatable: Resources
@@ -154,6 +177,8 @@ class Settings(Value, frozen=True):
     repair: tuple[Repair, ...] = ()
     provider: Provider | None = None  # Karpenter for a node with a NodeClaim, otherwise None
     offerings: tuple[Offering, ...] = ()
+    cordon: bool = True
+    pod_rules: tuple[PodRule, ...] = ()
 
 
 class PoolTemplate(Value, frozen=True):

@@ -155,6 +155,8 @@ class PodDisruptionRow(Row):
     replacement_pod: Annotated[str | None, "The name of the pod that replaced it."] = None
     replacement_node: Annotated[str | None, "The node to which the replacement was bound."] = None
     replacement_ready_at: Annotated[Timestamp | None, "When the replacement became Ready."] = None
+    rule: Annotated[str | None, "The pod rule, annotation or label that said how it leaves, if any."] = None
+    surged: Annotated[bool, "Whether a second pod had been asked for before this one went."] = False
 
 
 class BlockerRow(Row):

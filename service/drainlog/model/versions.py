@@ -28,3 +28,5 @@ MANUAL_DEADLINE_HURRIES = 2  # it ends Preparing
 FLAGS_IN_ANY_CASE = 2  # keep and terminate are read as hold and drain are
 LATE_CLAIM_DEADLINE = 2  # a deadline goes on the NodeClaim when it has passed, and not as soon as it is known
 RESTORED_PODS = 2  # a disrupted pod that a restore brings back is no longer waiting for a replacement
+CORDONS = 2  # a node is cordoned from Draining on
+POD_MARKERS = 2  # the labels and annotations by which other drainers are told to skip or await a pod count

@@ -8,9 +8,12 @@ from drainlog.model import decisions as d
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import format_instant
+from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.filters import protections
+from drainlog.rules.pods.verdict import follows_pod_rules, verdicts
 from drainlog.rules.staleness import drain_waits
 from drainlog.state.cluster import State
+from drainlog.state.pod_rules import rule_for
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain
 
@@ -25,6 +28,7 @@ class ActionSpec(Generic[A]):
     permissions: tuple[str, ...]  # "verb resource"; a provider declares its own
     text: Callable[[A], str]
     mode: Mode = Mode.MANAGE  # the lowest that has the permissions
+    optional: bool = False  # its permissions are granted only on request
     tone: str | None = ""  # of a success in the timeline; None leaves it out
     precondition: Callable[[State, Drain, A], bool] = lambda *_: True  # beyond a running drain and no hold
     harmless: Callable[[A], bool] = lambda _: False  # if so, it is sent whatever the drain, hold and precondition
@@ -45,15 +49,26 @@ def still_wanted(state: State, action: d.Action) -> bool:
     if node.fact.held or (drain := node.drain) is None or drain.id != action.drain:
         return False
     try:
-        running = (drain.own or drain.guarded) and not drain_waits(state, node, drain)
-        return running and spec.precondition(state, drain, action)
+        ours = drain.own or drain.guarded or (isinstance(action, d.Surge) and follows_pod_rules(node))
+        return ours and not drain_waits(state, node, drain) and spec.precondition(state, drain, action)
     except Exception:  # the rules will fail on this node too, and report it
         return False
 
 
 def _may_evict(state: State, drain: Drain, action: d.Evict) -> bool:
     pod = state.of(PodFact).get(action.pod_uid)
-    return pod is not None and (drain.enforced or not protections(state, pod, Context(state.stored.now)))
+    if pod is None or (node := state.node(action.node, action.node_uid)) is None:
+        return False
+    ctx = Context(state.stored.now)
+    if pod.detached or rule_for(state, node, pod, ctx):
+        return _fate(state, action) is Fate.EVICT
+    return drain.enforced or not protections(state, pod, ctx)
+
+
+def _fate(state: State, action: d.Evict | d.Surge) -> Fate | None:
+    node = state.node(action.node, action.node_uid)
+    judged = verdicts(state, node, Context(state.stored.now)) if node else []
+    return next((verdict.fate for verdict in judged if verdict.pod.uid == action.pod_uid), None)
 
 
 def _may_delete(state: State, drain: Drain, action: d.Delete) -> bool:
@@ -93,6 +108,13 @@ SPECS: tuple[ActionSpec[Any], ...] = (
         text=lambda action: f"evict {action.subject()}{_overriding(action)}", precondition=_may_evict),
     ActionSpec(d.Delete, at_once=32, per_second=200, mode=Mode.GUARD, permissions=("delete pods",),
         text=_delete_text, tone="forced", precondition=_may_delete),
+    ActionSpec(d.Surge, at_once=8, per_second=20, mode=Mode.GUARD, optional=True,
+        permissions=("get pods", "patch pods", "list services"),
+        text=lambda action: f"detach {action.subject()} from ReplicaSet {action.replica_set}, to start a second pod",
+        precondition=lambda state, drain, action: _fate(state, action) is Fate.SURGE),
+    ActionSpec(d.Unsurge, at_once=4, per_second=20, mode=Mode.GUARD, optional=True, harmless=lambda _: True,
+        permissions=("get pods", "patch pods", "delete pods", "get replicasets"),
+        text=lambda action: f"give {action.subject()} back to ReplicaSet {action.replica_set}"),
     # A plan marks thousands of nodes, and the taint of a drain must not wait for that.
     ActionSpec(d.SetMarks, at_once=4, per_second=50, permissions=("get nodes", "patch nodes"), text=_marks_text,
         harmless=lambda _: True, covers=lambda action: action.add + action.remove == (d.Mark.PLANNED,)),

@@ -8,6 +8,7 @@ from drainlog.rules.drain.phases import advance
 from drainlog.rules.drain.replacements import discard_replacements
 from drainlog.rules.external.attribution import UNKNOWN_REASON
 from drainlog.rules.external.tracking import notice_drain, track_drain
+from drainlog.rules.pods.detaching import undo_surges
 from drainlog.rules.reasons.spec import Cause
 from drainlog.rules.retry import fault
 from drainlog.rules.staleness import drain_waits, start_waits
@@ -21,6 +22,8 @@ from drainlog.state.records import Node
 
 
 def decide_node(state: State, node: Node, ctx: Context) -> tuple[list[Decision], Assessment]:
+    if undone := undo_surges(state, node, ctx):
+        return undone, Assessment()
     if drain := node.drain:
         if blocker := drain_waits(state, node, drain):
             return [] if state.syncing else add_blocker(node, drain, blocker), Assessment()

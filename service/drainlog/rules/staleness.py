@@ -18,6 +18,18 @@ def stale(state: State, kinds: Iterable[Kind]) -> Blocker | None:
     return next((Blocker("stale-watch", kind) for kind in kinds if kind in state.stored.stale), None)
 
 
+def unknown(state: State, kind: Kind) -> Blocker | None:
+    """Says that a kind is stale or may not be read, for a rule that cannot take it to be absent."""
+    if cause := state.stored.unreadable.get(kind):
+        return Blocker("unreadable", kind, figures={"message": cause})
+    return stale(state, (kind,))
+
+
+def pod_rules_wait(state: State, node: Node) -> Blocker | None:
+    selective = any(rule.namespace_selector for rule in node.policy.settings.pod_rules)
+    return unknown(state, Kind.NAMESPACE) if selective else None
+
+
 def placement_waits(state: State) -> Blocker | None:
     return stale(state, _PLACEMENT) if state.stored.stale else None
 

@@ -142,6 +142,7 @@ def _marked(node: NodeFact, action: d.SetMarks) -> NodeFact:
     lifted = [TAINTS[mark].key for mark in remove if mark in TAINTS]
     return replace(
         node,
+        unschedulable=d.Mark.CORDON in add or (node.unschedulable and d.Mark.CORDON not in remove),
         labels=changed(node.labels, LABELS),
         annotations=changed(node.annotations, ANNOTATIONS),
         taints=(*(t for t in node.taints if t.key not in lifted), *(TAINTS[m] for m in add if m in TAINTS)),

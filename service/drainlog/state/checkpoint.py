@@ -65,6 +65,7 @@ def _restore(checkpoint: Checkpoint) -> State:
             state.index.put(fact)
     for pod in state.of(PodFact).values():
         shortfalls.count(state, pod)
+        state.index.workloads.add(pod)
         if pod.uid in state.stored.attempts:
             state.index.evicting.put(pod)
     for node in checkpoint.nodes:

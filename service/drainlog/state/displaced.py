@@ -5,7 +5,7 @@ first writes the row.
 """
 
 from drainlog.model import names
-from drainlog.model.decisions import Delete, Evict, Phase, PodAction
+from drainlog.model.decisions import Delete, Evict, Phase, PodAction, Unsurge
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Reason
@@ -13,7 +13,8 @@ from drainlog.model.rows import PodDisruptionRow
 from drainlog.model.units import HOUR, SECOND, Duration, Instant
 from drainlog.model.versions import RESTORED_PODS
 from drainlog.state.cluster import MAX_CLOCK_SKEW, State
-from drainlog.state.queue import Topic
+from drainlog.state.pod_rules import rule_for
+from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Displaced, Drain, Node
 
 REPLACEMENT_WAIT: Duration = HOUR  # after this, a new pod of the same owner is not taken for the replacement
@@ -56,6 +57,8 @@ def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
     elif method:
         theirs = drain is not None and not drain.own and actor == UNKNOWN
         _record(state, pod, node, at, method, drain.actor if drain and theirs else actor)
+    elif pod.detached and not finished_by_itself and _given_back(state, pod):
+        _record(state, pod, node, at, "deleted", names.DRAINLOG)  # its ReplicaSet had gone
     elif drain and not finished_by_itself:
         if drain.phase is Phase.TERMINATING and pod.deleted is None:
             _record(state, pod, node, at, "abandoned", drain.actor)
@@ -63,6 +66,11 @@ def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
             _record(state, pod, node, at, "forced", drain.actor)
         else:
             _record(state, pod, node, at, "deleted", UNKNOWN)
+
+
+def _given_back(state: State, pod: PodFact) -> bool:
+    attempt = state.attempt(pod.uid, Unsurge.SLOT)
+    return attempt is not None and attempt.request == Unsurge.TYPE and attempt.may_have_landed
 
 
 def _forced_by_its_actor(drain: Drain, pod: PodFact, at: Instant) -> bool:
@@ -135,6 +143,7 @@ def _record(
         drain = None
     if grace is None and method != "abandoned":
         grace = pod.grace_seconds if pod.deleted is None else pod.deletion_grace_seconds
+    rule = rule_for(state, node, pod, Context(at)) if node and drain else None
     row = PodDisruptionRow(
         pod_uid=pod.uid,
         disruption_id=drain.id if drain else None,
@@ -148,18 +157,33 @@ def _record(
         overrode=",".join(overrode) or None,
         grace_seconds=grace,
         planned_node=next((state.destination(m.to) for m in drain.moves if m.uid == pod.uid), None) if drain else None,
+        rule=rule.name if rule else None,
+        surged=pod.detached,
     )
     displaced = state.stored.displaced[pod.uid] = Displaced(row, policy_uid=drain.policy_uid if drain else None)
     if pod.owner and not pod.daemon and not pod.mirror:
         displaced.owner, displaced.keeps_name = pod.owner.uid, pod.owner.kind == "StatefulSet"
         state.index.awaiting.setdefault(displaced.owner, []).append(pod.uid)
-        if drain and Kind.POD in state.stored.stale:
+        if drain and not pod.detached and Kind.POD in state.stored.stale:
             _find_listed_replacement(state, displaced, drain)
         if drain and drain.own and drain.reason == Reason.UNDERUTILIZED:
             displaced.consolidated = True
             state.stored.moved_at[row.workload] = at
             state.queue.notify(Topic.MOVED, row.workload)
+        if pod.detached:
+            _take_second(state, displaced, at)
     state.outbox.rows.append(row)
+
+
+def _take_second(state: State, displaced: Displaced, at: Instant) -> None:
+    """Takes the pod that a surge started for the replacement. No other will be made."""
+    surge = state.stored.surges.get(displaced.row.workload)
+    if surge and surge.pod == displaced.row.pod_uid and (second := state.of(PodFact).get(surge.second)):
+        _replaced_by(state, displaced, second)
+        pod_progressed(state, second, surge.ready_at or at)
+    else:
+        _stop_awaiting(state, displaced)
+        displaced.owner = ""
 
 
 def _find_listed_replacement(state: State, displaced: Displaced, drain: Drain) -> None:
@@ -196,13 +220,16 @@ def pod_created(state: State, pod: PodFact) -> None:
     candidates = [state.stored.displaced[uid] for uid in state.index.awaiting[pod.owner.uid]]
     candidates = [d for d in candidates if not d.keeps_name or d.row.pod == pod.name]
     if candidates:
-        displaced = min(candidates, key=lambda d: (d.row.at, d.row.pod, d.row.pod_uid))
-        _stop_awaiting(state, displaced)
-        displaced.replacement, displaced.row.replacement_pod = pod.uid, pod.name
-        state.index.replacing[pod.uid] = displaced
-        if displaced.consolidated:
-            state.stored.resettled[pod.uid] = displaced.row.at
-        _replacement_changed(state, displaced)
+        _replaced_by(state, min(candidates, key=lambda d: (d.row.at, d.row.pod, d.row.pod_uid)), pod)
+
+
+def _replaced_by(state: State, displaced: Displaced, pod: PodFact) -> None:
+    _stop_awaiting(state, displaced)
+    displaced.replacement, displaced.row.replacement_pod = pod.uid, pod.name
+    state.index.replacing[pod.uid] = displaced
+    if displaced.consolidated:
+        state.stored.resettled[pod.uid] = displaced.row.at
+    _replacement_changed(state, displaced)
 
 
 def pod_progressed(state: State, pod: PodFact, at: Instant) -> None:

@@ -9,7 +9,7 @@ from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
 from drainlog.model.units import MINUTE, Duration, Instant
-from drainlog.state import cooldowns, displaced, membership, peers, plans
+from drainlog.state import cooldowns, displaced, membership, peers, plans, surges
 from drainlog.state.cluster import State
 from drainlog.state.objects import note_taint
 from drainlog.state.persistent import Breakers
@@ -146,8 +146,12 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, ca
             state.stored.attempts[uid] = {
                 slot: attempt
                 for slot, attempt in attempts.items()
-                if attempt.pending or slot == d.SetMarks.TYPE or (uid != node.uid and attempt.may_have_landed)
+                if attempt.pending
+                or slot == d.SetMarks.TYPE
+                or (uid != node.uid and attempt.may_have_landed and slot != d.Surge.SLOT)
             }
+            surges.attempts_changed(state, uid)
+    surges.drain_ended(state, drain)
     plans.drain_ended(state, node, drain, at)
     peers.drain_ended(node, at)
     for replacement in drain.replacements:
@@ -216,6 +220,8 @@ def _attempted(state: State, position: int, at: Instant, action: d.Action) -> No
             state.index.evicting.put(pod)
         if isinstance(action, d.Delete):
             cooldowns.note_delete(state, action)
+    elif isinstance(action, d.Surge):
+        surges.begun(state, action)
     elif isinstance(action, d.Terminate) and last and last.succeeded:
         if (node := state.node(action.node, action.node_uid)) and node.drain and node.drain.accepted_at is None:
             node.drain.accepted_at = last.answered_at
@@ -254,6 +260,7 @@ def answered(state: State, at: Instant, event: Answered) -> None:
 
 
 def _revisit(state: State, action: d.Action) -> None:
+    surges.attempts_changed(state, action.target())
     if isinstance(action, d.NodeDecision):
         if node := state.node(action.node, action.node_uid):
             state.touch_node(node)

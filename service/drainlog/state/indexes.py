@@ -3,7 +3,18 @@
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from drainlog.model.facts import AttachmentFact, Fact, Kind, KubeEventFact, NodeClaimFact, PodFact, PvcFact, PvFact
+from drainlog.model.facts import (
+    AttachmentFact,
+    DeploymentFact,
+    Fact,
+    Kind,
+    KubeEventFact,
+    NamespaceFact,
+    NodeClaimFact,
+    PodFact,
+    PvcFact,
+    PvFact,
+)
 from drainlog.scheduling.snapshot import KINDS as SNAPSHOT_KINDS
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.local_volumes import LocalVolumes
@@ -14,6 +25,7 @@ from drainlog.state.records import Displaced, Node
 from drainlog.state.reservations import Reservations
 from drainlog.state.turn import Turn
 from drainlog.state.unschedulable import Unschedulable
+from drainlog.state.workloads import Workloads
 
 K = TypeVar("K", bound=Hashable)
 F = TypeVar("F", bound=Fact)
@@ -61,6 +73,9 @@ class Indexes:
         self.pvcs = Unique[tuple[str, str], PvcFact](lambda pvc: (pvc.namespace, pvc.name))
         self.pvs = Unique[str, PvFact](lambda pv: pv.name)
         self.claims = Unique[str, NodeClaimFact](lambda claim: claim.provider_id)
+        self.namespaces = Unique[str, NamespaceFact](lambda namespace: namespace.name)
+        self.deployments = Unique[str, DeploymentFact](lambda deployment: deployment.workload)
+        self.workloads = Workloads(facts[Kind.POD])
         self.local_volumes = LocalVolumes()
         self.unschedulable = Unschedulable()
         self._of_kind: dict[Kind, Grouped[Any, Any] | Unique[Any, Any] | PdbIndex] = {
@@ -71,6 +86,8 @@ class Indexes:
             Kind.PVC: self.pvcs,
             Kind.PV: self.pvs,
             Kind.NODE_CLAIM: self.claims,
+            Kind.NAMESPACE: self.namespaces,
+            Kind.DEPLOYMENT: self.deployments,
         }
         # The fold keeps these in step with nodes, drains and displaced pods.
         self.machines: dict[str, Node] = {}  # by provider id, departed ones too

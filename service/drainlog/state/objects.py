@@ -10,9 +10,11 @@ from drainlog.model.decisions import Mark, Phase, SetMarks
 from drainlog.model.facts import (
     AttachmentFact,
     Condition,
+    DeploymentFact,
     Fact,
     Kind,
     KubeEventFact,
+    NamespaceFact,
     NodeClaimFact,
     NodeFact,
     PdbFact,
@@ -23,7 +25,7 @@ from drainlog.model.facts import (
 from drainlog.model.inputs import ConditionChanged, Removed
 from drainlog.model.marks import marks_on
 from drainlog.model.units import Instant
-from drainlog.state import cooldowns, displaced, membership, peers, plans, pods, shortfalls
+from drainlog.state import cooldowns, displaced, membership, peers, plans, pods, shortfalls, surges
 from drainlog.state.cluster import State
 from drainlog.state.projection import record_policies
 from drainlog.state.queue import Topic
@@ -38,6 +40,7 @@ def observed(state: State, fact: Fact, at: Instant) -> None:
     if isinstance(fact, PodFact):
         pods.pod_changed(state, old, fact, at)
         shortfalls.pod_changed(state, old, fact, at)
+        surges.pod_changed(state, old, fact, at)
     elif isinstance(fact, NodeFact):
         _node_changed(state, fact, at)
     else:
@@ -52,6 +55,7 @@ def removed(state: State, event: Removed, at: Instant) -> None:
     if isinstance(old, PodFact):
         pods.pod_removed(state, old, at)
         shortfalls.pod_changed(state, old, None, at)
+        surges.pod_changed(state, old, None, at)
     elif isinstance(old, NodeFact):
         _node_removed(state, old, at)
     else:
@@ -69,6 +73,7 @@ def condition_changed(state: State, event: ConditionChanged, at: Instant) -> Non
     pods.pod_touched(state, new, at)
     if event.condition.type in ("Ready", "DisruptionTarget"):
         shortfalls.pod_changed(state, old, new, at)
+        surges.pod_changed(state, old, new, at)
 
 
 def with_condition(conditions: tuple[Condition, ...], new: Condition) -> tuple[Condition, ...]:
@@ -80,6 +85,8 @@ def note_taint(node: Node, at: Instant) -> None:
     drain = node.drain
     if drain and drain.own and drain.tainted_at is None and drain.phase is not Phase.PROPOSED:
         drain.tainted_at = at if Mark.TAINT in marks_on(node.fact) else None
+    if drain and drain.own and drain.draining_at is not None:
+        drain.cordoned = node.policy.settings.cordon and (drain.cordoned or node.fact.unschedulable)
 
 
 def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
@@ -177,7 +184,12 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
             state.queue.notify(Topic.KUBE_EVENT, fact.name)
         case PolicyFact():
             policies_changed(state, at)
+        case DeploymentFact():
+            surges.workload_changed(state, fact.workload)
+            state.room_changed()
         case _:
+            if isinstance(fact, NamespaceFact):
+                state.queue.notify(Topic.NAMESPACE, fact.name)
             state.room_changed()
             state.queue.notify(Topic.VOLUMES)
             for place in state.index.local_volumes.take_changes():

@@ -7,7 +7,7 @@ from drainlog.model.facts import Kind, NodeClaimFact
 from drainlog.model.policy import Mode, Window
 from drainlog.model.rows import PolicyHistoryRow, ShortfallRow, WatchGapRow
 from drainlog.model.units import Duration, Instant
-from drainlog.state.records import Attempt, Cooldown, Displaced, LaunchState, Planning, Remembered
+from drainlog.state.records import Attempt, Cooldown, Displaced, LaunchState, OpenSurge, Planning, Remembered
 
 
 class Breakers(Remembered):
@@ -38,6 +38,7 @@ class PersistentState(Remembered):
     last_pod_event: dict[str, Instant] = {}  # by node name
     attempts: dict[str, dict[str, Attempt]] = {}  # by target, then slot
     displaced: dict[str, Displaced] = {}  # by pod UID
+    surges: dict[str, OpenSurge] = {}  # by workload
     moved_at: dict[str, Instant] = {}  # by workload: when consolidation last moved it
     resettled: dict[str, Instant] = {}  # by pod UID: when consolidation evicted the pod that it replaces
     launches: dict[str, LaunchState] = {}  # by key

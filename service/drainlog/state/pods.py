@@ -83,7 +83,7 @@ def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
 
 
 def _footprint(pod: PodFact) -> tuple[object, ...]:
-    return pod.node, pod.terminal, pod.deleted is None, pod.owner, pod.labels, pod.needs, pod.nominated
+    return pod.node, pod.terminal, pod.deleted is None, pod.owner, pod.labels, pod.needs, pod.nominated, pod.detached
 
 
 def _pod_event(state: State, pod: PodFact, at: Instant) -> None:

@@ -26,6 +26,8 @@ class Topic(StrEnum):
     PDB = auto()  # by UID
     PDBS = auto()  # by namespace: which pods its PDBs select
     MOVED = auto()  # by workload: consolidation moved one of its pods
+    WORKLOAD = auto()  # by workload: which of its pods are Ready or on their way out, and its Deployment
+    NAMESPACE = auto()  # by name
     KUBE_EVENT = auto()  # by the name of what it is about
 
 

@@ -92,6 +92,8 @@ class Drain(Remembered):
     volumes_awaited_at: Instant | None = None  # when a volume first held it
     cut_grace: bool = False  # it gave a pod less than its own grace period, and its cool-down has yet to begin
     accepted_at: Instant | None = None  # of its first termination, once that has had to be repeated
+    cordoned: bool = False  # the watch has shown the cordon that it calls for
+    surged: list[str] = []  # pods for which it has begun a surge, which it does only once
     ended_at: Instant | None = None
     end_cause: str = ""
 
@@ -177,6 +179,16 @@ class Displaced(Remembered):
     policy_uid: str | None = None  # if a drain displaced it
     replacement: str = ""
     gone_at: Instant | None = None
+
+
+class OpenSurge(Remembered):
+    """A pod that waits for a second one. A workload has one at a time."""
+
+    pod: str  # a UID, like `second`
+    until: Instant
+    ready: int  # the workload's Ready pods when it began
+    second: str = ""
+    ready_at: Instant | None = None  # of the second
 
 
 class PlannedStep(Remembered):

@@ -153,6 +153,7 @@ def _reschedule(state: State, sources: list[Node], homes: Sequence[NodeFact]) ->
     ranking = Ranking(snapshot, homes, labels_asked(snapshot, (pod for pods in movers for pod in pods)))
     for source, pods in zip(sources, movers, strict=True):
         reservations.vacate(snapshot, source.fact, [])
+        reservations.keep_surged(state, source, pods)
         if blocker := ranking.reschedule(pods, explain=True):
             return blocker
     return tuple(Move(pod.uid, pod.subject(), snapshot.node_of(pod.uid)) for pod in movers[0])

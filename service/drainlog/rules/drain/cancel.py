@@ -3,13 +3,13 @@
 from drainlog.model import names
 from drainlog.model.decisions import Mark, Phase, Terminate
 from drainlog.model.marks import marks_on
-from drainlog.model.versions import CANCEL_WHILE_TERMINATING
+from drainlog.model.versions import CANCEL_WHILE_TERMINATING, CORDONS
 from drainlog.rules.drain.claim import last_claim
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.pods.filters import is_kept
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.start.eligibility import mode_blocker
-from drainlog.rules.table import SPECS
+from drainlog.rules.table import SPECS, case_of
 from drainlog.state.records import Drain
 
 
@@ -42,6 +42,8 @@ def called_off(visit: Visit) -> Trigger | None:
     if drain.tainted_at is not None and Mark.TAINT not in marks_on(node.fact):
         # Whoever took the taint off meant it, so a standing request must not put it straight back.
         return Trigger("taint-removed", back_off=True, dismissed=node.fact.annotations.get(names.DRAIN))
+    if drain.cordoned and node.policy.settings.cordon and not node.fact.unschedulable and visit.state.follows(CORDONS):
+        return Trigger("uncordoned", back_off=True, dismissed=node.fact.annotations.get(names.DRAIN))
     return unwanted(visit)
 
 
@@ -58,6 +60,22 @@ def unwanted(visit: Visit) -> Trigger | None:
         return Trigger("keep", {"pod": kept.subject()})
     # A policy that was mended in a hurry stops the drains that the mistake began.
     return Trigger("no-longer-due") if spec.lapses and drain.reason not in visit.reasons else None
+
+
+def pod_cannot_move(visit: Visit) -> Trigger | None:
+    """Gives up a consolidation, or a drift with no deadline, once a pod rule has found no way to move a pod."""
+    drain = visit.drain
+    case = case_of(drain.reason, visit.node.policy.settings)
+    if drain.extra_reasons or not (case.first_phase is Phase.PROPOSED or (case.must_fit and drain.deadline is None)):
+        return None
+    for verdict in visit.awaited:
+        if verdict.given_up and verdict.wait:
+            return Trigger(
+                verdict.wait.kind,
+                {"pod": verdict.pod.subject(), "name": verdict.wait.name} | verdict.wait.figures,
+                back_off=True,
+            )
+    return None
 
 
 def called_off_late(visit: Visit) -> Trigger | None:

@@ -9,7 +9,8 @@ from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_insta
 from drainlog.model.versions import LATE_CLAIM_DEADLINE
 from drainlog.rules.drain.deadline import Deadline
 from drainlog.rules.pods import force
-from drainlog.rules.pods.verdict import Fate, Verdict
+from drainlog.rules.pods.fate import Fate
+from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.retry import URGENT_BACK_OFF, may_send
 from drainlog.rules.subjects import in_drain
 from drainlog.state.cluster import State

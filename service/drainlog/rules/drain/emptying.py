@@ -9,8 +9,9 @@ from drainlog.model.versions import DRAINED_MEANS_STOPPED, FLAGS_IN_ANY_CASE
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain import volumes
 from drainlog.rules.drain.context import Trigger, Visit
-from drainlog.rules.pods import evictions, force
-from drainlog.rules.pods.verdict import Fate, Verdict
+from drainlog.rules.pods import detaching, evictions, force
+from drainlog.rules.pods.fate import Fate
+from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.retry import failure
 from drainlog.rules.start.eligibility import skew_blocker
 from drainlog.rules.table import SPECS
@@ -95,7 +96,8 @@ def force_pods(visit: Visit) -> list[Decision] | None:
 def evict(visit: Visit) -> list[Decision]:
     drain = visit.drain
     pods = visit.once(_turn)[0] if drain.tainted_at is not None else []
-    return wait(visit) + evictions.due_evictions(visit.state, visit.node, drain, pods, visit.ctx)
+    about = visit.state, visit.node, drain, pods, visit.ctx
+    return wait(visit) + detaching.due_surges(*about) + evictions.due_evictions(*about)
 
 
 def _turn(visit: Visit) -> tuple[list[Verdict], list[Blocker]]:

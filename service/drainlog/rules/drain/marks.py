@@ -3,6 +3,7 @@
 from drainlog.model.decisions import Decision, Mark, Phase, Progress, SetConditions, SetMarks
 from drainlog.model.marks import marks_on, others_report_progress, progress_on, set_by_others
 from drainlog.model.policy import Mode
+from drainlog.model.versions import CORDONS
 from drainlog.rules.drain.preparing import PROPOSAL_WAIT
 from drainlog.rules.retry import LONGEST_BACK_OFF, URGENT_BACK_OFF, may_send
 from drainlog.rules.subjects import in_drain
@@ -54,7 +55,12 @@ def _wanted(state: State, node: Node, ctx: Context, planned: bool) -> tuple[Mark
     drain = node.drain
     if drain and drain.own and drain.phase is not Phase.PROPOSED:
         shield = (Mark.SHIELD,) if node.claim else ()
-        return (Mark.TAINT, *shield) if drain.phase is Phase.PREPARING else (Mark.TAINT, Mark.UNBALANCED, *shield)
+        if drain.phase is Phase.PREPARING:
+            return (Mark.TAINT, *shield)
+        # What is left of a cordon that was lifted before this drain is taken off first.
+        lifted = Mark.CORDON in marks_on(node.fact) and not node.fact.unschedulable
+        cordon = (Mark.CORDON,) if node.policy.settings.cordon and state.follows(CORDONS) and not lifted else ()
+        return (Mark.TAINT, Mark.UNBALANCED, *shield, *cordon)
     if Mark.SHIELD in marks_on(node.fact):  # a replacement is born with it, and keeps it while its source drains
         ctx.depend_on(Topic.NODES)
         for source in state.index.draining.values():

@@ -58,6 +58,7 @@ STEPS = (
     Transition((PREPARING,), DRAINING, preparing.check_passed, "the pods have room"),
     Work((PREPARING,), replacements.launch),
     Work(EMPTYING, deadline.follow_policy),
+    Transition((DRAINING,), CANCELLED, cancel.pod_cannot_move, "a pod cannot be moved"),
     Work(OPEN, lambda visit: correct_marks(visit.state, visit.node, visit.ctx) or None),
     Work(EMPTYING, emptying.force_pods),
     Transition((DRAINING,), DETACHING, emptying.may_go_on, "pods gone, or deadline"),

@@ -6,7 +6,8 @@ from drainlog.model.units import SECOND, Duration, Instant
 from drainlog.rules.drain import claim
 from drainlog.rules.drain.deadline import Deadline, policy_deadline, record_deadline
 from drainlog.rules.external.attribution import UNKNOWN_REASON
-from drainlog.rules.pods import evictions, force
+from drainlog.rules.pods import detaching, evictions, force
+from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.retry import failure
 from drainlog.rules.start import places
@@ -131,9 +132,12 @@ def blockers(state: State, node: Node, drain: Drain, ctx: Context) -> list[Block
 
 
 def enforce(state: State, node: Node, drain: Drain, awaited: list[Verdict], ctx: Context) -> list[Decision]:
+    # The drain's own actor evicts a pod as soon as it can, so a surge helps only one that it cannot.
+    stuck = [verdict for verdict in awaited if verdict.fate is Fate.SURGE and (verdict.refusals or verdict.protections)]
+    surges = detaching.due_surges(state, node, drain, stuck, ctx)
     if not drain.guarded:
-        return claim.withdraw_deadline(state, node, drain, ctx)
-    actions = force.forced_deletes(state, node, drain, awaited, ctx)
+        return claim.withdraw_deadline(state, node, drain, ctx) or surges
+    actions = force.forced_deletes(state, node, drain, awaited, ctx) or surges
     if not actions and drain.enforced and not state.skewed:  # the drain's own actor evicts all the others
         protected = [verdict for verdict in evictions.first_tier(drain, awaited) if verdict.protections]
         actions = evictions.due_evictions(state, node, drain, protected, ctx)

@@ -99,6 +99,7 @@ class RoomSearch:
         with packer.snapshot.trial():
             unseated = largest_first(self._guests.get(node.name, ()))
             reservations.vacate(packer.snapshot, node.fact, pods + unseated)
+            reservations.keep_surged(self._state, node, pods)
             packer.pack(unseated)
             yield packer
 
@@ -147,6 +148,7 @@ def check_room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Mo
     with state.snapshot.trial():
         packer, _ = reservations.reserve(state, but=node)
         reservations.vacate(packer.snapshot, node.fact, pods)
+        reservations.keep_surged(state, node, pods)
         machines = reservations.expect_replacements(state, drain)
         # The recorded moves may no longer be the best start, but they may also be the only way that all fit.
         with packer.snapshot.trial():
@@ -171,6 +173,7 @@ def _as_recorded(state: State, node: Node, drain: Drain, pods: list[PodFact]) ->
     ]
     with snapshot.trial():
         reservations.vacate(snapshot, node.fact, pods)
+        reservations.keep_surged(state, node, pods)
         packing = Packer(snapshot, homes).pack(pods, hints=hints, only_machines=True)
     if packing.left or node.name in reserved.expected:
         return ()

@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
+from drainlog.model import names
 from drainlog.model.decisions import Blocker, Move, Phase
 from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.policy import OnDrain
 from drainlog.model.versions import KEPT_RESERVATIONS
+from drainlog.rules.pods import surge
 from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.reasons.manual import requested
 from drainlog.scheduling.offerings import add_machine
@@ -12,6 +17,8 @@ from drainlog.scheduling.packing import Packer, largest_first
 from drainlog.scheduling.shapes import PLANNED
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.cluster import State
+from drainlog.state.pod_rules import rule_for
+from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
 
 
@@ -51,7 +58,23 @@ def promised(state: State) -> dict[str, Blocker]:
 
 
 def movers(state: State, node: Node) -> list[PodFact]:
-    return largest_first(pod for pod in state.index.pods_on.get(node.name, {}).values() if pod.reschedulable)
+    """Lists the pods that will need room elsewhere. One that is awaited until it finishes does not."""
+    ctx = Context(state.stored.now)
+    return largest_first(
+        pod
+        for pod in state.index.pods_on.get(node.name, {}).values()
+        if pod.reschedulable
+        if not ((rule := rule_for(state, node, pod, ctx)) and rule.action is OnDrain.WAIT_COMPLETED)
+    )
+
+
+def keep_surged(state: State, node: Node, pods: list[PodFact]) -> None:
+    """Leaves on the node, in a trial, a copy of each pod that will still run when its successor is scheduled."""
+    ctx = Context(state.stored.now)
+    for pod in pods:
+        if surge.expected(state, node, pod, ctx):
+            labels = {key: value for key, value in pod.labels.items() if key != names.TEMPLATE_HASH}
+            state.snapshot.add(replace(pod, uid=f"{pod.uid}/detached", labels=labels, detached=True))
 
 
 def vacate(snapshot: ClusterSnapshot, node: NodeFact, pods: list[PodFact]) -> None:

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from drainlog.model.decisions import Blocker, Decision, Delete, Evict
+from drainlog.model.decisions import Blocker, Decision, Delete, Evict, Surge
 from drainlog.model.facts import PdbFact, PodFact
+from drainlog.model.policy import OnDrain
 from drainlog.rules.pods import protection
-from drainlog.rules.pods.verdict import Fate, Verdict
+from drainlog.rules.pods.fate import Fate
+from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.retry import failure, may_send
 from drainlog.rules.subjects import on_pod
 from drainlog.state.cluster import State
@@ -21,11 +23,27 @@ def tier(pod: PodFact) -> int:
     return 1 + 2 * pod.critical + pod.daemon
 
 
+def rank(verdict: Verdict) -> tuple[int, bool, int]:
+    """A sort key: the tier, then pods whose operators need a head start, then the rules' `order`."""
+    order = verdict.rule.order if verdict.rule else 0
+    return tier(verdict.pod), not (_cooperates(verdict) and order <= 0), order
+
+
+def _cooperates(verdict: Verdict) -> bool:
+    return verdict.rule is not None and verdict.rule.action is OnDrain.COOPERATE
+
+
 def first_tier(drain: Drain, awaited: list[Verdict]) -> list[Verdict]:
-    """Picks the pods whose turn it is. One that keeps coming back holds only the drain's end, not the next tier."""
-    pods = [verdict for verdict in awaited if verdict.pod.uid not in drain.returning]
-    first = min((tier(verdict.pod) for verdict in pods), default=0)
-    return [verdict for verdict in pods if tier(verdict.pod) == first]
+    """Picks the pods whose turn it is.
+
+    One that keeps coming back, or whose operator has not moved it in time, holds the drain's end and not the next.
+    """
+    pods = [(rank(verdict), verdict) for verdict in awaited if verdict.pod.uid not in drain.returning]
+    if not drain.own:  # its actor knows no pod rules
+        pods = [((tier(verdict.pod), True, 0), verdict) for _, verdict in pods]
+    first = min((at for at, verdict in pods if not (verdict.given_up and _cooperates(verdict))), default=None)
+    turn = [(at, verdict) for at, verdict in pods if first is None or at <= first]
+    return [verdict for at, verdict in sorted(turn, key=lambda entry: entry[0], reverse=True)]
 
 
 def due_evictions(state: State, node: Node, drain: Drain, pods: list[Verdict], ctx: Context) -> list[Decision]:
@@ -36,7 +54,9 @@ def due_evictions(state: State, node: Node, drain: Drain, pods: list[Verdict], c
             asked.update(pdb.uid for pdb in verdict.pdbs)
     # The scheduler takes replacements as they come, and this is the order in which they are known to fit.
     planned = {move.uid: index for index, move in enumerate(drain.moves)}
-    for pod, fate, protections, pdbs, _ in sorted(pods, key=lambda verdict: planned.get(verdict.pod.uid, len(planned))):
+    for pod, fate, protections, pdbs, *_ in sorted(
+        pods, key=lambda verdict: planned.get(verdict.pod.uid, len(planned))
+    ):
         deletion = state.attempt(pod.uid, Delete.TYPE)
         if fate is not Fate.EVICT or (deletion and (deletion.pending or deletion.succeeded)):
             continue
@@ -76,6 +96,8 @@ def pod_blockers(state: State, drain: Drain, awaited: list[Verdict]) -> list[Blo
         if pod.uid in drain.returning:
             blockers.append(Blocker("returning", pod.workload, pod.namespace, pod.name))
         blockers += failure(state.attempt(pod.uid, Delete.TYPE), "delete", pod.namespace, pod.name)
+        if verdict.fate in (Fate.SURGE, Fate.UNSURGE):
+            blockers += failure(state.attempt(pod.uid, Surge.SLOT), verdict.fate, pod.namespace, pod.name)
         if pod.uid in turn:
             blockers += _eviction_blockers(drain, verdict, state.attempt(pod.uid, Evict.TYPE))
     return blockers
@@ -85,6 +107,8 @@ def _eviction_blockers(drain: Drain, verdict: Verdict, attempt: Attempt | None) 
     pod, pdbs = verdict.pod, verdict.pdbs
     if verdict.fate is Fate.HELD:
         return verdict.protections
+    if verdict.wait and (drain.own or verdict.wait.kind.startswith("surge")):
+        return [verdict.wait] if drain.own else [verdict.wait, *verdict.refusals]
     if pdbs and (refused_by_pdb(attempt) if drain.own else verdict.refusals):
         return protection.pdb_blockers(pod, pdbs)
     if attempt is None or not refused_by_pdb(attempt):

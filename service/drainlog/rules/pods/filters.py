@@ -4,16 +4,18 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker
+from drainlog.model.decisions import Blocker, Phase
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.flags import read_flag
-from drainlog.model.policy import Settings
+from drainlog.model.policy import OnDrain, PodRule, Settings
 from drainlog.model.units import format_instant
 from drainlog.model.versions import FLAGS_IN_ANY_CASE, LEAVES_UNCOUNTED_DAEMONS
-from drainlog.rules.pods import protection
+from drainlog.rules.pods import protection, surge
+from drainlog.rules.staleness import pod_rules_wait
 from drainlog.rules.table import Case, Effect
 from drainlog.state.cluster import State
 from drainlog.state.node_pods import NodePods
+from drainlog.state.pod_rules import marked, rule_for
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
@@ -58,7 +60,20 @@ def _pdb(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None
     pdbs = [known[uid] for uid in uids]
     if protection.exempt_at_start(pod, pdbs) or goes_with_node(state, pod, pdbs):
         return None
+    rule = rule_for(state, node, pod, ctx)
+    action = rule.action if rule and not protections(state, pod, ctx) else OnDrain.EVICT
+    if action is not OnDrain.EVICT and (action is not OnDrain.SURGE or surge.frees_from_pdb(state, pod, pdbs, ctx)):
+        return None
     return protection.pdb_blockers(pod, pdbs)[0]
+
+
+def completion(pod: PodFact, rule: PodRule) -> Blocker:
+    return Blocker("wait-completed", rule.name, pod.namespace, pod.name)
+
+
+def _runs_to_completion(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
+    rule = rule_for(state, node, pod, ctx)
+    return completion(pod, rule) if rule and rule.action is OnDrain.WAIT_COMPLETED and pod.evictable else None
 
 
 def goes_with_node(state: State, pod: PodFact, pdbs: list[PdbFact]) -> bool:
@@ -86,6 +101,19 @@ FILTERS = (
         concerns=lambda pod, _: bool(protections_of(pod, _BEGINNING)),
         stops=lambda case, _: case.pod_do_not_disrupt is Effect.STOPS,
     ),
+    PodFilter(
+        _runs_to_completion,
+        concerns=lambda pod, _: marked(pod) is not None,
+        stops=lambda case, _: case.first_phase is Phase.PROPOSED,
+    ),
+    PodFilter(
+        _runs_to_completion,
+        concerns=lambda pod, _: True,
+        stops=lambda case, settings: (
+            case.first_phase is Phase.PROPOSED
+            and any(rule.action is OnDrain.WAIT_COMPLETED for rule in settings.pod_rules)
+        ),
+    ),
     PodFilter(_pdb, concerns=lambda _, has_pdb: has_pdb, stops=lambda case, _: case.pdb is Effect.STOPS),
     PodFilter(
         lambda state, node, pod, ctx: Blocker("no-owner", "", pod.namespace, pod.name),
@@ -102,6 +130,8 @@ FILTERS = (
 
 def start_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
     """Finds the first of the node's pods that stops a drain of this kind from starting."""
+    if case.must_fit and (unsure := pod_rules_wait(state, node)):
+        return unsure
     filters = [pod_filter for pod_filter in FILTERS if pod_filter.stops(case, node.policy.settings)]
     if not filters:
         return None

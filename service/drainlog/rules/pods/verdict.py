@@ -1,24 +1,22 @@
 """One verdict for each pod: what a drain does with it, when, and why. Drains, Guard and `plan` all go by it."""
 
 from collections.abc import Sequence
-from enum import StrEnum, auto
 from typing import NamedTuple
 
-from drainlog.model.decisions import Blocker
+from msgspec.structs import replace
+
+from drainlog.model.decisions import Blocker, Evict
 from drainlog.model.facts import PdbFact, PodFact
-from drainlog.model.units import SECOND, Duration, Instant
+from drainlog.model.policy import Mode, OnDrain, PodRule
+from drainlog.model.units import SECOND, Duration, Instant, format_duration
 from drainlog.rules.pods import filters, protection
+from drainlog.rules.pods.fate import Fate
+from drainlog.rules.pods.surge import Replica
+from drainlog.rules.staleness import pod_rules_wait
 from drainlog.state.cluster import State
+from drainlog.state.pod_rules import rule_for
 from drainlog.state.queue import Context
-from drainlog.state.records import Node
-
-
-class Fate(StrEnum):
-    FINISHED = auto()  # it has ended, or has been terminating for so long that it is no longer awaited
-    LEFT = auto()  # it is not evicted, and dies with the node
-    STOPPING = auto()
-    HELD = auto()  # it is not evicted, and waits for the deadline
-    EVICT = auto()
+from drainlog.state.records import Drain, Node
 
 
 class Verdict(NamedTuple):
@@ -27,10 +25,17 @@ class Verdict(NamedTuple):
     protections: Sequence[Blocker] = ()  # they hold it, unless its fate says that they are overridden
     pdbs: Sequence[PdbFact] = ()
     force_at: Instant | None = None  # when it is deleted, if it is still there
+    rule: PodRule | None = None  # the one in force, which a protection outranks
+    wait: Blocker | None = None  # what that rule waits for
 
     @property
     def awaited(self) -> bool:
         return self.fate is not Fate.FINISHED and self.fate is not Fate.LEFT
+
+    @property
+    def given_up(self) -> bool:
+        """Whether its rule has found no way to move it."""
+        return self.wait is not None and self.wait.kind in ("surge-timeout", "cooperate-timeout", "last-ready")
 
     @property
     def refusals(self) -> list[Blocker]:
@@ -52,7 +57,10 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
     """Judges each of the node's pods, for its drain or for one that would begin now."""
     drain, known, pods = node.drain, state.of(PdbFact), state.index.node_pods(node.name)
     ctx.topics |= pods.topics
-    found = []
+    ruled = follows_pod_rules(node)
+    unsure = pod_rules_wait(state, node) if ruled else None
+    found: list[Verdict] = []
+    going: list[str] = []
     for pod in state.pods(node.name):
         if not state.awaits(pod, ctx):
             found.append(Verdict(pod, Fate.LEFT if pod.left_by_drains and not pod.terminal else Fate.FINISHED))
@@ -62,10 +70,44 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
         fate = Fate.STOPPING if pod.deleted is not None else Fate.HELD if held else Fate.EVICT
         due = force_at(pod, drain.deadline, drain.period) if drain and drain.deadline is not None else None
         pdbs = [known[uid] for uid in pods.pdbs.get(pod.uid, ())]
-        if pdbs and not protections and filters.goes_with_node(state, pod, pdbs):
+        rule = rule_for(state, node, pod, ctx) if ruled and not held else None
+        action, wait = rule.action if rule else OnDrain.EVICT, None
+        if pod.detached and pod.active and action is not OnDrain.SURGE:
+            fate = Fate.UNSURGE
+        elif fate is Fate.EVICT and unsure:
+            fate, wait = Fate.WAITING, unsure
+        elif action is OnDrain.SKIP or (pdbs and not protections and filters.goes_with_node(state, pod, pdbs)):
             fate, due = Fate.LEFT, None
-        found.append(Verdict(pod, fate, protections, pdbs, due))
+        elif fate is Fate.EVICT and rule and action is OnDrain.WAIT_COMPLETED:
+            fate, wait = Fate.WAITING, filters.completion(pod, rule)
+        elif fate is Fate.EVICT and rule and action is OnDrain.COOPERATE:
+            wait = _operator(state, drain, pod, rule, ctx)
+        elif fate is Fate.EVICT and rule and action is OnDrain.SURGE:
+            fate, wait = Replica(state, node, pod, rule, going, ctx).fate(pdbs)
+        if fate is Fate.EVICT:
+            going.append(pod.uid)
+        found.append(Verdict(pod, fate, protections, pdbs, due, rule, wait))
     return found
+
+
+def follows_pod_rules(node: Node) -> bool:
+    """Whether they apply to the node's drain. In another's drain, they do only where drainlog guards a deletion."""
+    if node.drain is None or node.drain.own:
+        return True
+    return node.deleting and node.policy.mode is not Mode.OBSERVE and not node.fact.held
+
+
+def _operator(state: State, drain: Drain | None, pod: PodFact, rule: PodRule, ctx: Context) -> Blocker | None:
+    """Takes a refused eviction for a sign that the pod's operator is at work, until the rule's time-out."""
+    if drain is None:
+        return None
+    attempt, figures = state.attempt(pod.uid, Evict.TYPE), {"timeout": format_duration(rule.timeout)}
+    waiting = Blocker("cooperate", rule.name, pod.namespace, pod.name, {**figures})
+    overdue = replace(waiting, kind="cooperate-timeout")
+    row = drain.blockers.get(waiting.key)
+    if overdue.key in drain.blockers or (row and ctx.reached(row.since + rule.timeout)):
+        return overdue
+    return waiting if row or (attempt and attempt.outcome and attempt.outcome.status in (429, 500)) else None
 
 
 def awaited_pods(state: State, node: Node, ctx: Context) -> list[Verdict]:

@@ -5,6 +5,7 @@ from drainlog.model.decisions import Blocker
 from drainlog.model.facts import Kind, NodeFact, PodFact, PvcFact, find_condition
 from drainlog.model.units import MINUTE, Duration, format_instant
 from drainlog.model.versions import SPARES_LOCAL_VOLUMES, SPARES_STARTING_NODES
+from drainlog.rules.staleness import unknown
 from drainlog.state.cluster import State
 from drainlog.state.node_pods import NodePods
 from drainlog.state.queue import Context, Topic
@@ -23,8 +24,8 @@ def spared(state: State, node: Node, ctx: Context) -> Blocker | None:
 
 
 def _local_volume(state: State, node: Node, ctx: Context) -> Blocker | None:
-    if cause := state.stored.unreadable.get(Kind.PV):
-        return Blocker("unreadable", Kind.PV, figures={"message": cause})
+    if blocker := unknown(state, Kind.PV):
+        return blocker
     users = state.index.node_pods(node.name).derive(_claim_users)
     if not (claims := state.index.local_volumes.held_by(node.fact, users, ctx)):
         return None

@@ -1,0 +1,58 @@
+"""Follows each surge, from its decision until the old pod goes or the drain ends."""
+
+from drainlog.model.decisions import Surge
+from drainlog.model.facts import PodFact
+from drainlog.model.units import Instant
+from drainlog.state.cluster import State
+from drainlog.state.queue import Topic
+from drainlog.state.records import Drain, OpenSurge
+
+
+def workload_changed(state: State, workload: str) -> None:
+    state.index.workloads.forget(workload)
+    state.queue.notify(Topic.WORKLOAD, workload)
+
+
+def attempts_changed(state: State, uid: str) -> None:
+    if pod := state.of(PodFact).get(uid):
+        workload_changed(state, pod.workload)
+
+
+def begun(state: State, action: Surge) -> None:
+    node, pod = state.node(action.node, action.node_uid), state.of(PodFact).get(action.pod_uid)
+    if node and node.drain and pod and pod.uid not in node.drain.surged:
+        node.drain.surged.append(pod.uid)
+        state.stored.surges[pod.workload] = OpenSurge(pod.uid, action.until, action.ready)
+
+
+def drain_ended(state: State, drain: Drain) -> None:
+    for workload in [name for name, surge in state.stored.surges.items() if surge.pod in drain.surged]:
+        del state.stored.surges[workload]
+        workload_changed(state, workload)
+
+
+def pod_changed(state: State, old: PodFact | None, new: PodFact | None, at: Instant) -> None:
+    """Call it after `pod_disruptions` has been kept, which takes the second pod from here."""
+    before, after = old and old.workload, new and new.workload
+    if old and (not new or (before, old.node, old.detached) != (after, new.node, new.detached)):
+        state.index.workloads.remove(old)
+    if new:
+        state.index.workloads.add(new)
+    if before and before != after:
+        _follow(state, before, old, None, at)
+    if after:
+        _follow(state, after, old, new, at)
+
+
+def _follow(state: State, workload: str, old: PodFact | None, new: PodFact | None, at: Instant) -> None:
+    workload_changed(state, workload)
+    if (surge := state.stored.surges.get(workload)) is None or (pod := new or old) is None:
+        return
+    running = new is not None and new.active
+    if pod.uid == surge.pod and not running:
+        del state.stored.surges[workload]
+    elif old is None and running and not surge.second and pod.uid not in state.index.replacing:
+        surge.second = pod.uid
+    if pod.uid == surge.second:
+        surge.second = pod.uid if running else ""
+        surge.ready_at = (surge.ready_at or at) if running and pod.ready else None
