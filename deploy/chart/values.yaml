@@ -17,6 +17,7 @@ rbac:
   mode: ""
   karpenter: false
   deleteNodes: false
+  surge: false
 admissionPolicy: true
 
 monitoring:

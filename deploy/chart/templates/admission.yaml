@@ -35,4 +35,98 @@ metadata:
 spec:
   policyName: {{ .Release.Name }}-node-annotations
   validationActions: [Deny]
+{{- $account := printf "system:serviceaccount:%s:%s" .Release.Namespace .Release.Name }}
+---
+# RBAC cannot tell whose cordon a patch lifts.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ .Release.Name }}-cordons
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status]}
+  matchConditions:
+    - name: drainlog
+      expression: request.userInfo.username == '{{ $account }}'
+  variables:
+    - name: cordonedByOthers
+      expression: >-
+        oldObject.?spec.?unschedulable.orValue(false) &&
+        !('drainlog.dev/owns-cordon' in oldObject.metadata.?annotations.orValue({}))
+  validations:
+    - expression: >-
+        !variables.cordonedByOthers || (object.?spec.?unschedulable.orValue(false) &&
+        !('drainlog.dev/owns-cordon' in object.metadata.?annotations.orValue({})))
+      message: drainlog may not lift or claim a cordon that someone else set
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ .Release.Name }}-cordons
+spec:
+  policyName: {{ .Release.Name }}-cordons
+  validationActions: [Deny]
+{{- if .Values.rbac.surge }}
+---
+# The right to patch a pod is also the right to change its image, or the Service that it is behind.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ .Release.Name }}-surges
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  matchConditions:
+    - name: drainlog
+      expression: request.userInfo.username == '{{ $account }}'
+  variables:
+    - {name: hash, expression: "'pod-template-hash'"}
+    - {name: from, expression: "'drainlog.dev/detached-from'"}
+    - {name: labels, expression: "object.metadata.?labels.orValue({})"}
+    - {name: oldLabels, expression: "oldObject.metadata.?labels.orValue({})"}
+    - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: oldAnnotations, expression: "oldObject.metadata.?annotations.orValue({})"}
+    - name: detaches
+      expression: >-
+        variables.hash in variables.oldLabels && !(variables.hash in variables.labels) &&
+        variables.from in variables.annotations &&
+        oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.kind == 'ReplicaSet' && owner.?controller.orValue(false) &&
+        variables.annotations[variables.from] == owner.name + '/' + owner.uid)
+    - name: givesBack
+      expression: >-
+        !(variables.hash in variables.oldLabels) && variables.hash in variables.labels &&
+        variables.from in variables.oldAnnotations && !(variables.from in variables.annotations) &&
+        variables.oldAnnotations[variables.from].split('/')[0].endsWith('-' + variables.labels[variables.hash])
+  validations:
+    - expression: variables.detaches || variables.givesBack
+      message: drainlog may only detach a pod from its own ReplicaSet, or give it back
+      reason: Forbidden
+    - expression: >-
+        variables.labels.all(key, key == variables.hash ||
+        (key in variables.oldLabels && variables.oldLabels[key] == variables.labels[key])) &&
+        variables.oldLabels.all(key, key == variables.hash || key in variables.labels) &&
+        variables.annotations.all(key, key == variables.from ||
+        (key in variables.oldAnnotations && variables.oldAnnotations[key] == variables.annotations[key])) &&
+        variables.oldAnnotations.all(key, key == variables.from || key in variables.annotations) &&
+        object.metadata.?ownerReferences.orValue([]) == oldObject.metadata.?ownerReferences.orValue([]) &&
+        object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([]) &&
+        object.metadata.?generateName.orValue('') == oldObject.metadata.?generateName.orValue('') &&
+        object.spec == oldObject.spec
+      message: drainlog may change nothing else of a pod
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ .Release.Name }}-surges
+spec:
+  policyName: {{ .Release.Name }}-surges
+  validationActions: [Deny]
+{{- end }}
 {{- end }}

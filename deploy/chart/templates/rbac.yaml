@@ -17,7 +17,7 @@ rules:
   # Observe
   - {apiGroups: [""], resources: [nodes, pods, namespaces], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments], verbs: [list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [get, list, watch]}
@@ -30,6 +30,11 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [drainlog-leader], verbs: [get, create, update]}
   {{- if .Values.rbac.karpenter }}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [patch]}
+  {{- end }}
+  {{- if .Values.rbac.surge }}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [""], resources: [services], verbs: [list]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
   {{- end }}
   {{- end }}
   {{- if ge $granted $rank.manage }}

@@ -109,9 +109,9 @@ def unmark(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Remove drainlog's taints, labels, conditions and deadlines from a cluster. It needs no database.
+    """Remove drainlog's taints, cordons, labels, conditions and deadlines, and give back the pods that it has detached.
 
-    Stop `drainlog serve` first. Exits with 1 if a mark could not be removed.
+    It needs no database. Stop `drainlog serve` first. Exits with 1 if a mark could not be removed.
 
     Example: `drainlog unmark --dry-run`
     """
@@ -123,10 +123,12 @@ def unmark(
             return [cleaned async for cleaned in cleaning.unmark(api, dry_run)]
 
     found = run_tidily(run())
-    for subject, marks, failures, requests in found:
+    for subject, marks, failures, requests, note in found:
         if marks:
             verb = "would remove" if dry_run else "could not remove all of" if failures else "removed"
             say(f"{subject}: {verb} {', '.join(marks)}" + "".join(f"\n  {failure}" for failure in failures))
+        if note:
+            say(f"{subject}: {note}")
         if "deadline" in marks:
             say(
                 f"{subject}: a running Karpenter keeps that deadline all the same, and deletes the remaining pods by it"

@@ -14,6 +14,7 @@ class Metadata(msgspec.Struct, rename="camel"):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
+    deletion_timestamp: str | None = None
     next_page: str = msgspec.field(default="", name="continue")
 
 
@@ -51,6 +52,10 @@ class Status(msgspec.Struct):
         return webhook or ("ValidatingAdmissionPolicy " in self.message and " denied request" in self.message)
 
     @property
+    def denied_by_rbac(self) -> bool:
+        return self.code == 403 and not self.denied_by_admission and not self.cause("NamespaceTerminating")
+
+    @property
     def missing(self) -> bool:
         """Whether the object does not exist. A 404 that names no object, such as a proxy's, does not count."""
         return self.code == 404 and bool(self.details.name) and not self.denied_by_admission
@@ -74,7 +79,7 @@ class Rejected(DrainlogError):
         said = self.status.message
         if code == 401:
             text = "the API server does not accept the credentials (401). Log in again, or check the kubeconfig."
-        elif code == 403 and not self.status.denied_by_admission and not self.status.cause("NamespaceTerminating"):
+        elif self.status.denied_by_rbac:
             text = f"forbidden (403). It needs the RBAC rule {rule}. The API server said: {said}"
         else:
             text = f"the API server answered {code}: {said}"

@@ -38,6 +38,13 @@ def member(kind: Kind, name: str, *, namespace: str = "", subresource: str = "")
     return Target(f"{discovery(kind).path}{scope}/{plural}/{_segment(name)}{tail}", group, plural + tail)
 
 
+def namespaced(group: str, plural: str, namespace: str, name: str = "") -> Target:
+    """A collection or an object of a v1 kind that drainlog does not watch."""
+    base = f"/apis/{group}/v1" if group else "/api/v1"
+    tail = f"/{_segment(name)}" if name else ""
+    return Target(f"{base}/namespaces/{_segment(namespace)}/{plural}{tail}", group, plural)
+
+
 def _segment(name: str) -> str:
     # Quoting is not enough for these: the server unquotes a path before it splits it.
     if name in ("", ".", "..") or "/" in name or "%" in name or not name.isprintable():

@@ -7,12 +7,14 @@ from drainlog.kube.answers import Rejected
 from drainlog.kube.claims import read_claim, unshield_claim, write_deadline
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import outcome_of
+from drainlog.kube.stream import read_items
+from drainlog.kube.surge import unsurge
 from drainlog.kube.writes import set_conditions, set_marks
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
 from drainlog.model.claims import deadline_on
-from drainlog.model.decisions import Mark, SetConditions, SetMarks, WriteDeadline
-from drainlog.model.facts import Fact, Kind, NodeClaimFact, NodeFact
+from drainlog.model.decisions import Mark, SetConditions, SetMarks, Unsurge, WriteDeadline
+from drainlog.model.facts import Fact, Kind, NodeClaimFact, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import marks_on, progress_on
 
@@ -24,6 +26,7 @@ class Cleaned(NamedTuple):
     marks: list[str]
     failures: list[str]
     requests: list[str]  # people's annotations, which stay
+    note: str = ""
 
 
 async def unmark(api: Api, dry_run: bool) -> AsyncIterator[Cleaned]:
@@ -36,6 +39,8 @@ async def unmark(api: Api, dry_run: bool) -> AsyncIterator[Cleaned]:
                 cleaned = await _clean_claim(api, fact, dry_run)
             if cleaned.marks or cleaned.requests:
                 yield cleaned
+        for pod in await _detached_pods(api):
+            yield await _give_back(api, pod, dry_run)
     except Rejected as error:
         raise error.for_user() from None
 
@@ -44,6 +49,31 @@ async def _listed(api: Api, kind: Kind) -> list[Fact]:
     if kind is Kind.NODE_CLAIM and not await api.serves(kind):
         return []
     return [fact async for page in api.pages(kind) for item in page.items or () if (fact := decode_fact(kind, item))]
+
+
+async def _detached_pods(api: Api) -> list[PodFact]:
+    return [
+        pod
+        async for page in api.pages(Kind.POD)
+        for pod in read_items(Kind.POD, page.items or ())[0]
+        if isinstance(pod, PodFact) and pod.detached and pod.deleted is None
+    ]
+
+
+async def _give_back(api: Api, pod: PodFact, dry_run: bool) -> Cleaned:
+    assert pod.owner is not None  # a detached pod keeps its former one
+    action = Unsurge(
+        node=pod.node,
+        node_uid="",
+        rule=_RULE,
+        namespace=pod.namespace,
+        pod=pod.name,
+        pod_uid=pod.uid,
+        replica_set=pod.owner.name,
+    )
+    outcome = Outcome(Result.OK) if dry_run else await unsurge(api, action)
+    note = outcome.message if outcome.result is Result.OK else ""
+    return Cleaned(f"pod/{action.subject()}", [f"the surge from {pod.owner.name}"], _failures([outcome]), [], note)
 
 
 async def _clean_node(api: Api, node: NodeFact, dry_run: bool) -> Cleaned:

@@ -8,7 +8,7 @@ from typing import Any
 from aiolimiter import AsyncLimiter
 
 from drainlog import providers
-from drainlog.kube import claims, writes
+from drainlog.kube import claims, surge, writes
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import outcome_of
 from drainlog.model import decisions
@@ -21,6 +21,8 @@ BURST_SECONDS = 2  # a queue that has been idle may send this many seconds' wort
 PERFORMERS: dict[type[Action], Callable[[Api, Any], Awaitable[Outcome]]] = {
     decisions.Evict: writes.evict,
     decisions.Delete: writes.delete_pod,
+    decisions.Surge: surge.surge,
+    decisions.Unsurge: surge.unsurge,
     decisions.SetMarks: writes.set_marks,
     decisions.SetConditions: writes.set_conditions,
     decisions.Terminate: providers.terminate,
