@@ -96,7 +96,7 @@ spec:
                     type: object
                     additionalProperties:
                       type: string
-                    description: Labels that the node must have.
+                    description: Labels that it must have.
                   matchExpressions:
                     type: array
                     items:
@@ -196,7 +196,7 @@ spec:
                     type: object
                     additionalProperties:
                       type: string
-                    description: Labels that the node must have.
+                    description: Labels that it must have.
                   matchExpressions:
                     type: array
                     items:
@@ -300,6 +300,95 @@ spec:
                             description: What it does to pods that do not tolerate it.
                       description: Taints that the node will have.
                 description: The machines that may be launched, and prices.
+              cordon:
+                type: boolean
+                description: A node is also cordoned from Draining on. Default true.
+              podRules:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    name:
+                      type: string
+                      description: Names the rule in explanations and in SQL.
+                    action:
+                      type: string
+                      enum:
+                      - Evict
+                      - Surge
+                      - WaitCompleted
+                      - Cooperate
+                      - Skip
+                      description: How its pods leave a node. Default Evict.
+                    selector:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        matchLabels:
+                          type: object
+                          additionalProperties:
+                            type: string
+                          description: Labels that it must have.
+                        matchExpressions:
+                          type: array
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              key:
+                                type: string
+                                description: The label's key.
+                              operator:
+                                type: string
+                                description: In, NotIn, Exists or DoesNotExist.
+                              values:
+                                type: array
+                                items:
+                                  type: string
+                                description: For In and NotIn.
+                          description: Requirements that must all hold.
+                      description: The pods' labels. Default all.
+                    namespaceSelector:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        matchLabels:
+                          type: object
+                          additionalProperties:
+                            type: string
+                          description: Labels that it must have.
+                        matchExpressions:
+                          type: array
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              key:
+                                type: string
+                                description: The label's key.
+                              operator:
+                                type: string
+                                description: In, NotIn, Exists or DoesNotExist.
+                              values:
+                                type: array
+                                items:
+                                  type: string
+                                description: For In and NotIn.
+                          description: Requirements that must all hold.
+                      description: Their namespace's labels. Default all.
+                    ownerKinds:
+                      type: array
+                      items:
+                        type: string
+                      description: Like Deployment, StatefulSet or Job. Default all.
+                    order:
+                      type: integer
+                      description: Within a tier, lower goes first. Default 0.
+                    timeout:
+                      x-kubernetes-int-or-string: true
+                      description: For Surge (default 10m) and Cooperate (default 30m).
+                description: How pods leave. The first that matches counts.
           status:
             type: object
             properties:
@@ -343,7 +432,7 @@ rules:
   # Observe
   - {apiGroups: [""], resources: [nodes, pods, namespaces], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments], verbs: [list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [get, list, watch]}
@@ -512,10 +601,45 @@ spec:
       reason: Forbidden
 ---
 # Source: drainlog/templates/admission.yaml
+# RBAC cannot tell whose cordon a patch lifts.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drainlog-cordons
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status]}
+  matchConditions:
+    - name: drainlog
+      expression: request.userInfo.username == 'system:serviceaccount:drainlog:drainlog'
+  variables:
+    - name: cordonedByOthers
+      expression: >-
+        oldObject.?spec.?unschedulable.orValue(false) &&
+        !('drainlog.dev/owns-cordon' in oldObject.metadata.?annotations.orValue({}))
+  validations:
+    - expression: >-
+        !variables.cordonedByOthers || (object.?spec.?unschedulable.orValue(false) &&
+        !('drainlog.dev/owns-cordon' in object.metadata.?annotations.orValue({})))
+      message: drainlog may not lift or claim a cordon that someone else set
+      reason: Forbidden
+---
+# Source: drainlog/templates/admission.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: drainlog-node-annotations
 spec:
   policyName: drainlog-node-annotations
+  validationActions: [Deny]
+---
+# Source: drainlog/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drainlog-cordons
+spec:
+  policyName: drainlog-cordons
   validationActions: [Deny]

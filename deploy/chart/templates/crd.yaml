@@ -64,7 +64,7 @@ spec:
                     type: object
                     additionalProperties:
                       type: string
-                    description: Labels that the node must have.
+                    description: Labels that it must have.
                   matchExpressions:
                     type: array
                     items:
@@ -164,7 +164,7 @@ spec:
                     type: object
                     additionalProperties:
                       type: string
-                    description: Labels that the node must have.
+                    description: Labels that it must have.
                   matchExpressions:
                     type: array
                     items:
@@ -268,6 +268,95 @@ spec:
                             description: What it does to pods that do not tolerate it.
                       description: Taints that the node will have.
                 description: The machines that may be launched, and prices.
+              cordon:
+                type: boolean
+                description: A node is also cordoned from Draining on. Default true.
+              podRules:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    name:
+                      type: string
+                      description: Names the rule in explanations and in SQL.
+                    action:
+                      type: string
+                      enum:
+                      - Evict
+                      - Surge
+                      - WaitCompleted
+                      - Cooperate
+                      - Skip
+                      description: How its pods leave a node. Default Evict.
+                    selector:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        matchLabels:
+                          type: object
+                          additionalProperties:
+                            type: string
+                          description: Labels that it must have.
+                        matchExpressions:
+                          type: array
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              key:
+                                type: string
+                                description: The label's key.
+                              operator:
+                                type: string
+                                description: In, NotIn, Exists or DoesNotExist.
+                              values:
+                                type: array
+                                items:
+                                  type: string
+                                description: For In and NotIn.
+                          description: Requirements that must all hold.
+                      description: The pods' labels. Default all.
+                    namespaceSelector:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        matchLabels:
+                          type: object
+                          additionalProperties:
+                            type: string
+                          description: Labels that it must have.
+                        matchExpressions:
+                          type: array
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              key:
+                                type: string
+                                description: The label's key.
+                              operator:
+                                type: string
+                                description: In, NotIn, Exists or DoesNotExist.
+                              values:
+                                type: array
+                                items:
+                                  type: string
+                                description: For In and NotIn.
+                          description: Requirements that must all hold.
+                      description: Their namespace's labels. Default all.
+                    ownerKinds:
+                      type: array
+                      items:
+                        type: string
+                      description: Like Deployment, StatefulSet or Job. Default all.
+                    order:
+                      type: integer
+                      description: Within a tier, lower goes first. Default 0.
+                    timeout:
+                      x-kubernetes-int-or-string: true
+                      description: For Surge (default 10m) and Cooperate (default 30m).
+                description: How pods leave. The first that matches counts.
           status:
             type: object
             properties:

@@ -100,6 +100,8 @@ def _schema(shape: inspect.Type) -> dict[str, Any]:
             return {"type": "string", "enum": [member.value for member in shape.cls]}
         case inspect.BoolType():
             return {"type": "boolean"}
+        case inspect.IntType():
+            return {"type": "integer"}
         case inspect.StrType():
             return {"type": "string"}
     raise TypeError(f"no schema for {shape}")
