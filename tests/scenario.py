@@ -89,10 +89,16 @@ def template(
 
 
 def pod(name, node=None, *, app=None, owner="ReplicaSet", status=None, metadata=None, **options):
-    """Its label `app` and its absent owner are named `app`, by default its own name. `owner=None` gives a bare pod."""
-    app = app or name
+    """Its label `app` and its absent owner are named `app`, by default its own name.
+
+    `owner=None` gives a bare pod, and `owner="Deployment"` one that can be surged.
+    """
+    app = owner_name = app or name
     body = template(app, nodeName=node, **options)
-    owners = owner and [{"kind": owner, "name": app, "uid": f"{owner}-{app}", "controller": True}]
+    if owner == "Deployment":
+        owner, owner_name = "ReplicaSet", f"{app}-5d9c7"
+        body["metadata"]["labels"][names.TEMPLATE_HASH] = "5d9c7"
+    owners = owner and [{"kind": owner, "name": owner_name, "uid": f"{owner}-{app}", "controller": True}]
     metadata = body["metadata"] | {"ownerReferences": owners} | (metadata or {})
     return manifest("v1", "Pod", name, metadata, spec=body["spec"], status=status)
 
@@ -102,8 +108,11 @@ def _workload(version, kind, name, spec, options):
     return manifest(version, kind, name, spec=spec)
 
 
-def deployment(name, replicas=1, *, spec=None, **options):
-    return _workload("apps/v1", "Deployment", name, {"replicas": replicas, **(spec or {})}, options)
+def deployment(name, replicas=1, *, strategy=None, spec=None, **options):
+    """`strategy` is a type, like "Recreate", or the fields of a rolling update, like {"maxSurge": 0}."""
+    strategy = strategy and ({"type": strategy} if isinstance(strategy, str) else {"rollingUpdate": strategy})
+    spec = {"replicas": replicas, "strategy": strategy, **(spec or {})}
+    return _workload("apps/v1", "Deployment", name, spec, options)
 
 
 def stateful_set(name, replicas=1, *, spec=None, **options):

@@ -12,6 +12,7 @@ from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import ANNOTATIONS, LABELS, TAINTS, marks_to_change
 from drainlog.model.units import Duration
 from drainlog.sim.deletion import delete_pod
+from drainlog.sim.detaching import attached, detached
 from drainlog.sim.world import World
 
 _OK = Outcome(Result.OK, 200)
@@ -42,14 +43,15 @@ class Api:
         self.requests: list[Request] = []
 
     def perform(self, action: d.Action) -> Outcome:
-        pod = self._cluster.of(PodFact).get(action.pod_uid) if isinstance(action, d.PodAction) else None
+        on_pod = action if isinstance(action, d.PodAction | d.SurgeAction) else None
+        pod = self._cluster.of(PodFact).get(on_pod.pod_uid) if on_pod else None
         answer = self._answer(action, pod)
         if answer.result is not Result.WITHDRAWN:
             request = Request(
                 at=self._world.clock.now - self._world.start,
                 action=_verb(action),
                 node=action.node_name(),
-                pod=action.subject() if isinstance(action, d.PodAction) else "",
+                pod=on_pod.subject() if on_pod else "",
                 workload=pod.workload if pod else "",
                 reason=action.reason if isinstance(action, d.NodeAction) else "",
                 outcome=answer.result,
@@ -68,6 +70,10 @@ class Api:
                 return self._world.pdbs.evict(pod)
             case d.Delete() if pod:
                 delete_pod(cluster, pod, max(1, action.grace_seconds))
+            case d.Surge() if pod:
+                return self._surge(pod, action)
+            case d.Unsurge() if pod:
+                return self._unsurge(pod)
             case d.SetMarks() if node := cluster.of(NodeFact).get(action.node_uid):
                 if node.held and action.add:
                     return _HELD
@@ -91,10 +97,29 @@ class Api:
                 cluster.put(replace(policy, reported_generation=action.generation, reported_error=action.error))
             case d.SetConditions() if node := cluster.of(NodeFact).get(action.node_uid):
                 cluster.put(self._with_progress(node, action.progress))
-            case d.PodAction() | d.SetMarks() | d.Terminate() | d.WriteDeadline() | d.SetConditions():
+            case d.PodAction() | d.SurgeAction() | d.SetMarks() | d.Terminate() | d.WriteDeadline() | d.SetConditions():
                 return _GONE
             case _:
                 raise NotImplementedError(f"the simulator cannot carry out {action.TYPE}")
+        return _OK
+
+    def _surge(self, pod: PodFact, action: d.Surge) -> Outcome:
+        if pod.detached:
+            return _OK
+        if pod.deleted is not None:
+            return Outcome(Result.REFUSED, message="the pod is terminating")
+        if pod.owner is None or (pod.owner.kind, pod.owner.name) != ("ReplicaSet", action.replica_set):
+            return Outcome(Result.REFUSED, message=f"ReplicaSet {action.replica_set} does not own the pod")
+        self._cluster.put(detached(pod))
+        return _OK
+
+    def _unsurge(self, pod: PodFact) -> Outcome:
+        if not pod.detached or pod.deleted is not None:
+            return _OK
+        if owner := self._world.owners.replica_set_of(pod):
+            self._cluster.put(replace(attached(pod), owner=owner))
+        else:
+            delete_pod(self._cluster, pod)
         return _OK
 
     def _with_progress(self, node: NodeFact, progress: d.Progress | None) -> NodeFact:

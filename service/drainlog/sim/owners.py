@@ -6,11 +6,23 @@ from msgspec.structs import replace
 
 from drainlog.errors import BadInput
 from drainlog.model import names
-from drainlog.model.facts import Fact, NodeFact, PodFact
+from drainlog.model.facts import DeploymentFact, Fact, NodeFact, Owner, PodFact
 from drainlog.model.scheduling import Taint
 from drainlog.sim.cluster import Cluster, Traits
 from drainlog.sim.deletion import delete_pod
-from drainlog.sim.workloads import KINDS, DaemonSet, Workload, WorkloadSpec, create_pod, node_of, pinned, workload_key
+from drainlog.sim.detaching import attached
+from drainlog.sim.workloads import (
+    KINDS,
+    DaemonSet,
+    Deployment,
+    Workload,
+    WorkloadSpec,
+    create_pod,
+    expendable_first,
+    node_of,
+    pinned,
+    workload_key,
+)
 
 MAX_REPLICAS = 150_000  # of all workloads together; as many pods as Kubernetes supports
 
@@ -29,6 +41,8 @@ class Owners:
         self._changed: dict[Workload, None] = {}
         self._orphans: dict[str, str] = {}  # by the UID of a pod that is to be brought back: its owner's key
         self._orphan_scale: Counter[str] = Counter()
+        self._implied: dict[str, set[str]] = {}  # by the key of a Deployment that is not in the files: its ReplicaSets'
+        self._returned: list[PodFact] = []  # to a ReplicaSet that is not in the files
         self._lost: list[tuple[PodFact, Traits]] = []
         self._barred: dict[str, list[tuple[PodFact, Traits]]] = {}  # daemons, by the node whose taint keeps them off
         cluster.watchers.append(self._observe)
@@ -52,6 +66,12 @@ class Owners:
             self._daemon_sets[spec.key] = workload
             workload.unchecked = dict.fromkeys(self._cluster.snapshot.nodes)
             self._cluster.put(workload.fact)
+        elif isinstance(workload, Deployment):
+            if self._implied.pop(spec.key, None):
+                self._cluster.remove(self._cluster.of(DeploymentFact)[_implied_uid(spec.key)])
+            self._cluster.put(workload.fact)
+        elif spec.kind == "ReplicaSet":
+            self._imply(replace(spec.template, owner=Owner(spec.kind, spec.name, spec.uid)))
 
     def delete(self, key: str) -> None:
         workload = self.workloads.pop(key)
@@ -59,6 +79,10 @@ class Owners:
         self._changed.pop(workload, None)
         if daemon_set := self._daemon_sets.pop(key, None):
             self._cluster.remove(daemon_set.fact)
+        elif isinstance(workload, Deployment):
+            self._cluster.remove(workload.fact)
+        for deployment in [name for name, sets in self._implied.items() if key in sets]:
+            self._show(deployment)
         for pod in workload.pods.values():
             delete_pod(self._cluster, pod)
 
@@ -66,9 +90,35 @@ class Owners:
         """Assigns a pod that no workload here created to its owner. The pod must already be in the cluster."""
         if workload := self._workload_of(pod):
             workload.adopt(pod)
+        elif pod.detached:
+            return
         elif pod.owner and (pod.active or (pod.owner.kind in _REPLACED_ONCE_GONE and not pod.terminal)):
             self._orphans[pod.uid] = _owner_key(pod)
             self._orphan_scale[_owner_key(pod)] += 1
+        if pod.active:
+            self._imply(pod)
+
+    def _imply(self, pod: PodFact) -> None:
+        """Shows the Deployment that the pod's name and label imply, unless the files have it."""
+        key = pod.workload
+        if key.startswith("deployment/") and key not in self.workloads and _owner_key(pod) not in self.aliases:
+            self._implied.setdefault(key, set()).add(_owner_key(pod))
+            self._show(key)
+
+    def _show(self, key: str) -> None:
+        _, namespace, name = key.split("/", 2)
+        sets = self._implied[key]
+        replicas = sum(
+            self.workloads[rs].spec.replicas if rs in self.workloads else self._orphan_scale[rs] for rs in sets
+        )
+        self._cluster.put(DeploymentFact(_implied_uid(key), name, namespace, replicas))
+
+    def replica_set_of(self, pod: PodFact) -> Owner | None:
+        """The ReplicaSet that would adopt a detached pod, if it still exists."""
+        assert pod.owner
+        if workload := self._workload_of(pod):
+            return workload.replica_set(pod.owner.name)
+        return pod.owner if _owner_key(pod) in self._orphan_scale else None
 
     def scale_of(self, pod: PodFact) -> tuple[str, int | None]:
         """The key of an owned pod's workload, and how many pods that wants; None if its kind has no scale."""
@@ -95,11 +145,14 @@ class Owners:
             former.note(old, gone=True)
             self._changed[former] = None
         if workload := self._workload_of(fact):
-            workload.note(fact, gone=new is None)
+            workload.note(fact, gone=new is None or fact.detached)
             self._changed[workload] = None
+        elif isinstance(old, PodFact) and old.detached and not fact.detached and fact.owner:
+            self._orphans[fact.uid] = _owner_key(fact)
+            self._returned.append(fact)
         elif fact.uid in self._orphans:
             waits = fact.owner is not None and fact.owner.kind in _REPLACED_ONCE_GONE
-            if new is None or fact.owner is None or not (fact.active or waits):
+            if new is None or fact.owner is None or fact.detached or not (fact.active or waits):
                 key = self._orphans.pop(fact.uid)
                 if fact.owner is None or fact.phase == "Succeeded":
                     self._orphan_scale[key] -= 1
@@ -113,9 +166,18 @@ class Owners:
         lost, self._lost = self._lost, []
         for pod, traits in lost:
             self._bring_back(pod, traits)
+        returned, self._returned = self._returned, []
+        for pod in returned:
+            self._drop_surplus(_owner_key(pod))
+
+    def _drop_surplus(self, key: str) -> None:
+        pods = [self._cluster.of(PodFact)[uid] for uid, owner in self._orphans.items() if owner == key]
+        for pod in expendable_first(pods, pods)[: max(0, len(pods) - self._orphan_scale[key])]:
+            del self._orphans[pod.uid]
+            delete_pod(self._cluster, pod)
 
     def _bring_back(self, pod: PodFact, traits: Traits) -> None:
-        cluster, template = self._cluster, replace(pod, node="")
+        cluster, template = self._cluster, replace(attached(pod) if pod.detached else pod, node="")
         assert pod.owner
         if pod.daemon or pod.mirror or pod.needs.pinned:
             if (node := cluster.named(NodeFact, node_of(pod))) is None:
@@ -140,6 +202,10 @@ def _keeps_off(taint: Taint, pod: PodFact) -> bool:
 def _owner_key(pod: PodFact) -> str:
     assert pod.owner
     return workload_key(pod.owner.kind, pod.namespace, pod.owner.name)
+
+
+def _implied_uid(key: str) -> str:
+    return f"sim-{key}"
 
 
 def _size(spec: WorkloadSpec) -> int:

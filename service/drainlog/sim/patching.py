@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from drainlog.model import names
 from drainlog.model.facts import NodeClaimFact, NodeFact, PodFact
 from drainlog.model.units import Instant, Resources, format_duration, format_instant
 from drainlog.sim.cluster import Traits
@@ -56,6 +57,8 @@ def manifest_of(fact: NodeFact | PodFact | NodeClaimFact, traits: Traits) -> Bod
             for field, key in KUBELET_ANNOTATIONS.items()
             if getattr(traits, field) != getattr(Traits(), field)
         }
+        if fact.detached and fact.owner:
+            owners, steering[names.DETACHED_FROM] = [], f"{fact.owner.name}/{fact.owner.uid}"
         metadata |= {
             "namespace": fact.namespace,
             "annotations": fact.annotations | steering,

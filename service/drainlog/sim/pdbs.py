@@ -59,7 +59,7 @@ class Pdbs:
         share = share_of(pdb.max_unavailable or pdb.min_available or "0")
         expected = len(pods) if pdb.min_available else 0
         if pdb.max_unavailable or share.percent:
-            scales = dict(self._owners.scale_of(pod) for pod in pods if pod.owner)
+            scales = dict(self._owners.scale_of(pod) for pod in pods if pod.owner and not pod.detached)
             if None in scales.values():
                 return replace(pdb, allowed=0, stale=False)  # the real controller fails, and so allows nothing
             expected = sum(scale or 0 for scale in scales.values())

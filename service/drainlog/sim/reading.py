@@ -67,6 +67,7 @@ class _Ordinals(wire.Wire, frozen=True):
 class _WorkloadSpec(wire.Wire, frozen=True):
     template: _Pod = _Pod()
     replicas: int = 1
+    min_ready_seconds: int = 0
     strategy: _Strategy | None = None
     update_strategy: _Strategy = _Strategy()
     pod_management_policy: str = "OrderedReady"
@@ -229,6 +230,7 @@ def read_workload(body: Body, kind: str, uid: str) -> WorkloadSpec:
         strategy=strategy.type,
         max_surge=parsed("maxSurge", share_of, str(strategy.rolling_update.max_surge)),
         max_unavailable=unavailable,
+        min_ready_seconds=max(0, spec.min_ready_seconds),
         ordered=spec.pod_management_policy != "Parallel",
         first_ordinal=spec.ordinals.start,
         claim_templates=tuple(claim.metadata.name for claim in spec.volume_claim_templates),

@@ -1,17 +1,22 @@
 """What each kind of owner does to keep its pods at size."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
+from drainlog.model import names
 from drainlog.model.base import Value
-from drainlog.model.facts import DaemonSetFact, NodeFact, Owner, PodFact
+from drainlog.model.facts import DaemonSetFact, DeploymentFact, NodeFact, Owner, PodFact, find_condition
 from drainlog.model.policy import Share
 from drainlog.model.scheduling import NAME_FIELD, Requirement, SchedulingConstraints
+from drainlog.model.units import Instant
 from drainlog.scheduling.snapshot import DAEMON_TOLERATIONS
 from drainlog.sim.cluster import Cluster, Traits
 from drainlog.sim.deletion import delete_pod
 from drainlog.sim.scheduler import bind
 
-TEMPLATE_HASH = "pod-template-hash"
+TEMPLATE_HASH = names.TEMPLATE_HASH
 
 
 class WorkloadSpec(Value, frozen=True):
@@ -26,6 +31,7 @@ class WorkloadSpec(Value, frozen=True):
     strategy: str = "RollingUpdate"  # or Recreate, OnDelete
     max_surge: Share = Share(25, percent=True)
     max_unavailable: Share = Share(25, percent=True)
+    min_ready_seconds: int = 0
     ordered: bool = True  # a StatefulSet's pods start one at a time
     first_ordinal: int = 0
     claim_templates: tuple[str, ...] = ()
@@ -94,6 +100,10 @@ class Workload:
         """Takes over a pod from the files. New pods name the same owner, which marks them as its replacements."""
         self._owner = pod.owner or self._owner
 
+    def replica_set(self, name: str) -> Owner | None:
+        """Its ReplicaSet of that name, if it has one."""
+        return self._owner if name == self._owner.name else None
+
     def note(self, pod: PodFact, gone: bool) -> None:
         if gone or (pod.terminal and self.spec.kind != "StatefulSet"):
             self.pods.pop(pod.uid, None)
@@ -123,13 +133,32 @@ class Workload:
         for _ in range(size - len(pods)):
             self._create(self._template())
         if len(pods) > size:
-            for pod in _expendable_first(pods)[: len(pods) - size]:
+            for pod in expendable_first(pods, self._active())[: len(pods) - size]:
                 delete_pod(self.cluster, pod)
 
 
-def _expendable_first(pods: list[PodFact]) -> list[PodFact]:
+def expendable_first(pods: list[PodFact], related: Iterable[PodFact]) -> list[PodFact]:
+    """Sorts pods, given oldest first, as a ReplicaSet that has too many does. `related` are all its Deployment's."""
+    siblings = Counter(pod.node for pod in related)
+
+    def rank(pod: PodFact) -> tuple[int, ...]:
+        running = bool(pod.node), pod.phase != "Pending", pod.ready
+        return *running, _deletion_cost(pod), -siblings[pod.node], -_ready_since(pod), -pod.created
+
     newest_first = pods[::-1]
-    return sorted(newest_first, key=lambda pod: (bool(pod.node), pod.phase != "Pending", pod.ready, -pod.created))
+    return sorted(newest_first, key=rank)
+
+
+def _deletion_cost(pod: PodFact) -> int:
+    try:
+        return int(pod.annotations.get(names.DELETION_COST, "0"))
+    except ValueError:
+        return 0
+
+
+def _ready_since(pod: PodFact) -> Instant:
+    condition = find_condition(pod.conditions, "Ready")
+    return condition.since or 0 if condition and pod.ready else 0
 
 
 class Deployment(Workload):
@@ -138,8 +167,27 @@ class Deployment(Workload):
     def __init__(self, cluster: Cluster, spec: WorkloadSpec) -> None:
         super().__init__(cluster, spec)
         self._adopted: dict[str, PodFact] = {}  # by revision: the newest pod from the files
+        self._sets: dict[str, tuple[Owner, str]] = {}  # by name: each ReplicaSet, and its revision
+
+    @property
+    def fact(self) -> DeploymentFact:
+        spec = self.spec
+        surges = spec.strategy == "RollingUpdate" and spec.max_surge.amount > 0
+        return DeploymentFact(spec.uid, spec.name, spec.namespace, spec.replicas, surges, spec.min_ready_seconds)
+
+    def replica_set(self, name: str) -> Owner | None:
+        return self._sets[name][0] if name in self._sets else None
+
+    def note(self, pod: PodFact, gone: bool) -> None:
+        if pod.owner and not gone and not pod.terminal:
+            _, revision = self._sets.setdefault(pod.owner.name, (pod.owner, self.spec.revision))
+            if pod.phase != "Pending":  # one that was given back may be of an earlier revision
+                self._revisions.setdefault(pod.uid, revision)
+        super().note(pod, gone)
 
     def adopt(self, pod: PodFact) -> None:
+        if pod.owner:
+            self._sets.setdefault(pod.owner.name, (pod.owner, self.spec.revision))
         if pod.created >= self._adopted.get(self.spec.revision, pod).created:
             self._adopted[self.spec.revision] = pod
 
