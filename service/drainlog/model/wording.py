@@ -52,7 +52,8 @@ def settings_in_words(settings: Settings) -> Evidence:
         "consolidateAfter": settings.consolidate_after,
         "consolidationGracePeriod": settings.consolidation_grace_period or None,
         "workloadCooldown": settings.workload_cooldown or None,
-        "forceCooldown": settings.force_cooldown or None,
+        # Its default is left out, so that the rows which earlier releases stored are still what the log gives.
+        "forceCooldown": None if settings.force_cooldown == Settings().force_cooldown else settings.force_cooldown,
     }
     by_reason, desired = settings.termination_grace_period_by_reason, settings.desired_node or DesiredNode()
     words: Evidence = {
@@ -69,6 +70,8 @@ def settings_in_words(settings: Settings) -> Evidence:
         "repair": tuple(f"{r.condition}={r.status} after {format_duration(r.after)}" for r in settings.repair),
         "provider": str(settings.provider.type) if settings.provider else None,
         "offerings": len(settings.offerings),
+        "cordon": None if settings.cordon else "false",
+        "podRules": tuple(f"{rule.name} ({rule.action})" for rule in settings.pod_rules),
     }
     return {field: value for field, value in words.items() if value}
 

@@ -23,7 +23,7 @@ from drainlog.model.facts import (
     find_condition,
 )
 from drainlog.model.inputs import ConditionChanged, Removed
-from drainlog.model.marks import marks_on
+from drainlog.model.marks import marks_on, set_by_others
 from drainlog.model.units import Instant
 from drainlog.state import cooldowns, displaced, membership, peers, plans, pods, shortfalls, surges
 from drainlog.state.cluster import State
@@ -111,7 +111,7 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
         peers.claim_seen(node, claim, at)
     node.claim = claim
     peers.node_seen(node, at)
-    node.cordoned_since = (node.cordoned_since or at) if fact.unschedulable else None
+    node.cordoned_since = (node.cordoned_since or at) if Mark.CORDON in set_by_others(fact) else None
     if node.dismissed != fact.annotations.get(names.DRAIN):
         node.dismissed = None
     note_taint(node, at)

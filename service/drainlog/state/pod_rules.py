@@ -11,7 +11,7 @@ from drainlog.state.records import Node
 
 # What a pod's own annotations and labels may say, in order of precedence.
 ANNOTATED = {action.value: action for action in (OnDrain.SURGE, OnDrain.WAIT_COMPLETED, OnDrain.COOPERATE)}
-_LABELLED = {"skip": OnDrain.SKIP, "wait-completed": OnDrain.WAIT_COMPLETED}
+LABELLED = {"skip": OnDrain.SKIP, "wait-completed": OnDrain.WAIT_COMPLETED}
 _SAFE_TO_EVICT = {"on-completion": OnDrain.WAIT_COMPLETED}
 
 
@@ -28,7 +28,7 @@ def marked(pod: PodFact) -> PodRule | None:
         return None
     for values, key, meanings in (
         (pod.annotations, names.ON_DRAIN, ANNOTATED),
-        (pod.labels, names.CLUSTER_API_DRAIN, _LABELLED),
+        (pod.labels, names.CLUSTER_API_DRAIN, LABELLED),
         (pod.annotations, names.SAFE_TO_EVICT, _SAFE_TO_EVICT),
     ):
         if action := meanings.get(values.get(key, "")):

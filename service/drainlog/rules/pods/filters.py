@@ -1,6 +1,6 @@
 """What about a pod stands in the way of a drain. A new pod blocker goes in `PROTECTIONS` or `FILTERS`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from drainlog.model import names
@@ -60,11 +60,14 @@ def _pdb(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None
     pdbs = [known[uid] for uid in uids]
     if protection.exempt_at_start(pod, pdbs) or goes_with_node(state, pod, pdbs):
         return None
+    return None if rule_frees(state, node, pod, pdbs, ctx) else protection.pdb_blockers(pod, pdbs)[0]
+
+
+def rule_frees(state: State, node: Node, pod: PodFact, pdbs: Sequence[PdbFact], ctx: Context) -> bool:
+    """Whether the pod's rule has a way past its spent PDBs."""
     rule = rule_for(state, node, pod, ctx)
     action = rule.action if rule and not protections(state, pod, ctx) else OnDrain.EVICT
-    if action is not OnDrain.EVICT and (action is not OnDrain.SURGE or surge.frees_from_pdb(state, pod, pdbs, ctx)):
-        return None
-    return protection.pdb_blockers(pod, pdbs)[0]
+    return surge.frees_from_pdb(state, pod, pdbs, ctx) if action is OnDrain.SURGE else action is not OnDrain.EVICT
 
 
 def completion(pod: PodFact, rule: PodRule) -> Blocker:
