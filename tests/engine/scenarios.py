@@ -22,7 +22,17 @@ def some(**fields):
     return st.fixed_dictionaries(given).map(lambda found: {k: v for k, v in found.items() if v is not None})
 
 
+pod_rules = st.builds(
+    lambda actions, order: [
+        {"name": app, "selector": {"matchLabels": {"app": app}}, "action": action, "order": order * (app == "db")}
+        for app, action in zip(APPS, actions, strict=True)
+    ],
+    st.tuples(*[one_of("Surge", "Surge", "Surge", "Cooperate", "WaitCompleted", "Skip", "Evict")] * len(APPS)),
+    st.integers(-1, 1),
+)
 settings = some(
+    podRules=pod_rules,
+    cordon=st.booleans(),
     expireAfter=one_of("10m", "25m", "2h"),
     enforceExpireAfter=st.booleans(),
     terminationGracePeriod=one_of("20s", "3m", "10m"),
@@ -69,6 +79,7 @@ node_changes = one_of(
     *({"annotations": {key: value}} for key in (names.HOLD, names.DO_NOT_DISRUPT) for value in ("true", "false")),
     {"taints": []},
     {"unschedulable": True},
+    {"unschedulable": False},
     {"pool": "other"},
     {"labels": {"image": "v2"}},
     *({"status": {"conditions": [{"type": "Ready", "status": status}]}} for status in ("Unknown", "True")),
@@ -86,6 +97,7 @@ steps = st.one_of(
 
 
 thrifty_settings = some(
+    podRules=pod_rules,
     consolidationPolicy=one_of("Balanced"),
     consolidationGracePeriod=one_of("1m"),
     workloadCooldown=one_of("5m"),

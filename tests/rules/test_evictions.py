@@ -34,9 +34,9 @@ def test_taint_and_load_balancer_label_land_before_the_first_eviction(simulate):
     run = simulate(expiring(), pod("web", "a"), duration="10m10s")
     assert [r.action for r in run.actions() if r.action != "progress"] == ["taint", "evict"]
     a = run.nodes["a"]
-    assert [(taint.key, taint.effect) for taint in a.taints] == [("drainlog.dev/disrupted", "NoSchedule")]
+    assert ("drainlog.dev/disrupted", "NoSchedule") in [(taint.key, taint.effect) for taint in a.taints]
     assert names.EXCLUDE_FROM_BALANCERS in a.labels
-    assert not a.unschedulable
+    assert a.unschedulable
 
 
 def test_each_tier_waits_until_the_one_before_has_gone(simulate):
