@@ -1,6 +1,7 @@
 """The CPU time to start a roll, from the edit that drifts every node until each is draining or knows why it waits."""
 
 import gc
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,7 +20,16 @@ from drainlog.state.turn import Turn
 
 SIZES = (500, 5000)
 MOST_GROWTH = 15
+RUNS = 5  # of each size. Noise only adds time, so the quickest counts
 _ROLLING = Settings(desired_node=DesiredNode((Requirement("image", "In", ("new",)),)))
+
+
+class Roll(NamedTuple):
+    cpu: float
+    longest_turn: float
+    turns: int
+    starts: int
+    pdbs: int
 
 
 def as_helm_has_it(fact: Fact) -> Fact:
@@ -31,10 +41,11 @@ def as_helm_has_it(fact: Fact) -> Fact:
     return fact
 
 
-def measure(nodes: int) -> float:
+def start_roll(nodes: int) -> Roll:
     cluster, state = make_cluster(1, nodes, 30 * nodes, 0.5), State()
     engine.step(state, [as_helm_has_it(i) if isinstance(i, Fact) else i for i in cluster.inputs(Settings())], START)
     inputs, turns, starts = cluster.facts(_ROLLING)[:1], list[Took](), 0
+    gc.collect()  # or the roll would pay for the garbage of the run before
     while True:
         with timed() as took:
             batch = engine.step(state, inputs, START, turn=Turn(LONG_TURN))
@@ -43,10 +54,16 @@ def measure(nodes: int) -> float:
         starts += sum(isinstance(entry.event, DrainStarted) for entry in batch.entries)
         if not batch.cut:
             break
-    total, longest = sum(took.cpu for took in turns), max(took.cpu for took in turns)
-    title = f"{len(state.nodes):,} nodes, {len(state.of(PdbFact)):,} PDBs"
-    show(title, f"{total:.2f} s for {starts} starts, in {len(turns)} turns of at most {1000 * longest:.0f} ms")
-    return total
+    times = [took.cpu for took in turns]
+    return Roll(sum(times), max(times), len(times), starts, len(state.of(PdbFact)))
+
+
+def measure(nodes: int) -> float:
+    best, *_, worst = sorted(start_roll(nodes) for _ in range(RUNS))
+    turns = f"{best.turns} turns of at most {1000 * best.longest_turn:.0f} ms"
+    figures = f"{best.cpu:.3f} s for {best.starts} starts, in {turns}; the slowest run took {worst.cpu:.3f} s"
+    show(f"{nodes:,} nodes, {best.pdbs:,} PDBs", figures)
+    return best.cpu
 
 
 def main() -> None:

@@ -23,6 +23,7 @@ HEALTHY = {
     'drainlog_commit_seconds_bucket{le="2.5"}': "0+60x200",
     'drainlog_commit_seconds_bucket{le="+Inf"}': "0+60x200",
     "drainlog_forced_deletions_total": "3x200",
+    "drainlog_rule_errors_total": "3x200",
     "drainlog_clock_skewed": "0x200",
     "drainlog_other_leader": "0 1 0x200",
     'drainlog_drains_overdue{pod="a"}': "0 1 1 0x200",
@@ -45,6 +46,7 @@ INCIDENTS = {
     "DrainlogPolicyBroken": (6, {"drainlog_policies_broken": "0 1x200"}),
     "DrainlogPolicyFileBad": (6, {"drainlog_policy_files_bad": "0 1x200"}),
     "DrainlogActionsFailing": (16, {'drainlog_actions_total{type="evict",outcome="error"}': "0+1x200"}),
+    "DrainlogRuleErrors": (3, {"drainlog_rule_errors_total": "0 0 0 1x200"}),
     "DrainlogCommitsSlow": (16, {'drainlog_commit_seconds_bucket{le="1.0"}': "0+30x200"}),
     "DrainlogForcedDeletions": (3, {"drainlog_forced_deletions_total": "0 0 0 1x200"}),
 }

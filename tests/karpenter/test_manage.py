@@ -4,7 +4,6 @@ import pytest
 
 from tests.karpenter.objects import (
     CLAIMS,
-    DEADLINE,
     DO_NOT_DISRUPT,
     NODE_CLASS,
     POOLS,
@@ -106,7 +105,7 @@ async def test_a_deletion_that_comes_first_is_yielded_to_and_guarded(cluster, ka
 
     await cluster.delete(f"{CLAIMS}/old")
 
-    await karpenter.claim("old", lambda claim: DEADLINE in claim["metadata"]["annotations"])
+    await drainlog.rows("SELECT FROM drain_state WHERE node = $1 AND actor = 'unknown' AND deadline IS NOT NULL", old)
     await karpenter.claim(key, lambda claim: claim is None)
     await tainted(cluster, old, False)
     assert not shield_on(await cluster.get(f"{NODES}/{old}"))

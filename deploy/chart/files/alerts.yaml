@@ -16,7 +16,7 @@ groups:
         expr: max by (cluster, namespace, kind) (drainlog_watch_stale_seconds{kind!="notice"}) > 0
         for: 5m
         labels: {severity: critical}
-        annotations: {summary: "drainlog cannot watch the kind {{ $labels.kind }}, and does nothing. See /readyz."}
+        annotations: {summary: "drainlog cannot watch the kind {{ $labels.kind }}, so what depends on it waits."}
       - alert: DrainlogTwoDatabases
         expr: max by (cluster, namespace) (drainlog_other_leader) > 0
         for: 5m
@@ -52,6 +52,10 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "The action {{ $labels.type }} keeps failing. Run drainlog status."}
+      - alert: DrainlogRuleErrors
+        expr: sum by (cluster, namespace) (increase(drainlog_rule_errors_total[15m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A rule failed, so a node or a policy is set aside. Run drainlog status."}
       - alert: DrainlogCommitsSlow
         expr: histogram_quantile(0.99, sum by (cluster, namespace, le) (rate(drainlog_commit_seconds_bucket[5m]))) > 1
         for: 15m
