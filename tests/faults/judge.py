@@ -393,7 +393,9 @@ class Judge:
                 running = [pod.name for pod in settled if _awaited(pod) and pod.deleted is None]
                 require(not running, on_time, f"{running} run on {node.name} long after its deadline {self._odd}")
                 rests = not own or drain[2] is d.Phase.DRAINED or node.deleted or self._cluster.claims_of(node)
-                require(rests, on_time, f"{node.name} was never terminated {self._odd}")
+                # Only Manage may ask again for a termination that the provider has lost.
+                paused = drain[2] is d.Phase.TERMINATING and "Guard" in (self._mode, settings.mode)
+                require(rests or paused, on_time, f"{node.name} was never terminated {self._odd}")
 
 
 def _write(table, rows):
