@@ -30,3 +30,4 @@ LATE_CLAIM_DEADLINE = 2  # a deadline goes on the NodeClaim when it has passed, 
 RESTORED_PODS = 2  # a disrupted pod that a restore brings back is no longer waiting for a replacement
 CORDONS = 2  # a node is cordoned from Draining on
 POD_MARKERS = 2  # the labels and annotations by which other drainers are told to skip or await a pod count
+REBOUND_PODS = 2  # a node is looked at again when a restore of etcd has put one of its pods elsewhere

@@ -3,7 +3,7 @@
 from drainlog.model.decisions import Evict
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.units import SECOND, Instant
-from drainlog.model.versions import ARRIVAL_BY_ORDER
+from drainlog.model.versions import ARRIVAL_BY_ORDER, REBOUND_PODS
 from drainlog.state import displaced
 from drainlog.state.cluster import State
 from drainlog.state.queue import Topic
@@ -35,6 +35,8 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
         displaced.pod_created(state, pod)
     if old is None or _footprint(old) != _footprint(pod):
         state.room_changed()
+    if old and old.node != pod.node and state.follows(REBOUND_PODS):
+        state.touch(old.node)
     pod_touched(state, pod, at)
 
 
