@@ -49,6 +49,8 @@ class PodDisruption(Shown):
     replacement_pod: str | None
     replacement_node: str | None
     replacement_ready_at: datetime | None
+    rule: str | None
+    surged: bool
 
 
 class LoggedEvent(Shown):

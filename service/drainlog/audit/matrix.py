@@ -2,6 +2,7 @@
 
 import msgspec
 
+from drainlog.audit.rule_matrix import RuleLine, general_rule_lines, rule_line
 from drainlog.model.policy import Budget, Mode, Reason, Settings
 from drainlog.model.units import format_duration
 from drainlog.rules.table import CASES, Case, Effect, case_of, grace_period
@@ -46,14 +47,15 @@ class Line(msgspec.Struct, frozen=True, rename="camel"):
         )
 
 
-class Matrix(msgspec.Struct, frozen=True):
+class Matrix(msgspec.Struct, frozen=True, rename="camel"):
     policy: str | None
     mode: Mode | None
     rows: list[Line]
+    pod_rules: list[RuleLine]
 
 
 def general_matrix() -> Matrix:
-    return Matrix(None, None, [_line(case, _usual_deadline(case)) for case in CASES])
+    return Matrix(None, None, [_line(case, _usual_deadline(case)) for case in CASES], general_rule_lines())
 
 
 def policy_matrix(policy: Policy) -> Matrix:
@@ -72,7 +74,7 @@ def policy_matrix(policy: Policy) -> Matrix:
             off=case.spec.why_off(policy) if policy.mode is Mode.MANAGE else f"the mode is {policy.mode}",
         )
         rows.append(row)
-    return Matrix(policy.title, policy.mode, rows)
+    return Matrix(policy.title, policy.mode, rows, [rule_line(rule) for rule in settings.pod_rules])
 
 
 def _line(case: Case, deadline: str) -> Line:

@@ -5,6 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from drainlog import engine
+from drainlog.audit import advice
 from drainlog.audit.lookup import UnknownName
 from drainlog.audit.reports import Shown, moment, money
 from drainlog.model.blockers import blocker_of, blocker_text, describe
@@ -12,13 +13,14 @@ from drainlog.model.decisions import Blocker, Move
 from drainlog.model.facts import Fact, Kind, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Removed, WatchSynced, WatchUnavailable
 from drainlog.model.plans import NEW_MACHINE, Step
-from drainlog.model.policy import Mode, Offering, Reason
+from drainlog.model.policy import Mode, Offering, OnDrain, Reason
 from drainlog.model.units import Instant, Price, format_price, to_datetime
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
 from drainlog.rules.placement import reservations
+from drainlog.rules.pods import surge
 from drainlog.rules.pods.fate import Fate
-from drainlog.rules.pods.verdict import verdicts
+from drainlog.rules.pods.verdict import Verdict, verdicts
 from drainlog.rules.start.eligibility import mode_blocker
 from drainlog.rules.table import SPECS
 from drainlog.runtime.windows import WindowWatch
@@ -30,6 +32,11 @@ from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
 _ALL_THE_EFFORT = 10**12
+_FATE_NOTES = {
+    Fate.LEFT: "it is not evicted, and dies with the node",
+    Fate.SURGE: "a second pod is started first, and it goes once that is Ready",
+    Fate.UNSURGE: "its surge is undone",
+}
 
 
 class PodPlan(Shown):
@@ -37,6 +44,9 @@ class PodPlan(Shown):
     to: str | None  # None if it has nowhere to go, or needs no new home
     note: str = ""  # the constraint that stops it, or what holds it
     delete_at: datetime | None = None  # if it is still there then
+    fate: Fate = Fate.EVICT
+    rule: str | None = None  # its pod rule's name
+    action: OnDrain | None = None
 
 
 class NodePlan(Shown):
@@ -50,6 +60,7 @@ class NodePlan(Shown):
     replacements: list[str] = []  # instance types
     hourly_saving: Decimal | None = None
     pods: list[PodPlan] = []
+    remedy: str | None = None  # for a PDB that never allows an eviction
 
 
 class ClusterPlan(Shown):
@@ -126,6 +137,8 @@ def _node_plan(
     if blocker and (node.deferral or blocker.kind != "not-consolidated" or node.policy.uid):
         text, plan.blocker = blocker_text(blocker), blocker.kind
         plan.why = f"{plan.why}. For now, {text}" if step else text
+        if remedies := _pdb_remedies(state, node, blocker, now):
+            plan.remedy = ", or ".join(remedies)
         if not node.deferral and blocker.kind in ("no-room", "tight") and node.policy.settings.offerings:
             plan.why += "; " + _why_not_replaced(state, node)
     if node.deferral and not step:
@@ -133,6 +146,15 @@ def _node_plan(
     if asked or node.drain or step:
         plan.pods = _pod_plans(state, node, now, moves)
     return plan
+
+
+def _pdb_remedies(state: State, node: Node, blocker: Blocker, now: Instant) -> list[str]:
+    for verdict in verdicts(state, node, Context(now)) if blocker.kind == "pdb" else ():
+        pod, pdbs = verdict.pod, verdict.pdbs
+        named = (pod.namespace, pod.name) == (blocker.namespace, blocker.pod)
+        if named and len(pdbs) == 1 and advice.never_allows(pod, pdbs[0]):
+            return advice.pdb_remedies(state, pod, pdbs[0])
+    return []
 
 
 def _why_idle(node: Node) -> str:
@@ -181,22 +203,41 @@ def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | N
     places = _places(state, node) if moves is None else {move.uid: move.to for move in moves}
     forces = node.drain and (node.drain.own or node.drain.guarded or node.drain.queued)
     plans = []
-    for verdict in verdicts(state, node, Context(now)):
+    judged = verdicts(state, node, Context(now))
+    last = {verdict.pod.uid for verdict in advice.left_without_ready_pod(state, judged)}
+    for verdict in judged:
         if (pod := verdict.pod).terminal:
             continue
-        place, holds = places.get(pod.uid), verdict.protections if verdict.fate is Fate.HELD else ()
-        notes = [describe(hold).sentence for hold in (*holds, *verdict.refusals)]
-        if verdict.fate is Fate.LEFT:
-            notes.append("it is not evicted, and dies with the node")
+        place, notes = places.get(pod.uid), _fate_notes(state, verdict, now)
+        if pod.uid in last:
+            notes.append("its workload has no Ready pod meanwhile")
         if isinstance(place, Blocker):
             notes.append(describe(place).sentence)
         elif pod.owner is None:
             notes.append("it has no owner, so nothing brings it back")
         delete_at = max(now, verdict.force_at) if forces and verdict.force_at is not None else None
         to = place if isinstance(place, str) and pod.owner and verdict.fate is not Fate.LEFT else None
+        name, action = (verdict.rule.name, verdict.rule.action) if verdict.rule else (None, None)
+        if action is OnDrain.WAIT_COMPLETED:
+            to = None
         if to or notes or delete_at:
-            plans.append(PodPlan(pod.subject(), to, "; ".join(notes), moment(delete_at)))
+            plans.append(PodPlan(pod.subject(), to, "; ".join(notes), moment(delete_at), verdict.fate, name, action))
     return plans
+
+
+def _fate_notes(state: State, verdict: Verdict, now: Instant) -> list[str]:
+    pod, action = verdict.pod, verdict.rule and verdict.rule.action
+    if verdict.fate in _FATE_NOTES:
+        return [_FATE_NOTES[verdict.fate]]
+    if verdict.wait:
+        return [describe(verdict.wait).sentence]
+    if action is OnDrain.COOPERATE:
+        return ["it goes first, and its operator is left to move it"]
+    holds = verdict.protections if verdict.fate is Fate.HELD else ()
+    notes = [describe(hold).sentence for hold in (*holds, *verdict.refusals)]
+    if action is OnDrain.SURGE and (why_not := surge.obstacle(state, pod, verdict.pdbs, Context(now))):
+        notes.append(f"it cannot be surged, since {why_not}")
+    return notes
 
 
 def _places(state: State, node: Node) -> dict[str, str | Blocker]:

@@ -15,6 +15,7 @@ def matrix(policy: PolicyFiles = None, output: Output = Format.TABLE) -> None:
 
     Example: `drainlog matrix --policy policy.yaml`
     """
+    from drainlog.audit import rule_matrix
     from drainlog.audit.matrix import HEADINGS, general_matrix, policy_matrix
     from drainlog.manifests.policy import load_policies
     from drainlog.state.policies import Policies
@@ -38,4 +39,7 @@ def matrix(policy: PolicyFiles = None, output: Output = Format.TABLE) -> None:
         for cause in dict.fromkeys(row.off for row in table.rows if row.off):
             say(f"Off: {', '.join(row.reason for row in table.rows if row.off == cause)} ({cause}).", "yellow")
         say()
+        if table.pod_rules:
+            print_table([heading.upper() for heading in rule_matrix.HEADINGS], (row.cells() for row in table.pod_rules))
+            say()
     say(_LEGEND, "dim")

@@ -81,6 +81,7 @@ def _print_node(plan: "NodePlan", now: Instant) -> None:
     say(f"{plan.node} {_HEADLINES[plan.verdict]}" + (f": {plan.reason}" if plan.reason else ""), "bold")
     facts = {
         "Why": plan.why,
+        "Remedy": plan.remedy,
         "Deadline": plan.deadline and time_left(plan.deadline, "", now),
         "Launch": ", ".join(plan.replacements),
         "Saving": plan.hourly_saving and f"{plan.hourly_saving} an hour",
@@ -99,4 +100,5 @@ def _pod_text(pod: "PodPlan", now: Instant) -> str:
         left = to_instant(pod.delete_at) - now
         deletion = f"deleted in {roughly(left)} if still there" if left > 0 else "deleted at once"
     notes = "; ".join(filter(None, (pod.note, deletion)))
-    return pod.pod + (f" -> {pod.to}" if pod.to else "") + (f": {notes}" if notes else "")
+    rule = f" [{pod.rule}: {pod.action}]" if pod.rule else ""
+    return pod.pod + (f" -> {pod.to}" if pod.to else "") + rule + (f": {notes}" if notes else "")

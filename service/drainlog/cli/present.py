@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from drainlog.cli import options
 from drainlog.cli.output import notice
 from drainlog.cli.signals import run_with
+from drainlog.model.facts import PodFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import Instant, format_instant
 
@@ -29,7 +30,7 @@ def present_state(
     from drainlog.audit.plan import look_again
     from drainlog.manifests.files import iter_documents
     from drainlog.manifests.policy import load_policies
-    from drainlog.sim.dump import read_dump
+    from drainlog.sim.dump import DUMP_COMMAND, read_dump
     from drainlog.state.cluster import State
 
     policies, notices = load_policies(policy_files or ())
@@ -42,6 +43,9 @@ def present_state(
         state, now, idle = run_with(options.log_reader(database_url, data_dir), lambda conn: _from_log(conn, cluster))
         facts = []
     look_again(state, mode, now, facts, policies)
+    if not state.index.deployments and any(p.workload.startswith("deployment/") for p in state.of(PodFact).values()):
+        remake = f" Make it with: {DUMP_COMMAND}" if dump else ""
+        notice(f"the {'dump' if dump else 'log'} has no Deployments, so no pod can be surged.{remake}")
     return state, now, idle
 
 

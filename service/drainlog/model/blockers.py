@@ -36,7 +36,7 @@ def pdb_never_allows(needs: int, expected: int) -> bool:
     return needs >= expected
 
 
-def _pdb(blocker: Blocker, node: str, workload: str) -> Entry:
+def _pdb(blocker: Blocker, node: str) -> Entry:
     figures, pdb = blocker.figures, f"PDB {blocker.namespace}/{blocker.name}"
     if isinstance(overlaps := figures.get("overlaps"), tuple):
         text = f"{pdb} overlaps with {', '.join(overlaps)}, and a pod under several PDBs can never be evicted"
@@ -48,19 +48,18 @@ def _pdb(blocker: Blocker, node: str, workload: str) -> Entry:
     text = f"{pdb} needs {count(needs, 'healthy pod')} and has {healthy}"
     wait = Wait.BRIEF
     if not expected:
-        text, wait = f"{pdb} cannot count its pods, so it can never allow this", Wait.FUTILE
-        fix = f"give {pdb} a minAvailable that is a whole number below the number of pods"
+        # The figures are the same for both causes.
+        text, wait = f"{pdb} has no status yet or cannot count its pods, so it allows no eviction", Wait.FUTILE
+        fix = f"if that lasts, give {pdb} a minAvailable that is a whole number below the number of pods"
     elif pdb_never_allows(needs, expected):
         text, fix, wait = f"{text}, so it can never allow this", f"relax {pdb}", Wait.FUTILE
-        if workload and not workload.startswith("pod/"):
-            fix += f", or scale {workload} to {needs + 1}"
     if figures.get("podReady") is False:
         text += "; this pod is not Ready itself" + ("" if wait is Wait.FUTILE else ", so waiting may never help")
         fix = f"set unhealthyPodEvictionPolicy: AlwaysAllow on {pdb}"
     return Entry(text, fix, wait)
 
 
-def _do_not_disrupt(blocker: Blocker, node: str, workload: str) -> Entry:
+def _do_not_disrupt(blocker: Blocker, node: str) -> Entry:
     text = f"it has the annotation {blocker.name}"
     if "until" in blocker.figures:
         text += f" until {blocker.figures['until']}"
@@ -77,7 +76,7 @@ _RULED_OUT = {
 }
 
 
-def _no_room(blocker: Blocker, node: str, workload: str) -> Entry:
+def _no_room(blocker: Blocker, node: str) -> Entry:
     detail = blocker.figures.get("detail")
     refusals = ", ".join(
         f"{count(nodes, 'node')} {_RULED_OUT.get(constraint, f'by {constraint}')}"
@@ -92,7 +91,7 @@ def _no_room(blocker: Blocker, node: str, workload: str) -> Entry:
     return Entry(text, fix)
 
 
-def _max_disrupted(blocker: Blocker, node: str, workload: str) -> Entry:
+def _max_disrupted(blocker: Blocker, node: str) -> Entry:
     figures = _in_words(blocker)
     figures["share"] = blocker.name.removesuffix(NO_OPEN_DRAIN)
     text = "maxDisrupted {share} allows {limit} of {poolSize} nodes out, with {used} out when the wait began ({usedBy})"
@@ -130,7 +129,7 @@ _MODES = {
 }
 
 # A kind has an entry, or one for each name, or a function that takes the arguments of `describe` and words its own.
-CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str, str], Entry]] = {
+CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str], Entry]] = {
     "pdb": _pdb,
     "do-not-disrupt": _do_not_disrupt,
     "no-room": _no_room,
@@ -163,7 +162,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str, str], En
     "surge-queue": Entry("another pod of {name} is being surged, and they go one at a time", wait=Wait.BRIEF),
     "surge-timeout": Entry(
         "its surge was undone after {timeout}: {cause}",
-        "mend that, then start the drain again with `drainlog cancel {node}` and `drainlog drain {node}`",
+        "mend that, then start the drain afresh with `drainlog hold {node}` and then `drainlog hold {node} --off`",
         Wait.FUTILE,
     ),
     "replicas": Entry("it waits for the other pods of {name} to be Ready", wait=Wait.BRIEF),
@@ -298,15 +297,15 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str, str], En
 }
 
 
-def describe(blocker: Blocker, node: str = "", workload: str = "") -> Entry:
-    """The blocker's entry, with its texts filled in. Only the remedy needs the node and the pod's workload."""
+def describe(blocker: Blocker, node: str = "") -> Entry:
+    """The blocker's entry, with its texts filled in. Only the remedy needs the node."""
     found = CATALOGUE.get(blocker.kind)
     entry = found.get(blocker.name) if isinstance(found, dict) else found
     if entry is None:  # another release recorded it
         listed = f"({figures_text(blocker.figures)})" if blocker.figures else ""
         return Entry(" ".join(filter(None, (blocker.kind, blocker.name, listed))))
     if not isinstance(entry, Entry):
-        return entry(blocker, node, workload)
+        return entry(blocker, node)
     values = _in_words(blocker, node)
     return Entry(entry.sentence.format_map(values), entry.remedy.format_map(values), entry.wait, entry.systemic)
 

@@ -25,7 +25,7 @@ _SQUEEZE_RATIO = 8  # a stretch is squeezed if it is this many times as long as 
 
 
 class Stretch(NamedTuple):
-    kind: str  # blocked, terminating, forced or replaced
+    kind: str  # blocked, surging, terminating, forced or replaced
     since: Instant
     until: Instant
     title: str
@@ -89,7 +89,8 @@ def pod_chart(dossier: Dossier) -> PodChart:
     for blocker in dossier.blockers:
         key = (f"{blocker.namespace}/{blocker.pod}", True) if blocker.pod else (blocker.kind, False)
         until = to_instant(blocker.until) if blocker.until else end
-        lanes.setdefault(key, []).append(Stretch("blocked", to_instant(blocker.since), until, blocker.text))
+        kind = "surging" if blocker.kind == "surge" else "blocked"
+        lanes.setdefault(key, []).append(Stretch(kind, to_instant(blocker.since), until, blocker.text))
     for pod in dossier.pods:
         lanes.setdefault((f"{pod.namespace}/{pod.pod}", True), []).extend(_stretches(pod, end, drain.ended_at is None))
     shown = dict(list(lanes.items())[:MAX_ROWS])  # the blocked ones come first
@@ -129,7 +130,8 @@ def _stretches(pod: DrainedPod, end: Instant, is_open: bool) -> list[Stretch]:
     stretches = [Stretch(kind, at, max(at, gone), f"{pod.method} past {pod.overrode}" if pod.overrode else pod.method)]
     if pod.replacement_ready_at:
         title = f"replaced by {pod.replacement_pod} on {pod.replacement_node}"
-        stretches.append(Stretch("replaced", at, max(at, to_instant(pod.replacement_ready_at)), title))
+        ready = to_instant(pod.replacement_ready_at)  # before the pod goes, if it was surged
+        stretches.append(Stretch("replaced", min(at, ready), ready, title))
     return stretches
 
 

@@ -39,6 +39,8 @@ class PodFacts(Shown):
     disruption_id: int | None
     replacement_node: str | None
     replacement_ready_at: datetime | None
+    rule: str | None
+    surged: bool
 
 
 class Gap(Shown):

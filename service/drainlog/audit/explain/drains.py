@@ -3,10 +3,11 @@
 from drainlog.audit.explain.answer import DrainFacts, Explanation, PodFacts, stamp
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.phrases import budget_text, cause_text, end_text, pods_text, why_text
+from drainlog.audit.explain.remedies import remedy
 from drainlog.audit.reports import moment as as_datetime
 from drainlog.model import names
 from drainlog.model.blockers import blocker_of, blocker_text, describe, importance
-from drainlog.model.decisions import DeadlineSet, DrainStarted, Phase, WriteDeadline
+from drainlog.model.decisions import Blocker, DeadlineSet, DrainEnded, DrainStarted, Phase, WriteDeadline
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import (
     BlockerRow,
@@ -22,6 +23,8 @@ from drainlog.model.wording import count, roughly
 from drainlog.state.projection import drain_state_row
 
 _TOLD = 3  # blockers of an ended drain
+_GIVEN_UP = ("surge-timeout", "cooperate-timeout", "last-ready")
+_SURGE_UNDER_WAY = ("surge", "surge-queue")
 
 
 async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> None:
@@ -44,6 +47,8 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
 
     tail = Explanation(answer.subject, answer.at)
     policy = await moment.tell_policy(tail, row.policy_uid, row.started_at if ended_at else moment.at)
+    if ended_at is not None and row.end_cause in _GIVEN_UP:
+        await _tell_what_was_given_up(moment, answer, row, row.end_cause)
     answer.add("Deadline", _deadline_text(moment, row, drain, ended_at, policy))
     answer.add("Karpenter", await _handed_over_text(moment, row, drain, ended_at))
     answer.add("Pods", pods_text(pods))
@@ -101,6 +106,8 @@ def pod_facts(row: PodDisruptionRow, at: Instant) -> PodFacts:
         disruption_id=row.disruption_id,
         replacement_node=None if later else row.replacement_node,
         replacement_ready_at=as_datetime(None if later else row.replacement_ready_at),
+        rule=row.rule,
+        surged=row.surged,
     )
 
 
@@ -130,6 +137,12 @@ async def _tell_what_waits(moment: Moment, answer: Explanation, row: DrainRow, b
         daemons = min(waiting, now.daemon_pods_waiting)
         kinds = [count(n, noun) for n, noun in ((waiting - daemons, "pod"), (daemons, "DaemonSet pod")) if n]
         answer.add("Waiting", " and ".join(kinds) + (", behind it" if blockers and daemons == waiting else ""))
+
+
+async def _tell_what_was_given_up(moment: Moment, answer: Explanation, row: DrainRow, kind: str) -> None:
+    if ended := await last_decision(moment, row, DrainEnded.TYPE):
+        blocker = Blocker(kind, str(ended.evidence.get("name")), figures=ended.evidence)
+        answer.add("Not moved", f"{ended.evidence.get('pod')}: {describe(blocker).sentence}")
 
 
 async def _tell_wait(moment: Moment, answer: Explanation, row: DrainRow) -> None:
@@ -205,6 +218,8 @@ async def _next_step(
         return f"remove the machine, or give the node back with `drainlog {undo}`"
     if not blockers:
         return "the machine has yet to go; look at what terminates it" if drain.phase == Phase.TERMINATING else ""
+    if blockers[0].kind in _SURGE_UNDER_WAY:
+        return "wait for the second pod"
     guards = policy is not None and policy.mode != Mode.OBSERVE
     node = None if own else await moment.activity(row.node)
     guard = "set the policy's mode to Guard" if node and node.mode_cause == "policy" else "run with --mode guard"
@@ -216,7 +231,5 @@ async def _next_step(
         options += [] if guards else [guard]
     elif row.nodeclaim:
         options.append("give its NodePool a terminationGracePeriod" + ("" if guards else f" and {guard}"))
-    blocker = blockers[0]
-    pod, _ = await moment.last_seen(f"{blocker.namespace}/{blocker.pod}") if blocker.pod else (None, False)
-    options.append(describe(blocker_of(blocker), row.node, pod.workload if pod else "").remedy)
+    options.append(await remedy(moment, blocker_of(blockers[0]), row.node))
     return ", or ".join(filter(None, options))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from drainlog.audit.explain.answer import Explanation, Gap, stamp
 from drainlog.audit.reports import Obstacle, moment, obstacle, present
 from drainlog.errors import BadInput
-from drainlog.model.facts import Kind, PodFact
+from drainlog.model.facts import Fact, Kind, PodFact
 from drainlog.model.log import unseal
 from drainlog.model.rows import (
     BlockerRow,
@@ -27,6 +27,7 @@ from drainlog.store.log import first_position, last_record_about, position_at, r
 from drainlog.store.states import load_state
 from drainlog.store.tables import read_rows
 
+F = TypeVar("F", bound=Fact)
 R = TypeVar("R", bound=Row)
 Interval = TypeVar("Interval", BlockerRow, DeferralRow, PolicyHistoryRow, ShortfallRow, WatchGapRow)
 
@@ -43,7 +44,7 @@ class Moment:
         self.is_present, self.note = is_present, note
         self._start = start
         self._state: State | None = None
-        self._starting_pods: dict[str, PodFact] | None = None
+        self._starting: dict[tuple[Kind, str], Fact] | None = None
 
     @classmethod
     async def open(cls, conn: Connection, cluster: str, now: Instant, at: Instant | None) -> Self:
@@ -87,23 +88,30 @@ class Moment:
     async def last_seen(self, pod: str, at: Instant | None = None) -> tuple[PodFact | None, bool]:
         """The pod of this name as last recorded by then, and whether it still existed."""
         upto = self.position if at is None else await position_at(self.conn, self.cluster, at)
-        seen = await last_record_about(self.conn, self.cluster, pod, f"{Kind.POD}.observed", upto)
-        fact = unseal(seen).event if seen else await self._at_start(pod) if 0 < self._start <= upto else None
-        if not isinstance(fact, PodFact):
+        return await self._last(PodFact, pod, upto)
+
+    async def existing(self, kind: type[F], subject: str) -> F | None:
+        fact, exists = await self._last(kind, subject, self.position)
+        return fact if exists else None
+
+    async def _last(self, kind: type[F], subject: str, upto: int) -> tuple[F | None, bool]:
+        seen = await last_record_about(self.conn, self.cluster, subject, f"{kind.KIND}.observed", upto)
+        fact = unseal(seen).event if seen else await self._at_start(kind, subject) if 0 < self._start <= upto else None
+        if not isinstance(fact, kind):
             return None, False
-        gone = await last_record_about(self.conn, self.cluster, pod, f"{Kind.POD}.removed", upto)
+        gone = await last_record_about(self.conn, self.cluster, subject, f"{kind.KIND}.removed", upto)
         return fact, gone is None or getattr(unseal(gone).event, "uid", None) != fact.uid
 
     async def comes_later(self, pod: str) -> bool:
         head = await read_head(self.conn, self.cluster)
         return await last_record_about(self.conn, self.cluster, pod, f"{Kind.POD}.observed", head.position) is not None
 
-    async def _at_start(self, pod: str) -> PodFact | None:
-        """Finds the pod in the checkpoint that pruning left, the only record of a pod that has not changed since."""
-        if self._starting_pods is None:
+    async def _at_start(self, kind: type[Fact], subject: str) -> Fact | None:
+        """Looks in the checkpoint that pruning left, the only record of an object that has not changed since."""
+        if self._starting is None:
             state = await load_state(self.conn, self.cluster, self._start)
-            self._starting_pods = {fact.subject(): fact for fact in state.of(PodFact).values()}
-        return self._starting_pods.get(pod)
+            self._starting = {(f.KIND, f.subject()): f for facts in state.facts.values() for f in facts.values()}
+        return self._starting.get((kind.KIND, subject))
 
     def obstacle(self, row: BlockerRow | DeferralRow) -> Obstacle:
         return obstacle(replace(row, until=None) if row.until is not None and row.until > self.at else row)

@@ -4,9 +4,10 @@ from drainlog.audit.explain.answer import Explanation, stamp
 from drainlog.audit.explain.drains import explain_drain
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.phrases import end_text
+from drainlog.audit.explain.remedies import remedy
 from drainlog.audit.lookup import require_node
 from drainlog.errors import BadInput
-from drainlog.model.blockers import blocker_of, blocker_text, describe
+from drainlog.model.blockers import blocker_of, blocker_text
 from drainlog.model.decisions import Blocker, Phase
 from drainlog.model.policy import Consolidation, Mode
 from drainlog.model.rows import DeferralRow, DrainRow, NodeActivityRow, NodeHistoryRow, PolicyHistoryRow
@@ -63,8 +64,7 @@ async def _not_draining(moment: Moment, answer: Explanation, name: str) -> None:
         answer.details += tail.details
     await moment.tell_gaps(answer, deferral.since if deferral else None, moment.at)
     if deferral:
-        pod, _ = await moment.last_seen(f"{blocker.namespace}/{blocker.pod}") if blocker.pod else (None, False)
-        answer.add("To start it", describe(blocker, name, pod.workload if pod else "").remedy)
+        answer.add("To start it", await remedy(moment, blocker, name))
 
 
 async def _tell_outlook(

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from drainlog.audit.explain.answer import DrainFacts, actor_name
+from drainlog.audit.explain.leaving import moved_without_outage
 from drainlog.model import names
 from drainlog.model.decisions import Evidence
 from drainlog.model.policy import Reason
@@ -28,6 +29,10 @@ _ENDS = {
     "hold": "the node was put on hold",
     "mode": "its policy was no longer in mode Manage",
     "taint-removed": "someone took the taint off",
+    "uncordoned": "someone lifted the cordon",
+    "surge-timeout": "a surge timed out, and was undone",
+    "cooperate-timeout": "an operator did not move its pod in time",
+    "last-ready": "it held a workload's last Ready pod",
     "withdrawn": "the request was withdrawn",
     "policy-gone": "the node no longer had a policy",
     "keep": f"a pod with the label {names.KEEP} ran on the node",
@@ -72,11 +77,13 @@ def pods_text(pods: list[PodDisruptionRow]) -> str:
         if pod.overrode
     ]
     died = [
-        f"{pod.namespace}/{pod.pod} died with the node"
+        f"{pod.namespace}/{pod.pod} died with the node" + (f", under the rule {pod.rule}" if pod.rule else "")
         for pod in pods
         if pod.method == "abandoned" and not pod.workload.startswith(("daemonset/", "node/"))
     ]
-    return "; ".join(filter(None, [tally, *[*overridden, *died][:_TOLD]]))
+    lost = [f"{pod.namespace}/{pod.pod} lost its Job's work" for pod in pods if pod.workload.startswith("job/")]
+    moved = [f"{pod.namespace}/{pod.pod} was moved with no outage" for pod in pods if moved_without_outage(pod)]
+    return "; ".join(filter(None, [tally, *[*overridden, *died, *lost, *moved][:_TOLD]]))
 
 
 def budget_text(figures: Evidence) -> str:

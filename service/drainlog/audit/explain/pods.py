@@ -3,7 +3,8 @@
 from collections import Counter
 
 from drainlog.audit.explain.answer import Detail, Explanation, actor_name, stamp
-from drainlog.audit.explain.drains import drain_facts, last_decision, pod_facts
+from drainlog.audit.explain.drains import drain_facts, pod_facts
+from drainlog.audit.explain.leaving import lost_work_text, moved_without_outage, tell_fate, tell_surges
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.nodes import explain_node
 from drainlog.audit.explain.phrases import cause_text, overrode_text, why_text
@@ -11,14 +12,12 @@ from drainlog.audit.lookup import UnknownName, disrupted_names
 from drainlog.errors import BadInput
 from drainlog.model import names
 from drainlog.model.blockers import blocker_of, blocker_text, describe
-from drainlog.model.decisions import DeadlineSet
 from drainlog.model.facts import PodFact
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow, ShortfallRow
-from drainlog.model.units import parse_duration, to_datetime, to_instant
+from drainlog.model.units import to_datetime, to_instant
 from drainlog.model.wording import count, roughly
 from drainlog.rules.pods.filters import first_protection
 from drainlog.rules.pods.protection import protected_for
-from drainlog.rules.pods.verdict import force_at
 from drainlog.state.queue import Context
 from drainlog.state.shortfalls import ZERO_READY
 
@@ -68,7 +67,10 @@ def _whereabouts(pod: PodFact) -> str:
 def _happened(row: PodDisruptionRow) -> str:
     if row.method == "abandoned":
         return f"died with its node, {row.node}, at {stamp(row.at)}"
-    return f"{_HAPPENED.get(row.method, row.method)} by {actor_name(row.actor)} at {stamp(row.at)}, on {row.node}"
+    moved = ", and moved with no outage" if moved_without_outage(row) else ""
+    return (
+        f"{_HAPPENED.get(row.method, row.method)} by {actor_name(row.actor)} at {stamp(row.at)}, on {row.node}" + moved
+    )
 
 
 async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow) -> None:
@@ -89,6 +91,8 @@ async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow)
     if not drains and row.method == "evicted":
         answer.add("Drain", "none that drainlog knows of. It was an eviction through the API, as by `kubectl drain`")
     await _tell_blockers(moment, answer, row.namespace, row.pod, row.disruption_id)
+    answer.add("Rule", row.rule or "")
+    await tell_surges(moment, answer, subject)
     answer.add("Overrode", overrode_text(row))
     if row.grace_seconds is not None:
         cut = f", though it asks for {pod.grace_seconds}s" if pod and pod.grace_seconds > row.grace_seconds else ""
@@ -96,11 +100,13 @@ async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow)
     if pod:
         answer.add("Protection", _protection_text(pod, row))
     if facts.replacement_ready_at and row.replacement_ready_at is not None:
-        took = f"{roughly(wait)} later" if (wait := row.replacement_ready_at - row.at) else "at once"
+        wait = row.replacement_ready_at - row.at
+        took = f"{roughly(wait)} {'later' if wait > 0 else 'earlier'}" if wait else "at once"
         answer.add("Replaced", f"by {row.replacement_pod} on {row.replacement_node}, Ready {took}")
     elif row.replacement_pod and moment.is_present:
         where = f"is on {row.replacement_node} and not Ready" if row.replacement_node else "has no node yet"
         answer.add("Replaced", f"by {row.replacement_pod}, which {where}")
+    answer.add("Lost", lost_work_text(row))
     answer.add("Workload", row.workload)
     for drain in drains:
         await moment.tell_policy(answer, drain.policy_uid, row.at)
@@ -110,7 +116,7 @@ async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow)
 async def _tell_blockers(moment: Moment, answer: Explanation, namespace: str, pod: str, drain: int | None) -> None:
     rows = await moment.rows(BlockerRow, namespace=namespace, pod=pod, disruption_id=drain) if drain else []
     answer.blockers = [moment.obstacle(row) for row in rows if row.since <= moment.at]
-    for row in [row for row in rows if moment.lasted(row) > 0][-2:]:
+    for row in [row for row in rows if moment.lasted(row) > 0 and row.kind != "surge"][-2:]:
         answer.add("It held", f"the drain for {roughly(moment.lasted(row))}: {describe(blocker_of(row)).sentence}")
 
 
@@ -151,17 +157,8 @@ async def _undisturbed(moment: Moment, answer: Explanation, pod: PodFact) -> Non
         return
     node = await explain_node(moment, pod.node)
     answer.add("Node", node.summary)
-    if (drain := node.drain) and drain.ended_at is None:
-        [row] = await moment.rows(DrainRow, id=drain.id)
-        deadline = await last_decision(moment, row, DeadlineSet.TYPE)
-        if pod.left_by_drains:
-            answer.add(
-                "Fate", "it tolerates the drain's taint or is static, so it is not evicted, and dies with the node"
-            )
-        elif drain.deadline and deadline and not pod.terminal and pod.deleted is None:
-            period = parse_duration(str(deadline.evidence.get("period") or "Never"))
-            due = force_at(pod, to_instant(drain.deadline), period)
-            answer.add("Fate", f"if it is still there at {stamp(due)}, it is deleted for the deadline")
+    await tell_fate(moment, answer, pod, draining=node.drain is not None and node.drain.ended_at is None)
+    await tell_surges(moment, answer, pod.subject())
     answer.details += [Detail("Node's pods", d.text) if d.label == "Pods" else d for d in node.details]
     answer.drain, answer.blockers, answer.gaps = node.drain, node.blockers, node.gaps
     answer.policy, answer.settings = node.policy, node.settings
@@ -183,7 +180,11 @@ async def explain_workload(moment: Moment, workload: str) -> Explanation:
             namesakes = [other for other in known if other.rpartition("/")[2] == workload.rpartition("/")[2]]
             raise UnknownName("workload", workload, namesakes or known)
         answer.summary = f"No pod of {workload} has been disrupted."
+        for pod in own[:_TOLD]:
+            await tell_surges(moment, answer, pod.subject())
         answer.add("Runs on", ", ".join(nodes[:_TOLD]) + (", ..." if len(nodes) > _TOLD else ""))
+    if rows:
+        answer.add("Lost", lost_work_text(rows[0]))
     await _tell_what_it_holds(moment, answer, workload)
     outages = [row for row in await moment.rows(ShortfallRow, kind=ZERO_READY, name=workload) if row.since <= moment.at]
     if outages:

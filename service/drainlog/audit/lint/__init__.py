@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from drainlog.audit.lint import nodes, pdbs, pods, policies, protections
+from drainlog.audit.lint import nodes, pdbs, pod_rules, pods, policies, protections
 from drainlog.audit.lint.exposure import Exposure, exposure_of
 from drainlog.audit.lint.findings import Finding, Findings, Severity
 from drainlog.audit.reports import Shown
@@ -37,11 +37,13 @@ def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: s
         protections.check_node_annotations(found, place)
         nodes.check_cordon(found, place, now, from_dump)
         nodes.check_request(found, state, place.node, now, idle)
+        pod_rules.check_fates(found, state, place, now)
     for group in groups.values():
         policies.check_expiry(found, state, group, now)
     for pool in state.pools.values():
         if pool.policy.uid:
             policies.check_policy(found, state, pool, now)
+            pod_rules.check_rules(found, pool.policy)
     facts = (*state.of(NodePoolFact).values(), *state.of(PolicyFileFact).values())
     node_pools = {fact.name: fact for fact in facts if fact.template is not None}
     for claim in state.of(NodeClaimFact).values():
@@ -63,6 +65,8 @@ def _check_pods(found: Findings, state: State, places: list[Exposure], now: Inst
                 continue
             if pod.annotations:
                 protections.check_pod_annotations(found, pod, place, now)
+            if pod.annotations or names.CLUSTER_API_DRAIN in pod.labels:
+                pod_rules.check_markers(found, pod)
             if names.KEEP in pod.labels:
                 protections.check_keep(found, pod)
             if place is None or pod.mirror:
@@ -71,4 +75,4 @@ def _check_pods(found: Findings, state: State, places: list[Exposure], now: Inst
                 left = tolerant[pod.needs.tolerations] = pod.left_by_drains
             pods.check_pod(found, state, pod, place, left)
             if not left:
-                pdbs.check_pdbs(found, pod, state.index.pdbs.selecting(pod), now)
+                pdbs.check_pdbs(found, state, place.node, pod, now)

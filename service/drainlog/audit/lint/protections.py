@@ -23,7 +23,7 @@ def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None,
     if not understood and value.lower() != "false":
         _invalid(found, subject, pod, names.DO_NOT_DISRUPT, '"true", or a duration in h, m or s such as 24h')
     safe = annotations.get(names.SAFE_TO_EVICT, "true")
-    if safe != "false" and safe.lower() != "true":
+    if safe not in ("false", "on-completion") and safe.lower() != "true":
         _invalid(found, subject, pod, names.SAFE_TO_EVICT, '"false"')
     if annotations.get(names.DO_NOT_EVICT, "false").lower() != "false" and not understood:
         problem = f"{names.DO_NOT_EVICT} is an old name, which neither Karpenter v1 nor drainlog reads."

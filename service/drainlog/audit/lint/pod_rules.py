@@ -1,0 +1,96 @@
+"""Pod rules and markers that do not do what they seem to say, and workloads that need one."""
+
+from difflib import get_close_matches
+
+from drainlog.audit import advice
+from drainlog.audit.lint.exposure import Exposure
+from drainlog.audit.lint.findings import Code, Findings
+from drainlog.model import names
+from drainlog.model.decisions import Evidence
+from drainlog.model.facts import PodFact
+from drainlog.model.policy import OnDrain, PodRule
+from drainlog.model.units import Instant
+from drainlog.rules.pods.verdict import verdicts
+from drainlog.state.cluster import State
+from drainlog.state.pod_rules import ANNOTATED, LABELLED
+from drainlog.state.policies import Policy
+from drainlog.state.queue import Context
+
+
+def check_markers(found: Findings, pod: PodFact) -> None:
+    for noun, values, key, known in (
+        ("annotation", pod.annotations, names.ON_DRAIN, ANNOTATED),
+        ("label", pod.labels, names.CLUSTER_API_DRAIN, LABELLED),
+    ):
+        if (value := values.get(key)) is None or value in known:
+            continue
+        spellings = {name.lower(): name for name in known}
+        meant = [spellings[near] for near in get_close_matches(value.lower(), spellings, n=1)] or list(known)
+        problem = f'The {noun} {key}: "{value}" means nothing, so it is ignored.'
+        fix = "Write " + " or ".join(f'"{name}"' for name in meant) + "."
+        found.add(Code.ANNOTATION_INVALID, pod.workload, problem, fix, {noun: key, "value": value}, pod.subject())
+
+
+def check_rules(found: Findings, policy: Policy) -> None:
+    rules = policy.settings.pod_rules
+    for index, rule in enumerate(rules):
+        _check_cordon(found, policy, rule)
+        if earlier := next((other for other in rules[:index] if _covers(other, rule)), None):
+            found.add(
+                Code.POD_RULE_SHADOWED,
+                policy.title.lower(),
+                f"Its pod rule {rule.name} never applies: {earlier.name} comes first, and matches all of its pods.",
+                f"Put {rule.name} before {earlier.name}.",
+                {"rule": rule.name, "shadowedBy": earlier.name},
+            )
+
+
+def _covers(wide: PodRule, narrow: PodRule) -> bool:
+    """Whether the first asks nothing of a pod that the second does not ask too."""
+    kinds = {*wide.owner_kinds, *(["Deployment"] if "ReplicaSet" in wide.owner_kinds else [])}
+    return (
+        all(requirement in narrow.selector for requirement in wide.selector)
+        and all(requirement in narrow.namespace_selector for requirement in wide.namespace_selector)
+        and (not kinds or (bool(narrow.owner_kinds) and kinds.issuperset(narrow.owner_kinds)))
+    )
+
+
+def _check_cordon(found: Findings, policy: Policy, rule: PodRule, *pods: str) -> None:
+    if rule.action is OnDrain.COOPERATE and not policy.settings.cordon:
+        found.add(
+            Code.COOPERATE_WITHOUT_CORDON,
+            policy.title.lower(),
+            f"It has cordon: false, and {rule.name} leaves pods to their operator. One that waits for a cordon, "
+            "as those of most databases do, will not move them.",
+            "Remove cordon: false, unless the operator acts on a refused eviction.",
+            {"rule": rule.name},
+            *pods,
+        )
+
+
+def check_fates(found: Findings, state: State, place: Exposure, now: Instant) -> None:
+    """Checks what a drain of this node would do with its pods."""
+    if not place.drainable:
+        return
+    judged = verdicts(state, place.node, Context(now))
+    for verdict in judged:
+        pod, rule = verdict.pod, verdict.rule
+        if rule is None:
+            continue
+        _check_cordon(found, place.node.policy, rule, pod.subject())
+        if rule.action is OnDrain.WAIT_COMPLETED and (pod.daemon or advice.owner_kind(pod) in advice.REPLICATED):
+            marker = rule not in place.node.policy.settings.pod_rules
+            found.add(
+                Code.NEVER_COMPLETES,
+                pod.workload,
+                f"{rule.name} makes a drain wait for its pods to finish, and those of a {advice.owner_kind(pod)} "
+                "never do. They hold the drain until its deadline.",
+                f"Take {rule.name} off them." if marker else f"Narrow {rule.name}, as with ownerKinds: [Job].",
+                {"rule": rule.name},
+                pod.subject(),
+            )
+    for verdict in advice.left_without_ready_pod(state, judged):
+        pod, fix = verdict.pod, advice.sentence(advice.outage_remedy(state, verdict))
+        problem = f"A drain of {pod.node} would evict all of its Ready pods at once."
+        figures: Evidence = {"node": pod.node}
+        found.add(Code.ZERO_READY, pod.workload, problem, fix, figures, pod.subject())
