@@ -315,3 +315,59 @@ async def test_text_from_the_cluster_does_not_steer_the_terminal(url):
     await store(simulate(node("a"), pod("x", "a", metadata=odd), drain("1m", "a")), url, "odd")
     done = await drainlog(url, "explain", "pod/x", "--cluster", "odd")
     assert r"thing/default/\x1b[2J[red]\nx" in done.out
+
+
+def ruled(action, *pods, **spec):
+    return [policy(podRules=[{"name": "mine", "action": action}], **spec), node("a"), node("spare", "other"), *pods]
+
+
+SOLE = pod("web-0", "a", app="web", owner="Deployment", start_after="30s")
+NEVER_READY = pod("web-0", "a", app="web", owner="Deployment", start_after="5h")
+DRIFTED = {"desiredNode": {"matchLabels": {"image": "v2"}}}
+
+
+async def test_a_surged_pod_was_moved_with_no_outage(recorded):
+    ask = await recorded(*ruled("Surge", SOLE), drain("1m", "a", terminate=True))
+    told = await ask("pod/web-0")
+    assert told[""].endswith("and moved with no outage.") and told["Replaced"].endswith("Ready 5s earlier.")
+    assert (told["Rule"], told[...].pods[0].surged) == ("mine.", True)
+    assert "default/web-0 was moved with no outage" in (await ask("a"))["Pods"]
+    assert "No Ready pod" not in await ask("deployment/web")
+    during = await ask("pod/web-0", "1m10s")
+    assert (during["Rule"], during["To end it"]) == ("mine (Surge).", "wait for the second pod.")
+
+
+async def test_a_surge_that_timed_out_is_told_with_its_cause(recorded):
+    ask = await recorded(*ruled("Surge", NEVER_READY, **DRIFTED), duration="20m")
+    for subject in ("pod/web-0", "deployment/web"):
+        undone = (await ask(subject, "10m30s"))["Undone"]
+        assert undone.startswith("10m later") and undone.endswith("did not become Ready.")
+    assert "a surge timed out, and was undone" in (await ask("a", "10m30s"))["Earlier"]
+
+
+async def test_a_lifted_cordon_is_named_and_drainlogs_own_is_nobodys_oversight(recorded):
+    lifted = patch("5m", "Node", "a", spec={"unschedulable": False})
+    ask = await recorded(node("a"), pod("web", "a", annotations=DO_NOT_DISRUPT), drain("1m", "a"), lifted)
+    assert "someone lifted the cordon" in (await ask("a"))["Earlier"]
+    left_over = node("a", unschedulable=True, annotations={names.OWNS_CORDON: "true"})
+    assert "Cordoned" not in await (await recorded(left_over, mode="Observe"))("a")
+
+
+async def test_a_skipped_pod_names_its_rule(recorded):
+    held = pod("held", "a", annotations=DO_NOT_DISRUPT)
+    ask = await recorded(*ruled("Skip", SOLE, held), drain("1m", "a", "10m", terminate=True))
+    assert (await ask("pod/web-0", "2m"))["Fate"] == "it is not evicted, and dies with the node."
+    assert "default/web-0 died with the node, under the rule mine" in (await ask("a"))["Pods"]
+
+
+async def test_a_jobs_lost_work_is_told_with_the_rule_that_saves_it(recorded):
+    ask = await recorded(node("a"), node("b"), pod("etl-0", "a", app="etl", owner="Job"), drain("1m", "a"))
+    assert "action: WaitCompleted" in (await ask("job/etl"))["Lost"]
+
+
+async def test_scaling_is_not_advised_under_max_unavailable(recorded):
+    ask = await recorded(*ruled("Evict", SOLE, **DRIFTED), pdb("web", maxUnavailable=0))
+    assert (await ask("a"))["To start it"] == (
+        "give its pods a pod rule with action: Surge, which starts a second pod first, "
+        "or set maxUnavailable: 1 on PDB default/web."
+    )

@@ -45,7 +45,12 @@ WEEKDAYS = {"nodes": "10%", "schedule": "0 8 * * mon-fri", "duration": "8h"}
 KARPENTER = {names.NODE_POOL: "mixed"}
 
 
-def lint(*manifests, more=(), **options):
+def lint(*manifests, **options):
+    """Leaves out the warning that most of these small clusters would get. test_advice.py has its tests."""
+    return [finding for finding in all_findings(*manifests, **options) if finding.code is not Code.ZERO_READY]
+
+
+def all_findings(*manifests, more=(), **options):
     state = State()
     facts = read_dump([Document("test", None, body) for body in manifests], START, print)
     look_again(state, Mode.MANAGE, START, [*facts, *more])
@@ -104,6 +109,18 @@ def enforced(enforce, annotations=DO_NOT_DISRUPT):
     return [rules, node("a"), pod("web", "a", annotations=annotations)]
 
 
+def ruled(*rules, **spec):
+    return [node("a"), policy(podRules=list(rules), **spec)]
+
+
+def once(annotations):
+    return [node("a"), policy(), job("etl", annotations=annotations)]
+
+
+SURGE = {"name": "all", "action": "Surge"}
+COOPERATE = {"name": "db", "action": "Cooperate"}
+JOBS = {"name": "jobs", "action": "WaitCompleted", "ownerKinds": ["Job"]}
+OF_WEB = {"selector": {"matchLabels": {"app": "web"}}}
 UNSAFE = {names.SAFE_TO_EVICT: "false"}
 DEADLINE = {names.CLAIM_DEADLINE: ago("1h")}
 PINNED = {names.SCALE_DOWN_DISABLED: "true"}
@@ -111,6 +128,20 @@ WEB = [node("a"), deployment("web", 2)]
 
 # The code, a cluster that has that fault alone, and the nearest one that has none.
 CASES = [
+    ("annotation-invalid", annotated(names.SAFE_TO_EVICT, "never"), once({names.SAFE_TO_EVICT: "on-completion"})),
+    ("annotation-invalid", annotated(names.ON_DRAIN, "surge"), annotated(names.ON_DRAIN, "Surge")),
+    (
+        "annotation-invalid",
+        *([node("a"), pod("web", "a", labels={names.CLUSTER_API_DRAIN: value})] for value in ("Skip", "skip")),
+    ),
+    ("pod-rule-shadowed", ruled(SURGE, JOBS), ruled(JOBS, SURGE)),
+    ("pod-rule-shadowed", ruled(SURGE | OF_WEB, JOBS | OF_WEB), ruled(SURGE | OF_WEB, JOBS)),
+    ("never-completes", [*ruled(JOBS | {"ownerKinds": None}), pod("web", "a")], [*ruled(JOBS), job("etl")]),
+    ("cooperate-without-cordon", ruled(COOPERATE, cordon=False), ruled(COOPERATE)),
+    (
+        "cooperate-without-cordon",
+        *(annotated(names.ON_DRAIN, value, policy(cordon=False)) for value in ("Cooperate", "Surge")),
+    ),
     ("policy-conflict", [node("a"), policy(), policy("all", nodeSelector={})], [node("a"), policy()]),
     ("policy-selects-nothing", [node("a"), policy("wbe")], [node("a"), node_pool()]),
     ("pdb-never-allows", [*WEB, pdb("web", minAvailable=2)], [*WEB, pdb("web", minAvailable=1)]),
@@ -257,7 +288,7 @@ def test_wave_says_how_many_drain_at_once():
 
 
 def test_healthy_cluster_has_no_findings():
-    assert not lint(
+    assert not all_findings(
         policy(
             expireAfter="30d",
             terminationGracePeriod="4h",
@@ -279,6 +310,7 @@ def test_healthy_cluster_has_no_findings():
         deployment("idle", 0),
         *volume("data", "n1"),
         pod("cache", "n1", claim="data"),
+        pod("cache-2", "n2", app="cache"),
         *(pdb(name, maxUnavailable=1) for name in ("dns", "web", "db", "idle")),
         from_dump=True,
     )
@@ -312,7 +344,7 @@ async def test_log_is_judged_under_a_given_policy_and_warnings_exit_with_0(datab
     arguments = ("--database-url", database_url, "--policy", tmp_path / "new.json", "-o", "json")
     done = await asyncio.to_thread(command, *arguments)
     assert done.returncode == 0
-    [finding] = json.loads(done.stdout)["findings"]
+    finding, _zero_ready = json.loads(done.stdout)["findings"]
     assert (finding["code"], finding["subject"]) == ("expiry-without-deadline", "disruptionpolicy/web")
 
 

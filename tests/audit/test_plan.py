@@ -182,3 +182,23 @@ async def test_log_that_stops_in_the_middle_of_a_plan_shows_the_rest(database_ur
     plans = by_node((await on_log(simulate(BUYING, HALF_EMPTY, duration="47s"), database_url)).out)
     assert verdicts(plans) == {"a": "draining", "b": "later", "c": "stays"}
     assert [plans[name]["pods"][0]["to"] for name in "ab"] == ["c", "c"]
+
+
+def test_each_pod_has_its_fate_and_rule_and_says_why_it_cannot_be_surged(plan):
+    rules = [{"name": "jobs", "action": "WaitCompleted", "ownerKinds": ["Job"]}, {"name": "all", "action": "Surge"}]
+    pods = [pod("web", "a", owner="Deployment"), pod("db", "a", owner="StatefulSet"), pod("etl", "a", owner="Job")]
+    found = plan(policy(podRules=rules), node("a"), node("b"), pods, flags=("--node", "a"))["a"]["pods"]
+    told = {each["pod"].removeprefix("default/"): each for each in found}
+    assert {name: (each["fate"], each["rule"]) for name, each in told.items()} == {
+        "web": ("surge", "all"),
+        "db": ("evict", "all"),
+        "etl": ("waiting", "jobs"),
+    }
+    assert told["db"]["note"] == (
+        "it cannot be surged, since no Deployment owns it; its workload has no Ready pod meanwhile"
+    )
+
+
+def test_a_real_dump_with_no_deployments_says_so(write):
+    real = pod("web", "a", owner="Deployment", metadata={"resourceVersion": "1"})
+    assert "the dump has no Deployments" in command("-f", write("dump.json", node("a"), real)).output

@@ -25,6 +25,7 @@ _ROWS: dict[str, Callable[["Figures"], str]] = {
     "Cost": lambda figures: "unknown" if figures.cost is None else f"{figures.cost:,}",
     "Longest drain": lambda figures: roughly(int(figures.longest_drain_seconds) * SECOND),
     "Time pending": lambda figures: roughly(int(figures.pending_pod_seconds) * SECOND),
+    "No Ready pod": lambda figures: roughly(int(figures.zero_ready_seconds) * SECOND),
 }
 
 

@@ -68,9 +68,8 @@ def _happened(row: PodDisruptionRow) -> str:
     if row.method == "abandoned":
         return f"died with its node, {row.node}, at {stamp(row.at)}"
     moved = ", and moved with no outage" if moved_without_outage(row) else ""
-    return (
-        f"{_HAPPENED.get(row.method, row.method)} by {actor_name(row.actor)} at {stamp(row.at)}, on {row.node}" + moved
-    )
+    verb = _HAPPENED.get(row.method, row.method)
+    return f"{verb} by {actor_name(row.actor)} at {stamp(row.at)}, on {row.node}{moved}"
 
 
 async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from drainlog.model.facts import NodePoolFact, PolicyFileFact
-from drainlog.model.policy import Mode, ProviderType
+from drainlog.model.policy import Mode, OnDrain, ProviderType
 from drainlog.model.scheduling import selects
 from drainlog.model.units import format_duration, format_instant
 from drainlog.model.wording import count, roughly
@@ -34,6 +34,8 @@ def of_the_policy(script: Script, given: Sequence[PolicyFileFact]) -> Iterator[s
     for policy in given:
         if not any(selects(policy.selector, node.labels) for node in nodes):
             yield f"The new policy {policy.name} selects none of the recorded nodes."
+        if rules := [rule.name for rule in policy.settings.pod_rules if rule.action is OnDrain.COOPERATE]:
+            yield f"No operator is simulated, so nothing moves a pod that its PDB holds under the rule {_some(rules)}."
 
 
 def _of_the_record(recorded: Recorded, script: Script) -> Iterator[str]:

@@ -44,7 +44,7 @@ class Demand:
             self.daemon_set_changed(daemon_set, start, present=True)
         families: dict[str, list[PodFact]] = {}
         for pod in state.of(PodFact).values():
-            if pod.terminal:
+            if pod.terminal or pod.detached:
                 continue
             self.timings.begin(state, pod)
             self._note(pod)
@@ -63,6 +63,10 @@ class Demand:
         self._daemon_sets.append((at, fact, present))
 
     def pod_changed(self, old: PodFact | None, new: PodFact | None, at: Instant) -> None:
+        if (old and old.detached) or (new and new.detached):
+            self.timings.changed(self._state, old, new, at)
+            self._surged(old, new, at)
+            return
         if old and new and old.active and new.active:
             self._updated(old, new, at)
         self.timings.changed(self._state, old, new, at)
@@ -78,6 +82,13 @@ class Demand:
             self._ended(old, new or old, at)
         if old and new is None and (owner := self.owners.get(old.workload)):
             owner.gone(old, at)
+
+    def _surged(self, old: PodFact | None, new: PodFact | None, at: Instant) -> None:
+        """A detached pod is none of its owner's, so a surge's second pod fills a vacancy and is no new demand."""
+        if old and old.active and not old.detached and (owner := self.owners.get(old.workload)):
+            owner.ended(old, at, disrupted=True)
+        elif new and new.active and not new.detached and (owner := self.owners.get(new.workload)):
+            owner.created(new, at)
 
     def _note(self, pod: PodFact) -> None:
         if pod.daemon:
@@ -129,7 +140,8 @@ class Demand:
             key = workload_key("DaemonSet", fact.namespace, fact.name)
             yield at, Want(self._daemon_spec(fact, key)) if present else Unwant(key)
         for owner in self.owners.values():
-            yield from owner.changes(timings, end)
+            deployment = self._state.index.deployments.get(owner.workload)
+            yield from owner.changes(timings, end, surges=deployment is None or deployment.surges)
         for pod in self._present:
             yield self._start, AddPod(replace(pod, uid=carried(pod)), timings.traits(pod.workload, revision_of(pod)))
         yield from self.tasks.changes(timings, pods, self._start, end)

@@ -7,9 +7,9 @@ from statistics import median_low
 from msgspec.structs import replace
 
 from drainlog.model import names
-from drainlog.model.decisions import Decision, Discard, Phase, Terminate
+from drainlog.model.decisions import Decision, Discard, Mark, Phase, Terminate
 from drainlog.model.facts import NodeClaimFact, NodeFact, NodePoolFact, PodFact, find_condition
-from drainlog.model.marks import TAINTS
+from drainlog.model.marks import TAINTS, set_by_others
 from drainlog.model.policy import BUDGETED_REASONS, Mode, Offering
 from drainlog.model.rows import DrainRow, PodDisruptionRow
 from drainlog.model.units import MINUTE, Duration, Instant
@@ -175,11 +175,12 @@ class Fleet:
 
 def _without_marks(node: NodeFact, max_mode: Mode) -> NodeFact:
     """A request for a drain that drainlog was not allowed to take up goes too."""
-    dropped = [names.DRAIN] if max_mode is not Mode.MANAGE else []
+    dropped = [names.OWNS_CORDON] if max_mode is Mode.MANAGE else [names.OWNS_CORDON, names.DRAIN]
     if names.OWNS_DO_NOT_DISRUPT in node.annotations:
         dropped += [names.OWNS_DO_NOT_DISRUPT, names.DO_NOT_DISRUPT]
     return replace(
         node,
+        unschedulable=Mark.CORDON in set_by_others(node),
         labels={key: value for key, value in node.labels.items() if key != names.EXCLUDE_FROM_BALANCERS},
         annotations={key: value for key, value in node.annotations.items() if key not in dropped},
         taints=tuple(taint for taint in node.taints if taint.key not in _OWN_TAINTS),

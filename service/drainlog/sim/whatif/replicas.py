@@ -152,7 +152,8 @@ class Replicas:
             self._wanted -= size
         return step
 
-    def changes(self, timings: Timings, end: Instant) -> Iterator[Timed]:
+    def changes(self, timings: Timings, end: Instant, surges: bool) -> Iterator[Timed]:
+        """`surges` says whether it may run an extra pod, where no rollout has shown that."""
         undecided = {step for step in self._open if step.size < 0 and step.open_until >= end}
         moments: list[_Step | _Template] = [*self._templates, *(s for s in self._steps if s not in undecided)]
         template, wanted = self._templates[0], self._initial
@@ -162,10 +163,10 @@ class Replicas:
                     wanted += moment.size
                 else:
                     template = moment
-            yield at, Want(self._spec(template, max(0, wanted), timings), self.workload)
+            yield at, Want(self._spec(template, max(0, wanted), timings, surges), self.workload)
         yield from self._deleted_by_hand
 
-    def _spec(self, template: _Template, replicas: int, timings: Timings) -> WorkloadSpec:
+    def _spec(self, template: _Template, replicas: int, timings: Timings, surges: bool) -> WorkloadSpec:
         revision = revision_of(template.pod)
         return WorkloadSpec(
             kind=self._kind,
@@ -176,7 +177,7 @@ class Replicas:
             traits=timings.traits(self.workload, revision),
             revision=revision,
             replicas=replicas,
-            max_surge=Share(template.surge),
+            max_surge=Share(template.surge or (1 if surges and not template.unavailable else 0)),
             max_unavailable=Share(template.unavailable),
             ordered=self._ordered,
             first_ordinal=self._first_ordinal,

@@ -10,9 +10,10 @@ from drainlog.model import names
 from drainlog.model.decisions import Phase
 from drainlog.model.facts import Fact, NodeFact, PodFact
 from drainlog.model.policy import Offering, Settings
-from drainlog.model.rows import Deletion, DrainRow, PodDisruptionRow, Row
+from drainlog.model.rows import Deletion, DrainRow, PodDisruptionRow, Row, ShortfallRow
 from drainlog.model.units import HOUR, MONEY, SECOND, Duration, Instant, Price
 from drainlog.state.policies import price_of
+from drainlog.state.shortfalls import ZERO_READY
 
 _PRICED_BY = (names.INSTANCE_TYPE, names.CAPACITY_TYPE, names.ZONE)
 _EMPTIED = (Phase.DRAINED, Phase.TERMINATING, Phase.DONE)
@@ -26,6 +27,7 @@ class Figures(Shown):
     unpriced_node_hours: Decimal
     longest_drain_seconds: Decimal
     pending_pod_seconds: Decimal
+    zero_ready_seconds: Decimal
 
 
 class _Machine(NamedTuple):
@@ -47,6 +49,7 @@ class Tally:
         self._earlier = frozenset(earlier)
         self._methods: dict[str, str] = {}  # by pod UID
         self._drains: dict[int, tuple[Instant, Instant | None]] = {}
+        self._outages: dict[tuple[object, ...], ShortfallRow] = {}
         # What comes adds the time up to the end and what goes takes it off again, so the end need not be known yet.
         self._present: Counter[_Machine | None] = Counter()  # None stands for pending pods
         self._since: Counter[_Machine | None] = Counter()
@@ -67,6 +70,10 @@ class Tally:
         for row in rows:
             if isinstance(row, PodDisruptionRow) and row.pod_uid not in self._earlier:
                 self._methods[row.pod_uid] = row.method
+            elif isinstance(row, ShortfallRow) and row.kind == ZERO_READY:
+                self._outages[row.kind, row.name, row.since] = row
+            elif isinstance(row, Deletion) and row.row is ShortfallRow:
+                self._outages.pop(row.key, None)
             elif isinstance(row, DrainRow) and row.phase == Phase.CANCELLED:
                 self._drains.pop(row.id, None)
             elif isinstance(row, DrainRow):
@@ -83,6 +90,7 @@ class Tally:
         costs = [price * time for price, time in priced if price is not None]
         methods = Counter(self._methods.values())
         longest = max(((emptied or end) - started for started, emptied in self._drains.values()), default=0)
+        outages = (max(0, (row.until or end) - max(row.since, self._start)) for row in self._outages.values())
         return Figures(
             evictions=methods["evicted"],
             forced_deletions=methods["forced"],
@@ -91,6 +99,7 @@ class Tally:
             unpriced_node_hours=_in(HOUR, sum(time for price, time in priced if price is None), 2),
             longest_drain_seconds=_in(SECOND, max(0, longest), 0),
             pending_pod_seconds=_in(SECOND, pending, 0),
+            zero_ready_seconds=_in(SECOND, sum(outages), 0),
         )
 
 

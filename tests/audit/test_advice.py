@@ -1,0 +1,167 @@
+"""Each remedy is applied to the cluster that it was given for, and the drain then proceeds."""
+
+import re
+
+import pytest
+
+from drainlog.audit.lint.findings import Code
+from drainlog.audit.matrix import general_matrix
+from drainlog.model import names
+from drainlog.model.blockers import CATALOGUE, describe
+from drainlog.model.decisions import Blocker, BlockerRaised
+from drainlog.model.facts import PdbFact
+from drainlog.model.rows import PodDisruptionRow
+from drainlog.state.pod_rules import LABELLED
+from tests.audit.test_lint import all_findings
+from tests.recorded import drainlog
+from tests.scenario import annotate, deployment, drain, job, node, patch, pdb, pod, policy, simulate
+
+NODES = [node("a"), node("spare", "other")]
+DRIFTED = {"desiredNode": {"matchLabels": {"image": "v2"}}}
+
+
+def replicas(number, owner="Deployment", **options):
+    return [pod(f"web-{n}", "spare" if n else "a", app="web", owner=owner, **options) for n in range(number)]
+
+
+def fixes(code, *cluster):
+    return [finding.fix for finding in all_findings(*NODES, *cluster) if finding.code is code]
+
+
+def applied(remedy, pods, budget):
+    """The cluster with the remedy followed to the letter."""
+    rules = []
+    if found := re.search(r"action: (\w+)", remedy):
+        rules = [{"name": "advised", "action": found[1]}]
+    elif "maxUnavailable: 1" in remedy:
+        budget = {"maxUnavailable": 1}
+    elif found := re.search(r"scale \S+ to (\d+)", remedy):
+        pods = replicas(int(found[1]))
+    else:
+        found = re.search(r"minAvailable on .* to (\d+|a whole number below)", remedy)
+        budget = {"minAvailable": int(found[1]) if found[1].isdigit() else len(pods) - 1}
+    return [policy(podRules=rules, **DRIFTED), *pods, pdb("web", **budget)]
+
+
+JOB = replicas(2, "Job", run_for="10m")
+STUCK = [
+    (replicas(1), {"minAvailable": 1}, ["Surge", "maxUnavailable: 1", "scale deployment/default/web to 2"]),
+    (replicas(1), {"minAvailable": 2}, ["maxUnavailable: 1", "to 3"]),
+    (replicas(2), {"maxUnavailable": 0}, ["Surge", "maxUnavailable: 1"]),
+    (replicas(2), {"minAvailable": "100%"}, ["Surge", "maxUnavailable: 1"]),
+    (replicas(2, "StatefulSet"), {"maxUnavailable": 0}, ["maxUnavailable: 1"]),
+    (JOB, {"minAvailable": 2}, ["WaitCompleted", "minAvailable on PDB default/web to 1"]),
+    (JOB, {"maxUnavailable": 1}, ["WaitCompleted", "in place of maxUnavailable"]),
+]
+
+
+@pytest.mark.parametrize(("pods", "budget", "advised"), STUCK)
+def test_each_remedy_for_a_pdb_ends_the_error_and_lets_the_node_go(pods, budget, advised):
+    stuck = [policy(**DRIFTED), *pods, pdb("web", **budget)]
+    assert "a" in simulate(*NODES, *stuck, duration="1h").nodes
+    [fix] = fixes(Code.PDB_NEVER_ALLOWS, *stuck)
+    for remedy, wanted in zip(fix.split(", or "), advised, strict=True):
+        assert wanted in remedy
+        mended = applied(remedy, pods, budget)
+        assert fixes(Code.PDB_NEVER_ALLOWS, *mended) == []
+        run = simulate(*NODES, *mended, duration="1h")
+        assert "a" not in run.nodes and not run.actions("delete"), remedy
+
+
+@pytest.mark.parametrize("owner", ["Cluster", "StatefulSet"])
+def test_a_primary_keeps_its_pdb_and_its_operator_gets_the_cordon(owner):
+    primary = pod("db-0", "a", app="db", owner=owner, labels={"role": "primary"})
+    guard = pdb("db", minAvailable=1, selector={"matchLabels": {"role": "primary"}})
+    [fix] = fixes(Code.PDB_NEVER_ALLOWS, policy(**DRIFTED), primary, guard)
+    assert fix.startswith("Keep PDB default/db and give its pods a pod rule with action: Cooperate")
+
+    mended = [policy(podRules=[{"name": "db", "action": "Cooperate"}], **DRIFTED), primary, guard]
+    assert fixes(Code.PDB_NEVER_ALLOWS, *mended) == []
+    assert simulate(*NODES, *mended, duration="4m").nodes["a"].unschedulable
+    switchover = patch("5m", "Pod", "db-0", metadata={"labels": {"role": "replica"}})
+    run = simulate(*NODES, *mended, switchover, duration="1h")
+    assert "a" not in run.nodes and not run.actions("delete")
+
+
+def test_surge_is_not_advised_where_no_second_pod_can_run_and_frees_nothing_there():
+    rules = policy(podRules=[{"name": "all", "action": "Surge"}])
+    [fix] = fixes(Code.PDB_NEVER_ALLOWS, rules, deployment("web", strategy="Recreate"), pdb("web", minAvailable=1))
+    assert "Surge" not in fix
+
+
+@pytest.mark.parametrize(("owner", "errors"), [("Deployment", 0), ("Job", 1)])
+def test_a_pdb_with_no_status_is_an_error_only_if_it_can_never_get_one(owner, errors):
+    new = PdbFact("uid", "web", "default", (), max_unavailable="1", stale=True)
+    assert len(all_findings(*NODES, *replicas(2, owner), more=[new])) == errors
+    blocker = Blocker("pdb", "web", "default", "web-0", {"needs": 0, "healthy": 0, "expected": 0})
+    assert "has no status yet" in describe(blocker).sentence
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_each_remedy_for_zero_ready_keeps_a_ready_pod(number):
+    def outage(*cluster):
+        run = simulate(*NODES, *cluster, drain("1m", "a", terminate=True), duration="1h")
+        assert "a" not in run.nodes
+        return run.summary.zero_ready_seconds
+
+    def on_a(number):
+        return [pod(f"web-{n}", "a", app="web", owner="Deployment", start_after="30s") for n in range(number)]
+
+    [fix] = fixes(Code.ZERO_READY, policy(), *on_a(number))
+    assert "action: Surge" in fix and "PDB with maxUnavailable: 1" in fix
+    assert outage(policy(), *on_a(number)) == 30
+    surging = [policy(podRules=[{"name": "all", "action": "Surge"}]), *on_a(number)]
+    for mended in (surging, [policy(), *on_a(2), pdb("web", maxUnavailable=1)]):
+        assert fixes(Code.ZERO_READY, *mended) == []
+        assert outage(*mended) == 0
+
+
+def test_zero_ready_spares_what_has_a_pod_elsewhere_and_says_what_cannot_be_surged():
+    assert fixes(Code.ZERO_READY, policy(), *replicas(2), job("etl")) == []
+    rules = policy(podRules=[{"name": "all", "action": "Surge"}])
+    [fix] = fixes(Code.ZERO_READY, rules, *replicas(1, "StatefulSet"))
+    assert fix.endswith("it cannot be surged, since no Deployment owns it.")
+
+
+def test_a_misspelt_marker_gets_the_nearest_value_or_else_all():
+    assert fixes(Code.ANNOTATION_INVALID, pod("p", "a", annotations={names.ON_DRAIN: "wait-completed"})) == [
+        'Write "WaitCompleted".'
+    ]
+    [fix] = fixes(Code.ANNOTATION_INVALID, pod("p", "a", labels={names.CLUSTER_API_DRAIN: "no"}))
+    assert all(value in fix for value in LABELLED)
+
+
+@pytest.mark.parametrize("expiry", [None, "1m"])
+def test_a_hold_and_its_lifting_try_a_surge_again(expiry):
+    rules = policy(podRules=[{"name": "all", "action": "Surge"}], expireAfter=expiry)
+    start = [] if expiry else [drain("1m", "a", terminate=True)]
+    full = [rules, node("a"), node("spare", "other", unschedulable=True), *replicas(1), *start]
+    room = patch("20m", "Node", "spare", spec={"unschedulable": False})
+    stuck = simulate(*full, room, duration="1h")
+    [blocker] = [e.blocker for _, e in stuck.events(BlockerRaised) if e.blocker.kind == "surge-timeout"]
+    assert "a" in stuck.nodes
+    assert "`drainlog hold a` and then `drainlog hold a --off`" in describe(blocker, "a").remedy
+
+    held = [annotate("21m", "a", {names.HOLD: "true"}), annotate("21m5s", "a", {names.HOLD: None})]
+    run = simulate(*full, room, *held, duration="1h")
+    assert "a" not in run.nodes
+    assert [row.surged for row in run.rows(PodDisruptionRow) if row.pod == "web-0"] == [True]
+
+
+async def test_every_command_that_a_remedy_names_exists():
+    remedies = " ".join(describe(Blocker(kind), "a").remedy for kind in CATALOGUE)
+    commands = set(re.findall(r"`drainlog ([^`]+)`", remedies))
+    assert "hold a --off" in commands
+    for command in commands:
+        done = await drainlog(None, *command.split(), "--help")
+        assert done.status == 0, command
+
+
+def test_matrix_says_what_each_action_does():
+    assert [" ".join(line.cells()) for line in general_matrix().pod_rules] == [
+        "Evict evicted stops holds starts deleted -",
+        "Surge surged starts holds starts deleted 10m",
+        "WaitCompleted awaited starts holds stops deleted -",
+        "Cooperate evicted starts holds starts deleted 30m",
+        "Skip left starts holds starts left -",
+    ]
