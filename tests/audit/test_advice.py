@@ -6,17 +6,19 @@ import pytest
 
 from drainlog.audit.lint.findings import Code
 from drainlog.audit.matrix import general_matrix
+from drainlog.audit.rule_matrix import HEADINGS
 from drainlog.model import names
 from drainlog.model.blockers import CATALOGUE, describe
 from drainlog.model.decisions import Blocker, BlockerRaised
 from drainlog.model.facts import PdbFact
-from drainlog.model.rows import PodDisruptionRow
+from drainlog.model.rows import PodDisruptionRow, ShortfallRow
 from drainlog.state.pod_rules import LABELLED
+from drainlog.state.shortfalls import ZERO_READY
 from tests.audit.test_lint import all_findings
 from tests.recorded import drainlog
-from tests.scenario import annotate, deployment, drain, job, node, patch, pdb, pod, policy, simulate
+from tests.scenario import EXAMPLES, annotate, deployment, drain, job, node, patch, pdb, pod, policy, seconds, simulate
 
-NODES = [node("a"), node("spare", "other")]
+NODES = [node("a"), node("spare", labels={"image": "v2"})]
 DRIFTED = {"desiredNode": {"matchLabels": {"image": "v2"}}}
 
 
@@ -43,7 +45,7 @@ def applied(remedy, pods, budget):
     return [policy(podRules=rules, **DRIFTED), *pods, pdb("web", **budget)]
 
 
-JOB = replicas(2, "Job", run_for="10m")
+JOB = replicas(2, "Job", run_for="30m")
 STUCK = [
     (replicas(1), {"minAvailable": 1}, ["Surge", "maxUnavailable: 1", "scale deployment/default/web to 2"]),
     (replicas(1), {"minAvailable": 2}, ["maxUnavailable: 1", "to 3"]),
@@ -58,13 +60,13 @@ STUCK = [
 @pytest.mark.parametrize(("pods", "budget", "advised"), STUCK)
 def test_each_remedy_for_a_pdb_ends_the_error_and_lets_the_node_go(pods, budget, advised):
     stuck = [policy(**DRIFTED), *pods, pdb("web", **budget)]
-    assert "a" in simulate(*NODES, *stuck, duration="1h").nodes
+    assert "a" in simulate(*NODES, *stuck, duration="20m").nodes
     [fix] = fixes(Code.PDB_NEVER_ALLOWS, *stuck)
     for remedy, wanted in zip(fix.split(", or "), advised, strict=True):
         assert wanted in remedy
         mended = applied(remedy, pods, budget)
         assert fixes(Code.PDB_NEVER_ALLOWS, *mended) == []
-        run = simulate(*NODES, *mended, duration="1h")
+        run = simulate(*NODES, *mended, duration="1h" if "WaitCompleted" in remedy else "20m")
         assert "a" not in run.nodes and not run.actions("delete"), remedy
 
 
@@ -102,14 +104,14 @@ def test_each_remedy_for_zero_ready_keeps_a_ready_pod(number):
     def outage(*cluster):
         run = simulate(*NODES, *cluster, drain("1m", "a", terminate=True), duration="1h")
         assert "a" not in run.nodes
-        return run.summary.zero_ready_seconds
+        return sum(row.until - row.since for row in run.rows(ShortfallRow) if row.kind == ZERO_READY)
 
     def on_a(number):
         return [pod(f"web-{n}", "a", app="web", owner="Deployment", start_after="30s") for n in range(number)]
 
     [fix] = fixes(Code.ZERO_READY, policy(), *on_a(number))
     assert "action: Surge" in fix and "PDB with maxUnavailable: 1" in fix
-    assert outage(policy(), *on_a(number)) == 30
+    assert outage(policy(), *on_a(number)) == seconds(30)
     surging = [policy(podRules=[{"name": "all", "action": "Surge"}]), *on_a(number)]
     for mended in (surging, [policy(), *on_a(2), pdb("web", maxUnavailable=1)]):
         assert fixes(Code.ZERO_READY, *mended) == []
@@ -157,11 +159,7 @@ async def test_every_command_that_a_remedy_names_exists():
         assert done.status == 0, command
 
 
-def test_matrix_says_what_each_action_does():
-    assert [" ".join(line.cells()) for line in general_matrix().pod_rules] == [
-        "Evict evicted stops holds starts deleted -",
-        "Surge surged starts holds starts deleted 10m",
-        "WaitCompleted awaited starts holds stops deleted -",
-        "Cooperate evicted starts holds starts deleted 30m",
-        "Skip left starts holds starts left -",
-    ]
+def test_manual_shows_what_the_rules_do_with_each_action():
+    rows = [HEADINGS, ["---"] * len(HEADINGS), *(line.cells() for line in general_matrix().pod_rules)]
+    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    assert f"\n\n{table}\n\n" in (EXAMPLES.parent / "docs/overrides.md").read_text()

@@ -85,8 +85,8 @@ async def test_a_stuck_drain_of_karpenters_reads_as_a_whole(url):
     ]
     assert "  Record     begins at 2026-01-05T00:00:00Z" in done.out
     assert (
-        "  To end it  run with --mode guard, or relax PDB default/api, or scale replicaset/default/api to 2."
-        in done.out
+        "  To end it  run with --mode guard, or set maxUnavailable: 1 on PDB default/api in place of minAvailable, "
+        "or scale replicaset/default/api to 2." in done.out
     )
 
 
@@ -130,7 +130,7 @@ async def test_a_past_time_knows_nothing_of_what_came_after(incident):
     told = await incident("web-a", "1h10s")
     assert told[""].startswith(f"At {stamp('1h10s')}, web-a had been draining for 10s")
     assert "(in 59m50s)" in told["Deadline"]
-    assert told["To end it"].startswith("wait for the deadline, or relax PDB default/api")
+    assert told["To end it"].startswith("wait for the deadline, or give its pods a pod rule with action: Surge")
     answer = told[...]
     assert (answer.drain.phase, answer.drain.ended_at, answer.blockers[0].until) == ("Draining", None, None)
     assert [(pod.pod, pod.replacement_node) for pod in answer.pods] == [("default/report-7d9f-x", None)]
@@ -343,6 +343,7 @@ async def test_a_surge_that_timed_out_is_told_with_its_cause(recorded):
         undone = (await ask(subject, "10m30s"))["Undone"]
         assert undone.startswith("10m later") and undone.endswith("did not become Ready.")
     assert "a surge timed out, and was undone" in (await ask("a", "10m30s"))["Earlier"]
+    assert (await ask("a", "10m30s"))["Not moved"].startswith("default/web-0: its surge was undone after 10m")
 
 
 async def test_a_lifted_cordon_is_named_and_drainlogs_own_is_nobodys_oversight(recorded):

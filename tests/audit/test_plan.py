@@ -59,7 +59,7 @@ def test_text_says_what_goes_why_where_to_and_for_how_much(write):
         "a would be drained now: Underutilized",
         "Why its pods fit on the nodes that stay",
         "Saving 0.20 an hour",
-        "Pod default/a-1 -> c",
+        "Pod default/a-1 -> c: its workload has no Ready pod meanwhile",
     ]
     assert lines[5] == "b would be drained later: Underutilized"
     assert "For now, the budget of 10% allows 1 of 3 nodes out" in lines[6]
@@ -84,7 +84,18 @@ def test_json_keeps_its_names(write):
                 "deadline": None,
                 "replacements": ["small"],
                 "hourlySaving": 0.2,
-                "pods": [{"pod": "default/a-1", "to": "a new small", "note": "", "deleteAt": None}],
+                "pods": [
+                    {
+                        "pod": "default/a-1",
+                        "to": "a new small",
+                        "note": "its workload has no Ready pod meanwhile",
+                        "deleteAt": None,
+                        "fate": "evict",
+                        "rule": None,
+                        "action": None,
+                    }
+                ],
+                "remedy": None,
             }
         ],
     }

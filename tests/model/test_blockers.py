@@ -12,7 +12,7 @@ SOURCE = Path(drainlog.__file__).parent
 # What these make only becomes figures of `no-room`.
 REFUSALS = {"scheduling/filters.py", "scheduling/shapes.py"}
 # Kinds that are handed on, and collected elsewhere: a stored row's, a refusal's cause, and a circuit breaker.
-HANDED_ON = {"row.kind", "outcome.cause", "breaker"}
+HANDED_ON = {"ended.rule", "row.kind", "outcome.cause", "breaker"}
 MAKERS = (
     ("Blocker", 0, "kind"),
     ("replace", None, "kind"),
@@ -37,7 +37,7 @@ def values(expression, tree, scope):
         name = expression.id
         inside = next(f for f in ast.walk(tree) if isinstance(f, ast.FunctionDef) and expression in ast.walk(f))
         sources = [a.value for a in ast.walk(inside) if isinstance(a, ast.Assign) and ast.unparse(a.targets) == name]
-        if name in (parameters := [parameter.arg for parameter in inside.args.args]):
+        if name in (parameters := [each.arg for each in inside.args.args if each.arg != "self"]):
             sources += arguments(tree, inside.name, parameters.index(name), name)
         assert sources, f"cannot tell which kind {name} is in {scope['__name__']}.{inside.name}"
     else:

@@ -84,6 +84,8 @@ BUSY_DAY = [
     roll("4h", "web", "3"),
     scale("5h", "db", 1, "StatefulSet"),
 ]
+LONE = [*nodes(3), WEB, deployment("api", cpu=1, start_after="30s", stop_after="5s")]
+SURGING = rules(expireAfter="3h", podRules=[{"name": "all", "action": "Surge"}])
 # The cluster and what happens to it, the recorded policy, and the new one.
 CASES = {
     "rollouts": (
@@ -101,6 +103,8 @@ CASES = {
         rules(expireAfter="3h"),
         rules(expireAfter="3h", terminationGracePeriod="20m"),
     ),
+    "surges, recorded": (LONE, SURGING, rules(expireAfter="3h")),
+    "surges, new": (LONE, rules(expireAfter="3h"), SURGING),
     "consolidation": (BUSY_DAY, rules(consolidateAfter="2m"), rules(consolidateAfter="45m", expireAfter="5h")),
     "by hand": (
         [

@@ -8,6 +8,7 @@ from tests.scenario import apply, daemon_set, deployment, job, pdb, stateful_set
 from tests.sim.test_whatif import nodes, roll, rules, run, scale, whatif
 
 ROWS = ("evictions", "forced_deletions", "node_hours", "cost", "longest_drain_seconds", "pending_pod_seconds")
+ROWS += ("zero_ready_seconds",)
 
 
 def case(seed):

@@ -5,7 +5,11 @@ import re
 
 from drainlog.sandbox.client import wait_for
 from drainlog.store.database import connect
+from drainlog.web.app import console_app
+from tests.recorded import execute, store
+from tests.scenario import drain, node, pod, policy, simulate
 from tests.web.browser import chromium
+from tests.web.conftest import serving
 
 THEN = "2026-01-05T03:00:00Z"
 BOX = "document.querySelector({!r}).getBoundingClientRect().{}"
@@ -106,3 +110,16 @@ async def test_a_failure_page_shows_what_was_typed_as_text(site):
     for page in ("/explain?subject=%3Cb%3E", "/?cluster=%22%3E%3Cb%3E", "/cluster?at=%3Cb%3E"):
         reply = await site.get(page)
         assert (reply.status in (400, 404), "<b>" in reply.body, "&lt;b&gt;" in reply.body) == (True, False, True)
+
+
+async def test_a_surge_is_shown_as_a_move_and_not_as_a_block(database_url):
+    rules = policy(podRules=[{"name": "all", "action": "Surge"}])
+    web = pod("web", "a", owner="Deployment", start_after="30s")
+    await store(simulate(rules, node("a"), node("b"), web, drain("1m", "a", terminate=True)), database_url)
+    async with serving(console_app(database_url, "default", "127.0.0.1", None)) as site:
+        number = await site.drain_of("a")
+        page, [moved] = (await site.get(f"/drains/{number}")).body, (await site.api(f"drains/{number}"))["pods"]
+    assert '<rect class="surging"' in page and '<rect class="blocked"' not in page
+    assert "Ready beforehand on b: moved with no outage" in page
+    assert (moved["rule"], moved["surged"]) == ("all", True)
+    assert await execute(database_url, "SELECT longest_recovery_seconds FROM drainlog.workload_churn") == [(0,)]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from drainlog.errors import BadInput
 from drainlog.manifests.files import Document
-from drainlog.model.facts import Fact, NodeFact, PodFact
+from drainlog.model.facts import DeploymentFact, Fact, NodeFact, PodFact
 from drainlog.model.units import Instant
 from drainlog.sim.objects import Objects
 from drainlog.sim.scenario import Scenario
@@ -23,7 +23,11 @@ def read_dump(documents: Iterable[Document], now: Instant, notify: Callable[[str
     if not world.cluster.of(NodeFact):
         raise BadInput("the dump has no nodes. Make it with: " + DUMP_COMMAND)
     # A real cluster has scheduled its pods and counted its PDBs already, and nothing is to be invented for it.
-    if not any(_is_real(document) for document in manifests if document.kind == "Pod"):
+    if any(_is_real(document) for document in manifests if document.kind == "Pod"):
+        for deployment in list(world.cluster.of(DeploymentFact).values()):
+            if world.owners.is_implied(deployment):
+                world.cluster.remove(deployment)
+    else:
         world.settle()
     if not world.cluster.of(PodFact):
         notify("the dump has no pods, so every node looks empty. Make it with: " + DUMP_COMMAND)

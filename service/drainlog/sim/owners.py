@@ -105,6 +105,9 @@ class Owners:
             self._implied.setdefault(key, set()).add(_owner_key(pod))
             self._show(key)
 
+    def is_implied(self, deployment: DeploymentFact) -> bool:
+        return deployment.workload in self._implied
+
     def _show(self, key: str) -> None:
         _, namespace, name = key.split("/", 2)
         sets = self._implied[key]

@@ -47,8 +47,8 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
 
     tail = Explanation(answer.subject, answer.at)
     policy = await moment.tell_policy(tail, row.policy_uid, row.started_at if ended_at else moment.at)
-    if ended_at is not None and row.end_cause in _GIVEN_UP:
-        await _tell_what_was_given_up(moment, answer, row, row.end_cause)
+    if ended_at is not None:
+        await tell_what_was_given_up(moment, answer, row)
     answer.add("Deadline", _deadline_text(moment, row, drain, ended_at, policy))
     answer.add("Karpenter", await _handed_over_text(moment, row, drain, ended_at))
     answer.add("Pods", pods_text(pods))
@@ -139,9 +139,9 @@ async def _tell_what_waits(moment: Moment, answer: Explanation, row: DrainRow, b
         answer.add("Waiting", " and ".join(kinds) + (", behind it" if blockers and daemons == waiting else ""))
 
 
-async def _tell_what_was_given_up(moment: Moment, answer: Explanation, row: DrainRow, kind: str) -> None:
-    if ended := await last_decision(moment, row, DrainEnded.TYPE):
-        blocker = Blocker(kind, str(ended.evidence.get("name")), figures=ended.evidence)
+async def tell_what_was_given_up(moment: Moment, answer: Explanation, row: DrainRow) -> None:
+    if row.end_cause in _GIVEN_UP and (ended := await last_decision(moment, row, DrainEnded.TYPE)):
+        blocker = Blocker(ended.rule, str(ended.evidence.get("name")), figures=ended.evidence)
         answer.add("Not moved", f"{ended.evidence.get('pod')}: {describe(blocker).sentence}")
 
 

@@ -1,7 +1,7 @@
 """Explains a node: its drain, or else why it has none and when that changes."""
 
 from drainlog.audit.explain.answer import Explanation, stamp
-from drainlog.audit.explain.drains import explain_drain
+from drainlog.audit.explain.drains import explain_drain, tell_what_was_given_up
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.phrases import end_text
 from drainlog.audit.explain.remedies import remedy
@@ -39,6 +39,7 @@ async def explain_node(moment: Moment, name: str) -> Explanation:
         more = f" It is the last of {len(drains)} such." if len(drains) > 1 else ""
         text = f"a drain ({row.reason}) from {stamp(row.started_at)} was cancelled: {end_text(row)}.{more}"
         answer.add("Earlier", text)
+        await tell_what_was_given_up(moment, answer, row)
     return answer
 
 
