@@ -26,6 +26,7 @@ QUICK_SEEDS = range(60)
 ONCE_FAILED = {
     "a restore undid a drain whose termination had been accepted": 156,
     "a restored pod's second end hid an override": 625,
+    "a slow clock cut a cool-down short": 5777,
 }
 SEEDS_FOR_A_PLANTED_BUG = 400
 

@@ -221,3 +221,11 @@ def test_node_pool_in_the_cluster_starts_nothing_and_keeps_its_budgets_and_expir
     assert bench.tell(own).drain is None
     bench.tell(replace(own, settings=Settings(expire_after=hours(1)), given=("expire_after",)))
     assert bench.drain.deadline == START + minutes(10)
+
+
+def test_a_cool_down_that_began_by_a_slow_clock_is_not_cut_short_when_that_is_set_right():
+    other = replace(NODE, uid="node-b", name="b", created=NODE.created + 1)
+    bench = draining(expiry(period=seconds(4)), PROTECTED, other, answers={Delete: OK}).until(minutes(1))
+    bench.tell(ClockSkew(minutes(5)), Removed(Kind.NODE, NODE.uid)).until(minutes(7)).tell(ClockSkew(0))
+    assert bench.until(minutes(16) - 1).state.nodes["b"].drain is None
+    assert bench.until(minutes(16)).state.nodes["b"].drain is not None

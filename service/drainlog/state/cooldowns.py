@@ -33,6 +33,13 @@ def begin(state: State, node: Node, at: Instant) -> None:
         state.queue.notify(Topic.POOL, node.policy.uid)
 
 
+def postpone(state: State, lag: Duration, at: Instant) -> None:
+    """Allows for a clock that was slow by `lag`, since setting it right would cut the cool-downs short."""
+    for cooldowns in state.stored.cooldowns.values():
+        for cooldown in cooldowns:
+            cooldown.since = min(cooldown.since + lag, at)
+
+
 def sweep(state: State, at: Instant) -> None:
     kept_for = max(_KEPT_AT_LEAST, *(policy.settings.force_cooldown for policy in state.policies.by_uid.values()))
     state.stored.cooldowns = {

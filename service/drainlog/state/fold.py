@@ -73,6 +73,8 @@ def _surroundings_changed(state: State, position: int, at: Instant, event: Event
         case WatchSynced() | WatchUnavailable():
             _close_gap(state, at, event)
         case ClockSkew():
+            if state.skewed and stored.skew > 0:
+                cooldowns.postpone(state, stored.skew, at)
             stored.skew = event.skew
         case WindowChanged():
             others = [(window, is_open) for window, is_open in stored.windows if window != event.window]
