@@ -119,6 +119,8 @@ def test_each_remedy_for_zero_ready_keeps_a_ready_pod(number):
 
 
 def test_zero_ready_spares_what_has_a_pod_elsewhere_and_says_what_cannot_be_surged():
+    assert len(fixes(Code.ZERO_READY, deployment("web", 2, start_after="1m", nodeName="a"))) == 1
+    assert len(fixes(Code.ZERO_READY, *replicas(1))) == 1  # with no policy, for a drain by hand
     assert fixes(Code.ZERO_READY, policy(), *replicas(2), job("etl")) == []
     rules = policy(podRules=[{"name": "all", "action": "Surge"}])
     [fix] = fixes(Code.ZERO_READY, rules, *replicas(1, "StatefulSet"))

@@ -335,7 +335,7 @@ def test_dump_is_grouped_by_workload_and_capped_and_its_text_stays_text(tmp_path
     assert done.stdout.startswith("error    annotation-invalid  deployment/default/app11\n")
     assert "\\x1b[2J[bold]" in done.stdout
     assert "... and 2 more annotation-invalid" in done.stdout
-    assert done.stdout.endswith("12 errors and 0 warnings in 1 node and 18 pods.\n")
+    assert done.stdout.endswith("12 errors and 12 warnings in 1 node and 18 pods.\n")
 
 
 async def test_log_is_judged_under_a_given_policy_and_warnings_exit_with_0(database_url, tmp_path):

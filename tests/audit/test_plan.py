@@ -213,3 +213,10 @@ def test_each_pod_has_its_fate_and_rule_and_says_why_it_cannot_be_surged(plan):
 def test_a_real_dump_with_no_deployments_says_so(write):
     real = pod("web", "a", owner="Deployment", metadata={"resourceVersion": "1"})
     assert "the dump has no Deployments" in command("-f", write("dump.json", node("a"), real)).output
+
+
+def test_a_node_that_a_pdb_keeps_has_a_remedy_and_says_why_its_surge_rule_is_none(write):
+    rules = consolidating(podRules=[{"name": "all", "action": "Surge"}])
+    dump = write("dump.json", rules, node("a"), node("b", "other"), pod("x", "a"), pdb("x", minAvailable=1))
+    text = " ".join(command("-f", dump).stdout.split())
+    assert "it cannot be surged, since no Deployment owns it. To move it, set maxUnavailable: 1" in text

@@ -59,21 +59,24 @@ def left_without_ready_pod(state: State, judged: Sequence[Verdict]) -> list[Verd
     for verdict in judged:
         pod, cooperates = verdict.pod, verdict.rule and verdict.rule.action is OnDrain.COOPERATE
         guarded = len(verdict.pdbs) > 1 or any(pdb.desired or not pdb.allowed for pdb in verdict.pdbs)
-        if verdict.fate is Fate.EVICT and pod.ready and owner_kind(pod) in REPLICATED and not (guarded or cooperates):
+        serves = pod.ready or (pod.phase == "Pending" and verdict.rule is None)  # or is about to
+        if verdict.fate is Fate.EVICT and serves and owner_kind(pod) in REPLICATED and not (guarded or cooperates):
             going.setdefault(pod.workload, []).append(verdict)
-    return [
-        verdict
-        for workload, pods in going.items()
-        if state.index.workloads.census(workload, state.stored.attempts).ready == {each.pod.uid for each in pods}
-        for verdict in pods
-    ]
+    return [verdict for pods in going.values() if _are_all(state, pods) for verdict in pods]
+
+
+def _are_all(state: State, pods: list[Verdict]) -> bool:
+    """Whether these are all of a workload's Ready pods or, while it has none, all of its pods."""
+    census = state.index.workloads.census(pods[0].pod.workload, state.stored.attempts)
+    return census.ready <= {each.pod.uid for each in pods} if census.ready else census.unready == len(pods)
 
 
 def outage_remedy(state: State, verdict: Verdict) -> str:
     """Says how a workload that `left_without_ready_pod` names can keep one."""
     pod = verdict.pod
     why_not = surge.obstacle(state, pod, verdict.pdbs, Context(state.stored.now))
-    if len(state.index.workloads.census(pod.workload, state.stored.attempts).ready) > 1:
+    census = state.index.workloads.census(pod.workload, state.stored.attempts)
+    if (len(census.ready) or census.unready) > 1:
         return f"{give_rule(OnDrain.SURGE)}, which moves them one by one, or a PDB with maxUnavailable: 1"
     second = "run 2 replicas under a PDB with maxUnavailable: 1"
     if why_not:

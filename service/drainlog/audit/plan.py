@@ -137,8 +137,8 @@ def _node_plan(
     if blocker and (node.deferral or blocker.kind != "not-consolidated" or node.policy.uid):
         text, plan.blocker = blocker_text(blocker), blocker.kind
         plan.why = f"{plan.why}. For now, {text}" if step else text
-        if remedies := _pdb_remedies(state, node, blocker, now):
-            plan.remedy = ", or ".join(remedies)
+        if blocker.kind == "pdb":
+            _advise(plan, state, node, blocker, now)
         if not node.deferral and blocker.kind in ("no-room", "tight") and node.policy.settings.offerings:
             plan.why += "; " + _why_not_replaced(state, node)
     if node.deferral and not step:
@@ -148,13 +148,21 @@ def _node_plan(
     return plan
 
 
-def _pdb_remedies(state: State, node: Node, blocker: Blocker, now: Instant) -> list[str]:
-    for verdict in verdicts(state, node, Context(now)) if blocker.kind == "pdb" else ():
+def _advise(plan: NodePlan, state: State, node: Node, blocker: Blocker, now: Instant) -> None:
+    """Adds the ways past a PDB that never allows an eviction, and why a Surge rule is not one."""
+    for verdict in verdicts(state, node, Context(now)):
         pod, pdbs = verdict.pod, verdict.pdbs
         named = (pod.namespace, pod.name) == (blocker.namespace, blocker.pod)
         if named and len(pdbs) == 1 and advice.never_allows(pod, pdbs[0]):
-            return advice.pdb_remedies(state, pod, pdbs[0])
-    return []
+            plan.remedy = ", or ".join(advice.pdb_remedies(state, pod, pdbs[0]))
+            plan.why = "; ".join([plan.why, *_why_not_surged(state, verdict, now)])
+
+
+def _why_not_surged(state: State, verdict: Verdict, now: Instant) -> list[str]:
+    if verdict.rule is None or verdict.rule.action is not OnDrain.SURGE:
+        return []
+    why_not = surge.obstacle(state, verdict.pod, verdict.pdbs, Context(now))
+    return [f"it cannot be surged, since {why_not}"] if why_not else []
 
 
 def _why_idle(node: Node) -> str:
@@ -226,18 +234,15 @@ def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | N
 
 
 def _fate_notes(state: State, verdict: Verdict, now: Instant) -> list[str]:
-    pod, action = verdict.pod, verdict.rule and verdict.rule.action
     if verdict.fate in _FATE_NOTES:
         return [_FATE_NOTES[verdict.fate]]
     if verdict.wait:
         return [describe(verdict.wait).sentence]
-    if action is OnDrain.COOPERATE:
+    if verdict.rule and verdict.rule.action is OnDrain.COOPERATE:
         return ["it goes first, and its operator is left to move it"]
     holds = verdict.protections if verdict.fate is Fate.HELD else ()
     notes = [describe(hold).sentence for hold in (*holds, *verdict.refusals)]
-    if action is OnDrain.SURGE and (why_not := surge.obstacle(state, pod, verdict.pdbs, Context(now))):
-        notes.append(f"it cannot be surged, since {why_not}")
-    return notes
+    return notes + _why_not_surged(state, verdict, now)
 
 
 def _places(state: State, node: Node) -> dict[str, str | Blocker]:

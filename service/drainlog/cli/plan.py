@@ -65,7 +65,7 @@ def _print(report: "ClusterPlan", now: Instant, everything: bool) -> None:
     for plan in nodes[: len(nodes) - len(staying)]:
         _print_node(plan, now)
     if staying:
-        print_table(("STAYS", "WHY"), [(plan.node, plan.why) for plan in staying[:_LISTED]])
+        print_table(("STAYS", "WHY"), [(plan.node, _why_it_stays(plan)) for plan in staying[:_LISTED]])
         say(f"... and {len(staying) - _LISTED:,} more.\n" if len(staying) > _LISTED else "")
     if not everything:
         verdicts = Counter(plan.verdict for plan in nodes)
@@ -75,6 +75,10 @@ def _print(report: "ClusterPlan", now: Instant, everything: bool) -> None:
         summary += f", saving {report.hourly_saving} an hour" if report.hourly_saving else ""
         summary += f"; {verdicts['waits']:,} more would be due, and wait" if verdicts["waits"] else ""
         say(f"{summary}.", "bold")
+
+
+def _why_it_stays(plan: "NodePlan") -> str:
+    return f"{plan.why}. To move it, {plan.remedy}" if plan.remedy else plan.why
 
 
 def _print_node(plan: "NodePlan", now: Instant) -> None:
