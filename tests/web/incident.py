@@ -29,7 +29,8 @@ def incident():
         s.pod("report-x2k", "web-1", app="report", grace=90, annotations=DO_NOT_DISRUPT, start_after="25s"),
         s.pod("cache-1", "web-2", app="cache", cpu=2),
         s.pod("ledger-0", "web-3", app="ledger", cpu=1),
-        s.pod("batch-9", "mixed-1", app="batch", annotations=DO_NOT_DISRUPT),
+        # It lands after the deadline, which is the one way to outlast the simulated Karpenter.
+        s.apply("0s", s.pod("batch-9", "mixed-1", app="batch", annotations=DO_NOT_DISRUPT)),
         s.pdb("api", minAvailable=1),
         s.pdb("ledger", minAvailable=1),
         s.annotate("0s", "mixed-1", {"drainlog.dev/hold": "true"}),

@@ -18,6 +18,7 @@ from drainlog.model.units import to_datetime, to_instant
 from drainlog.model.wording import count, roughly
 from drainlog.rules.pods.filters import first_protection
 from drainlog.rules.pods.protection import protected_for
+from drainlog.state.pod_rules import marked
 from drainlog.state.queue import Context
 from drainlog.state.shortfalls import ZERO_READY
 
@@ -156,7 +157,9 @@ async def _undisturbed(moment: Moment, answer: Explanation, pod: PodFact) -> Non
         return
     node = await explain_node(moment, pod.node)
     answer.add("Node", node.summary)
-    await tell_fate(moment, answer, pod, draining=node.drain is not None and node.drain.ended_at is None)
+    draining = node.drain is not None and node.drain.ended_at is None
+    if draining or "podRules" in node.settings or marked(pod):  # it loads the whole state
+        await tell_fate(moment, answer, pod, draining)
     await tell_surges(moment, answer, pod.subject())
     answer.details += [Detail("Node's pods", d.text) if d.label == "Pods" else d for d in node.details]
     answer.drain, answer.blockers, answer.gaps = node.drain, node.blockers, node.gaps
