@@ -27,6 +27,7 @@ ONCE_FAILED = {
     "a restore undid a drain whose termination had been accepted": 156,
     "a restored pod's second end hid an override": 625,
     "a slow clock cut a cool-down short": 5777,
+    "a restore undid a NodeClaim's deletion while its watch was stale": 6844,
 }
 SEEDS_FOR_A_PLANTED_BUG = 400
 

@@ -50,9 +50,14 @@ def drain_waits(state: State, node: Node, drain: Drain) -> Blocker | None:
     needed = {
         Kind.POLICY: node.policy.uid in state.facts[Kind.POLICY],
         Kind.NODE_POOL: _inherits_deadline(state, node, drain),
-        Kind.NODE_CLAIM: not drain.own and (not drain.guarded or drain.deadline_source.startswith("NodeClaim/")),
+        Kind.NODE_CLAIM: not drain.own and (not drain.guarded or _rests_on_claim(node, drain)),
     }
     return stale(state, (kind for kind, depends in needed.items() if depends))
+
+
+def _rests_on_claim(node: Node, drain: Drain) -> bool:
+    """Whether only the NodeClaim says that the node is being deleted, or by when. A restore may have undone that."""
+    return (node.claim is not None and node.fact.deleted is None) or drain.deadline_source.startswith("NodeClaim/")
 
 
 def _inherits_deadline(state: State, node: Node, drain: Drain) -> bool:
