@@ -1,5 +1,6 @@
 """One node, one watch or one long turn cannot stop the deadlines of the others."""
 
+from contextlib import closing
 from itertools import groupby
 
 import pytest
@@ -19,6 +20,7 @@ from drainlog.rules import pool
 from drainlog.rules.drain import phases
 from drainlog.rules.pods import filters
 from drainlog.state.cluster import State
+from drainlog.state.queue import Context
 from drainlog.state.turn import Turn
 from tests import scenario as s
 
@@ -51,6 +53,23 @@ def test_a_deadline_is_kept_without_the_watches_that_it_does_not_need(simulate, 
     state = simulate(s.policy(), stuck("a"), duration="5m").state
     engine.step(state, [event(kind, "gone")], state.stored.now)
     assert [delete.pod for delete in decided(engine.step(state, [], DUE), Delete)] == ["on-a"]
+
+
+@pytest.mark.parametrize(("node_deleted", "forced"), [(False, []), (True, ["job"])])
+def test_guard_waits_for_claims_if_nothing_else_says_that_the_node_is_going(simulate, node_deleted, forced):
+    claim = s.node_claim("claim", "a")
+    claim["metadata"]["deletionTimestamp"] = s.ago("0s")
+    parts = [s.node("a"), claim, s.pod("job", "a", annotations=s.DO_NOT_DISRUPT)]
+    state = simulate(s.policy(terminationGracePeriod="11m"), parts, mode="Guard", duration="5m").state
+    node = replace(state.nodes["a"].fact, deleted=s.START if node_deleted else None)
+    engine.step(state, [WatchLost(Kind.NODE_CLAIM, "gone"), node], state.stored.now)
+    assert [delete.pod for delete in decided(engine.step(state, [], DUE), Delete)] == forced
+
+
+def test_a_node_whose_step_was_dropped_since_its_assessment_is_no_longer_due(simulate):
+    state = simulate(s.policy(), s.node("a"), duration="1m").state
+    with closing(pool.RoomSearch(state)) as search:
+        assert pool.room_for_step(state, state.nodes["a"], Context(DUE), search).kind == "no-longer-due"
 
 
 def test_a_deadline_is_kept_after_a_restart_while_another_watch_has_yet_to_sync(simulate):

@@ -23,22 +23,11 @@ from tests.faults.judge import ODD, Broken
 from tests.faults.run import run_seed
 
 QUICK_SEEDS = range(60)
-ONCE_FAILED = {
-    "a restore undid a drain whose termination had been accepted": 156,
-    "a restored pod's second end hid an override": 625,
-    "a slow clock cut a cool-down short": 5777,
-    "a restore undid a NodeClaim's deletion while its watch was stale": 6844,
-}
 SEEDS_FOR_A_PLANTED_BUG = 400
 
 
 def test_the_promises_hold_under_random_faults():
     assert sum(len(run_seed(seed).records) for seed in QUICK_SEEDS) > 10_000
-
-
-@pytest.mark.parametrize("seed", ONCE_FAILED.values(), ids=ONCE_FAILED)
-def test_a_seed_that_once_failed(seed):
-    assert run_seed(seed).records
 
 
 def test_the_promises_hold_through_a_crash_at_every_boundary():

@@ -229,3 +229,10 @@ def test_a_cool_down_that_began_by_a_slow_clock_is_not_cut_short_when_that_is_se
     bench.tell(ClockSkew(minutes(5)), Removed(Kind.NODE, NODE.uid)).until(minutes(7)).tell(ClockSkew(0))
     assert bench.until(minutes(16) - 1).state.nodes["b"].drain is None
     assert bench.until(minutes(16)).state.nodes["b"].drain is not None
+
+
+def test_a_pod_that_began_to_stop_by_a_slow_clock_keeps_its_grace_when_that_is_set_right():
+    bench = draining(expiry(period=hours(1)), POD, answers={Evict: OK}).tell(ClockSkew(minutes(5)))
+    stopping = replace(POD, deleted=START + minutes(10), deletion_grace_seconds=300)
+    bench.tell(stopping).until(minutes(7)).tell(ClockSkew(0)).until(minutes(20))
+    assert bench.times(Terminate) == [minutes(11)]

@@ -27,6 +27,7 @@ TERMINATION_REPEATED = 2  # one that was accepted and does not happen is reporte
 MANUAL_DEADLINE_HURRIES = 2  # it ends Preparing
 FLAGS_IN_ANY_CASE = 2  # keep and terminate are read as hold and drain are
 LATE_CLAIM_DEADLINE = 2  # a deadline goes on the NodeClaim when it has passed, and not as soon as it is known
+SLOW_CLOCK = 2  # waits that began by a slow clock are moved with it when it is set right
 RESTORED_PODS = 2  # a disrupted pod that a restore brings back is no longer waiting for a replacement
 CORDONS = 2  # a node is cordoned from Draining on
 POD_MARKERS = 2  # the labels and annotations by which other drainers are told to skip or await a pod count

@@ -23,6 +23,7 @@ from drainlog.model.log import Entry
 from drainlog.model.plans import PlanMade
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
+from drainlog.model.versions import SLOW_CLOCK
 from drainlog.state import cooldowns, displaced, drains, objects, plans, shortfalls
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -73,8 +74,11 @@ def _surroundings_changed(state: State, position: int, at: Instant, event: Event
         case WatchSynced() | WatchUnavailable():
             _close_gap(state, at, event)
         case ClockSkew():
-            if state.skewed and stored.skew > 0:
+            if state.skewed and stored.skew > 0 and state.follows(SLOW_CLOCK):
+                # Setting a slow clock right must not cut short a cool-down or a pod's grace period.
                 cooldowns.postpone(state, stored.skew, at)
+                for uid, since in stored.terminating_at.items():
+                    stored.terminating_at[uid] = min(since + stored.skew, at)
             stored.skew = event.skew
         case WindowChanged():
             others = [(window, is_open) for window, is_open in stored.windows if window != event.window]

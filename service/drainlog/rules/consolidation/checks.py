@@ -29,8 +29,8 @@ NODES_LOOKED_AT_PER_SECOND = 2000  # by starts: two a second among 1,000 nodes, 
 def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) -> Room | Blocker:
     for topic in (Topic.ROOM, Topic.NODES, Topic.STATUSES):
         ctx.depend_on(topic)
-    step = state.planned_step(node.name)
-    assert step is not None
+    if (step := state.planned_step(node.name)) is None:  # a drain that has just started took its step apart
+        return Blocker("no-longer-due")
     if blocker := search.promised(node):
         return blocker
     affordable = min(MAX_FAILED_CHECKS, max(MIN_FAILED_CHECKS, NODES_LOOKED_AT_IN_VAIN // len(state.nodes)))
