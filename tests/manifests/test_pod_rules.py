@@ -34,7 +34,7 @@ def test_a_bad_rule_is_refused_by_name(rule, says):
 
 
 def test_rules_have_distinct_names_and_a_limit():
-    assert "another rule is named" in error_of({"name": "a"}, {"name": "a"})
+    assert "another entry is named" in error_of({"name": "a"}, {"name": "a"})
     assert "The limit is 100" in error_of(*({"name": f"r{i}"} for i in range(101)))
     assert not error_of(*({"name": f"r{i}"} for i in range(100)))
 

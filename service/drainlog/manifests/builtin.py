@@ -164,6 +164,7 @@ def pod(obj: wire.Pod, flaws: Flaws) -> facts.PodFact:
 def node(obj: wire.Node, flaws: Flaws) -> facts.NodeFact:
     meta = obj.metadata
     annotations = _annotations(meta, names.NODE_ANNOTATIONS)
+    annotations |= {key: "" for key in meta.annotations if key.startswith(names.HOOK_PREFIX)}
     if _lost(flaws, "metadata.labels") or any(
         _lost(flaws, f"metadata.annotations.{a}") for a in names.NODE_ANNOTATIONS
     ):
@@ -239,8 +240,14 @@ def csi_node(obj: wire.CsiNode, flaws: Flaws) -> facts.CsiNodeFact:
     return facts.CsiNodeFact(obj.metadata.uid, obj.metadata.name, limits)
 
 
+def paused_names(listed: str) -> tuple[str, ...]:
+    return tuple(sorted({name[:MAX_ANNOTATION_CHARS] for name in listed.replace(",", " ").split()}))
+
+
 def namespace(obj: wire.Object, flaws: Flaws) -> facts.NamespaceFact:
-    return facts.NamespaceFact(obj.metadata.uid, obj.metadata.name, obj.metadata.labels)
+    meta = obj.metadata
+    listed = meta.annotations.get(names.PAUSED, "") if meta.name == names.PAUSE_NAMESPACE else ""
+    return facts.NamespaceFact(meta.uid, meta.name, meta.labels, paused_names(listed))
 
 
 def daemon_set(obj: wire.DaemonSet, flaws: Flaws) -> facts.DaemonSetFact:

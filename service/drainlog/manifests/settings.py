@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from drainlog.manifests import written
 from drainlog.manifests.needs import LABEL_OPERATORS
 from drainlog.manifests.reshape import shown, suggest
-from drainlog.manifests.windows import check_schedule, check_time_zone
+from drainlog.manifests.windows import check_schedule, check_time_zone, fires
 from drainlog.model import policy
 from drainlog.model.policy import BUDGETED_REASONS, ProviderType, Reason, Share
 from drainlog.model.scheduling import Requirement, Selector, Taint
@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 MAX_BUDGETS = 50  # as in Karpenter
 MAX_POD_RULES = 100
+MAX_HOOKS = 20
+MAX_NODES = 1_000_000
 MAX_ORDER = 1_000_000
 DEFAULT_PODS = 110
 
@@ -176,10 +178,54 @@ def _budget(path: str, budget: written.Budget, covered: tuple[Reason, ...]) -> p
             parsed(f"{path}.duration", finite, budget.duration),
             parsed(f"{path}.timeZone", check_time_zone, zone or "UTC"),
         )
-    if budget.reasons is not None:
-        choose = one_of([reason.value for reason in covered])
-        covered = tuple(Reason(parsed(f"{path}.reasons", choose, name)) for name in dict.fromkeys(budget.reasons))
+    covered = _reasons(path, budget.reasons, covered)
     return policy.Budget(parsed(f"{path}.nodes", _share, budget.nodes), covered, window)
+
+
+def _reasons(path: str, given: Iterable[str] | None, default: tuple[Reason, ...]) -> tuple[Reason, ...]:
+    if given is None:
+        return default
+    choose = one_of(
+        [reason.value for reason in default] + ([Reason.MAINTENANCE.value] if default is BUDGETED_REASONS else [])
+    )
+    return tuple(Reason(parsed(f"{path}.reasons", choose, name)) for name in dict.fromkeys(given))
+
+
+def _window(path: str, entry: written.Window) -> policy.DrainWindow:
+    window = policy.Window(
+        parsed(f"{path}.schedule", check_schedule, entry.schedule),
+        parsed(f"{path}.duration", finite, entry.duration),
+        parsed(f"{path}.timeZone", check_time_zone, entry.time_zone or "UTC"),
+    )
+    if not fires(window.schedule):
+        raise BadField(f"{path}.schedule: {shown(window.schedule)} never fires, so it would never open. Mend the date.")
+    if not window.duration:
+        raise BadField(f"{path}.duration is 0, so it would never open. Write a length of time, like 4h.")
+    if entry.reasons == ():
+        raise BadField(f"{path}.reasons is empty, so it would limit nothing. Name a reason, or leave it out.")
+    return policy.DrainWindow(window, _reasons(path, entry.reasons, BUDGETED_REASONS))
+
+
+def _count(path: str, nodes: int) -> int:
+    if not 0 <= nodes <= MAX_NODES:
+        raise BadField(f"{path} is not a number of nodes. Write one from 0 to {MAX_NODES}.")
+    return nodes
+
+
+def _rollout(path: str, rollout: written.Rollout) -> policy.Rollout:
+    if rollout.soak is not None and not rollout.canary:
+        raise BadField(f"{path}.soak is the wait after a canary, and there is none. Add canary: 1, or remove it.")
+    domain = rollout.one_domain_at_a_time and parsed(
+        f"{path}.oneDomainAtATime", _label_key, rollout.one_domain_at_a_time
+    )
+    soak = parsed(f"{path}.soak", finite, rollout.soak or "0")
+    return policy.Rollout(rollout.replace, domain, _count(f"{path}.canary", rollout.canary), soak)
+
+
+def _hook(path: str, hook: written.Hook) -> policy.Hook:
+    name = parsed(f"{path}.name", label_value, hook.name or None)
+    timeout = parsed(f"{path}.timeout", duration, hook.timeout or "Never")
+    return policy.Hook(name, parsed(f"{path}.before", policy.Before, hook.before), timeout)
 
 
 def _desired_node(path: str, node: written.DesiredNode) -> policy.DesiredNode:
@@ -249,17 +295,6 @@ def _pod_rule(path: str, rule: written.PodRule) -> policy.PodRule:
     )
 
 
-def _pod_rules(path: str, rules: Collection[written.PodRule]) -> tuple[policy.PodRule, ...]:
-    if len(rules) > MAX_POD_RULES:
-        raise BadField(f"{path} has {len(rules)} entries. The limit is {MAX_POD_RULES}.")
-    found: dict[str, policy.PodRule] = {}
-    for i, rule in enumerate(rules):
-        if rule.name in found:
-            raise BadField(f"{path}[{i}].name: another rule is named {shown(rule.name)}. Rename one of them.")
-        found[rule.name] = _pod_rule(f"{path}[{i}]", rule)
-    return tuple(found.values())
-
-
 _Reader = Callable[[str, Any], object]
 
 
@@ -269,6 +304,21 @@ def _text(parse: Callable[[str], object]) -> _Reader:
 
 def _each(read: _Reader) -> _Reader:
     return lambda path, items: tuple(read(f"{path}[{i}]", item) for i, item in enumerate(items))
+
+
+def _at_most(limit: int, read: _Reader) -> _Reader:
+    """Reads a list of limited length. Where its entries have names, they must differ."""
+
+    def read_all(path: str, items: Collection[Any]) -> object:
+        if len(items) > limit:
+            raise BadField(f"{path} has {len(items)} entries. The limit is {limit}.")
+        taken = [getattr(item, "name", "") for item in items]
+        for i, name in enumerate(taken):
+            if name and name in taken[:i]:
+                raise BadField(f"{path}[{i}].name: another entry is named {shown(name)}. Rename one of them.")
+        return _each(read)(path, items)
+
+    return read_all
 
 
 def _as_written(path: str, value: object) -> object:
@@ -298,7 +348,14 @@ _READERS: dict[str, _Reader] = {
     "provider": _provider,
     "offerings": _each(_offering),
     "cordon": _as_written,
-    "pod_rules": _pod_rules,
+    "pod_rules": _at_most(MAX_POD_RULES, _pod_rule),
+    "paused": _as_written,
+    "windows": _at_most(MAX_BUDGETS, _window),
+    "force_outside_windows": _as_written,
+    "min_nodes": _count,
+    "min_nodes_per_zone": _count,
+    "rollout": _rollout,
+    "hooks": _at_most(MAX_HOOKS, _hook),
 }
 _SPELLINGS = dict(zip(written.PolicySpec.__struct_fields__, written.PolicySpec.__struct_encode_fields__, strict=True))
 

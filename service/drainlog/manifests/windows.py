@@ -40,6 +40,10 @@ def check_schedule(schedule: str) -> str:
     return " ".join(schedule.split())
 
 
+def fires(schedule: str) -> bool:
+    return _expression(schedule) is not None
+
+
 def window_state(window: Window, now: Instant) -> tuple[bool, Instant | None]:
     """Whether the schedule fired in (now - duration, now], and when to ask again; None if the answer is final.
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from drainlog.model.policy import Consolidation, Mode, OnDrain, ProviderType, Reason
+from drainlog.model.policy import Before, Consolidation, Mode, OnDrain, ProviderType, Reason, Replace
 
 # These are read as text. The marks say which unquoted spellings the API server must let through.
 IntOrText = Annotated[str, Meta(extra_json_schema={"x-kubernetes-int-or-string": True})]
@@ -47,7 +47,7 @@ class DesiredNode(LabelSelector, frozen=True):
 
 class Budget(Written, frozen=True):
     nodes: Annotated[IntOrText, about("A number, or a percentage that is rounded up. Default 10%.")] = "10%"
-    reasons: Annotated[tuple[str, ...] | None, about("Of Empty, Underutilized, Drifted, Expired. Default all.")] = None
+    reasons: Annotated[tuple[str, ...] | None, about("Of Empty, Underutilized, Drifted, Expired, Maintenance.")] = None
     schedule: Annotated[str | None, about("Cron: when the budget comes into force. Default always.")] = None
     duration: Annotated[IntOrText | None, about("How long it stays in force. Goes with schedule.")] = None
 
@@ -93,6 +93,26 @@ class PodRule(Written, frozen=True):
     timeout: Annotated[IntOrText | None, about("For Surge (default 10m) and Cooperate (default 30m).")] = None
 
 
+class Window(Written, frozen=True):
+    schedule: Annotated[str | None, about("Cron: when it opens.")] = None
+    duration: Annotated[IntOrText | None, about("How long it stays open.")] = None
+    time_zone: Annotated[str | None, about("The schedule's IANA time zone. Default UTC.")] = None
+    reasons: Annotated[tuple[str, ...] | None, about("The reasons that it is for, as in a budget. Default all.")] = None
+
+
+class Rollout(Written, frozen=True):
+    replace: Annotated[Replace, about("OneForOne replaces each node first. Default AsNeeded.")] = Replace.AS_NEEDED
+    one_domain_at_a_time: Annotated[str, about("A node label. One value is finished before the next begins.")] = ""
+    canary: Annotated[int, about("The number of nodes that go first. Default 0.")] = 0
+    soak: Annotated[IntOrText | None, about("How long the canary's pods must stay Ready. Default 0s.")] = None
+
+
+class Hook(Written, frozen=True):
+    name: Annotated[str, about("The drain waits while the node has the annotation hook.drainlog.dev/NAME.")] = ""
+    before: Annotated[Before | None, about("Drain, which is the first eviction, or Terminate.")] = None
+    timeout: Annotated[IntOrText | None, about("The longest wait. Default Never.")] = None
+
+
 class PolicySpec(Written, frozen=True):
     mode: Annotated[Mode | None, about("Manage (the default) starts drains; Guard only ends others' on time.")] = None
     node_selector: Annotated[LabelSelector | None, about("The policy's nodes; {} is all. Or give nodePool.")] = None
@@ -128,6 +148,15 @@ class PolicySpec(Written, frozen=True):
     offerings: Annotated[tuple[Offering, ...] | None, about("The machines that may be launched, and prices.")] = None
     cordon: Annotated[bool | None, about("A node is also cordoned from Draining on. Default true.")] = None
     pod_rules: Annotated[tuple[PodRule, ...] | None, about("How pods leave. The first that matches counts.")] = None
+    paused: Annotated[bool | None, about("Nothing is started, evicted, forced or terminated.")] = None
+    windows: Annotated[tuple[Window, ...] | None, about("When drains may start. Default always.")] = None
+    force_outside_windows: Annotated[
+        bool | None, about("If false, the time to a deadline runs only inside a window. Default true.")
+    ] = None
+    min_nodes: Annotated[int | None, about("Ready nodes that voluntary drains leave. Default 0.")] = None
+    min_nodes_per_zone: Annotated[int | None, about("The same in each zone. Default 0.")] = None
+    rollout: Annotated[Rollout | None, about("How Drifted and Expired nodes are worked through.")] = None
+    hooks: Annotated[tuple[Hook, ...] | None, about("Points at which a drain waits for someone else.")] = None
 
 
 class Manifest(Written, frozen=True):

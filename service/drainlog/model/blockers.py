@@ -179,6 +179,52 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str], Entry]]
         "look into its operator's log, and check that the policy has not set cordon: false",
         Wait.FUTILE,
     ),
+    "paused": Entry(
+        "its policy is paused", "run `drainlog resume`, or take paused: true out of the policy", systemic=True
+    ),
+    "window": Entry(
+        "none of its windows is open; the next opens at {until} ({name})", "wait for the window, or widen it"
+    ),
+    "clock-stopped": Entry(
+        "the time to its deadline stands still until the next window opens, at {until}",
+        "wait for the window, or set forceOutsideWindows: true",
+    ),
+    "min-nodes": {
+        "minNodes": Entry(
+            "minNodes is {minimum}, and its drain would leave {left} Ready of a pool of {poolSize}",
+            "add a node, lower minNodes, or for a rollout set rollout.replace: OneForOne",
+        ),
+        "minNodesPerZone": Entry(
+            "minNodesPerZone is {minimum}, and its drain would leave {left} Ready in the zone {zone!r}",
+            "add a node there, lower minNodesPerZone, or for a rollout set rollout.replace: OneForOne",
+        ),
+    },
+    "cannot-launch": Entry(
+        "OneForOne needs a replacement first, and the provider {name} cannot launch one",
+        "give the policy a provider that launches, or set rollout.replace: AsNeeded",
+    ),
+    "no-twin": Entry(
+        "OneForOne needs a machine of its type {name!r} and its zone, which the policy does not allow",
+        "allow that type and zone, or set rollout.replace: AsNeeded",
+    ),
+    "domain": Entry(
+        "the nodes with {label}={name!r} are finished first, and {left} are left ({nodes})",
+        "wait for those nodes; `drainlog status` says what holds them",
+    ),
+    "canary": Entry("a canary goes first, and the pods that it moves must stay Ready for {soak}"),
+    "canary-failed": Entry(
+        "the rollout has stopped, since its canary failed: {cause}",
+        "mend the cause; an edit of the policy, or `drainlog pause` and `drainlog resume`, then tries another canary",
+        systemic=True,
+    ),
+    "hook": Entry(
+        "it waits for the hook {name}, before {before}",
+        f"once its work is done, run `kubectl annotate node {{node}} {names.HOOK_PREFIX}{{name}}-`",
+        systemic=True,
+    ),
+    "not-returned": Entry(
+        "its maintenance is over, and it is not Ready, so it stays closed", "bring the node back, or remove it"
+    ),
     "unseen-pod": Entry("{message}"),
     "unseen-pdb": Entry(
         "a PDB that drainlog has not seen refused the eviction: {message}",

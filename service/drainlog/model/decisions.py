@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import ClassVar, TypeAlias
 
-from msgspec import field
+from msgspec import field, json
 
 from drainlog.model.base import Event, Value
 from drainlog.model.policy import Offering, Provider
@@ -130,6 +130,14 @@ class DeadlineSet(NodeDecision, frozen=True, kw_only=True):
     queued: bool = False  # it will, but that drain was overdue already and waits its turn
 
 
+class ClocksStopped(NodeDecision, frozen=True, kw_only=True):
+    """Names the reasons of a drain for which the time to the deadline stands still. For any other it runs again."""
+
+    TYPE = "drain.clock"
+
+    reasons: tuple[str, ...] = ()
+
+
 class DrainEnded(NodeDecision, frozen=True, kw_only=True):
     TYPE = "drain.ended"
 
@@ -181,6 +189,51 @@ class BreakerSet(Decision, frozen=True, kw_only=True):
         return self.policy
 
 
+class Stage(StrEnum):
+    """How a rollout stands."""
+
+    ROLLING = "Rolling"
+    WAITING = "Waiting"  # nodes are due, and none drains
+    PAUSED = "Paused"
+    STOPPED = "Stopped"  # it goes on only once someone has acted
+    DONE = "Done"
+
+
+class Standing(Value, frozen=True):
+    stage: Stage
+    draining: int = 0
+    waiting: int = 0
+    exempt: int = 0  # nodes that are due, and that drainlog does not drain by itself
+    domain: str = ""
+    node: str = ""  # while none drains: the first that waits, and why
+    blocker: Blocker | None = None
+
+
+class PolicyDecision(Decision, frozen=True, kw_only=True):
+    policy: str
+    policy_uid: str
+
+    def subject(self) -> str:
+        return self.policy
+
+
+class RolloutChanged(PolicyDecision, frozen=True, kw_only=True):
+    """A rollout begins, moves or ends. The position of its first such event is its id."""
+
+    TYPE = "rollout.changed"
+
+    standing: Standing
+
+
+class CanaryJudged(PolicyDecision, frozen=True, kw_only=True):
+    """The canary has passed or failed; or, with neither, it moved no pod and another is needed."""
+
+    TYPE = "rollout.canary"
+
+    passed: bool = False
+    failure: Blocker | None = None
+
+
 class Action(Decision, frozen=True, kw_only=True):
     def target(self) -> str:
         """The UID that it acts on."""
@@ -227,6 +280,21 @@ class SetConditions(NodeAction, frozen=True, kw_only=True):
 
     def request(self) -> str:
         return self.progress or ""
+
+
+class SetHook(NodeAction, frozen=True, kw_only=True):
+    """Sets or removes the node annotation `hook.drainlog.dev/NAME`."""
+
+    TYPE = "node.hook"
+
+    hook: str
+    on: bool
+
+    def slot(self) -> str:
+        return f"{self.TYPE}/{self.hook}"
+
+    def request(self) -> str:
+        return "on" if self.on else "off"
 
 
 class PodAction(NodeAction, frozen=True, kw_only=True):
@@ -351,8 +419,16 @@ class WriteDeadline(NodeAction, frozen=True, kw_only=True):
         return f"{self.deadline} {self.basis}"
 
 
+class RolloutStatus(Value, frozen=True):
+    id: int
+    standing: Standing
+    done: int
+    started_at: Instant
+    expected_end: Instant | None = None
+
+
 class ReportPolicy(Action, frozen=True, kw_only=True):
-    """Says in a DisruptionPolicy's status whether it can be used."""
+    """Says in a DisruptionPolicy's status whether it can be used, and how its latest rollout stands."""
 
     TYPE = "policy.report"
 
@@ -360,12 +436,15 @@ class ReportPolicy(Action, frozen=True, kw_only=True):
     policy_uid: str
     generation: int
     error: str = ""
+    paused: bool = False
+    rollout: RolloutStatus | None = None
 
     def target(self) -> str:
         return self.policy_uid
 
     def request(self) -> str:
-        return f"{self.generation} {self.error}"
+        progress = f" {self.paused} {json.encode(self.rollout).decode()}" if self.paused or self.rollout else ""
+        return f"{self.generation} {self.error}{progress}"
 
     def subject(self) -> str:
         return self.policy
@@ -374,6 +453,7 @@ class ReportPolicy(Action, frozen=True, kw_only=True):
 ACTIONS = (
     SetMarks,
     SetConditions,
+    SetHook,
     Evict,
     Delete,
     Surge,

@@ -109,6 +109,11 @@ class NodeFact(Fact, frozen=True):
         return read_flag(self.annotations.get(names.HOLD)) is True
 
     @property
+    def request(self) -> str | None:
+        """The value of the annotation by which a person asks for a drain, or else for maintenance."""
+        return self.annotations.get(names.DRAIN, self.annotations.get(names.MAINTENANCE))
+
+    @property
     def may_still_run(self) -> bool:
         """Whether it has stopped reporting, and nobody has said that the machine is off."""
         return not self.ready and not self.has_taint(names.OUT_OF_SERVICE_TAINT)
@@ -271,6 +276,7 @@ class NamespaceFact(Fact, frozen=True):
     KIND = Kind.NAMESPACE
 
     labels: dict[str, str] = {}
+    paused: tuple[str, ...] = ()  # what `drainlog.dev/paused` names, on kube-system alone
 
 
 class DaemonSetFact(NamespacedFact, frozen=True):

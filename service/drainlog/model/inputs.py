@@ -89,12 +89,13 @@ class ClockSkew(Event, frozen=True):
 
 
 class WindowChanged(Event, frozen=True):
-    """A budget's window opened or closed. It is recorded, because time zone data changes and replay must not."""
+    """A window opened or closed. It is recorded, because time zone data changes and replay must not."""
 
     TYPE = "budget.window"
 
     window: Window
     open: bool
+    until: Instant | None = None  # when that changes next
 
 
 class TurnCut(Event, frozen=True):

@@ -15,6 +15,11 @@ KEEP = "drainlog.dev/keep"
 LAUNCH = "drainlog.dev/launch"
 
 DRAIN = "drainlog.dev/drain"
+MAINTENANCE = "drainlog.dev/maintenance"
+HOOK_PREFIX = "hook.drainlog.dev/"
+PAUSED = "drainlog.dev/paused"  # on the namespace below: names of policies, with commas, or * for everything
+PAUSE_NAMESPACE = "kube-system"
+EVERYTHING = "*"
 TERMINATE = "drainlog.dev/terminate"
 HOLD = "drainlog.dev/hold"
 HOURLY_PRICE = "drainlog.dev/hourly-price"
@@ -61,7 +66,17 @@ DRAINLOG = "drainlog"  # as an actor, a field manager and the value of the load-
 # No other annotation reaches the log: they are free text, and often hold whole manifests or secrets.
 POD_ANNOTATIONS = frozenset({DO_NOT_DISRUPT, DO_NOT_EVICT, SAFE_TO_EVICT, DELETION_COST, ON_DRAIN})
 NODE_ANNOTATIONS = frozenset(
-    {DRAIN, TERMINATE, HOLD, HOURLY_PRICE, DO_NOT_DISRUPT, OWNS_DO_NOT_DISRUPT, OWNS_CORDON, SCALE_DOWN_DISABLED}
+    {
+        DRAIN,
+        MAINTENANCE,
+        TERMINATE,
+        HOLD,
+        HOURLY_PRICE,
+        DO_NOT_DISRUPT,
+        OWNS_DO_NOT_DISRUPT,
+        OWNS_CORDON,
+        SCALE_DOWN_DISABLED,
+    }
 )
 NODE_CLAIM_ANNOTATIONS = frozenset({CLAIM_DEADLINE, OWNS_DEADLINE})
 POD_CONDITIONS = frozenset({"PodScheduled", "Ready", "DisruptionTarget"})

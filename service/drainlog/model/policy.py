@@ -27,6 +27,7 @@ class Reason(StrEnum):
     EXPIRED = "Expired"
     UNHEALTHY = "Unhealthy"
     MANUAL = "Manual"
+    MAINTENANCE = "Maintenance"
 
 
 class Consolidation(StrEnum):
@@ -107,6 +108,39 @@ class Budget(Value, frozen=True):
         return reason in self.reasons or self.reasons == BUDGETED_REASONS
 
 
+class DrainWindow(Value, frozen=True):
+    """Drains for these reasons start only while one of their windows is open."""
+
+    window: Window
+    reasons: tuple[Reason, ...]
+
+    def covers(self, reason: str) -> bool:
+        return reason in self.reasons or (reason == Reason.MAINTENANCE and self.reasons == BUDGETED_REASONS)
+
+
+class Replace(StrEnum):
+    AS_NEEDED = "AsNeeded"
+    ONE_FOR_ONE = "OneForOne"
+
+
+class Rollout(Value, frozen=True):
+    replace: Replace = Replace.AS_NEEDED
+    one_domain_at_a_time: str = ""  # a node label
+    canary: int = 0
+    soak: Duration = 0
+
+
+class Before(StrEnum):
+    DRAIN = "Drain"
+    TERMINATE = "Terminate"
+
+
+class Hook(Value, frozen=True):
+    name: str
+    before: Before
+    timeout: Duration | None = None
+
+
 class DesiredNode(Value, frozen=True):
     selector: Selector = ()
     kubelet_version: str = ""  # a prefix of whole components: v1.34 takes v1.34.3 and not v1.340
@@ -152,6 +186,8 @@ class Offering(Value, frozen=True):
 
 
 KARPENTER_REASONS = (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED)
+ROLLOUT_REASONS = (Reason.DRIFTED, Reason.EXPIRED)
+TAKING_TURNS = (*ROLLOUT_REASONS, Reason.MAINTENANCE)  # the reasons that go through a whole pool
 BUDGETED_REASONS = (*KARPENTER_REASONS, Reason.EXPIRED)  # part of a stored default, so it never grows
 
 
@@ -179,6 +215,18 @@ class Settings(Value, frozen=True):
     offerings: tuple[Offering, ...] = ()
     cordon: bool = True
     pod_rules: tuple[PodRule, ...] = ()
+    paused: bool = False
+    windows: tuple[DrainWindow, ...] = ()
+    force_outside_windows: bool = True
+    min_nodes: int = 0
+    min_nodes_per_zone: int = 0
+    rollout: Rollout = Rollout()
+    hooks: tuple[Hook, ...] = ()
+
+    @property
+    def schedules(self) -> list[Window]:
+        """Lists the windows of its budgets, and its own."""
+        return [b.window for b in self.budgets if b.window] + [entry.window for entry in self.windows]
 
 
 class PoolTemplate(Value, frozen=True):

@@ -193,6 +193,28 @@ class DeferralRow(Row):
     until: Until = None
 
 
+class RolloutRow(Row):
+    """A policy's Drifted and Expired nodes being worked through."""
+
+    TABLE = "rollouts"
+    KEY = ("id",)
+
+    id: Annotated[int, "The rollout's id: the position of the event that began it."]
+    policy: Annotated[str, "The policy's name."]
+    policy_uid: Annotated[str, "The policy's UID in policy_history."]
+    stage: Annotated[str, "Rolling, Waiting, Paused, Stopped or Done."]
+    started_at: Annotated[Timestamp, "When its first node became due."]
+    ended_at: Annotated[Timestamp | None, "When no node was left. NULL while it is open."]
+    done: Annotated[int, "How many of its nodes have been drained and removed."]
+    draining: Annotated[int, "How many have an open drain."]
+    waiting: Annotated[int, "How many wait their turn."]
+    exempt: Annotated[int, "How many more are due, and are not drained without a person, as on hold."]
+    domain: Annotated[str | None, "Under oneDomainAtATime, the label value that is being worked on."]
+    held_node: Annotated[str | None, "While no node drains: the first that waits."]
+    held_by: Annotated[str | None, "The kind of obstacle that holds that node. deferrals has the rest."]
+    expected_end: Annotated[Timestamp | None, "When it will end at its pace so far. NULL unless it is rolling."]
+
+
 class DecisionRow(Row):
     TABLE = "decisions"
     KEY = ("position",)

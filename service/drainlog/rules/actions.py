@@ -46,7 +46,7 @@ def still_wanted(state: State, action: d.Action) -> bool:
         return state.current
     if not isinstance(action, d.NodeAction) or not (node := state.node(action.node, action.node_uid)):
         return False
-    if node.fact.held or (drain := node.drain) is None or drain.id != action.drain:
+    if node.fact.held or node.policy.settings.paused or (drain := node.drain) is None or drain.id != action.drain:
         return False
     try:
         ours = drain.own or drain.guarded or (isinstance(action, d.Surge) and follows_pod_rules(node))
@@ -123,6 +123,9 @@ SPECS: tuple[ActionSpec[Any], ...] = (
         harmless=lambda action: d.Mark.TAINT not in action.add),
     ActionSpec(d.SetConditions, at_once=2, per_second=20, permissions=("get nodes", "patch nodes/status"), tone=None,
         text=lambda action: f"set the node's conditions to {action.progress or 'none'}", harmless=lambda _: True),
+    ActionSpec(d.SetHook, at_once=2, per_second=20, permissions=("get nodes", "patch nodes"),
+        text=lambda action: f"{'set' if action.on else 'remove'} the hook {action.hook}",
+        harmless=lambda action: not action.on),
     ActionSpec(d.Terminate, at_once=16, per_second=50, permissions=("get nodes", "list pods"), text=_terminate_text,
         precondition=lambda state, drain, action: drain.phase is d.Phase.TERMINATING),
     ActionSpec(d.Launch, at_once=4, per_second=10, permissions=(),

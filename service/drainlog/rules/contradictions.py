@@ -8,7 +8,7 @@ from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.state.cluster import State
 
-_REQUESTS = (names.DRAIN, names.TERMINATE)
+_REQUESTS = (names.DRAIN, names.MAINTENANCE, names.TERMINATE)
 
 
 def overrides(action: d.Action) -> bool:

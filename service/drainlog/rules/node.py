@@ -1,8 +1,10 @@
 """All that is decided about one node by itself."""
 
 from drainlog.model.decisions import Decision, Deferred
+from drainlog.model.policy import Reason
 from drainlog.rules.blockers import add_blocker
 from drainlog.rules.consolidation.status import consolidation_status
+from drainlog.rules.drain.hooks import remove_hooks
 from drainlog.rules.drain.marks import correct_marks, report_progress
 from drainlog.rules.drain.phases import advance
 from drainlog.rules.drain.replacements import discard_replacements
@@ -14,7 +16,7 @@ from drainlog.rules.retry import fault
 from drainlog.rules.staleness import drain_waits, start_waits
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.subjects import on_node
-from drainlog.rules.table import SPECS, case_of, causes
+from drainlog.rules.table import case_of, causes
 from drainlog.state.assessments import Assessment, Due
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -38,7 +40,7 @@ def decide_node(state: State, node: Node, ctx: Context) -> tuple[list[Decision],
 
     dues = tuple(_due(state, node, cause, ctx) for cause in causes(state, node, ctx))
     found = Assessment(dues, consolidation_status(state, node, dues, ctx) if state.policies.consolidating else None)
-    if any(SPECS[due.reason].by_hand and due.blocker is None for due in dues):
+    if any(due.reason is Reason.MANUAL and due.blocker is None for due in dues):
         return [], found  # it starts in this batch, and takes over any marks rather than opening the node for a moment
     decisions = [] if dues else _no_longer_due(node)
     planned = found.status is not None and found.status.stays
@@ -61,7 +63,7 @@ def _due(state: State, node: Node, cause: Cause, ctx: Context) -> Due:
 
 
 def _tidy(state: State, node: Node, ctx: Context) -> list[Decision]:
-    return report_progress(state, node, ctx) + discard_replacements(state, node, ctx)
+    return report_progress(state, node, ctx) + remove_hooks(state, node, ctx) + discard_replacements(state, node, ctx)
 
 
 def _no_longer_due(node: Node) -> list[Decision]:

@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Decision, DrainStarted, Phase, ReportPolicy
+from drainlog.model.decisions import Blocker, Decision, DrainStarted, Phase, ReportPolicy, RolloutStatus
 from drainlog.model.facts import PolicyFact
-from drainlog.model.policy import Mode
-from drainlog.model.versions import PACED_DEFERRALS
+from drainlog.model.policy import Mode, Offering
+from drainlog.model.versions import PACED_DEFERRALS, ROLLOUTS
 from drainlog.rules.consolidation.checks import room_for_step
 from drainlog.rules.external.guard import take_on
 from drainlog.rules.placement.capacity import Room, RoomSearch, find_room
+from drainlog.rules.placement.offerings import one_for_one
 from drainlog.rules.retry import fault, may_send
-from drainlog.rules.start import budgets, waiting
+from drainlog.rules.start import budgets, rollouts, waiting
 from drainlog.rules.start.breakers import breaker_change
+from drainlog.rules.start.minimums import below_minimum
 from drainlog.rules.subjects import on_node
 from drainlog.rules.table import CASES, ENFORCED, SPECS, Case, case_of
 from drainlog.state.cluster import State
@@ -24,7 +26,7 @@ from drainlog.state.records import Node
 
 def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
     yield from _report(state, pool, ctx)
-    if breaker := breaker_change(state, pool, ctx):
+    if breaker := breaker_change(state, pool, ctx) or rollouts.judge_canary(state, pool, ctx):
         yield breaker
         return
     if taken := take_on(state, pool, ctx):
@@ -32,7 +34,9 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
         return
     if not budgets.windows_known(state, pool):
         return
+    yield from rollouts.report_standing(state, pool, opening=True)
     yield from _start_or_defer(state, pool, ctx)
+    yield from rollouts.report_standing(state, pool)
 
 
 def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
@@ -43,7 +47,7 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
     resting = waiting.resting(state, [name for rank, _, name, _ in queue if rank in prepared], ctx)
     paced = state.follows(PACED_DEFERRALS)
     blocked: dict[str, tuple[int, Blocker]] = {}  # by the first of each node's reasons
-    shut: dict[tuple[int, bool], Blocker] = {}  # starting one drain never opens the way for another
+    shut: dict[tuple[object, ...], Blocker] = {}  # starting one drain never opens the way for another
 
     def defer(name: str) -> list[Decision]:
         node, (rank, blocker) = state.nodes[name], blocked.pop(name)
@@ -57,9 +61,10 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
             if node.drain or (name in resting and rank in prepared and due.blocker is None):
                 continue
             try:
-                alike = rank, budgets.has_place(pool, node, ctx)
+                coming = _coming(state, node, case)
+                alike = rank, budgets.has_place(pool, node, ctx), *_traits(node, coming)
                 blocker = due.blocker or shut.get(alike)
-                if blocker is None and (blocker := budgets.pool_blocker(state, pool, node, case, ctx, proposing=True)):
+                if blocker is None and (blocker := _pool_blocker(state, pool, node, case, coming, ctx)):
                     shut[alike] = blocker
                 room = blocker or _room(state, node, case, search, ctx)
                 found = _start(state, pool, node, case, room, ctx) if isinstance(room, Room) else room
@@ -76,10 +81,38 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
         yield from defer(name)
 
 
+def _coming(state: State, node: Node, case: Case) -> Offering | None:
+    """The machine that is sure to be Ready before the node goes, where a minimum makes that matter."""
+    settings = node.policy.settings
+    if not (settings.min_nodes or settings.min_nodes_per_zone):
+        return None
+    if one_for_one(node, case):
+        return Offering("", {}, zone=node.fact.labels.get(names.ZONE, ""))
+    step = state.planned_step(node.name) if case.spec.planned else None
+    return step.offering if step and not step.key else None
+
+
+def _traits(node: Node, coming: Offering | None) -> tuple[object, ...]:
+    """All that the minimums and the order of a rollout ask of a node."""
+    settings = node.policy.settings
+    minimums = (node.fact.ready, node.initialized, node.fact.labels.get(names.ZONE), coming and coming.zone)
+    return rollouts.domain_of(node), minimums if settings.min_nodes or settings.min_nodes_per_zone else None
+
+
+def _pool_blocker(
+    state: State, pool: Pool, node: Node, case: Case, coming: Offering | None, ctx: Context
+) -> Blocker | None:
+    return (
+        rollouts.out_of_turn(state, pool, node, case, ctx)
+        or budgets.pool_blocker(state, pool, node, case, ctx, proposing=True)
+        or below_minimum(state, pool, node, case, coming, ctx)
+    )
+
+
 def _room(state: State, node: Node, case: Case, search: RoomSearch, ctx: Context) -> Room | Blocker:
     if case.spec.planned:
         return room_for_step(state, node, ctx, search)
-    return find_room(state, node, ctx, search) if case.must_fit else Room()
+    return find_room(state, node, ctx, search, one_for_one(node, case)) if case.must_fit else Room()
 
 
 def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, ctx: Context) -> DrainStarted:
@@ -104,9 +137,25 @@ def _report(state: State, pool: Pool, ctx: Context) -> Iterator[ReportPolicy]:
     fact = state.of(PolicyFact).get(pool.policy.uid)
     if fact is None or state.stored.max_mode is Mode.OBSERVE:
         return
-    if (fact.reported_generation, fact.reported_error) != (fact.generation, pool.policy.problem):
+    policy, latest = pool.policy, state.stored.rollouts.get(pool.policy.uid)
+    rollout = (
+        RolloutStatus(latest.id, latest.standing, latest.done, latest.started_at, latest.expected_end)
+        if latest
+        else None
+    )
+    outdated = (fact.reported_generation, fact.reported_error) != (fact.generation, policy.problem)
+    # The log does not hold the rest of the status, so that is written whenever it differs from the last report.
+    if outdated or (
+        state.follows(ROLLOUTS) and (rollout or policy.settings.paused or state.attempt(fact.uid, ReportPolicy.TYPE))
+    ):
         report = ReportPolicy(
-            policy=fact.name, policy_uid=fact.uid, generation=fact.generation, error=pool.policy.problem, rule="status"
+            policy=fact.name,
+            policy_uid=fact.uid,
+            generation=fact.generation,
+            error=policy.problem,
+            paused=policy.settings.paused,
+            rollout=rollout,
+            rule="status",
         )
         if may_send(state, report, ctx):
             yield report

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from drainlog.model.decisions import Phase
-from drainlog.model.policy import Reason, Settings
+from drainlog.model.policy import Reason, Replace, Settings
 from drainlog.rules.reasons import drifted, empty, expired, manual, underutilized, unhealthy
 from drainlog.rules.reasons.spec import Cause, Period, ReasonSpec
 from drainlog.state.cluster import State
@@ -51,6 +51,8 @@ CASES = (
     UNHEALTHY := Case(unhealthy.SPEC,     "", Effect.DELETED, Effect.DELETED, _I, Effect.OWN_LIMIT, _S, _I,
                       Phase.DRAINING),
     ENFORCED :=  Case(expired.SPEC,       "enforceExpireAfter", Effect.EVICTED, _H, _I, _I, _S, _I, Phase.DRAINING),
+    IN_PLACE :=  Case(manual.MAINTENANCE_SPEC, "",              _H, _H, _I, _S, _S, _S, Phase.DRAINING),
+    REPLACED :=  Case(expired.SPEC,       "OneForOne",          _H, _H, _I, _S, _S, _S, Phase.PREPARING),
     EXPIRED :=   Case(expired.SPEC,       "",                   _H, _H, _I, _S, _S, _S, Phase.DRAINING),
     BOUNDED :=   Case(drifted.SPEC,       "with a TGP",         _H, _H, _S, _S, _S, _S, Phase.PREPARING),
     DRIFTED :=   Case(drifted.SPEC,       "with no TGP",        _S, _S, _S, _S, _S, _S, Phase.PREPARING),
@@ -61,6 +63,7 @@ CASES = (
 
 _VARIANTS: dict[str, Callable[[str, Settings], bool]] = {
     "enforceExpireAfter": lambda reason, settings: settings.enforce_expire_after,
+    "OneForOne": lambda reason, settings: settings.rollout.replace is Replace.ONE_FOR_ONE,
     "with a TGP": lambda reason, settings: grace_period(reason, settings)[0] is not None,
     "with no TGP": lambda reason, settings: grace_period(reason, settings)[0] is None,
 }

@@ -1,4 +1,4 @@
-"""Turns the passing of time into events for budgets that have a schedule."""
+"""Turns the passing of time into events for windows, and for budgets that have a schedule."""
 
 from drainlog.manifests.windows import window_state
 from drainlog.model.inputs import WindowChanged
@@ -18,8 +18,10 @@ class WindowWatch:
             return []
         self._states = {window: self._state(window, now) for window in state.policies.windows}
         self.next_change = min((until for _, until in self._states.values() if until is not None), default=None)
-        recorded = dict(state.stored.windows)
-        return [WindowChanged(w, is_open) for w, (is_open, _) in self._states.items() if recorded.get(w) != is_open]
+        recorded, until = dict(state.stored.windows), dict(state.stored.windows_until)
+        return [
+            WindowChanged(w, *found) for w, found in self._states.items() if (recorded.get(w), until.get(w)) != found
+        ]
 
     def _state(self, window: Window, now: Instant) -> tuple[bool, Instant | None]:
         known = self._states.get(window)

@@ -78,6 +78,12 @@ class Api:
                 if node.held and action.add:
                     return _HELD
                 cluster.put(_marked(node, action))
+            case d.SetHook() if node := cluster.of(NodeFact).get(action.node_uid):
+                if node.held and action.on:
+                    return _HELD
+                key = names.HOOK_PREFIX + action.hook
+                others = {name: value for name, value in node.annotations.items() if name != key}
+                cluster.put(replace(node, annotations=others | {key: ""} if action.on else others))
             case d.Terminate() if node := cluster.of(NodeFact).get(action.node_uid):
                 return self._terminate(node, action)
             case d.Launch():
@@ -97,7 +103,15 @@ class Api:
                 cluster.put(replace(policy, reported_generation=action.generation, reported_error=action.error))
             case d.SetConditions() if node := cluster.of(NodeFact).get(action.node_uid):
                 cluster.put(self._with_progress(node, action.progress))
-            case d.PodAction() | d.SurgeAction() | d.SetMarks() | d.Terminate() | d.WriteDeadline() | d.SetConditions():
+            case (
+                d.PodAction()
+                | d.SurgeAction()
+                | d.SetMarks()
+                | d.SetHook()
+                | d.Terminate()
+                | d.WriteDeadline()
+                | d.SetConditions()
+            ):
                 return _GONE
             case _:
                 raise NotImplementedError(f"the simulator cannot carry out {action.TYPE}")

@@ -54,7 +54,9 @@ def diff_input(state: State, item: Input) -> Iterator[Event]:
                 yield item
         case WatchSynced() if item.kind not in stored.stale and item.kind not in stored.unreadable:
             pass
-        case WindowChanged() if item.window not in state.policies.windows or (item.window, item.open) in stored.windows:
+        case WindowChanged() if item.window not in state.policies.windows or (
+            (item.window, item.open) in stored.windows and dict(stored.windows_until).get(item.window) == item.until
+        ):
             pass
         case _:
             yield item

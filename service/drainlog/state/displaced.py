@@ -12,6 +12,7 @@ from drainlog.model.policy import Reason
 from drainlog.model.rows import PodDisruptionRow
 from drainlog.model.units import HOUR, SECOND, Duration, Instant
 from drainlog.model.versions import RESTORED_PODS
+from drainlog.state import rollouts
 from drainlog.state.cluster import MAX_CLOCK_SKEW, State
 from drainlog.state.pod_rules import rule_for
 from drainlog.state.queue import Context, Topic
@@ -181,6 +182,7 @@ def _take_second(state: State, displaced: Displaced, at: Instant) -> None:
     if surge and surge.pod == displaced.row.pod_uid and (second := state.of(PodFact).get(surge.second)):
         _replaced_by(state, displaced, second)
         pod_progressed(state, second, surge.ready_at or at)
+        rollouts.pod_changed(state, second, False, surge.ready_at or at)
     else:
         _stop_awaiting(state, displaced)
         displaced.owner = ""
@@ -227,6 +229,7 @@ def _replaced_by(state: State, displaced: Displaced, pod: PodFact) -> None:
     _stop_awaiting(state, displaced)
     displaced.replacement, displaced.row.replacement_pod = pod.uid, pod.name
     state.index.replacing[pod.uid] = displaced
+    rollouts.replaced(state, displaced.policy_uid, displaced.row.pod_uid, pod)
     if displaced.consolidated:
         state.stored.resettled[pod.uid] = displaced.row.at
     _replacement_changed(state, displaced)

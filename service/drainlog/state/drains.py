@@ -3,20 +3,21 @@
 from msgspec.structs import replace
 
 from drainlog.model import decisions as d
+from drainlog.model import names
 from drainlog.model.facts import PodFact
 from drainlog.model.inputs import Answered, Result
 from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
 from drainlog.model.units import MINUTE, Duration, Instant
-from drainlog.state import cooldowns, displaced, membership, peers, plans, surges
+from drainlog.state import cooldowns, displaced, membership, peers, plans, rollouts, surges
 from drainlog.state.cluster import State
 from drainlog.state.objects import note_taint
 from drainlog.state.persistent import Breakers
 from drainlog.state.policies import price_of
 from drainlog.state.projection import drain_row
 from drainlog.state.queue import Topic
-from drainlog.state.records import Attempt, Drain, LaunchState, Node
+from drainlog.state.records import Attempt, Drain, HookState, LaunchState, Node
 
 BEFORE_DRAINING = (d.Phase.PROPOSED, d.Phase.PREPARING)
 _QUICK_SUCCESSION: Duration = 10 * MINUTE
@@ -32,6 +33,10 @@ def decided(state: State, position: int, at: Instant, decision: d.Decision) -> N
         _attempted(state, position, at, decision)
     elif isinstance(decision, PlanRequested):
         plans.requested(state, position, decision)
+    elif isinstance(decision, d.RolloutChanged):
+        rollouts.changed(state, position, at, decision)
+    elif isinstance(decision, d.CanaryJudged):
+        rollouts.judged(state, decision)
     elif isinstance(decision, d.BreakerSet):
         _breaker_set(state, at, decision)
     elif isinstance(decision, d.NodeDecision) and (node := state.node(decision.node, decision.node_uid)):
@@ -73,6 +78,7 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
     )
     _end_deferral(state, node, at)
     plans.drain_started(state, node, decision)
+    rollouts.drain_started(state, node, drain)
     if not drain.own:
         displaced.adopt(state, node, drain)
     elif drain.reason == Reason.DRIFTED:
@@ -110,6 +116,8 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
                 plans.note_consolidation(state, drain, at)
             if decision.moves is not None:
                 drain.moves = decision.moves
+            drain.rested = drain.rested or drain.phase is d.Phase.DRAINED
+            rollouts.phase_entered(state, node, drain, at)
             _phase_entered(state, node, at)
         case d.DeadlineSet():
             drain.guarded_at = drain.guarded_at if drain.guarded else at
@@ -119,7 +127,14 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             if not drain.own and (pool := state.pools.get(node.policy.uid)):
                 state.queue.add(pool.key)
             state.queue.notify(Topic.POOL, node.policy.uid)
+        case d.ClocksStopped():
+            for reason in drain.stopped.keys() - set(decision.reasons):
+                drain.lost[reason] = drain.lost.get(reason, 0) + at - drain.stopped[reason]
+            drain.stopped = {reason: drain.stopped.get(reason, at) for reason in decision.reasons}
         case d.DrainEscalated():
+            for reason in drain.extra_reasons.keys() - decision.extra_reasons.keys():
+                drain.lost.pop(reason, None)
+                drain.stopped.pop(reason, None)
             drain.extra_reasons, drain.enforced = decision.extra_reasons, decision.enforced
         case d.DrainEnded():
             _end(state, node, drain, at, decision.phase, decision.rule)
@@ -152,6 +167,7 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, ca
             }
             surges.attempts_changed(state, uid)
     surges.drain_ended(state, drain)
+    rollouts.phase_entered(state, node, drain, at)
     plans.drain_ended(state, node, drain, at)
     peers.drain_ended(node, at)
     for replacement in drain.replacements:
@@ -220,6 +236,10 @@ def _attempted(state: State, position: int, at: Instant, action: d.Action) -> No
             state.index.evicting.put(pod)
         if isinstance(action, d.Delete):
             cooldowns.note_delete(state, action)
+    elif isinstance(action, d.SetHook):
+        if (node := state.node(action.node, action.node_uid)) and node.drain and node.drain.id == action.drain:
+            hook = node.drain.hooks.setdefault(action.hook, HookState(at))
+            hook.seen, hook.over = hook.seen or names.HOOK_PREFIX + action.hook in node.fact.annotations, not action.on
     elif isinstance(action, d.Surge):
         surges.begun(state, action)
     elif isinstance(action, d.Terminate) and last and last.succeeded:

@@ -83,6 +83,8 @@ def _surroundings_changed(state: State, position: int, at: Instant, event: Event
         case WindowChanged():
             others = [(window, is_open) for window, is_open in stored.windows if window != event.window]
             stored.windows = [*others, (event.window, event.open)]
+            stored.windows_until = [(window, until) for window, until in stored.windows_until if window != event.window]
+            stored.windows_until += [] if event.until is None else [(event.window, event.until)]
 
 
 def _restarted(state: State, position: int, at: Instant, event: ControllerStarted) -> None:

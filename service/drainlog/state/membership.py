@@ -47,7 +47,7 @@ def _pool_changed(state: State, pool: Pool) -> None:
 
 def resolve_policies(state: State) -> None:
     facts = [*state.of(PolicyFact).values(), *state.of(PolicyFileFact).values(), *state.of(NodePoolFact).values()]
-    state.policies = Policies(facts, state.stored.max_mode)
+    state.policies = Policies(facts, state.stored.max_mode, state.stored.paused)
     state.pools = {uid: Pool(policy) for uid, policy in state.policies.by_uid.items()}
     for node in state.nodes.values():
         file_node(state, node)

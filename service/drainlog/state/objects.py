@@ -25,8 +25,9 @@ from drainlog.model.facts import (
 from drainlog.model.inputs import ConditionChanged, Removed
 from drainlog.model.marks import marks_on, set_by_others
 from drainlog.model.units import Instant
-from drainlog.state import cooldowns, displaced, membership, peers, plans, pods, shortfalls, surges
+from drainlog.state import cooldowns, displaced, membership, peers, plans, pods, rollouts, shortfalls, surges
 from drainlog.state.cluster import State
+from drainlog.state.policies import Policy
 from drainlog.state.projection import record_policies
 from drainlog.state.queue import Topic
 from drainlog.state.records import Node
@@ -112,12 +113,19 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
     node.claim = claim
     peers.node_seen(node, at)
     node.cordoned_since = (node.cordoned_since or at) if Mark.CORDON in set_by_others(fact) else None
-    if node.dismissed != fact.annotations.get(names.DRAIN):
+    _note_hooks(node)
+    if node.dismissed != fact.request:
         node.dismissed = None
     note_taint(node, at)
     _node_touched(state, node)
     if joined:
         plans.node_joined(state, node, at)
+
+
+def _note_hooks(node: Node) -> None:
+    for name, hook in node.drain.hooks.items() if node.drain else ():
+        present = names.HOOK_PREFIX + name in node.fact.annotations
+        hook.seen, hook.over = hook.seen or present, hook.over or (hook.seen and not present)
 
 
 def _note_conditions(state: State, node: Node, before: tuple[Condition, ...], fact: NodeFact, at: Instant) -> None:
@@ -190,6 +198,9 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
         case _:
             if isinstance(fact, NamespaceFact):
                 state.queue.notify(Topic.NAMESPACE, fact.name)
+                if new and fact.name == names.PAUSE_NAMESPACE and fact.paused != state.stored.paused:
+                    state.stored.paused = fact.paused
+                    policies_changed(state, at)
             state.room_changed()
             state.queue.notify(Topic.VOLUMES)
             for place in state.index.local_volumes.take_changes():
@@ -206,11 +217,16 @@ def _pdb_changed(state: State, versions: list[PdbFact]) -> None:
         state.queue.notify(Topic.PDBS, pdb.namespace)
 
 
+def _as_written(policy: Policy) -> tuple[object, ...]:
+    return policy.generation, replace(policy.settings, paused=False), policy.template
+
+
 def policies_changed(state: State, at: Instant) -> None:
     before = state.policies.by_uid
     governed = {name: node.policy for name, node in state.nodes.items()}
     membership.resolve_policies(state)
     record_policies(state, at)
+    rollouts.policies_changed(state, before, at)
     if state.policies.by_uid != before:
         state.room_changed()
     stored = state.stored
@@ -218,9 +234,12 @@ def policies_changed(state: State, at: Instant) -> None:
         old, new = before.get(uid), state.policies.by_uid.get(uid)
         if old is None or new is None:
             del stored.breakers[uid]
-        elif (old.generation, old.settings, old.template) != (new.generation, new.settings, new.template):
+        elif _as_written(old) != _as_written(new):
             breakers.drift_began = None  # which lets the rules reset the circuit breaker for drift
     stored.windows = [(window, is_open) for window, is_open in stored.windows if window in state.policies.windows]
+    stored.windows_until = [
+        (window, until) for window, until in stored.windows_until if window in state.policies.windows
+    ]
     same_rows = cache(lambda uid: state.policies.by_uid[uid].shown == before[uid].shown)
     for name, node in state.nodes.items():
         old, new = governed[name], node.policy

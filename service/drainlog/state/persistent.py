@@ -7,7 +7,16 @@ from drainlog.model.facts import Kind, NodeClaimFact
 from drainlog.model.policy import Mode, Window
 from drainlog.model.rows import PolicyHistoryRow, ShortfallRow, WatchGapRow
 from drainlog.model.units import Duration, Instant
-from drainlog.state.records import Attempt, Cooldown, Displaced, LaunchState, OpenSurge, Planning, Remembered
+from drainlog.state.records import (
+    Attempt,
+    Cooldown,
+    Displaced,
+    LaunchState,
+    OpenSurge,
+    Planning,
+    Remembered,
+    RolloutState,
+)
 
 
 class Breakers(Remembered):
@@ -18,6 +27,7 @@ class Breakers(Remembered):
     joined: tuple[str, Instant, Instant] | None = None  # a node that others added, when, and `consolidated_at` then
     undone_until: Instant = 0
     backoff_count: int = field(default=0, name="setbacks")
+    domain: str | None = None  # under `oneDomainAtATime`, that of the latest drain
 
 
 class PersistentState(Remembered):
@@ -32,6 +42,9 @@ class PersistentState(Remembered):
     stale: dict[Kind, WatchGapRow] = {}
     unreadable: dict[Kind, str] = {}
     windows: list[tuple[Window, bool]] = []
+    windows_until: list[tuple[Window, Instant]] = []  # when each opens or closes next
+    paused: tuple[str, ...] = ()  # by `drainlog pause`; it outlasts a watch that is lost
+    rollouts: dict[str, RolloutState] = {}  # the latest of each policy, by UID
     bound_at: dict[str, Instant] = {}  # by pod UID, like the next; by drainlog's clock if it saw it happen
     terminating_at: dict[str, Instant] = {}
     first_grace: dict[str, int] = {}  # in seconds, by the UID of a terminating pod whose grace was shortened

@@ -4,7 +4,7 @@ from drainlog.model.decisions import Evict
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.units import SECOND, Instant
 from drainlog.model.versions import ARRIVAL_BY_ORDER, REBOUND_PODS
-from drainlog.state import displaced
+from drainlog.state import displaced, rollouts
 from drainlog.state.cluster import State
 from drainlog.state.queue import Topic
 
@@ -49,6 +49,7 @@ def pod_touched(state: State, pod: PodFact, at: Instant) -> None:
     """Updates what depends on any change of a pod, even of a condition alone."""
     if pod.uid in state.index.replacing:
         displaced.pod_progressed(state, pod, at)
+    rollouts.pod_changed(state, pod, False, at)
     if pod.uid in state.stored.attempts:
         retry_eviction(state, pod.uid)
     if state.index.unschedulable.take_change():
@@ -68,6 +69,7 @@ def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
         _pod_event(state, pod, at)
         displaced.pod_ended(state, pod, at)
     displaced.pod_gone(state, pod, at)
+    rollouts.pod_changed(state, pod, True, at)
     stored = state.stored
     stored.bound_at.pop(pod.uid, None)
     stored.terminating_at.pop(pod.uid, None)

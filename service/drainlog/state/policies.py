@@ -1,6 +1,6 @@
 """Which policy governs a node, with inheritance and the limit of --mode applied."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -49,23 +49,29 @@ class Policy(Value, frozen=True):
 
 
 class Policies:
-    def __init__(self, facts: Iterable[PolicyFact], max_mode: Mode) -> None:
+    def __init__(self, facts: Iterable[PolicyFact], max_mode: Mode, paused: Collection[str] = ()) -> None:
         ordered = sorted(facts, key=lambda fact: (isinstance(fact, NodePoolFact), fact.name, fact.uid))
         pools: dict[str, PolicyFact] = {}
         for fact in ordered:
             if fact.template is not None:
                 pools.setdefault(fact.name, fact)  # a file's NodePool stands in for its namesake in the cluster
         self.max_mode = max_mode
-        self._own = [_cap(_resolve(fact, pools), max_mode) for fact in ordered if fact.template is None]
-        self._pools = {name: _cap(_resolve(fact, {}), max_mode) for name, fact in pools.items()}
-        self._none = _cap(Policy(), max_mode)
+
+        def limited(policy: Policy) -> Policy:
+            if policy.name in paused or names.EVERYTHING in paused:
+                policy = replace(policy, settings=replace(policy.settings, paused=True))
+            return _cap(policy, max_mode)
+
+        self._own = [limited(_resolve(fact, pools)) for fact in ordered if fact.template is None]
+        self._pools = {name: limited(_resolve(fact, {})) for name, fact in pools.items()}
+        self._none = limited(Policy())
         self.by_uid = {policy.uid: policy for policy in (self._none, *self._own, *self._pools.values())}
         self._karpenter_budgets: dict[str, tuple[Budget, ...]] = {
             fact.name: fact.settings.budgets for fact in reversed(ordered) if fact.template is not None
         } | {fact.name: fact.settings.budgets for fact in ordered if isinstance(fact, NodePoolFact)}
         self.consolidating = any(policy.consolidates for policy in self.by_uid.values())
         self.windows = tuple(
-            dict.fromkeys(b.window for p in self.by_uid.values() for b in p.settings.budgets if b.window)
+            dict.fromkeys(window for policy in self.by_uid.values() for window in policy.settings.schedules)
         )
 
     def left_to_karpenter(self, node_pool: str) -> set[Reason]:

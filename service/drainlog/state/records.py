@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from drainlog.model import names
-from drainlog.model.decisions import Move, Phase, Replacement
+from drainlog.model.decisions import Blocker, Move, Phase, Replacement, Standing
 from drainlog.model.facts import Condition, NodeClaimFact, NodeFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.policy import Offering, Provider
@@ -61,6 +61,12 @@ class Attempt(Remembered):
         return self.outcome is not None and self.outcome.result in results
 
 
+class HookState(Remembered):
+    since: Instant
+    seen: bool = False  # the watch has shown its annotation
+    over: bool = False
+
+
 class Drain(Remembered):
     id: int
     reason: str
@@ -94,6 +100,10 @@ class Drain(Remembered):
     accepted_at: Instant | None = None  # of its first termination, once that has had to be repeated
     cordoned: bool = False  # the watch has shown the cordon that it calls for
     surged: list[str] = []  # pods for which it has begun a surge, which it does only once
+    stopped: dict[str, Instant] = {}  # by reason: since when its time to the deadline has stood still
+    lost: dict[str, Duration] = {}  # by reason: for how long it did before
+    hooks: dict[str, HookState] = {}  # by name
+    rested: bool = False  # it has been at Drained
     ended_at: Instant | None = None
     end_cause: str = ""
 
@@ -189,6 +199,30 @@ class OpenSurge(Remembered):
     ready: int  # the workload's Ready pods when it began
     second: str = ""
     ready_at: Instant | None = None  # of the second
+
+
+class Canary(Remembered):
+    """The first drains of a rollout, and what has become of their pods."""
+
+    drains: dict[str, bool] = {}  # by node UID: whether it has been emptied
+    emptied_at: Instant = 0
+    expected: dict[str, str] = {}  # their pods that were Ready: namespace/name by UID
+    successors: dict[str, Instant | None] = {}  # by UID: when it became Ready
+    trouble: Blocker | None = None  # the first that the fold saw
+    passed: bool = False
+    failure: Blocker | None = None
+
+
+class RolloutState(Remembered):
+    id: int
+    policy: str
+    started_at: Instant
+    standing: Standing
+    changed_at: Instant
+    done: int = 0
+    busy: Duration = 0  # for how long it has been Rolling
+    expected_end: Instant | None = None
+    canary: Canary = field(default_factory=Canary)
 
 
 class PlannedStep(Remembered):

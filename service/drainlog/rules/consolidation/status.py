@@ -4,6 +4,7 @@ from drainlog.model.blockers import Wait, describe
 from drainlog.model.decisions import Blocker, CircuitBreaker
 from drainlog.model.policy import Reason
 from drainlog.model.units import HOUR, Duration, format_instant
+from drainlog.rules import windows
 from drainlog.rules.placement.reservations import is_destination
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.start.budgets import tightest_budget
@@ -44,5 +45,8 @@ def _off(state: State, node: Node) -> Blocker | None:
         return Blocker(CircuitBreaker.UNDONE, policy.name, figures={"until": format_instant(breakers.undone_until)})
     budget = tightest_budget(state, state.pools[policy.uid], Reason.UNDERUTILIZED)
     if (budget and budget.nodes.amount == 0) or policy.settings.max_disrupted.amount == 0:
-        return Blocker("budget-closed", budget.window.schedule if budget and budget.window else "")
+        window = budget.window if budget else None
+        return Blocker("budget-closed", window.schedule if window else "", figures=windows.next_change(state, window))
+    if blocker := windows.closed(state, policy.settings, Reason.UNDERUTILIZED):
+        return blocker
     return Blocker("empty") if is_empty(state, node) else None

@@ -1,6 +1,5 @@
 """When one of drainlog's own drains is called off."""
 
-from drainlog.model import names
 from drainlog.model.decisions import Mark, Phase, Terminate
 from drainlog.model.marks import marks_on
 from drainlog.model.versions import CANCEL_WHILE_TERMINATING, CORDONS
@@ -9,7 +8,7 @@ from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.pods.filters import is_kept
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.start.eligibility import mode_blocker
-from drainlog.rules.table import SPECS, case_of
+from drainlog.rules.table import DRIFTED, SPECS, case_of
 from drainlog.state.records import Drain
 
 
@@ -41,9 +40,9 @@ def called_off(visit: Visit) -> Trigger | None:
         return Trigger("mode", blocker.figures | {"source": blocker.name})
     if drain.tainted_at is not None and Mark.TAINT not in marks_on(node.fact):
         # Whoever took the taint off meant it, so a standing request must not put it straight back.
-        return Trigger("taint-removed", back_off=True, dismissed=node.fact.annotations.get(names.DRAIN))
+        return Trigger("taint-removed", back_off=True, dismissed=node.fact.request)
     if drain.cordoned and node.policy.settings.cordon and not node.fact.unschedulable and visit.state.follows(CORDONS):
-        return Trigger("uncordoned", back_off=True, dismissed=node.fact.annotations.get(names.DRAIN))
+        return Trigger("uncordoned", back_off=True, dismissed=node.fact.request)
     return unwanted(visit)
 
 
@@ -51,7 +50,7 @@ def unwanted(visit: Visit) -> Trigger | None:
     """Whether the request or the reason behind the drain has gone."""
     node, drain, spec = visit.node, visit.drain, SPECS[visit.drain.reason]
     if spec.by_hand:
-        request = requested(node.fact)
+        request = requested(node.fact, spec.annotation)
         return None if request and request.valid else Trigger("withdrawn")
     if not node.policy.uid:
         return Trigger("policy-gone")
@@ -66,7 +65,7 @@ def pod_cannot_move(visit: Visit) -> Trigger | None:
     """Gives up a consolidation, or a drift with no deadline, once a pod rule has found no way to move a pod."""
     drain = visit.drain
     case = case_of(drain.reason, visit.node.policy.settings)
-    if drain.extra_reasons or not (case.first_phase is Phase.PROPOSED or (case.must_fit and drain.deadline is None)):
+    if drain.extra_reasons or not (case.first_phase is Phase.PROPOSED or case is DRIFTED):
         return None
     for verdict in visit.awaited:
         if verdict.given_up and verdict.wait:

@@ -35,7 +35,8 @@ def deletion_time(node: Node) -> Instant | None:
 
 
 def may_guard(node: Node) -> bool:
-    return node.policy.mode is not Mode.OBSERVE and not node.fact.held and deletion_time(node) is not None
+    barred = node.policy.mode is Mode.OBSERVE or node.policy.settings.paused or node.fact.held
+    return not barred and deletion_time(node) is not None
 
 
 def their_deadline(node: Node, ctx: Context) -> Deadline | None:

@@ -2,15 +2,16 @@
 
 from typing import NamedTuple
 
-from drainlog.model import names
-from drainlog.model.decisions import DeadlineSet, Decision, DrainEscalated, Phase
+from drainlog.model.decisions import ClocksStopped, DeadlineSet, Decision, DrainEscalated, Phase
 from drainlog.model.units import Duration, Instant, format_duration, format_instant
+from drainlog.rules import windows
+from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain.context import Visit
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.start.budgets import tightest_budget, too_many_unhealthy
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.subjects import on_node
-from drainlog.rules.table import ENFORCED, SPECS, Case, Effect, case_of, grace_period
+from drainlog.rules.table import ENFORCED, IN_PLACE, SPECS, Case, Effect, case_of, grace_period
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
@@ -43,7 +44,7 @@ def escalate(visit: Visit) -> list[Decision] | None:
 
 def _counts(state: State, node: Node, drain: Drain, case: Case, ctx: Context) -> bool:
     """Whether an extra reason may bring the deadline forward, which it may if it could start a drain here."""
-    if case.first_phase is Phase.PROPOSED:  # consolidation is never in a hurry
+    if case.first_phase is Phase.PROPOSED or case is IN_PLACE:  # these are never in a hurry
         return False
     reason = case.reason
     if state.skewed:  # nothing new is believed, and nothing is taken back
@@ -53,15 +54,16 @@ def _counts(state: State, node: Node, drain: Drain, case: Case, ctx: Context) ->
         if too_many_unhealthy(state.pools[node.policy.uid]) or case.spec.breaker in state.breakers(node.policy.uid).on:
             return False
     budget = tightest_budget(state, state.pools[node.policy.uid], reason) if case.budget is Effect.STOPS else None
-    closed = budget is not None and budget.nodes.amount == 0 and reason not in drain.extra_reasons
-    return not closed and node_blocker(state, node, case, ctx) is None
+    closed = (budget is not None and budget.nodes.amount == 0) or windows.closed(state, node.policy.settings, reason)
+    return not (closed and reason not in drain.extra_reasons) and node_blocker(state, node, case, ctx) is None
 
 
 def policy_deadline(node: Node, reason: str, since: Instant) -> Deadline | None:
     period, field = grace_period(reason, node.policy.settings)
     source = f"{node.policy.title} {field}"
-    if SPECS[reason].by_hand and (request := requested(node.fact)) and request.valid and request.replaces_period:
-        period, source = request.period, f"Node/{node.name} {names.DRAIN}"
+    annotation = SPECS[reason].annotation
+    if annotation and (request := requested(node.fact, annotation)) and request.valid and request.replaces_period:
+        period, source = request.period, f"Node/{node.name} {annotation}"
     return None if period is None else Deadline(since + period, source, period)
 
 
@@ -70,8 +72,37 @@ def follow_policy(visit: Visit) -> list[Decision] | None:
     node, drain, began = visit.node, visit.drain, visit.drain.draining_at
     assert began is not None
     clocks = [(drain.reason, began), *drain.extra_reasons.items()]
-    options = (policy_deadline(node, reason, max(since, began)) for reason, since in clocks)
+    if stopped := stop_clocks(visit.state, node, drain, {reason: reason for reason, _ in clocks}):
+        return stopped
+    options = (
+        policy_deadline(node, reason, max(since, began) + drain.lost.get(reason, 0))
+        for reason, since in clocks
+        if reason not in drain.stopped
+    )
     return record_deadline(node, drain, min(filter(None, options), default=None)) or None
+
+
+def stop_clocks(state: State, node: Node, drain: Drain, clocks: dict[str, str]) -> list[Decision]:
+    """Records which clocks, given with their reasons, stand still: all in a pause, and some outside their windows."""
+    settings = node.policy.settings
+    if not (settings.paused or settings.windows or drain.stopped):
+        return []
+    stopped = tuple(
+        clock
+        for clock, reason in sorted(clocks.items())
+        if settings.paused or (not settings.force_outside_windows and windows.closed(state, settings, reason))
+    )
+    if set(stopped) == drain.stopped.keys():
+        return []
+    rule = "running" if not stopped else "paused" if settings.paused else "window"
+    return [ClocksStopped(**on_node(node), rule=rule, reasons=stopped)]
+
+
+def wait_while_paused(visit: Visit) -> list[Decision] | None:
+    if (blocker := windows.paused(visit.node)) is None:
+        return None
+    stopping = follow_policy(visit) if visit.drain.draining_at is not None else None
+    return stopping or record_blockers(visit.node, visit.drain, [blocker])
 
 
 def record_deadline(

@@ -1,11 +1,15 @@
 """From Draining on: how far a drain may go, and the evictions and forced deletes that take it there."""
 
+from msgspec.structs import replace
+
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Decision, Evidence, Phase, SetMarks, Terminate
 from drainlog.model.facts import PodFact
 from drainlog.model.flags import read_flag
+from drainlog.model.policy import Reason
 from drainlog.model.units import SECOND, Duration
 from drainlog.model.versions import DRAINED_MEANS_STOPPED, FLAGS_IN_ANY_CASE
+from drainlog.rules import windows
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain import volumes
 from drainlog.rules.drain.context import Trigger, Visit
@@ -55,7 +59,7 @@ def _last_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
     """Whether the drain rests once the node is empty, or the machine goes."""
     state, node, drain = visit.state, visit.node, visit.drain
     provider = state.provider(node)
-    rests = SPECS[drain.reason].by_hand and not _terminate_asked(visit)
+    rests = drain.reason == Reason.MAINTENANCE or (SPECS[drain.reason].by_hand and not _terminate_asked(visit))
     if rests or not provider.capabilities.can_terminate:
         return Phase.DRAINED, []
     if provider.capabilities.needs_claim and node.claim is None and drain.phase is not Phase.TERMINATING:
@@ -106,7 +110,11 @@ def _turn(visit: Visit) -> tuple[list[Verdict], list[Blocker]]:
 
 def wait(visit: Visit) -> list[Decision]:
     """Records what keeps the drain in its phase."""
-    return record_blockers(visit.node, visit.drain, visit.once(target_phase)[1])
+    node, drain, blockers = visit.node, visit.drain, visit.once(target_phase)[1]
+    if drain.reason in drain.stopped and drain.phase is not Phase.DRAINED:
+        closed = windows.closed(visit.state, node.policy.settings, drain.reason)
+        blockers = [*blockers, replace(closed, kind="clock-stopped")] if closed and blockers else blockers
+    return record_blockers(node, drain, blockers)
 
 
 def pods_left(pods: list[PodFact]) -> Evidence:

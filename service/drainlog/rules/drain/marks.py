@@ -1,11 +1,13 @@
 """Keeps drainlog's marks on a node equal to what its drain calls for, which is none if it has no drain."""
 
+from drainlog.model.blockers import blocker_of
 from drainlog.model.decisions import Decision, Mark, Phase, Progress, SetConditions, SetMarks
 from drainlog.model.marks import marks_on, others_report_progress, progress_on, set_by_others
-from drainlog.model.policy import Mode
-from drainlog.model.versions import CORDONS
+from drainlog.model.policy import TAKING_TURNS, Mode
+from drainlog.model.versions import CORDONS, ROLLOUTS
 from drainlog.rules.drain.preparing import PROPOSAL_WAIT
 from drainlog.rules.retry import LONGEST_BACK_OFF, URGENT_BACK_OFF, may_send
+from drainlog.rules.start.rollouts import exempt
 from drainlog.rules.subjects import in_drain
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
@@ -49,6 +51,11 @@ def report_progress(state: State, node: Node, ctx: Context) -> list[Decision]:
     return [action] if may_send(state, action, ctx, undoable=True) else []
 
 
+def _waits_its_turn(state: State, node: Node) -> bool:
+    row = node.deferral
+    return row is not None and row.reason in TAKING_TURNS and state.follows(ROLLOUTS) and not exempt(blocker_of(row))
+
+
 def _wanted(state: State, node: Node, ctx: Context, planned: bool) -> tuple[Mark, ...]:
     if node.fact.held:
         return ()
@@ -66,6 +73,8 @@ def _wanted(state: State, node: Node, ctx: Context, planned: bool) -> tuple[Mark
         for source in state.index.draining.values():
             if source.drain and any(state.destination(r.key) == node.name for r in source.drain.replacements):
                 return (Mark.SHIELD,)
+    if drain is None and _waits_its_turn(state, node):
+        return (Mark.PLANNED,)
     marked = Mark.PLANNED in marks_on(node.fact)
     if drain is not None:  # Proposed writes nothing, and neither does a plan that is as young
         return (Mark.PLANNED,) if drain.own and marked else ()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from drainlog.model.decisions import Decision, DrainEnded, Phase, PhaseChanged
 from drainlog.model.units import HOUR, MINUTE, Duration
-from drainlog.rules.drain import cancel, deadline, emptying, preparing, replacements, termination
+from drainlog.rules.drain import cancel, deadline, emptying, hooks, maintenance, preparing, replacements, termination
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.marks import correct_marks
 from drainlog.rules.retry import doubled
@@ -45,14 +45,18 @@ STEPS = (
     Transition((TERMINATING,), CANCELLED, termination.abandoned, "called off"),
     Work((TERMINATING,), termination.await_provider),
     Transition(OPEN, CANCELLED, cancel.deleted_unasked, "someone else removes the node"),
+    Transition(EMPTYING[:-1], DONE, maintenance.returned, "maintenance is over"),
+    Work(EMPTYING[:-1], maintenance.await_ready),
     Transition(OPEN[:-1], CANCELLED, cancel.called_off, "called off"),
     Work((TERMINATING,), termination.held_back),
     Transition((TERMINATING,), CANCELLED, cancel.called_off_late, "called off"),
+    Work(OPEN, deadline.wait_while_paused),
     Work(OPEN, deadline.escalate),
     Transition((PROPOSED,), CANCELLED, preparing.superseded, "an urgent reason"),
     Transition((PREPARING,), DRAINING, preparing.hurried, "an urgent reason"),
     Work(EARLY, preparing.await_watches),
     Transition((PREPARING,), CANCELLED, replacements.given_up, "no replacement"),
+    Work(EARLY, preparing.await_pdb),
     Transition(EARLY, CANCELLED, preparing.check_failed, "a check fails"),
     Transition((PROPOSED,), PREPARING, preparing.check_passed, "still worth it"),
     Transition((PREPARING,), DRAINING, preparing.check_passed, "the pods have room"),
@@ -61,6 +65,8 @@ STEPS = (
     Transition((DRAINING,), CANCELLED, cancel.pod_cannot_move, "a pod cannot be moved"),
     Work(OPEN, lambda visit: correct_marks(visit.state, visit.node, visit.ctx) or None),
     Work(EMPTYING, emptying.force_pods),
+    Work((DRAINING,), hooks.before_drain),
+    Work((DRAINED,), hooks.before_terminate),
     Transition((DRAINING,), DETACHING, emptying.may_go_on, "pods gone, or deadline"),
     Transition((DETACHING,), DRAINED, emptying.may_go_on, "volumes detached, or deadline"),
     Transition((DRAINED,), TERMINATING, emptying.may_go_on, "the machine is to go"),

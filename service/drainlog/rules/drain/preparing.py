@@ -4,25 +4,29 @@ Proposed writes nothing for a while. Preparing taints the node, waits for replac
 land. At the end of each, everything is checked again.
 """
 
+from drainlog.model.blockers import Wait, describe
 from drainlog.model.decisions import Blocker, Decision, Evidence, Move, Phase
-from drainlog.model.units import SECOND, Duration
-from drainlog.model.versions import MANUAL_DEADLINE_HURRIES
-from drainlog.rules.blockers import add_blocker
+from drainlog.model.units import MINUTE, SECOND, Duration
+from drainlog.model.versions import MANUAL_DEADLINE_HURRIES, PDB_DELAYS
+from drainlog.rules.blockers import add_blocker, record_blockers
 from drainlog.rules.consolidation.checks import recheck
 from drainlog.rules.drain import replacements
 from drainlog.rules.drain.cancel import asked_by_hand
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.deadline import policy_deadline
 from drainlog.rules.placement.capacity import check_room
+from drainlog.rules.pods.protection import PDB
 from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.staleness import start_waits
 from drainlog.rules.start.budgets import budget_figures, pool_blocker
 from drainlog.rules.start.eligibility import node_blocker
+from drainlog.rules.start.minimums import below_minimum
 from drainlog.rules.table import SPECS, case_of
 from drainlog.state.cluster import State
 from drainlog.state.records import Drain
 
 PROPOSAL_WAIT: Duration = 15 * SECOND
+PDB_PATIENCE: Duration = 30 * MINUTE  # from the start of the phase
 
 
 def hurried(visit: Visit) -> Trigger | None:
@@ -50,6 +54,16 @@ def await_watches(visit: Visit) -> list[Decision] | None:
     if blocker is None:
         return None
     return [] if visit.state.syncing else add_blocker(visit.node, visit.drain, blocker)
+
+
+def await_pdb(visit: Visit) -> list[Decision] | None:
+    """Waits for a PDB that is spent for the moment, as when a sibling drain has just used it."""
+    found = visit.once(_check)
+    if not (isinstance(found, Blocker) and found.kind == PDB and visit.state.follows(PDB_DELAYS)):
+        return None
+    if describe(found).wait is not Wait.BRIEF or visit.ctx.reached(visit.drain.phase_at + PDB_PATIENCE):
+        return None
+    return record_blockers(visit.node, visit.drain, [found])
 
 
 def check_failed(visit: Visit) -> Trigger | None:
@@ -80,11 +94,13 @@ def _check(visit: Visit) -> tuple[Move, ...] | Blocker | None:
     if not due:
         return None
     case = case_of(drain.reason, node.policy.settings)
+    coming = drain.replacements[0].offering if drain.replacements else None
     return (
         (None if proposed else _born_drifted(state, drain))
         or node_blocker(state, node, case, ctx)
         or (None if drain.reason in visit.reasons else Blocker("no-longer-due"))
         or (pool_blocker(state, state.pools[node.policy.uid], node, case, ctx, proposing=False) if proposed else None)
+        or below_minimum(state, state.pools[node.policy.uid], node, case, coming, ctx)
         or (recheck if case.spec.planned else check_room)(state, node, drain, ctx)
     )
 

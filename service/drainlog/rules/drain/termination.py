@@ -14,6 +14,7 @@ from drainlog.rules.retry import failure, may_send
 from drainlog.rules.start.eligibility import mode_blocker
 from drainlog.rules.subjects import in_drain
 from drainlog.rules.table import SPECS
+from drainlog.rules.windows import paused
 from drainlog.state.records import Attempt
 
 TERMINATION_WAIT: Duration = 10 * MINUTE  # for a node to go, once its provider has agreed
@@ -88,14 +89,18 @@ def _repeat(visit: Visit, termination: Attempt) -> list[Decision]:
 
 
 def _barred(visit: Visit) -> list[Blocker]:
-    blocker = mode_blocker(visit.node) or (Blocker("hold", names.HOLD) if visit.node.fact.held else None)
+    blocker = mode_blocker(visit.node) or (Blocker("hold", names.HOLD) if visit.node.fact.held else paused(visit.node))
     return [blocker] if blocker else []
 
 
 def held_back(visit: Visit) -> list[Decision] | None:
     """Sends no further termination while the node is on hold, or its policy is not in mode Manage."""
     barred = _barred(visit)
-    return record_blockers(visit.node, visit.drain, barred) if barred else None
+    if not barred:
+        return None
+    return (deadline.follow_policy(visit) if paused(visit.node) else None) or record_blockers(
+        visit.node, visit.drain, barred
+    )
 
 
 def terminate(visit: Visit) -> list[Decision]:

@@ -4,7 +4,7 @@ from drainlog.model.decisions import Blocker, Decision, DrainEscalated, Phase, W
 from drainlog.model.policy import KARPENTER_REASONS, Reason
 from drainlog.model.units import SECOND, Duration, Instant
 from drainlog.rules.drain import claim
-from drainlog.rules.drain.deadline import Deadline, policy_deadline, record_deadline
+from drainlog.rules.drain.deadline import Deadline, policy_deadline, record_deadline, stop_clocks
 from drainlog.rules.external.attribution import UNKNOWN_REASON
 from drainlog.rules.pods import detaching, evictions, force
 from drainlog.rules.pods.fate import Fate
@@ -21,6 +21,7 @@ from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
 
 REASON_WAIT: Duration = 5 * SECOND  # after a deletion, for the watch that tells why
+_CLOCK = "Guard"  # one for the whole drain, whose reason may yet be corrected
 
 
 def note_their_deadline(node: Node, drain: Drain, ctx: Context) -> list[Decision]:
@@ -66,10 +67,13 @@ def review(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decisio
         # The node's removal may be on its way, so the deadline stays on record. But nothing is being deleted now.
         return record_deadline(node, drain, Deadline(drain.deadline, drain.deadline_source, drain.period or 0))
     guarding = claim.may_guard(node)
+    if deletion and (stopped := stop_clocks(state, node, drain, {_CLOCK: drain.reason})):
+        return stopped
     enforced = guarding and node.policy.settings.enforce_expire_after and _expired(node, drain, ctx)
     if enforced != drain.enforced:
         return [DrainEscalated(**on_node(node), rule="enforce", extra_reasons={}, enforced=enforced)]
-    ours = _policy_deadlines(node, drain, deletion, ctx) if guarding and deletion else []
+    ours = _policy_deadlines(node, drain, deletion, ctx) if guarding and deletion and not drain.stopped else []
+    ours = [option._replace(at=option.at + drain.lost.get(_CLOCK, 0)) for option in ours if option]
     deadline = min(filter(None, [claim.their_deadline(node, ctx), *ours]), key=lambda option: option.at, default=None)
     if deadline is None or not guarding:
         return record_deadline(node, drain, deadline)

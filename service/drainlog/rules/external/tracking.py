@@ -23,7 +23,7 @@ from drainlog.state.records import Drain, Node
 
 def notice_drain(state: State, node: Node, ctx: Context) -> list[Decision]:
     """Records a drain that someone else has begun, or late evidence of the last, on a node with no open drain."""
-    if node.removed_at is not None and node.last_drain and node.last_drain.phase is Phase.DONE:
+    if node.removed_at is not None and node.last_drain and node.last_drain.end_cause == "node-gone":
         return _amend(state, node, node.last_drain, ctx)
     since = _since(node, ctx)
     if since is None:

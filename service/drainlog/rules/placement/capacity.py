@@ -61,7 +61,8 @@ class RoomSearch:
             packer.drop(node.name)
             reservations.vacate(packer.snapshot, node.fact, [*pods.values(), *unseated])
             for replacement in room.replacements:
-                add_machine(packer.snapshot, replacement.offering, replacement.key)
+                if not self._state.replacement_ready(replacement.key):
+                    add_machine(packer.snapshot, replacement.offering, replacement.key)
             for move in room.moves:
                 packer.snapshot.move(pods.pop(move.uid), move.to)
             reservations.seat(packer, [*pods.values(), *unseated], self._guests)
@@ -104,15 +105,29 @@ class RoomSearch:
             yield packer
 
 
-def find_room(state: State, node: Node, ctx: Context, search: RoomSearch | None = None) -> Room | Blocker:
+def find_room(
+    state: State, node: Node, ctx: Context, search: RoomSearch | None = None, one_for_one: bool = False
+) -> Room | Blocker:
     """Finds nodes for the pods of a drain that is about to start, and the machines to launch for the rest."""
     _depend_on_room(ctx)
     own = search or RoomSearch(state)
     try:
-        return own.promised(node) or _find(state, node, own)
+        return own.promised(node) or (_replace if one_for_one else _find)(state, node, own)
     finally:
         if search is None:
             own.close()
+
+
+def _replace(state: State, node: Node, search: RoomSearch) -> Room | Blocker:
+    """Finds room on a machine like the node, and on more if its pods need them."""
+    if isinstance(twin := launches.replace_one(state, node, search.used(node)), Blocker):
+        return twin
+    if crowded := launches.too_many_launches(state.provider(node), search.flying(), 1):
+        return crowded
+    pods = reservations.movers(state, node)
+    with search.vacated(node, pods) as packer:
+        found = launches.launch_for(state, packer, node, pods, search.used(node), [twin])
+    return found if isinstance(found, Blocker) else Room(moves_of(pods, found[0]), found[1])
 
 
 def _find(state: State, node: Node, search: RoomSearch) -> Room | Blocker:
@@ -126,7 +141,9 @@ def _find(state: State, node: Node, search: RoomSearch) -> Room | Blocker:
     with search.vacated(node, pods) as packer:
         if crowded or not can_launch:
             packed = launches.pack_without_launch(state, packer, pods)
-            return (crowded or packed) if isinstance(packed, Blocker) else Room(moves_of(pods, packed))
+            if isinstance(packed, Blocker):
+                return crowded or packed
+            return crowded if crowded and launches.moving_twice(state, packed) else Room(moves_of(pods, packed))
         found = launches.launch_for(state, packer, node, pods, search.used(node))
     if isinstance(found, Blocker):
         return found

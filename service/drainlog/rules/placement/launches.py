@@ -8,11 +8,11 @@ from typing import TypeVar
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Evidence, Replacement
 from drainlog.model.facts import NodeClaimFact, PodFact
-from drainlog.model.policy import Offering, Provider
+from drainlog.model.policy import Mode, Offering, Provider
 from drainlog.model.units import Resources
-from drainlog.model.versions import FOLLOWERS
-from drainlog.rules.placement.offerings import offerings_for
-from drainlog.rules.placement.reservations import open_drains
+from drainlog.model.versions import FOLLOWERS, ROLLOUTS
+from drainlog.rules.placement.offerings import offerings_for, twin_of
+from drainlog.rules.placement.reservations import open_drains, waits_its_turn
 from drainlog.scheduling.followers import within_reach
 from drainlog.scheduling.offerings import add_machine
 from drainlog.scheduling.packing import Packer, Packing
@@ -108,10 +108,48 @@ def pack_without_launch(state: State, packer: Packer, pods: list[PodFact]) -> Pa
 
 
 def launch_for(
-    state: State, packer: Packer, node: Node, pods: list[PodFact], used: Counter[str]
+    state: State, packer: Packer, node: Node, pods: list[PodFact], used: Counter[str], given: Sequence[Replacement] = ()
 ) -> tuple[Packing, tuple[Replacement, ...]] | Blocker:
-    """Adds machines one by one until all the pods fit. The snapshot is left as it was."""
-    return _again_within_reach(state, pods, lambda pods: _add_machines(state, packer, node, pods, used))
+    """Adds machines to those given until all the pods fit. The snapshot is left as it was.
+
+    A node that waits its own turn takes a pod only if no machine can be launched for that pod.
+    """
+
+    def attempt(shun: bool) -> tuple[Packing, tuple[Replacement, ...]] | Blocker:
+        return _again_within_reach(
+            state, pods, lambda pods: _add_machines(state, packer, node, pods, used, given, shun)
+        )
+
+    found = attempt(shun=False)
+    if isinstance(found, Blocker) or not moving_twice(state, found[0]):
+        return found
+    return found if isinstance(once := attempt(shun=True), Blocker) else once
+
+
+def moving_twice(state: State, packing: Packing) -> set[str]:
+    """Finds the pods that were placed on nodes which drainlog is to drain as well."""
+    if not state.follows(ROLLOUTS):
+        return set()
+    homes = ((uid, state.nodes.get(name)) for uid, name in packing.placed.items())
+    return {uid for uid, home in homes if home and home.policy.mode is Mode.MANAGE and waits_its_turn(state, home)}
+
+
+def replace_one(state: State, node: Node, used: Counter[str]) -> Replacement | Blocker:
+    """Gives the node's replacement under `OneForOne`. One that came for its last, cancelled drain still serves."""
+    for earlier in node.last_drain.replacements[:1] if node.last_drain else ():
+        machine = state.nodes.get(state.destination(earlier.key))
+        if (
+            machine
+            and state.replacement_ready(earlier.key)
+            and not waits_its_turn(state, machine)
+            and not machine.drain
+        ):
+            return earlier
+    if not (provider := state.provider(node)).can_launch:
+        return Blocker("cannot-launch", provider.type)
+    if (twin := twin_of(node)) is None:
+        return Blocker("no-twin", node.fact.labels.get(names.INSTANCE_TYPE, ""))
+    return over_limits(node.policy, used, [twin]) or Replacement(launch_key(state, node, 0), twin)
 
 
 def _again_within_reach(
@@ -127,16 +165,33 @@ def _again_within_reach(
 
 
 def _add_machines(
-    state: State, packer: Packer, node: Node, pods: list[PodFact], used: Counter[str]
+    state: State,
+    packer: Packer,
+    node: Node,
+    pods: list[PodFact],
+    used: Counter[str],
+    given: Sequence[Replacement],
+    shun: bool,
 ) -> tuple[Packing, tuple[Replacement, ...]] | Blocker:
-    offerings = offerings_for(node)
-    chosen: list[Replacement] = []
+    offerings, chosen = offerings_for(node), list(given)
     hints: dict[str, str] = {}
     while True:
         # A new machine may be a new domain of a spread, so the pods that had a place are judged again.
         with packer.snapshot.trial():
-            machines = [add_machine(packer.snapshot, r.offering, r.key) for r in chosen]
+            machines = [
+                state.nodes[state.destination(r.key)].fact
+                if state.replacement_ready(r.key)
+                else add_machine(packer.snapshot, r.offering, r.key)
+                for r in chosen
+            ]
             packing = packer.pack(pods, machines, hints)
+            if shun and (twice := moving_twice(state, packing)):
+                again = [pod for pod in pods if pod.uid in twice]
+                for pod in again:
+                    packer.snapshot.remove(pod)
+                packing = Packing(
+                    {uid: to for uid, to in packing.placed.items() if uid not in twice}, again + packing.left
+                )
             if not packing.left:
                 return packing, tuple(chosen)
             key, slots = launch_key(state, node, len(chosen)), MAX_REPLACEMENTS - len(chosen)

@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from drainlog.model import names
-from drainlog.model.policy import Offering, PoolTemplate
+from drainlog.model.policy import ROLLOUT_REASONS, Offering, PoolTemplate, Replace
 from drainlog.model.scheduling import Selector, exact_labels
+from drainlog.rules.table import Case
 from drainlog.scheduling.offerings import own_labels
 from drainlog.state.policies import Policy, price_of
 from drainlog.state.records import Node
@@ -32,6 +33,28 @@ def offerings_for(node: Node) -> tuple[Offering, ...]:
         return offerings_of(node.policy)
     twin = like_for_like(node)
     return (twin,) if twin.instance_type and _allowed(twin, node.policy) else ()
+
+
+def one_for_one(node: Node, case: Case) -> bool:
+    return (
+        case.must_fit and case.reason in ROLLOUT_REASONS and node.policy.settings.rollout.replace is Replace.ONE_FOR_ONE
+    )
+
+
+def twin_of(node: Node) -> Offering | None:
+    """A machine of the node's type and zone, if the policy allows one. An offering that fits says what it is like."""
+    like = like_for_like(node)
+    for offering in offerings_of(node.policy):
+        same_type = like.instance_type in ("", offering.instance_type) and offering.capacity_type == like.capacity_type
+        as_large = like.instance_type or all(
+            offering.allocatable.get(r, 0) >= like.allocatable.get(r, 0) for r in ("cpu", "memory")
+        )
+        if same_type and as_large and offering.zone in ("", like.zone):
+            return _completed(replace(offering, zone=like.zone), node.policy)
+    # A label that has made the node drift is the provider's to choose anew.
+    outdated = {r.key for r in _wanted(node.policy) if not r.accepts(like.labels.get(r.key))} - own_labels(like).keys()
+    twin = replace(like, labels={key: value for key, value in like.labels.items() if key not in outdated})
+    return twin if _allowed(twin, node.policy) else None
 
 
 def like_for_like(node: Node) -> Offering:

@@ -8,7 +8,7 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker, Move, Phase
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import OnDrain
-from drainlog.model.versions import KEPT_RESERVATIONS
+from drainlog.model.versions import KEPT_RESERVATIONS, ROLLOUTS
 from drainlog.rules.pods import surge
 from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.reasons.manual import requested
@@ -28,6 +28,14 @@ def is_destination(node: Node) -> bool:
     return not leaving and fact.ready and node.initialized and not fact.unschedulable and not fact.held
 
 
+def waits_its_turn(state: State, node: Node) -> bool:
+    """Whether the node is to be drained itself, so that a pod sent there would move twice."""
+    if drift(node) is not None:
+        return True
+    expired = node.expires_at is not None and node.expires_at <= state.stored.now
+    return state.follows(ROLLOUTS) and (expired or requested(node.fact, names.MAINTENANCE) is not None)
+
+
 def destinations(state: State) -> list[NodeFact]:
     """Lists the nodes that may take pods: the emptiest first, and those that are to go themselves last."""
     snapshot = state.snapshot
@@ -37,7 +45,7 @@ def destinations(state: State) -> list[NodeFact]:
         used, room = snapshot.requested(node.name), node.fact.allocatable
         fullness = 1000 * used.get("cpu", 0) // (room.get("cpu") or 1)
         fullness += 1000 * used.get("memory", 0) // (room.get("memory") or 1)
-        return drift(node) is not None or node.name in state.stored.plan.step_of, fullness, node.name
+        return waits_its_turn(state, node) or node.name in state.stored.plan.step_of, fullness, node.name
 
     return [node.fact for node in sorted(filter(is_destination, state.nodes.values()), key=rank)]
 

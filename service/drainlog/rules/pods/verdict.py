@@ -94,7 +94,9 @@ def follows_pod_rules(node: Node) -> bool:
     """Whether they apply to the node's drain. In another's drain, they do only where drainlog guards a deletion."""
     if node.drain is None or node.drain.own:
         return True
-    return node.deleting and node.policy.mode is not Mode.OBSERVE and not node.fact.held
+    return (
+        node.deleting and node.policy.mode is not Mode.OBSERVE and not (node.fact.held or node.policy.settings.paused)
+    )
 
 
 def _operator(state: State, drain: Drain | None, pod: PodFact, rule: PodRule, ctx: Context) -> Blocker | None:

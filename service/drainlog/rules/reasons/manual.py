@@ -1,4 +1,4 @@
-"""Manual: someone has set the annotation `drainlog.dev/drain`."""
+"""Manual and Maintenance: someone has set the annotation `drainlog.dev/drain` or `drainlog.dev/maintenance`."""
 
 from typing import NamedTuple
 
@@ -14,15 +14,15 @@ from drainlog.state.records import Node
 
 
 class Request(NamedTuple):
-    """What the annotation `drainlog.dev/drain` asks for."""
+    """What one of the annotations asks for."""
 
     valid: bool
     replaces_period: bool = False
     period: Duration | None = None
 
 
-def requested(node: NodeFact) -> Request | None:
-    value = node.annotations.get(names.DRAIN, "").strip()
+def requested(node: NodeFact, annotation: str = names.DRAIN) -> Request | None:
+    value = node.annotations.get(annotation, "").strip()
     if (flag := read_flag(value)) is not None:
         return Request(valid=True) if flag else None
     try:
@@ -32,10 +32,18 @@ def requested(node: NodeFact) -> Request | None:
         return Request(valid=False)
 
 
-def _detect(state: State, node: Node, ctx: Context) -> Cause | None:
-    if names.DRAIN not in node.fact.annotations or node.dismissed is not None or not requested(node.fact):
-        return None
-    return Cause(Reason.MANUAL, (), {"annotation": node.fact.annotations[names.DRAIN]})
+def _spec(reason: Reason, annotation: str) -> ReasonSpec:
+    def detect(state: State, node: Node, ctx: Context) -> Cause | None:
+        if (
+            annotation not in node.fact.annotations
+            or node.dismissed is not None
+            or not requested(node.fact, annotation)
+        ):
+            return None
+        return Cause(reason, (), {"annotation": node.fact.annotations[annotation]})
+
+    return ReasonSpec(reason, detect, annotation=annotation)
 
 
-SPEC = ReasonSpec(Reason.MANUAL, _detect, by_hand=True)
+SPEC = _spec(Reason.MANUAL, names.DRAIN)
+MAINTENANCE_SPEC = _spec(Reason.MAINTENANCE, names.MAINTENANCE)

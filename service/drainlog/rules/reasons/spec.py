@@ -30,7 +30,12 @@ class ReasonSpec(NamedTuple):
     describe: Callable[[Evidence], str] = figures_text
     period: Callable[[Settings, Period], Period] = lambda settings, given: given  # may replace the policy's
     breaker: CircuitBreaker | None = None  # stops its drains from starting
-    by_hand: bool = False  # a person asks for it, so it passes `keep`, back-offs and the control plane's label
+    annotation: str = ""  # by which a person asks for it
     lapses: bool = False  # its drain is cancelled once it no longer applies
     urgent: bool = False  # as an extra reason, it ends a drain's wait for replacements
     planned: bool = False  # the planner picks its nodes, and its room is checked against the plan
+
+    @property
+    def by_hand(self) -> bool:
+        """Whether a person asks for it. It then passes `keep`, back-offs and the control plane's label."""
+        return bool(self.annotation)

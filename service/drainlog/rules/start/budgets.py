@@ -7,6 +7,7 @@ from drainlog.model.blockers import NO_OPEN_DRAIN
 from drainlog.model.decisions import Blocker, CircuitBreaker, Evidence, Phase
 from drainlog.model.policy import Budget, Reason, Share
 from drainlog.model.versions import LINGERING_PLACES
+from drainlog.rules import windows
 from drainlog.rules.start import places
 from drainlog.rules.table import Case, Effect
 from drainlog.state.cluster import State
@@ -20,15 +21,15 @@ REPAIR_LIMIT = Share(20, percent=True)
 def windows_known(state: State, pool: Pool) -> bool:
     """Whether the log says of each window if it is open. That follows a new policy by a moment."""
     known = dict(state.stored.windows)
-    return all(budget.window is None or budget.window in known for budget in pool.policy.settings.budgets)
+    return all(window in known for window in pool.policy.settings.schedules)
 
 
 def tightest_budget(state: State, pool: Pool, reason: Reason) -> Budget | None:
-    windows = dict(state.stored.windows)
+    in_force = dict(state.stored.windows)
     active = [
         budget
         for budget in pool.policy.settings.budgets
-        if budget.covers(reason) and (budget.window is None or windows.get(budget.window, True))
+        if budget.covers(reason) and (budget.window is None or in_force.get(budget.window, True))
     ]
     return min(active, key=lambda budget: budget.nodes.of(len(pool.counted)), default=None)
 
@@ -67,6 +68,8 @@ def pool_blocker(state: State, pool: Pool, node: Node, case: Case, ctx: Context,
     if (breaker := case.spec.breaker) and breaker in state.breakers(pool.policy.uid).on:
         counts: Evidence = {"unhealthy": len(pool.sick), "poolSize": len(pool.members)}
         return Blocker(breaker, name, figures=counts if breaker is CircuitBreaker.REPAIR else {})
+    if blocker := windows.closed(state, pool.policy.settings, case.reason):
+        return blocker
     waiting: set[str] = set()
     if proposing and case.first_phase is Phase.PROPOSED:
         waiting = pool.going if lingering else pool.proposed
@@ -116,7 +119,8 @@ def _budget_spent(state: State, pool: Pool, case: Case, waiting: set[str], disco
     if max(0, len(pool.unavailable) + len(waiting) - discount) < limit:
         return None
     window = f" in {budget.window.schedule}" if budget.window else ""
-    return Blocker("budget", f"{budget.nodes}{window}", figures=_figures(limit, pool, pool.unavailable, waiting))
+    figures = _figures(limit, pool, pool.unavailable, waiting) | windows.next_change(state, budget.window)
+    return Blocker("budget", f"{budget.nodes}{window}", figures=figures)
 
 
 def _too_many_drains(pool: Pool, case: Case, waiting: set[str]) -> Blocker | None:

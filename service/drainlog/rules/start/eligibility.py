@@ -12,6 +12,7 @@ from drainlog.rules.reasons.manual import requested
 from drainlog.rules.reasons.spec import ReasonSpec
 from drainlog.rules.start.spared import spared
 from drainlog.rules.table import Case, Effect
+from drainlog.rules.windows import paused
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
@@ -44,9 +45,9 @@ def _not_ours(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
     if node.fact.held:
         return Blocker("hold", names.HOLD)
     if spec.by_hand:
-        request = requested(node.fact)
+        request = requested(node.fact, spec.annotation)
         if request and not request.valid:
-            return Blocker("bad-annotation", names.DRAIN, figures={"value": node.fact.annotations[names.DRAIN]})
+            return Blocker("bad-annotation", spec.annotation, figures={"value": node.fact.annotations[spec.annotation]})
         return None
     if any(label in node.fact.labels for label in names.CONTROL_PLANE):
         return Blocker("control-plane")
@@ -60,6 +61,8 @@ def _not_ours(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
 
 def _not_now(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
     if blocker := skew_blocker(state):
+        return blocker
+    if not node.drain and (blocker := paused(node)):
         return blocker
     if node.drain:  # checked again in Proposed and Preparing, where the marks are its own
         return None
@@ -83,8 +86,9 @@ def _node_refuses(node: Node, case: Case) -> Blocker | None:
     if case.first_phase is Phase.PROPOSED:
         if node.fact.unschedulable:
             return Blocker("cordoned")
-        if requested(node.fact):
-            return Blocker("manual", names.DRAIN)
+        for annotation in (names.DRAIN, names.MAINTENANCE):
+            if requested(node.fact, annotation):
+                return Blocker("manual", annotation)
         if node.policy.template and node.policy.template.static:
             return Blocker("static-pool", node.policy.node_pool)
     return None

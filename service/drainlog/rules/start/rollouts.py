@@ -1,0 +1,183 @@
+"""The order of a rollout, which is one domain at a time and a canary first, and how it stands."""
+
+from collections.abc import Iterator
+from heapq import nsmallest
+
+from drainlog.model.blockers import Wait, blocker_of, describe
+from drainlog.model.decisions import Blocker, CanaryJudged, CircuitBreaker, Evidence, RolloutChanged, Stage, Standing
+from drainlog.model.facts import PodFact
+from drainlog.model.policy import ROLLOUT_REASONS, TAKING_TURNS, Mode, Reason
+from drainlog.model.units import MINUTE, Duration, format_duration, format_instant
+from drainlog.model.versions import ROLLOUTS
+from drainlog.rules.start.places import NAMED_NODES
+from drainlog.rules.table import Case, Effect
+from drainlog.state.assessments import Due
+from drainlog.state.cluster import State
+from drainlog.state.pools import Pool
+from drainlog.state.queue import Context, Topic
+from drainlog.state.records import Canary, Node, RolloutState
+
+START_UP: Duration = 10 * MINUTE  # for a canary's pods to become Ready; `soak` counts if it is longer
+
+
+def exempt(blocker: Blocker | None) -> bool:
+    """Whether a node that is due with this blocker is not waiting for its turn."""
+    return blocker is not None and (
+        blocker.kind in ("karpenter", "bad-annotation") or describe(blocker).wait is Wait.EXEMPT
+    )
+
+
+def _waiting(state: State, pool: Pool, reasons: tuple[Reason, ...]) -> Iterator[tuple[Node, Due]]:
+    for name, dues in state.assessments.due.get(pool.policy.uid, {}).items():
+        if (node := state.nodes[name]).drain is None and (due := next((d for d in dues if d.reason in reasons), None)):
+            yield node, due
+
+
+def _draining(state: State, pool: Pool, reasons: tuple[Reason, ...]) -> list[Node]:
+    nodes = (node for node in state.index.draining.values() if node.policy.uid == pool.policy.uid)
+    return [node for node in nodes if node.drain and node.drain.own and node.drain.reason in reasons]
+
+
+def _open(state: State, pool: Pool) -> RolloutState | None:
+    rollout = state.stored.rollouts.get(pool.policy.uid)
+    return rollout if rollout and rollout.standing.stage is not Stage.DONE else None
+
+
+def domain_of(node: Node) -> str:
+    """Its value of the label `oneDomainAtATime`. Nodes that lack it make up a domain of their own."""
+    return node.fact.labels.get(node.policy.settings.rollout.one_domain_at_a_time, "")
+
+
+def out_of_turn(state: State, pool: Pool, node: Node, case: Case, ctx: Context) -> Blocker | None:
+    if case.reason not in TAKING_TURNS or case.budget is not Effect.STOPS:
+        return None
+    canary = _canary_first(state, pool) if case.reason in ROLLOUT_REASONS else None
+    return canary or _other_domain(state, pool, node, ctx)
+
+
+def _other_domain(state: State, pool: Pool, node: Node, ctx: Context) -> Blocker | None:
+    key, current = pool.policy.settings.rollout.one_domain_at_a_time, state.breakers(pool.policy.uid).domain
+    if not key or current is None or current == domain_of(node):
+        return None
+    ctx.depend_on(Topic.NODES)
+    unfinished = _draining(state, pool, TAKING_TURNS)
+    unfinished += [other for other, due in _waiting(state, pool, TAKING_TURNS) if not exempt(due.blocker)]
+    if left := [other.name for other in unfinished if domain_of(other) == current]:
+        return Blocker(
+            "domain", current, figures={"label": key, "left": len(left), "nodes": tuple(nsmallest(NAMED_NODES, left))}
+        )
+    return None
+
+
+def _canary_first(state: State, pool: Pool) -> Blocker | None:
+    settings, rollout = pool.policy.settings.rollout, _open(state, pool)
+    if not settings.canary or rollout is None or rollout.canary.passed:
+        return None
+    if rollout.canary.failure or len(rollout.canary.drains) < settings.canary:
+        return rollout.canary.failure
+    return Blocker(
+        "canary", pool.policy.name, figures={"nodes": settings.canary, "soak": format_duration(settings.soak)}
+    )
+
+
+def judge_canary(state: State, pool: Pool, ctx: Context) -> CanaryJudged | None:
+    policy, rollout = pool.policy, _open(state, pool)
+    settings = policy.settings.rollout
+    if rollout is None or not settings.canary or (canary := rollout.canary).passed or canary.failure:
+        return None
+
+    def judged(rule: str, evidence: Evidence, failure: Blocker | None = None) -> CanaryJudged:
+        return CanaryJudged(
+            policy=policy.name,
+            policy_uid=policy.uid,
+            rule=rule,
+            evidence=evidence,
+            passed=rule == "soaked",
+            failure=failure,
+        )
+
+    if canary.trouble:
+        return judged("failed", canary.trouble.figures, canary.trouble)
+    if len(canary.drains) < settings.canary or not all(canary.drains.values()):
+        return None
+    patience = max(START_UP, settings.soak)
+    if late := _not_ready(state, canary):
+        if not ctx.reached(canary.emptied_at + patience):
+            return None
+        figures: Evidence = {"cause": f"{late[1]} was not Ready within {format_duration(patience)}"}
+        return judged("failed", figures, Blocker("canary-failed", late[0], figures=figures))
+    if (ready_at := max(filter(None, canary.successors.values()), default=None)) is None:
+        return judged("no-pods", {})
+    if not ctx.reached(ready_at + settings.soak):
+        return None
+    return judged("soaked", {"pods": len(canary.successors), "readySince": format_instant(ready_at)})
+
+
+def _not_ready(state: State, canary: Canary) -> tuple[str, str] | None:
+    """Finds a moved pod with no Ready successor, and gives a node and words for it."""
+    pods, displaced = state.of(PodFact), state.stored.displaced
+    found = [(pods[uid].node, pods[uid].subject()) for uid, ready_at in canary.successors.items() if ready_at is None]
+    found += [
+        (displaced[uid].row.node, f"the successor of {name}")
+        for uid, name in canary.expected.items()
+        if uid in displaced and displaced[uid].owner and not displaced[uid].replacement
+    ]
+    return min(found, default=None)
+
+
+def report_standing(state: State, pool: Pool, opening: bool = False) -> list[RolloutChanged]:
+    """Records how the pool's rollout stands, if that has changed. With `opening`, only that one has begun."""
+    policy, rollout = pool.policy, _open(state, pool)
+    if not state.follows(ROLLOUTS) or not policy.uid or (rollout and opening):
+        return []
+    standing = _standing(state, pool, rollout)
+    if (standing == rollout.standing) if rollout else standing.stage is Stage.DONE:
+        return []
+    evidence: Evidence = {"draining": standing.draining, "waiting": standing.waiting}
+    return [
+        RolloutChanged(
+            policy=policy.name, policy_uid=policy.uid, rule=standing.stage.lower(), evidence=evidence, standing=standing
+        )
+    ]
+
+
+def _standing(state: State, pool: Pool, rollout: RolloutState | None) -> Standing:
+    policy, breakers = pool.policy, state.breakers(pool.policy.uid)
+    if rollout is None and policy.mode is not Mode.MANAGE:
+        return Standing(Stage.DONE)
+    due, draining = list(_waiting(state, pool, ROLLOUT_REASONS)), _draining(state, pool, ROLLOUT_REASONS)
+    # A policy that was lowered or broken has not finished its rollout.
+    waiting = [node for node, found in due if not exempt(found.blocker) or policy.mode is not Mode.MANAGE]
+    left_out = len(due) - len(waiting)
+    if rollout and policy.problem:  # then it is not known which nodes are due
+        return Standing(
+            Stage.STOPPED,
+            waiting=rollout.standing.waiting,
+            blocker=Blocker("mode", "broken", figures={"problem": policy.problem}),
+        )
+    if not (waiting or draining):
+        return Standing(Stage.DONE, exempt=left_out)
+    failed = (
+        (rollout and rollout.canary.failure) or CircuitBreaker.DRIFT in breakers.on or policy.mode is not Mode.MANAGE
+    )
+    stage = (
+        Stage.PAUSED
+        if policy.settings.paused
+        else Stage.ROLLING
+        if draining
+        else Stage.STOPPED
+        if failed
+        else Stage.WAITING
+    )
+    domain = (breakers.domain or "") if policy.settings.rollout.one_domain_at_a_time else ""
+    deferrals = [] if draining else [node.deferral for node in waiting if node.deferral]
+    first = min(deferrals, key=lambda row: (row.kind == "domain", row.node), default=None)
+    return Standing(
+        stage,
+        len(draining),
+        len(waiting),
+        left_out,
+        domain,
+        first.node if first else "",
+        blocker_of(first) if first else None,
+    )

@@ -1,0 +1,135 @@
+"""Keeps `rollouts`, and follows the pods that a canary has moved."""
+
+from drainlog.model.decisions import Blocker, CanaryJudged, Evidence, Phase, RolloutChanged, Stage, Standing
+from drainlog.model.facts import PodFact
+from drainlog.model.policy import ROLLOUT_REASONS, TAKING_TURNS
+from drainlog.model.rows import RolloutRow
+from drainlog.model.units import Instant
+from drainlog.state.cluster import State
+from drainlog.state.persistent import Breakers
+from drainlog.state.policies import Policy
+from drainlog.state.records import Canary, Drain, Node, RolloutState
+
+_FAILURES = ("surge-timeout", "replacement-timeout")  # causes of a cancellation that a bad machine would give
+
+
+def open_rollout(state: State, policy_uid: str) -> RolloutState | None:
+    rollout = state.stored.rollouts.get(policy_uid)
+    return rollout if rollout and rollout.standing.stage is not Stage.DONE else None
+
+
+def changed(state: State, position: int, at: Instant, event: RolloutChanged) -> None:
+    rollout = open_rollout(state, event.policy_uid) or RolloutState(position, event.policy, at, event.standing, at)
+    state.stored.rollouts[event.policy_uid] = rollout
+    _move(state, event.policy_uid, rollout, at, event.standing)
+
+
+def _move(state: State, policy_uid: str, rollout: RolloutState, at: Instant, standing: Standing) -> None:
+    if rollout.standing.stage is Stage.ROLLING:
+        rollout.busy += at - rollout.changed_at
+    rollout.standing, rollout.changed_at, rollout.expected_end = standing, at, None
+    if standing.stage is Stage.ROLLING and rollout.done:
+        rollout.expected_end = at + rollout.busy * (standing.draining + standing.waiting) // rollout.done
+    if standing.stage is Stage.DONE:
+        rollout.canary = Canary()
+    state.outbox.rows.append(
+        RolloutRow(
+            id=rollout.id,
+            policy=rollout.policy,
+            policy_uid=policy_uid,
+            stage=standing.stage,
+            started_at=rollout.started_at,
+            ended_at=at if standing.stage is Stage.DONE else None,
+            done=rollout.done,
+            draining=standing.draining,
+            waiting=standing.waiting,
+            exempt=standing.exempt,
+            domain=standing.domain or None,
+            held_node=standing.node or None,
+            held_by=standing.blocker.kind if standing.blocker else None,
+            expected_end=rollout.expected_end,
+        )
+    )
+    _revisit(state, policy_uid)
+
+
+def _revisit(state: State, policy_uid: str) -> None:
+    if pool := state.pools.get(policy_uid):
+        state.queue.add(pool.key)
+
+
+def judged(state: State, event: CanaryJudged) -> None:
+    if rollout := open_rollout(state, event.policy_uid):
+        rollout.canary = Canary(passed=event.passed, failure=event.failure)
+        _revisit(state, event.policy_uid)
+
+
+def policies_changed(state: State, before: dict[str, Policy], at: Instant) -> None:
+    """Asks for a new canary if the target has changed. After a failure, any edit or a pause does."""
+    for uid, rollout in list(state.stored.rollouts.items()):
+        old, new = before.get(uid), state.policies.by_uid.get(uid)
+        if new is None:
+            if rollout.standing.stage is not Stage.DONE:
+                _move(state, uid, rollout, at, Standing(Stage.DONE))
+            del state.stored.rollouts[uid]
+        elif old:
+            retargeted = (old.settings.desired_node, old.template) != (new.settings.desired_node, new.template)
+            if retargeted or (rollout.canary.failure and old.settings != new.settings):
+                rollout.canary = Canary()
+
+
+def drain_started(state: State, node: Node, drain: Drain) -> None:
+    if not drain.own or drain.enforced or drain.reason not in TAKING_TURNS:
+        return
+    settings = node.policy.settings.rollout
+    if settings.one_domain_at_a_time:
+        breakers = state.stored.breakers.setdefault(node.policy.uid, Breakers())
+        breakers.domain = node.fact.labels.get(settings.one_domain_at_a_time, "")
+    rollout = open_rollout(state, node.policy.uid)
+    if rollout and settings.canary and drain.reason in ROLLOUT_REASONS and not rollout.canary.passed:
+        rollout.canary.drains[node.uid] = False
+        rollout.canary.expected |= {
+            pod.uid: pod.subject()
+            for pod in state.pods(node.name)
+            if pod.reschedulable and pod.ready and pod.owner and pod.owner.kind != "Job"
+        }
+
+
+def phase_entered(state: State, node: Node, drain: Drain, at: Instant) -> None:
+    rollout = open_rollout(state, drain.policy_uid)
+    if rollout is None or drain.reason not in ROLLOUT_REASONS or not drain.own:
+        return
+    canary = rollout.canary
+    rollout.done += drain.phase is Phase.DONE
+    _revisit(state, drain.policy_uid)
+    if node.uid not in canary.drains:
+        return
+    if drain.phase is Phase.CANCELLED:
+        del canary.drains[node.uid]
+        if drain.end_cause in _FAILURES:
+            canary.trouble = canary.trouble or Blocker(
+                "canary-failed", node.name, figures={"cause": f"its drain was cancelled for {drain.end_cause}"}
+            )
+    elif drain.phase in (Phase.DRAINED, Phase.DONE) and not canary.drains[node.uid]:
+        canary.drains[node.uid], canary.emptied_at = True, at
+
+
+def replaced(state: State, policy_uid: str | None, uid: str, successor: PodFact) -> None:
+    rollout = state.stored.rollouts.get(policy_uid or "")
+    if rollout and uid in rollout.canary.expected:
+        rollout.canary.successors[successor.uid] = None
+
+
+def pod_changed(state: State, pod: PodFact, gone: bool, at: Instant) -> None:
+    for policy_uid, rollout in state.stored.rollouts.items():
+        canary = rollout.canary
+        if pod.uid not in canary.successors:
+            continue
+        if gone or not pod.active:  # it was scaled or rolled away, or is followed by another
+            del canary.successors[pod.uid]
+        elif pod.ready:
+            canary.successors[pod.uid] = canary.successors[pod.uid] or at
+        elif canary.successors[pod.uid] is not None:
+            figures: Evidence = {"cause": f"{pod.subject()} did not stay Ready"}
+            canary.trouble = canary.trouble or Blocker("canary-failed", pod.node, figures=figures)
+        _revisit(state, policy_uid)
