@@ -195,7 +195,7 @@ def test_restart_shortens_no_wait(simulate, at):
 @pytest.mark.parametrize("skew", ["61s", "-61s"])
 def test_nothing_starts_while_the_clocks_differ(simulate, skew):
     run = simulate(expiring("1m"), guarded(), node("b"), drain("1m", "b"), apiClockSkew=skew)
-    assert run.actions() == []
+    assert [request.action for request in run.actions()] == ["mark"]  # the soft taint, on the node that expired
     assert [kind for kind, *_ in deferrals(run) + deferrals(run, "b")] == ["clock-skew"] * 2
 
 

@@ -142,7 +142,7 @@ def test_node_that_recovers_in_time_is_not_repaired(simulate):
 )
 def test_protection_in_any_spelling_stops_drift(simulate, parts, kind):
     run = simulate(drifting(), SPARE, parts)
-    assert run.actions() == []
+    assert [request.action for request in run.actions()] == ["mark"]  # the soft taint
     assert deferrals(run) == [(kind, 0, None)]
 
 
@@ -233,9 +233,9 @@ def test_very_many_nodes_with_no_room_are_looked_at_in_turns_and_none_is_forgott
     looks = []
     find_room = start_rules.find_room
 
-    def counted(state, node, when, search):
+    def counted(state, node, when, *more):
         looks.append((when.now, node.name))
-        return find_room(state, node, when, search)
+        return find_room(state, node, when, *more)
 
     monkeypatch.setattr(start_rules, "find_room", counted)
     monkeypatch.setattr(waiting, "MAX_LOOKS_FOR_ROOM", 4)
