@@ -5,7 +5,17 @@ from datetime import datetime
 from decimal import Decimal
 
 from drainlog.model.decisions import Evidence, Phase
-from drainlog.model.policy import BUDGETED_REASONS, Budget, DesiredNode, Settings
+from drainlog.model.policy import (
+    BUDGETED_REASONS,
+    Budget,
+    DesiredNode,
+    Hook,
+    Reason,
+    Replace,
+    Rollout,
+    Settings,
+    Window,
+)
 from drainlog.model.units import DAY, HOUR, MINUTE, SECOND, Duration, Instant, format_duration, to_instant
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -72,6 +82,13 @@ def settings_in_words(settings: Settings) -> Evidence:
         "offerings": len(settings.offerings),
         "cordon": None if settings.cordon else "false",
         "podRules": tuple(f"{rule.name} ({rule.action})" for rule in settings.pod_rules),
+        "paused": settings.paused,
+        "windows": tuple(_reasons_text(entry.reasons) + window_text(entry.window) for entry in settings.windows),
+        "forceOutsideWindows": None if settings.force_outside_windows else "false",
+        "minNodes": settings.min_nodes,
+        "minNodesPerZone": settings.min_nodes_per_zone,
+        "rollout": _rollout_words(settings.rollout),
+        "hooks": tuple(map(_hook_text, settings.hooks)),
     }
     return {field: value for field, value in words.items() if value}
 
@@ -81,5 +98,28 @@ def _budget_text(budget: Budget) -> str:
     if budget.reasons != BUDGETED_REASONS:
         text += f" for {'/'.join(budget.reasons) or 'no reason'}"
     if window := budget.window:
-        text += f" from '{window.schedule}' {window.time_zone} for {format_duration(window.duration)}"
+        text += f" {window_text(window)}"
     return text
+
+
+def window_text(window: Window) -> str:
+    return f"from '{window.schedule}' {window.time_zone} for {format_duration(window.duration)}"
+
+
+def _reasons_text(reasons: tuple[Reason, ...]) -> str:
+    return "" if reasons == BUDGETED_REASONS else f"{'/'.join(reasons) or 'no reason'} "
+
+
+def _rollout_words(rollout: Rollout) -> tuple[str, ...]:
+    fields = {
+        "replace": None if rollout.replace is Replace.AS_NEEDED else rollout.replace,
+        "oneDomainAtATime": rollout.one_domain_at_a_time,
+        "canary": rollout.canary,
+        "soak": format_duration(rollout.soak) if rollout.soak else None,
+    }
+    return tuple(f"{field} {value}" for field, value in fields.items() if value)
+
+
+def _hook_text(hook: Hook) -> str:
+    text = f"{hook.name} before {hook.before}"
+    return text if hook.timeout is None else f"{text} for at most {format_duration(hook.timeout)}"

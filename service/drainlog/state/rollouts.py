@@ -32,25 +32,28 @@ def _move(state: State, policy_uid: str, rollout: RolloutState, at: Instant, sta
         rollout.expected_end = at + rollout.busy * (standing.draining + standing.waiting) // rollout.done
     if standing.stage is Stage.DONE:
         rollout.canary = Canary()
-    state.outbox.rows.append(
-        RolloutRow(
-            id=rollout.id,
-            policy=rollout.policy,
-            policy_uid=policy_uid,
-            stage=standing.stage,
-            started_at=rollout.started_at,
-            ended_at=at if standing.stage is Stage.DONE else None,
-            done=rollout.done,
-            draining=standing.draining,
-            waiting=standing.waiting,
-            exempt=standing.exempt,
-            domain=standing.domain or None,
-            held_node=standing.node or None,
-            held_by=standing.blocker.kind if standing.blocker else None,
-            expected_end=rollout.expected_end,
-        )
-    )
+    state.outbox.rows.append(rollout_row(policy_uid, rollout))
     _revisit(state, policy_uid)
+
+
+def rollout_row(policy_uid: str, rollout: RolloutState) -> RolloutRow:
+    standing = rollout.standing
+    return RolloutRow(
+        id=rollout.id,
+        policy=rollout.policy,
+        policy_uid=policy_uid,
+        stage=standing.stage,
+        started_at=rollout.started_at,
+        ended_at=rollout.changed_at if standing.stage is Stage.DONE else None,
+        done=rollout.done,
+        draining=standing.draining,
+        waiting=standing.waiting,
+        exempt=standing.exempt,
+        domain=standing.domain or None,
+        held_node=standing.node or None,
+        held_by=standing.blocker.kind if standing.blocker else None,
+        expected_end=rollout.expected_end,
+    )
 
 
 def _revisit(state: State, policy_uid: str) -> None:

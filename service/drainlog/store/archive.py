@@ -42,6 +42,7 @@ _CARRIED = {
     "pod_disruptions": "at <= began AND (at >= wanted OR disruption_id IN (SELECT id FROM d))",
     "decisions": "position <= after AND (at >= wanted OR position >= (SELECT min(id) FROM d WHERE d.node = t.node))",
     "node_history": "removed_at <= began AND (removed_at >= wanted OR node_uid IN (SELECT node_uid FROM d))",
+    "rollouts": "ended_at BETWEEN wanted AND began",
     "deferrals": _ENDED,
     "shortfalls": _ENDED,
     "policy_history": "until <= began",

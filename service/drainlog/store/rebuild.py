@@ -21,6 +21,7 @@ _COVERED = {
     "node_activity": "true",
     "decisions": "position > after",
     "drains": "id > after OR ended_at IS NULL",
+    "rollouts": "id > after OR ended_at IS NULL",
     "pod_disruptions": "at > began",
     "node_history": "removed_at IS NULL OR removed_at > began",
     "blockers": f"position > after OR {_LASTED}",

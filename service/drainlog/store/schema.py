@@ -155,6 +155,8 @@ deferrals = _projection(
     lookups=("node since", "pod namespace", "since"),
 )
 
+rollouts = _projection(rows.RolloutRow, "One row per rollout, open or ended.", lookups=("started_at",))
+
 decisions = _projection(rows.DecisionRow, "One row per decision.", lookups=("node position", "subject position", "at"))
 
 watch_gaps = _projection(
