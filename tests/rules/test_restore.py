@@ -8,8 +8,8 @@ from drainlog.model.facts import Condition, Kind
 from drainlog.model.inputs import Rechecked, Removed, WatchLost, WatchSynced
 from drainlog.model.rows import WatchGapRow
 from drainlog.state import fold
-from tests.rules.test_answers import DENIED, NODE, OK, POD, TAINTED, draining, expiry
-from tests.scenario import START, minutes, seconds
+from tests.rules.test_answers import DENIED, NODE, OK, POD, PROTECTED, TAINTED, draining, expiry
+from tests.scenario import START, hours, minutes, seconds
 
 
 def whole(kind, since, *facts):
@@ -56,3 +56,17 @@ def test_a_termination_that_was_not_accepted_is_not_asked_for_again(undone):
     asked = bench.times(Terminate)
     assert asked and bench.tell(undone).until(minutes(1)).times(Terminate) == asked
     assert bench.state.nodes["a"].drain is None
+
+
+def test_a_restored_pod_keeps_the_overrides_of_both_its_ends():
+    bench = draining(expiry(), POD, answers={Evict: OK})
+    bench.tell(replace(POD, deleted=START + hours(1), deletion_grace_seconds=3600))
+    bench.state.stored.displaced[POD.uid].row.overrode = "grace"
+    bench.answers[Delete] = OK
+    bench.tell(Removed(Kind.POD, POD.uid), PROTECTED).until(minutes(10))
+    assert bench.state.stored.displaced[POD.uid].row.overrode == "do-not-disrupt,grace"
+
+
+def test_a_restored_pod_that_the_watch_shows_first_is_no_latecomer():
+    bench = draining(expiry(), answers={Delete: OK, Terminate: DENIED}).until(minutes(20))
+    assert bench.tell(PROTECTED).last(Delete).grace_seconds == PROTECTED.grace_seconds

@@ -144,6 +144,8 @@ def _record(
     if grace is None and method != "abandoned":
         grace = pod.grace_seconds if pod.deleted is None else pod.deletion_grace_seconds
     rule = rule_for(state, node, pod, Context(at)) if node and drain else None
+    if earlier := state.stored.undone_overrides.pop(pod.uid, None):
+        overrode = tuple(sorted({*overrode, *earlier.split(",")}))
     row = PodDisruptionRow(
         pod_uid=pod.uid,
         disruption_id=drain.id if drain else None,
@@ -204,8 +206,10 @@ def _find_listed_replacement(state: State, displaced: Displaced, drain: Drain) -
 def pod_returned(state: State, pod: PodFact) -> None:
     """Forgets an end that a restore of etcd has undone, so that the next is recorded. An override stays on record."""
     displaced = state.stored.displaced.get(pod.uid)
-    if displaced is None or displaced.row.overrode or not state.follows(RESTORED_PODS):
+    if displaced is None or not state.follows(RESTORED_PODS):
         return
+    if displaced.row.overrode:
+        state.stored.undone_overrides[pod.uid] = displaced.row.overrode
     if displaced.replacement:
         del state.index.replacing[displaced.replacement]
     elif displaced.owner:
@@ -248,6 +252,7 @@ def pod_progressed(state: State, pod: PodFact, at: Instant) -> None:
 
 def pod_gone(state: State, pod: PodFact, at: Instant) -> None:
     state.stored.resettled.pop(pod.uid, None)
+    state.stored.undone_overrides.pop(pod.uid, None)
     if displaced := state.stored.displaced.get(pod.uid):
         displaced.gone_at = at
     if (displaced := state.index.replacing.pop(pod.uid, None)) is None:

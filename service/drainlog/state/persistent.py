@@ -34,6 +34,7 @@ class PersistentState(Remembered):
     windows: list[tuple[Window, bool]] = []
     bound_at: dict[str, Instant] = {}  # by pod UID, like the next; by drainlog's clock if it saw it happen
     terminating_at: dict[str, Instant] = {}
+    undone_overrides: dict[str, str] = {}  # by pod UID: those of an end that a restore has undone
     first_grace: dict[str, int] = {}  # in seconds, by the UID of a terminating pod whose grace was shortened
     last_pod_event: dict[str, Instant] = {}  # by node name
     attempts: dict[str, dict[str, Attempt]] = {}  # by target, then slot

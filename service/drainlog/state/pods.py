@@ -3,9 +3,9 @@
 from drainlog.model.decisions import Evict
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.units import SECOND, Instant
-from drainlog.model.versions import ARRIVAL_BY_ORDER, REBOUND_PODS
+from drainlog.model.versions import ARRIVAL_BY_ORDER, REBOUND_PODS, RESTORED_PODS
 from drainlog.state import displaced
-from drainlog.state.cluster import State
+from drainlog.state.cluster import MAX_CLOCK_SKEW, State
 from drainlog.state.queue import Topic
 
 
@@ -14,7 +14,9 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
     if pod.node and (old is None or not old.node):
         scheduled = find_condition(pod.conditions, "PodScheduled")
         own = scheduled.since if scheduled and scheduled.status == "True" and scheduled.since else pod.created
-        bound_at = stored.bound_at[pod.uid] = _moment(state, own, at)
+        # A watch that resumes after a restore of etcd can show a pod that was bound long ago.
+        restored = old is None and own < at - MAX_CLOCK_SKEW and not state.skewed and state.follows(RESTORED_PODS)
+        bound_at = stored.bound_at[pod.uid] = own if restored else _moment(state, own, at)
         _pod_event(state, pod, bound_at)
         _note_arrival(state, pod, was_pending=old is not None)
     if pod.terminal and (old is None or not old.terminal):
