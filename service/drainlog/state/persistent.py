@@ -47,6 +47,7 @@ class PersistentState(Remembered):
     rollouts: dict[str, RolloutState] = {}  # the latest of each policy, by UID
     bound_at: dict[str, Instant] = {}  # by pod UID, like the next; by drainlog's clock if it saw it happen
     terminating_at: dict[str, Instant] = {}
+    undone_overrides: dict[str, str] = {}  # by pod UID: those of an end that a restore has undone
     first_grace: dict[str, int] = {}  # in seconds, by the UID of a terminating pod whose grace was shortened
     last_pod_event: dict[str, Instant] = {}  # by node name
     attempts: dict[str, dict[str, Attempt]] = {}  # by target, then slot
