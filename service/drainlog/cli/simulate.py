@@ -37,7 +37,7 @@ def simulate(
     Example: `drainlog simulate example:pdb-blocks-termination`
     """
     from drainlog.manifests.files import iter_documents
-    from drainlog.manifests.settings import finite
+    from drainlog.manifests.values import finite
     from drainlog.sim.report import report
     from drainlog.sim.script import play
 

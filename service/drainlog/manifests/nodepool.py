@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from drainlog.manifests import settings, written
+from drainlog.manifests import settings, values, written
 from drainlog.manifests.needs import NODE_OPERATORS
 from drainlog.manifests.reshape import reshape
-from drainlog.manifests.settings import BadField, parsed
+from drainlog.manifests.values import BadField, parsed
 from drainlog.model.policy import KARPENTER_REASONS, Budget, PoolTemplate, Settings, Share
 
 GRACE_ANNOTATION = "drainlog.dev/consolidation-grace-period"
@@ -34,7 +34,7 @@ def read_node_pool(body: object, annotations: Mapping[str, str], in_cluster: boo
     enforce = machine.enforce_expire_after
     if enforce is None:
         text = annotations.get(ENFORCE_ANNOTATION, "false").strip().lower()
-        enforce = parsed(f"annotation {ENFORCE_ANNOTATION}", settings.one_of(("true", "false")), text) == "true"
+        enforce = parsed(f"annotation {ENFORCE_ANNOTATION}", values.one_of(("true", "false")), text) == "true"
     if disruption.consolidation_grace_period is None:
         grace = f"annotation {GRACE_ANNOTATION}", annotations.get(GRACE_ANNOTATION, "0s")
     else:
@@ -42,22 +42,22 @@ def read_node_pool(body: object, annotations: Mapping[str, str], in_cluster: boo
 
     path = "spec.template.spec"
     values = Settings(
-        expire_after=parsed(f"{path}.expireAfter", settings.duration, machine.expire_after),
+        expire_after=parsed(f"{path}.expireAfter", values.duration, machine.expire_after),
         enforce_expire_after=enforce,
         termination_grace_period=parsed(
-            f"{path}.terminationGracePeriod", settings.duration, machine.termination_grace_period
+            f"{path}.terminationGracePeriod", values.duration, machine.termination_grace_period
         ),
         consolidation_policy=disruption.consolidation_policy,
-        consolidate_after=parsed("spec.disruption.consolidateAfter", settings.duration, disruption.consolidate_after),
-        consolidation_grace_period=parsed(grace[0], settings.finite, grace[1]),
+        consolidate_after=parsed("spec.disruption.consolidateAfter", values.duration, disruption.consolidate_after),
+        consolidation_grace_period=parsed(grace[0], values.finite, grace[1]),
         budgets=budgets,
     )
     operators = (*NODE_OPERATORS, "Gte", "Lte")
     template = PoolTemplate(
-        labels=settings.labels_of("spec.template.metadata.labels", spec.template.metadata.labels),
-        taints=settings.taints_of(f"{path}.taints", machine.taints),
-        requirements=settings.requirements_of(f"{path}.requirements", machine.requirements, operators),
-        limits=settings.resources_of("spec.limits", spec.limits),
+        labels=values.labels_of("spec.template.metadata.labels", spec.template.metadata.labels),
+        taints=values.taints_of(f"{path}.taints", machine.taints),
+        requirements=values.requirements_of(f"{path}.requirements", machine.requirements, operators),
+        limits=values.resources_of("spec.limits", spec.limits),
         static=spec.replicas is not None,
     )
     return values, template

@@ -14,7 +14,8 @@ from drainlog.manifests import wire, written
 from drainlog.manifests.files import Document, iter_documents
 from drainlog.manifests.nodepool import read_node_pool
 from drainlog.manifests.reshape import reshape, shown, suggest
-from drainlog.manifests.settings import BadField, label_value, parsed, selector_of, settings_of
+from drainlog.manifests.settings import settings_of
+from drainlog.manifests.values import BadField, label_value, parsed, selector_of
 from drainlog.model import names
 from drainlog.model.facts import NodePoolFact, PolicyFact, PolicyFileFact
 from drainlog.model.policy import Mode, PoolTemplate, Settings

@@ -1,22 +1,31 @@
 """Checks the values of a written policy, and turns them into the model's."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from fractions import Fraction
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 from drainlog.manifests import written
-from drainlog.manifests.needs import LABEL_OPERATORS
 from drainlog.manifests.reshape import shown, suggest
+from drainlog.manifests.values import (
+    BadField,
+    duration,
+    finite,
+    label_key,
+    label_value,
+    labels_of,
+    one_of,
+    parsed,
+    resources_of,
+    selector_of,
+    taints_of,
+)
 from drainlog.manifests.windows import check_schedule, check_time_zone, fires
 from drainlog.model import policy
 from drainlog.model.policy import BUDGETED_REASONS, ProviderType, Reason, Share
-from drainlog.model.scheduling import Requirement, Selector, Taint
-from drainlog.model.units import Duration, Resources, parse_duration, parse_price, parse_quantity
-
-T = TypeVar("T")
+from drainlog.model.units import parse_price
 
 MAX_BUDGETS = 50  # as in Karpenter
 MAX_POD_RULES = 100
@@ -25,58 +34,8 @@ MAX_NODES = 1_000_000
 MAX_ORDER = 1_000_000
 DEFAULT_PODS = 110
 
-_LABEL_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_LABEL_KEY = re.compile(rf"(?:[a-z0-9][-a-z0-9.]{{0,252}}/)?{_LABEL_NAME}")
-_LABEL_VALUE = re.compile(rf"(?:{_LABEL_NAME})?")
 _OWNER_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")
 _CAPACITY_TYPES = ("on-demand", "spot", "reserved")
-
-
-class BadField(Exception):
-    """An invalid field of a policy. The message names the field, its value and a likely fix."""
-
-
-def parsed(path: str, parse: Callable[[str], T], text: str | None) -> T:
-    if text is None:
-        raise BadField(f"{path} is missing. Add it.")
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise BadField(f"{path}: {error}{'' if str(error).endswith(('.', '?')) else '.'}") from None
-
-
-def duration(text: str) -> Duration | None:
-    if text.strip().startswith("-"):
-        raise ValueError(f"{shown(text)} is negative. Write a length of time, like 30s")
-    return parse_duration(text)
-
-
-def finite(text: str) -> Duration:
-    length = duration(text)
-    if length is None:
-        raise ValueError("it cannot be Never. Write a length of time, like 30s")
-    return length
-
-
-def one_of(choices: Collection[str]) -> Callable[[str], str]:
-    def choose(text: str) -> str:
-        if text not in choices:
-            raise ValueError(f"it cannot be {shown(text)}. {suggest(text, choices)}")
-        return text
-
-    return choose
-
-
-def label_value(text: str) -> str:
-    if not _LABEL_VALUE.fullmatch(text):
-        raise ValueError(f"{shown(text)} is not a label value. Use up to 63 letters, digits, '-', '_' and '.'")
-    return text
-
-
-def _label_key(text: str) -> str:
-    if not _LABEL_KEY.fullmatch(text):
-        raise ValueError(f"{shown(text)} is not a label key. Write it like pool or example.com/pool")
-    return text
 
 
 def _share(text: str) -> Share:
@@ -111,54 +70,6 @@ def _url(text: str) -> str:
     if not sound or " " in text or not text.isprintable():
         raise ValueError("it is not an http or https address. Write it like https://machines.example/v1")
     return text
-
-
-def labels_of(path: str, labels: Mapping[str, str]) -> dict[str, str]:
-    return {
-        parsed(path, _label_key, key): parsed(f"{path}.{key}", label_value, value)
-        for key, value in sorted(labels.items())
-    }
-
-
-def resources_of(path: str, quantities: Mapping[str, str]) -> Resources:
-    return {
-        parsed(path, _label_key, name): parsed(f"{path}.{name}", partial(parse_quantity, name), quantity)
-        for name, quantity in sorted(quantities.items())
-    }
-
-
-def requirements_of(path: str, expressions: Iterable[written.Expression], operators: Collection[str]) -> Selector:
-    return tuple(
-        Requirement(
-            parsed(f"{path}[{i}].key", _label_key, expression.key or None),
-            parsed(f"{path}[{i}].operator", one_of(operators), expression.operator or None),
-            expression.values,
-        )
-        for i, expression in enumerate(expressions)
-    )
-
-
-def selector_of(path: str, selector: written.LabelSelector) -> Selector:
-    labels = labels_of(f"{path}.matchLabels", selector.match_labels)
-    requirements = requirements_of(f"{path}.matchExpressions", selector.match_expressions, LABEL_OPERATORS)
-    for i, requirement in enumerate(requirements):
-        where = f"{path}.matchExpressions[{i}].values"
-        if bool(requirement.values) != (requirement.op in ("In", "NotIn")):
-            raise BadField(f"{where}: {requirement.op} takes {'no' if requirement.values else 'one or more'} values.")
-        for value in requirement.values:
-            parsed(where, label_value, value)
-    return (*(Requirement(key, "In", (value,)) for key, value in labels.items()), *requirements)
-
-
-def taints_of(path: str, taints: Iterable[written.Taint]) -> tuple[Taint, ...]:
-    return tuple(
-        Taint(
-            parsed(f"{path}[{i}].key", _label_key, taint.key or None),
-            parsed(f"{path}[{i}].effect", str, taint.effect),
-            taint.value,
-        )
-        for i, taint in enumerate(taints)
-    )
 
 
 def budgets_of(
@@ -216,7 +127,7 @@ def _rollout(path: str, rollout: written.Rollout) -> policy.Rollout:
     if rollout.soak is not None and not rollout.canary:
         raise BadField(f"{path}.soak is the wait after a canary, and there is none. Add canary: 1, or remove it.")
     domain = rollout.one_domain_at_a_time and parsed(
-        f"{path}.oneDomainAtATime", _label_key, rollout.one_domain_at_a_time
+        f"{path}.oneDomainAtATime", label_key, rollout.one_domain_at_a_time
     )
     soak = parsed(f"{path}.soak", finite, rollout.soak or "0")
     return policy.Rollout(rollout.replace, domain, _count(f"{path}.canary", rollout.canary), soak)
@@ -234,7 +145,7 @@ def _desired_node(path: str, node: written.DesiredNode) -> policy.DesiredNode:
 
 
 def _repair(path: str, rule: written.Repair) -> policy.Repair:
-    condition = parsed(f"{path}.condition", _label_key, rule.condition or None)
+    condition = parsed(f"{path}.condition", label_key, rule.condition or None)
     status = parsed(f"{path}.status", one_of(("True", "False", "Unknown")), rule.status.capitalize() or None)
     if (condition, status) == ("Ready", "True"):
         raise BadField(f"{path}: Ready True would remove every healthy node. Write status False or Unknown.")

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Decision, DrainStarted, Phase, ReportPolicy, RolloutStatus
-from drainlog.model.facts import PolicyFact
-from drainlog.model.policy import Mode, Offering
-from drainlog.model.versions import PACED_DEFERRALS, ROLLOUTS
+from drainlog.model.decisions import Blocker, Decision, DrainStarted, Phase
+from drainlog.model.policy import Offering
+from drainlog.model.versions import PACED_DEFERRALS
 from drainlog.rules.consolidation.checks import room_for_step
 from drainlog.rules.external.guard import take_on
 from drainlog.rules.placement.capacity import Room, RoomSearch, find_room
 from drainlog.rules.placement.offerings import one_for_one
-from drainlog.rules.retry import fault, may_send
+from drainlog.rules.policy_status import report_status
+from drainlog.rules.retry import fault
 from drainlog.rules.start import budgets, rollouts, waiting
 from drainlog.rules.start.breakers import breaker_change
 from drainlog.rules.start.minimums import below_minimum
@@ -25,7 +25,7 @@ from drainlog.state.records import Node
 
 
 def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
-    yield from _report(state, pool, ctx)
+    yield from report_status(state, pool, ctx)
     if breaker := breaker_change(state, pool, ctx) or rollouts.judge_canary(state, pool, ctx):
         yield breaker
         return
@@ -131,31 +131,3 @@ def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, ctx: Co
         moves=room.moves,
         saving=room.saving,
     )
-
-
-def _report(state: State, pool: Pool, ctx: Context) -> Iterator[ReportPolicy]:
-    fact = state.of(PolicyFact).get(pool.policy.uid)
-    if fact is None or state.stored.max_mode is Mode.OBSERVE:
-        return
-    policy, latest = pool.policy, state.stored.rollouts.get(pool.policy.uid)
-    rollout = (
-        RolloutStatus(latest.id, latest.standing, latest.done, latest.started_at, latest.expected_end)
-        if latest
-        else None
-    )
-    outdated = (fact.reported_generation, fact.reported_error) != (fact.generation, policy.problem)
-    # The log does not hold the rest of the status, so that is written whenever it differs from the last report.
-    if outdated or (
-        state.follows(ROLLOUTS) and (rollout or policy.settings.paused or state.attempt(fact.uid, ReportPolicy.TYPE))
-    ):
-        report = ReportPolicy(
-            policy=fact.name,
-            policy_uid=fact.uid,
-            generation=fact.generation,
-            error=policy.problem,
-            paused=policy.settings.paused,
-            rollout=rollout,
-            rule="status",
-        )
-        if may_send(state, report, ctx):
-            yield report

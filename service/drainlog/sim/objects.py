@@ -13,7 +13,7 @@ from drainlog.manifests.files import Document
 from drainlog.manifests.objects import KINDS, fact_of
 from drainlog.manifests.policy import API_VERSIONS, is_policy, policy_of
 from drainlog.manifests.reshape import shown, suggest
-from drainlog.manifests.settings import BadField, parsed
+from drainlog.manifests.values import BadField, parsed
 from drainlog.model import names
 from drainlog.model.facts import Fact, NodeClaimFact, NodeFact, PdbFact, PodFact, find_condition
 from drainlog.model.units import Instant

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from drainlog.manifests import builtin, wire
 from drainlog.manifests.reshape import reshape
-from drainlog.manifests.settings import BadField, duration, parsed
+from drainlog.manifests.values import BadField, duration, parsed
 from drainlog.model import names
 from drainlog.model.facts import Condition, NodeClaimFact, NodeFact, Owner, PodFact, find_condition
 from drainlog.model.policy import Share

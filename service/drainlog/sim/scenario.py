@@ -7,7 +7,7 @@ import msgspec
 from drainlog.errors import BadInput
 from drainlog.manifests.files import Document
 from drainlog.manifests.reshape import reshape, shown
-from drainlog.manifests.settings import BadField, duration, finite, parsed
+from drainlog.manifests.values import BadField, duration, finite, parsed
 from drainlog.model.units import HOUR, MINUTE, Duration, Instant, parse_instant
 
 API_VERSION = "drainlog.dev/v1alpha1"

@@ -1,0 +1,40 @@
+"""Keeps the status of a DisruptionPolicy true: whether it can be used, its pause and its rollout."""
+
+from collections.abc import Iterator
+
+from drainlog.model.decisions import ReportPolicy, RolloutStatus
+from drainlog.model.facts import PolicyFact
+from drainlog.model.policy import Mode
+from drainlog.model.versions import ROLLOUTS
+from drainlog.rules.retry import may_send
+from drainlog.state.cluster import State
+from drainlog.state.pools import Pool
+from drainlog.state.queue import Context
+
+
+def report_status(state: State, pool: Pool, ctx: Context) -> Iterator[ReportPolicy]:
+    fact = state.of(PolicyFact).get(pool.policy.uid)
+    if fact is None or state.stored.max_mode is Mode.OBSERVE:
+        return
+    policy, latest = pool.policy, state.stored.rollouts.get(pool.policy.uid)
+    rollout = (
+        RolloutStatus(latest.id, latest.standing, latest.done, latest.started_at, latest.expected_end)
+        if latest
+        else None
+    )
+    outdated = (fact.reported_generation, fact.reported_error) != (fact.generation, policy.problem)
+    # The log does not hold the rest of the status, so that is written whenever it differs from the last report.
+    if outdated or (
+        state.follows(ROLLOUTS) and (rollout or policy.settings.paused or state.attempt(fact.uid, ReportPolicy.TYPE))
+    ):
+        report = ReportPolicy(
+            policy=fact.name,
+            policy_uid=fact.uid,
+            generation=fact.generation,
+            error=policy.problem,
+            paused=policy.settings.paused,
+            rollout=rollout,
+            rule="status",
+        )
+        if may_send(state, report, ctx):
+            yield report
