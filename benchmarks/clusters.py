@@ -1,7 +1,7 @@
 """Seeded clusters as facts, which load into drainlog's state or into the simulator."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain
 from random import Random
 from typing import NamedTuple
@@ -76,9 +76,9 @@ class Cluster(NamedTuple):
         lists = [Listed(kind, frozenset(fact.uid for fact in facts if fact.KIND is kind)) for kind in Kind]
         return [engine.started(Mode.MANAGE, simulated=True), *facts, *lists]
 
-    def world(self, settings: Settings = SETTINGS) -> World:
+    def world(self, settings: Settings = SETTINGS, daemon_sets: Iterable[WorkloadSpec] = DAEMON_SETS) -> World:
         world = World(START, autoscale=True)
-        specs = {spec.key: spec for spec in (*DAEMON_SETS, *self.workloads)}
+        specs = {spec.key: spec for spec in (*daemon_sets, *self.workloads)}
         for spec in specs.values():
             world.owners.apply(spec)
         for fact in self.facts(settings):
@@ -110,7 +110,7 @@ def make_cluster(seed: int, nodes: int, pods: int, fill: float) -> Cluster:
     replicas: Counter[str] = Counter()
     for spec in sorted(specs, key=_hardest_first):
         for ordinal in range(spec.replicas):
-            pod = _replica(spec, ordinal)
+            pod = replica(spec, ordinal)
             judge = snapshot.filter_for(pod)
             lucky = (random.choices(machines, cum_weights=weights)[0] for _ in range(_RANDOM_TRIES))
             if (node := next((node for node in chain(lucky, machines) if not judge.refusal(node)), None)) is None:
@@ -151,7 +151,7 @@ def _daemon(spec: WorkloadSpec, node: NodeFact) -> PodFact:
     return replace(pod, node=node.name, needs=pinned(pod.needs, node.name))
 
 
-def _replica(spec: WorkloadSpec, ordinal: int) -> PodFact:
+def replica(spec: WorkloadSpec, ordinal: int) -> PodFact:
     if spec.kind == "StatefulSet":
         pod = _running(spec, f"{spec.name}-{ordinal}", Owner(spec.kind, spec.name, spec.uid))
         return replace(pod, needs=replace(pod.needs, claims=tuple(f"{c}-{pod.name}" for c in spec.claim_templates)))

@@ -35,7 +35,9 @@ def test_min_drain_time_catches_a_late_pod_whatever_the_skew(simulate):
 
 def test_deadline_overrides_do_not_disrupt_for_drift_only(simulate):
     run = simulate("what-the-deadline-overrides.yaml")
-    assert {action.node for action in run.actions()} == {"drifted-bounded"}
+    assert {action.node for action in run.actions() if action.action != "mark"} == {"drifted-bounded"}
+    assert [taint.effect for taint in run.nodes["drifted-unbounded"].taints] == ["PreferNoSchedule"]
+    assert not run.actions(node="underused-bounded")
     [drain] = run.rows(DrainRow)
     assert drain.deadline - run.start == seconds(3605)
     assert run.times("delete", pod="on-drifted-bounded") == [seconds(3575)]

@@ -1,0 +1,174 @@
+"""Rolls a production cluster in the simulator: `python -m benchmarks.roll FILE [ROLL...]`.
+
+FILE is dataset/M3.json of github.com/bytedance/Service-Affinity-Scheduling (ByteDance, Apache-2.0).
+"""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from benchmarks.clusters import START, Cluster, replica
+from benchmarks.measuring import show, timed
+from benchmarks.workloads import REVISION
+from drainlog.model.decisions import DrainEnded, Phase
+from drainlog.model.facts import Fact, NamespaceFact, NodeFact, PodFact
+from drainlog.model.inputs import Result
+from drainlog.model.policy import DesiredNode, Mode, Offering, OnDrain, PodRule, Replace, Rollout, Settings
+from drainlog.model.scheduling import Requirement, SchedulingConstraints
+from drainlog.model.units import HOUR, MINUTE, SECOND, Resources, format_duration
+from drainlog.scheduling.offerings import node_from
+from drainlog.sim.cluster import Traits
+from drainlog.sim.simulation import Simulation
+from drainlog.sim.workloads import WorkloadSpec
+from drainlog.sim.world import World
+
+# The file's units are normalised. These are taken for its largest machines.
+MOST_MILLICORES, MOST_BYTES = 128_000, 2**40
+CORE_PRICE, GIB_PRICE = 32_000, 4_000  # in millionths, for an hour
+START_UP = 30 * SECOND
+LONGEST_ROLL = 12 * HOUR
+MOST_EVICTIONS = 1.02  # for each pod
+
+_DRIFT = Settings(desired_node=DesiredNode((Requirement("image", "In", ("new",)),)))
+ROLLS = {
+    "default": _DRIFT,
+    "safe": replace(
+        _DRIFT,
+        pod_rules=(PodRule("surge", OnDrain.SURGE, timeout=10 * MINUTE),),
+        rollout=Rollout(Replace.ONE_FOR_ONE),
+    ),
+}
+
+
+class Service(msgspec.Struct):
+    cpu: float = msgspec.field(name="RequestCPU")
+    memory: float = msgspec.field(name="RequestMem")
+    containers: list[str] = msgspec.field(name="ContainerList")
+
+
+class Machine(msgspec.Struct):
+    cpu: float = msgspec.field(name="TotalCPU")
+    memory: float = msgspec.field(name="TotalMem")
+    containers: list[str] = msgspec.field(name="InitialDeployingContainers")
+
+
+class Dataset(msgspec.Struct):
+    services: list[Service] = msgspec.field(name="ServiceList")
+    machines: list[Machine] = msgspec.field(name="MachineList")
+
+
+def price(size: Resources) -> int:
+    return size["cpu"] * CORE_PRICE // 1000 + size["memory"] * GIB_PRICE // 2**30
+
+
+def cluster_of(data: Dataset) -> tuple[Cluster, tuple[Offering, ...]]:
+    """Makes a Deployment with no PDB of each service, and an offering of each shape of machine."""
+    most_cpu, most_memory = max(m.cpu for m in data.machines), max(m.memory for m in data.machines)
+
+    def size(of: Service | Machine) -> Resources:
+        return {"cpu": int(of.cpu / most_cpu * MOST_MILLICORES), "memory": int(of.memory / most_memory * MOST_BYTES)}
+
+    offerings: dict[tuple[float, float], Offering] = {}
+    nodes, homes = [], dict[str, str]()
+    for index, machine in enumerate(data.machines):
+        room = size(machine) | {"pods": 110}
+        shape = Offering(f"shape{len(offerings)}", room, price=price(room))
+        node = node_from(offerings.setdefault((machine.cpu, machine.memory), shape), f"node{index}", START - HOUR)
+        nodes.append(replace(node, labels=node.labels | {"pool": "main", "image": "old"}))
+        homes |= dict.fromkeys(machine.containers, node.name)
+
+    specs, pods = [], []
+    for index, service in enumerate(data.services):
+        name, needs = f"service{index}", SchedulingConstraints(requests=size(service))
+        template = PodFact("", "", "default", START, labels={"app": name}, needs=needs)
+        spec = WorkloadSpec("Deployment", "default", name, f"uid-{name}", template, Traits(start_after=START_UP))
+        specs.append(replace(spec, revision=REVISION, replicas=len(service.containers)))
+        pods += [replace(replica(specs[-1], n), node=homes[key]) for n, key in enumerate(service.containers)]
+    return Cluster(specs, nodes, pods, [NamespaceFact("uid-default", "default")]), tuple(offerings.values())
+
+
+class Gauge:
+    """Follows each change in the cluster. Capacity is that of Ready nodes, draining or not."""
+
+    def __init__(self, world: World) -> None:
+        self._ready = Counter(pod.labels["app"] for pod in world.cluster.of(PodFact).values() if _serves(pod))
+        self.went_down: set[str] = set()
+        self.capacity: Counter[str] = Counter()
+        for node in world.cluster.of(NodeFact).values():
+            self.capacity.update(_capacity(node))
+        self.start, self.lowest = self.capacity.copy(), self.capacity.copy()
+        world.cluster.watchers.append(self._observe)
+
+    def _observe(self, old: Fact | None, new: Fact | None) -> None:
+        fact = new or old
+        if isinstance(fact, PodFact) and (change := _serves(new) - _serves(old)):
+            self._ready[app := fact.labels["app"]] += change
+            if not self._ready[app]:
+                self.went_down.add(app)
+        elif isinstance(fact, NodeFact):
+            self.capacity.update(_capacity(new))
+            self.capacity.subtract(_capacity(old))
+            self.lowest &= self.capacity
+
+
+def _serves(pod: Fact | None) -> bool:
+    return isinstance(pod, PodFact) and pod.ready and pod.deleted is None
+
+
+def _capacity(node: Fact | None) -> dict[str, int]:
+    if not (isinstance(node, NodeFact) and node.ready):
+        return {}
+    return {"CPU": node.allocatable["cpu"], "memory": node.allocatable["memory"], "price": price(node.allocatable)}
+
+
+def roll(cluster: Cluster, settings: Settings) -> None:
+    world = cluster.world(settings, daemon_sets=())
+    world.settle()
+    gauge, simulation, nodes = Gauge(world), Simulation(world, Mode.MANAGE), world.cluster.of(NodeFact)
+    with timed() as took:
+        while (old := sum(n.uid in nodes for n in cluster.nodes)) and world.clock.now < START + LONGEST_ROLL:
+            simulation.advance_to(world.clock.now + MINUTE)
+    for _, error in simulation.controller.faults:
+        raise error
+
+    def targeted(measure: str, value: object, target: str, met: bool) -> None:
+        show(f"  {measure}", value, target if settings.pod_rules else "", met)
+
+    removals = sum(r.action in ("evict", "delete") and r.outcome is Result.OK for r in simulation.api.requests)
+    each = removals / len(cluster.pods)
+    ends = [entry.event for entry in simulation.entries if isinstance(entry.event, DrainEnded)]
+    targeted("old nodes left", f"{old} after {format_duration(world.clock.now - START)}", "0", not old)
+    targeted("workloads that were at zero Ready", len(gauge.went_down), "0", not gauge.went_down)
+    targeted("evictions a pod", f"{each:.3f} ({removals:,})", str(MOST_EVICTIONS), each <= MOST_EVICTIONS)
+    for name, start in gauge.start.items():
+        shares = f"{gauge.lowest[name] / start:.1%}, and {gauge.capacity[name] / start:.1%} at the end"
+        targeted(f"lowest {name}, against the start", shares, "100%", gauge.lowest[name] >= start)
+    assert world.autoscaler
+    show("  nodes at the end", f"{len(nodes)}; the autoscaler launched {world.autoscaler.launches}")
+    show("  drains cancelled", sum(end.phase is Phase.CANCELLED for end in ends))
+    show("  time that pods had no node", f"{world.meter.pending_time // SECOND:,} s")
+    show("  the simulation took", took)
+
+
+def main(path: str = "", *rolls: str) -> None:
+    if not path:
+        print(f"Not run, since it needs a file. {__doc__}")
+        return
+    if unknown := set(rolls) - ROLLS.keys():
+        sys.exit(f"There is no roll {min(unknown)!r}. Choose from: {', '.join(ROLLS)}.")
+    try:
+        data = msgspec.json.decode(Path(path).read_bytes(), type=Dataset)
+    except (OSError, msgspec.DecodeError) as error:
+        sys.exit(f"Cannot read {path}: {error}")
+    cluster, offerings = cluster_of(data)
+    print(f"{len(cluster.nodes)} nodes, {len(cluster.workloads)} Deployments and {len(cluster.pods):,} pods")
+    for name in rolls or ROLLS:
+        print(name)
+        roll(cluster, replace(ROLLS[name], offerings=offerings))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
