@@ -99,3 +99,9 @@ def test_no_hook_outlasts_the_deadline(simulate, before):
 def test_a_cancelled_drain_takes_its_hook_off(simulate):
     run = simulate(*hooked({"name": "x", "before": "Drain"}), s.drain("5m", "a", None), duration="10m")
     assert (run.nodes["a"].annotations, run.actions("evict")) == ({}, [])
+
+
+def test_a_node_that_waits_for_maintenance_and_expiry_is_deferred_once(simulate):
+    policy = s.policy(expireAfter="2m", paused=True)
+    run = simulate(policy, s.node("a"), maintain("1m", "a"), duration="5m")
+    assert [event.reason for _, event in run.events(Deferred)] == ["Maintenance"]

@@ -43,6 +43,7 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
     ranks = {reason: CASES.index(case_of(reason, pool.policy.settings)) for reason in SPECS}
     dues = state.assessments.due.get(pool.policy.uid, {})
     queue = sorted((ranks[due.reason], due.order, name, due) for name in dues for due in dues[name])
+    last_rank = {name: rank for rank, _, name, _ in queue}
     prepared = {rank for rank in ranks.values() if CASES[rank].first_phase is Phase.PREPARING}
     resting = waiting.resting(state, [name for rank, _, name, _ in queue if rank in prepared], ctx)
     paced = state.follows(PACED_DEFERRALS)
@@ -75,7 +76,7 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
                 search.note_start(node, Room(found.moves, found.replacements))
             else:
                 blocked.setdefault(name, (rank, found))
-                if paced and due is dues[name][-1]:
+                if paced and rank == last_rank[name]:
                     yield from defer(name)
     for name in list(blocked):
         yield from defer(name)
