@@ -41,7 +41,7 @@ def read_node_pool(body: object, annotations: Mapping[str, str], in_cluster: boo
         grace = "spec.disruption.consolidationGracePeriod", disruption.consolidation_grace_period
 
     path = "spec.template.spec"
-    values = Settings(
+    read = Settings(
         expire_after=parsed(f"{path}.expireAfter", values.duration, machine.expire_after),
         enforce_expire_after=enforce,
         termination_grace_period=parsed(
@@ -60,4 +60,4 @@ def read_node_pool(body: object, annotations: Mapping[str, str], in_cluster: boo
         limits=values.resources_of("spec.limits", spec.limits),
         static=spec.replicas is not None,
     )
-    return values, template
+    return read, template
