@@ -13,6 +13,7 @@ from tests.live.objects import pdb, policy, workload
 ACCOUNT = "system:serviceaccount:drainlog:drainlog"
 OWN_PODS = "/api/v1/namespaces/drainlog/pods"
 HOLD = "drainlog.dev/hold"
+HOOK = "hook.drainlog.dev/backup"
 
 
 async def install(cluster, objects):
@@ -74,7 +75,7 @@ async def test_the_plain_manifests_only_read_and_keep_kubelets_off_the_annotatio
 
     assert [await register(None), await register({"team": "a"})] == ["ok", "ok"]
     for path in ("a", "a/status"):
-        for change in ({"drainlog.dev/drain": "true"}, {HOLD: "false"}, {HOLD: None}, None):
+        for change in ({"drainlog.dev/drain": "true"}, {HOOK: "true"}, {HOLD: "false"}, {HOLD: None}, None):
             assert await annotate(path, change) == "denied", (path, change)
         assert await annotate(path, {"team": "a"}) == "ok"
     assert [await annotate("bare/status", each) for each in ({HOLD: "true"}, None)] == ["denied", "ok"]
@@ -100,7 +101,8 @@ async def test_the_charts_account_drains_the_node_that_both_replicas_are_on(clus
         return [(pod["spec"].get("nodeName"), pod["status"]["phase"]) for pod in pods] == [(node, "Running")] * 2
 
     def web(grace):
-        return policy(expireAfter="1s", terminationGracePeriod=grace, provider={"type": "DeleteNode"})
+        hooks = [{"name": "backup", "before": "Drain", "timeout": "1s"}]
+        return policy(expireAfter="1s", terminationGracePeriod=grace, provider={"type": "DeleteNode"}, hooks=hooks)
 
     stop_at_once = {"sim.drainlog.dev/stop-after": "0s"}
     objects = render(mode="manage", rbac={"deleteNodes": True}, podAnnotations=stop_at_once)
@@ -125,6 +127,8 @@ async def test_the_charts_account_drains_the_node_that_both_replicas_are_on(clus
     assert await cluster.get(f"{NODES}/a") is None
     sent = cluster.audit(ACCOUNT)
     assert [entry for entry in sent if entry["code"] == 403] == []
+    written = [e["body"]["metadata"].get("annotations", {}) for e in sent if e["verb"] == "patch" and e["code"] == 200]
+    assert [notes[HOOK] for notes in written if HOOK in notes] == ["true", None]
     # Every write that the role allows was used.
     assert {(e["verb"], e["resource"], e["subresource"]) for e in sent if e["body"]} == {
         ("evict", "pods", "eviction"),

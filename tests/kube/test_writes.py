@@ -5,11 +5,23 @@ from aiohttp import web
 
 from drainlog.kube import transport
 from drainlog.kube.client import connect
-from drainlog.kube.writes import delete_pod, evict, report_policy, set_marks
+from drainlog.kube.unmark import unmark
+from drainlog.kube.writes import delete_pod, evict, report_policy, set_hook, set_marks
 from drainlog.manifests.crd import policy_crd
 from drainlog.manifests.objects import fact_of
 from drainlog.model import names
-from drainlog.model.decisions import Delete, Evict, Mark, ReportPolicy, SetMarks
+from drainlog.model.decisions import (
+    Blocker,
+    Delete,
+    Evict,
+    Mark,
+    ReportPolicy,
+    RolloutStatus,
+    SetHook,
+    SetMarks,
+    Stage,
+    Standing,
+)
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Result
 from drainlog.model.marks import marks_on
@@ -254,3 +266,42 @@ async def test_a_policy_reads_back_what_was_reported(cluster, api):
         assert (await report_policy(api, report)).result is result
         fact = fact_of(Kind.POLICY, await cluster.get("/apis/drainlog.dev/v1alpha1/disruptionpolicies/web"))
         assert (fact.reported_generation, fact.reported_error) == (1, shown)
+
+
+async def test_the_table_of_policies_shows_a_rollout_and_forgets_what_no_longer_holds_it(cluster, api):
+    async def shown(paused, rollout):
+        report = ReportPolicy(rule="test", policy="web", policy_uid=uid, generation=1, paused=paused, rollout=rollout)
+        assert (await report_policy(api, report)).result is Result.OK
+        table = (await cluster.request("GET", path, accept="application/json;as=Table;v=v1;g=meta.k8s.io")).ok()
+        cells = dict(zip((c["name"] for c in table["columnDefinitions"]), table["rows"][0]["cells"], strict=True))
+        [condition] = [c for c in (await cluster.get(path))["status"]["conditions"] if c["type"] == "RolledOut"]
+        columns = ("Paused", "Rollout", "Done", "Draining", "Waiting", "Expected end", "Held by")
+        return [condition["status"], *(cells[name] for name in columns)]
+
+    _, policy = await cluster.apply(policy_crd(), POLICY)
+    uid, path = policy["metadata"]["uid"], "/apis/drainlog.dev/v1alpha1/disruptionpolicies/web"
+    held = RolloutStatus(7, Standing(Stage.PAUSED, 0, 3, node="a", blocker=Blocker("paused")), 1, 0)
+    assert await shown(True, held) == ["False", True, "Paused", 1, 0, 3, None, "a: its policy is paused"]
+    rolling = RolloutStatus(7, Standing(Stage.ROLLING, 1, 2), 1, 0, 60_500)
+    assert await shown(False, rolling) == ["False", False, "Rolling", 1, 1, 2, "1970-01-01T00:01:00Z", None]
+    assert await shown(False, RolloutStatus(7, Standing(Stage.DONE), 4, 0)) == [
+        "True",
+        False,
+        "Done",
+        4,
+        0,
+        0,
+        None,
+        None,
+    ]
+
+
+async def test_a_hook_is_not_set_on_a_namesake_or_a_held_node_and_unmark_removes_it(cluster, api, node):
+    async def hook(uid, name):
+        return (await set_hook(api, SetHook(rule="test", node="a", node_uid=uid, hook=name, on=True))).result
+
+    assert [await hook(node, "backup"), await hook("earlier", "other")] == [Result.OK, Result.GONE]
+    await api.annotate_node("a", node, {names.HOLD: "true"})
+    assert await hook(node, "late") is Result.WITHDRAWN
+    assert [(each.marks, each.failures) async for each in unmark(api, False)] == [(["the hook backup"], [])]
+    assert (await api.get_node("a")).annotations == {names.HOLD: "true"}

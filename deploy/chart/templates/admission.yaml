@@ -20,11 +20,11 @@ spec:
       expression: "oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}"
   validations:
     - expression: >-
-        variables.after.all(key, !key.startsWith('drainlog.dev/') ||
+        variables.after.all(key, !key.matches('^(hook[.])?drainlog[.]dev/') ||
         (key in variables.before && variables.before[key] == variables.after[key]))
       message: a kubelet may not set or change a drainlog.dev/ annotation
       reason: Forbidden
-    - expression: variables.before.all(key, !key.startsWith('drainlog.dev/') || key in variables.after)
+    - expression: variables.before.all(key, !key.matches('^(hook[.])?drainlog[.]dev/') || key in variables.after)
       message: a kubelet may not remove a drainlog.dev/ annotation
       reason: Forbidden
 ---

@@ -32,6 +32,29 @@ spec:
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Paused
+      type: boolean
+      jsonPath: .status.paused
+    - name: Rollout
+      type: string
+      jsonPath: .status.rollout.stage
+    - name: Done
+      type: integer
+      jsonPath: .status.rollout.done
+    - name: Draining
+      type: integer
+      jsonPath: .status.rollout.draining
+    - name: Waiting
+      type: integer
+      jsonPath: .status.rollout.waiting
+    - name: Expected end
+      type: string
+      jsonPath: .status.rollout.expectedEnd
+      priority: 1
+    - name: Held by
+      type: string
+      jsonPath: .status.rollout.heldBy
+      priority: 1
     - name: Message
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].message
@@ -139,7 +162,7 @@ spec:
                       type: array
                       items:
                         type: string
-                      description: Of Empty, Underutilized, Drifted, Expired. Default all.
+                      description: Of Empty, Underutilized, Drifted, Expired, Maintenance.
                     schedule:
                       type: string
                       description: 'Cron: when the budget comes into force. Default always.'
@@ -357,6 +380,78 @@ spec:
                       x-kubernetes-int-or-string: true
                       description: For Surge (default 10m) and Cooperate (default 30m).
                 description: How pods leave. The first that matches counts.
+              paused:
+                type: boolean
+                description: Nothing is started, evicted, forced or terminated.
+              windows:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    schedule:
+                      type: string
+                      description: 'Cron: when it opens.'
+                    duration:
+                      x-kubernetes-int-or-string: true
+                      description: How long it stays open.
+                    timeZone:
+                      type: string
+                      description: The schedule's IANA time zone. Default UTC.
+                    reasons:
+                      type: array
+                      items:
+                        type: string
+                      description: The reasons that it is for, as in a budget. Default all.
+                description: When drains may start. Default always.
+              forceOutsideWindows:
+                type: boolean
+                description: If false, the time to a deadline runs only inside a window. Default true.
+              minNodes:
+                type: integer
+                description: Ready nodes that voluntary drains leave. Default 0.
+              minNodesPerZone:
+                type: integer
+                description: The same in each zone. Default 0.
+              rollout:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  replace:
+                    type: string
+                    enum:
+                    - AsNeeded
+                    - OneForOne
+                    description: OneForOne replaces each node first. Default AsNeeded.
+                  oneDomainAtATime:
+                    type: string
+                    description: A node label. One value is finished before the next begins.
+                  canary:
+                    type: integer
+                    description: The number of nodes that go first. Default 0.
+                  soak:
+                    x-kubernetes-int-or-string: true
+                    description: How long the canary's pods must stay Ready. Default 0s.
+                description: How Drifted and Expired nodes are worked through.
+              hooks:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    name:
+                      type: string
+                      description: The drain waits while the node has the annotation hook.drainlog.dev/NAME.
+                    before:
+                      type: string
+                      enum:
+                      - Drain
+                      - Terminate
+                      description: Drain, which is the first eviction, or Terminate.
+                    timeout:
+                      x-kubernetes-int-or-string: true
+                      description: The longest wait. Default Never.
+                description: Points at which a drain waits for someone else.
           status:
             type: object
             properties:
@@ -364,9 +459,48 @@ spec:
                 type: integer
                 format: int64
                 description: The generation last read.
+              paused:
+                type: boolean
+                description: Whether it is paused, by its spec or by drainlog pause.
+              rollout:
+                type: object
+                description: The latest rollout.
+                properties:
+                  id:
+                    type: integer
+                    description: Its id in the table rollouts.
+                  stage:
+                    type: string
+                    description: Rolling, Waiting, Paused, Stopped or Done.
+                  done:
+                    type: integer
+                    description: Nodes that have been drained and removed.
+                  draining:
+                    type: integer
+                    description: Nodes with an open drain.
+                  waiting:
+                    type: integer
+                    description: Nodes that wait their turn.
+                  exempt:
+                    type: integer
+                    description: Nodes that are due, and are not drained without a person.
+                  domain:
+                    type: string
+                    description: Under oneDomainAtATime, the value that is being worked on.
+                  heldBy:
+                    type: string
+                    description: 'While no node drains: the first that waits, and why.'
+                  startedAt:
+                    type: string
+                    format: date-time
+                    description: When its first node became due.
+                  expectedEnd:
+                    type: string
+                    format: date-time
+                    description: When it will end at its pace so far.
               conditions:
                 type: array
-                description: Ready is True, or False with the policy's error as its message.
+                description: Ready is False if the policy has an error. RolledOut is False until a rollout is done.
                 items:
                   type: object
                   required:

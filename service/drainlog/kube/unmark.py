@@ -9,14 +9,14 @@ from drainlog.kube.client import Api
 from drainlog.kube.outcomes import outcome_of
 from drainlog.kube.stream import read_items
 from drainlog.kube.surge import unsurge
-from drainlog.kube.writes import set_conditions, set_marks
+from drainlog.kube.writes import set_conditions, set_hook, set_marks
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
 from drainlog.model.claims import deadline_on
-from drainlog.model.decisions import Mark, SetConditions, SetMarks, Unsurge, WriteDeadline
+from drainlog.model.decisions import Mark, SetConditions, SetHook, SetMarks, Unsurge, WriteDeadline
 from drainlog.model.facts import Fact, Kind, NodeClaimFact, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
-from drainlog.model.marks import marks_on, progress_on
+from drainlog.model.marks import hooks_on, marks_on, progress_on
 
 _RULE = "unmark"
 
@@ -86,7 +86,12 @@ async def _clean_node(api: Api, node: NodeFact, dry_run: bool) -> Cleaned:
         if not dry_run:
             action = SetConditions(node=node.name, node_uid=node.uid, rule=_RULE, progress=None)
             outcomes.append(await set_conditions(api, action))
-    requests = [key for key in (names.DRAIN, names.TERMINATE, names.HOLD) if key in node.annotations]
+    for hook in hooks_on(node):
+        found.append(f"the hook {hook}")
+        if not dry_run:
+            removal = SetHook(node=node.name, node_uid=node.uid, rule=_RULE, hook=hook, on=False)
+            outcomes.append(await set_hook(api, removal))
+    requests = [key for key in (names.DRAIN, names.MAINTENANCE, names.TERMINATE, names.HOLD) if key in node.annotations]
     return Cleaned(f"node/{node.name}", found, _failures(outcomes), requests)
 
 

@@ -8,10 +8,11 @@ from drainlog.kube.answers import Head
 from drainlog.kube.claims import unshield_claim
 from drainlog.kube.client import Api, node_fact
 from drainlog.kube.outcomes import HELD, REPLACED, never_raises
+from drainlog.kube.policy_status import policy_status
 from drainlog.kube.resources import member
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
-from drainlog.model.decisions import Delete, Evict, Mark, Progress, ReportPolicy, SetConditions, SetMarks
+from drainlog.model.decisions import Delete, Evict, Mark, Progress, ReportPolicy, SetConditions, SetHook, SetMarks
 from drainlog.model.facts import Kind, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import ANNOTATIONS, LABELS, TAINTS, marks_to_change
@@ -91,6 +92,22 @@ def _marks_patch(node: NodeFact, stored: _Stored, action: SetMarks) -> dict[str,
 
 
 @never_raises
+async def set_hook(api: Api, action: SetHook) -> Outcome:
+    target, key = member(Kind.NODE, action.node), names.HOOK_PREFIX + action.hook
+    reply = await api.get(target)
+    node = node_fact(reply.body)
+    if node.uid != action.node_uid:
+        return REPLACED
+    if node.held and action.on:
+        return HELD
+    if (key in node.annotations) != action.on:
+        version = msgspec.json.decode(reply.body, type=Head).metadata.resource_version
+        patch = {"metadata": {"resourceVersion": version, "annotations": {key: "true" if action.on else None}}}
+        reply = await api.write("PATCH", target, patch)
+    return Outcome(Result.OK, reply.status)
+
+
+@never_raises
 async def set_conditions(api: Api, action: SetConditions) -> Outcome:
     reply = await api.get(member(Kind.NODE, action.node))
     if node_fact(reply.body).uid != action.node_uid:
@@ -118,19 +135,8 @@ async def report_policy(api: Api, action: ReportPolicy) -> Outcome:
     stored = msgspec.json.decode(reply.body, type=_Stored)
     if stored.metadata.uid != action.policy_uid:
         return REPLACED
-    conditions = {condition.get("type"): condition for condition in stored.status.conditions or ()}
-    before, status = conditions.get("Ready", {}), "False" if action.error else "True"
-    since = before.get("lastTransitionTime") if before.get("status") == status else None
-    conditions["Ready"] = {
-        "type": "Ready",
-        "status": status,
-        "reason": "Invalid" if action.error else "Valid",
-        "message": action.error,  # in full: the rules compare it with the error, and would report for ever
-        "observedGeneration": action.generation,
-        "lastTransitionTime": since or format_instant(reply.server_time()),
-    }
-    ordered = list(conditions.values())
-    return await _patch_status(api, Kind.POLICY, stored, observedGeneration=action.generation, conditions=ordered)
+    status = policy_status(action, stored.status.conditions or [], reply.server_time())
+    return await _patch_status(api, Kind.POLICY, stored, **status)
 
 
 async def _patch_status(api: Api, kind: Kind, stored: Head, **status: object) -> Outcome:

@@ -25,6 +25,14 @@ def policy_crd() -> dict[str, Any]:
         {"name": "Expire after", "type": "string", "jsonPath": ".spec.expireAfter"},
         {"name": "Grace period", "type": "string", "jsonPath": ".spec.terminationGracePeriod"},
         {"name": "Ready", "type": "string", "jsonPath": f"{_READY}.status"},
+        {"name": "Paused", "type": "boolean", "jsonPath": ".status.paused"},
+        {"name": "Rollout", "type": "string", "jsonPath": ".status.rollout.stage"},
+        {"name": "Done", "type": "integer", "jsonPath": ".status.rollout.done"},
+        {"name": "Draining", "type": "integer", "jsonPath": ".status.rollout.draining"},
+        {"name": "Waiting", "type": "integer", "jsonPath": ".status.rollout.waiting"},
+        # Not of the type date, which is shown as an age and cannot be in the future.
+        {"name": "Expected end", "type": "string", "jsonPath": ".status.rollout.expectedEnd", "priority": 1},
+        {"name": "Held by", "type": "string", "jsonPath": ".status.rollout.heldBy", "priority": 1},
         {"name": "Message", "type": "string", "jsonPath": f"{_READY}.message"},
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
     ]
@@ -69,15 +77,35 @@ def _status_schema() -> dict[str, Any]:
         "type": "object",
         "properties": {
             "observedGeneration": {"type": "integer", "format": "int64", "description": "The generation last read."},
+            "paused": {"type": "boolean", "description": "Whether it is paused, by its spec or by drainlog pause."},
+            "rollout": _rollout_schema(),
             "conditions": {
                 "type": "array",
-                "description": "Ready is True, or False with the policy's error as its message.",
+                "description": "Ready is False if the policy has an error. RolledOut is False until a rollout is done.",
                 "items": condition,
                 "x-kubernetes-list-type": "map",
                 "x-kubernetes-list-map-keys": ["type"],
             },
         },
     }
+
+
+def _rollout_schema() -> dict[str, Any]:
+    number, text, time = {"type": "integer"}, {"type": "string"}, {"type": "string", "format": "date-time"}
+    fields = {
+        "id": (number, "Its id in the table rollouts."),
+        "stage": (text, "Rolling, Waiting, Paused, Stopped or Done."),
+        "done": (number, "Nodes that have been drained and removed."),
+        "draining": (number, "Nodes with an open drain."),
+        "waiting": (number, "Nodes that wait their turn."),
+        "exempt": (number, "Nodes that are due, and are not drained without a person."),
+        "domain": (text, "Under oneDomainAtATime, the value that is being worked on."),
+        "heldBy": (text, "While no node drains: the first that waits, and why."),
+        "startedAt": (time, "When its first node became due."),
+        "expectedEnd": (time, "When it will end at its pace so far."),
+    }
+    properties = {name: {**kind, "description": about} for name, (kind, about) in fields.items()}
+    return {"type": "object", "description": "The latest rollout.", "properties": properties}
 
 
 def _schema(shape: inspect.Type) -> dict[str, Any]:

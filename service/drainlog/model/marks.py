@@ -46,6 +46,10 @@ def marks_to_change(node: NodeFact, action: SetMarks) -> tuple[list[Mark], list[
     return add, [mark for mark in ours if mark in action.remove]
 
 
+def hooks_on(node: NodeFact) -> list[str]:
+    return sorted(key.removeprefix(names.HOOK_PREFIX) for key in node.annotations if key.startswith(names.HOOK_PREFIX))
+
+
 def progress_on(node: NodeFact) -> Progress | None:
     own = {c.type: c.status for c in node.conditions if c.reason == names.CONDITION_REASON}
     if not own:

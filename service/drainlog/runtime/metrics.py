@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from drainlog.model.decisions import Action, Delete, Evict, Phase
+from drainlog.model.decisions import Action, Delete, Evict, Phase, Stage
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.policy import BUDGETED_REASONS
@@ -62,6 +62,7 @@ class Metrics(Collector):
             yield GaugeMetricFamily("drainlog_other_leader", "1 while another database acts on the cluster.", other)
             yield from _view(health.state, health.clock.now())
             yield from _drains(health.state, health.clock.now())
+            yield from _rollouts(health.state)
 
 
 def _family(name: str, help_text: str, labels: list[str], samples: Mapping[tuple[str, ...], float]) -> Metric:
@@ -105,3 +106,20 @@ def _drains(state: State, now: Instant) -> Iterator[Metric]:
         if pool.policy.uid and (budget := tightest_budget(state, pool, reason))
     }
     yield _family("budget_room", "More nodes that the budgets allow out.", ["policy", "reason"], room)
+
+
+def _rollouts(state: State) -> Iterator[Metric]:
+    paused: dict[tuple[str, ...], float] = {}
+    stages: dict[tuple[str, ...], float] = {}
+    nodes: dict[tuple[str, ...], float] = {}
+    for uid, policy in state.policies.by_uid.items():
+        if uid:
+            paused[policy.title,] = int(policy.settings.paused)
+        if rollout := state.stored.rollouts.get(uid):
+            now = rollout.standing
+            stages |= {(policy.title, stage): int(stage is now.stage) for stage in Stage}
+            counts = {"done": rollout.done, "draining": now.draining, "waiting": now.waiting, "exempt": now.exempt}
+            nodes |= {(policy.title, name): count for name, count in counts.items()}
+    yield _family("paused", "1 while the policy is paused.", ["policy"], paused)
+    yield _family("rollout_stage", "1 for the stage of the policy's latest rollout.", ["policy", "stage"], stages)
+    yield _family("rollout_nodes", "The nodes of the policy's latest rollout.", ["policy", "state"], nodes)

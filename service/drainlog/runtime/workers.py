@@ -25,6 +25,7 @@ PERFORMERS: dict[type[Action], Callable[[Api, Any], Awaitable[Outcome]]] = {
     decisions.Unsurge: surge.unsurge,
     decisions.SetMarks: writes.set_marks,
     decisions.SetConditions: writes.set_conditions,
+    decisions.SetHook: writes.set_hook,
     decisions.Terminate: providers.terminate,
     decisions.Launch: providers.launch,
     decisions.Discard: providers.discard,

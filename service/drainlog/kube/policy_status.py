@@ -1,0 +1,65 @@
+"""What a DisruptionPolicy's status says, as the body of a merge patch."""
+
+from drainlog.model.blockers import blocker_text
+from drainlog.model.decisions import ReportPolicy, RolloutStatus, Stage, Standing
+from drainlog.model.units import SECOND, Instant, format_instant
+
+
+def policy_status(report: ReportPolicy, stored: list[dict[str, object]], now: Instant) -> dict[str, object]:
+    """Conditions of other types are kept from `stored`, and so is the time of one that has not changed."""
+    conditions = {condition.get("type"): condition for condition in stored}
+    # The error is given in full: the rules compare it with the message, and would report for ever.
+    ready = not report.error, "Invalid" if report.error else "Valid", report.error
+    for name, (holds, reason, message) in {"Ready": ready, "RolledOut": _rolled_out(report)}.items():
+        before = conditions.get(name, {})
+        since = before.get("lastTransitionTime") if before.get("status") == str(holds) else None
+        conditions[name] = {
+            "type": name,
+            "status": str(holds),
+            "reason": reason,
+            "message": message,
+            "observedGeneration": report.generation,
+            "lastTransitionTime": since or format_instant(now),
+        }
+    return {
+        "observedGeneration": report.generation,
+        "conditions": list(conditions.values()),
+        "paused": report.paused,
+        "rollout": _rollout(report.rollout) if report.rollout else None,
+    }
+
+
+def _rolled_out(report: ReportPolicy) -> tuple[bool, str, str]:
+    if report.error:
+        return False, "Invalid", "The policy cannot be used."
+    if report.rollout is None:
+        return True, "NoRollout", "No rollout has begun."
+    standing = report.rollout.standing
+    counts = f"{report.rollout.done} done, {standing.draining} draining, {standing.waiting} waiting"
+    exempt = f", {standing.exempt} exempt" if standing.exempt else ""
+    held = f"; {text}" if (text := _held_by(standing)) else ""
+    return standing.stage is Stage.DONE, standing.stage.value, counts + exempt + held
+
+
+def _held_by(standing: Standing) -> str | None:
+    return ": ".join(filter(None, (standing.node, blocker_text(standing.blocker)))) if standing.blocker else None
+
+
+def _rollout(rollout: RolloutStatus) -> dict[str, object]:
+    standing = rollout.standing
+    return {
+        "id": rollout.id,
+        "stage": standing.stage.value,
+        "done": rollout.done,
+        "draining": standing.draining,
+        "waiting": standing.waiting,
+        "exempt": standing.exempt,
+        "domain": standing.domain or None,
+        "heldBy": _held_by(standing),
+        "startedAt": _to_the_second(rollout.started_at),
+        "expectedEnd": None if rollout.expected_end is None else _to_the_second(rollout.expected_end),
+    }
+
+
+def _to_the_second(at: Instant) -> str:
+    return format_instant(at - at % SECOND)
