@@ -16,7 +16,9 @@ from drainlog.cli import (
     explain,
     lint,
     log,
+    maintain,
     matrix,
+    pause,
     plan,
     replay,
     reports,
@@ -47,11 +49,12 @@ for panel, commands in {
         matrix.matrix,
         sql.sql,
     ),
-    "Steer": (steer.drain, steer.hold, steer.unmark),
+    "Steer": (steer.drain, steer.hold, pause.pause, pause.resume, steer.unmark),
     "Upkeep": (upkeep.migrate,),
 }.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.command(rich_help_panel="Steer", cls=maintain.WithCommand)(maintain.maintain)
 app.add_typer(log.app, name="log", rich_help_panel="Upkeep")
 
 

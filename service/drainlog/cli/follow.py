@@ -8,6 +8,7 @@ from drainlog.cli.output import notice, say
 from drainlog.errors import BadInput, Unreachable
 from drainlog.kube.answers import Rejected
 from drainlog.kube.client import Api, NoSuchNode
+from drainlog.kube.pauses import read_report
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
 from drainlog.model.blockers import blocker_of, blocker_text
@@ -22,19 +23,49 @@ from drainlog.store.tables import read_rows
 
 POLL_SECONDS = 0.5
 REQUEST_SETTLE_SECONDS = 2.0  # for drainlog to see --terminate on a node that already says Drained
+PAUSED = "it is paused, until `drainlog resume` or until paused: true is taken out of its policy"
 _NAMED_PODS = 3
 
 
-class Follower:
-    def __init__(self, api: Api, node: NodeFact, cluster: str, patience_seconds: float) -> None:
-        self._api, self._node, self._cluster, self._patience = api, node, cluster, patience_seconds
+class Obstacles:
+    """What holds a node, as far as this user may read it: from the leader's Lease, and from the log."""
+
+    def __init__(self, api: Api, cluster: str) -> None:
+        self._api, self._cluster = api, cluster
         self._log: Connection | None = None
-        self._said: list[str] = []
 
     async def use_log(self, conn: Connection) -> None:
         if (await read_head(conn, self._cluster)).uid != await self._api.cluster_uid():
             raise BadInput(f"the log of cluster {self._cluster!r} is not that of the cluster in the kubeconfig.")
         self._log = conn
+
+    async def recorded(self, node: str, row: type[BlockerRow] | type[DeferralRow]) -> list[str]:
+        if self._log is None:
+            return []
+        try:
+            rows = await read_rows(self._log, self._cluster, row, node=node, until=None)
+        except Exception:
+            if not self._log.is_closed():
+                raise
+            notice("The connection to the log is lost, so this goes on without saying all that holds a node.")
+            self._log, rows = None, []
+        return [blocker_text(blocker_of(found)) for found in rows if isinstance(found, BlockerRow | DeferralRow)]
+
+    async def paused(self, nodes: list[NodeFact]) -> set[str]:
+        """Gives the names of those that the leader says are paused."""
+        with suppress(BadInput):  # someone who may annotate a node need not be allowed to read the Lease
+            _, report, recent = await read_report(self._api)
+            return {node.name for node in nodes if report and recent and report.pauses(node.labels)}
+        return set()
+
+
+class Follower:
+    def __init__(self, api: Api, node: NodeFact, obstacles: Obstacles, patience_seconds: float) -> None:
+        self._api, self._node, self._obstacles, self._patience = api, node, obstacles, patience_seconds
+        self._said: list[str] = []
+
+    def _held_by(self, row: type[BlockerRow] | type[DeferralRow]) -> Awaitable[list[str]]:
+        return self._obstacles.recorded(self._node.name, row)
 
     async def cancel(self) -> bool:
         node = self._node
@@ -50,6 +81,9 @@ class Follower:
 
     async def drain(self, value: str, terminate: bool, wait: bool) -> bool:
         node = self._node
+        if await self._obstacles.paused([node]):
+            notice(f"drainlog: no drain of {node.name} was asked for: {PAUSED}.")
+            return False
         before = {key: node.annotations.get(key) for key in (names.DRAIN, names.TERMINATE)}
         if before[names.DRAIN] == value and Mark.TAINT not in marks_on(node):
             # After someone has removed the taint, the same request counts again only once it has been taken off.
@@ -59,7 +93,7 @@ class Follower:
         started = False
         try:
             started = await self._within_patience(lambda fresh: Mark.TAINT in marks_on(fresh))
-            why = [] if started else await self._obstacles(DeferralRow) + await self._obstacles(BlockerRow)
+            why = [] if started else await self._held_by(DeferralRow) + await self._held_by(BlockerRow)
         finally:
             if not started:  # a request left lying would drain the node by surprise, on the day someone starts Manage
                 await self._annotate(before)
@@ -81,12 +115,15 @@ class Follower:
             if Mark.TAINT not in marks_on(node):
                 notice(f"The drain of {name} was cancelled. `drainlog history --node {name}` says why.")
                 return False
-            held = await self._obstacles(BlockerRow)
+            held = await self._held_by(BlockerRow)
             if progress_on(node) is Progress.DRAINED:
                 say(f"{name} is drained, and stays tainted until `drainlog drain {name} --cancel`.")
                 if terminate:
                     notice(f"It was not terminated: {'; '.join(held) or 'its provider is None, or cannot do so now'}.")
                 return not terminate
+            if await self._obstacles.paused([node]):
+                notice(f"The drain of {name} stands still: {PAUSED}. It then goes on without this command.")
+                return False
             lines = [*await self._pods_left(), *(f"  held by {text}" for text in held)]
             for line in lines:
                 if line not in self._said:
@@ -114,12 +151,6 @@ class Follower:
 
     def _annotate(self, annotations: dict[str, str | None]) -> Awaitable[None]:
         return self._api.annotate_node(self._node.name, self._node.uid, annotations)
-
-    async def _obstacles(self, row: type[BlockerRow] | type[DeferralRow]) -> list[str]:
-        if self._log is None:
-            return []
-        rows = await read_rows(self._log, self._cluster, row, node=self._node.name, until=None)
-        return [blocker_text(blocker_of(found)) for found in rows if isinstance(found, BlockerRow | DeferralRow)]
 
     async def _pods_left(self) -> list[str]:
         with suppress(Rejected):  # someone who may annotate a node need not be allowed to list every pod

@@ -89,6 +89,13 @@ def parse_length(flag: str, text: str, parse: Callable[[str], Duration | None] =
         raise BadInput(f"{flag}: {error}.") from None
 
 
+def parse_pickup(text: str) -> float:
+    """Reads --pickup, in seconds."""
+    if not (patience := parse_length("--pickup", text)):
+        raise BadInput("--pickup needs a length of time, such as 15s.")
+    return patience / SECOND
+
+
 def parse_span(start: str | None, end: str | None) -> tuple[Instant | None, Instant | None]:
     since, until = parse_time("--from", start), parse_time("--to", end)
     if since is not None and until is not None and since > until:

@@ -7,12 +7,21 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from drainlog.cli.options import ClusterName, Context, DatabaseUrl, DataDir, Kubeconfig, log_reader, parse_length
+from drainlog.cli.options import (
+    ClusterName,
+    Context,
+    DatabaseUrl,
+    DataDir,
+    Kubeconfig,
+    log_reader,
+    parse_length,
+    parse_pickup,
+)
 from drainlog.cli.output import say
 from drainlog.cli.signals import run_tidily
 from drainlog.errors import BadInput, DrainlogError
 from drainlog.model import names
-from drainlog.model.units import SECOND, format_duration
+from drainlog.model.units import format_duration
 
 if TYPE_CHECKING:
     from drainlog.kube.unmark import Cleaned
@@ -43,26 +52,25 @@ def drain(
 
     Example: `drainlog drain node-a --deadline 30m --terminate`
     """
-    from drainlog.cli.follow import Follower
+    from drainlog.cli.follow import Follower, Obstacles
     from drainlog.kube.client import connect
 
     if cancel and (deadline or terminate):
         raise BadInput("--cancel cannot be combined with --deadline or --terminate.")
     value = "true" if deadline is None else format_duration(parse_length("--deadline", deadline))
-    patience = parse_length("--pickup", pickup)
-    if not patience:
-        raise BadInput("--pickup needs a length of time, such as 15s.")
+    patience = parse_pickup(pickup)
 
     async def run() -> bool:
         async with connect(kubeconfig, context, read_only=False) as api, AsyncExitStack() as stack:
             fact = await api.get_node(node.removeprefix("node/"))
-            follower = Follower(api, fact, cluster, patience / SECOND)
+            obstacles = Obstacles(api, cluster)
+            follower = Follower(api, fact, obstacles, patience)
             if cancel:
                 return await follower.cancel()
             if fact.held:
                 raise BadInput(f"{fact.name} is on hold. Lift that first, with `drainlog hold {fact.name} --off`.")
             with suppress(*(() if database_url else (DrainlogError,))):
-                await follower.use_log(await stack.enter_async_context(log_reader(database_url, data_dir)))
+                await obstacles.use_log(await stack.enter_async_context(log_reader(database_url, data_dir)))
             return await follower.drain(value, terminate, wait)
 
     if not run_tidily(run()):

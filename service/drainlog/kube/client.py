@@ -33,13 +33,13 @@ class NoSuchNode(BadInput):
 
 class Api(Transport):
     async def cluster_uid(self) -> str:
-        with self._explained():
+        with self.explained():
             reply = await self.get(member(Kind.NAMESPACE, "kube-system"))
             return msgspec.json.decode(reply.body, type=Head).metadata.uid
 
     async def clock_skew(self, clock: Callable[[], Instant]) -> Duration:
         """Measures the server's clock minus ours. Latency and the rounding of the Date header never count as skew."""
-        with self._explained():
+        with self.explained():
             await self.authenticate()
             before = clock()
             reply = await self.get(Target("/version"))
@@ -48,7 +48,7 @@ class Api(Transport):
         return min(max(0, stamped - after), stamped + SECOND - before)
 
     async def get_node(self, name: str) -> NodeFact:
-        with self._explained():
+        with self.explained():
             try:
                 return node_fact((await self.get(member(Kind.NODE, name))).body)
             except Rejected as error:
@@ -59,7 +59,7 @@ class Api(Transport):
     async def annotate_node(self, name: str, uid: str, annotations: Mapping[str, str | None]) -> None:
         """Sets annotations on the node with that name and UID. A value of None removes one."""
         patch = {"metadata": {"uid": uid, "annotations": dict(annotations)}}
-        with self._explained():
+        with self.explained():
             try:
                 await self.write("PATCH", member(Kind.NODE, name), patch)
             except Rejected as error:
@@ -68,9 +68,12 @@ class Api(Transport):
                     raise BadInput(f"node {name} has just been removed or replaced, and was not changed.") from None
                 raise
 
-    async def pages(self, kind: Kind, field_selector: str = "", version: str = "") -> AsyncIterator[Page]:
+    async def pages(
+        self, kind: Kind, field_selector: str = "", version: str = "", *, label_selector: str = ""
+    ) -> AsyncIterator[Page]:
         """Lists a kind page by page, from one consistent snapshot: the current one, or that of `version`."""
-        query = {"limit": str(PAGE_OBJECTS), **({"fieldSelector": field_selector} if field_selector else {})}
+        selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
+        query = {"limit": str(PAGE_OBJECTS)} | {key: value for key, value in selectors.items() if value}
         start = {"resourceVersion": version, "resourceVersionMatch": "Exact"} if version else {}
         while True:
             reply = await self.get(collection(kind), query | start, seconds=PAGE_TIMEOUT_SECONDS)
@@ -104,7 +107,8 @@ class Api(Transport):
         return f" Did you mean {' or '.join(nearest)}?" if nearest else " `kubectl get nodes` lists them."
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
+        """Turns the server's refusals into errors for the user of a command."""
         try:
             yield
         except Rejected as error:

@@ -107,6 +107,11 @@ async def set_hook(api: Api, action: SetHook) -> Outcome:
     return Outcome(Result.OK, reply.status)
 
 
+def for_the_reason(reason: str) -> str:
+    """The part of a condition's message by which `drainlog maintain` knows a drain's reason."""
+    return f"for the reason {reason},"
+
+
 @never_raises
 async def set_conditions(api: Api, action: SetConditions) -> Outcome:
     reply = await api.get(member(Kind.NODE, action.node))
@@ -120,7 +125,7 @@ async def set_conditions(api: Api, action: SetConditions) -> Outcome:
             "type": name,
             "status": str(action.progress is progress),
             "reason": names.CONDITION_REASON,
-            "message": f"Drain {action.drain}, for the reason {action.reason}, is {action.progress}.",
+            "message": f"Drain {action.drain}, {for_the_reason(action.reason)} is {action.progress}.",
             "lastTransitionTime": format_instant(reply.server_time()),
         }
         for name, progress in ((names.DRAIN_IN_PROGRESS, Progress.DRAINING), (names.DRAINED, Progress.DRAINED))

@@ -2,7 +2,7 @@
 
 Every leader above Observe keeps writing its name into one Lease. Whoever finds that another has written since it
 last looked is not alone. A name that was merely left behind, as by a failover or a move, counts for nothing, and no
-clocks are compared. The Lease locks nothing.
+clocks are compared. The Lease locks nothing. It also carries the leader's report of pauses.
 """
 
 import asyncio
@@ -18,20 +18,22 @@ import structlog
 from drainlog.errors import DrainlogError
 from drainlog.kube.answers import Metadata, Rejected, clean
 from drainlog.kube.client import Api
-from drainlog.kube.resources import Target
+from drainlog.kube.pauses import LEASE, LEASE_GROUP, LEASE_NAME, REPORT
 from drainlog.runtime.health import Health
+from drainlog.runtime.pauses import pause_report
+from drainlog.state.policies import Policies
 from drainlog.store.url import redact
 
 log = structlog.get_logger()
 
 RENEW_SECONDS = 5.0
+LOOK_SECONDS = 0.25  # for a change of policies or pauses, which is written at once
 FORGET_SECONDS = 30.0
 VERBS = ("get", "create", "update")
 
-_GROUP, _NAME = "coordination.k8s.io", "drainlog-leader"
-# Installs share no namespace of their own. `default` cannot be deleted, and some providers close kube-system.
-LEASE = Target(f"/apis/{_GROUP}/v1/namespaces/default/leases/{_NAME}", _GROUP, "leases")
-_RULE = f"{{apiGroups: [{_GROUP}], resources: [leases], resourceNames: [{_NAME}], verbs: [{', '.join(VERBS)}]}}"
+_RULE = (
+    f"{{apiGroups: [{LEASE_GROUP}], resources: [leases], resourceNames: [{LEASE_NAME}], verbs: [{', '.join(VERBS)}]}}"
+)
 
 
 class _Spec(msgspec.Struct, rename="camel"):
@@ -56,6 +58,7 @@ async def watch_for_other_leaders(api: Api, health: Health, holder: str) -> None
     seen_at, warned = 0.0, False
     try:
         while True:
+            reported = _policies(health)
             try:
                 lease = await _read(api)
                 changed = version not in (None, lease.metadata.resource_version)
@@ -63,7 +66,7 @@ async def watch_for_other_leaders(api: Api, health: Health, holder: str) -> None
                 if changed and lease.spec.holder_identity not in ("", holder):
                     _raise_alarm(health, clean(lease.spec.holder_identity))
                     seen_at = monotonic()
-                await _write(api, holder, version)
+                await _write(api, holder, version, health)
             except Rejected as error:
                 if not warned and (error.status.code == 403 or error.status.denied_by_admission):
                     warned = True
@@ -74,9 +77,18 @@ async def watch_for_other_leaders(api: Api, health: Health, holder: str) -> None
             if health.other_leader and monotonic() - seen_at > FORGET_SECONDS:
                 log.info("no other database is seen on this cluster any more", other=health.other_leader)
                 health.other_leader = ""
-            await asyncio.sleep(RENEW_SECONDS)
+            renew_at = monotonic() + RENEW_SECONDS
+            while (left := renew_at - monotonic()) > 0:
+                await asyncio.sleep(min(left, LOOK_SECONDS))
+                if _policies(health) is not reported:
+                    break
     finally:
         health.other_leader = ""
+
+
+def _policies(health: Health) -> Policies | None:
+    """The policies in force, once they are known. The fold makes a new object for each change, a pause included."""
+    return health.state.policies if health.state and not health.state.syncing else None
 
 
 def _raise_alarm(health: Health, other: str) -> None:
@@ -95,10 +107,12 @@ async def _read(api: Api) -> _Lease:
         return _Lease()
 
 
-async def _write(api: Api, holder: str, version: str) -> None:
+async def _write(api: Api, holder: str, version: str, health: Health) -> None:
+    state = health.state
+    annotations = {REPORT: msgspec.json.encode(pause_report(state)).decode()} if state and _policies(health) else {}
     # A PUT creates a Lease that is missing. Unlike a POST, RBAC can allow it for one name alone.
     lease = {
-        "metadata": {"name": _NAME, "resourceVersion": version},
+        "metadata": {"name": LEASE_NAME, "resourceVersion": version, "annotations": annotations},
         "spec": {"holderIdentity": holder, "renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"},
     }
     await api.write("PUT", LEASE, lease)

@@ -1,0 +1,135 @@
+"""`drainlog pause` and `resume`. They go through Kubernetes alone, so they need no access to the log."""
+
+import asyncio
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from drainlog.cli.options import Context, Kubeconfig, parse_pickup
+from drainlog.cli.output import notice, say
+from drainlog.cli.signals import run_with
+from drainlog.errors import BadInput, DrainlogError, Unreachable
+from drainlog.model.names import EVERYTHING
+
+if TYPE_CHECKING:
+    from drainlog.kube.client import Api
+    from drainlog.kube.pauses import PauseReport
+
+POLL_SECONDS = 0.1
+
+Policy = Annotated[str | None, Argument(metavar="[POLICY]", help="A policy's name. Default: everything.")]
+Pickup = Annotated[
+    str, Option(envvar="DRAINLOG_PICKUP", metavar="DURATION", help="How long to wait for the leader to confirm it.")
+]
+
+
+def pause(
+    policy: Policy = None, pickup: Pickup = "15s", kubeconfig: Kubeconfig = None, context: Context = None
+) -> None:
+    """Stop starting, evicting, forcing and terminating. Open drains keep their marks, and their deadlines move.
+
+    It waits for the leader to confirm, and names the nodes that a pause can no longer stop.
+
+    Example: `drainlog pause web`
+    """
+    from drainlog.kube.client import connect
+    from drainlog.kube.pauses import edit_pauses
+
+    name, patience = _name(policy), parse_pickup(pickup)
+
+    async def run(api: "Api") -> None:
+        before = await edit_pauses(api, lambda listed: listed | {name})
+        report = await _confirmed(api, name, True, patience)
+        if not _knows(report, name):
+            if name not in before:
+                await edit_pauses(api, lambda listed: listed - {name})
+            raise _unknown(report, name, "so nothing was paused")
+        if name == EVERYTHING:
+            say("Everything is paused, until `drainlog resume`.")
+        else:
+            say(f"Policy {name} is paused, until `drainlog resume {name}`.")
+        if beyond := [text for each in report.policies if name in (each.name, EVERYTHING) for text in each.beyond]:
+            say("\n  ".join(["These nodes are out of drainlog's hands, and the pause does not stop them:", *beyond]))
+
+    run_with(connect(kubeconfig, context, read_only=False), run)
+
+
+def resume(
+    policy: Policy = None, pickup: Pickup = "15s", kubeconfig: Kubeconfig = None, context: Context = None
+) -> None:
+    """Lift the pause of one policy, or every pause. Exits with 1 if something else keeps a policy paused.
+
+    Example: `drainlog resume web`
+    """
+    from drainlog.kube.client import connect
+    from drainlog.kube.pauses import edit_pauses
+
+    name, patience = _name(policy), parse_pickup(pickup)
+
+    async def run(api: "Api") -> bool:
+        before = await edit_pauses(api, lambda listed: set() if name == EVERYTHING else listed - {name})
+        report = await _confirmed(api, name, False, patience)
+        if not _knows(report, name):
+            outcome = "but its name was taken off the pauses" if name in before else "so nothing was resumed"
+            raise _unknown(report, name, outcome)
+        still = sorted({each.name for each in report.policies if each.paused and name in (each.name, EVERYTHING)})
+        for each in still:
+            notice(f"Policy {each} stays paused: {_why_paused(report, each)}")
+        if not still:
+            say("Nothing is paused." if name == EVERYTHING else f"Policy {name} is not paused.")
+        return not still
+
+    if not run_with(connect(kubeconfig, context, read_only=False), run):
+        raise typer.Exit(1)
+
+
+def _name(policy: str | None) -> str:
+    from drainlog.manifests.builtin import paused_names
+
+    if policy is not None and paused_names(policy) != (policy,):
+        raise BadInput(f"{policy!r} cannot be the name of a policy. Give one name, or none for everything.")
+    return policy or EVERYTHING
+
+
+async def _confirmed(api: "Api", name: str, paused: bool, patience_seconds: float) -> "PauseReport":
+    """Waits for a report that shows the edit. It must be a new one, since a leader that has died leaves its last."""
+    from drainlog.kube.pauses import read_report
+
+    stands = "the pause is asked for" if paused else "the pause is withdrawn"
+    clock = asyncio.get_running_loop().time
+    limit = clock() + patience_seconds
+    try:
+        earlier = (await read_report(api)).version
+        while clock() < limit:
+            version, report, _ = await read_report(api)
+            if report and version != earlier and _shows(report, name, paused):
+                return report
+            await asyncio.sleep(POLL_SECONDS)
+    except DrainlogError as error:
+        raise Unreachable(f"{stands}, but the leader's answer cannot be read: {error}") from None
+    raise Unreachable(
+        f"{stands}, but no leader confirmed that within {patience_seconds:g}s. It counts as soon as one sees it. "
+        "Is `drainlog serve` running in guard or manage mode, and may it write its Lease?"
+    )
+
+
+def _shows(report: "PauseReport", name: str, paused: bool) -> bool:
+    if paused:
+        return name in report.listed
+    return not report.listed if name == EVERYTHING else name not in report.listed
+
+
+def _knows(report: "PauseReport", name: str) -> bool:
+    return name == EVERYTHING or any(each.name == name for each in report.policies)
+
+
+def _unknown(report: "PauseReport", name: str, outcome: str) -> BadInput:
+    known = ", ".join(sorted({each.name for each in report.policies if each.name})) or "none"
+    return BadInput(f"the leader knows no policy named {name!r}, {outcome}. It knows: {known}.")
+
+
+def _why_paused(report: "PauseReport", name: str) -> str:
+    if EVERYTHING in report.listed:
+        return "everything is paused. `drainlog resume` with no name lifts that."
+    return f"it has paused: true. Take that out of the policy {name}."

@@ -1,0 +1,59 @@
+"""Reads nodes as `drainlog maintain` needs them: with how far a Maintenance drain has got."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import msgspec
+
+from drainlog.kube.answers import Rejected
+from drainlog.kube.client import Api, node_fact
+from drainlog.kube.resources import member
+from drainlog.kube.writes import for_the_reason
+from drainlog.model import names
+from drainlog.model.decisions import Mark, Progress
+from drainlog.model.facts import Kind, NodeFact
+from drainlog.model.marks import marks_on, progress_on
+from drainlog.model.policy import Reason
+
+
+class Seen(NamedTuple):
+    node: NodeFact
+    progress: Progress | None  # None unless its drain is one for Maintenance
+
+
+class _Condition(msgspec.Struct):
+    reason: str = ""
+    message: str = ""
+
+
+class _Status(msgspec.Struct):
+    conditions: list[_Condition] | None = None
+
+
+class _Node(msgspec.Struct):
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+async def read_nodes(api: Api, selector: str | None, named: Collection[str]) -> dict[str, Seen]:
+    """Reads the nodes that match the selector, and those of the named ones that exist."""
+    found: dict[str, Seen] = {}
+    with api.explained():
+        if selector:
+            async for page in api.pages(Kind.NODE, label_selector=selector):
+                found |= {seen.node.name: seen for seen in map(_seen, map(bytes, page.items or ()))}
+        for name in named:
+            try:
+                found[name] = found.get(name) or _seen((await api.get(member(Kind.NODE, name))).body)
+            except Rejected as error:
+                if not error.status.missing:
+                    raise
+    return found
+
+
+def _seen(body: bytes) -> Seen:
+    node, conditions = node_fact(body), msgspec.json.decode(body, type=_Node).status.conditions or ()
+    ours = any(
+        c.reason == names.CONDITION_REASON and for_the_reason(Reason.MAINTENANCE) in c.message for c in conditions
+    )
+    # The conditions trail the taint when a drain ends.
+    return Seen(node, progress_on(node) if ours and Mark.TAINT in marks_on(node) else None)

@@ -1,0 +1,98 @@
+"""The annotation that asks for a pause, and the report on the leader's Lease that says what became of it."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from drainlog.errors import Unreachable
+from drainlog.kube.answers import Metadata, Rejected
+from drainlog.kube.client import Api
+from drainlog.kube.outcomes import MAX_CONFLICT_ATTEMPTS
+from drainlog.kube.resources import Target, member
+from drainlog.manifests.builtin import paused_names
+from drainlog.model import names
+from drainlog.model.facts import Kind
+from drainlog.model.scheduling import Selector, selects
+from drainlog.model.units import MINUTE, Duration, parse_instant
+
+LEASE_GROUP, LEASE_NAME = "coordination.k8s.io", "drainlog-leader"
+# Installs share no namespace of their own. `default` cannot be deleted, and some providers close kube-system.
+LEASE = Target(f"/apis/{LEASE_GROUP}/v1/namespaces/default/leases/{LEASE_NAME}", LEASE_GROUP, "leases")
+REPORT = "drainlog.dev/pauses"
+ABANDONED_AFTER: Duration = 2 * MINUTE  # more than any clock skew under which a leader acts
+
+
+class PolicyReport(msgspec.Struct, rename="camel", omit_defaults=True):
+    name: str
+    paused: bool = False
+    is_node_pool: bool = False
+    selector: Selector | None = None
+    beyond: list[str] = []  # a sentence for each node that the pause does not stop
+
+
+class PauseReport(msgspec.Struct):
+    listed: tuple[str, ...]  # the annotation, as the leader last saw it
+    policies: list[PolicyReport]
+
+    def pauses(self, labels: Mapping[str, str]) -> bool:
+        """Whether a node with these labels is paused."""
+        own = [p for p in self.policies if not p.is_node_pool and selects(p.selector, labels)]
+        pools = [p for p in self.policies if p.is_node_pool and p.name == labels.get(names.NODE_POOL)]
+        return names.EVERYTHING in self.listed or any(policy.paused for policy in own or pools)
+
+
+class Sighting(NamedTuple):
+    version: str = ""  # of the Lease
+    report: PauseReport | None = None
+    recent: bool = False
+
+
+class _Metadata(Metadata):
+    annotations: dict[str, str] = {}
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    renew_time: str = ""
+
+
+class _Object(msgspec.Struct):
+    metadata: _Metadata
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+
+
+async def edit_pauses(api: Api, edit: Callable[[set[str]], set[str]]) -> set[str]:
+    """Changes the names that are paused, and returns those from before. Starts over if someone else got in between."""
+    target = member(Kind.NAMESPACE, names.PAUSE_NAMESPACE)
+    with api.explained():
+        for _ in range(MAX_CONFLICT_ATTEMPTS):
+            metadata = msgspec.json.decode((await api.get(target)).body, type=_Object).metadata
+            before = set(paused_names(metadata.annotations.get(names.PAUSED, "")))
+            if (after := edit(before)) == before:
+                return before
+            annotations = {names.PAUSED: ",".join(sorted(after)) or None}
+            patch = {"metadata": {"resourceVersion": metadata.resource_version, "annotations": annotations}}
+            try:
+                await api.write("PATCH", target, patch)
+                return before
+            except Rejected as error:
+                if not error.status.conflict:
+                    raise
+    raise Unreachable(f"the namespace {names.PAUSE_NAMESPACE} keeps changing, and was not annotated. Try again.")
+
+
+async def read_report(api: Api) -> Sighting:
+    with api.explained():
+        try:
+            reply = await api.get(LEASE)
+        except Rejected as error:
+            if error.status.missing:
+                return Sighting()
+            raise
+        lease = msgspec.json.decode(reply.body, type=_Object)
+    try:
+        report = msgspec.json.decode(lease.metadata.annotations.get(REPORT, ""), type=PauseReport)
+        recent = reply.server_time() - parse_instant(lease.spec.renew_time) < ABANDONED_AFTER
+    except ValueError:  # the leader is still syncing, or is of a release that cannot pause
+        return Sighting(lease.metadata.resource_version)
+    return Sighting(lease.metadata.resource_version, report, recent)

@@ -1,0 +1,44 @@
+"""What the leader says of pauses on its Lease, for `pause`, `resume`, `drain` and `maintain` to read."""
+
+from collections import defaultdict
+
+from drainlog.kube.pauses import PauseReport, PolicyReport
+from drainlog.model.claims import karpenters_deadline
+from drainlog.model.decisions import Terminate
+from drainlog.model.units import format_instant
+from drainlog.state.cluster import State
+from drainlog.state.records import Node
+
+NAMED_NODES = 200  # in all, since an object's annotations are limited to 256 KiB
+
+
+def pause_report(state: State) -> PauseReport:
+    beyond: defaultdict[str, list[str]] = defaultdict(list)
+    unnamed: defaultdict[str, int] = defaultdict(int)
+    found = [(node, text) for node in state.index.draining.values() if (text := _beyond_a_pause(state, node))]
+    for node, text in found[:NAMED_NODES]:
+        beyond[node.policy.uid].append(f"{node.name}: {text}")
+    for node, _ in found[NAMED_NODES:]:
+        unnamed[node.policy.uid] += 1
+    for uid, more in unnamed.items():
+        beyond[uid].append(f"{more} more, which `drainlog status` lists")
+    policies = [
+        PolicyReport(policy.name, policy.settings.paused, policy.kind == "NodePool", policy.selector, beyond[uid])
+        for uid, policy in state.policies.by_uid.items()
+    ]
+    return PauseReport(state.stored.paused, policies)
+
+
+def _beyond_a_pause(state: State, node: Node) -> str | None:
+    if not node.policy.settings.paused or node.drain is None:
+        return None
+    if node.claim and node.claim.deleted is not None:
+        if (deadline := karpenters_deadline(node.claim)) is None:
+            return "Karpenter is deleting it, and keeps any deadline that its NodeClaim has had"
+        return f"Karpenter is deleting it, and forces the pods that remain by {format_instant(deadline)}"
+    termination = state.attempt(node.uid, Terminate.TYPE)
+    if node.drain.accepted_at is not None or (termination and termination.succeeded):
+        return "its provider has accepted its termination"
+    if termination and termination.may_have_landed:
+        return "its provider has been asked to terminate it, and may have accepted"
+    return None
