@@ -23,7 +23,10 @@ PROVIDER = Provider(ProviderType.SIMULATED)
 SAMPLES = [
     (d.Evict(**ABOUT_POD, overrode=("do-not-disrupt",)), "evict default/p, overriding do-not-disrupt"),
     (d.Delete(**ABOUT_POD, grace_seconds=30), "delete default/p with 30s of grace"),
-    (d.Surge(**ABOUT_POD, replica_set="web", until=None), "detach default/p from ReplicaSet web, to start a second pod"),
+    (
+        d.Surge(**ABOUT_POD, replica_set="web", until=None, ready=1),
+        "detach default/p from ReplicaSet web, to start a second pod",
+    ),
     (d.Unsurge(**ABOUT_POD, replica_set="web"), "give default/p back to ReplicaSet web"),
     (d.SetMarks(**ABOUT, add=(d.Mark.PLANNED,)), "mark the node: planned"),
     (d.SetMarks(**ABOUT, remove=(d.Mark.TAINT,)), "unmark the node: taint"),
