@@ -1,5 +1,7 @@
 """What a list makes of a watch that has resumed, and what becomes of a drain that a restore has undone."""
 
+from copy import copy
+
 import pytest
 from msgspec.structs import replace
 
@@ -70,3 +72,15 @@ def test_a_restored_pod_keeps_the_overrides_of_both_its_ends():
 def test_a_restored_pod_that_the_watch_shows_first_is_no_latecomer():
     bench = draining(expiry(), answers={Delete: OK, Terminate: DENIED}).until(minutes(20))
     assert bench.tell(PROTECTED).last(Delete).grace_seconds == PROTECTED.grace_seconds
+
+
+def test_a_pod_that_is_seen_before_its_namesake_node_has_its_real_end_recorded():
+    bench = draining(expiry(), answers={Terminate: OK, Delete: OK}).until(minutes(1))
+    bench.tell(PROTECTED).tell(Removed(Kind.NODE, NODE.uid), replace(NODE, uid="namesake"))
+    mistaken = copy(bench.state.stored.displaced[POD.uid].row)
+    assert mistaken.method == "abandoned"
+    bench.answers[Evict] = OK
+    bench.tell(replace(TAINTED, uid="namesake")).until(minutes(30))
+    row = bench.state.stored.displaced[POD.uid].row
+    assert row.overrode == "do-not-disrupt"
+    assert row.disruption_id not in (None, mistaken.disruption_id)

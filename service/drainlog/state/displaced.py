@@ -38,6 +38,7 @@ def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
     """Records a running pod's turning terminating, terminal or gone, if that is a disruption."""
     target = find_condition(pod.conditions, "DisruptionTarget")
     method, actor = _TARGET_REASONS.get(target.reason, ("", "")) if target and target.status == "True" else ("", "")
+    _forget_if_misplaced(state, pod)
     if known := state.stored.displaced.get(pod.uid):
         if (known.row.method, method) == ("abandoned", "evicted"):  # the node's watch was ahead of the pod's
             known.row.method, known.row.grace_seconds = method, pod.deletion_grace_seconds
@@ -69,6 +70,18 @@ def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
             _record(state, pod, node, at, "deleted", UNKNOWN)
 
 
+def _forget_if_misplaced(state: State, pod: PodFact) -> None:
+    """Forgets that a pod went with its node, if the drain of a node of the same name has asked it to leave.
+
+    The watch on pods was ahead then, and showed it before the new node.
+    """
+    known, node = state.stored.displaced.get(pod.uid), state.nodes.get(pod.node)
+    if not (known and known.row.method == "abandoned" and node and node.drain and node.removed_at is None):
+        return
+    if node.drain.id != known.row.disruption_id and any(state.attempt(pod.uid, a.TYPE) for a in (Evict, Delete)):
+        pod_returned(state, pod)
+
+
 def _given_back(state: State, pod: PodFact) -> bool:
     attempt = state.attempt(pod.uid, Unsurge.SLOT)
     return attempt is not None and attempt.request == Unsurge.TYPE and attempt.may_have_landed
@@ -83,8 +96,9 @@ def _forced_by_its_actor(drain: Drain, pod: PodFact, at: Instant) -> bool:
 def action_answered(state: State, action: PodAction, result: Result, at: Instant) -> None:
     method = "forced" if isinstance(action, Delete) else "evicted"
     grace = action.grace_seconds if isinstance(action, Delete) else None
+    if (pod := state.of(PodFact).get(action.pod_uid)) and result is Result.OK:
+        _forget_if_misplaced(state, pod)
     displaced = state.stored.displaced.get(action.pod_uid)
-    pod = state.of(PodFact).get(action.pod_uid)
     if displaced is None:
         if result is Result.OK and pod:
             node = state.node(action.node, action.node_uid)
