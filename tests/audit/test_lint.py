@@ -126,8 +126,52 @@ DEADLINE = {names.CLAIM_DEADLINE: ago("1h")}
 PINNED = {names.SCALE_DOWN_DISABLED: "true"}
 WEB = [node("a"), deployment("web", 2)]
 
+
 # The code, a cluster that has that fault alone, and the nearest one that has none.
+def rolling(zones="ab", **spec):
+    return [policy(**spec), *(node(f"n{n}", labels={names.ZONE: zone or None}) for n, zone in enumerate(zones))]
+
+
+def drifted(**spec):
+    """Three nodes, which go one at a time and take an hour each."""
+    pods = [pod(f"p{n}", f"n{n}", grace=3600) for n in range(3)]
+    return [*rolling("abc", desiredNode={"matchLabels": {"image": "v2"}}, **spec), *pods]
+
+
+def nightly(duration):
+    return [{"schedule": "0 2 * * *", "duration": duration}]
+
+
+def frozen(duration):
+    return [{"nodes": "1"}, {"nodes": "0", "schedule": "0 4 * * *", "duration": duration}]
+
+
+def paused(what):
+    return [*rolling(), manifest("v1", "Namespace", "kube-system", {"annotations": {names.PAUSED: what}})]
+
+
+BY_ZONE = {"oneDomainAtATime": names.ZONE}
+ONE_FOR_ONE = {"rollout": {"replace": "OneForOne"}}
+WEBHOOK = {"provider": {"type": "Webhook", "url": "https://machines.example"}}
+
 CASES = [
+    ("window-too-short", drifted(windows=nightly("2h")), drifted(windows=nightly("3h"))),
+    ("window-too-short", drifted(budgets=frozen("22h")), drifted(budgets=frozen("21h"))),
+    ("window-too-short", *(drifted(windows=nightly("2h"), budgets=[{"nodes": n}], maxDisrupted="3") for n in "12")),
+    (
+        "window-too-short",
+        *(
+            drifted(windows=nightly("3h"), budgets=[{"nodes": "1"}, *more])
+            for more in ([nightly("3h")[0] | {"nodes": "0"}], [])
+        ),
+    ),
+    ("domain-label-missing", rolling(["a", ""], rollout=BY_ZONE), rolling(rollout=BY_ZONE)),
+    ("minimum-too-high", rolling(minNodes=2), rolling(minNodes=1)),
+    ("minimum-too-high", *(rolling(minNodes=n, **ONE_FOR_ONE, **WEBHOOK) for n in (3, 2))),
+    ("minimum-too-high", rolling("aab", minNodesPerZone=1), rolling("aabb", minNodesPerZone=1)),
+    ("cannot-launch", rolling(**ONE_FOR_ONE), rolling(**ONE_FOR_ONE, **WEBHOOK)),
+    ("pause-without-policy", paused("web,wbe"), paused("web,*")),
+    ("drain-request-ignored", *([node("a", annotations={names.MAINTENANCE: value})] for value in ("soon", "30m"))),
     ("annotation-invalid", annotated(names.SAFE_TO_EVICT, "never"), once({names.SAFE_TO_EVICT: "on-completion"})),
     ("annotation-invalid", annotated(names.ON_DRAIN, "surge"), annotated(names.ON_DRAIN, "Surge")),
     (

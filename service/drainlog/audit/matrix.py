@@ -1,9 +1,11 @@
 """What overrides what, in words: in general, or as it works out for one policy."""
 
+from itertools import product
+
 import msgspec
 
 from drainlog.audit.rule_matrix import RuleLine, general_rule_lines, rule_line
-from drainlog.model.policy import Budget, Mode, Reason, Settings
+from drainlog.model.policy import Budget, Mode, Reason, Replace, Rollout, Settings
 from drainlog.model.units import format_duration
 from drainlog.rules.table import CASES, Case, Effect, case_of, grace_period
 from drainlog.state.policies import Policy
@@ -86,8 +88,8 @@ def _usual_deadline(case: Case) -> str:
     """Asks the rules what the case gets with a grace period and without one."""
     enforced = case.pod_do_not_disrupt is Effect.EVICTED
     found = []
-    for given in (1, None):
-        settings = Settings(termination_grace_period=given, enforce_expire_after=enforced)
+    for given, replace in product((1, None), Replace):
+        settings = Settings(termination_grace_period=given, enforce_expire_after=enforced, rollout=Rollout(replace))
         if case_of(case.reason, settings) is case:
             period, _ = grace_period(case.reason, settings)
             found.append("none" if period is None else "TGP" if period == given else format_duration(period))

@@ -8,6 +8,7 @@ from drainlog import engine
 from drainlog.audit import advice
 from drainlog.audit.lookup import UnknownName
 from drainlog.audit.reports import Shown, moment, money
+from drainlog.audit.schedules import Schedule, schedules_of
 from drainlog.model.blockers import blocker_of, blocker_text, describe
 from drainlog.model.decisions import Blocker, Move
 from drainlog.model.facts import Fact, Kind, PolicyFact, PolicyFileFact
@@ -15,6 +16,7 @@ from drainlog.model.inputs import Removed, WatchSynced, WatchUnavailable
 from drainlog.model.plans import NEW_MACHINE, Step
 from drainlog.model.policy import Mode, Offering, OnDrain, Reason
 from drainlog.model.units import Instant, Price, format_price, to_datetime
+from drainlog.model.wording import settings_in_words
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
 from drainlog.rules.placement import reservations
@@ -68,6 +70,7 @@ class ClusterPlan(Shown):
     at: datetime
     hourly_saving: Decimal
     nodes: list[NodePlan]
+    schedules: list[Schedule]
 
 
 def look_again(
@@ -105,7 +108,9 @@ def plan_cluster(state: State, now: Instant, only: str | None = None) -> Cluster
         if only in (None, name)
     ]
     saving = sum((plan.hourly_saving or Decimal(0) for plan in nodes), Decimal(0))
-    return ClusterPlan(state.stored.max_mode, to_datetime(now), saving, nodes)
+    policies = [state.nodes[only].policy] if only else state.policies.by_uid.values()
+    schedules = [found for p in policies for found in schedules_of(p.name, settings_in_words(p.settings), now)]
+    return ClusterPlan(state.stored.max_mode, to_datetime(now), saving, nodes, schedules)
 
 
 def _node_plan(
@@ -133,7 +138,7 @@ def _node_plan(
         plan.replacements = [step.offering.instance_type] if step.offering and first == node.name else []
         plan.hourly_saving = money(step.share(price_of(node.fact, node.policy.settings) or 0))
         moves = [_named(move, {NEW_MACHINE + first: step.offering} if step.offering else {}) for move in removal.moves]
-    blocker = blocker_of(node.deferral) if node.deferral else None if node.drain or step else kept
+    blocker = blocker_of(node.deferral, now) if node.deferral else None if node.drain or step else kept
     if blocker and (node.deferral or blocker.kind != "not-consolidated" or node.policy.uid):
         text, plan.blocker = blocker_text(blocker), blocker.kind
         plan.why = f"{plan.why}. For now, {text}" if step else text

@@ -7,11 +7,12 @@ from typing import Any
 import msgspec
 from sqlalchemy import Select, or_, select
 
+from drainlog.audit.schedules import Schedule, schedules_of
 from drainlog.errors import BadInput
 from drainlog.model.blockers import blocker_of, blocker_text
-from drainlog.model.decisions import Evidence
+from drainlog.model.decisions import Blocker, Evidence
 from drainlog.model.policy import Mode, Reason
-from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, NodeActivityRow, WatchGapRow
+from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, NodeActivityRow, PolicyHistoryRow, WatchGapRow
 from drainlog.model.units import Instant, Price, format_price, to_datetime
 from drainlog.rules.external.attribution import INTERRUPTED, UNKNOWN_REASON
 from drainlog.store import schema
@@ -37,6 +38,9 @@ class Obstacle(Shown):
     until: datetime | None
     figures: Evidence
     text: str
+
+    def blocker(self) -> Blocker:
+        return Blocker(self.kind, self.name or "", self.namespace or "", self.pod or "", self.figures)
 
 
 class OpenDrain(Shown):
@@ -79,6 +83,8 @@ class Status(Shown):
     waiting: list[Waiting]
     cordoned: list[Cordoned]
     only_observed: dict[str, str]  # nodes whose policy is broken, or that two select, and the problem
+    paused: list[str]  # policies
+    schedules: list[Schedule]
 
 
 class Disruption(Shown):
@@ -101,11 +107,10 @@ class Disruption(Shown):
     forced: int
 
 
-def obstacle(row: BlockerRow | DeferralRow) -> Obstacle:
+def obstacle(row: BlockerRow | DeferralRow, now: Instant | None = None) -> Obstacle:
     since, until = to_datetime(row.since), moment(row.until)
-    return Obstacle(
-        row.kind, row.name, row.namespace, row.pod, since, until, row.figures, blocker_text(blocker_of(row))
-    )
+    blocker = blocker_of(row, now if until is None else None)
+    return Obstacle(row.kind, row.name, row.namespace, row.pod, since, until, blocker.figures, blocker_text(blocker))
 
 
 def moment(instant: Instant | None) -> datetime | None:
@@ -139,9 +144,11 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         deferrals = await read_rows(conn, cluster, DeferralRow, until=None)
         gaps = await read_rows(conn, cluster, WatchGapRow, until=None)
         nodes = await read_rows(conn, cluster, NodeActivityRow)
+        policies = await read_rows(conn, cluster, PolicyHistoryRow, until=None)
+    policies.sort(key=lambda row: row.policy)
     held: dict[int, list[Obstacle]] = {}
     for blocker in blockers:
-        held.setdefault(blocker.disruption_id, []).append(obstacle(blocker))
+        held.setdefault(blocker.disruption_id, []).append(obstacle(blocker, at))
     open_drains.sort(key=lambda row: (row.phase == "Drained", row.deadline is None, row.deadline, row.started_at))
     draining = {row.node for row in open_drains}
     return Status(
@@ -154,13 +161,15 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         nodes=len(nodes),
         stale={gap.kind: "syncing" if gap.cause == "start" else gap.cause for gap in gaps},
         drains=[open_drain(row, held.get(row.id, [])) for row in open_drains],
-        waiting=[Waiting(row.node, row.reason, obstacle(row)) for row in deferrals],
+        waiting=[Waiting(row.node, row.reason, obstacle(row, at)) for row in deferrals],
         cordoned=[
             Cordoned(row.node, to_datetime(row.cordoned_since))
             for row in nodes
             if row.cordoned_since is not None and row.node not in draining
         ],
         only_observed={row.node: row.problem for row in nodes if row.problem},
+        paused=list(dict.fromkeys(row.policy for row in policies if row.settings.get("paused"))),
+        schedules=[found for row in policies for found in schedules_of(row.policy, row.settings, at)],
     )
 
 

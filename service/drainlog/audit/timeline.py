@@ -6,11 +6,11 @@ from typing import NamedTuple
 from drainlog.model import decisions as d
 from drainlog.model import inputs, names
 from drainlog.model.blockers import blocker_text
-from drainlog.model.facts import Kind
+from drainlog.model.facts import Kind, NamespaceFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.log import Entry
 from drainlog.model.plans import PlanMade
-from drainlog.model.units import Instant, format_duration, format_price
+from drainlog.model.units import Instant, format_duration, format_instant, format_price
 from drainlog.model.wording import figures_text
 from drainlog.rules.actions import spec_of
 
@@ -36,6 +36,8 @@ class Teller:
         self._evidence, self._node = evidence, node
         self._pending: dict[int, d.Action] = {}
         self._failures: dict[tuple[str, str], tuple[Result, str]] = {}
+        self._stages: dict[str, d.Stage] = {}
+        self._paused: tuple[str, ...] = ()
         self._started = False
 
     def tell(self, entry: Entry) -> Line | None:
@@ -48,6 +50,13 @@ class Teller:
             told = self._answer(action, event.outcome) if action else None
             if action and told and self._evidence:
                 told = f"{told[0]} [{figures_text({'rule': action.rule} | action.evidence)}]", told[1]
+        elif isinstance(event, d.RolloutChanged):  # its counts move with every drain
+            if self._stages.get(event.policy_uid) is not event.standing.stage and not self._node:
+                told = decision_text(event, entry.at)
+            self._stages[event.policy_uid] = event.standing.stage
+        elif isinstance(event, NamespaceFact) and event.name == names.PAUSE_NAMESPACE and event.paused != self._paused:
+            self._paused = event.paused
+            told = (f"paused: {', '.join(event.paused)}", "blocked") if event.paused else ("resumed", "")
         elif isinstance(event, d.Decision):
             told = decision_text(event, entry.at)
         elif isinstance(event, inputs.ControllerStarted):
@@ -59,7 +68,8 @@ class Teller:
         elif isinstance(event, PlanMade) and (text := _plan_text(event, self._node)):
             told = text, ""
         elif isinstance(event, inputs.WindowChanged):
-            told = f"budget window '{event.window.schedule}' is {'open' if event.open else 'closed'}", "minor"
+            until = "" if event.until is None else f" until {format_instant(event.until)}"
+            told = f"the window '{event.window.schedule}' is {'open' if event.open else 'closed'}{until}", "minor"
         elif isinstance(event, inputs.ClockSkew):
             told = f"the API server's clock differs by {format_duration(event.skew)}", "minor"
         wanted = not self._node or event.node_name() in (self._node, "")
@@ -123,6 +133,21 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
             left = round(decision.deadline - at, -2)
             when = f"in {format_duration(left)}" if left >= 0 else f"was {format_duration(-left)} ago"
             return f"deadline {when}, from {decision.source}{'; drainlog enforces it' if decision.guarded else ''}", ""
+        case d.ClocksStopped(reasons=()):
+            return "the time to the deadline runs again", ""
+        case d.ClocksStopped():
+            cause = "its policy is paused" if decision.rule == "paused" else "its windows are closed"
+            return f"the time to the deadline stands still for {', '.join(decision.reasons)}: {cause}", ""
+        case d.RolloutChanged(standing=standing):
+            counts = "" if standing.stage is d.Stage.DONE else because
+            return f"policy {decision.policy}: the rollout is {standing.stage}{counts}", "minor"
+        case d.CanaryJudged(failure=d.Blocker() as failure):
+            return f"policy {decision.policy}: {blocker_text(failure)}", "blocked"
+        case d.CanaryJudged():
+            verdict = f"has passed{because}" if decision.passed else "moved no pod, so another follows"
+            return f"policy {decision.policy}: the canary {verdict}", ""
+        case d.DrainEnded(rule="returned"):
+            return "Done: the node is back in service", "end"
         case d.DrainEnded():
             if decision.phase is d.Phase.DONE:
                 return "Done: the node is gone", "end"

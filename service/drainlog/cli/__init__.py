@@ -22,6 +22,7 @@ from drainlog.cli import (
     plan,
     replay,
     reports,
+    rollout,
     serve,
     simulate,
     sql,
@@ -55,6 +56,7 @@ for panel, commands in {
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.command(rich_help_panel="Steer", cls=maintain.WithCommand)(maintain.maintain)
+app.add_typer(rollout.app, name="rollout", rich_help_panel="Look")
 app.add_typer(log.app, name="log", rich_help_panel="Upkeep")
 
 

@@ -67,6 +67,8 @@ def _print(report: "ClusterPlan", now: Instant, everything: bool) -> None:
     if staying:
         print_table(("STAYS", "WHY"), [(plan.node, _why_it_stays(plan)) for plan in staying[:_LISTED]])
         say(f"... and {len(staying) - _LISTED:,} more.\n" if len(staying) > _LISTED else "")
+    for schedule in report.schedules:
+        say(f"Policy {schedule.policy}: {schedule.text}.")
     if not everything:
         verdicts = Counter(plan.verdict for plan in nodes)
         going, guarded = verdicts["drain"] + verdicts["later"], verdicts["guard"]

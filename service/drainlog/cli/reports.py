@@ -51,6 +51,10 @@ def _print_status(report: "Status", now: Instant) -> None:
         say(f"Not watching {kind}s: {cause}", "yellow")
     for problem, nodes in Counter(report.only_observed.values()).items():
         say(f"Only observing {count(nodes, 'node')}: {problem}", "yellow")
+    if report.paused:
+        say(f"Paused: {', '.join(report.paused)}. `drainlog resume` lifts a pause.", "yellow")
+    for schedule in report.schedules:
+        say(f"Policy {schedule.policy}: {schedule.text}.")
     say()
     if not report.drains:
         say("No node is draining.")
@@ -124,7 +128,9 @@ def _history_row(drain: "Disruption") -> tuple[object, ...]:
         drain.node,
         f"{drain.reason} (inferred)" if drain.inferred else drain.reason,
         drain.actor,
-        f"{drain.phase} ({drain.end_cause})" if drain.phase == "Cancelled" else drain.phase,
+        f"{drain.phase} ({drain.end_cause})"
+        if drain.phase == "Cancelled" or drain.end_cause == "returned"
+        else drain.phase,
         roughly(to_instant(drain.ended_at) - began) if drain.ended_at else None,
         drain.evicted,
         drain.forced,

@@ -8,9 +8,11 @@ from typing import NamedTuple
 from drainlog.model import names
 from drainlog.model.decisions import Blocker
 from drainlog.model.rows import BlockerRow, DeferralRow
+from drainlog.model.units import Instant, parse_instant
 from drainlog.model.wording import count, figures_text
 
 NO_OPEN_DRAIN = " (no drain is open)"  # ends the name of a `max-disrupted` that no drain's end will lift
+_SCHEDULED = ("budget", "window", "clock-stopped")
 
 
 class Wait(Enum):
@@ -108,6 +110,31 @@ def _max_disrupted(blocker: Blocker, node: str) -> Entry:
     return Entry(text.format_map(figures), fix.format_map(figures))
 
 
+def _budget(blocker: Blocker, node: str) -> Entry:
+    figures, until = _in_words(blocker), blocker.figures.get("until")
+    if blocker.figures.get("limit") != 0:
+        text = "the budget of {name} allows {limit} of {poolSize} nodes out, "
+        text += "with {used} out when the wait began ({usedBy})"
+        fix = "wait for the nodes that are out, or raise the budget"
+    else:
+        text, fix = "the budget of {name} allows no node out", "raise the budget"
+        if " in " in blocker.name:  # it has a schedule
+            fix = f"wait until {until or 'its window closes'}, or {fix}"
+    return Entry(text.format_map(figures) + (f"; it is in force until {until}" if until else ""), fix)
+
+
+def _window(blocker: Blocker, node: str) -> Entry:
+    until = blocker.figures.get("until")
+    opens = f"; the next opens at {until}" if until else ""
+    return Entry(f"none of its windows is open{opens} ({blocker.name})", "wait for the window, or widen it")
+
+
+def _clock_stopped(blocker: Blocker, node: str) -> Entry:
+    until = blocker.figures.get("until")
+    text = "the time to its deadline stands still until the next window opens" + (f", at {until}" if until else "")
+    return Entry(text, "wait for the window, or set forceOutsideWindows: true")
+
+
 def _in_words(blocker: Blocker, node: str = "") -> dict[str, object]:
     figures = {k: ", ".join(v) or "none" if isinstance(v, tuple) else v for k, v in blocker.figures.items()}
     return defaultdict(lambda: "?", figures, name=blocker.name, node=node)
@@ -182,13 +209,8 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str], Entry]]
     "paused": Entry(
         "its policy is paused", "run `drainlog resume`, or take paused: true out of the policy", systemic=True
     ),
-    "window": Entry(
-        "none of its windows is open; the next opens at {until} ({name})", "wait for the window, or widen it"
-    ),
-    "clock-stopped": Entry(
-        "the time to its deadline stands still until the next window opens, at {until}",
-        "wait for the window, or set forceOutsideWindows: true",
-    ),
+    "window": _window,
+    "clock-stopped": _clock_stopped,
     "min-nodes": {
         "minNodes": Entry(
             "minNodes is {minimum}, and its drain would leave {left} Ready of a pool of {poolSize}",
@@ -252,10 +274,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str], Entry]]
     "clock-skew": Entry(
         "the API server's clock differs from drainlog's by {skew}", "set the clocks right", systemic=True
     ),
-    "budget": Entry(
-        "the budget of {name} allows {limit} of {poolSize} nodes out, with {used} out when the wait began ({usedBy})",
-        "wait for the nodes that are out, or raise the budget",
-    ),
+    "budget": _budget,
     "max-disrupted": _max_disrupted,
     "force-cooldown": Entry(
         "drains that cut a pod's grace period short ({usedBy}) keep their places for forceCooldown {name}; "
@@ -368,5 +387,9 @@ def importance(blocker: Blocker) -> tuple[bool, bool]:
     return not entry.systemic, entry.wait is not Wait.FUTILE
 
 
-def blocker_of(row: BlockerRow | DeferralRow) -> Blocker:
-    return Blocker(row.kind, row.name or "", row.namespace or "", row.pod or "", row.figures)
+def blocker_of(row: BlockerRow | DeferralRow, now: Instant | None = None) -> Blocker:
+    """With `now`, it leaves out a window's next change that has passed, since figures are as of when it was raised."""
+    figures, until = row.figures, row.figures.get("until")
+    if now is not None and row.kind in _SCHEDULED and isinstance(until, str) and parse_instant(until) <= now:
+        figures = {key: value for key, value in figures.items() if key != "until"}
+    return Blocker(row.kind, row.name or "", row.namespace or "", row.pod or "", figures)

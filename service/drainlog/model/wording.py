@@ -16,9 +16,20 @@ from drainlog.model.policy import (
     Settings,
     Window,
 )
-from drainlog.model.units import DAY, HOUR, MINUTE, SECOND, Duration, Instant, format_duration, to_instant
+from drainlog.model.units import (
+    DAY,
+    HOUR,
+    MINUTE,
+    SECOND,
+    Duration,
+    Instant,
+    format_duration,
+    parse_duration,
+    to_instant,
+)
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_WINDOW = re.compile(r"from '(.+)' (\S+) for (\S+)$")
 
 
 def printable(text: str) -> str:
@@ -106,8 +117,14 @@ def window_text(window: Window) -> str:
     return f"from '{window.schedule}' {window.time_zone} for {format_duration(window.duration)}"
 
 
+def window_in(words: str) -> Window | None:
+    """Reads back the window with which the words for a budget or a window end, if there is one."""
+    found = _WINDOW.search(words)
+    return Window(found[1], parse_duration(found[3]) or 0, found[2]) if found else None
+
+
 def _reasons_text(reasons: tuple[Reason, ...]) -> str:
-    return "" if reasons == BUDGETED_REASONS else f"{'/'.join(reasons) or 'no reason'} "
+    return "" if reasons == BUDGETED_REASONS else f"for {'/'.join(reasons) or 'no reason'} "
 
 
 def _rollout_words(rollout: Rollout) -> tuple[str, ...]:

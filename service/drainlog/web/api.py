@@ -10,6 +10,7 @@ from drainlog.audit.listings import LiveNode, LoggedEvent, PodDisruption, list_e
 from drainlog.audit.lookup import UnknownName, require_node, require_policy
 from drainlog.audit.past import Past, read_past
 from drainlog.audit.reports import Disruption, Shown, Status, read_history, read_status
+from drainlog.audit.rollouts import Rollouts, read_rollouts
 from drainlog.errors import BadInput
 from drainlog.model.units import Instant, to_instant
 from drainlog.store.database import Connection
@@ -61,6 +62,11 @@ async def clusters(visit: Visit, params: p.Params) -> Clusters:
 async def status(visit: Visit, params: p.Params) -> Status:
     """Open drains with their blockers, the most overdue first, and nodes that are due but wait."""
     return await read_status(visit.conn, visit.cluster, visit.now)
+
+
+async def rollouts(visit: Visit, params: p.RolloutsParams) -> Rollouts:
+    """Each policy's latest rollout, with its nodes, what holds it and its expected end."""
+    return await read_rollouts(visit.conn, visit.cluster, visit.now, params.policy)
 
 
 async def drains(visit: Visit, params: p.DrainsParams) -> Page[Disruption]:
@@ -167,6 +173,7 @@ async def _check_names(visit: Visit, node: str | None = None, policy: str | None
 ROUTES = (
     Route(f"{PREFIX}/clusters", clusters),
     Route(f"{PREFIX}/status", status),
+    Route(f"{PREFIX}/rollouts", rollouts),
     Route(f"{PREFIX}/drains", drains),
     Route(f"{PREFIX}/drains/{{id}}", drain),
     Route(f"{PREFIX}/pod-disruptions", pod_disruptions),

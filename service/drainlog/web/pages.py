@@ -11,10 +11,13 @@ from drainlog.audit.churn import read_churn
 from drainlog.audit.dossier import DrainDecision
 from drainlog.audit.explain import parse_subject
 from drainlog.audit.reports import REASONS, OpenDrain, present, read_history
+from drainlog.audit.rollouts import RolloutNode, Turn
 from drainlog.model.decisions import Phase
 from drainlog.model.inputs import Result
+from drainlog.model.rows import RolloutRow
 from drainlog.model.units import DAY, HOUR, MINUTE, SECOND, Instant, format_instant, to_datetime, to_instant
 from drainlog.model.wording import count, figures_text, printable, roughly, time_left
+from drainlog.store.tables import read_rows
 from drainlog.web import api
 from drainlog.web import params as p
 from drainlog.web.bar_chart import bar_chart
@@ -25,6 +28,7 @@ MAX_ROWS = 200  # of a list that is not paged
 MAX_CLUSTERS = 200
 RECENT_DRAINS = 8
 
+_TURNS = (Turn.DRAINING, Turn.WAITING, Turn.EXEMPT, Turn.DONE, Turn.NOT_DUE)
 _STEPS = (-DAY, -HOUR, -5 * MINUTE, 5 * MINUTE, HOUR, DAY)
 
 
@@ -88,7 +92,23 @@ async def _render(name: str, visit: api.Visit, params: p.Params, **values: objec
 
 async def overview(visit: api.Visit, params: p.Params) -> str:
     recent = await read_history(visit.conn, visit.cluster, limit=RECENT_DRAINS, phase=Phase.DONE)
-    return await _render("overview", visit, params, status=await api.status(visit, params), recent=recent)
+    status, rolling = (
+        await api.status(visit, params),
+        await read_rows(visit.conn, visit.cluster, RolloutRow, ended_at=None),
+    )
+    return await _render("overview", visit, params, status=status, recent=recent, rollouts=rolling)
+
+
+async def rollouts(visit: api.Visit, params: p.RolloutsParams) -> str:
+    return await _render("rollouts", visit, params, report=await api.rollouts(visit, params), by_zone=_by_zone)
+
+
+def _by_zone(nodes: list[RolloutNode]) -> list[tuple[str, list[RolloutNode]]]:
+    """Groups the nodes. Those with work left come first, since a long list is cut."""
+    zones: dict[str, list[RolloutNode]] = {}
+    for node in sorted(nodes, key=lambda node: _TURNS.index(node.state)):
+        zones.setdefault(node.zone or "", []).append(node)
+    return sorted(zones.items())
 
 
 async def drain(visit: api.Visit, params: p.DrainParams) -> str:
@@ -163,6 +183,7 @@ def _same_kind(subject: str, name: str) -> str:
 ROUTES = (
     api.Route("/", overview),
     api.Route("/drains/{id}", drain),
+    api.Route("/rollouts", rollouts),
     api.Route("/history", history),
     api.Route("/nodes", nodes),
     api.Route("/cluster", past, may_fold=True),

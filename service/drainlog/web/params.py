@@ -75,6 +75,10 @@ class NodesParams(Params, kw_only=True):
     limit: Limit = 100
 
 
+class RolloutsParams(Params, kw_only=True):
+    policy: str | None = None
+
+
 class ExplainParams(Params, kw_only=True):
     subject: Annotated[str, Meta(description="node/NAME, pod/NAMESPACE/NAME, deployment/NAMESPACE/NAME...")]
     at: Instant | None = None

@@ -2,12 +2,12 @@
 
 from drainlog.audit.explain.answer import DrainFacts, Explanation, PodFacts, stamp
 from drainlog.audit.explain.moment import Moment
-from drainlog.audit.explain.phrases import budget_text, cause_text, end_text, pods_text, why_text
+from drainlog.audit.explain.phrases import RETURNED, budget_text, cause_text, end_text, pods_text, why_text
 from drainlog.audit.explain.remedies import remedy
 from drainlog.audit.reports import moment as as_datetime
 from drainlog.model import names
 from drainlog.model.blockers import blocker_of, blocker_text, describe, importance
-from drainlog.model.decisions import Blocker, DeadlineSet, DrainEnded, DrainStarted, Phase, WriteDeadline
+from drainlog.model.decisions import Blocker, ClocksStopped, DeadlineSet, DrainEnded, DrainStarted, Phase, WriteDeadline
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import (
     BlockerRow,
@@ -24,6 +24,7 @@ from drainlog.state.projection import drain_state_row
 
 _TOLD = 3  # blockers of an ended drain
 _GIVEN_UP = ("surge-timeout", "cooperate-timeout", "last-ready")
+_STOPPED_BY = {"paused": "its policy is paused", "window": "its windows are closed"}
 _SURGE_UNDER_WAY = ("surge", "surge-queue")
 
 
@@ -49,7 +50,8 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
     policy = await moment.tell_policy(tail, row.policy_uid, row.started_at if ended_at else moment.at)
     if ended_at is not None:
         await tell_what_was_given_up(moment, answer, row)
-    answer.add("Deadline", _deadline_text(moment, row, drain, ended_at, policy))
+    stopped = "" if drain.deadline else await _stopped_clock_text(moment, row)
+    answer.add("Deadline", stopped or _deadline_text(moment, row, drain, ended_at, policy))
     answer.add("Karpenter", await _handed_over_text(moment, row, drain, ended_at))
     answer.add("Pods", pods_text(pods))
     answer.add("Why", why_text(drain))
@@ -117,6 +119,8 @@ def _summary(moment: Moment, row: DrainRow, drain: DrainFacts, ended_at: Instant
         lead = f"{row.node} has" if moment.is_present else f"At {stamp(moment.at)}, {row.node} had"
         phase = f" It {'is' if moment.is_present else 'was'} in the phase {drain.phase}."
         return f"{lead} been draining for {took} ({cause}).{'' if drain.phase == Phase.DRAINING else phase}"
+    if row.end_cause == RETURNED:
+        return f"{row.node} went back into service at {stamp(ended_at)}, after {took} ({cause})."
     if row.phase == Phase.DONE and ended_at == row.started_at:
         return f"{row.node} was removed at {stamp(ended_at)}, without being drained ({cause})."
     if row.phase == Phase.DONE:
@@ -127,7 +131,7 @@ def _summary(moment: Moment, row: DrainRow, drain: DrainFacts, ended_at: Instant
 async def _tell_what_waits(moment: Moment, answer: Explanation, row: DrainRow, blockers: list[BlockerRow]) -> None:
     if blockers:
         others = f" ({count(len(blockers) - 1, 'more blocker')} besides)" if len(blockers) > 1 else ""
-        answer.add("Held by", blocker_text(blocker_of(blockers[0])) + others)
+        answer.add("Held by", blocker_text(blocker_of(blockers[0], moment.at)) + others)
     now: DrainStateRow | None = None
     if moment.is_present:
         now = next(iter(await moment.rows(DrainStateRow, id=row.id)), None)
@@ -154,6 +158,13 @@ async def _tell_wait(moment: Moment, answer: Explanation, row: DrainRow) -> None
     if waits and waits[-1].since < row.started_at:
         cause = blocker_text(blocker_of(max(waits, key=moment.lasted)))
         answer.add("Waited", f"{roughly(row.started_at - waits[-1].since)} to start: {cause}")
+
+
+async def _stopped_clock_text(moment: Moment, row: DrainRow) -> str:
+    last = await last_decision(moment, row, ClocksStopped.TYPE)
+    if last is None or last.rule not in _STOPPED_BY:
+        return ""
+    return f"none while {_STOPPED_BY[last.rule]}: the time to any deadline stands still from {stamp(last.at)}"
 
 
 def _deadline_text(
@@ -214,17 +225,23 @@ async def _next_step(
 ) -> str:
     own, options = row.actor == names.DRAINLOG, []
     if own and drain.phase == Phase.DRAINED and not blockers:
+        if row.reason == Reason.MAINTENANCE:
+            return f"once the work is done, run `kubectl annotate node {row.node} {names.MAINTENANCE}-`"
         undo = f"drain {row.node} --cancel" if row.reason == Reason.MANUAL else f"hold {row.node}"
         return f"remove the machine, or give the node back with `drainlog {undo}`"
     if not blockers:
         return "the machine has yet to go; look at what terminates it" if drain.phase == Phase.TERMINATING else ""
     if blockers[0].kind in _SURGE_UNDER_WAY:
         return "wait for the second pod"
+    if blockers[0].kind in ("paused", "not-returned") or (blockers[0].kind == "hook" and not drain.deadline):
+        return await remedy(moment, blocker_of(blockers[0]), row.node)
     guards = policy is not None and policy.mode != Mode.OBSERVE
     node = None if own else await moment.activity(row.node)
     guard = "set the policy's mode to Guard" if node and node.mode_cause == "policy" else "run with --mode guard"
     if drain.deadline and (own or guards or to_instant(drain.deadline) > moment.at):
         options.append("wait for the deadline")
+    elif await _stopped_clock_text(moment, row):
+        options.append("wait for the next window")
     elif own:
         options.append(f"give it a deadline with `drainlog drain {row.node} --deadline 30m`")
     elif drain.deadline or (policy and "terminationGracePeriod" in policy.settings):

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from drainlog.audit.explain.answer import Explanation, Gap, stamp
 from drainlog.audit.reports import Obstacle, moment, obstacle, present
+from drainlog.audit.schedules import schedules_of
 from drainlog.errors import BadInput
 from drainlog.model.facts import Fact, Kind, PodFact
 from drainlog.model.log import unseal
@@ -114,7 +115,7 @@ class Moment:
         return self._starting.get((kind.KIND, subject))
 
     def obstacle(self, row: BlockerRow | DeferralRow) -> Obstacle:
-        return obstacle(replace(row, until=None) if row.until is not None and row.until > self.at else row)
+        return obstacle(replace(row, until=None) if row.until is not None and row.until > self.at else row, self.at)
 
     async def tell_policy(self, answer: Explanation, uid: str | None, at: Instant) -> PolicyHistoryRow | None:
         rows = await self.rows(PolicyHistoryRow, policy_uid=uid) if uid else []
@@ -130,6 +131,8 @@ class Moment:
             answer.policy, answer.settings = f"{policy.kind}/{policy.policy}", policy.settings
             changed = f", changed at {stamp(policy.since)}" if policy is not rows[0] else ""
             answer.add("Policy", f"{answer.policy} in mode {policy.mode}{changed}: {'; '.join(fields)}")
+            for schedule in schedules_of(policy.policy, policy.settings, at) if at == self.at else ():
+                answer.add("Schedule", schedule.text)
         return policy
 
     async def tell_gaps(self, answer: Explanation, since: Instant | None, until: Instant) -> None:

@@ -3,7 +3,7 @@
 from drainlog.audit.explain.answer import Explanation, stamp
 from drainlog.audit.explain.drains import explain_drain, tell_what_was_given_up
 from drainlog.audit.explain.moment import Moment
-from drainlog.audit.explain.phrases import end_text
+from drainlog.audit.explain.phrases import end_text, removed_its_node
 from drainlog.audit.explain.remedies import remedy
 from drainlog.audit.lookup import require_node
 from drainlog.errors import BadInput
@@ -27,7 +27,7 @@ async def explain_node(moment: Moment, name: str) -> Explanation:
     life = max(lives, key=lambda life: life.created_at, default=None)
     drains = [row for row in drains if life is None or row.node_uid == life.node_uid]
     last = drains[-1] if drains else None
-    if last and (last.phase == Phase.DONE or last.ended_at is None or last.ended_at > moment.at):
+    if last and (removed_its_node(last) or last.ended_at is None or last.ended_at > moment.at):
         await explain_drain(moment, answer, last)
         drains.pop()
     elif life and life.removed_at is not None and life.removed_at <= moment.at:
@@ -37,8 +37,8 @@ async def explain_node(moment: Moment, name: str) -> Explanation:
         await _not_draining(moment, answer, name)
     for row in drains[-1:]:
         more = f" It is the last of {len(drains)} such." if len(drains) > 1 else ""
-        text = f"a drain ({row.reason}) from {stamp(row.started_at)} was cancelled: {end_text(row)}.{more}"
-        answer.add("Earlier", text)
+        ending = "is done" if row.phase == Phase.DONE else "was cancelled"
+        answer.add("Earlier", f"a drain ({row.reason}) from {stamp(row.started_at)} {ending}: {end_text(row)}.{more}")
         await tell_what_was_given_up(moment, answer, row)
     return answer
 
@@ -47,7 +47,7 @@ async def _not_draining(moment: Moment, answer: Explanation, name: str) -> None:
     deferral = next(iter(moment.current(await moment.rows(DeferralRow, node=name))), None)
     lead = f"{name} is" if moment.is_present else f"At {stamp(moment.at)}, {name} was"
     if deferral:
-        blocker = blocker_of(deferral)
+        blocker = blocker_of(deferral, moment.at)
         waited = f"{'has' if moment.is_present else 'had'} waited {roughly(moment.lasted(deferral))}"
         answer.summary = f"{lead} due to be drained ({deferral.reason}), and {waited}."
         answer.blockers = [moment.obstacle(deferral)]

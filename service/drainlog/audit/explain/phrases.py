@@ -5,10 +5,12 @@ from collections import Counter
 from drainlog.audit.explain.answer import DrainFacts, actor_name
 from drainlog.audit.explain.leaving import moved_without_outage
 from drainlog.model import names
-from drainlog.model.decisions import Evidence
+from drainlog.model.decisions import Evidence, Phase
 from drainlog.model.policy import Reason
 from drainlog.model.rows import DrainRow, PodDisruptionRow
 from drainlog.model.wording import figures_text
+
+RETURNED = "returned"  # the cause with which maintenance ends
 
 _TOLD = 3  # pods that were not simply evicted
 _UNTOLD_FIGURES = ("poolSize", "unavailable", "budget", "limit", "disrupted", "maxDisrupted", "step")
@@ -17,7 +19,7 @@ _CLAUSES = {
     ("nodeClaim", "deleted"): "NodeClaim {nodeClaim} was deleted at {deleted}",
     ("expireAfter",): "it had outlived its expireAfter of {expireAfter}",
     ("condition", "since", "after"): "it had been {condition} since {since}, and repair waits {after}",
-    ("annotation",): f"it was annotated {names.DRAIN}={{annotation}}",
+    ("annotation",): "it was annotated {request}={annotation}",
     ("label", "has", "wanted"): "its label {label} was {has}, and the policy asks for {wanted}",
     ("kubeletVersion", "wanted"): "its kubelet was {kubeletVersion}, and the policy asks for {wanted}",
     ("taint",): "it had the taint {taint}",
@@ -40,8 +42,13 @@ _ENDS = {
     "yielded": "someone else began to remove the node",
     "superseded": "a more urgent reason took over",
     "replacement-lost": "its replacement went away",
+    RETURNED: "the node went back into service",
     "aborted": "whoever started it gave it up",
 }
+
+
+def removed_its_node(row: DrainRow) -> bool:
+    return row.phase == Phase.DONE and row.end_cause != RETURNED
 
 
 def end_text(row: DrainRow) -> str:
@@ -61,8 +68,9 @@ def overrode_text(row: PodDisruptionRow) -> str:
 
 def why_text(drain: DrainFacts) -> str:
     figures = {name: value for name, value in drain.evidence.items() if name not in _UNTOLD_FIGURES}
+    request = names.MAINTENANCE if drain.reason == Reason.MAINTENANCE else names.DRAIN
     clauses = [
-        clause.format_map({name: figures.pop(name) or "unset" for name in needed})
+        clause.format(request=request, **{name: figures.pop(name) or "unset" for name in needed})
         for needed, clause in _CLAUSES.items()
         if all(name in figures for name in needed)
     ]

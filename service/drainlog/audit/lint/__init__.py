@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from drainlog.audit.lint import nodes, pdbs, pod_rules, pods, policies, protections
+from drainlog.audit.lint import nodes, pdbs, pod_rules, pods, policies, protections, rollouts
 from drainlog.audit.lint.exposure import Exposure, exposure_of
 from drainlog.audit.lint.findings import Finding, Findings, Severity
 from drainlog.audit.reports import Shown
@@ -37,6 +37,7 @@ def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: s
         protections.check_node_annotations(found, place)
         nodes.check_cordon(found, place, now, from_dump)
         nodes.check_request(found, state, place.node, now, idle)
+        nodes.check_maintenance(found, place.node)
         pod_rules.check_fates(found, state, place, now)
     for group in groups.values():
         policies.check_expiry(found, state, group, now)
@@ -44,6 +45,8 @@ def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: s
         if pool.policy.uid:
             policies.check_policy(found, state, pool, now)
             pod_rules.check_rules(found, pool.policy)
+            rollouts.check_rollout(found, state, pool, now)
+    rollouts.check_pause(found, state)
     facts = (*state.of(NodePoolFact).values(), *state.of(PolicyFileFact).values())
     node_pools = {fact.name: fact for fact in facts if fact.template is not None}
     for claim in state.of(NodeClaimFact).values():

@@ -82,3 +82,16 @@ def check_request(found: Findings, state: State, node: Node, now: Instant, idle:
         figures,
         node.name,
     )
+
+
+def check_maintenance(found: Findings, node: Node) -> None:
+    if (request := requested(node.fact, names.MAINTENANCE)) and not request.valid:
+        value = node.fact.annotations[names.MAINTENANCE]
+        found.add(
+            Code.DRAIN_REQUEST_IGNORED,
+            f"node/{node.name}",
+            f"Nothing will act on its {names.MAINTENANCE} annotation: {value!r} is neither true nor a duration.",
+            "Set it to true, or to a duration such as 30m.",
+            {"value": value},
+            node.name,
+        )

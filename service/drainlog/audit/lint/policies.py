@@ -36,8 +36,8 @@ def check_policy(found: Findings, state: State, pool: Pool, now: Instant) -> Non
         fix = f"Correct it with `kubectl edit {subject}`."
         found.add(Code.POLICY_BROKEN, subject, problem, fix, {"error": policy.problem}, *pool.members)
         return
-    # A pool that machines are launched into may well be empty for a while.
-    may_be_empty = policy.template is not None or policy.settings.offerings
+    # A pool that machines are launched into may well be empty for a while, but hardly one that is being upgraded.
+    may_be_empty = policy.template is not None or (policy.settings.offerings and not policy.settings.desired_node)
     if not may_be_empty and not any(selects(policy.selector, node.fact.labels) for node in state.nodes.values()):
         selector = ", ".join(f"{r.key} {r.op} {','.join(r.values)}".strip() for r in policy.selector or ())
         fix = "Compare it with `kubectl get nodes --show-labels`, or delete the policy."

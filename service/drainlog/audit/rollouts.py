@@ -1,0 +1,174 @@
+"""What `rollout status` shows, read from the projected tables."""
+
+from collections import defaultdict
+from datetime import datetime
+from enum import StrEnum
+
+from sqlalchemy import and_, select
+
+from drainlog.audit.listings import LiveNode, list_nodes
+from drainlog.audit.lookup import require_policy
+from drainlog.audit.reports import OpenDrain, Shown, Status, Waiting, moment, read_status
+from drainlog.audit.schedules import Schedule
+from drainlog.model import names
+from drainlog.model.blockers import describe, importance
+from drainlog.model.decisions import Phase, Stage
+from drainlog.model.policy import ROLLOUT_REASONS, Mode
+from drainlog.model.rows import PolicyHistoryRow, RolloutRow
+from drainlog.model.units import SECOND, Instant, format_instant, to_datetime, to_instant
+from drainlog.model.wording import roughly
+from drainlog.rules.start.rollouts import exempt
+from drainlog.store import schema
+from drainlog.store.database import Connection
+from drainlog.store.selects import fetch
+from drainlog.store.tables import read_rows
+
+
+class Outcome(StrEnum):
+    DONE = "done"
+    STOPPED = "stopped"  # it goes on only once someone has acted
+    UNFINISHED = "unfinished"
+
+
+class Turn(StrEnum):
+    """Where a node stands in a rollout."""
+
+    DONE = "done"
+    DRAINING = "draining"
+    WAITING = "waiting"
+    EXEMPT = "exempt"
+    NOT_DUE = "not-due"
+
+
+class RolloutNode(Shown):
+    node: str
+    zone: str | None
+    state: Turn
+    drain_id: int | None = None
+    held_by: str | None = None  # the kind of blocker
+    why: str | None = None
+    remedy: str | None = None
+
+
+class Rollout(Shown):
+    """A policy's latest rollout. If it has had none, `id` is null."""
+
+    policy: str
+    stage: Stage
+    paused: bool
+    nodes: list[RolloutNode]
+    schedules: list[Schedule]
+    id: int | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    expected_end: datetime | None = None
+    done: int = 0
+    draining: int = 0
+    waiting: int = 0
+    exempt: int = 0
+    domain: str | None = None
+    held: RolloutNode | None = None  # the node to look at first
+    problem: str | None = None  # with the policy itself
+
+    def outlook(self, at: datetime) -> str | None:
+        """Words the expected end."""
+        if self.expected_end is None:
+            return "not known until a node is done" if self.stage is Stage.ROLLING else None
+        end = to_instant(self.expected_end)
+        if (left := end - to_instant(at)) < 0:
+            return f"later than its pace so far gave, by {roughly(left)} already"
+        return f"in about {roughly(left)}, at {format_instant(end - end % SECOND)}"
+
+
+class Rollouts(Shown):
+    cluster: str
+    at: datetime  # now, or where the record ends
+    running: bool
+    mode: Mode | None  # None for a simulated or imported log
+    outcome: Outcome
+    rollouts: list[Rollout]
+
+
+async def read_rollouts(conn: Connection, cluster: str, now: Instant, name: str | None = None) -> Rollouts:
+    """Reports on the named policy, or else on every one but the NodePools that Karpenter runs."""
+    async with conn.transaction(isolation="repeatable_read"):
+        status = await read_status(conn, cluster, now)
+        policies = await _policies(conn, cluster, name)
+        latest = {row.policy_uid: row for row in await read_rows(conn, cluster, RolloutRow)}
+        members: defaultdict[str | None, list[RolloutNode]] = defaultdict(list)
+        drains, waits = {d.node: d for d in status.drains}, {w.node: w for w in status.waiting}
+        for node in await list_nodes(conn, cluster, status.nodes, None, name, None):
+            members[node.policy].append(_live(node, drains.get(node.node), waits.get(node.node)))
+        found = []
+        for policy in policies:
+            row = latest.get(policy.policy_uid)
+            finished = await _finished(conn, cluster, row) if row else []
+            found.append(_rollout(status, policy, row, [*finished, *members[policy.policy]]))
+    stages = {rollout.stage for rollout in found} - {Stage.DONE}
+    outcome = Outcome.STOPPED if Stage.STOPPED in stages else Outcome.UNFINISHED if stages else Outcome.DONE
+    return Rollouts(cluster, status.at, status.running, status.mode, outcome, found)
+
+
+async def _policies(conn: Connection, cluster: str, name: str | None) -> list[PolicyHistoryRow]:
+    """Of a DisruptionPolicy and a NodePool with one name, it takes the first."""
+    if name is None:
+        rows = await read_rows(conn, cluster, PolicyHistoryRow, until=None)
+        rows = [row for row in rows if row.kind != "NodePool" or row.mode == Mode.MANAGE]
+    else:
+        await require_policy(conn, cluster, name)
+        rows = await read_rows(conn, cluster, PolicyHistoryRow, policy=name)
+    rows.sort(key=lambda row: (row.policy, row.until is None, row.kind != "NodePool", row.since))
+    return list({row.policy: row for row in rows}.values())
+
+
+async def _finished(conn: Connection, cluster: str, row: RolloutRow) -> list[RolloutNode]:
+    drains, machines = schema.drains.c, schema.node_history.c
+    statement = (
+        select(drains.node, machines.zone, drains.id)
+        .outerjoin(schema.node_history, and_(machines.cluster == drains.cluster, machines.node_uid == drains.node_uid))
+        .where(drains.cluster == cluster, drains.policy_uid == row.policy_uid, drains.actor == names.DRAINLOG)
+        .where(drains.phase == Phase.DONE, drains.reason.in_(ROLLOUT_REASONS))
+        .where(drains.ended_at > to_datetime(row.started_at))
+    )
+    found = await fetch(conn, statement.order_by(drains.id))
+    return [RolloutNode(node, zone, Turn.DONE, drain) for node, zone, drain in found]
+
+
+def _live(node: LiveNode, drain: OpenDrain | None, wait: Waiting | None) -> RolloutNode:
+    found = RolloutNode(node.node, node.zone, Turn.NOT_DUE, node.drain_id)
+    obstacles = []
+    if drain and drain.actor == names.DRAINLOG and drain.reason in ROLLOUT_REASONS:
+        found.state, obstacles = Turn.DRAINING, drain.blockers
+    elif wait and wait.reason in ROLLOUT_REASONS:
+        passed_over = node.mode == Mode.MANAGE and exempt(wait.blocker.blocker())
+        found.state, obstacles = Turn.EXEMPT if passed_over else Turn.WAITING, [wait.blocker]
+    if first := min(obstacles, key=lambda obstacle: importance(obstacle.blocker()), default=None):
+        found.held_by, found.why = first.kind, first.text
+        found.remedy = describe(first.blocker(), node.node).remedy or None
+    return found
+
+
+def _rollout(status: Status, policy: PolicyHistoryRow, row: RolloutRow | None, nodes: list[RolloutNode]) -> Rollout:
+    name = policy.policy
+    schedules = [schedule for schedule in status.schedules if schedule.policy == name]
+    found = Rollout(name, Stage.DONE, name in status.paused, nodes, schedules)
+    if row:
+        found.id, found.stage, found.domain = row.id, Stage(row.stage), row.domain
+        found.started_at, found.ended_at = to_datetime(row.started_at), moment(row.ended_at)
+        found.done, found.draining, found.waiting, found.exempt = row.done, row.draining, row.waiting, row.exempt
+        found.expected_end = moment(row.expected_end)
+    if found.stage is Stage.DONE:
+        found.exempt = sum(node.state is Turn.EXEMPT for node in nodes)
+        # No rollout begins under a policy that is not in Manage, and that must not pass for one that is finished.
+        if policy.mode != Mode.MANAGE and (waiting := sum(node.state is Turn.WAITING for node in nodes)):
+            found.stage, found.waiting = Stage.STOPPED, waiting
+    if policy.until is not None:
+        found.stage, found.problem = Stage.STOPPED, "the policy has been deleted"
+    elif policy.problem:
+        found.stage, found.problem = Stage.STOPPED, f"the policy cannot be used: {policy.problem}"
+    elif not nodes:
+        found.problem = "the policy governs no node; `drainlog lint` checks its selector"
+    turn = Turn.DRAINING if found.draining else Turn.WAITING
+    held = (node for node in nodes if node.state is turn and node.why)
+    found.held = min(held, key=lambda node: row is None or node.node != row.held_node, default=None)
+    return found
