@@ -154,3 +154,12 @@ def test_in_guard_it_frees_a_pod_that_holds_up_karpenters_drain(simulate):
     for mode, taken, allowed in (("Observe", [], 0), ("Guard", [(60, "surge")], 1)):
         run = simulate(s.policy(mode=mode, podRules=SURGE), *parts, duration="2m")
         assert (steps(run), [pdb.allowed for pdb in run.cluster.of(PdbFact).values()]) == (taken, [allowed])
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_finished_pod_under_the_pdb_does_not_prevent_a_surge(simulate, replicas):
+    hook = s.pod("migrate", "a", app="web", owner="Job", status={"phase": "Succeeded"})
+    parts = s.node("a"), web(replicas), hook, s.pdb("web", minAvailable=replicas), SPARE
+    run = simulate(s.policy(podRules=SURGE, **DRIFT), *parts, duration="1h")
+    assert [action for _, action in steps(run)] == ["surge", "evict"] * replicas
+    assert (list(run.nodes), outages(run)) == (["spare"], [])

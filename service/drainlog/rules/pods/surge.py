@@ -43,12 +43,15 @@ def frees_from_pdb(state: State, pod: PodFact, pdbs: Sequence[PdbFact], ctx: Con
     """Whether a spent PDB need not stop a drain, because one more pod will satisfy it."""
     if len(pdbs) != 1 or not pod.ready or obstacle(state, pod, pdbs, ctx):
         return False
-    return pdbs[0].healthy >= pdbs[0].desired and (_lacks_one(pdbs) or _census(state, pod).detached)
+    return pdbs[0].healthy >= pdbs[0].desired and (_lacks_one(state, pod, pdbs) or _census(state, pod).detached)
 
 
-def _lacks_one(pdbs: Sequence[PdbFact]) -> bool:
-    """Whether the PDB needs every pod that there is."""
-    return len(pdbs) == 1 and pdbs[0].desired == pdbs[0].expected > 0
+def _lacks_one(state: State, pod: PodFact, pdbs: Sequence[PdbFact]) -> bool:
+    """Whether the PDB needs every pod that there is. Under a whole `minAvailable`, it expects finished pods too."""
+    if len(pdbs) != 1 or not (pdb := pdbs[0]).desired:
+        return False
+    replicas = state.index.deployments[pod.workload].replicas
+    return pdb.desired == pdb.expected or (pdb.min_available.isdigit() and pdb.desired == pdb.healthy == replicas)
 
 
 def expected(state: State, node: Node, pod: PodFact, ctx: Context) -> bool:
@@ -57,7 +60,9 @@ def expected(state: State, node: Node, pod: PodFact, ctx: Context) -> bool:
     if rule is None or rule.action is not OnDrain.SURGE:
         return False
     pdbs = [state.of(PdbFact)[uid] for uid in state.index.node_pods(node.name).pdbs.get(pod.uid, ())]
-    return not obstacle(state, pod, pdbs, ctx) and (_census(state, pod).ready == {pod.uid} or _lacks_one(pdbs))
+    return not obstacle(state, pod, pdbs, ctx) and (
+        _census(state, pod).ready == {pod.uid} or _lacks_one(state, pod, pdbs)
+    )
 
 
 def _census(state: State, pod: PodFact) -> Census:
@@ -95,7 +100,7 @@ class Replica:
             return Fate.EVICT, None
         if why_not := obstacle(state, pod, pdbs, self.ctx):
             return self._one_by_one(why_not)
-        stuck = _lacks_one(pdbs) and protection.would_refuse(pod, pdbs)
+        stuck = _lacks_one(state, pod, pdbs) and protection.would_refuse(pod, pdbs)
         if self.covered and not stuck and not (pdbs and self.census.detached):
             return Fate.EVICT, None
         if self.drain and pod.uid in self.drain.surged:
