@@ -165,3 +165,14 @@ def test_manual_shows_what_the_rules_do_with_each_action():
     rows = [HEADINGS, ["---"] * len(HEADINGS), *(line.cells() for line in general_matrix().pod_rules)]
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     assert f"\n\n{table}\n\n" in (EXAMPLES.parent / "docs/overrides.md").read_text()
+
+
+def test_a_pdb_that_a_jobs_pod_keeps_from_being_counted_is_to_be_narrowed():
+    hook = pod("migrate", "spare", app="web", owner="Job", status={"phase": "Succeeded"})
+    cluster = *replicas(2, labels={"role": "server"}), hook
+    [fix] = fixes(Code.PDB_NEVER_ALLOWS, *cluster, pdb("web", maxUnavailable=1))
+    assert fix.startswith("Narrow the selector of PDB default/web")
+    narrow = pdb("web", maxUnavailable=1, selector={"matchLabels": {"role": "server"}})
+    for budget, evicted in ((pdb("web", maxUnavailable=1), 0), (narrow, 1)):
+        run = simulate(*NODES, *cluster, budget, drain("1m", "a"), duration="5m")
+        assert len(run.actions("evict", outcome="ok")) == evicted

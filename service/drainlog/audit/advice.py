@@ -26,9 +26,9 @@ def give_rule(action: OnDrain) -> str:
 
 def never_allows(pod: PodFact, pdb: PdbFact) -> bool:
     """Whether the PDB would refuse this pod even with all of its pods healthy. One with no status may yet get one."""
-    if pdb.stale:
+    if pdb.stale or pdb.sync_failed:
         needs_replicas = bool(pdb.max_unavailable) or pdb.min_available.endswith("%")
-        return needs_replicas and owner_kind(pod) in ("Job", "DaemonSet")
+        return needs_replicas and (pdb.sync_failed or owner_kind(pod) in ("Job", "DaemonSet"))
     return pdb.allowed <= 0 and pdb_never_allows(pdb.desired, pdb.expected)
 
 
@@ -44,6 +44,8 @@ def pdb_remedies(state: State, pod: PodFact, pdb: PdbFact) -> list[str]:
         instead = " in place of maxUnavailable" if pdb.max_unavailable else ""
         finish = [f"{give_rule(OnDrain.WAIT_COMPLETED)}, so that they finish first"] if kind == "Job" else []
         return [*finish, f"set minAvailable on {subject} to {lower}{instead}"]
+    if pdb.sync_failed:  # this pod's owner has replicas, so another's is at fault
+        return [f"narrow the selector of {subject} to leave out pods whose owner has no replicas, such as a Job's"]
     remedies = []
     if pdb.desired == pdb.expected > 0 and not surge.obstacle(state, pod, [pdb], Context(state.stored.now)):
         remedies.append(f"{give_rule(OnDrain.SURGE)}, which starts a second pod first")

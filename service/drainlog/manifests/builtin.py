@@ -203,6 +203,7 @@ def pdb(obj: wire.Pdb, flaws: Flaws) -> facts.PdbFact:
         desired=status.desired_healthy,
         expected=status.expected_pods,
         stale=status.observed_generation < meta.generation,
+        sync_failed=any((c.type, c.reason) == ("DisruptionAllowed", "SyncFailed") for c in status.conditions),
     )
 
 

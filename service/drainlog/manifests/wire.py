@@ -282,6 +282,7 @@ class PdbStatus(Wire, frozen=True):
     current_healthy: int = 0
     desired_healthy: int = 0
     expected_pods: int = 0
+    conditions: tuple[Condition, ...] = ()
 
 
 class Pdb(Object, frozen=True):

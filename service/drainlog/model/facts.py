@@ -230,6 +230,7 @@ class PdbFact(NamespacedFact, frozen=True):
     desired: int = 0
     expected: int = 0
     stale: bool = False  # the status is of an older generation
+    sync_failed: bool = False  # its controller cannot count its pods, and has left the other figures as they were
 
 
 class AttachmentFact(Fact, frozen=True):

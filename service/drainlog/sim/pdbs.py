@@ -61,12 +61,15 @@ class Pdbs:
         if pdb.max_unavailable or share.percent:
             scales = dict(self._owners.scale_of(pod) for pod in pods if pod.owner and not pod.detached)
             if None in scales.values():
-                return replace(pdb, allowed=0, stale=False)  # the real controller fails, and so allows nothing
+                # The real controller fails, allows nothing, and does not note the generation that it has read.
+                return replace(pdb, allowed=0, stale=True, sync_failed=True)
             expected = sum(scale or 0 for scale in scales.values())
         desired = max(0, expected - share.of(expected)) if pdb.max_unavailable else share.of(expected)
         healthy = sum(pod.ready and pod.deleted is None for pod in pods)
         allowed = max(0, healthy - desired) if expected else 0
-        return replace(pdb, allowed=allowed, healthy=healthy, desired=desired, expected=expected, stale=False)
+        return replace(
+            pdb, allowed=allowed, healthy=healthy, desired=desired, expected=expected, stale=False, sync_failed=False
+        )
 
     def evict(self, pod: PodFact) -> Outcome:
         pdbs = self._index.selecting(pod) if pod.active and pod.phase != "Pending" else []

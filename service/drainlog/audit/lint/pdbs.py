@@ -46,8 +46,10 @@ def _why_never(pdb: PdbFact) -> str:
     if not (pdb.min_available or pdb.max_unavailable):
         return "It sets neither minAvailable nor maxUnavailable, so it allows no eviction."
     rule = f"maxUnavailable {pdb.max_unavailable}" if pdb.max_unavailable else f"minAvailable {pdb.min_available}"
-    if pdb.stale or not pdb.expected:
-        return f"{rule} needs a number of replicas, and its pods' owner has none, so it allows no eviction."
+    if pdb.stale or pdb.sync_failed or not pdb.expected:
+        return (
+            f"{rule} needs a number of replicas, and the owner of one of its pods has none, so it allows no eviction."
+        )
     return f"{rule} needs {pdb.desired} of {pdb.expected} pods, so it can never allow an eviction."
 
 

@@ -64,7 +64,11 @@ def cannot_count(pod: PodFact, pdbs: Sequence[PdbFact]) -> bool:
 
     `maxUnavailable` and percentages need a number of replicas, which a DaemonSet lacks.
     """
-    return pod.daemon and bool(pdbs) and all(not (pdb.expected or pdb.stale) and _means_to_allow(pdb) for pdb in pdbs)
+    return pod.daemon and bool(pdbs) and all(_uncounted(pdb) and _means_to_allow(pdb) for pdb in pdbs)
+
+
+def _uncounted(pdb: PdbFact) -> bool:
+    return pdb.sync_failed or not (pdb.expected or pdb.stale)
 
 
 def _means_to_allow(pdb: PdbFact) -> bool:

@@ -130,5 +130,7 @@ class Recorded:
 def _wish(fact: Fact) -> Fact:
     """A PDB's status follows from its pods."""
     return (
-        replace(fact, allowed=0, healthy=0, desired=0, expected=0, stale=False) if isinstance(fact, PdbFact) else fact
+        replace(fact, allowed=0, healthy=0, desired=0, expected=0, stale=False, sync_failed=False)
+        if isinstance(fact, PdbFact)
+        else fact
     )
