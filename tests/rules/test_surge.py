@@ -163,3 +163,8 @@ def test_a_finished_pod_under_the_pdb_does_not_prevent_a_surge(simulate, replica
     run = simulate(s.policy(podRules=SURGE, **DRIFT), *parts, duration="1h")
     assert [action for _, action in steps(run)] == ["surge", "evict"] * replicas
     assert (list(run.nodes), outages(run)) == (["spare"], [])
+
+
+def test_replicas_that_go_in_turn_wait_for_min_ready_seconds(simulate):
+    parts = s.node("a"), web(2, spec={"minReadySeconds": 60}), SPARE, s.drain("2m", "a")
+    assert steps(simulate(s.policy(podRules=SURGE), *parts, duration="10m")) == [(120, "evict"), (210, "evict")]

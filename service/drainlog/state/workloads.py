@@ -15,6 +15,7 @@ class Census(NamedTuple):
     unready: int
     down_at: Instant | None  # when a replica that is not Ready last went down
     detached: bool
+    ready_since: list[tuple[Instant, str]]  # with each Ready pod's UID, the earliest first
 
 
 class Workloads:
@@ -47,19 +48,22 @@ class Workloads:
 
 def _count(pods: Iterable[PodFact], attempts: Mapping[str, Mapping[str, Attempt]]) -> Census:
     ready, down, unready, detached = set(), [], 0, False
+    ready_since = []
     for pod in pods:
+        condition = find_condition(pod.conditions, "Ready")
+        since = (condition and condition.since) or pod.created
         if pod.detached:
             detached = detached or pod.active
         elif pod.active and pod.ready:
             ready.add(pod.uid)
+            ready_since.append((since, pod.uid))
         elif pod.active:
             unready += 1
-            condition = find_condition(pod.conditions, "Ready")
-            down.append((condition and condition.since) or pod.created)
+            down.append(since)
         elif pod.deleted is not None and pod.reschedulable:  # its successor is made only once it has gone
             down.append(pod.deleted)
     leaving = {uid for uid in ready if uid in attempts and sent_away(attempts[uid])}
-    return Census(ready, leaving, unready, max(down, default=None), detached)
+    return Census(ready, leaving, unready, max(down, default=None), detached, sorted(ready_since))
 
 
 def sent_away(attempts: Mapping[str, Attempt]) -> bool:

@@ -78,7 +78,8 @@ class Replica:
         ctx.depend_on(Topic.WORKLOAD, pod.workload)
         self.deployment = state.index.deployments.get(pod.workload)
         census = self.census = _census(state, pod)
-        self.leaving = len(census.ready.intersection((*census.leaving, *going)) - {pod.uid})
+        self.departing = census.ready.intersection((*census.leaving, *going)) | {pod.uid}
+        self.leaving = len(self.departing) - 1
         self.staying = len(census.ready) - (pod.uid in census.ready) - self.leaving
         # A ReplicaSet that has too many pods is about to delete some, and may pick those that were to stay.
         surplus = max(0, len(census.ready) - self.deployment.replicas) if self.deployment else 0
@@ -102,7 +103,7 @@ class Replica:
             return self._one_by_one(why_not)
         stuck = _lacks_one(state, pod, pdbs) and protection.would_refuse(pod, pdbs)
         if self.covered and not stuck and not (pdbs and self.census.detached):
-            return Fate.EVICT, None
+            return self._once_available()
         if self.drain and pod.uid in self.drain.surged:
             return Fate.WAITING, self._timed_out()
         if self.census.detached or (surge and not self.ctx.reached(surge.until)):
@@ -129,8 +130,17 @@ class Replica:
         if self._recovering():
             return Fate.WAITING, self._blocker("replicas")
         if self.covered or not (self.staying or self.census.unready):
-            return Fate.EVICT, None
+            return self._once_available()
         return Fate.WAITING, self._blocker("last-ready", {"obstacle": why_not})
+
+    def _once_available(self) -> tuple[Fate, Blocker | None]:
+        """Evicts the pod once one that stays has been Ready for `minReadySeconds`."""
+        since = next((at for at, uid in self.census.ready_since if uid not in self.departing), None)
+        wait = self.deployment.min_ready_seconds * SECOND if self.deployment else 0
+        # A time in the future is by a kubelet's wrong clock, and waiting for it could take any time.
+        if wait and since is not None and self.ctx.reached(since) and not self.ctx.reached(since + wait):
+            return Fate.WAITING, self._blocker("replicas")
+        return Fate.EVICT, None
 
     def _recovering(self) -> bool:
         """Whether another replica is on its way out, or went down less than the rule's time-out ago."""
