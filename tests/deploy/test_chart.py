@@ -89,16 +89,22 @@ def test_each_mode_has_the_documented_rights_and_the_dangerous_ones_are_opt_in(r
     manual = rights(*(documented("ClusterRole", f"drainlog-{each}") for each in MODES[: MODES.index(mode) + 1]))
     node_deletion = {("", "nodes", "delete")} if mode == "manage" else set()
     assert granted(karpenter=True, deleteNodes=True) == manual | node_deletion
+    surging = set() if mode == "observe" else rights(documented("ClusterRole", "drainlog-surge"))
+    assert granted(surge=True) - granted() == surging
     assert granted() == {right for right in manual if right[0] != "karpenter.sh" or right[2] in READS}
 
 
+@pytest.mark.parametrize("surge", [False, True])
 @pytest.mark.parametrize("mode", Mode)
-def test_each_mode_has_the_rights_that_the_watches_actions_and_providers_declare(render, mode):
+def test_each_mode_has_the_rights_that_the_watches_actions_and_providers_declare(render, mode, surge):
     groups = {kind.plural: kind.group for kind in KINDS.values()}
     needs = [(Mode.OBSERVE, f"{verb} {plural}") for plural in groups for verb in ("list", "watch")]
     needs += [(Mode.OBSERVE, "get namespaces"), (Mode.GUARD, "create events")]  # the cluster's UID; announcements
-    needs += [(spec.mode, permission) for spec in SPECS for permission in spec.permissions]
+    needs += [(spec.mode, permission) for spec in SPECS if not spec.optional for permission in spec.permissions]
     needs += [(Mode.MANAGE, permission) for driver in DRIVERS.values() for permission in driver.permissions]
+    groups |= {"services": "", "replicasets": "apps"}  # read, but not watched
+    if surge and mode is not Mode.OBSERVE:
+        needs += [(spec.mode, permission) for spec in SPECS if spec.optional for permission in spec.permissions]
     declared = set()
     for lowest, permission in needs:
         verb, resource = permission.split()
@@ -107,7 +113,7 @@ def test_each_mode_has_the_rights_that_the_watches_actions_and_providers_declare
     if mode is not Mode.OBSERVE:
         declared |= {(presence.LEASE.group, presence.LEASE.resource, verb) for verb in presence.VERBS}
 
-    objects = render(mode=mode.lower(), rbac={"karpenter": True, "deleteNodes": True})
+    objects = render(mode=mode.lower(), rbac={"karpenter": True, "deleteNodes": True, "surge": surge})
 
     assert rights(one(objects, "ClusterRole")) == declared
 

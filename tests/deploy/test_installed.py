@@ -6,13 +6,15 @@ import yaml
 
 from deploy.render import MANIFESTS
 from drainlog.runtime import presence
+from drainlog.sandbox.client import MERGE
 from tests.deploy.shipped import MANUAL, PANEL_QUERIES, RULES, metrics_in, one
-from tests.live.harness import NODES, PODS, running
+from tests.live.harness import NODES, PODS, annotate, running
 from tests.live.objects import pdb, policy, workload
 
 ACCOUNT = "system:serviceaccount:drainlog:drainlog"
 OWN_PODS = "/api/v1/namespaces/drainlog/pods"
 HOLD = "drainlog.dev/hold"
+OWNS_CORDON, DETACHED_FROM, HASH = "drainlog.dev/owns-cordon", "drainlog.dev/detached-from", "pod-template-hash"
 
 
 async def install(cluster, objects):
@@ -51,7 +53,7 @@ async def test_the_plain_manifests_only_read_and_keep_kubelets_off_the_annotatio
         node = {"metadata": {"name": "new", "annotations": annotations}}
         return await as_kubelet(cluster, "POST", f"{NODES}?dryRun=All", node)
 
-    async def annotate(path, annotations):
+    async def change(path, annotations):
         patch = {"metadata": {"annotations": annotations}}
         return await as_kubelet(cluster, "PATCH", f"{NODES}/{path}?dryRun=All", patch)
 
@@ -74,10 +76,10 @@ async def test_the_plain_manifests_only_read_and_keep_kubelets_off_the_annotatio
 
     assert [await register(None), await register({"team": "a"})] == ["ok", "ok"]
     for path in ("a", "a/status"):
-        for change in ({"drainlog.dev/drain": "true"}, {HOLD: "false"}, {HOLD: None}, None):
-            assert await annotate(path, change) == "denied", (path, change)
-        assert await annotate(path, {"team": "a"}) == "ok"
-    assert [await annotate("bare/status", each) for each in ({HOLD: "true"}, None)] == ["denied", "ok"]
+        for edit in ({"drainlog.dev/drain": "true"}, {HOLD: "false"}, {HOLD: None}, None):
+            assert await change(path, edit) == "denied", (path, edit)
+        assert await change(path, {"team": "a"}) == "ok"
+    assert [await change("bare/status", each) for each in ({HOLD: "true"}, None)] == ["denied", "ok"]
     await cluster.patch(f"{NODES}/a", {"metadata": {"annotations": {HOLD: None}}})  # people still may
 
     await (await serve_as_the_pod(drainlog, objects)).stop()
@@ -141,3 +143,93 @@ async def test_the_charts_account_drains_the_node_that_both_replicas_are_on(clus
     assert metrics_in(*PANEL_QUERIES, *(rule["expr"] for rule in RULES)) <= exported
     families = {name for name in exported if not name.endswith(("_created", "_bucket", "_sum", "_count"))}
     assert metrics_in(MANUAL) == families | {"drainlog_commit_seconds"}
+
+
+async def as_the_chart(cluster, path, patch):
+    reply = await cluster.request("PATCH", f"{path}?dryRun=All", patch, user="chart", content_type=MERGE)
+    return "ok" if reply.status == 200 else "denied" if "drainlog may" in reply.body["message"] else reply.body
+
+
+async def test_the_charts_account_lifts_only_its_own_cordon(cluster, render):
+    def cordon(on, owned):
+        return {"metadata": {"annotations": {OWNS_CORDON: "true" if owned else None}}, "spec": {"unschedulable": on}}
+
+    async def in_force():
+        return await as_the_chart(cluster, f"{NODES}/theirs", cordon(False, False)) == "denied"
+
+    await install(cluster, render(mode="manage", replicas=0))
+    for name in ("free", "ours", "theirs"):
+        await cluster.add_node(name)
+    await cluster.patch(f"{NODES}/ours", cordon(True, True))
+    await cluster.patch(f"{NODES}/theirs", cordon(True, False))
+    await cluster.wait_for(in_force)
+
+    for path, patch, answer in (
+        ("free", cordon(True, True), "ok"),
+        ("ours", cordon(False, False), "ok"),
+        ("theirs", {"spec": {"taints": [{"key": "drainlog.dev/disrupted", "effect": "NoSchedule"}]}}, "ok"),
+        ("theirs", {"spec": None}, "denied"),
+        ("theirs", cordon(True, True), "denied"),
+        ("theirs/status", cordon(True, True), "denied"),
+    ):
+        assert await as_the_chart(cluster, f"{NODES}/{path}", patch) == answer, (path, patch)
+    await cluster.patch(f"{NODES}/theirs", cordon(False, False))  # people still may
+
+
+async def test_surges_wait_for_the_chart_value_which_allows_no_other_change_to_a_pod(cluster, drainlog, render):
+    def edit(label, source, **more):
+        metadata = {"labels": {HASH: label}, "annotations": {DETACHED_FROM: source}}
+        return {"metadata": more | {key: entries | more.get(key, {}) for key, entries in metadata.items()}}
+
+    await cluster.add_node("a", {"pool": "web"})
+    await cluster.apply(workload("api", grace=1, annotations={"team": "a"}), pdb("api"))
+    [pod] = await running(cluster, 1)
+    await cluster.add_node("b")
+    path, value = f"{PODS}/{pod['metadata']['name']}", pod["metadata"]["labels"][HASH]
+    owner = "{name}/{uid}".format_map(pod["metadata"]["ownerReferences"][0])
+    await install(cluster, objects := render(mode="manage", replicas=0))
+    await cluster.apply(policy(podRules=[{"name": "all", "action": "Surge"}]))
+    replica = await serve_as_the_pod(drainlog, objects)
+    await annotate(cluster, "a", drain="true")
+
+    await drainlog.rows("SELECT 1 FROM events WHERE type = 'blocker.raised' AND data::text LIKE '%rbac.surge%'")
+    status = (await drainlog("status")).out
+    assert "rbac.surge=true" in status and "resources: [services]" in status, status
+    await replica.stop()
+
+    async def in_force():
+        return await as_the_chart(cluster, path, {"metadata": {"labels": {"app": "other"}}}) == "denied"
+
+    async def only_that_is_allowed(label, source):
+        assert await as_the_chart(cluster, path, edit(label, source)) == "ok"
+        for more in (
+            {"labels": {"app": "other"}},
+            {"labels": {"app": None}},
+            {"labels": {"new": "label"}},
+            {"annotations": {"team": "b"}},
+            {"annotations": {"team": None}},
+            {"finalizers": ["example.com/keep"]},
+            {"ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": "a", "uid": "1"}]},
+        ):
+            assert await as_the_chart(cluster, path, edit(label, source, **more)) == "denied", more
+        assert (
+            await as_the_chart(cluster, path, edit(label, source) | {"spec": {"activeDeadlineSeconds": 1}}) == "denied"
+        )
+
+    await cluster.apply(*render(mode="manage", replicas=0, rbac={"surge": True}))
+    await cluster.wait_for(in_force)
+    await only_that_is_allowed(None, owner)
+    for wrong in (edit(None, None), edit(value, owner), edit(None, "other-1/2"), edit("other", owner)):
+        assert await as_the_chart(cluster, path, wrong) == "denied", wrong
+
+    await serve_as_the_pod(drainlog, objects)
+    [row] = await drainlog.rows("SELECT surged FROM pod_disruptions")
+    assert row["surged"]
+
+    [pod] = await running(cluster, 1)
+    path = f"{PODS}/{pod['metadata']['name']}"
+    await drainlog.replicas[-1].stop()
+    await cluster.patch(path, edit(None, owner))
+    await only_that_is_allowed(value, None)
+    for wrong in (edit(None, None), edit(value, owner), edit("other", None)):
+        assert await as_the_chart(cluster, path, wrong) == "denied", wrong

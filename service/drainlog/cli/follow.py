@@ -25,6 +25,10 @@ REQUEST_SETTLE_SECONDS = 2.0  # for drainlog to see --terminate on a node that a
 _NAMED_PODS = 3
 
 
+def _given_back(node: NodeFact) -> bool:
+    return {Mark.TAINT, Mark.CORDON}.isdisjoint(marks_on(node))
+
+
 class Follower:
     def __init__(self, api: Api, node: NodeFact, cluster: str, patience_seconds: float) -> None:
         self._api, self._node, self._cluster, self._patience = api, node, cluster, patience_seconds
@@ -40,12 +44,12 @@ class Follower:
         node = self._node
         if names.DRAIN not in node.annotations:
             say(f"No drain of {node.name} has been asked for. To stop any other, use `drainlog hold {node.name}`.")
-            return Mark.TAINT not in marks_on(node)
+            return _given_back(node)
         await self._annotate({names.DRAIN: None, names.TERMINATE: None})
-        if await self._within_patience(lambda fresh: Mark.TAINT not in marks_on(fresh)):
-            say(f"The request is withdrawn, and {node.name} has no taint of drainlog's.")
+        if await self._within_patience(_given_back):
+            say(f"The request is withdrawn, and {node.name} has no taint or cordon of drainlog's.")
             return True
-        notice(f"The request is withdrawn, but {node.name} is still tainted. `drainlog status` says why.")
+        notice(f"The request is withdrawn, but {node.name} is still tainted or cordoned. `drainlog status` says why.")
         return False
 
     async def drain(self, value: str, terminate: bool, wait: bool) -> bool:
@@ -83,7 +87,7 @@ class Follower:
                 return False
             held = await self._obstacles(BlockerRow)
             if progress_on(node) is Progress.DRAINED:
-                say(f"{name} is drained, and stays tainted until `drainlog drain {name} --cancel`.")
+                say(f"{name} is drained, and takes no new pods until `drainlog drain {name} --cancel`.")
                 if terminate:
                     notice(f"It was not terminated: {'; '.join(held) or 'its provider is None, or cannot do so now'}.")
                 return not terminate

@@ -51,6 +51,12 @@ def announcements(state: State, decision: d.Decision) -> list[Announcement]:
             past = f", overriding {' and '.join(decision.overrode)}" if decision.overrode else ""
             text = f"Deleting for the deadline of node {node.name}, with {decision.grace_seconds}s of grace{past}"
             return [Announcement(pod, "DeadlineReached", text, warning=True)]
+        case d.Surge() if pod := state.of(PodFact).get(decision.pod_uid):
+            text = f"Detaching from ReplicaSet {decision.replica_set}, to start a second pod before leaving {node.name}"
+            return [Announcement(pod, "SurgeStarted", text)]
+        case d.Unsurge() if pod := state.of(PodFact).get(decision.pod_uid):
+            text = f"Giving the pod back to ReplicaSet {decision.replica_set}. Cause: {decision.rule}"
+            return [Announcement(pod, "SurgeUndone", text, warning=decision.rule == "timeout")]
     return []
 
 

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from drainlog.model.decisions import Action, Delete, Evict, Phase
+from drainlog.model.decisions import Action, Delete, Evict, Phase, Surge, Unsurge
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.policy import BUDGETED_REASONS
@@ -33,11 +33,15 @@ class Metrics(Collector):
         self._actions = Counter("drainlog_actions", "Actions, by outcome.", ("type", "outcome"), registry=registry)
         self._evictions = Counter("drainlog_evictions", "Evictions, by outcome.", ("outcome",), registry=registry)
         self._forced = Counter("drainlog_forced_deletions", "Pods deleted for a deadline.", registry=registry)
+        self._surges = Counter("drainlog_surges", "Pods detached, so that a second one starts.", registry=registry)
+        self._undone = Counter("drainlog_surges_undone", "Detached pods given back.", ("rule",), registry=registry)
         self.rule_errors = Counter(
             "drainlog_rule_errors", "Times that a rule failed on a node or a policy.", registry=registry
         )
         for result in Result:
             self._evictions.labels(result)
+        for rule in ("timeout", "not-wanted"):
+            self._undone.labels(rule)
         ProcessCollector(registry=registry)
         registry.register(self)
 
@@ -47,6 +51,10 @@ class Metrics(Collector):
             self._evictions.labels(outcome.result).inc()
         elif isinstance(action, Delete) and outcome.result is Result.OK and "grace" not in action.overrode:
             self._forced.inc()
+        elif isinstance(action, Surge) and outcome.result is Result.OK:
+            self._surges.inc()
+        elif isinstance(action, Unsurge) and outcome.result is Result.OK:
+            self._undone.labels(action.rule).inc()
 
     def collect(self) -> Iterator[Metric]:
         health = self._health
@@ -98,6 +106,8 @@ def _drains(state: State, now: Instant) -> Iterator[Metric]:
     yield GaugeMetricFamily("drainlog_drains_without_deadline", "Drains that nothing will end by force.", endless)
     oldest = max((now - drain.started_at for drain in running), default=0)
     yield GaugeMetricFamily("drainlog_oldest_drain_seconds", "Age of the oldest running drain.", oldest / SECOND)
+    detached = sum(map(len, state.index.workloads.detached.values()))
+    yield GaugeMetricFamily("drainlog_detached_pods", "Pods that a surge has taken from their ReplicaSets.", detached)
     room: dict[tuple[str, ...], float] = {
         (pool.policy.title, reason): max(0, budget.nodes.of(len(pool.counted)) - _places_taken(state, pool, now))
         for pool in state.pools.values()

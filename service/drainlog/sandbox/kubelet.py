@@ -11,6 +11,8 @@ import contextlib
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from ipaddress import IPv4Network
+from itertools import cycle
 
 import aiohttp
 import structlog
@@ -25,6 +27,7 @@ LEASE_SECONDS = 40
 RETRY_SECONDS = 0.2
 # A delete at grace 0 takes the API server two steps. If its client hangs up between them, the kubelet must finish it.
 ABANDONED_SECONDS = 1
+POD_NETWORK = IPv4Network("10.244.0.0/16")  # nothing listens there, but a pod with no address is in no EndpointSlice
 GONE_OR_REPLACED = (404, 409, 422)
 TRANSIENT = (aiohttp.ClientError, TimeoutError, ApiError)
 
@@ -81,6 +84,7 @@ class Kubelet:
         self._client = client
         self._nodes: set[str] = set()
         self._pods: dict[str, _Pod] = {}
+        self._addresses = cycle(POD_NETWORK.hosts())
         self._loops: list[asyncio.Task[None]] = []
         self._deletes: set[asyncio.Task[None]] = set()
 
@@ -204,6 +208,9 @@ class Kubelet:
             "startTime": pod.manifest["status"].get("startTime", now),
             "conditions": [{"type": kind, **ready} for kind in ("ContainersReady", "Ready")],
         }
+        if phase == "Running":
+            address = pod.manifest["status"].get("podIP") or str(next(self._addresses))
+            status |= {"podIP": address, "podIPs": [{"ip": address}]}
         patch = {"metadata": {"uid": pod.manifest["metadata"]["uid"]}, "status": status}
         await self._send("PATCH", f"{pod.path}/status", patch, STRATEGIC)
 
