@@ -192,7 +192,7 @@ async def test_surges_wait_for_the_chart_value_which_allows_no_other_change_to_a
     replica = await serve_as_the_pod(drainlog, objects)
     await annotate(cluster, "a", drain="true")
 
-    await drainlog.rows("SELECT 1 FROM events WHERE type = 'blocker.raised' AND data::text LIKE '%rbac.surge%'")
+    await drainlog.rows("SELECT 1 FROM events WHERE type = 'blocker.raised' AND payload::text LIKE '%rbac.surge%'")
     status = (await drainlog("status")).out
     assert "rbac.surge=true" in status and "resources: [services]" in status, status
     await replica.stop()

@@ -12,12 +12,13 @@ from drainlog.sandbox import cluster
 from drainlog.sandbox.client import wait_for
 from tests.live.harness import COMMAND
 
-STORY = ["refused", "with 5s of grace, overriding pdb", "Done: the node is gone", "all match"]
+STORY = ["refused", "delete default/db-0 with 5s of grace, overriding pdb", "Done: the node is gone", "all match"]
 
 
 def tells_the_story(text):
     places = [text.index(words) for words in STORY]
-    return places == sorted(places)
+    moved = re.search(r"detach default/api.*evict default/api", text, re.DOTALL) and "delete default/api" not in text
+    return bool(moved) and places == sorted(places)
 
 
 async def test_the_demo_drains_a_real_node_replays_it_and_on_a_terminal_leaves_the_console_running():

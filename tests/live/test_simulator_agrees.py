@@ -1,7 +1,8 @@
 """Each file in scenarios/ gives the same requests, in the same order, in the simulator and on a real control plane.
 
 The real side is judged by the API server's audit log and by what the machine service is asked. Compared are taints,
-evictions, deletes with their grace, launches and terminations, each with its outcome. Allowances:
+evictions, surges and their undoing, deletes with their grace, launches and terminations, each with its outcome.
+Allowances:
 
 - A pod's repeated refusals count once, as their number depends on timing. Pods are named by their workload.
 - Requests that were decided in one batch are sent concurrently, so they are compared as a set.
@@ -30,7 +31,8 @@ from tests.scenario import ago, simulate
 FILES = sorted((Path(__file__).parent / "scenarios").glob("*.yaml"))
 POLICIES = "/apis/drainlog.dev/v1alpha1/disruptionpolicies"
 COLLECTIONS = {"Node": NODES, "VolumeAttachment": "/apis/storage.k8s.io/v1/volumeattachments"}
-COMPARED = ("taint", "untaint", "evict", "delete", "launch", "discard", "terminate")
+ON_PODS = ("evict", "delete", "surge", "unsurge")
+COMPARED = (*ON_PODS, "taint", "untaint", "launch", "discard", "terminate")
 OUTCOMES = {200: "ok", 201: "ok", 404: "gone", 429: "refused"}
 EARLY_SECONDS = 1.1  # the API's timestamps are rounded down to a second
 PATIENCE_SECONDS = 30
@@ -45,7 +47,7 @@ class Request(NamedTuple):
     batch: int | None = None  # known only in the simulator
 
     def __str__(self):
-        name = self.target.split("-")[0] if self.action in ("evict", "delete") else self.target
+        name = self.target.split("-")[0] if self.action in ON_PODS else self.target
         return f"{self.action} {name} {self.outcome} {self.detail or ''}".strip()
 
 
@@ -74,6 +76,12 @@ def difference(simulated, real):
 
 def seconds(duration):
     return parse_duration(duration) / SECOND
+
+
+def path_of(target):
+    """The path of a step's target. Pods are the only namespaced ones."""
+    collection = COLLECTIONS.get(target["kind"]) or f"/api/v1/namespaces/{target['namespace']}/pods"
+    return f"{collection}/{target['name']}"
 
 
 class Case:
@@ -116,7 +124,10 @@ class Case:
             step["stopKubelet"] = self.own(step["stopKubelet"])
         else:
             target = step.get("patch") or step["delete"]
-            target["name"] = self.own(target["name"])
+            if target["kind"] in COLLECTIONS:
+                target["name"] = self.own(target["name"])
+            else:
+                target["namespace"] = self.name
         return step
 
     def simulate(self):
@@ -144,7 +155,11 @@ class Case:
             outcome = OUTCOMES.get(code, str(code))
             if entry["resource"] == "events":
                 continue
-            if entry["namespace"] == self.name:
+            if entry["namespace"] == self.name and entry["verb"] == "patch":
+                detached = entry["body"]["metadata"]["labels"]["pod-template-hash"] is None
+                if code != 409:
+                    requests.append(Request(at, "surge" if detached else "unsurge", name, outcome))
+            elif entry["namespace"] == self.name:
                 requests.append(Request(at, entry["verb"], name, outcome, entry["body"].get("gracePeriodSeconds")))
             elif name.startswith(self.own("")) and entry["subresource"] is None and code != 409:  # 409: it reads again
                 wanted = any(taint["key"] == TAINT for taint in entry["body"]["spec"]["taints"])
@@ -238,10 +253,10 @@ class Stage:
         elif "stopKubelet" in step:
             self.cluster.silence(step["stopKubelet"])
         elif target := step.get("delete"):
-            await self.cluster.delete(f"{COLLECTIONS[target['kind']]}/{target['name']}")
+            await self.cluster.delete(path_of(target))
         else:
             target = step["patch"]
-            path, status = f"{COLLECTIONS[target['kind']]}/{target['name']}", target["merge"].get("status", {})
+            path, status = path_of(target), target["merge"].get("status", {})
             for condition in status.get("conditions", ()):
                 condition["lastTransitionTime"] = timestamp()
             await self.cluster.patch(f"{path}/status" if status else path, target["merge"])

@@ -182,7 +182,7 @@ async def test_a_surge_that_is_given_up_leaves_one_owned_pod_and_no_orphan(clust
         await surging()
         await cluster.patch(f"{NODES}/a", {"spec": {"unschedulable": None}})  # kubectl uncordon
         await as_before()
-        await drainlog.rows("SELECT 1 FROM events WHERE type = 'drain.ended' AND data->>'rule' = 'uncordoned'")
+        await drainlog.rows("SELECT 1 FROM events WHERE type = 'drain.ended' AND payload->>'rule' = 'uncordoned'")
         assert await replica.metric('drainlog_surges_undone_total{rule="not-wanted"}') >= 2
 
         await annotate(cluster, "a", drain=None)
@@ -202,7 +202,7 @@ async def test_an_operator_that_switches_over_on_a_cordon_gets_its_primary_off(c
     async def operator():
         """Like CloudNativePG, it knows nothing of drainlog's taint, and its PDB guards only the primary."""
         await cluster.wait_for(lambda: cordoned(cluster, "a"), 60)
-        await drainlog.rows("SELECT 1 FROM events WHERE data->'outcome'->>'cause' = 'pdb'")
+        await drainlog.rows("SELECT 1 FROM events WHERE payload->'outcome'->>'cause' = 'pdb'")
         for name, role in (("db-2", "primary"), ("db-1", "replica")):
             await cluster.patch(f"{PODS}/{name}", {"metadata": {"labels": {"app": role}}})
 

@@ -1,4 +1,4 @@
-"""The demo's incident: a node expires while a PDB that can never allow an eviction guards its pod."""
+"""The demo's incident: a node expires while PDBs that can never allow an eviction guard its two pods."""
 
 from drainlog.manifests.crd import policy_crd
 from drainlog.manifests.files import Document
@@ -10,35 +10,32 @@ GRACE_SECONDS = 5
 DEADLINE_SECONDS = 12
 
 STORY = f"""\
-{NODE} runs the only replica of default/api, whose PDB asks for one healthy pod at all times.
-A policy expires the node, with terminationGracePeriod {DEADLINE_SECONDS}s. The pod needs {GRACE_SECONDS}s to stop."""
+{NODE} runs the only replicas of default/api and default/db. Each has a PDB that asks for one healthy pod at all times.
+A policy expires the node, with terminationGracePeriod {DEADLINE_SECONDS}s and a pod rule that says Surge.
+api is a Deployment, so a second pod can start first.
+db is a StatefulSet, so none can. Its pod needs {GRACE_SECONDS}s to stop."""
 
 _NODES = {NODE: {"pool": "web"}, SPARE: {}}
-_APP = {"app": "api"}
-_WORKLOAD: list[Manifest] = [
-    {
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"name": "api"},
-        "spec": {
-            "replicas": 1,
-            "selector": {"matchLabels": _APP},
-            "template": {
-                "metadata": {"labels": _APP},
-                "spec": {
-                    "terminationGracePeriodSeconds": GRACE_SECONDS,
-                    "containers": [{"name": "api", "image": "api"}],
-                },
-            },
+
+
+def _guarded(kind: str, name: str, grace_seconds: int) -> list[Manifest]:
+    """A workload of one replica, and a PDB that needs it."""
+    labels = {"app": name}
+    selector = {"matchLabels": labels}
+    pod = {"terminationGracePeriodSeconds": grace_seconds, "containers": [{"name": name, "image": name}]}
+    spec = {"replicas": 1, "selector": selector, "template": {"metadata": {"labels": labels}, "spec": pod}}
+    return [
+        {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec},
+        {
+            "apiVersion": "policy/v1",
+            "kind": "PodDisruptionBudget",
+            "metadata": {"name": name},
+            "spec": {"minAvailable": 1, "selector": selector},
         },
-    },
-    {
-        "apiVersion": "policy/v1",
-        "kind": "PodDisruptionBudget",
-        "metadata": {"name": "api"},
-        "spec": {"minAvailable": 1, "selector": {"matchLabels": _APP}},
-    },
-]
+    ]
+
+
+_WORKLOADS = [*_guarded("Deployment", "api", 1), *_guarded("StatefulSet", "db", GRACE_SECONDS)]
 POLICY: Manifest = {
     "apiVersion": "drainlog.dev/v1alpha1",
     "kind": "DisruptionPolicy",
@@ -47,6 +44,7 @@ POLICY: Manifest = {
         "nodeSelector": {"matchLabels": {"pool": "web"}},
         "expireAfter": "1s",
         "terminationGracePeriod": f"{DEADLINE_SECONDS}s",
+        "podRules": [{"name": "no-outage", "action": "Surge"}],
         "provider": {"type": "DeleteNode"},
     },
 }
@@ -58,17 +56,17 @@ def as_scenario() -> list[Document]:
         {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}}
         for name, labels in _NODES.items()
     ]
-    return [Document("demo", None, manifest) for manifest in (*nodes, *_WORKLOAD, POLICY)]
+    return [Document("demo", None, manifest) for manifest in (*nodes, *_WORKLOADS, POLICY)]
 
 
 async def set_the_scene(cluster: Cluster) -> None:
-    """Create the incident's nodes and workload, but not its policy."""
+    """Create the incident's nodes and workloads, but not its policy."""
 
     async def guarded() -> bool:
-        budget = await cluster.get("/apis/policy/v1/namespaces/default/poddisruptionbudgets/api")
-        return bool(budget.get("status", {}).get("currentHealthy"))
+        budgets = await cluster.get("/apis/policy/v1/namespaces/default/poddisruptionbudgets")
+        return all(budget.get("status", {}).get("currentHealthy") for budget in budgets["items"])
 
     await cluster.add_node(NODE, _NODES[NODE])
-    await cluster.apply(policy_crd(), *_WORKLOAD)
-    await cluster.wait_for(guarded, what="the PDB counting its pod")
+    await cluster.apply(policy_crd(), *_WORKLOADS)
+    await cluster.wait_for(guarded, what="the PDBs counting their pods")
     await cluster.add_node(SPARE)
