@@ -200,6 +200,9 @@ async def test_surges_wait_for_the_chart_value_which_allows_no_other_change_to_a
     async def in_force():
         return await as_the_chart(cluster, path, {"metadata": {"labels": {"app": "other"}}}) == "denied"
 
+    async def released():
+        return "ownerReferences" not in (await cluster.get(path))["metadata"]
+
     async def only_that_is_allowed(label, source):
         assert await as_the_chart(cluster, path, edit(label, source)) == "ok"
         for more in (
@@ -230,6 +233,11 @@ async def test_surges_wait_for_the_chart_value_which_allows_no_other_change_to_a
     path = f"{PODS}/{pod['metadata']['name']}"
     await drainlog.replicas[-1].stop()
     await cluster.patch(path, edit(None, owner))
+    await cluster.wait_for(released)
     await only_that_is_allowed(value, None)
+    [reference] = pod["metadata"]["ownerReferences"]
+    for name, answer in ((reference["name"], "ok"), ("other", "denied")):
+        patch = edit(value, None, ownerReferences=[reference | {"name": name}])
+        assert await as_the_chart(cluster, path, patch) == answer
     for wrong in (edit(None, None), edit(value, owner), edit("other", None)):
         assert await as_the_chart(cluster, path, wrong) == "denied", wrong

@@ -48,6 +48,9 @@ async def test_both_can_be_repeated_and_leave_the_pod_as_it_was(api, replica):
 
     assert [(await unsurge(api, replica.unsurge())).result for _ in range(2)] == [Result.OK] * 2
     after = await replica.metadata()
+    # The owner is set by that patch, so the pod is collected even if the ReplicaSet goes before it can adopt it.
+    [owner] = replica.cluster.audit("drainlog")[-1]["body"]["metadata"]["ownerReferences"]
+    assert (owner["name"], after["ownerReferences"]) == (replica.replica_set, [owner])
     assert (after["labels"], after.get("annotations", {})) == (replica.labels, {})
 
 

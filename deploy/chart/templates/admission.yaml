@@ -91,11 +91,13 @@ spec:
     - {name: oldLabels, expression: "oldObject.metadata.?labels.orValue({})"}
     - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
     - {name: oldAnnotations, expression: "oldObject.metadata.?annotations.orValue({})"}
+    - {name: owners, expression: "object.metadata.?ownerReferences.orValue([])"}
+    - {name: oldOwners, expression: "oldObject.metadata.?ownerReferences.orValue([])"}
     - name: detaches
       expression: >-
         variables.hash in variables.oldLabels && !(variables.hash in variables.labels) &&
         variables.from in variables.annotations &&
-        oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
+        variables.oldOwners.exists(owner,
         owner.kind == 'ReplicaSet' && owner.?controller.orValue(false) &&
         variables.annotations[variables.from] == owner.name + '/' + owner.uid)
     - name: givesBack
@@ -114,7 +116,10 @@ spec:
         variables.annotations.all(key, key == variables.from ||
         (key in variables.oldAnnotations && variables.oldAnnotations[key] == variables.annotations[key])) &&
         variables.oldAnnotations.all(key, key == variables.from || key in variables.annotations) &&
-        object.metadata.?ownerReferences.orValue([]) == oldObject.metadata.?ownerReferences.orValue([]) &&
+        variables.oldOwners.all(owner, owner in variables.owners) &&
+        variables.owners.all(owner, owner in variables.oldOwners || (variables.givesBack &&
+        owner.apiVersion == 'apps/v1' && owner.kind == 'ReplicaSet' &&
+        variables.oldAnnotations[variables.from].startsWith(owner.name + '/'))) &&
         object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([]) &&
         object.metadata.?generateName.orValue('') == oldObject.metadata.?generateName.orValue('') &&
         object.spec == oldObject.spec

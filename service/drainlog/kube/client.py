@@ -68,12 +68,13 @@ class Api(Transport):
                     raise BadInput(f"node {name} has just been removed or replaced, and was not changed.") from None
                 raise
 
-    async def pages(self, kind: Kind, field_selector: str = "", version: str = "") -> AsyncIterator[Page]:
+    async def pages(self, kind: Kind | Target, field_selector: str = "", version: str = "") -> AsyncIterator[Page]:
         """Lists a kind page by page, from one consistent snapshot: the current one, or that of `version`."""
         query = {"limit": str(PAGE_OBJECTS), **({"fieldSelector": field_selector} if field_selector else {})}
         start = {"resourceVersion": version, "resourceVersionMatch": "Exact"} if version else {}
+        target = kind if isinstance(kind, Target) else collection(kind)
         while True:
-            reply = await self.get(collection(kind), query | start, seconds=PAGE_TIMEOUT_SECONDS)
+            reply = await self.get(target, query | start, seconds=PAGE_TIMEOUT_SECONDS)
             page = msgspec.json.decode(reply.body, type=Page)
             yield page
             if not page.metadata.next_page:

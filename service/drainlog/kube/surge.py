@@ -1,10 +1,10 @@
 """Takes a pod from its ReplicaSet and gives it back. Each is one patch, so a crash leaves nothing half done."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable
 
 import msgspec
 
-from drainlog.kube.answers import Head, Rejected, clean
+from drainlog.kube.answers import Head, Metadata, Rejected, clean
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import REPLACED, never_raises
 from drainlog.kube.resources import Target, member, namespaced
@@ -17,14 +17,19 @@ from drainlog.model.inputs import Outcome, Result
 _GRANT = "Surge needs the chart value rbac.surge=true"
 
 
-class _Services(msgspec.Struct):
-    class Service(Head):
-        class Spec(msgspec.Struct):
-            selector: dict[str, str] | None = None
+class _PodMetadata(Metadata):
+    owner_references: list[dict[str, object]] | None = None  # kept as they came: a merge patch replaces the list
 
-        spec: Spec
 
-    items: list[Service] | None = None
+class _Pod(msgspec.Struct):
+    metadata: _PodMetadata
+
+
+class _Service(Head):
+    class Spec(msgspec.Struct):
+        selector: dict[str, str] | None = None
+
+    spec: Spec
 
 
 @never_raises
@@ -47,7 +52,7 @@ async def _naming_the_chart_value(steps: Awaitable[Outcome]) -> Outcome:
 
 
 async def _detach(api: Api, action: Surge) -> Outcome:
-    pod, version = await _read_pod(api, action)
+    pod, stored = await _read_pod(api, action)
     if pod is None:
         return REPLACED
     if pod.detached:
@@ -61,54 +66,66 @@ async def _detach(api: Api, action: Surge) -> Outcome:
         return _refused(f"its label {names.TEMPLATE_HASH} is not that of {owner.name}, so it could not be put back")
     if service := await _service_that_selects_the_hash(api, pod):
         return _refused(f"Service {service} selects the pod by {names.TEMPLATE_HASH}, and would stop using it")
-    return await _patch(api, pod, version, label=None, detached_from=f"{owner.name}/{owner.uid}")
+    return await _patch(api, pod, stored, label=None, detached_from=f"{owner.name}/{owner.uid}")
 
 
 async def _give_back(api: Api, action: Unsurge) -> Outcome:
-    pod, version = await _read_pod(api, action)
+    pod, stored = await _read_pod(api, action)
     if pod is None:
         return REPLACED
     if not pod.detached or pod.owner is None or pod.deleted is not None:
         return Outcome(Result.OK)
-    if await _can_adopt(api, pod.namespace, pod.owner.name):
-        return await _patch(api, pod, version, label=template_hash(pod.owner.name), detached_from=None)
-    options = {"preconditions": {"uid": pod.uid, "resourceVersion": version}}
+    if uid := await _living_replica_set(api, pod.namespace, pod.owner.name):
+        # Not left to adoption: a ReplicaSet that is deleted a moment later adopts nothing, and the pod would stay.
+        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": pod.owner.name, "uid": uid, "controller": True}
+        owners = stored.owner_references or []
+        if not any(reference.get("controller") for reference in owners):
+            owners = [*owners, owner]
+        label = template_hash(pod.owner.name)
+        return await _patch(api, pod, stored, label=label, detached_from=None, ownerReferences=owners)
+    options = {"preconditions": {"uid": pod.uid, "resourceVersion": stored.resource_version}}
     reply = await api.write("DELETE", _target(pod), options)
     return Outcome(Result.OK, reply.status, message=f"ReplicaSet {pod.owner.name} is gone, so the pod was deleted")
 
 
-async def _read_pod(api: Api, action: SurgeAction) -> tuple[PodFact | None, str]:
-    """Gives the pod and its resourceVersion. The pod is None if a namesake has taken its place."""
+async def _read_pod(api: Api, action: SurgeAction) -> tuple[PodFact | None, _PodMetadata]:
+    """Gives the pod and its stored metadata. The pod is None if a namesake has taken its place."""
     body = (await api.get(member(Kind.POD, action.pod, namespace=action.namespace))).body
     pod = decode_fact(Kind.POD, body)
-    version = msgspec.json.decode(body, type=Head).metadata.resource_version
-    return (pod if isinstance(pod, PodFact) and pod.uid == action.pod_uid else None), version
+    stored = msgspec.json.decode(body, type=_Pod).metadata
+    return (pod if isinstance(pod, PodFact) and pod.uid == action.pod_uid else None), stored
 
 
 async def _service_that_selects_the_hash(api: Api, pod: PodFact) -> str | None:
-    def selects(selector: Mapping[str, str]) -> bool:
-        return names.TEMPLATE_HASH in selector and selector.items() <= pod.labels.items()
+    async for page in api.pages(namespaced("", "services", pod.namespace)):
+        for item in page.items or ():
+            service = msgspec.json.decode(item, type=_Service)
+            selector = service.spec.selector or {}
+            if names.TEMPLATE_HASH in selector and selector.items() <= pod.labels.items():
+                return service.metadata.name
+    return None
 
-    reply = await api.get(namespaced("", "services", pod.namespace))
-    services = msgspec.json.decode(reply.body, type=_Services).items or ()
-    return next((service.metadata.name for service in services if selects(service.spec.selector or {})), None)
 
-
-async def _can_adopt(api: Api, namespace: str, replica_set: str) -> bool:
+async def _living_replica_set(api: Api, namespace: str, replica_set: str) -> str | None:
+    """Gives its UID, or None if it is gone or being deleted."""
     try:
         reply = await api.get(namespaced("apps", "replicasets", namespace, replica_set))
     except Rejected as error:
         if error.status.missing:
-            return False
+            return None
         raise
-    return msgspec.json.decode(reply.body, type=Head).metadata.deletion_timestamp is None
+    metadata = msgspec.json.decode(reply.body, type=Head).metadata
+    return None if metadata.deletion_timestamp else metadata.uid
 
 
-async def _patch(api: Api, pod: PodFact, version: str, *, label: str | None, detached_from: str | None) -> Outcome:
+async def _patch(
+    api: Api, pod: PodFact, stored: Metadata, *, label: str | None, detached_from: str | None, **more: object
+) -> Outcome:
     metadata = {
-        "resourceVersion": version,  # no namesake has it either
+        "resourceVersion": stored.resource_version,  # no namesake has it either
         "labels": {names.TEMPLATE_HASH: label},
         "annotations": {names.DETACHED_FROM: detached_from},
+        **more,
     }
     return Outcome(Result.OK, (await api.write("PATCH", _target(pod), {"metadata": metadata})).status)
 
