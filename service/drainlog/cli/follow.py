@@ -27,6 +27,10 @@ PAUSED = "it is paused, until `drainlog resume` or until paused: true is taken o
 _NAMED_PODS = 3
 
 
+def _given_back(node: NodeFact) -> bool:
+    return {Mark.TAINT, Mark.CORDON}.isdisjoint(marks_on(node))
+
+
 class Obstacles:
     """What holds a node, as far as this user may read it: from the leader's Lease, and from the log."""
 
@@ -71,12 +75,12 @@ class Follower:
         node = self._node
         if names.DRAIN not in node.annotations:
             say(f"No drain of {node.name} has been asked for. To stop any other, use `drainlog hold {node.name}`.")
-            return Mark.TAINT not in marks_on(node)
+            return _given_back(node)
         await self._annotate({names.DRAIN: None, names.TERMINATE: None})
-        if await self._within_patience(lambda fresh: Mark.TAINT not in marks_on(fresh)):
-            say(f"The request is withdrawn, and {node.name} has no taint of drainlog's.")
+        if await self._within_patience(_given_back):
+            say(f"The request is withdrawn, and {node.name} has no taint or cordon of drainlog's.")
             return True
-        notice(f"The request is withdrawn, but {node.name} is still tainted. `drainlog status` says why.")
+        notice(f"The request is withdrawn, but {node.name} is still tainted or cordoned. `drainlog status` says why.")
         return False
 
     async def drain(self, value: str, terminate: bool, wait: bool) -> bool:
@@ -117,7 +121,7 @@ class Follower:
                 return False
             held = await self._held_by(BlockerRow)
             if progress_on(node) is Progress.DRAINED:
-                say(f"{name} is drained, and stays tainted until `drainlog drain {name} --cancel`.")
+                say(f"{name} is drained, and takes no new pods until `drainlog drain {name} --cancel`.")
                 if terminate:
                     notice(f"It was not terminated: {'; '.join(held) or 'its provider is None, or cannot do so now'}.")
                 return not terminate

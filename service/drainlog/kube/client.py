@@ -69,14 +69,15 @@ class Api(Transport):
                 raise
 
     async def pages(
-        self, kind: Kind, field_selector: str = "", version: str = "", *, label_selector: str = ""
+        self, kind: Kind | Target, field_selector: str = "", version: str = "", *, label_selector: str = ""
     ) -> AsyncIterator[Page]:
         """Lists a kind page by page, from one consistent snapshot: the current one, or that of `version`."""
         selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
         query = {"limit": str(PAGE_OBJECTS)} | {key: value for key, value in selectors.items() if value}
         start = {"resourceVersion": version, "resourceVersionMatch": "Exact"} if version else {}
+        target = kind if isinstance(kind, Target) else collection(kind)
         while True:
-            reply = await self.get(collection(kind), query | start, seconds=PAGE_TIMEOUT_SECONDS)
+            reply = await self.get(target, query | start, seconds=PAGE_TIMEOUT_SECONDS)
             page = msgspec.json.decode(reply.body, type=Page)
             yield page
             if not page.metadata.next_page:
