@@ -168,3 +168,14 @@ def test_a_finished_pod_under_the_pdb_does_not_prevent_a_surge(simulate, replica
 def test_replicas_that_go_in_turn_wait_for_min_ready_seconds(simulate):
     parts = s.node("a"), web(2, spec={"minReadySeconds": 60}), SPARE, s.drain("2m", "a")
     assert steps(simulate(s.policy(podRules=SURGE), *parts, duration="10m")) == [(120, "evict"), (210, "evict")]
+
+
+def test_pods_under_a_shared_pdb_that_stays_one_short_are_surged_after_the_timeout(simulate):
+    team = {"team": "shop"}
+    apps = [s.deployment(name, 2, start_after="30s", labels=team) for name in ("cart", "pay")]
+    hook = s.pod("migrate", "a", labels=team, owner="Job", status={"phase": "Succeeded"})
+    budget = s.pdb("shop", minAvailable=4) | {"spec": {"minAvailable": 4, "selector": {"matchLabels": team}}}
+    parts = s.node("a"), apps, hook, budget, SPARE, s.drain("2m", "a", "1h")
+    run = simulate(s.policy(podRules=SURGE), *parts, duration="2h")
+    assert (run.actions("delete"), outages(run), run.times("surge")[:1]) == ([], [], [s.minutes(12)])
+    assert [pod.node for pod in run.pods.values() if pod.active] == ["spare"] * 4

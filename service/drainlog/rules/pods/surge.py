@@ -101,7 +101,7 @@ class Replica:
             return Fate.EVICT, None
         if why_not := obstacle(state, pod, pdbs, self.ctx):
             return self._one_by_one(why_not)
-        stuck = _lacks_one(state, pod, pdbs) and protection.would_refuse(pod, pdbs)
+        stuck = protection.would_refuse(pod, pdbs) and (_lacks_one(state, pod, pdbs) or self._waited_in_vain(pdbs))
         if self.covered and not stuck and not (pdbs and self.census.detached):
             return self._once_available()
         if self.drain and pod.uid in self.drain.surged:
@@ -109,6 +109,16 @@ class Replica:
         if self.census.detached or (surge and not self.ctx.reached(surge.until)):
             return Fate.WAITING, self._blocker("surge-queue")
         return (Fate.WAITING, self._blocker("replicas")) if self._recovering() else (Fate.SURGE, None)
+
+    def _waited_in_vain(self, pdbs: Sequence[PdbFact]) -> bool:
+        """Whether its PDB is one pod short, although the drain has run for the rule's time-out.
+
+        The pods that a whole `minAvailable` still expects may have finished, which its status does not show.
+        """
+        if len(pdbs) != 1 or not pdbs[0].min_available.isdigit() or pdbs[0].healthy != pdbs[0].desired:
+            return False
+        since = self.drain.draining_at if self.drain else None
+        return since is not None and self.ctx.reached(since + self.rule.timeout)
 
     def _while_surging(self, deployment: DeploymentFact, surge: OpenSurge) -> tuple[Fate, Blocker | None] | None:
         """Gives None once the surge is over, and the pod is back with its ReplicaSet."""
