@@ -20,7 +20,8 @@ from drainlog.state.records import Node
 
 LONGEST_LAUNCH: Duration = 15 * MINUTE  # a node that comes later than this was not launched for that pod
 
-_OWN_TAINTS = tuple(taint.key for taint in TAINTS.values())
+# The simulator derives the last from the cordon, whoever has set that.
+_OWN_TAINTS = (*(taint.key for taint in TAINTS.values()), names.UNSCHEDULABLE_TAINT)
 _KARPENTER_TAINTS = tuple(key for key, actor in names.PEER_TAINTS.items() if actor == names.KARPENTER)
 
 
@@ -178,6 +179,9 @@ def _without_marks(node: NodeFact, max_mode: Mode) -> NodeFact:
     dropped = [names.OWNS_CORDON] if max_mode is Mode.MANAGE else [names.OWNS_CORDON, names.DRAIN]
     if names.OWNS_DO_NOT_DISRUPT in node.annotations:
         dropped += [names.OWNS_DO_NOT_DISRUPT, names.DO_NOT_DISRUPT]
+    if names.OWNS_CORDON in node.annotations:
+        dropped.append(names.OWNS_CORDON)
+        node = replace(node, unschedulable=False)
     return replace(
         node,
         unschedulable=Mark.CORDON in set_by_others(node),
