@@ -75,10 +75,11 @@ def node_claim(name, node, *, age=None, annotations=None, conditions=None, **spe
 
 def template(
     app, *, cpu=None, grace=None, labels=None, annotations=None, finalizers=None, claim=None,
-    start_after=None, stop_after=None, run_for=None, **spec,
+    start_after=None, stop_after=None, run_for=None, moved_on=None, move_after=None, **spec,
 ):  # fmt: skip
     """What `pod` and the workloads take. Further keywords are fields of the pod's spec."""
     steering = {"start-after": start_after, "stop-after": stop_after, "run-for": run_for}
+    steering |= {"moved-on": moved_on, "move-after": move_after}
     annotations = {f"sim.drainlog.dev/{key}": value for key, value in steering.items()} | (annotations or {})
     container = {"name": "main", "image": app, "resources": {"requests": {"cpu": cpu} if cpu else {}}}
     volumes = claim and [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]
@@ -134,6 +135,14 @@ def pdb(name, app=None, **spec):
     )
 
 
+def quota(pods, name="quota"):
+    return manifest("v1", "ResourceQuota", name, spec={"hard": {"pods": pods}})
+
+
+def service(name, selector):
+    return manifest("v1", "Service", name, spec={"selector": selector})
+
+
 def volume(name, node):
     """A claim, its volume `pv-NAME`, and their attachment `va-NAME` to the node."""
     attached = {"nodeName": node, "source": {"persistentVolumeName": f"pv-{name}"}}
@@ -182,6 +191,10 @@ def stop_kubelet(at, name):
 
 def stop_controller(at, duration):
     return {"at": at, "stopController": duration}
+
+
+def may_patch_pods(at, allowed):
+    return {"at": at, "mayPatchPods": allowed}
 
 
 class Run:

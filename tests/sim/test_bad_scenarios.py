@@ -45,7 +45,7 @@ def test_bad_scenario_is_refused_with_its_cause(simulate, parts, message):
 
 
 def test_what_looks_like_a_mistake_gets_a_notice(simulate):
-    others = [manifest("v1", "Service", "s"), manifest("other.example/v1", "Node", "n")]
+    others = [manifest("v1", "Secret", "s"), manifest("other.example/v1", "Node", "n")]
     run = simulate(node("a", age="1h"), others, pod("p", "b"), delete("2h", "Node", "a"), start="2020-01-01T00:00:00Z")
-    parts = ["spec.start", "'default/p' on 'b'", "do not run: 1", "1 Node, 1 Service"]
+    parts = ["spec.start", "'default/p' on 'b'", "do not run: 1", "1 Node, 1 Secret"]
     assert [part in notice for part, notice in zip(parts, run.notices, strict=True)] == [True] * 4

@@ -39,3 +39,10 @@ def test_deadline_overrides_do_not_disrupt_for_drift_only(simulate):
     [drain] = run.rows(DrainRow)
     assert drain.deadline - run.start == seconds(3605)
     assert run.times("delete", pod="on-drifted-bounded") == [seconds(3575)]
+
+
+def test_surge_moves_the_only_pod_with_no_outage(simulate):
+    run = simulate("surge.yaml")
+    on_pod = [(action.action, action.at, action.outcome) for action in run.actions(workload="api")]
+    assert on_pod == [("surge", seconds(60), "ok"), ("evict", seconds(95), "ok")]
+    assert (run.summary.zero_ready_seconds, run.summary.forced_deletions, run.summary.nodes_terminated) == (0, 0, 1)

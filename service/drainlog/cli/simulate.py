@@ -57,6 +57,10 @@ def simulate(
         _tell(simulation)
 
 
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+
+
 def _tell(simulation: "Simulation") -> None:
     from drainlog.sim.report import report
 
@@ -66,6 +70,11 @@ def _tell(simulation: "Simulation") -> None:
     say(f"  Nodes     {summary.nodes_terminated} terminated, {summary.nodes_launched} launched")
     say(f"  Pods      {summary.evictions} evicted, {summary.forced_deletions} deleted by force")
     say(f"  Pending   {format_duration(world.meter.pending_time)}, summed over pods")
+    if outages := world.outages.by_workload:
+        where = _some(sorted(outages, key=lambda workload: (-outages[workload], workload)))
+        say(f"  Outages   {format_duration(sum(outages.values()))} with no Ready pod, summed over {where}")
+    if world.owners.lost_jobs:
+        say(f"  Jobs lost {_some(list(world.owners.lost_jobs))}: more pods failed than backoffLimit allows")
     if world.meter.cost:
         say(f"  Cost      {format_price(round(world.meter.cost, -4))}")
     if draining := sorted(node.name for node in simulation.controller.state.index.draining.values()):

@@ -17,6 +17,7 @@ from drainlog.sim.world import World
 
 _OK = Outcome(Result.OK, 200)
 _GONE = Outcome(Result.GONE, 404)
+_FORBIDDEN = Outcome(Result.ERROR, 403, message="forbidden: drainlog cannot patch pods")
 _HELD = Outcome(Result.WITHDRAWN, message="the node has a hold")
 
 
@@ -67,7 +68,7 @@ class Api:
         cluster = self._cluster
         match action:
             case d.Evict() if pod:
-                return self._world.pdbs.evict(pod)
+                return self._world.operators.refusal(pod) or self._world.pdbs.evict(pod)
             case d.Delete() if pod:
                 delete_pod(cluster, pod, max(1, action.grace_seconds))
             case d.Surge() if pod:
@@ -110,16 +111,27 @@ class Api:
             return Outcome(Result.REFUSED, message="the pod is terminating")
         if pod.owner is None or (pod.owner.kind, pod.owner.name) != ("ReplicaSet", action.replica_set):
             return Outcome(Result.REFUSED, message=f"ReplicaSet {action.replica_set} does not own the pod")
+        for (namespace, name), selector in self._world.services.items():
+            if (
+                namespace == pod.namespace
+                and names.TEMPLATE_HASH in selector
+                and selector.items() <= pod.labels.items()
+            ):
+                return Outcome(Result.REFUSED, message=f"Service {name} selects the pod by {names.TEMPLATE_HASH}")
+        if not self._world.may_patch_pods:
+            return _FORBIDDEN
         self._cluster.put(detached(pod))
         return _OK
 
     def _unsurge(self, pod: PodFact) -> Outcome:
         if not pod.detached or pod.deleted is not None:
             return _OK
-        if owner := self._world.owners.replica_set_of(pod):
+        if (owner := self._world.owners.replica_set_of(pod)) is None:
+            delete_pod(self._cluster, pod)
+        elif self._world.may_patch_pods:
             self._cluster.put(replace(attached(pod), owner=owner))
         else:
-            delete_pod(self._cluster, pod)
+            return _FORBIDDEN
         return _OK
 
     def _with_progress(self, node: NodeFact, progress: d.Progress | None) -> NodeFact:

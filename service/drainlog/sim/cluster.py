@@ -19,9 +19,10 @@ from drainlog.model.facts import (
 )
 from drainlog.model.policy import Mode
 from drainlog.model.scheduling import Toleration
-from drainlog.model.units import Duration
+from drainlog.model.units import SECOND, Duration
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.sim.clock import Clock
+from drainlog.sim.quotas import Quotas
 from drainlog.state.objects import with_condition
 from drainlog.state.policies import Policies
 
@@ -40,6 +41,8 @@ class Traits(Value, frozen=True):
     start_after: Duration | None = 0
     stop_after: Duration | None = 2**62  # it is killed when its grace period ends
     run_for: Duration | None = None
+    move_after: Duration | None = 30 * SECOND
+    moved_on: str = ""  # the signal on which its operator moves it
     finalizers: tuple[str, ...] = ()
     timed_tolerations: tuple[tuple[Toleration, Duration], ...] = ()
 
@@ -53,6 +56,7 @@ class Cluster:
         self.facts: dict[Kind, dict[str, Any]] = {kind: {} for kind in Kind}  # by UID; `of` gives them typed
         self.snapshot = ClusterSnapshot()
         self.policies = Policies((), Mode.MANAGE)
+        self.quotas = Quotas()
         self.watchers: list[Watcher] = []
         self.version = 0  # counts changes
         self._traits: dict[str, Traits] = {}
@@ -106,6 +110,7 @@ class Cluster:
             if old is not None and old.node != fact.node:
                 del self._pods_on[old.node][old.uid]
             self._pods_on.setdefault(fact.node, {})[fact.uid] = fact
+            self.quotas.count(old, fact)
         self.snapshot.add(fact)
         self._changed(fact.KIND, old, fact)
 
@@ -114,6 +119,7 @@ class Cluster:
         self._named.pop((old.KIND, old.subject()), None)
         if isinstance(old, PodFact):
             del self._pods_on[old.node][old.uid]
+            self.quotas.count(old, None)
         self.snapshot.remove(old)
         self._changed(old.KIND, old, None)
         self._traits.pop(old.uid, None)

@@ -21,12 +21,24 @@ from drainlog.sim import workloads
 from drainlog.sim.deletion import delete_machine_object, delete_pod
 from drainlog.sim.patching import manifest_of, merged
 from drainlog.sim.pdbs import share_of
-from drainlog.sim.reading import Body, read_claim, read_node, read_pod, read_workload, shaped
+from drainlog.sim.reading import (
+    Body,
+    read_claim,
+    read_node,
+    read_pod,
+    read_pod_limit,
+    read_selector,
+    read_workload,
+    shaped,
+)
 from drainlog.sim.scenario import API_VERSION, Deletion, Patch, Target
 from drainlog.sim.world import World
 
 _RESOURCES = {kind: resource for (_, kind), resource in KINDS.items()}
-_GROUPS = dict.fromkeys(workloads.KINDS, "apps") | {"Job": "batch"} | {kind: group for group, kind in KINDS}
+_UNWATCHED = {"Service": "", "ResourceQuota": ""}  # their groups; these bear only on a surge
+_GROUPS = (
+    _UNWATCHED | dict.fromkeys(workloads.KINDS, "apps") | {"Job": "batch"} | {kind: group for group, kind in KINDS}
+)
 _LOAD_ORDER = {"ReplicaSet": 1, "NodeClaim": 1, "Pod": 2, "PodDisruptionBudget": 3}  # each after what it refers to
 _INITIALIZED = {names.INITIALIZED: "true"}
 _SHAPES: dict[str, type[wire.Object]] = {
@@ -45,7 +57,7 @@ class _Key(NamedTuple):
 
     @classmethod
     def of(cls, kind: str, namespace: str, name: str) -> "_Key":
-        namespaced = kind in workloads.KINDS or _RESOURCES[kind].namespaced
+        namespaced = kind in workloads.KINDS or kind in _UNWATCHED or _RESOURCES[kind].namespaced
         return cls(kind, namespace if namespaced else "", name)
 
     @property
@@ -102,7 +114,9 @@ class Objects:
                 delete_machine_object(self._cluster, live)
             return
         del self._written[key]
-        if (workload := workloads.workload_key(*key)) in self._world.owners.workloads:
+        if key.kind in _UNWATCHED:
+            self._write_unwatched(key, {})
+        elif (workload := workloads.workload_key(*key)) in self._world.owners.workloads:
             self._world.owners.delete(workload)
         elif (fact := self._facts.pop(key, None)) and fact.uid in self._cluster.facts[fact.KIND]:
             self._cluster.remove(fact)
@@ -162,6 +176,9 @@ class Objects:
                 self._write_pod(whole, uid, now, live if isinstance(live, PodFact) else None)
             elif key.kind in workloads.KINDS:
                 self._write_workload(key, body, uid)
+            elif key.kind in _UNWATCHED:
+                self._write_unwatched(key, body)
+                self._written[key] = uid, body
             else:
                 self._write_other(key, body, uid)
 
@@ -216,6 +233,12 @@ class Objects:
                 owners.aliases[spec.key] = parent
                 return
         owners.apply(spec)
+
+    def _write_unwatched(self, key: _Key, body: Body) -> None:
+        if key.kind == "Service":
+            self._world.services[key.namespace, key.name] = read_selector(body)
+        else:
+            self._cluster.quotas.set(key.namespace, key.name, read_pod_limit(body))
 
     def _write_other(self, key: _Key, body: Body, uid: str) -> None:
         shaped(body, _SHAPES.get(key.kind, wire.Object))

@@ -8,6 +8,7 @@ from drainlog.errors import BadInput
 from drainlog.model import names
 from drainlog.model.facts import DeploymentFact, Fact, NodeFact, Owner, PodFact
 from drainlog.model.scheduling import Taint
+from drainlog.model.units import Instant
 from drainlog.sim.cluster import Cluster, Traits
 from drainlog.sim.deletion import delete_pod
 from drainlog.sim.detaching import attached
@@ -15,6 +16,7 @@ from drainlog.sim.workloads import (
     KINDS,
     DaemonSet,
     Deployment,
+    Job,
     Workload,
     WorkloadSpec,
     create_pod,
@@ -37,6 +39,7 @@ class Owners:
         self.workloads: dict[str, Workload] = {}  # by key
         self.aliases: dict[str, str] = {}  # from the key of a ReplicaSet in the files to its Deployment's
         self.replicas = 0
+        self.lost_jobs: dict[str, Instant] = {}  # by namespace/name: when each went past its backoffLimit
         self._daemon_sets: dict[str, DaemonSet] = {}
         self._changed: dict[Workload, None] = {}
         self._orphans: dict[str, str] = {}  # by the UID of a pod that is to be brought back: its owner's key
@@ -165,15 +168,25 @@ class Owners:
     def reconcile(self) -> None:
         changed, self._changed = self._changed, {}
         for workload in changed:
+            workload.refused = False
             workload.reconcile()
+            if workload.refused:
+                self._changed[workload] = None
+            if isinstance(workload, Job) and workload.lost:
+                self.lost_jobs.setdefault(f"{workload.spec.namespace}/{workload.spec.name}", self._cluster.clock.now)
         lost, self._lost = self._lost, []
         for pod, traits in lost:
-            self._bring_back(pod, traits)
+            if self._cluster.quotas.admit(pod.namespace):
+                self._bring_back(pod, traits)
+            else:
+                self._lost.append((pod, traits))
         returned, self._returned = self._returned, []
         for pod in returned:
             self._drop_surplus(_owner_key(pod))
 
     def _drop_surplus(self, key: str) -> None:
+        if refused := next((entry for entry in self._lost if _owner_key(entry[0]) == key), None):
+            self._lost.remove(refused)  # the pod that a quota has kept it from making
         pods = [self._cluster.of(PodFact)[uid] for uid, owner in self._orphans.items() if owner == key]
         for pod in expendable_first(pods, pods)[: max(0, len(pods) - self._orphan_scale[key])]:
             del self._orphans[pod.uid]

@@ -6,7 +6,7 @@ from drainlog.model import names
 from drainlog.model.facts import NodeClaimFact, NodeFact, PodFact
 from drainlog.model.units import Instant, Resources, format_duration, format_instant
 from drainlog.sim.cluster import Traits
-from drainlog.sim.reading import KUBELET_ANNOTATIONS, Body
+from drainlog.sim.reading import KUBELET_ANNOTATIONS, MOVED_ON, Body
 
 
 def merged(target: object, patch: object) -> Any:
@@ -57,6 +57,8 @@ def manifest_of(fact: NodeFact | PodFact | NodeClaimFact, traits: Traits) -> Bod
             for field, key in KUBELET_ANNOTATIONS.items()
             if getattr(traits, field) != getattr(Traits(), field)
         }
+        if traits.moved_on:
+            steering[MOVED_ON] = traits.moved_on
         if fact.detached and fact.owner:
             owners, steering[names.DETACHED_FROM] = [], f"{fact.owner.name}/{fact.owner.uid}"
         metadata |= {

@@ -16,6 +16,7 @@ from drainlog.model.policy import Share
 from drainlog.model.scheduling import Toleration
 from drainlog.model.units import SECOND, Instant, parse_instant, parse_quantity
 from drainlog.sim.cluster import Traits
+from drainlog.sim.operators import SIGNALS
 from drainlog.sim.pdbs import share_of
 from drainlog.sim.workloads import WorkloadSpec
 
@@ -27,7 +28,9 @@ KUBELET_ANNOTATIONS = {
     "start_after": "sim.drainlog.dev/start-after",
     "stop_after": "sim.drainlog.dev/stop-after",
     "run_for": "sim.drainlog.dev/run-for",
+    "move_after": "sim.drainlog.dev/move-after",
 }
+MOVED_ON = "sim.drainlog.dev/moved-on"
 
 
 class _Toleration(wire.Toleration, frozen=True):
@@ -64,6 +67,15 @@ class _Ordinals(wire.Wire, frozen=True):
     start: int = 0
 
 
+class _FailureRule(wire.Wire, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[wire.Condition, ...] = ()
+
+
+class _FailurePolicy(wire.Wire, frozen=True):
+    rules: tuple[_FailureRule, ...] = ()
+
+
 class _WorkloadSpec(wire.Wire, frozen=True):
     template: _Pod = _Pod()
     replicas: int = 1
@@ -76,16 +88,37 @@ class _WorkloadSpec(wire.Wire, frozen=True):
     parallelism: int | None = None
     completions: int | None = None
     suspend: bool = False
+    backoff_limit: int = 6
+    pod_failure_policy: _FailurePolicy = _FailurePolicy()
 
 
 class _WorkloadStatus(wire.Wire, frozen=True):
     succeeded: int = 0
+    failed: int = 0
     conditions: tuple[wire.Condition, ...] = ()
 
 
 class _Workload(wire.Object, frozen=True):
     spec: _WorkloadSpec = _WorkloadSpec()
     status: _WorkloadStatus = _WorkloadStatus()
+
+
+class _ServiceSpec(wire.Wire, frozen=True):
+    selector: dict[str, str] = {}
+
+
+class _Service(wire.Object, frozen=True):
+    spec: _ServiceSpec = _ServiceSpec()
+
+
+class _QuotaSpec(wire.Wire, frozen=True):
+    hard: wire.Quantities = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: Any = None
+
+
+class _Quota(wire.Object, frozen=True):
+    spec: _QuotaSpec = _QuotaSpec()
 
 
 def shaped(body: Body, shape: type[T]) -> T:
@@ -186,10 +219,14 @@ def _pod(written: _Pod) -> PodFact:
 
 def _traits(written: _Pod) -> Traits:
     annotations = written.metadata.annotations
+    known = (*KUBELET_ANNOTATIONS.values(), MOVED_ON)
     for key in annotations:
-        if key.startswith("sim.drainlog.dev/") and key not in KUBELET_ANNOTATIONS.values():
-            raise BadField(f"unknown annotation {key[:64]!r}. Use one of: {', '.join(KUBELET_ANNOTATIONS.values())}.")
+        if key.startswith("sim.drainlog.dev/") and key not in known:
+            raise BadField(f"unknown annotation {key[:64]!r}. Use one of: {', '.join(known)}.")
+    if (moved_on := annotations.get(MOVED_ON, "")) not in ("", *SIGNALS):
+        raise BadField(f"{MOVED_ON} cannot be {moved_on[:64]!r}. Use one of: {', '.join(SIGNALS)}.")
     traits = Traits(
+        moved_on=moved_on,
         finalizers=written.metadata.finalizers,
         timed_tolerations=tuple(
             (Toleration(t.key, t.operator or "Equal", t.value, t.effect), max(0, t.toleration_seconds) * SECOND)
@@ -218,6 +255,12 @@ def read_workload(body: Body, kind: str, uid: str) -> WorkloadSpec:
     template = (body.get("spec") or {}).get("template")
     if not template:
         raise BadField("spec.template is missing.")
+    max_surge = parsed("maxSurge", share_of, str(strategy.rolling_update.max_surge))
+    on_disruption = (
+        rule.action
+        for rule in spec.pod_failure_policy.rules
+        if any(condition.type == "DisruptionTarget" for condition in rule.on_pod_conditions)
+    )
     return WorkloadSpec(
         kind=kind,
         namespace=meta.namespace,
@@ -228,7 +271,8 @@ def read_workload(body: Body, kind: str, uid: str) -> WorkloadSpec:
         revision=hashlib.sha256(msgspec.json.encode(template, order="sorted")).hexdigest()[:8],
         replicas=replicas,
         strategy=strategy.type,
-        max_surge=parsed("maxSurge", share_of, str(strategy.rolling_update.max_surge)),
+        max_surge=max_surge,
+        surges=strategy.type == "RollingUpdate" and max_surge.amount > 0,
         max_unavailable=unavailable,
         min_ready_seconds=max(0, spec.min_ready_seconds),
         ordered=spec.pod_management_policy != "Parallel",
@@ -236,4 +280,19 @@ def read_workload(body: Body, kind: str, uid: str) -> WorkloadSpec:
         claim_templates=tuple(claim.metadata.name for claim in spec.volume_claim_templates),
         completions=completions,
         succeeded=status.succeeded,
+        failed=status.failed,
+        backoff_limit=spec.backoff_limit,
+        ignores_disruptions=next(on_disruption, "") == "Ignore",
     )
+
+
+def read_selector(service: Body) -> dict[str, str]:
+    return shaped(service, _Service).spec.selector
+
+
+def read_pod_limit(quota: Body) -> int | None:
+    """The number of pods that a ResourceQuota allows. One with scopes is taken to allow any number."""
+    spec = shaped(quota, _Quota).spec
+    if "pods" not in spec.hard or spec.scopes or spec.scope_selector:
+        return None
+    return parsed("spec.hard.pods", lambda text: parse_quantity("pods", text), str(spec.hard["pods"]))

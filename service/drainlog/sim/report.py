@@ -27,11 +27,25 @@ class Summary(msgspec.Struct, rename="camel"):
     cost: float
     pending_pod_seconds: float
     nodes_autoscaled: int  # of those launched
+    zero_ready_seconds: float  # summed over workloads
+    jobs_lost: int
 
 
-class Report(msgspec.Struct):
+class Outage(msgspec.Struct, rename="camel"):
+    workload: str
+    zero_ready_seconds: float
+
+
+class LostJob(msgspec.Struct):
+    at: float
+    job: str
+
+
+class Report(msgspec.Struct, rename="camel"):
     actions: list[ActionLine]
     summary: Summary
+    outages: list[Outage]  # the longest first
+    lost_jobs: list[LostJob]
 
 
 def report(simulation: Simulation) -> Report:
@@ -54,6 +68,8 @@ def report(simulation: Simulation) -> Report:
         )
         for request in requests
     ]
+    down = sorted(world.outages.by_workload.items(), key=lambda entry: (-entry[1], entry[0]))
+    lost = [LostJob((at - world.start) / SECOND, job) for job, at in world.owners.lost_jobs.items()]
     summary = Summary(
         nodes_terminated=targets("terminate"),
         nodes_launched=len(world.machines.launched),
@@ -62,5 +78,7 @@ def report(simulation: Simulation) -> Report:
         cost=world.meter.cost / MONEY,
         pending_pod_seconds=world.meter.pending_time / SECOND,
         nodes_autoscaled=world.autoscaler.launches if world.autoscaler else 0,
+        zero_ready_seconds=sum(time for _, time in down) / SECOND,
+        jobs_lost=len(lost),
     )
-    return Report(actions, summary)
+    return Report(actions, summary, [Outage(workload, time / SECOND) for workload, time in down], lost)

@@ -42,6 +42,7 @@ class _Step(_Written, frozen=True):
     delete: Deletion | None = None
     stop_kubelet: str | None = None
     stop_controller: str | None = None
+    may_patch_pods: bool | None = None
 
 
 class _Spec(_Written, frozen=True):
@@ -68,7 +69,11 @@ class StopController(NamedTuple):
     duration: Duration
 
 
-Change: TypeAlias = Document | Patch | Deletion | StopKubelet | StopController
+class Permission(NamedTuple):
+    may_patch_pods: bool
+
+
+Change: TypeAlias = Document | Patch | Deletion | StopKubelet | StopController | Permission
 
 
 class Step(NamedTuple):
@@ -136,6 +141,10 @@ def _step(where: str, path: str, step: _Step) -> Step:
         changes.append(StopKubelet(step.stop_kubelet))
     if step.stop_controller is not None:
         changes.append(StopController(parsed(f"{path}.stopController", finite, step.stop_controller)))
+    if step.may_patch_pods is not None:
+        changes.append(Permission(step.may_patch_pods))
     if len(changes) != 1:
-        raise BadField(f"{path} needs exactly one of apply, patch, delete, stopKubelet and stopController.")
+        raise BadField(
+            f"{path} needs exactly one of apply, patch, delete, stopKubelet, stopController and mayPatchPods."
+        )
     return Step(at, f"{where}: {path}", changes[0])

@@ -9,7 +9,7 @@ from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import Duration, format_duration, format_instant
 from drainlog.sim.objects import Objects
-from drainlog.sim.scenario import Deletion, Patch, Scenario, Step, StopController, StopKubelet, scenario_of
+from drainlog.sim.scenario import Deletion, Patch, Permission, Scenario, Step, StopController, StopKubelet, scenario_of
 from drainlog.sim.simulation import Simulation
 from drainlog.sim.world import World
 
@@ -77,5 +77,7 @@ def _take(step: Step, objects: Objects, simulation: Simulation) -> None:
             simulation.world.kubelets.stop(node)
         case StopController():
             simulation.controller.stop(change.duration)
+        case Permission():
+            simulation.world.may_patch_pods = change.may_patch_pods
         case Document():
             objects.apply(change)

@@ -31,12 +31,16 @@ class WorkloadSpec(Value, frozen=True):
     strategy: str = "RollingUpdate"  # or Recreate, OnDelete
     max_surge: Share = Share(25, percent=True)
     max_unavailable: Share = Share(25, percent=True)
+    surges: bool = True  # what its Deployment tells drainlog
     min_ready_seconds: int = 0
     ordered: bool = True  # a StatefulSet's pods start one at a time
     first_ordinal: int = 0
     claim_templates: tuple[str, ...] = ()
     completions: int | None = None
     succeeded: int = 0  # before the run
+    failed: int = 0  # likewise
+    backoff_limit: int | None = None
+    ignores_disruptions: bool = False  # its podFailurePolicy does
 
     @property
     def key(self) -> str:
@@ -88,6 +92,7 @@ class Workload:
         self.cluster = cluster
         self.spec = spec
         self.pods: dict[str, PodFact] = {}  # by UID, oldest first
+        self.refused = False  # whether a quota has refused it a pod since the flag was last cleared
         self._revisions: dict[str, str] = {}  # by pod UID
         self._owner = Owner(spec.kind, spec.name, spec.uid)
 
@@ -126,6 +131,9 @@ class Workload:
 
     def _create(self, template: PodFact, name: str = "") -> None:
         assert template.owner
+        if not self.cluster.quotas.admit(template.namespace):
+            self.refused = True
+            return
         name = name or self.cluster.new_name(PodFact, template.owner.name, template.namespace)
         create_pod(self.cluster, template, self.spec.traits, name)
 
@@ -134,7 +142,10 @@ class Workload:
             self._create(self._template())
         if len(pods) > size:
             for pod in expendable_first(pods, self._active())[: len(pods) - size]:
-                delete_pod(self.cluster, pod)
+                self._delete(pod)
+
+    def _delete(self, pod: PodFact) -> None:
+        delete_pod(self.cluster, pod)
 
 
 def expendable_first(pods: list[PodFact], related: Iterable[PodFact]) -> list[PodFact]:
@@ -172,8 +183,7 @@ class Deployment(Workload):
     @property
     def fact(self) -> DeploymentFact:
         spec = self.spec
-        surges = spec.strategy == "RollingUpdate" and spec.max_surge.amount > 0
-        return DeploymentFact(spec.uid, spec.name, spec.namespace, spec.replicas, surges, spec.min_ready_seconds)
+        return DeploymentFact(spec.uid, spec.name, spec.namespace, spec.replicas, spec.surges, spec.min_ready_seconds)
 
     def replica_set(self, name: str) -> Owner | None:
         return self._sets[name][0] if name in self._sets else None
@@ -254,6 +264,8 @@ class Job(Workload):
         super().__init__(cluster, spec)
         self._succeeded = 0
         self._given_succeeded = 0
+        self._failed = 0
+        self.lost = False  # whether it has gone past its backoffLimit during the run
 
     @property
     def scale(self) -> None:
@@ -264,11 +276,24 @@ class Job(Workload):
         self._given_succeeded += pod.phase == "Succeeded"
 
     def note(self, pod: PodFact, gone: bool) -> None:
-        self._succeeded += pod.phase == "Succeeded" and pod.uid in self.pods
+        if (before := self.pods.get(pod.uid)) and before.active:
+            if pod.phase == "Succeeded":
+                self._succeeded += 1
+            elif gone or not pod.active:
+                ignored = self.spec.ignores_disruptions and find_condition(pod.conditions, "DisruptionTarget")
+                self._failed += not ignored
         super().note(pod, gone)
+
+    def _delete(self, pod: PodFact) -> None:
+        del self.pods[pod.uid]  # so that it is no failure
+        super()._delete(pod)
 
     def reconcile(self) -> None:
         spec, active = self.spec, self._active()
+        if self._failed and spec.backoff_limit is not None and spec.failed + self._failed > spec.backoff_limit:
+            self.lost = True
+            self._resize(active, 0)
+            return
         done = self._succeeded + max(spec.succeeded, self._given_succeeded)
         left = spec.completions - done if spec.completions is not None else len(active) if done else spec.replicas
         self._resize(active, max(0, min(spec.replicas, left)))
@@ -304,6 +329,8 @@ class DaemonSet(Workload):
             if not pods and node and self._wants(node):
                 template = self._template()
                 self._create(replace(template, needs=pinned(template.needs, name)))
+                if self.refused:
+                    self.unchecked[name] = None
             elif pods and not (node and self._wants(replace(node, taints=()))):
                 self._resize([pod for pod in pods if pod.active], 0)
         if self._rolled_out != self.spec.revision and self.spec.strategy != "OnDelete":

@@ -11,6 +11,8 @@ from drainlog.sim.kubelet import Kubelets
 from drainlog.sim.lifecycle import NodeLifecycle
 from drainlog.sim.machines import Machines
 from drainlog.sim.meter import Meter
+from drainlog.sim.operators import Operators
+from drainlog.sim.outages import Outages
 from drainlog.sim.owners import Owners
 from drainlog.sim.pdbs import Pdbs
 from drainlog.sim.scheduler import Scheduler
@@ -33,6 +35,10 @@ class World:
         self.owners = Owners(cluster)
         self.pdbs = Pdbs(cluster, self.owners)
         self.machines = Machines(cluster, launch_time)
+        self.operators = Operators(cluster)
+        self.outages = Outages(cluster, self.owners)
+        self.services: dict[tuple[str, str], dict[str, str]] = {}  # their selectors, by namespace and name
+        self.may_patch_pods = True
         self.meter = Meter(cluster)
         scheduler = Scheduler(cluster)
         self.autoscaler = Autoscaler(cluster, scheduler, self.machines) if autoscale else None
@@ -57,6 +63,7 @@ class World:
             if cluster.version == before and clock.next_timer != clock.now:
                 break
         self.pdbs.reconcile()
+        self.outages.reconcile()
 
     def _spend(self, changes: int) -> None:
         self._changes_left -= changes

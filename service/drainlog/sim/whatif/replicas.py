@@ -179,6 +179,7 @@ class Replicas:
             replicas=replicas,
             max_surge=Share(template.surge or (1 if surges and not template.unavailable else 0)),
             max_unavailable=Share(template.unavailable),
+            surges=surges,
             ordered=self._ordered,
             first_ordinal=self._first_ordinal,
             claim_templates=template.claim_templates,
