@@ -36,7 +36,8 @@ POD_LIST = 25 * SECOND
 MAX_INDEX_ENTRY_BYTES = 2680  # what a b-tree takes beside a position
 SKEW_CHECK = 15 * SECOND
 _IN_ETCD = [kind for kind in Kind if kind is not Kind.POLICY_FILE]
-UNNEEDED = (Kind.NODE_POOL, Kind.NAMESPACE, Kind.DAEMON_SET, Kind.PV)  # no deadline in these clusters depends on them
+# No deadline in these clusters depends on them.
+UNNEEDED = (Kind.NODE_POOL, Kind.NAMESPACE, Kind.DAEMON_SET, Kind.PV, Kind.DEPLOYMENT)
 _NO_ANSWER = Outcome(Result.ERROR, message="no answer in time")
 _TURNED_AWAY = (Outcome(Result.ERROR, 429, retry_after=2 * SECOND), Outcome(Result.REFUSED, 400, "admission"))
 

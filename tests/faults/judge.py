@@ -14,26 +14,15 @@ from drainlog.model.units import MINUTE, SECOND, parse_duration
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
 from drainlog.state.projection import take_rows
+from tests.faults.pod_rules import PodRuleJudge, may_be_skipped
+from tests.faults.promises import LAG, REST, require, since
 
-LAG = 70 * SECOND  # the oldest news on which drainlog may act: a silent watch, and a request on its way
-REST = 45 * MINUTE  # longer than any drain with a deadline takes in these scenarios, once nothing goes wrong
 STEPS_PER_DECISION = 40
 ODD = "example.com/odd"  # the label of a node on which a rule raises
 
 
 class OddNode(Exception):
     pass
-
-
-class Broken(AssertionError):
-    def __init__(self, promise, text):
-        super().__init__(f"promise {promise}: {text}")
-        self.promise = promise
-
-
-def require(condition, promise, text):
-    if not condition:
-        raise Broken(promise, text)
 
 
 def _ours(key):
@@ -45,7 +34,10 @@ def _marks(node):
     shielded = names.OWNS_DO_NOT_DISRUPT in node.annotations
     entries = [*((t.key, t.effect) for t in node.taints), *node.labels.items(), *node.annotations.items()]
     own = {(k, v) for k, v in entries if _ours(k) or v == "drainlog" or (shielded and k == names.DO_NOT_DISRUPT)}
-    return own, set(entries) - own
+    others = {(key, value) for key, value in set(entries) - own if key != names.UNSCHEDULABLE_TAINT}
+    if node.unschedulable:
+        (own if names.OWNS_CORDON in node.annotations else others).add(("unschedulable", True))
+    return own, others
 
 
 def _awaited(pod):
@@ -71,12 +63,14 @@ class Judge:
         self._overridden = set()
         self._tainted_at = {}
         self._seen_tainted = set()  # the nodes whose taint the log has shown during their latest drain
+        self._seen_cordoned = set()  # likewise, their cordon
         self._odd = ""  # what should stop no deadline
         self._cut_grace = set()  # the UIDs of nodes whose open drain gave a pod less than its own grace period
         self._cooling = {}  # by node UID: when such a drain gave up its place
         self._removed_at = {}
         self._evicted = defaultdict(dict)  # by node UID: when a pod of each owner was first sent away
         self._last_bound = {}  # by owner
+        self._pod_rules = PodRuleJudge(world)
         for facts in world.cluster.facts.values():
             for fact in facts.values():
                 self._observe(None, fact)
@@ -87,6 +81,7 @@ class Judge:
         return self._world.clock.now
 
     def _observe(self, old, new):
+        self._pod_rules.observe(old, new)
         if isinstance(new, NodeFact) and ODD in new.labels:
             self._odd = f"beside the odd node {new.name}"
         if isinstance(new, PodFact) and new.node:
@@ -106,14 +101,9 @@ class Judge:
             else:
                 self._tainted_at.pop((new or old).uid, None)
 
-    def _since(self, timeline, start):
-        """All values that have held at some time from then on."""
-        before = [value for at, value in timeline if at < start]
-        return before[-1:] + [value for at, value in timeline if at >= start]
-
     def _settings(self, start):
         policies = [line for line in self._history.values() if isinstance(line[0][1], PolicyFact)]
-        return [policy.settings for line in policies for policy in self._since(line, start)]
+        return [policy.settings for line in policies for policy in since(line, start)]
 
     # -- what the controller tells it --
 
@@ -134,6 +124,8 @@ class Judge:
                 self._stale.discard(event.kind)
             elif isinstance(event, NodeFact) and event.has_taint(names.DISRUPTED_TAINT):
                 self._seen_tainted.add(event.uid)
+                if event.unschedulable and names.OWNS_CORDON in event.annotations:
+                    self._seen_cordoned.add(event.uid)
             elif isinstance(event, d.Decision):
                 require(not self._stale & self._needed_for(event), 8, f"decided {event} on a stale view")
                 self._follow(event)
@@ -159,6 +151,7 @@ class Judge:
     def _follow(self, decision):
         if isinstance(decision, d.DrainStarted):
             self._seen_tainted.discard(decision.node_uid)
+            self._seen_cordoned.discard(decision.node_uid)
             self._drains[decision.node_uid] = self._last_drain[decision.node_uid] = [
                 self._now,
                 decision,
@@ -180,7 +173,7 @@ class Judge:
             self._cut_grace.discard(uid)
 
     def _check_unused(self, start):
-        nodes = self._since(self._history[start.node_uid], self._now - LAG)
+        nodes = since(self._history[start.node_uid], self._now - LAG)
         starting = all(node.has_taint("net.example/agent-not-ready") for node in nodes)
         require(not starting, 5, f"{start.node} is consolidated while it starts")
         for volume in self._cluster.of(PvFact).values():
@@ -190,7 +183,7 @@ class Judge:
     def _check_agent(self, action, pod):
         """Only `pv-stuck` is judged: no pod ever uses it, so no view of the cluster is old enough to excuse it."""
         attached = any((a.node, a.volume) == (pod.node, "pv-stuck") for a in self._cluster.of(AttachmentFact).values())
-        ready = all(node.ready for node in self._since(self._history[action.node_uid], self._now - LAG))
+        ready = all(node.ready for node in since(self._history[action.node_uid], self._now - LAG))
         require(not (attached and ready), 3, f"{pod.name} was evicted before the volumes had detached")
 
     def _check_budget(self, start):
@@ -198,7 +191,7 @@ class Judge:
             return
         draining = {uid for uid, (_, _, phase) in self._drains.items() if phase is not d.Phase.PROPOSED}
         draining -= self._removed_at.keys()  # the drain of a node that has gone stays open while a watch is stale
-        size = max(self._since(self._sizes, self._now - LAG))
+        size = max(since(self._sizes, self._now - LAG))
         excesses = []
         for settings in self._settings(self._now - LAG):
             enforced = start.reason == "Expired" and settings.enforce_expire_after
@@ -208,7 +201,7 @@ class Judge:
             out = set(draining)
             if start.reason != "Unhealthy":
                 earliest = self._now + self._slack - settings.force_cooldown
-                out |= self._long_down() | {uid for uid, since in self._cooling.items() if since > earliest}
+                out |= self._long_down() | {uid for uid, at in self._cooling.items() if at > earliest}
             if enforced:
                 out |= self._unreplaced()
             excesses.append((len(out) - limit, sorted(out)))
@@ -221,7 +214,7 @@ class Judge:
             uid
             for uid, node in self._cluster.of(NodeFact).items()
             if "pool" in node.labels and self._history[uid][0][0] < self._now - LAG
-            if not any(past.ready for past in self._since(self._history[uid], self._now - LAG))
+            if not any(past.ready for past in since(self._history[uid], self._now - LAG))
             if not any(claim.provider_id == node.provider_id for claim in self._claims())
         }
 
@@ -282,11 +275,16 @@ class Judge:
         require(start.actor == "drainlog", 3, f"{what} is not being deleted")
         tainted = node.has_taint(names.DISRUPTED_TAINT)
         require(tainted or node.uid not in self._seen_tainted, 3, f"{what} has lost its taint")
+        lifted = names.OWNS_CORDON in node.annotations and not node.unschedulable
+        require(not lifted or node.uid not in self._seen_cordoned, 3, f"{what} has been uncordoned")
         asked = node.annotations.get(names.DRAIN, "false") != "false"
         require(asked or start.reason != "Manual", 3, f"{what} is no longer asked to drain")
 
     def _check_disruption(self, action, pod):
         if isinstance(action, d.Discard):
+            return
+        if isinstance(action, d.SurgeAction):
+            self._pod_rules.check_surge(action, pod, self._settings(self._now - LAG))
             return
         began, start, _ = self._last_drain[action.node_uid]
         began = min(began, began if start.since is None else start.since)
@@ -296,12 +294,17 @@ class Judge:
             value
         )
         protected = value == "true" or timed or pod.annotations.get(names.SAFE_TO_EVICT) == "false"
+        self._pod_rules.check_disruption(action, pod, policies)
+        if isinstance(action, d.Evict) and start.actor == "drainlog" and pod.active:
+            self._check_turn(pod, began, policies)
         if isinstance(action, d.Evict):
             enforced = any(settings.enforce_expire_after for settings in policies)
             require(not (protected and pod.active) or enforced, 3, f"protected {pod.name} was evicted")
             if start.actor == "drainlog" and (pod.daemon or pod.critical):
                 self._check_agent(action, pod)
-        elif isinstance(action, d.Delete) or (_awaited(pod) and not self._stuck(pod)):
+        elif isinstance(action, d.Delete) or (
+            _awaited(pod) and not self._stuck(pod) and not may_be_skipped(pod, policies)
+        ):
             period = self._shortest_period(action.node_uid, began, policies)
             require(period is not None, 3, f"{pod.name} was forced out with no grace period configured")
             allowance = min(pod.grace_seconds * SECOND, period) if isinstance(action, d.Delete) else 0
@@ -330,6 +333,10 @@ class Judge:
         if value == "true" and pod.active and isinstance(action, d.PodAction):
             self._overridden.add(pod.uid)
 
+    def _check_turn(self, pod, began, policies):
+        settled = [p for p in self._cluster.pods_on(pod.node) if _awaited(p) and self._bound[p.uid] < began - LAG]
+        self._pod_rules.check_order(pod, settled, policies)
+
     def _check_handover(self, action):
         """Karpenter never gives a deadline back, so it may have one only when no hold could spare a pod any more."""
         early = action.basis - self._now - self._slack
@@ -339,7 +346,7 @@ class Judge:
         return pod.deleted is not None and self._now + self._slack >= pod.deleted + MINUTE - SECOND
 
     def _shortest_period(self, node_uid, began, policies):
-        nodes = self._since(self._history[node_uid], began - LAG)
+        nodes = since(self._history[node_uid], began - LAG)
         periods = [
             parse_duration(v) for n in nodes if (v := n.annotations.get(names.DRAIN, "true")) not in ("true", "false")
         ]
@@ -382,14 +389,18 @@ class Judge:
                 continue
             drain = self._drains.get(node.uid)
             own = drain is not None and drain[1].actor == "drainlog"
+            self._pod_rules.check_rest(node, drain is not None, blind=bool(self._stale - {Kind.KUBE_EVENT}))
             leftovers = {key for key, _ in _marks(node)[0]} - {names.PLANNED_TAINT}
             shielding = any(start.replacements for _, start, _ in self._drains.values())
             require(own or not leftovers or shielding, 6, f"{node.name} has no drain and still has {leftovers}")
             acting = "Observe" not in (self._mode, settings.mode) and not node.held
+            if own and acting and settings.cordon and drain[2] in (d.Phase.DRAINING, d.Phase.DRAINED):
+                require(node.unschedulable or drain[0] > self._now - REST, 3, f"{node.name} drains with no cordon")
             # Until it evicts, a drain has no deadline, and may wait for a watch that placing its pods needs.
             waits = drain and drain[2] in (d.Phase.PROPOSED, d.Phase.PREPARING) and self._stale - {Kind.KUBE_EVENT}
             if drain and bounded and acting and not waits and drain[0] < self._now - REST:
                 settled = [p for p in self._cluster.pods_on(node.name) if self._bound[p.uid] < drain[0]]
+                settled = [pod for pod in settled if not may_be_skipped(pod, [settings])]
                 running = [pod.name for pod in settled if _awaited(pod) and pod.deleted is None]
                 require(not running, on_time, f"{running} run on {node.name} long after its deadline {self._odd}")
                 rests = not own or drain[2] is d.Phase.DRAINED or node.deleted or self._cluster.claims_of(node)

@@ -5,13 +5,13 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from drainlog.model.decisions import Mark, PodAction
+from drainlog.model.decisions import Mark, PodAction, Unsurge
 from drainlog.model.facts import Kind, PodFact
 from drainlog.model.inputs import WatchSynced
 from drainlog.model.versions import RULES_VERSION
 from drainlog.rules import contradictions, pool, staleness
 from drainlog.rules.drain import claim, marks, termination, volumes
-from drainlog.rules.pods import filters, force, verdict
+from drainlog.rules.pods import detaching, evictions, filters, force, surge, verdict
 from drainlog.rules.start import budgets, places, spared
 from drainlog.sim import api
 from drainlog.state import drains
@@ -19,7 +19,8 @@ from drainlog.state.cluster import State
 from drainlog.state.turn import Turn
 from tests import scenario as s
 from tests.faults.controller import FaultyController
-from tests.faults.judge import ODD, Broken
+from tests.faults.judge import ODD
+from tests.faults.promises import Broken
 from tests.faults.run import run_seed
 
 QUICK_SEEDS = range(60)
@@ -188,6 +189,33 @@ def places_pods_on_a_stale_view(patch):
     patch.setattr(staleness, "placement_waits", lambda state: None)
 
 
+def evicts_the_last_ready_pod(patch):
+    patch.setattr(surge.Replica, "fate", lambda self, pdbs: (surge.Fate.EVICT, None))
+
+
+def never_undoes_a_surge(patch):
+    may_send = detaching.may_send
+    patch.setattr(
+        detaching,
+        "may_send",
+        lambda state, action, *more, **options: (
+            not isinstance(action, Unsurge) and may_send(state, action, *more, **options)
+        ),
+    )
+
+
+def ignores_pod_rules(patch):
+    patch.setattr(verdict, "rule_for", lambda *_: None)
+
+
+def ignores_the_order(patch):
+    patch.setattr(evictions, "rank", lambda verdict: (evictions.tier(verdict.pod), True, 0))
+
+
+def never_cordons(patch):
+    patch.setattr(marks, "CORDONS", RULES_VERSION + 1)
+
+
 def caught(promise, controller_class=FaultyController):
     """Whether some seed breaks this promise. A bug may well break another in an earlier seed."""
     for seed in range(SEEDS_FOR_A_PLANTED_BUG):
@@ -226,6 +254,11 @@ def caught(promise, controller_class=FaultyController):
         (waits_for_every_watch, 9),
         (stops_at_an_odd_node, 9),
         (never_ends_a_turn, 9),
+        (ignores_pod_rules, 3),
+        (ignores_the_order, 3),
+        (never_cordons, 3),
+        (evicts_the_last_ready_pod, 10),
+        (never_undoes_a_surge, 10),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, promise):
