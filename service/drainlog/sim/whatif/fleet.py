@@ -179,9 +179,6 @@ def _without_marks(node: NodeFact, max_mode: Mode) -> NodeFact:
     dropped = [names.OWNS_CORDON] if max_mode is Mode.MANAGE else [names.OWNS_CORDON, names.DRAIN]
     if names.OWNS_DO_NOT_DISRUPT in node.annotations:
         dropped += [names.OWNS_DO_NOT_DISRUPT, names.DO_NOT_DISRUPT]
-    if names.OWNS_CORDON in node.annotations:
-        dropped.append(names.OWNS_CORDON)
-        node = replace(node, unschedulable=False)
     return replace(
         node,
         unschedulable=Mark.CORDON in set_by_others(node),
