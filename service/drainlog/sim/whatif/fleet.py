@@ -20,7 +20,8 @@ from drainlog.state.records import Node
 
 LONGEST_LAUNCH: Duration = 15 * MINUTE  # a node that comes later than this was not launched for that pod
 
-_OWN_TAINTS = tuple(taint.key for taint in TAINTS.values())
+# The simulator derives the last from the cordon, whoever has set that.
+_OWN_TAINTS = (*(taint.key for taint in TAINTS.values()), names.UNSCHEDULABLE_TAINT)
 _KARPENTER_TAINTS = tuple(key for key, actor in names.PEER_TAINTS.items() if actor == names.KARPENTER)
 
 
