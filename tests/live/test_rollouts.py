@@ -1,0 +1,211 @@
+"""The how-tos "Upgrade a pool" and "Patch and reboot nodes", with the policies that they show."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections import Counter
+from itertools import groupby
+
+import pytest
+import yaml
+
+from drainlog.manifests.crd import policy_crd
+from tests.live.harness import COMMAND, NODES, PODS, running, tainted
+from tests.live.objects import policy, workload
+from tests.machines import machine_service
+from tests.test_manual import ROOT, blocks
+
+ZONE = "topology.kubernetes.io/zone"
+WEB = "/apis/drainlog.dev/v1alpha1/disruptionpolicies/web"
+KUBE_SYSTEM = "/api/v1/namespaces/kube-system"
+HOOK, MAINTENANCE, PAUSED = "hook.drainlog.dev/backup", "drainlog.dev/maintenance", "drainlog.dev/paused"
+QUICK = {"sim.drainlog.dev/stop-after": "0s"}
+DEPLOYMENTS = ("api", "shop", "mail")
+
+
+def documented(page):
+    return yaml.safe_load(blocks(ROOT / "docs" / page, "yaml")[0])
+
+
+async def annotations(cluster, path):
+    return (await cluster.get(path))["metadata"].get("annotations", {})
+
+
+def rolled_out(status):
+    return any(c["type"] == "RolledOut" and c["status"] == "True" for c in status.get("conditions", ()))
+
+
+async def note_outages(cluster, outages):
+    """Follows every change of a pod, and notes each Deployment that one leaves with no Ready pod."""
+    listed = await cluster.get(PODS)
+    pods = {pod["metadata"]["uid"]: pod for pod in listed["items"]}
+    async for event in cluster.watch(f"{PODS}?watch=true&resourceVersion={listed['metadata']['resourceVersion']}"):
+        pods[event["object"]["metadata"]["uid"]] = event["object"]
+        serving = {
+            pod["metadata"]["labels"].get("app")
+            for pod in pods.values()
+            if "deletionTimestamp" not in pod["metadata"]
+            and any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", ()))
+        }
+        outages.update(set(DEPLOYMENTS) - serving)
+
+
+async def test_a_pool_is_upgraded_zone_by_zone_through_a_pause_and_a_failover(cluster, drainlog):
+    async def status_with(check):
+        async def found():
+            status = (await cluster.get(WEB)).get("status", {})
+            return check(status) and status
+
+        return await cluster.wait_for(found, 90)
+
+    common = {"pool": "web", "image": "v1", "node.kubernetes.io/instance-type": "small"}
+    await cluster.apply(policy_crd())
+    await asyncio.gather(*(cluster.add_node(f"{z}{i}", common | {ZONE: z}) for z in "abc" for i in range(3)))
+    slow = QUICK | {"sim.drainlog.dev/start-after": "300ms"}
+    apps = [
+        workload(name, annotations=slow, nodeSelector={ZONE: z}) for name, z in zip(DEPLOYMENTS, "abc", strict=True)
+    ]
+    template = workload("batch", restartPolicy="Never", nodeSelector={ZONE: "b"})["spec"]["template"]
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "batch"}, "spec": {"template": template}}
+    await cluster.apply(*apps, workload("db", "StatefulSet", 3, QUICK), job)
+    [batch] = [pod for pod in await running(cluster, 7) if pod["metadata"]["labels"]["app"] == "batch"]
+    outages = set()
+    watching = asyncio.create_task(note_outages(cluster, outages))
+
+    async with machine_service(cluster) as machines:
+        web = documented("upgrade-a-pool.md")
+        web["spec"]["provider"]["url"], web["spec"]["rollout"]["soak"] = machines.url, "1s"
+        leader = await drainlog.serve()
+        standby = await drainlog.serve(until=None)
+        await cluster.apply(web)
+        # The Job holds its zone open, so the pause and the failover come in the middle whatever the machine's speed.
+        await drainlog.rows(
+            "SELECT FROM blockers WHERE pod = $1 AND until IS NULL", batch["metadata"]["name"], timeout=90
+        )
+        paused = await drainlog("pause", "web")
+        assert (paused.status, paused.out.split(",")[0]) == (0, "Policy web is paused"), paused.err
+        await standby.until("standing by")
+        await leader.stop(signal.SIGKILL)
+        await standby.until("leading")
+        await cluster.patch(
+            f"{PODS}/{batch['metadata']['name']}", {"metadata": {"annotations": {"sim.drainlog.dev/run-for": "0s"}}}
+        )
+        await status_with(lambda status: status["paused"] and status["rollout"]["stage"] == "Paused")
+        assert await standby.metric('drainlog_paused{policy="DisruptionPolicy/web"}') == 1
+        refused = await drainlog("drain", batch["spec"]["nodeName"])
+        assert refused.status == 1 and "it is paused" in refused.err
+        assert await cluster.get(f"{NODES}/{batch['spec']['nodeName']}")
+        assert (await drainlog("resume", "web")).status == 0
+        status = await status_with(rolled_out)
+
+    assert not watching.done()
+    watching.cancel()
+    assert outages == set()
+    assert (status["rollout"]["done"], status["paused"]) == (9, False)
+    reports = [entry["body"]["status"] for entry in drainlog.sent("patch", "disruptionpolicies")]
+    assert all((report["rollout"] or {}).get("done") == 9 for report in reports if rolled_out(report))
+    labels = [node["metadata"]["labels"] for node in (await cluster.get(NODES))["items"]]
+    assert Counter((each[ZONE], each["image"]) for each in labels) == {(zone, "v2"): 3 for zone in "abc"}
+    drains = await drainlog.sql("SELECT node, phase, forced, started_at, ended_at FROM disruptions ORDER BY id")
+    assert [(drain["phase"], drain["forced"]) for drain in drains] == [("Done", 0)] * 9
+    zones = [list(group) for _, group in groupby(drains, lambda drain: drain["node"][0])]
+    assert len(zones) == 3
+    assert all(max(d["ended_at"] for d in zones[i]) <= zones[i + 1][0]["started_at"] for i in range(2))
+    assert (await cluster.get("/apis/batch/v1/namespaces/default/jobs/batch"))["status"]["succeeded"] == 1
+    assert batch["metadata"]["name"] not in {entry["name"] for entry in drainlog.sent("evict")}
+    await drainlog.replays_exactly()
+
+
+async def test_nodes_are_patched_one_by_one_and_a_failure_or_ctrl_c_stops_there(cluster, drainlog, tmp_path):
+    async def answer_hook():
+        """Waits for a hook, checks that nothing has left its node, and removes it."""
+
+        async def hooked():
+            return [name for name in "abc" if HOOK in await annotations(cluster, f"{NODES}/{name}")]
+
+        [name] = await cluster.wait_for(hooked, 60)
+        await drainlog.rows("SELECT FROM blockers WHERE node = $1 AND kind = 'hook' AND until IS NULL", name)
+        await cluster.patch(f"{NODES}/{name}", {"metadata": {"annotations": {HOOK: None}}})
+        return name
+
+    async def asked():
+        return [name for name in "abc" if MAINTENANCE in await annotations(cluster, f"{NODES}/{name}")]
+
+    for name, zone in zip("abc", "xyx", strict=True):
+        await cluster.add_node(name, {"pool": "web", ZONE: zone})
+    await cluster.apply(workload("api", replicas=3, annotations=QUICK))
+    await running(cluster, 3)
+    await drainlog.serve(documented("patch-and-reboot.md"))
+    patched = tmp_path / "patched; $NODE"  # a shell would take this name apart
+    script = "import os, sys; print(os.environ['NODE'], file=open(sys.argv[1], 'a')); sys.exit(int(sys.argv[2]))"
+
+    def maintain(status):
+        command = [sys.executable, "-c", script, patched, status]
+        return asyncio.create_task(drainlog("maintain", "-l", "pool=web", "--deadline", "30m", "--", *command))
+
+    failing = maintain(7)
+    first = await answer_hook()
+    failed = await failing
+    assert failed.status == 1 and f"exited with 7 for {first}" in failed.err and f"Still drained: {first}" in failed.err
+    assert await asked() == [first]
+
+    waiting = [sys.executable, "-c", "import signal; print('patching', flush=True); signal.pause()"]
+    pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
+    process = await asyncio.create_subprocess_exec(
+        *COMMAND, "maintain", *"abc", "--", *waiting, env=os.environ | drainlog.env, **pipes
+    )
+    try:
+        await asyncio.wait_for(process.stdout.readuntil(b"patching"), 60)
+    finally:
+        process.send_signal(signal.SIGINT)
+    _, said = await process.communicate()
+    assert process.returncode == 130 and f"Still drained: {first}" in said.decode() and b"Withdrawn: " in said
+    assert await asked() == [first]
+
+    succeeding = maintain(0)
+    order = [first, await answer_hook(), await answer_hook()]
+    result = await succeeding
+    assert result.status == 0 and "Maintenance is done on 3 nodes" in result.out, result.err
+    assert patched.read_text().split() == [first, *order] and order[1] != "b"  # the zone of a and c goes together
+    for name in "abc":
+        await tainted(cluster, name, False)
+    assert await asked() == []
+    drains = await drainlog.sql("SELECT node, reason, phase, end_cause FROM disruptions ORDER BY id")
+    assert [tuple(drain.values()) for drain in drains] == [(name, "Maintenance", "Done", "returned") for name in order]
+    await drainlog.replays_exactly()
+
+
+async def test_what_cannot_be_done_is_named_and_leaves_no_request(cluster, drainlog):
+    async def says(status, text, *arguments):
+        result = await drainlog(*arguments)
+        assert result.status == status and text in result.out + result.err, result
+
+    await cluster.add_node("a", {"pool": "web"})
+    await asyncio.gather(
+        says(2, "no node matches 'pool=wbe'", "maintain", "-l", "pool=wbe"),
+        says(2, "no node named 'b'", "maintain", "a", "b"),
+        says(2, "no command './nothing'", "maintain", "a", "--", "./nothing"),
+    )
+    assert [entry for entry in cluster.audit("admin") if entry["resource"] == "nodes"] == []
+    await asyncio.gather(
+        says(3, "nothing took up a", "maintain", "a", "--pickup", "100ms"),
+        says(3, "no leader confirmed", "pause", "--pickup", "100ms"),
+    )
+    assert MAINTENANCE not in await annotations(cluster, f"{NODES}/a")
+
+    await drainlog.serve(policy(), policy("frozen", paused=True))
+    await asyncio.gather(
+        says(2, "no policy named 'wbe', so nothing was paused. It knows: frozen, web", "pause", "wbe"),
+        says(1, "web stays paused: everything is paused", "resume", "web"),
+    )
+    assert (await annotations(cluster, KUBE_SYSTEM))[PAUSED] == "*"
+    await says(1, "frozen stays paused: it has paused: true", "resume")
+    assert PAUSED not in await annotations(cluster, KUBE_SYSTEM)
+
+
+@pytest.fixture(autouse=True)
+async def no_pause_left(cluster):
+    """A reset removes objects, and kube-system stays."""
+    yield
+    await cluster.patch(KUBE_SYSTEM, {"metadata": {"annotations": {PAUSED: None}}})
