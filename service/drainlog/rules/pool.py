@@ -6,7 +6,7 @@ from contextlib import closing
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Decision, DrainStarted, Phase
 from drainlog.model.policy import Offering
-from drainlog.model.versions import PACED_DEFERRALS
+from drainlog.model.versions import PACED_DEFERRALS, ROLLOUTS
 from drainlog.rules.consolidation.checks import room_for_step
 from drainlog.rules.external.guard import take_on
 from drainlog.rules.placement.capacity import Room, RoomSearch, find_room
@@ -25,7 +25,8 @@ from drainlog.state.records import Node
 
 
 def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
-    yield from report_status(state, pool, ctx)
+    if not state.follows(ROLLOUTS):
+        yield from report_status(state, pool, ctx)
     if breaker := breaker_change(state, pool, ctx) or rollouts.judge_canary(state, pool, ctx):
         yield breaker
         return
@@ -37,6 +38,8 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
     yield from rollouts.report_standing(state, pool, opening=True)
     yield from _start_or_defer(state, pool, ctx)
     yield from rollouts.report_standing(state, pool)
+    if state.follows(ROLLOUTS):  # last, or a new generation would be reported as rolled out before its rollout opens
+        yield from report_status(state, pool, ctx)
 
 
 def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
