@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from drainlog.manifests.crd import policy_crd
-from tests.live.harness import COMMAND, NODES, PODS, running, tainted
+from tests.live.harness import COMMAND, NODES, PODS, run, running, tainted
 from tests.live.objects import policy, workload
 from tests.machines import machine_service
 from tests.test_manual import ROOT, blocks
@@ -178,7 +178,7 @@ async def test_nodes_are_patched_one_by_one_and_a_failure_or_ctrl_c_stops_there(
 
 async def test_what_cannot_be_done_is_named_and_leaves_no_request(cluster, drainlog):
     async def says(status, text, *arguments):
-        result = await drainlog(*arguments)
+        result = await run(*arguments, env={"DRAINLOG_KUBECONFIG": str(cluster.kubeconfig())})  # with no database
         assert result.status == status and text in result.out + result.err, result
 
     await cluster.add_node("a", {"pool": "web"})
