@@ -1,0 +1,48 @@
+import asyncio
+
+import msgspec
+from msgspec.structs import replace
+
+from drainlog.kube.client import connect
+from drainlog.kube.pauses import PauseReport, edit_pauses
+from drainlog.model import names
+from drainlog.model.decisions import Terminate
+from drainlog.model.facts import NamespaceFact
+from drainlog.model.scheduling import Requirement
+from drainlog.model.units import format_instant
+from drainlog.runtime.pauses import pause_report
+from tests.rules.test_answers import NODE, OK, POD, Bench, draining, expiry
+from tests.rules.test_handover import CLAIM
+from tests.scenario import START, minutes
+
+PAUSE = NamespaceFact("namespace", names.PAUSE_NAMESPACE, paused=("web",))
+
+
+def reported(bench):
+    return msgspec.json.decode(msgspec.json.encode(pause_report(bench.tell(PAUSE).state)), type=PauseReport)
+
+
+def beyond(bench):
+    return [text for policy in reported(bench).policies for text in policy.beyond]
+
+
+def test_a_pause_names_the_nodes_that_it_cannot_stop():
+    assert beyond(draining(expiry(), POD).until(minutes(1))) == []
+    accepted = draining(expiry(), answers={Terminate: OK}).until(minutes(1))
+    assert beyond(accepted) == ["a: its provider has accepted its termination"]
+    unanswered = draining(expiry()).until(minutes(1))
+    assert beyond(unanswered) == ["a: its provider has been asked to terminate it, and may have accepted"]
+    claim = replace(CLAIM, deleted=START, termination_grace_period=minutes(5))
+    [text] = beyond(Bench(expiry(), replace(NODE, provider_id=CLAIM.provider_id), claim, POD))
+    assert text.startswith("a: Karpenter") and text.endswith(format_instant(START + minutes(5)))
+
+
+def test_the_report_tells_which_nodes_are_paused():
+    report = reported(Bench(replace(expiry(), selector=(Requirement("pool", "In", ("web",)),))))
+    assert [report.pauses({"pool": pool}) for pool in ("web", "batch")] == [True, False]
+
+
+async def test_pauses_at_the_same_time_are_all_kept(cluster):
+    async with connect(cluster.kubeconfig(), None, read_only=False) as api:
+        await asyncio.gather(*(edit_pauses(api, {name}.union) for name in "abcd"))
+        assert await edit_pauses(api, lambda listed: set()) == set("abcd")
