@@ -25,7 +25,9 @@ DEPLOYMENTS = ("api", "shop", "mail")
 
 
 def documented(page):
-    return yaml.safe_load(blocks(ROOT / "docs" / page, "yaml")[0])
+    manifest = yaml.safe_load(blocks(ROOT / "docs" / page, "yaml")[0])
+    manifest["spec"]["minDrainTime"] = "0s"
+    return manifest
 
 
 async def annotations(cluster, path):
