@@ -1,7 +1,8 @@
 # The night that docs/incident.md looks into. At 01:00 someone lowers expireAfter for the pool `web`.
 # Expected: `web-a` expires at once, and `web-b` waits for the budget. A PDB holds the only pod of `api` until the
 # deadline deletes it at 01:59:30, so it is down for 2m. `report` is evicted although it looks protected, and
-# moves twice. Meanwhile `batch-a` is stuck from 02:00 with no deadline, and `tools-a` is consolidated away.
+# moves twice, since `web-c` and `web-d` are cordoned for an hour. Meanwhile `batch-a` is stuck from 02:00 with no
+# deadline, and `tools-a` is consolidated away.
 apiVersion: drainlog.dev/v1alpha1
 kind: Scenario
 metadata: {name: incident}
@@ -9,7 +10,11 @@ spec:
   duration: 6h
   steps:
     - {at: 40m, stopController: 5m}
+    - {at: 59m, patch: {kind: Node, name: web-c, merge: {spec: {unschedulable: true}}}}
+    - {at: 59m, patch: {kind: Node, name: web-d, merge: {spec: {unschedulable: true}}}}
     - {at: 1h, patch: {kind: DisruptionPolicy, name: web, merge: {spec: {expireAfter: 72h}}}}
+    - {at: 1h59m45s, patch: {kind: Node, name: web-c, merge: {spec: {unschedulable: false}}}}
+    - {at: 1h59m45s, patch: {kind: Node, name: web-d, merge: {spec: {unschedulable: false}}}}
 ---
 apiVersion: drainlog.dev/v1alpha1
 kind: DisruptionPolicy

@@ -70,6 +70,7 @@ def test_text_says_what_goes_why_where_to_and_for_how_much(write):
 def test_json_keeps_its_names(write):
     report = json.loads(command("-f", write("dump.json", BUYING, loaded("a", 1, kind=LARGE)), "-o", "json").stdout)
     assert report == {
+        "schedules": [],
         "mode": "Manage",
         "at": report["at"],
         "hourlySaving": 0.2,

@@ -132,11 +132,12 @@ async def test_a_span_carries_its_rollouts_and_a_pruned_log_rebuilds_them(databa
     assert (await drainlog(database_url, "log", "rebuild", "--check", "--cluster", "copy")).status == 0
 
 
-async def test_a_pause_shows_with_no_node_due(logged, database_url):
-    run = await logged(s.policy(), s.node("a"), pause("1m"))
-    assert "Paused: web." in (await run("status")).out
+@pytest.mark.parametrize(("policies", "what", "shown"), [([s.policy()], "web", "web"), ([], "*", "everything")])
+async def test_a_pause_shows_with_no_node_due(logged, database_url, policies, what, shown):
+    run = await logged(policies, s.node("a"), pause("1m", what))
+    assert f"Paused: {shown}." in (await run("status")).out
     async with serving(console_app(database_url, "default", "127.0.0.1", None)) as site:
-        assert "Paused: web." in (await site.get("/")).body
+        assert f"Paused: {shown}." in (await site.get("/")).body
 
 
 async def test_a_paused_drain_has_a_stopped_clock_and_not_a_missing_deadline(logged):

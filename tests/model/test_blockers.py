@@ -12,7 +12,7 @@ SOURCE = Path(drainlog.__file__).parent
 # What these make only becomes figures of `no-room`.
 REFUSALS = {"scheduling/filters.py", "scheduling/shapes.py"}
 # Kinds that are handed on, and collected elsewhere: a stored row's, a refusal's cause, and a circuit breaker.
-HANDED_ON = {"ended.rule", "row.kind", "outcome.cause", "breaker"}
+HANDED_ON = {"ended.rule", "row.kind", "self.kind", "outcome.cause", "breaker"}
 MAKERS = (
     ("Blocker", 0, "kind"),
     ("replace", None, "kind"),

@@ -199,6 +199,12 @@ def test_what_it_cannot_know_is_about_this_run():
     assert [text for text in ("selects none", "blind", "no price", "default/web") if text in clean] == []
 
 
+def test_it_says_that_nothing_answers_a_hook():
+    entries = run([node("a"), deployment("web")], policy()).entries
+    hooked = policy(hooks=[{"name": "backup", "before": "Drain"}])
+    assert "Nothing answers the hook backup" in "\n".join(whatif(entries, hooked).cannot_know)
+
+
 def node_pool(expire_after):
     spec = {"template": {"spec": {"expireAfter": expire_after}}, "disruption": {"consolidateAfter": "Never"}}
     return manifest("karpenter.sh/v1", "NodePool", "mixed", spec=spec)

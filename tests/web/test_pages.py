@@ -23,7 +23,7 @@ async def test_the_console_in_chromium(site, log_url, tmp_path):
 
 
 async def every_page_is_clean_in_light_and_dark(browser, site):
-    pages = ["/", f"/drains/{await site.drain_of('web-1')}", "/history", "/nodes", f"/cluster?at={THEN}"]
+    pages = ["/", f"/drains/{await site.drain_of('web-1')}", "/rollouts", "/history", "/nodes", f"/cluster?at={THEN}"]
     with_hostile_text, backgrounds = [], set()
     for index, page in enumerate([*pages, "/explain?subject=spare"]):
         await browser.open(site.url + page, ("light", "dark")[index % 2])

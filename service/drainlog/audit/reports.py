@@ -9,15 +9,18 @@ from sqlalchemy import Select, or_, select
 
 from drainlog.audit.schedules import Schedule, schedules_of
 from drainlog.errors import BadInput
+from drainlog.model import names
 from drainlog.model.blockers import blocker_of, blocker_text
 from drainlog.model.decisions import Blocker, Evidence
+from drainlog.model.facts import Kind, NamespaceFact
+from drainlog.model.log import unseal
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, NodeActivityRow, PolicyHistoryRow, WatchGapRow
 from drainlog.model.units import Instant, Price, format_price, to_datetime
 from drainlog.rules.external.attribution import INTERRUPTED, UNKNOWN_REASON
 from drainlog.store import schema
 from drainlog.store.database import Connection
-from drainlog.store.log import Head, read_head, read_records
+from drainlog.store.log import Head, last_record_about, read_head, read_records
 from drainlog.store.selects import fetch
 from drainlog.store.tables import read_rows
 from drainlog.store.writer import LEASE
@@ -83,7 +86,7 @@ class Status(Shown):
     waiting: list[Waiting]
     cordoned: list[Cordoned]
     only_observed: dict[str, str]  # nodes whose policy is broken, or that two select, and the problem
-    paused: list[str]  # policies
+    paused: list[str]  # policies, after * if nodes that have none are paused too
     schedules: list[Schedule]
 
 
@@ -145,7 +148,9 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         gaps = await read_rows(conn, cluster, WatchGapRow, until=None)
         nodes = await read_rows(conn, cluster, NodeActivityRow)
         policies = await read_rows(conn, cluster, PolicyHistoryRow, until=None)
+        everything = await _everything_is_paused(conn, cluster, head)
     policies.sort(key=lambda row: row.policy)
+    paused = dict.fromkeys(row.policy for row in policies if row.settings.get("paused"))
     held: dict[int, list[Obstacle]] = {}
     for blocker in blockers:
         held.setdefault(blocker.disruption_id, []).append(obstacle(blocker, at))
@@ -168,9 +173,16 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
             if row.cordoned_since is not None and row.node not in draining
         ],
         only_observed={row.node: row.problem for row in nodes if row.problem},
-        paused=list(dict.fromkeys(row.policy for row in policies if row.settings.get("paused"))),
+        paused=[*([names.EVERYTHING] if everything else []), *paused],
         schedules=[found for row in policies for found in schedules_of(row.policy, row.settings, at)],
     )
+
+
+async def _everything_is_paused(conn: Connection, cluster: str, head: Head) -> bool:
+    """Asks the log, since the tables show a pause only on policies. Pruning may have taken the answer."""
+    seen = await last_record_about(conn, cluster, names.PAUSE_NAMESPACE, f"{Kind.NAMESPACE}.observed", head.position)
+    fact = unseal(seen).event if seen else None
+    return isinstance(fact, NamespaceFact) and names.EVERYTHING in fact.paused
 
 
 def open_drain(row: DrainStateRow, blockers: list[Obstacle]) -> OpenDrain:

@@ -52,7 +52,8 @@ def _print_status(report: "Status", now: Instant) -> None:
     for problem, nodes in Counter(report.only_observed.values()).items():
         say(f"Only observing {count(nodes, 'node')}: {problem}", "yellow")
     if report.paused:
-        say(f"Paused: {', '.join(report.paused)}. `drainlog resume` lifts a pause.", "yellow")
+        paused = "everything" if "*" in report.paused else ", ".join(report.paused)
+        say(f"Paused: {paused}. `drainlog resume` lifts a pause.", "yellow")
     for schedule in report.schedules:
         say(f"Policy {schedule.policy}: {schedule.text}.")
     say()

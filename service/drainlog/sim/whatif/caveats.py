@@ -36,6 +36,8 @@ def of_the_policy(script: Script, given: Sequence[PolicyFileFact]) -> Iterator[s
             yield f"The new policy {policy.name} selects none of the recorded nodes."
         if rules := [rule.name for rule in policy.settings.pod_rules if rule.action is OnDrain.COOPERATE]:
             yield f"No operator is simulated, so nothing moves a pod that its PDB holds under the rule {_some(rules)}."
+        if hooks := [hook.name for hook in policy.settings.hooks]:
+            yield f"Nothing answers the hook {_some(hooks)}, so each drain waits for its timeout or the deadline."
 
 
 def _of_the_record(recorded: Recorded, script: Script) -> Iterator[str]:

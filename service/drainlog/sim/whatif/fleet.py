@@ -176,7 +176,8 @@ class Fleet:
 
 def _without_marks(node: NodeFact, max_mode: Mode) -> NodeFact:
     """A request for a drain that drainlog was not allowed to take up goes too."""
-    dropped = [names.OWNS_CORDON] if max_mode is Mode.MANAGE else [names.OWNS_CORDON, names.DRAIN]
+    dropped = [names.OWNS_CORDON] if max_mode is Mode.MANAGE else [names.OWNS_CORDON, names.DRAIN, names.MAINTENANCE]
+    dropped += [key for key in node.annotations if key.startswith(names.HOOK_PREFIX)]
     if names.OWNS_DO_NOT_DISRUPT in node.annotations:
         dropped += [names.OWNS_DO_NOT_DISRUPT, names.DO_NOT_DISRUPT]
     return replace(
