@@ -4,7 +4,7 @@ from random import Random
 
 from drainlog.model import names
 from tests import scenario as s
-from tests.faults import surges
+from tests.faults import rolls, surges
 from tests.faults.judge import ODD
 
 TROUBLE_ENDS = s.minutes(40)  # steps and faults stop here, and everything must then come to rest
@@ -130,5 +130,7 @@ def scenario(random):
         parts.append(s.node("starting", taints=[START_UP_TAINT]))
     if (ruled := Random(odd.random())).random() < 0.6:
         parts = surges.with_pod_rules(ruled, parts, nodes, TROUBLE_ENDS)
+    if (steered := Random(odd.random())).random() < 0.5:
+        parts = rolls.with_steering(steered, parts, nodes, TROUBLE_ENDS)
     world = {"launchTime": random.choice(["20s", "20s", "11m", "Never"]), "autoscale": random.random() < 0.3}
     return parts, world | {"mode": random.choice(["Manage"] * 8 + ["Guard", "Observe"]), "duration": LENGTH}

@@ -16,6 +16,7 @@ from drainlog.state.fold import apply
 from drainlog.state.projection import take_rows
 from tests.faults.pod_rules import PodRuleJudge, may_be_skipped
 from tests.faults.promises import LAG, REST, require, since
+from tests.faults.steering import SteeringJudge
 
 STEPS_PER_DECISION = 40
 ODD = "example.com/odd"  # the label of a node on which a rule raises
@@ -26,7 +27,8 @@ class OddNode(Exception):
 
 
 def _ours(key):
-    return key.startswith("drainlog.dev/") and key not in (names.DRAIN, names.HOLD, names.TERMINATE, names.LAUNCH)
+    requests = (names.DRAIN, names.MAINTENANCE, names.HOLD, names.TERMINATE, names.LAUNCH)
+    return key.startswith(("drainlog.dev/", names.HOOK_PREFIX)) and key not in requests
 
 
 def _marks(node):
@@ -71,6 +73,7 @@ class Judge:
         self._evicted = defaultdict(dict)  # by node UID: when a pod of each owner was first sent away
         self._last_bound = {}  # by owner
         self._pod_rules = PodRuleJudge(world)
+        self._steering = SteeringJudge(world.clock)
         for facts in world.cluster.facts.values():
             for fact in facts.values():
                 self._observe(None, fact)
@@ -109,6 +112,7 @@ class Judge:
 
     def controller_is(self, up):
         self._up = up
+        self._steering.note_sight(False)
 
     def clock_is_off_by(self, skew):
         self._slack = max(self._slack, 2 * min(abs(skew), MINUTE))
@@ -129,6 +133,17 @@ class Judge:
             elif isinstance(event, d.Decision):
                 require(not self._stale & self._needed_for(event), 8, f"decided {event} on a stale view")
                 self._follow(event)
+            self._steering.follow(event, self._slack, self._lately_ready)
+        needed = {Kind.NODE, Kind.POD, Kind.PDB, Kind.POLICY, Kind.POLICY_FILE, Kind.NODE_CLAIM}
+        self._steering.note_sight(not self._stale & needed)
+
+    def _lately_ready(self):
+        pasts = (since(line, self._now - LAG) for line in self._history.values() if isinstance(line[0][1], NodeFact))
+        return [
+            past[-1]
+            for past in pasts
+            if any(node.ready for node in past) and self._removed_at.get(past[-1].uid, self._now) >= self._now - LAG
+        ]
 
     def _needed_for(self, decision):
         """The kinds that must be current. Placing pods needs all that says where they fit."""
@@ -196,7 +211,7 @@ class Judge:
         for settings in self._settings(self._now - LAG):
             enforced = start.reason == "Expired" and settings.enforce_expire_after
             exempt = start.reason == "Unhealthy" or enforced
-            budgets = [] if exempt else [b.nodes for b in settings.budgets if start.reason in b.reasons]
+            budgets = [] if exempt else [b.nodes for b in settings.budgets if b.covers(start.reason)]
             limit = min(_share(share, size) for share in [settings.max_disrupted, *budgets])
             out = set(draining)
             if start.reason != "Unhealthy":
@@ -241,6 +256,8 @@ class Judge:
         require(
             echo or (self._up and not self._stale & self._needed_for(action)), 8, f"{action} was sent on a stale view"
         )
+        if not echo:
+            self._steering.check_request(action)
         cluster = self._cluster
         pods, nodes, machines = dict(cluster.of(PodFact)), dict(cluster.of(NodeFact)), len(self._world.machines.booting)
         outcome = perform(action)
@@ -277,8 +294,10 @@ class Judge:
         require(tainted or node.uid not in self._seen_tainted, 3, f"{what} has lost its taint")
         lifted = names.OWNS_CORDON in node.annotations and not node.unschedulable
         require(not lifted or node.uid not in self._seen_cordoned, 3, f"{what} has been uncordoned")
-        asked = node.annotations.get(names.DRAIN, "false") != "false"
-        require(asked or start.reason != "Manual", 3, f"{what} is no longer asked to drain")
+        request = {"Manual": names.DRAIN, "Maintenance": names.MAINTENANCE}.get(start.reason)
+        require(
+            not request or node.annotations.get(request, "false") != "false", 3, f"{what} is no longer asked to drain"
+        )
 
     def _check_disruption(self, action, pod):
         if isinstance(action, d.Discard):
@@ -309,7 +328,8 @@ class Judge:
             require(period is not None, 3, f"{pod.name} was forced out with no grace period configured")
             allowance = min(pod.grace_seconds * SECOND, period) if isinstance(action, d.Delete) else 0
             longest = pod.grace_seconds * SECOND if isinstance(action, d.Delete) else 0
-            early = began + period - max(allowance, longest) - self._now - self._slack
+            period_ends = began + period + self._steering.stood_still(action.node_uid, began)
+            early = period_ends - max(allowance, longest) - self._now - self._slack
             require(
                 early <= 0 or (pod.deleted is not None and isinstance(action, d.Delete)),
                 3,
@@ -347,9 +367,8 @@ class Judge:
 
     def _shortest_period(self, node_uid, began, policies):
         nodes = since(self._history[node_uid], began - LAG)
-        periods = [
-            parse_duration(v) for n in nodes if (v := n.annotations.get(names.DRAIN, "true")) not in ("true", "false")
-        ]
+        asked = (node.annotations.get(key, "true") for node in nodes for key in (names.DRAIN, names.MAINTENANCE))
+        periods = [parse_duration(value) for value in asked if value not in ("true", "false")]
         for settings in policies:
             periods += [settings.termination_grace_period, *settings.termination_grace_period_by_reason.values()]
             periods += [10 * MINUTE] * settings.enforce_expire_after
@@ -383,6 +402,7 @@ class Judge:
         [settings] = self._settings(self._now)
         period = settings.termination_grace_period
         bounded = period is not None and None not in settings.termination_grace_period_by_reason.values()
+        rest = REST if settings.force_outside_windows else 2 * REST
         on_time = 9 if self._odd else 4
         for node in self._cluster.of(NodeFact).values():
             if ODD in node.labels:
@@ -393,12 +413,12 @@ class Judge:
             leftovers = {key for key, _ in _marks(node)[0]} - {names.PLANNED_TAINT}
             shielding = any(start.replacements for _, start, _ in self._drains.values())
             require(own or not leftovers or shielding, 6, f"{node.name} has no drain and still has {leftovers}")
-            acting = "Observe" not in (self._mode, settings.mode) and not node.held
+            acting = "Observe" not in (self._mode, settings.mode) and not node.held and not self._steering.paused
             if own and acting and settings.cordon and drain[2] in (d.Phase.DRAINING, d.Phase.DRAINED):
                 require(node.unschedulable or drain[0] > self._now - REST, 3, f"{node.name} drains with no cordon")
             # Until it evicts, a drain has no deadline, and may wait for a watch that placing its pods needs.
             waits = drain and drain[2] in (d.Phase.PROPOSED, d.Phase.PREPARING) and self._stale - {Kind.KUBE_EVENT}
-            if drain and bounded and acting and not waits and drain[0] < self._now - REST:
+            if drain and bounded and acting and not waits and drain[0] < self._now - rest:
                 settled = [p for p in self._cluster.pods_on(node.name) if self._bound[p.uid] < drain[0]]
                 settled = [pod for pod in settled if not may_be_skipped(pod, [settings])]
                 running = [pod.name for pod in settled if _awaited(pod) and pod.deleted is None]

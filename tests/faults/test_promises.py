@@ -216,6 +216,12 @@ def never_cordons(patch):
     patch.setattr(marks, "CORDONS", RULES_VERSION + 1)
 
 
+@pytest.fixture
+def unsteered(monkeypatch):
+    """Pauses and windows keep many drains from starting, so more seeds would be needed to meet a planted bug."""
+    monkeypatch.setattr("tests.faults.rolls.with_steering", lambda random, parts, *_: parts)
+
+
 def caught(promise, controller_class=FaultyController):
     """Whether some seed breaks this promise. A bug may well break another in an earlier seed."""
     for seed in range(SEEDS_FOR_A_PLANTED_BUG):
@@ -261,7 +267,7 @@ def caught(promise, controller_class=FaultyController):
         (never_undoes_a_surge, 10),
     ],
 )
-def test_a_planted_bug_is_caught(monkeypatch, plant, promise):
+def test_a_planted_bug_is_caught(monkeypatch, unsteered, plant, promise):
     plant(monkeypatch)
     assert caught(promise)
 
@@ -270,7 +276,7 @@ def test_acting_before_the_commit_is_caught():
     assert caught(1, ActsBeforeItCommits)
 
 
-def test_forcing_on_a_view_that_a_restore_has_undone_is_caught(monkeypatch):
+def test_forcing_on_a_view_that_a_restore_has_undone_is_caught(monkeypatch, unsteered):
     monkeypatch.setattr(FaultyController, "_resume", lambda self, kind: self._inbox.append(WatchSynced(kind)))
     monkeypatch.setattr(contradictions, "overrides", lambda action: False)
     with pytest.raises(Broken, match=r"promise 3: .* was sent, and "):
