@@ -194,16 +194,19 @@ async def test_an_unanswered_write_is_an_error(scripted, monkeypatch):
     assert "silent" in outcome.message
 
 
+AT_ONCE = tuple(mark for mark in Mark if mark is not Mark.CORDON)  # a controller answers that one with a taint
+
+
 async def test_marks_go_on_once_and_come_off_without_a_trace(cluster, api, node):
     theirs = {"key": "theirs", "effect": "NoExecute", "value": "v", "timeAdded": "2026-01-05T00:00:00Z"}
     await cluster.patch(NODE, {"spec": {"taints": [theirs]}})
     before = await api.get_node("a")
-    assert (await set_marks(api, marks(node, add=tuple(Mark)))).result is Result.OK
-    assert marks_on(await api.get_node("a")) == tuple(Mark)
+    assert (await set_marks(api, marks(node, add=AT_ONCE))).result is Result.OK
+    assert marks_on(await api.get_node("a")) == AT_ONCE
     api.may_write = lambda: False
-    assert (await set_marks(api, marks(node, add=tuple(Mark)))).result is Result.OK
+    assert (await set_marks(api, marks(node, add=AT_ONCE))).result is Result.OK
     api.may_write = lambda: True
-    assert (await set_marks(api, marks(node, remove=tuple(Mark)))).result is Result.OK
+    assert (await set_marks(api, marks(node, remove=AT_ONCE))).result is Result.OK
     assert await api.get_node("a") == before
     assert (await cluster.get(NODE))["spec"]["taints"] == [theirs]
 
@@ -212,10 +215,19 @@ async def test_others_marks_are_neither_taken_over_nor_removed(cluster, api, nod
     theirs = {"labels": {names.EXCLUDE_FROM_BALANCERS: ""}, "annotations": {names.DO_NOT_DISRUPT: "true"}}
     await cluster.patch(NODE, {"metadata": theirs})
     before = await api.get_node("a")
-    await set_marks(api, marks(node, add=tuple(Mark)))
+    await set_marks(api, marks(node, add=AT_ONCE))
     assert marks_on(await api.get_node("a")) == (Mark.TAINT, Mark.PLANNED)
-    await set_marks(api, marks(node, remove=tuple(Mark)))
+    await set_marks(api, marks(node, remove=AT_ONCE))
     assert await api.get_node("a") == before
+
+
+@pytest.mark.parametrize("theirs", [False, True])
+async def test_only_its_own_cordon_is_lifted(cluster, api, node, theirs):
+    await cluster.patch(NODE, {"spec": {"unschedulable": theirs}})
+    for change, cordoned in (("add", True), ("remove", theirs)):
+        assert (await set_marks(api, marks(node, **{change: (Mark.CORDON,)}))).result is Result.OK
+        assert (await api.get_node("a")).unschedulable is cordoned
+    assert marks_on(await api.get_node("a")) == ()
 
 
 async def test_taints_written_between_the_read_and_the_patch_are_kept(cluster, api, node, monkeypatch):
