@@ -198,3 +198,30 @@ def test_a_policy_that_is_lowered_stops_its_rollout_and_does_not_finish_it(simul
     lowered = s.apply("10s", s.policy(mode="Observe", rollout=ONE_FOR_ONE, **NEW))
     run = simulate(s.policy(rollout=ONE_FOR_ONE, **NEW), pool(), lowered, duration="1h")
     assert [(row.stage, row.held_by) for row in run.rows(RolloutRow)] == [("Stopped", "mode")]
+
+
+def test_a_replacement_that_is_already_in_the_pool_does_not_count_twice_for_a_minimum(simulate):
+    held = s.annotate("3s", "p0", s.DO_NOT_DISRUPT, "Pod"), s.annotate("20m", "p0", {names.DO_NOT_DISRUPT: None}, "Pod")
+    other = s.node("x", labels={"image": "v2", names.ZONE: "a"}), s.drain("10m", "x", terminate=True)
+    run = simulate(s.policy(rollout=ONE_FOR_ONE, minNodes=2, **NEW), pool("a"), *other, *held, duration="1h")
+    assert (zones(run), deferred(run)["n0"].kind) == ({"a": 2}, "min-nodes")
+
+
+def maintenance(at, value="true"):
+    return s.annotate(at, "n1", {names.MAINTENANCE: value})
+
+
+def test_it_is_not_done_while_a_node_that_is_due_is_in_maintenance(simulate):
+    parts = s.policy(rollout=ONE_FOR_ONE, budgets=[{"nodes": 1}], **NEW), pool("ab"), maintenance("10s")
+    [row] = simulate(*parts, duration="30m").rows(RolloutRow)
+    assert (row.stage, row.waiting, row.held_node, row.held_by) == ("Waiting", 1, "n1", "manual")
+    [row] = simulate(*parts, maintenance("30m", None), duration="1h").rows(RolloutRow)
+    assert (row.stage, row.done) == ("Done", 2)
+    upgraded = s.patch("20m", "Node", "n1", metadata={"labels": {"image": "v2"}})
+    assert [row.stage for row in simulate(*parts, upgraded, duration="30m").rows(RolloutRow)] == ["Done"]
+
+
+def test_maintenance_does_not_make_it_forget_a_failed_canary(simulate):
+    steps = maintenance("30m"), maintenance("1h", None)
+    run = simulate(s.policy(**CANARY), pool("ab", start_after="Never"), *steps, duration="2h")
+    assert ("n1" in run.nodes, [row.stage for row in run.rows(RolloutRow)]) == (True, ["Stopped"])

@@ -10,6 +10,7 @@ from drainlog.model.versions import PACED_DEFERRALS, ROLLOUTS
 from drainlog.rules.consolidation.checks import room_for_step
 from drainlog.rules.external.guard import take_on
 from drainlog.rules.placement.capacity import Room, RoomSearch, find_room
+from drainlog.rules.placement.launches import earlier_replacement
 from drainlog.rules.placement.offerings import one_for_one
 from drainlog.rules.policy_status import report_status
 from drainlog.rules.retry import fault
@@ -35,9 +36,9 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
         return
     if not budgets.windows_known(state, pool):
         return
-    yield from rollouts.report_standing(state, pool, opening=True)
+    yield from rollouts.report_standing(state, pool, ctx, opening=True)
     yield from _start_or_defer(state, pool, ctx)
-    yield from rollouts.report_standing(state, pool)
+    yield from rollouts.report_standing(state, pool, ctx)
     if state.follows(ROLLOUTS):  # last, or a new generation would be reported as rolled out before its rollout opens
         yield from report_status(state, pool, ctx)
 
@@ -91,6 +92,8 @@ def _coming(state: State, node: Node, case: Case) -> Offering | None:
     if not (settings.min_nodes or settings.min_nodes_per_zone):
         return None
     if one_for_one(node, case):
+        if earlier_replacement(state, node):  # it is among the pool's nodes already
+            return None
         return Offering("", {}, zone=node.fact.labels.get(names.ZONE, ""))
     step = state.planned_step(node.name) if case.spec.planned else None
     return step.offering if step and not step.key else None

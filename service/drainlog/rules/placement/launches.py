@@ -134,8 +134,8 @@ def moving_twice(state: State, packing: Packing) -> set[str]:
     return {uid for uid, home in homes if home and home.policy.mode is Mode.MANAGE and waits_its_turn(state, home)}
 
 
-def replace_one(state: State, node: Node, used: Counter[str]) -> Replacement | Blocker:
-    """Gives the node's replacement under `OneForOne`. One that came for its last, cancelled drain still serves."""
+def earlier_replacement(state: State, node: Node) -> Replacement | None:
+    """Finds the machine that came for the node's last, cancelled drain, if it still serves."""
     for earlier in node.last_drain.replacements[:1] if node.last_drain else ():
         machine = state.nodes.get(state.destination(earlier.key))
         if (
@@ -145,6 +145,13 @@ def replace_one(state: State, node: Node, used: Counter[str]) -> Replacement | B
             and not machine.drain
         ):
             return earlier
+    return None
+
+
+def replace_one(state: State, node: Node, used: Counter[str]) -> Replacement | Blocker:
+    """Gives the node's replacement under `OneForOne`."""
+    if earlier := earlier_replacement(state, node):
+        return earlier
     if not (provider := state.provider(node)).can_launch:
         return Blocker("cannot-launch", provider.type)
     if (twin := twin_of(node)) is None:

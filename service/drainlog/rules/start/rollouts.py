@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from heapq import nsmallest
 
+from drainlog.model import names
 from drainlog.model.blockers import Wait, blocker_of, describe
 from drainlog.model.decisions import Blocker, CanaryJudged, CircuitBreaker, Evidence, RolloutChanged, Stage, Standing
 from drainlog.model.facts import PodFact
@@ -10,7 +11,7 @@ from drainlog.model.policy import ROLLOUT_REASONS, TAKING_TURNS, Mode, Reason
 from drainlog.model.units import MINUTE, Duration, format_duration, format_instant
 from drainlog.model.versions import ROLLOUTS
 from drainlog.rules.start.places import NAMED_NODES
-from drainlog.rules.table import Case, Effect
+from drainlog.rules.table import SPECS, Case, Effect
 from drainlog.state.assessments import Due
 from drainlog.state.cluster import State
 from drainlog.state.pools import Pool
@@ -36,6 +37,14 @@ def _waiting(state: State, pool: Pool, reasons: tuple[Reason, ...]) -> Iterator[
 def _draining(state: State, pool: Pool, reasons: tuple[Reason, ...]) -> list[Node]:
     nodes = (node for node in state.index.draining.values() if node.policy.uid == pool.policy.uid)
     return [node for node in nodes if node.drain and node.drain.own and node.drain.reason in reasons]
+
+
+def _in_maintenance(state: State, pool: Pool, ctx: Context) -> list[str]:
+    """Finds the nodes that will be due when their maintenance is over."""
+    nodes = _draining(state, pool, (Reason.MAINTENANCE,))
+    if nodes:
+        ctx.depend_on(Topic.NODES)
+    return [node.name for node in nodes if any(SPECS[reason].detect(state, node, ctx) for reason in ROLLOUT_REASONS)]
 
 
 def _open(state: State, pool: Pool) -> RolloutState | None:
@@ -125,12 +134,12 @@ def _not_ready(state: State, canary: Canary) -> tuple[str, str] | None:
     return min(found, default=None)
 
 
-def report_standing(state: State, pool: Pool, opening: bool = False) -> list[RolloutChanged]:
+def report_standing(state: State, pool: Pool, ctx: Context, opening: bool = False) -> list[RolloutChanged]:
     """Records how the pool's rollout stands, if that has changed. With `opening`, only that one has begun."""
     policy, rollout = pool.policy, _open(state, pool)
     if not state.follows(ROLLOUTS) or not policy.uid or (rollout and opening):
         return []
-    standing = _standing(state, pool, rollout)
+    standing = _standing(state, pool, rollout, ctx)
     if (standing == rollout.standing) if rollout else standing.stage is Stage.DONE:
         return []
     evidence: Evidence = {"draining": standing.draining, "waiting": standing.waiting}
@@ -141,7 +150,7 @@ def report_standing(state: State, pool: Pool, opening: bool = False) -> list[Rol
     ]
 
 
-def _standing(state: State, pool: Pool, rollout: RolloutState | None) -> Standing:
+def _standing(state: State, pool: Pool, rollout: RolloutState | None, ctx: Context) -> Standing:
     policy, breakers = pool.policy, state.breakers(pool.policy.uid)
     if rollout is None and policy.mode is not Mode.MANAGE:
         return Standing(Stage.DONE)
@@ -155,7 +164,8 @@ def _standing(state: State, pool: Pool, rollout: RolloutState | None) -> Standin
             waiting=rollout.standing.waiting,
             blocker=Blocker("mode", "broken", figures={"problem": policy.problem}),
         )
-    if not (waiting or draining):
+    away = _in_maintenance(state, pool, ctx) if rollout else []
+    if not (waiting or draining or away):
         return Standing(Stage.DONE, exempt=left_out)
     failed = (
         (rollout and rollout.canary.failure) or CircuitBreaker.DRIFT in breakers.on or policy.mode is not Mode.MANAGE
@@ -172,12 +182,7 @@ def _standing(state: State, pool: Pool, rollout: RolloutState | None) -> Standin
     domain = (breakers.domain or "") if policy.settings.rollout.one_domain_at_a_time else ""
     deferrals = [] if draining else [node.deferral for node in waiting if node.deferral]
     first = min(deferrals, key=lambda row: (row.kind == "domain", row.node), default=None)
-    return Standing(
-        stage,
-        len(draining),
-        len(waiting),
-        left_out,
-        domain,
-        first.node if first else "",
-        blocker_of(first) if first else None,
-    )
+    held, blocker = (first.node, blocker_of(first)) if first else ("", None)
+    if away and not (draining or first):
+        held, blocker = min(away), Blocker("manual", names.MAINTENANCE)
+    return Standing(stage, len(draining), len(waiting) + len(away), left_out, domain, held, blocker)
