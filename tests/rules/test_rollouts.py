@@ -225,3 +225,15 @@ def test_maintenance_does_not_make_it_forget_a_failed_canary(simulate):
     steps = maintenance("30m"), maintenance("1h", None)
     run = simulate(s.policy(**CANARY), pool("ab", start_after="Never"), *steps, duration="2h")
     assert ("n1" in run.nodes, [row.stage for row in run.rows(RolloutRow)]) == (True, ["Stopped"])
+
+
+def test_a_successor_that_fails_stops_the_canary(simulate):
+    parts = s.policy(**CANARY), pool("ab"), s.pod("w", "n0", start_after="Never")
+    run = simulate(*parts, s.patch("3m", "Pod", "w-1", status={"phase": "Failed"}), duration="1h")
+    assert (started(run), deferred(run)["n1"].figures) == (["n0"], {"cause": "default/w-1 failed"})
+
+
+def test_a_new_machine_that_does_not_stay_ready_stops_the_canary_wherever_the_pods_went(simulate):
+    parts = s.policy(**CANARY), pool("ab"), s.node("big", None, cpu=64)
+    run = simulate(*parts, s.stop_kubelet("3m", "web-1"), duration="1h")
+    assert (started(run), deferred(run)["n1"].figures) == (["n0"], {"cause": "the new node did not stay Ready"})

@@ -211,6 +211,7 @@ class Canary(Remembered):
     trouble: Blocker | None = None  # the first that the fold saw
     passed: bool = False
     failure: Blocker | None = None
+    machines: list[str] = []  # the nodes that were launched for them
 
 
 class RolloutState(Remembered):

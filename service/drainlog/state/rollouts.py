@@ -115,6 +115,7 @@ def phase_entered(state: State, node: Node, drain: Drain, at: Instant) -> None:
             )
     elif drain.phase in (Phase.DRAINED, Phase.DONE) and not canary.drains[node.uid]:
         canary.drains[node.uid], canary.emptied_at = True, at
+        canary.machines += [state.destination(replacement.key) for replacement in drain.replacements]
 
 
 def replaced(state: State, policy_uid: str | None, uid: str, successor: PodFact) -> None:
@@ -128,6 +129,10 @@ def pod_changed(state: State, pod: PodFact, gone: bool, at: Instant) -> None:
         canary = rollout.canary
         if pod.uid not in canary.successors:
             continue
+        if pod.phase == "Failed" and pod.deleted is None:
+            canary.trouble = canary.trouble or Blocker(
+                "canary-failed", pod.node, figures={"cause": f"{pod.subject()} failed"}
+            )
         if gone or not pod.active:  # it was scaled or rolled away, or is followed by another
             del canary.successors[pod.uid]
         elif pod.ready:

@@ -105,8 +105,8 @@ def judge_canary(state: State, pool: Pool, ctx: Context) -> CanaryJudged | None:
             failure=failure,
         )
 
-    if canary.trouble:
-        return judged("failed", canary.trouble.figures, canary.trouble)
+    if trouble := canary.trouble or _machine_down(state, canary, ctx):
+        return judged("failed", trouble.figures, trouble)
     if len(canary.drains) < settings.canary or not all(canary.drains.values()):
         return None
     patience = max(START_UP, settings.soak)
@@ -120,6 +120,15 @@ def judge_canary(state: State, pool: Pool, ctx: Context) -> CanaryJudged | None:
     if not ctx.reached(ready_at + settings.soak):
         return None
     return judged("soaked", {"pods": len(canary.successors), "readySince": format_instant(ready_at)})
+
+
+def _machine_down(state: State, canary: Canary, ctx: Context) -> Blocker | None:
+    """Finds a new node that is no longer Ready. The canary's pods need not have landed on it."""
+    ctx.depend_on(Topic.NODES)
+    for name in canary.machines:
+        if (node := state.nodes.get(name)) and not node.fact.ready and not node.drain:
+            return Blocker("canary-failed", name, figures={"cause": "the new node did not stay Ready"})
+    return None
 
 
 def _not_ready(state: State, canary: Canary) -> tuple[str, str] | None:
