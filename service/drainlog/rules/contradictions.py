@@ -29,6 +29,8 @@ def node_differs(state: State, action: d.NodeAction, fresh: NodeFact | None) -> 
         return "the node has a hold"
     if logged.has_taint(names.DISRUPTED_TAINT) and not fresh.has_taint(names.DISRUPTED_TAINT):
         return "the node has lost its taint"
+    if logged.unschedulable and not fresh.unschedulable:
+        return "the node was uncordoned"
     if logged.deleted is not None and fresh.deleted is None:
         return "the node is not being deleted"
     if changed := [key for key in _REQUESTS if fresh.annotations.get(key) != logged.annotations.get(key)]:
