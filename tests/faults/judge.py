@@ -1,6 +1,6 @@
 """Holds drainlog to its promises. It uses none of the rules or the fold: only the true cluster and the log."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import groupby
 from operator import attrgetter
 
@@ -70,6 +70,7 @@ class Judge:
         self._removed_at = {}
         self._evicted = defaultdict(dict)  # by node UID: when a pod of each owner was first sent away
         self._last_bound = {}  # by owner
+        self._terminations = Counter()  # by node UID: those decided in its latest drain
         self._pod_rules = PodRuleJudge(world)
         for facts in world.cluster.facts.values():
             for fact in facts.values():
@@ -152,6 +153,7 @@ class Judge:
         if isinstance(decision, d.DrainStarted):
             self._seen_tainted.discard(decision.node_uid)
             self._seen_cordoned.discard(decision.node_uid)
+            self._terminations[decision.node_uid] = 0
             self._drains[decision.node_uid] = self._last_drain[decision.node_uid] = [
                 self._now,
                 decision,
@@ -166,6 +168,8 @@ class Judge:
             was, drain[2] = drain[2], decision.phase
             if was is d.Phase.PROPOSED:
                 self._check_budget(drain[1])
+        elif isinstance(decision, d.Terminate):
+            self._terminations[decision.node_uid] += 1
         elif isinstance(decision, d.DrainEnded):
             _, start, _ = self._drains.pop(uid := decision.node_uid)
             if uid in self._cut_grace and start.reason in ("Expired", "Drifted", "Underutilized"):
@@ -276,7 +280,8 @@ class Judge:
         tainted = node.has_taint(names.DISRUPTED_TAINT)
         require(tainted or node.uid not in self._seen_tainted, 3, f"{what} has lost its taint")
         lifted = names.OWNS_CORDON in node.annotations and not node.unschedulable
-        require(not lifted or node.uid not in self._seen_cordoned, 3, f"{what} has been uncordoned")
+        too_late = self._terminations[node.uid] > isinstance(action, d.Terminate)  # an earlier one may yet happen
+        require(not lifted or too_late or node.uid not in self._seen_cordoned, 3, f"{what} has been uncordoned")
         asked = node.annotations.get(names.DRAIN, "false") != "false"
         require(asked or start.reason != "Manual", 3, f"{what} is no longer asked to drain")
 
