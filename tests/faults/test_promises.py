@@ -278,7 +278,7 @@ def test_forcing_on_a_view_that_a_restore_has_undone_is_caught(monkeypatch):
             try:
                 run_seed(seed)
             except Broken as broken:
-                if broken.promise == 3:  # such a view breaks other promises too
+                if " was sent, and " in str(broken):  # such a view does other harm too
                     raise
 
 
