@@ -237,3 +237,21 @@ def test_a_new_machine_that_does_not_stay_ready_stops_the_canary_wherever_the_po
     parts = s.policy(**CANARY), pool("ab"), s.node("big", None, cpu=64)
     run = simulate(*parts, s.stop_kubelet("3m", "web-1"), duration="1h")
     assert (started(run), deferred(run)["n1"].figures) == (["n0"], {"cause": "the new node did not stay Ready"})
+
+
+def test_pods_that_soak_on_an_old_node_prove_nothing(simulate):
+    policy = s.policy(**CANARY | {"rollout": {"canary": 1, "soak": "1m"}})
+    assert {event.rule for _, event in simulate(policy, pool("abc"), duration="1h").events(CanaryJudged)} == {"no-pods"}
+
+
+def test_a_new_machine_that_vanishes_stops_it(simulate):
+    parts = s.policy(**CANARY), pool("abc")
+    [new] = set(simulate(*parts, duration="3m").nodes) - {"n1", "n2"}
+    run = simulate(*parts, s.delete("4m", "Node", new), duration="1h")
+    assert (started(run), run.rows(RolloutRow)[0].stage) == (["n0", new], "Stopped")  # its removal is tracked
+
+
+def test_a_hold_on_the_last_node_does_not_make_a_stopped_rollout_forget_its_canary(simulate):
+    holds = s.annotate("30m", "n1", {names.HOLD: "true"}), s.annotate("40m", "n1", {names.HOLD: None})
+    run = simulate(s.policy(**CANARY), pool("ab", start_after="Never"), *holds, duration="1h")
+    assert (started(run), [row.stage for row in run.rows(RolloutRow)]) == (["n0"], ["Stopped"])

@@ -106,3 +106,11 @@ def test_a_pause_moves_guards_deadline_too(simulate):
     parts = STUCK, s.node_claim("c", "a"), s.delete("1m", "NodeClaim", "c"), pause("10m"), pause("130m", "")
     run = simulate(s.policy(mode="Guard", terminationGracePeriod="1h"), *parts, duration="5h")
     assert run.times("delete", pod="db") == [s.minutes(181) - s.seconds(30)]
+
+
+def test_the_time_outs_of_hooks_and_surges_stand_still_in_a_pause(simulate):
+    rest = s.node("a"), s.drain("1m", "a"), pause("2m"), pause("62m", "")
+    hooked = s.policy(hooks=[{"name": "x", "before": "Drain", "timeout": "10m"}])
+    assert simulate(hooked, s.pod("p", "a"), *rest, duration="2h").times("evict") == [s.minutes(71)]
+    surging = s.policy(podRules=[{"name": "apps", "action": "Surge"}])
+    assert simulate(surging, s.deployment("web"), *rest, duration="2h").times("unsurge") == [s.minutes(71)]

@@ -226,7 +226,7 @@ class RolloutChanged(PolicyDecision, frozen=True, kw_only=True):
 
 
 class CanaryJudged(PolicyDecision, frozen=True, kw_only=True):
-    """The canary has passed or failed; or, with neither, it moved no pod and another is needed."""
+    """The canary has passed or failed; or, with neither, it moved no pod to a new node and another is needed."""
 
     TYPE = "rollout.canary"
 

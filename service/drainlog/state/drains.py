@@ -128,6 +128,7 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
                 state.queue.add(pool.key)
             state.queue.notify(Topic.POOL, node.policy.uid)
         case d.ClocksStopped():
+            _note_pause(state, drain, at, paused=decision.rule == "paused")
             for reason in drain.stopped.keys() - set(decision.reasons):
                 drain.lost[reason] = drain.lost.get(reason, 0) + at - drain.stopped[reason]
             drain.stopped = {reason: drain.stopped.get(reason, at) for reason in decision.reasons}
@@ -142,6 +143,18 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             if decision.back_off:
                 node.backoff_count += 1
                 node.left_alone_until = at + decision.back_off
+
+
+def _note_pause(state: State, drain: Drain, at: Instant, paused: bool) -> None:
+    """Moves the time-outs of the drain's hooks and surges by the time paused."""
+    length = 0 if drain.paused_at is None else at - drain.paused_at
+    drain.paused_at = at if paused else None
+    for hook in drain.hooks.values():
+        hook.since += length
+    for workload, surge in state.stored.surges.items():
+        if surge.pod in drain.surged:
+            surge.until += length
+            surges.workload_changed(state, workload)
 
 
 def _note_volume_wait(drain: Drain, row: BlockerRow) -> None:

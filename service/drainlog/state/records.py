@@ -101,6 +101,7 @@ class Drain(Remembered):
     cordoned: bool = False  # the watch has shown the cordon that it calls for
     surged: list[str] = []  # pods for which it has begun a surge, which it does only once
     stopped: dict[str, Instant] = {}  # by reason: since when its time to the deadline has stood still
+    paused_at: Instant | None = None
     lost: dict[str, Duration] = {}  # by reason: for how long it did before
     hooks: dict[str, HookState] = {}  # by name
     rested: bool = False  # it has been at Drained

@@ -92,7 +92,7 @@ def stop_clocks(state: State, node: Node, drain: Drain, clocks: dict[str, str]) 
         for clock, reason in sorted(clocks.items())
         if settings.paused or (not settings.force_outside_windows and windows.closed(state, settings, reason))
     )
-    if set(stopped) == drain.stopped.keys():
+    if set(stopped) == drain.stopped.keys() and settings.paused == (drain.paused_at is not None):
         return []
     rule = "running" if not stopped else "paused" if settings.paused else "window"
     return [ClocksStopped(**on_node(node), rule=rule, reasons=stopped)]

@@ -123,7 +123,7 @@ class Replica:
     def _while_surging(self, deployment: DeploymentFact, surge: OpenSurge) -> tuple[Fate, Blocker | None] | None:
         """Gives None once the surge is over, and the pod is back with its ReplicaSet."""
         pod, ctx = self.pod, self.ctx
-        expired = ctx.reached(surge.until)
+        expired = not (self.drain and self.drain.paused_at is not None) and ctx.reached(surge.until)
         if not pod.detached:
             return None if expired else (Fate.SURGE, None)
         settle = max(SETTLE, deployment.min_ready_seconds * SECOND)

@@ -115,7 +115,11 @@ def judge_canary(state: State, pool: Pool, ctx: Context) -> CanaryJudged | None:
             return None
         figures: Evidence = {"cause": f"{late[1]} was not Ready within {format_duration(patience)}"}
         return judged("failed", figures, Blocker("canary-failed", late[0], figures=figures))
-    if (ready_at := max(filter(None, canary.successors.values()), default=None)) is None:
+    due, pods = state.assessments.due.get(policy.uid, {}), state.of(PodFact)
+    renewed = any(
+        all(d.reason not in ROLLOUT_REASONS for d in due.get(pods[uid].node, ())) for uid in canary.successors
+    )
+    if (ready_at := max(filter(None, canary.successors.values()), default=None)) is None or not renewed:
         return judged("no-pods", {})
     if not ctx.reached(ready_at + settings.soak):
         return None
@@ -123,11 +127,15 @@ def judge_canary(state: State, pool: Pool, ctx: Context) -> CanaryJudged | None:
 
 
 def _machine_down(state: State, canary: Canary, ctx: Context) -> Blocker | None:
-    """Finds a new node that is no longer Ready. The canary's pods need not have landed on it."""
+    """Finds a new node that is no longer Ready, or has vanished. The canary's pods need not have landed on it."""
     ctx.depend_on(Topic.NODES)
     for name in canary.machines:
         if (node := state.nodes.get(name)) and not node.fact.ready and not node.drain:
             return Blocker("canary-failed", name, figures={"cause": "the new node did not stay Ready"})
+    for node in sorted(state.departed.values(), key=lambda node: node.name) if canary.machines else ():
+        drain = node.drain or node.last_drain
+        if node.name in canary.machines and node.name not in state.nodes and not (drain and drain.own):
+            return Blocker("canary-failed", node.name, figures={"cause": "the new node has gone"})
     return None
 
 
@@ -174,7 +182,7 @@ def _standing(state: State, pool: Pool, rollout: RolloutState | None, ctx: Conte
             blocker=Blocker("mode", "broken", figures={"problem": policy.problem}),
         )
     away = _in_maintenance(state, pool, ctx) if rollout else []
-    if not (waiting or draining or away):
+    if not (waiting or draining or away or (left_out and rollout and rollout.canary.failure)):
         return Standing(Stage.DONE, exempt=left_out)
     failed = (
         (rollout and rollout.canary.failure) or CircuitBreaker.DRIFT in breakers.on or policy.mode is not Mode.MANAGE
