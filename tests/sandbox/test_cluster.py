@@ -70,17 +70,19 @@ async def test_annotations_steer_the_kubelet(cluster):
         pod("quick", stop_after="0s"),
         pod("stuck", stop_after="Never"),
         pod("slow"),
+        pod("firm"),
     )
-    for name in ("quick", "stuck", "slow"):
+    for name in ("quick", "stuck", "slow", "firm"):
         await reaches(cluster, name, "Running")
     await cluster.delete(f"{PODS}/stuck", grace_seconds=1)
-    asked = time.monotonic()
-    await cluster.delete(f"{PODS}/slow", grace_seconds=600)
+    await cluster.delete(f"{PODS}/firm", grace_seconds=600)
+    await cluster.delete(f"{PODS}/firm", grace_seconds=1)  # a kubelet keeps to the first
     await cluster.delete(f"{PODS}/quick", grace_seconds=600)
     await reaches(cluster, "quick", "Gone")
+    asked = time.monotonic()
     await cluster.delete(f"{PODS}/slow", grace_seconds=2)
     await reaches(cluster, "slow", "Gone")
-    assert time.monotonic() - asked >= 1  # the API server cuts a grace that has run out to one second
+    assert time.monotonic() - asked >= 1
     await reaches(cluster, "job", "Succeeded")
     left = {item["metadata"]["name"]: item["status"] for item in (await cluster.get(PODS))["items"]}
     assert {name: (status["phase"], "startTime" in status) for name, status in left.items()} == {
@@ -88,6 +90,7 @@ async def test_annotations_steer_the_kubelet(cluster):
         "manual": ("Pending", False),
         "job": ("Succeeded", True),
         "stuck": ("Running", True),
+        "firm": ("Running", True),
     }
 
 
