@@ -78,7 +78,7 @@ async def test_a_hold_takes_back_drainlogs_marks_and_no_others(cluster, drainlog
     await drainlog.serve(policy(expireAfter="1s", budgets=[{"nodes": 2}], maxDisrupted=2))
     await tainted(cluster, "a")
     await tainted(cluster, "b")
-    assert await taints(cluster, "a") == ["team", TAINT]
+    assert (await taints(cluster, "a"))[:2] == ["team", TAINT]
     assert (await cluster.get(f"{NODES}/b"))["metadata"]["labels"][balancers] == "drainlog"
     status = (await drainlog("status", "--output", "json")).json()
     assert [b["kind"] for drain in status["drains"] for b in drain["blockers"]] == ["do-not-disrupt"]
@@ -88,6 +88,10 @@ async def test_a_hold_takes_back_drainlogs_marks_and_no_others(cluster, drainlog
         assert (await drainlog("hold", node)).status == 0
         await tainted(cluster, node, False)
 
+    async def uncordoned():  # the controller manager takes its own taint off
+        return await taints(cluster, "a") == ["team"]
+
+    await cluster.wait_for(uncordoned)
     a, b = [await cluster.get(f"{NODES}/{name}") for name in "ab"]
     assert (a["spec"]["taints"], a["metadata"]["labels"][balancers]) == (theirs, "mine")
     assert balancers not in b["metadata"]["labels"]

@@ -125,7 +125,7 @@ async def test_a_database_that_is_restored_from_an_older_backup(cluster, drainlo
     await tainted(cluster, "withdrawn", False)
     [again] = await drainlog.rows("SELECT * FROM drain_state WHERE node = 'wanted'")
     assert again["deadline"] > lost["deadline"]  # a drain that the log has lost starts over, and so is never early
-    assert await taints(cluster, "wanted") == await taints(cluster, "old") == [TAINT]
+    assert TAINT in await taints(cluster, "wanted") and TAINT in await taints(cluster, "old")
     touched = {(e["verb"], e["name"]) for e in drainlog.sent()[written:] if e["resource"] != "events"}
     assert touched == {("patch", "withdrawn")}
     await finish_drain(drainlog, old)

@@ -154,6 +154,7 @@ async def test_nodes_are_patched_one_by_one_and_a_failure_or_ctrl_c_stops_there(
 
     waiting = [sys.executable, "-c", "import signal; print('patching', flush=True); signal.pause()"]
     pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
+    pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits it ignored
     process = await asyncio.create_subprocess_exec(
         *COMMAND, "maintain", *"abc", "--", *waiting, env=os.environ | drainlog.env, **pipes
     )
