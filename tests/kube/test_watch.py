@@ -6,6 +6,7 @@ from aiohttp import web
 from drainlog.errors import Unreachable
 from drainlog.kube import client, watch
 from drainlog.kube.stream import WatchReader
+from drainlog.kube.watch import _until_one_fails
 from drainlog.manifests.crd import policy_crd
 from drainlog.model.facts import Kind, KubeEventFact, PodFact, PolicyFact
 from drainlog.model.inputs import Listed, Rechecked, Removed, WatchLost, WatchSynced, WatchUnavailable
@@ -212,3 +213,15 @@ def test_lines_are_read_however_they_are_cut_and_bad_ones_are_skipped():
         reader = WatchReader(Kind.POD)
         first, second = reader.feed(data[:cut]), reader.feed(data[cut:])
         assert (first.inputs + second.inputs, second.cursor) == ([Removed(Kind.POD, "u")], "9")
+
+
+async def test_a_watch_that_fails_as_it_is_cancelled_still_ends():
+    """Otherwise it would try again for ever, and a leader that has lost its lock would never stand by."""
+
+    async def failing():
+        following.cancel()
+        raise ConnectionError
+
+    following = asyncio.create_task(_until_one_fails(failing, asyncio.Event().wait))
+    await asyncio.wait([following])
+    assert following.cancelled()

@@ -292,9 +292,13 @@ async def _fail_on(doubted: asyncio.Event) -> None:
 
 
 async def _until_one_fails(*jobs: Callable[[], Coroutine[None, None, None]]) -> None:
+    """Runs the jobs together. A TaskGroup would drop a cancellation that comes together with a failure."""
+    tasks = [asyncio.create_task(job()) for job in jobs]
     try:
-        async with asyncio.TaskGroup() as tasks:
-            for job in jobs:
-                tasks.create_task(job())
-    except ExceptionGroup as group:
-        raise group.exceptions[0] from None
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
