@@ -258,3 +258,12 @@ def test_the_wait_for_volumes_does_not_end_the_moment_that_a_node_stops_reportin
     down = s.patch("20m", "Node", "a", status={"conditions": [{"type": "Ready", "status": "False"}]})
     run = simulate(s.node("a"), s.volume("d", "a"), s.drain("1m", "a", terminate=True), down, duration="30m")
     assert [action.at for action in run.actions() if action.action == "terminate"] == [s.minutes(26)]
+
+
+def test_a_pod_that_a_restore_brought_back_and_that_was_deleted_anew_is_awaited_again(simulate):
+    parts = s.node("a"), s.pod("p", "a", owner=None, stop_after="Never"), s.delete("1m", "Pod", "p")
+    state = simulate(*parts, duration="30m").state
+    [pod], now = state.pods("a"), s.START + s.minutes(30)
+    assert not state.awaits(pod, Context(now))
+    engine.step(state, [again := replace(pod, deleted=now + s.seconds(30))], now)
+    assert state.awaits(again, Context(now))

@@ -22,7 +22,7 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
     if pod.terminal and (old is None or not old.terminal):
         ended_at = _moment(state, pod.finished or pod.started or pod.created, at)
         _pod_event(state, pod, ended_at)
-    if pod.deleted is not None and (old is None or old.deleted is None):
+    if pod.deleted is not None and (old is None or old.deleted is None or _deleted_anew(state, old, pod)):
         asked_at = pod.deleted - pod.deletion_grace_seconds * SECOND
         ended_at = stored.terminating_at[pod.uid] = _moment(state, asked_at, at)
         _pod_event(state, pod, ended_at)
@@ -40,6 +40,12 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
     if old and old.node != pod.node and state.follows(REBOUND_PODS):
         state.touch(old.node)
     pod_touched(state, pod, at)
+
+
+def _deleted_anew(state: State, old: PodFact, pod: PodFact) -> bool:
+    """Whether a restore of etcd has undone its deletion unseen. Otherwise only a shorter grace moves that time."""
+    later = (pod.deleted or 0) > (old.deleted or 0) + MAX_CLOCK_SKEW
+    return later and pod.deletion_grace_seconds >= old.deletion_grace_seconds and state.follows(RESTORED_PODS)
 
 
 def _moment(state: State, own: Instant, at: Instant) -> Instant:
