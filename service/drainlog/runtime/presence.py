@@ -63,8 +63,7 @@ async def watch_for_other_leaders(api: Api, health: Health, holder: str) -> None
                 lease = await _read(api)
                 changed = version not in (None, lease.metadata.resource_version)
                 version = lease.metadata.resource_version
-                # A leader that has been frozen past its lease finds its own successor there.
-                if changed and health.leased and lease.spec.holder_identity not in ("", holder):
+                if changed and lease.spec.holder_identity not in ("", holder):
                     _raise_alarm(health, clean(lease.spec.holder_identity))
                     seen_at = monotonic()
                 await _write(api, holder, version, health)
