@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from drainlog.model.decisions import Action, Phase
+from drainlog.model.decisions import Action, Phase, Stage
 from drainlog.model.facts import (
     VITAL,
     Fact,
@@ -21,7 +21,7 @@ from drainlog.state.persistent import Breakers, PersistentState
 from drainlog.state.policies import Policies
 from drainlog.state.pools import Pool
 from drainlog.state.queue import PLANNER, Context, Topic, WorkQueue
-from drainlog.state.records import Attempt, Displaced, Drain, Node, PlannedStep
+from drainlog.state.records import Attempt, Displaced, Drain, Node, PlannedStep, RolloutState
 from drainlog.state.reservations import Leaving
 
 F = TypeVar("F", bound=Fact)
@@ -110,6 +110,10 @@ class State:
 
     def breakers(self, policy_uid: str) -> Breakers:
         return self.stored.breakers.get(policy_uid) or Breakers()
+
+    def open_rollout(self, policy_uid: str) -> RolloutState | None:
+        rollout = self.stored.rollouts.get(policy_uid)
+        return rollout if rollout and rollout.standing.stage is not Stage.DONE else None
 
     def last_pod_event_time(self, node: Node) -> Instant:
         return self.stored.last_pod_event.get(node.name, node.fact.created)

@@ -13,13 +13,8 @@ from drainlog.state.records import Canary, Drain, Node, RolloutState
 _FAILURES = ("surge-timeout", "replacement-timeout")  # causes of a cancellation that a bad machine would give
 
 
-def open_rollout(state: State, policy_uid: str) -> RolloutState | None:
-    rollout = state.stored.rollouts.get(policy_uid)
-    return rollout if rollout and rollout.standing.stage is not Stage.DONE else None
-
-
 def changed(state: State, position: int, at: Instant, event: RolloutChanged) -> None:
-    rollout = open_rollout(state, event.policy_uid) or RolloutState(position, event.policy, at, event.standing, at)
+    rollout = state.open_rollout(event.policy_uid) or RolloutState(position, event.policy, at, event.standing, at)
     state.stored.rollouts[event.policy_uid] = rollout
     _move(state, event.policy_uid, rollout, at, event.standing)
 
@@ -62,7 +57,7 @@ def _revisit(state: State, policy_uid: str) -> None:
 
 
 def judged(state: State, event: CanaryJudged) -> None:
-    if rollout := open_rollout(state, event.policy_uid):
+    if rollout := state.open_rollout(event.policy_uid):
         rollout.canary = Canary(passed=event.passed, failure=event.failure)
         _revisit(state, event.policy_uid)
 
@@ -88,7 +83,7 @@ def drain_started(state: State, node: Node, drain: Drain) -> None:
     if settings.one_domain_at_a_time:
         breakers = state.stored.breakers.setdefault(node.policy.uid, Breakers())
         breakers.domain = node.fact.labels.get(settings.one_domain_at_a_time, "")
-    rollout = open_rollout(state, node.policy.uid)
+    rollout = state.open_rollout(node.policy.uid)
     if rollout and settings.canary and drain.reason in ROLLOUT_REASONS and not rollout.canary.passed:
         rollout.canary.drains[node.uid] = False
         rollout.canary.expected |= {
@@ -99,7 +94,7 @@ def drain_started(state: State, node: Node, drain: Drain) -> None:
 
 
 def phase_entered(state: State, node: Node, drain: Drain, at: Instant) -> None:
-    rollout = open_rollout(state, drain.policy_uid)
+    rollout = state.open_rollout(drain.policy_uid)
     if rollout is None or drain.reason not in ROLLOUT_REASONS or not drain.own:
         return
     canary = rollout.canary

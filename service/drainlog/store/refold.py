@@ -8,7 +8,7 @@ from drainlog.model.rows import Deletion, Row
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
 from drainlog.state.projection import drop_rows, take_rows
-from drainlog.state.rollouts import open_rollout, rollout_row
+from drainlog.state.rollouts import rollout_row
 
 
 class Chain:
@@ -46,7 +46,7 @@ def held_rows(state: State) -> list[Row | Deletion]:
     memory = state.stored
     rows: list[Row | Deletion] = [*memory.stale.values(), *memory.policy_rows.values(), *memory.shortfalls.values()]
     rows += [replace(displaced.row) for displaced in memory.displaced.values()]
-    rows += [rollout_row(uid, rollout) for uid, rollout in memory.rollouts.items() if open_rollout(state, uid)]
+    rows += [rollout_row(uid, rollout) for uid, rollout in memory.rollouts.items() if state.open_rollout(uid)]
     state.outbox.nodes = dict.fromkeys(state.nodes)
     state.outbox.machines = {node.uid: node for node in state.nodes.values()}
     for node in (*state.departed.values(), *state.nodes.values()):

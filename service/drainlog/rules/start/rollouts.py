@@ -47,11 +47,6 @@ def _in_maintenance(state: State, pool: Pool, ctx: Context) -> list[str]:
     return [node.name for node in nodes if any(SPECS[reason].detect(state, node, ctx) for reason in ROLLOUT_REASONS)]
 
 
-def _open(state: State, pool: Pool) -> RolloutState | None:
-    rollout = state.stored.rollouts.get(pool.policy.uid)
-    return rollout if rollout and rollout.standing.stage is not Stage.DONE else None
-
-
 def domain_of(node: Node) -> str:
     """Its value of the label `oneDomainAtATime`. Nodes that lack it make up a domain of their own."""
     return node.fact.labels.get(node.policy.settings.rollout.one_domain_at_a_time, "")
@@ -79,7 +74,7 @@ def _other_domain(state: State, pool: Pool, node: Node, ctx: Context) -> Blocker
 
 
 def _canary_first(state: State, pool: Pool) -> Blocker | None:
-    settings, rollout = pool.policy.settings.rollout, _open(state, pool)
+    settings, rollout = pool.policy.settings.rollout, state.open_rollout(pool.policy.uid)
     if not settings.canary or rollout is None or rollout.canary.passed:
         return None
     if rollout.canary.failure or len(rollout.canary.drains) < settings.canary:
@@ -90,7 +85,7 @@ def _canary_first(state: State, pool: Pool) -> Blocker | None:
 
 
 def judge_canary(state: State, pool: Pool, ctx: Context) -> CanaryJudged | None:
-    policy, rollout = pool.policy, _open(state, pool)
+    policy, rollout = pool.policy, state.open_rollout(pool.policy.uid)
     settings = policy.settings.rollout
     if rollout is None or not settings.canary or (canary := rollout.canary).passed or canary.failure:
         return None
@@ -153,7 +148,7 @@ def _not_ready(state: State, canary: Canary) -> tuple[str, str] | None:
 
 def report_standing(state: State, pool: Pool, ctx: Context, opening: bool = False) -> list[RolloutChanged]:
     """Records how the pool's rollout stands, if that has changed. With `opening`, only that one has begun."""
-    policy, rollout = pool.policy, _open(state, pool)
+    policy, rollout = pool.policy, state.open_rollout(pool.policy.uid)
     if not state.follows(ROLLOUTS) or not policy.uid or (rollout and opening):
         return []
     standing = _standing(state, pool, rollout, ctx)
