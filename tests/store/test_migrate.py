@@ -98,10 +98,17 @@ async def test_every_relation_has_cluster_and_comments_and_the_reader_can_only_r
 
 @pytest.fixture
 async def admin(database_url):
-    """A superuser's connection to a server on which the reader role does not exist yet."""
+    """A superuser's connection to a server on which the reader role does not exist yet.
+
+    Roles belong to the server, and other tests' databases may have granted to this one. So it is only put aside.
+    """
     async with connect(database_url) as conn:
-        await conn.execute("DROP ROLE IF EXISTS drainlog_reader")
+        if existed := await conn.fetchval("SELECT to_regrole('drainlog_reader') IS NOT NULL"):
+            await conn.execute("ALTER ROLE drainlog_reader RENAME TO reader_put_aside")
         yield conn
+        await conn.execute("RESET ROLE; DROP SCHEMA IF EXISTS drainlog CASCADE; DROP ROLE IF EXISTS drainlog_reader")
+        if existed:
+            await conn.execute("ALTER ROLE reader_put_aside RENAME TO drainlog_reader")
 
 
 async def test_an_owner_who_may_not_create_roles_can_migrate_and_grant_later(database_url, admin):
