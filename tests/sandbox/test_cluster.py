@@ -104,6 +104,11 @@ async def test_a_silenced_node_starts_nothing_while_others_outlive_an_api_server
     await reaches(cluster, "alive", "Running")
     assert (await cluster.get(f"{PODS}/silent"))["status"]["phase"] == "Pending"
 
+    # The next test must not meet a scheduler whose watches are still backing off.
+    scheduler = cluster._processes.pid("kube-scheduler")
+    await cluster.reset()
+    assert cluster._processes.pid("kube-scheduler") != scheduler
+
 
 async def test_reset_removes_what_a_test_made(cluster):
     held = {"finalizers": ["example.com/hold"]}

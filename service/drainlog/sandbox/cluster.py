@@ -51,6 +51,7 @@ class Cluster(Client):
         self._kubelet = Kubelet(self)
         self._audit = AuditLog(root / "audit.log")
         self._baseline: frozenset[str] = frozenset()
+        self._crashed = False
 
     def kubeconfig(self, user: str = "admin") -> Path:
         return self.root / f"{user}.kubeconfig"
@@ -102,6 +103,7 @@ class Cluster(Client):
     def stop_apiserver(self) -> None:
         """Crash the API server. Watches break, and after `start_apiserver` resuming from an older version gives 410."""
         self._processes.kill(API_SERVER)
+        self._crashed = True
 
     async def start_apiserver(self) -> None:
         self._processes.revive(API_SERVER)
@@ -134,6 +136,12 @@ class Cluster(Client):
         """Remove every object made since the start, CRDs too, and begin the audit view afresh."""
         await self._kubelet.stop()
         await self.start_apiserver()
+        if self._crashed:
+            # Their watches back off for up to a minute, in which the scheduler binds pods to nodes that have gone.
+            for name in (SCHEDULER, CONTROLLER_MANAGER):
+                self._processes.kill(name)
+                self._processes.revive(name)
+            self._crashed = False
         await sweep(self, self._baseline)
         self._kubelet.start()
         self._audit.forget()
