@@ -38,9 +38,9 @@ manifests: setup
 
 # Needs uv on PATH.
 lock:
-	uv pip compile --universal --python-version 3.11 --generate-hashes --extra dev --no-header --quiet \
+	uv pip compile --universal --python-version 3.11 --generate-hashes --extra aws --extra dev --no-header --quiet \
 		pyproject.toml --output-file requirements.lock
 	uv pip compile --universal --python-version 3.11 --generate-hashes --extra bench --no-header --quiet \
 		--constraint requirements.lock pyproject.toml --output-file requirements-bench.lock
-	uv pip compile --universal --python-version 3.11 --generate-hashes --no-header --no-annotate --quiet \
+	uv pip compile --universal --python-version 3.11 --generate-hashes --extra aws --no-header --no-annotate --quiet \
 		--constraint requirements.lock pyproject.toml --output-file deploy/requirements.lock

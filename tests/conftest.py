@@ -1,10 +1,11 @@
-"""Real servers for tests, and a guard that keeps tests away from the user's own cluster and data.
+"""Real servers for tests, and a guard that keeps tests away from the user's own cluster, cloud and data.
 
 All tests and fixtures of a process share one event loop, so a server started once serves them all.
 """
 
 import itertools
 import os
+import socket
 
 import asyncpg
 import pytest
@@ -28,14 +29,32 @@ settings.load_profile("quick")
 database_numbers = itertools.count()
 
 
-def pytest_configure():
+def pytest_configure(config):
     """Runs before any test module is imported: kubernetes-asyncio reads KUBECONFIG on import."""
     cache = cache_dir()
     for name in list(os.environ):
-        if name.startswith(("DRAINLOG_", "KUBERNETES_", "PG")):
+        if name.startswith(("AWS_", "DRAINLOG_", "KUBERNETES_", "PG")):
             del os.environ[name]
     direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1,localhost"]))
     os.environ.update(DRAINLOG_CACHE_DIR=str(cache), KUBECONFIG=os.devnull, NO_PROXY=direct, no_proxy=direct)
+    keep_off_aws(config)
+
+
+def keep_off_aws(config):
+    """Gives the AWS SDK dummy credentials, no metadata service, and a port of ours that refuses every connection."""
+    closed = socket.socket()
+    closed.bind(("127.0.0.1", 0))
+    config.add_cleanup(closed.close)
+    os.environ.update(
+        AWS_ACCESS_KEY_ID="dummy-key-id",
+        AWS_SECRET_ACCESS_KEY="dummy-secret-key",
+        AWS_SESSION_TOKEN="dummy-session-token",
+        AWS_ENDPOINT_URL=f"http://127.0.0.1:{closed.getsockname()[1]}",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        BOTO_CONFIG=os.devnull,
+    )
 
 
 def move_home(patch, home):

@@ -34,6 +34,8 @@ priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 podAnnotations: {}
+podLabels: {}
+serviceAccount: {annotations: {}}
 env: []
 volumes: []
 volumeMounts: []

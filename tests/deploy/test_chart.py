@@ -81,6 +81,17 @@ def test_values_for_the_pod_reach_it(render):
     assert container["image"] == "team/drainlog:1"
 
 
+def test_a_cloud_identity_reaches_the_service_account_and_the_pod_but_not_the_selector(render):
+    role, label = {"eks.amazonaws.com/role-arn": "arn:aws:iam::1:role/a"}, {"azure.workload.identity/use": "true"}
+
+    objects = render(serviceAccount={"annotations": role}, podLabels=label)
+
+    deployment = one(objects, "Deployment")["spec"]
+    assert one(objects, "ServiceAccount")["metadata"]["annotations"] == role
+    assert deployment["selector"] == one(render(), "Deployment")["spec"]["selector"]
+    assert deployment["template"]["metadata"]["labels"] == deployment["selector"]["matchLabels"] | label
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_each_mode_has_the_documented_rights_and_the_dangerous_ones_are_opt_in(render, mode):
     def granted(**rbac):
@@ -130,6 +141,7 @@ def test_rights_can_outlast_the_mode_for_the_way_back(render):
         ({"mode": "force"}, "mode"),
         ({"retention": "a month"}, "retention"),
         ({"rbac": {"deleteNode": True}}, "deleteNode"),
+        ({"podLabels": {"app.kubernetes.io/name": "other"}}, "app.kubernetes.io/name"),
         ({"mode": "manage", "rbac": {"mode": "guard"}}, "too little for mode manage"),
     ],
 )
@@ -145,7 +157,8 @@ def test_the_image_gets_the_tested_versions_and_no_development_tool():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     image = pins("deploy/requirements.lock")
     assert image.items() <= pins("requirements.lock").items(), "run `make lock`"
-    assert {Requirement(text).name for text in project["dependencies"]} <= image.keys(), "run `make lock`"
+    wanted = project["dependencies"] + project["optional-dependencies"]["aws"]
+    assert {Requirement(text).name for text in wanted} <= image.keys(), "run `make lock`"
     assert not image.keys() & set(project["optional-dependencies"]["dev"])
 
 

@@ -19,7 +19,7 @@ from drainlog.cli import app
 from drainlog.store.database import REVISION
 from tests.deploy.shipped import ROOT
 
-HEAVY = {"aiohttp", "alembic", "asyncpg", "jinja2", "kubernetes_asyncio", "rattler", "sqlalchemy"}
+HEAVY = {"aiobotocore", "aiohttp", "alembic", "asyncpg", "jinja2", "kubernetes_asyncio", "rattler", "sqlalchemy"}
 
 
 def python(*arguments, cwd=None, **env):

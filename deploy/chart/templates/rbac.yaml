@@ -8,6 +8,9 @@ kind: ServiceAccount
 metadata:
   name: {{ .Release.Name }}
   {{- include "drainlog.metadata" . | nindent 2 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
