@@ -162,7 +162,7 @@ spec:
                       type: array
                       items:
                         type: string
-                      description: Of Empty, Underutilized, Drifted, Expired, Maintenance.
+                      description: Of Empty, Underutilized, Drifted, Expired, Maintenance, AtRisk.
                     schedule:
                       type: string
                       description: 'Cron: when the budget comes into force. Default always.'
@@ -175,7 +175,7 @@ spec:
                 description: Limits on nodes down at once. Default 10%.
               maxDisrupted:
                 x-kubernetes-int-or-string: true
-                description: A limit that only Manual drains pass. Default 25%.
+                description: A limit that only Manual and Interrupted drains pass. Default 25%.
               forceCooldown:
                 x-kubernetes-int-or-string: true
                 description: Time for which a drain that cut a pod's grace short keeps its place. Default 10m.
@@ -235,6 +235,8 @@ spec:
                     enum:
                     - Karpenter
                     - Webhook
+                    - ClusterAPI
+                    - AWSAutoScaling
                     - DeleteNode
                     - None
                     description: What launches and terminates machines.
@@ -452,6 +454,17 @@ spec:
                       x-kubernetes-int-or-string: true
                       description: The longest wait. Default Never.
                 description: Points at which a drain waits for someone else.
+              interruption:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  deadline:
+                    x-kubernetes-int-or-string: true
+                    description: For a notice that gives no time. Default 100s.
+                description: If set, a node with a cloud's notice is drained.
+              adoptCordonsAfter:
+                x-kubernetes-int-or-string: true
+                description: Time after which a node that someone else cordoned is drained. Default Never.
           status:
             type: object
             properties:

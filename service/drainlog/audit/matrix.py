@@ -73,7 +73,9 @@ def policy_matrix(policy: Policy) -> Matrix:
             deadline_source=None if period is None else field,
             budget=Effect.IGNORED if budgeted and not budgets else case.budget,
             budgets=budgets,
-            off=case.spec.why_off(policy) if policy.mode is Mode.MANAGE else f"the mode is {policy.mode}",
+            off=case.spec.why_off(policy)
+            if case.spec.mode.capped(policy.mode) is case.spec.mode
+            else f"the mode is {policy.mode}",
         )
         rows.append(row)
     return Matrix(policy.title, policy.mode, rows, [rule_line(rule) for rule in settings.pod_rules])
@@ -86,7 +88,7 @@ def _line(case: Case, deadline: str) -> Line:
 
 def _usual_deadline(case: Case) -> str:
     """Asks the rules what the case gets with a grace period and without one."""
-    enforced = case.pod_do_not_disrupt is Effect.EVICTED
+    enforced = case.enforced
     found = []
     for given, replace in product((1, None), Replace):
         settings = Settings(termination_grace_period=given, enforce_expire_after=enforced, rollout=Rollout(replace))

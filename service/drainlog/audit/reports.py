@@ -17,7 +17,7 @@ from drainlog.model.log import unseal
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, NodeActivityRow, PolicyHistoryRow, WatchGapRow
 from drainlog.model.units import Instant, Price, format_price, to_datetime
-from drainlog.rules.external.attribution import INTERRUPTED, UNKNOWN_REASON
+from drainlog.rules.external.attribution import UNKNOWN_REASON
 from drainlog.store import schema
 from drainlog.store.database import Connection
 from drainlog.store.log import Head, last_record_about, read_head, read_records
@@ -25,7 +25,7 @@ from drainlog.store.selects import fetch
 from drainlog.store.tables import read_rows
 from drainlog.store.writer import LEASE
 
-REASONS = (*Reason, INTERRUPTED, UNKNOWN_REASON)
+REASONS = (*Reason, UNKNOWN_REASON)
 
 
 class Shown(msgspec.Struct, rename="camel"):

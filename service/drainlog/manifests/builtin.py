@@ -6,6 +6,7 @@ disrupts least.
 
 import re
 from collections.abc import Iterable
+from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from sys import intern
 
@@ -28,6 +29,7 @@ _LATEST = parse_instant("9000-01-01T00:00:00Z")  # leaves room to add any durati
 _MAX_CACHED_VALUES = 16384
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 _REPLICA_SET = re.compile(r"([-.a-z0-9]{1,253}(?<=[a-z0-9]))/([!-~]{1,400})")
+_VM_EVENT = re.compile(r"([A-Za-z]{1,20}) (?:Scheduled|Started)\b(?:: ([\w ,:]{1,40} GMT))?")
 _REGION = "topology.kubernetes.io/region"
 _VOLUME_TOPOLOGY = {
     names.ZONE: names.ZONE,
@@ -182,8 +184,18 @@ def node(obj: wire.Node, flaws: Flaws) -> facts.NodeFact:
         allocatable=resources_of(obj.status.allocatable, set()),
         provider_id=obj.spec.provider_id,
         kubelet_version=obj.status.node_info.kubelet_version,
-        conditions=_conditions(obj.status.conditions),
+        conditions=_conditions(_vm_event(c) if c.type == names.VM_EVENT else c for c in obj.status.conditions),
     )
+
+
+def _vm_event(condition: wire.WordedCondition) -> wire.Condition:
+    """Keeps the event and its time from a message like `Preempt Scheduled: Mon, 02 Mar 2026 19:01:45 GMT`."""
+    if not (found := _VM_EVENT.match(condition.message)):
+        return condition
+    try:
+        return replace(condition, reason=f"{found[1]} {parsedate_to_datetime(found[2] or '').isoformat()}")
+    except ValueError:
+        return replace(condition, reason=found[1])
 
 
 def pdb(obj: wire.Pdb, flaws: Flaws) -> facts.PdbFact:

@@ -25,7 +25,7 @@ from drainlog.manifests.values import (
 from drainlog.manifests.windows import check_schedule, check_time_zone, fires
 from drainlog.model import policy
 from drainlog.model.policy import BUDGETED_REASONS, ProviderType, Reason, Share
-from drainlog.model.units import parse_price
+from drainlog.model.units import Duration, parse_price
 
 MAX_BUDGETS = 50  # as in Karpenter
 MAX_POD_RULES = 100
@@ -96,9 +96,8 @@ def _budget(path: str, budget: written.Budget, covered: tuple[Reason, ...]) -> p
 def _reasons(path: str, given: Iterable[str] | None, default: tuple[Reason, ...]) -> tuple[Reason, ...]:
     if given is None:
         return default
-    choose = one_of(
-        [reason.value for reason in default] + ([Reason.MAINTENANCE.value] if default is BUDGETED_REASONS else [])
-    )
+    later = (Reason.MAINTENANCE, Reason.AT_RISK) if default is BUDGETED_REASONS else ()
+    choose = one_of([reason.value for reason in (*default, *later)])
     return tuple(Reason(parsed(f"{path}.reasons", choose, name)) for name in dict.fromkeys(given))
 
 
@@ -137,6 +136,26 @@ def _hook(path: str, hook: written.Hook) -> policy.Hook:
     name = parsed(f"{path}.name", label_value, hook.name or None)
     timeout = parsed(f"{path}.timeout", duration, hook.timeout or "Never")
     return policy.Hook(name, parsed(f"{path}.before", policy.Before, hook.before), timeout)
+
+
+def _interruption(path: str, interruption: written.Interruption) -> policy.Interruption:
+    if interruption.deadline is None:
+        return policy.Interruption()
+    if not (deadline := parsed(f"{path}.deadline", finite, interruption.deadline)):
+        raise BadField(f"{path}.deadline is 0, so no pod could stop cleanly. Write a length of time, like 100s.")
+    return policy.Interruption(deadline)
+
+
+def _adoption(text: str) -> Duration | None:
+    if (wait := duration(text)) == 0:
+        raise ValueError("0 would drain every node the moment it is cordoned. Write a length of time, or Never")
+    return wait
+
+
+def _periods(path: str, periods: dict[Reason, str]) -> dict[Reason, Duration | None]:
+    if Reason.INTERRUPTED in periods:
+        raise BadField(f"{path}.Interrupted: the notice sets that deadline. Write spec.interruption.deadline instead.")
+    return {reason: parsed(f"{path}.{reason}", duration, text) for reason, text in sorted(periods.items())}
 
 
 def _desired_node(path: str, node: written.DesiredNode) -> policy.DesiredNode:
@@ -241,9 +260,7 @@ _READERS: dict[str, _Reader] = {
     "expire_after": _text(duration),
     "enforce_expire_after": _as_written,
     "termination_grace_period": _text(duration),
-    "termination_grace_period_by_reason": lambda path, periods: {
-        reason: parsed(f"{path}.{reason}", duration, text) for reason, text in sorted(periods.items())
-    },
+    "termination_grace_period_by_reason": _periods,
     "min_drain_time": _text(finite),
     "consolidation_policy": _as_written,
     "consolidate_after": _text(duration),
@@ -267,6 +284,8 @@ _READERS: dict[str, _Reader] = {
     "min_nodes_per_zone": _count,
     "rollout": _rollout,
     "hooks": _at_most(MAX_HOOKS, _hook),
+    "interruption": _interruption,
+    "adopt_cordons_after": _text(_adoption),
 }
 _SPELLINGS = dict(zip(written.PolicySpec.__struct_fields__, written.PolicySpec.__struct_encode_fields__, strict=True))
 

@@ -260,7 +260,7 @@ class NodeInfo(Wire, frozen=True):
 
 class NodeStatus(Wire, frozen=True):
     allocatable: Quantities = {}
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[WordedCondition, ...] = ()
     node_info: NodeInfo = NodeInfo()
 
 

@@ -47,7 +47,9 @@ class DesiredNode(LabelSelector, frozen=True):
 
 class Budget(Written, frozen=True):
     nodes: Annotated[IntOrText, about("A number, or a percentage that is rounded up. Default 10%.")] = "10%"
-    reasons: Annotated[tuple[str, ...] | None, about("Of Empty, Underutilized, Drifted, Expired, Maintenance.")] = None
+    reasons: Annotated[
+        tuple[str, ...] | None, about("Of Empty, Underutilized, Drifted, Expired, Maintenance, AtRisk.")
+    ] = None
     schedule: Annotated[str | None, about("Cron: when the budget comes into force. Default always.")] = None
     duration: Annotated[IntOrText | None, about("How long it stays in force. Goes with schedule.")] = None
 
@@ -113,6 +115,10 @@ class Hook(Written, frozen=True):
     timeout: Annotated[IntOrText | None, about("The longest wait. Default Never.")] = None
 
 
+class Interruption(Written, frozen=True):
+    deadline: Annotated[IntOrText | None, about("For a notice that gives no time. Default 100s.")] = None
+
+
 class PolicySpec(Written, frozen=True):
     mode: Annotated[Mode | None, about("Manage (the default) starts drains; Guard only ends others' on time.")] = None
     node_selector: Annotated[LabelSelector | None, about("The policy's nodes; {} is all. Or give nodePool.")] = None
@@ -138,7 +144,9 @@ class PolicySpec(Written, frozen=True):
     min_savings: Annotated[IntOrText | None, about("The least saving, as a percentage of the removed price.")] = None
     spot_to_spot: Annotated[bool | None, about("Spot nodes may be replaced with cheaper spot nodes.")] = None
     budgets: Annotated[tuple[ZonedBudget, ...] | None, about("Limits on nodes down at once. Default 10%.")] = None
-    max_disrupted: Annotated[IntOrText | None, about("A limit that only Manual drains pass. Default 25%.")] = None
+    max_disrupted: Annotated[
+        IntOrText | None, about("A limit that only Manual and Interrupted drains pass. Default 25%.")
+    ] = None
     force_cooldown: Annotated[
         IntOrText | None, about("Time for which a drain that cut a pod's grace short keeps its place. Default 10m.")
     ] = None
@@ -157,6 +165,10 @@ class PolicySpec(Written, frozen=True):
     min_nodes_per_zone: Annotated[int | None, about("The same in each zone. Default 0.")] = None
     rollout: Annotated[Rollout | None, about("How Drifted and Expired nodes are worked through.")] = None
     hooks: Annotated[tuple[Hook, ...] | None, about("Points at which a drain waits for someone else.")] = None
+    interruption: Annotated[Interruption | None, about("If set, a node with a cloud's notice is drained.")] = None
+    adopt_cordons_after: Annotated[
+        IntOrText | None, about("Time after which a node that someone else cordoned is drained. Default Never.")
+    ] = None
 
 
 class Manifest(Written, frozen=True):

@@ -141,6 +141,7 @@ def _in_words(blocker: Blocker, node: str = "") -> dict[str, object]:
 
 
 _BY_HAND = "drain it by hand with `drainlog drain {node}`"
+_OTHER_PROVIDER = "mend that, or move the node to a policy with another provider"
 _MODES = {
     "flag": Entry("drainlog runs with --mode {mode}", "run with --mode manage", Wait.EXEMPT),
     "policy": Entry("its policy's mode is {mode}", "set the policy's mode to Manage", Wait.EXEMPT),
@@ -170,6 +171,31 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str], Entry]]
         systemic=True,
     ),
     "provider": Entry("the provider refused to {name}: {message}", "look into the provider's refusal", systemic=True),
+    "no-group": Entry("the provider finds no group for the node: {message}", _OTHER_PROVIDER, systemic=True),
+    "group-unsafe": Entry("its group cannot be changed safely: {message}", _OTHER_PROVIDER, systemic=True),
+    "being-removed": Entry("someone else is removing the machine: {message}", systemic=True),
+    "group-full": Entry("its group cannot grow: {message}", "raise the group's maximum size", systemic=True),
+    "group-at-minimum": Entry(
+        "its group {name} has a size of {size}, with {leaving} leaving, and a minimum of {minimum}",
+        "lower the group's minimum size, if it may shrink",
+        systemic=True,
+    ),
+    "no-capacity": Entry(
+        "there is no machine to be had: {message}",
+        "wait, or give the group more instance types; drainlog retries by itself",
+        systemic=True,
+    ),
+    "provider-access": Entry(
+        "the provider cannot be used to {name}: {message}", "mend that; drainlog retries by itself", systemic=True
+    ),
+    "throttled": Entry(
+        "the request to {name} was throttled: {message}",
+        "wait, or have the rate limit raised; drainlog retries by itself",
+        systemic=True,
+    ),
+    "bad-notice": Entry(
+        "{name} is {value!r}, which is not a time", "set {name} to a time like 2026-01-05T14:30:00Z, or remove it"
+    ),
     "error": Entry(
         "the request to {name} failed: {message}",
         "mend the cause of the failure; drainlog retries by itself",

@@ -31,6 +31,7 @@ class Mark(StrEnum):
     PLANNED = "planned"  # drainlog.dev/planned:PreferNoSchedule
     SHIELD = "do-not-disrupt"  # Karpenter's annotation, beside drainlog.dev/owns-do-not-disrupt
     CORDON = "cordon"  # spec.unschedulable, beside drainlog.dev/owns-cordon
+    NO_SCALE_DOWN = "scale-down-disabled"  # Cluster Autoscaler's, beside drainlog.dev/owns-scale-down-disabled
 
 
 class Blocker(Value, frozen=True):
@@ -81,7 +82,7 @@ class DrainStarted(NodeDecision, frozen=True, kw_only=True):
 
     TYPE = "drain.started"
 
-    reason: str  # a `Reason`; others' drains have more, such as Interrupted and Unknown
+    reason: str  # a `Reason`; others' drains may also have Unknown
     actor: str
     phase: Phase
     policy: str = ""
@@ -138,12 +139,21 @@ class ClocksStopped(NodeDecision, frozen=True, kw_only=True):
     reasons: tuple[str, ...] = ()
 
 
+class GroupCleared(NodeDecision, frozen=True, kw_only=True):
+    """The node's group can take what its drain will do to it."""
+
+    TYPE = "drain.group"
+
+    group: str
+
+
 class DrainEnded(NodeDecision, frozen=True, kw_only=True):
     TYPE = "drain.ended"
 
     phase: Phase
     back_off: Duration = 0  # how long the node is then left alone
     dismissed: str | None = None  # a value of drainlog.dev/drain that asks for nothing until it changes
+    refusal: Blocker | None = None  # what a back-off is for, if someone must mend it
 
 
 class BlockerRaised(NodeDecision, frozen=True, kw_only=True):
@@ -361,6 +371,16 @@ class Unsurge(SurgeAction, frozen=True, kw_only=True):
     TYPE = "pod.unsurge"
 
 
+class CheckGroup(NodeAction, frozen=True, kw_only=True):
+    """Asks the provider for the node's group, and whether it is safe to change. It changes nothing."""
+
+    TYPE = "node.check"
+
+    provider: Provider
+    provider_id: str
+    launches: bool = False  # whether the drain will grow the group
+
+
 class Launch(NodeAction, frozen=True, kw_only=True):
     """Asks the provider for a new machine. `node` is the one being replaced."""
 
@@ -370,6 +390,8 @@ class Launch(NodeAction, frozen=True, kw_only=True):
     replacement: Replacement
     policy: str
     requests: Resources = {}  # of the pods that are expected on it
+    group: str = ""  # for a provider that has groups, like the next
+    provider_id: str = ""  # of the node being replaced
 
     def slot(self) -> str:
         return f"{self.TYPE}/{self.replacement.key}"
@@ -382,6 +404,9 @@ class Discard(NodeAction, frozen=True, kw_only=True):
 
     provider: Provider
     key: str
+    group: str = ""  # for a provider that has groups, like the next two
+    zone: str = ""
+    provider_id: str = ""  # of the new machine, if it was ever learnt
 
     def target(self) -> str:
         return self.key
@@ -397,6 +422,7 @@ class Terminate(NodeAction, frozen=True, kw_only=True):
     deadline: Instant | None = None
     # Before the deadline: the UIDs of the node's pods in the log. An awaited pod that is not among them stops it.
     known_pods: tuple[str, ...] | None = None
+    shrink: bool = False  # its group gets smaller, unless it is at its minimum. Otherwise the group replaces it
 
     def request(self) -> str:
         return "regardless" if self.known_pods is None else ""
@@ -459,6 +485,7 @@ ACTIONS = (
     Surge,
     Unsurge,
     WriteDeadline,
+    CheckGroup,
     Launch,
     Discard,
     Terminate,

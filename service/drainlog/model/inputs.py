@@ -112,15 +112,30 @@ class Result(StrEnum):
     WITHDRAWN = "withdrawn"  # never sent: it was overtaken while it queued
 
 
+BEING_REMOVED = "being-removed"  # the cause with which a provider refuses a machine that someone else is removing
+
+
+class Group(Value, frozen=True):
+    """The machines that a provider grows and shrinks together, as it has just read them."""
+
+    name: str
+    size: int
+    minimum: int = 0
+    maximum: int | None = None
+    warning: str = ""
+
+
 class Outcome(Value, frozen=True):
     """What a worker learnt from one action."""
 
     result: Result
     status: int = 0  # of the HTTP answer; 0 if there was none
-    cause: str = ""  # of a refusal: pdb, admission, provider, unseen-pod or not-ready
+    cause: str = ""  # of a failure that is understood: a kind of blocker
     message: str = ""
     retry_after: Duration = 0
     launched: str = ""  # the name of the new node, if a provider knows it already
+    provider_id: str = ""  # of the new machine, likewise
+    group: Group | None = None
 
 
 class Answered(Event, frozen=True):

@@ -46,7 +46,7 @@ _NAMED_BY_TYPE = (
     *(decisions.DrainStarted, decisions.DrainAttributed, decisions.DrainEscalated, decisions.DrainEnded),
     *(decisions.PhaseChanged, decisions.DeadlineSet, decisions.BlockerRaised, decisions.BlockerCleared),
     *(decisions.Deferred, decisions.BreakerSet, plans.PlanRequested, plans.PlanMade),
-    *(decisions.ClocksStopped, decisions.RolloutChanged, decisions.CanaryJudged),
+    *(decisions.ClocksStopped, decisions.RolloutChanged, decisions.CanaryJudged, decisions.GroupCleared),
     *decisions.ACTIONS,
 )
 EVENT_TYPES: dict[str, type[Event]] = {

@@ -13,6 +13,7 @@ LABELS = {Mark.UNBALANCED: {names.EXCLUDE_FROM_BALANCERS: names.DRAINLOG}}
 ANNOTATIONS = {
     Mark.SHIELD: {names.DO_NOT_DISRUPT: "true", names.OWNS_DO_NOT_DISRUPT: "true"},
     Mark.CORDON: {names.OWNS_CORDON: "true"},
+    Mark.NO_SCALE_DOWN: {names.SCALE_DOWN_DISABLED: "true", names.OWNS_SCALE_DOWN_DISABLED: "true"},
 }
 
 
@@ -25,6 +26,7 @@ def marks_on(node: NodeFact) -> tuple[Mark, ...]:
         Mark.PLANNED: node.has_taint(names.PLANNED_TAINT),
         Mark.SHIELD: names.OWNS_DO_NOT_DISRUPT in node.annotations,
         Mark.CORDON: names.OWNS_CORDON in node.annotations,
+        Mark.NO_SCALE_DOWN: names.OWNS_SCALE_DOWN_DISABLED in node.annotations,
     }
     return tuple(mark for mark, found in present.items() if found)
 
@@ -35,6 +37,8 @@ def set_by_others(node: NodeFact) -> tuple[Mark, ...]:
         Mark.UNBALANCED: node.labels.get(names.EXCLUDE_FROM_BALANCERS, names.DRAINLOG) != names.DRAINLOG,
         Mark.SHIELD: names.DO_NOT_DISRUPT in node.annotations and names.OWNS_DO_NOT_DISRUPT not in node.annotations,
         Mark.CORDON: node.unschedulable and names.OWNS_CORDON not in node.annotations,
+        Mark.NO_SCALE_DOWN: names.SCALE_DOWN_DISABLED in node.annotations
+        and names.OWNS_SCALE_DOWN_DISABLED not in node.annotations,
     }
     return tuple(mark for mark, found in present.items() if found)
 

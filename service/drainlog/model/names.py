@@ -13,9 +13,11 @@ NAMESPACE_NAME = "kubernetes.io/metadata.name"
 CLUSTER_API_DRAIN = "cluster.x-k8s.io/drain"
 KEEP = "drainlog.dev/keep"
 LAUNCH = "drainlog.dev/launch"
+GKE_MAINTENANCE = "cloud.google.com/scheduled-maintenance-time"
 
 DRAIN = "drainlog.dev/drain"
 MAINTENANCE = "drainlog.dev/maintenance"
+INTERRUPT_AT = "drainlog.dev/interrupt-at"
 HOOK_PREFIX = "hook.drainlog.dev/"
 PAUSED = "drainlog.dev/paused"  # on the namespace below: names of policies, with commas, or * for everything
 PAUSE_NAMESPACE = "kube-system"
@@ -25,6 +27,7 @@ HOLD = "drainlog.dev/hold"
 HOURLY_PRICE = "drainlog.dev/hourly-price"
 OWNS_DO_NOT_DISRUPT = "drainlog.dev/owns-do-not-disrupt"
 OWNS_CORDON = "drainlog.dev/owns-cordon"
+OWNS_SCALE_DOWN_DISABLED = "drainlog.dev/owns-scale-down-disabled"
 ON_DRAIN = "drainlog.dev/on-drain"
 DETACHED_FROM = "drainlog.dev/detached-from"  # on a pod that is being surged: NAME/UID of its ReplicaSet
 OWNS_DEADLINE = "drainlog.dev/owns-deadline"
@@ -40,24 +43,31 @@ PLANNED_TAINT = "drainlog.dev/planned"
 KARPENTER_TAINT = "karpenter.sh/disrupted"
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
+SPOT_TAINT = "aws-node-termination-handler/spot-itn"
+LIFECYCLE_TAINT = "aws-node-termination-handler/asg-lifecycle-termination"
+SCHEDULED_TAINT = "aws-node-termination-handler/scheduled-maintenance"
+REBALANCE_TAINT = "aws-node-termination-handler/rebalance-recommendation"
+GKE_TAINT = "cloud.google.com/impending-node-termination"
 UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"
 # How the keys end of the taints that Kubernetes, cloud controllers and node agents lift once a new node is of use.
 START_UP_TAINTS = ("not-ready", "/network-unavailable", "/uninitialized", "/unregistered")
 
 KARPENTER, CLUSTER_AUTOSCALER, UNKNOWN_ACTOR = "karpenter", "cluster-autoscaler", "unknown"
+CLUSTER_API = "cluster-api"
 # Taints that say that someone else is removing the node, and who.
 PEER_TAINTS = {
     KARPENTER_TAINT: KARPENTER,
     "karpenter.sh/disruption": KARPENTER,
     AUTOSCALER_TAINT: CLUSTER_AUTOSCALER,
-    "aws-node-termination-handler/spot-itn": "aws-node-termination-handler",
-    "aws-node-termination-handler/scheduled-maintenance": "aws-node-termination-handler",
-    "aws-node-termination-handler/asg-lifecycle-termination": "aws-node-termination-handler",
-    "cloud.google.com/impending-node-termination": "gke-termination-handler",
+    SPOT_TAINT: "aws-node-termination-handler",
+    SCHEDULED_TAINT: "aws-node-termination-handler",
+    LIFECYCLE_TAINT: "aws-node-termination-handler",
+    GKE_TAINT: "gke-termination-handler",
 }
 
 DRAIN_IN_PROGRESS = "DrainInProgress"
 DRAINED = "Drained"
+VM_EVENT = "VMEventScheduled"  # AKS's. Its fact has the event and its time, from the message, as its reason
 CONDITION_REASON = "Drainlog"  # tells drainlog's node conditions from anyone else's of the same type
 
 KARPENTER_FINALIZER = "karpenter.sh/termination"
@@ -76,6 +86,8 @@ NODE_ANNOTATIONS = frozenset(
         OWNS_DO_NOT_DISRUPT,
         OWNS_CORDON,
         SCALE_DOWN_DISABLED,
+        OWNS_SCALE_DOWN_DISABLED,
+        INTERRUPT_AT,
     }
 )
 NODE_CLAIM_ANNOTATIONS = frozenset({CLAIM_DEADLINE, OWNS_DEADLINE})

@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from drainlog.model import names
 from drainlog.model.base import Value
 from drainlog.model.scheduling import Selector, Taint
 from drainlog.model.units import MINUTE, SECOND, Duration, Price, Resources
@@ -28,6 +29,9 @@ class Reason(StrEnum):
     UNHEALTHY = "Unhealthy"
     MANUAL = "Manual"
     MAINTENANCE = "Maintenance"
+    INTERRUPTED = "Interrupted"
+    AT_RISK = "AtRisk"
+    CORDONED = "Cordoned"
 
 
 class Consolidation(StrEnum):
@@ -39,9 +43,11 @@ class Consolidation(StrEnum):
 class ProviderType(StrEnum):
     KARPENTER = "Karpenter"
     WEBHOOK = "Webhook"
+    CLUSTER_API = "ClusterAPI"
+    AWS_AUTO_SCALING = "AWSAutoScaling"
     DELETE_NODE = "DeleteNode"
     NONE = "None"
-    SIMULATED = "Simulated"  # no policy can name it; it replaces every other in the simulator
+    SIMULATED = "Simulated"  # no policy can name it; in the simulator it replaces all that have no groups
 
 
 class Capabilities(NamedTuple):
@@ -52,12 +58,16 @@ class Capabilities(NamedTuple):
     needs_claim: bool = False  # it terminates only a node that has a NodeClaim
     needs_stopped_pods: bool = False  # it leaves the machine on, so the node must be Ready or out of service
     takes_url: bool = False
+    grouped: bool = False  # it grows and shrinks the node's own group, so it cannot choose a type or set a label
+    drainer: str = ""  # who cordons and drains a machine that someone else has deleted, and leaves no other sign
 
 
 CAPABILITIES = {
     # Karpenter launches and disrupts nothing while any claim lacks a machine, so drainlog must leave it gaps.
     ProviderType.KARPENTER: Capabilities(launches_in_flight=3, needs_claim=True),
     ProviderType.WEBHOOK: Capabilities(launches_in_flight=20, takes_url=True),
+    ProviderType.CLUSTER_API: Capabilities(launches_in_flight=20, grouped=True, drainer=names.CLUSTER_API),
+    ProviderType.AWS_AUTO_SCALING: Capabilities(launches_in_flight=20, grouped=True),
     ProviderType.DELETE_NODE: Capabilities(needs_stopped_pods=True),
     ProviderType.NONE: Capabilities(can_terminate=False),
     ProviderType.SIMULATED: Capabilities(launches_in_flight=20),
@@ -152,6 +162,10 @@ class Repair(Value, frozen=True):
     after: Duration
 
 
+class Interruption(Value, frozen=True):
+    deadline: Duration = 100 * SECOND  # for a notice that gives no time
+
+
 class OnDrain(StrEnum):
     """How a pod leaves a node."""
 
@@ -222,6 +236,8 @@ class Settings(Value, frozen=True):
     min_nodes_per_zone: int = 0
     rollout: Rollout = Rollout()
     hooks: tuple[Hook, ...] = ()
+    interruption: Interruption | None = None
+    adopt_cordons_after: Duration | None = None
 
     @property
     def schedules(self) -> list[Window]:

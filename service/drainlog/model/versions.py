@@ -33,4 +33,5 @@ CORDONS = 2  # a node is cordoned from Draining on
 POD_MARKERS = 2  # the labels and annotations by which other drainers are told to skip or await a pod count
 REBOUND_PODS = 2  # a node is looked at again when a restore of etcd has put one of its pods elsewhere
 ROLLOUTS = 2  # rollouts are recorded, and nodes that wait their turn are tainted and shunned as destinations
+OTHERS_DRAINS = 2  # a drain by cordon is tracked, and one that deletes nothing gives way to drainlog's own
 PDB_DELAYS = 2  # a PDB that is spent for the moment delays Proposed and Preparing, and does not cancel them

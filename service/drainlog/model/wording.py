@@ -72,6 +72,7 @@ def settings_in_words(settings: Settings) -> Evidence:
         "minDrainTime": settings.min_drain_time,
         "consolidateAfter": settings.consolidate_after,
         "consolidationGracePeriod": settings.consolidation_grace_period or None,
+        "adoptCordonsAfter": settings.adopt_cordons_after,
         "workloadCooldown": settings.workload_cooldown or None,
         # Its default is left out, so that the rows which earlier releases stored are still what the log gives.
         "forceCooldown": None if settings.force_cooldown == Settings().force_cooldown else settings.force_cooldown,
@@ -99,6 +100,7 @@ def settings_in_words(settings: Settings) -> Evidence:
         "minNodes": settings.min_nodes,
         "minNodesPerZone": settings.min_nodes_per_zone,
         "rollout": _rollout_words(settings.rollout),
+        "interruption": f"deadline {format_duration(notices.deadline)}" if (notices := settings.interruption) else None,
         "hooks": tuple(map(_hook_text, settings.hooks)),
     }
     return {field: value for field, value in words.items() if value}

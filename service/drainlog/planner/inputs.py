@@ -85,7 +85,7 @@ def plan_input(state: State) -> PlanInput:
                 status=statuses.get(node.uid, _DRAINING),
                 pods=tuple(state.index.pods_on.get(name, {}).values()),
                 draining=node.drain is not None or node.deleting,
-                can_launch=state.provider(node).can_launch,
+                can_launch=(provider := state.provider(node)).can_launch and not provider.capabilities.grouped,
             )
             for name, node in sorted(state.nodes.items())
         },

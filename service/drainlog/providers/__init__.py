@@ -11,9 +11,9 @@ from drainlog.kube.outcomes import HELD, REPLACED, never_raises
 from drainlog.kube.resources import member
 from drainlog.kube.writes import unseen_pod
 from drainlog.model import names
-from drainlog.model.decisions import Discard, Launch, Terminate
+from drainlog.model.decisions import CheckGroup, Discard, Launch, Terminate
 from drainlog.model.facts import Kind, NodeFact
-from drainlog.model.inputs import Outcome, Result
+from drainlog.model.inputs import BEING_REMOVED, Outcome, Result
 from drainlog.model.policy import ProviderType
 from drainlog.providers import delete_node, karpenter, webhook
 
@@ -25,6 +25,7 @@ class Driver(NamedTuple):
     launch: Callable[[Api, Launch], Awaitable[Outcome]] | None = None
     discard: Callable[[Api, Discard], Awaitable[Outcome]] | None = None
     permissions: tuple[str, ...] = ()  # "verb resource"
+    check: Callable[[Api, CheckGroup, NodeFact], Awaitable[Outcome]] | None = None  # if it has groups
 
 
 DRIVERS = {
@@ -35,10 +36,18 @@ DRIVERS = {
 
 
 @never_raises
+async def check(api: Api, action: CheckGroup) -> Outcome:
+    if not (driver := DRIVERS.get(action.provider.type)) or not driver.check:
+        return Outcome(Result.ERROR, message=f"provider {action.provider.type} has no groups.")
+    node = node_fact((await api.get(member(Kind.NODE, action.node))).body)
+    return await driver.check(api, action, node) if node.uid == action.node_uid else REPLACED
+
+
+@never_raises
 async def launch(api: Api, action: Launch) -> Outcome:
     if (driver := DRIVERS.get(action.provider.type)) and driver.launch:
         return await driver.launch(api, action)
-    message = f"provider {action.provider.type} cannot launch machines. Use Karpenter or Webhook."
+    message = f"provider {action.provider.type} cannot launch machines."
     return Outcome(Result.ERROR, message=message)
 
 
@@ -51,7 +60,7 @@ async def discard(api: Api, action: Discard) -> Outcome:
 @never_raises
 async def terminate(api: Api, action: Terminate) -> Outcome:
     if (driver := DRIVERS.get(action.provider.type)) is None:
-        message = f"provider {action.provider.type} is not supported. Use Karpenter, Webhook or DeleteNode."
+        message = f"provider {action.provider.type} is not supported."
         return Outcome(Result.ERROR, message=message)
     if action.known_pods is not None and (pod := await unseen_pod(api, action.node, action.known_pods)):
         return Outcome(Result.REFUSED, cause="unseen-pod", message=f"pod {pod} is on the node and not yet in the log")
@@ -61,6 +70,8 @@ async def terminate(api: Api, action: Terminate) -> Outcome:
         return REPLACED
     if node.held:
         return HELD
+    if capabilities.grouped and node.has_taint(names.AUTOSCALER_TAINT):
+        return Outcome(Result.REFUSED, cause=BEING_REMOVED, message="the node has Cluster Autoscaler's taint.")
     if capabilities.needs_claim and not action.claim:
         return Outcome(Result.REFUSED, cause="no-nodeclaim")
     if capabilities.needs_stopped_pods and node.may_still_run:

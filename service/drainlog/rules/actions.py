@@ -46,7 +46,7 @@ def still_wanted(state: State, action: d.Action) -> bool:
         return state.current
     if not isinstance(action, d.NodeAction) or not (node := state.node(action.node, action.node_uid)):
         return False
-    if node.fact.held or node.policy.settings.paused or (drain := node.drain) is None or drain.id != action.drain:
+    if node.fact.held or node.paused or (drain := node.drain) is None or drain.id != action.drain:
         return False
     try:
         ours = drain.own or drain.guarded or (isinstance(action, d.Surge) and follows_pod_rules(node))
@@ -128,6 +128,8 @@ SPECS: tuple[ActionSpec[Any], ...] = (
         harmless=lambda action: not action.on),
     ActionSpec(d.Terminate, at_once=16, per_second=50, permissions=("get nodes", "list pods"), text=_terminate_text,
         precondition=lambda state, drain, action: drain.phase is d.Phase.TERMINATING),
+    ActionSpec(d.CheckGroup, at_once=2, per_second=5, permissions=("get nodes",), tone=None, harmless=lambda _: True,
+        text=lambda action: "ask the provider about the node's group"),
     ActionSpec(d.Launch, at_once=4, per_second=10, permissions=(),
         text=lambda action: f"launch a {action.replacement.offering.instance_type} as {action.replacement.key}"),
     ActionSpec(d.Discard, at_once=2, per_second=10, permissions=(),

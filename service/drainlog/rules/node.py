@@ -9,6 +9,7 @@ from drainlog.rules.drain.marks import correct_marks, report_progress
 from drainlog.rules.drain.phases import advance
 from drainlog.rules.drain.replacements import discard_replacements
 from drainlog.rules.external.attribution import UNKNOWN_REASON
+from drainlog.rules.external.cordons import ask_provider
 from drainlog.rules.external.tracking import notice_drain, track_drain
 from drainlog.rules.pods.detaching import undo_surges
 from drainlog.rules.reasons.spec import Cause
@@ -63,7 +64,8 @@ def _due(state: State, node: Node, cause: Cause, ctx: Context) -> Due:
 
 
 def _tidy(state: State, node: Node, ctx: Context) -> list[Decision]:
-    return report_progress(state, node, ctx) + remove_hooks(state, node, ctx) + discard_replacements(state, node, ctx)
+    steps = report_progress(state, node, ctx) + remove_hooks(state, node, ctx) + discard_replacements(state, node, ctx)
+    return steps if node.drain and node.drain.own else steps + ask_provider(state, node, ctx)
 
 
 def _no_longer_due(node: Node) -> list[Decision]:

@@ -8,8 +8,9 @@ from drainlog.model.decisions import Blocker, Decision, DrainStarted, Phase
 from drainlog.model.policy import Offering
 from drainlog.model.versions import PACED_DEFERRALS, ROLLOUTS
 from drainlog.rules.consolidation.checks import room_for_step
+from drainlog.rules.drain.groups import checked_first
 from drainlog.rules.external.guard import take_on
-from drainlog.rules.placement.capacity import Room, RoomSearch, find_room
+from drainlog.rules.placement.capacity import Room, RoomSearch, find_room, stand_in
 from drainlog.rules.placement.launches import earlier_replacement
 from drainlog.rules.placement.offerings import one_for_one
 from drainlog.rules.policy_status import report_status
@@ -18,7 +19,7 @@ from drainlog.rules.start import budgets, rollouts, waiting
 from drainlog.rules.start.breakers import breaker_change
 from drainlog.rules.start.minimums import below_minimum
 from drainlog.rules.subjects import on_node
-from drainlog.rules.table import CASES, ENFORCED, SPECS, Case, case_of
+from drainlog.rules.table import CASES, INTERRUPTED, SPECS, Case, case_of
 from drainlog.state.cluster import State
 from drainlog.state.pools import Pool
 from drainlog.state.queue import Context
@@ -119,6 +120,8 @@ def _pool_blocker(
 def _room(state: State, node: Node, case: Case, search: RoomSearch, ctx: Context) -> Room | Blocker:
     if case.spec.planned:
         return room_for_step(state, node, ctx, search)
+    if case is INTERRUPTED:
+        return stand_in(state, node, search)
     return find_room(state, node, ctx, search, one_for_one(node, case)) if case.must_fit else Room()
 
 
@@ -131,9 +134,9 @@ def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, ctx: Co
         evidence=cause.evidence | budgets.budget_figures(state, pool, case),
         reason=case.reason,
         actor=names.DRAINLOG,
-        phase=case.first_phase,
+        phase=Phase.PREPARING if not case.must_fit and checked_first(state, node, case.reason) else case.first_phase,
         policy=pool.policy.name,
-        enforced=case is ENFORCED,
+        enforced=case.enforced,
         replacements=room.replacements,
         moves=room.moves,
         saving=room.saving,

@@ -1,7 +1,6 @@
 """When an action may be sent, or sent again."""
 
 from drainlog.model.decisions import Action, Blocker
-from drainlog.model.inputs import Result
 from drainlog.model.units import MINUTE, SECOND, Duration
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -47,5 +46,5 @@ def failure(attempt: Attempt | None, what: str, namespace: str = "", pod: str = 
     if attempt is None or attempt.outcome is None or not attempt.failed:
         return []
     outcome = attempt.outcome
-    kind = outcome.cause if outcome.result is Result.REFUSED and outcome.cause else "error"
+    kind = outcome.cause or "error"
     return [Blocker(kind, what, namespace, pod, {"status": outcome.status, "message": outcome.message})]

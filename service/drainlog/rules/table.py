@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from drainlog.model.decisions import Phase
 from drainlog.model.policy import Reason, Replace, Settings
-from drainlog.rules.reasons import drifted, empty, expired, manual, underutilized, unhealthy
+from drainlog.rules.reasons import cordoned, drifted, empty, expired, interrupted, manual, underutilized, unhealthy
 from drainlog.rules.reasons.spec import Cause, Period, ReasonSpec
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -41,6 +41,10 @@ class Case(NamedTuple):
     def must_fit(self) -> bool:
         return self.first_phase is not Phase.DRAINING
 
+    @property
+    def enforced(self) -> bool:
+        return self.pod_do_not_disrupt is Effect.EVICTED
+
 
 _S, _H, _I = Effect.STOPS, Effect.HOLDS, Effect.IGNORED
 
@@ -48,14 +52,17 @@ _S, _H, _I = Effect.STOPS, Effect.HOLDS, Effect.IGNORED
 # fmt: off
 CASES = (
     MANUAL :=    Case(manual.SPEC,        "",                   _H, _H, _I, _I, _I, _I, Phase.DRAINING),
+    INTERRUPTED := Case(interrupted.SPEC, "",                   Effect.EVICTED, _H, _I, _I, _I, _I, Phase.DRAINING),
     UNHEALTHY := Case(unhealthy.SPEC,     "", Effect.DELETED, Effect.DELETED, _I, Effect.OWN_LIMIT, _S, _I,
                       Phase.DRAINING),
     ENFORCED :=  Case(expired.SPEC,       "enforceExpireAfter", Effect.EVICTED, _H, _I, _I, _S, _I, Phase.DRAINING),
     IN_PLACE :=  Case(manual.MAINTENANCE_SPEC, "",              _H, _H, _I, _S, _S, _S, Phase.DRAINING),
+    AT_RISK :=   Case(interrupted.AT_RISK_SPEC, "",             _H, _H, _I, _S, _S, _S, Phase.PREPARING),
     REPLACED :=  Case(expired.SPEC,       "OneForOne",          _H, _H, _I, _S, _S, _S, Phase.PREPARING),
     EXPIRED :=   Case(expired.SPEC,       "",                   _H, _H, _I, _S, _S, _S, Phase.DRAINING),
     BOUNDED :=   Case(drifted.SPEC,       "with a TGP",         _H, _H, _S, _S, _S, _S, Phase.PREPARING),
     DRIFTED :=   Case(drifted.SPEC,       "with no TGP",        _S, _S, _S, _S, _S, _S, Phase.PREPARING),
+    ADOPTED :=   Case(cordoned.SPEC,      "",                   _H, _H, _I, _I, _S, _I, Phase.DRAINING),
     EMPTY :=     Case(empty.SPEC,         "",                   _S, _S, _S, _S, _S, _S, Phase.PROPOSED),
     UNDERUSED := Case(underutilized.SPEC, "",                   _S, _S, _S, _S, _S, _S, Phase.PROPOSED),
 )

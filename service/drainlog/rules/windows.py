@@ -23,4 +23,4 @@ def next_change(state: State, window: Window | None) -> Evidence:
 
 
 def paused(node: Node) -> Blocker | None:
-    return Blocker("paused", node.policy.name) if node.policy.settings.paused else None
+    return Blocker("paused", node.policy.name) if node.paused else None

@@ -27,6 +27,7 @@ PERFORMERS: dict[type[Action], Callable[[Api, Any], Awaitable[Outcome]]] = {
     decisions.SetConditions: writes.set_conditions,
     decisions.SetHook: writes.set_hook,
     decisions.Terminate: providers.terminate,
+    decisions.CheckGroup: providers.check,
     decisions.Launch: providers.launch,
     decisions.Discard: providers.discard,
     decisions.WriteDeadline: claims.write_deadline,

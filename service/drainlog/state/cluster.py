@@ -27,6 +27,7 @@ from drainlog.state.reservations import Leaving
 F = TypeVar("F", bound=Fact)
 
 MAX_CLOCK_SKEW: Duration = MINUTE
+WATCH_LAG: Duration = 10 * SECOND  # by which an eviction may be seen before the taint or cordon that it followed
 STUCK_AFTER: Duration = MINUTE  # past the end of its grace period, a terminating pod is no longer awaited
 
 
@@ -148,9 +149,10 @@ class State:
         )
 
     def provider(self, node: Node) -> Provider:
-        if self.stored.simulated:
+        named = node.policy.settings.provider
+        if self.stored.simulated and not (named and named.capabilities.grouped):
             return Provider(ProviderType.SIMULATED)
-        return node.policy.settings.provider or Provider(ProviderType.KARPENTER if node.claim else ProviderType.NONE)
+        return named or Provider(ProviderType.KARPENTER if node.claim else ProviderType.NONE)
 
     def destination(self, to: str) -> str:
         """The node that a move leads to, which for a replacement's key is known only once it has been launched."""

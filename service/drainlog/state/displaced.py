@@ -13,14 +13,13 @@ from drainlog.model.rows import PodDisruptionRow
 from drainlog.model.units import HOUR, SECOND, Duration, Instant
 from drainlog.model.versions import RESTORED_PODS
 from drainlog.state import rollouts
-from drainlog.state.cluster import MAX_CLOCK_SKEW, State
+from drainlog.state.cluster import MAX_CLOCK_SKEW, WATCH_LAG, State
 from drainlog.state.pod_rules import rule_for
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Displaced, Drain, Node
 
 REPLACEMENT_WAIT: Duration = HOUR  # after this, a new pod of the same owner is not taken for the replacement
 _FORCE_TOLERANCE: Duration = 2 * SECOND  # others' deadlines are in whole seconds, by another clock
-_WATCH_LAG: Duration = 10 * SECOND  # by which an eviction may be seen before the taint that it followed
 UNKNOWN = names.UNKNOWN_ACTOR
 
 # The reason of a pod's DisruptionTarget condition, as a method and an actor.
@@ -58,6 +57,8 @@ def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
         _record(state, pod, node, at, "evicted", names.DRAINLOG, evict.overrode)
     elif method:
         theirs = drain is not None and not drain.own and actor == UNKNOWN
+        if node and method == "evicted" and not (drain and drain.own):
+            node.evicted_at = at
         _record(state, pod, node, at, method, drain.actor if drain and theirs else actor)
     elif pod.detached and not finished_by_itself and _given_back(state, pod):
         _record(state, pod, node, at, "deleted", names.DRAINLOG)  # its ReplicaSet had gone
@@ -135,7 +136,7 @@ def adopt(state: State, node: Node, drain: Drain, former_actor: str = UNKNOWN) -
     """Gives another's drain the disruptions that were seen before it, or before its actor was known."""
     for displaced in state.stored.displaced.values():
         row = displaced.row
-        unclaimed = row.disruption_id is None and row.node == node.name and row.at >= drain.started_at - _WATCH_LAG
+        unclaimed = row.disruption_id is None and row.node == node.name and row.at >= drain.started_at - WATCH_LAG
         if unclaimed or row.disruption_id == drain.id:
             row.disruption_id, displaced.policy_uid = drain.id, drain.policy_uid
             if row.actor in (UNKNOWN, former_actor) and row.method != "deleted":

@@ -10,7 +10,7 @@ from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
 from drainlog.model.units import MINUTE, Duration, Instant
-from drainlog.state import cooldowns, displaced, membership, peers, plans, rollouts, surges
+from drainlog.state import cooldowns, displaced, groups, membership, peers, plans, rollouts, surges
 from drainlog.state.cluster import State
 from drainlog.state.objects import note_taint
 from drainlog.state.persistent import Breakers
@@ -20,6 +20,7 @@ from drainlog.state.queue import Topic
 from drainlog.state.records import Attempt, Drain, HookState, LaunchState, Node
 
 BEFORE_DRAINING = (d.Phase.PROPOSED, d.Phase.PREPARING)
+BY_CORDON = ("cordon", "cordoned")  # the rules that start a drain of a node that someone else has cordoned
 _QUICK_SUCCESSION: Duration = 10 * MINUTE
 _UNBROKEN_WITHIN: Duration = MINUTE  # after a longer pause between tries drainlog was away, and is simply late
 
@@ -75,6 +76,7 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
         moves=decision.moves,
         saving=decision.saving,
         price=price_of(node.fact, node.policy.settings),
+        by_cordon=decision.rule in BY_CORDON,
     )
     _end_deferral(state, node, at)
     plans.drain_started(state, node, decision)
@@ -137,9 +139,12 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
                 drain.lost.pop(reason, None)
                 drain.stopped.pop(reason, None)
             drain.extra_reasons, drain.enforced = decision.extra_reasons, decision.enforced
+        case d.GroupCleared():
+            drain.group, drain.cleared_at = decision.group, at
+            state.queue.notify(Topic.NODES)
         case d.DrainEnded():
             _end(state, node, drain, at, decision.phase, decision.rule)
-            node.dismissed = decision.dismissed
+            node.dismissed, node.refusal = decision.dismissed, decision.refusal
             if decision.back_off:
                 node.backoff_count += 1
                 node.left_alone_until = at + decision.back_off
@@ -187,6 +192,8 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, ca
         if state.replacement_ready(replacement.key):
             state.touch(state.destination(replacement.key))
             state.stored.launches.pop(replacement.key, None)
+        elif drain.group:
+            state.touch(state.destination(replacement.key))
     _phase_entered(state, node, at)
 
 
@@ -260,6 +267,8 @@ def _attempted(state: State, position: int, at: Instant, action: d.Action) -> No
             node.drain.accepted_at = last.answered_at
     elif isinstance(action, d.Launch) and action.drain is not None:
         launch = LaunchState(action.provider, action.node, action.node_uid, action.drain, at)
+        if action.group:
+            launch.group, launch.zone = action.group, action.replacement.offering.zone
         state.stored.launches.setdefault(action.replacement.key, launch)
     _revisit(state, action)
 
@@ -285,7 +294,11 @@ def answered(state: State, at: Instant, event: Answered) -> None:
         displaced.action_answered(state, action, outcome.result, at)
     elif isinstance(action, d.Launch) and (launch := state.stored.launches.get(action.replacement.key)):
         launch.node = outcome.launched or launch.node
+        if launch.group:
+            groups.launch_answered(state, action.replacement.key, launch, outcome)
         state.queue.notify(Topic.NODES)
+    elif isinstance(action, d.CheckGroup):
+        groups.check_answered(state, action, outcome, at)
     elif isinstance(action, d.Discard) and outcome.result in (Result.OK, Result.GONE):
         state.stored.launches.pop(action.key, None)
         state.stored.attempts.pop(action.key, None)

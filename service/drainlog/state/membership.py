@@ -14,7 +14,7 @@ def file_node(state: State, node: Node) -> None:
     live = node.removed_at is None
     if live and node.fact.provider_id:
         state.index.machines[node.fact.provider_id] = node
-    if key := node.fact.labels.get(names.LAUNCH):
+    if key := node.launch_key or node.fact.labels.get(names.LAUNCH):
         if live:
             state.index.launched[key] = node.name
         elif state.index.launched.get(key) == node.name and node.name not in state.nodes:

@@ -25,7 +25,7 @@ from drainlog.model.facts import (
 from drainlog.model.inputs import ConditionChanged, Removed
 from drainlog.model.marks import marks_on, set_by_others
 from drainlog.model.units import Instant
-from drainlog.state import cooldowns, displaced, membership, peers, plans, pods, rollouts, shortfalls, surges
+from drainlog.state import cooldowns, displaced, groups, membership, peers, plans, pods, rollouts, shortfalls, surges
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
 from drainlog.state.projection import record_policies
@@ -85,7 +85,7 @@ def with_condition(conditions: tuple[Condition, ...], new: Condition) -> tuple[C
 def note_taint(node: Node, at: Instant) -> None:
     drain = node.drain
     if drain and drain.own and drain.tainted_at is None and drain.phase is not Phase.PROPOSED:
-        drain.tainted_at = at if Mark.TAINT in marks_on(node.fact) else None
+        drain.tainted_at = at if drain.by_cordon or Mark.TAINT in marks_on(node.fact) else None
     if drain and drain.own and drain.draining_at is not None:
         drain.cordoned = node.policy.settings.cordon and (drain.cordoned or node.fact.unschedulable)
 
@@ -104,7 +104,10 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
         if attempt and not attempt.pending:
             del state.stored.attempts[fact.uid][SetMarks.TYPE]
     _note_conditions(state, node, () if joined else node.fact.conditions, fact, at)
+    identified = joined or node.fact.provider_id != fact.provider_id
     node.fact = fact
+    if identified:
+        groups.machine_seen(state, node)
     if lone := state.stored.lone_claims.pop(fact.provider_id, None):
         node.former_claim, node.claim_gone_at = lone
         peers.claim_seen(node, *lone)
@@ -113,6 +116,8 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
     node.claim = claim
     peers.node_seen(node, at)
     node.cordoned_since = (node.cordoned_since or at) if Mark.CORDON in set_by_others(fact) else None
+    if not fact.unschedulable:
+        node.removal_seen = None
     _note_hooks(node)
     if node.dismissed != fact.request:
         node.dismissed = None

@@ -33,4 +33,5 @@ def drain_ended(node: Node, at: Instant) -> None:
     if node.removed_at is None:
         node.peer_taint = node.claim_cause = None
         node.aborted_at = at
+        node.evicted_at = None
         node_seen(node, at)

@@ -6,7 +6,8 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker, Move, Phase, Replacement, Standing
 from drainlog.model.facts import Condition, NodeClaimFact, NodeFact
 from drainlog.model.inputs import Outcome, Result
-from drainlog.model.policy import Offering, Provider
+from drainlog.model.notices import Notice, notice_of, unreadable
+from drainlog.model.policy import Mode, Offering, Provider
 from drainlog.model.rows import BlockerRow, DeferralRow, PodDisruptionRow
 from drainlog.model.units import Duration, Instant, Price
 from drainlog.state.policies import Policy
@@ -105,6 +106,9 @@ class Drain(Remembered):
     lost: dict[str, Duration] = {}  # by reason: for how long it did before
     hooks: dict[str, HookState] = {}  # by name
     rested: bool = False  # it has been at Drained
+    by_cordon: bool = False  # someone else's cordon is all that closes the node
+    group: str = ""  # once that has been cleared
+    cleared_at: Instant = 0
     ended_at: Instant | None = None
     end_cause: str = ""
 
@@ -134,6 +138,10 @@ class Node(Remembered):
     cordoned_since: Instant | None = None
     cooling: tuple[str, Instant] | None = None  # its latest cool-down: under which policy's title, and since when
     conditions_seen: dict[str, Instant] = {}  # by type: when it last changed, by drainlog's clock
+    evicted_at: Instant | None = None  # when someone else last evicted a pod from it, outside drainlog's drains
+    removal_seen: Instant | None = None  # when its provider said that someone else is removing the machine
+    launch_key: str = ""  # if a group launched it for drainlog, and so could not label it
+    refusal: Blocker | None = None  # what its back-off is for, if someone must mend it
     removed_at: Instant | None = None
 
     @property
@@ -164,6 +172,25 @@ class Node(Remembered):
     @property
     def initialized(self) -> bool:
         return self.claim is None or self.fact.labels.get(names.INITIALIZED) == "true"
+
+    @property
+    def notice(self) -> Notice | None:
+        """Its cloud's notice, if the policy acts on those."""
+        return notice_of(self.fact) if self.policy.settings.interruption else None
+
+    @property
+    def interrupted(self) -> bool:
+        return (notice := self.notice) is not None and notice.urgent and not unreadable(notice)
+
+    @property
+    def paused(self) -> bool:
+        """Whether a pause holds it. The cloud does not wait for one."""
+        return self.policy.settings.paused and not (self.interrupted and self.policy.mode is Mode.MANAGE)
+
+    @property
+    def guardable(self) -> bool:
+        """Whether it is being deleted, and drainlog may see to it that this ends on time."""
+        return self.deleting and self.policy.mode is not Mode.OBSERVE and not (self.paused or self.fact.held)
 
     def condition_since(self, condition: Condition) -> Instant:
         """When drainlog saw the condition change, if it did. Otherwise it takes the node's word."""
@@ -262,3 +289,7 @@ class LaunchState(Remembered):
     asked_at: Instant
     node: str = ""  # its name, if the provider said it
     lost: bool = False  # its NodeClaim has been deleted
+    accepted: bool = False  # the rest is for a provider that has groups
+    group: str = ""
+    zone: str = ""
+    provider_id: str = ""

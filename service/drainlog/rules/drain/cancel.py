@@ -1,7 +1,9 @@
 """When one of drainlog's own drains is called off."""
 
+from drainlog.model import names
 from drainlog.model.decisions import Mark, Phase, Terminate
 from drainlog.model.marks import marks_on
+from drainlog.model.policy import Reason
 from drainlog.model.versions import CANCEL_WHILE_TERMINATING, CORDONS
 from drainlog.rules.drain.claim import last_claim
 from drainlog.rules.drain.context import Trigger, Visit
@@ -29,15 +31,22 @@ def gone_unasked(visit: Visit) -> Trigger | None:
 
 
 def deleted_unasked(visit: Visit) -> Trigger | None:
-    return Trigger("yielded") if visit.node.deleting and _unasked(visit) else None
+    node = visit.node
+    # Cluster Autoscaler shrinks the group itself, and deletes no Node first.
+    scaled_down = node.fact.has_taint(names.AUTOSCALER_TAINT) and visit.state.provider(node).capabilities.grouped
+    return Trigger("yielded") if (node.deleting or scaled_down) and _unasked(visit) else None
 
 
 def called_off(visit: Visit) -> Trigger | None:
     node, drain = visit.node, visit.drain
     if node.fact.held:
         return Trigger("hold")
-    if blocker := mode_blocker(node):
+    if blocker := mode_blocker(node, SPECS[drain.reason].mode):
         return Trigger("mode", blocker.figures | {"source": blocker.name})
+    if drain.by_cordon:
+        # It has no marks and removes no machine, so it makes way for a drain that does.
+        superseded = asked_by_hand(drain) or Reason.INTERRUPTED in drain.extra_reasons
+        return Trigger("superseded", {"by": tuple(drain.extra_reasons)}) if superseded else unwanted(visit)
     if drain.tainted_at is not None and Mark.TAINT not in marks_on(node.fact):
         # Whoever took the taint off meant it, so a standing request must not put it straight back.
         return Trigger("taint-removed", back_off=True, dismissed=node.fact.request)
@@ -58,7 +67,12 @@ def unwanted(visit: Visit) -> Trigger | None:
     if kept and not asked_by_hand(drain):
         return Trigger("keep", {"pod": kept.subject()})
     # A policy that was mended in a hurry stops the drains that the mistake began.
-    return Trigger("no-longer-due") if spec.lapses and drain.reason not in visit.reasons else None
+    lapsed = spec.lapses and drain.reason not in visit.reasons
+    if drain.reason == Reason.INTERRUPTED:
+        lapsed = not node.interrupted
+    elif node.interrupted and not drain.by_cordon:  # the machine goes all the same
+        lapsed = False
+    return Trigger("no-longer-due") if lapsed else None
 
 
 def pod_cannot_move(visit: Visit) -> Trigger | None:

@@ -34,11 +34,6 @@ def deletion_time(node: Node) -> Instant | None:
     return min((at for at in times if at is not None), default=None)
 
 
-def may_guard(node: Node) -> bool:
-    barred = node.policy.mode is Mode.OBSERVE or node.policy.settings.paused or node.fact.held
-    return not barred and deletion_time(node) is not None
-
-
 def their_deadline(node: Node, ctx: Context) -> Deadline | None:
     claim = last_claim(node, ctx)
     if claim is None or claim.deleted is None:
@@ -53,7 +48,7 @@ def their_deadline(node: Node, ctx: Context) -> Deadline | None:
 
 def delete_latecomers(state: State, node: Node, drain: Drain, awaited: list[Verdict], ctx: Context) -> list[Decision]:
     """Deletes on time the pods that land after drainlog deleted the claim. Karpenter would leave them one second."""
-    if node.claim is None or not may_guard(node) or not state.follows(LATE_CLAIM_DEADLINE):
+    if node.claim is None or not node.guardable or not state.follows(LATE_CLAIM_DEADLINE):
         return []
     return force.forced_deletes(state, node, drain, awaited, ctx)
 
@@ -64,7 +59,7 @@ def write_deadline(state: State, node: Node, drain: Drain, awaited: list[Verdict
     No sooner, since Karpenter keeps the earliest that it has seen: no hold or change of policy could take it back.
     """
     claim, deadline = node.claim, drain.deadline
-    if deadline is None or not may_guard(node):
+    if deadline is None or not node.guardable:
         return withdraw_deadline(state, node, drain, ctx)
     if claim is None or claim.deleted is None or state.skewed:
         return []

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
-from drainlog.model.decisions import Evidence, Move
+from drainlog.model.decisions import Blocker, Evidence, Move
 from drainlog.model.units import Duration
 from drainlog.rules.pods.verdict import Verdict, awaited_pods
 from drainlog.rules.reasons.spec import Cause
@@ -24,6 +24,7 @@ class Trigger(NamedTuple):
     moves: tuple[Move, ...] | None = None  # if the pods were placed anew
     back_off: bool = False  # of a cancellation: the node is left alone for a while
     dismissed: str | None = None  # of a cancellation: a request for a drain that no longer counts
+    refusal: Blocker | None = None  # of a cancellation: what the back-off is for, if someone must mend it
 
 
 class Visit:

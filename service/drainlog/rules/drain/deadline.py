@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from drainlog.model.decisions import ClocksStopped, DeadlineSet, Decision, DrainEscalated, Phase
+from drainlog.model.policy import Reason
 from drainlog.model.units import Duration, Instant, format_duration, format_instant
 from drainlog.rules import windows
 from drainlog.rules.blockers import record_blockers
@@ -11,7 +12,7 @@ from drainlog.rules.reasons.manual import requested
 from drainlog.rules.start.budgets import tightest_budget, too_many_unhealthy
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.subjects import on_node
-from drainlog.rules.table import ENFORCED, IN_PLACE, SPECS, Case, Effect, case_of, grace_period
+from drainlog.rules.table import ADOPTED, AT_RISK, IN_PLACE, SPECS, Case, Effect, case_of, grace_period
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
@@ -31,7 +32,7 @@ def escalate(visit: Visit) -> list[Decision] | None:
         for reason in visit.reasons
         if reason != drain.reason and _counts(visit.state, node, drain, case_of(reason, settings), visit.ctx)
     }
-    enforced = any(case_of(reason, settings) is ENFORCED for reason in (drain.reason, *extra))
+    enforced = any(case_of(reason, settings).enforced for reason in (drain.reason, *extra))
     if (extra, enforced) == (drain.extra_reasons, drain.enforced):
         return None
     evidence = {key: value for reason in extra for key, value in visit.reasons[reason].evidence.items()}
@@ -44,7 +45,7 @@ def escalate(visit: Visit) -> list[Decision] | None:
 
 def _counts(state: State, node: Node, drain: Drain, case: Case, ctx: Context) -> bool:
     """Whether an extra reason may bring the deadline forward, which it may if it could start a drain here."""
-    if case.first_phase is Phase.PROPOSED or case is IN_PLACE:  # these are never in a hurry
+    if case.first_phase is Phase.PROPOSED or case in (IN_PLACE, AT_RISK, ADOPTED):  # these are never in a hurry
         return False
     reason = case.reason
     if state.skewed:  # nothing new is believed, and nothing is taken back
@@ -64,6 +65,9 @@ def policy_deadline(node: Node, reason: str, since: Instant) -> Deadline | None:
     annotation = SPECS[reason].annotation
     if annotation and (request := requested(node.fact, annotation)) and request.valid and request.replaces_period:
         period, source = request.period, f"Node/{node.name} {annotation}"
+    # A time that had passed already is a typo or an old notice, since the machine is still here.
+    if reason == Reason.INTERRUPTED and (notice := node.notice) and notice.at is not None and notice.at > since:
+        period, source = notice.at - since, f"Node/{node.name} {notice.sign}"
     return None if period is None else Deadline(since + period, source, period)
 
 
@@ -84,17 +88,17 @@ def follow_policy(visit: Visit) -> list[Decision] | None:
 
 def stop_clocks(state: State, node: Node, drain: Drain, clocks: dict[str, str]) -> list[Decision]:
     """Records which clocks, given with their reasons, stand still: all in a pause, and some outside their windows."""
-    settings = node.policy.settings
-    if not (settings.paused or settings.windows or drain.stopped):
+    settings, paused = node.policy.settings, node.paused
+    if not (paused or settings.windows or drain.stopped):
         return []
     stopped = tuple(
         clock
         for clock, reason in sorted(clocks.items())
-        if settings.paused or (not settings.force_outside_windows and windows.closed(state, settings, reason))
+        if paused or (not settings.force_outside_windows and windows.closed(state, settings, reason))
     )
-    if set(stopped) == drain.stopped.keys() and settings.paused == (drain.paused_at is not None):
+    if set(stopped) == drain.stopped.keys() and paused == (drain.paused_at is not None):
         return []
-    rule = "running" if not stopped else "paused" if settings.paused else "window"
+    rule = "running" if not stopped else "paused" if paused else "window"
     return [ClocksStopped(**on_node(node), rule=rule, reasons=stopped)]
 
 

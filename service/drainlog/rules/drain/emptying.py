@@ -19,6 +19,8 @@ from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.retry import failure
 from drainlog.rules.start.eligibility import skew_blocker
 from drainlog.rules.table import SPECS
+from drainlog.state.cluster import State
+from drainlog.state.records import Node
 
 KUBELET_WAIT: Duration = 4 * SECOND  # for kubelets to confirm that pods have stopped, once all grace has run out
 LATEST_TERMINATION: Duration = 5 * SECOND  # after the deadline, however long minDrainTime is
@@ -59,8 +61,7 @@ def _last_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
     """Whether the drain rests once the node is empty, or the machine goes."""
     state, node, drain = visit.state, visit.node, visit.drain
     provider = state.provider(node)
-    rests = drain.reason == Reason.MAINTENANCE or (SPECS[drain.reason].by_hand and not _terminate_asked(visit))
-    if rests or not provider.capabilities.can_terminate:
+    if not removes_machine(state, node, drain.reason):
         return Phase.DRAINED, []
     if provider.capabilities.needs_claim and node.claim is None and drain.phase is not Phase.TERMINATING:
         return Phase.DRAINED, [Blocker("no-nodeclaim")]
@@ -69,9 +70,19 @@ def _last_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
     return Phase.TERMINATING, failure(visit.attempt(Terminate.TYPE), "terminate")
 
 
-def _terminate_asked(visit: Visit) -> bool:
-    value = visit.node.fact.annotations.get(names.TERMINATE, "")
-    return read_flag(value) is True if visit.state.follows(FLAGS_IN_ANY_CASE) else value.lower() == "true"
+def removes_machine(state: State, node: Node, reason: str) -> bool:
+    """Whether a drain for this reason ends with the provider's removing the machine."""
+    if reason in (Reason.MAINTENANCE, Reason.CORDONED) or not state.provider(node).capabilities.can_terminate:
+        return False
+    if not SPECS[reason].by_hand:
+        return True
+    value = node.fact.annotations.get(names.TERMINATE, "")
+    return read_flag(value) is True if state.follows(FLAGS_IN_ANY_CASE) else value.lower() == "true"
+
+
+def adoption_over(visit: Visit) -> Trigger | None:
+    """Ends the drain of a cordoned node once it is empty. Whoever cordoned it returns or removes it."""
+    return Trigger("emptied") if visit.drain.by_cordon else None
 
 
 def may_go_on(visit: Visit) -> Trigger | None:

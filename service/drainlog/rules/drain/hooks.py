@@ -16,7 +16,8 @@ from drainlog.state.records import Node
 
 def before_drain(visit: Visit) -> list[Decision] | None:
     """Holds the evictions, at most until the first pod is due to be forced."""
-    if not visit.node.policy.settings.hooks or visit.drain.tainted_at is None:
+    policy = visit.node.policy
+    if not policy.settings.hooks or visit.drain.tainted_at is None or policy.mode is not Mode.MANAGE:
         return None
     forced = (verdict.force_at for verdict in visit.awaited if verdict.force_at is not None)
     return _wait(visit, Before.DRAIN, min(forced, default=visit.drain.deadline))

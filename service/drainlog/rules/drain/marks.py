@@ -38,7 +38,7 @@ def correct_marks(state: State, node: Node, ctx: Context, planned: bool = False)
 
 def report_progress(state: State, node: Node, ctx: Context) -> list[Decision]:
     """Keeps the node conditions DrainInProgress and Drained true to the drain. Nothing waits for them."""
-    drain = node.drain if node.drain and node.drain.own and node.drain.draining_at is not None else None
+    drain = node.drain if _marked_drain(node) and node.drain and node.drain.draining_at is not None else None
     if (marking := state.attempt(node.uid, SetMarks.TYPE)) and marking.pending:  # two writes at once would conflict
         return []
     resting = drain is not None and drain.phase is Phase.DRAINED
@@ -51,6 +51,17 @@ def report_progress(state: State, node: Node, ctx: Context) -> list[Decision]:
     return [action] if may_send(state, action, ctx, undoable=True) else []
 
 
+def _marked_drain(node: Node) -> bool:
+    """Whether its drain is one that marks the node. One that adopts a cordon also runs in Guard, which may not."""
+    return node.drain is not None and node.drain.own and not node.drain.by_cordon
+
+
+def _awaited_by_its_source(state: State, node: Node) -> bool:
+    launch = state.stored.launches.get(node.launch_key)
+    source = launch and state.node(launch.source, launch.source_uid)
+    return bool(launch and source and source.drain and source.drain.id == launch.drain)
+
+
 def _waits_its_turn(state: State, node: Node) -> bool:
     row = node.deferral
     return row is not None and row.reason in TAKING_TURNS and state.follows(ROLLOUTS) and not exempt(blocker_of(row))
@@ -60,7 +71,7 @@ def _wanted(state: State, node: Node, ctx: Context, planned: bool) -> tuple[Mark
     if node.fact.held:
         return ()
     drain = node.drain
-    if drain and drain.own and drain.phase is not Phase.PROPOSED:
+    if drain and _marked_drain(node) and drain.phase is not Phase.PROPOSED:
         shield = (Mark.SHIELD,) if node.claim else ()
         if drain.phase is Phase.PREPARING:
             return (Mark.TAINT, *shield)
@@ -73,6 +84,8 @@ def _wanted(state: State, node: Node, ctx: Context, planned: bool) -> tuple[Mark
         for source in state.index.draining.values():
             if source.drain and any(state.destination(r.key) == node.name for r in source.drain.replacements):
                 return (Mark.SHIELD,)
+    if node.launch_key and _awaited_by_its_source(state, node):
+        return (Mark.NO_SCALE_DOWN,)
     if drain is None and _waits_its_turn(state, node):
         return (Mark.PLANNED,)
     marked = Mark.PLANNED in marks_on(node.fact)

@@ -8,7 +8,17 @@ from msgspec.structs import replace
 
 from drainlog.model.decisions import Decision, DrainEnded, Phase, PhaseChanged
 from drainlog.model.units import HOUR, MINUTE, Duration
-from drainlog.rules.drain import cancel, deadline, emptying, hooks, maintenance, preparing, replacements, termination
+from drainlog.rules.drain import (
+    cancel,
+    deadline,
+    emptying,
+    groups,
+    hooks,
+    maintenance,
+    preparing,
+    replacements,
+    termination,
+)
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.marks import correct_marks
 from drainlog.rules.retry import doubled
@@ -53,6 +63,9 @@ STEPS = (
     Work(OPEN, deadline.wait_while_paused),
     Work(OPEN, deadline.escalate),
     Transition((PROPOSED,), CANCELLED, preparing.superseded, "an urgent reason"),
+    Transition((PREPARING,), CANCELLED, groups.refused, "its group refuses"),
+    Work((PREPARING,), groups.await_group),
+    Transition((PREPARING,), DRAINING, groups.cleared, "its group allows it"),
     Transition((PREPARING,), DRAINING, preparing.hurried, "an urgent reason"),
     Work(EARLY, preparing.await_watches),
     Transition((PREPARING,), CANCELLED, replacements.given_up, "no replacement"),
@@ -65,6 +78,7 @@ STEPS = (
     Transition((DRAINING,), CANCELLED, cancel.pod_cannot_move, "a pod cannot be moved"),
     Work(OPEN, lambda visit: correct_marks(visit.state, visit.node, visit.ctx) or None),
     Work(EMPTYING, emptying.force_pods),
+    Work(EMPTYING, replacements.launch_meanwhile),
     Work((DRAINING,), hooks.before_drain),
     Work((DRAINED,), hooks.before_terminate),
     Transition((DRAINING,), DETACHING, emptying.may_go_on, "pods gone, or deadline"),
@@ -73,6 +87,7 @@ STEPS = (
     Transition(EMPTYING[1:], DRAINING, partial(emptying.must_wait_in, DRAINING), "a pod to wait for"),
     Transition(EMPTYING[2:], DETACHING, partial(emptying.must_wait_in, DETACHING), "a volume to wait for"),
     Transition((TERMINATING,), DRAINED, partial(emptying.must_wait_in, DRAINED), "the machine is to stay"),
+    Transition((DRAINED,), DONE, emptying.adoption_over, "an adopted cordon"),
     Work((DRAINING,), emptying.evict),
     Work((DETACHING, DRAINED), emptying.wait),
     Work((TERMINATING,), termination.terminate),
@@ -95,5 +110,7 @@ def _enter(node: Node, phase: Phase, trigger: Trigger) -> Decision:
     rule, evidence = trigger.rule, trigger.evidence or {}
     if phase in OPEN:
         return PhaseChanged(**on_node(node), rule=rule, evidence=evidence, phase=phase, moves=trigger.moves)
-    ended = DrainEnded(**on_node(node), rule=rule, evidence=evidence, phase=phase, dismissed=trigger.dismissed)
+    ended = DrainEnded(
+        **on_node(node), rule=rule, evidence=evidence, phase=phase, dismissed=trigger.dismissed, refusal=trigger.refusal
+    )
     return replace(ended, back_off=doubled(FIRST_REST, node.backoff_count, LONGEST_REST)) if trigger.back_off else ended

@@ -1,19 +1,21 @@
 """Asks for the machines that a drain needs before it evicts, and gives up those that never came."""
 
-from drainlog.model.decisions import Decision, Discard, Launch, Replacement, SetMarks
-from drainlog.model.policy import Mode
-from drainlog.model.units import MINUTE, Duration
+from drainlog.model.decisions import Blocker, Decision, Discard, Launch, Phase, Replacement, SetMarks, Terminate
+from drainlog.model.policy import Mode, Reason
+from drainlog.model.units import MINUTE, SECOND, Duration
 from drainlog.rules.blockers import record_blockers
+from drainlog.rules.drain import groups
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.placement.launches import lost_launch, requests_for
 from drainlog.rules.reasons.empty import is_empty
-from drainlog.rules.retry import failure, may_send
+from drainlog.rules.retry import doubled, failure, may_send
 from drainlog.rules.subjects import in_drain, on_node
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
-from drainlog.state.records import Node
+from drainlog.state.records import Drain, LaunchState, Node
 
 REPLACEMENT_TIMEOUT: Duration = 10 * MINUTE
+LONGEST_POLL: Duration = 15 * SECOND
 
 
 def missing(visit: Visit) -> list[Replacement]:
@@ -27,7 +29,8 @@ def given_up(visit: Visit) -> Trigger | None:
     drain, keys = visit.drain, tuple(r.key for r in missing(visit))
     if lost := lost_launch(visit.state, drain):
         return Trigger("replacement-lost", lost, back_off=True)
-    if (drain.tainted_at is None or keys) and visit.ctx.reached(drain.phase_at + REPLACEMENT_TIMEOUT):
+    began = max(drain.phase_at, drain.cleared_at)
+    if (drain.tainted_at is None or keys) and visit.ctx.reached(began + REPLACEMENT_TIMEOUT):
         rule = "taint-timeout" if drain.tainted_at is None else "replacement-timeout"
         return Trigger(rule, {"missing": keys}, back_off=True)
     return None
@@ -35,26 +38,55 @@ def given_up(visit: Visit) -> Trigger | None:
 
 def launch(visit: Visit) -> list[Decision] | None:
     """Once the node is tainted, launches what is missing. It records what refuses either."""
-    state, node, drain = visit.state, visit.node, visit.drain
+    node, drain = visit.node, visit.drain
     wanted = missing(visit) if drain.tainted_at is not None else []
-    launches = [
+    blockers = failure(visit.attempt(SetMarks.TYPE), "taint") if wanted or drain.tainted_at is None else []
+    return record_blockers(node, drain, blockers + failures(visit, wanted)) + _due(visit, wanted) or None
+
+
+def launch_meanwhile(visit: Visit) -> list[Decision] | None:
+    """Launches for an interrupted node, whose drain does not wait. It also asks again about a launch in doubt."""
+    state, node, drain = visit.state, visit.node, visit.drain
+    if not (drain.replacements and (drain.group or node.interrupted)):
+        return None
+    wanted = missing(visit)
+    # Once the machine may have gone with its group's size kept, a launch would add to that.
+    if not node.interrupted or drain.phase is Phase.TERMINATING or visit.attempt(Terminate.TYPE):
+        wanted = [r for r in wanted if groups.in_doubt(visit, r.key)]
+    if wanted and state.provider(node).capabilities.grouped and not drain.group:
+        return groups.check(visit)[0] or None
+    return _due(visit, wanted) or None
+
+
+def failures(visit: Visit, wanted: list[Replacement]) -> list[Blocker]:
+    return [b for r in wanted for b in failure(visit.attempt(f"{Launch.TYPE}/{r.key}"), f"launch {r.key}")]
+
+
+def _due(visit: Visit, wanted: list[Replacement]) -> list[Decision]:
+    state, node, drain = visit.state, visit.node, visit.drain
+    launches = (
         Launch(
             **in_drain(node, drain),
-            rule="replacement-first",
+            rule="replacement-first" if drain.phase is Phase.PREPARING else "replacement",
             evidence={"instanceType": replacement.offering.instance_type},
             provider=state.provider(node),
             replacement=replacement,
             requests=requests_for(state, drain, replacement.key),
             policy=node.policy.node_pool or node.policy.name,
+            group=drain.group,
+            provider_id=node.fact.provider_id if drain.group else "",
         )
         for replacement in wanted
-    ]
-    blockers = failure(visit.attempt(SetMarks.TYPE), "taint") if wanted or drain.tainted_at is None else []
-    for action in launches:
-        blockers += failure(visit.attempt(action.slot()), f"launch {action.replacement.key}")
-    return (
-        record_blockers(node, drain, blockers) + [a for a in launches if may_send(state, a, visit.ctx, MINUTE)] or None
     )
+    return [action for action in launches if may_send(state, action, visit.ctx, MINUTE) or _unidentified(visit, action)]
+
+
+def _unidentified(visit: Visit, action: Launch) -> bool:
+    """Whether it is time to ask a group again which machine it has launched, as long as no node has shown it."""
+    attempt = visit.attempt(action.slot())
+    if not (action.group and attempt and attempt.succeeded) or action.replacement.key in visit.state.index.launched:
+        return False
+    return visit.ctx.reached(attempt.answered_at + doubled(SECOND, attempt.tries - 1, LONGEST_POLL))
 
 
 def discard_replacements(state: State, node: Node, ctx: Context) -> list[Decision]:
@@ -65,6 +97,8 @@ def discard_replacements(state: State, node: Node, ctx: Context) -> list[Decisio
     for key, launch in sorted(state.stored.launches.items()):
         if launch.source_uid != node.uid or (node.drain and node.drain.id == launch.drain):
             continue
+        if launch.drain == node.last_drain.id and _paid_for(node.last_drain, launch, ctx):
+            continue
         asking = state.attempt(node.uid, f"{Launch.TYPE}/{key}")
         arrived = state.nodes.get(state.destination(key))
         if arrived:
@@ -72,7 +106,24 @@ def discard_replacements(state: State, node: Node, ctx: Context) -> list[Decisio
         in_use = arrived and (state.replacement_ready(key) or arrived.fact.held or not is_empty(state, arrived))
         if in_use or (asking and asking.pending):
             continue
-        action = Discard(**on_node(node), drain=launch.drain, rule="never-came", provider=launch.provider, key=key)
+        action = Discard(
+            **on_node(node),
+            drain=launch.drain,
+            rule="never-came",
+            provider=launch.provider,
+            key=key,
+            group=launch.group,
+            zone=launch.zone,
+            provider_id=launch.provider_id,
+        )
         if may_send(state, action, ctx):
             decisions.append(action)
     return decisions
+
+
+def _paid_for(drain: Drain, launch: LaunchState, ctx: Context) -> bool:
+    """Whether the machine is still wanted, since its source has gone without waiting for it."""
+    if launch.group:  # the group has shrunk for the source already
+        return drain.phase is Phase.DONE and launch.accepted
+    interrupted = Reason.INTERRUPTED in (drain.reason, *drain.extra_reasons)
+    return interrupted and drain.phase is Phase.DONE and not ctx.reached(launch.asked_at + REPLACEMENT_TIMEOUT)

@@ -6,7 +6,7 @@ from drainlog.model.marks import marks_on
 from drainlog.model.units import MINUTE, Duration, format_instant
 from drainlog.model.versions import TERMINATION_REPEATED
 from drainlog.rules.blockers import record_blockers
-from drainlog.rules.drain import cancel, deadline, emptying
+from drainlog.rules.drain import cancel, deadline, emptying, groups, replacements
 from drainlog.rules.drain.claim import delete_latecomers, write_deadline
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.marks import correct_marks
@@ -104,6 +104,9 @@ def held_back(visit: Visit) -> list[Decision] | None:
 
 
 def terminate(visit: Visit) -> list[Decision]:
+    # Whether the group is to shrink depends on whether it has grown.
+    if doubts := [r for r in replacements.missing(visit) if groups.in_doubt(visit, r.key)]:
+        return record_blockers(visit.node, visit.drain, replacements.failures(visit, doubts))
     action = _request(visit)
     return emptying.wait(visit) + ([action] if may_send(visit.state, action, visit.ctx) else [])
 
@@ -121,4 +124,5 @@ def _request(visit: Visit) -> Terminate:
         claim_uid=node.claim.uid if node.claim else "",
         deadline=drain.deadline,
         known_pods=None if overdue else tuple(pod.uid for pod in pods),
+        shrink=groups.shrinks(state, node, drain),
     )

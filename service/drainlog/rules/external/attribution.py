@@ -15,7 +15,6 @@ from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
 UNKNOWN_REASON = "Unknown"
-INTERRUPTED = "Interrupted"
 EVIDENCE_LEAD: Duration = MINUTE  # a sign this much older than the drain is of an earlier attempt
 _SAME_MOMENT: Duration = 5 * SECOND
 
@@ -54,7 +53,7 @@ def attribute(state: State, node: Node, since: Instant, ctx: Context, until: Ins
     taint = node.peer_taint[0] if node.peer_taint else ""
     actor = names.PEER_TAINTS.get(taint, names.UNKNOWN_ACTOR)
     if taint and actor != names.KARPENTER:
-        reason = Reason.UNDERUTILIZED if actor == names.CLUSTER_AUTOSCALER else INTERRUPTED
+        reason = Reason.UNDERUTILIZED if actor == names.CLUSTER_AUTOSCALER else Reason.INTERRUPTED
         return Attribution(actor, reason, True, "taint", {"taint": taint})
     if claim and claim.deleted is not None:
         return _from_claim(node, claim, claim.deleted)
@@ -63,6 +62,13 @@ def attribute(state: State, node: Node, since: Instant, ctx: Context, until: Ins
     if taint:
         return Attribution(actor, UNKNOWN_REASON, True, "taint", {"taint": taint})
     return Attribution(actor, UNKNOWN_REASON, True, "node-gone", {})
+
+
+def attribute_cordon(state: State, node: Node) -> Attribution:
+    """Names the actor of a drain that shows only as a cordon and evictions."""
+    if node.removal_seen is not None and (drainer := state.provider(node).capabilities.drainer):
+        return Attribution(drainer, UNKNOWN_REASON, False, "cordon", {"machine": "being deleted"})
+    return Attribution(names.UNKNOWN_ACTOR, Reason.MANUAL, True, "cordon", {})
 
 
 def _cause(node: Node, claim: NodeClaimFact | None, since: Instant) -> tuple[str, Instant]:
@@ -97,7 +103,7 @@ def _from_event(event: KubeEventFact) -> Attribution | None:
     if event.reason == "DisruptionTerminating" and cause and cause[1].lower() in _CAUSES:
         return Attribution(names.KARPENTER, _CAUSES[cause[1].lower()], False, "event", evidence)
     if event.reason in _INTERRUPTIONS:
-        return Attribution(names.KARPENTER, INTERRUPTED, False, "event", evidence)
+        return Attribution(names.KARPENTER, Reason.INTERRUPTED, False, "event", evidence)
     if event.reason in ("ScaleDown", "ScaleDownEmpty"):
         empty = "empty" in f"{event.reason} {event.message}".lower()
         return Attribution(

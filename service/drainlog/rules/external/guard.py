@@ -66,7 +66,7 @@ def review(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decisio
     if deletion is None and node.claim is None and drain.deadline is not None and claim.last_claim(node, ctx):
         # The node's removal may be on its way, so the deadline stays on record. But nothing is being deleted now.
         return record_deadline(node, drain, Deadline(drain.deadline, drain.deadline_source, drain.period or 0))
-    guarding = claim.may_guard(node)
+    guarding = node.guardable
     if deletion and (stopped := stop_clocks(state, node, drain, {_CLOCK: drain.reason})):
         return stopped
     enforced = guarding and node.policy.settings.enforce_expire_after and _expired(node, drain, ctx)

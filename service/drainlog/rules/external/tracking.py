@@ -10,8 +10,8 @@ from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain.claim import last_claim
 from drainlog.rules.drain.marks import correct_marks
 from drainlog.rules.drain.volumes import attached_volumes
-from drainlog.rules.external import guard
-from drainlog.rules.external.attribution import EVIDENCE_LEAD, UNKNOWN_REASON, attribute
+from drainlog.rules.external import cordons, guard
+from drainlog.rules.external.attribution import EVIDENCE_LEAD, UNKNOWN_REASON, attribute, attribute_cordon
 from drainlog.rules.pods import evictions
 from drainlog.rules.pods.verdict import Verdict, awaited_pods
 from drainlog.rules.subjects import on_node
@@ -26,6 +26,16 @@ def notice_drain(state: State, node: Node, ctx: Context) -> list[Decision]:
     if node.removed_at is not None and node.last_drain and node.last_drain.end_cause == "node-gone":
         return _amend(state, node, node.last_drain, ctx)
     since = _since(node, ctx)
+    cordoned = cordons.drained_since(state, node) if since is None else None
+    if (since or cordoned) is not None and cordons.gives_way(state, node, ctx):
+        return []
+    if cordoned is not None and (node.removal_seen is not None or _in_use(state, node, ctx)):
+        found = attribute_cordon(state, node)
+        return [
+            DrainStarted(
+                **on_node(node), **found._asdict(), phase=Phase.DRAINING, policy=node.policy.name, since=cordoned
+            )
+        ]
     if since is None:
         last = node.last_drain  # the claim's watch may be behind the node's
         recent = last and last.ended_at is not None and ctx.now < last.ended_at + EVIDENCE_LEAD
@@ -33,6 +43,10 @@ def notice_drain(state: State, node: Node, ctx: Context) -> list[Decision]:
     found = attribute(state, node, since, ctx)
     phase = Phase.PREPARING if _may_roll_back(node, ctx) else Phase.DRAINING
     return [DrainStarted(**on_node(node), **found._asdict(), phase=phase, policy=node.policy.name, since=since)]
+
+
+def _in_use(state: State, node: Node, ctx: Context) -> bool:
+    return any(not verdict.pod.daemon for verdict in awaited_pods(state, node, ctx))
 
 
 def _deleted_at(node: Node, ctx: Context) -> Instant | None:
@@ -56,7 +70,10 @@ def _amend(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decisio
     if drain.own:
         return []
     aborted = drain.phase is Phase.CANCELLED
-    found = attribute(state, node, drain.started_at, ctx, until=drain.ended_at if aborted else None)
+    if drain.by_cordon:
+        found = attribute_cordon(state, node)
+    else:
+        found = attribute(state, node, drain.started_at, ctx, until=drain.ended_at if aborted else None)
     if aborted and found.inferred:
         return []  # its signs have been taken off, so only new evidence counts
     # Evidence fades: an Event expires, a sick node recovers, a claim can no longer be read.
@@ -76,8 +93,8 @@ def track_drain(state: State, node: Node, drain: Drain, ctx: Context) -> list[De
         return amended
     if node.removed_at is not None:
         return [DrainEnded(**on_node(node), rule="node-gone", phase=Phase.DONE)]
-    if _deleted_at(node, ctx) is None and peer_taint(node.fact) is None and not _out_of_sight(state, node):
-        return [DrainEnded(**on_node(node), rule="aborted", phase=Phase.CANCELLED)]
+    if ended := _end(state, node, drain, ctx):
+        return [DrainEnded(**on_node(node), rule=ended[0], phase=ended[1])]
 
     awaited = awaited_pods(state, node, ctx)
     phase, blockers = _observed_phase(state, node, drain, awaited, ctx)
@@ -89,6 +106,21 @@ def track_drain(state: State, node: Node, drain: Drain, ctx: Context) -> list[De
         or record_blockers(node, drain, blockers + guard.blockers(state, node, drain, ctx))
         or correct_marks(state, node, ctx)
     )
+
+
+def _end(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[str, Phase] | None:
+    """Says why and how the drain of a node that is still there has ended, if it has."""
+    if cordons.gives_way(state, node, ctx):
+        return "taken-over", Phase.CANCELLED
+    removing = _deleted_at(node, ctx) is not None or peer_taint(node.fact) is not None
+    if not drain.by_cordon:
+        return None if removing or _out_of_sight(state, node) else ("aborted", Phase.CANCELLED)
+    # A drain with a taint or a deletion is recorded anew, with its own actor and rules.
+    if not _in_use(state, node, ctx) and node.removal_seen is None:
+        return "emptied", Phase.DONE
+    if removing and node.removal_seen is None:
+        return "superseded", Phase.CANCELLED
+    return ("aborted", Phase.CANCELLED) if node.cordoned_since is None else None
 
 
 def _out_of_sight(state: State, node: Node) -> bool:

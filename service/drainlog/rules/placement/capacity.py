@@ -118,6 +118,16 @@ def find_room(
             own.close()
 
 
+def stand_in(state: State, node: Node, search: RoomSearch) -> Room:
+    """Gives an interrupted node a machine like itself, if one can be launched. Its drain starts either way."""
+    if not (node.notice and node.notice.replaceable and reservations.movers(state, node)):
+        return Room()
+    twin = launches.replace_one(state, node, search.used(node))
+    if isinstance(twin, Blocker) or launches.too_many_launches(state.provider(node), search.flying(), 1):
+        return Room()
+    return Room(replacements=(twin,))
+
+
 def _replace(state: State, node: Node, search: RoomSearch) -> Room | Blocker:
     """Finds room on a machine like the node, and on more if its pods need them."""
     if isinstance(twin := launches.replace_one(state, node, search.used(node)), Blocker):

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from drainlog.model import names
+from drainlog.model import names, notices
 from drainlog.model.policy import ROLLOUT_REASONS, Offering, PoolTemplate, Replace
 from drainlog.model.scheduling import Selector, exact_labels
 from drainlog.rules.table import Case
@@ -19,7 +19,7 @@ _PERSONAL_LABELS = (
     "karpenter.sh/registered",
 )
 _PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", "drainlog.dev/")
-_AUTOSCALER_TAINTS = (names.AUTOSCALER_TAINT, "DeletionCandidateOfClusterAutoscaler")
+_REMOVAL_TAINTS = (names.AUTOSCALER_TAINT, "DeletionCandidateOfClusterAutoscaler")
 
 
 def offerings_of(policy: Policy) -> tuple[Offering, ...]:
@@ -29,10 +29,17 @@ def offerings_of(policy: Policy) -> tuple[Offering, ...]:
 
 def offerings_for(node: Node) -> tuple[Offering, ...]:
     """What may replace this node."""
+    if _grouped(node.policy):
+        return (twin,) if (twin := twin_of(node)) else ()
     if node.policy.settings.offerings or node.claim is None:
         return offerings_of(node.policy)
     twin = like_for_like(node)
     return (twin,) if twin.instance_type and _allowed(twin, node.policy) else ()
+
+
+def _grouped(policy: Policy) -> bool:
+    """Whether new machines come from the template of a node's group. Offerings then only give prices."""
+    return policy.settings.provider is not None and policy.settings.provider.capabilities.grouped
 
 
 def one_for_one(node: Node, case: Case) -> bool:
@@ -44,7 +51,7 @@ def one_for_one(node: Node, case: Case) -> bool:
 def twin_of(node: Node) -> Offering | None:
     """A machine of the node's type and zone, if the policy allows one. An offering that fits says what it is like."""
     like = like_for_like(node)
-    for offering in offerings_of(node.policy):
+    for offering in () if _grouped(node.policy) else offerings_of(node.policy):
         same_type = like.instance_type in ("", offering.instance_type) and offering.capacity_type == like.capacity_type
         as_large = like.instance_type or all(
             offering.allocatable.get(r, 0) >= like.allocatable.get(r, 0) for r in ("cpu", "memory")
@@ -60,7 +67,10 @@ def twin_of(node: Node) -> Offering | None:
 def like_for_like(node: Node) -> Offering:
     fact, template = node.fact, node.policy.template
     labels = {key: value for key, value in fact.labels.items() if key not in _PERSONAL_LABELS}
-    lasting = (t for t in fact.taints if not t.key.startswith(_PASSING_TAINTS) and t.key not in _AUTOSCALER_TAINTS)
+    lasting = (t for t in fact.taints if not t.key.startswith(_PASSING_TAINTS) and t.key not in _REMOVAL_TAINTS)
+    if node.policy.settings.interruption or _grouped(node.policy):
+        labels.pop(names.GKE_MAINTENANCE, None)
+        lasting = (t for t in lasting if t.key not in notices.TAINTS)
     twin = Offering(
         instance_type=labels.get(names.INSTANCE_TYPE, ""),
         allocatable=fact.allocatable,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from drainlog.model.decisions import Blocker, Evict
 from drainlog.model.facts import PdbFact, PodFact
-from drainlog.model.policy import Mode, OnDrain, PodRule
+from drainlog.model.policy import OnDrain, PodRule
 from drainlog.model.units import SECOND, Duration, Instant, format_duration
 from drainlog.rules.pods import filters, protection
 from drainlog.rules.pods.fate import Fate
@@ -65,6 +65,9 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
         if not state.awaits(pod, ctx):
             found.append(Verdict(pod, Fate.LEFT if pod.left_by_drains and not pod.terminal else Fate.FINISHED))
             continue
+        if pod.daemon and drain and drain.by_cordon:  # it tolerates the cordon, and would come straight back
+            found.append(Verdict(pod, Fate.LEFT))
+            continue
         protections = filters.protections(state, pod, ctx) if pod.active else []
         held = protections and not (drain and drain.enforced)
         fate = Fate.STOPPING if pod.deleted is not None else Fate.HELD if held else Fate.EVICT
@@ -92,11 +95,7 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
 
 def follows_pod_rules(node: Node) -> bool:
     """Whether they apply to the node's drain. In another's drain, they do only where drainlog guards a deletion."""
-    if node.drain is None or node.drain.own:
-        return True
-    return (
-        node.deleting and node.policy.mode is not Mode.OBSERVE and not (node.fact.held or node.policy.settings.paused)
-    )
+    return node.drain is None or node.drain.own or node.guardable
 
 
 def _operator(state: State, drain: Drain | None, pod: PodFact, rule: PodRule, ctx: Context) -> Blocker | None:

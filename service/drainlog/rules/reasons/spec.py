@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from drainlog.model.decisions import CircuitBreaker, Evidence
-from drainlog.model.policy import Reason, Settings
+from drainlog.model.policy import Mode, Reason, Settings
 from drainlog.model.units import Duration
 from drainlog.model.wording import figures_text
 from drainlog.state.cluster import State
@@ -31,6 +31,7 @@ class ReasonSpec(NamedTuple):
     period: Callable[[Settings, Period], Period] = lambda settings, given: given  # may replace the policy's
     breaker: CircuitBreaker | None = None  # stops its drains from starting
     annotation: str = ""  # by which a person asks for it
+    mode: Mode = Mode.MANAGE  # the lowest in which it starts drains
     lapses: bool = False  # its drain is cancelled once it no longer applies
     urgent: bool = False  # as an extra reason, it ends a drain's wait for replacements
     planned: bool = False  # the planner picks its nodes, and its room is checked against the plan

@@ -4,14 +4,14 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker, Mark, Phase, SetMarks
 from drainlog.model.facts import Kind
 from drainlog.model.marks import marks_on
-from drainlog.model.policy import Mode
+from drainlog.model.policy import Mode, Reason
 from drainlog.model.units import format_duration, format_instant
 from drainlog.rules.pods import protection
 from drainlog.rules.pods.filters import start_blocker
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.reasons.spec import ReasonSpec
 from drainlog.rules.start.spared import spared
-from drainlog.rules.table import Case, Effect
+from drainlog.rules.table import INTERRUPTED, Case, Effect
 from drainlog.rules.windows import paused
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -28,9 +28,9 @@ def node_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker 
     )
 
 
-def mode_blocker(node: Node) -> Blocker | None:
+def mode_blocker(node: Node, needed: Mode = Mode.MANAGE) -> Blocker | None:
     policy = node.policy
-    if policy.mode is Mode.MANAGE:
+    if needed.capped(policy.mode) is needed:
         return None
     return Blocker("mode", policy.mode_source, figures={"mode": policy.mode, "problem": policy.problem or None})
 
@@ -40,7 +40,7 @@ def skew_blocker(state: State) -> Blocker | None:
 
 
 def _not_ours(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
-    if blocker := mode_blocker(node):
+    if blocker := mode_blocker(node, spec.mode):
         return blocker
     if node.fact.held:
         return Blocker("hold", names.HOLD)
@@ -49,6 +49,9 @@ def _not_ours(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
         if request and not request.valid:
             return Blocker("bad-annotation", spec.annotation, figures={"value": node.fact.annotations[spec.annotation]})
         return None
+    if spec.reason is Reason.INTERRUPTED and not node.interrupted:
+        value = node.fact.annotations.get(names.INTERRUPT_AT)
+        return Blocker("bad-notice", names.INTERRUPT_AT, figures={"value": value})
     if any(label in node.fact.labels for label in names.CONTROL_PLANE):
         return Blocker("control-plane")
     pool = node.fact.labels.get(names.NODE_POOL)
@@ -62,12 +65,12 @@ def _not_ours(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
 def _not_now(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
     if blocker := skew_blocker(state):
         return blocker
-    if not node.drain and (blocker := paused(node)):
-        return blocker
-    if node.drain:  # checked again in Proposed and Preparing, where the marks are its own
+    if node.drain and node.drain.own:  # checked again in Proposed and Preparing, where the marks are its own
         return None
-    if not case.spec.by_hand and not ctx.reached(node.left_alone_until):
-        return Blocker(
+    if blocker := paused(node):
+        return blocker
+    if _backs_off(node, case) and not ctx.reached(node.left_alone_until):
+        return node.refusal or Blocker(
             "back-off", figures={"until": format_instant(node.left_alone_until), "setbacks": node.backoff_count}
         )
     # A taint that is about to be removed would be taken for the new drain's, and its removal for a cancellation.
@@ -76,6 +79,13 @@ def _not_now(state: State, node: Node, case: Case, ctx: Context) -> Blocker | No
     ):
         return Blocker("marks")
     return None
+
+
+def _backs_off(node: Node, case: Case) -> bool:
+    """An interruption waits only after a person has called off its own drain, which would else begin again at once."""
+    if case is INTERRUPTED:
+        return node.last_drain is not None and node.last_drain.own and node.last_drain.reason == case.reason
+    return not case.spec.by_hand
 
 
 def _node_refuses(node: Node, case: Case) -> Blocker | None:

@@ -1,0 +1,60 @@
+"""The signs on a Node by which a cloud says that it will take the machine, or may."""
+
+from typing import NamedTuple
+
+from drainlog.model import names
+from drainlog.model.facts import NodeFact
+from drainlog.model.units import Instant, parse_instant
+
+
+class Notice(NamedTuple):
+    sign: str  # the taint, label, annotation or condition
+    urgent: bool  # otherwise it is advice, or maintenance with time to spare
+    at: Instant | None = None  # when the machine goes, if the notice says
+    replaceable: bool = True  # false if its group is removing it on purpose
+
+
+TAINTS = {
+    notice.sign: notice
+    for notice in (
+        Notice(names.SPOT_TAINT, urgent=True),
+        Notice(names.LIFECYCLE_TAINT, urgent=True, replaceable=False),
+        Notice(names.GKE_TAINT, urgent=True),
+        Notice(names.SCHEDULED_TAINT, urgent=False),
+        Notice(names.REBALANCE_TAINT, urgent=False),
+    )
+}
+# Azure's events, and whether each is urgent. A Freeze lasts seconds and loses nothing.
+_AZURE_EVENTS = {"Preempt": True, "Preemption": True, "Terminate": True, "Redeploy": False, "Reboot": False}
+
+
+def notice_of(node: NodeFact) -> Notice | None:
+    """Finds the node's most pressing notice. An `interrupt-at` that cannot be read is one with no time."""
+    found = [TAINTS[taint.key] for taint in node.taints if taint.key in TAINTS]
+    if names.INTERRUPT_AT in node.annotations:
+        found.append(Notice(names.INTERRUPT_AT, True, _time(node.annotations[names.INTERRUPT_AT])))
+    if names.GKE_MAINTENANCE in node.labels:
+        found.append(Notice(names.GKE_MAINTENANCE, urgent=False))
+    for condition in node.conditions:
+        if condition.status == "True" and condition.type.endswith("Scheduled"):
+            stated = condition.reason if condition.type == names.VM_EVENT else condition.type.removesuffix("Scheduled")
+            event, _, time = stated.partition(" ")
+            if event in _AZURE_EVENTS:
+                found.append(Notice(condition.type, _AZURE_EVENTS[event], _time(time)))
+    # One that cannot be read comes after every real one, which it must not hide.
+    return min(found, key=lambda n: (unreadable(n), not n.urgent, n.at is None, n.at or 0, n.replaceable), default=None)
+
+
+def unreadable(notice: Notice) -> bool:
+    return notice.sign == names.INTERRUPT_AT and notice.at is None
+
+
+def _time(text: str) -> Instant | None:
+    try:
+        at = parse_instant(text.strip())
+    except (ValueError, OverflowError):
+        return None
+    return at if 0 <= at <= _LATEST else None
+
+
+_LATEST = parse_instant("9000-01-01T00:00:00Z")

@@ -1,0 +1,144 @@
+"""Makes sure, before a drain touches its node, that the node's group can take what the drain will do to it."""
+
+from drainlog.model.decisions import Blocker, CheckGroup, Decision, Evidence, GroupCleared, Launch, Phase, Terminate
+from drainlog.model.inputs import BEING_REMOVED, Group, Result
+from drainlog.model.policy import Reason
+from drainlog.model.units import MINUTE, SECOND, Duration
+from drainlog.rules.blockers import record_blockers
+from drainlog.rules.drain.cancel import asked_by_hand
+from drainlog.rules.drain.context import Trigger, Visit
+from drainlog.rules.drain.emptying import removes_machine
+from drainlog.rules.retry import failure, may_send
+from drainlog.rules.subjects import in_drain, on_node
+from drainlog.rules.table import SPECS, case_of
+from drainlog.state.cluster import State
+from drainlog.state.queue import Topic
+from drainlog.state.records import Attempt, Drain, Node
+
+CHECK_AGAIN: Duration = 30 * SECOND
+PATIENCE: Duration = 10 * MINUTE  # then a drain that its group refuses gives its place in the budget to another
+
+
+def checked_first(state: State, node: Node, reason: str) -> bool:
+    """Whether a drain for this reason waits for its group before it marks or evicts. An interruption cannot wait."""
+    grouped = state.provider(node).capabilities.grouped
+    return grouped and reason != Reason.INTERRUPTED and removes_machine(state, node, reason)
+
+
+def _waits(visit: Visit) -> bool:
+    drain = visit.drain
+    if drain.group or Reason.INTERRUPTED in drain.extra_reasons or asked_by_hand(drain):
+        return False
+    return checked_first(visit.state, visit.node, drain.reason)
+
+
+def await_group(visit: Visit) -> list[Decision] | None:
+    if not _waits(visit):
+        return None
+    steps, blockers = visit.once(check)
+    return record_blockers(visit.node, visit.drain, blockers) + steps
+
+
+def refused(visit: Visit) -> Trigger | None:
+    """Cancels a drain that its group will not take. One that a person asked for stays, and says why it waits."""
+    if not _waits(visit) or SPECS[visit.drain.reason].by_hand or not (blockers := visit.once(check)[1]):
+        return None
+    attempt, [blocker] = visit.attempt(CheckGroup.TYPE), blockers
+    if attempt is None or attempt.outcome is None or attempt.outcome.result is Result.ERROR:
+        return None  # the next node would fare no better
+    if blocker.kind == "group-full" and attempt.outcome.group and _siblings(visit, attempt.outcome.group):
+        return None  # there will be room when they have ended
+    at_once = blocker.kind == BEING_REMOVED or _consolidates(visit.node, visit.drain)
+    if not at_once and not visit.ctx.reached(visit.drain.phase_at + PATIENCE):
+        return None
+    return Trigger(blocker.kind, blocker.figures, back_off=True, refusal=blocker)
+
+
+def cleared(visit: Visit) -> Trigger | None:
+    """Moves on a drain that is in Preparing for its group alone. It comes after `await_group` in the table."""
+    drain = visit.drain
+    must_fit = case_of(drain.reason, visit.node.policy.settings).must_fit
+    return Trigger("group-cleared") if visit.attempt(CheckGroup.TYPE) and not must_fit else None
+
+
+def check(visit: Visit) -> tuple[list[Decision], list[Blocker]]:
+    """Asks about the group until it can take the drain, and says why it cannot."""
+    state, node, drain, ctx = visit.state, visit.node, visit.drain, visit.ctx
+    wanted = sum(not state.replacement_ready(r.key) for r in drain.replacements)
+    action = CheckGroup(
+        **in_drain(node, drain),
+        rule="group-first",
+        provider=state.provider(node),
+        provider_id=node.fact.provider_id,
+        launches=wanted > 0,
+    )
+    attempt = visit.attempt(action.slot())
+    group = attempt.outcome.group if attempt and attempt.outcome else None
+    if attempt is None or group is None:
+        steps: list[Decision] = [action] if may_send(state, action, ctx, CHECK_AGAIN, undoable=True) else []
+        return steps, failure(attempt, "check the node's group")
+    blocker = _out_of_bounds(visit, group, attempt, wanted)
+    blockers = [blocker] if blocker else []
+    if attempt.pending:
+        return [], blockers
+    if attempt.lost or ctx.reached(attempt.answered_at + CHECK_AGAIN):
+        return [action], blockers
+    if blocker:
+        return [], blockers
+    evidence: Evidence = {"size": group.size, "minimum": group.minimum, "maximum": group.maximum}
+    evidence |= {"warning": group.warning} if group.warning else {}
+    return [GroupCleared(**on_node(node), rule="within-bounds", evidence=evidence, group=group.name)], []
+
+
+def _siblings(visit: Visit, group: Group) -> list[tuple[Node, Drain]]:
+    visit.ctx.depend_on(Topic.NODES)
+    return [(n, n.drain) for n in visit.state.index.draining.values() if n.drain and n.drain.group == group.name]
+
+
+def _out_of_bounds(visit: Visit, group: Group, read: Attempt, wanted: int) -> Blocker | None:
+    """Judges the size that the group will have once the drains before this one have done what the read did not show."""
+    state, siblings = visit.state, _siblings(visit, group)
+
+    def unread(node: Node, slot: str) -> bool:
+        attempt = state.attempt(node.uid, slot)
+        return not (attempt and attempt.succeeded and attempt.answered_at <= read.decided_at)
+
+    if wanted and group.maximum is not None:
+        coming = sum(
+            unread(node, f"{Launch.TYPE}/{r.key}") and not state.replacement_ready(r.key)
+            for node, drain in siblings
+            for r in drain.replacements
+        )
+        if group.size + coming + wanted > group.maximum:
+            message = f"{group.name} has a size of {group.size} and a maximum of {group.maximum}"
+            return Blocker("group-full", group.name, figures={"message": f"{message}, and {coming + wanted} must come"})
+    if _consolidates(visit.node, visit.drain):
+        leaving = sum(unread(node, Terminate.TYPE) for node, _ in siblings)
+        if group.size - leaving <= group.minimum:
+            figures: Evidence = {"size": group.size, "leaving": leaving, "minimum": group.minimum}
+            return Blocker("group-at-minimum", group.name, figures=figures)
+    return None
+
+
+def _consolidates(node: Node, drain: Drain) -> bool:
+    return case_of(drain.reason, node.policy.settings).first_phase is Phase.PROPOSED
+
+
+def shrinks(state: State, node: Node, drain: Drain) -> bool:
+    """Whether the group gets smaller when the machine goes: only if it has grown for it, or the pods had room."""
+    if not drain.group:
+        return False
+    if not drain.replacements:
+        return case_of(drain.reason, node.policy.settings).must_fit
+    return any(
+        state.replacement_ready(r.key) or ((launch := state.stored.launches.get(r.key)) and launch.accepted)
+        for r in drain.replacements
+    )
+
+
+def in_doubt(visit: Visit, key: str) -> bool:
+    """Whether the group may have grown for this launch, and has not said so."""
+    launch, attempt = visit.state.stored.launches.get(key), visit.attempt(f"{Launch.TYPE}/{key}")
+    if launch is None or attempt is None or not launch.group or launch.accepted:
+        return False
+    return attempt.pending or attempt.lost or attempt.outcome is None or attempt.outcome.result is not Result.REFUSED

@@ -1,0 +1,59 @@
+"""Drains that others do by cordoning a node and evicting its pods, and when another's drain gives way to drainlog's."""
+
+from drainlog.model import names
+from drainlog.model.decisions import CheckGroup, Decision, Phase
+from drainlog.model.policy import Mode
+from drainlog.model.units import HOUR, Duration, Instant
+from drainlog.model.versions import OTHERS_DRAINS
+from drainlog.rules.retry import may_send
+from drainlog.rules.start.eligibility import node_blocker
+from drainlog.rules.subjects import in_drain
+from drainlog.rules.table import AT_RISK, INTERRUPTED, Case, Effect, case_of, causes
+from drainlog.state.cluster import WATCH_LAG, State
+from drainlog.state.queue import Context
+from drainlog.state.records import Node
+
+ABANDONED_AFTER: Duration = HOUR  # with no eviction
+
+
+def drained_since(state: State, node: Node) -> Instant | None:
+    """When the node was cordoned, if someone has evicted a pod from it since, or is removing its machine.
+
+    A refused eviction leaves no trace, so a drain that has moved no pod at all cannot be seen.
+    """
+    since = node.cordoned_since
+    if since is None or not state.follows(OTHERS_DRAINS):
+        return None
+    evicted = node.evicted_at is not None and node.evicted_at >= since - WATCH_LAG
+    return since if evicted or node.removal_seen is not None else None
+
+
+def ask_provider(state: State, node: Node, ctx: Context) -> list[Decision]:
+    """Asks whether a cordon means that someone has deleted the machine, where nothing on the node would show it."""
+    if node.cordoned_since is None or node.removal_seen is not None or node.removed_at is not None:
+        return []
+    if not (provider := state.provider(node)).capabilities.drainer or node.policy.mode is not Mode.MANAGE:
+        return []
+    action = CheckGroup(**in_drain(node, None), rule="cordoned", provider=provider, provider_id=node.fact.provider_id)
+    return [action] if may_send(state, action, ctx, undoable=True) else []
+
+
+def gives_way(state: State, node: Node, ctx: Context) -> bool:
+    """Whether drainlog has a reason to drain the node itself, though someone else is at it and has deleted nothing."""
+    if node.deleting or node.removed_at is not None or not state.follows(OTHERS_DRAINS):
+        return False
+    actor = names.PEER_TAINTS[node.peer_taint[0]] if node.peer_taint else None
+    if actor in (names.KARPENTER, names.CLUSTER_AUTOSCALER):
+        return False
+    cases = (case_of(cause.reason, node.policy.settings) for cause in causes(state, node, ctx))
+    return any(_outranks(node, case, ctx) and node_blocker(state, node, case, ctx) is None for case in cases)
+
+
+def _outranks(node: Node, case: Case, ctx: Context) -> bool:
+    if case.spec.by_hand or case is INTERRUPTED or case is AT_RISK:
+        return True
+    if node.peer_taint or case.first_phase is Phase.PROPOSED:
+        return False
+    if node.removal_seen is not None:  # the machine goes by itself, once it is empty
+        return case.spec.mode is Mode.GUARD
+    return case.budget is not Effect.STOPS or ctx.reached((node.evicted_at or 0) + ABANDONED_AFTER)

@@ -1,0 +1,30 @@
+"""Folds what a provider with groups has said, and matches its launches to their nodes by provider id."""
+
+from drainlog.model.decisions import CheckGroup
+from drainlog.model.inputs import BEING_REMOVED, Outcome, Result
+from drainlog.model.units import Instant
+from drainlog.state import membership
+from drainlog.state.cluster import State
+from drainlog.state.records import LaunchState, Node
+
+
+def check_answered(state: State, action: CheckGroup, outcome: Outcome, at: Instant) -> None:
+    node = state.node(action.node, action.node_uid)
+    if node and outcome.cause == BEING_REMOVED and action.provider.capabilities.drainer and node.cordoned_since:
+        node.removal_seen = node.removal_seen or at
+
+
+def launch_answered(state: State, key: str, launch: LaunchState, outcome: Outcome) -> None:
+    launch.accepted = launch.accepted or outcome.result is Result.OK
+    launch.provider_id = outcome.provider_id or launch.provider_id
+    if (node := state.index.machines.get(launch.provider_id)) and node.removed_at is None:
+        node.launch_key = key
+        membership.file_node(state, node)
+        state.touch_node(node)
+        state.room_changed()
+
+
+def machine_seen(state: State, node: Node) -> None:
+    for key, launch in state.stored.launches.items():
+        if launch.provider_id and launch.provider_id == node.fact.provider_id:
+            node.launch_key = key
