@@ -176,6 +176,10 @@ def delete(at, kind, name, **options):
     return {"at": at, "delete": {"kind": kind, "name": name, **options}}
 
 
+def evict(at, name):
+    return {"at": at, "evict": {"name": name}}
+
+
 def annotate(at, name, annotations, kind="Node"):
     return patch(at, kind, name, metadata={"annotations": annotations})
 

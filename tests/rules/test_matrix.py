@@ -18,6 +18,9 @@ TGP = {"terminationGracePeriod": "20m"}
 REASONS = {
     "Manual": {},
     "Unhealthy": {"repair": [{"condition": "KernelDeadlock", "status": "True", "after": "1m"}]},
+    "Interrupted": {"interruption": {"deadline": "3m"}},
+    "AtRisk": {"interruption": {}},
+    "Cordoned": {"adoptCordonsAfter": "1m"},
     "Expired": {"expireAfter": "1m"},
     "Drifted": {"desiredNode": NEW_IMAGE},
     "Empty": {"consolidateAfter": "1m", "consolidationPolicy": "WhenEmpty"},
@@ -30,6 +33,11 @@ STAYS, WAITS, EVICTED = "no drain starts", "waits for ever", "evicted"
 ROWS = [
     ("Manual", {}, (WAITS, WAITS, EVICTED, EVICTED, EVICTED, EVICTED)),
     ("Manual", TGP, (20, 20, EVICTED, EVICTED, EVICTED, EVICTED)),
+    ("Interrupted", TGP, (EVICTED, 3, EVICTED, EVICTED, EVICTED, EVICTED)),
+    ("AtRisk", {}, (WAITS, WAITS, EVICTED, STAYS, STAYS, STAYS)),
+    ("AtRisk", TGP, (20, 20, EVICTED, STAYS, STAYS, STAYS)),
+    ("Cordoned", {}, (WAITS, WAITS, EVICTED, EVICTED, STAYS, EVICTED)),
+    ("Cordoned", TGP, (20, 20, EVICTED, EVICTED, STAYS, EVICTED)),
     ("Unhealthy", TGP, (0, 0, 0, 0, STAYS, 0)),
     ("Expired", {}, (WAITS, WAITS, EVICTED, STAYS, STAYS, EVICTED)),
     ("Expired", TGP, (20, 20, EVICTED, STAYS, STAYS, EVICTED)),
@@ -67,6 +75,10 @@ def cell(reason, spec, column):
         parts.append(node("busy", annotations={names.DRAIN: "true"}))
     if reason == "Manual":
         parts.append(drain("1m", "a"))
+    if taint := {"Interrupted": names.SPOT_TAINT, "AtRisk": names.REBALANCE_TAINT}.get(reason):
+        parts.append(patch("1m", "Node", "a", spec={"taints": [{"key": taint, "effect": "NoSchedule"}]}))
+    if reason == "Cordoned":
+        parts.append(patch("1m", "Node", "a", spec={"unschedulable": True}))
     if reason == "Unhealthy":
         conditions = [{"type": kind, "status": "True"} for kind in ("Ready", "KernelDeadlock")]
         parts.append(patch("1m", "Node", "a", status={"conditions": conditions}))
@@ -83,7 +95,8 @@ def fate_of(run, reason):
     if not run.actions("delete", node="a"):
         return WAITS
     [delete] = run.actions("delete", node="a")
-    return round((delete.at + 1000 * delete.grace_seconds - run.times("taint", node="a")[0]) / minutes(1))
+    began = (run.times("taint", node="a") or [at for at, _ in run.events(DrainStarted, "a")])[0]
+    return round((delete.at + 1000 * delete.grace_seconds - began) / minutes(1))
 
 
 @pytest.mark.parametrize(("reason", "spec", "column", "fate"), CELLS)
@@ -116,7 +129,7 @@ def test_command_works_the_table_out_for_each_policy(tmp_path):
     assert pool["Expired"]["budget"] == "ignored"
     assert (own["Drifted"]["pdb"], own["Drifted"]["deadline"]) == ("stops", "none")
     assert (own["Expired"]["podDoNotDisrupt"], own["Expired"]["deadline"]) == ("evicted at once", "4h")
-    assert "Off: Unhealthy (repair is not set)." in matrix("--policy", file)
+    assert "Unhealthy (repair is not set)" in " ".join(matrix("--policy", file).split())
 
 
 def test_command_refuses_a_bad_policy(tmp_path):

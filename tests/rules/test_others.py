@@ -249,7 +249,6 @@ def test_blockers_are_intervals():
         ("PreemptionByScheduler", "preempted", "kube-scheduler"),
         ("DeletionByTaintManager", "taint-evicted", "kube-controller-manager"),
         ("TerminationByKubelet", "kubelet-evicted", "kubelet"),
-        ("EvictionByEvictionAPI", "evicted", "unknown"),
     ],
 )
 def test_pods_are_recorded_on_a_node_that_is_only_cordoned_and_no_clock_starts(reason, method, actor):

@@ -62,7 +62,7 @@ CASES = (
     EXPIRED :=   Case(expired.SPEC,       "",                   _H, _H, _I, _S, _S, _S, Phase.DRAINING),
     BOUNDED :=   Case(drifted.SPEC,       "with a TGP",         _H, _H, _S, _S, _S, _S, Phase.PREPARING),
     DRIFTED :=   Case(drifted.SPEC,       "with no TGP",        _S, _S, _S, _S, _S, _S, Phase.PREPARING),
-    ADOPTED :=   Case(cordoned.SPEC,      "",                   _H, _H, _I, _I, _S, _I, Phase.DRAINING),
+    ADOPTED :=   Case(cordoned.SPEC,      "",                   _H, _H, _I, _I, _S, _S, Phase.DRAINING),
     EMPTY :=     Case(empty.SPEC,         "",                   _S, _S, _S, _S, _S, _S, Phase.PROPOSED),
     UNDERUSED := Case(underutilized.SPEC, "",                   _S, _S, _S, _S, _S, _S, Phase.PROPOSED),
 )

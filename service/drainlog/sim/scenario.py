@@ -35,11 +35,17 @@ class Deletion(Target, frozen=True):
     grace_period_seconds: int | None = None
 
 
+class Eviction(_Written, frozen=True):
+    name: str = ""
+    namespace: str = "default"
+
+
 class _Step(_Written, frozen=True):
     at: str | None = None
     apply: Any = None
     patch: Patch | None = None
     delete: Deletion | None = None
+    evict: Eviction | None = None
     stop_kubelet: str | None = None
     stop_controller: str | None = None
     may_patch_pods: bool | None = None
@@ -73,7 +79,7 @@ class Permission(NamedTuple):
     may_patch_pods: bool
 
 
-Change: TypeAlias = Document | Patch | Deletion | StopKubelet | StopController | Permission
+Change: TypeAlias = Document | Patch | Deletion | Eviction | StopKubelet | StopController | Permission
 
 
 class Step(NamedTuple):
@@ -137,6 +143,8 @@ def _step(where: str, path: str, step: _Step) -> Step:
         if not isinstance(step.apply, dict):
             raise BadField(f"{path}.apply must be one manifest, with apiVersion, kind and metadata.")
         changes.append(Document(f"{where}: {path}", None, step.apply))
+    if step.evict is not None:
+        changes.append(step.evict)
     if step.stop_kubelet is not None:
         changes.append(StopKubelet(step.stop_kubelet))
     if step.stop_controller is not None:
@@ -145,6 +153,6 @@ def _step(where: str, path: str, step: _Step) -> Step:
         changes.append(Permission(step.may_patch_pods))
     if len(changes) != 1:
         raise BadField(
-            f"{path} needs exactly one of apply, patch, delete, stopKubelet, stopController and mayPatchPods."
+            f"{path} needs exactly one of apply, patch, delete, evict, stopKubelet, stopController and mayPatchPods."
         )
     return Step(at, f"{where}: {path}", changes[0])

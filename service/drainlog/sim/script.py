@@ -9,7 +9,17 @@ from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import Duration, format_duration, format_instant
 from drainlog.sim.objects import Objects
-from drainlog.sim.scenario import Deletion, Patch, Permission, Scenario, Step, StopController, StopKubelet, scenario_of
+from drainlog.sim.scenario import (
+    Deletion,
+    Eviction,
+    Patch,
+    Permission,
+    Scenario,
+    Step,
+    StopController,
+    StopKubelet,
+    scenario_of,
+)
 from drainlog.sim.simulation import Simulation
 from drainlog.sim.world import World
 
@@ -71,6 +81,12 @@ def _take(step: Step, objects: Objects, simulation: Simulation) -> None:
             objects.patch(step.where, change)
         case Deletion():
             objects.delete(step.where, change)
+        case Eviction():
+            world = simulation.world
+            if (pod := world.cluster.named(PodFact, f"{change.namespace}/{change.name}")) is None:
+                raise BadInput(f"{step.where}: there is no Pod {shown(change.name)} at that time. Check its name.")
+            if not world.operators.refusal(pod):
+                world.pdbs.evict(pod)
         case StopKubelet():
             if (node := simulation.world.cluster.named(NodeFact, change.node)) is None:
                 raise BadInput(f"{step.where}: there is no Node {shown(change.node)} at that time. Check its name.")

@@ -21,7 +21,9 @@ class Pool:
 
     def file(self, node: Node, member: bool = True) -> bool:
         """Puts the node in the right sets, and says whether that changed any."""
-        phase = node.drain.phase if node.drain else None
+        # Nothing ends a drain by cordon that someone has forgotten, so it must not hold a place for ever.
+        drain = node.drain if node.drain and (node.drain.own or not node.drain.by_cordon) else None
+        phase = drain.phase if drain else None
         disrupted = member and (node.deleting or phase not in (None, Phase.PROPOSED))
         counted = member and node.initialized
         unavailable = disrupted or (counted and not node.fact.ready)
