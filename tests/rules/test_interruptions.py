@@ -13,6 +13,7 @@ from tests.scenario import (
     annotate,
     delete,
     drain,
+    hours,
     minutes,
     node,
     offering,
@@ -22,13 +23,14 @@ from tests.scenario import (
     policy,
     seconds,
     stop_controller,
+    stop_kubelet,
 )
 
 ON = {"interruption": {}}
 
 
-def taint(key, at="1m", name="a"):
-    return patch(at, "Node", name, spec={"taints": [{"key": key, "effect": "NoSchedule"}]})
+def taint(*keys, at="1m", name="a"):
+    return patch(at, "Node", name, spec={"taints": [{"key": key, "effect": "NoSchedule"} for key in keys]})
 
 
 def condition(kind, message="", reason="VMEventScheduled"):
@@ -112,6 +114,41 @@ def test_an_annotation_that_is_no_time_drains_nothing_and_says_so(simulate, valu
 
 def test_such_an_annotation_does_not_hide_a_real_notice(simulate):
     assert forced_by(simulate(stuck(), interrupt_at("soon", at="0s"), taint(names.SPOT_TAINT))) == seconds(160)
+
+
+@pytest.mark.parametrize(
+    ("stated", "deadline"), [(hours(2000), minutes(10) + seconds(100)), (minutes(11), minutes(11))]
+)
+def test_of_an_annotation_and_the_clouds_notice_the_earlier_counts(simulate, stated, deadline):
+    spot = taint(names.DISRUPTED_TAINT, names.SPOT_TAINT, at="10m")
+    assert forced_by(simulate(stuck(), interrupt_at(stated), spot)) == deadline
+
+
+def test_an_annotation_that_is_edited_to_a_time_long_past_still_leaves_the_deadline(simulate):
+    run = simulate(stuck(), interrupt_at(hours(1)), interrupt_at("2025-01-05T00:09:00Z", at="10m"))
+    assert forced_by(run) == minutes(10) + seconds(100)
+
+
+def test_an_annotation_does_not_get_a_machine_replaced_that_its_group_is_removing(simulate):
+    run = simulate(stuck(offerings=[offering()]), taint(names.LIFECYCLE_TAINT), interrupt_at(minutes(5)))
+    assert run.actions("evict") and not run.actions("launch")
+
+
+@pytest.mark.parametrize(("mode", "deadline"), [("Manage", minutes(10) + seconds(100)), ("Guard", minutes(31))])
+def test_it_brings_forward_the_deadline_of_a_deletion_that_someone_else_began(simulate, mode, deadline):
+    cluster = [policy(**ON, terminationGracePeriod="30m"), node("a", finalizers=["example.com/drain"])]
+    steps = [delete("1m", "Node", "a"), taint(names.SPOT_TAINT, at="10m")]
+    run = simulate(cluster, pod("db", "a"), pdb("db", minAvailable=1), steps, mode=mode)
+    assert forced_by(run) == deadline
+
+
+def test_a_node_that_cluster_autoscaler_is_removing_too_is_left_to_it(simulate):
+    assert not simulate(stuck(), taint(names.SPOT_TAINT, names.AUTOSCALER_TAINT)).actions(node="a")
+
+
+def test_a_node_that_is_not_ready_is_drained_too(simulate):
+    run = simulate(stuck(), stop_kubelet("0s", "a"), interrupt_at(minutes(4), at="2m"))
+    assert forced_by(run) == minutes(4) and "a" not in run.nodes
 
 
 def test_a_replacement_is_launched_and_not_awaited_nor_given_up(simulate):

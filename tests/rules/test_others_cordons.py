@@ -3,11 +3,12 @@
 import pytest
 
 from drainlog.model import names
-from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow
+from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, DrainStateRow, PodDisruptionRow
 from tests.scenario import (
     annotate,
     daemon_set,
     delete,
+    deployment,
     drain,
     evict,
     hours,
@@ -151,3 +152,37 @@ def test_drainlogs_own_cordon_is_never_adopted(simulate):
 def test_a_request_by_hand_replaces_an_adoption(simulate):
     run = simulate(stuck(**ADOPT), drain("12m", "a", "1m", terminate=True))
     assert [row[0::3] for row in drains(run)[1:]] == [("Cordoned", "superseded"), ("Manual", "node-gone")]
+
+
+def test_daemon_sets_pods_are_not_counted_as_awaited(simulate):
+    assert [(row.pods_waiting, row.daemon_pods_waiting) for row in simulate(stuck()).rows(DrainStateRow)] == [(1, 0)]
+
+
+def test_a_drain_of_a_node_that_was_cordoned_long_before_begins_with_its_eviction(simulate):
+    run = simulate(node("a", unschedulable=True), pod("web", "a"), pod("db", "a"), evict("5h", "web"), duration="6h")
+    assert [row.started_at - run.start for row in run.rows(DrainRow)] == [hours(5)]
+
+
+def test_a_second_drain_under_one_cordon_begins_after_the_first(simulate):
+    steps = [drain("10m", "a"), drain("15m", "a", None), evict("20m", "cache")]
+    run = simulate(stuck(), pod("cache", "a", annotations={names.DO_NOT_DISRUPT: "true"}), steps)
+    assert [row.started_at - run.start for row in run.rows(DrainRow)] == [minutes(1), minutes(10), minutes(20)]
+
+
+def test_a_cordon_that_is_lifted_and_set_again_starts_no_drain_and_a_new_wait(simulate):
+    run = simulate(stuck(**ADOPT), cordon("9m", on=False), cordon("541s"))
+    assert [row[0::3] for row in drains(run)] == [("Manual", "aborted"), ("Cordoned", "emptied")]
+    assert run.times("evict")[0] == seconds(541) + minutes(10)
+
+
+def test_a_node_that_a_termination_handler_cordoned_is_adopted_too(simulate):
+    handler = patch("1m", "Node", "a", spec={"taints": [{"key": names.SCHEDULED_TAINT, "effect": "NoSchedule"}]})
+    run = simulate(stuck(**ADOPT), handler, mode="Guard", duration="3h")
+    assert [row[3] for row in drains(run)] == ["taken-over", "emptied", None] and "db" not in run.pods
+
+
+def test_a_pod_that_tolerates_the_cordon_is_left_since_it_would_come_back(simulate):
+    tolerant = deployment("tool", tolerations=[{"key": names.UNSCHEDULABLE_TAINT, "operator": "Exists"}])
+    run = simulate(policy(**ADOPT), node("a", unschedulable=True), tolerant, pod("web", "a"), duration="6h")
+    assert drains(run) == [("Cordoned", "drainlog", "Done", "emptied")]
+    assert [request.pod for request in run.actions()] == ["default/web"]

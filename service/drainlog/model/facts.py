@@ -197,6 +197,11 @@ class PodFact(NamespacedFact, frozen=True):
         return self.mirror or any(map(self.needs.tolerates, _DRAIN_TAINTS))
 
     @property
+    def ignores_cordon(self) -> bool:
+        """Whether it could come straight back to a node that is only cordoned."""
+        return self.daemon or self.needs.tolerates(_CORDON_TAINT)
+
+    @property
     def evictable(self) -> bool:
         """Whether a drain sends it away, and waits until it has gone."""
         return self.phase not in _TERMINAL and not self.left_by_drains
@@ -220,6 +225,7 @@ def template_hash(replica_set: str) -> str:
 _TERMINAL = frozenset({"Succeeded", "Failed"})
 _MAX_WORKLOAD_CHARS = 400
 _REMOVAL_TAINTS = frozenset({names.DISRUPTED_TAINT, *names.PEER_TAINTS, names.OUT_OF_SERVICE_TAINT})
+_CORDON_TAINT = Taint(names.UNSCHEDULABLE_TAINT, "NoSchedule")
 _DRAIN_TAINTS = (Taint(names.DISRUPTED_TAINT, "NoSchedule"), Taint(names.KARPENTER_TAINT, "NoSchedule"))
 
 

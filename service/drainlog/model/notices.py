@@ -13,6 +13,11 @@ class Notice(NamedTuple):
     at: Instant | None = None  # when the machine goes, if the notice says
     replaceable: bool = True  # false if its group is removing it on purpose
 
+    @property
+    def key(self) -> str:
+        """Tells it from a notice of another kind, or with another time."""
+        return f"{self.sign} {self.at}"
+
 
 TAINTS = {
     notice.sign: notice
@@ -29,10 +34,24 @@ _AZURE_EVENTS = {"Preempt": True, "Preemption": True, "Terminate": True, "Redepl
 
 
 def notice_of(node: NodeFact) -> Notice | None:
-    """Finds the node's most pressing notice. An `interrupt-at` that cannot be read is one with no time."""
+    """Finds the node's most pressing notice. One that cannot be read must not hide a real one, so it comes last."""
+    found = filter(None, (_from_cloud(node), annotated(node)))
+    return min(found, key=lambda notice: (unreadable(notice), not notice.urgent), default=None)
+
+
+def emergencies(node: NodeFact) -> list[Notice]:
+    """Lists the urgent notices: at most one from the cloud, and the annotation. Each gives a deadline of its own."""
+    return [n for n in (_from_cloud(node), annotated(node)) if n and n.urgent and not unreadable(n)]
+
+
+def annotated(node: NodeFact) -> Notice | None:
+    """Reads `interrupt-at`. One that cannot be read is a notice with no time."""
+    value = node.annotations.get(names.INTERRUPT_AT)
+    return None if value is None else Notice(names.INTERRUPT_AT, True, _time(value))
+
+
+def _from_cloud(node: NodeFact) -> Notice | None:
     found = [TAINTS[taint.key] for taint in node.taints if taint.key in TAINTS]
-    if names.INTERRUPT_AT in node.annotations:
-        found.append(Notice(names.INTERRUPT_AT, True, _time(node.annotations[names.INTERRUPT_AT])))
     if names.GKE_MAINTENANCE in node.labels:
         found.append(Notice(names.GKE_MAINTENANCE, urgent=False))
     for condition in node.conditions:
@@ -41,8 +60,7 @@ def notice_of(node: NodeFact) -> Notice | None:
             event, _, time = stated.partition(" ")
             if event in _AZURE_EVENTS:
                 found.append(Notice(condition.type, _AZURE_EVENTS[event], _time(time)))
-    # One that cannot be read comes after every real one, which it must not hide.
-    return min(found, key=lambda n: (unreadable(n), not n.urgent, n.at is None, n.at or 0, n.replaceable), default=None)
+    return min(found, key=lambda n: (not n.urgent, n.at is None, n.at or 0, n.replaceable), default=None)
 
 
 def unreadable(notice: Notice) -> bool:

@@ -3,6 +3,7 @@
 from drainlog.model import names
 from drainlog.model.claims import deadline_on
 from drainlog.model.facts import Condition, NodeClaimFact, NodeFact, find_condition
+from drainlog.model.notices import emergencies
 from drainlog.model.units import Instant
 from drainlog.state.records import Node
 
@@ -19,6 +20,7 @@ def stated_cause(claim: NodeClaimFact) -> Condition | None:
 def node_seen(node: Node, at: Instant) -> None:
     if node.peer_taint is None and (key := peer_taint(node.fact)):
         node.peer_taint = key, at
+    node.notices_seen = {notice.key: node.notices_seen.get(notice.key, at) for notice in emergencies(node.fact)}
 
 
 def claim_seen(node: Node, claim: NodeClaimFact, at: Instant) -> None:

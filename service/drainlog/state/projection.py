@@ -112,6 +112,8 @@ def drain_row(node: Node, drain: Drain) -> DrainRow:
 def drain_state_row(state: State, node: Node, drain: Drain) -> DrainStateRow:
     ctx = Context(state.stored.now)
     waiting = [pod for pod in state.index.pods_on.get(node.name, {}).values() if state.awaits(pod, ctx)]
+    if drain.by_cordon:
+        waiting = [pod for pod in waiting if not pod.ignores_cordon]
     return DrainStateRow(
         id=drain.id,
         node=node.name,

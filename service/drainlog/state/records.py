@@ -138,6 +138,7 @@ class Node(Remembered):
     cordoned_since: Instant | None = None
     cooling: tuple[str, Instant] | None = None  # its latest cool-down: under which policy's title, and since when
     conditions_seen: dict[str, Instant] = {}  # by type: when it last changed, by drainlog's clock
+    notices_seen: dict[str, Instant] = {}  # by key: when each of its urgent notices appeared
     evicted_at: Instant | None = None  # when someone else last evicted a pod from it, outside drainlog's drains
     removal_seen: Instant | None = None  # when its provider said that someone else is removing the machine
     launch_key: str = ""  # if a group launched it for drainlog, and so could not label it
@@ -183,9 +184,14 @@ class Node(Remembered):
         return (notice := self.notice) is not None and notice.urgent and not unreadable(notice)
 
     @property
+    def hurried(self) -> bool:
+        """Whether drainlog goes by an urgent notice for it."""
+        return self.policy.mode is Mode.MANAGE and self.interrupted
+
+    @property
     def paused(self) -> bool:
         """Whether a pause holds it. The cloud does not wait for one."""
-        return self.policy.settings.paused and not (self.interrupted and self.policy.mode is Mode.MANAGE)
+        return self.policy.settings.paused and not self.hurried
 
     @property
     def guardable(self) -> bool:

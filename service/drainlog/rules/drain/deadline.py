@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from drainlog.model.decisions import ClocksStopped, DeadlineSet, Decision, DrainEscalated, Phase
+from drainlog.model.notices import Notice, emergencies
 from drainlog.model.policy import Reason
 from drainlog.model.units import Duration, Instant, format_duration, format_instant
 from drainlog.rules import windows
@@ -65,10 +66,20 @@ def policy_deadline(node: Node, reason: str, since: Instant) -> Deadline | None:
     annotation = SPECS[reason].annotation
     if annotation and (request := requested(node.fact, annotation)) and request.valid and request.replaces_period:
         period, source = request.period, f"Node/{node.name} {annotation}"
+    if period is None:
+        return None
+    usual = Deadline(since + period, source, period)
+    notices = emergencies(node.fact) if reason == Reason.INTERRUPTED else []
+    return min((_by_notice(node, notice, since, usual) for notice in notices), default=usual)
+
+
+def _by_notice(node: Node, notice: Notice, since: Instant, usual: Deadline) -> Deadline:
+    """Gives the notice's own time, or else the usual period, counted from no earlier than when it appeared."""
+    since = max(since, node.notices_seen.get(notice.key, since))
     # A time that had passed already is a typo or an old notice, since the machine is still here.
-    if reason == Reason.INTERRUPTED and (notice := node.notice) and notice.at is not None and notice.at > since:
-        period, source = notice.at - since, f"Node/{node.name} {notice.sign}"
-    return None if period is None else Deadline(since + period, source, period)
+    if notice.at is None or notice.at <= since:
+        return usual._replace(at=since + usual.period)
+    return Deadline(notice.at, f"Node/{node.name} {notice.sign}", notice.at - since)
 
 
 def follow_policy(visit: Visit) -> list[Decision] | None:

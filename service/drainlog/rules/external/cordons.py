@@ -8,7 +8,7 @@ from drainlog.model.versions import OTHERS_DRAINS
 from drainlog.rules.retry import may_send
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.subjects import in_drain
-from drainlog.rules.table import AT_RISK, INTERRUPTED, Case, Effect, case_of, causes
+from drainlog.rules.table import ADOPTED, AT_RISK, INTERRUPTED, Case, Effect, case_of, causes
 from drainlog.state.cluster import WATCH_LAG, State
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
@@ -17,15 +17,17 @@ ABANDONED_AFTER: Duration = HOUR  # with no eviction
 
 
 def drained_since(state: State, node: Node) -> Instant | None:
-    """When the node was cordoned, if someone has evicted a pod from it since, or is removing its machine.
+    """When the drain of a cordoned node began, if someone has evicted a pod from it, or is removing its machine.
 
     A refused eviction leaves no trace, so a drain that has moved no pod at all cannot be seen.
     """
     since = node.cordoned_since
     if since is None or not state.follows(OTHERS_DRAINS):
         return None
-    evicted = node.evicted_at is not None and node.evicted_at >= since - WATCH_LAG
-    return since if evicted or node.removal_seen is not None else None
+    if node.evicted_at is None or node.evicted_at < since - WATCH_LAG:
+        return None if node.removal_seen is None else max(since, node.aborted_at)
+    # A cordon that is old, or that has seen another drain, was not the start of this one.
+    return since if node.aborted_at <= since and node.evicted_at - since < ABANDONED_AFTER else node.evicted_at
 
 
 def ask_provider(state: State, node: Node, ctx: Context) -> list[Decision]:
@@ -42,18 +44,22 @@ def gives_way(state: State, node: Node, ctx: Context) -> bool:
     """Whether drainlog has a reason to drain the node itself, though someone else is at it and has deleted nothing."""
     if node.deleting or node.removed_at is not None or not state.follows(OTHERS_DRAINS):
         return False
-    actor = names.PEER_TAINTS[node.peer_taint[0]] if node.peer_taint else None
-    if actor in (names.KARPENTER, names.CLUSTER_AUTOSCALER):
+    if any(names.PEER_TAINTS.get(key) in (names.KARPENTER, names.CLUSTER_AUTOSCALER) for key in _taints(node)):
         return False
     cases = (case_of(cause.reason, node.policy.settings) for cause in causes(state, node, ctx))
     return any(_outranks(node, case, ctx) and node_blocker(state, node, case, ctx) is None for case in cases)
 
 
+def _taints(node: Node) -> list[str]:
+    """The keys of its taints, and of one that began another's drain and has been taken off since."""
+    return [*(taint.key for taint in node.fact.taints), *(node.peer_taint[:1] if node.peer_taint else ())]
+
+
 def _outranks(node: Node, case: Case, ctx: Context) -> bool:
-    if case.spec.by_hand or case is INTERRUPTED or case is AT_RISK:
+    if case.spec.by_hand or case in (INTERRUPTED, AT_RISK, ADOPTED):
         return True
     if node.peer_taint or case.first_phase is Phase.PROPOSED:
         return False
     if node.removal_seen is not None:  # the machine goes by itself, once it is empty
-        return case.spec.mode is Mode.GUARD
+        return False
     return case.budget is not Effect.STOPS or ctx.reached((node.evicted_at or 0) + ABANDONED_AFTER)

@@ -74,6 +74,8 @@ def review(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decisio
         return [DrainEscalated(**on_node(node), rule="enforce", extra_reasons={}, enforced=enforced)]
     ours = _policy_deadlines(node, drain, deletion, ctx) if guarding and deletion and not drain.stopped else []
     ours = [option._replace(at=option.at + drain.lost.get(_CLOCK, 0)) for option in ours if option]
+    if guarding and deletion and node.hurried:
+        ours.append(policy_deadline(node, Reason.INTERRUPTED, deletion))
     deadline = min(filter(None, [claim.their_deadline(node, ctx), *ours]), key=lambda option: option.at, default=None)
     if deadline is None or not guarding:
         return record_deadline(node, drain, deadline)

@@ -46,7 +46,7 @@ def notice_drain(state: State, node: Node, ctx: Context) -> list[Decision]:
 
 
 def _in_use(state: State, node: Node, ctx: Context) -> bool:
-    return any(not verdict.pod.daemon for verdict in awaited_pods(state, node, ctx))
+    return any(not verdict.pod.ignores_cordon for verdict in awaited_pods(state, node, ctx))
 
 
 def _deleted_at(node: Node, ctx: Context) -> Instant | None:

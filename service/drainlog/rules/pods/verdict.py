@@ -65,7 +65,7 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
         if not state.awaits(pod, ctx):
             found.append(Verdict(pod, Fate.LEFT if pod.left_by_drains and not pod.terminal else Fate.FINISHED))
             continue
-        if pod.daemon and drain and drain.by_cordon:  # it tolerates the cordon, and would come straight back
+        if drain and drain.by_cordon and pod.ignores_cordon:
             found.append(Verdict(pod, Fate.LEFT))
             continue
         protections = filters.protections(state, pod, ctx) if pod.active else []
