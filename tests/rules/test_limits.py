@@ -152,6 +152,23 @@ def test_a_node_does_not_count_against_its_own_drain(simulate, spec):
     assert [request.node for request in run.actions("terminate")] == ["b", "a"]
 
 
+def with_dead(count):
+    return [s.node(f"n{i}", age="2d", status=DOWN if i >= 10 - count else None) for i in range(10)]
+
+
+@pytest.mark.parametrize("spec", [{"consolidateAfter": "30s"}, {"expireAfter": "1d"}])
+def test_dead_nodes_take_turns_in_a_budget_and_go_before_any_that_is_ready(simulate, spec):
+    run = simulate(s.policy(budgets=[{"nodes": 1}], **spec), with_dead(2), duration="10m")
+    assert [request.node for request in run.actions("terminate")][:3] == ["n8", "n9", "n0"]
+    assert all(start >= end for start, end in zip(starts(run)[1:], ends(run), strict=False))
+
+
+@pytest.mark.parametrize(("dead", "budget", "kind"), [(4, 1, "max-disrupted"), (2, 0, "budget")])
+def test_dead_nodes_stay_in_an_outage_that_passes_max_disrupted_and_in_a_freeze(simulate, dead, budget, kind):
+    run = simulate(s.policy(budgets=[{"nodes": budget}], expireAfter="1d"), with_dead(dead), duration="10m")
+    assert (starts(run), last_blocker(run, "n9").kind) == ([], kind)
+
+
 @pytest.mark.parametrize("since", [s.ago("1h"), format_instant(s.START + hours(5))], ids=["slow", "fast"])
 def test_repair_counts_from_when_the_change_was_seen_whatever_the_nodes_clock(simulate, since):
     run = simulate(s.policy(repair=REPAIR), s.node("a", age="1d"), not_ready("10m", "a", since), duration="1h")

@@ -68,7 +68,7 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
                 continue
             try:
                 coming = _coming(state, node, case)
-                alike = rank, budgets.has_place(pool, node, ctx), *_traits(node, coming)
+                alike = rank, budgets.standing(pool, node, ctx), *_traits(node, coming)
                 blocker = due.blocker or shut.get(alike)
                 if blocker is None and (blocker := _pool_blocker(state, pool, node, case, coming, ctx)):
                     shut[alike] = blocker

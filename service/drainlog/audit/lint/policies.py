@@ -110,7 +110,7 @@ def _check_unready(found: Findings, state: State, pool: Pool, now: Instant) -> N
             Code.BUDGET_USED_BY_UNREADY,
             pool.policy.title.lower(),
             f"Its {name} of {count(limit, 'node')} is used up by nodes that are not Ready, "
-            f"so no drain starts for {', '.join(stopped)}.",
+            f"so no Ready node is drained for {', '.join(stopped)}.",
             f"Repair or remove them, give the policy a `repair` rule, or raise {field}.",
             {"limit": limit, "poolSize": len(pool.counted), "notReady": len(down), "reasons": tuple(stopped)},
             *down,

@@ -53,13 +53,18 @@ def too_many_unhealthy(pool: Pool) -> bool:
     return len(pool.sick) > REPAIR_LIMIT.of(len(pool.members))
 
 
-def has_place(pool: Pool, node: Node, ctx: Context) -> bool:
-    """Whether the limits count the node already. `pool_blocker` asks nothing else of a node."""
+def _has_place(pool: Pool, node: Node, ctx: Context) -> bool:
+    """Whether the limits count the node already."""
     if node.name in pool.unavailable:
         return True
     if node.cooling is None or node.cooling[0] != pool.policy.title:
         return False
     return not ctx.reached(node.cooling[1] + pool.policy.settings.force_cooldown)
+
+
+def standing(pool: Pool, node: Node, ctx: Context) -> tuple[bool, bool]:
+    """Whether the node has a place, and whether it is out already. `pool_blocker` asks nothing else of a node."""
+    return _has_place(pool, node, ctx), node.name in pool.unavailable
 
 
 def pool_blocker(state: State, pool: Pool, node: Node, case: Case, ctx: Context, proposing: bool) -> Blocker | None:
@@ -75,9 +80,9 @@ def pool_blocker(state: State, pool: Pool, node: Node, case: Case, ctx: Context,
         waiting = pool.going if lingering else pool.proposed
     # Repairs count only drains, or dead nodes would keep each other from being replaced.
     if lingering and case.budget is not Effect.OWN_LIMIT:
-        blocker = _limit_reached(state, pool, case, ctx, waiting, own=has_place(pool, node, ctx))
+        blocker = _limit_reached(state, pool, node, case, ctx, waiting)
     else:
-        blocker = _budget_spent(state, pool, case, waiting) or _too_many_drains(pool, case, waiting)
+        blocker = _budget_spent(state, pool, case, pool.unavailable, waiting) or _too_many_drains(pool, case, waiting)
     if blocker or case.pending_pods is not Effect.STOPS:
         return blocker
     stranded = min(
@@ -86,16 +91,20 @@ def pool_blocker(state: State, pool: Pool, node: Node, case: Case, ctx: Context,
     return Blocker("pending-pod", name, figures={"pod": f"{stranded[1]}/{stranded[2]}"}) if stranded else None
 
 
-def _limit_reached(state: State, pool: Pool, case: Case, ctx: Context, waiting: set[str], own: bool) -> Blocker | None:
-    """Checks the budget and `maxDisrupted` against all that is out. With `own`, the node itself is among that."""
+def _limit_reached(state: State, pool: Pool, node: Node, case: Case, ctx: Context, waiting: set[str]) -> Blocker | None:
+    """Checks the budget and `maxDisrupted` against all that is out, but for the node itself."""
     cooldowns = places.cooling(state, pool, ctx)
-    discount = 1 if own else 0
-    if blocker := _budget_spent(state, pool, case, waiting, discount):
+    own, down = standing(pool, node, ctx)
+    out = len(pool.unavailable) + len(waiting) - own
+    users, proposed, discount = pool.unavailable, waiting, int(own)
+    if down:  # its drain takes no further node out, so dead nodes take turns. `maxDisrupted` still stops at an outage
+        users, discount = pool.disrupted, int(node.name in pool.disrupted)
+        proposed = pool.proposed if case.first_phase is Phase.PROPOSED and not node.drain else set()
+    if blocker := _budget_spent(state, pool, case, users, proposed, discount):
         return blocker
-    out = len(pool.unavailable) + len(waiting) - discount
     room = []
     if budget := _budget(state, pool, case):
-        room.append(budget.nodes.of(len(pool.counted)) - out)
+        room.append(budget.nodes.of(len(pool.counted)) - len(users) - len(proposed) + discount)
     if case.max_disrupted is Effect.STOPS:
         # Where one pending pod stops a drain, counting the nodes that they came from would only hide that.
         removed = {} if case.pending_pods is Effect.STOPS else places.unreplaced(state, pool)
@@ -112,14 +121,16 @@ def _budget(state: State, pool: Pool, case: Case) -> Budget | None:
     return tightest_budget(state, pool, case.reason) if case.budget is Effect.STOPS else None
 
 
-def _budget_spent(state: State, pool: Pool, case: Case, waiting: set[str], discount: int = 0) -> Blocker | None:
+def _budget_spent(
+    state: State, pool: Pool, case: Case, users: set[str], waiting: set[str], discount: int = 0
+) -> Blocker | None:
     if (budget := _budget(state, pool, case)) is None:
         return None
     limit = budget.nodes.of(len(pool.counted))
-    if max(0, len(pool.unavailable) + len(waiting) - discount) < limit:
+    if max(0, len(users) + len(waiting) - discount) < limit:
         return None
     window = f" in {budget.window.schedule}" if budget.window else ""
-    figures = _figures(limit, pool, pool.unavailable, waiting) | windows.next_change(state, budget.window)
+    figures = _figures(limit, pool, users, waiting) | windows.next_change(state, budget.window)
     return Blocker("budget", f"{budget.nodes}{window}", figures=figures)
 
 
