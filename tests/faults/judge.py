@@ -63,6 +63,8 @@ class Judge:
         self._stale, self._up = set(), False
         self._slack = 0  # how far drainlog's clock has been off, as far as that may go unnoticed
         self._overridden = set()
+        self._known_ended = set()  # the pods of whose end the log has any sign
+        self._undone_unseen = set()  # those that a restore brought back before it had one
         self._tainted_at = {}
         self._seen_tainted = set()  # the nodes whose taint the log has shown during their latest drain
         self._seen_cordoned = set()  # likewise, their cordon
@@ -88,6 +90,8 @@ class Judge:
         self._pod_rules.observe(old, new)
         if isinstance(new, NodeFact) and ODD in new.labels:
             self._odd = f"beside the odd node {new.name}"
+        if isinstance(new, PodFact) and new.active and new.uid in self._overridden - self._known_ended:
+            self._undone_unseen.add(new.uid)
         if isinstance(new, PodFact) and new.node:
             if new.uid not in self._bound:
                 self._last_bound[new.owner] = self._now
@@ -121,6 +125,7 @@ class Judge:
     def committed(self, entries):
         for position, _, _, event in entries:
             self._log[position] = event
+            self._note_end(event)
             if isinstance(event, inputs.ControllerStarted):
                 self._stale = set(Kind)
             elif isinstance(event, inputs.WatchLost):
@@ -137,6 +142,14 @@ class Judge:
             self._steering.follow(event, self._slack, self._lately_ready)
         needed = {Kind.NODE, Kind.POD, Kind.PDB, Kind.POLICY, Kind.POLICY_FILE, Kind.NODE_CLAIM}
         self._steering.note_sight(not self._stale & needed)
+
+    def _note_end(self, event):
+        if isinstance(event, inputs.Removed) or (isinstance(event, PodFact) and not event.active):
+            self._known_ended.add(event.uid)
+        accepted = isinstance(event, inputs.Answered) and event.outcome.result is inputs.Result.OK
+        if accepted and isinstance(action := self._log[event.action], d.Evict | d.Delete):
+            self._known_ended.add(action.pod_uid)
+            self._undone_unseen.discard(action.pod_uid)
 
     def _lately_ready(self):
         pasts = (since(line, self._now - LAG) for line in self._history.values() if isinstance(line[0][1], NodeFact))
@@ -216,14 +229,17 @@ class Judge:
             enforced = start.reason == "Expired" and settings.enforce_expire_after
             exempt = start.reason == "Unhealthy" or enforced
             budgets = [] if exempt else [b.nodes for b in settings.budgets if b.covers(start.reason)]
-            limit = min(_share(share, size) for share in [settings.max_disrupted, *budgets])
-            out = set(draining)
+            out, drained = set(draining), set(draining)
             if start.reason != "Unhealthy":
                 earliest = self._now + self._slack - settings.force_cooldown
-                out |= self._long_down() | {uid for uid, at in self._cooling.items() if at > earliest}
+                drained |= {uid for uid, at in self._cooling.items() if at > earliest}
+                out = drained | self._long_down()
             if enforced:
                 out |= self._unreplaced()
-            excesses.append((len(out) - limit, sorted(out)))
+            # In a budget, and only there, nodes that are not Ready take turns.
+            down = not all(node.ready for node in since(self._history[start.node_uid], self._now - LAG))
+            limits = [(settings.max_disrupted, out), *((share, drained if down else out) for share in budgets)]
+            excesses.append(max((len(users) - _share(share, size), sorted(users)) for share, users in limits))
         excess, out = min(excesses)
         require(excess <= 0, 5, f"{start.node} makes {excess} too many nodes out: {out}")
 
@@ -356,7 +372,10 @@ class Judge:
             if isinstance(action, d.PodAction) and pod.active and pod.owner and not pod.daemon:
                 self._evicted[action.node_uid].setdefault(pod.owner, self._now)
         if value == "true" and pod.active and isinstance(action, d.PodAction):
+            require("do-not-disrupt" in action.overrode, 3, f"{action} does not say what it overrode")
             self._overridden.add(pod.uid)
+            self._known_ended.discard(pod.uid)
+            self._undone_unseen.discard(pod.uid)
 
     def _check_turn(self, pod, began, policies):
         settled = [p for p in self._cluster.pods_on(pod.node) if _awaited(p) and self._bound[p.uid] < began - LAG]
@@ -398,7 +417,8 @@ class Judge:
         require(not replay.report.listed and replay.report.chain_intact, 7, f"replay found {replay.report.listed[:1]}")
         different = [(live.get(key), rebuilt.get(key)) for key in live | rebuilt if live.get(key) != rebuilt.get(key)]
         require(not different, 7, f"a rebuilt row differs from the live one: {different[:1]}")
-        for uid in self._overridden:
+        # If the answer was lost and a restore wiped out the effect, only the decision can be on record.
+        for uid in self._overridden - self._undone_unseen:
             row = live.get((PodDisruptionRow, uid))
             recorded = row is not None and "do-not-disrupt" in (row.overrode or "")
             require(recorded, 3, f"the override of {uid} is not on record: {row}")

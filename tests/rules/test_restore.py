@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from drainlog.model.decisions import Delete, Evict, Terminate
 from drainlog.model.facts import Condition, Kind
-from drainlog.model.inputs import Rechecked, Removed, WatchLost, WatchSynced
+from drainlog.model.inputs import Answered, Rechecked, Removed, WatchLost, WatchSynced
 from drainlog.model.rows import WatchGapRow
 from drainlog.state import fold
 from tests.rules.test_answers import DENIED, NODE, OK, POD, PROTECTED, TAINTED, draining, expiry
@@ -84,3 +84,19 @@ def test_a_pod_that_is_seen_before_its_namesake_node_has_its_real_end_recorded()
     row = bench.state.stored.displaced[POD.uid].row
     assert row.overrode == "do-not-disrupt"
     assert row.disruption_id not in (None, mistaken.disruption_id)
+
+
+UNBOUND = replace(PROTECTED, node="")
+ENDING = replace(UNBOUND, deleted=START + minutes(10))
+
+
+@pytest.mark.parametrize("seen", [[ENDING], [UNBOUND, ENDING], [UNBOUND]], ids=["ending", "both", "unbound"])
+def test_a_delete_is_recorded_though_a_restore_had_taken_the_pod_off_its_node(seen):
+    bench = draining(expiry(), PROTECTED).until(minutes(10))
+    [position] = [position for position, action in bench.state.pending.items() if isinstance(action, Delete)]
+    row = bench.tell(*seen, Removed(Kind.POD, POD.uid), Answered(position, OK)).state.stored.displaced[POD.uid].row
+    assert (row.method, row.overrode, row.node, row.disruption_id) == ("forced", "do-not-disrupt", "a", bench.drain.id)
+
+
+def test_the_end_of_a_pod_that_has_no_node_is_otherwise_no_disruption():
+    assert not draining(expiry(), UNBOUND).tell(ENDING, Removed(Kind.POD, POD.uid)).state.stored.displaced

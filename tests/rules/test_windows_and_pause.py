@@ -8,7 +8,7 @@ from drainlog.manifests.objects import fact_of
 from drainlog.model import names
 from drainlog.model.decisions import BlockerRaised, Deferred, DrainEnded, DrainStarted
 from drainlog.model.facts import Kind
-from drainlog.model.inputs import Removed, WatchUnavailable
+from drainlog.model.inputs import ClockSkew, Removed, WatchUnavailable, WindowChanged
 from drainlog.model.rows import RolloutRow
 from drainlog.model.units import format_instant
 from drainlog.rules.actions import still_wanted
@@ -114,3 +114,29 @@ def test_the_time_outs_of_hooks_and_surges_stand_still_in_a_pause(simulate):
     assert simulate(hooked, s.pod("p", "a"), *rest, duration="2h").times("evict") == [s.minutes(71)]
     surging = s.policy(podRules=[{"name": "apps", "action": "Surge"}])
     assert simulate(surging, s.deployment("web"), *rest, duration="2h").times("unsurge") == [s.minutes(71)]
+
+
+def deadline_after(state, *turns):
+    """Each turn is a time by drainlog's clock, and what it then learns."""
+    for at, *inputs in turns:
+        engine.step(state, inputs, s.START + at)
+    return state.nodes["a"].drain.deadline - s.START
+
+
+@pytest.mark.parametrize(("force", "deadline"), [(True, 5), (False, 28)])
+def test_a_slow_clock_that_skips_the_time_between_two_windows_brings_no_deadline_on(simulate, force, deadline):
+    policy = expiring(windows=[NIGHTLY], forceOutsideWindows=force, terminationGracePeriod="3h")
+    state = simulate(policy, STUCK, duration="3h").state
+    [(window, _)] = state.stored.windows
+    next_night = s.hours(26), ClockSkew(0), WindowChanged(window, True, s.START + s.hours(30))
+    turns = (s.hours(3), ClockSkew(s.minutes(2))), next_night
+    assert deadline_after(state, *turns) == s.hours(deadline)
+
+
+@pytest.mark.parametrize(("shown", "skew"), [(10, 2), (40, -30)], ids=["slow", "fast"])
+def test_a_pause_is_not_cut_short_by_a_clock_that_stands_still(simulate, shown, skew):
+    state = simulate(expiring(terminationGracePeriod="1h"), STUCK, pause("1m", ""), duration="5m").state
+    [namespace] = [fact for fact in state.facts[Kind.NAMESPACE].values() if fact.name == "kube-system"]
+    at = s.minutes(shown)  # it is truly 10m or 12m, and the pause may last until the clock is right again at 40m
+    turns = (at, ClockSkew(s.minutes(skew))), (at, replace(namespace, paused=("*",))), (at, namespace)
+    assert deadline_after(state, *turns, (s.minutes(40), ClockSkew(0))) == s.minutes(90)

@@ -11,7 +11,7 @@ from drainlog.model.inputs import Outcome, Result
 from drainlog.model.log import Entry
 from drainlog.model.plans import PlanMade
 from drainlog.model.units import Instant, format_duration, format_instant, format_price
-from drainlog.model.wording import figures_text
+from drainlog.model.wording import CLOCKS_STOPPED_BY, figures_text
 from drainlog.rules.actions import spec_of
 
 _TOLD_STEPS = 8
@@ -136,7 +136,7 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
         case d.ClocksStopped(reasons=()):
             return "the time to the deadline runs again", ""
         case d.ClocksStopped():
-            cause = "its policy is paused" if decision.rule == "paused" else "its windows are closed"
+            cause = CLOCKS_STOPPED_BY[decision.rule]
             return f"the time to the deadline stands still for {', '.join(decision.reasons)}: {cause}", ""
         case d.RolloutChanged(standing=standing):
             counts = "" if standing.stage is d.Stage.DONE else because

@@ -28,6 +28,12 @@ from drainlog.model.units import (
     to_instant,
 )
 
+CLOCKS_STOPPED_BY = {
+    "paused": "its policy is paused",
+    "window": "its windows are closed",
+    "clock-skew": "the API server's clock differs from drainlog's",
+}
+
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _WINDOW = re.compile(r"from '(.+)' (\S+) for (\S+)$")
 

@@ -4,6 +4,8 @@ The pod's own change and the answer to drainlog's request arrive in either order
 first writes the row.
 """
 
+from msgspec.structs import replace
+
 from drainlog.model import names
 from drainlog.model.decisions import Delete, Evict, Phase, PodAction, Unsurge
 from drainlog.model.facts import Kind, PodFact, find_condition
@@ -35,6 +37,10 @@ _TARGET_REASONS = {
 
 def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
     """Records a running pod's turning terminating, terminal or gone, if that is a disruption."""
+    if not pod.node:
+        if not (drained := _asked_to_leave(state, pod)):
+            return
+        pod = replace(pod, node=drained)
     target = find_condition(pod.conditions, "DisruptionTarget")
     method, actor = _TARGET_REASONS.get(target.reason, ("", "")) if target and target.status == "True" else ("", "")
     _forget_if_misplaced(state, pod)
@@ -69,6 +75,12 @@ def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
             _record(state, pod, node, at, "forced", drain.actor)
         else:
             _record(state, pod, node, at, "deleted", UNKNOWN)
+
+
+def _asked_to_leave(state: State, pod: PodFact) -> str:
+    """Names the node from which a request is sending the pod. A restore of etcd may have unbound it meanwhile."""
+    attempts = state.stored.attempts.get(pod.uid, {}) if state.follows(RESTORED_PODS) else {}
+    return next((attempt.node for attempt in attempts.values() if attempt.may_have_landed and attempt.node), "")
 
 
 def _forget_if_misplaced(state: State, pod: PodFact) -> None:

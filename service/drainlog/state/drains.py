@@ -133,7 +133,8 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             _note_pause(state, drain, at, paused=decision.rule == "paused")
             for reason in drain.stopped.keys() - set(decision.reasons):
                 drain.lost[reason] = drain.lost.get(reason, 0) + at - drain.stopped[reason]
-            drain.stopped = {reason: drain.stopped.get(reason, at) for reason in decision.reasons}
+            since = at + min(0, state.stored.skew) if state.skewed else at  # a fast clock waits for the true one
+            drain.stopped = {reason: drain.stopped.get(reason, since) for reason in decision.reasons}
         case d.DrainEscalated():
             for reason in drain.extra_reasons.keys() - decision.extra_reasons.keys():
                 drain.lost.pop(reason, None)
@@ -249,7 +250,7 @@ def _attempted(state: State, position: int, at: Instant, action: d.Action) -> No
             attempt.trying_since = last.trying_since
     attempts[action.slot()] = attempt
     if isinstance(action, d.PodAction):
-        attempt.overrode = action.overrode
+        attempt.overrode, attempt.node = action.overrode, action.node
         attempt.grace_seconds = action.grace_seconds if isinstance(action, d.Delete) else None
         _note_late_arrival(state, action)
         if isinstance(action, d.Evict) and (pod := state.of(PodFact).get(action.pod_uid)):

@@ -29,7 +29,7 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
     elif old is not None and old.deleted is not None and pod.deletion_grace_seconds < old.deletion_grace_seconds:
         stored.first_grace.setdefault(pod.uid, old.deletion_grace_seconds)
 
-    if ended_at is not None and pod.node and (old is None or old.active):
+    if ended_at is not None and (old is None or old.active):
         displaced.pod_ended(state, pod, ended_at)
     if pod.active and (old is None or not old.active):
         displaced.pod_returned(state, pod)
@@ -73,7 +73,7 @@ def retry_eviction(state: State, uid: str) -> None:
 
 
 def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
-    if pod.active and pod.node:
+    if pod.active:
         _pod_event(state, pod, at)
         displaced.pod_ended(state, pod, at)
     displaced.pod_gone(state, pod, at)

@@ -34,6 +34,7 @@ class Attempt(Remembered):
     retry_now: bool = field(default=False, name="nudged")  # the pod or its PDB has changed since this was decided
     grace_seconds: int | None = None
     overrode: tuple[str, ...] = ()
+    node: str = ""  # of a pod that is to leave it
 
     @property
     def succeeded(self) -> bool:

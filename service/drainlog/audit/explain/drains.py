@@ -19,12 +19,11 @@ from drainlog.model.rows import (
     PolicyHistoryRow,
 )
 from drainlog.model.units import SECOND, Instant, parse_instant, to_datetime, to_instant
-from drainlog.model.wording import count, roughly
+from drainlog.model.wording import CLOCKS_STOPPED_BY, count, roughly
 from drainlog.state.projection import drain_state_row
 
 _TOLD = 3  # blockers of an ended drain
 _GIVEN_UP = ("surge-timeout", "cooperate-timeout", "last-ready")
-_STOPPED_BY = {"paused": "its policy is paused", "window": "its windows are closed"}
 _SURGE_UNDER_WAY = ("surge", "surge-queue")
 
 
@@ -162,9 +161,9 @@ async def _tell_wait(moment: Moment, answer: Explanation, row: DrainRow) -> None
 
 async def _stopped_clock_text(moment: Moment, row: DrainRow) -> str:
     last = await last_decision(moment, row, ClocksStopped.TYPE)
-    if last is None or last.rule not in _STOPPED_BY:
+    if last is None or last.rule not in CLOCKS_STOPPED_BY:
         return ""
-    return f"none while {_STOPPED_BY[last.rule]}: the time to any deadline stands still from {stamp(last.at)}"
+    return f"none while {CLOCKS_STOPPED_BY[last.rule]}: the time to any deadline stands still from {stamp(last.at)}"
 
 
 def _deadline_text(

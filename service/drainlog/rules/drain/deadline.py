@@ -102,14 +102,17 @@ def stop_clocks(state: State, node: Node, drain: Drain, clocks: dict[str, str]) 
     settings, paused = node.policy.settings, node.paused
     if not (paused or settings.windows or drain.stopped):
         return []
-    stopped = tuple(
-        clock
-        for clock, reason in sorted(clocks.items())
-        if paused or (not settings.force_outside_windows and windows.closed(state, settings, reason))
-    )
+
+    def stands(clock: str, reason: str) -> bool:
+        bound = not settings.force_outside_windows and any(entry.covers(reason) for entry in settings.windows)
+        if state.skewed:  # a wrong clock can tell neither whether a window is open nor how long a stop has lasted
+            return bound or clock in drain.stopped
+        return bound and windows.closed(state, settings, reason) is not None
+
+    stopped = tuple(clock for clock, reason in sorted(clocks.items()) if paused or stands(clock, reason))
     if set(stopped) == drain.stopped.keys() and paused == (drain.paused_at is not None):
         return []
-    rule = "running" if not stopped else "paused" if paused else "window"
+    rule = "running" if not stopped else "paused" if paused else "clock-skew" if state.skewed else "window"
     return [ClocksStopped(**on_node(node), rule=rule, reasons=stopped)]
 
 
