@@ -189,6 +189,10 @@ def drain(at, name, deadline="true", terminate=False):
     return annotate(at, name, {names.DRAIN: deadline, names.TERMINATE: "true" if terminate else None})
 
 
+def delete_machine(at, name):
+    return {"at": at, "deleteMachine": name}
+
+
 def stop_kubelet(at, name):
     return {"at": at, "stopKubelet": name}
 

@@ -86,6 +86,7 @@ BUSY_DAY = [
 ]
 LONE = [*nodes(3), WEB, deployment("api", cpu=1, start_after="30s", stop_after="5s")]
 SURGING = rules(expireAfter="3h", podRules=[{"name": "all", "action": "Surge"}])
+IN_GROUPS = {"provider": {"type": "ClusterAPI"}}
 # The cluster and what happens to it, the recorded policy, and the new one.
 CASES = {
     "rollouts": (
@@ -106,6 +107,16 @@ CASES = {
     "surges, recorded": (LONE, SURGING, rules(expireAfter="3h")),
     "surges, new": (LONE, rules(expireAfter="3h"), SURGING),
     "consolidation": (BUSY_DAY, rules(consolidateAfter="2m"), rules(consolidateAfter="45m", expireAfter="5h")),
+    "groups": (
+        [*nodes(3), WEB],
+        rules(expireAfter="4h", **IN_GROUPS),
+        rules(expireAfter="150m", rollout={"replace": "OneForOne"}, **IN_GROUPS),
+    ),
+    "groups that launch first": (
+        [*nodes(3), WEB],
+        rules(expireAfter="150m", rollout={"replace": "OneForOne"}, **IN_GROUPS),
+        rules(expireAfter="4h", **IN_GROUPS),
+    ),
     "by hand": (
         [
             *nodes(5),
@@ -151,6 +162,11 @@ def test_both_simulations_match_the_truth(name):
     assert truth != result.happened
     assert asdict(result.recorded_policy) == asdict(result.happened)
     assert asdict(result.new_policy) == asdict(truth)
+
+
+def test_it_says_that_it_does_not_know_the_bounds_of_groups():
+    parts, old, new = CASES["groups"]
+    assert sum("no minimum or maximum" in line for line in whatif(run(parts, old).entries, new).cannot_know) == 2
 
 
 def test_pods_that_a_drain_displaced_are_not_demand():

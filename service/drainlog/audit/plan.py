@@ -10,15 +10,16 @@ from drainlog.audit.lookup import UnknownName
 from drainlog.audit.reports import Shown, moment, money
 from drainlog.audit.schedules import Schedule, schedules_of
 from drainlog.model.blockers import blocker_of, blocker_text, describe
-from drainlog.model.decisions import Blocker, Move
+from drainlog.model.decisions import Blocker, CheckGroup, Move
 from drainlog.model.facts import Fact, Kind, PolicyFact, PolicyFileFact
-from drainlog.model.inputs import Removed, WatchSynced, WatchUnavailable
+from drainlog.model.inputs import Answered, Group, Outcome, Removed, Result, WatchSynced, WatchUnavailable
 from drainlog.model.plans import NEW_MACHINE, Step
 from drainlog.model.policy import Mode, Offering, OnDrain, Reason
 from drainlog.model.units import Instant, Price, format_price, to_datetime
 from drainlog.model.wording import settings_in_words
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
+from drainlog.rules.drain.groups import checked_first
 from drainlog.rules.placement import reservations
 from drainlog.rules.pods import surge
 from drainlog.rules.pods.fate import Fate
@@ -34,6 +35,7 @@ from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
 _ALL_THE_EFFORT = 10**12
+_UNKNOWN_GROUP = Group("(unknown)", size=10**9)
 _FATE_NOTES = {
     Fate.LEFT: "it is not evicted, and dies with the node",
     Fate.SURGE: "a second pod is started first, and it goes once that is Ready",
@@ -101,6 +103,7 @@ def plan_cluster(state: State, now: Instant, only: str | None = None) -> Cluster
         made, steps, kept = make_plan(snapshot, _ALL_THE_EFFORT, explain=True)
         plans.made(state, now, made, per_second=len(state.nodes) + 1)  # the service takes it up over a minute or two
         engine.step(state, [], now)
+    _assume_groups_agree(state, now)
     step_of = {removal.node: step for step in steps for removal in step.removals}
     nodes = [
         _node_plan(state, node, now, name in was_draining, step_of.get(name), kept.get(name), asked=only is not None)
@@ -111,6 +114,29 @@ def plan_cluster(state: State, now: Instant, only: str | None = None) -> Cluster
     policies = [state.nodes[only].policy] if only else state.policies.by_uid.values()
     schedules = [found for p in policies for found in schedules_of(p.name, settings_in_words(p.settings), now)]
     return ClusterPlan(state.stored.max_mode, to_datetime(now), saving, nodes, schedules)
+
+
+def _assume_groups_agree(state: State, now: Instant) -> None:
+    """Answers for the provider, which is not asked, where the log has no answer about a drain's group."""
+    answers = [
+        Answered(position, Outcome(Result.OK, group=_UNKNOWN_GROUP))
+        for position, action in state.pending.items()
+        if isinstance(action, CheckGroup) and action.drain is not None
+        if (attempt := state.attempt(action.target(), action.slot())) and attempt.outcome is None
+    ]
+    if answers:
+        engine.step(state, answers, now)
+
+
+def _group_note(state: State, node: Node, reason: str) -> str:
+    drain = node.drain
+    if (drain and not (drain.own and drain.group in ("", _UNKNOWN_GROUP.name))) or not checked_first(
+        state, node, reason
+    ):
+        return ""
+    if drain and not drain.group and drain.blockers:
+        return "; " + blocker_text(blocker_of(next(iter(drain.blockers.values()))))
+    return "; its group must allow that, and plan cannot see the group's bounds"
 
 
 def _node_plan(
@@ -138,6 +164,8 @@ def _node_plan(
         plan.replacements = [step.offering.instance_type] if step.offering and first == node.name else []
         plan.hourly_saving = money(step.share(price_of(node.fact, node.policy.settings) or 0))
         moves = [_named(move, {NEW_MACHINE + first: step.offering} if step.offering else {}) for move in removal.moves]
+    if plan.reason:
+        plan.why += _group_note(state, node, plan.reason)
     blocker = blocker_of(node.deferral, now) if node.deferral else None if node.drain or step else kept
     if blocker and (node.deferral or blocker.kind != "not-consolidated" or node.policy.uid):
         text, plan.blocker = blocker_text(blocker), blocker.kind
@@ -195,6 +223,8 @@ def _why_planned(state: State, node: Node) -> str:
 def _why_not_replaced(state: State, node: Node) -> str:
     if not state.provider(node).can_launch:
         return "its provider cannot launch a replacement"
+    if node.policy.settings.grouped:
+        return "its group launches only machines like it, so none is cheaper"
     if price_of(node.fact, node.policy.settings) is None:
         return "it has no known price, so it is not replaced"
     return "no cheaper replacement was found"

@@ -240,6 +240,11 @@ class Settings(Value, frozen=True):
     adopt_cordons_after: Duration | None = None
 
     @property
+    def grouped(self) -> bool:
+        """Whether new machines come from the template of a node's group. Offerings then only give prices."""
+        return self.provider is not None and self.provider.capabilities.grouped
+
+    @property
     def schedules(self) -> list[Window]:
         """Lists the windows of its budgets, and its own."""
         return [b.window for b in self.budgets if b.window] + [entry.window for entry in self.windows]

@@ -13,6 +13,7 @@ from drainlog.model.marks import ANNOTATIONS, LABELS, TAINTS, marks_to_change
 from drainlog.model.units import Duration
 from drainlog.sim.deletion import delete_pod
 from drainlog.sim.detaching import attached, detached
+from drainlog.sim.group_provider import GroupProvider
 from drainlog.sim.world import World
 
 _OK = Outcome(Result.OK, 200)
@@ -41,6 +42,7 @@ class Api:
     def __init__(self, world: World) -> None:
         self._world = world
         self._cluster = world.cluster
+        self._groups = GroupProvider(world)
         self.requests: list[Request] = []
 
     def perform(self, action: d.Action) -> Outcome:
@@ -87,6 +89,12 @@ class Api:
                 cluster.put(replace(node, annotations=others | {key: ""} if action.on else others))
             case d.Terminate() if node := cluster.of(NodeFact).get(action.node_uid):
                 return self._terminate(node, action)
+            case d.CheckGroup() if action.node_uid in cluster.of(NodeFact):
+                return self._groups.check(action)
+            case d.Launch() if action.provider.capabilities.grouped:
+                return self._groups.launch(action)
+            case d.Discard() if action.provider.capabilities.grouped:
+                return self._groups.discard(action)
             case d.Launch():
                 return self._launch(action)
             case d.Discard():
@@ -110,6 +118,7 @@ class Api:
                 | d.SetMarks()
                 | d.SetHook()
                 | d.Terminate()
+                | d.CheckGroup()
                 | d.WriteDeadline()
                 | d.SetConditions()
             ):
@@ -163,6 +172,8 @@ class Api:
                 if pod.evictable and pod.uid not in action.known_pods:
                     message = f"pod {pod.subject()} is on the node and not yet in the log"
                     return Outcome(Result.REFUSED, cause="unseen-pod", message=message)
+        if action.provider.capabilities.grouped:
+            return self._groups.terminate(action, node)
         self._world.machines.terminate(node)
         return _OK
 

@@ -1,4 +1,4 @@
-"""Gives pods that fit nowhere a node of the cheapest offering that takes them."""
+"""Gives pods that fit nowhere a node of the cheapest offering that takes them, or of a group that has room."""
 
 from msgspec.structs import replace
 
@@ -8,14 +8,17 @@ from drainlog.model.policy import Offering
 from drainlog.model.units import format_price
 from drainlog.rules.placement.offerings import offerings_of
 from drainlog.sim.cluster import Cluster
+from drainlog.sim.groups import Groups, MachineGroup
 from drainlog.sim.machines import Machines
 from drainlog.sim.scheduler import Scheduler
+from drainlog.state.policies import Policy
 
 MAX_NODES = 5000  # as many as Kubernetes supports; it launches none past that
 
 
 class Autoscaler:
-    def __init__(self, cluster: Cluster, scheduler: Scheduler, machines: Machines) -> None:
+    def __init__(self, cluster: Cluster, scheduler: Scheduler, machines: Machines, groups: Groups) -> None:
+        self._groups = groups
         self._cluster = cluster
         self._scheduler = scheduler
         self._machines = machines
@@ -55,25 +58,30 @@ class Autoscaler:
         cluster, machines = self._cluster, self._machines
         if pod.daemon or "schedulingGates" in pod.needs.unmodelled:
             return None
-        offers = [
-            (offering, policy) for policy in cluster.policies.by_uid.values() for offering in offerings_of(policy)
+        offers: list[tuple[Offering, Policy, MachineGroup | None]] = [
+            (self._groups.template(group), cluster.policies.governing(group.model.labels), group)
+            for group in self._groups.with_room()
         ]
+        ungrouped = (policy for policy in cluster.policies.by_uid.values() if not policy.settings.grouped)
+        offers += [(offering, policy, None) for policy in ungrouped for offering in offerings_of(policy)]
         offers += [
-            (offering, policy)
+            (offering, policy, None)
             for offering in self.stand_ins
             if not (policy := cluster.policies.governing(offering.labels)).settings.offerings
         ]
-        for offering, policy in sorted(offers, key=lambda offer: (offer[0].price is None, offer[0].price or 0)):
+        for offering, policy, group in sorted(offers, key=lambda offer: (offer[0].price is None, offer[0].price or 0)):
             trial = machines.blueprint(offering, "(trial)")
             lent = self._lend(trial)
             refusal = cluster.snapshot.filter_for(pod, lenient=True).refusal(trial)
             self._take_back(lent)
             if refusal is None:
+                self.launches += 1
+                if group:
+                    return self._groups.grow(group).node
                 node = machines.blueprint(offering, cluster.new_name(NodeFact, f"{policy.name or 'node'}-auto"))
                 if not policy.settings.offerings and offering.price is not None:
                     node = replace(node, annotations={names.HOURLY_PRICE: format_price(offering.price)})
                 machines.launch(node.name, node)
-                self.launches += 1
                 return node
         return None
 

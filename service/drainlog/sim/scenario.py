@@ -9,6 +9,7 @@ from drainlog.manifests.files import Document
 from drainlog.manifests.reshape import reshape, shown
 from drainlog.manifests.values import BadField, duration, finite, parsed
 from drainlog.model.units import HOUR, MINUTE, Duration, Instant, parse_instant
+from drainlog.sim.groups import GroupSpec
 
 API_VERSION = "drainlog.dev/v1alpha1"
 
@@ -46,9 +47,19 @@ class _Step(_Written, frozen=True):
     patch: Patch | None = None
     delete: Deletion | None = None
     evict: Eviction | None = None
+    delete_machine: str | None = None
     stop_kubelet: str | None = None
     stop_controller: str | None = None
     may_patch_pods: bool | None = None
+
+
+class _Group(_Written, frozen=True):
+    name: str = ""
+    match_labels: dict[str, str] = {}
+    min_size: int = 0
+    max_size: int | None = None
+    template_labels: dict[str, str] = {}
+    terminate_time: str = "0s"
 
 
 class _Spec(_Written, frozen=True):
@@ -57,6 +68,7 @@ class _Spec(_Written, frozen=True):
     api_clock_skew: str = "0s"
     launch_time: str = "60s"
     autoscale: bool = False
+    groups: tuple[_Group, ...] = ()
     steps: tuple[_Step, ...] = ()
 
 
@@ -65,6 +77,10 @@ class _Manifest(_Written, frozen=True):
     kind: str = ""
     metadata: Any = None
     spec: _Spec = _Spec()
+
+
+class DeleteMachine(NamedTuple):
+    node: str
 
 
 class StopKubelet(NamedTuple):
@@ -79,7 +95,7 @@ class Permission(NamedTuple):
     may_patch_pods: bool
 
 
-Change: TypeAlias = Document | Patch | Deletion | Eviction | StopKubelet | StopController | Permission
+Change: TypeAlias = Document | Patch | Deletion | Eviction | DeleteMachine | StopKubelet | StopController | Permission
 
 
 class Step(NamedTuple):
@@ -94,6 +110,7 @@ class Scenario(NamedTuple):
     api_clock_skew: Duration = 0
     launch_time: Duration | None = MINUTE
     autoscale: bool = False
+    groups: tuple[GroupSpec, ...] = ()
     steps: tuple[Step, ...] = ()  # by time, and then as written
 
 
@@ -112,6 +129,7 @@ def scenario_of(document: Document) -> Scenario:
             api_clock_skew=parsed("spec.apiClockSkew", _skew, spec.api_clock_skew),
             launch_time=parsed("spec.launchTime", duration, spec.launch_time),
             autoscale=spec.autoscale,
+            groups=_groups(spec.groups),
             steps=tuple(sorted(steps, key=lambda step: step.at)),
         )
     except BadField as error:
@@ -130,6 +148,23 @@ def _skew(text: str) -> Duration:
     return -size if text.startswith("-") else size
 
 
+def _groups(written: tuple[_Group, ...]) -> tuple[GroupSpec, ...]:
+    groups: dict[str, GroupSpec] = {}
+    for n, group in enumerate(written):
+        path, least, most = f"spec.groups[{n}]", group.min_size, group.max_size
+        if not group.name or group.name in groups:
+            raise BadField(f"{path} needs a name that no other group has.")
+        if least < 0:
+            raise BadField(f"{path}.minSize cannot be negative.")
+        if most is not None and most < least:
+            raise BadField(f"{path}.maxSize is {most}, which is less than its minSize of {least}.")
+        terminate_time = parsed(f"{path}.terminateTime", finite, group.terminate_time)
+        groups[group.name] = GroupSpec(
+            group.name, group.match_labels, least, most, group.template_labels, terminate_time
+        )
+    return tuple(groups.values())
+
+
 def _step(where: str, path: str, step: _Step) -> Step:
     at = parsed(f"{path}.at", finite, step.at)
     changes: list[Change] = [target for target in (step.patch, step.delete) if target is not None]
@@ -145,6 +180,8 @@ def _step(where: str, path: str, step: _Step) -> Step:
         changes.append(Document(f"{where}: {path}", None, step.apply))
     if step.evict is not None:
         changes.append(step.evict)
+    if step.delete_machine is not None:
+        changes.append(DeleteMachine(step.delete_machine))
     if step.stop_kubelet is not None:
         changes.append(StopKubelet(step.stop_kubelet))
     if step.stop_controller is not None:
@@ -153,6 +190,7 @@ def _step(where: str, path: str, step: _Step) -> Step:
         changes.append(Permission(step.may_patch_pods))
     if len(changes) != 1:
         raise BadField(
-            f"{path} needs exactly one of apply, patch, delete, evict, stopKubelet, stopController and mayPatchPods."
+            f"{path} needs exactly one of apply, patch, delete, evict, deleteMachine, stopKubelet, "
+            "stopController and mayPatchPods."
         )
     return Step(at, f"{where}: {path}", changes[0])

@@ -10,6 +10,7 @@ from drainlog.model.policy import Mode
 from drainlog.model.units import Duration, format_duration, format_instant
 from drainlog.sim.objects import Objects
 from drainlog.sim.scenario import (
+    DeleteMachine,
     Deletion,
     Eviction,
     Patch,
@@ -31,6 +32,7 @@ def play(
     scenario, manifests = _split(documents)
     duration = scenario.duration if duration is None else duration
     world = World(scenario.start, scenario.api_clock_skew, scenario.launch_time, scenario.autoscale)
+    world.groups.specs = scenario.groups
     objects = Objects(world)
     objects.load(manifests)
     for notice in _oddities(world):
@@ -70,9 +72,18 @@ def _oddities(world: World) -> Iterable[str]:
     for name, node in nodes.items():
         if problem := world.cluster.policies.governing(node.labels).problem:
             yield f"warning: node {name} is only observed, since it is {problem}."
+    for spec in world.groups.specs:
+        if not any(spec.match_labels.items() <= node.labels.items() for node in nodes.values()):
+            yield f"warning: group {shown(spec.name)} selects no node."
     if strays := [pod for pod in world.cluster.of(PodFact).values() if pod.node and pod.node not in nodes]:
         example = f"{shown(strays[0].subject())} on {shown(strays[0].node)}"
         yield f"pods on nodes that are not in the files: {len(strays)}, such as {example}."
+
+
+def _node(step: Step, world: World, name: str) -> NodeFact:
+    if (node := world.cluster.named(NodeFact, name)) is None:
+        raise BadInput(f"{step.where}: there is no Node {shown(name)} at that time. Check its name.")
+    return node
 
 
 def _take(step: Step, objects: Objects, simulation: Simulation) -> None:
@@ -87,10 +98,14 @@ def _take(step: Step, objects: Objects, simulation: Simulation) -> None:
                 raise BadInput(f"{step.where}: there is no Pod {shown(change.name)} at that time. Check its name.")
             if not world.operators.refusal(pod):
                 world.pdbs.evict(pod)
+        case DeleteMachine():
+            groups = simulation.world.groups
+            if (machine := groups.machine_of(_node(step, simulation.world, change.node).uid)) is None:
+                advice = "Give its policy a provider that has groups, or add one to spec.groups."
+                raise BadInput(f"{step.where}: Node {shown(change.node)} is in no group. {advice}")
+            groups.delete(machine)
         case StopKubelet():
-            if (node := simulation.world.cluster.named(NodeFact, change.node)) is None:
-                raise BadInput(f"{step.where}: there is no Node {shown(change.node)} at that time. Check its name.")
-            simulation.world.kubelets.stop(node)
+            simulation.world.kubelets.stop(_node(step, simulation.world, change.node))
         case StopController():
             simulation.controller.stop(change.duration)
         case Permission():

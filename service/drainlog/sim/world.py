@@ -6,6 +6,7 @@ from drainlog.model.units import MINUTE, Duration, Instant, format_duration
 from drainlog.sim.autoscaler import Autoscaler
 from drainlog.sim.clock import Clock
 from drainlog.sim.cluster import Cluster
+from drainlog.sim.groups import Groups
 from drainlog.sim.karpenter import Karpenter
 from drainlog.sim.kubelet import Kubelets
 from drainlog.sim.lifecycle import NodeLifecycle
@@ -35,15 +36,16 @@ class World:
         self.owners = Owners(cluster)
         self.pdbs = Pdbs(cluster, self.owners)
         self.machines = Machines(cluster, launch_time)
+        self.groups = Groups(cluster, self.machines, self.pdbs)
         self.operators = Operators(cluster)
         self.outages = Outages(cluster, self.owners)
         self.services: dict[tuple[str, str], dict[str, str]] = {}  # their selectors, by namespace and name
         self.may_patch_pods = True
         self.meter = Meter(cluster)
         scheduler = Scheduler(cluster)
-        self.autoscaler = Autoscaler(cluster, scheduler, self.machines) if autoscale else None
+        self.autoscaler = Autoscaler(cluster, scheduler, self.machines, self.groups) if autoscale else None
         parts = (NodeLifecycle(cluster), Karpenter(cluster), self.owners, scheduler, self.autoscaler, Volumes(cluster))
-        self._reconcilers = [part.reconcile for part in parts if part]
+        self._reconcilers = [part.reconcile for part in (self.groups, *parts) if part]
         self._instant: Instant | None = None
         self._changes_left = 0
 

@@ -29,17 +29,12 @@ def offerings_of(policy: Policy) -> tuple[Offering, ...]:
 
 def offerings_for(node: Node) -> tuple[Offering, ...]:
     """What may replace this node."""
-    if _grouped(node.policy):
+    if node.policy.settings.grouped:
         return (twin,) if (twin := twin_of(node)) else ()
     if node.policy.settings.offerings or node.claim is None:
         return offerings_of(node.policy)
     twin = like_for_like(node)
     return (twin,) if twin.instance_type and _allowed(twin, node.policy) else ()
-
-
-def _grouped(policy: Policy) -> bool:
-    """Whether new machines come from the template of a node's group. Offerings then only give prices."""
-    return policy.settings.provider is not None and policy.settings.provider.capabilities.grouped
 
 
 def one_for_one(node: Node, case: Case) -> bool:
@@ -51,7 +46,7 @@ def one_for_one(node: Node, case: Case) -> bool:
 def twin_of(node: Node) -> Offering | None:
     """A machine of the node's type and zone, if the policy allows one. An offering that fits says what it is like."""
     like = like_for_like(node)
-    for offering in () if _grouped(node.policy) else offerings_of(node.policy):
+    for offering in () if node.policy.settings.grouped else offerings_of(node.policy):
         same_type = like.instance_type in ("", offering.instance_type) and offering.capacity_type == like.capacity_type
         as_large = like.instance_type or all(
             offering.allocatable.get(r, 0) >= like.allocatable.get(r, 0) for r in ("cpu", "memory")
@@ -68,7 +63,7 @@ def like_for_like(node: Node) -> Offering:
     fact, template = node.fact, node.policy.template
     labels = {key: value for key, value in fact.labels.items() if key not in _PERSONAL_LABELS}
     lasting = (t for t in fact.taints if not t.key.startswith(_PASSING_TAINTS) and t.key not in _REMOVAL_TAINTS)
-    if node.policy.settings.interruption or _grouped(node.policy):
+    if node.policy.settings.interruption or node.policy.settings.grouped:
         labels.pop(names.GKE_MAINTENANCE, None)
         lasting = (t for t in lasting if t.key not in notices.TAINTS)
     twin = Offering(

@@ -12,6 +12,7 @@ from drainlog.sim.whatif.script import EditNode, Script
 from drainlog.sim.whatif.tally import Figures
 
 _NAMED = 3
+_UNBOUNDED = "The nodes of {} of one type and zone are taken for a group, with no minimum or maximum."
 
 
 def caveats(recorded: Recorded, script: Script, columns: Sequence[Figures], unrepeated: int) -> Iterator[str]:
@@ -34,6 +35,8 @@ def of_the_policy(script: Script, given: Sequence[PolicyFileFact]) -> Iterator[s
     for policy in given:
         if not any(selects(policy.selector, node.labels) for node in nodes):
             yield f"The new policy {policy.name} selects none of the recorded nodes."
+        if policy.settings.grouped:
+            yield _UNBOUNDED.format(f"the new policy {policy.name}")
         if rules := [rule.name for rule in policy.settings.pod_rules if rule.action is OnDrain.COOPERATE]:
             yield f"No operator is simulated, so nothing moves a pod that its PDB holds under the rule {_some(rules)}."
         if hooks := [hook.name for hook in policy.settings.hooks]:
@@ -70,6 +73,8 @@ def _of_machines(recorded: Recorded, script: Script, columns: Sequence[Figures])
             f"drainlog's rules stand in for Karpenter in NodePool {_some(pools)}. They choose among the machine types "
             "that were recorded, without the pool's limits when pods are pending."
         )
+    if grouped := {fact.name for fact in facts if fact.settings.grouped}:
+        yield _UNBOUNDED.format(f"policy {_some(grouped)}")
     if claims := recorded.fleet.unlike_their_pool:
         yield (
             f"The simulations give {count(len(claims), 'NodeClaim')} ({_some(claims)}) the pool's expireAfter and "

@@ -41,6 +41,7 @@ class _Life:
     after_pending: bool = False  # it came soon after some pod had found no room
     for_pending: bool = False  # and then took such a pod
     leaving: bool = False
+    refill: bool = False  # its group launched it in the place of one that drainlog removed
     driven_out: bool = False  # by drainlog or by Karpenter's policy
 
 
@@ -51,6 +52,7 @@ class Fleet:
         self._changes: list[tuple[Instant, _Life, EditNode | EditClaim]] = []
         self._waiting: dict[str, Instant] = {}  # by pod UID: since when it has had no room
         self._last_refusal: Instant | None = None
+        self._owed: dict[tuple[str | None, ...], list[Instant]] = {}  # when machines went that groups will replace
         self._driven_drains: set[int] = set()
         self.unlike_their_pool: set[str] = set()  # NodeClaims
         for pod in state.index.pods_on.get("", {}).values():
@@ -67,12 +69,15 @@ class Fleet:
         if (life := self._lives.get(node.uid)) is None:
             life = self._lives[node.uid] = _Life(node.policy.name, at)
             life.after_pending = self._last_refusal is not None and at - self._last_refusal <= LONGEST_LAUNCH
+            if not node.launch_key and (owed := self._owed.get(_kind_of(node.policy.name, fact))):
+                life.refill, life.asked_at = True, owed.pop(0)
         life.pool = node.policy.name
         life.leaving |= node.deleting
         pool = next((p for p in state.of(NodePoolFact).values() if p.name == fact.labels.get(names.NODE_POOL)), None)
         life.karpenters |= pool is not None
-        if life.arrived is not None and life.usable_at is None:
-            life.launch_key = fact.labels.get(names.LAUNCH, "")
+        # A group's launch may be matched to its node only after that is Ready.
+        if life.arrived is not None and (life.usable_at is None or (node.launch_key and not life.launch_key)):
+            life.launch_key = node.launch_key or fact.labels.get(names.LAUNCH, "")
             launch = state.stored.launches.get(life.launch_key)
             life.asked_at = launch.asked_at if launch else claim.created if claim else life.asked_at
         if life.usable_at is None and fact.ready and node.initialized and not fact.starting_up:
@@ -109,7 +114,10 @@ class Fleet:
 
     def decided(self, decision: Decision) -> None:
         if isinstance(decision, Terminate) and decision.node_uid in self._lives:
-            self._lives[decision.node_uid].driven_out = True
+            life = self._lives[decision.node_uid]
+            if decision.provider.capabilities.grouped and life.seen and not (decision.shrink or life.driven_out):
+                self._owed.setdefault(_kind_of(life.pool, life.seen), []).append(self._state.stored.now)
+            life.driven_out = True
         elif isinstance(decision, Discard):
             for life in self._lives.values():
                 life.driven_out |= life.launch_key == decision.key
@@ -129,7 +137,11 @@ class Fleet:
 
     def _growing_pools(self) -> set[str]:
         lives = self._lives.values()
-        return {life.pool for life in lives if life.karpenters or (life.for_pending and not life.launch_key)}
+        return {
+            life.pool
+            for life in lives
+            if life.karpenters or (life.for_pending and not (life.launch_key or life.refill))
+        }
 
     @property
     def autoscaled(self) -> bool:
@@ -141,7 +153,7 @@ class Fleet:
             uid
             for uid, life in self._lives.items()
             if life.arrived is not None
-            if life.launch_key or life.karpenters or (life.after_pending and life.pool in growing)
+            if life.launch_key or life.refill or life.karpenters or (life.after_pending and life.pool in growing)
         }
 
     def launch_time(self) -> Duration | None:
@@ -174,12 +186,18 @@ class Fleet:
                     yield at, EditNode(old, new)
 
 
+def _kind_of(pool: str, node: NodeFact) -> tuple[str | None, ...]:
+    return pool, node.labels.get(names.INSTANCE_TYPE), node.labels.get(names.ZONE)
+
+
 def _without_marks(node: NodeFact, max_mode: Mode) -> NodeFact:
     """A request for a drain that drainlog was not allowed to take up goes too."""
     dropped = [names.OWNS_CORDON] if max_mode is Mode.MANAGE else [names.OWNS_CORDON, names.DRAIN, names.MAINTENANCE]
     dropped += [key for key in node.annotations if key.startswith(names.HOOK_PREFIX)]
     if names.OWNS_DO_NOT_DISRUPT in node.annotations:
         dropped += [names.OWNS_DO_NOT_DISRUPT, names.DO_NOT_DISRUPT]
+    if names.OWNS_SCALE_DOWN_DISABLED in node.annotations:
+        dropped += [names.OWNS_SCALE_DOWN_DISABLED, names.SCALE_DOWN_DISABLED]
     return replace(
         node,
         unschedulable=Mark.CORDON in set_by_others(node),
