@@ -434,7 +434,8 @@ class Judge:
                 continue
             drain = self._drains.get(node.uid)
             own = drain is not None and drain[1].actor == "drainlog"
-            self._pod_rules.check_rest(node, drain is not None, blind=bool(self._stale - {Kind.KUBE_EVENT}))
+            suspended = self._steering.paused or bool(self._stale - {Kind.KUBE_EVENT})
+            self._pod_rules.check_rest(node, drain is not None, suspended)
             leftovers = {key for key, _ in _marks(node)[0]} - {names.PLANNED_TAINT}
             shielding = any(start.replacements for _, start, _ in self._drains.values())
             require(own or not leftovers or shielding, 6, f"{node.name} has no drain and still has {leftovers}")

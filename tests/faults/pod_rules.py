@@ -116,10 +116,10 @@ class PodRuleJudge:
             same_tier = (other.critical, other.daemon) == (pod.critical, pod.daemon)
             require(not (first and same_tier), 3, f"{pod.name} was evicted before {other.name}, of a lower order")
 
-    def check_rest(self, node, draining, blind):
-        """`blind`: a watch is lost, so that a drain may be unable to judge its surge."""
+    def check_rest(self, node, draining, suspended):
+        """`suspended`: a pause stops the time-out, or a watch is lost, so that a drain may be unable to judge it."""
         for pod in self._cluster.pods_on(node.name):
             if pod.detached and pod.active:
                 require(draining, 10, f"{pod.name} is detached, and {node.name} has no drain")
                 recent = self._detached_at[pod.uid] > self._clock.now - REST
-                require(recent or blind, 10, f"{pod.name} is detached long after its time-out")
+                require(recent or suspended, 10, f"{pod.name} is detached long after its time-out")

@@ -4,7 +4,7 @@ import pytest
 
 from drainlog.model import names
 from drainlog.model.blockers import describe
-from drainlog.model.decisions import BlockerRaised, Deferred, DrainEnded, DrainStarted
+from drainlog.model.decisions import BlockerRaised, Deferred, DrainEnded, DrainStarted, PhaseChanged
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.units import format_instant
 from drainlog.sim.api import Api
@@ -245,6 +245,20 @@ def test_a_termination_that_is_no_longer_wanted_is_not_repeated(
     [accepted] = run.times("terminate")
     assert [(at, event.rule) for at, event in run.events(DrainEnded)] == [(accepted + minutes(10), rule)]
     assert not run.times("delete")
+
+
+@pytest.mark.parametrize("again", [False, True])
+def test_a_drain_rests_if_its_termination_never_happened_and_the_machine_is_now_to_stay(
+    simulate, forgetful_provider, again
+):
+    def ask(at, value):
+        return s.patch(at, "Node", "a", metadata={"annotations": {names.TERMINATE: value}})
+
+    drained = s.node("a", annotations={names.DRAIN: "1m", names.TERMINATE: "true"})
+    run = simulate(s.policy(), drained, ask("5m", None), [ask("30m", "true")] if again else [], duration="1h")
+    accepted, *repeated = run.times("terminate")
+    assert (accepted + minutes(10), "Drained") in [(at, event.phase) for at, event in run.events(PhaseChanged)]
+    assert repeated == ([minutes(30)] if again else [])
 
 
 def test_a_refused_repeat_does_not_reopen_the_drain(simulate, monkeypatch):

@@ -53,6 +53,7 @@ STEPS = (
     Transition(OPEN, CANCELLED, cancel.gone_unasked, "someone else removes the node"),
     Transition(EMPTYING, DONE, termination.node_gone, "the node is gone"),
     Transition((TERMINATING,), CANCELLED, termination.abandoned, "called off"),
+    Transition((TERMINATING,), DRAINED, termination.machine_spared, "the machine is to stay"),
     Work((TERMINATING,), termination.await_provider),
     Transition(OPEN, CANCELLED, cancel.deleted_unasked, "someone else removes the node"),
     Transition(EMPTYING[:-1], DONE, maintenance.returned, "maintenance is over"),

@@ -26,10 +26,20 @@ def node_gone(visit: Visit) -> Trigger | None:
 
 def abandoned(visit: Visit) -> Trigger | None:
     """Gives up a termination that was accepted and has not happened, if its drain has been undone meanwhile."""
+    return _undone(visit) if _came_to_nothing(visit) else None
+
+
+def machine_spared(visit: Visit) -> Trigger | None:
+    """Gives up a termination that was accepted and has not happened, if only the drain is still wanted."""
+    spared = _came_to_nothing(visit) and not emptying.removes_machine(visit.state, visit.node, visit.drain.reason)
+    return Trigger("not-terminated") if spared else None
+
+
+def _came_to_nothing(visit: Visit) -> bool:
     termination = visit.attempt(Terminate.TYPE)
     if termination is None or termination.pending or visit.node.deleting or not _overdue(visit, termination):
-        return None
-    return None if _may_yet_happen(visit, termination) else _undone(visit)
+        return False
+    return not _may_yet_happen(visit, termination)
 
 
 def _undone(visit: Visit) -> Trigger | None:
