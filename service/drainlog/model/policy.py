@@ -60,6 +60,7 @@ class Capabilities(NamedTuple):
     takes_url: bool = False
     grouped: bool = False  # it grows and shrinks the node's own group, so it cannot choose a type or set a label
     drainer: str = ""  # who cordons and drains a machine that someone else has deleted, and leaves no other sign
+    reads_lag: bool = False  # only a read tells it what it has done already, and a read may be some seconds behind
 
 
 CAPABILITIES = {
@@ -67,7 +68,7 @@ CAPABILITIES = {
     ProviderType.KARPENTER: Capabilities(launches_in_flight=3, needs_claim=True),
     ProviderType.WEBHOOK: Capabilities(launches_in_flight=20, takes_url=True),
     ProviderType.CLUSTER_API: Capabilities(launches_in_flight=20, grouped=True, drainer=names.CLUSTER_API),
-    ProviderType.AWS_AUTO_SCALING: Capabilities(launches_in_flight=20, grouped=True),
+    ProviderType.AWS_AUTO_SCALING: Capabilities(launches_in_flight=20, grouped=True, reads_lag=True),
     ProviderType.DELETE_NODE: Capabilities(needs_stopped_pods=True),
     ProviderType.NONE: Capabilities(can_terminate=False),
     ProviderType.SIMULATED: Capabilities(launches_in_flight=20),

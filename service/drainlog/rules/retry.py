@@ -1,7 +1,8 @@
 """When an action may be sent, or sent again."""
 
-from drainlog.model.decisions import Action, Blocker
-from drainlog.model.units import MINUTE, SECOND, Duration
+from drainlog.model.decisions import Action, Blocker, Discard, Terminate
+from drainlog.model.inputs import Result
+from drainlog.model.units import MINUTE, SECOND, Duration, Instant
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Attempt
@@ -10,7 +11,7 @@ FIRST_BACK_OFF: Duration = SECOND
 LONGEST_BACK_OFF: Duration = 5 * MINUTE
 URGENT_BACK_OFF: Duration = 10 * SECOND  # the longest, for what a deadline depends on
 FAULT_BACK_OFF: Duration = MINUTE
-SETTLE: Duration = 10 * SECOND  # how long a watch may take to show a write that succeeded
+SETTLE: Duration = 10 * SECOND  # how long a watch or a provider may take to show a write that succeeded
 
 
 def doubled(first: Duration, times: int, longest: Duration) -> Duration:
@@ -26,12 +27,24 @@ def may_send(
         return True
     if attempt.pending:
         return False
+    if _may_shrink_twice(action, attempt) and not ctx.reached(quiet_since(state, attempt) + SETTLE):
+        return False
     if attempt.lost or attempt.outcome is None or attempt.request != action.request():
         return True
     if attempt.succeeded:
         return undoable and ctx.reached(attempt.answered_at + doubled(SETTLE, attempt.tries - 1, LONGEST_BACK_OFF))
     wait = max(doubled(FIRST_BACK_OFF, attempt.tries - 1, longest), min(attempt.outcome.retry_after, longest))
     return ctx.reached(attempt.answered_at + wait)
+
+
+def quiet_since(state: State, attempt: Attempt | None) -> Instant:
+    """A time after which no request of this attempt was sent. An earlier leader may have sent one until it died."""
+    return max(state.stored.started_at, attempt.answered_at if attempt else 0)
+
+
+def _may_shrink_twice(action: Action, attempt: Attempt) -> bool:
+    in_doubt = attempt.lost or (attempt.outcome is not None and attempt.outcome.result is Result.ERROR)
+    return in_doubt and isinstance(action, Terminate | Discard) and action.provider.capabilities.reads_lag
 
 
 def fault(error: Exception, ctx: Context) -> Blocker:

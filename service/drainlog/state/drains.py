@@ -303,6 +303,8 @@ def answered(state: State, at: Instant, event: Answered) -> None:
     elif isinstance(action, d.Discard) and outcome.result in (Result.OK, Result.GONE):
         state.stored.launches.pop(action.key, None)
         state.stored.attempts.pop(action.key, None)
+    elif isinstance(action, d.Discard) and outcome.provider_id and (launch := state.stored.launches.get(action.key)):
+        groups.launch_answered(state, action.key, launch, outcome)
     _revisit(state, action)
 
 

@@ -90,6 +90,7 @@ def _surroundings_changed(state: State, position: int, at: Instant, event: Event
 def _restarted(state: State, position: int, at: Instant, event: ControllerStarted) -> None:
     stored = state.stored
     stored.max_mode, stored.rules, stored.simulated = event.mode, event.rules, event.simulated
+    stored.started_at = at
     for kind in event.watches:
         if kind not in stored.stale:
             _open_gap(state, WatchGapRow(position, kind, "start", stored.now or at))

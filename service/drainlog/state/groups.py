@@ -15,7 +15,7 @@ def check_answered(state: State, action: CheckGroup, outcome: Outcome, at: Insta
 
 
 def launch_answered(state: State, key: str, launch: LaunchState, outcome: Outcome) -> None:
-    launch.accepted = launch.accepted or outcome.result is Result.OK
+    launch.accepted = launch.accepted or outcome.result is Result.OK or bool(outcome.provider_id)
     launch.provider_id = outcome.provider_id or launch.provider_id
     if (node := state.index.machines.get(launch.provider_id)) and node.removed_at is None:
         node.launch_key = key

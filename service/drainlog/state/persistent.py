@@ -37,6 +37,7 @@ class PersistentState(Remembered):
     now: Instant = 0
     max_mode: Mode = field(default=Mode.OBSERVE, name="ceiling")  # from --mode
     simulated: bool = False
+    started_at: Instant = 0  # of the latest leader
     rules: int = 0
     skew: Duration = 0
     stale: dict[Kind, WatchGapRow] = {}

@@ -8,7 +8,7 @@ from drainlog.rules.drain import groups
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.placement.launches import lost_launch, requests_for
 from drainlog.rules.reasons.empty import is_empty
-from drainlog.rules.retry import doubled, failure, may_send
+from drainlog.rules.retry import doubled, failure, may_send, quiet_since
 from drainlog.rules.subjects import in_drain, on_node
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
@@ -16,6 +16,7 @@ from drainlog.state.records import Drain, LaunchState, Node
 
 REPLACEMENT_TIMEOUT: Duration = 10 * MINUTE
 LONGEST_POLL: Duration = 15 * SECOND
+LISTED_WITHIN: Duration = 30 * SECOND  # of its launch, a machine is listed by a provider whose reads lag
 
 
 def missing(visit: Visit) -> list[Replacement]:
@@ -106,6 +107,10 @@ def discard_replacements(state: State, node: Node, ctx: Context) -> list[Decisio
         in_use = arrived and (state.replacement_ready(key) or arrived.fact.held or not is_empty(state, arrived))
         if in_use or (asking and asking.pending):
             continue
+        if launch.provider.capabilities.reads_lag:
+            ended_at = node.last_drain.ended_at or 0
+            if not ctx.reached(max(ended_at, quiet_since(state, asking)) + LISTED_WITHIN):
+                continue
         action = Discard(
             **on_node(node),
             drain=launch.drain,
