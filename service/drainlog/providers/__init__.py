@@ -16,6 +16,7 @@ from drainlog.model.facts import Kind, NodeFact
 from drainlog.model.inputs import BEING_REMOVED, Outcome, Result
 from drainlog.model.policy import ProviderType
 from drainlog.providers import delete_node, karpenter, webhook
+from drainlog.providers.aws import auto_scaling
 
 
 class Driver(NamedTuple):
@@ -31,6 +32,9 @@ class Driver(NamedTuple):
 DRIVERS = {
     ProviderType.KARPENTER: Driver(karpenter.terminate, karpenter.launch, karpenter.discard, karpenter.PERMISSIONS),
     ProviderType.WEBHOOK: Driver(webhook.terminate, webhook.launch, webhook.discard),
+    ProviderType.AWS_AUTO_SCALING: Driver(
+        auto_scaling.terminate, auto_scaling.launch, auto_scaling.discard, check=auto_scaling.check
+    ),
     ProviderType.DELETE_NODE: Driver(delete_node.terminate, permissions=("delete nodes",)),
 }
 

@@ -1,0 +1,40 @@
+"""Calls the AWSAutoScaling driver as the workers do, but with no API server."""
+
+import json
+from types import SimpleNamespace
+
+from drainlog.kube.client import node_fact
+from drainlog.model.decisions import CheckGroup, Discard, Launch, Replacement, Terminate
+from drainlog.model.policy import Offering, Provider, ProviderType
+from drainlog.providers.aws import auto_scaling
+from tests.aws.fake import REGION
+
+LEADER = SimpleNamespace(check_write=lambda request: None)
+COMMON = {"rule": "test", "node": "a", "node_uid": "a", "provider": Provider(ProviderType.AWS_AUTO_SCALING)}
+GROUP = f"{REGION}/web"
+KEY = "web.example-812-0-9f3a1c"
+
+
+def node(provider_id):
+    metadata = {"name": "a", "uid": "a", "creationTimestamp": "2026-01-01T00:00:00Z"}
+    return node_fact(json.dumps({"metadata": metadata, "spec": {"providerID": provider_id}}).encode())
+
+
+async def check(provider_id, launches=True):
+    action = CheckGroup(**COMMON, provider_id=provider_id, launches=launches)
+    return await auto_scaling.check(LEADER, action, node(provider_id))
+
+
+async def launch(provider_id, key=KEY, api=LEADER):
+    replacement = Replacement(key, Offering(instance_type="m5.large", allocatable={}))
+    action = Launch(**COMMON, replacement=replacement, policy="web", group=GROUP, provider_id=provider_id)
+    return await auto_scaling.launch(api, action)
+
+
+async def discard(provider_id="", api=LEADER):
+    return await auto_scaling.discard(api, Discard(**COMMON, key=KEY, group=GROUP, provider_id=provider_id))
+
+
+async def terminate(provider_id, shrink=True, api=LEADER):
+    action = Terminate(**COMMON, provider_id=provider_id, shrink=shrink)
+    return await auto_scaling.terminate(api, action, node(provider_id), "1")
