@@ -1,5 +1,6 @@
 """Setting the SDK up, and keeping secrets out of its errors."""
 
+import json
 import os
 import subprocess
 import sys
@@ -75,6 +76,16 @@ async def test_a_role_that_cannot_be_assumed_is_named_without_its_token(no_keys,
         said = await failure()
     assert said.startswith("provider-access: AssumeRoleWithWebIdentity gave no credentials (InvalidIdentityToken)")
     assert SECRET not in caplog.text
+
+
+async def test_what_a_failing_source_of_credentials_prints_is_not_logged(no_keys, monkeypatch, tmp_path, caplog):
+    expired = {"Version": 1, "AccessKeyId": "dummy", "SecretAccessKey": "dummy", "Expiration": "2020-01-01T00:00:00Z"}
+    (once := tmp_path / "once").write_text(json.dumps(expired))
+    (script := tmp_path / "script").write_text(f"cat {once} && rm {once} && exit; echo {SECRET} >&2; exit 1")
+    (tmp_path / "config").write_text(f"[default]\ncredential_process = sh {script}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    assert (await failure()).startswith("provider-access: the AWS SDK cannot be set up (CredentialRetrievalError)")
+    assert not once.exists() and SECRET not in caplog.text
 
 
 @pytest.mark.parametrize(
