@@ -30,6 +30,7 @@ from tests.scenario import (
     manifest,
     node,
     node_claim,
+    offering,
     patch,
     pdb,
     pod,
@@ -170,6 +171,24 @@ CASES = [
     ("minimum-too-high", *(rolling(minNodes=n, **ONE_FOR_ONE, **WEBHOOK) for n in (3, 2))),
     ("minimum-too-high", rolling("aab", minNodesPerZone=1), rolling("aabb", minNodesPerZone=1)),
     ("cannot-launch", rolling(**ONE_FOR_ONE), rolling(**ONE_FOR_ONE, **WEBHOOK)),
+    ("cannot-launch", rolling(**ONE_FOR_ONE), rolling(**ONE_FOR_ONE, provider={"type": "ClusterAPI"})),
+    (
+        "offering-unused",
+        *(
+            [
+                policy(provider={"type": "ClusterAPI"}, offerings=[offering(name)]),
+                node("a", labels={names.INSTANCE_TYPE: "m"}),
+            ]
+            for name in "sm"
+        ),
+    ),
+    (
+        "policy-selects-nothing",
+        *(
+            [policy("db", offerings=[offering()], **provider), node("a")]
+            for provider in ({"provider": {"type": "AWSAutoScaling"}}, WEBHOOK)
+        ),
+    ),
     ("pause-without-policy", paused("web,wbe"), paused("web,*")),
     ("drain-request-ignored", *([node("a", annotations={names.MAINTENANCE: value})] for value in ("soon", "30m"))),
     ("annotation-invalid", annotated(names.SAFE_TO_EVICT, "never"), once({names.SAFE_TO_EVICT: "on-completion"})),

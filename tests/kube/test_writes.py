@@ -308,6 +308,15 @@ async def test_the_table_of_policies_shows_a_rollout_and_forgets_what_no_longer_
     ]
 
 
+@pytest.mark.parametrize("theirs", [{}, {names.SCALE_DOWN_DISABLED: "true"}])
+async def test_unmark_lets_cluster_autoscaler_have_a_replacement_unless_a_person_kept_it_off(api, node, theirs):
+    await api.annotate_node("a", node, theirs)
+    await set_marks(api, SetMarks(rule="test", node="a", node_uid=node, add=(Mark.NO_SCALE_DOWN,)))
+    assert (await api.get_node("a")).annotations[names.SCALE_DOWN_DISABLED] == "true"
+    assert [each.marks async for each in unmark(api, False)] == ([] if theirs else [[Mark.NO_SCALE_DOWN]])
+    assert (await api.get_node("a")).annotations == theirs
+
+
 async def test_a_hook_is_not_set_on_a_namesake_or_a_held_node_and_unmark_removes_it(cluster, api, node):
     async def hook(uid, name):
         return (await set_hook(api, SetHook(rule="test", node="a", node_uid=uid, hook=name, on=True))).result

@@ -87,7 +87,10 @@ def _no_room(blocker: Blocker, node: str) -> Entry:
         if isinstance(nodes, int)
     )
     text = f"it fits on no other node; ruled out: {refusals}" if refusals else "it fits on no other node"
-    fix = f"add room, or give the policy offerings; `drainlog plan --node {node}` says what stops each pod"
+    fix = (
+        "add room, or give the policy offerings unless its provider launches from groups; "
+        f"`drainlog plan --node {node}` says what stops each pod"
+    )
     if blocker.name == "pinned":
         fix = f"take nodeName out of the owner's pod template, or {_BY_HAND.format(node=node)}"
     return Entry(text, fix)
@@ -175,6 +178,11 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str], Entry]]
     "group-unsafe": Entry("its group cannot be changed safely: {message}", _OTHER_PROVIDER, systemic=True),
     "being-removed": Entry("someone else is removing the machine: {message}", systemic=True),
     "group-full": Entry("its group cannot grow: {message}", "raise the group's maximum size", systemic=True),
+    "group-busy": Entry(
+        "its group {name} would pass its maximum of {maximum} until another of its drains has ended",
+        "wait, or raise the group's maximum size to drain more nodes at once",
+        systemic=True,
+    ),
     "group-at-minimum": Entry(
         "its group {name} has a size of {size}, with {leaving} leaving, and a minimum of {minimum}",
         "lower the group's minimum size, if it may shrink",

@@ -380,6 +380,9 @@ class CheckGroup(NodeAction, frozen=True, kw_only=True):
     provider_id: str
     launches: bool = False  # whether the drain will grow the group
 
+    def request(self) -> str:
+        return f"{self.drain} {self.launches}"
+
 
 class Launch(NodeAction, frozen=True, kw_only=True):
     """Asks the provider for a new machine. `node` is the one being replaced."""

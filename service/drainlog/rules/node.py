@@ -65,7 +65,7 @@ def _due(state: State, node: Node, cause: Cause, ctx: Context) -> Due:
 
 def _tidy(state: State, node: Node, ctx: Context) -> list[Decision]:
     steps = report_progress(state, node, ctx) + remove_hooks(state, node, ctx) + discard_replacements(state, node, ctx)
-    return steps if node.drain and node.drain.own else steps + ask_provider(state, node, ctx)
+    return steps + ask_provider(state, node, ctx)
 
 
 def _no_longer_due(node: Node) -> list[Decision]:

@@ -48,6 +48,9 @@ class GroupProvider:
     def discard(self, action: Discard) -> Outcome:
         if (machine := self._launched.get(action.key)) is None or machine.going:
             return Outcome(Result.GONE)
+        if not action.provider_id and machine.node.uid in self._world.cluster.of(NodeFact):
+            message = "its machine has a node, which may be in use"
+            return Outcome(Result.REFUSED, cause="provider", message=message, provider_id=machine.node.provider_id)
         self._groups.remove(machine, shrink=True)
         return _OK
 

@@ -80,6 +80,7 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
     )
     _end_deferral(state, node, at)
     plans.drain_started(state, node, decision)
+    groups.drain_started(state, drain)
     rollouts.drain_started(state, node, drain)
     if not drain.own:
         displaced.adopt(state, node, drain)
@@ -175,6 +176,7 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, ca
     state.outbox.rows += [drain_row(node, drain), Deletion(DrainStateRow, (drain.id,))]
     drain.blockers = {}
     node.drain, node.last_drain = None, drain
+    groups.drain_ended(state, node, drain)
     for uid in (node.uid, *state.index.pods_on.get(node.name, ())):  # the next drain starts with no back-off
         if attempts := state.stored.attempts.get(uid):
             state.stored.attempts[uid] = {
@@ -193,8 +195,6 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, ca
         if state.replacement_ready(replacement.key):
             state.touch(state.destination(replacement.key))
             state.stored.launches.pop(replacement.key, None)
-        elif drain.group:
-            state.touch(state.destination(replacement.key))
     _phase_entered(state, node, at)
 
 

@@ -1,11 +1,11 @@
 """Folds what a provider with groups has said, and matches its launches to their nodes by provider id."""
 
-from drainlog.model.decisions import CheckGroup
+from drainlog.model.decisions import CheckGroup, Terminate
 from drainlog.model.inputs import BEING_REMOVED, Outcome, Result
 from drainlog.model.units import Instant
 from drainlog.state import membership
 from drainlog.state.cluster import State
-from drainlog.state.records import LaunchState, Node
+from drainlog.state.records import Drain, LaunchState, Node
 
 
 def check_answered(state: State, action: CheckGroup, outcome: Outcome, at: Instant) -> None:
@@ -18,7 +18,7 @@ def launch_answered(state: State, key: str, launch: LaunchState, outcome: Outcom
     launch.accepted = launch.accepted or outcome.result is Result.OK or bool(outcome.provider_id)
     launch.provider_id = outcome.provider_id or launch.provider_id
     if (node := state.index.machines.get(launch.provider_id)) and node.removed_at is None:
-        node.launch_key = key
+        node.launch_key, node.launched_for = key, launch.source_uid
         membership.file_node(state, node)
         state.touch_node(node)
         state.room_changed()
@@ -27,4 +27,21 @@ def launch_answered(state: State, key: str, launch: LaunchState, outcome: Outcom
 def machine_seen(state: State, node: Node) -> None:
     for key, launch in state.stored.launches.items():
         if launch.provider_id and launch.provider_id == node.fact.provider_id:
-            node.launch_key = key
+            node.launch_key, node.launched_for = key, launch.source_uid
+
+
+def drain_started(state: State, drain: Drain) -> None:
+    """Has a machine marked again that came for an earlier drain of the node."""
+    for replacement in drain.replacements:
+        if (node := state.nodes.get(state.destination(replacement.key))) and node.launch_key:
+            state.touch_node(node)
+
+
+def drain_ended(state: State, node: Node, drain: Drain) -> None:
+    """Leaves to their group the machines that are still to come, if it may have shrunk for the drained node."""
+    termination = state.attempt(node.uid, Terminate.TYPE)
+    shrunk = termination is not None and termination.may_have_landed
+    for replacement in drain.replacements if drain.group else ():
+        state.touch(state.destination(replacement.key))
+        if shrunk and (launch := state.stored.launches.get(replacement.key)) and launch.accepted:
+            del state.stored.launches[replacement.key]

@@ -143,6 +143,7 @@ class Node(Remembered):
     evicted_at: Instant | None = None  # when someone else last evicted a pod from it, outside drainlog's drains
     removal_seen: Instant | None = None  # when its provider said that someone else is removing the machine
     launch_key: str = ""  # if a group launched it for drainlog, and so could not label it
+    launched_for: str = ""  # then, the UID of the node that it replaces
     refusal: Blocker | None = None  # what its back-off is for, if someone must mend it
     removed_at: Instant | None = None
 

@@ -7,6 +7,7 @@ from drainlog.audit.lint.exposure import Exposure
 from drainlog.audit.lint.findings import Code, Findings
 from drainlog.audit.lint.pdbs import UNREADY_FOR_LONG
 from drainlog.manifests.windows import window_state
+from drainlog.model import names
 from drainlog.model.decisions import Evidence
 from drainlog.model.facts import find_condition
 from drainlog.model.policy import BUDGETED_REASONS, Mode, Reason, Share, Window
@@ -37,14 +38,27 @@ def check_policy(found: Findings, state: State, pool: Pool, now: Instant) -> Non
         found.add(Code.POLICY_BROKEN, subject, problem, fix, {"error": policy.problem}, *pool.members)
         return
     # A pool that machines are launched into may well be empty for a while, but hardly one that is being upgraded.
-    may_be_empty = policy.template is not None or (policy.settings.offerings and not policy.settings.desired_node)
+    launched_into = policy.settings.offerings and not policy.settings.grouped
+    may_be_empty = policy.template is not None or (launched_into and not policy.settings.desired_node)
     if not may_be_empty and not any(selects(policy.selector, node.fact.labels) for node in state.nodes.values()):
         selector = ", ".join(f"{r.key} {r.op} {','.join(r.values)}".strip() for r in policy.selector or ())
         fix = "Compare it with `kubectl get nodes --show-labels`, or delete the policy."
         found.add(Code.POLICY_SELECTS_NOTHING, subject, f"No node has {selector}.", fix, {"selector": selector})
+    _check_offerings(found, state, pool)
     if policy.mode is not Mode.OBSERVE:
         _check_windows(found, pool, now)
         _check_unready(found, state, pool, now)
+
+
+def _check_offerings(found: Findings, state: State, pool: Pool) -> None:
+    settings = pool.policy.settings
+    if not (settings.grouped and pool.members):
+        return
+    types = {state.nodes[name].fact.labels.get(names.INSTANCE_TYPE) for name in pool.members}
+    if unused := tuple(sorted({offering.instance_type for offering in settings.offerings} - types)):
+        problem = f"Its provider launches only from a node's own group, and no node is of type {' or '.join(unused)}."
+        fix = "Offerings only give prices here. Remove those, or add a group of that type."
+        found.add(Code.OFFERING_UNUSED, pool.policy.title.lower(), problem, fix, {"instanceTypes": unused})
 
 
 def check_conflict(found: Findings, place: Exposure) -> None:

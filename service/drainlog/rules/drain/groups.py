@@ -27,9 +27,33 @@ def checked_first(state: State, node: Node, reason: str) -> bool:
 
 def _waits(visit: Visit) -> bool:
     drain = visit.drain
-    if drain.group or Reason.INTERRUPTED in drain.extra_reasons or asked_by_hand(drain):
+    if drain.group or Reason.INTERRUPTED in drain.extra_reasons:
+        return False
+    # A person may hurry a removal that someone else has begun, since that changes no size.
+    if SPECS[drain.reason].by_hand and _said_going(visit, CheckGroup.TYPE):
         return False
     return checked_first(visit.state, visit.node, drain.reason)
+
+
+def _said_going(visit: Visit, slot: str) -> bool:
+    attempt = visit.attempt(slot)
+    return attempt is not None and attempt.outcome is not None and attempt.outcome.cause == BEING_REMOVED
+
+
+def superseded(visit: Visit) -> Trigger | None:
+    """Makes way for a person's request, which needs the group only if it is to remove the machine."""
+    if asked_by_hand(visit.drain) and _waits(visit):
+        return Trigger("superseded", {"by": tuple(visit.drain.extra_reasons)})
+    return None
+
+
+def being_removed(visit: Visit) -> Trigger | None:
+    """Yields if someone else has deleted the machine since the check. Its group will replace it."""
+    drain = visit.drain
+    if not drain.group or asked_by_hand(drain) or Reason.INTERRUPTED in drain.extra_reasons:
+        return None
+    refusals = (_said_going(visit, f"{Launch.TYPE}/{r.key}") for r in drain.replacements)
+    return Trigger("yielded", back_off=True) if visit.node.removal_seen is not None or any(refusals) else None
 
 
 def await_group(visit: Visit) -> list[Decision] | None:
@@ -41,16 +65,20 @@ def await_group(visit: Visit) -> list[Decision] | None:
 
 def refused(visit: Visit) -> Trigger | None:
     """Cancels a drain that its group will not take. One that a person asked for stays, and says why it waits."""
-    if not _waits(visit) or SPECS[visit.drain.reason].by_hand or not (blockers := visit.once(check)[1]):
+    drain, attempt = visit.drain, visit.attempt(CheckGroup.TYPE)
+    if not _waits(visit) or SPECS[drain.reason].by_hand or attempt is None or attempt.outcome is None:
         return None
-    attempt, [blocker] = visit.attempt(CheckGroup.TYPE), blockers
-    if attempt is None or attempt.outcome is None or attempt.outcome.result is Result.ERROR:
+    steps, blockers = visit.once(check)
+    if steps or attempt.pending or not blockers:  # an answer that is not fresh cancels nothing
+        return None
+    [blocker] = blockers
+    if attempt.outcome.result is Result.ERROR or blocker.kind == "group-busy":
         return None  # the next node would fare no better
-    if blocker.kind == "group-full" and attempt.outcome.group and _siblings(visit, attempt.outcome.group):
-        return None  # there will be room when they have ended
-    at_once = blocker.kind == BEING_REMOVED or _consolidates(visit.node, visit.drain)
-    if not at_once and not visit.ctx.reached(visit.drain.phase_at + PATIENCE):
-        return None
+    if blocker.kind != BEING_REMOVED and not _consolidates(visit.node, drain):
+        # It counts from this blocker, so that the wait for a sibling uses none of it up.
+        row = drain.blockers.get(blocker.key)
+        if row is None or not visit.ctx.reached(row.since + PATIENCE):
+            return None
     return Trigger(blocker.kind, blocker.figures, back_off=True, refusal=blocker)
 
 
@@ -73,6 +101,8 @@ def check(visit: Visit) -> tuple[list[Decision], list[Blocker]]:
         launches=wanted > 0,
     )
     attempt = visit.attempt(action.slot())
+    if attempt and attempt.request != action.request():
+        attempt = None
     group = attempt.outcome.group if attempt and attempt.outcome else None
     if attempt is None or group is None:
         steps: list[Decision] = [action] if may_send(state, action, ctx, CHECK_AGAIN, undoable=True) else []
@@ -101,19 +131,21 @@ def _out_of_bounds(visit: Visit, group: Group, read: Attempt, wanted: int) -> Bl
 
     def unread(node: Node, slot: str) -> bool:
         attempt = state.attempt(node.uid, slot)
-        return not (attempt and attempt.succeeded and attempt.answered_at <= read.decided_at)
+        return not (attempt and attempt.succeeded and attempt.answered_at < read.decided_at)
+
+    def coming(node: Node, key: str) -> bool:
+        slot = f"{Launch.TYPE}/{key}"
+        return unread(node, slot) if state.attempt(node.uid, slot) else not state.replacement_ready(key)
 
     if wanted and group.maximum is not None:
-        coming = sum(
-            unread(node, f"{Launch.TYPE}/{r.key}") and not state.replacement_ready(r.key)
-            for node, drain in siblings
-            for r in drain.replacements
-        )
-        if group.size + coming + wanted > group.maximum:
+        more = wanted + sum(coming(node, r.key) for node, drain in siblings for r in drain.replacements)
+        if group.size + more > group.maximum:
+            if any(drain.replacements or shrinks(state, node, drain) for node, drain in siblings):
+                return Blocker("group-busy", group.name, figures={"maximum": group.maximum})
             message = f"{group.name} has a size of {group.size} and a maximum of {group.maximum}"
-            return Blocker("group-full", group.name, figures={"message": f"{message}, and {coming + wanted} must come"})
+            return Blocker("group-full", group.name, figures={"message": f"{message}, and {more} must come"})
     if _consolidates(visit.node, visit.drain):
-        leaving = sum(unread(node, Terminate.TYPE) for node, _ in siblings)
+        leaving = sum(shrinks(state, node, drain) and unread(node, Terminate.TYPE) for node, drain in siblings)
         if group.size - leaving <= group.minimum:
             figures: Evidence = {"size": group.size, "leaving": leaving, "minimum": group.minimum}
             return Blocker("group-at-minimum", group.name, figures=figures)
@@ -128,8 +160,8 @@ def shrinks(state: State, node: Node, drain: Drain) -> bool:
     """Whether the group gets smaller when the machine goes: only if it has grown for it, or the pods had room."""
     if not drain.group:
         return False
-    if not drain.replacements:
-        return case_of(drain.reason, node.policy.settings).must_fit
+    if not drain.replacements:  # an expiry looks for room only with a replacement, whatever the policy says by now
+        return drain.reason != Reason.EXPIRED and case_of(drain.reason, node.policy.settings).must_fit
     return any(
         state.replacement_ready(r.key) or ((launch := state.stored.launches.get(r.key)) and launch.accepted)
         for r in drain.replacements

@@ -57,9 +57,8 @@ def _marked_drain(node: Node) -> bool:
 
 
 def _awaited_by_its_source(state: State, node: Node) -> bool:
-    launch = state.stored.launches.get(node.launch_key)
-    source = launch and state.node(launch.source, launch.source_uid)
-    return bool(launch and source and source.drain and source.drain.id == launch.drain)
+    source = state.index.draining.get(node.launched_for)
+    return bool(source and source.drain and any(r.key == node.launch_key for r in source.drain.replacements))
 
 
 def _waits_its_turn(state: State, node: Node) -> bool:

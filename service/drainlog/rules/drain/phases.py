@@ -64,6 +64,8 @@ STEPS = (
     Work(OPEN, deadline.wait_while_paused),
     Work(OPEN, deadline.escalate),
     Transition((PROPOSED,), CANCELLED, preparing.superseded, "an urgent reason"),
+    Transition((PREPARING,), CANCELLED, groups.superseded, "a person asks"),
+    Transition((PREPARING,), CANCELLED, groups.being_removed, "someone else removes the node"),
     Transition((PREPARING,), CANCELLED, groups.refused, "its group refuses"),
     Work((PREPARING,), groups.await_group),
     Transition((PREPARING,), DRAINING, groups.cleared, "its group allows it"),

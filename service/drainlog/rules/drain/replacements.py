@@ -128,7 +128,7 @@ def discard_replacements(state: State, node: Node, ctx: Context) -> list[Decisio
 
 def _paid_for(drain: Drain, launch: LaunchState, ctx: Context) -> bool:
     """Whether the machine is still wanted, since its source has gone without waiting for it."""
-    if launch.group:  # the group has shrunk for the source already
-        return drain.phase is Phase.DONE and launch.accepted
+    if launch.group:  # a group that has not shrunk for the source replaces that by itself
+        return False
     interrupted = Reason.INTERRUPTED in (drain.reason, *drain.extra_reasons)
     return interrupted and drain.phase is Phase.DONE and not ctx.reached(launch.asked_at + REPLACEMENT_TIMEOUT)

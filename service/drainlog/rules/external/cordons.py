@@ -34,6 +34,9 @@ def ask_provider(state: State, node: Node, ctx: Context) -> list[Decision]:
     """Asks whether a cordon means that someone has deleted the machine, where nothing on the node would show it."""
     if node.cordoned_since is None or node.removal_seen is not None or node.removed_at is not None:
         return []
+    # Before that its drain asks by itself, and after it the pods are on their way in any case.
+    if (drain := node.drain) and drain.own and not (drain.group and drain.phase is Phase.PREPARING):
+        return []
     if not (provider := state.provider(node)).capabilities.drainer or node.policy.mode is not Mode.MANAGE:
         return []
     action = CheckGroup(**in_drain(node, None), rule="cordoned", provider=provider, provider_id=node.fact.provider_id)

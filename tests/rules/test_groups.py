@@ -1,0 +1,385 @@
+"""Providers that grow and shrink a node's own group: the check that comes first, its bounds, and its size after."""
+
+import pytest
+
+from drainlog.model import names
+from drainlog.model.decisions import CheckGroup, Discard, GroupCleared, Launch, Terminate
+from drainlog.model.inputs import Outcome, Result
+from drainlog.model.rows import DrainRow
+from drainlog.sim.api import Api
+from tests.rules.incidents import NEW_IMAGE, REPAIR, SPARE, UNLIMITED, blockers, change_policy, deferrals, guarded
+from tests.scenario import (
+    annotate,
+    apply,
+    delete,
+    delete_machine,
+    deployment,
+    drain,
+    minutes,
+    node,
+    patch,
+    pod,
+    policy,
+    seconds,
+    stop_controller,
+    stop_kubelet,
+)
+
+AWS, CAPI = {"type": "AWSAutoScaling"}, {"type": "ClusterAPI"}
+ONE_FOR_ONE = {"rollout": {"replace": "OneForOne"}}
+ROLL = {"desiredNode": NEW_IMAGE, **ONE_FOR_ONE}
+NO_ANSWER = Outcome(Result.ERROR, message="no answer in time")
+either = pytest.mark.parametrize("provider", [AWS, CAPI], ids=["AWS", "CAPI"])
+
+
+def pool(provider=AWS, **spec):
+    return policy(provider=provider, **spec)
+
+
+def group(**fields):
+    return [{"name": "g", "matchLabels": {"pool": "web"}, **fields}]
+
+
+def taint(at, key, name="a"):
+    return patch(at, "Node", name, spec={"taints": [{"key": key, "effect": "NoSchedule"}]})
+
+
+def size(run):
+    return sum(group.size for group in run.simulation.world.groups.by_name.values())
+
+
+def launched(run):
+    return len(run.simulation.world.machines.launched)
+
+
+def ends(run, name="a"):
+    return [row.end_cause for row in run.rows(DrainRow) if row.node == name]
+
+
+def kinds(run):
+    return [kind for kind, *_ in blockers(run)]
+
+
+def shrinks(run):
+    return [request.decision.shrink for request in run.actions("terminate")]
+
+
+def touched(run):
+    return [request.action for request in run.actions() if request.action in ("taint", "evict", "delete", "launch")]
+
+
+@pytest.fixture
+def answer(monkeypatch):
+    """Gives another answer to one type of action for a while. One that `lands` is carried out all the same."""
+
+    def arrange(kind, outcome, until=None, lands=False):
+        real = Api._answer
+
+        def stand_in(api, action, pod):
+            if not isinstance(action, kind) or (until and api._world.clock.now - api._world.start >= until):
+                return real(api, action, pod)
+            if lands:
+                real(api, action, pod)
+            return outcome
+
+        monkeypatch.setattr(Api, "_answer", stand_in)
+
+    return arrange
+
+
+REASONS = {
+    "Manual": ({}, [drain("1m", "a", terminate=True)]),
+    "Expired": ({"expireAfter": "2h"}, []),
+    "Expired, enforced": ({"expireAfter": "2h", "enforceExpireAfter": True}, []),
+    "Expired, replaced": ({"expireAfter": "2h", **ONE_FOR_ONE}, []),
+    "Unhealthy": ({"repair": REPAIR}, [stop_kubelet("0s", "a")]),
+    "Drifted": ({"desiredNode": NEW_IMAGE}, []),
+    "AtRisk": ({"interruption": {}}, [taint("1m", names.REBALANCE_TAINT)]),
+    "Underutilized": ({"consolidateAfter": "1m"}, []),
+    "Empty": ({"consolidateAfter": "1m"}, [delete("0s", "Pod", "p")]),
+}
+
+
+def due(reason):
+    """Only `a` is due, and its pod has room on the spare node."""
+    spec, steps = REASONS[reason]
+    owner = None if reason == "Empty" else "ReplicaSet"
+    old = node("a", age="3h", annotations={names.HOURLY_PRICE: "1"})
+    return [pool(**spec), old, SPARE, pod("p", "a", owner=owner), *steps]
+
+
+@pytest.mark.parametrize("reason", REASONS)
+def test_nothing_is_marked_or_evicted_until_the_group_has_answered(simulate, answer, reason):
+    answer(CheckGroup, Outcome(Result.ERROR, 403, "provider-access", "no permission"), until=minutes(25))
+    run = simulate(*due(reason), duration="30m")
+    [row] = [row for row in run.rows(DrainRow) if row.node == "a"]
+    assert (row.reason, row.end_cause) == (reason.partition(",")[0], "node-gone")
+    assert kinds(run)[0] == "provider-access"
+    [(cleared, _)] = run.events(GroupCleared, "a")
+    assert minutes(25) <= cleared <= minutes(25) + seconds(30)
+    assert min(run.times("taint") + run.times("evict") + run.times("delete")) >= cleared
+
+
+@pytest.mark.parametrize(
+    ("reason", "after"),
+    [*((reason, 1) for reason in list(REASONS)[:5]), *((reason, 0) for reason in list(REASONS)[5:])],
+)
+def test_the_group_shrinks_only_if_the_pods_were_known_to_have_room(simulate, reason, after):
+    run = simulate(*due(reason), duration="20m")
+    assert "a" not in run.nodes
+    assert size(run) == len(run.nodes) - 1 == after
+
+
+@pytest.mark.parametrize("request_", [names.DRAIN, names.MAINTENANCE])
+def test_a_drain_that_keeps_the_machine_asks_nothing(simulate, request_):
+    run = simulate(pool(), node("a"), pod("p", "a"), annotate("1m", "a", {request_: "true"}))
+    assert run.actions("evict") and not run.actions("check")
+
+
+@pytest.mark.parametrize("cause", ["no-group", "group-unsafe"])
+def test_a_refusal_is_a_blocker_and_then_a_deferral(simulate, answer, cause):
+    answer(CheckGroup, Outcome(Result.REFUSED, cause=cause, message="mend it"))
+    run = simulate(*due("Expired"), duration="13m")
+    [(kind, _, since, until)] = blockers(run)
+    assert (kind, since) == (cause, 0) and minutes(10) <= until <= minutes(11)
+    assert deferrals(run) == [(cause, until, None)]
+    assert run.state.nodes["a"].deferral.figures["message"] == "mend it"
+    assert not touched(run)
+
+
+def test_a_refused_node_gives_its_place_in_the_budget_to_another(simulate):
+    nodes = [node("a", age="4h"), node("b", age="3h", labels={"in": "g"})]
+    run = simulate(pool(expireAfter="2h"), nodes, groups=[{"name": "g", "matchLabels": {"in": "g"}}], duration="14m")
+    assert (ends(run, "a"), ends(run, "b")) == (["no-group"], ["node-gone"])
+
+
+def test_a_refusal_that_was_mended_during_a_pause_cancels_nothing(simulate, answer):
+    answer(CheckGroup, Outcome(Result.REFUSED, cause="group-unsafe"), until=minutes(5))
+    run = simulate(*due("Expired"), change_policy("1m", paused=True), change_policy("20m", paused=False))
+    assert ends(run) == ["node-gone"]
+
+
+def test_a_throttled_check_waits_as_long_as_it_was_told(simulate, answer):
+    answer(CheckGroup, Outcome(Result.ERROR, 429, "throttled", retry_after=seconds(20)), until=seconds(30))
+    run = simulate(*due("Expired"), duration="5m")
+    assert run.times("check") == [0, seconds(20), seconds(40)]
+    assert kinds(run)[0] == "throttled"
+
+
+def test_a_persons_request_stays_until_they_leave_the_machine_out_of_it(simulate, answer):
+    answer(CheckGroup, Outcome(Result.REFUSED, cause="group-unsafe"))
+    run = simulate(*due("Manual"), drain("30m", "a"))
+    assert blockers(run)[0] == ("group-unsafe", None, minutes(1), minutes(30))
+    assert run.times("evict") == [minutes(30)] and not run.actions("terminate")
+
+
+@pytest.mark.parametrize("spec", [ROLL, {"expireAfter": "2h"}])
+def test_a_person_can_drain_a_node_that_waits_for_its_group(simulate, answer, spec):
+    answer(CheckGroup, Outcome(Result.REFUSED, cause="group-unsafe"))
+    run = simulate(pool(**spec), node("a", age="3h"), SPARE, pod("p", "a"), drain("1m", "a"))
+    assert run.times("evict") == [minutes(1)]
+    assert not run.actions("launch") and not run.actions("terminate")
+
+
+@either
+def test_one_for_one_rolls_each_zone_with_no_offerings(simulate, provider):
+    nodes = [node(f"n{n}", labels={names.ZONE: f"z{n % 2}"}) for n in range(4)]
+    run = simulate(pool(provider, **ROLL, **UNLIMITED), nodes, deployment("web", 8, cpu=2))
+    assert sorted((fact.labels[names.ZONE], fact.labels["image"]) for fact in run.nodes.values()) == sorted(
+        [("z0", "v2"), ("z1", "v2")] * 2
+    )
+    assert (launched(run), size(run), run.summary.pending_pod_seconds) == (4, 4, 0)
+    assert not any(names.LAUNCH in fact.labels or fact.annotations for fact in run.nodes.values())
+    assert not run.state.stored.launches
+
+
+@either
+def test_as_needed_launches_only_for_pods_that_fit_nowhere(simulate, provider):
+    run = simulate(pool(provider, desiredNode=NEW_IMAGE), [node(name) for name in "abc"], deployment("web", 3, cpu=2))
+    assert [fact.labels["image"] for fact in run.nodes.values()] == ["v2", "v2"]
+    assert (launched(run), size(run), run.summary.pending_pod_seconds) == (2, 2, 0)
+
+
+def test_a_template_that_was_not_updated_stops_the_roll(simulate):
+    parts = [pool(**ROLL), node("a"), node("b"), pod("p", "a")]
+    run = simulate(*parts, groups=group(templateLabels={"image": "v1"}))
+    assert launched(run) == 1 and not run.actions("evict")
+
+
+@either
+@pytest.mark.parametrize("launch_time", ["5s", "60s", "8m"])
+def test_drains_of_one_group_take_turns_under_its_maximum(simulate, provider, launch_time):
+    parts = [pool(provider, **ROLL, **UNLIMITED), [node(name) for name in "abcd"], deployment("web", 4, cpu=3)]
+    run = simulate(*parts, groups=group(maxSize=5, terminateTime="45s"), launchTime=launch_time)
+    assert [row.end_cause for row in run.rows(DrainRow)] == ["node-gone"] * 4
+    assert not run.actions("launch", outcome=Result.REFUSED)
+    assert set(kinds(run)) >= {"group-busy"} and size(run) == 4
+
+
+def test_a_full_group_defers_the_roll_until_it_has_room(simulate):
+    parts = [pool(**ROLL), node("a"), node("b", labels={"image": "v2"}), pod("p", "a"), delete("12m", "Node", "b")]
+    run = simulate(*parts, groups=group(maxSize=2))
+    assert (kinds(run)[0], ends(run)) == ("group-full", ["group-full", "node-gone"])
+    assert "group-full" in [kind for kind, *_ in deferrals(run)]
+    assert run.times("taint")[0] > minutes(12)
+
+
+def test_a_group_that_others_fill_after_the_check_refuses_the_launch(simulate, answer):
+    answer(Launch, NO_ANSWER, until=seconds(5))
+    parts = [pool(**ROLL), node("a"), pod("p", "a"), apply("2s", node("b", labels={"image": "v2"}))]
+    run = simulate(*parts, groups=group(maxSize=2), duration="12m")
+    assert "group-full" in kinds(run)
+    assert (ends(run), size(run), run.actions("evict")) == (["replacement-timeout"], 2, [])
+
+
+def test_no_capacity_is_a_blocker_and_leaves_the_node_as_it_was(simulate):
+    run = simulate(pool(**ROLL), node("a"), pod("p", "a"), launchTime="Never", duration="12m")
+    assert (kinds(run), ends(run), size(run)) == (["no-capacity"], ["replacement-timeout"], 1)
+    assert not run.nodes["a"].has_taint(names.DISRUPTED_TAINT) and not run.state.stored.launches
+
+
+@pytest.mark.parametrize("terminate_time", ["0s", "3m"])
+def test_consolidation_stops_at_the_minimum(simulate, terminate_time):
+    parts = [pool(consolidateAfter="1m", **UNLIMITED), [node(name) for name in "abcde"]]
+    run = simulate(*parts, groups=group(minSize=2, terminateTime=terminate_time))
+    assert (len(run.nodes), size(run), launched(run), len(run.actions("taint"))) == (2, 2, 0, 3)
+    assert {state.deferral.kind for state in run.state.nodes.values()} == {"group-at-minimum"}
+
+
+def test_a_machine_that_will_be_replaced_does_not_count_against_the_minimum(simulate):
+    parts = [pool(consolidateAfter="1m", expireAfter="2h", **UNLIMITED), node("a", age="3h"), node("b"), guarded()]
+    assert ends(simulate(*parts, groups=group(minSize=1)), "b") == ["node-gone"]
+
+
+def test_an_expiry_that_launched_nothing_keeps_the_size_though_the_policy_changes(simulate):
+    parts = [pool(expireAfter="2h"), node("a", age="3h"), pod("p", "a", grace=300), change_policy("1m", **ONE_FOR_ONE)]
+    assert size(simulate(*parts)) == 1
+
+
+@either
+def test_cluster_autoscaler_is_kept_off_the_replacement_until_the_drain_ends(simulate, provider):
+    parts = [pool(provider, **ROLL), node("a"), pod("p", "a", grace=600)]
+    assert simulate(*parts, duration="5m").nodes["web-1"].annotations[names.SCALE_DOWN_DISABLED] == "true"
+    assert simulate(*parts, duration="15m").nodes["web-1"].annotations == {}
+
+
+def test_it_is_kept_off_a_replacement_that_serves_a_second_drain(simulate):
+    hold = [annotate("2m", "a", {names.HOLD: "true"}), annotate("4m", "a", {names.HOLD: None})]
+    parts = [pool(**ROLL, terminationGracePeriod="1h"), node("a"), guarded(), hold]
+    assert simulate(*parts, duration="3m").nodes["web-1"].annotations == {}
+    run = simulate(*parts, duration="6m")
+    assert names.SCALE_DOWN_DISABLED in run.nodes["web-1"].annotations
+    assert size(simulate(*parts, duration="2h")) == launched(run) == 1
+
+
+def test_a_persons_own_annotation_on_the_replacement_stays(simulate):
+    theirs = {names.SCALE_DOWN_DISABLED: "true"}
+    run = simulate(pool(**ROLL), node("a"), pod("p", "a"), annotate("60s", "web-1", theirs))
+    assert run.nodes["web-1"].annotations == theirs
+
+
+@pytest.mark.parametrize("at", ["30s", "3m"])
+def test_a_drain_yields_to_cluster_autoscalers_taint(simulate, at):
+    parts = [pool(**ROLL), node("a"), pod("p", "a", grace=600), taint(at, names.AUTOSCALER_TAINT)]
+    run = simulate(*parts, delete("20m", "Node", "a"))
+    assert [(row.actor, row.end_cause) for row in run.rows(DrainRow)] == [
+        (names.DRAINLOG, "yielded"),
+        (names.CLUSTER_AUTOSCALER, "node-gone"),
+    ]
+    assert not run.actions("terminate")
+
+
+@either
+@pytest.mark.parametrize("down", [[], [stop_controller("10s", "20s")]])
+def test_a_cancelled_drain_gives_its_machine_back(simulate, provider, down):
+    run = simulate(pool(provider, **ROLL), node("a"), annotate("15s", "a", {names.HOLD: "true"}), down, launchTime="5m")
+    assert (list(run.nodes), size(run), launched(run)) == (["a"], 1, 1)
+    assert not run.state.stored.launches
+
+
+@either
+@pytest.mark.parametrize("at", ["1ms", "20s", "61s", "70s", "100s"])
+def test_a_restart_changes_no_size_twice(simulate, provider, at):
+    parts = [pool(provider, **ROLL), node("a"), node("b"), pod("p", "a"), stop_controller(at, "2m")]
+    run = simulate(*parts, groups=group(terminateTime="45s"))
+    assert (sorted(run.nodes), size(run), launched(run)) == (["web-1", "web-2"], 2, 2)
+
+
+@either
+@pytest.mark.parametrize("kind", [Launch, Terminate])
+def test_lost_answers_change_no_size_twice(simulate, answer, provider, kind):
+    answer(kind, NO_ANSWER, until=minutes(3), lands=True)
+    run = simulate(pool(provider, **ROLL), node("a"), node("b"), groups=group(terminateTime="5m"))
+    assert (sorted(run.nodes), size(run), launched(run)) == (["web-1", "web-2"], 2, 2)
+
+
+@pytest.mark.parametrize("lands", [True, False])
+def test_a_launch_in_doubt_is_settled_before_the_machine_is_removed(simulate, answer, lands):
+    answer(Launch, NO_ANSWER, until=minutes(5), lands=lands)
+    run = simulate(pool(interruption={}), node("a"), pod("p", "a"), taint("1m", names.SPOT_TAINT))
+    assert run.times("evict") == [minutes(1)] and run.times("terminate")[0] >= minutes(5)
+    assert (shrinks(run), size(run), launched(run)) == ([True], 1, 1)
+
+
+def test_a_launch_in_doubt_is_discarded_once(simulate, answer):
+    answer(Launch, NO_ANSWER, lands=True)
+    answer(Discard, NO_ANSWER, until=minutes(3), lands=True)
+    run = simulate(pool(**ROLL), node("a"), annotate("20s", "a", {names.HOLD: "true"}), launchTime="20m")
+    assert (list(run.nodes), size(run), run.state.stored.launches) == (["a"], 1, {})
+
+
+@either
+def test_a_machine_that_came_unrecognised_and_runs_pods_is_not_discarded(simulate, answer, provider):
+    answer(Launch, NO_ANSWER, lands=True)
+    parts = [pool(provider, **ROLL), node("a"), pod("p", "a"), apply("5m", pod("new", "web-1", owner=None))]
+    run = simulate(*parts, duration="30m")
+    assert (ends(run), launched(run)) == (["replacement-timeout", "node-gone"], 1)
+    assert (list(run.nodes), size(run), run.pods["new"].node) == (["web-1"], 1, "web-1")
+
+
+@either
+@pytest.mark.parametrize(("maximum", "shrunk"), [(2, True), (1, False)])
+def test_an_interrupted_node_waits_for_nothing_and_its_group_keeps_its_size(simulate, provider, maximum, shrunk):
+    parts = [pool(provider, interruption={}), node("a"), pod("p", "a"), taint("1m", names.SPOT_TAINT)]
+    run = simulate(*parts, groups=group(maxSize=maximum), launchTime="3m")
+    assert run.times("evict") == [minutes(1)] and run.times("terminate")[0] < minutes(2)
+    assert (shrinks(run), list(run.nodes), launched(run)) == ([shrunk], ["web-1"], 1)
+    assert not run.actions("discard") and not run.state.stored.launches
+
+
+def test_an_interrupted_node_in_no_group_is_still_emptied(simulate):
+    parts = [pool(interruption={}), node("a"), SPARE, pod("p", "a"), taint("1m", names.SPOT_TAINT)]
+    run = simulate(*parts, groups=[{"name": "g", "matchLabels": {"in": "g"}}])
+    assert run.times("evict") == [minutes(1)] and "no-group" in kinds(run)
+
+
+def test_a_group_that_replaces_an_interrupted_machine_itself_is_not_left_larger(simulate):
+    parts = [pool(interruption={}), node("a"), guarded(), taint("1m", names.SPOT_TAINT), delete_machine("80s", "a")]
+    run = simulate(*parts, launchTime="3m")
+    assert not run.actions("terminate")
+    assert size(run) == len(run.nodes) == 1
+
+
+def test_a_machine_that_someone_else_deletes_is_their_drain(simulate):
+    run = simulate(pool(CAPI, expireAfter="10m"), node("a"), guarded(), delete_machine("1m", "a"))
+    assert [(row.actor, row.ended_at) for row in run.rows(DrainRow)] == [(names.CLUSTER_API, None)]
+    assert kinds(run) == ["pdb"] and not touched(run)
+
+
+def test_a_drain_that_waits_for_its_replacement_yields_to_such_a_deletion(simulate):
+    parts = [pool(CAPI, **ROLL, terminationGracePeriod="1h"), node("a"), guarded(), delete_machine("20s", "a")]
+    run = simulate(*parts, delete("20m", "PodDisruptionBudget", "api"))
+    assert [row.actor for row in run.rows(DrainRow)] == [names.DRAINLOG, names.CLUSTER_API]
+    assert not run.actions("evict") and size(run) == len(run.nodes) == 1
+
+
+def test_a_person_can_put_a_deadline_on_a_deletion_that_is_stuck(simulate):
+    run = simulate(pool(CAPI), node("a"), guarded(), delete_machine("1m", "a"), drain("5m", "a", "2m", terminate=True))
+    assert run.times("delete") == [minutes(7) - seconds(30)]
+    assert (list(run.nodes), size(run)) == (["web-1"], 1)
+
+
+def test_the_answer_about_a_cordon_does_not_clear_a_drain_that_launches(simulate):
+    cordon = patch("1m", "Node", "a", spec={"unschedulable": True})
+    run = simulate(pool(CAPI), node("a"), pod("p", "a"), cordon, change_policy("65s", **ROLL), duration="70s")
+    assert [request.decision.launches for request in run.actions("check")][:2] == [False, True]
