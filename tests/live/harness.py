@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 import os
 import signal
@@ -82,6 +83,7 @@ class Drainlog:
         self.cluster, self.database_url, self.folder = cluster, database_url, folder
         self.env = {"DRAINLOG_DATABASE_URL": database_url, "DRAINLOG_KUBECONFIG": str(cluster.kubeconfig("admin"))}
         self.replicas = []
+        self._numbers = itertools.count()  # replicas may be started at the same time
 
     async def __call__(self, *arguments):
         return await run(*arguments, env=self.env)
@@ -94,7 +96,7 @@ class Drainlog:
         flags = ["--kubeconfig", self.cluster.kubeconfig(user), "--listen", "127.0.0.1:0", *flags]
         flags += ["--mode", mode] if mode else []
         flags += ["--policy", self.write("policy.yaml", *policies)] if policies else []
-        log_file = self.folder / f"serve-{len(self.replicas)}.log"
+        log_file = self.folder / f"serve-{next(self._numbers)}.log"
         with log_file.open("w") as log:
             process = await asyncio.create_subprocess_exec(
                 *COMMAND, "serve", *map(str, flags), env={**os.environ, **self.env, **(env or {})}, stderr=log
