@@ -6,13 +6,15 @@ from contextlib import asynccontextmanager
 import pytest
 from structlog.testing import capture_logs
 
+from drainlog.audit.reports import read_status
 from drainlog.kube.client import connect
 from drainlog.runtime import presence
-from drainlog.runtime.clock import Clock
+from drainlog.runtime.clock import Clock, wall_time
 from drainlog.runtime.health import Health
 from drainlog.sandbox.client import wait_for
 from drainlog.store import database
 from tests.karpenter.objects import documented
+from tests.live.harness import run
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/drainlog-leader"
 METRIC = "drainlog_other_leader"
@@ -69,6 +71,15 @@ async def test_each_leader_names_the_others_database_and_an_observer_stays_out(c
         [error] = [line for line in replica.logs() if line["level"] == "error"]
         assert f"database 127.0.0.1:{postgres.port}/{other}," in error["other"] and "@" not in error["other"]
     assert await observer.metric(METRIC) == 0
+
+    async def reported():
+        async with database.reading(postgres.url("blue")) as conn:
+            return (await read_status(conn, "default", wall_time())).other_leader
+
+    assert "/green," in await wait_for(reported, 30, "the other leader in the status")
+    shown = await run("status", "--database-url", postgres.url("blue"))
+    assert f"another database acts on this cluster: database 127.0.0.1:{postgres.port}/green," in shown.out
+    assert (await drainlog("status", "--output", "json")).json()["otherLeader"] is None
     assert {entry["body"]["spec"]["holderIdentity"].count("/test_") for entry in cluster.audit("drainlog")} == {0}
 
 

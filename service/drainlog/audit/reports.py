@@ -88,6 +88,7 @@ class Status(Shown):
     only_observed: dict[str, str]  # nodes whose policy is broken, or that two select, and the problem
     paused: list[str]  # policies, after * if nodes that have none are paused too
     schedules: list[Schedule]
+    other_leader: str | None  # one with another database that acts on the cluster now
 
 
 class Disruption(Shown):
@@ -149,6 +150,8 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         nodes = await read_rows(conn, cluster, NodeActivityRow)
         policies = await read_rows(conn, cluster, PolicyHistoryRow, until=None)
         everything = await _everything_is_paused(conn, cluster, head)
+        clusters = schema.clusters.c
+        [(other_leader,)] = await fetch(conn, select(clusters.other_leader).where(clusters.cluster == cluster))
     policies.sort(key=lambda row: row.policy)
     paused = dict.fromkeys(row.policy for row in policies if row.settings.get("paused"))
     held: dict[int, list[Obstacle]] = {}
@@ -175,6 +178,7 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         only_observed={row.node: row.problem for row in nodes if row.problem},
         paused=[*([names.EVERYTHING] if everything else []), *paused],
         schedules=[found for row in policies for found in schedules_of(row.policy, row.settings, at)],
+        other_leader=other_leader if live else None,
     )
 
 

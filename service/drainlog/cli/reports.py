@@ -47,6 +47,9 @@ def _print_status(report: "Status", now: Instant) -> None:
     if not report.running:
         leader = f"drainlog is not running, so this is as of {format_instant(now - now % SECOND)}"
     say(f"Cluster {report.cluster}: {count(report.nodes, 'node')}, {count(report.events, 'event')}; {leader}.")
+    if report.other_leader:
+        remedy = "Each undoes the other's work. Stop one, or run it with --mode observe."
+        say(f"A drainlog with another database acts on this cluster: {report.other_leader}. {remedy}", "red")
     for kind, cause in report.stale.items():
         say(f"Not watching {kind}s: {cause}", "yellow")
     for problem, nodes in Counter(report.only_observed.values()).items():

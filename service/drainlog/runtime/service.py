@@ -114,7 +114,7 @@ async def _term(shared: Shared, writer: Writer, url: str) -> None:
         return
     health.standing_by = False
     health.problem = f"loading the log, after: {health.failure}" if health.failure else "loading the log"
-    writer.retention = shared.retention
+    writer.retention, writer.other_leader = shared.retention, lambda: health.other_leader
     chores = [asyncio.create_task(keep_house(health, url, writer.cluster, shared.retention))]
     if shared.mode is not Mode.OBSERVE:
         chores.append(asyncio.create_task(watch_for_other_leaders(shared.api, health, identity(url, cluster))))

@@ -71,6 +71,11 @@ clusters = _table(
     _required("cursors", JSONB(), "The resourceVersion from which each kind's watch resumes."),
     _optional("seen_at", INSTANT, "When a leader last wrote, by the database's clock. A live one does every second."),
     _optional("mode", TEXT, "The mode that the leader last reported: Observe, Guard or Manage."),
+    _optional(
+        "other_leader",
+        TEXT,
+        "The leader of another database that acted on the same cluster when this one last wrote, if any.",
+    ),
     Key("cluster"),
 )
 

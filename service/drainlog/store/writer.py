@@ -1,7 +1,7 @@
 """The single writer of a cluster's log. Every write is conditional on the head that it last saw."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Self
 
@@ -44,7 +44,8 @@ ON CONFLICT DO NOTHING
 """
 _RAISE_EPOCH = "UPDATE drainlog.clusters SET epoch = epoch + 1, seen_at = clock_timestamp() WHERE cluster = $1"
 _ADVANCE = """
-UPDATE drainlog.clusters SET position = $5, hash = $6, cursors = $7, mode = $8, seen_at = clock_timestamp()
+UPDATE drainlog.clusters
+SET position = $5, hash = $6, cursors = $7, mode = $8, other_leader = nullif($9, ''), seen_at = clock_timestamp()
 WHERE cluster = $1 AND epoch = $2 AND position = $3 AND hash = $4
 """
 _SAVED = {"cluster": "$1", "position": "$2", "at": as_timestamp("$3"), "version": "$4", "hash": "$5", "state": "$6"}
@@ -70,6 +71,7 @@ class Writer:
         self.cluster = cluster
         self._conn = conn
         self._turn = asyncio.Lock()
+        self.other_leader: Callable[[], str] = lambda: ""  # one with another database; each write reports it
 
     @classmethod
     @asynccontextmanager
@@ -187,7 +189,8 @@ class Writer:
     async def _advance(self, to: Head) -> None:
         fence = (self.cluster, self.head.epoch, self.head.position, self.head.hash)
         cursors = msgspec.json.encode(to.cursors).decode()
-        if await self._conn.execute(_ADVANCE, *fence, to.position, to.hash, cursors, to.mode) != "UPDATE 1":
+        values = (to.position, to.hash, cursors, to.mode, self.other_leader())
+        if await self._conn.execute(_ADVANCE, *fence, *values) != "UPDATE 1":
             raise ConnectionError(
                 f"its head is no longer at epoch {self.head.epoch}, position {self.head.position}: "
                 "another leader has taken over, or the database was restored"
