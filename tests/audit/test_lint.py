@@ -155,7 +155,21 @@ BY_ZONE = {"oneDomainAtATime": names.ZONE}
 ONE_FOR_ONE = {"rollout": {"replace": "OneForOne"}}
 WEBHOOK = {"provider": {"type": "Webhook", "url": "https://machines.example"}}
 
+
+def noticed(value="2026-01-05T14:30:00Z", **spec):
+    return [policy(**spec), node("a", annotations={names.INTERRUPT_AT: value})]
+
+
+def adopting(**spec):
+    return [policy(adoptCordonsAfter="1h", **spec), node("a")]
+
+
 CASES = [
+    ("drain-request-ignored", noticed("14:30", interruption={}), noticed(interruption={})),
+    ("drain-request-ignored", noticed(), noticed(interruption={})),
+    ("adoption-without-deadline", adopting(), adopting(terminationGracePeriodByReason={"Cordoned": "30m"})),
+    ("mode-too-low", *([policy(interruption={}, mode=mode), node("a")] for mode in ("Guard", "Manage"))),
+    ("mode-too-low", *(adopting(terminationGracePeriod="1h", mode=mode) for mode in ("Observe", "Guard"))),
     ("window-too-short", drifted(windows=nightly("2h")), drifted(windows=nightly("3h"))),
     ("window-too-short", drifted(budgets=frozen("22h")), drifted(budgets=frozen("21h"))),
     ("window-too-short", *(drifted(windows=nightly("2h"), budgets=[{"nodes": n}], maxDisrupted="3") for n in "12")),

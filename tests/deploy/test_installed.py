@@ -245,3 +245,33 @@ async def test_surges_wait_for_the_chart_value_which_allows_no_other_change_to_a
         assert await as_the_chart(cluster, path, patch) == answer
     for wrong in (edit(None, None), edit(value, owner), edit("other", None)):
         assert await as_the_chart(cluster, path, wrong) == "denied", wrong
+
+
+async def test_guard_tracks_a_stuck_kubectl_drain_and_adopts_it_with_no_right_to_write_a_node(
+    cluster, drainlog, render
+):
+    async def evict(pod):
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        return (await cluster.request("POST", f"{PODS}/{pod}/eviction", body)).status
+
+    await cluster.add_node("a", {"pool": "web"})
+    await cluster.apply(workload("db", grace=1), pdb("db"), workload("web", grace=1))
+    db, web = sorted(pod["metadata"]["name"] for pod in await running(cluster, 2))
+    objects = render(mode="guard")
+    await install(cluster, [each for each in objects if each["kind"] != "Deployment"])
+    await cluster.add_node("b")
+    await serve_as_the_pod(drainlog, objects)
+
+    # These are all the writes of `kubectl drain`.
+    await cluster.patch(f"{NODES}/a", {"spec": {"unschedulable": True}})
+    assert [await evict(db), await evict(web)] == [429, 201]
+    await drainlog.rows("SELECT FROM blockers WHERE kind = 'pdb' AND pod = $1", db)
+    refused = await drainlog("drain", "a", "--pickup", "1s")
+    assert (refused.status, "only in mode Manage" in refused.err, "PDB" in refused.err) == (1, True, False)
+    await cluster.apply(policy(adoptCordonsAfter="1s", terminationGracePeriod="1s", minDrainTime="0s"))
+    await drainlog.rows("SELECT FROM disruptions WHERE end_cause = 'emptied'")
+
+    drains = await drainlog.sql("SELECT reason, actor, evicted, forced FROM disruptions ORDER BY id")
+    assert [tuple(row.values()) for row in drains] == [("Manual", "unknown", 1, 0), ("Cordoned", "drainlog", 0, 1)]
+    assert (await cluster.get(f"{NODES}/a"))["spec"]["unschedulable"]
+    assert [entry for entry in cluster.audit(ACCOUNT) if entry["code"] == 403] == []

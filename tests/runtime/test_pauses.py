@@ -8,7 +8,8 @@ from drainlog.kube.pauses import PauseReport, edit_pauses
 from drainlog.model import names
 from drainlog.model.decisions import Terminate
 from drainlog.model.facts import NamespaceFact
-from drainlog.model.scheduling import Requirement
+from drainlog.model.policy import Interruption
+from drainlog.model.scheduling import Requirement, Taint
 from drainlog.model.units import format_instant
 from drainlog.runtime.pauses import pause_report
 from tests.rules.test_answers import NODE, OK, POD, Bench, draining, expiry
@@ -35,6 +36,16 @@ def test_a_pause_names_the_nodes_that_it_cannot_stop():
     claim = replace(CLAIM, deleted=START, termination_grace_period=minutes(5))
     [text] = beyond(Bench(expiry(), replace(NODE, provider_id=CLAIM.provider_id), claim, POD))
     assert text.startswith("a: Karpenter") and text.endswith(format_instant(START + minutes(5)))
+
+
+def test_a_pause_stops_no_interruption_and_nobody_elses_drain():
+    web = expiry()
+    spot = replace(web, settings=replace(web.settings, interruption=Interruption()))
+    noticed = replace(NODE, taints=(Taint(names.SPOT_TAINT, "NoSchedule"),))
+    assert beyond(Bench(spot, noticed, POD)) == ["a: it has the notice aws-node-termination-handler/spot-itn"]
+    assert beyond(Bench(web, noticed, POD)) == ["a: its drain is someone else's"]
+    stopped = [reported(Bench(rules)).stops(node) for rules, node in ((spot, noticed), (spot, NODE), (web, noticed))]
+    assert stopped == [False, True, True]
 
 
 def test_the_report_tells_which_nodes_are_paused():

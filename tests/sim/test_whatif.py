@@ -30,6 +30,7 @@ from tests.scenario import (
     delete,
     deployment,
     drain,
+    evict,
     hours,
     job,
     manifest,
@@ -167,6 +168,25 @@ def test_both_simulations_match_the_truth(name):
 def test_it_says_that_it_does_not_know_the_bounds_of_groups():
     parts, old, new = CASES["groups"]
     assert sum("no minimum or maximum" in line for line in whatif(run(parts, old).entries, new).cannot_know) == 2
+
+
+def test_an_interrupted_machine_goes_under_any_policy():
+    parts = [*nodes(2), WEB, annotate("1h", "n0", {names.INTERRUPT_AT: format_instant(START + minutes(62))})]
+    result = whatif(run(parts, rules(interruption={})).entries, rules())
+    assert result.recorded_policy == result.happened
+    assert result.new_policy.evictions == 0 < result.happened.evictions
+    assert result.new_policy.node_hours < 12 and result.new_policy.zero_ready_seconds == 0
+    assert result.new_policy.pending_pod_seconds > 0
+
+
+def test_a_stuck_drain_by_cordon_is_repeated_and_adopted():
+    stuck = [pod("db", "n0"), pdb("db", minAvailable=1), pod("cache", "n0")]
+    parts = [*nodes(2), *stuck, patch("1h", "Node", "n0", spec={"unschedulable": True}), evict("1h", "cache")]
+    new = rules(adoptCordonsAfter="1h", terminationGracePeriod="10m")
+    result = whatif(run(parts, rules()).entries, new)
+    assert result.recorded_policy == result.happened
+    assert result.new_policy == whatif(run(parts, new).entries, new).happened
+    assert (result.happened.forced_deletions, result.new_policy.forced_deletions) == (0, 1)
 
 
 def test_pods_that_a_drain_displaced_are_not_demand():

@@ -15,7 +15,7 @@ from drainlog.model.facts import Fact, Kind, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Answered, Group, Outcome, Removed, Result, WatchSynced, WatchUnavailable
 from drainlog.model.plans import NEW_MACHINE, Step
 from drainlog.model.policy import Mode, Offering, OnDrain, Reason
-from drainlog.model.units import Instant, Price, format_price, to_datetime
+from drainlog.model.units import Instant, Price, format_instant, format_price, to_datetime
 from drainlog.model.wording import settings_in_words
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
@@ -24,6 +24,7 @@ from drainlog.rules.placement import reservations
 from drainlog.rules.pods import surge
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict, verdicts
+from drainlog.rules.reasons.cordoned import adoption_time
 from drainlog.rules.start.eligibility import mode_blocker
 from drainlog.rules.table import SPECS
 from drainlog.runtime.windows import WindowWatch
@@ -150,6 +151,8 @@ def _node_plan(
         )
         plan.reason, plan.deadline = drain.reason, moment(drain.deadline)
         plan.why = _why_due(state, node, drain.reason, now) if drain.own else f"started by {drain.actor}"
+        if drain.by_cordon and not drain.own:
+            plan.why = "someone else has cordoned it, and is evicting its pods"
         if drain.queued:
             plan.why += "; it is overdue, and waits for its turn under maxDisrupted"
         plan.replacements = [r.offering.instance_type for r in drain.replacements]
@@ -201,6 +204,8 @@ def _why_not_surged(state: State, verdict: Verdict, now: Instant) -> list[str]:
 def _why_idle(node: Node) -> str:
     if not node.policy.uid and not node.policy.problem:
         return "no policy selects it"
+    if (adoption := adoption_time(node)) is not None:
+        return f"it is cordoned, and is drained from {format_instant(adoption)} if it has pods to move"
     blocker = mode_blocker(node)
     return blocker_text(blocker) if blocker else "no reason to drain it applies"
 
@@ -252,6 +257,8 @@ def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | N
         if (pod := verdict.pod).terminal:
             continue
         place, notes = places.get(pod.uid), _fate_notes(state, verdict, now)
+        if verdict.fate is Fate.LEFT and node.drain and node.drain.by_cordon:
+            notes = ["it is not evicted, and stays on the node"]
         if pod.uid in last:
             notes.append("its workload has no Ready pod meanwhile")
         if isinstance(place, Blocker):

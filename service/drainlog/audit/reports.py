@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Select, or_, select
 
+from drainlog.audit.cordons import adoption_times
 from drainlog.audit.schedules import Schedule, schedules_of
 from drainlog.errors import BadInput
 from drainlog.model import names
@@ -71,6 +72,7 @@ class Waiting(Shown):
 class Cordoned(Shown):
     node: str
     since: datetime
+    adopt_at: datetime | None  # from when `adoptCordonsAfter` has it drained, if it has pods to move
 
 
 class Status(Shown):
@@ -152,6 +154,7 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         everything = await _everything_is_paused(conn, cluster, head)
         clusters = schema.clusters.c
         [(other_leader,)] = await fetch(conn, select(clusters.other_leader).where(clusters.cluster == cluster))
+        adoptions = await adoption_times(conn, cluster, nodes, policies, at)
     policies.sort(key=lambda row: row.policy)
     paused = dict.fromkeys(row.policy for row in policies if row.settings.get("paused"))
     held: dict[int, list[Obstacle]] = {}
@@ -171,7 +174,7 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         drains=[open_drain(row, held.get(row.id, [])) for row in open_drains],
         waiting=[Waiting(row.node, row.reason, obstacle(row, at)) for row in deferrals],
         cordoned=[
-            Cordoned(row.node, to_datetime(row.cordoned_since))
+            Cordoned(row.node, to_datetime(row.cordoned_since), moment(adoptions.get(row.node)))
             for row in nodes
             if row.cordoned_since is not None and row.node not in draining
         ],
@@ -195,9 +198,9 @@ def open_drain(row: DrainStateRow, blockers: list[Obstacle]) -> OpenDrain:
 
 
 def known_reason(parameter: str, text: str) -> str:
-    if text.capitalize() not in REASONS:
+    if (reason := next((known for known in REASONS if known.lower() == text.lower()), None)) is None:
         raise BadInput(f"{parameter} {text[:80]!r} is not a reason. Write one of {', '.join(REASONS)}.")
-    return text.capitalize()
+    return str(reason)
 
 
 async def read_history(

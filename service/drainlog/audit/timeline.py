@@ -148,6 +148,8 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
             return f"policy {decision.policy}: the canary {verdict}", ""
         case d.DrainEnded(rule="returned"):
             return "Done: the node is back in service", "end"
+        case d.DrainEnded(rule="emptied"):
+            return "Done: the node is empty, and stays cordoned", "end"
         case d.DrainEnded():
             if decision.phase is d.Phase.DONE:
                 return "Done: the node is gone", "end"

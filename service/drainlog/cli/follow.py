@@ -3,19 +3,20 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from drainlog.cli.output import notice, say
 from drainlog.errors import BadInput, Unreachable
 from drainlog.kube.answers import Rejected
 from drainlog.kube.client import Api, NoSuchNode
-from drainlog.kube.pauses import read_report
+from drainlog.kube.pauses import PauseReport, read_report
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
 from drainlog.model.blockers import blocker_of, blocker_text
 from drainlog.model.decisions import Mark, Progress
 from drainlog.model.facts import Kind, NodeFact, PodFact
 from drainlog.model.marks import marks_on, progress_on
-from drainlog.model.rows import BlockerRow, DeferralRow
+from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, Row
 from drainlog.model.wording import count
 from drainlog.store.database import Connection
 from drainlog.store.log import read_head
@@ -24,7 +25,13 @@ from drainlog.store.tables import read_rows
 POLL_SECONDS = 0.5
 REQUEST_SETTLE_SECONDS = 2.0  # for drainlog to see --terminate on a node that already says Drained
 PAUSED = "it is paused, until `drainlog resume` or until paused: true is taken out of its policy"
+NOT_TAKEN_OVER = (
+    "someone else is draining the node. drainlog takes that over only in mode Manage, "
+    "and never from Karpenter, Cluster Autoscaler or a deletion"
+)
 _NAMED_PODS = 3
+
+R = TypeVar("R", bound=Row)
 
 
 def _given_back(node: NodeFact) -> bool:
@@ -44,32 +51,47 @@ class Obstacles:
         self._log = conn
 
     async def recorded(self, node: str, row: type[BlockerRow] | type[DeferralRow]) -> list[str]:
+        rows = await self._rows(row, node=node, until=None)
+        return [blocker_text(blocker_of(found)) for found in rows if isinstance(found, BlockerRow | DeferralRow)]
+
+    async def why_not_started(self, node: str) -> list[str]:
+        """Says what keeps a request waiting. The blockers of someone else's drain are not that."""
+        if any(drain.actor != names.DRAINLOG for drain in await self._rows(DrainStateRow, node=node)):
+            return [NOT_TAKEN_OVER]
+        return await self.recorded(node, DeferralRow) + await self.recorded(node, BlockerRow)
+
+    async def _rows(self, row: type[R], **equal: str | None) -> list[R]:
         if self._log is None:
             return []
         try:
-            rows = await read_rows(self._log, self._cluster, row, node=node, until=None)
+            return await read_rows(self._log, self._cluster, row, **equal)
         except Exception:
             if not self._log.is_closed():
                 raise
             notice("The connection to the log is lost, so this goes on without saying all that holds a node.")
-            self._log, rows = None, []
-        return [blocker_text(blocker_of(found)) for found in rows if isinstance(found, BlockerRow | DeferralRow)]
+            self._log = None
+            return []
 
     async def paused(self, nodes: list[NodeFact]) -> set[str]:
         """Gives the names of those that the leader says are paused."""
+        report = await self._report()
+        return {node.name for node in nodes if report and report.pauses(node.labels)}
+
+    async def stopped(self, node: NodeFact) -> bool:
+        """Whether a pause holds the node's drain."""
+        return (report := await self._report()) is not None and report.stops(node)
+
+    async def _report(self) -> PauseReport | None:
         with suppress(BadInput):  # someone who may annotate a node need not be allowed to read the Lease
             _, report, recent = await read_report(self._api)
-            return {node.name for node in nodes if report and recent and report.pauses(node.labels)}
-        return set()
+            return report if recent else None
+        return None
 
 
 class Follower:
     def __init__(self, api: Api, node: NodeFact, obstacles: Obstacles, patience_seconds: float) -> None:
         self._api, self._node, self._obstacles, self._patience = api, node, obstacles, patience_seconds
         self._said: list[str] = []
-
-    def _held_by(self, row: type[BlockerRow] | type[DeferralRow]) -> Awaitable[list[str]]:
-        return self._obstacles.recorded(self._node.name, row)
 
     async def cancel(self) -> bool:
         node = self._node
@@ -85,7 +107,7 @@ class Follower:
 
     async def drain(self, value: str, terminate: bool, wait: bool) -> bool:
         node = self._node
-        if await self._obstacles.paused([node]):
+        if await self._obstacles.stopped(node):
             notice(f"drainlog: no drain of {node.name} was asked for: {PAUSED}.")
             return False
         before = {key: node.annotations.get(key) for key in (names.DRAIN, names.TERMINATE)}
@@ -97,7 +119,7 @@ class Follower:
         started = False
         try:
             started = await self._within_patience(lambda fresh: Mark.TAINT in marks_on(fresh))
-            why = [] if started else await self._held_by(DeferralRow) + await self._held_by(BlockerRow)
+            why = [] if started else await self._obstacles.why_not_started(node.name)
         finally:
             if not started:  # a request left lying would drain the node by surprise, on the day someone starts Manage
                 await self._annotate(before)
@@ -119,13 +141,13 @@ class Follower:
             if Mark.TAINT not in marks_on(node):
                 notice(f"The drain of {name} was cancelled. `drainlog history --node {name}` says why.")
                 return False
-            held = await self._held_by(BlockerRow)
+            held = await self._obstacles.recorded(name, BlockerRow)
             if progress_on(node) is Progress.DRAINED:
                 say(f"{name} is drained, and takes no new pods until `drainlog drain {name} --cancel`.")
                 if terminate:
                     notice(f"It was not terminated: {'; '.join(held) or 'its provider is None, or cannot do so now'}.")
                 return not terminate
-            if await self._obstacles.paused([node]):
+            if await self._obstacles.stopped(node):
                 notice(f"The drain of {name} stands still: {PAUSED}. It then goes on without this command.")
                 return False
             lines = [*await self._pods_left(), *(f"  held by {text}" for text in held)]

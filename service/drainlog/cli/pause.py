@@ -49,8 +49,11 @@ def pause(
             say("Everything is paused, until `drainlog resume`.")
         else:
             say(f"Policy {name} is paused, until `drainlog resume {name}`.")
-        if beyond := [text for each in report.policies if name in (each.name, EVERYTHING) for text in each.beyond]:
-            say("\n  ".join(["These nodes are out of drainlog's hands, and the pause does not stop them:", *beyond]))
+        policies = [each for each in report.policies if name in (each.name, EVERYTHING)]
+        if beyond := [text for each in policies for text in each.beyond]:
+            say("\n  ".join(["The pause does not stop these nodes:", *beyond]))
+        if any(each.interrupts for each in policies):
+            say("A node that is interrupted is still drained. `drainlog hold NODE` stops that too.")
 
     run_with(connect(kubeconfig, context, read_only=False), run)
 

@@ -72,7 +72,15 @@ def _print_status(report: "Status", now: Instant) -> None:
     _print_list(
         "Due, not drained", [(w.node, age(w.blocker.since), f"{w.reason}; {w.blocker.text}") for w in report.waiting]
     )
-    _print_list("Cordoned", [(c.node, age(c.since), "no drain: a cordon starts no clock") for c in report.cordoned])
+    _print_list("Cordoned", [(c.node, age(c.since), _cordon_text(c.adopt_at, now)) for c in report.cordoned])
+
+
+def _cordon_text(adopt_at: datetime | None, now: Instant) -> str:
+    if adopt_at is None:
+        return "no drain: a cordon starts no clock"
+    if (left := to_instant(adopt_at) - now) > 0:
+        return f"no drain yet: it is adopted in {roughly(left)}, if it has pods to move"
+    return "no drain: it has no pod to move, or is among those that are due"
 
 
 def _print_list(title: str, rows: list[tuple[str, str, str]]) -> None:
@@ -133,7 +141,7 @@ def _history_row(drain: "Disruption") -> tuple[object, ...]:
         f"{drain.reason} (inferred)" if drain.inferred else drain.reason,
         drain.actor,
         f"{drain.phase} ({drain.end_cause})"
-        if drain.phase == "Cancelled" or drain.end_cause == "returned"
+        if drain.phase == "Cancelled" or drain.end_cause in ("returned", "emptied")
         else drain.phase,
         roughly(to_instant(drain.ended_at) - began) if drain.ended_at else None,
         drain.evicted,

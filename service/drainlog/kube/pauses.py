@@ -12,7 +12,8 @@ from drainlog.kube.outcomes import MAX_CONFLICT_ATTEMPTS
 from drainlog.kube.resources import Target, member
 from drainlog.manifests.builtin import paused_names
 from drainlog.model import names
-from drainlog.model.facts import Kind
+from drainlog.model.facts import Kind, NodeFact
+from drainlog.model.notices import emergencies
 from drainlog.model.scheduling import Selector, selects
 from drainlog.model.units import MINUTE, Duration, parse_instant
 
@@ -29,6 +30,7 @@ class PolicyReport(msgspec.Struct, rename="camel", omit_defaults=True):
     is_node_pool: bool = False
     selector: Selector | None = None
     beyond: list[str] = []  # a sentence for each node that the pause does not stop
+    interrupts: bool = False  # it drains a node with an urgent notice, paused or not
 
 
 class PauseReport(msgspec.Struct):
@@ -37,9 +39,16 @@ class PauseReport(msgspec.Struct):
 
     def pauses(self, labels: Mapping[str, str]) -> bool:
         """Whether a node with these labels is paused."""
+        return names.EVERYTHING in self.listed or any(policy.paused for policy in self._policies_of(labels))
+
+    def stops(self, node: NodeFact) -> bool:
+        """Whether a pause holds the node's drain, which it does unless the node is interrupted."""
+        interrupts = any(policy.interrupts for policy in self._policies_of(node.labels))
+        return self.pauses(node.labels) and not (interrupts and emergencies(node))
+
+    def _policies_of(self, labels: Mapping[str, str]) -> list[PolicyReport]:
         own = [p for p in self.policies if not p.is_node_pool and selects(p.selector, labels)]
-        pools = [p for p in self.policies if p.is_node_pool and p.name == labels.get(names.NODE_POOL)]
-        return names.EVERYTHING in self.listed or any(policy.paused for policy in own or pools)
+        return own or [p for p in self.policies if p.is_node_pool and p.name == labels.get(names.NODE_POOL)]
 
 
 class Sighting(NamedTuple):

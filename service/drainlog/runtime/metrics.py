@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from drainlog.model.decisions import Action, Delete, Evict, Phase, Stage, Surge, Unsurge
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Result
-from drainlog.model.policy import BUDGETED_REASONS
+from drainlog.model.policy import BUDGETED_REASONS, Reason
 from drainlog.model.units import SECOND, Instant
 from drainlog.rules.start.budgets import tightest_budget
 from drainlog.rules.start.places import cooling
@@ -112,7 +112,7 @@ def _drains(state: State, now: Instant) -> Iterator[Metric]:
     room: dict[tuple[str, ...], float] = {
         (pool.policy.title, reason): max(0, budget.nodes.of(len(pool.counted)) - _places_taken(state, pool, now))
         for pool in state.pools.values()
-        for reason in BUDGETED_REASONS
+        for reason in (*BUDGETED_REASONS, *([Reason.AT_RISK] if pool.policy.settings.interruption else []))
         if pool.policy.uid and (budget := tightest_budget(state, pool, reason))
     }
     yield _family("budget_room", "More nodes that the budgets allow out.", ["policy", "reason"], room)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from drainlog.kube.pauses import PauseReport, PolicyReport
 from drainlog.model.claims import karpenters_deadline
 from drainlog.model.decisions import Terminate
+from drainlog.model.policy import Mode
 from drainlog.model.units import format_instant
 from drainlog.state.cluster import State
 from drainlog.state.records import Node
@@ -23,7 +24,14 @@ def pause_report(state: State) -> PauseReport:
     for uid, more in unnamed.items():
         beyond[uid].append(f"{more} more, which `drainlog status` lists")
     policies = [
-        PolicyReport(policy.name, policy.settings.paused, policy.kind == "NodePool", policy.selector, beyond[uid])
+        PolicyReport(
+            policy.name,
+            policy.settings.paused,
+            policy.kind == "NodePool",
+            policy.selector,
+            beyond[uid],
+            interrupts=policy.mode is Mode.MANAGE and policy.settings.interruption is not None,
+        )
         for uid, policy in state.policies.by_uid.items()
     ]
     return PauseReport(state.stored.paused, policies)
@@ -41,4 +49,6 @@ def _beyond_a_pause(state: State, node: Node) -> str | None:
         return "its provider has accepted its termination"
     if termination and termination.may_have_landed:
         return "its provider has been asked to terminate it, and may have accepted"
-    return None
+    if not node.drain.own:
+        return "its drain is someone else's"
+    return f"it has the notice {node.notice.sign}" if node.hurried and node.notice else None

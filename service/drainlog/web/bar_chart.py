@@ -18,6 +18,8 @@ _COLOURS = {
     **dict.fromkeys(("Manual", "abandoned"), "amber"),
     **dict.fromkeys(("Empty", "kubelet-evicted"), "green"),
     **dict.fromkeys(("Interrupted", "taint-evicted"), "pink"),
+    "AtRisk": "orange",
+    "Cordoned": "olive",
 }
 
 

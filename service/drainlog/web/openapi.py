@@ -6,6 +6,7 @@ from typing import Any, get_type_hints
 import msgspec
 
 from drainlog import __version__
+from drainlog.audit.reports import REASONS
 from drainlog.web import stream
 from drainlog.web.api import ROUTES
 from drainlog.web.guard import Problem
@@ -63,6 +64,8 @@ def _parameters(takes: type[Params]) -> list[dict[str, Any]]:
         schema = [*enums.values(), *schema.get("anyOf", [schema])][0]  # a URL has no null
         if field.encode_name in TIMES:
             schema, description = {"type": "string"}, TIME_HELP
+        elif field.encode_name == "reason":
+            schema["enum"] = list(map(str, REASONS))
         elif isinstance(field.default, int):
             schema["default"] = field.default
         place = {"name": field.encode_name, "in": "path" if field.name == "id" else "query"}

@@ -1,8 +1,9 @@
 """Explains one drain, open or ended, as it stood at a moment."""
 
 from drainlog.audit.explain.answer import DrainFacts, Explanation, PodFacts, stamp
+from drainlog.audit.explain.cordons import adopt_at, open_to_takeover, way_to_guard, ways_to_take_over
 from drainlog.audit.explain.moment import Moment
-from drainlog.audit.explain.phrases import RETURNED, budget_text, cause_text, end_text, pods_text, why_text
+from drainlog.audit.explain.phrases import EMPTIED, RETURNED, budget_text, cause_text, end_text, pods_text, why_text
 from drainlog.audit.explain.remedies import remedy
 from drainlog.audit.reports import moment as as_datetime
 from drainlog.model import names
@@ -49,8 +50,10 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
     policy = await moment.tell_policy(tail, row.policy_uid, row.started_at if ended_at else moment.at)
     if ended_at is not None:
         await tell_what_was_given_up(moment, answer, row)
-    stopped = "" if drain.deadline else await _stopped_clock_text(moment, row)
-    answer.add("Deadline", stopped or _deadline_text(moment, row, drain, ended_at, policy))
+    unset = (
+        "" if drain.deadline else await _stopped_clock_text(moment, row) or await _not_taken_over_text(moment, drain)
+    )
+    answer.add("Deadline", unset or _deadline_text(moment, row, drain, ended_at, policy))
     answer.add("Karpenter", await _handed_over_text(moment, row, drain, ended_at))
     answer.add("Pods", pods_text(pods))
     answer.add("Why", why_text(drain))
@@ -120,6 +123,8 @@ def _summary(moment: Moment, row: DrainRow, drain: DrainFacts, ended_at: Instant
         return f"{lead} been draining for {took} ({cause}).{'' if drain.phase == Phase.DRAINING else phase}"
     if row.end_cause == RETURNED:
         return f"{row.node} went back into service at {stamp(ended_at)}, after {took} ({cause})."
+    if row.end_cause == EMPTIED:
+        return f"{row.node} was emptied at {stamp(ended_at)}, after a drain of {took}, and stayed cordoned ({cause})."
     if row.phase == Phase.DONE and ended_at == row.started_at:
         return f"{row.node} was removed at {stamp(ended_at)}, without being drained ({cause})."
     if row.phase == Phase.DONE:
@@ -164,6 +169,14 @@ async def _stopped_clock_text(moment: Moment, row: DrainRow) -> str:
     if last is None or last.rule not in CLOCKS_STOPPED_BY:
         return ""
     return f"none while {CLOCKS_STOPPED_BY[last.rule]}: the time to any deadline stands still from {stamp(last.at)}"
+
+
+async def _not_taken_over_text(moment: Moment, drain: DrainFacts) -> str:
+    if (node := await open_to_takeover(moment, drain)) is None:
+        return ""
+    if await adopt_at(moment, node) is not None:
+        return "none until drainlog adopts the cordon"
+    return "none. drainlog only records this drain"
 
 
 def _deadline_text(
@@ -235,12 +248,15 @@ async def _next_step(
     if blockers[0].kind in ("paused", "not-returned") or (blockers[0].kind == "hook" and not drain.deadline):
         return await remedy(moment, blocker_of(blockers[0]), row.node)
     guards = policy is not None and policy.mode != Mode.OBSERVE
-    node = None if own else await moment.activity(row.node)
-    guard = "set the policy's mode to Guard" if node and node.mode_cause == "policy" else "run with --mode guard"
+    guard = way_to_guard(None if own else await moment.activity(row.node))
     if drain.deadline and (own or guards or to_instant(drain.deadline) > moment.at):
         options.append("wait for the deadline")
     elif await _stopped_clock_text(moment, row):
         options.append("wait for the next window")
+    elif own and policy and policy.mode == Mode.GUARD:  # an adopted cordon, where nothing can be asked for by hand
+        options.append("give its policy a terminationGracePeriod")
+    elif node := await open_to_takeover(moment, drain):
+        options += await ways_to_take_over(moment, node, policy)
     elif own:
         options.append(f"give it a deadline with `drainlog drain {row.node} --deadline 30m`")
     elif drain.deadline or (policy and "terminationGracePeriod" in policy.settings):

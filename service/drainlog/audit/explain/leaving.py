@@ -61,7 +61,9 @@ async def tell_fate(moment: Moment, answer: Explanation, pod: PodFact, draining:
         return
     if verdict.wait:
         answer.add("Waits", describe(verdict.wait).sentence)
-    if pod.left_by_drains:
+    if verdict.fate is Fate.LEFT and (drain := state.nodes[pod.node].drain) and drain.by_cordon:
+        answer.add("Fate", "it is not evicted, and stays on the node")
+    elif pod.left_by_drains:
         answer.add("Fate", "it tolerates the drain's taint or is static, so it is not evicted, and dies with the node")
     elif verdict.fate is Fate.LEFT:
         answer.add("Fate", "it is not evicted, and dies with the node")

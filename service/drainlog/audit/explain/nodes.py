@@ -1,14 +1,19 @@
 """Explains a node: its drain, or else why it has none and when that changes."""
 
+from msgspec.structs import replace
+
 from drainlog.audit.explain.answer import Explanation, stamp
+from drainlog.audit.explain.cordons import adopt_at, cordon_text
 from drainlog.audit.explain.drains import explain_drain, tell_what_was_given_up
 from drainlog.audit.explain.moment import Moment
-from drainlog.audit.explain.phrases import end_text, removed_its_node
+from drainlog.audit.explain.phrases import EMPTIED, end_text, removed_its_node
 from drainlog.audit.explain.remedies import remedy
 from drainlog.audit.lookup import require_node
 from drainlog.errors import BadInput
 from drainlog.model.blockers import blocker_of, blocker_text
 from drainlog.model.decisions import Blocker, Phase
+from drainlog.model.facts import NodeFact
+from drainlog.model.notices import notice_of
 from drainlog.model.policy import Consolidation, Mode
 from drainlog.model.rows import DeferralRow, DrainRow, NodeActivityRow, NodeHistoryRow, PolicyHistoryRow
 from drainlog.model.units import to_datetime
@@ -30,6 +35,8 @@ async def explain_node(moment: Moment, name: str) -> Explanation:
     if last and (removed_its_node(last) or last.ended_at is None or last.ended_at > moment.at):
         await explain_drain(moment, answer, last)
         drains.pop()
+        if drains and drains[-1].end_cause == EMPTIED and last.ended_at == last.started_at:
+            answer.summary = f"{name} was removed at {stamp(last.started_at)}, after it had been emptied."
     elif life and life.removed_at is not None and life.removed_at <= moment.at:
         answer.summary = f"{name} was removed at {stamp(life.removed_at)}, with no drain on record."
         await moment.tell_gaps(answer, life.removed_at, life.removed_at)
@@ -75,13 +82,18 @@ async def _tell_outlook(
     policy: PolicyHistoryRow | None,
     deferral: DeferralRow | None,
 ) -> None:
-    if node.cordoned_since is not None:
-        since = roughly(moment.at - node.cordoned_since)
-        text = f"for {since}. A cordon starts no clock; `drainlog drain {node.node} --deadline 1h` does"
-        answer.add("Cordoned", text)
+    adoption = await adopt_at(moment, node)
+    answer.add("Cordoned", cordon_text(moment, node, adoption))
+    fact = await moment.existing(NodeFact, node.node)
+    # Conditions change in events of their own, so those of the last whole fact may be out of date.
+    notice = notice_of(replace(fact, conditions=())) if fact else None
+    if notice and not (policy and "interruption" in policy.settings):
+        answer.add("Notice", f"it has {notice.sign}, which starts no drain unless its policy sets interruption")
     if node.mode != Mode.MANAGE and not (deferral and deferral.kind == "mode"):
         limit = Blocker("mode", node.mode_cause or "", figures={"mode": node.mode, "problem": node.problem})
-        answer.add("Mode", f"no drain would start here: {blocker_text(limit)}")
+        adopts = node.mode == Mode.GUARD and policy is not None and "adoptCordonsAfter" in policy.settings
+        but = ", but for a cordon that is adopted" if adopts else ""
+        answer.add("Mode", f"no drain would start here{but}: {blocker_text(limit)}")
     if policy is None:
         answer.add("Policy", "none, so it is drained only by hand" if node.problem is None else "")
         return

@@ -11,6 +11,7 @@ from drainlog.model.rows import DrainRow, PodDisruptionRow
 from drainlog.model.wording import figures_text
 
 RETURNED = "returned"  # the cause with which maintenance ends
+EMPTIED = "emptied"  # and a drain by cordon
 
 _TOLD = 3  # pods that were not simply evicted
 _UNTOLD_FIGURES = ("poolSize", "unavailable", "budget", "limit", "disrupted", "maxDisrupted", "step")
@@ -22,6 +23,13 @@ _CLAUSES = {
     ("annotation",): "it was annotated {request}={annotation}",
     ("label", "has", "wanted"): "its label {label} was {has}, and the policy asks for {wanted}",
     ("kubeletVersion", "wanted"): "its kubelet was {kubeletVersion}, and the policy asks for {wanted}",
+    ("notice",): "it had the notice {notice}",
+    ("at",): "the machine was to go at {at}",
+    ("since", "adoptCordonsAfter"): (
+        "someone else had kept it cordoned since {since}, and adoptCordonsAfter was {adoptCordonsAfter}"
+    ),
+    ("cordoned", "machine"): "it was cordoned at {cordoned}, and its machine was {machine}",
+    ("cordoned",): "it was cordoned at {cordoned}, and someone evicted a pod from it",
     ("taint",): "it had the taint {taint}",
     ("price", "saving"): "it cost {price} an hour, and removing it was to save {saving}",
     ("lastPodEventTime",): "no pod had come or gone since {lastPodEventTime}",
@@ -29,7 +37,7 @@ _CLAUSES = {
 _OVERRIDDEN = {"pdb": "its PDB", "do-not-disrupt": "its do-not-disrupt annotation", "grace": "its grace period"}
 _ENDS = {
     "hold": "the node was put on hold",
-    "mode": "its policy was no longer in mode Manage",
+    "mode": "its mode was lowered",
     "taint-removed": "someone took the taint off",
     "uncordoned": "someone lifted the cordon",
     "surge-timeout": "a surge timed out, and was undone",
@@ -43,12 +51,14 @@ _ENDS = {
     "superseded": "a more urgent reason took over",
     "replacement-lost": "its replacement went away",
     RETURNED: "the node went back into service",
+    EMPTIED: "the node was emptied, and stayed cordoned",
+    "taken-over": "drainlog had a reason of its own to drain the node",
     "aborted": "whoever started it gave it up",
 }
 
 
 def removed_its_node(row: DrainRow) -> bool:
-    return row.phase == Phase.DONE and row.end_cause != RETURNED
+    return row.phase == Phase.DONE and row.end_cause not in (RETURNED, EMPTIED)
 
 
 def end_text(row: DrainRow) -> str:
@@ -68,6 +78,8 @@ def overrode_text(row: PodDisruptionRow) -> str:
 
 def why_text(drain: DrainFacts) -> str:
     figures = {name: value for name, value in drain.evidence.items() if name not in _UNTOLD_FIGURES}
+    if figures.get("at") is None:  # a notice need not give a time
+        figures.pop("at", None)
     request = names.MAINTENANCE if drain.reason == Reason.MAINTENANCE else names.DRAIN
     clauses = [
         clause.format(request=request, **{name: figures.pop(name) or "unset" for name in needed})

@@ -12,8 +12,10 @@ from drainlog.audit.lookup import UnknownName, disrupted_names
 from drainlog.errors import BadInput
 from drainlog.model import names
 from drainlog.model.blockers import blocker_of, blocker_text, describe
+from drainlog.model.decisions import DrainEscalated
 from drainlog.model.facts import PodFact
-from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow, ShortfallRow
+from drainlog.model.policy import Reason
+from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, DrainRow, PodDisruptionRow, ShortfallRow
 from drainlog.model.units import to_datetime, to_instant
 from drainlog.model.wording import count, roughly
 from drainlog.rules.pods.filters import first_protection
@@ -98,7 +100,7 @@ async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow)
         cut = f", though it asks for {pod.grace_seconds}s" if pod and pod.grace_seconds > row.grace_seconds else ""
         answer.add("Grace", f"{row.grace_seconds}s{cut}")
     if pod:
-        answer.add("Protection", _protection_text(pod, row))
+        answer.add("Protection", _protection_text(pod, row, await _was_interrupted(moment, row, drains)))
     if facts.replacement_ready_at and row.replacement_ready_at is not None:
         wait = row.replacement_ready_at - row.at
         took = f"{roughly(wait)} {'later' if wait > 0 else 'earlier'}" if wait else "at once"
@@ -120,7 +122,16 @@ async def _tell_blockers(moment: Moment, answer: Explanation, namespace: str, po
         answer.add("It held", f"the drain for {roughly(moment.lasted(row))}: {describe(blocker_of(row)).sentence}")
 
 
-def _protection_text(pod: PodFact, row: PodDisruptionRow) -> str:
+async def _was_interrupted(moment: Moment, row: PodDisruptionRow, drains: list[DrainRow]) -> bool:
+    """Whether an interruption was among the reasons of the drain that took the pod past a protection."""
+    if not (drains and row.overrode):
+        return False
+    decisions = await moment.rows(DecisionRow, node=row.node, type=DrainEscalated.TYPE)
+    further = [each for each in decisions if each.position > drains[0].id and each.at <= row.at]
+    return drains[0].reason == Reason.INTERRUPTED or any("notice" in each.evidence for each in further[-1:])
+
+
+def _protection_text(pod: PodFact, row: PodDisruptionRow, interrupted: bool) -> str:
     """Whether an annotation was there at that time, and why it did not keep the pod."""
     annotations = pod.annotations
     protected = first_protection(pod, Context(row.at))
@@ -137,12 +148,11 @@ def _protection_text(pod: PodFact, row: PodDisruptionRow) -> str:
         return f'{names.DO_NOT_DISRUPT} was {value!r}, which protects nothing. Write "true", or a duration such as 24h'
     if protected.name == names.SAFE_TO_EVICT and row.actor == names.KARPENTER:
         return f"it had {protected.name}, which Karpenter ignores"
+    lifted_by = "an interruption" if interrupted else "enforceExpireAfter"
     reasons = {
         "forced": "a drain's deadline overrides that",
         "abandoned": "that does not keep a node alive",
-        "evicted": "enforceExpireAfter lifts that"
-        if row.actor == names.DRAINLOG
-        else "the eviction API knows nothing of it",
+        "evicted": f"{lifted_by} lifts that" if row.actor == names.DRAINLOG else "the eviction API knows nothing of it",
     }
     return f"it had {protected.name}, but {reasons.get(row.method, 'only drainers honour that')}"
 

@@ -38,12 +38,14 @@ def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: s
         nodes.check_cordon(found, place, now, from_dump)
         nodes.check_request(found, state, place.node, now, idle)
         nodes.check_maintenance(found, place.node)
+        nodes.check_notice(found, place.node)
         pod_rules.check_fates(found, state, place, now)
     for group in groups.values():
         policies.check_expiry(found, state, group, now)
     for pool in state.pools.values():
         if pool.policy.uid:
             policies.check_policy(found, state, pool, now)
+            policies.check_reactions(found, pool, idle)
             pod_rules.check_rules(found, pool.policy)
             rollouts.check_rollout(found, state, pool, now)
     rollouts.check_pause(found, state)

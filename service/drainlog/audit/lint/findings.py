@@ -27,6 +27,8 @@ class Code(StrEnum):
     DRAIN_REQUEST_IGNORED = "drain-request-ignored"
 
     EXPIRY_WITHOUT_DEADLINE = "expiry-without-deadline"
+    ADOPTION_WITHOUT_DEADLINE = "adoption-without-deadline"
+    MODE_TOO_LOW = "mode-too-low"
     CLAIM_WITHOUT_TGP = "claim-without-tgp"
     EXPIRY_WAVE = "expiry-wave"
     BUDGET_GAP = "budget-gap"

@@ -7,8 +7,10 @@ from drainlog.model.blockers import blocker_text, describe
 from drainlog.model.claims import deadline_on
 from drainlog.model.decisions import Evidence
 from drainlog.model.facts import NodeClaimFact, PolicyFact
+from drainlog.model.notices import annotated, unreadable
 from drainlog.model.units import HOUR, Duration, Instant, format_duration, format_instant
 from drainlog.model.wording import roughly
+from drainlog.rules.reasons.cordoned import adoption_time
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.table import MANUAL
@@ -45,16 +47,20 @@ def check_claim(found: Findings, claim: NodeClaimFact, pool: PolicyFact | None) 
 
 def check_cordon(found: Findings, place: Exposure, now: Instant, from_dump: bool) -> None:
     node = place.node
-    if node.cordoned_since is None or node.drain or requested(node.fact):
+    tracked = node.drain is not None and node.drain.by_cordon and not node.drain.own
+    if node.cordoned_since is None or (node.drain and not tracked) or requested(node.fact):
+        return
+    if adoption_time(node) is not None and not node.fact.held:
         return
     if any(label in node.fact.labels for label in names.CONTROL_PLANE):
         return
     if from_dump or node.cordoned_since + LONG_CORDON <= now:
         length = "(a dump does not say since when)" if from_dump else f"for {roughly(now - node.cordoned_since)}"
+        drain = "someone else's drain of it has not ended" if tracked else "nothing is draining it"
         found.add(
             Code.BARE_CORDON,
             f"node/{node.name}",
-            f"It has been cordoned {length}, and nothing is draining it. A cordon starts no clock.",
+            f"It has been cordoned {length}, and {drain}. A cordon starts no clock.",
             f"Run `drainlog drain {node.name} --deadline 1h`, or `kubectl uncordon {node.name}`.",
             {"since": None if from_dump else format_instant(node.cordoned_since)},
             node.name,
@@ -95,3 +101,23 @@ def check_maintenance(found: Findings, node: Node) -> None:
             {"value": value},
             node.name,
         )
+
+
+def check_notice(found: Findings, node: Node) -> None:
+    if (notice := annotated(node.fact)) is None:
+        return
+    value = node.fact.annotations[names.INTERRUPT_AT]
+    if unreadable(notice):
+        why, fix = f"{value!r} is not a time", "Set it to a time like 2026-01-05T14:30:00Z"
+    elif node.policy.settings.interruption is None:
+        why, fix = "no policy of the node sets interruption", "Add `interruption: {}` to its DisruptionPolicy"
+    else:
+        return
+    found.add(
+        Code.DRAIN_REQUEST_IGNORED,
+        f"node/{node.name}",
+        f"Nothing will act on its {names.INTERRUPT_AT} annotation: {why}.",
+        f"{fix}, or remove the annotation.",
+        {"value": value},
+        node.name,
+    )

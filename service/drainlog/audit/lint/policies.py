@@ -15,7 +15,7 @@ from drainlog.model.scheduling import selects
 from drainlog.model.units import DAY, HOUR, Duration, Instant, format_duration, format_instant
 from drainlog.model.wording import count
 from drainlog.rules.start.budgets import max_disrupted, tightest_budget
-from drainlog.rules.table import SPECS, Effect, case_of
+from drainlog.rules.table import SPECS, Effect, case_of, grace_period
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
 from drainlog.state.pools import Pool
@@ -59,6 +59,34 @@ def _check_offerings(found: Findings, state: State, pool: Pool) -> None:
         problem = f"Its provider launches only from a node's own group, and no node is of type {' or '.join(unused)}."
         fix = "Offerings only give prices here. Remove those, or add a group of that type."
         found.add(Code.OFFERING_UNUSED, pool.policy.title.lower(), problem, fix, {"instanceTypes": unused})
+
+
+def check_reactions(found: Findings, pool: Pool, idle: str) -> None:
+    """Checks that `interruption` and `adoptCordonsAfter` can do what they are set for."""
+    policy, subject = pool.policy, pool.policy.title.lower()
+    if policy.problem:
+        return
+    for reason, field in ((Reason.INTERRUPTED, "interruption"), (Reason.CORDONED, "adoptCordonsAfter")):
+        needed = SPECS[reason].mode
+        if SPECS[reason].why_off(policy):
+            continue
+        if needed.capped(policy.mode) is not needed:
+            why, fix = f"its mode is {policy.mode}", f"Set its mode to {needed}"
+        elif idle and needed is Mode.MANAGE:
+            why, fix = idle, "Run `drainlog serve --mode manage`"
+        else:
+            continue
+        problem = f"Its {field} does nothing, since {why}."
+        found.add(Code.MODE_TOO_LOW, subject, problem, f"{fix}.", {"field": field, "needs": str(needed)}, *pool.members)
+    if (wait := policy.settings.adopt_cordons_after) and grace_period(Reason.CORDONED, policy.settings)[0] is None:
+        found.add(
+            Code.ADOPTION_WITHOUT_DEADLINE,
+            subject,
+            "It adopts cordons with no deadline, so a drain that a PDB holds stays stuck, and fills maxDisrupted.",
+            "Set terminationGracePeriod, or terminationGracePeriodByReason: {Cordoned: 30m}.",
+            {"adoptCordonsAfter": format_duration(wait)},
+            *pool.members,
+        )
 
 
 def check_conflict(found: Findings, place: Exposure) -> None:

@@ -66,9 +66,10 @@ def attribute(state: State, node: Node, since: Instant, ctx: Context, until: Ins
 
 def attribute_cordon(state: State, node: Node) -> Attribution:
     """Names the actor of a drain that shows only as a cordon and evictions."""
+    evidence: Evidence = {} if node.cordoned_since is None else {"cordoned": format_instant(node.cordoned_since)}
     if node.removal_seen is not None and (drainer := state.provider(node).capabilities.drainer):
-        return Attribution(drainer, UNKNOWN_REASON, False, "cordon", {"machine": "being deleted"})
-    return Attribution(names.UNKNOWN_ACTOR, Reason.MANUAL, True, "cordon", {})
+        return Attribution(drainer, UNKNOWN_REASON, False, "cordon", evidence | {"machine": "being deleted"})
+    return Attribution(names.UNKNOWN_ACTOR, Reason.MANUAL, True, "cordon", evidence)
 
 
 def _cause(node: Node, claim: NodeClaimFact | None, since: Instant) -> tuple[str, Instant]:

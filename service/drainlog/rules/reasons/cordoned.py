@@ -2,7 +2,7 @@
 
 from drainlog.model.decisions import Evidence
 from drainlog.model.policy import Mode, OnDrain, Reason
-from drainlog.model.units import format_duration, format_instant
+from drainlog.model.units import Instant, format_duration, format_instant
 from drainlog.rules.reasons.spec import Cause, ReasonSpec
 from drainlog.state.cluster import State
 from drainlog.state.pod_rules import rule_for
@@ -10,13 +10,25 @@ from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
 
+def adoption_time(node: Node) -> Instant | None:
+    """When the node's cordon is adopted if pods are left, under a policy and a mode that do so."""
+    wait, since = node.policy.settings.adopt_cordons_after, node.cordoned_since
+    if wait is None or since is None or node.policy.mode is Mode.OBSERVE:
+        return None
+    return _counted_from(node, since) + wait
+
+
+def _counted_from(node: Node, cordoned_since: Instant) -> Instant:
+    """After a drain of drainlog's own, the pods that are left or have come since get the whole wait again."""
+    return max(cordoned_since, node.aborted_at) if node.last_drain and node.last_drain.own else cordoned_since
+
+
 def _detect(state: State, node: Node, ctx: Context) -> Cause | None:
     wait, since = node.policy.settings.adopt_cordons_after, node.cordoned_since
     if wait is None or since is None:
         return None
     if not (node.drain and node.drain.reason == Reason.CORDONED):
-        # After a drain that emptied it, pods that tolerate the cordon get the whole wait again.
-        since = max(since, node.aborted_at) if node.last_drain and node.last_drain.own else since
+        since = _counted_from(node, since)
         if not ctx.reached(since + wait) or not _in_use(state, node, ctx):
             return None
     evidence: Evidence = {"since": format_instant(since), "adoptCordonsAfter": format_duration(wait)}

@@ -41,6 +41,7 @@ class _Life:
     after_pending: bool = False  # it came soon after some pod had found no room
     for_pending: bool = False  # and then took such a pod
     leaving: bool = False
+    terminated: bool = False  # drainlog has asked for that
     refill: bool = False  # its group launched it in the place of one that drainlog removed
     driven_out: bool = False  # by drainlog or by Karpenter's policy
 
@@ -62,7 +63,9 @@ class Fleet:
             self.node_changed(node, start)
             if node.drain:
                 self._drain_seen(node.uid, node.drain.id, node.drain.actor, node.drain.reason)
-                self._lives[node.uid].driven_out |= node.drain.own and node.drain.phase is Phase.TERMINATING
+                self._lives[node.uid].driven_out |= (
+                    node.drain.own and node.drain.phase is Phase.TERMINATING and not node.interrupted
+                )
 
     def node_changed(self, node: Node, at: Instant) -> None:
         state, fact, claim = self._state, node.fact, node.claim
@@ -115,9 +118,12 @@ class Fleet:
     def decided(self, decision: Decision) -> None:
         if isinstance(decision, Terminate) and decision.node_uid in self._lives:
             life = self._lives[decision.node_uid]
-            if decision.provider.capabilities.grouped and life.seen and not (decision.shrink or life.driven_out):
+            repeated = life.driven_out or life.terminated
+            if decision.provider.capabilities.grouped and life.seen and not (decision.shrink or repeated):
                 self._owed.setdefault(_kind_of(life.pool, life.seen), []).append(self._state.stored.now)
-            life.driven_out = True
+            node = self._state.node(decision.node, decision.node_uid)
+            # The cloud would have taken an interrupted machine under any policy.
+            life.terminated, life.driven_out = True, not (node and node.interrupted)
         elif isinstance(decision, Discard):
             for life in self._lives.values():
                 life.driven_out |= life.launch_key == decision.key

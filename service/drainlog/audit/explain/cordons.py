@@ -1,0 +1,56 @@
+"""Words for a cordon, and for the drains of others that drainlog could take over: by cordon, or a handler's."""
+
+from drainlog.audit.cordons import adoption_times
+from drainlog.audit.explain.answer import DrainFacts, stamp
+from drainlog.audit.explain.moment import Moment
+from drainlog.model import names
+from drainlog.model.facts import NodeFact
+from drainlog.model.notices import TAINTS
+from drainlog.model.policy import Mode
+from drainlog.model.rows import NodeActivityRow, PolicyHistoryRow
+from drainlog.model.units import Instant
+from drainlog.model.wording import roughly
+
+_HANDLERS = {actor for taint, actor in names.PEER_TAINTS.items() if taint in TAINTS}
+
+
+async def adopt_at(moment: Moment, node: NodeActivityRow) -> Instant | None:
+    policies = (
+        moment.current(await moment.rows(PolicyHistoryRow, policy_uid=node.policy_uid)) if node.policy_uid else []
+    )
+    return (await adoption_times(moment.conn, moment.cluster, [node], policies, moment.at)).get(node.node)
+
+
+def cordon_text(moment: Moment, node: NodeActivityRow, adoption: Instant | None) -> str:
+    if node.cordoned_since is None:
+        return ""
+    lead = f"for {roughly(moment.at - node.cordoned_since)}"
+    if adoption is None:
+        return f"{lead}. A cordon starts no clock; `drainlog drain {node.node} --deadline 1h` does"
+    return f"{lead}. From {stamp(adoption)}, adoptCordonsAfter has it drained if it has pods to move"
+
+
+async def open_to_takeover(moment: Moment, drain: DrainFacts) -> NodeActivityRow | None:
+    """Gives the node of another's drain that shows only as a cordon or a handler's taint, with nothing deleted."""
+    if drain.ended_at or not ("cordoned" in drain.evidence or drain.actor in _HANDLERS):
+        return None
+    fact = await moment.existing(NodeFact, drain.node)
+    return await moment.activity(drain.node) if fact and fact.deleted is None else None
+
+
+async def ways_to_take_over(moment: Moment, node: NodeActivityRow, policy: PolicyHistoryRow | None) -> list[str]:
+    ways = [f"take it over with `drainlog drain {node.node} --deadline 30m`"] if node.mode == Mode.MANAGE else []
+    if node.cordoned_since is None or policy is None or node.problem:
+        return ways
+    if (adoption := await adopt_at(moment, node)) is not None:
+        # If the time has passed, something such as a hold or a pause stands in the way.
+        return [f"wait for drainlog to adopt it at {stamp(adoption)}", *ways] if adoption > moment.at else ways
+    lacking = [field for field in ("adoptCordonsAfter", "terminationGracePeriod") if field not in policy.settings]
+    steps = [f"set {' and '.join(lacking)} in a DisruptionPolicy for it"] if lacking else []
+    if node.mode == Mode.OBSERVE:
+        steps.append(way_to_guard(node))
+    return [*ways, " and ".join(steps)]
+
+
+def way_to_guard(node: NodeActivityRow | None) -> str:
+    return "set the policy's mode to Guard" if node and node.mode_cause == "policy" else "run with --mode guard"
