@@ -71,7 +71,7 @@ async def test_a_drifted_node_is_replaced_by_a_member_of_its_pool(cluster, karpe
 
     labels = (await cluster.wait_for(unshielded))["metadata"]["labels"]
     assert {TYPE: SMALL, "image": "v2", "team": "b", "drainlog.dev/launch": key}.items() <= labels.items()
-    assert claim["spec"]["resources"]["requests"] in ({"cpu": cpu, "pods": "1"} for cpu in ("1", "1000m"))
+    assert not claim["spec"]["resources"].get("requests")
     assert (drain["actor"], drain["reason"], drain["phase"], drain["evicted"]) == ("drainlog", "Drifted", "Done", 1)
     assert [p["spec"]["nodeName"] for p in await running(cluster, 1)] == [new]
     writes = [(e["verb"], e["resource"]) for e in drainlog.sent(user="limited") if e["verb"] != "patch"]

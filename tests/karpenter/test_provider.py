@@ -61,6 +61,14 @@ def member_of(pool, action=None):
         ([requirement("team", "4", operator="Gt")], None, "5"),
         ([requirement("karpenter.k8s.aws/instance-category", "c", "m")], None, None),
         ([requirement("kubernetes.io/arch", "arm64", "amd64")], None, None),
+        ([requirement("node.kubernetes.io/lifecycle", "normal", "spot")], "spot", "spot"),
+        ([requirement("kops.k8s.io/instancegroup", "web")], None, "web"),
+        ([requirement("karpenter.example.com/team", "a", "b")], None, "a"),
+        ([requirement("kubernetes.azure.com/ebpf-dataplane", "cilium")], None, "cilium"),
+        ([requirement("kubernetes.azure.com/sku-cpu", "4", "8")], None, None),
+        ([requirement("topology.k8s.aws/zone-id", "use1-az1", "use1-az2")], None, None),
+        ([requirement("topology.ebs.csi.aws.com/zone", "us-east-1a", "us-east-1b")], None, None),
+        ([requirement("karpenter.kwok.sh/instance-size", "4x", "8x")], None, None),
     ],
 )
 def test_a_label_is_chosen_only_where_no_cloud_provider_would_set_it(asked, had, label):
@@ -69,6 +77,18 @@ def test_a_label_is_chosen_only_where_no_cloud_provider_would_set_it(asked, had,
     assert claim["metadata"]["labels"].get(key) == label
     found = [r | {"values": list(r["values"])} for r in claim["spec"]["requirements"] if r["key"] == key]
     assert found == ([requirement(key, label)] if label else asked)
+
+
+def test_a_claim_requests_nothing_that_karpenter_could_think_its_type_lacks():
+    requests = {"cpu": 3950, "pods": 90, "nvidia.com/gpu": 4, "smarter-devices/fuse": 1}
+    action = launch(requests=requests, known_devices=("nvidia.com/gpu",))
+    assert member_of(stamped(), action)["spec"]["resources"]["requests"] == {"nvidia.com/gpu": "1"}
+
+
+def test_a_claim_with_no_type_requests_enough_for_karpenter_to_choose_one():
+    replacement = Replacement("web-1", Offering("", {}, labels={POOL_LABEL: "web"}))
+    action = msgspec.structs.replace(launch(requests={"cpu": 1500, "pods": 2, "x.io/gpu": 2}), replacement=replacement)
+    assert member_of(stamped(), action)["spec"]["resources"]["requests"] == {"cpu": "1500m", "pods": "2"}
 
 
 @pytest.mark.parametrize(
@@ -119,7 +139,8 @@ async def test_launch_and_discard(cluster, api):
     [pool] = await cluster.apply(
         stamped(limits={"cpu": "8"}, requirements=[requirement(TYPE, SMALL, LARGE, minValues=2)], **machine)
     )
-    action = launch(labels={"image": "v0", "stale": "x"}, requests={"cpu": 1500, "memory": 1 << 30, "x.io/gpu": 1})
+    requests = {"cpu": 1500, "memory": 1 << 30, "x.io/gpu": 1}
+    action = launch(labels={"image": "v0", "stale": "x"}, requests=requests, known_devices=("x.io/gpu",))
     assert (await providers.launch(api, action)).result is Result.OK
 
     claim = await cluster.get(f"{CLAIMS}/web-1")
@@ -129,7 +150,7 @@ async def test_launch_and_discard(cluster, api):
     assert [owner["uid"] for owner in claim["metadata"]["ownerReferences"]] == [pool["metadata"]["uid"]]
     assert claim["spec"] == pool["spec"]["template"]["spec"] | {
         "requirements": [requirement(*pair) for pair in sorted((labels | {TYPE: SMALL}).items())],
-        "resources": {"requests": {"cpu": "1500m", "x.io/gpu": "1"}},
+        "resources": {"requests": {"x.io/gpu": "1"}},
     }
 
     await cluster.patch(f"{POOLS}/web/status", {"status": {"resources": {"cpu": "5"}}})

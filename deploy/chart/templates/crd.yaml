@@ -465,6 +465,11 @@ spec:
               adoptCordonsAfter:
                 x-kubernetes-int-or-string: true
                 description: Time after which a node that someone else cordoned is drained. Default Never.
+              schedulers:
+                type: array
+                items:
+                  type: string
+                description: Other schedulers that filter as kube-scheduler does.
           status:
             type: object
             properties:

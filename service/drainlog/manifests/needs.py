@@ -7,7 +7,9 @@ import msgspec
 
 from drainlog.manifests import wire
 from drainlog.model.scheduling import (
+    KUBE_SCHEDULERS,
     NAME_FIELD,
+    SCHEDULER_NAME,
     HostPort,
     PodTerm,
     Requirement,
@@ -21,6 +23,7 @@ from drainlog.model.units import Resources, parse_quantity
 LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 NODE_OPERATORS = (*LABEL_OPERATORS, "Gt", "Lt")
 UNREADABLE = "unreadable"
+MAX_SCHEDULER_CHARS = 253
 
 _MAX_CACHED_VALUES = 8192
 # Inline volumes that the scheduler checks for conflicts or counts against a node's attach limit.
@@ -76,8 +79,9 @@ def needs_of(pod: wire.Pod, damaged: bool) -> SchedulingConstraints:
     """Reads a pod's scheduling constraints. Equal results share one object, since most pods are replicas."""
     spec, labels = pod.spec, pod.metadata.labels
     unmodelled = {UNREADABLE} if damaged else set()
-    if spec.scheduler_name and spec.scheduler_name != "default-scheduler":
-        unmodelled.add("schedulerName")
+    scheduler = "" if spec.scheduler_name in KUBE_SCHEDULERS else spec.scheduler_name[:MAX_SCHEDULER_CHARS]
+    if scheduler:
+        unmodelled.add(SCHEDULER_NAME)
     if spec.resource_claims:
         unmodelled.add("resourceClaims")
     if spec.scheduling_gates:
@@ -125,6 +129,7 @@ def needs_of(pod: wire.Pod, damaged: bool) -> SchedulingConstraints:
         unmodelled=tuple(sorted(unmodelled)),
         ephemeral=tuple([f"{pod.metadata.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral]),
         pinned=_pinned(pod.metadata),
+        scheduler=scheduler,
     )
     return _decode_needs(_encode(needs))
 

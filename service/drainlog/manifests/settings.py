@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from drainlog.manifests import written
+from drainlog.manifests.needs import MAX_SCHEDULER_CHARS
 from drainlog.manifests.reshape import shown, suggest
 from drainlog.manifests.values import (
     BadField,
@@ -30,6 +31,7 @@ from drainlog.model.units import Duration, parse_price
 MAX_BUDGETS = 50  # as in Karpenter
 MAX_POD_RULES = 100
 MAX_HOOKS = 20
+MAX_SCHEDULERS = 20
 MAX_NODES = 1_000_000
 MAX_ORDER = 1_000_000
 DEFAULT_PODS = 110
@@ -56,6 +58,12 @@ def _kubelet_version(text: str) -> str:
     if text and not re.fullmatch(r"v?[0-9]+(?:\.[0-9]+){0,2}(?:[-+][-+.0-9A-Za-z]{1,64})?", text):
         raise ValueError(f"{shown(text)} is not a version. Write it like v1.34 or v1.34.3")
     return "v" + text.removeprefix("v") if text else ""
+
+
+def _scheduler(text: str) -> str:
+    if not re.fullmatch(f"[!-~]{{1,{MAX_SCHEDULER_CHARS}}}", text):
+        raise ValueError(f"{shown(text)} is not a scheduler's name. Write it as its pods do in spec.schedulerName")
+    return text
 
 
 def _url(text: str) -> str:
@@ -286,6 +294,7 @@ _READERS: dict[str, _Reader] = {
     "hooks": _at_most(MAX_HOOKS, _hook),
     "interruption": _interruption,
     "adopt_cordons_after": _text(_adoption),
+    "schedulers": _at_most(MAX_SCHEDULERS, _text(_scheduler)),
 }
 _SPELLINGS = dict(zip(written.PolicySpec.__struct_fields__, written.PolicySpec.__struct_encode_fields__, strict=True))
 

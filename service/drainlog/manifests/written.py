@@ -169,6 +169,7 @@ class PolicySpec(Written, frozen=True):
     adopt_cordons_after: Annotated[
         IntOrText | None, about("Time after which a node that someone else cordoned is drained. Default Never.")
     ] = None
+    schedulers: Annotated[tuple[str, ...] | None, about("Other schedulers that filter as kube-scheduler does.")] = None
 
 
 class Manifest(Written, frozen=True):

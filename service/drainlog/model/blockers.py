@@ -93,6 +93,12 @@ def _no_room(blocker: Blocker, node: str) -> Entry:
     )
     if blocker.name == "pinned":
         fix = f"take nodeName out of the owner's pod template, or {_BY_HAND.format(node=node)}"
+    elif blocker.name == "unmodelled":  # no room would help
+        fix = _BY_HAND.format(node=node)
+    if scheduler := blocker.figures.get("scheduler"):
+        text = f"it uses the scheduler {scheduler}, so drainlog cannot tell where it would fit"
+        fix = f"add {scheduler} to the policy's schedulers if it filters as kube-scheduler does, or "
+        fix += _BY_HAND.format(node=node)
     return Entry(text, fix)
 
 

@@ -395,6 +395,7 @@ class Launch(NodeAction, frozen=True, kw_only=True):
     requests: Resources = {}  # of the pods that are expected on it
     group: str = ""  # for a provider that has groups, like the next
     provider_id: str = ""  # of the node being replaced
+    known_devices: tuple[str, ...] = ()  # those of `requests` that the old node's NodeClaim has in its capacity
 
     def slot(self) -> str:
         return f"{self.TYPE}/{self.replacement.key}"

@@ -239,6 +239,7 @@ class Settings(Value, frozen=True):
     hooks: tuple[Hook, ...] = ()
     interruption: Interruption | None = None
     adopt_cordons_after: Duration | None = None
+    schedulers: tuple[str, ...] = ()  # they filter as kube-scheduler does
 
     @property
     def grouped(self) -> bool:

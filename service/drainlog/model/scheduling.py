@@ -1,12 +1,14 @@
 """Selectors, taints and the other things by which a pod says where it may run."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TypeAlias
 
 from drainlog.model.base import Value
 from drainlog.model.units import Resources
 
 NAME_FIELD = "metadata.name"  # the key of a requirement that came from `matchFields`
+SCHEDULER_NAME = "schedulerName"
+KUBE_SCHEDULERS = ("default-scheduler", "gke.io/optimize-utilization-scheduler")  # GKE's differs only in its scores
 
 
 class Requirement(Value, frozen=True):
@@ -109,6 +111,13 @@ class SchedulingConstraints(Value, frozen=True):
     unmodelled: tuple[str, ...] = ()  # constraints that drainlog cannot check, such as `resourceClaims`
     ephemeral: tuple[str, ...] = ()  # those of `claims` that go with the pod, and are made anew for its successor
     pinned: bool = False  # its owner wrote `nodeName`, so its successor skips the scheduler and comes back
+    scheduler: str = ""  # its name, if `unmodelled` has `schedulerName`
+
+    def unchecked(self, schedulers: Collection[str]) -> tuple[str, ...]:
+        """What is left of `unmodelled` if these schedulers filter as kube-scheduler does."""
+        if self.scheduler not in schedulers:
+            return self.unmodelled
+        return tuple(name for name in self.unmodelled if name != SCHEDULER_NAME)
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)

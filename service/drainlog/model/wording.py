@@ -108,6 +108,7 @@ def settings_in_words(settings: Settings) -> Evidence:
         "rollout": _rollout_words(settings.rollout),
         "interruption": f"deadline {format_duration(notices.deadline)}" if (notices := settings.interruption) else None,
         "hooks": tuple(map(_hook_text, settings.hooks)),
+        "schedulers": settings.schedulers,
     }
     return {field: value for field, value in words.items() if value}
 

@@ -53,6 +53,7 @@ class PlanInput(NamedTuple):
     usage: dict[str, Counter[str]]  # by NodePool, for those with limits
     resettled: frozenset[str]  # UIDs of pods that consolidation has moved lately
     rules: int = RULES_VERSION
+    schedulers: frozenset[str] = frozenset()
 
 
 def plan_input(state: State) -> PlanInput:
@@ -78,6 +79,7 @@ def plan_input(state: State) -> PlanInput:
     return PlanInput(
         request=plan.request or 0,
         rules=stored.rules,
+        schedulers=state.policies.schedulers,
         nodes={
             name: NodeInput(
                 fact=node.fact,

@@ -27,7 +27,7 @@ class PlanState:
     def __init__(self, given: PlanInput, explain: bool, pause: Callable[[], None]) -> None:
         self._pause = pause
         self.snapshot = snapshot = ClusterSnapshot()
-        snapshot.rules = given.rules
+        snapshot.rules, snapshot.schedulers = given.rules, given.schedulers
         for fact in given.others:
             snapshot.add(fact)
         for node in given.nodes.values():

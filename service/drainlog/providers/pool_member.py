@@ -8,14 +8,31 @@ from drainlog.model.decisions import Launch, Mark
 from drainlog.model.marks import ANNOTATIONS
 from drainlog.model.policy import Offering
 from drainlog.model.scheduling import Requirement, Selector
-from drainlog.model.units import Resources, parse_quantity
+from drainlog.model.units import parse_quantity
+from drainlog.scheduling.shapes import CHOSEN_AT_LAUNCH
 
 API_VERSION = "karpenter.sh/v1"
 # They hash Go structures, so they can only be copied.
 HASH_ANNOTATIONS = ("karpenter.sh/nodepool-hash", "karpenter.sh/nodepool-hash-version")
 _PINNED = (names.INSTANCE_TYPE, names.CAPACITY_TYPE, names.ZONE)
-_PLATFORM_WORDS = frozenset({"kubernetes", "k8s", "karpenter"})
-_USERS_DOMAINS = ("node-role.kubernetes.io", "node-restriction.kubernetes.io")
+# Karpenter's well-known labels and their aliases, with those that its AWS and Azure providers add.
+_WELL_KNOWN = frozenset(
+    {
+        *_PINNED,
+        *CHOSEN_AT_LAUNCH,
+        names.HOSTNAME,
+        "kubernetes.io/os",
+        "node.kubernetes.io/windows-build",
+        *(f"beta.kubernetes.io/{name}" for name in ("arch", "os", "instance-type")),
+        "nvidia.com/gpu.present",
+        *(
+            f"kubernetes.azure.com/{name}"
+            for name in ("sku-cpu", "sku-memory", "cluster", "mode", "scalesetpriority", "priority", "os-sku")
+        ),
+        "kubernetes.azure.com/fips_enabled",
+    }
+)
+_PROVIDERS_DOMAINS = ("karpenter.sh", "k8s.aws", "topology.ebs.csi.aws.com", "topology.disk.csi.azure.com")
 
 
 class Unfit(Exception):
@@ -79,6 +96,7 @@ def claim_for(pool: Pool, action: Launch) -> dict[str, object]:
             raise Unfit(f"its requirements do not allow {requirement.key}={chosen[requirement.key]}")
     requirements = [_Expression(r.key, r.op, r.values) for r in allowed if r.key not in chosen]
     requirements += [_Expression(name, "In", (value,)) for name, value in sorted(chosen.items())]
+    requests = _requests(action, has_type=names.INSTANCE_TYPE in pinned)
 
     annotations = template.metadata.annotations | {name: pool.metadata.annotations[name] for name in HASH_ANNOTATIONS}
     if names.DO_NOT_DISRUPT not in annotations:  # or Karpenter removes it as empty before its pods have come
@@ -94,7 +112,7 @@ def claim_for(pool: Pool, action: Launch) -> dict[str, object]:
             "ownerReferences": [owner | {"blockOwnerDeletion": True}],
         },
         "spec": template.spec
-        | {"requirements": msgspec.to_builtins(requirements), "resources": {"requests": _requests(action.requests)}},
+        | {"requirements": msgspec.to_builtins(requirements), "resources": {"requests": requests}},
     }
 
 
@@ -115,10 +133,9 @@ def _check_pool(pool: Pool, offering: Offering) -> None:
 
 def _is_custom(label: str, node_class: _ClassRef) -> bool:
     """Whether the claim must bring the label. The others describe the machine, and are the cloud provider's to set."""
-    domain = label.rpartition("/")[0]
-    return domain.endswith(_USERS_DOMAINS) or (
-        domain != node_class.group and not _PLATFORM_WORDS & {*domain.split(".")}
-    )
+    domain = "." + label.rpartition("/")[0]
+    reserved = any(domain.endswith(f".{theirs}") for theirs in (*_PROVIDERS_DOMAINS, node_class.group))
+    return not reserved and label not in _WELL_KNOWN
 
 
 def _value_for(label: str, allowed: Selector, offering: Offering) -> str | None:
@@ -132,11 +149,14 @@ def _value_for(label: str, allowed: Selector, offering: Offering) -> str | None:
     raise Unfit(f"no value of {label} meets its requirements")
 
 
-def _requests(requests: Resources) -> dict[str, str]:
-    """Writes a claim's requests, so that Karpenter waits for devices to appear. Memory and disk are left out: it only
-    estimates what a type has of them, and would refuse the very type that the pods run on now."""
-    return {
-        resource: f"{amount}m" if resource == "cpu" else str(amount)
-        for resource, amount in requests.items()
-        if amount and (resource in ("cpu", "pods") or "/" in resource)
-    }
+def _requests(action: Launch, has_type: bool) -> dict[str, str]:
+    """Writes a claim's requests, as few as will do.
+
+    Karpenter refuses a type that by its own estimate has less than is requested, even the one that the pods run on
+    now. It knows nothing of time-slicing, say, or of a pod limit that a boot script has raised. One of each device is
+    enough for it to attach the device and wait for it.
+    """
+    requests = dict.fromkeys(action.known_devices, "1")
+    if not has_type:  # Karpenter chooses one by them
+        requests |= {"cpu": f"{action.requests.get('cpu', 0)}m", "pods": str(action.requests.get("pods", 0))}
+    return requests

@@ -42,13 +42,13 @@ class View(NamedTuple):
 class Filter:
     """Says which nodes refuse a pod, until the snapshot next changes. `obstacle` keeps it off every node."""
 
-    def __init__(self, pod: PodFact, shape: Shape, view: View, lenient: bool) -> None:
+    def __init__(self, pod: PodFact, shape: Shape, view: View, lenient: bool, schedulers: frozenset[str]) -> None:
         needs, domains, catalog = pod.needs, view.domains, view.catalog
         self._pod, self._view = pod, view
         self._shape, self._loads, self._nominees, self._ports = shape, view.loads, view.nominees, needs.ports
         self._requests = (*sorted(item for item in needs.requests.items() if item[1] > 0), ("pods", 1))
 
-        obstacles = [Blocker("unmodelled", name) for name in needs.unmodelled]
+        obstacles = [Blocker("unmodelled", name) for name in needs.unchecked(schedulers)]
         if needs.pinned:
             obstacles.append(Blocker("pinned"))
         self._volumes: list[tuple[str, tuple[Selector, ...]]] = []

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from drainlog.model.decisions import Blocker, Evidence
 from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.scheduling import SCHEDULER_NAME
 from drainlog.scheduling.filters import Filter
 from drainlog.scheduling.snapshot import ClusterSnapshot
 
@@ -44,6 +45,8 @@ def no_room(pod: PodFact, counts: Counter[tuple[str, str]]) -> Blocker:
     details = [(-count, name) for (kind, name), count in counts.items() if kind == commonest and name]
     if details:
         figures["detail"] = min(details)[1]
+    if pod.needs.scheduler and ("unmodelled", SCHEDULER_NAME) in counts:
+        figures["scheduler"] = pod.needs.scheduler
     return Blocker("no-room", commonest, pod.namespace, pod.name, figures)
 
 

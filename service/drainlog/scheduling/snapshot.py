@@ -59,6 +59,7 @@ class ClusterSnapshot:
 
     def __init__(self, spend: Spend = lambda *_: None) -> None:
         self.rules = RULES_VERSION  # an older one while a log of that version is replayed
+        self.schedulers: frozenset[str] = frozenset()  # others that filter as kube-scheduler does
         self.spend = spend  # is told of work between changes, and may pause or raise there
         self.nodes: dict[str, NodeFact] = {}  # by name
         self._pods: dict[str, PodFact] = {}  # by UID: those that have a node and are not terminal
@@ -176,7 +177,7 @@ class ClusterSnapshot:
         """
         self.spend(_STEPS_PER_POD)
         self._domains.trim()
-        return Filter(pod, self._shape(pod.needs), self._view, lenient)
+        return Filter(pod, self._shape(pod.needs), self._view, lenient, self.schedulers)
 
     def _shape(self, needs: SchedulingConstraints) -> Shape:
         key = shape_key(needs)

@@ -67,7 +67,7 @@ class State:
     def snapshot(self) -> ClusterSnapshot:
         """Where pods are, or will be once their recorded moves are done. Change it only in a trial."""
         snapshot = self.index.snapshot()
-        snapshot.rules = self.stored.rules
+        snapshot.rules, snapshot.schedulers = self.stored.rules, self.policies.schedulers
         if self._reserved_at != self.stored.position and not snapshot.in_trial and self.follows(KEPT_RESERVATIONS):
             live = (node for node in self.index.draining.values() if node.removed_at is None)
             self.index.reservations.update(snapshot, {n.name: self._leaving(n, n.drain) for n in live if n.drain})

@@ -70,6 +70,8 @@ class Policies:
             fact.name: fact.settings.budgets for fact in reversed(ordered) if fact.template is not None
         } | {fact.name: fact.settings.budgets for fact in ordered if isinstance(fact, NodePoolFact)}
         self.consolidating = any(policy.consolidates for policy in self.by_uid.values())
+        # How a scheduler filters holds for the whole cluster, and pods move between pools.
+        self.schedulers = frozenset(name for policy in self.by_uid.values() for name in policy.settings.schedulers)
         self.windows = tuple(
             dict.fromkeys(window for policy in self.by_uid.values() for window in policy.settings.schedules)
         )

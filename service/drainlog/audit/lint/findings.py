@@ -47,6 +47,7 @@ class Code(StrEnum):
     LOCAL_VOLUME_EXPIRES = "local-volume-expires"
     GRACE_EXCEEDS_TGP = "grace-exceeds-tgp"
     DIES_WITH_NODE = "dies-with-node"
+    UNKNOWN_SCHEDULER = "unknown-scheduler"
     ANNOTATION_IGNORED = "annotation-ignored"
     ANNOTATION_OVERRIDDEN = "annotation-overridden"
     BARE_CORDON = "bare-cordon"

@@ -5,6 +5,7 @@ from drainlog.audit.lint.findings import Code, Findings
 from drainlog.model import names
 from drainlog.model.decisions import Evidence
 from drainlog.model.facts import PodFact
+from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND, format_duration, format_instant
 from drainlog.state.cluster import State
 
@@ -20,6 +21,18 @@ def check_pod(found: Findings, state: State, pod: PodFact, place: Exposure, left
             "Its pods tolerate the taint of a drain, so they are not evicted: they die with the node, past any PDB.",
             f"Give each toleration a key, other than {names.DISRUPTED_TAINT} and {names.KARPENTER_TAINT}.",
             {"pdbs": tuple(pdb.name for pdb in state.index.pdbs.selecting(pod))},
+            pod.subject(),
+        )
+    scheduler, policy = pod.needs.scheduler, place.node.policy
+    unknown = scheduler and scheduler not in state.policies.schedulers
+    if unknown and not left and pod.reschedulable and policy.uid and policy.mode is Mode.MANAGE:
+        found.add(
+            Code.UNKNOWN_SCHEDULER,
+            pod.workload,
+            f"Its pods use the scheduler {scheduler}, so drainlog cannot tell where they would fit. "
+            "Drains that first need room for them do not start.",
+            f"If it filters as kube-scheduler does, add {scheduler} to the schedulers of {policy.title}.",
+            {"scheduler": scheduler},
             pod.subject(),
         )
     if not left and place.shortest_period and pod.grace_seconds * SECOND > place.shortest_period[0]:

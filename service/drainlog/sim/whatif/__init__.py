@@ -77,5 +77,5 @@ def compare(
         player = Player(script, policies)
         player.play(report)
         columns.append(player.tally.figures(end, offerings, script.shapes))
-    unknown = [*of_the_policy(script, given), *caveats(recorded, script, columns, player.unrepeated)]
+    unknown = [*of_the_policy(script, given), *caveats(recorded, script, given, columns, player.unrepeated)]
     return Comparison(to_datetime(script.start), to_datetime(end), columns[0], columns[1], columns[2], unknown)

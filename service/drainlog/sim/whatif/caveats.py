@@ -15,7 +15,9 @@ _NAMED = 3
 _UNBOUNDED = "The nodes of {} of one type and zone are taken for a group, with no minimum or maximum."
 
 
-def caveats(recorded: Recorded, script: Script, columns: Sequence[Figures], unrepeated: int) -> Iterator[str]:
+def caveats(
+    recorded: Recorded, script: Script, given: Sequence[PolicyFileFact], columns: Sequence[Figures], unrepeated: int
+) -> Iterator[str]:
     yield from _of_the_record(recorded, script)
     yield from _of_machines(recorded, script, columns)
     if unrepeated:
@@ -23,7 +25,7 @@ def caveats(recorded: Recorded, script: Script, columns: Sequence[Figures], unre
             f"{count(unrepeated, 'outside change')} to nodes, such as a failure or an annotation, could not be "
             "repeated under the new policy, where those nodes were gone or never launched."
         )
-    yield from _of_pods(recorded)
+    yield from _of_pods(recorded, given)
     yield (
         "Demand is as recorded: pod autoscalers and people would have reacted to other drains in other ways. "
         "Pods go to the least-allocated node, with no preferences or preemption."
@@ -100,7 +102,7 @@ def _of_machines(recorded: Recorded, script: Script, columns: Sequence[Figures])
         yield f"The simulator terminates a drained node at once, though policy {_some(idle)} has no provider to do so."
 
 
-def _of_pods(recorded: Recorded) -> Iterator[str]:
+def _of_pods(recorded: Recorded, given: Sequence[PolicyFileFact]) -> Iterator[str]:
     demand = recorded.demand
     if unseen := [workload for workload in demand.owners if not demand.timings.seen_stopping(workload)]:
         yield (
@@ -109,8 +111,9 @@ def _of_pods(recorded: Recorded) -> Iterator[str]:
         )
     if cut := demand.tasks.unknown_length:
         yield f"For {count(cut, 'disrupted pod')} of a Job or with no owner, the log does not show the full run time."
-    if demand.unmodelled:
-        yield f"The simulator passes over some scheduling constraints of {_some(demand.unmodelled)}."
+    schedulers = recorded.state.policies.schedulers.union(*(policy.settings.schedulers for policy in given))
+    if unchecked := [workload for workload, needs in demand.unmodelled.items() if needs.unchecked(schedulers)]:
+        yield f"The simulator passes over some scheduling constraints of {_some(unchecked)}."
     if demand.foreign:
         yield f"The owners of {_some(demand.foreign)} are taken to behave like ReplicaSets."
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from drainlog.model import names
 from drainlog.model.facts import DaemonSetFact, PodFact, find_condition
 from drainlog.model.rows import PodDisruptionRow
+from drainlog.model.scheduling import SchedulingConstraints
 from drainlog.model.units import Instant
 from drainlog.sim.whatif.replicas import Replicas
 from drainlog.sim.whatif.script import AddPod, EditPod, EndPod, PodRef, Timed, Unwant, Want, carried
@@ -31,7 +32,7 @@ class Demand:
         self.timings = Timings()
         self.tasks = Tasks()
         self.owners: dict[str, Replicas] = {}
-        self.unmodelled: set[str] = set()  # workloads with a constraint that the simulator passes over
+        self.unmodelled: dict[str, SchedulingConstraints] = {}  # by workload, if the simulator passes over any
         self.foreign: set[str] = set()  # workloads whose kind of owner it does not know
         self._present: list[PodFact] = []
         self._daemon_sets: list[tuple[Instant, DaemonSetFact, bool]] = []
@@ -94,7 +95,7 @@ class Demand:
         if pod.daemon:
             self._daemon_pods[pod.workload] = pod
         if pod.needs.unmodelled:
-            self.unmodelled.add(pod.workload)
+            self.unmodelled[pod.workload] = pod.needs
         if pod.owner and pod.owner.kind not in _MODELLED_OWNERS:
             self.foreign.add(pod.workload)
 
