@@ -136,7 +136,8 @@ def consolidations(draw):
     changes = draw(st.lists(st.tuples(early, node_names, node_changes), max_size=3))
     parts += [on_node(at, name, **change) for at, name, change in changes]
     parts += draw(st.lists(st.builds(s.stop_controller, early, one_of("1s", "2m")), max_size=1))
-    return parts, draw(some(launchTime=one_of("20s", "20s", "Never"), autoscale=st.booleans()))
+    sold_out = one_of([{"instanceType": "m"}], [{"instanceType": "small"}])
+    return parts, draw(some(launchTime=one_of("20s", "20s", "Never"), autoscale=st.booleans(), soldOut=sold_out))
 
 
 @st.composite
@@ -158,5 +159,11 @@ def incidents(draw):
     parts += [step for group in draw(st.lists(steps, min_size=2, max_size=6)) for step in group]
     changes = draw(st.lists(st.tuples(moments, node_names, node_changes), min_size=3, max_size=10))
     parts += [on_node(at, name, **change) for at, name, change in changes]
-    world = some(launchTime=one_of("20s", "11m", "Never"), autoscale=st.booleans(), apiClockSkew=one_of("-20s", "20s"))
+    sold_out = one_of([], [{"instanceType": "m"}])
+    world = some(
+        soldOut=sold_out,
+        launchTime=one_of("20s", "11m", "Never"),
+        autoscale=st.booleans(),
+        apiClockSkew=one_of("-20s", "20s"),
+    )
     return parts, draw(world)

@@ -133,4 +133,6 @@ def scenario(random):
     if (steered := Random(odd.random())).random() < 0.5:
         parts = rolls.with_steering(steered, parts, nodes, TROUBLE_ENDS)
     world = {"launchTime": random.choice(["20s", "20s", "11m", "Never"]), "autoscale": random.random() < 0.3}
+    if odd.random() < 0.15:
+        world["soldOut"] = [{"instanceType": offering["instanceType"]} for offering in OFFERINGS[: odd.randint(1, 3)]]
     return parts, world | {"mode": random.choice(["Manage"] * 8 + ["Guard", "Observe"]), "duration": LENGTH}

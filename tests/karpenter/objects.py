@@ -17,6 +17,7 @@ POOL_LABEL = "karpenter.sh/nodepool"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 KARPENTER_TAINT = "karpenter.sh/disrupted"
 TYPE = "node.kubernetes.io/instance-type"
+LIFECYCLE = "node.kubernetes.io/lifecycle"  # in a domain of Kubernetes, and yet no label that Karpenter knows
 SMALL, LARGE = "c-4x-amd64-linux", "c-8x-amd64-linux"  # two of the KWOK provider's types
 MANUAL = Path(__file__).parents[2] / "docs/karpenter.md"
 
@@ -63,7 +64,11 @@ def requirement(key, *values, operator="In", **more):
 def node_pool(name="web", *, disruption=None, limits=None, **machine):
     machine = {
         "nodeClassRef": {"group": "karpenter.kwok.sh", "kind": "KWOKNodeClass", "name": "default"},
-        "requirements": [requirement(TYPE, SMALL, LARGE), requirement("team", "a", "b")],
+        "requirements": [
+            requirement(TYPE, SMALL, LARGE),
+            requirement("team", "a", "b"),
+            requirement(LIFECYCLE, "normal", "spot"),
+        ],
         "expireAfter": "Never",
         **machine,
     }

@@ -20,6 +20,7 @@ from tests.karpenter.objects import (
     FINALIZER,
     HASH,
     KARPENTER_TAINT,
+    LIFECYCLE,
     NODE_CLASS,
     POOL_LABEL,
     POOLS,
@@ -37,6 +38,12 @@ HASH_VERSION = f"{HASH}-version"
 
 def conditions(claim):
     return {condition["type"]: condition["status"] for condition in claim.get("status", {}).get("conditions", [])}
+
+
+def lacks_a_label(claim, pool):
+    """Whether the pool requires a label that neither the claim nor the cloud provider has set."""
+    required = {r["key"] for r in pool["spec"]["template"]["spec"]["requirements"] if r["operator"] in ("In", "Exists")}
+    return bool(required - {TYPE, *claim["metadata"]["labels"]})
 
 
 class Peer:
@@ -77,7 +84,7 @@ class Peer:
         meta, template = pool["metadata"], pool["spec"]["template"]
         metadata = {
             "name": name,
-            "labels": template["metadata"]["labels"] | {POOL_LABEL: meta["name"], "team": "b"},
+            "labels": template["metadata"]["labels"] | {POOL_LABEL: meta["name"], "team": "b", LIFECYCLE: "spot"},
             "annotations": {key: meta["annotations"][key] for key in (HASH, HASH_VERSION)},
         }
         pinned = {TYPE: SMALL, "karpenter.sh/capacity-type": "on-demand", "topology.kubernetes.io/zone": "test-zone-a"}
@@ -137,7 +144,8 @@ class StandIn(Peer):
         self._kept = {}  # by pod UID: the earliest deadline seen, which Karpenter's eviction queue never puts off
 
     async def reconcile(self):
-        hashes = {pool["metadata"]["name"]: await self._stamp(pool) for pool in await self.items(POOLS)}
+        pools = {pool["metadata"]["name"]: pool for pool in await self.items(POOLS)}
+        hashes = {name: await self._stamp(pool) for name, pool in pools.items()}
         for claim in await self.items(CLAIMS):
             meta = claim["metadata"]
             if "deletionTimestamp" in meta:
@@ -148,6 +156,8 @@ class StandIn(Peer):
                 await self._launch(claim)
             elif hashes[meta["labels"][POOL_LABEL]] != meta["annotations"][HASH] and "Drifted" not in conditions(claim):
                 await self._report(claim, Initialized="Initialized", Drifted="NodePoolDrifted")
+            elif lacks_a_label(claim, pools[meta["labels"][POOL_LABEL]]) and "Drifted" not in conditions(claim):
+                await self._report(claim, Initialized="Initialized", Drifted="RequirementsDrifted")
 
     async def _patch(self, claim, **patch):
         await self.cluster.patch(f"{CLAIMS}/{claim['metadata']['name']}{'/status' * ('status' in patch)}", patch)
@@ -166,7 +176,9 @@ class StandIn(Peer):
 
     async def _launch(self, claim):
         meta = claim["metadata"]
-        if await self.cluster.get(NODE_CLASS) is None:  # which the KWOK provider takes for a lack of capacity
+        # KWOK takes a missing node class for a lack of capacity, and a cloud a device that the type lacks.
+        devices = [name for name in claim["spec"].get("resources", {}).get("requests", {}) if "/" in name]
+        if devices or await self.cluster.get(NODE_CLASS) is None:
             await self.cluster.delete(f"{CLAIMS}/{meta['name']}")
         elif not self.booting:
             name, requirements = f"node-{meta['name']}", claim["spec"]["requirements"]

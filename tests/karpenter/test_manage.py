@@ -5,6 +5,7 @@ import pytest
 from tests.karpenter.objects import (
     CLAIMS,
     DO_NOT_DISRUPT,
+    LIFECYCLE,
     NODE_CLASS,
     POOLS,
     SMALL,
@@ -70,7 +71,13 @@ async def test_a_drifted_node_is_replaced_by_a_member_of_its_pool(cluster, karpe
         return not shield_on(node) and node
 
     labels = (await cluster.wait_for(unshielded))["metadata"]["labels"]
-    assert {TYPE: SMALL, "image": "v2", "team": "b", "drainlog.dev/launch": key}.items() <= labels.items()
+    assert {
+        TYPE: SMALL,
+        "image": "v2",
+        "team": "b",
+        LIFECYCLE: "spot",
+        "drainlog.dev/launch": key,
+    }.items() <= labels.items()
     assert not claim["spec"]["resources"].get("requests")
     assert (drain["actor"], drain["reason"], drain["phase"], drain["evicted"]) == ("drainlog", "Drifted", "Done", 1)
     assert [p["spec"]["nodeName"] for p in await running(cluster, 1)] == [new]
@@ -114,7 +121,7 @@ async def test_a_deletion_that_comes_first_is_yielded_to_and_guarded(cluster, ka
     assert drainlog.sent(resource="pods", user="limited") == []
 
 
-async def test_a_claim_that_finds_no_capacity_is_not_waited_for(cluster, karpenter, drainlog):
+async def test_a_claim_that_finds_no_capacity_is_neither_waited_for_nor_repeated(cluster, karpenter, drainlog):
     old = await drifted_node(cluster, karpenter)
     await cluster.delete(NODE_CLASS)
     await cluster.patch(f"{POOLS}/web", HAND_OVER)
@@ -123,6 +130,7 @@ async def test_a_claim_that_finds_no_capacity_is_not_waited_for(cluster, karpent
     drain = await drainlog.ended(old)
 
     assert (drain["phase"], drain["end_cause"]) == ("Cancelled", "replacement-lost")
+    await drainlog.rows("SELECT FROM deferrals WHERE kind = 'sold-out' AND name = $1", SMALL)
     await tainted(cluster, old, False)
     assert len(drainlog.sent("create", "nodeclaims", "limited")) == 1
     assert [p["spec"]["nodeName"] for p in await running(cluster, 1)] == [old]

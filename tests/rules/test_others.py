@@ -19,6 +19,7 @@ from drainlog.model.units import format_instant
 from drainlog.sim.reading import shaped
 from drainlog.state import checkpoint
 from drainlog.state.cluster import State
+from tests import scenario as s
 from tests.scenario import DO_NOT_DISRUPT, START, hours, minutes, node_claim, seconds
 
 NODE = NodeFact("node-a", "a", START - hours(9), provider_id="i-1", conditions=(Condition("Ready", "True"),))
@@ -176,7 +177,7 @@ def test_events_explain_a_removal_that_happened_during_downtime(event, expected)
 def test_event_of_an_aborted_attempt_does_not_explain_a_later_removal():
     run = Watched(NODE).tell(tainted(names.AUTOSCALER_TAINT), notice("ScaleDown", "")).tell(NODE, at=minutes(2))
     assert run.tell(gone(NODE), at=minutes(20)).drains == [
-        ("cluster-autoscaler", "Underutilized", False, "Cancelled"),
+        ("cluster-autoscaler", "Empty", True, "Cancelled"),
         ("unknown", "Unknown", True, "Done"),
     ]
 
@@ -265,3 +266,27 @@ def test_pod_that_karpenter_deletes_for_its_deadline_is_recorded_as_forced():
     run.tell(replace(POD, deleted=START + hours(1), deletion_grace_seconds=29), at=hours(1) - seconds(29))
     [row] = run.rows(PodDisruptionRow)
     assert (row.method, row.actor, row.grace_seconds) == ("forced", "karpenter", 29)
+
+
+@pytest.mark.parametrize(
+    ("owner", "left_at", "expected"),
+    [
+        ("DaemonSet", None, ("Empty", True)),
+        ("ReplicaSet", "5m", ("Empty", True)),
+        ("ReplicaSet", "1199s", ("Underutilized", False)),  # the pods' watch is ahead of the nodes'
+        ("ReplicaSet", "21m", ("Underutilized", False)),
+    ],
+)
+def test_cluster_autoscaler_says_the_same_of_an_empty_node_so_its_pods_tell(owner, left_at, expected):
+    said = {"reason": "ScaleDown", "message": "marked the node as toBeDeleted/unschedulable"}
+    about = {"involvedObject": {"kind": "Node", "name": "a"}, "source": {"component": "cluster-autoscaler"}}
+    event = s.manifest("v1", "Event", "e", **about, **said, firstTimestamp=format_instant(START + minutes(20)))
+    steps = [
+        s.patch("20m", "Node", "a", spec={"taints": [{"key": names.AUTOSCALER_TAINT, "effect": "NoSchedule"}]}),
+        s.apply("20m", event),
+        s.delete("25m", "Node", "a"),
+        *([s.delete(left_at, "Pod", "p")] if left_at else []),
+    ]
+    cordoned = s.node("a", taints=[{"key": "closed", "effect": "NoSchedule"}])
+    [row] = s.simulate(cordoned, s.pod("p", "a", owner=owner, stop_after="0s"), steps).rows(DrainRow)
+    assert (row.actor, row.reason, row.inferred) == ("cluster-autoscaler", *expected)

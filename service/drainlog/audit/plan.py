@@ -21,6 +21,8 @@ from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
 from drainlog.rules.drain.groups import checked_first
 from drainlog.rules.placement import reservations
+from drainlog.rules.placement.availability import shortage_of, shortages
+from drainlog.rules.placement.offerings import offerings_of
 from drainlog.rules.pods import surge
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict, verdicts
@@ -232,6 +234,9 @@ def _why_not_replaced(state: State, node: Node) -> str:
         return "its group launches only machines like it, so none is cheaper"
     if price_of(node.fact, node.policy.settings) is None:
         return "it has no known price, so it is not replaced"
+    short = shortages(state, Context(state.stored.now))
+    if sold := sorted({o.instance_type for o in offerings_of(node.policy) if shortage_of(o, short)}):
+        return f"no cheaper replacement was found, with {', '.join(sold)} passed over as sold out"
     return "no cheaper replacement was found"
 
 

@@ -102,6 +102,29 @@ def _no_room(blocker: Blocker, node: str) -> Entry:
     return Entry(text, fix)
 
 
+def _static_pool(blocker: Blocker, node: str) -> Entry:
+    text = f"NodePool {blocker.name} has a fixed number of replicas"
+    if not blocker.figures.get("needsLaunch"):
+        return Entry(text)
+    return Entry(
+        f"it needs a replacement first, and {text}, so Karpenter would remove that at once",
+        "raise its replicas by one to make room (with rollout.replace: AsNeeded), "
+        "or leave the node to Karpenter by taking away the NodePool's budget of 0",
+    )
+
+
+def _sold_out(blocker: Blocker, node: str) -> Entry:
+    figures = blocker.figures
+    where = f" in {figures['zone']}" if figures.get("zone") else ""
+    why = figures.get("message") or "its NodeClaim was deleted before it had a machine"
+    return Entry(
+        f"no {figures.get('capacityType')} {blocker.name} could be launched{where} ({why}), "
+        f"and no other offering will do; it is tried again at {figures.get('until')}",
+        "wait, or give the policy offerings of other types, zones or capacity types (with rollout.replace: AsNeeded); "
+        "if no type can be launched, see that the NodePool's node class is Ready",
+    )
+
+
 def _max_disrupted(blocker: Blocker, node: str) -> Entry:
     figures = _in_words(blocker)
     figures["share"] = blocker.name.removesuffix(NO_OPEN_DRAIN)
@@ -366,7 +389,12 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str], Entry]]
     ),
     "cordoned": Entry("the node is cordoned"),
     "manual": Entry("a drain of the node has been asked for by hand"),
-    "static-pool": Entry("NodePool {name} has a fixed number of replicas"),
+    "static-pool": _static_pool,
+    "sold-out": _sold_out,
+    "device": Entry(
+        "the replacement {on} is Ready, but does not offer {name} yet",
+        "see that the device plugin for {name} runs on {on}",
+    ),
     "no-owner": Entry(
         "it has no owner, so nothing would bring it back",
         f"annotate the pod {names.SAFE_TO_EVICT}=true if it may be lost",

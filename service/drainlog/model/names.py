@@ -92,3 +92,4 @@ NODE_ANNOTATIONS = frozenset(
 )
 NODE_CLAIM_ANNOTATIONS = frozenset({CLAIM_DEADLINE, OWNS_DEADLINE})
 POD_CONDITIONS = frozenset({"PodScheduled", "Ready", "DisruptionTarget"})
+NO_CAPACITY_EVENT = "InsufficientCapacityError"  # the reason of Karpenter's Event about a claim that it cannot launch

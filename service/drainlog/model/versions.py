@@ -35,3 +35,7 @@ REBOUND_PODS = 2  # a node is looked at again when a restore of etcd has put one
 ROLLOUTS = 2  # rollouts are recorded, and nodes that wait their turn are tainted and shunned as destinations
 OTHERS_DRAINS = 2  # a drain by cordon is tracked, and one that deletes nothing gives way to drainlog's own
 PDB_DELAYS = 2  # a PDB that is spent for the moment delays Proposed and Preparing, and does not cancel them
+SOLD_OUT = 2  # an offering whose launch failed is passed over for a while, in place of the node's back-off
+STATIC_POOLS = 2  # a drain that needs a launch into a NodePool with `replicas` does not start
+DEVICES = 2  # a launch names the devices that Karpenter knows, and Preparing waits for all to appear
+EMPTY_SCALE_DOWNS = 2  # a node's pods tell whether Cluster Autoscaler removed it as Empty

@@ -1,6 +1,7 @@
 """What the planner needs of the state. Taking it is quick, and nothing in it changes afterwards."""
 
 from collections import Counter
+from types import MappingProxyType
 from typing import NamedTuple
 
 from drainlog.model.decisions import Blocker, Replacement
@@ -19,9 +20,12 @@ from drainlog.model.policy import Offering
 from drainlog.model.units import DAY, Duration
 from drainlog.model.versions import RULES_VERSION
 from drainlog.rules.placement import launches, reservations
+from drainlog.rules.placement.availability import Shortages, shortage_of, shortages
+from drainlog.rules.placement.offerings import offerings_of
 from drainlog.state.assessments import ConsolidationStatus
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
+from drainlog.state.queue import Context
 
 RESETTLED_FOR: Duration = DAY
 _DRAINING = ConsolidationStatus(Blocker("draining"), stays=False, destination=False, visible=False)
@@ -54,6 +58,10 @@ class PlanInput(NamedTuple):
     resettled: frozenset[str]  # UIDs of pods that consolidation has moved lately
     rules: int = RULES_VERSION
     schedulers: frozenset[str] = frozenset()
+    shortages: Shortages = MappingProxyType({})
+
+    def on_sale(self, policy: Policy) -> list[Offering]:
+        return [offering for offering in offerings_of(policy) if not shortage_of(offering, self.shortages)]
 
 
 def plan_input(state: State) -> PlanInput:
@@ -79,6 +87,7 @@ def plan_input(state: State) -> PlanInput:
     return PlanInput(
         request=plan.request or 0,
         rules=stored.rules,
+        shortages=shortages(state, Context(stored.now)),
         schedulers=state.policies.schedulers,
         nodes={
             name: NodeInput(

@@ -9,7 +9,6 @@ from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import Offering
 from drainlog.planner.cost import SPOT, SPOT_CHOICES, Candidate, spot_to_spot
 from drainlog.planner.plan_state import PlanState
-from drainlog.rules.placement.offerings import offerings_of
 from drainlog.scheduling.offerings import add_machine
 from drainlog.scheduling.shapes import shape_key
 from drainlog.state.policies import Policy
@@ -58,9 +57,9 @@ def size_of(pods: Sequence[PodFact]) -> Size:
 class ReplacementSearch:
     """Searches one policy's priced offerings for a machine to replace candidates, allowing for DaemonSets."""
 
-    def __init__(self, plan: PlanState, policy: Policy) -> None:
+    def __init__(self, plan: PlanState, policy: Policy, offerings: Sequence[Offering]) -> None:
         self._plan, self._policy = plan, policy
-        priced = (offering for offering in offerings_of(policy) if offering.price is not None)
+        priced = (offering for offering in offerings if offering.price is not None)
         self._offers = [self._offer(offering, f"(sample {index})") for index, offering in enumerate(priced)]
         self._failures_left = _OVERFLOW_FAILURES
         self._by_zone: dict[str, list[int]] = {}

@@ -11,7 +11,6 @@ from drainlog.planner.cost import Candidate
 from drainlog.planner.inputs import PlanInput
 from drainlog.planner.plan_state import PlanState
 from drainlog.planner.replacing import MAX_COMPANIONS, ReplacementSearch, size_of
-from drainlog.rules.placement.offerings import offerings_of
 
 EFFORT = 1_500_000  # for one search, in nodes filtered: some seconds. What it does not reach, the next one starts with
 _NODES_PER_EFFORT = 1000
@@ -81,7 +80,7 @@ def _keep_old_steps(plan: PlanState, given: PlanInput) -> tuple[str, ...]:
         for group in [step.nodes] if step.offering else [(name,) for name in step.nodes]:
             allowed = all(nodes[name].status.stays for name in group)
             candidates = [plan.nodes[name] for name in group]
-            on_sale = step.offering is None or step.offering in offerings_of(candidates[0].policy)
+            on_sale = step.offering is None or step.offering in given.on_sale(candidates[0].policy)
             if not allowed or not on_sale or plan.attempt(candidates, step.offering):
                 dropped += group
                 for name in group:
@@ -157,7 +156,7 @@ class _Search:
         if not (candidate.price and policy.settings.offerings and self._given.nodes[candidate.name].can_launch):
             return
         if policy.uid not in self._replacement_searches:
-            self._replacement_searches[policy.uid] = ReplacementSearch(self._plan, policy)
+            self._replacement_searches[policy.uid] = ReplacementSearch(self._plan, policy, self._given.on_sale(policy))
         nearest = queue[: -4 * MAX_COMPANIONS : -1]
         companions = [other for other in nearest if other.price and other.name not in self._gone]
         if (blocker := self._replacement_searches[policy.uid].replace(candidate, companions)) is None:

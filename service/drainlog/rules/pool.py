@@ -121,7 +121,7 @@ def _room(state: State, node: Node, case: Case, search: RoomSearch, ctx: Context
     if case.spec.planned:
         return room_for_step(state, node, ctx, search)
     if case is INTERRUPTED:
-        return stand_in(state, node, search)
+        return stand_in(state, node, ctx, search)
     return find_room(state, node, ctx, search, one_for_one(node, case)) if case.must_fit else Room()
 
 

@@ -181,6 +181,11 @@ class Api:
         machines, key = self._world.machines, action.replacement.key
         if machines.launch_time is None:
             return Outcome(Result.REFUSED, cause="provider", message="the scenario's launchTime is Never")
+        if self._cluster.policies.governing(action.replacement.offering.labels).static:
+            return Outcome(Result.REFUSED, cause="provider", message="the NodePool has a fixed number of replicas")
+        if not machines.in_stock(action.replacement.offering):
+            machines.fail(key)
+            return _OK
         if key not in machines.launched:
             node = machines.blueprint(action.replacement.offering, self._cluster.new_name(NodeFact, action.policy))
             machines.launch(key, replace(node, labels=node.labels | {names.LAUNCH: key}))

@@ -70,6 +70,8 @@ class Autoscaler:
             if not (policy := cluster.policies.governing(offering.labels)).settings.offerings
         ]
         for offering, policy, group in sorted(offers, key=lambda offer: (offer[0].price is None, offer[0].price or 0)):
+            if not machines.in_stock(offering):
+                continue
             trial = machines.blueprint(offering, "(trial)")
             lent = self._lend(trial)
             refusal = cluster.snapshot.filter_for(pod, lenient=True).refusal(trial)

@@ -1,19 +1,32 @@
 """The simulated provider."""
 
+import msgspec
 from msgspec.structs import replace
 
-from drainlog.model.facts import CsiNodeFact, NodeFact
+from drainlog.model import names
+from drainlog.model.facts import CsiNodeFact, KubeEventFact, NodeClaimFact, NodeFact
 from drainlog.model.policy import Offering
-from drainlog.model.units import Duration
+from drainlog.model.units import SECOND, Duration
 from drainlog.scheduling.offerings import node_from
 from drainlog.sim.cluster import Cluster
 from drainlog.sim.deletion import remove_node
+
+_REFUSAL_TIME: Duration = 2 * SECOND
+
+
+class SoldOut(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """Machines that the cloud has none of. What is left empty matches all."""
+
+    instance_type: str = ""
+    zone: str = ""
+    capacity_type: str = ""
 
 
 class Machines:
     def __init__(self, cluster: Cluster, launch_time: Duration | None) -> None:
         self._cluster = cluster
         self.launch_time = launch_time  # None: launches fail
+        self.sold_out: tuple[SoldOut, ...] = ()
         self.launched: dict[str, NodeFact] = {}  # by key, as it was asked for
         self.booting: dict[str, NodeFact] = {}  # by key
 
@@ -28,6 +41,30 @@ class Machines:
             provider_id=f"sim://{name}",
             kubelet_version=desired.kubelet_version if desired else "",
         )
+
+    def in_stock(self, offering: Offering) -> bool:
+        return not any(
+            sold.instance_type == offering.instance_type
+            and sold.zone in ("", offering.zone)
+            and sold.capacity_type in ("", offering.capacity_type)
+            for sold in self.sold_out
+        )
+
+    def fail(self, key: str) -> None:
+        """Does as Karpenter does when the cloud has no such machine: it deletes the claim, and an Event says why."""
+        cluster = self._cluster
+        claim = NodeClaimFact(f"sim-claim-{key}", key, cluster.clock.api_now, labels={names.LAUNCH: key})
+        if claim.uid in cluster.of(NodeClaimFact):
+            return
+
+        def give_up() -> None:
+            said = names.NO_CAPACITY_EVENT, "the scenario has it sold out", cluster.clock.api_now
+            cluster.put(KubeEventFact(f"sim-event-{key}", key, "NodeClaim", claim.uid, names.KARPENTER, *said))
+            if current := cluster.of(NodeClaimFact).get(claim.uid):
+                cluster.remove(current)
+
+        cluster.put(claim)
+        cluster.clock.after(_REFUSAL_TIME, give_up)
 
     def launch(self, key: str, node: NodeFact) -> None:
         assert self.launch_time is not None

@@ -10,6 +10,7 @@ from drainlog.manifests.reshape import reshape, shown
 from drainlog.manifests.values import BadField, duration, finite, parsed
 from drainlog.model.units import HOUR, MINUTE, Duration, Instant, parse_instant
 from drainlog.sim.groups import GroupSpec
+from drainlog.sim.machines import SoldOut
 
 API_VERSION = "drainlog.dev/v1alpha1"
 
@@ -69,6 +70,7 @@ class _Spec(_Written, frozen=True):
     launch_time: str = "60s"
     autoscale: bool = False
     groups: tuple[_Group, ...] = ()
+    sold_out: tuple[SoldOut, ...] = ()
     steps: tuple[_Step, ...] = ()
 
 
@@ -112,6 +114,7 @@ class Scenario(NamedTuple):
     autoscale: bool = False
     groups: tuple[GroupSpec, ...] = ()
     steps: tuple[Step, ...] = ()  # by time, and then as written
+    sold_out: tuple[SoldOut, ...] = ()
 
 
 def scenario_of(document: Document) -> Scenario:
@@ -122,6 +125,8 @@ def scenario_of(document: Document) -> Scenario:
             raise BadField(flaws[0].message)
         if manifest.api_version != API_VERSION:
             raise BadField(f"apiVersion is {shown(manifest.api_version)}. Write {API_VERSION}.")
+        for n, sold in enumerate(spec.sold_out):
+            parsed(f"spec.soldOut[{n}].instanceType", str, sold.instance_type or None)
         steps = [_step(where, f"spec.steps[{n}]", step) for n, step in enumerate(spec.steps)]
         return Scenario(
             start=parsed("spec.start", _start, spec.start),
@@ -130,6 +135,7 @@ def scenario_of(document: Document) -> Scenario:
             launch_time=parsed("spec.launchTime", duration, spec.launch_time),
             autoscale=spec.autoscale,
             groups=_groups(spec.groups),
+            sold_out=spec.sold_out,
             steps=tuple(sorted(steps, key=lambda step: step.at)),
         )
     except BadField as error:

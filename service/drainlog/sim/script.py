@@ -33,6 +33,7 @@ def play(
     duration = scenario.duration if duration is None else duration
     world = World(scenario.start, scenario.api_clock_skew, scenario.launch_time, scenario.autoscale)
     world.groups.specs = scenario.groups
+    world.machines.sold_out = scenario.sold_out
     objects = Objects(world)
     objects.load(manifests)
     for notice in _oddities(world):

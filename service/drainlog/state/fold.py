@@ -24,7 +24,7 @@ from drainlog.model.plans import PlanMade
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
 from drainlog.model.versions import SLOW_CLOCK
-from drainlog.state import cooldowns, displaced, drains, objects, plans, shortfalls
+from drainlog.state import cooldowns, displaced, drains, objects, plans, shortfalls, sold_out
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 
@@ -134,6 +134,7 @@ def _sweep(state: State, at: Instant) -> None:
     cooldowns.sweep(state, at)
     stored.lone_claims = {key: lone for key, lone in stored.lone_claims.items() if at < lone[1] + DEPARTED_KEPT}
     shortfalls.sweep(state, at)
+    sold_out.sweep(state, at)
     for key, launch in list(stored.launches.items()):
         source = state.node(launch.source, launch.source_uid)
         wanted = source and source.drain and source.drain.id == launch.drain

@@ -25,7 +25,19 @@ from drainlog.model.facts import (
 from drainlog.model.inputs import ConditionChanged, Removed
 from drainlog.model.marks import marks_on, set_by_others
 from drainlog.model.units import Instant
-from drainlog.state import cooldowns, displaced, groups, membership, peers, plans, pods, rollouts, shortfalls, surges
+from drainlog.state import (
+    cooldowns,
+    displaced,
+    groups,
+    membership,
+    peers,
+    plans,
+    pods,
+    rollouts,
+    shortfalls,
+    sold_out,
+    surges,
+)
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
 from drainlog.state.projection import record_policies
@@ -183,6 +195,8 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
         case NodeClaimFact():
             launch = state.stored.launches.get(fact.labels.get(names.LAUNCH, ""))
             if launch and (new is None or fact.deleted is not None):
+                if not launch.lost:
+                    sold_out.claim_lost(state, launch, fact, at)
                 launch.lost = True
                 state.touch(launch.source)
             if node := state.index.machines.get(fact.provider_id):

@@ -16,6 +16,7 @@ from drainlog.state.records import (
     Planning,
     Remembered,
     RolloutState,
+    SoldOut,
 )
 
 
@@ -57,6 +58,7 @@ class PersistentState(Remembered):
     moved_at: dict[str, Instant] = {}  # by workload: when consolidation last moved it
     resettled: dict[str, Instant] = {}  # by pod UID: when consolidation evicted the pod that it replaces
     launches: dict[str, LaunchState] = {}  # by key
+    sold_out: dict[str, SoldOut] = {}  # by NodePool, type, capacity type and zone
     lone_claims: dict[str, tuple[NodeClaimFact, Instant]] = {}  # by provider id: gone before their Node was seen
     breakers: dict[str, Breakers] = field(default_factory=dict, name="brakes")  # by policy UID
     cooldowns: dict[str, list[Cooldown]] = {}  # by the policy's title, oldest first

@@ -37,6 +37,12 @@ class Policy(Value, frozen=True):
         return wanted and self.mode is Mode.MANAGE
 
     @property
+    def static(self) -> bool:
+        """Whether its machines are Karpenter's, which keeps their number fixed and would remove one more at once."""
+        provider = self.settings.provider
+        return bool(self.template and self.template.static) and (provider is None or provider.capabilities.needs_claim)
+
+    @property
     def shown(self) -> tuple[object, ...]:
         """All of it that shows in the rows of its nodes. Any other edit need not write thousands of those again."""
         s = self.settings

@@ -215,6 +215,14 @@ class Cooldown(Remembered):
     since: Instant
 
 
+class SoldOut(Remembered):
+    """An offering's latest failed launch, and how long it is then passed over."""
+
+    claim: str
+    until: Instant
+    wait: Duration
+
+
 class Displaced(Remembered):
     """A disrupted pod, followed until its replacement is Ready."""
 
@@ -297,6 +305,7 @@ class LaunchState(Remembered):
     asked_at: Instant
     node: str = ""  # its name, if the provider said it
     lost: bool = False  # its NodeClaim has been deleted
+    sold_out: bool = False  # and never had a machine
     accepted: bool = False  # the rest is for a provider that has groups
     group: str = ""
     zone: str = ""

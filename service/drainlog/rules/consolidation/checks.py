@@ -7,6 +7,7 @@ from drainlog.model.facts import NodeFact
 from drainlog.model.policy import Reason, Settings
 from drainlog.model.units import SECOND, Price, format_price
 from drainlog.rules.placement import launches, reservations
+from drainlog.rules.placement.availability import shortages, unavailable
 from drainlog.rules.placement.capacity import Room, RoomSearch
 from drainlog.rules.placement.offerings import offerings_for
 from drainlog.scheduling.offerings import add_machine
@@ -37,7 +38,7 @@ def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) ->
     search.spent = search.spent or search.failed_checks >= affordable or _loop_is_busy(state, ctx)
     if search.spent:
         return Blocker("queued")
-    if blocker := _step_waits(state, node, step, search):
+    if blocker := _step_waits(state, node, step, search, ctx):
         return blocker
     replacements = (
         (Replacement(launches.launch_key(state, node, 0), step.offering),) if step.offering and not step.key else ()
@@ -67,13 +68,15 @@ def _loop_is_busy(state: State, ctx: Context) -> bool:
     return len(recent) * len(state.nodes) >= NODES_LOOKED_AT_PER_SECOND and not ctx.reached(min(recent) + SECOND)
 
 
-def _step_waits(state: State, node: Node, step: PlannedStep, search: RoomSearch) -> Blocker | None:
+def _step_waits(state: State, node: Node, step: PlannedStep, search: RoomSearch, ctx: Context) -> Blocker | None:
     if step.offering is None:
         return None
     if step.key:
         return None if state.replacement_ready(step.key) else Blocker("replacement", step.key)
     if step.offering not in offerings_for(node) or not state.provider(node).can_launch:
         return Blocker("queued")  # the policy has changed, and the next plan will say so
+    if blocker := unavailable(state, node.policy, step.offering, shortages(state, ctx)):
+        return blocker
     for name in step.nodes:
         status = state.assessments.statuses.get(state.nodes[name].uid)
         if status is None or status.blocker:

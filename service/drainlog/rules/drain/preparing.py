@@ -90,7 +90,7 @@ def _check(visit: Visit) -> tuple[Move, ...] | Blocker | None:
     if proposed := drain.phase is Phase.PROPOSED:
         due = ctx.reached(drain.phase_at + PROPOSAL_WAIT)
     else:
-        due = not replacements.missing(visit) and visit.settled()
+        due = not (replacements.missing(visit) or replacements.lacking(visit)) and visit.settled()
     if not due:
         return None
     case = case_of(drain.reason, node.policy.settings)

@@ -6,7 +6,7 @@ from drainlog.model.units import MINUTE, SECOND, Duration
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain import groups
 from drainlog.rules.drain.context import Trigger, Visit
-from drainlog.rules.placement.launches import lost_launch, requests_for
+from drainlog.rules.placement.launches import devices_for, lost_launch, requests_for
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.retry import doubled, failure, may_send, quiet_since
 from drainlog.rules.subjects import in_drain, on_node
@@ -25,11 +25,28 @@ def missing(visit: Visit) -> list[Replacement]:
     return [r for r in visit.drain.replacements if not visit.state.replacement_ready(r.key)]
 
 
+def lacking(visit: Visit) -> list[tuple[str, str]]:
+    """Lists the devices, each with its replacement's key, that are not on offer although the node is Ready."""
+    state = visit.state
+    return [
+        (r.key, device)
+        for r in visit.drain.replacements
+        if state.replacement_ready(r.key)
+        for device in devices_for(state, visit.drain, r.key)
+        if not state.nodes[state.destination(r.key)].fact.allocatable.get(device)
+    ]
+
+
 def given_up(visit: Visit) -> Trigger | None:
     """Cancels a drain whose taint or replacement is lost or late."""
     drain, keys = visit.drain, tuple(r.key for r in missing(visit))
     if lost := lost_launch(visit.state, drain):
-        return Trigger("replacement-lost", lost, back_off=True)
+        # Then it is the offering that waits, and the node may have another at once.
+        sold_out = any(
+            launch.sold_out for r in drain.replacements if (launch := visit.state.stored.launches.get(r.key))
+        )
+        return Trigger("replacement-lost", lost, back_off=not sold_out)
+    keys += tuple(dict(lacking(visit)))
     began = max(drain.phase_at, drain.cleared_at)
     if (drain.tainted_at is None or keys) and visit.ctx.reached(began + REPLACEMENT_TIMEOUT):
         rule = "taint-timeout" if drain.tainted_at is None else "replacement-timeout"
@@ -42,6 +59,7 @@ def launch(visit: Visit) -> list[Decision] | None:
     node, drain = visit.node, visit.drain
     wanted = missing(visit) if drain.tainted_at is not None else []
     blockers = failure(visit.attempt(SetMarks.TYPE), "taint") if wanted or drain.tainted_at is None else []
+    blockers += [Blocker("device", name, figures={"on": visit.state.destination(key)}) for key, name in lacking(visit)]
     return record_blockers(node, drain, blockers + failures(visit, wanted)) + _due(visit, wanted) or None
 
 
@@ -65,6 +83,7 @@ def failures(visit: Visit, wanted: list[Replacement]) -> list[Blocker]:
 
 def _due(visit: Visit, wanted: list[Replacement]) -> list[Decision]:
     state, node, drain = visit.state, visit.node, visit.drain
+    capacity = node.claim.capacity if node.claim else {}
     launches = (
         Launch(
             **in_drain(node, drain),
@@ -73,6 +92,7 @@ def _due(visit: Visit, wanted: list[Replacement]) -> list[Decision]:
             provider=state.provider(node),
             replacement=replacement,
             requests=requests_for(state, drain, replacement.key),
+            known_devices=tuple(name for name in devices_for(state, drain, replacement.key) if capacity.get(name)),
             policy=node.policy.node_pool or node.policy.name,
             group=drain.group,
             provider_id=node.fact.provider_id if drain.group else "",

@@ -8,7 +8,9 @@ from drainlog.model.decisions import Evidence
 from drainlog.model.facts import KubeEventFact, NodeClaimFact, NodeFact
 from drainlog.model.policy import Reason
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_duration, format_instant
+from drainlog.model.versions import EMPTY_SCALE_DOWNS
 from drainlog.rules.drain.claim import last_claim
+from drainlog.rules.reasons.empty import is_empty
 from drainlog.state.cluster import State
 from drainlog.state.peers import stated_cause
 from drainlog.state.queue import Context, Topic
@@ -49,12 +51,12 @@ def attribute(state: State, node: Node, since: Instant, ctx: Context, until: Ins
         return Attribution(names.KARPENTER, _CAUSES[cause.lower()], False, "condition", {"disruptionReason": cause})
     for event in _kube_events(state, node, claim, since, ctx):
         if (until is None or event.first_seen <= until) and (found := _from_event(event)):
-            return found
+            return _or_empty(state, node, since, found)
     taint = node.peer_taint[0] if node.peer_taint else ""
     actor = names.PEER_TAINTS.get(taint, names.UNKNOWN_ACTOR)
     if taint and actor != names.KARPENTER:
         reason = Reason.UNDERUTILIZED if actor == names.CLUSTER_AUTOSCALER else Reason.INTERRUPTED
-        return Attribution(actor, reason, True, "taint", {"taint": taint})
+        return _or_empty(state, node, since, Attribution(actor, reason, True, "taint", {"taint": taint}))
     if claim and claim.deleted is not None:
         return _from_claim(node, claim, claim.deleted)
     if node.fact.deleted is not None:
@@ -62,6 +64,23 @@ def attribute(state: State, node: Node, since: Instant, ctx: Context, until: Ins
     if taint:
         return Attribution(actor, UNKNOWN_REASON, True, "taint", {"taint": taint})
     return Attribution(actor, UNKNOWN_REASON, True, "node-gone", {})
+
+
+def _or_empty(state: State, node: Node, since: Instant, found: Attribution) -> Attribution:
+    """Tells by its pods whether Cluster Autoscaler took the node as empty. It marks all the nodes it removes alike."""
+    vague = found.actor == names.CLUSTER_AUTOSCALER and found.reason == Reason.UNDERUTILIZED
+    if not (vague and state.follows(EMPTY_SCALE_DOWNS)):
+        return found
+    drain = node.drain or node.last_drain
+    on_record = drain.reason if drain and drain.actor == found.actor and drain.started_at == since else None
+    over = node.removed_at is not None or (on_record and node.drain is None)
+    if over or on_record == Reason.UNDERUTILIZED:  # its pods can no longer tell
+        empty = on_record == Reason.EMPTY
+    else:
+        # The pods' watch may be ahead, and have shown the evictions already.
+        last = state.stored.last_pod_event.get(node.name)
+        empty = is_empty(state, node) and (last is None or last < since - EVIDENCE_LEAD)
+    return found._replace(reason=Reason.EMPTY, inferred=True) if empty else found
 
 
 def attribute_cordon(state: State, node: Node) -> Attribution:

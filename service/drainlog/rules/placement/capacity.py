@@ -10,6 +10,7 @@ from drainlog.model.facts import PodFact
 from drainlog.model.units import Price
 from drainlog.model.versions import KEPT_RESERVATIONS
 from drainlog.rules.placement import launches, reservations
+from drainlog.rules.placement.availability import Shortages, shortages
 from drainlog.rules.placement.offerings import offerings_for
 from drainlog.scheduling.offerings import add_machine
 from drainlog.scheduling.packing import Packer, Packing, largest_first
@@ -112,35 +113,35 @@ def find_room(
     _depend_on_room(ctx)
     own = search or RoomSearch(state)
     try:
-        return own.promised(node) or (_replace if one_for_one else _find)(state, node, own)
+        return own.promised(node) or (_replace if one_for_one else _find)(state, node, own, shortages(state, ctx))
     finally:
         if search is None:
             own.close()
 
 
-def stand_in(state: State, node: Node, search: RoomSearch) -> Room:
+def stand_in(state: State, node: Node, ctx: Context, search: RoomSearch) -> Room:
     """Gives an interrupted node a machine like itself, if one can be launched. Its drain starts either way."""
     if not (node.notice and node.notice.replaceable and reservations.movers(state, node)):
         return Room()
-    twin = launches.replace_one(state, node, search.used(node))
+    twin = launches.replace_one(state, node, search.used(node), shortages(state, ctx))
     if isinstance(twin, Blocker) or launches.too_many_launches(state.provider(node), search.flying(), 1):
         return Room()
     return Room(replacements=(twin,))
 
 
-def _replace(state: State, node: Node, search: RoomSearch) -> Room | Blocker:
+def _replace(state: State, node: Node, search: RoomSearch, short: Shortages) -> Room | Blocker:
     """Finds room on a machine like the node, and on more if its pods need them."""
-    if isinstance(twin := launches.replace_one(state, node, search.used(node)), Blocker):
+    if isinstance(twin := launches.replace_one(state, node, search.used(node), short), Blocker):
         return twin
     if crowded := launches.too_many_launches(state.provider(node), search.flying(), 1):
         return crowded
     pods = reservations.movers(state, node)
     with search.vacated(node, pods) as packer:
-        found = launches.launch_for(state, packer, node, pods, search.used(node), [twin])
+        found = launches.launch_for(state, packer, node, pods, search.used(node), short, [twin])
     return found if isinstance(found, Blocker) else Room(moves_of(pods, found[0]), found[1])
 
 
-def _find(state: State, node: Node, search: RoomSearch) -> Room | Blocker:
+def _find(state: State, node: Node, search: RoomSearch, short: Shortages) -> Room | Blocker:
     pods = reservations.movers(state, node)
     if not pods:
         return Room()
@@ -154,7 +155,7 @@ def _find(state: State, node: Node, search: RoomSearch) -> Room | Blocker:
             if isinstance(packed, Blocker):
                 return crowded or packed
             return crowded if crowded and launches.moving_twice(state, packed) else Room(moves_of(pods, packed))
-        found = launches.launch_for(state, packer, node, pods, search.used(node))
+        found = launches.launch_for(state, packer, node, pods, search.used(node), short)
     if isinstance(found, Blocker):
         return found
     packing, replacements = found

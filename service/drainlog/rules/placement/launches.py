@@ -10,7 +10,8 @@ from drainlog.model.decisions import Blocker, Evidence, Replacement
 from drainlog.model.facts import NodeClaimFact, PodFact
 from drainlog.model.policy import Mode, Offering, Provider
 from drainlog.model.units import Resources
-from drainlog.model.versions import FOLLOWERS, ROLLOUTS
+from drainlog.model.versions import DEVICES, FOLLOWERS, ROLLOUTS
+from drainlog.rules.placement.availability import Shortages, unavailable, why_not_launched
 from drainlog.rules.placement.offerings import offerings_for, twin_of
 from drainlog.rules.placement.reservations import open_drains, waits_its_turn
 from drainlog.scheduling.followers import within_reach
@@ -56,16 +57,18 @@ def requests_for(state: State, drain: Drain, key: str) -> Resources:
     return dict(sorted(total.items()))
 
 
+def devices_for(state: State, drain: Drain, key: str) -> list[str]:
+    """Lists the extended resources that the pods which are expected on a replacement request."""
+    if not state.follows(DEVICES):
+        return []
+    return [resource for resource, amount in requests_for(state, drain, key).items() if amount and "/" in resource]
+
+
 def lost_launch(state: State, drain: Drain) -> Evidence | None:
     """Finds a replacement whose NodeClaim was deleted, as Karpenter does when the cloud has no such machine."""
     for replacement in drain.replacements:
         if (launch := state.stored.launches.get(replacement.key)) and launch.lost:
-            said = sorted(
-                event.message
-                for event in state.index.kube_events.get(replacement.key, {}).values()
-                if event.reason == "InsufficientCapacityError"
-            )
-            return {"nodeClaim": replacement.key, "message": said[0] if said else None}
+            return {"nodeClaim": replacement.key, "message": why_not_launched(state, replacement.key)}
     return None
 
 
@@ -108,7 +111,13 @@ def pack_without_launch(state: State, packer: Packer, pods: list[PodFact]) -> Pa
 
 
 def launch_for(
-    state: State, packer: Packer, node: Node, pods: list[PodFact], used: Counter[str], given: Sequence[Replacement] = ()
+    state: State,
+    packer: Packer,
+    node: Node,
+    pods: list[PodFact],
+    used: Counter[str],
+    short: Shortages,
+    given: Sequence[Replacement] = (),
 ) -> tuple[Packing, tuple[Replacement, ...]] | Blocker:
     """Adds machines to those given until all the pods fit. The snapshot is left as it was.
 
@@ -117,7 +126,7 @@ def launch_for(
 
     def attempt(shun: bool) -> tuple[Packing, tuple[Replacement, ...]] | Blocker:
         return _again_within_reach(
-            state, pods, lambda pods: _add_machines(state, packer, node, pods, used, given, shun)
+            state, pods, lambda pods: _add_machines(state, packer, node, pods, used, short, given, shun)
         )
 
     found = attempt(shun=False)
@@ -148,7 +157,7 @@ def earlier_replacement(state: State, node: Node) -> Replacement | None:
     return None
 
 
-def replace_one(state: State, node: Node, used: Counter[str]) -> Replacement | Blocker:
+def replace_one(state: State, node: Node, used: Counter[str], short: Shortages) -> Replacement | Blocker:
     """Gives the node's replacement under `OneForOne`."""
     if earlier := earlier_replacement(state, node):
         return earlier
@@ -156,7 +165,8 @@ def replace_one(state: State, node: Node, used: Counter[str]) -> Replacement | B
         return Blocker("cannot-launch", provider.type)
     if (twin := twin_of(node)) is None:
         return Blocker("no-twin", node.fact.labels.get(names.INSTANCE_TYPE, ""))
-    return over_limits(node.policy, used, [twin]) or Replacement(launch_key(state, node, 0), twin)
+    blocker = unavailable(state, node.policy, twin, short) or over_limits(node.policy, used, [twin])
+    return blocker or Replacement(launch_key(state, node, 0), twin)
 
 
 def _again_within_reach(
@@ -166,7 +176,7 @@ def _again_within_reach(
     found = place(pods)
     if isinstance(found, Blocker) and state.follows(FOLLOWERS) and (confined := within_reach(state.snapshot, pods)):
         again = place(confined)
-        if not isinstance(again, Blocker) or again.kind == "limits":
+        if not isinstance(again, Blocker) or again.kind in ("limits", "sold-out", "static-pool"):
             return again
     return found
 
@@ -177,6 +187,7 @@ def _add_machines(
     node: Node,
     pods: list[PodFact],
     used: Counter[str],
+    short: Shortages,
     given: Sequence[Replacement],
     shun: bool,
 ) -> tuple[Packing, tuple[Replacement, ...]] | Blocker:
@@ -206,7 +217,10 @@ def _add_machines(
                 return packer.why_not(packing.left[0])
             limited = None
             for offering in _ranked(packer, offerings, key, packing.left, slots):
-                if blocker := over_limits(node.policy, used, [*(r.offering for r in chosen), offering]):
+                all_of_them = [*(r.offering for r in chosen), offering]
+                if blocker := unavailable(state, node.policy, offering, short) or over_limits(
+                    node.policy, used, all_of_them
+                ):
                     limited = limited or blocker
                 else:
                     chosen.append(Replacement(key, offering))

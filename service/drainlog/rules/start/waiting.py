@@ -17,7 +17,7 @@ MAX_LOOKS_FOR_ROOM = 100
 MIN_LOOKS_FOR_ROOM, NODES_LOOKED_AT = 4, 20_000  # a look may go through every node, so a large cluster gets fewer
 LOOK_TURN: Duration = SECOND
 
-_FOR_ROOM = ("no-room", "launches-in-flight", "limits")
+_FOR_ROOM = ("no-room", "launches-in-flight", "limits", "sold-out", "static-pool")
 
 
 def defer(state: State, node: Node, reason: Reason, blocker: Blocker, ctx: Context) -> list[Decision]:
@@ -62,6 +62,7 @@ def resting(state: State, names: list[str], ctx: Context) -> set[str]:
         return set()
     ctx.depend_on(Topic.ROOM)
     turn = ctx.now // period
-    if turn <= state.stored.room_changed_at // period + turns:
+    restocked = [sold.until for sold in state.stored.sold_out.values() if ctx.reached(sold.until)]
+    if turn <= max([state.stored.room_changed_at, *restocked]) // period + turns:
         ctx.reached((turn + 1) * period)
     return set(stuck).difference(stuck[turn % turns :: turns])
