@@ -99,6 +99,8 @@ def _reconcile(
     turn.stopped = renewed = False
     # A node is left only once it has settled, so that a rule that loops shows within one turn.
     while (key := queue.first()) and not turn.stopped and (key == last or not turn.over):
+        if turn.hurried and key[0] is not Level.NODE:  # a pool goes through all its nodes before it can pause
+            break
         queue.take(last := key)
         if key in set_aside:
             continue

@@ -7,13 +7,15 @@ import pytest
 from msgspec.structs import replace
 
 from drainlog import engine
-from drainlog.model.decisions import Blocker, Deferred, Mark, SetMarks
+from drainlog.model.decisions import Blocker, Deferred, Delete, Mark, SetMarks
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.inputs import Removed
 from drainlog.model.scheduling import Requirement
 from drainlog.rules.consolidation import checks as consolidation
 from drainlog.state import checkpoint, plans
 from drainlog.state.pdbs import PdbIndex
+from drainlog.state.queue import Level
+from drainlog.state.turn import Turn
 from tests import scenario as s
 from tests.planner.pools import consolidating, loaded
 
@@ -86,3 +88,13 @@ def test_layout_that_was_built_bit_by_bit_while_pods_changed_is_whole(full):
     assert [state.snapshot.pods_on(name) for name in "abc"] == [[], [], [changes[-1]]]
     assert state.snapshot.nodes == full.snapshot.nodes
     assert not state.index.build_snapshot(1)
+
+
+def test_a_forced_delete_is_committed_before_its_pool_is_looked_at(simulate):
+    stuck = s.node("a", age="2d"), s.pod("db", "a", annotations=s.DO_NOT_DISRUPT)
+    state = simulate(s.policy(expireAfter="1d", terminationGracePeriod="10m"), *stuck, duration="1m").state
+    state.review_everything()
+    with patch.object(engine, "decide", wraps=engine.decide) as deciding:
+        batch = engine.step(state, [], s.START + s.minutes(10), turn=Turn(20_000))
+    assert batch.cut and Delete in [type(action) for _, action in batch.actions]
+    assert {call.args[1][0] for call in deciding.call_args_list} == {Level.NODE}

@@ -1,7 +1,7 @@
 """The cluster as it will be once the steps chosen so far are done."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from drainlog.model.decisions import Blocker, Move
@@ -26,16 +26,17 @@ class Choice(NamedTuple):
 class PlanState:
     def __init__(self, given: PlanInput, explain: bool, pause: Callable[[], None]) -> None:
         self._pause = pause
-        self.snapshot = snapshot = ClusterSnapshot()
+        self.snapshot = snapshot = ClusterSnapshot(lambda *_: pause())  # which indexes all pods at its first need
         snapshot.rules, snapshot.schedulers = given.rules, given.schedulers
         for fact in given.others:
             snapshot.add(fact)
-        for node in given.nodes.values():
+        self.nodes: dict[str, Candidate] = {}
+        for name, node in given.nodes.items():
             pause()
+            self.nodes[name] = candidate_of(node, given.resettled)
             snapshot.add(node.fact)
             for pod in node.pods:
                 snapshot.add(pod)
-        self.nodes = {name: candidate_of(node, given.resettled) for name, node in given.nodes.items()}
         self.cost = CostModel(node for name, node in self.nodes.items() if not given.nodes[name].draining)
         self.chosen: list[Choice] = []
         self.usage = {pool: Counter(used) for pool, used in given.usage.items()}
@@ -43,8 +44,13 @@ class PlanState:
         self._taints_matter = any(s.honor_taints for n in self.nodes.values() for p in n.pods for s in p.needs.spread)
         machines = [add_machine(snapshot, r.offering, r.key) for r in given.arriving]
         destinations = [node.fact for node in given.nodes.values() if node.status.destination]
-        labels = labels_asked(snapshot, (pod for node in self.nodes.values() for pod in node.pods))
+        labels = labels_asked(snapshot, self._pods())
         self.ranking = Ranking(snapshot, (*destinations, *machines), labels)
+
+    def _pods(self) -> Iterator[PodFact]:
+        for node in self.nodes.values():
+            self._pause()
+            yield from node.pods
 
     def reserve(self, pods: list[PodFact]) -> None:
         """Sets room aside for pods that are on their way already, and passes over those that find none."""

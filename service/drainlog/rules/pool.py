@@ -47,6 +47,7 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
 def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
     ranks = {reason: CASES.index(case_of(reason, pool.policy.settings)) for reason in SPECS}
     dues = state.assessments.due.get(pool.policy.uid, {})
+    state.index.turn.spend(len(dues))  # sorting cannot pause
     queue = sorted((ranks[due.reason], due.order, name, due) for name in dues for due in dues[name])
     last_rank = {name: rank for rank, _, name, _ in queue}
     prepared = {rank for rank in ranks.values() if CASES[rank].first_phase is Phase.PREPARING}

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -29,7 +29,7 @@ from drainlog.runtime.metrics import Metrics
 from drainlog.runtime.planning import Planner
 from drainlog.runtime.policy_files import PolicyFiles
 from drainlog.runtime.relief import until_relieved
-from drainlog.runtime.turns import HUSH, NEAR, take_turn
+from drainlog.runtime.turns import HUSH, NEAR, put_off_collection, take_turn
 from drainlog.runtime.windows import WindowWatch
 from drainlog.runtime.workers import Workers
 from drainlog.state import checkpoint
@@ -102,7 +102,8 @@ class Leader:
             await shared.stop.wait()
             self._inbox.post()
 
-        async with asyncio.TaskGroup() as tasks:
+        async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
+            stack.callback(put_off_collection, False)
             jobs = (self._workers.run(), self._announcer.run(), self._check_surroundings(skew_known), wake_on_stop())
             running = [tasks.create_task(self._keep_lease())]
             watches = (watch(kind) for kind in Kind if kind is not Kind.POLICY_FILE)
@@ -171,8 +172,11 @@ class Leader:
         waits = [beat, *(at - now for at in (self._wake, self._windows.next_change) if at is not None)]
         if building:
             waits.append(SNAPSHOT_PAUSE)
-        if (deadline := state.queue.next_deadline(now + PLANNER_YIELDS)) is not None:
-            waits.append(deadline - PLANNER_YIELDS - now)
+        for ahead in (PLANNER_YIELDS, NEAR):
+            if (deadline := state.queue.next_deadline(now + ahead)) is not None:
+                waits.append(deadline - ahead - now)
+        undecided = state.queue.next_deadline(self._turned_at)  # it may have passed during the turn
+        put_off_collection(self._forcing or (undecided is not None and undecided <= now + NEAR))
         if self._deadline_within(PLANNER_YIELDS):
             self._planner.give_way()
         await self._inbox.wait(max(0, min(waits)) / SECOND)

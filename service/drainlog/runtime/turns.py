@@ -1,6 +1,7 @@
 """Runs the engine in turns that are short, let other tasks run meanwhile, and never run past a forced delete."""
 
 import asyncio
+import gc
 
 import greenback
 
@@ -15,6 +16,15 @@ from drainlog.state.turn import Turn
 LONG_TURN, SHORT_TURN = 20_000, 2000  # in steps: some 100 ms and 10 ms, with their commits
 NEAR: Duration = 250  # before a forced delete, from when turns are short
 HUSH: Duration = 25  # before a forced delete, when no turn runs, so that no commit is in its way
+MOST_PUT_OFF = 10  # garbage collections
+
+
+def put_off_collection(wanted: bool) -> None:
+    """Holds back the garbage collector, which in a large cluster can stop all threads for 100 ms, or lets it go."""
+    if wanted and gc.get_count()[0] < MOST_PUT_OFF * gc.get_threshold()[0]:
+        gc.disable()
+    else:
+        gc.enable()
 
 
 async def take_turn(state: State, inputs: list[Input], now: Instant, clock: Clock) -> Batch:

@@ -186,6 +186,6 @@ class Domains:
 
     def _indexed_pods(self) -> PodIndex:
         if self._pod_index is None:
-            present = {uid for uid, pod in self._pods.items() if pod.node in self._nodes}
+            present = {uid: None for uid, pod in self._pods.items() if pod.node in self._nodes}
             self._pod_index = PodIndex(self._pods, present, self._spend)
         return self._pod_index

@@ -92,9 +92,10 @@ class PodIndex:
     """Pods by namespace and label. The values of a label are indexed once a selector has asked about it.
 
     Indexing goes through every pod, so it can be interrupted at each `spend`, and goes on when it is next asked.
+    It takes them in the order in which they were stored, which in a large cluster is much kinder to the CPU's cache.
     """
 
-    def __init__(self, pods: Mapping[str, PodFact], present: set[str], spend: Spend) -> None:
+    def __init__(self, pods: Mapping[str, PodFact], present: dict[str, None], spend: Spend) -> None:
         self._pods = pods  # by UID; it holds at least those that were added
         self._by_keys: dict[tuple[str, ...], set[str]] = {}  # UIDs by the keys of all their labels
         self._key_sets: dict[str, set[tuple[str, ...]]] = {}  # by each key in them
@@ -114,7 +115,7 @@ class PodIndex:
 
     def remove(self, pod: PodFact) -> None:
         if pod.uid in self._unindexed:
-            return self._unindexed.remove(pod.uid)
+            return self._unindexed.pop(pod.uid)
         labels = _labels(pod)
         for key in self._by_value.keys() & labels.keys():
             if pod.uid in self._values_unindexed.get(key, ()):
@@ -132,7 +133,7 @@ class PodIndex:
         """Finishes any indexing that has been begun."""
         while self._unindexed:
             self._spend(2, True)
-            self.add(self._pods[self._unindexed.pop()])
+            self.add(self._pods[self._unindexed.popitem()[0]])
         for key, unindexed in self._values_unindexed.items():
             while unindexed:
                 self._spend(1, True)

@@ -20,7 +20,7 @@ class Turn:
         self._steps, self._pause = steps, pause
         self._spent = self._lasting = 0
         self._pause_at = PAUSE_EVERY
-        self.stopped = self._hurried = False
+        self.stopped = self.hurried = False
 
     @property
     def over(self) -> bool:
@@ -32,13 +32,13 @@ class Turn:
 
     def hurry(self) -> None:
         """Ends a bounded turn at its next pause, since what has been decided should be committed now."""
-        self._hurried = self._steps is not None
+        self.hurried = self._steps is not None
 
     def count(self, steps: int) -> None:
         self._spent += steps
         if self._spent >= self._pause_at:
             self._pause_at = self._spent + PAUSE_EVERY
-            self.stopped = self._pause() or self.stopped or self._hurried
+            self.stopped = self._pause() or self.stopped or self.hurried
 
     def spend(self, steps: int, lasting: bool = False) -> None:
         """Counts work inside a search for room, which is abandoned if the turn has been stopped.

@@ -48,10 +48,10 @@ def _drift_breaker(state: State, pool: Pool, ctx: Context) -> BreakerSet | None:
         return None
     ctx.depend_on(Topic.NODES)
     replacements = set(map(state.destination, state.stored.launches))
-    for name in sorted(due := state.assessments.due.get(policy.uid, {})):
+    due, born_after = state.assessments.due.get(policy.uid, {}), max(breakers.drift_began, ctx.now - NEWBORN_FOR)
+    for name in sorted(name for name in due if name in replacements or state.nodes[name].born > born_after):
         node = state.nodes[name]
-        newborn = breakers.drift_began < node.born and ctx.now < node.born + NEWBORN_FOR
-        if (newborn or name in replacements) and node.fact.ready and any(d.reason is Reason.DRIFTED for d in due[name]):
+        if node.fact.ready and any(d.reason is Reason.DRIFTED for d in due[name]):
             return _set(policy, CircuitBreaker.DRIFT, True, {"node": name} | (drift(node) or {}))
     return None
 
