@@ -17,6 +17,8 @@ MAKERS = (
     ("Blocker", 0, "kind"),
     ("replace", None, "kind"),
     ("Outcome", 2, "cause"),
+    ("Stop", 1, "cause"),
+    ("_Refused", 0, "cause"),
 )  # with the argument's place and name
 
 
@@ -33,9 +35,15 @@ def values(expression, tree, scope):
         return set()
     if isinstance(expression, ast.IfExp):
         sources = [expression.body, expression.orelse]
+    elif isinstance(expression, ast.BoolOp):
+        sources = expression.values
     elif isinstance(expression, ast.Name) and expression.id not in scope:
         name = expression.id
         inside = next(f for f in ast.walk(tree) if isinstance(f, ast.FunctionDef) and expression in ast.walk(f))
+        if inside.name == "__init__":  # of an exception that carries an outcome, and is among the makers
+            [owner] = [c.name for c in ast.walk(tree) if isinstance(c, ast.ClassDef) and inside in c.body]
+            assert owner in {maker for maker, _, _ in MAKERS}
+            return set()
         sources = [a.value for a in ast.walk(inside) if isinstance(a, ast.Assign) and ast.unparse(a.targets) == name]
         if name in (parameters := [each.arg for each in inside.args.args if each.arg != "self"]):
             sources += arguments(tree, inside.name, parameters.index(name), name)
@@ -49,7 +57,7 @@ def test_the_catalogue_has_exactly_the_kinds_that_the_source_makes():
     made = set(map(str, CircuitBreaker))
     for path in SOURCE.rglob("*.py"):
         name, text = path.relative_to(SOURCE), path.read_text()
-        if name.as_posix() not in REFUSALS and ("Blocker(" in text or "Outcome(" in text):
+        if name.as_posix() not in REFUSALS and any(f"{maker}(" in text for maker in ("Blocker", "Outcome", "Stop")):
             module = ".".join(("drainlog", *name.with_suffix("").parts)).removesuffix(".__init__")
             tree, scope = ast.parse(text), vars(import_module(module))
             for maker in MAKERS:

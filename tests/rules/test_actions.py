@@ -32,6 +32,7 @@ SAMPLES = [
     (d.SetMarks(**ABOUT, remove=(d.Mark.TAINT,)), "unmark the node: taint"),
     (d.SetConditions(**ABOUT, progress=None), "set the node's conditions to none"),
     (d.SetHook(**ABOUT, hook="backup", on=True), "set the hook backup"),
+    (d.CheckGroup(**ABOUT, provider=PROVIDER, provider_id="sim://a"), "ask the provider about the node's group"),
     (d.Terminate(**ABOUT, provider=PROVIDER), "terminate the node"),
     (
         d.Launch(**ABOUT, provider=PROVIDER, policy="web", replacement=d.Replacement("k", Offering("small", {}))),

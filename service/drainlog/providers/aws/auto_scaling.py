@@ -46,9 +46,10 @@ def _answers(steps: Callable[_P, Awaitable[Outcome]]) -> Callable[_P, Awaitable[
         except _Refused as refusal:
             return refusal.outcome
         except AwsError as error:
-            cause = {Failure.ACCESS: "provider-access", Failure.THROTTLED: "throttled"}.get(error.failure, "")
-            wait = THROTTLED_WAIT if error.failure is Failure.THROTTLED else 0
-            return Outcome(Result.ERROR, error.status, cause, clean(str(error)), wait)
+            if error.failure is Failure.THROTTLED:
+                return Outcome(Result.ERROR, error.status, "throttled", clean(str(error)), THROTTLED_WAIT)
+            cause = "provider-access" if error.failure is Failure.ACCESS else ""
+            return Outcome(Result.ERROR, error.status, cause, clean(str(error)))
 
     return answering
 
