@@ -12,10 +12,12 @@ policies: {}
 
 database: {secret: drainlog, key: database-url}
 token: {secret: drainlog, key: token}
+clusterAPI: {secret: "", key: kubeconfig}
 
 rbac:
   mode: ""
   karpenter: false
+  clusterAPI: false
   deleteNodes: false
   surge: false
 admissionPolicy: true

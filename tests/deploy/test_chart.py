@@ -14,11 +14,13 @@ from deploy.render import CHART, CRD, MANIFESTS, crd_text, manifests_text
 from drainlog import __version__
 from drainlog.manifests.objects import KINDS
 from drainlog.manifests.policy import load_policies
-from drainlog.model.policy import Mode
+from drainlog.model.policy import Mode, ProviderType
 from drainlog.providers import DRIVERS
+from drainlog.providers.cluster_api.management import KUBECONFIG_VARIABLE
 from drainlog.rules.actions import SPECS
 from drainlog.runtime import presence
 from drainlog.sandbox.binaries import Toolset, locate
+from tests.cluster_api.objects import how_to
 from tests.deploy.shipped import DASHBOARD, MANUAL, ROOT, RULES, one
 from tests.karpenter.objects import documented
 
@@ -112,7 +114,8 @@ def test_each_mode_has_the_rights_that_the_watches_actions_and_providers_declare
     needs = [(Mode.OBSERVE, f"{verb} {plural}") for plural in groups for verb in ("list", "watch")]
     needs += [(Mode.OBSERVE, "get namespaces"), (Mode.GUARD, "create events")]  # the cluster's UID; announcements
     needs += [(spec.mode, permission) for spec in SPECS if not spec.optional for permission in spec.permissions]
-    needs += [(Mode.MANAGE, permission) for driver in DRIVERS.values() for permission in driver.permissions]
+    drivers = [driver for kind, driver in DRIVERS.items() if kind is not ProviderType.CLUSTER_API]  # see the next test
+    needs += [(Mode.MANAGE, permission) for driver in drivers for permission in driver.permissions]
     groups |= {"services": "", "replicasets": "apps"}  # read, but not watched
     if surge and mode is not Mode.OBSERVE:
         needs += [(spec.mode, permission) for spec in SPECS if spec.optional for permission in spec.permissions]
@@ -127,6 +130,26 @@ def test_each_mode_has_the_rights_that_the_watches_actions_and_providers_declare
     objects = render(mode=mode.lower(), rbac={"karpenter": True, "deleteNodes": True, "surge": surge})
 
     assert rights(one(objects, "ClusterRole")) == declared
+
+
+def test_cluster_api_gets_its_declared_rights_from_a_value_or_the_manuals_role_and_only_in_manage(render):
+    def added(mode):
+        return rights(one(render(mode=mode, rbac={"clusterAPI": True}), "ClusterRole")) - rights(
+            one(render(mode=mode), "ClusterRole")
+        )
+
+    permissions = map(str.split, DRIVERS[ProviderType.CLUSTER_API].permissions)
+    declared = {("cluster.x-k8s.io", resource, verb) for verb, resource in permissions}
+    assert added("manage") == rights(how_to("Role")) == declared
+    assert added("guard") == set()
+
+
+def test_the_management_clusters_kubeconfig_comes_from_its_secret(render):
+    pod = one(render(clusterAPI={"secret": "hub", "key": "value"}), "Deployment")["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    [volume] = [each["name"] for each in pod["volumes"] if each.get("secret", {}).get("secretName") == "hub"]
+    [folder] = [each["mountPath"] for each in container["volumeMounts"] if each["name"] == volume]
+    assert {"name": KUBECONFIG_VARIABLE, "value": f"{folder}/value"} in container["env"]
 
 
 def test_rights_can_outlast_the_mode_for_the_way_back(render):

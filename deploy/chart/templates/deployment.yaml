@@ -69,6 +69,9 @@ spec:
             {{- if .Values.policies }}
             - {name: DRAINLOG_POLICY, value: /etc/drainlog/policies}
             {{- end }}
+            {{- if .Values.clusterAPI.secret }}
+            - {name: DRAINLOG_CLUSTER_API_KUBECONFIG, value: {{ printf "/etc/drainlog/cluster-api/%s" .Values.clusterAPI.key | quote }}}
+            {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -97,6 +100,9 @@ spec:
             {{- if .Values.policies }}
             - {name: policies, mountPath: /etc/drainlog/policies, readOnly: true}
             {{- end }}
+            {{- if .Values.clusterAPI.secret }}
+            - {name: cluster-api, mountPath: /etc/drainlog/cluster-api, readOnly: true}
+            {{- end }}
             {{- with .Values.volumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -105,6 +111,10 @@ spec:
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 256Mi}}
         {{- if .Values.policies }}
         - {name: policies, configMap: {name: {{ .Release.Name }}-policies}}
+        {{- end }}
+        {{- if .Values.clusterAPI.secret }}
+        # Optional, so that a lost Secret blocks drains and does not stop the pod.
+        - {name: cluster-api, secret: {secretName: {{ quote .Values.clusterAPI.secret }}, optional: true}}
         {{- end }}
         {{- with .Values.volumes }}
         {{- toYaml . | nindent 8 }}

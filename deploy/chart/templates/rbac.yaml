@@ -46,6 +46,12 @@ rules:
   {{- if .Values.rbac.karpenter }}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [create, delete]}
   {{- end }}
+  {{- if .Values.rbac.clusterAPI }}
+  - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments], verbs: [get, patch]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machinesets], verbs: [get, list]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [get, list, patch, delete]}
+  {{- end }}
   {{- if .Values.rbac.deleteNodes }}
   - {apiGroups: [""], resources: [nodes], verbs: [delete]}
   {{- end }}

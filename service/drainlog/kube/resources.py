@@ -38,9 +38,9 @@ def member(kind: Kind, name: str, *, namespace: str = "", subresource: str = "")
     return Target(f"{discovery(kind).path}{scope}/{plural}/{_segment(name)}{tail}", group, plural + tail)
 
 
-def namespaced(group: str, plural: str, namespace: str, name: str = "") -> Target:
-    """A collection or an object of a v1 kind that drainlog does not watch."""
-    base = f"/apis/{group}/v1" if group else "/api/v1"
+def namespaced(group: str, plural: str, namespace: str, name: str = "", version: str = "v1") -> Target:
+    """A collection or an object of a kind that drainlog does not watch."""
+    base = f"/apis/{group}/{version}" if group else f"/api/{version}"
     tail = f"/{_segment(name)}" if name else ""
     return Target(f"{base}/namespaces/{_segment(namespace)}/{plural}{tail}", group, plural)
 

@@ -15,7 +15,7 @@ from drainlog.model.decisions import CheckGroup, Discard, Launch, Terminate
 from drainlog.model.facts import Kind, NodeFact
 from drainlog.model.inputs import BEING_REMOVED, Outcome, Result
 from drainlog.model.policy import ProviderType
-from drainlog.providers import delete_node, karpenter, webhook
+from drainlog.providers import cluster_api, delete_node, karpenter, webhook
 from drainlog.providers.aws import auto_scaling
 
 
@@ -34,6 +34,9 @@ DRIVERS = {
     ProviderType.WEBHOOK: Driver(webhook.terminate, webhook.launch, webhook.discard),
     ProviderType.AWS_AUTO_SCALING: Driver(
         auto_scaling.terminate, auto_scaling.launch, auto_scaling.discard, check=auto_scaling.check
+    ),
+    ProviderType.CLUSTER_API: Driver(
+        cluster_api.terminate, cluster_api.launch, cluster_api.discard, cluster_api.PERMISSIONS, cluster_api.check
     ),
     ProviderType.DELETE_NODE: Driver(delete_node.terminate, permissions=("delete nodes",)),
 }
