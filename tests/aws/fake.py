@@ -10,6 +10,7 @@ import json
 import re
 from collections import defaultdict, deque
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 from xml.sax.saxutils import escape
 
@@ -211,11 +212,16 @@ def _run(script):
         step()
 
 
+def _query_name(shape, name, service):
+    name = shape.serialization.get("name", name)
+    return name[0].upper() + name[1:] if service == "ec2" else name
+
+
 def _read(shape, form, path, service):
     """Reads a value of the query protocol from a form, or gives None."""
     if shape.type_name == "structure":
         found = {
-            name: _read(member, form, f"{path}.{member.serialization.get('name', name)}".lstrip("."), service)
+            name: _read(member, form, f"{path}.{_query_name(member, name, service)}".lstrip("."), service)
             for name, member in shape.members.items()
         }
         return {name: value for name, value in found.items() if value is not None} or None
@@ -225,6 +231,8 @@ def _read(shape, form, path, service):
         return list(itertools.takewhile(lambda item: item is not None, items)) or None
     if (text := form.get(path)) is None:
         return None
+    if shape.type_name == "timestamp":
+        return datetime.fromisoformat(text)
     if shape.type_name != "string":
         return json.loads(text)
     _check_text(shape, text)
@@ -257,8 +265,8 @@ def _check_text(shape, text):
 
 
 @contextlib.asynccontextmanager
-async def fake_aws():
-    aws, app = Aws(), web.Application()
+async def fake_aws(kind=Aws):
+    aws, app = kind(), web.Application()
     app.router.add_post("/", aws.handle)
     async with TestServer(app, host="127.0.0.1") as server:
         aws.url = f"http://127.0.0.1:{server.port}"

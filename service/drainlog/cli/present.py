@@ -22,10 +22,12 @@ def present_state(
     database_url: str | None,
     data_dir: Path | None,
     cluster: str,
+    nodes_only: bool = False,
 ) -> tuple["State", Instant, str]:
     """Loads the cluster from a dump or the log, and runs the rules on it in that mode and with those policies.
 
-    Returns the state, its time, and why the recorded drainlog starts no drains, if so.
+    Returns the state, its time, and why the recorded drainlog starts no drains, if so. With `nodes_only`, nothing is
+    said about missing pods or Deployments.
     """
     from drainlog.audit.plan import look_again
     from drainlog.manifests.files import iter_documents
@@ -38,12 +40,13 @@ def present_state(
         notice(text)
     if dump:
         state, now, idle = State(), options.now(), ""
-        facts = read_dump((document for path in dump for document in iter_documents(path)), now, notice)
+        facts = read_dump((document for path in dump for document in iter_documents(path)), now, notice, nodes_only)
     else:
         state, now, idle = run_with(options.log_reader(database_url, data_dir), lambda conn: _from_log(conn, cluster))
         facts = []
     look_again(state, mode, now, facts, policies)
-    if not state.index.deployments and any(p.workload.startswith("deployment/") for p in state.of(PodFact).values()):
+    deployed = (pod.workload.startswith("deployment/") for pod in state.of(PodFact).values())
+    if not nodes_only and not state.index.deployments and any(deployed):
         remake = f" Make it with: {DUMP_COMMAND}" if dump else ""
         notice(f"the {'dump' if dump else 'log'} has no Deployments, so no pod can be surged.{remake}")
     return state, now, idle

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -42,15 +43,37 @@ def iter_documents(path: str | Path) -> Iterator[Document]:
 
     It holds only one YAML document or one JSON file at a time.
     """
-    try:
+    with _reading(path):
+        files = [path] if str(path) == STDIN else _files(Path(path))
+    for file in files:
+        yield from parse_documents(read_text(file, "YAML or JSON"), source_name(file))
+
+
+def source_name(path: str | Path) -> str:
+    return "stdin" if str(path) == STDIN else str(path)
+
+
+def read_text(path: str | Path, expected: str) -> str:
+    """The text of a file or of standard input, in any usual encoding. `expected` names its format in an error."""
+    with _opened(path) as stream:
+        return _text(stream, source_name(path), expected)
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[BinaryIO]:
+    with _reading(path):
         if str(path) == STDIN:
-            yield from parse_documents(_text(sys.stdin.buffer, "stdin"), "stdin")
+            yield sys.stdin.buffer
             return
-        for file in _files(Path(path)):
-            with file.open("rb") as stream:
-                _check_size(os.fstat(stream.fileno()).st_size, str(file))
-                text = _text(stream, str(file))
-            yield from parse_documents(text, str(file))
+        with Path(path).open("rb") as stream:
+            _check_size(os.fstat(stream.fileno()).st_size, str(path))
+            yield stream
+
+
+@contextmanager
+def _reading(path: str | Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise BadInput(f"{error.filename or path}: cannot read it: {error.strerror}. Check the path.") from None
 
@@ -80,7 +103,7 @@ def _check_size(size: int, source: str) -> None:
         raise BadInput(f"{source}: it is larger than {MAX_FILE_BYTES // 2**30} GiB, which is the limit. Split it.")
 
 
-def _text(stream: BinaryIO, source: str) -> str:
+def _text(stream: BinaryIO, source: str, expected: str) -> str:
     data = bytearray()
     while chunk := stream.read(_CHUNK_BYTES):
         data += chunk
@@ -91,7 +114,7 @@ def _text(stream: BinaryIO, source: str) -> str:
     # Not `best()`, which ranks Windows-1252 above valid UTF-8 that holds emoji or rare Chinese characters.
     text = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
     if text is None:
-        raise BadInput(f"{source}: it is not a text file. Give YAML or JSON in UTF-8, uncompressed.")
+        raise BadInput(f"{source}: it is not a text file. Give {expected} in UTF-8, uncompressed.")
     return str(text).replace("\xa0", " ")  # manifests copied from web pages are indented with no-break spaces
 
 

@@ -13,7 +13,9 @@ from drainlog.sim.world import World
 DUMP_COMMAND = "kubectl get nodes,pods,pdb,deployments,daemonsets,pvc,pv,namespaces -A -o json"
 
 
-def read_dump(documents: Iterable[Document], now: Instant, notify: Callable[[str], None]) -> list[Fact]:
+def read_dump(
+    documents: Iterable[Document], now: Instant, notify: Callable[[str], None], nodes_only: bool = False
+) -> list[Fact]:
     """Returns the facts of a dump. What a hand-written file leaves out is filled in, as if it had long been so."""
     manifests = [document for document in documents if document.kind != "Scenario"]
     world = World(min(now, Scenario().start))
@@ -29,7 +31,7 @@ def read_dump(documents: Iterable[Document], now: Instant, notify: Callable[[str
                 world.cluster.remove(deployment)
     else:
         world.settle()
-    if not world.cluster.of(PodFact):
+    if not nodes_only and not world.cluster.of(PodFact):
         notify("the dump has no pods, so every node looks empty. Make it with: " + DUMP_COMMAND)
     return [fact for facts in world.cluster.facts.values() for fact in facts.values()]
 
