@@ -33,6 +33,9 @@ async def says_what_it_said(url, cluster, expected):
         expected["history"]
     )
     assert (await drainlog(url, "explain", history[0]["node"], "--cluster", cluster)).status == 0
+    report = (await drainlog(url, "report", "--from", "1970-01-01T00:00:00Z", "--cluster", cluster, "-o", "json")).json
+    assert report["totals"]["forced"] == sum(drain["forced"] for drain in history)
+    assert report["totals"]["drains"] == len(history)
     assert (await drainlog(url, "log", "rebuild", "--check", "--cluster", cluster)).status == 0
 
 

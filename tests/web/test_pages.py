@@ -23,7 +23,15 @@ async def test_the_console_in_chromium(site, log_url, tmp_path):
 
 
 async def every_page_is_clean_in_light_and_dark(browser, site):
-    pages = ["/", f"/drains/{await site.drain_of('web-1')}", "/rollouts", "/history", "/nodes", f"/cluster?at={THEN}"]
+    pages = [
+        "/",
+        f"/drains/{await site.drain_of('web-1')}",
+        "/rollouts",
+        "/history",
+        "/report",
+        "/nodes",
+        f"/cluster?at={THEN}",
+    ]
     with_hostile_text, backgrounds = [], set()
     for index, page in enumerate([*pages, "/explain?subject=spare"]):
         await browser.open(site.url + page, ("light", "dark")[index % 2])
@@ -93,7 +101,14 @@ async def an_open_page_keeps_itself_up_to_date(browser, site, log_url):
 async def test_every_link_keeps_the_cluster_and_leads_to_a_page(site):
     drain = (await site.api("drains?cluster=churn"))["items"][0]["id"]
     links = {}
-    for page in ("/?", "/history?limit=2&", f"/drains/{drain}?", "/nodes?", "/cluster?at=2026-01-05T01:30:00Z&"):
+    for page in (
+        "/?",
+        "/report?limit=1&",
+        "/history?limit=2&",
+        f"/drains/{drain}?",
+        "/nodes?",
+        "/cluster?at=2026-01-05T01:30:00Z&",
+    ):
         for found in re.findall(r'<a [^>]*href="(/[^"]*)"', (await site.get(f"{page}cluster=churn")).body):
             links[re.sub(r"\d", "", found)] = html.unescape(found)  # one of each shape
     assert [link for link in links.values() if "cluster=churn" not in link] == ["/?cluster=default", "/openapi.json"]

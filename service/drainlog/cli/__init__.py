@@ -20,6 +20,7 @@ from drainlog.cli import (
     matrix,
     offerings,
     pause,
+    period_report,
     plan,
     replay,
     reports,
@@ -43,6 +44,7 @@ for panel, commands in {
     "Look": (
         reports.status,
         reports.history,
+        period_report.report,
         explain.explain,
         plan.plan,
         lint.lint,

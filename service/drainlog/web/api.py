@@ -9,6 +9,7 @@ from drainlog.audit.explain.answer import Explanation
 from drainlog.audit.listings import LiveNode, LoggedEvent, PodDisruption, list_events, list_nodes, list_pod_disruptions
 from drainlog.audit.lookup import UnknownName, require_node, require_policy
 from drainlog.audit.past import Past, read_past
+from drainlog.audit.period_report import PeriodReport, known_namespace, read_report
 from drainlog.audit.reports import Disruption, Shown, Status, read_history, read_status
 from drainlog.audit.rollouts import Rollouts, read_rollouts
 from drainlog.errors import BadInput
@@ -67,6 +68,16 @@ async def status(visit: Visit, params: p.Params) -> Status:
 async def rollouts(visit: Visit, params: p.RolloutsParams) -> Rollouts:
     """Each policy's latest rollout, with its nodes, what holds it and its expected end."""
     return await read_rollouts(visit.conn, visit.cluster, visit.now, params.policy)
+
+
+async def report(visit: Visit, params: p.ReportParams) -> PeriodReport:
+    """Disruptions, outages, lost Jobs, money, and who held drains. By default, in the last 7 days on record."""
+    try:
+        namespace = params.namespace and known_namespace("the value", params.namespace)
+    except BadInput as error:
+        raise p.BadParameter("namespace", str(error)) from None
+    span = {"since": params.since, "until": params.until}
+    return await read_report(visit.conn, visit.cluster, visit.now, **span, namespace=namespace, limit=params.limit)
 
 
 async def drains(visit: Visit, params: p.DrainsParams) -> Page[Disruption]:
@@ -174,6 +185,7 @@ ROUTES = (
     Route(f"{PREFIX}/clusters", clusters),
     Route(f"{PREFIX}/status", status),
     Route(f"{PREFIX}/rollouts", rollouts),
+    Route(f"{PREFIX}/report", report),
     Route(f"{PREFIX}/drains", drains),
     Route(f"{PREFIX}/drains/{{id}}", drain),
     Route(f"{PREFIX}/pod-disruptions", pod_disruptions),

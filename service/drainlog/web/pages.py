@@ -10,6 +10,7 @@ from markupsafe import Markup
 from drainlog.audit.churn import read_churn
 from drainlog.audit.dossier import DrainDecision
 from drainlog.audit.explain import parse_subject
+from drainlog.audit.period_report import layout
 from drainlog.audit.reports import REASONS, OpenDrain, present, read_history
 from drainlog.audit.rollouts import RolloutNode, Turn
 from drainlog.model.decisions import Phase
@@ -142,6 +143,11 @@ async def history(visit: api.Visit, params: p.DrainsParams) -> str:
     )
 
 
+async def report(visit: api.Visit, params: p.ReportParams) -> str:
+    found = await api.report(visit, params)
+    return await _render("report", visit, params, report=found, layout=layout, max_page=p.MAX_PAGE)
+
+
 async def nodes(visit: api.Visit, params: p.NodesParams) -> str:
     return await _render("nodes", visit, params, nodes=await api.nodes(visit, params))
 
@@ -185,6 +191,7 @@ ROUTES = (
     api.Route("/drains/{id}", drain),
     api.Route("/rollouts", rollouts),
     api.Route("/history", history),
+    api.Route("/report", report),
     api.Route("/nodes", nodes),
     api.Route("/cluster", past, may_fold=True),
     api.Route("/explain", explain, may_fold=True),

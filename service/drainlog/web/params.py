@@ -79,6 +79,11 @@ class RolloutsParams(Params, kw_only=True):
     policy: str | None = None
 
 
+class ReportParams(Span, kw_only=True):
+    namespace: str | None = None
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE, description="The most rows in each list.")] = 20
+
+
 class ExplainParams(Params, kw_only=True):
     subject: Annotated[str, Meta(description="node/NAME, pod/NAMESPACE/NAME, deployment/NAMESPACE/NAME...")]
     at: Instant | None = None

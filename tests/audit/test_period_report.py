@@ -1,0 +1,207 @@
+"""`drainlog report`, held to what the simulator knows to be true."""
+
+import html
+import itertools
+
+import pytest
+from markdown_it import MarkdownIt
+
+from drainlog.sim.report import report as truth_of
+from drainlog.store.database import connect
+from drainlog.web.app import console_app
+from tests import scenario as s
+from tests.recorded import at, drainlog, incident_database, stamp, store, store_as_led
+from tests.web.conftest import serving
+
+clusters = (f"c{number}" for number in itertools.count())
+API, REPORT = "deployment/default/api", "deployment/default/report"
+CONSOLIDATING = {"consolidateAfter": "10m"}
+IGNORE = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+
+
+@pytest.fixture(scope="module")
+async def url(postgres):
+    async with incident_database(postgres, "reported") as url:
+        yield url
+
+
+async def report(url, *flags):
+    done = await drainlog(url, "report", "-o", "json", *flags)
+    assert (done.status, done.err) == (0, "")
+    return done.json
+
+
+async def stored(url, run):
+    """Returns the flags that select the run."""
+    await store(run, url, name := next(clusters))
+    return "--cluster", name
+
+
+async def shown(url, *flags):
+    return " ".join((await drainlog(url, "report", *flags)).out.split())
+
+
+def priced(name, price="1", **more):
+    return s.node(name, annotations={"drainlog.dev/hourly-price": price}, **more)
+
+
+def protected(name, node, namespace="default"):
+    return s.pod(name, node, annotations=s.DO_NOT_DISRUPT, metadata={"namespace": namespace})
+
+
+def notes(found):
+    return [note["kind"] for note in found["notes"]]
+
+
+def holders(found):
+    return [(h["kind"], h["heldSeconds"], h["deferredSeconds"], h["wasted"]) for h in found["holders"]]
+
+
+def jobs():
+    def job(name, **spec):
+        return s.job(name, run_for="2h", spec=spec, nodeSelector={"pool": "web"})
+
+    workloads = [
+        job("fragile", backoffLimit=0),
+        job("second-time", backoffLimit=1),
+        job("sturdy", backoffLimit=6),
+        job("wide", backoffLimit=4, parallelism=3, completions=3),
+        job("ignoring", backoffLimit=0, podFailurePolicy=IGNORE),
+        s.stateful_set("db", start_after="40s", stop_after="10s"),
+    ]
+    steps = [s.apply("1m", s.node("b")), s.drain("2m", "a"), s.apply("9m", s.node("c")), s.drain("10m", "b")]
+    return s.simulate(s.policy(), s.node("a"), workloads, steps, duration="30m")
+
+
+RUNS = {
+    "incident": lambda: s.simulate("incident.yaml"),
+    "surge": lambda: s.simulate("surge.yaml"),
+    "overrides": lambda: s.simulate("what-the-deadline-overrides.yaml"),
+    "jobs": jobs,
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+async def test_the_figures_are_the_simulators(url, name):
+    run = RUNS[name]()
+    truth, found = truth_of(run.simulation), await report(url, *await stored(url, run))
+    totals, summary = found["totals"], truth.summary
+    assert (totals["evicted"], totals["forced"]) == (summary.evictions, summary.forced_deletions)
+    assert (totals["zeroReadySeconds"], totals["jobsLost"]) == (summary.zero_ready_seconds, summary.jobs_lost)
+    assert [(o["workload"], o["zeroReadySeconds"]) for o in found["outages"]] == [
+        (o.workload, o.zero_ready_seconds) for o in truth.outages
+    ]
+    assert {j["job"]: j["at"] for j in found["lostJobs"]} == {j.job: stamp(f"{j.at}s") for j in truth.lost_jobs}
+    assert summary.jobs_lost == 3 * (name == "jobs")
+
+
+async def test_a_job_that_may_still_start_another_pod_is_not_counted_as_lost(url):
+    job = s.job("j", run_for="2h", spec={"backoffLimit": 0})
+    run = s.simulate(s.policy(), s.node("a"), job, s.drain("1m", "a"), duration="5m")
+    found = await report(url, *await stored(url, run))
+    assert (found["totals"]["jobsLost"], found["totals"]["jobsUnsettled"]) == (0, 1)
+
+
+async def test_the_incident(url):
+    found = await report(url)
+    assert holders(found) == [("do-not-disrupt", 14400, 0, 2), ("budget", 0, 3600, 0), ("pdb", 3570, 0, 0.198333)]
+    assert [found["totals"][key] for key in ("drains", "disrupted", "abandoned", "wasted")] == [4, 7, 2, 2.198333]
+    assert "Saved 0.60 (consolidation removed 1 node)" in await shown(url)
+    short = await report(url, "--limit", 1)
+    assert (short["totals"], short["omitted"]) == (found["totals"], {"workloads": 3, "outages": 1, "holders": 2})
+
+
+async def test_periods_are_clipped_and_add_up(url):
+    cuts = [stamp(offset) for offset in ("0s", "1h", "2h1m", "9h")]  # at an eviction, and inside an outage and a hold
+    parts = [await report(url, "--from", since, "--to", until) for since, until in itertools.pairwise(cuts)]
+    whole = (await report(url))["totals"]
+    for figure in ("disrupted", "zeroReadySeconds", "heldSeconds", "deferredSeconds", "wasted"):
+        assert sum(part["totals"][figure] for part in parts) == pytest.approx(whole[figure], abs=1e-5), figure
+    assert [(o["workload"], o["zeroReadySeconds"], o["ongoing"]) for o in parts[1]["outages"]] == [
+        (API, 90, True),
+        (REPORT, 40, False),
+    ]
+    assert (parts[2]["to"], notes(parts[2])) == (stamp("6h"), ["ends"])
+
+
+async def test_overlapping_holds_count_once_and_a_namespace_gets_only_its_own(url):
+    pods = [protected("x", "a"), protected("y", "a"), protected("z", "a", "team"), protected("w", "b", "team")]
+    steps = [s.drain("10m", "a"), s.drain("40m", "b")]
+    flags = await stored(url, s.simulate(priced("a", "3"), s.node("b"), pods, steps, duration="70m"))
+    found, team = await report(url, *flags), await report(url, *flags, "--namespace", "team")
+    assert [(h["namespace"], h["nodes"], h["pods"], h["heldSeconds"]) for h in found["holders"]] == [
+        ("team", 2, 2, 5400),
+        ("default", 1, 2, 3600),
+    ]
+    assert [found["totals"][key] for key in ("heldSeconds", "wasted", "unpricedSeconds")] == [5400, 3, 1800]
+    assert (team["holders"], team["totals"]["saved"]) == (found["holders"][:1], None)
+    assert "Wasted at least 3.00 (the price of nodes while their drains were held; 30m of" in await shown(url, *flags)
+
+
+async def test_an_unknown_cost_is_not_zero(url):
+    nodes = [s.node("a"), s.node("empty"), protected("x", "a"), s.drain("20m", "a")]
+    flags = await stored(url, s.simulate(s.policy(**CONSOLIDATING), nodes))
+    found = await report(url, *flags)
+    assert [found["totals"][key] for key in ("wasted", "saved", "unpricedRemovals")] == [None, None, 1]
+    assert holders(found) == [("do-not-disrupt", 2400, 0, None)]
+    text = await shown(url, *flags)
+    assert "Wasted unknown" in text and "Saved unknown" in text and "0.00" not in text
+
+
+async def test_a_saving_is_what_the_same_days_cost_without_consolidation(url):
+    """The load falls every evening and is back every morning, when an autoscaler adds the nodes again."""
+
+    def days(**consolidation):
+        rules = s.policy(offerings=[s.offering(price=1)], budgets=[{"nodes": "100%"}], **consolidation)
+        nodes = [s.node(name, labels={"node.kubernetes.io/instance-type": "m"}) for name in "abc"]
+        sizes = enumerate((1, 3, 1, 3, 2), 1)
+        load = [s.patch(f"{12 * n}h", "Deployment", "web", spec={"replicas": size}) for n, size in sizes]
+        return s.simulate(rules, nodes, s.deployment("web", 3, cpu=3), load, autoscale=True, duration="72h")
+
+    run = days(**CONSOLIDATING)
+    totals = (await report(url, *await stored(url, run)))["totals"]
+    assert totals["removals"] == 5
+    assert totals["saved"] == pytest.approx(days().summary.cost - run.summary.cost, abs=1e-5)
+
+
+async def test_it_says_what_the_record_lacks(url):
+    assert notes(found := await report(url)) == ["starts", "ends", "blind"]
+    assert found["gaps"] == [{"from": stamp("0s"), "to": stamp("45m"), "blind": True}]
+    assert notes(await report(url, "--from", stamp("1h"), "--to", stamp("2h"))) == []
+    assert "Did you mean default?" in await shown(url, "--namespace", "defualt")
+    for flags in (("--from", stamp("7h")), ("--to", stamp("0s"))):
+        found = await report(url, *flags)
+        assert (notes(found), found["totals"]) == (["unrecorded"], None)
+    refused = await drainlog(url, "report", "--namespace", "")
+    assert refused.status == 2 and "--namespace '' is not the name of a namespace" in refused.err
+
+
+async def test_pruning_changes_no_figure_and_is_said(url, tmp_path):
+    await store_as_led(s.simulate("incident.yaml"), url, "pruned", cuts=["50m"])
+    flags = "--cluster", "pruned"
+    before = await report(url, *flags)
+    assert (await drainlog(url, "log", "prune", "--before", stamp("5h"), *flags, now=at("6h"))).status == 0
+    after = await report(url, *flags)
+    assert (notes(after), after | {"notes": before["notes"]}) == (["starts", "ends", "pruned", "blind"], before)
+
+    await drainlog(url, "log", "export", tmp_path / "late", "--from", stamp("2h30m"))
+    await drainlog(url, "log", "import", tmp_path / "late", "--cluster", "imported")
+    assert "imported" in notes(await report(url, "--cluster", "imported"))
+
+
+async def test_names_stay_text_and_the_console_says_what_the_command_does(url):
+    hostile = "`a``|b\\|<img src=x>[c](http://d) @e *f*\n# g"
+    flags = await stored(url, s.simulate(s.node("a"), protected("x", "a"), s.drain("1m", "a")))
+    async with connect(url) as conn:
+        await conn.execute("UPDATE drainlog.blockers SET name = $1, pod = $1 WHERE cluster = $2", hostile, flags[1])
+    markdown = (await drainlog(url, "report", "-o", "markdown", *flags)).out
+    rendered = MarkdownIt("commonmark").enable("table").render(markdown)
+    as_text = hostile.replace("\n", r"\n")
+    assert f"<td><code>{html.escape(as_text)}</code></td>" in rendered and rendered.count("<td") == 7
+
+    async with serving(console_app(url, "default", "127.0.0.1", None)) as site:
+        page = (await site.get(f"/report?cluster={flags[1]}")).body
+        assert html.escape(as_text) in page and "<b>unknown</b>Wasted" in page
+        asked = await site.api(f"report?namespace=default&from={stamp('90m')}")
+        assert asked == await report(url, "--namespace", "default", "--from", stamp("90m"))
+        assert (await site.get("/api/v1/report?namespace=A_b")).body["parameter"] == "namespace"
