@@ -5,7 +5,8 @@ import shlex
 
 import pytest
 
-from tests.recorded import drainlog, incident_database, stamp
+from tests import scenario as s
+from tests.recorded import drainlog, incident_database, stamp, store
 from tests.scenario import EXAMPLES
 
 DOCS = EXAMPLES.parent / "docs"
@@ -13,6 +14,7 @@ COOKBOOK = dict(re.findall(r"```sql\n-- (.*?)\n(.*?)```", (DOCS / "sql.md").read
 QUESTIONS = dict(re.findall(r"^## (\d+)\. (.*?)(?=^## )", (DOCS / "incident.md").read_text(), re.DOTALL | re.MULTILINE))
 API, PROBE, REPORT, WIKI = (f"deployment/default/{name}" for name in ("api", "probe", "report", "wiki"))
 PROTECTION = "karpenter.sh/do-not-disrupt"
+HOLDERS = "Who held drains or kept them from starting, the longest first"
 
 ROWS = {
     "Open drains, the overdue first, and what holds each": [
@@ -31,8 +33,9 @@ ROWS = {
         (REPORT, stamp("2h"), "report-7d9f-1", "evicted", "web-b"),
     ],
     "What stuck drains cost, by policy": [("batch", 4, 2), ("web", 1, 0.2)],
-    "The PDBs and annotations that hold drains longest": [
+    HOLDERS: [
         ("do-not-disrupt", "default", PROTECTION, "04:00:00"),
+        ("budget", None, "1", "01:00:00"),
         ("pdb", "default", "api", "00:59:30"),
     ],
     "Protections that a deadline overrode": [(stamp("1h59m30s"), "default", "api-7d9f-x", "pdb", 30)],
@@ -82,6 +85,21 @@ async def test_the_cookbook(incident, title):
     done = await drainlog(incident, "sql", COOKBOOK[title], "-o", "json")
     assert (done.status, done.err) == (0, "")
     assert [tuple(row.values()) for row in done.json] == ROWS[title]
+
+
+async def test_the_cookbook_ranks_holders_as_the_report_does(database_url):
+    """A PDB keeps a drain from starting for 50m, while three pods hold another for the same 20m."""
+    drifted = [s.policy(desiredNode={"matchLabels": {"image": "new"}}), s.node("a"), s.node("b", None)]
+    held = [s.node("c", None), *(s.pod(name, "c", annotations=s.DO_NOT_DISRUPT) for name in "xyz"), s.drain("30m", "c")]
+    run = s.simulate(drifted, s.pod("db", "a"), s.pdb("db", minAvailable=1), held, duration="50m")
+    await store(run, database_url)
+    ranked = (await drainlog(database_url, "sql", COOKBOOK[HOLDERS], "-o", "json")).json
+    assert [(row["name"], row["waited"]) for row in ranked] == [("db", "00:50:00"), (PROTECTION, "00:20:00")]
+    holders = (await drainlog(database_url, "report", "-o", "json")).json["holders"]
+    assert [(h["name"], h["deferredSeconds"], h["heldSeconds"]) for h in holders] == [
+        ("db", 3000, 0),
+        (PROTECTION, 0, 1200),
+    ]
 
 
 @pytest.mark.parametrize("number", sorted(QUESTIONS.keys() | ANSWERS.keys(), key=int))
