@@ -12,6 +12,10 @@ from markdown_it import MarkdownIt
 from drainlog import cli
 from drainlog.manifests.files import parse_documents
 from drainlog.manifests.policy import is_policy, policy_of
+from drainlog.model.decisions import Action, Decision
+from drainlog.model.facts import Fact
+from drainlog.model.inputs import ObjectEvent
+from drainlog.model.log import EVENT_TYPES
 from drainlog.sim.scenario import scenario_of
 
 ROOT = Path(__file__).parents[1]
@@ -106,6 +110,20 @@ def test_the_readme_leads_to_every_page():
 def test_every_command_is_listed():
     listed = re.findall(r"`([a-z]+)[ `]", (ROOT / "docs/commands.md").read_text())
     assert set(COMMAND.commands) <= set(listed)
+
+
+def test_every_event_type_is_listed_once_and_in_its_section():
+    def section(event):
+        kinds = {"Objects": Fact | ObjectEvent, "Actions": Action, "Decisions": Decision, "Other inputs": object}
+        return next(title for title, kind in kinds.items() if issubclass(event, kind))
+
+    listed = [
+        (name, text.partition("\n")[0])
+        for text in (ROOT / "docs/events.md").read_text().split("\n## ")
+        for cell in re.findall(r"^\| (`.*?) \|", text, re.MULTILINE)
+        for name in re.findall(r"`(.*?)`", cell)
+    ]
+    assert sorted(listed) == sorted((name, section(event)) for name, event in EVENT_TYPES.items())
 
 
 @pytest.mark.parametrize(
