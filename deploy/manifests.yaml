@@ -172,6 +172,9 @@ spec:
               consolidationGracePeriod:
                 x-kubernetes-int-or-string: true
                 description: Time since its last pod event in which a node is no source or destination. Default 0s.
+              ignoreJobsShorterThan:
+                x-kubernetes-int-or-string: true
+                description: A Job's pod that ends sooner than this is no pod event. Default 0s.
               workloadCooldown:
                 x-kubernetes-int-or-string: true
                 description: Time before consolidation moves the same workload again. Default 0s.

@@ -108,6 +108,7 @@ thrifty_settings = some(
     consolidationPolicy=one_of("Balanced"),
     consolidationGracePeriod=one_of("1m"),
     workloadCooldown=one_of("5m"),
+    ignoreJobsShorterThan=one_of("5m"),
     minSavings=one_of("20%"),
     minDrainTime=one_of("2m"),
     terminationGracePeriod=one_of("3m"),

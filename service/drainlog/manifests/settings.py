@@ -273,6 +273,7 @@ _READERS: dict[str, _Reader] = {
     "consolidation_policy": _as_written,
     "consolidate_after": _text(duration),
     "consolidation_grace_period": _text(finite),
+    "ignore_jobs_shorter_than": _text(finite),
     "workload_cooldown": _text(finite),
     "min_savings": _text(_savings),
     "spot_to_spot": _as_written,

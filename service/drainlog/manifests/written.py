@@ -138,6 +138,9 @@ class PolicySpec(Written, frozen=True):
         IntOrText | None,
         about("Time since its last pod event in which a node is no source or destination. Default 0s."),
     ] = None
+    ignore_jobs_shorter_than: Annotated[
+        IntOrText | None, about("A Job's pod that ends sooner than this is no pod event. Default 0s.")
+    ] = None
     workload_cooldown: Annotated[
         IntOrText | None, about("Time before consolidation moves the same workload again. Default 0s.")
     ] = None

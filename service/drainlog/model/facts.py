@@ -179,6 +179,10 @@ class PodFact(NamespacedFact, frozen=True):
         return self.owner is not None and self.owner.kind == "DaemonSet"
 
     @property
+    def of_job(self) -> bool:
+        return self.owner is not None and self.owner.kind == "Job"
+
+    @property
     def mirror(self) -> bool:
         return self.owner is not None and self.owner.kind == "Node"
 

@@ -218,6 +218,7 @@ class Settings(Value, frozen=True):
     consolidation_policy: Consolidation = Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED
     consolidate_after: Duration | None = None
     consolidation_grace_period: Duration = 0
+    ignore_jobs_shorter_than: Duration = 0
     workload_cooldown: Duration = 0
     min_savings: int = 0  # thousandths of a percent of the removed nodes' price
     spot_to_spot: bool = True

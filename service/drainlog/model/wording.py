@@ -78,6 +78,7 @@ def settings_in_words(settings: Settings) -> Evidence:
         "minDrainTime": settings.min_drain_time,
         "consolidateAfter": settings.consolidate_after,
         "consolidationGracePeriod": settings.consolidation_grace_period or None,
+        "ignoreJobsShorterThan": settings.ignore_jobs_shorter_than or None,
         "adoptCordonsAfter": settings.adopt_cordons_after,
         "workloadCooldown": settings.workload_cooldown or None,
         # Its default is left out, so that the rows which earlier releases stored are still what the log gives.

@@ -117,7 +117,12 @@ class State:
         return rollout if rollout and rollout.standing.stage is not Stage.DONE else None
 
     def last_pod_event_time(self, node: Node) -> Instant:
-        return self.stored.last_pod_event.get(node.name, node.fact.created)
+        last = self.stored.last_pod_event.get(node.name, node.fact.created)
+        if not node.policy.settings.ignore_jobs_shorter_than:
+            return last
+        # The fold leaves out a Job's pod until its length is known, so one that still runs is counted here.
+        running = (pod for pod in self.index.pods_on.get(node.name, {}).values() if pod.of_job and not pod.terminal)
+        return max([last, *(self.stored.bound_at.get(pod.uid, last) for pod in running)])
 
     def consolidatable_at(self, node: Node) -> Instant | None:
         if node.policy.settings.consolidate_after is None:

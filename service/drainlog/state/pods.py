@@ -76,6 +76,8 @@ def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
     if pod.active:
         _pod_event(state, pod, at)
         displaced.pod_ended(state, pod, at)
+    elif not pod.terminal and _ran_briefly(state, pod, state.stored.terminating_at.get(pod.uid, at)):
+        state.outbox.nodes[pod.node] = None
     displaced.pod_gone(state, pod, at)
     rollouts.pod_changed(state, pod, True, at)
     stored = state.stored
@@ -100,9 +102,21 @@ def _footprint(pod: PodFact) -> tuple[object, ...]:
 
 def _pod_event(state: State, pod: PodFact, at: Instant) -> None:
     last = state.stored.last_pod_event
-    if pod.node and not pod.daemon and (pod.node not in last or at > last[pod.node]):
+    if _ran_briefly(state, pod, at):
+        state.outbox.nodes[pod.node] = None  # it counts for as long as it runs
+    elif pod.node and not pod.daemon and (pod.node not in last or at > last[pod.node]):
         last[pod.node] = at
         state.outbox.nodes[pod.node] = None
+
+
+def _ran_briefly(state: State, pod: PodFact, at: Instant) -> bool:
+    """Whether it is a Job's pod that has run, so far, for less than its node's `ignoreJobsShorterThan`."""
+    node = state.nodes.get(pod.node) if pod.of_job else None
+    if node is None or not (limit := node.policy.settings.ignore_jobs_shorter_than):
+        return False
+    if pod.finished is not None:  # it may be deleted hours later
+        return pod.finished - (pod.started or pod.created) < limit
+    return at - state.stored.bound_at.get(pod.uid, at) < limit
 
 
 def _note_arrival(state: State, pod: PodFact, was_pending: bool) -> None:
