@@ -10,6 +10,7 @@ from drainlog.errors import BadInput
 from drainlog.model import names
 from drainlog.store.database import reading
 from drainlog.store.upkeep import prune
+from tests.planner.pools import ANY_NUMBER, LARGE, MEDIUM, SIZES, consolidating, loaded
 from tests.recorded import at, drainlog, incident_database, stamp, store, store_as_led
 from tests.scenario import (
     DO_NOT_DISRUPT,
@@ -372,3 +373,19 @@ async def test_scaling_is_not_advised_under_max_unavailable(recorded):
         "give its pods a pod rule with action: Surge, which starts a second pod first, "
         "or set maxUnavailable: 1 on PDB default/web."
     )
+
+
+async def test_money_of_a_merge_a_replacement_and_an_empty_node(recorded):
+    merged = [part for name in "abc" for part in loaded(name, 2.5, kind=MEDIUM)]
+    ask = await recorded(consolidating(offerings=SIZES, **ANY_NUMBER), merged, duration="10m")
+    for name in "abc":
+        assert (await ask(f"node/{name}"))["Why"].startswith(
+            "it cost 0.20 an hour, as one of several nodes that cost 0.60 together; "
+            "replacing them with new capacity at 0.30 was to save 0.30, and its share of that is 0.10;"
+        )
+    parts = [*loaded("a", 1, kind=LARGE), *loaded("idle", kind=MEDIUM, taints=[{"key": "x", "effect": "NoSchedule"}])]
+    ask = await recorded(consolidating(offerings=SIZES, **ANY_NUMBER), parts, duration="10m")
+    replaced, idle = await ask("node/a"), await ask("node/idle")
+    assert "it cost 0.30 an hour, and replacing it with new capacity at 0.10 was to save 0.20;" in replaced["Why"]
+    assert "it cost 0.20 an hour, and removing it was to save 0.20;" in idle["Why"]
+    assert str(idle[...].drain.hourly_saving) == "0.20"

@@ -12,6 +12,8 @@ from tests.scenario import (
     deployment,
     minutes,
     node,
+    node_claim,
+    patch,
     pod,
     policy,
     seconds,
@@ -69,3 +71,13 @@ def test_last_pod_event_time_is_exact(simulate, parts, at):
     [row] = run.rows(NodeActivityRow)
     assert row.last_pod_event_time - run.start == seconds(at)
     assert row.consolidatable_at == row.last_pod_event_time + minutes(240)
+
+
+@pytest.mark.parametrize(("reason", "saving"), [("Empty", 250_000), ("Drifted", None)])
+def test_karpenters_drain_saves_the_price_of_a_node_that_turns_out_to_be_empty(simulate, reason, saving):
+    priced = node("a", annotations={"drainlog.dev/hourly-price": "0.25"})
+    taint = patch("1m", "Node", "a", spec={"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]})
+    cause = [{"type": "DisruptionReason", "status": "True", "reason": reason}]
+    told = patch("62s", "NodeClaim", "c", status={"conditions": cause})
+    [row] = simulate(priced, node_claim("c", "a"), taint, told, duration="2m").rows(DrainRow)
+    assert (row.reason, row.hourly_saving) == (reason, saving)

@@ -38,4 +38,5 @@ PDB_DELAYS = 2  # a PDB that is spent for the moment delays Proposed and Prepari
 SOLD_OUT = 2  # an offering whose launch failed is passed over for a while, in place of the node's back-off
 STATIC_POOLS = 2  # a drain that needs a launch into a NodePool with `replicas` does not start
 DEVICES = 2  # a launch names the devices that Karpenter knows, and Preparing waits for all to appear
+EMPTY_SAVINGS = 2  # an Empty drain is expected to save its node's price
 EMPTY_SCALE_DOWNS = 2  # a node's pods tell whether Cluster Autoscaler removed it as Empty

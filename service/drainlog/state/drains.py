@@ -10,6 +10,7 @@ from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
 from drainlog.model.units import MINUTE, Duration, Instant
+from drainlog.model.versions import EMPTY_SAVINGS
 from drainlog.state import cooldowns, displaced, groups, membership, peers, plans, rollouts, surges
 from drainlog.state.cluster import State
 from drainlog.state.objects import note_taint
@@ -78,6 +79,8 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
         price=price_of(node.fact, node.policy.settings),
         by_cordon=decision.rule in BY_CORDON,
     )
+    if drain.reason == Reason.EMPTY:
+        _note_saving(state, drain)
     _end_deferral(state, node, at)
     plans.drain_started(state, node, decision)
     groups.drain_started(state, drain)
@@ -91,11 +94,18 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
     _phase_entered(state, node, at)
 
 
+def _note_saving(state: State, drain: Drain) -> None:
+    """An empty node needs no replacement, so its whole price is saved, whoever removes it."""
+    if state.follows(EMPTY_SAVINGS):
+        drain.saving = drain.price or 0 if drain.reason == Reason.EMPTY else 0
+
+
 def _attributed(state: State, node: Node, decision: d.DrainAttributed) -> None:
     if drain := node.drain or node.last_drain:
         former_actor = drain.actor
         drain.reason, drain.actor, drain.inferred = decision.reason, decision.actor, decision.inferred
         drain.started_at = decision.since
+        _note_saving(state, drain)
         displaced.adopt(state, node, drain, former_actor)
         state.outbox.rows.append(drain_row(node, drain))
 

@@ -1,6 +1,7 @@
 """The shape of an explanation: a sentence, labelled details, and the same facts for scripts."""
 
 from datetime import datetime
+from decimal import Decimal
 
 from drainlog.audit.reports import Obstacle, Shown
 from drainlog.model import names
@@ -25,6 +26,8 @@ class DrainFacts(Shown):
     deadline: datetime | None
     deadline_source: str | None
     evidence: Evidence
+    hourly_price: Decimal | None = None  # of this node
+    hourly_saving: Decimal | None = None  # its share, if several nodes go together
 
 
 class PodFacts(Shown):

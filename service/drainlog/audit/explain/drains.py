@@ -6,6 +6,7 @@ from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.phrases import EMPTIED, RETURNED, budget_text, cause_text, end_text, pods_text, why_text
 from drainlog.audit.explain.remedies import remedy
 from drainlog.audit.reports import moment as as_datetime
+from drainlog.audit.reports import money
 from drainlog.model import names
 from drainlog.model.blockers import blocker_of, blocker_text, describe, importance
 from drainlog.model.decisions import Blocker, ClocksStopped, DeadlineSet, DrainEnded, DrainStarted, Phase, WriteDeadline
@@ -87,6 +88,8 @@ async def drain_facts(moment: Moment, row: DrainRow) -> DrainFacts:
         deadline=as_datetime(deadline),
         deadline_source=source,
         evidence=start.evidence if start and start.type == DrainStarted.TYPE else {},
+        hourly_price=money(row.hourly_price or 0),
+        hourly_saving=money(row.hourly_saving or 0),
     )
 
 

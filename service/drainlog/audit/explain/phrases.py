@@ -1,6 +1,7 @@
 """Words for why a drain began and ended, and for what it did."""
 
 from collections import Counter
+from decimal import Decimal
 
 from drainlog.audit.explain.answer import DrainFacts, actor_name
 from drainlog.audit.explain.leaving import moved_without_outage
@@ -8,13 +9,14 @@ from drainlog.model import names
 from drainlog.model.decisions import Evidence, Phase
 from drainlog.model.policy import Reason
 from drainlog.model.rows import DrainRow, PodDisruptionRow
+from drainlog.model.units import MONEY, format_price
 from drainlog.model.wording import figures_text
 
 RETURNED = "returned"  # the cause with which maintenance ends
 EMPTIED = "emptied"  # and a drain by cordon
 
 _TOLD = 3  # pods that were not simply evicted
-_UNTOLD_FIGURES = ("poolSize", "unavailable", "budget", "limit", "disrupted", "maxDisrupted", "step")
+_UNTOLD_FIGURES = ("poolSize", "unavailable", "budget", "limit", "disrupted", "maxDisrupted", "step", "price", "saving")
 _CLAUSES = {
     ("created", "expireAfter"): "it was created at {created}, and expireAfter was {expireAfter}",
     ("nodeClaim", "deleted"): "NodeClaim {nodeClaim} was deleted at {deleted}",
@@ -31,7 +33,6 @@ _CLAUSES = {
     ("cordoned", "machine"): "it was cordoned at {cordoned}, and its machine was {machine}",
     ("cordoned",): "it was cordoned at {cordoned}, and someone evicted a pod from it",
     ("taint",): "it had the taint {taint}",
-    ("price", "saving"): "it cost {price} an hour, and removing it was to save {saving}",
     ("lastPodEventTime",): "no pod had come or gone since {lastPodEventTime}",
 }
 _OVERRIDDEN = {"pdb": "its PDB", "do-not-disrupt": "its do-not-disrupt annotation", "grace": "its grace period"}
@@ -86,7 +87,24 @@ def why_text(drain: DrainFacts) -> str:
         for needed, clause in _CLAUSES.items()
         if all(name in figures for name in needed)
     ]
-    return "; ".join(filter(None, [*clauses, figures_text(figures)]))
+    return "; ".join(filter(None, [_saving_text(drain), *clauses, figures_text(figures)]))
+
+
+def _saving_text(drain: DrainFacts) -> str:
+    """The evidence has the figures of the whole step, which may trade several nodes for several machines."""
+    own, share = drain.hourly_price, drain.hourly_saving
+    if "price" not in drain.evidence:
+        return f"it cost {own} an hour, and removing it was to save {share}" if share else ""
+    price, saving = (Decimal(str(drain.evidence[name])) for name in ("price", "saving"))
+    bought = f"with new capacity at {format_price(int((price - saving) * MONEY))}" if saving < price else ""
+    if own is None or own >= price:
+        how = f"replacing it {bought}" if bought else "removing it"
+        return f"it cost {price} an hour, and {how} was to save {saving}"
+    how = f"replacing them {bought}" if bought else "removing them"
+    return (
+        f"it cost {own} an hour, as one of several nodes that cost {price} together; "
+        f"{how} was to save {saving}, and its share of that is {share or 0}"
+    )
 
 
 def pods_text(pods: list[PodDisruptionRow]) -> str:
