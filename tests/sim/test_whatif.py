@@ -297,6 +297,7 @@ async def test_command(database_url, tmp_path):
     whole = json.loads((await asyncio.to_thread(command, "-o", "json")).stdout)
     assert whole["recordedPolicy"] == whole["happened"]
     assert whole["newPolicy"]["forcedDeletions"] == run(parts, new).summary.forced_deletions > 0
+    assert whole["changes"]["forcedDeletions"]["difference"] == whole["newPolicy"]["forcedDeletions"]
     table = (await asyncio.to_thread(command, "--from", format_instant(START + hours(1)))).stdout
     assert "from 2026-01-05T01:00:00Z" in table
     assert "What this cannot know" in table

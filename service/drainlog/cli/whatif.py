@@ -1,8 +1,10 @@
 """`drainlog whatif`."""
 
 from collections.abc import Callable
+from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated
 
+from msgspec import to_builtins
 from typer import Option
 
 from drainlog.cli import options
@@ -16,17 +18,26 @@ from drainlog.model.wording import roughly
 if TYPE_CHECKING:
     from drainlog.sim.whatif import Comparison
     from drainlog.sim.whatif.recorded import Recorded
-    from drainlog.sim.whatif.tally import Figures
 
-_ROWS: dict[str, Callable[["Figures"], str]] = {
-    "Evictions": lambda figures: f"{figures.evictions:,}",
-    "Forced deletions": lambda figures: f"{figures.forced_deletions:,}",
-    "Node-hours": lambda figures: f"{figures.node_hours:,}",
-    "Cost": lambda figures: "unknown" if figures.cost is None else f"{figures.cost:,}",
-    "Longest drain": lambda figures: roughly(int(figures.longest_drain_seconds) * SECOND),
-    "Time pending": lambda figures: roughly(int(figures.pending_pod_seconds) * SECOND),
-    "No Ready pod": lambda figures: roughly(int(figures.zero_ready_seconds) * SECOND),
-}
+
+def _number(amount: Decimal) -> str:
+    return f"{amount:,}"
+
+
+def _time(seconds: Decimal) -> str:
+    return roughly(int(seconds) * SECOND)
+
+
+# The title, the name in JSON, and how a figure is written.
+_ROWS: tuple[tuple[str, str, Callable[[Decimal], str]], ...] = (
+    ("Evictions", "evictions", _number),
+    ("Forced deletions", "forcedDeletions", _number),
+    ("Node-hours", "nodeHours", _number),
+    ("Cost", "cost", _number),
+    ("Longest drain", "longestDrainSeconds", _time),
+    ("Time pending", "pendingPodSeconds", _time),
+    ("No Ready pod", "zeroReadySeconds", _time),
+)
 
 
 def whatif(
@@ -77,12 +88,25 @@ def whatif(
 def _print(comparison: "Comparison") -> None:
     start, end = to_instant(comparison.start), to_instant(comparison.end)
     say(f"{roughly(end - start)}, from {format_instant(start)} to {format_instant(end)}\n", "bold")
-    columns = (comparison.happened, comparison.recorded_policy, comparison.new_policy)
     print_table(
-        ("", "HAPPENED", "SIMULATED, RECORDED POLICY", "SIMULATED, NEW POLICY"),
-        [(title, *map(cell, columns)) for title, cell in _ROWS.items()],
+        ("", "HAPPENED", "SIMULATED, RECORDED POLICY", "SIMULATED, NEW POLICY", "CHANGE"),
+        [(title, *_cells(comparison, name, written)) for title, name, written in _ROWS],
     )
-    say("\nThe first two columns differ by the simulator's error, and the last two by the policy.")
+    say("\nThe first two columns differ by the simulator's error, and the next differs by the policy.")
+    if any(change.withheld for change in comparison.changes.values()):
+        say("A comparison is withheld where that error is larger than the difference.")
     say("\nWhat this cannot know", "bold")
     for text in comparison.cannot_know:
         say(f"  - {text}")
+
+
+def _cells(comparison: "Comparison", name: str, written: Callable[[Decimal], str]) -> list[str]:
+    columns = (comparison.happened, comparison.recorded_policy, comparison.new_policy)
+    figures = (to_builtins(column)[name] for column in columns)
+    cells = ["unknown" if figure is None else written(Decimal(figure)) for figure in figures]
+    if (change := comparison.changes.get(name)) is None:
+        return [*cells, "unknown"]
+    if change.difference is None:
+        return [*cells[:2], "withheld", f"within the error of {written(change.error)}"]
+    text = f"{'+' if change.difference > 0 else '-'}{written(abs(change.difference))}" if change.difference else "none"
+    return [*cells, f"{text}, give or take {written(change.error)}" if change.error else text]

@@ -38,11 +38,11 @@ class Candidate(NamedTuple):
 def candidate_of(node: NodeInput, resettled: frozenset[str]) -> Candidate:
     pods = [pod for pod in node.pods if pod.reschedulable]
     price = price_of(node.fact, node.policy.settings) or 0
-    disruption = ONE + sum(map(_disruption, pods))
+    disruption = ONE + sum(map(disruption_of, pods))
     return Candidate(node.fact, node.policy, price, disruption, pods, any(pod.uid in resettled for pod in pods))
 
 
-def _disruption(pod: PodFact) -> int:
+def disruption_of(pod: PodFact) -> int:
     try:
         deletion_cost = int(pod.annotations.get(names.DELETION_COST, 0))
     except ValueError:

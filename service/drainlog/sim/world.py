@@ -7,7 +7,7 @@ from drainlog.sim.autoscaler import Autoscaler
 from drainlog.sim.clock import Clock
 from drainlog.sim.cluster import Cluster
 from drainlog.sim.groups import Groups
-from drainlog.sim.karpenter import Karpenter
+from drainlog.sim.karpenter.deadlines import Karpenter
 from drainlog.sim.kubelet import Kubelets
 from drainlog.sim.lifecycle import NodeLifecycle
 from drainlog.sim.machines import Machines

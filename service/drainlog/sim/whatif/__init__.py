@@ -9,6 +9,7 @@ from drainlog.model.facts import PolicyFileFact
 from drainlog.model.log import unseal
 from drainlog.model.units import Instant, format_instant, to_datetime
 from drainlog.sim.whatif.caveats import caveats, of_the_policy
+from drainlog.sim.whatif.differences import Difference, differences
 from drainlog.sim.whatif.player import Player
 from drainlog.sim.whatif.recorded import Recorded
 from drainlog.sim.whatif.tally import Figures
@@ -26,6 +27,7 @@ class Comparison(Shown):
     happened: Figures
     recorded_policy: Figures
     new_policy: Figures
+    changes: dict[str, Difference]
     cannot_know: list[str]
 
 
@@ -74,8 +76,10 @@ def compare(
         on_progress((len(columns) - 1) * length + at - script.start, 2 * length)
 
     for policies in ((), given):
-        player = Player(script, policies)
+        player = Player(script, policies, offerings)
         player.play(report)
         columns.append(player.tally.figures(end, offerings, script.shapes))
     unknown = [*of_the_policy(script, given), *caveats(recorded, script, given, columns, player.unrepeated)]
-    return Comparison(to_datetime(script.start), to_datetime(end), columns[0], columns[1], columns[2], unknown)
+    happened, before, after = columns
+    changes = differences(happened, before, after)
+    return Comparison(to_datetime(script.start), to_datetime(end), happened, before, after, changes, unknown)

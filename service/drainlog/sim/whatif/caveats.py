@@ -7,6 +7,7 @@ from drainlog.model.policy import Mode, OnDrain, ProviderType
 from drainlog.model.scheduling import selects
 from drainlog.model.units import format_duration, format_instant
 from drainlog.model.wording import count, roughly
+from drainlog.sim.whatif.pools import left_to_karpenter
 from drainlog.sim.whatif.recorded import Recorded
 from drainlog.sim.whatif.script import EditNode, Script
 from drainlog.sim.whatif.tally import Figures
@@ -19,6 +20,7 @@ def caveats(
     recorded: Recorded, script: Script, given: Sequence[PolicyFileFact], columns: Sequence[Figures], unrepeated: int
 ) -> Iterator[str]:
     yield from _of_the_record(recorded, script)
+    yield from _of_karpenter(recorded, script, given)
     yield from _of_machines(recorded, script, columns)
     if unrepeated:
         yield (
@@ -63,6 +65,20 @@ def _of_the_record(recorded: Recorded, script: Script) -> Iterator[str]:
         yield f"{count(recorded.under_way, 'drain')} had begun before the start. The simulations decide those afresh."
 
 
+def _of_karpenter(recorded: Recorded, script: Script, given: Sequence[PolicyFileFact]) -> Iterator[str]:
+    before, after = (
+        {name for change in recorded.policies for name in left_to_karpenter(change, policies, script.shapes)}
+        for policies in ((), given)
+    )
+    if before:
+        yield (
+            f"A model of Karpenter's method consolidates NodePool {_some(before)}. It knows only the machine types in "
+            "the log and in offerings, goes by size where prices are missing, and swaps no spot machine for another."
+        )
+    if taken := before - after:
+        yield f"Under the new policy, NodePool {_some(taken)} is taken to be handed over to drainlog."
+
+
 def _of_machines(recorded: Recorded, script: Script, columns: Sequence[Figures]) -> Iterator[str]:
     facts = [fact for change in recorded.policies for fact in change.facts]
     if unpriced := max(column.unpriced_node_hours for column in columns):
@@ -72,8 +88,8 @@ def _of_machines(recorded: Recorded, script: Script, columns: Sequence[Figures])
         )
     if pools := {fact.name for fact in facts if isinstance(fact, NodePoolFact)}:
         yield (
-            f"drainlog's rules stand in for Karpenter in NodePool {_some(pools)}. They choose among the machine types "
-            "that were recorded, without the pool's limits when pods are pending."
+            f"drainlog's rules stand in for Karpenter's drift and expiry in NodePool {_some(pools)}. Pending pods get "
+            "the machine types that were recorded, without the pool's limits."
         )
     if grouped := {fact.name for fact in facts if fact.settings.grouped}:
         yield _UNBOUNDED.format(f"policy {_some(grouped)}")

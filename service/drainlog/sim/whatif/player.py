@@ -7,12 +7,14 @@ from msgspec.structs import replace
 
 from drainlog.model import names
 from drainlog.model.facts import Fact, NodeFact, PodFact, PolicyFact, PolicyFileFact
-from drainlog.model.policy import Mode
+from drainlog.model.policy import Mode, Offering
 from drainlog.model.units import MINUTE, Duration, Instant
 from drainlog.sim.deletion import delete_pod
+from drainlog.sim.karpenter.consolidation import Consolidator
 from drainlog.sim.simulation import Simulation
 from drainlog.sim.whatif import script as changes
 from drainlog.sim.whatif.policies import policies_for
+from drainlog.sim.whatif.pools import karpenters_pools
 from drainlog.sim.whatif.tally import Tally
 from drainlog.sim.whatif.twins import Twins, edited
 from drainlog.sim.workloads import WorkloadSpec
@@ -22,13 +24,14 @@ STRIDE: Duration = 10 * MINUTE  # between two reports of progress, at which the 
 
 
 class Player:
-    def __init__(self, script: changes.Script, given: Sequence[PolicyFileFact] = ()) -> None:
-        self._script, self._given = script, given
+    def __init__(self, script: changes.Script, given: Sequence[PolicyFileFact], prices: Sequence[Offering]) -> None:
+        self._script, self._given, self._prices = script, given, prices
         self._world = world = World(script.start, 0, script.launch_time, script.autoscale)
         self._cluster = world.cluster
         if world.autoscaler:
             world.autoscaler.stand_ins = script.shapes
         self._simulation = Simulation(world, Mode.MANAGE)
+        self._karpenter = Consolidator(world)
         self._twins = Twins(world, script.launched)
         self._policies: dict[str, PolicyFact] = {}
         self._queued: dict[str, WorkloadSpec] = {}  # Jobs that wait for another, by key
@@ -149,3 +152,4 @@ class Player:
             if fact != self._policies.get(uid):
                 self._cluster.put(fact)
         self._policies = wanted
+        self._karpenter.set_pools(karpenters_pools(change, self._given, self._script.shapes, self._prices))

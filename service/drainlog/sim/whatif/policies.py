@@ -1,4 +1,4 @@
-"""The policies that make the simulated drainlog do what drainlog and Karpenter did between them."""
+"""The policies that make the simulated drainlog do its own part, and Karpenter's drift and expiry."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,8 @@ from msgspec.structs import asdict, replace
 
 from drainlog.model import names
 from drainlog.model.facts import NodePoolFact, PolicyFact, PolicyFileFact
-from drainlog.model.policy import KARPENTER_REASONS, Budget, Mode, Offering, Share
+from drainlog.model.policy import KARPENTER_REASONS, Budget, Mode, Offering, Reason, Share
+from drainlog.sim.whatif.pools import covers, left_to_karpenter
 from drainlog.sim.whatif.script import SetPolicies
 
 _GUARDS = ("termination_grace_period", "termination_grace_period_by_reason", "enforce_expire_after", "offerings")
@@ -40,7 +41,13 @@ def policies_for(
         # The rules leave a node to Karpenter unless its NodePool hands it over. The copy in a file then counts in full.
         policies.append(replace(pool, settings=replace(pool.settings, budgets=_HANDED_OVER)))
         policies.append(replace(PolicyFileFact(**asdict(source)), uid=f"file:NodePool/{name}", settings=settings))
+    for name, reasons in left_to_karpenter(recorded, given, shapes).items():
+        policies = [_without(fact, reasons) if covers(fact, name, shapes) else fact for fact in policies]
     return policies
+
+
+def _without(fact: PolicyFact, reasons: tuple[Reason, ...]) -> PolicyFact:
+    return replace(fact, settings=replace(fact.settings, budgets=(*fact.settings.budgets, Budget(Share(0), reasons))))
 
 
 def _beside_karpenter(fact: PolicyFact, pool: NodePoolFact) -> PolicyFact:
