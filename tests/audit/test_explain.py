@@ -4,7 +4,8 @@ import itertools
 
 import pytest
 
-from drainlog.audit.explain import explain, parse_subject
+from drainlog.audit.explain import explain
+from drainlog.audit.explain.subjects import parse_subject
 from drainlog.cli.options import now
 from drainlog.errors import BadInput
 from drainlog.model import names
@@ -285,10 +286,9 @@ async def test_json_has_the_facts(url):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["web-aa"], "no node named 'web-aa' is on record. Did you mean web-a"),
-        (["pod/api"], "Did you mean default/api-7d9f-1"),
+        (["web-aa"], "no node, pod or workload named 'web-aa' is on record. Did you mean web-a"),
+        (["pod/default/api"], "Did you mean default/api-7d9f-1"),
         (["deployment/git"], "Did you mean statefulset/default/git"),
-        (["default/api"], "write pod/default/api"),
         (["node/default/a"], "a node has no namespace"),
         (["a\x1b[2J"], "cannot explain"),
         (["a/b/c/d"], "cannot explain"),
@@ -306,9 +306,9 @@ async def test_bad_input(url, arguments, message):
 
 
 def test_kubectls_spellings():
-    assert parse_subject("Deployments.apps/shop/api") == ("deployment", "shop/api")
-    assert parse_subject("po/x") == ("pod", "default/x")
-    assert parse_subject("nodes/ip-10.ec2.internal") == ("node", "ip-10.ec2.internal")
+    assert parse_subject("Deployments.apps/shop/api") == ("deployment", "shop", "api")
+    assert parse_subject("po/x").likeliest == ("pod", "default", "x")
+    assert parse_subject("nodes/ip-10.ec2.internal") == ("node", "", "ip-10.ec2.internal")
 
 
 async def test_text_from_the_cluster_does_not_steer_the_terminal(url):

@@ -21,20 +21,24 @@ def tells_the_story(text):
     return bool(moved) and places == sorted(places)
 
 
-async def test_the_demo_drains_a_real_node_replays_it_and_on_a_terminal_leaves_the_console_running():
+async def test_the_demo_drains_a_real_node_replays_it_and_on_a_terminal_serves_the_console_throughout():
     ours, theirs = pty.openpty()
     process = await asyncio.create_subprocess_exec(*COMMAND, "demo", stdin=theirs, stdout=theirs, stderr=theirs)
     printed = bytearray()
     asyncio.get_running_loop().add_reader(ours, lambda: printed.extend(os.read(ours, 65536)))
 
-    async def address():
-        assert process.returncode is None, printed.decode()
-        return re.search(rb"(http://[\w.:/]+).*Ctrl-C", printed, re.DOTALL)
+    async def page_at(pattern):
+        async def address():
+            assert process.returncode is None, printed.decode()
+            return re.search(pattern, printed, re.DOTALL)
 
-    try:
         url = (await wait_for(address, 200, "the console's address"))[1].decode()
         async with aiohttp.ClientSession() as http, http.get(url) as reply:
-            assert "node-a was removed" in await reply.text()
+            return await reply.text()
+
+    try:
+        assert "Open drains" in await page_at(rb"(http://[\w.:]+/)")
+        assert "node-a was removed" in await page_at(rb"(http://[\w.:]+/drains/\d+).*Ctrl-C")
     finally:
         if process.returncode is None:
             process.send_signal(signal.SIGINT)
@@ -44,6 +48,7 @@ async def test_the_demo_drains_a_real_node_replays_it_and_on_a_terminal_leaves_t
         os.close(theirs)
     text = printed.decode()
     assert (status, tells_the_story(text), "simulator" in text, "Traceback" in text) == (0, True, False, False), text
+    assert text.index("http://") < text.index(STORY[0])
 
 
 async def test_with_no_control_plane_it_says_so_and_simulates(monkeypatch, tmp_path, capsys):

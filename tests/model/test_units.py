@@ -67,8 +67,7 @@ def test_parsers_give_a_whole_amount_or_name_the_text(text):
     ("text", "complaint"),
     [
         ("yesterday", "is not a time. Write"),
-        ("2026-01-05", "has no time zone"),
-        ("2026-01-05 08:00", "has no time zone"),
+        ("2026-01-05 08:00 CET", "is not a time"),
         ("1969-12-31T23:59:59Z", "is before 1970"),
         ("30000d", "is before 1970"),
         ("9999-12-31T23:59:59Z", "is too far in the future"),
@@ -77,3 +76,17 @@ def test_parsers_give_a_whole_amount_or_name_the_text(text):
 def test_a_bad_moment_is_refused_with_its_own_cause(text, complaint):
     with pytest.raises(ValueError, match=complaint):
         units.parse_moment(text, units.parse_instant("2026-01-05T08:00:00Z"))
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("2026-01-05", "2026-01-05T00:00:00Z"),
+        ("2026-01-05 08:00", "2026-01-05T08:00:00Z"),
+        (" 2026-01-05 08:00:07\t", "2026-01-05T08:00:07Z"),
+        ("2026-01-05 08:00:07 UTC", "2026-01-05T08:00:07Z"),
+        ("2026-01-05 08:00:00+01:00", "2026-01-05T07:00:00Z"),
+    ],
+)
+def test_a_moment_with_no_zone_is_utc(text, meant):
+    assert units.format_instant(units.parse_moment(text, 0)) == meant

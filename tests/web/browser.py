@@ -61,6 +61,11 @@ class Browser:
         while not self.seen("Page.loadEventFired"):
             self.events.append(await self._socket.receive_json())
 
+    async def resize(self, width, height=800):
+        await self.call(
+            "Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False
+        )
+
     async def open(self, url, scheme="light"):
         await self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
         await self.leave_by(f"location.href = {url!r}")
@@ -91,9 +96,7 @@ async def chromium(profile):
                 browser = Browser(socket)
                 for domain in ("Page", "Log", "Network", "Runtime"):
                     await browser.call(f"{domain}.enable")
-                await browser.call(
-                    "Emulation.setDeviceMetricsOverride", width=1280, height=800, deviceScaleFactor=1, mobile=False
-                )
+                await browser.resize(1280)
                 yield browser
     finally:
         with suppress(ProcessLookupError):

@@ -11,7 +11,7 @@ from drainlog.store.database import connect
 from drainlog.web.app import console_app
 from drainlog.web.server import listening
 from tests import scenario
-from tests.web.incident import incident
+from tests.web.incident import LONG_CLUSTER, incident, long_names
 
 numbers = itertools.count()
 
@@ -60,12 +60,13 @@ async def serving(app):
 
 @pytest.fixture(scope="session")
 async def recorded(postgres):
-    """A database with the clusters `default`, which is the incident, and `churn`."""
+    """A database with the clusters `default`, which is the incident, `churn`, and one with long names."""
     await postgres.start()
     name = f"console_{next(numbers)}"
     async with connect(postgres.url()) as conn:
         await conn.execute(f"CREATE DATABASE {name}")
     runs = {"default": incident(), "churn": scenario.simulate("churn/workload.yaml", "churn/no-brakes.yaml")}
+    runs[LONG_CLUSTER] = long_names()
     for cluster, run in runs.items():
         await record(run.simulation.controller.log, postgres.url(name), cluster, run.simulation.world.clock.now)
     return name

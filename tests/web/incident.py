@@ -5,6 +5,23 @@ from tests import scenario as s
 HOSTILE = '<img src=x onerror="document.title=`pwned`">\'&\u202e'
 DO_NOT_DISRUPT = {"karpenter.sh/do-not-disrupt": "true"}
 
+LONG_CLUSTER = "arn:aws:eks:eu-central-1:111122223333:cluster/payments-production-eu-central-1-blue"
+LONG_NODE = "gke-prod-europe-west4-general-purpose-on-demand-pool-7f3a9c21-x8kq"
+
+
+def long_names():
+    """A stuck drain in which every name is as long as real ones get."""
+    pool, worker = "general-purpose-on-demand-with-local-ssd-and-gpu", "ledger-reconciliation-worker-for-european-cards"
+    labels = {"topology.kubernetes.io/zone": "europe-west4-a", "node.kubernetes.io/instance-type": "n2d-standard-32"}
+    return s.simulate(
+        s.policy(pool, expireAfter="1h", terminationGracePeriod="8h", budgets=[{"nodes": "1"}]),
+        [s.node(LONG_NODE, pool, age="1m", labels=labels), s.node(f"{LONG_NODE[:-4]}zz7t", pool, labels=labels)],
+        s.node("ip-10-120-33-101.eu-central-1.compute.internal", None),
+        [s.pod(f"{name}-5d8f7c9b64-abcde", LONG_NODE, app=name) for name in (worker, f"{worker}-canary")],
+        s.pdb(worker, minAvailable=1),
+        duration="5h",
+    )
+
 
 def incident():
     """At its end `web-1` and `web-2` are gone, `web-3` is blocked, `mixed-1` is overdue, and `web-4` waits."""

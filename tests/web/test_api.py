@@ -80,7 +80,8 @@ async def test_a_drain_outlives_its_events(database_url):
         )
     async with serving(console_app(database_url, "default", "127.0.0.1", None)) as site:
         reply = await site.get(f"/drains/{await site.drain_of('web-1')}")
-    assert (reply.body.count('<rect class="forced"'), "pod.delete default/api-7d9f" in reply.body) == (2, True)
+    timeline = reply.body.partition("</svg>")[0]
+    assert (timeline.count('<rect class="forced"'), "pod.delete default/api-7d9f" in reply.body) == (2, True)
 
 
 async def test_the_past(site):
@@ -96,7 +97,7 @@ async def test_the_past(site):
 async def test_the_present_and_a_drain_are_shown_without_a_fold(site, monkeypatch):
     monkeypatch.delattr(Moment, "state")
     drains = [f"/drains/{drain['id']}" for drain in await site.items("drains")]
-    for page in ("/", "/history", "/nodes", "/cluster", "/explain?subject=web-1", *drains):
+    for page in ("/", "/history", "/pods", "/nodes", "/cluster", "/explain?subject=web-1", *drains):
         assert (await site.get(page)).status == 200, page
 
 

@@ -8,7 +8,7 @@ from drainlog.web import bar_chart, pod_chart
 @given(st.sets(st.integers(0, 5 * SECOND) | st.integers(0, 1000 * HOUR), min_size=2))
 def test_the_time_axis_keeps_order_and_fills_the_plot(instants):
     places = list(map(pod_chart._Axis(instants).x, sorted(instants)))
-    assert (places, places[0], places[-1]) == (sorted(places), pod_chart.LEFT, pod_chart.RIGHT)
+    assert (places, places[0], places[-1]) == (sorted(places), pod_chart.WIDE.left, pod_chart.WIDE.right)
 
 
 def test_only_a_wait_that_would_hide_detail_is_squeezed():

@@ -6,19 +6,28 @@ import re
 from drainlog.sandbox.client import wait_for
 from drainlog.store.database import connect
 from drainlog.web.app import console_app
+from drainlog.web.pages import ROUTES
 from tests.recorded import execute, store
 from tests.scenario import drain, node, pod, policy, simulate
 from tests.web.browser import chromium
 from tests.web.conftest import serving
+from tests.web.incident import LONG_CLUSTER, LONG_NODE
 
 THEN = "2026-01-05T03:00:00Z"
 BOX = "document.querySelector({!r}).getBoundingClientRect().{}"
+WAITING = "document.querySelector('#waiting').parentElement"
+OFF_SCREEN = """
+[...document.querySelectorAll('body *')]
+  .filter(each => each.getBoundingClientRect().right > innerWidth + 1 && !each.closest('thead'))
+  .map(each => each.outerHTML.slice(0, 80)).slice(0, 3)
+"""
 
 
 async def test_the_console_in_chromium(site, log_url, tmp_path):
     async with chromium(tmp_path) as browser:
         await every_page_is_clean_in_light_and_dark(browser, site)
         await an_operator_follows_the_incident(browser, site)
+        await nothing_is_off_screen(browser, site)
         await an_open_page_keeps_itself_up_to_date(browser, site, log_url)
 
 
@@ -82,23 +91,66 @@ async def an_operator_follows_the_incident(browser, site):
     assert await browser.texts("#drains a") == ["web-2", "web-1"]
 
 
-async def an_open_page_keeps_itself_up_to_date(browser, site, log_url):
-    async def refreshed():
-        return "not recording" in (await browser.texts("main"))[0]
+async def nothing_is_off_screen(browser, site):
+    cluster = f"cluster={LONG_CLUSTER}"
+    drain = (await site.api(f"drains?{cluster}"))["items"][0]["id"]
+    pages = [route.path.format(id=drain) + "?" for route in ROUTES]
+    pages += [f"/cluster?at={THEN}&", f"/cluster?at={THEN}&node={LONG_NODE}&", f"/explain?subject={LONG_NODE}&"]
+    pages += ["/explain?subject=ledger&", "/explain?subject=canary&", f"/history?node={LONG_NODE}x&"]
+    for page in pages:
+        await browser.open(f"{site.url}{page}{cluster}")
+        await browser.evaluate("document.querySelector('.clusters').open = true")
+        for width in (390, 1280):
+            await browser.resize(width)
+            assert await browser.evaluate(OFF_SCREEN) == [], (page, width)
 
+
+async def an_open_page_keeps_itself_up_to_date(browser, site, log_url):
+    async def until(expression):
+        await wait_for(lambda: browser.evaluate(expression), 60, expression)
+
+    async def heard(mode, at):
+        await conn.execute("UPDATE drainlog.clusters SET mode = $1, seen_at = $2 WHERE cluster = 'default'", mode, at)
+
+    hurried = "const wait = setTimeout; window.setTimeout = (what, ms) => wait(what, ms / 50)"
+    await browser.call("Page.addScriptToEvaluateOnNewDocument", source=hurried)
+    await browser.resize(390, 400)
+    footer, notice = "document.querySelector('footer').textContent", "document.getElementById('frozen')"
     async with connect(log_url) as conn:
-        heard = "UPDATE drainlog.clusters SET mode = $1, seen_at = $2 WHERE cluster = 'default'"
         ended = await conn.fetchval("SELECT seen_at FROM drainlog.clusters WHERE cluster = 'default'")
-        await conn.execute(heard, "Manage", await conn.fetchval("SELECT now() + '1h'"))
-        try:
-            await browser.open(site.url)
-            assert not await refreshed()
-        finally:
-            await conn.execute(heard, None, ended)
-    await wait_for(refreshed, 60, "the page refreshing")
+        await browser.open(site.url)
+        # No table is too wide for the window, so one is made so.
+        await browser.evaluate("document.styleSheets[0].insertRule('#waiting { min-width: 900px }')")
+        await browser.evaluate(f"{WAITING}.scrollLeft = 120; scrollTo(0, 500)")
+        for _ in range(2):  # the controller starts, stops, and starts again
+            try:
+                await heard("Manage", await conn.fetchval("SELECT now() + '1h'"))
+                await until(f"{footer}.includes('Recording in mode')")
+            finally:
+                await heard(None, ended)
+            await until(f"{footer}.includes('Not recording')")
+    assert await browser.evaluate(f"[{WAITING}.scrollLeft, scrollY]") == [120, 500]
+
+    await browser.evaluate("getSelection().selectAllChildren(document.querySelector('#waiting'))")
+    await until(f"!{notice}.hidden && {notice}.textContent.includes('selected')")
+    assert 0 <= await browser.evaluate(BOX.format("#frozen", "top")) < 400
+    assert "web-4" in await browser.evaluate("String(getSelection())")
+    await browser.evaluate("getSelection().removeAllRanges()")
+    await until(f"{notice}.hidden")
+
+    for offline, expected in (
+        (True, f"{notice}.textContent.includes('cannot be refreshed')"),
+        (False, f"{notice}.hidden"),
+    ):
+        speeds = {"latency": 0, "downloadThroughput": -1, "uploadThroughput": -1}
+        await browser.call("Network.emulateNetworkConditions", offline=offline, **speeds)
+        await until(expected)
 
 
 async def test_every_link_keeps_the_cluster_and_leads_to_a_page(site):
+    async def without_the_switch(page):
+        return re.sub("<details.*?</details>", "", (await site.get(page)).body, flags=re.DOTALL)
+
     drain = (await site.api("drains?cluster=churn"))["items"][0]["id"]
     links = {}
     for page in (
@@ -109,9 +161,9 @@ async def test_every_link_keeps_the_cluster_and_leads_to_a_page(site):
         "/nodes?",
         "/cluster?at=2026-01-05T01:30:00Z&",
     ):
-        for found in re.findall(r'<a [^>]*href="(/[^"]*)"', (await site.get(f"{page}cluster=churn")).body):
+        for found in re.findall(r'<a [^>]*href="(/[^"]*)"', await without_the_switch(f"{page}cluster=churn")):
             links[re.sub(r"\d", "", found)] = html.unescape(found)  # one of each shape
-    assert [link for link in links.values() if "cluster=churn" not in link] == ["/?cluster=default", "/openapi.json"]
+    assert [link for link in links.values() if "cluster=churn" not in link] == ["/openapi.json"]
     assert {link: status for link in links.values() if (status := (await site.get(link)).status) != 200} == {}
 
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, Column, ColumnElement, func, literal_column, select
 
+from drainlog.audit import listings
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant, to_datetime, to_instant
 from drainlog.store import schema
 from drainlog.store.database import Connection
@@ -19,6 +20,8 @@ _WIDTHS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR,
 
 
 class Churn(NamedTuple):
+    since: Instant  # the span that was counted, which the first and last buckets may overhang
+    until: Instant
     start: Instant
     width: Duration
     drains: list[dict[str, int]]  # for each bucket, by reason
@@ -27,16 +30,19 @@ class Churn(NamedTuple):
 
 
 async def read_churn(
-    conn: Connection, cluster: str, since: Instant | None, until: Instant, **equal: str | None
+    conn: Connection, cluster: str, since: Instant | None, until: Instant, node: str | None, **equal: str | None
 ) -> Churn:
     """Counts drains and disrupted pods over a span. With a filter in `equal`, only those drains' pods count."""
     drains, pods = schema.drains.c, schema.pod_disruptions.c
     filters = [drains[name] == value for name, value in equal.items() if value is not None]
-    of_drains, of_pods = [drains.cluster == cluster, *filters], [pods.cluster == cluster]
-    if filters:
-        of_pods.append(pods.disruption_id.in_(select(drains.id).where(*of_drains)))
+    of_drains = [drains.cluster == cluster, *filters]
+    of_pods = [pods.cluster == cluster, *listings.of_drains(cluster, equal)]
+    if node is not None:
+        of_drains.append(drains.node == node)
+        of_pods.append(pods.node == node)
     if since is None:
-        [(first,)] = await fetch(conn, select(func.min(drains.started_at)).where(*of_drains))
+        firsts = select(func.min(drains.started_at)).where(*of_drains), select(func.min(pods.at)).where(*of_pods)
+        [(first,)] = await fetch(conn, select(func.least(*(each.scalar_subquery() for each in firsts))))
         since = max(until - DEFAULT_SPAN, to_instant(first) if first else 0)
     since = min(since, until)
     width = next((w for w in _WIDTHS if (until - since) // w < MAX_BUCKETS), (until - since) // MAX_BUCKETS + 1)
@@ -57,6 +63,8 @@ async def read_churn(
     worst = select(pods.workload, func.count(), func.count().filter(pods.method == "forced")).where(*of_pods)
     worst = worst.group_by(pods.workload).order_by(func.count().desc(), pods.workload).limit(TOP_WORKLOADS)
     return Churn(
+        since,
+        until,
         start,
         width,
         await tally(drains.started_at, drains.reason, of_drains),

@@ -1,11 +1,12 @@
 """Pages of nodes, pod disruptions and events. Each is found by key, so a late page costs what the first does."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import and_, func, literal, select, tuple_
+from sqlalchemy import ColumnElement, and_, func, literal, select, tuple_
 
 from drainlog.audit.reports import Shown
 from drainlog.model.units import Instant, to_datetime
@@ -32,6 +33,7 @@ class LiveNode(Shown):
     zone: str | None
     drain_id: int | None
     phase: str | None
+    ready: bool | None = None  # no table has it, so `list_nodes` leaves it out
 
 
 class PodDisruption(Shown):
@@ -94,6 +96,14 @@ async def list_nodes(
     return [LiveNode(*row) for row in await fetch(conn, statement.order_by(live.c.node).limit(limit))]
 
 
+def of_drains(cluster: str, filters: Mapping[str, str | None]) -> list[ColumnElement[bool]]:
+    """The condition that a disrupted pod went in a drain with these values. Those that are None are left out."""
+    drains = schema.drains.c
+    equal = [drains[name] == value for name, value in filters.items() if value is not None]
+    ids = select(drains.id).where(drains.cluster == cluster, *equal)
+    return [schema.pod_disruptions.c.disruption_id.in_(ids)] if equal else []
+
+
 async def list_pod_disruptions(
     conn: Connection,
     cluster: str,
@@ -102,12 +112,14 @@ async def list_pod_disruptions(
     since: Instant | None = None,
     until: Instant | None = None,
     before: tuple[Instant, str] | None = None,
+    drain: Mapping[str, str | None] | None = None,
     **equal: str | int | None,
 ) -> list[PodDisruption]:
     """Lists disrupted pods, the newest first. Filters that are None are left out."""
     pods = schema.pod_disruptions.c
     statement = select(*(pods[name] for name in PodDisruption.__struct_fields__))
     statement = statement.where(pods.cluster == cluster, *(pods[k] == v for k, v in equal.items() if v is not None))
+    statement = statement.where(*of_drains(cluster, drain or {}))
     if since is not None:
         statement = statement.where(pods.at >= to_datetime(since))
     if until is not None:

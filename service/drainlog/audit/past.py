@@ -2,11 +2,13 @@
 
 from datetime import datetime
 
+from drainlog.audit.explain.answer import Gap
 from drainlog.audit.explain.moment import Moment
-from drainlog.audit.lookup import UnknownName
-from drainlog.audit.reports import OpenDrain, Shown, Waiting, obstacle, open_drain
+from drainlog.audit.lookup import require_node
+from drainlog.audit.reports import OpenDrain, Shown, Waiting, moment, obstacle, open_drain
 from drainlog.model import names
 from drainlog.model.facts import PodFact
+from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import Instant, to_datetime
 from drainlog.state.cluster import State
 from drainlog.state.projection import drain_state_row
@@ -45,6 +47,7 @@ class Past(Shown):
     at: datetime
     position: int
     stale: list[str]  # kinds that were not being watched
+    gap: Gap | None  # from when the first of those was lost until the last had caught up
     node_count: int
     pod_count: int
     unscheduled_count: int
@@ -58,12 +61,15 @@ class Past(Shown):
 async def read_past(
     conn: Connection, cluster: str, now: Instant, at: Instant, *, limit: int, after: str | None, node: str | None
 ) -> Past:
+    """Reads the cluster, or one node. The list of nodes is empty if that one did not exist then."""
     then = await Moment.open(conn, cluster, now, at)
+    if node:
+        await require_node(conn, cluster, node)
     state = await then.state()
-    if node and node not in state.nodes:
-        raise UnknownName("node, at that time,", node, state.nodes)
+    # The state cannot know that drainlog was about to stop. Only the next start records that gap.
+    gaps = sorted(then.current(await then.rows(WatchGapRow)), key=lambda row: row.since)
     everything = [state.nodes[name] for name in sorted(state.nodes)]
-    chosen = [state.nodes[node]] if node else everything
+    chosen = [each for each in everything if node in (None, each.name)]
     listed = [each for each in chosen if each.name > (after or "")]
     drains = [_drain(state, each, each.drain) for each in chosen if each.drain]
     drains.sort(
@@ -74,7 +80,8 @@ async def read_past(
         cluster=cluster,
         at=to_datetime(then.at),
         position=then.position,
-        stale=sorted(state.stored.stale),
+        stale=sorted({*map(str, state.stored.stale), *(row.kind for row in gaps)}),
+        gap=_joined(gaps) if gaps else None,
         node_count=len(everything),
         pod_count=len(state.of(PodFact)),
         unscheduled_count=len(state.index.pods_on.get("", ())),
@@ -87,6 +94,12 @@ async def read_past(
             for pod in state.pods(node or "")[:MAX_LISTED]
         ],
     )
+
+
+def _joined(gaps: list[WatchGapRow]) -> Gap:
+    ends = [row.until for row in gaps if row.until is not None]
+    until = max(ends) if len(ends) == len(gaps) else None
+    return Gap(to_datetime(gaps[0].since), moment(until), any(row.blind for row in gaps), gaps[0].cause)
 
 
 def _drain(state: State, node: Node, drain: Drain) -> OpenDrain:

@@ -210,15 +210,21 @@ async def read_history(
     limit: int,
     since: Instant | None = None,
     until: Instant | None = None,
+    started: bool = False,
     before_id: int | None = None,
     **equal: str | int | None,
 ) -> list[Disruption]:
-    """Lists drains, the newest first. A drain is in a span if any part of it is. Filters that are None are ignored."""
+    """Lists drains, the newest first. Filters that are None are ignored.
+
+    A drain is in a span if any part of it is, or with `started`, if its start is.
+    """
     await read_head(conn, cluster)
     table = schema.disruptions.c
     statement: Select[Any] = select(*(table[name] for name in Disruption.__struct_fields__))
     statement = statement.where(table.cluster == cluster, *(table[k] == v for k, v in equal.items() if v is not None))
-    if since is not None:
+    if since is not None and started:
+        statement = statement.where(table.started_at >= to_datetime(since))
+    elif since is not None:
         statement = statement.where(or_(table.ended_at.is_(None), table.ended_at >= to_datetime(since)))
     if until is not None:
         statement = statement.where(table.started_at <= to_datetime(until))

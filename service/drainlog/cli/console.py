@@ -2,6 +2,8 @@
 
 import asyncio
 import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated
 
 from typer import Option
@@ -39,25 +41,33 @@ def console(
         async with database(database_url, data_dir) as url:
             async with reading(url) as conn:
                 await read_head(conn, cluster)
-            await show_console(url, cluster, listen)
+            async with serving_console(url, cluster, listen) as address:
+                await offer_until_stopped(f"{address}/")
 
     configure_logs()
     parse_address(listen)
     run_tidily(run())
 
 
-async def show_console(url: str, cluster: str, listen: str, page: str = "/") -> None:
-    """Serves the console until Ctrl-C or SIGTERM."""
+@asynccontextmanager
+async def serving_console(url: str, cluster: str, listen: str) -> AsyncIterator[str]:
+    """Serves the console inside the block, and yields its address."""
     from drainlog.web.app import console_app
     from drainlog.web.guard import LOCKED, configured_token, is_loopback
     from drainlog.web.server import listening, parse_address
 
-    (host, port), token, stop = parse_address(listen), configured_token(), asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    (host, port), token = parse_address(listen), configured_token()
     async with listening(console_app(url, cluster, host, token), host, port) as address:
-        say(f"The console is at {address}{page}", "bold")
         if not token and not is_loopback(host):
             notice(LOCKED)
-        say("Ctrl-C ends it.", "dim")
-        await stop.wait()
+        yield address
+
+
+async def offer_until_stopped(page: str) -> None:
+    """Prints the page's address, and waits for Ctrl-C or SIGTERM."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    say(f"The console is at {page}", "bold")
+    say("Ctrl-C ends it.", "dim")
+    await stop.wait()

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from drainlog.audit.timeline import Teller, lines
-from drainlog.cli.console import show_console
+from drainlog.cli.console import offer_until_stopped, serving_console
 from drainlog.cli.options import database, log_reader
 from drainlog.cli.output import print_timeline, say
 from drainlog.cli.replay import print_report
@@ -36,7 +36,7 @@ PATIENCE_SECONDS = 120
 def demo() -> None:
     """Drain a node for real, on a throw-away Postgres and Kubernetes control plane on loopback.
 
-    It touches neither your kubeconfig nor your data directory. On a terminal it then serves the web console.
+    It touches neither your kubeconfig nor your data directory. On a terminal it also serves the web console.
 
     Example: `drainlog demo`
     """
@@ -55,32 +55,35 @@ async def _run(folder: Path) -> "Report":
 
     say("Starting Postgres, etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback.", "dim")
     url: str | None = None
+    console: str | None = None
     async with AsyncExitStack() as stack, AsyncExitStack() as servers:
         try:
             url = await stack.enter_async_context(database(None, folder, create=True))
+            if sys.stdout.isatty():
+                console = await stack.enter_async_context(serving_console(url, CLUSTER, "127.0.0.1:0"))
             cluster = await servers.enter_async_context(control_plane())
         except Unreachable as error:
             say(f"No real control plane can be had here, so this run uses the simulator. The cause: {error}", "yellow")
             report = await _simulated_incident(url)
         else:
-            await _live_incident(cluster, url)
+            await _live_incident(cluster, url, console)
             async with log_reader(url, None) as conn:
                 report = await replay_log(conn, CLUSTER)
         say()
         print_report(report)
         await servers.aclose()
-        if url and sys.stdout.isatty():
-            await _show_the_drain(url)
+        if url and console:
+            await _show_the_drain(url, console)
         return report
 
 
-async def _show_the_drain(url: str) -> None:
+async def _show_the_drain(url: str, console: str) -> None:
     from drainlog.audit.reports import read_history
 
     async with log_reader(url, None) as conn:
         drains = await read_history(conn, CLUSTER, limit=1)
     say()
-    await show_console(url, CLUSTER, "127.0.0.1:0", f"/drains/{drains[0].id}" if drains else "/")
+    await offer_until_stopped(f"{console}/drains/{drains[0].id}" if drains else f"{console}/")
 
 
 async def _simulated_incident(url: str | None) -> "Report":
@@ -101,7 +104,7 @@ async def _simulated_incident(url: str | None) -> "Report":
     return replay.report
 
 
-async def _live_incident(cluster: "Cluster", url: str) -> None:
+async def _live_incident(cluster: "Cluster", url: str, console: str | None) -> None:
     from drainlog.runtime.service import run_service
     from drainlog.sandbox import incident
 
@@ -112,6 +115,8 @@ async def _live_incident(cluster: "Cluster", url: str) -> None:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 while shared.health.not_ready() and not serving.done():
                     await asyncio.sleep(POLL_SECONDS)
+                if console:  # not sooner, since it has no cluster to show until the first commit
+                    say(f"\nWatch the drain in the console, at {console}/", "bold")
                 say(f"\n{incident.STORY}\n")
                 await cluster.apply(incident.POLICY)
                 await _tell_from_the_log(url, serving)

@@ -11,10 +11,8 @@ from drainlog.cli.signals import run_with
 
 
 def explain(
-    subject: Annotated[str, Argument(help="node/NAME, pod/NAMESPACE/NAME, deployment/NAMESPACE/NAME, statefulset/...")],
-    at: Annotated[
-        str | None, Option(envvar="DRAINLOG_AT", metavar="TIME", help="RFC 3339, or how long ago: 2h, 3d.")
-    ] = None,
+    subject: Annotated[str, Argument(help="A name or a part of one, node/NAME or KIND/NAMESPACE/NAME.")],
+    at: Annotated[str | None, Option(envvar="DRAINLOG_AT", metavar="TIME", help=options.TIME_HELP)] = None,
     output: Output = Format.TABLE,
     database_url: DatabaseUrl = None,
     data_dir: DataDir = None,
@@ -25,8 +23,9 @@ def explain(
     Example: `drainlog explain deployment/default/api --at 3d`
     """
     from drainlog.audit import explain as audit
+    from drainlog.audit.explain.subjects import parse_subject
 
-    audit.parse_subject(subject)
+    parse_subject(subject)
     instant = options.parse_time("--at", at)
     reader = log_reader(database_url, data_dir)
     answer = run_with(reader, lambda conn: audit.explain(conn, cluster, subject, options.now(), instant))

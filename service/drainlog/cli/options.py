@@ -22,6 +22,8 @@ class Format(StrEnum):
     JSON = "json"
 
 
+TIME_HELP = "A date or a time, in UTC unless it has a zone, or how long ago: 2h, 3d."
+
 _LOG, _KUBE = "The log", "The cluster"
 
 DatabaseUrl = Annotated[
@@ -64,9 +66,7 @@ Dump = Annotated[
     list[Path] | None,
     Option("--file", "-f", envvar="DRAINLOG_FILE", help="A `kubectl get -o yaml` or JSON dump, instead of the log."),
 ]
-From = Annotated[
-    str | None, Option("--from", envvar="DRAINLOG_FROM", metavar="TIME", help="RFC 3339, or how long ago: 2h, 3d.")
-]
+From = Annotated[str | None, Option("--from", envvar="DRAINLOG_FROM", metavar="TIME", help=TIME_HELP)]
 To = Annotated[str | None, Option("--to", envvar="DRAINLOG_TO", metavar="TIME", help="Likewise.")]
 NodeName = Annotated[str | None, Option("--node", envvar="DRAINLOG_NODE", help="Only this node.")]
 

@@ -95,15 +95,13 @@ def parse_instant(text: str) -> Instant:
 
 
 def parse_moment(text: str, now: Instant) -> Instant:
-    """Reads a time given as RFC 3339, as `now`, or as how long ago it was."""
+    """Reads a time to look at: a date or a time, in UTC unless it has a zone, or `now`, or how long ago it was."""
 
     def refusal(problem: str) -> ValueError:
         return ValueError(f"{text[:80]!r} {problem}. Write it like 2026-01-05T08:00:00Z, or 2h for 2h ago")
 
-    if moment := _iso_time(text):
-        if moment.tzinfo is None:
-            raise refusal("has no time zone")
-        instant = to_instant(moment)
+    if moment := _iso_time(text.strip().removesuffix("UTC")):
+        instant = to_instant(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
     else:
         try:
             ago = 0 if text == "now" else parse_duration(text.removeprefix("-"))

@@ -45,6 +45,13 @@ _LAST_ABOUT = f"""
 WITH about AS MATERIALIZED (SELECT * FROM drainlog.events WHERE subject = $2 AND cluster = $1)
 SELECT {_RECORD} FROM about WHERE type = $3 AND position <= $4 ORDER BY position DESC LIMIT 1
 """
+# For each subject, its last event of the type $3, and those of the type $4 that follow it.
+_SINCE_LAST = f"""
+WITH about AS MATERIALIZED (
+    SELECT *, max(position) FILTER (WHERE type = $3) OVER (PARTITION BY subject) AS last FROM drainlog.events
+    WHERE subject = ANY($2) AND cluster = $1 AND type IN ($3, $4) AND position <= $5)
+SELECT {_RECORD} FROM about WHERE position >= coalesce(last, 0) ORDER BY position
+"""
 # The page is bounded by positions, not LIMIT: with no statistics on a young partition, Postgres
 # may sort all of the remaining events for every page. It comes as one row of arrays, which Postgres
 # can finish while the client is busy, where single rows would soon fill the socket.
@@ -172,6 +179,18 @@ async def checkpoint_position(conn: Connection, cluster: str) -> tuple[int, Inst
 async def last_record_about(conn: Connection, cluster: str, subject: str, event_type: str, upto: int) -> Record | None:
     rows = await query(conn, _LAST_ABOUT, cluster, indexable(subject), event_type, upto)
     return Record._make(rows[0]) if rows else None
+
+
+async def records_since_observed(conn: Connection, cluster: str, nodes: list[str], upto: int) -> list[Record]:
+    """Each node's last whole fact and its later changes of condition, in order. Pruning may have taken the fact."""
+    types = f"{Kind.NODE}.observed", f"{Kind.NODE}.condition"
+    return list(map(Record._make, await query(conn, _SINCE_LAST, cluster, list(map(indexable, nodes)), *types, upto)))
+
+
+async def first_instant(conn: Connection, cluster: str) -> Instant | None:
+    """The time of the log's first event. The cluster cannot be shown as it was before that."""
+    first = await first_position(conn, cluster)
+    return min([page[0].at async for page in read_records(conn, cluster, first - 1, first)], default=None)
 
 
 async def log_bytes(conn: Connection, cluster: str) -> int:

@@ -6,8 +6,9 @@ from typing import Any, Generic, NamedTuple, TypeVar, get_type_hints
 from drainlog.audit import explain as explanations
 from drainlog.audit.dossier import Dossier, read_dossier
 from drainlog.audit.explain.answer import Explanation
+from drainlog.audit.explain.moment import Moment
 from drainlog.audit.listings import LiveNode, LoggedEvent, PodDisruption, list_events, list_nodes, list_pod_disruptions
-from drainlog.audit.lookup import UnknownName, require_node, require_policy
+from drainlog.audit.lookup import NotFound, require_node, require_policy
 from drainlog.audit.past import Past, read_past
 from drainlog.audit.period_report import PeriodReport, known_namespace, read_report
 from drainlog.audit.reports import Disruption, Shown, Status, read_history, read_status
@@ -30,6 +31,7 @@ class Visit(NamedTuple):
     clusters: list[str]
     now: Instant
     path: str
+    left_out: tuple[str, ...] = ()  # why parameters that came from another cluster's page were dropped
 
 
 class Route(NamedTuple):
@@ -81,7 +83,7 @@ async def report(visit: Visit, params: p.ReportParams) -> PeriodReport:
 
 
 async def drains(visit: Visit, params: p.DrainsParams) -> Page[Disruption]:
-    """Drains, open or ended, the newest first. One is in a span of time if any part of it is."""
+    """Drains, open or ended, the newest first. One is in a span of time if any part of it is, unless `started`."""
     await _check_names(visit, node=params.node, policy=params.policy)
     found = await read_history(
         visit.conn,
@@ -90,14 +92,12 @@ async def drains(visit: Visit, params: p.DrainsParams) -> Page[Disruption]:
         since=params.since,
         until=params.until,
         before_id=params.before,
-        **drain_filters(params),
+        started=params.started,
+        node=params.node,
+        **params.of_drain(),
     )
     items = found[: params.limit]
     return Page(items, p.relink(visit.path, params, before=items[-1].id) if len(found) > len(items) else None)
-
-
-def drain_filters(params: p.DrainsParams) -> dict[str, str | None]:
-    return {name: getattr(params, name) for name in ("node", "policy", "reason", "actor", "phase")}
 
 
 async def drain(visit: Visit, params: p.DrainParams) -> Dossier:
@@ -107,7 +107,7 @@ async def drain(visit: Visit, params: p.DrainParams) -> Dossier:
 
 async def pod_disruptions(visit: Visit, params: p.PodsParams) -> Page[PodDisruption]:
     """Disrupted pods, whoever did it, the newest first."""
-    await _check_names(visit, node=params.node)
+    await _check_names(visit, node=params.node, policy=params.policy)
     at, _, uid = params.cursor.partition(":")
     found = await list_pod_disruptions(
         visit.conn,
@@ -116,6 +116,7 @@ async def pod_disruptions(visit: Visit, params: p.PodsParams) -> Page[PodDisrupt
         since=params.since,
         until=params.until,
         before=(int(at), uid) if at else None,
+        drain=params.of_drain(),
         disruption_id=params.drain,
         **{name: getattr(params, name) for name in ("node", "namespace", "pod", "workload", "method")},
     )
@@ -128,7 +129,12 @@ async def pod_disruptions(visit: Visit, params: p.PodsParams) -> Page[PodDisrupt
 async def nodes(visit: Visit, params: p.NodesParams) -> Page[LiveNode]:
     """The nodes that exist now, by name."""
     await _check_names(visit, policy=params.policy)
-    found = await list_nodes(visit.conn, visit.cluster, params.limit + 1, params.after, params.policy, params.name)
+    async with visit.conn.transaction(isolation="repeatable_read"):
+        moment = await Moment.open(visit.conn, visit.cluster, visit.now, None)
+        found = await list_nodes(visit.conn, visit.cluster, params.limit + 1, params.after, params.policy, params.name)
+        facts = await moment.node_facts([node.node for node in found])
+    for node in found:
+        node.ready = facts[node.node].ready if node.node in facts else None
     items = found[: params.limit]
     return Page(items, p.relink(visit.path, params, after=items[-1].node) if len(found) > len(items) else None)
 
@@ -138,7 +144,7 @@ async def explain(visit: Visit, params: p.ExplainParams) -> Explanation:
     try:
         return await explanations.explain(visit.conn, visit.cluster, params.subject, visit.now, params.at)
     except BadInput as error:
-        raise error if isinstance(error, UnknownName) or params.at is None else _bad_time(error) from None
+        raise error if isinstance(error, NotFound) or params.at is None else _bad_time(error) from None
 
 
 async def events(visit: Visit, params: p.EventsParams) -> Page[LoggedEvent]:
@@ -160,13 +166,20 @@ async def events(visit: Visit, params: p.EventsParams) -> Page[LoggedEvent]:
 
 async def cluster(visit: Visit, params: p.PastParams) -> Past:
     """The cluster at a past moment, by default the latest. It may take seconds."""
+    then = await past(visit, params)
+    if params.node and not then.nodes and not params.after:
+        raise NotFound("node", f"node {params.node} did not exist at that time.", [])
+    return then
+
+
+async def past(visit: Visit, params: p.PastParams) -> Past:
     at = visit.now if params.at is None else params.at
     try:
         return await read_past(
             visit.conn, visit.cluster, visit.now, at, limit=params.limit, after=params.after, node=params.node
         )
     except BadInput as error:
-        raise error if isinstance(error, UnknownName) else _bad_time(error) from None
+        raise error if isinstance(error, NotFound) else _bad_time(error) from None
 
 
 def _bad_time(error: BadInput) -> BadInput:
@@ -189,7 +202,7 @@ ROUTES = (
     Route(f"{PREFIX}/drains", drains),
     Route(f"{PREFIX}/drains/{{id}}", drain),
     Route(f"{PREFIX}/pod-disruptions", pod_disruptions),
-    Route(f"{PREFIX}/nodes", nodes),
+    Route(f"{PREFIX}/nodes", nodes, may_fold=True),
     Route(f"{PREFIX}/explain", explain, may_fold=True),
     Route(f"{PREFIX}/events", events),
     Route(f"{PREFIX}/cluster", cluster, may_fold=True),

@@ -8,14 +8,14 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from drainlog.audit.listings import list_clusters
-from drainlog.audit.lookup import UnknownName
+from drainlog.audit.lookup import NotFound, UnknownName
 from drainlog.errors import BadInput, Unreachable
 from drainlog.model.units import SECOND
 from drainlog.store.database import Connection
 from drainlog.web import api, openapi, pages, stream
 from drainlog.web.guard import Problem, guarded, refusal, wants_json
 from drainlog.web.lanes import Lane
-from drainlog.web.params import TIMES, BadParameter, parse, relink
+from drainlog.web.params import TIMES, BadParameter, Params, parse, relink
 from drainlog.web.server import healthz
 
 TABLE_QUERIES = 4  # at once, like the next two
@@ -33,21 +33,27 @@ def console_app(url: str, cluster: str, host: str, token: str | None) -> web.App
         Lane(url, FOLDS, threaded=True),
     )
 
+    last_known: list[str] = []  # the clusters, for error pages, which do not ask the database
+
     def handler(route: api.Route) -> Handler:
         takes = route.takes
 
         async def handle(request: web.Request) -> web.Response:
             now = int(time() * SECOND)
-            params = parse(takes, [*request.match_info.items(), *request.query.items()], now)
+            is_page = not wants_json(request)
+            query = [item for item in request.query.items() if not (is_page and item[0] in request.match_info)]
+            params = parse(takes, [*request.match_info.items(), *query], now, lenient=is_page)
             params.cluster = params.cluster or cluster
-            if not wants_json(request) and any(":" not in (request.query.get(name) or ":") for name in TIMES):
+            if is_page and any(":" not in (request.query.get(name) or ":") for name in TIMES):
                 raise web.HTTPFound(relink(request.path, params))  # the address bar always holds a lasting link
 
             async def answer(conn: Connection) -> web.Response:
-                known = await list_clusters(conn)
+                known = last_known[:] = await list_clusters(conn)
                 if params.cluster not in known:
                     raise _UnknownCluster(params.cluster, known)
-                reply = await route.answer(api.Visit(conn, params.cluster, known, now, request.path), params)
+                visit = api.Visit(conn, params.cluster, known, now, request.path)
+                switched = is_page and pages.SWITCHED in request.query
+                reply = await (_with_what_applies(route, visit, params) if switched else route.answer(visit, params))
                 if isinstance(reply, str):
                     return web.Response(text=reply, content_type="text/html")
                 return web.Response(body=_encode(reply), content_type="application/json")
@@ -61,8 +67,8 @@ def console_app(url: str, cluster: str, host: str, token: str | None) -> web.App
     async def failures(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             return await handler(request)
-        except UnknownName as error:
-            status, problem = 404, Problem(str(error), _blamed(request, error), error.nearest)
+        except NotFound as error:
+            status, problem = 404, Problem(str(error), _blamed(request.path, error), error.nearest)
         except BadInput as error:
             status, problem = 400, Problem(str(error), error.parameter if isinstance(error, BadParameter) else None)
         except Unreachable as error:
@@ -75,7 +81,7 @@ def console_app(url: str, cluster: str, host: str, token: str | None) -> web.App
             return reply
         if wants_json(request):
             return refusal(request, status, problem)
-        text = pages.failure(status, problem, request.path, dict(request.query), cluster)
+        text = pages.failure(status, problem, request.path, dict(request.query), cluster, last_known)
         return web.Response(status=status, text=text, content_type="text/html")
 
     app = guarded(host, token)
@@ -93,10 +99,24 @@ class _UnknownCluster(UnknownName):
         self.nearest = self.nearest or known[: pages.MAX_CLUSTERS]
 
 
-def _blamed(request: web.Request, error: UnknownName) -> str | None:
-    if isinstance(error, _UnknownCluster):
-        return "cluster"
-    return next((name for name in ("id", "subject", "node") if name in {**request.match_info, **request.query}), None)
+def _blamed(path: str, error: NotFound) -> str:
+    """The parameter that held the name."""
+    if error.what != "cluster" and path.endswith("/explain"):
+        return "subject"
+    return "id" if error.what == "drain" else error.what
+
+
+async def _with_what_applies(route: api.Route, visit: api.Visit, params: Params) -> object:
+    """Answers a page that was reached from another cluster's, without each name or time that this one lacks."""
+    while True:
+        try:
+            return await route.answer(visit, params)
+        except (NotFound, BadParameter) as error:
+            name = _blamed(visit.path, error) if isinstance(error, NotFound) else error.parameter
+            if name == "id" or getattr(params, name, None) is None:
+                raise
+            setattr(params, name, None)
+            visit = visit._replace(left_out=(*visit.left_out, error.problem))
 
 
 async def _specification(_: web.Request) -> web.Response:

@@ -1,5 +1,6 @@
 """The console's pages. They show what the API answers."""
 
+from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
 from functools import cache, partial
@@ -7,28 +8,32 @@ from functools import cache, partial
 import jinja2
 from markupsafe import Markup
 
-from drainlog.audit.churn import read_churn
+from drainlog.audit.churn import DEFAULT_SPAN, read_churn
 from drainlog.audit.dossier import DrainDecision
-from drainlog.audit.explain import parse_subject
+from drainlog.audit.explain.search import Ambiguous
+from drainlog.audit.explain.subjects import workload_subject
 from drainlog.audit.period_report import layout
 from drainlog.audit.reports import REASONS, OpenDrain, present, read_history
 from drainlog.audit.rollouts import RolloutNode, Turn
 from drainlog.model.decisions import Phase
 from drainlog.model.inputs import Result
-from drainlog.model.rows import RolloutRow
+from drainlog.model.rows import NodeHistoryRow, RolloutRow
 from drainlog.model.units import DAY, HOUR, MINUTE, SECOND, Instant, format_instant, to_datetime, to_instant
 from drainlog.model.wording import count, figures_text, printable, roughly, time_left
+from drainlog.store.log import first_instant
 from drainlog.store.tables import read_rows
 from drainlog.web import api
 from drainlog.web import params as p
 from drainlog.web.bar_chart import bar_chart
 from drainlog.web.guard import Problem
-from drainlog.web.pod_chart import pod_chart
+from drainlog.web.pod_chart import NARROW, WIDE, pod_chart
 
 MAX_ROWS = 200  # of a list that is not paged
 MAX_CLUSTERS = 200
 RECENT_DRAINS = 8
+SWITCHED = "switched"  # marks a link from another cluster's page, whose names and times this one may lack
 
+_POSITIONS = ("after", "before", "cursor", "drain")  # parameters that mean nothing in another cluster
 _TURNS = (Turn.DRAINING, Turn.WAITING, Turn.EXEMPT, Turn.DONE, Turn.NOT_DUE)
 _STEPS = (-DAY, -HOUR, -5 * MINUTE, 5 * MINUTE, HOUR, DAY)
 
@@ -66,9 +71,10 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     templates.filters.update(stamp=_stamp, instant=to_instant, rfc3339=format_instant, roughly=roughly, price=_price)
-    templates.filters.update(figures=figures_text, counted=count, datetime=to_datetime)
+    templates.filters.update(figures=figures_text, counted=count, datetime=to_datetime, subject=workload_subject)
     templates.tests.update(overdue=_overdue)
     templates.globals.update(between=_between, time_left=time_left, max_rows=MAX_ROWS)
+    templates.globals.update(reasons=REASONS, phases=list(Phase), default_span=DEFAULT_SPAN)
     return templates
 
 
@@ -77,16 +83,26 @@ def _fill(page: str, cluster: str, **values: object) -> str:
     return template.render(page=page, cluster=cluster, link=partial(p.link, cluster=cluster), **values)
 
 
+def _switcher(path: str, relink: Callable[..., str], clusters: list[str]) -> list[tuple[str, str]]:
+    """Links to the same page in each cluster. From a drain's page they lead to the history."""
+    if path.startswith("/drains/"):
+        return [(name, p.link("/history", cluster=name)) for name in clusters[:MAX_CLUSTERS]]
+    changes = {**dict.fromkeys(_POSITIONS), SWITCHED: 1}
+    return [(name, relink(cluster=name, **changes)) for name in clusters[:MAX_CLUSTERS]]
+
+
 async def _render(name: str, visit: api.Visit, params: p.Params, **values: object) -> str:
     head, latest, live = await present(visit.conn, visit.cluster, visit.now)
+    earliest, relink = await first_instant(visit.conn, visit.cluster), partial(p.relink, visit.path, params)
     return _fill(
         name,
         visit.cluster,
         params=params,
-        clusters=visit.clusters[:MAX_CLUSTERS],
-        record={"live": live, "latest": to_datetime(latest), "mode": head.mode},
-        relink=partial(p.relink, visit.path, params),
-        as_json=partial(p.relink, params=params),
+        clusters=_switcher(visit.path, relink, visit.clusters),
+        left_out=visit.left_out,
+        record={"live": live, "latest": to_datetime(latest), "mode": head.mode, "begins": earliest or latest},
+        relink=relink,
+        as_json=lambda path: p.relink(path, params),
         **values,
     )
 
@@ -114,8 +130,9 @@ def _by_zone(nodes: list[RolloutNode]) -> list[tuple[str, list[RolloutNode]]]:
 
 async def drain(visit: api.Visit, params: p.DrainParams) -> str:
     dossier = await api.drain(visit, params)
-    chart, decisions = pod_chart(dossier), _without_repeats(dossier.decisions)
-    return await _render("drain", visit, params, dossier=dossier, chart=chart, decisions=decisions)
+    charts = {"chart": pod_chart(dossier, WIDE), "narrow_chart": pod_chart(dossier, NARROW)}
+    decisions = _without_repeats(dossier.decisions)
+    return await _render("drain", visit, params, dossier=dossier, decisions=decisions, **charts)
 
 
 def _without_repeats(decisions: list[DrainDecision]) -> list[list[DrainDecision]]:
@@ -136,11 +153,14 @@ def _without_repeats(decisions: list[DrainDecision]) -> list[list[DrainDecision]
 async def history(visit: api.Visit, params: p.DrainsParams) -> str:
     drains = await api.drains(visit, params)
     until = (await present(visit.conn, visit.cluster, visit.now))[1] if params.until is None else params.until
-    churn = await read_churn(visit.conn, visit.cluster, params.since, until, **api.drain_filters(params))
+    churn = await read_churn(visit.conn, visit.cluster, params.since, until, params.node, **params.of_drain())
     charts = [bar_chart(churn.start, churn.width, counts) for counts in (churn.drains, churn.pods)]
-    return await _render(
-        "history", visit, params, drains=drains, churn=churn, charts=charts, reasons=REASONS, phases=list(Phase)
-    )
+    pods_link = partial(p.link, "/pods", cluster=visit.cluster, node=params.node, **params.of_drain())
+    return await _render("history", visit, params, drains=drains, churn=churn, charts=charts, pods_link=pods_link)
+
+
+async def pods(visit: api.Visit, params: p.PodsParams) -> str:
+    return await _render("pods", visit, params, pods=await api.pod_disruptions(visit, params))
 
 
 async def report(visit: api.Visit, params: p.ReportParams) -> str:
@@ -153,19 +173,24 @@ async def nodes(visit: api.Visit, params: p.NodesParams) -> str:
 
 
 async def past(visit: api.Visit, params: p.PastParams) -> str:
-    then = None if params.at is None else await api.cluster(visit, params)
+    then = None if params.at is None else await api.past(visit, params)
     _, latest, _ = await present(visit.conn, visit.cluster, visit.now)
     at: Instant = to_instant(then.at) if then else latest
-    steps = [(step, at - at % SECOND + step) for step in _STEPS if at + step >= 0 and at + step <= latest]
-    return await _render("past", visit, params, then=then, steps=steps)
+    steps = [(step, at - at % SECOND + step) for step in _STEPS if at + step <= latest]
+    lives = await read_rows(visit.conn, visit.cluster, NodeHistoryRow, node=params.node) if params.node else []
+    return await _render("past", visit, params, then=then, steps=steps, lives=lives)
 
 
 async def explain(visit: api.Visit, params: p.SearchParams) -> str:
     asked = params.subject and p.ExplainParams(subject=params.subject, at=params.at)
-    return await _render("explain", visit, params, answer=await api.explain(visit, asked) if asked else None)
+    try:
+        answer = await api.explain(visit, asked) if asked else None
+    except Ambiguous as several:
+        return await _render("explain", visit, params, answer=None, several=several)
+    return await _render("explain", visit, params, answer=answer, several=None)
 
 
-def failure(status: int, problem: Problem, path: str, query: dict[str, str], cluster: str) -> str:
+def failure(status: int, problem: Problem, path: str, query: dict[str, str], cluster: str, clusters: list[str]) -> str:
     """Renders an error page without the database. Each suggested name links to the same page for that name."""
     if problem.parameter != "cluster":
         cluster = query.get("cluster") or cluster
@@ -173,17 +198,13 @@ def failure(status: int, problem: Problem, path: str, query: dict[str, str], clu
     def instead(name: str) -> str:
         if problem.parameter == "id":
             return p.link(f"/drains/{name}", cluster=cluster)
-        if problem.parameter == "subject":
-            name = _same_kind(query["subject"].strip(), name)
+        if problem.parameter == "subject":  # a workload's name has its kind in it already
+            name = str(workload_subject(name)) if name.count("/") > 1 else f"{'pod' if '/' in name else 'node'}/{name}"
         return p.link(path, **query | {str(problem.parameter): name})
 
     nearest = [(name, instead(name)) for name in problem.nearest]
-    return _fill("failure", cluster, clusters=[], record=None, status=status, problem=problem, nearest=nearest)
-
-
-def _same_kind(subject: str, name: str) -> str:
-    """Makes a subject of `name`, of the same kind as `subject`. A workload's name has its kind in it already."""
-    return name if name.count("/") == 2 else f"{parse_subject(subject)[0]}/{name}"
+    others = _switcher(path, partial(p.link, path, **query), clusters)
+    return _fill("failure", cluster, clusters=others, record=None, status=status, problem=problem, nearest=nearest)
 
 
 ROUTES = (
@@ -192,7 +213,8 @@ ROUTES = (
     api.Route("/rollouts", rollouts),
     api.Route("/history", history),
     api.Route("/report", report),
-    api.Route("/nodes", nodes),
+    api.Route("/pods", pods),
+    api.Route("/nodes", nodes, may_fold=True),
     api.Route("/cluster", past, may_fold=True),
     api.Route("/explain", explain, may_fold=True),
 )

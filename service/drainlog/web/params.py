@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec import Meta, field
 
-from drainlog.audit.explain import parse_subject
+from drainlog.audit.explain.subjects import parse_subject
 from drainlog.audit.reports import known_reason
 from drainlog.errors import BadInput
 from drainlog.model.decisions import Phase
@@ -20,7 +20,7 @@ P = TypeVar("P", bound="Params")
 MAX_PAGE = 1000
 MAX_VALUE_CHARS = 600
 TIMES = ("at", "from", "to")
-TIME_HELP = "RFC 3339, or how long ago: 2h, 3d."
+TIME_HELP = "A date or a time, in UTC unless it has a zone, or how long ago: 2h, 3d."
 # The + of a zone's offset, typed into a URL as it is, arrives as a space.
 _BARE_PLUS = re.compile(r"(:[0-9]{2}(?:\.[0-9]+)?) ([0-9]{2}:[0-9]{2})$")
 
@@ -30,7 +30,7 @@ Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE, description="The most items in a 
 
 class BadParameter(BadInput):
     def __init__(self, parameter: str, problem: str) -> None:
-        self.parameter = parameter[:80]
+        self.parameter, self.problem = parameter[:80], problem
         super().__init__(f"parameter {self.parameter!r}: {problem}")
 
 
@@ -44,12 +44,20 @@ class Span(Params, kw_only=True):
     limit: Limit = 100
 
 
-class DrainsParams(Span, kw_only=True):
+class DrainFilters(Span, kw_only=True):
     node: str | None = None
-    policy: str | None = None
-    reason: str | None = None
-    actor: str | None = None
+    policy: Annotated[str | None, Meta(description="The drain's policy.")] = None
+    reason: Annotated[str | None, Meta(description="The drain's reason.")] = None
+    actor: Annotated[str | None, Meta(description="Who started the drain.")] = None
     phase: Phase | None = None
+
+    def of_drain(self) -> dict[str, str | None]:
+        """The filters that only a drain has. A pod that went with no drain has a node too."""
+        return {"policy": self.policy, "reason": self.reason, "actor": self.actor, "phase": self.phase}
+
+
+class DrainsParams(DrainFilters, kw_only=True):
+    started: Annotated[bool, Meta(description="Leave out drains that started before `from`.")] = False
     before: Annotated[Position | None, Meta(description="Only drains with a lower id.")] = None
 
 
@@ -58,8 +66,7 @@ class DrainParams(Params, kw_only=True):
     after: Annotated[Position, Meta(description="Only decisions after this position.")] = 0
 
 
-class PodsParams(Span, kw_only=True):
-    node: str | None = None
+class PodsParams(DrainFilters, kw_only=True):
     namespace: str | None = None
     pod: str | None = None
     workload: Annotated[str | None, Meta(description="Such as deployment/default/web.")] = None
@@ -85,7 +92,7 @@ class ReportParams(Span, kw_only=True):
 
 
 class ExplainParams(Params, kw_only=True):
-    subject: Annotated[str, Meta(description="node/NAME, pod/NAMESPACE/NAME, deployment/NAMESPACE/NAME...")]
+    subject: Annotated[str, Meta(description="A name or a part of one, node/NAME or KIND/NAMESPACE/NAME.")]
     at: Instant | None = None
 
 
@@ -115,11 +122,16 @@ class PastParams(Params, kw_only=True):
     limit: Limit = 200
 
 
-def parse(kind: type[P], given: Iterable[tuple[str, str]], now: Instant) -> P:
-    """Checks and converts a request's parameters. An empty value counts as absent, since forms send every field."""
+def parse(kind: type[P], given: Iterable[tuple[str, str]], now: Instant, *, lenient: bool = False) -> P:
+    """Checks and converts a request's parameters. An empty value counts as absent, since forms send every field.
+
+    `lenient` skips unknown ones, such as those that mail and chat programs add to a link.
+    """
     fields = {each.encode_name: each for each in msgspec.structs.fields(kind)}
     values: dict[str, object] = {}
     for name, text in given:
+        if name not in fields and lenient:
+            continue
         if name not in fields:
             advice = " or ".join(get_close_matches(name[:80], fields))
             known = f"Did you mean {advice}?" if advice else f"It takes {', '.join(fields)}."
@@ -158,7 +170,7 @@ def _value(kind: type[Params], each: msgspec.structs.FieldInfo, text: str, now: 
         raise BadParameter(each.encode_name, f"{error}.") from None
 
 
-def link(path: str, **values: object) -> str:
+def link(path: str, /, **values: object) -> str:
     """Builds a URL in which every time is absolute, so that it means the same tomorrow."""
     spelled = {
         name: format_instant(value) if name in TIMES and isinstance(value, int) else value
@@ -168,7 +180,7 @@ def link(path: str, **values: object) -> str:
     return f"{path}?{urlencode(spelled, safe=':/')}" if spelled else path
 
 
-def relink(path: str, params: Params, **changes: object) -> str:
+def relink(path: str, params: Params, /, **changes: object) -> str:
     fields = (each for each in msgspec.structs.fields(params) if each.name != "id")  # that is in the path
     kept = {each.encode_name: value for each in fields if (value := getattr(params, each.name)) != each.default}
     return link(path, **kept | changes)

@@ -11,17 +11,28 @@ from drainlog.audit.dossier import Dossier, DrainedPod
 from drainlog.model.units import SECOND, Duration, Instant, format_duration, to_instant
 from drainlog.model.wording import roughly
 
-WIDTH, LEFT, RIGHT = 1160, 290, 1120
-TOP, ROW_HEIGHT, AXIS_HEIGHT = 26, 24, 26
+TOP, AXIS_HEIGHT = 26, 26
 MAX_ROWS = 120
 
-_LABEL_CHARS = 38
+_CAPTION_SPACING = 54
 _TICK_SPACING = 74
 _MIN_BAR = 3.0
 _SQUEEZED_SHARE = 0.16  # of the plot, for each squeezed stretch
 _MAX_SQUEEZED = 3
 _MIN_TO_SCALE = 2  # stretches; with fewer there is no detail to make room for
 _SQUEEZE_RATIO = 8  # a stretch is squeezed if it is this many times as long as all shorter ones together
+
+
+class Layout(NamedTuple):
+    width: int
+    left: int  # the edges of the plot
+    right: int
+    row_height: int
+    label_chars: int
+
+
+WIDE = Layout(1160, 290, 1120, 24, 38)
+NARROW = Layout(340, 16, 304, 40, 46)  # for a phone, with each name above its bars
 
 
 class Stretch(NamedTuple):
@@ -51,16 +62,17 @@ class PodChart(NamedTuple):
     hidden: int
     ticks: list[tuple[float, str]]
     squeezed: list[tuple[float, float, str]]
+    captions: list[tuple[float, str]]  # above the plot
     deadline: float | None
     end: float
     bottom: int
     height: int
-    width: int = WIDTH
+    layout: Layout
     top: int = TOP
 
 
 class _Axis:
-    def __init__(self, instants: set[Instant]) -> None:
+    def __init__(self, instants: set[Instant], layout: Layout = WIDE) -> None:
         self.instants = sorted(instants)
         lengths = [after - before for before, after in pairwise(self.instants)]
         longest = sorted(range(len(lengths)), key=lambda index: -lengths[index])
@@ -72,16 +84,16 @@ class _Axis:
         if rest < SECOND:  # the rest is the jitter of single moments
             self.squeezed, rest = [], sum(lengths)
         scale = (1 - _SQUEEZED_SHARE * len(self.squeezed)) / rest
-        self._places = [float(LEFT)]
+        self._places = [float(layout.left)]
         for index, length in enumerate(lengths):
             share = _SQUEEZED_SHARE if index in self.squeezed else length * scale
-            self._places.append(self._places[-1] + share * (RIGHT - LEFT))
+            self._places.append(self._places[-1] + share * (layout.right - layout.left))
 
     def x(self, instant: Instant) -> float:
         return round(self._places[bisect_right(self.instants, instant) - 1], 1)
 
 
-def pod_chart(dossier: Dossier) -> PodChart:
+def pod_chart(dossier: Dossier, layout: Layout) -> PodChart:
     drain, now = dossier.drain, to_instant(dossier.explanation.at)
     start, end = to_instant(drain.started_at), to_instant(drain.ended_at) if drain.ended_at else now
     deadline = to_instant(drain.deadline) if drain.deadline else None
@@ -97,27 +109,39 @@ def pod_chart(dossier: Dossier) -> PodChart:
 
     marks = {start, end, *([] if deadline is None else [deadline])}
     instants = marks | {edge for lane in shown.values() for each in lane for edge in (each.since, each.until)}
-    axis = _Axis(instants if len(instants) > 1 else {start, start + SECOND})
+    axis = _Axis(instants if len(instants) > 1 else {start, start + SECOND}, layout)
     rows = [
-        Row(name, _shortened(name), is_pod, TOP + index * ROW_HEIGHT, [_bar(axis, each) for each in lane])
+        Row(name, _shortened(name, layout), is_pod, TOP + index * layout.row_height, [_bar(axis, s) for s in lane])
         for index, ((name, is_pod), lane) in enumerate(shown.items())
     ]
     gaps = [(axis.instants[index], axis.instants[index + 1]) for index in axis.squeezed]
-    ticks: list[tuple[float, str]] = []
-    for instant in (start, *sorted(marks), *(edge for gap in gaps for edge in gap), *axis.instants):
-        if all(abs(axis.x(instant) - x) >= _TICK_SPACING for x, _ in ticks):
-            ticks.append((axis.x(instant), _offset(instant - start)))
-    bottom = TOP + len(rows) * ROW_HEIGHT
+    ticked = (start, *sorted(marks), *(edge for gap in gaps for edge in gap), *axis.instants)
+    squeezed = [(axis.x(a), round(axis.x(b) - axis.x(a), 1), roughly(b - a)) for a, b in gaps]
+    captions = [] if deadline is None else [(axis.x(deadline), "deadline")]
+    captions.append((axis.x(end), "ended" if drain.ended_at else "now"))
+    captions += [(round(x + width / 2, 1), f"· {length} ·") for x, width, length in squeezed]
+    bottom = TOP + len(rows) * layout.row_height
     return PodChart(
         rows=rows,
         hidden=len(lanes) - len(shown),
-        ticks=ticks,
-        squeezed=[(axis.x(a), round(axis.x(b) - axis.x(a), 1), roughly(b - a)) for a, b in gaps],
+        ticks=_spaced([(axis.x(instant), _offset(instant - start)) for instant in ticked], _TICK_SPACING),
+        squeezed=squeezed,
+        captions=_spaced(captions, _CAPTION_SPACING),
         deadline=None if deadline is None else axis.x(deadline),
         end=axis.x(end),
         bottom=bottom,
         height=bottom + AXIS_HEIGHT,
+        layout=layout,
     )
+
+
+def _spaced(labels: list[tuple[float, str]], spacing: int) -> list[tuple[float, str]]:
+    """Drops each label that would overlap an earlier one."""
+    kept: list[tuple[float, str]] = []
+    for x, text in labels:
+        if all(abs(x - other) >= spacing for other, _ in kept):
+            kept.append((x, text))
+    return kept
 
 
 def _stretches(pod: DrainedPod, end: Instant, is_open: bool) -> list[Stretch]:
@@ -142,9 +166,9 @@ def _bar(axis: _Axis, stretch: Stretch) -> Bar:
     return Bar(stretch.kind, x, round(width, 1), f"{stretch.title} ({roughly(stretch.until - stretch.since)})")
 
 
-def _shortened(name: str) -> str:
+def _shortened(name: str, layout: Layout) -> str:
     """Cuts the middle out of a long name, since the pods of one workload differ only at the end."""
-    return name if len(name) <= _LABEL_CHARS else f"{name[: _LABEL_CHARS - 13]}…{name[-12:]}"
+    return name if len(name) <= layout.label_chars else f"{name[: layout.label_chars - 13]}…{name[-12:]}"
 
 
 def _offset(duration: Duration) -> str:

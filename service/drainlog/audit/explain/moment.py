@@ -8,7 +8,8 @@ from drainlog.audit.explain.answer import Explanation, Gap, stamp
 from drainlog.audit.reports import Obstacle, moment, obstacle, present
 from drainlog.audit.schedules import schedules_of
 from drainlog.errors import BadInput
-from drainlog.model.facts import Fact, Kind, PodFact
+from drainlog.model.facts import Fact, Kind, NodeFact, PodFact
+from drainlog.model.inputs import ConditionChanged
 from drainlog.model.log import unseal
 from drainlog.model.rows import (
     BlockerRow,
@@ -22,9 +23,10 @@ from drainlog.model.rows import (
 from drainlog.model.units import DAY, SECOND, Duration, Instant, to_datetime
 from drainlog.model.wording import roughly
 from drainlog.state.cluster import State
+from drainlog.state.objects import with_condition
 from drainlog.state.projection import activity_row
 from drainlog.store.database import Connection
-from drainlog.store.log import first_position, last_record_about, position_at, read_head
+from drainlog.store.log import first_position, last_record_about, position_at, read_head, records_since_observed
 from drainlog.store.states import load_state
 from drainlog.store.tables import read_rows
 
@@ -94,6 +96,19 @@ class Moment:
     async def existing(self, kind: type[F], subject: str) -> F | None:
         fact, exists = await self._last(kind, subject, self.position)
         return fact if exists else None
+
+    async def node_facts(self, names: list[str]) -> dict[str, NodeFact]:
+        """Nodes that existed then, with their conditions up to date. It needs no fold."""
+        records = await records_since_observed(self.conn, self.cluster, names, self.position)
+        events = [unseal(record).event for record in records]
+        facts = {event.name: event for event in events if isinstance(event, NodeFact)}
+        for name in set(names) - facts.keys() if 0 < self._start <= self.position else ():
+            if isinstance(fact := await self._at_start(NodeFact, name), NodeFact):
+                facts[name] = fact
+        for event in events:
+            if isinstance(event, ConditionChanged) and (old := facts.get(event.name)):
+                facts[event.name] = replace(old, conditions=with_condition(old.conditions, event.condition))
+        return facts
 
     async def _last(self, kind: type[F], subject: str, upto: int) -> tuple[F | None, bool]:
         seen = await last_record_about(self.conn, self.cluster, subject, f"{kind.KIND}.observed", upto)

@@ -1,7 +1,5 @@
 """Explains a node: its drain, or else why it has none and when that changes."""
 
-from msgspec.structs import replace
-
 from drainlog.audit.explain.answer import Explanation, stamp
 from drainlog.audit.explain.cordons import adopt_at, cordon_text
 from drainlog.audit.explain.drains import explain_drain, tell_what_was_given_up
@@ -12,7 +10,7 @@ from drainlog.audit.lookup import require_node
 from drainlog.errors import BadInput
 from drainlog.model.blockers import blocker_of, blocker_text
 from drainlog.model.decisions import Blocker, Phase
-from drainlog.model.facts import NodeFact
+from drainlog.model.facts import find_condition
 from drainlog.model.notices import notice_of
 from drainlog.model.policy import Consolidation, Mode
 from drainlog.model.rows import DeferralRow, DrainRow, NodeActivityRow, NodeHistoryRow, PolicyHistoryRow
@@ -84,9 +82,11 @@ async def _tell_outlook(
 ) -> None:
     adoption = await adopt_at(moment, node)
     answer.add("Cordoned", cordon_text(moment, node, adoption))
-    fact = await moment.existing(NodeFact, node.node)
-    # Conditions change in events of their own, so those of the last whole fact may be out of date.
-    notice = notice_of(replace(fact, conditions=())) if fact else None
+    fact = (await moment.node_facts([node.node])).get(node.node)
+    if fact and not fact.ready:
+        ready = find_condition(fact.conditions, "Ready")
+        answer.add("NotReady", f"since {stamp(ready.since if ready and ready.since else fact.created)}")
+    notice = notice_of(fact) if fact else None
     if notice and not (policy and "interruption" in policy.settings):
         answer.add("Notice", f"it has {notice.sign}, which starts no drain unless its policy sets interruption")
     if node.mode != Mode.MANAGE and not (deferral and deferral.kind == "mode"):

@@ -106,13 +106,26 @@ async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow)
         took = f"{roughly(wait)} {'later' if wait > 0 else 'earlier'}" if wait else "at once"
         answer.add("Replaced", f"by {row.replacement_pod} on {row.replacement_node}, Ready {took}")
     elif row.replacement_pod and moment.is_present:
-        where = f"is on {row.replacement_node} and not Ready" if row.replacement_node else "has no node yet"
-        answer.add("Replaced", f"by {row.replacement_pod}, which {where}")
+        answer.add("Replaced", f"by {row.replacement_pod}, which {await _unready_replacement_text(moment, row)}")
     answer.add("Lost", lost_work_text(row))
     answer.add("Workload", row.workload)
     for drain in drains:
         await moment.tell_policy(answer, drain.policy_uid, row.at)
     await moment.tell_gaps(answer, drains[0].started_at if drains else row.at, row.at)
+
+
+async def _unready_replacement_text(moment: Moment, row: PodDisruptionRow) -> str:
+    """What became of a replacement that was never Ready. The row is not updated when that one ends."""
+    namesakes = await moment.rows(PodDisruptionRow, namespace=row.namespace, pod=row.replacement_pod)
+    later = [other for other in namesakes if other.pod_uid != row.pod_uid and other.at >= row.at]
+    if later:
+        return f"{_happened(min(later, key=lambda other: other.at))}, before it was Ready"
+    pod = await moment.existing(PodFact, f"{row.namespace}/{row.replacement_pod}")
+    if pod is None:
+        return "is gone, and was never Ready"
+    if pod.terminal:
+        return f"ended as {pod.phase} without having been Ready"
+    return f"is on {row.replacement_node} and not Ready" if row.replacement_node else "has no node yet"
 
 
 async def _tell_blockers(moment: Moment, answer: Explanation, namespace: str, pod: str, drain: int | None) -> None:
@@ -221,8 +234,9 @@ async def _tell_disruptions(moment: Moment, answer: Explanation, rows: list[PodD
         text = f"{row.pod} {_happened(row)}" + (f", despite {overrode_text(row)}" if row.overrode else "")
         for drain in await moment.rows(DrainRow, id=row.disruption_id) if row.disruption_id else ():
             text += f" ({drain.reason}{'; inferred' if drain.inferred else ''})"
-        landed = pod_facts(row, moment.at).replacement_node
-        answer.add(f"{roughly(moment.at - row.at)} ago", f"{text}. Moved to {landed}" if landed else text)
+        if pod_facts(row, moment.at).replacement_ready_at:
+            text += f". Moved to {row.replacement_node}"
+        answer.add(f"{roughly(moment.at - row.at)} ago", text)
 
 
 async def _tell_what_it_holds(moment: Moment, answer: Explanation, workload: str) -> None:

@@ -11,7 +11,7 @@ from drainlog.model.facts import Kind
 from drainlog.model.units import DAY, SECOND, Duration, Instant, format_instant, to_datetime, to_instant
 from drainlog.model.wording import count, roughly
 from drainlog.store.database import Connection, query
-from drainlog.store.log import first_position, read_records
+from drainlog.store.log import first_instant, first_position
 
 DEFAULT_LENGTH: Duration = 7 * DAY
 
@@ -79,7 +79,7 @@ async def find_period(
 ) -> tuple[Period, list[Note]]:
     head, end, live = await present(conn, cluster, now)
     first = await first_position(conn, cluster)
-    kept_from = min([page[0].at async for page in read_records(conn, cluster, first - 1, first)], default=end)
+    kept_from = await first_instant(conn, cluster) or end
     [(watched,)] = await query(conn, "SELECT min(since) FROM drainlog.watch_gaps WHERE cluster = $1", cluster)
     start = min(kept_from, to_instant(watched)) if watched else kept_from
     to = end if until is None else min(until, end)

@@ -1,24 +1,49 @@
-// Keeps a page about the present up to date. Every page works without it.
+// Keeps a page about the present up to date, and says so when it cannot. Every page works without it.
 const REFRESH_MS = 5000;
 const PATIENCE_MS = 30000;
+
+// Says why the page must be left alone: someone is copying from it, or moving through it by keyboard.
+function inUse(main) {
+  const selection = getSelection();
+  if (!selection.isCollapsed && selection.containsNode(main, true)) return "is paused while text is selected";
+  return main.querySelector(":focus-visible") ? "is paused while a link has the focus. Escape resumes it" : null;
+}
+
+async function fetchMain() {
+  try {
+    const url = location.origin + location.pathname + location.search;
+    const reply = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    return reply.ok ? new DOMParser().parseFromString(await reply.text(), "text/html").querySelector("main") : null;
+  } catch {
+    return null;
+  }
+}
+
+function replaceKeepingScroll(shown, fresh) {
+  const tables = [...shown.querySelectorAll("table[id]")].map((table) => [table.id, table.parentElement.scrollLeft]);
+  const [x, y] = [scrollX, scrollY];
+  shown.replaceWith(fresh);
+  for (const [id, left] of tables) document.getElementById(id)?.parentElement.scrollTo({ left });
+  scrollTo(x, y);
+}
 
 async function refresh() {
   const shown = document.querySelector("main[data-live]");
   if (!shown) return;
-  // Leave the page alone while someone is copying from it, or moving through it by keyboard.
-  if (!document.hidden && getSelection().isCollapsed && !shown.querySelector(":focus-visible")) {
-    let fresh = null;
-    try {
-      const url = location.origin + location.pathname + location.search;
-      const reply = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
-      if (reply.ok) fresh = new DOMParser().parseFromString(await reply.text(), "text/html").querySelector("main");
-    } catch {
-      // The notice below says so.
-    }
-    document.getElementById("stale").hidden = fresh !== null;
-    if (fresh) shown.replaceWith(fresh);
+  if (!document.hidden) {
+    const fresh = inUse(shown) ? null : await fetchMain();
+    // A selection may have begun during the request.
+    const problem = inUse(shown) ?? (fresh ? null : "cannot be refreshed, and keeps trying");
+    const notice = document.getElementById("frozen");
+    const text = problem ? `This page ${problem}. It shows ${shown.dataset.live}.` : "";
+    if (notice.textContent !== text) notice.textContent = text; // a screen reader reads out each change
+    notice.hidden = !problem;
+    if (!problem) replaceKeepingScroll(shown, fresh);
   }
   setTimeout(refresh, REFRESH_MS);
 }
 
+addEventListener("keydown", (event) => {
+  if (event.key === "Escape") document.querySelector("main[data-live] :focus")?.blur();
+});
 setTimeout(refresh, REFRESH_MS);

@@ -1,0 +1,88 @@
+"""Finds nodes, pods and workloads by a part of their names, in every namespace. It folds the log for the live pods."""
+
+from typing import NamedTuple
+
+from sqlalchemy import func, or_, select
+
+from drainlog.audit.explain.moment import Moment
+from drainlog.audit.explain.subjects import Subject, workload_subject
+from drainlog.audit.lookup import MAX_COMPARED, NotFound, UnknownName, nearest_names
+from drainlog.model.facts import PodFact
+from drainlog.model.units import to_datetime
+from drainlog.store import schema
+from drainlog.store.selects import fetch
+
+MAX_MATCHES = 200
+MAX_TOLD = 10  # in a sentence
+
+
+class Match(NamedTuple):
+    subject: Subject
+    exists: bool  # for a workload, whether it has a pod
+    owner: Subject | None = None  # a pod's workload
+
+
+class Ambiguous(NotFound):
+    def __init__(self, wanted: Subject, matches: list[Match]) -> None:
+        self.matches, self.count = matches[:MAX_MATCHES], len(matches)
+        message = f"{str(wanted)!r} could mean {listed(matches)}. Give one of those."
+        super().__init__("subject", message, [str(match.subject) for match in self.matches])
+
+
+def listed(matches: list[Match]) -> str:
+    more = f" and {len(matches) - MAX_TOLD:,} more" if len(matches) > MAX_TOLD else ""
+    return ", ".join(str(match.subject) for match in matches[:MAX_TOLD]) + more
+
+
+def is_whole(wanted: Subject, found: Subject) -> bool:
+    """Whether the name, and the namespace if there is one, were given in full."""
+    return found.name.lower() == wanted.name.lower() and wanted.namespace.lower() in ("", found.namespace, found.kind)
+
+
+async def search(moment: Moment, wanted: Subject) -> list[Match]:
+    """Lists whole names first, and then what still exists. A workload stands for its pods."""
+    known = await _known(moment, wanted.name.lower())
+    found = {match.subject: match for match in known if _fits(wanted, match.subject)}
+    matches = [match for match in found.values() if match.owner not in found or is_whole(wanted, match.subject)]
+    return sorted(matches, key=lambda match: (not is_whole(wanted, match.subject), not match.exists, match.subject))
+
+
+async def nothing_found(moment: Moment, wanted: Subject) -> UnknownName:
+    """The error for a search with no match, which suggests similar names."""
+    subjects = {match.subject.name: match.subject for match in await _known(moment, "")}
+    similar = (subjects[name] for name in nearest_names(wanted.name, subjects))
+    nearest = [subject.name if subject.kind == "node" else str(subject) for subject in similar]
+    return UnknownName("node, pod or workload", str(wanted), nearest=nearest)
+
+
+def _fits(wanted: Subject, found: Subject) -> bool:
+    name, scope = wanted.name.lower(), wanted.namespace.lower()
+    if wanted.kind and wanted.kind != found.kind:
+        return False
+    if scope and scope not in found.namespace and scope != found.kind:  # a custom kind reads as a namespace
+        return False
+    return name in found.name.lower() or (not scope and name == found.namespace)
+
+
+async def _known(moment: Moment, part: str) -> list[Match]:
+    """What was on record by then and may have `part` in its name. A later entry replaces an earlier namesake."""
+    nodes, pods, then = schema.node_history.c, schema.pod_disruptions.c, to_datetime(moment.at)
+    exists = func.bool_or(or_(nodes.removed_at.is_(None), nodes.removed_at > then))
+    lives = select(nodes.node, exists).where(nodes.cluster == moment.cluster, nodes.created_at <= then)
+    lives = lives.where(func.strpos(nodes.node, part) > 0).group_by(nodes.node)
+    lives = lives.order_by(func.max(nodes.created_at).desc()).limit(MAX_COMPARED)
+    known = [Match(Subject("node", "", name), live) for name, live in await fetch(moment.conn, lives)]
+
+    disrupted = select(pods.namespace, pods.pod, pods.workload).where(pods.cluster == moment.cluster, pods.at <= then)
+    disrupted = disrupted.where(func.strpos(func.lower(pods.workload + "/" + pods.pod), part) > 0)
+    rows = await fetch(moment.conn, disrupted.order_by(pods.at.desc()).limit(MAX_COMPARED))
+    seen = [(namespace, name, workload, False) for namespace, name, workload in rows]
+    if moment.has_state:
+        seen += [(pod.namespace, pod.name, pod.workload, True) for pod in (await moment.state()).of(PodFact).values()]
+    for namespace, name, workload, live in seen:
+        owner = workload_subject(workload)
+        if owner.kind in ("node", "pod"):  # a static or a bare pod
+            known.append(Match(Subject("pod", namespace, name), live))
+        else:
+            known += [Match(Subject("pod", namespace, name), live, owner), Match(owner, live)]
+    return known
