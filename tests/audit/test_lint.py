@@ -114,6 +114,11 @@ def ruled(*rules, **spec):
     return [node("a"), policy(podRules=list(rules), **spec)]
 
 
+def buying(*offerings, **spec):
+    rules = policy(consolidateAfter="1m", offerings=list(offerings), **WEBHOOK | spec)
+    return [rules, node("a", labels={names.INSTANCE_TYPE: "m"})]
+
+
 def once(annotations):
     return [node("a"), policy(), job("etl", annotations=annotations)]
 
@@ -186,6 +191,11 @@ CASES = [
     ("minimum-too-high", rolling("aab", minNodesPerZone=1), rolling("aabb", minNodesPerZone=1)),
     ("cannot-launch", rolling(**ONE_FOR_ONE), rolling(**ONE_FOR_ONE, **WEBHOOK)),
     ("cannot-launch", rolling(**ONE_FOR_ONE), rolling(**ONE_FOR_ONE, provider={"type": "ClusterAPI"})),
+    ("prices-missing", buying(), buying(consolidationPolicy="WhenEmpty")),
+    ("prices-missing", buying(), buying(provider={"type": "ClusterAPI"})),
+    ("prices-missing", buying(), buying(provider={"type": "DeleteNode"})),
+    ("prices-missing", buying(offering("m", None)), buying(offering("m"))),
+    ("prices-missing", buying(offering("s")), buying(offering("s"), offering("m"))),
     (
         "offering-unused",
         *(

@@ -71,6 +71,8 @@ def test_json_keeps_its_names(write):
     report = json.loads(command("-f", write("dump.json", BUYING, loaded("a", 1, kind=LARGE)), "-o", "json").stdout)
     assert report == {
         "schedules": [],
+        "unpricedNodes": 0,
+        "priceGaps": [],
         "mode": "Manage",
         "at": report["at"],
         "hourlySaving": 0.2,

@@ -7,6 +7,7 @@ from decimal import Decimal
 from drainlog import engine
 from drainlog.audit import advice
 from drainlog.audit.lookup import UnknownName
+from drainlog.audit.price_gaps import PriceGap, price_gaps
 from drainlog.audit.reports import Shown, moment, money
 from drainlog.audit.schedules import Schedule, schedules_of
 from drainlog.model.blockers import blocker_of, blocker_text, describe
@@ -73,9 +74,11 @@ class NodePlan(Shown):
 class ClusterPlan(Shown):
     mode: Mode
     at: datetime
-    hourly_saving: Decimal
+    hourly_saving: Decimal | None  # None if nodes would be saved, and none of them has a price
     nodes: list[NodePlan]
     schedules: list[Schedule]
+    unpriced_nodes: int  # that would be saved, and are left out of `hourly_saving`
+    price_gaps: list[PriceGap]
 
 
 def look_again(
@@ -116,7 +119,14 @@ def plan_cluster(state: State, now: Instant, only: str | None = None) -> Cluster
     saving = sum((plan.hourly_saving or Decimal(0) for plan in nodes), Decimal(0))
     policies = [state.nodes[only].policy] if only else state.policies.by_uid.values()
     schedules = [found for p in policies for found in schedules_of(p.name, settings_in_words(p.settings), now)]
-    return ClusterPlan(state.stored.max_mode, to_datetime(now), saving, nodes, schedules)
+    unpriced = sum(_saves_unknown(state.nodes[plan.node], plan) for plan in nodes)
+    known, gaps = None if unpriced and not saving else saving, price_gaps(state, only)
+    return ClusterPlan(state.stored.max_mode, to_datetime(now), known, nodes, schedules, unpriced, gaps)
+
+
+def _saves_unknown(node: Node, plan: NodePlan) -> bool:
+    saved = plan.reason in (Reason.EMPTY, Reason.UNDERUTILIZED) and plan.verdict in ("drain", "draining", "later")
+    return saved and price_of(node.fact, node.policy.settings) is None
 
 
 def _assume_groups_agree(state: State, now: Instant) -> None:

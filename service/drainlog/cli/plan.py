@@ -69,14 +69,23 @@ def _print(report: "ClusterPlan", now: Instant, everything: bool) -> None:
         say(f"... and {len(staying) - _LISTED:,} more.\n" if len(staying) > _LISTED else "")
     for schedule in report.schedules:
         say(f"Policy {schedule.policy}: {schedule.text}.")
+    for gap in report.price_gaps:
+        say(f"Policy {gap.policy}: {gap.problem} {gap.fix}", "yellow")
     if not everything:
         verdicts = Counter(plan.verdict for plan in nodes)
         going, guarded = verdicts["drain"] + verdicts["later"], verdicts["guard"]
         summary = f"Mode {report.mode} would drain {going:,} of {count(len(nodes), 'node')}"
         summary += f" and guard {count(guarded, 'drain')}" if guarded else ""
-        summary += f", saving {report.hourly_saving} an hour" if report.hourly_saving else ""
+        summary += _saving(report)
         summary += f"; {verdicts['waits']:,} more would be due, and wait" if verdicts["waits"] else ""
         say(f"{summary}.", "bold")
+
+
+def _saving(report: "ClusterPlan") -> str:
+    unpriced = f"{count(report.unpriced_nodes, 'node')} with no price" if report.unpriced_nodes else ""
+    if not report.hourly_saving:
+        return unpriced and f", saving an unknown amount on {unpriced}"
+    return f", saving {report.hourly_saving} an hour" + (unpriced and f" and an unknown amount on {unpriced}")
 
 
 def _why_it_stays(plan: "NodePlan") -> str:

@@ -76,6 +76,8 @@ def _tell(simulation: "Simulation") -> None:
     if world.owners.lost_jobs:
         say(f"  Jobs lost {_some(list(world.owners.lost_jobs))}: more pods failed than backoffLimit allows")
     if world.meter.cost:
-        say(f"  Cost      {format_price(round(world.meter.cost, -4))}")
+        unpriced = world.meter.unpriced_time
+        rest = f", and an unknown amount for {format_duration(unpriced)} of nodes with no price" if unpriced else ""
+        say(f"  Cost      {format_price(round(world.meter.cost, -4) or world.meter.cost)}{rest}")
     if draining := sorted(node.name for node in simulation.controller.state.index.draining.values()):
         say(f"  Draining  {', '.join(draining)}")

@@ -3,7 +3,7 @@
 import msgspec
 
 from drainlog.model.inputs import Result
-from drainlog.model.units import MONEY, SECOND
+from drainlog.model.units import HOUR, MONEY, SECOND
 from drainlog.sim.simulation import Simulation
 
 
@@ -24,11 +24,12 @@ class Summary(msgspec.Struct, rename="camel"):
     nodes_launched: int
     evictions: int
     forced_deletions: int
-    cost: float
+    cost: float | None  # None if no node has a price
     pending_pod_seconds: float
     nodes_autoscaled: int  # of those launched
     zero_ready_seconds: float  # summed over workloads
     jobs_lost: int
+    unpriced_node_hours: float  # left out of `cost`
 
 
 class Outage(msgspec.Struct, rename="camel"):
@@ -75,10 +76,11 @@ def report(simulation: Simulation) -> Report:
         nodes_launched=len(world.machines.launched),
         evictions=targets("evict"),
         forced_deletions=targets("delete"),
-        cost=world.meter.cost / MONEY,
+        cost=world.meter.cost / MONEY if world.meter.cost_known else None,
         pending_pod_seconds=world.meter.pending_time / SECOND,
         nodes_autoscaled=world.autoscaler.launches if world.autoscaler else 0,
         zero_ready_seconds=sum(time for _, time in down) / SECOND,
         jobs_lost=len(lost),
+        unpriced_node_hours=world.meter.unpriced_time / HOUR,
     )
     return Report(actions, summary, [Outage(workload, time / SECOND) for workload, time in down], lost)

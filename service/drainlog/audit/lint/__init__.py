@@ -46,6 +46,7 @@ def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: s
         if pool.policy.uid:
             policies.check_policy(found, state, pool, now)
             policies.check_reactions(found, pool, idle)
+            policies.check_prices(found, state, pool, from_dump)
             pod_rules.check_rules(found, pool.policy)
             rollouts.check_rollout(found, state, pool, now)
     rollouts.check_pause(found, state)

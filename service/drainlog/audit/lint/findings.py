@@ -34,6 +34,7 @@ class Code(StrEnum):
     BUDGET_GAP = "budget-gap"
     BUDGET_USED_BY_UNREADY = "budget-used-by-unready"
     CANNOT_LAUNCH = "cannot-launch"
+    PRICES_MISSING = "prices-missing"
     OFFERING_UNUSED = "offering-unused"
     MINIMUM_TOO_HIGH = "minimum-too-high"
     WINDOW_TOO_SHORT = "window-too-short"

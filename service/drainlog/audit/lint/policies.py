@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from drainlog.audit.lint.exposure import Exposure
 from drainlog.audit.lint.findings import Code, Findings
 from drainlog.audit.lint.pdbs import UNREADY_FOR_LONG
+from drainlog.audit.price_gaps import price_gap
 from drainlog.manifests.windows import window_state
 from drainlog.model import names
 from drainlog.model.decisions import Evidence
@@ -59,6 +60,14 @@ def _check_offerings(found: Findings, state: State, pool: Pool) -> None:
         problem = f"Its provider launches only from a node's own group, and no node is of type {' or '.join(unused)}."
         fix = "Offerings only give prices here. Remove those, or add a group of that type."
         found.add(Code.OFFERING_UNUSED, pool.policy.title.lower(), problem, fix, {"instanceTypes": unused})
+
+
+def check_prices(found: Findings, state: State, pool: Pool, from_dump: bool) -> None:
+    if from_dump and pool.policy.kind == "NodePool":  # Karpenter most likely consolidates it, with prices of its own
+        return
+    if gap := price_gap(state, pool):
+        figures: Evidence = {"nodes": len(gap.nodes), "poolSize": len(pool.members)}
+        found.add(Code.PRICES_MISSING, pool.policy.title.lower(), gap.problem, gap.fix, figures, *gap.nodes)
 
 
 def check_reactions(found: Findings, pool: Pool, idle: str) -> None:
