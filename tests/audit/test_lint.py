@@ -59,7 +59,8 @@ def all_findings(*manifests, more=(), **options):
 
 
 def node_pool(budgets=None, **spec):
-    body = {"template": {"spec": {"expireAfter": "Never", **spec}}, "disruption": {"budgets": budgets}}
+    disruption = {"budgets": budgets, "consolidationPolicy": "WhenEmpty"}  # so that it needs no prices
+    body = {"template": {"spec": {"expireAfter": "Never", **spec}}, "disruption": disruption}
     return manifest("karpenter.sh/v1", "NodePool", "mixed", spec=body)
 
 
