@@ -229,3 +229,10 @@ def test_a_person_can_drain_a_node_with_a_handlers_taint(simulate):
 def test_a_value_that_would_do_harm_or_nothing_is_refused(simulate, spec, message):
     with pytest.raises(BadInput, match=message):
         simulate(policy(**spec), node("a"))
+
+
+def test_lifting_an_earlier_drains_cordon_does_not_call_off_the_interruption(simulate):
+    run = simulate(*stuck(expireAfter="1m"), taint(names.SPOT_TAINT, at="5m"))  # the patch takes off drainlog's taint
+    own = [(reason, cause) for reason, actor, cause in drains(run) if actor == "drainlog"]
+    assert own == [("Expired", "taint-removed"), ("Interrupted", "node-gone")]
+    assert forced_by(run) == minutes(5) + seconds(100)

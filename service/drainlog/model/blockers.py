@@ -372,7 +372,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str], Entry]]
         "{name} is {value!r}, which is neither true nor a duration", "set {name} to true, or to a duration such as 30m"
     ),
     "back-off": Entry("after a cancelled drain it is left alone until {until}"),
-    "marks": Entry("the taint of an earlier drain is still being removed"),
+    "marks": Entry("the taint or cordon of an earlier drain is still being removed"),
     "uninitialized": Entry("Karpenter has not finished initializing the node"),
     "starting": Entry("it is starting, and still has the taint {name}", "find out why nothing lifts the taint {name}"),
     "awaited": Entry(
