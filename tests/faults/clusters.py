@@ -4,7 +4,7 @@ from random import Random
 
 from drainlog.model import names
 from tests import scenario as s
-from tests.faults import rolls, surges
+from tests.faults import owners, rolls, surges
 from tests.faults.judge import ODD
 
 TROUBLE_ENDS = s.minutes(40)  # steps and faults stop here, and everything must then come to rest
@@ -135,4 +135,6 @@ def scenario(random):
     world = {"launchTime": random.choice(["20s", "20s", "11m", "Never"]), "autoscale": random.random() < 0.3}
     if odd.random() < 0.15:
         world["soldOut"] = [{"instanceType": offering["instanceType"]} for offering in OFFERINGS[: odd.randint(1, 3)]]
+    if (owned := Random(odd.random())).random() < 0.35:
+        parts, world["groups"] = owners.with_other_owners(owned, parts, nodes, TROUBLE_ENDS)
     return parts, world | {"mode": random.choice(["Manage"] * 8 + ["Guard", "Observe"]), "duration": LENGTH}

@@ -5,7 +5,7 @@ from copy import copy
 from itertools import count
 
 from drainlog import engine
-from drainlog.model.decisions import PodAction, Terminate
+from drainlog.model.decisions import CheckGroup, Discard, Launch, PodAction, Terminate
 from drainlog.model.facts import Kind, NodeFact
 from drainlog.model.inputs import (
     Answered,
@@ -40,6 +40,12 @@ _IN_ETCD = [kind for kind in Kind if kind is not Kind.POLICY_FILE]
 UNNEEDED = (Kind.NODE_POOL, Kind.NAMESPACE, Kind.DAEMON_SET, Kind.PV, Kind.DEPLOYMENT)
 _NO_ANSWER = Outcome(Result.ERROR, message="no answer in time")
 _TURNED_AWAY = (Outcome(Result.ERROR, 429, retry_after=2 * SECOND), Outcome(Result.REFUSED, 400, "admission"))
+_GROUP_ERRORS = (
+    Outcome(Result.ERROR, 429, "throttled", retry_after=5 * SECOND),
+    Outcome(Result.ERROR, 403, "provider-access"),
+)
+_NO_CAPACITY = Outcome(Result.REFUSED, cause="no-capacity")
+_UNSAFE = Outcome(Result.REFUSED, cause="group-unsafe")
 
 
 class Crash(Exception):
@@ -62,7 +68,7 @@ class FaultyController:
 
     def __init__(self, world, api, mode, *, random, judge, calm_at, crash_at=None):
         self._world, self._api, self.mode, self._random, self._judge = world, api, mode, random, judge
-        self._calm_at = world.start + calm_at
+        self.calm_at = world.start + calm_at
         self._crash_at, self._boundaries = crash_at, count()
         self._rate = 0 if crash_at is not None else random.choice([0.005, 0.02, 0.05])
         self.boundaries, self.faults = 0, []
@@ -92,7 +98,7 @@ class FaultyController:
         self._world.clock.after(delay, lambda: life == self._life and work())
 
     def _unlucky(self, times=1):
-        return self._world.clock.now < self._calm_at and self._random.random() < self._rate * times
+        return self._world.clock.now < self.calm_at and self._random.random() < self._rate * times
 
     def _delay(self):
         return self._random.randrange(3 * SECOND) if self._unlucky(5) else 0
@@ -308,10 +314,24 @@ class FaultyController:
         )
 
     def _send(self, position, action):
+        if isinstance(action, CheckGroup | Launch | Discard | Terminate) and action.provider.capabilities.grouped:
+            return self._send_to_group(position, action)
         if self._unlucky():
             return self._random.choice([_NO_ANSWER, *_TURNED_AWAY])
         if isinstance(action, Terminate) and self._unlucky(3):  # the provider says yes, and does nothing
             return Outcome(Result.OK, 200)
+        return self._deliver_request(position, action)
+
+    def _send_to_group(self, position, action):
+        """Few requests go to a group, so they fail more often. As with the drivers, a refusal grows nothing."""
+        if self._unlucky(5):
+            unknown = isinstance(action, Launch) and action.replacement.key not in self._world.machines.launched
+            refusals = [_NO_CAPACITY] if unknown else [] if isinstance(action, Launch) else [_UNSAFE]
+            return self._random.choice([_NO_ANSWER, *_GROUP_ERRORS, *refusals])
+        outcome = self._deliver_request(position, action)
+        return _NO_ANSWER if self._unlucky(5) else outcome
+
+    def _deliver_request(self, position, action):
         outcome = self._judge.request(position, action, self._api.perform)
         if self._unlucky():  # the network delivers it once more, whether or not its sender still lives
             again = self._random.randrange(2 * SECOND)

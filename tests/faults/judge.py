@@ -10,12 +10,13 @@ from drainlog.model import inputs, names
 from drainlog.model.facts import AttachmentFact, Kind, NodeClaimFact, NodeFact, PodFact, PolicyFact, PvFact
 from drainlog.model.log import GENESIS, unseal
 from drainlog.model.rows import Deletion, PodDisruptionRow
-from drainlog.model.units import MINUTE, SECOND, parse_duration
+from drainlog.model.units import MINUTE, SECOND, parse_duration, parse_instant
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
 from drainlog.state.projection import take_rows
 from tests.faults.pod_rules import PodRuleJudge, may_be_skipped
-from tests.faults.promises import LAG, REST, require, since
+from tests.faults.promises import LAG, REST, has_notice, require, since
+from tests.faults.sizes import SizeJudge
 from tests.faults.steering import SteeringJudge
 
 STEPS_PER_DECISION = 40
@@ -27,7 +28,7 @@ class OddNode(Exception):
 
 
 def _ours(key):
-    requests = (names.DRAIN, names.MAINTENANCE, names.HOLD, names.TERMINATE, names.LAUNCH)
+    requests = (names.DRAIN, names.MAINTENANCE, names.HOLD, names.TERMINATE, names.LAUNCH, names.INTERRUPT_AT)
     return key.startswith(("drainlog.dev/", names.HOOK_PREFIX)) and key not in requests
 
 
@@ -36,6 +37,8 @@ def _marks(node):
     shielded = names.OWNS_DO_NOT_DISRUPT in node.annotations
     entries = [*((t.key, t.effect) for t in node.taints), *node.labels.items(), *node.annotations.items()]
     own = {(k, v) for k, v in entries if _ours(k) or v == "drainlog" or (shielded and k == names.DO_NOT_DISRUPT)}
+    if names.OWNS_SCALE_DOWN_DISABLED in node.annotations:
+        own.add((names.SCALE_DOWN_DISABLED, "true"))
     others = {(key, value) for key, value in set(entries) - own if key != names.UNSCHEDULABLE_TAINT}
     if node.unschedulable:
         (own if names.OWNS_CORDON in node.annotations else others).add(("unschedulable", True))
@@ -60,6 +63,7 @@ class Judge:
         self._bound = {}
         self._drains = {}  # by node UID: the time and the decision that began its open drain
         self._last_drain = {}
+        self._started_at = {}  # by node UID: the position of its latest drain
         self._stale, self._up = set(), False
         self._slack = 0  # how far drainlog's clock has been off, as far as that may go unnoticed
         self._overridden = set()
@@ -76,7 +80,8 @@ class Judge:
         self._last_bound = {}  # by owner
         self._terminations = Counter()  # by node UID: those decided in its latest drain
         self._pod_rules = PodRuleJudge(world)
-        self._steering = SteeringJudge(world.clock)
+        self._groups = SizeJudge(world, self._bound)
+        self._steering = SteeringJudge(world.clock, mode)
         for facts in world.cluster.facts.values():
             for fact in facts.values():
                 self._observe(None, fact)
@@ -126,6 +131,7 @@ class Judge:
         for position, _, _, event in entries:
             self._log[position] = event
             self._note_end(event)
+            self._groups.follow(position, event)
             if isinstance(event, inputs.ControllerStarted):
                 self._stale = set(Kind)
             elif isinstance(event, inputs.WatchLost):
@@ -138,7 +144,7 @@ class Judge:
                     self._seen_cordoned.add(event.uid)
             elif isinstance(event, d.Decision):
                 require(not self._stale & self._needed_for(event), 8, f"decided {event} on a stale view")
-                self._follow(event)
+                self._follow(position, event)
             self._steering.follow(event, self._slack, self._lately_ready)
         needed = {Kind.NODE, Kind.POD, Kind.PDB, Kind.POLICY, Kind.POLICY_FILE, Kind.NODE_CLAIM}
         self._steering.note_sight(not self._stale & needed)
@@ -177,8 +183,9 @@ class Judge:
             steps is None or len(before_last) * STEPS_PER_DECISION <= 2 * steps, 9, f"one turn decided about {nodes}"
         )
 
-    def _follow(self, decision):
+    def _follow(self, position, decision):
         if isinstance(decision, d.DrainStarted):
+            self._started_at[decision.node_uid] = position
             self._seen_tainted.discard(decision.node_uid)
             self._seen_cordoned.discard(decision.node_uid)
             self._terminations[decision.node_uid] = 0
@@ -219,15 +226,21 @@ class Judge:
         require(not (attached and ready), 3, f"{pod.name} was evicted before the volumes had detached")
 
     def _check_budget(self, start):
-        if start.reason == "Manual":
+        if start.reason in ("Interrupted", "Cordoned"):
+            self._check_cause(start)
+        if start.reason in ("Manual", "Interrupted"):
             return
-        draining = {uid for uid, (_, _, phase) in self._drains.items() if phase is not d.Phase.PROPOSED}
+        draining = {
+            uid
+            for uid, (_, other, phase) in self._drains.items()
+            if phase is not d.Phase.PROPOSED and other.rule != "cordon"  # another's drain by cordon takes no place
+        }
         draining -= self._removed_at.keys()  # the drain of a node that has gone stays open while a watch is stale
         size = max(since(self._sizes, self._now - LAG))
         excesses = []
         for settings in self._settings(self._now - LAG):
             enforced = start.reason == "Expired" and settings.enforce_expire_after
-            exempt = start.reason == "Unhealthy" or enforced
+            exempt = start.reason in ("Unhealthy", "Cordoned") or enforced
             budgets = [] if exempt else [b.nodes for b in settings.budgets if b.covers(start.reason)]
             out, drained = set(draining), set(draining)
             if start.reason != "Unhealthy":
@@ -242,6 +255,20 @@ class Judge:
             excesses.append(max((len(users) - _share(share, size), sorted(users)) for share, users in limits))
         excess, out = min(excesses)
         require(excess <= 0, 5, f"{start.node} makes {excess} too many nodes out: {out}")
+
+    def _check_cause(self, start):
+        lately = self._now - LAG
+        if start.reason == "Interrupted":
+            require(self._interrupted(start.node_uid, lately), 5, f"{start.node} is interrupted with no notice")
+            return
+        waits = [settings.adopt_cordons_after for settings in self._settings(lately)]
+        cordoned = [at for at, node in self._history[start.node_uid] if node.unschedulable]
+        due = cordoned and any(wait is not None and cordoned[0] + wait <= self._now + self._slack for wait in waits)
+        require(due, 5, f"the cordon of {start.node} was adopted too soon")
+
+    def _interrupted(self, node_uid, start):
+        acted_on = any(settings.interruption for settings in self._settings(start))
+        return acted_on and any(has_notice(node) for node in since(self._history[node_uid], start))
 
     def _long_down(self):
         """The pool's nodes that drainlog must know not to be Ready. One with a NodeClaim may be starting."""
@@ -280,7 +307,7 @@ class Judge:
             self._steering.check_request(action)
         cluster = self._cluster
         pods, nodes, machines = dict(cluster.of(PodFact)), dict(cluster.of(NodeFact)), len(self._world.machines.booting)
-        outcome = perform(action)
+        outcome = self._groups.watch(action, perform, echo)
         if not echo and outcome.result is inputs.Result.OK:
             self._check_still_drained(action, nodes)
 
@@ -297,8 +324,22 @@ class Judge:
             if (after := cluster.of(NodeFact).get(uid)) != node:
                 require(uid == action.target() or isinstance(action, d.Discard), 2, f"{action} touched node {uid}")
                 require(after is None or _marks(after)[1] == _marks(node)[1], 6, f"{action} changed another's marks")
-        require(not echo or len(self._world.machines.booting) <= machines, 2, f"repeating {action} launched another")
+                if after and not echo:
+                    self._check_unmarking(position, node, after)
+        grouped = isinstance(action, d.Launch) and action.group  # its first copy may have been refused
+        require(
+            not echo or grouped or len(self._world.machines.booting) <= machines,
+            2,
+            f"repeating {action} launched another",
+        )
         return outcome
+
+    def _check_unmarking(self, position, node, after):
+        """The undoing of one drain must not reach the next, which would take that for a person's cancelling it."""
+        lost = node.has_taint(names.DISRUPTED_TAINT) > after.has_taint(names.DISRUPTED_TAINT)
+        if (lost or node.unschedulable > after.unschedulable) and (drain := self._drains.get(node.uid)):
+            later = drain[1].actor == "drainlog" and self._started_at[node.uid] > position
+            require(not later, 6, f"{node.name} was unmarked for an earlier drain while its next was open")
 
     def _check_still_drained(self, action, nodes):
         """Allows no lag at all: what overrides a protection goes by the node as it truly is."""
@@ -339,6 +380,7 @@ class Judge:
             self._check_turn(pod, began, policies)
         if isinstance(action, d.Evict):
             enforced = any(settings.enforce_expire_after for settings in policies)
+            enforced = enforced or self._interrupted(action.node_uid, began - LAG)
             require(not (protected and pod.active) or enforced, 3, f"protected {pod.name} was evicted")
             if start.actor == "drainlog" and (pod.daemon or pod.critical):
                 self._check_agent(action, pod)
@@ -395,6 +437,12 @@ class Judge:
         periods = [parse_duration(value) for value in asked if value not in ("true", "false")]
         for settings in policies:
             periods += [settings.termination_grace_period, *settings.termination_grace_period_by_reason.values()]
+            if settings.interruption and any(has_notice(node) for node in nodes):
+                times = (node.annotations.get(names.INTERRUPT_AT) for node in nodes)
+                periods += [
+                    settings.interruption.deadline,
+                    *(0 for at in times if at and parse_instant(at) > began - LAG),
+                ]
             periods += [10 * MINUTE] * settings.enforce_expire_after
             periods += [0] * (bool(settings.repair) and not all(node.ready for node in nodes))
         return min((period for period in periods if period is not None), default=None)
@@ -405,6 +453,7 @@ class Judge:
         unexplained = [error for _, error in controller.faults if not isinstance(error, OddNode)]
         require(not unexplained, 9, f"a rule raised {unexplained[:1]}")
         self._check_rest()
+        self._groups.check_rest(controller.calm_at)
         replay = Replay(State(), GENESIS)
         rebuilt, live, state = {}, {}, State()
         for _, records in groupby(controller.records, attrgetter("batch")):
@@ -444,7 +493,10 @@ class Judge:
                 require(node.unschedulable or drain[0] > self._now - REST, 3, f"{node.name} drains with no cordon")
             # Until it evicts, a drain has no deadline, and may wait for a watch that placing its pods needs.
             waits = drain and drain[2] in (d.Phase.PROPOSED, d.Phase.PREPARING) and self._stale - {Kind.KUBE_EVENT}
-            if drain and bounded and acting and not waits and drain[0] < self._now - rest:
+            has_deadline = drain and (bounded or (own and drain[1].reason == "Interrupted"))
+            if not own and self._left_to_others(node):
+                self._check_notice(node, settings, on_time)
+            elif has_deadline and acting and not waits and drain[0] < self._now - rest:
                 settled = [p for p in self._cluster.pods_on(node.name) if self._bound[p.uid] < drain[0]]
                 settled = [pod for pod in settled if not may_be_skipped(pod, [settings])]
                 running = [pod.name for pod in settled if _awaited(pod) and pod.deleted is None]
@@ -452,7 +504,20 @@ class Judge:
                 rests = not own or drain[2] is d.Phase.DRAINED or node.deleted or self._cluster.claims_of(node)
                 # Only Manage may ask again for a termination that the provider has lost.
                 paused = drain[2] is d.Phase.TERMINATING and "Guard" in (self._mode, settings.mode)
-                require(rests or paused, on_time, f"{node.name} was never terminated {self._odd}")
+                # Someone else's deletion of a Machine waits for every pod, also those that drainlog leaves to the node.
+                theirs = self._terminations[node.uid] and self._groups.is_going(node)
+                require(rests or paused or theirs, on_time, f"{node.name} was never terminated {self._odd}")
+
+    def _left_to_others(self, node):
+        """Guard gives another's drain a deadline only once the node or its claim has been deleted."""
+        deleted = node.deleted or any(claim.deleted for claim in self._cluster.claims_of(node))
+        signs = node.unschedulable or has_notice(node) or any(taint.key in names.PEER_TAINTS for taint in node.taints)
+        return signs and not deleted
+
+    def _check_notice(self, node, settings, promise):
+        acting = settings.interruption and {self._mode, settings.mode} == {"Manage"}
+        spared = node.held or node.has_taint(names.AUTOSCALER_TAINT)
+        require(not (acting and has_notice(node)) or spared, promise, f"{node.name} has a notice and no drain")
 
 
 def _write(table, rows):

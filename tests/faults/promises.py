@@ -1,5 +1,6 @@
 """What the parts of the judge share."""
 
+from drainlog.model import names
 from drainlog.model.units import MINUTE, SECOND
 
 LAG = 70 * SECOND  # the oldest news on which drainlog may act: a silent watch, and a request on its way
@@ -15,6 +16,11 @@ class Broken(AssertionError):
 def require(condition, promise, text):
     if not condition:
         raise Broken(promise, text)
+
+
+def has_notice(node):
+    """Whether its cloud is about to take it. It knows only the signs that the generator writes."""
+    return node.has_taint(names.SPOT_TAINT) or names.INTERRUPT_AT in node.annotations
 
 
 def since(timeline, start):

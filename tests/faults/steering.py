@@ -11,7 +11,7 @@ from drainlog.model.facts import NamespaceFact, NodeFact, PolicyFact
 from drainlog.model.inputs import ConditionChanged
 from drainlog.model.policy import Settings
 from drainlog.model.units import MINUTE, SECOND
-from tests.faults.promises import require
+from tests.faults.promises import has_notice, require
 
 WINDOW = {"schedule": "*/15 * * * *", "duration": "6m"}
 _EVERY, _OPEN_FOR = 15 * MINUTE, 6 * MINUTE
@@ -41,21 +41,25 @@ def _keeps_to_limits(settings, reason):
 
 
 class SteeringJudge:
-    def __init__(self, clock):
-        self._clock = clock
+    def __init__(self, clock, mode):
+        self._clock, self._mode = clock, mode
         self._settings = Settings()
         self._edited = set()  # the UIDs of nodes during whose drain the policy changed
         self._named = ()  # the policies that kube-system's annotation pauses
         self._nodes, self._ready = {}, {}  # by UID
         self._drains = {}  # drainlog's own, by node UID
-        self._timeline = []  # (time, whether drainlog could decide, paused, settings)
+        self._timeline = []  # (time, whether drainlog could decide, paused, settings, the nodes that pass the pause)
 
     @property
     def paused(self):
         return self._settings.paused or bool({"*", "web"} & set(self._named))
 
+    def _paused_for(self, uid):
+        return self.paused and not (self._settings.interruption and uid in self._nodes and has_notice(self._nodes[uid]))
+
     def note_sight(self, sighted):
-        self._timeline.append((self._clock.now, sighted, self.paused, self._settings))
+        noticed = {uid for uid in self._drains if self.paused and not self._paused_for(uid)}
+        self._timeline.append((self._clock.now, sighted, self.paused, self._settings, noticed))
 
     def follow(self, event, slack, ready_nodes):
         """Takes each event of the log. `ready_nodes` gives those of the pool that drainlog may take for Ready."""
@@ -100,7 +104,7 @@ class SteeringJudge:
 
     def _check_start(self, drain, slack):
         start, settings = drain.start, self._settings
-        require(not self.paused, 5, f"{start.node} was started in a pause")
+        require(not self._paused_for(start.node_uid), 5, f"{start.node} was started in a pause")
         shut = _shut(settings, start.reason, self._clock.now, slack)
         require(not shut, 5, f"{start.node} was started outside the window")
         rolled = start.reason in ("Drifted", "Expired") and _keeps_to_limits(settings, start.reason)
@@ -133,14 +137,19 @@ class SteeringJudge:
 
     def _check_hook(self, drain, action):
         before = "Drain" if isinstance(action, d.Evict) else "Terminate"
+        if drain.start.reason == "Cordoned" and "Guard" in (self._mode, self._settings.mode):
+            return  # Guard may not write to a node
         if any(hook.before == before for hook in drain.settings.hooks) and action.node_uid not in self._edited:
             require(HOOKS[before] in drain.hooks, 3, f"{action.TYPE} on {action.node} came before its hook")
 
     def check_request(self, action):
         if isinstance(action, d.Evict | d.Delete | d.Surge | d.Terminate | d.Launch):
-            require(not self.paused, 3, f"{action.TYPE} of {action.subject()} was sent in a pause")
+            require(
+                not self._paused_for(action.node_uid), 3, f"{action.TYPE} of {action.subject()} was sent in a pause"
+            )
         if isinstance(action, d.Terminate) and (drain := self._drains.get(action.node_uid)):
             require(drain.start.reason != "Maintenance", 3, f"{action.node} was terminated in maintenance")
+            require(drain.start.reason != "Cordoned", 3, f"{action.node} was terminated for someone's cordon")
 
     def stood_still(self, node_uid, began):
         """The least time for which the drain's clock must have stood still, which is while drainlog could see why."""
@@ -148,8 +157,8 @@ class SteeringJudge:
         if drain is None:
             return 0
         total, ends = 0, [at for at, *_ in self._timeline[1:]] + [self._clock.now]
-        for (at, sighted, paused, settings), end in zip(self._timeline, ends, strict=True):
-            if sighted and paused:
+        for (at, sighted, paused, settings, noticed), end in zip(self._timeline, ends, strict=True):
+            if sighted and paused and node_uid not in noticed:
                 total += max(0, end - max(at, began))
             elif sighted and not (settings.force_outside_windows or drain.escalated):
                 seconds = range(max(at, began), end - SECOND, SECOND)

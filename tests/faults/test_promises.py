@@ -220,6 +220,7 @@ def never_cordons(patch):
 def unsteered(monkeypatch):
     """Pauses and windows keep many drains from starting, so more seeds would be needed to meet a planted bug."""
     monkeypatch.setattr("tests.faults.rolls.with_steering", lambda random, parts, *_: parts)
+    monkeypatch.setattr("tests.faults.owners.with_other_owners", lambda random, parts, *_: (parts, []))
 
 
 def caught(promise, controller_class=FaultyController):

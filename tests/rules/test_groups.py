@@ -360,6 +360,14 @@ def test_a_group_that_replaces_an_interrupted_machine_itself_is_not_left_larger(
     assert size(run) == len(run.nodes) == 1
 
 
+@pytest.mark.parametrize(("spec", "left"), [({}, 2), ({"consolidateAfter": "5m"}, 1)])
+def test_a_replacement_that_is_ready_when_the_cloud_takes_the_machine_is_left_to_consolidation(simulate, spec, left):
+    notice = [taint("1m", names.SPOT_TAINT), delete_machine("110s", "a")]
+    run = simulate(pool(interruption={}, **spec), node("a"), guarded(), notice, launchTime="20s")
+    assert launched(run) == 2 and not run.actions("discard")
+    assert size(run) == len(run.nodes) == left
+
+
 def test_a_machine_that_someone_else_deletes_is_their_drain(simulate):
     run = simulate(pool(CAPI, expireAfter="10m"), node("a"), guarded(), delete_machine("1m", "a"))
     assert [(row.actor, row.ended_at) for row in run.rows(DrainRow)] == [(names.CLUSTER_API, None)]
