@@ -15,6 +15,8 @@ services:
       DRAINLOG_KUBECONFIG: /etc/drainlog/kubeconfig
       DRAINLOG_MODE: ${DRAINLOG_MODE:-observe}
       DRAINLOG_CLUSTER: ${DRAINLOG_CLUSTER:-default}
+      DRAINLOG_ALERTMANAGER_URL: ${DRAINLOG_ALERTMANAGER_URL:-}
+      DRAINLOG_SLACK_URL: ${DRAINLOG_SLACK_URL:-}
     volumes:
       - type: bind
         source: ${DRAINLOG_KUBECONFIG:-~/.kube/config}

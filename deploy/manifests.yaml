@@ -694,6 +694,7 @@ spec:
             - name: DRAINLOG_TOKEN
               valueFrom:
                 secretKeyRef: {name: "drainlog", key: "token"}
+            - {name: DRAINLOG_STUCK_AFTER, value: "15m"}
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:

@@ -14,6 +14,12 @@ database: {secret: drainlog, key: database-url}
 token: {secret: drainlog, key: token}
 clusterAPI: {secret: "", key: kubeconfig}
 
+notifications:
+  alertmanager: {secret: "", key: alertmanager-url}
+  slack: {secret: "", key: slack-url}
+  consoleURL: ""
+  stuckAfter: 15m
+
 rbac:
   mode: ""
   karpenter: false

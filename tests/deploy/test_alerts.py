@@ -24,6 +24,7 @@ HEALTHY = {
     'drainlog_commit_seconds_bucket{le="+Inf"}': "0+60x200",
     "drainlog_forced_deletions_total": "3x200",
     "drainlog_rule_errors_total": "3x200",
+    'drainlog_notification_failures_total{receiver="slack"}': "0 0 1x200",
     "drainlog_clock_skewed": "0x200",
     "drainlog_other_leader": "0 1 0x200",
     'drainlog_drains_overdue{pod="a"}': "0 1 1 0x200",
@@ -48,6 +49,7 @@ INCIDENTS = {
     "DrainlogActionsFailing": (16, {'drainlog_actions_total{type="evict",outcome="error"}': "0+1x200"}),
     "DrainlogRuleErrors": (3, {"drainlog_rule_errors_total": "0 0 0 1x200"}),
     "DrainlogCommitsSlow": (16, {'drainlog_commit_seconds_bucket{le="1.0"}': "0+30x200"}),
+    "DrainlogNotificationsFailing": (16, {'drainlog_notification_failures_total{receiver="slack"}': "0+1x200"}),
     "DrainlogForcedDeletions": (3, {"drainlog_forced_deletions_total": "0 0 0 1x200"}),
 }
 

@@ -15,6 +15,7 @@ from drainlog import __version__
 from drainlog.manifests.objects import KINDS
 from drainlog.manifests.policy import load_policies
 from drainlog.model.policy import Mode, ProviderType
+from drainlog.notify.settings import ALERTMANAGER_URL, SLACK_URL
 from drainlog.providers import DRIVERS
 from drainlog.providers.cluster_api.management import KUBECONFIG_VARIABLE
 from drainlog.rules.actions import SPECS
@@ -25,6 +26,7 @@ from tests.deploy.shipped import DASHBOARD, MANUAL, ROOT, RULES, one
 from tests.karpenter.objects import documented
 
 COMPOSE = Toolset(("docker-compose >=2",), ("docker-compose",))
+NOTIFICATIONS = ROOT / "docs/notifications.md"
 MODES = ["observe", "guard", "manage"]
 READS = {"get", "list", "watch"}
 
@@ -152,6 +154,21 @@ def test_the_management_clusters_kubeconfig_comes_from_its_secret(render):
     assert {"name": KUBECONFIG_VARIABLE, "value": f"{folder}/value"} in container["env"]
 
 
+def test_the_how_tos_values_take_the_receivers_from_a_secret(render):
+    values = yaml.safe_load(re.search(r"```yaml\n(notifications:.*?)```", NOTIFICATIONS.read_text(), re.DOTALL)[1])
+
+    def variables(**given):
+        [container] = one(render(**given), "Deployment")["spec"]["template"]["spec"]["containers"]
+        return {each["name"]: each.get("value") or each["valueFrom"]["secretKeyRef"] for each in container["env"]}
+
+    assert variables(**values) == variables() | {
+        ALERTMANAGER_URL: {"name": "drainlog-notifications", "key": "alertmanager-url"},
+        SLACK_URL: {"name": "drainlog-notifications", "key": "slack-url"},
+        "DRAINLOG_CONSOLE_URL": "https://drainlog.example.com",
+    }
+    assert not variables().keys() & {ALERTMANAGER_URL, SLACK_URL}
+
+
 def test_rights_can_outlast_the_mode_for_the_way_back(render):
     assert one(render(mode="guard", rbac={"mode": "manage"}), "ClusterRole") == one(
         render(mode="manage"), "ClusterRole"
@@ -163,6 +180,9 @@ def test_rights_can_outlast_the_mode_for_the_way_back(render):
     [
         ({"mode": "force"}, "mode"),
         ({"retention": "a month"}, "retention"),
+        ({"notifications": {"slack": {"url": "https://a"}}}, "url"),
+        ({"notifications": {"consoleURL": "drainlog.example.com"}}, "consoleURL"),
+        ({"notifications": {"stuckAfter": "0s"}}, "stuckAfter"),
         ({"rbac": {"deleteNode": True}}, "deleteNode"),
         ({"podLabels": {"app.kubernetes.io/name": "other"}}, "app.kubernetes.io/name"),
         ({"mode": "manage", "rbac": {"mode": "guard"}}, "too little for mode manage"),

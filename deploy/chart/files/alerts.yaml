@@ -61,6 +61,11 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "Commits take over a second, and every action waits for one. Check Postgres."}
+      - alert: DrainlogNotificationsFailing
+        expr: sum by (cluster, namespace, receiver) (increase(drainlog_notification_failures_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Notifications keep failing ({{ $labels.receiver }}). The leader's output says why."}
       - alert: DrainlogForcedDeletions
         expr: sum by (cluster, namespace) (increase(drainlog_forced_deletions_total[15m])) > 0
         labels: {severity: info}

@@ -72,6 +72,19 @@ spec:
             {{- if .Values.clusterAPI.secret }}
             - {name: DRAINLOG_CLUSTER_API_KUBECONFIG, value: {{ printf "/etc/drainlog/cluster-api/%s" .Values.clusterAPI.key | quote }}}
             {{- end }}
+            {{- with .Values.notifications }}
+            {{- range $name, $from := dict "ALERTMANAGER" .alertmanager "SLACK" .slack }}
+            {{- if $from.secret }}
+            - name: DRAINLOG_{{ $name }}_URL
+              valueFrom:
+                secretKeyRef: {name: {{ quote $from.secret }}, key: {{ quote $from.key }}}
+            {{- end }}
+            {{- end }}
+            {{- if .consoleURL }}
+            - {name: DRAINLOG_CONSOLE_URL, value: {{ quote .consoleURL }}}
+            {{- end }}
+            - {name: DRAINLOG_STUCK_AFTER, value: {{ quote .stuckAfter }}}
+            {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

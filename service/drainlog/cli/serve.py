@@ -40,18 +40,34 @@ def serve(
     retention: Annotated[
         str, Option(envvar="DRAINLOG_RETENTION", metavar="DURATION", help="Prune older events. History tables stay.")
     ] = "Never",
+    console_url: Annotated[
+        str | None,
+        Option(
+            envvar="DRAINLOG_CONSOLE_URL",
+            metavar="URL",
+            help="Where links in notifications lead. By default, the port of --listen on localhost.",
+        ),
+    ] = None,
+    stuck_after: Annotated[
+        str,
+        Option(envvar="DRAINLOG_STUCK_AFTER", metavar="DURATION", help="Notify of a drain that is held for this long."),
+    ] = "15m",
     database_url: DatabaseUrl = None,
     data_dir: DataDir = None,
     cluster: ClusterName = "default",
 ) -> None:
     """Record the cluster and, if the mode allows it, drain its nodes.
 
+    It sends notifications to `DRAINLOG_ALERTMANAGER_URL` and `DRAINLOG_SLACK_URL`, if they are set.
+
     Example: `drainlog serve --mode manage --policy policy.yaml`
     """
     from drainlog.cli.logs import configure_logs
+    from drainlog.notify.settings import read_settings
     from drainlog.runtime.service import run_service
     from drainlog.store.log import check_cluster_name
     from drainlog.web.relay import Relay
+    from drainlog.web.server import parse_address
 
     async def run() -> None:
         console = Relay(cluster)
@@ -60,13 +76,16 @@ def serve(
                 asyncio.get_running_loop().add_signal_handler(number, shared.stop.set)
             async with database(database_url, data_dir, create=True) as url:
                 console.database_url = url
-                await run_service(replace(shared, retention=kept_for), url, cluster)
+                await run_service(replace(shared, retention=kept_for, notifications=notifications), url, cluster)
 
     configure_logs()
     check_cluster_name(cluster)
     kept_for = parse_length("--retention", retention)
     if kept_for == 0:
         raise BadInput("--retention 0 would keep nothing to replay. To keep everything, write Never.")
+    if not (patience := parse_length("--stuck-after", stuck_after)):
+        raise BadInput("--stuck-after needs a length of time, such as 15m.")
+    notifications = read_settings(console_url or f"http://localhost:{parse_address(listen)[1] or 8080}", patience)
     run_tidily(run())
 
 

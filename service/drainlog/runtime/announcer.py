@@ -1,6 +1,7 @@
-"""Announces committed decisions as Kubernetes Events. They are a courtesy: nothing waits for one, or repeats it."""
+"""Announces committed decisions as Kubernetes Events. They are a courtesy, and nothing waits for one."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
@@ -12,8 +13,11 @@ from drainlog.model import decisions as d
 from drainlog.model.blockers import blocker_text
 from drainlog.model.facts import PodFact
 from drainlog.model.inputs import Result
+from drainlog.model.outlook import Outlook
 from drainlog.model.policy import Mode
-from drainlog.model.units import MINUTE, Duration, Instant, format_instant
+from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_instant
+from drainlog.rules.pods.protection import DO_NOT_DISRUPT
+from drainlog.runtime.pod_warnings import RETRY_AFTER, PodWarnings
 from drainlog.state.cluster import State
 
 log = structlog.get_logger()
@@ -51,6 +55,9 @@ def announcements(state: State, decision: d.Decision) -> list[Announcement]:
             past = f", overriding {' and '.join(decision.overrode)}" if decision.overrode else ""
             text = f"Deleting for the deadline of node {node.name}, with {decision.grace_seconds}s of grace{past}"
             return [Announcement(pod, "DeadlineReached", text, warning=True)]
+        case d.Evict() if DO_NOT_DISRUPT in decision.overrode and (pod := state.of(PodFact).get(decision.pod_uid)):
+            text = f"Evicting from node {node.name}, whose drain does not honour do-not-disrupt"
+            return [Announcement(pod, "DoNotDisruptIgnored", text, warning=True)]
         case d.Surge() if pod := state.of(PodFact).get(decision.pod_uid):
             text = f"Detaching from ReplicaSet {decision.replica_set}, to start a second pod before leaving {node.name}"
             return [Announcement(pod, "SurgeStarted", text)]
@@ -61,8 +68,10 @@ def announcements(state: State, decision: d.Decision) -> list[Announcement]:
 
 
 class Announcer:
-    def __init__(self, api: Api) -> None:
-        self._api = api
+    def __init__(self, api: Api, now: Callable[[], Instant]) -> None:
+        self._api, self._now = api, now
+        self._warnings, self._warned = PodWarnings(), asyncio.Event()
+        self._complaint = ""
         self._queue: asyncio.Queue[tuple[Announcement, Instant]] = asyncio.Queue(MAX_WAITING)
         self._said_at: dict[tuple[str, str], Instant] = {}
 
@@ -76,11 +85,42 @@ class Announcer:
                 with suppress(asyncio.QueueFull):
                     self._queue.put_nowait((announcement, at))
 
+    def foresee(self, state: State, outlook: Outlook) -> None:
+        self._warnings.update(state, outlook, self._now())
+        self._warned.set()
+
     async def run(self) -> None:
-        limiter, complaint = AsyncLimiter(BURST, BURST / EVENTS_PER_SECOND), ""
+        async with asyncio.TaskGroup() as tasks:
+            for job in (self._send_decisions(), self._send_warnings(), self._renew_warnings()):
+                tasks.create_task(job)
+
+    async def _send_decisions(self) -> None:
+        limiter = AsyncLimiter(BURST, BURST / EVENTS_PER_SECOND)
         while True:
             announcement, at = await self._queue.get()
             await limiter.acquire()
-            outcome = await announce(self._api, announcement, at)
-            if outcome.result is Result.ERROR and outcome.message != complaint:
-                log.warning("cannot write an Event", cause=(complaint := outcome.message))
+            await self._send(announcement, at)
+
+    async def _send_warnings(self) -> None:
+        """Has a rate of its own, since one drain's deadline makes an Event for each of its pods."""
+        limiter = AsyncLimiter(BURST, BURST / EVENTS_PER_SECOND)
+        while True:
+            await self._warned.wait()
+            self._warned.clear()
+            while announcement := self._warnings.take(self._now()):
+                if not await self._send(announcement, self._now()):
+                    self._warnings.failed(announcement, self._now())
+                await limiter.acquire()
+
+    async def _renew_warnings(self) -> None:
+        while True:
+            await asyncio.sleep(RETRY_AFTER / SECOND)
+            self._warnings.renew(self._now())
+            self._warned.set()
+
+    async def _send(self, announcement: Announcement, at: Instant) -> bool:
+        outcome = await announce(self._api, announcement, at)
+        if outcome.result is Result.ERROR and outcome.message != self._complaint:
+            self._complaint = outcome.message
+            log.warning("cannot write an Event", cause=outcome.message)
+        return outcome.result is Result.OK

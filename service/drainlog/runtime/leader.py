@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import structlog
@@ -19,13 +19,16 @@ from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Mode
 from drainlog.model.rows import Deletion, NodeActivityRow, Row
 from drainlog.model.units import SECOND, Duration, Instant, format_duration
+from drainlog.notify.settings import Settings
 from drainlog.planner.inputs import plan_input
 from drainlog.rules.actions import still_wanted
 from drainlog.runtime.announcer import Announcer
 from drainlog.runtime.confirmation import Confirmation
+from drainlog.runtime.forecaster import Forecaster
 from drainlog.runtime.health import Health
 from drainlog.runtime.inbox import FEW_PER_TURN, MOST_PER_TURN, Inbox
 from drainlog.runtime.metrics import Metrics
+from drainlog.runtime.notifying import Notifying
 from drainlog.runtime.planning import Planner
 from drainlog.runtime.policy_files import PolicyFiles
 from drainlog.runtime.relief import until_relieved
@@ -45,6 +48,7 @@ SKEW_CHECK_SECONDS = 15.0
 HANDOVER_SECONDS = 2.0  # for answers to actions in flight, at shutdown
 SNAPSHOT_FACTS_PER_TURN = 200
 SNAPSHOT_PAUSE: Duration = 10  # leaves the workers most of the time, and still ends before the planner does
+FORECAST_PAUSE: Duration = 50  # between the forecaster's slices, which take about a millisecond
 PLANNER_YIELDS: Duration = 50  # before a forced delete
 SENDING: Duration = 25  # how long turns wait for forced deletes to be answered
 CHECKPOINT_CALM: Duration = 10 * SECOND  # it holds up the loop, so it waits for a time with no timer this near
@@ -61,6 +65,7 @@ class Shared:
     metrics: Metrics
     stop: asyncio.Event
     retention: Duration | None = None
+    notifications: Settings = field(default_factory=Settings)
 
 
 async def leased(health: Health, call: Awaitable[object]) -> None:
@@ -71,14 +76,25 @@ async def leased(health: Health, call: Awaitable[object]) -> None:
 
 
 class Leader:
-    def __init__(self, shared: Shared, writer: Writer, state: State, checkpointed: tuple[int, Instant]) -> None:
+    def __init__(
+        self,
+        shared: Shared,
+        writer: Writer,
+        state: State,
+        checkpointed: tuple[int, Instant],
+        notifying: Notifying | None,
+    ) -> None:
         self._shared, self._writer, self._state = shared, writer, state
         self._clock = shared.health.clock
         self._inbox = Inbox(writer.head.cursors)
         self._windows = WindowWatch()
         self._confirmation = Confirmation(shared.api, state)
         self._workers = Workers(shared.api, partial(still_wanted, state), self._confirmation.send, self._answered)
-        self._announcer = Announcer(shared.api)
+        self._announcer = Announcer(shared.api, self._clock.now)
+        self._notifying = notifying
+        self._forecaster = Forecaster(state, self._report_fault)
+        self._forecast_at: Duration = -FORECAST_PAUSE  # by the clock's elapsed time
+        self._forecast_due = True
         self._problems: set[str] = set()
         self._planner = Planner(self._inbox.post)
         self._checkpointed = checkpointed
@@ -154,6 +170,8 @@ class Leader:
             elif isinstance(event, Decision) and not isinstance(event, PlanRequested):
                 log.info(event.TYPE, subject=event.subject(), rule=event.rule, evidence=event.evidence)
         self._warn_of_problems(batch.rows)
+        self._forecaster.note(batch.rows)
+        self._forecast_due = self._forecast_due or bool(batch.entries)
         if (ready := state.current and not state.syncing) != was_ready:
             log.info("ready" if ready else "doing nothing", detail=health.not_ready() or self._shared.mode)
         if batch.wants_plan:
@@ -172,6 +190,8 @@ class Leader:
         waits = [beat, *(at - now for at in (self._wake, self._windows.next_change) if at is not None)]
         if building:
             waits.append(SNAPSHOT_PAUSE)
+        if self._forecast():
+            waits.append(FORECAST_PAUSE)
         for ahead in (PLANNER_YIELDS, NEAR):
             if (deadline := state.queue.next_deadline(now + ahead)) is not None:
                 waits.append(deadline - ahead - now)
@@ -181,6 +201,17 @@ class Leader:
             self._planner.give_way()
         await self._inbox.wait(max(0, min(waits)) / SECOND)
         await self._make_way()
+
+    def _forecast(self) -> bool:
+        """Works out a slice of the outlook, unless a forced delete is at hand. Returns whether more is to be done."""
+        rested = self._forecast_at + FORECAST_PAUSE <= self._clock.elapsed()
+        if self._forecast_due and rested and not (self._forcing or self._deadline_within(HUSH)):
+            outlook = self._forecaster.advance(self._clock.now())
+            self._announcer.foresee(self._state, outlook)
+            if self._notifying:
+                self._notifying.foresee(outlook)
+            self._forecast_at, self._forecast_due = self._clock.elapsed(), self._forecaster.behind
+        return self._forecast_due
 
     async def _make_way(self) -> None:
         """Holds the next turn back for forced deletes that are being sent, and for one that is just about due."""

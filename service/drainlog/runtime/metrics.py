@@ -3,7 +3,7 @@
 from collections import Counter as Tally
 from collections.abc import Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -12,6 +12,7 @@ from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.policy import BUDGETED_REASONS, Reason
 from drainlog.model.units import SECOND, Instant
+from drainlog.notify.settings import Protocol
 from drainlog.rules.start.budgets import tightest_budget
 from drainlog.rules.start.places import cooling
 from drainlog.runtime.health import Health
@@ -20,6 +21,7 @@ from drainlog.state.cluster import State
 from drainlog.state.pools import Pool
 from drainlog.state.queue import Context
 
+NOTIFIER = "notifier"  # stands for the receiver when the notifier itself has failed
 _COMMIT_BUCKETS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 
 
@@ -38,12 +40,31 @@ class Metrics(Collector):
         self.rule_errors = Counter(
             "drainlog_rule_errors", "Times that a rule failed on a node or a policy.", registry=registry
         )
+        self.notification_requests = Counter(
+            "drainlog_notification_requests", "Requests that a receiver accepted.", ("receiver",), registry=registry
+        )
+        self.notification_failures = Counter(
+            "drainlog_notification_failures", "Failed attempts to notify.", ("receiver",), registry=registry
+        )
+        self.notifications_waiting = Gauge(
+            "drainlog_notifications_waiting", "What a receiver has yet to be told.", ("receiver",), registry=registry
+        )
+        for receiver in Protocol:
+            self.notification_requests.labels(receiver)
+        for name in (*Protocol, NOTIFIER):
+            self.notification_failures.labels(name)
+        self.reset_notifications_waiting()
         for result in Result:
             self._evictions.labels(result)
         for rule in ("timeout", "not-wanted"):
             self._undone.labels(rule)
         ProcessCollector(registry=registry)
         registry.register(self)
+
+    def reset_notifications_waiting(self) -> None:
+        self.notifications_waiting.clear()
+        for receiver in Protocol:
+            self.notifications_waiting.labels(receiver)
 
     def count(self, action: Action, outcome: Outcome) -> None:
         self._actions.labels(action.TYPE, outcome.result).inc()

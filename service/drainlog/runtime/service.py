@@ -9,8 +9,10 @@ import structlog
 from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND
+from drainlog.notify.protocol import Orders
 from drainlog.runtime.housekeeping import keep_house
 from drainlog.runtime.leader import HEARTBEAT, Leader, Shared, leased
+from drainlog.runtime.notifying import Notifying
 from drainlog.runtime.presence import identity, watch_for_other_leaders
 from drainlog.runtime.relief import follow_contact
 from drainlog.state.cluster import State
@@ -121,7 +123,11 @@ async def _term(shared: Shared, writer: Writer, url: str) -> None:
     try:
         state, checkpointed = await _load(shared, writer, url)
         log.info("leading", cluster=cluster, mode=shared.mode, epoch=writer.head.epoch, events=writer.head.position)
-        await Leader(shared, writer, state, checkpointed or (0, health.clock.now())).run()
+        notifying = None
+        if shared.notifications.endpoints:
+            notifying = Notifying(Orders(shared.notifications, url, cluster, writer.head.epoch), shared.metrics)
+            chores.append(asyncio.create_task(notifying.run()))
+        await Leader(shared, writer, state, checkpointed or (0, health.clock.now()), notifying).run()
     except ExceptionGroup as group:
         known, unknown = group.split(DrainlogError)
         if unknown or not known:

@@ -168,6 +168,29 @@ watch_gaps = _projection(
     rows.WatchGapRow, "One row per interval in which one kind of object was not watched.", lookups=("since",)
 )
 
+# These two are the notifier's own. They do not follow from the log, so archives and rebuilds leave them out.
+notifications = _table(
+    "notifications",
+    "One row per notification that is open, has yet to be delivered, or has just been.",
+    _required("key", TEXT, "What it is about, in a form that stays the same."),
+    _required("kind", TEXT, "The name of its alert, such as DrainlogPodForced."),
+    _required("labels", JSONB(), "Its labels, such as namespace, workload, node and policy."),
+    _required("summary", TEXT, "What has happened, in one line."),
+    _required("description", TEXT, "The explanation."),
+    _required("link", TEXT, "The path of its page in the console."),
+    _required("since", INSTANT, "When it began."),
+    _optional("until", INSTANT, "When it ended. NULL while it lasts."),
+    _required("deliveries", JSONB(), "By receiver: firedAt and resolvedAt, in milliseconds since 1970."),
+    Key("cluster", "key"),
+)
+
+notification_cursors = _table(
+    "notification_cursors",
+    "One row per cluster that sends notifications.",
+    _required("read_until", INSTANT, "The time up to which the log has been read for notifications."),
+    Key("cluster"),
+)
+
 # Kept apart from `metadata`, which would create a view as a table.
 views = MetaData(schema="drainlog")
 

@@ -22,9 +22,8 @@ def forced_deletes(state: State, node: Node, drain: Drain, awaited: list[Verdict
         return []
     decisions: list[Decision] = []
     for verdict in awaited:
-        pod, due_at = verdict.pod, verdict.force_at
-        # One that keeps coming back is stopped once, in time. Its successors would only be deleted in a loop.
-        if due_at is None or (pod.uid in drain.returning and state.stored.bound_at[pod.uid] >= due_at):
+        pod, due_at = verdict.pod, deletion_time(state, drain, verdict)
+        if due_at is None:
             continue
         if pod.deleted is None and not ctx.deadline_reached(due_at):
             continue
@@ -45,6 +44,13 @@ def forced_deletes(state: State, node: Node, drain: Drain, awaited: list[Verdict
         if may_send(state, action, ctx, URGENT_BACK_OFF):
             decisions.append(action)
     return decisions
+
+
+def deletion_time(state: State, drain: Drain, verdict: Verdict) -> Instant | None:
+    """When the deadline takes the pod, if it does."""
+    uid, due_at = verdict.pod.uid, verdict.force_at
+    # One that keeps coming back is stopped once, in time. Its successors would only be deleted in a loop.
+    return None if due_at is None or (uid in drain.returning and state.stored.bound_at[uid] >= due_at) else due_at
 
 
 def _arrived_during(state: State, pod: PodFact, drain: Drain) -> bool:

@@ -1,0 +1,1 @@
+"""Tells people outside the cluster what the committed log says, from a process of its own."""

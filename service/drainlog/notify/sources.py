@@ -1,0 +1,236 @@
+"""Finds what there is to tell. What lasts comes from the leader's outlook, and what has happened from the tables."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+from urllib.parse import urlencode
+
+from sqlalchemy import and_, or_, select
+
+from drainlog.model.blockers import blocker_of, blocker_text, describe, importance
+from drainlog.model.decisions import Blocker, Phase
+from drainlog.model.outlook import DrainOutlook, Outlook, PodOutlook, StoppedRollout
+from drainlog.model.rows import BlockerRow
+from drainlog.model.storable import clean, indexable
+from drainlog.model.units import MINUTE, Duration, Instant, format_instant, to_datetime, to_instant
+from drainlog.model.wording import count, printable, roughly
+from drainlog.notify.notification import Kind, Notification
+from drainlog.store import schema
+from drainlog.store.database import Connection
+from drainlog.store.selects import fetch
+
+# A pod that may yet leave by itself is warned of once its drain has run this long, or for half of the pod's time.
+PATIENCE: Duration = 5 * MINUTE
+MAX_TEXT_CHARS = 1500
+_NAMED_BLOCKERS = 3
+_ON_PURPOSE = ("paused", "clock-stopped")
+
+
+class View:
+    """The leader's outlooks, added up."""
+
+    def __init__(self) -> None:
+        self.drains: dict[int, DrainOutlook] = {}
+        self.latest = Outlook()
+
+    def add(self, outlook: Outlook) -> None:
+        self.drains |= {drain.id: drain for drain in outlook.drains}
+        for drain_id in outlook.ended:
+            self.drains.pop(drain_id, None)
+        self.latest = outlook
+
+
+class Sources:
+    def __init__(self, cluster: str, stuck_after: Duration) -> None:
+        self._cluster, self._stuck_after = cluster, stuck_after
+
+    def lasting(self, view: View, now: Instant) -> Iterator[Notification]:
+        for drain in view.drains.values():
+            yield from self._stuck(drain, now)
+            yield from self._will_be_forced(drain, now)
+        for rollout in view.latest.stopped:
+            yield self._stopped(rollout, now)
+        if view.latest.all_paused:
+            yield self._paused("", "*", now, None)
+
+    async def recorded(self, conn: Connection, since: Instant) -> list[Notification]:
+        return [
+            *await self._forced(conn, since),
+            *await self._ended_rollouts(conn, since),
+            *await self._pauses(conn, since),
+        ]
+
+    def _new(
+        self,
+        kind: Kind,
+        key: str,
+        texts: tuple[str, str],
+        link: str,
+        since: Instant,
+        until: Instant | None = None,
+        **labels: str | None,
+    ) -> Notification:
+        summary, description = map(_short, texts)
+        named = {name: _short(value) for name, value in {"cluster": self._cluster, **labels}.items() if value}
+        return Notification(
+            indexable(f"{kind.name.lower()}/{key}"), kind, named, summary, description, link, since, until
+        )
+
+    def _link(self, path: str, **values: str) -> str:
+        given = {name: value for name, value in {**values, "cluster": self._cluster}.items() if value}
+        return f"{path}?{urlencode(given, safe=':/', errors='replace')}"
+
+    def _stuck(self, drain: DrainOutlook, now: Instant) -> Iterator[Notification]:
+        """Gives one for each workload that holds the drain, and one for whatever else does."""
+        workloads = {(pod.namespace, pod.name): pod.workload for pod in drain.pods}
+        held: defaultdict[tuple[str, str], list[BlockerRow]] = defaultdict(list)
+        for row in drain.blockers:
+            if row.kind not in _ON_PURPOSE and row.since + self._stuck_after <= now:
+                held[row.namespace or "", workloads.get((row.namespace or "", row.pod or ""), "")].append(row)
+        found = {
+            owner: (min(row.since for row in rows), _explained([blocker_of(row, now) for row in rows], drain.node))
+            for owner, rows in held.items()
+        }
+        overdue = drain.deadline is not None and drain.deadline + self._stuck_after <= now
+        if drain.deadline is not None and overdue and not drain.blockers and drain.phase != Phase.DRAINED:
+            found["", ""] = drain.deadline, f"It is past its deadline, and still in the phase {drain.phase}."
+        for (namespace, workload), (since, why) in found.items():
+            summary = f"The drain of node {drain.node} has been stuck since {format_instant(since)}"
+            deadline = "It has no deadline."
+            if drain.deadline is not None:
+                deadline = f"Its deadline is {format_instant(drain.deadline)}, from {drain.deadline_source}."
+            yield self._new(
+                Kind.STUCK,
+                f"{drain.id}/{workload or namespace}",
+                (summary, f"{_started(drain.actor, drain.reason)} {deadline} {why}"),
+                self._link(f"/drains/{drain.id}"),
+                since,
+                namespace=namespace,
+                workload=workload,
+                node=drain.node,
+                policy=drain.policy,
+            )
+
+    def _will_be_forced(self, drain: DrainOutlook, now: Instant) -> Iterator[Notification]:
+        began = now if drain.draining_at is None else drain.draining_at
+        for pod in drain.pods:
+            if not (forecast := pod.forecast) or forecast.lapses:
+                continue
+            if not forecast.held and now < began + min(PATIENCE, (forecast.at - began) // 2):
+                continue
+            at, name = format_instant(forecast.at), f"{pod.namespace}/{pod.name}"
+            why = f"{name} {drain.warning(forecast)} {_started(drain.actor, drain.reason)} {_holding(drain, pod, now)}"
+            yield self._new(
+                Kind.WILL_BE_FORCED,
+                f"{pod.uid}/{at}",
+                (f"Pod {name} will be deleted at {at}{' or later' if drain.queued else ''}", why),
+                self._link(f"/drains/{drain.id}"),
+                now,
+                namespace=pod.namespace,
+                workload=pod.workload,
+                pod=pod.name,
+                node=drain.node,
+                policy=drain.policy,
+                delete_at=at,  # a label, since Alertmanager tells nobody that an annotation has changed
+            )
+
+    def _stopped(self, rollout: StoppedRollout, now: Instant) -> Notification:
+        why = f"It has replaced {count(rollout.done, 'node')}, with {rollout.waiting:,} to go. "
+        why += _explained([rollout.blocker], rollout.node) if rollout.blocker else "`drainlog rollout status` says why."
+        texts = f"The rollout of policy {rollout.policy} has stopped", why
+        link = self._link("/rollouts", policy=rollout.policy)
+        return self._new(Kind.ROLLOUT_STOPPED, str(rollout.id), texts, link, now, policy=rollout.policy)
+
+    def _paused(self, policy: str, key: str, since: Instant, until: Instant | None) -> Notification:
+        why = (
+            "Nothing is started, evicted, forced or terminated, except for a cloud's interruptions, and deadlines "
+            "move by the time paused. To go on, run `drainlog resume`, or take paused: true out of the policy."
+        )
+        texts = f"Policy {policy} is paused" if policy else "Everything is paused", why
+        return self._new(Kind.PAUSED, key, texts, self._link("/rollouts", policy=policy), since, until, policy=policy)
+
+    async def _forced(self, conn: Connection, since: Instant) -> list[Notification]:
+        pods, drains = schema.pod_disruptions.c, schema.drains.c
+        statement = (
+            select(schema.pod_disruptions, drains.policy, drains.reason, drains.deadline, drains.deadline_source)
+            .outerjoin(schema.drains, and_(drains.cluster == pods.cluster, drains.id == pods.disruption_id))
+            .where(pods.cluster == self._cluster, pods.at >= to_datetime(since))
+            .where(or_(pods.method == "forced", pods.overrode.is_not(None)))
+        )
+        return [self._forced_pod(dict(row)) for row in await fetch(conn, statement)]
+
+    def _forced_pod(self, row: dict[str, Any]) -> Notification:
+        name, at = f"{row['namespace']}/{row['pod']}", to_instant(row["at"])
+        verb = "evicted" if row["method"] == "evicted" else "deleted"
+        why = f"It was {verb} from node {row['node']} by {row['actor']}"
+        if row["grace_seconds"] is not None:
+            why += f", with {row['grace_seconds']}s of grace"
+        why += f", overriding {row['overrode'].replace(',', ' and ')}." if row["overrode"] else "."
+        if row["reason"]:
+            why += f" The drain's reason is {row['reason']}."
+        if row["deadline"]:
+            why += f" Its deadline is {format_instant(to_instant(row['deadline']))}, from {row['deadline_source']}."
+        texts = f"Pod {name} was forced off node {row['node']} at {format_instant(at)}", why
+        # By its drain, since a StatefulSet's next pod has the same name.
+        link = self._link(f"/drains/{row['disruption_id']}" if row["disruption_id"] else "/history")
+        labels = {label: row[label] for label in ("namespace", "workload", "pod", "node", "policy")}
+        return self._new(Kind.FORCED, row["pod_uid"], texts, link, at, at, **labels)
+
+    async def _ended_rollouts(self, conn: Connection, since: Instant) -> list[Notification]:
+        table, found = schema.rollouts.c, []
+        statement = select(table.id, table.policy, table.started_at, table.ended_at, table.done, table.exempt)
+        statement = statement.where(table.cluster == self._cluster, table.ended_at >= to_datetime(since))
+        for rollout, policy, started_at, ended_at, done, exempt in await fetch(conn, statement):
+            at = to_instant(ended_at)
+            why = f"It replaced {count(done, 'node')} in {roughly(at - to_instant(started_at))}."
+            if exempt:
+                why += f" It left out {count(exempt, 'node')} that only a person can have drained."
+            texts = f"The rollout of policy {policy} ended at {format_instant(at)}", why
+            link = self._link("/rollouts", policy=policy)
+            found.append(
+                self._new(Kind.ROLLOUT_ENDED, str(rollout), texts, link, at, at, policy=policy, rollout=str(rollout))
+            )
+        return found
+
+    async def _pauses(self, conn: Connection, since: Instant) -> list[Notification]:
+        """An edit of a paused policy begins a new row, and is the same pause."""
+        table, found = schema.policy_history.c, []
+        statement = select(table.policy_uid, table.policy, table.since, table.until)
+        statement = statement.where(table.cluster == self._cluster, table.settings.has_key("paused"))
+        rows = await fetch(conn, statement.order_by(table.policy_uid, table.since))
+        for (uid, policy), intervals in groupby(rows, lambda row: (row[0], row[1])):
+            starts: dict[Instant | None, Instant] = {}  # by end
+            for _, _, began, ended in intervals:
+                starts[ended and to_instant(ended)] = starts.pop(to_instant(began), to_instant(began))
+            found += [
+                self._paused(policy, f"{uid}/{start}", start, end)
+                for end, start in starts.items()
+                if end is None or end >= since
+            ]
+        return found
+
+
+def _started(actor: str, reason: str) -> str:
+    return f"The drain was started by {actor}, for the reason {reason}."
+
+
+def _holding(drain: DrainOutlook, pod: PodOutlook, now: Instant) -> str:
+    """Names what holds the pod, or else what it waits behind."""
+    own = [row for row in drain.blockers if (row.namespace, row.pod) == (pod.namespace, pod.name)]
+    rows = own or drain.blockers[:_NAMED_BLOCKERS]
+    return _explained([blocker_of(row, now) for row in rows], drain.node) if rows else ""
+
+
+def _explained(blockers: list[Blocker], node: str) -> str:
+    blockers = sorted(blockers, key=importance)
+    text = "Held by " + "; ".join(map(blocker_text, blockers[:_NAMED_BLOCKERS]))
+    if len(blockers) > _NAMED_BLOCKERS:
+        text += f"; and {len(blockers) - _NAMED_BLOCKERS:,} more"
+    remedy = describe(blockers[0], node).remedy
+    return f"{text}. Remedy: {remedy}." if remedy else f"{text}."
+
+
+def _short(text: str) -> str:
+    text = clean(printable(text.strip()))
+    return text if len(text) <= MAX_TEXT_CHARS else text[: MAX_TEXT_CHARS - 1] + "…"

@@ -1,0 +1,115 @@
+"""What a real Alertmanager is told, in virtual time."""
+
+from drainlog.model import names
+from drainlog.sandbox.client import wait_for
+from tests import scenario as s
+from tests.notify.playback import CONSOLE, lately, notified
+from tests.rules.test_rollouts import CANARY, pool
+
+BLOCKED = [s.node("a"), s.node("spare", None), s.pod("api-1", "a", app="api", owner="Deployment")]
+BLOCKED += [s.pdb("api", minAvailable=1)]
+
+
+async def routed(hooks, *expected):
+    async def arrived():
+        return set(expected) <= set(hooks.routed)
+
+    await wait_for(arrived, 60, str(expected))
+
+
+async def test_a_team_hears_before_and_after_its_pod_is_forced(database_url, alertmanager, hooks):
+    run = lately(s.policy(), BLOCKED, s.pod("easy", "a"), s.drain("1m", "a", "20m"))
+    labels = {"severity": "warning", "cluster": "prod", "namespace": "default", "workload": "deployment/default/api"}
+    labels |= {"node": "a", "policy": "web"}
+    async with notified(run, database_url, alertmanager_url=alertmanager.url) as log:
+        await log.until("1m10s")
+        [warning] = await alertmanager.alerts()
+        [delete] = run.times("delete")
+        assert log.start + delete == log.at("20m30s")
+        assert warning["labels"] == labels | {
+            "alertname": "DrainlogPodWillBeForced",
+            "pod": "api-1",
+            "delete_at": log.stamp("20m30s"),
+        }
+        assert "PDB default/api needs 1 healthy pod" in warning["annotations"]["description"]
+        assert "Remedy: relax PDB default/api" in warning["annotations"]["description"]
+        [drain] = await log.conn.fetch("SELECT id FROM drainlog.drains")
+        assert warning["generatorURL"] == f"{CONSOLE}/drains/{drain['id']}?cluster=prod"
+        await routed(hooks, ("team", "DrainlogPodWillBeForced", "firing"))
+
+        await alertmanager.stop()  # it forgets every alert
+        await alertmanager.start()
+        await log.until("17m")
+        assert await alertmanager.names() == ["DrainStuck", "PodWillBeForced"]
+        [stuck] = await alertmanager.alerts("DrainlogDrainStuck")
+        assert stuck["labels"] == labels | {"alertname": "DrainlogDrainStuck"}
+        await routed(hooks, ("team", "DrainlogDrainStuck", "firing"))
+
+        await log.commit("22m")
+        await log.restart()
+        await log.until("22m")
+        [forced] = await alertmanager.alerts()
+        assert forced["labels"] == labels | {"alertname": "DrainlogPodForced", "pod": "api-1"}
+        assert "with 30s of grace, overriding pdb" in forced["annotations"]["description"]
+        await routed(hooks, ("team", "DrainlogPodForced", "firing"), ("team", "DrainlogDrainStuck", "resolved"))
+
+        await log.until("38m")
+        assert await alertmanager.names() == []
+        await routed(hooks, ("team", "DrainlogPodForced", "resolved"))
+        assert log.failures == []
+
+
+async def test_a_rollout_stops_is_paused_twice_and_ends(database_url, alertmanager):
+    steps = [
+        s.apply("15m", s.policy(paused=True, **CANARY)),
+        s.apply("16m", s.policy(paused=True, minNodes=1, **CANARY)),
+        s.apply("18m", s.policy(**CANARY)),
+        s.apply("18m10s", s.policy(paused=True, **CANARY)),
+        s.apply("25m", s.policy()),
+    ]
+    run = lately(s.policy(**CANARY), pool("ab", start_after="Never"), steps)
+    async with notified(run, database_url, alertmanager_url=alertmanager.url) as log:
+        await log.until("14m")
+        [stopped] = await alertmanager.alerts("DrainlogRolloutStopped")
+        assert "its canary failed" in stopped["annotations"]["description"]
+        assert stopped["annotations"]["console"] == f"{CONSOLE}/rollouts?policy=web&cluster=prod"
+        for offset in ("15m30s", "17m", "19m", "21m"):  # the end of the first pause must not resolve the second
+            await log.until(offset)
+            assert await alertmanager.names() == ["Paused"]
+        assert [row["kind"] for row in await log.stored()].count("DrainlogPaused") == 2
+        await log.until("26m")
+        assert await alertmanager.names() == ["RolloutEnded"]
+        await log.until("42m")
+        assert (await alertmanager.names(), log.failures) == ([], [])
+
+
+async def test_what_came_and_went_during_an_outage_is_told_after_it(database_url, alertmanager, hooks):
+    pods = [s.pod(f"p{i}", f"n{i % 5}", annotations=s.DO_NOT_DISRUPT) for i in range(120)]
+    nodes = [[s.node(f"n{i}"), s.drain("1m", f"n{i}", "3m")] for i in range(5)]
+    pause = [s.apply("10m", s.policy(paused=True)), s.apply("11m", s.policy())]
+    run = lately(s.policy(), *nodes, s.node("spare", None, status={"allocatable": {"pods": 500}}), pods, pause)
+    await alertmanager.stop()
+    variables = {"alertmanager_url": f"{alertmanager.url}/api/v2/alerts", "slack_url": hooks.slack_url}
+    async with notified(run, database_url, **variables) as log:
+        await log.until("2m")
+        assert set(log.failures) == {("alertmanager", "Connection refused")}
+        assert "Pods that will be forced (120)" in hooks.texts[0]  # the other receiver is not held up
+
+        await log.commit("30m")  # no notifier ran meanwhile
+        await log.restart()
+        await alertmanager.start()
+        await log.until("30m")
+        assert await alertmanager.names() == ["Paused", *["PodForced"] * 120]
+        [paused] = await alertmanager.alerts("DrainlogPaused")
+        assert paused["annotations"]["summary"] == f"Policy web is paused (over since {log.stamp('11m')})"
+
+
+async def test_an_owner_with_any_name_is_accepted(database_url, alertmanager):
+    owner = {"kind": "Odd", "name": 'a"b\\\n\0{{ . }}é' + "x" * 5000, "uid": "odd", "controller": True}
+    pod = s.pod("p", "a", annotations={names.SAFE_TO_EVICT: "false"}, metadata={"ownerReferences": [owner]})
+    run = lately(s.policy(), s.node("a"), pod, s.drain("1m", "a", "1h"))
+    async with notified(run, database_url, alertmanager_url=alertmanager.url) as log:
+        await log.until("20m")
+        assert await alertmanager.names() == ["DrainStuck", "PodWillBeForced"]
+        workloads = {alert["labels"]["workload"][:32] for alert in await alertmanager.alerts()}
+        assert workloads == {'odd/default/a"b\\\\n\\x00{{ . }}éxx'}
