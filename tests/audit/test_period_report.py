@@ -2,6 +2,7 @@
 
 import html
 import itertools
+import re
 
 import pytest
 from markdown_it import MarkdownIt
@@ -136,6 +137,31 @@ async def test_overlapping_holds_count_once_and_a_namespace_gets_only_its_own(ur
     assert [found["totals"][key] for key in ("heldSeconds", "wasted", "unpricedSeconds")] == [5400, 3, 1800]
     assert (team["holders"], team["totals"]["saved"]) == (found["holders"][:1], None)
     assert "Wasted at least 3.00 (the price of nodes while their drains were held; 30m of" in await shown(url, *flags)
+
+
+async def test_the_same_budget_in_two_policies_is_two_holders(url):
+    def pool(name, size):
+        nodes = [s.node(f"{name}-{n}", name, age=f"{9 - n}h") for n in range(size)]
+        rules = s.policy(name, expireAfter="1h", terminationGracePeriod="9h", budgets=[{"nodes": "1"}])
+        return [rules, *nodes, s.pod(name, f"{name}-0", stop_after="2h", grace=7200)]
+
+    flags = await stored(url, s.simulate(pool("web", 4), pool("db", 2), duration="1h"))
+    budgets = [h for h in (await report(url, *flags))["holders"] if h["kind"] == "budget"]
+    assert [(h["policy"], h["nodes"], h["deferredSeconds"]) for h in budgets] == [("web", 3, 10800), ("db", 1, 3600)]
+    assert "budget 1 (policy web)" in await shown(url, *flags)
+
+
+async def test_a_row_adds_up_and_a_static_pod_links_to_its_node(url):
+    static = {"ownerReferences": [{"kind": "Node", "name": "a", "uid": "n", "controller": True}]}
+    pods = [s.pod("etcd", "a", metadata=static), s.pod("api", "b")]
+    steps = [s.drain("1m", "a", "1m", terminate=True), s.stop_kubelet("1m", "b")]
+    flags = await stored(url, s.simulate(s.policy(), s.node("a"), s.node("b", None), pods, steps))
+    assert "ABANDONED OTHER" not in await shown(url)
+    assert "replicaset/default/api 1 0 0 0 1" in await shown(url, *flags)
+    async with serving(console_app(url, flags[1], "127.0.0.1", None)) as site:
+        links = re.findall(r'href="(/explain\?[^"]*)"', (await site.get("/report")).body)
+        assert any("subject=node/" in link for link in links)
+        assert {(await site.get(html.unescape(link))).status for link in links} == {200}
 
 
 async def test_an_unknown_cost_is_not_zero(url):

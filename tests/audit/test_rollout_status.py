@@ -62,7 +62,7 @@ async def test_one_under_way_says_what_holds_it_and_exits_with_4(logged, databas
     assert states == {"n0": ("a", "done"), "n1": ("a", "draining"), "n2": (MARKUP, "waiting")}
     text = (await run("rollout", "status")).out
     assert MARKUP in text
-    assert "later than its pace so far gave" in text
+    assert "ago at its pace so far, so it is running late" in text
     async with serving(console_app(database_url, "default", "127.0.0.1", None)) as site:
         assert await site.api("rollouts") == done.json
         assert (await site.get("/api/v1/rollouts?policy=wob")).body["nearest"] == ["web"]

@@ -21,6 +21,11 @@ OFF_SCREEN = """
   .filter(each => each.getBoundingClientRect().right > innerWidth + 1 && !each.closest('thead'))
   .map(each => each.outerHTML.slice(0, 80)).slice(0, 3)
 """
+CUT_NAMES = "[...document.querySelectorAll('.name:not(text)')].filter(e => e.scrollWidth > e.clientWidth + 1).length"
+LONE_LABELS = """
+[...document.querySelectorAll('td[data-label]')].filter(e => e.offsetWidth && !e.innerText.trim())
+  .map(e => e.dataset.label)
+"""
 
 
 async def test_the_console_in_chromium(site, log_url, tmp_path):
@@ -100,9 +105,11 @@ async def nothing_is_off_screen(browser, site):
     for page in pages:
         await browser.open(f"{site.url}{page}{cluster}")
         await browser.evaluate("document.querySelector('.clusters').open = true")
-        for width in (390, 1280):
+        for width in (1280, 390):
             await browser.resize(width)
             assert await browser.evaluate(OFF_SCREEN) == [], (page, width)
+            assert await browser.evaluate(CUT_NAMES) == 0, (page, width)
+        assert await browser.evaluate(LONE_LABELS) == [], page
 
 
 async def an_open_page_keeps_itself_up_to_date(browser, site, log_url):

@@ -79,7 +79,7 @@ async def test_a_node_that_is_not_ready_is_shown_so(site, cluster):
 async def test_a_moment_at_which_drainlog_was_away_says_so(site):
     assert "node" in (await site.api(f"cluster?at={stamp('135m')}"))["stale"]
     during = words((await site.get(f"/cluster?at={stamp('135m')}")).body)
-    assert re.search("not watching the cluster from .* to 2026-01-05 02:30:00", during)
+    assert re.search("not watching the cluster for some or all of the time from .* to 2026-01-05 02:30:00", during)
     assert "not watching" not in (await site.get(f"/cluster?at={stamp('3h')}")).body
     assert "The record ends before that" in (await site.get(f"/cluster?at={stamp('9h')}")).body
 

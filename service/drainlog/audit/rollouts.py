@@ -76,7 +76,7 @@ class Rollout(Shown):
             return "not known until a node is done" if self.stage is Stage.ROLLING else None
         end = to_instant(self.expected_end)
         if (left := end - to_instant(at)) < 0:
-            return f"later than its pace so far gave, by {roughly(left)} already"
+            return f"{roughly(left)} ago at its pace so far, so it is running late"
         return f"in about {roughly(left)}, at {format_instant(end - end % SECOND)}"
 
 

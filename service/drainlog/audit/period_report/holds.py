@@ -23,9 +23,15 @@ def _held(by: str) -> str:
 
 _COST = "sum(seconds * hourly_price) / 3600, coalesce(sum(seconds) FILTER (WHERE hourly_price IS NULL), 0)"
 _ALL_HELD = f"SELECT coalesce(sum(seconds), 0), {_COST} FROM ({_held('disruption_id')}) drains"
+# What has no namespace, such as a budget, is told apart by the policy of the node that it held.
+_POLICIES = """
+(SELECT DISTINCT ON (node) node, policy FROM drainlog.node_history
+ WHERE cluster = $1 AND created_at <= $3 ORDER BY node, created_at DESC) policies USING (node)
+"""
+_HOLDER = "kind, namespace, name, CASE WHEN namespace IS NULL THEN policy END"
 _HELD = f"""
-SELECT kind, namespace, name, sum(seconds), {_COST}
-FROM ({_held("kind, namespace, name, disruption_id")}) drains GROUP BY 1, 2, 3
+SELECT {_HOLDER}, sum(seconds), {_COST}
+FROM ({_held("kind, namespace, name, node, disruption_id")}) drains LEFT JOIN {_POLICIES} GROUP BY 1, 2, 3, 4
 """
 # A node has one deferral at a time, so those never overlap.
 _HOLDERS = f"""
@@ -35,10 +41,10 @@ WITH waits AS MATERIALIZED (
     UNION ALL
     SELECT kind, namespace, name, node, pod, sum({_LASTED}), true
     FROM drainlog.deferrals WHERE {_CLIPPED} GROUP BY 1, 2, 3, 4, 5)
-SELECT kind, namespace, name, count(DISTINCT node COLLATE "C"), count(DISTINCT pod COLLATE "C"),
+SELECT {_HOLDER}, count(DISTINCT node COLLATE "C"), count(DISTINCT pod COLLATE "C"),
     (array_agg(pod ORDER BY lasted DESC, pod COLLATE "C") FILTER (WHERE pod IS NOT NULL))[1],
     coalesce(extract(epoch FROM sum(lasted) FILTER (WHERE deferred)), 0)
-FROM waits GROUP BY 1, 2, 3
+FROM waits LEFT JOIN {_POLICIES} GROUP BY 1, 2, 3, 4
 """
 
 
@@ -52,6 +58,7 @@ class Holder(Shown):
     kind: str
     namespace: str | None
     name: str | None
+    policy: str | None  # of the held nodes, if the holder has no namespace
     nodes: int
     pods: int
     pod: str | None  # the one that was in the way longest
@@ -72,12 +79,14 @@ async def read_held(conn: Connection, period: Period, namespace: str | None) -> 
 
 async def read_holders(conn: Connection, period: Period, namespace: str | None) -> list[Holder]:
     """Lists the holders, the longest first."""
-    holds = {row[:3]: _held_of(*row[3:]) for row in await query(conn, _HELD, *period.intervals, namespace)}
+    holds = {row[:4]: _held_of(*row[4:]) for row in await query(conn, _HELD, *period.intervals, namespace)}
     holders = []
-    for kind, where, name, nodes, pods, pod, deferred in await query(conn, _HOLDERS, *period.intervals, namespace):
-        held = holds.get((kind, where, name)) or Held()
+    for row in await query(conn, _HOLDERS, *period.intervals, namespace):
+        kind, where, name, policy, nodes, pods, pod, deferred = row
+        held = holds.get((kind, where, name, policy)) or Held()
         times = seconds(deferred), held.held_seconds
-        holders.append(Holder(kind, where, name, nodes, pods, pod, *times, held.wasted, held.unpriced_seconds))
+        holders.append(Holder(kind, where, name, policy, nodes, pods, pod, *times, held.wasted, held.unpriced_seconds))
     return sorted(
-        holders, key=lambda h: (-h.held_seconds - h.deferred_seconds, h.kind, h.namespace or "", h.name or "")
+        holders,
+        key=lambda h: (-h.held_seconds - h.deferred_seconds, h.kind, h.namespace or h.policy or "", h.name or ""),
     )

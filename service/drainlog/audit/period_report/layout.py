@@ -6,6 +6,7 @@ from typing import NamedTuple
 from drainlog.audit.period_report import PeriodReport, Totals
 from drainlog.audit.period_report.holds import Holder
 from drainlog.audit.period_report.period import stamp
+from drainlog.audit.period_report.workloads import Harm, WorkloadPods
 from drainlog.model.units import SECOND
 from drainlog.model.wording import count, roughly
 
@@ -42,8 +43,12 @@ def _money(amount: Decimal | None, partial: bool) -> str:
     return f"at least {amount:,.2f}" if partial else f"{amount:,.2f}"
 
 
+def _other(pods: Harm | WorkloadPods) -> int:
+    return pods.disrupted - pods.evicted - pods.forced - pods.abandoned
+
+
 def figures(totals: Totals) -> list[Figure]:
-    other = totals.disrupted - totals.evicted - totals.forced - totals.abandoned
+    other = _other(totals)
     methods = f"{totals.evicted:,} evicted, {totals.forced:,} forced, {totals.abandoned:,} abandoned, {other:,} other"
     jobs = "inferred: no pod replaced a disrupted one"
     if totals.jobs_unsettled:
@@ -73,7 +78,7 @@ def figures(totals: Totals) -> list[Figure]:
 def _holder_row(holder: Holder) -> tuple[str, ...]:
     pods = (holder.pod or "") + (f" and {holder.pods - 1:,} more" if holder.pods > 1 else "")
     return (
-        f"{holder.kind} {holder.name}" if holder.name else holder.kind,
+        " ".join(filter(None, (holder.kind, holder.name, holder.policy and f"(policy {holder.policy})"))),
         holder.namespace or "",
         pods,
         f"{holder.nodes:,}",
@@ -92,20 +97,23 @@ def sections(report: PeriodReport) -> list[Section]:
     def section(key: str, title: str, headings: tuple[str, ...], names: int, rows: list[tuple[str, ...]]) -> Section:
         return Section(key, title, headings, names, rows, report.omitted.get(key, 0))
 
-    pods = ("Disrupted", "Evicted", "Forced", "Abandoned")
+    pods: tuple[str, ...] = ("Disrupted", "Evicted", "Forced", "Abandoned")
+    if report.totals and _other(report.totals):
+        pods += ("Other",)
+
+    def methods(each: Harm | WorkloadPods) -> tuple[str, ...]:
+        return numbers(each.disrupted, each.evicted, each.forced, each.abandoned, _other(each))[: len(pods)]
+
     namespaces = [
         (
             each.namespace,
-            *numbers(each.disrupted, each.evicted, each.forced, each.abandoned),
+            *methods(each),
             _time(each.zero_ready_seconds),
             *numbers(each.jobs_lost),
         )
         for each in ([] if report.namespace else report.namespaces)
     ]
-    workloads = [
-        (each.workload, *numbers(each.disrupted, each.evicted, each.forced, each.abandoned))
-        for each in report.workloads
-    ]
+    workloads = [(each.workload, *methods(each)) for each in report.workloads]
     outages = [
         (
             each.workload,
