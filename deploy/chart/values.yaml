@@ -1,4 +1,4 @@
-# docs/operations.md describes each value.
+# docs/chart.md describes each value.
 image:
   # No image is published. Build deploy/Dockerfile, push it, and name it here.
   repository: drainlog

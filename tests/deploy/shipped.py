@@ -1,4 +1,4 @@
-"""Reads what is under deploy/, and the page about it."""
+"""Reads what is under deploy/, and the pages about it."""
 
 import json
 import re
@@ -8,7 +8,7 @@ import yaml
 from deploy.render import CHART
 
 ROOT = CHART.parents[1]
-MANUAL = (ROOT / "docs/operations.md").read_text()
+MANUAL = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("operations", "chart", "metrics"))
 ALERTS = CHART / "files/alerts.yaml"
 RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]
 DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())
