@@ -1,4 +1,4 @@
-"""Reading a `kubectl get` dump of Kubernetes' largest size: `python -m benchmarks.dump [NODES]`."""
+"""Reading a `kubectl get` dump of Kubernetes' largest size: `python -m benchmarks.dump [NODES [json|yaml]]`."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from benchmarks.measuring import show, timed
 from benchmarks.recorded import PODS_PER_NODE, REPLICAS, TEMPLATES, Stage, node_object, pod_blanks
 
 NODES = 5000
+MAX_SECONDS, MAX_GIB = 45, 1.5
 _YAML_LIST = "apiVersion: v1\nkind: List\nitems:\n", "", ""
 _JSON_LIST = '{\n    "apiVersion": "v1",\n    "kind": "List",\n    "items": [\n', ",\n", "\n    ]\n}\n"
 
@@ -40,8 +41,8 @@ def write(path: Path, nodes: int) -> None:
         file.write(tail)
 
 
-def main(nodes: int = NODES) -> None:
-    for name in ("dump.json", "dump.yaml"):
+def main(nodes: int = NODES, *formats: str) -> None:
+    for name in (f"dump.{suffix}" for suffix in formats or ("json", "yaml")):
         with tempfile.TemporaryDirectory(prefix="drainlog-bench-") as folder:
             write(path := Path(folder, name), nodes)
             command = [sys.executable, "-m", "drainlog", "plan", "--file", str(path), "--output", "json"]
@@ -50,9 +51,11 @@ def main(nodes: int = NODES) -> None:
                 output = process.stdout.read()
                 _, status, usage = os.wait4(process.pid, 0)
             assert status == 0 and len(json.loads(output)["nodes"]) == nodes
-            figures = f"{path.stat().st_size / 1e9:.2f} GB: {took.wall:.0f} s, {usage.ru_maxrss / 2**20:.1f} GiB"
-            show(f"plan -f {name}, {nodes:,} nodes", figures)
+            cpu, gib = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20
+            figures = f"{path.stat().st_size / 1e9:.2f} GB: {cpu:.1f} s CPU, {took.wall:.0f} s wall, {gib:.2f} GiB"
+            target = f"{MAX_SECONDS} s and {MAX_GIB} GiB" if (name, nodes) == ("dump.json", NODES) else ""
+            show(f"plan -f {name}, {nodes:,} nodes", figures, target, cpu <= MAX_SECONDS and gib <= MAX_GIB)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(int(sys.argv[1]) if sys.argv[1:] else NODES, *sys.argv[2:])

@@ -1,22 +1,28 @@
 """Kubernetes objects from files as people save them."""
 
+import codecs
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import charset_normalizer
 
 from drainlog.errors import BadInput
+from drainlog.manifests.json_stream import NotJson, json_values
 from drainlog.manifests.reshape import shown
-from drainlog.manifests.syntax import BadSyntax, parse
+from drainlog.manifests.syntax import BadSyntax, yaml_documents
 
 MAX_FILE_BYTES = 8 * 2**30  # an indented JSON dump of 150,000 pods of 8 KB comes to a little over half of this
+MAX_SMALL_CHARS = 4 * 2**20  # longer JSON is a dump: if it is damaged, YAML would take minutes to say so
 STDIN = "-"
 
 _CHUNK_BYTES = 2**20
+_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"')
 _SUFFIXES = (".yaml", ".yml", ".json")
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _MAX_CHAOS = 3.0  # the default, 0.2, refuses sound manifests; UTF-16 taken for UTF-8 scores about 4
@@ -41,12 +47,13 @@ class Document(NamedTuple):
 def iter_documents(path: str | Path) -> Iterator[Document]:
     """The objects in a file, in the YAML and JSON files of a directory, or on standard input (`-`).
 
-    It holds only one YAML document or one JSON file at a time.
+    It holds a YAML file whole, and of a large JSON file only one item at a time.
     """
     with _reading(path):
         files = [path] if str(path) == STDIN else _files(Path(path))
     for file in files:
-        yield from parse_documents(read_text(file, "YAML or JSON"), source_name(file))
+        with _opened(file) as stream:
+            yield from _documents(_pieces(stream, source_name(file), "YAML or JSON"), source_name(file))
 
 
 def source_name(path: str | Path) -> str:
@@ -56,7 +63,7 @@ def source_name(path: str | Path) -> str:
 def read_text(path: str | Path, expected: str) -> str:
     """The text of a file or of standard input, in any usual encoding. `expected` names its format in an error."""
     with _opened(path) as stream:
-        return _text(stream, source_name(path), expected)
+        return "".join(_pieces(stream, source_name(path), expected))
 
 
 @contextmanager
@@ -80,8 +87,12 @@ def _reading(path: str | Path) -> Iterator[None]:
 
 def parse_documents(text: str, source: str) -> Iterator[Document]:
     """The objects in a text; `source` names it in errors."""
+    return _documents(iter([text]), source)
+
+
+def _documents(pieces: Iterator[str], source: str) -> Iterator[Document]:
     try:
-        for line, value in parse(text):
+        for line, value in _values(pieces):
             yield from _objects(value, source, line, {})
     except BadSyntax as error:
         raise BadInput(f"{Document(source, error.line, {}).where}: {error}") from None
@@ -103,19 +114,58 @@ def _check_size(size: int, source: str) -> None:
         raise BadInput(f"{source}: it is larger than {MAX_FILE_BYTES // 2**30} GiB, which is the limit. Split it.")
 
 
-def _text(stream: BinaryIO, source: str, expected: str) -> str:
-    data = bytearray()
-    while chunk := stream.read(_CHUNK_BYTES):
-        data += chunk
-        _check_size(len(data), source)
+def _pieces(stream: BinaryIO, source: str, expected: str) -> Iterator[str]:
+    """The text, a chunk at a time. The first chunk that is not plain ASCII tells the encoding."""
+    decoder = None
+    try:
+        for number, chunk in enumerate(_chunks(stream, source)):
+            if decoder is None and (not chunk.isascii() or b"\0" in chunk):
+                decoder = codecs.getincrementaldecoder(_encoding(chunk))()
+            text = decoder.decode(chunk, final=True) if decoder else chunk.decode()
+            # Manifests copied from web pages are indented with no-break spaces.
+            yield (text if number else text.removeprefix("\ufeff")).replace("\xa0", " ")
+    except UnicodeError:
+        raise BadInput(f"{source}: it is not a text file. Give {expected} in UTF-8, uncompressed.") from None
+
+
+def _chunks(stream: BinaryIO, source: str) -> Iterator[bytes]:
+    """Each ends with four ASCII bytes or with the file, and so between two characters in every encoding."""
+    size, parts = 0, []
+    while part := stream.read(_CHUNK_BYTES):
+        _check_size(size := size + len(part), source)
+        parts.append(part)
+        if part[-4:].isascii():
+            yield b"".join(parts)
+            parts = []
+    yield b"".join(parts)
+
+
+def _encoding(data: bytes) -> str:
     readings = charset_normalizer.from_bytes(
         data, cp_isolation=_ENCODINGS, steps=1, threshold=_MAX_CHAOS, preemptive_behaviour=False
     )
     # Not `best()`, which ranks Windows-1252 above valid UTF-8 that holds emoji or rare Chinese characters.
-    text = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
-    if text is None:
-        raise BadInput(f"{source}: it is not a text file. Give {expected} in UTF-8, uncompressed.")
-    return str(text).replace("\xa0", " ")  # manifests copied from web pages are indented with no-break spaces
+    if (reading := min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)) is None:
+        raise UnicodeError
+    return reading.encoding
+
+
+def _values(pieces: Iterator[str]) -> Iterator[tuple[int, object]]:
+    """Each value of YAML or JSON text, with the line on which its document starts."""
+    head = ""
+    while len(head) <= MAX_SMALL_CHARS and (piece := next(pieces, None)) is not None:
+        head += piece
+    if not _JSON.match(head):
+        return yaml_documents("".join([head, *pieces]))
+    if len(head) > MAX_SMALL_CHARS:
+        return json_values(chain([head], pieces), skim_pods=True)
+    try:
+        return iter(list(json_values([head])))
+    except NotJson as error:
+        try:
+            return iter(list(yaml_documents(head)))  # YAML in flow style, or JSON with comments or trailing commas
+        except BadSyntax:
+            raise error from None
 
 
 def _objects(value: object, source: str, line: int, inherited: dict[str, Any]) -> Iterator[Document]:

@@ -1,4 +1,4 @@
-"""YAML and JSON text as plain values.
+"""YAML text and JSON values as plain values.
 
 Nothing that was written is lost: a scalar becomes a number only if the number prints the same, so `1.10`, `010`,
 `1e3`, `12:30`, `no` and timestamps stay text, for the reader of each field to judge.
@@ -19,7 +19,6 @@ from drainlog.manifests.reshape import shown
 MAX_DEPTH = 100  # levels of mappings and lists
 MAX_ALIAS_VALUES = 250_000  # that aliases may add to one file
 ALIAS_CHARS_PER_VALUE = 100  # a long string counts as several values
-MAX_LOOSE_JSON_CHARS = 4 * 2**20  # what is strict JSON for longer is a damaged dump, and YAML is slow to say so
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
 _NULLS = dict.fromkeys(("", "~", "null", "Null", "NULL"))
@@ -27,8 +26,7 @@ _KEYWORDS = _NULLS | {"true": True, "True": True, "TRUE": True, "false": False, 
 # Where Kubernetes takes only strings.
 _TEXT_COLLECTIONS = frozenset({"labels", "annotations", "matchLabels", "nodeSelector", "values"})
 _TEXT_FIELDS = frozenset({"name", "namespace", "nodeName", "uid", "key", "value", "status"})
-_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep, which is the limit."
-_JSON_GAP = re.compile(r"\s*")
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep, which is the limit."
 _STRING_TAG = "tag:yaml.org,2002:str"
 _Reader = Callable[[str], object]
 
@@ -39,9 +37,9 @@ class BadSyntax(Exception):
         self.line = line
 
 
-def parse(text: str) -> Iterator[tuple[int, object]]:
+def yaml_documents(text: str) -> Iterator[tuple[int, object]]:
     """Each document, with the line on which it starts."""
-    documents = _documents(text)
+    documents = _yaml_documents(text)
     while True:
         # A dump is one document of millions of containers and no cycles, which the collector would walk over and over.
         collecting = gc.isenabled()
@@ -54,23 +52,6 @@ def parse(text: str) -> Iterator[tuple[int, object]]:
         if document is None:
             return
         yield document
-
-
-def _documents(text: str) -> Iterator[tuple[int, object]]:
-    if not re.match(r'\s*(?:\[\s*)?\{\s*"', text):
-        yield from _yaml_documents(text)
-        return
-    try:
-        documents = list(_json_documents(text))
-    except json.JSONDecodeError as error:
-        not_json = BadSyntax(error.lineno, f"it is not valid JSON: {error.msg} (column {error.colno}).")
-        if error.pos > MAX_LOOSE_JSON_CHARS:
-            raise not_json from None
-        try:
-            documents = list(_yaml_documents(text))  # YAML in flow style, or JSON with comments or trailing commas
-        except BadSyntax:
-            raise not_json from None
-    yield from documents
 
 
 def _number(text: str) -> int | float | str:
@@ -93,7 +74,7 @@ def _twice(key: str, line: int | None) -> BadSyntax:
     return BadSyntax(line, f"the key {shown(key)} appears twice. Remove one, or put --- between two objects.")
 
 
-def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:
@@ -115,25 +96,10 @@ def _prune_managed_fields(mapping: dict[str, Any]) -> None:
                 mapping.setdefault("managedFields", []).append(kept)
 
 
-def _json_documents(text: str) -> Iterator[tuple[int, object]]:
-    decoder = json.JSONDecoder(
-        object_pairs_hook=_json_object, parse_float=_number, parse_int=_number, parse_constant=str
-    )
-    start = end = 0
-    line = 1
-    while (gap := _JSON_GAP.match(text, end)) and gap.end() < len(text):
-        line += text.count("\n", start, gap.end())
-        start = gap.end()
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except RecursionError:
-            raise BadSyntax(line, _TOO_DEEP) from None
-        if _height(value) > MAX_DEPTH:
-            raise BadSyntax(line, _TOO_DEEP)
-        yield line, value
+JSON = json.JSONDecoder(object_pairs_hook=json_object, parse_float=_number, parse_int=_number, parse_constant=str)
 
 
-def _height(value: object) -> int:
+def height_of(value: object) -> int:
     level: list[Any] = [value] if isinstance(value, dict | list) else []
     height = 0
     while level:
@@ -158,7 +124,7 @@ def _yaml_documents(text: str) -> Iterator[tuple[int, object]]:
         if line < len(lines) and lines[line].startswith("```"):
             raise BadSyntax(line + 1, "this is a Markdown fence, not YAML. Remove the ``` lines.") from None
         if "nesting depth" in (error.problem or ""):  # newer libyaml looks ahead, and meets its own limit first
-            raise BadSyntax(line + 1, _TOO_DEEP) from None
+            raise BadSyntax(line + 1, TOO_DEEP) from None
         if (mark := text.find("\n\ufeff")) >= 0:
             raise BadSyntax(text.count("\n", 0, mark) + 2, "joining files left a BOM here. Remove it.") from None
         advice = "Check the indentation and brackets, and quote a value that starts with * or @ or holds ': '."
@@ -197,7 +163,7 @@ class _Composer:
         elif kind is yaml.AliasEvent:
             return self._alias(event, depth)
         elif depth >= MAX_DEPTH:
-            raise BadSyntax(_line(event), _TOO_DEEP)
+            raise BadSyntax(_line(event), TOO_DEEP)
         else:
             self._size += 1
             value = (self._mapping if kind is yaml.MappingStartEvent else self._list)(depth + 1, read_items)
@@ -243,8 +209,8 @@ class _Composer:
         self._aliased += size
         if self._aliased > MAX_ALIAS_VALUES:
             raise BadSyntax(_line(event), f"aliases add more than {MAX_ALIAS_VALUES:,} values, which is the limit.")
-        if depth + _height(value) > MAX_DEPTH:
-            raise BadSyntax(_line(event), _TOO_DEEP)
+        if depth + height_of(value) > MAX_DEPTH:
+            raise BadSyntax(_line(event), TOO_DEEP)
         return deepcopy(value)  # the simulator changes objects in place
 
 

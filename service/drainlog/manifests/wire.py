@@ -221,6 +221,27 @@ class Pod(Object, frozen=True):
     status: PodStatus = PodStatus()
 
 
+class TimedToleration(Toleration, frozen=True):
+    toleration_seconds: int | None = None
+
+
+class FilePodSpec(PodSpec, frozen=True):
+    tolerations: tuple[TimedToleration, ...] = ()
+
+
+class FilePodMeta(PodMeta, frozen=True):
+    resource_version: str = ""
+
+
+class FilePod(Pod, frozen=True):
+    """A pod in a dump or a scenario, of which a little more is read."""
+
+    api_version: str = ""
+    kind: str = ""
+    metadata: FilePodMeta = FilePodMeta()
+    spec: FilePodSpec = FilePodSpec()
+
+
 class DaemonSetSpec(Wire, frozen=True):
     template: Pod = Pod()
 

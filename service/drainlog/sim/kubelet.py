@@ -42,7 +42,7 @@ class Kubelets:
         traits, now = self._cluster.traits(pod), self._cluster.clock.api_now
         # A pod that is given as Pending on its node, or as overdue, stays so: that is what the file says of it.
         if pod.phase == "Pending" and traits.start_after is not None and (not old.node if old else traits.start_after):
-            self._at(now + traits.start_after, pod, self._start)
+            self._at(now + traits.start_after, pod, self.start)
         if pod.phase == "Running" and traits.run_for is not None and (old is None or old.phase != "Running"):
             self._at((pod.started or now) + traits.run_for, pod, self._finish)
         if pod.deleted is None or traits.stop_after is None or (old is None and pod.deleted < now):
@@ -62,7 +62,7 @@ class Kubelets:
 
         self._cluster.clock.after(api_time - self._cluster.clock.api_now, attempt)
 
-    def _start(self, pod: PodFact) -> None:
+    def start(self, pod: PodFact) -> None:
         if pod.active:
             pod = self._cluster.conditioned(pod, "Ready", "True")
             self._cluster.put(replace(pod, phase="Running", started=self._cluster.clock.api_now))

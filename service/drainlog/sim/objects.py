@@ -1,8 +1,11 @@
 """Applies, patches and deletes a scenario's objects. Manifests go no further into the simulator than this."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from operator import itemgetter
+from sys import intern
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -18,6 +21,7 @@ from drainlog.model import names
 from drainlog.model.facts import Fact, NodeClaimFact, NodeFact, PdbFact, PodFact, find_condition
 from drainlog.model.units import Instant
 from drainlog.sim import workloads
+from drainlog.sim.cluster import Traits
 from drainlog.sim.deletion import delete_machine_object, delete_pod
 from drainlog.sim.patching import manifest_of, merged
 from drainlog.sim.pdbs import share_of
@@ -40,6 +44,7 @@ _GROUPS = (
     _UNWATCHED | dict.fromkeys(workloads.KINDS, "apps") | {"Job": "batch"} | {kind: group for group, kind in KINDS}
 )
 _LOAD_ORDER = {"ReplicaSet": 1, "NodeClaim": 1, "Pod": 2, "PodDisruptionBudget": 3}  # each after what it refers to
+_LIVE = ("Node", "Pod", "NodeClaim")
 _INITIALIZED = {names.INITIALIZED: "true"}
 _SHAPES: dict[str, type[wire.Object]] = {
     "PodDisruptionBudget": wire.Pdb,
@@ -76,16 +81,45 @@ class Objects:
         # Nodes, pods and NodeClaims change during the run, so their manifests are made from their facts instead.
         self._written: dict[_Key, tuple[str, Body]] = {}  # with the UID
         self._facts: dict[_Key, Fact] = {}
+        self._dumped: set[_Key] = set()
 
-    def load(self, documents: list[Document]) -> None:
-        """Creates the objects that the cluster has at the start."""
-        seen: dict[_Key, Document] = {}
-        for document in sorted(documents, key=lambda document: _LOAD_ORDER.get(document.kind, 0)):
+    def load(self, documents: Iterable[Document]) -> None:
+        """Creates the objects that the cluster has at the start. It keeps no pod's manifest, since they are many."""
+        seen: dict[_Key, str] = {}
+        later: list[tuple[int, Callable[[], None]]] = []
+        for document in documents:
             if (key := self._key_of(document)) is None:
                 continue
-            if (first := seen.setdefault(key, document)) is not document:
-                raise BadInput(f"{document.where}: {key} is also at {first.where}. Rename or remove one.")
-            self._write(key, document, self._world.start)
+            dumped = "resourceVersion" in document.body["metadata"]
+            if key in seen and (key.kind in _LIVE or dumped == (key in self._dumped)):
+                raise BadInput(f"{document.where}: {key} is also at {seen[key]}. Rename or remove one.")
+            if key in seen and dumped:  # a manifest replaces the dumped object, whichever comes first
+                continue
+            (self._dumped.add if dumped else self._dumped.discard)(key)
+            seen[key] = where = intern(document.where)
+            if key.kind == "Pod":
+                try:
+                    pod, traits = read_pod(document.body, _written_uid(document.body), self._world.start, None)
+                except BadField as error:
+                    raise BadInput(f"{where}: {key}: {error}") from None
+                later.append((_LOAD_ORDER["Pod"], partial(self._load_pod, where, key, pod, traits)))
+            elif key.kind in _LOAD_ORDER:
+                later.append((_LOAD_ORDER[key.kind], partial(self._write, key, document, self._world.start)))
+            else:
+                self._write(key, document, self._world.start)
+        for _, write in sorted(later, key=itemgetter(0)):
+            write()
+
+    def _load_pod(self, where: str, key: _Key, pod: PodFact, traits: Traits) -> None:
+        if not pod.uid or pod.uid in self._cluster.of(PodFact):
+            with _blaming(f"{where}: {key}"):
+                pod = replace(pod, uid=self._uid(key, pod.uid))
+        self._cluster.put(pod, traits)
+        self._world.owners.adopt(pod)
+
+    def is_dumped(self, kind: str, namespace: str, name: str) -> bool:
+        """Whether a loaded object came from an API server, and was not written by hand."""
+        return _Key.of(kind, namespace, name) in self._dumped
 
     def tell_passed_over(self, notify: Callable[[str], None]) -> None:
         if kinds := ", ".join(f"{count} {kind}" for kind, count in sorted(self.passed_over.items())):
@@ -146,7 +180,7 @@ class Objects:
         if key in self._written or self._live(key):
             return key
         others = [other.subject for other in self._written if other.kind == key.kind]
-        if key.kind in ("Node", "Pod", "NodeClaim"):
+        if key.kind in _LIVE:
             others = [fact.subject() for fact in self._cluster.facts[_RESOURCES[key.kind].kind].values()]
         guess = suggest(key.subject, others)
         advice = guess if guess.endswith("?") else "Check its name and the step's time."
@@ -166,7 +200,7 @@ class Objects:
             return
         with _blaming(f"{document.where}: {key}"):
             body, live = document.body, self._live(key)
-            uid = live.uid if live else self._uid(key, body)
+            uid = live.uid if live else self._uid(key, _written_uid(body))
             whole = merged(manifest_of(live, self._cluster.traits(live)), body) if live else body
             if key.kind == "Node":
                 self._write_machine(read_node(whole, uid, now, live if isinstance(live, NodeFact) else None), live)
@@ -182,10 +216,9 @@ class Objects:
             else:
                 self._write_other(key, body, uid)
 
-    def _uid(self, key: _Key, body: Body) -> str:
+    def _uid(self, key: _Key, uid: str) -> str:
         if key in self._written:
             return self._written[key][0]
-        uid = str(body["metadata"].get("uid") or "")
         if key.kind in _RESOURCES and (other := self._cluster.facts[_RESOURCES[key.kind].kind].get(uid)):
             raise BadField(f"{shown(other.subject())} has the same metadata.uid. Leave it out.")
         return uid or self._cluster.new_uid(key.kind)
@@ -255,6 +288,10 @@ class Objects:
         # `kubectl create --dry-run` prints a status of zeros, which nobody means.
         if (status := body.get("status")) and status.get("expectedPods") != 0:
             self._world.pdbs.keep_status(uid)
+
+
+def _written_uid(body: Body) -> str:
+    return str(body["metadata"].get("uid") or "")
 
 
 @contextmanager

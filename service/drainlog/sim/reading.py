@@ -33,18 +33,6 @@ KUBELET_ANNOTATIONS = {
 MOVED_ON = "sim.drainlog.dev/moved-on"
 
 
-class _Toleration(wire.Toleration, frozen=True):
-    toleration_seconds: int | None = None
-
-
-class _PodSpec(wire.PodSpec, frozen=True):
-    tolerations: tuple[_Toleration, ...] = ()
-
-
-class _Pod(wire.Pod, frozen=True):
-    spec: _PodSpec = _PodSpec()
-
-
 class _NodeStatus(wire.NodeStatus, frozen=True):
     capacity: wire.Quantities = {}
 
@@ -77,7 +65,7 @@ class _FailurePolicy(wire.Wire, frozen=True):
 
 
 class _WorkloadSpec(wire.Wire, frozen=True):
-    template: _Pod = _Pod()
+    template: wire.FilePod = wire.FilePod()
     replicas: int = 1
     min_ready_seconds: int = 0
     strategy: _Strategy | None = None
@@ -183,7 +171,7 @@ def read_claim(body: Body, uid: str, now: Instant, before: NodeClaimFact | None)
 
 
 def read_pod(body: Body, uid: str, now: Instant, before: PodFact | None) -> tuple[PodFact, Traits]:
-    written = shaped(body, _Pod)
+    written = shaped(body, wire.FilePod)
     pod, created = _pod(written), _created(written.metadata, now)
     phase = written.status.phase or ("Running" if pod.node else "Pending")
     defaults = [Condition("PodScheduled", "True", since=created)] if pod.node else []
@@ -210,14 +198,14 @@ def _identified(owner: Owner | None, namespace: str) -> Owner | None:
     return replace(owner, uid=f"sim-{owner.kind}/{namespace}/{owner.name}") if owner and not owner.uid else owner
 
 
-def _pod(written: _Pod) -> PodFact:
+def _pod(written: wire.FilePod) -> PodFact:
     pod = builtin.pod(written, ())
     if "quantity" in pod.needs.unmodelled:
         raise BadField("a request or limit is not a quantity. Write it like 4, 500m or 15Gi.")
     return pod
 
 
-def _traits(written: _Pod) -> Traits:
+def _traits(written: wire.FilePod) -> Traits:
     annotations = written.metadata.annotations
     known = (*KUBELET_ANNOTATIONS.values(), MOVED_ON)
     for key in annotations:

@@ -66,6 +66,12 @@ class Scheduler:
                     self._sociable[pod.uid] = None
                 cluster.put(cluster.conditioned(pod, "PodScheduled", "False", "Unschedulable"))
 
+    def schedule(self, pod: PodFact) -> bool:
+        """Binds one pod, if it fits anywhere, and leaves the others as they are."""
+        if node := self._choose(pod):
+            bind(self._cluster, pod, node.name)
+        return node is not None
+
     def _choose(self, pod: PodFact) -> NodeFact | None:
         if "schedulingGates" in pod.needs.unmodelled:
             return None

@@ -42,7 +42,7 @@ class World:
         self.services: dict[tuple[str, str], dict[str, str]] = {}  # their selectors, by namespace and name
         self.may_patch_pods = True
         self.meter = Meter(cluster)
-        scheduler = Scheduler(cluster)
+        self.scheduler = scheduler = Scheduler(cluster)
         self.autoscaler = Autoscaler(cluster, scheduler, self.machines, self.groups) if autoscale else None
         parts = (NodeLifecycle(cluster), Karpenter(cluster), self.owners, scheduler, self.autoscaler, Volumes(cluster))
         self._reconcilers = [part.reconcile for part in (self.groups, *parts) if part]
