@@ -43,6 +43,7 @@ from tests.scenario import (
 EXPIRING = policy(expireAfter="30d", terminationGracePeriod="1h")
 ANYTHING = [{"operator": "Exists"}]
 WEEKDAYS = {"nodes": "10%", "schedule": "0 8 * * mon-fri", "duration": "8h"}
+HOST_A = {names.HOSTNAME: "a"}
 KARPENTER = {names.NODE_POOL: "mixed"}
 
 
@@ -113,6 +114,26 @@ def enforced(enforce, annotations=DO_NOT_DISRUPT):
 
 def ruled(*rules, **spec):
     return [node("a"), policy(podRules=list(rules), **spec)]
+
+
+def placed(rules, **spec):
+    return [rules, node("a"), node("lasting", "other"), pod("disk", "a", **spec)]
+
+
+def hosts(*allowed):
+    terms = [{"matchExpressions": [{"key": names.HOSTNAME, "operator": "In", "values": list(allowed)}]}]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return {"affinity": {"nodeAffinity": required}}
+
+
+def tiered(period):
+    daemons = [daemon_set("logs"), daemon_set("dns", priorityClassName="system-node-critical")]
+    return [policy(terminationGracePeriod=period), node("a"), pod("app", "a", grace=130), *daemons]
+
+
+def kept(namespace, own=None, value="true"):
+    ours = [pod("ours", "a", labels={"app.kubernetes.io/name": "drainlog"}, metadata={"namespace": own})] if own else []
+    return [node("a"), pod("db", "a", labels={names.KEEP: value}, metadata={"namespace": namespace}), *ours]
 
 
 def buying(*offerings, **spec):
@@ -320,7 +341,7 @@ CASES = [
     ("budget-gap", scheduled(WEEKDAYS), scheduled(WEEKDAYS, {"nodes": "0", "schedule": "@daily", "duration": "24h"})),
     ("budget-used-by-unready", one_down("1"), one_down("2")),
     ("budget-used-by-unready", one_down("2", max_disrupted="25%"), one_down("2")),
-    ("annotation-invalid", *([node("a"), pod("db", "a", labels={names.KEEP: value})] for value in ("yes", "True"))),
+    ("annotation-invalid", kept("drainlog", value="yes"), kept("drainlog", value="True")),
     ("annotation-invalid", *([node("a", annotations={names.TERMINATE: value})] for value in ("1", "true "))),
     ("annotation-invalid", *([node("a", annotations={names.HOLD: value})] for value in ("on", " False"))),
     ("budget-used-by-unready", one_down("10%"), one_down("10%", "1m")),
@@ -331,6 +352,11 @@ CASES = [
         [EXPIRING, node("a"), deployment("web", 3, grace=3601)],
         [EXPIRING, node("a"), deployment("web", 3, grace=3600)],
     ),
+    ("pinned-pod-expires", placed(EXPIRING, nodeSelector=HOST_A), placed(policy(), nodeSelector=HOST_A)),
+    ("pinned-pod-expires", placed(EXPIRING, **hosts("a")), placed(EXPIRING, **hosts("a", "lasting"))),
+    ("tiers-exceed-tgp", tiered("189s"), tiered("190s")),
+    ("keep-elsewhere", kept("shop"), kept("drainlog")),
+    ("keep-elsewhere", kept("drainlog", "ops"), kept("ops", "ops")),
     (
         "dies-with-node",
         [EXPIRING, node("a"), deployment("web", tolerations=ANYTHING)],

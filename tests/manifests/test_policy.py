@@ -129,6 +129,19 @@ def test_a_node_pool_is_read_strictly_only_from_a_file(disruption, nodes):
         from_file(text)
 
 
+def test_a_v1beta1_node_pool_and_its_leftovers_are_read_with_a_notice(tmp_path):
+    def load(text):
+        (tmp_path / "a.yaml").write_text(text)
+        return load_policies([tmp_path])
+
+    old = "disruption: {consolidationPolicy: WhenUnderutilized, expireAfter: 7d}, template: {spec: {kubelet: {}}}"
+    converted, [notice] = load((POOL % old).replace("/v1", "/v1beta1"))
+    assert "is read with the meanings of karpenter.sh/v1" in notice
+    assert (converted, []) == load(POOL % "template: {spec: {expireAfter: 7d}}")
+    leftover, [notice] = load(POOL % "template: {spec: {expireAfter: 7d, kubelet: {maxPods: 50}}}")
+    assert leftover == converted and "passed over spec.template.spec.kubelet" in notice
+
+
 def test_other_kinds_are_passed_over_with_a_notice(tmp_path):
     (tmp_path / "a.yaml").write_text("---\n".join([POLICY % WEB, POOL % "", "kind: ConfigMap\n"]))
     policies, [notice] = load_policies([tmp_path])
@@ -144,7 +157,8 @@ def test_other_kinds_are_passed_over_with_a_notice(tmp_path):
         ("spec: {}", "has no kind"),
         (POLICY % WEB + "---\n" + POLICY % WEB, r"a.yaml:6: DisruptionPolicy web is also at .*a.yaml:1"),
         ((POLICY % WEB).replace("DisruptionPolicy", "DisruptionPolcy"), "Did you mean DisruptionPolicy"),
-        ((POOL % "").replace("/v1", "/v1beta1"), "Write karpenter.sh/v1"),
+        ((POOL % "").replace("/v1", "/v1alpha5"), "Write karpenter.sh/v1"),
+        (POOL % "disruption: {expireAfter: 1h}", "has moved.*spec.template.spec.expireAfter"),
         (POLICY % WEB + "expireAfter: 1h", "unknown field expireAfter"),
     ],
 )

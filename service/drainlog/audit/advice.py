@@ -51,7 +51,7 @@ def pdb_remedies(state: State, pod: PodFact, pdb: PdbFact) -> list[str]:
         remedies.append(f"{give_rule(OnDrain.SURGE)}, which starts a second pod first")
     remedies.append(f"set maxUnavailable: 1 on {subject}" + (" in place of minAvailable" if pdb.min_available else ""))
     if pdb.min_available.isdigit():  # any other kind of PDB asks for more pods as there are more
-        remedies.append(f"scale {pod.workload} to {pdb.desired + 1}")
+        remedies.append(f"scale {pod.argo_rollout or pod.workload} to {pdb.desired + 1}")
     return remedies
 
 

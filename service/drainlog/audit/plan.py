@@ -12,7 +12,7 @@ from drainlog.audit.reports import Shown, moment, money
 from drainlog.audit.schedules import Schedule, schedules_of
 from drainlog.model.blockers import blocker_of, blocker_text, describe
 from drainlog.model.decisions import Blocker, CheckGroup, Move
-from drainlog.model.facts import Fact, Kind, PolicyFact, PolicyFileFact
+from drainlog.model.facts import Fact, Kind, PodFact, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Answered, Group, Outcome, Removed, Result, WatchSynced, WatchUnavailable
 from drainlog.model.plans import NEW_MACHINE, Step
 from drainlog.model.policy import Mode, Offering, OnDrain, Reason
@@ -184,6 +184,8 @@ def _node_plan(
     blocker = blocker_of(node.deferral, now) if node.deferral else None if node.drain or step else kept
     if blocker and (node.deferral or blocker.kind != "not-consolidated" or node.policy.uid):
         text, plan.blocker = blocker_text(blocker), blocker.kind
+        if blocker is kept and blocker.pod and not any(_names(blocker, pod) for pod in state.pods(node.name)):
+            text = f"it is needed for a pod that is only planned to move here. {text}"
         plan.why = f"{plan.why}. For now, {text}" if step else text
         if blocker.kind == "pdb":
             _advise(plan, state, node, blocker, now)
@@ -196,12 +198,15 @@ def _node_plan(
     return plan
 
 
+def _names(blocker: Blocker, pod: PodFact) -> bool:
+    return (pod.namespace, pod.name) == (blocker.namespace, blocker.pod)
+
+
 def _advise(plan: NodePlan, state: State, node: Node, blocker: Blocker, now: Instant) -> None:
     """Adds the ways past a PDB that never allows an eviction, and why a Surge rule is not one."""
     for verdict in verdicts(state, node, Context(now)):
         pod, pdbs = verdict.pod, verdict.pdbs
-        named = (pod.namespace, pod.name) == (blocker.namespace, blocker.pod)
-        if named and len(pdbs) == 1 and advice.never_allows(pod, pdbs[0]):
+        if _names(blocker, pod) and len(pdbs) == 1 and advice.never_allows(pod, pdbs[0]):
             plan.remedy = ", or ".join(advice.pdb_remedies(state, pod, pdbs[0]))
             plan.why = "; ".join([plan.why, *_why_not_surged(state, verdict, now)])
 

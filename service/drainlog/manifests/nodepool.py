@@ -1,18 +1,35 @@
 """A Karpenter NodePool as a policy, with Karpenter's defaults and meanings."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from drainlog.manifests import settings, values, written
 from drainlog.manifests.needs import NODE_OPERATORS
 from drainlog.manifests.reshape import reshape
 from drainlog.manifests.values import BadField, parsed
-from drainlog.model.policy import KARPENTER_REASONS, Budget, PoolTemplate, Settings, Share
+from drainlog.model.policy import KARPENTER_REASONS, Budget, Consolidation, PoolTemplate, Settings, Share
 
+V1BETA1 = "karpenter.sh/v1beta1"
 GRACE_ANNOTATION = "drainlog.dev/consolidation-grace-period"
 ENFORCE_ANNOTATION = "drainlog.dev/enforce-expire-after"
 
 _BUDGETS = "spec.disruption.budgets"
 _FROZEN = (Budget(Share(0), KARPENTER_REASONS),)
+
+
+def as_v1(spec: Any) -> Any:
+    """Converts the spec of a v1beta1 NodePool. What has the wrong shape is left for `read_node_pool` to report."""
+    match spec:
+        case {"disruption": dict(old)}:
+            disruption, template = dict(old), spec.get("template") or {}
+        case _:
+            return spec
+    if disruption.get("consolidationPolicy") == "WhenUnderutilized":
+        disruption["consolidationPolicy"] = Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED.value
+    age = disruption.pop("expireAfter", None)
+    if age is not None and isinstance(template, dict) and isinstance(machine := template.get("spec") or {}, dict):
+        template = template | {"spec": machine | {"expireAfter": age}}
+    return spec | {"disruption": disruption, "template": template}
 
 
 def read_node_pool(body: object, annotations: Mapping[str, str], in_cluster: bool) -> tuple[Settings, PoolTemplate]:
@@ -21,6 +38,8 @@ def read_node_pool(body: object, annotations: Mapping[str, str], in_cluster: boo
     if in_cluster:
         flaws = [flaw for flaw in flaws if not flaw.unknown_field]
     for flaw in flaws:
+        if flaw.path == "spec.disruption.expireAfter":
+            raise BadField(f"{flaw.path} has moved in karpenter.sh/v1. Write it as spec.template.spec.expireAfter.")
         if not (in_cluster and flaw.path.startswith(_BUDGETS)):
             raise BadField(flaw.message)
     try:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from drainlog.errors import BadInput
 from drainlog.manifests import wire, written
 from drainlog.manifests.files import Document, iter_documents
-from drainlog.manifests.nodepool import read_node_pool
+from drainlog.manifests.nodepool import V1BETA1, as_v1, read_node_pool
 from drainlog.manifests.reshape import reshape, shown, suggest
 from drainlog.manifests.settings import settings_of
 from drainlog.manifests.values import BadField, label_value, parsed, selector_of
@@ -60,9 +60,12 @@ def policy_of(document: Document) -> PolicyFileFact:
     name = head.metadata.name
     flaws = reshape(document.body, written.Manifest)[1] + [f for f in head_flaws if f.path.startswith("metadata")]
     fact = PolicyFileFact(uid=f"file:{kind}/{name}", name=name)
+    version = document.body.get("apiVersion")
+    if (kind, version) == ("NodePool", V1BETA1):
+        head, version = replace(head, spec=as_v1(head.spec)), API_VERSIONS[kind]
     if flaws:
         error = flaws[0].message
-    elif (version := document.body.get("apiVersion")) != API_VERSIONS[kind]:
+    elif version != API_VERSIONS[kind]:
         error = f"apiVersion is {shown(version) if version else 'missing'}. Write {API_VERSIONS[kind]}."
     elif not _NAME.fullmatch(name):
         error = f"metadata.name is {shown(name) if name else 'missing'}. Use lower-case letters, digits, '-' and '.'."
@@ -74,8 +77,20 @@ def policy_of(document: Document) -> PolicyFileFact:
     return fact
 
 
+def policy_notices(document: Document) -> list[str]:
+    """Says what `policy_of` converted or left out in a policy that it has read."""
+    where = f"{document.source}: NodePool {document.body['metadata']['name']}"
+    match document.body:
+        case {"kind": "NodePool", "apiVersion": version} if version == V1BETA1:
+            return [f"{where} is {V1BETA1}, and is read with the meanings of {API_VERSIONS['NodePool']}."]
+        case {"kind": "NodePool", "spec": {"template": {"spec": dict(machine)}}}:
+            left = [field for field in ("kubelet", "resources") if field in machine]
+            return [f"{where}: passed over spec.template.spec.{field}, which v1 no longer has." for field in left]
+    return []
+
+
 def load_policies(paths: Iterable[str | Path]) -> tuple[list[PolicyFileFact], list[str]]:
-    """The policies in these files and directories, and a notice for each file that holds other kinds too."""
+    """The policies in these files and directories, and notices of what was passed over."""
     policies: dict[str, tuple[PolicyFileFact, Document]] = {}
     notices = []
     for path in paths:
@@ -92,6 +107,7 @@ def load_policies(paths: Iterable[str | Path]) -> tuple[list[PolicyFileFact], li
                     f"{document.where}: {document.kind} {fact.name} is also at {first}. Rename or remove one."
                 )
             policies[fact.uid] = fact, document
+            notices += policy_notices(document)
         passed = ", ".join(f"{count} {kind}" for kind, count in sorted(others.items()))
         if len(policies) == before:
             raise BadInput(f"{path}: it holds no DisruptionPolicy or NodePool{f', only {passed}' if passed else ''}.")

@@ -199,6 +199,8 @@ class PoolMachine(Written, frozen=True):
     taints: tuple[PoolTaint, ...] = ()
     startup_taints: Any = None
     node_class_ref: Any = None
+    kubelet: Any = None  # of v1beta1, and often left over in v1
+    resources: Any = None  # of v1beta1
 
 
 class PoolMeta(Written, frozen=True):

@@ -220,6 +220,14 @@ class PodFact(NamespacedFact, frozen=True):
         # Kubernetes does not limit the length of an owner's name, and an index refuses long values.
         return f"{kind.lower()}/{self.namespace}/{name}"[:_MAX_WORKLOAD_CHARS]
 
+    @property
+    def argo_rollout(self) -> str:
+        """The Argo Rollout that its ReplicaSet belongs to, such as `rollout/default/web`, if any."""
+        suffix = self.labels.get(names.ROLLOUT_HASH)
+        if suffix and self.owner and self.owner.kind == "ReplicaSet" and self.owner.name.endswith(f"-{suffix}"):
+            return f"rollout/{self.namespace}/{self.owner.name.removesuffix(f'-{suffix}')}"
+        return ""
+
 
 def template_hash(replica_set: str) -> str:
     """The label value by which a Deployment's ReplicaSet selects its pods. Its name ends in it."""

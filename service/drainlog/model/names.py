@@ -9,6 +9,7 @@ INITIALIZED = "karpenter.sh/initialized"
 CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 EXCLUDE_FROM_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 TEMPLATE_HASH = "pod-template-hash"
+ROLLOUT_HASH = "rollouts-pod-template-hash"  # the same, of an Argo Rollout
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 CLUSTER_API_DRAIN = "cluster.x-k8s.io/drain"
 KEEP = "drainlog.dev/keep"

@@ -14,11 +14,11 @@ from drainlog.errors import BadInput
 from drainlog.manifests import wire
 from drainlog.manifests.files import Document
 from drainlog.manifests.objects import KINDS, fact_of
-from drainlog.manifests.policy import API_VERSIONS, is_policy, policy_of
+from drainlog.manifests.policy import API_VERSIONS, is_policy, policy_notices, policy_of
 from drainlog.manifests.reshape import shown, suggest
 from drainlog.manifests.values import BadField, parsed
 from drainlog.model import names
-from drainlog.model.facts import Fact, NodeClaimFact, NodeFact, PdbFact, PodFact, find_condition
+from drainlog.model.facts import Fact, NodeClaimFact, NodeFact, PdbFact, PodFact, PvFact, find_condition
 from drainlog.model.units import Instant
 from drainlog.sim import workloads
 from drainlog.sim.cluster import Traits
@@ -33,6 +33,7 @@ from drainlog.sim.reading import (
     read_pod_limit,
     read_selector,
     read_workload,
+    read_workload_reference,
     shaped,
 )
 from drainlog.sim.scenario import API_VERSION, Deletion, Patch, Target
@@ -41,9 +42,13 @@ from drainlog.sim.world import World
 _RESOURCES = {kind: resource for (_, kind), resource in KINDS.items()}
 _UNWATCHED = {"Service": "", "ResourceQuota": ""}  # their groups; these bear only on a surge
 _GROUPS = (
-    _UNWATCHED | dict.fromkeys(workloads.KINDS, "apps") | {"Job": "batch"} | {kind: group for group, kind in KINDS}
+    _UNWATCHED
+    | dict.fromkeys(workloads.KINDS, "apps")
+    | {"Job": "batch", "Rollout": "argoproj.io"}
+    | {kind: group for group, kind in KINDS}
 )
-_LOAD_ORDER = {"ReplicaSet": 1, "NodeClaim": 1, "Pod": 2, "PodDisruptionBudget": 3}  # each after what it refers to
+# Each after what it refers to.
+_LOAD_ORDER = {"Rollout": 1, "ReplicaSet": 2, "NodeClaim": 2, "Pod": 3, "PodDisruptionBudget": 4}
 _LIVE = ("Node", "Pod", "NodeClaim")
 _INITIALIZED = {names.INITIALIZED: "true"}
 _SHAPES: dict[str, type[wire.Object]] = {
@@ -78,6 +83,7 @@ class Objects:
         self._world = world
         self._cluster = world.cluster
         self.passed_over: Counter[str] = Counter()  # by kind
+        self.notices: list[str] = []
         # Nodes, pods and NodeClaims change during the run, so their manifests are made from their facts instead.
         self._written: dict[_Key, tuple[str, Body]] = {}  # with the UID
         self._facts: dict[_Key, Fact] = {}
@@ -109,25 +115,31 @@ class Objects:
                 self._write(key, document, self._world.start)
         for _, write in sorted(later, key=itemgetter(0)):
             write()
+        self._world.owners.show_implied()
+        for key in [key for key in self._written if key not in self._dumped]:
+            self._provision(key)
 
     def _load_pod(self, where: str, key: _Key, pod: PodFact, traits: Traits) -> None:
         if not pod.uid or pod.uid in self._cluster.of(PodFact):
             with _blaming(f"{where}: {key}"):
                 pod = replace(pod, uid=self._uid(key, pod.uid))
         self._cluster.put(pod, traits)
-        self._world.owners.adopt(pod)
+        self._world.owners.adopt(pod, show=False)
 
     def is_dumped(self, kind: str, namespace: str, name: str) -> bool:
         """Whether a loaded object came from an API server, and was not written by hand."""
         return _Key.of(kind, namespace, name) in self._dumped
 
     def tell_passed_over(self, notify: Callable[[str], None]) -> None:
+        for text in self.notices:
+            notify(text)
         if kinds := ", ".join(f"{count} {kind}" for kind, count in sorted(self.passed_over.items())):
             notify(f"passed over kinds that drainlog does not model: {kinds}.")
 
     def apply(self, document: Document) -> None:
         if key := self._key_of(document):
             self._write(key, document, self._world.clock.api_now)
+            self._provision(key)
 
     def patch(self, where: str, patch: Patch) -> None:
         key = self._existing(where, patch)
@@ -138,6 +150,7 @@ class Objects:
         ):
             raise BadInput(f"{where}: a patch cannot change the name or the namespace of {key}.")
         self._write(key, Document(where, None, body), self._world.clock.api_now)
+        self._provision(key)
 
     def delete(self, where: str, deletion: Deletion) -> None:
         key = self._existing(where, deletion)
@@ -197,6 +210,7 @@ class Objects:
     def _write(self, key: _Key, document: Document, now: Instant) -> None:
         if key.kind in API_VERSIONS:
             self._keep(key, document.body, policy_of(document))
+            self.notices += policy_notices(document)
             return
         with _blaming(f"{document.where}: {key}"):
             body, live = document.body, self._live(key)
@@ -258,14 +272,32 @@ class Objects:
             delete_pod(self._cluster, pod, 0)
 
     def _write_workload(self, key: _Key, body: Body, uid: str) -> None:
-        owners, spec = self._world.owners, read_workload(body, key.kind, uid)
+        whole = body
+        if key.kind == "Rollout" and (reference := read_workload_reference(body)):
+            if (source := self._written.get(_Key(reference.kind, key.namespace, reference.name))) is None:
+                self.notices.append(f"passed over {key}, since its workloadRef is not in the files.")
+                return
+            whole = {**body, "spec": body["spec"] | {"template": (source[1].get("spec") or {}).get("template")}}
+        owners, spec = self._world.owners, read_workload(whole, key.kind, uid)
         self._written[key] = uid, body
         for owner in shaped(body, wire.Object).metadata.owner_references:
             parent = workloads.workload_key(owner.kind, key.namespace, owner.name)
-            if (key.kind, owner.kind) == ("ReplicaSet", "Deployment") and parent in owners.workloads:
+            if key.kind == "ReplicaSet" and owner.kind in ("Deployment", "Rollout") and parent in owners.workloads:
                 owners.aliases[spec.key] = parent
                 return
         owners.apply(spec)
+
+    def _provision(self, key: _Key) -> None:
+        """Binds each claim that a StatefulSet asks for, and the files lack, to a volume that any node can reach."""
+        if key.kind != "StatefulSet":
+            return
+        spec = self._world.owners.workloads[workloads.workload_key(*key)].spec
+        for name in (f"{claim}-{pod}" for claim in spec.claim_templates for pod in spec.member_names):
+            if (claim := _Key("PersistentVolumeClaim", key.namespace, name)) not in self._written:
+                volume = f"sim-{key.namespace}.{name}"
+                body = {"metadata": {"name": name, "namespace": key.namespace}, "spec": {"volumeName": volume}}
+                self._cluster.put(PvFact(volume, volume))
+                self._write_other(claim, body, f"{volume}-claim")
 
     def _write_unwatched(self, key: _Key, body: Body) -> None:
         if key.kind == "Service":

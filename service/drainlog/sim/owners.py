@@ -89,8 +89,11 @@ class Owners:
         for pod in workload.pods.values():
             delete_pod(self._cluster, pod)
 
-    def adopt(self, pod: PodFact) -> None:
-        """Assigns a pod that no workload here created to its owner. The pod must already be in the cluster."""
+    def adopt(self, pod: PodFact, show: bool = True) -> None:
+        """Assigns a pod that no workload here created to its owner. The pod must already be in the cluster.
+
+        Without `show`, the Deployment that it implies waits for `show_implied`, which is quicker for many pods.
+        """
         if workload := self._workload_of(pod):
             workload.adopt(pod)
         elif pod.detached:
@@ -99,14 +102,19 @@ class Owners:
             self._orphans[pod.uid] = _owner_key(pod)
             self._orphan_scale[_owner_key(pod)] += 1
         if pod.active:
-            self._imply(pod)
+            self._imply(pod, show)
 
-    def _imply(self, pod: PodFact) -> None:
+    def show_implied(self) -> None:
+        for key in self._implied:
+            self._show(key)
+
+    def _imply(self, pod: PodFact, show: bool = True) -> None:
         """Shows the Deployment that the pod's name and label imply, unless the files have it."""
         key = pod.workload
         if key.startswith("deployment/") and key not in self.workloads and _owner_key(pod) not in self.aliases:
             self._implied.setdefault(key, set()).add(_owner_key(pod))
-            self._show(key)
+            if show:
+                self._show(key)
 
     def is_implied(self, deployment: DeploymentFact) -> bool:
         return deployment.workload in self._implied
@@ -137,7 +145,7 @@ class Owners:
         if pod.owner is None:
             return None
         key = _owner_key(pod)
-        return self.workloads.get(self.aliases.get(key, key)) or self.workloads.get(pod.workload)
+        return self.workloads.get(self.aliases.get(key, key)) or self.workloads.get(pod.argo_rollout or pod.workload)
 
     def _observe(self, old: Fact | None, new: Fact | None) -> None:
         fact = new or old

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from drainlog.manifests import builtin, wire
+from drainlog.manifests.nodepool import V1BETA1
 from drainlog.manifests.reshape import reshape
 from drainlog.manifests.values import BadField, duration, parsed
 from drainlog.model import names
@@ -49,6 +50,7 @@ class _Rolling(wire.Wire, frozen=True):
 class _Strategy(wire.Wire, frozen=True):
     type: str = "RollingUpdate"
     rolling_update: _Rolling = _Rolling()
+    canary: _Rolling | None = None  # of an Argo Rollout
 
 
 class _Ordinals(wire.Wire, frozen=True):
@@ -66,6 +68,7 @@ class _FailurePolicy(wire.Wire, frozen=True):
 
 class _WorkloadSpec(wire.Wire, frozen=True):
     template: wire.FilePod = wire.FilePod()
+    workload_ref: wire.Reference | None = None  # where an Argo Rollout has its template
     replicas: int = 1
     min_ready_seconds: int = 0
     strategy: _Strategy | None = None
@@ -164,6 +167,8 @@ def read_claim(body: Body, uid: str, now: Instant, before: NodeClaimFact | None)
     parsed("spec.expireAfter", duration, written.spec.expire_after)
     parsed("spec.terminationGracePeriod", duration, written.spec.termination_grace_period)
     claim = builtin.node_claim(written, ())
+    if body.get("apiVersion") == V1BETA1:  # it expires by its NodePool alone
+        claim = replace(claim, expire_after=None)
     conditions = _dated(claim.conditions, [], before.conditions if before else (), now)
     finalizers = written.metadata.finalizers or (() if before else (names.KARPENTER_FINALIZER,))
     claim = replace(claim, uid=uid, created=_created(written.metadata, now), conditions=conditions)
@@ -237,13 +242,14 @@ def read_workload(body: Body, kind: str, uid: str) -> WorkloadSpec:
         ended = any(c.type in ("Complete", "Failed") and c.status == "True" for c in status.conditions)
         replicas = 0 if ended or spec.suspend else 1 if spec.parallelism is None else spec.parallelism
     strategy = spec.strategy or spec.update_strategy
+    rolling = strategy.canary or strategy.rolling_update
     unavailable = Share(1) if kind == "DaemonSet" else Share(25, percent=True)
-    if strategy.rolling_update.max_unavailable != "":
-        unavailable = parsed("maxUnavailable", share_of, str(strategy.rolling_update.max_unavailable))
+    if rolling.max_unavailable != "":
+        unavailable = parsed("maxUnavailable", share_of, str(rolling.max_unavailable))
     template = (body.get("spec") or {}).get("template")
     if not template:
         raise BadField("spec.template is missing.")
-    max_surge = parsed("maxSurge", share_of, str(strategy.rolling_update.max_surge))
+    max_surge = parsed("maxSurge", share_of, str(rolling.max_surge))
     on_disruption = (
         rule.action
         for rule in spec.pod_failure_policy.rules
@@ -272,6 +278,10 @@ def read_workload(body: Body, kind: str, uid: str) -> WorkloadSpec:
         backoff_limit=spec.backoff_limit,
         ignores_disruptions=next(on_disruption, "") == "Ignore",
     )
+
+
+def read_workload_reference(rollout: Body) -> wire.Reference | None:
+    return shaped(rollout, _Workload).spec.workload_ref
 
 
 def read_selector(service: Body) -> dict[str, str]:

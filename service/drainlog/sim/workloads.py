@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import ClassVar
 
 from msgspec.structs import replace
 
@@ -45,6 +46,11 @@ class WorkloadSpec(Value, frozen=True):
     @property
     def key(self) -> str:
         return workload_key(self.kind, self.namespace, self.name)
+
+    @property
+    def member_names(self) -> list[str]:
+        """The names of a StatefulSet's pods."""
+        return [f"{self.name}-{self.first_ordinal + n}" for n in range(self.replicas)]
 
 
 def workload_key(kind: str, namespace: str, name: str) -> str:
@@ -172,18 +178,15 @@ def _ready_since(pod: PodFact) -> Instant:
     return condition.since or 0 if condition and pod.ready else 0
 
 
-class Deployment(Workload):
-    """Simulates a Deployment without ReplicaSet objects: a pod's revision says which one it belongs to."""
+class Rolling(Workload):
+    """An owner of ReplicaSets, simulated without them: a pod's revision says which one it belongs to."""
+
+    HASH_LABEL: ClassVar[str]
 
     def __init__(self, cluster: Cluster, spec: WorkloadSpec) -> None:
         super().__init__(cluster, spec)
         self._adopted: dict[str, PodFact] = {}  # by revision: the newest pod from the files
         self._sets: dict[str, tuple[Owner, str]] = {}  # by name: each ReplicaSet, and its revision
-
-    @property
-    def fact(self) -> DeploymentFact:
-        spec = self.spec
-        return DeploymentFact(spec.uid, spec.name, spec.namespace, spec.replicas, spec.surges, spec.min_ready_seconds)
 
     def replica_set(self, name: str) -> Owner | None:
         return self._sets[name][0] if name in self._sets else None
@@ -206,8 +209,8 @@ class Deployment(Workload):
         suffix = spec.revision
         owner: Owner | None = Owner("ReplicaSet", f"{spec.name}-{suffix}", f"{spec.uid}-{suffix}")
         if sibling := self._adopted.get(spec.revision):
-            owner, suffix = sibling.owner, sibling.labels.get(TEMPLATE_HASH, suffix)
-        return replace(spec.template, owner=owner, labels=spec.template.labels | {TEMPLATE_HASH: suffix})
+            owner, suffix = sibling.owner, sibling.labels.get(self.HASH_LABEL, suffix)
+        return replace(spec.template, owner=owner, labels=spec.template.labels | {self.HASH_LABEL: suffix})
 
     def reconcile(self) -> None:
         spec, active = self.spec, self._active()
@@ -230,10 +233,25 @@ class Deployment(Workload):
         self._resize(old, max(0, len(old) - max(0, spare)))
 
 
+class Deployment(Rolling):
+    HASH_LABEL = TEMPLATE_HASH
+
+    @property
+    def fact(self) -> DeploymentFact:
+        spec = self.spec
+        return DeploymentFact(spec.uid, spec.name, spec.namespace, spec.replicas, spec.surges, spec.min_ready_seconds)
+
+
+class ArgoRollout(Rolling):
+    """It rolls with no steps or analysis. drainlog does not watch the kind, so there is no fact."""
+
+    HASH_LABEL = names.ROLLOUT_HASH
+
+
 class StatefulSet(Workload):
     def reconcile(self) -> None:
         spec, cluster = self.spec, self.cluster
-        wanted = [f"{spec.name}-{spec.first_ordinal + n}" for n in range(spec.replicas)]
+        wanted = spec.member_names
         by_name = {pod.name: pod for pod in self.pods.values()}
         healthy = True
         for name in wanted:
@@ -351,6 +369,7 @@ class DaemonSet(Workload):
 KINDS: dict[str, type[Workload]] = {
     "ReplicaSet": Workload,
     "Deployment": Deployment,
+    "Rollout": ArgoRollout,
     "StatefulSet": StatefulSet,
     "Job": Job,
     "DaemonSet": DaemonSet,

@@ -42,6 +42,7 @@ def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: s
         pod_rules.check_fates(found, state, place, now)
     for group in groups.values():
         policies.check_expiry(found, state, group, now)
+        pods.check_tiers(found, state, group)
     for pool in state.pools.values():
         if pool.policy.uid:
             policies.check_policy(found, state, pool, now)
@@ -65,6 +66,7 @@ def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: s
 
 def _check_pods(found: Findings, state: State, places: list[Exposure], now: Instant) -> None:
     tolerant: dict[tuple[Toleration, ...], bool] = {}
+    own_namespaces = protections.own_namespaces(state)
     for place in (*places, None):
         for pod in state.index.pods_on.get(place.node.name if place else "", {}).values():
             if not pod.active:
@@ -74,7 +76,7 @@ def _check_pods(found: Findings, state: State, places: list[Exposure], now: Inst
             if pod.annotations or names.CLUSTER_API_DRAIN in pod.labels:
                 pod_rules.check_markers(found, pod)
             if names.KEEP in pod.labels:
-                protections.check_keep(found, pod)
+                protections.check_keep(found, pod, own_namespaces)
             if place is None or pod.mirror:
                 continue
             if (left := tolerant.get(pod.needs.tolerations)) is None:

@@ -6,7 +6,9 @@ from drainlog.model import names
 from drainlog.model.decisions import Evidence
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import Mode
+from drainlog.model.scheduling import NAME_FIELD
 from drainlog.model.units import SECOND, format_duration, format_instant
+from drainlog.rules.pods.evictions import tier
 from drainlog.state.cluster import State
 
 
@@ -47,6 +49,15 @@ def check_pod(found: Findings, state: State, pod: PodFact, place: Exposure, left
             {"grace": grace, "period": period, "source": source},
             pod.subject(),
         )
+    if place.expires_at is not None and pod.owner and not pod.daemon and _pinned_to_expiring(state, pod):
+        found.add(
+            Code.PINNED_POD_EXPIRES,
+            pod.workload,
+            "Its pods are pinned by name to nodes that expire. A new node has another name, so they then fit nowhere.",
+            "Select nodes by a label that new nodes have too, or run them in a pool whose expireAfter is Never.",
+            {"firstExpiry": format_instant(place.expires_at), "node": pod.node},
+            pod.subject(),
+        )
     if pod.needs.claims and place.expires_at is not None and not pod.daemon:
         claims = (state.index.pvcs.get((pod.namespace, name)) for name in pod.needs.claims)
         # An ephemeral claim is meant to go with its pod. Older logs tell one only by its name.
@@ -62,3 +73,51 @@ def check_pod(found: Findings, state: State, pod: PodFact, place: Exposure, left
                 figures,
                 pod.subject(),
             )
+
+
+def _pinned_to_expiring(state: State, pod: PodFact) -> bool:
+    """Whether it can run only on nodes that it names, and no other of those lasts."""
+    needs = pod.needs
+    if needs.pinned or names.HOSTNAME in needs.node_selector:
+        return True
+    if not needs.node_affinity:
+        return False
+    named = [
+        [name for each in term if each.key in (names.HOSTNAME, NAME_FIELD) and each.op == "In" for name in each.values]
+        for term in needs.node_affinity
+    ]
+    others = (state.nodes.get(name) for term in named for name in term if name != pod.node)
+    return all(named) and not any(node and node.expires_at is None for node in others)
+
+
+def check_tiers(found: Findings, state: State, group: list[Exposure]) -> None:
+    """Finds nodes whose tiers of pods cannot each have their grace period, one after another, before the deadline."""
+    short = []
+    for place in group:
+        if not (place.drainable and place.shortest_period):
+            continue
+        longest: dict[int, int] = {}
+        for pod in state.pods(place.node.name):
+            if pod.active and pod.evictable:
+                longest[tier(pod)] = max(longest.get(tier(pod), 0), pod.grace_seconds * SECOND)
+        graces = [longest[each] for each in sorted(longest)]
+        # A pod that is too slow by itself has a finding of its own.
+        if max(graces, default=0) <= place.shortest_period[0] < sum(graces):
+            short.append((graces, place.shortest_period, place.node.name))
+    if not short:
+        return
+    graces, (limit, source), _ = max(short, key=lambda each: sum(each[0]))
+    each_tier, needed, period = (
+        tuple(map(format_duration, graces)),
+        format_duration(sum(graces)),
+        format_duration(limit),
+    )
+    found.add(
+        Code.TIERS_EXCEED_TGP,
+        group[0].group,
+        f"Tiers of pods may need {', then '.join(each_tier)} to stop, and a drain may take {period} ({source}). "
+        "DaemonSet or critical pods would then be deleted while pods that rely on them still run.",
+        f"Raise terminationGracePeriod to {needed} or more, or lower terminationGracePeriodSeconds.",
+        {"tiers": each_tier, "needed": needed, "period": period, "source": source},
+        *(name for *_, name in short),
+    )

@@ -1,5 +1,7 @@
 """Annotations that protect less than whoever wrote them believes."""
 
+from collections.abc import Collection
+
 from drainlog.audit.lint.exposure import Exposure
 from drainlog.audit.lint.findings import Code, Findings
 from drainlog.model import names
@@ -11,9 +13,11 @@ from drainlog.model.units import Instant
 from drainlog.rules.pods.filters import first_protection
 from drainlog.rules.pods.protection import node_protection, protected_for
 from drainlog.rules.table import Effect, case_of
+from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 
 _USE_KARPENTERS = f'Add {names.DO_NOT_DISRUPT}: "true".'
+_APP_NAME = "app.kubernetes.io/name"
 
 
 def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None, now: Instant) -> None:
@@ -47,11 +51,27 @@ def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None,
         )
 
 
-def check_keep(found: Findings, pod: PodFact) -> None:
-    if read_flag(value := pod.labels.get(names.KEEP)) is None:
+def own_namespaces(state: State) -> set[str]:
+    """Where drainlog's pods run, going by the chart's label. With none, it is where the manifests would put them."""
+    pods = state.of(PodFact).values()
+    return {pod.namespace for pod in pods if pod.labels.get(_APP_NAME) == "drainlog"} or {"drainlog"}
+
+
+def check_keep(found: Findings, pod: PodFact, own: Collection[str]) -> None:
+    if (kept := read_flag(value := pod.labels.get(names.KEEP))) is None:
         problem = f'The label {names.KEEP}: "{value}" protects nothing.'
         figures: Evidence = {"label": names.KEEP, "value": value}
         found.add(Code.ANNOTATION_INVALID, pod.workload, problem, 'Write "true".', figures, pod.subject())
+    elif kept and pod.namespace not in own:
+        found.add(
+            Code.KEEP_ELSEWHERE,
+            pod.workload,
+            f"Its pods have the label {names.KEEP}, so their nodes are drained only by hand, with no deadline. "
+            "The label is meant for drainlog's own database.",
+            f"Unless they are that database, remove it, and protect them with a PDB or {names.DO_NOT_DISRUPT}.",
+            {"label": names.KEEP, "ownNamespaces": tuple(sorted(own))},
+            pod.subject(),
+        )
 
 
 def check_node_annotations(found: Findings, place: Exposure) -> None:
