@@ -34,9 +34,9 @@ ROWS = {
     ],
     "What stuck drains cost, by policy": [("batch", 4, 2), ("web", 1, 0.2)],
     HOLDERS: [
-        ("do-not-disrupt", "default", PROTECTION, "04:00:00"),
-        ("budget", None, "1", "01:00:00"),
-        ("pdb", "default", "api", "00:59:30"),
+        ("do-not-disrupt", "default", PROTECTION, None, "04:00:00"),
+        ("budget", None, "1", "web", "01:00:00"),
+        ("pdb", "default", "api", None, "00:59:30"),
     ],
     "Protections that a deadline overrode": [(stamp("1h59m30s"), "default", "api-7d9f-x", "pdb", 30)],
     "Replacements that took over a minute to become Ready": [("api-7d9f-1", "web-c", "00:02:00")],

@@ -145,6 +145,13 @@ async def an_open_page_keeps_itself_up_to_date(browser, site, log_url):
     await browser.evaluate("getSelection().removeAllRanges()")
     await until(f"{notice}.hidden")
 
+    await browser.call("Emulation.setFocusEmulationEnabled", enabled=True)
+    await browser.evaluate("document.querySelector('header [type=search]').focus()")
+    await browser.call("Input.dispatchKeyEvent", type="keyDown", key="Tab", windowsVirtualKeyCode=9)
+    await until(f"{notice}.textContent.includes('focus')")
+    await browser.call("Input.dispatchKeyEvent", type="keyDown", key="Escape")
+    await until(f"{notice}.hidden")
+
     for offline, expected in (
         (True, f"{notice}.textContent.includes('cannot be refreshed')"),
         (False, f"{notice}.hidden"),

@@ -26,6 +26,7 @@ def bad_day():
         [s.evict("7m", "early"), s.stop_kubelet("10m", "dead")],
         [s.drain("62m", "a", "40m", terminate=True), s.drain("80m", "b", "5m", terminate=True)],
         s.stop_controller("2h", "30m"),
+        s.apply("185m", s.pdb("late", minAvailable=1)),  # so that a pruned log has something left
         duration="4h",
     )
 
@@ -39,7 +40,7 @@ async def url(postgres):
     await store(run, url)
     await store_as_led(run, url, "pruned", ["3h"])
     await store_as_led(s.simulate(s.node("other", None), duration="4h"), url, "quiet")
-    await prune(url, "pruned", at("3h"))
+    assert (await prune(url, "pruned", at("190m"))).starts_at >= at("150m")
     return url
 
 
@@ -175,5 +176,6 @@ async def test_switching_cluster_keeps_the_page_and_what_applies_there(site):
     _, page = await switched("/history?reason=Manual&node=a&policy=web", "quiet")
     assert "<option selected>Manual" in page and "no node named 'a'" in words(page)
     assert (await switched(f"/drains/{await site.drain_of('a')}", "quiet"))[0].path == "/history"
+    assert "Left out for this cluster" in (await switched(f"/cluster?at={stamp('1h')}", "pruned"))[1]
     assert "dead is not being drained" in (await switched("/explain?subject=dead", "pruned"))[1]
     assert "dead is not" in (await switched("/explain?subject=dead&cluster=quiet", "default"))[1]  # from an error
