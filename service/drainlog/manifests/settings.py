@@ -36,8 +36,8 @@ MAX_NODES = 1_000_000
 MAX_ORDER = 1_000_000
 DEFAULT_PODS = 110
 
-_OWNER_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")
-_CAPACITY_TYPES = ("on-demand", "spot", "reserved")
+OWNER_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")
+CAPACITY_TYPES = ("on-demand", "spot", "reserved")
 
 
 def _share(text: str) -> Share:
@@ -195,7 +195,7 @@ def _offering(path: str, offering: written.Offering) -> policy.Offering:
     return policy.Offering(
         instance_type=instance_type,
         allocatable={"pods": DEFAULT_PODS} | resources_of(f"{path}.allocatable", offering.allocatable),
-        capacity_type=parsed(f"{path}.capacityType", one_of(_CAPACITY_TYPES), offering.capacity_type),
+        capacity_type=parsed(f"{path}.capacityType", one_of(CAPACITY_TYPES), offering.capacity_type),
         price=None if offering.price is None else parsed(f"{path}.price", parse_price, offering.price),
         zone=parsed(f"{path}.zone", label_value, offering.zone),
         labels=labels_of(f"{path}.labels", offering.labels),
@@ -206,8 +206,8 @@ def _offering(path: str, offering: written.Offering) -> policy.Offering:
 def _owner_kind(text: str) -> str:
     if text == "CronJob":
         raise ValueError("a CronJob's pods are owned by Jobs. Write Job")
-    if not re.fullmatch(r"[A-Z][A-Za-z0-9]{0,62}", text) or text in [f"{kind}s" for kind in _OWNER_KINDS]:
-        raise ValueError(f"{shown(text)} is not a kind. {suggest(text, _OWNER_KINDS)}")
+    if not re.fullmatch(r"[A-Z][A-Za-z0-9]{0,62}", text) or text in [f"{kind}s" for kind in OWNER_KINDS]:
+        raise ValueError(f"{shown(text)} is not a kind. {suggest(text, OWNER_KINDS)}")
     return text
 
 
