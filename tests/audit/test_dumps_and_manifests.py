@@ -61,6 +61,12 @@ def test_a_manifest_replaces_its_namesake_in_the_dump(run, fix, order):
     assert errors(run("lint", *[*cluster, fix][::order])[0]) == []
 
 
+@pytest.mark.parametrize("kind", ["poddisruptionbudget", "PodDisruptionBudget."])
+def test_a_misspelt_kind_is_not_passed_over(tmp_path, kind):
+    done = CliRunner().invoke(app, ["lint", "-f", str(dump(tmp_path, *DUMP, pdb("old") | {"kind": kind}))])
+    assert "Write PodDisruptionBudget." in f"{done.stderr}{done.exception}"
+
+
 def test_nothing_is_invented_for_what_was_dumped(run):
     cluster = [*DUMP, dumped(deployment("absent", 3)), dumped(pod("waiting"))]
     report, _ = run("plan", *cluster, deployment("web"), policy(expireAfter="1s"))

@@ -155,6 +155,8 @@ def _values(pieces: Iterator[str]) -> Iterator[tuple[int, object]]:
     head = ""
     while len(head) <= MAX_SMALL_CHARS and (piece := next(pieces, None)) is not None:
         head += piece
+    if re.match(r"\s*/[/*]", head):
+        raise BadSyntax(None, "it starts with a // or /* comment, which neither JSON nor YAML has. Remove it.")
     if not _JSON.match(head):
         return yaml_documents("".join([head, *pieces]))
     if len(head) > MAX_SMALL_CHARS:

@@ -7,6 +7,7 @@ from functools import partial
 from operator import itemgetter
 from sys import intern
 from typing import NamedTuple
+from unicodedata import normalize
 
 from msgspec.structs import replace
 
@@ -47,6 +48,7 @@ _GROUPS = (
     | {"Job": "batch", "Rollout": "argoproj.io"}
     | {kind: group for group, kind in KINDS}
 )
+_SPELLINGS = {kind.lower(): kind for kind in _GROUPS}
 # Each after what it refers to.
 _LOAD_ORDER = {"Rollout": 1, "ReplicaSet": 2, "NodeClaim": 2, "Pod": 3, "PodDisruptionBudget": 4}
 _LIVE = ("Node", "Pod", "NodeClaim")
@@ -175,6 +177,9 @@ class Objects:
         if version == API_VERSION and kind != "DisruptionPolicy":
             advice = suggest(kind, ("DisruptionPolicy", "Scenario")) if kind != "Scenario" else "Give it only once."
             raise BadInput(f"{document.where}: {version} has no kind {shown(kind)} to apply. {advice}")
+        meant = _SPELLINGS.get(normalize("NFKC", kind).strip(" .").lower(), kind)
+        if meant != kind and version.rpartition("/")[0] in ("", _GROUPS[meant]):
+            raise BadInput(f"{document.where}: there is no kind {shown(kind)}. Write {meant}.")
         if not is_policy(document) and (
             kind not in _GROUPS or (version and version.rpartition("/")[0] != _GROUPS[kind])
         ):
