@@ -52,7 +52,7 @@ class Playback:
             batch = self._batches.pop(0)
             for entry in batch.entries:
                 apply(self.state, entry)
-            self.forecaster.note(batch.rows)
+            self.forecaster.note(batch.rows, batch.entries[0].at)
             yield batch
 
     def outlooks(self, now):

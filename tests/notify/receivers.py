@@ -21,13 +21,16 @@ class Hooks:
     """Takes Slack's messages, and what Alertmanager sends to the receivers of its routes."""
 
     def __init__(self):
-        self.texts, self.routed = [], []
+        self.texts, self.routed, self.attachments = [], [], []
         self.refusal = None  # makes the answer to a request
 
     async def slack(self, request):
         if self.refusal:
             return await self.refusal(request)
         body = await request.json() if request.content_type == "application/json" else {}
+        if "attachments" in body:  # from Alertmanager
+            self.attachments += [(body["channel"], each["text"]) for each in body["attachments"]]
+            return web.Response(text="ok")
         if not body.get("text"):
             return web.Response(status=400, text="no_text")
         assert len(body["text"]) <= 4000, "Slack would split it"
@@ -53,7 +56,7 @@ async def hooks_server():
 class Alertmanager:
     """It resolves an alert that has no end after a second, and sends those of the namespace `default` to `team`."""
 
-    def __init__(self, folder, hooks):
+    def __init__(self, folder, hooks, config=None):
         if not (program := shutil.which("prometheus-alertmanager") or shutil.which("alertmanager")):
             problem = "Alertmanager is not on PATH, so NO ALERT IS TESTED AGAINST IT. Install it, or see .ci/run"
             (pytest.fail if os.environ.get("REQUIRE_ALERTMANAGER") else pytest.skip)(problem)
@@ -61,7 +64,7 @@ class Alertmanager:
         route = {"receiver": "platform", "group_by": ["alertname"], "group_wait": "0s", "group_interval": "1s"}
         route["routes"] = [{"receiver": "team", "matchers": ['namespace="default"']}]
         receivers = [{"name": n, "webhook_configs": [{"url": f"{hooks.url}/routed"}]} for n in ("platform", "team")]
-        config = {"global": {"resolve_timeout": "1s"}, "route": route, "receivers": receivers}
+        config = config or {"global": {"resolve_timeout": "1s"}, "route": route, "receivers": receivers}
         (folder / "alertmanager.yml").write_text(json.dumps(config))
         self.url, self._process = f"http://127.0.0.1:{port}", None
         self._command = [

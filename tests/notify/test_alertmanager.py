@@ -1,9 +1,16 @@
 """What a real Alertmanager is told, in virtual time."""
 
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
 from drainlog.model import names
 from drainlog.sandbox.client import wait_for
 from tests import scenario as s
 from tests.notify.playback import CONSOLE, lately, notified
+from tests.notify.receivers import Alertmanager
 from tests.rules.test_rollouts import CANARY, pool
 
 BLOCKED = [s.node("a"), s.node("spare", None), s.pod("api-1", "a", app="api", owner="Deployment")]
@@ -104,12 +111,36 @@ async def test_what_came_and_went_during_an_outage_is_told_after_it(database_url
         assert paused["annotations"]["summary"] == f"Policy web is paused (over since {log.stamp('11m')})"
 
 
-async def test_an_owner_with_any_name_is_accepted(database_url, alertmanager):
-    owner = {"kind": "Odd", "name": 'a"b\\\n\0{{ . }}é' + "x" * 5000, "uid": "odd", "controller": True}
-    pod = s.pod("p", "a", annotations={names.SAFE_TO_EVICT: "false"}, metadata={"ownerReferences": [owner]})
+@pytest.fixture
+async def as_in_the_manual(hooks, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/notifications.md").read_text()
+    config = yaml.safe_load(re.search(r"```yaml\n(global:.*?)```", manual, re.DOTALL)[1])
+    (tmp_path / "slack-url").write_text(hooks.slack_url)
+    config["global"]["slack_api_url_file"] = str(tmp_path / "slack-url")
+    config["route"]["routes"][0]["group_wait"] = "0s"
+    server = Alertmanager(tmp_path, hooks, config)
+    try:
+        await server.start()
+        yield server
+    finally:
+        await server.stop()
+
+
+async def test_the_manuals_route_reaches_the_team_and_any_name_stays_text(database_url, as_in_the_manual, hooks):
+    async def both_told():
+        return len(hooks.attachments) == 2
+
+    alertmanager = as_in_the_manual
+    owner = {"kind": "Odd", "name": 'a"b\\\n\0{{ . }}é<!channel>' + "x" * 5000, "uid": "odd", "controller": True}
+    metadata = {"namespace": "payments", "ownerReferences": [owner]}
+    pod = s.pod("p", "a", annotations={names.SAFE_TO_EVICT: "false"}, metadata=metadata)
     run = lately(s.policy(), s.node("a"), pod, s.drain("1m", "a", "1h"))
     async with notified(run, database_url, alertmanager_url=alertmanager.url) as log:
         await log.until("20m")
         assert await alertmanager.names() == ["DrainStuck", "PodWillBeForced"]
-        workloads = {alert["labels"]["workload"][:32] for alert in await alertmanager.alerts()}
-        assert workloads == {'odd/default/a"b\\\\n\\x00{{ . }}éxx'}
+        workloads = {alert["labels"]["workload"][:33] for alert in await alertmanager.alerts()}
+        assert workloads == {'odd/payments/a"b\\\\n\\x00{{ . }}é<!'}
+        await wait_for(both_told, 60, "two messages")
+    for channel, text in hooks.attachments:
+        assert (channel, text.count("<"), text.startswith(f"<{CONSOLE}/drains/")) == ("#payments", 1, True)
+        assert "Remedy: " in text

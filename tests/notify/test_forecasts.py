@@ -67,6 +67,14 @@ def test_a_pod_is_told_at_once_and_again_when_a_pause_moves_its_time():
     assert run.times("delete") == [71 * MINUTE]
 
 
+def test_a_time_is_called_off_by_an_edit_that_changes_nothing_else_in_the_drain():
+    last = s.pod("last", "a", priorityClassName="system-cluster-critical")
+    skip = s.policy(podRules=[{"name": "stay", "selector": {"matchLabels": {"app": "last"}}, "action": "Skip"}])
+    steps = s.drain("1m", "a", "1h"), s.apply("10m", skip), s.apply("12m", s.node("other", None))
+    events = told(s.simulate(s.policy(), GUARDED, last, *steps), "12m")
+    assert [reason for _, pod, reason, _ in events if pod == "last"] == ["DeletionScheduled", "DeletionCalledOff"]
+
+
 def test_nothing_is_said_that_will_not_happen():
     pods = [
         s.pod("timed", "a", annotations={names.DO_NOT_DISRUPT: "10m"}),

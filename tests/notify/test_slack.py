@@ -79,6 +79,16 @@ async def test_a_warning_that_is_over_before_it_is_sent_is_left_out(database_url
     assert list(map(headings, hooks.texts)) == [["Pods that were forced (1)"]]
 
 
+async def test_a_grace_period_that_is_cut_long_after_the_eviction_is_told(database_url, hooks):
+    slow = s.pod("slow", "a", grace=7200, stop_after="2h")
+    run = s.simulate(s.policy(), s.node("a"), SPARE, slow, s.drain("1m", "a"), s.drain("40m", "a", "45m"))
+    async with notified(run, database_url, slack_url=hooks.slack_url) as log:
+        for offset in ("41m", "42m"):
+            await log.until(offset)
+    assert list(map(headings, hooks.texts)) == [["Pods that were forced (1)"]]
+    assert f"at {log.stamp('40m')}" in hooks.texts[0]
+
+
 async def test_a_wave_is_a_few_messages_that_count_everything(database_url, hooks):
     parts = [s.policy(), SPARE]
     for i in range(40):  # a node every 15 s

@@ -114,7 +114,7 @@ class Outbox:
             # It is back. That is news only to a receiver that was told of its end.
             unaware = {r: d for r, d in entry.deliveries.items() if d.resolved_at is None and d.fired_at < known.until}
             return Entry(replace(found, since=max(found.since, known.until)), unaware)
-        found = replace(found, since=known.since)
+        found = replace(found, since=known.since, until=known.since if found.until == found.since else found.until)
         return None if found == known else Entry(found, entry.deliveries)
 
     def _delivered(self, entry: Entry, now: Instant) -> bool:

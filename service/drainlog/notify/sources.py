@@ -151,17 +151,25 @@ class Sources:
         return self._new(Kind.PAUSED, key, texts, self._link("/rollouts", policy=policy), since, until, policy=policy)
 
     async def _forced(self, conn: Connection, since: Instant) -> list[Notification]:
-        pods, drains = schema.pod_disruptions.c, schema.drains.c
+        pods, drains, decisions = schema.pod_disruptions.c, schema.drains.c, schema.decisions.c
         statement = (
             select(schema.pod_disruptions, drains.policy, drains.reason, drains.deadline, drains.deadline_source)
             .outerjoin(schema.drains, and_(drains.cluster == pods.cluster, drains.id == pods.disruption_id))
-            .where(pods.cluster == self._cluster, pods.at >= to_datetime(since))
-            .where(or_(pods.method == "forced", pods.overrode.is_not(None)))
+            .where(pods.cluster == self._cluster, or_(pods.method == "forced", pods.overrode.is_not(None)))
         )
-        return [self._forced_pod(dict(row)) for row in await fetch(conn, statement)]
+        # A row keeps the time of the eviction, and its grace period may be cut long after that.
+        cut = (
+            statement.add_columns(decisions.at.label("cut_at"))
+            .join(schema.decisions, and_(decisions.cluster == pods.cluster, decisions.node == pods.node))
+            .where(decisions.subject == pods.namespace + "/" + pods.pod, decisions.rule == "outlasts-deadline")
+            .where(decisions.at >= to_datetime(since), decisions.at >= pods.at, pods.overrode.contains("grace"))
+            .where(or_(drains.ended_at.is_(None), drains.ended_at >= decisions.at))
+        )
+        rows = [*await fetch(conn, statement.where(pods.at >= to_datetime(since))), *await fetch(conn, cut)]
+        return [self._forced_pod(dict(row)) for row in rows]
 
     def _forced_pod(self, row: dict[str, Any]) -> Notification:
-        name, at = f"{row['namespace']}/{row['pod']}", to_instant(row["at"])
+        name, at = f"{row['namespace']}/{row['pod']}", to_instant(row.get("cut_at", row["at"]))
         verb = "evicted" if row["method"] == "evicted" else "deleted"
         why = f"It was {verb} from node {row['node']} by {row['actor']}"
         if row["grace_seconds"] is not None:

@@ -7,7 +7,7 @@ from drainlog.model.blockers import Wait, blocker_of, describe
 from drainlog.model.decisions import Stage
 from drainlog.model.outlook import DrainOutlook, Forecast, Outlook, PodOutlook, StoppedRollout
 from drainlog.model.rows import Deletion, DrainStateRow, Row
-from drainlog.model.units import SECOND, Instant
+from drainlog.model.units import MINUTE, SECOND, Duration, Instant
 from drainlog.rules.pods import filters, force
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict, allowance, awaited_pods
@@ -16,6 +16,7 @@ from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
 
 PODS_AT_A_TIME = 150  # and the rest of the last node's
+SWEEP: Duration = MINUTE
 _COST_OF_A_DRAIN = 3  # in pods
 
 
@@ -23,15 +24,25 @@ class Forecaster:
     def __init__(self, state: State, on_fault: Callable[[str, Exception], None]) -> None:
         self._state, self._on_fault = state, on_fault
         # Names of nodes by drain id, the longest waiting first, so that a busy node cannot starve the others.
-        self._changed = {node.drain.id: node.name for node in state.index.draining.values() if node.drain}
+        self._changed = self._open_drains()
         self._unseen = set(self._changed)
+        self._swept_at = state.stored.now
+
+    def _open_drains(self) -> dict[int, str]:
+        return {node.drain.id: node.name for node in self._state.index.draining.values() if node.drain}
 
     @property
     def behind(self) -> bool:
         return bool(self._changed)
 
-    def note(self, rows: Iterable[Row | Deletion]) -> None:
-        """Takes a batch's rows. Any change to a draining node or its pods rewrites its row in `drain_state`."""
+    def note(self, rows: Iterable[Row | Deletion], now: Instant) -> None:
+        """Takes a batch's rows. Any change to a draining node or its pods rewrites its row in `drain_state`.
+
+        A verdict can also change from afar, as with a new pod rule, so now and then every drain is looked at again.
+        """
+        if not self._swept_at <= now < self._swept_at + SWEEP:
+            self._changed |= self._open_drains()
+            self._swept_at = now
         for row in rows:
             if isinstance(row, DrainStateRow):
                 self._changed[row.id] = row.node

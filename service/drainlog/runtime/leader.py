@@ -170,8 +170,8 @@ class Leader:
             elif isinstance(event, Decision) and not isinstance(event, PlanRequested):
                 log.info(event.TYPE, subject=event.subject(), rule=event.rule, evidence=event.evidence)
         self._warn_of_problems(batch.rows)
-        self._forecaster.note(batch.rows)
-        self._forecast_due = self._forecast_due or bool(batch.entries)
+        self._forecaster.note(batch.rows, now)
+        self._forecast_due = self._forecast_due or bool(batch.entries) or self._forecaster.behind
         if (ready := state.current and not state.syncing) != was_ready:
             log.info("ready" if ready else "doing nothing", detail=health.not_ready() or self._shared.mode)
         if batch.wants_plan:
