@@ -1,5 +1,7 @@
 """The times that pods are told, and the bounds on working them out."""
 
+from functools import partial
+
 import pytest
 
 from drainlog.model import names
@@ -73,6 +75,15 @@ def test_a_time_is_called_off_by_an_edit_that_changes_nothing_else_in_the_drain(
     steps = s.drain("1m", "a", "1h"), s.apply("10m", skip), s.apply("12m", s.node("other", None))
     events = told(s.simulate(s.policy(), GUARDED, last, *steps), "12m")
     assert [reason for _, pod, reason, _ in events if pod == "last"] == ["DeletionScheduled", "DeletionCalledOff"]
+
+
+def test_a_pod_is_warned_once_its_pdb_turns_out_to_hold_it():
+    log, warnings = Playback(s.simulate("pdb-blocks-termination.yaml")), PodWarnings()
+    sent = []
+    for batch in log.batches("170h"):
+        warnings.update(log.state, log.forecaster.advance(now := batch.entries[0].at), now)
+        sent += [event.warning for event in iter(partial(warnings.take, now), None) if "api" in event.about.name]
+    assert sent == [False, True]
 
 
 def test_nothing_is_said_that_will_not_happen():

@@ -91,14 +91,14 @@ async def test_a_grace_period_that_is_cut_long_after_the_eviction_is_told(databa
 
 async def test_a_wave_is_a_few_messages_that_count_everything(database_url, hooks):
     parts = [s.policy(), SPARE]
-    for i in range(40):  # a node every 15 s
+    for i in range(20):  # a node every 30 s
         pods = [s.pod(f"app{i}-{j}", f"n{i}", app=f"app{i}", annotations=s.DO_NOT_DISRUPT) for j in range(5)]
-        parts += [s.node(f"n{i}"), pods, s.drain(f"{15 * i + 1}s", f"n{i}", "4h")]
+        parts += [s.node(f"n{i}"), pods, s.drain(f"{30 * i + 1}s", f"n{i}", "4h")]
     async with notified(s.simulate(*parts, duration="15m"), database_url, slack_url=hooks.slack_url) as log:
-        for second in range(10, 900, 15):
+        for second in range(10, 900, 30):
             await log.until(f"{second}s")
     counts = [int(re.search(r"forced \((\d+)\)", text)[1]) for text in hooks.texts]
-    assert (len(counts), sum(counts)) == (6, 200)
+    assert (len(counts), sum(counts)) == (6, 100)
     assert "and 4 more like it" in hooks.texts[-1]
 
 

@@ -120,7 +120,7 @@ class Sources:
             if not forecast.held and now < began + min(PATIENCE, (forecast.at - began) // 2):
                 continue
             at, name = format_instant(forecast.at), f"{pod.namespace}/{pod.name}"
-            why = f"{name} {drain.warning(forecast)} {_started(drain.actor, drain.reason)} {_holding(drain, pod, now)}"
+            why = f"It {drain.warning(forecast)} {_started(drain.actor, drain.reason)} {_holding(drain, pod, now)}"
             yield self._new(
                 Kind.WILL_BE_FORCED,
                 f"{pod.uid}/{at}",

@@ -63,7 +63,8 @@ class PodWarnings:
         uid = announcement.about.uid
         wanted, other = (self._urgent, self._routine) if announcement.warning else (self._routine, self._urgent)
         other.pop(uid, None)
-        if (told := self._told.get(uid)) and told.announcement.message == announcement.message:
+        said = told.announcement if (told := self._told.get(uid)) else None
+        if said and said.message == announcement.message and (said.warning or not announcement.warning):
             wanted.pop(uid, None)
         else:
             wanted[uid] = announcement
