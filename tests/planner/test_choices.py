@@ -75,16 +75,15 @@ def test_well_used_node_is_not_swapped_for_its_like(simulate):  # karpenter#2388
 
 
 def test_utilisation_is_no_criterion(simulate):
-    run = simulate(consolidating(offerings=[MEDIUM, offering("sale", 0.19, cpu=4)]), loaded("a", 2, 2, kind=MEDIUM))
+    run = simulate(consolidating(offerings=[MEDIUM, offering("sale", 0.17, cpu=4)]), loaded("a", 2, 2, kind=MEDIUM))
     assert launched(run) == ["sale"]
 
 
 @pytest.mark.parametrize(("floor", "bought"), [("5%", ["sale"]), ("5.1%", [])])
 def test_min_savings_is_a_share_of_the_removed_price(simulate, floor, bought):
     offerings = [MEDIUM, offering("sale", 0.19, cpu=4)]
-    assert (
-        launched(simulate(consolidating(offerings=offerings, minSavings=floor), loaded("a", 3, kind=MEDIUM))) == bought
-    )
+    policy = consolidating(offerings=offerings, minSavings=floor, movePrice="0%")
+    assert launched(simulate(policy, loaded("a", 3, kind=MEDIUM))) == bought
 
 
 @pytest.mark.parametrize(

@@ -158,8 +158,8 @@ def test_soft_taint_goes_at_once_with_its_cause(simulate, change):
 
 
 def test_soft_taint_goes_when_the_room_is_needed_after_all(simulate):
-    run = simulate(*queue(apply("1m", pod("big", "keep", cpu="2.5", owner=None))), duration="80s")
-    assert len({"b", "c"} & set(marked(run))) == 1  # one can still go, onto the other
+    run = simulate(*queue(apply("1m", pod("big", "keep", cpu="2.5", owner=None))))
+    assert (len({"b", "c"} & set(removed(run))), marked(run)) == (1, [])  # one can still go, onto the other
 
 
 @pytest.mark.parametrize("at", ["30s", "35s", "45s", "47s", "100s", "107s", "112s", "130s"])
@@ -173,11 +173,6 @@ def test_pod_is_moved_a_second_time_only_for_a_quarter_of_the_price(simulate, pr
     sale = apply("10m", consolidating(offerings=[*SIZES, offering("bargain", price, cpu=4)]))
     run = simulate(consolidating(offerings=SIZES), loaded("a", 3, kind=LARGE), sale)
     assert launched(run) == bought
-
-
-def test_pod_that_has_not_been_moved_goes_for_any_saving(simulate):
-    run = simulate(consolidating(offerings=[*SIZES, offering("bargain", 0.19, cpu=4)]), loaded("a", 3, kind=MEDIUM))
-    assert launched(run) == ["bargain"]
 
 
 def test_pods_are_evicted_in_the_order_in_which_they_were_found_to_fit(simulate):

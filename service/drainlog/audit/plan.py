@@ -14,7 +14,7 @@ from drainlog.model.blockers import blocker_of, blocker_text, describe
 from drainlog.model.decisions import Blocker, CheckGroup, Move
 from drainlog.model.facts import Fact, Kind, PodFact, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Answered, Group, Outcome, Removed, Result, WatchSynced, WatchUnavailable
-from drainlog.model.plans import NEW_MACHINE, Step
+from drainlog.model.plans import NEW_MACHINE, Step, machine_name, machines_text, price_of_all
 from drainlog.model.policy import Mode, Offering, OnDrain, Reason
 from drainlog.model.units import Instant, Price, format_instant, format_price, to_datetime
 from drainlog.model.wording import settings_in_words
@@ -176,9 +176,10 @@ def _node_plan(
         plan.why = _why_planned(state, node)
         [removal] = [removal for removal in step.removals if removal.node == node.name]
         first = step.removals[0].node
-        plan.replacements = [step.offering.instance_type] if step.offering and first == node.name else []
+        plan.replacements = [offering.instance_type for offering in step.offerings] if first == node.name else []
         plan.hourly_saving = money(step.share(price_of(node.fact, node.policy.settings) or 0))
-        moves = [_named(move, {NEW_MACHINE + first: step.offering} if step.offering else {}) for move in removal.moves]
+        types = {machine_name(first, index): offering for index, offering in enumerate(step.offerings)}
+        moves = [_named(move, types) for move in removal.moves]
     if plan.reason:
         plan.why += _group_note(state, node, plan.reason)
     blocker = blocker_of(node.deferral, now) if node.deferral else None if node.drain or step else kept
@@ -238,8 +239,8 @@ def _why_planned(state: State, node: Node) -> str:
     step = state.planned_step(node.name)
     if step is None or step.offering is None:
         return "its pods fit on the nodes that stay"
-    machine = f"one {step.offering.instance_type} at {format_price(step.offering.price or 0)} an hour"
-    return f"{machine} can stand in for {', '.join(step.nodes)}"
+    machines = f"{machines_text(step.offerings)} at {format_price(price_of_all(step.offerings))} an hour"
+    return f"{machines} can stand in for {', '.join(step.nodes)}"
 
 
 def _why_not_replaced(state: State, node: Node) -> str:
@@ -263,7 +264,7 @@ def _named(move: Move, machines: dict[str, Offering]) -> Move:
     if move.to in machines:
         return Move(move.uid, move.pod, f"a new {machines[move.to].instance_type}")
     if move.to.startswith(NEW_MACHINE):
-        return Move(move.uid, move.pod, f"the replacement of {move.to.removeprefix(NEW_MACHINE)}")
+        return Move(move.uid, move.pod, f"the replacement of {move.to.removeprefix(NEW_MACHINE).partition('/')[0]}")
     return move
 
 

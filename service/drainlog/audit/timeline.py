@@ -9,7 +9,7 @@ from drainlog.model.blockers import blocker_text
 from drainlog.model.facts import Kind, NamespaceFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.log import Entry
-from drainlog.model.plans import PlanMade
+from drainlog.model.plans import PlanMade, machines_text
 from drainlog.model.units import Instant, format_duration, format_instant, format_price
 from drainlog.model.wording import CLOCKS_STOPPED_BY, figures_text
 from drainlog.rules.actions import spec_of
@@ -98,7 +98,7 @@ def _plan_text(plan: PlanMade, node: str | None) -> str:
         if node and node not in removed:
             continue
         nodes = " and ".join(removed)
-        what = f"replace {nodes} with a {step.offering.instance_type}" if step.offering else f"remove {nodes}"
+        what = f"replace {nodes} with {machines_text(step.offerings)}" if step.offering else f"remove {nodes}"
         parts.append(what + (f", saving {format_price(step.saving)} an hour" if step.saving else ""))
     if len(parts) > _TOLD_STEPS:
         parts[_TOLD_STEPS:] = [f"and {len(parts) - _TOLD_STEPS} more"]

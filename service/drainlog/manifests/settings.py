@@ -276,6 +276,7 @@ _READERS: dict[str, _Reader] = {
     "ignore_jobs_shorter_than": _text(finite),
     "workload_cooldown": _text(finite),
     "min_savings": _text(_savings),
+    "move_price": _text(_savings),
     "spot_to_spot": _as_written,
     "budgets": partial(budgets_of, covered=BUDGETED_REASONS),
     "max_disrupted": _text(_share),

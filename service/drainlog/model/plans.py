@@ -1,5 +1,8 @@
 """Plans for a cheaper cluster: the rules ask for one, and the planner's answer is an input."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from msgspec import field
 
 from drainlog.model.base import Event, Value
@@ -10,6 +13,20 @@ from drainlog.model.units import Price
 NEW_MACHINE = "new:"  # begins a move's destination if that is a step's replacement; its first node's name follows
 
 
+def machine_name(first_node: str, index: int) -> str:
+    return NEW_MACHINE + first_node + (f"/{index + 1}" if index else "")
+
+
+def price_of_all(offerings: Iterable[Offering]) -> Price:
+    return sum(offering.price or 0 for offering in offerings)
+
+
+def machines_text(offerings: Iterable[Offering]) -> str:
+    """Counts machines by type, as in "one m5.large and 2 c5.large"."""
+    counts = Counter(offering.instance_type for offering in offerings)
+    return " and ".join(f"{'one' if count == 1 else count} {name}" for name, count in counts.items())
+
+
 class Removal(Value, frozen=True):
     node: str
     uid: str
@@ -17,15 +34,20 @@ class Removal(Value, frozen=True):
 
 
 class Step(Value, frozen=True):
-    """Nodes that go together: one by itself, or any number in exchange for one new machine."""
+    """Nodes that go together: one by itself, or any number in exchange for new machines."""
 
     removals: tuple[Removal, ...]
     price: Price = 0  # of those nodes; 0 if it is not known
     offering: Offering | None = None
+    more: tuple[Offering, ...] = ()  # machines besides the first
+
+    @property
+    def offerings(self) -> tuple[Offering, ...]:
+        return (self.offering, *self.more) if self.offering else ()
 
     @property
     def saving(self) -> Price:
-        return self.price - (self.offering.price or 0 if self.offering else 0)
+        return self.price - price_of_all(self.offerings)
 
     def share(self, price: Price) -> Price:
         """The part of the saving that is owed to a node of this price."""
@@ -50,3 +72,4 @@ class PlanMade(Event, frozen=True):
     dropped: tuple[str, ...] = ()  # names of nodes
     unexamined: tuple[str, ...] = ()  # the search ran out of effort before these, and goes on with them
     effort: int = 0
+    loads: dict[str, tuple[int, int]] = {}  # by the UID of each policy with new steps: its pods' CPU and memory

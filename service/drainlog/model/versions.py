@@ -34,6 +34,7 @@ POD_MARKERS = 2  # the labels and annotations by which other drainers are told t
 REBOUND_PODS = 2  # a node is looked at again when a restore of etcd has put one of its pods elsewhere
 ROLLOUTS = 2  # rollouts are recorded, and nodes that wait their turn are tainted and shunned as destinations
 OTHERS_DRAINS = 2  # a drain by cordon is tracked, and one that deletes nothing gives way to drainlog's own
+END_STATE = 2  # a plan is one end state with a price on each move, and pods with few homes are evicted first
 PDB_DELAYS = 2  # a PDB that is spent for the moment delays Proposed and Preparing, and does not cancel them
 SOLD_OUT = 2  # an offering whose launch failed is passed over for a while, in place of the node's back-off
 STATIC_POOLS = 2  # a drain that needs a launch into a NodePool with `replicas` does not start

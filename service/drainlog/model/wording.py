@@ -91,6 +91,9 @@ def settings_in_words(settings: Settings) -> Evidence:
         "terminationGracePeriodByReason": tuple(f"{r} {format_duration(d)}" for r, d in sorted(by_reason.items())),
         "consolidationPolicy": str(settings.consolidation_policy) if settings.consolidate_after is not None else None,
         "minSavings": f"{Decimal(settings.min_savings) / 1000}%" if settings.min_savings else None,
+        "movePrice": None
+        if settings.move_price == Settings().move_price
+        else f"{Decimal(settings.move_price) / 1000}%",
         "budgets": tuple(map(_budget_text, settings.budgets)) or ("none",),
         "maxDisrupted": str(settings.max_disrupted),
         "desiredNode": tuple(

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from drainlog.model import names
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.plans import price_of_all
 from drainlog.model.policy import Consolidation, Offering
 from drainlog.model.units import Price, format_price
 from drainlog.planner.inputs import NodeInput
-from drainlog.rules.consolidation.checks import saves_too_little
+from drainlog.rules.consolidation.checks import WHOLE_PRICE, saves_too_little
 from drainlog.state.policies import Policy, price_of
 
 ONE = 2**27  # the disruption of an ordinary pod; deletion cost and priority add to it in these units
@@ -51,7 +52,8 @@ def disruption_of(pod: PodFact) -> int:
 
 
 class CostModel:
-    def __init__(self, nodes: Iterable[Candidate]) -> None:
+    def __init__(self, nodes: Iterable[Candidate], prices_moves: bool) -> None:
+        self._prices_moves = prices_moves  # older rules did not
         self._price: Counter[str] = Counter()  # by policy, like the others
         self._disruption: Counter[str] = Counter()
         self._size: Counter[str] = Counter()
@@ -60,17 +62,25 @@ class CostModel:
             self._disruption[node.policy.uid] += node.disruption
             self._size[node.policy.uid] += 1
 
-    def objection(self, candidates: Sequence[Candidate], offering: Offering | None) -> Blocker | None:
+    def of_moving(self, candidate: Candidate) -> Price:
+        """The hourly saving that the moves of a node's pods are worth."""
+        policy = candidate.policy
+        share = self._price[policy.uid] * candidate.disruption // max(1, self._disruption[policy.uid])
+        return share * policy.settings.move_price // WHOLE_PRICE if self._prices_moves else 0
+
+    def objection(self, candidates: Sequence[Candidate], offerings: Sequence[Offering]) -> Blocker | None:
         """Why removing these candidates, all of one policy, is not worth it; None if it is."""
         policy, price = candidates[0].policy, sum(candidate.price for candidate in candidates)
-        saving = price - (offering.price or 0 if offering else 0)
-        if offering:
-            if saving <= 0 or any(_buys_the_same(candidate, offering) for candidate in candidates):
+        saving = price - price_of_all(offerings)
+        if offerings:
+            if saving <= 0 or any(_buys_the_same(candidate, each) for candidate in candidates for each in offerings):
                 return Blocker("no-cheaper")
             if blocker := saves_too_little(policy.settings, saving, price):
                 return blocker
             if saving * 100 < SECOND_MOVE_PERCENT * price and any(candidate.resettled for candidate in candidates):
                 return Blocker("moved-before", figures={"saving": format_price(saving), "of": format_price(price)})
+            if saving < (needed := sum(map(self.of_moving, candidates))):
+                return Blocker("move-price", figures={"saving": format_price(saving), "needed": format_price(needed)})
         if policy.settings.consolidation_policy is Consolidation.BALANCED:
             total = self._price[policy.uid]
             if not total:  # with no prices, every node is worth the same

@@ -19,6 +19,7 @@ from drainlog.model.facts import (
 from drainlog.model.policy import Offering
 from drainlog.model.units import DAY, Duration
 from drainlog.model.versions import RULES_VERSION
+from drainlog.rules.consolidation.progress import under_way
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import Shortages, shortage_of, shortages
 from drainlog.rules.placement.offerings import offerings_of
@@ -37,12 +38,14 @@ class NodeInput(NamedTuple):
     status: ConsolidationStatus
     pods: tuple[PodFact, ...]
     draining: bool
+    drain: int  # the id of its drain, or 0
     can_launch: bool
 
 
 class KeptStep(NamedTuple):
     nodes: tuple[str, ...]  # those that have no drain yet
-    offering: Offering | None  # if it has not been launched yet
+    offerings: tuple[Offering, ...]  # if they have not been launched yet
+    begun: bool  # its machines have been asked for
 
 
 class PlanInput(NamedTuple):
@@ -56,6 +59,8 @@ class PlanInput(NamedTuple):
     arriving: list[Replacement]
     usage: dict[str, Counter[str]]  # by NodePool, for those with limits
     resettled: frozenset[str]  # UIDs of pods that consolidation has moved lately
+    loads: dict[str, tuple[int, int]]  # by policy UID: its pods' CPU and memory when it last got new steps
+    under_way: frozenset[str]  # UIDs of the policies whose plans have begun to move pods, until those have settled
     rules: int = RULES_VERSION
     schedulers: frozenset[str] = frozenset()
     shortages: Shortages = MappingProxyType({})
@@ -72,9 +77,9 @@ def plan_input(state: State) -> PlanInput:
     steps = []
     for step in sorted(plan.steps.values(), key=lambda step: step.order):
         if remaining := tuple(name for name in step.nodes if state.nodes[name].drain is None):
-            steps.append(KeptStep(remaining, None if step.key else step.offering))
-            if step.key:
-                promised.setdefault(state.destination(step.key), Blocker("destination", remaining[0]))
+            steps.append(KeptStep(remaining, () if step.key else step.offerings, bool(step.key)))
+            for key in step.keys:
+                promised.setdefault(state.destination(key), Blocker("destination", remaining[0]))
     # A replacement is empty until its pods come, and must not be taken for a node that is about to go.
     statuses = statuses | {
         node.uid: statuses[node.uid]._replace(destination=reservations.is_destination(node))
@@ -96,6 +101,7 @@ def plan_input(state: State) -> PlanInput:
                 status=statuses.get(node.uid, _DRAINING),
                 pods=tuple(state.index.pods_on.get(name, {}).values()),
                 draining=node.drain is not None or node.deleting,
+                drain=node.drain.id if node.drain else 0,
                 can_launch=(provider := state.provider(node)).can_launch and not provider.capabilities.grouped,
             )
             for name, node in sorted(state.nodes.items())
@@ -115,5 +121,7 @@ def plan_input(state: State) -> PlanInput:
         waiting=state.index.unscheduled_replacements(),
         arriving=[Replacement(state.destination(r.key), r.offering) for r in launches.in_flight(state)],
         resettled=frozenset(uid for uid, at in stored.resettled.items() if stored.now < at + RESETTLED_FOR),
+        loads=plan.loads,
+        under_way=under_way(state, Context(stored.now)),
         usage={pool: launches.pool_usage(state, pool) for pool in limited},
     )

@@ -1,13 +1,15 @@
 """The cluster as it will be once the steps chosen so far are done."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from drainlog.model.decisions import Blocker, Move
 from drainlog.model.facts import PodFact
-from drainlog.model.plans import NEW_MACHINE, Removal, Step
+from drainlog.model.plans import Removal, Step, machine_name
 from drainlog.model.policy import Offering
+from drainlog.model.versions import END_STATE
 from drainlog.planner.cost import Candidate, CostModel, candidate_of
 from drainlog.planner.inputs import PlanInput
 from drainlog.rules.placement.launches import over_limits
@@ -20,12 +22,13 @@ from drainlog.scheduling.snapshot import ClusterSnapshot
 
 class Choice(NamedTuple):
     candidates: tuple[Candidate, ...]
-    offering: Offering | None
+    offerings: tuple[Offering, ...] = ()
+    begun: bool = False  # its machines have been asked for, so it stays as it is
 
 
 class PlanState:
     def __init__(self, given: PlanInput, explain: bool, pause: Callable[[], None]) -> None:
-        self._pause = pause
+        self._given, self._pause = given, pause
         self.snapshot = snapshot = ClusterSnapshot(lambda *_: pause())  # which indexes all pods at its first need
         snapshot.rules, snapshot.schedulers = given.rules, given.schedulers
         for fact in given.others:
@@ -37,7 +40,8 @@ class PlanState:
             snapshot.add(node.fact)
             for pod in node.pods:
                 snapshot.add(pod)
-        self.cost = CostModel(node for name, node in self.nodes.items() if not given.nodes[name].draining)
+        staying = (node for name, node in self.nodes.items() if not given.nodes[name].draining)
+        self.cost = CostModel(staying, prices_moves=given.rules >= END_STATE)
         self.chosen: list[Choice] = []
         self.usage = {pool: Counter(used) for pool, used in given.usage.items()}
         self._explain = explain
@@ -52,31 +56,58 @@ class PlanState:
             self._pause()
             yield from node.pods
 
-    def reserve(self, pods: list[PodFact]) -> None:
+    def close_invisible(self) -> None:
+        for name, node in self._given.nodes.items():
+            if not node.status.visible:
+                self.ranking.close(name)
+
+    def reserve_for_drains(self) -> None:
         """Sets room aside for pods that are on their way already, and passes over those that find none."""
+        given = self._given
+        draining = sorted((node.drain, name) for name, node in given.nodes.items() if node.draining)
+        groups = [given.waiting, *(self.nodes[name].pods for _, name in draining)]
+        if given.rules < END_STATE:
+            groups = [[pod for pods in groups for pod in pods]]
+        for pods in groups:
+            self._reserve(pods)
+
+    def _reserve(self, pods: list[PodFact]) -> None:
         for pod in pods:
             self.snapshot.remove(pod)
         for pod in largest_first(pods):
             self.ranking.place([pod])
 
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Undoes the steps that are chosen inside."""
+        count, usage = len(self.chosen), {pool: Counter(used) for pool, used in self.usage.items()}
+        with self.ranking.trial():
+            yield
+        del self.chosen[count:]
+        self.usage = usage
+
+    @staticmethod
+    def going(choices: Iterable[Choice]) -> list[str]:
+        return [node.name for choice in choices for node in choice.candidates]
+
     def movers(self, candidate: Candidate) -> list[PodFact]:
         """The pods to move off it: its own, and those that earlier steps meant for it, which so move only once."""
         return [pod for pod in self.snapshot.pods_on(candidate.name) if pod.reschedulable]
 
-    def attempt(self, candidates: Sequence[Candidate], offering: Offering | None = None) -> Blocker | None:
+    def attempt(self, candidates: Sequence[Candidate], offerings: tuple[Offering, ...] = ()) -> Blocker | None:
         """Chooses the step if it is worth it and all its pods find a place; otherwise changes nothing."""
         self._pause()
         policy, ranking = candidates[0].policy, self.ranking
         used = self.usage.get(policy.node_pool, Counter())
-        limited = over_limits(policy, used, [offering]) if offering else None
-        if blocker := self.cost.objection(candidates, offering) or limited:
+        limited = over_limits(policy, used, offerings) if offerings else None
+        if blocker := self.cost.objection(candidates, offerings) or limited:
             return blocker
         ranking.effort += 1
         with ranking.trial() as trial:
             for candidate in candidates:
                 ranking.close(candidate.name)
-            if offering:
-                ranking.open(add_machine(self.snapshot, offering, NEW_MACHINE + candidates[0].name))
+            for index, offering in enumerate(offerings):
+                ranking.open(add_machine(self.snapshot, offering, machine_name(candidates[0].name, index)))
             movers = [self.movers(candidate) for candidate in candidates]
             if not self._explain and ranking.surely_lacks_room([pod for pods in movers for pod in pods]):
                 return Blocker("no-room")
@@ -86,15 +117,17 @@ class PlanState:
                 if blocker := ranking.reschedule(pods, self._explain):
                     return blocker
             trial.keep()
-        if offering:
+        for offering in offerings:
             used.update(offering.allocatable, nodes=1)
-        self.chosen.append(Choice(tuple(candidates), offering))
+        self.chosen.append(Choice(tuple(candidates), offerings))
         return None
 
     def step(self, choice: Choice) -> Step:
         """Turns a choice into a step. Call it once all are chosen, since later choices redirect pods."""
         removals, node_of = [], self.snapshot.node_of
         for candidate in choice.candidates:
-            moves = tuple(Move(pod.uid, pod.subject(), node_of(pod.uid)) for pod in largest_first(candidate.pods))
+            placed = (pod for pod in largest_first(candidate.pods) if node_of(pod.uid) != candidate.name)
+            moves = tuple(Move(pod.uid, pod.subject(), node_of(pod.uid)) for pod in placed)
             removals.append(Removal(candidate.name, candidate.fact.uid, moves))
-        return Step(tuple(removals), sum(candidate.price for candidate in choice.candidates), choice.offering)
+        price = sum(candidate.price for candidate in choice.candidates)
+        return Step(tuple(removals), price, next(iter(choice.offerings), None), choice.offerings[1:])

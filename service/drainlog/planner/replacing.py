@@ -73,6 +73,10 @@ class ReplacementSearch:
             room = Size(*(machine.allocatable.get(resource, 0) - used.get(resource, 0) for resource in Size._fields))
         return _Offer(offering, room, machine)
 
+    def offers_in(self, zone: str) -> list[tuple[Offering, Size]]:
+        """The offerings that a node of this zone could be exchanged for there, each with its room for pods."""
+        return [(offer.offering, offer.room) for offer in self._offers if offer.offering.zone in (zone, "")]
+
     def _offers_near(self, candidate: Candidate) -> list[int]:
         """The offers in the candidate's zone, and those elsewhere that beat it: pods are often tied to a zone."""
         zone = candidate.fact.labels.get(names.ZONE, "")
@@ -113,10 +117,11 @@ class ReplacementSearch:
                 offering = self._offers[option.offer].offering
                 key = option.offer, tuple(other.name for other in option.candidates)
                 size = loaded[0][1].size
-                blocker = plan.cost.objection(option.candidates, offering) or self._spot_objection(option, size)
+                blocker = plan.cost.objection(option.candidates, [offering])
+                blocker = blocker or self.spot_objection(option.candidates, offering, size)
                 if blocker is None and key not in tried:
                     tried.add(key)
-                    blocker = plan.attempt(option.candidates, offering)
+                    blocker = plan.attempt(option.candidates, (offering,))
                     if overflow:
                         self._failures_left += -1 if blocker else _FAILURES_FORGIVEN_PER_SUCCESS
                     if blocker is None:
@@ -152,20 +157,19 @@ class ReplacementSearch:
                     options.append(_Option(loss, disruption, index, tuple(group[:count])))
         return options
 
-    def _spot_objection(self, option: _Option, size: Size) -> Blocker | None:
-        chosen = self._offers[option.offer].offering
+    def spot_objection(self, candidates: Sequence[Candidate], chosen: Offering, size: Size) -> Blocker | None:
         spot = (offer for offer in self._offers if offer.offering.capacity_type == SPOT)
         roomy = [o.offering for o in spot if all(need <= has for need, has in zip(size, o.room, strict=True))]
         # By way of an on-demand machine the pods would reach a cheaper spot one all the same, and move twice.
-        detour = len(option.candidates) == 1 and any(
-            spot_to_spot(option.candidates, o) and (o.price or 0) < (chosen.price or 0) for o in roomy
+        detour = len(candidates) == 1 and any(
+            spot_to_spot(candidates, o) and (o.price or 0) < (chosen.price or 0) for o in roomy
         )
-        if not (detour or spot_to_spot(option.candidates, chosen)):
+        if not (detour or spot_to_spot(candidates, chosen)):
             return None
         if not self._policy.settings.spot_to_spot:
             return Blocker("spot-to-spot-off")
-        price = option.candidates[0].price
+        price = candidates[0].price
         cheaper = {o.instance_type for o in roomy if (o.price or 0) < price}
-        if len(option.candidates) == 1 and len(cheaper) < SPOT_CHOICES:
+        if len(candidates) == 1 and len(cheaper) < SPOT_CHOICES:
             return Blocker("spot-to-spot", figures={"cheaperTypes": len(cheaper), "needed": SPOT_CHOICES})
         return None

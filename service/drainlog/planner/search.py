@@ -3,14 +3,19 @@
 from collections import Counter
 from collections.abc import Callable, Hashable
 from fractions import Fraction
+from itertools import takewhile
 from typing import NamedTuple
 
 from drainlog.model.decisions import Blocker
 from drainlog.model.plans import PlanMade, Step
+from drainlog.model.versions import END_STATE
+from drainlog.planner import settling
 from drainlog.planner.cost import Candidate
 from drainlog.planner.inputs import PlanInput
-from drainlog.planner.plan_state import PlanState
+from drainlog.planner.plan_state import Choice, PlanState
 from drainlog.planner.replacing import MAX_COMPANIONS, ReplacementSearch, size_of
+from drainlog.planner.revising import revise
+from drainlog.rules.consolidation.progress import planned_as_a_whole
 
 EFFORT = 1_500_000  # for one search, in nodes filtered: some seconds. What it does not reach, the next one starts with
 _NODES_PER_EFFORT = 1000
@@ -32,28 +37,49 @@ def make_plan(
     `pause` is called between pieces of work, and may take its time.
     """
     plan = PlanState(given, explain, pause)
-    dropped = _keep_old_steps(plan, given)
-    old = len(plan.chosen)
-    for name, node in given.nodes.items():
-        if not node.status.visible:
-            plan.ranking.close(name)
+    small = planned_as_a_whole(given.rules, len(given.nodes))
+    # Steps that were added on a guess at where pods will land would take the room of better ones that wait.
+    busy = given.under_way if small else frozenset()
+    dropped = _keep_old_steps(plan, given, busy)
+    old = list(plan.chosen)
+    plan.close_invisible()
 
-    going = {candidate.name for choice in plan.chosen for candidate in choice.candidates}
+    loads = settling.loads_of(plan, given) if given.rules >= END_STATE else {}
+    settled = {name: Blocker("settled") for name in (settling.settled_nodes(plan, given, loads) if loads else ())}
+    going = set(plan.going(old))
     kept = {
         name: blocker
         for name, node in given.nodes.items()
-        if name not in going and (blocker := node.status.blocker or given.promised.get(name))
+        if name not in going and (blocker := node.status.blocker or given.promised.get(name) or settled.get(name))
     }
+    for name, node in given.nodes.items():
+        if node.policy.uid in busy and name not in going:
+            kept.setdefault(name, Blocker("plan-under-way"))
+    movable = [
+        node
+        for name, node in plan.nodes.items()
+        if small and name not in kept and node.policy.uid not in busy and given.nodes[name].status.blocker is None
+    ]
     due = set(given.unexamined or given.nodes) - going - kept.keys()
     candidates = sorted((node for name, node in plan.nodes.items() if name in due), key=_best_first)
     # A search that resumes first places the old steps' pods again, so a large cluster is better served by a long one.
     usual = EFFORT * max(1, len(given.nodes) // _NODES_PER_EFFORT)
     limit = plan.ranking.effort + (usual if effort is None else effort)
-    unexamined = _Search(plan, given, limit, kept).run(candidates)
+    if not (unexamined := _Search(plan, given, limit, kept).run(candidates)):
+        first, plan = plan, revise(plan, given, movable, pause)
+        kept |= {name: Blocker("not-chosen") for name in plan.going(first.chosen)}
+        for name in plan.going(plan.chosen):
+            kept.pop(name, None)
 
+    # An old step stands unless it is given up, or new ones are to come before it.
+    same = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(old, plan.chosen, strict=False))))
+    dropped += tuple(plan.going(old[same:]))
     steps = [plan.step(choice) for choice in plan.chosen]
-    made = PlanMade(given.request, tuple(steps[old:]), dropped, unexamined, plan.ranking.effort)
-    return Plan(made, steps, kept)
+    planned = {choice.candidates[0].policy.uid for choice in plan.chosen[same:]}
+    loads = {uid: load for uid, load in loads.items() if uid in planned}
+    return Plan(
+        PlanMade(given.request, tuple(steps[same:]), dropped, unexamined, plan.ranking.effort, loads), steps, kept
+    )
 
 
 def _best_first(candidate: Candidate) -> tuple[Fraction, int, int, str]:
@@ -62,7 +88,7 @@ def _best_first(candidate: Candidate) -> tuple[Fraction, int, int, str]:
     return Fraction(-candidate.price, disruption), disruption, size_of(candidate.pods).cpu, candidate.name
 
 
-def _keep_old_steps(plan: PlanState, given: PlanInput) -> tuple[str, ...]:
+def _keep_old_steps(plan: PlanState, given: PlanInput, busy: frozenset[str]) -> tuple[str, ...]:
     """Chooses the old steps again, and returns the nodes of those that no longer hold.
 
     A plan that changed at every search would send pods to the nodes that it picks next.
@@ -73,15 +99,19 @@ def _keep_old_steps(plan: PlanState, given: PlanInput) -> tuple[str, ...]:
     for step in given.steps:
         for name in step.nodes:
             ranking.close(name)
-    evacuees = [pod for name, node in nodes.items() if node.draining for pod in plan.nodes[name].pods]
-    plan.reserve(evacuees + given.waiting)
+    plan.reserve_for_drains()
     dropped: list[str] = []
     for step in given.steps:
-        for group in [step.nodes] if step.offering else [(name,) for name in step.nodes]:
+        for group in [step.nodes] if step.offerings else [(name,) for name in step.nodes]:
             allowed = all(nodes[name].status.stays for name in group)
             candidates = [plan.nodes[name] for name in group]
-            on_sale = step.offering is None or step.offering in given.on_sale(candidates[0].policy)
-            if not allowed or not on_sale or plan.attempt(candidates, step.offering):
+            on_sale = all(each in given.on_sale(candidates[0].policy) for each in step.offerings)
+            if allowed and on_sale and not plan.attempt(candidates, step.offerings):
+                continue
+            if allowed and on_sale and candidates[0].policy.uid in busy:
+                # It keeps its soft taint, so that it takes no moved pods, and the next plan can still remove it.
+                plan.chosen.append(Choice(tuple(candidates), step.offerings))
+            else:
                 dropped += group
                 for name in group:
                     if nodes[name].status.destination:
@@ -135,7 +165,7 @@ class _Search:
         for candidate in candidates:
             totals, usable = spare.get(ranking.class_of(candidate.fact), Counter()), _usable(candidate)
             fits = all(totals[resource] >= amount for resource, amount in usable.items())
-            if fits and ranking.is_open(candidate.name) and not plan.cost.objection([candidate], None):
+            if fits and ranking.is_open(candidate.name) and not plan.cost.objection([candidate], ()):
                 totals.subtract(usable)
                 ranking.close(candidate.name)
                 surplus.append(candidate)

@@ -14,6 +14,7 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.scheduling import NAME_FIELD
+from drainlog.model.versions import END_STATE
 from drainlog.scheduling.filters import Filter
 from drainlog.scheduling.packing import largest_first, no_room
 from drainlog.scheduling.snapshot import ClusterSnapshot, Trial
@@ -193,16 +194,30 @@ class Ranking:
     def reschedule(self, pods: list[PodFact], explain: bool = False) -> Blocker | None:
         """Moves pods off a closed node, inside a trial that the caller rolls back if they do not all find a place.
 
-        Replacements reach the scheduler in no set order, so where room is tight they must also fit in
-        the worst ones: the smallest first, each taking a bite out of the roomiest node; and those
-        that few nodes take last.
+        Where room is tight, a drain sends its pods one at a time, so it is enough that they fit in one order.
         """
         pods = largest_first(pods)
         for pod in pods:
             self.snapshot.remove(pod)
+        if self.snapshot.rules < END_STATE:
+            return self._in_any_order(pods, explain)
+        blocker = None
+        for order in orders_to_try(pods):
+            with self.trial() as trial:
+                if (left := self.place(order)) is None:
+                    trial.keep()
+                    return None
+                blocker = blocker or self._no_room(left, explain)
+        return blocker
+
+    def _no_room(self, pod: PodFact, explain: bool) -> Blocker:
+        return self.why_not(pod) if explain else Blocker("no-room", "", pod.namespace, pod.name)
+
+    def _in_any_order(self, pods: list[PodFact], explain: bool) -> Blocker | None:
+        """How older rules placed pods, which they evicted all at once."""
         with self.trial() as trial:
             if left := self.place(pods):
-                return self.why_not(left) if explain else Blocker("no-room", "", left.namespace, left.name)
+                return self._no_room(left, explain)
             if not (orders := self._worst_orders(pods)):
                 trial.keep()
                 return None
@@ -237,10 +252,22 @@ class Ranking:
         _, _, cpu, memory = self._open[self.snapshot.node_of(pod.uid)][2]
         return pod.needs.requests.get("cpu", 0) <= cpu and pod.needs.requests.get("memory", 0) <= memory
 
+    def homes(self, pod: PodFact) -> int:
+        """Counts the open nodes that would take the pod, which must be on no node."""
+        filters = self.snapshot.filter_for(pod)
+        return sum(filters.refusal(node) is None for node, _, _ in self._open.values())
+
     def why_not(self, pod: PodFact) -> Blocker:
         filters = self.snapshot.filter_for(pod)
         refusals = (filters.refusal(node) for node, _, _ in self._open.values())
         return no_room(pod, Counter((refusal.kind, refusal.name) for refusal in refusals if refusal))
+
+
+def orders_to_try(pods: list[PodFact]) -> Iterator[list[PodFact]]:
+    """Gives the pods as they come, the largest first, and then with the constrained ones first."""
+    yield pods
+    if (constrained_first := sorted(pods, key=lambda pod: not _is_constrained(pod))) != pods:
+        yield constrained_first
 
 
 def _is_constrained(pod: PodFact) -> bool:

@@ -251,6 +251,8 @@ def policies_changed(state: State, at: Instant) -> None:
     stored = state.stored
     for uid, breakers in list(stored.breakers.items()):
         old, new = before.get(uid), state.policies.by_uid.get(uid)
+        if not (old and new and old.settings == new.settings):
+            stored.plan.loads.pop(uid, None)  # other prices or brakes may call for another end state
         if old is None or new is None:
             del stored.breakers[uid]
         elif _as_written(old) != _as_written(new):

@@ -23,6 +23,7 @@ def made(state: State, at: Instant, event: PlanMade, per_second: int) -> None:
     """Changes the plan, and gives each new step the time at which the rules take it up."""
     plan = state.stored.plan
     plan.request, plan.answered_at, plan.unexamined = None, at, event.unexamined
+    plan.loads = {uid: load for uid, load in (plan.loads | event.loads).items() if uid in state.pools}
     for name in event.dropped:
         if name not in state.nodes or state.nodes[name].drain is None:  # one may have started while the planner ran
             drop(state, name)
@@ -36,7 +37,7 @@ def made(state: State, at: Instant, event: PlanMade, per_second: int) -> None:
             plan.last_step += 1
             members = [removal.node for removal in step.removals]
             plan.steps[plan.last_step] = PlannedStep(
-                plan.last_step, members, at, step.price, step.saving, step.offering
+                plan.last_step, members, at, step.price, step.saving, step.offering, more=step.more
             )
             added.append(plan.steps[plan.last_step])
             for name in members:
@@ -67,14 +68,15 @@ def drain_started(state: State, node: Node, decision: DrainStarted) -> None:
     if decision.reason != Reason.UNDERUTILIZED or node.drain is None or not node.drain.own:
         drop(state, node.name)
     elif decision.replacements and (step := state.planned_step(node.name)):
-        step.key = decision.replacements[0].key
+        step.key, step.more_keys = decision.replacements[0].key, tuple(r.key for r in decision.replacements[1:])
 
 
 def drain_ended(state: State, node: Node, drain: Drain, at: Instant) -> None:
     for step in state.stored.plan.steps.values() if drain.replacements else ():
         if step.key == drain.replacements[0].key:  # the launch is about to be forgotten
             # Only this drain checks that the machine is worth its price, so the others need it to have passed.
-            accepted = drain.draining_at is not None and state.replacement_ready(step.key)
+            accepted = drain.draining_at is not None and all(map(state.replacement_ready, step.keys))
+            step.more_keys = tuple(map(state.destination, step.more_keys))
             step.key = state.destination(step.key) if accepted else ""
             if not step.key:
                 drop(state, step.nodes[0])

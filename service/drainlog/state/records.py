@@ -278,6 +278,16 @@ class PlannedStep(Remembered):
     saving: Price
     offering: Offering | None = None
     key: str = ""  # of its replacement, once the first of its drains has started
+    more: tuple[Offering, ...] = ()  # machines besides the first, and their keys
+    more_keys: tuple[str, ...] = ()
+
+    @property
+    def offerings(self) -> tuple[Offering, ...]:
+        return (self.offering, *self.more) if self.offering else ()
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (self.key, *self.more_keys) if self.key else ()
 
     @property
     def order(self) -> tuple[bool, bool, int]:
@@ -293,6 +303,7 @@ class Planning(Remembered):
     answered_at: Instant = 0
     searched: tuple[int, int] | None = None  # the room version and status checksum at the last search's start
     unexamined: tuple[str, ...] = ()
+    loads: dict[str, tuple[int, int]] = {}  # by policy UID: its pods' CPU and memory when it last got new steps
 
 
 class LaunchState(Remembered):

@@ -6,6 +6,7 @@ from drainlog.model.decisions import Blocker, Move, Phase, Replacement
 from drainlog.model.facts import NodeFact
 from drainlog.model.policy import Reason, Settings
 from drainlog.model.units import SECOND, Price, format_price
+from drainlog.model.versions import END_STATE
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import shortages, unavailable
 from drainlog.rules.placement.capacity import Room, RoomSearch
@@ -18,7 +19,7 @@ from drainlog.state.policies import price_of
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node, PlannedStep
 
-_WHOLE_PRICE = 100_000  # `minSavings` is in thousandths of a percent
+WHOLE_PRICE = 100_000  # `minSavings` and `movePrice` are in thousandths of a percent
 # A check costs a look at every node, on the loop. Once a few have failed, the rest of the plan waits its turn.
 MIN_FAILED_CHECKS, MAX_FAILED_CHECKS = 2, 5
 NODES_LOOKED_AT_IN_VAIN = 5000
@@ -40,9 +41,8 @@ def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) ->
         return Blocker("queued")
     if blocker := _step_waits(state, node, step, search, ctx):
         return blocker
-    replacements = (
-        (Replacement(launches.launch_key(state, node, 0), step.offering),) if step.offering and not step.key else ()
-    )
+    to_buy = () if step.key else step.offerings
+    replacements = tuple(Replacement(launches.launch_key(state, node, n), each) for n, each in enumerate(to_buy))
     search.packer(node)  # which sets aside the room of open drains
     with state.snapshot.trial():
         machines = [add_machine(state.snapshot, r.offering, r.key) for r in replacements]
@@ -52,6 +52,8 @@ def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) ->
         moves = _crowded(state, node, homes) or _reschedule(state, [node, *followers], homes)
     if isinstance(moves, Blocker):
         search.failed_checks += 1
+        # The plan has the largest pods first, and those behind must not take their room.
+        search.spent = moves.kind == "queued" and state.follows(END_STATE)
         return moves
     price = price_of(node.fact, node.policy.settings) or 0
     return Room(moves, replacements, step.saving * price // step.price if step.price else 0)
@@ -72,17 +74,18 @@ def _step_waits(state: State, node: Node, step: PlannedStep, search: RoomSearch,
     if step.offering is None:
         return None
     if step.key:
-        return None if state.replacement_ready(step.key) else Blocker("replacement", step.key)
-    if step.offering not in offerings_for(node) or not state.provider(node).can_launch:
+        return next((Blocker("replacement", key) for key in step.keys if not state.replacement_ready(key)), None)
+    if any(each not in offerings_for(node) for each in step.offerings) or not state.provider(node).can_launch:
         return Blocker("queued")  # the policy has changed, and the next plan will say so
-    if blocker := unavailable(state, node.policy, step.offering, shortages(state, ctx)):
-        return blocker
+    for offering in step.offerings:
+        if blocker := unavailable(state, node.policy, offering, shortages(state, ctx)):
+            return blocker
     for name in step.nodes:
         status = state.assessments.statuses.get(state.nodes[name].uid)
         if status is None or status.blocker:
             return Blocker("together", name)
-    limited = launches.over_limits(node.policy, search.used(node), [step.offering])
-    return limited or launches.too_many_launches(state.provider(node), search.flying(), 1)
+    limited = launches.over_limits(node.policy, search.used(node), step.offerings)
+    return limited or launches.too_many_launches(state.provider(node), search.flying(), len(step.offerings))
 
 
 def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move, ...] | Blocker:
@@ -103,20 +106,22 @@ def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move,
 def _not_cheaper(state: State, node: Node, drain: Drain, step: PlannedStep) -> Blocker | None:
     """Checks that the step still saves money. The provider may have sent another type, or nodes left the plan."""
     settings = node.policy.settings
+    if not drain.replacements:
+        return None
+    price = sum(price_of(state.nodes[name].fact, settings) or 0 for name in step.nodes)
+    cost = 0
     for replacement in drain.replacements:
-        price = sum(price_of(state.nodes[name].fact, settings) or 0 for name in step.nodes)
         arrived = state.nodes.get(name := state.destination(replacement.key))
-        cost = price_of(arrived.fact, arrived.policy.settings) if arrived else replacement.offering.price
-        if cost is None or cost >= price:
-            figures = {"price": "unknown" if cost is None else format_price(cost), "replaces": format_price(price)}
+        own = price_of(arrived.fact, arrived.policy.settings) if arrived else replacement.offering.price
+        cost += own or 0
+        if own is None or cost >= price:
+            figures = {"price": "unknown" if own is None else format_price(cost), "replaces": format_price(price)}
             return Blocker("not-cheaper", name, figures={**figures})
-        if blocker := saves_too_little(settings, price - cost, price):
-            return blocker
-    return None
+    return saves_too_little(settings, price - cost, price)
 
 
 def saves_too_little(settings: Settings, saving: Price, price: Price) -> Blocker | None:
-    if saving * _WHOLE_PRICE >= settings.min_savings * price:
+    if saving * WHOLE_PRICE >= settings.min_savings * price:
         return None
     return Blocker("min-savings", figures={"saving": format_price(saving), "of": format_price(price)})
 
@@ -141,11 +146,11 @@ def _crowded(state: State, node: Node, homes: Sequence[NodeFact]) -> Blocker | N
 
 def _destinations(state: State, step: PlannedStep, ctx: Context) -> list[NodeFact]:
     """Lists the nodes that may take a step's pods: those that are quiet, and not in the plan."""
-    own = state.destination(step.key) if step.key else None
+    own = set(map(state.destination, step.keys))
     return [
         node.fact
         for node in state.nodes.values()
-        if (node.name == own and reservations.is_destination(node)) or _takes_pods(state, node, ctx)
+        if (node.name in own and reservations.is_destination(node)) or _takes_pods(state, node, ctx)
     ]
 
 

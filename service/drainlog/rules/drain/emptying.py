@@ -8,9 +8,10 @@ from drainlog.model.facts import PodFact
 from drainlog.model.flags import read_flag
 from drainlog.model.policy import Reason
 from drainlog.model.units import SECOND, Duration
-from drainlog.model.versions import DRAINED_MEANS_STOPPED, FLAGS_IN_ANY_CASE
+from drainlog.model.versions import DRAINED_MEANS_STOPPED, END_STATE, FLAGS_IN_ANY_CASE
 from drainlog.rules import windows
 from drainlog.rules.blockers import record_blockers
+from drainlog.rules.consolidation import staging
 from drainlog.rules.drain import volumes
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.pods import detaching, evictions, force
@@ -111,8 +112,26 @@ def force_pods(visit: Visit) -> list[Decision] | None:
 def evict(visit: Visit) -> list[Decision]:
     drain = visit.drain
     pods = visit.once(_turn)[0] if drain.tainted_at is not None else []
+    if isinstance(later := visit.once(_held_back), set):
+        pods = [verdict for verdict in pods if verdict.pod.uid not in later]
     about = visit.state, visit.node, drain, pods, visit.ctx
     return wait(visit) + detaching.due_surges(*about) + evictions.due_evictions(*about)
+
+
+def room_gone(visit: Visit) -> Trigger | None:
+    """Gives up a consolidation whose remaining pods would be stranded."""
+    if not isinstance(blocker := visit.once(_held_back), Blocker):
+        return None
+    about: Evidence = {"name": blocker.name, "pod": f"{blocker.namespace}/{blocker.pod}"}
+    return Trigger(blocker.kind, about | blocker.figures, back_off=True)
+
+
+def _held_back(visit: Visit) -> set[str] | Blocker:
+    drain = visit.drain
+    if not (SPECS[drain.reason].planned and visit.state.follows(END_STATE)) or drain.extra_reasons:
+        return set()
+    due = [verdict.pod for verdict in visit.once(_turn)[0] if verdict.fate in (Fate.EVICT, Fate.SURGE)]
+    return staging.held_back(visit.state, visit.node, drain, due, visit.ctx) if drain.tainted_at is not None else set()
 
 
 def _turn(visit: Visit) -> tuple[list[Verdict], list[Blocker]]:

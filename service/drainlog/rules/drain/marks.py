@@ -4,7 +4,7 @@ from drainlog.model.blockers import blocker_of
 from drainlog.model.decisions import Decision, Mark, Phase, Progress, SetConditions, SetMarks
 from drainlog.model.marks import marks_on, others_report_progress, progress_on, set_by_others
 from drainlog.model.policy import TAKING_TURNS, Mode
-from drainlog.model.versions import CORDONS, ROLLOUTS
+from drainlog.model.versions import CORDONS, END_STATE, ROLLOUTS
 from drainlog.rules.drain.preparing import PROPOSAL_WAIT
 from drainlog.rules.retry import LONGEST_BACK_OFF, URGENT_BACK_OFF, may_send
 from drainlog.rules.start.rollouts import exempt
@@ -88,7 +88,10 @@ def _wanted(state: State, node: Node, ctx: Context, planned: bool) -> tuple[Mark
     if drain is None and _waits_its_turn(state, node):
         return (Mark.PLANNED,)
     marked = Mark.PLANNED in marks_on(node.fact)
-    if drain is not None:  # Proposed writes nothing, and neither does a plan that is as young
+    if drain is not None and not (drain.own and drain.phase is Phase.PROPOSED and state.follows(END_STATE)):
         return (Mark.PLANNED,) if drain.own and marked else ()
-    step = state.planned_step(node.name) if planned else None
+    if drain and marked:
+        return (Mark.PLANNED,)
+    # A young plan writes nothing. Later, a node in Proposed is marked too, or other drains' pods would land on it.
+    step = state.planned_step(node.name) if planned or drain else None
     return (Mark.PLANNED,) if step and (marked or ctx.reached(step.since + PROPOSAL_WAIT)) else ()

@@ -91,6 +91,7 @@ STEPS = (
     Transition(EMPTYING[2:], DETACHING, partial(emptying.must_wait_in, DETACHING), "a volume to wait for"),
     Transition((TERMINATING,), DRAINED, partial(emptying.must_wait_in, DRAINED), "the machine is to stay"),
     Transition((DRAINED,), DONE, emptying.adoption_over, "an adopted cordon"),
+    Transition((DRAINING,), CANCELLED, emptying.room_gone, "a pod cannot be moved"),
     Work((DRAINING,), emptying.evict),
     Work((DETACHING, DRAINED), emptying.wait),
     Work((TERMINATING,), termination.terminate),

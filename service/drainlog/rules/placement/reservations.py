@@ -8,7 +8,7 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker, Move, Phase
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import OnDrain
-from drainlog.model.versions import KEPT_RESERVATIONS, ROLLOUTS
+from drainlog.model.versions import END_STATE, KEPT_RESERVATIONS, ROLLOUTS
 from drainlog.rules.pods import surge
 from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.reasons.manual import requested
@@ -62,6 +62,10 @@ def promised(state: State) -> dict[str, Blocker]:
         if drain.phase is not Phase.DRAINED:
             for to in dict.fromkeys([*(move.to for move in drain.moves), *(r.key for r in drain.replacements)]):
                 found.setdefault(state.destination(to), Blocker("destination", source.name))
+    # Of a step's several machines, one may stay empty until the pods of its later nodes come.
+    for step in state.stored.plan.steps.values() if state.follows(END_STATE) else ():
+        for key in step.keys if step.more else ():
+            found.setdefault(state.destination(key), Blocker("destination", step.nodes[0]))
     return found
 
 

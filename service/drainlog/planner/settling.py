@@ -1,0 +1,28 @@
+"""Keeps a pod from moving twice: a node that took moved pods stays until its pool's load or policy changes."""
+
+from typing import TypeAlias
+
+from drainlog.model.facts import PodFact
+from drainlog.planner.inputs import PlanInput
+from drainlog.planner.plan_state import PlanState
+from drainlog.planner.replacing import size_of
+
+STEADY_PERCENT = 90  # of the CPU and the memory that a pool's pods asked for when it last got new steps
+
+Loads: TypeAlias = dict[str, tuple[int, int]]  # CPU and memory, by policy UID
+
+
+def loads_of(plan: PlanState, given: PlanInput) -> Loads:
+    pods: dict[str, list[PodFact]] = {}
+    for node in plan.nodes.values():
+        if node.policy.consolidates:
+            pods.setdefault(node.policy.uid, []).extend(node.pods)
+    return {uid: size_of(own + given.waiting)[:2] for uid, own in sorted(pods.items())}
+
+
+def settled_nodes(plan: PlanState, given: PlanInput, loads: Loads) -> list[str]:
+    steady = set(given.under_way)  # while pods are on their way, a load seems lower than it is
+    for uid, before in given.loads.items():
+        if all(now * 100 >= then * STEADY_PERCENT for now, then in zip(loads.get(uid, (0, 0)), before, strict=True)):
+            steady.add(uid)
+    return [name for name, node in plan.nodes.items() if node.resettled and node.policy.uid in steady]

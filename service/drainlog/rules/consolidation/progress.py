@@ -1,0 +1,35 @@
+"""Which policies are in the middle of a plan. Their pools get no new steps until the moved pods have settled."""
+
+from drainlog.model.decisions import Phase
+from drainlog.model.facts import PodFact
+from drainlog.model.policy import Reason
+from drainlog.model.units import MINUTE, Duration
+from drainlog.model.versions import END_STATE
+from drainlog.rules.placement import reservations
+from drainlog.state.cluster import State
+from drainlog.state.queue import Context
+
+MAX_NODES = 120  # planned as one end state. Beyond that one node is a small part of the whole, and each trial is long
+AWAITED_FOR: Duration = 10 * MINUTE  # so that a drain that is stuck does not stop its pool's consolidation
+
+
+def planned_as_a_whole(rules: int, nodes: int) -> bool:
+    return rules >= END_STATE and nodes <= MAX_NODES
+
+
+def under_way(state: State, ctx: Context) -> frozenset[str]:
+    """Gives the policies' UIDs."""
+    found = {
+        node.policy.uid
+        for node, drain in reservations.open_drains(state)
+        if drain.own and drain.reason == Reason.UNDERUTILIZED and drain.phase is not Phase.PROPOSED
+        if not ctx.reached(drain.started_at + AWAITED_FOR)
+    }
+    pods = state.of(PodFact)
+    for uid, at in state.stored.resettled.items():
+        if (pod := pods.get(uid)) and (node := state.nodes.get(pod.node)):
+            settings = node.policy.settings
+            quiet = max(settings.consolidate_after or 0, settings.consolidation_grace_period)
+            if not ctx.reached(at + min(quiet, AWAITED_FOR)):
+                found.add(node.policy.uid)
+    return frozenset(found)

@@ -1,0 +1,76 @@
+"""Sends a consolidation's pods one at a time where room is tight, so that none takes the only home of another."""
+
+from drainlog.model.decisions import Blocker, Evict, Surge
+from drainlog.model.facts import PodFact
+from drainlog.model.units import MINUTE, SECOND, Duration
+from drainlog.rules.placement import reservations
+from drainlog.scheduling.packing import largest_first
+from drainlog.scheduling.ranking import Ranking, labels_asked, orders_to_try
+from drainlog.state.cluster import State
+from drainlog.state.queue import Context, Topic
+from drainlog.state.records import Drain, Node
+
+BINDING_WAIT: Duration = MINUTE  # for a successor, beyond its predecessor's grace period. An owner may make none
+
+
+def held_back(state: State, node: Node, drain: Drain, due: list[PodFact], ctx: Context) -> set[str] | Blocker:
+    """Picks, of the pods whose turn it is, those that must wait. It refuses if the node's pods no longer fit."""
+    unsent = [pod for pod in reservations.movers(state, node) if pod.active and not _sent(state, pod)]
+    waiting = {pod.uid for pod in unsent} & {pod.uid for pod in due}
+    if not waiting or _under_way(state, node, drain, ctx):
+        return waiting
+    snapshot = state.snapshot
+    with snapshot.trial():
+        reservations.reserve(state, but=node)
+        reservations.vacate(snapshot, node.fact, unsent)
+        reservations.keep_surged(state, node, unsent)
+        homes = [
+            other.fact
+            for other in state.nodes.values()
+            if reservations.is_destination(other) and other.name not in state.stored.plan.step_of
+        ]
+        ranking = Ranking(snapshot, homes, labels_asked(snapshot, unsent))
+        with ranking.trial():
+            if ranking.place_with_ease(largest_first(unsent)):
+                return set()
+        order = _order(ranking, largest_first(unsent))
+    if isinstance(order, Blocker):
+        return order
+    return waiting - {next(pod.uid for pod in order if pod.uid in waiting)}
+
+
+def _order(ranking: Ranking, pods: list[PodFact]) -> list[PodFact] | Blocker:
+    """Finds an order in which the pods fit: those with the fewest homes first, if that will do."""
+    # A pod with no home yet waits for a neighbour, or for its spread to even out.
+    by_homes = sorted(pods, key=lambda pod: ranking.homes(pod) or len(ranking.snapshot.nodes))
+    for order in (by_homes, *orders_to_try(pods)):
+        with ranking.trial():
+            if (left := ranking.place(order)) is None:
+                break
+            blocker = ranking.why_not(left)
+    else:
+        return blocker
+    return sorted(order, key=lambda pod: ranking.choose(pod) is None)
+
+
+def _sent(state: State, pod: PodFact) -> bool:
+    return any(state.attempt(pod.uid, slot) for slot in (Evict.TYPE, Surge.SLOT))
+
+
+def _under_way(state: State, node: Node, drain: Drain, ctx: Context) -> bool:
+    """Whether a pod that was sent has no successor on a node yet."""
+    ctx.depend_on(Topic.POOL, drain.policy_uid)
+    for move in drain.moves:
+        displaced = state.stored.displaced.get(move.uid)
+        if displaced and displaced.owner and displaced.row.replacement_node is None:
+            grace = (displaced.row.grace_seconds or 0) * SECOND
+            if displaced.replacement or not ctx.reached(displaced.row.at + grace + BINDING_WAIT):
+                return True
+    # A pod that its PDB holds keeps its turn, as the others could take its room meanwhile.
+    return any(
+        pod.active
+        and (pod.detached or pod.reschedulable)
+        and _sent(state, pod)
+        and pod.uid not in state.stored.displaced
+        for pod in state.pods(node.name)
+    )
