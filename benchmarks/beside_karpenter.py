@@ -1,131 +1,83 @@
-"""Karpenter and drainlog do the same two jobs in turn, on one local control plane. It needs KARPENTER_BIN and
-KARPENTER_CRDS, as the tests do. Karpenter runs in both turns, since it is what launches and removes the machines."""
+"""Races drainlog against Karpenter itself, from identical starts on a real control plane. With no command it runs the
+stuck drain and every race once, which takes about two hours. All but `write` and `summary` need KARPENTER_BIN and
+KARPENTER_CRDS, as the tests do."""
 
+import argparse
 import asyncio
 import contextlib
 import io
+import json
 import os
+import sys
 import tempfile
-import time
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
-from statistics import median
 
-from benchmarks.measuring import show
-from benchmarks.rig import MIB, memory
-from drainlog.sandbox.cluster import control_plane
-from drainlog.sandbox.postgres import embedded_postgres
-from tests.karpenter.objects import CLAIMS, DEADLINE, SMALL, TYPE, bind, node_pool, requirement
-from tests.karpenter.peers import RealKarpenter
-from tests.live.harness import NODES, PODS, Drainlog, annotate, running
-from tests.live.objects import pdb, pod, policy, workload
+from benchmarks.race import results, running, starts, stuck_drain
+from benchmarks.race.staging import BadStart
 
-KARPENTER_USER = "limited"  # the audit log has every write of this user
-PERIOD_SECONDS = 30
-HELD_GRACE_SECONDS = (3, 5, 7, 9, 11)
-FREE_PODS = 10
-POOL_NODES, PODS_PER_NODE = 8, 3  # of 500m, on nodes of 4 CPUs
-QUIET_SECONDS = 60
-PATIENCE_SECONDS = 600
-EVERYTHING = {
-    "apiVersion": "rbac.authorization.k8s.io/v1",
-    "kind": "ClusterRole",
-    "metadata": {"name": "everything"},
-    "rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}],
-}
-ONE_TYPE = [
-    requirement(TYPE, SMALL),
-    requirement("team", "b"),
-    requirement("karpenter.sh/capacity-type", "on-demand"),
-]
+NO_KARPENTER = "Not run: KARPENTER_BIN and KARPENTER_CRDS are not set."
+START = f"one of {', '.join(starts.RECIPES)}, or a JSON dump with a NodePool, a Scenario and a policy with offerings"
 
 
-def writes(cluster, since):
-    ours = [e for e in cluster.audit() if e["user"] in (KARPENTER_USER, "drainlog") and e["time"].timestamp() >= since]
-    return [entry for entry in ours if entry["resource"] != "leases"]
+def race(start, contender, results_file):
+    """Runs one race. Its logs go to a new folder beside the results."""
+    manifests, name, roll = starts.load(start), Path(start).stem, start == starts.ROLLED
+    began = datetime.now(UTC).isoformat(timespec="seconds")
+    folder = Path(tempfile.mkdtemp(prefix=f"{name}-{contender}-", dir=results_file.resolve().parent))
+    print(f"{name}: {contender}, with logs in {folder}", flush=True)
+    with contextlib.redirect_stdout(io.StringIO()):  # both contenders print their logs as they stop
+        figures = asyncio.run(running.run(manifests, contender, roll, folder))
+    about = {"start": name, "contender": contender, "roll": roll, "began": began, "logs": str(folder)}
+    results.append(results_file, about | figures)
 
 
-async def stuck_drain(cluster, karpenter, drainlog):
-    pool = node_pool(terminationGracePeriod=f"{PERIOD_SECONDS}s", requirements=ONE_TYPE)
-    node = await karpenter.provision("old", await karpenter.pool(pool))
-    held = {f"held-{grace}": grace for grace in HELD_GRACE_SECONDS}
-    await cluster.apply(*(m for name, grace in held.items() for m in (pod(name, node, grace=grace), pdb(name))))
-    await cluster.apply(*(pod(f"free-{number}", node, grace=2) for number in range(FREE_PODS)))
-    await running(cluster, len(held) + FREE_PODS)
-    replica = await drainlog.serve(policy(nodePool="web")) if drainlog else None
+def everything():
+    asyncio.run(stuck_drain.compare())
+    results_file = Path(tempfile.mkdtemp(prefix="drainlog-race-")) / "results.jsonl"
+    for start in starts.CONSOLIDATED:
+        for contender in running.CONTENDERS:
+            race(start, contender, results_file)
+    for contender in ("karpenter", "drainlog"):
+        race(starts.ROLLED, contender, results_file)
+    results.summarise(results_file)
 
-    began = time.time()
-    if drainlog:
-        await annotate(cluster, node, drain="true", terminate="true")
-        [row] = await drainlog.rows("SELECT deadline FROM drain_state WHERE deadline IS NOT NULL")
-        deadline = row["deadline"]
+
+def arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.beside_karpenter", description=__doc__)
+    commands = parser.add_subparsers(dest="command")
+    run = commands.add_parser("run", help=f"race one contender from one start; `{starts.ROLLED}` is the roll")
+    run.add_argument("start", help=START)
+    run.add_argument("contender", choices=running.CONTENDERS)
+    run.add_argument("results", type=Path, help="the file that the result is appended to")
+    summary = commands.add_parser("summary", help="print the runs in these files, and compare the contenders")
+    summary.add_argument("results", type=Path, nargs="+")
+    write = commands.add_parser("write", help="print a start as a file for `drainlog simulate`")
+    write.add_argument("start", choices=starts.RECIPES)
+    commands.add_parser("stuck-drain", help="compare one drain that PDBs hold until its deadline")
+    return parser.parse_args()
+
+
+def main():
+    given = arguments()
+    if given.command == "write":
+        print(json.dumps({"apiVersion": "v1", "kind": "List", "items": starts.load(given.start)}))
+    elif given.command == "summary":
+        results.summarise(*given.results)
+    elif not (os.environ.get("KARPENTER_BIN") and os.environ.get("KARPENTER_CRDS")):
+        if given.command:
+            sys.exit(NO_KARPENTER)
+        print(NO_KARPENTER)  # no failure of `python -m benchmarks`
+    elif given.command == "run":
+        race(given.start, given.contender, given.results)
+    elif given.command == "stuck-drain":
+        asyncio.run(stuck_drain.compare())
     else:
-        await cluster.delete(f"{CLAIMS}/old")
-        claim = await karpenter.claim("old", lambda claim: DEADLINE in claim["metadata"]["annotations"])
-        deadline = datetime.fromisoformat(claim["metadata"]["annotations"][DEADLINE])
-
-    async def gone():
-        return await cluster.get(f"{NODES}/{node}") is None
-
-    await cluster.wait_for(gone, PATIENCE_SECONDS)
-    took, sent = time.time() - began, writes(cluster, began)
-    deletes = {e["name"]: e for e in reversed(sent) if (e["verb"], e["resource"]) == ("delete", "pods")}
-    late = [1000 * ((deletes[name]["time"] - deadline).total_seconds() + grace) for name, grace in held.items()]
-    lost = sum(grace - deletes[name]["body"]["gracePeriodSeconds"] for name, grace in held.items())
-    show("  node gone after", f"{took:.1f} s, with a grace period of {PERIOD_SECONDS} s")
-    show("  forced deletes late by", f"median {median(late):.0f} ms, worst {max(late):.0f} ms; {lost} s of grace lost")
-    show("  API writes", f"{len(sent)}, of which {sum(entry['verb'] == 'evict' for entry in sent)} evictions")
-    show("  memory", f"{memory(replica.process.pid if replica else karpenter.pid) / MIB:.0f} MiB")
-
-
-async def consolidation(cluster, karpenter, drainlog):
-    pool = await karpenter.pool(node_pool(requirements=ONE_TYPE))
-    await asyncio.gather(*(karpenter.provision(f"n{number}", pool) for number in range(POOL_NODES)))
-    container = {"name": "main", "image": "app", "resources": {"requests": {"cpu": "500m"}}}
-    await cluster.apply(workload("web", replicas=POOL_NODES * PODS_PER_NODE, grace=1, containers=[container]))
-    await running(cluster, POOL_NODES * PODS_PER_NODE)
-
-    began, budgets = time.time(), [{"nodes": "25%"}]
-    disruption = {"consolidateAfter": "5s", "budgets": [{"nodes": "0"}] if drainlog else budgets}
-    await karpenter.pool(node_pool(requirements=ONE_TYPE, disruption=disruption))
-    if drainlog:
-        await drainlog.serve(policy(nodePool="web", budgets=budgets))
-    nodes, changed = POOL_NODES, time.time()
-    while time.time() < min(changed + QUIET_SECONDS, began + PATIENCE_SECONDS):
-        await asyncio.sleep(1)
-        if (count := len((await cluster.get(NODES))["items"])) != nodes:
-            nodes, changed = count, time.time()
-    evictions = sum(entry["verb"] == "evict" and entry["code"] == 201 for entry in writes(cluster, began))
-    pending = sum(p["status"]["phase"] == "Pending" for p in (await cluster.get(PODS))["items"])
-    result = (
-        f"{POOL_NODES} nodes to {nodes} in {changed - began:.0f} s, with {evictions} evictions; {pending} pods pending"
-    )
-    show("  consolidation", result)
-
-
-async def turn(cluster, job, ours):
-    await cluster.reset()
-    await bind(cluster, EVERYTHING)
-    async with contextlib.AsyncExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="drainlog-bench-")))
-        karpenter = RealKarpenter(cluster, os.environ["KARPENTER_BIN"], folder, KARPENTER_USER)
-        drainlog = Drainlog(cluster, await stack.enter_async_context(embedded_postgres(folder)), folder)
-        logs = stack.enter_context(contextlib.ExitStack())
-        await stack.enter_async_context(karpenter.running())
-        stack.push_async_callback(drainlog.close)
-        await job(cluster, karpenter, drainlog if ours else None)
-        logs.enter_context(contextlib.redirect_stdout(io.StringIO()))  # both print theirs as they stop
-
-
-async def main():
-    if not (os.environ.get("KARPENTER_BIN") and os.environ.get("KARPENTER_CRDS")):
-        return print("Not run: KARPENTER_BIN and KARPENTER_CRDS are not set.")
-    async with control_plane() as cluster:
-        for name, ours in (("Karpenter", False), ("drainlog", True)):
-            print(name, flush=True)
-            for job in (stuck_drain, consolidation):
-                await turn(cluster, job, ours)
+        everything()
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    try:
+        main()
+    except (BadStart, FileNotFoundError) as error:
+        sys.exit(str(error))

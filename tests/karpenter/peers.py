@@ -108,9 +108,9 @@ class Peer:
 class RealKarpenter(Peer):
     """Its KWOK provider only creates Node objects, so the sandbox's kubelet adopts them."""
 
-    def __init__(self, cluster, binary, folder, user="admin"):
+    def __init__(self, cluster, binary, folder, user="admin", settings=()):
         super().__init__(cluster)
-        self.user, self.pid = user, None
+        self.user, self.settings, self.pid = user, settings, None
         self.binary, self.folder, self.adopted = Path(binary).resolve(), folder, set()
 
     @contextlib.asynccontextmanager
@@ -119,7 +119,7 @@ class RealKarpenter(Peer):
         settings = f"METRICS_PORT={metrics} HEALTH_PROBE_PORT={probes} DISABLE_LEADER_ELECTION=true".split()
         processes = Processes(self.folder)  # passes on no environment, and lets no child outlive the tests
         async with super().running():
-            command = [f"KUBECONFIG={self.cluster.kubeconfig(self.user)}", *settings, str(self.binary)]
+            command = [f"KUBECONFIG={self.cluster.kubeconfig(self.user)}", *settings, *self.settings, str(self.binary)]
             processes.start(Path(shutil.which("env")), command)
             self.pid = processes.pid("env")
             try:

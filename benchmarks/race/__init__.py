@@ -1,0 +1,1 @@
+"""The parts of `benchmarks.beside_karpenter`."""
