@@ -12,6 +12,7 @@ from drainlog.model.facts import PodFact
 from drainlog.model.scheduling import Requirement
 
 MAX_PATHS = 64  # under which one selector is filed
+MAX_LEAVING = 256
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -45,42 +46,43 @@ class SelectorIndex(Generic[T]):
 
     def __init__(self) -> None:
         self._things: dict[T, None] = {}
-        self._next: dict[_Step, SelectorIndex[T]] = {}
+        self._next: dict[str, dict[str | None, SelectorIndex[T]]] = {}  # by key, then value
 
     def add(self, demands: Demands, thing: T) -> None:
         for path in _paths(demands):
             at = self
-            for step in path:
-                if step not in at._next:
-                    at._next[step] = SelectorIndex()
-                at = at._next[step]
+            for key, value in path:
+                if value not in (by_value := at._next.setdefault(key, {})):
+                    by_value[value] = SelectorIndex()
+                at = by_value[value]
             at._things[thing] = None
 
     def remove(self, demands: Demands, thing: T) -> None:
         for path in _paths(demands):
             trail = [self]
-            for step in path:
-                trail.append(trail[-1]._next[step])
+            for key, value in path:
+                trail.append(trail[-1]._next[key][value])
             del trail[-1]._things[thing]
-            for step in reversed(path):
+            for key, value in reversed(path):
                 last = trail.pop()
                 if last._things or last._next:
                     break
-                del trail[-1]._next[step]
+                del trail[-1]._next[key][value]
+                if not trail[-1]._next[key]:
+                    del trail[-1]._next[key]
 
     def near(self, pod: PodFact) -> list[T]:
         """The things whose demands the pod meets, each once."""
-        found = list(self._things)
-        if not self._next:
-            return found
-        steps = {(_NAMESPACE, pod.namespace), *pod.labels.items(), *dict.fromkeys(pod.labels).items()}
-        reached = [self]
+        found: list[T] = []
+        labels, reached = pod.labels | {_NAMESPACE: pod.namespace}, [self]
         for at in reached:
-            for step in at._next.keys() & steps:
-                below = at._next[step]
-                found += below._things
-                if below._next:
-                    reached.append(below)
+            found += at._things
+            for key in at._next if len(at._next) <= len(labels) else labels:
+                if key in labels and (by_value := at._next.get(key)):
+                    if below := by_value.get(labels[key]):
+                        reached.append(below)
+                    if below := by_value.get(None):
+                        reached.append(below)
         return found
 
 
@@ -102,8 +104,13 @@ class PodIndex:
         self._by_value: dict[str, dict[str, set[str]]] = {}  # UIDs by key, then value
         self._spend, self._unindexed = spend, present
         self._values_unindexed: dict[str, set[str]] = {}  # UIDs by key
+        self._leaving: dict[str, PodFact] = {}  # removed, but still indexed: a pod that is moved is back at once
 
     def add(self, pod: PodFact) -> None:
+        if old := self._leaving.pop(pod.uid, None):
+            if old.labels == pod.labels and old.namespace == pod.namespace:
+                return
+            self._remove(old)
         labels = _labels(pod)
         if (keys := tuple(labels)) not in self._by_keys:
             self._by_keys[keys] = set()
@@ -116,6 +123,15 @@ class PodIndex:
     def remove(self, pod: PodFact) -> None:
         if pod.uid in self._unindexed:
             return self._unindexed.pop(pod.uid)
+        if len(self._leaving) >= MAX_LEAVING:
+            self._remove_leaving()
+        self._leaving[pod.uid] = pod
+
+    def _remove_leaving(self) -> None:
+        while self._leaving:
+            self._remove(self._leaving.popitem()[1])
+
+    def _remove(self, pod: PodFact) -> None:
         labels = _labels(pod)
         for key in self._by_value.keys() & labels.keys():
             if pod.uid in self._values_unindexed.get(key, ()):
@@ -131,6 +147,7 @@ class PodIndex:
 
     def catch_up(self) -> None:
         """Finishes any indexing that has been begun."""
+        self._remove_leaving()
         while self._unindexed:
             self._spend(2, True)
             self.add(self._pods[self._unindexed.popitem()[0]])
