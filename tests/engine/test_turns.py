@@ -69,7 +69,7 @@ def test_large_plan_is_taken_up_a_few_nodes_at_a_time(simulate, monkeypatch):
 @pytest.mark.parametrize(("affordable", "checks"), [(5000, 5), (36, 3), (1, 2)])
 def test_the_larger_the_cluster_the_fewer_steps_are_checked_in_vain(simulate, monkeypatch, affordable, checks):
     monkeypatch.setattr(consolidation, "NODES_LOOKED_AT_IN_VAIN", affordable)
-    with patch.object(consolidation, "_crowded", return_value=Blocker("queued")) as checking:
+    with patch.object(consolidation, "_crowded", return_value=Blocker("no-room")) as checking:
         nodes = [part for number in range(12) for part in loaded(f"n{number}", 0.1)]
         state = simulate(consolidating(), nodes, duration="60s").state
         checking.reset_mock()
