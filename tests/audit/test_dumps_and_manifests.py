@@ -6,10 +6,12 @@ import pytest
 from typer.testing import CliRunner
 
 from drainlog.cli import app
+from drainlog.manifests.files import Document
 from drainlog.model import names
+from drainlog.sim.dump import read_dump
 from tests.planner.pools import consolidating, loaded
 from tests.prices.cluster import dump
-from tests.scenario import deployment, drain, node, node_claim, patch, pdb, pod, policy, simulate, stateful_set
+from tests.scenario import START, deployment, drain, node, node_claim, patch, pdb, pod, policy, simulate, stateful_set
 
 CLAIMING = {"volumeClaimTemplates": [{"metadata": {"name": "data"}}]}
 
@@ -65,6 +67,15 @@ def test_a_manifest_replaces_its_namesake_in_the_dump(run, fix, order):
 def test_a_misspelt_kind_is_not_passed_over(tmp_path, kind):
     done = CliRunner().invoke(app, ["lint", "-f", str(dump(tmp_path, *DUMP, pdb("old") | {"kind": kind}))])
     assert "Write PodDisruptionBudget." in f"{done.stderr}{done.exception}"
+
+
+def test_a_manifest_changes_no_fact_of_the_dump():
+    def facts(*items):
+        return read_dump([Document("test", None, item) for item in items], START, print)
+
+    cluster = [*DUMP, dumped(deployment("old")), dumped(pdb("old", minAvailable=1), status={"expectedPods": 0})]
+    beside = facts(*cluster, stateful_set("db", 0) | {"metadata": {"name": "db", "uid": "db"}})
+    assert facts(*cluster) == beside
 
 
 def test_nothing_is_invented_for_what_was_dumped(run):

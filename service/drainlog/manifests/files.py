@@ -21,7 +21,7 @@ MAX_FILE_BYTES = 8 * 2**30  # an indented JSON dump of 150,000 pods of 8 KB come
 MAX_SMALL_CHARS = 4 * 2**20  # longer JSON is a dump: if it is damaged, YAML would take minutes to say so
 STDIN = "-"
 
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2**18
 _JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"')
 _SUFFIXES = (".yaml", ".yml", ".json")
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]

@@ -12,7 +12,7 @@ from drainlog.manifests.reshape import shown
 from drainlog.manifests.skimming import skim_pod
 from drainlog.manifests.syntax import JSON, MAX_DEPTH, TOO_DEEP, BadSyntax, height_of, json_object
 
-_MAX_SKIMMED_CHARS = 2**18  # of one pod; a longer one is read in full
+_MAX_SKIMMED_CHARS = 2**17  # of one pod; a longer one is read in full
 _TOKEN_CHARS = 32  # a number, keyword or escape that starts this near the end of the text may go on after it
 _GAP = re.compile(r"\s*")
 _OPENING = re.compile(r'\s*\{\s*"\w+"')

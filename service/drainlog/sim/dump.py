@@ -19,13 +19,18 @@ def read_dump(
     """Returns the facts of a dump. What a hand-written file leaves out is filled in, as if it had long been so."""
     world = World(min(now, Scenario().start))
     objects = Objects(world)
-    objects.load(document for document in documents if document.kind != "Scenario")
+    objects.read(document for document in documents if document.kind != "Scenario")
+    untouched = objects.has_dumped_pods and not objects.has_manifests
+    if untouched:
+        world.cluster.watchers.clear()  # no controller will run, and telling them of each pod is slow
+    objects.finish_loading()
     objects.tell_passed_over(notify)
     if not world.cluster.of(NodeFact):
         raise BadInput("the dump has no nodes. Make it with: " + DUMP_COMMAND)
     # A real cluster has scheduled its pods and counted its PDBs already, and nothing is to be invented for it.
-    if any(objects.is_dumped("Pod", pod.namespace, pod.name) for pod in world.cluster.of(PodFact).values()):
-        _apply_manifests(world, objects, notify)
+    if objects.has_dumped_pods:
+        if not untouched:
+            _apply_manifests(world, objects, notify)
         for deployment in list(world.cluster.of(DeploymentFact).values()):
             if world.owners.is_implied(deployment):
                 world.cluster.remove(deployment)

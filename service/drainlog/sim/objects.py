@@ -89,12 +89,18 @@ class Objects:
         # Nodes, pods and NodeClaims change during the run, so their manifests are made from their facts instead.
         self._written: dict[_Key, tuple[str, Body]] = {}  # with the UID
         self._facts: dict[_Key, Fact] = {}
-        self._dumped: set[_Key] = set()
+        self._loaded: dict[_Key, str] = {}  # with where each is written
+        self._dumped: set[_Key] = set()  # those that came from an API server
+        self._later: list[tuple[int, Callable[[], None]]] = []  # by _LOAD_ORDER
 
     def load(self, documents: Iterable[Document]) -> None:
-        """Creates the objects that the cluster has at the start. It keeps no pod's manifest, since they are many."""
-        seen: dict[_Key, str] = {}
-        later: list[tuple[int, Callable[[], None]]] = []
+        """Creates the objects that the cluster has at the start."""
+        self.read(documents)
+        self.finish_loading()
+
+    def read(self, documents: Iterable[Document]) -> None:
+        """Creates the objects that refer to no others. It keeps no pod's manifest, since they are many."""
+        seen, later = self._loaded, self._later
         for document in documents:
             if (key := self._key_of(document)) is None:
                 continue
@@ -115,6 +121,9 @@ class Objects:
                 later.append((_LOAD_ORDER[key.kind], partial(self._write, key, document, self._world.start)))
             else:
                 self._write(key, document, self._world.start)
+
+    def finish_loading(self) -> None:
+        later, self._later = self._later, []
         for _, write in sorted(later, key=itemgetter(0)):
             write()
         self._world.owners.show_implied()
@@ -127,6 +136,15 @@ class Objects:
                 pod = replace(pod, uid=self._uid(key, pod.uid))
         self._cluster.put(pod, traits)
         self._world.owners.adopt(pod, show=False)
+
+    @property
+    def has_dumped_pods(self) -> bool:
+        return any(key.kind == "Pod" for key in self._dumped)
+
+    @property
+    def has_manifests(self) -> bool:
+        """Whether anything but a policy was written by hand."""
+        return any(key.kind not in API_VERSIONS for key in self._loaded.keys() - self._dumped)
 
     def is_dumped(self, kind: str, namespace: str, name: str) -> bool:
         """Whether a loaded object came from an API server, and was not written by hand."""
