@@ -15,7 +15,7 @@ import yaml
 from benchmarks.measuring import show, timed
 from benchmarks.recorded import PODS_PER_NODE, REPLICAS, TEMPLATES, Stage, node_object, pod_blanks
 
-NODES = 5000
+SIZES = {"json": 5000, "yaml": 250}  # in nodes
 MAX_SECONDS, MAX_GIB = 45, 1.5
 _YAML_LIST = "apiVersion: v1\nkind: List\nitems:\n", "", ""
 _JSON_LIST = '{\n    "apiVersion": "v1",\n    "kind": "List",\n    "items": [\n', ",\n", "\n    ]\n}\n"
@@ -41,21 +41,25 @@ def write(path: Path, nodes: int) -> None:
         file.write(tail)
 
 
-def main(nodes: int = NODES, *formats: str) -> None:
-    for name in (f"dump.{suffix}" for suffix in formats or ("json", "yaml")):
-        with tempfile.TemporaryDirectory(prefix="drainlog-bench-") as folder:
-            write(path := Path(folder, name), nodes)
-            command = [sys.executable, "-m", "drainlog", "plan", "--file", str(path), "--output", "json"]
-            with timed() as took, subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-                assert process.stdout
-                output = process.stdout.read()
-                _, status, usage = os.wait4(process.pid, 0)
-            assert status == 0 and len(json.loads(output)["nodes"]) == nodes
-            cpu, gib = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20
-            figures = f"{path.stat().st_size / 1e9:.2f} GB: {cpu:.1f} s CPU, {took.wall:.0f} s wall, {gib:.2f} GiB"
-            target = f"{MAX_SECONDS} s and {MAX_GIB} GiB" if (name, nodes) == ("dump.json", NODES) else ""
-            show(f"plan -f {name}, {nodes:,} nodes", figures, target, cpu <= MAX_SECONDS and gib <= MAX_GIB)
+def main(nodes: int | None = None, *formats: str) -> None:
+    for suffix in formats or SIZES:
+        measure(f"dump.{suffix}", nodes or SIZES[suffix])
+
+
+def measure(name: str, nodes: int) -> None:
+    with tempfile.TemporaryDirectory(prefix="drainlog-bench-") as folder:
+        write(path := Path(folder, name), nodes)
+        command = [sys.executable, "-m", "drainlog", "plan", "--file", str(path), "--output", "json"]
+        with timed() as took, subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            assert process.stdout
+            output = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0 and len(json.loads(output)["nodes"]) == nodes
+        cpu, gib = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20
+        figures = f"{path.stat().st_size / 1e9:.2f} GB: {cpu:.1f} s CPU, {took.wall:.0f} s wall, {gib:.2f} GiB"
+        target = f"{MAX_SECONDS} s and {MAX_GIB} GiB" if (name, nodes) == ("dump.json", SIZES["json"]) else ""
+        show(f"plan -f {name}, {nodes:,} nodes", figures, target, cpu <= MAX_SECONDS and gib <= MAX_GIB)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else NODES, *sys.argv[2:])
+    main(int(sys.argv[1]) if sys.argv[1:] else None, *sys.argv[2:])
