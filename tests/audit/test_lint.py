@@ -463,10 +463,10 @@ async def test_log_is_judged_under_a_given_policy_and_warnings_exit_with_0(datab
 
 
 def test_dump_with_a_misspelt_kind_names_it_before_it_is_refused(tmp_path):
-    (tmp_path / "dump.json").write_text(json.dumps(node("a") | {"kind": "node"}))
+    (tmp_path / "dump.json").write_text(json.dumps(node("a") | {"kind": "Nod"}))
     done = command("-f", tmp_path / "dump.json")
     assert done.returncode == 2
-    assert "1 node." in done.stderr and "the dump has no nodes" in done.stderr
+    assert "1 Nod." in done.stderr and "the dump has no nodes" in done.stderr
 
 
 def test_an_ignored_request_gets_the_remedy_that_explain_gives():
