@@ -9,18 +9,7 @@ from aiohttp.test_utils import TestServer
 from tests.cluster_api.objects import GROUP
 
 TOKEN = "token-of-the-management-cluster"
-
-
-def step_of(method, path, body):
-    """Names a call that changes something."""
-    if method == "GET" or GROUP not in path:
-        return None
-    if method == "DELETE":
-        return "delete"
-    if "/machinedeployments/" in path:
-        return "resize"
-    annotations = body["metadata"].get("annotations")
-    return "claim" if not annotations else "release" if None in annotations.values() else "hook"
+STEPS = ("grow", "claim", "hook", "delete", "shrink", "release")  # the writes of one replacement
 
 
 class Gateway:
@@ -33,9 +22,24 @@ class Gateway:
         self.refusal = None  # a function that gives the response to every call
         self.writes = []  # the steps that took effect
 
+    def resizes(self):
+        return self.writes.count("grow"), self.writes.count("shrink")
+
+    async def _step_of(self, method, path, body):
+        """Names a call that changes something."""
+        if method == "GET" or GROUP not in path:
+            return None
+        if method == "DELETE":
+            return "delete"
+        if "/machinedeployments/" in path:
+            change = body["spec"]["replicas"] - (await self.management.get(path))["spec"]["replicas"]
+            return "grow" if change > 0 else "shrink" if change < 0 else "note"
+        annotations = body["metadata"].get("annotations")
+        return "claim" if not annotations else "release" if None in annotations.values() else "hook"
+
     async def handle(self, request):
         body = await request.json() if request.can_read_body else None
-        step = step_of(request.method, request.path, body)
+        step = await self._step_of(request.method, request.path, body)
         if self.refusal:
             return self.refusal()
         if step in self.before and (answer := await self.before.pop(step)()) is not None:

@@ -9,6 +9,7 @@ import os
 import traceback
 from pathlib import Path
 
+import aiohttp
 import yaml
 
 from drainlog.sandbox.client import ApiError, wait_for
@@ -36,6 +37,7 @@ from tests.cluster_api.objects import (
 from tests.live.harness import NODES
 
 PASS_SECONDS = 0.03
+RESYNC_SECONDS = 0.5
 TEMPLATES = f"/apis/{INFRA}/v1/namespaces/default/testmachinetemplates"
 SOLD_OUT = {"status": "False", "reason": "InstanceProvisionFailed", "message": "InsufficientInstanceCapacity"}
 
@@ -98,8 +100,18 @@ class Peer:
 
     @contextlib.asynccontextmanager
     async def reconciling(self):
+        async def watch(path):
+            while True:
+                with contextlib.suppress(aiohttp.ClientError):  # a new CRD's storage is not ready at once
+                    async for _ in self.management.watch(f"{path}?watch=true"):
+                        changed.set()
+                await asyncio.sleep(RESYNC_SECONDS)
+
         async def run():
             while True:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), RESYNC_SECONDS)
+                changed.clear()
                 try:
                     await self.reconcile()
                 except ApiError:  # someone else wrote first, and the next pass sees it
@@ -111,13 +123,16 @@ class Peer:
 
         binding = objects.how_to("RoleBinding") | {"subjects": [{"kind": "User", "name": "limited"}]}
         await self.management.apply(objects.how_to("Role"), binding)
-        task = asyncio.create_task(run())
+        changed = asyncio.Event()
+        tasks = [asyncio.create_task(work) for work in (run(), *map(watch, self.watched()))]
         try:
             yield self
         finally:
-            task.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await task
+            for task in tasks:
+                task.cancel()
+            for task in tasks:
+                with contextlib.suppress(asyncio.CancelledError):
+                    await task
 
     async def switch_on(self, machine):
         name = name_of(machine)
@@ -192,6 +207,9 @@ class RealClusterApi(Peer):
         )
         await wait_for(admitted, 120, "the Cluster admitted")
 
+    def watched(self):
+        return [self.MACHINES]
+
     async def add_template(self, name):
         await self.management.apply(infrastructure("TestMachineTemplate", name, spec={"template": {"spec": {}}}))
 
@@ -231,6 +249,9 @@ class StandIn(Peer):
         await self.management.apply(objects.cluster(self.version))
         async with self.reconciling():
             yield self
+
+    def watched(self):
+        return [self.path(plural) for plural in ("machinedeployments", "machinesets", "machines")]
 
     async def remove_template(self, name):
         self._no_template.add(name)

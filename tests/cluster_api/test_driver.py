@@ -8,7 +8,7 @@ from drainlog.model.inputs import Group, Result
 from drainlog.providers.cluster_api import removal
 from drainlog.providers.cluster_api.management import KUBECONFIG_VARIABLE
 from drainlog.sandbox.client import wait_for
-from tests.cluster_api.gateway import TOKEN
+from tests.cluster_api.gateway import STEPS, TOKEN
 from tests.cluster_api.objects import (
     CLUSTER,
     DELETE_MACHINE,
@@ -82,12 +82,12 @@ async def test_drains_of_one_group_replace_their_own_machines_through_every_lost
         return new.provider_id.removeprefix("test://")
 
     group, [first, *old] = await capi.add_group(4)  # the MachineSet's own choice would be the first
-    for step in ("resize", "claim", "hook", "delete", "release"):
+    for step in STEPS:
         gateway.before[step] = gateway.after[step] = broken
     new = await asyncio.gather(*map(replace, old))
     assert await capi.settled(group, 4) == sorted([first, *new])
     assert sorted(name for name in capi.started if name.startswith(f"{group}-")) == sorted([first, *old, *new])
-    assert (gateway.before, gateway.after, gateway.writes.count("resize")) == ({}, {}, 6)
+    assert (gateway.before, gateway.after, gateway.resizes()) == ({}, {}, (3, 3))
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
@@ -95,13 +95,13 @@ async def test_a_lost_shrink_is_made_once_in_a_termination_and_in_a_discard(capi
     group, [*stay, node] = await capi.add_group(3)
     new = await calls.launched(group, node)
     for call in (lambda: calls.discard(group, node, new), lambda: calls.terminate(node)):
-        getattr(gateway, when)["resize"] = broken
+        getattr(gateway, when)["shrink"] = broken
         assert (await call()).result is Result.ERROR
         assert (await call()).result is Result.OK
         assert (await call()).result in DONE
     assert await capi.settled(group, 2) == stay
     assert (await calls.discard(group, stay[0])).result is Result.GONE  # it never launched
-    assert gateway.writes.count("resize") == 3
+    assert gateway.resizes() == (1, 2)
     assert "for-" not in annotations_of(await capi.get("machinedeployments", group))[LEDGER]
 
 
@@ -113,6 +113,7 @@ async def test_the_size_stays_if_asked_or_at_the_minimum_and_cluster_api_does_no
     await capi.patch("machinedeployments", group, annotated({MIN_SIZE: "2"}))
     says(await calls.terminate(late, known_pods=None), Result.OK, "", "its minimum")
     for node, wanted in ((early, {EXCLUDE_DRAINING}), (late, {EXCLUDE_DRAINING, EXCLUDE_VOLUME_WAIT})):
+        assert (await calls.terminate(node)).result is Result.OK  # it knows the deletion for its own
         assert set(annotations_of(await capi.patch("machines", node, annotated({LINGER: None})))) == wanted
     assert not {early, late} & set(await capi.settled(group, 2))
 
@@ -125,12 +126,8 @@ async def test_another_machine_that_is_deleted_or_annotated_does_not_absorb_the_
     await capi.patch("machines", chosen, annotated({DELETE_MACHINE: "yes"}))
     await capi.patch("machines", deleted, annotated({LINGER: ""}))
     await capi.management.delete(capi.path("machines", deleted))
-    for source in (deleted, chosen):
-        says(await calls.check(source), Result.REFUSED, "being-removed", source)
-        says(await calls.launch(group, source), Result.REFUSED, "being-removed", source)
-    says(await calls.terminate(chosen), Result.REFUSED, "being-removed", DELETE_MACHINE)
-    assert (await calls.terminate(deleted)).result is Result.OK
-    assert gateway.writes == []
+    await refused(calls, gateway, group, deleted, "being-removed", deleted)
+    await refused(calls, gateway, group, chosen, "group-unsafe", DELETE_MACHINE)
 
     assert (await calls.terminate(node)).result is Result.OK
     await capi.patch("machines", deleted, annotated({LINGER: None}))
@@ -198,10 +195,14 @@ async def test_a_replica_that_gets_no_machine_is_explained_and_taken_back(capi, 
     assert await capi.settled(group, 1) == [node]
 
 
-async def test_a_discard_removes_the_machine_of_a_launch_that_was_never_repeated(capi, calls):
+async def test_a_discard_names_a_machine_that_came_unrecognised_before_it_removes_it(capi, calls):
     group, [node] = await capi.add_group(1)
     assert (await calls.launch(group, node)).result is Result.OK
-    await until(lambda: calls.discard(group, node), lambda outcome: outcome.result is Result.OK)
+    [new] = set(await capi.settled(group, 2)) - {node}
+    outcome = await until(lambda: calls.discard(group, node), lambda outcome: outcome.result is not Result.ERROR)
+    assert (outcome.result, outcome.provider_id) == (Result.REFUSED, f"test://{new}")
+    assert not deleting(await capi.get("machines", new))
+    assert (await calls.discard(group, node, new)).result is Result.OK
     assert await capi.settled(group, 1) == [node]
 
 

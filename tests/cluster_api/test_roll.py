@@ -2,60 +2,83 @@
 
 import asyncio
 import signal
-from collections import Counter
 
+import pytest
 from aiohttp import web
 
-from tests.cluster_api.gateway import TOKEN
-from tests.cluster_api.objects import PAUSED, ZONE, annotated, how_to
-from tests.cluster_api.peers import StandIn
-from tests.live.harness import NODES, Drainlog, running, taints
-from tests.live.objects import workload
+from tests.cluster_api.gateway import STEPS, TOKEN
+from tests.cluster_api.objects import LINGER, PAUSED, annotated, how_to
+from tests.live.harness import NODES, Drainlog, tainted, taints
+from tests.live.roll import (
+    PATIENCE,
+    check_rolled,
+    roll_groups_through_a_pause_and_a_failover,
+    serving_workloads,
+    to_image_v2,
+)
 
-STEPS = ("resize", "claim", "hook", "delete", "resize", "release")  # of one replacement
+
+@pytest.fixture
+async def drainlog(capi, gateway, database_url, tmp_path):
+    drainlog = Drainlog(capi.workload, database_url, tmp_path)
+    drainlog.env["DRAINLOG_CLUSTER_API_KUBECONFIG"] = str(gateway.kubeconfig)
+    yield drainlog
+    await drainlog.close()
 
 
-async def test_a_roll_over_zones_survives_kill_9_around_each_call(capi, gateway, database_url, tmp_path):
+async def serve_through_kills(drainlog, gateway, policy):
+    """Kills drainlog before and after each of the provider's writes."""
+
     async def kill():
         await drainlog.replicas[-1].stop(signal.SIGKILL)
         return web.Response(status=502)
 
-    cluster = capi.workload
-    groups = dict(await asyncio.gather(*(capi.add_group(1, zone) for zone in "ab")))
-    old = [name for names in groups.values() for name in names]
-    await cluster.apply(workload("api", replicas=2, annotations={"sim.drainlog.dev/stop-after": "0s"}))
-    await running(cluster, 2)
-    capi.image, policy = "v2", how_to("DisruptionPolicy")
-    policy["spec"] |= {"desiredNode": {"matchLabels": {"image": "v2"}}, "minDrainTime": "0s"}
-    drainlog = Drainlog(cluster, database_url, tmp_path)
-    drainlog.env["DRAINLOG_CLUSTER_API_KUBECONFIG"] = str(gateway.kubeconfig)
-    kills = [(when, step) for step in STEPS for when in (gateway.before, gateway.after)]
-    if isinstance(capi, StandIn):  # a kill before a call leaves what one after the call before it does
-        kills = kills[:1] + kills[1::2]
-    try:
-        for when, step in kills:
-            when[step] = kill
-            replica = await drainlog.serve(policy, until=None)
-            assert await asyncio.wait_for(replica.process.wait(), 90) == -signal.SIGKILL
-        last = await drainlog.serve(policy)
-        await drainlog.rows("SELECT FROM disruptions WHERE phase = 'Done' HAVING count(*) = 2", timeout=90)
+    # A termination records nothing between its writes, so a kill before one of those is a kill after the last.
+    gateway.before, gateway.after = dict.fromkeys(("grow", "claim", "hook"), kill), dict.fromkeys(STEPS, kill)
+    while gateway.before or gateway.after:
+        replica = await drainlog.serve(policy, until=None)
+        assert await asyncio.wait_for(replica.process.wait(), PATIENCE) == -signal.SIGKILL
 
-        new = [name for group in groups for name in await capi.settled(group, 1)]
-        assert (sorted(capi.started), sorted(capi.stopped)) == (sorted(old + new), sorted(old))
-        assert Counter(gateway.writes) >= Counter(STEPS * 2) and gateway.writes.count("resize") == 4
-        labels = [node["metadata"]["labels"] for node in (await cluster.get(NODES))["items"]]
-        assert sorted((each[ZONE], each["image"]) for each in labels) == [("a", "v2"), ("b", "v2")]
-        drains = await drainlog.sql("SELECT phase, forced FROM disruptions")
-        assert drains == [{"phase": "Done", "forced": 0}] * 2
-        await running(cluster, 2)
 
-        await capi.patch("machines", new[0], annotated({PAUSED: "true"}))
-        asked = {"drainlog.dev/drain": "1h", "drainlog.dev/terminate": "true"}
-        await cluster.patch(f"{NODES}/{new[0]}", annotated(asked))
-        await drainlog.rows("SELECT FROM blockers WHERE node = $1 AND kind = 'group-unsafe'", new[0])
-        assert await taints(cluster, new[0]) == []
-        await last.stop()
-        await drainlog.replays_exactly()
-        assert not any(TOKEN in replica.log_file.read_text() for replica in drainlog.replicas)
-    finally:
-        await drainlog.close()
+@pytest.mark.timeout(3 * PATIENCE)
+async def test_nine_nodes_are_rolled_zone_by_zone_through_kill_9_around_each_call_and_a_pause(capi, gateway, drainlog):
+    groups = dict(await asyncio.gather(*(capi.add_group(3, zone) for zone in "abc")))
+    old = {name: zone for zone, names in zip("abc", groups.values(), strict=True) for name in names}
+    capi.image, policy = "v2", to_image_v2(how_to("DisruptionPolicy"))
+    async with serving_workloads(capi.workload, "abc") as batch:
+        await serve_through_kills(drainlog, gateway, policy)
+        leader = await roll_groups_through_a_pause_and_a_failover(drainlog, policy, batch)
+
+    new = [name for group in groups for name in await capi.settled(group, 3)]
+    assert (sorted(capi.started), sorted(capi.stopped)) == (sorted([*old, *new]), sorted(old))
+    assert gateway.resizes() == (9, 9)
+    await check_rolled(drainlog, old, batch)
+    await yields_to_a_deletion(capi, gateway, drainlog)
+    await touches_no_paused_machine(capi, drainlog, new[-1])
+    await leader.stop()
+    await drainlog.replays_exactly()
+    assert not any(TOKEN in replica.log_file.read_text() for replica in drainlog.replicas)
+
+
+async def yields_to_a_deletion(capi, gateway, drainlog):
+    async def delete():
+        await capi.patch("machines", node, annotated({LINGER: ""}))
+        await capi.management.delete(capi.path("machines", node))
+
+    _, [node] = await capi.add_group(1)  # a replacement that drifted would stop the rollout
+    gateway.before["hook"] = delete
+    await capi.workload.patch(f"{NODES}/{node}", {"metadata": {"labels": {"image": "v1"}}})
+    assert (await drainlog.ended(node, PATIENCE))["end_cause"] == "yielded"
+    await drainlog.rows("SELECT FROM disruptions WHERE node = $1 AND actor = 'cluster-api'", node)
+    await tainted(capi.workload, node, False)
+    assert (await capi.workload.get(f"{NODES}/{node}"))["spec"]["unschedulable"]
+    assert gateway.resizes() == (10, 9)
+
+
+async def touches_no_paused_machine(capi, drainlog, node):
+    await capi.patch("machines", node, annotated({PAUSED: "true"}))
+    await capi.workload.patch(
+        f"{NODES}/{node}", annotated({"drainlog.dev/drain": "1h", "drainlog.dev/terminate": "true"})
+    )
+    await drainlog.rows("SELECT FROM blockers WHERE node = $1 AND kind = 'group-unsafe'", node)
+    assert await taints(capi.workload, node) == []

@@ -4,24 +4,20 @@ import asyncio
 import os
 import signal
 import sys
-from collections import Counter
-from itertools import groupby
 
 import pytest
 import yaml
 
 from drainlog.manifests.crd import policy_crd
-from tests.live.harness import COMMAND, NODES, PODS, run, running, tainted
+from tests.live.harness import COMMAND, NODES, run, running, tainted
 from tests.live.objects import policy, workload
+from tests.live.roll import QUICK, ZONE, check_rolled, finish, held_by, serving_workloads
 from tests.machines import machine_service
 from tests.test_manual import ROOT, blocks
 
-ZONE = "topology.kubernetes.io/zone"
 WEB = "/apis/drainlog.dev/v1alpha1/disruptionpolicies/web"
 KUBE_SYSTEM = "/api/v1/namespaces/kube-system"
 HOOK, MAINTENANCE, PAUSED = "hook.drainlog.dev/backup", "drainlog.dev/maintenance", "drainlog.dev/paused"
-QUICK = {"sim.drainlog.dev/stop-after": "0s"}
-DEPLOYMENTS = ("api", "shop", "mail")
 
 
 def documented(page):
@@ -38,21 +34,6 @@ def rolled_out(status):
     return any(c["type"] == "RolledOut" and c["status"] == "True" for c in status.get("conditions", ()))
 
 
-async def note_outages(cluster, outages):
-    """Follows every change of a pod, and notes each Deployment that one leaves with no Ready pod."""
-    listed = await cluster.get(PODS)
-    pods = {pod["metadata"]["uid"]: pod for pod in listed["items"]}
-    async for event in cluster.watch(f"{PODS}?watch=true&resourceVersion={listed['metadata']['resourceVersion']}"):
-        pods[event["object"]["metadata"]["uid"]] = event["object"]
-        serving = {
-            pod["metadata"]["labels"].get("app")
-            for pod in pods.values()
-            if "deletionTimestamp" not in pod["metadata"]
-            and any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", ()))
-        }
-        outages.update(set(DEPLOYMENTS) - serving)
-
-
 async def test_a_pool_is_upgraded_zone_by_zone_through_a_pause_and_a_failover(cluster, drainlog):
     async def status_with(check):
         async def found():
@@ -63,36 +44,21 @@ async def test_a_pool_is_upgraded_zone_by_zone_through_a_pause_and_a_failover(cl
 
     common = {"pool": "web", "image": "v1", "node.kubernetes.io/instance-type": "small"}
     await cluster.apply(policy_crd())
-    await asyncio.gather(*(cluster.add_node(f"{z}{i}", common | {ZONE: z}) for z in "abc" for i in range(3)))
-    slow = QUICK | {"sim.drainlog.dev/start-after": "300ms"}
-    apps = [
-        workload(name, annotations=slow, nodeSelector={ZONE: z}) for name, z in zip(DEPLOYMENTS, "abc", strict=True)
-    ]
-    template = workload("batch", restartPolicy="Never", nodeSelector={ZONE: "b"})["spec"]["template"]
-    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "batch"}, "spec": {"template": template}}
-    await cluster.apply(*apps, workload("db", "StatefulSet", 3, QUICK), job)
-    [batch] = [pod for pod in await running(cluster, 7) if pod["metadata"]["labels"]["app"] == "batch"]
-    outages = set()
-    watching = asyncio.create_task(note_outages(cluster, outages))
-
-    async with machine_service(cluster) as machines:
+    zones = {f"{zone}{i}": zone for zone in "abc" for i in range(3)}
+    await asyncio.gather(*(cluster.add_node(name, common | {ZONE: zone}) for name, zone in zones.items()))
+    async with serving_workloads(cluster, "abc") as batch, machine_service(cluster) as machines:
         web = documented("upgrade-a-pool.md")
         web["spec"]["provider"]["url"], web["spec"]["rollout"]["soak"] = machines.url, "1s"
         leader = await drainlog.serve()
         standby = await drainlog.serve(until=None)
         await cluster.apply(web)
-        # The Job holds its zone open, so the pause and the failover come in the middle whatever the machine's speed.
-        await drainlog.rows(
-            "SELECT FROM blockers WHERE pod = $1 AND until IS NULL", batch["metadata"]["name"], timeout=90
-        )
+        await held_by(drainlog, batch)
         paused = await drainlog("pause", "web")
         assert (paused.status, paused.out.split(",")[0]) == (0, "Policy web is paused"), paused.err
         await standby.until("standing by")
         await leader.stop(signal.SIGKILL)
         await standby.until("leading")
-        await cluster.patch(
-            f"{PODS}/{batch['metadata']['name']}", {"metadata": {"annotations": {"sim.drainlog.dev/run-for": "0s"}}}
-        )
+        await finish(cluster, batch)
         await status_with(lambda status: status["paused"] and status["rollout"]["stage"] == "Paused")
         assert await standby.metric('drainlog_paused{policy="DisruptionPolicy/web"}') == 1
         refused = await drainlog("drain", batch["spec"]["nodeName"])
@@ -101,21 +67,10 @@ async def test_a_pool_is_upgraded_zone_by_zone_through_a_pause_and_a_failover(cl
         assert (await drainlog("resume", "web")).status == 0
         status = await status_with(rolled_out)
 
-    assert not watching.done()
-    watching.cancel()
-    assert outages == set()
     assert (status["rollout"]["done"], status["paused"]) == (9, False)
     reports = [entry["body"]["status"] for entry in drainlog.sent("patch", "disruptionpolicies")]
     assert all((report["rollout"] or {}).get("done") == 9 for report in reports if rolled_out(report))
-    labels = [node["metadata"]["labels"] for node in (await cluster.get(NODES))["items"]]
-    assert Counter((each[ZONE], each["image"]) for each in labels) == {(zone, "v2"): 3 for zone in "abc"}
-    drains = await drainlog.sql("SELECT node, phase, forced, started_at, ended_at FROM disruptions ORDER BY id")
-    assert [(drain["phase"], drain["forced"]) for drain in drains] == [("Done", 0)] * 9
-    zones = [list(group) for _, group in groupby(drains, lambda drain: drain["node"][0])]
-    assert len(zones) == 3
-    assert all(max(d["ended_at"] for d in zones[i]) <= zones[i + 1][0]["started_at"] for i in range(2))
-    assert (await cluster.get("/apis/batch/v1/namespaces/default/jobs/batch"))["status"]["succeeded"] == 1
-    assert batch["metadata"]["name"] not in {entry["name"] for entry in drainlog.sent("evict")}
+    await check_rolled(drainlog, zones, batch)
     await drainlog.replays_exactly()
 
 

@@ -391,3 +391,43 @@ def test_the_answer_about_a_cordon_does_not_clear_a_drain_that_launches(simulate
     cordon = patch("1m", "Node", "a", spec={"unschedulable": True})
     run = simulate(pool(CAPI), node("a"), pod("p", "a"), cordon, change_policy("65s", **ROLL), duration="70s")
     assert [request.decision.launches for request in run.actions("check")][:2] == [False, True]
+
+
+def owners(run):
+    return [(row.actor, row.end_cause) for row in run.rows(DrainRow) if row.node == "a"]
+
+
+@pytest.mark.parametrize("cordon", [True, False])
+def test_a_drain_that_is_evicting_yields_to_such_a_deletion_and_the_node_stays_cordoned(simulate, cordon):
+    spec = pool(CAPI, expireAfter="2h", terminationGracePeriod="30m", cordon=cordon)
+    parts = [spec, node("a", age="3h"), guarded(), delete_machine("2m", "a")]
+    run = simulate(*parts, duration="40m")
+    assert owners(run) == [(names.DRAINLOG, "yielded"), (names.CLUSTER_API, None)]
+    assert run.nodes["a"].unschedulable and not run.nodes["a"].has_taint(names.DISRUPTED_TAINT)
+    assert max(run.times("evict")) < minutes(3) and not run.actions("delete")
+    run = simulate(*parts, delete("20m", "PodDisruptionBudget", "api"))
+    assert owners(run) == [(names.DRAINLOG, "yielded"), (names.CLUSTER_API, "node-gone")]
+    assert not run.actions("terminate") and size(run) == len(run.nodes) == 1
+
+
+@pytest.mark.parametrize("terminate_time", ["0s", "2m"])
+def test_a_deletion_between_two_checks_is_theirs_too(simulate, terminate_time):
+    parts = [pool(CAPI, expireAfter="2h", terminationGracePeriod="1h"), node("a", age="3h"), guarded()]
+    steps = [delete("12m", "PodDisruptionBudget", "api"), delete_machine("12m", "a")]
+    run = simulate(*parts, *steps, groups=group(terminateTime=terminate_time))
+    assert [end for _, end in owners(run)] == ["yielded", "node-gone"]
+    assert not run.actions("terminate", outcome=Result.OK) and size(run) == len(run.nodes) == 1
+
+
+def test_a_persons_deadline_outlasts_such_a_deletion(simulate):
+    run = simulate(pool(CAPI), node("a"), guarded(), drain("1m", "a", "9m", terminate=True), delete_machine("2m", "a"))
+    assert owners(run) == [(names.DRAINLOG, "node-gone")]
+    assert run.times("delete") == [minutes(10) - seconds(30)]
+
+
+@either
+def test_a_launch_is_not_sent_again_once_its_machine_is_known_or_overdue(simulate, provider):
+    """A provider forgets a launch's key in the end, and would then start a second machine."""
+    notice = annotate("1m", "a", {names.INTERRUPT_AT: "2100-01-01T00:00:00Z"})
+    run = simulate(pool(provider, interruption={}), node("a"), guarded(), notice, launchTime="2h", duration="30m")
+    assert run.times("launch") and max(run.times("launch")) < (minutes(12) if provider is CAPI else minutes(2))

@@ -18,6 +18,7 @@ class GroupProvider:
     def __init__(self, world: World) -> None:
         self._world, self._groups = world, world.groups
         self._launched: dict[str, Machine] = {}  # by key
+        self._terminated: set[str] = set()  # node UIDs
 
     def check(self, action: CheckGroup) -> Outcome:
         if (machine := self._groups.machine_of(action.node_uid)) is None:
@@ -61,4 +62,7 @@ class GroupProvider:
             return _NO_GROUP
         if not machine.going:
             self._groups.remove(machine, action.shrink)
+            self._terminated.add(node.uid)
+        elif action.provider.capabilities.drainer and node.uid not in self._terminated:
+            return _GOING
         return _OK

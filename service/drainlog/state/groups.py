@@ -10,7 +10,7 @@ from drainlog.state.records import Drain, LaunchState, Node
 
 def check_answered(state: State, action: CheckGroup, outcome: Outcome, at: Instant) -> None:
     node = state.node(action.node, action.node_uid)
-    if node and outcome.cause == BEING_REMOVED and action.provider.capabilities.drainer and node.cordoned_since:
+    if node and outcome.cause == BEING_REMOVED and action.provider.capabilities.drainer and node.fact.unschedulable:
         node.removal_seen = node.removal_seen or at
 
 

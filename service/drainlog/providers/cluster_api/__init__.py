@@ -117,6 +117,11 @@ async def discard(api: Api, capi: Management, action: Discard) -> Outcome:
             found = [m for m in growth.unclaimed(machines) if not (action.provider_id and m.status.node_ref)][-1:]
         if not found:
             return await _call_off(capi, action.key, group, ledger, machines) if growth else Outcome(Result.GONE)
+        if found[0].spec.provider_id and not action.provider_id and not found[0].hooked:
+            # It may have joined and been given pods meanwhile, which the rules can tell once they know its id.
+            machine = await capi.patch(found[0], {"labels": {names.LAUNCH: action.key}})
+            message = f"the launch made {machine}, whose node is looked for first."
+            return Outcome(Result.REFUSED, cause="provider", message=message, provider_id=machine.spec.provider_id)
         await removal.delete_held(capi, group, found[0], {names.LAUNCH: action.key})
         kept = await removal.shrink_for(capi, group.name, found[0], action.key)
         await removal.release(capi, found[0], ())  # pods may have come, and Cluster API drains them
@@ -139,8 +144,10 @@ async def _call_off(capi: Management, key: str, group: Group, ledger: Ledger, ma
 async def terminate(api: Api, capi: Management, action: Terminate, node: NodeFact, version: str) -> Outcome:
     if (machine := await groups.machine_of(api, capi, node)) is None:
         return Outcome(Result.GONE, message="the node's Machine no longer exists")
-    if machine.going:
+    if machine.released:
         return Outcome(Result.OK)
+    if machine.going:
+        raise Stop(Result.REFUSED, BEING_REMOVED, f"{machine} is being deleted.")
     async with _turn((await groups.group_of(capi, machine)).name):
         group = await groups.group_of(capi, machine)  # as it is after the wait
         await removal.delete_held(capi, group, machine, {})

@@ -117,8 +117,8 @@ def refuse_if_going(machine: Machine) -> None:
     if machine.going:
         raise Stop(Result.REFUSED, BEING_REMOVED, f"{machine} is being deleted.")
     if objects.DELETE_MACHINE in machine.metadata.annotations and not machine.deleting:
-        message = f"{machine} has the annotation {objects.DELETE_MACHINE}. If no scale-down is coming, remove that."
-        raise Stop(Result.REFUSED, BEING_REMOVED, message)
+        # Nothing is removing it yet. But once it had gone, the scale-down would take another Machine.
+        raise unsafe(f"{machine} has the annotation {objects.DELETE_MACHINE}. If no scale-down is coming, remove that.")
 
 
 async def refuse_if_unsafe(management: Management, group: Group, machine: Machine | None) -> None:

@@ -5,6 +5,8 @@ from typing import ClassVar
 import msgspec
 from msgspec import field
 
+from drainlog.model import names
+
 GROUP = "cluster.x-k8s.io"
 VERSIONS = ("v1beta2", "v1beta1")  # best first
 
@@ -119,6 +121,11 @@ class Machine(Object):
     def going(self) -> bool:
         """Whether it is being deleted, with nothing left for drainlog to do."""
         return self.deleting and not self.hooked
+
+    @property
+    def released(self) -> bool:
+        """Whether it is going because drainlog has terminated it."""
+        return self.going and self.metadata.annotations.get(EXCLUDE_DRAINING) == names.DRAINLOG
 
     @property
     def failure(self) -> str:

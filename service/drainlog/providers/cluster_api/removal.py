@@ -76,7 +76,8 @@ def why_not_smaller(group: Group, needed: int, minimum: int) -> str:
 async def release(management: Management, machine: Machine, exclusions: Sequence[str]) -> None:
     """Takes the hooks off. The exclusions come only now, so that none is ever left on a Machine that stays."""
     if (now := await _again(management, machine)) and now.hooked:
-        await management.patch(now, {"annotations": dict.fromkeys(HOOKS) | dict.fromkeys(exclusions, "true")})
+        signed = dict.fromkeys(exclusions, names.DRAINLOG)  # Cluster API reads only the keys
+        await management.patch(now, {"annotations": dict.fromkeys(HOOKS) | signed})
 
 
 def _close_launches(ledger: Ledger, removed: Machine, machines: list[Machine]) -> None:

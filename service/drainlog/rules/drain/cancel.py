@@ -11,7 +11,8 @@ from drainlog.rules.pods.filters import is_kept
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.start.eligibility import mode_blocker
 from drainlog.rules.table import DRIFTED, SPECS, case_of
-from drainlog.state.records import Drain
+from drainlog.state.cluster import State
+from drainlog.state.records import Drain, Node
 
 
 def _unasked(visit: Visit) -> bool:
@@ -21,12 +22,25 @@ def _unasked(visit: Visit) -> bool:
     return visit.drain.phase is not Phase.DRAINED and not asked
 
 
+def yields_to_drainer(state: State, node: Node) -> bool:
+    """Whether its drain would end if someone else deleted the machine, which only the provider can tell.
+
+    A person's request and an interruption go on, since their deadlines still count.
+    """
+    drain, termination = node.drain, state.attempt(node.uid, Terminate.TYPE)
+    if drain is None or not drain.group or not state.provider(node).capabilities.drainer:
+        return False
+    if drain.accepted_at is not None or (termination and termination.may_have_landed):
+        return False
+    return not any(SPECS[r].by_hand or r == Reason.INTERRUPTED for r in (drain.reason, *drain.extra_reasons))
+
+
 def gone_unasked(visit: Visit) -> Trigger | None:
     """Yields to a deletion that was seen in the same batch as the node's removal."""
     if (node := visit.node).removed_at is None:
         return None
     claim = last_claim(node, visit.ctx)
-    deleted = node.deleting or (claim is not None and claim.deleted is not None)
+    deleted = node.deleting or (claim is not None and claim.deleted is not None) or yields_to_drainer(visit.state, node)
     return Trigger("yielded") if visit.drain.draining_at is None or (deleted and _unasked(visit)) else None
 
 
@@ -34,7 +48,8 @@ def deleted_unasked(visit: Visit) -> Trigger | None:
     node = visit.node
     # Cluster Autoscaler shrinks the group itself, and deletes no Node first.
     scaled_down = node.fact.has_taint(names.AUTOSCALER_TAINT) and visit.state.provider(node).capabilities.grouped
-    return Trigger("yielded") if (node.deleting or scaled_down) and _unasked(visit) else None
+    deleted = node.deleting or (node.removal_seen is not None and yields_to_drainer(visit.state, node))
+    return Trigger("yielded") if (deleted or scaled_down) and _unasked(visit) else None
 
 
 def called_off(visit: Visit) -> Trigger | None:

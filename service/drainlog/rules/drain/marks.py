@@ -20,7 +20,9 @@ def correct_marks(state: State, node: Node, ctx: Context, planned: bool = False)
         return []
     present, wanted = marks_on(node.fact), _wanted(state, node, ctx, planned)
     add = tuple(mark for mark in wanted if mark not in present and mark not in set_by_others(node.fact))
-    remove = tuple(mark for mark in present if mark not in wanted)
+    # Whoever has deleted the machine found the node cordoned, and counts on that.
+    kept = (Mark.CORDON,) if node.removal_seen is not None and not node.fact.held else ()
+    remove = tuple(mark for mark in present if mark not in (*wanted, *kept))
     if not add and not remove:
         return []
     drain = node.drain if node.drain and node.drain.own else None

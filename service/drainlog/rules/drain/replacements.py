@@ -98,8 +98,21 @@ def _due(visit: Visit, wanted: list[Replacement]) -> list[Decision]:
             provider_id=node.fact.provider_id if drain.group else "",
         )
         for replacement in wanted
+        if not _settled(visit, replacement.key)
     )
     return [action for action in launches if may_send(state, action, visit.ctx, MINUTE) or _unidentified(visit, action)]
+
+
+def _settled(visit: Visit, key: str) -> bool:
+    """Whether its group has named the machine, or grew long ago and still has not.
+
+    Asking on could launch another, once the provider forgets the key. Preparing has a timeout of its own.
+    """
+    launch, attempt = visit.state.stored.launches.get(key), visit.attempt(f"{Launch.TYPE}/{key}")
+    if launch is None or not launch.group or not launch.accepted:
+        return False
+    overdue = attempt is not None and attempt.answered_at >= launch.asked_at + REPLACEMENT_TIMEOUT
+    return bool(launch.provider_id) or (overdue and visit.drain.phase is not Phase.PREPARING)
 
 
 def _unidentified(visit: Visit, action: Launch) -> bool:

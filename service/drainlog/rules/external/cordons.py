@@ -1,10 +1,12 @@
 """Drains that others do by cordoning a node and evicting its pods, and when another's drain gives way to drainlog's."""
 
 from drainlog.model import names
-from drainlog.model.decisions import CheckGroup, Decision, Phase
+from drainlog.model.decisions import CheckGroup, Decision, Phase, Terminate
+from drainlog.model.inputs import BEING_REMOVED
 from drainlog.model.policy import Mode
 from drainlog.model.units import HOUR, Duration, Instant
 from drainlog.model.versions import OTHERS_DRAINS
+from drainlog.rules.drain.cancel import yields_to_drainer
 from drainlog.rules.retry import may_send
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.subjects import in_drain
@@ -21,7 +23,7 @@ def drained_since(state: State, node: Node) -> Instant | None:
 
     A refused eviction leaves no trace, so a drain that has moved no pod at all cannot be seen.
     """
-    since = node.cordoned_since
+    since = node.cordoned_since or node.removal_seen  # the cordon may be left from a drain that yielded
     if since is None or not state.follows(OTHERS_DRAINS):
         return None
     if node.evicted_at is None or node.evicted_at < since - WATCH_LAG:
@@ -31,16 +33,26 @@ def drained_since(state: State, node: Node) -> Instant | None:
 
 
 def ask_provider(state: State, node: Node, ctx: Context) -> list[Decision]:
-    """Asks whether a cordon means that someone has deleted the machine, where nothing on the node would show it."""
-    if node.cordoned_since is None or node.removal_seen is not None or node.removed_at is not None:
+    """Asks whether someone has deleted the machine of a cordoned node, where nothing else on the node would show it."""
+    if not node.fact.unschedulable or node.removal_seen is not None or node.removed_at is not None:
         return []
-    # Before that its drain asks by itself, and after it the pods are on their way in any case.
-    if (drain := node.drain) and drain.own and not (drain.group and drain.phase is Phase.PREPARING):
+    if (drain := node.drain) and drain.own:  # until its group is known, the drain asks by itself
+        if not (drain.group and (drain.phase is Phase.PREPARING or yields_to_drainer(state, node))):
+            return []
+    elif node.cordoned_since is None:
         return []
     if not (provider := state.provider(node)).capabilities.drainer or node.policy.mode is not Mode.MANAGE:
         return []
     action = CheckGroup(**in_drain(node, None), rule="cordoned", provider=provider, provider_id=node.fact.provider_id)
-    return [action] if may_send(state, action, ctx, undoable=True) else []
+    return [action] if may_send(state, action, ctx, undoable=True) or _suspected(state, node) else []
+
+
+def _suspected(state: State, node: Node) -> bool:
+    """Whether a termination has been refused, as someone else's doing, since the provider was last asked."""
+    check, termination = state.attempt(node.uid, CheckGroup.TYPE), state.attempt(node.uid, Terminate.TYPE)
+    if check is None or check.pending or termination is None or termination.pending or termination.outcome is None:
+        return False
+    return termination.outcome.cause == BEING_REMOVED and check.action < termination.action
 
 
 def gives_way(state: State, node: Node, ctx: Context) -> bool:

@@ -120,7 +120,7 @@ def _end(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[str, Pha
         return "emptied", Phase.DONE
     if removing and node.removal_seen is None:
         return "superseded", Phase.CANCELLED
-    return ("aborted", Phase.CANCELLED) if node.cordoned_since is None else None
+    return ("aborted", Phase.CANCELLED) if node.cordoned_since is None and node.removal_seen is None else None
 
 
 def _out_of_sight(state: State, node: Node) -> bool:
