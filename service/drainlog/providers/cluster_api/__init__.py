@@ -71,7 +71,7 @@ async def launch(api: Api, capi: Management, action: Launch) -> Outcome:
         ledger, machines = Ledger.of(group), await groups.machines_in(capi, group)
         if key not in ledger.grown:
             return await _grow(capi, action, group, ledger, machines)
-        for machine in _launched_for(key, machines) or ledger.grown[key].unclaimed(machines):
+        for machine in _launched_for(key, machines) or ledger.unclaimed(key, machines):
             return _progress(await capi.patch(machine, {"labels": {names.LAUNCH: key}}))
     for each in group.sets:
         if each.spec.replicas and each.obstacle:
@@ -114,7 +114,9 @@ async def discard(api: Api, capi: Management, action: Discard) -> Outcome:
         found, growth = _launched_for(action.key, machines), ledger.grown.get(action.key)
         if not found and growth:
             # If its own machine has gone, the group may have made another. One that has a Node may be anyone's.
-            found = [m for m in growth.unclaimed(machines) if not (action.provider_id and m.status.node_ref)][-1:]
+            found = [
+                m for m in ledger.unclaimed(action.key, machines) if not (action.provider_id and m.status.node_ref)
+            ]
         if not found:
             return await _call_off(capi, action.key, group, ledger, machines) if growth else Outcome(Result.GONE)
         if found[0].spec.provider_id and not action.provider_id and not found[0].hooked:

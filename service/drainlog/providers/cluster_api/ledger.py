@@ -28,17 +28,8 @@ class Growth(msgspec.Struct):
         seen = [machine.metadata.uid for machine in machines if machine.metadata.creation_timestamp == since]
         return cls(datetime.now(UTC).replace(microsecond=0), source.metadata.uid, since, seen)
 
-    def unclaimed(self, machines: list[Machine]) -> list[Machine]:
-        """Lists the Machines that have come since and belong to no launch, oldest first."""
-        found = [
-            machine
-            for machine in machines
-            if machine.metadata.creation_timestamp >= self.since
-            and machine.metadata.uid not in self.seen
-            and names.LAUNCH not in machine.metadata.labels
-            and not (machine.deleting or machine.hooked)
-        ]
-        return sorted(found, key=lambda machine: (machine.metadata.creation_timestamp, machine.metadata.name))
+    def precedes(self, machine: Machine) -> bool:
+        return machine.metadata.creation_timestamp >= self.since and machine.metadata.uid not in self.seen
 
 
 class Ledger(msgspec.Struct, omit_defaults=True):
@@ -53,6 +44,20 @@ class Ledger(msgspec.Struct, omit_defaults=True):
             remedy = "Remove it, and check the number of replicas."
             message = f"the annotation {ANNOTATION} of {group.deployment} cannot be read: {error}. {remedy}"
             raise Stop(Result.ERROR, "group-unsafe", message) from None
+
+    def unclaimed(self, key: str, machines: list[Machine]) -> list[Machine]:
+        """Lists the Machines that have come since this launch and belong to none, oldest first.
+
+        Within one second, the oldest is the one that fewest launches precede. To take another would leave a later
+        launch with only a Machine that was there before it.
+        """
+
+        def age(machine: Machine) -> tuple[str, int, str]:
+            launches = sum(growth.precedes(machine) for growth in self.grown.values())
+            return machine.metadata.creation_timestamp, launches, machine.metadata.name
+
+        free = (m for m in machines if names.LAUNCH not in m.metadata.labels and not (m.deleting or m.hooked))
+        return sorted(filter(self.grown[key].precedes, free), key=age)
 
     async def write(self, management: Management, group: Group, machines: list[Machine], size: int) -> None:
         """Stores the ledger and the size together, and drops what no retry can ask about any more."""
