@@ -6,6 +6,7 @@ import signal
 import pytest
 from aiohttp import web
 
+from drainlog.model import names
 from tests.cluster_api.gateway import STEPS, TOKEN
 from tests.cluster_api.objects import LINGER, PAUSED, annotated, how_to
 from tests.live.harness import NODES, Drainlog, tainted, taints
@@ -43,8 +44,9 @@ async def serve_through_kills(drainlog, gateway, policy):
 @pytest.mark.timeout(3 * PATIENCE)
 async def test_nine_nodes_are_rolled_zone_by_zone_through_kill_9_around_each_call_and_a_pause(capi, gateway, drainlog):
     groups = dict(await asyncio.gather(*(capi.add_group(3, zone) for zone in "abc")))
-    old = {name: zone for zone, names in zip("abc", groups.values(), strict=True) for name in names}
+    old = {name: zone for zone, members in zip("abc", groups.values(), strict=True) for name in members}
     capi.image, policy = "v2", to_image_v2(how_to("DisruptionPolicy"))
+    policy["spec"]["interruption"] = {}
     async with serving_workloads(capi.workload, "abc") as batch:
         await serve_through_kills(drainlog, gateway, policy)
         leader = await roll_groups_through_a_pause_and_a_failover(drainlog, policy, batch)
@@ -53,26 +55,26 @@ async def test_nine_nodes_are_rolled_zone_by_zone_through_kill_9_around_each_cal
     assert (sorted(capi.started), sorted(capi.stopped)) == (sorted([*old, *new]), sorted(old))
     assert gateway.resizes() == (9, 9)
     await check_rolled(drainlog, old, batch)
-    await yields_to_a_deletion(capi, gateway, drainlog)
+    await yields_to_a_deletion(capi, gateway, drainlog, new[0])
     await touches_no_paused_machine(capi, drainlog, new[-1])
     await leader.stop()
     await drainlog.replays_exactly()
     assert not any(TOKEN in replica.log_file.read_text() for replica in drainlog.replicas)
 
 
-async def yields_to_a_deletion(capi, gateway, drainlog):
+async def yields_to_a_deletion(capi, gateway, drainlog, node):
     async def delete():
         await capi.patch("machines", node, annotated({LINGER: ""}))
         await capi.management.delete(capi.path("machines", node))
 
-    _, [node] = await capi.add_group(1)  # a replacement that drifted would stop the rollout
     gateway.before["hook"] = delete
-    await capi.workload.patch(f"{NODES}/{node}", {"metadata": {"labels": {"image": "v1"}}})
+    advice = {"key": names.REBALANCE_TAINT, "effect": "NoSchedule"}
+    await capi.workload.patch(f"{NODES}/{node}", {"spec": {"taints": [advice]}})
     assert (await drainlog.ended(node, PATIENCE))["end_cause"] == "yielded"
     await drainlog.rows("SELECT FROM disruptions WHERE node = $1 AND actor = 'cluster-api'", node)
     await tainted(capi.workload, node, False)
     assert (await capi.workload.get(f"{NODES}/{node}"))["spec"]["unschedulable"]
-    assert gateway.resizes() == (10, 9)
+    assert gateway.resizes() == (9, 9)
 
 
 async def touches_no_paused_machine(capi, drainlog, node):
