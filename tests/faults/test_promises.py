@@ -223,69 +223,71 @@ def unsteered(monkeypatch):
     monkeypatch.setattr("tests.faults.owners.with_other_owners", lambda random, parts, *_: (parts, []))
 
 
-def caught(promise, controller_class=FaultyController):
-    """Whether some seed breaks this promise. A bug may well break another in an earlier seed."""
-    for seed in range(SEEDS_FOR_A_PLANTED_BUG):
+def caught(promise, likely=0, controller_class=FaultyController):
+    """Whether some seed breaks this promise. `likely` saves time, until the scenarios change and another is printed."""
+    for seed in (likely, *range(SEEDS_FOR_A_PLANTED_BUG)):
         try:
             run_seed(seed, controller_class=controller_class)
         except Broken as broken:
             assert broken.__notes__ == [f"To see it again: python -m tests.faults.run {seed}"]
             if broken.promise == promise:
+                print(f"caught by seed {seed}")
                 return True
     return False
 
 
 @pytest.mark.parametrize(
-    ("plant", "promise"),
+    ("plant", "promise", "likely"),
     [
-        (writes_under_observe, 1),
-        (targets_by_name, 2),
-        (launches_twice, 2),
-        (ignores_do_not_disrupt, 3),
-        (forces_early, 3),
-        (cuts_grace_short, 3),
-        (hides_the_override, 3),
-        (evicts_agents_early, 3),
-        (gives_karpenter_the_deadline_early, 3),
-        (never_forces, 4),
-        (consolidates_local_data, 5),
-        (consolidates_starting_nodes, 5),
-        (trusts_the_provider, 4),
-        (overspends_the_budget, 5),
-        (removes_every_taint, 6),
-        (leaves_its_taint, 6),
-        (decides_on_what_is_not_in_the_log, 7),
-        (projects_what_is_not_in_the_log, 7),
-        (acts_on_a_stale_view, 8),
-        (places_pods_on_a_stale_view, 8),
-        (waits_for_every_watch, 9),
-        (stops_at_an_odd_node, 9),
-        (never_ends_a_turn, 9),
-        (ignores_pod_rules, 3),
-        (ignores_the_order, 3),
-        (never_cordons, 3),
-        (evicts_the_last_ready_pod, 10),
-        (never_undoes_a_surge, 10),
+        (writes_under_observe, 1, 5),
+        (targets_by_name, 2, 1),
+        (launches_twice, 2, 57),
+        (ignores_do_not_disrupt, 3, 2),
+        (forces_early, 3, 0),
+        (cuts_grace_short, 3, 1),
+        (hides_the_override, 3, 2),
+        (evicts_agents_early, 3, 52),
+        (gives_karpenter_the_deadline_early, 3, 2),
+        (never_forces, 4, 1),
+        (consolidates_local_data, 5, 115),
+        (consolidates_starting_nodes, 5, 25),
+        (trusts_the_provider, 4, 26),
+        (overspends_the_budget, 5, 0),
+        (removes_every_taint, 6, 11),
+        (leaves_its_taint, 6, 2),
+        (decides_on_what_is_not_in_the_log, 7, 0),
+        (projects_what_is_not_in_the_log, 7, 0),
+        (acts_on_a_stale_view, 8, 0),
+        (places_pods_on_a_stale_view, 8, 2),
+        (waits_for_every_watch, 9, 31),
+        (stops_at_an_odd_node, 9, 9),
+        (never_ends_a_turn, 9, 0),
+        (ignores_pod_rules, 3, 7),
+        (ignores_the_order, 3, 33),
+        (never_cordons, 3, 1),
+        (evicts_the_last_ready_pod, 10, 7),
+        (never_undoes_a_surge, 10, 7),
     ],
 )
-def test_a_planted_bug_is_caught(monkeypatch, unsteered, plant, promise):
+def test_a_planted_bug_is_caught(monkeypatch, unsteered, plant, promise, likely):
     plant(monkeypatch)
-    assert caught(promise)
+    assert caught(promise, likely)
 
 
 def test_acting_before_the_commit_is_caught():
-    assert caught(1, ActsBeforeItCommits)
+    assert caught(1, controller_class=ActsBeforeItCommits)
 
 
 def test_forcing_on_a_view_that_a_restore_has_undone_is_caught(monkeypatch, unsteered):
     monkeypatch.setattr(FaultyController, "_resume", lambda self, kind: self._inbox.append(WatchSynced(kind)))
     monkeypatch.setattr(contradictions, "overrides", lambda action: False)
     with pytest.raises(Broken, match=r"promise 3: .* was sent, and "):
-        for seed in range(SEEDS_FOR_A_PLANTED_BUG):
+        for seed in (24, *range(SEEDS_FOR_A_PLANTED_BUG)):
             try:
                 run_seed(seed)
             except Broken as broken:
                 if " was sent, and " in str(broken):  # such a view does other harm too
+                    print(f"caught by seed {seed}")
                     raise
 
 
