@@ -1,7 +1,7 @@
 """drainlog with Cluster API, on the real control plane.
 
 Each test that takes `capi` runs against a stand-in, and against the core controller itself if CLUSTER_API_BIN names a
-build of it and CLUSTER_API_CRDS its folder config/crd/bases. A stock build serves its webhooks on ALL addresses, and
+build of it and CLUSTER_API_CRDS its core/config/crd/bases. A stock build serves its webhooks on ALL addresses, and
 has no flag to change that: use one that binds 127.0.0.1. A module's tests share one peer, and make groups of their own.
 """
 
