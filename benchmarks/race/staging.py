@@ -69,6 +69,9 @@ async def stage(karpenter, start):
     pods = [fresh(pod) for pod in of_kind(start, "Pod") if not is_daemon(pod)]
     pods = [pod | {"spec": pod["spec"] | {"nodeName": names[pod["spec"]["nodeName"]]}} for pod in pods]
     await cluster.apply(*pods)
+    for meta in (pod["metadata"] for pod in pods):  # the scheduler's binding leaves no record of who set nodeName
+        path = f"/api/v1/namespaces/{meta.get('namespace', 'default')}/pods/{meta['name']}"
+        await cluster.patch(path, {"metadata": {"managedFields": [{}]}})
     await until(lambda: _running_as(karpenter, pods), "the start's pods running")  # so their owners have seen them
     for kind in ("ReplicaSet", "StatefulSet", "Deployment", "PodDisruptionBudget"):
         await cluster.apply(*map(fresh, of_kind(start, kind)))
