@@ -1,5 +1,5 @@
-# For workload.yaml. Expected: `web` moves onto the first report's node, since that frees its own, and onto a new
-# small node when the report ends. It is restarted twice, and ends on a node like the one it began on.
+# For workload.yaml. Expected: `web` moves onto each report's node, since that frees its own, and onto a new
+# small node when the report ends. It is restarted 12 times, and ends on a node like the one it began on.
 apiVersion: drainlog.dev/v1alpha1
 kind: DisruptionPolicy
 metadata: {name: web}

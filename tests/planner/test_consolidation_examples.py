@@ -22,7 +22,7 @@ def test_without_the_grace_period_the_node_goes_at_once(simulate):
 
 def test_churn_without_the_brakes(simulate):
     run = simulate("churn/workload.yaml", "churn/no-brakes.yaml")
-    assert [workload for workload, _, _ in moves(run)] == ["web"] * 2
+    assert [workload for workload, _, _ in moves(run)] == ["web"] * 12
     assert [node.labels[names.INSTANCE_TYPE] for node in run.nodes.values()] == ["small"]
 
 

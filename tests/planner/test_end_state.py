@@ -55,7 +55,7 @@ def test_a_replacement_must_pay_for_its_moves(simulate, spec, bought):
     assert launched(simulate(consolidating(offerings=offerings, **spec), loaded("a", 3, kind=MEDIUM))) == bought
 
 
-def test_node_that_took_moved_pods_stays_until_the_load_falls(simulate):
+def test_node_that_took_moved_pods_stays_until_the_load_changes(simulate):
     """`c` could take everything, but it was not there when `a` was emptied onto `b`."""
     start = [consolidating(), loaded("a", 0.5), loaded("b", 0.5), deployment("shop", cpu="0.5", nodeName="b")]
     roomy = [apply("10m", part) for part in loaded("c", 0.1, cpu=8, pool=None)]

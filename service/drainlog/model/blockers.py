@@ -426,7 +426,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str], Entry]]
     ),
     "not-chosen": Entry("it could go, but other nodes save more for the room and the moves that they take"),
     "plan-under-way": Entry("a plan is being carried out, and it will be looked at once that has settled"),
-    "settled": Entry("consolidation has moved pods to it lately, and the pool's load has not fallen since"),
+    "settled": Entry("consolidation has moved pods to it lately, and the pool's load has not changed since"),
     "min-savings": Entry("a replacement would save {saving} of {of} an hour, which is less than minSavings"),
     "balanced": Entry("the saving is too small for the disruption: Balanced scores it {score}, and asks for 0.50"),
     "spot-to-spot": Entry("{cheaperTypes} cheaper spot types would take its pods, and spot for spot needs {needed}"),

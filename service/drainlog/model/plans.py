@@ -72,4 +72,4 @@ class PlanMade(Event, frozen=True):
     dropped: tuple[str, ...] = ()  # names of nodes
     unexamined: tuple[str, ...] = ()  # the search ran out of effort before these, and goes on with them
     effort: int = 0
-    loads: dict[str, tuple[int, int]] = {}  # by the UID of each policy with new steps: its pods' CPU and memory
+    loads: dict[str, tuple[int, int]] = {}  # by the UID of each policy with steps for a new load: its CPU and memory

@@ -59,7 +59,7 @@ class PlanInput(NamedTuple):
     arriving: list[Replacement]
     usage: dict[str, Counter[str]]  # by NodePool, for those with limits
     resettled: frozenset[str]  # UIDs of pods that consolidation has moved lately
-    loads: dict[str, tuple[int, int]]  # by policy UID: its pods' CPU and memory when it last got new steps
+    loads: dict[str, tuple[int, int]]  # by policy UID: its pods' CPU and memory when its plan began
     under_way: frozenset[str]  # UIDs of the policies whose plans have begun to move pods, until those have settled
     rules: int = RULES_VERSION
     schedulers: frozenset[str] = frozenset()

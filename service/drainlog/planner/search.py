@@ -45,7 +45,8 @@ def make_plan(
     plan.close_invisible()
 
     loads = settling.loads_of(plan, given) if given.rules >= END_STATE else {}
-    settled = {name: Blocker("settled") for name in (settling.settled_nodes(plan, given, loads) if loads else ())}
+    steady = settling.steady_pools(given, loads) if loads else set()
+    settled = {name: Blocker("settled") for name, n in plan.nodes.items() if n.resettled and n.policy.uid in steady}
     going = set(plan.going(old))
     kept = {
         name: blocker
@@ -76,7 +77,7 @@ def make_plan(
     dropped += tuple(plan.going(old[same:]))
     steps = [plan.step(choice) for choice in plan.chosen]
     planned = {choice.candidates[0].policy.uid for choice in plan.chosen[same:]}
-    loads = {uid: load for uid, load in loads.items() if uid in planned}
+    loads = {uid: load for uid, load in loads.items() if uid in planned - steady}
     return Plan(
         PlanMade(given.request, tuple(steps[same:]), dropped, unexamined, plan.ranking.effort, loads), steps, kept
     )

@@ -7,7 +7,7 @@ from drainlog.planner.inputs import PlanInput
 from drainlog.planner.plan_state import PlanState
 from drainlog.planner.replacing import size_of
 
-STEADY_PERCENT = 90  # of the CPU and the memory that a pool's pods asked for when it last got new steps
+STEADY_PERCENT = 3  # by which the CPU and the memory that a pool's pods request may vary, and count as unchanged
 
 Loads: TypeAlias = dict[str, tuple[int, int]]  # CPU and memory, by policy UID
 
@@ -20,9 +20,10 @@ def loads_of(plan: PlanState, given: PlanInput) -> Loads:
     return {uid: size_of(own + given.waiting)[:2] for uid, own in sorted(pods.items())}
 
 
-def settled_nodes(plan: PlanState, given: PlanInput, loads: Loads) -> list[str]:
+def steady_pools(given: PlanInput, loads: Loads) -> set[str]:
     steady = set(given.under_way)  # while pods are on their way, a load seems lower than it is
     for uid, before in given.loads.items():
-        if all(now * 100 >= then * STEADY_PERCENT for now, then in zip(loads.get(uid, (0, 0)), before, strict=True)):
+        pairs = zip(loads.get(uid, (0, 0)), before, strict=True)
+        if all(abs(now - then) * 100 <= then * STEADY_PERCENT for now, then in pairs):
             steady.add(uid)
-    return [name for name, node in plan.nodes.items() if node.resettled and node.policy.uid in steady]
+    return steady

@@ -303,7 +303,7 @@ class Planning(Remembered):
     answered_at: Instant = 0
     searched: tuple[int, int] | None = None  # the room version and status checksum at the last search's start
     unexamined: tuple[str, ...] = ()
-    loads: dict[str, tuple[int, int]] = {}  # by policy UID: its pods' CPU and memory when it last got new steps
+    loads: dict[str, tuple[int, int]] = {}  # by policy UID: its pods' CPU and memory when its plan began
 
 
 class LaunchState(Remembered):
