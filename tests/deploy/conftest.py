@@ -4,7 +4,7 @@ import subprocess
 import pytest
 import yaml
 
-from deploy.render import HELM, TEMPLATE
+from deploy.render import CHART, HELM, TEMPLATE
 from drainlog.sandbox.binaries import locate
 from tests.live.conftest import drainlog  # noqa: F401
 
@@ -18,8 +18,9 @@ async def helm():
 def render(helm):
     """The chart's objects for these values. Helm's complaint is raised as a ValueError."""
 
-    def objects(**values):
-        done = subprocess.run([helm, *TEMPLATE, "-f", "-"], input=json.dumps(values), capture_output=True, text=True)
+    def objects(chart=CHART, /, **values):
+        command = [helm, *TEMPLATE, chart, "-f", "-"]
+        done = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
         if done.returncode:
             raise ValueError(done.stderr)
         return [found for found in yaml.load_all(done.stdout, yaml.CSafeLoader) if found]

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import tomllib
 
@@ -40,7 +41,8 @@ def test_generated_files_are_current(helm):
     assert CRD.read_text() == crd_text(), "run `make manifests`"
     rendered = yaml.load_all(manifests_text(helm), yaml.CSafeLoader)
     assert list(yaml.load_all(MANIFESTS.read_text(), yaml.CSafeLoader)) == list(rendered), "run `make manifests`"
-    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == __version__
 
 
 def test_the_manuals_values_pass_helm_lint_and_give_policies_and_monitoring(helm, render, tmp_path):
@@ -167,6 +169,22 @@ def test_the_how_tos_values_take_the_receivers_from_a_secret(render):
         "DRAINLOG_CONSOLE_URL": "https://drainlog.example.com",
     }
     assert not variables().keys() & {ALERTMANAGER_URL, SLACK_URL}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {},
+        {"mode": "manage", "clusterAPI": {"secret": "hub"}, "notifications": {"slack": {"secret": "urls"}}},
+        {"notifications": {"alertmanager": {"secret": "urls"}}},
+    ],
+)
+def test_an_upgrade_that_reuses_values_gets_the_defaults_of_the_new_ones(render, tmp_path, values):
+    """With --reuse-values, Helm puts the installed chart's defaults in place of the new chart's."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(ROOT / "tests/deploy/values-0.1.0.yaml", chart / "values.yaml")
+
+    assert render(chart, **values) == render(**values)
 
 
 def test_rights_can_outlast_the_mode_for_the_way_back(render):

@@ -1,3 +1,6 @@
+{{- /* After `helm upgrade --reuse-values`, a value that is newer than the installed chart has no default. */}}
+{{- $clusterAPI := .Values.clusterAPI | default dict }}
+{{- $notifications := .Values.notifications | default dict -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -69,22 +72,21 @@ spec:
             {{- if .Values.policies }}
             - {name: DRAINLOG_POLICY, value: /etc/drainlog/policies}
             {{- end }}
-            {{- if .Values.clusterAPI.secret }}
-            - {name: DRAINLOG_CLUSTER_API_KUBECONFIG, value: {{ printf "/etc/drainlog/cluster-api/%s" .Values.clusterAPI.key | quote }}}
+            {{- if $clusterAPI.secret }}
+            - {name: DRAINLOG_CLUSTER_API_KUBECONFIG, value: {{ printf "/etc/drainlog/cluster-api/%s" ($clusterAPI.key | default "kubeconfig") | quote }}}
             {{- end }}
-            {{- with .Values.notifications }}
-            {{- range $name, $from := dict "ALERTMANAGER" .alertmanager "SLACK" .slack }}
+            {{- range $name := list "alertmanager" "slack" }}
+            {{- $from := get $notifications $name | default dict }}
             {{- if $from.secret }}
-            - name: DRAINLOG_{{ $name }}_URL
+            - name: DRAINLOG_{{ upper $name }}_URL
               valueFrom:
-                secretKeyRef: {name: {{ quote $from.secret }}, key: {{ quote $from.key }}}
+                secretKeyRef: {name: {{ quote $from.secret }}, key: {{ $from.key | default (printf "%s-url" $name) | quote }}}
             {{- end }}
             {{- end }}
-            {{- if .consoleURL }}
-            - {name: DRAINLOG_CONSOLE_URL, value: {{ quote .consoleURL }}}
+            {{- with $notifications.consoleURL }}
+            - {name: DRAINLOG_CONSOLE_URL, value: {{ quote . }}}
             {{- end }}
-            - {name: DRAINLOG_STUCK_AFTER, value: {{ quote .stuckAfter }}}
-            {{- end }}
+            - {name: DRAINLOG_STUCK_AFTER, value: {{ $notifications.stuckAfter | default "15m" | quote }}}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -113,7 +115,7 @@ spec:
             {{- if .Values.policies }}
             - {name: policies, mountPath: /etc/drainlog/policies, readOnly: true}
             {{- end }}
-            {{- if .Values.clusterAPI.secret }}
+            {{- if $clusterAPI.secret }}
             - {name: cluster-api, mountPath: /etc/drainlog/cluster-api, readOnly: true}
             {{- end }}
             {{- with .Values.volumeMounts }}
@@ -125,9 +127,9 @@ spec:
         {{- if .Values.policies }}
         - {name: policies, configMap: {name: {{ .Release.Name }}-policies}}
         {{- end }}
-        {{- if .Values.clusterAPI.secret }}
+        {{- if $clusterAPI.secret }}
         # Optional, so that a lost Secret blocks drains and does not stop the pod.
-        - {name: cluster-api, secret: {secretName: {{ quote .Values.clusterAPI.secret }}, optional: true}}
+        - {name: cluster-api, secret: {secretName: {{ quote $clusterAPI.secret }}, optional: true}}
         {{- end }}
         {{- with .Values.volumes }}
         {{- toYaml . | nindent 8 }}

@@ -8,7 +8,7 @@ kind: ServiceAccount
 metadata:
   name: {{ .Release.Name }}
   {{- include "drainlog.metadata" . | nindent 2 }}
-  {{- with .Values.serviceAccount.annotations }}
+  {{- with (.Values.serviceAccount).annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 ---
