@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.engine import test_properties as invariants
 from tests.planner.pools import (
     ANY_NUMBER,
     MEDIUM,
@@ -13,16 +14,21 @@ from tests.planner.pools import (
     moves,
     removed,
 )
-from tests.rules.incidents import endings
+from tests.rules.incidents import blockers, endings
 from tests.scenario import (
     DO_NOT_DISRUPT,
     annotate,
     apply,
     delete,
     deployment,
+    drain,
+    hours,
     minutes,
+    node,
     offering,
+    pdb,
     pod,
+    policy,
     seconds,
     stop_controller,
 )
@@ -89,3 +95,81 @@ def test_stuck_drain_does_not_stop_its_pools_consolidation(simulate):
     spare = [apply("2m", part) for part in loaded("c", 0.2)]
     run = simulate(consolidating(**ANY_NUMBER), stuck, loaded("b", 1, 1), *spare, duration="30m")
     assert removed(run) == ["c"]
+
+
+def test_pod_that_waits_its_turn_is_recorded_as_waiting(simulate):
+    assert blockers(simulate(*tight())) == [("one-at-a-time", None, seconds(50), seconds(70))]
+
+
+def test_drain_gives_its_node_back_to_a_successor_that_finds_no_other(simulate):
+    run = simulate(*tight(), apply("55s", pod("intruder", "x", cpu="1.5", owner=None)))
+    assert (moves(run), endings(run)) == ([("picky", "a", "a")], [(seconds(130), "pending-pod")])
+    assert (run.summary.pending_pod_seconds, marked(run)) == (60, [])
+
+
+def held_by_pdb():
+    """Of the two pods on `a`, the second waits for the first one's successor to be Ready on `x`."""
+    pods = [pod(name, "a", app="api", cpu="1", stop_after="1s", start_after="30m") for name in ("api-1", "api-2")]
+    return [consolidating(), node("a"), pods, pdb("api", minAvailable=1), node("x", pool=None, cpu=2)]
+
+
+def test_pod_that_its_pdb_held_stays_if_its_room_was_taken_meanwhile(simulate):
+    assert len(moves(simulate(*held_by_pdb()))) == 2
+    run = simulate(*held_by_pdb(), apply("5m", pod("intruder", "x", cpu="1", owner=None)))
+    assert (len(moves(run)), [cause for _, cause in endings(run)]) == (1, ["no-room"])
+    assert (run.summary.pending_pod_seconds, marked(run)) == (0, [])
+
+
+def other_pool(at):
+    """`d1` can be emptied onto `d2`, and no other pod may go there."""
+    own = {"pool": "db", "taints": [{"key": "db", "effect": "NoSchedule"}]}
+    each = {"nodeSelector": {"pool": "db"}, "tolerations": [{"key": "db", "operator": "Exists"}]}
+    parts = loaded("d1", 0.2, each=each, **own) + loaded("d2", 0.3, each=each, **own)
+    return [consolidating(name="db"), *(apply(at, part) for part in parts)]
+
+
+def test_successor_that_fits_nowhere_does_not_stop_other_pools(simulate):
+    assert removed(simulate(policy(), loaded("a", 1), drain("10s", "a"), other_pool("5m"))) == ["d1"]
+
+
+def test_stuck_drain_whose_room_is_tight_does_not_stop_other_pools(simulate):
+    slow = {"grace": 7200, "stop_after": None, "owner": "StatefulSet"}
+    picky = [pod(name, "a", cpu=cpu, nodeSelector={"disk": "ssd"}, **slow) for name, cpu in [("p", "1"), ("q", "0.9")]]
+    homes = [node("x", pool=None, cpu=2, labels={"disk": "ssd"}), node("y", pool=None, cpu=1.5)]
+    run = simulate(consolidating(), homes, loaded("a", 1.4, labels={"disk": "ssd"}), picky, other_pool("5m"))
+    assert removed(run) == ["d1"]
+
+
+def later_step():
+    """Removing `a` pays for all the machines, and the pods of `b` come only after those have been quiet for 30s."""
+    each = {"stop_after": "25s"}
+    nodes = loaded("a", 1.8, kind=HUGE, each=each) + loaded("b", 1.7, 1.7, kind=HUGE, each=each)
+    return [consolidating(offerings=[HUGE, SMALL]), nodes]
+
+
+def test_machine_that_a_later_step_needs_is_not_removed_as_empty(simulate):
+    run = simulate(*later_step())
+    assert (launched(run), removed(run), len(moves(run))) == (["small"] * 3, ["a", "b"], 3)
+
+
+def test_node_that_took_moved_pods_may_go_after_a_day(simulate):
+    roomy = [apply("10m", part) for part in loaded("c", 0.1, cpu=8, pool=None)]
+    run = simulate(consolidating(), loaded("a", 0.5), loaded("b", 0.5), *roomy, duration="25h")
+    assert removed(run) == ["a", "b"] and run.times("terminate")[1] > hours(24)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        later_step(),
+        [*tight(), apply("55s", pod("intruder", "x", cpu="1.5", owner=None))],
+        [*held_by_pdb(), other_pool("2m"), apply("5m", pod("intruder", "x", cpu="1", owner=None))],
+    ],
+    ids=["later-step", "stranded", "held"],
+)
+def test_waits_survive_a_checkpoint_and_replay(parts):
+    invariants.test_looking_at_what_changed_equals_looking_at_everything_all_the_time.hypothesis.inner_test(
+        (parts, {}), 50
+    )
+    invariants.test_state_restored_from_a_checkpoint_continues_identically.hypothesis.inner_test((parts, {}), 1)
+    invariants.test_replay_of_the_stored_bytes_finds_no_mismatch.hypothesis.inner_test((parts, {}))

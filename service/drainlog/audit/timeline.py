@@ -154,7 +154,7 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
             if decision.phase is d.Phase.DONE:
                 return "Done: the node is gone", "end"
             return f"Cancelled: {decision.rule}{because}", "end"
-        case d.BlockerRaised(blocker=d.Blocker(kind="surge")):
+        case d.BlockerRaised(blocker=d.Blocker(kind="surge" | "one-at-a-time")):
             return blocker_text(decision.blocker), ""
         case d.BlockerRaised():
             return f"held by {blocker_text(decision.blocker)}", "blocked"

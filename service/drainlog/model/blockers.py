@@ -12,6 +12,7 @@ from drainlog.model.units import Instant, parse_instant
 from drainlog.model.wording import count, figures_text
 
 NO_OPEN_DRAIN = " (no drain is open)"  # ends the name of a `max-disrupted` that no drain's end will lift
+ONE_AT_A_TIME = "one-at-a-time"  # a drain that is under way, and that nobody need hurry
 _SCHEDULED = ("budget", "window", "clock-stopped")
 
 
@@ -249,6 +250,9 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str], Entry]]
         systemic=True,
     ),
     "surge": Entry("it keeps serving until a second pod of {name} is Ready, at most until {until}", wait=Wait.BRIEF),
+    ONE_AT_A_TIME: Entry(
+        "room is tight, so pods leave one at a time, each once the last one's successor has a node", wait=Wait.BRIEF
+    ),
     "surge-queue": Entry("another pod of {name} is being surged, and they go one at a time", wait=Wait.BRIEF),
     "surge-timeout": Entry(
         "its surge was undone after {timeout}: {cause}",

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from sqlalchemy import and_, or_, select
 
-from drainlog.model.blockers import blocker_of, blocker_text, describe, importance
+from drainlog.model.blockers import ONE_AT_A_TIME, blocker_of, blocker_text, describe, importance
 from drainlog.model.decisions import Blocker, Phase
 from drainlog.model.outlook import DrainOutlook, Outlook, PodOutlook, StoppedRollout
 from drainlog.model.rows import BlockerRow
@@ -24,7 +24,7 @@ from drainlog.store.selects import fetch
 PATIENCE: Duration = 5 * MINUTE
 MAX_TEXT_CHARS = 1500
 _NAMED_BLOCKERS = 3
-_ON_PURPOSE = ("paused", "clock-stopped")
+_ON_PURPOSE = ("paused", "clock-stopped", ONE_AT_A_TIME)
 
 
 class View:

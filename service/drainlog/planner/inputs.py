@@ -17,9 +17,8 @@ from drainlog.model.facts import (
     PvFact,
 )
 from drainlog.model.policy import Offering
-from drainlog.model.units import DAY, Duration
 from drainlog.model.versions import RULES_VERSION
-from drainlog.rules.consolidation.progress import under_way
+from drainlog.rules.consolidation.progress import moved_lately, under_way
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import Shortages, shortage_of, shortages
 from drainlog.rules.placement.offerings import offerings_of
@@ -28,7 +27,6 @@ from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
 from drainlog.state.queue import Context
 
-RESETTLED_FOR: Duration = DAY
 _DRAINING = ConsolidationStatus(Blocker("draining"), stays=False, destination=False, visible=False)
 
 
@@ -120,7 +118,7 @@ def plan_input(state: State) -> PlanInput:
         promised=promised,
         waiting=state.index.unscheduled_replacements(),
         arriving=[Replacement(state.destination(r.key), r.offering) for r in launches.in_flight(state)],
-        resettled=frozenset(uid for uid, at in stored.resettled.items() if stored.now < at + RESETTLED_FOR),
+        resettled=moved_lately(state, Context(stored.now)),
         loads=plan.loads,
         under_way=under_way(state, Context(stored.now)),
         usage={pool: launches.pool_usage(state, pool) for pool in limited},

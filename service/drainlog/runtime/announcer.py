@@ -10,7 +10,7 @@ from aiolimiter import AsyncLimiter
 from drainlog.kube.announcements import Announcement, announce
 from drainlog.kube.client import Api
 from drainlog.model import decisions as d
-from drainlog.model.blockers import blocker_text
+from drainlog.model.blockers import ONE_AT_A_TIME, blocker_text
 from drainlog.model.facts import PodFact
 from drainlog.model.inputs import Result
 from drainlog.model.outlook import Outlook
@@ -36,6 +36,8 @@ def announcements(state: State, decision: d.Decision) -> list[Announcement]:
         case d.BlockerRaised(blocker=blocker) | d.Deferred(blocker=d.Blocker() as blocker):
             if isinstance(decision, d.Deferred) and not blocker.pod:
                 return []  # a budget holds many nodes at once, and nobody is to blame
+            if blocker.kind == ONE_AT_A_TIME:
+                return []
             reason = "DrainBlocked" if isinstance(decision, d.BlockerRaised) else "DrainDeferred"
             culprits = [p for p in state.pods(node.name) if (p.namespace, p.name) == (blocker.namespace, blocker.pod)]
             text = f"Node {node.name} waits for {blocker_text(blocker)}"

@@ -1,7 +1,7 @@
 """Folds plans, and follows their steps as drains carry them out."""
 
 from drainlog.model.decisions import DrainStarted, Phase
-from drainlog.model.plans import PlanMade, PlanRequested
+from drainlog.model.plans import PlanMade, PlanRequested, Step, machine_name
 from drainlog.model.policy import Reason
 from drainlog.model.units import SECOND, Instant
 from drainlog.state.cluster import State
@@ -39,6 +39,7 @@ def made(state: State, at: Instant, event: PlanMade, per_second: int) -> None:
             plan.steps[plan.last_step] = PlannedStep(
                 plan.last_step, members, at, step.price, step.saving, step.offering, more=step.more
             )
+            plan.steps[plan.last_step].homes = _empty_homes(state, step)
             added.append(plan.steps[plan.last_step])
             for name in members:
                 plan.step_of[name] = plan.last_step
@@ -48,6 +49,16 @@ def made(state: State, at: Instant, event: PlanMade, per_second: int) -> None:
         planned.since += ahead // per_second * SECOND
         ahead += len(planned.nodes)
     state.queue.add(PLANNER)
+
+
+def _empty_homes(state: State, step: Step) -> tuple[str, ...]:
+    homes = {state.destination(move.to) for removal in step.removals for move in removal.moves}
+    return tuple(sorted(name for name in homes if not any(pod.reschedulable for pod in state.pods(name))))
+
+
+def _rename_homes(state: State, renamed: dict[str, str]) -> None:
+    for step in state.stored.plan.steps.values() if renamed else ():
+        step.homes = tuple(renamed.get(home, home) for home in step.homes)
 
 
 def drop(state: State, name: str) -> None:
@@ -69,9 +80,11 @@ def drain_started(state: State, node: Node, decision: DrainStarted) -> None:
         drop(state, node.name)
     elif decision.replacements and (step := state.planned_step(node.name)):
         step.key, step.more_keys = decision.replacements[0].key, tuple(r.key for r in decision.replacements[1:])
+        _rename_homes(state, {machine_name(step.nodes[0], index): key for index, key in enumerate(step.keys)})
 
 
 def drain_ended(state: State, node: Node, drain: Drain, at: Instant) -> None:
+    _rename_homes(state, {r.key: state.destination(r.key) for r in drain.replacements})
     for step in state.stored.plan.steps.values() if drain.replacements else ():
         if step.key == drain.replacements[0].key:  # the launch is about to be forgotten
             # Only this drain checks that the machine is worth its price, so the others need it to have passed.

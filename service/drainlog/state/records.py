@@ -280,6 +280,7 @@ class PlannedStep(Remembered):
     key: str = ""  # of its replacement, once the first of its drains has started
     more: tuple[Offering, ...] = ()  # machines besides the first, and their keys
     more_keys: tuple[str, ...] = ()
+    homes: tuple[str, ...] = ()  # the new or empty machines that its pods are meant for: by name, or else by key
 
     @property
     def offerings(self) -> tuple[Offering, ...]:

@@ -8,7 +8,7 @@ from drainlog.audit.explain.remedies import remedy
 from drainlog.audit.reports import moment as as_datetime
 from drainlog.audit.reports import money
 from drainlog.model import names
-from drainlog.model.blockers import blocker_of, blocker_text, describe, importance
+from drainlog.model.blockers import ONE_AT_A_TIME, blocker_of, blocker_text, describe, importance
 from drainlog.model.decisions import Blocker, ClocksStopped, DeadlineSet, DrainEnded, DrainStarted, Phase, WriteDeadline
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import (
@@ -248,6 +248,8 @@ async def _next_step(
         return "the machine has yet to go; look at what terminates it" if drain.phase == Phase.TERMINATING else ""
     if blockers[0].kind in _SURGE_UNDER_WAY:
         return "wait for the second pod"
+    if blockers[0].kind == ONE_AT_A_TIME:
+        return "wait; if a successor finds no node within a minute, the drain is cancelled"
     if blockers[0].kind in ("paused", "not-returned") or (blockers[0].kind == "hook" and not drain.deadline):
         return await remedy(moment, blocker_of(blockers[0]), row.node)
     guards = policy is not None and policy.mode != Mode.OBSERVE

@@ -50,6 +50,8 @@ _ENDS = {
     "no-longer-due": "its reason no longer applied",
     "yielded": "someone else began to remove the node",
     "superseded": "a more urgent reason took over",
+    "pending-pod": "the successor of a pod that had left had no node",
+    "no-room": "a pod had no room on the other nodes",
     "replacement-lost": "its replacement went away",
     RETURNED: "the node went back into service",
     EMPTIED: "the node was emptied, and stayed cordoned",

@@ -7,6 +7,7 @@ from drainlog.model.facts import NodeFact
 from drainlog.model.policy import Reason, Settings
 from drainlog.model.units import SECOND, Price, format_price
 from drainlog.model.versions import END_STATE
+from drainlog.rules.consolidation.progress import AWAITED_FOR, pending_since
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import shortages, unavailable
 from drainlog.rules.placement.capacity import Room, RoomSearch
@@ -49,7 +50,7 @@ def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) ->
         # The step's other nodes follow, so the machine is worth launching only if they would fit too.
         followers = [state.nodes[name] for name in step.nodes if name != node.name] if replacements else []
         homes = [*_destinations(state, step, ctx), *machines]
-        moves = _crowded(state, node, homes) or _reschedule(state, [node, *followers], homes)
+        moves = _crowded(state, node, homes, ctx) or _reschedule(state, [node, *followers], homes)
     if isinstance(moves, Blocker):
         search.failed_checks += 1
         # The plan has the largest pods first, and those behind must not take their room.
@@ -126,11 +127,14 @@ def saves_too_little(settings: Settings, saving: Price, price: Price) -> Blocker
     return Blocker("min-savings", figures={"saving": format_price(saving), "of": format_price(price)})
 
 
-def _crowded(state: State, node: Node, homes: Sequence[NodeFact]) -> Blocker | None:
+def _crowded(state: State, node: Node, homes: Sequence[NodeFact], ctx: Context) -> Blocker | None:
     """Holds a node back unless its pods and those of open drains fit in any order, since the scheduler mixes them."""
     snapshot = state.snapshot
     drains = [n for n, d in reservations.open_drains(state) if d.own and d.reason == Reason.UNDERUTILIZED]
     waiting = state.index.unscheduled_replacements()
+    if state.follows(END_STATE):  # what is stuck keeps its reserved room, and holds up nothing else
+        drains = [n for n in drains if n.drain and not ctx.reached(n.drain.started_at + AWAITED_FOR)]
+        waiting = [pod for pod in waiting if not ctx.reached(pending_since(state, pod) + AWAITED_FOR)]
     others = [pod for source in drains for pod in reservations.movers(state, source)] + waiting[:MAX_PODS_UNDER_WAY]
     if not others:
         return None

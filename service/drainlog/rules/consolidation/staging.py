@@ -3,40 +3,54 @@
 from drainlog.model.decisions import Blocker, Evict, Surge
 from drainlog.model.facts import PodFact
 from drainlog.model.units import MINUTE, SECOND, Duration
+from drainlog.rules.consolidation.progress import pending_since
 from drainlog.rules.placement import reservations
+from drainlog.rules.pods.verdict import Verdict
 from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.ranking import Ranking, labels_asked, orders_to_try
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
 
-BINDING_WAIT: Duration = MINUTE  # for a successor, beyond its predecessor's grace period. An owner may make none
+BINDING_WAIT: Duration = MINUTE  # for a successor to be made, beyond its predecessor's grace period, and to be bound
 
 
-def held_back(state: State, node: Node, drain: Drain, due: list[PodFact], ctx: Context) -> set[str] | Blocker:
-    """Picks, of the pods whose turn it is, those that must wait. It refuses if the node's pods no longer fit."""
-    unsent = [pod for pod in reservations.movers(state, node) if pod.active and not _sent(state, pod)]
-    waiting = {pod.uid for pod in unsent} & {pod.uid for pod in due}
+def held_back(state: State, node: Node, drain: Drain, due: list[Verdict], ctx: Context) -> set[str] | Blocker:
+    """Picks, of the pods whose turn it is, those that must wait. It refuses if going on would strand a pod."""
+    left = [pod for pod in reservations.movers(state, node) if pod.active and pod.uid not in state.stored.displaced]
+    if left and (stranded := _stranded(state, drain, ctx)):
+        return Blocker("pending-pod", "", stranded.namespace, stranded.name)
+    unsent = [pod for pod in left if not _sent(state, pod)]
+    # The room of a pod that was refused may have been taken since.
+    if any(_refused(state, verdict.pod) and not verdict.refusals for verdict in due):
+        staying = [pod for pod in left if _refused(state, pod) or not _sent(state, pod)]
+        if isinstance(blocker := _order_if_tight(state, node, staying), Blocker):
+            return blocker
+    waiting = {pod.uid for pod in unsent} & {verdict.pod.uid for verdict in due}
     if not waiting or _under_way(state, node, drain, ctx):
         return waiting
+    if isinstance(order := _order_if_tight(state, node, unsent), Blocker):
+        return order
+    return waiting - {next(pod.uid for pod in order if pod.uid in waiting)} if order else set()
+
+
+def _order_if_tight(state: State, node: Node, pods: list[PodFact]) -> list[PodFact] | Blocker | None:
+    """Gives None if the pods fit in any order."""
     snapshot = state.snapshot
     with snapshot.trial():
         reservations.reserve(state, but=node)
-        reservations.vacate(snapshot, node.fact, unsent)
-        reservations.keep_surged(state, node, unsent)
+        reservations.vacate(snapshot, node.fact, pods)
+        reservations.keep_surged(state, node, pods)
         homes = [
             other.fact
             for other in state.nodes.values()
             if reservations.is_destination(other) and other.name not in state.stored.plan.step_of
         ]
-        ranking = Ranking(snapshot, homes, labels_asked(snapshot, unsent))
+        ranking = Ranking(snapshot, homes, labels_asked(snapshot, pods))
         with ranking.trial():
-            if ranking.place_with_ease(largest_first(unsent)):
-                return set()
-        order = _order(ranking, largest_first(unsent))
-    if isinstance(order, Blocker):
-        return order
-    return waiting - {next(pod.uid for pod in order if pod.uid in waiting)}
+            if ranking.place_with_ease(largest_first(pods)):
+                return None
+        return _order(ranking, largest_first(pods))
 
 
 def _order(ranking: Ranking, pods: list[PodFact]) -> list[PodFact] | Blocker:
@@ -55,6 +69,23 @@ def _order(ranking: Ranking, pods: list[PodFact]) -> list[PodFact] | Blocker:
 
 def _sent(state: State, pod: PodFact) -> bool:
     return any(state.attempt(pod.uid, slot) for slot in (Evict.TYPE, Surge.SLOT))
+
+
+def _refused(state: State, pod: PodFact) -> bool:
+    attempt = state.attempt(pod.uid, Evict.TYPE)
+    return attempt is not None and attempt.turned_down and not attempt.pending
+
+
+def _stranded(state: State, drain: Drain, ctx: Context) -> PodFact | None:
+    """Finds a successor that has long been without a node. The drain's own node may be the only one with room."""
+    ctx.depend_on(Topic.POOL, drain.policy_uid)
+    unscheduled = state.index.pods_on.get("", {})
+    for move in drain.moves:
+        displaced = state.stored.displaced.get(move.uid)
+        successor = unscheduled.get(displaced.replacement) if displaced else None
+        if successor and ctx.reached(pending_since(state, successor) + BINDING_WAIT):
+            return successor
+    return None
 
 
 def _under_way(state: State, node: Node, drain: Drain, ctx: Context) -> bool:

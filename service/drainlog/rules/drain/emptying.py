@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from drainlog.model import names
+from drainlog.model.blockers import ONE_AT_A_TIME
 from drainlog.model.decisions import Blocker, Decision, Evidence, Phase, SetMarks, Terminate
 from drainlog.model.facts import PodFact
 from drainlog.model.flags import read_flag
@@ -130,7 +131,7 @@ def _held_back(visit: Visit) -> set[str] | Blocker:
     drain = visit.drain
     if not (SPECS[drain.reason].planned and visit.state.follows(END_STATE)) or drain.extra_reasons:
         return set()
-    due = [verdict.pod for verdict in visit.once(_turn)[0] if verdict.fate in (Fate.EVICT, Fate.SURGE)]
+    due = [verdict for verdict in visit.once(_turn)[0] if verdict.fate in (Fate.EVICT, Fate.SURGE)]
     return staging.held_back(visit.state, visit.node, drain, due, visit.ctx) if drain.tainted_at is not None else set()
 
 
@@ -141,6 +142,8 @@ def _turn(visit: Visit) -> tuple[list[Verdict], list[Blocker]]:
 def wait(visit: Visit) -> list[Decision]:
     """Records what keeps the drain in its phase."""
     node, drain, blockers = visit.node, visit.drain, visit.once(target_phase)[1]
+    if drain.phase is Phase.DRAINING and not blockers and visit.once(_held_back):
+        blockers = [Blocker(ONE_AT_A_TIME)]
     if drain.reason in drain.stopped and drain.phase is not Phase.DRAINED:
         closed = windows.closed(visit.state, node.policy.settings, drain.reason)
         blockers = [*blockers, replace(closed, kind="clock-stopped")] if closed and blockers else blockers

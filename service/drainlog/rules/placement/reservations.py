@@ -11,6 +11,7 @@ from drainlog.model.policy import OnDrain
 from drainlog.model.versions import END_STATE, KEPT_RESERVATIONS, ROLLOUTS
 from drainlog.rules.pods import surge
 from drainlog.rules.reasons.drifted import drift
+from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.reasons.manual import requested
 from drainlog.scheduling.offerings import add_machine
 from drainlog.scheduling.packing import Packer, largest_first
@@ -62,10 +63,13 @@ def promised(state: State) -> dict[str, Blocker]:
         if drain.phase is not Phase.DRAINED:
             for to in dict.fromkeys([*(move.to for move in drain.moves), *(r.key for r in drain.replacements)]):
                 found.setdefault(state.destination(to), Blocker("destination", source.name))
-    # Of a step's several machines, one may stay empty until the pods of its later nodes come.
+    # Of a step's several machines, one may stay empty until the pods of its later nodes come, or of a later step.
     for step in state.stored.plan.steps.values() if state.follows(END_STATE) else ():
         for key in step.keys if step.more else ():
             found.setdefault(state.destination(key), Blocker("destination", step.nodes[0]))
+        for name in map(state.destination, step.homes):
+            if (home := state.nodes.get(name)) and is_empty(state, home):
+                found.setdefault(name, Blocker("destination", step.nodes[0]))
     return found
 
 
