@@ -1,7 +1,11 @@
 """Removals and replacements are planned as one end state, and carried out so that no pod is stranded."""
 
 import pytest
+from msgspec.structs import replace
 
+from drainlog import engine
+from drainlog.model.facts import PolicyFileFact
+from drainlog.planner.inputs import plan_input
 from tests.engine import test_properties as invariants
 from tests.planner.pools import (
     ANY_NUMBER,
@@ -173,3 +177,12 @@ def test_waits_survive_a_checkpoint_and_replay(parts):
     )
     invariants.test_state_restored_from_a_checkpoint_continues_identically.hypothesis.inner_test((parts, {}), 1)
     invariants.test_replay_of_the_stored_bytes_finds_no_mismatch.hypothesis.inner_test((parts, {}))
+
+
+def test_editing_the_policy_does_not_change_the_input_of_a_search_that_is_running(simulate):
+    state = simulate(consolidating(), loaded("a", 0.5), loaded("b", 0.5)).state
+    given = plan_input(state)
+    loads = dict(given.loads)
+    [written] = state.of(PolicyFileFact).values()
+    engine.step(state, [replace(written, settings=replace(written.settings, min_savings=1000))], state.stored.now)
+    assert given.loads == loads != state.stored.plan.loads

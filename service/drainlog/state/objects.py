@@ -249,10 +249,16 @@ def policies_changed(state: State, at: Instant) -> None:
     if state.policies.by_uid != before:
         state.room_changed()
     stored = state.stored
+    # Other prices or brakes may call for another end state. A search that is running still reads the old dict.
+    stored.plan.loads = {
+        uid: load
+        for uid, load in stored.plan.loads.items()
+        if uid in before
+        and uid in state.policies.by_uid
+        and before[uid].settings == state.policies.by_uid[uid].settings
+    }
     for uid, breakers in list(stored.breakers.items()):
         old, new = before.get(uid), state.policies.by_uid.get(uid)
-        if not (old and new and old.settings == new.settings):
-            stored.plan.loads.pop(uid, None)  # other prices or brakes may call for another end state
         if old is None or new is None:
             del stored.breakers[uid]
         elif _as_written(old) != _as_written(new):
