@@ -24,16 +24,14 @@ async def capi(request, shared_control_plane, tmp_path_factory):
     assert not real or os.environ.get("CLUSTER_API_CRDS"), "CLUSTER_API_BIN needs CLUSTER_API_CRDS too"
     await shared_control_plane.reset()
     peer = (RealClusterApi if real else StandIn)(shared_control_plane, "v1beta2")
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param == "real-v1beta1":  # it serves both, and converts
-            patch.setattr(management, "VERSIONS", ("v1beta1",))
-        async with peer.running(tmp_path_factory.mktemp("cluster-api")):
-            yield peer
+    peer.offered = "v1beta1" if request.param == "real-v1beta1" else "v1beta2"  # it serves both, and converts
+    async with peer.running(tmp_path_factory.mktemp("cluster-api")):
+        yield peer
 
 
 @pytest.fixture
 async def gateway(capi, tmp_path, monkeypatch):
-    async with gateway_to(capi.management, tmp_path) as gateway:
+    async with gateway_to(capi.management, tmp_path, capi.offered) as gateway:
         monkeypatch.setenv(management.KUBECONFIG_VARIABLE, str(gateway.kubeconfig))
         yield gateway
     capi.in_use.clear()

@@ -15,8 +15,8 @@ STEPS = ("grow", "claim", "hook", "delete", "shrink", "release")  # the writes o
 class Gateway:
     """Calls as a user who has only the Role of the manual."""
 
-    def __init__(self, management, kubeconfig):
-        self.management, self.kubeconfig = management, kubeconfig
+    def __init__(self, management, kubeconfig, version):
+        self.management, self.kubeconfig, self.version = management, kubeconfig, version
         # By step: async functions that run once. If one gives a response, the caller gets that instead.
         self.before, self.after = {}, {}
         self.refusal = None  # a function that gives the response to every call
@@ -47,6 +47,8 @@ class Gateway:
         reply = await self.management.request(
             request.method, request.path_qs, body, user="limited", content_type=request.content_type
         )
+        if request.path == f"/apis/{GROUP}" and reply.status == 200:
+            reply.body["versions"] = [each for each in reply.body["versions"] if each["version"] == self.version]
         if step and reply.status < 300:
             self.writes.append(step)
             if step in self.after and (answer := await self.after.pop(step)()) is not None:
@@ -55,8 +57,8 @@ class Gateway:
 
 
 @contextlib.asynccontextmanager
-async def gateway_to(management, folder):
-    gateway, app = Gateway(management, folder / "management.kubeconfig"), web.Application()
+async def gateway_to(management, folder, version):
+    gateway, app = Gateway(management, folder / "management.kubeconfig", version), web.Application()
     app.router.add_route("*", "/{path:.*}", gateway.handle)
     async with TestServer(app, host="127.0.0.1") as server:
         config = json.loads(management.kubeconfig("limited").read_text())

@@ -45,6 +45,7 @@ SOLD_OUT = {"status": "False", "reason": "InstanceProvisionFailed", "message": "
 class Peer:
     def __init__(self, workload, version):
         self.workload, self.management, self.version = workload, workload, version
+        self.offered = version  # the one that the gateway lets drainlog discover
         self.image = "v1"  # of the machines that start from now on
         self.sold_out = set()  # the names of MachineDeployments
         self.started, self.stopped = [], []  # the names of machines
