@@ -5,7 +5,6 @@ import os
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 
@@ -14,9 +13,8 @@ from drainlog.model.outlook import Outlook
 from drainlog.model.storable import to_json
 from drainlog.notify.notifier import Notifier
 from drainlog.notify.protocol import MAX_LINE_BYTES, Orders, Report
+from drainlog.priority import yield_to_the_controller
 from drainlog.store.database import connect, describe
-
-NICENESS = 5
 
 
 def _report(report: Report) -> None:
@@ -40,10 +38,7 @@ async def _run() -> None:
 
 
 def main() -> None:
-    # Where CPU or memory runs short, the controller is the one to keep.
-    os.nice(NICENESS)
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    yield_to_the_controller()
     try:
         asyncio.run(_run())
     except Exception as error:

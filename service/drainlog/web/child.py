@@ -5,16 +5,13 @@ import os
 import socket
 import sys
 import threading
-from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 
+from drainlog.priority import yield_to_the_controller
 from drainlog.web.app import console_app
 from drainlog.web.relay import Orders
 from drainlog.web.server import accepting
-
-NICENESS = 5
 
 
 async def _serve(orders: Orders) -> None:
@@ -29,10 +26,7 @@ def _die_with_parent() -> None:
 
 
 def main() -> None:
-    # Where CPU or memory runs short, the controller is the one to keep.
-    os.nice(NICENESS)
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    yield_to_the_controller()
     if line := sys.stdin.buffer.readline():
         threading.Thread(target=_die_with_parent, daemon=True).start()
         asyncio.run(_serve(msgspec.json.decode(line, type=Orders)))
