@@ -112,6 +112,12 @@ async def test_a_deadline_that_karpenter_keeps_is_told_after_a_hold_too(recorded
     assert (await ask("a"))["Karpenter"].startswith(f"keeps the deadline {stamp('4h1m')} of NodeClaim c")
 
 
+async def test_a_node_that_rests_drained_is_not_overdue(recorded):
+    ask = await recorded(policy(), node("a"), node("b"), pod("x", "a"), drain("1m", "a", "10m"), duration="3h")
+    for when in ("5m", "2h"):
+        assert (await ask("a", when))["Deadline"].startswith(f"{stamp('11m')} (the node is drained), from")
+
+
 async def test_an_ended_drain(incident):
     told = await incident("node/web-a")
     assert told[""] == f"web-a was removed at {stamp('2h')}, after a drain of 1h (Expired at 72h, started by drainlog)."

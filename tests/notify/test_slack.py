@@ -6,6 +6,7 @@ import re
 import pytest
 from aiohttp import web
 
+from drainlog.audit.timeline import lines
 from drainlog.errors import Unreachable
 from drainlog.model import names
 from drainlog.model.units import DAY, MINUTE
@@ -41,6 +42,15 @@ async def test_each_is_told_once_with_its_explanation_and_then_resolved(database
     assert f"Pod default/db-0 will be deleted at {log.stamp('1h30s')}" in hooks.texts[0]
     assert f"{names.DO_NOT_DISRUPT} will not be honoured" in hooks.texts[0]
     assert re.search(rf"<{CONSOLE}/drains/\d+\?cluster=prod\|Open in the console>", hooks.texts[0])
+
+
+async def test_a_blocker_that_is_no_pods_fault_reads_as_a_sentence(database_url, hooks):
+    backup = s.policy(hooks=[{"name": "backup", "before": "Drain", "timeout": "1h"}])
+    run = s.simulate(backup, s.node("a"), SPARE, s.pod("web", "a"), s.drain("1m", "a"), duration="30m")
+    async with notified(run, database_url, slack_url=hooks.slack_url) as log:
+        await log.until("20m")
+    assert "Held: it waits for the hook backup" in hooks.texts[0]
+    assert any(line.text.startswith("held: it waits for the hook backup") for line in lines(run.entries))
 
 
 async def test_a_crash_between_sending_and_marking_sends_it_again(database_url, hooks):

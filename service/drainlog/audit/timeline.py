@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from drainlog.model import decisions as d
 from drainlog.model import inputs, names
-from drainlog.model.blockers import blocker_text
+from drainlog.model.blockers import blocker_text, held_text
 from drainlog.model.facts import Kind, NamespaceFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.log import Entry
@@ -157,7 +157,7 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
         case d.BlockerRaised(blocker=d.Blocker(kind="surge" | "one-at-a-time")):
             return blocker_text(decision.blocker), ""
         case d.BlockerRaised():
-            return f"held by {blocker_text(decision.blocker)}", "blocked"
+            return held_text(decision.blocker), "blocked"
         case d.Deferred(blocker=d.Blocker() as blocker):
             return f"{decision.reason}, but not drained: {blocker_text(blocker)}", "blocked"
         case d.BreakerSet():

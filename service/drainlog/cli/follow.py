@@ -12,7 +12,7 @@ from drainlog.kube.client import Api, NoSuchNode
 from drainlog.kube.pauses import PauseReport, read_report
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
-from drainlog.model.blockers import blocker_of, blocker_text
+from drainlog.model.blockers import blocker_of, blocker_text, held_text
 from drainlog.model.decisions import Mark, Progress
 from drainlog.model.facts import Kind, NodeFact, PodFact
 from drainlog.model.marks import marks_on, progress_on
@@ -53,6 +53,9 @@ class Obstacles:
     async def recorded(self, node: str, row: type[BlockerRow] | type[DeferralRow]) -> list[str]:
         rows = await self._rows(row, node=node, until=None)
         return [blocker_text(blocker_of(found)) for found in rows if isinstance(found, BlockerRow | DeferralRow)]
+
+    async def holding(self, node: str) -> list[str]:
+        return [held_text(blocker_of(row)) for row in await self._rows(BlockerRow, node=node, until=None)]
 
     async def why_not_started(self, node: str) -> list[str]:
         """Says what keeps a request waiting. The blockers of someone else's drain are not that."""
@@ -141,16 +144,16 @@ class Follower:
             if Mark.TAINT not in marks_on(node):
                 notice(f"The drain of {name} was cancelled. `drainlog history --node {name}` says why.")
                 return False
-            held = await self._obstacles.recorded(name, BlockerRow)
             if progress_on(node) is Progress.DRAINED:
                 say(f"{name} is drained, and takes no new pods until `drainlog drain {name} --cancel`.")
                 if terminate:
+                    held = await self._obstacles.recorded(name, BlockerRow)
                     notice(f"It was not terminated: {'; '.join(held) or 'its provider is None, or cannot do so now'}.")
                 return not terminate
             if await self._obstacles.stopped(node):
                 notice(f"The drain of {name} stands still: {PAUSED}. It then goes on without this command.")
                 return False
-            lines = [*await self._pods_left(), *(f"  held by {text}" for text in held)]
+            lines = [*await self._pods_left(), *(f"  {text}" for text in await self._obstacles.holding(name))]
             for line in lines:
                 if line not in self._said:
                     say(line)

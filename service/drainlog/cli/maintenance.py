@@ -14,7 +14,7 @@ from drainlog.model import names
 from drainlog.model.decisions import Mark, Progress
 from drainlog.model.facts import NodeFact
 from drainlog.model.marks import hooks_on, marks_on
-from drainlog.model.rows import BlockerRow, DeferralRow
+from drainlog.model.rows import DeferralRow
 from drainlog.model.wording import count
 
 REST_PER_READ = 4  # it rests this many times as long as reading took, so that a large pool is read less often
@@ -174,7 +174,7 @@ class Maintenance:
             return "drained"
         if progress is None and names.DRAIN in node.annotations:
             return f"waiting for its drain by hand to be withdrawn, with `drainlog drain {node.name} --cancel`"
-        return "; held by ".join(["draining", *await self._obstacles.recorded(node.name, BlockerRow)])
+        return "; ".join(["draining", *await self._obstacles.holding(node.name)])
 
     async def _withdraw(self) -> None:
         with suppress(DrainlogError):  # then it goes by what it last read

@@ -459,6 +459,11 @@ def blocker_text(blocker: Blocker) -> str:
     return f"{blocker.namespace}/{blocker.pod}: {text}" if blocker.pod else text
 
 
+def held_text(blocker: Blocker, held: str = "held") -> str:
+    """Says that a drain is held. "By" can lead a pod's name, but not a sentence."""
+    return f"{held}{' by' if blocker.pod else ':'} {blocker_text(blocker)}"
+
+
 def importance(blocker: Blocker) -> tuple[bool, bool]:
     """A sort key: what holds every pod comes before what holds one, and what will never pass before what may."""
     entry = describe(blocker)

@@ -61,7 +61,10 @@ def time_left(deadline: datetime | None, phase: str, now: Instant) -> str:
         return "-"
     if deadline is None:
         return "none"
-    left = to_instant(deadline) - now
+    return due_in(to_instant(deadline) - now)
+
+
+def due_in(left: Duration) -> str:
     return f"in {roughly(left)}" if left >= 0 else f"{roughly(left)} overdue"
 
 

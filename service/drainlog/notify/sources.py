@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from sqlalchemy import and_, or_, select
 
-from drainlog.model.blockers import ONE_AT_A_TIME, blocker_of, blocker_text, describe, importance
+from drainlog.model.blockers import ONE_AT_A_TIME, blocker_of, blocker_text, describe, held_text, importance
 from drainlog.model.decisions import Blocker, Phase
 from drainlog.model.outlook import DrainOutlook, Outlook, PodOutlook, StoppedRollout
 from drainlog.model.rows import BlockerRow
@@ -232,7 +232,7 @@ def _holding(drain: DrainOutlook, pod: PodOutlook, now: Instant) -> str:
 
 def _explained(blockers: list[Blocker], node: str) -> str:
     blockers = sorted(blockers, key=importance)
-    text = "Held by " + "; ".join(map(blocker_text, blockers[:_NAMED_BLOCKERS]))
+    text = "; ".join([held_text(blockers[0], "Held"), *map(blocker_text, blockers[1:_NAMED_BLOCKERS])])
     if len(blockers) > _NAMED_BLOCKERS:
         text += f"; and {len(blockers) - _NAMED_BLOCKERS:,} more"
     remedy = describe(blockers[0], node).remedy

@@ -21,7 +21,7 @@ from drainlog.model.rows import (
     PolicyHistoryRow,
 )
 from drainlog.model.units import SECOND, Instant, parse_instant, to_datetime, to_instant
-from drainlog.model.wording import CLOCKS_STOPPED_BY, count, roughly
+from drainlog.model.wording import CLOCKS_STOPPED_BY, count, due_in, roughly
 from drainlog.state.projection import drain_state_row
 
 _TOLD = 3  # blockers of an ended drain
@@ -189,7 +189,8 @@ def _deadline_text(
         deadline = to_instant(drain.deadline)
         left = deadline - (ended_at or moment.at)
         if ended_at is None:
-            when = f"in {roughly(left)}" if left >= 0 else f"{roughly(left)} overdue"
+            drained = drain.phase == Phase.DRAINED
+            when = "the node is drained" if drained else due_in(left)
         else:
             when = "not reached" if left > 0 else "kept" if left > -SECOND else f"it ended {roughly(left)} after"
         return f"{stamp(deadline)} ({when}), from {drain.deadline_source}"
