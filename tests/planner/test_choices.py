@@ -75,7 +75,7 @@ def test_well_used_node_is_not_swapped_for_its_like(simulate):  # karpenter#2388
 
 
 def test_utilisation_is_no_criterion(simulate):
-    run = simulate(consolidating(offerings=[MEDIUM, offering("sale", 0.17, cpu=4)]), loaded("a", 2, 2, kind=MEDIUM))
+    run = simulate(consolidating(offerings=[MEDIUM, offering("sale", 0.15, cpu=4)]), loaded("a", 2, 2, kind=MEDIUM))
     assert launched(run) == ["sale"]
 
 

@@ -186,3 +186,16 @@ def test_editing_the_policy_does_not_change_the_input_of_a_search_that_is_runnin
     [written] = state.of(PolicyFileFact).values()
     engine.step(state, [replace(written, settings=replace(written.settings, min_savings=1000))], state.stored.now)
     assert given.loads == loads != state.stored.plan.loads
+
+
+@pytest.mark.parametrize(("spec", "gone"), [({}, []), ({"movePrice": "0%"}, ["cheap"])])
+def test_a_removal_must_pay_for_its_moves_too(simulate, spec, gone):
+    nodes = [loaded("cheap", 0.1, 0.1, 0.1, price=0.05, cpu=1), loaded("dear", 3, price=0.95)]
+    assert removed(simulate(consolidating(**spec), *nodes)) == gone
+
+
+def test_node_whose_pods_are_tied_to_some_nodes_goes_first(simulate):
+    ssd = {"disk": "ssd"}
+    homes = [*loaded("x", 0.1, pool=None, labels=ssd), *loaded("y", 0.5, pool=None)]
+    tied = loaded("b", 1, price=0.1, labels=ssd, each={"nodeSelector": ssd})
+    assert removed(simulate(consolidating(), loaded("a", 3.2, price=0.1), tied, homes)) == ["b", "a"]

@@ -151,7 +151,7 @@ spec:
                 description: The least saving, as a percentage of the removed price.
               movePrice:
                 x-kubernetes-int-or-string: true
-                description: What moving a pod must save, as a percentage of an average pod's cost. Default 10%.
+                description: What moving a pod must save, as a percentage of an average pod's cost. Default 20%.
               spotToSpot:
                 type: boolean
                 description: Spot nodes may be replaced with cheaper spot nodes.

@@ -146,7 +146,7 @@ class PolicySpec(Written, frozen=True):
     ] = None
     min_savings: Annotated[IntOrText | None, about("The least saving, as a percentage of the removed price.")] = None
     move_price: Annotated[
-        IntOrText | None, about("What moving a pod must save, as a percentage of an average pod's cost. Default 10%.")
+        IntOrText | None, about("What moving a pod must save, as a percentage of an average pod's cost. Default 20%.")
     ] = None
     spot_to_spot: Annotated[bool | None, about("Spot nodes may be replaced with cheaper spot nodes.")] = None
     budgets: Annotated[tuple[ZonedBudget, ...] | None, about("Limits on nodes down at once. Default 10%.")] = None

@@ -426,7 +426,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry] | Callable[[Blocker, str], Entry]]
         "a replacement would save only {saving} of {of} an hour, and move pods that were moved lately"
     ),
     "move-price": Entry(
-        "a replacement would save {saving} an hour, and its moves must save {needed}", "lower movePrice to allow it"
+        "it would save {saving} an hour, and moving its pods must save {needed}", "lower movePrice to allow it"
     ),
     "not-chosen": Entry("it could go, but other nodes save more for the room and the moves that they take"),
     "plan-under-way": Entry("a plan is being carried out, and it will be looked at once that has settled"),

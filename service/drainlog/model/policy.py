@@ -221,7 +221,7 @@ class Settings(Value, frozen=True):
     ignore_jobs_shorter_than: Duration = 0
     workload_cooldown: Duration = 0
     min_savings: int = 0  # thousandths of a percent of the removed nodes' price
-    move_price: int = 10_000  # likewise, of the pool's price for each unit of its disruption
+    move_price: int = 20_000  # likewise, of the pool's price for each unit of its disruption
     spot_to_spot: bool = True
     budgets: tuple[Budget, ...] = (Budget(Share(10, percent=True), BUDGETED_REASONS),)
     max_disrupted: Share = Share(25, percent=True)

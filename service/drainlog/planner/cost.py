@@ -79,8 +79,8 @@ class CostModel:
                 return blocker
             if saving * 100 < SECOND_MOVE_PERCENT * price and any(candidate.resettled for candidate in candidates):
                 return Blocker("moved-before", figures={"saving": format_price(saving), "of": format_price(price)})
-            if saving < (needed := sum(map(self.of_moving, candidates))):
-                return Blocker("move-price", figures={"saving": format_price(saving), "needed": format_price(needed)})
+        if price and saving < (needed := sum(map(self.of_moving, candidates))):
+            return Blocker("move-price", figures={"saving": format_price(saving), "needed": format_price(needed)})
         if policy.settings.consolidation_policy is Consolidation.BALANCED:
             total = self._price[policy.uid]
             if not total:  # with no prices, every node is worth the same

@@ -61,7 +61,7 @@ class _Search:
     ) -> None:
         self._plan, self._fixed, self._shop = plan, fixed, shop
         self._limit = plan.ranking.effort + EFFORT
-        self._units = [self._unit(node) for node in sorted(candidates, key=_largest_pod_first)]
+        self._units = [self._unit(node) for node in sorted(candidates, key=_hardest_first)]
         self._total = [sum(unit.cpu for unit in self._units) or 1, sum(unit.memory for unit in self._units) or 1]
         zones = sorted({unit.zone for unit in self._units})
         self._on_sale = {zone: self._offer(zone) for zone in zones}
@@ -230,10 +230,11 @@ class _Search:
         return None
 
 
-def _largest_pod_first(node: Candidate) -> tuple[int, int, str]:
-    """Sorts nodes into the order of their drains. Small pods would break up the room that large ones need."""
+def _hardest_first(node: Candidate) -> tuple[bool, int, int, str]:
+    """Sorts nodes into the order of their drains. Other pods would take the room that tied and large ones need."""
     requests = [pod.needs.requests for pod in node.pods]
     return (
+        not any(pod.needs.node_selector or pod.needs.node_affinity or pod.needs.claims for pod in node.pods),
         -max((r.get("cpu", 0) for r in requests), default=0),
         -max((r.get("memory", 0) for r in requests), default=0),
         node.name,

@@ -53,7 +53,7 @@ def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) ->
         moves = _crowded(state, node, homes, ctx) or _reschedule(state, [node, *followers], homes)
     if isinstance(moves, Blocker):
         search.failed_checks += 1
-        # The plan has the largest pods first, and those behind must not take their room.
+        # The plan has the hardest pods first, and those behind must not take their room.
         search.spent = moves.kind == "queued" and state.follows(END_STATE)
         return moves
     price = price_of(node.fact, node.policy.settings) or 0
