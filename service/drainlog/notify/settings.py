@@ -9,6 +9,7 @@ from yarl import URL
 from drainlog.errors import BadInput
 from drainlog.kube.proxies import proxy_for
 from drainlog.model.units import MINUTE, Duration
+from drainlog.providers.webhook import read_token
 
 ALERTMANAGER_URL = "DRAINLOG_ALERTMANAGER_URL"
 ALERTMANAGER_TOKEN = "DRAINLOG_ALERTMANAGER_TOKEN"
@@ -40,9 +41,7 @@ class Settings(msgspec.Struct, frozen=True):
 
 def read_settings(console_url: str, stuck_after: Duration) -> Settings:
     """Takes the receivers from the environment. They have no flags, since anyone can read a command line."""
-    token = os.environ.get(ALERTMANAGER_TOKEN, "").strip()
-    if not (token.isascii() and token.isprintable()):
-        raise BadInput(f"{ALERTMANAGER_TOKEN} has a character that no HTTP header can carry. Write one line of ASCII.")
+    token = read_token(ALERTMANAGER_TOKEN)
     endpoints = []
     for number, text in enumerate(os.environ.get(ALERTMANAGER_URL, "").replace(",", " ").split(), 1):
         url = _url(ALERTMANAGER_URL, text, "http://alertmanager:9093")

@@ -79,6 +79,14 @@ def allowed(url: str) -> bool:
     return any(f"{url}/".startswith(prefix.rstrip("/") + "/") for prefix in prefixes)
 
 
+def read_token(variable: str) -> str:
+    """The bearer token in an environment variable, or "" if there is none."""
+    token = os.environ.get(variable, "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise BadInput(f"{variable} has a character that no HTTP header can carry. Set it to one line of ASCII.")
+    return token
+
+
 @cache
 def tls_context() -> ssl.SSLContext:
     """Trusts the system's CAs. Like kubectl, and unlike Python from 3.13, it accepts one with no key identifier."""
@@ -92,9 +100,7 @@ async def _post(api: Api, url: str, idempotency_key: str, request: dict[str, obj
     if not allowed(url):
         message = f"{url} is not under {URLS_VARIABLE}. Add it there, or change the policy's provider.url."
         return Outcome(Result.REFUSED, cause="provider", message=clean(message))
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    if not (token.isascii() and token.isprintable()):
-        raise BadInput(f"{TOKEN_VARIABLE} has a character that no HTTP header can carry. Set it to one line of ASCII.")
+    token = read_token(TOKEN_VARIABLE)
     headers = {
         "Accept": "application/json",
         "Idempotency-Key": idempotency_key,
