@@ -101,6 +101,19 @@ async def test_the_advice_for_anothers_drain_fits_its_deadline_and_the_policys_m
     assert stamp("4h30s") in (await ask("pod/x"))["Fate"]
 
 
+async def test_an_open_drain_is_explained_by_the_policy_that_has_its_node_now(recorded):
+    stuck = [node("a"), pod("x", "a", annotations=DO_NOT_DISRUPT), delete("1m", "NodeClaim", "c")]
+    moved = patch("10m", "Node", "a", metadata={"labels": {"pool": "next"}})
+    policies = policy(mode="Observe"), policy("next", terminationGracePeriod="4h")
+    ask = await recorded(*policies, node_claim("c", "a"), stuck, moved, mode="guard")
+    assert (await ask("a", "5m"))["Policy"].startswith("DisruptionPolicy/web in mode Observe")
+    for when in ("20m", None):
+        told = await ask("a", when)
+        assert "from DisruptionPolicy/next" in told["Deadline"]
+        assert told["Policy"].startswith("DisruptionPolicy/next in mode Guard")
+        assert told["To end it"].startswith("wait for the deadline")
+
+
 async def test_a_deadline_that_karpenter_keeps_is_told_after_a_hold_too(recorded):
     stuck = [node("a"), pod("x", "a", annotations=DO_NOT_DISRUPT), delete("1m", "NodeClaim", "c")]
     held = annotate("20m", "a", {names.HOLD: "true"})

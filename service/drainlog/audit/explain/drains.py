@@ -48,7 +48,9 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
     answer.blockers = [moment.obstacle(blocker) for blocker in blockers]
 
     tail = Explanation(answer.subject, answer.at)
-    policy = await moment.tell_policy(tail, row.policy_uid, row.started_at if ended_at else moment.at)
+    # The row has the policy at the drain's start, but the rules go by the one that selects the node now.
+    governed = (None if ended_at else await moment.activity(row.node)) or row
+    policy = await moment.tell_policy(tail, governed.policy_uid, row.started_at if ended_at else moment.at)
     if ended_at is not None:
         await tell_what_was_given_up(moment, answer, row)
     unset = (
