@@ -14,6 +14,7 @@ from drainlog.model.blockers import blocker_of, blocker_text, describe
 from drainlog.model.decisions import Blocker, CheckGroup, Move
 from drainlog.model.facts import Fact, Kind, PodFact, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Answered, Group, Outcome, Removed, Result, WatchSynced, WatchUnavailable
+from drainlog.model.notices import notice_of, unheeded_text
 from drainlog.model.plans import NEW_MACHINE, Step, machine_name, machines_text, price_of_all
 from drainlog.model.policy import Mode, Offering, OnDrain, Reason
 from drainlog.model.units import Instant, Price, format_instant, format_price, to_datetime
@@ -224,8 +225,11 @@ def _why_idle(node: Node) -> str:
         return "no policy selects it"
     if (adoption := adoption_time(node)) is not None:
         return f"it is cordoned, and is drained from {format_instant(adoption)} if it has pods to move"
-    blocker = mode_blocker(node)
-    return blocker_text(blocker) if blocker else "no reason to drain it applies"
+    if blocker := mode_blocker(node):
+        return blocker_text(blocker)
+    if (notice := notice_of(node.fact)) and not node.policy.settings.interruption:
+        return unheeded_text(notice)
+    return "no reason to drain it applies"
 
 
 def _why_due(state: State, node: Node, reason: str, now: Instant) -> str:

@@ -35,7 +35,7 @@ class Teller:
     def __init__(self, evidence: bool = False, node: str | None = None) -> None:
         self._evidence, self._node = evidence, node
         self._pending: dict[int, d.Action] = {}
-        self._failures: dict[tuple[str, str], tuple[Result, str]] = {}
+        self._told: dict[tuple[str, str], tuple[Result, str]] = {}
         self._stages: dict[str, d.Stage] = {}
         self._paused: tuple[str, ...] = ()
         self._started = False
@@ -80,12 +80,16 @@ class Teller:
         if outcome.result is Result.WITHDRAWN:
             return None
         if outcome.result in (Result.REFUSED, Result.ERROR):
-            if self._failures.get(key) == (outcome.result, outcome.cause):
+            if self._told.get(key) == (outcome.result, outcome.cause):
                 return None
-            self._failures[key] = outcome.result, outcome.cause
+            self._told[key] = outcome.result, outcome.cause
             verdict = "refused" if outcome.result is Result.REFUSED else "failed"
             return f"{spec.text(action)}: {verdict}, will retry ({outcome.message})", "blocked"
-        self._failures.pop(key, None)
+        repeated = self._told.pop(key, None) == (outcome.result, "")
+        if isinstance(action, d.Launch) and action.group:  # it is sent again until the group has named the machine
+            self._told[key] = outcome.result, ""
+            if repeated:
+                return None
         gone = ": already gone" if outcome.result is Result.GONE else ""
         return None if spec.tone is None else (spec.text(action) + gone, spec.tone)
 

@@ -67,6 +67,10 @@ def unreadable(notice: Notice) -> bool:
     return notice.sign == names.INTERRUPT_AT and notice.at is None
 
 
+def unheeded_text(notice: Notice) -> str:
+    return f"it has {notice.sign}, which starts no drain unless its policy sets interruption"
+
+
 def _time(text: str) -> Instant | None:
     try:
         at = parse_instant(text.strip())

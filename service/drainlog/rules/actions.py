@@ -92,6 +92,10 @@ def _marks_text(action: d.SetMarks) -> str:
     return "; ".join(verb + ", ".join(marks) for verb, marks in changes if marks)
 
 
+def _launch_text(action: d.Launch) -> str:
+    return f"launch a {action.replacement.offering.instance_type or 'machine'} as {action.replacement.key}"
+
+
 def _terminate_text(action: d.Terminate) -> str:
     left = action.evidence.get("left")
     return "terminate the node" + (f", with {', '.join(left)} still on it" if isinstance(left, tuple) else "")
@@ -130,8 +134,7 @@ SPECS: tuple[ActionSpec[Any], ...] = (
         precondition=lambda state, drain, action: drain.phase is d.Phase.TERMINATING),
     ActionSpec(d.CheckGroup, at_once=2, per_second=5, permissions=("get nodes",), tone=None, harmless=lambda _: True,
         text=lambda action: "ask the provider about the node's group"),
-    ActionSpec(d.Launch, at_once=4, per_second=10, permissions=(),
-        text=lambda action: f"launch a {action.replacement.offering.instance_type} as {action.replacement.key}"),
+    ActionSpec(d.Launch, at_once=4, per_second=10, permissions=(), text=_launch_text),
     ActionSpec(d.Discard, at_once=2, per_second=10, permissions=(),
         text=lambda action: f"give up the replacement {action.key}", harmless=lambda _: True),
     ActionSpec(d.WriteDeadline, at_once=4, per_second=50, mode=Mode.GUARD, text=_deadline_text,

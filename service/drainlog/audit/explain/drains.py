@@ -9,7 +9,16 @@ from drainlog.audit.reports import moment as as_datetime
 from drainlog.audit.reports import money
 from drainlog.model import names
 from drainlog.model.blockers import ONE_AT_A_TIME, blocker_of, blocker_text, describe, importance
-from drainlog.model.decisions import Blocker, ClocksStopped, DeadlineSet, DrainEnded, DrainStarted, Phase, WriteDeadline
+from drainlog.model.decisions import (
+    Blocker,
+    ClocksStopped,
+    DeadlineSet,
+    DrainEnded,
+    DrainStarted,
+    Launch,
+    Phase,
+    WriteDeadline,
+)
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import (
     BlockerRow,
@@ -247,6 +256,8 @@ async def _next_step(
             return f"once the work is done, run `kubectl annotate node {row.node} {names.MAINTENANCE}-`"
         undo = f"drain {row.node} --cancel" if row.reason == Reason.MANUAL else f"hold {row.node}"
         return f"remove the machine, or give the node back with `drainlog {undo}`"
+    if not blockers and drain.phase == Phase.PREPARING and await last_decision(moment, row, Launch.TYPE):
+        return "wait for its replacement to be Ready"
     if not blockers:
         return "the machine has yet to go; look at what terminates it" if drain.phase == Phase.TERMINATING else ""
     if blockers[0].kind in _SURGE_UNDER_WAY:

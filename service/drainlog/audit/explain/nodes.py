@@ -11,7 +11,7 @@ from drainlog.errors import BadInput
 from drainlog.model.blockers import blocker_of, blocker_text
 from drainlog.model.decisions import Blocker, Phase
 from drainlog.model.facts import find_condition
-from drainlog.model.notices import notice_of
+from drainlog.model.notices import notice_of, unheeded_text
 from drainlog.model.policy import Consolidation, Mode
 from drainlog.model.rows import DeferralRow, DrainRow, NodeActivityRow, NodeHistoryRow, PolicyHistoryRow
 from drainlog.model.units import to_datetime
@@ -88,7 +88,7 @@ async def _tell_outlook(
         answer.add("NotReady", f"since {stamp(ready.since if ready and ready.since else fact.created)}")
     notice = notice_of(fact) if fact else None
     if notice and not (policy and "interruption" in policy.settings):
-        answer.add("Notice", f"it has {notice.sign}, which starts no drain unless its policy sets interruption")
+        answer.add("Notice", unheeded_text(notice))
     if node.mode != Mode.MANAGE and not (deferral and deferral.kind == "mode"):
         limit = Blocker("mode", node.mode_cause or "", figures={"mode": node.mode, "problem": node.problem})
         adopts = node.mode == Mode.GUARD and policy is not None and "adoptCordonsAfter" in policy.settings
