@@ -10,6 +10,7 @@ from drainlog.model.decisions import DrainEnded
 from drainlog.web.app import console_app
 from tests.audit.test_explain import recorded, url  # noqa: F401
 from tests.recorded import at, drainlog, stamp, store
+from tests.rules.test_groups import ROLL, pool
 from tests.rules.test_interruptions import ON, condition, interrupt_at, taint
 from tests.rules.test_interruptions import stuck as spot
 from tests.rules.test_others_cordons import ADOPT, cordon, stuck
@@ -113,6 +114,17 @@ def test_lint_reports_a_cordon_unless_something_will_end_it():
     later = ADOPT | {"adoptCordonsAfter": "1d"}
     assert problems(stuck(**later)) == problems(policy(**later), CORDONED) == []
     assert len(problems(policy(**later), CORDONED, annotate("0s", "a", {names.HOLD: "true"}))) == 1
+
+
+def test_plan_says_why_a_notice_starts_no_drain():
+    run = simulate(spot(interruption=None), annotate("1m", "a", {names.INTERRUPT_AT: stamp("1h")}), duration="5m")
+    [idle] = plan_cluster(run.state, at("5m"), "a").nodes
+    assert idle.why == f"it has {names.INTERRUPT_AT}, which starts no drain unless its policy sets interruption"
+
+
+async def test_explain_says_that_a_drain_waits_for_its_replacement(explained):
+    told = await explained(pool(**ROLL), node("a"), pod("web", "a"), launchTime="8m", duration="5m")
+    assert told["To end it"] == "wait for its replacement to be Ready."
 
 
 def test_plan_knows_that_a_cordoned_node_stays():

@@ -81,7 +81,8 @@ class SizeJudge:
         grown = keys & self._grown.keys()
         if shrank:
             had_room = start.reason in _FINDS_ROOM and not keys
-            require(grown or had_room, 11, f"the group shrank for {action.node}, and had not grown for it")
+            for_node = any(self._drains[drain].node_uid == action.node_uid for _, drain in self._grown.values())
+            require(for_node or had_room, 11, f"the group shrank for {action.node}, and had not grown for it")
             self._paid |= grown
         # A machine from an earlier drain may have been unready, and then does not count as this one's.
         own = [key for key in grown - self._unasked if self._grown[key][1] == action.drain]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from drainlog.audit.timeline import lines
 from drainlog.model import names
 from drainlog.model.decisions import CheckGroup, Discard, GroupCleared, Launch, Terminate
 from drainlog.model.inputs import Outcome, Result
@@ -238,6 +239,21 @@ def test_no_capacity_is_a_blocker_and_leaves_the_node_as_it_was(simulate):
     assert not run.nodes["a"].has_taint(names.DISRUPTED_TAINT) and not run.state.stored.launches
 
 
+@pytest.mark.parametrize(
+    "outcome", [Outcome(Result.REFUSED, cause="no-capacity"), Outcome(Result.ERROR, 403, "provider-access")]
+)
+def test_what_failed_a_launch_is_still_named_while_the_node_is_left_alone(simulate, answer, outcome):
+    answer(Launch, outcome)
+    run = simulate(pool(**ROLL), node("a"), pod("p", "a"), duration="12m")
+    assert (ends(run), run.state.nodes["a"].deferral.kind) == (["replacement-timeout"], outcome.cause)
+
+
+def test_the_timeline_tells_a_launch_once_however_often_its_group_is_asked_for_the_machine(simulate):
+    run = simulate(pool(CAPI, **ROLL), node("a"), launchTime="3m")
+    [told] = [line.text for line in lines(run.simulation.entries) if line.text.startswith("launch")]
+    assert len(run.actions("launch")) > 1 and told.startswith("launch a machine as web-")
+
+
 @pytest.mark.parametrize("terminate_time", ["0s", "3m"])
 def test_consolidation_stops_at_the_minimum(simulate, terminate_time):
     parts = [pool(consolidateAfter="1m", **UNLIMITED), [node(name) for name in "abcde"]]
@@ -270,6 +286,36 @@ def test_it_is_kept_off_a_replacement_that_serves_a_second_drain(simulate):
     run = simulate(*parts, duration="6m")
     assert names.SCALE_DOWN_DISABLED in run.nodes["web-1"].annotations
     assert size(simulate(*parts, duration="2h")) == launched(run) == 1
+
+
+@either
+@pytest.mark.parametrize(
+    "then",
+    [drain("4m", "a", terminate=True), taint("4m", names.SPOT_TAINT), stop_kubelet("4m", "a")],
+    ids=["Manual", "Interrupted", "Unhealthy"],
+)
+@pytest.mark.parametrize("meanwhile", [[], [delete("3m", "Node", "web-1")]], ids=["kept", "scaled down"])
+def test_a_group_that_grew_for_a_cancelled_drain_shrinks_when_the_next_removes_the_node(
+    simulate, provider, then, meanwhile
+):
+    spec = {"interruption": {}, "repair": REPAIR}
+    parts = [pool(provider, **ROLL, **spec), node("a"), pod("p", "a", grace=100)]
+    run = simulate(*parts, change_policy("2m", desiredNode=None), then, meanwhile, duration="2h")
+    assert ends(run) == ["no-longer-due", "node-gone"]
+    assert size(run) == len(run.nodes) == 1
+
+
+def test_a_group_keeps_its_size_if_a_cancelled_drains_machine_has_filled_up(simulate):
+    parts = [pool(**ROLL, terminationGracePeriod="5m"), node("a"), guarded(cpu=3)]
+    steps = [change_policy("62s", desiredNode=None), apply("3m", pod("other", "web-1", cpu=3))]
+    run = simulate(*parts, *steps, drain("4m", "a", terminate=True))
+    assert (ends(run), shrinks(run)) == (["no-longer-due", "node-gone"], [False])
+    assert all(each.node for each in run.pods.values())
+
+
+def test_a_machine_that_came_for_a_drain_of_days_ago_has_become_part_of_the_group(simulate):
+    parts = [pool(**ROLL), node("a"), pod("p", "a", grace=100), change_policy("2m", desiredNode=None)]
+    assert shrinks(simulate(*parts, drain("2d", "a", terminate=True), duration="3d")) == [False]
 
 
 def test_a_persons_own_annotation_on_the_replacement_stays(simulate):

@@ -3,7 +3,7 @@
 from drainlog.model.decisions import Blocker, CheckGroup, Decision, Evidence, GroupCleared, Launch, Phase, Terminate
 from drainlog.model.inputs import BEING_REMOVED, Group, Result
 from drainlog.model.policy import Reason
-from drainlog.model.units import MINUTE, SECOND, Duration
+from drainlog.model.units import DAY, MINUTE, SECOND, Duration
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain.cancel import asked_by_hand
 from drainlog.rules.drain.context import Trigger, Visit
@@ -17,6 +17,7 @@ from drainlog.state.records import Attempt, Drain, Node
 
 CHECK_AGAIN: Duration = 30 * SECOND
 PATIENCE: Duration = 10 * MINUTE  # then a drain that its group refuses gives its place in the budget to another
+SURPLUS_FOR: Duration = DAY  # after that, a cancelled drain's machine is capacity that the group may need
 
 
 def checked_first(state: State, node: Node, reason: str) -> bool:
@@ -158,6 +159,8 @@ def _consolidates(node: Node, drain: Drain) -> bool:
 
 def shrinks(state: State, node: Node, drain: Drain) -> bool:
     """Whether the group gets smaller when the machine goes: only if it has grown for it, or the pods had room."""
+    if _grew_earlier(state, node, drain) and _pods_placed(state, drain):
+        return True
     if not drain.group:
         return False
     if not drain.replacements:  # an expiry looks for room only with a replacement, whatever the policy says by now
@@ -166,6 +169,21 @@ def shrinks(state: State, node: Node, drain: Drain) -> bool:
         state.replacement_ready(r.key) or ((launch := state.stored.launches.get(r.key)) and launch.accepted)
         for r in drain.replacements
     )
+
+
+def _grew_earlier(state: State, node: Node, drain: Drain) -> bool:
+    """Whether a machine that came for the node's last, cancelled drain is there to stay, and cannot be discarded."""
+    last = node.last_drain
+    if last is None or not last.group or drain.started_at >= (last.ended_at or 0) + SURPLUS_FOR:
+        return False
+    kept = (r.key for r in last.replacements if r.key not in state.stored.launches and state.replacement_ready(r.key))
+    return any(state.nodes[state.destination(key)].drain is None for key in kept)
+
+
+def _pods_placed(state: State, drain: Drain) -> bool:
+    """Whether each pod that the drain has displaced, and that is to come back, has a successor with a node."""
+    ours = (each for each in state.stored.displaced.values() if each.row.disruption_id == drain.id)
+    return all(each.row.replacement_node or not each.owner for each in ours)
 
 
 def in_doubt(visit: Visit, key: str) -> bool:

@@ -50,7 +50,8 @@ def given_up(visit: Visit) -> Trigger | None:
     began = max(drain.phase_at, drain.cleared_at)
     if (drain.tainted_at is None or keys) and visit.ctx.reached(began + REPLACEMENT_TIMEOUT):
         rule = "taint-timeout" if drain.tainted_at is None else "replacement-timeout"
-        return Trigger(rule, {"missing": keys}, back_off=True)
+        refusal = next(iter(failures(visit, missing(visit))), None) if drain.group else None
+        return Trigger(rule, {"missing": keys}, back_off=True, refusal=refusal)
     return None
 
 

@@ -15,6 +15,7 @@ from drainlog.rules.start.eligibility import mode_blocker
 from drainlog.rules.subjects import in_drain
 from drainlog.rules.table import SPECS
 from drainlog.rules.windows import paused
+from drainlog.state.queue import Topic
 from drainlog.state.records import Attempt
 
 TERMINATION_WAIT: Duration = 10 * MINUTE  # for a node to go, once its provider has agreed
@@ -124,6 +125,9 @@ def terminate(visit: Visit) -> list[Decision]:
 def _request(visit: Visit) -> Terminate:
     state, node, drain = visit.state, visit.node, visit.drain
     overdue, pods = visit.past_deadline(), state.pods(node.name)
+    if node.last_drain and node.last_drain.group:  # its machines, and where the pods went, decide `shrink`
+        visit.ctx.depend_on(Topic.NODES)
+        visit.ctx.depend_on(Topic.ROOM)
     return Terminate(
         **in_drain(node, drain),
         rule="deadline" if overdue else "drained",
