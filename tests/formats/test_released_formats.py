@@ -1,7 +1,11 @@
 """What each released format stored must open, whole, for ever. The files in these folders are never made again.
 
-`database.sql.gz` is a pg_dump of three clusters: an incident, a consolidation and a guarded drain, each with a
-checkpoint. `incident.drainlog` is an export that starts at a checkpoint. `expected.json` is what they said then.
+`database.sql.gz` is a pg_dump of three clusters, each with a checkpoint. `incident.drainlog` is an export that starts
+at a checkpoint. `expected.json` is what they said then.
+
+1. From 0.1.0: an incident, a consolidation and a guarded drain.
+2. From 0.2.0: a rollout with a surge and a pause, a consolidation that replaces nodes, and an interruption beside a
+   drain that is still open and paused. It has their notifications too.
 """
 
 import gzip
@@ -13,6 +17,7 @@ import pytest
 from drainlog import engine
 from drainlog.model.inputs import Listed
 from drainlog.model.policy import Mode
+from drainlog.notify.outbox import Outbox
 from drainlog.store.database import connect
 from drainlog.store.log import read_head
 from drainlog.store.states import load_state
@@ -39,8 +44,8 @@ async def says_what_it_said(url, cluster, expected):
     assert (await drainlog(url, "log", "rebuild", "--check", "--cluster", cluster)).status == 0
 
 
-def test_there_is_a_format():
-    assert [folder.name for folder in FORMATS][:1] == ["1"]
+def test_each_release_has_its_format():
+    assert [folder.name for folder in FORMATS][:2] == ["1", "2"]
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
@@ -53,6 +58,11 @@ async def test_a_database_migrates_and_a_leader_carries_on_from_its_checkpoint(f
         await says_what_it_said(database_url, cluster, expected)
         async with connect(database_url) as conn:
             head, state = await read_head(conn, cluster), await load_state(conn, cluster)
+            outbox = await Outbox(conn, cluster, head.epoch, ["slack"]).load()
+        assert {
+            key: {"kind": e.notification.kind, "summary": e.notification.summary, "deliveredTo": sorted(e.deliveries)}
+            for key, e in outbox.entries.items()
+        } == expected.get("notifications", {})
         async with Writer.open(database_url, cluster, head.uid) as writer:
             assert await writer.try_lead()
             lists = [Listed(kind, frozenset(facts)) for kind, facts in state.facts.items()]
