@@ -136,7 +136,7 @@ class Sources:
             )
 
     def _stopped(self, rollout: StoppedRollout, now: Instant) -> Notification:
-        why = f"It has replaced {count(rollout.done, 'node')}, with {rollout.waiting:,} to go. "
+        why = f"It has drained {count(rollout.done, 'node')}, with {rollout.waiting:,} to go. "
         why += _explained([rollout.blocker], rollout.node) if rollout.blocker else "`drainlog rollout status` says why."
         texts = f"The rollout of policy {rollout.policy} has stopped", why
         link = self._link("/rollouts", policy=rollout.policy)
@@ -191,7 +191,7 @@ class Sources:
         statement = statement.where(table.cluster == self._cluster, table.ended_at >= to_datetime(since))
         for rollout, policy, started_at, ended_at, done, exempt in await fetch(conn, statement):
             at = to_instant(ended_at)
-            why = f"It replaced {count(done, 'node')} in {roughly(at - to_instant(started_at))}."
+            why = f"It drained {count(done, 'node')} in {roughly(at - to_instant(started_at))}."
             if exempt:
                 why += f" It left out {count(exempt, 'node')} that only a person can have drained."
             texts = f"The rollout of policy {policy} ended at {format_instant(at)}", why
