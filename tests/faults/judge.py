@@ -486,6 +486,8 @@ class Judge:
             suspended = self._steering.paused or bool(self._stale - {Kind.KUBE_EVENT})
             self._pod_rules.check_rest(node, drain is not None, suspended)
             leftovers = {key for key, _ in _marks(node)[0]} - {names.PLANNED_TAINT}
+            if self._groups.is_going(node):  # whoever deleted its Machine counts on the cordon
+                leftovers -= {names.OWNS_CORDON, "unschedulable"}
             shielding = any(start.replacements for _, start, _ in self._drains.values())
             require(own or not leftovers or shielding, 6, f"{node.name} has no drain and still has {leftovers}")
             acting = "Observe" not in (self._mode, settings.mode) and not node.held and not self._steering.paused

@@ -161,3 +161,14 @@ def test_no_pod_is_evicted_while_its_rule_cannot_be_told(simulate, event, kind):
         entry.event for entry in engine.step(state, [event(Kind.NAMESPACE, "no")], s.START + s.minutes(9)).entries
     ]
     assert [event.blocker.kind for event in events if isinstance(event, BlockerRaised | Evict)] == [kind]
+
+
+@pytest.mark.parametrize(("namespace", "deleted"), [("default", []), ("other", ["p"])])
+def test_a_pod_that_was_to_be_skipped_is_not_forced_while_its_rule_cannot_be_told(simulate, namespace, deleted):
+    selector = {"matchLabels": {names.NAMESPACE_NAME: namespace}}
+    pod = s.pod("p", "a", annotations={names.DO_NOT_DISRUPT: "5m"})
+    parts = s.policy(podRules=[rule("Skip", namespaceSelector=selector)]), NODES, pod, s.drain("1m", "a", "20m")
+    state = simulate(*parts, duration="2m").state
+    engine.step(state, [WatchLost(Kind.NAMESPACE, "no")], s.START + s.minutes(3))
+    actions = engine.step(state, [], s.START + s.minutes(21) - s.seconds(10)).actions
+    assert [action.pod for _, action in actions if action.TYPE == "pod.delete"] == deleted

@@ -78,7 +78,7 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
         if pod.detached and pod.active and action is not OnDrain.SURGE:
             fate = Fate.UNSURGE
         elif fate is Fate.EVICT and unsure:
-            fate, wait = Fate.WAITING, unsure
+            fate, wait, due = Fate.WAITING, unsure, None if action is OnDrain.SKIP else due
         elif action is OnDrain.SKIP or (pdbs and not protections and filters.goes_with_node(state, pod, pdbs)):
             fate, due = Fate.LEFT, None
         elif fate is Fate.EVICT and rule and action is OnDrain.WAIT_COMPLETED:
