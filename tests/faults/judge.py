@@ -518,7 +518,7 @@ class Judge:
 
     def _check_notice(self, node, settings, promise):
         acting = settings.interruption and {self._mode, settings.mode} == {"Manage"}
-        spared = node.held or node.has_taint(names.AUTOSCALER_TAINT)
+        spared = node.held or node.has_taint(names.AUTOSCALER_TAINT) or self._groups.is_going(node)
         require(not (acting and has_notice(node)) or spared, promise, f"{node.name} has a notice and no drain")
 
 
