@@ -12,12 +12,12 @@ from drainlog.rules.consolidation.checks import recheck
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 
-SIZES = ((1000, 30_000, 2), (5000, 150_000, 15))  # nodes, pods, target in seconds
+SIZES = ((1000, 30_000, 1.5), (5000, 150_000, 8))  # nodes, pods, target in seconds
 FILLS = {"half-empty": 0.5, "well-packed": 0.9}
 FOLLOWED_FOR = 90 * SECOND  # until every node of the plan has been taken up, and given its taint
 
 
-def measure(nodes: int, pods: int, target: int, kind: str) -> None:
+def measure(nodes: int, pods: int, target: float, kind: str) -> None:
     cluster, state = make_cluster(1, nodes, pods, FILLS[kind]), State()
     print(f"{kind}: {len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods, {cluster.fill:.0%} of CPU requested")
     batch = engine.step(state, cluster.inputs(SETTINGS), START)

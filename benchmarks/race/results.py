@@ -34,6 +34,7 @@ def summarise(*paths):
     starts = defaultdict(list)
     for path in paths:
         for run in map(json.loads, path.read_text().splitlines()):
+            run["price"] -= run["leaving_price"]  # their replacements are counted already
             starts[run["start"], run["roll"]].append(run)
     for (start, roll), runs in starts.items():
         job = "a roll" if roll else "consolidation"
@@ -48,7 +49,7 @@ def _table(runs, columns):
     for run in runs:
         cells = [f"{cell(run):>{len(name)}}" for name, cell in columns.items()]
         if run["capped"]:
-            cells.append(f"capped at {CAP_SECONDS} s, with nodes of {run['leaving_price']:.3f} an hour still leaving")
+            cells.append(f"capped at {CAP_SECONDS} s, not counting nodes of {run['leaving_price']:.3f} an hour")
         if run["deleted"]:
             cells.append(f"{run['deleted']} more pods went without an eviction")
         print(f"  {run['contender']:<18}", *cells, sep="  ")
