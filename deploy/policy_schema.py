@@ -53,6 +53,7 @@ _FINITE = _padded(_LENGTH, minimum=0, maximum=0)  # of bare numbers, only 0 is a
 _DURATION = _padded(f"{_LENGTH}|(?i:never)", minimum=0, maximum=0)
 _NOT_ZERO = {"not": {"type": ["string", "number"], "pattern": "^[^1-9]*0[^1-9]*$"}}
 _SHARE = _padded("[0-9]{1,9}|0*(100|[0-9]{1,2}) ?%", minimum=0, multipleOf=1)
+_PERCENT = _padded(r"0|(100(\.0{1,3})?|0?[0-9]{1,2}(\.[0-9]{1,3})?) ?%", minimum=0, maximum=0)
 _COUNT = {"minimum": 0, "maximum": settings.MAX_NODES}
 _VALUE = _matching(f"({_LABEL})?")
 _LABELS = {"propertyNames": _matching(_KEY), "additionalProperties": _VALUE}
@@ -150,7 +151,7 @@ _RULES: dict[type, list[Schema]] = {
                 "additionalProperties": _DURATION,
             },
             adoptCordonsAfter=_DURATION | _NOT_ZERO,
-            minSavings=_padded(r"0|(100(\.0{1,3})?|0?[0-9]{1,2}(\.[0-9]{1,3})?) ?%", minimum=0, maximum=0),
+            **dict.fromkeys(("minSavings", "movePrice"), _PERCENT),
             maxDisrupted=_SHARE,
             minNodes=_COUNT,
             minNodesPerZone=_COUNT,

@@ -212,7 +212,8 @@ async def test_marks_go_on_once_and_come_off_without_a_trace(cluster, api, node)
 
 
 async def test_others_marks_are_neither_taken_over_nor_removed(cluster, api, node):
-    theirs = {"labels": {names.EXCLUDE_FROM_BALANCERS: ""}, "annotations": {names.DO_NOT_DISRUPT: "true"}}
+    annotations = {names.DO_NOT_DISRUPT: "true", names.SCALE_DOWN_DISABLED: "true"}
+    theirs = {"labels": {names.EXCLUDE_FROM_BALANCERS: ""}, "annotations": annotations}
     await cluster.patch(NODE, {"metadata": theirs})
     before = await api.get_node("a")
     await set_marks(api, marks(node, add=AT_ONCE))

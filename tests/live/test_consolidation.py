@@ -68,5 +68,5 @@ async def test_a_half_empty_pool_is_halved_with_no_pod_pending_and_no_pdb_broken
         assert {node["node"] for node in forecast["nodes"] if node["verdict"] == "stays"} == left
         assert float(forecast["hourlySaving"]) == 0.5
     now, _ = await asyncio.gather(drainlog("plan", "-o", "json"), drainlog.replays_exactly())
-    assert {node["node"]: node["blocker"] for node in now.json()["nodes"]} == dict.fromkeys(left, "no-room")
+    assert {node["node"]: node["blocker"] for node in now.json()["nodes"]} == dict.fromkeys(left, "settled")
     assert now.err == ""

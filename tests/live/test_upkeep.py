@@ -1,6 +1,6 @@
 """What a running service says in the cluster, how it keeps its log small, and how it is taken out again."""
 
-from tests.live.harness import NODES, PODS, annotate, run, running, tainted
+from tests.live.harness import NODES, PODS, annotate, run, running, tainted, taints
 from tests.live.objects import pdb, pod, workload
 
 
@@ -31,6 +31,10 @@ async def test_events_name_the_blocker_and_an_uninstall_mid_drain_leaves_no_mark
     assert (denied.status, "RBAC" in denied.err) == (2, True), denied
     result = await run(*unmark)
 
+    async def uncordoned():  # the controller manager takes its own taint off
+        return "node.kubernetes.io/unschedulable" not in await taints(cluster, "a")
+
+    await cluster.wait_for(uncordoned)
     after = await cluster.get(f"{NODES}/a")
     assert (result.status, "left drainlog.dev/drain" in result.out) == (0, True)
     assert (after["spec"], after["metadata"]["labels"]) == (before["spec"], before["metadata"]["labels"])
