@@ -519,6 +519,8 @@ class Judge:
     def _check_notice(self, node, settings, promise):
         acting = settings.interruption and {self._mode, settings.mode} == {"Manage"}
         spared = node.held or node.has_taint(names.AUTOSCALER_TAINT) or self._groups.is_going(node)
+        # No drain starts on a node of Karpenter's while Karpenter's own objects cannot be seen.
+        spared = spared or (self._cluster.claims_of(node) and self._stale & {Kind.NODE_POOL, Kind.NODE_CLAIM})
         require(not (acting and has_notice(node)) or spared, promise, f"{node.name} has a notice and no drain")
 
 
