@@ -199,3 +199,8 @@ def test_node_whose_pods_are_tied_to_some_nodes_goes_first(simulate):
     homes = [*loaded("x", 0.1, pool=None, labels=ssd), *loaded("y", 0.5, pool=None)]
     tied = loaded("b", 1, price=0.1, labels=ssd, each={"nodeSelector": ssd})
     assert removed(simulate(consolidating(), loaded("a", 3.2, price=0.1), tied, homes)) == ["b", "a"]
+
+
+def test_pool_whose_nodes_offer_no_cpu_can_be_planned(simulate):
+    run = simulate(consolidating(offerings=[SMALL]), loaded("a", 0, price=0.5, cpu="0"))
+    assert launched(run) == ["small"]

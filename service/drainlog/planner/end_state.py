@@ -169,7 +169,9 @@ class _Search:
             saved, cpu, memory = self._difference(exchange)
             if saved > 0 and cpu <= spare[0] and memory <= spare[1] and exchange not in self._failed:
                 # Room counts for more where little of it is left.
-                lost = max(0, cpu) * _WHOLE // (spare[0] + 1) + max(0, memory) * _WHOLE // (spare[1] + 1)
+                lost = sum(
+                    taken * _WHOLE // (left + 1) for taken, left in zip((cpu, memory), spare, strict=True) if taken > 0
+                )
                 ranked.append((-saved * _WHOLE // (lost + _WHOLE // 20), exchange))
         return [exchange for _, exchange in sorted(ranked)]
 
