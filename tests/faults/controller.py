@@ -209,6 +209,7 @@ class FaultyController:
             cluster.remove(fact)
         for fact, traits in backup.values():
             cluster.put(fact, traits)
+        self._judge.pods_are_restored(unseen=True)
         for kind in _IN_ETCD:
             watch = self._watches[kind]
             watch.backlog = deque(list(watch.backlog)[: watch.delivered])
@@ -227,6 +228,8 @@ class FaultyController:
         facts = self._world.cluster.facts[kind]
         listed = sorted(facts.values(), key=lambda fact: fact.subject())
         self._inbox += [*listed, Listed(kind, frozenset(facts))]
+        if kind is Kind.POD:
+            self._judge.pods_are_restored(unseen=False)
         watch.delivered, watch.listed = len(watch.backlog), True
 
     def _resume(self, kind):
@@ -239,6 +242,8 @@ class FaultyController:
                 facts = self._world.cluster.facts[kind]
                 self._inbox.append(Rechecked(kind, since, tuple(facts.values()), frozenset(facts)))
                 watch.unconfirmed = False
+                if kind is Kind.POD:
+                    self._judge.pods_are_restored(unseen=False)
 
         if kind is Kind.POD:
             watch.unconfirmed = True

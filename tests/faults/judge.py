@@ -486,7 +486,8 @@ class Judge:
             suspended = self._steering.paused or bool(self._stale - {Kind.KUBE_EVENT})
             self._pod_rules.check_rest(node, drain is not None, suspended)
             leftovers = {key for key, _ in _marks(node)[0]} - {names.PLANNED_TAINT}
-            if self._groups.is_going(node):  # whoever deleted its Machine counts on the cordon
+            # Whoever deleted its Machine counts on the cordon. A restore that undoes the deletion goes unseen.
+            if self._groups.is_going(node) or (drain and drain[1].actor == names.CLUSTER_API):
                 leftovers -= {names.OWNS_CORDON, "unschedulable"}
             shielding = any(start.replacements for _, start, _ in self._drains.values())
             require(own or not leftovers or shielding, 6, f"{node.name} has no drain and still has {leftovers}")
@@ -510,6 +511,9 @@ class Judge:
                 theirs = self._terminations[node.uid] and self._groups.is_going(node)
                 require(rests or paused or theirs, on_time, f"{node.name} was never terminated {self._odd}")
 
+    def pods_are_restored(self, unseen):
+        self._pod_rules.restored_unseen = unseen
+
     def _left_to_others(self, node):
         """Guard gives another's drain a deadline only once the node or its claim has been deleted."""
         deleted = node.deleted or any(claim.deleted for claim in self._cluster.claims_of(node))
@@ -518,7 +522,7 @@ class Judge:
 
     def _check_notice(self, node, settings, promise):
         acting = settings.interruption and {self._mode, settings.mode} == {"Manage"}
-        spared = node.held or node.has_taint(names.AUTOSCALER_TAINT) or self._groups.is_going(node)
+        spared = node.held or node.has_taint(names.AUTOSCALER_TAINT)
         # No drain starts on a node of Karpenter's while Karpenter's own objects cannot be seen.
         spared = spared or (self._cluster.claims_of(node) and self._stale & {Kind.NODE_POOL, Kind.NODE_CLAIM})
         require(not (acting and has_notice(node)) or spared, promise, f"{node.name} has a notice and no drain")

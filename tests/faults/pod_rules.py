@@ -49,6 +49,7 @@ class PodRuleJudge:
     def __init__(self, world):
         self._clock, self._cluster = world.clock, world.cluster
         self._deployments = defaultdict(list)  # (time, fact or None) by workload
+        self.restored_unseen = False  # a restore of etcd has changed pods, and they have not been listed since
         self._losses = defaultdict(dict)  # by workload, then pod UID: when it stopped serving through no eviction
         self._unsurged_at = {}  # by workload
         self._detached_at = {}  # by pod UID
@@ -97,7 +98,7 @@ class PodRuleJudge:
         if pod.needs.claims or not all(fact and fact.surges and fact.replicas for fact in deployments):
             return
         served = any(_serves(other) and other.workload == pod.workload for other in self._cluster.of(PodFact).values())
-        unseen = any(at >= recently for at in self._losses[pod.workload].values())
+        unseen = self.restored_unseen or any(at >= recently for at in self._losses[pod.workload].values())
         require(served or unseen, 10, f"evicting {pod.name} left {pod.workload} with no Ready pod")
 
     def check_order(self, pod, neighbours, policies):

@@ -231,6 +231,11 @@ def test_a_cool_down_that_began_by_a_slow_clock_is_not_cut_short_when_that_is_se
     assert bench.until(minutes(16)).state.nodes["b"].drain is not None
 
 
+def test_a_cordon_that_was_seen_by_a_slow_clock_gets_its_whole_wait():
+    bench = Bench(NODE).tell(ClockSkew(minutes(5))).tell(replace(NODE, unschedulable=True))
+    assert bench.until(minutes(7)).tell(ClockSkew(0)).state.nodes[NODE.name].cordoned_since == START + minutes(7)
+
+
 def test_a_pod_that_began_to_stop_by_a_slow_clock_keeps_its_grace_when_that_is_set_right():
     bench = draining(expiry(period=hours(1)), POD, answers={Evict: OK}).tell(ClockSkew(minutes(5)))
     stopping = replace(POD, deleted=START + minutes(10), deletion_grace_seconds=300)

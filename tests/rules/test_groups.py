@@ -1,5 +1,8 @@
 """Providers that grow and shrink a node's own group: the check that comes first, its bounds, and its size after."""
 
+from types import SimpleNamespace
+from unittest import mock
+
 import pytest
 
 from drainlog.audit.timeline import lines
@@ -8,6 +11,7 @@ from drainlog.model.decisions import CheckGroup, Discard, GroupCleared, Launch, 
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.rows import DrainRow
 from drainlog.sim.api import Api
+from drainlog.state import groups
 from tests.rules.incidents import NEW_IMAGE, REPAIR, SPARE, UNLIMITED, blockers, change_policy, deferrals, guarded
 from tests.scenario import (
     annotate,
@@ -425,6 +429,29 @@ def test_a_drain_that_waits_for_its_replacement_yields_to_such_a_deletion(simula
     run = simulate(*parts, delete("20m", "PodDisruptionBudget", "api"))
     assert [row.actor for row in run.rows(DrainRow)] == [names.DRAINLOG, names.CLUSTER_API]
     assert not run.actions("evict") and size(run) == len(run.nodes) == 1
+
+
+def test_a_notice_takes_over_a_deletion_to_which_a_drain_has_yielded(simulate):
+    spec = pool(CAPI, expireAfter="2h", terminationGracePeriod="3h", interruption={"deadline": "100s"})
+    notice = taint("20m", "aws-node-termination-handler/spot-itn")
+    run = simulate(spec, node("a", age="3h"), guarded(), delete_machine("2m", "a"), notice, duration="40m")
+    assert run.times("delete") == [minutes(20) + seconds(70)]
+
+
+def test_advice_to_rebalance_takes_over_no_deletion(simulate):
+    advice = taint("20m", names.REBALANCE_TAINT)
+    spec = pool(CAPI, interruption={"deadline": "100s"})
+    run = simulate(spec, node("a"), guarded(), delete_machine("2m", "a"), advice, duration="40m")
+    assert owners(run) == [(names.CLUSTER_API, None)]
+
+
+def test_an_earlier_drains_termination_does_not_pay_for_a_cancelled_drains_machine(simulate):
+    run = simulate(pool(CAPI, **ROLL), node("a"), launchTime="5m", duration="1m")
+    state, source = run.state, run.state.nodes["a"]
+    earlier = SimpleNamespace(may_have_landed=True)
+    with mock.patch.object(type(state), "attempt", return_value=earlier):
+        groups.drain_ended(state, source, source.drain)
+    assert len(state.stored.launches) == 1
 
 
 def test_a_person_can_put_a_deadline_on_a_deletion_that_is_stuck(simulate):

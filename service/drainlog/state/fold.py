@@ -79,6 +79,8 @@ def _surroundings_changed(state: State, position: int, at: Instant, event: Event
                 cooldowns.postpone(state, stored.skew, at)
                 for uid, since in stored.terminating_at.items():
                     stored.terminating_at[uid] = min(since + stored.skew, at)
+                for node in state.nodes.values():  # nor the wait before a cordon is adopted
+                    node.cordoned_since = node.cordoned_since and at
             stored.skew = event.skew
         case WindowChanged():
             others = [(window, is_open) for window, is_open in stored.windows if window != event.window]

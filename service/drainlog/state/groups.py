@@ -40,7 +40,8 @@ def drain_started(state: State, drain: Drain) -> None:
 def drain_ended(state: State, node: Node, drain: Drain) -> None:
     """Leaves to their group the machines that are still to come, if it may have shrunk for the drained node."""
     termination = state.attempt(node.uid, Terminate.TYPE)
-    shrunk = termination is not None and termination.may_have_landed
+    # A drain that never left Preparing has terminated nothing, whatever an earlier one may have asked for.
+    shrunk = termination is not None and termination.may_have_landed and drain.draining_at is not None
     for replacement in drain.replacements if drain.group else ():
         state.touch(state.destination(replacement.key))
         if shrunk and (launch := state.stored.launches.get(replacement.key)) and launch.accepted:

@@ -71,10 +71,12 @@ def _taints(node: Node) -> list[str]:
 
 
 def _outranks(node: Node, case: Case, ctx: Context) -> bool:
-    if case.spec.by_hand or case in (INTERRUPTED, AT_RISK, ADOPTED):
+    if case.spec.by_hand or case in (INTERRUPTED, ADOPTED):
+        return True
+    if node.removal_seen is not None:  # the machine goes by itself, once it is empty
+        return False
+    if case is AT_RISK:
         return True
     if node.peer_taint or case.first_phase is Phase.PROPOSED:
-        return False
-    if node.removal_seen is not None:  # the machine goes by itself, once it is empty
         return False
     return case.budget is not Effect.STOPS or ctx.reached((node.evicted_at or 0) + ABANDONED_AFTER)

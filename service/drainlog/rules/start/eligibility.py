@@ -82,7 +82,8 @@ def _not_now(state: State, node: Node, case: Case, ctx: Context) -> Blocker | No
 def _still_marked(state: State, node: Node) -> bool:
     """A mark that is about to be removed would be taken for the new drain's, and its removal for a cancellation."""
     marks = marks_on(node.fact)
-    return Mark.TAINT in marks or (Mark.CORDON in marks and node.fact.unschedulable and state.follows(CORDONS))
+    lifting = Mark.CORDON in marks and node.fact.unschedulable and node.removal_seen is None
+    return Mark.TAINT in marks or (lifting and state.follows(CORDONS))
 
 
 def _backs_off(node: Node, case: Case) -> bool:
