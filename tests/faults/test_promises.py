@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from drainlog.model.decisions import Mark, PodAction, Unsurge
 from drainlog.model.facts import Kind, PodFact
 from drainlog.model.inputs import WatchSynced
-from drainlog.model.versions import RULES_VERSION
 from drainlog.rules import contradictions, pool, staleness
 from drainlog.rules.drain import claim, marks, termination, volumes
 from drainlog.rules.pods import detaching, evictions, filters, force, surge, verdict
@@ -16,6 +15,8 @@ from drainlog.rules.start import budgets, places, spared
 from drainlog.sim import api
 from drainlog.state import drains
 from drainlog.state.cluster import State
+from drainlog.state.pools import Pool
+from drainlog.state.queue import Context
 from drainlog.state.turn import Turn
 from tests import scenario as s
 from tests.faults.controller import FaultyController
@@ -112,7 +113,13 @@ def consolidates_starting_nodes(patch):
 
 
 def gives_karpenter_the_deadline_early(patch):
-    patch.setattr(claim, "LATE_CLAIM_DEADLINE", RULES_VERSION + 1)
+    write = claim.write_deadline
+
+    def at_once(state, node, drain, awaited, ctx):
+        return write(state, node, drain, [], Context(max(ctx.now, drain.deadline or 0)))
+
+    patch.setattr(claim, "write_deadline", at_once)
+    patch.setattr(termination, "write_deadline", at_once)
 
 
 def never_forces(patch):
@@ -128,7 +135,11 @@ def skips_the_cool_down(patch):
 
 
 def overlooks_dead_nodes(patch):
-    patch.setattr(budgets, "LINGERING_PLACES", RULES_VERSION + 1)
+    file = Pool.file
+    patch.setattr(Pool, "file", lambda pool, *args, **named: (file(pool, *args, **named), only_drains(pool))[0])
+
+    def only_drains(pool):
+        pool.unavailable &= pool.disrupted
 
 
 def overlooks_removed_nodes(patch):
@@ -213,7 +224,10 @@ def ignores_the_order(patch):
 
 
 def never_cordons(patch):
-    patch.setattr(marks, "CORDONS", RULES_VERSION + 1)
+    wanted = marks._wanted
+    patch.setattr(
+        marks, "_wanted", lambda *args, **named: tuple(m for m in wanted(*args, **named) if m is not Mark.CORDON)
+    )
 
 
 @pytest.fixture

@@ -1,11 +1,10 @@
-"""A packing may depend on the order of its pods only under rules that evict them in that order."""
+"""A packing may depend on the order of its pods, since a drain evicts them in that order."""
 
 import pytest
 
 from drainlog.model import names
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.scheduling import PodTerm, Requirement, SchedulingConstraints, Spread
-from drainlog.model.versions import END_STATE
 from drainlog.scheduling.ranking import Ranking
 from drainlog.scheduling.snapshot import ClusterSnapshot
 
@@ -23,9 +22,8 @@ def pod(name, cpu, node="", app="web", **needs):
     )
 
 
-def reschedule(room, needs, rules):
+def reschedule(room, needs):
     snapshot = ClusterSnapshot()
-    snapshot.rules = rules
     nodes = [
         NodeFact(name, name, 0, labels={names.HOSTNAME: name, names.ZONE: name}, allocatable={"cpu": room, "pods": 9})
         for name in "ab"
@@ -37,14 +35,7 @@ def reschedule(room, needs, rules):
 
 
 @pytest.mark.parametrize("needs", ONLY_FITS_ON_A.values(), ids=ONLY_FITS_ON_A)
-def test_under_older_rules_a_pod_with_one_possible_home_must_find_it_even_if_it_comes_last(needs):
-    blocker = reschedule(1000, needs, END_STATE - 1)
-    assert blocker and (blocker.kind, blocker.pod) == ("tight", "picky")
-    assert reschedule(1400, needs, END_STATE - 1) is None
-
-
-@pytest.mark.parametrize("needs", ONLY_FITS_ON_A.values(), ids=ONLY_FITS_ON_A)
 def test_one_order_in_which_the_pods_fit_is_enough(needs):
-    assert reschedule(1000, needs, END_STATE) is None
-    assert reschedule(700, needs, END_STATE) is None
-    assert reschedule(699, needs, END_STATE).kind == "no-room"
+    assert reschedule(1000, needs) is None
+    assert reschedule(700, needs) is None
+    assert reschedule(699, needs).kind == "no-room"

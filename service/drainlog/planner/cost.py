@@ -52,8 +52,7 @@ def disruption_of(pod: PodFact) -> int:
 
 
 class CostModel:
-    def __init__(self, nodes: Iterable[Candidate], prices_moves: bool) -> None:
-        self._prices_moves = prices_moves  # older rules did not
+    def __init__(self, nodes: Iterable[Candidate]) -> None:
         self._price: Counter[str] = Counter()  # by policy, like the others
         self._disruption: Counter[str] = Counter()
         self._size: Counter[str] = Counter()
@@ -66,7 +65,7 @@ class CostModel:
         """The hourly saving that the moves of a node's pods are worth."""
         policy = candidate.policy
         share = self._price[policy.uid] * candidate.disruption // max(1, self._disruption[policy.uid])
-        return share * policy.settings.move_price // WHOLE_PRICE if self._prices_moves else 0
+        return share * policy.settings.move_price // WHOLE_PRICE
 
     def objection(self, candidates: Sequence[Candidate], offerings: Sequence[Offering]) -> Blocker | None:
         """Why removing these candidates, all of one policy, is not worth it; None if it is."""

@@ -17,7 +17,6 @@ from drainlog.model.facts import (
     PvFact,
 )
 from drainlog.model.policy import Offering
-from drainlog.model.versions import RULES_VERSION
 from drainlog.rules.consolidation.progress import moved_lately, under_way
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import Shortages, shortage_of, shortages
@@ -59,7 +58,6 @@ class PlanInput(NamedTuple):
     resettled: frozenset[str]  # UIDs of pods that consolidation has moved lately
     loads: dict[str, tuple[int, int]]  # by policy UID: its pods' CPU and memory when its plan began
     under_way: frozenset[str]  # UIDs of the policies whose plans have begun to move pods, until those have settled
-    rules: int = RULES_VERSION
     schedulers: frozenset[str] = frozenset()
     shortages: Shortages = MappingProxyType({})
 
@@ -89,7 +87,6 @@ def plan_input(state: State) -> PlanInput:
     }
     return PlanInput(
         request=plan.request or 0,
-        rules=stored.rules,
         shortages=shortages(state, Context(stored.now)),
         schedulers=state.policies.schedulers,
         nodes={

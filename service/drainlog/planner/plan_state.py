@@ -9,7 +9,6 @@ from drainlog.model.decisions import Blocker, Move
 from drainlog.model.facts import PodFact
 from drainlog.model.plans import Removal, Step, machine_name
 from drainlog.model.policy import Offering
-from drainlog.model.versions import END_STATE
 from drainlog.planner.cost import Candidate, CostModel, candidate_of
 from drainlog.planner.inputs import PlanInput
 from drainlog.rules.placement.launches import over_limits
@@ -30,7 +29,7 @@ class PlanState:
     def __init__(self, given: PlanInput, explain: bool, pause: Callable[[], None]) -> None:
         self._given, self._pause = given, pause
         self.snapshot = snapshot = ClusterSnapshot(lambda *_: pause())  # which indexes all pods at its first need
-        snapshot.rules, snapshot.schedulers = given.rules, given.schedulers
+        snapshot.schedulers = given.schedulers
         for fact in given.others:
             snapshot.add(fact)
         self.nodes: dict[str, Candidate] = {}
@@ -41,7 +40,7 @@ class PlanState:
             for pod in node.pods:
                 snapshot.add(pod)
         staying = (node for name, node in self.nodes.items() if not given.nodes[name].draining)
-        self.cost = CostModel(staying, prices_moves=given.rules >= END_STATE)
+        self.cost = CostModel(staying)
         self.chosen: list[Choice] = []
         self.usage = {pool: Counter(used) for pool, used in given.usage.items()}
         self._explain = explain
@@ -65,17 +64,11 @@ class PlanState:
         """Sets room aside for pods that are on their way already, and passes over those that find none."""
         given = self._given
         draining = sorted((node.drain, name) for name, node in given.nodes.items() if node.draining)
-        groups = [given.waiting, *(self.nodes[name].pods for _, name in draining)]
-        if given.rules < END_STATE:
-            groups = [[pod for pods in groups for pod in pods]]
-        for pods in groups:
-            self._reserve(pods)
-
-    def _reserve(self, pods: list[PodFact]) -> None:
-        for pod in pods:
-            self.snapshot.remove(pod)
-        for pod in largest_first(pods):
-            self.ranking.place([pod])
+        for pods in (given.waiting, *(self.nodes[name].pods for _, name in draining)):
+            for pod in pods:
+                self.snapshot.remove(pod)
+            for pod in largest_first(pods):
+                self.ranking.place([pod])
 
     @contextmanager
     def trial(self) -> Iterator[None]:

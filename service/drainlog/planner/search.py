@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from drainlog.model.decisions import Blocker
 from drainlog.model.plans import PlanMade, Step
-from drainlog.model.versions import END_STATE
 from drainlog.planner import settling
 from drainlog.planner.cost import Candidate
 from drainlog.planner.inputs import PlanInput
 from drainlog.planner.plan_state import Choice, PlanState
 from drainlog.planner.replacing import MAX_COMPANIONS, ReplacementSearch, size_of
 from drainlog.planner.revising import revise
-from drainlog.rules.consolidation.progress import planned_as_a_whole
+from drainlog.rules.consolidation.progress import MAX_NODES
 
 EFFORT = 1_500_000  # for one search, in nodes filtered: some seconds. What it does not reach, the next one starts with
 _NODES_PER_EFFORT = 1000
@@ -37,14 +36,14 @@ def make_plan(
     `pause` is called between pieces of work, and may take its time.
     """
     plan = PlanState(given, explain, pause)
-    small = planned_as_a_whole(given.rules, len(given.nodes))
+    small = len(given.nodes) <= MAX_NODES
     # Steps that were added on a guess at where pods will land would take the room of better ones that wait.
     busy = given.under_way if small else frozenset()
     dropped = _keep_old_steps(plan, given, busy)
     old = list(plan.chosen)
     plan.close_invisible()
 
-    loads = settling.loads_of(plan, given) if given.rules >= END_STATE else {}
+    loads = settling.loads_of(plan, given)
     steady = settling.steady_pools(given, loads) if loads else set()
     settled = {name: Blocker("settled") for name, n in plan.nodes.items() if n.resettled and n.policy.uid in steady}
     going = set(plan.going(old))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from drainlog.model.decisions import ReportPolicy, RolloutStatus
 from drainlog.model.facts import PolicyFact
 from drainlog.model.policy import Mode
-from drainlog.model.versions import ROLLOUTS
 from drainlog.rules.retry import may_send
 from drainlog.state.cluster import State
 from drainlog.state.pools import Pool
@@ -24,9 +23,7 @@ def report_status(state: State, pool: Pool, ctx: Context) -> Iterator[ReportPoli
     )
     outdated = (fact.reported_generation, fact.reported_error) != (fact.generation, policy.problem)
     # The log does not hold the rest of the status, so that is written whenever it differs from the last report.
-    if outdated or (
-        state.follows(ROLLOUTS) and (rollout or policy.settings.paused or state.attempt(fact.uid, ReportPolicy.TYPE))
-    ):
+    if outdated or rollout or policy.settings.paused or state.attempt(fact.uid, ReportPolicy.TYPE):
         report = ReportPolicy(
             policy=fact.name,
             policy_uid=fact.uid,

@@ -6,7 +6,6 @@ from contextlib import closing
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Decision, DrainStarted, Phase
 from drainlog.model.policy import Offering
-from drainlog.model.versions import PACED_DEFERRALS, ROLLOUTS
 from drainlog.rules.consolidation.checks import room_for_step
 from drainlog.rules.drain.groups import checked_first
 from drainlog.rules.external.guard import take_on
@@ -27,8 +26,6 @@ from drainlog.state.records import Node
 
 
 def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
-    if not state.follows(ROLLOUTS):
-        yield from report_status(state, pool, ctx)
     if breaker := breaker_change(state, pool, ctx) or rollouts.judge_canary(state, pool, ctx):
         yield breaker
         return
@@ -40,8 +37,8 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
     yield from rollouts.report_standing(state, pool, ctx, opening=True)
     yield from _start_or_defer(state, pool, ctx)
     yield from rollouts.report_standing(state, pool, ctx)
-    if state.follows(ROLLOUTS):  # last, or a new generation would be reported as rolled out before its rollout opens
-        yield from report_status(state, pool, ctx)
+    # Last, or a new generation would be reported as rolled out before its rollout opens.
+    yield from report_status(state, pool, ctx)
 
 
 def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
@@ -52,14 +49,13 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
     last_rank = {name: rank for rank, _, name, _ in queue}
     prepared = {rank for rank in ranks.values() if CASES[rank].first_phase is Phase.PREPARING}
     resting = waiting.resting(state, [name for rank, _, name, _ in queue if rank in prepared], ctx)
-    paced = state.follows(PACED_DEFERRALS)
     blocked: dict[str, tuple[int, Blocker]] = {}  # by the first of each node's reasons
     shut: dict[tuple[object, ...], Blocker] = {}  # starting one drain never opens the way for another
 
     def defer(name: str) -> list[Decision]:
         node, (rank, blocker) = state.nodes[name], blocked.pop(name)
         undecided = name in resting and rank not in prepared  # its deferral for want of room stands
-        return [] if node.drain or undecided else waiting.defer(state, node, CASES[rank].reason, blocker, ctx)
+        return [] if node.drain or undecided else waiting.defer(node, CASES[rank].reason, blocker, ctx)
 
     with closing(RoomSearch(state)) as search:
         for rank, _, name, due in queue:
@@ -82,7 +78,7 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
                 search.note_start(node, Room(found.moves, found.replacements))
             else:
                 blocked.setdefault(name, (rank, found))
-                if paced and rank == last_rank[name]:
+                if rank == last_rank[name]:
                     yield from defer(name)
     for name in list(blocked):
         yield from defer(name)

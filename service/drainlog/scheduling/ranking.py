@@ -14,7 +14,6 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.scheduling import NAME_FIELD
-from drainlog.model.versions import END_STATE
 from drainlog.scheduling.filters import Filter
 from drainlog.scheduling.packing import largest_first, no_room
 from drainlog.scheduling.snapshot import ClusterSnapshot, Trial
@@ -199,8 +198,6 @@ class Ranking:
         pods = largest_first(pods)
         for pod in pods:
             self.snapshot.remove(pod)
-        if self.snapshot.rules < END_STATE:
-            return self._in_any_order(pods, explain)
         blocker = None
         for order in orders_to_try(pods):
             with self.trial() as trial:
@@ -212,25 +209,6 @@ class Ranking:
 
     def _no_room(self, pod: PodFact, explain: bool) -> Blocker:
         return self.why_not(pod) if explain else Blocker("no-room", "", pod.namespace, pod.name)
-
-    def _in_any_order(self, pods: list[PodFact], explain: bool) -> Blocker | None:
-        """How older rules placed pods, which they evicted all at once."""
-        with self.trial() as trial:
-            if left := self.place(pods):
-                return self._no_room(left, explain)
-            if not (orders := self._worst_orders(pods)):
-                trial.keep()
-                return None
-            homes = [self.snapshot.node_of(pod.uid) for pod in pods]
-        for order in orders:
-            with self.trial():
-                if left := self.place(order):
-                    return Blocker("tight", "", left.namespace, left.name)
-        for pod, name in zip(pods, homes, strict=True):
-            self.snapshot.move(pod, name)
-        for name in dict.fromkeys(homes):
-            self.open(self._open[name][0])
-        return None
 
     def place_with_ease(self, pods: list[PodFact]) -> bool:
         """Places pods, given the largest first, and says whether they would fit in any order."""

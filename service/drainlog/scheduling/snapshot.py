@@ -20,7 +20,6 @@ from drainlog.model.facts import (
 )
 from drainlog.model.scheduling import PodTerm, Requirement, SchedulingConstraints, Selector, Toleration
 from drainlog.model.units import Resources
-from drainlog.model.versions import RULES_VERSION, ZONE_LABELS
 from drainlog.scheduling.catalog import Catalog
 from drainlog.scheduling.domains import Domains, Match, bump
 from drainlog.scheduling.filters import NO_LOAD, Filter, Load, View
@@ -58,7 +57,6 @@ class ClusterSnapshot:
     """Nodes and their pods. Only the order of `nodes` depends on the order of facts, so sort before choosing."""
 
     def __init__(self, spend: Spend = lambda *_: None) -> None:
-        self.rules = RULES_VERSION  # an older one while a log of that version is replayed
         self.schedulers: frozenset[str] = frozenset()  # others that filter as kube-scheduler does
         self.spend = spend  # is told of work between changes, and may pause or raise there
         self.nodes: dict[str, NodeFact] = {}  # by name
@@ -150,7 +148,7 @@ class ClusterSnapshot:
 
     def zone_labels(self, zone: str) -> dict[str, str]:
         """The labels that a new machine will get for being in the zone."""
-        return self._zones.of(zone) if self.rules >= ZONE_LABELS else {}
+        return self._zones.of(zone)
 
     def attach_limits_like(self, node: NodeFact) -> dict[str, int]:
         """The attach limits to expect of a new machine, by driver."""

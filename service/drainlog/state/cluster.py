@@ -13,7 +13,6 @@ from drainlog.model.facts import (
 from drainlog.model.policy import Provider, ProviderType
 from drainlog.model.rows import Deletion, Row
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant
-from drainlog.model.versions import ARRIVAL_BY_ORDER, DEADLINES_FIRST, KEPT_RESERVATIONS, PARTIAL_VIEW
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.assessments import Assessments
 from drainlog.state.indexes import Indexes
@@ -67,8 +66,8 @@ class State:
     def snapshot(self) -> ClusterSnapshot:
         """Where pods are, or will be once their recorded moves are done. Change it only in a trial."""
         snapshot = self.index.snapshot()
-        snapshot.rules, snapshot.schedulers = self.stored.rules, self.policies.schedulers
-        if self._reserved_at != self.stored.position and not snapshot.in_trial and self.follows(KEPT_RESERVATIONS):
+        snapshot.schedulers = self.policies.schedulers
+        if self._reserved_at != self.stored.position and not snapshot.in_trial:
             live = (node for node in self.index.draining.values() if node.removed_at is None)
             self.index.reservations.update(snapshot, {n.name: self._leaving(n, n.drain) for n in live if n.drain})
             self._reserved_at = self.stored.position
@@ -82,9 +81,7 @@ class State:
     @property
     def current(self) -> bool:
         """Whether the view may be acted on at all. For what waits for the other kinds, see `rules/staleness.py`."""
-        if self.follows(PARTIAL_VIEW):
-            return VITAL.isdisjoint(self.stored.stale)
-        return self.stored.position > 0 and all(kind is Kind.KUBE_EVENT for kind in self.stored.stale)
+        return VITAL.isdisjoint(self.stored.stale)
 
     @property
     def syncing(self) -> bool:
@@ -94,10 +91,6 @@ class State:
     @property
     def skewed(self) -> bool:
         return abs(self.stored.skew) > MAX_CLOCK_SKEW
-
-    def follows(self, change: int) -> bool:
-        """Whether the leader that wrote this part of the log had that change to the rules (`model/versions.py`)."""
-        return self.stored.rules >= change
 
     def node(self, name: str, uid: str) -> Node | None:
         node = self.nodes.get(name)
@@ -145,13 +138,11 @@ class State:
             return pod.evictable
         return not ctx.reached(self.stored.terminating_at[pod.uid] + pod.deletion_grace_seconds * SECOND + STUCK_AFTER)
 
-    def arrived_during(self, drain: Drain, pod: PodFact, tie_once: bool = False) -> bool:
-        """Whether the pod was bound after the drain began to evict. `tie_once` is how older rules broke a tie."""
+    def arrived_during(self, drain: Drain, pod: PodFact) -> bool:
+        """Whether the pod was bound after the drain began to evict."""
         if drain.draining_at is None or (bound_at := self.stored.bound_at[pod.uid]) < drain.draining_at:
             return False
-        return bound_at > drain.draining_at or (
-            pod.uid in drain.same_moment if self.follows(ARRIVAL_BY_ORDER) else tie_once
-        )
+        return bound_at > drain.draining_at or pod.uid in drain.same_moment
 
     def provider(self, node: Node) -> Provider:
         named = node.policy.settings.provider
@@ -185,9 +176,7 @@ class State:
             self.outbox.drains[node.uid] = node
 
     def _queue_node(self, node: Node) -> None:
-        self.queue.add_by_deadline(
-            node.key, node.drain.deadline if node.drain and self.follows(DEADLINES_FIRST) else None
-        )
+        self.queue.add_by_deadline(node.key, node.drain.deadline if node.drain else None)
 
     def room_changed(self) -> None:
         self.stored.room_version += 1

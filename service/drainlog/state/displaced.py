@@ -13,7 +13,6 @@ from drainlog.model.inputs import Result
 from drainlog.model.policy import Reason
 from drainlog.model.rows import PodDisruptionRow
 from drainlog.model.units import HOUR, SECOND, Duration, Instant
-from drainlog.model.versions import RESTORED_PODS
 from drainlog.state import rollouts
 from drainlog.state.cluster import MAX_CLOCK_SKEW, WATCH_LAG, State
 from drainlog.state.pod_rules import rule_for
@@ -79,7 +78,7 @@ def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
 
 def _asked_to_leave(state: State, pod: PodFact) -> str:
     """Names the node from which a request is sending the pod. A restore of etcd may have unbound it meanwhile."""
-    attempts = state.stored.attempts.get(pod.uid, {}) if state.follows(RESTORED_PODS) else {}
+    attempts = state.stored.attempts.get(pod.uid, {})
     return next((attempt.node for attempt in attempts.values() if attempt.may_have_landed and attempt.node), "")
 
 
@@ -235,7 +234,7 @@ def _find_listed_replacement(state: State, displaced: Displaced, drain: Drain) -
 def pod_returned(state: State, pod: PodFact) -> None:
     """Forgets an end that a restore of etcd has undone, so that the next is recorded. An override stays on record."""
     displaced = state.stored.displaced.get(pod.uid)
-    if displaced is None or not state.follows(RESTORED_PODS):
+    if displaced is None:
         return
     if displaced.row.overrode:
         state.stored.undone_overrides[pod.uid] = displaced.row.overrode

@@ -10,7 +10,6 @@ from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
 from drainlog.model.units import MINUTE, Duration, Instant
-from drainlog.model.versions import EMPTY_SAVINGS
 from drainlog.state import cooldowns, displaced, groups, membership, peers, plans, rollouts, surges
 from drainlog.state.cluster import State
 from drainlog.state.objects import note_taint
@@ -80,7 +79,7 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
         by_cordon=decision.rule in BY_CORDON,
     )
     if drain.reason == Reason.EMPTY:
-        _note_saving(state, drain)
+        _note_saving(drain)
     _end_deferral(state, node, at)
     plans.drain_started(state, node, decision)
     groups.drain_started(state, drain)
@@ -94,10 +93,9 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
     _phase_entered(state, node, at)
 
 
-def _note_saving(state: State, drain: Drain) -> None:
+def _note_saving(drain: Drain) -> None:
     """An empty node needs no replacement, so its whole price is saved, whoever removes it."""
-    if state.follows(EMPTY_SAVINGS):
-        drain.saving = drain.price or 0 if drain.reason == Reason.EMPTY else 0
+    drain.saving = drain.price or 0 if drain.reason == Reason.EMPTY else 0
 
 
 def _attributed(state: State, node: Node, decision: d.DrainAttributed) -> None:
@@ -105,7 +103,7 @@ def _attributed(state: State, node: Node, decision: d.DrainAttributed) -> None:
         former_actor = drain.actor
         drain.reason, drain.actor, drain.inferred = decision.reason, decision.actor, decision.inferred
         drain.started_at = decision.since
-        _note_saving(state, drain)
+        _note_saving(drain)
         displaced.adopt(state, node, drain, former_actor)
         state.outbox.rows.append(drain_row(node, drain))
 
@@ -116,13 +114,12 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             about = (blocker.namespace or None, blocker.pod or None, blocker.kind, blocker.name or None)
             row = drain.blockers[blocker.key] = BlockerRow(position, drain.id, node.name, *about, blocker.figures, at)
             state.outbox.rows.append(row)
-            _note_volume_wait(drain, row)
+            if row.kind == "volume" and drain.volumes_awaited_at is None:
+                drain.volumes_awaited_at = at
         case d.BlockerCleared():
             if cleared := drain.blockers.pop(decision.blocker, None):
                 state.outbox.rows.append(replace(cleared, until=at))
         case d.PhaseChanged():
-            for row in drain.blockers.values():  # an older checkpoint has the blockers, and not the time
-                _note_volume_wait(drain, row)
             drain.phase, drain.phase_at = decision.phase, at
             if drain.draining_at is None and decision.phase not in BEFORE_DRAINING:
                 drain.draining_at = at
@@ -172,11 +169,6 @@ def _note_pause(state: State, drain: Drain, at: Instant, paused: bool) -> None:
         if surge.pod in drain.surged:
             surge.until += length
             surges.workload_changed(state, workload)
-
-
-def _note_volume_wait(drain: Drain, row: BlockerRow) -> None:
-    if row.kind == "volume" and drain.volumes_awaited_at is None:
-        drain.volumes_awaited_at = row.since
 
 
 def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, cause: str) -> None:
@@ -288,7 +280,7 @@ def _note_late_arrival(state: State, action: d.PodAction) -> None:
     node, pod = state.node(action.node, action.node_uid), state.of(PodFact).get(action.pod_uid)
     if node is None or (drain := node.drain) is None or pod is None or pod.owner is None:
         return
-    if state.arrived_during(drain, pod, tie_once=True) and pod.owner.uid not in drain.late_owners:
+    if state.arrived_during(drain, pod) and pod.owner.uid not in drain.late_owners:
         drain.late_owners.append(pod.owner.uid)
 
 

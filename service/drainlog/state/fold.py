@@ -23,7 +23,6 @@ from drainlog.model.log import Entry
 from drainlog.model.plans import PlanMade
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
-from drainlog.model.versions import SLOW_CLOCK
 from drainlog.state import cooldowns, displaced, drains, objects, plans, shortfalls, sold_out
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -74,7 +73,7 @@ def _surroundings_changed(state: State, position: int, at: Instant, event: Event
         case WatchSynced() | WatchUnavailable():
             _close_gap(state, at, event)
         case ClockSkew():
-            if state.skewed and stored.skew > 0 and state.follows(SLOW_CLOCK):
+            if state.skewed and stored.skew > 0:
                 # Setting a slow clock right must not cut short a cool-down or a pod's grace period.
                 cooldowns.postpone(state, stored.skew, at)
                 for uid, since in stored.terminating_at.items():

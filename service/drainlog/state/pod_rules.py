@@ -4,7 +4,6 @@ from drainlog.model import names
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import TIMEOUTS, OnDrain, PodRule
 from drainlog.model.scheduling import selects
-from drainlog.model.versions import POD_MARKERS
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
@@ -19,7 +18,7 @@ def rule_for(state: State, node: Node, pod: PodFact, ctx: Context) -> PodRule | 
     for rule in node.policy.settings.pod_rules:
         if selects(rule.selector, pod.labels) and _owned(rule, pod) and _in_namespace(state, rule, pod, ctx):
             return rule
-    return marked(pod) if state.follows(POD_MARKERS) else None
+    return marked(pod)
 
 
 def marked(pod: PodFact) -> PodRule | None:

@@ -3,7 +3,6 @@
 from drainlog.model.decisions import Evict
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.units import SECOND, Instant
-from drainlog.model.versions import ARRIVAL_BY_ORDER, REBOUND_PODS, RESTORED_PODS
 from drainlog.state import displaced, rollouts
 from drainlog.state.cluster import MAX_CLOCK_SKEW, State
 from drainlog.state.queue import Topic
@@ -15,7 +14,7 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
         scheduled = find_condition(pod.conditions, "PodScheduled")
         own = scheduled.since if scheduled and scheduled.status == "True" and scheduled.since else pod.created
         # A watch that resumes after a restore of etcd can show a pod that was bound long ago.
-        restored = old is None and own < at - MAX_CLOCK_SKEW and not state.skewed and state.follows(RESTORED_PODS)
+        restored = old is None and own < at - MAX_CLOCK_SKEW and not state.skewed
         bound_at = stored.bound_at[pod.uid] = own if restored else _moment(state, own, at)
         _pod_event(state, pod, bound_at)
         _note_arrival(state, pod, was_pending=old is not None)
@@ -37,7 +36,7 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
         displaced.pod_created(state, pod)
     if old is None or _footprint(old) != _footprint(pod):
         state.room_changed()
-    if old and old.node != pod.node and state.follows(REBOUND_PODS):
+    if old and old.node != pod.node:
         state.touch(old.node)
     pod_touched(state, pod, at)
 
@@ -45,7 +44,7 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
 def _deleted_anew(state: State, old: PodFact, pod: PodFact) -> bool:
     """Whether a restore of etcd has undone its deletion unseen. Otherwise only a shorter grace moves that time."""
     later = (pod.deleted or 0) > (old.deleted or 0) + MAX_CLOCK_SKEW
-    return later and pod.deletion_grace_seconds >= old.deletion_grace_seconds and state.follows(RESTORED_PODS)
+    return later and pod.deletion_grace_seconds >= old.deletion_grace_seconds
 
 
 def _moment(state: State, own: Instant, at: Instant) -> Instant:
@@ -125,7 +124,7 @@ def _note_arrival(state: State, pod: PodFact, was_pending: bool) -> None:
         return
     if state.stored.bound_at[pod.uid] == drain.draining_at:
         drain.same_moment.append(pod.uid)
-    if state.follows(ARRIVAL_BY_ORDER) and not state.arrived_during(drain, pod):
+    if not state.arrived_during(drain, pod):
         return  # a list shows it late, as when a restore of etcd has brought it back
     if pod.owner and pod.owner.uid in drain.late_owners:
         # A pod that the scheduler had in hand when the taint landed replaces nothing that was sent away.

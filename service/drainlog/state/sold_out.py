@@ -8,7 +8,6 @@ from drainlog.model import names
 from drainlog.model.facts import NodeClaimFact
 from drainlog.model.policy import Offering
 from drainlog.model.units import HOUR, MINUTE, Duration, Instant
-from drainlog.model.versions import SOLD_OUT
 from drainlog.state.cluster import State
 from drainlog.state.records import LaunchState, SoldOut
 
@@ -23,7 +22,7 @@ def key_of(offering: Offering, zone: str) -> str:
 def claim_lost(state: State, launch: LaunchState, claim: NodeClaimFact, at: Instant) -> None:
     """Notes the offering of a deleted claim, if it never had a machine and its drain still wanted one."""
     source = state.node(launch.source, launch.source_uid)
-    if claim.provider_id or source is None or source.drain is None or not state.follows(SOLD_OUT):
+    if claim.provider_id or source is None or source.drain is None:
         return
     for replacement in source.drain.replacements:
         if replacement.key == claim.name:

@@ -6,7 +6,6 @@ from drainlog.model.decisions import Blocker, Move, Phase, Replacement
 from drainlog.model.facts import NodeFact
 from drainlog.model.policy import Reason, Settings
 from drainlog.model.units import SECOND, Price, format_price
-from drainlog.model.versions import END_STATE
 from drainlog.rules.consolidation.progress import AWAITED_FOR, pending_since
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import shortages, unavailable
@@ -54,7 +53,7 @@ def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) ->
     if isinstance(moves, Blocker):
         search.failed_checks += 1
         # The plan has the hardest pods first, and those behind must not take their room.
-        search.spent = moves.kind == "queued" and state.follows(END_STATE)
+        search.spent = moves.kind == "queued"
         return moves
     price = price_of(node.fact, node.policy.settings) or 0
     return Room(moves, replacements, step.saving * price // step.price if step.price else 0)
@@ -132,9 +131,9 @@ def _crowded(state: State, node: Node, homes: Sequence[NodeFact], ctx: Context) 
     snapshot = state.snapshot
     drains = [n for n, d in reservations.open_drains(state) if d.own and d.reason == Reason.UNDERUTILIZED]
     waiting = state.index.unscheduled_replacements()
-    if state.follows(END_STATE):  # what is stuck keeps its reserved room, and holds up nothing else
-        drains = [n for n in drains if n.drain and not ctx.reached(n.drain.started_at + AWAITED_FOR)]
-        waiting = [pod for pod in waiting if not ctx.reached(pending_since(state, pod) + AWAITED_FOR)]
+    # What is stuck keeps its reserved room, and holds up nothing else.
+    drains = [n for n in drains if n.drain and not ctx.reached(n.drain.started_at + AWAITED_FOR)]
+    waiting = [pod for pod in waiting if not ctx.reached(pending_since(state, pod) + AWAITED_FOR)]
     others = [pod for source in drains for pod in reservations.movers(state, source)] + waiting[:MAX_PODS_UNDER_WAY]
     if not others:
         return None

@@ -3,7 +3,7 @@
 from drainlog.model.decisions import Decision
 from drainlog.model.plans import PlanRequested
 from drainlog.model.units import SECOND, Duration
-from drainlog.rules.consolidation.progress import moved_lately, planned_as_a_whole, under_way
+from drainlog.rules.consolidation.progress import MAX_NODES, moved_lately, under_way
 from drainlog.rules.placement.availability import shortages
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
@@ -18,7 +18,7 @@ def decide_planning(state: State, ctx: Context) -> list[Decision]:
         return []
     # The end of a shortage is no event, and calls for a new search all the same.
     checksum = found.checksum + sum(sold.until for sold in shortages(state, ctx).values())
-    if planned_as_a_whole(state.stored.rules, len(state.nodes)):  # and so do the end of a plan, and of a rest
+    if len(state.nodes) <= MAX_NODES:  # and so do the end of a plan, and of a rest
         checksum += len(under_way(state, ctx)) + len(moved_lately(state, ctx))
     if not plan.unexamined:
         ctx.depend_on(Topic.ROOM)

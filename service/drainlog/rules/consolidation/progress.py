@@ -4,7 +4,6 @@ from drainlog.model.decisions import Phase
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import Reason
 from drainlog.model.units import DAY, MINUTE, Duration, Instant
-from drainlog.model.versions import END_STATE
 from drainlog.rules.placement import reservations
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -12,10 +11,6 @@ from drainlog.state.queue import Context
 MAX_NODES = 120  # planned as one end state. Beyond that one node is a small part of the whole, and each trial is long
 AWAITED_FOR: Duration = 10 * MINUTE  # so that a drain that is stuck does not stop consolidation
 RESETTLED_FOR: Duration = DAY
-
-
-def planned_as_a_whole(rules: int, nodes: int) -> bool:
-    return rules >= END_STATE and nodes <= MAX_NODES
 
 
 def pending_since(state: State, successor: PodFact) -> Instant:

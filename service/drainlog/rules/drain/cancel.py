@@ -4,7 +4,6 @@ from drainlog.model import names
 from drainlog.model.decisions import Mark, Phase, Terminate
 from drainlog.model.marks import marks_on
 from drainlog.model.policy import Reason
-from drainlog.model.versions import CANCEL_WHILE_TERMINATING, CORDONS
 from drainlog.rules.drain.claim import last_claim
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.pods.filters import is_kept
@@ -65,7 +64,7 @@ def called_off(visit: Visit) -> Trigger | None:
     if drain.tainted_at is not None and Mark.TAINT not in marks_on(node.fact):
         # Whoever took the taint off meant it, so a standing request must not put it straight back.
         return Trigger("taint-removed", back_off=True, dismissed=node.fact.request)
-    if drain.cordoned and node.policy.settings.cordon and not node.fact.unschedulable and visit.state.follows(CORDONS):
+    if drain.cordoned and node.policy.settings.cordon and not node.fact.unschedulable:
         return Trigger("uncordoned", back_off=True, dismissed=node.fact.request)
     return unwanted(visit)
 
@@ -78,7 +77,7 @@ def unwanted(visit: Visit) -> Trigger | None:
         return None if request and request.valid else Trigger("withdrawn")
     if not node.policy.uid:
         return Trigger("policy-gone")
-    kept = next((pod for pod in visit.state.pods(node.name) if is_kept(visit.state, pod)), None)
+    kept = next((pod for pod in visit.state.pods(node.name) if is_kept(pod)), None)
     if kept and not asked_by_hand(drain):
         return Trigger("keep", {"pod": kept.subject()})
     # A policy that was mended in a hurry stops the drains that the mistake began.
@@ -108,7 +107,7 @@ def pod_cannot_move(visit: Visit) -> Trigger | None:
 
 def called_off_late(visit: Visit) -> Trigger | None:
     """Stops asking for a termination that was not accepted, as when a restore of etcd has undone the drain."""
-    return called_off(visit) if visit.state.follows(CANCEL_WHILE_TERMINATING) and not visit.node.deleting else None
+    return None if visit.node.deleting else called_off(visit)
 
 
 def asked_by_hand(drain: Drain) -> bool:

@@ -6,7 +6,6 @@ from drainlog.model.decisions import Decision, WriteDeadline
 from drainlog.model.facts import NodeClaimFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_instant
-from drainlog.model.versions import LATE_CLAIM_DEADLINE
 from drainlog.rules.drain.deadline import Deadline
 from drainlog.rules.pods import force
 from drainlog.rules.pods.fate import Fate
@@ -48,7 +47,7 @@ def their_deadline(node: Node, ctx: Context) -> Deadline | None:
 
 def delete_latecomers(state: State, node: Node, drain: Drain, awaited: list[Verdict], ctx: Context) -> list[Decision]:
     """Deletes on time the pods that land after drainlog deleted the claim. Karpenter would leave them one second."""
-    if node.claim is None or not node.guardable or not state.follows(LATE_CLAIM_DEADLINE):
+    if node.claim is None or not node.guardable:
         return []
     return force.forced_deletes(state, node, drain, awaited, ctx)
 
@@ -66,7 +65,7 @@ def write_deadline(state: State, node: Node, drain: Drain, awaited: list[Verdict
     present = deadline_on(claim)
     if node.their_deadline is not None and node.their_deadline <= deadline:
         return withdraw_deadline(state, node, drain, ctx)
-    if state.follows(LATE_CLAIM_DEADLINE) and not ctx.reached(deadline):
+    if not ctx.reached(deadline):
         if present and present.at is None:  # Karpenter evicts nothing while it cannot read the value
             return _write(state, node, drain, ctx, None, basis=None)
         return [] if present and present.basis == deadline else withdraw_deadline(state, node, drain, ctx)

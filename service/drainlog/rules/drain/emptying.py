@@ -9,7 +9,6 @@ from drainlog.model.facts import PodFact
 from drainlog.model.flags import read_flag
 from drainlog.model.policy import Reason
 from drainlog.model.units import SECOND, Duration
-from drainlog.model.versions import DRAINED_MEANS_STOPPED, END_STATE, FLAGS_IN_ANY_CASE
 from drainlog.rules import windows
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.consolidation import staging
@@ -45,7 +44,7 @@ def target_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
         return Phase.DRAINING, evictions.pod_blockers(state, drain, awaited) + visit.once(_turn)[1] + marking + skew
 
     last, blockers = _last_phase(visit)
-    if last is Phase.DRAINED and state.follows(DRAINED_MEANS_STOPPED):
+    if last is Phase.DRAINED:
         # The machine stays, so nothing but its kubelet ends the pods, whatever the deadline was.
         stopping = [verdict.pod for verdict in awaited if verdict.fate is Fate.STOPPING]
         stopping += force.still_running(state, node, visit.ctx)
@@ -78,8 +77,7 @@ def removes_machine(state: State, node: Node, reason: str) -> bool:
         return False
     if not SPECS[reason].by_hand:
         return True
-    value = node.fact.annotations.get(names.TERMINATE, "")
-    return read_flag(value) is True if state.follows(FLAGS_IN_ANY_CASE) else value.lower() == "true"
+    return read_flag(node.fact.annotations.get(names.TERMINATE)) is True
 
 
 def adoption_over(visit: Visit) -> Trigger | None:
@@ -129,7 +127,7 @@ def room_gone(visit: Visit) -> Trigger | None:
 
 def _held_back(visit: Visit) -> set[str] | Blocker:
     drain = visit.drain
-    if not (SPECS[drain.reason].planned and visit.state.follows(END_STATE)) or drain.extra_reasons:
+    if not SPECS[drain.reason].planned or drain.extra_reasons:
         return set()
     due = [verdict for verdict in visit.once(_turn)[0] if verdict.fate in (Fate.EVICT, Fate.SURGE)]
     return staging.held_back(visit.state, visit.node, drain, due, visit.ctx) if drain.tainted_at is not None else set()

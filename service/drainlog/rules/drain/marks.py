@@ -4,7 +4,6 @@ from drainlog.model.blockers import blocker_of
 from drainlog.model.decisions import Decision, Mark, Phase, Progress, SetConditions, SetMarks
 from drainlog.model.marks import marks_on, others_report_progress, progress_on, set_by_others
 from drainlog.model.policy import TAKING_TURNS, Mode
-from drainlog.model.versions import CORDONS, END_STATE, ROLLOUTS
 from drainlog.rules.drain.preparing import PROPOSAL_WAIT
 from drainlog.rules.retry import LONGEST_BACK_OFF, URGENT_BACK_OFF, may_send
 from drainlog.rules.start.rollouts import exempt
@@ -63,9 +62,9 @@ def _awaited_by_its_source(state: State, node: Node) -> bool:
     return bool(source and source.drain and any(r.key == node.launch_key for r in source.drain.replacements))
 
 
-def _waits_its_turn(state: State, node: Node) -> bool:
+def _waits_its_turn(node: Node) -> bool:
     row = node.deferral
-    return row is not None and row.reason in TAKING_TURNS and state.follows(ROLLOUTS) and not exempt(blocker_of(row))
+    return row is not None and row.reason in TAKING_TURNS and not exempt(blocker_of(row))
 
 
 def _wanted(state: State, node: Node, ctx: Context, planned: bool) -> tuple[Mark, ...]:
@@ -78,7 +77,7 @@ def _wanted(state: State, node: Node, ctx: Context, planned: bool) -> tuple[Mark
             return (Mark.TAINT, *shield)
         # What is left of a cordon that was lifted before this drain is taken off first.
         lifted = Mark.CORDON in marks_on(node.fact) and not node.fact.unschedulable
-        cordon = (Mark.CORDON,) if node.policy.settings.cordon and state.follows(CORDONS) and not lifted else ()
+        cordon = (Mark.CORDON,) if node.policy.settings.cordon and not lifted else ()
         return (Mark.TAINT, Mark.UNBALANCED, *shield, *cordon)
     if Mark.SHIELD in marks_on(node.fact):  # a replacement is born with it, and keeps it while its source drains
         ctx.depend_on(Topic.NODES)
@@ -87,10 +86,10 @@ def _wanted(state: State, node: Node, ctx: Context, planned: bool) -> tuple[Mark
                 return (Mark.SHIELD,)
     if node.launch_key and _awaited_by_its_source(state, node):
         return (Mark.NO_SCALE_DOWN,)
-    if drain is None and _waits_its_turn(state, node):
+    if drain is None and _waits_its_turn(node):
         return (Mark.PLANNED,)
     marked = Mark.PLANNED in marks_on(node.fact)
-    if drain is not None and not (drain.own and drain.phase is Phase.PROPOSED and state.follows(END_STATE)):
+    if drain is not None and not (drain.own and drain.phase is Phase.PROPOSED):
         return (Mark.PLANNED,) if drain.own and marked else ()
     if drain and marked:
         return (Mark.PLANNED,)

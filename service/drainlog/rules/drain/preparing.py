@@ -7,7 +7,6 @@ land. At the end of each, everything is checked again.
 from drainlog.model.blockers import Wait, describe
 from drainlog.model.decisions import Blocker, Decision, Evidence, Move, Phase
 from drainlog.model.units import MINUTE, SECOND, Duration
-from drainlog.model.versions import MANUAL_DEADLINE_HURRIES, PDB_DELAYS
 from drainlog.rules.blockers import add_blocker, record_blockers
 from drainlog.rules.consolidation.checks import recheck
 from drainlog.rules.drain import replacements
@@ -36,7 +35,7 @@ def hurried(visit: Visit) -> Trigger | None:
 
 
 def _has_manual_deadline(visit: Visit) -> bool:
-    return visit.state.follows(MANUAL_DEADLINE_HURRIES) and any(
+    return any(
         SPECS[reason].by_hand and policy_deadline(visit.node, reason, since)
         for reason, since in visit.drain.extra_reasons.items()
     )
@@ -59,7 +58,7 @@ def await_watches(visit: Visit) -> list[Decision] | None:
 def await_pdb(visit: Visit) -> list[Decision] | None:
     """Waits for a PDB that is spent for the moment, as when a sibling drain has just used it."""
     found = visit.once(_check)
-    if not (isinstance(found, Blocker) and found.kind == PDB and visit.state.follows(PDB_DELAYS)):
+    if not (isinstance(found, Blocker) and found.kind == PDB):
         return None
     if describe(found).wait is not Wait.BRIEF or visit.ctx.reached(visit.drain.phase_at + PDB_PATIENCE):
         return None

@@ -4,7 +4,6 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker, Decision, Mark, Phase, Terminate, WriteDeadline
 from drainlog.model.marks import marks_on
 from drainlog.model.units import MINUTE, Duration, format_instant
-from drainlog.model.versions import TERMINATION_REPEATED
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain import cancel, deadline, emptying, groups, replacements
 from drainlog.rules.drain.claim import delete_latecomers, write_deadline
@@ -72,7 +71,7 @@ def _overdue(visit: Visit, termination: Attempt) -> list[Blocker]:
     accepted_at = visit.drain.accepted_at
     if accepted_at is None and termination.succeeded:
         accepted_at = termination.answered_at
-    if accepted_at is None or not visit.state.follows(TERMINATION_REPEATED):
+    if accepted_at is None:
         return []
     if not visit.ctx.reached(accepted_at + TERMINATION_WAIT):
         return []

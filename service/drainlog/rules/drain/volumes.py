@@ -3,7 +3,6 @@
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.units import MINUTE, Duration
-from drainlog.model.versions import AGENTS_AWAIT_VOLUMES, VOLUME_TIMEOUT
 from drainlog.rules.pods import evictions
 from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.staleness import stale
@@ -35,11 +34,9 @@ def attached_volumes(state: State, node: Node, awaited: list[Verdict], ctx: Cont
 
 def timed_out(state: State, node: Node, drain: Drain, ctx: Context) -> bool:
     """Whether the wait is over because the node is not Ready: a dead kubelet unmounts nothing."""
-    if node.fact.ready or not state.follows(VOLUME_TIMEOUT):
+    if node.fact.ready:
         return False
     began = drain.volumes_awaited_at
-    if began is None:  # an older checkpoint has the blockers, and not the time
-        began = min((row.since for row in drain.blockers.values() if row.kind == "volume"), default=None)
     ready = find_condition(node.fact.conditions, "Ready")
     return began is not None and ctx.reached(max(began, node.condition_since(ready) if ready else 0) + NOT_READY_WAIT)
 
@@ -54,7 +51,7 @@ def next_to_evict(
     """
     pods = evictions.first_tier(drain, awaited)
     attachments = state.index.attachments.get(node.name)
-    if not (pods and (attachments or _unknown(state)) and state.follows(AGENTS_AWAIT_VOLUMES)):
+    if not (pods and (attachments or _unknown(state))):
         return pods, []
     if not (pods[0].pod.daemon or pods[0].pod.critical) or timed_out(state, node, drain, ctx):
         return pods, []

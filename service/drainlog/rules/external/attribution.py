@@ -8,7 +8,6 @@ from drainlog.model.decisions import Evidence
 from drainlog.model.facts import KubeEventFact, NodeClaimFact, NodeFact
 from drainlog.model.policy import Reason
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_duration, format_instant
-from drainlog.model.versions import EMPTY_SCALE_DOWNS
 from drainlog.rules.drain.claim import last_claim
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.state.cluster import State
@@ -69,7 +68,7 @@ def attribute(state: State, node: Node, since: Instant, ctx: Context, until: Ins
 def _or_empty(state: State, node: Node, since: Instant, found: Attribution) -> Attribution:
     """Tells by its pods whether Cluster Autoscaler took the node as empty. It marks all the nodes it removes alike."""
     vague = found.actor == names.CLUSTER_AUTOSCALER and found.reason == Reason.UNDERUTILIZED
-    if not (vague and state.follows(EMPTY_SCALE_DOWNS)):
+    if not vague:
         return found
     drain = node.drain or node.last_drain
     on_record = drain.reason if drain and drain.actor == found.actor and drain.started_at == since else None

@@ -5,7 +5,6 @@ from drainlog.model.decisions import CheckGroup, Decision, Phase, Terminate
 from drainlog.model.inputs import BEING_REMOVED
 from drainlog.model.policy import Mode
 from drainlog.model.units import HOUR, Duration, Instant
-from drainlog.model.versions import OTHERS_DRAINS
 from drainlog.rules.drain.cancel import yields_to_drainer
 from drainlog.rules.retry import may_send
 from drainlog.rules.start.eligibility import node_blocker
@@ -24,7 +23,7 @@ def drained_since(state: State, node: Node) -> Instant | None:
     A refused eviction leaves no trace, so a drain that has moved no pod at all cannot be seen.
     """
     since = node.cordoned_since or node.removal_seen  # the cordon may be left from a drain that yielded
-    if since is None or not state.follows(OTHERS_DRAINS):
+    if since is None:
         return None
     if node.evicted_at is None or node.evicted_at < since - WATCH_LAG:
         return None if node.removal_seen is None else max(since, node.aborted_at)
@@ -57,7 +56,7 @@ def _suspected(state: State, node: Node) -> bool:
 
 def gives_way(state: State, node: Node, ctx: Context) -> bool:
     """Whether drainlog has a reason to drain the node itself, though someone else is at it and has deleted nothing."""
-    if node.deleting or node.removed_at is not None or not state.follows(OTHERS_DRAINS):
+    if node.deleting or node.removed_at is not None:
         return False
     if any(names.PEER_TAINTS.get(key) in (names.KARPENTER, names.CLUSTER_AUTOSCALER) for key in _taints(node)):
         return False

@@ -7,7 +7,6 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker, Evidence
 from drainlog.model.policy import Offering
 from drainlog.model.units import format_instant
-from drainlog.model.versions import STATIC_POOLS
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
 from drainlog.state.queue import Context
@@ -28,7 +27,7 @@ def shortage_of(offering: Offering, short: Shortages) -> SoldOut | None:
 
 
 def unavailable(state: State, policy: Policy, offering: Offering, short: Shortages) -> Blocker | None:
-    if policy.static and state.follows(STATIC_POOLS):
+    if policy.static:
         return Blocker("static-pool", policy.node_pool, figures={"needsLaunch": True})
     if (sold := shortage_of(offering, short)) is None:
         return None

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from drainlog.model.decisions import Blocker, Move, Replacement
 from drainlog.model.facts import PodFact
 from drainlog.model.units import Price
-from drainlog.model.versions import KEPT_RESERVATIONS
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import Shortages, shortages
 from drainlog.rules.placement.offerings import offerings_for
@@ -49,7 +48,7 @@ class RoomSearch:
     def note_start(self, node: Node, room: Room) -> None:
         """Adds a drain that has just started to what is reserved, which is far less work than beginning anew."""
         self._starts += 1
-        if self._starts % _STARTS_PER_SEARCH == 0 or not self._state.follows(KEPT_RESERVATIONS):
+        if self._starts % _STARTS_PER_SEARCH == 0:
             return self.close()
         for to in (*(move.to for move in room.moves), *(r.key for r in room.replacements)):
             if self._promised is not None:
@@ -191,7 +190,7 @@ def check_room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Mo
 def _as_recorded(state: State, node: Node, drain: Drain, pods: list[PodFact]) -> tuple[Move, ...]:
     """Confirms the recorded moves without a look at any other node. They left room for the drains before this one."""
     snapshot, reserved = state.snapshot, state.index.reservations
-    if not state.follows(KEPT_RESERVATIONS) or not reserved.all_placed(since=drain.id):
+    if not reserved.all_placed(since=drain.id):
         return ()
     hints = reservations.hints_of(state, drain)
     homes = [

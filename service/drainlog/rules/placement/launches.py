@@ -10,7 +10,6 @@ from drainlog.model.decisions import Blocker, Evidence, Replacement
 from drainlog.model.facts import NodeClaimFact, PodFact
 from drainlog.model.policy import Mode, Offering, Provider
 from drainlog.model.units import Resources
-from drainlog.model.versions import DEVICES, FOLLOWERS, ROLLOUTS
 from drainlog.rules.placement.availability import Shortages, unavailable, why_not_launched
 from drainlog.rules.placement.offerings import offerings_for, twin_of
 from drainlog.rules.placement.reservations import open_drains, waits_its_turn
@@ -59,8 +58,6 @@ def requests_for(state: State, drain: Drain, key: str) -> Resources:
 
 def devices_for(state: State, drain: Drain, key: str) -> list[str]:
     """Lists the extended resources that the pods which are expected on a replacement request."""
-    if not state.follows(DEVICES):
-        return []
     return [resource for resource, amount in requests_for(state, drain, key).items() if amount and "/" in resource]
 
 
@@ -137,8 +134,6 @@ def launch_for(
 
 def moving_twice(state: State, packing: Packing) -> set[str]:
     """Finds the pods that were placed on nodes which drainlog is to drain as well."""
-    if not state.follows(ROLLOUTS):
-        return set()
     homes = ((uid, state.nodes.get(name)) for uid, name in packing.placed.items())
     return {uid for uid, home in homes if home and home.policy.mode is Mode.MANAGE and waits_its_turn(state, home)}
 
@@ -174,7 +169,7 @@ def _again_within_reach(
 ) -> T | Blocker:
     """Tries a second time if pods were placed out of their followers' reach. The first try explains a lack of room."""
     found = place(pods)
-    if isinstance(found, Blocker) and state.follows(FOLLOWERS) and (confined := within_reach(state.snapshot, pods)):
+    if isinstance(found, Blocker) and (confined := within_reach(state.snapshot, pods)):
         again = place(confined)
         if not isinstance(again, Blocker) or again.kind in ("limits", "sold-out", "static-pool"):
             return again

@@ -8,7 +8,6 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker, Move, Phase
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import OnDrain
-from drainlog.model.versions import END_STATE, KEPT_RESERVATIONS, ROLLOUTS
 from drainlog.rules.pods import surge
 from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.reasons.empty import is_empty
@@ -34,7 +33,7 @@ def waits_its_turn(state: State, node: Node) -> bool:
     if drift(node) is not None:
         return True
     expired = node.expires_at is not None and node.expires_at <= state.stored.now
-    return state.follows(ROLLOUTS) and (expired or requested(node.fact, names.MAINTENANCE) is not None)
+    return expired or requested(node.fact, names.MAINTENANCE) is not None
 
 
 def destinations(state: State) -> list[NodeFact]:
@@ -64,7 +63,7 @@ def promised(state: State) -> dict[str, Blocker]:
             for to in dict.fromkeys([*(move.to for move in drain.moves), *(r.key for r in drain.replacements)]):
                 found.setdefault(state.destination(to), Blocker("destination", source.name))
     # Of a step's several machines, one may stay empty until the pods of its later nodes come, or of a later step.
-    for step in state.stored.plan.steps.values() if state.follows(END_STATE) else ():
+    for step in state.stored.plan.steps.values():
         for key in step.keys if step.more else ():
             found.setdefault(state.destination(key), Blocker("destination", step.nodes[0]))
         for name in map(state.destination, step.homes):
@@ -119,8 +118,8 @@ def by_key(state: State, drain: Drain, moves: Iterable[Move]) -> tuple[Move, ...
 
 def reserve(state: State, but: Node | None = None) -> tuple[Packer, dict[str, list[PodFact]]]:
     """Places the pods of open drains, inside a trial. It also says, by node, which had no recorded move there."""
-    snapshot, kept = state.snapshot, state.follows(KEPT_RESERVATIONS)
-    for pod in movers(state, but) if but and kept else ():
+    snapshot = state.snapshot
+    for pod in movers(state, but) if but else ():
         snapshot.add(pod)
     packer = Packer(snapshot, destinations(state))
     drains = [(n, drain) for n, drain in open_drains(state) if n is not but and n.removed_at is None]
@@ -132,13 +131,9 @@ def reserve(state: State, but: Node | None = None) -> tuple[Packer, dict[str, li
     homeless: list[tuple[list[PodFact], list[NodeFact]]] = []
     for node, drain in drains:
         snapshot.spend(5)
-        pods = state.index.reservations.unplaced(node.name) if kept else movers(state, node)
+        pods = state.index.reservations.unplaced(node.name)
         vacate(snapshot, node.fact, pods)
         machines = expect_replacements(state, drain)
-        if not kept:
-            hints = hints_of(state, drain)
-            placed = packer.pack([pod for pod in pods if pod.uid in hints], machines, hints, only_machines=True).placed
-            pods = [pod for pod in pods if pod.uid not in placed]
         homeless.append((pods + waiting.pop(drain.id, []), machines))
     homeless.append(([pod for pods in waiting.values() for pod in pods] + _crowded_out(state, but), []))
 

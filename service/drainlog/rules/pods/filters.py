@@ -9,7 +9,6 @@ from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.flags import read_flag
 from drainlog.model.policy import OnDrain, PodRule, Settings
 from drainlog.model.units import format_instant
-from drainlog.model.versions import FLAGS_IN_ANY_CASE, LEAVES_UNCOUNTED_DAEMONS
 from drainlog.rules.pods import protection, surge
 from drainlog.rules.staleness import pod_rules_wait
 from drainlog.rules.table import Case, Effect
@@ -43,14 +42,13 @@ def first_protection(pod: PodFact, ctx: Context) -> Blocker | None:
     return next(iter(protections_of(pod, ctx)), None)
 
 
-def is_kept(state: State, pod: PodFact) -> bool:
+def is_kept(pod: PodFact) -> bool:
     """Whether its node is drained only by hand."""
-    value = pod.labels.get(names.KEEP)
-    return pod.active and (read_flag(value) is True if state.follows(FLAGS_IN_ANY_CASE) else value == "true")
+    return pod.active and read_flag(pod.labels.get(names.KEEP)) is True
 
 
 def _keep(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
-    return Blocker("keep", names.KEEP, pod.namespace, pod.name) if is_kept(state, pod) else None
+    return Blocker("keep", names.KEEP, pod.namespace, pod.name) if is_kept(pod) else None
 
 
 def _pdb(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
@@ -58,7 +56,7 @@ def _pdb(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None
     if len(uids) == 1 and known[uids[0]].allowed > 0:
         return None
     pdbs = [known[uid] for uid in uids]
-    if protection.exempt_at_start(pod, pdbs) or goes_with_node(state, pod, pdbs):
+    if protection.exempt_at_start(pod, pdbs) or goes_with_node(pod, pdbs):
         return None
     return None if rule_frees(state, node, pod, pdbs, ctx) else protection.pdb_blockers(pod, pdbs)[0]
 
@@ -79,9 +77,9 @@ def _runs_to_completion(state: State, node: Node, pod: PodFact, ctx: Context) ->
     return completion(pod, rule) if rule and rule.action is OnDrain.WAIT_COMPLETED and pod.evictable else None
 
 
-def goes_with_node(state: State, pod: PodFact, pdbs: list[PdbFact]) -> bool:
+def goes_with_node(pod: PodFact, pdbs: list[PdbFact]) -> bool:
     """Whether a DaemonSet's pod is left, as `kubectl drain` leaves it, since no eviction of it could succeed."""
-    return state.follows(LEAVES_UNCOUNTED_DAEMONS) and protection.cannot_count(pod, pdbs)
+    return protection.cannot_count(pod, pdbs)
 
 
 def _cooldown(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:

@@ -79,7 +79,7 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
             fate = Fate.UNSURGE
         elif fate is Fate.EVICT and unsure:
             fate, wait, due = Fate.WAITING, unsure, None if action is OnDrain.SKIP else due
-        elif action is OnDrain.SKIP or (pdbs and not protections and filters.goes_with_node(state, pod, pdbs)):
+        elif action is OnDrain.SKIP or (pdbs and not protections and filters.goes_with_node(pod, pdbs)):
             fate, due = Fate.LEFT, None
         elif fate is Fate.EVICT and rule and action is OnDrain.WAIT_COMPLETED:
             fate, wait = Fate.WAITING, filters.completion(pod, rule)

@@ -4,7 +4,6 @@ from drainlog.model.decisions import CircuitBreaker, Evidence
 from drainlog.model.facts import find_condition
 from drainlog.model.policy import Reason
 from drainlog.model.units import format_duration, format_instant
-from drainlog.model.versions import CONDITIONS_AS_SEEN
 from drainlog.rules.reasons.spec import Cause, ReasonSpec
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -16,9 +15,7 @@ def _detect(state: State, node: Node, ctx: Context) -> Cause | None:
         condition = find_condition(node.fact.conditions, repair.condition)
         if condition is None or condition.status != repair.status:
             continue
-        since = node.fact.created if condition.since is None else condition.since
-        if state.follows(CONDITIONS_AS_SEEN):
-            since = node.condition_since(condition)
+        since = node.condition_since(condition)
         if ctx.reached(max(since, state.breakers(node.policy.uid).repair_resumed) + repair.after):
             evidence: Evidence = {
                 "condition": f"{repair.condition}={repair.status}",

@@ -6,7 +6,6 @@ from heapq import nsmallest
 from drainlog.model.blockers import NO_OPEN_DRAIN
 from drainlog.model.decisions import Blocker, CircuitBreaker, Evidence, Phase
 from drainlog.model.policy import Budget, Reason, Share
-from drainlog.model.versions import LINGERING_PLACES
 from drainlog.rules import windows
 from drainlog.rules.start import places
 from drainlog.rules.table import Case, Effect
@@ -69,7 +68,7 @@ def standing(pool: Pool, node: Node, ctx: Context) -> tuple[bool, bool]:
 
 def pool_blocker(state: State, pool: Pool, node: Node, case: Case, ctx: Context, proposing: bool) -> Blocker | None:
     """Finds the limit of the pool that stops one more drain. No more are proposed than could go ahead."""
-    name, lingering = pool.policy.name, state.follows(LINGERING_PLACES)
+    name = pool.policy.name
     if (breaker := case.spec.breaker) and breaker in state.breakers(pool.policy.uid).on:
         counts: Evidence = {"unhealthy": len(pool.sick), "poolSize": len(pool.members)}
         return Blocker(breaker, name, figures=counts if breaker is CircuitBreaker.REPAIR else {})
@@ -77,9 +76,9 @@ def pool_blocker(state: State, pool: Pool, node: Node, case: Case, ctx: Context,
         return blocker
     waiting: set[str] = set()
     if proposing and case.first_phase is Phase.PROPOSED:
-        waiting = pool.going if lingering else pool.proposed
+        waiting = pool.going
     # Repairs count only drains, or dead nodes would keep each other from being replaced.
-    if lingering and case.budget is not Effect.OWN_LIMIT:
+    if case.budget is not Effect.OWN_LIMIT:
         blocker = _limit_reached(state, pool, node, case, ctx, waiting)
     else:
         blocker = _budget_spent(state, pool, case, pool.unavailable, waiting) or _too_many_drains(pool, case, waiting)

@@ -6,7 +6,6 @@ from drainlog.model.facts import Kind
 from drainlog.model.marks import marks_on
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.units import format_duration, format_instant
-from drainlog.model.versions import CORDONS
 from drainlog.rules.pods import protection
 from drainlog.rules.pods.filters import start_blocker
 from drainlog.rules.reasons.manual import requested
@@ -74,16 +73,16 @@ def _not_now(state: State, node: Node, case: Case, ctx: Context) -> Blocker | No
         return node.refusal or Blocker(
             "back-off", figures={"until": format_instant(node.left_alone_until), "setbacks": node.backoff_count}
         )
-    if _still_marked(state, node) and (not case.spec.by_hand or state.attempt(node.uid, SetMarks.TYPE) is not None):
+    if _still_marked(node) and (not case.spec.by_hand or state.attempt(node.uid, SetMarks.TYPE) is not None):
         return Blocker("marks")
     return None
 
 
-def _still_marked(state: State, node: Node) -> bool:
+def _still_marked(node: Node) -> bool:
     """A mark that is about to be removed would be taken for the new drain's, and its removal for a cancellation."""
     marks = marks_on(node.fact)
     lifting = Mark.CORDON in marks and node.fact.unschedulable and node.removal_seen is None
-    return Mark.TAINT in marks or (lifting and state.follows(CORDONS))
+    return Mark.TAINT in marks or lifting
 
 
 def _backs_off(node: Node, case: Case) -> bool:

@@ -2,7 +2,6 @@
 
 from drainlog.model.decisions import Blocker, Evidence
 from drainlog.model.units import format_duration, format_instant
-from drainlog.model.versions import LINGERING_PLACES
 from drainlog.state.cluster import State
 from drainlog.state.pools import Pool
 from drainlog.state.queue import Context
@@ -13,8 +12,6 @@ NAMED_NODES = 5  # in a blocker's figures
 
 def cooling(state: State, pool: Pool, ctx: Context) -> list[Cooldown]:
     """Lists the places that `forceCooldown` alone keeps taken, one for each node, with the first to be freed first."""
-    if not state.follows(LINGERING_PLACES):
-        return []
     found: dict[str, Cooldown] = {}
     for cooldown in reversed(state.stored.cooldowns.get(pool.policy.title, ())):
         if ctx.reached(cooldown.since + pool.policy.settings.force_cooldown):

@@ -9,7 +9,6 @@ from drainlog.model.decisions import Blocker, CanaryJudged, CircuitBreaker, Evid
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import ROLLOUT_REASONS, TAKING_TURNS, Mode, Reason
 from drainlog.model.units import MINUTE, Duration, format_duration, format_instant
-from drainlog.model.versions import ROLLOUTS
 from drainlog.rules.start.places import NAMED_NODES
 from drainlog.rules.table import SPECS, Case, Effect
 from drainlog.state.assessments import Due
@@ -149,7 +148,7 @@ def _not_ready(state: State, canary: Canary) -> tuple[str, str] | None:
 def report_standing(state: State, pool: Pool, ctx: Context, opening: bool = False) -> list[RolloutChanged]:
     """Records how the pool's rollout stands, if that has changed. With `opening`, only that one has begun."""
     policy, rollout = pool.policy, state.open_rollout(pool.policy.uid)
-    if not state.follows(ROLLOUTS) or not policy.uid or (rollout and opening):
+    if not policy.uid or (rollout and opening):
         return []
     standing = _standing(state, pool, rollout, ctx)
     if (standing == rollout.standing) if rollout else standing.stage is Stage.DONE:

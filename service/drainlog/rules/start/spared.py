@@ -4,7 +4,6 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import Kind, NodeFact, PodFact, PvcFact, find_condition
 from drainlog.model.units import MINUTE, Duration, format_instant
-from drainlog.model.versions import SPARES_LOCAL_VOLUMES, SPARES_STARTING_NODES
 from drainlog.rules.staleness import unknown
 from drainlog.state.cluster import State
 from drainlog.state.node_pods import NodePods
@@ -17,10 +16,7 @@ _NOT_READY_TAINT = "node.kubernetes.io/not-ready"
 
 def spared(state: State, node: Node, ctx: Context) -> Blocker | None:
     """Finds why consolidation must leave the node alone."""
-    blocker = _local_volume(state, node, ctx) if state.follows(SPARES_LOCAL_VOLUMES) else None
-    if blocker is None and state.follows(SPARES_STARTING_NODES):
-        return _start_up_taint(node.fact, ctx) or _awaited(state, node.fact, ctx)
-    return blocker
+    return _local_volume(state, node, ctx) or _start_up_taint(node.fact, ctx) or _awaited(state, node.fact, ctx)
 
 
 def _local_volume(state: State, node: Node, ctx: Context) -> Blocker | None:
