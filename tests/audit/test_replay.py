@@ -7,9 +7,10 @@ import sys
 
 import asyncpg
 import pytest
+from msgspec.structs import replace
 
 from drainlog import engine
-from drainlog.audit.replay import replay_log
+from drainlog.audit.replay import RELEASED_RULES, replay_log
 from drainlog.model.decisions import Decision, Delete, Evict
 from drainlog.model.units import format_instant
 from drainlog.model.versions import RULES_VERSION
@@ -21,7 +22,7 @@ from drainlog.state.fold import apply
 from drainlog.store.database import reading
 from drainlog.store.migrate import migrate
 from drainlog.store.writer import Writer
-from tests.recorded import drainlog, stamp, store
+from tests.recorded import drainlog, stamp, store, store_as_led
 from tests.scenario import DO_NOT_DISRUPT, START, minutes, node, pod, policy, simulate, stop_controller
 
 
@@ -70,7 +71,7 @@ async def tamper(url, statement):
 
 async def test_untouched_log_is_confirmed(database_url, run):
     counts = {"events": len(run.entries), "decisions": decisions(run), "mismatches": 0, "unchecked": 0}
-    assert await command(database_url) == (0, counts | {"chainIntact": True}, "")
+    assert await command(database_url) == (0, counts | {"uncheckedBy": [], "chainIntact": True}, "")
 
 
 @pytest.mark.parametrize(
@@ -123,20 +124,57 @@ async def test_mismatch_is_a_finding(database_url, run):
     assert f"Mismatch at event {position_of(run, Delete)}" in errors
 
 
-async def test_span_of_a_later_rules_version_is_unchecked(database_url, monkeypatch):
-    versions, started = iter([RULES_VERSION + 1, RULES_VERSION]), engine.started
+def led_by(monkeypatch, *releases):
+    """Has one leader after the other claim these versions of the rules and of drainlog."""
+    releases, started = iter(releases), engine.started
 
     def release(*arguments, **options):
-        monkeypatch.setattr(engine, "RULES_VERSION", next(versions))
-        return started(*arguments, **options)
+        rules, version = next(releases)
+        return replace(started(*arguments, **options), rules=rules, version=version)
 
     monkeypatch.setattr(engine, "started", release)
+
+
+@pytest.mark.parametrize(
+    ("rules", "advice"),
+    [(RULES_VERSION - 1, "run drainlog 7.1.2 on a backup"), (RULES_VERSION + 1, "upgrade to drainlog 7.1.2.")],
+    ids=["older", "later"],
+)
+async def test_decisions_under_other_rules_are_unchecked_and_name_their_release(
+    database_url, monkeypatch, rules, advice
+):
+    led_by(monkeypatch, (rules, "7.1.2"), (RULES_VERSION, "7.5.0"))
     run = incident()
-    await record(run.simulation.controller.log, database_url, "default")
+    await store(run, database_url)
     old = decisions(run, lambda entry: entry.at < START + minutes(12))
     status, report, _ = await command(database_url)
     assert (status, report["mismatches"], report["unchecked"], report["decisions"]) == (0, 0, old, decisions(run) - old)
+    assert report["uncheckedBy"] == [{"release": "7.1.2", "rules": rules, "decisions": old}]
     assert 0 < old < decisions(run)
+    assert advice in " ".join((await drainlog(database_url, "replay")).out.split())
+
+
+async def test_each_release_of_a_log_is_named(database_url, monkeypatch):
+    led_by(monkeypatch, (RULES_VERSION - 1, "7.1.2"), (RULES_VERSION - 1, "7.1.3"))
+    run = incident()
+    await store(run, database_url)
+    report = await replay(database_url)
+    assert [release.version for release in report.unchecked_by] == ["7.1.2", "7.1.3"]
+    assert (report.decisions, report.unchecked) == (0, decisions(run))
+    await tamper(database_url, f"UPDATE drainlog.events SET node = 'b' WHERE position = {position_of(run, Delete)}")
+    assert (await drainlog(database_url, "replay")).status == 1
+
+
+@pytest.mark.parametrize(("rules", "release"), [(1, "0.1.0"), (RULES_VERSION + 1, None)])
+async def test_from_a_checkpoint_the_release_is_known_by_its_rules(database_url, monkeypatch, rules, release):
+    led_by(monkeypatch, (rules, "unseen"), (rules, "unseen"))
+    await store_as_led(incident(), database_url, cuts=["20m"])
+    done = await drainlog(database_url, "replay", "--from", stamp("25m"), "-o", "json")
+    assert (done.status, [(by["release"], by["rules"]) for by in done.json["uncheckedBy"]]) == (0, [(release, rules)])
+
+
+def test_every_older_version_of_the_rules_has_its_release():
+    assert set(range(1, RULES_VERSION)) <= RELEASED_RULES.keys()
 
 
 async def test_span_and_node_narrow_what_is_judged(database_url, run):

@@ -22,7 +22,6 @@ from drainlog.store.database import connect
 from drainlog.store.log import read_head
 from drainlog.store.states import load_state
 from drainlog.store.writer import Writer
-from tests.formats.test_released_decisions import LEAST_CHECKED
 from tests.recorded import drainlog
 
 FORMATS = sorted(folder for folder in Path(__file__).parent.iterdir() if folder.name.isdigit())
@@ -32,7 +31,6 @@ async def says_what_it_said(url, cluster, expected):
     replay = (await drainlog(url, "replay", "--cluster", cluster, "-o", "json")).json
     assert (replay["chainIntact"], replay["mismatches"], replay["events"]) == (True, 0, expected["events"])
     assert replay["decisions"] + replay["unchecked"] == expected["decisions"] > 0
-    assert replay["decisions"] >= LEAST_CHECKED * expected["decisions"]
     history = (await drainlog(url, "history", "--cluster", cluster, "-o", "json")).json
     assert [{key: now[key] for key in then} for now, then in zip(history, expected["history"], strict=True)] == (
         expected["history"]

@@ -1,6 +1,9 @@
-"""Decides again at every batch of a log, and compares with what was recorded."""
+"""Decides again at every batch of a log, and compares with what was recorded.
 
-from collections import deque
+Only what was decided under the running version of the rules can be decided again. The rest is folded and told.
+"""
+
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,7 +11,7 @@ from typing import NamedTuple
 from drainlog import engine
 from drainlog.model.base import Event
 from drainlog.model.decisions import Decision
-from drainlog.model.inputs import TurnCut
+from drainlog.model.inputs import ControllerStarted, TurnCut
 from drainlog.model.log import Entry, Record, UnreadableEvent, link, unseal
 from drainlog.model.plans import PlanMade, PlanRequested
 from drainlog.model.units import Instant
@@ -24,6 +27,7 @@ from drainlog.store.log import first_position, position_at, read_head, reading_a
 from drainlog.store.states import nearest_state, read_batches
 
 MAX_LISTED = 100  # mismatches and breaks beyond this many are only counted
+RELEASED_RULES = {1: "0.1.0", 2: "0.2.0"}  # each released version of the rules, and the first release that had it
 
 
 class Mismatch(NamedTuple):
@@ -36,14 +40,23 @@ class Mismatch(NamedTuple):
     replayed: Event | None
 
 
+class Release(NamedTuple):
+    rules: int
+    version: str | None  # unknown if it is a later release, and the replay began after its leader had started
+
+
 @dataclass
 class Report:
     events: int = 0
     decisions: int = 0
     mismatches: int = 0
-    unchecked: int = 0  # decisions made under a later version of the rules
+    unchecked_by: Counter[Release] = field(default_factory=Counter)  # decisions made under other rules
     listed: list[Mismatch] = field(default_factory=list)
     breaks: list[str] = field(default_factory=list)
+
+    @property
+    def unchecked(self) -> int:
+        return self.unchecked_by.total()
 
     @property
     def chain_intact(self) -> bool:
@@ -61,6 +74,7 @@ class Replay:
         self._recorded: deque[Entry] = deque()
         self._extras: dict[tuple[str, str, str], Decision] = {}
         self._plan_input: PlanInput | None = None
+        self._release = Release(state.stored.rules, RELEASED_RULES.get(state.stored.rules))
         self._at = 0
 
     def check_batch(self, records: list[Record]) -> list[Entry]:
@@ -73,9 +87,11 @@ class Replay:
                 continue
             if isinstance(entry.event, PlanMade):
                 self._check_plan(entry, entry.event)
+            elif isinstance(entry.event, ControllerStarted):
+                self._release = Release(entry.event.rules, entry.event.version)
             if entry is not cut:
                 apply(self.state, entry)
-        checked = in_range and self.state.stored.rules <= RULES_VERSION
+        checked = in_range and self.state.stored.rules == RULES_VERSION
         if in_range:
             self.report.events += len(records)
             wanted = sum(self._wanted(entry.event) for entry in self._recorded)
@@ -84,8 +100,8 @@ class Replay:
                 self._decide_again(cut is not None)
                 for entry in self._recorded:
                     self._mismatch("missing", entry, None)
-            else:
-                self.report.unchecked += wanted
+            elif wanted:
+                self.report.unchecked_by[self._release] += wanted
         while self._recorded:
             apply(self.state, self._recorded.popleft())
         if cut:

@@ -13,10 +13,11 @@ from drainlog.cli.signals import run_tidily
 from drainlog.model.base import Event
 from drainlog.model.log import Entry
 from drainlog.model.units import format_instant
+from drainlog.model.versions import RULES_VERSION
 from drainlog.model.wording import count
 
 if TYPE_CHECKING:
-    from drainlog.audit.replay import Report
+    from drainlog.audit.replay import Release, Report
 
 _SHOWN_CHARS = 2000  # of one decision; a plan can be megabytes
 
@@ -32,7 +33,8 @@ def replay(
 ) -> None:
     """Decide again at every batch of the log, compare with the record, and check the hash chain.
 
-    For a node or a span of time it also tells the story. Exits with 1 on a mismatch or a broken chain.
+    For a node or a span of time it also tells the story. Decisions made under another release's rules count as
+    unchecked. Exits with 1 on a mismatch or a broken chain.
 
     Example: `drainlog replay --node node-a --from 3d`
     """
@@ -59,7 +61,8 @@ def replay(
     report = run_tidily(run())
     if output is Format.JSON:
         counts = {name: getattr(report, name) for name in ("events", "decisions", "mismatches", "unchecked")}
-        emit_json(counts | {"chainIntact": report.chain_intact})
+        others = [{"release": by.version, "rules": by.rules, "decisions": n} for by, n in report.unchecked_by.items()]
+        emit_json(counts | {"uncheckedBy": others, "chainIntact": report.chain_intact})
         for finding in findings(report):
             notice(finding)
     else:
@@ -97,5 +100,14 @@ def print_report(report: "Report") -> None:
         f"The hash chain is {chain}.",
         "bold green" if report.chain_intact and not report.mismatches else "bold red",
     )
-    if report.unchecked:
-        say(f"{count(report.unchecked, 'decision')} made by a later release could not be checked. Upgrade drainlog.")
+    for release, decisions in report.unchecked_by.items():
+        say(f"{count(decisions, 'decision')} made under other rules went unchecked. {_how_to_check(release)}")
+
+
+def _how_to_check(release: "Release") -> str:
+    name = (
+        f"drainlog {release.version}" if release.version else f"the release with version {release.rules} of the rules"
+    )
+    if release.rules > RULES_VERSION:
+        return f"To check them, upgrade to {name}."
+    return f"To check them, run {name} on a backup or an archive from before the upgrade."
