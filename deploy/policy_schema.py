@@ -10,7 +10,7 @@ from msgspec import inspect
 
 from drainlog.manifests import settings, written
 from drainlog.manifests.needs import LABEL_OPERATORS
-from drainlog.model.policy import BUDGETED_REASONS, TIMEOUTS, Reason
+from drainlog.model.policy import LIMITED_REASONS, TIMEOUTS, Reason
 
 Schema = dict[str, Any]
 
@@ -63,7 +63,7 @@ _SCHEDULED = {
     | {"type": ["string", "null"]},
     "duration": _FINITE,
     "timeZone": _matching("([A-Z][-+_A-Za-z0-9]*(/[-+_A-Za-z0-9]+)*)?"),
-    "reasons": {"items": {"enum": [*BUDGETED_REASONS, Reason.MAINTENANCE, Reason.AT_RISK, None]}},
+    "reasons": {"items": {"enum": [*LIMITED_REASONS, None]}},
 }
 
 # For each struct, what must hold beyond the types of its fields.

@@ -32,7 +32,8 @@ class _Drain:
 
 def _shut(settings, reason, at, slack=0):
     """Whether the reason has windows, and none is open within `slack` of that time."""
-    named = any(reason in w.reasons or (reason == "Maintenance" and len(w.reasons) == 4) for w in settings.windows)
+    unnamed = ("Empty", "Underutilized", "Drifted", "Expired", "Maintenance", "AtRisk")
+    named = any(reason in (w.reasons or unnamed) for w in settings.windows)
     return named and _OPEN_FOR + slack <= at % _EVERY < _EVERY - slack
 
 

@@ -1,20 +1,26 @@
 """Stored names come from attribute names, so a rename in the code could silently change the format.
 
-`wire.txt` pins the name, type and default of all that events and checkpoints store. Lines are added to it, and
-never changed or removed. `python -m tests.formats.test_wire_names` adds the new ones.
+`wire.txt` pins the name, type and default of all that events and checkpoints store, each with the version that first
+stored it. Lines are added to it, and never removed. `python -m tests.formats.test_wire_names` adds the new ones.
+
+A line holds for every later version too, unless it ends in `# upcast to N`. To change a shape, raise its VERSION, write
+the upcast, and run that command with `--upcast`, which marks the lines that no longer hold.
 """
 
+import re
+import sys
 from pathlib import Path
 
 import msgspec
 from msgspec import inspect
 
 from drainlog.model.base import Event
-from drainlog.model.log import EVENT_TYPES
-from drainlog.state import checkpoint
+from drainlog.model.log import EVENT_TYPES, UPCASTS
+from drainlog.state import checkpoint, upcasts
 
 PINNED = Path(__file__).with_name("wire.txt")
-NEVER_STORED = "checkpoint.nodes[].policy"
+MARK = "  # upcast to "
+VERSIONS = {name: event.VERSION for name, event in EVENT_TYPES.items()} | {"checkpoint": checkpoint.VERSION}
 
 
 def describe(path, shape):
@@ -22,11 +28,11 @@ def describe(path, shape):
     match shape:
         case inspect.StructType():
             for field in shape.fields:
-                if (name := f"{path}.{field.encode_name}") != NEVER_STORED:
-                    yield from describe(name, field.type)
-                    if not field.required:
-                        default = field.default_factory() if field.default is msgspec.NODEFAULT else field.default
-                        yield f"{name} = {msgspec.json.encode(default).decode()}"
+                name = f"{path}.{field.encode_name}"
+                yield from describe(name, field.type)
+                if not field.required:
+                    default = field.default_factory() if field.default is msgspec.NODEFAULT else field.default
+                    yield f"{name} = {msgspec.json.encode(default).decode()}"
         case inspect.EnumType():
             yield from (f"{path}: {member.value!r}" for member in shape.cls)
         case inspect.UnionType():
@@ -50,15 +56,51 @@ def stored_names():
         first = first_names.setdefault(event, name)
         shape = inspect.type_info(event)
         lines += describe(f"{name}@{event.VERSION}", shape) if name == first else [f"{name}: as {first}"]
-    return [*lines, *describe("checkpoint", inspect.type_info(checkpoint.Checkpoint))]
+    return [*lines, *describe(f"checkpoint@{checkpoint.VERSION}", inspect.type_info(checkpoint.Checkpoint))]
+
+
+def version_of(line):
+    found = re.match(r"([\w.-]+)@(\d+)", line)
+    return (found[1], int(found[2])) if found else (None, 0)
+
+
+def as_of_today(line):
+    name, version = version_of(line)
+    return line.replace(f"@{version}", f"@{VERSIONS.get(name)}", 1) if name else line
+
+
+def pinned():
+    return PINNED.read_text().splitlines()
+
+
+def broken():
+    stored = set(stored_names())
+    return [line for line in pinned() if MARK not in line and as_of_today(line) not in stored]
+
+
+def unpinned():
+    holding = {as_of_today(line) for line in pinned()}
+    return [line for line in dict.fromkeys(stored_names()) if line not in holding]
 
 
 def test_no_stored_name_type_or_default_has_changed():
-    assert sorted(set(PINNED.read_text().splitlines()) - set(stored_names())) == []
+    assert broken() == []
 
 
 def test_all_that_is_stored_is_pinned():
-    assert sorted(set(stored_names()) - set(PINNED.read_text().splitlines())) == []
+    assert unpinned() == []
+
+
+def test_a_line_stops_holding_only_in_a_later_version():
+    for line in pinned():
+        if MARK in line:
+            name, version = version_of(line)
+            assert version < int(line.rpartition(MARK)[2]) <= VERSIONS[name], line
+
+
+def test_every_earlier_version_has_an_upcast():
+    earlier = {(name, old) for name, version in VERSIONS.items() for old in range(1, version)}
+    assert earlier == {*UPCASTS, *(("checkpoint", old) for old in upcasts.UPCASTS)}
 
 
 def test_every_event_is_in_the_registry():
@@ -70,4 +112,6 @@ def test_every_event_is_in_the_registry():
 
 
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in dict.fromkeys(PINNED.read_text().splitlines() + stored_names())))
+    gone = set(broken()) if sys.argv[1:] == ["--upcast"] else set()
+    kept = [f"{line}{MARK}{VERSIONS[version_of(line)[0]]}" if line in gone else line for line in pinned()]
+    PINNED.write_text("".join(f"{line}\n" for line in kept + unpinned()))

@@ -7,7 +7,7 @@ from drainlog.manifests.objects import fact_of
 from drainlog.manifests.policy import load_policies, policy_of
 from drainlog.model import names
 from drainlog.model.facts import Kind
-from drainlog.model.policy import BUDGETED_REASONS, KARPENTER_REASONS, Budget, Mode, Reason, Settings, Share, Window
+from drainlog.model.policy import KARPENTER_REASONS, Budget, Mode, Reason, Settings, Share, Window
 from drainlog.model.scheduling import Requirement
 from drainlog.model.units import DAY, HOUR, MINUTE
 
@@ -47,7 +47,7 @@ def test_values_as_people_write_them():
     assert settings.termination_grace_period_by_reason == {Reason.UNDERUTILIZED: None}
     assert settings.budgets == (
         Budget(Share(0), (Reason.DRIFTED,), Window("0 8 * * mon-fri", 10 * HOUR, "Europe/Oslo")),
-        Budget(Share(10, True), BUDGETED_REASONS),
+        Budget(Share(10, True)),
         Budget(Share(10, True), ()),
     )
     assert (settings.desired_node.selector[0].values, settings.desired_node.kubelet_version) == (("1.10",), "v1.30")

@@ -1,8 +1,26 @@
-from drainlog.model.policy import KARPENTER_REASONS, Budget, Reason, Settings, Share
+from itertools import permutations
+
+import pytest
+
+from drainlog.manifests.objects import fact_of
+from drainlog.model.facts import Kind
+from drainlog.model.policy import Reason
+from tests import scenario as s
+
+NIGHTLY = {"schedule": "0 2 * * *", "duration": "4h"}
+FOUR = ("Empty", "Underutilized", "Drifted", "Expired")
 
 
-def test_a_budget_that_names_no_reasons_also_limits_one_that_is_added_later():
-    [default] = Settings().budgets
-    assert default.covers("Later")
-    assert not Budget(Share(1), KARPENTER_REASONS).covers("Later")
-    assert not Budget(Share(1), KARPENTER_REASONS).covers(Reason.EXPIRED)
+def covered(field, **written):
+    [limit] = getattr(fact_of(Kind.POLICY, s.policy(**{field: [NIGHTLY | written]})).settings, field)
+    return {reason for reason in (*Reason, "Unknown") if limit.covers(reason)}
+
+
+@pytest.mark.parametrize("field", ["budgets", "windows"])
+def test_a_list_of_reasons_covers_just_those_in_any_order(field):
+    assert all(covered(field, reasons=list(order)) == set(FOUR) for order in permutations(FOUR))
+
+
+@pytest.mark.parametrize("field", ["budgets", "windows"])
+def test_naming_no_reasons_covers_all_that_can_be_limited(field):
+    assert covered(field) == set(Reason) - {"Manual", "Interrupted", "Unhealthy", "Cordoned"}

@@ -236,3 +236,10 @@ def test_lifting_an_earlier_drains_cordon_does_not_call_off_the_interruption(sim
     own = [(reason, cause) for reason, actor, cause in drains(run) if actor == "drainlog"]
     assert own == [("Expired", "taint-removed"), ("Interrupted", "node-gone")]
     assert forced_by(run) == minutes(5) + seconds(100)
+
+
+def test_advice_waits_for_a_window_that_names_no_reasons(simulate):
+    nightly = policy(**ON, windows=[{"schedule": "0 2 * * *", "duration": "4h"}])
+    run = simulate(nightly, node("a"), node("b"), pod("web", "a"), taint(names.REBALANCE_TAINT), duration="3h")
+    assert [(row.reason, row.kind) for row in run.rows(DeferralRow)] == [("AtRisk", "window")]
+    assert run.times("evict")[0] >= hours(2)

@@ -25,7 +25,7 @@ from drainlog.manifests.values import (
 )
 from drainlog.manifests.windows import check_schedule, check_time_zone, fires
 from drainlog.model import policy
-from drainlog.model.policy import BUDGETED_REASONS, ProviderType, Reason, Share
+from drainlog.model.policy import LIMITED_REASONS, ProviderType, Reason, Share
 from drainlog.model.units import Duration, parse_price
 
 MAX_BUDGETS = 50  # as in Karpenter
@@ -81,14 +81,14 @@ def _url(text: str) -> str:
 
 
 def budgets_of(
-    path: str, budgets: Collection[written.Budget], covered: tuple[Reason, ...]
+    path: str, budgets: Collection[written.Budget], covered: tuple[Reason, ...] | None
 ) -> tuple[policy.Budget, ...]:
     if len(budgets) > MAX_BUDGETS:
         raise BadField(f"{path} has {len(budgets)} entries. The limit is {MAX_BUDGETS}.")
     return tuple(_budget(f"{path}[{i}]", budget, covered) for i, budget in enumerate(budgets))
 
 
-def _budget(path: str, budget: written.Budget, covered: tuple[Reason, ...]) -> policy.Budget:
+def _budget(path: str, budget: written.Budget, covered: tuple[Reason, ...] | None) -> policy.Budget:
     zone = budget.time_zone if isinstance(budget, written.ZonedBudget) else None
     window = None
     if (budget.schedule, budget.duration, zone) != (None, None, None):
@@ -101,11 +101,10 @@ def _budget(path: str, budget: written.Budget, covered: tuple[Reason, ...]) -> p
     return policy.Budget(parsed(f"{path}.nodes", _share, budget.nodes), covered, window)
 
 
-def _reasons(path: str, given: Iterable[str] | None, default: tuple[Reason, ...]) -> tuple[Reason, ...]:
+def _reasons(path: str, given: Iterable[str] | None, default: tuple[Reason, ...] | None) -> tuple[Reason, ...] | None:
     if given is None:
         return default
-    later = (Reason.MAINTENANCE, Reason.AT_RISK) if default is BUDGETED_REASONS else ()
-    choose = one_of([reason.value for reason in (*default, *later)])
+    choose = one_of([reason.value for reason in default or LIMITED_REASONS])
     return tuple(Reason(parsed(f"{path}.reasons", choose, name)) for name in dict.fromkeys(given))
 
 
@@ -121,7 +120,7 @@ def _window(path: str, entry: written.Window) -> policy.DrainWindow:
         raise BadField(f"{path}.duration is 0, so it would never open. Write a length of time, like 4h.")
     if entry.reasons == ():
         raise BadField(f"{path}.reasons is empty, so it would limit nothing. Name a reason, or leave it out.")
-    return policy.DrainWindow(window, _reasons(path, entry.reasons, BUDGETED_REASONS))
+    return policy.DrainWindow(window, _reasons(path, entry.reasons, None))
 
 
 def _count(path: str, nodes: int) -> int:
@@ -278,7 +277,7 @@ _READERS: dict[str, _Reader] = {
     "min_savings": _text(_savings),
     "move_price": _text(_savings),
     "spot_to_spot": _as_written,
-    "budgets": partial(budgets_of, covered=BUDGETED_REASONS),
+    "budgets": partial(budgets_of, covered=None),
     "max_disrupted": _text(_share),
     "force_cooldown": _text(finite),
     "desired_node": _desired_node,

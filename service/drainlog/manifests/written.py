@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from drainlog.model.policy import Before, Consolidation, Mode, OnDrain, ProviderType, Reason, Replace
+from drainlog.model.policy import LIMITED_REASONS, Before, Consolidation, Mode, OnDrain, ProviderType, Reason, Replace
 
 # These are read as text. The marks say which unquoted spellings the API server must let through.
 IntOrText = Annotated[str, Meta(extra_json_schema={"x-kubernetes-int-or-string": True})]
@@ -47,9 +47,7 @@ class DesiredNode(LabelSelector, frozen=True):
 
 class Budget(Written, frozen=True):
     nodes: Annotated[IntOrText, about("A number, or a percentage that is rounded up. Default 10%.")] = "10%"
-    reasons: Annotated[
-        tuple[str, ...] | None, about("Of Empty, Underutilized, Drifted, Expired, Maintenance, AtRisk.")
-    ] = None
+    reasons: Annotated[tuple[str, ...] | None, about(f"Of {', '.join(LIMITED_REASONS)}.")] = None
     schedule: Annotated[str | None, about("Cron: when the budget comes into force. Default always.")] = None
     duration: Annotated[IntOrText | None, about("How long it stays in force. Goes with schedule.")] = None
 

@@ -355,6 +355,7 @@ class PolicyFact(Fact, frozen=True):
     """A DisruptionPolicy in the cluster."""
 
     KIND = Kind.POLICY
+    VERSION = 2
 
     selector: Selector | None = None  # `nodePool: NAME` is stored as its label too; None if unreadable
     node_pool: str = ""

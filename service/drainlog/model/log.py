@@ -14,6 +14,7 @@ from drainlog.model.storable import indexable, to_json
 from drainlog.model.units import Instant
 
 GENESIS = bytes(32)  # the hash before position 1
+MISSHAPEN = (AttributeError, LookupError, TypeError)  # what an upcast raises when it is given damaged JSON
 
 
 class Entry(NamedTuple):
@@ -56,9 +57,21 @@ EVENT_TYPES: dict[str, type[Event]] = {
     **{event.TYPE: event for event in _NAMED_BY_TYPE},
 }
 
+
+def _unnamed_reasons(policy: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 stored a budget or window that named no reasons as naming these four, in this order."""
+    settings = policy.get("settings", {})
+    for limit in (*settings.get("budgets", ()), *settings.get("windows", ())):
+        if limit["reasons"] == ["Empty", "Underutilized", "Drifted", "Expired"]:
+            del limit["reasons"]
+    return policy
+
+
 # Stored bytes are never rewritten. When a type's VERSION rises, add here what turns the payload of
 # (type, old version) into that of the next version.
-UPCASTS: dict[tuple[str, int], Callable[[dict[str, Any]], dict[str, Any]]] = {}
+UPCASTS: dict[tuple[str, int], Callable[[dict[str, Any]], dict[str, Any]]] = {
+    (f"{kind}.observed", 1): _unnamed_reasons for kind in (Kind.POLICY, Kind.POLICY_FILE, Kind.NODE_POOL)
+}
 
 _encode = msgspec.json.Encoder().encode
 _DECODERS = {(name, event.VERSION): msgspec.json.Decoder(event).decode for name, event in EVENT_TYPES.items()}
@@ -101,6 +114,9 @@ def _upcast(record: Record) -> Event:
         )
     event = EVENT_TYPES[record.type]
     payload = msgspec.json.decode(record.payload)
-    for version in range(record.version, event.VERSION):
-        payload = UPCASTS[record.type, version](payload)
+    try:
+        for version in range(record.version, event.VERSION):
+            payload = UPCASTS[record.type, version](payload)
+    except MISSHAPEN as error:
+        raise msgspec.DecodeError(f"it is not of version {record.version}: {error!r}") from None
     return msgspec.convert(payload, event)

@@ -34,6 +34,11 @@ class Reason(StrEnum):
     CORDONED = "Cordoned"
 
 
+# No budget or window holds these back. Either may name any other reason, and covers it if it names none.
+UNLIMITED_REASONS = (Reason.MANUAL, Reason.INTERRUPTED, Reason.UNHEALTHY, Reason.CORDONED)
+LIMITED_REASONS = tuple(reason for reason in Reason if reason not in UNLIMITED_REASONS)
+
+
 class Consolidation(StrEnum):
     WHEN_EMPTY = "WhenEmpty"
     WHEN_EMPTY_OR_UNDERUTILIZED = "WhenEmptyOrUnderutilized"
@@ -109,24 +114,26 @@ class Window(Value, frozen=True):
     time_zone: str = "UTC"
 
 
+def _covers(limit: "Budget | DrainWindow", reason: str) -> bool:
+    """Whether it limits the reason. One that names none limits all that can be limited."""
+    return reason in (LIMITED_REASONS if limit.reasons is None else limit.reasons)
+
+
 class Budget(Value, frozen=True):
     nodes: Share
-    reasons: tuple[Reason, ...]  # always spelled out, since what an absent list covers depends on the kind
+    reasons: tuple[Reason, ...] | None = None  # a NodePool's always names them, since Karpenter knows only three
     window: Window | None = None
 
-    def covers(self, reason: Reason) -> bool:
-        """Whether it limits a reason that keeps to budgets. One that lists them all also limits those added later."""
-        return reason in self.reasons or self.reasons == BUDGETED_REASONS
+    covers = _covers
 
 
 class DrainWindow(Value, frozen=True):
     """Drains for these reasons start only while one of their windows is open."""
 
     window: Window
-    reasons: tuple[Reason, ...]
+    reasons: tuple[Reason, ...] | None = None
 
-    def covers(self, reason: str) -> bool:
-        return reason in self.reasons or (reason == Reason.MAINTENANCE and self.reasons == BUDGETED_REASONS)
+    covers = _covers
 
 
 class Replace(StrEnum):
@@ -203,7 +210,7 @@ class Offering(Value, frozen=True):
 KARPENTER_REASONS = (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED)
 ROLLOUT_REASONS = (Reason.DRIFTED, Reason.EXPIRED)
 TAKING_TURNS = (*ROLLOUT_REASONS, Reason.MAINTENANCE)  # the reasons that go through a whole pool
-BUDGETED_REASONS = (*KARPENTER_REASONS, Reason.EXPIRED)  # part of a stored default, so it never grows
+BUDGETED_REASONS = (*KARPENTER_REASONS, Reason.EXPIRED)
 
 
 class Settings(Value, frozen=True):
@@ -223,7 +230,7 @@ class Settings(Value, frozen=True):
     min_savings: int = 0  # thousandths of a percent of the removed nodes' price
     move_price: int = 20_000  # likewise, of the pool's price for each unit of its disruption
     spot_to_spot: bool = True
-    budgets: tuple[Budget, ...] = (Budget(Share(10, percent=True), BUDGETED_REASONS),)
+    budgets: tuple[Budget, ...] = (Budget(Share(10, percent=True)),)
     max_disrupted: Share = Share(25, percent=True)
     force_cooldown: Duration = 10 * MINUTE
     desired_node: DesiredNode | None = None

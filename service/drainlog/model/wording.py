@@ -6,7 +6,6 @@ from decimal import Decimal
 
 from drainlog.model.decisions import Evidence, Phase
 from drainlog.model.policy import (
-    BUDGETED_REASONS,
     Budget,
     DesiredNode,
     Hook,
@@ -122,7 +121,7 @@ def settings_in_words(settings: Settings) -> Evidence:
 
 def _budget_text(budget: Budget) -> str:
     text = str(budget.nodes)
-    if budget.reasons != BUDGETED_REASONS:
+    if budget.reasons is not None:
         text += f" for {'/'.join(budget.reasons) or 'no reason'}"
     if window := budget.window:
         text += f" {window_text(window)}"
@@ -139,8 +138,8 @@ def window_in(words: str) -> Window | None:
     return Window(found[1], parse_duration(found[3]) or 0, found[2]) if found else None
 
 
-def _reasons_text(reasons: tuple[Reason, ...]) -> str:
-    return "" if reasons == BUDGETED_REASONS else f"for {'/'.join(reasons) or 'no reason'} "
+def _reasons_text(reasons: tuple[Reason, ...] | None) -> str:
+    return "" if reasons is None else f"for {'/'.join(reasons) or 'no reason'} "
 
 
 def _rollout_words(rollout: Rollout) -> tuple[str, ...]:

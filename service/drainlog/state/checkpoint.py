@@ -8,16 +8,17 @@ from msgspec.structs import replace
 from drainlog.errors import BadInput
 from drainlog.model.decisions import Action
 from drainlog.model.facts import FACTS, Kind, PodFact
-from drainlog.model.log import EVENT_TYPES
+from drainlog.model.log import EVENT_TYPES, MISSHAPEN
 from drainlog.model.storable import to_json
 from drainlog.state import membership, shortfalls
 from drainlog.state.cluster import State
 from drainlog.state.persistent import PersistentState
 from drainlog.state.policies import Policy
 from drainlog.state.records import Node
+from drainlog.state.upcasts import UPCASTS
 
-# Pruning makes a checkpoint the start of a log, so every version must stay readable.
-VERSION = 1
+# Pruning makes a checkpoint the start of a log, so every version must stay readable: see `upcasts`.
+VERSION = 2
 FEWEST_EVENTS_BETWEEN = 20_000
 
 
@@ -49,12 +50,25 @@ def compress(encoded: bytes) -> bytes:
 
 
 def restore(version: int, stored: bytes) -> State:
-    if version != VERSION:
+    if version != VERSION and version not in UPCASTS:
         raise BadInput(f"a checkpoint has version {version}, which this release does not know. Upgrade drainlog.")
     try:
-        return _restore(msgspec.json.decode(zlib.decompress(stored), type=Checkpoint))
+        encoded = zlib.decompress(stored)
+        return _restore(msgspec.json.decode(_upcast(version, encoded), type=Checkpoint))
     except (zlib.error, msgspec.DecodeError) as error:
         raise BadInput(f"a checkpoint is damaged: {error}") from None
+
+
+def _upcast(version: int, encoded: bytes) -> bytes:
+    if version == VERSION:
+        return encoded
+    checkpoint = msgspec.json.decode(encoded)
+    try:
+        for old in range(version, VERSION):
+            checkpoint = UPCASTS[old](checkpoint)
+    except MISSHAPEN as error:
+        raise msgspec.DecodeError(f"it is not of version {version}: {error!r}") from None
+    return to_json(checkpoint)
 
 
 def _restore(checkpoint: Checkpoint) -> State:

@@ -85,7 +85,7 @@ class Policies:
     def left_to_karpenter(self, node_pool: str) -> set[Reason]:
         """The reasons that a NodePool has not handed over, which it does by an unscheduled budget of 0."""
         closed = [b for b in self._karpenter_budgets.get(node_pool, ()) if b.window is None and b.nodes.amount == 0]
-        return set(KARPENTER_REASONS).difference(*(budget.reasons for budget in closed))
+        return {reason for reason in KARPENTER_REASONS if not any(budget.covers(reason) for budget in closed)}
 
     def governing(self, labels: Mapping[str, str]) -> Policy:
         matches = [policy for policy in self._own if selects(policy.selector, labels)]

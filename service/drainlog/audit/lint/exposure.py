@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from drainlog.model import names
 from drainlog.model.blockers import Wait, describe
-from drainlog.model.policy import BUDGETED_REASONS, Mode, Reason
+from drainlog.model.policy import KARPENTER_REASONS, Mode, Reason
 from drainlog.model.units import Duration, Instant
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.table import EXPIRED, grace_period
@@ -35,7 +35,7 @@ def exposure_of(state: State, node: Node, now: Instant) -> Exposure:
     periods: dict[Reason | None, tuple[Duration, str]] = {}
     if claim and claim.termination_grace_period is not None:
         periods[None] = claim.termination_grace_period, "its NodeClaim"
-    for reason in BUDGETED_REASONS if policy.mode is not Mode.OBSERVE else ():
+    for reason in (*KARPENTER_REASONS, Reason.EXPIRED) if policy.mode is not Mode.OBSERVE else ():
         period, field = grace_period(reason, policy.settings)
         if period is not None and (reason is not Reason.EXPIRED or expires_at is not None):
             periods[reason] = period, f"{policy.title} {field}"

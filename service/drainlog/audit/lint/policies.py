@@ -116,7 +116,7 @@ def _check_windows(found: Findings, pool: Pool, now: Instant) -> None:
     policy = pool.policy
     reasons_by_windows: dict[tuple[Window, ...], list[str]] = {}
     for reason in _budgeted(policy):
-        windows = [budget.window for budget in policy.settings.budgets if reason in budget.reasons]
+        windows = [budget.window for budget in policy.settings.budgets if budget.covers(reason)]
         if windows and all(windows):
             reasons_by_windows.setdefault(tuple(filter(None, windows)), []).append(reason)
     for scheduled, reasons in reasons_by_windows.items():

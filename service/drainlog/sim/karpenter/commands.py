@@ -153,7 +153,7 @@ class Search:
                 active, until = window_state(budget.window, self._ctx.now) if budget.window else (True, None)
                 if until is not None:
                     self._ctx.reached(until)
-                if active and reason in budget.reasons:
+                if active and budget.covers(reason):
                     limits.append(budget.nodes.of(size))
             allowed[index] = min(limits) - out[index]
         return allowed

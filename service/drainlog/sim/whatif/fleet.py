@@ -10,7 +10,7 @@ from drainlog.model import names
 from drainlog.model.decisions import Decision, Discard, Mark, Phase, Terminate
 from drainlog.model.facts import NodeClaimFact, NodeFact, NodePoolFact, PodFact, find_condition
 from drainlog.model.marks import TAINTS, set_by_others
-from drainlog.model.policy import BUDGETED_REASONS, Mode, Offering
+from drainlog.model.policy import KARPENTER_REASONS, Mode, Offering, Reason
 from drainlog.model.rows import DrainRow, PodDisruptionRow
 from drainlog.model.units import MINUTE, Duration, Instant
 from drainlog.rules.placement.offerings import like_for_like
@@ -135,7 +135,7 @@ class Fleet:
     def _drain_seen(self, node_uid: str, drain: int, actor: str, reason: str) -> None:
         life = self._lives[node_uid]
         if actor != names.DRAINLOG and life.karpenters:
-            life.driven_out = actor == names.KARPENTER and reason in BUDGETED_REASONS
+            life.driven_out = actor == names.KARPENTER and reason in (*KARPENTER_REASONS, Reason.EXPIRED)
             (self._driven_drains.add if life.driven_out else self._driven_drains.discard)(drain)
 
     def simulated(self, row: PodDisruptionRow) -> bool:
