@@ -69,16 +69,16 @@ def left_without_ready_pod(state: State, judged: Sequence[Verdict]) -> list[Verd
 
 def _are_all(state: State, pods: list[Verdict]) -> bool:
     """Whether these are all of a workload's Ready pods or, while it has none, all of its pods."""
-    census = state.index.workloads.census(pods[0].pod.workload, state.stored.attempts)
-    return census.ready <= {each.pod.uid for each in pods} if census.ready else census.unready == len(pods)
+    workload = state.index.workloads[pods[0].pod.workload]
+    return workload.ready.keys() <= {each.pod.uid for each in pods} if workload.ready else workload.unready == len(pods)
 
 
 def outage_remedy(state: State, verdict: Verdict) -> str:
     """Says how a workload that `left_without_ready_pod` names can keep one."""
     pod = verdict.pod
     why_not = surge.obstacle(state, pod, verdict.pdbs, Context(state.stored.now))
-    census = state.index.workloads.census(pod.workload, state.stored.attempts)
-    if (len(census.ready) or census.unready) > 1:
+    workload = state.index.workloads[pod.workload]
+    if (len(workload.ready) or workload.unready) > 1:
         return f"{give_rule(OnDrain.SURGE)}, which moves them one by one, or a PDB with maxUnavailable: 1"
     second = "run 2 replicas under a PDB with maxUnavailable: 1"
     if why_not:

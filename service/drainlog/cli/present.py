@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from drainlog.cli import options
 from drainlog.cli.output import notice
 from drainlog.cli.signals import run_with
-from drainlog.model.facts import PodFact
+from drainlog.model.facts import DeploymentFact, PodFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import Instant, format_instant
 
@@ -46,7 +46,7 @@ def present_state(
         facts = []
     look_again(state, mode, now, facts, policies)
     deployed = (pod.workload.startswith("deployment/") for pod in state.of(PodFact).values())
-    if not nodes_only and not state.index.deployments and any(deployed):
+    if not nodes_only and not state.of(DeploymentFact) and any(deployed):
         remake = f" Make it with: {DUMP_COMMAND}" if dump else ""
         notice(f"the {'dump' if dump else 'log'} has no Deployments, so no pod can be surged.{remake}")
     return state, now, idle

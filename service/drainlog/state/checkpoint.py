@@ -10,7 +10,7 @@ from drainlog.model.decisions import Action
 from drainlog.model.facts import FACTS, Kind, PodFact
 from drainlog.model.log import EVENT_TYPES, MISSHAPEN
 from drainlog.model.storable import to_json
-from drainlog.state import membership, shortfalls
+from drainlog.state import membership
 from drainlog.state.cluster import State
 from drainlog.state.persistent import PersistentState
 from drainlog.state.policies import Policy
@@ -78,8 +78,7 @@ def _restore(checkpoint: Checkpoint) -> State:
         for fact in msgspec.json.decode(facts, type=list[FACTS[kind]]):  # type: ignore[valid-type]
             state.index.put(fact)
     for pod in state.of(PodFact).values():
-        shortfalls.count(state, pod)
-        state.index.workloads.add(pod)
+        state.index.workloads.pod_changed(pod.workload, None, pod, state.stored.attempts)
         if pod.uid in state.stored.attempts:
             state.index.evicting.put(pod)
     for node in checkpoint.nodes:

@@ -23,7 +23,7 @@ from drainlog.model.log import Entry
 from drainlog.model.plans import PlanMade
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
-from drainlog.state import cooldowns, displaced, drains, objects, plans, shortfalls, sold_out
+from drainlog.state import cooldowns, displaced, drains, objects, plans, shortfalls, sold_out, surges
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 
@@ -126,6 +126,7 @@ def _close_gap(state: State, at: Instant, event: WatchEvent) -> None:
         for uid, attempts in stored.attempts.items():
             if (pod := state.of(PodFact).get(uid)) and pod.active:
                 stored.attempts[uid] = {slot: a for slot, a in attempts.items() if not a.succeeded}
+                surges.attempts_changed(state, uid)
 
 
 def _sweep(state: State, at: Instant) -> None:

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 from drainlog.model.facts import (
     AttachmentFact,
-    DeploymentFact,
     Fact,
     Kind,
     KubeEventFact,
@@ -74,11 +73,10 @@ class Indexes:
         self.pvs = Unique[str, PvFact](lambda pv: pv.name)
         self.claims = Unique[str, NodeClaimFact](lambda claim: claim.provider_id)
         self.namespaces = Unique[str, NamespaceFact](lambda namespace: namespace.name)
-        self.deployments = Unique[str, DeploymentFact](lambda deployment: deployment.workload)
-        self.workloads = Workloads(facts[Kind.POD])
+        self.workloads = Workloads()  # the fold counts their pods
         self.local_volumes = LocalVolumes()
         self.unschedulable = Unschedulable()
-        self._of_kind: dict[Kind, Grouped[Any, Any] | Unique[Any, Any] | PdbIndex] = {
+        self._of_kind: dict[Kind, Grouped[Any, Any] | Unique[Any, Any] | PdbIndex | Workloads] = {
             Kind.POD: self.pods_on,
             Kind.PDB: self.pdbs,
             Kind.ATTACHMENT: self.attachments,
@@ -87,13 +85,12 @@ class Indexes:
             Kind.PV: self.pvs,
             Kind.NODE_CLAIM: self.claims,
             Kind.NAMESPACE: self.namespaces,
-            Kind.DEPLOYMENT: self.deployments,
+            Kind.DEPLOYMENT: self.workloads,
         }
         # The fold keeps these in step with nodes, drains and displaced pods.
         self.machines: dict[str, Node] = {}  # by provider id, departed ones too
         self.launched: dict[str, str] = {}  # node names by launch key
         self.draining: dict[str, Node] = {}  # nodes with an open drain, by UID
-        self.replicas: dict[str, tuple[int, int]] = {}  # by workload: how many are active, and how many of those Ready
         self.awaiting: dict[str, list[str]] = {}  # displaced pods with no replacement yet, by owner
         self.evicting = PodsByLabel()  # pods that have not changed since an eviction was decided
         self.replacing: dict[str, Displaced] = {}  # by the UID of a replacement that is not Ready yet

@@ -52,8 +52,7 @@ def observed(state: State, fact: Fact, at: Instant) -> None:
     state.index.put(fact, old)
     if isinstance(fact, PodFact):
         pods.pod_changed(state, old, fact, at)
-        shortfalls.pod_changed(state, old, fact, at)
-        surges.pod_changed(state, old, fact, at)
+        _join_workload(state, old, fact, at)
     elif isinstance(fact, NodeFact):
         _node_changed(state, fact, at)
     else:
@@ -67,8 +66,7 @@ def removed(state: State, event: Removed, at: Instant) -> None:
     state.index.remove(old)
     if isinstance(old, PodFact):
         pods.pod_removed(state, old, at)
-        shortfalls.pod_changed(state, old, None, at)
-        surges.pod_changed(state, old, None, at)
+        _leave_workload(state, old, at)
     elif isinstance(old, NodeFact):
         _node_removed(state, old, at)
     else:
@@ -85,8 +83,24 @@ def condition_changed(state: State, event: ConditionChanged, at: Instant) -> Non
     state.index.put(new)  # the commonest event there is, and it moves nothing
     pods.pod_touched(state, new, at)
     if event.condition.type in ("Ready", "DisruptionTarget"):
-        shortfalls.pod_changed(state, old, new, at)
-        surges.pod_changed(state, old, new, at)
+        _join_workload(state, old, new, at)
+
+
+def _join_workload(state: State, old: PodFact | None, pod: PodFact, at: Instant) -> None:
+    """Counts a new or changed pod in its workload, and tells what follows that."""
+    name, created = pod.workload, old is None
+    if old and old.workload != name:  # it has been adopted, or released
+        _leave_workload(state, old, at)
+        old = None
+    state.index.workloads.pod_changed(name, old, pod, state.stored.attempts)
+    shortfalls.pod_changed(state, name, old, pod, at)
+    surges.pod_changed(state, name, pod, at, created=created, gone=False)
+
+
+def _leave_workload(state: State, pod: PodFact, at: Instant) -> None:
+    state.index.workloads.pod_changed(name := pod.workload, pod, None, state.stored.attempts)
+    shortfalls.pod_changed(state, name, pod, None, at)
+    surges.pod_changed(state, name, pod, at, created=False, gone=True)
 
 
 def with_condition(conditions: tuple[Condition, ...], new: Condition) -> tuple[Condition, ...]:

@@ -9,13 +9,13 @@ from drainlog.state.records import Drain, OpenSurge
 
 
 def workload_changed(state: State, workload: str) -> None:
-    state.index.workloads.forget(workload)
     state.queue.notify(Topic.WORKLOAD, workload)
 
 
 def attempts_changed(state: State, uid: str) -> None:
     if pod := state.of(PodFact).get(uid):
-        workload_changed(state, pod.workload)
+        state.index.workloads.pod_changed(workload := pod.workload, pod, pod, state.stored.attempts)
+        workload_changed(state, workload)
 
 
 def begun(state: State, action: Surge) -> None:
@@ -31,27 +31,15 @@ def drain_ended(state: State, drain: Drain) -> None:
         workload_changed(state, workload)
 
 
-def pod_changed(state: State, old: PodFact | None, new: PodFact | None, at: Instant) -> None:
+def pod_changed(state: State, workload: str, pod: PodFact, at: Instant, *, created: bool, gone: bool) -> None:
     """Call it after `pod_disruptions` has been kept, which takes the second pod from here."""
-    before, after = old and old.workload, new and new.workload
-    if old and (not new or (before, old.node, old.detached) != (after, new.node, new.detached)):
-        state.index.workloads.remove(old)
-    if new:
-        state.index.workloads.add(new)
-    if before and before != after:
-        _follow(state, before, old, None, at)
-    if after:
-        _follow(state, after, old, new, at)
-
-
-def _follow(state: State, workload: str, old: PodFact | None, new: PodFact | None, at: Instant) -> None:
     workload_changed(state, workload)
-    if (surge := state.stored.surges.get(workload)) is None or (pod := new or old) is None:
+    if (surge := state.stored.surges.get(workload)) is None:
         return
-    running = new is not None and new.active
+    running = pod.active and not gone
     if pod.uid == surge.pod and not running:
         del state.stored.surges[workload]
-    elif old is None and running and not surge.second and pod.uid not in state.index.replacing:
+    elif created and running and not surge.second and pod.uid not in state.index.replacing:
         surge.second = pod.uid
     if pod.uid == surge.second:
         surge.second = pod.uid if running else ""

@@ -1,71 +1,146 @@
-"""The pods of each workload, and a count of them that is kept until one changes."""
+"""One view of each workload: how many pods it wants, and which are Ready, down or leaving.
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+The fold keeps it up to date pod by pod, so a change costs the same however many replicas there are.
+"""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
 
 from drainlog.model.decisions import Delete, Evict
-from drainlog.model.facts import PodFact, find_condition
+from drainlog.model.facts import DeploymentFact, PodFact, find_condition, is_true
 from drainlog.model.units import Instant
 from drainlog.state.records import Attempt
 
 
-class Census(NamedTuple):
-    ready: set[str]  # UIDs; a detached pod is none of the workload's own
-    leaving: set[str]  # those of them for which an eviction or a delete may be on its way
-    unready: int
-    down_at: Instant | None  # when a replica that is not Ready last went down
-    detached: bool
-    ready_since: list[tuple[Instant, str]]  # with each Ready pod's UID, the earliest first
+def is_replica(pod: PodFact) -> bool:
+    """Whether its owner means to keep it running. A Job's pods are meant to end, and a static pod is its node's."""
+    if pod.owner is None or pod.owner.kind in ("Job", "Node") or pod.terminal:
+        return False
+    # One that was evicted is still wanted, whereas one that was simply deleted may have been scaled away.
+    return pod.deleted is None or (replaced_once_gone(pod) and is_true(pod.conditions, "DisruptionTarget"))
 
 
-class Workloads:
-    def __init__(self, pods: Mapping[str, PodFact]) -> None:
-        self._pods = pods
-        self._members: dict[str, set[str]] = {}
-        self._counted: dict[str, Census] = {}
-        self.detached: dict[str, set[str]] = {}  # UIDs by node name
+def replaced_once_gone(pod: PodFact) -> bool:
+    """Whether the pod's successor is made only once it has stopped, however long that takes."""
+    return pod.owner is not None and pod.owner.kind in ("StatefulSet", "DaemonSet")
 
-    def add(self, pod: PodFact) -> None:
-        self._members.setdefault(pod.workload, set()).add(pod.uid)
+
+def readiness_since(pod: PodFact) -> Instant:
+    """Since when the pod has been Ready, or has not, by its kubelet's clock."""
+    condition = find_condition(pod.conditions, "Ready")
+    return (condition and condition.since) or pod.created
+
+
+@dataclass(slots=True)
+class Workload:
+    """The pods that share a `PodFact.workload`. A terminating or detached pod is neither Ready nor unready."""
+
+    deployment: DeploymentFact | None = None  # no other owner's number of replicas is watched
+    ready: dict[str, Instant] = field(default_factory=dict)  # since when, by UID
+    leaving: set[str] = field(default_factory=set)  # those of them for which an eviction or a delete may be on its way
+    unready: int = 0
+    detached: int = 0  # running pods that a surge has taken from their ReplicaSet
+    replicas: int = 0  # the pods for which `is_replica` holds, detached ones too
+    serving: int = 0  # those of them that are Ready and not terminating
+    _evicted: int = 0  # those of them that are terminating
+    _pods: int = 0  # all that have not finished
+    _down: dict[str, Instant] = field(default_factory=dict)  # since when, by UID
+    # These two are worked out when they are asked for, and kept until a pod changes.
+    _longest_ready: list[str] | None = field(default=None, compare=False)
+    _down_at: Instant | None = field(default=None, compare=False)
+
+    @property
+    def wanted(self) -> int:
+        """The Deployment's own figure. Any other owner is taken to want the pods that it has, and those evicted."""
+        return self.deployment.replicas if self.deployment else len(self.ready) + self.unready + self._evicted
+
+    @property
+    def down_at(self) -> Instant | None:
+        """When a pod last went down, of those that are unready, or stopping with no successor until they have gone."""
+        if self._down_at is None:
+            self._down_at = max(self._down.values(), default=None)
+        return self._down_at
+
+    def ready_since(self, without: Container[str]) -> Instant | None:
+        """Since when the pod that has been Ready longest has been, leaving out those with these UIDs."""
+        if self._longest_ready is None:
+            self._longest_ready = sorted(self.ready, key=self.ready.__getitem__)
+        return next((self.ready[uid] for uid in self._longest_ready if uid not in without), None)
+
+    def _add(self, pod: PodFact, attempts: Mapping[str, Attempt] | None) -> None:
+        self._count(pod, 1)
         if pod.detached:
-            self.detached.setdefault(pod.node, set()).add(pod.uid)
+            return
+        if pod.deleted is not None:
+            if pod.reschedulable:
+                self._down[pod.uid] = pod.deleted
+        elif pod.ready:
+            self.ready[pod.uid] = readiness_since(pod)
+            if attempts and _sent_away(attempts):
+                self.leaving.add(pod.uid)
+        else:
+            self._down[pod.uid] = readiness_since(pod)
 
-    def remove(self, pod: PodFact) -> None:
-        for groups, key in ((self._members, pod.workload), (self.detached, pod.node)):
-            if key in groups:
-                groups[key].discard(pod.uid)
-                if not groups[key]:
-                    del groups[key]
+    def _remove(self, pod: PodFact) -> None:
+        self._count(pod, -1)
+        self.ready.pop(pod.uid, None)
+        self.leaving.discard(pod.uid)
+        self._down.pop(pod.uid, None)
 
-    def forget(self, workload: str) -> None:
-        self._counted.pop(workload, None)
-
-    def census(self, workload: str, attempts: Mapping[str, Mapping[str, Attempt]]) -> Census:
-        if workload not in self._counted:
-            self._counted[workload] = _count((self._pods[uid] for uid in self._members.get(workload, ())), attempts)
-        return self._counted[workload]
-
-
-def _count(pods: Iterable[PodFact], attempts: Mapping[str, Mapping[str, Attempt]]) -> Census:
-    ready, down, unready, detached = set(), [], 0, False
-    ready_since = []
-    for pod in pods:
-        condition = find_condition(pod.conditions, "Ready")
-        since = (condition and condition.since) or pod.created
+    def _count(self, pod: PodFact, change: int) -> None:
+        self._longest_ready = self._down_at = None
+        self._pods += change
+        replica = change if is_replica(pod) else 0
+        self.replicas += replica
+        if pod.deleted is not None:
+            self._evicted += replica
+            return
+        if ready := pod.ready:
+            self.serving += replica
         if pod.detached:
-            detached = detached or pod.active
-        elif pod.active and pod.ready:
-            ready.add(pod.uid)
-            ready_since.append((since, pod.uid))
-        elif pod.active:
-            unready += 1
-            down.append(since)
-        elif pod.deleted is not None and pod.reschedulable:  # its successor is made only once it has gone
-            down.append(pod.deleted)
-    leaving = {uid for uid in ready if uid in attempts and sent_away(attempts[uid])}
-    return Census(ready, leaving, unready, max(down, default=None), detached, sorted(ready_since))
+            self.detached += change
+        elif not ready:
+            self.unready += change
 
 
-def sent_away(attempts: Mapping[str, Attempt]) -> bool:
+def _sent_away(attempts: Mapping[str, Attempt]) -> bool:
     """Whether a pod with these attempts may have been evicted or deleted, although the watch does not show it."""
     return any(slot in attempts and attempts[slot].may_have_landed for slot in (Evict.TYPE, Delete.TYPE))
+
+
+class Workloads(dict[str, Workload]):
+    """Each workload by its name. One with no Deployment and no unfinished pod is not kept, and reads as empty."""
+
+    def __init__(self) -> None:
+        self.detached: dict[str, set[str]] = {}  # the UIDs of running pods, by node name
+
+    def __missing__(self, name: str) -> Workload:
+        return Workload()
+
+    def add(self, deployment: DeploymentFact) -> None:
+        self.setdefault(deployment.workload, Workload()).deployment = deployment
+
+    def remove(self, deployment: DeploymentFact) -> None:
+        workload = self[deployment.workload]
+        if workload.deployment and workload.deployment.uid == deployment.uid:  # a relist shows its namesake first
+            workload.deployment = None
+            if not workload._pods:
+                del self[deployment.workload]
+
+    def pod_changed(
+        self, name: str, old: PodFact | None, new: PodFact | None, attempts: Mapping[str, Mapping[str, Attempt]]
+    ) -> None:
+        """Counts a pod of the named workload in place of its old version. `attempts` are those on all pods."""
+        workload = self[name] = self[name]
+        if old and not old.terminal:
+            workload._remove(old)
+            if old.detached and old.active:
+                self.detached[old.node].remove(old.uid)
+                if not self.detached[old.node]:
+                    del self.detached[old.node]
+        if new and not new.terminal:
+            workload._add(new, attempts.get(new.uid))
+            if new.detached and new.active:
+                self.detached.setdefault(new.node, set()).add(new.uid)
+        if not (workload._pods or workload.deployment):
+            del self[name]

@@ -3,7 +3,7 @@
 from drainlog.audit import advice
 from drainlog.audit.lint.findings import Code, Findings
 from drainlog.model.decisions import Evidence
-from drainlog.model.facts import PdbFact, PodFact, find_condition
+from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import MINUTE, Duration, Instant, format_duration
 from drainlog.rules.pods.filters import rule_frees
@@ -11,6 +11,7 @@ from drainlog.rules.pods.protection import would_refuse
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
+from drainlog.state.workloads import readiness_since
 
 UNREADY_FOR_LONG: Duration = 10 * MINUTE  # anything shorter may be a start or a restart
 
@@ -30,10 +31,11 @@ def check_pdbs(found: Findings, state: State, node: Node, pod: PodFact, now: Ins
             continue
         subject = f"pdb/{pdb.subject()}"
         figures: Evidence = {"needs": pdb.desired, "healthy": pdb.healthy, "expected": pdb.expected}
+        long_unready = not pod.ready and readiness_since(pod) + UNREADY_FOR_LONG <= now
         if advice.never_allows(pod, pdb):
             fix = advice.sentence(", or ".join(advice.pdb_remedies(state, pod, pdb)))
             found.add(Code.PDB_NEVER_ALLOWS, subject, _why_never(pdb), fix, figures, pod.subject())
-        elif len(pdbs) == 1 and not pdb.stale and _long_unready(pod, now) and would_refuse(pod, pdbs):
+        elif len(pdbs) == 1 and not pdb.stale and long_unready and would_refuse(pod, pdbs):
             problem = (
                 f"It has {pdb.healthy} of the {pdb.desired} healthy pods that it needs, so it also holds pods that "
                 f"have been unready for over {format_duration(UNREADY_FOR_LONG)}."
@@ -51,8 +53,3 @@ def _why_never(pdb: PdbFact) -> str:
             f"{rule} needs a number of replicas, and the owner of one of its pods has none, so it allows no eviction."
         )
     return f"{rule} needs {pdb.desired} of {pdb.expected} pods, so it can never allow an eviction."
-
-
-def _long_unready(pod: PodFact, now: Instant) -> bool:
-    ready = find_condition(pod.conditions, "Ready")
-    return not pod.ready and ((ready and ready.since) or pod.created) + UNREADY_FOR_LONG <= now

@@ -20,7 +20,7 @@ def due_surges(state: State, node: Node, drain: Drain, pods: list[Verdict], ctx:
         pod, rule = verdict.pod, verdict.rule
         if verdict.fate is not Fate.SURGE or rule is None or pod.owner is None or _going(state, pod):
             continue
-        ready = len(state.index.workloads.census(pod.workload, state.stored.attempts).ready)
+        ready = len(state.index.workloads[pod.workload].ready)
         surge = state.stored.surges.get(pod.workload)
         until = surge.until if surge and surge.pod == pod.uid else ctx.now + rule.timeout
         action = Surge(
@@ -45,7 +45,7 @@ def undo_surges(state: State, node: Node, ctx: Context) -> list[Decision]:
     judged = {verdict.pod.uid: verdict for verdict in verdicts(state, node, ctx)} if drain else {}
     decisions: list[Decision] = []
     for pod in state.pods(node.name):
-        if pod.uid not in detached or pod.owner is None or not pod.active or _going(state, pod):
+        if pod.uid not in detached or pod.owner is None or _going(state, pod):
             continue
         verdict = judged.get(pod.uid) if drain and pod.uid in drain.surged else None
         if verdict and verdict.fate in (Fate.WAITING, Fate.EVICT):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Evict, Evidence, Surge
-from drainlog.model.facts import DeploymentFact, Kind, PdbFact, PodFact
+from drainlog.model.facts import Kind, PdbFact, PodFact
 from drainlog.model.policy import OnDrain, PodRule
 from drainlog.model.units import SECOND, Duration, format_duration, format_instant
 from drainlog.rules.pods import protection
@@ -14,7 +14,7 @@ from drainlog.state.cluster import State
 from drainlog.state.pod_rules import rule_for
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node, OpenSurge
-from drainlog.state.workloads import Census
+from drainlog.state.workloads import Workload
 
 SETTLE: Duration = 5 * SECOND  # for proxies to learn of the second pod; minReadySeconds counts if it is longer
 _SHARED = frozenset({"ReadWriteMany", "ReadOnlyMany"})
@@ -23,7 +23,7 @@ _SHARED = frozenset({"ReadWriteMany", "ReadOnlyMany"})
 def obstacle(state: State, pod: PodFact, pdbs: Sequence[PdbFact], ctx: Context) -> str:
     """Says why no second pod can run beside this one. It is empty if one can."""
     ctx.depend_on(Topic.WORKLOAD, pod.workload)
-    deployment = state.index.deployments.get(pod.workload)
+    deployment = state.index.workloads[pod.workload].deployment
     if deployment is None:
         return "no Deployment owns it"
     if not deployment.surges:
@@ -43,15 +43,17 @@ def frees_from_pdb(state: State, pod: PodFact, pdbs: Sequence[PdbFact], ctx: Con
     """Whether a spent PDB need not stop a drain, because one more pod will satisfy it."""
     if len(pdbs) != 1 or not pod.ready or obstacle(state, pod, pdbs, ctx):
         return False
-    return pdbs[0].healthy >= pdbs[0].desired and (_lacks_one(state, pod, pdbs) or _census(state, pod).detached)
+    workload = state.index.workloads[pod.workload]
+    return pdbs[0].healthy >= pdbs[0].desired and (_lacks_one(workload, pdbs) or workload.detached > 0)
 
 
-def _lacks_one(state: State, pod: PodFact, pdbs: Sequence[PdbFact]) -> bool:
+def _lacks_one(workload: Workload, pdbs: Sequence[PdbFact]) -> bool:
     """Whether the PDB needs every pod that there is. Under a whole `minAvailable`, it expects finished pods too."""
     if len(pdbs) != 1 or not (pdb := pdbs[0]).desired:
         return False
-    replicas = state.index.deployments[pod.workload].replicas
-    return pdb.desired == pdb.expected or (pdb.min_available.isdigit() and pdb.desired == pdb.healthy == replicas)
+    return pdb.desired == pdb.expected or (
+        pdb.min_available.isdigit() and pdb.desired == pdb.healthy == workload.wanted
+    )
 
 
 def expected(state: State, node: Node, pod: PodFact, ctx: Context) -> bool:
@@ -60,13 +62,8 @@ def expected(state: State, node: Node, pod: PodFact, ctx: Context) -> bool:
     if rule is None or rule.action is not OnDrain.SURGE:
         return False
     pdbs = [state.of(PdbFact)[uid] for uid in state.index.node_pods(node.name).pdbs.get(pod.uid, ())]
-    return not obstacle(state, pod, pdbs, ctx) and (
-        _census(state, pod).ready == {pod.uid} or _lacks_one(state, pod, pdbs)
-    )
-
-
-def _census(state: State, pod: PodFact) -> Census:
-    return state.index.workloads.census(pod.workload, state.stored.attempts)
+    workload = state.index.workloads[pod.workload]
+    return not obstacle(state, pod, pdbs, ctx) and (workload.ready.keys() == {pod.uid} or _lacks_one(workload, pdbs))
 
 
 class Replica:
@@ -76,37 +73,36 @@ class Replica:
         self.state, self.pod, self.rule, self.ctx = state, pod, rule, ctx
         self.drain = node.drain
         ctx.depend_on(Topic.WORKLOAD, pod.workload)
-        self.deployment = state.index.deployments.get(pod.workload)
-        census = self.census = _census(state, pod)
-        self.departing = census.ready.intersection((*census.leaving, *going)) | {pod.uid}
+        workload = self.workload = state.index.workloads[pod.workload]
+        self.departing = {pod.uid, *workload.leaving, *(uid for uid in going if uid in workload.ready)}
         self.leaving = len(self.departing) - 1
-        self.staying = len(census.ready) - (pod.uid in census.ready) - self.leaving
+        self.staying = len(workload.ready) - (pod.uid in workload.ready) - self.leaving
         # A ReplicaSet that has too many pods is about to delete some, and may pick those that were to stay.
-        surplus = max(0, len(census.ready) - self.deployment.replicas) if self.deployment else 0
-        self.covered = self.staying > surplus
+        self.covered = self.staying > max(0, len(workload.ready) - workload.wanted)
+        self.min_ready = workload.deployment.min_ready_seconds * SECOND if workload.deployment else 0
 
     def fate(self, pdbs: Sequence[PdbFact]) -> tuple[Fate, Blocker | None]:
-        state, pod, deployment = self.state, self.pod, self.deployment
+        state, pod, workload = self.state, self.pod, self.workload
         if pod.owner is None or pod.owner.kind in ("DaemonSet", "Job"):
             return Fate.EVICT, None
         if pod.workload.startswith("deployment/") and (blocker := unknown(state, Kind.DEPLOYMENT)):
             return Fate.WAITING, blocker
         surge = state.stored.surges.get(pod.workload)
-        if deployment and deployment.replicas and surge and surge.pod == pod.uid:
-            if found := self._while_surging(deployment, surge):
+        if workload.deployment and workload.wanted and surge and surge.pod == pod.uid:
+            if found := self._while_surging(surge):
                 return found
         elif pod.detached:
             return Fate.UNSURGE, None
-        if not pod.ready or (deployment and not deployment.replicas):
+        if not pod.ready or not workload.wanted:
             return Fate.EVICT, None
         if why_not := obstacle(state, pod, pdbs, self.ctx):
             return self._one_by_one(why_not)
-        stuck = protection.would_refuse(pod, pdbs) and (_lacks_one(state, pod, pdbs) or self._waited_in_vain(pdbs))
-        if self.covered and not stuck and not (pdbs and self.census.detached):
+        stuck = protection.would_refuse(pod, pdbs) and (_lacks_one(workload, pdbs) or self._waited_in_vain(pdbs))
+        if self.covered and not stuck and not (pdbs and workload.detached):
             return self._once_available()
         if self.drain and pod.uid in self.drain.surged:
             return Fate.WAITING, self._timed_out()
-        if self.census.detached or (surge and not self.ctx.reached(surge.until)):
+        if workload.detached or (surge and not self.ctx.reached(surge.until)):
             return Fate.WAITING, self._blocker("surge-queue")
         return (Fate.WAITING, self._blocker("replicas")) if self._recovering() else (Fate.SURGE, None)
 
@@ -120,35 +116,34 @@ class Replica:
         since = self.drain.draining_at if self.drain else None
         return since is not None and self.ctx.reached(since + self.rule.timeout)
 
-    def _while_surging(self, deployment: DeploymentFact, surge: OpenSurge) -> tuple[Fate, Blocker | None] | None:
+    def _while_surging(self, surge: OpenSurge) -> tuple[Fate, Blocker | None] | None:
         """Gives None once the surge is over, and the pod is back with its ReplicaSet."""
         pod, ctx = self.pod, self.ctx
         expired = not (self.drain and self.drain.paused_at is not None) and ctx.reached(surge.until)
         if not pod.detached:
             return None if expired else (Fate.SURGE, None)
-        settle = max(SETTLE, deployment.min_ready_seconds * SECOND)
-        replaced = self.covered and self.staying >= min(deployment.replicas, surge.ready)
+        replaced = self.covered and self.staying >= min(self.workload.wanted, surge.ready)
         eviction = self.state.attempt(pod.uid, Evict.TYPE)
         # One that was replaced while drainlog was away is still evicted, however late that is.
         if expired and not (replaced and self.drain and self.drain.own and not (eviction and eviction.failed)):
             return Fate.UNSURGE, self._timed_out()
-        if replaced and (surge.ready_at is None or ctx.reached(surge.ready_at + settle)):
+        if replaced and (surge.ready_at is None or ctx.reached(surge.ready_at + max(SETTLE, self.min_ready))):
             return Fate.EVICT, None
         return Fate.WAITING, self._blocker("surge", {"until": format_instant(surge.until)})
 
     def _one_by_one(self, why_not: str) -> tuple[Fate, Blocker | None]:
         if self._recovering():
             return Fate.WAITING, self._blocker("replicas")
-        if self.covered or not (self.staying or self.census.unready):
+        if self.covered or not (self.staying or self.workload.unready):
             return self._once_available()
         return Fate.WAITING, self._blocker("last-ready", {"obstacle": why_not})
 
     def _once_available(self) -> tuple[Fate, Blocker | None]:
         """Evicts the pod once one that stays has been Ready for `minReadySeconds`."""
-        since = next((at for at, uid in self.census.ready_since if uid not in self.departing), None)
-        wait = self.deployment.min_ready_seconds * SECOND if self.deployment else 0
+        wait = self.min_ready
+        since = self.workload.ready_since(without=self.departing) if wait else None
         # A time in the future is by a kubelet's wrong clock, and waiting for it could take any time.
-        if wait and since is not None and self.ctx.reached(since) and not self.ctx.reached(since + wait):
+        if since is not None and self.ctx.reached(since) and not self.ctx.reached(since + wait):
             return Fate.WAITING, self._blocker("replicas")
         return Fate.EVICT, None
 
@@ -156,7 +151,7 @@ class Replica:
         """Whether another replica is on its way out, or went down less than the rule's time-out ago."""
         state, owner = self.state, self.pod.owner
         awaited = [state.stored.displaced[uid] for uid in state.index.awaiting.get(owner.uid if owner else "", ())]
-        times = [self.census.down_at, *(d.gone_at or d.row.at for d in awaited if d.row.pod_uid != self.pod.uid)]
+        times = [self.workload.down_at, *(d.gone_at or d.row.at for d in awaited if d.row.pod_uid != self.pod.uid)]
         latest = max(filter(None, times), default=None)
         return self.leaving > 0 or (latest is not None and not self.ctx.reached(latest + self.rule.timeout))
 

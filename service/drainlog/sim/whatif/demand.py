@@ -141,7 +141,7 @@ class Demand:
             key = workload_key("DaemonSet", fact.namespace, fact.name)
             yield at, Want(self._daemon_spec(fact, key)) if present else Unwant(key)
         for owner in self.owners.values():
-            deployment = self._state.index.deployments.get(owner.workload)
+            deployment = self._state.index.workloads[owner.workload].deployment
             yield from owner.changes(timings, end, surges=deployment is None or deployment.surges)
         for pod in self._present:
             yield self._start, AddPod(replace(pod, uid=carried(pod)), timings.traits(pod.workload, revision_of(pod)))
