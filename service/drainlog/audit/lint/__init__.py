@@ -35,10 +35,8 @@ def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: s
         groups.setdefault(place.group, []).append(place)
         policies.check_conflict(found, place)
         protections.check_node_annotations(found, place)
-        nodes.check_cordon(found, place, now, from_dump)
-        nodes.check_request(found, state, place.node, now, idle)
-        nodes.check_maintenance(found, place.node)
-        nodes.check_notice(found, place.node)
+        nodes.check_cordon(found, place.node, now, from_dump)
+        nodes.check_requests(found, state, place.node, now, idle)
         pod_rules.check_fates(found, state, place, now)
     for group in groups.values():
         policies.check_expiry(found, state, group, now)

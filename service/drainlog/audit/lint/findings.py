@@ -5,6 +5,8 @@ from heapq import nsmallest
 
 from drainlog.audit.reports import Shown
 from drainlog.model.decisions import Evidence
+from drainlog.model.facts import PodFact
+from drainlog.state.records import Node
 
 MAX_EXAMPLES = 5
 
@@ -83,6 +85,13 @@ class Findings:
     def add(self, code: Code, subject: str, problem: str, fix: str, figures: Evidence, *about: str) -> None:
         """Adds a finding, merged with any that has the same code, subject and problem."""
         self._found.setdefault((code, subject, problem), (fix, figures, set()))[2].update(about)
+
+    def on_pod(self, code: Code, pod: PodFact, problem: str, fix: str, figures: Evidence) -> None:
+        """Adds a finding on the pod's workload, so that all of its replicas make one."""
+        self.add(code, pod.workload, problem, fix, figures, pod.subject())
+
+    def on_node(self, code: Code, node: Node, problem: str, fix: str, figures: Evidence) -> None:
+        self.add(code, f"node/{node.name}", problem, fix, figures, node.name)
 
     def ranked(self) -> list[Finding]:
         found = [

@@ -1,11 +1,12 @@
 """Nodes and NodeClaims that are not in the state that someone takes them to be in."""
 
-from drainlog.audit.lint.exposure import Exposure
+from typing import NamedTuple
+
+from drainlog.audit.advice import sentence
 from drainlog.audit.lint.findings import Code, Findings
 from drainlog.model import names
 from drainlog.model.blockers import blocker_text, describe
 from drainlog.model.claims import deadline_on
-from drainlog.model.decisions import Evidence
 from drainlog.model.facts import NodeClaimFact, PolicyFact
 from drainlog.model.notices import annotated, unreadable
 from drainlog.model.units import HOUR, Duration, Instant, format_duration, format_instant
@@ -19,6 +20,11 @@ from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
 LONG_CORDON: Duration = HOUR  # a reboot or a `kubectl drain` is over by then
+
+
+class _Ignored(NamedTuple):
+    why: str
+    fix: str
 
 
 def check_claim(found: Findings, claim: NodeClaimFact, pool: PolicyFact | None) -> None:
@@ -45,8 +51,7 @@ def check_claim(found: Findings, claim: NodeClaimFact, pool: PolicyFact | None) 
         )
 
 
-def check_cordon(found: Findings, place: Exposure, now: Instant, from_dump: bool) -> None:
-    node = place.node
+def check_cordon(found: Findings, node: Node, now: Instant, from_dump: bool) -> None:
     tracked = node.drain is not None and node.drain.by_cordon and not node.drain.own
     if node.cordoned_since is None or (node.drain and not tracked) or requested(node.fact):
         return
@@ -57,67 +62,51 @@ def check_cordon(found: Findings, place: Exposure, now: Instant, from_dump: bool
     if from_dump or node.cordoned_since + LONG_CORDON <= now:
         length = "(a dump does not say since when)" if from_dump else f"for {roughly(now - node.cordoned_since)}"
         drain = "someone else's drain of it has not ended" if tracked else "nothing is draining it"
-        found.add(
-            Code.BARE_CORDON,
-            f"node/{node.name}",
-            f"It has been cordoned {length}, and {drain}. A cordon starts no clock.",
-            f"Run `drainlog drain {node.name} --deadline 1h`, or `kubectl uncordon {node.name}`.",
-            {"since": None if from_dump else format_instant(node.cordoned_since)},
-            node.name,
-        )
+        problem = f"It has been cordoned {length}, and {drain}. A cordon starts no clock."
+        fix = f"Run `drainlog drain {node.name} --deadline 1h`, or `kubectl uncordon {node.name}`."
+        since = None if from_dump else format_instant(node.cordoned_since)
+        found.on_node(Code.BARE_CORDON, node, problem, fix, {"since": since})
 
 
-def check_request(found: Findings, state: State, node: Node, now: Instant, idle: str) -> None:
+def check_requests(found: Findings, state: State, node: Node, now: Instant, idle: str) -> None:
+    """Finds the annotations that ask for a drain, and will not get one."""
+    for key, ignored in (
+        (names.DRAIN, _ignored_drain(state, node, now, idle)),
+        (names.MAINTENANCE, _ignored_maintenance(node)),
+        (names.INTERRUPT_AT, _ignored_notice(node)),
+    ):
+        if ignored:
+            problem = f"Nothing will act on its {key} annotation: {ignored.why}."
+            found.on_node(Code.DRAIN_REQUEST_IGNORED, node, problem, ignored.fix, {"value": node.fact.annotations[key]})
+
+
+def _ignored_drain(state: State, node: Node, now: Instant, idle: str) -> _Ignored | None:
     if requested(node.fact) is None or node.deleting:
-        return
-    blocker = node_blocker(state, node, MANUAL, Context(now))
+        return None
+    withdraw = f"or withdraw it with `drainlog drain {node.name} --cancel`"
     if node.dismissed is not None:
-        why, fix = "its drain was cancelled by hand", "Remove the annotation and set it again"
-    elif blocker and (fix := describe(blocker, node.name).remedy):
-        why, fix = blocker_text(blocker), fix[0].upper() + fix[1:]
-    elif idle:
-        why, fix = idle, "Run `drainlog serve --mode manage`"
-    else:
-        return
-    figures: Evidence = {"value": node.fact.annotations[names.DRAIN]}
-    found.add(
-        Code.DRAIN_REQUEST_IGNORED,
-        f"node/{node.name}",
-        f"Nothing will act on its {names.DRAIN} annotation: {why}.",
-        f"{fix}, or withdraw it with `drainlog drain {node.name} --cancel`.",
-        figures,
-        node.name,
-    )
+        return _Ignored("its drain was cancelled by hand", f"Remove the annotation and set it again, {withdraw}.")
+    blocker = node_blocker(state, node, MANUAL, Context(now))
+    if blocker and (remedy := describe(blocker, node.name).remedy):
+        return _Ignored(blocker_text(blocker), sentence(f"{remedy}, {withdraw}"))
+    return _Ignored(idle, f"Run `drainlog serve --mode manage`, {withdraw}.") if idle else None
 
 
-def check_maintenance(found: Findings, node: Node) -> None:
-    if (request := requested(node.fact, names.MAINTENANCE)) and not request.valid:
-        value = node.fact.annotations[names.MAINTENANCE]
-        found.add(
-            Code.DRAIN_REQUEST_IGNORED,
-            f"node/{node.name}",
-            f"Nothing will act on its {names.MAINTENANCE} annotation: {value!r} is neither true nor a duration.",
-            "Set it to true, or to a duration such as 30m.",
-            {"value": value},
-            node.name,
-        )
+def _ignored_maintenance(node: Node) -> _Ignored | None:
+    if (request := requested(node.fact, names.MAINTENANCE)) is None or request.valid:
+        return None
+    value = node.fact.annotations[names.MAINTENANCE]
+    return _Ignored(f"{value!r} is neither true nor a duration", "Set it to true, or to a duration such as 30m.")
 
 
-def check_notice(found: Findings, node: Node) -> None:
+def _ignored_notice(node: Node) -> _Ignored | None:
     if (notice := annotated(node.fact)) is None:
-        return
-    value = node.fact.annotations[names.INTERRUPT_AT]
+        return None
     if unreadable(notice):
+        value = node.fact.annotations[names.INTERRUPT_AT]
         why, fix = f"{value!r} is not a time", "Set it to a time like 2026-01-05T14:30:00Z"
     elif node.policy.settings.interruption is None:
         why, fix = "no policy of the node sets interruption", "Add `interruption: {}` to its DisruptionPolicy"
     else:
-        return
-    found.add(
-        Code.DRAIN_REQUEST_IGNORED,
-        f"node/{node.name}",
-        f"Nothing will act on its {names.INTERRUPT_AT} annotation: {why}.",
-        f"{fix}, or remove the annotation.",
-        {"value": value},
-        node.name,
-    )
+        return None
+    return _Ignored(why, f"{fix}, or remove the annotation.")

@@ -23,7 +23,7 @@ def check_pdbs(found: Findings, state: State, node: Node, pod: PodFact, now: Ins
         listed = tuple(pdb.name for pdb in pdbs)
         problem = f"PDBs {' and '.join(listed)} select the same pods, and the API server refuses to evict those."
         fix = "Delete all but one, or narrow their selectors."
-        found.add(Code.PDB_OVERLAP, pod.workload, problem, fix, {"pdbs": listed}, pod.subject())
+        found.on_pod(Code.PDB_OVERLAP, pod, problem, fix, {"pdbs": listed})
     for pdb in pdbs:
         if pdb.allowed > 0:
             continue

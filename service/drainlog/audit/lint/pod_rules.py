@@ -6,7 +6,6 @@ from drainlog.audit import advice
 from drainlog.audit.lint.exposure import Exposure
 from drainlog.audit.lint.findings import Code, Findings
 from drainlog.model import names
-from drainlog.model.decisions import Evidence
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import OnDrain, PodRule
 from drainlog.model.units import Instant
@@ -28,7 +27,7 @@ def check_markers(found: Findings, pod: PodFact) -> None:
         meant = [spellings[near] for near in get_close_matches(value.lower(), spellings, n=1)] or list(known)
         problem = f'The {noun} {key}: "{value}" means nothing, so it is ignored.'
         fix = "Write " + " or ".join(f'"{name}"' for name in meant) + "."
-        found.add(Code.ANNOTATION_INVALID, pod.workload, problem, fix, {noun: key, "value": value}, pod.subject())
+        found.on_pod(Code.ANNOTATION_INVALID, pod, problem, fix, {noun: key, "value": value})
 
 
 def check_rules(found: Findings, policy: Policy) -> None:
@@ -81,17 +80,15 @@ def check_fates(found: Findings, state: State, place: Exposure, now: Instant) ->
         _check_cordon(found, place.node.policy, rule, pod.subject())
         if rule.action is OnDrain.WAIT_COMPLETED and (pod.daemon or advice.owner_kind(pod) in advice.REPLICATED):
             marker = rule not in place.node.policy.settings.pod_rules
-            found.add(
+            found.on_pod(
                 Code.NEVER_COMPLETES,
-                pod.workload,
+                pod,
                 f"{rule.name} makes a drain wait for its pods to finish, and those of a {advice.owner_kind(pod)} "
                 "never do. They hold the drain until its deadline.",
                 f"Take {rule.name} off them." if marker else f"Narrow {rule.name}, as with ownerKinds: [Job].",
                 {"rule": rule.name},
-                pod.subject(),
             )
     for verdict in advice.left_without_ready_pod(state, judged):
         pod, fix = verdict.pod, advice.sentence(advice.outage_remedy(state, verdict))
         problem = f"A drain of {pod.node} would evict all of its Ready pods at once."
-        figures: Evidence = {"node": pod.node}
-        found.add(Code.ZERO_READY, pod.workload, problem, fix, figures, pod.subject())
+        found.on_pod(Code.ZERO_READY, pod, problem, fix, {"node": pod.node})

@@ -3,11 +3,10 @@
 from drainlog.audit.lint.exposure import Exposure
 from drainlog.audit.lint.findings import Code, Findings
 from drainlog.model import names
-from drainlog.model.decisions import Evidence
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import Mode
 from drainlog.model.scheduling import NAME_FIELD
-from drainlog.model.units import SECOND, format_duration, format_instant
+from drainlog.model.units import SECOND, Instant, format_duration, format_instant
 from drainlog.rules.pods.evictions import tier
 from drainlog.state.cluster import State
 
@@ -17,62 +16,65 @@ def check_pod(found: Findings, state: State, pod: PodFact, place: Exposure, left
     if not place.drainable:
         return
     if left and not pod.daemon:
-        found.add(
+        found.on_pod(
             Code.DIES_WITH_NODE,
-            pod.workload,
+            pod,
             "Its pods tolerate the taint of a drain, so they are not evicted: they die with the node, past any PDB.",
             f"Give each toleration a key, other than {names.DISRUPTED_TAINT} and {names.KARPENTER_TAINT}.",
             {"pdbs": tuple(pdb.name for pdb in state.index.pdbs.selecting(pod))},
-            pod.subject(),
         )
     scheduler, policy = pod.needs.scheduler, place.node.policy
     unknown = scheduler and scheduler not in state.policies.schedulers
     if unknown and not left and pod.reschedulable and policy.uid and policy.mode is Mode.MANAGE:
-        found.add(
+        found.on_pod(
             Code.UNKNOWN_SCHEDULER,
-            pod.workload,
+            pod,
             f"Its pods use the scheduler {scheduler}, so drainlog cannot tell where they would fit. "
             "Drains that first need room for them do not start.",
             f"If it filters as kube-scheduler does, add {scheduler} to the schedulers of {policy.title}.",
             {"scheduler": scheduler},
-            pod.subject(),
         )
     if not left and place.shortest_period and pod.grace_seconds * SECOND > place.shortest_period[0]:
         grace, period = format_duration(pod.grace_seconds * SECOND), format_duration(place.shortest_period[0])
         source = place.shortest_period[1]
-        found.add(
+        found.on_pod(
             Code.GRACE_EXCEEDS_TGP,
-            pod.workload,
+            pod,
             f"Its pods ask for {grace} to stop, and a drain may take {period} ({source}). "
             f"They are deleted as it starts, past any PDB, with {period}.",
             f"Raise terminationGracePeriod above {grace}, or lower terminationGracePeriodSeconds.",
             {"grace": grace, "period": period, "source": source},
-            pod.subject(),
         )
-    if place.expires_at is not None and pod.owner and not pod.daemon and _pinned_to_expiring(state, pod):
-        found.add(
+    if place.expires_at is not None and not pod.daemon:
+        _check_tied_to_node(found, state, pod, place.expires_at)
+
+
+def _check_tied_to_node(found: Findings, state: State, pod: PodFact, expires_at: Instant) -> None:
+    if pod.owner and _pinned_to_expiring(state, pod):
+        found.on_pod(
             Code.PINNED_POD_EXPIRES,
-            pod.workload,
+            pod,
             "Its pods are pinned by name to nodes that expire. A new node has another name, so they then fit nowhere.",
             "Select nodes by a label that new nodes have too, or run them in a pool whose expireAfter is Never.",
-            {"firstExpiry": format_instant(place.expires_at), "node": pod.node},
-            pod.subject(),
+            {"firstExpiry": format_instant(expires_at), "node": pod.node},
         )
-    if pod.needs.claims and place.expires_at is not None and not pod.daemon:
-        claims = (state.index.pvcs.get((pod.namespace, name)) for name in pod.needs.claims)
-        # An ephemeral claim is meant to go with its pod. Older logs tell one only by its name.
-        lasting = (c for c in claims if c and not (c.ephemeral or c.name.startswith(f"{pod.name}-")))
-        if any(volume.local for claim in lasting if (volume := state.index.pvs.get(claim.volume))):
-            figures: Evidence = {"firstExpiry": format_instant(place.expires_at), "node": pod.node}
-            found.add(
-                Code.LOCAL_VOLUME_EXPIRES,
-                pod.workload,
-                "Its pods keep data on local volumes of nodes that expire. The data goes with the node, "
-                "and the pod then fits nowhere.",
-                "Run them in a pool whose expireAfter is Never, or move the data to network volumes.",
-                figures,
-                pod.subject(),
-            )
+    if any(_keeps_data_locally(state, pod, claim) for claim in pod.needs.claims):
+        found.on_pod(
+            Code.LOCAL_VOLUME_EXPIRES,
+            pod,
+            "Its pods keep data on local volumes of nodes that expire. The data goes with the node, "
+            "and the pod then fits nowhere.",
+            "Run them in a pool whose expireAfter is Never, or move the data to network volumes.",
+            {"firstExpiry": format_instant(expires_at), "node": pod.node},
+        )
+
+
+def _keeps_data_locally(state: State, pod: PodFact, name: str) -> bool:
+    claim = state.index.pvcs.get((pod.namespace, name))
+    # An ephemeral claim is meant to go with its pod. Older logs tell one only by its name.
+    if claim is None or claim.ephemeral or name.startswith(f"{pod.name}-"):
+        return False
+    return (volume := state.index.pvs.get(claim.volume)) is not None and volume.local
 
 
 def _pinned_to_expiring(state: State, pod: PodFact) -> bool:
@@ -107,11 +109,8 @@ def check_tiers(found: Findings, state: State, group: list[Exposure]) -> None:
     if not short:
         return
     graces, (limit, source), _ = max(short, key=lambda each: sum(each[0]))
-    each_tier, needed, period = (
-        tuple(map(format_duration, graces)),
-        format_duration(sum(graces)),
-        format_duration(limit),
-    )
+    each_tier = tuple(map(format_duration, graces))
+    needed, period = format_duration(sum(graces)), format_duration(limit)
     found.add(
         Code.TIERS_EXCEED_TGP,
         group[0].group,

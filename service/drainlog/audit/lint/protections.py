@@ -31,8 +31,7 @@ def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None,
         _invalid(found, subject, pod, names.SAFE_TO_EVICT, '"false"')
     if annotations.get(names.DO_NOT_EVICT, "false").lower() != "false" and not understood:
         problem = f"{names.DO_NOT_EVICT} is an old name, which neither Karpenter v1 nor drainlog reads."
-        figures: Evidence = {"annotation": names.DO_NOT_EVICT}
-        found.add(Code.ANNOTATION_OBSOLETE, subject, problem, _USE_KARPENTERS, figures, pod.subject())
+        found.on_pod(Code.ANNOTATION_OBSOLETE, pod, problem, _USE_KARPENTERS, {"annotation": names.DO_NOT_EVICT})
     if place is None:
         return
     if safe == "false" and not understood and place.karpenter_disrupts:
@@ -41,13 +40,12 @@ def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None,
     enforced = case_of(Reason.EXPIRED, policy.settings).pod_do_not_disrupt is Effect.EVICTED
     expires_at = place.expires_at if enforced else None
     if expires_at is not None and (protection := first_protection(pod, Context(max(now, expires_at)))):
-        found.add(
+        found.on_pod(
             Code.ANNOTATION_OVERRIDDEN,
-            subject,
+            pod,
             f"{policy.title} has enforceExpireAfter, which evicts these pods in spite of {protection.name}.",
             "Run them in a pool without enforceExpireAfter, or give them a PDB, which holds until the deadline.",
             {"annotation": protection.name, "policy": policy.title},
-            pod.subject(),
         )
 
 
@@ -60,17 +58,15 @@ def own_namespaces(state: State) -> set[str]:
 def check_keep(found: Findings, pod: PodFact, own: Collection[str]) -> None:
     if (kept := read_flag(value := pod.labels.get(names.KEEP))) is None:
         problem = f'The label {names.KEEP}: "{value}" protects nothing.'
-        figures: Evidence = {"label": names.KEEP, "value": value}
-        found.add(Code.ANNOTATION_INVALID, pod.workload, problem, 'Write "true".', figures, pod.subject())
+        found.on_pod(Code.ANNOTATION_INVALID, pod, problem, 'Write "true".', {"label": names.KEEP, "value": value})
     elif kept and pod.namespace not in own:
-        found.add(
+        found.on_pod(
             Code.KEEP_ELSEWHERE,
-            pod.workload,
+            pod,
             f"Its pods have the label {names.KEEP}, so their nodes are drained only by hand, with no deadline. "
             "The label is meant for drainlog's own database.",
             f"Unless they are that database, remove it, and protect them with a PDB or {names.DO_NOT_DISRUPT}.",
             {"label": names.KEEP, "ownNamespaces": tuple(sorted(own))},
-            pod.subject(),
         )
 
 
