@@ -10,8 +10,9 @@ from drainlog.model.facts import Kind, PodFact
 from drainlog.model.inputs import WatchSynced
 from drainlog.rules import contradictions, pool, staleness
 from drainlog.rules.drain import claim, marks, termination, volumes
+from drainlog.rules.limits import allowed, cooldowns, in_force
 from drainlog.rules.pods import detaching, evictions, filters, force, surge, verdict
-from drainlog.rules.start import budgets, places, spared
+from drainlog.rules.start import spared
 from drainlog.sim import api
 from drainlog.state import drains
 from drainlog.state.cluster import State
@@ -127,11 +128,11 @@ def never_forces(patch):
 
 
 def overspends_the_budget(patch):
-    patch.setattr(budgets, "tightest_budget", lambda *_: None)
+    patch.setattr(in_force, "tightest", lambda *_: None)
 
 
 def skips_the_cool_down(patch):
-    patch.setattr(places, "cooling", lambda *_: [])
+    patch.setattr(cooldowns, "cooling", lambda *_: [])
 
 
 def overlooks_dead_nodes(patch):
@@ -143,7 +144,7 @@ def overlooks_dead_nodes(patch):
 
 
 def overlooks_removed_nodes(patch):
-    patch.setattr(places, "unreplaced", lambda *_: {})
+    patch.setattr(allowed._Count, "_unreplaced", {})
 
 
 def trusts_the_provider(patch):

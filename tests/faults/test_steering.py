@@ -6,9 +6,10 @@ import pytest
 
 from drainlog.model import names
 from drainlog.model.decisions import Phase
-from drainlog.rules import pool, windows
-from drainlog.rules.drain import deadline, emptying, hooks, preparing
+from drainlog.rules import pool
+from drainlog.rules.drain import deadline, emptying, hooks
 from drainlog.rules.start import eligibility, rollouts
+from drainlog.state import limits
 from tests import scenario as s
 from tests.faults.promises import Broken
 from tests.faults.run import run_seed
@@ -28,7 +29,7 @@ def starts_in_a_pause(patch):
 
 
 def evicts_in_a_pause(patch):
-    patch.setattr(windows, "paused", lambda node: None)
+    patch.setattr(deadline, "paused", lambda node: None)
     patch.setattr("drainlog.rules.actions.still_wanted", lambda *_: True)
 
 
@@ -36,13 +37,17 @@ def never_stops_a_clock(patch):
     patch.setattr(deadline, "stop_clocks", lambda *_: [])
 
 
+def drop_limits(patch, *kinds):
+    rows = limits._limits
+    patch.setattr(limits, "_limits", lambda *given: (limit for limit in rows(*given) if limit.kind not in kinds))
+
+
 def ignores_windows(patch):
-    patch.setattr(windows, "closed", lambda *_: None)
+    drop_limits(patch, limits.LimitKind.WINDOW)
 
 
 def ignores_minimums(patch):
-    patch.setattr(pool, "below_minimum", lambda *_: None)
-    patch.setattr(preparing, "below_minimum", lambda *_: None)
+    drop_limits(patch, limits.LimitKind.MIN_NODES, limits.LimitKind.MIN_NODES_PER_ZONE)
 
 
 def launches_no_twin(patch):

@@ -5,9 +5,10 @@ from itertools import product
 import msgspec
 
 from drainlog.audit.rule_matrix import RuleLine, general_rule_lines, rule_line
-from drainlog.model.policy import Budget, Mode, Reason, Replace, Rollout, Settings
+from drainlog.model.policy import Mode, Reason, Replace, Rollout, Settings
 from drainlog.model.units import format_duration
 from drainlog.rules.table import CASES, Case, Effect, case_of, grace_period
+from drainlog.state.limits import Limit, LimitKind, limits_of
 from drainlog.state.policies import Policy
 
 HEADINGS = (
@@ -61,17 +62,16 @@ def general_matrix() -> Matrix:
 
 
 def policy_matrix(policy: Policy) -> Matrix:
-    settings, rows = policy.settings, []
+    settings, limits, rows = policy.settings, limits_of(policy.settings), []
     for case in CASES:
         if case is not case_of(case.reason, settings):
             continue
         period, field = grace_period(case.reason, settings)
-        budgeted = case.budget is Effect.STOPS
-        budgets = tuple(_budget(budget) for budget in settings.budgets if budgeted and budget.covers(case.reason))
+        budgets = tuple(map(_budget, case.limits(limits, (LimitKind.BUDGET,))))
         row = msgspec.structs.replace(
             _line(case, "none" if period is None else format_duration(period)),
             deadline_source=None if period is None else field,
-            budget=Effect.IGNORED if budgeted and not budgets else case.budget,
+            budget=_budget_effect(case, bool(budgets)),
             budgets=budgets,
             off=case.spec.why_off(policy)
             if case.spec.mode.capped(policy.mode) is case.spec.mode
@@ -82,8 +82,14 @@ def policy_matrix(policy: Policy) -> Matrix:
 
 
 def _line(case: Case, deadline: str) -> Line:
-    effects = (case.pod_do_not_disrupt, case.pdb, case.node_do_not_disrupt, case.budget, case.max_disrupted)
-    return Line(case.reason, case.variant, *effects, case.must_fit, deadline)
+    protections = (case.pod_do_not_disrupt, case.pdb, case.node_do_not_disrupt)
+    budget = _budget_effect(case, case.keeps_to(LimitKind.BUDGET))
+    max_disrupted = Effect.STOPS if case.keeps_to(LimitKind.MAX_DISRUPTED) else Effect.IGNORED
+    return Line(case.reason, case.variant, *protections, budget, max_disrupted, case.must_fit, deadline)
+
+
+def _budget_effect(case: Case, budgeted: bool) -> Effect:
+    return Effect.STOPS if budgeted else Effect.OWN_LIMIT if case.repairs else Effect.IGNORED
 
 
 def _usual_deadline(case: Case) -> str:
@@ -98,7 +104,7 @@ def _usual_deadline(case: Case) -> str:
     return ", or else ".join(dict.fromkeys(found))
 
 
-def _budget(budget: Budget) -> str:
-    if (window := budget.window) is None:
+def _budget(budget: Limit) -> str:
+    if (window := budget.during) is None:
         return str(budget.nodes)
     return f"{budget.nodes} for {format_duration(window.duration)} from {window.schedule} {window.time_zone}"

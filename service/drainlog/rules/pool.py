@@ -9,14 +9,16 @@ from drainlog.model.policy import Offering
 from drainlog.rules.consolidation.checks import room_for_step
 from drainlog.rules.drain.groups import checked_first
 from drainlog.rules.external.guard import take_on
+from drainlog.rules.limits.allowed import disruptions_allowed, start_figures
+from drainlog.rules.limits.cooldowns import cooling
+from drainlog.rules.limits.in_force import windows_known
 from drainlog.rules.placement.capacity import Room, RoomSearch, find_room, stand_in
 from drainlog.rules.placement.launches import earlier_replacement
 from drainlog.rules.placement.offerings import one_for_one
 from drainlog.rules.policy_status import report_status
 from drainlog.rules.retry import fault
-from drainlog.rules.start import budgets, rollouts, waiting
-from drainlog.rules.start.breakers import breaker_change
-from drainlog.rules.start.minimums import below_minimum
+from drainlog.rules.start import rollouts, waiting
+from drainlog.rules.start.breakers import breaker_change, tripped
 from drainlog.rules.subjects import on_node
 from drainlog.rules.table import CASES, INTERRUPTED, SPECS, Case, case_of
 from drainlog.state.cluster import State
@@ -32,7 +34,7 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
     if taken := take_on(state, pool, ctx):
         yield from taken
         return
-    if not budgets.windows_known(state, pool):
+    if not windows_known(state, pool):
         return
     yield from rollouts.report_standing(state, pool, ctx, opening=True)
     yield from _start_or_defer(state, pool, ctx)
@@ -49,6 +51,7 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
     last_rank = {name: rank for rank, _, name, _ in queue}
     prepared = {rank for rank in ranks.values() if CASES[rank].first_phase is Phase.PREPARING}
     resting = waiting.resting(state, [name for rank, _, name, _ in queue if rank in prepared], ctx)
+    cooled = {cooldown.node_uid for cooldown in cooling(state, pool, ctx)} if queue else set()
     blocked: dict[str, tuple[int, Blocker]] = {}  # by the first of each node's reasons
     shut: dict[tuple[object, ...], Blocker] = {}  # starting one drain never opens the way for another
 
@@ -65,7 +68,7 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
                 continue
             try:
                 coming = _coming(state, node, case)
-                alike = rank, budgets.standing(pool, node, ctx), *_traits(node, coming)
+                alike = rank, node.uid in cooled, name in pool.unavailable, *_traits(node, coming)
                 blocker = due.blocker or shut.get(alike)
                 if blocker is None and (blocker := _pool_blocker(state, pool, node, case, coming, ctx)):
                     shut[alike] = blocker
@@ -109,8 +112,8 @@ def _pool_blocker(
 ) -> Blocker | None:
     return (
         rollouts.out_of_turn(state, pool, node, case, ctx)
-        or budgets.pool_blocker(state, pool, node, case, ctx, proposing=True)
-        or below_minimum(state, pool, node, case, coming, ctx)
+        or tripped(state, pool, case)
+        or disruptions_allowed(state, pool, case, ctx, node, coming).blocker
     )
 
 
@@ -128,7 +131,7 @@ def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, ctx: Co
     return DrainStarted(
         **on_node(node),
         rule=case.reason.lower(),
-        evidence=cause.evidence | budgets.budget_figures(state, pool, case),
+        evidence=cause.evidence | start_figures(state, pool, case),
         reason=case.reason,
         actor=names.DRAINLOG,
         phase=Phase.PREPARING if not case.must_fit and checked_first(state, node, case.reason) else case.first_phase,

@@ -1,6 +1,6 @@
 """What overrides what. The rules, `drainlog matrix` and the manual all read this one table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from drainlog.model.policy import Reason, Replace, Settings
 from drainlog.rules.reasons import cordoned, drifted, empty, expired, interrupted, manual, underutilized, unhealthy
 from drainlog.rules.reasons.spec import Cause, Period, ReasonSpec
 from drainlog.state.cluster import State
+from drainlog.state.limits import Limit, LimitKind, Limits
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
@@ -28,10 +29,8 @@ class Case(NamedTuple):
     pod_do_not_disrupt: Effect
     pdb: Effect
     node_do_not_disrupt: Effect
-    budget: Effect
-    max_disrupted: Effect
-    pending_pods: Effect  # a pod that this policy displaced has no node yet
     first_phase: Phase
+    passes: frozenset[LimitKind] = frozenset()  # it keeps to every other limit
 
     @property
     def reason(self) -> Reason:
@@ -45,26 +44,46 @@ class Case(NamedTuple):
     def enforced(self) -> bool:
         return self.pod_do_not_disrupt is Effect.EVICTED
 
+    @property
+    def repairs(self) -> bool:
+        """Whether it removes dead nodes. These then do not count as out, or they would keep each other in place."""
+        return self.reason is Reason.UNHEALTHY
 
-_S, _H, _I = Effect.STOPS, Effect.HOLDS, Effect.IGNORED
+    def keeps_to(self, kind: LimitKind) -> bool:
+        return kind not in self.passes
+
+    def limits(self, table: Limits, kinds: Collection[LimitKind]) -> list[Limit]:
+        """Picks from a policy's table those of these kinds that it keeps to."""
+        return [limit for limit in table[self.reason] if limit.kind in kinds and limit.kind not in self.passes]
+
+
+def _all_but(*kept: LimitKind) -> frozenset[LimitKind]:
+    return frozenset(LimitKind).difference(kept)
+
+
+_S, _H, _I, _E, _D = Effect.STOPS, Effect.HOLDS, Effect.IGNORED, Effect.EVICTED, Effect.DELETED
+_MAX = (LimitKind.MAX_DISRUPTED, LimitKind.COOLDOWN)
+MINIMUMS = frozenset((LimitKind.MIN_NODES, LimitKind.MIN_NODES_PER_ZONE))
 
 # In the order in which reasons get their turn. Of a reason's rows, the first whose variant applies counts.
 # fmt: off
 CASES = (
-    MANUAL :=    Case(manual.SPEC,        "",                   _H, _H, _I, _I, _I, _I, Phase.DRAINING),
-    INTERRUPTED := Case(interrupted.SPEC, "",                   Effect.EVICTED, _H, _I, _I, _I, _I, Phase.DRAINING),
-    UNHEALTHY := Case(unhealthy.SPEC,     "", Effect.DELETED, Effect.DELETED, _I, Effect.OWN_LIMIT, _S, _I,
-                      Phase.DRAINING),
-    ENFORCED :=  Case(expired.SPEC,       "enforceExpireAfter", Effect.EVICTED, _H, _I, _I, _S, _I, Phase.DRAINING),
-    IN_PLACE :=  Case(manual.MAINTENANCE_SPEC, "",              _H, _H, _I, _S, _S, _S, Phase.DRAINING),
-    AT_RISK :=   Case(interrupted.AT_RISK_SPEC, "",             _H, _H, _I, _S, _S, _S, Phase.PREPARING),
-    REPLACED :=  Case(expired.SPEC,       "OneForOne",          _H, _H, _I, _S, _S, _S, Phase.PREPARING),
-    EXPIRED :=   Case(expired.SPEC,       "",                   _H, _H, _I, _S, _S, _S, Phase.DRAINING),
-    BOUNDED :=   Case(drifted.SPEC,       "with a TGP",         _H, _H, _S, _S, _S, _S, Phase.PREPARING),
-    DRIFTED :=   Case(drifted.SPEC,       "with no TGP",        _S, _S, _S, _S, _S, _S, Phase.PREPARING),
-    ADOPTED :=   Case(cordoned.SPEC,      "",                   _H, _H, _I, _I, _S, _S, Phase.DRAINING),
-    EMPTY :=     Case(empty.SPEC,         "",                   _S, _S, _S, _S, _S, _S, Phase.PROPOSED),
-    UNDERUSED := Case(underutilized.SPEC, "",                   _S, _S, _S, _S, _S, _S, Phase.PROPOSED),
+    MANUAL :=    Case(manual.SPEC,        "",                   _H, _H, _I, Phase.DRAINING, passes=_all_but()),
+    INTERRUPTED := Case(interrupted.SPEC, "",                   _E, _H, _I, Phase.DRAINING, passes=_all_but()),
+    UNHEALTHY := Case(unhealthy.SPEC,     "",                   _D, _D, _I, Phase.DRAINING,
+                      passes=_all_but(LimitKind.REPAIRS, LimitKind.MAX_DISRUPTED)),
+    ENFORCED :=  Case(expired.SPEC,       "enforceExpireAfter", _E, _H, _I, Phase.DRAINING,
+                      passes=_all_but(LimitKind.WINDOW, *_MAX)),
+    IN_PLACE :=  Case(manual.MAINTENANCE_SPEC, "",              _H, _H, _I, Phase.DRAINING, passes=MINIMUMS),
+    AT_RISK :=   Case(interrupted.AT_RISK_SPEC, "",             _H, _H, _I, Phase.PREPARING, passes=MINIMUMS),
+    REPLACED :=  Case(expired.SPEC,       "OneForOne",          _H, _H, _I, Phase.PREPARING),
+    EXPIRED :=   Case(expired.SPEC,       "",                   _H, _H, _I, Phase.DRAINING),
+    BOUNDED :=   Case(drifted.SPEC,       "with a TGP",         _H, _H, _S, Phase.PREPARING),
+    DRIFTED :=   Case(drifted.SPEC,       "with no TGP",        _S, _S, _S, Phase.PREPARING),
+    ADOPTED :=   Case(cordoned.SPEC,      "",                   _H, _H, _I, Phase.DRAINING,
+                      passes=_all_but(LimitKind.PENDING_POD, *_MAX)),
+    EMPTY :=     Case(empty.SPEC,         "",                   _S, _S, _S, Phase.PROPOSED),
+    UNDERUSED := Case(underutilized.SPEC, "",                   _S, _S, _S, Phase.PROPOSED),
 )
 # fmt: on
 
@@ -88,6 +107,11 @@ def case_of(reason: str, settings: Settings) -> Case:
         if not case.variant or _VARIANTS[case.variant](reason, settings):
             return case
     raise AssertionError(f"no row of {reason} applies")
+
+
+def cases_of(settings: Settings) -> list[Case]:
+    """Gives the row that applies to each reason under these settings."""
+    return [case_of(reason, settings) for reason in Reason]
 
 
 def grace_period(reason: str, settings: Settings) -> Period:

@@ -10,15 +10,14 @@ from prometheus_client.registry import Collector
 from drainlog.model.decisions import Action, Delete, Evict, Phase, Stage, Surge, Unsurge
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Result
-from drainlog.model.policy import BUDGETED_REASONS, Reason
 from drainlog.model.units import SECOND, Instant
 from drainlog.notify.settings import Protocol
-from drainlog.rules.start.budgets import tightest_budget
-from drainlog.rules.start.places import cooling
+from drainlog.rules.limits.allowed import disruptions_allowed
+from drainlog.rules.table import cases_of
 from drainlog.runtime.health import Health
 from drainlog.runtime.policy_files import PolicyFiles
 from drainlog.state.cluster import State
-from drainlog.state.pools import Pool
+from drainlog.state.limits import LimitKind
 from drainlog.state.queue import Context
 
 NOTIFIER = "notifier"  # stands for the receiver when the notifier itself has failed
@@ -113,10 +112,6 @@ def _view(state: State, now: Instant) -> Iterator[Metric]:
     yield GaugeMetricFamily("drainlog_policies_broken", "Policies that cannot be used.", broken)
 
 
-def _places_taken(state: State, pool: Pool, now: Instant) -> int:
-    return len(pool.unavailable) + len(cooling(state, pool, Context(now)))
-
-
 def _drains(state: State, now: Instant) -> Iterator[Metric]:
     drains = [node.drain for node in state.index.draining.values() if node.drain]
     tally: Tally[tuple[str, ...]] = Tally((str(drain.phase), drain.reason) for drain in drains)
@@ -130,11 +125,12 @@ def _drains(state: State, now: Instant) -> Iterator[Metric]:
     yield GaugeMetricFamily("drainlog_oldest_drain_seconds", "Age of the oldest running drain.", oldest / SECOND)
     detached = sum(map(len, state.index.workloads.detached.values()))
     yield GaugeMetricFamily("drainlog_detached_pods", "Pods that a surge has taken from their ReplicaSets.", detached)
+    kinds = (LimitKind.BUDGET, LimitKind.COOLDOWN)
     room: dict[tuple[str, ...], float] = {
-        (pool.policy.title, reason): max(0, budget.nodes.of(len(pool.counted)) - _places_taken(state, pool, now))
+        (pool.policy.title, case.reason): nodes
         for pool in state.pools.values()
-        for reason in (*BUDGETED_REASONS, *([Reason.AT_RISK] if pool.policy.settings.interruption else []))
-        if pool.policy.uid and (budget := tightest_budget(state, pool, reason))
+        for case in (cases_of(pool.policy.settings) if pool.policy.uid else ())
+        if (nodes := disruptions_allowed(state, pool, case, Context(now), kinds=kinds).nodes) is not None
     }
     yield _family("budget_room", "More nodes that the budgets allow out.", ["policy", "reason"], room)
 

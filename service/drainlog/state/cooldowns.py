@@ -26,7 +26,7 @@ def begin(state: State, node: Node, at: Instant) -> None:
     """Starts the cool-down, if one is owed, as the node's drain gives up its place."""
     if (drain := node.drain) is None or not drain.cut_grace or drain.reason not in _REASONS:
         return
-    drain.cut_grace, node.cooling = False, (node.policy.title, at)
+    drain.cut_grace = False
     state.stored.cooldowns.setdefault(node.policy.title, []).append(Cooldown(drain.id, node.name, node.uid, at))
     if pool := state.pools.get(node.policy.uid):
         state.queue.add(pool.key)

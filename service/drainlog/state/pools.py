@@ -2,6 +2,7 @@
 
 from drainlog.model.decisions import Phase
 from drainlog.model.facts import find_condition
+from drainlog.state.limits import limits_of
 from drainlog.state.policies import Policy
 from drainlog.state.queue import Level
 from drainlog.state.records import Node
@@ -10,6 +11,7 @@ from drainlog.state.records import Node
 class Pool:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
+        self.limits = limits_of(policy.settings)
         self.key = (Level.POOL, policy.name, policy.uid)
         self.members: set[str] = set()
         self.counted: set[str] = set()

@@ -137,7 +137,6 @@ class Node(Remembered):
     left_alone_until: Instant = 0
     dismissed: str | None = None
     cordoned_since: Instant | None = None
-    cooling: tuple[str, Instant] | None = None  # its latest cool-down: under which policy's title, and since when
     conditions_seen: dict[str, Instant] = {}  # by type: when it last changed, by drainlog's clock
     notices_seen: dict[str, Instant] = {}  # by key: when each of its urgent notices appeared
     evicted_at: Instant | None = None  # when someone else last evicted a pod from it, outside drainlog's drains

@@ -11,13 +11,14 @@ from drainlog.manifests.windows import window_state
 from drainlog.model import names
 from drainlog.model.decisions import Evidence
 from drainlog.model.facts import find_condition
-from drainlog.model.policy import BUDGETED_REASONS, Mode, Reason, Share, Window
+from drainlog.model.policy import Mode, Reason, Share, Window
 from drainlog.model.scheduling import selects
 from drainlog.model.units import DAY, HOUR, Duration, Instant, format_duration, format_instant
 from drainlog.model.wording import count
-from drainlog.rules.start.budgets import max_disrupted, tightest_budget
-from drainlog.rules.table import SPECS, Effect, case_of, grace_period
+from drainlog.rules.limits import in_force
+from drainlog.rules.table import SPECS, Case, case_of, cases_of, grace_period
 from drainlog.state.cluster import State
+from drainlog.state.limits import LimitKind
 from drainlog.state.policies import Policy
 from drainlog.state.pools import Pool
 from drainlog.state.records import Node
@@ -106,19 +107,18 @@ def check_conflict(found: Findings, place: Exposure) -> None:
         found.add(Code.POLICY_CONFLICT, "nodes", problem, fix, {"problem": node.policy.problem}, node.name)
 
 
-def _budgeted(policy: Policy) -> list[Reason]:
-    """The reasons that a budget can stop, and that this policy can give."""
-    cases = (case_of(reason, policy.settings) for reason in BUDGETED_REASONS)
-    return [case.reason for case in cases if case.budget is Effect.STOPS and not case.spec.why_off(policy)]
+def _own_cases(policy: Policy) -> list[Case]:
+    """The cases in which the policy starts drains unasked."""
+    return [case for case in cases_of(policy.settings) if not (case.spec.by_hand or case.spec.why_off(policy))]
 
 
 def _check_windows(found: Findings, pool: Pool, now: Instant) -> None:
     policy = pool.policy
     reasons_by_windows: dict[tuple[Window, ...], list[str]] = {}
-    for reason in _budgeted(policy):
-        windows = [budget.window for budget in policy.settings.budgets if budget.covers(reason)]
+    for case in _own_cases(policy):
+        windows = [budget.during for budget in case.limits(pool.limits, (LimitKind.BUDGET,))]
         if windows and all(windows):
-            reasons_by_windows.setdefault(tuple(filter(None, windows)), []).append(reason)
+            reasons_by_windows.setdefault(tuple(filter(None, windows)), []).append(case.reason)
     for scheduled, reasons in reasons_by_windows.items():
         if (gap := _first_gap(scheduled, now)) is None:
             continue
@@ -146,16 +146,16 @@ def _first_gap(windows: Sequence[Window], now: Instant) -> Instant | None:
 def _check_unready(found: Findings, state: State, pool: Pool, now: Instant) -> None:
     nodes = (state.nodes[name] for name in pool.unavailable - pool.disrupted)
     down = [node.name for node in nodes if _unready_since(node) + UNREADY_FOR_LONG <= now]
-    budgets = {reason: tightest_budget(state, pool, reason) for reason in _budgeted(pool.policy)}
-    limits = {reason: budget.nodes.of(len(pool.counted)) for reason, budget in budgets.items() if budget}
-    by_budget = {str(reason): limit for reason, limit in limits.items() if 0 < limit <= len(down)}
-    reasons = (reason for reason in BUDGETED_REASONS if not SPECS[reason].why_off(pool.policy))
-    by_max = {
-        str(r): max_disrupted(pool) for r in reasons if r not in by_budget and 0 < max_disrupted(pool) <= len(down)
-    }
-    for name, field, stopped in (("budget", "the budget", by_budget), ("maxDisrupted", "maxDisrupted", by_max)):
-        if not stopped:
+    cases = [case for case in _own_cases(pool.policy) if not case.repairs]
+    for kind, name, field in (
+        (LimitKind.BUDGET, "budget", "the budget"),
+        (LimitKind.MAX_DISRUPTED, "maxDisrupted", "maxDisrupted"),
+    ):
+        ceilings = {case.reason: in_force.tightest(pool, case, in_force.open_windows(state), (kind,)) for case in cases}
+        sizes = {str(reason): in_force.size(pool, ceiling) for reason, ceiling in ceilings.items() if ceiling}
+        if not (stopped := {reason: size for reason, size in sizes.items() if 0 < size <= len(down)}):
             continue
+        cases = [case for case in cases if case.reason not in stopped]
         limit = max(stopped.values())
         found.add(
             Code.BUDGET_USED_BY_UNREADY,
@@ -203,9 +203,9 @@ def _report_wave(found: Findings, state: State, wave: list[Exposure], size: int,
         at_once, pace = len(wave), "Karpenter's budgets do not cover expiry, so they all drain at once"
         fix = "Replace some early, or move expireAfter to a DisruptionPolicy, whose budgets cover it."
     else:
-        paced = case_of(Reason.EXPIRED, pool.policy.settings).budget is Effect.STOPS
-        budget = tightest_budget(state, pool, Reason.EXPIRED) if paced else None
-        at_once = min(len(wave), max_disrupted(pool), budget.nodes.of(len(pool.counted)) if budget else len(wave))
+        case, kinds = case_of(Reason.EXPIRED, pool.policy.settings), (LimitKind.BUDGET, LimitKind.MAX_DISRUPTED)
+        ceiling = in_force.tightest(pool, case, in_force.open_windows(state), kinds)
+        at_once = min(len(wave), in_force.size(pool, ceiling)) if ceiling else len(wave)
         pace = f"today's limits let {at_once} drain at a time"
         fix = "Replace some early with `drainlog drain NODE --terminate`, or check that there is room for their pods."
     figures: Evidence = {"from": format_instant(start), "nodes": len(wave), "poolSize": size, "atOnce": at_once}

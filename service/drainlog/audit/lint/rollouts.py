@@ -13,10 +13,11 @@ from drainlog.model.decisions import Evidence
 from drainlog.model.policy import ROLLOUT_REASONS, Mode, Reason, Replace
 from drainlog.model.units import DAY, SECOND, Duration, Instant, format_instant
 from drainlog.model.wording import count, roughly
-from drainlog.rules.start.budgets import max_disrupted
+from drainlog.rules.limits import in_force
 from drainlog.rules.start.rollouts import exempt
-from drainlog.rules.table import Effect, case_of, grace_period
+from drainlog.rules.table import Case, case_of, grace_period
 from drainlog.state.cluster import State
+from drainlog.state.limits import LimitKind
 from drainlog.state.pools import Pool
 from drainlog.state.records import Node
 
@@ -144,12 +145,12 @@ def _drain_time(state: State, node: Node, reason: Reason) -> Duration:
 
 def _next_opening(pool: Pool, reason: Reason, now: Instant) -> list[Stretch] | None:
     """Finds the next time from an opening to a closing. Empty if it stays closed; None if there is no such limit."""
-    settings = pool.policy.settings
-    if any(b.covers(reason) and b.window is None and b.nodes.amount == 0 for b in settings.budgets):
+    case = case_of(reason, pool.policy.settings)
+    if any(not (b.during or b.nodes.amount) for b in case.limits(pool.limits, (LimitKind.BUDGET,))):
         return None  # the reason is switched off
     opening: list[Stretch] = []
     was_closed = was_open = False
-    for stretch in _stretches(pool, reason, now):
+    for stretch in _stretches(pool, case, now):
         if stretch.at_once and was_closed:
             opening.append(stretch)
         elif opening:
@@ -158,17 +159,14 @@ def _next_opening(pool: Pool, reason: Reason, now: Instant) -> list[Stretch] | N
     return None if was_open else []
 
 
-def _stretches(pool: Pool, reason: Reason, now: Instant) -> Iterator[Stretch]:
-    settings, at, horizon = pool.policy.settings, now, now + GAP_HORIZON
-    budgeted = case_of(reason, settings).budget is Effect.STOPS
-    budgets = [budget for budget in settings.budgets if budgeted and budget.covers(reason)]
-    windows = [entry.window for entry in settings.windows if entry.covers(reason)]
-    states = {w: window_state(w, at) for w in (*windows, *(budget.window for budget in budgets if budget.window))}
+def _stretches(pool: Pool, case: Case, now: Instant) -> Iterator[Stretch]:
+    at, horizon = now, now + GAP_HORIZON
+    ceilings = case.limits(pool.limits, in_force.CEILINGS)
+    states = {w: window_state(w, at) for limit in ceilings for w in (*limit.outside, limit.during) if w}
     for _ in range(MAX_WINDOW_CHANGES):
-        limits = [b.nodes.of(len(pool.counted)) for b in budgets if b.window is None or states[b.window][0]]
-        is_open = not windows or any(states[window][0] for window in windows)
+        ceiling = in_force.tightest(pool, case, {w: is_open for w, (is_open, _) in states.items()}, in_force.CEILINGS)
         end = min([horizon, *(until for _, until in states.values() if until is not None)])
-        yield Stretch(at, end, min([max_disrupted(pool), *limits]) if is_open else 0)
+        yield Stretch(at, end, in_force.size(pool, ceiling) if ceiling else len(pool.members))
         if (at := end) >= horizon:
             return
         states |= {w: window_state(w, at) for w, (_, until) in states.items() if until == at}

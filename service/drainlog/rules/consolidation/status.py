@@ -4,14 +4,14 @@ from drainlog.model.blockers import Wait, describe
 from drainlog.model.decisions import Blocker, CircuitBreaker
 from drainlog.model.policy import Reason
 from drainlog.model.units import HOUR, Duration, format_instant
-from drainlog.rules import windows
+from drainlog.rules.limits import in_force
 from drainlog.rules.placement.reservations import is_destination
 from drainlog.rules.reasons.empty import is_empty
-from drainlog.rules.start.budgets import tightest_budget
 from drainlog.rules.start.eligibility import mode_blocker, node_blocker
 from drainlog.rules.table import UNDERUSED
 from drainlog.state.assessments import ConsolidationStatus, Due
 from drainlog.state.cluster import State
+from drainlog.state.limits import LimitKind
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
@@ -43,10 +43,10 @@ def _off(state: State, node: Node) -> Blocker | None:
     breakers = state.breakers(policy.uid)
     if CircuitBreaker.UNDONE in breakers.on:
         return Blocker(CircuitBreaker.UNDONE, policy.name, figures={"until": format_instant(breakers.undone_until)})
-    budget = tightest_budget(state, state.pools[policy.uid], Reason.UNDERUTILIZED)
-    if (budget and budget.nodes.amount == 0) or policy.settings.max_disrupted.amount == 0:
-        window = budget.window if budget else None
-        return Blocker("budget-closed", window.schedule if window else "", figures=windows.next_change(state, window))
-    if blocker := windows.closed(state, policy.settings, Reason.UNDERUTILIZED):
+    pool = state.pools[policy.uid]
+    if zero := in_force.forbidding(state, pool, UNDERUSED, (LimitKind.BUDGET, LimitKind.MAX_DISRUPTED)):
+        schedule = zero.during.schedule if zero.during else ""
+        return Blocker("budget-closed", schedule, figures=in_force.next_change(state, zero.during))
+    if blocker := in_force.closed(state, in_force.window_limit(pool, Reason.UNDERUTILIZED)):
         return blocker
     return Blocker("empty") if is_empty(state, node) else None

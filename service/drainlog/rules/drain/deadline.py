@@ -2,19 +2,19 @@
 
 from typing import NamedTuple
 
-from drainlog.model.decisions import ClocksStopped, DeadlineSet, Decision, DrainEscalated, Phase
+from drainlog.model.decisions import CircuitBreaker, ClocksStopped, DeadlineSet, Decision, DrainEscalated, Phase
 from drainlog.model.notices import Notice, emergencies
 from drainlog.model.policy import Reason
 from drainlog.model.units import Duration, Instant, format_duration, format_instant
-from drainlog.rules import windows
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain.context import Visit
+from drainlog.rules.limits import in_force
 from drainlog.rules.reasons.manual import requested
-from drainlog.rules.start.budgets import tightest_budget, too_many_unhealthy
-from drainlog.rules.start.eligibility import node_blocker
+from drainlog.rules.start.eligibility import node_blocker, paused
 from drainlog.rules.subjects import on_node
-from drainlog.rules.table import ADOPTED, AT_RISK, IN_PLACE, SPECS, Case, Effect, case_of, grace_period
+from drainlog.rules.table import ADOPTED, AT_RISK, IN_PLACE, SPECS, Case, case_of, grace_period
 from drainlog.state.cluster import State
+from drainlog.state.limits import LimitKind
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
 
@@ -51,12 +51,12 @@ def _counts(state: State, node: Node, drain: Drain, case: Case, ctx: Context) ->
     reason = case.reason
     if state.skewed:  # nothing new is believed, and nothing is taken back
         return reason in drain.extra_reasons
-    if case.budget is Effect.OWN_LIMIT:
+    pool = state.pools[node.policy.uid]
+    if case.repairs:
         ctx.depend_on(Topic.POOL, node.policy.uid)
-        if too_many_unhealthy(state.pools[node.policy.uid]) or case.spec.breaker in state.breakers(node.policy.uid).on:
+        if in_force.too_many_unhealthy(pool) or CircuitBreaker.REPAIR in state.breakers(node.policy.uid).on:
             return False
-    budget = tightest_budget(state, state.pools[node.policy.uid], reason) if case.budget is Effect.STOPS else None
-    closed = (budget is not None and budget.nodes.amount == 0) or windows.closed(state, node.policy.settings, reason)
+    closed = in_force.forbidding(state, pool, case, (LimitKind.WINDOW, LimitKind.BUDGET))
     return not (closed and reason not in drain.extra_reasons) and node_blocker(state, node, case, ctx) is None
 
 
@@ -99,25 +99,25 @@ def follow_policy(visit: Visit) -> list[Decision] | None:
 
 def stop_clocks(state: State, node: Node, drain: Drain, clocks: dict[str, str]) -> list[Decision]:
     """Records which clocks, given with their reasons, stand still: all in a pause, and some outside their windows."""
-    settings, paused = node.policy.settings, node.paused
-    if not (paused or settings.windows or drain.stopped):
+    settings = node.policy.settings
+    if not (node.paused or settings.windows or drain.stopped):
         return []
 
     def stands(clock: str, reason: str) -> bool:
-        bound = not settings.force_outside_windows and any(entry.covers(reason) for entry in settings.windows)
+        limit = None if settings.force_outside_windows else in_force.window_limit(state.pools[node.policy.uid], reason)
         if state.skewed:  # a wrong clock can tell neither whether a window is open nor how long a stop has lasted
-            return bound or clock in drain.stopped
-        return bound and windows.closed(state, settings, reason) is not None
+            return limit is not None or clock in drain.stopped
+        return in_force.closed(state, limit) is not None
 
-    stopped = tuple(clock for clock, reason in sorted(clocks.items()) if paused or stands(clock, reason))
-    if set(stopped) == drain.stopped.keys() and paused == (drain.paused_at is not None):
+    stopped = tuple(clock for clock, reason in sorted(clocks.items()) if node.paused or stands(clock, reason))
+    if set(stopped) == drain.stopped.keys() and node.paused == (drain.paused_at is not None):
         return []
-    rule = "running" if not stopped else "paused" if paused else "clock-skew" if state.skewed else "window"
+    rule = "running" if not stopped else "paused" if node.paused else "clock-skew" if state.skewed else "window"
     return [ClocksStopped(**on_node(node), rule=rule, reasons=stopped)]
 
 
 def wait_while_paused(visit: Visit) -> list[Decision] | None:
-    if (blocker := windows.paused(visit.node)) is None:
+    if (blocker := paused(visit.node)) is None:
         return None
     stopping = follow_policy(visit) if visit.drain.draining_at is not None else None
     return stopping or record_blockers(visit.node, visit.drain, [blocker])

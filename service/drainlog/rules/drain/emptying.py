@@ -9,11 +9,11 @@ from drainlog.model.facts import PodFact
 from drainlog.model.flags import read_flag
 from drainlog.model.policy import Reason
 from drainlog.model.units import SECOND, Duration
-from drainlog.rules import windows
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.consolidation import staging
 from drainlog.rules.drain import volumes
 from drainlog.rules.drain.context import Trigger, Visit
+from drainlog.rules.limits import in_force
 from drainlog.rules.pods import detaching, evictions, force
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict
@@ -143,7 +143,7 @@ def wait(visit: Visit) -> list[Decision]:
     if drain.phase is Phase.DRAINING and not blockers and visit.once(_held_back):
         blockers = [Blocker(ONE_AT_A_TIME)]
     if drain.reason in drain.stopped and drain.phase is not Phase.DRAINED:
-        closed = windows.closed(visit.state, node.policy.settings, drain.reason)
+        closed = in_force.closed(visit.state, in_force.window_limit(visit.state.pools[node.policy.uid], drain.reason))
         blockers = [*blockers, replace(closed, kind="clock-stopped")] if closed and blockers else blockers
     return record_blockers(node, drain, blockers)
 

@@ -13,15 +13,16 @@ from drainlog.rules.drain import replacements
 from drainlog.rules.drain.cancel import asked_by_hand
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.deadline import policy_deadline
+from drainlog.rules.limits.allowed import disruptions_allowed, start_figures
 from drainlog.rules.placement.capacity import check_room
 from drainlog.rules.pods.protection import PDB
 from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.staleness import start_waits
-from drainlog.rules.start.budgets import budget_figures, pool_blocker
+from drainlog.rules.start.breakers import tripped
 from drainlog.rules.start.eligibility import node_blocker
-from drainlog.rules.start.minimums import below_minimum
-from drainlog.rules.table import SPECS, case_of
+from drainlog.rules.table import MINIMUMS, SPECS, case_of
 from drainlog.state.cluster import State
+from drainlog.state.limits import LimitKind
 from drainlog.state.records import Drain
 
 PROPOSAL_WAIT: Duration = 15 * SECOND
@@ -79,7 +80,7 @@ def check_passed(visit: Visit) -> Trigger | None:
     if visit.drain.phase is Phase.PREPARING:
         return Trigger("prepared", moves=moves)
     policy = visit.node.policy
-    figures = budget_figures(visit.state, visit.state.pools[policy.uid], case_of(visit.drain.reason, policy.settings))
+    figures = start_figures(visit.state, visit.state.pools[policy.uid], case_of(visit.drain.reason, policy.settings))
     return Trigger("confirmed", figures, moves)
 
 
@@ -92,14 +93,15 @@ def _check(visit: Visit) -> tuple[Move, ...] | Blocker | None:
         due = not (replacements.missing(visit) or replacements.lacking(visit)) and visit.settled()
     if not due:
         return None
-    case = case_of(drain.reason, node.policy.settings)
+    pool, case = state.pools[node.policy.uid], case_of(drain.reason, node.policy.settings)
+    kinds = frozenset(LimitKind) if proposed else MINIMUMS  # from Preparing on, it has its place in the others
     coming = drain.replacements[0].offering if drain.replacements else None
     return (
         (None if proposed else _born_drifted(state, drain))
         or node_blocker(state, node, case, ctx)
         or (None if drain.reason in visit.reasons else Blocker("no-longer-due"))
-        or (pool_blocker(state, state.pools[node.policy.uid], node, case, ctx, proposing=False) if proposed else None)
-        or below_minimum(state, state.pools[node.policy.uid], node, case, coming, ctx)
+        or (tripped(state, pool, case) if proposed else None)
+        or disruptions_allowed(state, pool, case, ctx, node, coming, kinds).blocker
         or (recheck if case.spec.planned else check_room)(state, node, drain, ctx)
     )
 

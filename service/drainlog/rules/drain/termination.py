@@ -10,10 +10,9 @@ from drainlog.rules.drain.claim import delete_latecomers, write_deadline
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.marks import correct_marks
 from drainlog.rules.retry import failure, may_send
-from drainlog.rules.start.eligibility import mode_blocker
+from drainlog.rules.start.eligibility import mode_blocker, paused
 from drainlog.rules.subjects import in_drain
 from drainlog.rules.table import SPECS
-from drainlog.rules.windows import paused
 from drainlog.state.queue import Topic
 from drainlog.state.records import Attempt
 

@@ -9,8 +9,9 @@ from drainlog.rules.drain.cancel import yields_to_drainer
 from drainlog.rules.retry import may_send
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.subjects import in_drain
-from drainlog.rules.table import ADOPTED, AT_RISK, INTERRUPTED, Case, Effect, case_of, causes
+from drainlog.rules.table import ADOPTED, AT_RISK, INTERRUPTED, Case, case_of, causes
 from drainlog.state.cluster import WATCH_LAG, State
+from drainlog.state.limits import LimitKind
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
@@ -78,4 +79,4 @@ def _outranks(node: Node, case: Case, ctx: Context) -> bool:
         return True
     if node.peer_taint or case.first_phase is Phase.PROPOSED:
         return False
-    return case.budget is not Effect.STOPS or ctx.reached((node.evicted_at or 0) + ABANDONED_AFTER)
+    return not case.keeps_to(LimitKind.BUDGET) or ctx.reached((node.evicted_at or 0) + ABANDONED_AFTER)

@@ -6,12 +6,12 @@ from drainlog.model.units import SECOND, Duration, Instant
 from drainlog.rules.drain import claim
 from drainlog.rules.drain.deadline import Deadline, policy_deadline, record_deadline, stop_clocks
 from drainlog.rules.external.attribution import UNKNOWN_REASON
+from drainlog.rules.limits.cooldowns import cooldown_blocker, cooling
+from drainlog.rules.limits.in_force import max_disrupted
 from drainlog.rules.pods import detaching, evictions, force
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.retry import failure
-from drainlog.rules.start import places
-from drainlog.rules.start.budgets import max_disrupted
 from drainlog.rules.start.eligibility import skew_blocker
 from drainlog.rules.subjects import on_node
 from drainlog.rules.table import grace_period
@@ -91,7 +91,7 @@ def _cooling_down(state: State, node: Node, ctx: Context) -> bool:
     """Whether cool-downs fill `maxDisrupted`, as after a mistyped grace period. Then even a new drain queues."""
     ctx.depend_on(Topic.POOL, node.policy.uid)
     pool = state.pools[node.policy.uid]
-    return len(places.cooling(state, pool, ctx)) >= max(1, max_disrupted(pool))
+    return len(cooling(state, pool, ctx)) >= max(1, max_disrupted(pool))
 
 
 def _overdue_in_hand(state: State, policy_uid: str, ctx: Context) -> list[str]:
@@ -115,9 +115,7 @@ def take_on(state: State, pool: Pool, ctx: Context) -> list[Decision]:
     ]
     if not queued or state.skewed:
         return []
-    if len(_overdue_in_hand(state, pool.policy.uid, ctx)) + len(places.cooling(state, pool, ctx)) >= max_disrupted(
-        pool
-    ):
+    if len(_overdue_in_hand(state, pool.policy.uid, ctx)) + len(cooling(state, pool, ctx)) >= max_disrupted(pool):
         return []
     at, _, node, drain = min(queued, key=lambda entry: entry[:2])
     return record_deadline(node, drain, Deadline(at, drain.deadline_source, drain.period or 0), guarded=True)
@@ -132,8 +130,8 @@ def blockers(state: State, node: Node, drain: Drain, ctx: Context) -> list[Block
         pool, busy = state.pools[node.policy.uid], _overdue_in_hand(state, node.policy.uid, ctx)
         if len(busy) >= max_disrupted(pool):
             found.append(Blocker("guard-queue", figures={"limit": max_disrupted(pool), "usedBy": tuple(busy[:5])}))
-        elif (excess := len(busy) + len(cooldowns := places.cooling(state, pool, ctx)) - max_disrupted(pool)) >= 0:
-            found.append(places.cooldown_blocker(pool, cooldowns, excess))
+        elif (excess := len(busy) + len(cooldowns := cooling(state, pool, ctx)) - max_disrupted(pool)) >= 0:
+            found.append(cooldown_blocker(pool, cooldowns, excess))
     return found
 
 

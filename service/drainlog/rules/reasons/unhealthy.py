@@ -1,6 +1,6 @@
 """Unhealthy: a condition that the policy repairs has lasted too long."""
 
-from drainlog.model.decisions import CircuitBreaker, Evidence
+from drainlog.model.decisions import Evidence
 from drainlog.model.facts import find_condition
 from drainlog.model.policy import Reason
 from drainlog.model.units import format_duration, format_instant
@@ -31,6 +31,5 @@ SPEC = ReasonSpec(
     _detect,
     why_off=lambda policy: None if policy.settings.repair else "repair is not set",
     period=lambda settings, given: (0, "repair"),
-    breaker=CircuitBreaker.REPAIR,
     urgent=True,
 )

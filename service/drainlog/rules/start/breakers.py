@@ -2,13 +2,15 @@
 
 from msgspec.structs import replace
 
-from drainlog.model.decisions import BreakerSet, CircuitBreaker, Evidence
+from drainlog.model.decisions import Blocker, BreakerSet, CircuitBreaker, Evidence
 from drainlog.model.policy import Reason
 from drainlog.model.units import HOUR, MINUTE, Duration, Instant, format_duration
+from drainlog.rules.limits import in_force
 from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.retry import doubled
-from drainlog.rules.start import budgets
+from drainlog.rules.table import Case
 from drainlog.state.cluster import State
+from drainlog.state.limits import REPAIR_LIMIT
 from drainlog.state.policies import Policy
 from drainlog.state.pools import Pool
 from drainlog.state.queue import Context, Topic
@@ -24,6 +26,12 @@ def breaker_change(state: State, pool: Pool, ctx: Context) -> BreakerSet | None:
     return _repair_breaker(state, pool) or _drift_breaker(state, pool, ctx) or _undone_breaker(state, pool, ctx)
 
 
+def tripped(state: State, pool: Pool, case: Case) -> Blocker | None:
+    if (breaker := case.spec.breaker) and breaker in state.breakers(pool.policy.uid).on:
+        return Blocker(breaker, pool.policy.name)
+    return None
+
+
 def _set(policy: Policy, breaker: CircuitBreaker, on: bool, evidence: Evidence, rule: str = "") -> BreakerSet:
     return BreakerSet(
         policy=policy.name, policy_uid=policy.uid, breaker=breaker, on=on, rule=rule or breaker, evidence=evidence
@@ -31,10 +39,10 @@ def _set(policy: Policy, breaker: CircuitBreaker, on: bool, evidence: Evidence, 
 
 
 def _repair_breaker(state: State, pool: Pool) -> BreakerSet | None:
-    on = budgets.too_many_unhealthy(pool)
+    on = in_force.too_many_unhealthy(pool)
     if on == (CircuitBreaker.REPAIR in state.breakers(pool.policy.uid).on):
         return None
-    limit = budgets.REPAIR_LIMIT.of(len(pool.members))
+    limit = in_force.size(pool, REPAIR_LIMIT)
     evidence: Evidence = {"unhealthy": len(pool.sick), "limit": limit, "poolSize": len(pool.members)}
     return _set(pool.policy, CircuitBreaker.REPAIR, on, evidence)
 
@@ -72,10 +80,10 @@ def _undone_breaker(state: State, pool: Pool, ctx: Context) -> BreakerSet | None
     backoff_count = breakers.backoff_count if in_a_row and not _for_new_pods(state, name, joined_at) else 0
     back_off = doubled(FIRST_BACK_OFF, backoff_count, LONGEST_BACK_OFF)
     after = format_duration(joined_at - consolidated_at)
-    tripped = _set(
+    change = _set(
         policy, CircuitBreaker.UNDONE, True, {"joined": name, "after": after, "for": format_duration(back_off)}
     )
-    return replace(tripped, until=ctx.now + back_off, backoff_count=backoff_count + 1)
+    return replace(change, until=ctx.now + back_off, backoff_count=backoff_count + 1)
 
 
 def _for_new_pods(state: State, name: str, joined_at: Instant) -> bool:

@@ -12,7 +12,6 @@ from drainlog.rules.reasons.manual import requested
 from drainlog.rules.reasons.spec import ReasonSpec
 from drainlog.rules.start.spared import spared
 from drainlog.rules.table import INTERRUPTED, Case, Effect
-from drainlog.rules.windows import paused
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
@@ -33,6 +32,10 @@ def mode_blocker(node: Node, needed: Mode = Mode.MANAGE) -> Blocker | None:
     if needed.capped(policy.mode) is needed:
         return None
     return Blocker("mode", policy.mode_source, figures={"mode": policy.mode, "problem": policy.problem or None})
+
+
+def paused(node: Node) -> Blocker | None:
+    return Blocker("paused", node.policy.name) if node.paused else None
 
 
 def skew_blocker(state: State) -> Blocker | None:

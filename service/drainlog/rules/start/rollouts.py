@@ -9,10 +9,11 @@ from drainlog.model.decisions import Blocker, CanaryJudged, CircuitBreaker, Evid
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import ROLLOUT_REASONS, TAKING_TURNS, Mode, Reason
 from drainlog.model.units import MINUTE, Duration, format_duration, format_instant
-from drainlog.rules.start.places import NAMED_NODES
-from drainlog.rules.table import SPECS, Case, Effect
+from drainlog.rules.limits.cooldowns import NAMED_NODES
+from drainlog.rules.table import SPECS, Case
 from drainlog.state.assessments import Due
 from drainlog.state.cluster import State
+from drainlog.state.limits import LimitKind
 from drainlog.state.pools import Pool
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Canary, Node, RolloutState
@@ -52,7 +53,7 @@ def domain_of(node: Node) -> str:
 
 
 def out_of_turn(state: State, pool: Pool, node: Node, case: Case, ctx: Context) -> Blocker | None:
-    if case.reason not in TAKING_TURNS or case.budget is not Effect.STOPS:
+    if case.reason not in TAKING_TURNS or not case.keeps_to(LimitKind.BUDGET):
         return None
     canary = _canary_first(state, pool) if case.reason in ROLLOUT_REASONS else None
     return canary or _other_domain(state, pool, node, ctx)

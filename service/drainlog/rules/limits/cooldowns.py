@@ -29,12 +29,3 @@ def cooldown_blocker(pool: Pool, cooldowns: list[Cooldown], excess: int) -> Bloc
         "usedBy": tuple(cooldown.node for cooldown in cooldowns[:NAMED_NODES]),
     }
     return Blocker("force-cooldown", format_duration(length), figures=figures)
-
-
-def unreplaced(state: State, pool: Pool) -> dict[int | None, str]:
-    """Names, by drain, the removed nodes whose displaced pods have no node yet."""
-    return {
-        displaced.row.disruption_id: displaced.row.node
-        for displaced in state.stranded(pool.policy.uid)
-        if (namesake := state.nodes.get(displaced.row.node)) is None or namesake.fact.created > displaced.row.at
-    }
