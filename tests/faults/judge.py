@@ -50,6 +50,11 @@ def _awaited(pod):
     return not blanket and pod.phase in ("Pending", "Running")
 
 
+def _reasons(budget):
+    unnamed = ("Empty", "Underutilized", "Drifted", "Expired", "Maintenance", "AtRisk")
+    return unnamed if budget.reasons is None else budget.reasons
+
+
 def _share(share, size):
     return -(-size * share.amount // 100) if share.percent else share.amount
 
@@ -241,7 +246,7 @@ class Judge:
         for settings in self._settings(self._now - LAG):
             enforced = start.reason == "Expired" and settings.enforce_expire_after
             exempt = start.reason in ("Unhealthy", "Cordoned") or enforced
-            budgets = [] if exempt else [b.nodes for b in settings.budgets if b.covers(start.reason)]
+            budgets = [] if exempt else [b.nodes for b in settings.budgets if start.reason in _reasons(b)]
             out, drained = set(draining), set(draining)
             if start.reason != "Unhealthy":
                 earliest = self._now + self._slack - settings.force_cooldown
