@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -40,25 +41,30 @@ def source(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize(
-    ("limit", "drained"),
-    [
-        ({}, 4),
-        ({"budgets": [{"nodes": "2"}]}, 2),
-        ({"budgets": [{"nodes": "1", "reasons": ["Rusty"]}]}, 1),
-        ({"budgets": [{"nodes": "1", "reasons": ["Drifted"]}]}, 4),
-        ({"maxDisrupted": 3}, 3),
-        ({"windows": [CLOSED]}, 0),
-        ({"minNodes": 3}, 1),
-        ({"minNodesPerZone": 2}, 2),
-    ],
-    ids=str,
-)
-def test_every_limit_covers_a_new_reason(source, tmp_path, limit, drained):
-    held = [s.pod(name, name, annotations=s.DO_NOT_DISRUPT) for name in "abcd"]
-    policy = s.policy(**{"budgets": [], "maxDisrupted": "100%"} | limit)
-    (tmp_path / "pool.yaml").write_text(yaml.safe_dump_all([policy, *map(s.node, "abcd"), *held]))
-    command = [sys.executable, "-m", "drainlog", "simulate", tmp_path / "pool.yaml", "--duration", "10m", "-o", "json"]
+# Each is the limit of a pool of four that are all due, and how many of them may then be draining.
+POOLS = {
+    "unlimited": ({}, 4),
+    "budget": ({"budgets": [{"nodes": "2"}]}, 2),
+    "budget-that-names-it": ({"budgets": [{"nodes": "1", "reasons": ["Rusty"]}]}, 1),
+    "budget-that-does-not": ({"budgets": [{"nodes": "1", "reasons": ["Drifted"]}]}, 4),
+    "max-disrupted": ({"maxDisrupted": 3}, 3),
+    "window": ({"windows": [CLOSED]}, 0),
+    "minimum": ({"minNodes": 3}, 1),
+    "minimum-per-zone": ({"minNodesPerZone": 2}, 2),
+}
+
+
+def test_every_limit_covers_a_new_reason(source, tmp_path):
+    parts = []
+    for pool, (limit, _) in POOLS.items():
+        parts.append(s.policy(pool, **{"budgets": [], "maxDisrupted": "100%"} | limit))
+        for name in (f"{pool}-{i}" for i in range(4)):
+            parts += [s.node(name, pool), s.pod(name, name, annotations=s.DO_NOT_DISRUPT)]
+    (tmp_path / "pools.yaml").write_text(yaml.safe_dump_all(parts))
+    command = [sys.executable, "-m", "drainlog", "simulate", tmp_path / "pools.yaml", "--duration", "10m", "-o", "json"]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(source)}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert [drain["reason"] for drain in json.loads(done.stdout)["drains"]] == ["Rusty"] * drained
+    drains = [action for action in json.loads(done.stdout)["actions"] if action["action"] == "taint"]
+    assert {drain["reason"] for drain in drains} == {"Rusty"}
+    draining = Counter(drain["node"].rpartition("-")[0] for drain in drains)
+    assert {pool: draining[pool] for pool in POOLS} == {pool: most for pool, (_, most) in POOLS.items()}
