@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from drainlog.errors import BadInput, DrainlogError
 from drainlog.kube.client import connect
+from drainlog.kube.outbound import tls_context
 from drainlog.kube.proxies import proxy_for
 from drainlog.model.decisions import Discard
 from drainlog.model.policy import Provider, ProviderType
@@ -35,9 +36,9 @@ def surroundings(monkeypatch):
     for name in list(os.environ):
         if name.lower().endswith("_proxy") or name == "NETRC":
             monkeypatch.delenv(name)
-    webhook.tls_context.cache_clear()
+    tls_context.cache_clear()
     yield
-    webhook.tls_context.cache_clear()
+    tls_context.cache_clear()
 
 
 @pytest.fixture

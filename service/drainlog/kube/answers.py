@@ -3,10 +3,10 @@
 import msgspec
 
 from drainlog.errors import BadInput, DrainlogError, Unreachable
-from drainlog.model.units import SECOND, Duration
+from drainlog.model.units import MINUTE, SECOND, Duration
 
 MAX_MESSAGE_CHARS = 1000
-MAX_RETRY_AFTER_SECONDS = 300
+MAX_RETRY_AFTER: Duration = 5 * MINUTE
 
 
 class Metadata(msgspec.Struct, rename="camel"):
@@ -74,8 +74,7 @@ class Rejected(DrainlogError):
         except (msgspec.DecodeError, UnicodeError):
             self.status = Status(message=body[:MAX_MESSAGE_CHARS].decode(errors="replace"))
         self.status.code = code
-        seconds = int(retry_after[:9]) if retry_after.isdecimal() else 0
-        self.retry_after: Duration = min(seconds, MAX_RETRY_AFTER_SECONDS) * SECOND
+        self.retry_after = read_retry_after(retry_after)
         said = self.status.message
         if code == 401:
             text = "the API server does not accept the credentials (401). Log in again, or check the kubeconfig."
@@ -88,6 +87,11 @@ class Rejected(DrainlogError):
     def for_user(self) -> BadInput | Unreachable:
         passing = self.status.code == 429 or self.status.code >= 500
         return Unreachable(str(self)) if passing else BadInput(str(self))
+
+
+def read_retry_after(header: str | None, longest: Duration = MAX_RETRY_AFTER) -> Duration:
+    """The wait that a Retry-After header asks for in seconds. A date counts as none."""
+    return min(int(header[:9]) * SECOND, longest) if header and header.isdecimal() else 0
 
 
 def clean(text: str) -> str:

@@ -7,9 +7,9 @@ import msgspec
 from yarl import URL
 
 from drainlog.errors import BadInput
+from drainlog.kube.outbound import read_token
 from drainlog.kube.proxies import proxy_for
 from drainlog.model.units import MINUTE, Duration
-from drainlog.providers.webhook import read_token
 
 ALERTMANAGER_URL = "DRAINLOG_ALERTMANAGER_URL"
 ALERTMANAGER_TOKEN = "DRAINLOG_ALERTMANAGER_TOKEN"

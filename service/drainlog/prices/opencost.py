@@ -8,10 +8,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from drainlog.errors import BadInput, Unreachable
+from drainlog.kube.outbound import tls_context
 from drainlog.kube.proxies import proxy_for, through
 from drainlog.model.units import parse_price
 from drainlog.prices.machine import Machine, Prices
-from drainlog.providers.webhook import tls_context
 
 METRIC = "node_total_hourly_cost"
 TIMEOUT_SECONDS = 60

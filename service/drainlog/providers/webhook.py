@@ -2,28 +2,25 @@
 
 import os
 import re
-import ssl
-from functools import cache
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
 import msgspec
 
-from drainlog import __version__
-from drainlog.errors import BadInput, Unreachable
-from drainlog.kube.answers import MAX_RETRY_AFTER_SECONDS, clean
+from drainlog.errors import Unreachable
+from drainlog.kube.answers import clean, read_retry_after
 from drainlog.kube.client import Api
+from drainlog.kube.outbound import NoAnswer, post, read_token
 from drainlog.kube.proxies import proxy_for, through
 from drainlog.model import names
 from drainlog.model.decisions import Discard, Launch, Terminate
 from drainlog.model.facts import NodeFact
 from drainlog.model.inputs import Outcome, Result
-from drainlog.model.units import SECOND, format_instant
+from drainlog.model.units import format_instant
 
 TOKEN_VARIABLE = "DRAINLOG_WEBHOOK_TOKEN"
 URLS_VARIABLE = "DRAINLOG_WEBHOOK_URLS"
 PROTOCOL = 1
-CONNECT_TIMEOUT_SECONDS = 10.0
 TIMEOUT_SECONDS = 30.0
 MAX_ANSWER_BYTES = 64 * 1024
 
@@ -79,60 +76,20 @@ def allowed(url: str) -> bool:
     return any(f"{url}/".startswith(prefix.rstrip("/") + "/") for prefix in prefixes)
 
 
-def read_token(variable: str) -> str:
-    """The bearer token in an environment variable, or "" if there is none."""
-    token = os.environ.get(variable, "").strip()
-    if not (token.isascii() and token.isprintable()):
-        raise BadInput(f"{variable} has a character that no HTTP header can carry. Set it to one line of ASCII.")
-    return token
-
-
-@cache
-def tls_context() -> ssl.SSLContext:
-    """Trusts the system's CAs. Like kubectl, and unlike Python from 3.13, it accepts one with no key identifier."""
-    context = ssl.create_default_context()
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    return context
-
-
 async def _post(api: Api, url: str, idempotency_key: str, request: dict[str, object]) -> Outcome:
     api.check_write(f"the request to {url}")
     if not allowed(url):
         message = f"{url} is not under {URLS_VARIABLE}. Add it there, or change the policy's provider.url."
         return Outcome(Result.REFUSED, cause="provider", message=clean(message))
     token = read_token(TOKEN_VARIABLE)
-    headers = {
-        "Accept": "application/json",
-        "Idempotency-Key": idempotency_key,
-        "User-Agent": f"drainlog/{__version__}",
-        **({"Authorization": f"Bearer {token}"} if token else {}),
-    }
-    limits = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS, connect=CONNECT_TIMEOUT_SECONDS)
-    proxy = proxy_for(url)
-    provider = f"the provider at {url}{through(proxy)}"
+    headers = {"Accept": "application/json", "Idempotency-Key": idempotency_key}
     try:
-        async with (
-            aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(ssl=tls_context()),
-                proxy=proxy,
-                timeout=limits,
-                auto_decompress=False,
-                skip_auto_headers=["Accept-Encoding"],
-            ) as http,
-            http.post(url, json={"version": PROTOCOL, **request}, headers=headers, allow_redirects=False) as response,
-        ):
+        async with post(url, {"version": PROTOCOL, **request}, token, TIMEOUT_SECONDS, headers) as response:
             body = b""
             while len(body) <= MAX_ANSWER_BYTES and (chunk := await response.content.read(MAX_ANSWER_BYTES)):
                 body += chunk
-    except aiohttp.ClientConnectorCertificateError as error:
-        cause = getattr(error.certificate_error, "verify_message", "it is not valid")
-        raise Unreachable(f"the certificate of {provider} is not trusted: {cause}. Check SSL_CERT_FILE.") from None
-    except TimeoutError:
-        raise Unreachable(f"{provider} did not answer in time.") from None
-    except (aiohttp.ClientError, OSError) as error:
-        # The texts of other errors may hold the request's headers.
-        cause = (error.strerror if isinstance(error, OSError) else None) or type(error).__name__
-        raise Unreachable(f"no answer from {provider}: {cause}.") from None
+    except NoAnswer as cause:
+        raise Unreachable(f"no answer from the provider at {url}{through(proxy_for(url))}: {cause}.") from None
     return _outcome(response, body, token, launching=request["action"] == "launch")
 
 
@@ -157,6 +114,5 @@ def _outcome(response: aiohttp.ClientResponse, body: bytes, token: str, launchin
     message = clean(said.replace(token, "[token]") if token else said)  # error pages tend to echo the request
     if status < 500 and status not in _TRY_LATER:
         return Outcome(Result.REFUSED, status, "provider", message)
-    wait = response.headers.get("Retry-After", "")
-    seconds = min(int(wait[:9]), MAX_RETRY_AFTER_SECONDS) if wait.isdecimal() else 0
-    return Outcome(Result.ERROR, status, message=message, retry_after=seconds * SECOND)
+    wait = read_retry_after(response.headers.get("Retry-After"))
+    return Outcome(Result.ERROR, status, message=message, retry_after=wait)
