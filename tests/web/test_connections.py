@@ -106,7 +106,7 @@ async def test_a_client_that_does_not_read_loses_its_place_in_the_relay(monkeypa
     async with serving(application()) as behind, serving(app) as front:
 
         async def child(_):
-            return relay._Child(None, port_of(behind.url), "", None)
+            return relay._Console(None, port_of(behind.url), "", None)
 
         async def answers():
             return (await front.get("/healthz")).status == 200

@@ -8,12 +8,12 @@ from contextlib import suppress
 
 import msgspec
 
+from drainlog.children import yield_to_the_controller
 from drainlog.errors import DrainlogError
 from drainlog.model.outlook import Outlook
 from drainlog.model.storable import to_json
 from drainlog.notify.notifier import Notifier
 from drainlog.notify.protocol import MAX_LINE_BYTES, Orders, Report
-from drainlog.priority import yield_to_the_controller
 from drainlog.store.database import connect, describe
 
 

@@ -8,8 +8,6 @@ MAX_LINE_BYTES = 2**28
 
 
 class Orders(msgspec.Struct):
-    """Sent on the notifier's stdin, where nobody else can read the URLs. It exits when that closes."""
-
     settings: Settings
     database_url: str
     cluster: str

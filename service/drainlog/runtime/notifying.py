@@ -1,7 +1,6 @@
 """Keeps a notifier running while this replica leads, and passes it the outlook. The loop never waits for it."""
 
 import asyncio
-import sys
 from contextlib import suppress
 from itertools import islice
 
@@ -9,14 +8,13 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
+from drainlog.children import Child
 from drainlog.model.outlook import DrainOutlook, Outlook
-from drainlog.model.storable import to_json
 from drainlog.notify.protocol import Orders, Report
 from drainlog.runtime.metrics import NOTIFIER, Metrics
 
 log = structlog.get_logger()
 
-COMMAND = (sys.executable, "-P", "-m", "drainlog.notify.child")
 DRAINS_AT_A_TIME = 20
 FIRST_RESTART_SECONDS, LONGEST_RESTART_SECONDS = 1.0, 60.0
 
@@ -62,34 +60,26 @@ class Notifying:
 
     async def _run_child(self) -> str:
         """Returns why it ended, unless it has said so itself."""
-        pipe, nowhere = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
         try:
-            # In a session of its own, since Ctrl-C is for the parent. Libraries' warnings could quote a URL.
-            child = await asyncio.create_subprocess_exec(
-                *COMMAND, stdin=pipe, stdout=pipe, stderr=nowhere, start_new_session=True
-            )
+            child = await Child.start("drainlog.notify.child", self._orders)  # a warning on stderr could quote a URL
         except OSError as error:
             return f"the notifier cannot be started: {error.strerror}"
-        assert child.stdin and child.stdout
-        log.info("notifier started", pid=child.pid, receivers=[e.name for e in self._orders.settings.endpoints])
-        feeding, report = asyncio.create_task(self._feed(child.stdin)), Report()
+        log.info("notifier started", pid=child.process.pid, receivers=[e.name for e in self._orders.settings.endpoints])
+        feeding, report = asyncio.create_task(self._feed(child)), Report()
         try:
-            async for line in child.stdout:
+            async for line in child.output:
                 self._note(report := msgspec.json.decode(line, type=Report))
-            status = await child.wait()
+            status = await child.process.wait()
         except ValueError:
             return "the notifier's report cannot be read"
         finally:
             feeding.cancel()
-            child.stdin.close()
-            with suppress(ProcessLookupError):
-                child.kill()  # what it has not marked as delivered is sent again
+            child.kill()  # what it has not marked as delivered is sent again
         return "" if report.failure and not report.receiver else f"the notifier exited with status {status}"
 
-    async def _feed(self, stdin: asyncio.StreamWriter) -> None:
+    async def _feed(self, child: Child) -> None:
         self._unsent, self._passed = dict.fromkeys(self._drains), set()
         complete = False
-        stdin.write(to_json(self._orders) + b"\n")
         with suppress(ConnectionError):
             while True:
                 self._changed.clear()
@@ -101,8 +91,8 @@ class Notifying:
                 self._passed.update(ids)
                 self._passed.difference_update(ended)
                 complete = complete or (self._latest.complete and not self._unsent)
-                stdin.write(to_json(replace(self._latest, drains=drains, ended=ended, complete=complete)) + b"\n")
-                await stdin.drain()
+                child.send(replace(self._latest, drains=drains, ended=ended, complete=complete))
+                await child.stdin.drain()
                 await (asyncio.sleep(0) if self._unsent else self._changed.wait())
 
     def _note(self, report: Report) -> None:

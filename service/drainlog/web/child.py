@@ -8,7 +8,7 @@ import threading
 
 import msgspec
 
-from drainlog.priority import yield_to_the_controller
+from drainlog.children import yield_to_the_controller
 from drainlog.web.app import console_app
 from drainlog.web.relay import Orders
 from drainlog.web.server import accepting

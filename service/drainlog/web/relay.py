@@ -6,8 +6,6 @@ The child is started by the first request and stopped when nobody has asked for 
 import asyncio
 import secrets
 import socket
-import sys
-from contextlib import suppress
 from typing import NamedTuple
 
 import aiohttp
@@ -16,6 +14,7 @@ import structlog
 from aiohttp import web
 from yarl import URL
 
+from drainlog.children import Child
 from drainlog.web.connections import WRITE_SECONDS
 from drainlog.web.guard import Problem, refusal
 
@@ -30,16 +29,14 @@ _CHUNK_BYTES = 65536
 
 
 class Orders(msgspec.Struct):
-    """The child's settings, sent on its stdin, where nobody else can read the password. It exits when that closes."""
-
     socket: int
     secret: str
     database_url: str
     cluster: str
 
 
-class _Child(NamedTuple):
-    process: asyncio.subprocess.Process
+class _Console(NamedTuple):
+    child: Child
     port: int
     secret: str
     watching: asyncio.Task[None]
@@ -49,7 +46,7 @@ class Relay:
     def __init__(self, cluster: str) -> None:
         self.database_url: str | None = None  # probes are answered before an embedded Postgres has started
         self._cluster = cluster
-        self._child: _Child | None = None
+        self._console: _Console | None = None
         self._starting = asyncio.Lock()
         self._requests = 0
         self._idle: asyncio.TimerHandle | None = None
@@ -81,9 +78,9 @@ class Relay:
                 self._idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._stop)
         return reply
 
-    async def _forward(self, request: web.Request, reply: web.StreamResponse, child: _Child) -> None:
-        target = URL(f"http://127.0.0.1:{child.port}").with_path(request.rel_url.raw_path, encoded=True)
-        headers = {"Authorization": f"Bearer {child.secret}"}
+    async def _forward(self, request: web.Request, reply: web.StreamResponse, console: _Console) -> None:
+        target = URL(f"http://127.0.0.1:{console.port}").with_path(request.rel_url.raw_path, encoded=True)
+        headers = {"Authorization": f"Bearer {console.secret}"}
         if resume := request.headers.get("Last-Event-ID"):
             headers["Last-Event-ID"] = resume.encode("unicode_escape").decode()
         async with aiohttp.request(
@@ -100,44 +97,33 @@ class Relay:
                 async with asyncio.timeout(WRITE_SECONDS):
                     await reply.write(chunk)
 
-    async def _running(self, database_url: str) -> _Child:
+    async def _running(self, database_url: str) -> _Console:
         async with self._starting:
-            if self._child is None or self._child.process.returncode is not None:
+            if self._console is None or self._console.child.process.returncode is not None:
                 # The socket queues requests while the child is still importing.
                 with socket.create_server(("127.0.0.1", 0)) as listener:
-                    process = await asyncio.create_subprocess_exec(
-                        *(sys.executable, "-P", "-m", "drainlog.web.child"),
-                        stdin=asyncio.subprocess.PIPE,
-                        stdout=asyncio.subprocess.DEVNULL,
-                        stderr=asyncio.subprocess.PIPE,
-                        pass_fds=[listener.fileno()],
-                        start_new_session=True,  # Ctrl-C is for the parent
-                    )
                     orders = Orders(listener.fileno(), secrets.token_urlsafe(), database_url, self._cluster)
-                    assert process.stdin
-                    process.stdin.write(msgspec.json.encode(orders) + b"\n")
+                    child = await Child.start("drainlog.web.child", orders, stderr=True, pass_fds=[orders.socket])
                     port = listener.getsockname()[1]
-                log.info("console started", pid=process.pid)
-                self._child = _Child(process, port, orders.secret, asyncio.create_task(_watch(process)))
-            return self._child
+                log.info("console started", pid=child.process.pid)
+                self._console = _Console(child, port, orders.secret, asyncio.create_task(_watch(child)))
+            return self._console
 
     def _stop(self) -> None:
-        child, self._child = self._child, None
-        if child:
-            with suppress(ProcessLookupError):
-                child.process.kill()  # it only reads
+        console, self._console = self._console, None
+        if console:
+            console.child.kill()  # it only reads
 
     async def _close(self, _: web.Application) -> None:
         self.database_url = None
         async with self._starting:
-            child = self._child
+            console = self._console
             self._stop()
-        if child:
-            await child.watching
+        if console:
+            await console.watching
 
 
-async def _watch(process: asyncio.subprocess.Process) -> None:
-    assert process.stderr
-    while output := await process.stderr.read(_CHUNK_BYTES):
+async def _watch(child: Child) -> None:
+    while output := await child.output.read(_CHUNK_BYTES):
         log.error("the console reported a fault", output=output.decode(errors="replace"))
-    await process.wait()
+    await child.process.wait()
