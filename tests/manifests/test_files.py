@@ -39,7 +39,7 @@ BAD = {
     "template": (b"a: {{ .Values.a }}", "render it first"),
     "binary": (gzip.compress(TEXT.encode(), mtime=0), "text file.*uncompressed"),
     "joined": (b"---\n".join([yaml.safe_dump(NODE).encode("utf-8-sig")] * 2), "f:6: .*BOM"),
-    "control": (b"a: 1\nb: \x1b[0m", "f:2: .*control character"),
+    "control": (yaml.safe_dump(NODE).encode() + b"b: \x1b[0m", "f:5: .*control character"),
     "fence": (b"```yaml\na: 1\n```", "Markdown fence"),
     "comment": (b'// exported today\n{"a": 1}', "comment, which neither"),
     "prose": (b"hello", "not a Kubernetes object"),

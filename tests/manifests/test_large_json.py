@@ -1,8 +1,11 @@
-"""A large JSON file is read as a stream, and gives what a small one would. The thresholds are lowered to show it."""
+"""A large JSON file is read an item at a time, and gives what a small one would. The threshold is lowered here."""
 
 import io
 import json
+import os
 import sys
+import threading
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -12,7 +15,7 @@ from benchmarks.dump import write
 from drainlog.errors import BadInput
 from drainlog.manifests import files
 from drainlog.manifests.files import iter_documents
-from drainlog.manifests.json_stream import json_values
+from drainlog.manifests.json_values import dump_values, json_values
 from drainlog.manifests.syntax import BadSyntax
 from drainlog.sim.dump import read_dump
 from tests.scenario import START
@@ -38,8 +41,7 @@ def items(tmp_path_factory):
 @pytest.fixture
 def stream(monkeypatch):
     def stream(data):
-        monkeypatch.setattr(files, "MAX_SMALL_CHARS", 100)
-        monkeypatch.setattr(files, "_CHUNK_BYTES", 1000)
+        monkeypatch.setattr(files, "MAX_SMALL_BYTES", 100)
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
         return iter_documents("-")
 
@@ -68,18 +70,31 @@ def test_items_get_their_kind_from_the_list_wherever_it_is_written(stream, items
     assert [(each.kind, each.body["apiVersion"]) for each in stream(text.encode())] == [("Pod", "v1")] * len(bare)
 
 
-def test_the_first_item_comes_before_the_file_is_read(stream, items):
-    data = LAYOUTS["kubectl"](items * 20).encode()
-    next(documents := stream(data))
-    assert sys.stdin.buffer.tell() < len(data) / 4
-    assert sum(1 for _ in documents) == len(items) * 20 - 1
+def test_a_dump_is_never_in_memory_whole(tmp_path, items):
+    size = (path := tmp_path / "dump.json").write_text(LAYOUTS["kubectl"](items * 300))
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in iter_documents(path)) == len(items) * 300
+        assert tracemalloc.get_traced_memory()[1] < size / 4
+    finally:
+        tracemalloc.stop()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
-def test_the_encoding_may_show_only_late(stream, encoding):
-    note = "Größe: 5 €" if encoding == "cp1252" else "Größe 🚀"
-    notes = [{"note": "plain"}] * 500 + [{"note": note}] * 500
-    assert [each.body for each in stream(json.dumps(notes, ensure_ascii=False).encode(encoding))] == notes
+def test_a_dump_may_come_from_a_named_pipe(tmp_path, items):
+    os.mkfifo(path := tmp_path / "pipe")
+    threading.Thread(target=path.write_text, args=[LAYOUTS["kubectl"](items * 50)], daemon=True).start()
+    assert sum(1 for _ in iter_documents(path)) == len(items) * 50
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_the_encoding_may_show_only_late(stream, items, encoding):
+    notes = [items[0]] * 50 + [{"note": "Größe 🚀"}] * 500
+    assert [each.body for each in stream(json.dumps(notes, ensure_ascii=False).encode(encoding))][50:] == notes[50:]
+
+
+def test_a_dump_in_a_code_page_is_refused_rather_than_misread(stream):
+    with pytest.raises(BadInput, match="Save it as UTF-8"):
+        list(stream(json.dumps([{"note": "Größe: 5 €"}] * 500, ensure_ascii=False).encode("cp1252")))
 
 
 @pytest.mark.parametrize(
@@ -117,11 +132,12 @@ TOKENS = [*'{}[],:" \n', '"a":', '"items":[', '{"kind":"List",', "12.5", "true",
 
 
 @given(st.lists(st.sampled_from(TOKENS)).map("".join))
-def test_where_the_text_is_cut_into_pieces_changes_nothing(text):
-    def outcome(pieces):
+def test_a_dump_is_refused_if_a_small_file_would_be(text):
+    def refused(values):
         try:
-            return list(json_values(pieces, skim_pods=True))
-        except BadSyntax as error:
-            return error.line, str(error)
+            list(values)
+        except BadSyntax:
+            return True
+        return False
 
-    assert outcome(list(text)) == outcome([text])
+    assert refused(dump_values(text.encode())) == refused(json_values(text))

@@ -1,31 +1,31 @@
 """Kubernetes objects from files as people save them."""
 
-import codecs
+import mmap
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import chain
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import charset_normalizer
 
 from drainlog.errors import BadInput
-from drainlog.manifests.json_stream import NotJson, json_values
+from drainlog.manifests.json_values import NotJson, dump_values, json_values
 from drainlog.manifests.reshape import shown
 from drainlog.manifests.syntax import BadSyntax, yaml_documents
 
 MAX_FILE_BYTES = 8 * 2**30  # an indented JSON dump of 150,000 pods of 8 KB comes to a little over half of this
-MAX_SMALL_CHARS = 4 * 2**20  # longer JSON is a dump: if it is damaged, YAML would take minutes to say so
+MAX_SMALL_BYTES = 4 * 2**20  # longer JSON is a dump: if it is damaged, YAML would take minutes to say so
 STDIN = "-"
 
-_CHUNK_BYTES = 2**18
-_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"')
+Contents = bytes | mmap.mmap
+
+_JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 _SUFFIXES = (".yaml", ".yml", ".json")
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-_MAX_CHAOS = 3.0  # the default, 0.2, refuses sound manifests; UTF-16 taken for UTF-8 scores about 4
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 class Document(NamedTuple):
@@ -52,8 +52,7 @@ def iter_documents(path: str | Path) -> Iterator[Document]:
     with _reading(path):
         files = [path] if str(path) == STDIN else _files(Path(path))
     for file in files:
-        with _opened(file) as stream:
-            yield from _documents(_pieces(stream, source_name(file), "YAML or JSON"), source_name(file))
+        yield from _documents(_contents(file), source_name(file))
 
 
 def source_name(path: str | Path) -> str:
@@ -62,19 +61,24 @@ def source_name(path: str | Path) -> str:
 
 def read_text(path: str | Path, expected: str) -> str:
     """The text of a file or of standard input, in any usual encoding. `expected` names its format in an error."""
-    with _opened(path) as stream:
-        return "".join(_pieces(stream, source_name(path), expected))
+    return _text(_contents(path), source_name(path), expected)
 
 
-@contextmanager
-def _opened(path: str | Path) -> Iterator[BinaryIO]:
-    with _reading(path):
-        if str(path) == STDIN:
-            yield sys.stdin.buffer
-            return
-        with Path(path).open("rb") as stream:
-            _check_size(os.fstat(stream.fileno()).st_size, str(path))
-            yield stream
+def _contents(path: str | Path) -> Contents:
+    """Reads a small file, and maps a large one. A large one from a pipe is first copied to a temporary file."""
+    source = source_name(path)
+    with _reading(path), ExitStack() as files:
+        stream = sys.stdin.buffer if str(path) == STDIN else files.enter_context(Path(path).open("rb"))
+        if len(part := stream.read(MAX_SMALL_BYTES + 1)) <= MAX_SMALL_BYTES:
+            return part
+        if str(path) == STDIN or not Path(path).is_file():
+            pipe, stream = stream, files.enter_context(tempfile.TemporaryFile())
+            while part:
+                stream.write(part)
+                _check_size(stream.tell(), source)
+                part = pipe.read(MAX_SMALL_BYTES)
+        _check_size(stream.seek(0, os.SEEK_END), source)
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 @contextmanager
@@ -87,12 +91,12 @@ def _reading(path: str | Path) -> Iterator[None]:
 
 def parse_documents(text: str, source: str) -> Iterator[Document]:
     """The objects in a text; `source` names it in errors."""
-    return _documents(iter([text]), source)
+    return _documents(text, source)
 
 
-def _documents(pieces: Iterator[str], source: str) -> Iterator[Document]:
+def _documents(contents: Contents | str, source: str) -> Iterator[Document]:
     try:
-        for line, value in _values(pieces):
+        for line, value in _values(contents, source):
             yield from _objects(value, source, line, {})
     except BadSyntax as error:
         raise BadInput(f"{Document(source, error.line, {}).where}: {error}") from None
@@ -114,60 +118,37 @@ def _check_size(size: int, source: str) -> None:
         raise BadInput(f"{source}: it is larger than {MAX_FILE_BYTES // 2**30} GiB, which is the limit. Split it.")
 
 
-def _pieces(stream: BinaryIO, source: str, expected: str) -> Iterator[str]:
-    """The text, a chunk at a time. The first chunk that is not plain ASCII tells the encoding."""
-    decoder = None
-    try:
-        for number, chunk in enumerate(_chunks(stream, source)):
-            if decoder is None and (not chunk.isascii() or b"\0" in chunk):
-                decoder = codecs.getincrementaldecoder(_encoding(chunk))()
-            text = decoder.decode(chunk, final=True) if decoder else chunk.decode()
-            # Manifests copied from web pages are indented with no-break spaces.
-            yield (text if number else text.removeprefix("\ufeff")).replace("\xa0", " ")
-    except UnicodeError:
-        raise BadInput(f"{source}: it is not a text file. Give {expected} in UTF-8, uncompressed.") from None
+def _text(contents: Contents, source: str, expected: str) -> str:
+    reading = charset_normalizer.from_bytes(
+        bytes(contents), cp_isolation=_ENCODINGS, steps=1, preemptive_behaviour=False
+    ).best()
+    if reading is None:
+        raise BadInput(f"{source}: it is not a text file. Give {expected} in UTF-8, uncompressed.")
+    return str(reading).replace("\xa0", " ")  # manifests copied from web pages are indented with no-break spaces
 
 
-def _chunks(stream: BinaryIO, source: str) -> Iterator[bytes]:
-    """Each ends with four ASCII bytes or with the file, and so between two characters in every encoding."""
-    size, parts = 0, []
-    while part := stream.read(_CHUNK_BYTES):
-        _check_size(size := size + len(part), source)
-        parts.append(part)
-        if part[-4:].isascii():
-            yield b"".join(parts)
-            parts = []
-    yield b"".join(parts)
-
-
-def _encoding(data: bytes) -> str:
-    readings = charset_normalizer.from_bytes(
-        data, cp_isolation=_ENCODINGS, steps=1, threshold=_MAX_CHAOS, preemptive_behaviour=False
-    )
-    # Not `best()`, which ranks Windows-1252 above valid UTF-8 that holds emoji or rare Chinese characters.
-    if (reading := min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)) is None:
-        raise UnicodeError
-    return reading.encoding
-
-
-def _values(pieces: Iterator[str]) -> Iterator[tuple[int, object]]:
-    """Each value of YAML or JSON text, with the line on which its document starts."""
-    head = ""
-    while len(head) <= MAX_SMALL_CHARS and (piece := next(pieces, None)) is not None:
-        head += piece
-    if re.match(r"\s*/[/*]", head):
+def _values(contents: Contents | str, source: str) -> Iterator[tuple[int, object]]:
+    """Each value of YAML or JSON, with the line on which its document starts."""
+    if isinstance(contents, mmap.mmap) and _JSON.match(contents):
+        return dump_values(contents)
+    text = contents if isinstance(contents, str) else _text(contents, source, "YAML or JSON")
+    if re.match(r"\s*/[/*]", text):
         raise BadSyntax(None, "it starts with a // or /* comment, which neither JSON nor YAML has. Remove it.")
-    if not _JSON.match(head):
-        return yaml_documents("".join([head, *pieces]))
-    if len(head) > MAX_SMALL_CHARS:
-        return json_values(chain([head], pieces), skim_pods=True)
+    if not re.match(_JSON.pattern.decode(), text):
+        return yaml_documents(text)
+    if len(text) > MAX_SMALL_BYTES:
+        return dump_values(text.encode())
     try:
-        return iter(list(json_values([head])))
+        return iter(list(json_values(text)))
     except NotJson as error:
         try:
-            return iter(list(yaml_documents(head)))  # YAML in flow style, or JSON with comments or trailing commas
+            return iter(list(yaml_documents(text)))  # YAML in flow style, or JSON with comments or trailing commas
         except BadSyntax:
             raise error from None
+
+
+def _is_object(value: object) -> bool:
+    return isinstance(value, dict) and "kind" in value and "apiVersion" in value
 
 
 def _objects(value: object, source: str, line: int, inherited: dict[str, Any]) -> Iterator[Document]:
@@ -180,6 +161,9 @@ def _objects(value: object, source: str, line: int, inherited: dict[str, Any]) -
             # The API server leaves kind and apiVersion off the items of a PodList and its like.
             of_items = {"apiVersion": value.get("apiVersion"), "kind": kind[:-4]} if kind != "List" else {}
             yield from _objects(value["items"], source, line, of_items)
+        elif isinstance(items := value.get("items"), list) and any(map(_is_object, items)):
+            found = f"is {shown(kind)}" if kind else "is missing"
+            raise BadSyntax(line, f'this object has items, and its kind {found}. Write "kind": "List".')
         elif value:
             yield Document(source, line, inherited | value if inherited else value)
     elif value is not None:

@@ -10,10 +10,10 @@ import msgspec
 from drainlog.manifests import wire
 
 
-def skim_pod(text: str, kind: str) -> dict[str, Any] | None:
-    """None unless the text is a sound pod from an API server. `kind` is what its List says that it is, if anything."""
+def skim_pod(item: msgspec.Raw, kind: str) -> dict[str, Any] | None:
+    """None unless the item is a sound pod from an API server. `kind` is what its List says that it is, if anything."""
     try:
-        pod: dict[str, Any] = _decoder().decode(text)
+        pod: dict[str, Any] = _decoder().decode(item)
     except (msgspec.MsgspecError, ValueError, RecursionError):
         return None
     return pod if pod.get("kind", kind) == "Pod" and "resourceVersion" in pod.get("metadata", ()) else None
