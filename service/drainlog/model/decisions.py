@@ -77,6 +77,14 @@ class NodeDecision(Decision, frozen=True, kw_only=True):
         return self.node
 
 
+class PolicyDecision(Decision, frozen=True, kw_only=True):
+    policy: str
+    policy_uid: str
+
+    def subject(self) -> str:
+        return self.policy
+
+
 class DrainStarted(NodeDecision, frozen=True, kw_only=True):
     """A drain begins, drainlog's own or another's. The event's position is the drain's id."""
 
@@ -183,20 +191,15 @@ class CircuitBreaker(StrEnum):
     UNDONE = "consolidation-undone"
 
 
-class BreakerSet(Decision, frozen=True, kw_only=True):
+class BreakerSet(PolicyDecision, frozen=True, kw_only=True):
     """Stops one reason in all of a policy's nodes, or lets it go on."""
 
     TYPE = "policy.brake"
 
-    policy: str
-    policy_uid: str
     breaker: CircuitBreaker = field(name="brake")
     on: bool
     until: Instant = 0  # of a back-off, with the number of those in a row
     backoff_count: int = field(default=0, name="setbacks")
-
-    def subject(self) -> str:
-        return self.policy
 
 
 class Stage(StrEnum):
@@ -217,14 +220,6 @@ class Standing(Value, frozen=True):
     domain: str = ""
     node: str = ""  # while none drains: the first that waits, and why
     blocker: Blocker | None = None
-
-
-class PolicyDecision(Decision, frozen=True, kw_only=True):
-    policy: str
-    policy_uid: str
-
-    def subject(self) -> str:
-        return self.policy
 
 
 class RolloutChanged(PolicyDecision, frozen=True, kw_only=True):
@@ -307,17 +302,22 @@ class SetHook(NodeAction, frozen=True, kw_only=True):
         return "on" if self.on else "off"
 
 
-class PodAction(NodeAction, frozen=True, kw_only=True):
+class _OnPod(NodeAction, frozen=True, kw_only=True):
     namespace: str
     pod: str
     pod_uid: str
-    overrode: tuple[str, ...] = ()  # do-not-disrupt, pdb, grace
 
     def target(self) -> str:
         return self.pod_uid
 
     def subject(self) -> str:
         return f"{self.namespace}/{self.pod}"
+
+
+class PodAction(_OnPod, frozen=True, kw_only=True):
+    """Disrupts a pod."""
+
+    overrode: tuple[str, ...] = ()  # do-not-disrupt, pdb, grace
 
 
 class Evict(PodAction, frozen=True, kw_only=True):
@@ -333,27 +333,18 @@ class Delete(PodAction, frozen=True, kw_only=True):
         return f"shorten to {self.grace_seconds}" if "grace" in self.overrode else ""
 
 
-class SurgeAction(NodeAction, frozen=True, kw_only=True):
+class SurgeAction(_OnPod, frozen=True, kw_only=True):
     """Changes whether a pod belongs to its ReplicaSet. It does not disrupt the pod."""
 
     SLOT: ClassVar[str] = "surge"
 
-    namespace: str
-    pod: str
-    pod_uid: str
     replica_set: str
-
-    def target(self) -> str:
-        return self.pod_uid
 
     def slot(self) -> str:
         return self.SLOT
 
     def request(self) -> str:
         return self.TYPE
-
-    def subject(self) -> str:
-        return f"{self.namespace}/{self.pod}"
 
 
 class Surge(SurgeAction, frozen=True, kw_only=True):
@@ -457,13 +448,11 @@ class RolloutStatus(Value, frozen=True):
     expected_end: Instant | None = None
 
 
-class ReportPolicy(Action, frozen=True, kw_only=True):
+class ReportPolicy(Action, PolicyDecision, frozen=True, kw_only=True):
     """Says in a DisruptionPolicy's status whether it can be used, and how its latest rollout stands."""
 
     TYPE = "policy.report"
 
-    policy: str
-    policy_uid: str
     generation: int
     error: str = ""
     paused: bool = False
@@ -475,9 +464,6 @@ class ReportPolicy(Action, frozen=True, kw_only=True):
     def request(self) -> str:
         progress = f" {self.paused} {json.encode(self.rollout).decode()}" if self.paused or self.rollout else ""
         return f"{self.generation} {self.error}{progress}"
-
-    def subject(self) -> str:
-        return self.policy
 
 
 ACTIONS = (
