@@ -8,7 +8,7 @@ from drainlog.audit.lint.findings import Code
 from drainlog.audit.matrix import general_matrix
 from drainlog.audit.rule_matrix import HEADINGS
 from drainlog.model import names
-from drainlog.model.blockers import CATALOGUE, describe
+from drainlog.model.blockers import KINDS, describe
 from drainlog.model.decisions import Blocker, BlockerRaised
 from drainlog.model.facts import PdbFact
 from drainlog.model.rows import PodDisruptionRow, ShortfallRow
@@ -153,7 +153,7 @@ def test_a_hold_and_its_lifting_try_a_surge_again(expiry):
 
 
 async def test_every_command_that_a_remedy_names_exists():
-    remedies = " ".join(describe(Blocker(kind), "a").remedy for kind in CATALOGUE)
+    remedies = " ".join(describe(Blocker(kind), "a").remedy for kind in KINDS)
     commands = set(re.findall(r"`drainlog ([^`]+)`", remedies))
     assert "hold a --off" in commands
     for command in commands:

@@ -1,12 +1,15 @@
 import ast
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import drainlog
-from drainlog.model.blockers import CATALOGUE, Wait, blocker_text, describe, importance
+from drainlog.model.blocker_catalogue import Wait
+from drainlog.model.blockers import KINDS, blocker_of, blocker_text, describe, importance
 from drainlog.model.decisions import Blocker, CircuitBreaker
+from drainlog.model.units import HOUR
 
 SOURCE = Path(drainlog.__file__).parent
 # What these make only becomes figures of `no-room`.
@@ -63,10 +66,10 @@ def test_the_catalogue_has_exactly_the_kinds_that_the_source_makes():
             for maker in MAKERS:
                 for kind in arguments(tree, *maker):
                     made |= values(kind, tree, scope)
-    assert made - {""} == set(CATALOGUE)
+    assert made - {""} == set(KINDS) - {"tight"}  # which only stored plans of 0.1.0 have
 
 
-@pytest.mark.parametrize("kind", CATALOGUE)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_blocker_prints_without_its_figures_and_with_its_name_as_written(kind):
     entry = describe(Blocker(kind, "{0}", "default", "p"), "a")
     assert entry.sentence
@@ -98,8 +101,21 @@ def test_a_pdb_is_said_to_never_allow_it_exactly_when_waiting_is_futile(expected
 def test_max_disrupted_says_apart_that_no_drain_is_open():
     figures = {"limit": 1, "poolSize": 4, "used": 2, "usedBy": ("a", "b")}
     assert describe(Blocker("max-disrupted", "25% (no drain is open)", figures=figures)).sentence == (
-        "maxDisrupted 25% allows 1 of 4 nodes out, with 2 out when the wait began (a, b); none of them is being drained"
+        "maxDisrupted 25% (no drain is open) allows 1 of 4 nodes out, with 2 out when the wait began (a, b)"
     )
+
+
+@pytest.mark.parametrize(
+    ("figures", "now", "remedy"),
+    [
+        ({}, 0, "raise the budget"),
+        ({"until": "1970-01-01T01:00:00Z"}, 0, "wait until 1970-01-01T01:00:00Z, or raise the budget"),
+        ({"until": "1970-01-01T01:00:00Z"}, 2 * HOUR, "raise the budget"),
+    ],
+)
+def test_a_closed_budget_is_worth_waiting_for_if_its_window_has_an_end(figures, now, remedy):
+    row = SimpleNamespace(kind="budget", name="0", namespace=None, pod=None, figures={"limit": 0} | figures)
+    assert describe(blocker_of(row, now)).remedy == remedy
 
 
 def test_no_room_spells_out_a_pinned_pod_and_nominated_room():

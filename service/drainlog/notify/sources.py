@@ -8,7 +8,8 @@ from urllib.parse import urlencode
 
 from sqlalchemy import and_, or_, select
 
-from drainlog.model.blockers import ONE_AT_A_TIME, blocker_of, blocker_text, describe, held_text, importance
+from drainlog.model.blocker_catalogue import ONE_AT_A_TIME
+from drainlog.model.blockers import blocker_of, blocker_text, describe, held_text, importance
 from drainlog.model.decisions import Blocker, Phase
 from drainlog.model.outlook import DrainOutlook, Outlook, PodOutlook, StoppedRollout
 from drainlog.model.rows import BlockerRow

@@ -10,7 +10,8 @@ from aiolimiter import AsyncLimiter
 from drainlog.kube.announcements import Announcement, announce
 from drainlog.kube.client import Api
 from drainlog.model import decisions as d
-from drainlog.model.blockers import ONE_AT_A_TIME, blocker_text
+from drainlog.model.blocker_catalogue import ONE_AT_A_TIME
+from drainlog.model.blockers import blocker_text
 from drainlog.model.facts import PodFact
 from drainlog.model.inputs import Result
 from drainlog.model.outlook import Outlook

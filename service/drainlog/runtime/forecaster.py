@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from drainlog.model import names
-from drainlog.model.blockers import Wait, blocker_of, describe
+from drainlog.model.blocker_catalogue import Wait
+from drainlog.model.blockers import blocker_of, describe
 from drainlog.model.decisions import Stage
 from drainlog.model.outlook import DrainOutlook, Forecast, Outlook, PodOutlook, StoppedRollout
 from drainlog.model.rows import Deletion, DrainStateRow, Row

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from drainlog.model import names
-from drainlog.model.blockers import Wait, describe
+from drainlog.model.blocker_catalogue import Wait
+from drainlog.model.blockers import describe
 from drainlog.model.policy import KARPENTER_REASONS, Mode, Reason
 from drainlog.model.units import Duration, Instant
 from drainlog.rules.start.eligibility import node_blocker

@@ -1,6 +1,7 @@
 """Whether consolidation may take pods from a node, and whether it may count on the node's room."""
 
-from drainlog.model.blockers import Wait, describe
+from drainlog.model.blocker_catalogue import Wait
+from drainlog.model.blockers import describe
 from drainlog.model.decisions import Blocker, CircuitBreaker
 from drainlog.model.policy import Reason
 from drainlog.model.units import HOUR, Duration, format_instant

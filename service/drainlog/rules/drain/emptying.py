@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from drainlog.model import names
-from drainlog.model.blockers import ONE_AT_A_TIME
+from drainlog.model.blocker_catalogue import ONE_AT_A_TIME
 from drainlog.model.decisions import Blocker, Decision, Evidence, Phase, SetMarks, Terminate
 from drainlog.model.facts import PodFact
 from drainlog.model.flags import read_flag

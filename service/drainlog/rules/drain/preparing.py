@@ -4,7 +4,8 @@ Proposed writes nothing for a while. Preparing taints the node, waits for replac
 land. At the end of each, everything is checked again.
 """
 
-from drainlog.model.blockers import Wait, describe
+from drainlog.model.blocker_catalogue import Wait
+from drainlog.model.blockers import describe
 from drainlog.model.decisions import Blocker, Decision, Evidence, Move, Phase
 from drainlog.model.units import MINUTE, SECOND, Duration
 from drainlog.rules.blockers import add_blocker, record_blockers

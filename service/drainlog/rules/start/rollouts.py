@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from heapq import nsmallest
 
 from drainlog.model import names
-from drainlog.model.blockers import Wait, blocker_of, describe
+from drainlog.model.blocker_catalogue import Wait
+from drainlog.model.blockers import blocker_of, describe
 from drainlog.model.decisions import Blocker, CanaryJudged, CircuitBreaker, Evidence, RolloutChanged, Stage, Standing
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import ROLLOUT_REASONS, TAKING_TURNS, Mode, Reason
