@@ -18,7 +18,7 @@ from drainlog.model.notices import notice_of, unheeded_text
 from drainlog.model.plans import NEW_MACHINE, Step, machine_name, machines_text, price_of_all
 from drainlog.model.policy import Mode, Offering, OnDrain, Reason
 from drainlog.model.units import Instant, Price, format_instant, format_price, to_datetime
-from drainlog.model.wording import settings_in_words
+from drainlog.model.wording import evidence_text, settings_in_words
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
 from drainlog.rules.drain.groups import checked_first
@@ -236,7 +236,7 @@ def _why_due(state: State, node: Node, reason: str, now: Instant) -> str:
     if (spec := SPECS[reason]).planned:
         return _why_planned(state, node)
     cause = spec.detect(state, node, Context(now))
-    return (cause and spec.describe(cause.evidence)) or "its drain has begun"
+    return (cause and evidence_text(spec.clauses, cause.evidence, past=False)) or "its drain has begun"
 
 
 def _why_planned(state: State, node: Node) -> str:

@@ -64,9 +64,7 @@ async def post(
 def _cause(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         why = getattr(error.certificate_error, "verify_message", "it is not valid")  # after a comma, the host
-        return (
-            f"its certificate is not trusted: {why.partition(',')[0]}. Check SSL_CERT_FILE"
-        )
+        return f"its certificate is not trusted: {why.partition(',')[0]}. Check SSL_CERT_FILE"
     if isinstance(error, aiohttp.ClientSSLError):
         return "the TLS handshake failed"
     if isinstance(error, aiohttp.ClientConnectorDNSError):

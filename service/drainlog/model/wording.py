@@ -1,8 +1,10 @@
 """Words for what the log stores as codes and figures."""
 
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
+from string import Formatter
 
 from drainlog.model.decisions import Evidence, Phase
 from drainlog.model.policy import (
@@ -27,6 +29,7 @@ from drainlog.model.units import (
     to_instant,
 )
 
+UNTIMED_PHASES = (Phase.PROPOSED, Phase.PREPARING, Phase.DRAINED)  # in which no deadline is counted down to
 CLOCKS_STOPPED_BY = {
     "paused": "its policy is paused",
     "window": "its windows are closed",
@@ -56,7 +59,7 @@ def roughly(duration: Duration) -> str:
 
 
 def time_left(deadline: datetime | None, phase: str, now: Instant) -> str:
-    if phase in (Phase.PROPOSED, Phase.PREPARING, Phase.DRAINED):
+    if phase in UNTIMED_PHASES:
         return "-"
     if deadline is None:
         return "none"
@@ -65,6 +68,21 @@ def time_left(deadline: datetime | None, phase: str, now: Instant) -> str:
 
 def due_in(left: Duration) -> str:
     return f"in {roughly(left)}" if left >= 0 else f"{roughly(left)} overdue"
+
+
+def evidence_text(clauses: Iterable[str], evidence: Evidence, *, past: bool) -> str:
+    """Fills in each clause whose figures are all there and not all None, and lists the figures that none has used.
+
+    A clause names figures as `str.format` does. Its `{was}` and `{had}` follow the tense.
+    """
+    verbs = {"was": "was", "had": "had"} if past else {"was": "is", "had": "has"}
+    left, told = dict(evidence), []
+    for clause in clauses:
+        needed = {name for _, name, _, _ in Formatter().parse(clause) if name and name not in verbs}
+        if needed <= left.keys() and {left[name] for name in needed} != {None}:
+            values = {name: "unset" if (value := left.pop(name)) in (None, "") else value for name in needed}
+            told.append(clause.format(**verbs, **values))
+    return "; ".join(filter(None, [*told, figures_text(left)]))
 
 
 def figures_text(figures: Evidence) -> str:

@@ -19,7 +19,7 @@ from drainlog.model.decisions import Phase
 from drainlog.model.inputs import Result
 from drainlog.model.rows import NodeHistoryRow, RolloutRow
 from drainlog.model.units import DAY, HOUR, MINUTE, SECOND, Instant, format_instant, to_datetime, to_instant
-from drainlog.model.wording import count, figures_text, printable, roughly, time_left
+from drainlog.model.wording import UNTIMED_PHASES, count, figures_text, printable, roughly, time_left
 from drainlog.store.log import first_instant
 from drainlog.store.tables import read_rows
 from drainlog.web import api
@@ -56,7 +56,7 @@ def _price(price: Decimal) -> str:
 
 
 def _overdue(drain: OpenDrain, at: datetime) -> bool:
-    return time_left(drain.deadline, drain.phase, to_instant(at)).endswith("overdue")
+    return drain.phase not in UNTIMED_PHASES and drain.deadline is not None and drain.deadline < at
 
 
 @cache

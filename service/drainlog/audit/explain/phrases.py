@@ -10,31 +10,15 @@ from drainlog.model.decisions import Evidence, Phase
 from drainlog.model.policy import Reason
 from drainlog.model.rows import DrainRow, PodDisruptionRow
 from drainlog.model.units import MONEY, format_price
-from drainlog.model.wording import figures_text
+from drainlog.model.wording import evidence_text
+from drainlog.rules.external import attribution
+from drainlog.rules.table import SPECS
 
 RETURNED = "returned"  # the cause with which maintenance ends
 EMPTIED = "emptied"  # and a drain by cordon
 
 _TOLD = 3  # pods that were not simply evicted
 _UNTOLD_FIGURES = ("poolSize", "unavailable", "budget", "limit", "disrupted", "maxDisrupted", "step", "price", "saving")
-_CLAUSES = {
-    ("created", "expireAfter"): "it was created at {created}, and expireAfter was {expireAfter}",
-    ("nodeClaim", "deleted"): "NodeClaim {nodeClaim} was deleted at {deleted}",
-    ("expireAfter",): "it had outlived its expireAfter of {expireAfter}",
-    ("condition", "since", "after"): "it had been {condition} since {since}, and repair waits {after}",
-    ("annotation",): "it was annotated {request}={annotation}",
-    ("label", "has", "wanted"): "its label {label} was {has}, and the policy asks for {wanted}",
-    ("kubeletVersion", "wanted"): "its kubelet was {kubeletVersion}, and the policy asks for {wanted}",
-    ("notice",): "it had the notice {notice}",
-    ("at",): "the machine was to go at {at}",
-    ("since", "adoptCordonsAfter"): (
-        "someone else had kept it cordoned since {since}, and adoptCordonsAfter was {adoptCordonsAfter}"
-    ),
-    ("cordoned", "machine"): "it was cordoned at {cordoned}, and its machine was {machine}",
-    ("cordoned",): "it was cordoned at {cordoned}, and someone evicted a pod from it",
-    ("taint",): "it had the taint {taint}",
-    ("lastPodEventTime",): "no pod had come or gone since {lastPodEventTime}",
-}
 _OVERRIDDEN = {"pdb": "its PDB", "do-not-disrupt": "its do-not-disrupt annotation", "grace": "its grace period"}
 _ENDS = {
     "hold": "the node was put on hold",
@@ -81,15 +65,9 @@ def overrode_text(row: PodDisruptionRow) -> str:
 
 def why_text(drain: DrainFacts) -> str:
     figures = {name: value for name, value in drain.evidence.items() if name not in _UNTOLD_FIGURES}
-    if figures.get("at") is None:  # a notice need not give a time
-        figures.pop("at", None)
-    request = names.MAINTENANCE if drain.reason == Reason.MAINTENANCE else names.DRAIN
-    clauses = [
-        clause.format(request=request, **{name: figures.pop(name) or "unset" for name in needed})
-        for needed, clause in _CLAUSES.items()
-        if all(name in figures for name in needed)
-    ]
-    return "; ".join(filter(None, [_saving_text(drain), *clauses, figures_text(figures)]))
+    own = SPECS[drain.reason].clauses if drain.reason in SPECS else ()
+    told = evidence_text((*own, *attribution.CLAUSES), figures, past=True)
+    return "; ".join(filter(None, [_saving_text(drain), told]))
 
 
 def _saving_text(drain: DrainFacts) -> str:

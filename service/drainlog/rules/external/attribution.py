@@ -19,6 +19,15 @@ UNKNOWN_REASON = "Unknown"
 EVIDENCE_LEAD: Duration = MINUTE  # a sign this much older than the drain is of an earlier attempt
 _SAME_MOMENT: Duration = 5 * SECOND
 
+# The evidence below in words, as in `ReasonSpec.clauses`.
+CLAUSES = (
+    "NodeClaim {nodeClaim} was deleted at {deleted}",
+    "it had outlived its expireAfter of {expireAfter}",
+    "it was cordoned at {cordoned}, and its machine was {machine}",
+    "it was cordoned at {cordoned}, and someone evicted a pod from it",
+    "it had the taint {taint}",
+)
+
 _CAUSES = {
     "empty": Reason.EMPTY,
     "emptiness": Reason.EMPTY,

@@ -2,7 +2,7 @@
 
 from drainlog.model.decisions import Evidence
 from drainlog.model.policy import Mode, OnDrain, Reason
-from drainlog.model.units import Instant, format_duration, format_instant
+from drainlog.model.units import Duration, Instant, format_duration, format_instant
 from drainlog.rules.reasons.spec import Cause, ReasonSpec
 from drainlog.state.cluster import State
 from drainlog.state.pod_rules import rule_for
@@ -12,15 +12,18 @@ from drainlog.state.records import Node
 
 def adoption_time(node: Node) -> Instant | None:
     """When the node's cordon is adopted if pods are left, under a policy and a mode that do so."""
-    wait, since = node.policy.settings.adopt_cordons_after, node.cordoned_since
-    if wait is None or since is None or node.policy.mode is Mode.OBSERVE:
+    return adopted_at(node.policy.mode, node.policy.settings.adopt_cordons_after, node.cordoned_since, _ended(node))
+
+
+def adopted_at(mode: Mode, wait: Duration | None, since: Instant | None, own_drain_ended: Instant) -> Instant | None:
+    """After a drain of drainlog's own, the pods that are left or have come get the whole wait again."""
+    if wait is None or since is None or mode is Mode.OBSERVE:
         return None
-    return _counted_from(node, since) + wait
+    return max(since, own_drain_ended) + wait
 
 
-def _counted_from(node: Node, cordoned_since: Instant) -> Instant:
-    """After a drain of drainlog's own, the pods that are left or have come since get the whole wait again."""
-    return max(cordoned_since, node.aborted_at) if node.last_drain and node.last_drain.own else cordoned_since
+def _ended(node: Node) -> Instant:
+    return node.aborted_at if node.last_drain and node.last_drain.own else 0
 
 
 def _detect(state: State, node: Node, ctx: Context) -> Cause | None:
@@ -28,7 +31,7 @@ def _detect(state: State, node: Node, ctx: Context) -> Cause | None:
     if wait is None or since is None:
         return None
     if not (node.drain and node.drain.reason == Reason.CORDONED):
-        since = _counted_from(node, since)
+        since = max(since, _ended(node))
         if not ctx.reached(since + wait) or not _in_use(state, node, ctx):
             return None
     evidence: Evidence = {"since": format_instant(since), "adoptCordonsAfter": format_duration(wait)}
@@ -47,7 +50,7 @@ SPEC = ReasonSpec(
     Reason.CORDONED,
     _detect,
     why_off=lambda policy: "adoptCordonsAfter is Never" if policy.settings.adopt_cordons_after is None else None,
-    describe=lambda evidence: "someone else has kept it cordoned since {since}".format_map(evidence),
+    clauses=("someone else {had} kept it cordoned since {since}, and adoptCordonsAfter {was} {adoptCordonsAfter}",),
     mode=Mode.GUARD,
     lapses=True,
 )

@@ -41,4 +41,14 @@ def _why_off(policy: Policy) -> str | None:
     return None
 
 
-SPEC = ReasonSpec(Reason.DRIFTED, _detect, _why_off, breaker=CircuitBreaker.DRIFT, lapses=True)
+SPEC = ReasonSpec(
+    Reason.DRIFTED,
+    _detect,
+    _why_off,
+    clauses=(
+        "its label {label} {was} {has}, and the policy asks for {wanted}",
+        "its kubelet {was} {kubeletVersion}, and the policy asks for {wanted}",
+    ),
+    breaker=CircuitBreaker.DRIFT,
+    lapses=True,
+)

@@ -29,5 +29,5 @@ SPEC = ReasonSpec(
     Reason.EMPTY,
     _detect,
     why_off=lambda policy: "consolidateAfter is Never" if policy.settings.consolidate_after is None else None,
-    describe=lambda evidence: "it has no pod that needs a new home",
+    clauses=("it {had} no pod to move, and none {had} come or gone since {lastPodEventTime}",),
 )

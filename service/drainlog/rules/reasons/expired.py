@@ -27,7 +27,7 @@ SPEC = ReasonSpec(
     Reason.EXPIRED,
     _detect,
     why_off=lambda policy: "expireAfter is Never" if policy.settings.expire_after is None else None,
-    describe=lambda evidence: "it was created at {created}, and expireAfter is {expireAfter}".format_map(evidence),
+    clauses=("it was created at {created}, and expireAfter {was} {expireAfter}",),
     period=_period,
     lapses=True,
 )

@@ -20,7 +20,7 @@ def _spec(reason: Reason, urgent: bool) -> ReasonSpec:
         reason,
         detect,
         why_off=lambda policy: None if policy.settings.interruption else "interruption is not set",
-        describe=lambda evidence: f"it has the notice {evidence.get('notice')}",
+        clauses=("it {had} the notice {notice}", "the machine {was} to go at {at}"),
         lapses=True,
         urgent=urgent,
     )

@@ -42,7 +42,9 @@ def _spec(reason: Reason, annotation: str) -> ReasonSpec:
             return None
         return Cause(reason, (), {"annotation": node.fact.annotations[annotation]})
 
-    return ReasonSpec(reason, detect, annotation=annotation)
+    return ReasonSpec(
+        reason, detect, clauses=(f"it {{was}} annotated {annotation}={{annotation}}",), annotation=annotation
+    )
 
 
 SPEC = _spec(Reason.MANUAL, names.DRAIN)

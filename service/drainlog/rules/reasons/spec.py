@@ -6,7 +6,6 @@ from typing import NamedTuple, TypeAlias
 from drainlog.model.decisions import CircuitBreaker, Evidence
 from drainlog.model.policy import Mode, Reason, Settings
 from drainlog.model.units import Duration
-from drainlog.model.wording import figures_text
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
 from drainlog.state.queue import Context
@@ -27,7 +26,7 @@ class ReasonSpec(NamedTuple):
     reason: Reason
     detect: Callable[[State, Node, Context], Cause | None]
     why_off: Callable[[Policy], str | None] = lambda policy: None  # why a policy never gives this reason
-    describe: Callable[[Evidence], str] = figures_text
+    clauses: tuple[str, ...] = ()  # its evidence in words: see `wording.evidence_text`
     period: Callable[[Settings, Period], Period] = lambda settings, given: given  # may replace the policy's
     breaker: CircuitBreaker | None = None  # stops its drains from starting
     annotation: str = ""  # by which a person asks for it

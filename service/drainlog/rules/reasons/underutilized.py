@@ -26,4 +26,10 @@ def _why_off(policy: Policy) -> str | None:
     return empty.SPEC.why_off(policy) or ("consolidationPolicy is WhenEmpty" if only_empty else None)
 
 
-SPEC = ReasonSpec(Reason.UNDERUTILIZED, _detect, _why_off, planned=True)
+SPEC = ReasonSpec(
+    Reason.UNDERUTILIZED,
+    _detect,
+    _why_off,
+    clauses=("no pod {had} come or gone since {lastPodEventTime}",),
+    planned=True,
+)

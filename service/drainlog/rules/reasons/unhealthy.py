@@ -30,6 +30,7 @@ SPEC = ReasonSpec(
     Reason.UNHEALTHY,
     _detect,
     why_off=lambda policy: None if policy.settings.repair else "repair is not set",
+    clauses=("it {had} been {condition} since {since}, and repair waits {after}",),
     period=lambda settings, given: (0, "repair"),
     urgent=True,
 )
