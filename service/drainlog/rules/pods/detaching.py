@@ -1,9 +1,9 @@
 """Begins surges, and undoes those that no drain wants any more."""
 
 from drainlog.model.decisions import Decision, Delete, Evict, Surge, Unsurge
-from drainlog.model.facts import PodFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import MINUTE, format_instant
+from drainlog.rules.pods.evictions import under_way
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict, verdicts
 from drainlog.rules.retry import may_send
@@ -12,13 +12,16 @@ from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
 
+# A pod that is given back while one of these is under way could make its ReplicaSet delete the second pod as well.
+_ENDINGS = (Evict.TYPE, Delete.TYPE)
+
 
 def due_surges(state: State, node: Node, drain: Drain, pods: list[Verdict], ctx: Context) -> list[Decision]:
     """Detaches at most one pod of each workload, since the verdicts of the others then change."""
     decisions: dict[str, Decision] = {}
     for verdict in pods:
         pod, rule = verdict.pod, verdict.rule
-        if verdict.fate is not Fate.SURGE or rule is None or pod.owner is None or _going(state, pod):
+        if verdict.fate is not Fate.SURGE or rule is None or pod.owner is None or under_way(state, pod, *_ENDINGS):
             continue
         ready = len(state.index.workloads[pod.workload].ready)
         surge = state.stored.surges.get(pod.workload)
@@ -45,7 +48,7 @@ def undo_surges(state: State, node: Node, ctx: Context) -> list[Decision]:
     judged = {verdict.pod.uid: verdict for verdict in verdicts(state, node, ctx)} if drain else {}
     decisions: list[Decision] = []
     for pod in state.pods(node.name):
-        if pod.uid not in detached or pod.owner is None or _going(state, pod):
+        if pod.uid not in detached or pod.owner is None or under_way(state, pod, *_ENDINGS):
             continue
         verdict = judged.get(pod.uid) if drain and pod.uid in drain.surged else None
         if verdict and verdict.fate in (Fate.WAITING, Fate.EVICT):
@@ -63,9 +66,3 @@ def undo_surges(state: State, node: Node, ctx: Context) -> list[Decision]:
         if may_send(state, action, ctx, MINUTE, undoable=True):
             decisions.append(action)
     return decisions
-
-
-def _going(state: State, pod: PodFact) -> bool:
-    """Whether its end is under way. Given back now, it could make its ReplicaSet delete the second pod as well."""
-    attempts = (state.attempt(pod.uid, slot) for slot in (Evict.TYPE, Delete.TYPE))
-    return any(attempt and (attempt.pending or attempt.succeeded) for attempt in attempts)

@@ -48,18 +48,12 @@ def first_tier(drain: Drain, awaited: list[Verdict]) -> list[Verdict]:
 
 def due_evictions(state: State, node: Node, drain: Drain, pods: list[Verdict], ctx: Context) -> list[Decision]:
     decisions: list[Decision] = []
-    asked: Counter[str] = Counter()  # evictions on their way, by PDB
-    for verdict in pods:
-        if (attempt := state.attempt(verdict.pod.uid, Evict.TYPE)) and attempt.pending:
-            asked.update(pdb.uid for pdb in verdict.pdbs)
+    pending = (each for each in pods if (sent := state.attempt(each.pod.uid, Evict.TYPE)) and sent.pending)
+    asked = Counter(pdb.uid for verdict in pending for pdb in verdict.pdbs)  # evictions on their way, by PDB
     # The scheduler takes replacements as they come, and this is the order in which they are known to fit.
     planned = {move.uid: index for index, move in enumerate(drain.moves)}
-    for pod, fate, protections, pdbs, *_ in sorted(
-        pods, key=lambda verdict: planned.get(verdict.pod.uid, len(planned))
-    ):
-        deletion = state.attempt(pod.uid, Delete.TYPE)
-        if fate is not Fate.EVICT or (deletion and (deletion.pending or deletion.succeeded)):
-            continue
+    due = (verdict for verdict in pods if verdict.fate is Fate.EVICT and not under_way(state, verdict.pod, Delete.TYPE))
+    for pod, _, protections, pdbs, *_ in sorted(due, key=lambda verdict: planned.get(verdict.pod.uid, len(planned))):
         attempt = state.attempt(pod.uid, Evict.TYPE)
         unblocked = attempt is not None and _unblocked(pod, pdbs, attempt, asked)
         action = Evict(
@@ -72,6 +66,11 @@ def due_evictions(state: State, node: Node, drain: Drain, pods: list[Verdict], c
             decisions.append(action)
             asked.update(pdb.uid for pdb in pdbs)
     return decisions
+
+
+def under_way(state: State, pod: PodFact, *requests: str) -> bool:
+    """Whether one of these requests for the pod has been sent, and has not failed."""
+    return any((sent := state.attempt(pod.uid, slot)) and (sent.pending or sent.succeeded) for slot in requests)
 
 
 def _unblocked(pod: PodFact, pdbs: Sequence[PdbFact], attempt: Attempt, asked: Counter[str]) -> bool:

@@ -47,16 +47,12 @@ def is_kept(pod: PodFact) -> bool:
     return pod.active and read_flag(pod.labels.get(names.KEEP)) is True
 
 
-def _keep(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
-    return Blocker("keep", names.KEEP, pod.namespace, pod.name) if is_kept(pod) else None
-
-
 def _pdb(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
     known, uids = state.of(PdbFact), state.index.node_pods(node.name).pdbs[pod.uid]
     if len(uids) == 1 and known[uids[0]].allowed > 0:
         return None
     pdbs = [known[uid] for uid in uids]
-    if protection.exempt_at_start(pod, pdbs) or goes_with_node(pod, pdbs):
+    if protection.exempt_at_start(pod, pdbs) or protection.cannot_count(pod, pdbs):
         return None
     return None if rule_frees(state, node, pod, pdbs, ctx) else protection.pdb_blockers(pod, pdbs)[0]
 
@@ -77,11 +73,6 @@ def _runs_to_completion(state: State, node: Node, pod: PodFact, ctx: Context) ->
     return completion(pod, rule) if rule and rule.action is OnDrain.WAIT_COMPLETED and pod.evictable else None
 
 
-def goes_with_node(pod: PodFact, pdbs: list[PdbFact]) -> bool:
-    """Whether a DaemonSet's pod is left, as `kubectl drain` leaves it, since no eviction of it could succeed."""
-    return protection.cannot_count(pod, pdbs)
-
-
 def _cooldown(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
     ctx.depend_on(Topic.MOVED, pod.workload)
     moved_at = state.stored.moved_at.get(pod.workload)
@@ -93,8 +84,8 @@ def _cooldown(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker |
 # What stops a drain from starting. In order: for each pod, the first that objects is the one reported.
 FILTERS = (
     PodFilter(
-        _keep,
-        concerns=lambda pod, _: names.KEEP in pod.labels,
+        lambda state, node, pod, ctx: Blocker("keep", names.KEEP, pod.namespace, pod.name),
+        concerns=lambda pod, _: is_kept(pod),
         stops=lambda case, _: not case.spec.by_hand,
     ),
     PodFilter(

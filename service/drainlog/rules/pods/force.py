@@ -23,9 +23,7 @@ def forced_deletes(state: State, node: Node, drain: Drain, awaited: list[Verdict
     decisions: list[Decision] = []
     for verdict in awaited:
         pod, due_at = verdict.pod, deletion_time(state, drain, verdict)
-        if due_at is None:
-            continue
-        if pod.deleted is None and not ctx.deadline_reached(due_at):
+        if due_at is None or (pod.deleted is None and not ctx.deadline_reached(due_at)):
             continue
         evidence: Evidence = {"deadline": format_instant(deadline), "allowance": format_duration(deadline - due_at)}
         if pod.deleted is None:

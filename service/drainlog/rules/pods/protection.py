@@ -30,14 +30,13 @@ def do_not_disrupt(pod: PodFact, ctx: Context) -> Blocker | None:
         return _protected(pod, names.DO_NOT_DISRUPT, {})
     if pod.annotations.get(names.SAFE_TO_EVICT) == "false":
         return _protected(pod, names.SAFE_TO_EVICT, {})
-    if duration := protected_for(value):
-        if pod.started is None:
-            return _protected(pod, names.DO_NOT_DISRUPT, {"for": value})
-        if not ctx.reached(pod.started + duration):
-            return _protected(
-                pod, names.DO_NOT_DISRUPT, {"for": value, "until": format_instant(pod.started + duration)}
-            )
-    return None
+    if not (duration := protected_for(value)):
+        return None
+    if pod.started is None:
+        return _protected(pod, names.DO_NOT_DISRUPT, {"for": value})
+    if ctx.reached(until := pod.started + duration):
+        return None
+    return _protected(pod, names.DO_NOT_DISRUPT, {"for": value, "until": format_instant(until)})
 
 
 def _protected(pod: PodFact, annotation: str, figures: Evidence) -> Blocker:
@@ -62,7 +61,8 @@ def exempt_at_start(pod: PodFact, pdbs: Sequence[PdbFact]) -> bool:
 def cannot_count(pod: PodFact, pdbs: Sequence[PdbFact]) -> bool:
     """Whether a DaemonSet's pod is under PDBs that mean to let some go, and never will.
 
-    `maxUnavailable` and percentages need a number of replicas, which a DaemonSet lacks.
+    `maxUnavailable` and percentages need a number of replicas, which a DaemonSet lacks. Such a pod is left to go with
+    its node, as `kubectl drain` leaves it.
     """
     return pod.daemon and bool(pdbs) and all(_uncounted(pdb) and _means_to_allow(pdb) for pdb in pdbs)
 

@@ -49,10 +49,6 @@ def allowance(pod: PodFact, period: Duration | None) -> Duration:
     return own if period is None else min(own, period)
 
 
-def force_at(pod: PodFact, deadline: Instant, period: Duration | None) -> Instant:
-    return deadline - allowance(pod, period)
-
-
 def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
     """Judges each of the node's pods, for its drain or for one that would begin now."""
     drain, known, pods = node.drain, state.of(PdbFact), state.index.node_pods(node.name)
@@ -71,7 +67,7 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
         protections = filters.protections(state, pod, ctx) if pod.active else []
         held = protections and not (drain and drain.enforced)
         fate = Fate.STOPPING if pod.deleted is not None else Fate.HELD if held else Fate.EVICT
-        due = force_at(pod, drain.deadline, drain.period) if drain and drain.deadline is not None else None
+        due = drain.deadline - allowance(pod, drain.period) if drain and drain.deadline is not None else None
         pdbs = [known[uid] for uid in pods.pdbs.get(pod.uid, ())]
         rule = rule_for(state, node, pod, ctx) if ruled and not held else None
         action, wait = rule.action if rule else OnDrain.EVICT, None
@@ -79,7 +75,7 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
             fate = Fate.UNSURGE
         elif fate is Fate.EVICT and unsure:
             fate, wait, due = Fate.WAITING, unsure, None if action is OnDrain.SKIP else due
-        elif action is OnDrain.SKIP or (pdbs and not protections and filters.goes_with_node(pod, pdbs)):
+        elif action is OnDrain.SKIP or (pdbs and not protections and protection.cannot_count(pod, pdbs)):
             fate, due = Fate.LEFT, None
         elif fate is Fate.EVICT and rule and action is OnDrain.WAIT_COMPLETED:
             fate, wait = Fate.WAITING, filters.completion(pod, rule)
@@ -102,8 +98,8 @@ def _operator(state: State, drain: Drain | None, pod: PodFact, rule: PodRule, ct
     """Takes a refused eviction for a sign that the pod's operator is at work, until the rule's time-out."""
     if drain is None:
         return None
-    attempt, figures = state.attempt(pod.uid, Evict.TYPE), {"timeout": format_duration(rule.timeout)}
-    waiting = Blocker("cooperate", rule.name, pod.namespace, pod.name, {**figures})
+    attempt = state.attempt(pod.uid, Evict.TYPE)
+    waiting = Blocker("cooperate", rule.name, pod.namespace, pod.name, {"timeout": format_duration(rule.timeout)})
     overdue = replace(waiting, kind="cooperate-timeout")
     row = drain.blockers.get(waiting.key)
     if overdue.key in drain.blockers or (row and ctx.reached(row.since + rule.timeout)):
