@@ -8,52 +8,59 @@ at a checkpoint. `expected.json` is what they said then.
    drain that is still open and paused. It has their notifications too.
 """
 
-import gzip
 import json
-from pathlib import Path
 
 import pytest
 
-from drainlog import engine
-from drainlog.model.inputs import Listed
-from drainlog.model.policy import Mode
+from drainlog.audit.replay import RELEASED_RULES
 from drainlog.notify.outbox import Outbox
 from drainlog.store.database import connect
 from drainlog.store.log import read_head
 from drainlog.store.states import load_state
 from drainlog.store.writer import Writer
+from tests.formats.released import HERE, RELEASES, losses, restore_dump, stored_rows, take_over
+from tests.formats.stories import said, tells_its_story
 from tests.recorded import drainlog
 
-FORMATS = sorted(folder for folder in Path(__file__).parent.iterdir() if folder.name.isdigit())
+each_release = pytest.mark.parametrize("number", RELEASES, ids=RELEASES.values())
 
 
 async def says_what_it_said(url, cluster, expected):
-    replay = (await drainlog(url, "replay", "--cluster", cluster, "-o", "json")).json
+    replay = (await said(url, cluster, "replay", "-o", "json")).json
     assert (replay["chainIntact"], replay["mismatches"], replay["events"]) == (True, 0, expected["events"])
-    assert replay["decisions"] + replay["unchecked"] == expected["decisions"] > 0
-    history = (await drainlog(url, "history", "--cluster", cluster, "-o", "json")).json
+    assert replay["unchecked"] == expected["decisions"] > 0
+    history = (await said(url, cluster, "history", "-o", "json")).json
     assert [{key: now[key] for key in then} for now, then in zip(history, expected["history"], strict=True)] == (
         expected["history"]
     )
-    assert (await drainlog(url, "explain", history[0]["node"], "--cluster", cluster)).status == 0
-    report = (await drainlog(url, "report", "--from", "1970-01-01T00:00:00Z", "--cluster", cluster, "-o", "json")).json
+    report = (await said(url, cluster, "report", "--from", "1970-01-01T00:00:00Z", "-o", "json")).json
     assert report["totals"]["forced"] == sum(drain["forced"] for drain in history)
     assert report["totals"]["drains"] == len(history)
-    assert (await drainlog(url, "log", "rebuild", "--check", "--cluster", cluster)).status == 0
+    await said(url, cluster, "log", "rebuild", "--check")
+
+
+def expected_of(number):
+    return json.loads((HERE / f"{number}/expected.json").read_text())
 
 
 def test_each_release_has_its_format():
-    assert [folder.name for folder in FORMATS][:2] == ["1", "2"]
+    assert sorted(int(folder.name) for folder in HERE.iterdir() if folder.name.isdigit()) == list(RELEASES)
+    assert set(RELEASED_RULES.values()) <= set(RELEASES.values())
 
 
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
-async def test_a_database_migrates_and_a_leader_carries_on_from_its_checkpoint(folder, database_url):
+@each_release
+async def test_a_database_migrates_whole_and_a_leader_carries_on_from_its_checkpoint(number, database_url):
+    await restore_dump(number, database_url)
     async with connect(database_url) as conn:
-        await conn.execute(gzip.decompress((folder / "database.sql.gz").read_bytes()).decode())
-    assert (await drainlog(database_url, "migrate")).status == 0
+        then = await stored_rows(conn)
+        assert (await drainlog(database_url, "migrate")).status == 0
+        for cluster, expected in expected_of(number)["database"].items():
+            await says_what_it_said(database_url, cluster, expected)
+            await said(database_url, cluster, "log", "rebuild")
+            await tells_its_story(database_url, cluster, then, RELEASES[number])
+        assert losses(then, await stored_rows(conn)) == []
 
-    for cluster, expected in json.loads((folder / "expected.json").read_text())["database"].items():
-        await says_what_it_said(database_url, cluster, expected)
+    for cluster, expected in expected_of(number)["database"].items():
         async with connect(database_url) as conn:
             head, state = await read_head(conn, cluster), await load_state(conn, cluster)
             outbox = await Outbox(conn, cluster, head.epoch, ["slack"]).load()
@@ -63,14 +70,16 @@ async def test_a_database_migrates_and_a_leader_carries_on_from_its_checkpoint(f
         } == expected.get("notifications", {})
         async with Writer.open(database_url, cluster, head.uid) as writer:
             assert await writer.try_lead()
-            lists = [Listed(kind, frozenset(facts)) for kind, facts in state.facts.items()]
-            batch = engine.step(state, [engine.started(Mode.MANAGE), *lists], state.stored.now + 1)
+            batch = take_over(state)
             await writer.append(batch.entries, batch.rows, {})
-        replay = await drainlog(database_url, "replay", "--cluster", cluster, "-o", "json")
-        assert (replay.status, replay.json["events"]) == (0, expected["events"] + len(batch.entries))
+        replay = (await said(database_url, cluster, "replay", "-o", "json")).json
+        assert (replay["events"], replay["unchecked"]) == (head.position + len(batch.entries), expected["decisions"])
+        await said(database_url, cluster, "log", "rebuild", "--check")
 
 
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
-async def test_an_archive_imports(folder, database_url):
-    assert (await drainlog(database_url, "log", "import", folder / "incident.drainlog", "--cluster", "old")).status == 0
-    await says_what_it_said(database_url, "old", json.loads((folder / "expected.json").read_text())["archive"])
+@each_release
+async def test_an_archive_imports(number, database_url):
+    await said(database_url, "old", "log", "import", HERE / f"{number}/incident.drainlog")
+    await says_what_it_said(database_url, "old", expected_of(number)["archive"])
+    async with connect(database_url) as conn:
+        await tells_its_story(database_url, "old", await stored_rows(conn), RELEASES[number])
