@@ -8,8 +8,9 @@ import structlog
 
 from drainlog.errors import Unreachable
 from drainlog.kube.answers import Rejected
-from drainlog.kube.client import Api, node_fact
-from drainlog.kube.outcomes import HELD, REPLACED, never_raises
+from drainlog.kube.client import Api
+from drainlog.kube.outcomes import REPLACED, never_raises
+from drainlog.kube.reads import target_node
 from drainlog.kube.resources import member
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
@@ -49,11 +50,10 @@ async def read_claim(api: Api, name: str) -> Claim:
 async def find_claim(api: Api, node: NodeFact) -> NodeClaimFact | None:
     if not node.provider_id or not await api.serves(Kind.NODE_CLAIM):
         return None
-    async for page in api.pages(Kind.NODE_CLAIM):
-        for item in page.items or ():
-            fact = decode_fact(Kind.NODE_CLAIM, item)
-            if isinstance(fact, NodeClaimFact) and fact.provider_id == node.provider_id:
-                return fact
+    async for item in api.items(Kind.NODE_CLAIM):
+        fact = decode_fact(Kind.NODE_CLAIM, item)
+        if isinstance(fact, NodeClaimFact) and fact.provider_id == node.provider_id:
+            return fact
     return None
 
 
@@ -70,11 +70,7 @@ async def write_deadline(api: Api, action: WriteDeadline) -> Outcome:
     if not (annotations := deadline_patch(claim.fact, action)):
         return Outcome(Result.OK, message="the NodeClaim needed no change")
     if action.basis is not None:  # it cannot be taken back, so a hold that the watch has yet to show must count
-        node = node_fact((await api.get(member(Kind.NODE, action.node))).body)
-        if node.uid != action.node_uid:
-            return REPLACED
-        if node.held:
-            return HELD
+        await target_node(api, action, unless_held=True)
     return Outcome(Result.OK, await _annotate(api, claim, annotations))
 
 

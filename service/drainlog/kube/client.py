@@ -11,7 +11,7 @@ from drainlog.errors import BadInput, Unreachable
 from drainlog.kube.answers import Head, Page, Rejected
 from drainlog.kube.kubeconfig import find_access
 from drainlog.kube.resources import Target, collection, discovery, member
-from drainlog.kube.transport import Transport
+from drainlog.kube.transport import Reply, Transport
 from drainlog.manifests.objects import decode_fact
 from drainlog.model.facts import Kind, NodeFact
 from drainlog.model.units import SECOND, Duration, Instant
@@ -47,13 +47,19 @@ class Api(Transport):
         stamped = reply.server_time()
         return min(max(0, stamped - after), stamped + SECOND - before)
 
+    async def find(self, target: Target) -> Reply | None:
+        """Gets an object, or None if it does not exist."""
+        try:
+            return await self.get(target)
+        except Rejected as error:
+            if error.status.missing:
+                return None
+            raise
+
     async def get_node(self, name: str) -> NodeFact:
         with self.explained():
-            try:
-                return node_fact((await self.get(member(Kind.NODE, name))).body)
-            except Rejected as error:
-                if not error.status.missing:
-                    raise
+            if reply := await self.find(member(Kind.NODE, name)):
+                return node_fact(reply.body)
             raise NoSuchNode(f"there is no node named {name!r}.{await self._suggest_node(name)}")
 
     async def annotate_node(self, name: str, uid: str, annotations: Mapping[str, str | None]) -> None:
@@ -84,6 +90,13 @@ class Api(Transport):
                 return
             start = {"continue": page.metadata.next_page}
 
+    async def items(
+        self, kind: Kind | Target, field_selector: str = "", *, label_selector: str = ""
+    ) -> AsyncIterator[msgspec.Raw]:
+        async for page in self.pages(kind, field_selector, label_selector=label_selector):
+            for item in page.items or ():
+                yield item
+
     async def serves(self, kind: Kind) -> bool:
         """Asks discovery whether the kind exists. A list cannot tell, as RBAC answers 403 before any 404."""
         try:
@@ -97,11 +110,7 @@ class Api(Transport):
 
     async def _suggest_node(self, name: str) -> str:
         try:
-            names = [
-                msgspec.json.decode(item, type=Head).metadata.name
-                async for page in self.pages(Kind.NODE)
-                for item in page.items or ()
-            ]
+            names = [msgspec.json.decode(item, type=Head).metadata.name async for item in self.items(Kind.NODE)]
         except Rejected:  # someone who may get a node need not be allowed to list them
             return ""
         nearest = difflib.get_close_matches(name, names) or [known for known in names if name in known][:3]

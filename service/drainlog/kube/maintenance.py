@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from drainlog.kube.answers import Rejected
 from drainlog.kube.client import Api, node_fact
 from drainlog.kube.resources import member
 from drainlog.kube.writes import for_the_reason
@@ -39,14 +38,12 @@ async def read_nodes(api: Api, selector: str | None, named: Collection[str]) -> 
     found: dict[str, Seen] = {}
     with api.explained():
         if selector:
-            async for page in api.pages(Kind.NODE, label_selector=selector):
-                found |= {seen.node.name: seen for seen in map(_seen, map(bytes, page.items or ()))}
+            async for item in api.items(Kind.NODE, label_selector=selector):
+                seen = _seen(bytes(item))
+                found[seen.node.name] = seen
         for name in named:
-            try:
-                found[name] = found.get(name) or _seen((await api.get(member(Kind.NODE, name))).body)
-            except Rejected as error:
-                if not error.status.missing:
-                    raise
+            if name not in found and (reply := await api.find(member(Kind.NODE, name))):
+                found[name] = _seen(reply.body)
     return found
 
 

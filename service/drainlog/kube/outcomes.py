@@ -24,6 +24,13 @@ _P = ParamSpec("_P")
 log = structlog.get_logger()
 
 
+class Settled(Exception):
+    """Ends an action early, with this outcome."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
 def never_raises(steps: Callable[_P, Awaitable[Outcome]]) -> Callable[_P, Coroutine[None, None, Outcome]]:
     """Wraps a function in `outcome_of`: it is run again after a conflict, and its errors become outcomes."""
     return functools.wraps(steps)(lambda *args, **kwargs: outcome_of(lambda: steps(*args, **kwargs)))
@@ -40,6 +47,8 @@ async def outcome_of(steps: Callable[[], Awaitable[Outcome]]) -> Outcome:
             outcome = _judge(error)
             if not (outcome.result is Result.ERROR and error.status.conflict and attempts < MAX_CONFLICT_ATTEMPTS):
                 return outcome
+        except Settled as settled:
+            return settled.outcome
         except Withheld as error:
             return Outcome(Result.WITHDRAWN, message=clean(str(error)))
         except DrainlogError as error:

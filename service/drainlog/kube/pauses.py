@@ -92,16 +92,12 @@ async def edit_pauses(api: Api, edit: Callable[[set[str]], set[str]]) -> set[str
 
 async def read_report(api: Api) -> Sighting:
     with api.explained():
-        try:
-            reply = await api.get(LEASE)
-        except Rejected as error:
-            if error.status.missing:
-                return Sighting()
-            raise
+        if (reply := await api.find(LEASE)) is None:
+            return Sighting()
         lease = msgspec.json.decode(reply.body, type=_Object)
     try:
         report = msgspec.json.decode(lease.metadata.annotations.get(REPORT, ""), type=PauseReport)
         recent = reply.server_time() - parse_instant(lease.spec.renew_time) < ABANDONED_AFTER
-    except ValueError:  # the leader is still syncing, or is of a release that cannot pause
+    except ValueError:  # the leader is still syncing
         return Sighting(lease.metadata.resource_version)
     return Sighting(lease.metadata.resource_version, report, recent)

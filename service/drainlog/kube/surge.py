@@ -6,7 +6,7 @@ import msgspec
 
 from drainlog.kube.answers import Head, Metadata, Rejected, clean
 from drainlog.kube.client import Api
-from drainlog.kube.outcomes import REPLACED, never_raises
+from drainlog.kube.outcomes import REPLACED, Settled, never_raises
 from drainlog.kube.resources import Target, member, namespaced
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
@@ -53,8 +53,6 @@ async def _naming_the_chart_value(steps: Awaitable[Outcome]) -> Outcome:
 
 async def _detach(api: Api, action: Surge) -> Outcome:
     pod, stored = await _read_pod(api, action)
-    if pod is None:
-        return REPLACED
     if pod.detached:
         return Outcome(Result.OK)
     if not pod.active:
@@ -71,8 +69,6 @@ async def _detach(api: Api, action: Surge) -> Outcome:
 
 async def _give_back(api: Api, action: Unsurge) -> Outcome:
     pod, stored = await _read_pod(api, action)
-    if pod is None:
-        return REPLACED
     if not pod.detached or pod.owner is None or pod.deleted is not None:
         return Outcome(Result.OK)
     if uid := await _living_replica_set(api, pod.namespace, pod.owner.name):
@@ -88,32 +84,28 @@ async def _give_back(api: Api, action: Unsurge) -> Outcome:
     return Outcome(Result.OK, reply.status, message=f"ReplicaSet {pod.owner.name} is gone, so the pod was deleted")
 
 
-async def _read_pod(api: Api, action: SurgeAction) -> tuple[PodFact | None, _PodMetadata]:
-    """Gives the pod and its stored metadata. The pod is None if a namesake has taken its place."""
+async def _read_pod(api: Api, action: SurgeAction) -> tuple[PodFact, _PodMetadata]:
+    """Gives the pod and its stored metadata. It ends the action if a namesake has taken its place."""
     body = (await api.get(member(Kind.POD, action.pod, namespace=action.namespace))).body
     pod = decode_fact(Kind.POD, body)
-    stored = msgspec.json.decode(body, type=_Pod).metadata
-    return (pod if isinstance(pod, PodFact) and pod.uid == action.pod_uid else None), stored
+    if not isinstance(pod, PodFact) or pod.uid != action.pod_uid:
+        raise Settled(REPLACED)
+    return pod, msgspec.json.decode(body, type=_Pod).metadata
 
 
 async def _service_that_selects_the_hash(api: Api, pod: PodFact) -> str | None:
-    async for page in api.pages(namespaced("", "services", pod.namespace)):
-        for item in page.items or ():
-            service = msgspec.json.decode(item, type=_Service)
-            selector = service.spec.selector or {}
-            if names.TEMPLATE_HASH in selector and selector.items() <= pod.labels.items():
-                return service.metadata.name
+    async for item in api.items(namespaced("", "services", pod.namespace)):
+        service = msgspec.json.decode(item, type=_Service)
+        selector = service.spec.selector or {}
+        if names.TEMPLATE_HASH in selector and selector.items() <= pod.labels.items():
+            return service.metadata.name
     return None
 
 
 async def _living_replica_set(api: Api, namespace: str, replica_set: str) -> str | None:
     """Gives its UID, or None if it is gone or being deleted."""
-    try:
-        reply = await api.get(namespaced("apps", "replicasets", namespace, replica_set))
-    except Rejected as error:
-        if error.status.missing:
-            return None
-        raise
+    if (reply := await api.find(namespaced("apps", "replicasets", namespace, replica_set))) is None:
+        return None
     metadata = msgspec.json.decode(reply.body, type=Head).metadata
     return None if metadata.deletion_timestamp else metadata.uid
 

@@ -7,7 +7,7 @@ from drainlog.kube.answers import Rejected
 from drainlog.kube.claims import read_claim, unshield_claim, write_deadline
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import outcome_of
-from drainlog.kube.stream import read_items
+from drainlog.kube.reads import read_pods
 from drainlog.kube.surge import unsurge
 from drainlog.kube.writes import set_conditions, set_hook, set_marks
 from drainlog.manifests.objects import decode_fact
@@ -39,7 +39,7 @@ async def unmark(api: Api, dry_run: bool) -> AsyncIterator[Cleaned]:
                 cleaned = await _clean_claim(api, fact, dry_run)
             if cleaned.marks or cleaned.requests:
                 yield cleaned
-        for pod in await _detached_pods(api):
+        for pod in [pod async for pod in read_pods(api) if pod.detached and pod.deleted is None]:
             yield await _give_back(api, pod, dry_run)
     except Rejected as error:
         raise error.for_user() from None
@@ -48,16 +48,7 @@ async def unmark(api: Api, dry_run: bool) -> AsyncIterator[Cleaned]:
 async def _listed(api: Api, kind: Kind) -> list[Fact]:
     if kind is Kind.NODE_CLAIM and not await api.serves(kind):
         return []
-    return [fact async for page in api.pages(kind) for item in page.items or () if (fact := decode_fact(kind, item))]
-
-
-async def _detached_pods(api: Api) -> list[PodFact]:
-    return [
-        pod
-        async for page in api.pages(Kind.POD)
-        for pod in read_items(Kind.POD, page.items or ())[0]
-        if isinstance(pod, PodFact) and pod.detached and pod.deleted is None
-    ]
+    return [fact async for item in api.items(kind) if (fact := decode_fact(kind, item))]
 
 
 async def _give_back(api: Api, pod: PodFact, dry_run: bool) -> Cleaned:

@@ -6,9 +6,10 @@ import msgspec
 
 from drainlog.kube.answers import Head
 from drainlog.kube.claims import unshield_claim
-from drainlog.kube.client import Api, node_fact
-from drainlog.kube.outcomes import HELD, REPLACED, never_raises
+from drainlog.kube.client import Api
+from drainlog.kube.outcomes import REPLACED, never_raises
 from drainlog.kube.policy_status import policy_status
+from drainlog.kube.reads import target_node
 from drainlog.kube.resources import member
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
@@ -59,18 +60,12 @@ async def delete_pod(api: Api, action: Delete) -> Outcome:
 
 @never_raises
 async def set_marks(api: Api, action: SetMarks) -> Outcome:
-    target = member(Kind.NODE, action.node)
-    reply = await api.get(target)
-    node = node_fact(reply.body)
-    if node.uid != action.node_uid:
-        return REPLACED
-    if node.held and action.add:
-        return HELD
+    node, reply = await target_node(api, action, unless_held=bool(action.add))
     # The claim goes first: while the Node has the mark, the rules ask again, even after a restart.
     if Mark.SHIELD in action.remove and (key := node.labels.get(names.LAUNCH)):
         await unshield_claim(api, key)
     if patch := _marks_patch(node, msgspec.json.decode(reply.body, type=_Stored), action):
-        reply = await api.write("PATCH", target, patch)
+        reply = await api.write("PATCH", member(Kind.NODE, action.node), patch)
     return Outcome(Result.OK, reply.status)
 
 
@@ -93,17 +88,10 @@ def _marks_patch(node: NodeFact, stored: _Stored, action: SetMarks) -> dict[str,
 
 @never_raises
 async def set_hook(api: Api, action: SetHook) -> Outcome:
-    target, key = member(Kind.NODE, action.node), names.HOOK_PREFIX + action.hook
-    reply = await api.get(target)
-    node = node_fact(reply.body)
-    if node.uid != action.node_uid:
-        return REPLACED
-    if node.held and action.on:
-        return HELD
-    if (key in node.annotations) != action.on:
-        version = msgspec.json.decode(reply.body, type=Head).metadata.resource_version
-        patch = {"metadata": {"resourceVersion": version, "annotations": {key: "true" if action.on else None}}}
-        reply = await api.write("PATCH", target, patch)
+    node, reply = stored = await target_node(api, action, unless_held=action.on)
+    if ((key := names.HOOK_PREFIX + action.hook) in node.annotations) != action.on:
+        patch = {"metadata": {"resourceVersion": stored.version, "annotations": {key: "true" if action.on else None}}}
+        reply = await api.write("PATCH", member(Kind.NODE, action.node), patch)
     return Outcome(Result.OK, reply.status)
 
 
@@ -114,9 +102,7 @@ def for_the_reason(reason: str) -> str:
 
 @never_raises
 async def set_conditions(api: Api, action: SetConditions) -> Outcome:
-    reply = await api.get(member(Kind.NODE, action.node))
-    if node_fact(reply.body).uid != action.node_uid:
-        return REPLACED
+    _, reply = await target_node(api, action, unless_held=False)
     stored = msgspec.json.decode(reply.body, type=_Stored)
     conditions = [c for c in stored.status.conditions or () if c.get("reason") != names.CONDITION_REASON]
     taken = {condition.get("type") for condition in conditions}
@@ -152,12 +138,11 @@ async def _patch_status(api: Api, kind: Kind, stored: Head, **status: object) ->
 
 async def unseen_pod(api: Api, node: str, known_uids: Collection[str]) -> str | None:
     """Finds a pod that a drain would wait for but has not seen, as `namespace/name`. Raises if it cannot tell."""
-    async for page in api.pages(Kind.POD, f"spec.nodeName={node}"):
-        for item in page.items or ():
-            metadata = msgspec.json.decode(item, type=Head).metadata
-            if metadata.uid in known_uids:
-                continue
-            pod = decode_fact(Kind.POD, item)
-            if not isinstance(pod, PodFact) or pod.evictable:
-                return f"{metadata.namespace}/{metadata.name}"
+    async for item in api.items(Kind.POD, f"spec.nodeName={node}"):
+        metadata = msgspec.json.decode(item, type=Head).metadata
+        if metadata.uid in known_uids:
+            continue
+        pod = decode_fact(Kind.POD, item)
+        if not isinstance(pod, PodFact) or pod.evictable:
+            return f"{metadata.namespace}/{metadata.name}"
     return None

@@ -3,16 +3,13 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-import msgspec
-
-from drainlog.kube.answers import Head
-from drainlog.kube.client import Api, node_fact
-from drainlog.kube.outcomes import HELD, REPLACED, never_raises
-from drainlog.kube.resources import member
+from drainlog.kube.client import Api
+from drainlog.kube.outcomes import never_raises
+from drainlog.kube.reads import target_node
 from drainlog.kube.writes import unseen_pod
 from drainlog.model import names
 from drainlog.model.decisions import CheckGroup, Discard, Launch, Terminate
-from drainlog.model.facts import Kind, NodeFact
+from drainlog.model.facts import NodeFact
 from drainlog.model.inputs import BEING_REMOVED, Outcome, Result
 from drainlog.model.policy import ProviderType
 from drainlog.providers import cluster_api, delete_node, karpenter, webhook
@@ -46,16 +43,14 @@ DRIVERS = {
 async def check(api: Api, action: CheckGroup) -> Outcome:
     if not (driver := DRIVERS.get(action.provider.type)) or not driver.check:
         return Outcome(Result.ERROR, message=f"provider {action.provider.type} has no groups.")
-    node = node_fact((await api.get(member(Kind.NODE, action.node))).body)
-    return await driver.check(api, action, node) if node.uid == action.node_uid else REPLACED
+    return await driver.check(api, action, (await target_node(api, action, unless_held=False)).fact)
 
 
 @never_raises
 async def launch(api: Api, action: Launch) -> Outcome:
     if (driver := DRIVERS.get(action.provider.type)) and driver.launch:
         return await driver.launch(api, action)
-    message = f"provider {action.provider.type} cannot launch machines."
-    return Outcome(Result.ERROR, message=message)
+    return Outcome(Result.ERROR, message=f"provider {action.provider.type} cannot launch machines.")
 
 
 @never_raises
@@ -67,16 +62,11 @@ async def discard(api: Api, action: Discard) -> Outcome:
 @never_raises
 async def terminate(api: Api, action: Terminate) -> Outcome:
     if (driver := DRIVERS.get(action.provider.type)) is None:
-        message = f"provider {action.provider.type} is not supported."
-        return Outcome(Result.ERROR, message=message)
+        return Outcome(Result.ERROR, message=f"provider {action.provider.type} is not supported.")
     if action.known_pods is not None and (pod := await unseen_pod(api, action.node, action.known_pods)):
         return Outcome(Result.REFUSED, cause="unseen-pod", message=f"pod {pod} is on the node and not yet in the log")
-    body = (await api.get(member(Kind.NODE, action.node))).body
-    node, capabilities = node_fact(body), action.provider.capabilities
-    if node.uid != action.node_uid:
-        return REPLACED
-    if node.held:
-        return HELD
+    stored = await target_node(api, action, unless_held=True)
+    node, capabilities = stored.fact, action.provider.capabilities
     if capabilities.grouped and node.has_taint(names.AUTOSCALER_TAINT):
         return Outcome(Result.REFUSED, cause=BEING_REMOVED, message="the node has Cluster Autoscaler's taint.")
     if capabilities.needs_claim and not action.claim:
@@ -85,4 +75,4 @@ async def terminate(api: Api, action: Terminate) -> Outcome:
         advice = f"Once the machine is off, taint the node {names.OUT_OF_SERVICE_TAINT}:NoExecute"
         message = f"the node is not Ready, so its pods may still be running. {advice}"
         return Outcome(Result.REFUSED, cause="not-ready", message=message)
-    return await driver.terminate(api, action, node, msgspec.json.decode(body, type=Head).metadata.resource_version)
+    return await driver.terminate(api, action, node, stored.version)

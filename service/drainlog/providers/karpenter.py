@@ -28,15 +28,12 @@ async def launch(api: Api, action: Launch) -> Outcome:
     name = action.replacement.offering.labels.get(names.NODE_POOL)
     if not name:
         return _refused(f"policy {action.policy} does not say which NodePool its offerings join. Give it `nodePool`.")
+    if (reply := await api.find(member(Kind.NODE_POOL, name))) is None:
+        return _refused(f"there is no NodePool {name}.")
     try:
-        pool = msgspec.json.decode((await api.get(member(Kind.NODE_POOL, name))).body, type=Pool)
-        claim = claim_for(pool, action)
+        claim = claim_for(msgspec.json.decode(reply.body, type=Pool), action)
     except Unfit as error:
         return _refused(f"NodePool {name} cannot take a {action.replacement.offering.instance_type}: {error}")
-    except Rejected as error:
-        if not error.status.missing:
-            raise
-        return _refused(f"there is no NodePool {name}.")
     return Outcome(Result.OK, (await api.write("POST", collection(Kind.NODE_CLAIM), claim)).status)
 
 

@@ -99,12 +99,8 @@ def _raise_alarm(health: Health, other: str) -> None:
 
 
 async def _read(api: Api) -> _Lease:
-    try:
-        return msgspec.json.decode((await api.get(LEASE)).body, type=_Lease)
-    except Rejected as error:
-        if not error.status.missing:
-            raise
-        return _Lease()
+    reply = await api.find(LEASE)
+    return msgspec.json.decode(reply.body, type=_Lease) if reply else _Lease()
 
 
 async def _write(api: Api, holder: str, version: str, health: Health) -> None:

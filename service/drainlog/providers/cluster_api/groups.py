@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from drainlog.kube.answers import Rejected
 from drainlog.kube.client import Api
 from drainlog.kube.resources import member
 from drainlog.model.facts import Kind, NodeFact
@@ -66,13 +65,9 @@ def no_group(message: str) -> Stop:
 
 async def machine_of(workload: Api, management: Management, node: NodeFact) -> Machine | None:
     """Finds the Machine that the node's annotations name. A kubelet can write those, so the Machine must agree."""
-    try:
-        body = (await workload.get(member(Kind.NODE, node.name))).body
-    except Rejected as error:
-        if error.status.missing:
-            raise Stop(Result.GONE, "", "", error.status.code) from None
-        raise
-    annotations = msgspec.json.decode(body, type=_Node).metadata.annotations
+    if (reply := await workload.find(member(Kind.NODE, node.name))) is None:
+        raise Stop(Result.GONE, "", "", 404)
+    annotations = msgspec.json.decode(reply.body, type=_Node).metadata.annotations
     namespace, name = annotations.get(objects.MACHINE_NAMESPACE), annotations.get(objects.MACHINE_NAME)
     if annotations.get(objects.OWNER_KIND) == "MachinePool":
         raise unsafe("the node is in a MachinePool, whose cloud picks the machine to remove. Use a MachineDeployment.")

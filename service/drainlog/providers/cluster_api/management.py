@@ -62,17 +62,13 @@ class Management(NamedTuple):
     version: str
 
     async def find(self, kind: type[T], namespace: str, name: str) -> T | None:
-        try:
-            return msgspec.json.decode((await self.api.get(self._target(kind, namespace, name))).body, type=kind)
-        except Rejected as error:
-            if not error.status.missing:
-                raise
-        return None
+        reply = await self.api.find(self._target(kind, namespace, name))
+        return msgspec.json.decode(reply.body, type=kind) if reply else None
 
     async def select(self, kind: type[T], namespace: str, labels: Mapping[str, str]) -> list[T]:
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
-        pages = self.api.pages(self._target(kind, namespace), label_selector=selector)
-        return [msgspec.json.decode(item, type=kind) async for page in pages for item in page.items or ()]
+        items = self.api.items(self._target(kind, namespace), label_selector=selector)
+        return [msgspec.json.decode(item, type=kind) async for item in items]
 
     async def patch(self, read: T, metadata: Mapping[str, object], replicas: int | None = None) -> T:
         """Changes an object if nobody has since it was read, and returns it. A conflict runs the action again."""
