@@ -70,3 +70,18 @@ async def test_a_warning_outlasts_a_failover_and_gives_way_to_the_deletion(clust
     written += [str(await drainlog.sql(f"SELECT t::text FROM {table} t")) for table in ("events", "notifications")]
     assert "it answered 500" in written[0]
     assert [text for text in written if SECRET in text or alertmanager.url in text] == []
+
+
+async def test_a_notifier_that_is_killed_is_replaced_and_told_what_it_missed(cluster, drainlog, hooks):
+    async def warned():
+        return any("Pod default/db will be deleted at" in message for message in hooks.texts)
+
+    await cluster.add_node("a")
+    await cluster.apply(pod("db", "a", DO_NOT_DISRUPT, grace=1))
+    await running(cluster, 1)
+    replica = await drainlog.serve(env={"DRAINLOG_SLACK_URL": hooks.slack_url})
+    os.kill(next(line["pid"] for line in replica.logs() if line["event"] == "notifier started"), signal.SIGKILL)
+    await annotate(cluster, "a", drain="1h")
+    await cluster.wait_for(warned, 60)
+    assert await replica.metric('drainlog_notification_failures_total{receiver="notifier"}') == 1
+    assert await replica.stop() == 0
