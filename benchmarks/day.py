@@ -1,4 +1,4 @@
-"""Evictions and cost over a day of rollouts and daily load, beside the greedy baseline under the same policy."""
+"""Evictions and cost over a day of rollouts and daily load, beside the model of Karpenter under the same policy."""
 
 from msgspec.structs import replace
 
@@ -16,7 +16,7 @@ def main() -> None:
     with timed() as took:
         for policy in (Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED, Consolidation.BALANCED):
             settings = replace(SETTINGS, consolidation_policy=policy)
-            baseline = run_days(settings, greedy=True)
+            baseline = run_days(settings, baseline=True)
             show(f"{policy}: baseline", baseline)
             for minutes in COOLDOWN_MINUTES:
                 ours = run_days(replace(settings, workload_cooldown=minutes * MINUTE))

@@ -20,7 +20,7 @@ def draw(ours: dict[int, Days], baseline: Days) -> Figure:
     axes = figure.subplots()
     points = {minutes: (100 * (days.cost / baseline.cost - 1), days.evictions) for minutes, days in ours.items()}
     axes.plot(*zip(*points.values(), strict=True), "o-", color="#1f6fb2", label="drainlog, by grace period")
-    axes.plot(0, baseline.evictions, "s", color="#b2501f", label="greedy baseline")
+    axes.plot(0, baseline.evictions, "s", color="#b2501f", label="model of Karpenter")
     for minutes, point in points.items():
         axes.annotate(f"{minutes}m", point, xytext=(6, 6), textcoords="offset points")
     axes.set_title("What consolidationGracePeriod trades, over a simulated day", loc="left")
@@ -34,7 +34,7 @@ def draw(ours: dict[int, Days], baseline: Days) -> Figure:
 
 def main() -> None:
     with timed() as took:
-        baseline, ours = run_days(SETTINGS, greedy=True), {}
+        baseline, ours = run_days(SETTINGS, baseline=True), {}
         show("baseline", baseline)
         for minutes in GRACE_MINUTES:
             ours[minutes] = run_days(replace(SETTINGS, consolidation_grace_period=minutes * MINUTE))

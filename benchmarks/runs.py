@@ -1,4 +1,4 @@
-"""Runs a cluster in the simulator, under drainlog or the baseline, and measures both in the same way."""
+"""Runs a cluster in the simulator, under drainlog or the model of Karpenter, and measures both in the same way."""
 
 from collections.abc import Iterable, Iterator
 from math import cos, pi
@@ -8,12 +8,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from benchmarks.clusters import START, Cluster, make_cluster
-from benchmarks.greedy import Greedy
 from drainlog.model.facts import Fact, PodFact, find_condition
 from drainlog.model.policy import Mode, Settings
-from drainlog.model.units import DAY, MINUTE, MONEY, SECOND, Duration, Price
+from drainlog.model.units import DAY, MINUTE, MONEY, SECOND, Duration, Instant, Price
+from drainlog.rules.placement.offerings import offerings_of
+from drainlog.sim.karpenter.commands import Pool
+from drainlog.sim.karpenter.consolidation import Consolidator
 from drainlog.sim.simulation import Simulation
 from drainlog.sim.workloads import WorkloadSpec
+from drainlog.sim.world import World
 from drainlog.state.policies import price_of
 
 DAY_SEEDS = (2, 3)
@@ -33,8 +36,24 @@ class Result(NamedTuple):
     left_pending: int
 
 
+class Baseline:
+    """The simulator's Karpenter, with a world's one policy for its NodePool, and no drainlog."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        [policy] = (policy for policy in world.cluster.policies.by_uid.values() if policy.uid)
+        Consolidator(world).set_pools([Pool({}, replace(policy.settings, offerings=offerings_of(policy)))])
+
+    def advance_to(self, instant: Instant) -> None:
+        clock = self._world.clock
+        self._world.settle()
+        while clock.now < instant:
+            clock.now = min(instant, clock.next_timer or instant)
+            self._world.settle()
+
+
 def run(
-    cluster: Cluster, settings: Settings, duration: Duration, changes: Iterable[Change] = (), greedy: bool = False
+    cluster: Cluster, settings: Settings, duration: Duration, changes: Iterable[Change] = (), baseline: bool = False
 ) -> Result:
     world, evictions = cluster.world(settings), []
 
@@ -43,7 +62,7 @@ def run(
             evictions.append(world.clock.now - START)
 
     world.cluster.watchers.append(count)
-    controller = Greedy(world) if greedy else Simulation(world, Mode.MANAGE)
+    controller = Baseline(world) if baseline else Simulation(world, Mode.MANAGE)
     for at, spec in changes:
         controller.advance_to(START + at)
         world.owners.apply(spec)
@@ -75,11 +94,11 @@ class Days(NamedTuple):
         return f"{self.evictions:5.0f} evictions, cost {self.cost:6.2f}, {self.pending_seconds:6.0f} pod-s Pending"
 
 
-def run_days(settings: Settings, greedy: bool = False) -> Days:
+def run_days(settings: Settings, baseline: bool = False) -> Days:
     results = []
     for seed in DAY_SEEDS:
         cluster = make_cluster(seed, nodes=16, pods=170, fill=0.8)
-        results.append(run(cluster, settings, DAY, _day(Random(seed), cluster), greedy))
+        results.append(run(cluster, settings, DAY, _day(Random(seed), cluster), baseline))
     figures = [(len(result.evictions), result.cost, result.pending_seconds) for result in results]
     return Days(*(sum(column) / len(results) for column in zip(*figures, strict=True)))
 
