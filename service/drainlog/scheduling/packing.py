@@ -9,14 +9,10 @@ from drainlog.model.decisions import Blocker, Evidence
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.scheduling import SCHEDULER_NAME
 from drainlog.scheduling.filters import Filter
+from drainlog.scheduling.placing import Packing, place
 from drainlog.scheduling.snapshot import ClusterSnapshot
 
 MAX_REMEMBERED_FAILURES = 256
-
-
-class Packing(NamedTuple):
-    placed: dict[str, str]  # node names by pod UID, in the order of placing
-    left: list[PodFact]
 
 
 class _Failure(NamedTuple):
@@ -88,19 +84,14 @@ class Packer:
         for uid, name in (hints or {}).items():
             node = own.get(name) or (self._destinations.get(name) if name != self._avoided else None)
             if node and uid in by_uid and not self.snapshot.filter_for(by_uid[uid]).refusal(node):
-                placed[uid] = self._put(by_uid[uid], node)
+                self._put(by_uid[uid], node)
+                placed[uid] = node.name
 
-        left = [pod for pod in pods if pod.uid not in placed]
-        trying = left
-        while trying:
-            for pod in trying:
-                if node := self._first_fit(self.snapshot.filter_for(pod), machines, only_machines):
-                    placed[pod.uid] = self._put(pod, node)
-                elif all_or_none and not _helped_by_others(pod):
-                    return Packing(placed, [pod])
-            before, left = len(left), [pod for pod in left if pod.uid not in placed]
-            trying = list(filter(_helped_by_others, left)) if len(left) < before else []
-        return Packing(placed, left)
+        def first_fit(pod: PodFact) -> NodeFact | None:
+            return self._first_fit(self.snapshot.filter_for(pod), machines, only_machines)
+
+        rest = place((pod for pod in pods if pod.uid not in placed), first_fit, self._put, all_or_none)
+        return Packing(placed | rest.placed, rest.left)
 
     def hopeless(self, pod: PodFact) -> bool:
         """Whether every destination refuses it, wherever other pods go. It may still be on the avoided node."""
@@ -130,10 +121,9 @@ class Packer:
                     counts[blocker.kind, blocker.name] += 1
         return no_room(pod, counts)
 
-    def _put(self, pod: PodFact, node: NodeFact) -> str:
+    def _put(self, pod: PodFact, node: NodeFact) -> None:
         self.snapshot.move(pod, node.name)
         self._touched.add(node.name)
-        return node.name
 
     def _first_fit(self, filters: Filter, machines: Sequence[NodeFact], only_machines: bool) -> NodeFact | None:
         found = next((node for node in machines if not filters.refusal(node)), None)
@@ -158,8 +148,3 @@ class Packer:
         if len(self._failures) < MAX_REMEMBERED_FAILURES:
             self._failures[filters.local_key] = _Failure(refused, Counter(refused.values()), others)
         return None
-
-
-def _helped_by_others(pod: PodFact) -> bool:
-    """Whether the pod may fit once more pods have been placed."""
-    return bool(pod.needs.affinity or pod.needs.spread)

@@ -16,9 +16,9 @@ from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.scheduling import NAME_FIELD
 from drainlog.scheduling.filters import Filter
 from drainlog.scheduling.packing import largest_first, no_room
+from drainlog.scheduling.placing import allocation, place
 from drainlog.scheduling.snapshot import ClusterSnapshot, Trial
 
-_WHOLE = 10**9  # a node's whole CPU or memory, in the unit of its score
 _COMPARISONS_PER_EFFORT = 32  # comparing two numbers is that much cheaper than filtering a node
 _PLACEMENT_EFFORT = 8
 _PER_NODE_LABELS = (names.HOSTNAME, NAME_FIELD)
@@ -78,11 +78,9 @@ class Ranking:
         self.close(node.name)
         group = known[1] if known and known[0] is node else self._classes.setdefault(self.class_of(node), _NodeClass())
         used, room = self.snapshot.requested(node.name), node.allocatable
-        cpu, memory = used.get("cpu", 0), used.get("memory", 0)
-        all_cpu, all_memory = room.get("cpu", 0), room.get("memory", 0)
-        score = cpu * _WHOLE // max(1, all_cpu) + memory * _WHOLE // max(1, all_memory)
-        cpu, memory = max(0, all_cpu - cpu), max(0, all_memory - memory)
-        ranked = (score, node.name, cpu, memory)
+        cpu = max(0, room.get("cpu", 0) - used.get("cpu", 0))
+        memory = max(0, room.get("memory", 0) - used.get("memory", 0))
+        ranked = (allocation(used, room), node.name, cpu, memory)
         insort(group.ranked, ranked)
         if group.too_big:
             group.too_big = [size for size in group.too_big if size[0] > cpu or size[1] > memory]
@@ -173,22 +171,13 @@ class Ranking:
         return bool(sizes) and all(not g.ranked or g.lacks_room(*max(sizes)) for g in self._classes.values())
 
     def place(self, pods: Iterable[PodFact]) -> PodFact | None:
-        """Places pods in order, and returns the first that finds no node. One that needs a neighbour is retried."""
-        waiting = list(pods)
-        while waiting:
-            later = []
-            for pod in waiting:
-                if node := self.choose(pod):
-                    self.snapshot.move(pod, node.name)
-                    self.open(node)
-                elif pod.needs.affinity or pod.needs.spread:
-                    later.append(pod)
-                else:
-                    return pod
-            if len(later) == len(waiting):
-                return later[0]
-            waiting = later
-        return None
+        """Places pods in order, and returns the first that finds no node."""
+        left = place(pods, self.choose, self._put, all_or_none=True).left
+        return left[0] if left else None
+
+    def _put(self, pod: PodFact, node: NodeFact) -> None:
+        self.snapshot.move(pod, node.name)
+        self.open(node)
 
     def reschedule(self, pods: list[PodFact], explain: bool = False) -> Blocker | None:
         """Moves pods off a closed node, inside a trial that the caller rolls back if they do not all find a place.
@@ -204,27 +193,21 @@ class Ranking:
                 if (left := self.place(order)) is None:
                     trial.keep()
                     return None
-                blocker = blocker or self._no_room(left, explain)
+                blocker = blocker or (
+                    self.why_not(left) if explain else Blocker("no-room", "", left.namespace, left.name)
+                )
         return blocker
-
-    def _no_room(self, pod: PodFact, explain: bool) -> Blocker:
-        return self.why_not(pod) if explain else Blocker("no-room", "", pod.namespace, pod.name)
 
     def place_with_ease(self, pods: list[PodFact]) -> bool:
         """Places pods, given the largest first, and says whether they would fit in any order."""
-        return self.place(pods) is None and not self._worst_orders(pods)
-
-    def _worst_orders(self, pods: list[PodFact]) -> list[list[PodFact]]:
-        """The orders in which pods just placed, the largest first, might not fit. Room for twice a pod is enough."""
+        if self.place(pods):
+            return False
         if all(pod.needs == pods[0].needs for pod in pods):
-            return []
-        orders, smallest_first = [], pods[::-1]
-        if not all(self._home_has_room_again(pod) for pod in pods if _is_constrained(pod)):
-            orders.append(sorted(smallest_first, key=_is_constrained))
+            return True
+        # Room for twice a pod is enough.
+        crowded = not all(self._home_has_room_again(pod) for pod in pods if _is_constrained(pod))
         most_memory = max(pods, key=lambda pod: pod.needs.requests.get("memory", 0))
-        if smallest_first not in orders and not (self.choose(pods[0]) and self.choose(most_memory)):
-            orders.append(smallest_first)
-        return orders
+        return not crowded and bool(self.choose(pods[0]) and self.choose(most_memory))
 
     def _home_has_room_again(self, pod: PodFact) -> bool:
         _, _, cpu, memory = self._open[self.snapshot.node_of(pod.uid)][2]

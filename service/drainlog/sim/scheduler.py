@@ -7,9 +7,8 @@ from msgspec.structs import replace
 
 from drainlog.model.facts import AttachmentFact, CsiNodeFact, Fact, NamespaceFact, NodeFact, PodFact, PvcFact, PvFact
 from drainlog.model.scheduling import NAME_FIELD, exact_labels
+from drainlog.scheduling.placing import allocation
 from drainlog.sim.cluster import Cluster
-
-_WHOLE = 10**9  # a node's whole CPU or memory, in the unit of its score
 
 
 class Scheduler:
@@ -97,14 +96,10 @@ class Scheduler:
             if name in self._scores:
                 del self._ranking[bisect_left(self._ranking, (self._scores.pop(name), name))]
             if name in nodes:
-                self._scores[name] = self._score(nodes[name])
+                self._scores[name] = allocation(self._cluster.snapshot.requested(name), nodes[name].allocatable)
                 insort(self._ranking, (self._scores[name], name))
         self._unranked = {}
         return (name for _, name in self._ranking)
-
-    def _score(self, node: NodeFact) -> int:
-        requested = self._cluster.snapshot.requested(node.name)
-        return sum(requested.get(r, 0) * _WHOLE // max(1, node.allocatable.get(r, 0)) for r in ("cpu", "memory"))
 
 
 def bind(cluster: Cluster, pod: PodFact, node: str) -> None:

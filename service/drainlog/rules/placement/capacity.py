@@ -12,7 +12,8 @@ from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import Shortages, shortages
 from drainlog.rules.placement.offerings import offerings_for
 from drainlog.scheduling.offerings import add_machine
-from drainlog.scheduling.packing import Packer, Packing, largest_first
+from drainlog.scheduling.packing import Packer, largest_first
+from drainlog.scheduling.placing import Packing
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node

@@ -15,7 +15,8 @@ from drainlog.rules.placement.offerings import offerings_for, twin_of
 from drainlog.rules.placement.reservations import open_drains, waits_its_turn
 from drainlog.scheduling.followers import within_reach
 from drainlog.scheduling.offerings import add_machine
-from drainlog.scheduling.packing import Packer, Packing
+from drainlog.scheduling.packing import Packer
+from drainlog.scheduling.placing import Packing
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
 from drainlog.state.records import Drain, Node

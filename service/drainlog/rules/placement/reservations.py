@@ -14,6 +14,7 @@ from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.reasons.manual import requested
 from drainlog.scheduling.offerings import add_machine
 from drainlog.scheduling.packing import Packer, largest_first
+from drainlog.scheduling.placing import allocation
 from drainlog.scheduling.shapes import PLANNED
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.cluster import State
@@ -42,9 +43,7 @@ def destinations(state: State) -> list[NodeFact]:
 
     def rank(node: Node) -> tuple[bool, int, str]:
         snapshot.spend(1)
-        used, room = snapshot.requested(node.name), node.fact.allocatable
-        fullness = 1000 * used.get("cpu", 0) // (room.get("cpu") or 1)
-        fullness += 1000 * used.get("memory", 0) // (room.get("memory") or 1)
+        fullness = allocation(snapshot.requested(node.name), node.fact.allocatable, whole=1000)
         return waits_its_turn(state, node) or node.name in state.stored.plan.step_of, fullness, node.name
 
     return [node.fact for node in sorted(filter(is_destination, state.nodes.values()), key=rank)]

@@ -1,0 +1,50 @@
+"""Places pods one at a time, in whichever order the caller tries nodes."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.units import Resources
+
+
+class Packing(NamedTuple):
+    placed: dict[str, str]  # node names by pod UID, in the order of placing
+    left: list[PodFact]
+
+
+def allocation(requested: Resources, allocatable: Resources, whole: int = 10**9) -> int:
+    """Adds up the shares of a node's CPU and memory that are requested. kube-scheduler prefers the lowest sum.
+
+    All of a resource counts as `whole`, so a smaller one makes more nodes tie.
+    """
+    cpu = requested.get("cpu", 0) * whole // (allocatable.get("cpu") or 1)
+    return cpu + requested.get("memory", 0) * whole // (allocatable.get("memory") or 1)
+
+
+def place(
+    pods: Iterable[PodFact],
+    choose: Callable[[PodFact], NodeFact | None],
+    put: Callable[[PodFact, NodeFact], None],
+    all_or_none: bool,
+) -> Packing:
+    """Puts each pod on the node that `choose` picks. One that needs a neighbour is retried while others find a place.
+
+    With `all_or_none` it stops at the first pod that no retry can help, and only that one is reported as left.
+    """
+    placed: dict[str, str] = {}
+    trying = left = list(pods)
+    while trying:
+        for pod in trying:
+            if node := choose(pod):
+                put(pod, node)
+                placed[pod.uid] = node.name
+            elif all_or_none and not _helped_by_others(pod):
+                return Packing(placed, [pod])
+        before, left = len(left), [pod for pod in left if pod.uid not in placed]
+        trying = list(filter(_helped_by_others, left)) if len(left) < before else []
+    return Packing(placed, left)
+
+
+def _helped_by_others(pod: PodFact) -> bool:
+    """Whether the pod may fit once more pods have been placed."""
+    return bool(pod.needs.affinity or pod.needs.spread)
