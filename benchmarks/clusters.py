@@ -38,7 +38,7 @@ from drainlog.model.inputs import Input, Listed
 from drainlog.model.policy import Mode, Settings
 from drainlog.model.scheduling import Requirement
 from drainlog.model.units import HOUR, SECOND
-from drainlog.scheduling.offerings import node_from
+from drainlog.scheduling.new_nodes import node_from
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.sim.scenario import Scenario
 from drainlog.sim.workloads import TEMPLATE_HASH, WorkloadSpec, pinned

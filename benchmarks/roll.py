@@ -19,7 +19,7 @@ from drainlog.model.inputs import Result
 from drainlog.model.policy import DesiredNode, Mode, Offering, OnDrain, PodRule, Replace, Rollout, Settings
 from drainlog.model.scheduling import Requirement, SchedulingConstraints
 from drainlog.model.units import HOUR, MINUTE, SECOND, Resources, format_duration
-from drainlog.scheduling.offerings import node_from
+from drainlog.scheduling.new_nodes import node_from
 from drainlog.sim.cluster import Traits
 from drainlog.sim.simulation import Simulation
 from drainlog.sim.workloads import WorkloadSpec

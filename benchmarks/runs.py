@@ -11,7 +11,7 @@ from benchmarks.clusters import START, Cluster, make_cluster
 from drainlog.model.facts import Fact, PodFact, find_condition
 from drainlog.model.policy import Mode, Settings
 from drainlog.model.units import DAY, MINUTE, MONEY, SECOND, Duration, Instant, Price
-from drainlog.rules.placement.offerings import offerings_of
+from drainlog.rules.placement.launchable import offerings_of
 from drainlog.sim.karpenter.commands import Pool
 from drainlog.sim.karpenter.consolidation import Consolidator
 from drainlog.sim.simulation import Simulation

@@ -26,7 +26,7 @@ from drainlog.model.policy import (
 from drainlog.model.scheduling import PodTerm, Requirement, Spread, Taint
 from drainlog.model.units import HOUR, SECOND
 from drainlog.rules.placement.capacity import RoomSearch, check_room, find_room
-from drainlog.rules.placement.offerings import offerings_for, offerings_of
+from drainlog.rules.placement.launchable import offerings_for, offerings_of
 from drainlog.state import checkpoint
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy

@@ -8,7 +8,7 @@ from drainlog.model.names import HOSTNAME, ZONE
 from drainlog.model.policy import Offering
 from drainlog.model.scheduling import HostPort, PodTerm, Requirement, SchedulingConstraints, Spread, Taint
 from drainlog.scheduling import domains
-from drainlog.scheduling.offerings import add_machine
+from drainlog.scheduling.new_nodes import add_machine
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from tests.scheduling.facts import having, node, pod
 

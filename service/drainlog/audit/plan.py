@@ -24,7 +24,7 @@ from drainlog.planner.search import make_plan
 from drainlog.rules.drain.groups import checked_first
 from drainlog.rules.placement import reservations
 from drainlog.rules.placement.availability import shortage_of, shortages
-from drainlog.rules.placement.offerings import offerings_of
+from drainlog.rules.placement.launchable import offerings_of
 from drainlog.rules.pods import surge
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict, verdicts

@@ -49,7 +49,7 @@ def offerings(
 
     Example: `drainlog offerings web -f dump.json --policy policy.yaml --csv prices.csv`
     """
-    from drainlog.audit.offerings import priced, shapes_of
+    from drainlog.audit.node_shapes import priced, shapes_of
     from drainlog.manifests.offerings import offerings_yaml, written_offerings
 
     if (csv is not None) + (opencost is not None) + aws > 1:

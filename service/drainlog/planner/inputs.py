@@ -20,7 +20,7 @@ from drainlog.model.policy import Offering
 from drainlog.rules.consolidation.progress import moved_lately, under_way
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import Shortages, shortage_of, shortages
-from drainlog.rules.placement.offerings import offerings_of
+from drainlog.rules.placement.launchable import offerings_of
 from drainlog.state.assessments import ConsolidationStatus
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy

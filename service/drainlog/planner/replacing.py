@@ -9,7 +9,7 @@ from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import Offering
 from drainlog.planner.cost import SPOT, SPOT_CHOICES, Candidate, spot_to_spot
 from drainlog.planner.plan_state import PlanState
-from drainlog.scheduling.offerings import add_machine
+from drainlog.scheduling.new_nodes import add_machine
 from drainlog.scheduling.shapes import shape_key
 from drainlog.state.policies import Policy
 

@@ -13,8 +13,8 @@ from drainlog.rules.limits.allowed import disruptions_allowed, start_figures
 from drainlog.rules.limits.cooldowns import cooling
 from drainlog.rules.limits.in_force import windows_known
 from drainlog.rules.placement.capacity import Room, RoomSearch, find_room, stand_in
+from drainlog.rules.placement.launchable import one_for_one
 from drainlog.rules.placement.launches import earlier_replacement
-from drainlog.rules.placement.offerings import one_for_one
 from drainlog.rules.policy_status import report_status
 from drainlog.rules.retry import fault
 from drainlog.rules.start import rollouts, waiting

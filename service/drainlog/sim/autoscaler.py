@@ -6,7 +6,7 @@ from drainlog.model import names
 from drainlog.model.facts import Fact, NodeFact, PodFact, PolicyFact
 from drainlog.model.policy import Offering
 from drainlog.model.units import format_price
-from drainlog.rules.placement.offerings import offerings_of
+from drainlog.rules.placement.launchable import offerings_of
 from drainlog.sim.cluster import Cluster
 from drainlog.sim.groups import Groups, MachineGroup
 from drainlog.sim.machines import Machines

@@ -11,7 +11,7 @@ from drainlog.model import names
 from drainlog.model.facts import Fact, NodeFact, PolicyFact
 from drainlog.model.policy import Offering
 from drainlog.model.units import SECOND, Duration, Instant, format_price
-from drainlog.rules.placement.offerings import like_for_like, twin_of
+from drainlog.rules.placement.launchable import like_for_like, twin_of
 from drainlog.sim.cluster import Cluster
 from drainlog.sim.machines import Machines
 from drainlog.sim.pdbs import Pdbs

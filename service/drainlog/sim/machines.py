@@ -7,7 +7,7 @@ from drainlog.model import names
 from drainlog.model.facts import CsiNodeFact, KubeEventFact, NodeClaimFact, NodeFact
 from drainlog.model.policy import Offering
 from drainlog.model.units import SECOND, Duration
-from drainlog.scheduling.offerings import node_from
+from drainlog.scheduling.new_nodes import node_from
 from drainlog.sim.cluster import Cluster
 from drainlog.sim.deletion import remove_node
 

@@ -10,8 +10,8 @@ from drainlog.rules.consolidation.progress import AWAITED_FOR, pending_since
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import shortages, unavailable
 from drainlog.rules.placement.capacity import Room, RoomSearch
-from drainlog.rules.placement.offerings import offerings_for
-from drainlog.scheduling.offerings import add_machine
+from drainlog.rules.placement.launchable import offerings_for
+from drainlog.scheduling.new_nodes import add_machine
 from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.ranking import Ranking, labels_asked
 from drainlog.state.cluster import State

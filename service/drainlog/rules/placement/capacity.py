@@ -10,8 +10,8 @@ from drainlog.model.facts import PodFact
 from drainlog.model.units import Price
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import Shortages, shortages
-from drainlog.rules.placement.offerings import offerings_for
-from drainlog.scheduling.offerings import add_machine
+from drainlog.rules.placement.launchable import offerings_for
+from drainlog.scheduling.new_nodes import add_machine
 from drainlog.scheduling.packing import Packer, largest_first
 from drainlog.scheduling.placing import Packing
 from drainlog.state.cluster import State

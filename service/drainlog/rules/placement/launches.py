@@ -11,10 +11,10 @@ from drainlog.model.facts import NodeClaimFact, PodFact
 from drainlog.model.policy import Mode, Offering, Provider
 from drainlog.model.units import Resources
 from drainlog.rules.placement.availability import Shortages, unavailable, why_not_launched
-from drainlog.rules.placement.offerings import offerings_for, twin_of
+from drainlog.rules.placement.launchable import offerings_for, twin_of
 from drainlog.rules.placement.reservations import open_drains, waits_its_turn
 from drainlog.scheduling.followers import within_reach
-from drainlog.scheduling.offerings import add_machine
+from drainlog.scheduling.new_nodes import add_machine
 from drainlog.scheduling.packing import Packer
 from drainlog.scheduling.placing import Packing
 from drainlog.state.cluster import State

@@ -12,7 +12,7 @@ from drainlog.rules.pods import surge
 from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.reasons.manual import requested
-from drainlog.scheduling.offerings import add_machine
+from drainlog.scheduling.new_nodes import add_machine
 from drainlog.scheduling.packing import Packer, largest_first
 from drainlog.scheduling.placing import allocation
 from drainlog.scheduling.shapes import PLANNED

@@ -16,7 +16,7 @@ from drainlog.model.scheduling import selects
 from drainlog.model.units import Instant, Price
 from drainlog.planner.cost import ONE, SPOT, disruption_of
 from drainlog.rules.pods.protection import do_not_disrupt, exempt_at_start, node_protection
-from drainlog.scheduling.offerings import add_machine
+from drainlog.scheduling.new_nodes import add_machine
 from drainlog.scheduling.packing import Packer, largest_first
 from drainlog.sim.world import World
 from drainlog.state.policies import price_of

@@ -13,7 +13,7 @@ from drainlog.model.marks import TAINTS, set_by_others
 from drainlog.model.policy import KARPENTER_REASONS, Mode, Offering, Reason
 from drainlog.model.rows import DrainRow, PodDisruptionRow
 from drainlog.model.units import MINUTE, Duration, Instant
-from drainlog.rules.placement.offerings import like_for_like
+from drainlog.rules.placement.launchable import like_for_like
 from drainlog.sim.whatif.script import EditClaim, EditNode, Timed
 from drainlog.state.cluster import State
 from drainlog.state.records import Node

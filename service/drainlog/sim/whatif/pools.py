@@ -8,8 +8,8 @@ from drainlog.model import names
 from drainlog.model.facts import NodePoolFact, PolicyFact, PolicyFileFact
 from drainlog.model.policy import Budget, Mode, Offering, Reason, Settings, Share
 from drainlog.model.scheduling import selects
-from drainlog.rules.placement.offerings import offerings_of
-from drainlog.scheduling.offerings import node_from
+from drainlog.rules.placement.launchable import offerings_of
+from drainlog.scheduling.new_nodes import node_from
 from drainlog.sim.karpenter.commands import Pool
 from drainlog.sim.whatif.script import SetPolicies
 from drainlog.state.policies import Policies, price_of

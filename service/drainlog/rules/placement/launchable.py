@@ -6,7 +6,7 @@ from drainlog.model import names, notices
 from drainlog.model.policy import ROLLOUT_REASONS, Offering, PoolTemplate, Replace
 from drainlog.model.scheduling import Selector, exact_labels
 from drainlog.rules.table import Case
-from drainlog.scheduling.offerings import own_labels
+from drainlog.scheduling.new_nodes import own_labels
 from drainlog.state.policies import Policy, price_of
 from drainlog.state.records import Node
 

@@ -15,7 +15,7 @@ from drainlog.model.scheduling import Selector, Taint, exact_labels
 from drainlog.model.units import Resources, format_price
 from drainlog.model.wording import count
 from drainlog.prices.machine import ON_DEMAND, RESERVED, SPOT, Machine, Prices
-from drainlog.rules.placement.offerings import like_for_like
+from drainlog.rules.placement.launchable import like_for_like
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
 from drainlog.state.records import Node
