@@ -41,7 +41,7 @@ from drainlog.model.units import HOUR, SECOND
 from drainlog.scheduling.new_nodes import node_from
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.sim.scenario import Scenario
-from drainlog.sim.workloads import TEMPLATE_HASH, WorkloadSpec, pinned
+from drainlog.sim.workloads import WorkloadSpec, pinned
 from drainlog.sim.world import World
 
 START = Scenario().start
@@ -157,7 +157,7 @@ def replica(spec: WorkloadSpec, ordinal: int) -> PodFact:
         return replace(pod, needs=replace(pod.needs, claims=tuple(f"{c}-{pod.name}" for c in spec.claim_templates)))
     owner = Owner("ReplicaSet", f"{spec.name}-{REVISION}", f"{spec.uid}-{REVISION}")
     pod = _running(spec, f"{owner.name}-first{ordinal}", owner)
-    return replace(pod, labels=pod.labels | {TEMPLATE_HASH: REVISION})
+    return replace(pod, labels=pod.labels | {names.TEMPLATE_HASH: REVISION})
 
 
 def _volumes(spec: WorkloadSpec) -> Iterator[Fact]:

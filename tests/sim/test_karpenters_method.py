@@ -14,7 +14,7 @@ from drainlog.model.rows import DrainRow, PodDisruptionRow
 from drainlog.sim.karpenter.consolidation import Consolidator
 from drainlog.sim.objects import Objects
 from drainlog.sim.simulation import Simulation
-from drainlog.sim.whatif.differences import differences
+from drainlog.sim.whatif import differences
 from drainlog.sim.whatif.pools import karpenters_pools
 from drainlog.sim.whatif.script import SetPolicies
 from drainlog.sim.whatif.tally import Figures

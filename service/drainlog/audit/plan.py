@@ -191,7 +191,7 @@ def _node_plan(
         plan.why = f"{plan.why}. For now, {text}" if step else text
         if blocker.kind == "pdb":
             _advise(plan, state, node, blocker, now)
-        if not node.deferral and blocker.kind in ("no-room", "tight") and node.policy.settings.offerings:
+        if not node.deferral and blocker.kind == "no-room" and node.policy.settings.offerings:
             plan.why += "; " + _why_not_replaced(state, node)
     if node.deferral and not step:
         plan.verdict, plan.reason = "waits", node.deferral.reason

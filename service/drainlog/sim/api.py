@@ -12,8 +12,8 @@ from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import ANNOTATIONS, LABELS, TAINTS, marks_to_change
 from drainlog.model.units import Duration
 from drainlog.sim.deletion import delete_pod
-from drainlog.sim.detaching import attached, detached
 from drainlog.sim.group_provider import GroupProvider
+from drainlog.sim.owners import attached
 from drainlog.sim.world import World
 
 _OK = Outcome(Result.OK, 200)
@@ -143,7 +143,8 @@ class Api:
                 return Outcome(Result.REFUSED, message=f"Service {name} selects the pod by {names.TEMPLATE_HASH}")
         if not self._world.may_patch_pods:
             return _FORBIDDEN
-        self._cluster.put(detached(pod))
+        labels = {key: value for key, value in pod.labels.items() if key != names.TEMPLATE_HASH}
+        self._cluster.put(replace(pod, labels=labels, detached=True))
         return _OK
 
     def _unsurge(self, pod: PodFact) -> Outcome:

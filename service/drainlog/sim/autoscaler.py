@@ -39,20 +39,23 @@ class Autoscaler:
         self._promised = {uid: to for uid, to in self._promised.items() if uid in waiting and (not to or to in booting)}
         if len(self._promised) == len(waiting):
             return
-        # The layout is lent the nodes that are still to come, so that pods can be judged against them.
-        lent = [fact for node in booting.values() for fact in self._lend(node)]
-        pods = cluster.of(PodFact)
-        lent += [self._place(pods[uid], to) for uid, to in self._promised.items() if to]
-        for pod in [pods[uid] for uid in waiting if uid not in self._promised]:
-            judge = cluster.snapshot.filter_for(pod, lenient=True)
-            node = next((node for node in booting.values() if judge.refusal(node) is None), None)
-            if node is None and len(cluster.snapshot.nodes) < MAX_NODES and (node := self._launch_for(pod)):
-                booting[node.name] = node
-                lent += self._lend(node)
-            self._promised[pod.uid] = node.name if node else ""
-            if node:
-                lent.append(self._place(pod, node.name))
-        self._take_back(lent)
+        # The snapshot is lent the nodes that are still to come, so that pods can be judged against them.
+        with cluster.snapshot.trial():
+            for coming in booting.values():
+                self._lend(coming)
+            pods = cluster.of(PodFact)
+            for uid, to in self._promised.items():
+                if to:
+                    self._place(pods[uid], to)
+            for pod in [pods[uid] for uid in waiting if uid not in self._promised]:
+                judge = cluster.snapshot.filter_for(pod, lenient=True)
+                node = next((node for node in booting.values() if judge.refusal(node) is None), None)
+                if node is None and len(cluster.snapshot.nodes) < MAX_NODES and (node := self._launch_for(pod)):
+                    booting[node.name] = node
+                    self._lend(node)
+                self._promised[pod.uid] = node.name if node else ""
+                if node:
+                    self._place(pod, node.name)
 
     def _launch_for(self, pod: PodFact) -> NodeFact | None:
         cluster, machines = self._cluster, self._machines
@@ -72,10 +75,9 @@ class Autoscaler:
         for offering, policy, group in sorted(offers, key=lambda offer: (offer[0].price is None, offer[0].price or 0)):
             if not machines.in_stock(offering):
                 continue
-            trial = machines.blueprint(offering, "(trial)")
-            lent = self._lend(trial)
-            refusal = cluster.snapshot.filter_for(pod, lenient=True).refusal(trial)
-            self._take_back(lent)
+            with cluster.snapshot.trial():
+                self._lend(trial := machines.blueprint(offering, "(trial)"))
+                refusal = cluster.snapshot.filter_for(pod, lenient=True).refusal(trial)
             if refusal is None:
                 self.launches += 1
                 if group:
@@ -87,20 +89,12 @@ class Autoscaler:
                 return node
         return None
 
-    def _lend(self, node: NodeFact) -> list[NodeFact | PodFact]:
+    def _lend(self, node: NodeFact) -> None:
         snapshot = self._cluster.snapshot
         snapshot.add(node)
-        daemons = [
-            PodFact(f"{d.uid}/{node.name}", d.name, d.namespace, node.created, labels=d.labels, needs=d.needs)
-            for d in snapshot.daemons_for(node)
-        ]
-        return [node, *(self._place(daemon, node.name) for daemon in daemons)]
+        for d in snapshot.daemons_for(node):
+            pod = PodFact(f"{d.uid}/{node.name}", d.name, d.namespace, node.created, labels=d.labels, needs=d.needs)
+            self._place(pod, node.name)
 
-    def _place(self, pod: PodFact, node: str) -> PodFact:
-        placed = replace(pod, uid=f"promised/{pod.uid}", node=node)
-        self._cluster.snapshot.add(placed)
-        return placed
-
-    def _take_back(self, lent: list[NodeFact | PodFact]) -> None:
-        for fact in reversed(lent):
-            self._cluster.snapshot.remove(fact)
+    def _place(self, pod: PodFact, node: str) -> None:
+        self._cluster.snapshot.add(replace(pod, uid=f"promised/{pod.uid}", node=node))

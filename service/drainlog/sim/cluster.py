@@ -22,7 +22,6 @@ from drainlog.model.scheduling import Toleration
 from drainlog.model.units import SECOND, Duration
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.sim.clock import Clock
-from drainlog.sim.quotas import Quotas
 from drainlog.state.objects import with_condition
 from drainlog.state.policies import Policies
 
@@ -48,6 +47,30 @@ class Traits(Value, frozen=True):
 
 
 _PLAIN = Traits()
+
+
+class Quotas:
+    """ResourceQuotas on the number of pods."""
+
+    def __init__(self) -> None:
+        self._limits: dict[str, dict[str, int]] = {}  # by namespace, then the quota's name
+        self._used: Counter[str] = Counter()
+
+    def set(self, namespace: str, name: str, pods: int | None) -> None:
+        limits = self._limits.setdefault(namespace, {})
+        if pods is None:
+            limits.pop(name, None)
+        else:
+            limits[name] = pods
+
+    def count(self, old: PodFact | None, new: PodFact | None) -> None:
+        """Follows a change of a pod. One that is terminating still counts."""
+        for pod, change in ((old, -1), (new, 1)):
+            if pod and not pod.terminal:
+                self._used[pod.namespace] += change
+
+    def admit(self, namespace: str) -> bool:
+        return all(self._used[namespace] < limit for limit in self._limits.get(namespace, {}).values())
 
 
 class Cluster:

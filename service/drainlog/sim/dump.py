@@ -49,7 +49,7 @@ def _apply_manifests(world: World, objects: Objects, notify: Callable[[str], Non
             world.pdbs.keep_status(pdb.uid)
     workloads = world.owners.workloads.values()
     written = [each for each in workloads if not objects.is_dumped(each.spec.kind, each.spec.namespace, each.spec.name)]
-    version, homeless = -1, {}
+    version, homeless = None, {}
     while version != cluster.version:  # a StatefulSet makes one pod at a time
         version = cluster.version
         for workload in written:

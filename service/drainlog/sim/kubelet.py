@@ -1,6 +1,7 @@
 """Every node's kubelet: it starts pods, lets them finish, and stops them."""
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -50,7 +51,7 @@ class Kubelets:
         # A real kubelet does not interrupt a stop that is under way, so a second, shorter grace period changes nothing.
         if old is None or old.deleted is None:
             signalled = pod.deleted - pod.deletion_grace_seconds * SECOND
-            self._at(min(pod.deleted, signalled + traits.stop_after), pod, self._stop)
+            self._at(min(pod.deleted, signalled + traits.stop_after), pod, partial(release_pod, self._cluster))
 
     def _at(self, api_time: Instant, pod: PodFact, work: Callable[[PodFact], None]) -> None:
         def attempt() -> None:
@@ -74,10 +75,7 @@ class Kubelets:
         pod = replace(pod, phase="Succeeded", finished=self._cluster.clock.api_now)
         self._cluster.put(pod)
         if pod.deleted is not None:
-            self._stop(pod)
-
-    def _stop(self, pod: PodFact) -> None:
-        release_pod(self._cluster, pod)
+            release_pod(self._cluster, pod)
 
 
 def _unreachable(node: NodeFact) -> bool:

@@ -51,7 +51,11 @@ _GROUPS = (
 _SPELLINGS = {kind.lower(): kind for kind in _GROUPS}
 # Each after what it refers to.
 _LOAD_ORDER = {"Rollout": 1, "ReplicaSet": 2, "NodeClaim": 2, "Pod": 3, "PodDisruptionBudget": 4}
-_LIVE = ("Node", "Pod", "NodeClaim")
+_LIVE: dict[str, type[NodeFact | PodFact | NodeClaimFact]] = {
+    "Node": NodeFact,
+    "Pod": PodFact,
+    "NodeClaim": NodeClaimFact,
+}
 _INITIALIZED = {names.INITIALIZED: "true"}
 _SHAPES: dict[str, type[wire.Object]] = {
     "PodDisruptionBudget": wire.Pdb,
@@ -223,12 +227,7 @@ class Objects:
         raise BadInput(f"{where}: there is no {key} at that time. {advice}")
 
     def _live(self, key: _Key) -> NodeFact | PodFact | NodeClaimFact | None:
-        match key.kind:
-            case "Node":
-                return self._cluster.named(NodeFact, key.subject)
-            case "Pod":
-                return self._cluster.named(PodFact, key.subject)
-        return self._cluster.named(NodeClaimFact, key.subject) if key.kind == "NodeClaim" else None
+        return self._cluster.named(_LIVE[key.kind], key.subject) if key.kind in _LIVE else None
 
     def _write(self, key: _Key, document: Document, now: Instant) -> None:
         if key.kind in API_VERSIONS:
@@ -264,8 +263,8 @@ class Objects:
         self._written[key], self._facts[key] = (fact.uid, body), fact
         self._cluster.put(fact)
 
-    def _write_machine(self, fact: NodeFact | NodeClaimFact, live: Fact | None) -> None:
-        self._cluster.put(fact)
+    def _write_machine(self, fact: NodeFact | NodeClaimFact, live: Fact | None, traits: Traits | None = None) -> None:
+        self._cluster.put(fact, traits)
         if live and fact.deleted is not None:
             delete_machine_object(self._cluster, fact)  # its last finalizer may just have been taken off
 
@@ -276,8 +275,7 @@ class Objects:
             # Like a node with no status, a claim with none is taken to be healthy.
             labels = node.labels if find_condition(claim.conditions, "Initialized") else _INITIALIZED | node.labels
             self._cluster.put(replace(node, provider_id=node.provider_id or claim.provider_id, labels=labels))
-        self._cluster.put(claim, traits)
-        self._write_machine(claim, live)
+        self._write_machine(claim, live, traits)
 
     def _write_pod(self, body: Body, uid: str, now: Instant, live: PodFact | None) -> None:
         pod, traits = read_pod(body, uid, now, live)

@@ -6,12 +6,11 @@ from msgspec.structs import replace
 
 from drainlog.errors import BadInput
 from drainlog.model import names
-from drainlog.model.facts import DeploymentFact, Fact, NodeFact, Owner, PodFact
+from drainlog.model.facts import DeploymentFact, Fact, NodeFact, Owner, PodFact, template_hash
 from drainlog.model.scheduling import Taint
 from drainlog.model.units import Instant
 from drainlog.sim.cluster import Cluster, Traits
 from drainlog.sim.deletion import delete_pod
-from drainlog.sim.detaching import attached
 from drainlog.sim.workloads import (
     KINDS,
     DaemonSet,
@@ -217,6 +216,12 @@ class Owners:
         else:
             return
         self._orphans[create_pod(cluster, template, traits, name).uid] = _owner_key(pod)
+
+
+def attached(pod: PodFact) -> PodFact:
+    """Undoes the patch with which a surge detached the pod."""
+    assert pod.owner
+    return replace(pod, labels=pod.labels | {names.TEMPLATE_HASH: template_hash(pod.owner.name)}, detached=False)
 
 
 def _keeps_off(taint: Taint, pod: PodFact) -> bool:

@@ -1,8 +1,9 @@
 """Reads a Scenario document."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import fields
 
 from drainlog.errors import BadInput
 from drainlog.manifests.files import Document
@@ -42,7 +43,9 @@ class Eviction(_Written, frozen=True):
     namespace: str = "default"
 
 
-class _Step(_Written, frozen=True):
+class Change(_Written, frozen=True):
+    """A step as it is written. It has a time, and exactly one of the other fields."""
+
     at: str | None = None
     apply: Any = None
     patch: Patch | None = None
@@ -71,7 +74,7 @@ class _Spec(_Written, frozen=True):
     autoscale: bool = False
     groups: tuple[_Group, ...] = ()
     sold_out: tuple[SoldOut, ...] = ()
-    steps: tuple[_Step, ...] = ()
+    steps: tuple[Change, ...] = ()
 
 
 class _Manifest(_Written, frozen=True):
@@ -79,25 +82,6 @@ class _Manifest(_Written, frozen=True):
     kind: str = ""
     metadata: Any = None
     spec: _Spec = _Spec()
-
-
-class DeleteMachine(NamedTuple):
-    node: str
-
-
-class StopKubelet(NamedTuple):
-    node: str
-
-
-class StopController(NamedTuple):
-    duration: Duration
-
-
-class Permission(NamedTuple):
-    may_patch_pods: bool
-
-
-Change: TypeAlias = Document | Patch | Deletion | Eviction | DeleteMachine | StopKubelet | StopController | Permission
 
 
 class Step(NamedTuple):
@@ -171,32 +155,20 @@ def _groups(written: tuple[_Group, ...]) -> tuple[GroupSpec, ...]:
     return tuple(groups.values())
 
 
-def _step(where: str, path: str, step: _Step) -> Step:
+def _step(where: str, path: str, step: Change) -> Step:
     at = parsed(f"{path}.at", finite, step.at)
-    changes: list[Change] = [target for target in (step.patch, step.delete) if target is not None]
     if any(not (target.kind and target.name) for target in (step.patch, step.delete) if target is not None):
         raise BadField(f"{path} needs the kind and the name of its object.")
     if step.patch is not None and not isinstance(step.patch.merge, dict):
         raise BadField(f"{path}.patch.merge must be a mapping, like {{spec: {{replicas: 5}}}}.")
     if step.delete is not None and not 0 <= (step.delete.grace_period_seconds or 0) < 2**31:
         raise BadField(f"{path}.delete.gracePeriodSeconds cannot be {step.delete.grace_period_seconds}.")
-    if step.apply is not None:
-        if not isinstance(step.apply, dict):
-            raise BadField(f"{path}.apply must be one manifest, with apiVersion, kind and metadata.")
-        changes.append(Document(f"{where}: {path}", None, step.apply))
-    if step.evict is not None:
-        changes.append(step.evict)
-    if step.delete_machine is not None:
-        changes.append(DeleteMachine(step.delete_machine))
-    if step.stop_kubelet is not None:
-        changes.append(StopKubelet(step.stop_kubelet))
+    if step.apply is not None and not isinstance(step.apply, dict):
+        raise BadField(f"{path}.apply must be one manifest, with apiVersion, kind and metadata.")
     if step.stop_controller is not None:
-        changes.append(StopController(parsed(f"{path}.stopController", finite, step.stop_controller)))
-    if step.may_patch_pods is not None:
-        changes.append(Permission(step.may_patch_pods))
-    if len(changes) != 1:
-        raise BadField(
-            f"{path} needs exactly one of apply, patch, delete, evict, deleteMachine, stopKubelet, "
-            "stopController and mayPatchPods."
-        )
-    return Step(at, f"{where}: {path}", changes[0])
+        parsed(f"{path}.stopController", finite, step.stop_controller)
+    kinds = [field for field in fields(Change) if field.name != "at"]
+    if sum(getattr(step, kind.name) is not None for kind in kinds) != 1:
+        *others, last = (kind.encode_name for kind in kinds)
+        raise BadField(f"{path} needs exactly one of {', '.join(others)} and {last}.")
+    return Step(at, f"{where}: {path}", step)

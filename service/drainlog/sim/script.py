@@ -5,22 +5,12 @@ from collections.abc import Callable, Iterable
 from drainlog.errors import BadInput
 from drainlog.manifests.files import Document
 from drainlog.manifests.reshape import shown
+from drainlog.manifests.values import finite
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import Duration, format_duration, format_instant
 from drainlog.sim.objects import Objects
-from drainlog.sim.scenario import (
-    DeleteMachine,
-    Deletion,
-    Eviction,
-    Patch,
-    Permission,
-    Scenario,
-    Step,
-    StopController,
-    StopKubelet,
-    scenario_of,
-)
+from drainlog.sim.scenario import Scenario, Step, scenario_of
 from drainlog.sim.simulation import Simulation
 from drainlog.sim.world import World
 
@@ -88,28 +78,26 @@ def _node(step: Step, world: World, name: str) -> NodeFact:
 
 
 def _take(step: Step, objects: Objects, simulation: Simulation) -> None:
-    match change := step.change:
-        case Patch():
-            objects.patch(step.where, change)
-        case Deletion():
-            objects.delete(step.where, change)
-        case Eviction():
-            world = simulation.world
-            if (pod := world.cluster.named(PodFact, f"{change.namespace}/{change.name}")) is None:
-                raise BadInput(f"{step.where}: there is no Pod {shown(change.name)} at that time. Check its name.")
-            if not world.operators.refusal(pod):
-                world.pdbs.evict(pod)
-        case DeleteMachine():
-            groups = simulation.world.groups
-            if (machine := groups.machine_of(_node(step, simulation.world, change.node).uid)) is None:
-                advice = "Give its policy a provider that has groups, or add one to spec.groups."
-                raise BadInput(f"{step.where}: Node {shown(change.node)} is in no group. {advice}")
-            groups.delete(machine)
-        case StopKubelet():
-            simulation.world.kubelets.stop(_node(step, simulation.world, change.node))
-        case StopController():
-            simulation.controller.stop(change.duration)
-        case Permission():
-            simulation.world.may_patch_pods = change.may_patch_pods
-        case Document():
-            objects.apply(change)
+    (_, where, change), world = step, simulation.world
+    if change.apply is not None:
+        objects.apply(Document(where, None, change.apply))
+    elif change.patch:
+        objects.patch(where, change.patch)
+    elif change.delete:
+        objects.delete(where, change.delete)
+    elif evict := change.evict:
+        if (pod := world.cluster.named(PodFact, f"{evict.namespace}/{evict.name}")) is None:
+            raise BadInput(f"{where}: there is no Pod {shown(evict.name)} at that time. Check its name.")
+        if not world.operators.refusal(pod):
+            world.pdbs.evict(pod)
+    elif (name := change.delete_machine) is not None:
+        if (machine := world.groups.machine_of(_node(step, world, name).uid)) is None:
+            advice = "Give its policy a provider that has groups, or add one to spec.groups."
+            raise BadInput(f"{where}: Node {shown(name)} is in no group. {advice}")
+        world.groups.delete(machine)
+    elif change.stop_kubelet is not None:
+        world.kubelets.stop(_node(step, world, change.stop_kubelet))
+    elif change.stop_controller is not None:
+        simulation.controller.stop(finite(change.stop_controller))
+    elif change.may_patch_pods is not None:
+        world.may_patch_pods = change.may_patch_pods

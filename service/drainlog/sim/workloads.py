@@ -17,8 +17,6 @@ from drainlog.sim.cluster import Cluster, Traits
 from drainlog.sim.deletion import delete_pod
 from drainlog.sim.scheduler import bind
 
-TEMPLATE_HASH = names.TEMPLATE_HASH
-
 
 class WorkloadSpec(Value, frozen=True):
     kind: str
@@ -234,7 +232,7 @@ class Rolling(Workload):
 
 
 class Deployment(Rolling):
-    HASH_LABEL = TEMPLATE_HASH
+    HASH_LABEL = names.TEMPLATE_HASH
 
     @property
     def fact(self) -> DeploymentFact:

@@ -29,13 +29,13 @@ class Consolidator:
         self._pools: Sequence[Pool] = ()
         self._running = False
         self._pod_events: dict[str, Instant] = {}  # by node name
-        self._searched: tuple[int, Instant | None] = (-1, None)  # the version that gave nothing, and until when
+        self._searched: tuple[int | None, Instant | None] = None, None  # the version that gave nothing, and until when
         for pod in world.cluster.of(PodFact).values():
             self._observe(None, pod)
         world.cluster.watchers.append(self._observe)
 
     def set_pools(self, pools: Sequence[Pool]) -> None:
-        self._pools, self._searched = pools, (-1, None)
+        self._pools, self._searched = pools, (None, None)
         if pools and not self._running:
             self._running = True
             self._world.clock.after(POLL, partial(self._run, self._loop()))

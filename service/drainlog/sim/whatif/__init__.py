@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from decimal import Decimal
+
+from msgspec.structs import fields
 
 from drainlog.audit.reports import Shown, present
 from drainlog.errors import BadInput
@@ -9,7 +12,6 @@ from drainlog.model.facts import PolicyFileFact
 from drainlog.model.log import unseal
 from drainlog.model.units import Instant, format_instant, to_datetime
 from drainlog.sim.whatif.caveats import caveats, of_the_policy
-from drainlog.sim.whatif.differences import Difference, differences
 from drainlog.sim.whatif.player import Player
 from drainlog.sim.whatif.recorded import Recorded
 from drainlog.sim.whatif.tally import Figures
@@ -19,6 +21,26 @@ from drainlog.store.log import first_position, position_at, read_records
 from drainlog.store.states import load_state
 
 Progress = Callable[[int, int], None]  # done, and of how many
+
+
+class Difference(Shown):
+    """What the new policy changes in one row, and whether the simulator is good enough to say so."""
+
+    difference: Decimal | None  # the new policy's figure less the recorded one's; None if it is withheld
+    error: Decimal  # how far the simulation of the recorded policy is from what happened
+    withheld: bool
+
+
+def differences(happened: Figures, recorded: Figures, new: Figures) -> dict[str, Difference]:
+    """By the JSON name of each row that has a figure in all three columns."""
+    found = {}
+    for row in fields(Figures):
+        truth, before, after = (getattr(column, row.name) for column in (happened, recorded, new))
+        if None not in (truth, before, after):
+            error, difference = abs(Decimal(before - truth)), Decimal(after - before)
+            withheld = error > abs(difference)
+            found[row.encode_name] = Difference(None if withheld else difference, error, withheld)
+    return found
 
 
 class Comparison(Shown):

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from drainlog.audit.reports import Shown
 from drainlog.model import names
 from drainlog.model.decisions import Phase
-from drainlog.model.facts import Fact, NodeFact, PodFact
+from drainlog.model.facts import Fact, NodeFact
 from drainlog.model.policy import Offering, Settings
 from drainlog.model.rows import Deletion, DrainRow, PodDisruptionRow, Row, ShortfallRow
 from drainlog.model.units import HOUR, MONEY, SECOND, Duration, Instant, Price
+from drainlog.sim.meter import Presence, is_pending
 from drainlog.state.policies import price_of
 from drainlog.state.shortfalls import ZERO_READY
 
@@ -50,21 +51,15 @@ class Tally:
         self._methods: dict[str, str] = {}  # by pod UID
         self._drains: dict[int, tuple[Instant, Instant | None]] = {}
         self._outages: dict[tuple[object, ...], ShortfallRow] = {}
-        # What comes adds the time up to the end and what goes takes it off again, so the end need not be known yet.
-        self._present: Counter[_Machine | None] = Counter()  # None stands for pending pods
-        self._since: Counter[_Machine | None] = Counter()
+        self._present = Presence[_Machine | None]()  # None stands for pending pods
 
     def changed(self, old: Fact | None, new: Fact | None, at: Instant) -> None:
         for fact, sign in ((old, -1), (new, 1)):
             if isinstance(fact, NodeFact):
                 labels = tuple((key, fact.labels[key]) for key in _PRICED_BY if key in fact.labels)
-                key = _Machine(labels, fact.annotations.get(names.HOURLY_PRICE, ""))
-            elif isinstance(fact, PodFact) and not fact.node and fact.active:
-                key = None
-            else:
-                continue
-            self._present[key] += sign
-            self._since[key] += sign * at
+                self._present.count(_Machine(labels, fact.annotations.get(names.HOURLY_PRICE, "")), sign, at)
+            elif is_pending(fact):
+                self._present.count(None, sign, at)
 
     def take(self, rows: Iterable[Row | Deletion], at: Instant) -> None:
         for row in rows:
@@ -84,7 +79,7 @@ class Tally:
         self._drains[drain] = max(started, self._start), at if phase in _EMPTIED else None
 
     def figures(self, end: Instant, offerings: Sequence[Offering], shapes: Sequence[Offering]) -> Figures:
-        times = {key: count * end - self._since[key] for key, count in self._present.items()}
+        times = self._present.until(end)
         pending = times.pop(None, 0)
         priced = [(key.price(offerings, shapes), time) for key, time in times.items() if key]
         costs = [price * time for price, time in priced if price is not None]

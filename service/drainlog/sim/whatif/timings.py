@@ -4,9 +4,9 @@ from collections import deque
 from statistics import median_low
 
 from drainlog.model.facts import PodFact, find_condition
+from drainlog.model.names import TEMPLATE_HASH
 from drainlog.model.units import MAX_DURATION, MINUTE, SECOND, Duration, Instant
 from drainlog.sim.cluster import Traits
-from drainlog.sim.workloads import TEMPLATE_HASH
 from drainlog.state.cluster import STUCK_AFTER, State
 
 MAX_SAMPLES = 31  # the latest, of each figure
