@@ -15,7 +15,7 @@ from drainlog.model.blockers import describe, importance
 from drainlog.model.decisions import Phase, Stage
 from drainlog.model.policy import ROLLOUT_REASONS, Mode
 from drainlog.model.rows import PolicyHistoryRow, RolloutRow
-from drainlog.model.units import SECOND, Instant, format_instant, to_datetime, to_instant
+from drainlog.model.units import Instant, format_second, to_datetime, to_instant
 from drainlog.model.wording import roughly
 from drainlog.rules.start.rollouts import exempt
 from drainlog.store import schema
@@ -77,7 +77,7 @@ class Rollout(Shown):
         end = to_instant(self.expected_end)
         if (left := end - to_instant(at)) < 0:
             return f"{roughly(left)} ago at its pace so far, so it is running late"
-        return f"in about {roughly(left)}, at {format_instant(end - end % SECOND)}"
+        return f"in about {roughly(left)}, at {format_second(end)}"
 
 
 class Rollouts(Shown):

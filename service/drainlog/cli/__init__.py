@@ -29,9 +29,9 @@ from drainlog.cli import (
     simulate,
     sql,
     steer,
-    upkeep,
     whatif,
 )
+from drainlog.cli.options import with_options
 from drainlog.cli.output import notice
 from drainlog.errors import DrainlogError
 
@@ -55,11 +55,11 @@ for panel, commands in {
         sql.sql,
     ),
     "Steer": (steer.drain, steer.hold, pause.pause, pause.resume, steer.unmark),
-    "Upkeep": (upkeep.migrate,),
+    "Upkeep": (log.migrate,),
 }.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
-app.command(rich_help_panel="Steer", cls=maintain.WithCommand)(maintain.maintain)
+        app.command(rich_help_panel=panel)(with_options(command))
+app.command(rich_help_panel="Steer", cls=maintain.WithCommand)(with_options(maintain.maintain))
 app.add_typer(rollout.app, name="rollout", rich_help_panel="Look")
 app.add_typer(log.app, name="log", rich_help_panel="Upkeep")
 

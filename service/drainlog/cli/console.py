@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
-from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, database
+from drainlog.cli.options import Log
 from drainlog.cli.output import notice, say
 from drainlog.cli.signals import run_tidily
 
@@ -22,12 +22,7 @@ Listen = Annotated[
 ]
 
 
-def console(
-    listen: Listen = "127.0.0.1:8080",
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
-) -> None:
+def console(log: Log, listen: Listen = "127.0.0.1:8080") -> None:
     """Serve the web console and the API for any log, such as an imported or simulated one. It needs no cluster.
 
     Example: `drainlog console --cluster incident`
@@ -38,10 +33,10 @@ def console(
     from drainlog.web.server import parse_address
 
     async def run() -> None:
-        async with database(database_url, data_dir) as url:
+        async with log.database() as url:
             async with reading(url) as conn:
-                await read_head(conn, cluster)
-            async with serving_console(url, cluster, listen) as address:
+                await read_head(conn, log.cluster)
+            async with serving_console(url, log.cluster, listen) as address:
                 await offer_until_stopped(f"{address}/")
 
     configure_logs()

@@ -14,7 +14,7 @@ import typer
 
 from drainlog.audit.timeline import Teller, lines
 from drainlog.cli.console import offer_until_stopped, serving_console
-from drainlog.cli.options import database, log_reader
+from drainlog.cli.options import Kube, Log
 from drainlog.cli.output import print_timeline, say
 from drainlog.cli.replay import print_report
 from drainlog.cli.serve import service
@@ -58,7 +58,7 @@ async def _run(folder: Path) -> "Report":
     console: str | None = None
     async with AsyncExitStack() as stack, AsyncExitStack() as servers:
         try:
-            url = await stack.enter_async_context(database(None, folder, create=True))
+            url = await stack.enter_async_context(Log(data_dir=folder).database(create=True))
             if sys.stdout.isatty():
                 console = await stack.enter_async_context(serving_console(url, CLUSTER, "127.0.0.1:0"))
             cluster = await servers.enter_async_context(control_plane())
@@ -67,7 +67,7 @@ async def _run(folder: Path) -> "Report":
             report = await _simulated_incident(url)
         else:
             await _live_incident(cluster, url, console)
-            async with log_reader(url, None) as conn:
+            async with Log(url).reader() as conn:
                 report = await replay_log(conn, CLUSTER)
         say()
         print_report(report)
@@ -80,7 +80,7 @@ async def _run(folder: Path) -> "Report":
 async def _show_the_drain(url: str, console: str) -> None:
     from drainlog.audit.reports import read_history
 
-    async with log_reader(url, None) as conn:
+    async with Log(url).reader() as conn:
         drains = await read_history(conn, CLUSTER, limit=1)
     say()
     await offer_until_stopped(f"{console}/drains/{drains[0].id}" if drains else f"{console}/")
@@ -109,7 +109,7 @@ async def _live_incident(cluster: "Cluster", url: str, console: str | None) -> N
     from drainlog.sandbox import incident
 
     await incident.set_the_scene(cluster)
-    async with service(cluster.kubeconfig("drainlog"), None, (), Mode.MANAGE, "127.0.0.1:0") as shared:
+    async with service(Kube(cluster.kubeconfig("drainlog")), (), Mode.MANAGE, "127.0.0.1:0") as shared:
         serving = asyncio.create_task(run_service(shared, url, CLUSTER))
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
@@ -131,7 +131,7 @@ async def _tell_from_the_log(url: str, serving: asyncio.Task[None]) -> None:
     from drainlog.store.log import read_records
 
     teller, position, origin = Teller(), 0, None
-    async with log_reader(url, None) as conn:
+    async with Log(url).reader() as conn:
         while not serving.done():
             async for page in read_records(conn, CLUSTER, position):
                 for entry in map(unseal, page):

@@ -1,12 +1,13 @@
 """Follows a requested drain through the node itself, which works for anyone who may annotate it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TypeVar
 
-from drainlog.cli.output import notice, say
-from drainlog.errors import BadInput, Unreachable
+from drainlog.cli.options import Log
+from drainlog.cli.output import notice, only_news, say
+from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.kube.answers import Rejected
 from drainlog.kube.client import Api, NoSuchNode
 from drainlog.kube.pauses import PauseReport, read_report
@@ -38,17 +39,24 @@ def _given_back(node: NodeFact) -> bool:
     return {Mark.TAINT, Mark.CORDON}.isdisjoint(marks_on(node))
 
 
+@asynccontextmanager
+async def read_obstacles(api: Api, log: Log) -> AsyncIterator["Obstacles"]:
+    """Goes on without the log if that cannot be used, unless its URL was given."""
+    async with AsyncExitStack() as stack:
+        obstacles = Obstacles(api)
+        with suppress(*(() if log.database_url else (DrainlogError,))):
+            conn = await stack.enter_async_context(log.reader())
+            if (await read_head(conn, log.cluster)).uid != await api.cluster_uid():
+                raise BadInput(f"the log of cluster {log.cluster!r} is not that of the cluster in the kubeconfig.")
+            obstacles = Obstacles(api, conn, log.cluster)
+        yield obstacles
+
+
 class Obstacles:
     """What holds a node, as far as this user may read it: from the leader's Lease, and from the log."""
 
-    def __init__(self, api: Api, cluster: str) -> None:
-        self._api, self._cluster = api, cluster
-        self._log: Connection | None = None
-
-    async def use_log(self, conn: Connection) -> None:
-        if (await read_head(conn, self._cluster)).uid != await self._api.cluster_uid():
-            raise BadInput(f"the log of cluster {self._cluster!r} is not that of the cluster in the kubeconfig.")
-        self._log = conn
+    def __init__(self, api: Api, log: "Connection | None" = None, cluster: str = "") -> None:
+        self._api, self._log, self._cluster = api, log, cluster
 
     async def recorded(self, node: str, row: type[BlockerRow] | type[DeferralRow]) -> list[str]:
         rows = await self._rows(row, node=node, until=None)
@@ -94,7 +102,7 @@ class Obstacles:
 class Follower:
     def __init__(self, api: Api, node: NodeFact, obstacles: Obstacles, patience_seconds: float) -> None:
         self._api, self._node, self._obstacles, self._patience = api, node, obstacles, patience_seconds
-        self._said: list[str] = []
+        self._say_news = only_news(say)
 
     async def cancel(self) -> bool:
         node = self._node
@@ -153,11 +161,7 @@ class Follower:
             if await self._obstacles.stopped(node):
                 notice(f"The drain of {name} stands still: {PAUSED}. It then goes on without this command.")
                 return False
-            lines = [*await self._pods_left(), *(f"  {text}" for text in await self._obstacles.holding(name))]
-            for line in lines:
-                if line not in self._said:
-                    say(line)
-            self._said = lines
+            self._say_news([*await self._pods_left(), *(f"  {text}" for text in await self._obstacles.holding(name))])
             await asyncio.sleep(POLL_SECONDS)
         say(f"{name} is gone.")
         return True

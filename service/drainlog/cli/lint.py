@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Dump, Format, Output, PolicyFiles
-from drainlog.cli.output import emit_json, say
+from drainlog.cli.options import Dump, Format, Log, Output, PolicyFiles
+from drainlog.cli.output import emit, say
 from drainlog.cli.present import present_state
 from drainlog.model.policy import Mode
 from drainlog.model.wording import count
@@ -17,26 +17,16 @@ if TYPE_CHECKING:
 _LISTED_PER_CODE = 10  # JSON has them all
 
 
-def lint(
-    dump: Dump = None,
-    policy: PolicyFiles = None,
-    output: Output = Format.TABLE,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
-) -> None:
+def lint(log: Log, dump: Dump = None, policy: PolicyFiles = None, output: Output = Format.TABLE) -> None:
     """What will go wrong at the next drain, and how to fix it. Exits with 1 on an error, and 0 on warnings alone.
 
     Example: `drainlog lint -f dump.json --policy policy.yaml`
     """
     from drainlog.audit.lint import lint_cluster
 
-    state, now, idle = present_state(dump, policy, Mode.MANAGE, database_url, data_dir, cluster)
+    state, now, idle = present_state(dump, policy, Mode.MANAGE, log)
     report = lint_cluster(state, now, from_dump=bool(dump), idle=idle)
-    if output is Format.JSON:
-        emit_json(report)
-    else:
-        _print(report)
+    emit(output, report, _print)
     if report.errors:
         raise typer.Exit(1)
 

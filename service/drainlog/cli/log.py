@@ -1,4 +1,4 @@
-"""`drainlog log`: export, import, prune and rebuild."""
+"""`drainlog migrate`, and `drainlog log`: export, import, prune and rebuild."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from drainlog.cli import options
-from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, From, Output, To, database
+from drainlog.cli.options import Format, From, Log, Output, To, with_options
 from drainlog.cli.output import emit_json, print_table, progress_bar, say
 from drainlog.cli.signals import run_tidily, run_with
 from drainlog.errors import BadInput
@@ -21,15 +21,25 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, help="Export, import, prune or rebuild a cluster's log.")
 
 
+def migrate(log: Log) -> None:
+    """Bring the schema, which all clusters in a database share, up to date. `serve` does so too when it starts.
+
+    Example: `drainlog migrate --database-url postgresql://drainlog@db/drainlog`
+    """
+    from drainlog.store.migrate import migrate as upgrade
+
+    before, after = run_with(log.database(create=True), upgrade)
+    say(f"The schema is up to date (revision {after})." if before == after else f"Migrated to revision {after}.")
+
+
 @app.command()
+@with_options
 def export(
+    log: Log,
     file: Annotated[Path, Argument(help="The archive to write.")],
     start: From = None,
     end: To = None,
     output: Output = Format.TABLE,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
 ) -> None:
     """Write the log, or a span of it, to one compressed file.
 
@@ -43,21 +53,20 @@ def export(
         raise BadInput("an archive is not written to stdout. Give the name of a file.")
 
     async def run() -> "Span":
-        async with database(database_url, data_dir) as url, connect(url) as conn:
+        async with log.database() as url, connect(url) as conn:
             await require_schema(conn, url)
             with progress_bar("Exporting") as advance:
-                return await export_log(conn, cluster, file, since, until, advance)
+                return await export_log(conn, log.cluster, file, since, until, advance)
 
     _tell_span(run_tidily(run()), output, "Exported", f"to {file}")
 
 
 @app.command("import")
+@with_options
 def import_(
+    log: Log,
     file: Annotated[Path, Argument(help="An archive from `drainlog log export`.")],
     output: Output = Format.TABLE,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
 ) -> None:
     """Store an archive under a cluster name that has no log yet. Every command that reads a log then works on it.
 
@@ -66,16 +75,16 @@ def import_(
     from drainlog.store.archive import import_log, verify_archive
     from drainlog.store.log import check_cluster_name
 
-    check_cluster_name(cluster)
+    check_cluster_name(log.cluster)
     span = verify_archive(file)
 
     async def run() -> None:
-        async with database(database_url, data_dir, create=True) as url:
+        async with log.database(create=True) as url:
             with progress_bar("Importing") as advance:
-                await import_log(url, cluster, file, lambda done: advance(done, span.events))
+                await import_log(url, log.cluster, file, lambda done: advance(done, span.events))
 
     run_tidily(run())
-    _tell_span(span._replace(cluster=cluster), output, "Imported", f"as cluster {cluster}")
+    _tell_span(span._replace(cluster=log.cluster), output, "Imported", f"as cluster {log.cluster}")
 
 
 def _tell_span(span: "Span", output: Format, verb: str, where: str) -> None:
@@ -87,7 +96,9 @@ def _tell_span(span: "Span", output: Format, verb: str, where: str) -> None:
 
 
 @app.command()
+@with_options
 def prune(
+    log: Log,
     retention: Annotated[
         str | None, Option(envvar="DRAINLOG_RETENTION", metavar="DURATION", help="Keep at least this much: 30d.")
     ] = None,
@@ -96,9 +107,6 @@ def prune(
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", envvar="DRAINLOG_DRY_RUN", help="Only say what would go.")] = False,
     output: Output = Format.TABLE,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
 ) -> None:
     """Drop old events, in whole partitions and never those of an open drain. The history tables stay.
 
@@ -107,7 +115,7 @@ def prune(
     from drainlog.store import upkeep
 
     limit = _limit(retention, before)
-    pruned = run_with(database(database_url, data_dir), lambda url: upkeep.prune(url, cluster, limit, dry_run))
+    pruned = run_with(log.database(), lambda url: upkeep.prune(url, log.cluster, limit, dry_run))
     starts_at = None if pruned.starts_at is None else format_instant(pruned.starts_at)
     if output is Format.JSON:
         counts = {"partitions": pruned.partitions, "events": pruned.events, "bytes": pruned.freed_bytes}
@@ -137,14 +145,13 @@ def _limit(retention: str | None, before: str | None) -> Instant:
 
 
 @app.command()
+@with_options
 def rebuild(
+    log: Log,
     check: Annotated[
         bool, Option("--check", envvar="DRAINLOG_CHECK", help="Only compare, and exit with 1 on a difference.")
     ] = False,
     output: Output = Format.TABLE,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
 ) -> None:
     """Work out the tables again from the log. History from before its start stays. Stop `serve` first, or --check.
 
@@ -153,9 +160,9 @@ def rebuild(
     from drainlog.store import rebuild as tables
 
     async def run() -> "Rebuilt":
-        async with database(database_url, data_dir) as url:
+        async with log.database() as url:
             with progress_bar("Folding") as advance:
-                return await tables.rebuild(url, cluster, check=check, on_progress=advance)
+                return await tables.rebuild(url, log.cluster, check=check, on_progress=advance)
 
     events, differences = run_tidily(run())
     if output is Format.JSON:

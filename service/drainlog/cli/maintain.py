@@ -1,27 +1,16 @@
 """`drainlog maintain`: its arguments, and what it refuses before any node is annotated."""
 
 import shutil
-from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from drainlog.cli.options import (
-    ClusterName,
-    Context,
-    DatabaseUrl,
-    DataDir,
-    Kubeconfig,
-    log_reader,
-    parse_length,
-    parse_pickup,
-)
-from drainlog.cli.signals import run_tidily
-from drainlog.errors import BadInput, DrainlogError
+from drainlog.cli.options import Kube, Log, parse_deadline, parse_pickup
+from drainlog.cli.signals import run_with
+from drainlog.errors import BadInput
 from drainlog.model import names
-from drainlog.model.units import format_duration
 
 if TYPE_CHECKING:
     from drainlog.kube.client import Api
@@ -41,6 +30,8 @@ class WithCommand(TyperCommand):
 
 
 def maintain(
+    kube: Kube,
+    log: Log,
     ctx: typer.Context,
     nodes: Annotated[list[str] | None, Argument(metavar="[NODE]... [-- COMMAND...]", help="The nodes' names.")] = None,
     selector: Annotated[str | None, Option("--selector", "-l", help="A label selector, as for kubectl.")] = None,
@@ -52,11 +43,6 @@ def maintain(
         str,
         Option(envvar="DRAINLOG_PICKUP", metavar="DURATION", help="Withdraw requests that are not taken up by then."),
     ] = "15s",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
 ) -> None:
     """Queue nodes for maintenance in place, within their policy's budgets, windows and domains.
 
@@ -65,9 +51,8 @@ def maintain(
 
     Example: `drainlog maintain -l pool=web --deadline 30m -- ./patch-and-reboot.sh`
     """
-    from drainlog.cli.follow import Obstacles
+    from drainlog.cli.follow import read_obstacles
     from drainlog.cli.maintenance import Maintenance
-    from drainlog.kube.client import connect
 
     command: list[str] | None = ctx.meta.get(_COMMAND)
     if selector is not None and not selector.strip():
@@ -78,18 +63,14 @@ def maintain(
         raise BadInput("no command follows `--`.")
     if command and not shutil.which(command[0]):
         raise BadInput(f"there is no command {command[0]!r} that can be run. For a shell's syntax, use sh -c '...'.")
-    value = "true" if deadline is None else format_duration(parse_length("--deadline", deadline))
-    patience = parse_pickup(pickup)
+    value, patience = parse_deadline(deadline), parse_pickup(pickup)
 
-    async def run() -> bool:
-        async with connect(kubeconfig, context, read_only=False) as api, AsyncExitStack() as stack:
-            chosen = await _choose(api, [name.removeprefix("node/") for name in nodes or ()], selector)
-            obstacles = Obstacles(api, cluster)
-            with suppress(*(() if database_url else (DrainlogError,))):
-                await obstacles.use_log(await stack.enter_async_context(log_reader(database_url, data_dir)))
+    async def run(api: "Api") -> bool:
+        chosen = await _choose(api, [name.removeprefix("node/") for name in nodes or ()], selector)
+        async with read_obstacles(api, log) as obstacles:
             return await Maintenance(api, chosen, selector, obstacles).run(value, command, patience)
 
-    if not run_tidily(run()):
+    if not run_with(kube.connect(), run):
         raise typer.Exit(1)
 
 

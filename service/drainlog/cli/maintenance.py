@@ -6,7 +6,7 @@ from contextlib import suppress
 from time import monotonic
 
 from drainlog.cli.follow import PAUSED, POLL_SECONDS, Obstacles
-from drainlog.cli.output import notice, say
+from drainlog.cli.output import notice, only_news, say
 from drainlog.errors import DrainlogError, Unreachable
 from drainlog.kube.client import Api
 from drainlog.kube.maintenance import Seen, read_nodes
@@ -29,7 +29,7 @@ class Maintenance:
         self._begun: set[str] = set()
         self._finished: set[str] = set()  # the command has succeeded
         self._process: asyncio.subprocess.Process | None = None
-        self._said: list[str] = []
+        self._say_news = only_news(say)
 
     async def run(self, value: str, command: list[str] | None, patience_seconds: float) -> bool:
         """Returns whether all went well. However else it ends, what has not begun is withdrawn."""
@@ -96,10 +96,7 @@ class Maintenance:
                 lines = await self._waits()
             except Unreachable as error:  # the node that reboots may be one that the API server runs on
                 lines = [f"  waiting for the API server: {error}"]
-            for line in lines:
-                if line not in self._said:
-                    say(line)
-            self._said = lines
+            self._say_news(lines)
             if self._left:
                 await asyncio.sleep(max(POLL_SECONDS, REST_PER_READ * (monotonic() - began)))
         say(f"Maintenance is done on {count(len(self._finished), 'node')}.")

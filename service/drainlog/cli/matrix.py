@@ -2,6 +2,7 @@
 
 from drainlog.cli.options import Format, Output, PolicyFiles
 from drainlog.cli.output import emit_json, notice, print_table, say
+from drainlog.cli.present import given_policies
 from drainlog.model.policy import Mode
 
 _LEGEND = """\
@@ -17,12 +18,9 @@ def matrix(policy: PolicyFiles = None, output: Output = Format.TABLE) -> None:
     """
     from drainlog.audit import rule_matrix
     from drainlog.audit.matrix import HEADINGS, general_matrix, policy_matrix
-    from drainlog.manifests.policy import load_policies
     from drainlog.state.policies import Policies
 
-    facts, notices = load_policies(policy or ())
-    for text in notices:
-        notice(text)
+    facts = given_policies(policy)
     pools = {fact.name for fact in facts if fact.template is not None}
     for fact in facts:
         if fact.template is None and fact.node_pool and fact.node_pool not in pools:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from drainlog.cli import options
-from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Dump, PolicyFiles
+from drainlog.cli.options import Dump, Log, PolicyFiles
 from drainlog.cli.output import emit_json, notice, say
 from drainlog.cli.present import present_state
 from drainlog.cli.signals import run_tidily
@@ -27,6 +27,7 @@ class Syntax(StrEnum):
 
 
 def offerings(
+    log: Log,
     name: Annotated[str | None, Argument(metavar="[POLICY]", help="Needed if there are several.")] = None,
     dump: Dump = None,
     policy: PolicyFiles = None,
@@ -41,9 +42,6 @@ def offerings(
     ] = False,
     # Not from DRAINLOG_OUTPUT, which may say `table`.
     output: Annotated[Syntax, Option("--output", "-o", case_sensitive=False, help="The format.")] = Syntax.YAML,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
 ) -> None:
     """Print a policy's offerings, from the shapes of its nodes and a source of prices. Changes nothing.
 
@@ -54,7 +52,7 @@ def offerings(
 
     if (csv is not None) + (opencost is not None) + aws > 1:
         raise BadInput("give only one of --csv, --opencost and --aws.")
-    state, _, _ = present_state(dump, policy, Mode.OBSERVE, database_url, data_dir, cluster, nodes_only=True)
+    state, _, _ = present_state(dump, policy, Mode.OBSERVE, log, nodes_only=True)
     shapes, notes = shapes_of(state, name)
     prices, source = _prices([machine for shape in shapes for machine in shape.machines], csv, opencost, aws)
     found, gaps = priced(shapes, prices, source)

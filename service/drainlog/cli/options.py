@@ -1,8 +1,11 @@
 """Options that several commands share, and the database that they lead to."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from dataclasses import dataclass, fields
 from enum import StrEnum
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
 from time import time
 from typing import TYPE_CHECKING, Annotated
@@ -11,9 +14,10 @@ from typer import Option
 
 from drainlog.errors import BadInput
 from drainlog.model.policy import Mode
-from drainlog.model.units import SECOND, Duration, Instant, parse_duration, parse_moment
+from drainlog.model.units import SECOND, Duration, Instant, format_duration, parse_duration, parse_moment
 
 if TYPE_CHECKING:
+    from drainlog.kube.client import Api
     from drainlog.store.database import Connection
 
 
@@ -103,21 +107,61 @@ def parse_span(start: str | None, end: str | None) -> tuple[Instant | None, Inst
     return since, until
 
 
-@asynccontextmanager
-async def database(url: str | None, data_dir: Path | None, *, create: bool = False) -> AsyncIterator[str]:
-    """Yields the given database URL, or else that of the embedded Postgres, which runs as long as the block does."""
-    if url:
-        yield url
-        return
-    from drainlog.sandbox.postgres import default_data_dir, embedded_postgres
-
-    async with embedded_postgres(data_dir or default_data_dir(), create=create) as embedded:
-        yield embedded
+def parse_deadline(text: str | None) -> str:
+    """Turns --deadline into the value of the annotation that asks for a drain."""
+    return "true" if text is None else format_duration(parse_length("--deadline", text))
 
 
-@asynccontextmanager
-async def log_reader(url: str | None, data_dir: Path | None) -> AsyncIterator["Connection"]:
-    from drainlog.store.database import reading
+@dataclass(frozen=True)
+class Log:
+    """The options that say which log is meant."""
 
-    async with database(url, data_dir) as found, reading(found) as conn:
-        yield conn
+    database_url: DatabaseUrl = None
+    data_dir: DataDir = None
+    cluster: ClusterName = "default"
+
+    def database(self, *, create: bool = False) -> AbstractAsyncContextManager[str]:
+        """Yields the given URL, or else that of the embedded Postgres, which runs as long as the block does."""
+        if self.database_url:
+            return nullcontext(self.database_url)
+        from drainlog.sandbox.postgres import default_data_dir, embedded_postgres
+
+        return embedded_postgres(self.data_dir or default_data_dir(), create=create)
+
+    @asynccontextmanager
+    async def reader(self) -> AsyncIterator["Connection"]:
+        from drainlog.store.database import reading
+
+        async with self.database() as url, reading(url) as conn:
+            yield conn
+
+
+@dataclass(frozen=True)
+class Kube:
+    """The options that say which Kubernetes cluster is meant."""
+
+    kubeconfig: Kubeconfig = None
+    context: Context = None
+
+    def connect(self, *, read_only: bool = False) -> AbstractAsyncContextManager["Api"]:
+        from drainlog.kube.client import connect
+
+        return connect(self.kubeconfig, self.context, read_only=read_only)
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Makes each parameter of the type `Log` or `Kube` look to Typer, which has no such groups, like its options."""
+    own = signature(command).parameters.values()
+    groups = {each.name: each.annotation for each in own if each.annotation in (Log, Kube)}
+    shown = [each for each in own if each.name not in groups]
+    shown += [option for group in groups.values() for option in signature(group).parameters.values()]
+
+    @wraps(command)
+    def run(**given: object) -> None:
+        for name, group in groups.items():
+            given[name] = group(*(given.pop(option.name) for option in fields(group)))
+        command(**given)
+
+    run.__signature__ = Signature(shown)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in shown}
+    return run

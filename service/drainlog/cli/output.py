@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
+from typing import TypeVar
 
 import msgspec
 from rich.console import Console
@@ -12,8 +13,11 @@ from rich.table import Table
 from rich.text import Text
 
 from drainlog.audit.timeline import Line
-from drainlog.model.units import SECOND, Instant, format_duration, format_instant
+from drainlog.cli.options import Format
+from drainlog.model.units import Instant, format_duration, format_second
 from drainlog.model.wording import printable
+
+T = TypeVar("T")
 
 _PATIENCE_SECONDS = 0.5
 _PIPED_WIDTH = 10_000  # in a pipe nothing is wrapped, so that grep sees whole rows
@@ -29,12 +33,30 @@ def emit_json(value: object) -> None:
     sys.stdout.buffer.flush()
 
 
+def emit(output: Format, report: T, print_text: Callable[[T], None]) -> None:
+    """Prints a report in the format that was asked for."""
+    (emit_json if output is Format.JSON else print_text)(report)
+
+
 def say(text: str = "", style: str = "") -> None:
     console.print(Text("\n".join(map(printable, text.split("\n"))), style), soft_wrap=True)
 
 
 def notice(text: str) -> None:
     errors.print("\n".join(map(printable, text.split("\n"))))
+
+
+def only_news(tell: Callable[[str], None]) -> Callable[[list[str]], None]:
+    """Makes a function that tells those of some lines which it was not given the time before."""
+    before: list[str] = []
+
+    def tell_news(lines: list[str]) -> None:
+        for line in lines:
+            if line not in before:
+                tell(line)
+        before[:] = lines
+
+    return tell_news
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -78,7 +100,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
 def print_timeline(lines: Iterable[Line], origin: Instant | None = None) -> None:
     """Prints each line with its time, counted from `origin` if there is one."""
     for at, node, text, tone in lines:
-        stamp = format_instant(at - at % SECOND) if origin is None else format_duration(round(at - origin, -2))
+        stamp = format_second(at) if origin is None else format_duration(round(at - origin, -2))
         styled = Text.assemble((f"{stamp:>12}  ", "dim"), (f"{printable(node) or '-':<10}  ", "cyan"))
         console.print(styled.append(printable(text), _TONES.get(tone, "")), soft_wrap=True)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from drainlog.cli.options import Context, Kubeconfig, parse_pickup
+from drainlog.cli.options import Kube, parse_pickup
 from drainlog.cli.output import notice, say
 from drainlog.cli.signals import run_with
 from drainlog.errors import BadInput, DrainlogError, Unreachable
@@ -24,16 +24,13 @@ Pickup = Annotated[
 ]
 
 
-def pause(
-    policy: Policy = None, pickup: Pickup = "15s", kubeconfig: Kubeconfig = None, context: Context = None
-) -> None:
+def pause(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> None:
     """Stop starting, evicting, forcing and terminating. Open drains keep their marks, and their deadlines move.
 
     It waits for the leader to confirm, and names the nodes that a pause can no longer stop.
 
     Example: `drainlog pause web`
     """
-    from drainlog.kube.client import connect
     from drainlog.kube.pauses import edit_pauses
 
     name, patience = _name(policy), parse_pickup(pickup)
@@ -55,17 +52,14 @@ def pause(
         if any(each.interrupts for each in policies):
             say("A node that is interrupted is still drained. `drainlog hold NODE` stops that too.")
 
-    run_with(connect(kubeconfig, context, read_only=False), run)
+    run_with(kube.connect(), run)
 
 
-def resume(
-    policy: Policy = None, pickup: Pickup = "15s", kubeconfig: Kubeconfig = None, context: Context = None
-) -> None:
+def resume(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> None:
     """Lift the pause of one policy, or every pause. Exits with 1 if something else keeps a policy paused.
 
     Example: `drainlog resume web`
     """
-    from drainlog.kube.client import connect
     from drainlog.kube.pauses import edit_pauses
 
     name, patience = _name(policy), parse_pickup(pickup)
@@ -83,7 +77,7 @@ def resume(
             say("Nothing is paused." if name == EVERYTHING else f"Policy {name} is not paused.")
         return not still
 
-    if not run_with(connect(kubeconfig, context, read_only=False), run):
+    if not run_with(kube.connect(), run):
         raise typer.Exit(1)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from drainlog.cli import options
-from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, From, To, log_reader
+from drainlog.cli.options import From, Log, To
 from drainlog.cli.output import emit_json, print_details, print_table, say
 from drainlog.cli.signals import run_with
 
@@ -23,6 +23,7 @@ class Format(StrEnum):
 
 
 def report(
+    log: Log,
     start: From = None,
     end: To = None,
     namespace: Annotated[
@@ -35,9 +36,6 @@ def report(
     output: Annotated[
         Format, Option("--output", "-o", envvar="DRAINLOG_OUTPUT", case_sensitive=False, help="The format.")
     ] = Format.TABLE,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
 ) -> None:
     """Disruptions, outages, lost Jobs, money, and who held drains. By default, in the last 7 days on record.
 
@@ -51,9 +49,9 @@ def report(
         known_namespace("--namespace", namespace)
     rows = limit or (None if output is Format.JSON else _LISTED)
     found = run_with(
-        log_reader(database_url, data_dir),
+        log.reader(),
         lambda conn: read_report(
-            conn, cluster, options.now(), since=since, until=until, namespace=namespace, limit=rows
+            conn, log.cluster, options.now(), since=since, until=until, namespace=namespace, limit=rows
         ),
     )
     if output is Format.JSON:

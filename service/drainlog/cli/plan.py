@@ -1,20 +1,11 @@
 """`drainlog plan`."""
 
 from collections import Counter
+from functools import partial
 from typing import TYPE_CHECKING
 
-from drainlog.cli.options import (
-    ClusterName,
-    DatabaseUrl,
-    DataDir,
-    Dump,
-    Format,
-    ModeOption,
-    NodeName,
-    Output,
-    PolicyFiles,
-)
-from drainlog.cli.output import emit_json, print_table, say
+from drainlog.cli.options import Dump, Format, Log, ModeOption, NodeName, Output, PolicyFiles
+from drainlog.cli.output import emit, print_table, say
 from drainlog.cli.present import present_state
 from drainlog.model.policy import Mode
 from drainlog.model.units import Instant, to_instant
@@ -35,14 +26,12 @@ _HEADLINES = {
 
 
 def plan(
+    log: Log,
     dump: Dump = None,
     policy: PolicyFiles = None,
     mode: ModeOption = Mode.MANAGE,
     node: NodeName = None,
     output: Output = Format.TABLE,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
 ) -> None:
     """What a mode would do now: which nodes go and why, where each pod would land, and the saving. Changes nothing.
 
@@ -50,12 +39,9 @@ def plan(
     """
     from drainlog.audit.plan import plan_cluster
 
-    state, now, _ = present_state(dump, policy, mode, database_url, data_dir, cluster)
+    state, now, _ = present_state(dump, policy, mode, log)
     report = plan_cluster(state, now, node)
-    if output is Format.JSON:
-        emit_json(report)
-    else:
-        _print(report, now, everything=node is not None)
+    emit(output, report, partial(_print, now=now, everything=node is not None))
 
 
 def _print(report: "ClusterPlan", now: Instant, everything: bool) -> None:

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drainlog.cli import options
+from drainlog.cli.options import Log
 from drainlog.cli.output import notice
 from drainlog.cli.signals import run_with
-from drainlog.model.facts import DeploymentFact, PodFact
+from drainlog.model.facts import DeploymentFact, PodFact, PolicyFileFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import Instant, format_instant
 
@@ -15,14 +16,18 @@ if TYPE_CHECKING:
     from drainlog.store.database import Connection
 
 
+def given_policies(files: list[Path] | None) -> list[PolicyFileFact]:
+    """Loads the policies of --policy, and says what was passed over."""
+    from drainlog.manifests.policy import load_policies
+
+    policies, notices = load_policies(files or ())
+    for text in notices:
+        notice(text)
+    return policies
+
+
 def present_state(
-    dump: list[Path] | None,
-    policy_files: list[Path] | None,
-    mode: Mode,
-    database_url: str | None,
-    data_dir: Path | None,
-    cluster: str,
-    nodes_only: bool = False,
+    dump: list[Path] | None, policy_files: list[Path] | None, mode: Mode, log: Log, nodes_only: bool = False
 ) -> tuple["State", Instant, str]:
     """Loads the cluster from a dump or the log, and runs the rules on it in that mode and with those policies.
 
@@ -31,18 +36,15 @@ def present_state(
     """
     from drainlog.audit.plan import look_again
     from drainlog.manifests.files import iter_documents
-    from drainlog.manifests.policy import load_policies
     from drainlog.sim.dump import DUMP_COMMAND, read_dump
     from drainlog.state.cluster import State
 
-    policies, notices = load_policies(policy_files or ())
-    for text in notices:
-        notice(text)
+    policies = given_policies(policy_files)
     if dump:
         state, now, idle = State(), options.now(), ""
         facts = read_dump((document for path in dump for document in iter_documents(path)), now, notice, nodes_only)
     else:
-        state, now, idle = run_with(options.log_reader(database_url, data_dir), lambda conn: _from_log(conn, cluster))
+        state, now, idle = run_with(log.reader(), lambda conn: _from_log(conn, log.cluster))
         facts = []
     look_again(state, mode, now, facts, policies)
     deployed = (pod.workload.startswith("deployment/") for pod in state.of(PodFact).values())

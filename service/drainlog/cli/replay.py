@@ -7,7 +7,7 @@ import typer
 
 from drainlog.audit.timeline import Teller
 from drainlog.cli import options
-from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, From, NodeName, Output, To, log_reader
+from drainlog.cli.options import Format, From, Log, NodeName, Output, To
 from drainlog.cli.output import emit_json, notice, print_timeline, progress_bar, say
 from drainlog.cli.signals import run_tidily
 from drainlog.model.base import Event
@@ -22,15 +22,7 @@ if TYPE_CHECKING:
 _SHOWN_CHARS = 2000  # of one decision; a plan can be megabytes
 
 
-def replay(
-    start: From = None,
-    end: To = None,
-    node: NodeName = None,
-    output: Output = Format.TABLE,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
-) -> None:
+def replay(log: Log, start: From = None, end: To = None, node: NodeName = None, output: Output = Format.TABLE) -> None:
     """Decide again at every batch of the log, compare with the record, and check the hash chain.
 
     For a node or a span of time it also tells the story. Decisions made under another release's rules count as
@@ -48,14 +40,14 @@ def replay(
             print_timeline(line for entry in entries if (line := teller.tell(entry)))
 
     async def run() -> "Report":
-        async with log_reader(database_url, data_dir) as conn:
+        async with log.reader() as conn:
             if node:
                 from drainlog.audit.lookup import require_node
 
-                await require_node(conn, cluster, node)
+                await require_node(conn, log.cluster, node)
             with progress_bar("Replaying") as advance:
                 return await replay_log(
-                    conn, cluster, since=since, until=until, node=node, on_batch=tell, on_progress=advance
+                    conn, log.cluster, since=since, until=until, node=node, on_batch=tell, on_progress=advance
                 )
 
     report = run_tidily(run())

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from drainlog.cli import options
-from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, From, NodeName, Output, To, log_reader
-from drainlog.cli.output import emit_json, notice, print_table, say
+from drainlog.cli.options import Format, From, Log, NodeName, Output, To
+from drainlog.cli.output import emit, emit_json, notice, print_table, say
 from drainlog.cli.signals import run_tidily, run_with
-from drainlog.model.units import SECOND, Instant, format_instant, to_instant
+from drainlog.model.units import Instant, format_second, to_instant
 from drainlog.model.wording import count, roughly, time_left
 
 if TYPE_CHECKING:
@@ -20,32 +20,26 @@ _LISTED = 20  # of blockers and of waiting nodes, in a table; JSON has them all
 _MAX_HISTORY = 1_000_000
 
 
-def status(
-    output: Output = Format.TABLE,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
-) -> None:
+def status(log: Log, output: Output = Format.TABLE) -> None:
     """The drains that are open now, what holds them, and the nodes that are due but wait.
 
     Example: `drainlog status --output json`
     """
     from drainlog.audit.reports import read_status
 
-    report = run_with(log_reader(database_url, data_dir), lambda conn: read_status(conn, cluster, options.now()))
-    if output is Format.JSON:
-        emit_json(report)
-    else:
-        _print_status(report, to_instant(report.at))
+    report = run_with(log.reader(), lambda conn: read_status(conn, log.cluster, options.now()))
+    emit(output, report, _print_status)
 
 
-def _print_status(report: "Status", now: Instant) -> None:
+def _print_status(report: "Status") -> None:
+    now = to_instant(report.at)
+
     def age(moment: datetime) -> str:
         return roughly(now - to_instant(moment))
 
     leader = f"drainlog is running in mode {report.mode}"
     if not report.running:
-        leader = f"drainlog is not running, so this is as of {format_instant(now - now % SECOND)}"
+        leader = f"drainlog is not running, so this is as of {format_second(now)}"
     say(f"Cluster {report.cluster}: {count(report.nodes, 'node')}, {count(report.events, 'event')}; {leader}.")
     if report.other_leader:
         remedy = "Each undoes the other's work. Stop one, or run it with --mode observe."
@@ -92,15 +86,13 @@ def _print_list(title: str, rows: list[tuple[str, str, str]]) -> None:
 
 
 def history(
+    log: Log,
     node: NodeName = None,
     start: From = None,
     end: To = None,
     reason: Annotated[str | None, Option(envvar="DRAINLOG_REASON", help="Only this reason, such as Expired.")] = None,
     limit: Annotated[int, Option(envvar="DRAINLOG_LIMIT", min=1, max=_MAX_HISTORY, help="The most to show.")] = 100,
     output: Output = Format.TABLE,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
 ) -> None:
     """Drains past and present, whoever started them, the newest first.
 
@@ -113,11 +105,11 @@ def history(
     wanted = reason and known_reason("--reason", reason)
 
     async def run() -> list["Disruption"]:
-        async with log_reader(database_url, data_dir) as conn:
+        async with log.reader() as conn:
             if node:
-                await require_node(conn, cluster, node)
+                await require_node(conn, log.cluster, node)
             return await read_history(
-                conn, cluster, limit=limit + 1, since=since, until=until, node=node, reason=wanted
+                conn, log.cluster, limit=limit + 1, since=since, until=until, node=node, reason=wanted
             )
 
     drains = run_tidily(run())
@@ -136,7 +128,7 @@ def _history_row(drain: "Disruption") -> tuple[object, ...]:
     began = to_instant(drain.started_at)
     return (
         drain.id,
-        format_instant(began - began % SECOND),
+        format_second(began),
         drain.node,
         f"{drain.reason} (inferred)" if drain.inferred else drain.reason,
         drain.actor,

@@ -11,12 +11,12 @@ import typer
 from typer import Argument, Option
 
 from drainlog.cli import options
-from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, Output
-from drainlog.cli.output import console, emit_json, notice, print_details, print_table, say
+from drainlog.cli.options import Format, Log, Output, with_options
+from drainlog.cli.output import console, emit, notice, only_news, print_details, print_table, say
 from drainlog.cli.signals import run_with
 from drainlog.errors import BadInput, Unreachable
 from drainlog.model.decisions import Stage
-from drainlog.model.units import SECOND, format_instant, to_instant
+from drainlog.model.units import SECOND, format_second, to_instant
 from drainlog.model.wording import count, printable, roughly
 
 if TYPE_CHECKING:
@@ -34,16 +34,15 @@ Show = Callable[["Rollouts"], None]
 
 
 @app.command()
+@with_options
 def status(
+    log: Log,
     policy: Annotated[str | None, Argument(help="A policy's name. By default, all of them.")] = None,
     wait: Annotated[bool, Option("--wait", help="Follow it until it is done or has stopped.")] = False,
     timeout: Annotated[
         str | None, Option(metavar="DURATION", help="With --wait, give up after this long, such as 2h.")
     ] = None,
     output: Output = Format.TABLE,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
 ) -> None:
     """How far the Drifted and Expired nodes have been worked through, what holds that, and when it should end.
 
@@ -56,14 +55,10 @@ def status(
     length = None if timeout is None else options.parse_length("--timeout", timeout)
     patience = 0 if not wait else inf if length is None else length / SECOND
     with _progress(output) as show:
-        database = options.database(database_url, data_dir)
-        report = run_with(database, lambda url: _follow(url, cluster, policy, patience, show))
+        report = run_with(log.database(), lambda url: _follow(url, log.cluster, policy, patience, show))
     if policy and (problem := _selects_nothing(report)):
         raise BadInput(f"{policy}: {problem}.")
-    if output is Format.JSON:
-        emit_json(report)
-    else:
-        _print(report)
+    emit(output, report, _print)
     if report.outcome == "done" and _is_down(report):
         raise Unreachable("`drainlog serve` is not running, so more nodes may be due by now.")
     if wait and report.outcome == "unfinished":
@@ -116,15 +111,13 @@ def _progress(output: Format) -> Iterator[Show]:
     from rich.progress_bar import ProgressBar
     from rich.text import Text
 
-    live, told = Live(console=console, transient=True, auto_refresh=False), list[str]()
+    live = Live(console=console, transient=True, auto_refresh=False)
+    say_news = only_news(notice if output is Format.JSON else say)
 
     def as_lines(report: "Rollouts") -> None:
         lines = [_headline(rollout) + "".join(f"; {text}" for text in _held(rollout)) for rollout in report.rollouts]
         lines += ["drainlog is not running"] if _is_down(report) else []
-        for line in lines:
-            if line not in told:
-                (notice if output is Format.JSON else say)(printable(line))
-        told[:] = lines
+        say_news(list(map(printable, lines)))
 
     def as_bars(report: "Rollouts") -> None:
         parts: list[Text | ProgressBar] = [Text("drainlog is not running", "yellow")] if _is_down(report) else []
@@ -163,7 +156,7 @@ def _details(rollout: "Rollout", report: "Rollouts") -> list[tuple[str, str]]:
     end = None
     if rollout.ended_at and rollout.started_at:
         ended = to_instant(rollout.ended_at)
-        end = f"{format_instant(ended - ended % SECOND)}, after {roughly(ended - to_instant(rollout.started_at))}"
+        end = f"{format_second(ended)}, after {roughly(ended - to_instant(rollout.started_at))}"
     details = [
         ("Problem", rollout.problem),
         ("Paused", "until `drainlog resume`" if rollout.paused else None),
@@ -179,8 +172,7 @@ def _details(rollout: "Rollout", report: "Rollouts") -> list[tuple[str, str]]:
 
 def _print(report: "Rollouts") -> None:
     if not report.running:
-        at = to_instant(report.at)
-        say(f"drainlog is not running, so this is as of {format_instant(at - at % SECOND)}.")
+        say(f"drainlog is not running, so this is as of {format_second(to_instant(report.at))}.")
     if not report.rollouts:
         say("No policy is in force.")
     for rollout in report.rollouts:

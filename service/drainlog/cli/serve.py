@@ -11,17 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from drainlog.cli.console import Listen
-from drainlog.cli.options import (
-    ClusterName,
-    Context,
-    DatabaseUrl,
-    DataDir,
-    Kubeconfig,
-    ModeOption,
-    PolicyFiles,
-    database,
-    parse_length,
-)
+from drainlog.cli.options import Kube, Log, ModeOption, PolicyFiles, parse_length
 from drainlog.cli.signals import run_tidily
 from drainlog.errors import BadInput
 from drainlog.model.policy import Mode
@@ -32,8 +22,8 @@ if TYPE_CHECKING:
 
 
 def serve(
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    kube: Kube,
+    log: Log,
     policy: PolicyFiles = None,
     mode: ModeOption = Mode.OBSERVE,
     listen: Listen = "127.0.0.1:8080",
@@ -52,9 +42,6 @@ def serve(
         str,
         Option(envvar="DRAINLOG_STUCK_AFTER", metavar="DURATION", help="Notify of a drain that is held for this long."),
     ] = "15m",
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
 ) -> None:
     """Record the cluster and, if the mode allows it, drain its nodes.
 
@@ -70,16 +57,16 @@ def serve(
     from drainlog.web.server import parse_address
 
     async def run() -> None:
-        console = Relay(cluster)
-        async with service(kubeconfig, context, policy or (), mode, listen, console) as shared:
+        console = Relay(log.cluster)
+        async with service(kube, policy or (), mode, listen, console) as shared:
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, shared.stop.set)
-            async with database(database_url, data_dir, create=True) as url:
+            async with log.database(create=True) as url:
                 console.database_url = url
-                await run_service(replace(shared, retention=kept_for, notifications=notifications), url, cluster)
+                await run_service(replace(shared, retention=kept_for, notifications=notifications), url, log.cluster)
 
     configure_logs()
-    check_cluster_name(cluster)
+    check_cluster_name(log.cluster)
     kept_for = parse_length("--retention", retention)
     if kept_for == 0:
         raise BadInput("--retention 0 would keep nothing to replay. To keep everything, write Never.")
@@ -91,8 +78,7 @@ def serve(
 
 @asynccontextmanager
 async def service(
-    kubeconfig: Path | None,
-    context: str | None,
+    kube: Kube,
     policies: Sequence[Path],
     mode: Mode,
     listen: str,
@@ -101,7 +87,6 @@ async def service(
     """Sets up all that a replica needs but the database, and listens inside the block."""
     import structlog
 
-    from drainlog.kube.client import connect
     from drainlog.runtime.clock import Clock
     from drainlog.runtime.health import Health
     from drainlog.runtime.leader import Shared
@@ -116,7 +101,7 @@ async def service(
     app.add_routes(probes(health, metrics))
     if console:
         console.attach(app)
-    async with connect(kubeconfig, context, read_only=mode is Mode.OBSERVE) as api, listening(app, host, port) as url:
+    async with kube.connect(read_only=mode is Mode.OBSERVE) as api, listening(app, host, port) as url:
         await api.cluster_uid()  # before a database is started, or even fetched, for nothing
         structlog.get_logger().info("listening", url=url)
         if not token and not is_loopback(host):

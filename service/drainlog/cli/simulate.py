@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from drainlog.audit.timeline import lines
-from drainlog.cli.examples import resolve_example
 from drainlog.cli.options import ClusterName, Format, ModeOption, Output, parse_length
-from drainlog.cli.output import emit_json, notice, print_timeline, say
+from drainlog.cli.output import emit, notice, print_timeline, say
+from drainlog.errors import BadInput
 from drainlog.model.policy import Mode
 from drainlog.model.units import format_duration, format_instant, format_price
 
 if TYPE_CHECKING:
+    from drainlog.sim.report import Summary
     from drainlog.sim.simulation import Simulation
 
 
@@ -41,7 +42,7 @@ def simulate(
     from drainlog.sim.report import report
     from drainlog.sim.script import play
 
-    documents = (document for file in files for document in iter_documents(resolve_example(file)))
+    documents = (document for file in files for document in iter_documents(_resolve_example(file)))
     length = None if duration is None else parse_length("--duration", duration, finite)
     simulation = play(documents, mode, notice, length)
     if database_url:
@@ -51,20 +52,29 @@ def simulate(
 
         asyncio.run(record(simulation.controller.log, database_url, cluster, simulation.world.clock.now))
         notice(f"recorded {simulation.controller.state.stored.position} events as cluster {cluster}.")
-    if output is Format.JSON:
-        emit_json(report(simulation))
-    else:
-        _tell(simulation)
+    emit(output, report(simulation), lambda found: _tell(simulation, found.summary))
+
+
+def _resolve_example(file: Path) -> Path:
+    """Finds the scenario that comes with the package, if `example:NAME` stands in place of a file."""
+    if not str(file).startswith("example:") or file.exists():
+        return file
+    package = Path(__file__).parents[1]
+    # The wheel holds a copy of the checkout's folder.
+    folder = package / "examples" if (package / "examples").is_dir() else package.parents[1] / "examples"
+    examples = {path.relative_to(folder).with_suffix("").as_posix(): path for path in folder.rglob("*.yaml")}
+    name = str(file).removeprefix("example:").removesuffix(".yaml")
+    if name not in examples:
+        raise BadInput(f"there is no example {name!r}. Choose from {', '.join(sorted(examples))}.")
+    return examples[name]
 
 
 def _some(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
-def _tell(simulation: "Simulation") -> None:
-    from drainlog.sim.report import report
-
-    world, summary = simulation.world, report(simulation).summary
+def _tell(simulation: "Simulation", summary: "Summary") -> None:
+    world = simulation.world
     print_timeline(lines(simulation.entries), world.start)
     say(f"\nAfter {format_duration(world.clock.now - world.start)} from {format_instant(world.start)}", "bold")
     say(f"  Nodes     {summary.nodes_terminated} terminated, {summary.nodes_launched} launched")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 from typer import Argument, Option
 
-from drainlog.cli.options import DatabaseUrl, DataDir, log_reader
+from drainlog.cli.options import DatabaseUrl, DataDir, Log
 from drainlog.cli.output import emit_json, notice, print_table
 from drainlog.cli.signals import run_with
 from drainlog.errors import BadInput
@@ -68,7 +68,7 @@ def sql(
     text = _from_stdin(adhoc.MAX_QUERY_CHARS) if query == "-" else query
     adhoc.check_query(text)
     result = run_with(
-        log_reader(database_url, data_dir), lambda conn: adhoc.run_query(conn, text, cluster, allowed, most)
+        Log(database_url, data_dir).reader(), lambda conn: adhoc.run_query(conn, text, cluster, allowed, most)
     )
     if output is Format.JSON:
         names = _distinct(result.columns)

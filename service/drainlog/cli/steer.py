@@ -1,35 +1,27 @@
 """`drainlog drain`, `hold` and `unmark`. They go through Kubernetes alone, so its RBAC decides who may use them."""
 
 import asyncio
-from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from drainlog.cli.options import (
-    ClusterName,
-    Context,
-    DatabaseUrl,
-    DataDir,
-    Kubeconfig,
-    log_reader,
-    parse_length,
-    parse_pickup,
-)
+from drainlog.cli.options import Kube, Log, parse_deadline, parse_pickup
 from drainlog.cli.output import say
-from drainlog.cli.signals import run_tidily
-from drainlog.errors import BadInput, DrainlogError
+from drainlog.cli.signals import run_tidily, run_with
+from drainlog.errors import BadInput
 from drainlog.model import names
-from drainlog.model.units import format_duration
 
 if TYPE_CHECKING:
+    from drainlog.kube.client import Api
     from drainlog.kube.unmark import Cleaned
 
 NodeArgument = Annotated[str, Argument(metavar="NODE", help="The node's name.")]
 
 
 def drain(
+    kube: Kube,
+    log: Log,
     node: NodeArgument,
     deadline: Annotated[
         str | None,
@@ -42,47 +34,31 @@ def drain(
         str,
         Option(envvar="DRAINLOG_PICKUP", metavar="DURATION", help="Withdraw a request that is not taken up by then."),
     ] = "15s",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
 ) -> None:
     """Ask for a node to be drained, and follow it. With access to the log it also names what holds the drain.
 
     Example: `drainlog drain node-a --deadline 30m --terminate`
     """
-    from drainlog.cli.follow import Follower, Obstacles
-    from drainlog.kube.client import connect
+    from drainlog.cli.follow import Follower, Obstacles, read_obstacles
 
     if cancel and (deadline or terminate):
         raise BadInput("--cancel cannot be combined with --deadline or --terminate.")
-    value = "true" if deadline is None else format_duration(parse_length("--deadline", deadline))
-    patience = parse_pickup(pickup)
+    value, patience = parse_deadline(deadline), parse_pickup(pickup)
 
-    async def run() -> bool:
-        async with connect(kubeconfig, context, read_only=False) as api, AsyncExitStack() as stack:
-            fact = await api.get_node(node.removeprefix("node/"))
-            obstacles = Obstacles(api, cluster)
-            follower = Follower(api, fact, obstacles, patience)
-            if cancel:
-                return await follower.cancel()
-            if fact.held:
-                raise BadInput(f"{fact.name} is on hold. Lift that first, with `drainlog hold {fact.name} --off`.")
-            with suppress(*(() if database_url else (DrainlogError,))):
-                await obstacles.use_log(await stack.enter_async_context(log_reader(database_url, data_dir)))
-            return await follower.drain(value, terminate, wait)
+    async def run(api: "Api") -> bool:
+        fact = await api.get_node(node.removeprefix("node/"))
+        if cancel:
+            return await Follower(api, fact, Obstacles(api), patience).cancel()
+        if fact.held:
+            raise BadInput(f"{fact.name} is on hold. Lift that first, with `drainlog hold {fact.name} --off`.")
+        async with read_obstacles(api, log) as obstacles:
+            return await Follower(api, fact, obstacles, patience).drain(value, terminate, wait)
 
-    if not run_tidily(run()):
+    if not run_with(kube.connect(), run):
         raise typer.Exit(1)
 
 
-def hold(
-    node: NodeArgument,
-    off: Annotated[bool, Option("--off", help="Lift the hold.")] = False,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
+def hold(kube: Kube, node: NodeArgument, off: Annotated[bool, Option("--off", help="Lift the hold.")] = False) -> None:
     """Bar every action on a node, and cancel its drain unless that is already terminating the machine.
 
     It does not stop Karpenter, and says so if that is already deleting the node.
@@ -90,10 +66,9 @@ def hold(
     Example: `drainlog hold node-a`
     """
     from drainlog.cli.handed_over import beyond_a_hold
-    from drainlog.kube.client import connect
 
     async def run() -> None:
-        async with connect(kubeconfig, context, read_only=False) as api:
+        async with kube.connect() as api:
             fact = await api.get_node(node.removeprefix("node/"))
             if off:
                 await api.annotate_node(fact.name, fact.uid, {names.HOLD: None})
@@ -112,11 +87,7 @@ def hold(
     run_tidily(run())
 
 
-def unmark(
-    dry_run: Annotated[bool, Option("--dry-run", help="Only list them.")] = False,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
+def unmark(kube: Kube, dry_run: Annotated[bool, Option("--dry-run", help="Only list them.")] = False) -> None:
     """Remove drainlog's taints, cordons, labels, conditions and deadlines, and give back the pods that it has detached.
 
     It needs no database. Stop `drainlog serve` first. Exits with 1 if a mark could not be removed.
@@ -124,10 +95,9 @@ def unmark(
     Example: `drainlog unmark --dry-run`
     """
     from drainlog.kube import unmark as cleaning
-    from drainlog.kube.client import connect
 
     async def run() -> list["Cleaned"]:
-        async with connect(kubeconfig, context, read_only=dry_run) as api:
+        async with kube.connect(read_only=dry_run) as api:
             return [cleaned async for cleaned in cleaning.unmark(api, dry_run)]
 
     found = run_tidily(run())

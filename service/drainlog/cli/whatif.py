@@ -8,8 +8,9 @@ from msgspec import to_builtins
 from typer import Option
 
 from drainlog.cli import options
-from drainlog.cli.options import ClusterName, DatabaseUrl, DataDir, Format, From, Output, PolicyFiles, To
-from drainlog.cli.output import emit_json, notice, print_table, progress_bar, say
+from drainlog.cli.options import Format, From, Log, Output, PolicyFiles, To
+from drainlog.cli.output import emit, print_table, progress_bar, say
+from drainlog.cli.present import given_policies
 from drainlog.cli.signals import run_tidily
 from drainlog.errors import BadInput
 from drainlog.model.units import SECOND, Instant, format_instant, to_instant
@@ -41,6 +42,7 @@ _ROWS: tuple[tuple[str, str, Callable[[Decimal], str]], ...] = (
 
 
 def whatif(
+    log: Log,
     policy: PolicyFiles = None,
     start: From = None,
     end: To = None,
@@ -53,36 +55,27 @@ def whatif(
         ),
     ] = False,
     output: Output = Format.TABLE,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-    cluster: ClusterName = "default",
 ) -> None:
     """Run the recorded workload under another policy, beside what happened and the simulator's own error.
 
     Example: `drainlog whatif --policy new.yaml --from 7d`
     """
-    from drainlog.manifests.policy import load_policies
     from drainlog.sim.whatif import compare, read_span
 
     if not policy:
         raise BadInput("whatif needs the policy to try. Give --policy FILE.")
     since, until = options.parse_span(start, end)
-    given, notices = load_policies(policy)
-    for text in notices:
-        notice(text)
+    given = given_policies(policy)
 
     async def read() -> tuple["Recorded", Instant]:
-        async with options.log_reader(database_url, data_dir) as conn:
+        async with log.reader() as conn:
             with progress_bar("Reading the log") as advance:
-                return await read_span(conn, cluster, since, until, options.now(), advance)
+                return await read_span(conn, log.cluster, since, until, options.now(), advance)
 
     recorded, last = run_tidily(read())
     with progress_bar("Simulating") as advance:
         comparison = compare(recorded, last, given, advance, autoscale)
-    if output is Format.JSON:
-        emit_json(comparison)
-    else:
-        _print(comparison)
+    emit(output, comparison, _print)
 
 
 def _print(comparison: "Comparison") -> None:

@@ -120,6 +120,11 @@ def format_instant(instant: Instant) -> str:
     return to_datetime(instant).isoformat(timespec=precision).replace("+00:00", "Z")
 
 
+def format_second(instant: Instant) -> str:
+    """Writes an instant without its milliseconds."""
+    return format_instant(instant - instant % SECOND)
+
+
 def parse_quantity(resource: str, text: str) -> int:
     """A Kubernetes quantity in the unit of `Resources`, rounded up as the scheduler rounds it."""
     match = _QUANTITY.fullmatch(text.strip()) if len(text) <= _MAX_SPELLING_CHARS else None
