@@ -81,7 +81,7 @@ class State:
     @property
     def current(self) -> bool:
         """Whether the view may be acted on at all. For what waits for the other kinds, see `rules/staleness.py`."""
-        return VITAL.isdisjoint(self.stored.stale)
+        return self.stored.position > 0 and VITAL.isdisjoint(self.stored.stale)
 
     @property
     def syncing(self) -> bool:
