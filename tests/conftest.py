@@ -12,9 +12,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from drainlog.sandbox.binaries import cache_dir
-from drainlog.sandbox.cluster import control_plane
 from drainlog.sandbox.postgres_server import PostgresServer
 from tests import scenario
+from tests.sandbox.control_plane import control_plane
 
 settings.register_profile(
     "quick",

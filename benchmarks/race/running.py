@@ -13,11 +13,11 @@ from benchmarks.race.manifests import BUDGETS
 from benchmarks.race.referee import refereed
 from benchmarks.race.staging import check, fresh, only, stage, write_instance_types
 from drainlog.model.units import SECOND, parse_duration
-from drainlog.sandbox.cluster import control_plane
 from drainlog.sandbox.postgres import embedded_postgres
 from tests.karpenter.objects import POOLS
 from tests.karpenter.peers import RealKarpenter
 from tests.live.harness import Drainlog
+from tests.sandbox.control_plane import control_plane
 
 KARPENTER_POLICIES = {"karpenter": "WhenEmptyOrUnderutilized", "karpenter-balanced": "Balanced"}
 CONTENDERS = (*KARPENTER_POLICIES, "drainlog")

@@ -11,12 +11,12 @@ from statistics import median
 
 from benchmarks.measuring import show
 from benchmarks.rig import MIB, memory
-from drainlog.sandbox.cluster import control_plane
 from drainlog.sandbox.postgres import embedded_postgres
 from tests.karpenter.objects import CLAIMS, DEADLINE, SMALL, TYPE, bind, node_pool, requirement
 from tests.karpenter.peers import RealKarpenter
 from tests.live.harness import NODES, Drainlog, annotate, running
 from tests.live.objects import pdb, pod, policy
+from tests.sandbox.control_plane import control_plane
 
 KARPENTER_USER = "limited"  # the audit log has every write of this user
 PERIOD_SECONDS = 30

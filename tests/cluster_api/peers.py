@@ -13,7 +13,6 @@ import aiohttp
 import yaml
 
 from drainlog.sandbox.client import ApiError, wait_for
-from drainlog.sandbox.cluster import control_plane
 from drainlog.sandbox.kubelet import timestamp
 from drainlog.sandbox.ports import free_ports
 from drainlog.sandbox.processes import Processes
@@ -35,6 +34,7 @@ from tests.cluster_api.objects import (
     name_of,
 )
 from tests.live.harness import NODES
+from tests.sandbox.control_plane import control_plane
 
 PASS_SECONDS = 0.03
 RESYNC_SECONDS = 0.5

@@ -7,10 +7,6 @@ async with control_plane() as cluster:
 """
 
 import contextlib
-import json
-import os
-import shutil
-import signal
 import ssl
 import subprocess
 import tempfile
@@ -20,14 +16,12 @@ from pathlib import Path
 import aiohttp
 
 from drainlog.errors import Unreachable
-from drainlog.sandbox.audit_log import POLICY, AuditEntry, AuditLog
 from drainlog.sandbox.binaries import Toolset, locate
 from drainlog.sandbox.client import Client, Manifest, wait_for
 from drainlog.sandbox.credentials import SERVER_NAME, write_credentials
 from drainlog.sandbox.kubelet import Kubelet, timestamp
 from drainlog.sandbox.ports import LOOPBACK, free_ports
 from drainlog.sandbox.processes import Processes
-from drainlog.sandbox.sweep import inventory, sweep
 
 API_SERVER, CONTROLLER_MANAGER, SCHEDULER = "kube-apiserver", "kube-controller-manager", "kube-scheduler"
 ETCD = Toolset(("etcd >=3.4",), ("etcd",))
@@ -46,21 +40,11 @@ class Cluster(Client):
     def __init__(self, root: Path, url: str, tokens: Mapping[str, str], http: aiohttp.ClientSession) -> None:
         super().__init__(url, tokens, http)
         self.root = root
-        self.ca_file = root / "ca.crt"
         self._processes = Processes(root)
         self._kubelet = Kubelet(self)
-        self._audit = AuditLog(root / "audit.log")
-        self._baseline: frozenset[str] = frozenset()
-        self._crashed = False
 
     def kubeconfig(self, user: str = "admin") -> Path:
         return self.root / f"{user}.kubeconfig"
-
-    def audit(self, user: str | None = None) -> list[AuditEntry]:
-        """List the requests audited since the last reset: anyone's evictions, pod deletes and node writes; every write
-        of `drainlog`, `limited` and service accounts outside kube-system; and the reads of those in the namespace
-        `drainlog`. An entry can trail its reply by a moment."""
-        return [entry for entry in self._audit.entries() if user in (None, entry["user"])]
 
     async def add_node(
         self,
@@ -74,12 +58,11 @@ class Cluster(Client):
     ) -> Manifest:
         """Register a Ready node, and return it once the node controller has lifted its not-ready taint."""
         room = {**NODE_ALLOCATABLE, **(allocatable or {})}
-        ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp(), "lastTransitionTime": timestamp()}
         labels = {"kubernetes.io/hostname": name, **(labels or {})}
         node = {
             "metadata": {"name": name, "labels": labels, "annotations": dict(annotations or {})},
             "spec": {"taints": list(taints), "providerID": provider_id},
-            "status": {"capacity": room, "allocatable": room, "conditions": [ready]},
+            "status": {"capacity": room, "allocatable": room, "conditions": [ready_condition()]},
         }
         (await self.request("POST", "/api/v1/nodes", node, user="kubelet")).ok()
         self._kubelet.serve(name)
@@ -89,62 +72,6 @@ class Cluster(Client):
             return None if any(taint["key"] == NOT_READY_TAINT for taint in seen["spec"].get("taints", [])) else seen
 
         return await wait_for(schedulable, START_SECONDS, f"node {name} schedulable")
-
-    async def adopt_node(self, name: str) -> None:
-        """Be the kubelet of a Node that someone else has created, and report it Ready."""
-        ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp(), "lastTransitionTime": timestamp()}
-        await self.patch(f"/api/v1/nodes/{name}/status", {"status": {"conditions": [ready]}}, user="kubelet")
-        self._kubelet.serve(name)
-
-    def silence(self, node: str) -> None:
-        """Make the node's kubelet stop renewing its lease, and stop starting and stopping its pods."""
-        self._kubelet.silence(node)
-
-    def stop_apiserver(self) -> None:
-        """Crash the API server. Watches break, and after `start_apiserver` resuming from an older version gives 410."""
-        self._processes.kill(API_SERVER)
-        self._crashed = True
-
-    async def start_apiserver(self) -> None:
-        self._processes.revive(API_SERVER)
-        await self._wait_until_served("/readyz")
-
-    async def restart_apiserver(self) -> None:
-        self.stop_apiserver()
-        await self.start_apiserver()
-
-    def back_up_etcd(self, to: Path) -> None:
-        """Copy etcd's data as a disk snapshot would."""
-        os.kill(pid := self._processes.pid("etcd"), signal.SIGSTOP)
-        try:
-            os.waitpid(pid, os.WUNTRACED)
-            shutil.copytree(self.root / "etcd", to)
-        finally:
-            os.kill(pid, signal.SIGCONT)
-
-    async def restore_etcd(self, backup: Path) -> None:
-        """Restart the control plane from a backup. Its revision goes back too, as without `--bump-revision`."""
-        self._processes.kill_all()
-        shutil.rmtree(self.root / "etcd")
-        shutil.copytree(backup, self.root / "etcd")
-        self._processes.revive("etcd")
-        await self.start_apiserver()
-        for name in (SCHEDULER, CONTROLLER_MANAGER):
-            self._processes.revive(name)
-
-    async def reset(self) -> None:
-        """Remove every object made since the start, CRDs too, and begin the audit view afresh."""
-        await self._kubelet.stop()
-        await self.start_apiserver()
-        if self._crashed:
-            # Their watches back off for up to a minute, in which the scheduler binds pods to nodes that have gone.
-            for name in (SCHEDULER, CONTROLLER_MANAGER):
-                self._processes.kill(name)
-                self._processes.revive(name)
-            self._crashed = False
-        await sweep(self, self._baseline)
-        self._kubelet.start()
-        self._audit.forget()
 
     async def _wait_until_served(self, path: str) -> None:
         async def served() -> bool:
@@ -160,15 +87,17 @@ class Cluster(Client):
             raise Unreachable(f"The local control plane did not serve {path} within {START_SECONDS}s.") from None
 
     async def _start(self, programs: Mapping[str, Path], flags: Mapping[str, Sequence[str]]) -> None:
-        (self.root / "audit-policy.json").write_text(json.dumps(POLICY))
         for name in ("etcd", API_SERVER):
             self._processes.start(programs[name], flags[name])
         await self._wait_until_served("/readyz")
         for name in (SCHEDULER, CONTROLLER_MANAGER):
             self._processes.start(programs[name], flags[name])
         await self._wait_until_served("/api/v1/namespaces/default/serviceaccounts/default")  # made by a controller
-        self._baseline = frozenset(found.path for found in await inventory(self))
         self._kubelet.start()
+
+
+def ready_condition() -> Manifest:
+    return {"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp(), "lastTransitionTime": timestamp()}
 
 
 def _default_flags(etcd: Path, port: int, etcd_port: int, peer_port: int) -> dict[str, str]:
@@ -186,8 +115,7 @@ def _default_flags(etcd: Path, port: int, etcd_port: int, peer_port: int) -> dic
             --advertise-address={LOOPBACK} --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24
             --tls-cert-file=tls.crt --tls-private-key-file=tls.key --service-account-issuer=https://{SERVER_NAME}
             --service-account-key-file=tls.key --service-account-signing-key-file=tls.key
-            --authorization-mode=RBAC --token-auth-file=tokens.csv --disable-admission-plugins=ServiceAccount
-            --audit-policy-file=audit-policy.json --audit-log-path=audit.log --audit-log-maxsize=4096""",
+            --authorization-mode=RBAC --token-auth-file=tokens.csv --disable-admission-plugins=ServiceAccount""",
         SCHEDULER: f"--kubeconfig={SCHEDULER}.kubeconfig {controller}",
         CONTROLLER_MANAGER: f"""--kubeconfig={CONTROLLER_MANAGER}.kubeconfig {controller}
             --flex-volume-plugin-dir=flex --root-ca-file=ca.crt""",
@@ -195,8 +123,8 @@ def _default_flags(etcd: Path, port: int, etcd_port: int, peer_port: int) -> dic
 
 
 @contextlib.asynccontextmanager
-async def control_plane(*, flags: Mapping[str, Sequence[str]] | None = None) -> AsyncIterator[Cluster]:
-    """Start a throw-away cluster. `flags` maps a program's name to more flags, which override the defaults."""
+async def control_plane(kind: type[Cluster] = Cluster) -> AsyncIterator[Cluster]:
+    """Start a throw-away cluster, which is handed out as a `kind`."""
     programs = {}
     for toolset in (ETCD, KUBERNETES):
         directory = await locate(toolset)
@@ -204,14 +132,13 @@ async def control_plane(*, flags: Mapping[str, Sequence[str]] | None = None) -> 
     port, etcd_port, peer_port = free_ports(3)
     url = f"https://{LOOPBACK}:{port}"
     defaults = _default_flags(programs["etcd"], port, etcd_port, peer_port)
-    all_flags = {name: [*text.split(), *(flags or {}).get(name, ())] for name, text in defaults.items()}
     async with contextlib.AsyncExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="drainlog-cluster-")))
         tokens = write_credentials(root, url)
         connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=root / "ca.crt"))
         http = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=REQUEST_SECONDS))
-        cluster = Cluster(root, url, tokens, await stack.enter_async_context(http))
+        cluster = kind(root, url, tokens, await stack.enter_async_context(http))
         stack.callback(cluster._processes.kill_all)
         stack.push_async_callback(cluster._kubelet.stop)
-        await cluster._start(programs, all_flags)
+        await cluster._start(programs, {name: text.split() for name, text in defaults.items()})
         yield cluster
