@@ -12,7 +12,8 @@ from markdown_it import MarkdownIt
 from drainlog import cli
 from drainlog.manifests.files import parse_documents
 from drainlog.manifests.policy import is_policy, policy_of
-from drainlog.model.decisions import Action, Decision
+from drainlog.model.actions import Action
+from drainlog.model.decisions import Decision
 from drainlog.model.facts import Fact
 from drainlog.model.inputs import ObjectEvent
 from drainlog.model.log import EVENT_TYPES

@@ -4,8 +4,9 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import NamedTuple
 
 from drainlog import __version__
+from drainlog.model.actions import Action, Delete
 from drainlog.model.base import Event
-from drainlog.model.decisions import Action, Decision, Delete
+from drainlog.model.decisions import Decision
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import ControllerStarted, Input, TurnCut
 from drainlog.model.log import Entry

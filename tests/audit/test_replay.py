@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from drainlog import engine
 from drainlog.audit.replay import RELEASED_RULES, replay_log
-from drainlog.model.decisions import Decision, Delete, Evict
+from drainlog.model.actions import Delete, Evict
+from drainlog.model.decisions import Decision
 from drainlog.model.units import format_instant
 from drainlog.model.versions import RULES_VERSION
 from drainlog.rules.pods import evictions, filters, force

@@ -4,7 +4,8 @@ import json
 from types import SimpleNamespace
 
 from drainlog.kube.client import node_fact
-from drainlog.model.decisions import CheckGroup, Discard, Launch, Replacement, Terminate
+from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
+from drainlog.model.decisions import Replacement
 from drainlog.model.policy import Offering, Provider, ProviderType
 from drainlog.providers.aws import auto_scaling
 from tests.aws.fake import REGION

@@ -1,7 +1,8 @@
 """The provider's four actions, as the rules send them."""
 
 from drainlog import providers
-from drainlog.model.decisions import CheckGroup, Discard, Launch, Replacement, Terminate
+from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
+from drainlog.model.decisions import Replacement
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Offering, Provider, ProviderType
 from drainlog.sandbox.client import wait_for

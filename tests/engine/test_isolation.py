@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from drainlog import engine, rules
 from drainlog.audit.replay import Replay
 from drainlog.model import names
-from drainlog.model.decisions import BlockerRaised, Decision, Deferred, Delete, DrainStarted, Evict, Terminate
+from drainlog.model.actions import Delete, Evict, Terminate
+from drainlog.model.decisions import BlockerRaised, Decision, Deferred, DrainStarted
 from drainlog.model.facts import Kind, NodePoolFact, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Removed, TurnCut, WatchLost, WatchSynced, WatchUnavailable
 from drainlog.model.log import GENESIS, seal

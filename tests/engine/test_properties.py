@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from drainlog import engine
 from drainlog.audit.replay import Replay
-from drainlog.model.decisions import Evict
+from drainlog.model.actions import Evict
 from drainlog.model.inputs import ControllerStarted
 from drainlog.model.log import GENESIS, seal, unseal
 from drainlog.model.plans import PlanMade

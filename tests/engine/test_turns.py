@@ -7,7 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from drainlog import engine
-from drainlog.model.decisions import Blocker, Deferred, Delete, Mark, SetMarks
+from drainlog.model.actions import Delete, SetMarks
+from drainlog.model.decisions import Blocker, Deferred, Mark
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.inputs import Removed
 from drainlog.model.scheduling import Requirement

@@ -5,7 +5,7 @@ from copy import copy
 from itertools import count
 
 from drainlog import engine
-from drainlog.model.decisions import CheckGroup, Discard, Launch, PodAction, Terminate
+from drainlog.model.actions import CheckGroup, Discard, Launch, PodAction, Terminate
 from drainlog.model.facts import Kind, NodeFact
 from drainlog.model.inputs import (
     Answered,

@@ -5,6 +5,7 @@ from itertools import groupby
 from operator import attrgetter
 
 from drainlog.audit.replay import Replay
+from drainlog.model import actions as act
 from drainlog.model import decisions as d
 from drainlog.model import inputs, names
 from drainlog.model.facts import AttachmentFact, Kind, NodeClaimFact, NodeFact, PodFact, PolicyFact, PvFact
@@ -158,7 +159,7 @@ class Judge:
         if isinstance(event, inputs.Removed) or (isinstance(event, PodFact) and not event.active):
             self._known_ended.add(event.uid)
         accepted = isinstance(event, inputs.Answered) and event.outcome.result is inputs.Result.OK
-        if accepted and isinstance(action := self._log[event.action], d.Evict | d.Delete):
+        if accepted and isinstance(action := self._log[event.action], act.Evict | act.Delete):
             self._known_ended.add(action.pod_uid)
             self._undone_unseen.discard(action.pod_uid)
 
@@ -208,7 +209,7 @@ class Judge:
             was, drain[2] = drain[2], decision.phase
             if was is d.Phase.PROPOSED:
                 self._check_budget(drain[1])
-        elif isinstance(decision, d.Terminate):
+        elif isinstance(decision, act.Terminate):
             self._terminations[decision.node_uid] += 1
         elif isinstance(decision, d.DrainEnded):
             _, start, _ = self._drains.pop(uid := decision.node_uid)
@@ -316,22 +317,22 @@ class Judge:
         if not echo and outcome.result is inputs.Result.OK:
             self._check_still_drained(action, nodes)
 
-        if isinstance(action, d.WriteDeadline) and action.basis is not None:
+        if isinstance(action, act.WriteDeadline) and action.basis is not None:
             self._check_handover(action)
         for uid, pod in pods.items():
             if cluster.of(PodFact).get(uid) != pod:
                 gone_with_node = (
-                    isinstance(action, d.Terminate | d.Discard) and cluster.named(NodeFact, pod.node) is None
+                    isinstance(action, act.Terminate | act.Discard) and cluster.named(NodeFact, pod.node) is None
                 )
                 require(gone_with_node or uid == action.target(), 2, f"{action} touched {pod.name} ({uid})")
                 self._check_disruption(action, pod)
         for uid, node in nodes.items():
             if (after := cluster.of(NodeFact).get(uid)) != node:
-                require(uid == action.target() or isinstance(action, d.Discard), 2, f"{action} touched node {uid}")
+                require(uid == action.target() or isinstance(action, act.Discard), 2, f"{action} touched node {uid}")
                 require(after is None or _marks(after)[1] == _marks(node)[1], 6, f"{action} changed another's marks")
                 if after and not echo:
                     self._check_unmarking(position, node, after)
-        grouped = isinstance(action, d.Launch) and action.group  # its first copy may have been refused
+        grouped = isinstance(action, act.Launch) and action.group  # its first copy may have been refused
         require(
             not echo or grouped or len(self._world.machines.booting) <= machines,
             2,
@@ -348,7 +349,7 @@ class Judge:
 
     def _check_still_drained(self, action, nodes):
         """Allows no lag at all: what overrides a protection goes by the node as it truly is."""
-        forceful = isinstance(action, d.Delete | d.Terminate) or (isinstance(action, d.Evict) and action.overrode)
+        forceful = isinstance(action, act.Delete | act.Terminate) or (isinstance(action, act.Evict) and action.overrode)
         if not forceful or (node := nodes.get(action.node_uid)) is None:
             return
         start, what = self._last_drain[node.uid][1], f"{action.TYPE} of {action.subject()} was sent, and {node.name}"
@@ -359,7 +360,7 @@ class Judge:
         tainted = node.has_taint(names.DISRUPTED_TAINT)
         require(tainted or node.uid not in self._seen_tainted, 3, f"{what} has lost its taint")
         lifted = names.OWNS_CORDON in node.annotations and not node.unschedulable
-        too_late = self._terminations[node.uid] > isinstance(action, d.Terminate)  # an earlier one may yet happen
+        too_late = self._terminations[node.uid] > isinstance(action, act.Terminate)  # an earlier one may yet happen
         require(not lifted or too_late or node.uid not in self._seen_cordoned, 3, f"{what} has been uncordoned")
         request = {"Manual": names.DRAIN, "Maintenance": names.MAINTENANCE}.get(start.reason)
         require(
@@ -367,9 +368,9 @@ class Judge:
         )
 
     def _check_disruption(self, action, pod):
-        if isinstance(action, d.Discard):
+        if isinstance(action, act.Discard):
             return
-        if isinstance(action, d.SurgeAction):
+        if isinstance(action, act.SurgeAction):
             self._pod_rules.check_surge(action, pod, self._settings(self._now - LAG))
             return
         began, start, _ = self._last_drain[action.node_uid]
@@ -381,30 +382,30 @@ class Judge:
         )
         protected = value == "true" or timed or pod.annotations.get(names.SAFE_TO_EVICT) == "false"
         self._pod_rules.check_disruption(action, pod, policies)
-        if isinstance(action, d.Evict) and start.actor == "drainlog" and pod.active:
+        if isinstance(action, act.Evict) and start.actor == "drainlog" and pod.active:
             self._check_turn(pod, began, policies)
-        if isinstance(action, d.Evict):
+        if isinstance(action, act.Evict):
             enforced = any(settings.enforce_expire_after for settings in policies)
             enforced = enforced or self._interrupted(action.node_uid, began - LAG)
             require(not (protected and pod.active) or enforced, 3, f"protected {pod.name} was evicted")
             if start.actor == "drainlog" and (pod.daemon or pod.critical):
                 self._check_agent(action, pod)
-        elif isinstance(action, d.Delete) or (
+        elif isinstance(action, act.Delete) or (
             _awaited(pod) and not self._stuck(pod) and not may_be_skipped(pod, policies)
         ):
             period = self._shortest_period(action.node_uid, began, policies)
             require(period is not None, 3, f"{pod.name} was forced out with no grace period configured")
-            allowance = min(pod.grace_seconds * SECOND, period) if isinstance(action, d.Delete) else 0
-            longest = pod.grace_seconds * SECOND if isinstance(action, d.Delete) else 0
+            allowance = min(pod.grace_seconds * SECOND, period) if isinstance(action, act.Delete) else 0
+            longest = pod.grace_seconds * SECOND if isinstance(action, act.Delete) else 0
             period_ends = began + period + self._steering.stood_still(action.node_uid, began)
             early = period_ends - max(allowance, longest) - self._now - self._slack
             require(
-                early <= 0 or (pod.deleted is not None and isinstance(action, d.Delete)),
+                early <= 0 or (pod.deleted is not None and isinstance(action, act.Delete)),
                 3,
                 f"{pod.name} was forced out {early} ms early",
             )
             settled = self._bound[pod.uid] < began - LAG
-            if isinstance(action, d.Delete):
+            if isinstance(action, act.Delete):
                 least = max(1, allowance // SECOND) if settled else 1
                 require(
                     action.grace_seconds >= least, 3, f"{pod.name} got {action.grace_seconds}s of grace, not {least}s"
@@ -414,11 +415,11 @@ class Judge:
                 owed = min(pod.grace_seconds * SECOND, period, pod.deletion_grace_seconds * SECOND)
                 require(had >= owed, 3, f"{pod.name} lost its node after {had} ms of its {owed} ms of grace")
         if action.node_uid in self._drains and start.actor == "drainlog":
-            if isinstance(action, d.Delete) and action.grace_seconds < pod.grace_seconds:
+            if isinstance(action, act.Delete) and action.grace_seconds < pod.grace_seconds:
                 self._cut_grace.add(action.node_uid)
-            if isinstance(action, d.PodAction) and pod.active and pod.owner and not pod.daemon:
+            if isinstance(action, act.PodAction) and pod.active and pod.owner and not pod.daemon:
                 self._evicted[action.node_uid].setdefault(pod.owner, self._now)
-        if value == "true" and pod.active and isinstance(action, d.PodAction):
+        if value == "true" and pod.active and isinstance(action, act.PodAction):
             require("do-not-disrupt" in action.overrode, 3, f"{action} does not say what it overrode")
             self._overridden.add(pod.uid)
             self._known_ended.discard(pod.uid)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from drainlog.model import decisions as d
+from drainlog.model import actions as a
 from drainlog.model import names
 from drainlog.model.facts import DeploymentFact, PodFact
 from tests.faults.promises import LAG, REST, require, since
@@ -69,7 +69,7 @@ class PodRuleJudge:
                 self._detached_at[new.uid] = now
 
     def check_surge(self, action, pod, policies):
-        if isinstance(action, d.Surge):
+        if isinstance(action, a.Surge):
             asked = any(rule.action == "Surge" for rule in rules_of(pod, policies))
             require(asked, 3, f"{pod.name} was detached under no Surge rule")
             return
@@ -84,8 +84,8 @@ class PodRuleJudge:
         """`pod` is as it was before. A rule binds only if every policy that drainlog may have seen has it."""
         actions = {rule.action for rule in rules_of(pod, policies)}
         if actions == {"Skip"} and not _protected(pod):
-            require(not isinstance(action, d.PodAction), 3, f"{pod.name} was to be skipped, and got {action.TYPE}")
-        if not isinstance(action, d.Evict) or not pod.active:
+            require(not isinstance(action, a.PodAction), 3, f"{pod.name} was to be skipped, and got {action.TYPE}")
+        if not isinstance(action, a.Evict) or not pod.active:
             return
         require(actions != {"WaitCompleted"}, 3, f"{pod.name} was evicted before it completed")
         self._losses[pod.workload].pop(pod.uid, None)

@@ -1,5 +1,6 @@
 """The part of the judge for promise 11. It compares the true groups before and after each request."""
 
+from drainlog.model import actions as a
 from drainlog.model import decisions as d
 from drainlog.model.facts import NodeFact
 from drainlog.model.units import MINUTE, SECOND
@@ -31,7 +32,7 @@ class SizeJudge:
         groups, cluster = self._world.groups, self._world.cluster
         named = groups.machine_of(getattr(action, "node_uid", ""))
         sizes, staying = self._read()
-        pods = {machine: cluster.pods_on(machine.node.name) for machine in staying if isinstance(action, d.Discard)}
+        pods = {machine: cluster.pods_on(machine.node.name) for machine in staying if isinstance(action, a.Discard)}
         outcome = perform(action)
         sizes_now, staying_now = self._read()
         change = {group: size - sizes[group] for group, size in sizes_now.items() if size != sizes[group]}
@@ -39,19 +40,19 @@ class SizeJudge:
         if not (change or added or removed):
             return outcome
         what = f"{action.TYPE} for {action.node_name()}"
-        if isinstance(action, d.Launch):
+        if isinstance(action, a.Launch):
             require(named and change == {named.group: 1} and not removed, 11, f"{what} did not add one to its group")
             self._check_launch(action, added.pop(), echo)
             return outcome
-        require(isinstance(action, d.Terminate | d.Discard), 11, f"{what} changed a group")
-        if isinstance(action, d.Discard):
+        require(isinstance(action, a.Terminate | a.Discard), 11, f"{what} changed a group")
+        if isinstance(action, a.Discard):
             named, _ = self._grown.get(action.key, (None, None))
         require(named and removed <= {named} and not added, 11, f"{what} removed a machine that it did not name")
         require(change in ({}, {named.group: -1}), 11, f"{what} did not take one from its group")
         require(not (change and named in self._shrunk), 11, f"{what} shrank its group twice")
         if change:
             self._shrunk.add(named)
-        if isinstance(action, d.Discard):
+        if isinstance(action, a.Discard):
             self._check_discard(action, pods.get(named, ()))
         else:
             self._check_termination(action, shrank=bool(change))

@@ -5,6 +5,7 @@ The policy and the pause are taken as the log last showed them, so no lag is all
 
 from dataclasses import dataclass, field
 
+from drainlog.model import actions as a
 from drainlog.model import decisions as d
 from drainlog.model import names
 from drainlog.model.facts import NamespaceFact, NodeFact, PolicyFact
@@ -80,7 +81,7 @@ class SteeringJudge:
             self._check_order(drain)
             self._drains[event.node_uid] = drain
             self._edited.discard(event.node_uid)
-        elif isinstance(event, d.NodeDecision | d.NodeAction) and (drain := self._drains.get(event.node_uid)):
+        elif isinstance(event, d.NodeDecision | a.NodeAction) and (drain := self._drains.get(event.node_uid)):
             self._follow_drain(drain, event, slack, ready_nodes)
 
     def _follow_drain(self, drain, event, slack, ready_nodes):
@@ -88,16 +89,16 @@ class SteeringJudge:
             del self._drains[event.node_uid]
         elif isinstance(event, d.DrainEscalated):
             drain.escalated = True
-        elif isinstance(event, d.SetHook):
+        elif isinstance(event, a.SetHook):
             drain.hooks.add(event.hook)
         elif isinstance(event, d.PhaseChanged):
             if drain.phase in _EARLY and not drain.escalated:
                 self._check_minimums(drain, ready_nodes)
             drain.phase = event.phase
-        elif isinstance(event, d.Delete) and not (self._settings.force_outside_windows or drain.escalated):
+        elif isinstance(event, a.Delete) and not (self._settings.force_outside_windows or drain.escalated):
             shut = _shut(self._settings, drain.start.reason, self._clock.now, slack)
             require(not shut, 3, f"{event.subject()} was forced outside the window")
-        elif isinstance(event, d.Evict | d.Terminate):
+        elif isinstance(event, a.Evict | a.Terminate):
             self._check_hook(drain, event)
 
     def _zone(self, uid):
@@ -137,18 +138,18 @@ class SteeringJudge:
                 require(not apart or uid in self._edited, 5, f"{drain.start.node} and {other.start.node} mix domains")
 
     def _check_hook(self, drain, action):
-        before = "Drain" if isinstance(action, d.Evict) else "Terminate"
+        before = "Drain" if isinstance(action, a.Evict) else "Terminate"
         if drain.start.reason == "Cordoned" and "Guard" in (self._mode, self._settings.mode):
             return  # Guard may not write to a node
         if any(hook.before == before for hook in drain.settings.hooks) and action.node_uid not in self._edited:
             require(HOOKS[before] in drain.hooks, 3, f"{action.TYPE} on {action.node} came before its hook")
 
     def check_request(self, action):
-        if isinstance(action, d.Evict | d.Delete | d.Surge | d.Terminate | d.Launch):
+        if isinstance(action, a.Evict | a.Delete | a.Surge | a.Terminate | a.Launch):
             require(
                 not self._paused_for(action.node_uid), 3, f"{action.TYPE} of {action.subject()} was sent in a pause"
             )
-        if isinstance(action, d.Terminate) and (drain := self._drains.get(action.node_uid)):
+        if isinstance(action, a.Terminate) and (drain := self._drains.get(action.node_uid)):
             require(drain.start.reason != "Maintenance", 3, f"{action.node} was terminated in maintenance")
             require(drain.start.reason != "Cordoned", 3, f"{action.node} was terminated for someone's cordon")
 

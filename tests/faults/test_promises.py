@@ -5,7 +5,8 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from drainlog.model.decisions import Mark, PodAction, Unsurge
+from drainlog.model.actions import PodAction, Unsurge
+from drainlog.model.decisions import Mark
 from drainlog.model.facts import Kind, PodFact
 from drainlog.model.inputs import WatchSynced
 from drainlog.rules import contradictions, pool, staleness

@@ -6,7 +6,8 @@ import pytest
 from drainlog import providers
 from drainlog.kube.claims import write_deadline
 from drainlog.kube.client import connect
-from drainlog.model.decisions import Discard, Launch, Replacement, Terminate, WriteDeadline
+from drainlog.model.actions import Discard, Launch, Terminate, WriteDeadline
+from drainlog.model.decisions import Replacement
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Offering, Provider, ProviderType
 from drainlog.model.units import parse_instant

@@ -9,7 +9,7 @@ from drainlog import engine
 from drainlog.errors import Unreachable
 from drainlog.kube.reads import read_node, read_pod
 from drainlog.model import names
-from drainlog.model.decisions import Delete, Evict, Terminate
+from drainlog.model.actions import Delete, Evict, Terminate
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.policy import Provider, ProviderType

@@ -3,7 +3,7 @@ import pytest
 from drainlog.kube.surge import surge, unsurge
 from drainlog.kube.unmark import unmark
 from drainlog.model import names
-from drainlog.model.decisions import Surge, Unsurge
+from drainlog.model.actions import Surge, Unsurge
 from drainlog.model.inputs import Result
 from tests.kube.manifests import PODS, grant
 from tests.live.harness import running

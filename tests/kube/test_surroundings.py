@@ -19,7 +19,7 @@ from drainlog.errors import BadInput, DrainlogError
 from drainlog.kube.client import connect
 from drainlog.kube.outbound import tls_context
 from drainlog.kube.proxies import proxy_for
-from drainlog.model.decisions import Discard
+from drainlog.model.actions import Discard
 from drainlog.model.policy import Provider, ProviderType
 from drainlog.providers import webhook
 from drainlog.sandbox.ports import free_ports

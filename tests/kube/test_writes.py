@@ -10,18 +10,8 @@ from drainlog.kube.writes import delete_pod, evict, report_policy, set_hook, set
 from drainlog.manifests.crd import policy_crd
 from drainlog.manifests.objects import fact_of
 from drainlog.model import names
-from drainlog.model.decisions import (
-    Blocker,
-    Delete,
-    Evict,
-    Mark,
-    ReportPolicy,
-    RolloutStatus,
-    SetHook,
-    SetMarks,
-    Stage,
-    Standing,
-)
+from drainlog.model.actions import Delete, Evict, ReportPolicy, RolloutStatus, SetHook, SetMarks
+from drainlog.model.decisions import Blocker, Mark, Stage, Standing
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Result
 from drainlog.model.marks import marks_on

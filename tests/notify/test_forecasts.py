@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from drainlog.model import names
-from drainlog.model.decisions import Delete, Evict
+from drainlog.model.actions import Delete, Evict
 from drainlog.model.units import HOUR, MINUTE
 from drainlog.runtime import forecaster
 from drainlog.runtime.announcer import announcements

@@ -1,7 +1,8 @@
 """What the consolidation tests share: priced nodes with their pods, and short views of a run."""
 
 from drainlog.model import names
-from drainlog.model.decisions import DrainStarted, Mark, SetMarks
+from drainlog.model.actions import SetMarks
+from drainlog.model.decisions import DrainStarted, Mark
 from drainlog.model.plans import PlanMade
 from drainlog.model.rows import PodDisruptionRow
 from tests.scenario import node, offering, pod, policy

@@ -2,7 +2,7 @@ import pytest
 
 from drainlog.kube.client import connect
 from drainlog.model import names
-from drainlog.model.decisions import Terminate
+from drainlog.model.actions import Terminate
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Provider, ProviderType
 from drainlog.providers import terminate

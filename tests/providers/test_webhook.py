@@ -5,7 +5,8 @@ from aiohttp import web
 
 from drainlog.kube.client import connect
 from drainlog.model import names
-from drainlog.model.decisions import Discard, Launch, Replacement, Terminate
+from drainlog.model.actions import Discard, Launch, Terminate
+from drainlog.model.decisions import Replacement
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Offering, Provider, ProviderType
 from drainlog.model.scheduling import Taint

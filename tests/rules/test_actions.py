@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from drainlog.manifests.written import ProviderName
+from drainlog.model import actions as a
 from drainlog.model import decisions as d
 from drainlog.model import names
 from drainlog.model.inputs import Result
@@ -21,31 +22,31 @@ ABOUT_POD = ABOUT | {"namespace": "default", "pod": "p", "pod_uid": "gone"}
 PROVIDER = Provider(ProviderType.SIMULATED)
 # One for each spec, with its wording.
 SAMPLES = [
-    (d.Evict(**ABOUT_POD, overrode=("do-not-disrupt",)), "evict default/p, overriding do-not-disrupt"),
-    (d.Delete(**ABOUT_POD, grace_seconds=30), "delete default/p with 30s of grace"),
+    (a.Evict(**ABOUT_POD, overrode=("do-not-disrupt",)), "evict default/p, overriding do-not-disrupt"),
+    (a.Delete(**ABOUT_POD, grace_seconds=30), "delete default/p with 30s of grace"),
     (
-        d.Surge(**ABOUT_POD, replica_set="web", until=None, ready=1),
+        a.Surge(**ABOUT_POD, replica_set="web", until=None, ready=1),
         "detach default/p from ReplicaSet web, to start a second pod",
     ),
-    (d.Unsurge(**ABOUT_POD, replica_set="web"), "give default/p back to ReplicaSet web"),
-    (d.SetMarks(**ABOUT, add=(d.Mark.PLANNED,)), "mark the node: planned"),
-    (d.SetMarks(**ABOUT, remove=(d.Mark.TAINT,)), "unmark the node: taint"),
-    (d.SetConditions(**ABOUT, progress=None), "set the node's conditions to none"),
-    (d.SetHook(**ABOUT, hook="backup", on=True), "set the hook backup"),
-    (d.CheckGroup(**ABOUT, provider=PROVIDER, provider_id="sim://a"), "ask the provider about the node's group"),
-    (d.Terminate(**ABOUT, provider=PROVIDER), "terminate the node"),
+    (a.Unsurge(**ABOUT_POD, replica_set="web"), "give default/p back to ReplicaSet web"),
+    (a.SetMarks(**ABOUT, add=(d.Mark.PLANNED,)), "mark the node: planned"),
+    (a.SetMarks(**ABOUT, remove=(d.Mark.TAINT,)), "unmark the node: taint"),
+    (a.SetConditions(**ABOUT, progress=None), "set the node's conditions to none"),
+    (a.SetHook(**ABOUT, hook="backup", on=True), "set the hook backup"),
+    (a.CheckGroup(**ABOUT, provider=PROVIDER, provider_id="sim://a"), "ask the provider about the node's group"),
+    (a.Terminate(**ABOUT, provider=PROVIDER), "terminate the node"),
     (
-        d.Launch(**ABOUT, provider=PROVIDER, policy="web", replacement=d.Replacement("k", Offering("small", {}))),
+        a.Launch(**ABOUT, provider=PROVIDER, policy="web", replacement=d.Replacement("k", Offering("small", {}))),
         "launch a small as k",
     ),
-    (d.Discard(**ABOUT, provider=PROVIDER, key="k"), "give up the replacement k"),
-    (d.WriteDeadline(**ABOUT, claim="c", claim_uid="", deadline=None, basis=None), "write no deadline on NodeClaim c"),
-    (d.ReportPolicy(rule="test", policy="web", policy_uid="", generation=1), "report the status of policy web"),
+    (a.Discard(**ABOUT, provider=PROVIDER, key="k"), "give up the replacement k"),
+    (a.WriteDeadline(**ABOUT, claim="c", claim_uid="", deadline=None, basis=None), "write no deadline on NodeClaim c"),
+    (a.ReportPolicy(rule="test", policy="web", policy_uid="", generation=1), "report the status of policy web"),
 ]
 
 
 def test_every_action_has_a_spec_a_performer_and_a_sample():
-    stored = {event for event in EVENT_TYPES.values() if issubclass(event, d.Action)}
+    stored = {event for event in EVENT_TYPES.values() if issubclass(event, a.Action)}
     assert stored == {spec.type for spec in SPECS} == set(PERFORMERS)
     assert {spec_of(action) for action, _ in SAMPLES} == set(SPECS)
 
@@ -60,7 +61,7 @@ def test_an_action_has_a_queue_permissions_and_wording_and_the_simulator_perform
 
 
 def test_an_action_whose_spec_says_nothing_needs_its_drain_and_no_hold(monkeypatch):
-    class Reboot(d.NodeAction, frozen=True, kw_only=True):
+    class Reboot(a.NodeAction, frozen=True, kw_only=True):
         pass
 
     monkeypatch.setattr(actions, "SPECS", (ActionSpec(Reboot, at_once=1, per_second=1, permissions=(), text=str),))

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from drainlog import engine
 from drainlog.model import names
-from drainlog.model.decisions import Delete, Evict, SetMarks, Terminate
+from drainlog.model.actions import Delete, Evict, SetMarks, Terminate
 from drainlog.model.facts import Condition, Kind, NodeFact, NodePoolFact, Owner, PdbFact, PodFact, PolicyFact
 from drainlog.model.inputs import Answered, ClockSkew, Listed, Outcome, Removed, Result, WatchLost, WatchSynced
 from drainlog.model.policy import Budget, Mode, PoolTemplate, Provider, ProviderType, Reason, Settings, Share

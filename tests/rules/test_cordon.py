@@ -1,7 +1,8 @@
 """A draining node is cordoned, and drainlog lifts only its own cordon."""
 
 from drainlog.model import names
-from drainlog.model.decisions import DrainEnded, Mark, Phase, PhaseChanged, SetMarks
+from drainlog.model.actions import SetMarks
+from drainlog.model.decisions import DrainEnded, Mark, Phase, PhaseChanged
 from tests import scenario as s
 
 HELD = [s.node("a"), s.node("b"), s.pod("db", "a", annotations=s.DO_NOT_DISRUPT), s.drain("1m", "a")]

@@ -7,7 +7,8 @@ import pytest
 
 from drainlog.audit.timeline import lines
 from drainlog.model import names
-from drainlog.model.decisions import CheckGroup, Discard, GroupCleared, Launch, Terminate
+from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
+from drainlog.model.decisions import GroupCleared
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.rows import DrainRow
 from drainlog.sim.api import Api

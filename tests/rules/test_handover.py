@@ -5,8 +5,9 @@ from msgspec.structs import replace
 
 from drainlog import engine
 from drainlog.model import names
+from drainlog.model.actions import Delete, Terminate, WriteDeadline
 from drainlog.model.claims import deadline_patch
-from drainlog.model.decisions import Delete, Mark, Terminate, WriteDeadline
+from drainlog.model.decisions import Mark
 from drainlog.model.facts import Kind, NodeClaimFact
 from drainlog.model.inputs import ClockSkew, Listed, Removed
 from drainlog.model.policy import Mode, ProviderType

@@ -2,7 +2,8 @@
 
 import pytest
 
-from drainlog.model.decisions import CheckGroup, Discard, DrainEnded, Launch, Terminate
+from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
+from drainlog.model.decisions import DrainEnded
 from drainlog.model.inputs import Group, Outcome, Result
 from drainlog.sim.api import Api
 from drainlog.sim.controller import Controller

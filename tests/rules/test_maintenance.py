@@ -3,7 +3,8 @@
 import pytest
 
 from drainlog.model import names
-from drainlog.model.decisions import BlockerRaised, Deferred, DrainEnded, DrainStarted, SetHook
+from drainlog.model.actions import SetHook
+from drainlog.model.decisions import BlockerRaised, Deferred, DrainEnded, DrainStarted
 from tests import scenario as s
 
 NODES = [s.node("a"), s.node("b"), s.node("spare", None), s.pod("p", "a")]

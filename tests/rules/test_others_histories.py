@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from drainlog.model import names
-from drainlog.model.decisions import Action, Delete, WriteDeadline
+from drainlog.model.actions import Action, Delete, WriteDeadline
 from drainlog.model.facts import PodFact
 from drainlog.model.units import format_instant
 from drainlog.state.cluster import State

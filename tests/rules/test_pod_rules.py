@@ -4,7 +4,8 @@ import pytest
 
 from drainlog import engine
 from drainlog.model import names
-from drainlog.model.decisions import BlockerRaised, Deferred, DrainEnded, DrainStarted, Evict
+from drainlog.model.actions import Evict
+from drainlog.model.decisions import BlockerRaised, Deferred, DrainEnded, DrainStarted
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import WatchLost, WatchUnavailable
 from drainlog.model.rows import PodDisruptionRow

@@ -5,7 +5,7 @@ from copy import copy
 import pytest
 from msgspec.structs import replace
 
-from drainlog.model.decisions import Delete, Evict, Terminate
+from drainlog.model.actions import Delete, Evict, Terminate
 from drainlog.model.facts import Condition, Kind
 from drainlog.model.inputs import Answered, Rechecked, Removed, WatchLost, WatchSynced
 from drainlog.model.rows import WatchGapRow

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from drainlog import engine
 from drainlog.manifests.objects import fact_of
 from drainlog.model import names
-from drainlog.model.decisions import CanaryJudged, Deferred, DrainEnded, DrainStarted, Launch, RolloutChanged
+from drainlog.model.actions import Launch
+from drainlog.model.decisions import CanaryJudged, Deferred, DrainEnded, DrainStarted, RolloutChanged
 from drainlog.model.facts import Kind, PolicyFileFact
 from drainlog.model.rows import RolloutRow
 from tests import scenario as s

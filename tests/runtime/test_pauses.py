@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from drainlog.kube.client import connect
 from drainlog.kube.pauses import PauseReport, edit_pauses
 from drainlog.model import names
-from drainlog.model.decisions import Terminate
+from drainlog.model.actions import Terminate
 from drainlog.model.facts import NamespaceFact
 from drainlog.model.policy import Interruption
 from drainlog.model.scheduling import Requirement, Taint

@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from drainlog.model.decisions import Delete, Evict, Mark, SetMarks
+from drainlog.model.actions import Delete, Evict, SetMarks
+from drainlog.model.decisions import Mark
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Removed, Result
 from drainlog.rules.actions import spec_of

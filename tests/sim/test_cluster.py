@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from drainlog.model import names
-from drainlog.model.decisions import Evict, Launch, Terminate, WriteDeadline
+from drainlog.model.actions import Evict, Launch, Terminate, WriteDeadline
 from drainlog.model.facts import AttachmentFact, NodeClaimFact, PdbFact, PolicyFileFact, find_condition
 from drainlog.model.inputs import ControllerStarted
 from drainlog.model.policy import Provider, ProviderType

@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 from msgspec.structs import replace
 
-from drainlog.model.decisions import Evict
+from drainlog.model.actions import Evict
 from drainlog.model.facts import DeploymentFact, Kind, PodFact
 from drainlog.model.inputs import Answered, ConditionChanged, Removed, WatchSynced
 from drainlog.model.log import Entry, unseal

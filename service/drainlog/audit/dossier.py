@@ -12,8 +12,9 @@ from drainlog.audit.listings import PodDisruption, list_pod_disruptions
 from drainlog.audit.lookup import UnknownName
 from drainlog.audit.reports import Disruption, Obstacle, Shown, obstacle, read_history
 from drainlog.audit.timeline import decision_text
+from drainlog.model.actions import Action
 from drainlog.model.base import Event
-from drainlog.model.decisions import Action, BlockerCleared, Decision, Evidence
+from drainlog.model.decisions import BlockerCleared, Decision, Evidence
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Answered, Outcome, Removed
 from drainlog.model.log import Entry, Record, unseal

@@ -10,8 +10,9 @@ from drainlog.audit.lookup import UnknownName
 from drainlog.audit.price_gaps import PriceGap, price_gaps
 from drainlog.audit.reports import Shown, moment, money
 from drainlog.audit.schedules import Schedule, schedules_of
+from drainlog.model.actions import CheckGroup
 from drainlog.model.blockers import blocker_of, blocker_text, describe
-from drainlog.model.decisions import Blocker, CheckGroup, Move
+from drainlog.model.decisions import Blocker, Move
 from drainlog.model.facts import Fact, Kind, PodFact, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Answered, Group, Outcome, Removed, Result, WatchSynced, WatchUnavailable
 from drainlog.model.notices import notice_of, unheeded_text

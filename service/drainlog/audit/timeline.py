@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from drainlog.model import actions as a
 from drainlog.model import decisions as d
 from drainlog.model import inputs, names
 from drainlog.model.blockers import blocker_text, held_text
@@ -34,7 +35,7 @@ class Teller:
 
     def __init__(self, evidence: bool = False, node: str | None = None) -> None:
         self._evidence, self._node = evidence, node
-        self._pending: dict[int, d.Action] = {}
+        self._pending: dict[int, a.Action] = {}
         self._told: dict[tuple[str, str], tuple[Result, str]] = {}
         self._stages: dict[str, d.Stage] = {}
         self._paused: tuple[str, ...] = ()
@@ -43,7 +44,7 @@ class Teller:
     def tell(self, entry: Entry) -> Line | None:
         event = entry.event
         told: tuple[str, str] | None = None
-        if isinstance(event, d.Action):
+        if isinstance(event, a.Action):
             self._pending[entry.position] = event
         elif isinstance(event, inputs.Answered):
             action = self._pending.pop(event.action, None)
@@ -75,7 +76,7 @@ class Teller:
         wanted = not self._node or event.node_name() in (self._node, "")
         return Line(entry.at, event.node_name(), *told) if told and wanted else None
 
-    def _answer(self, action: d.Action, outcome: Outcome) -> tuple[str, str] | None:
+    def _answer(self, action: a.Action, outcome: Outcome) -> tuple[str, str] | None:
         key, spec = (action.target(), action.slot()), spec_of(action)
         if outcome.result is Result.WITHDRAWN:
             return None
@@ -86,7 +87,7 @@ class Teller:
             verdict = "refused" if outcome.result is Result.REFUSED else "failed"
             return f"{spec.text(action)}: {verdict}, will retry ({outcome.message})", "blocked"
         repeated = self._told.pop(key, None) == (outcome.result, "")
-        if isinstance(action, d.Launch) and action.group:  # it is sent again until the group has named the machine
+        if isinstance(action, a.Launch) and action.group:  # it is sent again until the group has named the machine
             self._told[key] = outcome.result, ""
             if repeated:
                 return None

@@ -13,8 +13,9 @@ from drainlog.kube.client import Api, NoSuchNode
 from drainlog.kube.pauses import PauseReport, read_report
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
+from drainlog.model.actions import Progress
 from drainlog.model.blockers import blocker_of, blocker_text, held_text
-from drainlog.model.decisions import Mark, Progress
+from drainlog.model.decisions import Mark
 from drainlog.model.facts import Kind, NodeFact, PodFact
 from drainlog.model.marks import marks_on, progress_on
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, Row

@@ -11,7 +11,8 @@ from drainlog.errors import DrainlogError, Unreachable
 from drainlog.kube.client import Api
 from drainlog.kube.maintenance import Seen, read_nodes
 from drainlog.model import names
-from drainlog.model.decisions import Mark, Progress
+from drainlog.model.actions import Progress
+from drainlog.model.decisions import Mark
 from drainlog.model.facts import NodeFact
 from drainlog.model.marks import hooks_on, marks_on
 from drainlog.model.rows import DeferralRow

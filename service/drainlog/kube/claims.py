@@ -14,8 +14,9 @@ from drainlog.kube.reads import target_node
 from drainlog.kube.resources import member
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
+from drainlog.model.actions import WriteDeadline
 from drainlog.model.claims import deadline_patch
-from drainlog.model.decisions import Mark, WriteDeadline
+from drainlog.model.decisions import Mark
 from drainlog.model.facts import Kind, NodeClaimFact, NodeFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import ANNOTATIONS

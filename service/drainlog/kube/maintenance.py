@@ -9,7 +9,8 @@ from drainlog.kube.client import Api, node_fact
 from drainlog.kube.resources import member
 from drainlog.kube.writes import for_the_reason
 from drainlog.model import names
-from drainlog.model.decisions import Mark, Progress
+from drainlog.model.actions import Progress
+from drainlog.model.decisions import Mark
 from drainlog.model.facts import Kind, NodeFact
 from drainlog.model.marks import marks_on, progress_on
 from drainlog.model.policy import Reason

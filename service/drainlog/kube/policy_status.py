@@ -1,7 +1,8 @@
 """What a DisruptionPolicy's status says, as the body of a merge patch."""
 
+from drainlog.model.actions import ReportPolicy, RolloutStatus
 from drainlog.model.blockers import blocker_text
-from drainlog.model.decisions import ReportPolicy, RolloutStatus, Stage, Standing
+from drainlog.model.decisions import Stage, Standing
 from drainlog.model.units import SECOND, Instant, format_instant
 
 

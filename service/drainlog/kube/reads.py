@@ -12,7 +12,7 @@ from drainlog.kube.resources import member
 from drainlog.kube.stream import read_items
 from drainlog.kube.transport import Reply
 from drainlog.manifests.objects import decode_fact
-from drainlog.model.decisions import NodeAction
+from drainlog.model.actions import NodeAction
 from drainlog.model.facts import Kind, NodeFact, PodFact
 
 

@@ -10,7 +10,7 @@ from drainlog.kube.outcomes import REPLACED, Settled, never_raises
 from drainlog.kube.resources import Target, member, namespaced
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
-from drainlog.model.decisions import Surge, SurgeAction, Unsurge
+from drainlog.model.actions import Surge, SurgeAction, Unsurge
 from drainlog.model.facts import Kind, PodFact, template_hash
 from drainlog.model.inputs import Outcome, Result
 

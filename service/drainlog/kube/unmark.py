@@ -12,8 +12,9 @@ from drainlog.kube.surge import unsurge
 from drainlog.kube.writes import set_conditions, set_hook, set_marks
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
+from drainlog.model.actions import SetConditions, SetHook, SetMarks, Unsurge, WriteDeadline
 from drainlog.model.claims import deadline_on
-from drainlog.model.decisions import Mark, SetConditions, SetHook, SetMarks, Unsurge, WriteDeadline
+from drainlog.model.decisions import Mark
 from drainlog.model.facts import Fact, Kind, NodeClaimFact, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import hooks_on, marks_on, progress_on

@@ -13,7 +13,8 @@ from drainlog.kube.reads import target_node
 from drainlog.kube.resources import member
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
-from drainlog.model.decisions import Delete, Evict, Mark, Progress, ReportPolicy, SetConditions, SetHook, SetMarks
+from drainlog.model.actions import Delete, Evict, Progress, ReportPolicy, SetConditions, SetHook, SetMarks
+from drainlog.model.decisions import Mark
 from drainlog.model.facts import Kind, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import ANNOTATIONS, LABELS, TAINTS, marks_to_change

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from drainlog.model import names
-from drainlog.model.decisions import WriteDeadline
+from drainlog.model.actions import WriteDeadline
 from drainlog.model.facts import NodeClaimFact
 from drainlog.model.units import Instant, format_instant, parse_instant
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from drainlog.errors import BadInput
-from drainlog.model import decisions, inputs, plans
+from drainlog.model import actions, decisions, inputs, plans
 from drainlog.model.base import Event
 from drainlog.model.facts import FACTS, Kind
 from drainlog.model.storable import indexable, to_json
@@ -48,7 +48,7 @@ _NAMED_BY_TYPE = (
     *(decisions.PhaseChanged, decisions.DeadlineSet, decisions.BlockerRaised, decisions.BlockerCleared),
     *(decisions.Deferred, decisions.BreakerSet, plans.PlanRequested, plans.PlanMade),
     *(decisions.ClocksStopped, decisions.RolloutChanged, decisions.CanaryJudged, decisions.GroupCleared),
-    *decisions.ACTIONS,
+    *actions.ACTIONS,
 )
 EVENT_TYPES: dict[str, type[Event]] = {
     **{f"{kind}.observed": fact for kind, fact in FACTS.items()},

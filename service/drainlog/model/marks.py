@@ -1,7 +1,8 @@
 """What drainlog's marks are made of, and which of them a node carries."""
 
 from drainlog.model import names
-from drainlog.model.decisions import Mark, Progress, SetMarks
+from drainlog.model.actions import Progress, SetMarks
+from drainlog.model.decisions import Mark
 from drainlog.model.facts import NodeFact
 from drainlog.model.scheduling import Taint
 

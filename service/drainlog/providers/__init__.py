@@ -8,7 +8,7 @@ from drainlog.kube.outcomes import never_raises
 from drainlog.kube.reads import target_node
 from drainlog.kube.writes import unseen_pod
 from drainlog.model import names
-from drainlog.model.decisions import CheckGroup, Discard, Launch, Terminate
+from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
 from drainlog.model.facts import NodeFact
 from drainlog.model.inputs import BEING_REMOVED, Outcome, Result
 from drainlog.model.policy import ProviderType

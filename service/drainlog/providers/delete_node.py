@@ -2,7 +2,7 @@
 
 from drainlog.kube.client import Api
 from drainlog.kube.resources import member
-from drainlog.model.decisions import Terminate
+from drainlog.model.actions import Terminate
 from drainlog.model.facts import Kind, NodeFact
 from drainlog.model.inputs import Outcome, Result
 

@@ -8,7 +8,7 @@ from drainlog.kube.client import Api
 from drainlog.kube.outcomes import REPLACED
 from drainlog.kube.resources import collection, member
 from drainlog.model import names
-from drainlog.model.decisions import Discard, Launch, Terminate
+from drainlog.model.actions import Discard, Launch, Terminate
 from drainlog.model.facts import Kind, NodeFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.providers.pool_member import Pool, Unfit, claim_for

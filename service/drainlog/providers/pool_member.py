@@ -4,7 +4,8 @@ import msgspec
 
 from drainlog.manifests import wire
 from drainlog.model import names
-from drainlog.model.decisions import Launch, Mark
+from drainlog.model.actions import Launch
+from drainlog.model.decisions import Mark
 from drainlog.model.marks import ANNOTATIONS
 from drainlog.model.policy import Offering
 from drainlog.model.scheduling import Requirement, Selector

@@ -13,7 +13,7 @@ from drainlog.kube.client import Api
 from drainlog.kube.outbound import NoAnswer, post, read_token
 from drainlog.kube.proxies import proxy_for, through
 from drainlog.model import names
-from drainlog.model.decisions import Discard, Launch, Terminate
+from drainlog.model.actions import Discard, Launch, Terminate
 from drainlog.model.facts import NodeFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.units import format_instant

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from drainlog.model import decisions as d
+from drainlog.model import actions as a
 from drainlog.model import names
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
@@ -11,14 +11,14 @@ from drainlog.state.cluster import State
 _REQUESTS = (names.DRAIN, names.MAINTENANCE, names.TERMINATE)
 
 
-def overrides(action: d.Action) -> bool:
+def overrides(action: a.Action) -> bool:
     """Whether the action can take a pod past its protections, so that its node must be read afresh first."""
-    if isinstance(action, d.WriteDeadline):
+    if isinstance(action, a.WriteDeadline):
         return action.basis is not None
-    return isinstance(action, d.Delete | d.Terminate) or (isinstance(action, d.Evict) and bool(action.overrode))
+    return isinstance(action, a.Delete | a.Terminate) or (isinstance(action, a.Evict) and bool(action.overrode))
 
 
-def node_differs(state: State, action: d.NodeAction, fresh: NodeFact | None) -> str | None:
+def node_differs(state: State, action: a.NodeAction, fresh: NodeFact | None) -> str | None:
     """Says what the log has missed about the action's node, of all that its drain rests on."""
     logged = state.of(NodeFact).get(action.node_uid)
     if logged is None:
@@ -56,13 +56,13 @@ def pods_differ(state: State, fresh: Iterable[PodFact]) -> str | None:
     return None
 
 
-def answer_differs(state: State, action: d.Action, outcome: Outcome) -> str | None:
+def answer_differs(state: State, action: a.Action, outcome: Outcome) -> str | None:
     """Says what an answer has revealed that the log still lacks."""
-    if outcome.result is Result.GONE and isinstance(action, d.PodAction):
+    if outcome.result is Result.GONE and isinstance(action, a.PodAction):
         return f"pod {action.subject()} has gone" if action.pod_uid in state.of(PodFact) else None
-    if outcome.result is Result.GONE and isinstance(action, d.SetMarks | d.SetConditions):
+    if outcome.result is Result.GONE and isinstance(action, a.SetMarks | a.SetConditions):
         return node_differs(state, action, None)
-    if outcome.cause == "unseen-pod" and isinstance(action, d.Terminate):
+    if outcome.cause == "unseen-pod" and isinstance(action, a.Terminate):
         seen_since = state.index.pods_on.get(action.node, {}).keys() - set(action.known_pods or ())
         return None if seen_since else outcome.message
     return None

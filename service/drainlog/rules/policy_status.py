@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from drainlog.model.decisions import ReportPolicy, RolloutStatus
+from drainlog.model.actions import ReportPolicy, RolloutStatus
 from drainlog.model.facts import PolicyFact
 from drainlog.model.policy import Mode
 from drainlog.rules.retry import may_send

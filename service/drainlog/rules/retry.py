@@ -1,6 +1,7 @@
 """When an action may be sent, or sent again."""
 
-from drainlog.model.decisions import Action, Blocker, Discard, Terminate
+from drainlog.model.actions import Action, Discard, Terminate
+from drainlog.model.decisions import Blocker
 from drainlog.model.inputs import Result
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant
 from drainlog.state.cluster import State

@@ -9,6 +9,7 @@ from aiolimiter import AsyncLimiter
 
 from drainlog.kube.announcements import Announcement, announce
 from drainlog.kube.client import Api
+from drainlog.model import actions as a
 from drainlog.model import decisions as d
 from drainlog.model.blocker_catalogue import ONE_AT_A_TIME
 from drainlog.model.blockers import blocker_text
@@ -54,17 +55,17 @@ def announcements(state: State, decision: d.Decision) -> list[Announcement]:
         case d.DrainEnded(phase=d.Phase.CANCELLED) if node.last_drain and node.last_drain.own:
             written = node.last_drain.tainted_at is not None
             return [Announcement(node.fact, "DrainCancelled", f"Cause: {decision.rule}")] if written else []
-        case d.Delete() if pod := state.of(PodFact).get(decision.pod_uid):
+        case a.Delete() if pod := state.of(PodFact).get(decision.pod_uid):
             past = f", overriding {' and '.join(decision.overrode)}" if decision.overrode else ""
             text = f"Deleting for the deadline of node {node.name}, with {decision.grace_seconds}s of grace{past}"
             return [Announcement(pod, "DeadlineReached", text, warning=True)]
-        case d.Evict() if DO_NOT_DISRUPT in decision.overrode and (pod := state.of(PodFact).get(decision.pod_uid)):
+        case a.Evict() if DO_NOT_DISRUPT in decision.overrode and (pod := state.of(PodFact).get(decision.pod_uid)):
             text = f"Evicting from node {node.name}, whose drain does not honour do-not-disrupt"
             return [Announcement(pod, "DoNotDisruptIgnored", text, warning=True)]
-        case d.Surge() if pod := state.of(PodFact).get(decision.pod_uid):
+        case a.Surge() if pod := state.of(PodFact).get(decision.pod_uid):
             text = f"Detaching from ReplicaSet {decision.replica_set}, to start a second pod before leaving {node.name}"
             return [Announcement(pod, "SurgeStarted", text)]
-        case d.Unsurge() if pod := state.of(PodFact).get(decision.pod_uid):
+        case a.Unsurge() if pod := state.of(PodFact).get(decision.pod_uid):
             text = f"Giving the pod back to ReplicaSet {decision.replica_set}. Cause: {decision.rule}"
             return [Announcement(pod, "SurgeUndone", text, warning=decision.rule == "timeout")]
     return []

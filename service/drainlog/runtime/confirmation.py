@@ -11,7 +11,7 @@ from drainlog.kube.client import Api
 from drainlog.kube.outcomes import outcome_of
 from drainlog.kube.reads import read_node, read_pod, read_pods
 from drainlog.kube.watch import Doubts
-from drainlog.model.decisions import Action, NodeAction, PodAction, Terminate
+from drainlog.model.actions import Action, NodeAction, PodAction, Terminate
 from drainlog.model.facts import Kind, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.rules.actions import still_wanted

@@ -12,7 +12,8 @@ from drainlog import engine
 from drainlog.errors import BadInput, Unreachable
 from drainlog.kube.client import Api
 from drainlog.kube.watch import follow
-from drainlog.model.decisions import Action, Decision, Delete
+from drainlog.model.actions import Action, Delete
+from drainlog.model.decisions import Decision
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Answered, ClockSkew, Result
 from drainlog.model.plans import PlanRequested

@@ -7,7 +7,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from drainlog.model.decisions import Action, Delete, Evict, Phase, Stage, Surge, Unsurge
+from drainlog.model.actions import Action, Delete, Evict, Surge, Unsurge
+from drainlog.model.decisions import Phase, Stage
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.units import SECOND, Instant

@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from drainlog.kube.pauses import PauseReport, PolicyReport
+from drainlog.model.actions import Terminate
 from drainlog.model.claims import karpenters_deadline
-from drainlog.model.decisions import Terminate
 from drainlog.model.policy import Mode
 from drainlog.model.units import format_instant
 from drainlog.state.cluster import State

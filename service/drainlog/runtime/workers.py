@@ -11,27 +11,27 @@ from drainlog import providers
 from drainlog.kube import claims, surge, writes
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import outcome_of
-from drainlog.model import decisions
-from drainlog.model.decisions import Action
+from drainlog.model import actions
+from drainlog.model.actions import Action
 from drainlog.model.inputs import Answered, Outcome, Result
 from drainlog.rules.actions import SPECS, spec_of
 
 BURST_SECONDS = 2  # a queue that has been idle may send this many seconds' worth at once
 
 PERFORMERS: dict[type[Action], Callable[[Api, Any], Awaitable[Outcome]]] = {
-    decisions.Evict: writes.evict,
-    decisions.Delete: writes.delete_pod,
-    decisions.Surge: surge.surge,
-    decisions.Unsurge: surge.unsurge,
-    decisions.SetMarks: writes.set_marks,
-    decisions.SetConditions: writes.set_conditions,
-    decisions.SetHook: writes.set_hook,
-    decisions.Terminate: providers.terminate,
-    decisions.CheckGroup: providers.check,
-    decisions.Launch: providers.launch,
-    decisions.Discard: providers.discard,
-    decisions.WriteDeadline: claims.write_deadline,
-    decisions.ReportPolicy: writes.report_policy,
+    actions.Evict: writes.evict,
+    actions.Delete: writes.delete_pod,
+    actions.Surge: surge.surge,
+    actions.Unsurge: surge.unsurge,
+    actions.SetMarks: writes.set_marks,
+    actions.SetConditions: writes.set_conditions,
+    actions.SetHook: writes.set_hook,
+    actions.Terminate: providers.terminate,
+    actions.CheckGroup: providers.check,
+    actions.Launch: providers.launch,
+    actions.Discard: providers.discard,
+    actions.WriteDeadline: claims.write_deadline,
+    actions.ReportPolicy: writes.report_policy,
 }
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from drainlog.model import actions as a
 from drainlog.model import decisions as d
 from drainlog.model import names
 from drainlog.model.claims import deadline_patch
@@ -34,7 +35,7 @@ class Request(NamedTuple):
     outcome: Result
     grace_seconds: int | None
     instance_type: str
-    decision: d.Action
+    decision: a.Action
     answer: Outcome
 
 
@@ -45,8 +46,8 @@ class Api:
         self._groups = GroupProvider(world)
         self.requests: list[Request] = []
 
-    def perform(self, action: d.Action) -> Outcome:
-        on_pod = action if isinstance(action, d.PodAction | d.SurgeAction) else None
+    def perform(self, action: a.Action) -> Outcome:
+        on_pod = action if isinstance(action, a.PodAction | a.SurgeAction) else None
         pod = self._cluster.of(PodFact).get(on_pod.pod_uid) if on_pod else None
         answer = self._answer(action, pod)
         if answer.result is not Result.WITHDRAWN:
@@ -56,78 +57,78 @@ class Api:
                 node=action.node_name(),
                 pod=on_pod.subject() if on_pod else "",
                 workload=pod.workload if pod else "",
-                reason=action.reason if isinstance(action, d.NodeAction) else "",
+                reason=action.reason if isinstance(action, a.NodeAction) else "",
                 outcome=answer.result,
-                grace_seconds=action.grace_seconds if isinstance(action, d.Delete) else None,
-                instance_type=action.replacement.offering.instance_type if isinstance(action, d.Launch) else "",
+                grace_seconds=action.grace_seconds if isinstance(action, a.Delete) else None,
+                instance_type=action.replacement.offering.instance_type if isinstance(action, a.Launch) else "",
                 decision=action,
                 answer=answer,
             )
             self.requests.append(request)
         return answer
 
-    def _answer(self, action: d.Action, pod: PodFact | None) -> Outcome:
+    def _answer(self, action: a.Action, pod: PodFact | None) -> Outcome:
         cluster = self._cluster
         match action:
-            case d.Evict() if pod:
+            case a.Evict() if pod:
                 return self._world.operators.refusal(pod) or self._world.pdbs.evict(pod)
-            case d.Delete() if pod:
+            case a.Delete() if pod:
                 delete_pod(cluster, pod, max(1, action.grace_seconds))
-            case d.Surge() if pod:
+            case a.Surge() if pod:
                 return self._surge(pod, action)
-            case d.Unsurge() if pod:
+            case a.Unsurge() if pod:
                 return self._unsurge(pod)
-            case d.SetMarks() if node := cluster.of(NodeFact).get(action.node_uid):
+            case a.SetMarks() if node := cluster.of(NodeFact).get(action.node_uid):
                 if node.held and action.add:
                     return _HELD
                 cluster.put(_marked(node, action))
-            case d.SetHook() if node := cluster.of(NodeFact).get(action.node_uid):
+            case a.SetHook() if node := cluster.of(NodeFact).get(action.node_uid):
                 if node.held and action.on:
                     return _HELD
                 key = names.HOOK_PREFIX + action.hook
                 others = {name: value for name, value in node.annotations.items() if name != key}
                 cluster.put(replace(node, annotations=others | {key: ""} if action.on else others))
-            case d.Terminate() if node := cluster.of(NodeFact).get(action.node_uid):
+            case a.Terminate() if node := cluster.of(NodeFact).get(action.node_uid):
                 return self._terminate(node, action)
-            case d.CheckGroup() if action.node_uid in cluster.of(NodeFact):
+            case a.CheckGroup() if action.node_uid in cluster.of(NodeFact):
                 return self._groups.check(action)
-            case d.Launch() if action.provider.capabilities.grouped:
+            case a.Launch() if action.provider.capabilities.grouped:
                 return self._groups.launch(action)
-            case d.Discard() if action.provider.capabilities.grouped:
+            case a.Discard() if action.provider.capabilities.grouped:
                 return self._groups.discard(action)
-            case d.Launch():
+            case a.Launch():
                 return self._launch(action)
-            case d.Discard():
+            case a.Discard():
                 self._world.machines.discard(action.key)
-            case d.WriteDeadline() if claim := cluster.of(NodeClaimFact).get(action.claim_uid):
+            case a.WriteDeadline() if claim := cluster.of(NodeClaimFact).get(action.claim_uid):
                 if action.basis is not None:
                     if (node := cluster.of(NodeFact).get(action.node_uid)) is None:
                         return _GONE
                     if node.held:
                         return _HELD
                 cluster.put(_with_deadline(claim, action))
-            case d.ReportPolicy():
+            case a.ReportPolicy():
                 if not (policy := cluster.of(PolicyFact).get(action.policy_uid)):
                     return _GONE
                 cluster.put(replace(policy, reported_generation=action.generation, reported_error=action.error))
-            case d.SetConditions() if node := cluster.of(NodeFact).get(action.node_uid):
+            case a.SetConditions() if node := cluster.of(NodeFact).get(action.node_uid):
                 cluster.put(self._with_progress(node, action.progress))
             case (
-                d.PodAction()
-                | d.SurgeAction()
-                | d.SetMarks()
-                | d.SetHook()
-                | d.Terminate()
-                | d.CheckGroup()
-                | d.WriteDeadline()
-                | d.SetConditions()
+                a.PodAction()
+                | a.SurgeAction()
+                | a.SetMarks()
+                | a.SetHook()
+                | a.Terminate()
+                | a.CheckGroup()
+                | a.WriteDeadline()
+                | a.SetConditions()
             ):
                 return _GONE
             case _:
                 raise NotImplementedError(f"the simulator cannot carry out {action.TYPE}")
         return _OK
 
-    def _surge(self, pod: PodFact, action: d.Surge) -> Outcome:
+    def _surge(self, pod: PodFact, action: a.Surge) -> Outcome:
         if pod.detached:
             return _OK
         if pod.deleted is not None:
@@ -158,14 +159,14 @@ class Api:
             return _FORBIDDEN
         return _OK
 
-    def _with_progress(self, node: NodeFact, progress: d.Progress | None) -> NodeFact:
+    def _with_progress(self, node: NodeFact, progress: a.Progress | None) -> NodeFact:
         node = replace(node, conditions=tuple(c for c in node.conditions if c.reason != names.CONDITION_REASON))
-        for name, meaning in ((names.DRAIN_IN_PROGRESS, d.Progress.DRAINING), (names.DRAINED, d.Progress.DRAINED)):
+        for name, meaning in ((names.DRAIN_IN_PROGRESS, a.Progress.DRAINING), (names.DRAINED, a.Progress.DRAINED)):
             if progress and find_condition(node.conditions, name) is None:
                 node = self._cluster.conditioned(node, name, str(progress is meaning), names.CONDITION_REASON)
         return node
 
-    def _terminate(self, node: NodeFact, action: d.Terminate) -> Outcome:
+    def _terminate(self, node: NodeFact, action: a.Terminate) -> Outcome:
         if node.held:
             return _HELD
         if action.known_pods is not None:
@@ -178,7 +179,7 @@ class Api:
         self._world.machines.terminate(node)
         return _OK
 
-    def _launch(self, action: d.Launch) -> Outcome:
+    def _launch(self, action: a.Launch) -> Outcome:
         machines, key = self._world.machines, action.replacement.key
         if machines.launch_time is None:
             return Outcome(Result.REFUSED, cause="provider", message="the scenario's launchTime is Never")
@@ -193,13 +194,13 @@ class Api:
         return Outcome(Result.OK, 200, launched=machines.launched[key].name)
 
 
-def _verb(action: d.Action) -> str:
-    if isinstance(action, d.SetMarks):
+def _verb(action: a.Action) -> str:
+    if isinstance(action, a.SetMarks):
         return "taint" if d.Mark.TAINT in action.add else "untaint" if d.Mark.TAINT in action.remove else "mark"
     return action.TYPE.partition(".")[2]
 
 
-def _marked(node: NodeFact, action: d.SetMarks) -> NodeFact:
+def _marked(node: NodeFact, action: a.SetMarks) -> NodeFact:
     add, remove = marks_to_change(node, action)
 
     def changed(entries: dict[str, str], table: dict[d.Mark, dict[str, str]]) -> dict[str, str]:
@@ -217,6 +218,6 @@ def _marked(node: NodeFact, action: d.SetMarks) -> NodeFact:
     )
 
 
-def _with_deadline(claim: NodeClaimFact, action: d.WriteDeadline) -> NodeClaimFact:
+def _with_deadline(claim: NodeClaimFact, action: a.WriteDeadline) -> NodeClaimFact:
     patched = {**claim.annotations, **deadline_patch(claim, action)}
     return replace(claim, annotations={key: value for key, value in patched.items() if value is not None})

@@ -1,7 +1,7 @@
 """Answers for the providers that have groups, as their drivers do."""
 
 from drainlog.model import names
-from drainlog.model.decisions import CheckGroup, Discard, Launch, Terminate
+from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
 from drainlog.model.facts import NodeFact
 from drainlog.model.inputs import BEING_REMOVED, Group, Outcome, Result
 from drainlog.sim.groups import Machine

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from drainlog.errors import BadInput
-from drainlog.model.decisions import Action
+from drainlog.model.actions import Action
 from drainlog.model.facts import FACTS, Kind, PodFact
 from drainlog.model.log import EVENT_TYPES, MISSHAPEN
 from drainlog.model.storable import to_json

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from drainlog.model.decisions import Action, Phase, Stage
+from drainlog.model.actions import Action
+from drainlog.model.decisions import Phase, Stage
 from drainlog.model.facts import (
     VITAL,
     Fact,

@@ -3,7 +3,7 @@
 They are filed under the policy's title, so that deleting it and making it again forgets none.
 """
 
-from drainlog.model.decisions import Delete
+from drainlog.model.actions import Delete
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import Reason
 from drainlog.model.units import DAY, Duration, Instant

@@ -7,7 +7,8 @@ first writes the row.
 from msgspec.structs import replace
 
 from drainlog.model import names
-from drainlog.model.decisions import Delete, Evict, Phase, PodAction, Unsurge
+from drainlog.model.actions import Delete, Evict, PodAction, Unsurge
+from drainlog.model.decisions import Phase
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Reason

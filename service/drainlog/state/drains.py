@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from drainlog.model import actions as a
 from drainlog.model import decisions as d
 from drainlog.model import names
 from drainlog.model.facts import PodFact
@@ -30,7 +31,7 @@ def decided(state: State, position: int, at: Instant, decision: d.Decision) -> N
     state.outbox.rows.append(
         DecisionRow(position, at, node_name, subject, decision.TYPE, decision.rule, decision.evidence)
     )
-    if isinstance(decision, d.Action):
+    if isinstance(decision, a.Action):
         _attempted(state, position, at, decision)
     elif isinstance(decision, PlanRequested):
         plans.requested(state, position, decision)
@@ -185,8 +186,8 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, ca
                 slot: attempt
                 for slot, attempt in attempts.items()
                 if attempt.pending
-                or slot == d.SetMarks.TYPE
-                or (uid != node.uid and attempt.may_have_landed and slot != d.Surge.SLOT)
+                or slot == a.SetMarks.TYPE
+                or (uid != node.uid and attempt.may_have_landed and slot != a.Surge.SLOT)
             }
             surges.attempts_changed(state, uid)
     surges.drain_ended(state, drain)
@@ -241,7 +242,7 @@ def _breaker_set(state: State, at: Instant, decision: d.BreakerSet) -> None:
             state.touch(name)
 
 
-def _attempted(state: State, position: int, at: Instant, action: d.Action) -> None:
+def _attempted(state: State, position: int, at: Instant, action: a.Action) -> None:
     state.pending[position] = action
     attempts = state.stored.attempts.setdefault(action.target(), {})
     last, attempt = attempts.get(action.slot()), Attempt(position, action.request(), at, decided_at=at)
@@ -251,24 +252,24 @@ def _attempted(state: State, position: int, at: Instant, action: d.Action) -> No
         if last.turned_down and not last.lost and at - last.decided_at <= _UNBROKEN_WITHIN:
             attempt.trying_since = last.trying_since
     attempts[action.slot()] = attempt
-    if isinstance(action, d.PodAction):
+    if isinstance(action, a.PodAction):
         attempt.overrode, attempt.node = action.overrode, action.node
-        attempt.grace_seconds = action.grace_seconds if isinstance(action, d.Delete) else None
+        attempt.grace_seconds = action.grace_seconds if isinstance(action, a.Delete) else None
         _note_late_arrival(state, action)
-        if isinstance(action, d.Evict) and (pod := state.of(PodFact).get(action.pod_uid)):
+        if isinstance(action, a.Evict) and (pod := state.of(PodFact).get(action.pod_uid)):
             state.index.evicting.put(pod)
-        if isinstance(action, d.Delete):
+        if isinstance(action, a.Delete):
             cooldowns.note_delete(state, action)
-    elif isinstance(action, d.SetHook):
+    elif isinstance(action, a.SetHook):
         if (node := state.node(action.node, action.node_uid)) and node.drain and node.drain.id == action.drain:
             hook = node.drain.hooks.setdefault(action.hook, HookState(at))
             hook.seen, hook.over = hook.seen or names.HOOK_PREFIX + action.hook in node.fact.annotations, not action.on
-    elif isinstance(action, d.Surge):
+    elif isinstance(action, a.Surge):
         surges.begun(state, action)
-    elif isinstance(action, d.Terminate) and last and last.succeeded:
+    elif isinstance(action, a.Terminate) and last and last.succeeded:
         if (node := state.node(action.node, action.node_uid)) and node.drain and node.drain.accepted_at is None:
             node.drain.accepted_at = last.answered_at
-    elif isinstance(action, d.Launch) and action.drain is not None:
+    elif isinstance(action, a.Launch) and action.drain is not None:
         launch = LaunchState(action.provider, action.node, action.node_uid, action.drain, at)
         if action.group:
             launch.group, launch.zone = action.group, action.replacement.offering.zone
@@ -276,7 +277,7 @@ def _attempted(state: State, position: int, at: Instant, action: d.Action) -> No
     _revisit(state, action)
 
 
-def _note_late_arrival(state: State, action: d.PodAction) -> None:
+def _note_late_arrival(state: State, action: a.PodAction) -> None:
     node, pod = state.node(action.node, action.node_uid), state.of(PodFact).get(action.pod_uid)
     if node is None or (drain := node.drain) is None or pod is None or pod.owner is None:
         return
@@ -293,24 +294,24 @@ def answered(state: State, at: Instant, event: Answered) -> None:
         attempt.pending, attempt.answered_at = False, at
         # A withdrawn request says nothing about the blocker that the one before it met.
         attempt.outcome = attempt.outcome if outcome.result is Result.WITHDRAWN and attempt.failed else outcome
-    if isinstance(action, d.PodAction):
+    if isinstance(action, a.PodAction):
         displaced.action_answered(state, action, outcome.result, at)
-    elif isinstance(action, d.Launch) and (launch := state.stored.launches.get(action.replacement.key)):
+    elif isinstance(action, a.Launch) and (launch := state.stored.launches.get(action.replacement.key)):
         launch.node = outcome.launched or launch.node
         if launch.group:
             groups.launch_answered(state, action.replacement.key, launch, outcome)
         state.queue.notify(Topic.NODES)
-    elif isinstance(action, d.CheckGroup):
+    elif isinstance(action, a.CheckGroup):
         groups.check_answered(state, action, outcome, at)
-    elif isinstance(action, d.Discard) and outcome.result in (Result.OK, Result.GONE):
+    elif isinstance(action, a.Discard) and outcome.result in (Result.OK, Result.GONE):
         state.stored.launches.pop(action.key, None)
         state.stored.attempts.pop(action.key, None)
-    elif isinstance(action, d.Discard) and outcome.provider_id and (launch := state.stored.launches.get(action.key)):
+    elif isinstance(action, a.Discard) and outcome.provider_id and (launch := state.stored.launches.get(action.key)):
         groups.launch_answered(state, action.key, launch, outcome)
     _revisit(state, action)
 
 
-def _revisit(state: State, action: d.Action) -> None:
+def _revisit(state: State, action: a.Action) -> None:
     surges.attempts_changed(state, action.target())
     if isinstance(action, d.NodeDecision):
         if node := state.node(action.node, action.node_uid):

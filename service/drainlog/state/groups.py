@@ -1,6 +1,6 @@
 """Folds what a provider with groups has said, and matches its launches to their nodes by provider id."""
 
-from drainlog.model.decisions import CheckGroup, Terminate
+from drainlog.model.actions import CheckGroup, Terminate
 from drainlog.model.inputs import BEING_REMOVED, Outcome, Result
 from drainlog.model.units import Instant
 from drainlog.state import membership

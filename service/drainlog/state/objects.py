@@ -6,7 +6,8 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from drainlog.model import names
-from drainlog.model.decisions import Mark, Phase, SetMarks
+from drainlog.model.actions import SetMarks
+from drainlog.model.decisions import Mark, Phase
 from drainlog.model.facts import (
     AttachmentFact,
     Condition,

@@ -1,6 +1,6 @@
 """Folds changes to pods, and with them each node's lastPodEventTime."""
 
-from drainlog.model.decisions import Evict
+from drainlog.model.actions import Evict
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.units import SECOND, Instant
 from drainlog.state import displaced, rollouts

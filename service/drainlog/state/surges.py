@@ -1,6 +1,6 @@
 """Follows each surge, from its decision until the old pod goes or the drain ends."""
 
-from drainlog.model.decisions import Surge
+from drainlog.model.actions import Surge
 from drainlog.model.facts import PodFact
 from drainlog.model.units import Instant
 from drainlog.state.cluster import State

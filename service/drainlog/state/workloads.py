@@ -6,7 +6,7 @@ The fold keeps it up to date pod by pod, so a change costs the same however many
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
-from drainlog.model.decisions import Delete, Evict
+from drainlog.model.actions import Delete, Evict
 from drainlog.model.facts import DeploymentFact, PodFact, find_condition, is_true
 from drainlog.model.units import Instant
 from drainlog.state.records import Attempt

@@ -8,18 +8,10 @@ from drainlog.audit.explain.remedies import remedy
 from drainlog.audit.reports import moment as as_datetime
 from drainlog.audit.reports import money
 from drainlog.model import names
+from drainlog.model.actions import Launch, WriteDeadline
 from drainlog.model.blocker_catalogue import ONE_AT_A_TIME
 from drainlog.model.blockers import blocker_of, blocker_text, describe, importance
-from drainlog.model.decisions import (
-    Blocker,
-    ClocksStopped,
-    DeadlineSet,
-    DrainEnded,
-    DrainStarted,
-    Launch,
-    Phase,
-    WriteDeadline,
-)
+from drainlog.model.decisions import Blocker, ClocksStopped, DeadlineSet, DrainEnded, DrainStarted, Phase
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import (
     BlockerRow,

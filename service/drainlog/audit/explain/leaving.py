@@ -3,8 +3,8 @@
 from drainlog.audit import advice
 from drainlog.audit.explain.answer import Explanation, stamp
 from drainlog.audit.explain.moment import Moment
+from drainlog.model.actions import Surge, Unsurge
 from drainlog.model.blockers import describe
-from drainlog.model.decisions import Surge, Unsurge
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import OnDrain
 from drainlog.model.rows import DecisionRow, PodDisruptionRow

@@ -8,7 +8,7 @@ from typing import NamedTuple, ParamSpec
 
 from drainlog.kube.answers import clean
 from drainlog.kube.client import Api
-from drainlog.model.decisions import CheckGroup, Discard, Launch, Terminate
+from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
 from drainlog.model.facts import NodeFact
 from drainlog.model.inputs import BEING_REMOVED, Group, Outcome, Result
 from drainlog.model.units import SECOND, Duration

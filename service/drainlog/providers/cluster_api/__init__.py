@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from drainlog.kube.answers import clean
 from drainlog.kube.client import Api
 from drainlog.model import inputs, names
-from drainlog.model.decisions import CheckGroup, Discard, Launch, Terminate
+from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
 from drainlog.model.facts import NodeFact
 from drainlog.model.inputs import BEING_REMOVED, Outcome, Result
 from drainlog.providers.cluster_api import groups, objects, removal

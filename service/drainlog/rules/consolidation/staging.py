@@ -1,6 +1,7 @@
 """Sends a consolidation's pods one at a time where room is tight, so that none takes the only home of another."""
 
-from drainlog.model.decisions import Blocker, Evict, Surge
+from drainlog.model.actions import Evict, Surge
+from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PodFact
 from drainlog.model.units import MINUTE, SECOND, Duration
 from drainlog.rules.consolidation.progress import pending_since

@@ -1,7 +1,8 @@
 """When one of drainlog's own drains is called off."""
 
 from drainlog.model import names
-from drainlog.model.decisions import Mark, Phase, Terminate
+from drainlog.model.actions import Terminate
+from drainlog.model.decisions import Mark, Phase
 from drainlog.model.marks import marks_on
 from drainlog.model.policy import Reason
 from drainlog.rules.drain.claim import last_claim

@@ -1,8 +1,9 @@
 """The deadline on a node's NodeClaim: Karpenter's own, and the one that drainlog writes in its place."""
 
 from drainlog.model import names
+from drainlog.model.actions import WriteDeadline
 from drainlog.model.claims import deadline_on
-from drainlog.model.decisions import Decision, WriteDeadline
+from drainlog.model.decisions import Decision
 from drainlog.model.facts import NodeClaimFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_instant

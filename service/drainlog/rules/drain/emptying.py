@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from drainlog.model import names
+from drainlog.model.actions import SetMarks, Terminate
 from drainlog.model.blocker_catalogue import ONE_AT_A_TIME
-from drainlog.model.decisions import Blocker, Decision, Evidence, Phase, SetMarks, Terminate
+from drainlog.model.decisions import Blocker, Decision, Evidence, Phase
 from drainlog.model.facts import PodFact
 from drainlog.model.flags import read_flag
 from drainlog.model.policy import Reason

@@ -1,6 +1,7 @@
 """Makes sure, before a drain touches its node, that the node's group can take what the drain will do to it."""
 
-from drainlog.model.decisions import Blocker, CheckGroup, Decision, Evidence, GroupCleared, Launch, Phase, Terminate
+from drainlog.model.actions import CheckGroup, Launch, Terminate
+from drainlog.model.decisions import Blocker, Decision, Evidence, GroupCleared, Phase
 from drainlog.model.inputs import BEING_REMOVED, Group, Result
 from drainlog.model.policy import Reason
 from drainlog.model.units import DAY, MINUTE, SECOND, Duration

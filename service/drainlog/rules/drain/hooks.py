@@ -1,7 +1,8 @@
 """Hooks: node annotations that a drain sets, and that someone else removes to let it go on."""
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Decision, Evidence, Phase, SetHook
+from drainlog.model.actions import SetHook
+from drainlog.model.decisions import Blocker, Decision, Evidence, Phase
 from drainlog.model.policy import Before, Mode
 from drainlog.model.units import Instant, format_instant
 from drainlog.rules.blockers import record_blockers

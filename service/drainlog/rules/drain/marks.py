@@ -1,7 +1,8 @@
 """Keeps drainlog's marks on a node equal to what its drain calls for, which is none if it has no drain."""
 
+from drainlog.model.actions import Progress, SetConditions, SetMarks
 from drainlog.model.blockers import blocker_of
-from drainlog.model.decisions import Decision, Mark, Phase, Progress, SetConditions, SetMarks
+from drainlog.model.decisions import Decision, Mark, Phase
 from drainlog.model.marks import marks_on, others_report_progress, progress_on, set_by_others
 from drainlog.model.policy import TAKING_TURNS, Mode
 from drainlog.rules.drain.preparing import PROPOSAL_WAIT

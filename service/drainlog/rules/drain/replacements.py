@@ -1,6 +1,7 @@
 """Asks for the machines that a drain needs before it evicts, and gives up those that never came."""
 
-from drainlog.model.decisions import Blocker, Decision, Discard, Launch, Phase, Replacement, SetMarks, Terminate
+from drainlog.model.actions import Discard, Launch, SetMarks, Terminate
+from drainlog.model.decisions import Blocker, Decision, Phase, Replacement
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.units import MINUTE, SECOND, Duration
 from drainlog.rules.blockers import record_blockers

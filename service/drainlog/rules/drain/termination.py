@@ -1,7 +1,8 @@
 """Asks the provider to remove a drained machine, and waits until it has."""
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Decision, Mark, Phase, Terminate, WriteDeadline
+from drainlog.model.actions import Terminate, WriteDeadline
+from drainlog.model.decisions import Blocker, Decision, Mark, Phase
 from drainlog.model.marks import marks_on
 from drainlog.model.units import MINUTE, Duration, format_instant
 from drainlog.rules.blockers import record_blockers

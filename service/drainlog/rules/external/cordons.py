@@ -1,7 +1,8 @@
 """Drains that others do by cordoning a node and evicting its pods, and when another's drain gives way to drainlog's."""
 
 from drainlog.model import names
-from drainlog.model.decisions import CheckGroup, Decision, Phase, Terminate
+from drainlog.model.actions import CheckGroup, Terminate
+from drainlog.model.decisions import Decision, Phase
 from drainlog.model.inputs import BEING_REMOVED
 from drainlog.model.policy import Mode
 from drainlog.model.units import HOUR, Duration, Instant

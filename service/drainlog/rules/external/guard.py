@@ -1,6 +1,7 @@
 """Makes a deletion that someone else began end on time. It never taints, terminates or removes a finalizer."""
 
-from drainlog.model.decisions import Blocker, Decision, DrainEscalated, Phase, WriteDeadline
+from drainlog.model.actions import WriteDeadline
+from drainlog.model.decisions import Blocker, Decision, DrainEscalated, Phase
 from drainlog.model.policy import KARPENTER_REASONS, Reason
 from drainlog.model.units import SECOND, Duration, Instant
 from drainlog.rules.drain import claim

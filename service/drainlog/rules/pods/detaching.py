@@ -1,6 +1,7 @@
 """Begins surges, and undoes those that no drain wants any more."""
 
-from drainlog.model.decisions import Decision, Delete, Evict, Surge, Unsurge
+from drainlog.model.actions import Delete, Evict, Surge, Unsurge
+from drainlog.model.decisions import Decision
 from drainlog.model.policy import Mode
 from drainlog.model.units import MINUTE, format_instant
 from drainlog.rules.pods.evictions import under_way

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from drainlog.model.decisions import Blocker, Decision, Delete, Evict, Surge
+from drainlog.model.actions import Delete, Evict, Surge
+from drainlog.model.decisions import Blocker, Decision
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.policy import OnDrain
 from drainlog.rules.pods import protection

@@ -1,6 +1,7 @@
 """The deadline rule: when a pod is deleted past whatever protects it, with how much grace, and when waiting ends."""
 
-from drainlog.model.decisions import Decision, Delete, Evict, Evidence
+from drainlog.model.actions import Delete, Evict
+from drainlog.model.decisions import Decision, Evidence
 from drainlog.model.facts import PodFact
 from drainlog.model.units import SECOND, Duration, Instant, format_duration, format_instant
 from drainlog.rules.pods import protection

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Evict, Evidence, Surge
+from drainlog.model.actions import Evict, Surge
+from drainlog.model.decisions import Blocker, Evidence
 from drainlog.model.facts import Kind, PdbFact, PodFact
 from drainlog.model.policy import OnDrain, PodRule
 from drainlog.model.units import SECOND, Duration, format_duration, format_instant

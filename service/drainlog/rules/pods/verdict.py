@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from drainlog.model.decisions import Blocker, Evict
+from drainlog.model.actions import Evict
+from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.policy import OnDrain, PodRule
 from drainlog.model.units import SECOND, Duration, Instant, format_duration

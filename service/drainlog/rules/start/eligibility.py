@@ -1,7 +1,8 @@
 """What on a node itself stops a drain from starting. Budgets and breakers, which belong to the pool, come after."""
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Mark, Phase, SetMarks
+from drainlog.model.actions import SetMarks
+from drainlog.model.decisions import Blocker, Mark, Phase
 from drainlog.model.facts import Kind
 from drainlog.model.marks import marks_on
 from drainlog.model.policy import Mode, Reason

@@ -7,7 +7,8 @@ from statistics import median_low
 from msgspec.structs import replace
 
 from drainlog.model import names
-from drainlog.model.decisions import Decision, Discard, Mark, Phase, Terminate
+from drainlog.model.actions import Discard, Terminate
+from drainlog.model.decisions import Decision, Mark, Phase
 from drainlog.model.facts import NodeClaimFact, NodeFact, NodePoolFact, PodFact, find_condition
 from drainlog.model.marks import TAINTS, set_by_others
 from drainlog.model.policy import KARPENTER_REASONS, Mode, Offering, Reason
