@@ -104,13 +104,6 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
             properties:
-              mode:
-                type: string
-                enum:
-                - Observe
-                - Guard
-                - Manage
-                description: Manage (the default) starts drains; Guard only ends others' on time.
               nodeSelector:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -142,51 +135,66 @@ spec:
               nodePool:
                 type: string
                 description: A Karpenter NodePool whose nodes and values to take.
+              mode:
+                type: string
+                enum:
+                - Observe
+                - Guard
+                - Manage
+                description: 'Observe records. Guard also makes others'' drains end on time. Manage also starts drains. The
+                  --mode flag sets the highest mode that any policy gets. Default: Manage.'
               expireAfter:
                 x-kubernetes-int-or-string: true
-                description: The age at which a node is drained. Default Never.
+                description: 'The age at which a node is Expired. Default: Never.'
               enforceExpireAfter:
                 type: boolean
-                description: Expiry ignores budgets and do-not-disrupt.
+                description: 'Expiry ignores budgets and pods'' do-not-disrupt. With no terminationGracePeriod, the drain
+                  gets 10m. Default: false.'
               terminationGracePeriod:
                 x-kubernetes-int-or-string: true
-                description: The longest a drain lasts. Default Never.
+                description: 'The time from the start of draining to the deadline. Default: Never.'
               terminationGracePeriodByReason:
                 type: object
                 additionalProperties:
                   x-kubernetes-int-or-string: true
-                description: Replaces terminationGracePeriod for the reasons named.
+                description: 'Replaces terminationGracePeriod for each reason that it names. An entry for Unhealthy has no
+                  effect, and one for Interrupted is refused. Default: none.'
               minDrainTime:
                 x-kubernetes-int-or-string: true
-                description: The shortest a drain lasts. Default 5s.
+                description: 'The least time between the taint and the end of draining. Default: 5s.'
               consolidationPolicy:
                 type: string
                 enum:
                 - WhenEmpty
                 - WhenEmptyOrUnderutilized
                 - Balanced
-                description: Default WhenEmptyOrUnderutilized.
+                description: 'Which nodes are consolidated. Balanced weighs the saving against the disruption. One of WhenEmpty,
+                  WhenEmptyOrUnderutilized, Balanced. Default: WhenEmptyOrUnderutilized.'
               consolidateAfter:
                 x-kubernetes-int-or-string: true
-                description: Time since a node's last pod event before it is consolidated. Default Never.
+                description: 'How long after its last pod event a node may be consolidated, or take pods from one that is.
+                  Default: Never.'
               consolidationGracePeriod:
                 x-kubernetes-int-or-string: true
-                description: Time since its last pod event in which a node is no source or destination. Default 0s.
+                description: 'How long after its last pod event a node is neither a source nor a destination of consolidation.
+                  Default: 0s.'
               ignoreJobsShorterThan:
                 x-kubernetes-int-or-string: true
-                description: A Job's pod that ends sooner than this is no pod event. Default 0s.
+                description: 'A Job''s pod that ends sooner than this is no pod event, so a CronJob does not keep an idle
+                  node. While it runs, it counts like any other pod. Default: 0s.'
               workloadCooldown:
                 x-kubernetes-int-or-string: true
-                description: Time before consolidation moves the same workload again. Default 0s.
+                description: 'How long consolidation leaves a workload alone after moving it. Default: 0s.'
               minSavings:
                 x-kubernetes-int-or-string: true
-                description: The least saving, as a percentage of the removed price.
+                description: 'A percentage of the removed nodes'' price, like 2.5%. Default: any saving.'
               movePrice:
                 x-kubernetes-int-or-string: true
-                description: What moving a pod must save, as a percentage of an average pod's cost. Default 20%.
+                description: 'What consolidation must save for each pod that it moves, as a share of what the pool pays for
+                  an average pod. Default: 20%.'
               spotToSpot:
                 type: boolean
-                description: Spot nodes may be replaced with cheaper spot nodes.
+                description: 'Consolidation may replace spot nodes with cheaper spot nodes, within a safeguard. Default: true.'
               budgets:
                 type: array
                 items:
@@ -195,28 +203,31 @@ spec:
                   properties:
                     nodes:
                       x-kubernetes-int-or-string: true
-                      description: A number, or a percentage that is rounded up. Default 10%.
+                      description: 'A number, or a percentage of the policy''s nodes rounded up. Default: 10%.'
                     reasons:
                       type: array
                       items:
                         type: string
-                      description: Of Empty, Underutilized, Drifted, Expired, Maintenance, AtRisk.
+                      description: 'The reasons that it covers. [] covers none. Any of Empty, Underutilized, Drifted, Expired,
+                        Maintenance, AtRisk. Default: all.'
                     schedule:
                       type: string
-                      description: 'Cron: when the budget comes into force. Default always.'
+                      description: 'A cron schedule, at each firing of which it begins. Default: always in force.'
                     duration:
                       x-kubernetes-int-or-string: true
-                      description: How long it stays in force. Goes with schedule.
+                      description: 'How long it lasts each time. It goes with schedule. Default: always in force.'
                     timeZone:
                       type: string
-                      description: The schedule's IANA time zone. Default UTC.
-                description: Limits on nodes down at once. Default 10%.
+                      description: 'The schedule''s IANA time zone. Default: UTC.'
+                description: 'Limits on the nodes that are out at once. [] is no limit. Up to 50. Default: [{nodes: 10%}].'
               maxDisrupted:
                 x-kubernetes-int-or-string: true
-                description: A limit that only Manual and Interrupted drains pass. Default 25%.
+                description: 'The most nodes that may be out at once: a number, or a percentage rounded up. Only Manual and
+                  Interrupted drains may exceed it. Default: 25%.'
               forceCooldown:
                 x-kubernetes-int-or-string: true
-                description: Time for which a drain that cut a pod's grace short keeps its place. Default 10m.
+                description: 'How long a drain that cut a pod''s grace period short still counts against the budgets after
+                  it ends. 0s turns it off. Default: 10m.'
               desiredNode:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -246,8 +257,8 @@ spec:
                     description: Requirements that must all hold.
                   kubeletVersion:
                     type: string
-                    description: A version or its first components, like v1.34.
-                description: A node that differs from this is Drifted.
+                    description: 'A version or its first components: v1.34 matches v1.34.3. Default: none.'
+                description: 'A node that differs from this is Drifted. Default: none.'
               repair:
                 type: array
                 items:
@@ -256,14 +267,14 @@ spec:
                   properties:
                     condition:
                       type: string
-                      description: The type of a node condition, like Ready.
+                      description: The type of a node condition, like Ready. Required.
                     status:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: True, False or Unknown.
+                      description: True, False or Unknown. Ready True is refused. Required.
                     after:
                       x-kubernetes-int-or-string: true
-                      description: How long the condition must have had that status.
-                description: Conditions that make a node Unhealthy.
+                      description: How long the condition must have had that status. Required.
+                description: 'A node that matches one of these conditions for long enough is Unhealthy. Default: none.'
               provider:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -277,11 +288,14 @@ spec:
                     - AWSAutoScaling
                     - DeleteNode
                     - None
-                    description: What launches and terminates machines.
+                    description: What launches and terminates machines. One of Karpenter, Webhook, ClusterAPI, AWSAutoScaling,
+                      DeleteNode, None. Required.
                   url:
                     type: string
-                    description: 'For Webhook: an http(s) address with no credentials or query.'
-                description: Default Karpenter for a node with a NodeClaim, else None.
+                    description: 'The http(s) address that Webhook needs. It is logged, so it may hold no credentials, query
+                      or fragment. Default: none.'
+                description: 'The provider that launches and terminates machines. Default: Karpenter with a NodeClaim, else
+                  None.'
               offerings:
                 type: array
                 items:
@@ -290,26 +304,27 @@ spec:
                   properties:
                     instanceType:
                       type: string
-                      description: The value of the node's instance-type label.
-                    capacityType:
-                      type: string
-                      description: on-demand (the default), spot or reserved.
-                    zone:
-                      type: string
-                      description: The value of the node's zone label.
-                    price:
-                      x-kubernetes-preserve-unknown-fields: true
-                      description: The cost of one hour.
+                      description: Matched with a node's node.kubernetes.io/instance-type. Required.
                     allocatable:
                       type: object
                       additionalProperties:
                         x-kubernetes-preserve-unknown-fields: true
-                      description: 'Room for pods: cpu, memory, pods (default 110) and others.'
+                      description: Kubernetes quantities. pods defaults to 110. Required.
+                    capacityType:
+                      type: string
+                      description: 'How it is bought. One of on-demand, spot, reserved. Default: on-demand.'
+                    price:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For one hour, in any one currency. Default: unknown.'
+                    zone:
+                      type: string
+                      description: 'Matched with topology.kubernetes.io/zone. Default: any.'
                     labels:
                       type: object
                       additionalProperties:
                         type: string
-                      description: Further labels that the node will have.
+                      description: 'What the node will have, besides the matchLabels of nodeSelector and desiredNode. Default:
+                        none.'
                     taints:
                       type: array
                       items:
@@ -329,11 +344,11 @@ spec:
                             - PreferNoSchedule
                             - NoExecute
                             description: What it does to pods that do not tolerate it.
-                      description: Taints that the node will have.
-                description: The machines that may be launched, and prices.
+                      description: 'The taints that the node will have. Default: none.'
+                description: 'The machines that may be launched. Default: none.'
               cordon:
                 type: boolean
-                description: A node is also cordoned from Draining on. Default true.
+                description: 'A node is cordoned as well as tainted, from Draining on. Default: true.'
               podRules:
                 type: array
                 items:
@@ -342,7 +357,7 @@ spec:
                   properties:
                     name:
                       type: string
-                      description: Names the rule in explanations and in SQL.
+                      description: Unique in the policy, and valid as a label value. Required.
                     action:
                       type: string
                       enum:
@@ -351,7 +366,8 @@ spec:
                       - WaitCompleted
                       - Cooperate
                       - Skip
-                      description: How its pods leave a node. Default Evict.
+                      description: 'How its pods leave a node. One of Evict, Surge, WaitCompleted, Cooperate, Skip. Default:
+                        Evict.'
                     selector:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -379,7 +395,7 @@ spec:
                                   type: string
                                 description: For In and NotIn.
                           description: Requirements that must all hold.
-                      description: The pods' labels. Default all.
+                      description: 'matchLabels and matchExpressions, on the pod. Default: all.'
                     namespaceSelector:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -407,22 +423,24 @@ spec:
                                   type: string
                                 description: For In and NotIn.
                           description: Requirements that must all hold.
-                      description: Their namespace's labels. Default all.
+                      description: 'The same, on its namespace. Default: all.'
                     ownerKinds:
                       type: array
                       items:
                         type: string
-                      description: Like Deployment, StatefulSet or Job. Default all.
+                      description: 'The kind of the pod''s controller. Deployment also works; for a CronJob''s pods write
+                        Job. It may not be empty. Default: all.'
                     order:
                       type: integer
-                      description: Within a tier, lower goes first. Default 0.
+                      description: 'Within a tier, lower goes first. From -1000000 to 1000000. Default: 0.'
                     timeout:
                       x-kubernetes-int-or-string: true
-                      description: For Surge (default 10m) and Cooperate (default 30m).
-                description: How pods leave. The first that matches counts.
+                      description: 'How long the pod has to move. Other actions take no timeout. It may not be 0. Default:
+                        10m for Surge, 30m for Cooperate.'
+                description: 'How pods leave. A pod gets the first that matches it. Up to 100. Default: none.'
               paused:
                 type: boolean
-                description: Nothing is started, evicted, forced or terminated.
+                description: 'Nothing is started, evicted, forced or terminated. Default: false.'
               windows:
                 type: array
                 items:
@@ -431,28 +449,29 @@ spec:
                   properties:
                     schedule:
                       type: string
-                      description: 'Cron: when it opens.'
+                      description: A cron schedule, at each firing of which it begins. Required.
                     duration:
                       x-kubernetes-int-or-string: true
-                      description: How long it stays open.
+                      description: How long it lasts each time. It goes with schedule. Required.
                     timeZone:
                       type: string
-                      description: The schedule's IANA time zone. Default UTC.
+                      description: 'The schedule''s IANA time zone. Default: UTC.'
                     reasons:
                       type: array
                       items:
                         type: string
-                      description: The reasons that it is for, as in a budget. Default all.
-                description: When drains may start. Default always.
+                      description: 'The reasons that it is for. Any of Empty, Underutilized, Drifted, Expired, Maintenance,
+                        AtRisk. It may not be empty. Default: all.'
+                description: 'When drains may start. One that would never open is refused. Up to 50. Default: none.'
               forceOutsideWindows:
                 type: boolean
-                description: If false, the time to a deadline runs only inside a window. Default true.
+                description: 'If false, the time to a deadline runs only inside a window of its reason. Default: true.'
               minNodes:
                 type: integer
-                description: Ready nodes that voluntary drains leave. Default 0.
+                description: 'The number of Ready nodes that voluntary drains must leave. From 0 to 1000000. Default: 0.'
               minNodesPerZone:
                 type: integer
-                description: The same in each zone. Default 0.
+                description: 'As minNodes, in each zone. From 0 to 1000000. Default: 0.'
               rollout:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -462,17 +481,17 @@ spec:
                     enum:
                     - AsNeeded
                     - OneForOne
-                    description: OneForOne replaces each node first. Default AsNeeded.
+                    description: 'OneForOne replaces each node first. One of AsNeeded, OneForOne. Default: AsNeeded.'
                   oneDomainAtATime:
                     type: string
-                    description: A node label. One value is finished before the next begins.
+                    description: 'A node label. One value is finished before the next begins. Default: none.'
                   canary:
                     type: integer
-                    description: The number of nodes that go first. Default 0.
+                    description: 'The number of nodes that go first. From 0 to 1000000. Default: 0.'
                   soak:
                     x-kubernetes-int-or-string: true
-                    description: How long the canary's pods must stay Ready. Default 0s.
-                description: How Drifted and Expired nodes are worked through.
+                    description: 'How long the canary''s pods must stay Ready. It needs canary. Default: 0s.'
+                description: 'How Drifted and Expired nodes are worked through. Default: none.'
               hooks:
                 type: array
                 items:
@@ -481,33 +500,34 @@ spec:
                   properties:
                     name:
                       type: string
-                      description: The drain waits while the node has the annotation hook.drainlog.dev/NAME.
+                      description: Unique. The drain waits while the node has the annotation hook.drainlog.dev/NAME. Required.
                     before:
                       type: string
                       enum:
                       - Drain
                       - Terminate
-                      description: Drain, which is the first eviction, or Terminate.
+                      description: Drain is the first eviction. One of Drain, Terminate. Required.
                     timeout:
                       x-kubernetes-int-or-string: true
-                      description: The longest wait. Default Never.
-                description: Points at which a drain waits for someone else.
+                      description: 'The longest wait. Default: Never.'
+                description: 'Points at which a drain waits for someone else. Up to 20. Default: none.'
               interruption:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
                   deadline:
                     x-kubernetes-int-or-string: true
-                    description: For a notice that gives no time. Default 100s.
-                description: If set, a node with a cloud's notice is drained.
+                    description: 'For a notice that gives no time. It may not be 0. Default: 1m40s.'
+                description: 'If set, even to {}, a node with a cloud''s notice is drained. Default: none.'
               adoptCordonsAfter:
                 x-kubernetes-int-or-string: true
-                description: Time after which a node that someone else cordoned is drained. Default Never.
+                description: 'How long someone else may keep a node cordoned before drainlog drains it. It may not be 0. Default:
+                  Never.'
               schedulers:
                 type: array
                 items:
                   type: string
-                description: Other schedulers that filter as kube-scheduler does.
+                description: 'The names of other schedulers that filter as kube-scheduler does. Up to 20. Default: none.'
           status:
             type: object
             properties:

@@ -1,16 +1,18 @@
 """The JSON Schema with which Helm checks `policies`.
 
-Fields and types come from `PolicySpec`. The limits on values repeat `manifests/settings.py` as far as a schema can, and
-never refuse what that accepts. `tests/deploy/test_policy_schema.py` compares the two.
+Fields, types and bounds come from their declarations. The patterns here follow the readers of `manifests/settings.py`
+as far as a schema can, and never refuse what those accept. `tests/deploy/test_policy_schema.py` compares the two.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import inspect
 
-from drainlog.manifests import settings, written
+from drainlog.manifests import settings
 from drainlog.manifests.needs import LABEL_OPERATORS
-from drainlog.model.policy import LIMITED_REASONS, TIMEOUTS, Reason
+from drainlog.model.fields import Declared, Form
+from drainlog.model.policy import TIMEOUTS, Reason
 
 Schema = dict[str, Any]
 
@@ -54,21 +56,36 @@ _DURATION = _padded(f"{_LENGTH}|(?i:never)", minimum=0, maximum=0)
 _NOT_ZERO = {"not": {"type": ["string", "number"], "pattern": "^[^1-9]*0[^1-9]*$"}}
 _SHARE = _padded("[0-9]{1,9}|0*(100|[0-9]{1,2}) ?%", minimum=0, multipleOf=1)
 _PERCENT = _padded(r"0|(100(\.0{1,3})?|0?[0-9]{1,2}(\.[0-9]{1,3})?) ?%", minimum=0, maximum=0)
-_COUNT = {"minimum": 0, "maximum": settings.MAX_NODES}
 _VALUE = _matching(f"({_LABEL})?")
 _LABELS = {"propertyNames": _matching(_KEY), "additionalProperties": _VALUE}
 _QUANTITY = _padded(rf"\+?{_NUMBER}([eE][+-]?[0-9]{{1,2}})?([munkMGTPE]|[KMGTPE]i)?", minimum=0)
-_SCHEDULED = {
-    "schedule": _padded(f"(?i:@(yearly|annually|monthly|weekly|daily|midnight|hourly)|{_CRON})")
+
+FORMS: dict[Form, Schema] = {
+    Form.DURATION: _DURATION,
+    Form.FINITE: _FINITE,
+    Form.PERCENT: _PERCENT,
+    Form.SHARE: _SHARE,
+    Form.PRICE: _padded(f"{_NUMBER}([eE]-?[0-9]{{1,2}})?", minimum=0, maximum=10**6),
+    Form.LABEL_KEY: _matching(_KEY),
+    Form.LABEL_VALUE: _VALUE,
+    Form.STATUS: _matching("(?i:true|false|unknown)"),
+    Form.OWNER_KIND: _matching("[A-Z][A-Za-z0-9]{0,62}")
+    | {"not": {"enum": ["CronJob", *(f"{kind}s" for kind in settings.OWNER_KINDS)]}},
+    Form.KUBELET_VERSION: _matching(r"v?[0-9]+(\.[0-9]+){0,2}([-+][-+.0-9A-Za-z]+)?"),
+    Form.SCHEDULER: _matching("[!-~]+"),
+    Form.SCHEDULE: _padded(f"(?i:@(yearly|annually|monthly|weekly|daily|midnight|hourly)|{_CRON})")
     | {"type": ["string", "null"]},
-    "duration": _FINITE,
-    "timeZone": _matching("([A-Z][-+_A-Za-z0-9]*(/[-+_A-Za-z0-9]+)*)?"),
-    "reasons": {"items": {"enum": [*LIMITED_REASONS, None]}},
+    Form.TIME_ZONE: _matching("[A-Z][-+_A-Za-z0-9]*(/[-+_A-Za-z0-9]+)*"),
+    Form.URL: _matching("(?i:https?)://[^@?# /][^@?# ]*"),
+    Form.LABELS: _LABELS,
+    Form.ALLOCATABLE: {"minProperties": 1, "propertyNames": _matching(_KEY), "additionalProperties": _QUANTITY},
+    # Their types, or the rules below, say all.
+    **{form: {} for form in (Form.PROVIDER, Form.SELECTOR, Form.TAINTS, Form.OPENING)},
 }
 
-# For each struct, what must hold beyond the types of its fields.
-_RULES: dict[type, list[Schema]] = {
-    written.Expression: [
+# What must hold in Kubernetes' own structs, and between the fields of a declared one.
+_RULES: dict[str, list[Schema]] = {
+    "Expression": [
         _has("key", "operator"),
         _limited(key=_matching(_KEY), operator={"enum": sorted(LABEL_OPERATORS)}, values={"items": _VALUE}),
         {
@@ -77,98 +94,58 @@ _RULES: dict[type, list[Schema]] = {
             "else": _limited(values={"maxItems": 0}),
         },
     ],
-    written.LabelSelector: [_limited(matchLabels=_LABELS)],
-    written.DesiredNode: [
-        _limited(matchLabels=_LABELS, kubeletVersion=_matching(r"(v?[0-9]+(\.[0-9]+){0,2}([-+][-+.0-9A-Za-z]+)?)?"))
+    "LabelSelector": [_limited(matchLabels=_LABELS)],
+    "Taint": [_has("key", "effect"), _limited(key=_matching(_KEY))],
+    "DesiredNode": [_limited(matchLabels=_LABELS)],
+    "Budget": [
+        {"if": {"anyOf": [_has("schedule"), _has("duration"), _has("timeZone")]}, "then": _has("schedule", "duration")}
     ],
-    written.ZonedBudget: [
-        _limited(nodes=_SHARE, **_SCHEDULED),
-        {"if": {"anyOf": [_has("schedule"), _has("duration"), _has("timeZone")]}, "then": _has("schedule", "duration")},
-    ],
-    written.Window: [
-        _has("schedule", "duration"),
-        _limited(**_SCHEDULED),
-        _limited(duration=_NOT_ZERO, reasons={"minItems": 1}),
-    ],
-    written.Repair: [
-        _has("condition", "status", "after"),
-        _limited(condition=_matching(_KEY), status=_matching("(?i:true|false|unknown)"), after=_FINITE),
-        {"if": _is("condition", "Ready"), "then": {"not": _is("status", True, "True", "true", "TRUE")}},
-    ],
-    written.Provider: [
-        _has("type"),
-        {
-            "if": _is("type", "Webhook"),
-            "then": {"allOf": [_has("url"), _limited(url=_matching("(?i:https?)://[^@?# /][^@?# ]*"))]},
-            "else": _limited(url={"maxLength": 0}),
-        },
-    ],
-    written.Taint: [_has("key", "effect"), _limited(key=_matching(_KEY))],
-    written.Offering: [
-        _has("instanceType", "allocatable"),
-        _limited(
-            instanceType=_VALUE,
-            capacityType={"enum": [*settings.CAPACITY_TYPES, None]},
-            zone=_VALUE,
-            price=_padded(f"{_NUMBER}([eE]-?[0-9]{{1,2}})?", minimum=0, maximum=10**6),
-            allocatable={"minProperties": 1, "propertyNames": _matching(_KEY), "additionalProperties": _QUANTITY},
-            labels=_LABELS,
-        ),
-    ],
-    written.PodRule: [
-        _has("name"),
-        _limited(
-            name=_VALUE,
-            ownerKinds={
-                "minItems": 1,
-                "items": _matching("[A-Z][A-Za-z0-9]{0,62}")
-                | {"not": {"enum": ["CronJob", *(f"{kind}s" for kind in settings.OWNER_KINDS)]}},
-            },
-            order={"minimum": -settings.MAX_ORDER, "maximum": settings.MAX_ORDER},
-            timeout=_FINITE | _NOT_ZERO,
-        ),
-        {"if": _has("timeout"), "then": _is("action", *TIMEOUTS)},
-    ],
-    written.Rollout: [
-        _limited(oneDomainAtATime=_matching(f"({_KEY})?"), canary=_COUNT),
-        {"if": _has("soak"), "then": {"allOf": [_has("canary"), _limited(soak=_FINITE, canary={"minimum": 1})]}},
-    ],
-    written.Hook: [
-        _has("name", "before"),
-        _limited(name=_VALUE),
-        {"if": _has("timeout"), "then": _limited(timeout=_DURATION)},
-    ],
-    written.Interruption: [_limited(deadline=_FINITE | _NOT_ZERO)],
-    written.PolicySpec: [
+    "DrainWindow": [_limited(duration=_NOT_ZERO)],
+    "Repair": [{"if": _is("condition", "Ready"), "then": {"not": _is("status", True, "True", "true", "TRUE")}}],
+    "Provider": [{"if": _is("type", "Webhook"), "then": _has("url"), "else": _limited(url={"maxLength": 0})}],
+    "PodRule": [{"if": _has("timeout"), "then": _is("action", *TIMEOUTS)}],
+    "Rollout": [{"if": _has("soak"), "then": {"allOf": [_has("canary"), _limited(canary={"minimum": 1})]}}],
+    "Settings": [
         {"oneOf": [_has("nodeSelector"), _has("nodePool")]},
         _limited(
-            **dict.fromkeys(("expireAfter", "terminationGracePeriod", "consolidateAfter"), _DURATION),
-            **dict.fromkeys(("minDrainTime", "consolidationGracePeriod", "ignoreJobsShorterThan"), _FINITE),
-            **dict.fromkeys(("workloadCooldown", "forceCooldown"), _FINITE),
-            nodePool=_VALUE,
-            terminationGracePeriodByReason={
-                "propertyNames": {"not": {"const": Reason.INTERRUPTED}},
-                "additionalProperties": _DURATION,
-            },
-            adoptCordonsAfter=_DURATION | _NOT_ZERO,
-            **dict.fromkeys(("minSavings", "movePrice"), _PERCENT),
-            maxDisrupted=_SHARE,
-            minNodes=_COUNT,
-            minNodesPerZone=_COUNT,
-            budgets={"maxItems": settings.MAX_BUDGETS},
-            windows={"maxItems": settings.MAX_BUDGETS},
-            podRules={"maxItems": settings.MAX_POD_RULES},
-            hooks={"maxItems": settings.MAX_HOOKS},
-            schedulers={"maxItems": settings.MAX_SCHEDULERS, "items": _matching("[!-~]+")},
+            nodePool=_VALUE, terminationGracePeriodByReason={"propertyNames": {"not": {"const": Reason.INTERRUPTED}}}
         ),
     ],
 }
 
 
+def _declared_rules(shape: inspect.StructType) -> Iterator[Schema]:
+    for field in shape.fields:
+        if isinstance(field.type, inspect.Metadata) and field.type.extra:
+            each: Declared = field.type.extra["declared"]
+            if each.required:
+                yield _has(each.key)
+            if bounds := _bounds(each, field.type.type):
+                yield _limited(**{each.key: bounds})
+
+
+def _bounds(each: Declared, shape: inspect.Type) -> Schema:
+    field = each.field
+    value = FORMS[field.form] if field.form else {}
+    if field.choices and not field.form:
+        value = {"enum": [*field.choices, None]}
+    if field.bounds:
+        value = {"minimum": field.bounds[0], "maximum": field.bounds[1]}
+    if field.blank:
+        value = {"if": {"const": ""}, "else": value}
+    assert isinstance(shape, inspect.UnionType)  # the other member is None
+    if isinstance(shape.types[0], inspect.VarTupleType):
+        limits = {"items": value, "maxItems": field.most, "minItems": 1 if field.not_zero else None}
+        return {key: limit for key, limit in limits.items() if limit}
+    if isinstance(shape.types[0], inspect.DictType) and "propertyNames" not in value:
+        return {"additionalProperties": value}
+    return {"allOf": [value, _NOT_ZERO]} if field.not_zero else value
+
+
 def definitions() -> dict[str, Schema]:
     """A schema for each struct, by its name."""
     found: dict[str, Schema] = {}
-    _schema(inspect.type_info(written.PolicySpec), found)
+    _schema(inspect.type_info(settings.PolicySpec), found)
     return dict(sorted(found.items()))
 
 
@@ -184,7 +161,7 @@ def _schema(shape: inspect.Type, found: dict[str, Schema]) -> Schema:
                 "type": ["object", "null"],
                 "additionalProperties": False,
                 "properties": {field.encode_name: _schema(field.type, found) for field in shape.fields},
-                "allOf": _RULES[shape.cls],
+                "allOf": [*_RULES.get(shape.cls.__name__, ()), *_declared_rules(shape)] or [{}],
             }
             return {"$ref": f"#/definitions/{shape.cls.__name__}"}
         case inspect.DictType():

@@ -5,11 +5,13 @@ import re
 import pytest
 import yaml
 
+from deploy.policy_schema import FORMS
 from deploy.render import VALUES_SCHEMA, values_schema_text
 from drainlog.errors import BadInput
 from drainlog.manifests.files import Document, iter_documents
 from drainlog.manifests.policy import load_policies, policy_of
-from drainlog.manifests.written import PolicySpec
+from drainlog.manifests.settings import PolicySpec
+from drainlog.model.fields import Form
 from tests.deploy.shipped import ROOT, one
 
 SOUND = """
@@ -92,6 +94,10 @@ def named(policies):
 
 def test_the_schema_is_current():
     assert VALUES_SCHEMA.read_text() == values_schema_text(), "run `make manifests`"
+
+
+def test_every_form_has_a_pattern():
+    assert set(FORMS) == set(Form)
 
 
 def test_helm_accepts_what_serve_does(render, tmp_path):

@@ -1,14 +1,19 @@
-"""Version 1 stored a budget or window that named no reasons as naming four."""
+"""Policies as version 1 of their events and of checkpoints stored them."""
 
 import json
 import zlib
 
 import pytest
+from msgspec.structs import replace
 
+from drainlog import engine
 from drainlog.errors import BadInput
 from drainlog.model.facts import PolicyFact
 from drainlog.model.log import Record, unseal
+from drainlog.model.policy import Mode
+from drainlog.model.rows import PolicyHistoryRow
 from drainlog.state import checkpoint
+from drainlog.state.cluster import State
 
 FOUR = ["Empty", "Underutilized", "Drifted", "Expired"]
 LISTS = [FOUR, FOUR[::-1], FOUR[:3], []]
@@ -53,3 +58,14 @@ def test_only_the_four_in_their_order_stood_for_none(read):
 def test_a_damaged_policy_is_named(read, settings):
     with pytest.raises(BadInput, match="is damaged"):
         read(POLICY | {"settings": settings})
+
+
+@pytest.mark.parametrize("read", [from_event, from_checkpoint])
+def test_old_rows_stay_without_spot_to_spot_and_the_next_observation_has_it(read):
+    def history(*inputs, at):
+        rows = engine.step(state, list(inputs), at).rows
+        return [(r.since, r.until, r.settings.get("spotToSpot")) for r in rows if isinstance(r, PolicyHistoryRow)]
+
+    state, old = State(), read(POLICY | {"selector": [], "settings": {"spotToSpot": False}})
+    assert history(engine.started(Mode.MANAGE), old, at=1) == [(1, None, None)]
+    assert history(replace(old, unrecorded=()), at=2) == [(1, 2, None), (2, None, "false")]

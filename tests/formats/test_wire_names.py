@@ -15,7 +15,9 @@ import msgspec
 from msgspec import inspect
 
 from drainlog.model.base import Event
+from drainlog.model.facts import PolicyFact
 from drainlog.model.log import EVENT_TYPES, UPCASTS
+from drainlog.model.policy import Settings
 from drainlog.state import checkpoint, upcasts
 
 PINNED = Path(__file__).with_name("wire.txt")
@@ -56,6 +58,8 @@ def stored_names():
         first = first_names.setdefault(event, name)
         shape = inspect.type_info(event)
         lines += describe(f"{name}@{event.VERSION}", shape) if name == first else [f"{name}: as {first}"]
+    # `given` holds attribute names as its values.
+    lines += (f"policy.observed@{PolicyFact.VERSION}.given[]: {name!r}" for name in Settings.__struct_fields__)
     return [*lines, *describe(f"checkpoint@{checkpoint.VERSION}", inspect.type_info(checkpoint.Checkpoint))]
 
 

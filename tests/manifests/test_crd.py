@@ -7,18 +7,11 @@ from drainlog.manifests.crd import policy_crd
 from drainlog.manifests.files import parse_documents
 from drainlog.manifests.objects import fact_of
 from drainlog.manifests.policy import policy_of
-from drainlog.manifests.written import PolicySpec
 from drainlog.model.facts import Kind
-from drainlog.model.policy import Settings
 
 REFERENCE = (Path(__file__).parents[2] / "docs/policy.md").read_text()
 EXAMPLE = re.search(r"```yaml\n(.*?)```", REFERENCE, re.DOTALL)[1]
 POLICY = "/apis/drainlog.dev/v1alpha1/disruptionpolicies/web"
-
-
-def test_every_setting_can_be_written_and_is_documented():
-    assert set(PolicySpec.__struct_fields__) == {*Settings.__struct_fields__, "node_selector", "node_pool"}
-    assert [name for name in PolicySpec.__struct_encode_fields__ if f"\n| `{name}` |" not in REFERENCE] == []
 
 
 async def test_the_api_server_keeps_a_policy_its_typos_and_its_status(cluster):

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from drainlog.manifests.written import ProviderName
+from drainlog.manifests.settings import ProviderName
 from drainlog.model import actions as a
 from drainlog.model import decisions as d
 from drainlog.model import names

@@ -19,7 +19,7 @@ from drainlog.model.notices import notice_of, unheeded_text
 from drainlog.model.plans import NEW_MACHINE, Step, machine_name, machines_text, price_of_all
 from drainlog.model.policy import Mode, Offering, OnDrain, Reason
 from drainlog.model.units import Instant, Price, format_instant, format_price, to_datetime
-from drainlog.model.wording import evidence_text, settings_in_words
+from drainlog.model.wording import evidence_text
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
 from drainlog.rules.drain.groups import checked_first
@@ -120,7 +120,7 @@ def plan_cluster(state: State, now: Instant, only: str | None = None) -> Cluster
     ]
     saving = sum((plan.hourly_saving or Decimal(0) for plan in nodes), Decimal(0))
     policies = [state.nodes[only].policy] if only else state.policies.by_uid.values()
-    schedules = [found for p in policies for found in schedules_of(p.name, settings_in_words(p.settings), now)]
+    schedules = [found for p in policies for found in schedules_of(p.name, p.recorded, now)]
     unpriced = sum(_saves_unknown(state.nodes[plan.node], plan) for plan in nodes)
     known, gaps = None if unpriced and not saving else saving, price_gaps(state, only)
     return ClusterPlan(state.stored.max_mode, to_datetime(now), known, nodes, schedules, unpriced, gaps)

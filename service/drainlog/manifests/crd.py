@@ -1,11 +1,14 @@
 """The CustomResourceDefinition of DisruptionPolicy."""
 
+import re
 from typing import Any
 
 from msgspec import inspect
 
+from drainlog.manifests.meanings import default_text, meaning
 from drainlog.manifests.objects import KINDS
-from drainlog.manifests.written import PolicySpec
+from drainlog.manifests.settings import PolicySpec
+from drainlog.model.fields import Declared
 
 _KEEP_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
 _READY = '.status.conditions[?(@.type=="Ready")]'
@@ -108,10 +111,15 @@ def _rollout_schema() -> dict[str, Any]:
     return {"type": "object", "description": "The latest rollout.", "properties": properties}
 
 
+def _about(field: Declared) -> str:
+    markdown = f"{meaning(field)} {'Required' if field.required else f'Default: {default_text(field)}'}."
+    return re.sub(r"\[([^]]+)\]\(.+?\)", r"\1", markdown).replace("`", "")
+
+
 def _schema(shape: inspect.Type) -> dict[str, Any]:
     match shape:
         case inspect.Metadata():
-            extra = shape.extra_json_schema or {}
+            extra = shape.extra_json_schema or ({"description": _about(shape.extra["declared"])} if shape.extra else {})
             untyped = any(key.startswith("x-kubernetes-") for key in extra)
             return dict(extra) if untyped else {**_schema(shape.type), **extra}
         case inspect.UnionType():

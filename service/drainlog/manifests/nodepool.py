@@ -32,6 +32,13 @@ def as_v1(spec: Any) -> Any:
     return spec | {"disruption": disruption, "template": template}
 
 
+def _budgets(budgets: tuple[written.PoolBudget, ...]) -> tuple[Budget, ...]:
+    for i, budget in enumerate(budgets):
+        for reason in budget.reasons:
+            parsed(f"{_BUDGETS}[{i}].reasons", values.one_of([*map(str, KARPENTER_REASONS)]), reason)
+    return tuple(settings.read_setting("budgets", _BUDGETS, budgets))
+
+
 def read_node_pool(body: object, annotations: Mapping[str, str], in_cluster: bool) -> tuple[Settings, PoolTemplate]:
     """Reads a NodePool's spec. In the cluster, unknown fields are ignored, since Karpenter may be a later release."""
     spec, flaws = reshape(body, written.PoolSpec, "spec")
@@ -43,7 +50,7 @@ def read_node_pool(body: object, annotations: Mapping[str, str], in_cluster: boo
         if not (in_cluster and flaw.path.startswith(_BUDGETS)):
             raise BadField(flaw.message)
     try:
-        budgets = _FROZEN if flaws else settings.budgets_of(_BUDGETS, spec.disruption.budgets, KARPENTER_REASONS)
+        budgets = _FROZEN if flaws else _budgets(spec.disruption.budgets)
     except BadField:
         if not in_cluster:
             raise

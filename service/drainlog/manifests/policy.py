@@ -14,7 +14,7 @@ from drainlog.manifests import wire, written
 from drainlog.manifests.files import Document, iter_documents
 from drainlog.manifests.nodepool import V1BETA1, as_v1, read_node_pool
 from drainlog.manifests.reshape import reshape, shown, suggest
-from drainlog.manifests.settings import settings_of
+from drainlog.manifests.settings import PolicySpec, settings_of
 from drainlog.manifests.values import BadField, label_value, parsed, selector_of
 from drainlog.model import names
 from drainlog.model.facts import NodePoolFact, PolicyFact, PolicyFileFact
@@ -130,7 +130,7 @@ def _pool_selector(name: str) -> Selector:
     return (Requirement(names.NODE_POOL, "In", (name,)),)
 
 
-def _selector(spec: written.PolicySpec) -> Selector:
+def _selector(spec: written.PolicyNodes) -> Selector:
     if spec.node_selector is not None:
         return selector_of("spec.nodeSelector", spec.node_selector)
     if not spec.node_pool:
@@ -139,7 +139,7 @@ def _selector(spec: written.PolicySpec) -> Selector:
 
 
 def _with_policy(fact: F, body: object) -> F:
-    spec, flaws = reshape(body, written.PolicySpec, "spec")
+    spec, flaws = reshape(body, PolicySpec, "spec")
     # A selector with a part left out would select more nodes than were meant.
     if not any(flaw.path.startswith("spec.nodeSelector") for flaw in flaws):
         with suppress(BadField):

@@ -365,6 +365,7 @@ class PolicyFact(Fact, frozen=True):
     generation: int = 0
     reported_generation: int = 0  # what its status says now
     reported_error: str = ""
+    unrecorded: tuple[str, ...] = ()  # keys that the release which stored it left out of `policy_history`
     template: PoolTemplate | None = None  # set if, and only if, it is a NodePool
 
 

@@ -58,9 +58,12 @@ EVENT_TYPES: dict[str, type[Event]] = {
 }
 
 
-def _unnamed_reasons(policy: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 stored a budget or window that named no reasons as naming these four, in this order."""
+def _policy_from_1(policy: dict[str, Any]) -> dict[str, Any]:
     settings = policy.get("settings", {})
+    # Its rows in policy_history lack this key, and a rebuild must give the same rows.
+    if settings.get("spotToSpot") is False:
+        policy["unrecorded"] = ["spotToSpot"]
+    # A budget or window that named no reasons was stored as naming these four, in this order.
     for limit in (*settings.get("budgets", ()), *settings.get("windows", ())):
         if limit["reasons"] == ["Empty", "Underutilized", "Drifted", "Expired"]:
             del limit["reasons"]
@@ -70,7 +73,7 @@ def _unnamed_reasons(policy: dict[str, Any]) -> dict[str, Any]:
 # Stored bytes are never rewritten. When a type's VERSION rises, add here what turns the payload of
 # (type, old version) into that of the next version.
 UPCASTS: dict[tuple[str, int], Callable[[dict[str, Any]], dict[str, Any]]] = {
-    (f"{kind}.observed", 1): _unnamed_reasons for kind in (Kind.POLICY, Kind.POLICY_FILE, Kind.NODE_POOL)
+    (f"{kind}.observed", 1): _policy_from_1 for kind in (Kind.POLICY, Kind.POLICY_FILE, Kind.NODE_POOL)
 }
 
 _encode = msgspec.json.Encoder().encode

@@ -33,6 +33,9 @@ class Requirement(Value, frozen=True):
             return False
         return {"Gt": have > bound, "Lt": have < bound, "Gte": have >= bound, "Lte": have <= bound}.get(self.op, False)
 
+    def __str__(self) -> str:
+        return f"{self.key} {self.op} {','.join(self.values)}"
+
 
 Selector: TypeAlias = tuple[Requirement, ...]  # all must hold; `matchLabels` are stored as `In`
 

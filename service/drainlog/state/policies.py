@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from drainlog.model import names
 from drainlog.model.base import Value
+from drainlog.model.decisions import Evidence
 from drainlog.model.facts import NodeFact, NodePoolFact, PolicyFact
+from drainlog.model.fields import in_words
 from drainlog.model.policy import KARPENTER_REASONS, Budget, Consolidation, Mode, PoolTemplate, Reason, Settings
 from drainlog.model.scheduling import Selector, selects
 from drainlog.model.units import Price, parse_price
@@ -26,6 +28,7 @@ class Policy(Value, frozen=True):
     settings: Settings = Settings()
     node_pool: str = ""
     template: PoolTemplate | None = None
+    unrecorded: tuple[str, ...] = ()
 
     @property
     def consolidates(self) -> bool:
@@ -48,6 +51,11 @@ class Policy(Value, frozen=True):
         s = self.settings
         waits = s.expire_after, s.consolidate_after, s.consolidation_grace_period, s.ignore_jobs_shorter_than
         return self.name, self.mode, self.mode_source, self.problem, waits, s.offerings
+
+    @property
+    def recorded(self) -> Evidence:
+        """Its settings as `policy_history` holds them."""
+        return {key: words for key, words in in_words(self.settings).items() if key not in self.unrecorded}
 
     @property
     def title(self) -> str:
@@ -121,6 +129,7 @@ def _resolve(fact: PolicyFact, pools: Mapping[str, PolicyFact]) -> Policy:
         settings=settings,
         node_pool=fact.name if is_pool else fact.node_pool,
         template=template,
+        unrecorded=fact.unrecorded,
     )
 
 

@@ -13,7 +13,6 @@ from drainlog.model.rows import (
     Row,
 )
 from drainlog.model.units import Instant
-from drainlog.model.wording import settings_in_words
 from drainlog.state.cluster import Outbox, State
 from drainlog.state.policies import price_of
 from drainlog.state.queue import Context
@@ -75,7 +74,7 @@ def record_policies(state: State, at: Instant) -> None:
     """Ends the interval of each policy that has changed or gone, and begins the next."""
     opened = state.stored.policy_rows
     current = {
-        uid: PolicyHistoryRow(uid, p.name, p.kind, p.mode, p.problem or None, settings_in_words(p.settings), at)
+        uid: PolicyHistoryRow(uid, p.name, p.kind, p.mode, p.problem or None, p.recorded, at)
         for uid, p in state.policies.by_uid.items()
         if uid
     }
