@@ -13,6 +13,7 @@ from drainlog import engine
 from drainlog.audit.replay import RELEASED_RULES, replay_log
 from drainlog.model.actions import Delete, Evict
 from drainlog.model.decisions import Decision
+from drainlog.model.inputs import ClockSkew
 from drainlog.model.units import format_instant
 from drainlog.model.versions import RULES_VERSION
 from drainlog.rules.pods import evictions, filters, force
@@ -23,7 +24,8 @@ from drainlog.state.fold import apply
 from drainlog.store.database import reading
 from drainlog.store.migrate import migrate
 from drainlog.store.writer import Writer
-from tests.recorded import drainlog, stamp, store, store_as_led
+from tests.formats.released import take_over
+from tests.recorded import drainlog, leading, stamp, store, store_as_led
 from tests.scenario import DO_NOT_DISRUPT, START, minutes, node, pod, policy, simulate, stop_controller
 
 
@@ -172,6 +174,38 @@ async def test_from_a_checkpoint_the_release_is_known_by_its_rules(database_url,
     await store_as_led(incident(), database_url, cuts=["20m"])
     done = await drainlog(database_url, "replay", "--from", stamp("25m"), "-o", "json")
     assert (done.status, [(by["release"], by["rules"]) for by in done.json["uncheckedBy"]]) == (0, [(release, rules)])
+
+
+async def test_after_an_upgrade_replay_goes_on_from_the_checkpoint_that_the_leader_did(database_url, monkeypatch):
+    """An old release may have folded its events into another state than the new one would."""
+    with monkeypatch.context() as patch:
+        led_by(patch, (RULES_VERSION - 1, "7.1.2"))
+        run = simulate(policy(expireAfter="30m"), node("a"), node("b", age="1m"), duration="10m")
+    state = run.state
+
+    async def save(writer):
+        stored = checkpoint.compress(checkpoint.encode(state))
+        await writer.save_checkpoint(state.stored.position, state.stored.now, checkpoint.VERSION, stored)
+
+    async def commit_and_save(writer, batch):
+        await writer.append(batch.entries, batch.rows, {})
+        await save(writer)
+
+    async with leading(run, database_url) as writer:
+        writer.retention = None
+        await save(writer)
+        await commit_and_save(writer, engine.step(state, [ClockSkew(1)], state.stored.now))
+        state.nodes["b"].left_alone_until = START + minutes(600)
+        await save(writer)
+
+        monkeypatch.setitem(checkpoint.UPCASTS, checkpoint.VERSION, lambda stored: stored)
+        monkeypatch.setattr(checkpoint, "VERSION", checkpoint.VERSION + 1)
+        await commit_and_save(writer, take_over(state))
+        for skew in range(2, 40):  # until the old checkpoints are due to be thinned out
+            await commit_and_save(writer, engine.step(state, [ClockSkew(skew)], START + minutes(30)))
+    assert state.nodes["a"].drain and not state.nodes["b"].drain
+    report = await replay(database_url)
+    assert (report.listed, report.breaks, report.decisions > 0) == ([], [], True)
 
 
 def test_every_older_version_of_the_rules_has_its_release():

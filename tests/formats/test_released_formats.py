@@ -13,14 +13,16 @@ import json
 import pytest
 
 from drainlog.audit.replay import RELEASED_RULES
+from drainlog.model.versions import RULES_VERSION
 from drainlog.notify.outbox import Outbox
+from drainlog.state import checkpoint
 from drainlog.store.database import connect
 from drainlog.store.log import read_head
 from drainlog.store.states import load_state
 from drainlog.store.writer import Writer
 from tests.formats.released import HERE, RELEASES, losses, restore_dump, stored_rows, take_over
 from tests.formats.stories import said, tells_its_story
-from tests.recorded import drainlog
+from tests.recorded import drainlog, execute
 
 each_release = pytest.mark.parametrize("number", RELEASES, ids=RELEASES.values())
 
@@ -75,6 +77,17 @@ async def test_a_database_migrates_whole_and_a_leader_carries_on_from_its_checkp
         replay = (await said(database_url, cluster, "replay", "-o", "json")).json
         assert (replay["events"], replay["unchecked"]) == (head.position + len(batch.entries), expected["decisions"])
         await said(database_url, cluster, "log", "rebuild", "--check")
+
+
+@each_release
+async def test_other_rules_come_with_another_version_of_checkpoints(number, database_url):
+    """By that version replay finds the state from which an upgraded leader started. The upcast may change nothing."""
+    await restore_dump(number, database_url)
+    [(version,)] = await execute(database_url, "SELECT max(version) FROM drainlog.checkpoints")
+    [(rules,)] = await execute(
+        database_url, "SELECT max((payload ->> 'rules')::int) FROM drainlog.events WHERE type = 'controller.started'"
+    )
+    assert rules == RULES_VERSION or version < checkpoint.VERSION
 
 
 @each_release

@@ -18,12 +18,13 @@ from drainlog.model.units import Instant
 from drainlog.model.versions import RULES_VERSION
 from drainlog.planner.inputs import PlanInput, plan_input
 from drainlog.planner.search import make_plan
+from drainlog.state import checkpoint
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
 from drainlog.state.projection import drop_rows
 from drainlog.state.turn import Turn
 from drainlog.store.database import Connection
-from drainlog.store.log import first_position, position_at, read_head, reading_ahead
+from drainlog.store.log import checkpoints_before_upgrades, first_position, position_at, read_head, reading_ahead
 from drainlog.store.states import nearest_state, read_batches
 
 MAX_LISTED = 100  # mismatches and breaks beyond this many are only counted
@@ -199,6 +200,8 @@ async def replay_log(
     upto = head.position if until is None else min(head.position, await position_at(conn, cluster, until))
     state, previous = await nearest_state(conn, cluster, after)
     replay, begin = Replay(state, previous, after, node), state.stored.position
+    # An older release's checkpoint can differ from today's fold of its events, and the next leader went by it.
+    inherited = {old.position: old for old in await checkpoints_before_upgrades(conn, cluster, checkpoint.VERSION)}
     async with reading_ahead(read_batches(conn, cluster, begin, upto)) as pages:
         async for batches in pages:
             for records in batches:
@@ -210,6 +213,8 @@ async def replay_log(
                     replay.broken(f"the damage leaves no usable state at event {records[0].position}; stopped there")
                     return replay.report
                 on_batch(entries)
-            on_progress(state.stored.position - begin, upto - begin)
+                if old := inherited.get(records[-1].position):
+                    replay.state = checkpoint.restore(old.version, old.state)
+            on_progress(replay.state.stored.position - begin, upto - begin)
     replay.check_end(upto, head.hash if upto == head.position else None)
     return replay.report

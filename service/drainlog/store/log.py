@@ -67,6 +67,10 @@ _CHECKPOINT = f"""
 SELECT position, {as_instant("at")}, version, hash, state FROM drainlog.checkpoints
 WHERE cluster = $1 AND position <= $2 ORDER BY position DESC LIMIT 1
 """
+_BEFORE_UPGRADES = f"""
+SELECT DISTINCT ON (version) position, {as_instant("at")}, version, hash, state FROM drainlog.checkpoints
+WHERE cluster = $1 AND version < $2 ORDER BY version, position DESC
+"""
 # Where the events have been pruned, a checkpoint still tells how far the log had come.
 _POSITION_AT = f"""
 SELECT coalesce(
@@ -155,6 +159,11 @@ async def latest_checkpoint(conn: Connection, cluster: str, at_or_before: int | 
     """Reads the last checkpoint, or the last one up to the position `at_or_before`."""
     rows = await query(conn, _CHECKPOINT, cluster, _MAX_POSITION if at_or_before is None else at_or_before)
     return Checkpoint._make(rows[0]) if rows else None
+
+
+async def checkpoints_before_upgrades(conn: Connection, cluster: str, version: int) -> list[Checkpoint]:
+    """The last checkpoint of each version below this one. The next release's first leader started from it."""
+    return list(map(Checkpoint._make, await query(conn, _BEFORE_UPGRADES, cluster, version)))
 
 
 async def position_at(conn: Connection, cluster: str, instant: Instant) -> int:

@@ -32,6 +32,7 @@ WHERE cluster = $1
       SELECT min(position) FROM drainlog.checkpoints WHERE cluster = $1
       GROUP BY floor(log(2, greatest($2 - position, 0) + 1)))
   AND position NOT IN (SELECT min(position) FROM drainlog.checkpoints WHERE cluster = $1 GROUP BY position / $3)
+  AND position NOT IN (SELECT max(position) FROM drainlog.checkpoints WHERE cluster = $1 GROUP BY version)
 """
 
 
@@ -70,5 +71,8 @@ async def part_after_checkpoint(
 
 
 async def thin_checkpoints(conn: Connection, cluster: str, head: int) -> None:
-    """Deletes checkpoints, except the first of each partition, stretch and doubling of the distance to the head."""
+    """Deletes checkpoints, except the first of each partition, stretch and doubling of the distance to the head.
+
+    The last of each version stays too, since replay needs the one from which an upgraded leader started.
+    """
     await conn.execute(_THIN, cluster, head, SEEK_EVENTS)
