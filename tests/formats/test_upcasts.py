@@ -1,4 +1,4 @@
-"""Policies as version 1 of their events and of checkpoints stored them."""
+"""What version 1 of events and checkpoints stored otherwise than today."""
 
 import json
 import zlib
@@ -14,6 +14,7 @@ from drainlog.model.policy import Mode
 from drainlog.model.rows import PolicyHistoryRow
 from drainlog.state import checkpoint
 from drainlog.state.cluster import State
+from drainlog.state.projection import drain_row
 
 FOUR = ["Empty", "Underutilized", "Drifted", "Expired"]
 LISTS = [FOUR, FOUR[::-1], FOUR[:3], []]
@@ -69,3 +70,26 @@ def test_old_rows_stay_without_spot_to_spot_and_the_next_observation_has_it(read
     state, old = State(), read(POLICY | {"selector": [], "settings": {"spotToSpot": False}})
     assert history(engine.started(Mode.MANAGE), old, at=1) == [(1, None, None)]
     assert history(replace(old, unrecorded=()), at=2) == [(1, 2, None), (2, None, "false")]
+
+
+def drain_of_0_1_0(key, **fields):
+    drain = {"id": 7, "actor": "drainlog", "inferred": False, "policy": "", "phase": "Detaching", "startedAt": 0}
+    node = {"fact": {"uid": "n", "name": "a", "created": 0}, key: drain | {"policyUid": "", "phaseAt": 0, **fields}}
+    stored = {"memory": {}, "facts": {}, "nodes": [node], "pending": []}
+    node = checkpoint.restore(1, zlib.compress(json.dumps(stored).encode())).nodes["a"]
+    return node, node.drain or node.last_drain
+
+
+@pytest.mark.parametrize("key", ["drain", "lastDrain"])
+@pytest.mark.parametrize(("reason", "saving"), [("Empty", 100), ("Expired", None)])
+def test_an_empty_drain_of_0_1_0_saves_its_price_as_its_migrated_row_does(key, reason, saving):
+    assert drain_row(*drain_of_0_1_0(key, reason=reason, price=100)).hourly_saving == saving
+
+
+def test_a_drain_of_0_1_0_has_awaited_its_volumes_since_the_first_held_it():
+    row = {"position": 8, "disruption_id": 7, "node": "a", "namespace": None, "pod": None, "name": "v", "figures": {}}
+    blockers = {
+        f"{kind} {at}": row | {"kind": kind, "since": at} for kind, at in [("pdb", 1), ("volume", 5), ("volume", 3)]
+    }
+    node, _ = drain_of_0_1_0("drain", reason="Expired", blockers=blockers)
+    assert node.drain.volumes_awaited_at == 3

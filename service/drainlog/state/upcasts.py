@@ -15,7 +15,17 @@ def _from_1(checkpoint: Json) -> Json:
     for node in checkpoint["nodes"]:
         if "policy" in node:  # a departed node keeps its last, with settings like an event's
             node["policy"] = log.UPCASTS["policy.observed", 1](node["policy"])
+        for drain in filter(None, (node.get("drain"), node.get("lastDrain"))):
+            _fill_in(drain)
     return checkpoint
+
+
+def _fill_in(drain: Json) -> None:
+    """Adds what 0.1.0 did not keep: an Empty drain's saving, and when a volume first held the drain."""
+    if drain["reason"] == "Empty":
+        drain["saving"] = drain.get("price", 0)
+    if waits := [row["since"] for row in drain.get("blockers", {}).values() if row["kind"] == "volume"]:
+        drain.setdefault("volumesAwaitedAt", min(waits))
 
 
 # For each old version, what turns a checkpoint of it into one of the next.
