@@ -20,7 +20,7 @@ from drainlog.model.log import EVENT_TYPES
 from drainlog.sim.scenario import scenario_of
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMAND = typer.main.get_command(cli.app)
 # At the start of a line, perhaps after variables or `kubectl exec ... --`. A quoted argument may span lines.
 SCRIPT_LINE = re.compile(r"""^(?:\w+=\S+ +|.* -- )*drainlog ((?:"[^"]*"|'[^']*'|\\\n|[^\n#|<>])*)""", re.MULTILINE)
