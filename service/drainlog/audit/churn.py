@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import BigInteger, Column, ColumnElement, func, literal_column, select
 
 from drainlog.audit import listings
+from drainlog.audit.reports import matching
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant, to_datetime, to_instant
 from drainlog.store import schema
 from drainlog.store.database import Connection
@@ -34,12 +35,8 @@ async def read_churn(
 ) -> Churn:
     """Counts drains and disrupted pods over a span. With a filter in `equal`, only those drains' pods count."""
     drains, pods = schema.drains.c, schema.pod_disruptions.c
-    filters = [drains[name] == value for name, value in equal.items() if value is not None]
-    of_drains = [drains.cluster == cluster, *filters]
-    of_pods = [pods.cluster == cluster, *listings.of_drains(cluster, equal)]
-    if node is not None:
-        of_drains.append(drains.node == node)
-        of_pods.append(pods.node == node)
+    of_drains = matching(schema.drains, cluster=cluster, node=node, **equal)
+    of_pods = [*matching(schema.pod_disruptions, cluster=cluster, node=node), *listings.of_drains(cluster, equal)]
     if since is None:
         firsts = select(func.min(drains.started_at)).where(*of_drains), select(func.min(pods.at)).where(*of_pods)
         [(first,)] = await fetch(conn, select(func.least(*(each.scalar_subquery() for each in firsts))))

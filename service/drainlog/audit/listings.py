@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import ColumnElement, and_, func, literal, select, tuple_
 
-from drainlog.audit.reports import Shown
+from drainlog.audit.reports import Shown, matching
 from drainlog.model.units import Instant, to_datetime
 from drainlog.store import schema
 from drainlog.store.database import Connection, query
@@ -85,12 +85,10 @@ async def list_nodes(
         .select_from(live)
         .outerjoin(machines, and_(machines.c.cluster == live.c.cluster, machines.c.node_uid == live.c.node_uid))
         .outerjoin(drains, and_(drains.c.cluster == live.c.cluster, drains.c.node == live.c.node))
-        .where(live.c.cluster == cluster)
+        .where(*matching(live, cluster=cluster, policy=policy or None))
     )
     if after:
         statement = statement.where(live.c.node > after)
-    if policy:
-        statement = statement.where(live.c.policy == policy)
     if containing:
         statement = statement.where(func.strpos(live.c.node, containing) > 0)
     return [LiveNode(*row) for row in await fetch(conn, statement.order_by(live.c.node).limit(limit))]
@@ -98,9 +96,8 @@ async def list_nodes(
 
 def of_drains(cluster: str, filters: Mapping[str, str | None]) -> list[ColumnElement[bool]]:
     """The condition that a disrupted pod went in a drain with these values. Those that are None are left out."""
-    drains = schema.drains.c
-    equal = [drains[name] == value for name, value in filters.items() if value is not None]
-    ids = select(drains.id).where(drains.cluster == cluster, *equal)
+    equal = matching(schema.drains, **filters)
+    ids = select(schema.drains.c.id).where(schema.drains.c.cluster == cluster, *equal)
     return [schema.pod_disruptions.c.disruption_id.in_(ids)] if equal else []
 
 
@@ -118,7 +115,7 @@ async def list_pod_disruptions(
     """Lists disrupted pods, the newest first. Filters that are None are left out."""
     pods = schema.pod_disruptions.c
     statement = select(*(pods[name] for name in PodDisruption.__struct_fields__))
-    statement = statement.where(pods.cluster == cluster, *(pods[k] == v for k, v in equal.items() if v is not None))
+    statement = statement.where(*matching(schema.pod_disruptions, cluster=cluster, **equal))
     statement = statement.where(*of_drains(cluster, drain or {}))
     if since is not None:
         statement = statement.where(pods.at >= to_datetime(since))
@@ -152,10 +149,7 @@ async def list_events(
     upto = end if filters.keys() - {"type"} else min(end, after + (SCANNED_EVENTS if filters else limit))
     events = schema.events.c
     statement = select(*(events[name] for name in LoggedEvent.__struct_fields__)).where(
-        events.cluster == cluster,
-        events.position > after,
-        events.position <= upto,
-        *(events[name] == value for name, value in filters.items()),
+        events.position > after, events.position <= upto, *matching(schema.events, cluster=cluster, **equal)
     )
     rows = await fetch(conn, statement.order_by(events.position).limit(limit))
     found = [LoggedEvent(row[0], row[1], row[2], row[3], row[4], row[5], msgspec.Raw(row[6])) for row in rows]

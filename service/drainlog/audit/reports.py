@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
-from sqlalchemy import Select, or_, select
+from sqlalchemy import ColumnElement, FromClause, Select, or_, select
 
 from drainlog.audit.cordons import adoption_times
 from drainlog.audit.schedules import Schedule, schedules_of
@@ -203,6 +203,11 @@ def known_reason(parameter: str, text: str) -> str:
     return str(reason)
 
 
+def matching(table: FromClause, **equal: str | int | None) -> list[ColumnElement[bool]]:
+    """The conditions that these columns have these values. A value of None asks for nothing."""
+    return [table.c[name] == value for name, value in equal.items() if value is not None]
+
+
 async def read_history(
     conn: Connection,
     cluster: str,
@@ -221,7 +226,7 @@ async def read_history(
     await read_head(conn, cluster)
     table = schema.disruptions.c
     statement: Select[Any] = select(*(table[name] for name in Disruption.__struct_fields__))
-    statement = statement.where(table.cluster == cluster, *(table[k] == v for k, v in equal.items() if v is not None))
+    statement = statement.where(*matching(schema.disruptions, cluster=cluster, **equal))
     if since is not None and started:
         statement = statement.where(table.started_at >= to_datetime(since))
     elif since is not None:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
@@ -42,13 +43,11 @@ class _Node(wire.Node, frozen=True):
     status: _NodeStatus = _NodeStatus()
 
 
-class _Rolling(wire.Wire, frozen=True):
-    max_surge: int | str = "25%"
+class _Rolling(wire.RollingUpdate, frozen=True):
     max_unavailable: int | str = ""
 
 
-class _Strategy(wire.Wire, frozen=True):
-    type: str = "RollingUpdate"
+class _Strategy(wire.Strategy, frozen=True):
     rolling_update: _Rolling = _Rolling()
     canary: _Rolling | None = None  # of an Argo Rollout
 
@@ -145,12 +144,10 @@ def _dated(
 def read_node(body: Body, uid: str, now: Instant, before: NodeFact | None) -> NodeFact:
     written = shaped(body, _Node)
     node, created = builtin.node(written, ()), _created(written.metadata, now)
-    allocatable = dict(DEFAULT_ALLOCATABLE)
-    for name, quantity in (written.status.allocatable or written.status.capacity).items():
-        try:
-            allocatable[name] = parse_quantity(name, str(quantity))
-        except ValueError as error:
-            raise BadField(f"status.allocatable: {error}.") from None
+    allocatable = DEFAULT_ALLOCATABLE | {
+        name: parsed("status.allocatable", partial(parse_quantity, name), str(quantity))
+        for name, quantity in (written.status.allocatable or written.status.capacity).items()
+    }
     ready = Condition("Ready", "True", since=created)
     return replace(
         node,
@@ -293,4 +290,4 @@ def read_pod_limit(quota: Body) -> int | None:
     spec = shaped(quota, _Quota).spec
     if "pods" not in spec.hard or spec.scopes or spec.scope_selector:
         return None
-    return parsed("spec.hard.pods", lambda text: parse_quantity("pods", text), str(spec.hard["pods"]))
+    return parsed("spec.hard.pods", partial(parse_quantity, "pods"), str(spec.hard["pods"]))
