@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 from textwrap import indent
@@ -46,17 +49,29 @@ def main(nodes: int | None = None, *formats: str) -> None:
         measure(f"dump.{suffix}", nodes or SIZES[suffix])
 
 
+def peak_without_files(pid: int) -> float:
+    """The most anonymous memory, in GiB, that a process is seen to hold until it exits."""
+    peak = 0
+    while found := re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()):
+        peak = max(peak, int(found[1]))
+        time.sleep(0.05)
+    return peak / 2**20
+
+
 def measure(name: str, nodes: int) -> None:
     with tempfile.TemporaryDirectory(prefix="drainlog-bench-") as folder:
         write(path := Path(folder, name), nodes)
         command = [sys.executable, "-m", "drainlog", "plan", "--file", str(path), "--output", "json"]
         with timed() as took, subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             assert process.stdout
-            output = process.stdout.read()
+            with ThreadPoolExecutor() as threads:
+                own = threads.submit(peak_without_files, process.pid)
+                output = process.stdout.read()
             _, status, usage = os.wait4(process.pid, 0)
         assert status == 0 and len(json.loads(output)["nodes"]) == nodes
         cpu, gib = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20
         figures = f"{path.stat().st_size / 1e9:.2f} GB: {cpu:.1f} s CPU, {took.wall:.0f} s wall, {gib:.2f} GiB"
+        figures += f" ({own.result():.2f} GiB without the mapped file)"
         target = f"{MAX_SECONDS} s and {MAX_GIB} GiB" if (name, nodes) == ("dump.json", SIZES["json"]) else ""
         show(f"plan -f {name}, {nodes:,} nodes", figures, target, cpu <= MAX_SECONDS and gib <= MAX_GIB)
 

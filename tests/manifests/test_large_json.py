@@ -92,9 +92,10 @@ def test_the_encoding_may_show_only_late(stream, items, encoding):
     assert [each.body for each in stream(json.dumps(notes, ensure_ascii=False).encode(encoding))][50:] == notes[50:]
 
 
-def test_a_dump_in_a_code_page_is_refused_rather_than_misread(stream):
-    with pytest.raises(BadInput, match="Save it as UTF-8"):
-        list(stream(json.dumps([{"note": "Größe: 5 €"}] * 500, ensure_ascii=False).encode("cp1252")))
+def test_a_dump_may_be_in_windows_1252(stream, items):
+    noted = [item | {"metadata": item["metadata"] | {"annotations": {"note": "Größe: 5 €"}}} for item in items]
+    read = stream(json.dumps(noted, ensure_ascii=False).encode("cp1252"))
+    assert [each.body["metadata"]["annotations"] for each in read] == [{"note": "Größe: 5 €"}] * len(items)
 
 
 @pytest.mark.parametrize(

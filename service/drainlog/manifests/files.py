@@ -10,12 +10,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import charset_normalizer
-
 from drainlog.errors import BadInput
 from drainlog.manifests.json_values import NotJson, dump_values, json_values
 from drainlog.manifests.reshape import shown
-from drainlog.manifests.syntax import BadSyntax, yaml_documents
+from drainlog.manifests.syntax import BadSyntax, text_of, yaml_documents
 
 MAX_FILE_BYTES = 8 * 2**30  # an indented JSON dump of 150,000 pods of 8 KB comes to a little over half of this
 MAX_SMALL_BYTES = 4 * 2**20  # longer JSON is a dump: if it is damaged, YAML would take minutes to say so
@@ -25,7 +23,6 @@ Contents = bytes | mmap.mmap
 
 _JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 _SUFFIXES = (".yaml", ".yml", ".json")
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 class Document(NamedTuple):
@@ -119,12 +116,9 @@ def _check_size(size: int, source: str) -> None:
 
 
 def _text(contents: Contents, source: str, expected: str) -> str:
-    reading = charset_normalizer.from_bytes(
-        bytes(contents), cp_isolation=_ENCODINGS, steps=1, preemptive_behaviour=False
-    ).best()
-    if reading is None:
+    if (text := text_of(bytes(contents))) is None:
         raise BadInput(f"{source}: it is not a text file. Give {expected} in UTF-8, uncompressed.")
-    return str(reading).replace("\xa0", " ")  # manifests copied from web pages are indented with no-break spaces
+    return text.replace("\xa0", " ")  # manifests copied from web pages are indented with no-break spaces
 
 
 def _values(contents: Contents | str, source: str) -> Iterator[tuple[int, object]]:

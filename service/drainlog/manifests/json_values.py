@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw
 
 from drainlog.manifests.skimming import skim_pod
-from drainlog.manifests.syntax import JSON, MAX_DEPTH, TOO_DEEP, BadSyntax, height_of, json_object
+from drainlog.manifests.syntax import JSON, MAX_DEPTH, TOO_DEEP, BadSyntax, height_of, json_object, text_of
 
 _GAP, _BYTES_GAP = re.compile(r"\s*"), re.compile(rb"\s*")
 _COUNTED_BYTES = 2**24  # at a time, since a mapped file cannot count its own newlines
@@ -46,7 +46,7 @@ def json_values(text: str) -> Iterator[tuple[int, object]]:
 
 
 def dump_values(data: bytes | mmap) -> Iterator[tuple[int, object]]:
-    """Reads UTF-8 with each item of a List as a value of its own, so that only one is in memory at a time."""
+    """Reads JSON with each item of a List as a value of its own, so that only one is in memory at a time."""
     line, start, end = 1, 0, 0
     for document, envelope in _documents(data):
         gap = _BYTES_GAP.match(data, end)
@@ -77,9 +77,8 @@ def _unpacked(document: Raw, envelope: _Envelope | None, line: int) -> Iterator[
 
 def _whole(raw: Raw, line: int, depth: int) -> object:
     try:
-        return _decode(str(raw, "utf-8"), 0, line, depth)[0]
-    except UnicodeError:
-        raise BadSyntax(line, "a JSON file of this size must be in UTF-8 or UTF-16. Save it as UTF-8.") from None
+        data = bytes(raw)
+        return _decode(data.decode() if data.isascii() else text_of(data) or "", 0, line, depth)[0]
     except JSONDecodeError as error:  # msgspec does not check all that it skips
         raise BadSyntax(line, f"it is not valid JSON: {error.msg}.") from None
 

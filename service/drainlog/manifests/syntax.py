@@ -12,6 +12,7 @@ from copy import deepcopy
 from sys import intern
 from typing import Any
 
+import charset_normalizer
 import yaml
 
 from drainlog.manifests.reshape import shown
@@ -29,6 +30,12 @@ _TEXT_FIELDS = frozenset({"name", "namespace", "nodeName", "uid", "key", "value"
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep, which is the limit."
 _STRING_TAG = "tag:yaml.org,2002:str"
 _Reader = Callable[[str], object]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+
+
+def text_of(data: bytes) -> str | None:
+    reading = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, steps=1, preemptive_behaviour=False).best()
+    return None if reading is None else str(reading)
 
 
 class BadSyntax(Exception):

@@ -193,7 +193,7 @@ class _Search:
             for gone in self._plan.chosen[-1].candidates:
                 self._gone.add(gone.name)
                 self._kept.pop(gone.name, None)
-        elif blocker.kind not in ("no-cheaper", "no-room", "tight"):
+        elif blocker.kind not in ("no-cheaper", "no-room"):
             self._kept[candidate.name] = blocker
 
 
