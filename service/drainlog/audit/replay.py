@@ -24,7 +24,7 @@ from drainlog.state.fold import apply
 from drainlog.state.projection import drop_rows
 from drainlog.state.turn import Turn
 from drainlog.store.database import Connection
-from drainlog.store.log import checkpoints_before_upgrades, first_position, position_at, read_head, reading_ahead
+from drainlog.store.log import checkpoints_before_upgrades, positions_between, read_head, reading_ahead
 from drainlog.store.states import nearest_state, read_batches
 
 MAX_LISTED = 100  # mismatches and breaks beyond this many are only counted
@@ -195,9 +195,7 @@ async def replay_log(
 ) -> Report:
     """Replays a stored log. With no `since` it starts at the first event, or at the checkpoint that pruning left."""
     head = await read_head(conn, cluster)
-    start = await first_position(conn, cluster) - 1
-    after = start if since is None else max(start, await position_at(conn, cluster, since - 1))
-    upto = head.position if until is None else min(head.position, await position_at(conn, cluster, until))
+    after, upto = await positions_between(conn, cluster, head, since, until)
     state, previous = await nearest_state(conn, cluster, after)
     replay, begin = Replay(state, previous, after, node), state.stored.position
     # An older release's checkpoint can differ from today's fold of its events, and the next leader went by it.

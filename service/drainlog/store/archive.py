@@ -1,6 +1,6 @@
 """Exports a span of a log to a file, and imports one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import chain as concatenated
 from pathlib import Path
 from typing import NamedTuple
@@ -8,22 +8,19 @@ from typing import NamedTuple
 import msgspec
 
 from drainlog.errors import BadInput
-from drainlog.model.log import GENESIS, Record
+from drainlog.model.log import Record
 from drainlog.model.rows import Row
 from drainlog.model.units import MAX_INSTANT, Instant, format_instant
-from drainlog.state import checkpoint
 from drainlog.state.cluster import State
 from drainlog.store.archive_file import End, Events, Header, History, check_expansion, damaged, read_frames, writing
 from drainlog.store.database import Connection
 from drainlog.store.instants import as_timestamp
 from drainlog.store.loading import FinishedLog, load_log
-from drainlog.store.log import Checkpoint, Head, first_position, position_at, read_head, read_records
+from drainlog.store.log import Head, first_position, latest_checkpoint, positions_between, read_head, read_records
 from drainlog.store.refold import Chain
-from drainlog.store.states import expanded_sizes, load_state, nearest_state, read_batches
+from drainlog.store.states import checkpoint_of, expanded_sizes, load_state, read_batches
 from drainlog.store.tables import ROW_CLASSES, select_json
 from drainlog.store.upkeep import keep_from_pruning
-
-Progress = Callable[[int, int], None]  # done, total
 
 _PAGE_ROWS = 2000
 
@@ -63,23 +60,25 @@ async def export_log(
     path: Path,
     since: Instant | None = None,
     until: Instant | None = None,
-    on_progress: Progress = lambda done, total: None,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Span:
     await keep_from_pruning(conn, cluster)
     async with conn.transaction(isolation="repeatable_read", readonly=True):
         head = await read_head(conn, cluster)
-        after, upto = await _positions(conn, cluster, head, since, until)
+        after, upto = await positions_between(conn, cluster, head, since, until)
+        if upto <= after:
+            raise await _nothing_to_export(conn, cluster, head)
         with writing(path) as write:
             state = await load_state(conn, cluster, after)
-            start = await _starting_checkpoint(conn, cluster, state) if after else None
+            start = checkpoint_of(state, await _hash_at(conn, cluster, after)) if after else None
             first, last = await _record(conn, cluster, after + 1), await _record(conn, cluster, upto)
             heard = max(last.at, head.seen_at or 0)
             ended_at = heard if until is None else until if upto < head.position else min(until, heard)
             write(Header(cluster, head.uid, ended_at, start))
             if start:
-                for table, condition in _CARRIED.items():
-                    await _carry(conn, cluster, state, since or 0, table, condition, write)
-            chain = Chain(after, start.hash if start else GENESIS)
+                async for history in _carried(conn, cluster, state, since or 0):
+                    write(history)
+            chain = Chain.after(start)
             async for batches in read_batches(conn, cluster, after, upto):
                 for record in concatenated.from_iterable(batches):
                     chain.follow(record)
@@ -90,18 +89,11 @@ async def export_log(
     return Span(cluster, upto - after, first.at, ended_at)
 
 
-async def _positions(
-    conn: Connection, cluster: str, head: Head, since: Instant | None, until: Instant | None
-) -> tuple[int, int]:
-    start = await first_position(conn, cluster) - 1
-    after = start if since is None else max(start, await position_at(conn, cluster, since - 1))
-    upto = head.position if until is None else await position_at(conn, cluster, until)
-    if head.position <= start:
-        raise BadInput(f"the log of cluster {cluster} has no events to export.")
-    if upto <= after:
-        ends = [format_instant((await _record(conn, cluster, end)).at) for end in (start + 1, head.position)]
-        raise BadInput(f"no event was recorded in that span. The log runs from {ends[0]} to {ends[1]}.")
-    return after, upto
+async def _nothing_to_export(conn: Connection, cluster: str, head: Head) -> BadInput:
+    if head.position < (first := await first_position(conn, cluster)):
+        return BadInput(f"the log of cluster {cluster} has no events to export.")
+    ends = [format_instant((await _record(conn, cluster, end)).at) for end in (first, head.position)]
+    return BadInput(f"no event was recorded in that span. The log runs from {ends[0]} to {ends[1]}.")
 
 
 async def _record(conn: Connection, cluster: str, position: int) -> Record:
@@ -111,35 +103,22 @@ async def _record(conn: Connection, cluster: str, position: int) -> Record:
     return found[0]
 
 
-async def _starting_checkpoint(conn: Connection, cluster: str, state: State) -> Checkpoint:
-    position = state.stored.position
-    if position < await first_position(conn, cluster):
-        _, last_hash = await nearest_state(conn, cluster, position)
-    else:
-        last_hash = (await _record(conn, cluster, position)).hash
-    stored = checkpoint.compress(checkpoint.encode(state))
-    return Checkpoint(position, state.stored.now, checkpoint.VERSION, last_hash, stored)
+async def _hash_at(conn: Connection, cluster: str, position: int) -> bytes:
+    if position < await first_position(conn, cluster) and (pruned := await latest_checkpoint(conn, cluster, position)):
+        return pruned.hash
+    return (await _record(conn, cluster, position)).hash
 
 
-async def _carry(
-    conn: Connection,
-    cluster: str,
-    state: State,
-    wanted: Instant,
-    table: str,
-    condition: str,
-    write: Callable[[History], None],
-) -> None:
+async def _carried(conn: Connection, cluster: str, state: State, wanted: Instant) -> AsyncIterator[History]:
     memory = state.stored
     # Drains that have ended, but to which the span may still add.
     lately = [drain.id for node in (*state.nodes.values(), *state.departed.values()) if (drain := node.last_drain)]
     lately += filter(None, (displaced.row.disruption_id for displaced in memory.displaced.values()))
-    statement = (
-        f"{_BOUNDS} SELECT {select_json(table)} FROM drainlog.{table} t, span WHERE cluster = $1 AND {condition}"
-    )
-    cursor = await conn.cursor(statement, cluster, memory.position, memory.now, wanted, lately)
-    while page := await cursor.fetch(_PAGE_ROWS):
-        write(History(table, f"[{','.join(row[0] for row in page)}]".encode()))
+    for table, condition in _CARRIED.items():
+        rows = f"SELECT {select_json(table)} FROM drainlog.{table} t, span WHERE cluster = $1 AND {condition}"
+        cursor = await conn.cursor(f"{_BOUNDS} {rows}", cluster, memory.position, memory.now, wanted, lately)
+        while page := await cursor.fetch(_PAGE_ROWS):
+            yield History(table, f"[{','.join(row[0] for row in page)}]".encode())
 
 
 def verify_archive(path: Path) -> Span:
@@ -155,11 +134,9 @@ def verify_archive(path: Path) -> Span:
 
 async def import_log(url: str, cluster: str, path: Path, on_events: Callable[[int], None] = lambda done: None) -> None:
     archive = _Archive(path)
-    header = archive.header
-    batches = archive.batches(on_events)
-    await load_log(
-        url, cluster, FinishedLog(f"imported:{header.uid}", batches, header.ended_at, header.start, archive.history())
-    )
+    header, batches = archive.header, archive.batches(on_events)
+    log = FinishedLog(f"imported:{header.uid}", batches, header.ended_at, header.start, archive.history())
+    await load_log(url, cluster, log)
 
 
 class _Archive:
@@ -188,8 +165,7 @@ class _Archive:
             self._frame = next(self._frames)
 
     def batches(self, on_events: Callable[[int], None] = lambda done: None) -> Iterator[list[Record]]:
-        start = self.header.start
-        chain = Chain(start.position, start.hash) if start else Chain(0, GENESIS)
+        chain = Chain.after(self.header.start)
         after = chain.position
         while isinstance(frame := self._frame, Events):
             for batch in filter(None, frame.batches):

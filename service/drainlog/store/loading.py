@@ -1,12 +1,12 @@
 """Stores a finished log, from a simulation or an archive, as a new cluster. All of it, or nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import asyncpg
 
 from drainlog.errors import BadInput, Unreachable
-from drainlog.model.log import GENESIS, Record
+from drainlog.model.log import Record
 from drainlog.model.rows import Deletion, Row
 from drainlog.model.units import MINUTE, Duration, Instant
 from drainlog.state import checkpoint
@@ -17,6 +17,7 @@ from drainlog.store.instants import as_timestamp
 from drainlog.store.log import Checkpoint, check_cluster_name
 from drainlog.store.migrate import migrate
 from drainlog.store.refold import Chain, fold_batch, held_rows
+from drainlog.store.states import checkpoint_of
 from drainlog.store.tables import write_rows
 from drainlog.store.writer import SAVE_CHECKPOINT, copy_records, send_json_as_bytes
 
@@ -55,7 +56,7 @@ async def load_log(url: str, cluster: str, log: FinishedLog) -> None:
 async def _load(conn: Connection, cluster: str, log: FinishedLog) -> None:
     start = log.start
     state = checkpoint.restore(start.version, start.state) if start else State()
-    chain = Chain(start.position, start.hash) if start else Chain(0, GENESIS)
+    chain = Chain.after(start)
     if state.stored.position != chain.position:
         raise BadInput(f"the starting checkpoint is of event {state.stored.position}, not {chain.position}.")
     await conn.execute(f"SET LOCAL lock_timeout = {_LOCK_WAIT}")
@@ -67,34 +68,25 @@ async def _load(conn: Connection, cluster: str, log: FinishedLog) -> None:
     if start:
         await conn.execute(SAVE_CHECKPOINT, cluster, *start)
         await write_rows(conn, cluster, held_rows(state))
-    for records, changes, checkpoint_due in _stretches(state, chain, log.batches):
-        at = state.stored.now
+    records: list[Record] = []
+    changes: list[Row | Deletion] = []
+
+    async def flush() -> None:
         await copy_records(conn, cluster, part, records)
         await write_rows(conn, cluster, changes)
-        if checkpoint_due:
-            stored = checkpoint.compress(checkpoint.encode(state))
-            await conn.execute(_ADVANCE, cluster, chain.position, chain.hash, at)
-            await conn.execute(SAVE_CHECKPOINT, cluster, chain.position, at, checkpoint.VERSION, chain.hash, stored)
-            part = await parts.part_after_checkpoint(conn, cluster, part, chain.position, at, None)
-    await conn.execute(_ADVANCE, cluster, chain.position, chain.hash, max(log.ended_at or 0, state.stored.now))
+        await conn.execute(_ADVANCE, cluster, chain.position, chain.hash, max(log.ended_at or 0, state.stored.now))
+        del records[:], changes[:]
 
-
-def _stretches(
-    state: State, chain: Chain, batches: Iterable[list[Record]]
-) -> Iterator[tuple[list[Record], list[Row | Deletion], bool]]:
-    """Events to store together, their rows, and whether a checkpoint should follow them."""
-    records: list[Record] = []
-    rows: list[Row | Deletion] = []
     saved_position, saved_at = chain.position, state.stored.now
-    for batch in batches:
+    for batch in log.batches:
         records += batch
-        rows += fold_batch(state, chain, batch)
-        saved_at, unsaved = saved_at or state.stored.now, chain.position - saved_position
-        due = unsaved >= checkpoint.events_between(state) or state.stored.now >= saved_at + parts.MIN_PART_AGE
-        if due or len(records) >= EVENTS_PER_COPY:
-            yield records, rows, due
-            records, rows = [], []
-        if due:
-            saved_position, saved_at = chain.position, state.stored.now
-    if records:
-        yield records, rows, False
+        changes += fold_batch(state, chain, batch)
+        now, saved_at = state.stored.now, saved_at or state.stored.now
+        if chain.position - saved_position >= checkpoint.events_between(state) or now >= saved_at + parts.MIN_PART_AGE:
+            await flush()
+            await conn.execute(SAVE_CHECKPOINT, cluster, *checkpoint_of(state, chain.hash))
+            part = await parts.part_after_checkpoint(conn, cluster, part, chain.position, now, None)
+            saved_position, saved_at = chain.position, now
+        elif len(records) >= EVENTS_PER_COPY:
+            await flush()
+    await flush()

@@ -63,14 +63,9 @@ SELECT {_ARRAYS} FROM (
     AND position BETWEEN (TABLE first) AND least((TABLE first) + $5::int - 1, $4) ORDER BY position
 ) AS page({_FIELDS})
 """
-_CHECKPOINT = f"""
-SELECT position, {as_instant("at")}, version, hash, state FROM drainlog.checkpoints
-WHERE cluster = $1 AND position <= $2 ORDER BY position DESC LIMIT 1
-"""
-_BEFORE_UPGRADES = f"""
-SELECT DISTINCT ON (version) position, {as_instant("at")}, version, hash, state FROM drainlog.checkpoints
-WHERE cluster = $1 AND version < $2 ORDER BY version, position DESC
-"""
+_CHECKPOINTS = f"position, {as_instant('at')}, version, hash, state FROM drainlog.checkpoints WHERE cluster = $1"
+_CHECKPOINT = f"SELECT {_CHECKPOINTS} AND position <= $2 ORDER BY position DESC LIMIT 1"
+_BEFORE_UPGRADES = f"SELECT DISTINCT ON (version) {_CHECKPOINTS} AND version < $2 ORDER BY version, position DESC"
 # Where the events have been pruned, a checkpoint still tells how far the log had come.
 _POSITION_AT = f"""
 SELECT coalesce(
@@ -176,6 +171,15 @@ async def first_position(conn: Connection, cluster: str) -> int:
     """Where the log starts: 1 until it is pruned, even while it is empty."""
     [(position,)] = await query(conn, "SELECT min(part) FROM drainlog.log_parts WHERE cluster = $1", cluster)
     return int(position or 1)
+
+
+async def positions_between(
+    conn: Connection, cluster: str, head: Head, since: Instant | None, until: Instant | None
+) -> tuple[int, int]:
+    """`after` and `upto`, between which the log still has the events of that span."""
+    start = await first_position(conn, cluster) - 1
+    after = start if since is None else max(start, await position_at(conn, cluster, since - 1))
+    return after, head.position if until is None else min(head.position, await position_at(conn, cluster, until))
 
 
 async def checkpoint_position(conn: Connection, cluster: str) -> tuple[int, Instant] | None:

@@ -1,21 +1,29 @@
 """Works out the table rows again from stored events."""
 
+from dataclasses import dataclass
+
 from msgspec.structs import replace
 
 from drainlog.errors import BadInput
-from drainlog.model.log import Record, link, unseal
+from drainlog.model.log import GENESIS, Record, link, unseal
 from drainlog.model.rows import Deletion, Row
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
 from drainlog.state.projection import drop_rows, take_rows
 from drainlog.state.rollouts import rollout_row
+from drainlog.store.log import Checkpoint
 
 
+@dataclass
 class Chain:
     """Follows the hash chain, and refuses an event that does not belong next."""
 
-    def __init__(self, position: int, last_hash: bytes) -> None:
-        self.position, self.hash = position, last_hash
+    position: int
+    hash: bytes
+
+    @classmethod
+    def after(cls, start: Checkpoint | None) -> "Chain":
+        return cls(start.position, start.hash) if start else cls(0, GENESIS)
 
     def follow(self, record: Record) -> None:
         if record.position != self.position + 1:

@@ -32,6 +32,11 @@ def expanded_sizes(stored: Checkpoint) -> Iterator[int]:
         raise BadInput(f"the checkpoint at event {stored.position} is damaged: {cause}.")
 
 
+def checkpoint_of(state: State, last_hash: bytes) -> Checkpoint:
+    packed = checkpoint.compress(checkpoint.encode(state))
+    return Checkpoint(state.stored.position, state.stored.now, checkpoint.VERSION, last_hash, packed)
+
+
 async def nearest_state(conn: Connection, cluster: str, position: int | None) -> tuple[State, bytes]:
     """The last checkpoint at or before the position, or else the empty state, and the chain's hash there."""
     if stored := await latest_checkpoint(conn, cluster, position):
