@@ -41,7 +41,7 @@ def retries_under_a_new_key(patch):
     due = replacements._due
 
     def rekeyed(visit, wanted):
-        tried = [r for r in wanted if visit.attempt(f"{replacements.Launch.TYPE}/{r.key}")]
+        tried = [r for r in wanted if visit.launch_attempt(r.key)]
         return due(visit, [replace(r, key=f"{r.key}-again") if r in tried else r for r in wanted])
 
     patch.setattr(replacements, "_due", rekeyed)

@@ -7,7 +7,7 @@ import msgspec
 from drainlog.audit.rule_matrix import RuleLine, general_rule_lines, rule_line
 from drainlog.model.policy import Mode, Reason, Replace, Rollout, Settings
 from drainlog.model.units import format_duration
-from drainlog.rules.table import CASES, Case, Effect, case_of, grace_period
+from drainlog.rules.table import CASES, Case, Effect, case_of, cases_of, grace_period
 from drainlog.state.limits import Limit, LimitKind, limits_of
 from drainlog.state.policies import Policy
 
@@ -63,9 +63,7 @@ def general_matrix() -> Matrix:
 
 def policy_matrix(policy: Policy) -> Matrix:
     settings, limits, rows = policy.settings, limits_of(policy.settings), []
-    for case in CASES:
-        if case is not case_of(case.reason, settings):
-            continue
+    for case in sorted(cases_of(settings), key=CASES.index):
         period, field = grace_period(case.reason, settings)
         budgets = tuple(map(_budget, case.limits(limits, (LimitKind.BUDGET,))))
         row = msgspec.structs.replace(
@@ -73,9 +71,7 @@ def policy_matrix(policy: Policy) -> Matrix:
             deadline_source=None if period is None else field,
             budget=_budget_effect(case, bool(budgets)),
             budgets=budgets,
-            off=case.spec.why_off(policy)
-            if case.spec.mode.capped(policy.mode) is case.spec.mode
-            else f"the mode is {policy.mode}",
+            off=case.spec.why_off(policy) if policy.mode.allows(case.spec.mode) else f"the mode is {policy.mode}",
         )
         rows.append(row)
     return Matrix(policy.title, policy.mode, rows, [rule_line(rule) for rule in settings.pod_rules])

@@ -17,7 +17,7 @@ from drainlog.manifests.needs import LABEL_OPERATORS, needs_of, node_terms_of, r
 from drainlog.model import facts, names
 from drainlog.model.facts import Condition, Owner
 from drainlog.model.scheduling import Requirement, Taint
-from drainlog.model.units import MAX_DURATION, SECOND, Duration, Instant, parse_duration, parse_instant
+from drainlog.model.units import MAX_DURATION, SECOND, Duration, Instant, parse_duration, parse_instant, read_instant
 
 MAX_ANNOTATION_CHARS = 256
 MAX_MESSAGE_CHARS = 512
@@ -25,7 +25,6 @@ MAX_GRACE_SECONDS = MAX_DURATION // SECOND
 # Age starts drains, so a node of unknown age counts as not born yet.
 UNKNOWN_CREATION = parse_instant("2200-01-01T00:00:00Z")
 
-_LATEST = parse_instant("9000-01-01T00:00:00Z")  # leaves room to add any duration and still print it
 _MAX_CACHED_VALUES = 16384
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 _REPLICA_SET = re.compile(r"([-.a-z0-9]{1,253}(?<=[a-z0-9]))/([!-~]{1,400})")
@@ -49,15 +48,7 @@ _AUTOSCALER_REASONS = ("Disruption", "ScaleDown", "TerminatingOnInterruption", "
 
 Flaws = tuple[str, ...]
 _owner = lru_cache(_MAX_CACHED_VALUES)(Owner)
-
-
-@lru_cache(_MAX_CACHED_VALUES)
-def _instant(text: wire.Time) -> Instant | None:
-    try:
-        instant = parse_instant(text or "")
-    except (ValueError, OverflowError):
-        return None
-    return instant if 0 <= instant <= _LATEST else None
+_instant = lru_cache(_MAX_CACHED_VALUES)(read_instant)
 
 
 def _created(meta: wire.Meta) -> Instant:

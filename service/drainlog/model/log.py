@@ -1,7 +1,7 @@
 """How events are stored: their bytes, their versions and the hash chain."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,7 +14,8 @@ from drainlog.model.storable import indexable, to_json
 from drainlog.model.units import Instant
 
 GENESIS = bytes(32)  # the hash before position 1
-MISSHAPEN = (AttributeError, LookupError, TypeError)  # what an upcast raises when it is given damaged JSON
+
+Upcast = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class Entry(NamedTuple):
@@ -72,7 +73,7 @@ def _policy_from_1(policy: dict[str, Any]) -> dict[str, Any]:
 
 # Stored bytes are never rewritten. When a type's VERSION rises, add here what turns the payload of
 # (type, old version) into that of the next version.
-UPCASTS: dict[tuple[str, int], Callable[[dict[str, Any]], dict[str, Any]]] = {
+UPCASTS: dict[tuple[str, int], Upcast] = {
     (f"{kind}.observed", 1): _policy_from_1 for kind in (Kind.POLICY, Kind.POLICY_FILE, Kind.NODE_POOL)
 }
 
@@ -116,10 +117,16 @@ def _upcast(record: Record) -> Event:
             "does not know. Upgrade drainlog."
         )
     event = EVENT_TYPES[record.type]
-    payload = msgspec.json.decode(record.payload)
+    steps = (UPCASTS[record.type, version] for version in range(record.version, event.VERSION))
+    return msgspec.convert(upcast(record.payload, record.version, steps), event)
+
+
+def upcast(encoded: bytes, version: int, steps: Iterable[Upcast]) -> dict[str, Any]:
+    """Decodes the JSON of an old version and takes it through these steps. Raises DecodeError if it is damaged."""
+    decoded: dict[str, Any] = msgspec.json.decode(encoded)
     try:
-        for version in range(record.version, event.VERSION):
-            payload = UPCASTS[record.type, version](payload)
-    except MISSHAPEN as error:
-        raise msgspec.DecodeError(f"it is not of version {record.version}: {error!r}") from None
-    return msgspec.convert(payload, event)
+        for step in steps:
+            decoded = step(decoded)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise msgspec.DecodeError(f"it is not of version {version}: {error!r}") from None
+    return decoded

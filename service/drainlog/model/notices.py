@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from drainlog.model import names
 from drainlog.model.facts import NodeFact
-from drainlog.model.units import Instant, parse_instant
+from drainlog.model.units import Instant, read_instant
 
 
 class Notice(NamedTuple):
@@ -47,7 +47,7 @@ def emergencies(node: NodeFact) -> list[Notice]:
 def annotated(node: NodeFact) -> Notice | None:
     """Reads `interrupt-at`. One that cannot be read is a notice with no time."""
     value = node.annotations.get(names.INTERRUPT_AT)
-    return None if value is None else Notice(names.INTERRUPT_AT, True, _time(value))
+    return None if value is None else Notice(names.INTERRUPT_AT, True, read_instant(value))
 
 
 def _from_cloud(node: NodeFact) -> Notice | None:
@@ -59,7 +59,7 @@ def _from_cloud(node: NodeFact) -> Notice | None:
             stated = condition.reason if condition.type == names.VM_EVENT else condition.type.removesuffix("Scheduled")
             event, _, time = stated.partition(" ")
             if event in _AZURE_EVENTS:
-                found.append(Notice(condition.type, _AZURE_EVENTS[event], _time(time)))
+                found.append(Notice(condition.type, _AZURE_EVENTS[event], read_instant(time)))
     return min(found, key=lambda n: (not n.urgent, n.at is None, n.at or 0, n.replaceable), default=None)
 
 
@@ -69,14 +69,3 @@ def unreadable(notice: Notice) -> bool:
 
 def unheeded_text(notice: Notice) -> str:
     return f"it has {notice.sign}, which starts no drain unless its policy sets interruption"
-
-
-def _time(text: str) -> Instant | None:
-    try:
-        at = parse_instant(text.strip())
-    except (ValueError, OverflowError):
-        return None
-    return at if 0 <= at <= _LATEST else None
-
-
-_LATEST = parse_instant("9000-01-01T00:00:00Z")

@@ -26,6 +26,9 @@ class Mode(StrEnum):
     def capped(self, max_mode: "Mode") -> "Mode":
         return min(self, max_mode, key=_MODES.index)
 
+    def allows(self, needed: "Mode") -> bool:
+        return _MODES.index(self) >= _MODES.index(needed)
+
 
 _MODES = list(Mode)
 

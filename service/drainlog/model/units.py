@@ -21,6 +21,7 @@ MIN_INSTANT, MAX_INSTANT = -62_135_596_800_000, 253_402_300_799_999  # the years
 
 _MAX_SPELLING_CHARS = 64
 _LAST_INSTANT = 7000 * 365 * DAY  # well inside what a datetime can hold
+_LAST_STATED = 221_845_392_000_000  # the year 9000, which leaves room to add any duration and still print it
 _MAX_QUANTITY = 2**63 - 1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
@@ -92,6 +93,15 @@ def parse_instant(text: str) -> Instant:
     if moment is None or moment.tzinfo is None:
         raise ValueError(f"{text[:_MAX_SPELLING_CHARS]!r} is not a time. Write it like 2026-01-05T08:00:00Z")
     return to_instant(moment)
+
+
+def read_instant(text: str | None) -> Instant | None:
+    """Reads a time that an object states. None if it is absent or malformed, or too far off to count with."""
+    try:
+        instant = parse_instant(text or "")
+    except (ValueError, OverflowError):
+        return None
+    return instant if 0 <= instant <= _LAST_STATED else None
 
 
 def parse_moment(text: str, now: Instant) -> Instant:

@@ -16,7 +16,7 @@ from drainlog.rules.staleness import drain_waits
 from drainlog.state.cluster import State
 from drainlog.state.pod_rules import rule_for
 from drainlog.state.queue import Context
-from drainlog.state.records import Drain
+from drainlog.state.records import Drain, Node
 
 A = TypeVar("A", bound=a.Action)
 
@@ -31,7 +31,7 @@ class ActionSpec(Generic[A]):
     mode: Mode = Mode.MANAGE  # the lowest that has the permissions
     optional: bool = False  # its permissions are granted only on request
     tone: str | None = ""  # of a success in the timeline; None leaves it out
-    precondition: Callable[[State, Drain, A], bool] = lambda *_: True  # beyond a running drain and no hold
+    precondition: Callable[[State, Node, Drain, A], bool] = lambda *_: True  # beyond a running drain and no hold
     harmless: Callable[[A], bool] = lambda _: False  # if so, it is sent whatever the drain, hold and precondition
     covers: Callable[[A], bool] = lambda _: True  # for a type with several queues: the first spec that covers it wins
 
@@ -51,28 +51,26 @@ def still_wanted(state: State, action: a.Action) -> bool:
         return False
     try:
         ours = drain.own or drain.guarded or (isinstance(action, a.Surge) and follows_pod_rules(node))
-        return ours and not drain_waits(state, node, drain) and spec.precondition(state, drain, action)
+        return ours and not drain_waits(state, node, drain) and spec.precondition(state, node, drain, action)
     except Exception:  # the rules will fail on this node too, and report it
         return False
 
 
-def _may_evict(state: State, drain: Drain, action: a.Evict) -> bool:
-    pod = state.of(PodFact).get(action.pod_uid)
-    if pod is None or (node := state.node(action.node, action.node_uid)) is None:
+def _may_evict(state: State, node: Node, drain: Drain, action: a.Evict) -> bool:
+    if (pod := state.of(PodFact).get(action.pod_uid)) is None:
         return False
     ctx = Context(state.stored.now)
     if pod.detached or rule_for(state, node, pod, ctx):
-        return _fate(state, action) is Fate.EVICT
+        return _fate(state, node, action) is Fate.EVICT
     return drain.enforced or not protections(state, pod, ctx)
 
 
-def _fate(state: State, action: a.Evict | a.Surge) -> Fate | None:
-    node = state.node(action.node, action.node_uid)
-    judged = verdicts(state, node, Context(state.stored.now)) if node else []
+def _fate(state: State, node: Node, action: a.Evict | a.Surge) -> Fate | None:
+    judged = verdicts(state, node, Context(state.stored.now))
     return next((verdict.fate for verdict in judged if verdict.pod.uid == action.pod_uid), None)
 
 
-def _may_delete(state: State, drain: Drain, action: a.Delete) -> bool:
+def _may_delete(state: State, node: Node, drain: Drain, action: a.Delete) -> bool:
     if action.pod_uid not in state.of(PodFact) or state.skewed or drain.deadline is None:
         return False
     return action.evidence["deadline"] == format_instant(drain.deadline)  # its time and grace came from that deadline
@@ -116,7 +114,7 @@ SPECS: tuple[ActionSpec[Any], ...] = (
     ActionSpec(a.Surge, at_once=8, per_second=20, mode=Mode.GUARD, optional=True,
         permissions=("get pods", "patch pods", "list services"),
         text=lambda action: f"detach {action.subject()} from ReplicaSet {action.replica_set}, to start a second pod",
-        precondition=lambda state, drain, action: _fate(state, action) is Fate.SURGE),
+        precondition=lambda state, node, drain, action: _fate(state, node, action) is Fate.SURGE),
     ActionSpec(a.Unsurge, at_once=4, per_second=20, mode=Mode.GUARD, optional=True, harmless=lambda _: True,
         permissions=("get pods", "patch pods", "delete pods", "get replicasets"),
         text=lambda action: f"give {action.subject()} back to ReplicaSet {action.replica_set}"),
@@ -132,7 +130,7 @@ SPECS: tuple[ActionSpec[Any], ...] = (
         text=lambda action: f"{'set' if action.on else 'remove'} the hook {action.hook}",
         harmless=lambda action: not action.on),
     ActionSpec(a.Terminate, at_once=16, per_second=50, permissions=("get nodes", "list pods"), text=_terminate_text,
-        precondition=lambda state, drain, action: drain.phase is d.Phase.TERMINATING),
+        precondition=lambda state, node, drain, action: drain.phase is d.Phase.TERMINATING),
     ActionSpec(a.CheckGroup, at_once=2, per_second=5, permissions=("get nodes",), tone=None, harmless=lambda _: True,
         text=lambda action: "ask the provider about the node's group"),
     ActionSpec(a.Launch, at_once=4, per_second=10, permissions=(), text=_launch_text),
@@ -140,7 +138,7 @@ SPECS: tuple[ActionSpec[Any], ...] = (
         text=lambda action: f"give up the replacement {action.key}", harmless=lambda _: True),
     ActionSpec(a.WriteDeadline, at_once=4, per_second=50, mode=Mode.GUARD, text=_deadline_text,
         permissions=("get nodes", "get nodeclaims", "patch nodeclaims"), harmless=lambda action: action.basis is None,
-        precondition=lambda state, drain, action: action.basis == drain.deadline),
+        precondition=lambda state, node, drain, action: action.basis == drain.deadline),
     ActionSpec(a.ReportPolicy, at_once=1, per_second=5, mode=Mode.GUARD, tone=None, harmless=lambda _: True,
         permissions=("get disruptionpolicies", "patch disruptionpolicies/status"),
         text=lambda action: f"report the status of policy {action.subject()}"),

@@ -6,6 +6,7 @@ from drainlog.model.actions import ReportPolicy, RolloutStatus
 from drainlog.model.facts import PolicyFact
 from drainlog.model.policy import Mode
 from drainlog.rules.retry import may_send
+from drainlog.rules.subjects import on_policy
 from drainlog.state.cluster import State
 from drainlog.state.pools import Pool
 from drainlog.state.queue import Context
@@ -16,17 +17,14 @@ def report_status(state: State, pool: Pool, ctx: Context) -> Iterator[ReportPoli
     if fact is None or state.stored.max_mode is Mode.OBSERVE:
         return
     policy, latest = pool.policy, state.stored.rollouts.get(pool.policy.uid)
-    rollout = (
-        RolloutStatus(latest.id, latest.standing, latest.done, latest.started_at, latest.expected_end)
-        if latest
-        else None
-    )
+    rollout = None
+    if latest:
+        rollout = RolloutStatus(latest.id, latest.standing, latest.done, latest.started_at, latest.expected_end)
     outdated = (fact.reported_generation, fact.reported_error) != (fact.generation, policy.problem)
     # The log does not hold the rest of the status, so that is written whenever it differs from the last report.
     if outdated or rollout or policy.settings.paused or state.attempt(fact.uid, ReportPolicy.TYPE):
         report = ReportPolicy(
-            policy=fact.name,
-            policy_uid=fact.uid,
+            **on_policy(policy),
             generation=fact.generation,
             error=policy.problem,
             paused=policy.settings.paused,

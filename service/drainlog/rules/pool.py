@@ -104,7 +104,7 @@ def _traits(node: Node, coming: Offering | None) -> tuple[object, ...]:
     """All that the minimums and the order of a rollout ask of a node."""
     settings = node.policy.settings
     minimums = (node.fact.ready, node.initialized, node.fact.labels.get(names.ZONE), coming and coming.zone)
-    return rollouts.domain_of(node), minimums if settings.min_nodes or settings.min_nodes_per_zone else None
+    return node.domain, minimums if settings.min_nodes or settings.min_nodes_per_zone else None
 
 
 def _pool_blocker(

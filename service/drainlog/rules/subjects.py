@@ -1,9 +1,15 @@
-"""The fields by which a decision names its node, drain and pod."""
+"""The fields by which a decision names its policy, or its node, drain and pod."""
 
 from typing import TypedDict
 
 from drainlog.model.facts import PodFact
+from drainlog.state.policies import Policy
 from drainlog.state.records import Drain, Node
+
+
+class OnPolicy(TypedDict):
+    policy: str
+    policy_uid: str
 
 
 class OnNode(TypedDict):
@@ -20,6 +26,10 @@ class OnPod(InDrain):
     namespace: str
     pod: str
     pod_uid: str
+
+
+def on_policy(policy: Policy) -> OnPolicy:
+    return {"policy": policy.name, "policy_uid": policy.uid}
 
 
 def on_node(node: Node) -> OnNode:

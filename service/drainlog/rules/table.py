@@ -41,6 +41,10 @@ class Case(NamedTuple):
         return self.first_phase is not Phase.DRAINING
 
     @property
+    def consolidates(self) -> bool:
+        return self.first_phase is Phase.PROPOSED
+
+    @property
     def enforced(self) -> bool:
         return self.pod_do_not_disrupt is Effect.EVICTED
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from drainlog.errors import BadInput
 from drainlog.model.actions import Action
 from drainlog.model.facts import FACTS, Kind, PodFact
-from drainlog.model.log import EVENT_TYPES, MISSHAPEN
+from drainlog.model.log import EVENT_TYPES, upcast
 from drainlog.model.storable import to_json
 from drainlog.state import membership
 from drainlog.state.cluster import State
@@ -54,21 +54,11 @@ def restore(version: int, stored: bytes) -> State:
         raise BadInput(f"a checkpoint has version {version}, which this release does not know. Upgrade drainlog.")
     try:
         encoded = zlib.decompress(stored)
-        return _restore(msgspec.json.decode(_upcast(version, encoded), type=Checkpoint))
+        if version != VERSION:
+            encoded = to_json(upcast(encoded, version, (UPCASTS[old] for old in range(version, VERSION))))
+        return _restore(msgspec.json.decode(encoded, type=Checkpoint))
     except (zlib.error, msgspec.DecodeError) as error:
         raise BadInput(f"a checkpoint is damaged: {error}") from None
-
-
-def _upcast(version: int, encoded: bytes) -> bytes:
-    if version == VERSION:
-        return encoded
-    checkpoint = msgspec.json.decode(encoded)
-    try:
-        for old in range(version, VERSION):
-            checkpoint = UPCASTS[old](checkpoint)
-    except MISSHAPEN as error:
-        raise msgspec.DecodeError(f"it is not of version {version}: {error!r}") from None
-    return to_json(checkpoint)
 
 
 def _restore(checkpoint: Checkpoint) -> State:

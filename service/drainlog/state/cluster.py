@@ -5,12 +5,7 @@ from typing import Any, TypeVar
 
 from drainlog.model.actions import Action
 from drainlog.model.decisions import Phase, Stage
-from drainlog.model.facts import (
-    VITAL,
-    Fact,
-    Kind,
-    PodFact,
-)
+from drainlog.model.facts import VITAL, Fact, Kind, PodFact
 from drainlog.model.policy import Provider, ProviderType
 from drainlog.model.rows import Deletion, Row
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant
@@ -175,6 +170,10 @@ class State:
         self._queue_node(node)
         if node.drain:
             self.outbox.drains[node.uid] = node
+
+    def touch_pool(self, policy_uid: str) -> None:
+        if pool := self.pools.get(policy_uid):
+            self.queue.add(pool.key)
 
     def _queue_node(self, node: Node) -> None:
         self.queue.add_by_deadline(node.key, node.drain.deadline if node.drain else None)

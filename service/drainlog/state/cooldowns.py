@@ -3,8 +3,6 @@
 They are filed under the policy's title, so that deleting it and making it again forgets none.
 """
 
-from drainlog.model.actions import Delete
-from drainlog.model.facts import PodFact
 from drainlog.model.policy import Reason
 from drainlog.model.units import DAY, Duration, Instant
 from drainlog.state.cluster import State
@@ -15,29 +13,14 @@ _REASONS = (Reason.EXPIRED, Reason.DRIFTED, Reason.UNDERUTILIZED)
 _KEPT_AT_LEAST: Duration = DAY  # for a policy that is broken or missing for a while
 
 
-def note_delete(state: State, action: Delete) -> None:
-    """Counts a delete from when it is decided, since its answer may be lost."""
-    node, pod = state.node(action.node, action.node_uid), state.of(PodFact).get(action.pod_uid)
-    if node and node.drain and pod and action.grace_seconds < pod.grace_seconds:
-        node.drain.cut_grace = True
-
-
 def begin(state: State, node: Node, at: Instant) -> None:
     """Starts the cool-down, if one is owed, as the node's drain gives up its place."""
     if (drain := node.drain) is None or not drain.cut_grace or drain.reason not in _REASONS:
         return
     drain.cut_grace = False
     state.stored.cooldowns.setdefault(node.policy.title, []).append(Cooldown(drain.id, node.name, node.uid, at))
-    if pool := state.pools.get(node.policy.uid):
-        state.queue.add(pool.key)
-        state.queue.notify(Topic.POOL, node.policy.uid)
-
-
-def postpone(state: State, lag: Duration, at: Instant) -> None:
-    """Allows for a clock that was slow by `lag`, since setting it right would cut the cool-downs short."""
-    for cooldowns in state.stored.cooldowns.values():
-        for cooldown in cooldowns:
-            cooldown.since = min(cooldown.since + lag, at)
+    state.touch_pool(node.policy.uid)
+    state.queue.notify(Topic.POOL, node.policy.uid)
 
 
 def sweep(state: State, at: Instant) -> None:

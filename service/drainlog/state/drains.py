@@ -89,7 +89,7 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
         displaced.adopt(state, node, drain)
     elif drain.reason == Reason.DRIFTED:
         breakers = state.stored.breakers.setdefault(node.policy.uid, Breakers())
-        state.queue.add(state.pools[node.policy.uid].key)
+        state.touch_pool(node.policy.uid)
         breakers.drift_began = at if breakers.drift_began is None else breakers.drift_began
     _phase_entered(state, node, at)
 
@@ -135,8 +135,8 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             drain.deadline, drain.deadline_source = decision.deadline, decision.source
             drain.period, drain.guarded, drain.queued = decision.period, decision.guarded, decision.queued
             state.queue.notify(Topic.NODES)
-            if not drain.own and (pool := state.pools.get(node.policy.uid)):
-                state.queue.add(pool.key)
+            if not drain.own:
+                state.touch_pool(node.policy.uid)
             state.queue.notify(Topic.POOL, node.policy.uid)
         case d.ClocksStopped():
             _note_pause(state, drain, at, paused=decision.rule == "paused")
@@ -252,23 +252,20 @@ def _attempted(state: State, position: int, at: Instant, action: a.Action) -> No
         if last.turned_down and not last.lost and at - last.decided_at <= _UNBROKEN_WITHIN:
             attempt.trying_since = last.trying_since
     attempts[action.slot()] = attempt
+    node = state.node(action.node, action.node_uid) if isinstance(action, d.NodeDecision) else None
+    drain = node.drain if node else None
     if isinstance(action, a.PodAction):
         attempt.overrode, attempt.node = action.overrode, action.node
         attempt.grace_seconds = action.grace_seconds if isinstance(action, a.Delete) else None
-        _note_late_arrival(state, action)
-        if isinstance(action, a.Evict) and (pod := state.of(PodFact).get(action.pod_uid)):
-            state.index.evicting.put(pod)
-        if isinstance(action, a.Delete):
-            cooldowns.note_delete(state, action)
-    elif isinstance(action, a.SetHook):
-        if (node := state.node(action.node, action.node_uid)) and node.drain and node.drain.id == action.drain:
-            hook = node.drain.hooks.setdefault(action.hook, HookState(at))
-            hook.seen, hook.over = hook.seen or names.HOOK_PREFIX + action.hook in node.fact.annotations, not action.on
+        if pod := state.of(PodFact).get(action.pod_uid):
+            _sent_away(state, drain, pod, action)
+    elif isinstance(action, a.SetHook) and node and drain and drain.id == action.drain:
+        hook = drain.hooks.setdefault(action.hook, HookState(at))
+        hook.seen, hook.over = hook.seen or names.HOOK_PREFIX + action.hook in node.fact.annotations, not action.on
     elif isinstance(action, a.Surge):
         surges.begun(state, action)
-    elif isinstance(action, a.Terminate) and last and last.succeeded:
-        if (node := state.node(action.node, action.node_uid)) and node.drain and node.drain.accepted_at is None:
-            node.drain.accepted_at = last.answered_at
+    elif isinstance(action, a.Terminate) and last and last.succeeded and drain and drain.accepted_at is None:
+        drain.accepted_at = last.answered_at
     elif isinstance(action, a.Launch) and action.drain is not None:
         launch = LaunchState(action.provider, action.node, action.node_uid, action.drain, at)
         if action.group:
@@ -277,11 +274,13 @@ def _attempted(state: State, position: int, at: Instant, action: a.Action) -> No
     _revisit(state, action)
 
 
-def _note_late_arrival(state: State, action: a.PodAction) -> None:
-    node, pod = state.node(action.node, action.node_uid), state.of(PodFact).get(action.pod_uid)
-    if node is None or (drain := node.drain) is None or pod is None or pod.owner is None:
-        return
-    if state.arrived_during(drain, pod) and pod.owner.uid not in drain.late_owners:
+def _sent_away(state: State, drain: Drain | None, pod: PodFact, action: a.PodAction) -> None:
+    """Notes an eviction or a delete when it is decided, since its answer may be lost."""
+    if isinstance(action, a.Evict):
+        state.index.evicting.put(pod)
+    if drain and isinstance(action, a.Delete) and action.grace_seconds < pod.grace_seconds:
+        drain.cut_grace = True
+    if drain and pod.owner and state.arrived_during(drain, pod) and pod.owner.uid not in drain.late_owners:
         drain.late_owners.append(pod.owner.uid)
 
 
@@ -316,5 +315,5 @@ def _revisit(state: State, action: a.Action) -> None:
     if isinstance(action, d.NodeDecision):
         if node := state.node(action.node, action.node_uid):
             state.touch_node(node)
-    elif pool := state.pools.get(action.target()):
-        state.queue.add(pool.key)
+    else:
+        state.touch_pool(action.target())

@@ -1,5 +1,7 @@
 """Applies one recorded event. It takes decisions as given, so a log written under other rules always loads."""
 
+from itertools import chain
+
 from msgspec.structs import replace
 
 from drainlog.model.base import Event
@@ -23,7 +25,7 @@ from drainlog.model.log import Entry
 from drainlog.model.plans import PlanMade
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
-from drainlog.state import cooldowns, displaced, drains, objects, plans, shortfalls, sold_out, surges
+from drainlog.state import cooldowns, displaced, drains, membership, objects, plans, shortfalls, sold_out, surges
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 
@@ -74,18 +76,23 @@ def _surroundings_changed(state: State, position: int, at: Instant, event: Event
             _close_gap(state, at, event)
         case ClockSkew():
             if state.skewed and stored.skew > 0:
-                # Setting a slow clock right must not cut short a cool-down or a pod's grace period.
-                cooldowns.postpone(state, stored.skew, at)
-                for uid, since in stored.terminating_at.items():
-                    stored.terminating_at[uid] = min(since + stored.skew, at)
-                for node in state.nodes.values():  # nor the wait before a cordon is adopted
-                    node.cordoned_since = node.cordoned_since and at
+                _postpone_waits(state, stored.skew, at)
             stored.skew = event.skew
         case WindowChanged():
             others = [(window, is_open) for window, is_open in stored.windows if window != event.window]
             stored.windows = [*others, (event.window, event.open)]
             stored.windows_until = [(window, until) for window, until in stored.windows_until if window != event.window]
             stored.windows_until += [] if event.until is None else [(event.window, event.until)]
+
+
+def _postpone_waits(state: State, lag: Duration, at: Instant) -> None:
+    """Keeps running waits from being cut short when a clock that was slow by `lag` is set right."""
+    stored = state.stored
+    for cooldown in chain(*stored.cooldowns.values()):
+        cooldown.since = min(cooldown.since + lag, at)
+    stored.terminating_at = {uid: min(since + lag, at) for uid, since in stored.terminating_at.items()}
+    for node in state.nodes.values():  # the wait before a cordon is adopted begins again
+        node.cordoned_since = node.cordoned_since and at
 
 
 def _restarted(state: State, position: int, at: Instant, event: ControllerStarted) -> None:
@@ -104,7 +111,7 @@ def _restarted(state: State, position: int, at: Instant, event: ControllerStarte
             if attempt.pending or attempt.failed:
                 attempt.lost, attempt.pending = attempt.pending or attempt.lost, False
                 attempt.answered_at = 0
-    objects.policies_changed(state, at)
+    membership.policies_changed(state, at)
 
 
 def _open_gap(state: State, row: WatchGapRow) -> None:

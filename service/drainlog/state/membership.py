@@ -1,10 +1,17 @@
 """Keeps each node filed under its policy, its machine and its drain, for the fold and for loading checkpoints."""
 
+from functools import cache
+
+from msgspec.structs import replace
+
 from drainlog.model import names
 from drainlog.model.facts import NodePoolFact, PolicyFact, PolicyFileFact
+from drainlog.model.units import Instant
+from drainlog.state import rollouts
 from drainlog.state.cluster import State
-from drainlog.state.policies import Policies
+from drainlog.state.policies import Policies, Policy
 from drainlog.state.pools import Pool
+from drainlog.state.projection import record_policies
 from drainlog.state.queue import Topic
 from drainlog.state.records import Node
 
@@ -52,3 +59,35 @@ def resolve_policies(state: State) -> None:
     for node in state.nodes.values():
         file_node(state, node)
     state.review_everything()
+
+
+def _as_written(policy: Policy) -> tuple[object, ...]:
+    return policy.generation, replace(policy.settings, paused=False), policy.template
+
+
+def policies_changed(state: State, at: Instant) -> None:
+    """Files the nodes anew, and forgets what was remembered under a policy that has changed or gone."""
+    stored, before = state.stored, state.policies.by_uid
+    governed = {name: node.policy for name, node in state.nodes.items()}
+    resolve_policies(state)
+    after, windows = state.policies.by_uid, state.policies.windows
+    record_policies(state, at)
+    rollouts.policies_changed(state, before, at)
+    if after != before:
+        state.room_changed()
+    # Other prices or settings may call for another end state. A search that is running still reads the old dict.
+    unchanged = {uid for uid in before.keys() & after.keys() if before[uid].settings == after[uid].settings}
+    stored.plan.loads = {uid: load for uid, load in stored.plan.loads.items() if uid in unchanged}
+    for uid, breakers in list(stored.breakers.items()):
+        old, new = before.get(uid), after.get(uid)
+        if old is None or new is None:
+            del stored.breakers[uid]
+        elif _as_written(old) != _as_written(new):
+            breakers.drift_began = None  # which lets the rules reset the circuit breaker for drift
+    stored.windows = [(window, is_open) for window, is_open in stored.windows if window in windows]
+    stored.windows_until = [(window, until) for window, until in stored.windows_until if window in windows]
+    same_rows = cache(lambda uid: after[uid].shown == before[uid].shown)
+    for name, node in state.nodes.items():
+        old, new = governed[name], node.policy
+        if not (same_rows(new.uid) if new.uid and new.uid == old.uid else new == old):
+            state.outbox.nodes[name], state.outbox.machines[node.uid] = None, node

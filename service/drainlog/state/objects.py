@@ -1,6 +1,5 @@
 """Folds what the watches saw."""
 
-from functools import cache
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -26,22 +25,8 @@ from drainlog.model.facts import (
 from drainlog.model.inputs import ConditionChanged, Removed
 from drainlog.model.marks import marks_on, set_by_others
 from drainlog.model.units import Instant
-from drainlog.state import (
-    cooldowns,
-    displaced,
-    groups,
-    membership,
-    peers,
-    plans,
-    pods,
-    rollouts,
-    shortfalls,
-    sold_out,
-    surges,
-)
+from drainlog.state import cooldowns, displaced, groups, membership, peers, plans, pods, shortfalls, sold_out, surges
 from drainlog.state.cluster import State
-from drainlog.state.policies import Policy
-from drainlog.state.projection import record_policies
 from drainlog.state.queue import Topic
 from drainlog.state.records import Node
 
@@ -53,7 +38,6 @@ def observed(state: State, fact: Fact, at: Instant) -> None:
     state.index.put(fact, old)
     if isinstance(fact, PodFact):
         pods.pod_changed(state, old, fact, at)
-        _join_workload(state, old, fact, at)
     elif isinstance(fact, NodeFact):
         _node_changed(state, fact, at)
     else:
@@ -67,7 +51,6 @@ def removed(state: State, event: Removed, at: Instant) -> None:
     state.index.remove(old)
     if isinstance(old, PodFact):
         pods.pod_removed(state, old, at)
-        _leave_workload(state, old, at)
     elif isinstance(old, NodeFact):
         _node_removed(state, old, at)
     else:
@@ -84,24 +67,7 @@ def condition_changed(state: State, event: ConditionChanged, at: Instant) -> Non
     state.index.put(new)  # the commonest event there is, and it moves nothing
     pods.pod_touched(state, new, at)
     if event.condition.type in ("Ready", "DisruptionTarget"):
-        _join_workload(state, old, new, at)
-
-
-def _join_workload(state: State, old: PodFact | None, pod: PodFact, at: Instant) -> None:
-    """Counts a new or changed pod in its workload, and tells what follows that."""
-    name, created = pod.workload, old is None
-    if old and old.workload != name:  # it has been adopted, or released
-        _leave_workload(state, old, at)
-        old = None
-    state.index.workloads.pod_changed(name, old, pod, state.stored.attempts)
-    shortfalls.pod_changed(state, name, old, pod, at)
-    surges.pod_changed(state, name, pod, at, created=created, gone=False)
-
-
-def _leave_workload(state: State, pod: PodFact, at: Instant) -> None:
-    state.index.workloads.pod_changed(name := pod.workload, pod, None, state.stored.attempts)
-    shortfalls.pod_changed(state, name, pod, None, at)
-    surges.pod_changed(state, name, pod, at, created=False, gone=True)
+        pods.join_workload(state, old, new, at)
 
 
 def with_condition(conditions: tuple[Condition, ...], new: Condition) -> tuple[Condition, ...]:
@@ -225,7 +191,7 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
         case KubeEventFact():
             state.queue.notify(Topic.KUBE_EVENT, fact.name)
         case PolicyFact():
-            policies_changed(state, at)
+            membership.policies_changed(state, at)
         case DeploymentFact():
             surges.workload_changed(state, fact.workload)
             state.room_changed()
@@ -234,7 +200,7 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
                 state.queue.notify(Topic.NAMESPACE, fact.name)
                 if new and fact.name == names.PAUSE_NAMESPACE and fact.paused != state.stored.paused:
                     state.stored.paused = fact.paused
-                    policies_changed(state, at)
+                    membership.policies_changed(state, at)
             state.room_changed()
             state.queue.notify(Topic.VOLUMES)
             for place in state.index.local_volumes.take_changes():
@@ -249,41 +215,3 @@ def _pdb_changed(state: State, versions: list[PdbFact]) -> None:
     if len(versions) == 1 or pdb.selector != versions[1].selector:
         state.index.pdb_selectors_changed(pdb.namespace)
         state.queue.notify(Topic.PDBS, pdb.namespace)
-
-
-def _as_written(policy: Policy) -> tuple[object, ...]:
-    return policy.generation, replace(policy.settings, paused=False), policy.template
-
-
-def policies_changed(state: State, at: Instant) -> None:
-    before = state.policies.by_uid
-    governed = {name: node.policy for name, node in state.nodes.items()}
-    membership.resolve_policies(state)
-    record_policies(state, at)
-    rollouts.policies_changed(state, before, at)
-    if state.policies.by_uid != before:
-        state.room_changed()
-    stored = state.stored
-    # Other prices or brakes may call for another end state. A search that is running still reads the old dict.
-    stored.plan.loads = {
-        uid: load
-        for uid, load in stored.plan.loads.items()
-        if uid in before
-        and uid in state.policies.by_uid
-        and before[uid].settings == state.policies.by_uid[uid].settings
-    }
-    for uid, breakers in list(stored.breakers.items()):
-        old, new = before.get(uid), state.policies.by_uid.get(uid)
-        if old is None or new is None:
-            del stored.breakers[uid]
-        elif _as_written(old) != _as_written(new):
-            breakers.drift_began = None  # which lets the rules reset the circuit breaker for drift
-    stored.windows = [(window, is_open) for window, is_open in stored.windows if window in state.policies.windows]
-    stored.windows_until = [
-        (window, until) for window, until in stored.windows_until if window in state.policies.windows
-    ]
-    same_rows = cache(lambda uid: state.policies.by_uid[uid].shown == before[uid].shown)
-    for name, node in state.nodes.items():
-        old, new = governed[name], node.policy
-        if not (same_rows(new.uid) if new.uid and new.uid == old.uid else new == old):
-            state.outbox.nodes[name], state.outbox.machines[node.uid] = None, node

@@ -36,11 +36,10 @@ def made(state: State, at: Instant, event: PlanMade, per_second: int) -> None:
         ):
             plan.last_step += 1
             members = [removal.node for removal in step.removals]
-            plan.steps[plan.last_step] = PlannedStep(
-                plan.last_step, members, at, step.price, step.saving, step.offering, more=step.more
-            )
-            plan.steps[plan.last_step].homes = _empty_homes(state, step)
-            added.append(plan.steps[plan.last_step])
+            planned = PlannedStep(plan.last_step, members, at, step.price, step.saving, step.offering, more=step.more)
+            planned.homes = _empty_homes(state, step)
+            plan.steps[planned.id] = planned
+            added.append(planned)
             for name in members:
                 plan.step_of[name] = plan.last_step
                 state.touch(name)
@@ -111,4 +110,4 @@ def node_joined(state: State, node: Node, at: Instant) -> None:
     ours = node.name in map(state.destination, state.stored.launches)
     if breakers and breakers.consolidated_at is not None and not ours:
         breakers.joined = (node.name, min(at, node.fact.created), breakers.consolidated_at)
-        state.queue.add(state.pools[node.policy.uid].key)
+        state.touch_pool(node.policy.uid)

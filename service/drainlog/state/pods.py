@@ -3,7 +3,7 @@
 from drainlog.model.actions import Evict
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.units import SECOND, Instant
-from drainlog.state import displaced, rollouts
+from drainlog.state import displaced, rollouts, shortfalls, surges
 from drainlog.state.cluster import MAX_CLOCK_SKEW, State
 from drainlog.state.queue import Topic
 
@@ -39,6 +39,24 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
     if old and old.node != pod.node:
         state.touch(old.node)
     pod_touched(state, pod, at)
+    join_workload(state, old, pod, at)
+
+
+def join_workload(state: State, old: PodFact | None, pod: PodFact, at: Instant) -> None:
+    """Counts a new or changed pod in its workload, and tells what follows that."""
+    name, created = pod.workload, old is None
+    if old and old.workload != name:  # it has been adopted, or released
+        _leave_workload(state, old, at)
+        old = None
+    state.index.workloads.pod_changed(name, old, pod, state.stored.attempts)
+    shortfalls.pod_changed(state, name, old, pod, at)
+    surges.pod_changed(state, name, pod, at, created=created, gone=False)
+
+
+def _leave_workload(state: State, pod: PodFact, at: Instant) -> None:
+    state.index.workloads.pod_changed(name := pod.workload, pod, None, state.stored.attempts)
+    shortfalls.pod_changed(state, name, pod, None, at)
+    surges.pod_changed(state, name, pod, at, created=False, gone=True)
 
 
 def _deleted_anew(state: State, old: PodFact, pod: PodFact) -> bool:
@@ -80,10 +98,8 @@ def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
     displaced.pod_gone(state, pod, at)
     rollouts.pod_changed(state, pod, True, at)
     stored = state.stored
-    stored.bound_at.pop(pod.uid, None)
-    stored.terminating_at.pop(pod.uid, None)
-    stored.first_grace.pop(pod.uid, None)
-    stored.attempts.pop(pod.uid, None)
+    for by_pod in (stored.bound_at, stored.terminating_at, stored.first_grace, stored.attempts):
+        by_pod.pop(pod.uid, None)
     state.index.evicting.discard(pod.uid)
     if state.index.unschedulable.take_change():
         state.queue.notify(Topic.UNSCHEDULABLE)
@@ -93,6 +109,7 @@ def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
         node.drain.returning.remove(pod.uid)
     state.room_changed()
     state.touch(pod.node)
+    _leave_workload(state, pod, at)
 
 
 def _footprint(pod: PodFact) -> tuple[object, ...]:

@@ -33,11 +33,8 @@ class Policy(Value, frozen=True):
     @property
     def consolidates(self) -> bool:
         """Whether it removes nodes that are not empty."""
-        settings = self.settings
-        wanted = (
-            settings.consolidate_after is not None and settings.consolidation_policy is not Consolidation.WHEN_EMPTY
-        )
-        return wanted and self.mode is Mode.MANAGE
+        only_empty = self.settings.consolidation_policy is Consolidation.WHEN_EMPTY
+        return self.mode is Mode.MANAGE and self.settings.consolidate_after is not None and not only_empty
 
     @property
     def static(self) -> bool:
@@ -134,7 +131,7 @@ def _resolve(fact: PolicyFact, pools: Mapping[str, PolicyFact]) -> Policy:
 
 
 def _cap(policy: Policy, max_mode: Mode) -> Policy:
-    return policy if policy.mode.capped(max_mode) is policy.mode else replace(policy, mode=max_mode, mode_source="flag")
+    return policy if max_mode.allows(policy.mode) else replace(policy, mode=max_mode, mode_source="flag")
 
 
 def price_of(node: NodeFact, settings: Settings) -> Price | None:

@@ -86,19 +86,17 @@ def record_policies(state: State, at: Instant) -> None:
         state.outbox.rows.append(current[uid])
 
 
+def _first_columns(node: Node, drain: Drain) -> tuple[int, str, str | None, str, str, str, int, int | None, str | None]:
+    """The columns with which both `drains` and `drain_state` begin."""
+    times = drain.started_at, drain.deadline, drain.deadline_source or None
+    return drain.id, node.name, drain.policy or None, drain.reason, drain.actor, drain.phase, *times
+
+
 def drain_row(node: Node, drain: Drain) -> DrainRow:
     return DrainRow(
-        id=drain.id,
-        node=node.name,
+        *_first_columns(node, drain),
         node_uid=node.uid,
-        policy=drain.policy or None,
-        reason=drain.reason,
-        actor=drain.actor,
         inferred=drain.inferred,
-        phase=drain.phase,
-        started_at=drain.started_at,
-        deadline=drain.deadline,
-        deadline_source=drain.deadline_source or None,
         ended_at=drain.ended_at,
         end_cause=drain.end_cause or None,
         hourly_price=drain.price,
@@ -114,15 +112,7 @@ def drain_state_row(state: State, node: Node, drain: Drain) -> DrainStateRow:
     if drain.by_cordon:
         waiting = [pod for pod in waiting if not pod.ignores_cordon]
     return DrainStateRow(
-        id=drain.id,
-        node=node.name,
-        policy=drain.policy or None,
-        reason=drain.reason,
-        actor=drain.actor,
-        phase=drain.phase,
-        started_at=drain.started_at,
-        deadline=drain.deadline,
-        deadline_source=drain.deadline_source or None,
+        *_first_columns(node, drain),
         pods_waiting=len(waiting),
         pods_blocking=len({(row.namespace, row.pod) for row in drain.blockers.values() if row.pod}),
         daemon_pods_waiting=sum(pod.daemon for pod in waiting),

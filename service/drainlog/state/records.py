@@ -159,6 +159,11 @@ class Node(Remembered):
         return Level.NODE, self.fact.name, self.fact.uid
 
     @property
+    def domain(self) -> str:
+        """Its value of the label `oneDomainAtATime`. Nodes that lack it make up a domain of their own."""
+        return self.fact.labels.get(self.policy.settings.rollout.one_domain_at_a_time, "")
+
+    @property
     def born(self) -> Instant:
         return (self.claim or self.fact).created
 

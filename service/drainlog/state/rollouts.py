@@ -1,6 +1,6 @@
 """Keeps `rollouts`, and follows the pods that a canary has moved."""
 
-from drainlog.model.decisions import Blocker, CanaryJudged, Evidence, Phase, RolloutChanged, Stage, Standing
+from drainlog.model.decisions import Blocker, CanaryJudged, Phase, RolloutChanged, Stage, Standing
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import ROLLOUT_REASONS, TAKING_TURNS
 from drainlog.model.rows import RolloutRow
@@ -28,7 +28,7 @@ def _move(state: State, policy_uid: str, rollout: RolloutState, at: Instant, sta
     if standing.stage is Stage.DONE:
         rollout.canary = Canary()
     state.outbox.rows.append(rollout_row(policy_uid, rollout))
-    _revisit(state, policy_uid)
+    state.touch_pool(policy_uid)
 
 
 def rollout_row(policy_uid: str, rollout: RolloutState) -> RolloutRow:
@@ -51,15 +51,14 @@ def rollout_row(policy_uid: str, rollout: RolloutState) -> RolloutRow:
     )
 
 
-def _revisit(state: State, policy_uid: str) -> None:
-    if pool := state.pools.get(policy_uid):
-        state.queue.add(pool.key)
+def canary_failed(node: str, cause: str) -> Blocker:
+    return Blocker("canary-failed", node, figures={"cause": cause})
 
 
 def judged(state: State, event: CanaryJudged) -> None:
     if rollout := state.open_rollout(event.policy_uid):
         rollout.canary = Canary(passed=event.passed, failure=event.failure)
-        _revisit(state, event.policy_uid)
+        state.touch_pool(event.policy_uid)
 
 
 def policies_changed(state: State, before: dict[str, Policy], at: Instant) -> None:
@@ -81,8 +80,7 @@ def drain_started(state: State, node: Node, drain: Drain) -> None:
         return
     settings = node.policy.settings.rollout
     if settings.one_domain_at_a_time:
-        breakers = state.stored.breakers.setdefault(node.policy.uid, Breakers())
-        breakers.domain = node.fact.labels.get(settings.one_domain_at_a_time, "")
+        state.stored.breakers.setdefault(node.policy.uid, Breakers()).domain = node.domain
     rollout = state.open_rollout(node.policy.uid)
     if rollout and settings.canary and drain.reason in ROLLOUT_REASONS and not rollout.canary.passed:
         rollout.canary.drains[node.uid] = False
@@ -99,15 +97,14 @@ def phase_entered(state: State, node: Node, drain: Drain, at: Instant) -> None:
         return
     canary = rollout.canary
     rollout.done += drain.phase is Phase.DONE
-    _revisit(state, drain.policy_uid)
+    state.touch_pool(drain.policy_uid)
     if node.uid not in canary.drains:
         return
     if drain.phase is Phase.CANCELLED:
         del canary.drains[node.uid]
         if drain.end_cause in _FAILURES:
-            canary.trouble = canary.trouble or Blocker(
-                "canary-failed", node.name, figures={"cause": f"its drain was cancelled for {drain.end_cause}"}
-            )
+            cause = f"its drain was cancelled for {drain.end_cause}"
+            canary.trouble = canary.trouble or canary_failed(node.name, cause)
     elif drain.phase in (Phase.DRAINED, Phase.DONE) and not canary.drains[node.uid]:
         canary.drains[node.uid], canary.emptied_at = True, at
         canary.machines += [state.destination(replacement.key) for replacement in drain.replacements]
@@ -125,14 +122,11 @@ def pod_changed(state: State, pod: PodFact, gone: bool, at: Instant) -> None:
         if pod.uid not in canary.successors:
             continue
         if pod.phase == "Failed" and pod.deleted is None:
-            canary.trouble = canary.trouble or Blocker(
-                "canary-failed", pod.node, figures={"cause": f"{pod.subject()} failed"}
-            )
+            canary.trouble = canary.trouble or canary_failed(pod.node, f"{pod.subject()} failed")
         if gone or not pod.active:  # it was scaled or rolled away, or is followed by another
             del canary.successors[pod.uid]
         elif pod.ready:
             canary.successors[pod.uid] = canary.successors[pod.uid] or at
         elif canary.successors[pod.uid] is not None:
-            figures: Evidence = {"cause": f"{pod.subject()} did not stay Ready"}
-            canary.trouble = canary.trouble or Blocker("canary-failed", pod.node, figures=figures)
-        _revisit(state, policy_uid)
+            canary.trouble = canary.trouble or canary_failed(pod.node, f"{pod.subject()} did not stay Ready")
+        state.touch_pool(policy_uid)

@@ -80,7 +80,7 @@ def check_reactions(found: Findings, pool: Pool, idle: str) -> None:
         needed = SPECS[reason].mode
         if SPECS[reason].why_off(policy):
             continue
-        if needed.capped(policy.mode) is not needed:
+        if not policy.mode.allows(needed):
             why, fix = f"its mode is {policy.mode}", f"Set its mode to {needed}"
         elif idle and needed is Mode.MANAGE:
             why, fix = idle, "Run `drainlog serve --mode manage`"

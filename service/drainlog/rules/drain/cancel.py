@@ -2,7 +2,7 @@
 
 from drainlog.model import names
 from drainlog.model.actions import Terminate
-from drainlog.model.decisions import Mark, Phase
+from drainlog.model.decisions import Evidence, Mark, Phase
 from drainlog.model.marks import marks_on
 from drainlog.model.policy import Reason
 from drainlog.rules.drain.claim import last_claim
@@ -10,7 +10,7 @@ from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.pods.filters import is_kept
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.start.eligibility import mode_blocker
-from drainlog.rules.table import DRIFTED, SPECS, case_of
+from drainlog.rules.table import DRIFTED, SPECS
 from drainlog.state.cluster import State
 from drainlog.state.records import Drain, Node
 
@@ -60,8 +60,7 @@ def called_off(visit: Visit) -> Trigger | None:
         return Trigger("mode", blocker.figures | {"source": blocker.name})
     if drain.by_cordon:
         # It has no marks and removes no machine, so it makes way for a drain that does.
-        superseded = asked_by_hand(drain) or Reason.INTERRUPTED in drain.extra_reasons
-        return Trigger("superseded", {"by": tuple(drain.extra_reasons)}) if superseded else unwanted(visit)
+        return make_way(drain) if overtaken(drain) else unwanted(visit)
     if drain.tainted_at is not None and Mark.TAINT not in marks_on(node.fact):
         # Whoever took the taint off meant it, so a standing request must not put it straight back.
         return Trigger("taint-removed", back_off=True, dismissed=node.fact.request)
@@ -92,17 +91,12 @@ def unwanted(visit: Visit) -> Trigger | None:
 
 def pod_cannot_move(visit: Visit) -> Trigger | None:
     """Gives up a consolidation, or a drift with no deadline, once a pod rule has found no way to move a pod."""
-    drain = visit.drain
-    case = case_of(drain.reason, visit.node.policy.settings)
-    if drain.extra_reasons or not (case.first_phase is Phase.PROPOSED or case is DRIFTED):
+    if visit.drain.extra_reasons or not (visit.case.consolidates or visit.case is DRIFTED):
         return None
     for verdict in visit.awaited:
         if verdict.given_up and verdict.wait:
-            return Trigger(
-                verdict.wait.kind,
-                {"pod": verdict.pod.subject(), "name": verdict.wait.name} | verdict.wait.figures,
-                back_off=True,
-            )
+            about: Evidence = {"pod": verdict.pod.subject(), "name": verdict.wait.name}
+            return Trigger(verdict.wait.kind, about | verdict.wait.figures, back_off=True)
     return None
 
 
@@ -114,3 +108,13 @@ def called_off_late(visit: Visit) -> Trigger | None:
 def asked_by_hand(drain: Drain) -> bool:
     """Whether a person has asked for a drain of the node since this one began."""
     return any(SPECS[reason].by_hand for reason in drain.extra_reasons)
+
+
+def overtaken(drain: Drain) -> bool:
+    """Whether a person's request or an interruption has come since the drain began."""
+    return asked_by_hand(drain) or Reason.INTERRUPTED in drain.extra_reasons
+
+
+def make_way(drain: Drain) -> Trigger:
+    """Cancels a drain so that one for its extra reasons can start."""
+    return Trigger("superseded", {"by": tuple(drain.extra_reasons)})

@@ -29,8 +29,8 @@ def last_claim(node: Node, ctx: Context) -> NodeClaimFact | None:
     return node.former_claim if followed or not ctx.reached(limit) else None
 
 
-def deletion_time(node: Node) -> Instant | None:
-    times = (node.fact.deleted, node.claim.deleted if node.claim else None)
+def deletion_time(node: Node, claim: NodeClaimFact | None) -> Instant | None:
+    times = (node.fact.deleted, claim.deleted if claim else None)
     return min((at for at in times if at is not None), default=None)
 
 

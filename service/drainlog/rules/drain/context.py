@@ -4,11 +4,13 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
-from drainlog.model.decisions import Blocker, Evidence, Move
+from drainlog.model.actions import Launch
+from drainlog.model.decisions import Blocker, Decision, Evidence, Move
 from drainlog.model.units import Duration
+from drainlog.rules.blockers import record_blockers
 from drainlog.rules.pods.verdict import Verdict, awaited_pods
 from drainlog.rules.reasons.spec import Cause
-from drainlog.rules.table import causes
+from drainlog.rules.table import Case, case_of, causes
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Attempt, Drain, Node
@@ -39,6 +41,10 @@ class Visit:
             self._known[work] = work(self)
         return self._known[work]  # type: ignore[no-any-return]
 
+    @property
+    def case(self) -> Case:
+        return case_of(self.drain.reason, self.node.policy.settings)
+
     @cached_property
     def reasons(self) -> dict[str, Cause]:
         return {cause.reason: cause for cause in causes(self.state, self.node, self.ctx)}
@@ -49,6 +55,13 @@ class Visit:
 
     def attempt(self, slot: str) -> Attempt | None:
         return self.state.attempt(self.node.uid, slot)
+
+    def launch_attempt(self, key: str) -> Attempt | None:
+        return self.attempt(f"{Launch.TYPE}/{key}")
+
+    def blocked_by(self, blockers: list[Blocker]) -> list[Decision]:
+        """Records that these, and no others, hold the drain."""
+        return record_blockers(self.node, self.drain, blockers)
 
     def settled(self) -> bool:
         """Whether the taint has been on for `minDrainTime`, so that pods which were being bound have landed."""

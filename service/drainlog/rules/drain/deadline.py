@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-from drainlog.model.decisions import CircuitBreaker, ClocksStopped, DeadlineSet, Decision, DrainEscalated, Phase
+from drainlog.model.decisions import CircuitBreaker, ClocksStopped, DeadlineSet, Decision, DrainEscalated
 from drainlog.model.notices import Notice, emergencies
 from drainlog.model.policy import Reason
 from drainlog.model.units import Duration, Instant, format_duration, format_instant
-from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain.context import Visit
 from drainlog.rules.limits import in_force
 from drainlog.rules.reasons.manual import requested
@@ -46,7 +45,7 @@ def escalate(visit: Visit) -> list[Decision] | None:
 
 def _counts(state: State, node: Node, drain: Drain, case: Case, ctx: Context) -> bool:
     """Whether an extra reason may bring the deadline forward, which it may if it could start a drain here."""
-    if case.first_phase is Phase.PROPOSED or case in (IN_PLACE, AT_RISK, ADOPTED):  # these are never in a hurry
+    if case.consolidates or case in (IN_PLACE, AT_RISK, ADOPTED):  # these are never in a hurry
         return False
     reason = case.reason
     if state.skewed:  # nothing new is believed, and nothing is taken back
@@ -120,7 +119,7 @@ def wait_while_paused(visit: Visit) -> list[Decision] | None:
     if (blocker := paused(visit.node)) is None:
         return None
     stopping = follow_policy(visit) if visit.drain.draining_at is not None else None
-    return stopping or record_blockers(visit.node, visit.drain, [blocker])
+    return stopping or visit.blocked_by([blocker])
 
 
 def record_deadline(

@@ -10,7 +10,6 @@ from drainlog.model.facts import PodFact
 from drainlog.model.flags import read_flag
 from drainlog.model.policy import Reason
 from drainlog.model.units import SECOND, Duration
-from drainlog.rules.blockers import record_blockers
 from drainlog.rules.consolidation import staging
 from drainlog.rules.drain import volumes
 from drainlog.rules.drain.context import Trigger, Visit
@@ -18,6 +17,7 @@ from drainlog.rules.limits import in_force
 from drainlog.rules.pods import detaching, evictions, force
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict
+from drainlog.rules.reasons.manual import requested
 from drainlog.rules.retry import failure
 from drainlog.rules.start.eligibility import skew_blocker
 from drainlog.rules.table import SPECS
@@ -86,6 +86,24 @@ def adoption_over(visit: Visit) -> Trigger | None:
     return Trigger("emptied") if visit.drain.by_cordon else None
 
 
+def _maintenance_over(visit: Visit) -> bool:
+    drain = visit.drain
+    return drain.reason == Reason.MAINTENANCE and drain.rested and not requested(visit.node.fact, names.MAINTENANCE)
+
+
+def returned(visit: Visit) -> Trigger | None:
+    """Ends maintenance in place, at which the node goes back into service."""
+    return Trigger("returned") if _maintenance_over(visit) and visit.node.fact.ready else None
+
+
+def await_ready(visit: Visit) -> list[Decision] | None:
+    """Keeps the marks on a node that has not come back. A hold or an uncordon still takes them off."""
+    node = visit.node
+    if not _maintenance_over(visit) or node.fact.held or (visit.drain.cordoned and not node.fact.unschedulable):
+        return None
+    return visit.blocked_by([Blocker("not-returned")])
+
+
 def may_go_on(visit: Visit) -> Trigger | None:
     if _ORDER.index(visit.once(target_phase)[0]) <= _ORDER.index(visit.drain.phase):
         return None
@@ -146,7 +164,7 @@ def wait(visit: Visit) -> list[Decision]:
     if drain.reason in drain.stopped and drain.phase is not Phase.DRAINED:
         closed = in_force.closed(visit.state, in_force.window_limit(visit.state.pools[node.policy.uid], drain.reason))
         blockers = [*blockers, replace(closed, kind="clock-stopped")] if closed and blockers else blockers
-    return record_blockers(node, drain, blockers)
+    return visit.blocked_by(blockers)
 
 
 def pods_left(pods: list[PodFact]) -> Evidence:

@@ -1,12 +1,11 @@
 """Makes sure, before a drain touches its node, that the node's group can take what the drain will do to it."""
 
 from drainlog.model.actions import CheckGroup, Launch, Terminate
-from drainlog.model.decisions import Blocker, Decision, Evidence, GroupCleared, Phase
+from drainlog.model.decisions import Blocker, Decision, Evidence, GroupCleared
 from drainlog.model.inputs import BEING_REMOVED, Group, Result
 from drainlog.model.policy import Reason
 from drainlog.model.units import DAY, MINUTE, SECOND, Duration
-from drainlog.rules.blockers import record_blockers
-from drainlog.rules.drain.cancel import asked_by_hand
+from drainlog.rules.drain.cancel import asked_by_hand, make_way, overtaken
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.emptying import removes_machine
 from drainlog.rules.retry import failure, may_send
@@ -32,29 +31,26 @@ def _waits(visit: Visit) -> bool:
     if drain.group or Reason.INTERRUPTED in drain.extra_reasons:
         return False
     # A person may hurry a removal that someone else has begun, since that changes no size.
-    if SPECS[drain.reason].by_hand and _said_going(visit, CheckGroup.TYPE):
+    if SPECS[drain.reason].by_hand and _said_going(visit.attempt(CheckGroup.TYPE)):
         return False
     return checked_first(visit.state, visit.node, drain.reason)
 
 
-def _said_going(visit: Visit, slot: str) -> bool:
-    attempt = visit.attempt(slot)
+def _said_going(attempt: Attempt | None) -> bool:
     return attempt is not None and attempt.outcome is not None and attempt.outcome.cause == BEING_REMOVED
 
 
 def superseded(visit: Visit) -> Trigger | None:
     """Makes way for a person's request, which needs the group only if it is to remove the machine."""
-    if asked_by_hand(visit.drain) and _waits(visit):
-        return Trigger("superseded", {"by": tuple(visit.drain.extra_reasons)})
-    return None
+    return make_way(visit.drain) if asked_by_hand(visit.drain) and _waits(visit) else None
 
 
 def being_removed(visit: Visit) -> Trigger | None:
     """Yields if someone else has deleted the machine since the check. Its group will replace it."""
     drain = visit.drain
-    if not drain.group or asked_by_hand(drain) or Reason.INTERRUPTED in drain.extra_reasons:
+    if not drain.group or overtaken(drain):
         return None
-    refusals = (_said_going(visit, f"{Launch.TYPE}/{r.key}") for r in drain.replacements)
+    refusals = (_said_going(visit.launch_attempt(r.key)) for r in drain.replacements)
     return Trigger("yielded", back_off=True) if visit.node.removal_seen is not None or any(refusals) else None
 
 
@@ -62,7 +58,7 @@ def await_group(visit: Visit) -> list[Decision] | None:
     if not _waits(visit):
         return None
     steps, blockers = visit.once(check)
-    return record_blockers(visit.node, visit.drain, blockers) + steps
+    return visit.blocked_by(blockers) + steps
 
 
 def refused(visit: Visit) -> Trigger | None:
@@ -76,7 +72,7 @@ def refused(visit: Visit) -> Trigger | None:
     [blocker] = blockers
     if attempt.outcome.result is Result.ERROR or blocker.kind == "group-busy":
         return None  # the next node would fare no better
-    if blocker.kind != BEING_REMOVED and not _consolidates(visit.node, drain):
+    if blocker.kind != BEING_REMOVED and not visit.case.consolidates:
         # It counts from this blocker, so that the wait for a sibling uses none of it up.
         row = drain.blockers.get(blocker.key)
         if row is None or not visit.ctx.reached(row.since + PATIENCE):
@@ -86,9 +82,7 @@ def refused(visit: Visit) -> Trigger | None:
 
 def cleared(visit: Visit) -> Trigger | None:
     """Moves on a drain that is in Preparing for its group alone. It comes after `await_group` in the table."""
-    drain = visit.drain
-    must_fit = case_of(drain.reason, visit.node.policy.settings).must_fit
-    return Trigger("group-cleared") if visit.attempt(CheckGroup.TYPE) and not must_fit else None
+    return Trigger("group-cleared") if visit.attempt(CheckGroup.TYPE) and not visit.case.must_fit else None
 
 
 def check(visit: Visit) -> tuple[list[Decision], list[Blocker]]:
@@ -122,14 +116,11 @@ def check(visit: Visit) -> tuple[list[Decision], list[Blocker]]:
     return [GroupCleared(**on_node(node), rule="within-bounds", evidence=evidence, group=group.name)], []
 
 
-def _siblings(visit: Visit, group: Group) -> list[tuple[Node, Drain]]:
-    visit.ctx.depend_on(Topic.NODES)
-    return [(n, n.drain) for n in visit.state.index.draining.values() if n.drain and n.drain.group == group.name]
-
-
 def _out_of_bounds(visit: Visit, group: Group, read: Attempt, wanted: int) -> Blocker | None:
     """Judges the size that the group will have once the drains before this one have done what the read did not show."""
-    state, siblings = visit.state, _siblings(visit, group)
+    state = visit.state
+    visit.ctx.depend_on(Topic.NODES)
+    siblings = [(n, n.drain) for n in state.index.draining.values() if n.drain and n.drain.group == group.name]
 
     def unread(node: Node, slot: str) -> bool:
         attempt = state.attempt(node.uid, slot)
@@ -146,16 +137,12 @@ def _out_of_bounds(visit: Visit, group: Group, read: Attempt, wanted: int) -> Bl
                 return Blocker("group-busy", group.name, figures={"maximum": group.maximum})
             message = f"{group.name} has a size of {group.size} and a maximum of {group.maximum}"
             return Blocker("group-full", group.name, figures={"message": f"{message}, and {more} must come"})
-    if _consolidates(visit.node, visit.drain):
+    if visit.case.consolidates:
         leaving = sum(shrinks(state, node, drain) and unread(node, Terminate.TYPE) for node, drain in siblings)
         if group.size - leaving <= group.minimum:
             figures: Evidence = {"size": group.size, "leaving": leaving, "minimum": group.minimum}
             return Blocker("group-at-minimum", group.name, figures=figures)
     return None
-
-
-def _consolidates(node: Node, drain: Drain) -> bool:
-    return case_of(drain.reason, node.policy.settings).first_phase is Phase.PROPOSED
 
 
 def shrinks(state: State, node: Node, drain: Drain) -> bool:
@@ -189,7 +176,7 @@ def _pods_placed(state: State, drain: Drain) -> bool:
 
 def in_doubt(visit: Visit, key: str) -> bool:
     """Whether the group may have grown for this launch, and has not said so."""
-    launch, attempt = visit.state.stored.launches.get(key), visit.attempt(f"{Launch.TYPE}/{key}")
+    launch, attempt = visit.state.stored.launches.get(key), visit.launch_attempt(key)
     if launch is None or attempt is None or not launch.group or launch.accepted:
         return False
     return attempt.pending or attempt.lost or attempt.outcome is None or attempt.outcome.result is not Result.REFUSED

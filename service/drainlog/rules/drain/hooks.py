@@ -1,11 +1,10 @@
 """Hooks: node annotations that a drain sets, and that someone else removes to let it go on."""
 
-from drainlog.model import names
 from drainlog.model.actions import SetHook
 from drainlog.model.decisions import Blocker, Decision, Evidence, Phase
+from drainlog.model.marks import hooks_on
 from drainlog.model.policy import Before, Mode
 from drainlog.model.units import Instant, format_instant
-from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain.context import Visit
 from drainlog.rules.drain.emptying import target_phase
 from drainlog.rules.retry import failure, may_send
@@ -41,14 +40,13 @@ def _wait(visit: Visit, before: Before, needed_at: Instant | None) -> list[Decis
         needed = needed_at is not None and not state.skewed and ctx.reached(needed_at)
         if needed or (until is not None and ctx.reached(until)):
             # This is the record that it was passed over, so it waits for no earlier request.
-            return [
-                SetHook(**in_drain(node, drain), rule="deadline" if needed else "timeout", hook=hook.name, on=False)
-            ]
+            rule = "deadline" if needed else "timeout"
+            return [SetHook(**in_drain(node, drain), rule=rule, hook=hook.name, on=False)]
         action = SetHook(**in_drain(node, drain), rule=f"before-{before.lower()}", hook=hook.name, on=True)
         figures: Evidence = {"before": before} | ({} if until is None else {"until": format_instant(until)})
         blockers = [Blocker("hook", hook.name, figures=figures), *failure(visit.attempt(action.slot()), "set a hook")]
         due = not (begun and begun.seen) and may_send(state, action, ctx, undoable=True)
-        return record_blockers(node, drain, blockers) + ([action] if due else [])
+        return visit.blocked_by(blockers) + ([action] if due else [])
     return None
 
 
@@ -58,12 +56,9 @@ def remove_hooks(state: State, node: Node, ctx: Context) -> list[Decision]:
         return []
     known = {hook.name for hook in node.policy.settings.hooks}
     awaited = {name for name, hook in node.drain.hooks.items() if not hook.over and name in known} if node.drain else ()
-    present = [
-        key.removeprefix(names.HOOK_PREFIX) for key in node.fact.annotations if key.startswith(names.HOOK_PREFIX)
-    ]
     actions = (
         SetHook(**in_drain(node, None), rule="not-awaited", hook=name, on=False)
-        for name in sorted(present)
+        for name in hooks_on(node.fact)
         if name not in awaited
     )
     return [action for action in actions if may_send(state, action, ctx, undoable=True)]

@@ -8,17 +8,7 @@ from msgspec.structs import replace
 
 from drainlog.model.decisions import Decision, DrainEnded, Phase, PhaseChanged
 from drainlog.model.units import HOUR, MINUTE, Duration
-from drainlog.rules.drain import (
-    cancel,
-    deadline,
-    emptying,
-    groups,
-    hooks,
-    maintenance,
-    preparing,
-    replacements,
-    termination,
-)
+from drainlog.rules.drain import cancel, deadline, emptying, groups, hooks, preparing, replacements, termination
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.marks import correct_marks
 from drainlog.rules.retry import doubled
@@ -56,8 +46,8 @@ STEPS = (
     Transition((TERMINATING,), DRAINED, termination.machine_spared, "the machine is to stay"),
     Work((TERMINATING,), termination.await_provider),
     Transition(OPEN, CANCELLED, cancel.deleted_unasked, "someone else removes the node"),
-    Transition(EMPTYING[:-1], DONE, maintenance.returned, "maintenance is over"),
-    Work(EMPTYING[:-1], maintenance.await_ready),
+    Transition(EMPTYING[:-1], DONE, emptying.returned, "maintenance is over"),
+    Work(EMPTYING[:-1], emptying.await_ready),
     Transition(OPEN[:-1], CANCELLED, cancel.called_off, "called off"),
     Work((TERMINATING,), termination.held_back),
     Transition((TERMINATING,), CANCELLED, cancel.called_off_late, "called off"),

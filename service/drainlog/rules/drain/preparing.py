@@ -8,10 +8,10 @@ from drainlog.model.blocker_catalogue import Wait
 from drainlog.model.blockers import describe
 from drainlog.model.decisions import Blocker, Decision, Evidence, Move, Phase
 from drainlog.model.units import MINUTE, SECOND, Duration
-from drainlog.rules.blockers import add_blocker, record_blockers
+from drainlog.rules.blockers import add_blocker
 from drainlog.rules.consolidation.checks import recheck
 from drainlog.rules.drain import replacements
-from drainlog.rules.drain.cancel import asked_by_hand
+from drainlog.rules.drain.cancel import asked_by_hand, make_way
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.deadline import policy_deadline
 from drainlog.rules.limits.allowed import disruptions_allowed, start_figures
@@ -21,7 +21,7 @@ from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.staleness import start_waits
 from drainlog.rules.start.breakers import tripped
 from drainlog.rules.start.eligibility import node_blocker
-from drainlog.rules.table import MINIMUMS, SPECS, case_of
+from drainlog.rules.table import MINIMUMS, SPECS
 from drainlog.state.cluster import State
 from drainlog.state.limits import LimitKind
 from drainlog.state.records import Drain
@@ -32,27 +32,20 @@ PDB_PATIENCE: Duration = 30 * MINUTE  # from the start of the phase
 
 def hurried(visit: Visit) -> Trigger | None:
     """Moves on at once for an extra reason that waits for no replacement, or for a deadline that a person set."""
-    urgent = visit.drain.enforced or any(SPECS[reason].urgent for reason in visit.drain.extra_reasons)
-    return Trigger("further-reason") if urgent or _has_manual_deadline(visit) else None
-
-
-def _has_manual_deadline(visit: Visit) -> bool:
-    return any(
-        SPECS[reason].by_hand and policy_deadline(visit.node, reason, since)
+    urgent = any(
+        SPECS[reason].urgent or (SPECS[reason].by_hand and policy_deadline(visit.node, reason, since))
         for reason, since in visit.drain.extra_reasons.items()
     )
+    return Trigger("further-reason") if urgent or visit.drain.enforced else None
 
 
 def superseded(visit: Visit) -> Trigger | None:
-    if hurried(visit) or asked_by_hand(visit.drain):
-        return Trigger("superseded", {"by": tuple(visit.drain.extra_reasons)})
-    return None
+    return make_way(visit.drain) if hurried(visit) or asked_by_hand(visit.drain) else None
 
 
 def await_watches(visit: Visit) -> list[Decision] | None:
     """Waits while a kind is stale that the drain's start depended on."""
-    blocker = start_waits(visit.state, visit.node, case_of(visit.drain.reason, visit.node.policy.settings))
-    if blocker is None:
+    if (blocker := start_waits(visit.state, visit.node, visit.case)) is None:
         return None
     return [] if visit.state.syncing else add_blocker(visit.node, visit.drain, blocker)
 
@@ -64,7 +57,7 @@ def await_pdb(visit: Visit) -> list[Decision] | None:
         return None
     if describe(found).wait is not Wait.BRIEF or visit.ctx.reached(visit.drain.phase_at + PDB_PATIENCE):
         return None
-    return record_blockers(visit.node, visit.drain, [found])
+    return visit.blocked_by([found])
 
 
 def check_failed(visit: Visit) -> Trigger | None:
@@ -80,8 +73,7 @@ def check_passed(visit: Visit) -> Trigger | None:
         return None
     if visit.drain.phase is Phase.PREPARING:
         return Trigger("prepared", moves=moves)
-    policy = visit.node.policy
-    figures = start_figures(visit.state, visit.state.pools[policy.uid], case_of(visit.drain.reason, policy.settings))
+    figures = start_figures(visit.state, visit.state.pools[visit.node.policy.uid], visit.case)
     return Trigger("confirmed", figures, moves)
 
 
@@ -94,7 +86,7 @@ def _check(visit: Visit) -> tuple[Move, ...] | Blocker | None:
         due = not (replacements.missing(visit) or replacements.lacking(visit)) and visit.settled()
     if not due:
         return None
-    pool, case = state.pools[node.policy.uid], case_of(drain.reason, node.policy.settings)
+    pool, case = state.pools[node.policy.uid], visit.case
     kinds = frozenset(LimitKind) if proposed else MINIMUMS  # from Preparing on, it has its place in the others
     coming = drain.replacements[0].offering if drain.replacements else None
     return (

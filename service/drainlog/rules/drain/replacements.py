@@ -4,7 +4,6 @@ from drainlog.model.actions import Discard, Launch, SetMarks, Terminate
 from drainlog.model.decisions import Blocker, Decision, Phase, Replacement
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.units import MINUTE, SECOND, Duration
-from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain import groups
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.placement.launches import devices_for, lost_launch, requests_for
@@ -58,11 +57,11 @@ def given_up(visit: Visit) -> Trigger | None:
 
 def launch(visit: Visit) -> list[Decision] | None:
     """Once the node is tainted, launches what is missing. It records what refuses either."""
-    node, drain = visit.node, visit.drain
+    drain = visit.drain
     wanted = missing(visit) if drain.tainted_at is not None else []
     blockers = failure(visit.attempt(SetMarks.TYPE), "taint") if wanted or drain.tainted_at is None else []
     blockers += [Blocker("device", name, figures={"on": visit.state.destination(key)}) for key, name in lacking(visit)]
-    return record_blockers(node, drain, blockers + failures(visit, wanted)) + _due(visit, wanted) or None
+    return visit.blocked_by(blockers + failures(visit, wanted)) + _due(visit, wanted) or None
 
 
 def launch_meanwhile(visit: Visit) -> list[Decision] | None:
@@ -80,7 +79,7 @@ def launch_meanwhile(visit: Visit) -> list[Decision] | None:
 
 
 def failures(visit: Visit, wanted: list[Replacement]) -> list[Blocker]:
-    return [b for r in wanted for b in failure(visit.attempt(f"{Launch.TYPE}/{r.key}"), f"launch {r.key}")]
+    return [b for r in wanted for b in failure(visit.launch_attempt(r.key), f"launch {r.key}")]
 
 
 def _due(visit: Visit, wanted: list[Replacement]) -> list[Decision]:
@@ -110,7 +109,7 @@ def _settled(visit: Visit, key: str) -> bool:
 
     Asking on could launch another, once the provider forgets the key. Preparing has a timeout of its own.
     """
-    launch, attempt = visit.state.stored.launches.get(key), visit.attempt(f"{Launch.TYPE}/{key}")
+    launch, attempt = visit.state.stored.launches.get(key), visit.launch_attempt(key)
     if launch is None or not launch.group or not launch.accepted:
         return False
     overdue = attempt is not None and attempt.answered_at >= launch.asked_at + REPLACEMENT_TIMEOUT

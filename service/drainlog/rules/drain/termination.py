@@ -5,7 +5,6 @@ from drainlog.model.actions import Terminate, WriteDeadline
 from drainlog.model.decisions import Blocker, Decision, Mark, Phase
 from drainlog.model.marks import marks_on
 from drainlog.model.units import MINUTE, Duration, format_instant
-from drainlog.rules.blockers import record_blockers
 from drainlog.rules.drain import cancel, deadline, emptying, groups, replacements
 from drainlog.rules.drain.claim import delete_latecomers, write_deadline
 from drainlog.rules.drain.context import Trigger, Visit
@@ -60,7 +59,7 @@ def await_provider(visit: Visit) -> list[Decision] | None:
     # Karpenter goes by the deadline on the claim, so there it still has to follow the policy.
     return (
         (node.claim and deadline.follow_policy(visit))
-        or record_blockers(node, drain, blockers + overdue + barred)
+        or visit.blocked_by(blockers + overdue + barred)
         or delete_latecomers(visit.state, node, drain, visit.awaited, visit.ctx)
         or write_deadline(visit.state, node, drain, visit.awaited, visit.ctx)
         or (_repeat(visit, termination) if overdue and not barred and not node.deleting else [])
@@ -71,9 +70,7 @@ def _overdue(visit: Visit, termination: Attempt) -> list[Blocker]:
     accepted_at = visit.drain.accepted_at
     if accepted_at is None and termination.succeeded:
         accepted_at = termination.answered_at
-    if accepted_at is None:
-        return []
-    if not visit.ctx.reached(accepted_at + TERMINATION_WAIT):
+    if accepted_at is None or not visit.ctx.reached(accepted_at + TERMINATION_WAIT):
         return []
     return [Blocker("not-terminated", figures={"accepted": format_instant(accepted_at)})]
 
@@ -90,9 +87,7 @@ def _repeat(visit: Visit, termination: Attempt) -> list[Decision]:
         return correct_marks(visit.state, visit.node, visit.ctx)
     if steps := deadline.follow_policy(visit) or emptying.force_pods(visit):
         return steps
-    if _may_yet_happen(visit, termination):
-        return []
-    if visit.once(emptying.target_phase)[0] is not Phase.TERMINATING:
+    if _may_yet_happen(visit, termination) or visit.once(emptying.target_phase)[0] is not Phase.TERMINATING:
         return []
     action = _request(visit)
     return [action] if may_send(visit.state, action, visit.ctx, undoable=True) else []
@@ -108,15 +103,13 @@ def held_back(visit: Visit) -> list[Decision] | None:
     barred = _barred(visit)
     if not barred:
         return None
-    return (deadline.follow_policy(visit) if paused(visit.node) else None) or record_blockers(
-        visit.node, visit.drain, barred
-    )
+    return (deadline.follow_policy(visit) if paused(visit.node) else None) or visit.blocked_by(barred)
 
 
 def terminate(visit: Visit) -> list[Decision]:
     # Whether the group is to shrink depends on whether it has grown.
     if doubts := [r for r in replacements.missing(visit) if groups.in_doubt(visit, r.key)]:
-        return record_blockers(visit.node, visit.drain, replacements.failures(visit, doubts))
+        return visit.blocked_by(replacements.failures(visit, doubts))
     action = _request(visit)
     return emptying.wait(visit) + ([action] if may_send(visit.state, action, visit.ctx) else [])
 

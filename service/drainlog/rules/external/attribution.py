@@ -76,8 +76,7 @@ def attribute(state: State, node: Node, since: Instant, ctx: Context, until: Ins
 
 def _or_empty(state: State, node: Node, since: Instant, found: Attribution) -> Attribution:
     """Tells by its pods whether Cluster Autoscaler took the node as empty. It marks all the nodes it removes alike."""
-    vague = found.actor == names.CLUSTER_AUTOSCALER and found.reason == Reason.UNDERUTILIZED
-    if not vague:
+    if (found.actor, found.reason) != (names.CLUSTER_AUTOSCALER, Reason.UNDERUTILIZED):
         return found
     drain = node.drain or node.last_drain
     on_record = drain.reason if drain and drain.actor == found.actor and drain.started_at == since else None
@@ -133,10 +132,8 @@ def _from_event(event: KubeEventFact) -> Attribution | None:
     if event.reason in _INTERRUPTIONS:
         return Attribution(names.KARPENTER, Reason.INTERRUPTED, False, "event", evidence)
     if event.reason in ("ScaleDown", "ScaleDownEmpty"):
-        empty = "empty" in f"{event.reason} {event.message}".lower()
-        return Attribution(
-            names.CLUSTER_AUTOSCALER, Reason.EMPTY if empty else Reason.UNDERUTILIZED, False, "event", evidence
-        )
+        reason = Reason.EMPTY if "empty" in f"{event.reason} {event.message}".lower() else Reason.UNDERUTILIZED
+        return Attribution(names.CLUSTER_AUTOSCALER, reason, False, "event", evidence)
     return None
 
 

@@ -78,6 +78,6 @@ def _outranks(node: Node, case: Case, ctx: Context) -> bool:
         return False
     if case is AT_RISK:
         return True
-    if node.peer_taint or case.first_phase is Phase.PROPOSED:
+    if node.peer_taint or case.consolidates:
         return False
     return not case.keeps_to(LimitKind.BUDGET) or ctx.reached((node.evicted_at or 0) + ABANDONED_AFTER)

@@ -63,7 +63,7 @@ def _policy_deadlines(node: Node, drain: Drain, deletion: Instant, ctx: Context)
 
 def review(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decision]:
     """Keeps the deadline on record up to date, and whether drainlog is the one to enforce it."""
-    deletion = claim.deletion_time(node)
+    deletion = claim.deletion_time(node, node.claim)
     if deletion is None and node.claim is None and drain.deadline is not None and claim.last_claim(node, ctx):
         # The node's removal may be on its way, so the deadline stays on record. But nothing is being deleted now.
         return record_deadline(node, drain, Deadline(drain.deadline, drain.deadline_source, drain.period or 0))

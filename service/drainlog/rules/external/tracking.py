@@ -7,7 +7,7 @@ from drainlog.model.facts import Kind, is_true
 from drainlog.model.policy import Reason
 from drainlog.model.units import Instant
 from drainlog.rules.blockers import record_blockers
-from drainlog.rules.drain.claim import last_claim
+from drainlog.rules.drain.claim import deletion_time, last_claim
 from drainlog.rules.drain.marks import correct_marks
 from drainlog.rules.drain.volumes import attached_volumes
 from drainlog.rules.external import cordons, guard
@@ -30,18 +30,14 @@ def notice_drain(state: State, node: Node, ctx: Context) -> list[Decision]:
     if (since or cordoned) is not None and cordons.gives_way(state, node, ctx):
         return []
     if cordoned is not None and (node.removal_seen is not None or _in_use(state, node, ctx)):
-        found = attribute_cordon(state, node)
-        return [
-            DrainStarted(
-                **on_node(node), **found._asdict(), phase=Phase.DRAINING, policy=node.policy.name, since=cordoned
-            )
-        ]
-    if since is None:
+        found, since, phase = attribute_cordon(state, node), cordoned, Phase.DRAINING
+    elif since is not None:
+        found = attribute(state, node, since, ctx)
+        phase = Phase.PREPARING if _may_roll_back(node, ctx) else Phase.DRAINING
+    else:
         last = node.last_drain  # the claim's watch may be behind the node's
         recent = last and last.ended_at is not None and ctx.now < last.ended_at + EVIDENCE_LEAD
         return _amend(state, node, last, ctx) if last and recent else []
-    found = attribute(state, node, since, ctx)
-    phase = Phase.PREPARING if _may_roll_back(node, ctx) else Phase.DRAINING
     return [DrainStarted(**on_node(node), **found._asdict(), phase=phase, policy=node.policy.name, since=since)]
 
 
@@ -50,8 +46,7 @@ def _in_use(state: State, node: Node, ctx: Context) -> bool:
 
 
 def _deleted_at(node: Node, ctx: Context) -> Instant | None:
-    claim = last_claim(node, ctx)
-    return min((at for at in (node.fact.deleted, claim and claim.deleted) if isinstance(at, int)), default=None)
+    return deletion_time(node, last_claim(node, ctx))
 
 
 def _since(node: Node, ctx: Context) -> Instant | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from drainlog.model import names
 from drainlog.model.blockers import NO_OPEN_DRAIN
-from drainlog.model.decisions import Blocker, CircuitBreaker, Evidence, Phase
+from drainlog.model.decisions import Blocker, CircuitBreaker, Evidence
 from drainlog.model.policy import Offering
 from drainlog.rules.limits import cooldowns, in_force
 from drainlog.rules.limits.cooldowns import NAMED_NODES
@@ -153,7 +153,7 @@ class _Count:
 
     def _with_proposals(self, out: set[str], proposed: set[str]) -> set[str]:
         """No more drains are proposed than could go ahead. One that is checked again minds only those that have."""
-        proposing = self.case.first_phase is Phase.PROPOSED and not (self.node and self.node.drain)
+        proposing = self.case.consolidates and not (self.node and self.node.drain)
         return out | proposed if proposing and proposed else out
 
     def _others_in(self, nodes: Collection[str]) -> int:

@@ -1,1 +1,1 @@
-"""What stops a drain from starting: the node, its pods, budgets and circuit breakers."""
+"""What stops a drain from starting: the node, its pods, its turn in a rollout, and circuit breakers."""

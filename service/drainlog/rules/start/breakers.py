@@ -8,6 +8,7 @@ from drainlog.model.units import HOUR, MINUTE, Duration, Instant, format_duratio
 from drainlog.rules.limits import in_force
 from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.retry import doubled
+from drainlog.rules.subjects import on_policy
 from drainlog.rules.table import Case
 from drainlog.state.cluster import State
 from drainlog.state.limits import REPAIR_LIMIT
@@ -33,9 +34,7 @@ def tripped(state: State, pool: Pool, case: Case) -> Blocker | None:
 
 
 def _set(policy: Policy, breaker: CircuitBreaker, on: bool, evidence: Evidence, rule: str = "") -> BreakerSet:
-    return BreakerSet(
-        policy=policy.name, policy_uid=policy.uid, breaker=breaker, on=on, rule=rule or breaker, evidence=evidence
-    )
+    return BreakerSet(**on_policy(policy), breaker=breaker, on=on, rule=rule or breaker, evidence=evidence)
 
 
 def _repair_breaker(state: State, pool: Pool) -> BreakerSet | None:
@@ -80,9 +79,8 @@ def _undone_breaker(state: State, pool: Pool, ctx: Context) -> BreakerSet | None
     backoff_count = breakers.backoff_count if in_a_row and not _for_new_pods(state, name, joined_at) else 0
     back_off = doubled(FIRST_BACK_OFF, backoff_count, LONGEST_BACK_OFF)
     after = format_duration(joined_at - consolidated_at)
-    change = _set(
-        policy, CircuitBreaker.UNDONE, True, {"joined": name, "after": after, "for": format_duration(back_off)}
-    )
+    evidence: Evidence = {"joined": name, "after": after, "for": format_duration(back_off)}
+    change = _set(policy, CircuitBreaker.UNDONE, True, evidence)
     return replace(change, until=ctx.now + back_off, backoff_count=backoff_count + 1)
 
 

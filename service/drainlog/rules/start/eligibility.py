@@ -2,7 +2,7 @@
 
 from drainlog.model import names
 from drainlog.model.actions import SetMarks
-from drainlog.model.decisions import Blocker, Mark, Phase
+from drainlog.model.decisions import Blocker, Mark
 from drainlog.model.facts import Kind
 from drainlog.model.marks import marks_on
 from drainlog.model.policy import Mode, Reason
@@ -11,6 +11,7 @@ from drainlog.rules.pods import protection
 from drainlog.rules.pods.filters import start_blocker
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.reasons.spec import ReasonSpec
+from drainlog.rules.staleness import unknown
 from drainlog.rules.start.spared import spared
 from drainlog.rules.table import INTERRUPTED, Case, Effect
 from drainlog.state.cluster import State
@@ -24,13 +25,13 @@ def node_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker 
         or _not_now(state, node, case, ctx)
         or _node_refuses(node, case)
         or start_blocker(state, node, case, ctx)
-        or (spared(state, node, ctx) if case.first_phase is Phase.PROPOSED else None)
+        or (spared(state, node, ctx) if case.consolidates else None)
     )
 
 
 def mode_blocker(node: Node, needed: Mode = Mode.MANAGE) -> Blocker | None:
     policy = node.policy
-    if needed.capped(policy.mode) is needed:
+    if policy.mode.allows(needed):
         return None
     return Blocker("mode", policy.mode_source, figures={"mode": policy.mode, "problem": policy.problem or None})
 
@@ -60,7 +61,7 @@ def _not_ours(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
         return Blocker("control-plane")
     pool = node.fact.labels.get(names.NODE_POOL)
     if pool and Kind.NODE_CLAIM in state.stored.unreadable:
-        return Blocker("unreadable", Kind.NODE_CLAIM, figures={"message": state.stored.unreadable[Kind.NODE_CLAIM]})
+        return unknown(state, Kind.NODE_CLAIM)
     if pool and node.claim and spec.reason in state.policies.left_to_karpenter(pool):
         return Blocker("karpenter", pool)
     return None
@@ -101,7 +102,7 @@ def _node_refuses(node: Node, case: Case) -> Blocker | None:
         return blocker
     if case.must_fit and not node.initialized:
         return Blocker("uninitialized")
-    if case.first_phase is Phase.PROPOSED:
+    if case.consolidates:
         if node.fact.unschedulable:
             return Blocker("cordoned")
         for annotation in (names.DRAIN, names.MAINTENANCE):

@@ -11,6 +11,7 @@ from drainlog.model.facts import PodFact
 from drainlog.model.policy import ROLLOUT_REASONS, TAKING_TURNS, Mode, Reason
 from drainlog.model.units import MINUTE, Duration, format_duration, format_instant
 from drainlog.rules.limits.cooldowns import NAMED_NODES
+from drainlog.rules.subjects import on_policy
 from drainlog.rules.table import SPECS, Case
 from drainlog.state.assessments import Due
 from drainlog.state.cluster import State
@@ -18,6 +19,7 @@ from drainlog.state.limits import LimitKind
 from drainlog.state.pools import Pool
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Canary, Node, RolloutState
+from drainlog.state.rollouts import canary_failed
 
 START_UP: Duration = 10 * MINUTE  # for a canary's pods to become Ready; `soak` counts if it is longer
 
@@ -48,11 +50,6 @@ def _in_maintenance(state: State, pool: Pool, ctx: Context) -> list[str]:
     return [node.name for node in nodes if any(SPECS[reason].detect(state, node, ctx) for reason in ROLLOUT_REASONS)]
 
 
-def domain_of(node: Node) -> str:
-    """Its value of the label `oneDomainAtATime`. Nodes that lack it make up a domain of their own."""
-    return node.fact.labels.get(node.policy.settings.rollout.one_domain_at_a_time, "")
-
-
 def out_of_turn(state: State, pool: Pool, node: Node, case: Case, ctx: Context) -> Blocker | None:
     if case.reason not in TAKING_TURNS or not case.keeps_to(LimitKind.BUDGET):
         return None
@@ -62,12 +59,12 @@ def out_of_turn(state: State, pool: Pool, node: Node, case: Case, ctx: Context) 
 
 def _other_domain(state: State, pool: Pool, node: Node, ctx: Context) -> Blocker | None:
     key, current = pool.policy.settings.rollout.one_domain_at_a_time, state.breakers(pool.policy.uid).domain
-    if not key or current is None or current == domain_of(node):
+    if not key or current is None or current == node.domain:
         return None
     ctx.depend_on(Topic.NODES)
     unfinished = _draining(state, pool, TAKING_TURNS)
     unfinished += [other for other, due in _waiting(state, pool, TAKING_TURNS) if not exempt(due.blocker)]
-    if left := [other.name for other in unfinished if domain_of(other) == current]:
+    if left := [other.name for other in unfinished if other.domain == current]:
         return Blocker(
             "domain", current, figures={"label": key, "left": len(left), "nodes": tuple(nsmallest(NAMED_NODES, left))}
         )
@@ -92,14 +89,7 @@ def judge_canary(state: State, pool: Pool, ctx: Context) -> CanaryJudged | None:
         return None
 
     def judged(rule: str, evidence: Evidence, failure: Blocker | None = None) -> CanaryJudged:
-        return CanaryJudged(
-            policy=policy.name,
-            policy_uid=policy.uid,
-            rule=rule,
-            evidence=evidence,
-            passed=rule == "soaked",
-            failure=failure,
-        )
+        return CanaryJudged(**on_policy(policy), rule=rule, evidence=evidence, passed=rule == "soaked", failure=failure)
 
     if trouble := canary.trouble or _machine_down(state, canary, ctx):
         return judged("failed", trouble.figures, trouble)
@@ -109,8 +99,8 @@ def judge_canary(state: State, pool: Pool, ctx: Context) -> CanaryJudged | None:
     if late := _not_ready(state, canary):
         if not ctx.reached(canary.emptied_at + patience):
             return None
-        figures: Evidence = {"cause": f"{late[1]} was not Ready within {format_duration(patience)}"}
-        return judged("failed", figures, Blocker("canary-failed", late[0], figures=figures))
+        trouble = canary_failed(late[0], f"{late[1]} was not Ready within {format_duration(patience)}")
+        return judged("failed", trouble.figures, trouble)
     due, pods = state.assessments.due.get(policy.uid, {}), state.of(PodFact)
     renewed = any(
         all(d.reason not in ROLLOUT_REASONS for d in due.get(pods[uid].node, ())) for uid in canary.successors
@@ -127,11 +117,11 @@ def _machine_down(state: State, canary: Canary, ctx: Context) -> Blocker | None:
     ctx.depend_on(Topic.NODES)
     for name in canary.machines:
         if (node := state.nodes.get(name)) and not node.fact.ready and not node.drain:
-            return Blocker("canary-failed", name, figures={"cause": "the new node did not stay Ready"})
+            return canary_failed(name, "the new node did not stay Ready")
     for node in sorted(state.departed.values(), key=lambda node: node.name) if canary.machines else ():
         drain = node.drain or node.last_drain
         if node.name in canary.machines and node.name not in state.nodes and not (drain and drain.own):
-            return Blocker("canary-failed", node.name, figures={"cause": "the new node has gone"})
+            return canary_failed(node.name, "the new node has gone")
     return None
 
 
@@ -156,11 +146,7 @@ def report_standing(state: State, pool: Pool, ctx: Context, opening: bool = Fals
     if (standing == rollout.standing) if rollout else standing.stage is Stage.DONE:
         return []
     evidence: Evidence = {"draining": standing.draining, "waiting": standing.waiting}
-    return [
-        RolloutChanged(
-            policy=policy.name, policy_uid=policy.uid, rule=standing.stage.lower(), evidence=evidence, standing=standing
-        )
-    ]
+    return [RolloutChanged(**on_policy(policy), rule=standing.stage.lower(), evidence=evidence, standing=standing)]
 
 
 def _standing(state: State, pool: Pool, rollout: RolloutState | None, ctx: Context) -> Standing:
@@ -172,26 +158,15 @@ def _standing(state: State, pool: Pool, rollout: RolloutState | None, ctx: Conte
     waiting = [node for node, found in due if not exempt(found.blocker) or policy.mode is not Mode.MANAGE]
     left_out = len(due) - len(waiting)
     if rollout and policy.problem:  # then it is not known which nodes are due
-        return Standing(
-            Stage.STOPPED,
-            waiting=rollout.standing.waiting,
-            blocker=Blocker("mode", "broken", figures={"problem": policy.problem}),
-        )
+        broken = Blocker("mode", "broken", figures={"problem": policy.problem})
+        return Standing(Stage.STOPPED, waiting=rollout.standing.waiting, blocker=broken)
     away = _in_maintenance(state, pool, ctx) if rollout else []
-    if not (waiting or draining or away or (left_out and rollout and rollout.canary.failure)):
+    failure = rollout.canary.failure if rollout else None
+    if not (waiting or draining or away or (left_out and failure)):
         return Standing(Stage.DONE, exempt=left_out)
-    failed = (
-        (rollout and rollout.canary.failure) or CircuitBreaker.DRIFT in breakers.on or policy.mode is not Mode.MANAGE
-    )
-    stage = (
-        Stage.PAUSED
-        if policy.settings.paused
-        else Stage.ROLLING
-        if draining
-        else Stage.STOPPED
-        if failed
-        else Stage.WAITING
-    )
+    stopped = failure or CircuitBreaker.DRIFT in breakers.on or policy.mode is not Mode.MANAGE
+    idle = Stage.STOPPED if stopped else Stage.WAITING
+    stage = Stage.PAUSED if policy.settings.paused else Stage.ROLLING if draining else idle
     domain = (breakers.domain or "") if policy.settings.rollout.one_domain_at_a_time else ""
     deferrals = [] if draining else [node.deferral for node in waiting if node.deferral]
     first = min(deferrals, key=lambda row: (row.kind == "domain", row.node), default=None)
