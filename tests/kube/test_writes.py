@@ -11,7 +11,7 @@ from drainlog.manifests.crd import policy_crd
 from drainlog.manifests.objects import fact_of
 from drainlog.model import names
 from drainlog.model.actions import Delete, Evict, ReportPolicy, RolloutStatus, SetHook, SetMarks
-from drainlog.model.decisions import Blocker, Mark, Stage, Standing
+from drainlog.model.decisions import Blocker, Mark, RolloutProgress, Stage
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Result
 from drainlog.model.marks import marks_on
@@ -283,11 +283,11 @@ async def test_the_table_of_policies_shows_a_rollout_and_forgets_what_no_longer_
 
     _, policy = await cluster.apply(policy_crd(), POLICY)
     uid, path = policy["metadata"]["uid"], "/apis/drainlog.dev/v1alpha1/disruptionpolicies/web"
-    held = RolloutStatus(7, Standing(Stage.PAUSED, 0, 3, node="a", blocker=Blocker("paused")), 1, 0)
+    held = RolloutStatus(7, RolloutProgress(Stage.PAUSED, 0, 3, node="a", blocker=Blocker("paused")), 1, 0)
     assert await shown(True, held) == ["False", True, "Paused", 1, 0, 3, None, "a: its policy is paused"]
-    rolling = RolloutStatus(7, Standing(Stage.ROLLING, 1, 2), 1, 0, 60_500)
+    rolling = RolloutStatus(7, RolloutProgress(Stage.ROLLING, 1, 2), 1, 0, 60_500)
     assert await shown(False, rolling) == ["False", False, "Rolling", 1, 1, 2, "1970-01-01T00:01:00Z", None]
-    assert await shown(False, RolloutStatus(7, Standing(Stage.DONE), 4, 0)) == [
+    assert await shown(False, RolloutStatus(7, RolloutProgress(Stage.DONE), 4, 0)) == [
         "True",
         False,
         "Done",

@@ -52,9 +52,9 @@ class Teller:
             if action and told and self._evidence:
                 told = f"{told[0]} [{figures_text({'rule': action.rule} | action.evidence)}]", told[1]
         elif isinstance(event, d.RolloutChanged):  # its counts move with every drain
-            if self._stages.get(event.policy_uid) is not event.standing.stage and not self._node:
+            if self._stages.get(event.policy_uid) is not event.progress.stage and not self._node:
                 told = decision_text(event, entry.at)
-            self._stages[event.policy_uid] = event.standing.stage
+            self._stages[event.policy_uid] = event.progress.stage
         elif isinstance(event, NamespaceFact) and event.name == names.PAUSE_NAMESPACE and event.paused != self._paused:
             self._paused = event.paused
             told = (f"paused: {', '.join(event.paused)}", "blocked") if event.paused else ("resumed", "")
@@ -143,9 +143,9 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
         case d.ClocksStopped():
             cause = CLOCKS_STOPPED_BY[decision.rule]
             return f"the time to the deadline stands still for {', '.join(decision.reasons)}: {cause}", ""
-        case d.RolloutChanged(standing=standing):
-            counts = "" if standing.stage is d.Stage.DONE else because
-            return f"policy {decision.policy}: the rollout is {standing.stage}{counts}", "minor"
+        case d.RolloutChanged(progress=progress):
+            counts = "" if progress.stage is d.Stage.DONE else because
+            return f"policy {decision.policy}: the rollout is {progress.stage}{counts}", "minor"
         case d.CanaryJudged(failure=d.Blocker() as failure):
             return f"policy {decision.policy}: {blocker_text(failure)}", "blocked"
         case d.CanaryJudged():

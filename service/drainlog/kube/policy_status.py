@@ -2,7 +2,7 @@
 
 from drainlog.model.actions import ReportPolicy, RolloutStatus
 from drainlog.model.blockers import blocker_text
-from drainlog.model.decisions import Stage, Standing
+from drainlog.model.decisions import RolloutProgress, Stage
 from drainlog.model.units import SECOND, Instant, format_instant
 
 
@@ -35,28 +35,28 @@ def _rolled_out(report: ReportPolicy) -> tuple[bool, str, str]:
         return False, "Invalid", "The policy cannot be used."
     if report.rollout is None:
         return True, "NoRollout", "No rollout has begun."
-    standing = report.rollout.standing
-    counts = f"{report.rollout.done} done, {standing.draining} draining, {standing.waiting} waiting"
-    exempt = f", {standing.exempt} exempt" if standing.exempt else ""
-    held = f"; {text}" if (text := _held_by(standing)) else ""
-    return standing.stage is Stage.DONE, standing.stage.value, counts + exempt + held
+    progress = report.rollout.progress
+    counts = f"{report.rollout.done} done, {progress.draining} draining, {progress.waiting} waiting"
+    exempt = f", {progress.exempt} exempt" if progress.exempt else ""
+    held = f"; {text}" if (text := _held_by(progress)) else ""
+    return progress.stage is Stage.DONE, progress.stage.value, counts + exempt + held
 
 
-def _held_by(standing: Standing) -> str | None:
-    return ": ".join(filter(None, (standing.node, blocker_text(standing.blocker)))) if standing.blocker else None
+def _held_by(progress: RolloutProgress) -> str | None:
+    return ": ".join(filter(None, (progress.node, blocker_text(progress.blocker)))) if progress.blocker else None
 
 
 def _rollout(rollout: RolloutStatus) -> dict[str, object]:
-    standing = rollout.standing
+    progress = rollout.progress
     return {
         "id": rollout.id,
-        "stage": standing.stage.value,
+        "stage": progress.stage.value,
         "done": rollout.done,
-        "draining": standing.draining,
-        "waiting": standing.waiting,
-        "exempt": standing.exempt,
-        "domain": standing.domain or None,
-        "heldBy": _held_by(standing),
+        "draining": progress.draining,
+        "waiting": progress.waiting,
+        "exempt": progress.exempt,
+        "domain": progress.domain or None,
+        "heldBy": _held_by(progress),
         "startedAt": _to_the_second(rollout.started_at),
         "expectedEnd": None if rollout.expected_end is None else _to_the_second(rollout.expected_end),
     }

@@ -81,9 +81,9 @@ def _annotations(meta: wire.Meta, allowed: frozenset[str]) -> dict[str, str]:
     return {key: value[:MAX_ANNOTATION_CHARS] for key, value in meta.annotations.items() if key in allowed}
 
 
-def _lost(flaws: Flaws, path: str) -> bool:
-    """Whether the value at `path`, a part of it or something that holds it was left out."""
-    return any(flaw.startswith(path) or path.startswith(flaw + ".") for flaw in flaws)
+def _lost(flaws: Flaws, *paths: str) -> bool:
+    """Whether the value at one of these paths, a part of it or something that holds it was left out."""
+    return any(flaw.startswith(path) or path.startswith(flaw + ".") for flaw in flaws for path in paths)
 
 
 def _owner_of(references: tuple[wire.Reference, ...]) -> Owner | None:
@@ -158,9 +158,7 @@ def node(obj: wire.Node, flaws: Flaws) -> facts.NodeFact:
     meta = obj.metadata
     annotations = _annotations(meta, names.NODE_ANNOTATIONS)
     annotations |= {key: "" for key in meta.annotations if key.startswith(names.HOOK_PREFIX)}
-    if _lost(flaws, "metadata.labels") or any(
-        _lost(flaws, f"metadata.annotations.{a}") for a in names.NODE_ANNOTATIONS
-    ):
+    if _lost(flaws, "metadata.labels", *(f"metadata.annotations.{a}" for a in names.NODE_ANNOTATIONS)):
         annotations[names.HOLD] = "true"
     return facts.NodeFact(
         uid=meta.uid,
@@ -171,7 +169,7 @@ def node(obj: wire.Node, flaws: Flaws) -> facts.NodeFact:
         annotations=annotations,
         finalizers=meta.finalizers,
         taints=tuple(Taint(taint.key, taint.effect, taint.value) for taint in obj.spec.taints),
-        unschedulable=obj.spec.unschedulable or _lost(flaws, "spec.taints") or _lost(flaws, "spec.unschedulable"),
+        unschedulable=obj.spec.unschedulable or _lost(flaws, "spec.taints", "spec.unschedulable"),
         allocatable=resources_of(obj.status.allocatable, set()),
         provider_id=obj.spec.provider_id,
         kubelet_version=obj.status.node_info.kubelet_version,

@@ -17,6 +17,7 @@ from drainlog.model.scheduling import (
     Selector,
     Spread,
     Toleration,
+    having,
 )
 from drainlog.model.units import Resources, parse_quantity
 
@@ -60,8 +61,7 @@ def requirements_of(expressions: Iterable[wire.Expression]) -> Selector:
 def selector_of(written: wire.LabelSelector | None) -> Selector | None:
     if written is None:
         return None
-    labels = [Requirement(key, "In", (value,)) for key, value in sorted(written.match_labels.items())]
-    return (*labels, *requirements_of(written.match_expressions))
+    return having(written.match_labels) + requirements_of(written.match_expressions)
 
 
 def node_terms_of(written: wire.NodeSelector | None) -> tuple[Selector, ...] | None:
@@ -242,9 +242,8 @@ def _host_ports(spec: wire.PodSpec) -> tuple[HostPort, ...]:
         for port in container.ports:
             number = port.host_port or (port.container_port if spec.host_network else 0)
             if number > 0:
-                ports.append(
-                    HostPort(number, port.protocol or "TCP", "" if port.host_ip == "0.0.0.0" else port.host_ip)
-                )
+                address = "" if port.host_ip == "0.0.0.0" else port.host_ip
+                ports.append(HostPort(number, port.protocol or "TCP", address))
     return tuple(ports)
 
 

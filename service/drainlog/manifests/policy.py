@@ -19,7 +19,7 @@ from drainlog.manifests.values import BadField, label_value, parsed, selector_of
 from drainlog.model import names
 from drainlog.model.facts import NodePoolFact, PolicyFact, PolicyFileFact
 from drainlog.model.policy import Mode, PoolTemplate, Settings
-from drainlog.model.scheduling import Requirement, Selector
+from drainlog.model.scheduling import Selector, having
 
 F = TypeVar("F", bound=PolicyFact)
 
@@ -126,16 +126,12 @@ def _other_kind(document: Document) -> str:
     return shown(kind)[1:-1]
 
 
-def _pool_selector(name: str) -> Selector:
-    return (Requirement(names.NODE_POOL, "In", (name,)),)
-
-
 def _selector(spec: written.PolicyNodes) -> Selector:
     if spec.node_selector is not None:
         return selector_of("spec.nodeSelector", spec.node_selector)
     if not spec.node_pool:
         raise BadField("spec.nodeSelector is missing. Add it ({} selects every node), or name a nodePool.")
-    return _pool_selector(parsed("spec.nodePool", label_value, spec.node_pool))
+    return having({names.NODE_POOL: parsed("spec.nodePool", label_value, spec.node_pool)})
 
 
 def _with_policy(fact: F, body: object) -> F:
@@ -157,7 +153,7 @@ def _with_policy(fact: F, body: object) -> F:
 
 
 def _with_node_pool(fact: F, head: wire.Policy, in_cluster: bool) -> F:
-    fact = replace(fact, selector=_pool_selector(fact.name))
+    fact = replace(fact, selector=having({names.NODE_POOL: fact.name}))
     try:
         settings, template = read_node_pool(head.spec, head.metadata.annotations, in_cluster)
     except BadField as error:

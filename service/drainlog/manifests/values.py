@@ -8,7 +8,7 @@ from typing import TypeVar
 from drainlog.manifests import written
 from drainlog.manifests.needs import LABEL_OPERATORS
 from drainlog.manifests.reshape import shown, suggest
-from drainlog.model.scheduling import Requirement, Selector, Taint
+from drainlog.model.scheduling import Requirement, Selector, Taint, having
 from drainlog.model.units import Duration, Resources, parse_duration, parse_quantity
 
 T = TypeVar("T")
@@ -99,7 +99,7 @@ def selector_of(path: str, selector: written.LabelSelector) -> Selector:
             raise BadField(f"{where}: {requirement.op} takes {'no' if requirement.values else 'one or more'} values.")
         for value in requirement.values:
             parsed(where, label_value, value)
-    return (*(Requirement(key, "In", (value,)) for key, value in labels.items()), *requirements)
+    return having(labels) + requirements
 
 
 def taints_of(path: str, taints: Iterable[written.Taint]) -> tuple[Taint, ...]:

@@ -3,10 +3,10 @@
 from enum import StrEnum
 from typing import ClassVar
 
-from msgspec import json
+from msgspec import field, json
 
 from drainlog.model.base import Value
-from drainlog.model.decisions import Decision, Mark, NodeDecision, PolicyDecision, Replacement, Standing
+from drainlog.model.decisions import Decision, Mark, NodeDecision, PolicyDecision, Replacement, RolloutProgress
 from drainlog.model.policy import Provider
 from drainlog.model.units import Instant, Resources
 
@@ -214,7 +214,7 @@ class WriteDeadline(NodeAction, frozen=True, kw_only=True):
 
 class RolloutStatus(Value, frozen=True):
     id: int
-    standing: Standing
+    progress: RolloutProgress = field(name="standing")
     done: int
     started_at: Instant
     expected_end: Instant | None = None

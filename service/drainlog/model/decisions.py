@@ -212,7 +212,7 @@ class Stage(StrEnum):
     DONE = "Done"
 
 
-class Standing(Value, frozen=True):
+class RolloutProgress(Value, frozen=True):
     stage: Stage
     draining: int = 0
     waiting: int = 0
@@ -227,7 +227,7 @@ class RolloutChanged(PolicyDecision, frozen=True, kw_only=True):
 
     TYPE = "rollout.changed"
 
-    standing: Standing
+    progress: RolloutProgress = field(name="standing")
 
 
 class CanaryJudged(PolicyDecision, frozen=True, kw_only=True):

@@ -50,6 +50,11 @@ def selects(selector: Selector | None, labels: Mapping[str, str]) -> bool:
     return True
 
 
+def having(labels: Mapping[str, str]) -> Selector:
+    """The selector that `matchLabels` stands for."""
+    return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
+
+
 def exact_labels(selector: Selector | None) -> dict[str, str]:
     """The labels to which a selector allows one value only."""
     return {r.key: r.values[0] for r in selector or () if r.op == "In" and len(r.values) == 1}

@@ -19,7 +19,7 @@ def report_status(state: State, pool: Pool, ctx: Context) -> Iterator[ReportPoli
     policy, latest = pool.policy, state.stored.rollouts.get(pool.policy.uid)
     rollout = None
     if latest:
-        rollout = RolloutStatus(latest.id, latest.standing, latest.done, latest.started_at, latest.expected_end)
+        rollout = RolloutStatus(latest.id, latest.progress, latest.done, latest.started_at, latest.expected_end)
     outdated = (fact.reported_generation, fact.reported_error) != (fact.generation, policy.problem)
     # The log does not hold the rest of the status, so that is written whenever it differs from the last report.
     if outdated or rollout or policy.settings.paused or state.attempt(fact.uid, ReportPolicy.TYPE):

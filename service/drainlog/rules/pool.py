@@ -36,9 +36,9 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
         return
     if not windows_known(state, pool):
         return
-    yield from rollouts.report_standing(state, pool, ctx, opening=True)
+    yield from rollouts.report_progress(state, pool, ctx, opening=True)
     yield from _start_or_defer(state, pool, ctx)
-    yield from rollouts.report_standing(state, pool, ctx)
+    yield from rollouts.report_progress(state, pool, ctx)
     # Last, or a new generation would be reported as rolled out before its rollout opens.
     yield from report_status(state, pool, ctx)
 

@@ -119,5 +119,5 @@ def _stopped(state: State) -> tuple[StoppedRollout, ...]:
     return tuple(
         StoppedRollout(r.id, r.policy, r.done, now.waiting, now.node, r.canary.failure or now.blocker)
         for r in state.stored.rollouts.values()
-        if (now := r.standing).stage is Stage.STOPPED
+        if (now := r.progress).stage is Stage.STOPPED
     )

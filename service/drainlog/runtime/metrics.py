@@ -144,7 +144,7 @@ def _rollouts(state: State) -> Iterator[Metric]:
         if uid:
             paused[policy.title,] = int(policy.settings.paused)
         if rollout := state.stored.rollouts.get(uid):
-            now = rollout.standing
+            now = rollout.progress
             stages |= {(policy.title, stage): int(stage is now.stage) for stage in Stage}
             counts = {"done": rollout.done, "draining": now.draining, "waiting": now.waiting, "exempt": now.exempt}
             nodes |= {(policy.title, name): count for name, count in counts.items()}

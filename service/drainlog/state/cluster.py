@@ -103,7 +103,7 @@ class State:
 
     def open_rollout(self, policy_uid: str) -> RolloutState | None:
         rollout = self.stored.rollouts.get(policy_uid)
-        return rollout if rollout and rollout.standing.stage is not Stage.DONE else None
+        return rollout if rollout and rollout.progress.stage is not Stage.DONE else None
 
     def last_pod_event_time(self, node: Node) -> Instant:
         last = self.stored.last_pod_event.get(node.name, node.fact.created)

@@ -11,9 +11,8 @@ _Slot: TypeAlias = tuple[str, str, str]  # a namespace, and a label's key and va
 def _choices(pdb: PdbFact) -> list[list[_Slot]]:
     """Gives sets of labels, of each of which every selected pod has one."""
     labels = (requirement for requirement in pdb.selector or () if requirement.op == "In")
-    return [[(pdb.namespace, r.key, value) for value in dict.fromkeys(r.values)] for r in labels] or [
-        [(pdb.namespace, "", "")]
-    ]
+    choices = [[(pdb.namespace, r.key, value) for value in dict.fromkeys(r.values)] for r in labels]
+    return choices or [[(pdb.namespace, "", "")]]
 
 
 def _slots(pod: PodFact) -> list[_Slot]:

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Move, Phase, Replacement, Standing
+from drainlog.model.decisions import Blocker, Move, Phase, Replacement, RolloutProgress
 from drainlog.model.facts import Condition, NodeClaimFact, NodeFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.notices import Notice, notice_of, unreadable
@@ -266,7 +266,7 @@ class RolloutState(Remembered):
     id: int
     policy: str
     started_at: Instant
-    standing: Standing
+    progress: RolloutProgress = field(name="standing")
     changed_at: Instant
     done: int = 0
     busy: Duration = 0  # for how long it has been Rolling

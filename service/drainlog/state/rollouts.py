@@ -1,6 +1,6 @@
 """Keeps `rollouts`, and follows the pods that a canary has moved."""
 
-from drainlog.model.decisions import Blocker, CanaryJudged, Phase, RolloutChanged, Stage, Standing
+from drainlog.model.decisions import Blocker, CanaryJudged, Phase, RolloutChanged, RolloutProgress, Stage
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import ROLLOUT_REASONS, TAKING_TURNS
 from drainlog.model.rows import RolloutRow
@@ -14,39 +14,39 @@ _FAILURES = ("surge-timeout", "replacement-timeout")  # causes of a cancellation
 
 
 def changed(state: State, position: int, at: Instant, event: RolloutChanged) -> None:
-    rollout = state.open_rollout(event.policy_uid) or RolloutState(position, event.policy, at, event.standing, at)
+    rollout = state.open_rollout(event.policy_uid) or RolloutState(position, event.policy, at, event.progress, at)
     state.stored.rollouts[event.policy_uid] = rollout
-    _move(state, event.policy_uid, rollout, at, event.standing)
+    _move(state, event.policy_uid, rollout, at, event.progress)
 
 
-def _move(state: State, policy_uid: str, rollout: RolloutState, at: Instant, standing: Standing) -> None:
-    if rollout.standing.stage is Stage.ROLLING:
+def _move(state: State, policy_uid: str, rollout: RolloutState, at: Instant, progress: RolloutProgress) -> None:
+    if rollout.progress.stage is Stage.ROLLING:
         rollout.busy += at - rollout.changed_at
-    rollout.standing, rollout.changed_at, rollout.expected_end = standing, at, None
-    if standing.stage is Stage.ROLLING and rollout.done:
-        rollout.expected_end = at + rollout.busy * (standing.draining + standing.waiting) // rollout.done
-    if standing.stage is Stage.DONE:
+    rollout.progress, rollout.changed_at, rollout.expected_end = progress, at, None
+    if progress.stage is Stage.ROLLING and rollout.done:
+        rollout.expected_end = at + rollout.busy * (progress.draining + progress.waiting) // rollout.done
+    if progress.stage is Stage.DONE:
         rollout.canary = Canary()
     state.outbox.rows.append(rollout_row(policy_uid, rollout))
     state.touch_pool(policy_uid)
 
 
 def rollout_row(policy_uid: str, rollout: RolloutState) -> RolloutRow:
-    standing = rollout.standing
+    progress = rollout.progress
     return RolloutRow(
         id=rollout.id,
         policy=rollout.policy,
         policy_uid=policy_uid,
-        stage=standing.stage,
+        stage=progress.stage,
         started_at=rollout.started_at,
-        ended_at=rollout.changed_at if standing.stage is Stage.DONE else None,
+        ended_at=rollout.changed_at if progress.stage is Stage.DONE else None,
         done=rollout.done,
-        draining=standing.draining,
-        waiting=standing.waiting,
-        exempt=standing.exempt,
-        domain=standing.domain or None,
-        held_node=standing.node or None,
-        held_by=standing.blocker.kind if standing.blocker else None,
+        draining=progress.draining,
+        waiting=progress.waiting,
+        exempt=progress.exempt,
+        domain=progress.domain or None,
+        held_node=progress.node or None,
+        held_by=progress.blocker.kind if progress.blocker else None,
         expected_end=rollout.expected_end,
     )
 
@@ -66,8 +66,8 @@ def policies_changed(state: State, before: dict[str, Policy], at: Instant) -> No
     for uid, rollout in list(state.stored.rollouts.items()):
         old, new = before.get(uid), state.policies.by_uid.get(uid)
         if new is None:
-            if rollout.standing.stage is not Stage.DONE:
-                _move(state, uid, rollout, at, Standing(Stage.DONE))
+            if rollout.progress.stage is not Stage.DONE:
+                _move(state, uid, rollout, at, RolloutProgress(Stage.DONE))
             del state.stored.rollouts[uid]
         elif old:
             retargeted = (old.settings.desired_node, old.template) != (new.settings.desired_node, new.template)

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from drainlog.model.facts import NodeFact, PodFact, find_condition
-from drainlog.model.scheduling import NAME_FIELD, Requirement, Selector
+from drainlog.model.scheduling import NAME_FIELD, Selector, having
 
 
 class Demand(NamedTuple):
@@ -25,7 +25,7 @@ def _demand(pod: PodFact) -> Demand | None:
     if scheduled is None or scheduled.status != "False" or pod.daemon:
         return None
     needs = pod.needs
-    selector = tuple(Requirement(key, "In", (value,)) for key, value in sorted(needs.node_selector.items()))
+    selector = having(needs.node_selector)
     return Demand(
         tuple(selector + term for term in needs.node_affinity or ((),)),
         tuple((resource, needs.requests.get(resource, 0)) for resource in ("cpu", "memory")),

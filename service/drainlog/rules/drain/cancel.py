@@ -15,11 +15,14 @@ from drainlog.state.cluster import State
 from drainlog.state.records import Drain, Node
 
 
+def _termination_asked(state: State, node: Node, drain: Drain) -> bool:
+    termination = state.attempt(node.uid, Terminate.TYPE)
+    return drain.accepted_at is not None or (termination is not None and termination.may_have_landed)
+
+
 def _unasked(visit: Visit) -> bool:
     """Whether a deletion now would be someone else's. A node that rests at Drained is waiting for just that."""
-    termination = visit.attempt(Terminate.TYPE)
-    asked = visit.drain.accepted_at is not None or (termination and termination.may_have_landed)
-    return visit.drain.phase is not Phase.DRAINED and not asked
+    return visit.drain.phase is not Phase.DRAINED and not _termination_asked(visit.state, visit.node, visit.drain)
 
 
 def yields_to_drainer(state: State, node: Node) -> bool:
@@ -27,10 +30,9 @@ def yields_to_drainer(state: State, node: Node) -> bool:
 
     A person's request and an interruption go on, since their deadlines still count.
     """
-    drain, termination = node.drain, state.attempt(node.uid, Terminate.TYPE)
-    if drain is None or not drain.group or not state.provider(node).capabilities.drainer:
+    if (drain := node.drain) is None or not drain.group or not state.provider(node).capabilities.drainer:
         return False
-    if drain.accepted_at is not None or (termination and termination.may_have_landed):
+    if _termination_asked(state, node, drain):
         return False
     return not any(SPECS[r].by_hand or r == Reason.INTERRUPTED for r in (drain.reason, *drain.extra_reasons))
 
@@ -62,7 +64,7 @@ def called_off(visit: Visit) -> Trigger | None:
         # It has no marks and removes no machine, so it makes way for a drain that does.
         return make_way(drain) if overtaken(drain) else unwanted(visit)
     if drain.tainted_at is not None and Mark.TAINT not in marks_on(node.fact):
-        # Whoever took the taint off meant it, so a standing request must not put it straight back.
+        # Whoever took the taint off meant it, so a request that is still there must not put it straight back.
         return Trigger("taint-removed", back_off=True, dismissed=node.fact.request)
     if drain.cordoned and node.policy.settings.cordon and not node.fact.unschedulable:
         return Trigger("uncordoned", back_off=True, dismissed=node.fact.request)

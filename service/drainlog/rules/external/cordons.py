@@ -60,15 +60,12 @@ def gives_way(state: State, node: Node, ctx: Context) -> bool:
     """Whether drainlog has a reason to drain the node itself, though someone else is at it and has deleted nothing."""
     if node.deleting or node.removed_at is not None:
         return False
-    if any(names.PEER_TAINTS.get(key) in (names.KARPENTER, names.CLUSTER_AUTOSCALER) for key in _taints(node)):
+    taints = [taint.key for taint in node.fact.taints]
+    taints += node.peer_taint[:1] if node.peer_taint else ()  # it began another's drain, and may have been taken off
+    if any(names.PEER_TAINTS.get(key) in (names.KARPENTER, names.CLUSTER_AUTOSCALER) for key in taints):
         return False
     cases = (case_of(cause.reason, node.policy.settings) for cause in causes(state, node, ctx))
     return any(_outranks(node, case, ctx) and node_blocker(state, node, case, ctx) is None for case in cases)
-
-
-def _taints(node: Node) -> list[str]:
-    """The keys of its taints, and of one that began another's drain and has been taken off since."""
-    return [*(taint.key for taint in node.fact.taints), *(node.peer_taint[:1] if node.peer_taint else ())]
 
 
 def _outranks(node: Node, case: Case, ctx: Context) -> bool:

@@ -1,4 +1,4 @@
-"""The order of a rollout, which is one domain at a time and a canary first, and how it stands."""
+"""The order of a rollout, which is one domain at a time and a canary first, and its progress."""
 
 from collections.abc import Iterator
 from heapq import nsmallest
@@ -6,7 +6,15 @@ from heapq import nsmallest
 from drainlog.model import names
 from drainlog.model.blocker_catalogue import Wait
 from drainlog.model.blockers import blocker_of, describe
-from drainlog.model.decisions import Blocker, CanaryJudged, CircuitBreaker, Evidence, RolloutChanged, Stage, Standing
+from drainlog.model.decisions import (
+    Blocker,
+    CanaryJudged,
+    CircuitBreaker,
+    Evidence,
+    RolloutChanged,
+    RolloutProgress,
+    Stage,
+)
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import ROLLOUT_REASONS, TAKING_TURNS, Mode, Reason
 from drainlog.model.units import MINUTE, Duration, format_duration, format_instant
@@ -137,33 +145,33 @@ def _not_ready(state: State, canary: Canary) -> tuple[str, str] | None:
     return min(found, default=None)
 
 
-def report_standing(state: State, pool: Pool, ctx: Context, opening: bool = False) -> list[RolloutChanged]:
-    """Records how the pool's rollout stands, if that has changed. With `opening`, only that one has begun."""
+def report_progress(state: State, pool: Pool, ctx: Context, opening: bool = False) -> list[RolloutChanged]:
+    """Records the progress of the pool's rollout, if that has changed. With `opening`, only that one has begun."""
     policy, rollout = pool.policy, state.open_rollout(pool.policy.uid)
     if not policy.uid or (rollout and opening):
         return []
-    standing = _standing(state, pool, rollout, ctx)
-    if (standing == rollout.standing) if rollout else standing.stage is Stage.DONE:
+    progress = _progress(state, pool, rollout, ctx)
+    if (progress == rollout.progress) if rollout else progress.stage is Stage.DONE:
         return []
-    evidence: Evidence = {"draining": standing.draining, "waiting": standing.waiting}
-    return [RolloutChanged(**on_policy(policy), rule=standing.stage.lower(), evidence=evidence, standing=standing)]
+    evidence: Evidence = {"draining": progress.draining, "waiting": progress.waiting}
+    return [RolloutChanged(**on_policy(policy), rule=progress.stage.lower(), evidence=evidence, progress=progress)]
 
 
-def _standing(state: State, pool: Pool, rollout: RolloutState | None, ctx: Context) -> Standing:
+def _progress(state: State, pool: Pool, rollout: RolloutState | None, ctx: Context) -> RolloutProgress:
     policy, breakers = pool.policy, state.breakers(pool.policy.uid)
     if rollout is None and policy.mode is not Mode.MANAGE:
-        return Standing(Stage.DONE)
+        return RolloutProgress(Stage.DONE)
     due, draining = list(_waiting(state, pool, ROLLOUT_REASONS)), _draining(state, pool, ROLLOUT_REASONS)
     # A policy that was lowered or broken has not finished its rollout.
     waiting = [node for node, found in due if not exempt(found.blocker) or policy.mode is not Mode.MANAGE]
     left_out = len(due) - len(waiting)
     if rollout and policy.problem:  # then it is not known which nodes are due
         broken = Blocker("mode", "broken", figures={"problem": policy.problem})
-        return Standing(Stage.STOPPED, waiting=rollout.standing.waiting, blocker=broken)
+        return RolloutProgress(Stage.STOPPED, waiting=rollout.progress.waiting, blocker=broken)
     away = _in_maintenance(state, pool, ctx) if rollout else []
     failure = rollout.canary.failure if rollout else None
     if not (waiting or draining or away or (left_out and failure)):
-        return Standing(Stage.DONE, exempt=left_out)
+        return RolloutProgress(Stage.DONE, exempt=left_out)
     stopped = failure or CircuitBreaker.DRIFT in breakers.on or policy.mode is not Mode.MANAGE
     idle = Stage.STOPPED if stopped else Stage.WAITING
     stage = Stage.PAUSED if policy.settings.paused else Stage.ROLLING if draining else idle
@@ -173,4 +181,4 @@ def _standing(state: State, pool: Pool, rollout: RolloutState | None, ctx: Conte
     held, blocker = (first.node, blocker_of(first)) if first else ("", None)
     if away and not (draining or first):
         held, blocker = min(away), Blocker("manual", names.MAINTENANCE)
-    return Standing(stage, len(draining), len(waiting) + len(away), left_out, domain, held, blocker)
+    return RolloutProgress(stage, len(draining), len(waiting) + len(away), left_out, domain, held, blocker)
