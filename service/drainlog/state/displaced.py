@@ -220,14 +220,8 @@ def _take_second(state: State, displaced: Displaced, at: Instant) -> None:
 def _find_listed_replacement(state: State, displaced: Displaced, drain: Drain) -> None:
     """Finds a replacement with no node that a list showed before the pod's end. `pending-pod` depends on it."""
     earliest = drain.started_at - MAX_CLOCK_SKEW
-    candidates = (
-        pod
-        for pod in state.index.pods_on.get("", {}).values()
-        if pod.owner and pod.owner.uid == displaced.owner and pod.created >= earliest
-        if pod.active
-        and pod.uid not in state.index.replacing
-        and (not displaced.keeps_name or pod.name == displaced.row.pod)
-    )
+    unscheduled = (pod for uid, pod in state.index.pods_on.get("", {}).items() if uid not in state.index.replacing)
+    candidates = (pod for pod in unscheduled if pod.created >= earliest and _may_replace(pod, displaced))
     if found := min(candidates, key=lambda pod: (pod.created, pod.uid), default=None):
         pod_created(state, found)
 
@@ -239,20 +233,18 @@ def pod_returned(state: State, pod: PodFact) -> None:
         return
     if displaced.row.overrode:
         state.stored.undone_overrides[pod.uid] = displaced.row.overrode
-    if displaced.replacement:
-        del state.index.replacing[displaced.replacement]
-    elif displaced.owner:
-        _stop_awaiting(state, displaced)
-    del state.stored.displaced[pod.uid]
+    _forget(state, displaced)
     _replacement_changed(state, displaced)
 
 
+def _may_replace(pod: PodFact, displaced: Displaced) -> bool:
+    same_owner = pod.owner is not None and pod.owner.uid == displaced.owner
+    return same_owner and pod.active and (not displaced.keeps_name or pod.name == displaced.row.pod)
+
+
 def pod_created(state: State, pod: PodFact) -> None:
-    if pod.owner is None or pod.owner.uid not in state.index.awaiting or not pod.active:
-        return
-    candidates = [state.stored.displaced[uid] for uid in state.index.awaiting[pod.owner.uid]]
-    candidates = [d for d in candidates if not d.keeps_name or d.row.pod == pod.name]
-    if candidates:
+    awaiting = state.index.awaiting.get(pod.owner.uid, ()) if pod.owner else ()
+    if candidates := [each for uid in awaiting if _may_replace(pod, each := state.stored.displaced[uid])]:
         _replaced_by(state, min(candidates, key=lambda d: (d.row.at, d.row.pod, d.row.pod_uid)), pod)
 
 
@@ -297,11 +289,17 @@ def pod_gone(state: State, pod: PodFact, at: Instant) -> None:
 
 
 def sweep(state: State, at: Instant) -> None:
-    for uid, displaced in list(state.stored.displaced.items()):
+    for displaced in list(state.stored.displaced.values()):
         if displaced.gone_at is not None and displaced.gone_at + REPLACEMENT_WAIT <= at and not displaced.replacement:
-            if displaced.owner:
-                _stop_awaiting(state, displaced)
-            del state.stored.displaced[uid]
+            _forget(state, displaced)
+
+
+def _forget(state: State, displaced: Displaced) -> None:
+    if displaced.replacement:
+        del state.index.replacing[displaced.replacement]
+    elif displaced.owner:
+        _stop_awaiting(state, displaced)
+    del state.stored.displaced[displaced.row.pod_uid]
 
 
 def _stop_awaiting(state: State, displaced: Displaced) -> None:

@@ -61,7 +61,7 @@ class Period(NamedTuple):
     @property
     def moments(self) -> tuple[str, datetime, datetime]:
         """Likewise for one that counts moments. The record's last moment counts, since no later period can have it."""
-        closed = self.recorded and self.until == self.record_end
+        closed = self.until == self.record_end
         return self.cluster, self.since, to_datetime(to_instant(self.until) + 1) if closed else self.until
 
 

@@ -39,7 +39,7 @@ FROM (
 """
 _DRAINS = f"""
 SELECT count(*) FROM drainlog.drains
-WHERE cluster = $1 AND started_at < $3 AND (ended_at IS NULL OR ended_at >= $2) AND $2 < $3
+WHERE cluster = $1 AND started_at < $3 AND (ended_at IS NULL OR ended_at >= $2)
   AND ($4::text IS NULL OR id IN (SELECT disruption_id FROM drainlog.pod_disruptions WHERE {_OF_PODS}))
 """
 
