@@ -705,7 +705,7 @@ spec:
                     app.kubernetes.io/instance: "drainlog"
       containers:
         - name: drainlog
-          image: "drainlog:0.2.0"
+          image: "drainlog:0.3.0"
           args: [serve, --listen, ":8080", --retention, "Never"]
           # These options are variables, so that commands run by `kubectl exec` find the same log.
           env:

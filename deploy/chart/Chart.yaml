@@ -1,6 +1,6 @@
 apiVersion: v2
 name: drainlog
 description: Drains Kubernetes nodes on time, and can prove why
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
 kubeVersion: ">=1.30.0-0"

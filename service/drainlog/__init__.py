@@ -1,3 +1,3 @@
 """drainlog drains Kubernetes nodes on time, and can prove why."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -9,7 +9,6 @@ from drainlog.model.rows import BlockerRow, DeferralRow
 from drainlog.model.units import Instant, parse_instant
 from drainlog.model.wording import count, figures_text
 
-NO_OPEN_DRAIN = " (no drain is open)"  # ends the name of a `max-disrupted` that no drain's end will lift
 _SCHEDULED = ("budget", "window", "clock-stopped")
 
 

@@ -71,8 +71,8 @@ def _check_tied_to_node(found: Findings, state: State, pod: PodFact, expires_at:
 
 def _keeps_data_locally(state: State, pod: PodFact, name: str) -> bool:
     claim = state.index.pvcs.get((pod.namespace, name))
-    # An ephemeral claim is meant to go with its pod. Older logs tell one only by its name.
-    if claim is None or claim.ephemeral or name.startswith(f"{pod.name}-"):
+    # An ephemeral claim is meant to go with its pod.
+    if claim is None or claim.ephemeral:
         return False
     return (volume := state.index.pvs.get(claim.volume)) is not None and volume.local
 

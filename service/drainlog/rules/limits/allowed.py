@@ -7,7 +7,6 @@ from heapq import nsmallest
 from typing import NamedTuple
 
 from drainlog.model import names
-from drainlog.model.blockers import NO_OPEN_DRAIN
 from drainlog.model.decisions import Blocker, CircuitBreaker, Evidence
 from drainlog.model.policy import Offering
 from drainlog.rules.limits import cooldowns, in_force
@@ -118,7 +117,8 @@ class _Count:
                     figures[key] = tuple(nsmallest(NAMED_NODES, nodes))
             # Under a name of its own it is recorded anew, once there is no drain left to wait for.
             stuck = figures["used"] and out == not_ready
-            return Blocker("max-disrupted", f"{limit.nodes}{NO_OPEN_DRAIN if stuck else ''}", figures=figures)
+            name = f"{limit.nodes} (no drain is open)" if stuck else str(limit.nodes)
+            return Blocker("max-disrupted", name, figures=figures)
 
         return _Left(in_force.size(pool, limit) - self._others_in(out) - len(removed), why)
 
