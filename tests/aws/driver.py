@@ -4,6 +4,7 @@ import json
 from types import SimpleNamespace
 
 from drainlog.kube.client import node_fact
+from drainlog.kube.outcomes import Stop
 from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
 from drainlog.model.decisions import Replacement
 from drainlog.model.policy import Offering, Provider, ProviderType
@@ -21,21 +22,28 @@ def node(provider_id):
     return node_fact(json.dumps({"metadata": metadata, "spec": {"providerID": provider_id}}).encode())
 
 
+async def answer(steps):
+    try:
+        return await steps
+    except Stop as stop:
+        return stop.outcome
+
+
 async def check(provider_id, launches=True):
     action = CheckGroup(**COMMON, provider_id=provider_id, launches=launches)
-    return await auto_scaling.check(LEADER, action, node(provider_id))
+    return await answer(auto_scaling.check(LEADER, action, node(provider_id)))
 
 
 async def launch(provider_id, key=KEY, api=LEADER):
     replacement = Replacement(key, Offering(instance_type="m5.large", allocatable={}))
     action = Launch(**COMMON, replacement=replacement, policy="web", group=GROUP, provider_id=provider_id)
-    return await auto_scaling.launch(api, action)
+    return await answer(auto_scaling.launch(api, action))
 
 
 async def discard(provider_id="", api=LEADER):
-    return await auto_scaling.discard(api, Discard(**COMMON, key=KEY, group=GROUP, provider_id=provider_id))
+    return await answer(auto_scaling.discard(api, Discard(**COMMON, key=KEY, group=GROUP, provider_id=provider_id)))
 
 
 async def terminate(provider_id, shrink=True, api=LEADER):
     action = Terminate(**COMMON, provider_id=provider_id, shrink=shrink)
-    return await auto_scaling.terminate(api, action, node(provider_id), "1")
+    return await answer(auto_scaling.terminate(api, action, node(provider_id), "1"))

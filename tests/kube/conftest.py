@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from drainlog.kube.client import connect
-from drainlog.kube.watch import Doubts, follow
+from drainlog.kube.watch import Doubts, Watch
 from drainlog.sandbox.client import wait_for
 
 
@@ -61,7 +61,7 @@ class Following:
     def __init__(self, api, kind, cursor):
         self.calls, self.inputs, self.cursor = [], [], cursor
         self.doubts = Doubts()
-        watch = follow(api, kind, cursor, self.deliver, lambda: int(time.time() * 1000), self.doubts)
+        watch = Watch(api, kind, cursor or "", self.deliver, lambda: int(time.time() * 1000), self.doubts).run()
         self.task = asyncio.create_task(watch)
 
     async def deliver(self, inputs, cursor):

@@ -21,7 +21,7 @@ MAKERS = (
     ("replace", None, "kind"),
     ("Outcome", 2, "cause"),
     ("Stop", 1, "cause"),
-    ("_Refused", 0, "cause"),
+    ("Refused", 0, "cause"),
 )  # with the argument's place and name
 
 
@@ -60,7 +60,8 @@ def test_the_catalogue_has_exactly_the_kinds_that_the_source_makes():
     made = set(map(str, CircuitBreaker))
     for path in SOURCE.rglob("*.py"):
         name, text = path.relative_to(SOURCE), path.read_text()
-        if name.as_posix() not in REFUSALS and any(f"{maker}(" in text for maker in ("Blocker", "Outcome", "Stop")):
+        makes = any(f"{maker}(" in text for maker in ("Blocker", "Outcome", "Stop", "Refused"))
+        if makes and name.as_posix() not in REFUSALS:
             module = ".".join(("drainlog", *name.with_suffix("").parts)).removesuffix(".__init__")
             tree, scope = ast.parse(text), vars(import_module(module))
             for maker in MAKERS:

@@ -26,6 +26,24 @@ class Page(Head):
     items: list[msgspec.Raw] | None = None
 
 
+class StoredMetadata(Metadata):
+    annotations: dict[str, str] = {}
+    owner_references: list[dict[str, object]] | None = None
+
+
+class _Lists(msgspec.Struct):
+    taints: list[dict[str, object]] | None = None
+    conditions: list[dict[str, object]] | None = None
+
+
+class Stored(msgspec.Struct):
+    """What a fact leaves out of an object. A merge patch replaces a list whole, so entries are kept as they came."""
+
+    metadata: StoredMetadata
+    spec: _Lists = msgspec.field(default_factory=_Lists)
+    status: _Lists = msgspec.field(default_factory=_Lists)
+
+
 class Cause(msgspec.Struct):
     reason: str = ""
     message: str = ""

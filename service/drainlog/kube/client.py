@@ -34,8 +34,7 @@ class NoSuchNode(BadInput):
 class Api(Transport):
     async def cluster_uid(self) -> str:
         with self.explained():
-            reply = await self.get(member(Kind.NAMESPACE, "kube-system"))
-            return msgspec.json.decode(reply.body, type=Head).metadata.uid
+            return (await self.get(member(Kind.NAMESPACE, "kube-system"))).decode(Head).metadata.uid
 
     async def clock_skew(self, clock: Callable[[], Instant]) -> Duration:
         """Measures the server's clock minus ours. Latency and the rounding of the Date header never count as skew."""
@@ -55,6 +54,10 @@ class Api(Transport):
             if error.status.missing:
                 return None
             raise
+
+    async def patch(self, target: Target, version: str, metadata: Mapping[str, object] = {}, **parts: object) -> Reply:
+        """Changes an object if it is still at the version that was read, which no namesake has. Otherwise: 409."""
+        return await self.write("PATCH", target, {"metadata": {**metadata, "resourceVersion": version}, **parts})
 
     async def get_node(self, name: str) -> NodeFact:
         with self.explained():
@@ -83,8 +86,7 @@ class Api(Transport):
         start = {"resourceVersion": version, "resourceVersionMatch": "Exact"} if version else {}
         target = kind if isinstance(kind, Target) else collection(kind)
         while True:
-            reply = await self.get(target, query | start, seconds=PAGE_TIMEOUT_SECONDS)
-            page = msgspec.json.decode(reply.body, type=Page)
+            page = (await self.get(target, query | start, seconds=PAGE_TIMEOUT_SECONDS)).decode(Page)
             yield page
             if not page.metadata.next_page:
                 return
@@ -105,8 +107,7 @@ class Api(Transport):
             if error.status.code not in (403, 404):
                 raise
             return error.status.code == 403
-        served = msgspec.json.decode(reply.body, type=_Resources).resources
-        return any(entry.name == collection(kind).resource for entry in served)
+        return any(entry.name == collection(kind).resource for entry in reply.decode(_Resources).resources)
 
     async def _suggest_node(self, name: str) -> str:
         try:

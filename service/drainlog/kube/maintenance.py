@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from drainlog.kube.answers import Stored
 from drainlog.kube.client import Api, node_fact
 from drainlog.kube.resources import member
 from drainlog.kube.writes import for_the_reason
@@ -19,19 +20,6 @@ from drainlog.model.policy import Reason
 class Seen(NamedTuple):
     node: NodeFact
     progress: Progress | None  # None unless its drain is one for Maintenance
-
-
-class _Condition(msgspec.Struct):
-    reason: str = ""
-    message: str = ""
-
-
-class _Status(msgspec.Struct):
-    conditions: list[_Condition] | None = None
-
-
-class _Node(msgspec.Struct):
-    status: _Status = msgspec.field(default_factory=_Status)
 
 
 async def read_nodes(api: Api, selector: str | None, named: Collection[str]) -> dict[str, Seen]:
@@ -49,9 +37,8 @@ async def read_nodes(api: Api, selector: str | None, named: Collection[str]) -> 
 
 
 def _seen(body: bytes) -> Seen:
-    node, conditions = node_fact(body), msgspec.json.decode(body, type=_Node).status.conditions or ()
-    ours = any(
-        c.reason == names.CONDITION_REASON and for_the_reason(Reason.MAINTENANCE) in c.message for c in conditions
-    )
+    node, conditions = node_fact(body), msgspec.json.decode(body, type=Stored).status.conditions or ()
+    messages = (str(c.get("message")) for c in conditions if c.get("reason") == names.CONDITION_REASON)
+    ours = any(for_the_reason(Reason.MAINTENANCE) in message for message in messages)
     # The conditions trail the taint when a drain ends.
     return Seen(node, progress_on(node) if ours and Mark.TAINT in marks_on(node) else None)

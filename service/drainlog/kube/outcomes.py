@@ -12,23 +12,33 @@ from drainlog.errors import DrainlogError
 from drainlog.kube.answers import Rejected, clean
 from drainlog.kube.transport import Withheld
 from drainlog.model.inputs import Outcome, Result
+from drainlog.model.units import Duration
 
 MAX_CONFLICT_ATTEMPTS = 10
 CONFLICT_PAUSE_SECONDS = 0.03  # at most, times the number of attempts so far
-
-REPLACED = Outcome(Result.GONE, message="another object has that name now")
-HELD = Outcome(Result.WITHDRAWN, message="the node has a hold")
 
 _P = ParamSpec("_P")
 
 log = structlog.get_logger()
 
 
-class Settled(Exception):
+class Stop(Exception):
     """Ends an action early, with this outcome."""
 
-    def __init__(self, outcome: Outcome) -> None:
-        self.outcome = outcome
+    def __init__(self, result: Result, cause: str, message: str, status: int = 0, retry_after: Duration = 0) -> None:
+        super().__init__(message)
+        self.outcome = Outcome(result, status, cause, clean(message), retry_after)
+
+
+class Refused(Stop):
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(Result.REFUSED, cause, message)
+
+
+def stop_if_replaced(found: str | None, meant: str) -> None:
+    """Compares what identifies an object, and ends the action if a namesake has taken the place of its target."""
+    if found != meant:
+        raise Stop(Result.GONE, "", "another object has that name now")
 
 
 def never_raises(steps: Callable[_P, Awaitable[Outcome]]) -> Callable[_P, Coroutine[None, None, Outcome]]:
@@ -47,8 +57,8 @@ async def outcome_of(steps: Callable[[], Awaitable[Outcome]]) -> Outcome:
             outcome = _judge(error)
             if not (outcome.result is Result.ERROR and error.status.conflict and attempts < MAX_CONFLICT_ATTEMPTS):
                 return outcome
-        except Settled as settled:
-            return settled.outcome
+        except Stop as stop:
+            return stop.outcome
         except Withheld as error:
             return Outcome(Result.WITHDRAWN, message=clean(str(error)))
         except DrainlogError as error:

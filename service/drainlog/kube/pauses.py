@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from drainlog.errors import Unreachable
-from drainlog.kube.answers import Metadata, Rejected
+from drainlog.kube.answers import Rejected, Stored, StoredMetadata
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import MAX_CONFLICT_ATTEMPTS
 from drainlog.kube.resources import Target, member
@@ -57,17 +57,14 @@ class Sighting(NamedTuple):
     recent: bool = False
 
 
-class _Metadata(Metadata):
-    annotations: dict[str, str] = {}
-
-
-class _Spec(msgspec.Struct, rename="camel"):
+class _LeaseSpec(msgspec.Struct, rename="camel"):
+    holder_identity: str = ""
     renew_time: str = ""
 
 
-class _Object(msgspec.Struct):
-    metadata: _Metadata
-    spec: _Spec = msgspec.field(default_factory=_Spec)
+class Lease(msgspec.Struct):
+    metadata: StoredMetadata = msgspec.field(default_factory=StoredMetadata)
+    spec: _LeaseSpec = msgspec.field(default_factory=_LeaseSpec)
 
 
 async def edit_pauses(api: Api, edit: Callable[[set[str]], set[str]]) -> set[str]:
@@ -75,14 +72,13 @@ async def edit_pauses(api: Api, edit: Callable[[set[str]], set[str]]) -> set[str
     target = member(Kind.NAMESPACE, names.PAUSE_NAMESPACE)
     with api.explained():
         for _ in range(MAX_CONFLICT_ATTEMPTS):
-            metadata = msgspec.json.decode((await api.get(target)).body, type=_Object).metadata
+            metadata = (await api.get(target)).decode(Stored).metadata
             before = set(paused_names(metadata.annotations.get(names.PAUSED, "")))
             if (after := edit(before)) == before:
                 return before
             annotations = {names.PAUSED: ",".join(sorted(after)) or None}
-            patch = {"metadata": {"resourceVersion": metadata.resource_version, "annotations": annotations}}
             try:
-                await api.write("PATCH", target, patch)
+                await api.patch(target, metadata.resource_version, {"annotations": annotations})
                 return before
             except Rejected as error:
                 if not error.status.conflict:
@@ -94,7 +90,7 @@ async def read_report(api: Api) -> Sighting:
     with api.explained():
         if (reply := await api.find(LEASE)) is None:
             return Sighting()
-        lease = msgspec.json.decode(reply.body, type=_Object)
+        lease = reply.decode(Lease)
     try:
         report = msgspec.json.decode(lease.metadata.annotations.get(REPORT, ""), type=PauseReport)
         recent = reply.server_time() - parse_instant(lease.spec.renew_time) < ABANDONED_AFTER

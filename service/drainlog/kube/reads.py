@@ -1,39 +1,29 @@
 """Reads objects as they are now, past the watches. Each function raises if it cannot tell."""
 
 from collections.abc import AsyncIterator
-from typing import NamedTuple
+from typing import TypeVar
 
-import msgspec
-
-from drainlog.kube.answers import Head
 from drainlog.kube.client import Api, node_fact
-from drainlog.kube.outcomes import HELD, REPLACED, Settled
+from drainlog.kube.outcomes import Stop, stop_if_replaced
 from drainlog.kube.resources import member
 from drainlog.kube.stream import read_items
 from drainlog.kube.transport import Reply
 from drainlog.manifests.objects import decode_fact
 from drainlog.model.actions import NodeAction
-from drainlog.model.facts import Kind, NodeFact, PodFact
+from drainlog.model.facts import Fact, Kind, NodeClaimFact, NodeFact, PodFact
+from drainlog.model.inputs import Result
+
+F = TypeVar("F", bound=Fact)
 
 
-class StoredNode(NamedTuple):
-    fact: NodeFact
-    reply: Reply
-
-    @property
-    def version(self) -> str:
-        return msgspec.json.decode(self.reply.body, type=Head).metadata.resource_version
-
-
-async def target_node(api: Api, action: NodeAction, *, unless_held: bool) -> StoredNode:
+async def target_node(api: Api, action: NodeAction, *, unless_held: bool) -> tuple[NodeFact, Reply]:
     """Reads an action's node. It ends the action if a namesake has taken its place, or if a hold stops it."""
     reply = await api.get(member(Kind.NODE, action.node))
     node = node_fact(reply.body)
-    if node.uid != action.node_uid:
-        raise Settled(REPLACED)
+    stop_if_replaced(node.uid, action.node_uid)
     if unless_held and node.held:
-        raise Settled(HELD)
-    return StoredNode(node, reply)
+        raise Stop(Result.WITHDRAWN, "", "the node has a hold")
+    return node, reply
 
 
 async def read_node(api: Api, name: str) -> NodeFact | None:
@@ -47,8 +37,11 @@ async def read_pod(api: Api, namespace: str, name: str) -> PodFact | None:
     return pod if isinstance(pod, PodFact) else None
 
 
-async def read_pods(api: Api, field_selector: str = "") -> AsyncIterator[PodFact]:
-    async for page in api.pages(Kind.POD, field_selector):
-        for fact in read_items(Kind.POD, page.items or ())[0]:
-            if isinstance(fact, PodFact):
+async def read_all(api: Api, kind: type[F], field_selector: str = "") -> AsyncIterator[F]:
+    """Lists the readable objects of a kind. A cluster without Karpenter has no NodeClaims."""
+    if kind is NodeClaimFact and not await api.serves(kind.KIND):
+        return
+    async for page in api.pages(kind.KIND, field_selector):
+        for fact in read_items(kind.KIND, page.items or ())[0]:
+            if isinstance(fact, kind):
                 yield fact

@@ -10,9 +10,10 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import aiohttp
+import msgspec
 from kubernetes_asyncio.client import ApiClient
 
 from drainlog import __version__
@@ -29,6 +30,8 @@ READ_TIMEOUT_SECONDS = 15.0
 WRITE_TIMEOUT_SECONDS = 35.0  # an admission webhook may take 30
 _VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
+T = TypeVar("T")
+
 
 class Withheld(DrainlogError):
     """A write was not sent."""
@@ -38,6 +41,9 @@ class Reply(NamedTuple):
     status: int
     body: bytes
     date: str
+
+    def decode(self, shape: type[T]) -> T:
+        return msgspec.json.decode(self.body, type=shape)
 
     def server_time(self) -> Instant:
         """Returns when the server answered, by its own clock and rounded down to a second."""

@@ -1,21 +1,21 @@
 """Finds and removes all that drainlog has left in a cluster, by the marks alone and with no log."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import NamedTuple
 
 from drainlog.kube.answers import Rejected
 from drainlog.kube.claims import read_claim, unshield_claim, write_deadline
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import outcome_of
-from drainlog.kube.reads import read_pods
+from drainlog.kube.reads import read_all
 from drainlog.kube.surge import unsurge
 from drainlog.kube.writes import set_conditions, set_hook, set_marks
-from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
 from drainlog.model.actions import SetConditions, SetHook, SetMarks, Unsurge, WriteDeadline
 from drainlog.model.claims import deadline_on
 from drainlog.model.decisions import Mark
-from drainlog.model.facts import Fact, Kind, NodeClaimFact, NodeFact, PodFact
+from drainlog.model.facts import NodeClaimFact, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import hooks_on, marks_on, progress_on
 
@@ -33,23 +33,15 @@ class Cleaned(NamedTuple):
 async def unmark(api: Api, dry_run: bool) -> AsyncIterator[Cleaned]:
     try:
         # Listed first and cleaned after, since a long clean-up would outlast the list's continue token.
-        for fact in [*await _listed(api, Kind.NODE), *await _listed(api, Kind.NODE_CLAIM)]:
-            if isinstance(fact, NodeFact):
-                cleaned = await _clean_node(api, fact, dry_run)
-            elif isinstance(fact, NodeClaimFact):
-                cleaned = await _clean_claim(api, fact, dry_run)
-            if cleaned.marks or cleaned.requests:
+        cleanings = [partial(_clean_node, api, node) async for node in read_all(api, NodeFact)]
+        cleanings += [partial(_clean_claim, api, claim) async for claim in read_all(api, NodeClaimFact)]
+        for clean in cleanings:
+            if (cleaned := await clean(dry_run)).marks or cleaned.requests:
                 yield cleaned
-        for pod in [pod async for pod in read_pods(api) if pod.detached and pod.deleted is None]:
+        for pod in [pod async for pod in read_all(api, PodFact) if pod.detached and pod.deleted is None]:
             yield await _give_back(api, pod, dry_run)
     except Rejected as error:
         raise error.for_user() from None
-
-
-async def _listed(api: Api, kind: Kind) -> list[Fact]:
-    if kind is Kind.NODE_CLAIM and not await api.serves(kind):
-        return []
-    return [fact async for item in api.items(kind) if (fact := decode_fact(kind, item))]
 
 
 async def _give_back(api: Api, pod: PodFact, dry_run: bool) -> Cleaned:
@@ -91,7 +83,8 @@ async def _clean_claim(api: Api, claim: NodeClaimFact, dry_run: bool) -> Cleaned
     marks, outcomes = list[str](), []
 
     async def unshield() -> Outcome:
-        if (await read_claim(api, claim.name)).shielded:
+        _, metadata = await read_claim(api, claim.name)
+        if names.OWNS_DO_NOT_DISRUPT in metadata.annotations:
             marks[:] = [Mark.SHIELD]
             if not dry_run:
                 await unshield_claim(api, claim.name)

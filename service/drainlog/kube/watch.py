@@ -4,10 +4,10 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
 
-import msgspec
 import structlog
 
 from drainlog.errors import DrainlogError, Unreachable
@@ -56,29 +56,23 @@ class Doubts:
         return True
 
 
-async def follow(
-    api: Api, kind: Kind, cursor: str | None, deliver: Deliver, clock: Callable[[], Instant], doubts: Doubts
-) -> NoReturn:
-    """Watches a kind from `cursor` until cancelled. `deliver` gets inputs and the cursor that holds after them:
-    None if it is unchanged, and empty if only a new list will do."""
-    await _Follower(api, kind, cursor or "", deliver, clock, doubts).run()
+@dataclass
+class Watch:
+    """Watches a kind from a cursor, or from a list if that is empty, for as long as `run` is not cancelled."""
 
+    _api: Api
+    _kind: Kind
+    _cursor: str
+    _deliver: Deliver  # gets inputs and the cursor after them: None if it is unchanged, empty if only a list will do
+    _clock: Callable[[], Instant]
+    _doubts: Doubts
 
-class _Follower:
-    def __init__(
-        self, api: Api, kind: Kind, cursor: str, deliver: Deliver, clock: Callable[[], Instant], doubts: Doubts
-    ) -> None:
-        self._api = api
-        self._kind = kind
-        self._cursor = cursor
-        self._deliver = deliver
-        self._clock = clock
-        self._doubts = doubts
+    def __post_init__(self) -> None:
         self._sending = asyncio.Lock()  # a part of a list that waits for room must not be overtaken by newer news
         self._overtaken: set[str] | None = None  # during a recheck: the UIDs of which the watch has newer news
-        self._target = collection(kind)
-        self._selector = _FIELD_SELECTORS.get(kind, "")
-        self._log = log.bind(kind=kind.value)
+        self._target = collection(self._kind)
+        self._selector = _FIELD_SELECTORS.get(self._kind, "")
+        self._log = log.bind(kind=self._kind.value)
         self._current_at: Instant | None = None  # None while the view is stale
         self._reported: WatchLost | WatchUnavailable | None = None  # since it was last current
         self._server_was_ready = False  # just before the present attempt
@@ -230,8 +224,7 @@ class _Follower:
         return query | {"timeoutSeconds": str(seconds)} | ({"fieldSelector": self._selector} if self._selector else {})
 
     async def _latest_version(self) -> str:
-        reply = await self._api.get(self._target, {"limit": "1"})
-        return msgspec.json.decode(reply.body, type=Head).metadata.resource_version
+        return (await self._api.get(self._target, {"limit": "1"})).decode(Head).metadata.resource_version
 
     async def _send(self, inputs: list[Input], cursor: str | None) -> None:
         async with self._sending:

@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import msgspec
 
-from drainlog.kube.answers import Head
+from drainlog.kube.answers import Head, Metadata, Stored
 from drainlog.kube.claims import unshield_claim
 from drainlog.kube.client import Api
-from drainlog.kube.outcomes import REPLACED, never_raises
+from drainlog.kube.outcomes import never_raises, stop_if_replaced
 from drainlog.kube.policy_status import policy_status
 from drainlog.kube.reads import target_node
 from drainlog.kube.resources import member
@@ -15,7 +15,7 @@ from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
 from drainlog.model.actions import Delete, Evict, Progress, ReportPolicy, SetConditions, SetHook, SetMarks
 from drainlog.model.decisions import Mark
-from drainlog.model.facts import Kind, NodeFact, PodFact
+from drainlog.model.facts import Kind, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import ANNOTATIONS, LABELS, TAINTS, marks_to_change
 from drainlog.model.units import format_instant
@@ -23,24 +23,11 @@ from drainlog.model.units import format_instant
 MIN_GRACE_SECONDS = 1  # 0 removes the pod at once, while its containers may still be running
 
 
-class _Lists(msgspec.Struct):
-    """Lists that a merge patch replaces whole. Their entries are kept as they came, unknown fields and all."""
-
-    taints: list[dict[str, object]] | None = None
-    conditions: list[dict[str, object]] | None = None
-
-
-class _Stored(Head):
-    spec: _Lists = msgspec.field(default_factory=_Lists)
-    status: _Lists = msgspec.field(default_factory=_Lists)
-
-
 @never_raises
 async def evict(api: Api, action: Evict) -> Outcome:
     # The server charges the PDB before it checks the UID, and a namesake's would stay spent for two minutes.
     reply = await api.get(member(Kind.POD, action.pod, namespace=action.namespace))
-    if msgspec.json.decode(reply.body, type=Head).metadata.uid != action.pod_uid:
-        return REPLACED
+    stop_if_replaced(reply.decode(Head).metadata.uid, action.pod_uid)
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -65,16 +52,10 @@ async def set_marks(api: Api, action: SetMarks) -> Outcome:
     # The claim goes first: while the Node has the mark, the rules ask again, even after a restart.
     if Mark.SHIELD in action.remove and (key := node.labels.get(names.LAUNCH)):
         await unshield_claim(api, key)
-    if patch := _marks_patch(node, msgspec.json.decode(reply.body, type=_Stored), action):
-        reply = await api.write("PATCH", member(Kind.NODE, action.node), patch)
-    return Outcome(Result.OK, reply.status)
-
-
-def _marks_patch(node: NodeFact, stored: _Stored, action: SetMarks) -> dict[str, object] | None:
     add, remove = marks_to_change(node, action)
     if not (add or remove):
-        return None
-    metadata: dict[str, object] = {"resourceVersion": stored.metadata.resource_version}  # no namesake has it either
+        return Outcome(Result.OK, reply.status)
+    stored, metadata = reply.decode(Stored), {}
     for section, table in (("labels", LABELS), ("annotations", ANNOTATIONS)):
         entries: dict[str, str | None] = {key: None for mark in remove for key in table.get(mark, {})}
         entries.update(entry for mark in add for entry in table.get(mark, {}).items())
@@ -84,15 +65,16 @@ def _marks_patch(node: NodeFact, stored: _Stored, action: SetMarks) -> dict[str,
     taints = [taint for taint in stored.spec.taints or () if taint["key"] not in dropped]
     taints += [{"key": taint.key, "effect": taint.effect} for mark, taint in TAINTS.items() if mark in add]
     cordon = {"unschedulable": Mark.CORDON in add} if Mark.CORDON in add + remove else {}
-    return {"metadata": metadata, "spec": {"taints": taints, **cordon}}
+    target, spec = member(Kind.NODE, action.node), {"taints": taints, **cordon}
+    return Outcome(Result.OK, (await api.patch(target, stored.metadata.resource_version, metadata, spec=spec)).status)
 
 
 @never_raises
 async def set_hook(api: Api, action: SetHook) -> Outcome:
-    node, reply = stored = await target_node(api, action, unless_held=action.on)
+    node, reply = await target_node(api, action, unless_held=action.on)
     if ((key := names.HOOK_PREFIX + action.hook) in node.annotations) != action.on:
-        patch = {"metadata": {"resourceVersion": stored.version, "annotations": {key: "true" if action.on else None}}}
-        reply = await api.write("PATCH", member(Kind.NODE, action.node), patch)
+        metadata = {"annotations": {key: "true" if action.on else None}}
+        reply = await api.patch(member(Kind.NODE, action.node), reply.decode(Head).metadata.resource_version, metadata)
     return Outcome(Result.OK, reply.status)
 
 
@@ -104,7 +86,7 @@ def for_the_reason(reason: str) -> str:
 @never_raises
 async def set_conditions(api: Api, action: SetConditions) -> Outcome:
     _, reply = await target_node(api, action, unless_held=False)
-    stored = msgspec.json.decode(reply.body, type=_Stored)
+    stored = reply.decode(Stored)
     conditions = [c for c in stored.status.conditions or () if c.get("reason") != names.CONDITION_REASON]
     taken = {condition.get("type") for condition in conditions}
     conditions += [
@@ -118,22 +100,20 @@ async def set_conditions(api: Api, action: SetConditions) -> Outcome:
         for name, progress in ((names.DRAIN_IN_PROGRESS, Progress.DRAINING), (names.DRAINED, Progress.DRAINED))
         if action.progress and name not in taken
     ]
-    return await _patch_status(api, Kind.NODE, stored, conditions=conditions)
+    return await _patch_status(api, Kind.NODE, stored.metadata, conditions=conditions)
 
 
 @never_raises
 async def report_policy(api: Api, action: ReportPolicy) -> Outcome:
     reply = await api.get(member(Kind.POLICY, action.policy))
-    stored = msgspec.json.decode(reply.body, type=_Stored)
-    if stored.metadata.uid != action.policy_uid:
-        return REPLACED
+    stored = reply.decode(Stored)
+    stop_if_replaced(stored.metadata.uid, action.policy_uid)
     status = policy_status(action, stored.status.conditions or [], reply.server_time())
-    return await _patch_status(api, Kind.POLICY, stored, **status)
+    return await _patch_status(api, Kind.POLICY, stored.metadata, **status)
 
 
-async def _patch_status(api: Api, kind: Kind, stored: Head, **status: object) -> Outcome:
-    patch = {"metadata": {"resourceVersion": stored.metadata.resource_version}, "status": status}
-    reply = await api.write("PATCH", member(kind, stored.metadata.name, subresource="status"), patch)
+async def _patch_status(api: Api, kind: Kind, read: Metadata, **status: object) -> Outcome:
+    reply = await api.patch(member(kind, read.name, subresource="status"), read.resource_version, status=status)
     return Outcome(Result.OK, reply.status)
 
 

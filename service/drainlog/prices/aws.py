@@ -139,7 +139,7 @@ async def _patiently(service: str, region: str, operation: str, answer: type[P],
         try:
             return await call(service, region, operation, answer, **request)
         except AwsError as error:
-            if error.failure is not Failure.THROTTLED and error.status < 500:
+            if error.failure is not Failure.THROTTLED and error.outcome.status < 500:
                 raise
         await asyncio.sleep(wait)
     return await call(service, region, operation, answer, **request)

@@ -3,16 +3,18 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from drainlog.kube.answers import Head
 from drainlog.kube.client import Api
-from drainlog.kube.outcomes import never_raises
+from drainlog.kube.outcomes import Refused, never_raises
 from drainlog.kube.reads import target_node
+from drainlog.kube.resources import member
 from drainlog.kube.writes import unseen_pod
 from drainlog.model import names
 from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
-from drainlog.model.facts import NodeFact
+from drainlog.model.facts import Kind, NodeFact
 from drainlog.model.inputs import BEING_REMOVED, Outcome, Result
 from drainlog.model.policy import ProviderType
-from drainlog.providers import cluster_api, delete_node, karpenter, webhook
+from drainlog.providers import cluster_api, karpenter, webhook
 from drainlog.providers.aws import auto_scaling
 
 
@@ -26,6 +28,13 @@ class Driver(NamedTuple):
     check: Callable[[Api, CheckGroup, NodeFact], Awaitable[Outcome]] | None = None  # if it has groups
 
 
+async def _delete_node(api: Api, action: Terminate, node: NodeFact, version: str) -> Outcome:
+    """Removes the Node object, and leaves the machine to whoever runs it."""
+    # With the version too, a hold that lands after the read still stops the deletion.
+    options = {"preconditions": {"uid": node.uid, "resourceVersion": version}}
+    return Outcome(Result.OK, (await api.write("DELETE", member(Kind.NODE, node.name), options)).status)
+
+
 DRIVERS = {
     ProviderType.KARPENTER: Driver(karpenter.terminate, karpenter.launch, karpenter.discard, karpenter.PERMISSIONS),
     ProviderType.WEBHOOK: Driver(webhook.terminate, webhook.launch, webhook.discard),
@@ -35,7 +44,7 @@ DRIVERS = {
     ProviderType.CLUSTER_API: Driver(
         cluster_api.terminate, cluster_api.launch, cluster_api.discard, cluster_api.PERMISSIONS, cluster_api.check
     ),
-    ProviderType.DELETE_NODE: Driver(delete_node.terminate, permissions=("delete nodes",)),
+    ProviderType.DELETE_NODE: Driver(_delete_node, permissions=("delete nodes",)),
 }
 
 
@@ -43,7 +52,8 @@ DRIVERS = {
 async def check(api: Api, action: CheckGroup) -> Outcome:
     if not (driver := DRIVERS.get(action.provider.type)) or not driver.check:
         return Outcome(Result.ERROR, message=f"provider {action.provider.type} has no groups.")
-    return await driver.check(api, action, (await target_node(api, action, unless_held=False)).fact)
+    node, _ = await target_node(api, action, unless_held=False)
+    return await driver.check(api, action, node)
 
 
 @never_raises
@@ -64,15 +74,14 @@ async def terminate(api: Api, action: Terminate) -> Outcome:
     if (driver := DRIVERS.get(action.provider.type)) is None:
         return Outcome(Result.ERROR, message=f"provider {action.provider.type} is not supported.")
     if action.known_pods is not None and (pod := await unseen_pod(api, action.node, action.known_pods)):
-        return Outcome(Result.REFUSED, cause="unseen-pod", message=f"pod {pod} is on the node and not yet in the log")
-    stored = await target_node(api, action, unless_held=True)
-    node, capabilities = stored.fact, action.provider.capabilities
+        raise Refused("unseen-pod", f"pod {pod} is on the node and not yet in the log")
+    node, reply = await target_node(api, action, unless_held=True)
+    capabilities = action.provider.capabilities
     if capabilities.grouped and node.has_taint(names.AUTOSCALER_TAINT):
-        return Outcome(Result.REFUSED, cause=BEING_REMOVED, message="the node has Cluster Autoscaler's taint.")
+        raise Refused(BEING_REMOVED, "the node has Cluster Autoscaler's taint.")
     if capabilities.needs_claim and not action.claim:
         return Outcome(Result.REFUSED, cause="no-nodeclaim")
     if capabilities.needs_stopped_pods and node.may_still_run:
         advice = f"Once the machine is off, taint the node {names.OUT_OF_SERVICE_TAINT}:NoExecute"
-        message = f"the node is not Ready, so its pods may still be running. {advice}"
-        return Outcome(Result.REFUSED, cause="not-ready", message=message)
-    return await driver.terminate(api, action, node, stored.version)
+        raise Refused("not-ready", f"the node is not Ready, so its pods may still be running. {advice}")
+    return await driver.terminate(api, action, node, reply.decode(Head).metadata.resource_version)

@@ -1,11 +1,9 @@
 """The Karpenter provider: creates and deletes NodeClaims, and leaves the machines to Karpenter."""
 
-import msgspec
-
 from drainlog.kube.answers import Rejected, clean
 from drainlog.kube.claims import read_claim
 from drainlog.kube.client import Api
-from drainlog.kube.outcomes import REPLACED
+from drainlog.kube.outcomes import stop_if_replaced
 from drainlog.kube.resources import collection, member
 from drainlog.model import names
 from drainlog.model.actions import Discard, Launch, Terminate
@@ -20,7 +18,8 @@ async def launch(api: Api, action: Launch) -> Outcome:
     key = action.replacement.key
     # First, since a claim whose answer was lost already counts against the pool's limits. A 409 leads back here too.
     try:
-        ours = (await read_claim(api, key)).fact.labels.get(names.LAUNCH) == key
+        earlier, _ = await read_claim(api, key)
+        ours = earlier.labels.get(names.LAUNCH) == key
         return Outcome(Result.OK) if ours else _refused(f"NodeClaim {key} exists, and is not drainlog's.")
     except Rejected as error:
         if not error.status.missing:
@@ -31,16 +30,15 @@ async def launch(api: Api, action: Launch) -> Outcome:
     if (reply := await api.find(member(Kind.NODE_POOL, name))) is None:
         return _refused(f"there is no NodePool {name}.")
     try:
-        claim = claim_for(msgspec.json.decode(reply.body, type=Pool), action)
+        claim = claim_for(reply.decode(Pool), action)
     except Unfit as error:
         return _refused(f"NodePool {name} cannot take a {action.replacement.offering.instance_type}: {error}")
     return Outcome(Result.OK, (await api.write("POST", collection(Kind.NODE_CLAIM), claim)).status)
 
 
 async def discard(api: Api, action: Discard) -> Outcome:
-    claim = (await read_claim(api, action.key)).fact
-    if claim.labels.get(names.LAUNCH) != action.key:
-        return REPLACED
+    claim, _ = await read_claim(api, action.key)
+    stop_if_replaced(claim.labels.get(names.LAUNCH), action.key)
     return await _delete(api, claim.name, claim.uid)
 
 

@@ -61,21 +61,13 @@ class Pool(msgspec.Struct):
     status: _PoolStatus = msgspec.field(default_factory=_PoolStatus)
 
 
-class _Expression(msgspec.Struct):
-    """A requirement without `minValues`, which asks for a choice of types where there is just one."""
-
-    key: str
-    operator: str
-    values: tuple[str, ...] = ()
-
-
 class _ClassRef(msgspec.Struct):
     group: str
 
 
 class _MachineSpec(msgspec.Struct, rename="camel"):
     node_class_ref: _ClassRef
-    requirements: list[_Expression] = []
+    requirements: list[wire.Expression] = []  # without `minValues`, which asks for a choice of types where there is one
 
 
 def claim_for(pool: Pool, action: Launch) -> dict[str, object]:
@@ -95,8 +87,8 @@ def claim_for(pool: Pool, action: Launch) -> dict[str, object]:
     for requirement in allowed:
         if requirement.key in chosen and not requirement.accepts(chosen[requirement.key]):
             raise Unfit(f"its requirements do not allow {requirement.key}={chosen[requirement.key]}")
-    requirements = [_Expression(r.key, r.op, r.values) for r in allowed if r.key not in chosen]
-    requirements += [_Expression(name, "In", (value,)) for name, value in sorted(chosen.items())]
+    requirements = [wire.Expression(r.key, r.op, r.values) for r in allowed if r.key not in chosen]
+    requirements += [wire.Expression(name, "In", (value,)) for name, value in sorted(chosen.items())]
     requests = _requests(action, has_type=names.INSTANCE_TYPE in pinned)
 
     annotations = template.metadata.annotations | {name: pool.metadata.annotations[name] for name in HASH_ANNOTATIONS}

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import outcome_of
-from drainlog.kube.reads import read_node, read_pod, read_pods
+from drainlog.kube.reads import read_all, read_node, read_pod
 from drainlog.kube.watch import Doubts
 from drainlog.model.actions import Action, NodeAction, PodAction, Terminate
 from drainlog.model.facts import Kind, NodeFact, PodFact
@@ -59,7 +59,7 @@ class Confirmation:
 
     async def _read_pods(self, action: NodeAction) -> list[PodFact]:
         if not isinstance(action, PodAction):
-            return [pod async for pod in read_pods(self._api, f"spec.nodeName={action.node}")]
+            return [pod async for pod in read_all(self._api, PodFact, f"spec.nodeName={action.node}")]
         pod = await read_pod(self._api, action.namespace, action.pod)
         return [pod] if pod and pod.uid == action.pod_uid else []
 

@@ -11,7 +11,7 @@ import structlog
 from drainlog import engine
 from drainlog.errors import BadInput, Unreachable
 from drainlog.kube.client import Api
-from drainlog.kube.watch import follow
+from drainlog.kube.watch import Watch
 from drainlog.model.actions import Action, Delete
 from drainlog.model.decisions import Decision
 from drainlog.model.facts import Kind
@@ -112,8 +112,8 @@ class Leader:
 
         async def watch(kind: Kind) -> None:
             await skew_known.wait()  # nothing is decided before the watches sync, and so not before this either
-            deliver = partial(self._inbox.deliver, kind)
-            await follow(shared.api, kind, cursors.get(kind), deliver, self._clock.now, self._confirmation.doubts)
+            deliver, doubts = partial(self._inbox.deliver, kind), self._confirmation.doubts
+            await Watch(shared.api, kind, cursors.get(kind, ""), deliver, self._clock.now, doubts).run()
 
         async def wake_on_stop() -> None:
             await shared.stop.wait()

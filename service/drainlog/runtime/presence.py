@@ -16,9 +16,9 @@ import msgspec
 import structlog
 
 from drainlog.errors import DrainlogError
-from drainlog.kube.answers import Metadata, Rejected, clean
+from drainlog.kube.answers import Rejected, clean
 from drainlog.kube.client import Api
-from drainlog.kube.pauses import LEASE, LEASE_GROUP, LEASE_NAME, REPORT
+from drainlog.kube.pauses import LEASE, LEASE_GROUP, LEASE_NAME, REPORT, Lease
 from drainlog.runtime.health import Health
 from drainlog.runtime.pauses import pause_report
 from drainlog.state.policies import Policies
@@ -36,15 +36,6 @@ _RULE = (
 )
 
 
-class _Spec(msgspec.Struct, rename="camel"):
-    holder_identity: str = ""
-
-
-class _Lease(msgspec.Struct):
-    metadata: Metadata = msgspec.field(default_factory=Metadata)
-    spec: _Spec = msgspec.field(default_factory=_Spec)
-
-
 def identity(database_url: str, cluster: str) -> str:
     """Names this leader. The process is part of it, since two databases can have the same address in two places."""
     url = urlsplit(redact(database_url))
@@ -60,7 +51,7 @@ async def watch_for_other_leaders(api: Api, health: Health, holder: str) -> None
         while True:
             reported = _policies(health)
             try:
-                lease = await _read(api)
+                lease = reply.decode(Lease) if (reply := await api.find(LEASE)) else Lease()
                 changed = version not in (None, lease.metadata.resource_version)
                 version = lease.metadata.resource_version
                 if changed and lease.spec.holder_identity not in ("", holder):
@@ -96,11 +87,6 @@ def _raise_alarm(health: Health, other: str) -> None:
         remedy = "Each undoes the other's work. Stop one, or run it with --mode observe."
         log.error("a drainlog with another database acts on this cluster", other=other, remedy=remedy)
     health.other_leader = other
-
-
-async def _read(api: Api) -> _Lease:
-    reply = await api.find(LEASE)
-    return msgspec.json.decode(reply.body, type=_Lease) if reply else _Lease()
 
 
 async def _write(api: Api, holder: str, version: str, health: Health) -> None:

@@ -1,28 +1,21 @@
 """The AWSAutoScaling provider: launches in a node's own Auto Scaling group and zone, and terminates its instance."""
 
-import functools
 import hashlib
 import re
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple, ParamSpec
+from typing import NamedTuple
 
-from drainlog.kube.answers import clean
 from drainlog.kube.client import Api
+from drainlog.kube.outcomes import Refused
 from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
 from drainlog.model.facts import NodeFact
 from drainlog.model.inputs import BEING_REMOVED, Group, Outcome, Result
-from drainlog.model.units import SECOND, Duration
 from drainlog.providers.aws import calls
 from drainlog.providers.aws.calls import LaunchAnswer, Member, ScalingGroup
 from drainlog.providers.aws.sdk import AwsError, Failure
 
-THROTTLED_WAIT: Duration = 10 * SECOND
-
 # A zone's name starts with its region's, also in a Local Zone such as us-west-2-lax-1a.
 _PROVIDER_ID = re.compile(r"aws:///(?P<zone>(?P<region>[a-z]+(?:-[a-z]+)+-\d+)[a-z0-9-]+)/(?P<id>i-[0-9a-f]+)")
 _SOLD_OUT = re.compile("Capacity|Insufficient|LimitExceeded|CountExceeded|PriceTooLow")
-
-_P = ParamSpec("_P")
 
 
 class _Machine(NamedTuple):
@@ -31,41 +24,17 @@ class _Machine(NamedTuple):
     id: str
 
 
-class _Refused(Exception):
-    def __init__(self, cause: str, message: str) -> None:
-        self.outcome = Outcome(Result.REFUSED, cause=cause, message=clean(message))
-
-
-def _answers(steps: Callable[_P, Awaitable[Outcome]]) -> Callable[_P, Awaitable[Outcome]]:
-    """Turns refusals and AWS's errors into outcomes."""
-
-    @functools.wraps(steps)
-    async def answering(*args: _P.args, **kwargs: _P.kwargs) -> Outcome:
-        try:
-            return await steps(*args, **kwargs)
-        except _Refused as refusal:
-            return refusal.outcome
-        except AwsError as error:
-            if error.failure is Failure.THROTTLED:
-                return Outcome(Result.ERROR, error.status, "throttled", clean(str(error)), THROTTLED_WAIT)
-            cause = "provider-access" if error.failure is Failure.ACCESS else ""
-            return Outcome(Result.ERROR, error.status, cause, clean(str(error)))
-
-    return answering
-
-
-@_answers
 async def check(api: Api, action: CheckGroup, node: NodeFact) -> Outcome:
     machine = _machine(node.provider_id)
     name = (await _staying(machine)).auto_scaling_group_name
     group = await calls.group(machine.region, name)
     if group is None or group.status:
-        raise _Refused(BEING_REMOVED, f"its group {name} is being deleted.")
+        raise Refused(BEING_REMOVED, f"its group {name} is being deleted.")
     if not group.counts_instances:
         message = f"{name} counts weights, CPUs or memory, and drainlog counts instances. Remove its instance weights"
-        raise _Refused("group-unsafe", f"{message}, and set its desired capacity type to units.")
+        raise Refused("group-unsafe", f"{message}, and set its desired capacity type to units.")
     if action.launches and (obstacle := _why_no_launch(group, machine.zone)):
-        raise _Refused("group-unsafe", f"LaunchInstances cannot be used on {name}, since {obstacle}")
+        raise Refused("group-unsafe", f"LaunchInstances cannot be used on {name}, since {obstacle}")
     warning = ""
     if len(group.availability_zones) > 1 and not group.suspended("AZRebalance"):
         warning = f"AZRebalance is on in {name}, so AWS may terminate instances to even out its zones. Suspend it."
@@ -73,7 +42,6 @@ async def check(api: Api, action: CheckGroup, node: NodeFact) -> Outcome:
     return Outcome(Result.OK, group=bounds)
 
 
-@_answers
 async def launch(api: Api, action: Launch) -> Outcome:
     source, token = _machine(action.provider_id), _token(action.replacement.key)
     name = action.group.partition("/")[2]
@@ -90,14 +58,13 @@ async def launch(api: Api, action: Launch) -> Outcome:
         # The bounds are read only now: a full group may be full with this very launch, which EC2 does not list yet.
         group = await calls.group(source.region, name)
         if group and group.desired_capacity >= group.max_size:
-            raise _Refused("group-full", f"{name} is at its maximum size of {group.max_size}.") from None
-        raise _Refused("group-unsafe", str(error)) from None
+            raise Refused("group-full", f"{name} is at its maximum size of {group.max_size}.") from None
+        raise Refused("group-unsafe", str(error)) from None
     if answer.instance_id is None:
         return _not_launched(answer, name, source.zone)
     return Outcome(Result.OK, provider_id=calls.provider_id(source.zone, answer.instance_id))
 
 
-@_answers
 async def discard(api: Api, action: Discard) -> Outcome:
     region = action.group.partition("/")[0]
     if not action.provider_id:
@@ -115,7 +82,6 @@ async def discard(api: Api, action: Discard) -> Outcome:
     return Outcome(Result.GONE, message=message)
 
 
-@_answers
 async def terminate(api: Api, action: Terminate, node: NodeFact, version: str) -> Outcome:
     machine = _machine(node.provider_id)
     if await _remove(api, machine.region, machine.id, action.shrink):
@@ -149,7 +115,7 @@ async def _remove(api: Api, region: str, instance_id: str, shrink: bool) -> bool
 
 def _machine(provider_id: str) -> _Machine:
     if not (match := _PROVIDER_ID.fullmatch(provider_id)):
-        raise _Refused("no-group", f"its providerID is {provider_id!r}, and an EC2 instance's is aws:///ZONE/i-ID.")
+        raise Refused("no-group", f"its providerID is {provider_id!r}, and an EC2 instance's is aws:///ZONE/i-ID.")
     return _Machine(**match.groupdict())
 
 
@@ -165,25 +131,25 @@ async def _staying(machine: _Machine) -> Member:
         instance = await calls.instance(machine.region, "instance-id", machine.id)
         if instance is None:
             message = f"there is no instance {machine.id} in {machine.region}"
-            raise _Refused("no-group", f"{message}. Check that drainlog's IAM role is in the node's account.")
+            raise Refused("no-group", f"{message}. Check that drainlog's IAM role is in the node's account.")
         if not instance.going:
             raise _in_no_group(machine.id)
-        raise _Refused(BEING_REMOVED, f"instance {machine.id} is {instance.state.name}.")
+        raise Refused(BEING_REMOVED, f"instance {machine.id} is {instance.state.name}.")
     if member.going:
-        raise _Refused(BEING_REMOVED, f"instance {machine.id} is {member.lifecycle_state}.")
+        raise Refused(BEING_REMOVED, f"instance {machine.id} is {member.lifecycle_state}.")
     _check_counted(member, machine.id)
     return member
 
 
-def _in_no_group(instance_id: str) -> _Refused:
-    return _Refused("no-group", f"instance {instance_id} is in no Auto Scaling group.")
+def _in_no_group(instance_id: str) -> Refused:
+    return Refused("no-group", f"instance {instance_id} is in no Auto Scaling group.")
 
 
 def _check_counted(member: Member, instance_id: str) -> None:
     """Refuses an instance that someone has set aside, since its group's size may not include it."""
     if member.lifecycle_state != "InService" and not member.lifecycle_state.startswith("Pending"):
         message = f"instance {instance_id} is {member.lifecycle_state} in {member.auto_scaling_group_name}"
-        raise _Refused("group-unsafe", f"{message}. Put it back in service.")
+        raise Refused("group-unsafe", f"{message}. Put it back in service.")
 
 
 def _why_no_launch(group: ScalingGroup, zone: str) -> str:
@@ -206,4 +172,4 @@ def _not_launched(answer: LaunchAnswer, name: str, zone: str) -> Outcome:
     sold_out = [error for error in answer.errors if _SOLD_OUT.search(error.error_code)]
     error = (sold_out or answer.errors)[0]
     message = f"{name} launched nothing in {zone}: {error.error_code}: {error.error_message}"
-    return Outcome(Result.REFUSED, cause="no-capacity" if sold_out else "provider", message=clean(message))
+    raise Refused("no-capacity" if sold_out else "provider", message)

@@ -11,10 +11,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from drainlog import __version__
-from drainlog.errors import DrainlogError
+from drainlog.kube.outcomes import Stop
+from drainlog.model.inputs import Outcome, Result
+from drainlog.model.units import SECOND, Duration
 
 CONNECT_TIMEOUT_SECONDS = 10
 READ_TIMEOUT_SECONDS = 60  # LaunchInstances answers only when EC2 has
+THROTTLED_WAIT: Duration = 10 * SECOND
 
 _DENIED = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation")
 _BAD_CREDENTIALS = (
@@ -45,10 +48,12 @@ class Failure(Enum):
     OTHER = auto()  # the request may or may not have been carried out
 
 
-class AwsError(DrainlogError):
-    def __init__(self, failure: Failure, message: str, status: int = 0, code: str = "") -> None:
-        super().__init__(message)
-        self.failure, self.status, self.code = failure, status, code
+class AwsError(Stop):
+    def __init__(self, failure: Failure, message: str, status: int = 0) -> None:
+        super().__init__(Result.ERROR, "provider-access" if failure is Failure.ACCESS else "", message, status)
+        self.failure = failure
+        if failure is Failure.THROTTLED:
+            self.outcome = Outcome(Result.ERROR, status, "throttled", self.outcome.message, THROTTLED_WAIT)
 
 
 async def call(service: str, region: str, operation: str, answer: type[T], **parameters: object) -> T:
@@ -111,8 +116,8 @@ def _explained(error: Exception, service: str, region: str, operation: str) -> A
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         if error.operation_name != operation:
             message = f"{error.operation_name} gave no credentials ({code}). Check the IAM role and its trust policy."
-            return AwsError(Failure.ACCESS, message, status, code)
-        return AwsError(*_judge(code, said, request), status, code)
+            return AwsError(Failure.ACCESS, message, status)
+        return AwsError(*_judge(code, said, request), status)
     if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError | TimeoutError):
         return AwsError(Failure.OTHER, f"no answer to {request} ({type(error).__name__}).")
     if isinstance(error, parsers.ResponseParserError | msgspec.ValidationError):

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from drainlog.kube.answers import clean
 from drainlog.kube.client import Api
+from drainlog.kube.outcomes import Refused, Stop
 from drainlog.model import inputs, names
 from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
 from drainlog.model.facts import NodeFact
@@ -15,7 +16,7 @@ from drainlog.model.inputs import BEING_REMOVED, Outcome, Result
 from drainlog.providers.cluster_api import groups, objects, removal
 from drainlog.providers.cluster_api.groups import Group
 from drainlog.providers.cluster_api.ledger import Growth, Ledger, staying
-from drainlog.providers.cluster_api.management import PERMISSIONS, Management, Stop, connect_management
+from drainlog.providers.cluster_api.management import PERMISSIONS, Management, connect_management
 from drainlog.providers.cluster_api.objects import Machine
 
 __all__ = ["PERMISSIONS", "check", "discard", "launch", "terminate"]
@@ -35,11 +36,8 @@ def _connected(
 ) -> Callable[Concatenate[Api, _P], Awaitable[Outcome]]:
     @functools.wraps(steps)
     async def run(api: Api, /, *args: _P.args, **kwargs: _P.kwargs) -> Outcome:
-        try:
-            async with connect_management(api) as connection:
-                return await steps(api, connection, *args, **kwargs)
-        except Stop as stop:
-            return stop.outcome
+        async with connect_management(api) as connection:
+            return await steps(api, connection, *args, **kwargs)
 
     return run
 
@@ -82,12 +80,12 @@ async def launch(api: Api, capi: Management, action: Launch) -> Outcome:
 async def _grow(capi: Management, action: Launch, group: Group, ledger: Ledger, machines: list[Machine]) -> Outcome:
     source = next((machine for machine in machines if machine.spec.provider_id == action.provider_id), None)
     if source is None:
-        raise Stop(Result.REFUSED, BEING_REMOVED, f"the node's Machine has left {group.deployment}.")
+        raise Refused(BEING_REMOVED, f"the node's Machine has left {group.deployment}.")
     groups.refuse_if_going(source)
     await groups.refuse_if_unsafe(capi, group, source)
     if group.maximum is not None and group.size >= group.maximum:
         message = f"{group.deployment} has {group.size} replicas, and its {objects.MAX_SIZE} is {group.maximum}."
-        raise Stop(Result.REFUSED, "group-full", message)
+        raise Refused("group-full", message)
     if group.size < staying(machines, ledger):  # one more would only call that off, and bring no new Machine
         raise Stop(Result.ERROR, "", f"someone else is scaling down {group.deployment}.")
     ledger.grown[action.replacement.key] = Growth.of(source, machines)
@@ -149,7 +147,7 @@ async def terminate(api: Api, capi: Management, action: Terminate, node: NodeFac
     if machine.released:
         return Outcome(Result.OK)
     if machine.going:
-        raise Stop(Result.REFUSED, BEING_REMOVED, f"{machine} is being deleted.")
+        raise Refused(BEING_REMOVED, f"{machine} is being deleted.")
     async with _turn((await groups.group_of(capi, machine)).name):
         group = await groups.group_of(capi, machine)  # as it is after the wait
         await removal.delete_held(capi, group, machine, {})

@@ -2,22 +2,15 @@
 
 from typing import NamedTuple
 
-import msgspec
-
+from drainlog.kube.answers import Stored
 from drainlog.kube.client import Api
+from drainlog.kube.outcomes import Refused, Stop
 from drainlog.kube.resources import member
 from drainlog.model.facts import Kind, NodeFact
 from drainlog.model.inputs import BEING_REMOVED, Result
 from drainlog.providers.cluster_api import objects
-from drainlog.providers.cluster_api.management import Management, Stop
+from drainlog.providers.cluster_api.management import Management
 from drainlog.providers.cluster_api.objects import Cluster, Machine, MachineDeployment, MachineSet, Object
-
-
-class _Node(msgspec.Struct):
-    class Metadata(msgspec.Struct):
-        annotations: dict[str, str] = {}
-
-    metadata: Metadata
 
 
 class Group(NamedTuple):
@@ -56,18 +49,18 @@ class Group(NamedTuple):
 
 
 def unsafe(message: str) -> Stop:
-    return Stop(Result.REFUSED, "group-unsafe", message)
+    return Refused("group-unsafe", message)
 
 
 def no_group(message: str) -> Stop:
-    return Stop(Result.REFUSED, "no-group", message)
+    return Refused("no-group", message)
 
 
 async def machine_of(workload: Api, management: Management, node: NodeFact) -> Machine | None:
     """Finds the Machine that the node's annotations name. A kubelet can write those, so the Machine must agree."""
     if (reply := await workload.find(member(Kind.NODE, node.name))) is None:
         raise Stop(Result.GONE, "", "", 404)
-    annotations = msgspec.json.decode(reply.body, type=_Node).metadata.annotations
+    annotations = reply.decode(Stored).metadata.annotations
     namespace, name = annotations.get(objects.MACHINE_NAMESPACE), annotations.get(objects.MACHINE_NAME)
     if annotations.get(objects.OWNER_KIND) == "MachinePool":
         raise unsafe("the node is in a MachinePool, whose cloud picks the machine to remove. Use a MachineDeployment.")
@@ -110,7 +103,7 @@ async def machines_in(management: Management, group: Group) -> list[Machine]:
 
 def refuse_if_going(machine: Machine) -> None:
     if machine.going:
-        raise Stop(Result.REFUSED, BEING_REMOVED, f"{machine} is being deleted.")
+        raise Refused(BEING_REMOVED, f"{machine} is being deleted.")
     if objects.DELETE_MACHINE in machine.metadata.annotations and not machine.deleting:
         # Nothing is removing it yet. But once it had gone, the scale-down would take another Machine.
         raise unsafe(f"{machine} has the annotation {objects.DELETE_MACHINE}. If no scale-down is coming, remove that.")
@@ -123,7 +116,7 @@ async def refuse_if_unsafe(management: Management, group: Group, machine: Machin
         raise no_group(f"the Cluster {deployment.spec.cluster_name} of {deployment} does not exist.")
     for owner in (cluster, deployment):
         if owner.deleting:
-            raise Stop(Result.REFUSED, BEING_REMOVED, f"{owner} is being deleted.")
+            raise Refused(BEING_REMOVED, f"{owner} is being deleted.")
         if owner.spec.paused:
             raise unsafe(f"{owner} is paused. Set its spec.paused to false.")
     involved: list[Object | None] = [cluster, deployment, *group.sets, machine]

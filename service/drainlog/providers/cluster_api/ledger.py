@@ -4,10 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
+from drainlog.kube.outcomes import Stop
 from drainlog.model import names
 from drainlog.model.inputs import Result
 from drainlog.providers.cluster_api.groups import Group
-from drainlog.providers.cluster_api.management import Management, Stop
+from drainlog.providers.cluster_api.management import Management
 from drainlog.providers.cluster_api.objects import Machine
 
 ANNOTATION = "drainlog.dev/resizes"

@@ -9,11 +9,11 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from drainlog.errors import BadInput
-from drainlog.kube.answers import Rejected, clean
+from drainlog.kube.answers import Rejected
 from drainlog.kube.client import Api, connect
+from drainlog.kube.outcomes import Stop
 from drainlog.kube.resources import Target, namespaced
-from drainlog.model.inputs import Outcome, Result
-from drainlog.model.units import Duration
+from drainlog.model.inputs import Result
 from drainlog.providers.cluster_api.objects import GROUP, VERSIONS, Object
 
 KUBECONFIG_VARIABLE = "DRAINLOG_CLUSTER_API_KUBECONFIG"
@@ -36,13 +36,6 @@ _GRANT = "Set the chart's rbac.clusterAPI, or grant that in the management clust
 T = TypeVar("T", bound=Object)
 
 
-class Stop(Exception):
-    """Ends an action with this outcome."""
-
-    def __init__(self, result: Result, cause: str, message: str, status: int = 0, retry_after: Duration = 0) -> None:
-        self.outcome = Outcome(result, status, cause, clean(message), retry_after)
-
-
 class _Served(msgspec.Struct):
     class Version(msgspec.Struct):
         version: str
@@ -63,7 +56,7 @@ class Management(NamedTuple):
 
     async def find(self, kind: type[T], namespace: str, name: str) -> T | None:
         reply = await self.api.find(self._target(kind, namespace, name))
-        return msgspec.json.decode(reply.body, type=kind) if reply else None
+        return reply.decode(kind) if reply else None
 
     async def select(self, kind: type[T], namespace: str, labels: Mapping[str, str]) -> list[T]:
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
@@ -72,11 +65,9 @@ class Management(NamedTuple):
 
     async def patch(self, read: T, metadata: Mapping[str, object], replicas: int | None = None) -> T:
         """Changes an object if nobody has since it was read, and returns it. A conflict runs the action again."""
-        body: dict[str, object] = {"metadata": {**metadata, "resourceVersion": read.metadata.resource_version}}
-        if replicas is not None:
-            body["spec"] = {"replicas": replicas}
+        resized = {} if replicas is None else {"spec": {"replicas": replicas}}
         target = self._target(type(read), read.metadata.namespace, read.metadata.name)
-        return msgspec.json.decode((await self.api.write("PATCH", target, body)).body, type=type(read))
+        return (await self.api.patch(target, read.metadata.resource_version, metadata, **resized)).decode(type(read))
 
     async def delete(self, read: Object) -> None:
         target = self._target(type(read), read.metadata.namespace, read.metadata.name)
@@ -89,7 +80,7 @@ class Management(NamedTuple):
             asked = {"group": GROUP, "resource": resource, "verb": verb, "namespace": namespace}
             asked |= {"name": deployment} if resource == "machinedeployments" else {}
             reply = await self.api.write("POST", _REVIEWS, {"spec": {"resourceAttributes": asked}})
-            if not msgspec.json.decode(reply.body, type=_Review).status.allowed:
+            if not reply.decode(_Review).status.allowed:
                 rule = Target("", GROUP, resource).rule(verb)
                 raise Stop(Result.ERROR, "provider-access", f"it needs the RBAC rule {rule} in {namespace}. {_GRANT}")
 
@@ -129,7 +120,7 @@ async def _other_cluster(workload: Api, path: Path) -> AsyncIterator[Api]:
 
 async def _best_version(api: Api) -> str:
     try:
-        served = msgspec.json.decode((await api.get(Target(f"/apis/{GROUP}"))).body, type=_Served).versions
+        served = (await api.get(Target(f"/apis/{GROUP}"))).decode(_Served).versions
     except Rejected as error:
         if error.status.code != 404:
             raise

@@ -5,6 +5,7 @@ from typing import ClassVar
 import msgspec
 from msgspec import field
 
+from drainlog.manifests import wire
 from drainlog.model import names
 
 GROUP = "cluster.x-k8s.io"
@@ -35,11 +36,6 @@ class Reference(Part):
     name: str = ""
 
 
-class Owner(Reference):
-    uid: str = ""
-    controller: bool = False
-
-
 class Metadata(Part):
     name: str
     namespace: str
@@ -49,7 +45,7 @@ class Metadata(Part):
     deletion_timestamp: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
-    owner_references: list[Owner] = []
+    owner_references: list[wire.Reference] = []
 
 
 class Object(Part):
@@ -65,15 +61,8 @@ class Object(Part):
         return bool(self.metadata.deletion_timestamp)
 
     @property
-    def owner(self) -> Owner:
-        return next((owner for owner in self.metadata.owner_references if owner.controller), Owner())
-
-
-class Condition(Part):
-    type: str
-    status: str
-    reason: str = ""
-    message: str = ""
+    def owner(self) -> wire.Reference:
+        return next((owner for owner in self.metadata.owner_references if owner.controller), wire.Reference())
 
 
 class Bootstrap(Part):
@@ -102,7 +91,7 @@ class Deprecated(Part):
 class Status(Failure):
     phase: str = ""
     node_ref: Reference | None = None
-    conditions: list[Condition] = []
+    conditions: list[wire.WordedCondition] = []
     deprecated: Deprecated = field(default_factory=Deprecated)
 
 
@@ -139,14 +128,10 @@ class Template(Part):
     spec: MachineSpec
 
 
-class Selector(Part):
-    match_labels: dict[str, str] = {}
-
-
 class ReplicatedSpec(Part):
     cluster_name: str
     template: Template
-    selector: Selector = field(default_factory=Selector)
+    selector: wire.LabelSelector = wire.LabelSelector()
     replicas: int = 1
     paused: bool = False
 

@@ -9,11 +9,12 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from drainlog.kube.answers import Rejected
+from drainlog.kube.outcomes import Stop
 from drainlog.model import names
 from drainlog.model.inputs import Result
 from drainlog.providers.cluster_api.groups import Group, machines_in, read_group, refuse_if_going, refuse_if_unsafe
 from drainlog.providers.cluster_api.ledger import Ledger, staying
-from drainlog.providers.cluster_api.management import Management, Stop
+from drainlog.providers.cluster_api.management import Management
 from drainlog.providers.cluster_api.objects import HOOKS, Machine
 
 CONTROLLER_SECONDS = 20.0
