@@ -1,10 +1,10 @@
 """The provider's four actions, as the rules send them."""
 
-from drainlog import providers
 from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
 from drainlog.model.decisions import Replacement
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Offering, Provider, ProviderType
+from drainlog.runtime.workers import perform
 from drainlog.sandbox.client import wait_for
 from tests.live.harness import NODES
 
@@ -21,12 +21,12 @@ class Calls:
 
     async def check(self, node):
         action = CheckGroup(**await self._about(node), provider_id=f"test://{node}", launches=True)
-        return await providers.check(self.api, action)
+        return await perform(self.api, action)
 
     async def launch(self, group, node):
         replacement = Replacement(f"for-{node}", Offering(instance_type="small", allocatable={}))
         fields = {"replacement": replacement, "policy": "web", "provider_id": f"test://{node}"}
-        return await providers.launch(self.api, Launch(**await self._about(node), group=f"default/{group}", **fields))
+        return await perform(self.api, Launch(**await self._about(node), group=f"default/{group}", **fields))
 
     async def launched(self, group, node):
         """Repeats the launch until it names the machine, and gives that name."""
@@ -40,8 +40,8 @@ class Calls:
 
     async def discard(self, group, node, machine=""):
         fields = {"key": f"for-{node}", "group": f"default/{group}", "provider_id": machine and f"test://{machine}"}
-        return await providers.discard(self.api, Discard(**await self._about(node), **fields))
+        return await perform(self.api, Discard(**await self._about(node), **fields))
 
     async def terminate(self, node, shrink=True, known_pods=()):
         action = Terminate(**await self._about(node), shrink=shrink, known_pods=known_pods)
-        return await providers.terminate(self.api, action)
+        return await perform(self.api, action)

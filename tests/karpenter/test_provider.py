@@ -3,8 +3,6 @@
 import msgspec
 import pytest
 
-from drainlog import providers
-from drainlog.kube.claims import write_deadline
 from drainlog.kube.client import connect
 from drainlog.model.actions import Discard, Launch, Terminate, WriteDeadline
 from drainlog.model.decisions import Replacement
@@ -13,6 +11,7 @@ from drainlog.model.policy import Offering, Provider, ProviderType
 from drainlog.model.units import parse_instant
 from drainlog.providers.pool_member import Pool, Unfit, claim_for
 from drainlog.rules.placement.launches import too_many_launches
+from drainlog.runtime.workers import perform
 from tests.karpenter.objects import (
     CLAIMS,
     DEADLINE,
@@ -130,7 +129,7 @@ async def api(cluster):
 
 async def test_launch_and_discard(cluster, api):
     def discard(key):
-        return providers.discard(api, Discard(**ABOUT, provider=KARPENTER, key=key))
+        return perform(api, Discard(**ABOUT, provider=KARPENTER, key=key))
 
     machine = {
         "taints": [{"key": "team", "effect": "NoSchedule"}],
@@ -142,7 +141,7 @@ async def test_launch_and_discard(cluster, api):
     )
     requests = {"cpu": 1500, "memory": 1 << 30, "x.io/gpu": 1}
     action = launch(labels={"image": "v0", "stale": "x"}, requests=requests, known_devices=("x.io/gpu",))
-    assert (await providers.launch(api, action)).result is Result.OK
+    assert (await perform(api, action)).result is Result.OK
 
     claim = await cluster.get(f"{CLAIMS}/web-1")
     labels = {"image": "v1", POOL_LABEL: "web"}
@@ -155,12 +154,12 @@ async def test_launch_and_discard(cluster, api):
     }
 
     await cluster.patch(f"{POOLS}/web/status", {"status": {"resources": {"cpu": "5"}}})
-    assert (await providers.launch(api, action)).result is Result.OK
-    assert "uses 5 of its limit of 8 cpu" in (await providers.launch(api, launch("web-2"))).message
-    assert "no NodePool db" in (await providers.launch(api, launch("db-1", {POOL_LABEL: "db"}))).message
+    assert (await perform(api, action)).result is Result.OK
+    assert "uses 5 of its limit of 8 cpu" in (await perform(api, launch("web-2"))).message
+    assert "no NodePool db" in (await perform(api, launch("db-1", {POOL_LABEL: "db"}))).message
 
     await cluster.apply({**claim, "metadata": {"name": "theirs"}})
-    assert (await providers.launch(api, launch("theirs"))).result is Result.REFUSED
+    assert (await perform(api, launch("theirs"))).result is Result.REFUSED
     results = [(await discard(key)).result for key in ("theirs", "web-1", "web-1")]
     assert results == [Result.GONE, Result.OK, Result.GONE]
     assert [c["metadata"]["name"] for c in (await cluster.get(CLAIMS))["items"]] == ["theirs"]
@@ -169,12 +168,12 @@ async def test_launch_and_discard(cluster, api):
 async def test_terminate_and_the_deadline(cluster, api):
     async def terminate(uid):
         about = ABOUT | {"node_uid": node["metadata"]["uid"]}
-        return (await providers.terminate(api, Terminate(**about, provider=KARPENTER, claim="c", claim_uid=uid))).result
+        return (await perform(api, Terminate(**about, provider=KARPENTER, claim="c", claim_uid=uid))).result
 
     async def deadline_after(text, uid):
         at = parse_instant(text)
         about = ABOUT | {"node_uid": node["metadata"]["uid"]}
-        await write_deadline(api, WriteDeadline(**about, claim="c", claim_uid=uid, deadline=at, basis=at))
+        await perform(api, WriteDeadline(**about, claim="c", claim_uid=uid, deadline=at, basis=at))
         return (await metadata()).get("annotations", {}).get(DEADLINE)
 
     async def metadata():

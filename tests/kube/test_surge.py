@@ -1,10 +1,10 @@
 import pytest
 
-from drainlog.kube.surge import surge, unsurge
 from drainlog.kube.unmark import unmark
 from drainlog.model import names
 from drainlog.model.actions import Surge, Unsurge
 from drainlog.model.inputs import Result
+from drainlog.runtime.workers import perform
 from tests.kube.manifests import PODS, grant
 from tests.live.harness import running
 from tests.live.objects import workload
@@ -42,11 +42,11 @@ async def replica(cluster):
 
 
 async def test_both_can_be_repeated_and_leave_the_pod_as_it_was(api, replica):
-    assert [(await surge(api, replica.surge())).result for _ in range(2)] == [Result.OK] * 2
+    assert [(await perform(api, replica.surge())).result for _ in range(2)] == [Result.OK] * 2
     await replica.cluster.wait_for(replica.released)
     assert (await replica.metadata())["labels"] == {"app": "api"}
 
-    assert [(await unsurge(api, replica.unsurge())).result for _ in range(2)] == [Result.OK] * 2
+    assert [(await perform(api, replica.unsurge())).result for _ in range(2)] == [Result.OK] * 2
     after = await replica.metadata()
     # The owner is set by that patch, so the pod is collected even if the ReplicaSet goes before it can adopt it.
     [owner] = replica.cluster.audit("drainlog")[-1]["body"]["metadata"]["ownerReferences"]
@@ -56,15 +56,15 @@ async def test_both_can_be_repeated_and_leave_the_pod_as_it_was(api, replica):
 
 async def test_only_the_pod_that_was_meant_is_detached_and_only_if_it_keeps_serving(cluster, api, replica):
     async def refusal(**changes):
-        outcome = await surge(api, replica.surge(**changes))
+        outcome = await perform(api, replica.surge(**changes))
         assert outcome.result is Result.REFUSED
         return outcome.message
 
     def service(name, **spec):
         return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec}
 
-    assert (await surge(api, replica.surge(pod_uid="a namesake"))).result is Result.GONE
-    assert (await surge(api, replica.surge(pod="absent"))).result is Result.GONE
+    assert (await perform(api, replica.surge(pod_uid="a namesake"))).result is Result.GONE
+    assert (await perform(api, replica.surge(pod="absent"))).result is Result.GONE
     assert "no longer belongs" in await refusal(replica_set="other-1")
     await cluster.apply(
         service("external", type="ExternalName", externalName="example.com"),
@@ -83,7 +83,7 @@ async def test_unmark_deletes_a_pod_whose_replica_set_cannot_take_it_back(cluste
         found = await cluster.get(f"{REPLICA_SETS}/{replica.replica_set}")
         return found is None or "deletionTimestamp" in found["metadata"]
 
-    await surge(api, replica.surge())
+    await perform(api, replica.surge())
     await cluster.wait_for(replica.released)
     await cluster.patch(f"{REPLICA_SETS}/{replica.replica_set}", {"metadata": {"finalizers": finalizers}})
     await cluster.delete("/apis/apps/v1/namespaces/default/deployments/api")
@@ -98,7 +98,7 @@ async def test_unmark_deletes_a_pod_whose_replica_set_cannot_take_it_back(cluste
 
 
 async def test_a_missing_permission_is_named_with_the_chart_value_and_deletes_nothing(cluster, api, limited, replica):
-    async def lacks(perform, action, resource):
+    async def lacks(action, resource):
         async def said():
             message = (await perform(limited, action)).message
             return f"resources: [{resource}" in message and "rbac.surge=true" in message
@@ -106,9 +106,9 @@ async def test_a_missing_permission_is_named_with_the_chart_value_and_deletes_no
         await cluster.wait_for(said)
 
     await cluster.apply(*grant("", "pods", "get", "delete"))
-    await lacks(surge, replica.surge(), "services], verbs: [list")
+    await lacks(replica.surge(), "services], verbs: [list")
     await cluster.apply(*grant("", "services", "list"))
-    await lacks(surge, replica.surge(), "pods], verbs: [patch")
-    await surge(api, replica.surge())
-    await lacks(unsurge, replica.unsurge(), "replicasets], verbs: [get")
+    await lacks(replica.surge(), "pods], verbs: [patch")
+    await perform(api, replica.surge())
+    await lacks(replica.unsurge(), "replicasets], verbs: [get")
     assert "deletionTimestamp" not in await replica.metadata()

@@ -6,7 +6,6 @@ from aiohttp import web
 from drainlog.kube import transport
 from drainlog.kube.client import connect
 from drainlog.kube.unmark import unmark
-from drainlog.kube.writes import delete_pod, evict, report_policy, set_hook, set_marks
 from drainlog.manifests.crd import policy_crd
 from drainlog.manifests.objects import fact_of
 from drainlog.model import names
@@ -15,6 +14,7 @@ from drainlog.model.decisions import Blocker, Mark, RolloutProgress, Stage
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Result
 from drainlog.model.marks import marks_on
+from drainlog.runtime.workers import perform
 from tests.kube.manifests import PODS, POLICY, create, grant, pod
 
 NODE = "/api/v1/nodes/a"
@@ -69,29 +69,29 @@ async def grace(cluster):
 
 
 async def test_an_eviction_leaves_the_pod_its_grace_and_a_delete_never_gives_none(cluster, api, running):
-    assert (await evict(api, action(Evict, running))).result is Result.OK
+    assert (await perform(api, action(Evict, running))).result is Result.OK
     assert await grace(cluster) == 30
-    assert (await delete_pod(api, action(Delete, running, grace_seconds=0))).result is Result.OK
+    assert (await perform(api, action(Delete, running, grace_seconds=0))).result is Result.OK
     assert await grace(cluster) == 1
 
 
 async def test_one_budget_or_two_refuse_an_eviction_and_not_a_delete(cluster, api, running):
     await budget(cluster, "first", 1)
-    outcome = await evict(api, action(Evict, running))
+    outcome = await perform(api, action(Evict, running))
     assert (outcome.result, outcome.status, outcome.cause) == (Result.REFUSED, 429, "pdb")
     assert "first needs 1 healthy pods" in outcome.message
     await budget(cluster, "second", 0)
-    outcome = await evict(api, action(Evict, running))
+    outcome = await perform(api, action(Evict, running))
     assert (outcome.result, outcome.status, outcome.cause) == (Result.REFUSED, 500, "pdb")
-    assert (await delete_pod(api, action(Delete, running, grace_seconds=17))).result is Result.OK
+    assert (await perform(api, action(Delete, running, grace_seconds=17))).result is Result.OK
     assert await grace(cluster) == 17
 
 
 async def test_a_namesake_and_its_budget_are_untouched(cluster, api, running):
     await budget(cluster, "roomy", 0)
-    assert (await evict(api, action(Evict, "earlier"))).result is Result.GONE
-    assert (await delete_pod(api, action(Delete, "earlier", grace_seconds=5))).result is Result.GONE
-    assert (await set_marks(api, marks("earlier", add=(Mark.TAINT,)))).result is Result.GONE
+    assert (await perform(api, action(Evict, "earlier"))).result is Result.GONE
+    assert (await perform(api, action(Delete, "earlier", grace_seconds=5))).result is Result.GONE
+    assert (await perform(api, marks("earlier", add=(Mark.TAINT,)))).result is Result.GONE
     assert await grace(cluster) is None
     assert "disruptedPods" not in (await cluster.get(f"{BUDGETS}/roomy"))["status"]
     assert not (await api.get_node("a")).taints
@@ -106,15 +106,15 @@ async def test_a_namesake_that_appears_between_the_read_and_the_eviction_is_unto
         return await write(*arguments)
 
     monkeypatch.setattr(api, "write", replace_first)
-    outcome = await evict(api, action(Evict, uid))
+    outcome = await perform(api, action(Evict, uid))
     assert (outcome.result, outcome.status) == (Result.GONE, 409)
     assert await grace(cluster) is None
 
 
 async def test_what_is_missing_is_gone(api):
-    assert (await evict(api, action(Evict, "u"))).result is Result.GONE
-    assert (await delete_pod(api, action(Delete, "u", grace_seconds=5))).result is Result.GONE
-    assert (await set_marks(api, marks("u", add=(Mark.TAINT,)))).result is Result.GONE
+    assert (await perform(api, action(Evict, "u"))).result is Result.GONE
+    assert (await perform(api, action(Delete, "u", grace_seconds=5))).result is Result.GONE
+    assert (await perform(api, marks("u", add=(Mark.TAINT,)))).result is Result.GONE
 
 
 async def test_a_forbidden_eviction_names_the_rule(cluster, limited):
@@ -122,7 +122,7 @@ async def test_a_forbidden_eviction_names_the_rule(cluster, limited):
     uid = await create(cluster, pod("web"))
 
     async def past_the_read():
-        outcome = await evict(limited, action(Evict, uid))
+        outcome = await perform(limited, action(Evict, uid))
         return outcome if "verbs: [get]" not in outcome.message else None
 
     outcome = await cluster.wait_for(past_the_read)
@@ -147,7 +147,7 @@ async def test_an_admission_policy_refuses_with_its_message(cluster, api):
         {**head, "kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
     )
     await cluster.wait_for(lambda: denies(True))
-    outcome = await evict(api, action(Evict, uid))
+    outcome = await perform(api, action(Evict, uid))
     await cluster.delete("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/keep")
     await cluster.wait_for(lambda: denies(False))  # the server applies it a moment longer, to the next test too
     assert (outcome.result, outcome.cause) == (Result.REFUSED, "admission")
@@ -168,7 +168,7 @@ async def test_other_answers(scripted, code, message, expected):
     async def handler(request):
         return web.json_response({"message": message}, status=code, headers={"Retry-After": "3"})
 
-    outcome = await delete_pod(await scripted(handler), action(Delete, "u", grace_seconds=5))
+    outcome = await perform(await scripted(handler), action(Delete, "u", grace_seconds=5))
     assert (outcome.result, outcome.cause, outcome.retry_after) == expected
     assert "\0" not in outcome.message and len(outcome.message) <= 1000
 
@@ -179,7 +179,7 @@ async def test_an_unanswered_write_is_an_error(scripted, monkeypatch):
     async def handler(request):
         await asyncio.Event().wait()
 
-    outcome = await delete_pod(await scripted(handler), action(Delete, "u", grace_seconds=5))
+    outcome = await perform(await scripted(handler), action(Delete, "u", grace_seconds=5))
     assert (outcome.result, outcome.status) == (Result.ERROR, 0)
     assert "silent" in outcome.message
 
@@ -191,12 +191,12 @@ async def test_marks_go_on_once_and_come_off_without_a_trace(cluster, api, node)
     theirs = {"key": "theirs", "effect": "NoExecute", "value": "v", "timeAdded": "2026-01-05T00:00:00Z"}
     await cluster.patch(NODE, {"spec": {"taints": [theirs]}})
     before = await api.get_node("a")
-    assert (await set_marks(api, marks(node, add=AT_ONCE))).result is Result.OK
+    assert (await perform(api, marks(node, add=AT_ONCE))).result is Result.OK
     assert marks_on(await api.get_node("a")) == AT_ONCE
     api.may_write = lambda: False
-    assert (await set_marks(api, marks(node, add=AT_ONCE))).result is Result.OK
+    assert (await perform(api, marks(node, add=AT_ONCE))).result is Result.OK
     api.may_write = lambda: True
-    assert (await set_marks(api, marks(node, remove=AT_ONCE))).result is Result.OK
+    assert (await perform(api, marks(node, remove=AT_ONCE))).result is Result.OK
     assert await api.get_node("a") == before
     assert (await cluster.get(NODE))["spec"]["taints"] == [theirs]
 
@@ -206,9 +206,9 @@ async def test_others_marks_are_neither_taken_over_nor_removed(cluster, api, nod
     theirs = {"labels": {names.EXCLUDE_FROM_BALANCERS: ""}, "annotations": annotations}
     await cluster.patch(NODE, {"metadata": theirs})
     before = await api.get_node("a")
-    await set_marks(api, marks(node, add=AT_ONCE))
+    await perform(api, marks(node, add=AT_ONCE))
     assert marks_on(await api.get_node("a")) == (Mark.TAINT, Mark.PLANNED)
-    await set_marks(api, marks(node, remove=AT_ONCE))
+    await perform(api, marks(node, remove=AT_ONCE))
     assert await api.get_node("a") == before
 
 
@@ -216,7 +216,7 @@ async def test_others_marks_are_neither_taken_over_nor_removed(cluster, api, nod
 async def test_only_its_own_cordon_is_lifted(cluster, api, node, theirs):
     await cluster.patch(NODE, {"spec": {"unschedulable": theirs}})
     for change, cordoned in (("add", True), ("remove", theirs)):
-        assert (await set_marks(api, marks(node, **{change: (Mark.CORDON,)}))).result is Result.OK
+        assert (await perform(api, marks(node, **{change: (Mark.CORDON,)}))).result is Result.OK
         assert (await api.get_node("a")).unschedulable is cordoned
     assert marks_on(await api.get_node("a")) == ()
 
@@ -231,16 +231,16 @@ async def test_taints_written_between_the_read_and_the_patch_are_kept(cluster, a
         return await write(*arguments)
 
     monkeypatch.setattr(api, "write", overtaken)
-    assert (await set_marks(api, marks(node, add=(Mark.TAINT,)))).result is Result.OK
+    assert (await perform(api, marks(node, add=(Mark.TAINT,)))).result is Result.OK
     ours = {"key": names.DISRUPTED_TAINT, "effect": "NoSchedule"}
     assert (await cluster.get(NODE))["spec"]["taints"] == [*theirs, ours]
 
 
 async def test_a_hold_stops_marks_going_on_but_not_coming_off(api, node):
-    await set_marks(api, marks(node, add=(Mark.TAINT,)))
+    await perform(api, marks(node, add=(Mark.TAINT,)))
     await api.annotate_node("a", node, {names.HOLD: "true"})
-    assert (await set_marks(api, marks(node, add=(Mark.UNBALANCED,)))).result is Result.WITHDRAWN
-    assert (await set_marks(api, marks(node, remove=(Mark.TAINT,)))).result is Result.OK
+    assert (await perform(api, marks(node, add=(Mark.UNBALANCED,)))).result is Result.WITHDRAWN
+    assert (await perform(api, marks(node, remove=(Mark.TAINT,)))).result is Result.OK
     assert marks_on(await api.get_node("a")) == ()
 
 
@@ -249,9 +249,9 @@ async def test_no_write_is_sent_when_none_is_allowed(cluster, node, read_only):
     uid = await create(cluster, pod("web"))
     async with connect(cluster.kubeconfig("drainlog"), None, read_only=read_only) as api:
         api.may_write = lambda: read_only
-        assert (await evict(api, action(Evict, uid))).result is Result.WITHDRAWN
-        assert (await delete_pod(api, action(Delete, uid, grace_seconds=5))).result is Result.WITHDRAWN
-        assert (await set_marks(api, marks(node, add=(Mark.TAINT,)))).result is Result.WITHDRAWN
+        assert (await perform(api, action(Evict, uid))).result is Result.WITHDRAWN
+        assert (await perform(api, action(Delete, uid, grace_seconds=5))).result is Result.WITHDRAWN
+        assert (await perform(api, marks(node, add=(Mark.TAINT,)))).result is Result.WITHDRAWN
         assert not (await api.get_node("a")).taints
     assert await grace(cluster) is None
     assert cluster.audit("drainlog") == []
@@ -266,7 +266,7 @@ async def test_a_policy_reads_back_what_was_reported(cluster, api):
         ("earlier", "not this one's", Result.GONE, ""),
     ):
         report = ReportPolicy(rule="test", policy="web", policy_uid=target, generation=1, error=error)
-        assert (await report_policy(api, report)).result is result
+        assert (await perform(api, report)).result is result
         fact = fact_of(Kind.POLICY, await cluster.get("/apis/drainlog.dev/v1alpha1/disruptionpolicies/web"))
         assert (fact.reported_generation, fact.reported_error) == (1, shown)
 
@@ -274,7 +274,7 @@ async def test_a_policy_reads_back_what_was_reported(cluster, api):
 async def test_the_table_of_policies_shows_a_rollout_and_forgets_what_no_longer_holds_it(cluster, api):
     async def shown(paused, rollout):
         report = ReportPolicy(rule="test", policy="web", policy_uid=uid, generation=1, paused=paused, rollout=rollout)
-        assert (await report_policy(api, report)).result is Result.OK
+        assert (await perform(api, report)).result is Result.OK
         table = (await cluster.request("GET", path, accept="application/json;as=Table;v=v1;g=meta.k8s.io")).ok()
         cells = dict(zip((c["name"] for c in table["columnDefinitions"]), table["rows"][0]["cells"], strict=True))
         [condition] = [c for c in (await cluster.get(path))["status"]["conditions"] if c["type"] == "RolledOut"]
@@ -302,7 +302,7 @@ async def test_the_table_of_policies_shows_a_rollout_and_forgets_what_no_longer_
 @pytest.mark.parametrize("theirs", [{}, {names.SCALE_DOWN_DISABLED: "true"}])
 async def test_unmark_lets_cluster_autoscaler_have_a_replacement_unless_a_person_kept_it_off(api, node, theirs):
     await api.annotate_node("a", node, theirs)
-    await set_marks(api, SetMarks(rule="test", node="a", node_uid=node, add=(Mark.NO_SCALE_DOWN,)))
+    await perform(api, SetMarks(rule="test", node="a", node_uid=node, add=(Mark.NO_SCALE_DOWN,)))
     assert (await api.get_node("a")).annotations[names.SCALE_DOWN_DISABLED] == "true"
     assert [each.marks async for each in unmark(api, False)] == ([] if theirs else [[Mark.NO_SCALE_DOWN]])
     assert (await api.get_node("a")).annotations == theirs
@@ -310,7 +310,7 @@ async def test_unmark_lets_cluster_autoscaler_have_a_replacement_unless_a_person
 
 async def test_a_hook_is_not_set_on_a_namesake_or_a_held_node_and_unmark_removes_it(cluster, api, node):
     async def hook(uid, name):
-        return (await set_hook(api, SetHook(rule="test", node="a", node_uid=uid, hook=name, on=True))).result
+        return (await perform(api, SetHook(rule="test", node="a", node_uid=uid, hook=name, on=True))).result
 
     assert [await hook(node, "backup"), await hook("earlier", "other")] == [Result.OK, Result.GONE]
     await api.annotate_node("a", node, {names.HOLD: "true"})

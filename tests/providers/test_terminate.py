@@ -5,7 +5,7 @@ from drainlog.model import names
 from drainlog.model.actions import Terminate
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Provider, ProviderType
-from drainlog.providers import terminate
+from drainlog.runtime.workers import perform
 from tests.kube.manifests import create, pod
 
 NODE = "/api/v1/nodes/a"
@@ -27,11 +27,11 @@ def action(uid, provider=ProviderType.DELETE_NODE, **more):
 
 
 async def test_the_node_is_deleted_and_its_namesake_is_not(cluster, api, node):
-    assert (await terminate(api, action(node))).result is Result.OK
+    assert (await perform(api, action(node))).result is Result.OK
     assert await cluster.get(NODE) is None
-    assert (await terminate(api, action(node))).result is Result.GONE
+    assert (await perform(api, action(node))).result is Result.GONE
     await cluster.add_node("a")
-    assert (await terminate(api, action(node))).result is Result.GONE
+    assert (await perform(api, action(node))).result is Result.GONE
     assert await cluster.get(NODE)
 
 
@@ -40,10 +40,10 @@ async def test_only_an_awaited_pod_that_the_log_has_not_seen_stops_it(cluster, a
     await create(cluster, pod("elsewhere", "b"))
     await create(cluster, pod("tolerant", "a", tolerations=[{"operator": "Exists"}]))
     late = await create(cluster, pod("late", "a"))
-    outcome = await terminate(api, action(node, known_pods=()))
+    outcome = await perform(api, action(node, known_pods=()))
     assert (outcome.result, outcome.cause) == (Result.REFUSED, "unseen-pod")
     assert "default/late" in outcome.message
-    assert (await terminate(api, action(node, known_pods=(late,)))).result is Result.OK
+    assert (await perform(api, action(node, known_pods=(late,)))).result is Result.OK
 
 
 async def test_a_hold_that_lands_after_the_read_still_stops_it(cluster, api, node, monkeypatch):
@@ -54,20 +54,20 @@ async def test_a_hold_that_lands_after_the_read_still_stops_it(cluster, api, nod
         return await write(*arguments)
 
     monkeypatch.setattr(api, "write", hold_first)
-    assert (await terminate(api, action(node))).result is Result.WITHDRAWN
+    assert (await perform(api, action(node))).result is Result.WITHDRAWN
     assert await cluster.get(NODE)
 
 
 async def test_a_node_that_is_not_ready_goes_only_once_it_is_out_of_service(cluster, api, node):
     cluster.silence("a")
     await cluster.patch(f"{NODE}/status", {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}})
-    outcome = await terminate(api, action(node))
+    outcome = await perform(api, action(node))
     assert (outcome.result, outcome.cause) == (Result.REFUSED, "not-ready")
     await cluster.patch(NODE, {"spec": {"taints": [{"key": names.OUT_OF_SERVICE_TAINT, "effect": "NoExecute"}]}})
-    assert (await terminate(api, action(node))).result is Result.OK
+    assert (await perform(api, action(node))).result is Result.OK
 
 
 async def test_an_unsupported_provider_is_named(cluster, api, node):
-    outcome = await terminate(api, action(node, ProviderType.SIMULATED))
+    outcome = await perform(api, action(node, ProviderType.SIMULATED))
     assert outcome.result is Result.ERROR and "Simulated" in outcome.message
     assert await cluster.get(NODE)

@@ -10,7 +10,8 @@ from drainlog.model.decisions import Replacement
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Offering, Provider, ProviderType
 from drainlog.model.scheduling import Taint
-from drainlog.providers import discard, launch, terminate, webhook
+from drainlog.providers import webhook
+from drainlog.runtime.workers import perform
 from tests.machines import machine_service
 
 TOKEN = "s3cret-token"
@@ -39,30 +40,30 @@ def launching(machines, key="web-1"):
 
 
 async def test_a_repeated_launch_gives_one_node_and_a_discard_removes_it(cluster, api, machines):
-    assert [(await launch(api, launching(machines))).result for _ in range(2)] == [Result.OK, Result.OK]
+    assert [(await perform(api, launching(machines))).result for _ in range(2)] == [Result.OK, Result.OK]
     [node] = (await cluster.get("/api/v1/nodes"))["items"]
     assert node["metadata"]["labels"].items() >= {"pool": "web", names.LAUNCH: "web-1"}.items()
     assert node["spec"]["taints"] == [{"key": "team", "value": "a", "effect": "NoSchedule"}]
     assert {(c.headers["Idempotency-Key"], c.headers["Authorization"]) for c in machines.calls} == {
         ("launch-web-1", f"Bearer {TOKEN}")
     }
-    assert (await discard(api, Discard(**about(machines), key="web-1"))).result is Result.OK
+    assert (await perform(api, Discard(**about(machines), key="web-1"))).result is Result.OK
     assert (await cluster.get("/api/v1/nodes"))["items"] == []
 
     machines.labels_nodes = False
-    assert (await launch(api, launching(machines, "web-2"))).launched == "machine-2"
+    assert (await perform(api, launching(machines, "web-2"))).launched == "machine-2"
 
 
 async def test_terminate_spares_a_held_node_and_a_namesake(cluster, api, machines):
     uid = (await cluster.add_node("a", annotations={names.HOLD: "true"}, provider_id="test://a"))["metadata"]["uid"]
-    assert (await terminate(api, Terminate(**about(machines, uid)))).result is Result.WITHDRAWN
+    assert (await perform(api, Terminate(**about(machines, uid)))).result is Result.WITHDRAWN
     await cluster.patch("/api/v1/nodes/a", {"metadata": {"annotations": {names.HOLD: None}}})
-    assert (await terminate(api, Terminate(**about(machines, "another")))).result is Result.GONE
+    assert (await perform(api, Terminate(**about(machines, "another")))).result is Result.GONE
     assert machines.calls == []
 
-    assert (await terminate(api, Terminate(**about(machines, uid)))).result is Result.OK
+    assert (await perform(api, Terminate(**about(machines, uid)))).result is Result.OK
     assert await cluster.get("/api/v1/nodes/a") is None
-    assert (await terminate(api, Terminate(**about(machines, uid)))).result is Result.GONE
+    assert (await perform(api, Terminate(**about(machines, uid)))).result is Result.GONE
     [call] = machines.calls
     assert (call.body["providerID"], call.headers["Idempotency-Key"]) == ("test://a", f"terminate-{uid}")
 
@@ -92,7 +93,7 @@ async def test_each_kind_of_answer(api, machines):
     ]:
         machines.calls.clear()
         machines.script.append(answer)
-        outcome = await launch(api, launching(machines))
+        outcome = await perform(api, launching(machines))
         assert (outcome.result, outcome.cause, outcome.retry_after) == expected, outcome
         assert words in outcome.message and TOKEN not in outcome.message
         assert len(machines.calls) == 1
@@ -107,23 +108,23 @@ async def test_silence_is_an_error(api, machines, monkeypatch):
 
     monkeypatch.setattr(webhook, "TIMEOUT_SECONDS", 0.1)
     machines.script.append(silent)
-    outcome = await launch(api, launching(machines))
+    outcome = await perform(api, launching(machines))
     released.set()
     assert outcome.result is Result.ERROR and "in time" in outcome.message
 
 
 async def test_nothing_is_sent_unless_it_may_be(cluster, api, machines, monkeypatch):
     async with connect(cluster.kubeconfig("drainlog"), None, read_only=True) as observer:
-        assert (await launch(observer, launching(machines))).result is Result.WITHDRAWN
+        assert (await perform(observer, launching(machines))).result is Result.WITHDRAWN
     api.may_write = lambda: False
-    assert (await discard(api, Discard(**about(machines), key="web-1"))).result is Result.WITHDRAWN
+    assert (await perform(api, Discard(**about(machines), key="web-1"))).result is Result.WITHDRAWN
     api.may_write = lambda: True
 
     monkeypatch.setenv(webhook.TOKEN_VARIABLE, "two\nlines")
-    outcome = await launch(api, launching(machines))
+    outcome = await perform(api, launching(machines))
     assert webhook.TOKEN_VARIABLE in outcome.message and "lines" not in outcome.message
     monkeypatch.setenv(webhook.URLS_VARIABLE, machines.url + "/only")
-    outcome = await launch(api, launching(machines))
+    outcome = await perform(api, launching(machines))
     assert outcome.result is Result.REFUSED and webhook.URLS_VARIABLE in outcome.message
     assert machines.calls == []
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from drainlog.kube.answers import clean
 from drainlog.kube.client import Api
-from drainlog.kube.outcomes import never_raises
+from drainlog.kube.outcomes import outcome_of
 from drainlog.kube.resources import Target, member
 from drainlog.model import names
 from drainlog.model.facts import Kind, NodeFact, PodFact
@@ -19,7 +19,6 @@ class Announcement(NamedTuple):
     warning: bool = False
 
 
-@never_raises
 async def announce(api: Api, announcement: Announcement, at: Instant) -> Outcome:
     about, reason, message, warning = announcement
     namespace = about.namespace if isinstance(about, PodFact) else ""
@@ -42,4 +41,8 @@ async def announce(api: Api, announcement: Announcement, at: Instant) -> Outcome
         "count": 1,
     }
     home = member(Kind.NAMESPACE, namespace or "default")  # a node's Events live there
-    return Outcome(Result.OK, (await api.write("POST", Target(f"{home.path}/events", "", "events"), event)).status)
+
+    async def post() -> Outcome:
+        return Outcome(Result.OK, (await api.write("POST", Target(f"{home.path}/events", "", "events"), event)).status)
+
+    return await outcome_of(post)

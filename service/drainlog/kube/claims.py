@@ -7,7 +7,7 @@ import structlog
 from drainlog.errors import Unreachable
 from drainlog.kube.answers import Rejected, Stored, StoredMetadata
 from drainlog.kube.client import Api
-from drainlog.kube.outcomes import never_raises, stop_if_replaced
+from drainlog.kube.outcomes import stop_if_replaced
 from drainlog.kube.reads import read_all, target_node
 from drainlog.kube.resources import member
 from drainlog.manifests.objects import decode_fact
@@ -41,7 +41,6 @@ async def _annotate(api: Api, read: StoredMetadata, annotations: Mapping[str, st
     return reply.status
 
 
-@never_raises
 async def write_deadline(api: Api, action: WriteDeadline) -> Outcome:
     claim, metadata = await read_claim(api, action.claim)
     stop_if_replaced(claim.uid, action.claim_uid)

@@ -1,10 +1,8 @@
 """Turns whatever happens to a write into an outcome."""
 
 import asyncio
-import functools
 import random
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import ParamSpec
+from collections.abc import Awaitable, Callable
 
 import structlog
 
@@ -16,8 +14,6 @@ from drainlog.model.units import Duration
 
 MAX_CONFLICT_ATTEMPTS = 10
 CONFLICT_PAUSE_SECONDS = 0.03  # at most, times the number of attempts so far
-
-_P = ParamSpec("_P")
 
 log = structlog.get_logger()
 
@@ -39,11 +35,6 @@ def stop_if_replaced(found: str | None, meant: str) -> None:
     """Compares what identifies an object, and ends the action if a namesake has taken the place of its target."""
     if found != meant:
         raise Stop(Result.GONE, "", "another object has that name now")
-
-
-def never_raises(steps: Callable[_P, Awaitable[Outcome]]) -> Callable[_P, Coroutine[None, None, Outcome]]:
-    """Wraps a function in `outcome_of`: it is run again after a conflict, and its errors become outcomes."""
-    return functools.wraps(steps)(lambda *args, **kwargs: outcome_of(lambda: steps(*args, **kwargs)))
 
 
 async def outcome_of(steps: Callable[[], Awaitable[Outcome]]) -> Outcome:

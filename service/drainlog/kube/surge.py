@@ -7,7 +7,7 @@ import msgspec
 
 from drainlog.kube.answers import Head, Metadata, Rejected, Stored, StoredMetadata
 from drainlog.kube.client import Api
-from drainlog.kube.outcomes import Refused, Stop, never_raises, stop_if_replaced
+from drainlog.kube.outcomes import Refused, Stop, stop_if_replaced
 from drainlog.kube.resources import Target, member, namespaced
 from drainlog.manifests.objects import decode_fact
 from drainlog.model import names
@@ -35,7 +35,6 @@ async def _naming_the_chart_value() -> AsyncIterator[None]:
         raise Stop(Result.ERROR, "", f"{_GRANT}: {error}", error.status.code) from None
 
 
-@never_raises
 @_naming_the_chart_value()
 async def surge(api: Api, action: Surge) -> Outcome:
     pod, stored = await _read_pod(api, action)
@@ -53,7 +52,6 @@ async def surge(api: Api, action: Surge) -> Outcome:
     return await _patch(api, pod, stored, label=None, detached_from=f"{owner.name}/{owner.uid}")
 
 
-@never_raises
 @_naming_the_chart_value()
 async def unsurge(api: Api, action: Unsurge) -> Outcome:
     pod, stored = await _read_pod(api, action)

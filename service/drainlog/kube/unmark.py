@@ -1,8 +1,8 @@
 """Finds and removes all that drainlog has left in a cluster, by the marks alone and with no log."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from drainlog.kube.answers import Rejected
 from drainlog.kube.claims import read_claim, unshield_claim, write_deadline
@@ -20,6 +20,8 @@ from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import hooks_on, marks_on, progress_on
 
 _RULE = "unmark"
+
+A = TypeVar("A")
 
 
 class Cleaned(NamedTuple):
@@ -44,6 +46,10 @@ async def unmark(api: Api, dry_run: bool) -> AsyncIterator[Cleaned]:
         raise error.for_user() from None
 
 
+async def _send(write: Callable[[Api, A], Awaitable[Outcome]], api: Api, action: A, dry_run: bool) -> Outcome:
+    return Outcome(Result.OK) if dry_run else await outcome_of(partial(write, api, action))
+
+
 async def _give_back(api: Api, pod: PodFact, dry_run: bool) -> Cleaned:
     assert pod.owner is not None  # a detached pod keeps its former one
     action = Unsurge(
@@ -55,7 +61,7 @@ async def _give_back(api: Api, pod: PodFact, dry_run: bool) -> Cleaned:
         pod_uid=pod.uid,
         replica_set=pod.owner.name,
     )
-    outcome = Outcome(Result.OK) if dry_run else await unsurge(api, action)
+    outcome = await _send(unsurge, api, action, dry_run)
     note = outcome.message if outcome.result is Result.OK else ""
     return Cleaned(f"pod/{action.subject()}", [f"the surge from {pod.owner.name}"], _failures([outcome]), [], note)
 
@@ -63,18 +69,17 @@ async def _give_back(api: Api, pod: PodFact, dry_run: bool) -> Cleaned:
 async def _clean_node(api: Api, node: NodeFact, dry_run: bool) -> Cleaned:
     marks, outcomes = marks_on(node), []
     found: list[str] = [*marks]
-    if marks and not dry_run:
-        outcomes.append(await set_marks(api, SetMarks(node=node.name, node_uid=node.uid, rule=_RULE, remove=marks)))
+    if marks:
+        removal = SetMarks(node=node.name, node_uid=node.uid, rule=_RULE, remove=marks)
+        outcomes.append(await _send(set_marks, api, removal, dry_run))
     if progress_on(node):
         found.append("conditions")
-        if not dry_run:
-            action = SetConditions(node=node.name, node_uid=node.uid, rule=_RULE, progress=None)
-            outcomes.append(await set_conditions(api, action))
+        clearing = SetConditions(node=node.name, node_uid=node.uid, rule=_RULE, progress=None)
+        outcomes.append(await _send(set_conditions, api, clearing, dry_run))
     for hook in hooks_on(node):
         found.append(f"the hook {hook}")
-        if not dry_run:
-            removal = SetHook(node=node.name, node_uid=node.uid, rule=_RULE, hook=hook, on=False)
-            outcomes.append(await set_hook(api, removal))
+        unhooking = SetHook(node=node.name, node_uid=node.uid, rule=_RULE, hook=hook, on=False)
+        outcomes.append(await _send(set_hook, api, unhooking, dry_run))
     requests = [key for key in (names.DRAIN, names.MAINTENANCE, names.TERMINATE, names.HOLD) if key in node.annotations]
     return Cleaned(f"node/{node.name}", found, _failures(outcomes), requests)
 
@@ -94,17 +99,10 @@ async def _clean_claim(api: Api, claim: NodeClaimFact, dry_run: bool) -> Cleaned
         outcomes.append(await outcome_of(unshield))
     if (deadline := deadline_on(claim)) and deadline.basis is not None:
         marks.append("deadline")
-        if not dry_run:
-            action = WriteDeadline(
-                node=claim.node,
-                node_uid="",
-                rule=_RULE,
-                claim=claim.name,
-                claim_uid=claim.uid,
-                deadline=None,
-                basis=None,
-            )
-            outcomes.append(await write_deadline(api, action))
+        action = WriteDeadline(
+            node=claim.node, node_uid="", rule=_RULE, claim=claim.name, claim_uid=claim.uid, deadline=None, basis=None
+        )
+        outcomes.append(await _send(write_deadline, api, action, dry_run))
     return Cleaned(f"nodeclaim/{claim.name}", marks, _failures(outcomes), [])
 
 

@@ -1,4 +1,4 @@
-"""Carries out actions. Each names its target by UID, gives an outcome and never raises."""
+"""Carries out actions. Each names its target by UID, and is run through `outcome_of`."""
 
 from collections.abc import Collection
 
@@ -7,7 +7,7 @@ import msgspec
 from drainlog.kube.answers import Head, Metadata, Stored
 from drainlog.kube.claims import unshield_claim
 from drainlog.kube.client import Api
-from drainlog.kube.outcomes import never_raises, stop_if_replaced
+from drainlog.kube.outcomes import stop_if_replaced
 from drainlog.kube.policy_status import policy_status
 from drainlog.kube.reads import target_node
 from drainlog.kube.resources import member
@@ -23,7 +23,6 @@ from drainlog.model.units import format_instant
 MIN_GRACE_SECONDS = 1  # 0 removes the pod at once, while its containers may still be running
 
 
-@never_raises
 async def evict(api: Api, action: Evict) -> Outcome:
     # The server charges the PDB before it checks the UID, and a namesake's would stay spent for two minutes.
     reply = await api.get(member(Kind.POD, action.pod, namespace=action.namespace))
@@ -38,7 +37,6 @@ async def evict(api: Api, action: Evict) -> Outcome:
     return Outcome(Result.OK, (await api.write("POST", target, eviction)).status)
 
 
-@never_raises
 async def delete_pod(api: Api, action: Delete) -> Outcome:
     grace = max(MIN_GRACE_SECONDS, action.grace_seconds)
     options = {"gracePeriodSeconds": grace, "preconditions": {"uid": action.pod_uid}}
@@ -46,7 +44,6 @@ async def delete_pod(api: Api, action: Delete) -> Outcome:
     return Outcome(Result.OK, reply.status)
 
 
-@never_raises
 async def set_marks(api: Api, action: SetMarks) -> Outcome:
     node, reply = await target_node(api, action, unless_held=bool(action.add))
     # The claim goes first: while the Node has the mark, the rules ask again, even after a restart.
@@ -69,7 +66,6 @@ async def set_marks(api: Api, action: SetMarks) -> Outcome:
     return Outcome(Result.OK, (await api.patch(target, stored.metadata.resource_version, metadata, spec=spec)).status)
 
 
-@never_raises
 async def set_hook(api: Api, action: SetHook) -> Outcome:
     node, reply = await target_node(api, action, unless_held=action.on)
     if ((key := names.HOOK_PREFIX + action.hook) in node.annotations) != action.on:
@@ -83,7 +79,6 @@ def for_the_reason(reason: str) -> str:
     return f"for the reason {reason},"
 
 
-@never_raises
 async def set_conditions(api: Api, action: SetConditions) -> Outcome:
     _, reply = await target_node(api, action, unless_held=False)
     stored = reply.decode(Stored)
@@ -103,7 +98,6 @@ async def set_conditions(api: Api, action: SetConditions) -> Outcome:
     return await _patch_status(api, Kind.NODE, stored.metadata, conditions=conditions)
 
 
-@never_raises
 async def report_policy(api: Api, action: ReportPolicy) -> Outcome:
     reply = await api.get(member(Kind.POLICY, action.policy))
     stored = reply.decode(Stored)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from drainlog.kube.answers import Head
 from drainlog.kube.client import Api
-from drainlog.kube.outcomes import Refused, never_raises
+from drainlog.kube.outcomes import Refused
 from drainlog.kube.reads import target_node
 from drainlog.kube.resources import member
 from drainlog.kube.writes import unseen_pod
@@ -48,7 +48,6 @@ DRIVERS = {
 }
 
 
-@never_raises
 async def check(api: Api, action: CheckGroup) -> Outcome:
     if not (driver := DRIVERS.get(action.provider.type)) or not driver.check:
         return Outcome(Result.ERROR, message=f"provider {action.provider.type} has no groups.")
@@ -56,20 +55,17 @@ async def check(api: Api, action: CheckGroup) -> Outcome:
     return await driver.check(api, action, node)
 
 
-@never_raises
 async def launch(api: Api, action: Launch) -> Outcome:
     if (driver := DRIVERS.get(action.provider.type)) and driver.launch:
         return await driver.launch(api, action)
     return Outcome(Result.ERROR, message=f"provider {action.provider.type} cannot launch machines.")
 
 
-@never_raises
 async def discard(api: Api, action: Discard) -> Outcome:
     driver = DRIVERS.get(action.provider.type)
     return await driver.discard(api, action) if driver and driver.discard else Outcome(Result.GONE)
 
 
-@never_raises
 async def terminate(api: Api, action: Terminate) -> Outcome:
     if (driver := DRIVERS.get(action.provider.type)) is None:
         return Outcome(Result.ERROR, message=f"provider {action.provider.type} is not supported.")

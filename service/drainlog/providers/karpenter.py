@@ -1,9 +1,9 @@
 """The Karpenter provider: creates and deletes NodeClaims, and leaves the machines to Karpenter."""
 
-from drainlog.kube.answers import Rejected, clean
+from drainlog.kube.answers import Rejected
 from drainlog.kube.claims import read_claim
 from drainlog.kube.client import Api
-from drainlog.kube.outcomes import stop_if_replaced
+from drainlog.kube.outcomes import Refused, stop_if_replaced
 from drainlog.kube.resources import collection, member
 from drainlog.model import names
 from drainlog.model.actions import Discard, Launch, Terminate
@@ -15,24 +15,25 @@ PERMISSIONS = ("get nodepools", "get nodeclaims", "create nodeclaims", "delete n
 
 
 async def launch(api: Api, action: Launch) -> Outcome:
-    key = action.replacement.key
+    key, offering = action.replacement.key, action.replacement.offering
     # First, since a claim whose answer was lost already counts against the pool's limits. A 409 leads back here too.
     try:
         earlier, _ = await read_claim(api, key)
-        ours = earlier.labels.get(names.LAUNCH) == key
-        return Outcome(Result.OK) if ours else _refused(f"NodeClaim {key} exists, and is not drainlog's.")
+        if earlier.labels.get(names.LAUNCH) != key:
+            raise Refused("provider", f"NodeClaim {key} exists, and is not drainlog's.")
+        return Outcome(Result.OK)
     except Rejected as error:
         if not error.status.missing:
             raise
-    name = action.replacement.offering.labels.get(names.NODE_POOL)
-    if not name:
-        return _refused(f"policy {action.policy} does not say which NodePool its offerings join. Give it `nodePool`.")
+    if not (name := offering.labels.get(names.NODE_POOL)):
+        message = f"policy {action.policy} does not say which NodePool its offerings join. Give it `nodePool`."
+        raise Refused("provider", message)
     if (reply := await api.find(member(Kind.NODE_POOL, name))) is None:
-        return _refused(f"there is no NodePool {name}.")
+        raise Refused("provider", f"there is no NodePool {name}.")
     try:
         claim = claim_for(reply.decode(Pool), action)
     except Unfit as error:
-        return _refused(f"NodePool {name} cannot take a {action.replacement.offering.instance_type}: {error}")
+        raise Refused("provider", f"NodePool {name} cannot take a {offering.instance_type}: {error}") from None
     return Outcome(Result.OK, (await api.write("POST", collection(Kind.NODE_CLAIM), claim)).status)
 
 
@@ -49,7 +50,3 @@ async def terminate(api: Api, action: Terminate, node: NodeFact, version: str) -
 async def _delete(api: Api, name: str, uid: str) -> Outcome:
     reply = await api.write("DELETE", member(Kind.NODE_CLAIM, name), {"preconditions": {"uid": uid}})
     return Outcome(Result.OK, reply.status)
-
-
-def _refused(message: str) -> Outcome:
-    return Outcome(Result.REFUSED, cause="provider", message=clean(message))

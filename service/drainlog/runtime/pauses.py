@@ -1,6 +1,6 @@
 """What the leader says of pauses on its Lease, for `pause`, `resume`, `drain` and `maintain` to read."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from drainlog.kube.pauses import PauseReport, PolicyReport
 from drainlog.model.actions import Terminate
@@ -15,13 +15,10 @@ NAMED_NODES = 200  # in all, since an object's annotations are limited to 256 Ki
 
 def pause_report(state: State) -> PauseReport:
     beyond: defaultdict[str, list[str]] = defaultdict(list)
-    unnamed: defaultdict[str, int] = defaultdict(int)
     found = [(node, text) for node in state.index.draining.values() if (text := _beyond_a_pause(state, node))]
     for node, text in found[:NAMED_NODES]:
         beyond[node.policy.uid].append(f"{node.name}: {text}")
-    for node, _ in found[NAMED_NODES:]:
-        unnamed[node.policy.uid] += 1
-    for uid, more in unnamed.items():
+    for uid, more in Counter(node.policy.uid for node, _ in found[NAMED_NODES:]).items():
         beyond[uid].append(f"{more} more, which `drainlog status` lists")
     policies = [
         PolicyReport(

@@ -35,6 +35,10 @@ PERFORMERS: dict[type[Action], Callable[[Api, Any], Awaitable[Outcome]]] = {
 }
 
 
+async def perform(api: Api, action: Action) -> Outcome:
+    return await outcome_of(partial(PERFORMERS[type(action)], api, action))
+
+
 class Workers:
     """Sends actions at their specs' rates. The rules bound the queues: one pending action for each target and slot."""
 
@@ -78,8 +82,7 @@ class Workers:
             if self._sendable(action):
                 await limiter.acquire()
                 if self._sendable(action):
-                    perform = partial(PERFORMERS[type(action)], self._api, action)
-                    outcome = await self._send(action, partial(outcome_of, perform))
+                    outcome = await self._send(action, partial(perform, self._api, action))
             self._answer(action, Answered(position, outcome))
             queue.task_done()
 

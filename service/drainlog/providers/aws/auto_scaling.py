@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from drainlog.kube.client import Api
-from drainlog.kube.outcomes import Refused
+from drainlog.kube.outcomes import Refused, Stop
 from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
 from drainlog.model.facts import NodeFact
 from drainlog.model.inputs import BEING_REMOVED, Group, Outcome, Result
@@ -61,7 +61,7 @@ async def launch(api: Api, action: Launch) -> Outcome:
             raise Refused("group-full", f"{name} is at its maximum size of {group.max_size}.") from None
         raise Refused("group-unsafe", str(error)) from None
     if answer.instance_id is None:
-        return _not_launched(answer, name, source.zone)
+        raise _not_launched(answer, name, source.zone)
     return Outcome(Result.OK, provider_id=calls.provider_id(source.zone, answer.instance_id))
 
 
@@ -166,10 +166,10 @@ def _why_no_launch(group: ScalingGroup, zone: str) -> str:
     return ""
 
 
-def _not_launched(answer: LaunchAnswer, name: str, zone: str) -> Outcome:
+def _not_launched(answer: LaunchAnswer, name: str, zone: str) -> Stop:
     if not answer.errors:  # AWS gave up waiting for EC2, which may still deliver
-        return Outcome(Result.ERROR, message=f"AWS has not yet said which instance {name} launched.")
+        return Stop(Result.ERROR, "", f"AWS has not yet said which instance {name} launched.")
     sold_out = [error for error in answer.errors if _SOLD_OUT.search(error.error_code)]
     error = (sold_out or answer.errors)[0]
     message = f"{name} launched nothing in {zone}: {error.error_code}: {error.error_message}"
-    raise Refused("no-capacity" if sold_out else "provider", message)
+    return Refused("no-capacity" if sold_out else "provider", message)
