@@ -15,6 +15,7 @@ from drainlog.model.units import Duration
 from drainlog.sim.deletion import delete_pod
 from drainlog.sim.group_provider import GroupProvider
 from drainlog.sim.owners import attached
+from drainlog.sim.patching import merged
 from drainlog.sim.world import World
 
 _OK = Outcome(Result.OK, 200)
@@ -69,6 +70,7 @@ class Api:
 
     def _answer(self, action: a.Action, pod: PodFact | None) -> Outcome:
         cluster = self._cluster
+        node = cluster.of(NodeFact).get(action.node_uid) if isinstance(action, a.NodeAction) else None
         match action:
             case a.Evict() if pod:
                 return self._world.operators.refusal(pod) or self._world.pdbs.evict(pod)
@@ -78,51 +80,33 @@ class Api:
                 return self._surge(pod, action)
             case a.Unsurge() if pod:
                 return self._unsurge(pod)
-            case a.SetMarks() if node := cluster.of(NodeFact).get(action.node_uid):
-                if node.held and action.add:
-                    return _HELD
+            case a.SetMarks(add=(_, *_)) | a.SetHook(on=True) | a.Terminate() if node and node.held:
+                return _HELD
+            case a.SetMarks() if node:
                 cluster.put(_marked(node, action))
-            case a.SetHook() if node := cluster.of(NodeFact).get(action.node_uid):
-                if node.held and action.on:
-                    return _HELD
-                key = names.HOOK_PREFIX + action.hook
-                others = {name: value for name, value in node.annotations.items() if name != key}
-                cluster.put(replace(node, annotations=others | {key: ""} if action.on else others))
-            case a.Terminate() if node := cluster.of(NodeFact).get(action.node_uid):
+            case a.SetHook() if node:
+                cluster.put(_annotated(node, {names.HOOK_PREFIX + action.hook: "" if action.on else None}))
+            case a.SetConditions() if node:
+                cluster.put(self._with_progress(node, action.progress))
+            case a.Terminate() if node:
                 return self._terminate(node, action)
-            case a.CheckGroup() if action.node_uid in cluster.of(NodeFact):
-                return self._groups.check(action)
-            case a.Launch() if action.provider.capabilities.grouped:
-                return self._groups.launch(action)
+            case a.CheckGroup():
+                return self._groups.check(action) if node else _GONE
+            case a.Launch():
+                return self._groups.launch(action) if action.provider.capabilities.grouped else self._launch(action)
             case a.Discard() if action.provider.capabilities.grouped:
                 return self._groups.discard(action)
-            case a.Launch():
-                return self._launch(action)
             case a.Discard():
                 self._world.machines.discard(action.key)
             case a.WriteDeadline() if claim := cluster.of(NodeClaimFact).get(action.claim_uid):
-                if action.basis is not None:
-                    if (node := cluster.of(NodeFact).get(action.node_uid)) is None:
-                        return _GONE
-                    if node.held:
-                        return _HELD
-                cluster.put(_with_deadline(claim, action))
-            case a.ReportPolicy():
-                if not (policy := cluster.of(PolicyFact).get(action.policy_uid)):
-                    return _GONE
+                if action.basis is not None and (node is None or node.held):
+                    return _HELD if node else _GONE
+                cluster.put(_annotated(claim, deadline_patch(claim, action)))
+            case a.ReportPolicy() if policy := cluster.of(PolicyFact).get(action.policy_uid):
                 cluster.put(replace(policy, reported_generation=action.generation, reported_error=action.error))
-            case a.SetConditions() if node := cluster.of(NodeFact).get(action.node_uid):
-                cluster.put(self._with_progress(node, action.progress))
-            case (
-                a.PodAction()
-                | a.SurgeAction()
-                | a.SetMarks()
-                | a.SetHook()
-                | a.Terminate()
-                | a.CheckGroup()
-                | a.WriteDeadline()
-                | a.SetConditions()
-            ):
+            case a.PodAction() | a.SurgeAction() | a.WriteDeadline() | a.ReportPolicy():
+                return _GONE
+            case a.SetMarks() | a.SetHook() | a.SetConditions() | a.Terminate():
                 return _GONE
             case _:
                 raise NotImplementedError(f"the simulator cannot carry out {action.TYPE}")
@@ -167,8 +151,6 @@ class Api:
         return node
 
     def _terminate(self, node: NodeFact, action: a.Terminate) -> Outcome:
-        if node.held:
-            return _HELD
         if action.known_pods is not None:
             for pod in self._cluster.pods_on(node.name):
                 if pod.evictable and pod.uid not in action.known_pods:
@@ -218,6 +200,5 @@ def _marked(node: NodeFact, action: a.SetMarks) -> NodeFact:
     )
 
 
-def _with_deadline(claim: NodeClaimFact, action: a.WriteDeadline) -> NodeClaimFact:
-    patched = {**claim.annotations, **deadline_patch(claim, action)}
-    return replace(claim, annotations={key: value for key, value in patched.items() if value is not None})
+def _annotated(fact: NodeFact | NodeClaimFact, patch: dict[str, str | None]) -> NodeFact | NodeClaimFact:
+    return replace(fact, annotations=merged(fact.annotations, patch))

@@ -53,15 +53,11 @@ class Quotas:
     """ResourceQuotas on the number of pods."""
 
     def __init__(self) -> None:
-        self._limits: dict[str, dict[str, int]] = {}  # by namespace, then the quota's name
+        self._limits: dict[str, dict[str, int | None]] = {}  # by namespace, then the quota's name
         self._used: Counter[str] = Counter()
 
     def set(self, namespace: str, name: str, pods: int | None) -> None:
-        limits = self._limits.setdefault(namespace, {})
-        if pods is None:
-            limits.pop(name, None)
-        else:
-            limits[name] = pods
+        self._limits.setdefault(namespace, {})[name] = pods
 
     def count(self, old: PodFact | None, new: PodFact | None) -> None:
         """Follows a change of a pod. One that is terminating still counts."""
@@ -70,7 +66,7 @@ class Quotas:
                 self._used[pod.namespace] += change
 
     def admit(self, namespace: str) -> bool:
-        return all(self._used[namespace] < limit for limit in self._limits.get(namespace, {}).values())
+        return all(most is None or self._used[namespace] < most for most in self._limits.get(namespace, {}).values())
 
 
 class Cluster:

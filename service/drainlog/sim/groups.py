@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from drainlog.manifests.values import finite
 from drainlog.model import names
 from drainlog.model.facts import Fact, NodeFact, PolicyFact
 from drainlog.model.policy import Offering
@@ -15,18 +15,10 @@ from drainlog.rules.placement.launchable import like_for_like, twin_of
 from drainlog.sim.cluster import Cluster
 from drainlog.sim.machines import Machines
 from drainlog.sim.pdbs import Pdbs
+from drainlog.sim.scenario import GroupSpec
 from drainlog.state.records import Node
 
 DRAIN_INTERVAL: Duration = 20 * SECOND  # between Cluster API's rounds of evictions
-
-
-class GroupSpec(NamedTuple):
-    name: str
-    match_labels: dict[str, str]
-    minimum: int = 0
-    maximum: int | None = None
-    template_labels: dict[str, str] = {}
-    terminate_time: Duration = 0
 
 
 @dataclass(eq=False)
@@ -104,7 +96,7 @@ class Groups:
         if not policy.settings.grouped:
             return None
         parts = policy.name, node.labels.get(names.INSTANCE_TYPE), node.labels.get(names.ZONE)
-        return GroupSpec("/".join(filter(None, parts)), {})
+        return GroupSpec("/".join(filter(None, parts)))
 
     def machine_of(self, node_uid: str) -> Machine | None:
         self._file()
@@ -142,7 +134,7 @@ class Groups:
         self._stop(machine)
 
     def _stop(self, machine: Machine) -> None:
-        if delay := machine.group.spec.terminate_time:
+        if delay := finite(machine.group.spec.terminate_time):
             self._cluster.clock.after(delay, partial(self._switch_off, machine))
         else:
             self._switch_off(machine)

@@ -1,6 +1,5 @@
 """The simulated provider."""
 
-import msgspec
 from msgspec.structs import replace
 
 from drainlog.model import names
@@ -10,16 +9,9 @@ from drainlog.model.units import SECOND, Duration
 from drainlog.scheduling.new_nodes import node_from
 from drainlog.sim.cluster import Cluster
 from drainlog.sim.deletion import remove_node
+from drainlog.sim.scenario import SoldOut
 
 _REFUSAL_TIME: Duration = 2 * SECOND
-
-
-class SoldOut(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    """Machines that the cloud has none of. What is left empty matches all."""
-
-    instance_type: str = ""
-    zone: str = ""
-    capacity_type: str = ""
 
 
 class Machines:

@@ -14,7 +14,6 @@ from drainlog.sim.deletion import delete_pod
 from drainlog.sim.workloads import (
     KINDS,
     DaemonSet,
-    Deployment,
     Job,
     Workload,
     WorkloadSpec,
@@ -67,22 +66,20 @@ class Owners:
         if isinstance(workload, DaemonSet):
             self._daemon_sets[spec.key] = workload
             workload.unchecked = dict.fromkeys(self._cluster.snapshot.nodes)
-            self._cluster.put(workload.fact)
-        elif isinstance(workload, Deployment):
-            if self._implied.pop(spec.key, None):
-                self._cluster.remove(self._cluster.of(DeploymentFact)[_implied_uid(spec.key)])
-            self._cluster.put(workload.fact)
+        elif self._implied.pop(spec.key, None):
+            self._cluster.remove(self._cluster.of(DeploymentFact)[_implied_uid(spec.key)])
         elif spec.kind == "ReplicaSet":
             self._imply(replace(spec.template, owner=Owner(spec.kind, spec.name, spec.uid)))
+        if fact := spec.fact:
+            self._cluster.put(fact)
 
     def delete(self, key: str) -> None:
         workload = self.workloads.pop(key)
         self.replicas -= _size(workload.spec)
         self._changed.pop(workload, None)
-        if daemon_set := self._daemon_sets.pop(key, None):
-            self._cluster.remove(daemon_set.fact)
-        elif isinstance(workload, Deployment):
-            self._cluster.remove(workload.fact)
+        self._daemon_sets.pop(key, None)
+        if fact := workload.spec.fact:
+            self._cluster.remove(fact)
         for deployment in [name for name, sets in self._implied.items() if key in sets]:
             self._show(deployment)
         for pod in workload.pods.values():
@@ -136,7 +133,7 @@ class Owners:
     def scale_of(self, pod: PodFact) -> tuple[str, int | None]:
         """The key of an owned pod's workload, and how many pods that wants; None if its kind has no scale."""
         if workload := self._workload_of(pod):
-            return workload.spec.key, workload.scale
+            return workload.spec.key, None if workload.spec.kind in _UNSCALED else workload.spec.replicas
         key = _owner_key(pod)
         return key, None if pod.owner and pod.owner.kind in _UNSCALED else self._orphan_scale[key]
 

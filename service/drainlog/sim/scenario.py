@@ -10,8 +10,6 @@ from drainlog.manifests.files import Document
 from drainlog.manifests.reshape import reshape, shown
 from drainlog.manifests.values import BadField, duration, finite, parsed
 from drainlog.model.units import HOUR, MINUTE, Duration, Instant, parse_instant
-from drainlog.sim.groups import GroupSpec
-from drainlog.sim.machines import SoldOut
 
 API_VERSION = "drainlog.dev/v1alpha1"
 
@@ -57,13 +55,21 @@ class Change(_Written, frozen=True):
     may_patch_pods: bool | None = None
 
 
-class _Group(_Written, frozen=True):
+class GroupSpec(_Written, frozen=True):
     name: str = ""
     match_labels: dict[str, str] = {}
-    min_size: int = 0
-    max_size: int | None = None
+    minimum: int = msgspec.field(default=0, name="minSize")
+    maximum: int | None = msgspec.field(default=None, name="maxSize")
     template_labels: dict[str, str] = {}
     terminate_time: str = "0s"
+
+
+class SoldOut(_Written, frozen=True):
+    """Machines that the cloud has none of. What is left empty matches all."""
+
+    instance_type: str = ""
+    zone: str = ""
+    capacity_type: str = ""
 
 
 class _Spec(_Written, frozen=True):
@@ -72,7 +78,7 @@ class _Spec(_Written, frozen=True):
     api_clock_skew: str = "0s"
     launch_time: str = "60s"
     autoscale: bool = False
-    groups: tuple[_Group, ...] = ()
+    groups: tuple[GroupSpec, ...] = ()
     sold_out: tuple[SoldOut, ...] = ()
     steps: tuple[Change, ...] = ()
 
@@ -138,21 +144,17 @@ def _skew(text: str) -> Duration:
     return -size if text.startswith("-") else size
 
 
-def _groups(written: tuple[_Group, ...]) -> tuple[GroupSpec, ...]:
-    groups: dict[str, GroupSpec] = {}
-    for n, group in enumerate(written):
-        path, least, most = f"spec.groups[{n}]", group.min_size, group.max_size
-        if not group.name or group.name in groups:
+def _groups(groups: tuple[GroupSpec, ...]) -> tuple[GroupSpec, ...]:
+    for n, group in enumerate(groups):
+        path, least, most = f"spec.groups[{n}]", group.minimum, group.maximum
+        if not group.name or any(other.name == group.name for other in groups[:n]):
             raise BadField(f"{path} needs a name that no other group has.")
         if least < 0:
             raise BadField(f"{path}.minSize cannot be negative.")
         if most is not None and most < least:
             raise BadField(f"{path}.maxSize is {most}, which is less than its minSize of {least}.")
-        terminate_time = parsed(f"{path}.terminateTime", finite, group.terminate_time)
-        groups[group.name] = GroupSpec(
-            group.name, group.match_labels, least, most, group.template_labels, terminate_time
-        )
-    return tuple(groups.values())
+        parsed(f"{path}.terminateTime", finite, group.terminate_time)
+    return groups
 
 
 def _step(where: str, path: str, step: Change) -> Step:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import ClassVar
 
 from msgspec.structs import replace
 
@@ -44,6 +43,16 @@ class WorkloadSpec(Value, frozen=True):
     @property
     def key(self) -> str:
         return workload_key(self.kind, self.namespace, self.name)
+
+    @property
+    def fact(self) -> DaemonSetFact | DeploymentFact | None:
+        """What drainlog sees of it. It watches no other kind."""
+        identity = self.uid, self.name, self.namespace
+        if self.kind == "DaemonSet":
+            return DaemonSetFact(*identity, self.template.labels, self.template.needs)
+        if self.kind == "Deployment":
+            return DeploymentFact(*identity, self.replicas, self.surges, self.min_ready_seconds)
+        return None
 
     @property
     def member_names(self) -> list[str]:
@@ -99,11 +108,6 @@ class Workload:
         self.refused = False  # whether a quota has refused it a pod since the flag was last cleared
         self._revisions: dict[str, str] = {}  # by pod UID
         self._owner = Owner(spec.kind, spec.name, spec.uid)
-
-    @property
-    def scale(self) -> int | None:
-        """What a PDB takes for the expected number of pods; None for a kind that has no scale."""
-        return self.spec.replicas
 
     def adopt(self, pod: PodFact) -> None:
         """Takes over a pod from the files. New pods name the same owner, which marks them as its replacements."""
@@ -177,9 +181,7 @@ def _ready_since(pod: PodFact) -> Instant:
 
 
 class Rolling(Workload):
-    """An owner of ReplicaSets, simulated without them: a pod's revision says which one it belongs to."""
-
-    HASH_LABEL: ClassVar[str]
+    """A Deployment, or an Argo Rollout with no steps or analysis. A pod's revision stands for its ReplicaSet."""
 
     def __init__(self, cluster: Cluster, spec: WorkloadSpec) -> None:
         super().__init__(cluster, spec)
@@ -204,11 +206,11 @@ class Rolling(Workload):
 
     def _template(self) -> PodFact:
         spec = self.spec
-        suffix = spec.revision
+        label, suffix = names.ROLLOUT_HASH if spec.kind == "Rollout" else names.TEMPLATE_HASH, spec.revision
         owner: Owner | None = Owner("ReplicaSet", f"{spec.name}-{suffix}", f"{spec.uid}-{suffix}")
         if sibling := self._adopted.get(spec.revision):
-            owner, suffix = sibling.owner, sibling.labels.get(self.HASH_LABEL, suffix)
-        return replace(spec.template, owner=owner, labels=spec.template.labels | {self.HASH_LABEL: suffix})
+            owner, suffix = sibling.owner, sibling.labels.get(label, suffix)
+        return replace(spec.template, owner=owner, labels=spec.template.labels | {label: suffix})
 
     def reconcile(self) -> None:
         spec, active = self.spec, self._active()
@@ -229,21 +231,6 @@ class Rolling(Workload):
         self._resize(new, min(spec.replicas, max(len(new), spec.replicas + surge - len(old))))
         spare = len(old) + sum(pod.ready for pod in new) - needed
         self._resize(old, max(0, len(old) - max(0, spare)))
-
-
-class Deployment(Rolling):
-    HASH_LABEL = names.TEMPLATE_HASH
-
-    @property
-    def fact(self) -> DeploymentFact:
-        spec = self.spec
-        return DeploymentFact(spec.uid, spec.name, spec.namespace, spec.replicas, spec.surges, spec.min_ready_seconds)
-
-
-class ArgoRollout(Rolling):
-    """It rolls with no steps or analysis. drainlog does not watch the kind, so there is no fact."""
-
-    HASH_LABEL = names.ROLLOUT_HASH
 
 
 class StatefulSet(Workload):
@@ -283,10 +270,6 @@ class Job(Workload):
         self._failed = 0
         self.lost = False  # whether it has gone past its backoffLimit during the run
 
-    @property
-    def scale(self) -> None:
-        return None
-
     def adopt(self, pod: PodFact) -> None:
         super().adopt(pod)
         self._given_succeeded += pod.phase == "Succeeded"
@@ -321,15 +304,6 @@ class DaemonSet(Workload):
         self.unchecked: dict[str, None] = {}  # node names
         self._by_node: dict[str, dict[str, None]] = {}
         self._rolled_out = spec.revision
-
-    @property
-    def scale(self) -> None:
-        return None
-
-    @property
-    def fact(self) -> DaemonSetFact:
-        spec = self.spec
-        return DaemonSetFact(spec.uid, spec.name, spec.namespace, spec.template.labels, spec.template.needs)
 
     def note(self, pod: PodFact, gone: bool) -> None:
         super().note(pod, gone)
@@ -366,8 +340,8 @@ class DaemonSet(Workload):
 
 KINDS: dict[str, type[Workload]] = {
     "ReplicaSet": Workload,
-    "Deployment": Deployment,
-    "Rollout": ArgoRollout,
+    "Deployment": Rolling,
+    "Rollout": Rolling,
     "StatefulSet": StatefulSet,
     "Job": Job,
     "DaemonSet": DaemonSet,
