@@ -217,10 +217,15 @@ def test_answers_depend_neither_on_earlier_questions_nor_on_the_order_of_facts(s
     state, shuffled = Run(*facts).state, Run(*rng.sample(facts, len(facts))).state
     restored = checkpoint.restore(checkpoint.VERSION, checkpoint.compress(checkpoint.encode(shuffled)))
 
-    def answers(state, search=None):
-        return [find_room(state, state.nodes[f"n{i}"], Context(0), search) for i in range(6)]
+    def answers(state, share=False):
+        search, found = RoomSearch(state), []
+        for i in range(6):
+            found.append(find_room(state, state.nodes[f"n{i}"], Context(0), search))
+            if not share:
+                search.close()
+                search = RoomSearch(state)
+        search.close()
+        return found
 
-    search = RoomSearch(state)
-    shared = answers(state, search)
-    search.close()
+    shared = answers(state, share=True)
     assert shared == answers(state) == answers(restored)

@@ -16,6 +16,7 @@ from drainlog.scheduling.shapes import Shape, ShapeKey
 MAX_COUNTERS = 50_000
 MAX_SCOPES = 512
 
+K = TypeVar("K")
 T = TypeVar("T")
 Counts: TypeAlias = dict[str, int]  # by domain, with no zeroes
 
@@ -25,6 +26,12 @@ def bump(counts: dict[T, int], key: T, by: int) -> None:
         counts[key] = total
     else:
         counts.pop(key, None)
+
+
+def bump_under(counts: dict[K, dict[T, int]], group: K, key: T, by: int) -> None:
+    bump(counts.setdefault(group, {}), key, by)
+    if not counts[group]:
+        del counts[group]
 
 
 class Match(NamedTuple):

@@ -218,8 +218,8 @@ class ClusterSnapshot:
                 self._daemon_sets[fact.uid] = fact
             elif isinstance(fact, NamespaceFact | PvcFact | PvFact):
                 self._catalog.add(fact)
-            else:
-                self._count_storage(fact, 1)
+            elif isinstance(fact, AttachmentFact | CsiNodeFact):
+                self._volumes.count_storage(fact, 1)
 
     def _take(self, fact: Fact) -> None:
         if isinstance(fact, PodFact) and not fact.node:
@@ -242,8 +242,8 @@ class ClusterSnapshot:
                 del self._daemon_sets[fact.uid]
             elif isinstance(fact, NamespaceFact | PvcFact | PvFact):
                 self._catalog.remove(fact)
-            else:
-                self._count_storage(fact, -1)
+            elif isinstance(fact, AttachmentFact | CsiNodeFact):
+                self._volumes.count_storage(fact, -1)
 
     def _count_node(self, node: NodeFact, by: int) -> None:
         for pod in self._loads.get(node.name, NO_LOAD).pods.values():
@@ -251,12 +251,6 @@ class ClusterSnapshot:
         if not node.uid.startswith(PLANNED):  # nothing is learnt from a guess
             self._zones.count(node, by)
             self._volumes.count_node(node, by)
-
-    def _count_storage(self, fact: Fact, by: int) -> None:
-        if isinstance(fact, AttachmentFact):
-            self._volumes.count_attachment(fact, by)
-        elif isinstance(fact, CsiNodeFact):
-            self._volumes.count_csi_node(fact, by)
 
     def _count(self, pod: PodFact, load: Load, by: int) -> None:
         requested = load.requested

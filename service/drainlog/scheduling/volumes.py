@@ -1,18 +1,18 @@
 """Who uses each claim, and how many more volumes a node's CSI drivers can attach."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from drainlog.model import names
 from drainlog.model.facts import AttachmentFact, CsiNodeFact, NodeFact, PodFact, PvFact
 from drainlog.scheduling.catalog import Catalog
-from drainlog.scheduling.domains import Counts, bump
+from drainlog.scheduling.domains import Counts, bump_under
 from drainlog.scheduling.shapes import PLANNED
 
 
 class Volumes:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._users: dict[tuple[str, str], set[str]] = {}  # UIDs of bound pods, by namespace and claim
+        self._users: dict[tuple[str, str], Counts] = {}  # of bound pods: by namespace and claim, then UID
         self._attached: dict[str, Counts] = {}  # of attachments: by node, then volume
         self._limits: dict[str, dict[tuple[str, int], int]] = {}  # of CSINodes: by node, then driver and limit
         self._types: dict[str, str] = {}  # by the name of a node that exists
@@ -23,29 +23,21 @@ class Volumes:
         return bool(self._limits)
 
     def count_pod(self, pod: PodFact, by: int) -> None:
-        for claim in set(pod.needs.claims):
-            key = pod.namespace, claim
-            if by > 0:
-                self._users.setdefault(key, set()).add(pod.uid)
-            else:
-                self._users[key].remove(pod.uid)
-                if not self._users[key]:
-                    del self._users[key]
+        for claim in pod.needs.claims:
+            bump_under(self._users, (pod.namespace, claim), pod.uid, by)
 
-    def count_attachment(self, attachment: AttachmentFact, by: int) -> None:
-        bump(self._attached.setdefault(attachment.node, {}), attachment.volume, by)
-        if not self._attached[attachment.node]:
-            del self._attached[attachment.node]
-
-    def count_csi_node(self, csi_node: CsiNodeFact, by: int) -> None:
-        limits = dict.fromkeys(csi_node.attach_limits.items(), 1)
-        _count_limits(self._limits, csi_node.name, limits, by)
-        if instance_type := self._types.get(csi_node.name):
-            _count_limits(self._type_limits, instance_type, limits, by)
+    def count_storage(self, fact: AttachmentFact | CsiNodeFact, by: int) -> None:
+        if isinstance(fact, AttachmentFact):
+            return bump_under(self._attached, fact.node, fact.volume, by)
+        for limit in fact.attach_limits.items():
+            bump_under(self._limits, fact.name, limit, by)
+            if instance_type := self._types.get(fact.name):
+                bump_under(self._type_limits, instance_type, limit, by)
 
     def count_node(self, node: NodeFact, by: int) -> None:
         if instance_type := node.labels.get(names.INSTANCE_TYPE):
-            _count_limits(self._type_limits, instance_type, self._limits.get(node.name, {}), by)
+            for limit, times in self._limits.get(node.name, {}).items():
+                bump_under(self._type_limits, instance_type, limit, by * times)
             if by > 0:
                 self._types[node.name] = instance_type
             else:
@@ -79,15 +71,6 @@ class Volumes:
         return min(
             (driver for driver in new if driver in limits and drivers.count(driver) > limits[driver]), default=None
         )
-
-
-def _count_limits(
-    counts: dict[str, dict[tuple[str, int], int]], key: str, limits: Mapping[tuple[str, int], int], by: int
-) -> None:
-    for limit, times in limits.items():
-        bump(counts.setdefault(key, {}), limit, by * times)
-        if not counts[key]:
-            del counts[key]
 
 
 def _lowest(limits: Iterable[tuple[str, int]]) -> dict[str, int]:

@@ -4,7 +4,7 @@ import re
 
 from drainlog.model import names
 from drainlog.model.facts import NodeFact
-from drainlog.scheduling.domains import Counts, bump
+from drainlog.scheduling.domains import Counts, bump, bump_under
 
 _TOPOLOGY = re.compile(r"(topology|failure-domain)\..*/(zone|zone-id|region)")
 
@@ -26,9 +26,7 @@ class ZoneLabels:
             return
         for key, value in node.labels.items():
             if follows_zone(key) or (value == zone and key.endswith("zone")):
-                bump(self._values.setdefault((zone, key), {}), value, by)
-                if not self._values[zone, key]:
-                    del self._values[zone, key]
+                bump_under(self._values, (zone, key), value, by)
                 bump(self._keys, key, by)
                 if value != zone:
                     bump(self._unlike_zone, key, by)

@@ -86,6 +86,9 @@ class RoomSearch:
             self._used[pool] = launches.pool_usage(self._state, pool)
         return self._used.get(pool, Counter())
 
+    def crowded(self, node: Node, launching: int = 1) -> Blocker | None:
+        return launches.too_many_launches(self._state.provider(node), self.flying(), launching)
+
     def packer(self, node: Node) -> Packer:
         """Reserves room for open drains, and gives a packer for the pods of this node, which has none."""
         if self._packer is None:
@@ -106,38 +109,30 @@ class RoomSearch:
             yield packer
 
 
-def find_room(
-    state: State, node: Node, ctx: Context, search: RoomSearch | None = None, one_for_one: bool = False
-) -> Room | Blocker:
+def find_room(state: State, node: Node, ctx: Context, search: RoomSearch, one_for_one: bool = False) -> Room | Blocker:
     """Finds nodes for the pods of a drain that is about to start, and the machines to launch for the rest."""
     _depend_on_room(ctx)
-    own = search or RoomSearch(state)
-    try:
-        return own.promised(node) or (_replace if one_for_one else _find)(state, node, own, shortages(state, ctx))
-    finally:
-        if search is None:
-            own.close()
+    return search.promised(node) or (_replace if one_for_one else _find)(state, node, search, shortages(state, ctx))
 
 
 def stand_in(state: State, node: Node, ctx: Context, search: RoomSearch) -> Room:
     """Gives an interrupted node a machine like itself, if one can be launched. Its drain starts either way."""
     if not (node.notice and node.notice.replaceable and reservations.movers(state, node)):
         return Room()
-    twin = launches.replace_one(state, node, search.used(node), shortages(state, ctx))
-    if isinstance(twin, Blocker) or launches.too_many_launches(state.provider(node), search.flying(), 1):
-        return Room()
-    return Room(replacements=(twin,))
+    twin = launches.Launcher(state, node, search.used(node), shortages(state, ctx)).replace_one()
+    return Room() if isinstance(twin, Blocker) or search.crowded(node) else Room(replacements=(twin,))
 
 
 def _replace(state: State, node: Node, search: RoomSearch, short: Shortages) -> Room | Blocker:
     """Finds room on a machine like the node, and on more if its pods need them."""
-    if isinstance(twin := launches.replace_one(state, node, search.used(node), short), Blocker):
+    launcher = launches.Launcher(state, node, search.used(node), short)
+    if isinstance(twin := launcher.replace_one(), Blocker):
         return twin
-    if crowded := launches.too_many_launches(state.provider(node), search.flying(), 1):
+    if crowded := search.crowded(node):
         return crowded
     pods = reservations.movers(state, node)
     with search.vacated(node, pods) as packer:
-        found = launches.launch_for(state, packer, node, pods, search.used(node), short, [twin])
+        found = launcher.launch_for(packer, pods, [twin])
     return found if isinstance(found, Blocker) else Room(moves_of(pods, found[0]), found[1])
 
 
@@ -146,7 +141,7 @@ def _find(state: State, node: Node, search: RoomSearch, short: Shortages) -> Roo
     if not pods:
         return Room()
     can_launch = state.provider(node).can_launch and bool(offerings_for(node))
-    crowded = launches.too_many_launches(state.provider(node), search.flying(), 1) if can_launch else None
+    crowded = search.crowded(node) if can_launch else None
     if (crowded or not can_launch) and (packer := search.packer(node)).hopeless(pods[0]):
         return crowded or packer.why_not(pods[0])  # in a full cluster, without the cost of a trial
     with search.vacated(node, pods) as packer:
@@ -155,12 +150,11 @@ def _find(state: State, node: Node, search: RoomSearch, short: Shortages) -> Roo
             if isinstance(packed, Blocker):
                 return crowded or packed
             return crowded if crowded and launches.moving_twice(state, packed) else Room(moves_of(pods, packed))
-        found = launches.launch_for(state, packer, node, pods, search.used(node), short)
+        found = launches.Launcher(state, node, search.used(node), short).launch_for(packer, pods)
     if isinstance(found, Blocker):
         return found
     packing, replacements = found
-    crowded = launches.too_many_launches(state.provider(node), search.flying(), len(replacements))
-    return crowded or Room(moves_of(pods, packing), replacements)
+    return search.crowded(node, len(replacements)) or Room(moves_of(pods, packing), replacements)
 
 
 def check_room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move, ...] | Blocker:

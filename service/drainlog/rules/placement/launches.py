@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Evidence, Replacement
@@ -26,6 +26,7 @@ MAX_KEY_CHARS = 63
 _UID_CHARS = 6
 
 T = TypeVar("T")
+Launched = tuple[Packing, tuple[Replacement, ...]]
 
 
 def launch_key(state: State, node: Node, index: int) -> str:
@@ -108,31 +109,6 @@ def pack_without_launch(state: State, packer: Packer, pods: list[PodFact]) -> Pa
     return _again_within_reach(state, pods, pack)
 
 
-def launch_for(
-    state: State,
-    packer: Packer,
-    node: Node,
-    pods: list[PodFact],
-    used: Counter[str],
-    short: Shortages,
-    given: Sequence[Replacement] = (),
-) -> tuple[Packing, tuple[Replacement, ...]] | Blocker:
-    """Adds machines to those given until all the pods fit. The snapshot is left as it was.
-
-    A node that waits its own turn takes a pod only if no machine can be launched for that pod.
-    """
-
-    def attempt(shun: bool) -> tuple[Packing, tuple[Replacement, ...]] | Blocker:
-        return _again_within_reach(
-            state, pods, lambda pods: _add_machines(state, packer, node, pods, used, short, given, shun)
-        )
-
-    found = attempt(shun=False)
-    if isinstance(found, Blocker) or not moving_twice(state, found[0]):
-        return found
-    return found if isinstance(once := attempt(shun=True), Blocker) else once
-
-
 def moving_twice(state: State, packing: Packing) -> set[str]:
     """Finds the pods that were placed on nodes which drainlog is to drain as well."""
     homes = ((uid, state.nodes.get(name)) for uid, name in packing.placed.items())
@@ -153,18 +129,6 @@ def earlier_replacement(state: State, node: Node) -> Replacement | None:
     return None
 
 
-def replace_one(state: State, node: Node, used: Counter[str], short: Shortages) -> Replacement | Blocker:
-    """Gives the node's replacement under `OneForOne`."""
-    if earlier := earlier_replacement(state, node):
-        return earlier
-    if not (provider := state.provider(node)).can_launch:
-        return Blocker("cannot-launch", provider.type)
-    if (twin := twin_of(node)) is None:
-        return Blocker("no-twin", node.fact.labels.get(names.INSTANCE_TYPE, ""))
-    blocker = unavailable(state, node.policy, twin, short) or over_limits(node.policy, used, [twin])
-    return blocker or Replacement(launch_key(state, node, 0), twin)
-
-
 def _again_within_reach(
     state: State, pods: list[PodFact], place: Callable[[list[PodFact]], T | Blocker]
 ) -> T | Blocker:
@@ -177,53 +141,74 @@ def _again_within_reach(
     return found
 
 
-def _add_machines(
-    state: State,
-    packer: Packer,
-    node: Node,
-    pods: list[PodFact],
-    used: Counter[str],
-    short: Shortages,
-    given: Sequence[Replacement],
-    shun: bool,
-) -> tuple[Packing, tuple[Replacement, ...]] | Blocker:
-    offerings, chosen = offerings_for(node), list(given)
-    hints: dict[str, str] = {}
-    while True:
-        # A new machine may be a new domain of a spread, so the pods that had a place are judged again.
-        with packer.snapshot.trial():
-            machines = [
-                state.nodes[state.destination(r.key)].fact
-                if state.replacement_ready(r.key)
-                else add_machine(packer.snapshot, r.offering, r.key)
-                for r in chosen
-            ]
-            packing = packer.pack(pods, machines, hints)
-            if shun and (twice := moving_twice(state, packing)):
-                again = [pod for pod in pods if pod.uid in twice]
-                for pod in again:
-                    packer.snapshot.remove(pod)
-                packing = Packing(
-                    {uid: to for uid, to in packing.placed.items() if uid not in twice}, again + packing.left
-                )
-            if not packing.left:
-                return packing, tuple(chosen)
-            key, slots = launch_key(state, node, len(chosen)), MAX_REPLACEMENTS - len(chosen)
-            if not slots or packer.snapshot.filter_for(packing.left[0]).obstacle:
-                return packer.why_not(packing.left[0])
-            limited = None
-            for offering in _ranked(packer, offerings, key, packing.left, slots):
-                all_of_them = [*(r.offering for r in chosen), offering]
-                if blocker := unavailable(state, node.policy, offering, short) or over_limits(
-                    node.policy, used, all_of_them
-                ):
-                    limited = limited or blocker
+class Launcher(NamedTuple):
+    """Chooses machines for one node's pods, within what is in stock and what its NodePool's limits leave."""
+
+    state: State
+    node: Node
+    used: Counter[str]
+    short: Shortages
+
+    def replace_one(self) -> Replacement | Blocker:
+        """Gives the node's replacement under `OneForOne`."""
+        state, node = self.state, self.node
+        if earlier := earlier_replacement(state, node):
+            return earlier
+        if not (provider := state.provider(node)).can_launch:
+            return Blocker("cannot-launch", provider.type)
+        if (twin := twin_of(node)) is None:
+            return Blocker("no-twin", node.fact.labels.get(names.INSTANCE_TYPE, ""))
+        return self._obstacle(twin, ()) or Replacement(launch_key(state, node, 0), twin)
+
+    def launch_for(self, packer: Packer, pods: list[PodFact], given: Sequence[Replacement] = ()) -> Launched | Blocker:
+        """Adds machines to those given until all the pods fit. The snapshot is left as it was.
+
+        A node that waits its own turn takes a pod only if no machine can be launched for that pod.
+        """
+
+        def attempt(shun: bool) -> Launched | Blocker:
+            return _again_within_reach(self.state, pods, lambda pods: self._add(packer, pods, list(given), shun))
+
+        found = attempt(shun=False)
+        if isinstance(found, Blocker) or not moving_twice(self.state, found[0]):
+            return found
+        return found if isinstance(once := attempt(shun=True), Blocker) else once
+
+    def _obstacle(self, offering: Offering, chosen: Sequence[Replacement]) -> Blocker | None:
+        policy, together = self.node.policy, [*(r.offering for r in chosen), offering]
+        return unavailable(self.state, policy, offering, self.short) or over_limits(policy, self.used, together)
+
+    def _add(self, packer: Packer, pods: list[PodFact], chosen: list[Replacement], shun: bool) -> Launched | Blocker:
+        state, offerings = self.state, offerings_for(self.node)
+        placed: dict[str, str] = {}  # one round's places are the next one's hints
+        while True:
+            # A new machine may be a new domain of a spread, so the pods that had a place are judged again.
+            with packer.snapshot.trial():
+                machines = [
+                    state.nodes[state.destination(r.key)].fact
+                    if state.replacement_ready(r.key)
+                    else add_machine(packer.snapshot, r.offering, r.key)
+                    for r in chosen
+                ]
+                placed, left = packer.pack(pods, machines, placed)
+                if shun and (twice := moving_twice(state, Packing(placed, left))):
+                    again = [pod for pod in pods if pod.uid in twice]
+                    for pod in again:
+                        packer.snapshot.remove(pod)
+                    placed, left = {uid: to for uid, to in placed.items() if uid not in twice}, again + left
+                if not left:
+                    return Packing(placed, left), tuple(chosen)
+                key, slots = launch_key(state, self.node, len(chosen)), MAX_REPLACEMENTS - len(chosen)
+                if not slots or packer.snapshot.filter_for(left[0]).obstacle:
+                    return packer.why_not(left[0])
+                limited = None
+                for offering in _ranked(packer, offerings, key, left, slots):
+                    if (obstacle := self._obstacle(offering, chosen)) is None:
+                        chosen.append(Replacement(key, offering))
+                        break
+                    limited = limited or obstacle
                 else:
-                    chosen.append(Replacement(key, offering))
-                    break
-            else:
-                return limited or packer.why_not(packing.left[0])
-            hints = packing.placed
+                    return limited or packer.why_not(left[0])
 
 
 def _ranked(packer: Packer, offerings: Sequence[Offering], key: str, pods: list[PodFact], slots: int) -> list[Offering]:
