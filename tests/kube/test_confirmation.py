@@ -12,7 +12,7 @@ from drainlog.model import names
 from drainlog.model.actions import Delete, Evict, Terminate
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Outcome, Result
-from drainlog.model.policy import Provider, ProviderType
+from drainlog.model.policy import Mode, Provider, ProviderType
 from drainlog.runtime import confirmation
 from drainlog.state.cluster import State
 from tests.kube.manifests import PODS, create, pod
@@ -33,7 +33,7 @@ class Bench:
         self.evict, self.delete = Evict(**about), Delete(**about, grace_seconds=1)
 
     def log(self, *facts):
-        engine.step(self.state, [engine.started("Observe"), *facts], 1)
+        engine.step(self.state, [engine.started(Mode.OBSERVE), *facts], 1)
 
     async def send(self, action, answer=OK):
         return await self.confirmation.send(action, lambda: asyncio.sleep(0, answer))
