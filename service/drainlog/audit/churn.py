@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import BigInteger, Column, ColumnElement, func, literal_column, select
 
 from drainlog.audit import listings
-from drainlog.audit.reports import matching
-from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant, to_datetime, to_instant
+from drainlog.audit.reports import matching, within
+from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant, to_instant
 from drainlog.store import schema
 from drainlog.store.database import Connection
 from drainlog.store.instants import as_instant
@@ -45,9 +45,8 @@ async def read_churn(
     width = next((w for w in _WIDTHS if (until - since) // w < MAX_BUCKETS), (until - since) // MAX_BUCKETS + 1)
     buckets = max(MIN_BUCKETS, until // width - since // width + 1)
     start = (until // width + 1 - buckets) * width
-    span = to_datetime(since), to_datetime(until)
-    of_drains.append(drains.started_at.between(*span))
-    of_pods.append(pods.at.between(*span))
+    of_drains += within(drains.started_at, since, until)
+    of_pods += within(pods.at, since, until)
 
     async def tally(time: Column[Any], kind: Column[Any], where: list[ColumnElement[bool]]) -> list[dict[str, int]]:
         bucket = literal_column(f"({as_instant(time.name)} - ({start})) / {width}", BigInteger)
@@ -59,12 +58,9 @@ async def read_churn(
 
     worst = select(pods.workload, func.count(), func.count().filter(pods.method == "forced")).where(*of_pods)
     worst = worst.group_by(pods.workload).order_by(func.count().desc(), pods.workload).limit(TOP_WORKLOADS)
-    return Churn(
-        since,
-        until,
-        start,
-        width,
+    started, disrupted = (
         await tally(drains.started_at, drains.reason, of_drains),
         await tally(pods.at, pods.method, of_pods),
-        [(name, lost, forced) for name, lost, forced in await fetch(conn, worst)],
     )
+    workloads = [(name, lost, forced) for name, lost, forced in await fetch(conn, worst)]
+    return Churn(since, until, start, width, started, disrupted, workloads)

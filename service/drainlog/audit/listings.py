@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import ColumnElement, and_, func, literal, select, tuple_
 
-from drainlog.audit.reports import Shown, matching
+from drainlog.audit.reports import Shown, matching, selecting, within
 from drainlog.model.units import Instant, to_datetime
 from drainlog.store import schema
 from drainlog.store.database import Connection, query
@@ -79,13 +79,12 @@ async def list_nodes(
     conn: Connection, cluster: str, limit: int, after: str | None, policy: str | None, containing: str | None
 ) -> list[LiveNode]:
     live, machines, drains = schema.node_activity, schema.node_history, schema.drain_state
-    own = (live.c[name] for name in LiveNode.__struct_fields__ if name in live.c)
     statement = (
-        select(*own, machines.c.instance_type, machines.c.zone, drains.c.id, drains.c.phase)
+        selecting(LiveNode, live, cluster=cluster, policy=policy or None)
+        .add_columns(machines.c.instance_type, machines.c.zone, drains.c.id, drains.c.phase)
         .select_from(live)
         .outerjoin(machines, and_(machines.c.cluster == live.c.cluster, machines.c.node_uid == live.c.node_uid))
         .outerjoin(drains, and_(drains.c.cluster == live.c.cluster, drains.c.node == live.c.node))
-        .where(*matching(live, cluster=cluster, policy=policy or None))
     )
     if after:
         statement = statement.where(live.c.node > after)
@@ -114,13 +113,8 @@ async def list_pod_disruptions(
 ) -> list[PodDisruption]:
     """Lists disrupted pods, the newest first. Filters that are None are left out."""
     pods = schema.pod_disruptions.c
-    statement = select(*(pods[name] for name in PodDisruption.__struct_fields__))
-    statement = statement.where(*matching(schema.pod_disruptions, cluster=cluster, **equal))
-    statement = statement.where(*of_drains(cluster, drain or {}))
-    if since is not None:
-        statement = statement.where(pods.at >= to_datetime(since))
-    if until is not None:
-        statement = statement.where(pods.at <= to_datetime(until))
+    statement = selecting(PodDisruption, schema.pod_disruptions, cluster=cluster, **equal)
+    statement = statement.where(*of_drains(cluster, drain or {}), *within(pods.at, since, until))
     if before is not None:
         key = tuple_(literal(to_datetime(before[0]), pods.at.type), literal(before[1]))
         statement = statement.where(tuple_(pods.at, pods.pod_uid) < key)
@@ -147,11 +141,8 @@ async def list_events(
         return EventPage([], after, False)
     filters = {name: value for name, value in equal.items() if value is not None}
     upto = end if filters.keys() - {"type"} else min(end, after + (SCANNED_EVENTS if filters else limit))
-    events = schema.events.c
-    statement = select(*(events[name] for name in LoggedEvent.__struct_fields__)).where(
-        events.position > after, events.position <= upto, *matching(schema.events, cluster=cluster, **equal)
-    )
-    rows = await fetch(conn, statement.order_by(events.position).limit(limit))
+    position, statement = schema.events.c.position, selecting(LoggedEvent, schema.events, cluster=cluster, **equal)
+    rows = await fetch(conn, statement.where(position > after, position <= upto).order_by(position).limit(limit))
     found = [LoggedEvent(row[0], row[1], row[2], row[3], row[4], row[5], msgspec.Raw(row[6])) for row in rows]
     reached = found[-1].position if len(found) == limit else upto
     return EventPage(found, reached, reached < end)

@@ -13,7 +13,7 @@ from drainlog.model.facts import DaemonSetFact, PodFact, PvFact
 from drainlog.model.policy import Offering
 from drainlog.model.scheduling import Selector, Taint, exact_labels
 from drainlog.model.units import Resources, format_price
-from drainlog.model.wording import count
+from drainlog.model.wording import count, some
 from drainlog.prices.machine import ON_DEMAND, RESERVED, SPOT, Machine, Prices
 from drainlog.rules.placement.launchable import like_for_like
 from drainlog.state.cluster import State
@@ -125,7 +125,7 @@ def _flaw(node: Node) -> str:
 
 
 def _some(nodes: Sequence[str]) -> str:
-    return f"{count(len(nodes), 'node')} ({', '.join(nodes[:3])}{', ...' if len(nodes) > 3 else ''})"
+    return f"{count(len(nodes), 'node')} ({some(nodes, counted=False)})"
 
 
 def _kind(node: Node) -> tuple[str, str, str]:

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from decimal import Decimal
+from operator import ge, le
 from typing import Any
 
 import msgspec
@@ -208,6 +209,18 @@ def matching(table: FromClause, **equal: str | int | None) -> list[ColumnElement
     return [table.c[name] == value for name, value in equal.items() if value is not None]
 
 
+def within(time: ColumnElement[Any], since: Instant | None, until: Instant | None) -> list[ColumnElement[bool]]:
+    """The conditions that a time is in a span, either end of which may be open."""
+    return [holds(time, to_datetime(end)) for holds, end in ((ge, since), (le, until)) if end is not None]
+
+
+def selecting(kind: type[Shown], table: FromClause, **equal: str | int | None) -> Select[Any]:
+    """Selects the columns that have the names of a struct's fields, in their order, from the matching rows."""
+    return select(*(table.c[name] for name in kind.__struct_fields__ if name in table.c)).where(
+        *matching(table, **equal)
+    )
+
+
 async def read_history(
     conn: Connection,
     cluster: str,
@@ -216,7 +229,7 @@ async def read_history(
     since: Instant | None = None,
     until: Instant | None = None,
     started: bool = False,
-    before_id: int | None = None,
+    before: int | None = None,
     **equal: str | int | None,
 ) -> list[Disruption]:
     """Lists drains, the newest first. Filters that are None are ignored.
@@ -225,14 +238,10 @@ async def read_history(
     """
     await read_head(conn, cluster)
     table = schema.disruptions.c
-    statement: Select[Any] = select(*(table[name] for name in Disruption.__struct_fields__))
-    statement = statement.where(*matching(schema.disruptions, cluster=cluster, **equal))
-    if since is not None and started:
-        statement = statement.where(table.started_at >= to_datetime(since))
-    elif since is not None:
+    statement = selecting(Disruption, schema.disruptions, cluster=cluster, **equal)
+    statement = statement.where(*within(table.started_at, since if started else None, until))
+    if since is not None and not started:
         statement = statement.where(or_(table.ended_at.is_(None), table.ended_at >= to_datetime(since)))
-    if until is not None:
-        statement = statement.where(table.started_at <= to_datetime(until))
-    if before_id is not None:
-        statement = statement.where(table.id < before_id)
+    if before is not None:
+        statement = statement.where(table.id < before)
     return [Disruption(*row) for row in await fetch(conn, statement.order_by(table.id.desc()).limit(limit))]

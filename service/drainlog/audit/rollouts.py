@@ -70,6 +70,10 @@ class Rollout(Shown):
     held: RolloutNode | None = None  # the node to look at first
     problem: str | None = None  # with the policy itself
 
+    @property
+    def total(self) -> int:
+        return self.done + self.draining + self.waiting
+
     def outlook(self, at: datetime) -> str | None:
         """Words the expected end."""
         if self.expected_end is None:

@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Annotated
 
@@ -13,7 +14,6 @@ from drainlog import __version__
 from drainlog.cli import (
     console,
     demo,
-    explain,
     lint,
     log,
     maintain,
@@ -31,7 +31,7 @@ from drainlog.cli import (
     steer,
     whatif,
 )
-from drainlog.cli.options import with_options
+from drainlog.cli.options import as_command
 from drainlog.cli.output import notice
 from drainlog.errors import DrainlogError
 
@@ -45,7 +45,7 @@ for panel, commands in {
         reports.status,
         reports.history,
         period_report.report,
-        explain.explain,
+        reports.explain,
         plan.plan,
         lint.lint,
         offerings.offerings,
@@ -58,10 +58,26 @@ for panel, commands in {
     "Upkeep": (log.migrate,),
 }.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(with_options(command))
-app.command(rich_help_panel="Steer", cls=maintain.WithCommand)(with_options(maintain.maintain))
-app.add_typer(rollout.app, name="rollout", rich_help_panel="Look")
-app.add_typer(log.app, name="log", rich_help_panel="Upkeep")
+        app.command(rich_help_panel=panel)(as_command(command))
+app.command(rich_help_panel="Steer", cls=maintain.WithCommand)(as_command(maintain.maintain))
+
+
+def _add_group(name: str, panel: str, summary: str, *commands: Callable[..., object]) -> None:
+    app.add_typer(group := typer.Typer(no_args_is_help=True, help=summary), name=name, rich_help_panel=panel)
+    for command in commands:
+        group.command(command.__name__.removesuffix("_"))(as_command(command))
+
+
+_add_group("rollout", "Look", "Follow a pool's upgrade.", rollout.status)
+_add_group(
+    "log",
+    "Upkeep",
+    "Export, import, prune or rebuild a cluster's log.",
+    log.export,
+    log.import_,
+    log.prune,
+    log.rebuild,
+)
 
 
 def _print_version(asked: bool) -> None:

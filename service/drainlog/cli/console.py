@@ -6,23 +6,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated
 
-from typer import Option
-
-from drainlog.cli.options import Log
+from drainlog.cli.options import Log, setting
 from drainlog.cli.output import notice, say
-from drainlog.cli.signals import run_tidily
 
-Listen = Annotated[
-    str,
-    Option(
-        envvar="DRAINLOG_LISTEN",
-        metavar="HOST:PORT",
-        help="Off loopback, the API and the console need the token that DRAINLOG_TOKEN sets.",
-    ),
-]
+_LISTEN_HELP = "Off loopback, the API and the console need the token that DRAINLOG_TOKEN sets."
+Listen = Annotated[str, setting("--listen", _LISTEN_HELP, "HOST:PORT")]
 
 
-def console(log: Log, listen: Listen = "127.0.0.1:8080") -> None:
+async def console(log: Log, listen: Listen = "127.0.0.1:8080") -> None:
     """Serve the web console and the API for any log, such as an imported or simulated one. It needs no cluster.
 
     Example: `drainlog console --cluster incident`
@@ -32,16 +23,13 @@ def console(log: Log, listen: Listen = "127.0.0.1:8080") -> None:
     from drainlog.store.log import read_head
     from drainlog.web.server import parse_address
 
-    async def run() -> None:
-        async with log.database() as url:
-            async with reading(url) as conn:
-                await read_head(conn, log.cluster)
-            async with serving_console(url, log.cluster, listen) as address:
-                await offer_until_stopped(f"{address}/")
-
     configure_logs()
     parse_address(listen)
-    run_tidily(run())
+    async with log.database() as url:
+        async with reading(url) as conn:
+            await read_head(conn, log.cluster)
+        async with serving_console(url, log.cluster, listen) as address:
+            await offer_until_stopped(f"{address}/")
 
 
 @asynccontextmanager

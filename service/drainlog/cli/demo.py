@@ -10,15 +10,12 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import typer
-
 from drainlog.audit.timeline import Teller, lines
 from drainlog.cli.console import offer_until_stopped, serving_console
 from drainlog.cli.options import Kube, Log
 from drainlog.cli.output import print_timeline, say
 from drainlog.cli.replay import print_report
 from drainlog.cli.serve import service
-from drainlog.cli.signals import run_tidily
 from drainlog.errors import Unreachable
 from drainlog.model.decisions import DrainEnded
 from drainlog.model.log import GENESIS, seal, unseal
@@ -33,7 +30,7 @@ POLL_SECONDS = 0.1
 PATIENCE_SECONDS = 120
 
 
-def demo() -> None:
+async def demo() -> bool:
     """Drain a node for real, on a throw-away Postgres and Kubernetes control plane on loopback.
 
     It touches neither your kubeconfig nor your data directory. On a terminal it also serves the web console.
@@ -44,9 +41,8 @@ def demo() -> None:
 
     configure_logs(logging.ERROR)
     with tempfile.TemporaryDirectory(prefix="drainlog-demo-") as folder:
-        report = run_tidily(_run(Path(folder)))
-    if report.mismatches or not report.chain_intact:
-        raise typer.Exit(1)
+        report = await _run(Path(folder))
+    return report.chain_intact and not report.mismatches
 
 
 async def _run(folder: Path) -> "Report":

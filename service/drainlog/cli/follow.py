@@ -19,7 +19,7 @@ from drainlog.model.decisions import Mark
 from drainlog.model.facts import Kind, NodeFact, PodFact
 from drainlog.model.marks import marks_on, progress_on
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, Row
-from drainlog.model.wording import count
+from drainlog.model.wording import count, some
 from drainlog.store.database import Connection
 from drainlog.store.log import read_head
 from drainlog.store.tables import read_rows
@@ -31,13 +31,18 @@ NOT_TAKEN_OVER = (
     "someone else is draining the node. drainlog takes that over only in mode Manage, "
     "and never from Karpenter, Cluster Autoscaler or a deletion"
 )
-_NAMED_PODS = 3
 
 R = TypeVar("R", bound=Row)
 
 
 def _given_back(node: NodeFact) -> bool:
     return {Mark.TAINT, Mark.CORDON}.isdisjoint(marks_on(node))
+
+
+def not_taken_up(what: str, nodes: str, why: list[str]) -> DrainlogError:
+    """The error for a request that waits. With no obstacle on record, it is likely that no drainlog has seen it."""
+    cause = "; ".join(why) or f"is `drainlog serve --mode manage` running, and may it manage {nodes}?"
+    return (DrainlogError if why else Unreachable)(f"nothing took up {what}: {cause}")
 
 
 @asynccontextmanager
@@ -59,9 +64,8 @@ class Obstacles:
     def __init__(self, api: Api, log: "Connection | None" = None, cluster: str = "") -> None:
         self._api, self._log, self._cluster = api, log, cluster
 
-    async def recorded(self, node: str, row: type[BlockerRow] | type[DeferralRow]) -> list[str]:
-        rows = await self._rows(row, node=node, until=None)
-        return [blocker_text(blocker_of(found)) for found in rows if isinstance(found, BlockerRow | DeferralRow)]
+    async def recorded(self, node: str, row: type[BlockerRow | DeferralRow]) -> list[str]:
+        return [blocker_text(blocker_of(found)) for found in await self._rows(row, node=node, until=None)]
 
     async def holding(self, node: str) -> list[str]:
         return [held_text(blocker_of(row)) for row in await self._rows(BlockerRow, node=node, until=None)]
@@ -136,12 +140,7 @@ class Follower:
             if not started:  # a request left lying would drain the node by surprise, on the day someone starts Manage
                 await self._annotate(before)
         if not started:
-            cause = "; ".join(why) or "is `drainlog serve --mode manage` running, and may it manage this node?"
-            message = f"nothing took up the request within {self._patience:g}s, so it was withdrawn: {cause}"
-            if why:
-                notice(f"drainlog: {message}")
-                return False
-            raise Unreachable(message)
+            raise not_taken_up(f"the request within {self._patience:g}s, so it was withdrawn", "this node", why)
         say(f"Draining {node.name}. It goes on without this command; `drainlog drain {node.name} --cancel` stops it.")
         if terminate and progress_on(node) is Progress.DRAINED:
             await asyncio.sleep(REQUEST_SETTLE_SECONDS)
@@ -194,6 +193,6 @@ class Follower:
                 for item in page.items or ()
                 if isinstance(pod := decode_fact(Kind.POD, item), PodFact) and pod.evictable
             ]
-            named = ", ".join(pods[:_NAMED_PODS]) + (", ..." if len(pods) > _NAMED_PODS else "")
+            named = some(pods, counted=False)
             return [f"  {count(len(pods), 'pod')} left{f': {named}' if pods else ''}"]
         return []

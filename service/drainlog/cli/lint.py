@@ -3,8 +3,6 @@
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-import typer
-
 from drainlog.cli.options import Dump, Format, Log, Output, PolicyFiles
 from drainlog.cli.output import emit, say
 from drainlog.cli.present import present_state
@@ -17,7 +15,7 @@ if TYPE_CHECKING:
 _LISTED_PER_CODE = 10  # JSON has them all
 
 
-def lint(log: Log, dump: Dump = None, policy: PolicyFiles = None, output: Output = Format.TABLE) -> None:
+def lint(log: Log, dump: Dump = None, policy: PolicyFiles = None, output: Output = Format.TABLE) -> bool:
     """What will go wrong at the next drain, and how to fix it. Exits with 1 on an error, and 0 on warnings alone.
 
     Example: `drainlog lint -f dump.json --policy policy.yaml`
@@ -27,8 +25,7 @@ def lint(log: Log, dump: Dump = None, policy: PolicyFiles = None, output: Output
     state, now, idle = present_state(dump, policy, Mode.MANAGE, log)
     report = lint_cluster(state, now, from_dump=bool(dump), idle=idle)
     emit(output, report, _print)
-    if report.errors:
-        raise typer.Exit(1)
+    return not report.errors
 
 
 def _print(report: "LintReport") -> None:

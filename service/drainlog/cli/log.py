@@ -3,38 +3,33 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-from typer import Argument, Option
+from typer import Argument
 
 from drainlog.cli import options
-from drainlog.cli.options import Format, From, Log, Output, To, with_options
+from drainlog.cli.options import Format, From, Log, Output, To, setting
 from drainlog.cli.output import emit_json, print_table, progress_bar, say
-from drainlog.cli.signals import run_tidily, run_with
+from drainlog.cli.signals import run_tidily
 from drainlog.errors import BadInput
 from drainlog.model.units import Instant, format_instant
 from drainlog.model.wording import count
 
 if TYPE_CHECKING:
     from drainlog.store.archive import Span
-    from drainlog.store.rebuild import Rebuilt
-
-app = typer.Typer(no_args_is_help=True, help="Export, import, prune or rebuild a cluster's log.")
 
 
-def migrate(log: Log) -> None:
+async def migrate(log: Log) -> None:
     """Bring the schema, which all clusters in a database share, up to date. `serve` does so too when it starts.
 
     Example: `drainlog migrate --database-url postgresql://drainlog@db/drainlog`
     """
     from drainlog.store.migrate import migrate as upgrade
 
-    before, after = run_with(log.database(create=True), upgrade)
+    async with log.database(create=True) as url:
+        before, after = await upgrade(url)
     say(f"The schema is up to date (revision {after})." if before == after else f"Migrated to revision {after}.")
 
 
-@app.command()
-@with_options
-def export(
+async def export(
     log: Log,
     file: Annotated[Path, Argument(help="The archive to write.")],
     start: From = None,
@@ -51,18 +46,13 @@ def export(
     since, until = options.parse_span(start, end)
     if str(file) == "-":
         raise BadInput("an archive is not written to stdout. Give the name of a file.")
-
-    async def run() -> "Span":
-        async with log.database() as url, connect(url) as conn:
-            await require_schema(conn, url)
-            with progress_bar("Exporting") as advance:
-                return await export_log(conn, log.cluster, file, since, until, advance)
-
-    _tell_span(run_tidily(run()), output, "Exported", f"to {file}")
+    async with log.database() as url, connect(url) as conn:
+        await require_schema(conn, url)
+        with progress_bar("Exporting") as advance:
+            span = await export_log(conn, log.cluster, file, since, until, advance)
+    _tell_span(span, output, "Exported", f"to {file}")
 
 
-@app.command("import")
-@with_options
 def import_(
     log: Log,
     file: Annotated[Path, Argument(help="An archive from `drainlog log export`.")],
@@ -95,17 +85,11 @@ def _tell_span(span: "Span", output: Format, verb: str, where: str) -> None:
         say(f"{verb} {count(span.events, 'event')} ({since} to {until}) {where}.")
 
 
-@app.command()
-@with_options
-def prune(
+async def prune(
     log: Log,
-    retention: Annotated[
-        str | None, Option(envvar="DRAINLOG_RETENTION", metavar="DURATION", help="Keep at least this much: 30d.")
-    ] = None,
-    before: Annotated[
-        str | None, Option(envvar="DRAINLOG_BEFORE", metavar="TIME", help="Or keep all from this time on.")
-    ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", envvar="DRAINLOG_DRY_RUN", help="Only say what would go.")] = False,
+    retention: Annotated[str | None, setting("--retention", "Keep at least this much: 30d.", "DURATION")] = None,
+    before: Annotated[str | None, setting("--before", "Or keep all from this time on.", "TIME")] = None,
+    dry_run: Annotated[bool, setting("--dry-run", "Only say what would go.")] = False,
     output: Output = Format.TABLE,
 ) -> None:
     """Drop old events, in whole partitions and never those of an open drain. The history tables stay.
@@ -115,7 +99,8 @@ def prune(
     from drainlog.store import upkeep
 
     limit = _limit(retention, before)
-    pruned = run_with(log.database(), lambda url: upkeep.prune(url, log.cluster, limit, dry_run))
+    async with log.database() as url:
+        pruned = await upkeep.prune(url, log.cluster, limit, dry_run)
     starts_at = None if pruned.starts_at is None else format_instant(pruned.starts_at)
     if output is Format.JSON:
         counts = {"partitions": pruned.partitions, "events": pruned.events, "bytes": pruned.freed_bytes}
@@ -144,27 +129,20 @@ def _limit(retention: str | None, before: str | None) -> Instant:
     return 0 if kept is None else options.now() - kept
 
 
-@app.command()
-@with_options
-def rebuild(
+async def rebuild(
     log: Log,
-    check: Annotated[
-        bool, Option("--check", envvar="DRAINLOG_CHECK", help="Only compare, and exit with 1 on a difference.")
-    ] = False,
+    check: Annotated[bool, setting("--check", "Only compare, and exit with 1 on a difference.")] = False,
     output: Output = Format.TABLE,
-) -> None:
+) -> bool:
     """Work out the tables again from the log. History from before its start stays. Stop `serve` first, or --check.
 
     Example: `drainlog log rebuild --check`
     """
     from drainlog.store import rebuild as tables
 
-    async def run() -> "Rebuilt":
-        async with log.database() as url:
-            with progress_bar("Folding") as advance:
-                return await tables.rebuild(url, log.cluster, check=check, on_progress=advance)
-
-    events, differences = run_tidily(run())
+    async with log.database() as url:
+        with progress_bar("Folding") as advance:
+            events, differences = await tables.rebuild(url, log.cluster, check=check, on_progress=advance)
     if output is Format.JSON:
         emit_json({"events": events, "differences": [difference._asdict() for difference in differences]})
     elif differences:
@@ -173,5 +151,4 @@ def rebuild(
         say(f"Folded {count(events, 'event')}. {outcome}.")
     else:
         say(f"Folded {count(events, 'event')}: the tables match the log.")
-    if check and differences:
-        raise typer.Exit(1)
+    return not (check and differences)

@@ -7,8 +7,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from drainlog.cli.options import Kube, Log, parse_deadline, parse_pickup
-from drainlog.cli.signals import run_with
+from drainlog.cli.options import Kube, Log, parse_deadline, parse_pickup, setting
 from drainlog.errors import BadInput
 from drainlog.model import names
 
@@ -29,7 +28,7 @@ class WithCommand(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-def maintain(
+async def maintain(
     kube: Kube,
     log: Log,
     ctx: typer.Context,
@@ -39,11 +38,8 @@ def maintain(
         str | None,
         Option(metavar="DURATION", help="Delete the pods that remain this long into a drain. Default: the policy's."),
     ] = None,
-    pickup: Annotated[
-        str,
-        Option(envvar="DRAINLOG_PICKUP", metavar="DURATION", help="Withdraw requests that are not taken up by then."),
-    ] = "15s",
-) -> None:
+    pickup: Annotated[str, setting("--pickup", "Withdraw requests that are not taken up by then.", "DURATION")] = "15s",
+) -> bool:
     """Queue nodes for maintenance in place, within their policy's budgets, windows and domains.
 
     A command is run for each node once it is drained, with the name in `$NODE`. The node is returned if it succeeds.
@@ -64,14 +60,10 @@ def maintain(
     if command and not shutil.which(command[0]):
         raise BadInput(f"there is no command {command[0]!r} that can be run. For a shell's syntax, use sh -c '...'.")
     value, patience = parse_deadline(deadline), parse_pickup(pickup)
-
-    async def run(api: "Api") -> bool:
+    async with kube.connect() as api:
         chosen = await _choose(api, [name.removeprefix("node/") for name in nodes or ()], selector)
         async with read_obstacles(api, log) as obstacles:
             return await Maintenance(api, chosen, selector, obstacles).run(value, command, patience)
-
-    if not run_with(kube.connect(), run):
-        raise typer.Exit(1)
 
 
 async def _choose(api: "Api", named: list[str], selector: str | None) -> dict[str, "Seen"]:

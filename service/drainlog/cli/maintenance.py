@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from time import monotonic
 
-from drainlog.cli.follow import PAUSED, POLL_SECONDS, Obstacles
+from drainlog.cli.follow import PAUSED, POLL_SECONDS, Obstacles, not_taken_up
 from drainlog.cli.output import notice, only_news, say
 from drainlog.errors import DrainlogError, Unreachable
 from drainlog.kube.client import Api
@@ -76,9 +76,7 @@ class Maintenance:
                 ignored, limit = still, monotonic() + patience_seconds
             elif monotonic() > limit:
                 why = await self._obstacles.recorded(min(ignored), DeferralRow)
-                cause = "; ".join(why) or "is `drainlog serve --mode manage` running, and may it manage them?"
-                message = f"nothing took up {', '.join(sorted(ignored))} within {patience_seconds:g}s: {cause}"
-                raise DrainlogError(message) if why else Unreachable(message)
+                raise not_taken_up(f"{', '.join(sorted(ignored))} within {patience_seconds:g}s", "them", why)
             await asyncio.sleep(POLL_SECONDS / 2)
 
     async def _work_through(self, command: list[str]) -> bool:

@@ -5,16 +5,18 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from dataclasses import dataclass, fields
 from enum import StrEnum
 from functools import wraps
-from inspect import Signature, signature
+from inspect import Signature, iscoroutine, signature
 from pathlib import Path
 from time import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
+from drainlog.cli.signals import run_tidily
 from drainlog.errors import BadInput
 from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND, Duration, Instant, format_duration, parse_duration, parse_moment
+from drainlog.model.wording import TIME_HELP
 
 if TYPE_CHECKING:
     from drainlog.kube.client import Api
@@ -26,53 +28,36 @@ class Format(StrEnum):
     JSON = "json"
 
 
-TIME_HELP = "A date or a time, in UTC unless it has a zone, or how long ago: 2h, 3d."
-
 _LOG, _KUBE = "The log", "The cluster"
 
-DatabaseUrl = Annotated[
-    str | None,
-    Option(
-        envvar="DRAINLOG_DATABASE_URL",
-        metavar="URL",
-        help="postgresql://USER:PASSWORD@HOST/DATABASE. Without it, an embedded Postgres under --data-dir serves.",
-        rich_help_panel=_LOG,
-    ),
-]
+
+def setting(flags: str, help: str, metavar: str | None = None, panel: str | None = None, **details: Any) -> Any:
+    """Declares an option that the environment can give too: `--data-dir` as DRAINLOG_DATA_DIR."""
+    names = flags.split()
+    variable = "DRAINLOG_" + names[0].removeprefix("--").replace("-", "_").upper()
+    return Option(*names, envvar=variable, help=help, metavar=metavar, rich_help_panel=panel, **details)
+
+
+_URL_HELP = "postgresql://USER:PASSWORD@HOST/DATABASE. Without it, an embedded Postgres under --data-dir serves."
+OUTPUT = setting("--output -o", "The format.", case_sensitive=False)
+
+DatabaseUrl = Annotated[str | None, setting("--database-url", _URL_HELP, "URL", _LOG)]
 DataDir = Annotated[
     Path | None,
-    Option(
-        envvar="DRAINLOG_DATA_DIR",
-        help="Where the embedded Postgres lives.",
-        show_default="~/.local/share/drainlog",
-        rich_help_panel=_LOG,
-    ),
+    setting("--data-dir", "Where the embedded Postgres lives.", panel=_LOG, show_default="~/.local/share/drainlog"),
 ]
-ClusterName = Annotated[
-    str, Option("--cluster", envvar="DRAINLOG_CLUSTER", help="The cluster's name in the log.", rich_help_panel=_LOG)
-]
+ClusterName = Annotated[str, setting("--cluster", "The cluster's name in the log.", panel=_LOG)]
 Kubeconfig = Annotated[
-    Path | None,
-    Option(envvar="DRAINLOG_KUBECONFIG", help="As for kubectl; in a pod, the service account.", rich_help_panel=_KUBE),
+    Path | None, setting("--kubeconfig", "As for kubectl; in a pod, the service account.", panel=_KUBE)
 ]
-Context = Annotated[
-    str | None, Option(envvar="DRAINLOG_CONTEXT", help="A context of the kubeconfig.", rich_help_panel=_KUBE)
-]
-Output = Annotated[Format, Option("--output", "-o", envvar="DRAINLOG_OUTPUT", case_sensitive=False, help="The format.")]
-ModeOption = Annotated[
-    Mode, Option("--mode", envvar="DRAINLOG_MODE", case_sensitive=False, help="The most that any policy may do.")
-]
-PolicyFiles = Annotated[
-    list[Path] | None,
-    Option("--policy", envvar="DRAINLOG_POLICY", help="A file or folder of DisruptionPolicies or NodePools."),
-]
-Dump = Annotated[
-    list[Path] | None,
-    Option("--file", "-f", envvar="DRAINLOG_FILE", help="A `kubectl get -o yaml` or JSON dump, instead of the log."),
-]
-From = Annotated[str | None, Option("--from", envvar="DRAINLOG_FROM", metavar="TIME", help=TIME_HELP)]
-To = Annotated[str | None, Option("--to", envvar="DRAINLOG_TO", metavar="TIME", help="Likewise.")]
-NodeName = Annotated[str | None, Option("--node", envvar="DRAINLOG_NODE", help="Only this node.")]
+Context = Annotated[str | None, setting("--context", "A context of the kubeconfig.", panel=_KUBE)]
+Output = Annotated[Format, OUTPUT]
+ModeOption = Annotated[Mode, setting("--mode", "The most that any policy may do.", case_sensitive=False)]
+PolicyFiles = Annotated[list[Path] | None, setting("--policy", "A file or folder of DisruptionPolicies or NodePools.")]
+Dump = Annotated[list[Path] | None, setting("--file -f", "A `kubectl get -o yaml` or JSON dump, instead of the log.")]
+From = Annotated[str | None, setting("--from", TIME_HELP, "TIME")]
+To = Annotated[str | None, setting("--to", "Likewise.", "TIME")]
+NodeName = Annotated[str | None, setting("--node", "Only this node.")]
 
 
 def now() -> Instant:
@@ -149,8 +134,11 @@ class Kube:
         return connect(self.kubeconfig, self.context, read_only=read_only)
 
 
-def with_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Makes each parameter of the type `Log` or `Kube` look to Typer, which has no such groups, like its options."""
+def as_command(command: Callable[..., object]) -> Callable[..., None]:
+    """Fits a function to Typer. It may be a coroutine, which is run tidily, and returns False to exit with 1.
+
+    Each parameter of the type `Log` or `Kube` looks to Typer, which has no such groups, like its options.
+    """
     own = signature(command).parameters.values()
     groups = {each.name: each.annotation for each in own if each.annotation in (Log, Kube)}
     shown = [each for each in own if each.name not in groups]
@@ -160,7 +148,9 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     def run(**given: object) -> None:
         for name, group in groups.items():
             given[name] = group(*(given.pop(option.name) for option in fields(group)))
-        command(**given)
+        result = command(**given)
+        if (run_tidily(result) if iscoroutine(result) else result) is False:
+            raise Exit(1)
 
     run.__signature__ = Signature(shown)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in shown}

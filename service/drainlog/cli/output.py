@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 _PATIENCE_SECONDS = 0.5
 _PIPED_WIDTH = 10_000  # in a pipe nothing is wrapped, so that grep sees whole rows
+_TONES = {"start": "bold", "end": "bold green", "blocked": "yellow", "forced": "red", "minor": "dim"}
 
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
 errors = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
@@ -59,13 +60,16 @@ def only_news(tell: Callable[[str], None]) -> Callable[[list[str]], None]:
     return tell_news
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], most: int | None = None) -> None:
+    rows = list(rows)
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
         table.add_column(Text(printable(heading)), overflow="fold")
-    for row in rows:
+    for row in rows[:most]:
         table.add_row(*(Text("-" if cell is None else printable(str(cell))) for cell in row))
     console.print(table)
+    if most is not None and len(rows) > most:
+        say(f"... and {len(rows) - most:,} more; --output json lists them all.")
 
 
 def print_details(details: Sequence[tuple[str, str]]) -> None:
@@ -103,6 +107,3 @@ def print_timeline(lines: Iterable[Line], origin: Instant | None = None) -> None
         stamp = format_second(at) if origin is None else format_duration(round(at - origin, -2))
         styled = Text.assemble((f"{stamp:>12}  ", "dim"), (f"{printable(node) or '-':<10}  ", "cyan"))
         console.print(styled.append(printable(text), _TONES.get(tone, "")), soft_wrap=True)
-
-
-_TONES = {"start": "bold", "end": "bold green", "blocked": "yellow", "forced": "red", "minor": "dim"}

@@ -3,12 +3,10 @@
 import asyncio
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-from typer import Argument, Option
+from typer import Argument
 
-from drainlog.cli.options import Kube, parse_pickup
+from drainlog.cli.options import Kube, parse_pickup, setting
 from drainlog.cli.output import notice, say
-from drainlog.cli.signals import run_with
 from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.model.names import EVERYTHING
 
@@ -19,12 +17,10 @@ if TYPE_CHECKING:
 POLL_SECONDS = 0.1
 
 Policy = Annotated[str | None, Argument(metavar="[POLICY]", help="A policy's name. Default: everything.")]
-Pickup = Annotated[
-    str, Option(envvar="DRAINLOG_PICKUP", metavar="DURATION", help="How long to wait for the leader to confirm it.")
-]
+Pickup = Annotated[str, setting("--pickup", "How long to wait for the leader to confirm it.", "DURATION")]
 
 
-def pause(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> None:
+async def pause(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> None:
     """Stop starting, evicting, forcing and terminating. Open drains keep their marks, and their deadlines move.
 
     It waits for the leader to confirm, and names the nodes that a pause can no longer stop.
@@ -34,8 +30,7 @@ def pause(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> None:
     from drainlog.kube.pauses import edit_pauses
 
     name, patience = _name(policy), parse_pickup(pickup)
-
-    async def run(api: "Api") -> None:
+    async with kube.connect() as api:
         before = await edit_pauses(api, lambda listed: listed | {name})
         report = await _confirmed(api, name, True, patience)
         if not _knows(report, name):
@@ -52,10 +47,8 @@ def pause(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> None:
         if any(each.interrupts for each in policies):
             say("A node that is interrupted is still drained. `drainlog hold NODE` stops that too.")
 
-    run_with(kube.connect(), run)
 
-
-def resume(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> None:
+async def resume(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> bool:
     """Lift the pause of one policy, or every pause. Exits with 1 if something else keeps a policy paused.
 
     Example: `drainlog resume web`
@@ -63,8 +56,7 @@ def resume(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> None:
     from drainlog.kube.pauses import edit_pauses
 
     name, patience = _name(policy), parse_pickup(pickup)
-
-    async def run(api: "Api") -> bool:
+    async with kube.connect() as api:
         before = await edit_pauses(api, lambda listed: set() if name == EVERYTHING else listed - {name})
         report = await _confirmed(api, name, False, patience)
         if not _knows(report, name):
@@ -76,9 +68,6 @@ def resume(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> None:
         if not still:
             say("Nothing is paused." if name == EVERYTHING else f"Policy {name} is not paused.")
         return not still
-
-    if not run_with(kube.connect(), run):
-        raise typer.Exit(1)
 
 
 def _name(policy: str | None) -> str:

@@ -3,10 +3,8 @@
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
-
 from drainlog.cli import options
-from drainlog.cli.options import From, Log, To
+from drainlog.cli.options import From, Log, To, setting
 from drainlog.cli.output import emit_json, print_details, print_table, say
 from drainlog.cli.signals import run_with
 
@@ -26,16 +24,11 @@ def report(
     log: Log,
     start: From = None,
     end: To = None,
-    namespace: Annotated[
-        str | None, Option("--namespace", "-n", envvar="DRAINLOG_NAMESPACE", help="Only this namespace.")
-    ] = None,
+    namespace: Annotated[str | None, setting("--namespace -n", "Only this namespace.")] = None,
     limit: Annotated[
-        int | None,
-        Option(envvar="DRAINLOG_LIMIT", min=1, help="The most rows in each list.", show_default="20; in JSON, all"),
+        int | None, setting("--limit", "The most rows in each list.", min=1, show_default="20; in JSON, all")
     ] = None,
-    output: Annotated[
-        Format, Option("--output", "-o", envvar="DRAINLOG_OUTPUT", case_sensitive=False, help="The format.")
-    ] = Format.TABLE,
+    output: Annotated[Format, options.OUTPUT] = Format.TABLE,
 ) -> None:
     """Disruptions, outages, lost Jobs, money, and who held drains. By default, in the last 7 days on record.
 

@@ -1,17 +1,18 @@
-"""`drainlog status` and `drainlog history`."""
+"""`drainlog status`, `history` and `explain`."""
 
 from collections import Counter
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument
 
 from drainlog.cli import options
-from drainlog.cli.options import Format, From, Log, NodeName, Output, To
-from drainlog.cli.output import emit, emit_json, notice, print_table, say
+from drainlog.cli.options import Format, From, Log, NodeName, Output, To, setting
+from drainlog.cli.output import emit, emit_json, notice, print_details, print_table, say
 from drainlog.cli.signals import run_tidily, run_with
 from drainlog.model.units import Instant, format_second, to_instant
-from drainlog.model.wording import count, roughly, time_left
+from drainlog.model.wording import TIME_HELP, between, count, roughly, time_left
 
 if TYPE_CHECKING:
     from drainlog.audit.reports import Disruption, Status
@@ -33,10 +34,7 @@ def status(log: Log, output: Output = Format.TABLE) -> None:
 
 def _print_status(report: "Status") -> None:
     now = to_instant(report.at)
-
-    def age(moment: datetime) -> str:
-        return roughly(now - to_instant(moment))
-
+    age = partial(between, report.at)
     leader = f"drainlog is running in mode {report.mode}"
     if not report.running:
         leader = f"drainlog is not running, so this is as of {format_second(now)}"
@@ -80,9 +78,7 @@ def _cordon_text(adopt_at: datetime | None, now: Instant) -> str:
 def _print_list(title: str, rows: list[tuple[str, str, str]]) -> None:
     if rows:
         say()
-        print_table((title.upper(), "FOR", "WHY"), rows[:_LISTED])
-    if len(rows) > _LISTED:
-        say(f"... and {len(rows) - _LISTED:,} more; --output json lists them all.")
+        print_table((title.upper(), "FOR", "WHY"), rows, _LISTED)
 
 
 def history(
@@ -90,8 +86,8 @@ def history(
     node: NodeName = None,
     start: From = None,
     end: To = None,
-    reason: Annotated[str | None, Option(envvar="DRAINLOG_REASON", help="Only this reason, such as Expired.")] = None,
-    limit: Annotated[int, Option(envvar="DRAINLOG_LIMIT", min=1, max=_MAX_HISTORY, help="The most to show.")] = 100,
+    reason: Annotated[str | None, setting("--reason", "Only this reason, such as Expired.")] = None,
+    limit: Annotated[int, setting("--limit", "The most to show.", min=1, max=_MAX_HISTORY)] = 100,
     output: Output = Format.TABLE,
 ) -> None:
     """Drains past and present, whoever started them, the newest first.
@@ -125,17 +121,33 @@ def history(
 
 
 def _history_row(drain: "Disruption") -> tuple[object, ...]:
-    began = to_instant(drain.started_at)
-    return (
-        drain.id,
-        format_second(began),
-        drain.node,
-        f"{drain.reason} (inferred)" if drain.inferred else drain.reason,
-        drain.actor,
-        f"{drain.phase} ({drain.end_cause})"
-        if drain.phase == "Cancelled" or drain.end_cause in ("returned", "emptied")
-        else drain.phase,
-        roughly(to_instant(drain.ended_at) - began) if drain.ended_at else None,
-        drain.evicted,
-        drain.forced,
-    )
+    reason = f"{drain.reason} (inferred)" if drain.inferred else drain.reason
+    unusual = drain.phase == "Cancelled" or drain.end_cause in ("returned", "emptied")
+    phase = f"{drain.phase} ({drain.end_cause})" if unusual else drain.phase
+    began = format_second(to_instant(drain.started_at))
+    took = between(drain.started_at, drain.ended_at) if drain.ended_at else None
+    return drain.id, began, drain.node, reason, drain.actor, phase, took, drain.evicted, drain.forced
+
+
+def explain(
+    log: Log,
+    subject: Annotated[str, Argument(help="A name or a part of one, node/NAME or KIND/NAMESPACE/NAME.")],
+    at: Annotated[str | None, setting("--at", TIME_HELP, "TIME")] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Why a node, pod or workload was disrupted, or is not being; long after it has gone, too.
+
+    Example: `drainlog explain deployment/default/api --at 3d`
+    """
+    from drainlog.audit import explain as audit
+    from drainlog.audit.explain.subjects import parse_subject
+
+    parse_subject(subject)
+    instant = options.parse_time("--at", at)
+    reader = log.reader()
+    answer = run_with(reader, lambda conn: audit.explain(conn, log.cluster, subject, options.now(), instant))
+    if output is Format.JSON:
+        emit_json(answer)
+    else:
+        say(answer.summary, "bold")
+        print_details([(detail.label, detail.text) for detail in answer.details])

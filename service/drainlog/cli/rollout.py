@@ -11,18 +11,16 @@ import typer
 from typer import Argument, Option
 
 from drainlog.cli import options
-from drainlog.cli.options import Format, Log, Output, with_options
+from drainlog.cli.options import Format, Log, Output
 from drainlog.cli.output import console, emit, notice, only_news, print_details, print_table, say
 from drainlog.cli.signals import run_with
 from drainlog.errors import BadInput, Unreachable
 from drainlog.model.decisions import Stage
 from drainlog.model.units import SECOND, format_second, to_instant
-from drainlog.model.wording import count, printable, roughly
+from drainlog.model.wording import between, count, printable
 
 if TYPE_CHECKING:
     from drainlog.audit.rollouts import Rollout, Rollouts
-
-app = typer.Typer(no_args_is_help=True, help="Follow a pool's upgrade.")
 
 POLL_SECONDS = 2.0
 SETTLE_SECONDS = 5.0  # for the leader to take up a policy that was applied just before the command
@@ -33,8 +31,6 @@ _LISTED = 20  # nodes, in a table; JSON has them all
 Show = Callable[["Rollouts"], None]
 
 
-@app.command()
-@with_options
 def status(
     log: Log,
     policy: Annotated[str | None, Argument(help="A policy's name. By default, all of them.")] = None,
@@ -123,7 +119,7 @@ def _progress(output: Format) -> Iterator[Show]:
         parts: list[Text | ProgressBar] = [Text("drainlog is not running", "yellow")] if _is_down(report) else []
         for rollout in report.rollouts:
             parts.append(Text(printable(_headline(rollout)), "bold"))
-            if total := _total(rollout):
+            if total := rollout.total:
                 parts += [ProgressBar(total, rollout.done, width=40), Text(f" {100 * rollout.done // total}%")]
             parts += [Text(printable(f"{label}: {text}")) for label, text in _details(rollout, report)]
         live.start()
@@ -135,15 +131,11 @@ def _progress(output: Format) -> Iterator[Show]:
         live.stop()
 
 
-def _total(rollout: "Rollout") -> int:
-    return rollout.done + rollout.draining + rollout.waiting
-
-
 def _headline(rollout: "Rollout") -> str:
     if rollout.id is None and rollout.stage is Stage.DONE:
         text = f"{rollout.policy}: no rollout"
     else:
-        text = f"{rollout.policy}: {rollout.stage}, {rollout.done:,} of {count(_total(rollout), 'node')} done"
+        text = f"{rollout.policy}: {rollout.stage}, {rollout.done:,} of {count(rollout.total, 'node')} done"
     counts = {"draining": rollout.draining, "waiting": rollout.waiting, "exempt": rollout.exempt}
     return text + "".join(f", {number:,} {label}" for label, number in counts.items() if number)
 
@@ -153,10 +145,7 @@ def _held(rollout: "Rollout") -> list[str]:
 
 
 def _details(rollout: "Rollout", report: "Rollouts") -> list[tuple[str, str]]:
-    end = None
-    if rollout.ended_at and rollout.started_at:
-        ended = to_instant(rollout.ended_at)
-        end = f"{format_second(ended)}, after {roughly(ended - to_instant(rollout.started_at))}"
+    began, ended = rollout.started_at, rollout.ended_at
     details = [
         ("Problem", rollout.problem),
         ("Paused", "until `drainlog resume`" if rollout.paused else None),
@@ -165,7 +154,7 @@ def _details(rollout: "Rollout", report: "Rollouts") -> list[tuple[str, str]]:
         ("To go on", rollout.held.remedy if rollout.held else None),
         *(("Schedule", schedule.text) for schedule in rollout.schedules),
         ("Expected end", rollout.outlook(report.at)),
-        ("Ended", end),
+        ("Ended", f"{format_second(to_instant(ended))}, after {between(began, ended)}" if began and ended else None),
     ]
     return [(label, text) for label, text in details if text]
 
@@ -181,6 +170,5 @@ def _print(report: "Rollouts") -> None:
         left = [node for state in ("draining", "waiting", "exempt") for node in rollout.nodes if node.state == state]
         if left:
             say()
-            print_table(("NODE", "ZONE", "STATE", "WHY"), [(n.node, n.zone, n.state, n.why) for n in left[:_LISTED]])
-            more = len(left) - _LISTED
-            say(f"... and {more:,} more; --output json lists them all.\n" if more > 0 else "")
+            print_table(("NODE", "ZONE", "STATE", "WHY"), [(n.node, n.zone, n.state, n.why) for n in left], _LISTED)
+            say()

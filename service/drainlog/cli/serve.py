@@ -8,11 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
-
 from drainlog.cli.console import Listen
-from drainlog.cli.options import Kube, Log, ModeOption, PolicyFiles, parse_length
-from drainlog.cli.signals import run_tidily
+from drainlog.cli.options import Kube, Log, ModeOption, PolicyFiles, parse_length, setting
 from drainlog.errors import BadInput
 from drainlog.model.policy import Mode
 
@@ -21,26 +18,21 @@ if TYPE_CHECKING:
     from drainlog.web.relay import Relay
 
 
-def serve(
+async def serve(
     kube: Kube,
     log: Log,
     policy: PolicyFiles = None,
     mode: ModeOption = Mode.OBSERVE,
     listen: Listen = "127.0.0.1:8080",
-    retention: Annotated[
-        str, Option(envvar="DRAINLOG_RETENTION", metavar="DURATION", help="Prune older events. History tables stay.")
-    ] = "Never",
+    retention: Annotated[str, setting("--retention", "Prune older events. History tables stay.", "DURATION")] = "Never",
     console_url: Annotated[
         str | None,
-        Option(
-            envvar="DRAINLOG_CONSOLE_URL",
-            metavar="URL",
-            help="Where links in notifications lead. By default, the port of --listen on localhost.",
+        setting(
+            "--console-url", "Where links in notifications lead. By default, the port of --listen on localhost.", "URL"
         ),
     ] = None,
     stuck_after: Annotated[
-        str,
-        Option(envvar="DRAINLOG_STUCK_AFTER", metavar="DURATION", help="Notify of a drain that is held for this long."),
+        str, setting("--stuck-after", "Notify of a drain that is held for this long.", "DURATION")
     ] = "15m",
 ) -> None:
     """Record the cluster and, if the mode allows it, drain its nodes.
@@ -56,15 +48,6 @@ def serve(
     from drainlog.web.relay import Relay
     from drainlog.web.server import parse_address
 
-    async def run() -> None:
-        console = Relay(log.cluster)
-        async with service(kube, policy or (), mode, listen, console) as shared:
-            for number in (signal.SIGTERM, signal.SIGINT):
-                asyncio.get_running_loop().add_signal_handler(number, shared.stop.set)
-            async with log.database(create=True) as url:
-                console.database_url = url
-                await run_service(replace(shared, retention=kept_for, notifications=notifications), url, log.cluster)
-
     configure_logs()
     check_cluster_name(log.cluster)
     kept_for = parse_length("--retention", retention)
@@ -73,16 +56,18 @@ def serve(
     if not (patience := parse_length("--stuck-after", stuck_after)):
         raise BadInput("--stuck-after needs a length of time, such as 15m.")
     notifications = read_settings(console_url or f"http://localhost:{parse_address(listen)[1] or 8080}", patience)
-    run_tidily(run())
+    console = Relay(log.cluster)
+    async with service(kube, policy or (), mode, listen, console) as shared:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, shared.stop.set)
+        async with log.database(create=True) as url:
+            console.database_url = url
+            await run_service(replace(shared, retention=kept_for, notifications=notifications), url, log.cluster)
 
 
 @asynccontextmanager
 async def service(
-    kube: Kube,
-    policies: Sequence[Path],
-    mode: Mode,
-    listen: str,
-    console: "Relay | None" = None,
+    kube: Kube, policies: Sequence[Path], mode: Mode, listen: str, console: "Relay | None" = None
 ) -> AsyncIterator["Shared"]:
     """Sets up all that a replica needs but the database, and listens inside the block."""
     import structlog

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from drainlog.audit.timeline import lines
-from drainlog.cli.options import ClusterName, Format, ModeOption, Output, parse_length
+from drainlog.cli.options import ClusterName, Format, ModeOption, Output, parse_length, setting
 from drainlog.cli.output import emit, notice, print_timeline, say
 from drainlog.errors import BadInput
 from drainlog.model.policy import Mode
 from drainlog.model.units import format_duration, format_instant, format_price
+from drainlog.model.wording import some
 
 if TYPE_CHECKING:
     from drainlog.sim.report import Summary
@@ -24,7 +25,7 @@ def simulate(
     ],
     mode: ModeOption = Mode.MANAGE,
     duration: Annotated[
-        str | None, Option(envvar="DRAINLOG_DURATION", help="How long to run, instead of the scenario's: 2h, 7d.")
+        str | None, setting("--duration", "How long to run, instead of the scenario's: 2h, 7d.")
     ] = None,
     output: Output = Format.TABLE,
     # Not from the environment, where it names the database of a real cluster.
@@ -69,10 +70,6 @@ def _resolve_example(file: Path) -> Path:
     return examples[name]
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
-
-
 def _tell(simulation: "Simulation", summary: "Summary") -> None:
     world = simulation.world
     print_timeline(lines(simulation.entries), world.start)
@@ -81,10 +78,10 @@ def _tell(simulation: "Simulation", summary: "Summary") -> None:
     say(f"  Pods      {summary.evictions} evicted, {summary.forced_deletions} deleted by force")
     say(f"  Pending   {format_duration(world.meter.pending_time)}, summed over pods")
     if outages := world.outages.by_workload:
-        where = _some(sorted(outages, key=lambda workload: (-outages[workload], workload)))
+        where = some(sorted(outages, key=lambda workload: (-outages[workload], workload)))
         say(f"  Outages   {format_duration(sum(outages.values()))} with no Ready pod, summed over {where}")
     if world.owners.lost_jobs:
-        say(f"  Jobs lost {_some(list(world.owners.lost_jobs))}: more pods failed than backoffLimit allows")
+        say(f"  Jobs lost {some(list(world.owners.lost_jobs))}: more pods failed than backoffLimit allows")
     if world.meter.cost:
         unpriced = world.meter.unpriced_time
         rest = f", and an unknown amount for {format_duration(unpriced)} of nodes with no price" if unpriced else ""

@@ -8,9 +8,9 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
-from typer import Argument, Option
+from typer import Argument
 
-from drainlog.cli.options import DatabaseUrl, DataDir, Log
+from drainlog.cli.options import OUTPUT, DatabaseUrl, DataDir, Log, setting
 from drainlog.cli.output import emit_json, notice, print_table
 from drainlog.cli.signals import run_with
 from drainlog.errors import BadInput
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 TABLE_ROWS = 1000
 FILE_ROWS = 100_000
+_CLUSTER_HELP = "The value of current_setting('drainlog.cluster'). A query sees every cluster."
 
 # A spreadsheet set for another language splits at semicolons, so a formula could begin after one.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
@@ -36,24 +37,14 @@ class Format(StrEnum):
 
 def sql(
     query: Annotated[str, Argument(help="One SELECT over the schema drainlog. - is stdin.")],
-    output: Annotated[
-        Format, Option("--output", "-o", envvar="DRAINLOG_OUTPUT", case_sensitive=False, help="The format.")
-    ] = Format.TABLE,
-    timeout: Annotated[str, Option(envvar="DRAINLOG_TIMEOUT", help="How long the query may take.")] = "30s",
+    output: Annotated[Format, OUTPUT] = Format.TABLE,
+    timeout: Annotated[str, setting("--timeout", "How long the query may take.")] = "30s",
     limit: Annotated[
-        int | None,
-        Option(envvar="DRAINLOG_LIMIT", help="The most rows.", show_default=f"{TABLE_ROWS} as a table, or {FILE_ROWS}"),
+        int | None, setting("--limit", "The most rows.", show_default=f"{TABLE_ROWS} as a table, or {FILE_ROWS}")
     ] = None,
     database_url: DatabaseUrl = None,
     data_dir: DataDir = None,
-    cluster: Annotated[
-        str,
-        Option(
-            envvar="DRAINLOG_CLUSTER",
-            help="The value of current_setting('drainlog.cluster'). A query sees every cluster.",
-            rich_help_panel="The log",
-        ),
-    ] = "default",
+    cluster: Annotated[str, setting("--cluster", _CLUSTER_HELP, panel="The log")] = "default",
 ) -> None:
     """Run a read-only query on the log and its tables.
 

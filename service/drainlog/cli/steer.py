@@ -1,25 +1,19 @@
 """`drainlog drain`, `hold` and `unmark`. They go through Kubernetes alone, so its RBAC decides who may use them."""
 
 import asyncio
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
-from drainlog.cli.options import Kube, Log, parse_deadline, parse_pickup
+from drainlog.cli.options import Kube, Log, parse_deadline, parse_pickup, setting
 from drainlog.cli.output import say
-from drainlog.cli.signals import run_tidily, run_with
 from drainlog.errors import BadInput
 from drainlog.model import names
-
-if TYPE_CHECKING:
-    from drainlog.kube.client import Api
-    from drainlog.kube.unmark import Cleaned
 
 NodeArgument = Annotated[str, Argument(metavar="NODE", help="The node's name.")]
 
 
-def drain(
+async def drain(
     kube: Kube,
     log: Log,
     node: NodeArgument,
@@ -30,11 +24,8 @@ def drain(
     terminate: Annotated[bool, Option("--terminate", help="Have the provider remove the machine afterwards.")] = False,
     cancel: Annotated[bool, Option("--cancel", help="Withdraw the request, and give the node back.")] = False,
     wait: Annotated[bool, Option(help="Follow the drain to its end, and not only until it has started.")] = True,
-    pickup: Annotated[
-        str,
-        Option(envvar="DRAINLOG_PICKUP", metavar="DURATION", help="Withdraw a request that is not taken up by then."),
-    ] = "15s",
-) -> None:
+    pickup: Annotated[str, setting("--pickup", "Withdraw a request that is not taken up by then.", "DURATION")] = "15s",
+) -> bool:
     """Ask for a node to be drained, and follow it. With access to the log it also names what holds the drain.
 
     Example: `drainlog drain node-a --deadline 30m --terminate`
@@ -44,8 +35,7 @@ def drain(
     if cancel and (deadline or terminate):
         raise BadInput("--cancel cannot be combined with --deadline or --terminate.")
     value, patience = parse_deadline(deadline), parse_pickup(pickup)
-
-    async def run(api: "Api") -> bool:
+    async with kube.connect() as api:
         fact = await api.get_node(node.removeprefix("node/"))
         if cancel:
             return await Follower(api, fact, Obstacles(api), patience).cancel()
@@ -54,11 +44,10 @@ def drain(
         async with read_obstacles(api, log) as obstacles:
             return await Follower(api, fact, obstacles, patience).drain(value, terminate, wait)
 
-    if not run_with(kube.connect(), run):
-        raise typer.Exit(1)
 
-
-def hold(kube: Kube, node: NodeArgument, off: Annotated[bool, Option("--off", help="Lift the hold.")] = False) -> None:
+async def hold(
+    kube: Kube, node: NodeArgument, off: Annotated[bool, Option("--off", help="Lift the hold.")] = False
+) -> None:
     """Bar every action on a node, and cancel its drain unless that is already terminating the machine.
 
     It does not stop Karpenter, and says so if that is already deleting the node.
@@ -67,27 +56,24 @@ def hold(kube: Kube, node: NodeArgument, off: Annotated[bool, Option("--off", he
     """
     from drainlog.cli.handed_over import beyond_a_hold
 
-    async def run() -> None:
-        async with kube.connect() as api:
-            fact = await api.get_node(node.removeprefix("node/"))
-            if off:
-                await api.annotate_node(fact.name, fact.uid, {names.HOLD: None})
-                say(f"{fact.name} is no longer on hold.")
-                return
-            # Alongside: the hold must not wait for a long list, and once it is set drainlog takes its deadline off.
-            warning = asyncio.create_task(beyond_a_hold(api, fact))
-            try:
-                await api.annotate_node(fact.name, fact.uid, {names.HOLD: "true"})
-                say(f"{fact.name} is on hold. Lift it with `drainlog hold {fact.name} --off`.")
-                if text := await warning:
-                    say(text)
-            finally:
-                warning.cancel()
-
-    run_tidily(run())
+    async with kube.connect() as api:
+        fact = await api.get_node(node.removeprefix("node/"))
+        if off:
+            await api.annotate_node(fact.name, fact.uid, {names.HOLD: None})
+            say(f"{fact.name} is no longer on hold.")
+            return
+        # Alongside: the hold must not wait for a long list, and once it is set drainlog takes its deadline off.
+        warning = asyncio.create_task(beyond_a_hold(api, fact))
+        try:
+            await api.annotate_node(fact.name, fact.uid, {names.HOLD: "true"})
+            say(f"{fact.name} is on hold. Lift it with `drainlog hold {fact.name} --off`.")
+            if text := await warning:
+                say(text)
+        finally:
+            warning.cancel()
 
 
-def unmark(kube: Kube, dry_run: Annotated[bool, Option("--dry-run", help="Only list them.")] = False) -> None:
+async def unmark(kube: Kube, dry_run: Annotated[bool, Option("--dry-run", help="Only list them.")] = False) -> bool:
     """Remove drainlog's taints, cordons, labels, conditions and deadlines, and give back the pods that it has detached.
 
     It needs no database. Stop `drainlog serve` first. Exits with 1 if a mark could not be removed.
@@ -96,11 +82,8 @@ def unmark(kube: Kube, dry_run: Annotated[bool, Option("--dry-run", help="Only l
     """
     from drainlog.kube import unmark as cleaning
 
-    async def run() -> list["Cleaned"]:
-        async with kube.connect(read_only=dry_run) as api:
-            return [cleaned async for cleaned in cleaning.unmark(api, dry_run)]
-
-    found = run_tidily(run())
+    async with kube.connect(read_only=dry_run) as api:
+        found = [cleaned async for cleaned in cleaning.unmark(api, dry_run)]
     for subject, marks, failures, requests, note in found:
         if marks:
             verb = "would remove" if dry_run else "could not remove all of" if failures else "removed"
@@ -115,5 +98,4 @@ def unmark(kube: Kube, dry_run: Annotated[bool, Option("--dry-run", help="Only l
             say(f"{subject}: left {', '.join(requests)}, which a person set and a later install would act on")
     if not any(cleaned.marks for cleaned in found):
         say("No mark of drainlog's is in this cluster.")
-    if any(cleaned.failures for cleaned in found):
-        raise typer.Exit(1)
+    return not any(cleaned.failures for cleaned in found)

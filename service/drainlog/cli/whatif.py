@@ -5,10 +5,9 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import to_builtins
-from typer import Option
 
 from drainlog.cli import options
-from drainlog.cli.options import Format, From, Log, Output, PolicyFiles, To
+from drainlog.cli.options import Format, From, Log, Output, PolicyFiles, To, setting
 from drainlog.cli.output import emit, print_table, progress_bar, say
 from drainlog.cli.present import given_policies
 from drainlog.cli.signals import run_tidily
@@ -47,12 +46,7 @@ def whatif(
     start: From = None,
     end: To = None,
     autoscale: Annotated[
-        bool,
-        Option(
-            "--autoscale",
-            envvar="DRAINLOG_AUTOSCALE",
-            help="Add nodes for pending pods, though the log shows none added.",
-        ),
+        bool, setting("--autoscale", "Add nodes for pending pods, though the log shows none added.")
     ] = False,
     output: Output = Format.TABLE,
 ) -> None:

@@ -1,7 +1,7 @@
 """Words for what the log stores as codes and figures."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from string import Formatter
 
@@ -27,6 +27,7 @@ CLOCKS_STOPPED_BY = {
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _WINDOW = re.compile(r"from '(.+)' (\S+) for (\S+)$")
+TIME_HELP = "A date or a time, in UTC unless it has a zone, or how long ago: 2h, 3d."
 
 
 def printable(text: str) -> str:
@@ -37,6 +38,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def some(names: Sequence[str], most: int = 3, *, counted: bool = True) -> str:
+    """Lists the first few names, and how many more there are or only that there are more."""
+    rest = f" and {len(names) - most:,} more" if counted else ", ..."
+    return ", ".join(names[:most]) + (rest if len(names) > most else "")
+
+
 def roughly(duration: Duration) -> str:
     """Writes a duration in at most two units, for reading at a glance."""
     duration = abs(duration)
@@ -45,6 +52,10 @@ def roughly(duration: Duration) -> str:
             rest = duration % big // small
             return f"{duration // big}{name}" + (f"{rest}{small_name}" if rest else "")
     return f"{duration // SECOND}s"
+
+
+def between(start: datetime, end: datetime) -> str:
+    return roughly(to_instant(end) - to_instant(start))
 
 
 def time_left(deadline: datetime | None, phase: str, now: Instant) -> str:

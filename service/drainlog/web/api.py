@@ -1,7 +1,11 @@
 """The JSON routes. Each is a function from its parameters to its reply, and its types are its specification."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar, get_type_hints
+
+from msgspec.structs import asdict, replace
 
 from drainlog.audit import explain as explanations
 from drainlog.audit.dossier import Dossier, read_dossier
@@ -74,30 +78,17 @@ async def rollouts(visit: Visit, params: p.RolloutsParams) -> Rollouts:
 
 async def report(visit: Visit, params: p.ReportParams) -> PeriodReport:
     """Disruptions, outages, lost Jobs, money, and who held drains. By default, in the last 7 days on record."""
-    try:
-        namespace = params.namespace and known_namespace("the value", params.namespace)
-    except BadInput as error:
-        raise p.BadParameter("namespace", str(error)) from None
-    span = {"since": params.since, "until": params.until}
-    return await read_report(visit.conn, visit.cluster, visit.now, **span, namespace=namespace, limit=params.limit)
+    with _blaming("namespace"):
+        if params.namespace:
+            known_namespace("the value", params.namespace)
+    return await read_report(visit.conn, now=visit.now, **asdict(params))
 
 
 async def drains(visit: Visit, params: p.DrainsParams) -> Page[Disruption]:
     """Drains, open or ended, the newest first. One is in a span of time if any part of it is, unless `started`."""
     await _check_names(visit, node=params.node, policy=params.policy)
-    found = await read_history(
-        visit.conn,
-        visit.cluster,
-        limit=params.limit + 1,
-        since=params.since,
-        until=params.until,
-        before_id=params.before,
-        started=params.started,
-        node=params.node,
-        **params.of_drain(),
-    )
-    items = found[: params.limit]
-    return Page(items, p.relink(visit.path, params, before=items[-1].id) if len(found) > len(items) else None)
+    found = await read_history(visit.conn, **asdict(replace(params, limit=params.limit + 1)))
+    return _page(found, params.limit, lambda last: p.relink(visit.path, params, before=last.id))
 
 
 async def drain(visit: Visit, params: p.DrainParams) -> Dossier:
@@ -120,10 +111,8 @@ async def pod_disruptions(visit: Visit, params: p.PodsParams) -> Page[PodDisrupt
         disruption_id=params.drain,
         **{name: getattr(params, name) for name in ("node", "namespace", "pod", "workload", "method")},
     )
-    items = found[: params.limit]
-    if len(found) == len(items):
-        return Page(items, None)
-    return Page(items, p.relink(visit.path, params, cursor=f"{to_instant(items[-1].at)}:{items[-1].pod_uid}"))
+    link = partial(p.relink, visit.path, params)
+    return _page(found, params.limit, lambda last: link(cursor=f"{to_instant(last.at)}:{last.pod_uid}"))
 
 
 async def nodes(visit: Visit, params: p.NodesParams) -> Page[LiveNode]:
@@ -135,32 +124,19 @@ async def nodes(visit: Visit, params: p.NodesParams) -> Page[LiveNode]:
         facts = await moment.node_facts([node.node for node in found])
     for node in found:
         node.ready = facts[node.node].ready if node.node in facts else None
-    items = found[: params.limit]
-    return Page(items, p.relink(visit.path, params, after=items[-1].node) if len(found) > len(items) else None)
+    return _page(found, params.limit, lambda last: p.relink(visit.path, params, after=last.node))
 
 
 async def explain(visit: Visit, params: p.ExplainParams) -> Explanation:
     """Why a node, pod or workload was disrupted, or is not being."""
-    try:
+    with nullcontext() if params.at is None else _blaming("at"):
         return await explanations.explain(visit.conn, visit.cluster, params.subject, visit.now, params.at)
-    except BadInput as error:
-        raise error if isinstance(error, NotFound) or params.at is None else _bad_time(error) from None
 
 
 async def events(visit: Visit, params: p.EventsParams) -> Page[LoggedEvent]:
     """The log, the oldest first. A filtered page may be short or empty, and still have a next."""
     await _check_names(visit, node=params.node)
-    page = await list_events(
-        visit.conn,
-        visit.cluster,
-        limit=params.limit,
-        after=params.after,
-        since=params.since,
-        until=params.until,
-        node=params.node,
-        subject=params.subject,
-        type=params.type,
-    )
+    page = await list_events(visit.conn, **asdict(params))
     return Page(page.events, p.relink(visit.path, params, after=page.reached) if page.more else None)
 
 
@@ -174,17 +150,22 @@ async def cluster(visit: Visit, params: p.PastParams) -> Past:
 
 async def past(visit: Visit, params: p.PastParams) -> Past:
     at = visit.now if params.at is None else params.at
+    with _blaming("at"):  # a well-formed request can only fail by a time that the log does not cover
+        return await read_past(visit.conn, now=visit.now, **asdict(replace(params, at=at)))
+
+
+def _page(found: list[T], limit: int, link_after: Callable[[T], str]) -> Page[T]:
+    """Takes up to one item more than the limit, which shows that another page follows."""
+    return Page(found[:limit], link_after(found[limit - 1]) if len(found) > limit else None)
+
+
+@contextmanager
+def _blaming(parameter: str) -> Iterator[None]:
+    """Puts any bad input in the block, but for an unknown name, down to the parameter."""
     try:
-        return await read_past(
-            visit.conn, visit.cluster, visit.now, at, limit=params.limit, after=params.after, node=params.node
-        )
+        yield
     except BadInput as error:
-        raise error if isinstance(error, NotFound) else _bad_time(error) from None
-
-
-def _bad_time(error: BadInput) -> BadInput:
-    """Blames the parameter `at`, since a well-formed request can only fail by a time that the log does not cover."""
-    return p.BadParameter("at", str(error))
+        raise error if isinstance(error, NotFound) else p.BadParameter(parameter, str(error)) from None
 
 
 async def _check_names(visit: Visit, node: str | None = None, policy: str | None = None) -> None:

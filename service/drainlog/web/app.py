@@ -27,12 +27,8 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def console_app(url: str, cluster: str, host: str, token: str | None) -> web.Application:
-    tables, explanations, folds = (
-        Lane(url, TABLE_QUERIES),
-        Lane(url, EXPLANATIONS, threaded=True),
-        Lane(url, FOLDS, threaded=True),
-    )
-
+    tables = Lane(url, TABLE_QUERIES)
+    explanations, folds = Lane(url, EXPLANATIONS, threaded=True), Lane(url, FOLDS, threaded=True)
     last_known: list[str] = []  # the clusters, for error pages, which do not ask the database
 
     def handler(route: api.Route) -> Handler:

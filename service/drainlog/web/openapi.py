@@ -7,10 +7,11 @@ import msgspec
 
 from drainlog import __version__
 from drainlog.audit.reports import REASONS
+from drainlog.model.wording import TIME_HELP
 from drainlog.web import stream
 from drainlog.web.api import ROUTES
 from drainlog.web.guard import Problem
-from drainlog.web.params import TIME_HELP, TIMES, Params, StreamParams
+from drainlog.web.params import TIMES, Params, StreamParams
 
 _ERRORS = {
     "400": "A parameter is wrong; `parameter` names it.",

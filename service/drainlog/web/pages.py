@@ -19,7 +19,7 @@ from drainlog.model.decisions import Phase
 from drainlog.model.inputs import Result
 from drainlog.model.rows import NodeHistoryRow, RolloutRow
 from drainlog.model.units import DAY, HOUR, MINUTE, SECOND, Instant, format_instant, to_datetime, to_instant
-from drainlog.model.wording import UNTIMED_PHASES, count, figures_text, printable, roughly, time_left
+from drainlog.model.wording import UNTIMED_PHASES, between, count, figures_text, printable, roughly, time_left
 from drainlog.store.log import first_instant
 from drainlog.store.tables import read_rows
 from drainlog.web import api
@@ -47,10 +47,6 @@ def _stamp(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S}"
 
 
-def _between(start: datetime, end: datetime) -> str:
-    return roughly(to_instant(end) - to_instant(start))
-
-
 def _price(price: Decimal) -> str:
     return f"{price.normalize():f}"
 
@@ -73,7 +69,7 @@ def _templates() -> jinja2.Environment:
     templates.filters.update(stamp=_stamp, instant=to_instant, rfc3339=format_instant, roughly=roughly, price=_price)
     templates.filters.update(figures=figures_text, counted=count, datetime=to_datetime, subject=workload_subject)
     templates.tests.update(overdue=_overdue)
-    templates.globals.update(between=_between, time_left=time_left, max_rows=MAX_ROWS)
+    templates.globals.update(between=between, time_left=time_left, max_rows=MAX_ROWS)
     templates.globals.update(reasons=REASONS, phases=list(Phase), default_span=DEFAULT_SPAN)
     return templates
 
@@ -109,10 +105,8 @@ async def _render(name: str, visit: api.Visit, params: p.Params, **values: objec
 
 async def overview(visit: api.Visit, params: p.Params) -> str:
     recent = await read_history(visit.conn, visit.cluster, limit=RECENT_DRAINS, phase=Phase.DONE)
-    status, rolling = (
-        await api.status(visit, params),
-        await read_rows(visit.conn, visit.cluster, RolloutRow, ended_at=None),
-    )
+    status = await api.status(visit, params)
+    rolling = await read_rows(visit.conn, visit.cluster, RolloutRow, ended_at=None)
     return await _render("overview", visit, params, status=status, recent=recent, rollouts=rolling)
 
 

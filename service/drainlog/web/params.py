@@ -20,7 +20,6 @@ P = TypeVar("P", bound="Params")
 MAX_PAGE = 1000
 MAX_VALUE_CHARS = 600
 TIMES = ("at", "from", "to")
-TIME_HELP = "A date or a time, in UTC unless it has a zone, or how long ago: 2h, 3d."
 # The + of a zone's offset, typed into a URL as it is, arrives as a space.
 _BARE_PLUS = re.compile(r"(:[0-9]{2}(?:\.[0-9]+)?) ([0-9]{2}:[0-9]{2})$")
 

@@ -6,6 +6,7 @@ from time import monotonic
 
 import msgspec
 from aiohttp import web
+from msgspec.structs import asdict, replace
 
 from drainlog.audit.listings import list_clusters, list_events
 from drainlog.audit.lookup import UnknownName
@@ -63,12 +64,9 @@ async def _start(conn: Connection, params: StreamParams, resume: str) -> int:
 
 
 async def _send(conn: Connection, reply: web.StreamResponse, params: StreamParams, position: int) -> None:
-    filters = {"node": params.node, "subject": params.subject, "type": params.type}
     quiet_until = 0.0
     while True:
-        page = await list_events(
-            conn, params.cluster, limit=MAX_PAGE, after=position, since=None, until=None, **filters
-        )
+        page = await list_events(conn, limit=MAX_PAGE, **asdict(replace(params, after=position)))
         position = page.reached
         text = b"".join(b"id: %d\ndata: %s\n\n" % (each.position, msgspec.json.encode(each)) for each in page.events)
         if text or monotonic() > quiet_until:

@@ -6,7 +6,6 @@ from decimal import Decimal
 from drainlog.audit.reports import Obstacle, Shown
 from drainlog.model import names
 from drainlog.model.decisions import Evidence
-from drainlog.model.units import SECOND, Instant, format_instant
 
 
 class Detail(Shown):
@@ -68,10 +67,6 @@ class Explanation(Shown):
     def add(self, label: str, text: str) -> None:
         if text:
             self.details.append(Detail(label, text if text.endswith((".", "?")) else f"{text}."))
-
-
-def stamp(instant: Instant) -> str:
-    return format_instant(instant - instant % SECOND)
 
 
 def actor_name(actor: str) -> str:

@@ -1,23 +1,21 @@
 """Words for a cordon, and for the drains of others that drainlog could take over: by cordon, or a handler's."""
 
 from drainlog.audit.cordons import adoption_times
-from drainlog.audit.explain.answer import DrainFacts, stamp
+from drainlog.audit.explain.answer import DrainFacts
 from drainlog.audit.explain.moment import Moment
 from drainlog.model import names
 from drainlog.model.facts import NodeFact
 from drainlog.model.notices import TAINTS
 from drainlog.model.policy import Mode
 from drainlog.model.rows import NodeActivityRow, PolicyHistoryRow
-from drainlog.model.units import Instant
+from drainlog.model.units import Instant, format_second
 from drainlog.model.wording import roughly
 
 _HANDLERS = {actor for taint, actor in names.PEER_TAINTS.items() if taint in TAINTS}
 
 
 async def adopt_at(moment: Moment, node: NodeActivityRow) -> Instant | None:
-    policies = (
-        moment.current(await moment.rows(PolicyHistoryRow, policy_uid=node.policy_uid)) if node.policy_uid else []
-    )
+    policies = moment.current(await moment.versions(node.policy_uid))
     return (await adoption_times(moment.conn, moment.cluster, [node], policies, moment.at)).get(node.node)
 
 
@@ -27,7 +25,7 @@ def cordon_text(moment: Moment, node: NodeActivityRow, adoption: Instant | None)
     lead = f"for {roughly(moment.at - node.cordoned_since)}"
     if adoption is None:
         return f"{lead}. A cordon starts no clock; `drainlog drain {node.node} --deadline 1h` does"
-    return f"{lead}. From {stamp(adoption)}, adoptCordonsAfter has it drained if it has pods to move"
+    return f"{lead}. From {format_second(adoption)}, adoptCordonsAfter has it drained if it has pods to move"
 
 
 async def open_to_takeover(moment: Moment, drain: DrainFacts) -> NodeActivityRow | None:
@@ -44,7 +42,7 @@ async def ways_to_take_over(moment: Moment, node: NodeActivityRow, policy: Polic
         return ways
     if (adoption := await adopt_at(moment, node)) is not None:
         # If the time has passed, something such as a hold or a pause stands in the way.
-        return [f"wait for drainlog to adopt it at {stamp(adoption)}", *ways] if adoption > moment.at else ways
+        return [f"wait for drainlog to adopt it at {format_second(adoption)}", *ways] if adoption > moment.at else ways
     lacking = [field for field in ("adoptCordonsAfter", "terminationGracePeriod") if field not in policy.settings]
     steps = [f"set {' and '.join(lacking)} in a DisruptionPolicy for it"] if lacking else []
     if node.mode == Mode.OBSERVE:

@@ -1,6 +1,6 @@
 """Explains one drain, open or ended, as it stood at a moment."""
 
-from drainlog.audit.explain.answer import DrainFacts, Explanation, PodFacts, stamp
+from drainlog.audit.explain.answer import DrainFacts, Explanation, PodFacts
 from drainlog.audit.explain.cordons import adopt_at, open_to_takeover, way_to_guard, ways_to_take_over
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.phrases import EMPTIED, RETURNED, budget_text, cause_text, end_text, pods_text, why_text
@@ -22,7 +22,7 @@ from drainlog.model.rows import (
     PodDisruptionRow,
     PolicyHistoryRow,
 )
-from drainlog.model.units import SECOND, Instant, parse_instant, to_datetime, to_instant
+from drainlog.model.units import SECOND, Instant, format_second, parse_instant, to_datetime, to_instant
 from drainlog.model.wording import CLOCKS_STOPPED_BY, count, due_in, roughly
 from drainlog.state.projection import drain_state_row
 
@@ -32,7 +32,7 @@ _SURGE_UNDER_WAY = ("surge", "surge-queue")
 
 
 async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> None:
-    ended_at = row.ended_at if row.ended_at is not None and row.ended_at <= moment.at else None
+    ended_at = moment.reached(row.ended_at)
     drain = answer.drain = await drain_facts(moment, row)
     blockers = [b for b in await moment.rows(BlockerRow, disruption_id=row.id) if b.since <= moment.at]
     pods = [p for p in await moment.rows(PodDisruptionRow, disruption_id=row.id) if p.at <= moment.at]
@@ -45,27 +45,24 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
     else:
         blockers.sort(key=lambda blocker: -moment.lasted(blocker))
         for blocker in blockers[:_TOLD]:
-            lasted = f"for {roughly(moment.lasted(blocker))} from {stamp(blocker.since)}"
+            lasted = f"for {roughly(moment.lasted(blocker))} from {format_second(blocker.since)}"
             answer.add("Held by", f"{blocker_text(blocker_of(blocker))} ({lasted})")
     answer.blockers = [moment.obstacle(blocker) for blocker in blockers]
 
-    tail = Explanation(answer.subject, answer.at)
     # The row has the policy at the drain's start, but the rules go by the one that selects the node now.
     governed = (None if ended_at else await moment.activity(row.node)) or row
-    policy = await moment.tell_policy(tail, governed.policy_uid, row.started_at if ended_at else moment.at)
+    when = row.started_at if ended_at else moment.at
+    policy = await moment.policy(governed.policy_uid, when)
     if ended_at is not None:
         await tell_what_was_given_up(moment, answer, row)
-    unset = (
-        "" if drain.deadline else await _stopped_clock_text(moment, row) or await _not_taken_over_text(moment, drain)
-    )
+    unset = not drain.deadline and (await _stopped_clock_text(moment, row) or await _not_taken_over_text(moment, drain))
     answer.add("Deadline", unset or _deadline_text(moment, row, drain, ended_at, policy))
     answer.add("Karpenter", await _handed_over_text(moment, row, drain, ended_at))
     answer.add("Pods", pods_text(pods))
     answer.add("Why", why_text(drain))
     answer.add("Budget", budget_text(drain.evidence))
     await _tell_wait(moment, answer, row)
-    answer.policy, answer.settings = tail.policy, tail.settings
-    answer.details += tail.details
+    await moment.tell_policy(answer, governed.policy_uid, when)
     await moment.tell_gaps(answer, row.started_at, ended_at or moment.at)
     if ended_at is None:
         answer.add("To end it", await _next_step(moment, row, drain, blockers, policy))
@@ -74,11 +71,11 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
 async def drain_facts(moment: Moment, row: DrainRow) -> DrainFacts:
     start = next(iter(await moment.rows(DecisionRow, position=row.id)), None)
     phase, deadline, source = row.phase, row.deadline, row.deadline_source
-    if not moment.is_present and (row.ended_at is None or moment.at < row.ended_at):
+    if not moment.is_present and moment.reached(row.ended_at) is None:
         last = await last_decision(moment, row, DeadlineSet.TYPE)
         written, named = (last.evidence.get("deadline"), last.evidence.get("source")) if last else (None, None)
         deadline, source = parse_instant(written) if isinstance(written, str) else None, str(named) if named else None
-        node = (await moment.state()).nodes.get(row.node) if moment.has_state else None
+        node = await moment.node(row.node)
         phase = node.drain.phase if node and node.drain and node.drain.id == row.id else Phase.DRAINING
     return DrainFacts(
         id=row.id,
@@ -88,7 +85,7 @@ async def drain_facts(moment: Moment, row: DrainRow) -> DrainFacts:
         inferred=row.inferred,
         phase=phase,
         started_at=to_datetime(row.started_at),
-        ended_at=as_datetime(row.ended_at if row.ended_at is not None and row.ended_at <= moment.at else None),
+        ended_at=as_datetime(moment.reached(row.ended_at)),
         deadline=as_datetime(deadline),
         deadline_source=source,
         evidence=start.evidence if start and start.type == DrainStarted.TYPE else {},
@@ -98,9 +95,7 @@ async def drain_facts(moment: Moment, row: DrainRow) -> DrainFacts:
 
 
 async def last_decision(moment: Moment, row: DrainRow, kind: str) -> DecisionRow | None:
-    rows = await moment.rows(DecisionRow, node=row.node, type=kind)
-    until = min(moment.at, moment.at if row.ended_at is None else row.ended_at)
-    return next((d for d in reversed(rows) if d.position > row.id and d.at <= until), None)
+    return next(reversed(await moment.decisions(row, kind)), None)
 
 
 def pod_facts(row: PodDisruptionRow, at: Instant) -> PodFacts:
@@ -125,18 +120,18 @@ def pod_facts(row: PodDisruptionRow, at: Instant) -> PodFacts:
 def _summary(moment: Moment, row: DrainRow, drain: DrainFacts, ended_at: Instant | None) -> str:
     took, cause = roughly((ended_at or moment.at) - row.started_at), cause_text(drain)
     if ended_at is None:
-        lead = f"{row.node} has" if moment.is_present else f"At {stamp(moment.at)}, {row.node} had"
+        lead = f"{row.node} has" if moment.is_present else f"At {format_second(moment.at)}, {row.node} had"
         phase = f" It {'is' if moment.is_present else 'was'} in the phase {drain.phase}."
         return f"{lead} been draining for {took} ({cause}).{'' if drain.phase == Phase.DRAINING else phase}"
+    at = format_second(ended_at)
     if row.end_cause == RETURNED:
-        return f"{row.node} went back into service at {stamp(ended_at)}, after {took} ({cause})."
+        return f"{row.node} went back into service at {at}, after {took} ({cause})."
     if row.end_cause == EMPTIED:
-        return f"{row.node} was emptied at {stamp(ended_at)}, after a drain of {took}, and stayed cordoned ({cause})."
-    if row.phase == Phase.DONE and ended_at == row.started_at:
-        return f"{row.node} was removed at {stamp(ended_at)}, without being drained ({cause})."
+        return f"{row.node} was emptied at {at}, after a drain of {took}, and stayed cordoned ({cause})."
     if row.phase == Phase.DONE:
-        return f"{row.node} was removed at {stamp(ended_at)}, after a drain of {took} ({cause})."
-    return f"The drain of {row.node} was cancelled at {stamp(ended_at)}, after {took}: {end_text(row)} ({cause})."
+        how = "without being drained" if ended_at == row.started_at else f"after a drain of {took}"
+        return f"{row.node} was removed at {at}, {how} ({cause})."
+    return f"The drain of {row.node} was cancelled at {at}, after {took}: {end_text(row)} ({cause})."
 
 
 async def _tell_what_waits(moment: Moment, answer: Explanation, row: DrainRow, blockers: list[BlockerRow]) -> None:
@@ -146,8 +141,8 @@ async def _tell_what_waits(moment: Moment, answer: Explanation, row: DrainRow, b
     now: DrainStateRow | None = None
     if moment.is_present:
         now = next(iter(await moment.rows(DrainStateRow, id=row.id)), None)
-    elif moment.has_state and (node := (state := await moment.state()).nodes.get(row.node)) and node.drain:
-        now = drain_state_row(state, node, node.drain)
+    elif (node := await moment.node(row.node)) and node.drain:
+        now = drain_state_row(await moment.state(), node, node.drain)
     if now and (waiting := now.pods_waiting - now.pods_blocking) > 0:
         daemons = min(waiting, now.daemon_pods_waiting)
         kinds = [count(n, noun) for n, noun in ((waiting - daemons, "pod"), (daemons, "DaemonSet pod")) if n]
@@ -175,7 +170,8 @@ async def _stopped_clock_text(moment: Moment, row: DrainRow) -> str:
     last = await last_decision(moment, row, ClocksStopped.TYPE)
     if last is None or last.rule not in CLOCKS_STOPPED_BY:
         return ""
-    return f"none while {CLOCKS_STOPPED_BY[last.rule]}: the time to any deadline stands still from {stamp(last.at)}"
+    cause = CLOCKS_STOPPED_BY[last.rule]
+    return f"none while {cause}: the time to any deadline stands still from {format_second(last.at)}"
 
 
 async def _not_taken_over_text(moment: Moment, drain: DrainFacts) -> str:
@@ -197,7 +193,7 @@ def _deadline_text(
             when = "the node is drained" if drained else due_in(left)
         else:
             when = "not reached" if left > 0 else "kept" if left > -SECOND else f"it ended {roughly(left)} after"
-        return f"{stamp(deadline)} ({when}), from {drain.deadline_source}"
+        return f"{format_second(deadline)} ({when}), from {drain.deadline_source}"
     if drain.phase in (Phase.PROPOSED, Phase.PREPARING):
         return "none yet; it is set when pods begin to be evicted"
     period = policy.settings.get("terminationGracePeriod") if policy else None
@@ -217,14 +213,9 @@ async def _handed_over_text(moment: Moment, row: DrainRow, drain: DrainFacts, en
     """Names the earliest deadline that the NodeClaim has had. For an ended drain, only if it is not the drain's."""
     if not row.nodeclaim:
         return ""
-    decisions = [
-        *await moment.rows(DecisionRow, node=row.node, type=WriteDeadline.TYPE),
-        *await moment.rows(DecisionRow, node=row.node, type=DeadlineSet.TYPE),
-    ]
     given = [
         (parse_instant(text), decision.type == WriteDeadline.TYPE)
-        for decision in decisions
-        if decision.position > row.id and decision.at <= (ended_at or moment.at)
+        for decision in await moment.decisions(row, WriteDeadline.TYPE, DeadlineSet.TYPE)
         if isinstance(text := decision.evidence.get("deadline"), str)
         if decision.type == WriteDeadline.TYPE or str(decision.evidence.get("source")).startswith("NodeClaim/")
     ]
@@ -235,7 +226,7 @@ async def _handed_over_text(moment: Moment, row: DrainRow, drain: DrainFacts, en
         return ""
     origin = "that drainlog sent to" if ours else "of"
     return (
-        f"keeps the deadline {stamp(deadline)} {origin} NodeClaim {row.nodeclaim} once it has seen it. "
+        f"keeps the deadline {format_second(deadline)} {origin} NodeClaim {row.nodeclaim} once it has seen it. "
         "No hold, longer grace period or lower mode takes that back"
     )
 

@@ -1,13 +1,14 @@
 """Words for what a pod rule did with a pod, or will do."""
 
 from drainlog.audit import advice
-from drainlog.audit.explain.answer import Explanation, stamp
+from drainlog.audit.explain.answer import Explanation
 from drainlog.audit.explain.moment import Moment
 from drainlog.model.actions import Surge, Unsurge
 from drainlog.model.blockers import describe
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import OnDrain
 from drainlog.model.rows import DecisionRow, PodDisruptionRow
+from drainlog.model.units import format_second
 from drainlog.model.wording import roughly
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import verdicts
@@ -30,7 +31,7 @@ async def tell_surges(moment: Moment, answer: Explanation, subject: str) -> None
     if surge is None:
         return
     why = "it was its workload's last Ready pod" if surge.rule == "last-ready" else "its PDB needs every pod"
-    answer.add("Surge", f"a second pod was asked for at {stamp(surge.at)}, since {why}")
+    answer.add("Surge", f"a second pod was asked for at {format_second(surge.at)}, since {why}")
     if undone := next((row for row in rows if row.type == Unsurge.TYPE and row.position > surge.position), None):
         cause = undone.evidence.get("cause") or "its drain no longer wanted it"
         answer.add("Undone", f"{roughly(undone.at - surge.at)} later: {cause}")
@@ -49,11 +50,9 @@ def lost_work_text(row: PodDisruptionRow) -> str:
 
 async def tell_fate(moment: Moment, answer: Explanation, pod: PodFact, draining: bool) -> None:
     """Adds the rule of a pod that is still there, and what the drain of its node does with it."""
-    state = await moment.state() if moment.has_state else None
-    if state is None or pod.node not in state.nodes:
-        return
-    judged = verdicts(state, state.nodes[pod.node], Context(moment.at))
-    if (verdict := next((verdict for verdict in judged if verdict.pod.uid == pod.uid), None)) is None:
+    node = await moment.node(pod.node)
+    judged = verdicts(await moment.state(), node, Context(moment.at)) if node else ()
+    if node is None or (verdict := next((each for each in judged if each.pod.uid == pod.uid), None)) is None:
         return
     if verdict.rule:
         answer.add("Rule", f"{verdict.rule.name} ({verdict.rule.action})")
@@ -61,11 +60,11 @@ async def tell_fate(moment: Moment, answer: Explanation, pod: PodFact, draining:
         return
     if verdict.wait:
         answer.add("Waits", describe(verdict.wait).sentence)
-    if verdict.fate is Fate.LEFT and (drain := state.nodes[pod.node].drain) and drain.by_cordon:
+    if verdict.fate is Fate.LEFT and node.drain and node.drain.by_cordon:
         answer.add("Fate", "it is not evicted, and stays on the node")
     elif pod.left_by_drains:
         answer.add("Fate", "it tolerates the drain's taint or is static, so it is not evicted, and dies with the node")
     elif verdict.fate is Fate.LEFT:
         answer.add("Fate", "it is not evicted, and dies with the node")
     elif verdict.force_at is not None and pod.active:
-        answer.add("Fate", f"if it is still there at {stamp(verdict.force_at)}, it is deleted for the deadline")
+        answer.add("Fate", f"if it is still there at {format_second(verdict.force_at)}, it is deleted for the deadline")

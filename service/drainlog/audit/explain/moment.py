@@ -1,10 +1,11 @@
 """One cluster's record as it stood at one time."""
 
+from operator import attrgetter
 from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
-from drainlog.audit.explain.answer import Explanation, Gap, stamp
+from drainlog.audit.explain.answer import Explanation, Gap
 from drainlog.audit.reports import Obstacle, moment, obstacle, present
 from drainlog.audit.schedules import schedules_of
 from drainlog.errors import BadInput
@@ -13,18 +14,21 @@ from drainlog.model.inputs import ConditionChanged
 from drainlog.model.log import unseal
 from drainlog.model.rows import (
     BlockerRow,
+    DecisionRow,
     DeferralRow,
+    DrainRow,
     NodeActivityRow,
     PolicyHistoryRow,
     Row,
     ShortfallRow,
     WatchGapRow,
 )
-from drainlog.model.units import DAY, SECOND, Duration, Instant, to_datetime
+from drainlog.model.units import DAY, SECOND, Duration, Instant, format_second, to_datetime
 from drainlog.model.wording import roughly
 from drainlog.state.cluster import State
 from drainlog.state.objects import with_condition
 from drainlog.state.projection import activity_row
+from drainlog.state.records import Node
 from drainlog.store.database import Connection
 from drainlog.store.log import first_position, last_record_about, position_at, read_head, records_since_observed
 from drainlog.store.states import load_state
@@ -47,6 +51,7 @@ class Moment:
         self.is_present, self.note = is_present, note
         self._start = start
         self._state: State | None = None
+        self._versions: dict[str, list[PolicyHistoryRow]] = {}
         self._starting: dict[tuple[Kind, str], Fact] | None = None
 
     @classmethod
@@ -56,14 +61,24 @@ class Moment:
         if at is not None and at < latest:
             position = await position_at(conn, cluster, at)
             if position == 0 and start == 0:
-                raise BadInput(f"nothing had been recorded by {stamp(at)}. Give a later time.")
-            note = f"{stamp(at)}, before the log starts. Only what the history tables keep of it is known"
+                raise BadInput(f"nothing had been recorded by {format_second(at)}. Give a later time.")
+            note = f"{format_second(at)}, before the log starts. Only what the history tables keep of it is known"
             return cls(conn, cluster, at, position, start, False, note if position < start else "")
-        note = "" if live else f"{stamp(latest)}, where the record ends"
+        note = "" if live else f"{format_second(latest)}, where the record ends"
         return cls(conn, cluster, latest, head.position, start, True, note)
 
     async def rows(self, row_class: type[R], **equal: str | int | None) -> list[R]:
         return await read_rows(self.conn, self.cluster, row_class, **equal)
+
+    async def decisions(self, drain: DrainRow, *types: str) -> list[DecisionRow]:
+        """Those of these types that had been made in the drain by then, in order."""
+        rows = [row for kind in types for row in await self.rows(DecisionRow, node=drain.node, type=kind)]
+        until = self.reached(drain.ended_at) or self.at
+        return sorted((row for row in rows if row.position > drain.id and row.at <= until), key=attrgetter("position"))
+
+    def reached(self, instant: Instant | None) -> Instant | None:
+        """The instant, unless it was still to come."""
+        return instant if instant is not None and instant <= self.at else None
 
     def current(self, rows: list[Interval], at: Instant | None = None) -> list[Interval]:
         at = self.at if at is None else at
@@ -82,11 +97,14 @@ class Moment:
             self._state = await load_state(self.conn, self.cluster, self.position)
         return self._state
 
-    async def activity(self, node: str) -> NodeActivityRow | None:
+    async def node(self, name: str) -> Node | None:
+        """The node in the folded state, if it existed and the log reaches back that far."""
+        return (await self.state()).nodes.get(name) if self.has_state else None
+
+    async def activity(self, name: str) -> NodeActivityRow | None:
         if self.is_present:
-            return next(iter(await self.rows(NodeActivityRow, node=node)), None)
-        state = await self.state() if self.has_state else None
-        return activity_row(state, state.nodes[node]) if state and node in state.nodes else None
+            return next(iter(await self.rows(NodeActivityRow, node=name)), None)
+        return activity_row(await self.state(), node) if (node := await self.node(name)) else None
 
     async def last_seen(self, pod: str, at: Instant | None = None) -> tuple[PodFact | None, bool]:
         """The pod of this name as last recorded by then, and whether it still existed."""
@@ -130,25 +148,30 @@ class Moment:
         return self._starting.get((kind.KIND, subject))
 
     def obstacle(self, row: BlockerRow | DeferralRow) -> Obstacle:
-        return obstacle(replace(row, until=None) if row.until is not None and row.until > self.at else row, self.at)
+        return obstacle(replace(row, until=self.reached(row.until)), self.at)
 
-    async def tell_policy(self, answer: Explanation, uid: str | None, at: Instant) -> PolicyHistoryRow | None:
-        rows = await self.rows(PolicyHistoryRow, policy_uid=uid) if uid else []
-        # Another's drain may be older than the record.
-        policy = next(iter(self.current(rows, at)), None) or next(
-            (row for row in rows if at < row.since <= self.at), None
+    async def versions(self, policy_uid: str | None) -> list[PolicyHistoryRow]:
+        if policy_uid and policy_uid not in self._versions:
+            self._versions[policy_uid] = await self.rows(PolicyHistoryRow, policy_uid=policy_uid)
+        return self._versions[policy_uid] if policy_uid else []
+
+    async def policy(self, uid: str | None, at: Instant) -> PolicyHistoryRow | None:
+        """The policy as it was at `at`, or else as it next was, since another's drain may be older than the record."""
+        rows = await self.versions(uid)
+        return next(iter(self.current(rows, at) or [row for row in rows if at < row.since <= self.at]), None)
+
+    async def tell_policy(self, answer: Explanation, uid: str | None, at: Instant) -> None:
+        if (policy := await self.policy(uid, at)) is None:
+            return
+        fields = (
+            f"{field} {', '.join(value) if isinstance(value, tuple) else value}".removesuffix(" True")
+            for field, value in sorted(policy.settings.items())
         )
-        if policy:
-            fields = (
-                f"{field} {', '.join(value) if isinstance(value, tuple) else value}".removesuffix(" True")
-                for field, value in sorted(policy.settings.items())
-            )
-            answer.policy, answer.settings = f"{policy.kind}/{policy.policy}", policy.settings
-            changed = f", changed at {stamp(policy.since)}" if policy is not rows[0] else ""
-            answer.add("Policy", f"{answer.policy} in mode {policy.mode}{changed}: {'; '.join(fields)}")
-            for schedule in schedules_of(policy.policy, policy.settings, at) if at == self.at else ():
-                answer.add("Schedule", schedule.text)
-        return policy
+        answer.policy, answer.settings = f"{policy.kind}/{policy.policy}", policy.settings
+        changed = "" if policy is (await self.versions(uid))[0] else f", changed at {format_second(policy.since)}"
+        answer.add("Policy", f"{answer.policy} in mode {policy.mode}{changed}: {'; '.join(fields)}")
+        for schedule in schedules_of(policy.policy, policy.settings, at) if at == self.at else ():
+            answer.add("Schedule", schedule.text)
 
     async def tell_gaps(self, answer: Explanation, since: Instant | None, until: Instant) -> None:
         """Adds the watch gaps since `since` to the answer, or else those of the last day."""
@@ -158,7 +181,8 @@ class Moment:
         for row in sorted(rows, key=lambda row: row.since):
             if row.position == 1:
                 if began is not None and began < row.since and row.kind == Kind.NODE:
-                    answer.add("Record", f"begins at {stamp(row.since)}; what happened before that is not known")
+                    first = format_second(row.since)
+                    answer.add("Record", f"begins at {first}; what happened before that is not known")
             elif row.since <= until and (row.until is None or row.until >= since):
                 if gaps and ((end := gaps[-1].until) is None or row.since <= end):
                     gaps[-1].blind |= row.blind
@@ -170,7 +194,5 @@ class Moment:
             cause = "drainlog restarted, and had recorded nothing since then" if gap.cause == "start" else gap.cause
             effect = "changes in that time are known only in sum" if gap.blind else "no change was lost"
             effect = "it has not caught up" if gap.until is None or gap.until > self.at else effect
-            answer.add(
-                "Blind" if gap.blind else "Gap",
-                f"{roughly(self.lasted(gap))} from {stamp(gap.since)} ({cause}); {effect}",
-            )
+            when = f"{roughly(self.lasted(gap))} from {format_second(gap.since)}"
+            answer.add("Blind" if gap.blind else "Gap", f"{when} ({cause}); {effect}")

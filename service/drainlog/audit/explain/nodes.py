@@ -1,6 +1,6 @@
 """Explains a node: its drain, or else why it has none and when that changes."""
 
-from drainlog.audit.explain.answer import Explanation, stamp
+from drainlog.audit.explain.answer import Explanation
 from drainlog.audit.explain.cordons import adopt_at, cordon_text
 from drainlog.audit.explain.drains import explain_drain, tell_what_was_given_up
 from drainlog.audit.explain.moment import Moment
@@ -13,8 +13,8 @@ from drainlog.model.decisions import Blocker, Phase
 from drainlog.model.facts import find_condition
 from drainlog.model.notices import notice_of, unheeded_text
 from drainlog.model.policy import Consolidation, Mode
-from drainlog.model.rows import DeferralRow, DrainRow, NodeActivityRow, NodeHistoryRow, PolicyHistoryRow
-from drainlog.model.units import to_datetime
+from drainlog.model.rows import DeferralRow, DrainRow, NodeActivityRow, NodeHistoryRow
+from drainlog.model.units import format_second, to_datetime
 from drainlog.model.wording import roughly
 from drainlog.rules.consolidation.status import consolidation_status
 from drainlog.state.queue import Context
@@ -26,7 +26,7 @@ async def explain_node(moment: Moment, name: str) -> Explanation:
     lives = [life for life in await moment.rows(NodeHistoryRow, node=name) if life.created_at <= moment.at]
     drains = [row for row in await moment.rows(DrainRow, node=name) if row.started_at <= moment.at]
     if not lives and not drains:
-        raise BadInput(f"node {name} did not exist yet at {stamp(moment.at)}.")
+        raise BadInput(f"node {name} did not exist yet at {format_second(moment.at)}.")
     life = max(lives, key=lambda life: life.created_at, default=None)
     drains = [row for row in drains if life is None or row.node_uid == life.node_uid]
     last = drains[-1] if drains else None
@@ -34,23 +34,24 @@ async def explain_node(moment: Moment, name: str) -> Explanation:
         await explain_drain(moment, answer, last)
         drains.pop()
         if drains and drains[-1].end_cause == EMPTIED and last.ended_at == last.started_at:
-            answer.summary = f"{name} was removed at {stamp(last.started_at)}, after it had been emptied."
+            answer.summary = f"{name} was removed at {format_second(last.started_at)}, after it had been emptied."
     elif life and life.removed_at is not None and life.removed_at <= moment.at:
-        answer.summary = f"{name} was removed at {stamp(life.removed_at)}, with no drain on record."
+        answer.summary = f"{name} was removed at {format_second(life.removed_at)}, with no drain on record."
         await moment.tell_gaps(answer, life.removed_at, life.removed_at)
     else:
         await _not_draining(moment, answer, name)
     for row in drains[-1:]:
         more = f" It is the last of {len(drains)} such." if len(drains) > 1 else ""
         ending = "is done" if row.phase == Phase.DONE else "was cancelled"
-        answer.add("Earlier", f"a drain ({row.reason}) from {stamp(row.started_at)} {ending}: {end_text(row)}.{more}")
+        began = format_second(row.started_at)
+        answer.add("Earlier", f"a drain ({row.reason}) from {began} {ending}: {end_text(row)}.{more}")
         await tell_what_was_given_up(moment, answer, row)
     return answer
 
 
 async def _not_draining(moment: Moment, answer: Explanation, name: str) -> None:
     deferral = next(iter(moment.current(await moment.rows(DeferralRow, node=name))), None)
-    lead = f"{name} is" if moment.is_present else f"At {stamp(moment.at)}, {name} was"
+    lead = f"{name} is" if moment.is_present else f"At {format_second(moment.at)}, {name} was"
     if deferral:
         blocker = blocker_of(deferral, moment.at)
         waited = f"{'has' if moment.is_present else 'had'} waited {roughly(moment.lasted(deferral))}"
@@ -60,32 +61,26 @@ async def _not_draining(moment: Moment, answer: Explanation, name: str) -> None:
     elif moment.has_state:
         answer.summary = f"{lead} not being drained: no reason {'applies' if moment.is_present else 'applied'}."
     else:
-        answer.summary = f"No drain of {name} is on record for {stamp(moment.at)}."
+        answer.summary = f"No drain of {name} is on record for {format_second(moment.at)}."
 
     if activity := await moment.activity(name):
-        tail = Explanation(answer.subject, answer.at)
-        policy = await moment.tell_policy(tail, activity.policy_uid, moment.at)
-        await _tell_outlook(moment, answer, activity, policy, deferral)
-        answer.policy, answer.settings = tail.policy, tail.settings
-        answer.details += tail.details
+        await _tell_outlook(moment, answer, activity, deferral)
+        await moment.tell_policy(answer, activity.policy_uid, moment.at)
     await moment.tell_gaps(answer, deferral.since if deferral else None, moment.at)
     if deferral:
         answer.add("To start it", await remedy(moment, blocker, name))
 
 
 async def _tell_outlook(
-    moment: Moment,
-    answer: Explanation,
-    node: NodeActivityRow,
-    policy: PolicyHistoryRow | None,
-    deferral: DeferralRow | None,
+    moment: Moment, answer: Explanation, node: NodeActivityRow, deferral: DeferralRow | None
 ) -> None:
+    policy = await moment.policy(node.policy_uid, moment.at)
     adoption = await adopt_at(moment, node)
     answer.add("Cordoned", cordon_text(moment, node, adoption))
     fact = (await moment.node_facts([node.node])).get(node.node)
     if fact and not fact.ready:
         ready = find_condition(fact.conditions, "Ready")
-        answer.add("NotReady", f"since {stamp(ready.since if ready and ready.since else fact.created)}")
+        answer.add("NotReady", f"since {format_second(ready.since if ready and ready.since else fact.created)}")
     notice = notice_of(fact) if fact else None
     if notice and not (policy and "interruption" in policy.settings):
         answer.add("Notice", unheeded_text(notice))
@@ -100,11 +95,11 @@ async def _tell_outlook(
     if node.expires_at is None:
         answer.add("Expires", "never")
     elif node.expires_at > moment.at:
-        answer.add("Expires", f"in {roughly(node.expires_at - moment.at)}, at {stamp(node.expires_at)}")
+        answer.add("Expires", f"in {roughly(node.expires_at - moment.at)}, at {format_second(node.expires_at)}")
     if node.consolidatable_at is None or deferral:
         return
     if node.consolidatable_at > moment.at:
-        last, left = stamp(node.last_pod_event_time), roughly(node.consolidatable_at - moment.at)
+        last, left = format_second(node.last_pod_event_time), roughly(node.consolidatable_at - moment.at)
         answer.add("Consolidation", f"not for another {left}: a pod last came or went at {last}")
     elif policy.settings.get("consolidationPolicy") == Consolidation.WHEN_EMPTY:
         answer.add("Consolidation", "only once it is empty")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from drainlog.audit.explain.answer import Detail, Explanation, actor_name, stamp
+from drainlog.audit.explain.answer import Detail, Explanation, actor_name
 from drainlog.audit.explain.drains import drain_facts, pod_facts
 from drainlog.audit.explain.leaving import lost_work_text, moved_without_outage, tell_fate, tell_surges
 from drainlog.audit.explain.moment import Moment
@@ -15,9 +15,9 @@ from drainlog.model.blockers import blocker_of, blocker_text, describe
 from drainlog.model.decisions import DrainEscalated
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import Reason
-from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, DrainRow, PodDisruptionRow, ShortfallRow
-from drainlog.model.units import to_datetime, to_instant
-from drainlog.model.wording import count, roughly
+from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow, ShortfallRow
+from drainlog.model.units import format_second, to_datetime, to_instant
+from drainlog.model.wording import count, roughly, some
 from drainlog.rules.pods.filters import first_protection
 from drainlog.rules.pods.protection import protected_for
 from drainlog.state.pod_rules import marked
@@ -46,7 +46,7 @@ async def explain_pod(moment: Moment, subject: str) -> Explanation:
     if pod is None and row is None:
         pods = (await moment.state()).of(PodFact).values()
         if rows or await moment.comes_later(subject):
-            raise BadInput(f"pod {subject} had not been seen yet at {stamp(moment.at)}.")
+            raise BadInput(f"pod {subject} had not been seen yet at {format_second(moment.at)}.")
         known = await disrupted_names(moment.conn, moment.cluster, "pod")
         raise UnknownName("pod", subject, [*known, *(pod.subject() for pod in pods)])
     if row:
@@ -69,10 +69,10 @@ def _whereabouts(pod: PodFact) -> str:
 
 def _happened(row: PodDisruptionRow) -> str:
     if row.method == "abandoned":
-        return f"died with its node, {row.node}, at {stamp(row.at)}"
+        return f"died with its node, {row.node}, at {format_second(row.at)}"
     moved = ", and moved with no outage" if moved_without_outage(row) else ""
     verb = _HAPPENED.get(row.method, row.method)
-    return f"{verb} by {actor_name(row.actor)} at {stamp(row.at)}, on {row.node}{moved}"
+    return f"{verb} by {actor_name(row.actor)} at {format_second(row.at)}, on {row.node}{moved}"
 
 
 async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow) -> None:
@@ -86,10 +86,10 @@ async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow)
     drains = await moment.rows(DrainRow, id=row.disruption_id) if row.disruption_id else []
     for drain in drains:
         answer.drain = await drain_facts(moment, drain)
-        answer.add("Drain", f"of {row.node} since {stamp(drain.started_at)} ({cause_text(answer.drain)})")
+        answer.add("Drain", f"of {row.node} since {format_second(drain.started_at)} ({cause_text(answer.drain)})")
         answer.add("Why", why_text(answer.drain))
-        if answer.drain.deadline:
-            answer.add("Deadline", f"{stamp(to_instant(answer.drain.deadline))}, from {answer.drain.deadline_source}")
+        if deadline := answer.drain.deadline:
+            answer.add("Deadline", f"{format_second(to_instant(deadline))}, from {answer.drain.deadline_source}")
     if not drains and row.method == "evicted":
         answer.add("Drain", "none that drainlog knows of. It was an eviction through the API, as by `kubectl drain`")
     await _tell_blockers(moment, answer, row.namespace, row.pod, row.disruption_id)
@@ -139,8 +139,7 @@ async def _was_interrupted(moment: Moment, row: PodDisruptionRow, drains: list[D
     """Whether an interruption was among the reasons of the drain that took the pod past a protection."""
     if not (drains and row.overrode):
         return False
-    decisions = await moment.rows(DecisionRow, node=row.node, type=DrainEscalated.TYPE)
-    further = [each for each in decisions if each.position > drains[0].id and each.at <= row.at]
+    further = [each for each in await moment.decisions(drains[0], DrainEscalated.TYPE) if each.at <= row.at]
     return drains[0].reason == Reason.INTERRUPTED or any("notice" in each.evidence for each in further[-1:])
 
 
@@ -150,12 +149,9 @@ def _protection_text(pod: PodFact, row: PodDisruptionRow, interrupted: bool) -> 
     protected = first_protection(pod, Context(row.at))
     if protected is None:
         if (value := annotations.get(names.DO_NOT_DISRUPT)) is None:
-            obsolete = names.DO_NOT_EVICT in annotations
-            return (
-                f"{names.DO_NOT_EVICT} is obsolete, and protects nothing"
-                if obsolete
-                else "none: it had no do-not-disrupt annotation"
-            )
+            if names.DO_NOT_EVICT in annotations:
+                return f"{names.DO_NOT_EVICT} is obsolete, and protects nothing"
+            return "none: it had no do-not-disrupt annotation"
         if protected_for(value):
             return f"{names.DO_NOT_DISRUPT}: {value!r} had run out"
         return f'{names.DO_NOT_DISRUPT} was {value!r}, which protects nothing. Write "true", or a duration such as 24h'
@@ -171,9 +167,10 @@ def _protection_text(pod: PodFact, row: PodDisruptionRow, interrupted: bool) -> 
 
 
 async def _undisturbed(moment: Moment, answer: Explanation, pod: PodFact) -> None:
-    answer.summary = f"{pod.subject()} is {_whereabouts(pod)}, and has not been disrupted."
+    name, where = pod.subject(), _whereabouts(pod)
+    answer.summary = f"{name} is {where}, and has not been disrupted."
     if not moment.is_present:
-        answer.summary = f"At {stamp(moment.at)}, {pod.subject()} was {_whereabouts(pod)}, and had not been disrupted."
+        answer.summary = f"At {format_second(moment.at)}, {name} was {where}, and had not been disrupted."
     if protected := first_protection(pod, Context(moment.at)):
         answer.add("Protection", describe(protected).sentence)
     if not pod.node:
@@ -195,6 +192,7 @@ async def explain_workload(moment: Moment, workload: str) -> Explanation:
     rows.sort(key=lambda row: (-row.at, row.pod))
     if rows:
         await _tell_disruptions(moment, answer, rows)
+        answer.add("Lost", lost_work_text(rows[0]))
     else:
         pods = list((await moment.state()).of(PodFact).values())
         namespace = workload.split("/")[1]
@@ -207,14 +205,12 @@ async def explain_workload(moment: Moment, workload: str) -> Explanation:
         answer.summary = f"No pod of {workload} has been disrupted."
         for pod in own[:_TOLD]:
             await tell_surges(moment, answer, pod.subject())
-        answer.add("Runs on", ", ".join(nodes[:_TOLD]) + (", ..." if len(nodes) > _TOLD else ""))
-    if rows:
-        answer.add("Lost", lost_work_text(rows[0]))
+        answer.add("Runs on", some(nodes, _TOLD, counted=False))
     await _tell_what_it_holds(moment, answer, workload)
     outages = [row for row in await moment.rows(ShortfallRow, kind=ZERO_READY, name=workload) if row.since <= moment.at]
     if outages:
         last = outages[-1]
-        text = f"for {roughly(moment.lasted(last))} from {stamp(last.since)}"
+        text = f"for {roughly(moment.lasted(last))} from {format_second(last.since)}"
         if moment.current([last]):
             text += ", and still"
         if len(outages) > 1:
@@ -227,7 +223,7 @@ async def explain_workload(moment: Moment, workload: str) -> Explanation:
 async def _tell_disruptions(moment: Moment, answer: Explanation, rows: list[PodDisruptionRow]) -> None:
     methods = ", ".join(f"{number:,} {method}" for method, number in Counter(row.method for row in rows).most_common())
     answer.summary = (
-        f"{answer.subject} has had {count(len(rows), 'pod')} disrupted since {stamp(rows[-1].at)}: {methods}."
+        f"{answer.subject} has had {count(len(rows), 'pod')} disrupted since {format_second(rows[-1].at)}: {methods}."
     )
     answer.pods = [pod_facts(row, moment.at) for row in rows[:_LISTED]]
     for row in rows[:_TOLD]:
@@ -251,4 +247,4 @@ async def _tell_what_it_holds(moment: Moment, answer: Explanation, workload: str
         if pod and pod.workload == workload:
             answer.blockers.append(moment.obstacle(row))
             if len(answer.blockers) <= _TOLD:
-                answer.add("Holds", f"{row.node} since {stamp(row.since)}: {blocker_text(blocker_of(row))}")
+                answer.add("Holds", f"{row.node} since {format_second(row.since)}: {blocker_text(blocker_of(row))}")

@@ -9,6 +9,7 @@ from drainlog.audit.explain.subjects import Subject, workload_subject
 from drainlog.audit.lookup import MAX_COMPARED, NotFound, UnknownName, nearest_names
 from drainlog.model.facts import PodFact
 from drainlog.model.units import to_datetime
+from drainlog.model.wording import some
 from drainlog.store import schema
 from drainlog.store.selects import fetch
 
@@ -30,8 +31,7 @@ class Ambiguous(NotFound):
 
 
 def listed(matches: list[Match]) -> str:
-    more = f" and {len(matches) - MAX_TOLD:,} more" if len(matches) > MAX_TOLD else ""
-    return ", ".join(str(match.subject) for match in matches[:MAX_TOLD]) + more
+    return some([str(match.subject) for match in matches], MAX_TOLD)
 
 
 def is_whole(wanted: Subject, found: Subject) -> bool:
