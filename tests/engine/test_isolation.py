@@ -77,7 +77,7 @@ def test_a_deadline_is_kept_after_a_restart_while_another_watch_has_yet_to_sync(
     state = simulate(s.policy(), stuck("a"), s.node("b"), duration="5m").state
     synced = [WatchSynced(kind) for kind in Kind if kind is not Kind.NAMESPACE]
     asked = replace(state.nodes["b"].fact, annotations={names.DRAIN: "true"})
-    batch = engine.step(state, [engine.started(state.stored.max_mode, simulated=True), *synced, asked], DUE)
+    batch = engine.step(state, [engine.started(state.stored.leader.max_mode, simulated=True), *synced, asked], DUE)
     assert [event.node for event in decided(batch)] == ["a"]
     assert decided(engine.step(state, [WatchSynced(Kind.NAMESPACE)], DUE), DrainStarted)
 

@@ -118,7 +118,7 @@ def gives_karpenter_the_deadline_early(patch):
     write = claim.write_deadline
 
     def at_once(state, node, drain, awaited, ctx):
-        return write(state, node, drain, [], Context(max(ctx.now, drain.deadline or 0)))
+        return write(state, node, drain, [], Context(max(ctx.now, drain.deadline.at or 0)))
 
     patch.setattr(claim, "write_deadline", at_once)
     patch.setattr(termination, "write_deadline", at_once)
@@ -179,11 +179,11 @@ def projects_what_is_not_in_the_log(patch):
 
 
 def acts_on_a_stale_view(patch):
-    patch.setattr(State, "current", property(lambda state: Kind.POLICY_FILE not in state.stored.stale))
+    patch.setattr(State, "current", property(lambda state: Kind.POLICY_FILE not in state.stored.watches.stale))
 
 
 def waits_for_every_watch(patch):
-    patch.setattr(State, "current", property(lambda state: state.stored.position and not state.stored.stale))
+    patch.setattr(State, "current", property(lambda state: state.stored.position and not state.stored.watches.stale))
 
 
 def stops_at_an_odd_node(patch):

@@ -1,10 +1,12 @@
 """What version 1 of events and checkpoints stored otherwise than today."""
 
 import json
+import re
 import zlib
+from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from drainlog import engine
 from drainlog.errors import BadInput
@@ -12,9 +14,11 @@ from drainlog.model.facts import PolicyFact
 from drainlog.model.log import Record, unseal
 from drainlog.model.policy import Mode
 from drainlog.model.rows import PolicyHistoryRow
-from drainlog.state import checkpoint
+from drainlog.state import checkpoint, upcasts
 from drainlog.state.cluster import State
+from drainlog.state.persistent import PersistentState
 from drainlog.state.projection import drain_row
+from drainlog.state.records import Drain
 
 FOUR = ["Empty", "Underutilized", "Drifted", "Expired"]
 LISTS = [FOUR, FOUR[::-1], FOUR[:3], []]
@@ -92,4 +96,19 @@ def test_a_drain_of_0_1_0_has_awaited_its_volumes_since_the_first_held_it():
         f"{kind} {at}": row | {"kind": kind, "since": at} for kind, at in [("pdb", 1), ("volume", 5), ("volume", 3)]
     }
     node, _ = drain_of_0_1_0("drain", reason="Expired", blockers=blockers)
-    assert node.drain.volumes_awaited_at == 3
+    assert node.drain.progress.volumes_awaited_at == 3
+
+
+def test_no_field_of_a_drain_or_of_the_state_is_lost_when_they_are_grouped():
+    """A decoder passes over a name that it does not know, so a slip in the upcast would lose the field in silence."""
+    pinned = Path(__file__).with_name("wire.txt").read_text()
+    for path, groups, record in (
+        ("memory", upcasts._STATE_GROUPS, PersistentState),
+        (r"nodes\[\]\.drain", upcasts._DRAIN_GROUPS, Drain),
+    ):
+        stored = {name: name for name in re.findall(rf"^checkpoint(?:@1)?\.{path}\.(\w+)", pinned, re.MULTILINE)}
+        upcasts._group(stored, groups)
+        known = {field.encode_name: field.type for field in fields(record)}
+        assert len(stored) > len(groups) and stored.keys() <= known.keys()
+        for group in groups:
+            assert stored[group].keys() == set(known[group].__struct_encode_fields__)

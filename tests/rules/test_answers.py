@@ -220,7 +220,7 @@ def test_node_pool_in_the_cluster_starts_nothing_and_keeps_its_budgets_and_expir
     assert bench.drain is None
     assert bench.tell(own).drain is None
     bench.tell(replace(own, settings=Settings(expire_after=hours(1)), given=("expire_after",)))
-    assert bench.drain.deadline == START + minutes(10)
+    assert bench.drain.deadline.at == START + minutes(10)
 
 
 def test_a_cool_down_that_began_by_a_slow_clock_is_not_cut_short_when_that_is_set_right():

@@ -196,7 +196,7 @@ def test_one_for_one_rolls_each_zone_with_no_offerings(simulate, provider):
     )
     assert (launched(run), size(run), run.summary.pending_pod_seconds) == (4, 4, 0)
     assert not any(names.LAUNCH in fact.labels or fact.annotations for fact in run.nodes.values())
-    assert not run.state.stored.launches
+    assert not run.state.stored.machines.launches
 
 
 @either
@@ -241,7 +241,7 @@ def test_a_group_that_others_fill_after_the_check_refuses_the_launch(simulate, a
 def test_no_capacity_is_a_blocker_and_leaves_the_node_as_it_was(simulate):
     run = simulate(pool(**ROLL), node("a"), pod("p", "a"), launchTime="Never", duration="12m")
     assert (kinds(run), ends(run), size(run)) == (["no-capacity"], ["replacement-timeout"], 1)
-    assert not run.nodes["a"].has_taint(names.DISRUPTED_TAINT) and not run.state.stored.launches
+    assert not run.nodes["a"].has_taint(names.DISRUPTED_TAINT) and not run.state.stored.machines.launches
 
 
 @pytest.mark.parametrize(
@@ -345,7 +345,7 @@ def test_a_drain_yields_to_cluster_autoscalers_taint(simulate, at):
 def test_a_cancelled_drain_gives_its_machine_back(simulate, provider, down):
     run = simulate(pool(provider, **ROLL), node("a"), annotate("15s", "a", {names.HOLD: "true"}), down, launchTime="5m")
     assert (list(run.nodes), size(run), launched(run)) == (["a"], 1, 1)
-    assert not run.state.stored.launches
+    assert not run.state.stored.machines.launches
 
 
 @either
@@ -376,7 +376,7 @@ def test_a_launch_in_doubt_is_discarded_once(simulate, answer):
     answer(Launch, NO_ANSWER, lands=True)
     answer(Discard, NO_ANSWER, until=minutes(3), lands=True)
     run = simulate(pool(**ROLL), node("a"), annotate("20s", "a", {names.HOLD: "true"}), launchTime="20m")
-    assert (list(run.nodes), size(run), run.state.stored.launches) == (["a"], 1, {})
+    assert (list(run.nodes), size(run), run.state.stored.machines.launches) == (["a"], 1, {})
 
 
 @either
@@ -395,7 +395,7 @@ def test_an_interrupted_node_waits_for_nothing_and_its_group_keeps_its_size(simu
     run = simulate(*parts, groups=group(maxSize=maximum), launchTime="3m")
     assert run.times("evict") == [minutes(1)] and run.times("terminate")[0] < minutes(2)
     assert (shrinks(run), list(run.nodes), launched(run)) == ([shrunk], ["web-1"], 1)
-    assert not run.actions("discard") and not run.state.stored.launches
+    assert not run.actions("discard") and not run.state.stored.machines.launches
 
 
 def test_an_interrupted_node_in_no_group_is_still_emptied(simulate):
@@ -452,7 +452,7 @@ def test_an_earlier_drains_termination_does_not_pay_for_a_cancelled_drains_machi
     earlier = SimpleNamespace(may_have_landed=True)
     with mock.patch.object(type(state), "attempt", return_value=earlier):
         groups.drain_ended(state, source, source.drain)
-    assert len(state.stored.launches) == 1
+    assert len(state.stored.machines.launches) == 1
 
 
 def test_a_person_can_put_a_deadline_on_a_deletion_that_is_stuck(simulate):

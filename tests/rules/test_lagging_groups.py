@@ -67,7 +67,7 @@ def test_a_launch_in_doubt_is_looked_for_only_once_it_would_be_listed_and_then_r
     [cancelled] = times(run, DrainEnded)
     (looked, first), (_, second) = run.events(Discard)
     assert (looked - cancelled, first.provider_id, second.provider_id) == (seconds(30), "", NEW)
-    assert run.state.stored.launches == {}
+    assert run.state.stored.machines.launches == {}
 
 
 def test_a_machine_that_joined_unrecognised_is_not_discarded(simulate, answers):

@@ -46,9 +46,9 @@ def test_a_pod_that_has_come_back_gets_a_row_for_its_second_end(gone):
     target = Condition("DisruptionTarget", "True", "PreemptionByScheduler")
     preempted = replace(POD, deleted=START + seconds(30), conditions=(target,))
     bench = draining(expiry(), POD, answers={Evict: DENIED}).until(seconds(1)).tell(preempted, *gone)
-    assert bench.state.stored.displaced[POD.uid].row.method == "preempted"
+    assert bench.state.stored.pods.displaced[POD.uid].row.method == "preempted"
     bench.answers[Evict] = OK
-    row = bench.tell(POD).until(minutes(2)).state.stored.displaced[POD.uid].row
+    row = bench.tell(POD).until(minutes(2)).state.stored.pods.displaced[POD.uid].row
     assert (row.method, row.actor) == ("evicted", "drainlog")
 
 
@@ -63,10 +63,10 @@ def test_a_termination_that_was_not_accepted_is_not_asked_for_again(undone):
 def test_a_restored_pod_keeps_the_overrides_of_both_its_ends():
     bench = draining(expiry(), POD, answers={Evict: OK})
     bench.tell(replace(POD, deleted=START + hours(1), deletion_grace_seconds=3600))
-    bench.state.stored.displaced[POD.uid].row.overrode = "grace"
+    bench.state.stored.pods.displaced[POD.uid].row.overrode = "grace"
     bench.answers[Delete] = OK
     bench.tell(Removed(Kind.POD, POD.uid), PROTECTED).until(minutes(10))
-    assert bench.state.stored.displaced[POD.uid].row.overrode == "do-not-disrupt,grace"
+    assert bench.state.stored.pods.displaced[POD.uid].row.overrode == "do-not-disrupt,grace"
 
 
 def test_a_restored_pod_that_the_watch_shows_first_is_no_latecomer():
@@ -77,11 +77,11 @@ def test_a_restored_pod_that_the_watch_shows_first_is_no_latecomer():
 def test_a_pod_that_is_seen_before_its_namesake_node_has_its_real_end_recorded():
     bench = draining(expiry(), answers={Terminate: OK, Delete: OK}).until(minutes(1))
     bench.tell(PROTECTED).tell(Removed(Kind.NODE, NODE.uid), replace(NODE, uid="namesake"))
-    mistaken = copy(bench.state.stored.displaced[POD.uid].row)
+    mistaken = copy(bench.state.stored.pods.displaced[POD.uid].row)
     assert mistaken.method == "abandoned"
     bench.answers[Evict] = OK
     bench.tell(replace(TAINTED, uid="namesake")).until(minutes(30))
-    row = bench.state.stored.displaced[POD.uid].row
+    row = bench.state.stored.pods.displaced[POD.uid].row
     assert row.overrode == "do-not-disrupt"
     assert row.disruption_id not in (None, mistaken.disruption_id)
 
@@ -94,9 +94,9 @@ ENDING = replace(UNBOUND, deleted=START + minutes(10))
 def test_a_delete_is_recorded_though_a_restore_had_taken_the_pod_off_its_node(seen):
     bench = draining(expiry(), PROTECTED).until(minutes(10))
     [position] = [position for position, action in bench.state.pending.items() if isinstance(action, Delete)]
-    row = bench.tell(*seen, Removed(Kind.POD, POD.uid), Answered(position, OK)).state.stored.displaced[POD.uid].row
+    row = bench.tell(*seen, Removed(Kind.POD, POD.uid), Answered(position, OK)).state.stored.pods.displaced[POD.uid].row
     assert (row.method, row.overrode, row.node, row.disruption_id) == ("forced", "do-not-disrupt", "a", bench.drain.id)
 
 
 def test_the_end_of_a_pod_that_has_no_node_is_otherwise_no_disruption():
-    assert not draining(expiry(), UNBOUND).tell(ENDING, Removed(Kind.POD, POD.uid)).state.stored.displaced
+    assert not draining(expiry(), UNBOUND).tell(ENDING, Removed(Kind.POD, POD.uid)).state.stored.pods.displaced

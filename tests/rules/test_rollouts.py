@@ -60,7 +60,7 @@ def test_expired_and_empty_nodes_are_replaced_first_too(simulate):
 
 def test_one_for_one_waits_and_says_why_under_a_provider_that_cannot_launch(simulate):
     state = simulate(s.policy(), pool("a"), duration="1m").state
-    state.stored.simulated = False
+    state.stored.leader.simulated = False
     [policy] = state.of(PolicyFileFact).values()
     edited = fact_of(Kind.POLICY, s.policy(rollout=ONE_FOR_ONE, **NEW)).settings
     events = [entry.event for entry in engine.step(state, [replace(policy, settings=edited)], state.stored.now).entries]

@@ -120,14 +120,14 @@ def deadline_after(state, *turns):
     """Each turn is a time by drainlog's clock, and what it then learns."""
     for at, *inputs in turns:
         engine.step(state, inputs, s.START + at)
-    return state.nodes["a"].drain.deadline - s.START
+    return state.nodes["a"].drain.deadline.at - s.START
 
 
 @pytest.mark.parametrize(("force", "deadline"), [(True, 5), (False, 28)])
 def test_a_slow_clock_that_skips_the_time_between_two_windows_brings_no_deadline_on(simulate, force, deadline):
     policy = expiring(windows=[NIGHTLY], forceOutsideWindows=force, terminationGracePeriod="3h")
     state = simulate(policy, STUCK, duration="3h").state
-    [(window, _)] = state.stored.windows
+    [(window, _)] = state.stored.clock.windows
     next_night = s.hours(26), ClockSkew(0), WindowChanged(window, True, s.START + s.hours(30))
     turns = (s.hours(3), ClockSkew(s.minutes(2))), next_night
     assert deadline_after(state, *turns) == s.hours(deadline)

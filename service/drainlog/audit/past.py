@@ -80,7 +80,7 @@ async def read_past(
         cluster=cluster,
         at=to_datetime(then.at),
         position=then.position,
-        stale=sorted({*map(str, state.stored.stale), *(row.kind for row in gaps)}),
+        stale=sorted({*map(str, state.stored.watches.stale), *(row.kind for row in gaps)}),
         gap=_joined(gaps) if gaps else None,
         node_count=len(everything),
         pod_count=len(state.of(PodFact)),

@@ -93,9 +93,9 @@ def look_again(
         for old in (*state.of(PolicyFileFact).values(), *state.of(PolicyFact).values())
         if policies and (isinstance(old, PolicyFileFact) or (old.name, True) in given)
     ]
-    unreadable = state.stored.unreadable
+    unreadable = state.stored.watches.unreadable
     synced = [WatchUnavailable(k, unreadable[k]) if k in unreadable else WatchSynced(k) for k in Kind]
-    engine.step(state, [engine.started(mode, state.stored.simulated), *replaced, *facts, *policies], now)
+    engine.step(state, [engine.started(mode, state.stored.leader.simulated), *replaced, *facts, *policies], now)
     engine.step(state, [*WindowWatch().changes(state, now), *synced], now)
 
 
@@ -123,7 +123,7 @@ def plan_cluster(state: State, now: Instant, only: str | None = None) -> Cluster
     schedules = [found for p in policies for found in schedules_of(p.name, p.recorded, now)]
     unpriced = sum(_saves_unknown(state.nodes[plan.node], plan) for plan in nodes)
     known, gaps = None if unpriced and not saving else saving, price_gaps(state, only)
-    return ClusterPlan(state.stored.max_mode, to_datetime(now), known, nodes, schedules, unpriced, gaps)
+    return ClusterPlan(state.stored.leader.max_mode, to_datetime(now), known, nodes, schedules, unpriced, gaps)
 
 
 def _saves_unknown(node: Node, plan: NodePlan) -> bool:
@@ -145,11 +145,11 @@ def _assume_groups_agree(state: State, now: Instant) -> None:
 
 def _group_note(state: State, node: Node, reason: str) -> str:
     drain = node.drain
-    if (drain and not (drain.own and drain.group in ("", _UNKNOWN_GROUP.name))) or not checked_first(
+    if (drain and not (drain.own and drain.machines.group in ("", _UNKNOWN_GROUP.name))) or not checked_first(
         state, node, reason
     ):
         return ""
-    if drain and not drain.group and drain.blockers:
+    if drain and not drain.machines.group and drain.blockers:
         return "; " + blocker_text(blocker_of(next(iter(drain.blockers.values()))))
     return "; its group must allow that, and plan cannot see the group's bounds"
 
@@ -161,18 +161,22 @@ def _node_plan(
     moves: Sequence[Move] | None = None
     if drain := node.drain:
         plan.verdict = (
-            "guard" if drain.guarded or drain.queued else "draining" if was_draining or not drain.own else "drain"
+            "guard"
+            if drain.guard.on or drain.guard.queued
+            else "draining"
+            if was_draining or not drain.own
+            else "drain"
         )
-        plan.reason, plan.deadline = drain.reason, moment(drain.deadline)
+        plan.reason, plan.deadline = drain.reason, moment(drain.deadline.at)
         plan.why = _why_due(state, node, drain.reason, now) if drain.own else f"started by {drain.actor}"
         if drain.by_cordon and not drain.own:
             plan.why = "someone else has cordoned it, and is evicting its pods"
-        if drain.queued:
+        if drain.guard.queued:
             plan.why += "; it is overdue, and waits for its turn under maxDisrupted"
-        plan.replacements = [r.offering.instance_type for r in drain.replacements]
-        plan.hourly_saving = money(drain.saving or _emptied(drain.reason, drain.price))
-        types = {r.key: r.offering for r in drain.replacements}
-        moves = [_named(move, types) for move in drain.moves] or None
+        plan.replacements = [r.offering.instance_type for r in drain.machines.replacements]
+        plan.hourly_saving = money(drain.machines.saving or _emptied(drain.reason, drain.machines.price))
+        types = {r.key: r.offering for r in drain.machines.replacements}
+        moves = [_named(move, types) for move in drain.pods.moves] or None
     elif step:
         plan.verdict, plan.reason = "later", Reason.UNDERUTILIZED
         plan.why = _why_planned(state, node)
@@ -275,7 +279,7 @@ def _named(move: Move, machines: dict[str, Offering]) -> Move:
 
 def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | None) -> list[PodPlan]:
     places = _places(state, node) if moves is None else {move.uid: move.to for move in moves}
-    forces = node.drain and (node.drain.own or node.drain.guarded or node.drain.queued)
+    forces = node.drain and (node.drain.own or node.drain.guard.on or node.drain.guard.queued)
     plans = []
     judged = verdicts(state, node, Context(now))
     last = {verdict.pod.uid for verdict in advice.left_without_ready_pod(state, judged)}

@@ -75,7 +75,7 @@ class Replay:
         self._recorded: deque[Entry] = deque()
         self._extras: dict[tuple[str, str, str], Decision] = {}
         self._plan_input: PlanInput | None = None
-        self._release = Release(state.stored.rules, RELEASED_RULES.get(state.stored.rules))
+        self._release = Release(state.stored.leader.rules, RELEASED_RULES.get(state.stored.leader.rules))
         self._at = 0
 
     def check_batch(self, records: list[Record]) -> list[Entry]:
@@ -92,7 +92,7 @@ class Replay:
                 self._release = Release(entry.event.rules, entry.event.version)
             if entry is not cut:
                 apply(self.state, entry)
-        checked = in_range and self.state.stored.rules == RULES_VERSION
+        checked = in_range and self.state.stored.leader.rules == RULES_VERSION
         if in_range:
             self.report.events += len(records)
             wanted = sum(self._wanted(entry.event) for entry in self._recorded)

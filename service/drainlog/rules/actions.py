@@ -50,7 +50,7 @@ def still_wanted(state: State, action: a.Action) -> bool:
     if node.fact.held or node.paused or (drain := node.drain) is None or drain.id != action.drain:
         return False
     try:
-        ours = drain.own or drain.guarded or (isinstance(action, a.Surge) and follows_pod_rules(node))
+        ours = drain.own or drain.guard.on or (isinstance(action, a.Surge) and follows_pod_rules(node))
         return ours and not drain_waits(state, node, drain) and spec.precondition(state, node, drain, action)
     except Exception:  # the rules will fail on this node too, and report it
         return False
@@ -71,9 +71,10 @@ def _fate(state: State, node: Node, action: a.Evict | a.Surge) -> Fate | None:
 
 
 def _may_delete(state: State, node: Node, drain: Drain, action: a.Delete) -> bool:
-    if action.pod_uid not in state.of(PodFact) or state.skewed or drain.deadline is None:
+    if action.pod_uid not in state.of(PodFact) or state.skewed or drain.deadline.at is None:
         return False
-    return action.evidence["deadline"] == format_instant(drain.deadline)  # its time and grace came from that deadline
+    # Its time and grace came from that deadline.
+    return action.evidence["deadline"] == format_instant(drain.deadline.at)
 
 
 def _overriding(action: a.PodAction) -> str:
@@ -138,7 +139,7 @@ SPECS: tuple[ActionSpec[Any], ...] = (
         text=lambda action: f"give up the replacement {action.key}", harmless=lambda _: True),
     ActionSpec(a.WriteDeadline, at_once=4, per_second=50, mode=Mode.GUARD, text=_deadline_text,
         permissions=("get nodes", "get nodeclaims", "patch nodeclaims"), harmless=lambda action: action.basis is None,
-        precondition=lambda state, node, drain, action: action.basis == drain.deadline),
+        precondition=lambda state, node, drain, action: action.basis == drain.deadline.at),
     ActionSpec(a.ReportPolicy, at_once=1, per_second=5, mode=Mode.GUARD, tone=None, harmless=lambda _: True,
         permissions=("get disruptionpolicies", "patch disruptionpolicies/status"),
         text=lambda action: f"report the status of policy {action.subject()}"),

@@ -32,7 +32,7 @@ def decide_node(state: State, node: Node, ctx: Context) -> tuple[list[Decision],
             return [] if state.syncing else add_blocker(node, drain, blocker), Assessment()
         decisions = (advance if drain.own else track_drain)(state, node, drain, ctx)
         return decisions or _tidy(state, node, ctx), Assessment()
-    if state.stored.stale and state.syncing:
+    if state.stored.watches.stale and state.syncing:
         return [], Assessment()
     if noticed := notice_drain(state, node, ctx):
         return noticed, Assessment()

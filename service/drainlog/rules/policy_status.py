@@ -14,9 +14,9 @@ from drainlog.state.queue import Context
 
 def report_status(state: State, pool: Pool, ctx: Context) -> Iterator[ReportPolicy]:
     fact = state.of(PolicyFact).get(pool.policy.uid)
-    if fact is None or state.stored.max_mode is Mode.OBSERVE:
+    if fact is None or state.stored.leader.max_mode is Mode.OBSERVE:
         return
-    policy, latest = pool.policy, state.stored.rollouts.get(pool.policy.uid)
+    policy, latest = pool.policy, state.stored.pools.rollouts.get(pool.policy.uid)
     rollout = None
     if latest:
         rollout = RolloutStatus(latest.id, latest.progress, latest.done, latest.started_at, latest.expected_end)

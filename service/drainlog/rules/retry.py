@@ -40,7 +40,7 @@ def may_send(
 
 def quiet_since(state: State, attempt: Attempt | None) -> Instant:
     """A time after which no request of this attempt was sent. An earlier leader may have sent one until it died."""
-    return max(state.stored.started_at, attempt.answered_at if attempt else 0)
+    return max(state.stored.leader.started_at, attempt.answered_at if attempt else 0)
 
 
 def _may_shrink_twice(action: Action, attempt: Attempt) -> bool:

@@ -53,7 +53,7 @@ def announcements(state: State, decision: d.Decision) -> list[Announcement]:
         case d.DeadlineSet(deadline=int(deadline)) if decision.guarded or (node.drain and node.drain.own):
             return [Announcement(node.fact, "DrainDeadline", f"{format_instant(deadline)}, from {decision.source}")]
         case d.DrainEnded(phase=d.Phase.CANCELLED) if node.last_drain and node.last_drain.own:
-            written = node.last_drain.tainted_at is not None
+            written = node.last_drain.progress.tainted_at is not None
             return [Announcement(node.fact, "DrainCancelled", f"Cause: {decision.rule}")] if written else []
         case a.Delete() if pod := state.of(PodFact).get(decision.pod_uid):
             past = f", overriding {' and '.join(decision.overrode)}" if decision.overrode else ""

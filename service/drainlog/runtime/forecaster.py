@@ -64,12 +64,12 @@ class Forecaster:
                 budget -= len(state.index.pods_on.get(node.name, ()))
             else:
                 ended.append(drain_id)
-        all_paused = names.EVERYTHING in state.stored.paused
+        all_paused = names.EVERYTHING in state.stored.pools.paused
         return Outlook(tuple(drains), tuple(ended), _stopped(state), all_paused, complete=not self._unseen)
 
     def _outlook(self, node: Node, drain: Drain, now: Instant) -> DrainOutlook:
         try:
-            pods = _pods(self._state, node, drain, now) if drain.blockers or drain.deadline is not None else ()
+            pods = _pods(self._state, node, drain, now) if drain.blockers or drain.deadline.at is not None else ()
         except Exception as error:  # the rules set such a node aside, and it must not stop the loop here either
             self._on_fault(node.name, error)
             pods = ()
@@ -81,9 +81,9 @@ class Forecaster:
             actor=drain.actor,
             phase=drain.phase,
             draining_at=drain.draining_at,
-            deadline=drain.deadline,
-            deadline_source=drain.deadline_source,
-            queued=drain.queued,
+            deadline=drain.deadline.at,
+            deadline_source=drain.deadline.source,
+            queued=drain.guard.queued,
             enforced=drain.enforced,
             blockers=tuple(drain.blockers.values()),
             pods=pods,
@@ -104,8 +104,8 @@ def _pods(state: State, node: Node, drain: Drain, now: Instant) -> tuple[PodOutl
         unhonoured = tuple(blocker.name for blocker in filters.protections_of(pod, Context(at)))
         held = (bool(unhonoured) and verdict.fate is Fate.HELD) or (pod.namespace, pod.name) in hopeless
         lapses = verdict.fate is Fate.HELD and not (unhonoured or verdict.refusals)
-        grace = max(SECOND, allowance(pod, drain.period))
-        if state.arrived_during(drain, pod) and (bound_at := state.stored.bound_at[pod.uid]) > at:
+        grace = max(SECOND, allowance(pod, drain.deadline.period))
+        if state.arrived_during(drain, pod) and (bound_at := state.stored.pods.bound_at[pod.uid]) > at:
             at, grace = bound_at, max(SECOND, at + grace - bound_at)
         return Forecast(at, grace, unhonoured, held, lapses)
 
@@ -118,6 +118,6 @@ def _pods(state: State, node: Node, drain: Drain, now: Instant) -> tuple[PodOutl
 def _stopped(state: State) -> tuple[StoppedRollout, ...]:
     return tuple(
         StoppedRollout(r.id, r.policy, r.done, now.waiting, now.node, r.canary.failure or now.blocker)
-        for r in state.stored.rollouts.values()
+        for r in state.stored.pools.rollouts.values()
         if (now := r.progress).stage is Stage.STOPPED
     )

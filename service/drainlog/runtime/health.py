@@ -29,7 +29,7 @@ class Health:
         if not self.leased:
             return "the database does not answer"
         if self.state is not None and (self.state.syncing or not self.state.current):
-            stale = self.state.stored.stale.items()
+            stale = self.state.stored.watches.stale.items()
             causes = "; ".join(f"{kind}: {'syncing' if gap.cause == 'start' else gap.cause}" for kind, gap in stale)
             return f"the view of the cluster is stale ({causes or 'syncing'})"
         return None

@@ -104,7 +104,7 @@ def _family(name: str, help_text: str, labels: list[str], samples: Mapping[tuple
 def _view(state: State, now: Instant) -> Iterator[Metric]:
     stored = state.stored
     stale: dict[tuple[str, ...], float] = {
-        (kind,): (now - gap.since) / SECOND if (gap := stored.stale.get(kind)) else 0 for kind in Kind
+        (kind,): (now - gap.since) / SECOND if (gap := stored.watches.stale.get(kind)) else 0 for kind in Kind
     }
     yield _family("watch_stale_seconds", "How long a kind has gone unwatched; 0 if it is current.", ["kind"], stale)
     yield GaugeMetricFamily("drainlog_log_events", "Events recorded for this cluster.", stored.position)
@@ -118,9 +118,9 @@ def _drains(state: State, now: Instant) -> Iterator[Metric]:
     tally: Tally[tuple[str, ...]] = Tally((str(drain.phase), drain.reason) for drain in drains)
     yield _family("drains", "Open drains.", ["phase", "reason"], tally)
     running = [drain for drain in drains if drain.draining_at is not None and drain.phase is not Phase.DRAINED]
-    overdue = sum(drain.deadline is not None and drain.deadline < now for drain in running)
+    overdue = sum(drain.deadline.at is not None and drain.deadline.at < now for drain in running)
     yield GaugeMetricFamily("drainlog_drains_overdue", "Drains that are past their deadline.", overdue)
-    endless = sum(drain.deadline is None for drain in running)
+    endless = sum(drain.deadline.at is None for drain in running)
     yield GaugeMetricFamily("drainlog_drains_without_deadline", "Drains that nothing will end by force.", endless)
     oldest = max((now - drain.started_at for drain in running), default=0)
     yield GaugeMetricFamily("drainlog_oldest_drain_seconds", "Age of the oldest running drain.", oldest / SECOND)
@@ -143,7 +143,7 @@ def _rollouts(state: State) -> Iterator[Metric]:
     for uid, policy in state.policies.by_uid.items():
         if uid:
             paused[policy.title,] = int(policy.settings.paused)
-        if rollout := state.stored.rollouts.get(uid):
+        if rollout := state.stored.pools.rollouts.get(uid):
             now = rollout.progress
             stages |= {(policy.title, stage): int(stage is now.stage) for stage in Stage}
             counts = {"done": rollout.done, "draining": now.draining, "waiting": now.waiting, "exempt": now.exempt}

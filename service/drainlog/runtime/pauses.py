@@ -31,7 +31,7 @@ def pause_report(state: State) -> PauseReport:
         )
         for uid, policy in state.policies.by_uid.items()
     ]
-    return PauseReport(state.stored.paused, policies)
+    return PauseReport(state.stored.pools.paused, policies)
 
 
 def _beyond_a_pause(state: State, node: Node) -> str | None:
@@ -42,7 +42,7 @@ def _beyond_a_pause(state: State, node: Node) -> str | None:
             return "Karpenter is deleting it, and keeps any deadline that its NodeClaim has had"
         return f"Karpenter is deleting it, and forces the pods that remain by {format_instant(deadline)}"
     termination = state.attempt(node.uid, Terminate.TYPE)
-    if node.drain.accepted_at is not None or (termination and termination.succeeded):
+    if node.drain.machines.accepted_at is not None or (termination and termination.succeeded):
         return "its provider has accepted its termination"
     if termination and termination.may_have_landed:
         return "its provider has been asked to terminate it, and may have accepted"

@@ -18,7 +18,7 @@ class WindowWatch:
             return []
         self._states = {window: self._state(window, now) for window in state.policies.windows}
         self.next_change = min((until for _, until in self._states.values() if until is not None), default=None)
-        recorded, until = dict(state.stored.windows), dict(state.stored.windows_until)
+        recorded, until = dict(state.stored.clock.windows), dict(state.stored.clock.windows_until)
         return [
             WindowChanged(w, *found) for w, found in self._states.items() if (recorded.get(w), until.get(w)) != found
         ]

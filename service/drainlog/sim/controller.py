@@ -69,7 +69,7 @@ class Controller:
                 apply(self.state, entry)
             take_rows(self.state)
         self._inbox = [engine.started(self.mode, simulated=True)]
-        if self._world.clock.skew != self.state.stored.skew:
+        if self._world.clock.skew != self.state.stored.clock.skew:
             self._inbox.append(ClockSkew(self._world.clock.skew))
         for kind in Kind:
             facts = self._world.cluster.facts[kind]

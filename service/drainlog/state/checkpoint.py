@@ -83,7 +83,7 @@ def _restore(checkpoint: Checkpoint) -> State:
         action = msgspec.json.decode(payload, type=EVENT_TYPES[name])
         assert isinstance(action, Action)
         state.pending[position] = action
-    for uid, displaced in state.stored.displaced.items():
+    for uid, displaced in state.stored.pods.displaced.items():
         if displaced.replacement:
             state.index.replacing[displaced.replacement] = displaced
         elif displaced.owner:

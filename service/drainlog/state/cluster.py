@@ -46,7 +46,7 @@ class State:
         self.pending: dict[int, Action] = {}  # by position
 
         # What follows from that.
-        self.policies = Policies((), self.stored.max_mode)
+        self.policies = Policies((), self.stored.leader.max_mode)
         self.pools = {uid: Pool(policy) for uid, policy in self.policies.by_uid.items()}
         self.index = Indexes(self.facts)
         self._reserved_at = 0
@@ -70,23 +70,25 @@ class State:
         return snapshot
 
     def _leaving(self, node: Node, drain: Drain) -> Leaving:
-        moves = () if drain.phase is Phase.DRAINED else drain.moves
-        machines = {r.key: self.destination(r.key) for r in drain.replacements}
+        moves = () if drain.phase is Phase.DRAINED else drain.pods.moves
+        machines = {r.key: self.destination(r.key) for r in drain.machines.replacements}
         return Leaving(drain.id, node.fact, self.index.node_pods(node.name), moves, machines)
 
     @property
     def current(self) -> bool:
         """Whether the view may be acted on at all. For what waits for the other kinds, see `rules/staleness.py`."""
-        return self.stored.position > 0 and VITAL.isdisjoint(self.stored.stale)
+        return self.stored.position > 0 and VITAL.isdisjoint(self.stored.watches.stale)
 
     @property
     def syncing(self) -> bool:
         """Whether a watch has yet to report since the start. Autoscalers' Events only explain, and are not awaited."""
-        return any(gap.cause == "start" and kind is not Kind.KUBE_EVENT for kind, gap in self.stored.stale.items())
+        return any(
+            gap.cause == "start" and kind is not Kind.KUBE_EVENT for kind, gap in self.stored.watches.stale.items()
+        )
 
     @property
     def skewed(self) -> bool:
-        return abs(self.stored.skew) > MAX_CLOCK_SKEW
+        return abs(self.stored.clock.skew) > MAX_CLOCK_SKEW
 
     def node(self, name: str, uid: str) -> Node | None:
         node = self.nodes.get(name)
@@ -99,19 +101,19 @@ class State:
         return self.stored.attempts.get(target, {}).get(slot)
 
     def breakers(self, policy_uid: str) -> Breakers:
-        return self.stored.breakers.get(policy_uid) or Breakers()
+        return self.stored.pools.breakers.get(policy_uid) or Breakers()
 
     def open_rollout(self, policy_uid: str) -> RolloutState | None:
-        rollout = self.stored.rollouts.get(policy_uid)
+        rollout = self.stored.pools.rollouts.get(policy_uid)
         return rollout if rollout and rollout.progress.stage is not Stage.DONE else None
 
     def last_pod_event_time(self, node: Node) -> Instant:
-        last = self.stored.last_pod_event.get(node.name, node.fact.created)
+        last = self.stored.machines.last_pod_event.get(node.name, node.fact.created)
         if not node.policy.settings.ignore_jobs_shorter_than:
             return last
         # The fold leaves out a Job's pod until its length is known, so one that still runs is counted here.
         running = (pod for pod in self.index.pods_on.get(node.name, {}).values() if pod.of_job and not pod.terminal)
-        return max([last, *(self.stored.bound_at.get(pod.uid, last) for pod in running)])
+        return max([last, *(self.stored.pods.bound_at.get(pod.uid, last) for pod in running)])
 
     def consolidatable_at(self, node: Node) -> Instant | None:
         if node.policy.settings.consolidate_after is None:
@@ -132,23 +134,25 @@ class State:
         """Whether a drain waits for the pod. It gives up on one that is stuck terminating."""
         if not pod.evictable or pod.deleted is None or self.skewed:
             return pod.evictable
-        return not ctx.reached(self.stored.terminating_at[pod.uid] + pod.deletion_grace_seconds * SECOND + STUCK_AFTER)
+        return not ctx.reached(
+            self.stored.pods.terminating_at[pod.uid] + pod.deletion_grace_seconds * SECOND + STUCK_AFTER
+        )
 
     def arrived_during(self, drain: Drain, pod: PodFact) -> bool:
         """Whether the pod was bound after the drain began to evict."""
-        if drain.draining_at is None or (bound_at := self.stored.bound_at[pod.uid]) < drain.draining_at:
+        if drain.draining_at is None or (bound_at := self.stored.pods.bound_at[pod.uid]) < drain.draining_at:
             return False
-        return bound_at > drain.draining_at or pod.uid in drain.same_moment
+        return bound_at > drain.draining_at or pod.uid in drain.pods.same_moment
 
     def provider(self, node: Node) -> Provider:
         named = node.policy.settings.provider
-        if self.stored.simulated and not (named and named.capabilities.grouped):
+        if self.stored.leader.simulated and not (named and named.capabilities.grouped):
             return Provider(ProviderType.SIMULATED)
         return named or Provider(ProviderType.KARPENTER if node.claim else ProviderType.NONE)
 
     def destination(self, to: str) -> str:
         """The node that a move leads to, which for a replacement's key is known only once it has been launched."""
-        launch = self.stored.launches.get(to)
+        launch = self.stored.machines.launches.get(to)
         return self.index.launched.get(to) or (launch.node if launch else "") or to
 
     def replacement_ready(self, key: str) -> bool:
@@ -176,7 +180,7 @@ class State:
             self.queue.add(pool.key)
 
     def _queue_node(self, node: Node) -> None:
-        self.queue.add_by_deadline(node.key, node.drain.deadline if node.drain else None)
+        self.queue.add_by_deadline(node.key, node.drain.deadline.at if node.drain else None)
 
     def room_changed(self) -> None:
         self.stored.room_version += 1

@@ -15,18 +15,18 @@ _KEPT_AT_LEAST: Duration = DAY  # for a policy that is broken or missing for a w
 
 def begin(state: State, node: Node, at: Instant) -> None:
     """Starts the cool-down, if one is owed, as the node's drain gives up its place."""
-    if (drain := node.drain) is None or not drain.cut_grace or drain.reason not in _REASONS:
+    if (drain := node.drain) is None or not drain.pods.cut_grace or drain.reason not in _REASONS:
         return
-    drain.cut_grace = False
-    state.stored.cooldowns.setdefault(node.policy.title, []).append(Cooldown(drain.id, node.name, node.uid, at))
+    drain.pods.cut_grace = False
+    state.stored.pools.cooldowns.setdefault(node.policy.title, []).append(Cooldown(drain.id, node.name, node.uid, at))
     state.touch_pool(node.policy.uid)
     state.queue.notify(Topic.POOL, node.policy.uid)
 
 
 def sweep(state: State, at: Instant) -> None:
     kept_for = max(_KEPT_AT_LEAST, *(policy.settings.force_cooldown for policy in state.policies.by_uid.values()))
-    state.stored.cooldowns = {
+    state.stored.pools.cooldowns = {
         title: recent
-        for title, cooldowns in state.stored.cooldowns.items()
+        for title, cooldowns in state.stored.pools.cooldowns.items()
         if (recent := [cooldown for cooldown in cooldowns if at < cooldown.since + kept_for])
     }

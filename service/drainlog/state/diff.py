@@ -33,29 +33,30 @@ def diff_input(state: State, item: Input) -> Iterator[Event]:
                 yield _removal(known, item.missed)
         case Listed():
             yield from _vanished(state, item.kind, item.uids)
-            if item.kind in stored.stale or item.kind in stored.unreadable:
+            if item.kind in stored.watches.stale or item.kind in stored.watches.unreadable:
                 yield WatchSynced(item.kind, relisted=item.kind is not Kind.POLICY_FILE)
         case Rechecked():
             yield from _rechecked(state, item)
         case WatchUnavailable():
             if (
-                item.kind in stored.stale
+                item.kind in stored.watches.stale
                 or state.facts[item.kind]
-                or item.cause != stored.unreadable.get(item.kind, "")
+                or item.cause != stored.watches.unreadable.get(item.kind, "")
             ):
                 yield item
                 yield from _vanished(state, item.kind, frozenset())
         case Answered():
             if action := state.pending.get(item.action):
                 yield replace(item, node=action.node_name(), name=action.subject())
-        case WatchLost() if item.kind in stored.stale:
-            cause = stored.stale[item.kind].cause
+        case WatchLost() if item.kind in stored.watches.stale:
+            cause = stored.watches.stale[item.kind].cause
             if cause == "start" or (item.cause == CONTRADICTED and cause != CONTRADICTED):
                 yield item
-        case WatchSynced() if item.kind not in stored.stale and item.kind not in stored.unreadable:
+        case WatchSynced() if item.kind not in stored.watches.stale and item.kind not in stored.watches.unreadable:
             pass
         case WindowChanged() if item.window not in state.policies.windows or (
-            (item.window, item.open) in stored.windows and dict(stored.windows_until).get(item.window) == item.until
+            (item.window, item.open) in stored.clock.windows
+            and dict(stored.clock.windows_until).get(item.window) == item.until
         ):
             pass
         case _:

@@ -44,7 +44,7 @@ def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
     target = find_condition(pod.conditions, "DisruptionTarget")
     method, actor = _TARGET_REASONS.get(target.reason, ("", "")) if target and target.status == "True" else ("", "")
     _forget_if_misplaced(state, pod)
-    if known := state.stored.displaced.get(pod.uid):
+    if known := state.stored.pods.displaced.get(pod.uid):
         if (known.row.method, method) == ("abandoned", "evicted"):  # the node's watch was ahead of the pod's
             known.row.method, known.row.grace_seconds = method, pod.deletion_grace_seconds
             state.outbox.rows.append(known.row)
@@ -88,7 +88,7 @@ def _forget_if_misplaced(state: State, pod: PodFact) -> None:
 
     The watch on pods was ahead then, and showed it before the new node.
     """
-    known, node = state.stored.displaced.get(pod.uid), state.nodes.get(pod.node)
+    known, node = state.stored.pods.displaced.get(pod.uid), state.nodes.get(pod.node)
     if not (known and known.row.method == "abandoned" and node and node.drain and node.removed_at is None):
         return
     if node.drain.id != known.row.disruption_id and any(state.attempt(pod.uid, a.TYPE) for a in (Evict, Delete)):
@@ -101,9 +101,9 @@ def _given_back(state: State, pod: PodFact) -> bool:
 
 
 def _forced_by_its_actor(drain: Drain, pod: PodFact, at: Instant) -> bool:
-    if drain.own or drain.deadline is None:
+    if drain.own or drain.deadline.at is None:
         return False
-    return at >= drain.deadline - pod.grace_seconds * SECOND - _FORCE_TOLERANCE
+    return at >= drain.deadline.at - pod.grace_seconds * SECOND - _FORCE_TOLERANCE
 
 
 def action_answered(state: State, action: PodAction, result: Result, at: Instant) -> None:
@@ -111,7 +111,7 @@ def action_answered(state: State, action: PodAction, result: Result, at: Instant
     grace = action.grace_seconds if isinstance(action, Delete) else None
     if (pod := state.of(PodFact).get(action.pod_uid)) and result is Result.OK:
         _forget_if_misplaced(state, pod)
-    displaced = state.stored.displaced.get(action.pod_uid)
+    displaced = state.stored.pods.displaced.get(action.pod_uid)
     if displaced is None:
         if result is Result.OK and pod:
             node = state.node(action.node, action.node_uid)
@@ -135,7 +135,7 @@ def action_answered(state: State, action: PodAction, result: Result, at: Instant
 
 def node_gone(state: State, node: Node, at: Instant) -> None:
     for pod in state.pods(node.name):
-        if not pod.active or pod.uid in state.stored.displaced:
+        if not pod.active or pod.uid in state.stored.pods.displaced:
             continue
         delete = state.attempt(pod.uid, Delete.TYPE)
         if delete and (delete.doubtful or delete.unanswered):  # the watch on pods is behind, and the answer was lost
@@ -146,7 +146,7 @@ def node_gone(state: State, node: Node, at: Instant) -> None:
 
 def adopt(state: State, node: Node, drain: Drain, former_actor: str = UNKNOWN) -> None:
     """Gives another's drain the disruptions that were seen before it, or before its actor was known."""
-    for displaced in state.stored.displaced.values():
+    for displaced in state.stored.pods.displaced.values():
         row = displaced.row
         unclaimed = row.disruption_id is None and row.node == node.name and row.at >= drain.started_at - WATCH_LAG
         if unclaimed or row.disruption_id == drain.id:
@@ -172,7 +172,7 @@ def _record(
     if grace is None and method != "abandoned":
         grace = pod.grace_seconds if pod.deleted is None else pod.deletion_grace_seconds
     rule = rule_for(state, node, pod, Context(at)) if node and drain else None
-    if earlier := state.stored.undone_overrides.pop(pod.uid, None):
+    if earlier := state.stored.pods.undone_overrides.pop(pod.uid, None):
         overrode = tuple(sorted({*overrode, *earlier.split(",")}))
     row = PodDisruptionRow(
         pod_uid=pod.uid,
@@ -186,19 +186,21 @@ def _record(
         actor=actor,
         overrode=",".join(overrode) or None,
         grace_seconds=grace,
-        planned_node=next((state.destination(m.to) for m in drain.moves if m.uid == pod.uid), None) if drain else None,
+        planned_node=next((state.destination(m.to) for m in drain.pods.moves if m.uid == pod.uid), None)
+        if drain
+        else None,
         rule=rule.name if rule else None,
         surged=pod.detached,
     )
-    displaced = state.stored.displaced[pod.uid] = Displaced(row, policy_uid=drain.policy_uid if drain else None)
+    displaced = state.stored.pods.displaced[pod.uid] = Displaced(row, policy_uid=drain.policy_uid if drain else None)
     if pod.owner and not pod.daemon and not pod.mirror:
         displaced.owner, displaced.keeps_name = pod.owner.uid, pod.owner.kind == "StatefulSet"
         state.index.awaiting.setdefault(displaced.owner, []).append(pod.uid)
-        if drain and not pod.detached and Kind.POD in state.stored.stale:
+        if drain and not pod.detached and Kind.POD in state.stored.watches.stale:
             _find_listed_replacement(state, displaced, drain)
         if drain and drain.own and drain.reason == Reason.UNDERUTILIZED:
             displaced.consolidated = True
-            state.stored.moved_at[row.workload] = at
+            state.stored.workloads.moved_at[row.workload] = at
             state.queue.notify(Topic.MOVED, row.workload)
         if pod.detached:
             _take_second(state, displaced, at)
@@ -207,7 +209,7 @@ def _record(
 
 def _take_second(state: State, displaced: Displaced, at: Instant) -> None:
     """Takes the pod that a surge started for the replacement. No other will be made."""
-    surge = state.stored.surges.get(displaced.row.workload)
+    surge = state.stored.workloads.surges.get(displaced.row.workload)
     if surge and surge.pod == displaced.row.pod_uid and (second := state.of(PodFact).get(surge.second)):
         _replaced_by(state, displaced, second)
         pod_progressed(state, second, surge.ready_at or at)
@@ -228,11 +230,11 @@ def _find_listed_replacement(state: State, displaced: Displaced, drain: Drain) -
 
 def pod_returned(state: State, pod: PodFact) -> None:
     """Forgets an end that a restore of etcd has undone, so that the next is recorded. An override stays on record."""
-    displaced = state.stored.displaced.get(pod.uid)
+    displaced = state.stored.pods.displaced.get(pod.uid)
     if displaced is None:
         return
     if displaced.row.overrode:
-        state.stored.undone_overrides[pod.uid] = displaced.row.overrode
+        state.stored.pods.undone_overrides[pod.uid] = displaced.row.overrode
     _forget(state, displaced)
     _replacement_changed(state, displaced)
 
@@ -244,7 +246,7 @@ def _may_replace(pod: PodFact, displaced: Displaced) -> bool:
 
 def pod_created(state: State, pod: PodFact) -> None:
     awaiting = state.index.awaiting.get(pod.owner.uid, ()) if pod.owner else ()
-    if candidates := [each for uid in awaiting if _may_replace(pod, each := state.stored.displaced[uid])]:
+    if candidates := [each for uid in awaiting if _may_replace(pod, each := state.stored.pods.displaced[uid])]:
         _replaced_by(state, min(candidates, key=lambda d: (d.row.at, d.row.pod, d.row.pod_uid)), pod)
 
 
@@ -254,7 +256,7 @@ def _replaced_by(state: State, displaced: Displaced, pod: PodFact) -> None:
     state.index.replacing[pod.uid] = displaced
     rollouts.replaced(state, displaced.policy_uid, displaced.row.pod_uid, pod)
     if displaced.consolidated:
-        state.stored.resettled[pod.uid] = displaced.row.at
+        state.stored.pods.resettled[pod.uid] = displaced.row.at
     _replacement_changed(state, displaced)
 
 
@@ -273,14 +275,14 @@ def pod_progressed(state: State, pod: PodFact, at: Instant) -> None:
 
 
 def pod_gone(state: State, pod: PodFact, at: Instant) -> None:
-    state.stored.resettled.pop(pod.uid, None)
-    state.stored.undone_overrides.pop(pod.uid, None)
-    if displaced := state.stored.displaced.get(pod.uid):
+    state.stored.pods.resettled.pop(pod.uid, None)
+    state.stored.pods.undone_overrides.pop(pod.uid, None)
+    if displaced := state.stored.pods.displaced.get(pod.uid):
         displaced.gone_at = at
     if (displaced := state.index.replacing.pop(pod.uid, None)) is None:
         return
     displaced.replacement = ""
-    if pod.uid in state.stored.displaced:  # the story goes on in its own row
+    if pod.uid in state.stored.pods.displaced:  # the story goes on in its own row
         displaced.owner = ""
     else:  # it never became Ready, so its successor takes its place
         displaced.row.replacement_pod = displaced.row.replacement_node = None
@@ -289,7 +291,7 @@ def pod_gone(state: State, pod: PodFact, at: Instant) -> None:
 
 
 def sweep(state: State, at: Instant) -> None:
-    for displaced in list(state.stored.displaced.values()):
+    for displaced in list(state.stored.pods.displaced.values()):
         if displaced.gone_at is not None and displaced.gone_at + REPLACEMENT_WAIT <= at and not displaced.replacement:
             _forget(state, displaced)
 
@@ -299,7 +301,7 @@ def _forget(state: State, displaced: Displaced) -> None:
         del state.index.replacing[displaced.replacement]
     elif displaced.owner:
         _stop_awaiting(state, displaced)
-    del state.stored.displaced[displaced.row.pod_uid]
+    del state.stored.pods.displaced[displaced.row.pod_uid]
 
 
 def _stop_awaiting(state: State, displaced: Displaced) -> None:

@@ -18,7 +18,7 @@ from drainlog.state.persistent import Breakers
 from drainlog.state.policies import price_of
 from drainlog.state.projection import drain_row
 from drainlog.state.queue import Topic
-from drainlog.state.records import Attempt, Drain, HookState, LaunchState, Node
+from drainlog.state.records import Attempt, Drain, DrainMachines, DrainPods, HookState, LaunchState, Node
 
 BEFORE_DRAINING = (d.Phase.PROPOSED, d.Phase.PREPARING)
 BY_CORDON = ("cordon", "cordoned")  # the rules that start a drain of a node that someone else has cordoned
@@ -51,7 +51,7 @@ def decided(state: State, position: int, at: Instant, decision: d.Decision) -> N
         elif node.drain:
             _drain_changed(state, node, node.drain, position, at, decision)
         elif isinstance(decision, d.DeadlineSet) and (ended := node.last_drain):
-            ended.deadline, ended.deadline_source = decision.deadline, decision.source
+            ended.deadline.at, ended.deadline.source = decision.deadline, decision.source
             state.outbox.rows.append(drain_row(node, ended))
         state.touch_node(node)
 
@@ -73,10 +73,8 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
         # In another's drain, only a pod that drainlog saw arriving is denied its whole allowance.
         draining_at=None if decision.phase in BEFORE_DRAINING else at,
         enforced=decision.enforced,
-        replacements=decision.replacements,
-        moves=decision.moves,
-        saving=decision.saving,
-        price=price_of(node.fact, node.policy.settings),
+        machines=DrainMachines(price_of(node.fact, node.policy.settings), decision.saving, decision.replacements),
+        pods=DrainPods(decision.moves),
         by_cordon=decision.rule in BY_CORDON,
     )
     if drain.reason == Reason.EMPTY:
@@ -88,7 +86,7 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
     if not drain.own:
         displaced.adopt(state, node, drain)
     elif drain.reason == Reason.DRIFTED:
-        breakers = state.stored.breakers.setdefault(node.policy.uid, Breakers())
+        breakers = state.stored.pools.breakers.setdefault(node.policy.uid, Breakers())
         state.touch_pool(node.policy.uid)
         breakers.drift_began = at if breakers.drift_began is None else breakers.drift_began
     _phase_entered(state, node, at)
@@ -96,7 +94,7 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
 
 def _note_saving(drain: Drain) -> None:
     """An empty node needs no replacement, so its whole price is saved, whoever removes it."""
-    drain.saving = drain.price or 0 if drain.reason == Reason.EMPTY else 0
+    drain.machines.saving = drain.machines.price or 0 if drain.reason == Reason.EMPTY else 0
 
 
 def _attributed(state: State, node: Node, decision: d.DrainAttributed) -> None:
@@ -115,8 +113,8 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             about = (blocker.namespace or None, blocker.pod or None, blocker.kind, blocker.name or None)
             row = drain.blockers[blocker.key] = BlockerRow(position, drain.id, node.name, *about, blocker.figures, at)
             state.outbox.rows.append(row)
-            if row.kind == "volume" and drain.volumes_awaited_at is None:
-                drain.volumes_awaited_at = at
+            if row.kind == "volume" and drain.progress.volumes_awaited_at is None:
+                drain.progress.volumes_awaited_at = at
         case d.BlockerCleared():
             if cleared := drain.blockers.pop(decision.blocker, None):
                 state.outbox.rows.append(replace(cleared, until=at))
@@ -126,31 +124,35 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
                 drain.draining_at = at
                 plans.note_consolidation(state, drain, at)
             if decision.moves is not None:
-                drain.moves = decision.moves
-            drain.rested = drain.rested or drain.phase is d.Phase.DRAINED
+                drain.pods.moves = decision.moves
+            drain.progress.rested = drain.progress.rested or drain.phase is d.Phase.DRAINED
             rollouts.phase_entered(state, node, drain, at)
             _phase_entered(state, node, at)
         case d.DeadlineSet():
-            drain.guarded_at = drain.guarded_at if drain.guarded else at
-            drain.deadline, drain.deadline_source = decision.deadline, decision.source
-            drain.period, drain.guarded, drain.queued = decision.period, decision.guarded, decision.queued
+            drain.guard.since = drain.guard.since if drain.guard.on else at
+            drain.deadline.at, drain.deadline.source = decision.deadline, decision.source
+            drain.deadline.period, drain.guard.on, drain.guard.queued = (
+                decision.period,
+                decision.guarded,
+                decision.queued,
+            )
             state.queue.notify(Topic.NODES)
             if not drain.own:
                 state.touch_pool(node.policy.uid)
             state.queue.notify(Topic.POOL, node.policy.uid)
         case d.ClocksStopped():
             _note_pause(state, drain, at, paused=decision.rule == "paused")
-            for reason in drain.stopped.keys() - set(decision.reasons):
-                drain.lost[reason] = drain.lost.get(reason, 0) + at - drain.stopped[reason]
-            since = at + min(0, state.stored.skew) if state.skewed else at  # a fast clock waits for the true one
-            drain.stopped = {reason: drain.stopped.get(reason, since) for reason in decision.reasons}
+            for reason in drain.deadline.stopped.keys() - set(decision.reasons):
+                drain.deadline.lost[reason] = drain.deadline.lost.get(reason, 0) + at - drain.deadline.stopped[reason]
+            since = at + min(0, state.stored.clock.skew) if state.skewed else at  # a fast clock waits for the true one
+            drain.deadline.stopped = {reason: drain.deadline.stopped.get(reason, since) for reason in decision.reasons}
         case d.DrainEscalated():
             for reason in drain.extra_reasons.keys() - decision.extra_reasons.keys():
-                drain.lost.pop(reason, None)
-                drain.stopped.pop(reason, None)
+                drain.deadline.lost.pop(reason, None)
+                drain.deadline.stopped.pop(reason, None)
             drain.extra_reasons, drain.enforced = decision.extra_reasons, decision.enforced
         case d.GroupCleared():
-            drain.group, drain.cleared_at = decision.group, at
+            drain.machines.group, drain.machines.cleared_at = decision.group, at
             state.queue.notify(Topic.NODES)
         case d.DrainEnded():
             _end(state, node, drain, at, decision.phase, decision.rule)
@@ -162,12 +164,12 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
 
 def _note_pause(state: State, drain: Drain, at: Instant, paused: bool) -> None:
     """Moves the time-outs of the drain's hooks and surges by the time paused."""
-    length = 0 if drain.paused_at is None else at - drain.paused_at
-    drain.paused_at = at if paused else None
-    for hook in drain.hooks.values():
+    length = 0 if drain.deadline.paused_at is None else at - drain.deadline.paused_at
+    drain.deadline.paused_at = at if paused else None
+    for hook in drain.progress.hooks.values():
         hook.since += length
-    for workload, surge in state.stored.surges.items():
-        if surge.pod in drain.surged:
+    for workload, surge in state.stored.workloads.surges.items():
+        if surge.pod in drain.pods.surged:
             surge.until += length
             surges.workload_changed(state, workload)
 
@@ -194,10 +196,10 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, ca
     rollouts.phase_entered(state, node, drain, at)
     plans.drain_ended(state, node, drain, at)
     peers.drain_ended(node, at)
-    for replacement in drain.replacements:
+    for replacement in drain.machines.replacements:
         if state.replacement_ready(replacement.key):
             state.touch(state.destination(replacement.key))
-            state.stored.launches.pop(replacement.key, None)
+            state.stored.machines.launches.pop(replacement.key, None)
     _phase_entered(state, node, at)
 
 
@@ -226,7 +228,7 @@ def _end_deferral(state: State, node: Node, at: Instant) -> None:
 
 
 def _breaker_set(state: State, at: Instant, decision: d.BreakerSet) -> None:
-    breakers = state.stored.breakers.setdefault(decision.policy_uid, Breakers())
+    breakers = state.stored.pools.breakers.setdefault(decision.policy_uid, Breakers())
     breakers.on = [breaker for breaker in breakers.on if breaker is not decision.breaker]
     if decision.on:
         breakers.on.append(decision.breaker)
@@ -260,17 +262,17 @@ def _attempted(state: State, position: int, at: Instant, action: a.Action) -> No
         if pod := state.of(PodFact).get(action.pod_uid):
             _sent_away(state, drain, pod, action)
     elif isinstance(action, a.SetHook) and node and drain and drain.id == action.drain:
-        hook = drain.hooks.setdefault(action.hook, HookState(at))
+        hook = drain.progress.hooks.setdefault(action.hook, HookState(at))
         hook.seen, hook.over = hook.seen or names.HOOK_PREFIX + action.hook in node.fact.annotations, not action.on
     elif isinstance(action, a.Surge):
         surges.begun(state, action)
-    elif isinstance(action, a.Terminate) and last and last.succeeded and drain and drain.accepted_at is None:
-        drain.accepted_at = last.answered_at
+    elif isinstance(action, a.Terminate) and last and last.succeeded and drain and drain.machines.accepted_at is None:
+        drain.machines.accepted_at = last.answered_at
     elif isinstance(action, a.Launch) and action.drain is not None:
         launch = LaunchState(action.provider, action.node, action.node_uid, action.drain, at)
         if action.group:
             launch.group, launch.zone = action.group, action.replacement.offering.zone
-        state.stored.launches.setdefault(action.replacement.key, launch)
+        state.stored.machines.launches.setdefault(action.replacement.key, launch)
     _revisit(state, action)
 
 
@@ -279,9 +281,9 @@ def _sent_away(state: State, drain: Drain | None, pod: PodFact, action: a.PodAct
     if isinstance(action, a.Evict):
         state.index.evicting.put(pod)
     if drain and isinstance(action, a.Delete) and action.grace_seconds < pod.grace_seconds:
-        drain.cut_grace = True
-    if drain and pod.owner and state.arrived_during(drain, pod) and pod.owner.uid not in drain.late_owners:
-        drain.late_owners.append(pod.owner.uid)
+        drain.pods.cut_grace = True
+    if drain and pod.owner and state.arrived_during(drain, pod) and pod.owner.uid not in drain.pods.late_owners:
+        drain.pods.late_owners.append(pod.owner.uid)
 
 
 def answered(state: State, at: Instant, event: Answered) -> None:
@@ -295,7 +297,7 @@ def answered(state: State, at: Instant, event: Answered) -> None:
         attempt.outcome = attempt.outcome if outcome.result is Result.WITHDRAWN and attempt.failed else outcome
     if isinstance(action, a.PodAction):
         displaced.action_answered(state, action, outcome.result, at)
-    elif isinstance(action, a.Launch) and (launch := state.stored.launches.get(action.replacement.key)):
+    elif isinstance(action, a.Launch) and (launch := state.stored.machines.launches.get(action.replacement.key)):
         launch.node = outcome.launched or launch.node
         if launch.group:
             groups.launch_answered(state, action.replacement.key, launch, outcome)
@@ -303,9 +305,13 @@ def answered(state: State, at: Instant, event: Answered) -> None:
     elif isinstance(action, a.CheckGroup):
         groups.check_answered(state, action, outcome, at)
     elif isinstance(action, a.Discard) and outcome.result in (Result.OK, Result.GONE):
-        state.stored.launches.pop(action.key, None)
+        state.stored.machines.launches.pop(action.key, None)
         state.stored.attempts.pop(action.key, None)
-    elif isinstance(action, a.Discard) and outcome.provider_id and (launch := state.stored.launches.get(action.key)):
+    elif (
+        isinstance(action, a.Discard)
+        and outcome.provider_id
+        and (launch := state.stored.machines.launches.get(action.key))
+    ):
         groups.launch_answered(state, action.key, launch, outcome)
     _revisit(state, action)
 

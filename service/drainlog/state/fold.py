@@ -68,39 +68,41 @@ def _surroundings_changed(state: State, position: int, at: Instant, event: Event
     match event:
         case ControllerStarted():
             _restarted(state, position, at, event)
-        case WatchLost() if event.kind not in stored.stale:
+        case WatchLost() if event.kind not in stored.watches.stale:
             _open_gap(state, WatchGapRow(position, event.kind, event.cause, at if event.since is None else event.since))
         case WatchLost():
-            _open_gap(state, replace(stored.stale[event.kind], cause=event.cause))
+            _open_gap(state, replace(stored.watches.stale[event.kind], cause=event.cause))
         case WatchSynced() | WatchUnavailable():
             _close_gap(state, at, event)
         case ClockSkew():
-            if state.skewed and stored.skew > 0:
-                _postpone_waits(state, stored.skew, at)
-            stored.skew = event.skew
+            if state.skewed and stored.clock.skew > 0:
+                _postpone_waits(state, stored.clock.skew, at)
+            stored.clock.skew = event.skew
         case WindowChanged():
-            others = [(window, is_open) for window, is_open in stored.windows if window != event.window]
-            stored.windows = [*others, (event.window, event.open)]
-            stored.windows_until = [(window, until) for window, until in stored.windows_until if window != event.window]
-            stored.windows_until += [] if event.until is None else [(event.window, event.until)]
+            others = [(window, is_open) for window, is_open in stored.clock.windows if window != event.window]
+            stored.clock.windows = [*others, (event.window, event.open)]
+            stored.clock.windows_until = [
+                (window, until) for window, until in stored.clock.windows_until if window != event.window
+            ]
+            stored.clock.windows_until += [] if event.until is None else [(event.window, event.until)]
 
 
 def _postpone_waits(state: State, lag: Duration, at: Instant) -> None:
     """Keeps running waits from being cut short when a clock that was slow by `lag` is set right."""
     stored = state.stored
-    for cooldown in chain(*stored.cooldowns.values()):
+    for cooldown in chain(*stored.pools.cooldowns.values()):
         cooldown.since = min(cooldown.since + lag, at)
-    stored.terminating_at = {uid: min(since + lag, at) for uid, since in stored.terminating_at.items()}
+    stored.pods.terminating_at = {uid: min(since + lag, at) for uid, since in stored.pods.terminating_at.items()}
     for node in state.nodes.values():  # the wait before a cordon is adopted begins again
         node.cordoned_since = node.cordoned_since and at
 
 
 def _restarted(state: State, position: int, at: Instant, event: ControllerStarted) -> None:
     stored = state.stored
-    stored.max_mode, stored.rules, stored.simulated = event.mode, event.rules, event.simulated
-    stored.started_at = at
+    stored.leader.max_mode, stored.leader.rules, stored.leader.simulated = event.mode, event.rules, event.simulated
+    stored.leader.started_at = at
     for kind in event.watches:
-        if kind not in stored.stale:
+        if kind not in stored.watches.stale:
             _open_gap(state, WatchGapRow(position, kind, "start", stored.now or at))
     state.pending.clear()
     if stored.plan.request is not None:
@@ -115,19 +117,19 @@ def _restarted(state: State, position: int, at: Instant, event: ControllerStarte
 
 
 def _open_gap(state: State, row: WatchGapRow) -> None:
-    state.stored.stale[Kind(row.kind)] = row
+    state.stored.watches.stale[Kind(row.kind)] = row
     state.outbox.rows.append(row)
 
 
 def _close_gap(state: State, at: Instant, event: WatchEvent) -> None:
     stored = state.stored
     relisted = isinstance(event, WatchSynced) and event.relisted
-    if row := stored.stale.pop(event.kind, None):
+    if row := stored.watches.stale.pop(event.kind, None):
         relisted = relisted or row.cause == CONTRADICTED
         state.outbox.rows.append(replace(row, until=at, blind=relisted and row.since < at and row.position > 1))
-    stored.unreadable.pop(event.kind, None)
+    stored.watches.unreadable.pop(event.kind, None)
     if isinstance(event, WatchUnavailable) and event.cause:
-        stored.unreadable[event.kind] = event.cause
+        stored.watches.unreadable[event.kind] = event.cause
     if relisted and event.kind is Kind.POD:
         # A cluster restored from a backup brings evicted pods back to life under their old UIDs.
         for uid, attempts in stored.attempts.items():
@@ -141,16 +143,18 @@ def _sweep(state: State, at: Instant) -> None:
     stored = state.stored
     displaced.sweep(state, at)
     cooldowns.sweep(state, at)
-    stored.lone_claims = {key: lone for key, lone in stored.lone_claims.items() if at < lone[1] + DEPARTED_KEPT}
+    stored.machines.lone_claims = {
+        key: lone for key, lone in stored.machines.lone_claims.items() if at < lone[1] + DEPARTED_KEPT
+    }
     shortfalls.sweep(state, at)
     sold_out.sweep(state, at)
-    for key, launch in list(stored.launches.items()):
+    for key, launch in list(stored.machines.launches.items()):
         source = state.node(launch.source, launch.source_uid)
         wanted = source and source.drain and source.drain.id == launch.drain
         if not wanted and (state.replacement_ready(key) or launch.asked_at + DISCARD_TRIED_FOR <= at):
-            del stored.launches[key]
+            del stored.machines.launches[key]
             stored.attempts.pop(key, None)
-    owed = {launch.source_uid for launch in stored.launches.values()}
+    owed = {launch.source_uid for launch in stored.machines.launches.values()}
     for uid, node in list(state.departed.items()):
         settled = node.drain is None and node.deferral is None and uid not in owed
         if settled and node.removed_at is not None and node.removed_at + DEPARTED_KEPT <= at:
@@ -161,4 +165,6 @@ def _sweep(state: State, at: Instant) -> None:
             if uid not in state.of(NodeFact):
                 stored.attempts.pop(uid, None)
     cooldown = max(policy.settings.workload_cooldown for policy in state.policies.by_uid.values())
-    stored.moved_at = {workload: moved for workload, moved in stored.moved_at.items() if moved + cooldown > at}
+    stored.workloads.moved_at = {
+        workload: moved for workload, moved in stored.workloads.moved_at.items() if moved + cooldown > at
+    }

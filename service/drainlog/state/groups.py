@@ -25,14 +25,14 @@ def launch_answered(state: State, key: str, launch: LaunchState, outcome: Outcom
 
 
 def machine_seen(state: State, node: Node) -> None:
-    for key, launch in state.stored.launches.items():
+    for key, launch in state.stored.machines.launches.items():
         if launch.provider_id and launch.provider_id == node.fact.provider_id:
             node.launch_key, node.launched_for = key, launch.source_uid
 
 
 def drain_started(state: State, drain: Drain) -> None:
     """Has a machine marked again that came for an earlier drain of the node."""
-    for replacement in drain.replacements:
+    for replacement in drain.machines.replacements:
         if (node := state.nodes.get(state.destination(replacement.key))) and node.launch_key:
             state.touch_node(node)
 
@@ -42,7 +42,7 @@ def drain_ended(state: State, node: Node, drain: Drain) -> None:
     termination = state.attempt(node.uid, Terminate.TYPE)
     # A drain that never left Preparing has terminated nothing, whatever an earlier one may have asked for.
     shrunk = termination is not None and termination.may_have_landed and drain.draining_at is not None
-    for replacement in drain.replacements if drain.group else ():
+    for replacement in drain.machines.replacements if drain.machines.group else ():
         state.touch(state.destination(replacement.key))
-        if shrunk and (launch := state.stored.launches.get(replacement.key)) and launch.accepted:
-            del state.stored.launches[replacement.key]
+        if shrunk and (launch := state.stored.machines.launches.get(replacement.key)) and launch.accepted:
+            del state.stored.machines.launches[replacement.key]

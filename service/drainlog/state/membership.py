@@ -54,7 +54,7 @@ def _pool_changed(state: State, pool: Pool) -> None:
 
 def resolve_policies(state: State) -> None:
     facts = [*state.of(PolicyFact).values(), *state.of(PolicyFileFact).values(), *state.of(NodePoolFact).values()]
-    state.policies = Policies(facts, state.stored.max_mode, state.stored.paused)
+    state.policies = Policies(facts, state.stored.leader.max_mode, state.stored.pools.paused)
     state.pools = {uid: Pool(policy) for uid, policy in state.policies.by_uid.items()}
     for node in state.nodes.values():
         file_node(state, node)
@@ -78,14 +78,14 @@ def policies_changed(state: State, at: Instant) -> None:
     # Other prices or settings may call for another end state. A search that is running still reads the old dict.
     unchanged = {uid for uid in before.keys() & after.keys() if before[uid].settings == after[uid].settings}
     stored.plan.loads = {uid: load for uid, load in stored.plan.loads.items() if uid in unchanged}
-    for uid, breakers in list(stored.breakers.items()):
+    for uid, breakers in list(stored.pools.breakers.items()):
         old, new = before.get(uid), after.get(uid)
         if old is None or new is None:
-            del stored.breakers[uid]
+            del stored.pools.breakers[uid]
         elif _as_written(old) != _as_written(new):
             breakers.drift_began = None  # which lets the rules reset the circuit breaker for drift
-    stored.windows = [(window, is_open) for window, is_open in stored.windows if window in windows]
-    stored.windows_until = [(window, until) for window, until in stored.windows_until if window in windows]
+    stored.clock.windows = [(window, is_open) for window, is_open in stored.clock.windows if window in windows]
+    stored.clock.windows_until = [(window, until) for window, until in stored.clock.windows_until if window in windows]
     same_rows = cache(lambda uid: after[uid].shown == before[uid].shown)
     for name, node in state.nodes.items():
         old, new = governed[name], node.policy

@@ -77,10 +77,10 @@ def with_condition(conditions: tuple[Condition, ...], new: Condition) -> tuple[C
 
 def note_taint(node: Node, at: Instant) -> None:
     drain = node.drain
-    if drain and drain.own and drain.tainted_at is None and drain.phase is not Phase.PROPOSED:
-        drain.tainted_at = at if drain.by_cordon or Mark.TAINT in marks_on(node.fact) else None
+    if drain and drain.own and drain.progress.tainted_at is None and drain.phase is not Phase.PROPOSED:
+        drain.progress.tainted_at = at if drain.by_cordon or Mark.TAINT in marks_on(node.fact) else None
     if drain and drain.own and drain.draining_at is not None:
-        drain.cordoned = node.policy.settings.cordon and (drain.cordoned or node.fact.unschedulable)
+        drain.progress.cordoned = node.policy.settings.cordon and (drain.progress.cordoned or node.fact.unschedulable)
 
 
 def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
@@ -101,7 +101,7 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
     node.fact = fact
     if identified:
         groups.machine_seen(state, node)
-    if lone := state.stored.lone_claims.pop(fact.provider_id, None):
+    if lone := state.stored.machines.lone_claims.pop(fact.provider_id, None):
         node.former_claim, node.claim_gone_at = lone
         peers.claim_seen(node, *lone)
     if (claim := state.index.claims.get(fact.provider_id)) and claim != node.claim:
@@ -121,14 +121,14 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
 
 
 def _note_hooks(node: Node) -> None:
-    for name, hook in node.drain.hooks.items() if node.drain else ():
+    for name, hook in node.drain.progress.hooks.items() if node.drain else ():
         present = names.HOOK_PREFIX + name in node.fact.annotations
         hook.seen, hook.over = hook.seen or present, hook.over or (hook.seen and not present)
 
 
 def _note_conditions(state: State, node: Node, before: tuple[Condition, ...], fact: NodeFact, at: Instant) -> None:
     """Dates the conditions that changed. Their own times are by the node's clock, which may be wrong."""
-    gap = state.stored.stale.get(Kind.NODE)
+    gap = state.stored.watches.stale.get(Kind.NODE)
     for condition in fact.conditions:
         old = find_condition(before, condition.type)
         if old and (old.status, old.since) == (condition.status, condition.since):
@@ -150,7 +150,7 @@ def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
     membership.leave_pool(state, node)
     node.removed_at = at
     state.departed[node.uid] = node
-    state.stored.last_pod_event.pop(node.name, None)
+    state.stored.machines.last_pod_event.pop(node.name, None)
     _node_touched(state, node)
 
 
@@ -174,7 +174,7 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
             if state.facts[Kind.CSI_NODE]:  # only then does an attachment take room
                 state.room_changed()
         case NodeClaimFact():
-            launch = state.stored.launches.get(fact.labels.get(names.LAUNCH, ""))
+            launch = state.stored.machines.launches.get(fact.labels.get(names.LAUNCH, ""))
             if launch and (new is None or fact.deleted is not None):
                 if not launch.lost:
                     sold_out.claim_lost(state, launch, fact, at)
@@ -186,7 +186,7 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
                 peers.claim_seen(node, fact, at)
                 _node_touched(state, node)
             elif new is None and fact.provider_id:
-                state.stored.lone_claims[fact.provider_id] = fact, at
+                state.stored.machines.lone_claims[fact.provider_id] = fact, at
             state.room_changed()
         case KubeEventFact():
             state.queue.notify(Topic.KUBE_EVENT, fact.name)
@@ -198,8 +198,8 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
         case _:
             if isinstance(fact, NamespaceFact):
                 state.queue.notify(Topic.NAMESPACE, fact.name)
-                if new and fact.name == names.PAUSE_NAMESPACE and fact.paused != state.stored.paused:
-                    state.stored.paused = fact.paused
+                if new and fact.name == names.PAUSE_NAMESPACE and fact.paused != state.stored.pools.paused:
+                    state.stored.pools.paused = fact.paused
                     membership.policies_changed(state, at)
             state.room_changed()
             state.queue.notify(Topic.VOLUMES)

@@ -31,41 +31,73 @@ class Breakers(Remembered):
     domain: str | None = None  # under `oneDomainAtATime`, that of the latest drain
 
 
+class Leader(Remembered):
+    """The latest one."""
+
+    max_mode: Mode = Mode.OBSERVE  # from --mode
+    simulated: bool = False
+    started_at: Instant = 0
+    rules: int = 0
+
+
+class Watches(Remembered):
+    stale: dict[Kind, WatchGapRow] = {}
+    unreadable: dict[Kind, str] = {}
+
+
+class Clock(Remembered):
+    skew: Duration = 0
+    windows: list[tuple[Window, bool]] = []
+    windows_until: list[tuple[Window, Instant]] = []  # when each opens or closes next
+
+
+class OfPods(Remembered):
+    """By pod UID."""
+
+    bound_at: dict[str, Instant] = {}  # by drainlog's clock if it saw it happen, like the next
+    terminating_at: dict[str, Instant] = {}
+    first_grace: dict[str, int] = {}  # in seconds, of a terminating pod whose grace was shortened
+    displaced: dict[str, Displaced] = {}
+    undone_overrides: dict[str, str] = {}  # those of an end that a restore has undone
+    resettled: dict[str, Instant] = {}  # when consolidation evicted the pod that it replaces
+
+
+class OfWorkloads(Remembered):
+    surges: dict[str, OpenSurge] = {}
+    moved_at: dict[str, Instant] = {}  # when consolidation last moved it
+    lost_ready: dict[str, tuple[Instant, Instant]] = {}  # when it lost its last Ready pod, and its last change
+    shortfalls: dict[str, ShortfallRow] = {}  # the open intervals, by kind and name
+
+
+class OfMachines(Remembered):
+    last_pod_event: dict[str, Instant] = {}  # by node name
+    launches: dict[str, LaunchState] = {}  # by key
+    sold_out: dict[str, SoldOut] = {}  # by NodePool, type, capacity type and zone
+    lone_claims: dict[str, tuple[NodeClaimFact, Instant]] = {}  # by provider id: gone before their Node was seen
+
+
+class OfPools(Remembered):
+    paused: tuple[str, ...] = ()  # by `drainlog pause`; it outlasts a watch that is lost
+    rollouts: dict[str, RolloutState] = {}  # the latest of each policy, by UID like the next
+    breakers: dict[str, Breakers] = {}
+    cooldowns: dict[str, list[Cooldown]] = {}  # by the policy's title, oldest first
+    policy_rows: dict[str, PolicyHistoryRow] = {}  # the open intervals
+
+
 class PersistentState(Remembered):
     """All that cannot be worked out from the facts and the nodes."""
 
     position: int = 0
     now: Instant = 0
-    max_mode: Mode = field(default=Mode.OBSERVE, name="ceiling")  # from --mode
-    simulated: bool = False
-    started_at: Instant = 0  # of the latest leader
-    rules: int = 0
-    skew: Duration = 0
-    stale: dict[Kind, WatchGapRow] = {}
-    unreadable: dict[Kind, str] = {}
-    windows: list[tuple[Window, bool]] = []
-    windows_until: list[tuple[Window, Instant]] = []  # when each opens or closes next
-    paused: tuple[str, ...] = ()  # by `drainlog pause`; it outlasts a watch that is lost
-    rollouts: dict[str, RolloutState] = {}  # the latest of each policy, by UID
-    bound_at: dict[str, Instant] = {}  # by pod UID, like the next; by drainlog's clock if it saw it happen
-    terminating_at: dict[str, Instant] = {}
-    undone_overrides: dict[str, str] = {}  # by pod UID: those of an end that a restore has undone
-    first_grace: dict[str, int] = {}  # in seconds, by the UID of a terminating pod whose grace was shortened
-    last_pod_event: dict[str, Instant] = {}  # by node name
-    attempts: dict[str, dict[str, Attempt]] = {}  # by target, then slot
-    displaced: dict[str, Displaced] = {}  # by pod UID
-    surges: dict[str, OpenSurge] = {}  # by workload
-    moved_at: dict[str, Instant] = {}  # by workload: when consolidation last moved it
-    resettled: dict[str, Instant] = {}  # by pod UID: when consolidation evicted the pod that it replaces
-    launches: dict[str, LaunchState] = {}  # by key
-    sold_out: dict[str, SoldOut] = {}  # by NodePool, type, capacity type and zone
-    lone_claims: dict[str, tuple[NodeClaimFact, Instant]] = {}  # by provider id: gone before their Node was seen
-    breakers: dict[str, Breakers] = field(default_factory=dict, name="brakes")  # by policy UID
-    cooldowns: dict[str, list[Cooldown]] = {}  # by the policy's title, oldest first
-    plan: Planning = field(default_factory=Planning)
+    sweep_at: Instant = 0
     room_version: int = 0  # counts the changes that bear on where pods fit
     room_changed_at: Instant = 0
-    policy_rows: dict[str, PolicyHistoryRow] = {}  # the open intervals, like the next
-    shortfalls: dict[str, ShortfallRow] = {}
-    lost_ready: dict[str, tuple[Instant, Instant]] = {}  # by workload: when it lost its last Ready pod; its last change
-    sweep_at: Instant = 0
+    attempts: dict[str, dict[str, Attempt]] = {}  # by target, then slot
+    leader: Leader = field(default_factory=Leader)
+    watches: Watches = field(default_factory=Watches)
+    clock: Clock = field(default_factory=Clock)
+    pods: OfPods = field(default_factory=OfPods)
+    workloads: OfWorkloads = field(default_factory=OfWorkloads)
+    machines: OfMachines = field(default_factory=OfMachines)
+    pools: OfPools = field(default_factory=OfPools)
+    plan: Planning = field(default_factory=Planning)

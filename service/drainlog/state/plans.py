@@ -83,9 +83,9 @@ def drain_started(state: State, node: Node, decision: DrainStarted) -> None:
 
 
 def drain_ended(state: State, node: Node, drain: Drain, at: Instant) -> None:
-    _rename_homes(state, {r.key: state.destination(r.key) for r in drain.replacements})
-    for step in state.stored.plan.steps.values() if drain.replacements else ():
-        if step.key == drain.replacements[0].key:  # the launch is about to be forgotten
+    _rename_homes(state, {r.key: state.destination(r.key) for r in drain.machines.replacements})
+    for step in state.stored.plan.steps.values() if drain.machines.replacements else ():
+        if step.key == drain.machines.replacements[0].key:  # the launch is about to be forgotten
             # Only this drain checks that the machine is worth its price, so the others need it to have passed.
             accepted = drain.draining_at is not None and all(map(state.replacement_ready, step.keys))
             step.more_keys = tuple(map(state.destination, step.more_keys))
@@ -101,13 +101,13 @@ def drain_ended(state: State, node: Node, drain: Drain, at: Instant) -> None:
 
 def note_consolidation(state: State, drain: Drain, at: Instant) -> None:
     if drain.own and drain.reason == Reason.UNDERUTILIZED and drain.policy_uid in state.pools:
-        state.stored.breakers.setdefault(drain.policy_uid, Breakers()).consolidated_at = at
+        state.stored.pools.breakers.setdefault(drain.policy_uid, Breakers()).consolidated_at = at
 
 
 def node_joined(state: State, node: Node, at: Instant) -> None:
     """Remembers a node that somebody else added after a consolidation, which may have undone it."""
-    breakers = state.stored.breakers.get(node.policy.uid)
-    ours = node.name in map(state.destination, state.stored.launches)
+    breakers = state.stored.pools.breakers.get(node.policy.uid)
+    ours = node.name in map(state.destination, state.stored.machines.launches)
     if breakers and breakers.consolidated_at is not None and not ours:
         breakers.joined = (node.name, min(at, node.fact.created), breakers.consolidated_at)
         state.touch_pool(node.policy.uid)

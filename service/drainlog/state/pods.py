@@ -15,7 +15,7 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
         own = scheduled.since if scheduled and scheduled.status == "True" and scheduled.since else pod.created
         # A watch that resumes after a restore of etcd can show a pod that was bound long ago.
         restored = old is None and own < at - MAX_CLOCK_SKEW and not state.skewed
-        bound_at = stored.bound_at[pod.uid] = own if restored else _moment(state, own, at)
+        bound_at = stored.pods.bound_at[pod.uid] = own if restored else _moment(state, own, at)
         _pod_event(state, pod, bound_at)
         _note_arrival(state, pod, was_pending=old is not None)
     if pod.terminal and (old is None or not old.terminal):
@@ -23,10 +23,10 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
         _pod_event(state, pod, ended_at)
     if pod.deleted is not None and (old is None or old.deleted is None or _deleted_anew(state, old, pod)):
         asked_at = pod.deleted - pod.deletion_grace_seconds * SECOND
-        ended_at = stored.terminating_at[pod.uid] = _moment(state, asked_at, at)
+        ended_at = stored.pods.terminating_at[pod.uid] = _moment(state, asked_at, at)
         _pod_event(state, pod, ended_at)
     elif old is not None and old.deleted is not None and pod.deletion_grace_seconds < old.deletion_grace_seconds:
-        stored.first_grace.setdefault(pod.uid, old.deletion_grace_seconds)
+        stored.pods.first_grace.setdefault(pod.uid, old.deletion_grace_seconds)
 
     if ended_at is not None and (old is None or old.active):
         displaced.pod_ended(state, pod, ended_at)
@@ -67,7 +67,7 @@ def _deleted_anew(state: State, old: PodFact, pod: PodFact) -> bool:
 
 def _moment(state: State, own: Instant, at: Instant) -> Instant:
     """When a change happened: by the pod's own time while the watch catches up, since it may be days old."""
-    return min(own, at) if state.stored.stale and Kind.POD in state.stored.stale else at
+    return min(own, at) if state.stored.watches.stale and Kind.POD in state.stored.watches.stale else at
 
 
 def pod_touched(state: State, pod: PodFact, at: Instant) -> None:
@@ -93,20 +93,20 @@ def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
     if pod.active:
         _pod_event(state, pod, at)
         displaced.pod_ended(state, pod, at)
-    elif not pod.terminal and _ran_briefly(state, pod, state.stored.terminating_at.get(pod.uid, at)):
+    elif not pod.terminal and _ran_briefly(state, pod, state.stored.pods.terminating_at.get(pod.uid, at)):
         state.outbox.nodes[pod.node] = None
     displaced.pod_gone(state, pod, at)
     rollouts.pod_changed(state, pod, True, at)
     stored = state.stored
-    for by_pod in (stored.bound_at, stored.terminating_at, stored.first_grace, stored.attempts):
+    for by_pod in (stored.pods.bound_at, stored.pods.terminating_at, stored.pods.first_grace, stored.attempts):
         by_pod.pop(pod.uid, None)
     state.index.evicting.discard(pod.uid)
     if state.index.unschedulable.take_change():
         state.queue.notify(Topic.UNSCHEDULABLE)
     if pod.node not in state.nodes and pod.node not in state.index.pods_on:
-        stored.last_pod_event.pop(pod.node, None)
-    elif (node := state.nodes.get(pod.node)) and node.drain and pod.uid in node.drain.returning:
-        node.drain.returning.remove(pod.uid)
+        stored.machines.last_pod_event.pop(pod.node, None)
+    elif (node := state.nodes.get(pod.node)) and node.drain and pod.uid in node.drain.pods.returning:
+        node.drain.pods.returning.remove(pod.uid)
     state.room_changed()
     state.touch(pod.node)
     _leave_workload(state, pod, at)
@@ -117,7 +117,7 @@ def _footprint(pod: PodFact) -> tuple[object, ...]:
 
 
 def _pod_event(state: State, pod: PodFact, at: Instant) -> None:
-    last = state.stored.last_pod_event
+    last = state.stored.machines.last_pod_event
     if _ran_briefly(state, pod, at):
         state.outbox.nodes[pod.node] = None  # it counts for as long as it runs
     elif pod.node and not pod.daemon and (pod.node not in last or at > last[pod.node]):
@@ -132,20 +132,20 @@ def _ran_briefly(state: State, pod: PodFact, at: Instant) -> bool:
         return False
     if pod.finished is not None:  # it may be deleted hours later
         return pod.finished - (pod.started or pod.created) < limit
-    return at - state.stored.bound_at.get(pod.uid, at) < limit
+    return at - state.stored.pods.bound_at.get(pod.uid, at) < limit
 
 
 def _note_arrival(state: State, pod: PodFact, was_pending: bool) -> None:
     node = state.nodes.get(pod.node)
     if node is None or (drain := node.drain) is None:
         return
-    if state.stored.bound_at[pod.uid] == drain.draining_at:
-        drain.same_moment.append(pod.uid)
+    if state.stored.pods.bound_at[pod.uid] == drain.draining_at:
+        drain.pods.same_moment.append(pod.uid)
     if not state.arrived_during(drain, pod):
         return  # a list shows it late, as when a restore of etcd has brought it back
-    if pod.owner and pod.owner.uid in drain.late_owners:
+    if pod.owner and pod.owner.uid in drain.pods.late_owners:
         # A pod that the scheduler had in hand when the taint landed replaces nothing that was sent away.
-        closed_at = drain.tainted_at or drain.draining_at  # in another's drain, no taint may ever land
-        in_flight = was_pending and (closed_at is None or pod.created - state.stored.skew < closed_at)
+        closed_at = drain.progress.tainted_at or drain.draining_at  # in another's drain, no taint may ever land
+        in_flight = was_pending and (closed_at is None or pod.created - state.stored.clock.skew < closed_at)
         if not in_flight:
-            drain.returning.append(pod.uid)
+            drain.pods.returning.append(pod.uid)

@@ -72,7 +72,7 @@ def _history_row(node: Node) -> NodeHistoryRow:
 
 def record_policies(state: State, at: Instant) -> None:
     """Ends the interval of each policy that has changed or gone, and begins the next."""
-    opened = state.stored.policy_rows
+    opened = state.stored.pools.policy_rows
     current = {
         uid: PolicyHistoryRow(uid, p.name, p.kind, p.mode, p.problem or None, p.recorded, at)
         for uid, p in state.policies.by_uid.items()
@@ -88,7 +88,7 @@ def record_policies(state: State, at: Instant) -> None:
 
 def _first_columns(node: Node, drain: Drain) -> tuple[int, str, str | None, str, str, str, int, int | None, str | None]:
     """The columns with which both `drains` and `drain_state` begin."""
-    times = drain.started_at, drain.deadline, drain.deadline_source or None
+    times = drain.started_at, drain.deadline.at, drain.deadline.source or None
     return drain.id, node.name, drain.policy or None, drain.reason, drain.actor, drain.phase, *times
 
 
@@ -99,8 +99,8 @@ def drain_row(node: Node, drain: Drain) -> DrainRow:
         inferred=drain.inferred,
         ended_at=drain.ended_at,
         end_cause=drain.end_cause or None,
-        hourly_price=drain.price,
-        hourly_saving=drain.saving or None,
+        hourly_price=drain.machines.price,
+        hourly_saving=drain.machines.saving or None,
         policy_uid=drain.policy_uid or None,
         nodeclaim=claim.name if (claim := node.claim or node.former_claim) else None,
     )

@@ -69,49 +69,77 @@ class HookState(Remembered):
     over: bool = False
 
 
-class Drain(Remembered):
+class DrainDeadline(Remembered):
+    at: Instant | None = None
+    source: str = ""
+    period: Duration | None = None
+    stopped: dict[str, Instant] = {}  # by reason: since when its time to the deadline has stood still
+    lost: dict[str, Duration] = {}  # by reason: for how long it did before
+    paused_at: Instant | None = None
+
+
+class DrainGuard(Remembered):
+    """Whether drainlog enforces the deadline of someone else's drain, or that waits its turn."""
+
+    on: bool = False
+    since: Instant = 0
+    queued: bool = False
+
+
+class DrainMachines(Remembered):
+    """The machine that goes, and those that come for it."""
+
+    price: Price | None = None
+    saving: Price = 0
+    replacements: tuple[Replacement, ...] = ()
+    group: str = ""  # once that has been cleared
+    cleared_at: Instant = 0
+    accepted_at: Instant | None = None  # of its first termination, once that has had to be repeated
+
+
+class DrainPods(Remembered):
+    moves: tuple[Move, ...] = ()
+    same_moment: list[str] = []  # those that were bound after `draining_at`, and within that millisecond
+    late_owners: list[str] = []  # owners of those that arrived during the drain and were sent away
+    returning: list[str] = []  # those that these owners then put on the node again
+    surged: list[str] = []  # those for which it has begun a surge, which it does only once
+    cut_grace: bool = False  # one got less than its own grace period, and the cool-down has yet to begin
+
+
+class DrainProgress(Remembered):
+    """What the drain has seen happen to its node."""
+
+    tainted_at: Instant | None = None  # when the watch first showed the taint, by drainlog's clock
+    cordoned: bool = False  # the watch has shown the cordon that it calls for
+    volumes_awaited_at: Instant | None = None  # when a volume first held it
+    hooks: dict[str, HookState] = {}  # by name
+    rested: bool = False  # it has been at Drained
+
+
+class Drain(Remembered, kw_only=True):
     id: int
     reason: str
+    extra_reasons: dict[str, Instant] = field(default_factory=dict, name="further")
+    enforced: bool = False
     actor: str
     inferred: bool
+    by_cordon: bool = False  # someone else's cordon is all that closes the node
     policy: str
     policy_uid: str
+
     phase: Phase
+    blockers: dict[str, BlockerRow] = {}
     started_at: Instant
     phase_at: Instant
     draining_at: Instant | None = None
-    tainted_at: Instant | None = None  # when the watch first showed the taint, by drainlog's clock
-    deadline: Instant | None = None
-    deadline_source: str = ""
-    period: Duration | None = None
-    guarded: bool = False
-    guarded_at: Instant = 0  # when drainlog last took it on
-    queued: bool = False
-    enforced: bool = False
-    extra_reasons: dict[str, Instant] = field(default_factory=dict, name="further")
-    blockers: dict[str, BlockerRow] = {}
-    replacements: tuple[Replacement, ...] = ()
-    moves: tuple[Move, ...] = ()
-    saving: Price = 0
-    price: Price | None = None
-    same_moment: list[str] = []  # pods that were bound after `draining_at`, and within that millisecond
-    late_owners: list[str] = []  # owners of pods that arrived during the drain and were sent away
-    returning: list[str] = []  # pods that those owners then put on the node again
-    volumes_awaited_at: Instant | None = None  # when a volume first held it
-    cut_grace: bool = False  # it gave a pod less than its own grace period, and its cool-down has yet to begin
-    accepted_at: Instant | None = None  # of its first termination, once that has had to be repeated
-    cordoned: bool = False  # the watch has shown the cordon that it calls for
-    surged: list[str] = []  # pods for which it has begun a surge, which it does only once
-    stopped: dict[str, Instant] = {}  # by reason: since when its time to the deadline has stood still
-    paused_at: Instant | None = None
-    lost: dict[str, Duration] = {}  # by reason: for how long it did before
-    hooks: dict[str, HookState] = {}  # by name
-    rested: bool = False  # it has been at Drained
-    by_cordon: bool = False  # someone else's cordon is all that closes the node
-    group: str = ""  # once that has been cleared
-    cleared_at: Instant = 0
     ended_at: Instant | None = None
     end_cause: str = ""
+
+    deadline: DrainDeadline = field(default_factory=DrainDeadline)
+    guard: DrainGuard = field(default_factory=DrainGuard)
+    machines: DrainMachines = field(default_factory=DrainMachines)
+    pods: DrainPods = field(default_factory=DrainPods)
+    progress: DrainProgress = field(default_factory=DrainProgress)
 
     @property
     def own(self) -> bool:

@@ -15,7 +15,7 @@ _FAILURES = ("surge-timeout", "replacement-timeout")  # causes of a cancellation
 
 def changed(state: State, position: int, at: Instant, event: RolloutChanged) -> None:
     rollout = state.open_rollout(event.policy_uid) or RolloutState(position, event.policy, at, event.progress, at)
-    state.stored.rollouts[event.policy_uid] = rollout
+    state.stored.pools.rollouts[event.policy_uid] = rollout
     _move(state, event.policy_uid, rollout, at, event.progress)
 
 
@@ -63,12 +63,12 @@ def judged(state: State, event: CanaryJudged) -> None:
 
 def policies_changed(state: State, before: dict[str, Policy], at: Instant) -> None:
     """Asks for a new canary if the target has changed. After a failure, any edit or a pause does."""
-    for uid, rollout in list(state.stored.rollouts.items()):
+    for uid, rollout in list(state.stored.pools.rollouts.items()):
         old, new = before.get(uid), state.policies.by_uid.get(uid)
         if new is None:
             if rollout.progress.stage is not Stage.DONE:
                 _move(state, uid, rollout, at, RolloutProgress(Stage.DONE))
-            del state.stored.rollouts[uid]
+            del state.stored.pools.rollouts[uid]
         elif old:
             retargeted = (old.settings.desired_node, old.template) != (new.settings.desired_node, new.template)
             if retargeted or (rollout.canary.failure and old.settings != new.settings):
@@ -80,7 +80,7 @@ def drain_started(state: State, node: Node, drain: Drain) -> None:
         return
     settings = node.policy.settings.rollout
     if settings.one_domain_at_a_time:
-        state.stored.breakers.setdefault(node.policy.uid, Breakers()).domain = node.domain
+        state.stored.pools.breakers.setdefault(node.policy.uid, Breakers()).domain = node.domain
     rollout = state.open_rollout(node.policy.uid)
     if rollout and settings.canary and drain.reason in ROLLOUT_REASONS and not rollout.canary.passed:
         rollout.canary.drains[node.uid] = False
@@ -107,17 +107,17 @@ def phase_entered(state: State, node: Node, drain: Drain, at: Instant) -> None:
             canary.trouble = canary.trouble or canary_failed(node.name, cause)
     elif drain.phase in (Phase.DRAINED, Phase.DONE) and not canary.drains[node.uid]:
         canary.drains[node.uid], canary.emptied_at = True, at
-        canary.machines += [state.destination(replacement.key) for replacement in drain.replacements]
+        canary.machines += [state.destination(replacement.key) for replacement in drain.machines.replacements]
 
 
 def replaced(state: State, policy_uid: str | None, uid: str, successor: PodFact) -> None:
-    rollout = state.stored.rollouts.get(policy_uid or "")
+    rollout = state.stored.pools.rollouts.get(policy_uid or "")
     if rollout and uid in rollout.canary.expected:
         rollout.canary.successors[successor.uid] = None
 
 
 def pod_changed(state: State, pod: PodFact, gone: bool, at: Instant) -> None:
-    for policy_uid, rollout in state.stored.rollouts.items():
+    for policy_uid, rollout in state.stored.pools.rollouts.items():
         canary = rollout.canary
         if pod.uid not in canary.successors:
             continue

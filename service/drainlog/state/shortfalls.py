@@ -14,7 +14,7 @@ SCALED_TO_ZERO_AFTER: Duration = MINUTE  # a workload that has had no pod at all
 
 def pod_changed(state: State, name: str, old: PodFact | None, new: PodFact | None, at: Instant) -> None:
     """Follows the named workload through the change of one pod, which its view already counts."""
-    workload, lost = state.index.workloads[name], state.stored.lost_ready
+    workload, lost = state.index.workloads[name], state.stored.workloads.lost_ready
     if workload.serving and name not in lost:
         return
     if old and not new and replaced_once_gone(old) and name in lost:
@@ -43,7 +43,7 @@ def pdb_changed(state: State, pdb: PdbFact, gone: bool, at: Instant) -> None:
 
 
 def _set(state: State, kind: str, name: str, since: Instant | None, at: Instant) -> None:
-    opened, key = state.stored.shortfalls, f"{kind} {name}"
+    opened, key = state.stored.workloads.shortfalls, f"{kind} {name}"
     if since is not None and key not in opened:
         opened[key] = ShortfallRow(kind, name, since)
         state.outbox.rows.append(opened[key])
@@ -53,7 +53,7 @@ def _set(state: State, kind: str, name: str, since: Instant | None, at: Instant)
 
 
 def sweep(state: State, at: Instant) -> None:
-    lost = state.stored.lost_ready
+    lost = state.stored.workloads.lost_ready
     for workload, (_, last_change) in list(lost.items()):
         if not state.index.workloads[workload].replicas and last_change + 10 * SCALED_TO_ZERO_AFTER <= at:
             del lost[workload]

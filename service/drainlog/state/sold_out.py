@@ -24,15 +24,17 @@ def claim_lost(state: State, launch: LaunchState, claim: NodeClaimFact, at: Inst
     source = state.node(launch.source, launch.source_uid)
     if claim.provider_id or source is None or source.drain is None:
         return
-    for replacement in source.drain.replacements:
+    for replacement in source.drain.machines.replacements:
         if replacement.key == claim.name:
             key = key_of(replacement.offering, replacement.offering.zone)
-            wait, last = FIRST_WAIT, state.stored.sold_out.get(key)
+            wait, last = FIRST_WAIT, state.stored.machines.sold_out.get(key)
             if last:  # launches that were under way together fail together, and count once
                 wait = last.wait if at < last.until else min(2 * last.wait, LONGEST_WAIT)
-            state.stored.sold_out[key] = SoldOut(claim.name, at + wait, wait)
+            state.stored.machines.sold_out[key] = SoldOut(claim.name, at + wait, wait)
             launch.sold_out = True
 
 
 def sweep(state: State, at: Instant) -> None:
-    state.stored.sold_out = {key: sold for key, sold in state.stored.sold_out.items() if at < sold.until + LONGEST_WAIT}
+    state.stored.machines.sold_out = {
+        key: sold for key, sold in state.stored.machines.sold_out.items() if at < sold.until + LONGEST_WAIT
+    }

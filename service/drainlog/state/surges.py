@@ -20,25 +20,25 @@ def attempts_changed(state: State, uid: str) -> None:
 
 def begun(state: State, action: Surge) -> None:
     node, pod = state.node(action.node, action.node_uid), state.of(PodFact).get(action.pod_uid)
-    if node and node.drain and pod and pod.uid not in node.drain.surged:
-        node.drain.surged.append(pod.uid)
-        state.stored.surges[pod.workload] = OpenSurge(pod.uid, action.until, action.ready)
+    if node and node.drain and pod and pod.uid not in node.drain.pods.surged:
+        node.drain.pods.surged.append(pod.uid)
+        state.stored.workloads.surges[pod.workload] = OpenSurge(pod.uid, action.until, action.ready)
 
 
 def drain_ended(state: State, drain: Drain) -> None:
-    for workload in [name for name, surge in state.stored.surges.items() if surge.pod in drain.surged]:
-        del state.stored.surges[workload]
+    for workload in [name for name, surge in state.stored.workloads.surges.items() if surge.pod in drain.pods.surged]:
+        del state.stored.workloads.surges[workload]
         workload_changed(state, workload)
 
 
 def pod_changed(state: State, workload: str, pod: PodFact, at: Instant, *, created: bool, gone: bool) -> None:
     """Call it after `pod_disruptions` has been kept, which takes the second pod from here."""
     workload_changed(state, workload)
-    if (surge := state.stored.surges.get(workload)) is None:
+    if (surge := state.stored.workloads.surges.get(workload)) is None:
         return
     running = pod.active and not gone
     if pod.uid == surge.pod and not running:
-        del state.stored.surges[workload]
+        del state.stored.workloads.surges[workload]
     elif created and running and not surge.second and pod.uid not in state.index.replacing:
         surge.second = pod.uid
     if pod.uid == surge.second:

@@ -7,6 +7,24 @@ from drainlog.model import log
 
 Json = dict[str, Any]
 
+# Version 1 kept these fields side by side. Each group has them by name, or as `old:new`.
+_DRAIN_GROUPS = {
+    "deadline": "deadline:at deadlineSource:source period stopped lost pausedAt",
+    "guard": "guarded:on guardedAt:since queued",
+    "machines": "price saving replacements group clearedAt acceptedAt",
+    "pods": "moves sameMoment lateOwners returning surged cutGrace",
+    "progress": "taintedAt cordoned volumesAwaitedAt hooks rested",
+}
+_STATE_GROUPS = {
+    "leader": "ceiling:maxMode simulated startedAt rules",
+    "watches": "stale unreadable",
+    "clock": "skew windows windowsUntil",
+    "pods": "boundAt terminatingAt firstGrace displaced undoneOverrides resettled",
+    "workloads": "surges movedAt lostReady shortfalls",
+    "machines": "lastPodEvent launches soldOut loneClaims",
+    "pools": "paused rollouts brakes:breakers cooldowns policyRows",
+}
+
 
 def _from_1(checkpoint: Json) -> Json:
     for kind in ("policy", "policyfile", "nodepool"):
@@ -17,6 +35,8 @@ def _from_1(checkpoint: Json) -> Json:
             node["policy"] = log.UPCASTS["policy.observed", 1](node["policy"])
         for drain in filter(None, (node.get("drain"), node.get("lastDrain"))):
             _fill_in(drain)
+            _group(drain, _DRAIN_GROUPS)
+    _group(checkpoint["memory"], _STATE_GROUPS)
     return checkpoint
 
 
@@ -26,6 +46,12 @@ def _fill_in(drain: Json) -> None:
         drain["saving"] = drain.get("price", 0)
     if waits := [row["since"] for row in drain.get("blockers", {}).values() if row["kind"] == "volume"]:
         drain.setdefault("volumesAwaitedAt", min(waits))
+
+
+def _group(record: Json, groups: dict[str, str]) -> None:
+    for group, fields in groups.items():
+        names = (field.partition(":") for field in fields.split())
+        record[group] = {new or old: record.pop(old) for old, _, new in names if old in record}
 
 
 # For each old version, what turns a checkpoint of it into one of the next.

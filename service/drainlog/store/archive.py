@@ -113,7 +113,7 @@ async def _carried(conn: Connection, cluster: str, state: State, wanted: Instant
     memory = state.stored
     # Drains that have ended, but to which the span may still add.
     lately = [drain.id for node in (*state.nodes.values(), *state.departed.values()) if (drain := node.last_drain)]
-    lately += filter(None, (displaced.row.disruption_id for displaced in memory.displaced.values()))
+    lately += filter(None, (displaced.row.disruption_id for displaced in memory.pods.displaced.values()))
     for table, condition in _CARRIED.items():
         rows = f"SELECT {select_json(table)} FROM drainlog.{table} t, span WHERE cluster = $1 AND {condition}"
         cursor = await conn.cursor(f"{_BOUNDS} {rows}", cluster, memory.position, memory.now, wanted, lately)

@@ -52,9 +52,13 @@ def held_rows(state: State) -> list[Row | Deletion]:
     """The rows of what is live or under way. With a checkpoint, they stand in for the events before it."""
     drop_rows(state)
     memory = state.stored
-    rows: list[Row | Deletion] = [*memory.stale.values(), *memory.policy_rows.values(), *memory.shortfalls.values()]
-    rows += [replace(displaced.row) for displaced in memory.displaced.values()]
-    rows += [rollout_row(uid, rollout) for uid, rollout in memory.rollouts.items() if state.open_rollout(uid)]
+    rows: list[Row | Deletion] = [
+        *memory.watches.stale.values(),
+        *memory.pools.policy_rows.values(),
+        *memory.workloads.shortfalls.values(),
+    ]
+    rows += [replace(displaced.row) for displaced in memory.pods.displaced.values()]
+    rows += [rollout_row(uid, rollout) for uid, rollout in memory.pools.rollouts.items() if state.open_rollout(uid)]
     state.outbox.nodes = dict.fromkeys(state.nodes)
     state.outbox.machines = {node.uid: node for node in state.nodes.values()}
     for node in (*state.departed.values(), *state.nodes.values()):

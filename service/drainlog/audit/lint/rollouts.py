@@ -43,7 +43,7 @@ def check_rollout(found: Findings, state: State, pool: Pool, now: Instant) -> No
 
 def check_pause(found: Findings, state: State) -> None:
     known = {names.EVERYTHING, *(policy.name for policy in state.policies.by_uid.values())}
-    for name in set(state.stored.paused) - known:
+    for name in set(state.stored.pools.paused) - known:
         found.add(
             Code.PAUSE_WITHOUT_POLICY,
             f"namespace/{names.PAUSE_NAMESPACE}",

@@ -62,7 +62,7 @@ def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) ->
 def _loop_is_busy(state: State, ctx: Context) -> bool:
     drains = [(n, d) for n, d in reservations.open_drains(state) if d.own and d.reason == Reason.UNDERUTILIZED]
     if (
-        sum(move.uid in state.index.pods_on.get(n.name, ()) for n, d in drains for move in d.moves)
+        sum(move.uid in state.index.pods_on.get(n.name, ()) for n, d in drains for move in d.pods.moves)
         >= MAX_PODS_UNDER_WAY
     ):
         return True
@@ -106,11 +106,11 @@ def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move,
 def _not_cheaper(state: State, node: Node, drain: Drain, step: PlannedStep) -> Blocker | None:
     """Checks that the step still saves money. The provider may have sent another type, or nodes left the plan."""
     settings = node.policy.settings
-    if not drain.replacements:
+    if not drain.machines.replacements:
         return None
     price = sum(price_of(state.nodes[name].fact, settings) or 0 for name in step.nodes)
     cost = 0
-    for replacement in drain.replacements:
+    for replacement in drain.machines.replacements:
         arrived = state.nodes.get(name := state.destination(replacement.key))
         own = price_of(arrived.fact, arrived.policy.settings) if arrived else replacement.offering.price
         cost += own or 0
@@ -138,7 +138,7 @@ def _crowded(state: State, node: Node, homes: Sequence[NodeFact], ctx: Context) 
     if not others:
         return None
     pods = others + reservations.movers(state, node)
-    keys = [r.key for source in drains if source.drain for r in source.drain.replacements]
+    keys = [r.key for source in drains if source.drain for r in source.drain.machines.replacements]
     coming = [snapshot.nodes[name] for name in map(state.destination, keys) if name in snapshot.nodes]
     nodes = {fact.name: fact for fact in (*homes, *coming)}
     with snapshot.trial():

@@ -20,7 +20,7 @@ def pending_since(state: State, successor: PodFact) -> Instant:
 
 def moved_lately(state: State, ctx: Context) -> frozenset[str]:
     """Gives the UIDs of the successors of pods that consolidation has moved."""
-    return frozenset(uid for uid, at in state.stored.resettled.items() if not ctx.reached(at + RESETTLED_FOR))
+    return frozenset(uid for uid, at in state.stored.pods.resettled.items() if not ctx.reached(at + RESETTLED_FOR))
 
 
 def under_way(state: State, ctx: Context) -> frozenset[str]:
@@ -32,7 +32,7 @@ def under_way(state: State, ctx: Context) -> frozenset[str]:
         if not ctx.reached(drain.started_at + AWAITED_FOR)
     }
     pods = state.of(PodFact)
-    for uid, at in state.stored.resettled.items():
+    for uid, at in state.stored.pods.resettled.items():
         if (pod := pods.get(uid)) and (node := state.nodes.get(pod.node)):
             settings = node.policy.settings
             quiet = max(settings.consolidate_after or 0, settings.consolidation_grace_period)

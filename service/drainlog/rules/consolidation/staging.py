@@ -18,7 +18,9 @@ BINDING_WAIT: Duration = MINUTE  # for a successor to be made, beyond its predec
 
 def held_back(state: State, node: Node, drain: Drain, due: list[Verdict], ctx: Context) -> set[str] | Blocker:
     """Picks, of the pods whose turn it is, those that must wait. It refuses if going on would strand a pod."""
-    left = [pod for pod in reservations.movers(state, node) if pod.active and pod.uid not in state.stored.displaced]
+    left = [
+        pod for pod in reservations.movers(state, node) if pod.active and pod.uid not in state.stored.pods.displaced
+    ]
     if left and (stranded := _stranded(state, drain, ctx)):
         return Blocker("pending-pod", "", stranded.namespace, stranded.name)
     unsent = [pod for pod in left if not _sent(state, pod)]
@@ -81,8 +83,8 @@ def _stranded(state: State, drain: Drain, ctx: Context) -> PodFact | None:
     """Finds a successor that has long been without a node. The drain's own node may be the only one with room."""
     ctx.depend_on(Topic.POOL, drain.policy_uid)
     unscheduled = state.index.pods_on.get("", {})
-    for move in drain.moves:
-        displaced = state.stored.displaced.get(move.uid)
+    for move in drain.pods.moves:
+        displaced = state.stored.pods.displaced.get(move.uid)
         successor = unscheduled.get(displaced.replacement) if displaced else None
         if successor and ctx.reached(pending_since(state, successor) + BINDING_WAIT):
             return successor
@@ -92,8 +94,8 @@ def _stranded(state: State, drain: Drain, ctx: Context) -> PodFact | None:
 def _under_way(state: State, node: Node, drain: Drain, ctx: Context) -> bool:
     """Whether a pod that was sent has no successor on a node yet."""
     ctx.depend_on(Topic.POOL, drain.policy_uid)
-    for move in drain.moves:
-        displaced = state.stored.displaced.get(move.uid)
+    for move in drain.pods.moves:
+        displaced = state.stored.pods.displaced.get(move.uid)
         if displaced and displaced.owner and displaced.row.replacement_node is None:
             grace = (displaced.row.grace_seconds or 0) * SECOND
             if displaced.replacement or not ctx.reached(displaced.row.at + grace + BINDING_WAIT):
@@ -103,6 +105,6 @@ def _under_way(state: State, node: Node, drain: Drain, ctx: Context) -> bool:
         pod.active
         and (pod.detached or pod.reschedulable)
         and _sent(state, pod)
-        and pod.uid not in state.stored.displaced
+        and pod.uid not in state.stored.pods.displaced
         for pod in state.pods(node.name)
     )

@@ -17,7 +17,7 @@ from drainlog.state.records import Drain, Node
 
 def _termination_asked(state: State, node: Node, drain: Drain) -> bool:
     termination = state.attempt(node.uid, Terminate.TYPE)
-    return drain.accepted_at is not None or (termination is not None and termination.may_have_landed)
+    return drain.machines.accepted_at is not None or (termination is not None and termination.may_have_landed)
 
 
 def _unasked(visit: Visit) -> bool:
@@ -30,7 +30,7 @@ def yields_to_drainer(state: State, node: Node) -> bool:
 
     A person's request and an interruption go on, since their deadlines still count.
     """
-    if (drain := node.drain) is None or not drain.group or not state.provider(node).capabilities.drainer:
+    if (drain := node.drain) is None or not drain.machines.group or not state.provider(node).capabilities.drainer:
         return False
     if _termination_asked(state, node, drain):
         return False
@@ -63,10 +63,10 @@ def called_off(visit: Visit) -> Trigger | None:
     if drain.by_cordon:
         # It has no marks and removes no machine, so it makes way for a drain that does.
         return make_way(drain) if overtaken(drain) else unwanted(visit)
-    if drain.tainted_at is not None and Mark.TAINT not in marks_on(node.fact):
+    if drain.progress.tainted_at is not None and Mark.TAINT not in marks_on(node.fact):
         # Whoever took the taint off meant it, so a request that is still there must not put it straight back.
         return Trigger("taint-removed", back_off=True, dismissed=node.fact.request)
-    if drain.cordoned and node.policy.settings.cordon and not node.fact.unschedulable:
+    if drain.progress.cordoned and node.policy.settings.cordon and not node.fact.unschedulable:
         return Trigger("uncordoned", back_off=True, dismissed=node.fact.request)
     return unwanted(visit)
 

@@ -58,7 +58,7 @@ def write_deadline(state: State, node: Node, drain: Drain, awaited: list[Verdict
 
     No sooner, since Karpenter keeps the earliest that it has seen: no hold or change of policy could take it back.
     """
-    claim, deadline = node.claim, drain.deadline
+    claim, deadline = node.claim, drain.deadline.at
     if deadline is None or not node.guardable:
         return withdraw_deadline(state, node, drain, ctx)
     if claim is None or claim.deleted is None or state.skewed:
@@ -89,7 +89,7 @@ def withdraw_deadline(state: State, node: Node, drain: Drain, ctx: Context) -> l
     A running Karpenter goes on with it for the pods that it has seen. It lets go only for volumes, or at a restart.
     """
     present = deadline_on(node.claim) if node.claim else None
-    if present is None or present.basis is None or drain.queued or state.stored.max_mode is Mode.OBSERVE:
+    if present is None or present.basis is None or drain.guard.queued or state.stored.leader.max_mode is Mode.OBSERVE:
         return []
     return _write(state, node, drain, ctx, node.their_deadline, basis=None)
 
@@ -101,7 +101,7 @@ def _write(
     action = WriteDeadline(
         **in_drain(node, drain),
         rule="withdraw" if basis is None else "deadline",
-        evidence={} if basis is None else {"deadline": format_instant(basis), "source": drain.deadline_source},
+        evidence={} if basis is None else {"deadline": format_instant(basis), "source": drain.deadline.source},
         claim=node.claim.name,
         claim_uid=node.claim.uid,
         deadline=at,

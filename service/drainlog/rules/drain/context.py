@@ -65,8 +65,12 @@ class Visit:
 
     def settled(self) -> bool:
         """Whether the taint has been on for `minDrainTime`, so that pods which were being bound have landed."""
-        tainted_at = self.drain.tainted_at
+        tainted_at = self.drain.progress.tainted_at
         return tainted_at is not None and self.ctx.reached(tainted_at + self.node.policy.settings.min_drain_time)
 
     def past_deadline(self, by: Duration = 0) -> bool:
-        return self.drain.deadline is not None and not self.state.skewed and self.ctx.reached(self.drain.deadline + by)
+        return (
+            self.drain.deadline.at is not None
+            and not self.state.skewed
+            and self.ctx.reached(self.drain.deadline.at + by)
+        )

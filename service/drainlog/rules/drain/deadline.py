@@ -89,9 +89,9 @@ def follow_policy(visit: Visit) -> list[Decision] | None:
     if stopped := stop_clocks(visit.state, node, drain, {reason: reason for reason, _ in clocks}):
         return stopped
     options = (
-        policy_deadline(node, reason, max(since, began) + drain.lost.get(reason, 0))
+        policy_deadline(node, reason, max(since, began) + drain.deadline.lost.get(reason, 0))
         for reason, since in clocks
-        if reason not in drain.stopped
+        if reason not in drain.deadline.stopped
     )
     return record_deadline(node, drain, min(filter(None, options), default=None)) or None
 
@@ -99,17 +99,17 @@ def follow_policy(visit: Visit) -> list[Decision] | None:
 def stop_clocks(state: State, node: Node, drain: Drain, clocks: dict[str, str]) -> list[Decision]:
     """Records which clocks, given with their reasons, stand still: all in a pause, and some outside their windows."""
     settings = node.policy.settings
-    if not (node.paused or settings.windows or drain.stopped):
+    if not (node.paused or settings.windows or drain.deadline.stopped):
         return []
 
     def stands(clock: str, reason: str) -> bool:
         limit = None if settings.force_outside_windows else in_force.window_limit(state.pools[node.policy.uid], reason)
         if state.skewed:  # a wrong clock can tell neither whether a window is open nor how long a stop has lasted
-            return limit is not None or clock in drain.stopped
+            return limit is not None or clock in drain.deadline.stopped
         return in_force.closed(state, limit) is not None
 
     stopped = tuple(clock for clock, reason in sorted(clocks.items()) if node.paused or stands(clock, reason))
-    if set(stopped) == drain.stopped.keys() and node.paused == (drain.paused_at is not None):
+    if set(stopped) == drain.deadline.stopped.keys() and node.paused == (drain.deadline.paused_at is not None):
         return []
     rule = "running" if not stopped else "paused" if node.paused else "clock-skew" if state.skewed else "window"
     return [ClocksStopped(**on_node(node), rule=rule, reasons=stopped)]
@@ -127,7 +127,7 @@ def record_deadline(
 ) -> list[Decision]:
     """Records the deadline if it is not the one on record."""
     at, source, period = deadline or (None, "", None)
-    recorded = (drain.deadline, drain.deadline_source, drain.period, drain.guarded, drain.queued)
+    recorded = (drain.deadline.at, drain.deadline.source, drain.deadline.period, drain.guard.on, drain.guard.queued)
     if (at, source, period, guarded, queued) == recorded:
         return []
     return [

@@ -35,7 +35,7 @@ _ORDER = list(Phase)
 def target_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
     """The furthest phase that the drain may be in, and what keeps it from the next."""
     state, node, drain, awaited = visit.state, visit.node, visit.drain, visit.awaited
-    skew = [blocker] if drain.deadline is not None and (blocker := skew_blocker(state)) else []
+    skew = [blocker] if drain.deadline.at is not None and (blocker := skew_blocker(state)) else []
     end = force.last_allowance_ends(state, drain, awaited) if awaited and not skew else None
     emptied = not awaited or (end is not None and visit.ctx.reached(end + KUBELET_WAIT))
     if not emptied or not (
@@ -88,7 +88,11 @@ def adoption_over(visit: Visit) -> Trigger | None:
 
 def _maintenance_over(visit: Visit) -> bool:
     drain = visit.drain
-    return drain.reason == Reason.MAINTENANCE and drain.rested and not requested(visit.node.fact, names.MAINTENANCE)
+    return (
+        drain.reason == Reason.MAINTENANCE
+        and drain.progress.rested
+        and not requested(visit.node.fact, names.MAINTENANCE)
+    )
 
 
 def returned(visit: Visit) -> Trigger | None:
@@ -99,7 +103,11 @@ def returned(visit: Visit) -> Trigger | None:
 def await_ready(visit: Visit) -> list[Decision] | None:
     """Keeps the marks on a node that has not come back. A hold or an uncordon still takes them off."""
     node = visit.node
-    if not _maintenance_over(visit) or node.fact.held or (visit.drain.cordoned and not node.fact.unschedulable):
+    if (
+        not _maintenance_over(visit)
+        or node.fact.held
+        or (visit.drain.progress.cordoned and not node.fact.unschedulable)
+    ):
         return None
     return visit.blocked_by([Blocker("not-returned")])
 
@@ -122,14 +130,14 @@ def must_wait_in(phase: Phase, visit: Visit) -> Trigger | None:
 
 def force_pods(visit: Visit) -> list[Decision] | None:
     drain = visit.drain
-    if drain.tainted_at is None and not visit.ctx.reached((drain.draining_at or 0) + TAINT_WAIT):
+    if drain.progress.tainted_at is None and not visit.ctx.reached((drain.draining_at or 0) + TAINT_WAIT):
         return None
     return force.forced_deletes(visit.state, visit.node, drain, visit.awaited, visit.ctx) or None
 
 
 def evict(visit: Visit) -> list[Decision]:
     drain = visit.drain
-    pods = visit.once(_turn)[0] if drain.tainted_at is not None else []
+    pods = visit.once(_turn)[0] if drain.progress.tainted_at is not None else []
     if isinstance(later := visit.once(_held_back), set):
         pods = [verdict for verdict in pods if verdict.pod.uid not in later]
     about = visit.state, visit.node, drain, pods, visit.ctx
@@ -149,7 +157,11 @@ def _held_back(visit: Visit) -> set[str] | Blocker:
     if not SPECS[drain.reason].planned or drain.extra_reasons:
         return set()
     due = [verdict for verdict in visit.once(_turn)[0] if verdict.fate in (Fate.EVICT, Fate.SURGE)]
-    return staging.held_back(visit.state, visit.node, drain, due, visit.ctx) if drain.tainted_at is not None else set()
+    return (
+        staging.held_back(visit.state, visit.node, drain, due, visit.ctx)
+        if drain.progress.tainted_at is not None
+        else set()
+    )
 
 
 def _turn(visit: Visit) -> tuple[list[Verdict], list[Blocker]]:
@@ -161,7 +173,7 @@ def wait(visit: Visit) -> list[Decision]:
     node, drain, blockers = visit.node, visit.drain, visit.once(target_phase)[1]
     if drain.phase is Phase.DRAINING and not blockers and visit.once(_held_back):
         blockers = [Blocker(ONE_AT_A_TIME)]
-    if drain.reason in drain.stopped and drain.phase is not Phase.DRAINED:
+    if drain.reason in drain.deadline.stopped and drain.phase is not Phase.DRAINED:
         closed = in_force.closed(visit.state, in_force.window_limit(visit.state.pools[node.policy.uid], drain.reason))
         blockers = [*blockers, replace(closed, kind="clock-stopped")] if closed and blockers else blockers
     return visit.blocked_by(blockers)

@@ -28,7 +28,7 @@ def checked_first(state: State, node: Node, reason: str) -> bool:
 
 def _waits(visit: Visit) -> bool:
     drain = visit.drain
-    if drain.group or Reason.INTERRUPTED in drain.extra_reasons:
+    if drain.machines.group or Reason.INTERRUPTED in drain.extra_reasons:
         return False
     # A person may hurry a removal that someone else has begun, since that changes no size.
     if SPECS[drain.reason].by_hand and _said_going(visit.attempt(CheckGroup.TYPE)):
@@ -48,9 +48,9 @@ def superseded(visit: Visit) -> Trigger | None:
 def being_removed(visit: Visit) -> Trigger | None:
     """Yields if someone else has deleted the machine since the check. Its group will replace it."""
     drain = visit.drain
-    if not drain.group or overtaken(drain):
+    if not drain.machines.group or overtaken(drain):
         return None
-    refusals = (_said_going(visit.launch_attempt(r.key)) for r in drain.replacements)
+    refusals = (_said_going(visit.launch_attempt(r.key)) for r in drain.machines.replacements)
     return Trigger("yielded", back_off=True) if visit.node.removal_seen is not None or any(refusals) else None
 
 
@@ -88,7 +88,7 @@ def cleared(visit: Visit) -> Trigger | None:
 def check(visit: Visit) -> tuple[list[Decision], list[Blocker]]:
     """Asks about the group until it can take the drain, and says why it cannot."""
     state, node, drain, ctx = visit.state, visit.node, visit.drain, visit.ctx
-    wanted = sum(not state.replacement_ready(r.key) for r in drain.replacements)
+    wanted = sum(not state.replacement_ready(r.key) for r in drain.machines.replacements)
     action = CheckGroup(
         **in_drain(node, drain),
         rule="group-first",
@@ -120,7 +120,7 @@ def _out_of_bounds(visit: Visit, group: Group, read: Attempt, wanted: int) -> Bl
     """Judges the size that the group will have once the drains before this one have done what the read did not show."""
     state = visit.state
     visit.ctx.depend_on(Topic.NODES)
-    siblings = [(n, n.drain) for n in state.index.draining.values() if n.drain and n.drain.group == group.name]
+    siblings = [(n, n.drain) for n in state.index.draining.values() if n.drain and n.drain.machines.group == group.name]
 
     def unread(node: Node, slot: str) -> bool:
         attempt = state.attempt(node.uid, slot)
@@ -131,9 +131,9 @@ def _out_of_bounds(visit: Visit, group: Group, read: Attempt, wanted: int) -> Bl
         return unread(node, slot) if state.attempt(node.uid, slot) else not state.replacement_ready(key)
 
     if wanted and group.maximum is not None:
-        more = wanted + sum(coming(node, r.key) for node, drain in siblings for r in drain.replacements)
+        more = wanted + sum(coming(node, r.key) for node, drain in siblings for r in drain.machines.replacements)
         if group.size + more > group.maximum:
-            if any(drain.replacements or shrinks(state, node, drain) for node, drain in siblings):
+            if any(drain.machines.replacements or shrinks(state, node, drain) for node, drain in siblings):
                 return Blocker("group-busy", group.name, figures={"maximum": group.maximum})
             message = f"{group.name} has a size of {group.size} and a maximum of {group.maximum}"
             return Blocker("group-full", group.name, figures={"message": f"{message}, and {more} must come"})
@@ -149,34 +149,39 @@ def shrinks(state: State, node: Node, drain: Drain) -> bool:
     """Whether the group gets smaller when the machine goes: only if it has grown for it, or the pods had room."""
     if _grew_earlier(state, node, drain) and _pods_placed(state, drain):
         return True
-    if not drain.group:
+    if not drain.machines.group:
         return False
-    if not drain.replacements:  # an expiry looks for room only with a replacement, whatever the policy says by now
+    if not drain.machines.replacements:
+        # An expiry looks for room only with a replacement, whatever the policy says by now.
         return drain.reason != Reason.EXPIRED and case_of(drain.reason, node.policy.settings).must_fit
     return any(
-        state.replacement_ready(r.key) or ((launch := state.stored.launches.get(r.key)) and launch.accepted)
-        for r in drain.replacements
+        state.replacement_ready(r.key) or ((launch := state.stored.machines.launches.get(r.key)) and launch.accepted)
+        for r in drain.machines.replacements
     )
 
 
 def _grew_earlier(state: State, node: Node, drain: Drain) -> bool:
     """Whether a machine that came for the node's last, cancelled drain is there to stay, and cannot be discarded."""
     last = node.last_drain
-    if last is None or not last.group or drain.started_at >= (last.ended_at or 0) + SURPLUS_FOR:
+    if last is None or not last.machines.group or drain.started_at >= (last.ended_at or 0) + SURPLUS_FOR:
         return False
-    kept = (r.key for r in last.replacements if r.key not in state.stored.launches and state.replacement_ready(r.key))
+    kept = (
+        r.key
+        for r in last.machines.replacements
+        if r.key not in state.stored.machines.launches and state.replacement_ready(r.key)
+    )
     return any(state.nodes[state.destination(key)].drain is None for key in kept)
 
 
 def _pods_placed(state: State, drain: Drain) -> bool:
     """Whether each pod that the drain has displaced, and that is to come back, has a successor with a node."""
-    ours = (each for each in state.stored.displaced.values() if each.row.disruption_id == drain.id)
+    ours = (each for each in state.stored.pods.displaced.values() if each.row.disruption_id == drain.id)
     return all(each.row.replacement_node or not each.owner for each in ours)
 
 
 def in_doubt(visit: Visit, key: str) -> bool:
     """Whether the group may have grown for this launch, and has not said so."""
-    launch, attempt = visit.state.stored.launches.get(key), visit.launch_attempt(key)
+    launch, attempt = visit.state.stored.machines.launches.get(key), visit.launch_attempt(key)
     if launch is None or attempt is None or not launch.group or launch.accepted:
         return False
     return attempt.pending or attempt.lost or attempt.outcome is None or attempt.outcome.result is not Result.REFUSED

@@ -17,23 +17,23 @@ from drainlog.state.records import Node
 def before_drain(visit: Visit) -> list[Decision] | None:
     """Holds the evictions, at most until the first pod is due to be forced."""
     policy = visit.node.policy
-    if not policy.settings.hooks or visit.drain.tainted_at is None or policy.mode is not Mode.MANAGE:
+    if not policy.settings.hooks or visit.drain.progress.tainted_at is None or policy.mode is not Mode.MANAGE:
         return None
     forced = (verdict.force_at for verdict in visit.awaited if verdict.force_at is not None)
-    return _wait(visit, Before.DRAIN, min(forced, default=visit.drain.deadline))
+    return _wait(visit, Before.DRAIN, min(forced, default=visit.drain.deadline.at))
 
 
 def before_terminate(visit: Visit) -> list[Decision] | None:
     if not visit.node.policy.settings.hooks or visit.once(target_phase)[0] is not Phase.TERMINATING:
         return None
-    return _wait(visit, Before.TERMINATE, visit.drain.deadline)
+    return _wait(visit, Before.TERMINATE, visit.drain.deadline.at)
 
 
 def _wait(visit: Visit, before: Before, needed_at: Instant | None) -> list[Decision] | None:
     """Goes through the hooks one at a time, in the policy's order."""
     state, node, drain, ctx = visit.state, visit.node, visit.drain, visit.ctx
     for hook in node.policy.settings.hooks:
-        begun = drain.hooks.get(hook.name)
+        begun = drain.progress.hooks.get(hook.name)
         if hook.before is not before or (begun and begun.over):
             continue
         until = None if hook.timeout is None else (begun.since if begun else ctx.now) + hook.timeout
@@ -52,10 +52,14 @@ def _wait(visit: Visit, before: Before, needed_at: Instant | None) -> list[Decis
 
 def remove_hooks(state: State, node: Node, ctx: Context) -> list[Decision]:
     """Removes the annotations of hooks for which no drain waits."""
-    if state.stored.max_mode is Mode.OBSERVE or node.removed_at is not None:
+    if state.stored.leader.max_mode is Mode.OBSERVE or node.removed_at is not None:
         return []
     known = {hook.name for hook in node.policy.settings.hooks}
-    awaited = {name for name, hook in node.drain.hooks.items() if not hook.over and name in known} if node.drain else ()
+    awaited = (
+        {name for name, hook in node.drain.progress.hooks.items() if not hook.over and name in known}
+        if node.drain
+        else ()
+    )
     actions = (
         SetHook(**in_drain(node, None), rule="not-awaited", hook=name, on=False)
         for name in hooks_on(node.fact)

@@ -16,7 +16,7 @@ from drainlog.state.records import Node
 
 def correct_marks(state: State, node: Node, ctx: Context, planned: bool = False) -> list[Decision]:
     """Adds and removes marks. `planned` says that the node is in the plan, and may stay there."""
-    if state.stored.max_mode is Mode.OBSERVE:
+    if state.stored.leader.max_mode is Mode.OBSERVE:
         return []
     present, wanted = marks_on(node.fact), _wanted(state, node, ctx, planned)
     add = tuple(mark for mark in wanted if mark not in present and mark not in set_by_others(node.fact))
@@ -34,7 +34,7 @@ def correct_marks(state: State, node: Node, ctx: Context, planned: bool = False)
         add=add,
         remove=remove,
     )
-    longest = URGENT_BACK_OFF if drain and drain.deadline is not None else LONGEST_BACK_OFF
+    longest = URGENT_BACK_OFF if drain and drain.deadline.at is not None else LONGEST_BACK_OFF
     return [action] if may_send(state, action, ctx, longest, undoable=True) else []
 
 
@@ -45,7 +45,7 @@ def report_progress(state: State, node: Node, ctx: Context) -> list[Decision]:
         return []
     resting = drain is not None and drain.phase is Phase.DRAINED
     progress = None if drain is None else Progress.DRAINED if resting else Progress.DRAINING
-    if progress is progress_on(node.fact) or state.stored.max_mode is Mode.OBSERVE:
+    if progress is progress_on(node.fact) or state.stored.leader.max_mode is Mode.OBSERVE:
         return []
     if progress and (node.fact.held or others_report_progress(node.fact)):
         return []
@@ -60,7 +60,7 @@ def _marked_drain(node: Node) -> bool:
 
 def _awaited_by_its_source(state: State, node: Node) -> bool:
     source = state.index.draining.get(node.launched_for)
-    return bool(source and source.drain and any(r.key == node.launch_key for r in source.drain.replacements))
+    return bool(source and source.drain and any(r.key == node.launch_key for r in source.drain.machines.replacements))
 
 
 def _waits_its_turn(node: Node) -> bool:
@@ -83,7 +83,7 @@ def _wanted(state: State, node: Node, ctx: Context, planned: bool) -> tuple[Mark
     if Mark.SHIELD in marks_on(node.fact):  # a replacement is born with it, and keeps it while its source drains
         ctx.depend_on(Topic.NODES)
         for source in state.index.draining.values():
-            if source.drain and any(state.destination(r.key) == node.name for r in source.drain.replacements):
+            if source.drain and any(state.destination(r.key) == node.name for r in source.drain.machines.replacements):
                 return (Mark.SHIELD,)
     if node.launch_key and _awaited_by_its_source(state, node):
         return (Mark.NO_SCALE_DOWN,)

@@ -88,7 +88,7 @@ def _check(visit: Visit) -> tuple[Move, ...] | Blocker | None:
         return None
     pool, case = state.pools[node.policy.uid], visit.case
     kinds = frozenset(LimitKind) if proposed else MINIMUMS  # from Preparing on, it has its place in the others
-    coming = drain.replacements[0].offering if drain.replacements else None
+    coming = drain.machines.replacements[0].offering if drain.machines.replacements else None
     return (
         (None if proposed else _born_drifted(state, drain))
         or node_blocker(state, node, case, ctx)
@@ -100,7 +100,7 @@ def _check(visit: Visit) -> tuple[Move, ...] | Blocker | None:
 
 
 def _born_drifted(state: State, drain: Drain) -> Blocker | None:
-    for replacement in drain.replacements:
+    for replacement in drain.machines.replacements:
         node = state.nodes[state.destination(replacement.key)]
         if evidence := drift(node):
             return Blocker("born-drifted", node.name, figures=evidence)

@@ -20,9 +20,9 @@ LISTED_WITHIN: Duration = 30 * SECOND  # of its launch, a machine is listed by a
 
 
 def missing(visit: Visit) -> list[Replacement]:
-    if visit.drain.replacements:
+    if visit.drain.machines.replacements:
         visit.ctx.depend_on(Topic.NODES)
-    return [r for r in visit.drain.replacements if not visit.state.replacement_ready(r.key)]
+    return [r for r in visit.drain.machines.replacements if not visit.state.replacement_ready(r.key)]
 
 
 def lacking(visit: Visit) -> list[tuple[str, str]]:
@@ -30,7 +30,7 @@ def lacking(visit: Visit) -> list[tuple[str, str]]:
     state = visit.state
     return [
         (r.key, device)
-        for r in visit.drain.replacements
+        for r in visit.drain.machines.replacements
         if state.replacement_ready(r.key)
         for device in devices_for(state, visit.drain, r.key)
         if not state.nodes[state.destination(r.key)].fact.allocatable.get(device)
@@ -43,14 +43,16 @@ def given_up(visit: Visit) -> Trigger | None:
     if lost := lost_launch(visit.state, drain):
         # Then it is the offering that waits, and the node may have another at once.
         sold_out = any(
-            launch.sold_out for r in drain.replacements if (launch := visit.state.stored.launches.get(r.key))
+            launch.sold_out
+            for r in drain.machines.replacements
+            if (launch := visit.state.stored.machines.launches.get(r.key))
         )
         return Trigger("replacement-lost", lost, back_off=not sold_out)
     keys += tuple(dict(lacking(visit)))
-    began = max(drain.phase_at, drain.cleared_at)
-    if (drain.tainted_at is None or keys) and visit.ctx.reached(began + REPLACEMENT_TIMEOUT):
-        rule = "taint-timeout" if drain.tainted_at is None else "replacement-timeout"
-        refusal = next(iter(failures(visit, missing(visit))), None) if drain.group else None
+    began = max(drain.phase_at, drain.machines.cleared_at)
+    if (drain.progress.tainted_at is None or keys) and visit.ctx.reached(began + REPLACEMENT_TIMEOUT):
+        rule = "taint-timeout" if drain.progress.tainted_at is None else "replacement-timeout"
+        refusal = next(iter(failures(visit, missing(visit))), None) if drain.machines.group else None
         return Trigger(rule, {"missing": keys}, back_off=True, refusal=refusal)
     return None
 
@@ -58,8 +60,8 @@ def given_up(visit: Visit) -> Trigger | None:
 def launch(visit: Visit) -> list[Decision] | None:
     """Once the node is tainted, launches what is missing. It records what refuses either."""
     drain = visit.drain
-    wanted = missing(visit) if drain.tainted_at is not None else []
-    blockers = failure(visit.attempt(SetMarks.TYPE), "taint") if wanted or drain.tainted_at is None else []
+    wanted = missing(visit) if drain.progress.tainted_at is not None else []
+    blockers = failure(visit.attempt(SetMarks.TYPE), "taint") if wanted or drain.progress.tainted_at is None else []
     blockers += [Blocker("device", name, figures={"on": visit.state.destination(key)}) for key, name in lacking(visit)]
     return visit.blocked_by(blockers + failures(visit, wanted)) + _due(visit, wanted) or None
 
@@ -67,13 +69,13 @@ def launch(visit: Visit) -> list[Decision] | None:
 def launch_meanwhile(visit: Visit) -> list[Decision] | None:
     """Launches for an interrupted node, whose drain does not wait. It also asks again about a launch in doubt."""
     state, node, drain = visit.state, visit.node, visit.drain
-    if not (drain.replacements and (drain.group or node.interrupted)):
+    if not (drain.machines.replacements and (drain.machines.group or node.interrupted)):
         return None
     wanted = missing(visit)
     # Once the machine may have gone with its group's size kept, a launch would add to that.
     if not node.interrupted or drain.phase is Phase.TERMINATING or visit.attempt(Terminate.TYPE):
         wanted = [r for r in wanted if groups.in_doubt(visit, r.key)]
-    if wanted and state.provider(node).capabilities.grouped and not drain.group:
+    if wanted and state.provider(node).capabilities.grouped and not drain.machines.group:
         return groups.check(visit)[0] or None
     return _due(visit, wanted) or None
 
@@ -95,8 +97,8 @@ def _due(visit: Visit, wanted: list[Replacement]) -> list[Decision]:
             requests=requests_for(state, drain, replacement.key),
             known_devices=tuple(name for name in devices_for(state, drain, replacement.key) if capacity.get(name)),
             policy=node.policy.node_pool or node.policy.name,
-            group=drain.group,
-            provider_id=node.fact.provider_id if drain.group else "",
+            group=drain.machines.group,
+            provider_id=node.fact.provider_id if drain.machines.group else "",
         )
         for replacement in wanted
         if not _settled(visit, replacement.key)
@@ -109,7 +111,7 @@ def _settled(visit: Visit, key: str) -> bool:
 
     Asking on could launch another, once the provider forgets the key. Preparing has a timeout of its own.
     """
-    launch, attempt = visit.state.stored.launches.get(key), visit.launch_attempt(key)
+    launch, attempt = visit.state.stored.machines.launches.get(key), visit.launch_attempt(key)
     if launch is None or not launch.group or not launch.accepted:
         return False
     overdue = attempt is not None and attempt.answered_at >= launch.asked_at + REPLACEMENT_TIMEOUT
@@ -127,9 +129,9 @@ def _unidentified(visit: Visit, action: Launch) -> bool:
 def discard_replacements(state: State, node: Node, ctx: Context) -> list[Decision]:
     """Gives up the machines that an ended drain asked for and never got. One that is in use is left alone."""
     decisions: list[Decision] = []
-    if node.last_drain is None or not state.stored.launches or state.stored.max_mode is Mode.OBSERVE:
+    if node.last_drain is None or not state.stored.machines.launches or state.stored.leader.max_mode is Mode.OBSERVE:
         return decisions
-    for key, launch in sorted(state.stored.launches.items()):
+    for key, launch in sorted(state.stored.machines.launches.items()):
         if launch.source_uid != node.uid or (node.drain and node.drain.id == launch.drain):
             continue
         if launch.drain == node.last_drain.id and _paid_for(node.last_drain, launch, ctx):

@@ -51,7 +51,9 @@ def _undone(visit: Visit) -> Trigger | None:
 def await_provider(visit: Visit) -> list[Decision] | None:
     """Waits for a termination that is on its way or was accepted. A hold cannot call it off any more."""
     node, drain, termination = visit.node, visit.drain, visit.attempt(Terminate.TYPE)
-    if termination is None or not (termination.pending or termination.succeeded or drain.accepted_at is not None):
+    if termination is None or not (
+        termination.pending or termination.succeeded or drain.machines.accepted_at is not None
+    ):
         return None
     overdue = _overdue(visit, termination)
     blockers = failure(termination, "terminate") + failure(visit.attempt(WriteDeadline.TYPE), "write the deadline")
@@ -67,7 +69,7 @@ def await_provider(visit: Visit) -> list[Decision] | None:
 
 
 def _overdue(visit: Visit, termination: Attempt) -> list[Blocker]:
-    accepted_at = visit.drain.accepted_at
+    accepted_at = visit.drain.machines.accepted_at
     if accepted_at is None and termination.succeeded:
         accepted_at = termination.answered_at
     if accepted_at is None or not visit.ctx.reached(accepted_at + TERMINATION_WAIT):
@@ -117,7 +119,7 @@ def terminate(visit: Visit) -> list[Decision]:
 def _request(visit: Visit) -> Terminate:
     state, node, drain = visit.state, visit.node, visit.drain
     overdue, pods = visit.past_deadline(), state.pods(node.name)
-    if node.last_drain and node.last_drain.group:  # its machines, and where the pods went, decide `shrink`
+    if node.last_drain and node.last_drain.machines.group:  # its machines, and where the pods went, decide `shrink`
         visit.ctx.depend_on(Topic.NODES)
         visit.ctx.depend_on(Topic.ROOM)
     return Terminate(
@@ -128,7 +130,7 @@ def _request(visit: Visit) -> Terminate:
         provider_id=node.fact.provider_id,
         claim=node.claim.name if node.claim else "",
         claim_uid=node.claim.uid if node.claim else "",
-        deadline=drain.deadline,
+        deadline=drain.deadline.at,
         known_pods=None if overdue else tuple(pod.uid for pod in pods),
         shrink=groups.shrinks(state, node, drain),
     )

@@ -36,7 +36,7 @@ def timed_out(state: State, node: Node, drain: Drain, ctx: Context) -> bool:
     """Whether the wait is over because the node is not Ready: a dead kubelet unmounts nothing."""
     if node.fact.ready:
         return False
-    began = drain.volumes_awaited_at
+    began = drain.progress.volumes_awaited_at
     ready = find_condition(node.fact.conditions, "Ready")
     return began is not None and ctx.reached(max(began, node.condition_since(ready) if ready else 0) + NOT_READY_WAIT)
 
@@ -63,7 +63,7 @@ def next_to_evict(
 
 def _unknown(state: State) -> Blocker | None:
     """While it cannot tell which volumes are attached, a drain waits as if one were."""
-    return stale(state, (Kind.ATTACHMENT, Kind.PVC)) if state.stored.stale else None
+    return stale(state, (Kind.ATTACHMENT, Kind.PVC)) if state.stored.watches.stale else None
 
 
 def _volumes_of(state: State, pod: PodFact) -> set[str]:

@@ -85,7 +85,7 @@ def _or_empty(state: State, node: Node, since: Instant, found: Attribution) -> A
         empty = on_record == Reason.EMPTY
     else:
         # The pods' watch may be ahead, and have shown the evictions already.
-        last = state.stored.last_pod_event.get(node.name)
+        last = state.stored.machines.last_pod_event.get(node.name)
         empty = is_empty(state, node) and (last is None or last < since - EVIDENCE_LEAD)
     return found._replace(reason=Reason.EMPTY, inferred=True) if empty else found
 

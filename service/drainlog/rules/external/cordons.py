@@ -38,7 +38,7 @@ def ask_provider(state: State, node: Node, ctx: Context) -> list[Decision]:
     if not node.fact.unschedulable or node.removal_seen is not None or node.removed_at is not None:
         return []
     if (drain := node.drain) and drain.own:  # until its group is known, the drain asks by itself
-        if not (drain.group and (drain.phase is Phase.PREPARING or yields_to_drainer(state, node))):
+        if not (drain.machines.group and (drain.phase is Phase.PREPARING or yields_to_drainer(state, node))):
             return []
     elif node.cordoned_since is None:
         return []

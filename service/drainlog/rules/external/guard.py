@@ -28,9 +28,11 @@ _CLOCK = "Guard"  # one for the whole drain, whose reason may yet be corrected
 def note_their_deadline(node: Node, drain: Drain, ctx: Context) -> list[Decision]:
     """Records Karpenter's deadline for a node that went before the last of its claim was seen."""
     theirs = claim.their_deadline(node, ctx)
-    if theirs is None or theirs.at == drain.deadline:
+    if theirs is None or theirs.at == drain.deadline.at:
         return []
-    outdated = drain.deadline is None or theirs.at < drain.deadline or drain.deadline_source.startswith("NodeClaim/")
+    outdated = (
+        drain.deadline.at is None or theirs.at < drain.deadline.at or drain.deadline.source.startswith("NodeClaim/")
+    )
     return record_deadline(node, drain, theirs) if outdated else []
 
 
@@ -64,26 +66,28 @@ def _policy_deadlines(node: Node, drain: Drain, deletion: Instant, ctx: Context)
 def review(state: State, node: Node, drain: Drain, ctx: Context) -> list[Decision]:
     """Keeps the deadline on record up to date, and whether drainlog is the one to enforce it."""
     deletion = claim.deletion_time(node, node.claim)
-    if deletion is None and node.claim is None and drain.deadline is not None and claim.last_claim(node, ctx):
+    if deletion is None and node.claim is None and drain.deadline.at is not None and claim.last_claim(node, ctx):
         # The node's removal may be on its way, so the deadline stays on record. But nothing is being deleted now.
-        return record_deadline(node, drain, Deadline(drain.deadline, drain.deadline_source, drain.period or 0))
+        return record_deadline(
+            node, drain, Deadline(drain.deadline.at, drain.deadline.source, drain.deadline.period or 0)
+        )
     guarding = node.guardable
     if deletion and (stopped := stop_clocks(state, node, drain, {_CLOCK: drain.reason})):
         return stopped
     enforced = guarding and node.policy.settings.enforce_expire_after and _expired(node, drain, ctx)
     if enforced != drain.enforced:
         return [DrainEscalated(**on_node(node), rule="enforce", extra_reasons={}, enforced=enforced)]
-    ours = _policy_deadlines(node, drain, deletion, ctx) if guarding and deletion and not drain.stopped else []
-    ours = [option._replace(at=option.at + drain.lost.get(_CLOCK, 0)) for option in ours if option]
+    ours = _policy_deadlines(node, drain, deletion, ctx) if guarding and deletion and not drain.deadline.stopped else []
+    ours = [option._replace(at=option.at + drain.deadline.lost.get(_CLOCK, 0)) for option in ours if option]
     if guarding and deletion and node.hurried:
         ours.append(policy_deadline(node, Reason.INTERRUPTED, deletion))
     deadline = min(filter(None, [claim.their_deadline(node, ctx), *ours]), key=lambda option: option.at, default=None)
     if deadline is None or not guarding:
         return record_deadline(node, drain, deadline)
     # Deleting the pods of every stuck node at once, on the day that Guard is switched on, would be an outage.
-    taken_on = drain.guarded and drain.deadline is not None and drain.deadline <= max(ctx.now, deadline.at)
+    taken_on = drain.guard.on and drain.deadline.at is not None and drain.deadline.at <= max(ctx.now, deadline.at)
     at_once = taken_on or (
-        ctx.now < deadline.at and not state.skewed and (drain.guarded or not _cooling_down(state, node, ctx))
+        ctx.now < deadline.at and not state.skewed and (drain.guard.on or not _cooling_down(state, node, ctx))
     )
     return record_deadline(node, drain, deadline, guarded=at_once, queued=not at_once)
 
@@ -101,32 +105,32 @@ def _overdue_in_hand(state: State, policy_uid: str, ctx: Context) -> list[str]:
     return sorted(
         node.name
         for node in state.index.draining.values()
-        if node.policy.uid == policy_uid and (drain := node.drain) and drain.guarded and drain.phase is Phase.DRAINING
-        if drain.deadline is not None and ctx.reached(drain.deadline)
-        if not ctx.reached(max(drain.deadline, drain.guarded_at) + (drain.period or 0) + STUCK_AFTER)
+        if node.policy.uid == policy_uid and (drain := node.drain) and drain.guard.on and drain.phase is Phase.DRAINING
+        if drain.deadline.at is not None and ctx.reached(drain.deadline.at)
+        if not ctx.reached(max(drain.deadline.at, drain.guard.since) + (drain.deadline.period or 0) + STUCK_AFTER)
     )
 
 
 def take_on(state: State, pool: Pool, ctx: Context) -> list[Decision]:
     """Takes on the oldest of the overdue drains that wait, if `maxDisrupted` allows one more."""
     queued = [
-        (drain.deadline, node.name, node, drain)
+        (drain.deadline.at, node.name, node, drain)
         for name in pool.disrupted
-        if (drain := (node := state.nodes[name]).drain) and drain.queued and drain.deadline is not None
+        if (drain := (node := state.nodes[name]).drain) and drain.guard.queued and drain.deadline.at is not None
     ]
     if not queued or state.skewed:
         return []
     if len(_overdue_in_hand(state, pool.policy.uid, ctx)) + len(cooling(state, pool, ctx)) >= max_disrupted(pool):
         return []
     at, _, node, drain = min(queued, key=lambda entry: entry[:2])
-    return record_deadline(node, drain, Deadline(at, drain.deadline_source, drain.period or 0), guarded=True)
+    return record_deadline(node, drain, Deadline(at, drain.deadline.source, drain.deadline.period or 0), guarded=True)
 
 
 def blockers(state: State, node: Node, drain: Drain, ctx: Context) -> list[Blocker]:
-    found = failure(state.attempt(node.uid, WriteDeadline.TYPE), "write the deadline") if drain.guarded else []
-    if (drain.guarded or drain.queued) and (skew := skew_blocker(state)):
+    found = failure(state.attempt(node.uid, WriteDeadline.TYPE), "write the deadline") if drain.guard.on else []
+    if (drain.guard.on or drain.guard.queued) and (skew := skew_blocker(state)):
         return [*found, skew]
-    if drain.queued:
+    if drain.guard.queued:
         ctx.depend_on(Topic.POOL, node.policy.uid)
         pool, busy = state.pools[node.policy.uid], _overdue_in_hand(state, node.policy.uid, ctx)
         if len(busy) >= max_disrupted(pool):
@@ -140,7 +144,7 @@ def enforce(state: State, node: Node, drain: Drain, awaited: list[Verdict], ctx:
     # The drain's own actor evicts a pod as soon as it can, so a surge helps only one that it cannot.
     stuck = [verdict for verdict in awaited if verdict.fate is Fate.SURGE and (verdict.refusals or verdict.protections)]
     surges = detaching.due_surges(state, node, drain, stuck, ctx)
-    if not drain.guarded:
+    if not drain.guard.on:
         return claim.withdraw_deadline(state, node, drain, ctx) or surges
     actions = force.forced_deletes(state, node, drain, awaited, ctx) or surges
     if not actions and drain.enforced and not state.skewed:  # the drain's own actor evicts all the others

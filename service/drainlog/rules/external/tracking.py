@@ -121,7 +121,7 @@ def _end(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[str, Pha
 def _out_of_sight(state: State, node: Node) -> bool:
     """Whether the claim was being deleted when claims became unreadable. A deletion cannot be undone."""
     claim = node.former_claim
-    return Kind.NODE_CLAIM in state.stored.unreadable and claim is not None and claim.deleted is not None
+    return Kind.NODE_CLAIM in state.stored.watches.unreadable and claim is not None and claim.deleted is not None
 
 
 def _observed_phase(

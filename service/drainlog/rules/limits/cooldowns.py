@@ -13,7 +13,7 @@ NAMED_NODES = 5  # in a blocker's figures
 def cooling(state: State, pool: Pool, ctx: Context) -> list[Cooldown]:
     """Lists the places that `forceCooldown` alone keeps taken, one for each node, with the first to be freed first."""
     found: dict[str, Cooldown] = {}
-    for cooldown in reversed(state.stored.cooldowns.get(pool.policy.title, ())):
+    for cooldown in reversed(state.stored.pools.cooldowns.get(pool.policy.title, ())):
         if ctx.reached(cooldown.since + pool.policy.settings.force_cooldown):
             break
         if cooldown.node not in pool.unavailable or state.nodes[cooldown.node].uid != cooldown.node_uid:

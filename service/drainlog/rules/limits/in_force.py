@@ -15,7 +15,7 @@ CEILINGS = (LimitKind.WINDOW, LimitKind.BUDGET, LimitKind.MAX_DISRUPTED)
 
 
 def open_windows(state: State) -> dict[Window, bool]:
-    return dict(state.stored.windows)
+    return dict(state.stored.clock.windows)
 
 
 def windows_known(state: State, pool: Pool) -> bool:
@@ -60,11 +60,11 @@ def closed(state: State, limit: Limit | None) -> Blocker | None:
     """Says that none of a limit's windows is open, and which opens first."""
     if limit is None or not limit.in_force(open_windows(state)):
         return None
-    until = dict(state.stored.windows_until)
+    until = dict(state.stored.clock.windows_until)
     first = min(limit.outside, key=lambda window: (window not in until, until.get(window, 0)))
     return Blocker("window", first.schedule, figures=next_change(state, first))
 
 
 def next_change(state: State, window: Window | None) -> Evidence:
-    until = dict(state.stored.windows_until).get(window) if window else None
+    until = dict(state.stored.clock.windows_until).get(window) if window else None
     return {} if until is None else {"until": format_instant(until)}

@@ -18,7 +18,7 @@ Shortages: TypeAlias = Mapping[str, SoldOut]
 
 def shortages(state: State, ctx: Context) -> Shortages:
     """What is taken to be sold out now. `Topic.ROOM` tells of a new entry."""
-    return {key: sold for key, sold in state.stored.sold_out.items() if not ctx.reached(sold.until)}
+    return {key: sold for key, sold in state.stored.machines.sold_out.items() if not ctx.reached(sold.until)}
 
 
 def shortage_of(offering: Offering, short: Shortages) -> SoldOut | None:

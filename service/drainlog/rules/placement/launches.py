@@ -38,7 +38,9 @@ def launch_key(state: State, node: Node, index: int) -> str:
 
 
 def in_flight(state: State) -> list[Replacement]:
-    return [r for _, drain in open_drains(state) for r in drain.replacements if not state.replacement_ready(r.key)]
+    return [
+        r for _, drain in open_drains(state) for r in drain.machines.replacements if not state.replacement_ready(r.key)
+    ]
 
 
 def too_many_launches(provider: Provider, flying: int, more: int) -> Blocker | None:
@@ -52,7 +54,7 @@ def too_many_launches(provider: Provider, flying: int, more: int) -> Blocker | N
 def requests_for(state: State, drain: Drain, key: str) -> Resources:
     """Adds up the requests of the pods that are expected on a replacement."""
     total: Counter[str] = Counter()
-    for move in drain.moves:
+    for move in drain.pods.moves:
         if move.to == key and (pod := state.of(PodFact).get(move.uid)):
             total.update(pod.needs.requests, pods=1)
     return dict(sorted(total.items()))
@@ -65,8 +67,8 @@ def devices_for(state: State, drain: Drain, key: str) -> list[str]:
 
 def lost_launch(state: State, drain: Drain) -> Evidence | None:
     """Finds a replacement whose NodeClaim was deleted, as Karpenter does when the cloud has no such machine."""
-    for replacement in drain.replacements:
-        if (launch := state.stored.launches.get(replacement.key)) and launch.lost:
+    for replacement in drain.machines.replacements:
+        if (launch := state.stored.machines.launches.get(replacement.key)) and launch.lost:
             return {"nodeClaim": replacement.key, "message": why_not_launched(state, replacement.key)}
     return None
 
@@ -117,7 +119,7 @@ def moving_twice(state: State, packing: Packing) -> set[str]:
 
 def earlier_replacement(state: State, node: Node) -> Replacement | None:
     """Finds the machine that came for the node's last, cancelled drain, if it still serves."""
-    for earlier in node.last_drain.replacements[:1] if node.last_drain else ():
+    for earlier in node.last_drain.machines.replacements[:1] if node.last_drain else ():
         machine = state.nodes.get(state.destination(earlier.key))
         if (
             machine

@@ -59,7 +59,9 @@ def promised(state: State) -> dict[str, Blocker]:
     found: dict[str, Blocker] = {}
     for source, drain in open_drains(state):
         if drain.phase is not Phase.DRAINED:
-            for to in dict.fromkeys([*(move.to for move in drain.moves), *(r.key for r in drain.replacements)]):
+            for to in dict.fromkeys(
+                [*(move.to for move in drain.pods.moves), *(r.key for r in drain.machines.replacements)]
+            ):
                 found.setdefault(state.destination(to), Blocker("destination", source.name))
     # Of a step's several machines, one may stay empty until the pods of its later nodes come, or of a later step.
     for step in state.stored.plan.steps.values():
@@ -101,17 +103,17 @@ def vacate(snapshot: ClusterSnapshot, node: NodeFact, pods: list[PodFact]) -> No
 
 def expect_replacements(state: State, drain: Drain) -> list[NodeFact]:
     """Adds those of a drain's machines that are not Ready yet to the layout."""
-    missing = (r for r in drain.replacements if not state.replacement_ready(r.key))
+    missing = (r for r in drain.machines.replacements if not state.replacement_ready(r.key))
     return [add_machine(state.snapshot, r.offering, state.destination(r.key)) for r in missing]
 
 
 def hints_of(state: State, drain: Drain) -> dict[str, str]:
-    return {move.uid: state.destination(move.to) for move in drain.moves}
+    return {move.uid: state.destination(move.to) for move in drain.pods.moves}
 
 
 def by_key(state: State, drain: Drain, moves: Iterable[Move]) -> tuple[Move, ...]:
     """Names each destination that is one of the drain's replacements by its key, as recorded moves do."""
-    keys = {state.destination(r.key): r.key for r in drain.replacements}
+    keys = {state.destination(r.key): r.key for r in drain.machines.replacements}
     return tuple(Move(move.uid, move.pod, keys.get(move.to, move.to)) for move in moves)
 
 

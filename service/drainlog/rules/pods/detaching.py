@@ -25,7 +25,7 @@ def due_surges(state: State, node: Node, drain: Drain, pods: list[Verdict], ctx:
         if verdict.fate is not Fate.SURGE or rule is None or pod.owner is None or under_way(state, pod, *_ENDINGS):
             continue
         ready = len(state.index.workloads[pod.workload].ready)
-        surge = state.stored.surges.get(pod.workload)
+        surge = state.stored.workloads.surges.get(pod.workload)
         until = surge.until if surge and surge.pod == pod.uid else ctx.now + rule.timeout
         action = Surge(
             **on_pod(node, drain, pod),
@@ -43,7 +43,7 @@ def due_surges(state: State, node: Node, drain: Drain, pods: list[Verdict], ctx:
 def undo_surges(state: State, node: Node, ctx: Context) -> list[Decision]:
     """Gives back the node's detached pods, but for those that its drain is moving. This log need not know them."""
     detached = state.index.workloads.detached.get(node.name)
-    if not detached or node.removed_at is not None or state.stored.max_mode is Mode.OBSERVE:
+    if not detached or node.removed_at is not None or state.stored.leader.max_mode is Mode.OBSERVE:
         return []
     drain = node.drain
     judged = {verdict.pod.uid: verdict for verdict in verdicts(state, node, ctx)} if drain else {}
@@ -51,7 +51,7 @@ def undo_surges(state: State, node: Node, ctx: Context) -> list[Decision]:
     for pod in state.pods(node.name):
         if pod.uid not in detached or pod.owner is None or under_way(state, pod, *_ENDINGS):
             continue
-        verdict = judged.get(pod.uid) if drain and pod.uid in drain.surged else None
+        verdict = judged.get(pod.uid) if drain and pod.uid in drain.pods.surged else None
         if verdict and verdict.fate in (Fate.WAITING, Fate.EVICT):
             continue
         timed_out = verdict.wait if verdict else None

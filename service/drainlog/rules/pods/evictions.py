@@ -39,7 +39,7 @@ def first_tier(drain: Drain, awaited: list[Verdict]) -> list[Verdict]:
 
     One that keeps coming back, or whose operator has not moved it in time, holds the drain's end and not the next.
     """
-    pods = [(rank(verdict), verdict) for verdict in awaited if verdict.pod.uid not in drain.returning]
+    pods = [(rank(verdict), verdict) for verdict in awaited if verdict.pod.uid not in drain.pods.returning]
     if not drain.own:  # its actor knows no pod rules
         pods = [((tier(verdict.pod), True, 0), verdict) for _, verdict in pods]
     first = min((at for at, verdict in pods if not (verdict.given_up and _cooperates(verdict))), default=None)
@@ -52,7 +52,7 @@ def due_evictions(state: State, node: Node, drain: Drain, pods: list[Verdict], c
     pending = (each for each in pods if (sent := state.attempt(each.pod.uid, Evict.TYPE)) and sent.pending)
     asked = Counter(pdb.uid for verdict in pending for pdb in verdict.pdbs)  # evictions on their way, by PDB
     # The scheduler takes replacements as they come, and this is the order in which they are known to fit.
-    planned = {move.uid: index for index, move in enumerate(drain.moves)}
+    planned = {move.uid: index for index, move in enumerate(drain.pods.moves)}
     due = (verdict for verdict in pods if verdict.fate is Fate.EVICT and not under_way(state, verdict.pod, Delete.TYPE))
     for pod, _, protections, pdbs, *_ in sorted(due, key=lambda verdict: planned.get(verdict.pod.uid, len(planned))):
         attempt = state.attempt(pod.uid, Evict.TYPE)
@@ -93,7 +93,7 @@ def pod_blockers(state: State, drain: Drain, awaited: list[Verdict]) -> list[Blo
         if verdict.fate is Fate.STOPPING:
             continue
         pod = verdict.pod
-        if pod.uid in drain.returning:
+        if pod.uid in drain.pods.returning:
             blockers.append(Blocker("returning", pod.workload, pod.namespace, pod.name))
         blockers += failure(state.attempt(pod.uid, Delete.TYPE), "delete", pod.namespace, pod.name)
         if verdict.fate in (Fate.SURGE, Fate.UNSURGE):

@@ -75,7 +75,7 @@ def _runs_to_completion(state: State, node: Node, pod: PodFact, ctx: Context) ->
 
 def _cooldown(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
     ctx.depend_on(Topic.MOVED, pod.workload)
-    moved_at = state.stored.moved_at.get(pod.workload)
+    moved_at = state.stored.workloads.moved_at.get(pod.workload)
     if moved_at is None or ctx.reached(until := moved_at + node.policy.settings.workload_cooldown):
         return None
     return Blocker("cooldown", pod.workload, pod.namespace, pod.name, {"until": format_instant(until)})

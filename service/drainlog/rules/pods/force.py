@@ -18,7 +18,7 @@ _OVERRUN_TOLERATED: Duration = SECOND
 
 
 def forced_deletes(state: State, node: Node, drain: Drain, awaited: list[Verdict], ctx: Context) -> list[Decision]:
-    deadline = drain.deadline
+    deadline = drain.deadline.at
     if deadline is None or state.skewed:
         return []
     decisions: list[Decision] = []
@@ -29,9 +29,9 @@ def forced_deletes(state: State, node: Node, drain: Drain, awaited: list[Verdict
         evidence: Evidence = {"deadline": format_instant(deadline), "allowance": format_duration(deadline - due_at)}
         if pod.deleted is None:
             grace, rule, overrode = _grace(state, pod, drain, deadline, ctx.now), "deadline", _overrides(state, verdict)
-            evidence["late"] = format_duration(ctx.now - max(due_at, state.stored.bound_at[pod.uid]))
+            evidence["late"] = format_duration(ctx.now - max(due_at, state.stored.pods.bound_at[pod.uid]))
         else:
-            since = state.stored.terminating_at[pod.uid]
+            since = state.stored.pods.terminating_at[pod.uid]
             grace, rule, overrode = _grace(state, pod, drain, deadline, since), "outlasts-deadline", ("grace",)
             ends_at = since + pod.deletion_grace_seconds * SECOND
             if grace >= pod.deletion_grace_seconds or ends_at <= deadline + _OVERRUN_TOLERATED:
@@ -49,16 +49,24 @@ def deletion_time(state: State, drain: Drain, verdict: Verdict) -> Instant | Non
     """When the deadline takes the pod, if it does."""
     uid, due_at = verdict.pod.uid, verdict.force_at
     # One that keeps coming back is stopped once, in time. Its successors would only be deleted in a loop.
-    return None if due_at is None or (uid in drain.returning and state.stored.bound_at[uid] >= due_at) else due_at
+    return (
+        None
+        if due_at is None or (uid in drain.pods.returning and state.stored.pods.bound_at[uid] >= due_at)
+        else due_at
+    )
 
 
 def _arrived_during(state: State, pod: PodFact, drain: Drain) -> bool:
-    return pod.uid in drain.returning or state.arrived_during(drain, pod)
+    return pod.uid in drain.pods.returning or state.arrived_during(drain, pod)
 
 
 def _grace(state: State, pod: PodFact, drain: Drain, deadline: Instant, counted_from: Instant) -> int:
     """Gives the seconds of grace to ask for. Never 0, which would drop the pod while its containers still run."""
-    left, allowed, late = deadline - counted_from, allowance(pod, drain.period), _arrived_during(state, pod, drain)
+    left, allowed, late = (
+        deadline - counted_from,
+        allowance(pod, drain.deadline.period),
+        _arrived_during(state, pod, drain),
+    )
     if pod.deleted is not None:
         return max(1, (left if late else max(left, allowed)) // SECOND)
     return max(1, (min(left, allowed) if late else allowed) // SECOND)
@@ -77,14 +85,14 @@ def still_running(state: State, node: Node, ctx: Context) -> list[PodFact]:
         pod
         for pod in state.pods(node.name)
         if pod.evictable
-        and (grace := stored.first_grace.get(pod.uid))
-        and not ctx.reached(stored.terminating_at[pod.uid] + grace * SECOND + STUCK_AFTER)
+        and (grace := stored.pods.first_grace.get(pod.uid))
+        and not ctx.reached(stored.pods.terminating_at[pod.uid] + grace * SECOND + STUCK_AFTER)
     ]
 
 
 def last_allowance_ends(state: State, drain: Drain, awaited: list[Verdict]) -> Instant | None:
     """The deadline, or later if a pod was deleted late. None while some pod has yet to be given its allowance."""
-    deadline = drain.deadline
+    deadline = drain.deadline.at
     if deadline is None:
         return None
     end = deadline
@@ -93,7 +101,7 @@ def last_allowance_ends(state: State, drain: Drain, awaited: list[Verdict]) -> I
             continue
         attempt = state.attempt(pod.uid, Delete.TYPE)
         if pod.deleted is not None:
-            since = state.stored.terminating_at[pod.uid]
+            since = state.stored.pods.terminating_at[pod.uid]
             grace = min(pod.deletion_grace_seconds, _grace(state, pod, drain, deadline, since))
         elif attempt and (attempt.succeeded or attempt.turned_down):
             # A webhook that refuses the delete buys the pod its allowance, and no more.

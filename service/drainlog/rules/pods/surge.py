@@ -88,7 +88,7 @@ class Replica:
             return Fate.EVICT, None
         if pod.workload.startswith("deployment/") and (blocker := unknown(state, Kind.DEPLOYMENT)):
             return Fate.WAITING, blocker
-        surge = state.stored.surges.get(pod.workload)
+        surge = state.stored.workloads.surges.get(pod.workload)
         if workload.deployment and workload.wanted and surge and surge.pod == pod.uid:
             if found := self._while_surging(surge):
                 return found
@@ -101,7 +101,7 @@ class Replica:
         stuck = protection.would_refuse(pod, pdbs) and (_lacks_one(workload, pdbs) or self._waited_in_vain(pdbs))
         if self.covered and not stuck and not (pdbs and workload.detached):
             return self._once_available()
-        if self.drain and pod.uid in self.drain.surged:
+        if self.drain and pod.uid in self.drain.pods.surged:
             return Fate.WAITING, self._timed_out()
         if workload.detached or (surge and not self.ctx.reached(surge.until)):
             return Fate.WAITING, self._blocker("surge-queue")
@@ -120,7 +120,7 @@ class Replica:
     def _while_surging(self, surge: OpenSurge) -> tuple[Fate, Blocker | None] | None:
         """Gives None once the surge is over, and the pod is back with its ReplicaSet."""
         pod, ctx = self.pod, self.ctx
-        expired = not (self.drain and self.drain.paused_at is not None) and ctx.reached(surge.until)
+        expired = not (self.drain and self.drain.deadline.paused_at is not None) and ctx.reached(surge.until)
         if not pod.detached:
             return None if expired else (Fate.SURGE, None)
         replaced = self.covered and self.staying >= min(self.workload.wanted, surge.ready)
@@ -151,13 +151,13 @@ class Replica:
     def _recovering(self) -> bool:
         """Whether another replica is on its way out, or went down less than the rule's time-out ago."""
         state, owner = self.state, self.pod.owner
-        awaited = [state.stored.displaced[uid] for uid in state.index.awaiting.get(owner.uid if owner else "", ())]
+        awaited = [state.stored.pods.displaced[uid] for uid in state.index.awaiting.get(owner.uid if owner else "", ())]
         times = [self.workload.down_at, *(d.gone_at or d.row.at for d in awaited if d.row.pod_uid != self.pod.uid)]
         latest = max(filter(None, times), default=None)
         return self.leaving > 0 or (latest is not None and not self.ctx.reached(latest + self.rule.timeout))
 
     def _timed_out(self) -> Blocker:
-        surge, pods = self.state.stored.surges.get(self.pod.workload), self.state.of(PodFact)
+        surge, pods = self.state.stored.workloads.surges.get(self.pod.workload), self.state.of(PodFact)
         attempt = self.state.attempt(self.pod.uid, Surge.SLOT)
         second = pods.get(surge.second) if surge and surge.pod == self.pod.uid else None
         if attempt and attempt.outcome and attempt.failed:

@@ -68,7 +68,11 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
         protections = filters.protections(state, pod, ctx) if pod.active else []
         held = protections and not (drain and drain.enforced)
         fate = Fate.STOPPING if pod.deleted is not None else Fate.HELD if held else Fate.EVICT
-        due = drain.deadline - allowance(pod, drain.period) if drain and drain.deadline is not None else None
+        due = (
+            drain.deadline.at - allowance(pod, drain.deadline.period)
+            if drain and drain.deadline.at is not None
+            else None
+        )
         pdbs = [known[uid] for uid in pods.pdbs.get(pod.uid, ())]
         rule = rule_for(state, node, pod, ctx) if ruled and not held else None
         action, wait = rule.action if rule else OnDrain.EVICT, None

@@ -54,7 +54,7 @@ def _drift_breaker(state: State, pool: Pool, ctx: Context) -> BreakerSet | None:
     if breakers.drift_began is None or CircuitBreaker.DRIFT in breakers.on:
         return None
     ctx.depend_on(Topic.NODES)
-    replacements = set(map(state.destination, state.stored.launches))
+    replacements = set(map(state.destination, state.stored.machines.launches))
     due, born_after = state.assessments.due.get(policy.uid, {}), max(breakers.drift_began, ctx.now - NEWBORN_FOR)
     for name in sorted(name for name in due if name in replacements or state.nodes[name].born > born_after):
         node = state.nodes[name]

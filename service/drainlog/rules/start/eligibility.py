@@ -41,7 +41,7 @@ def paused(node: Node) -> Blocker | None:
 
 
 def skew_blocker(state: State) -> Blocker | None:
-    return Blocker("clock-skew", figures={"skew": format_duration(state.stored.skew)}) if state.skewed else None
+    return Blocker("clock-skew", figures={"skew": format_duration(state.stored.clock.skew)}) if state.skewed else None
 
 
 def _not_ours(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
@@ -60,7 +60,7 @@ def _not_ours(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
     if any(label in node.fact.labels for label in names.CONTROL_PLANE):
         return Blocker("control-plane")
     pool = node.fact.labels.get(names.NODE_POOL)
-    if pool and Kind.NODE_CLAIM in state.stored.unreadable:
+    if pool and Kind.NODE_CLAIM in state.stored.watches.unreadable:
         return unknown(state, Kind.NODE_CLAIM)
     if pool and node.claim and spec.reason in state.policies.left_to_karpenter(pool):
         return Blocker("karpenter", pool)

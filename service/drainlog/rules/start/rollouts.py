@@ -135,7 +135,7 @@ def _machine_down(state: State, canary: Canary, ctx: Context) -> Blocker | None:
 
 def _not_ready(state: State, canary: Canary) -> tuple[str, str] | None:
     """Finds a moved pod with no Ready successor, and gives a node and words for it."""
-    pods, displaced = state.of(PodFact), state.stored.displaced
+    pods, displaced = state.of(PodFact), state.stored.pods.displaced
     found = [(pods[uid].node, pods[uid].subject()) for uid, ready_at in canary.successors.items() if ready_at is None]
     found += [
         (displaced[uid].row.node, f"the successor of {name}")

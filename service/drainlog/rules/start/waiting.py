@@ -53,7 +53,7 @@ def resting(state: State, names: list[str], ctx: Context) -> set[str]:
         return set()
     ctx.depend_on(Topic.ROOM)
     turn = ctx.now // LOOK_TURN
-    restocked = [sold.until for sold in state.stored.sold_out.values() if ctx.reached(sold.until)]
+    restocked = [sold.until for sold in state.stored.machines.sold_out.values() if ctx.reached(sold.until)]
     if turn <= max([state.stored.room_changed_at, *restocked]) // LOOK_TURN + turns:
         ctx.reached((turn + 1) * LOOK_TURN)
     return set(stuck).difference(stuck[turn % turns :: turns])

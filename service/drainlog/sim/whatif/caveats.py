@@ -106,7 +106,8 @@ def _of_machines(recorded: Recorded, script: Script, columns: Sequence[Figures])
     if not script.autoscale:
         yield "No autoscaler was seen at work, so pods that fit nowhere stay pending. If you have one, add --autoscale."
     manages = (
-        any(change.max_mode is Mode.MANAGE for change in recorded.policies) and not recorded.state.stored.simulated
+        any(change.max_mode is Mode.MANAGE for change in recorded.policies)
+        and not recorded.state.stored.leader.simulated
     )
     idle = {
         fact.name

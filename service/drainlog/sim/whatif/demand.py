@@ -121,7 +121,7 @@ class Demand:
             self._edits.append((at, EditPod(PodRef.of(pod), ready=True)))
 
     def _ended(self, old: PodFact, last: PodFact, at: Instant) -> None:
-        displaced = self._state.stored.displaced.get(old.uid)
+        displaced = self._state.stored.pods.displaced.get(old.uid)
         # A plain delete on a draining node is most often its owner's doing.
         disrupted = displaced is not None and displaced.row.method != "deleted"
         if displaced and displaced.row.actor != names.DRAINLOG:

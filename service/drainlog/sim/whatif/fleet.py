@@ -82,13 +82,13 @@ class Fleet:
         # A group's launch may be matched to its node only after that is Ready.
         if life.arrived is not None and (life.usable_at is None or (node.launch_key and not life.launch_key)):
             life.launch_key = node.launch_key or fact.labels.get(names.LAUNCH, "")
-            launch = state.stored.launches.get(life.launch_key)
+            launch = state.stored.machines.launches.get(life.launch_key)
             life.asked_at = launch.asked_at if launch else claim.created if claim else life.asked_at
         if life.usable_at is None and fact.ready and node.initialized and not fact.starting_up:
             life.usable_at = at
             if not any(label in fact.labels for label in names.CONTROL_PLANE):
                 life.shape = like_for_like(node)
-        if (seen := _without_marks(fact, state.stored.max_mode)) != life.seen:
+        if (seen := _without_marks(fact, state.stored.leader.max_mode)) != life.seen:
             self._changes.append((at, life, EditNode(life.seen, seen)))
             life.seen = seen
         if claim and (bare := _without_progress(claim)) != life.claim:

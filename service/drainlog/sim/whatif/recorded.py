@@ -42,7 +42,7 @@ class Recorded:
         """`state` is the cluster at the start, and is folded on from there."""
         drop_rows(state)
         self.state, self.start = state, start
-        self.tally = Tally(start, state.stored.displaced)
+        self.tally = Tally(start, state.stored.pods.displaced)
         self.demand = Demand(state, start)
         self.fleet = Fleet(state, start)
         self.gaps: dict[tuple[int, str], WatchGapRow] = {}
@@ -106,7 +106,7 @@ class Recorded:
     def _policies_changed(self, at: Instant) -> None:
         facts = (fact for kind in (PolicyFact, PolicyFileFact, NodePoolFact) for fact in self.state.of(kind).values())
         unreported = tuple(replace(fact, reported_generation=0, reported_error="") for fact in facts)
-        change = SetPolicies(unreported, self.state.stored.max_mode)
+        change = SetPolicies(unreported, self.state.stored.leader.max_mode)
         if self.policies[-1:] != [change]:
             self.policies.append(change)
             self._changes.append((at, change))

@@ -37,9 +37,9 @@ class Timings:
             if 0 < ready.since - bound.since <= LONGEST_START:
                 self._started(pod, ready.since - bound.since)
         elif pod.node and pod.active and pod.phase == "Pending":
-            self._starting[pod.uid] = state.stored.bound_at[pod.uid]
+            self._starting[pod.uid] = state.stored.pods.bound_at[pod.uid]
         if pod.deleted is not None and not pod.terminal:
-            self._stopping[pod.uid] = state.stored.terminating_at[pod.uid]
+            self._stopping[pod.uid] = state.stored.pods.terminating_at[pod.uid]
 
     def changed(self, state: State, old: PodFact | None, new: PodFact | None, at: Instant) -> None:
         if new and new.node and new.active and not (old and old.node):
