@@ -41,13 +41,14 @@ def source(tmp_path_factory):
     return root
 
 
-# Each is the limit of a pool of four that are all due, and how many of them may then be draining.
+# Each is the limit of a pool of four that are all due, and how many of them may then be drained in ten minutes.
 POOLS = {
     "unlimited": ({}, 4),
     "budget": ({"budgets": [{"nodes": "2"}]}, 2),
     "budget-that-names-it": ({"budgets": [{"nodes": "1", "reasons": ["Rusty"]}]}, 1),
     "budget-that-does-not": ({"budgets": [{"nodes": "1", "reasons": ["Drifted"]}]}, 4),
     "max-disrupted": ({"maxDisrupted": 3}, 3),
+    "cool-down": ({"budgets": [{"nodes": "1"}], "terminationGracePeriod": "10s"}, 1),
     "window": ({"windows": [CLOSED]}, 0),
     "minimum": ({"minNodes": 3}, 1),
     "minimum-per-zone": ({"minNodesPerZone": 2}, 2),

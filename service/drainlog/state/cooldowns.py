@@ -3,13 +3,13 @@
 They are filed under the policy's title, so that deleting it and making it again forgets none.
 """
 
-from drainlog.model.policy import Reason
+from drainlog.model.policy import LIMITED_REASONS, Reason
 from drainlog.model.units import DAY, Duration, Instant
 from drainlog.state.cluster import State
 from drainlog.state.queue import Topic
 from drainlog.state.records import Cooldown, Node
 
-_REASONS = (Reason.EXPIRED, Reason.DRIFTED, Reason.UNDERUTILIZED)
+_REASONS = set(LIMITED_REASONS) - {Reason.EMPTY, Reason.MAINTENANCE, Reason.AT_RISK}
 _KEPT_AT_LEAST: Duration = DAY  # for a policy that is broken or missing for a while
 
 
