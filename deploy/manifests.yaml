@@ -161,7 +161,8 @@ spec:
                   effect, and one for Interrupted is refused. Default: none.'
               minDrainTime:
                 x-kubernetes-int-or-string: true
-                description: 'The least time between the taint and the end of draining. Default: 5s.'
+                description: 'The least time from the taint, and from leaving load balancers, to the end of draining. Default:
+                  5s.'
               consolidationPolicy:
                 type: string
                 enum:

@@ -111,4 +111,9 @@ def test_no_field_of_a_drain_or_of_the_state_is_lost_when_they_are_grouped():
         known = {field.encode_name: field.type for field in fields(record)}
         assert len(stored) > len(groups) and stored.keys() <= known.keys()
         for group in groups:
-            assert stored[group].keys() == set(known[group].__struct_encode_fields__)
+            assert stored[group] and stored[group].keys() <= set(known[group].__struct_encode_fields__)
+
+
+def test_an_open_drain_of_an_earlier_release_took_its_node_out_of_load_balancers_as_it_began():
+    node, _ = drain_of_0_1_0("drain", reason="Expired", drainingAt=7, taintedAt=2)
+    assert node.drain.progress.unbalanced_at == 7

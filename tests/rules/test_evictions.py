@@ -30,9 +30,9 @@ T = minutes(10)  # when the drain starts
 UNREADY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}
 
 
-def test_taint_and_load_balancer_label_land_before_the_first_eviction(simulate):
+def test_the_taint_lands_before_the_first_eviction_and_the_load_balancer_label_after_the_last(simulate):
     run = simulate(expiring(), pod("web", "a"), duration="10m10s")
-    assert [r.action for r in run.actions() if r.action != "progress"] == ["taint", "evict"]
+    assert [r.action for r in run.actions() if r.action != "progress"] == ["taint", "evict", "mark"]
     a = run.nodes["a"]
     assert ("drainlog.dev/disrupted", "NoSchedule") in [(taint.key, taint.effect) for taint in a.taints]
     assert names.EXCLUDE_FROM_BALANCERS in a.labels

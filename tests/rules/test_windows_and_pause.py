@@ -94,7 +94,7 @@ def test_nothing_starts_and_nothing_is_evicted_in_a_pause(simulate):
 
 def test_a_pause_overtakes_what_is_queued_and_outlasts_the_right_to_read_it(simulate):
     state = simulate(expiring(terminationGracePeriod="1h"), STUCK, pause("1m", ""), duration="5m").state
-    [(_, delete)] = engine.step(state, [], s.START + s.hours(1)).actions
+    [delete] = [a for _, a in engine.step(state, [], s.START + s.hours(1)).actions if a.TYPE == "pod.delete"]
     [namespace] = [fact for fact in state.facts[Kind.NAMESPACE].values() if fact.name == "kube-system"]
     assert still_wanted(state, delete)
     lost = Removed(Kind.NAMESPACE, namespace.uid), WatchUnavailable(Kind.NAMESPACE, "forbidden")

@@ -349,7 +349,7 @@ class Settings(Part, frozen=True):
     """Replaces `terminationGracePeriod` for each [reason](drains.md#reasons) that it names. An entry for `Unhealthy`
     has no effect, and one for `Interrupted` is refused."""
     min_drain_time: Annotated[Duration, Field(Form.FINITE, recorded=lambda _: True)] = 5 * SECOND
-    """The least time between the taint and the end of draining."""
+    """The least time from the taint, and from leaving load balancers, to the end of draining."""
     consolidation_policy: Annotated[
         Consolidation, Field(recorded=lambda settings: settings.consolidate_after is not None)
     ] = Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED

@@ -81,6 +81,9 @@ def note_taint(node: Node, at: Instant) -> None:
         drain.progress.tainted_at = at if drain.by_cordon or Mark.TAINT in marks_on(node.fact) else None
     if drain and drain.own and drain.draining_at is not None:
         drain.progress.cordoned = node.policy.settings.cordon and (drain.progress.cordoned or node.fact.unschedulable)
+        unbalanced = drain.by_cordon or names.EXCLUDE_FROM_BALANCERS in node.fact.labels
+        if unbalanced and drain.progress.unbalanced_at is None:
+            drain.progress.unbalanced_at = at
 
 
 def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:

@@ -110,6 +110,7 @@ class DrainProgress(Remembered):
     """What the drain has seen happen to its node."""
 
     tainted_at: Instant | None = None  # when the watch first showed the taint, by drainlog's clock
+    unbalanced_at: Instant | None = None  # likewise, the label that takes it out of load balancers
     cordoned: bool = False  # the watch has shown the cordon that it calls for
     volumes_awaited_at: Instant | None = None  # when a volume first held it
     hooks: dict[str, HookState] = {}  # by name

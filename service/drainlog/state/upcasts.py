@@ -13,7 +13,7 @@ _DRAIN_GROUPS = {
     "guard": "guarded:on guardedAt:since queued",
     "machines": "price saving replacements group clearedAt acceptedAt",
     "pods": "moves sameMoment lateOwners returning surged cutGrace",
-    "progress": "taintedAt cordoned volumesAwaitedAt hooks rested",
+    "progress": "taintedAt unbalancedAt cordoned volumesAwaitedAt hooks rested",
 }
 _STATE_GROUPS = {
     "leader": "ceiling:maxMode simulated startedAt rules",
@@ -41,7 +41,9 @@ def _from_1(checkpoint: Json) -> Json:
 
 
 def _fill_in(drain: Json) -> None:
-    """Adds what 0.1.0 did not keep: an Empty drain's saving, and when a volume first held the drain."""
+    """Adds what was not kept: when the node left load balancers; in 0.1.0, a saving and the wait for volumes too."""
+    if "drainingAt" in drain and "taintedAt" in drain:
+        drain["unbalancedAt"] = max(drain["drainingAt"], drain["taintedAt"])
     if drain["reason"] == "Empty":
         drain["saving"] = drain.get("price", 0)
     if waits := [row["since"] for row in drain.get("blockers", {}).values() if row["kind"] == "volume"]:

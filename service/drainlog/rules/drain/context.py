@@ -68,6 +68,11 @@ class Visit:
         tainted_at = self.drain.progress.tainted_at
         return tainted_at is not None and self.ctx.reached(tainted_at + self.node.policy.settings.min_drain_time)
 
+    def out_of_balancers(self) -> bool:
+        """Whether load balancers have had `minDrainTime` to stop sending traffic to the node."""
+        since = self.drain.progress.unbalanced_at
+        return since is not None and self.ctx.reached(since + self.node.policy.settings.min_drain_time)
+
     def past_deadline(self, by: Duration = 0) -> bool:
         return (
             self.drain.deadline.at is not None

@@ -38,9 +38,8 @@ def target_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
     skew = [blocker] if drain.deadline.at is not None and (blocker := skew_blocker(state)) else []
     end = force.last_allowance_ends(state, drain, awaited) if awaited and not skew else None
     emptied = not awaited or (end is not None and visit.ctx.reached(end + KUBELET_WAIT))
-    if not emptied or not (
-        drain.phase is not Phase.DRAINING or visit.settled() or visit.past_deadline(LATEST_TERMINATION)
-    ):
+    closed = drain.phase is not Phase.DRAINING or (visit.settled() and visit.out_of_balancers())
+    if not emptied or not (closed or visit.past_deadline(LATEST_TERMINATION)):
         marking = failure(visit.attempt(SetMarks.TYPE), "taint")
         return Phase.DRAINING, evictions.pod_blockers(state, drain, awaited) + visit.once(_turn)[1] + marking + skew
 

@@ -5,6 +5,7 @@ from drainlog.model.blockers import blocker_of
 from drainlog.model.decisions import Decision, Mark, Phase
 from drainlog.model.marks import marks_on, others_report_progress, progress_on, set_by_others
 from drainlog.model.policy import TAKING_TURNS, Mode
+from drainlog.rules.drain.context import Visit
 from drainlog.rules.drain.preparing import PROPOSAL_WAIT
 from drainlog.rules.retry import LONGEST_BACK_OFF, URGENT_BACK_OFF, may_send
 from drainlog.rules.start.rollouts import exempt
@@ -14,11 +15,17 @@ from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
 
-def correct_marks(state: State, node: Node, ctx: Context, planned: bool = False) -> list[Decision]:
-    """Adds and removes marks. `planned` says that the node is in the plan, and may stay there."""
+def mark_drain(visit: Visit) -> list[Decision] | None:
+    return correct_marks(visit.state, visit.node, visit.ctx, serving=_keeps_serving(visit)) or None
+
+
+def correct_marks(
+    state: State, node: Node, ctx: Context, planned: bool = False, serving: bool = False
+) -> list[Decision]:
+    """Adds and removes marks. `planned` says that the node is in the plan, and `serving` that it stays in balancers."""
     if state.stored.leader.max_mode is Mode.OBSERVE:
         return []
-    present, wanted = marks_on(node.fact), _wanted(state, node, ctx, planned)
+    present, wanted = marks_on(node.fact), _wanted(state, node, ctx, planned, serving)
     add = tuple(mark for mark in wanted if mark not in present and mark not in set_by_others(node.fact))
     # Whoever has deleted the machine found the node cordoned, and counts on that.
     kept = (Mark.CORDON,) if node.removal_seen is not None and not node.fact.held else ()
@@ -68,7 +75,19 @@ def _waits_its_turn(node: Node) -> bool:
     return row is not None and row.reason in TAKING_TURNS and not exempt(blocker_of(row))
 
 
-def _wanted(state: State, node: Node, ctx: Context, planned: bool) -> tuple[Mark, ...]:
+def _keeps_serving(visit: Visit) -> bool:
+    """Whether the node stays in load balancers, since a pod is still kept there and the deadline is not near.
+
+    Under `externalTrafficPolicy: Local`, a pod gets traffic only through its own node.
+    """
+    drain = visit.drain
+    if drain.phase is not Phase.DRAINING or drain.progress.unbalanced_at is not None:
+        return False
+    kept = any(pod.active and not pod.daemon for pod, *_ in visit.awaited)
+    return kept and not visit.past_deadline(-visit.node.policy.settings.min_drain_time)
+
+
+def _wanted(state: State, node: Node, ctx: Context, planned: bool, serving: bool) -> tuple[Mark, ...]:
     if node.fact.held:
         return ()
     drain = node.drain
@@ -79,7 +98,8 @@ def _wanted(state: State, node: Node, ctx: Context, planned: bool) -> tuple[Mark
         # What is left of a cordon that was lifted before this drain is taken off first.
         lifted = Mark.CORDON in marks_on(node.fact) and not node.fact.unschedulable
         cordon = (Mark.CORDON,) if node.policy.settings.cordon and not lifted else ()
-        return (Mark.TAINT, Mark.UNBALANCED, *shield, *cordon)
+        unbalanced = () if serving else (Mark.UNBALANCED,)
+        return (Mark.TAINT, *unbalanced, *shield, *cordon)
     if Mark.SHIELD in marks_on(node.fact):  # a replacement is born with it, and keeps it while its source drains
         ctx.depend_on(Topic.NODES)
         for source in state.index.draining.values():

@@ -10,7 +10,7 @@ from drainlog.model.decisions import Decision, DrainEnded, Phase, PhaseChanged
 from drainlog.model.units import HOUR, MINUTE, Duration
 from drainlog.rules.drain import cancel, deadline, emptying, groups, hooks, preparing, replacements, termination
 from drainlog.rules.drain.context import Trigger, Visit
-from drainlog.rules.drain.marks import correct_marks
+from drainlog.rules.drain.marks import mark_drain
 from drainlog.rules.retry import doubled
 from drainlog.rules.subjects import on_node
 from drainlog.state.cluster import State
@@ -69,7 +69,7 @@ STEPS = (
     Work((PREPARING,), replacements.launch),
     Work(EMPTYING, deadline.follow_policy),
     Transition((DRAINING,), CANCELLED, cancel.pod_cannot_move, "a pod cannot be moved"),
-    Work(OPEN, lambda visit: correct_marks(visit.state, visit.node, visit.ctx) or None),
+    Work(OPEN, mark_drain),
     Work(EMPTYING, emptying.force_pods),
     Work(EMPTYING, replacements.launch_meanwhile),
     Work((DRAINING,), hooks.before_drain),
