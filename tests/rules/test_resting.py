@@ -12,9 +12,9 @@ def drained(run):
 
 def test_it_waits_for_a_pod_that_keeps_its_first_grace_period(simulate):
     run = simulate(WORKER, drain("0s", "a"), drain("1m", "a", "5m"), duration="2h")
-    assert [request.grace_seconds for request in run.actions("delete")] == [300]
+    assert [request.grace_seconds for request in run.actions("delete")] == [360]
     assert drained(run) == [minutes(60)]
-    assert blockers(run) == [("still-running", "worker", minutes(5) + seconds(4), minutes(60))]
+    assert blockers(run) == [("still-running", "worker", minutes(6) + seconds(4), minutes(60))]
 
 
 def test_it_gives_up_a_minute_after_the_first_grace_period(simulate):
@@ -25,7 +25,7 @@ def test_it_gives_up_a_minute_after_the_first_grace_period(simulate):
 
 def test_a_machine_that_is_to_go_does_so_at_the_deadline(simulate):
     run = simulate(WORKER, drain("0s", "a", terminate=True), drain("1m", "a", "5m", terminate=True), duration="2h")
-    assert run.times("terminate") == [minutes(5) + seconds(4)]
+    assert run.times("terminate") == [minutes(6) + seconds(4)]
 
 
 def test_it_is_not_drained_while_a_pod_that_came_after_the_deadline_runs(simulate):

@@ -24,6 +24,7 @@ from drainlog.model.facts import (
 )
 from drainlog.model.inputs import ConditionChanged, Removed
 from drainlog.model.marks import marks_on, set_by_others
+from drainlog.model.policy import Reason
 from drainlog.model.units import Instant
 from drainlog.state import cooldowns, displaced, groups, membership, peers, plans, pods, shortfalls, sold_out, surges
 from drainlog.state.cluster import State
@@ -100,6 +101,7 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
         if attempt and not attempt.pending:
             del state.stored.attempts[fact.uid][SetMarks.TYPE]
     _note_conditions(state, node, () if joined else node.fact.conditions, fact, at)
+    _note_requests(node, fact, at)
     identified = joined or node.fact.provider_id != fact.provider_id
     node.fact = fact
     if identified:
@@ -121,6 +123,16 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
     _node_touched(state, node)
     if joined:
         plans.node_joined(state, node, at)
+
+
+def _note_requests(node: Node, fact: NodeFact, at: Instant) -> None:
+    """A period that a person gives to an open drain counts from then, and not from the drain's start."""
+    if node.drain is None:
+        return
+    deadline = node.drain.deadline
+    for reason, key in ((Reason.MANUAL, names.DRAIN), (Reason.MAINTENANCE, names.MAINTENANCE)):
+        if fact.annotations.get(key) != node.fact.annotations.get(key):
+            deadline.asked_at[reason] = deadline.stopped.get(reason, at) - deadline.lost.get(reason, 0)
 
 
 def _note_hooks(node: Node) -> None:

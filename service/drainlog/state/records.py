@@ -76,6 +76,7 @@ class DrainDeadline(Remembered):
     stopped: dict[str, Instant] = {}  # by reason: since when its time to the deadline has stood still
     lost: dict[str, Duration] = {}  # by reason: for how long it did before
     paused_at: Instant | None = None
+    asked_at: dict[str, Instant] = {}  # by reason: when its annotation last changed, less the time lost until then
 
 
 class DrainGuard(Remembered):

@@ -65,6 +65,8 @@ def policy_deadline(node: Node, reason: str, since: Instant) -> Deadline | None:
     annotation = SPECS[reason].annotation
     if annotation and (request := requested(node.fact, annotation)) and request.valid and request.replaces_period:
         period, source = request.period, f"Node/{node.name} {annotation}"
+        if node.drain and reason in (clock := node.drain.deadline).asked_at:
+            since = max(since, clock.asked_at[reason] + clock.lost.get(reason, 0))
     if period is None:
         return None
     usual = Deadline(since + period, source, period)
