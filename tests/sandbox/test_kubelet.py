@@ -1,5 +1,8 @@
 import asyncio
+import time
 from contextlib import suppress
+
+import pytest
 
 from drainlog.sandbox.kubelet import Kubelet
 
@@ -31,9 +34,27 @@ async def test_it_keeps_to_the_first_grace_period(monkeypatch):
     monkeypatch.setattr(Kubelet, "_send", send)
     kubelet = Kubelet(None)
     kubelet.serve("a")
-    kubelet._observe(terminating(2))
+    kubelet._observe(terminating(3))
     kubelet._observe(terminating(1))
-    await asyncio.sleep(1.3)
+    await asyncio.sleep(2.3)
     assert not stopped.is_set()
     await asyncio.wait_for(stopped.wait(), 10)
+    await kubelet.stop()
+
+
+@pytest.mark.parametrize(
+    ("restart", "stop_after", "grace", "phase", "seconds"),
+    [("Always", "0s", 30, "Succeeded", 0), ("Never", "0s", 30, "Failed", 0), ("Always", "1h", 1, "Failed", 2)],
+    ids=["a server that stops cleanly", "work that is interrupted", "a pod that is killed, and gets at least 2 s"],
+)
+async def test_pods_stop_as_under_a_real_kubelet(monkeypatch, restart, stop_after, grace, phase, seconds):
+    sent = asyncio.Queue()
+    monkeypatch.setattr(Kubelet, "_send", lambda _, method, path, body, kind: sent.put(body))
+    metadata = {"uid": "p", "namespace": "default", "name": "p", "deletionGracePeriodSeconds": grace}
+    metadata["annotations"] = {"sim.drainlog.dev/stop-after": stop_after}
+    kubelet, began = Kubelet(None), time.monotonic()
+    kubelet.serve("a")
+    kubelet._observe({"metadata": metadata, "spec": {"nodeName": "a", "restartPolicy": restart}, "status": {}})
+    assert (await asyncio.wait_for(sent.get(), 10))["status"]["phase"] == phase
+    assert time.monotonic() - began >= seconds
     await kubelet.stop()

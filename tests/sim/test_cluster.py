@@ -201,3 +201,9 @@ def test_cost_follows_the_nodes(simulate):
 
 def test_observe_sends_nothing(simulate):
     assert simulate("pdb-blocks-termination.yaml", mode="observe").actions() == []
+
+
+def test_a_kubelet_gives_a_pod_at_least_two_seconds(simulate):
+    parts = node("a"), pod("web", "a", grace=1), delete("1m", "Pod", "web")
+    assert "web" in simulate(*parts, duration="61s500ms").pods
+    assert "web" not in simulate(*parts, duration="62s").pods

@@ -19,6 +19,7 @@ import structlog
 
 from drainlog.model.units import SECOND, parse_duration
 from drainlog.sandbox.client import APPLY, JSON, STRATEGIC, ApiError, Client, Manifest
+from drainlog.sim.kubelet import SHORTEST_GRACE
 
 PREFIX = "sim.drainlog.dev/"
 CANCEL_AGAIN_SECONDS = 0.5
@@ -160,7 +161,8 @@ class Kubelet:
 
     def _attend(self, pod: _Pod) -> None:
         if pod.grace_seconds is not None and pod.terminating_since is None:
-            pod.terminating_since, pod.first_grace_seconds = time.monotonic(), pod.grace_seconds
+            pod.terminating_since = time.monotonic()
+            pod.first_grace_seconds = max(pod.grace_seconds, SHORTEST_GRACE // SECOND)
         if pod.work is None and pod.node in self._nodes:
             since = pod.terminating_since
             pod.work = asyncio.create_task(self._run(pod) if since is None else self._terminate(pod, since))
@@ -191,7 +193,9 @@ class Kubelet:
             await asyncio.sleep(ABANDONED_SECONDS)
         else:
             await asyncio.sleep(since + min(pod.first_grace_seconds, shutdown) - time.monotonic())
-            await self._report(pod, "Succeeded")
+            # One that is killed fails, and so does work that is cut short.
+            clean = shutdown < pod.first_grace_seconds and pod.manifest["spec"].get("restartPolicy") == "Always"
+            await self._report(pod, "Succeeded" if clean else "Failed")
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.manifest["metadata"]["uid"]}}
         # A task of its own: the delete changes the pod, which halts this one.
         delete = asyncio.create_task(self._send("DELETE", pod.path, options, JSON))

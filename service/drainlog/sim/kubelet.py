@@ -11,6 +11,7 @@ from drainlog.sim.cluster import Cluster
 from drainlog.sim.deletion import release_pod
 
 UNREACHABLE_AFTER: Duration = 50 * SECOND  # the node controller's --node-monitor-grace-period
+SHORTEST_GRACE: Duration = 2 * SECOND  # a kubelet gives no less, whatever was asked
 
 
 class Kubelets:
@@ -51,7 +52,8 @@ class Kubelets:
         # A real kubelet does not interrupt a stop that is under way, so a second, shorter grace period changes nothing.
         if old is None or old.deleted is None:
             signalled = pod.deleted - pod.deletion_grace_seconds * SECOND
-            self._at(min(pod.deleted, signalled + traits.stop_after), pod, partial(release_pod, self._cluster))
+            killed = max(pod.deleted, signalled + SHORTEST_GRACE)
+            self._at(min(killed, signalled + traits.stop_after), pod, partial(release_pod, self._cluster))
 
     def _at(self, api_time: Instant, pod: PodFact, work: Callable[[PodFact], None]) -> None:
         def attempt() -> None:
