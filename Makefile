@@ -3,7 +3,7 @@ BIN := .venv/bin
 STAMP := .venv/.installed
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: setup test lint demo bench lock manifests
+.PHONY: setup test acceptance lint demo bench lock manifests
 
 setup: $(STAMP)
 
@@ -19,6 +19,10 @@ $(STAMP): requirements.lock pyproject.toml
 # More workers than a small machine has cores: the tests on real servers mostly wait.
 test: setup
 	$(BIN)/pytest -n 3 --dist worksteal
+
+# Needs root.
+acceptance: setup
+	$(BIN)/python -m acceptance
 
 lint: setup
 	$(BIN)/ruff check
