@@ -1,0 +1,135 @@
+"""Drains and returns three real nodes under load, with kubectl and with drainlog, and counts what clients lose.
+
+It needs root. `python -m benchmarks.real_roll [--runs N] [ARM...]`
+"""
+
+import argparse
+import asyncio
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple
+
+from acceptance import pool, workloads
+from acceptance.clients import Seen, clients
+from acceptance.installation import Installation
+from acceptance.judging import POD_RULES, returned
+from acceptance.rig import lab
+from acceptance.rig.cluster import RealCluster, real_cluster
+
+RATE = 200 / len(workloads.WEB_APPS)
+IDLE_SECONDS = 40
+CLIENTS = (*workloads.WEB_APPS, "webhook")
+
+
+class Run(NamedTuple):
+    seconds: float
+    seen: Seen
+
+
+async def nothing(cluster: RealCluster, drainlog: Installation, nodes: list[str]) -> None:
+    await asyncio.sleep(IDLE_SECONDS)
+
+
+async def rollout_restart(cluster: RealCluster, drainlog: Installation, nodes: list[str]) -> None:
+    """What the apps lose when their owners release a new version."""
+    for namespace in (workloads.NAMESPACE, workloads.WEBHOOK_NAMESPACE):
+        await cluster.kubectl("-n", namespace, "rollout", "restart", "deployment")
+    await cluster.kubectl("-n", workloads.NAMESPACE, "rollout", "status", "deployment")
+
+
+async def kubectl_drain(cluster: RealCluster, drainlog: Installation, nodes: list[str]) -> None:
+    async def drain_and_return(node: str) -> None:
+        await cluster.kubectl("drain", node, "--ignore-daemonsets")
+        await cluster.kubectl("uncordon", node)
+
+    await pool.in_turn(cluster, nodes, drain_and_return)
+
+
+async def drainlog_drain(cluster: RealCluster, drainlog: Installation, nodes: list[str]) -> None:
+    async def drain_and_return(node: str) -> None:
+        await drainlog("drain", node)
+        await drainlog("drain", node, "--cancel")
+        await returned(cluster, node)
+
+    await pool.in_turn(cluster, nodes, drain_and_return)
+
+
+# Each with the fields of its policy.
+ARMS: dict[str, tuple[Callable[[RealCluster, Installation, list[str]], Awaitable[None]], dict[str, object]]] = {
+    "nothing": (nothing, {}),
+    "rollout-restart": (rollout_restart, {}),
+    "kubectl": (kubectl_drain, {}),
+    "drainlog": (drainlog_drain, {}),
+    "drainlog-with-rules": (drainlog_drain, {"podRules": POD_RULES}),
+}
+
+
+async def spread_afresh(cluster: RealCluster) -> None:
+    """Has the scheduler place every pod anew, since a roll leaves its last node empty."""
+    registration = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/pods"
+    await cluster.delete(registration)
+    for namespace in (workloads.NAMESPACE, workloads.WEBHOOK_NAMESPACE):
+        await cluster.kubectl("-n", namespace, "delete", "deployments,statefulsets", "--all", "--cascade=foreground")
+    await workloads.deploy(cluster)
+
+
+async def measure(arms: list[str], rounds: int) -> dict[str, list[Run]]:
+    runs: dict[str, list[Run]] = {arm: [] for arm in arms}
+    async with real_cluster() as cluster:
+        drainlog, nodes = Installation(cluster), await pool.fill(cluster)
+        await drainlog.start_postgres()
+        await drainlog.install()
+        await workloads.deploy(cluster)
+        for arm in arms * rounds:
+            roll, policy = ARMS[arm]
+            await drainlog.apply_policy(**policy)
+            async with clients(cluster, job_on=nodes[0], rate=RATE) as seen:
+                began = time.monotonic()
+                await roll(cluster, drainlog, nodes)
+                await workloads.settle(cluster)
+                runs[arm].append(Run(time.monotonic() - began, seen))
+            print(f"{arm}: {runs[arm][-1].seconds:.0f} s, {seen.harm() or 'no harm'}", file=sys.stderr, flush=True)
+            if roll not in (nothing, rollout_restart):
+                await spread_afresh(cluster)
+        await drainlog.replay()
+    return runs
+
+
+def _failed(client: str, run: Run) -> int:
+    return len(run.seen.failed.get(client, ()))
+
+
+def table(runs: dict[str, list[Run]]) -> str:
+    measures: dict[str, Callable[[Run], float]] = {
+        **{f"Failed requests to `{client}`": partial(_failed, client) for client in CLIENTS},
+        "Lost writes": lambda run: run.seen.lost_writes,
+        "Seconds without quorum": lambda run: run.seen.seconds_without_quorum,
+        "Lost Jobs": lambda run: run.seen.repeated_steps > 0,
+        "Seconds": lambda run: run.seconds,
+    }
+    rows = [["", *runs], ["---"] * (len(runs) + 1)]
+    rows += [
+        [name, *(", ".join(f"{measure(run):.0f}" for run in each) for each in runs.values())]
+        for name, measure in measures.items()
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.real_roll")
+    parser.add_argument("arms", nargs="*", metavar="ARM", help=f"of {', '.join(ARMS)}; by default all")
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.arms) - ARMS.keys():
+        parser.error(f"there is no arm {min(unknown)}")
+    if lab.inside():
+        print(table(asyncio.run(measure(options.arms or list(ARMS), options.runs))))
+    else:
+        lab.prepare()
+        sys.exit(lab.run([sys.executable, "-m", "benchmarks.real_roll", *sys.argv[1:]]))
+
+
+if __name__ == "__main__":
+    main()
