@@ -178,8 +178,11 @@ class Machine:
     async def forget_connections(self, port: int) -> None:
         """Drops what the kernel remembers of the lab's connections to this port."""
         entries = ("--proto=tcp", f"--orig-src={GATEWAY}", f"--orig-port-dst={port}")
-        done = await run("nsenter", f"--net=/run/netns/{self.name}", "conntrack", "--delete", *entries, check=False)
-        assert "have been deleted" in done.stderr, done.stderr  # its exit status is 1 for none, as for an error
+        for _ in range(10):  # it gives up if an entry expires under its hands
+            done = await run("nsenter", f"--net=/run/netns/{self.name}", "conntrack", "--delete", *entries, check=False)
+            if "have been deleted" in done.stderr:  # its exit status is 1 for none, as for an error
+                return
+        raise RuntimeError(done.stderr)
 
     def check(self) -> None:
         if self._process and self._process.poll() is not None:
