@@ -3,13 +3,11 @@
 All of it is kept in drainlog's cache. This is the only part that needs the network.
 """
 
-import io
 import os
 import shutil
 import ssl
 import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -74,9 +72,10 @@ async def programs(version: str) -> list[Path]:
 
 
 def check_out_last_release(folder: Path) -> Path:
-    archive = _run("git", "archive", LAST_RELEASE_COMMIT, cwd=ROOT)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
+    folder.mkdir(exist_ok=True)
+    with tempfile.NamedTemporaryFile() as archive:
+        _run("git", "archive", "--format=tar", f"--output={archive.name}", LAST_RELEASE_COMMIT, cwd=ROOT)
+        _run("tar", "--extract", "--no-same-permissions", "--file", archive.name, "--directory", folder)
     return folder
 
 
