@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from acceptance.rig import supplies
+from drainlog.errors import DrainlogError
 from drainlog.sandbox.binaries import cache_dir
 
 CGROUP = "DRAINLOG_LAB_CGROUP"  # set only inside
@@ -39,7 +40,10 @@ def require_root() -> None:
 def prepare(kubernetes: str = supplies.NEWEST) -> None:
     """Fetches and builds all that a lab needs, since it has no network."""
     require_root()
-    asyncio.run(supplies.programs(kubernetes))
+    try:
+        asyncio.run(supplies.programs(kubernetes))
+    except DrainlogError as error:
+        sys.exit(str(error))
     supplies.build_images()
 
 
