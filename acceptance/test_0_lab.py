@@ -1,6 +1,7 @@
 """The lab keeps to itself. These tests start a second one inside it, and look at that from outside."""
 
 import asyncio
+import contextlib
 import errno
 import os
 import socket
@@ -67,8 +68,17 @@ async def test_there_is_no_route_out(cluster):
     assert {name for _, name in socket.if_nameindex() if name not in ("lo", "br0") and "veth" not in name} == set()
 
 
+def processes_of(machine):
+    return (lab.own_cgroup().parent / machine / "cgroup.procs").read_text().split()
+
+
+def command_of(pid):
+    with contextlib.suppress(OSError):  # iptables and the like come and go
+        return Path("/proc", pid, "comm").read_text().strip()
+
+
 async def test_a_node_cannot_change_the_kernels_settings(cluster):
-    kubelet = max(map(int, (lab.own_cgroup().parent / "infra/cgroup.procs").read_text().split()))
+    kubelet = min((pid for pid in processes_of("infra") if command_of(pid) == "kubelet"), key=int)
     for name in ("kernel/pid_max", "vm/swappiness", "fs/file-max"):
         with pytest.raises(OSError) as refused:
             os.close(os.open(f"/proc/{kubelet}/root/proc/sys/{name}", os.O_WRONLY))
