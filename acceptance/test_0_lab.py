@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -26,10 +27,11 @@ async def main():
 asyncio.run(main())
 """
 OUTER = """
-import os, sys
+import os, signal, sys
 from acceptance.rig import lab
 
-lab.run([sys.executable, "-c", sys.argv[1]], os.environ[lab.KUBERNETES])
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background begins by ignoring it
+sys.exit(lab.run([sys.executable, "-c", sys.argv[1]], os.environ[lab.KUBERNETES]))
 """
 SETTINGS = [*boot.KUBELET_WANTS, "net/netfilter/nf_conntrack_max", "net/netfilter/nf_conntrack_buckets"]
 
@@ -60,6 +62,16 @@ async def test_nothing_is_changed_or_left_behind_even_after_kill_9():
         if len((lab.own_cgroup() / "cgroup.procs").read_text()) == len(before["processes"]):
             break
     assert machine_state() == before
+
+
+def test_ctrl_c_ends_it_with_no_traceback():
+    before, inner = machine_state(), "import time; print('ready', flush=True); time.sleep(200)"
+    command = [sys.executable, "-c", OUTER, inner]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        assert process.stdout.readline() == b"ready\n"
+        process.send_signal(signal.SIGINT)
+        assert (process.stdout.read(), process.wait()) == (b"", 130)
+    assert machine_state()["cgroups"] == before["cgroups"]
 
 
 async def test_there_is_no_route_out(cluster):

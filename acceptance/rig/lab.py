@@ -73,7 +73,10 @@ def run(command: Sequence[str], kubernetes: str = supplies.NEWEST) -> int:
     with subprocess.Popen([*me, "janitor", cgroup], stdin=subprocess.PIPE, start_new_session=True, cwd=supplies.ROOT):
         (cgroup / "lab").mkdir(parents=True)
         first = ["setpriv", "--pdeathsig", "KILL", *namespaces, "catatonit", "--", *me, "enter", *command]
-        return subprocess.call(first, env=environment, cwd=supplies.ROOT, preexec_fn=lambda: join(cgroup / "lab"))
+        try:
+            return subprocess.call(first, env=environment, cwd=supplies.ROOT, preexec_fn=lambda: join(cgroup / "lab"))
+        except KeyboardInterrupt:
+            return 130
 
 
 def join(cgroup: Path) -> None:
