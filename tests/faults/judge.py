@@ -8,14 +8,14 @@ from drainlog.audit.replay import Replay
 from drainlog.model import actions as act
 from drainlog.model import decisions as d
 from drainlog.model import inputs, names
-from drainlog.model.facts import AttachmentFact, Kind, NodeClaimFact, NodeFact, PdbFact, PodFact, PolicyFact, PvFact
+from drainlog.model.facts import AttachmentFact, Kind, NodeClaimFact, NodeFact, PodFact, PolicyFact, PvFact
 from drainlog.model.log import GENESIS, unseal
 from drainlog.model.rows import Deletion, PodDisruptionRow
 from drainlog.model.units import MINUTE, SECOND, parse_duration, parse_instant
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
 from drainlog.state.projection import take_rows
-from tests.faults.pod_rules import PodRuleJudge, may_be_skipped, may_be_surged
+from tests.faults.pod_rules import PodRuleJudge, may_be_skipped
 from tests.faults.promises import LAG, REST, has_notice, require, since
 from tests.faults.sizes import SizeJudge
 from tests.faults.steering import SteeringJudge
@@ -51,10 +51,6 @@ def _awaited(pod):
     return not blanket and pod.phase in ("Pending", "Running")
 
 
-def _selects(pdb, pod):
-    return pdb.selector is not None and all(pod.labels.get(wanted.key) in wanted.values for wanted in pdb.selector)
-
-
 def _reasons(budget):
     unnamed = ("Empty", "Underutilized", "Drifted", "Expired", "Maintenance", "AtRisk")
     return unnamed if budget.reasons is None else budget.reasons
@@ -69,7 +65,6 @@ class Judge:
         self._world, self._cluster, self._mode = world, world.cluster, mode
         self._log = {}
         self._history = defaultdict(list)  # (time, fact) by UID
-        self._pdbs = defaultdict(list)  # likewise, with None once it has gone
         self._sizes = []  # (time, nodes)
         self._bound = {}
         self._drains = {}  # by node UID: the time and the decision that began its open drain
@@ -104,8 +99,6 @@ class Judge:
 
     def _observe(self, old, new):
         self._pod_rules.observe(old, new)
-        if isinstance(new or old, PdbFact):
-            self._pdbs[(new or old).uid].append((self._now, new))
         if isinstance(new, NodeFact) and ODD in new.labels:
             self._odd = f"beside the odd node {new.name}"
         if isinstance(new, PodFact) and new.active and new.uid in self._overridden - self._known_ended:
@@ -402,15 +395,8 @@ class Judge:
         ):
             period = self._shortest_period(action.node_uid, began, policies)
             require(period is not None, 3, f"{pod.name} was forced out with no grace period configured")
-            # One that waits for its PDB or its siblings has the first half of the period for that.
-            pdbs = [line for line in self._pdbs.values() if _selects(line[0][1], pod)]
-            may_wait = start.actor == "drainlog" and value != "true" and (pdbs or may_be_surged(pod, policies))
-            owed = min(pod.grace_seconds * SECOND, period // 2 if may_wait else period)
-            allowance = owed if isinstance(action, act.Delete) else 0
+            allowance = min(pod.grace_seconds * SECOND, period) if isinstance(action, act.Delete) else 0
             longest = pod.grace_seconds * SECOND if isinstance(action, act.Delete) else 0
-            guarded = any(line[0][0] < began - LAG and all(pdb for _, pdb in line) for line in pdbs)
-            if may_wait and guarded and not (value or protected or self._interrupted(action.node_uid, began - LAG)):
-                longest = min(longest, period // 2)
             period_ends = began + period + self._steering.stood_still(action.node_uid, began)
             early = period_ends - max(allowance, longest) - self._now - self._slack
             require(
@@ -426,7 +412,7 @@ class Judge:
                 )
             elif settled and pod.deleted is not None:
                 had = self._now + self._slack - (pod.deleted - pod.deletion_grace_seconds * SECOND)
-                owed = min(owed, pod.deletion_grace_seconds * SECOND)
+                owed = min(pod.grace_seconds * SECOND, period, pod.deletion_grace_seconds * SECOND)
                 require(had >= owed, 3, f"{pod.name} lost its node after {had} ms of its {owed} ms of grace")
         if action.node_uid in self._drains and start.actor == "drainlog":
             if isinstance(action, act.Delete) and action.grace_seconds < pod.grace_seconds:

@@ -37,10 +37,6 @@ def may_be_skipped(pod, policies):
     return any(rule.action == "Skip" for rule in rules_of(pod, policies))
 
 
-def may_be_surged(pod, policies):
-    return any(rule.action == "Surge" for rule in rules_of(pod, policies))
-
-
 def _serves(pod):
     return pod is not None and pod.ready and pod.phase == "Running" and pod.deleted is None
 

@@ -90,12 +90,8 @@ def ignores_do_not_disrupt(patch):
 
 
 def forces_early(patch):
-    patch.setattr(verdict, "allowance", lambda pod, drain, *_: (drain and drain.deadline.period) or 0)
-
-
-def forces_before_a_pdb_has_its_chance(patch):
-    allowance = verdict.allowance
-    patch.setattr(verdict, "allowance", lambda pod, drain, waits, ctx: allowance(pod, drain, False, ctx))
+    patch.setattr(verdict, "allowance", lambda pod, period: period)
+    patch.setattr(force, "allowance", lambda pod, period: period)
 
 
 def cuts_grace_short(patch):
@@ -264,7 +260,6 @@ def caught(promise, likely=0, controller_class=FaultyController):
         (launches_twice, 2, 57),
         (ignores_do_not_disrupt, 3, 2),
         (forces_early, 3, 0),
-        (forces_before_a_pdb_has_its_chance, 3, 33),
         (cuts_grace_short, 3, 1),
         (hides_the_override, 3, 2),
         (evicts_agents_early, 3, 52),

@@ -62,10 +62,10 @@ def test_long_grace_is_whole_with_no_deadline_and_cut_to_a_short_one(simulate): 
     run = simulate(expiring(), pod("slow", "a", grace=1200))
     assert (deletes(run), run.times("terminate")) == ([], [minutes(30)])
     run = simulate(expiring("10m"), guarded("slow", grace=1200))
-    assert (deletes(run), run.times("terminate")) == ([(minutes(15), 300)], [minutes(20)])
+    assert (deletes(run), run.times("terminate")) == ([(minutes(10), 600)], [minutes(20)])
 
 
-@pytest.mark.parametrize(("period", "grace", "at"), [("5m", 0, 15), ("0s", 30, 10), ("600ms", 30, 10.005)])
+@pytest.mark.parametrize(("period", "grace", "at"), [("5m", 0, 15), ("0s", 30, 10), ("500ms", 30, 10)])
 def test_grace_is_never_zero(simulate, period, grace, at):
     assert deletes(simulate(expiring(period), guarded(grace=grace))) == [(minutes(at), 1)]
 

@@ -95,7 +95,7 @@ def test_no_cool_down_follows_a_whole_grace_period_or_if_it_is_off(simulate, spe
 
 def test_a_cancelled_drain_cools_the_pool_and_not_its_own_node(simulate):
     policy = s.policy(expireAfter="1d", terminationGracePeriod="1m")
-    holds = [s.annotate("40s", "n1", {names.HOLD: "true"}), s.annotate("2m", "n1", {names.HOLD: None})]
+    holds = [s.annotate("20s", "n1", {names.HOLD: "true"}), s.annotate("2m", "n1", {names.HOLD: None})]
     freed = s.annotate("10s", "n0", {names.HOLD: None})
     parts = guarded_nodes(2)
     parts[0] = s.node("n0", age="2d", annotations={names.HOLD: "true"})

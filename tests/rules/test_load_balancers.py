@@ -49,3 +49,9 @@ def test_a_node_is_out_for_min_drain_time_before_it_is_terminated(simulate):
 def test_a_daemon_sets_pod_is_evicted_only_once_the_node_has_left(simulate):
     run = simulate(s.node("a"), s.daemon_set("ingress"), s.pod("web", "a"), s.drain("1m", "a"))
     assert left_at(run) == T < run.times("evict", workload="ingress")[0]
+
+
+def test_that_holds_though_a_critical_pod_is_still_to_be_evicted(simulate):
+    dns = s.pod("dns", "a", priorityClassName="system-cluster-critical")
+    run = simulate(s.node("a"), s.daemon_set("ingress"), s.pod("web", "a"), dns, s.drain("1m", "a"))
+    assert T < left_at(run) <= run.times("evict", workload="ingress")[0] < run.times("evict", pod="dns")[0]

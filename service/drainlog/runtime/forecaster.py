@@ -11,7 +11,7 @@ from drainlog.model.rows import Deletion, DrainStateRow, Row
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant
 from drainlog.rules.pods import filters, force
 from drainlog.rules.pods.fate import Fate
-from drainlog.rules.pods.verdict import Verdict, awaited_pods
+from drainlog.rules.pods.verdict import Verdict, allowance, awaited_pods
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
@@ -104,7 +104,7 @@ def _pods(state: State, node: Node, drain: Drain, now: Instant) -> tuple[PodOutl
         unhonoured = tuple(blocker.name for blocker in filters.protections_of(pod, Context(at)))
         held = (bool(unhonoured) and verdict.fate is Fate.HELD) or (pod.namespace, pod.name) in hopeless
         lapses = verdict.fate is Fate.HELD and not (unhonoured or verdict.refusals)
-        grace = max(SECOND, verdict.allowance)
+        grace = max(SECOND, allowance(pod, drain.deadline.period))
         if state.arrived_during(drain, pod) and (bound_at := state.stored.pods.bound_at[pod.uid]) > at:
             at, grace = bound_at, max(SECOND, at + grace - bound_at)
         return Forecast(at, grace, unhonoured, held, lapses)

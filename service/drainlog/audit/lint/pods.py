@@ -41,7 +41,7 @@ def check_pod(found: Findings, state: State, pod: PodFact, place: Exposure, left
             Code.GRACE_EXCEEDS_TGP,
             pod,
             f"Its pods ask for {grace} to stop, and a drain may take {period} ({source}). "
-            "It cuts their stop short, and passes any PDB after half that time at most.",
+            f"They are deleted as it starts, past any PDB, with {period}.",
             f"Raise terminationGracePeriod above {grace}, or lower terminationGracePeriodSeconds.",
             {"grace": grace, "period": period, "source": source},
         )

@@ -7,6 +7,7 @@ from drainlog.model.marks import marks_on, others_report_progress, progress_on, 
 from drainlog.model.policy import TAKING_TURNS, Mode
 from drainlog.rules.drain.context import Visit
 from drainlog.rules.drain.preparing import PROPOSAL_WAIT
+from drainlog.rules.pods.evictions import first_tier
 from drainlog.rules.retry import LONGEST_BACK_OFF, URGENT_BACK_OFF, may_send
 from drainlog.rules.start.rollouts import exempt
 from drainlog.rules.subjects import in_drain
@@ -78,12 +79,14 @@ def _waits_its_turn(node: Node) -> bool:
 def _keeps_serving(visit: Visit) -> bool:
     """Whether the node stays in load balancers, since a pod is still kept there and the deadline is not near.
 
-    Under `externalTrafficPolicy: Local`, a pod gets traffic only through its own node.
+    Under `externalTrafficPolicy: Local`, a pod gets traffic only through its own node. A DaemonSet's pod is not moved,
+    so its traffic must go elsewhere before it does.
     """
     drain = visit.drain
     if drain.phase is not Phase.DRAINING or drain.progress.unbalanced_at is not None:
         return False
-    kept = any(pod.active and not pod.daemon for pod, *_ in visit.awaited)
+    daemons_next = any(pod.daemon for pod, *_ in first_tier(drain, visit.awaited))
+    kept = any(pod.active and not pod.daemon for pod, *_ in visit.awaited) and not daemons_next
     return kept and not visit.past_deadline(-visit.node.policy.settings.min_drain_time)
 
 

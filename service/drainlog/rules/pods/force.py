@@ -6,7 +6,7 @@ from drainlog.model.facts import PodFact
 from drainlog.model.units import SECOND, Duration, Instant, format_duration, format_instant
 from drainlog.rules.pods import protection
 from drainlog.rules.pods.evictions import refused_by_pdb
-from drainlog.rules.pods.verdict import Verdict
+from drainlog.rules.pods.verdict import Verdict, allowance
 from drainlog.rules.retry import URGENT_BACK_OFF, may_send
 from drainlog.rules.subjects import on_pod
 from drainlog.state.cluster import STUCK_AFTER, State
@@ -28,12 +28,11 @@ def forced_deletes(state: State, node: Node, drain: Drain, awaited: list[Verdict
             continue
         evidence: Evidence = {"deadline": format_instant(deadline), "allowance": format_duration(deadline - due_at)}
         if pod.deleted is None:
-            grace = _grace(state, verdict, drain, deadline, ctx.now)
-            rule, overrode = "deadline", _overrides(state, verdict)
+            grace, rule, overrode = _grace(state, pod, drain, deadline, ctx.now), "deadline", _overrides(state, verdict)
             evidence["late"] = format_duration(ctx.now - max(due_at, state.stored.pods.bound_at[pod.uid]))
         else:
             since = state.stored.pods.terminating_at[pod.uid]
-            grace, rule, overrode = _grace(state, verdict, drain, deadline, since), "outlasts-deadline", ("grace",)
+            grace, rule, overrode = _grace(state, pod, drain, deadline, since), "outlasts-deadline", ("grace",)
             ends_at = since + pod.deletion_grace_seconds * SECOND
             if grace >= pod.deletion_grace_seconds or ends_at <= deadline + _OVERRUN_TOLERATED:
                 continue
@@ -50,18 +49,24 @@ def deletion_time(state: State, drain: Drain, verdict: Verdict) -> Instant | Non
     """When the deadline takes the pod, if it does."""
     uid, due_at = verdict.pod.uid, verdict.force_at
     # One that keeps coming back is stopped once, in time. Its successors would only be deleted in a loop.
-    looping = due_at is not None and uid in drain.pods.returning and state.stored.pods.bound_at[uid] >= due_at
-    return None if looping else due_at
+    return (
+        None
+        if due_at is None or (uid in drain.pods.returning and state.stored.pods.bound_at[uid] >= due_at)
+        else due_at
+    )
 
 
 def _arrived_during(state: State, pod: PodFact, drain: Drain) -> bool:
     return pod.uid in drain.pods.returning or state.arrived_during(drain, pod)
 
 
-def _grace(state: State, verdict: Verdict, drain: Drain, deadline: Instant, counted_from: Instant) -> int:
+def _grace(state: State, pod: PodFact, drain: Drain, deadline: Instant, counted_from: Instant) -> int:
     """Gives the seconds of grace to ask for. Never 0, which would drop the pod while its containers still run."""
-    pod, allowed = verdict.pod, verdict.allowance
-    left, late = deadline - counted_from, _arrived_during(state, pod, drain)
+    left, allowed, late = (
+        deadline - counted_from,
+        allowance(pod, drain.deadline.period),
+        _arrived_during(state, pod, drain),
+    )
     if pod.deleted is not None:
         return max(1, (left if late else max(left, allowed)) // SECOND)
     return max(1, (min(left, allowed) if late else allowed) // SECOND)
@@ -91,14 +96,13 @@ def last_allowance_ends(state: State, drain: Drain, awaited: list[Verdict]) -> I
     if deadline is None:
         return None
     end = deadline
-    for verdict in awaited:
-        pod = verdict.pod
+    for pod, *_ in awaited:
         if _arrived_during(state, pod, drain):
             continue
         attempt = state.attempt(pod.uid, Delete.TYPE)
         if pod.deleted is not None:
             since = state.stored.pods.terminating_at[pod.uid]
-            grace = min(pod.deletion_grace_seconds, _grace(state, verdict, drain, deadline, since))
+            grace = min(pod.deletion_grace_seconds, _grace(state, pod, drain, deadline, since))
         elif attempt and (attempt.succeeded or attempt.turned_down):
             # A webhook that refuses the delete buys the pod its allowance, and no more.
             since = attempt.answered_at if attempt.succeeded else attempt.trying_since

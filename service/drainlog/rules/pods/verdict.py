@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from drainlog.model.actions import Evict
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PdbFact, PodFact
-from drainlog.model.policy import OnDrain, PodRule, Reason
+from drainlog.model.policy import OnDrain, PodRule
 from drainlog.model.units import SECOND, Duration, Instant, format_duration
 from drainlog.rules.pods import filters, protection
 from drainlog.rules.pods.fate import Fate
@@ -28,7 +28,6 @@ class Verdict(NamedTuple):
     force_at: Instant | None = None  # when it is deleted, if it is still there
     rule: PodRule | None = None  # the one in force, which a protection outranks
     wait: Blocker | None = None  # what that rule waits for
-    allowance: Duration = 0  # the grace that it gets when it is forced
 
     @property
     def awaited(self) -> bool:
@@ -45,16 +44,10 @@ class Verdict(NamedTuple):
         return protection.pdb_blockers(self.pod, self.pdbs) if protection.would_refuse(self.pod, self.pdbs) else []
 
 
-def allowance(pod: PodFact, drain: Drain | None, waits: bool, ctx: Context) -> Duration:
-    """The pod's own grace period, capped by the drain's.
-
-    One that `waits` for a PDB or for other pods gets at most half, or it would be forced before it had the chance.
-    """
+def allowance(pod: PodFact, period: Duration | None) -> Duration:
+    """The pod's own grace period, capped by the drain's."""
     own = pod.grace_seconds * SECOND
-    if drain is None or (period := drain.deadline.period) is None or own <= period // 2:
-        return own
-    unhurried = drain.own and Reason.INTERRUPTED not in (drain.reason, *drain.extra_reasons)
-    return period // 2 if waits and unhurried and not filters.protections_of(pod, ctx) else min(own, period)
+    return own if period is None else min(own, period)
 
 
 def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
@@ -75,11 +68,14 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
         protections = filters.protections(state, pod, ctx) if pod.active else []
         held = protections and not (drain and drain.enforced)
         fate = Fate.STOPPING if pod.deleted is not None else Fate.HELD if held else Fate.EVICT
+        due = (
+            drain.deadline.at - allowance(pod, drain.deadline.period)
+            if drain and drain.deadline.at is not None
+            else None
+        )
         pdbs = [known[uid] for uid in pods.pdbs.get(pod.uid, ())]
         rule = rule_for(state, node, pod, ctx) if ruled and not held else None
         action, wait = rule.action if rule else OnDrain.EVICT, None
-        grace = allowance(pod, drain, bool(pdbs) or action is OnDrain.SURGE or _was_refused(state, pod), ctx)
-        due = drain.deadline.at - grace if drain and drain.deadline.at is not None else None
         if pod.detached and pod.active and action is not OnDrain.SURGE:
             fate = Fate.UNSURGE
         elif fate is Fate.EVICT and unsure:
@@ -94,13 +90,8 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
             fate, wait = Replica(state, node, pod, rule, going, ctx).fate(pdbs)
         if fate is Fate.EVICT:
             going.append(pod.uid)
-        found.append(Verdict(pod, fate, protections, pdbs, due, rule, wait, grace))
+        found.append(Verdict(pod, fate, protections, pdbs, due, rule, wait))
     return found
-
-
-def _was_refused(state: State, pod: PodFact) -> bool:
-    """Whether it has had to wait to be evicted. Its PDB may have been deleted since, to let it go."""
-    return (attempt := state.attempt(pod.uid, Evict.TYPE)) is not None and (attempt.failed or attempt.tries > 1)
 
 
 def follows_pod_rules(node: Node) -> bool:
