@@ -13,7 +13,9 @@ _numbers = itertools.count(1)
 
 
 async def nodes_of(cluster: RealCluster, pool: str = workloads.POOL) -> list[str]:
-    return [node["metadata"]["name"] for node in await cluster.items(f"/api/v1/nodes?labelSelector=pool={pool}")]
+    """Names them in the order in which a roll takes them: the oldest first."""
+    found = [node["metadata"] for node in await cluster.items(f"/api/v1/nodes?labelSelector=pool={pool}")]
+    return [name for _, name in sorted((each["creationTimestamp"], each["name"]) for each in found)]
 
 
 async def fill(cluster: RealCluster) -> list[str]:
