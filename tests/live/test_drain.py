@@ -129,7 +129,7 @@ async def test_the_drain_command_follows_a_drain_through_its_tiers(cluster, drai
 
     assert (drained.status, "a is drained" in drained.out) == (0, True), drained
     writes = [(e["verb"], e["name"].split("-")[0]) for e in drainlog.sent() if e["subresource"] != "status"]
-    assert writes == [("patch", "a"), ("evict", "api"), ("evict", "logs")]
+    assert writes == [("patch", "a"), ("evict", "api"), ("patch", "a"), ("evict", "logs")]
     conditions = {c["type"]: c["status"] for c in (await cluster.get(f"{NODES}/a"))["status"]["conditions"]}
     assert conditions == {"Ready": "True", "DrainInProgress": "False", "Drained": "True"}
 

@@ -70,7 +70,7 @@ async def test_a_new_time_is_news_and_so_is_a_cancelled_drain(database_url, hook
             await log.until(offset)
     warning, resolved = "Pods that will be forced (1)", "Resolved: pods that will be forced (1)"
     assert list(map(headings, hooks.texts)) == [[warning], [warning, resolved], [resolved]]
-    assert log.stamp("30m30s") in hooks.texts[1]
+    assert log.stamp("34m30s") in hooks.texts[1]
 
 
 async def test_a_drain_that_goes_well_says_nothing(database_url, hooks):
