@@ -347,6 +347,12 @@ spec:
                             description: What it does to pods that do not tolerate it.
                       description: 'The taints that the node will have. Default: none.'
                 description: 'The machines that may be launched. Default: none.'
+              launchTimeout:
+                x-kubernetes-int-or-string: true
+                description: 'How long a drain waits for its replacement to be Ready. It may not be 0. Default: 15m.'
+              discardLocalVolumes:
+                type: boolean
+                description: 'A machine may be terminated although it holds a Bound local volume. Default: false.'
               cordon:
                 type: boolean
                 description: 'A node is cordoned as well as tainted, from Draining on. Default: true.'
@@ -438,7 +444,8 @@ spec:
                       x-kubernetes-int-or-string: true
                       description: 'How long the pod has to move. Other actions take no timeout. It may not be 0. Default:
                         10m for Surge, 30m for Cooperate.'
-                description: 'How pods leave. A pod gets the first that matches it. Up to 100. Default: none.'
+                description: 'How pods leave. A pod gets the first that matches it. With none, it gets Surge. Up to 100. Default:
+                  none.'
               paused:
                 type: boolean
                 description: 'Nothing is started, evicted, forced or terminated. Default: false.'
@@ -492,7 +499,7 @@ spec:
                   soak:
                     x-kubernetes-int-or-string: true
                     description: 'How long the canary''s pods must stay Ready. It needs canary. Default: 0s.'
-                description: 'How Drifted and Expired nodes are worked through. Default: none.'
+                description: 'How Drifted and Expired nodes, and those due for Maintenance, are worked through. Default: none.'
               hooks:
                 type: array
                 items:

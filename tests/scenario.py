@@ -22,6 +22,8 @@ from drainlog.sim.script import play
 EXAMPLES = Path(__file__).parent.parent / "examples"
 START = Scenario().start
 DO_NOT_DISRUPT = {names.DO_NOT_DISRUPT: "true"}
+EVICT = {names.ON_DRAIN: "Evict"}
+_PLAIN = object()
 
 
 def seconds(n):
@@ -89,12 +91,15 @@ def template(
     }
 
 
-def pod(name, node=None, *, app=None, owner="ReplicaSet", status=None, metadata=None, **options):
+def pod(name, node=None, *, app=None, owner=_PLAIN, status=None, metadata=None, **options):
     """Its label `app` and its absent owner are named `app`, by default its own name.
 
-    `owner=None` gives a bare pod, and `owner="Deployment"` one that can be surged.
+    `owner=None` gives a bare pod, and `owner="Deployment"` one that can be surged. With no `owner` it is a
+    ReplicaSet's pod that opts out of `Surge`, and so is evicted whenever its PDB allows.
     """
     app = owner_name = app or name
+    if owner is _PLAIN:
+        owner, options["annotations"] = "ReplicaSet", EVICT | (options.get("annotations") or {})
     body = template(app, nodeName=node, **options)
     if owner == "Deployment":
         owner, owner_name = "ReplicaSet", f"{app}-5d9c7"

@@ -45,7 +45,7 @@ class Batch(NamedTuple):
 
 
 def started(mode: Mode, simulated: bool = False) -> ControllerStarted:
-    """The first input of every leader."""
+    """The first input of every leader. `serve` adds what its flags say."""
     return ControllerStarted(mode, RULES_VERSION, __version__, tuple(Kind), simulated)
 
 

@@ -45,6 +45,7 @@ _UNKNOWN_GROUP = Group("(unknown)", size=10**9)
 _FATE_NOTES = {
     Fate.LEFT: "it is not evicted, and dies with the node",
     Fate.SURGE: "a second pod is started first, and it goes once that is Ready",
+    Fate.ANNOUNCE: "it is its workload's only pod, so that is down until its successor is Ready",
     Fate.UNSURGE: "its surge is undone",
 }
 

@@ -14,7 +14,14 @@ from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 
 HEADINGS = ("Pod rule", "A sole pod", "PDB of 1 of 1", "Pod do-not-disrupt", "Consolidation", "Deadline", "Timeout")
-_FATES = {Fate.EVICT: "evicted", Fate.SURGE: "surged", Fate.WAITING: "awaited", Fate.LEFT: "left", Fate.HELD: "holds"}
+_FATES = {
+    Fate.EVICT: "evicted",
+    Fate.ANNOUNCE: "evicted",
+    Fate.SURGE: "surged",
+    Fate.WAITING: "awaited",
+    Fate.LEFT: "left",
+    Fate.HELD: "holds",
+}
 
 
 class RuleLine(msgspec.Struct, frozen=True, rename="camel"):

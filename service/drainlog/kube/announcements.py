@@ -1,5 +1,6 @@
 """Kubernetes Events, so that `kubectl describe` shows what drainlog does and what holds it up."""
 
+import time
 from typing import NamedTuple
 
 from drainlog.kube.answers import clean
@@ -7,9 +8,10 @@ from drainlog.kube.client import Api
 from drainlog.kube.outcomes import outcome_of
 from drainlog.kube.resources import Target, member
 from drainlog.model import names
+from drainlog.model.actions import AnnounceOutage
 from drainlog.model.facts import Kind, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
-from drainlog.model.units import Instant, format_instant
+from drainlog.model.units import SECOND, Instant, format_instant
 
 
 class Announcement(NamedTuple):
@@ -17,6 +19,12 @@ class Announcement(NamedTuple):
     reason: str
     message: str
     warning: bool = False
+
+
+async def announce_outage(api: Api, action: AnnounceOutage) -> Outcome:
+    pod = PodFact(action.pod_uid, action.pod, action.namespace, created=0)
+    text = f"{action.workload} will have no Ready pod while this one leaves node {action.node}, since {action.cause}"
+    return await announce(api, Announcement(pod, "OutageAhead", text, warning=True), round(time.time() * SECOND))
 
 
 async def announce(api: Api, announcement: Announcement, at: Instant) -> Outcome:

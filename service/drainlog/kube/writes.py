@@ -27,11 +27,12 @@ async def evict(api: Api, action: Evict) -> Outcome:
     # The server charges the PDB before it checks the UID, and a namesake's would stay spent for two minutes.
     reply = await api.get(member(Kind.POD, action.pod, namespace=action.namespace))
     stop_if_replaced(reply.decode(Head).metadata.uid, action.pod_uid)
+    grace = {} if action.grace_seconds is None else {"gracePeriodSeconds": action.grace_seconds}
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": action.pod, "namespace": action.namespace},
-        "deleteOptions": {"preconditions": {"uid": action.pod_uid}},
+        "deleteOptions": {"preconditions": {"uid": action.pod_uid}, **grace},
     }
     target = member(Kind.POD, action.pod, namespace=action.namespace, subresource="eviction")
     return Outcome(Result.OK, (await api.write("POST", target, eviction)).status)

@@ -16,8 +16,18 @@ from drainlog.manifests import wire
 from drainlog.manifests.needs import LABEL_OPERATORS, needs_of, node_terms_of, resources_of, selector_of
 from drainlog.model import facts, names
 from drainlog.model.facts import Condition, Owner
+from drainlog.model.policy import Share
 from drainlog.model.scheduling import Requirement, Taint
-from drainlog.model.units import MAX_DURATION, SECOND, Duration, Instant, parse_duration, parse_instant, read_instant
+from drainlog.model.units import (
+    MAX_DURATION,
+    SECOND,
+    Duration,
+    Instant,
+    Resources,
+    parse_duration,
+    parse_instant,
+    read_instant,
+)
 
 MAX_ANNOTATION_CHARS = 256
 MAX_MESSAGE_CHARS = 512
@@ -28,6 +38,7 @@ UNKNOWN_CREATION = parse_instant("2200-01-01T00:00:00Z")
 _MAX_CACHED_VALUES = 16384
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 _REPLICA_SET = re.compile(r"([-.a-z0-9]{1,253}(?<=[a-z0-9]))/([!-~]{1,400})")
+_SHARE = re.compile(r"([0-9]{1,10})(%?)")
 _VM_EVENT = re.compile(r"([A-Za-z]{1,20}) (?:Scheduled|Started)\b(?:: ([\w ,:]{1,40} GMT))?")
 _REGION = "topology.kubernetes.io/region"
 _VOLUME_TOPOLOGY = {
@@ -102,7 +113,7 @@ def _detached_from(meta: wire.Meta, owner: Owner | None) -> Owner | None:
         return None
     match = _REPLICA_SET.fullmatch(meta.annotations[names.DETACHED_FROM])
     former = _owner("ReplicaSet", match[1], match[2]) if match else None
-    return former if owner in (None, former) else None
+    return former if owner is None or owner == former or owner.kind == "Deployment" else None
 
 
 def _finished(status: wire.PodStatus) -> Instant | None:
@@ -110,6 +121,14 @@ def _finished(status: wire.PodStatus) -> Instant | None:
     exits = [_instant(container.state.terminated.finished_at) for container in containers]
     changes = [_instant(condition.last_transition_time) for condition in status.conditions]
     return max(filter(None, exits), default=None) or max(filter(None, changes), default=None)
+
+
+def _initializing(status: wire.PodStatus) -> bool:
+    states = [container.state for container in status.init_container_statuses]
+    if not any(state.running or state.terminated.finished_at for state in states):
+        return False
+    states += [container.state for container in status.container_statuses]
+    return all(state.waiting.reason in ("", "PodInitializing", "ContainerCreating") for state in states)
 
 
 def pod(obj: wire.Pod, flaws: Flaws) -> facts.PodFact:
@@ -151,6 +170,9 @@ def pod(obj: wire.Pod, flaws: Flaws) -> facts.PodFact:
         conditions=_conditions([c for c in status.conditions if c.type in names.POD_CONDITIONS]),
         nominated="" if spec.node_name else status.nominated_node_name,
         detached=former is not None,
+        completes=spec.restart_policy in ("Never", "OnFailure") or _lost(flaws, "spec.restartPolicy"),
+        initializing=status.phase == "Pending" and _initializing(status),
+        resized=meta.generation > 1,
     )
 
 
@@ -248,8 +270,9 @@ def paused_names(listed: str) -> tuple[str, ...]:
 
 def namespace(obj: wire.Object, flaws: Flaws) -> facts.NamespaceFact:
     meta = obj.metadata
-    listed = meta.annotations.get(names.PAUSED, "") if meta.name == names.PAUSE_NAMESPACE else ""
-    return facts.NamespaceFact(meta.uid, meta.name, meta.labels, paused_names(listed))
+    annotations = meta.annotations if meta.name == names.PAUSE_NAMESPACE else {}
+    paused, resumed = (paused_names(annotations.get(key, "")) for key in (names.PAUSED, names.RESUMED))
+    return facts.NamespaceFact(meta.uid, meta.name, meta.labels, paused, resumed)
 
 
 def daemon_set(obj: wire.DaemonSet, flaws: Flaws) -> facts.DaemonSetFact:
@@ -258,11 +281,27 @@ def daemon_set(obj: wire.DaemonSet, flaws: Flaws) -> facts.DaemonSetFact:
     return facts.DaemonSetFact(meta.uid, meta.name, meta.namespace, template.metadata.labels, needs)
 
 
-def deployment(obj: wire.Deployment, flaws: Flaws) -> facts.DeploymentFact:
-    meta, spec, strategy = obj.metadata, obj.spec, obj.spec.strategy
-    surges = strategy.type == "RollingUpdate" and bool(str(strategy.rolling_update.max_surge).strip("0%"))
+def _controller(obj: wire.Controller) -> tuple[str, str, str, int, int, Resources]:
+    meta, spec = obj.metadata, obj.spec
     min_ready = max(0, min(spec.min_ready_seconds, MAX_GRACE_SECONDS))
-    return facts.DeploymentFact(meta.uid, meta.name, meta.namespace, spec.replicas, surges and not flaws, min_ready)
+    return meta.uid, meta.name, meta.namespace, spec.replicas, min_ready, needs_of(spec.template, False).requests
+
+
+def deployment(obj: wire.Controller, flaws: Flaws) -> facts.DeploymentFact:
+    strategy = obj.spec.strategy
+    rolls = strategy.type == "RollingUpdate" and not _lost(flaws, "spec.strategy", "spec.replicas", "spec.minReady")
+    surges = rolls and bool(str(strategy.rolling_update.max_surge).strip("0%"))
+    share = _SHARE.fullmatch(str(strategy.rolling_update.max_unavailable)) if rolls else None
+    return facts.DeploymentFact(*_controller(obj), surges, Share(int(share[1]), bool(share[2])) if share else Share(0))
+
+
+def stateful_set(obj: wire.Controller, flaws: Flaws) -> facts.StatefulSetFact:
+    return facts.StatefulSetFact(*_controller(obj))
+
+
+def replica_set(obj: wire.Controller, flaws: Flaws) -> facts.ReplicaSetFact | None:
+    owner = _owner_of(obj.metadata.owner_references)
+    return None if owner and owner.kind == "Deployment" else facts.ReplicaSetFact(*_controller(obj))
 
 
 def node_claim(obj: wire.NodeClaim, flaws: Flaws) -> facts.NodeClaimFact:

@@ -162,6 +162,7 @@ class PodSpec(Wire, frozen=True):
     termination_grace_period_seconds: int = 30
     priority: int = 0
     priority_class_name: str = ""
+    restart_policy: str = ""
     host_network: bool = False
     tolerations: tuple[Toleration, ...] = ()
     node_selector: dict[str, str] = {}
@@ -177,7 +178,13 @@ class Terminated(Wire, frozen=True):
     finished_at: Time = None
 
 
+class Waiting(Wire, frozen=True):
+    reason: str = ""
+
+
 class ContainerState(Wire, frozen=True):
+    waiting: Waiting = Waiting()
+    running: Present | None = None
     terminated: Terminated = Terminated()
 
 
@@ -252,6 +259,7 @@ class DaemonSet(Object, frozen=True):
 
 class RollingUpdate(Wire, frozen=True):
     max_surge: int | str = "25%"
+    max_unavailable: int | str = "25%"
 
 
 class Strategy(Wire, frozen=True):
@@ -259,14 +267,17 @@ class Strategy(Wire, frozen=True):
     rolling_update: RollingUpdate = RollingUpdate()
 
 
-class DeploymentSpec(Wire, frozen=True):
+class ControllerSpec(Wire, frozen=True):
     replicas: int = 1
-    strategy: Strategy = Strategy()
     min_ready_seconds: int = 0
+    template: Pod = Pod()
+    strategy: Strategy = Strategy()  # of a Deployment
 
 
-class Deployment(Object, frozen=True):
-    spec: DeploymentSpec = DeploymentSpec()
+class Controller(Object, frozen=True):
+    """A Deployment, a StatefulSet or a ReplicaSet."""
+
+    spec: ControllerSpec = ControllerSpec()
 
 
 class NodeSpec(Wire, frozen=True):

@@ -90,10 +90,13 @@ class PodAction(_OnPod, frozen=True, kw_only=True):
     """Disrupts a pod."""
 
     overrode: tuple[str, ...] = ()  # do-not-disrupt, pdb, grace
+    ready: int = 0  # its workload's Ready pods, if it is one of them. It is missing until there are as many again
 
 
 class Evict(PodAction, frozen=True, kw_only=True):
     TYPE = "pod.evict"
+
+    grace_seconds: int | None = None  # if its own would outlast the deadline
 
 
 class Delete(PodAction, frozen=True, kw_only=True):
@@ -103,6 +106,18 @@ class Delete(PodAction, frozen=True, kw_only=True):
 
     def request(self) -> str:
         return f"shorten to {self.grace_seconds}" if "grace" in self.overrode else ""
+
+
+class AnnounceOutage(_OnPod, frozen=True, kw_only=True):
+    """Says in an Event that the pod's workload is about to have no Ready pod. The eviction waits for any answer."""
+
+    TYPE = "pod.announce"
+
+    workload: str
+    cause: str  # why that cannot be avoided
+
+    def request(self) -> str:
+        return str(self.drain)
 
 
 class SurgeAction(_OnPod, frozen=True, kw_only=True):
@@ -242,6 +257,7 @@ ACTIONS = (
     SetMarks,
     SetConditions,
     SetHook,
+    AnnounceOutage,
     Evict,
     Delete,
     Surge,

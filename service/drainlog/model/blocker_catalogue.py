@@ -109,10 +109,12 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     "surge-queue": Entry("another pod of {name} is being surged, and they go one at a time", wait=Wait.BRIEF),
     "surge-timeout": Entry(
         "its surge was undone after {timeout}: {cause}",
-        "mend that, then start the drain afresh with `drainlog hold {node}` and then `drainlog hold {node} --off`",
+        f"mend that, and drainlog tries again; or annotate the pod {names.ON_DRAIN}=Evict if it may be down",
         Wait.FUTILE,
     ),
-    "replicas": Entry("it waits for the other pods of {name} to be Ready", wait=Wait.BRIEF),
+    "replicas": Entry(
+        "it waits for the other pods of {name} to be Ready", "get the other pods of {name} Ready", Wait.BRIEF
+    ),
     "last-ready": Entry(
         "it is the last Ready pod of {name}, and no second can be started: {obstacle}",
         "get the other pods of {name} Ready",
@@ -211,8 +213,43 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
         "a new node was drifted from birth, so replacing more would not help",
         "make new nodes match desiredNode, then edit the policy",
     ),
-    "pending-pod": Entry(
-        "{pod} replaces a pod that an earlier drain displaced, and has no node yet", "make room for the pending pod"
+    "pending-pod": Entry("it replaces a pod that the drain displaced, and has no node", "make room for it"),
+    "missing": Entry(
+        "pods that left {nodes} are not back, so no further node goes: {pods}",
+        "get their successors Ready, go back to what worked, or write them off with `drainlog resume {name}`",
+        systemic=True,
+    ),
+    "kept-replacement": Entry(
+        "{name} came for a drain of {source} that was cancelled, and counts as out until it is used",
+        "mend what cancelled the drain of {source}, remove {name}, or write it off with `drainlog resume`",
+        systemic=True,
+    ),
+    "second-blow": Entry(
+        "its time has come, but it is not forced while {missing}, also of {name}, is missing",
+        "get the other pods of {name} Ready, or write the missing ones off with `drainlog resume`",
+        systemic=True,
+    ),
+    "quorum": Entry(
+        "it is a control-plane node, and {name} is another that cannot be relied on: {cause}",
+        "wait for {name}, or mend it",
+    ),
+    "policy-gone": Entry("its policy has gone, and its limits with it, so it waits for another until {until}"),
+    "outage": Entry("it is the only pod of {name}, which will be down while it moves, since {cause}"),
+    "successor-room": Entry(
+        "it is the only pod of {name}, and its successor would fit on no other node",
+        f"add room, or annotate the pod {names.ON_DRAIN}=Evict if it may be down until there is some",
+    ),
+    "only-pod": Entry(
+        "it is the only Ready pod of {name}, and no second can run beside it: {obstacle}",
+        f"run a second replica, or annotate the pod {names.SAFE_TO_EVICT}=true if it may be down while it moves",
+    ),
+    "foreign-controller": Entry(
+        "a {name} controls it, and no PDB says how many of its pods may go",
+        f"give it a PDB, or annotate the pod {names.SAFE_TO_EVICT}=true",
+    ),
+    "runs-to-completion": Entry(
+        "it runs to completion, so an eviction would lose its work",
+        f"wait for it to finish, or annotate the pod {names.SAFE_TO_EVICT}=true if its work may be lost",
     ),
     "control-plane": Entry("it is a control-plane node, which is drained only by hand", BY_HAND, Wait.EXEMPT),
     "keep": Entry("it has the label {name}, so its node is drained only by hand", BY_HAND, Wait.EXEMPT),
@@ -234,7 +271,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     ),
     "local-volume": Entry(
         "it holds the local volume {name} of the claim {claim}, whose data would go with it",
-        "delete the claim {claim} if its data may be lost",
+        "move the data and delete the claim {claim}, or set discardLocalVolumes: true if it may be lost",
     ),
     "still-running": Entry(
         "it may still be running: a kubelet keeps to the first grace period that a pod was given",

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 
+from drainlog.model import names
 from drainlog.model.blocker_catalogue import BY_HAND, CATALOGUE, Entry, Wait
 from drainlog.model.decisions import Blocker
 from drainlog.model.rows import BlockerRow, DeferralRow
@@ -41,7 +42,7 @@ def _pdb(blocker: Blocker, node: str) -> Entry:
 
 
 def _do_not_disrupt(blocker: Blocker, node: str) -> Entry:
-    text = f"it has the annotation {blocker.name}"
+    text = f"it has the {'label' if blocker.name == names.KEEP else 'annotation'} {blocker.name}"
     if "until" in blocker.figures:
         text += f" until {blocker.figures['until']}"
     wait = Wait.MAY_HELP if "for" in blocker.figures else Wait.FUTILE

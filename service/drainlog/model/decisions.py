@@ -89,6 +89,7 @@ class DrainStarted(NodeDecision, frozen=True, kw_only=True):
     """A drain begins, drainlog's own or another's. The event's position is the drain's id."""
 
     TYPE = "drain.started"
+    VERSION = 2
 
     reason: str  # a `Reason`; others' drains may also have Unknown
     actor: str
@@ -100,6 +101,8 @@ class DrainStarted(NodeDecision, frozen=True, kw_only=True):
     replacements: tuple[Replacement, ...] = ()
     moves: tuple[Move, ...] = ()
     saving: Price = 0
+    rollout: bool = False  # it is a step of its policy's rollout
+    daemons: tuple[str, ...] = ()  # of maintenance: the Ready DaemonSets and static pods, which must come back
 
 
 class DrainAttributed(NodeDecision, frozen=True, kw_only=True):
@@ -137,6 +140,14 @@ class DeadlineSet(NodeDecision, frozen=True, kw_only=True):
     period: Duration | None = None  # the grace period behind it, which caps each pod's allowance
     guarded: bool = False  # drainlog enforces it on another's drain
     queued: bool = False  # it will, but that drain was overdue already and waits its turn
+
+
+class Reprieved(NodeDecision, frozen=True, kw_only=True):
+    """The deadline was found overdue. Pods that could still leave safely are not forced before this time."""
+
+    TYPE = "drain.reprieve"
+
+    until: Instant
 
 
 class ClocksStopped(NodeDecision, frozen=True, kw_only=True):
@@ -183,6 +194,19 @@ class Deferred(NodeDecision, frozen=True, kw_only=True):
 
     reason: str = ""
     blocker: Blocker | None = None
+
+
+class PodBack(NodeDecision, frozen=True, kw_only=True):
+    """A pod that was missing since a drain of this node no longer is. The rule says why."""
+
+    TYPE = "pod.back"
+
+    workload: str  # with `key`, what it was filed under
+    key: str
+    pod: str  # namespace/name
+
+    def subject(self) -> str:
+        return self.pod
 
 
 class CircuitBreaker(StrEnum):

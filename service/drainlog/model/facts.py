@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from drainlog.model import names
 from drainlog.model.base import Event, Value
 from drainlog.model.flags import read_flag
-from drainlog.model.policy import PoolTemplate, Settings
+from drainlog.model.policy import PoolTemplate, Settings, Share
 from drainlog.model.scheduling import SchedulingConstraints, Selector, Taint
 from drainlog.model.units import Duration, Instant, Resources
 
@@ -26,6 +26,8 @@ class Kind(StrEnum):
     NAMESPACE = "namespace"
     DAEMON_SET = "daemonset"
     DEPLOYMENT = "deployment"
+    STATEFUL_SET = "statefulset"
+    REPLICA_SET = "replicaset"
     POLICY = "policy"
     POLICY_FILE = "policyfile"
     NODE_POOL = "nodepool"
@@ -158,6 +160,9 @@ class PodFact(NamespacedFact, frozen=True):
     conditions: tuple[Condition, ...] = ()
     nominated: str = ""  # while it has no node: the one on which the scheduler keeps room for it
     detached: bool = False  # a surge has taken it from its ReplicaSet, which `owner` still names
+    completes: bool = False  # its restartPolicy is Never or OnFailure
+    initializing: bool = False  # it is Pending, but its init containers have begun their work and nothing has failed
+    resized: bool = False  # its spec has changed since it was made, so it may ask for less than its successor will
 
     def node_name(self) -> str:
         return self.node
@@ -183,6 +188,20 @@ class PodFact(NamespacedFact, frozen=True):
         return self.owner is not None and self.owner.kind == "Job"
 
     @property
+    def runs_to_completion(self) -> bool:
+        return self.completes or self.of_job
+
+    @property
+    def unstarted(self) -> bool:
+        """Whether it has no work to lose."""
+        return self.phase == "Pending" and not self.initializing
+
+    @property
+    def comes_back(self) -> bool:
+        """Whether its owner means to keep one like it running, on whichever node."""
+        return self.owner is not None and not (self.daemon or self.mirror or self.runs_to_completion)
+
+    @property
     def mirror(self) -> bool:
         return self.owner is not None and self.owner.kind == "Node"
 
@@ -196,9 +215,14 @@ class PodFact(NamespacedFact, frozen=True):
         return self.active and not self.detached and self.owner.kind not in ("DaemonSet", "Node")
 
     @property
-    def left_by_drains(self) -> bool:
-        """Whether evicting it is pointless: it is static, or it tolerates the taint and could come straight back."""
+    def tolerates_drain(self) -> bool:
+        """Whether it could come straight back to a tainted node. Other drainers leave such a pod where it is."""
         return self.mirror or any(map(self.needs.tolerates, _DRAIN_TAINTS))
+
+    @property
+    def left_by_drains(self) -> bool:
+        """Whether evicting it is pointless: it belongs to its node, and would come straight back."""
+        return self.mirror or (self.daemon and self.tolerates_drain)
 
     @property
     def ignores_cordon(self) -> bool:
@@ -215,7 +239,9 @@ class PodFact(NamespacedFact, frozen=True):
         """The name that outlives pods and rollouts, such as `deployment/default/web`."""
         kind, name = (self.owner.kind, self.owner.name) if self.owner else ("Pod", self.name)
         suffix = template_hash(name) if self.detached else self.labels.get(names.TEMPLATE_HASH)
-        if kind == "ReplicaSet" and suffix and name.endswith(f"-{suffix}"):
+        if kind == "Deployment":  # it is no replica: an application has tied the pod's life to its own
+            kind = "Deployment-child"
+        elif kind == "ReplicaSet" and suffix and name.endswith(f"-{suffix}"):
             kind, name = "Deployment", name.removesuffix(f"-{suffix}")
         # Kubernetes does not limit the length of an owner's name, and an index refuses long values.
         return f"{kind.lower()}/{self.namespace}/{name}"[:_MAX_WORKLOAD_CHARS]
@@ -296,6 +322,7 @@ class NamespaceFact(Fact, frozen=True):
 
     labels: dict[str, str] = {}
     paused: tuple[str, ...] = ()  # what `drainlog.dev/paused` names, on kube-system alone
+    resumed: tuple[str, ...] = ()  # likewise the entries of `drainlog.dev/resumed`
 
 
 class DaemonSetFact(NamespacedFact, frozen=True):
@@ -305,16 +332,39 @@ class DaemonSetFact(NamespacedFact, frozen=True):
     needs: SchedulingConstraints = SchedulingConstraints()
 
 
-class DeploymentFact(NamespacedFact, frozen=True):
-    KIND = Kind.DEPLOYMENT
+class ControllerFact(NamespacedFact, frozen=True):
+    """An owner that keeps a number of pods running."""
 
     replicas: int = 1
-    surges: bool = True  # its strategy lets it run more pods than that
     min_ready_seconds: int = 0
+    requests: Resources = {}  # of its pod template
 
     @property
     def workload(self) -> str:
-        return f"deployment/{self.namespace}/{self.name}"
+        return f"{self.KIND}/{self.namespace}/{self.name}"
+
+
+class DeploymentFact(ControllerFact, frozen=True):
+    KIND = Kind.DEPLOYMENT
+
+    surges: bool = True  # its strategy lets it run more pods than `replicas`
+    max_unavailable: Share = Share(25, percent=True)  # 0 under the strategy Recreate
+
+    @property
+    def may_lack(self) -> int:
+        """Its `maxUnavailable` in pods, which Kubernetes rounds down."""
+        share = self.max_unavailable
+        return self.replicas * share.amount // 100 if share.percent else share.amount
+
+
+class StatefulSetFact(ControllerFact, frozen=True):
+    KIND = Kind.STATEFUL_SET
+
+
+class ReplicaSetFact(ControllerFact, frozen=True):
+    """One that no Deployment controls."""
+
+    KIND = Kind.REPLICA_SET
 
 
 class NodeClaimFact(Fact, frozen=True):
@@ -385,6 +435,7 @@ FACTS: dict[Kind, type[Fact]] = {
     fact.KIND: fact
     for fact in (
         *(NodeFact, PodFact, PdbFact, AttachmentFact, PvcFact, PvFact, NamespaceFact, DaemonSetFact),
-        *(PolicyFact, PolicyFileFact, NodePoolFact, NodeClaimFact, KubeEventFact, CsiNodeFact, DeploymentFact),
+        *(PolicyFact, PolicyFileFact, NodePoolFact, NodeClaimFact, KubeEventFact, CsiNodeFact),
+        *(DeploymentFact, StatefulSetFact, ReplicaSetFact),
     )
 }

@@ -3,10 +3,13 @@
 from enum import StrEnum
 from typing import TypeAlias
 
+from drainlog.model import names
 from drainlog.model.base import Event, Value
 from drainlog.model.facts import Condition, Fact, Kind
 from drainlog.model.policy import Mode, Window
-from drainlog.model.units import Duration, Instant
+from drainlog.model.units import MINUTE, Duration, Instant
+
+STUCK_AFTER: Duration = 15 * MINUTE  # the default of --stuck-after
 
 
 class ControllerStarted(Event, frozen=True):
@@ -19,6 +22,8 @@ class ControllerStarted(Event, frozen=True):
     version: str
     watches: tuple[Kind, ...]
     simulated: bool = False
+    keep_namespaces: tuple[str, ...] = (names.DRAINLOG,)  # those in which `drainlog.dev/keep` counts
+    stuck_after: Duration = STUCK_AFTER
 
 
 class ObjectEvent(Event, frozen=True):

@@ -49,6 +49,7 @@ _NAMED_BY_TYPE = (
     *(decisions.PhaseChanged, decisions.DeadlineSet, decisions.BlockerRaised, decisions.BlockerCleared),
     *(decisions.Deferred, decisions.BreakerSet, plans.PlanRequested, plans.PlanMade),
     *(decisions.ClocksStopped, decisions.RolloutChanged, decisions.CanaryJudged, decisions.GroupCleared),
+    *(decisions.Reprieved, decisions.PodBack),
     *actions.ACTIONS,
 )
 EVENT_TYPES: dict[str, type[Event]] = {
@@ -71,10 +72,15 @@ def _policy_from_1(policy: dict[str, Any]) -> dict[str, Any]:
     return policy
 
 
+def _drain_from_1(drain: dict[str, Any]) -> dict[str, Any]:
+    return drain | {"rollout": drain["actor"] == "drainlog" and drain["reason"] in ("Drifted", "Expired")}
+
+
 # Stored bytes are never rewritten. When a type's VERSION rises, add here what turns the payload of
 # (type, old version) into that of the next version.
 UPCASTS: dict[tuple[str, int], Upcast] = {
-    (f"{kind}.observed", 1): _policy_from_1 for kind in (Kind.POLICY, Kind.POLICY_FILE, Kind.NODE_POOL)
+    **{(f"{kind}.observed", 1): _policy_from_1 for kind in (Kind.POLICY, Kind.POLICY_FILE, Kind.NODE_POOL)},
+    (decisions.DrainStarted.TYPE, 1): _drain_from_1,
 }
 
 _encode = msgspec.json.Encoder().encode

@@ -19,9 +19,11 @@ GKE_MAINTENANCE = "cloud.google.com/scheduled-maintenance-time"
 
 DRAIN = "drainlog.dev/drain"
 MAINTENANCE = "drainlog.dev/maintenance"
+MAINTAINED_BY = "drainlog.dev/maintained-by"  # NAMESPACE/NAME of the node's pod that runs `drainlog maintain`
 INTERRUPT_AT = "drainlog.dev/interrupt-at"
 HOOK_PREFIX = "hook.drainlog.dev/"
 PAUSED = "drainlog.dev/paused"  # on the namespace below: names of policies, with commas, or * for everything
+RESUMED = "drainlog.dev/resumed"  # there too: entries NAME=TIME. Each new one writes off that policy's missing pods
 PAUSE_NAMESPACE = "kube-system"
 EVERYTHING = "*"
 TERMINATE = "drainlog.dev/terminate"
@@ -81,6 +83,7 @@ NODE_ANNOTATIONS = frozenset(
     {
         DRAIN,
         MAINTENANCE,
+        MAINTAINED_BY,
         TERMINATE,
         HOLD,
         HOURLY_PRICE,

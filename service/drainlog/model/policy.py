@@ -329,8 +329,7 @@ class Offering(Part, frozen=True):
 
 
 KARPENTER_REASONS = (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED)
-ROLLOUT_REASONS = (Reason.DRIFTED, Reason.EXPIRED)
-TAKING_TURNS = (*ROLLOUT_REASONS, Reason.MAINTENANCE)  # the reasons that go through a whole pool
+ROLLOUT_REASONS = (Reason.DRIFTED, Reason.EXPIRED, Reason.MAINTENANCE)  # they go through a whole pool
 
 
 class Settings(Part, frozen=True):
@@ -392,10 +391,16 @@ class Settings(Part, frozen=True):
     """The [provider](providers.md) that launches and terminates machines."""
     offerings: Annotated[tuple[Offering, ...], Field(words=len)] = ()
     """The [machines](#offerings) that may be launched."""
+    launch_timeout: Annotated[
+        Duration, Field(Form.FINITE, not_zero="no machine could come. Write a length of time, like 15m")
+    ] = 15 * MINUTE
+    """How long a drain waits for its replacement to be Ready."""
+    discard_local_volumes: bool = False
+    """A machine may be terminated although it holds a [Bound local volume](drains.md#local-volumes)."""
     cordon: bool = True
     """A node is [cordoned](drains.md#phases) as well as tainted, from `Draining` on."""
     pod_rules: Annotated[tuple[PodRule, ...], Field(most=100)] = ()
-    """[How pods leave](#pod-rules). A pod gets the first that matches it."""
+    """[How pods leave](#pod-rules). A pod gets the first that matches it. With none, it gets `Surge`."""
     paused: bool = False
     """[Nothing is started, evicted, forced or terminated](upgrade-a-pool.md#pause)."""
     windows: Annotated[tuple[DrainWindow, ...], Field(most=50)] = ()
@@ -407,7 +412,7 @@ class Settings(Part, frozen=True):
     min_nodes_per_zone: Annotated[int, Field(bounds=_NODES)] = 0
     """As `minNodes`, in each zone."""
     rollout: Rollout = Rollout()
-    """How `Drifted` and `Expired` nodes are worked through."""
+    """How `Drifted` and `Expired` nodes, and those due for `Maintenance`, are worked through."""
     hooks: Annotated[tuple[Hook, ...], Field(most=20)] = ()
     """[Points at which a drain waits](patch-and-reboot.md#hooks) for someone else."""
     interruption: Interruption | None = None

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from drainlog.model.decisions import Decision
 from drainlog.rules.consolidation.planning import decide_planning
+from drainlog.rules.missing import decide_workload
 from drainlog.rules.node import decide_node, set_aside
 from drainlog.rules.pool import decide_pool
 from drainlog.rules.retry import fault
@@ -16,7 +17,7 @@ from drainlog.state.queue import PLANNER, Context, Level, ReconcileKey
 def decide(
     state: State, key: ReconcileKey, ctx: Context, settles: bool = True
 ) -> tuple[Iterable[Decision], Assessment | None]:
-    """Reconciles one node, one pool or the planner, and changes nothing. For a node it also says what it found.
+    """Reconciles one node, workload or pool, or the planner, and changes nothing. For a node it says what it found.
 
     The caller folds each decision before it takes the next, and folding one queues its key again. If a rule
     raises, or never `settles`, the node is set aside and the error is left in `ctx.faults`.
@@ -38,6 +39,9 @@ def _contained(state: State, key: ReconcileKey, ctx: Context, settles: bool) -> 
         return
     try:
         _require(settles, key[1])
+        if key[0] is Level.WORKLOAD:
+            yield from decide_workload(state, key[1], ctx)
+            return
         state.index.catch_up()
         if key == PLANNER:
             yield from () if placement_waits(state) else decide_planning(state, ctx)

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from drainlog.model import actions as a
 from drainlog.model import decisions as d
 from drainlog.model.facts import PodFact
-from drainlog.model.policy import Mode
+from drainlog.model.policy import Mode, OnDrain
 from drainlog.model.units import format_instant
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.filters import protections
@@ -60,12 +60,12 @@ def _may_evict(state: State, node: Node, drain: Drain, action: a.Evict) -> bool:
     if (pod := state.of(PodFact).get(action.pod_uid)) is None:
         return False
     ctx = Context(state.stored.now)
-    if pod.detached or rule_for(state, node, pod, ctx):
+    if pod.detached or rule_for(state, node, pod, ctx).action is not OnDrain.EVICT:
         return _fate(state, node, action) is Fate.EVICT
     return drain.enforced or not protections(state, pod, ctx)
 
 
-def _fate(state: State, node: Node, action: a.Evict | a.Surge) -> Fate | None:
+def _fate(state: State, node: Node, action: a.AnnounceOutage | a.Evict | a.Surge) -> Fate | None:
     judged = verdicts(state, node, Context(state.stored.now))
     return next((verdict.fate for verdict in judged if verdict.pod.uid == action.pod_uid), None)
 
@@ -108,6 +108,9 @@ def _deadline_text(action: a.WriteDeadline) -> str:
 
 # fmt: off
 SPECS: tuple[ActionSpec[Any], ...] = (
+    ActionSpec(a.AnnounceOutage, at_once=8, per_second=50, mode=Mode.GUARD, permissions=("create events",),
+        text=lambda action: f"announce an outage of {action.workload}, since {action.cause}",
+        precondition=lambda state, node, drain, action: _fate(state, node, action) is Fate.ANNOUNCE),
     ActionSpec(a.Evict, at_once=24, per_second=50, mode=Mode.GUARD, permissions=("get pods", "create pods/eviction"),
         text=lambda action: f"evict {action.subject()}{_overriding(action)}", precondition=_may_evict),
     ActionSpec(a.Delete, at_once=32, per_second=200, mode=Mode.GUARD, permissions=("delete pods",),

@@ -16,8 +16,9 @@ from drainlog.rules.reasons.spec import Cause
 from drainlog.rules.retry import fault
 from drainlog.rules.staleness import drain_waits, start_waits
 from drainlog.rules.start.eligibility import node_blocker
+from drainlog.rules.start.going_back import going_back
 from drainlog.rules.subjects import on_node
-from drainlog.rules.table import case_of, causes
+from drainlog.rules.table import CASES, case_for, causes
 from drainlog.state.assessments import Assessment, Due
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -59,8 +60,10 @@ def set_aside(node: Node, error: Exception, ctx: Context) -> list[Decision]:
 
 
 def _due(state: State, node: Node, cause: Cause, ctx: Context) -> Due:
-    case = case_of(cause.reason, node.policy.settings)
-    return Due(cause.reason, cause.order, start_waits(state, node, case) or node_blocker(state, node, case, ctx))
+    case = case_for(state, node, cause.reason)
+    blocker = start_waits(state, node, case) or node_blocker(state, node, case, ctx)
+    back_since = going_back(state, node, cause.reason, ctx)
+    return Due(cause.reason, CASES.index(case), (back_since is None, *cause.order), blocker, back_since)
 
 
 def _tidy(state: State, node: Node, ctx: Context) -> list[Decision]:

@@ -5,13 +5,14 @@ from contextlib import closing
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Decision, DrainStarted, Phase
-from drainlog.model.policy import Offering
+from drainlog.model.policy import ROLLOUT_REASONS, Offering
 from drainlog.rules.consolidation.checks import room_for_step
 from drainlog.rules.drain.groups import checked_first
 from drainlog.rules.external.guard import take_on
 from drainlog.rules.limits.allowed import disruptions_allowed, start_figures
 from drainlog.rules.limits.cooldowns import cooling
 from drainlog.rules.limits.in_force import windows_known
+from drainlog.rules.limits.out import still_out
 from drainlog.rules.placement.capacity import Room, RoomSearch, find_room, stand_in
 from drainlog.rules.placement.launchable import one_for_one
 from drainlog.rules.placement.launches import earlier_replacement
@@ -19,12 +20,15 @@ from drainlog.rules.policy_status import report_status
 from drainlog.rules.retry import fault
 from drainlog.rules.start import rollouts, waiting
 from drainlog.rules.start.breakers import breaker_change, tripped
+from drainlog.rules.start.control_plane import peer_down
 from drainlog.rules.subjects import on_node
-from drainlog.rules.table import CASES, INTERRUPTED, SPECS, Case, case_of
+from drainlog.rules.table import CASES, ENFORCED, IN_PLACE, INTERRUPTED, Case
+from drainlog.state.assessments import Due
 from drainlog.state.cluster import State
 from drainlog.state.pools import Pool
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
+from drainlog.state.workloads import daemon_name
 
 
 def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
@@ -44,14 +48,14 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
 
 
 def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
-    ranks = {reason: CASES.index(case_of(reason, pool.policy.settings)) for reason in SPECS}
     dues = state.assessments.due.get(pool.policy.uid, {})
     state.index.turn.spend(len(dues))  # sorting cannot pause
-    queue = sorted((ranks[due.reason], due.order, name, due) for name in dues for due in dues[name])
+    queue = sorted((due.row, due.order, name, due) for name in dues for due in dues[name])
     last_rank = {name: rank for rank, _, name, _ in queue}
-    prepared = {rank for rank in ranks.values() if CASES[rank].first_phase is Phase.PREPARING}
+    prepared = {rank for rank, case in enumerate(CASES) if case.first_phase is Phase.PREPARING}
     resting = waiting.resting(state, [name for rank, _, name, _ in queue if rank in prepared], ctx)
     cooled = {cooldown.node_uid for cooldown in cooling(state, pool, ctx)} if queue else set()
+    out = still_out(state, pool, ctx).involved if queue else set()
     blocked: dict[str, tuple[int, Blocker]] = {}  # by the first of each node's reasons
     shut: dict[tuple[object, ...], Blocker] = {}  # starting one drain never opens the way for another
 
@@ -68,9 +72,10 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
                 continue
             try:
                 coming = _coming(state, node, case)
-                alike = rank, node.uid in cooled, name in pool.unavailable, *_traits(node, coming)
-                blocker = due.blocker or shut.get(alike)
-                if blocker is None and (blocker := _pool_blocker(state, pool, node, case, coming, ctx)):
+                own_place = node.uid in cooled, name in pool.unavailable, name in out
+                alike = rank, due.back_since, *own_place, *_traits(node, coming)
+                blocker = due.blocker or (peer_down(state, node, ctx) if case is IN_PLACE else None) or shut.get(alike)
+                if blocker is None and (blocker := _pool_blocker(state, pool, node, due, coming, ctx)):
                     shut[alike] = blocker
                 room = blocker or _room(state, node, case, search, ctx)
                 found = _start(state, pool, node, case, room, ctx) if isinstance(room, Room) else room
@@ -108,12 +113,13 @@ def _traits(node: Node, coming: Offering | None) -> tuple[object, ...]:
 
 
 def _pool_blocker(
-    state: State, pool: Pool, node: Node, case: Case, coming: Offering | None, ctx: Context
+    state: State, pool: Pool, node: Node, due: Due, coming: Offering | None, ctx: Context
 ) -> Blocker | None:
+    case = CASES[due.row]
     return (
-        rollouts.out_of_turn(state, pool, node, case, ctx)
+        (rollouts.out_of_turn(state, pool, node, case, ctx) if due.back_since is None else None)
         or tripped(state, pool, case)
-        or disruptions_allowed(state, pool, case, ctx, node, coming).blocker
+        or disruptions_allowed(state, pool, case, ctx, node, coming, back_since=due.back_since).blocker
     )
 
 
@@ -122,12 +128,16 @@ def _room(state: State, node: Node, case: Case, search: RoomSearch, ctx: Context
         return room_for_step(state, node, ctx, search)
     if case is INTERRUPTED:
         return stand_in(state, node, ctx, search)
+    if case is ENFORCED and state.provider(node).can_launch:  # it starts either way
+        return room if isinstance(room := find_room(state, node, ctx, search), Room) else Room()
     return find_room(state, node, ctx, search, one_for_one(node, case)) if case.must_fit else Room()
 
 
 def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, ctx: Context) -> DrainStarted:
     cause = case.spec.detect(state, node, Context(ctx.now))
     assert cause is not None
+    pods = state.index.node_pods(node.name).active
+    daemons = {daemon_name(pod) for pod in pods if (pod.daemon or pod.mirror) and pod.ready}
     return DrainStarted(
         **on_node(node),
         rule=case.reason.lower(),
@@ -140,4 +150,6 @@ def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, ctx: Co
         replacements=room.replacements,
         moves=room.moves,
         saving=room.saving,
+        rollout=case.reason in ROLLOUT_REASONS,
+        daemons=tuple(sorted(daemons)) if case is IN_PLACE else (),
     )

@@ -80,12 +80,12 @@ CASES = (
                       passes=_all_but(LimitKind.WINDOW, *_MAX)),
     IN_PLACE :=  Case(manual.MAINTENANCE_SPEC, "",              _H, _H, _I, Phase.DRAINING, passes=MINIMUMS),
     AT_RISK :=   Case(interrupted.AT_RISK_SPEC, "",             _H, _H, _I, Phase.PREPARING, passes=MINIMUMS),
-    REPLACED :=  Case(expired.SPEC,       "OneForOne",          _H, _H, _I, Phase.PREPARING),
+    REPLACED :=  Case(expired.SPEC,       "with launches",      _H, _H, _I, Phase.PREPARING),
     EXPIRED :=   Case(expired.SPEC,       "",                   _H, _H, _I, Phase.DRAINING),
     BOUNDED :=   Case(drifted.SPEC,       "with a TGP",         _H, _H, _S, Phase.PREPARING),
     DRIFTED :=   Case(drifted.SPEC,       "with no TGP",        _S, _S, _S, Phase.PREPARING),
     ADOPTED :=   Case(cordoned.SPEC,      "",                   _H, _H, _I, Phase.DRAINING,
-                      passes=_all_but(LimitKind.PENDING_POD, *_MAX)),
+                      passes=_all_but(*_MAX)),
     EMPTY :=     Case(empty.SPEC,         "",                   _S, _S, _S, Phase.PROPOSED),
     UNDERUSED := Case(underutilized.SPEC, "",                   _S, _S, _S, Phase.PROPOSED),
 )
@@ -93,7 +93,7 @@ CASES = (
 
 _VARIANTS: dict[str, Callable[[str, Settings], bool]] = {
     "enforceExpireAfter": lambda reason, settings: settings.enforce_expire_after,
-    "OneForOne": lambda reason, settings: settings.rollout.replace is Replace.ONE_FOR_ONE,
+    "with launches": lambda reason, settings: settings.rollout.replace is Replace.ONE_FOR_ONE or _launches(settings),
     "with a TGP": lambda reason, settings: grace_period(reason, settings)[0] is not None,
     "with no TGP": lambda reason, settings: grace_period(reason, settings)[0] is None,
 }
@@ -111,6 +111,18 @@ def case_of(reason: str, settings: Settings) -> Case:
         if not case.variant or _VARIANTS[case.variant](reason, settings):
             return case
     raise AssertionError(f"no row of {reason} applies")
+
+
+def case_for(state: State, node: Node, reason: str) -> Case:
+    """Gives the row for one node, whose NodeClaim may give it a provider that the settings do not name."""
+    case, settings = case_of(reason, node.policy.settings), node.policy.settings
+    if case is EXPIRED and (node.claim or settings.offerings) and state.provider(node).can_launch:
+        return EXPIRED if node.policy.static else REPLACED
+    return case
+
+
+def _launches(settings: Settings) -> bool:
+    return settings.grouped or bool(settings.provider and settings.provider.can_launch and settings.offerings)
 
 
 def cases_of(settings: Settings) -> list[Case]:

@@ -11,7 +11,7 @@ from drainlog.model.rows import Deletion, DrainStateRow, Row
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant
 from drainlog.rules.pods import filters, force
 from drainlog.rules.pods.fate import Fate
-from drainlog.rules.pods.verdict import Verdict, allowance, awaited_pods
+from drainlog.rules.pods.verdict import Verdict, awaited_pods
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
@@ -94,7 +94,11 @@ def _pods(state: State, node: Node, drain: Drain, now: Instant) -> tuple[PodOutl
     hopeless = {
         (row.namespace, row.pod)
         for row in drain.blockers.values()
-        if row.pod and (row.kind == "wait-completed" or describe(blocker_of(row)).wait is Wait.FUTILE)
+        if row.pod
+        and (
+            row.kind in ("wait-completed", "runs-to-completion", "no-owner")
+            or describe(blocker_of(row)).wait is Wait.FUTILE
+        )
     }
 
     def forecast(verdict: Verdict) -> Forecast | None:
@@ -104,7 +108,7 @@ def _pods(state: State, node: Node, drain: Drain, now: Instant) -> tuple[PodOutl
         unhonoured = tuple(blocker.name for blocker in filters.protections_of(pod, Context(at)))
         held = (bool(unhonoured) and verdict.fate is Fate.HELD) or (pod.namespace, pod.name) in hopeless
         lapses = verdict.fate is Fate.HELD and not (unhonoured or verdict.refusals)
-        grace = max(SECOND, allowance(pod, drain.deadline.period))
+        grace = max(SECOND, verdict.allowance)
         if state.arrived_during(drain, pod) and (bound_at := state.stored.pods.bound_at[pod.uid]) > at:
             at, grace = bound_at, max(SECOND, at + grace - bound_at)
         return Forecast(at, grace, unhonoured, held, lapses)

@@ -8,7 +8,7 @@ from typing import Any
 from aiolimiter import AsyncLimiter
 
 from drainlog import providers
-from drainlog.kube import claims, surge, writes
+from drainlog.kube import announcements, claims, surge, writes
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import outcome_of
 from drainlog.model import actions
@@ -19,6 +19,7 @@ from drainlog.rules.actions import SPECS, spec_of
 BURST_SECONDS = 2  # a queue that has been idle may send this many seconds' worth at once
 
 PERFORMERS: dict[type[Action], Callable[[Api, Any], Awaitable[Outcome]]] = {
+    actions.AnnounceOutage: announcements.announce_outage,
     actions.Evict: writes.evict,
     actions.Delete: writes.delete_pod,
     actions.Surge: surge.surge,

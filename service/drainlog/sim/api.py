@@ -48,7 +48,7 @@ class Api:
         self.requests: list[Request] = []
 
     def perform(self, action: a.Action) -> Outcome:
-        on_pod = action if isinstance(action, a.PodAction | a.SurgeAction) else None
+        on_pod = action if isinstance(action, a.PodAction | a.SurgeAction | a.AnnounceOutage) else None
         pod = self._cluster.of(PodFact).get(on_pod.pod_uid) if on_pod else None
         answer = self._answer(action, pod)
         if answer.result is not Result.WITHDRAWN:
@@ -60,7 +60,7 @@ class Api:
                 workload=pod.workload if pod else "",
                 reason=action.reason if isinstance(action, a.NodeAction) else "",
                 outcome=answer.result,
-                grace_seconds=action.grace_seconds if isinstance(action, a.Delete) else None,
+                grace_seconds=action.grace_seconds if isinstance(action, a.Delete | a.Evict) else None,
                 instance_type=action.replacement.offering.instance_type if isinstance(action, a.Launch) else "",
                 decision=action,
                 answer=answer,
@@ -73,7 +73,9 @@ class Api:
         node = cluster.of(NodeFact).get(action.node_uid) if isinstance(action, a.NodeAction) else None
         match action:
             case a.Evict() if pod:
-                return self._world.operators.refusal(pod) or self._world.pdbs.evict(pod)
+                return self._world.operators.refusal(pod) or self._world.pdbs.evict(pod, action.grace_seconds)
+            case a.AnnounceOutage():
+                pass
             case a.Delete() if pod:
                 delete_pod(cluster, pod, max(1, action.grace_seconds))
             case a.Surge() if pod:

@@ -68,7 +68,7 @@ class Kubelets:
     def start(self, pod: PodFact) -> None:
         if pod.active:
             pod = self._cluster.conditioned(pod, "Ready", "True")
-            self._cluster.put(replace(pod, phase="Running", started=self._cluster.clock.api_now))
+            self._cluster.put(replace(pod, phase="Running", initializing=False, started=self._cluster.clock.api_now))
 
     def _finish(self, pod: PodFact) -> None:
         if pod.terminal:

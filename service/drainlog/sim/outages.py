@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from drainlog.model.facts import DeploymentFact, Fact, PodFact
+from drainlog.model.facts import ControllerFact, Fact, PodFact
 from drainlog.model.units import Duration, Instant
 from drainlog.sim.cluster import Cluster
 from drainlog.sim.owners import Owners
@@ -30,7 +30,7 @@ class Outages:
 
     def _observe(self, old: Fact | None, new: Fact | None) -> None:
         for fact, change in ((old, -1), (new, 1)):
-            if isinstance(fact, PodFact | DeploymentFact):
+            if isinstance(fact, PodFact | ControllerFact):
                 self._changed.add(key := fact.workload)
                 if isinstance(fact, PodFact) and fact.owner and fact.active and fact.ready:
                     self._ready[key] += change

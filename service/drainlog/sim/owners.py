@@ -227,6 +227,8 @@ def _keeps_off(taint: Taint, pod: PodFact) -> bool:
 
 def _owner_key(pod: PodFact) -> str:
     assert pod.owner
+    if pod.owner.kind == "Deployment":  # which makes no such pod, and only takes it along when it goes
+        return pod.workload
     return workload_key(pod.owner.kind, pod.namespace, pod.owner.name)
 
 

@@ -71,7 +71,7 @@ class Pdbs:
             pdb, allowed=allowed, healthy=healthy, desired=desired, expected=expected, stale=False, sync_failed=False
         )
 
-    def evict(self, pod: PodFact) -> Outcome:
+    def evict(self, pod: PodFact, grace_seconds: int | None = None) -> Outcome:
         pdbs = self._index.selecting(pod) if pod.active and pod.phase != "Pending" else []
         if len(pdbs) > 1:
             return Outcome(Result.REFUSED, 500, "pdb", "the pod has more than one PodDisruptionBudget")
@@ -84,7 +84,7 @@ class Pdbs:
                 message = f"budget {pdb.name} needs {pdb.desired} healthy pods and has {pdb.healthy}"
                 return Outcome(Result.REFUSED, 429, "pdb", message)
             self._cluster.put(replace(pdb, allowed=pdb.allowed - 1))
-        delete_pod(self._cluster, pod, disruption="EvictionByEvictionAPI")
+        delete_pod(self._cluster, pod, grace_seconds, disruption="EvictionByEvictionAPI")
         return Outcome(Result.OK, 201)
 
 

@@ -7,7 +7,17 @@ from msgspec.structs import replace
 
 from drainlog.model import names
 from drainlog.model.base import Value
-from drainlog.model.facts import DaemonSetFact, DeploymentFact, NodeFact, Owner, PodFact, find_condition
+from drainlog.model.facts import (
+    ControllerFact,
+    DaemonSetFact,
+    DeploymentFact,
+    NodeFact,
+    Owner,
+    PodFact,
+    ReplicaSetFact,
+    StatefulSetFact,
+    find_condition,
+)
 from drainlog.model.policy import Share
 from drainlog.model.scheduling import NAME_FIELD, Requirement, SchedulingConstraints
 from drainlog.model.units import Instant
@@ -45,14 +55,17 @@ class WorkloadSpec(Value, frozen=True):
         return workload_key(self.kind, self.namespace, self.name)
 
     @property
-    def fact(self) -> DaemonSetFact | DeploymentFact | None:
+    def fact(self) -> DaemonSetFact | ControllerFact | None:
         """What drainlog sees of it. It watches no other kind."""
         identity = self.uid, self.name, self.namespace
         if self.kind == "DaemonSet":
             return DaemonSetFact(*identity, self.template.labels, self.template.needs)
+        scale = self.replicas, self.min_ready_seconds, self.template.needs.requests
         if self.kind == "Deployment":
-            return DeploymentFact(*identity, self.replicas, self.surges, self.min_ready_seconds)
-        return None
+            may_lack = self.max_unavailable if self.strategy == "RollingUpdate" else Share(0)
+            return DeploymentFact(*identity, *scale, self.surges, may_lack)
+        watched = {"StatefulSet": StatefulSetFact, "ReplicaSet": ReplicaSetFact}.get(self.kind)
+        return watched(*identity, *scale) if watched else None
 
     @property
     def member_names(self) -> list[str]:
@@ -79,6 +92,8 @@ def create_pod(cluster: Cluster, template: PodFact, traits: Traits, name: str) -
         conditions=(),
         node="",
         nominated="",
+        initializing=False,
+        resized=False,
     )
     cluster.put(pod, traits)
     if template.node:

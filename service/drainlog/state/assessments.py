@@ -8,6 +8,7 @@ from zlib import crc32
 
 from drainlog.model.decisions import Blocker
 from drainlog.model.policy import Reason
+from drainlog.model.units import Instant
 from drainlog.state.pools import Pool
 from drainlog.state.queue import PLANNER, Topic, WorkQueue
 from drainlog.state.records import Node
@@ -17,8 +18,10 @@ class Due(NamedTuple):
     """A reason that applies to a node, and what on the node itself stops it."""
 
     reason: Reason
+    row: int  # of `rules/table.py`
     order: tuple[int, ...]
     blocker: Blocker | None
+    back_since: Instant | None = None  # if it is going back: see `rules/start/going_back.py`
 
 
 class ConsolidationStatus(NamedTuple):

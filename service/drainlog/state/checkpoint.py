@@ -10,7 +10,7 @@ from drainlog.model.actions import Action
 from drainlog.model.facts import FACTS, Kind, PodFact
 from drainlog.model.log import EVENT_TYPES, upcast
 from drainlog.model.storable import to_json
-from drainlog.state import membership
+from drainlog.state import membership, missing
 from drainlog.state.cluster import State
 from drainlog.state.persistent import PersistentState
 from drainlog.state.policies import Policy
@@ -88,6 +88,9 @@ def _restore(checkpoint: Checkpoint) -> State:
             state.index.replacing[displaced.replacement] = displaced
         elif displaced.owner:
             state.index.awaiting.setdefault(displaced.owner, []).append(uid)
+    for by_key in state.stored.workloads.missing.values():
+        for key, entry in by_key.items():
+            missing.index(state, key, entry)
     membership.resolve_policies(state)
     return state
 

@@ -1,6 +1,5 @@
 """The state of one cluster at one position of its log."""
 
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from drainlog.model.actions import Action
@@ -13,10 +12,10 @@ from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.assessments import Assessments
 from drainlog.state.indexes import Indexes
 from drainlog.state.persistent import Breakers, PersistentState
-from drainlog.state.policies import Policies
+from drainlog.state.policies import Policies, Policy
 from drainlog.state.pools import Pool
-from drainlog.state.queue import PLANNER, Context, Topic, WorkQueue
-from drainlog.state.records import Attempt, Displaced, Drain, Node, PlannedStep, RolloutState
+from drainlog.state.queue import PLANNER, Context, Level, Topic, WorkQueue
+from drainlog.state.records import Attempt, Drain, Missing, Node, PlannedStep, RolloutState
 from drainlog.state.reservations import Leaving
 
 F = TypeVar("F", bound=Fact)
@@ -159,11 +158,23 @@ class State:
         node = self.nodes.get(self.destination(key))
         return node is not None and node.fact.ready and node.initialized and not node.fact.starting_up
 
-    def stranded(self, policy_uid: str) -> Iterator[Displaced]:
-        """Pods that this policy's drains displaced, and whose replacements have no node."""
-        return (
-            d for d in self.index.replacing.values() if d.policy_uid == policy_uid and d.row.replacement_node is None
-        )
+    def missing(self, workload: str) -> dict[str, Missing]:
+        return self.stored.workloads.missing.get(workload, {})
+
+    def missing_in(self, policy: Policy) -> dict[str, dict[str, Missing]]:
+        """The missing pods of a policy's drains, by the UID of the node that they left."""
+        return self.index.missing.get(policy.title, {})
+
+    def unsettled(self, workload: str, ctx: Context) -> set[str]:
+        """The UIDs of the workload's Ready pods that have not been so for long enough to be relied on."""
+        found: set[str] = set()
+        view = self.index.workloads[workload]
+        for at, uid in reversed(self.stored.workloads.turned_ready.get(workload, ())):
+            if ctx.reached(at + view.settle):
+                break
+            if uid in view.ready:
+                found.add(uid)
+        return found
 
     def touch(self, name: str) -> None:
         """Queues the node of this name, on which something has changed."""
@@ -192,5 +203,7 @@ class State:
         self.queue.add(PLANNER)
         for node in (*self.nodes.values(), *self.departed.values()):
             self._queue_node(node)
+        for workload in self.stored.workloads.missing:
+            self.queue.add((Level.WORKLOAD, workload, ""))
         for pool in self.pools.values():
             self.queue.add(pool.key)

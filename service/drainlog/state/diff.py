@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from drainlog.model.actions import Delete, Evict
 from drainlog.model.base import Event
 from drainlog.model.facts import Condition, Fact, Kind, NodeClaimFact, NodeFact, PodFact
 from drainlog.model.inputs import (
@@ -83,7 +84,8 @@ def _revived(state: State, part: Rechecked) -> bool:
         attempt.succeeded and attempt.answered_at < part.since
         for uid, attempts in state.stored.attempts.items()
         if uid in pods and pods[uid].active
-        for attempt in attempts.values()
+        for slot, attempt in attempts.items()
+        if slot in (Evict.TYPE, Delete.TYPE)
     )
 
 

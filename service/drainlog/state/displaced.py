@@ -14,7 +14,7 @@ from drainlog.model.inputs import Result
 from drainlog.model.policy import Reason
 from drainlog.model.rows import PodDisruptionRow
 from drainlog.model.units import HOUR, SECOND, Duration, Instant
-from drainlog.state import rollouts
+from drainlog.state import missing, rollouts
 from drainlog.state.cluster import MAX_CLOCK_SKEW, WATCH_LAG, State
 from drainlog.state.pod_rules import rule_for
 from drainlog.state.queue import Context, Topic
@@ -108,7 +108,7 @@ def _forced_by_its_actor(drain: Drain, pod: PodFact, at: Instant) -> bool:
 
 def action_answered(state: State, action: PodAction, result: Result, at: Instant) -> None:
     method = "forced" if isinstance(action, Delete) else "evicted"
-    grace = action.grace_seconds if isinstance(action, Delete) else None
+    grace = action.grace_seconds if isinstance(action, Delete | Evict) else None
     if (pod := state.of(PodFact).get(action.pod_uid)) and result is Result.OK:
         _forget_if_misplaced(state, pod)
     displaced = state.stored.pods.displaced.get(action.pod_uid)
@@ -124,12 +124,14 @@ def action_answered(state: State, action: PodAction, result: Result, at: Instant
     elif result is Result.OK and row.method in ("deleted", "abandoned"):
         row.method, row.actor, row.overrode = method, names.DRAINLOG, ",".join(action.overrode) or None
         row.grace_seconds = grace or row.grace_seconds
+        if pod and (node := state.node(action.node, action.node_uid)) and (drain := node.drain or node.last_drain):
+            missing.pod_disrupted(state, node, drain, pod, action.ready, method == "forced", at)
     elif result in (Result.REFUSED, Result.WITHDRAWN) and (row.method, row.actor) == (method, names.DRAINLOG):
         attempt = state.attempt(action.pod_uid, action.slot())
         same_drain = row.disruption_id == action.drain  # a restore brings back pods that an earlier one removed
         if attempt and attempt.tries == 1 and same_drain and "grace" not in action.overrode:
             # Someone else got there while this request was on its way.
-            row.method, row.actor, row.overrode = "deleted" if grace else method, UNKNOWN, None
+            row.method, row.actor, row.overrode = "deleted" if method == "forced" else method, UNKNOWN, None
     state.outbox.rows.append(row)
 
 
@@ -189,7 +191,7 @@ def _record(
         planned_node=next((state.destination(m.to) for m in drain.pods.moves if m.uid == pod.uid), None)
         if drain
         else None,
-        rule=rule.name if rule else None,
+        rule=rule.name or None if rule else None,
         surged=pod.detached,
     )
     displaced = state.stored.pods.displaced[pod.uid] = Displaced(row, policy_uid=drain.policy_uid if drain else None)
@@ -204,6 +206,9 @@ def _record(
             state.queue.notify(Topic.MOVED, row.workload)
         if pod.detached:
             _take_second(state, displaced, at)
+        attempt = state.attempt(pod.uid, Delete.TYPE if method == "forced" else Evict.TYPE)
+        if node and drain and attempt and actor == names.DRAINLOG and method in ("evicted", "forced"):
+            missing.pod_disrupted(state, node, drain, pod, attempt.ready, method == "forced", at)
     state.outbox.rows.append(row)
 
 
@@ -220,7 +225,7 @@ def _take_second(state: State, displaced: Displaced, at: Instant) -> None:
 
 
 def _find_listed_replacement(state: State, displaced: Displaced, drain: Drain) -> None:
-    """Finds a replacement with no node that a list showed before the pod's end. `pending-pod` depends on it."""
+    """Finds a replacement with no node that a list showed before the pod's end, so that room is kept for it."""
     earliest = drain.started_at - MAX_CLOCK_SKEW
     unscheduled = (pod for uid, pod in state.index.pods_on.get("", {}).items() if uid not in state.index.replacing)
     candidates = (pod for pod in unscheduled if pod.created >= earliest and _may_replace(pod, displaced))

@@ -11,7 +11,7 @@ from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
 from drainlog.model.units import MINUTE, Duration, Instant
-from drainlog.state import cooldowns, displaced, groups, membership, peers, plans, rollouts, surges
+from drainlog.state import cooldowns, displaced, groups, membership, missing, peers, plans, rollouts, surges
 from drainlog.state.cluster import State
 from drainlog.state.objects import note_taint
 from drainlog.state.persistent import Breakers
@@ -22,6 +22,7 @@ from drainlog.state.records import Attempt, Drain, DrainMachines, DrainPods, Hoo
 
 BEFORE_DRAINING = (d.Phase.PROPOSED, d.Phase.PREPARING)
 BY_CORDON = ("cordon", "cordoned")  # the rules that start a drain of a node that someone else has cordoned
+_MOST_KEPT = 16  # of the keys of replacements, for a node whose launches fail again and again
 _QUICK_SUCCESSION: Duration = 10 * MINUTE
 _UNBROKEN_WITHIN: Duration = MINUTE  # after a longer pause between tries drainlog was away, and is simply late
 
@@ -39,6 +40,8 @@ def decided(state: State, position: int, at: Instant, decision: d.Decision) -> N
         rollouts.changed(state, position, at, decision)
     elif isinstance(decision, d.CanaryJudged):
         rollouts.judged(state, decision)
+    elif isinstance(decision, d.PodBack):
+        missing.back(state, decision)
     elif isinstance(decision, d.BreakerSet):
         _breaker_set(state, at, decision)
     elif isinstance(decision, d.NodeDecision) and (node := state.node(decision.node, decision.node_uid)):
@@ -74,7 +77,8 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
         draining_at=None if decision.phase in BEFORE_DRAINING else at,
         enforced=decision.enforced,
         machines=DrainMachines(price_of(node.fact, node.policy.settings), decision.saving, decision.replacements),
-        pods=DrainPods(decision.moves),
+        pods=DrainPods(decision.moves, daemons=decision.daemons),
+        rollout=decision.rollout,
         by_cordon=decision.rule in BY_CORDON,
     )
     if drain.reason == Reason.EMPTY:
@@ -140,6 +144,8 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             if not drain.own:
                 state.touch_pool(node.policy.uid)
             state.queue.notify(Topic.POOL, node.policy.uid)
+        case d.Reprieved() if drain.deadline.at is not None:
+            drain.deadline.reprieve = drain.deadline.at, decision.until
         case d.ClocksStopped():
             _note_pause(state, drain, at, paused=decision.rule == "paused")
             for reason in drain.deadline.stopped.keys() - set(decision.reasons):
@@ -181,6 +187,10 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, ca
     state.outbox.rows += [drain_row(node, drain), Deletion(DrainStateRow, (drain.id,))]
     drain.blockers = {}
     node.drain, node.last_drain = None, drain
+    if phase is d.Phase.CANCELLED:
+        node.kept = tuple(dict.fromkeys((*node.kept, *(r.key for r in drain.machines.replacements))))[-_MOST_KEPT:]
+    else:
+        missing.node_returned(state, node, drain, at)
     groups.drain_ended(state, node, drain)
     for uid in (node.uid, *state.index.pods_on.get(node.name, ())):  # the next drain starts with no back-off
         if attempts := state.stored.attempts.get(uid):
@@ -257,7 +267,7 @@ def _attempted(state: State, position: int, at: Instant, action: a.Action) -> No
     node = state.node(action.node, action.node_uid) if isinstance(action, d.NodeDecision) else None
     drain = node.drain if node else None
     if isinstance(action, a.PodAction):
-        attempt.overrode, attempt.node = action.overrode, action.node
+        attempt.overrode, attempt.node, attempt.ready = action.overrode, action.node, action.ready
         attempt.grace_seconds = action.grace_seconds if isinstance(action, a.Delete) else None
         if pod := state.of(PodFact).get(action.pod_uid):
             _sent_away(state, drain, pod, action)
@@ -266,6 +276,8 @@ def _attempted(state: State, position: int, at: Instant, action: a.Action) -> No
         hook.seen, hook.over = hook.seen or names.HOOK_PREFIX + action.hook in node.fact.annotations, not action.on
     elif isinstance(action, a.Surge):
         surges.begun(state, action)
+        if drain and (pod := state.of(PodFact).get(action.pod_uid)):
+            _expect_return(state, drain, pod)
     elif isinstance(action, a.Terminate) and last and last.succeeded and drain and drain.machines.accepted_at is None:
         drain.machines.accepted_at = last.answered_at
     elif isinstance(action, a.Launch) and action.drain is not None:
@@ -280,9 +292,15 @@ def _sent_away(state: State, drain: Drain | None, pod: PodFact, action: a.PodAct
     """Notes an eviction or a delete when it is decided, since its answer may be lost."""
     if isinstance(action, a.Evict):
         state.index.evicting.put(pod)
-    if drain and isinstance(action, a.Delete) and action.grace_seconds < pod.grace_seconds:
-        drain.pods.cut_grace = True
-    if drain and pod.owner and state.arrived_during(drain, pod) and pod.owner.uid not in drain.pods.late_owners:
+    if drain and isinstance(action, a.Delete | a.Evict):
+        drain.pods.cut_grace |= action.grace_seconds is not None and action.grace_seconds < pod.grace_seconds
+        _expect_return(state, drain, pod)
+
+
+def _expect_return(state: State, drain: Drain, pod: PodFact) -> None:
+    """Notes an owner whose next pod on the node would show that sending them away is futile."""
+    late = pod.tolerates_drain or state.arrived_during(drain, pod)
+    if pod.owner and late and pod.owner.uid not in drain.pods.late_owners:
         drain.pods.late_owners.append(pod.owner.uid)
 
 

@@ -25,7 +25,7 @@ from drainlog.model.log import Entry
 from drainlog.model.plans import PlanMade
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
-from drainlog.state import cooldowns, displaced, drains, membership, objects, plans, shortfalls, sold_out, surges
+from drainlog.state import cooldowns, displaced, drains, membership, objects, plans, pods, shortfalls, sold_out, surges
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 
@@ -101,6 +101,7 @@ def _restarted(state: State, position: int, at: Instant, event: ControllerStarte
     stored = state.stored
     stored.leader.max_mode, stored.leader.rules, stored.leader.simulated = event.mode, event.rules, event.simulated
     stored.leader.started_at = at
+    stored.leader.keep_namespaces, stored.leader.stuck_after = event.keep_namespaces, event.stuck_after
     for kind in event.watches:
         if kind not in stored.watches.stale:
             _open_gap(state, WatchGapRow(position, kind, "start", stored.now or at))
@@ -143,6 +144,8 @@ def _sweep(state: State, at: Instant) -> None:
     stored = state.stored
     displaced.sweep(state, at)
     cooldowns.sweep(state, at)
+    if not state.syncing:  # until then, `minReadySeconds` may not be known
+        pods.sweep(state, at)
     stored.machines.lone_claims = {
         key: lone for key, lone in stored.machines.lone_claims.items() if at < lone[1] + DEPARTED_KEPT
     }

@@ -20,7 +20,7 @@ from drainlog.state.local_volumes import LocalVolumes
 from drainlog.state.node_pods import NodePods
 from drainlog.state.pdbs import PdbIndex, PodsByLabel
 from drainlog.state.queue import Subscription, Topic
-from drainlog.state.records import Displaced, Node
+from drainlog.state.records import Displaced, Missing, Node
 from drainlog.state.reservations import Reservations
 from drainlog.state.turn import Turn
 from drainlog.state.unschedulable import Unschedulable
@@ -85,7 +85,7 @@ class Indexes:
             Kind.PV: self.pvs,
             Kind.NODE_CLAIM: self.claims,
             Kind.NAMESPACE: self.namespaces,
-            Kind.DEPLOYMENT: self.workloads,
+            **dict.fromkeys((Kind.DEPLOYMENT, Kind.STATEFUL_SET, Kind.REPLICA_SET), self.workloads),
         }
         # The fold keeps these in step with nodes, drains and displaced pods.
         self.machines: dict[str, Node] = {}  # by provider id, departed ones too
@@ -94,6 +94,7 @@ class Indexes:
         self.awaiting: dict[str, list[str]] = {}  # displaced pods with no replacement yet, by owner
         self.evicting = PodsByLabel()  # pods that have not changed since an eviction was decided
         self.replacing: dict[str, Displaced] = {}  # by the UID of a replacement that is not Ready yet
+        self.missing: dict[str, dict[str, dict[str, Missing]]] = {}  # by the policy's title, node UID and key
         # These are built on first use. A cluster that is only observed, or only expires nodes, needs no snapshot.
         self._node_pods: dict[str, NodePods] = {}
         self._rematch: set[Subscription] = set()

@@ -12,10 +12,9 @@ class LimitKind(StrEnum):
 
     REPAIRS = "repair"  # those that match a `repair` entry
     WINDOW = "windows"
-    BUDGET = "budgets"  # those that are draining or not Ready
-    MAX_DISRUPTED = "maxDisrupted"  # the same, and removed ones whose pods have no node
+    BUDGET = "budgets"  # those that are out: draining, not Ready, or with missing pods
+    MAX_DISRUPTED = "maxDisrupted"  # the same
     COOLDOWN = "forceCooldown"  # it has no size of its own: cool-downs take the places that the last two leave
-    PENDING_POD = "pendingPod"  # it is in force while a displaced pod has no node
     MIN_NODES = "minNodes"  # those that stay, like the next
     MIN_NODES_PER_ZONE = "minNodesPerZone"
 
@@ -50,7 +49,6 @@ def _limits(settings: Settings, reason: Reason) -> Iterator[Limit]:
             yield Limit(LimitKind.BUDGET, budget.nodes, during=budget.window)
     yield Limit(LimitKind.MAX_DISRUPTED, settings.max_disrupted)
     yield Limit(LimitKind.COOLDOWN)
-    yield Limit(LimitKind.PENDING_POD)
     if settings.min_nodes:
         yield Limit(LimitKind.MIN_NODES, Share(settings.min_nodes))
     if settings.min_nodes_per_zone:

@@ -4,16 +4,19 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from drainlog.model import names
 from drainlog.model.facts import NodePoolFact, PolicyFact, PolicyFileFact
+from drainlog.model.policy import Settings
 from drainlog.model.units import Instant
 from drainlog.state import rollouts
 from drainlog.state.cluster import State
+from drainlog.state.drift import drift
 from drainlog.state.policies import Policies, Policy
 from drainlog.state.pools import Pool
 from drainlog.state.projection import record_policies
 from drainlog.state.queue import Topic
 from drainlog.state.records import Node
+
+_PROTECTIVE = ("pod_rules", "hooks", "cordon", "min_drain_time", "paused")
 
 
 def file_node(state: State, node: Node) -> None:
@@ -21,7 +24,7 @@ def file_node(state: State, node: Node) -> None:
     live = node.removed_at is None
     if live and node.fact.provider_id:
         state.index.machines[node.fact.provider_id] = node
-    if key := node.launch_key or node.fact.labels.get(names.LAUNCH):
+    if key := node.launched_as:
         if live:
             state.index.launched[key] = node.name
         elif state.index.launched.get(key) == node.name and node.name not in state.nodes:
@@ -35,10 +38,28 @@ def file_node(state: State, node: Node) -> None:
     policy = state.policies.governing(node.fact.labels)
     if policy.uid != node.policy.uid:
         leave_pool(state, node)
-    node.policy = policy
+    node.policy = _with_former(node, policy)
     pool = state.pools[policy.uid]
     if pool.file(node):
         _pool_changed(state, pool)
+
+
+def _with_former(node: Node, policy: Policy) -> Policy:
+    """Keeps what protects the pods of a drain by hand while the node has no policy, as when that is being replaced."""
+    if policy.uid or (node.fact.request is None and node.drain is None):
+        node.former_settings = None
+    elif node.policy.uid and node.fact.request is not None:
+        node.former_settings = Settings(**{name: getattr(node.policy.settings, name) for name in _PROTECTIVE})
+    if (former := node.former_settings) is None:
+        return policy
+    return replace(policy, settings=replace(former, paused=former.paused or policy.settings.paused))
+
+
+def date_changes(node: Node, at: Instant) -> None:
+    """Notes since when the node has been drifted, asked for, and without its policy. Call it after `file_node`."""
+    node.drifted_since = None if drift(node) is None else node.drifted_since or at
+    node.requested_at = None if node.fact.request is None else node.requested_at or at
+    node.orphaned_at = None if node.former_settings is None else node.orphaned_at or at
 
 
 def leave_pool(state: State, node: Node) -> None:
@@ -65,6 +86,10 @@ def _as_written(policy: Policy) -> tuple[object, ...]:
     return policy.generation, replace(policy.settings, paused=False), policy.template
 
 
+def _minimums(policy: Policy) -> tuple[int, int]:
+    return policy.settings.min_nodes, policy.settings.min_nodes_per_zone
+
+
 def policies_changed(state: State, at: Instant) -> None:
     """Files the nodes anew, and forgets what was remembered under a policy that has changed or gone."""
     stored, before = state.stored, state.policies.by_uid
@@ -89,5 +114,8 @@ def policies_changed(state: State, at: Instant) -> None:
     same_rows = cache(lambda uid: after[uid].shown == before[uid].shown)
     for name, node in state.nodes.items():
         old, new = governed[name], node.policy
+        date_changes(node, at)
+        if node.drain and _minimums(old) != _minimums(new):
+            node.drain.progress.minimums_edited = True
         if not (same_rows(new.uid) if new.uid and new.uid == old.uid else new == old):
             state.outbox.nodes[name], state.outbox.machines[node.uid] = None, node

@@ -10,7 +10,7 @@ from drainlog.model.decisions import Mark, Phase
 from drainlog.model.facts import (
     AttachmentFact,
     Condition,
-    DeploymentFact,
+    ControllerFact,
     Fact,
     Kind,
     KubeEventFact,
@@ -26,7 +26,19 @@ from drainlog.model.inputs import ConditionChanged, Removed
 from drainlog.model.marks import marks_on, set_by_others
 from drainlog.model.policy import Reason
 from drainlog.model.units import Instant
-from drainlog.state import cooldowns, displaced, groups, membership, peers, plans, pods, shortfalls, sold_out, surges
+from drainlog.state import (
+    cooldowns,
+    displaced,
+    groups,
+    membership,
+    missing,
+    peers,
+    plans,
+    pods,
+    shortfalls,
+    sold_out,
+    surges,
+)
 from drainlog.state.cluster import State
 from drainlog.state.queue import Topic
 from drainlog.state.records import Node
@@ -103,6 +115,8 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
     _note_conditions(state, node, () if joined else node.fact.conditions, fact, at)
     _note_requests(node, fact, at)
     identified = joined or node.fact.provider_id != fact.provider_id
+    if _takes_pods(fact) and (joined or not _takes_pods(node.fact)):
+        state.stored.machines.joined_at = at
     node.fact = fact
     if identified:
         groups.machine_seen(state, node)
@@ -120,9 +134,13 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
     if node.dismissed != fact.request:
         node.dismissed = None
     note_taint(node, at)
-    _node_touched(state, node)
+    _node_touched(state, node, at)
     if joined:
         plans.node_joined(state, node, at)
+
+
+def _takes_pods(node: NodeFact) -> bool:
+    return node.ready and not (node.unschedulable or node.closed or node.starting_up)
 
 
 def _note_requests(node: Node, fact: NodeFact, at: Instant) -> None:
@@ -166,11 +184,12 @@ def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
     node.removed_at = at
     state.departed[node.uid] = node
     state.stored.machines.last_pod_event.pop(node.name, None)
-    _node_touched(state, node)
+    _node_touched(state, node, at)
 
 
-def _node_touched(state: State, node: Node) -> None:
+def _node_touched(state: State, node: Node, at: Instant) -> None:
     membership.file_node(state, node)
+    membership.date_changes(node, at)
     state.touch_node(node)
     state.outbox.machines[node.uid] = node
     state.room_changed()
@@ -199,7 +218,7 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
                 node.claim = state.index.claims.get(fact.provider_id)
                 node.former_claim, node.claim_gone_at = (None, 0) if node.claim else (fact, at)
                 peers.claim_seen(node, fact, at)
-                _node_touched(state, node)
+                _node_touched(state, node, at)
             elif new is None and fact.provider_id:
                 state.stored.machines.lone_claims[fact.provider_id] = fact, at
             state.room_changed()
@@ -207,7 +226,7 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
             state.queue.notify(Topic.KUBE_EVENT, fact.name)
         case PolicyFact():
             membership.policies_changed(state, at)
-        case DeploymentFact():
+        case ControllerFact():
             surges.workload_changed(state, fact.workload)
             state.room_changed()
         case _:
@@ -216,6 +235,8 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
                 if new and fact.name == names.PAUSE_NAMESPACE and fact.paused != state.stored.pools.paused:
                     state.stored.pools.paused = fact.paused
                     membership.policies_changed(state, at)
+                if new and fact.name == names.PAUSE_NAMESPACE and fact.resumed != state.stored.pools.resumed:
+                    missing.resumed(state, fact.resumed)
             state.room_changed()
             state.queue.notify(Topic.VOLUMES)
             for place in state.index.local_volumes.take_changes():

@@ -2,8 +2,10 @@
 
 from msgspec import field
 
+from drainlog.model import names
 from drainlog.model.decisions import CircuitBreaker
 from drainlog.model.facts import Kind, NodeClaimFact
+from drainlog.model.inputs import STUCK_AFTER
 from drainlog.model.policy import Mode, Window
 from drainlog.model.rows import PolicyHistoryRow, ShortfallRow, WatchGapRow
 from drainlog.model.units import Duration, Instant
@@ -12,6 +14,7 @@ from drainlog.state.records import (
     Cooldown,
     Displaced,
     LaunchState,
+    Missing,
     OpenSurge,
     Planning,
     Remembered,
@@ -38,6 +41,8 @@ class Leader(Remembered):
     simulated: bool = False
     started_at: Instant = 0
     rules: int = 0
+    keep_namespaces: tuple[str, ...] = (names.DRAINLOG,)
+    stuck_after: Duration = STUCK_AFTER
 
 
 class Watches(Remembered):
@@ -64,12 +69,15 @@ class OfPods(Remembered):
 
 class OfWorkloads(Remembered):
     surges: dict[str, OpenSurge] = {}
+    missing: dict[str, dict[str, Missing]] = {}  # then by pod UID. See `state/missing.py`
+    turned_ready: dict[str, list[tuple[Instant, str]]] = {}  # when its pods lately did, in order, with their UIDs
     moved_at: dict[str, Instant] = {}  # when consolidation last moved it
     lost_ready: dict[str, tuple[Instant, Instant]] = {}  # when it lost its last Ready pod, and its last change
     shortfalls: dict[str, ShortfallRow] = {}  # the open intervals, by kind and name
 
 
 class OfMachines(Remembered):
+    joined_at: Instant = 0  # when a node last turned Ready, or was opened to pods
     last_pod_event: dict[str, Instant] = {}  # by node name
     launches: dict[str, LaunchState] = {}  # by key
     sold_out: dict[str, SoldOut] = {}  # by NodePool, type, capacity type and zone
@@ -78,6 +86,7 @@ class OfMachines(Remembered):
 
 class OfPools(Remembered):
     paused: tuple[str, ...] = ()  # by `drainlog pause`; it outlasts a watch that is lost
+    resumed: tuple[str, ...] = ()  # the entries of `drainlog.dev/resumed` that have been acted on
     rollouts: dict[str, RolloutState] = {}  # the latest of each policy, by UID like the next
     breakers: dict[str, Breakers] = {}
     cooldowns: dict[str, list[Cooldown]] = {}  # by the policy's title, oldest first

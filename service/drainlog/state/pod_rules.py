@@ -1,24 +1,54 @@
-"""Which pod rule governs a pod: the policy's first that matches, or else what the pod itself asks for."""
+"""Which pod rule governs a pod: the policy's first that matches, what the pod itself asks for, or else `Surge`."""
+
+from msgspec.structs import replace
 
 from drainlog.model import names
 from drainlog.model.facts import PodFact
-from drainlog.model.policy import TIMEOUTS, OnDrain, PodRule
+from drainlog.model.policy import TIMEOUTS, OnDrain, PodRule, Reason
 from drainlog.model.scheduling import selects
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
 # What a pod's own annotations and labels may say, in order of precedence.
-ANNOTATED = {action.value: action for action in (OnDrain.SURGE, OnDrain.WAIT_COMPLETED, OnDrain.COOPERATE)}
+ANNOTATED = {action.value: action for action in OnDrain if action is not OnDrain.SKIP}
 LABELLED = {"skip": OnDrain.SKIP, "wait-completed": OnDrain.WAIT_COMPLETED}
 _SAFE_TO_EVICT = {"on-completion": OnDrain.WAIT_COMPLETED}
 
+DEFAULT = PodRule("", OnDrain.SURGE, timeout=TIMEOUTS[OnDrain.SURGE])
+_DEFAULT_WITH = {action: PodRule("", action) for action in OnDrain}
 
-def rule_for(state: State, node: Node, pod: PodFact, ctx: Context) -> PodRule | None:
+
+def rule_for(state: State, node: Node, pod: PodFact, ctx: Context) -> PodRule:
+    """Gives the rule that names the pod, with the action that this comes to for such a pod."""
+    rule = named_rule(state, node, pod, ctx)
+    if (action := _action(rule, pod)) is rule.action:
+        return rule
+    return _DEFAULT_WITH[action] if rule is DEFAULT else replace(rule, action=action, timeout=0)
+
+
+def named_rule(state: State, node: Node, pod: PodFact, ctx: Context) -> PodRule:
+    if node.drain and node.drain.reason == Reason.MAINTENANCE and _runs_maintain(node, pod):
+        return PodRule(names.MAINTAINED_BY, OnDrain.SKIP)
+    own = marked(pod)
     for rule in node.policy.settings.pod_rules:
         if selects(rule.selector, pod.labels) and _owned(rule, pod) and _in_namespace(state, rule, pod, ctx):
-            return rule
-    return marked(pod)
+            opts_out = own and own.action is OnDrain.EVICT and rule.action is OnDrain.SURGE
+            return replace(own, order=rule.order) if own and opts_out else rule
+    return own or DEFAULT
+
+
+def _runs_maintain(node: Node, pod: PodFact) -> bool:
+    return node.fact.annotations.get(names.MAINTAINED_BY) == pod.subject()
+
+
+def _action(rule: PodRule, pod: PodFact) -> OnDrain:
+    if rule.action is OnDrain.WAIT_COMPLETED:
+        return OnDrain.EVICT if pod.unstarted else rule.action
+    if rule.action is not OnDrain.SURGE or pod.comes_back:
+        return rule.action
+    may_be_lost = pod.daemon or pod.mirror or pod.unstarted or pod.annotations.get(names.SAFE_TO_EVICT) == "true"
+    return OnDrain.EVICT if may_be_lost else OnDrain.WAIT_COMPLETED
 
 
 def marked(pod: PodFact) -> PodRule | None:

@@ -1,11 +1,16 @@
 """Folds changes to pods, and with them each node's lastPodEventTime."""
 
+from bisect import insort
+
 from drainlog.model.actions import Evict
 from drainlog.model.facts import Kind, PodFact, find_condition
-from drainlog.model.units import SECOND, Instant
+from drainlog.model.units import HOUR, SECOND, Duration, Instant
 from drainlog.state import displaced, rollouts, shortfalls, surges
 from drainlog.state.cluster import MAX_CLOCK_SKEW, State
 from drainlog.state.queue import Topic
+from drainlog.state.workloads import daemons_of, readiness_since
+
+_LONG_READY: Duration = HOUR  # a pod that a list shows to have been Ready this long is relied on
 
 
 def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) -> None:
@@ -49,12 +54,19 @@ def join_workload(state: State, old: PodFact | None, pod: PodFact, at: Instant) 
         _leave_workload(state, old, at)
         old = None
     state.index.workloads.pod_changed(name, old, pod, state.stored.attempts)
+    if pod.ready and pod.owner and not (old and old.ready):
+        since = _moment(state, readiness_since(pod), at)
+        if since > at - _LONG_READY:
+            insort(state.stored.workloads.turned_ready.setdefault(name, []), (since, pod.uid))
+    if pod.daemon or pod.mirror:
+        state.queue.notify(Topic.WORKLOAD, daemons_of(pod.node))
     shortfalls.pod_changed(state, name, old, pod, at)
     surges.pod_changed(state, name, pod, at, created=created, gone=False)
 
 
 def _leave_workload(state: State, pod: PodFact, at: Instant) -> None:
     state.index.workloads.pod_changed(name := pod.workload, pod, None, state.stored.attempts)
+    state.queue.notify(Topic.WORKLOAD, daemons_of(pod.node))
     shortfalls.pod_changed(state, name, pod, None, at)
     surges.pod_changed(state, name, pod, at, created=False, gone=True)
 
@@ -149,3 +161,11 @@ def _note_arrival(state: State, pod: PodFact, was_pending: bool) -> None:
         in_flight = was_pending and (closed_at is None or pod.created - state.stored.clock.skew < closed_at)
         if not in_flight:
             drain.pods.returning.append(pod.uid)
+
+
+def sweep(state: State, at: Instant) -> None:
+    state.stored.workloads.turned_ready = {
+        name: recent
+        for name, turned in state.stored.workloads.turned_ready.items()
+        if (recent := [entry for entry in turned if at < entry[0] + state.index.workloads[name].settle])
+    }

@@ -1,11 +1,23 @@
 """The nodes of one policy, by name, sorted into what budgets count."""
 
+from typing import TypeVar
+
 from drainlog.model.decisions import Phase
 from drainlog.model.facts import find_condition
 from drainlog.state.limits import limits_of
 from drainlog.state.policies import Policy
 from drainlog.state.queue import Level
 from drainlog.state.records import Node
+
+T = TypeVar("T", str, tuple[str, ...])
+
+
+def _put(table: dict[str, T], name: str, value: T) -> bool:
+    """Stores a value that is not empty, and says whether that was a change."""
+    changed = table.pop(name, value[:0]) != value
+    if value:
+        table[name] = value
+    return changed
 
 
 class Pool:
@@ -20,6 +32,18 @@ class Pool:
         self.proposed: set[str] = set()
         self.going: set[str] = set()  # proposed, and not unavailable yet
         self.sick: set[str] = set()
+        self.keeping: set[str] = set()  # a cancelled drain of theirs may have left a replacement
+        self._asked: dict[str, tuple[str, ...]] = {}  # by node: the keys of the replacements that it has asked for
+        self._came_as: dict[str, str] = {}  # by counted node: its own key
+        self._size: int | None = None
+
+    @property
+    def size(self) -> int:
+        """What shares are taken of. A node and its replacement are one, or each launch would widen the budget."""
+        if self._size is None:
+            asked = {key for keys in self._asked.values() for key in keys}
+            self._size = len(self.counted) - (sum(key in asked for key in self._came_as.values()) if asked else 0)
+        return self._size
 
     def file(self, node: Node, member: bool = True) -> bool:
         """Puts the node in the right sets, and says whether that changed any."""
@@ -29,7 +53,9 @@ class Pool:
         disrupted = member and (node.deleting or phase not in (None, Phase.PROPOSED))
         counted = member and node.initialized
         unavailable = disrupted or (counted and not node.fact.ready)
-        changed = False
+        asked = (*node.kept, *(r.key for r in drain.machines.replacements)) if drain else node.kept
+        changed = _put(self._asked, node.name, asked if counted else ())
+        changed |= _put(self._came_as, node.name, node.launched_as if counted else "")
         for names, belongs in (
             (self.members, member),
             (self.counted, counted),
@@ -37,11 +63,14 @@ class Pool:
             (self.disrupted, disrupted),
             (self.proposed, member and phase is Phase.PROPOSED),
             (self.going, member and phase is Phase.PROPOSED and not unavailable),
+            (self.keeping, member and bool(node.kept) and not disrupted),
             (self.sick, member and self._is_sick(node)),
         ):
             if belongs != (node.name in names):
                 names.symmetric_difference_update((node.name,))
                 changed = True
+        if changed:
+            self._size = None
         return changed
 
     def _is_sick(self, node: Node) -> bool:

@@ -108,9 +108,8 @@ def drain_row(node: Node, drain: Drain) -> DrainRow:
 
 def drain_state_row(state: State, node: Node, drain: Drain) -> DrainStateRow:
     ctx = Context(state.stored.now)
-    waiting = [pod for pod in state.index.pods_on.get(node.name, {}).values() if state.awaits(pod, ctx)]
-    if drain.by_cordon:
-        waiting = [pod for pod in waiting if not pod.ignores_cordon]
+    pods = state.index.pods_on.get(node.name, {}).values()
+    waiting = [pod for pod in pods if state.awaits(pod, ctx) and not drain.leaves(pod)]
     return DrainStateRow(
         *_first_columns(node, drain),
         pods_waiting=len(waiting),

@@ -26,7 +26,7 @@ class Topic(StrEnum):
     PDB = auto()  # by UID
     PDBS = auto()  # by namespace: which pods its PDBs select
     MOVED = auto()  # by workload: consolidation moved one of its pods
-    WORKLOAD = auto()  # by workload: which of its pods are Ready or on their way out, and its Deployment
+    WORKLOAD = auto()  # by workload: which of its pods are Ready or on their way out or missing, and its controller
     NAMESPACE = auto()  # by name
     KUBE_EVENT = auto()  # by the name of what it is about
 
@@ -38,8 +38,9 @@ class Level(IntEnum):
     """The order of reconciles: nodes first, so that a policy sees their drains and reasons up to date."""
 
     NODE = 0
-    POOL = 1
-    PLANNER = 2
+    WORKLOAD = 1  # only while one of its pods is missing
+    POOL = 2
+    PLANNER = 3
 
 
 ReconcileKey: TypeAlias = tuple[Level, str, str]  # with a name and a UID

@@ -4,10 +4,10 @@ from msgspec import Struct, field
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Move, Phase, Replacement, RolloutProgress
-from drainlog.model.facts import Condition, NodeClaimFact, NodeFact
+from drainlog.model.facts import Condition, NodeClaimFact, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.notices import Notice, notice_of, unreadable
-from drainlog.model.policy import Mode, Offering, Provider
+from drainlog.model.policy import Mode, Offering, Provider, Settings
 from drainlog.model.rows import BlockerRow, DeferralRow, PodDisruptionRow
 from drainlog.model.units import Duration, Instant, Price
 from drainlog.state.policies import Policy
@@ -35,6 +35,7 @@ class Attempt(Remembered):
     grace_seconds: int | None = None
     overrode: tuple[str, ...] = ()
     node: str = ""  # of a pod that is to leave it
+    ready: int = 0  # see `PodAction.ready`
 
     @property
     def succeeded(self) -> bool:
@@ -77,6 +78,11 @@ class DrainDeadline(Remembered):
     lost: dict[str, Duration] = {}  # by reason: for how long it did before
     paused_at: Instant | None = None
     asked_at: dict[str, Instant] = {}  # by reason: when its annotation last changed, less the time lost until then
+    reprieve: tuple[Instant, Instant] | None = None  # a deadline that was found overdue, and the end of its reprieve
+
+    @property
+    def reprieved_until(self) -> Instant | None:
+        return self.reprieve[1] if self.reprieve and self.reprieve[0] == self.at else None
 
 
 class DrainGuard(Remembered):
@@ -101,9 +107,10 @@ class DrainMachines(Remembered):
 class DrainPods(Remembered):
     moves: tuple[Move, ...] = ()
     same_moment: list[str] = []  # those that were bound after `draining_at`, and within that millisecond
-    late_owners: list[str] = []  # owners of those that arrived during the drain and were sent away
+    late_owners: list[str] = []  # owners of those that were sent away, and had come late or tolerate the taint
     returning: list[str] = []  # those that these owners then put on the node again
-    surged: list[str] = []  # those for which it has begun a surge, which it does only once
+    surged: list[str] = []  # those for which it has begun a surge
+    daemons: tuple[str, ...] = ()  # see `DrainStarted.daemons`
     cut_grace: bool = False  # one got less than its own grace period, and the cool-down has yet to begin
 
 
@@ -116,6 +123,7 @@ class DrainProgress(Remembered):
     volumes_awaited_at: Instant | None = None  # when a volume first held it
     hooks: dict[str, HookState] = {}  # by name
     rested: bool = False  # it has been at Drained
+    minimums_edited: bool = False  # since it began
 
 
 class Drain(Remembered, kw_only=True):
@@ -125,6 +133,7 @@ class Drain(Remembered, kw_only=True):
     enforced: bool = False
     actor: str
     inferred: bool
+    rollout: bool = False
     by_cordon: bool = False  # someone else's cordon is all that closes the node
     policy: str
     policy_uid: str
@@ -146,6 +155,14 @@ class Drain(Remembered, kw_only=True):
     @property
     def own(self) -> bool:
         return self.actor == names.DRAINLOG
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        return self.reason, *self.extra_reasons
+
+    def leaves(self, pod: PodFact) -> bool:
+        """Whether it leaves where it is a pod that drainlog's own drains would move."""
+        return (self.by_cordon and pod.ignores_cordon) or (not self.own and pod.tolerates_drain)
 
 
 class Node(Remembered):
@@ -174,6 +191,11 @@ class Node(Remembered):
     launch_key: str = ""  # if a group launched it for drainlog, and so could not label it
     launched_for: str = ""  # then, the UID of the node that it replaces
     refusal: Blocker | None = None  # what its back-off is for, if someone must mend it
+    drifted_since: Instant | None = None
+    requested_at: Instant | None = None  # since when it has had a request for a drain or for maintenance
+    kept: tuple[str, ...] = ()  # the keys of the replacements that its cancelled drains asked for
+    former_settings: Settings | None = None  # what still protects a drain by hand, after its policy has gone
+    orphaned_at: Instant | None = None  # when that went
     removed_at: Instant | None = None
 
     @property
@@ -192,6 +214,11 @@ class Node(Remembered):
     def domain(self) -> str:
         """Its value of the label `oneDomainAtATime`. Nodes that lack it make up a domain of their own."""
         return self.fact.labels.get(self.policy.settings.rollout.one_domain_at_a_time, "")
+
+    @property
+    def launched_as(self) -> str:
+        """Its key, if it is a replacement."""
+        return self.launch_key or self.fact.labels.get(names.LAUNCH, "")
 
     @property
     def born(self) -> Instant:
@@ -269,6 +296,22 @@ class Displaced(Remembered):
     gone_at: Instant | None = None
 
 
+class Missing(Remembered):
+    """A Ready pod that drainlog has disrupted, until its workload has as many Ready pods again."""
+
+    pod: str  # namespace/name, or after maintenance the DaemonSet
+    node: str
+    node_uid: str
+    drain: int
+    policy: str  # its title, so that deleting it and making it again forgets nothing
+    since: Instant
+    ready: int = 1  # how many that is
+    forced: bool = False
+    rollout: bool = False
+    counted: bool = False  # drainlog could read how many pods its owner wants
+    written_off: bool = False
+
+
 class OpenSurge(Remembered):
     """A pod that waits for a second one. A workload has one at a time."""
 
@@ -277,6 +320,8 @@ class OpenSurge(Remembered):
     ready: int  # the workload's Ready pods when it began
     second: str = ""
     ready_at: Instant | None = None  # of the second
+    homeless: bool = False  # the second had no node when it was last seen
+    tries: int = 1  # in a row
 
 
 class Canary(Remembered):
@@ -289,7 +334,8 @@ class Canary(Remembered):
     trouble: Blocker | None = None  # the first that the fold saw
     passed: bool = False
     failure: Blocker | None = None
-    machines: list[str] = []  # the nodes that were launched for them
+    machines: list[str] = []  # the nodes that were launched for them, or that came back from maintenance
+    in_place: bool = False  # one of them is maintenance
 
 
 class RolloutState(Remembered):

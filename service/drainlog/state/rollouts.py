@@ -2,7 +2,7 @@
 
 from drainlog.model.decisions import Blocker, CanaryJudged, Phase, RolloutChanged, RolloutProgress, Stage
 from drainlog.model.facts import PodFact
-from drainlog.model.policy import ROLLOUT_REASONS, TAKING_TURNS
+from drainlog.model.policy import ROLLOUT_REASONS, Reason
 from drainlog.model.rows import RolloutRow
 from drainlog.model.units import Instant
 from drainlog.state.cluster import State
@@ -76,24 +76,25 @@ def policies_changed(state: State, before: dict[str, Policy], at: Instant) -> No
 
 
 def drain_started(state: State, node: Node, drain: Drain) -> None:
-    if not drain.own or drain.enforced or drain.reason not in TAKING_TURNS:
+    if not drain.own or drain.enforced or drain.reason not in ROLLOUT_REASONS:
         return
     settings = node.policy.settings.rollout
     if settings.one_domain_at_a_time:
         state.stored.pools.breakers.setdefault(node.policy.uid, Breakers()).domain = node.domain
     rollout = state.open_rollout(node.policy.uid)
-    if rollout and settings.canary and drain.reason in ROLLOUT_REASONS and not rollout.canary.passed:
+    if rollout and settings.canary and drain.rollout and not rollout.canary.passed:
+        rollout.canary.in_place |= drain.reason == Reason.MAINTENANCE
         rollout.canary.drains[node.uid] = False
         rollout.canary.expected |= {
             pod.uid: pod.subject()
             for pod in state.pods(node.name)
-            if pod.reschedulable and pod.ready and pod.owner and pod.owner.kind != "Job"
+            if pod.reschedulable and pod.ready and pod.comes_back
         }
 
 
 def phase_entered(state: State, node: Node, drain: Drain, at: Instant) -> None:
     rollout = state.open_rollout(drain.policy_uid)
-    if rollout is None or drain.reason not in ROLLOUT_REASONS or not drain.own:
+    if rollout is None or not drain.rollout:
         return
     canary = rollout.canary
     rollout.done += drain.phase is Phase.DONE
@@ -105,6 +106,10 @@ def phase_entered(state: State, node: Node, drain: Drain, at: Instant) -> None:
         if drain.end_cause in _FAILURES:
             cause = f"its drain was cancelled for {drain.end_cause}"
             canary.trouble = canary.trouble or canary_failed(node.name, cause)
+    elif drain.reason == Reason.MAINTENANCE:
+        if drain.phase is Phase.DONE:
+            canary.drains[node.uid], canary.emptied_at = True, at
+            canary.machines += [node.name] if node.removed_at is None else []
     elif drain.phase in (Phase.DRAINED, Phase.DONE) and not canary.drains[node.uid]:
         canary.drains[node.uid], canary.emptied_at = True, at
         canary.machines += [state.destination(replacement.key) for replacement in drain.machines.replacements]

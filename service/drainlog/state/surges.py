@@ -10,6 +10,11 @@ from drainlog.state.records import Drain, OpenSurge
 
 def workload_changed(state: State, workload: str) -> None:
     state.queue.notify(Topic.WORKLOAD, workload)
+    # Consolidation leaves some last Ready pods. For that to subscribe would wake a node for each replica that changes.
+    if state.policies.consolidating and len(ready := state.index.workloads[workload].ready) <= 2:
+        for name in ready.values():
+            if node := state.nodes.get(name):
+                state.queue.add(node.key)
 
 
 def attempts_changed(state: State, uid: str) -> None:
@@ -20,9 +25,15 @@ def attempts_changed(state: State, uid: str) -> None:
 
 def begun(state: State, action: Surge) -> None:
     node, pod = state.node(action.node, action.node_uid), state.of(PodFact).get(action.pod_uid)
-    if node and node.drain and pod and pod.uid not in node.drain.pods.surged:
+    if not (node and node.drain and pod):
+        return
+    last = state.stored.workloads.surges.get(pod.workload)
+    if pod.uid not in node.drain.pods.surged:
         node.drain.pods.surged.append(pod.uid)
-        state.stored.workloads.surges[pod.workload] = OpenSurge(pod.uid, action.until, action.ready)
+    elif last and last.pod == pod.uid and action.until <= last.until:
+        return  # the request is repeated
+    tries = last.tries + 1 if last else 1
+    state.stored.workloads.surges[pod.workload] = OpenSurge(pod.uid, action.until, action.ready, tries=tries)
 
 
 def drain_ended(state: State, drain: Drain) -> None:
@@ -42,5 +53,5 @@ def pod_changed(state: State, workload: str, pod: PodFact, at: Instant, *, creat
     elif created and running and not surge.second and pod.uid not in state.index.replacing:
         surge.second = pod.uid
     if pod.uid == surge.second:
-        surge.second = pod.uid if running else ""
+        surge.second, surge.homeless = pod.uid if running else "", not pod.node
         surge.ready_at = (surge.ready_at or at) if running and pod.ready else None

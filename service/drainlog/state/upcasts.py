@@ -44,6 +44,7 @@ def _fill_in(drain: Json) -> None:
     """Adds what was not kept: when the node left load balancers; in 0.1.0, a saving and the wait for volumes too."""
     if "drainingAt" in drain and "taintedAt" in drain:
         drain["unbalancedAt"] = max(drain["drainingAt"], drain["taintedAt"])
+    drain |= log.UPCASTS["drain.started", 1](drain)
     if drain["reason"] == "Empty":
         drain["saving"] = drain.get("price", 0)
     if waits := [row["since"] for row in drain.get("blockers", {}).values() if row["kind"] == "volume"]:

@@ -3,13 +3,16 @@
 The fold keeps it up to date pod by pod, so a change costs the same however many replicas there are.
 """
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from drainlog.model.actions import Delete, Evict
-from drainlog.model.facts import DeploymentFact, PodFact, find_condition, is_true
-from drainlog.model.units import Instant
+from drainlog.model.facts import ControllerFact, DeploymentFact, PodFact, find_condition, is_true
+from drainlog.model.units import SECOND, Duration, Instant
 from drainlog.state.records import Attempt
+
+SETTLE: Duration = 5 * SECOND  # for proxies to learn of a pod that has turned Ready
+_AFTER_MAINTENANCE = "maintenance/"
 
 
 def is_replica(pod: PodFact) -> bool:
@@ -25,6 +28,20 @@ def replaced_once_gone(pod: PodFact) -> bool:
     return pod.owner is not None and pod.owner.kind in ("StatefulSet", "DaemonSet")
 
 
+def daemons_of(node: str) -> str:
+    """What stands for the workload of a node's missing daemons."""
+    return _AFTER_MAINTENANCE + node
+
+
+def are_daemons(workload: str) -> bool:
+    return workload.startswith(_AFTER_MAINTENANCE)
+
+
+def daemon_name(pod: PodFact) -> str:
+    """Names a DaemonSet's or a static pod in a way that its successor on the node shares."""
+    return pod.subject() if pod.mirror else pod.workload
+
+
 def readiness_since(pod: PodFact) -> Instant:
     """Since when the pod has been Ready, or has not, by its kubelet's clock."""
     condition = find_condition(pod.conditions, "Ready")
@@ -35,8 +52,8 @@ def readiness_since(pod: PodFact) -> Instant:
 class Workload:
     """The pods that share a `PodFact.workload`. A terminating or detached pod is neither Ready nor unready."""
 
-    deployment: DeploymentFact | None = None  # no other owner's number of replicas is watched
-    ready: dict[str, Instant] = field(default_factory=dict)  # since when, by UID
+    controller: ControllerFact | None = None
+    ready: dict[str, str] = field(default_factory=dict)  # their nodes, by UID
     leaving: set[str] = field(default_factory=set)  # those of them for which an eviction or a delete may be on its way
     unready: int = 0
     detached: int = 0  # running pods that a surge has taken from their ReplicaSet
@@ -45,14 +62,21 @@ class Workload:
     _evicted: int = 0  # those of them that are terminating
     _pods: int = 0  # all that have not finished
     _down: dict[str, Instant] = field(default_factory=dict)  # since when, by UID
-    # These two are worked out when they are asked for, and kept until a pod changes.
-    _longest_ready: list[str] | None = field(default=None, compare=False)
-    _down_at: Instant | None = field(default=None, compare=False)
+    _down_at: Instant | None = field(default=None, compare=False)  # kept until a pod changes
+
+    @property
+    def deployment(self) -> DeploymentFact | None:
+        return self.controller if isinstance(self.controller, DeploymentFact) else None
+
+    @property
+    def settle(self) -> Duration:
+        """How long one of its pods must have been Ready before another may rely on it."""
+        return max(SETTLE, self.controller.min_ready_seconds * SECOND if self.controller else 0)
 
     @property
     def wanted(self) -> int:
-        """The Deployment's own figure. Any other owner is taken to want the pods that it has, and those evicted."""
-        return self.deployment.replicas if self.deployment else len(self.ready) + self.unready + self._evicted
+        """Its controller's figure. One that is not watched is taken to want the pods that it has, and those evicted."""
+        return self.controller.replicas if self.controller else len(self.ready) + self.unready + self._evicted
 
     @property
     def down_at(self) -> Instant | None:
@@ -60,12 +84,6 @@ class Workload:
         if self._down_at is None:
             self._down_at = max(self._down.values(), default=None)
         return self._down_at
-
-    def ready_since(self, without: Container[str]) -> Instant | None:
-        """Since when the pod that has been Ready longest has been, leaving out those with these UIDs."""
-        if self._longest_ready is None:
-            self._longest_ready = sorted(self.ready, key=self.ready.__getitem__)
-        return next((self.ready[uid] for uid in self._longest_ready if uid not in without), None)
 
     def _add(self, pod: PodFact, attempts: Mapping[str, Attempt] | None) -> None:
         self._count(pod, 1)
@@ -75,7 +93,7 @@ class Workload:
             if pod.reschedulable:
                 self._down[pod.uid] = pod.deleted
         elif pod.ready:
-            self.ready[pod.uid] = readiness_since(pod)
+            self.ready[pod.uid] = pod.node
             if attempts and _sent_away(attempts):
                 self.leaving.add(pod.uid)
         else:
@@ -88,7 +106,7 @@ class Workload:
         self._down.pop(pod.uid, None)
 
     def _count(self, pod: PodFact, change: int) -> None:
-        self._longest_ready = self._down_at = None
+        self._down_at = None
         self._pods += change
         replica = change if is_replica(pod) else 0
         self.replicas += replica
@@ -109,7 +127,7 @@ def _sent_away(attempts: Mapping[str, Attempt]) -> bool:
 
 
 class Workloads(dict[str, Workload]):
-    """Each workload by its name. One with no Deployment and no unfinished pod is not kept, and reads as empty."""
+    """Each workload by its name. One with no controller and no unfinished pod is not kept, and reads as empty."""
 
     def __init__(self) -> None:
         self.detached: dict[str, set[str]] = {}  # the UIDs of running pods, by node name
@@ -117,15 +135,15 @@ class Workloads(dict[str, Workload]):
     def __missing__(self, name: str) -> Workload:
         return Workload()
 
-    def add(self, deployment: DeploymentFact) -> None:
-        self.setdefault(deployment.workload, Workload()).deployment = deployment
+    def add(self, controller: ControllerFact) -> None:
+        self.setdefault(controller.workload, Workload()).controller = controller
 
-    def remove(self, deployment: DeploymentFact) -> None:
-        workload = self[deployment.workload]
-        if workload.deployment and workload.deployment.uid == deployment.uid:  # a relist shows its namesake first
-            workload.deployment = None
+    def remove(self, controller: ControllerFact) -> None:
+        workload = self[controller.workload]
+        if workload.controller and workload.controller.uid == controller.uid:  # a relist shows its namesake first
+            workload.controller = None
             if not workload._pods:
-                del self[deployment.workload]
+                del self[controller.workload]
 
     def pod_changed(
         self, name: str, old: PodFact | None, new: PodFact | None, attempts: Mapping[str, Mapping[str, Attempt]]
@@ -142,5 +160,5 @@ class Workloads(dict[str, Workload]):
             workload._add(new, attempts.get(new.uid))
             if new.detached and new.active:
                 self.detached.setdefault(new.node, set()).add(new.uid)
-        if not (workload._pods or workload.deployment):
+        if not (workload._pods or workload.controller):
             del self[name]

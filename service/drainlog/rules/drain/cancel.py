@@ -7,10 +7,12 @@ from drainlog.model.marks import marks_on
 from drainlog.model.policy import Reason
 from drainlog.rules.drain.claim import last_claim
 from drainlog.rules.drain.context import Trigger, Visit
+from drainlog.rules.limits.allowed import disruptions_allowed
+from drainlog.rules.placement.launchable import one_for_one
 from drainlog.rules.pods.filters import is_kept
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.start.eligibility import mode_blocker
-from drainlog.rules.table import DRIFTED, SPECS
+from drainlog.rules.table import DRIFTED, MINIMUMS, SPECS
 from drainlog.state.cluster import State
 from drainlog.state.records import Drain, Node
 
@@ -79,8 +81,8 @@ def unwanted(visit: Visit) -> Trigger | None:
         return None if request and request.valid else Trigger("withdrawn")
     if not node.policy.uid:
         return Trigger("policy-gone")
-    kept = next((pod for pod in visit.state.pods(node.name) if is_kept(pod)), None)
-    if kept and not asked_by_hand(drain):
+    kept = next((pod for pod in visit.state.pods(node.name) if is_kept(visit.state, pod)), None)
+    if kept and not asked_by_hand(drain) and not node.interrupted:
         return Trigger("keep", {"pod": kept.subject()})
     # A policy that was mended in a hurry stops the drains that the mistake began.
     lapsed = spec.lapses and drain.reason not in visit.reasons
@@ -96,9 +98,25 @@ def pod_cannot_move(visit: Visit) -> Trigger | None:
     if visit.drain.extra_reasons or not (visit.case.consolidates or visit.case is DRIFTED):
         return None
     for verdict in visit.awaited:
+        if visit.case.consolidates and verdict.pod.tolerates_drain and verdict.pod.uid in visit.drain.pods.returning:
+            return Trigger("returning", {"pod": verdict.pod.subject(), "name": verdict.pod.workload}, back_off=True)
         if verdict.given_up and verdict.wait:
             about: Evidence = {"pod": verdict.pod.subject(), "name": verdict.wait.name}
             return Trigger(verdict.wait.kind, about | verdict.wait.figures, back_off=True)
+    return None
+
+
+def outdated(visit: Visit) -> Trigger | None:
+    """Gives up a drain that the policy, as edited since, would not have started. The next one follows the edit."""
+    state, node, drain, case = visit.state, visit.node, visit.drain, visit.case
+    if drain.enforced or overtaken(drain) or Reason.UNHEALTHY in drain.reasons:
+        return None
+    if one_for_one(node, case) and not drain.machines.replacements:
+        return Trigger("needs-replacement")
+    if drain.progress.minimums_edited and drain.draining_at is not None:
+        pool = state.pools[node.policy.uid]
+        if blocker := disruptions_allowed(state, pool, case, visit.ctx, node, kinds=MINIMUMS).blocker:
+            return Trigger(blocker.kind, {"name": blocker.name} | blocker.figures)
     return None
 
 

@@ -10,7 +10,7 @@ from drainlog.model.units import Duration
 from drainlog.rules.blockers import record_blockers
 from drainlog.rules.pods.verdict import Verdict, awaited_pods
 from drainlog.rules.reasons.spec import Cause
-from drainlog.rules.table import Case, case_of, causes
+from drainlog.rules.table import Case, case_for, causes
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Attempt, Drain, Node
@@ -43,7 +43,7 @@ class Visit:
 
     @property
     def case(self) -> Case:
-        return case_of(self.drain.reason, self.node.policy.settings)
+        return case_for(self.state, self.node, self.drain.reason)
 
     @cached_property
     def reasons(self) -> dict[str, Cause]:
@@ -74,8 +74,5 @@ class Visit:
         return since is not None and self.ctx.reached(since + self.node.policy.settings.min_drain_time)
 
     def past_deadline(self, by: Duration = 0) -> bool:
-        return (
-            self.drain.deadline.at is not None
-            and not self.state.skewed
-            and self.ctx.reached(self.drain.deadline.at + by)
-        )
+        at, reprieve = self.drain.deadline.at, self.drain.deadline.reprieved_until
+        return at is not None and not self.state.skewed and self.ctx.reached(max(at, reprieve or at) + by)

@@ -3,26 +3,24 @@
 from msgspec.structs import replace
 
 from drainlog.model import names
-from drainlog.model.actions import SetMarks, Terminate
+from drainlog.model.actions import AnnounceOutage, SetMarks, Terminate
 from drainlog.model.blocker_catalogue import ONE_AT_A_TIME
 from drainlog.model.decisions import Blocker, Decision, Evidence, Phase
 from drainlog.model.facts import PodFact
-from drainlog.model.flags import read_flag
 from drainlog.model.policy import Reason
 from drainlog.model.units import SECOND, Duration
 from drainlog.rules.consolidation import staging
-from drainlog.rules.drain import volumes
+from drainlog.rules.drain import outages, volumes
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.limits import in_force
-from drainlog.rules.pods import detaching, evictions, force
+from drainlog.rules.machine import kept_for_its_data, removes_machine
+from drainlog.rules.pods import detaching, evictions, force, last_resort
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.retry import failure
 from drainlog.rules.start.eligibility import skew_blocker
 from drainlog.rules.table import SPECS
-from drainlog.state.cluster import State
-from drainlog.state.records import Node
 
 KUBELET_WAIT: Duration = 4 * SECOND  # for kubelets to confirm that pods have stopped, once all grace has run out
 LATEST_TERMINATION: Duration = 5 * SECOND  # after the deadline, however long minDrainTime is
@@ -41,7 +39,8 @@ def target_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
     closed = drain.phase is not Phase.DRAINING or (visit.settled() and visit.out_of_balancers())
     if not emptied or not (closed or visit.past_deadline(LATEST_TERMINATION)):
         marking = failure(visit.attempt(SetMarks.TYPE), "taint")
-        return Phase.DRAINING, evictions.pod_blockers(state, drain, awaited) + visit.once(_turn)[1] + marking + skew
+        held = [*visit.once(spared).values(), *evictions.pod_blockers(state, drain, awaited)]
+        return Phase.DRAINING, held + visit.once(_outages)[1] + visit.once(_turn)[1] + marking + skew
 
     last, blockers = _last_phase(visit)
     if last is Phase.DRAINED:
@@ -64,20 +63,13 @@ def _last_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
     provider = state.provider(node)
     if not removes_machine(state, node, drain.reason):
         return Phase.DRAINED, []
+    if data := kept_for_its_data(state, node, drain.reasons, visit.ctx):
+        return Phase.DRAINED, [data]
     if provider.capabilities.needs_claim and node.claim is None and drain.phase is not Phase.TERMINATING:
         return Phase.DRAINED, [Blocker("no-nodeclaim")]
     if provider.capabilities.needs_stopped_pods and node.fact.may_still_run:
         return Phase.DRAINED, [Blocker("not-ready", names.OUT_OF_SERVICE_TAINT)]
     return Phase.TERMINATING, failure(visit.attempt(Terminate.TYPE), "terminate")
-
-
-def removes_machine(state: State, node: Node, reason: str) -> bool:
-    """Whether a drain for this reason ends with the provider's removing the machine."""
-    if reason in (Reason.MAINTENANCE, Reason.CORDONED) or not state.provider(node).capabilities.can_terminate:
-        return False
-    if not SPECS[reason].by_hand:
-        return True
-    return read_flag(node.fact.annotations.get(names.TERMINATE)) is True
 
 
 def adoption_over(visit: Visit) -> Trigger | None:
@@ -140,7 +132,17 @@ def evict(visit: Visit) -> list[Decision]:
     if isinstance(later := visit.once(_held_back), set):
         pods = [verdict for verdict in pods if verdict.pod.uid not in later]
     about = visit.state, visit.node, drain, pods, visit.ctx
-    return wait(visit) + detaching.due_surges(*about) + evictions.due_evictions(*about)
+    announcing = {verdict.pod.uid for verdict in pods}
+    announcements = [action for action in visit.once(_outages)[0] if action.pod_uid in announcing]
+    return [*wait(visit), *announcements, *detaching.due_surges(*about), *evictions.due_evictions(*about)]
+
+
+def spared(visit: Visit) -> dict[str, Blocker]:
+    return {} if visit.state.skewed else last_resort.spared(visit.state, visit.drain, visit.awaited, visit.ctx)
+
+
+def _outages(visit: Visit) -> tuple[list[AnnounceOutage], list[Blocker]]:
+    return outages.due_announcements(visit.state, visit.node, visit.drain, visit.once(_turn)[0], visit.ctx)
 
 
 def room_gone(visit: Visit) -> Trigger | None:
@@ -155,7 +157,7 @@ def _held_back(visit: Visit) -> set[str] | Blocker:
     drain = visit.drain
     if not SPECS[drain.reason].planned or drain.extra_reasons:
         return set()
-    due = [verdict for verdict in visit.once(_turn)[0] if verdict.fate in (Fate.EVICT, Fate.SURGE)]
+    due = [verdict for verdict in visit.once(_turn)[0] if verdict.fate in (Fate.EVICT, Fate.SURGE, Fate.ANNOUNCE)]
     return (
         staging.held_back(visit.state, visit.node, drain, due, visit.ctx)
         if drain.progress.tainted_at is not None

@@ -7,7 +7,7 @@ from drainlog.model.policy import Reason
 from drainlog.model.units import DAY, MINUTE, SECOND, Duration
 from drainlog.rules.drain.cancel import asked_by_hand, make_way, overtaken
 from drainlog.rules.drain.context import Trigger, Visit
-from drainlog.rules.drain.emptying import removes_machine
+from drainlog.rules.machine import removes_machine
 from drainlog.rules.retry import failure, may_send
 from drainlog.rules.subjects import in_drain, on_node
 from drainlog.rules.table import SPECS, case_of

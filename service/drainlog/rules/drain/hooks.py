@@ -7,6 +7,7 @@ from drainlog.model.policy import Before, Mode
 from drainlog.model.units import Instant, format_instant
 from drainlog.rules.drain.context import Visit
 from drainlog.rules.drain.emptying import target_phase
+from drainlog.rules.pods import force
 from drainlog.rules.retry import failure, may_send
 from drainlog.rules.subjects import in_drain
 from drainlog.state.cluster import State
@@ -19,7 +20,7 @@ def before_drain(visit: Visit) -> list[Decision] | None:
     policy = visit.node.policy
     if not policy.settings.hooks or visit.drain.progress.tainted_at is None or policy.mode is not Mode.MANAGE:
         return None
-    forced = (verdict.force_at for verdict in visit.awaited if verdict.force_at is not None)
+    forced = filter(None, (force.deletion_time(visit.state, visit.drain, verdict) for verdict in visit.awaited))
     return _wait(visit, Before.DRAIN, min(forced, default=visit.drain.deadline.at))
 
 

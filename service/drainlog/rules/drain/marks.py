@@ -4,10 +4,10 @@ from drainlog.model.actions import Progress, SetConditions, SetMarks
 from drainlog.model.blockers import blocker_of
 from drainlog.model.decisions import Decision, Mark, Phase
 from drainlog.model.marks import marks_on, others_report_progress, progress_on, set_by_others
-from drainlog.model.policy import TAKING_TURNS, Mode
+from drainlog.model.policy import ROLLOUT_REASONS, Mode
 from drainlog.rules.drain.context import Visit
+from drainlog.rules.drain.emptying import spared
 from drainlog.rules.drain.preparing import PROPOSAL_WAIT
-from drainlog.rules.pods.evictions import first_tier
 from drainlog.rules.retry import LONGEST_BACK_OFF, URGENT_BACK_OFF, may_send
 from drainlog.rules.start.rollouts import exempt
 from drainlog.rules.subjects import in_drain
@@ -73,7 +73,7 @@ def _awaited_by_its_source(state: State, node: Node) -> bool:
 
 def _waits_its_turn(node: Node) -> bool:
     row = node.deferral
-    return row is not None and row.reason in TAKING_TURNS and not exempt(blocker_of(row))
+    return row is not None and row.reason in ROLLOUT_REASONS and not exempt(blocker_of(row))
 
 
 def _keeps_serving(visit: Visit) -> bool:
@@ -85,9 +85,9 @@ def _keeps_serving(visit: Visit) -> bool:
     drain = visit.drain
     if drain.phase is not Phase.DRAINING or drain.progress.unbalanced_at is not None:
         return False
-    daemons_next = any(pod.daemon for pod, *_ in first_tier(drain, visit.awaited))
-    kept = any(pod.active and not pod.daemon for pod, *_ in visit.awaited) and not daemons_next
-    return kept and not visit.past_deadline(-visit.node.policy.settings.min_drain_time)
+    if not any(pod.active and not pod.daemon for pod, *_ in visit.awaited):
+        return False
+    return not visit.past_deadline(-visit.node.policy.settings.min_drain_time) or bool(visit.once(spared))
 
 
 def _wanted(state: State, node: Node, ctx: Context, planned: bool, serving: bool) -> tuple[Mark, ...]:

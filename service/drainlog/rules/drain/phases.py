@@ -53,6 +53,7 @@ STEPS = (
     Transition((TERMINATING,), CANCELLED, cancel.called_off_late, "called off"),
     Work(OPEN, deadline.wait_while_paused),
     Work(OPEN, deadline.escalate),
+    Transition(OPEN[1:-1], CANCELLED, cancel.outdated, "the policy has changed"),
     Transition((PROPOSED,), CANCELLED, preparing.superseded, "an urgent reason"),
     Transition((PREPARING,), CANCELLED, groups.superseded, "a person asks"),
     Transition((PREPARING,), CANCELLED, groups.being_removed, "someone else removes the node"),

@@ -17,12 +17,12 @@ from drainlog.rules.drain.deadline import policy_deadline
 from drainlog.rules.limits.allowed import disruptions_allowed, start_figures
 from drainlog.rules.placement.capacity import check_room
 from drainlog.rules.pods.protection import PDB
-from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.staleness import start_waits
 from drainlog.rules.start.breakers import tripped
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.table import MINIMUMS, SPECS
 from drainlog.state.cluster import State
+from drainlog.state.drift import drift
 from drainlog.state.limits import LimitKind
 from drainlog.state.records import Drain
 

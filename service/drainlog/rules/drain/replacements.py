@@ -14,7 +14,6 @@ from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, LaunchState, Node
 
-REPLACEMENT_TIMEOUT: Duration = 10 * MINUTE
 LONGEST_POLL: Duration = 15 * SECOND
 LISTED_WITHIN: Duration = 30 * SECOND  # of its launch, a machine is listed by a provider whose reads lag
 
@@ -50,7 +49,7 @@ def given_up(visit: Visit) -> Trigger | None:
         return Trigger("replacement-lost", lost, back_off=not sold_out)
     keys += tuple(dict(lacking(visit)))
     began = max(drain.phase_at, drain.machines.cleared_at)
-    if (drain.progress.tainted_at is None or keys) and visit.ctx.reached(began + REPLACEMENT_TIMEOUT):
+    if (drain.progress.tainted_at is None or keys) and visit.ctx.reached(began + _timeout(visit.node)):
         rule = "taint-timeout" if drain.progress.tainted_at is None else "replacement-timeout"
         refusal = next(iter(failures(visit, missing(visit))), None) if drain.machines.group else None
         return Trigger(rule, {"missing": keys}, back_off=True, refusal=refusal)
@@ -67,13 +66,14 @@ def launch(visit: Visit) -> list[Decision] | None:
 
 
 def launch_meanwhile(visit: Visit) -> list[Decision] | None:
-    """Launches for an interrupted node, whose drain does not wait. It also asks again about a launch in doubt."""
+    """Launches for an interruption or an enforced expiry, which do not wait, and asks again about a launch in doubt."""
     state, node, drain = visit.state, visit.node, visit.drain
-    if not (drain.machines.replacements and (drain.machines.group or node.interrupted)):
+    hurried = node.interrupted or drain.enforced
+    if not (drain.machines.replacements and (drain.machines.group or hurried)):
         return None
     wanted = missing(visit)
     # Once the machine may have gone with its group's size kept, a launch would add to that.
-    if not node.interrupted or drain.phase is Phase.TERMINATING or visit.attempt(Terminate.TYPE):
+    if not hurried or drain.phase is Phase.TERMINATING or visit.attempt(Terminate.TYPE):
         wanted = [r for r in wanted if groups.in_doubt(visit, r.key)]
     if wanted and state.provider(node).capabilities.grouped and not drain.machines.group:
         return groups.check(visit)[0] or None
@@ -114,7 +114,7 @@ def _settled(visit: Visit, key: str) -> bool:
     launch, attempt = visit.state.stored.machines.launches.get(key), visit.launch_attempt(key)
     if launch is None or not launch.group or not launch.accepted:
         return False
-    overdue = attempt is not None and attempt.answered_at >= launch.asked_at + REPLACEMENT_TIMEOUT
+    overdue = attempt is not None and attempt.answered_at >= launch.asked_at + _timeout(visit.node)
     return bool(launch.provider_id) or (overdue and visit.drain.phase is not Phase.PREPARING)
 
 
@@ -134,7 +134,7 @@ def discard_replacements(state: State, node: Node, ctx: Context) -> list[Decisio
     for key, launch in sorted(state.stored.machines.launches.items()):
         if launch.source_uid != node.uid or (node.drain and node.drain.id == launch.drain):
             continue
-        if launch.drain == node.last_drain.id and _paid_for(node.last_drain, launch, ctx):
+        if launch.drain == node.last_drain.id and _paid_for(node, node.last_drain, launch, ctx):
             continue
         asking = state.attempt(node.uid, f"{Launch.TYPE}/{key}")
         arrived = state.nodes.get(state.destination(key))
@@ -162,9 +162,13 @@ def discard_replacements(state: State, node: Node, ctx: Context) -> list[Decisio
     return decisions
 
 
-def _paid_for(drain: Drain, launch: LaunchState, ctx: Context) -> bool:
+def _paid_for(node: Node, drain: Drain, launch: LaunchState, ctx: Context) -> bool:
     """Whether the machine is still wanted, since its source has gone without waiting for it."""
     if launch.group:  # a group that has not shrunk for the source replaces that by itself
         return False
-    interrupted = Reason.INTERRUPTED in (drain.reason, *drain.extra_reasons)
-    return interrupted and drain.phase is Phase.DONE and not ctx.reached(launch.asked_at + REPLACEMENT_TIMEOUT)
+    hurried = Reason.INTERRUPTED in drain.reasons or drain.enforced
+    return hurried and drain.phase is Phase.DONE and not ctx.reached(launch.asked_at + _timeout(node))
+
+
+def _timeout(node: Node) -> Duration:
+    return node.policy.settings.launch_timeout

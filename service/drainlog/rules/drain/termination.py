@@ -9,6 +9,7 @@ from drainlog.rules.drain import cancel, deadline, emptying, groups, replacement
 from drainlog.rules.drain.claim import delete_latecomers, write_deadline
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.marks import correct_marks
+from drainlog.rules.machine import removes_machine
 from drainlog.rules.retry import failure, may_send
 from drainlog.rules.start.eligibility import mode_blocker, paused
 from drainlog.rules.subjects import in_drain
@@ -30,7 +31,7 @@ def abandoned(visit: Visit) -> Trigger | None:
 
 def machine_spared(visit: Visit) -> Trigger | None:
     """Gives up a termination that was accepted and has not happened, if only the drain is still wanted."""
-    spared = _came_to_nothing(visit) and not emptying.removes_machine(visit.state, visit.node, visit.drain.reason)
+    spared = _came_to_nothing(visit) and not removes_machine(visit.state, visit.node, visit.drain.reason)
     return Trigger("not-terminated") if spared else None
 
 

@@ -25,7 +25,7 @@ def attached_volumes(state: State, node: Node, awaited: list[Verdict], ctx: Cont
     staying = {
         volume
         for pod in state.pods(node.name)
-        if pod.uid not in leaving and (pod.left_by_drains or not pod.terminal)
+        if pod.uid not in leaving and (pod.tolerates_drain or not pod.terminal)
         for volume in _volumes_of(state, pod)
     }
     volumes = {attachment.volume for attachment in attachments.values() if attachment.volume}
@@ -51,14 +51,15 @@ def next_to_evict(
     """
     pods = evictions.first_tier(drain, awaited)
     attachments = state.index.attachments.get(node.name)
-    if not (pods and (attachments or _unknown(state))):
+    agents = [verdict for verdict in pods if verdict.pod.daemon or verdict.pod.critical]
+    if not (agents and (attachments or _unknown(state))) or timed_out(state, node, drain, ctx):
         return pods, []
-    if not (pods[0].pod.daemon or pods[0].pod.critical) or timed_out(state, node, drain, ctx):
-        return pods, []
+    others = [verdict for verdict in pods if not (verdict.pod.daemon or verdict.pod.critical)]
     if released := attached_volumes(state, node, [], ctx):
-        return [], released
+        return others, released
     attached = {attachment.volume for attachment in (attachments or {}).values() if attachment.volume}
-    return [verdict for verdict in pods if attached & _volumes_of(state, verdict.pod)] or pods, []
+    mounting = [verdict for verdict in agents if attached & _volumes_of(state, verdict.pod)]
+    return (mounting + others if any(verdict.moving or verdict.pod.daemon for verdict in mounting) else pods), []
 
 
 def _unknown(state: State) -> Blocker | None:

@@ -9,8 +9,10 @@ from typing import NamedTuple
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, CircuitBreaker, Evidence
 from drainlog.model.policy import Offering
+from drainlog.model.units import Instant
 from drainlog.rules.limits import cooldowns, in_force
 from drainlog.rules.limits.cooldowns import NAMED_NODES
+from drainlog.rules.limits.out import StillOut, missing_blocker, still_out
 from drainlog.rules.table import Case
 from drainlog.state.cluster import State
 from drainlog.state.limits import Limit, LimitKind
@@ -33,13 +35,14 @@ def disruptions_allowed(
     node: Node | None = None,
     coming: Offering | None = None,
     kinds: Collection[LimitKind] = frozenset(LimitKind),
+    back_since: Instant | None = None,
 ) -> Allowed:
     """Says how many more nodes may be drained for this case, and names the tightest limit.
 
     `node` is the one that would go next, which never counts against itself. `coming` is a machine that will be Ready
-    before it goes.
+    before it goes. One that has been going back since `back_since` passes any budget but 0, and what was out before.
     """
-    count, is_open = _Count(state, pool, case, ctx, node, coming, Allowed()), in_force.open_windows(state)
+    count, is_open = _Count(state, pool, case, ctx, node, coming, back_since, Allowed()), in_force.open_windows(state)
     limits = [limit for limit in case.limits(pool.limits, kinds) if limit.in_force(is_open)]
     budget = in_force.tightest(pool, case, is_open, (LimitKind.BUDGET,))
     for limit in limits:
@@ -55,7 +58,7 @@ def disruptions_allowed(
 
 def start_figures(state: State, pool: Pool, case: Case) -> Evidence:
     """Gives the figures of the budget and of `maxDisrupted`, as evidence for a start."""
-    figures: Evidence = {"poolSize": len(pool.counted), "unavailable": len(pool.unavailable)}
+    figures: Evidence = {"poolSize": pool.size, "unavailable": len(pool.unavailable)}
     if budget := in_force.tightest(pool, case, in_force.open_windows(state), (LimitKind.BUDGET,)):
         figures |= {"budget": str(budget.nodes), "limit": in_force.size(pool, budget)}
     if case.keeps_to(LimitKind.MAX_DISRUPTED):
@@ -80,6 +83,7 @@ class _Count:
     ctx: Context
     node: Node | None
     coming: Offering | None
+    back_since: Instant | None
     least: Allowed  # of the limits that have been counted so far
 
     def repairs(self, limit: Limit) -> _Left | None:
@@ -91,51 +95,79 @@ class _Count:
     def window(self, limit: Limit) -> _Left:
         return _Left(0, lambda: in_force.closed(self.state, limit))
 
-    def budget(self, limit: Limit) -> _Left:
+    def budget(self, limit: Limit) -> _Left | None:
         pool = self.pool
+        if self.back_since is not None and limit.nodes.amount:
+            return None
         if self.node and self.node.name in pool.unavailable:
             # Its drain takes no further node out, so dead nodes take turns. `maxDisrupted` still stops at an outage.
             out = self._with_proposals(pool.disrupted, pool.proposed)
         else:
             out = self._with_proposals(pool.unavailable, pool.going)
 
-        def why() -> Blocker:
+        def why(out: set[str]) -> Blocker:
             name = f"{limit.nodes} in {limit.during.schedule}" if limit.during else str(limit.nodes)
             figures = self._figures(limit, out) | in_force.next_change(self.state, limit.during)
             return Blocker("budget", name, figures=figures)
 
-        return _Left(in_force.size(pool, limit) - self._others_in(out), why)
+        return self._below(limit, out, why)
 
     def max_disrupted(self, limit: Limit) -> _Left:
-        pool, removed = self.pool, list(self._unreplaced.values())
+        pool, nodes = self.pool, self.state.nodes
         out = pool.disrupted if self.case.repairs else self._with_proposals(pool.unavailable, pool.going)
+        if self.back_since is not None:
+            out = {name for name in out if (drain := nodes[name].drain) and drain.started_at >= self.back_since}
 
-        def why() -> Blocker:
-            figures, not_ready = self._figures(limit, out, removed), (out & pool.unavailable) - pool.disrupted
-            for key, nodes in (("notReady", not_ready), ("removed", removed)):
-                if nodes:
-                    figures[key] = tuple(nsmallest(NAMED_NODES, nodes))
+        def why(out: set[str]) -> Blocker:
+            figures, not_ready = self._figures(limit, out), (out & pool.unavailable) - pool.disrupted
+            if not_ready:
+                figures["notReady"] = tuple(nsmallest(NAMED_NODES, not_ready))
             # Under a name of its own it is recorded anew, once there is no drain left to wait for.
             stuck = figures["used"] and out == not_ready
             name = f"{limit.nodes} (no drain is open)" if stuck else str(limit.nodes)
             return Blocker("max-disrupted", name, figures=figures)
 
-        return _Left(in_force.size(pool, limit) - self._others_in(out) - len(removed), why)
+        return self._below(limit, out, why)
+
+    def _below(self, limit: Limit, out: set[str], why: Callable[[set[str]], Blocker]) -> _Left:
+        """Adds the nodes that are still out. They are named as the cause once they alone stand in the way."""
+        size, lingering = in_force.size(self.pool, limit), self._lingering
+
+        def cause() -> Blocker:
+            if not lingering or self._others_in(out) >= size or (out & self.pool.disrupted and len(lingering) < size):
+                return why(out | lingering)
+            missing, kept = self._still_out
+            if entries := [entry for name in lingering for entry in missing.get(name, {}).values()]:
+                return missing_blocker(entries)
+            return Blocker("kept-replacement", min(lingering), figures={"source": kept[min(lingering)]})
+
+        return _Left(size - self._others_in(out | lingering if lingering else out), cause)
+
+    @cached_property
+    def _still_out(self) -> StillOut:
+        return still_out(self.state, self.pool, self.ctx)
+
+    @cached_property
+    def _lingering(self) -> set[str]:
+        """The other nodes that are still out, as far as this drain could add to what went wrong with them."""
+        (missing, kept), node, since = self._still_out, self.node, self.back_since
+        if node and self.case.repairs and not node.fact.ready:  # it has no pod left to hurt
+            return set()
+        if since is not None:
+            found = {name for name, entries in missing.items() if any(e.since >= since for e in entries.values())}
+        elif self.case.repairs or (node and (node.name in kept or node.name in kept.values())):  # it uses one up
+            found = set(missing)
+        else:
+            found = {*missing, *kept}
+        return found - {node.name} if node else found
 
     def cooldown(self, limit: Limit) -> _Left | None:
-        if (places := self.least.nodes) is None:
+        if (places := self.least.nodes) is None or self.back_since is not None:
             return None
         own = self.node and self.node.uid
         taken = cooldowns.cooling(self.state, self.pool, self.ctx)
-        taken = [each for each in taken if each.node_uid != own and each.drain not in self._unreplaced]
+        taken = [each for each in taken if each.node_uid != own and each.node not in self._lingering]
         return _Left(places - len(taken), lambda: cooldowns.cooldown_blocker(self.pool, taken, len(taken) - places))
-
-    def pending_pod(self, limit: Limit) -> _Left | None:
-        rows = (displaced.row for displaced in self.state.stranded(self.pool.policy.uid))
-        if not (first := min(((row.at, row.namespace, row.replacement_pod) for row in rows), default=None)):
-            return None
-        pod = f"{first[1]}/{first[2]}"
-        return _Left(0, lambda: Blocker("pending-pod", self.pool.policy.name, figures={"pod": pod}))
 
     def min_nodes(self, limit: Limit) -> _Left | None:
         if self.coming or (self.node and not self.node.fact.ready):
@@ -160,18 +192,6 @@ class _Count:
         return len(nodes) - 1 if self.node and self.node.name in nodes else len(nodes)
 
     @cached_property
-    def _unreplaced(self) -> dict[int | None, str]:
-        """Names, by drain, the removed nodes whose displaced pods have no node yet.
-
-        Where one pending pod stops a drain, counting the nodes that they came from would only hide that.
-        """
-        if self.case.repairs or self.case.keeps_to(LimitKind.PENDING_POD):
-            return {}
-        rows = (displaced.row for displaced in self.state.stranded(self.pool.policy.uid))
-        nodes = self.state.nodes
-        return {r.disruption_id: r.node for r in rows if r.node not in nodes or nodes[r.node].fact.created > r.at}
-
-    @cached_property
     def _staying(self) -> set[str]:
         """The other Ready nodes. One whose drain has only been proposed counts as gone for those that would follow."""
         self.ctx.depend_on(Topic.NODES)
@@ -184,12 +204,12 @@ class _Count:
         spare = len(others) - limit.nodes.amount
         return _Left(spare + 1 if self.node else spare, lambda: Blocker("min-nodes", limit.kind.value, figures=figures))
 
-    def _figures(self, limit: Limit, out: set[str], removed: Collection[str] = ()) -> Evidence:
+    def _figures(self, limit: Limit, out: set[str]) -> Evidence:
         return {
             "limit": in_force.size(self.pool, limit),
-            "poolSize": len(self.pool.counted),
-            "used": len(out) + len(removed),
-            "usedBy": tuple(nsmallest(NAMED_NODES, out.union(removed))),
+            "poolSize": self.pool.size,
+            "used": len(out),
+            "usedBy": tuple(nsmallest(NAMED_NODES, out)),
         }
 
 
@@ -199,7 +219,6 @@ _LEFT: dict[LimitKind, Callable[[_Count, Limit], _Left | None]] = {
     LimitKind.BUDGET: _Count.budget,
     LimitKind.MAX_DISRUPTED: _Count.max_disrupted,
     LimitKind.COOLDOWN: _Count.cooldown,
-    LimitKind.PENDING_POD: _Count.pending_pod,
     LimitKind.MIN_NODES: _Count.min_nodes,
     LimitKind.MIN_NODES_PER_ZONE: _Count.min_nodes_per_zone,
 }

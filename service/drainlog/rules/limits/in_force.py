@@ -27,7 +27,7 @@ def size(pool: Pool, limit: Limit) -> int:
     """The limit in nodes. A share of `maxDisrupted` is at least one, even before any node is initialized."""
     if limit.kind is LimitKind.REPAIRS:
         return limit.nodes.of(len(pool.members))
-    return limit.nodes.of(max(len(pool.counted), limit.kind is LimitKind.MAX_DISRUPTED))
+    return limit.nodes.of(max(pool.size, limit.kind is LimitKind.MAX_DISRUPTED))
 
 
 def tightest(pool: Pool, case: Case, is_open: Mapping[Window, bool], kinds: Collection[LimitKind]) -> Limit | None:

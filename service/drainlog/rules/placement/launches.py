@@ -12,7 +12,8 @@ from drainlog.model.policy import Mode, Offering, Provider
 from drainlog.model.units import Resources
 from drainlog.rules.placement.availability import Shortages, unavailable, why_not_launched
 from drainlog.rules.placement.launchable import offerings_for, twin_of
-from drainlog.rules.placement.reservations import open_drains, waits_its_turn
+from drainlog.rules.placement.reservations import open_drains
+from drainlog.rules.reasons.due import waits_its_turn
 from drainlog.scheduling.followers import within_reach
 from drainlog.scheduling.new_nodes import add_machine
 from drainlog.scheduling.packing import Packer

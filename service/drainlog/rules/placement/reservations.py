@@ -9,7 +9,7 @@ from drainlog.model.decisions import Blocker, Move, Phase
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import OnDrain
 from drainlog.rules.pods import surge
-from drainlog.rules.reasons.drifted import drift
+from drainlog.rules.reasons.due import waits_its_turn
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.reasons.manual import requested
 from drainlog.scheduling.new_nodes import add_machine
@@ -27,14 +27,6 @@ def is_destination(node: Node) -> bool:
     fact = node.fact
     leaving = node.drain or node.deleting or requested(fact) or fact.closed
     return not leaving and fact.ready and node.initialized and not fact.unschedulable and not fact.held
-
-
-def waits_its_turn(state: State, node: Node) -> bool:
-    """Whether the node is to be drained itself, so that a pod sent there would move twice."""
-    if drift(node) is not None:
-        return True
-    expired = node.expires_at is not None and node.expires_at <= state.stored.now
-    return expired or requested(node.fact, names.MAINTENANCE) is not None
 
 
 def destinations(state: State) -> list[NodeFact]:
@@ -74,13 +66,12 @@ def promised(state: State) -> dict[str, Blocker]:
 
 
 def movers(state: State, node: Node) -> list[PodFact]:
-    """Lists the pods that will need room elsewhere. One that is awaited until it finishes does not."""
+    """Lists the pods that will need room elsewhere. One with no owner, or that is awaited to its end, does not."""
     ctx = Context(state.stored.now)
     return largest_first(
         pod
         for pod in state.index.pods_on.get(node.name, {}).values()
-        if pod.reschedulable
-        if not ((rule := rule_for(state, node, pod, ctx)) and rule.action is OnDrain.WAIT_COMPLETED)
+        if pod.reschedulable and pod.owner and rule_for(state, node, pod, ctx).action is not OnDrain.WAIT_COMPLETED
     )
 
 

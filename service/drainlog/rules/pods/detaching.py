@@ -26,14 +26,14 @@ def due_surges(state: State, node: Node, drain: Drain, pods: list[Verdict], ctx:
             continue
         ready = len(state.index.workloads[pod.workload].ready)
         surge = state.stored.workloads.surges.get(pod.workload)
-        until = surge.until if surge and surge.pod == pod.uid else ctx.now + rule.timeout
+        until = surge.until if surge and surge.pod == pod.uid and ctx.now < surge.until else ctx.now + rule.timeout
         action = Surge(
             **on_pod(node, drain, pod),
             replica_set=pod.owner.name,
             until=until,
             ready=ready,
             rule="pdb-never-allows" if verdict.refusals else "last-ready",
-            evidence={"podRule": rule.name, "ready": ready, "until": format_instant(until)},
+            evidence={"podRule": rule.name or None, "ready": ready, "until": format_instant(until)},
         )
         if may_send(state, action, ctx, undoable=True):
             decisions.setdefault(pod.workload, action)
@@ -52,7 +52,7 @@ def undo_surges(state: State, node: Node, ctx: Context) -> list[Decision]:
         if pod.uid not in detached or pod.owner is None or under_way(state, pod, *_ENDINGS):
             continue
         verdict = judged.get(pod.uid) if drain and pod.uid in drain.pods.surged else None
-        if verdict and verdict.fate in (Fate.WAITING, Fate.EVICT):
+        if verdict and verdict.fate in (Fate.WAITING, Fate.ANNOUNCE, Fate.EVICT):
             continue
         timed_out = verdict.wait if verdict else None
         action = Unsurge(

@@ -9,6 +9,7 @@ from drainlog.model.actions import Delete, Evict, Surge
 from drainlog.model.decisions import Blocker, Decision
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.policy import OnDrain
+from drainlog.model.units import SECOND
 from drainlog.rules.pods import protection
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict
@@ -20,14 +21,14 @@ from drainlog.state.records import Attempt, Drain, Node
 
 
 def tier(pod: PodFact) -> int:
-    """Ranks ordinary pods first and critical DaemonSets last, since the earlier may need the later to stop."""
+    """Ranks pods as Karpenter does: ordinary ones first, then their DaemonSets', and the critical ones likewise."""
     return 1 + 2 * pod.critical + pod.daemon
 
 
-def rank(verdict: Verdict) -> tuple[int, bool, int]:
-    """A sort key: the tier, then pods whose operators need a head start, then the rules' `order`."""
+def rank(verdict: Verdict) -> tuple[bool, bool, bool, int]:
+    """A sort key. DaemonSets' and critical pods come late, since the others may need them to stop."""
     order = verdict.rule.order if verdict.rule else 0
-    return tier(verdict.pod), not (_cooperates(verdict) and order <= 0), order
+    return verdict.pod.daemon, verdict.pod.critical, not (_cooperates(verdict) and order <= 0), order
 
 
 def _cooperates(verdict: Verdict) -> bool:
@@ -35,16 +36,19 @@ def _cooperates(verdict: Verdict) -> bool:
 
 
 def first_tier(drain: Drain, awaited: list[Verdict]) -> list[Verdict]:
-    """Picks the pods whose turn it is.
+    """Picks the pods whose turn it is. One that is not on its way keeps only DaemonSets' pods waiting.
 
-    One that keeps coming back, or whose operator has not moved it in time, holds the drain's end and not the next.
+    One that keeps coming back has no turn.
     """
-    pods = [(rank(verdict), verdict) for verdict in awaited if verdict.pod.uid not in drain.pods.returning]
+    returning = drain.pods.returning
+    pods = [verdict for verdict in awaited if verdict.pod.uid not in returning]
     if not drain.own:  # its actor knows no pod rules
-        pods = [((tier(verdict.pod), True, 0), verdict) for _, verdict in pods]
-    first = min((at for at, verdict in pods if not (verdict.given_up and _cooperates(verdict))), default=None)
-    turn = [(at, verdict) for at, verdict in pods if first is None or at <= first]
-    return [verdict for at, verdict in sorted(turn, key=lambda entry: entry[0], reverse=True)]
+        earliest = min((tier(verdict.pod) for verdict in pods), default=0)
+        return [verdict for verdict in pods if tier(verdict.pod) == earliest]
+    if any(not verdict.pod.daemon for verdict in awaited):
+        pods = [verdict for verdict in pods if not verdict.pod.daemon]
+    first = min((rank(verdict) for verdict in pods if verdict.moving or verdict.pod.daemon), default=None)
+    return sorted((verdict for verdict in pods if first is None or rank(verdict) <= first), key=rank, reverse=True)
 
 
 def due_evictions(state: State, node: Node, drain: Drain, pods: list[Verdict], ctx: Context) -> list[Decision]:
@@ -54,12 +58,15 @@ def due_evictions(state: State, node: Node, drain: Drain, pods: list[Verdict], c
     # The scheduler takes replacements as they come, and this is the order in which they are known to fit.
     planned = {move.uid: index for index, move in enumerate(drain.pods.moves)}
     due = (verdict for verdict in pods if verdict.fate is Fate.EVICT and not under_way(state, verdict.pod, Delete.TYPE))
-    for pod, _, protections, pdbs, *_ in sorted(due, key=lambda verdict: planned.get(verdict.pod.uid, len(planned))):
+    for verdict in sorted(due, key=lambda verdict: planned.get(verdict.pod.uid, len(planned))):
+        pod, _, protections, pdbs, *_ = verdict
         attempt = state.attempt(pod.uid, Evict.TYPE)
         unblocked = attempt is not None and _unblocked(pod, pdbs, attempt, asked)
         action = Evict(
             **on_pod(node, drain, pod),
             overrode=tuple(blocker.kind for blocker in protections),
+            ready=ready_before(state, pod),
+            grace_seconds=None if state.skewed else _grace(drain, verdict, ctx),
             rule="pdb-allows" if unblocked else "retry" if attempt else "tier",
             evidence={"tier": tier(pod), "attempt": attempt.tries + 1 if attempt else 1},
         )
@@ -67,6 +74,23 @@ def due_evictions(state: State, node: Node, drain: Drain, pods: list[Verdict], c
             decisions.append(action)
             asked.update(pdb.uid for pdb in pdbs)
     return decisions
+
+
+def _grace(drain: Drain, verdict: Verdict, ctx: Context) -> int | None:
+    """Cuts a grace period that would outlast the deadline. It cannot be done later: a kubelet keeps to the first."""
+    if drain.deadline.at is None:
+        return None
+    seconds = max(1, -(-max(drain.deadline.at - ctx.now, verdict.allowance) // SECOND))
+    return seconds if seconds < verdict.pod.grace_seconds else None
+
+
+def ready_before(state: State, pod: PodFact) -> int:
+    """How many Ready pods its workload must have again before the pod is no longer missing. 0 if it never will be."""
+    if not (pod.active and pod.ready and pod.comes_back):
+        return 0
+    if pod.detached and (surge := state.stored.workloads.surges.get(pod.workload)) and surge.pod == pod.uid:
+        return surge.ready
+    return len(state.index.workloads[pod.workload].ready) + pod.detached
 
 
 def under_way(state: State, pod: PodFact, *requests: str) -> bool:
@@ -107,6 +131,8 @@ def _eviction_blockers(drain: Drain, verdict: Verdict, attempt: Attempt | None) 
     pod, pdbs = verdict.pod, verdict.pdbs
     if verdict.fate is Fate.HELD:
         return verdict.protections
+    if verdict.fate is Fate.ANNOUNCE:  # `outages` says whether it waits
+        return []
     if verdict.wait and (drain.own or verdict.wait.kind.startswith("surge")):
         return [verdict.wait] if drain.own else [verdict.wait, *verdict.refusals]
     if pdbs and (refused_by_pdb(attempt) if drain.own else verdict.refusals):

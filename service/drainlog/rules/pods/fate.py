@@ -11,4 +11,5 @@ class Fate(StrEnum):
     WAITING = auto()  # its pod rule says not yet
     SURGE = auto()  # it is detached from its ReplicaSet, so that a second pod starts
     UNSURGE = auto()  # it is detached, and is to be given back
+    ANNOUNCE = auto()  # its workload will be down, which is announced once its successor has room. Then it is evicted
     EVICT = auto()

@@ -4,22 +4,24 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Phase
+from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.flags import read_flag
-from drainlog.model.policy import OnDrain, PodRule, Settings
+from drainlog.model.policy import OnDrain, PodRule, Reason, Settings
 from drainlog.model.units import format_instant
 from drainlog.rules.pods import protection, surge
 from drainlog.rules.staleness import pod_rules_wait
 from drainlog.rules.table import Case, Effect
 from drainlog.state.cluster import State
 from drainlog.state.node_pods import NodePods
-from drainlog.state.pod_rules import marked, rule_for
+from drainlog.state.pod_rules import rule_for
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
 Check: TypeAlias = Callable[[State, Node, PodFact, Context], Blocker | None]
 _BEGINNING = Context(0)  # when no timed protection has lapsed
+
+_KUBERNETES_OWN = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 
 class PodFilter(NamedTuple):
@@ -42,9 +44,23 @@ def first_protection(pod: PodFact, ctx: Context) -> Blocker | None:
     return next(iter(protections_of(pod, ctx)), None)
 
 
-def is_kept(pod: PodFact) -> bool:
-    """Whether its node is drained only by hand."""
-    return pod.active and read_flag(pod.labels.get(names.KEEP)) is True
+def asks_to_be_kept(pod: PodFact) -> bool:
+    return pod.active and names.KEEP in pod.labels and read_flag(pod.labels[names.KEEP]) is True
+
+
+def is_kept(state: State, pod: PodFact) -> bool:
+    """Whether its node is drained only by hand. Not every tenant may ask for that."""
+    return asks_to_be_kept(pod) and pod.namespace in state.stored.leader.keep_namespaces
+
+
+def _keep(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
+    return Blocker("keep", names.KEEP, pod.namespace, pod.name) if is_kept(state, pod) else None
+
+
+def _keep_elsewhere(state: State, pod: PodFact) -> list[Blocker]:
+    if not asks_to_be_kept(pod) or is_kept(state, pod):
+        return []
+    return [Blocker(protection.DO_NOT_DISRUPT, names.KEEP, pod.namespace, pod.name)]
 
 
 def _pdb(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
@@ -52,25 +68,41 @@ def _pdb(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None
     if len(uids) == 1 and known[uids[0]].allowed > 0:
         return None
     pdbs = [known[uid] for uid in uids]
-    if protection.exempt_at_start(pod, pdbs) or protection.cannot_count(pod, pdbs):
+    if protection.free_to_evict(pod, pdbs) or protection.cannot_count(pod, pdbs):
         return None
     return None if rule_frees(state, node, pod, pdbs, ctx) else protection.pdb_blockers(pod, pdbs)[0]
 
 
 def rule_frees(state: State, node: Node, pod: PodFact, pdbs: Sequence[PdbFact], ctx: Context) -> bool:
     """Whether the pod's rule has a way past its spent PDBs."""
-    rule = rule_for(state, node, pod, ctx)
-    action = rule.action if rule and not protections(state, pod, ctx) else OnDrain.EVICT
+    action = OnDrain.EVICT if protections(state, pod, ctx) else rule_for(state, node, pod, ctx).action
     return surge.frees_from_pdb(state, pod, pdbs, ctx) if action is OnDrain.SURGE else action is not OnDrain.EVICT
 
 
 def completion(pod: PodFact, rule: PodRule) -> Blocker:
-    return Blocker("wait-completed", rule.name, pod.namespace, pod.name)
+    if rule.name:
+        return Blocker("wait-completed", rule.name, pod.namespace, pod.name)
+    return Blocker("runs-to-completion" if pod.owner else "no-owner", "", pod.namespace, pod.name)
 
 
-def _runs_to_completion(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
+def _safe_to_evict(pod: PodFact) -> bool:
+    return pod.annotations.get(names.SAFE_TO_EVICT) == "true"
+
+
+def _worth_more_than_money(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
+    """Finds what consolidation would cost the pod: its work, its workload's service, or state that nobody knows of."""
     rule = rule_for(state, node, pod, ctx)
-    return completion(pod, rule) if rule and rule.action is OnDrain.WAIT_COMPLETED and pod.evictable else None
+    if rule.action is OnDrain.WAIT_COMPLETED:
+        return completion(pod, rule)
+    if rule.action is not OnDrain.SURGE or pod.owner is None or pod.unstarted or _safe_to_evict(pod):
+        return None
+    uids = state.index.node_pods(node.name).pdbs.get(pod.uid, ())
+    if pod.owner.kind not in _KUBERNETES_OWN and not uids:
+        return Blocker("foreign-controller", pod.owner.kind, pod.namespace, pod.name)
+    if not surge.is_last(state.index.workloads[workload := pod.workload], pod):
+        return None
+    why_not = surge.obstacle(state, pod, [state.of(PdbFact)[uid] for uid in uids], ctx)
+    return Blocker("only-pod", workload, pod.namespace, pod.name, {"obstacle": why_not}) if why_not else None
 
 
 def _cooldown(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
@@ -84,32 +116,20 @@ def _cooldown(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker |
 # What stops a drain from starting. In order: for each pod, the first that objects is the one reported.
 FILTERS = (
     PodFilter(
-        lambda state, node, pod, ctx: Blocker("keep", names.KEEP, pod.namespace, pod.name),
-        concerns=lambda pod, _: is_kept(pod),
-        stops=lambda case, _: not case.spec.by_hand,
+        _keep,
+        concerns=lambda pod, _: asks_to_be_kept(pod),
+        stops=lambda case, _: not case.spec.by_hand and case.reason is not Reason.INTERRUPTED,
     ),
     PodFilter(
-        lambda state, node, pod, ctx: first_protection(pod, ctx),
-        concerns=lambda pod, _: bool(protections_of(pod, _BEGINNING)),
+        lambda state, node, pod, ctx: next(iter(protections(state, pod, ctx)), None),
+        concerns=lambda pod, _: bool(protections_of(pod, _BEGINNING)) or asks_to_be_kept(pod),
         stops=lambda case, _: case.pod_do_not_disrupt is Effect.STOPS,
     ),
-    PodFilter(
-        _runs_to_completion,
-        concerns=lambda pod, _: marked(pod) is not None,
-        stops=lambda case, _: case.first_phase is Phase.PROPOSED,
-    ),
-    PodFilter(
-        _runs_to_completion,
-        concerns=lambda pod, _: True,
-        stops=lambda case, settings: (
-            case.first_phase is Phase.PROPOSED
-            and any(rule.action is OnDrain.WAIT_COMPLETED for rule in settings.pod_rules)
-        ),
-    ),
     PodFilter(_pdb, concerns=lambda _, has_pdb: has_pdb, stops=lambda case, _: case.pdb is Effect.STOPS),
+    PodFilter(_worth_more_than_money, concerns=lambda pod, _: pod.evictable, stops=lambda case, _: case.consolidates),
     PodFilter(
         lambda state, node, pod, ctx: Blocker("no-owner", "", pod.namespace, pod.name),
-        concerns=lambda pod, _: pod.owner is None and pod.annotations.get(names.SAFE_TO_EVICT) != "true",
+        concerns=lambda pod, _: pod.owner is None and not pod.unstarted and not _safe_to_evict(pod),
         stops=lambda case, _: case.spec.planned,
     ),
     PodFilter(
@@ -138,7 +158,7 @@ def start_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker
 
 def protections(state: State, pod: PodFact, ctx: Context) -> list[Blocker]:
     """Finds what keeps a running drain from evicting the pod. Under clock skew, a timed protection does not lapse."""
-    return protections_of(pod, _BEGINNING if state.skewed else ctx)
+    return protections_of(pod, _BEGINNING if state.skewed else ctx) or _keep_elsewhere(state, pod)
 
 
 def _concerned(pods: NodePods, *filters: PodFilter) -> list[tuple[PodFact, Check]]:

@@ -5,19 +5,21 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from drainlog.model.actions import Evict
+from drainlog.model.actions import Evict, Surge
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PdbFact, PodFact
-from drainlog.model.policy import OnDrain, PodRule
-from drainlog.model.units import SECOND, Duration, Instant, format_duration
+from drainlog.model.policy import OnDrain, PodRule, Reason
+from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_duration
 from drainlog.rules.pods import filters, protection
 from drainlog.rules.pods.fate import Fate
-from drainlog.rules.pods.surge import Replica
+from drainlog.rules.pods.replica import Replica
 from drainlog.rules.staleness import pod_rules_wait
 from drainlog.state.cluster import State
 from drainlog.state.pod_rules import rule_for
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
+
+SLOW_TO_STOP: Duration = MINUTE
 
 
 class Verdict(NamedTuple):
@@ -28,6 +30,8 @@ class Verdict(NamedTuple):
     force_at: Instant | None = None  # when it is deleted, if it is still there
     rule: PodRule | None = None  # the one in force, which a protection outranks
     wait: Blocker | None = None  # what that rule waits for
+    allowance: Duration = 0  # the grace that it then gets
+    moving: bool = False  # it is on its way, so pods that are later in the order wait for it
 
     @property
     def awaited(self) -> bool:
@@ -50,6 +54,16 @@ def allowance(pod: PodFact, period: Duration | None) -> Duration:
     return own if period is None else min(own, period)
 
 
+def _forced(drain: Drain | None, pod: PodFact, held: bool) -> tuple[Instant | None, Duration]:
+    """Gives the pod's time and allowance. One that may yet leave safely has half of the period to do so."""
+    if drain is None or (deadline := drain.deadline.at) is None:
+        return None, 0
+    period = drain.deadline.period
+    whole = held or pod.deleted is not None or Reason.INTERRUPTED in drain.reasons or period is None
+    allowed = allowance(pod, period if whole or period is None else period // 2)
+    return deadline - allowed, allowed
+
+
 def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
     """Judges each of the node's pods, for its drain or for one that would begin now."""
     drain, known, pods = node.drain, state.of(PdbFact), state.index.node_pods(node.name)
@@ -57,22 +71,18 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
     ruled = follows_pod_rules(node)
     unsure = pod_rules_wait(state, node) if ruled else None
     found: list[Verdict] = []
-    going: list[str] = []
+    going: dict[str, list[str]] = {}  # by workload
     for pod in state.pods(node.name):
         if not state.awaits(pod, ctx):
             found.append(Verdict(pod, Fate.LEFT if pod.left_by_drains and not pod.terminal else Fate.FINISHED))
             continue
-        if drain and drain.by_cordon and pod.ignores_cordon:
+        if drain and drain.leaves(pod):
             found.append(Verdict(pod, Fate.LEFT))
             continue
         protections = filters.protections(state, pod, ctx) if pod.active else []
         held = protections and not (drain and drain.enforced)
         fate = Fate.STOPPING if pod.deleted is not None else Fate.HELD if held else Fate.EVICT
-        due = (
-            drain.deadline.at - allowance(pod, drain.deadline.period)
-            if drain and drain.deadline.at is not None
-            else None
-        )
+        due, allowed = _forced(drain, pod, bool(held))
         pdbs = [known[uid] for uid in pods.pdbs.get(pod.uid, ())]
         rule = rule_for(state, node, pod, ctx) if ruled and not held else None
         action, wait = rule.action if rule else OnDrain.EVICT, None
@@ -87,11 +97,31 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
         elif fate is Fate.EVICT and rule and action is OnDrain.COOPERATE:
             wait = _operator(state, drain, pod, rule, ctx)
         elif fate is Fate.EVICT and rule and action is OnDrain.SURGE:
-            fate, wait = Replica(state, node, pod, rule, going, ctx).fate(pdbs)
+            fate, wait = Replica(state, node, pod, rule, going.get(pod.workload, ()), ctx).fate(pdbs)
         if fate is Fate.EVICT:
-            going.append(pod.uid)
-        found.append(Verdict(pod, fate, protections, pdbs, due, rule, wait))
+            going.setdefault(pod.workload, []).append(pod.uid)
+        verdict = Verdict(pod, fate, protections, pdbs, due, rule, wait, allowed)
+        found.append(verdict._replace(moving=True) if drain and _moving(state, drain, verdict, ctx) else verdict)
     return found
+
+
+def _moving(state: State, drain: Drain, verdict: Verdict, ctx: Context) -> bool:
+    """After a quarter of the period none is, so that the later ones have their chance before any is forced."""
+    pod, deadline, period = verdict.pod, drain.deadline.at, drain.deadline.period
+    if verdict.fate is Fate.STOPPING:
+        moving = not ctx.reached(state.stored.pods.terminating_at[pod.uid] + SLOW_TO_STOP)
+    elif verdict.fate is Fate.ANNOUNCE:
+        moving = Blocker("successor-room", pod.workload, pod.namespace, pod.name).key not in drain.blockers
+    elif verdict.wait:
+        moving = verdict.wait.kind in ("surge", "cooperate")
+    elif verdict.fate in (Fate.EVICT, Fate.SURGE):
+        attempt = state.attempt(pod.uid, Evict.TYPE if verdict.fate is Fate.EVICT else Surge.SLOT)
+        moving = attempt is None or not attempt.failed
+    else:
+        moving = False
+    if not moving or pod.uid in drain.pods.returning:
+        return False
+    return deadline is None or period is None or not ctx.reached(deadline - period * 3 // 4)
 
 
 def follows_pod_rules(node: Node) -> bool:

@@ -42,7 +42,7 @@ def _in_use(state: State, node: Node, ctx: Context) -> bool:
     return any(
         pod.active and pod.evictable and not pod.ignores_cordon
         for pod in state.index.pods_on.get(node.name, {}).values()
-        if not ((rule := rule_for(state, node, pod, ctx)) and rule.action is OnDrain.SKIP)
+        if rule_for(state, node, pod, ctx).action is not OnDrain.SKIP
     )
 
 

@@ -1,38 +1,25 @@
 """Drifted: the node differs from `desiredNode`, or Karpenter says that its NodeClaim has drifted."""
 
-from drainlog.model.decisions import CircuitBreaker, Evidence
-from drainlog.model.facts import find_condition
+from drainlog.model.decisions import CircuitBreaker
 from drainlog.model.policy import Reason
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.reasons.spec import Cause, ReasonSpec
 from drainlog.state.cluster import State
+from drainlog.state.drift import drift
 from drainlog.state.policies import Policy
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
 
-def drift(node: Node) -> Evidence | None:
-    """How the node differs from what it should be."""
-    if desired := node.policy.settings.desired_node:
-        for requirement in desired.selector:
-            if not requirement.accepts(value := node.fact.labels.get(requirement.key)):
-                wanted = f"{requirement.op} {','.join(requirement.values)}".strip()
-                return {"label": requirement.key, "has": value, "wanted": wanted}
-        have, want = node.fact.kubelet_version, desired.kubelet_version
-        if want and have and not _version_matches(have.removeprefix("v"), want.removeprefix("v")):
-            return {"kubeletVersion": have, "wanted": want}
-    if node.claim and (condition := find_condition(node.claim.conditions, "Drifted")) and condition.status == "True":
-        return {"nodeClaim": node.claim.name, "condition": condition.reason}
-    return None
-
-
-def _version_matches(have: str, want: str) -> bool:
-    return have == want or (have.startswith(want) and have[len(want)] in ".-+")
-
-
 def _detect(state: State, node: Node, ctx: Context) -> Cause | None:
-    evidence = drift(node)
-    return None if evidence is None else Cause(Reason.DRIFTED, (not is_empty(state, node), node.born), evidence)
+    if (evidence := drift(node)) is None:
+        return None
+    # Where a bad image has broken pods, moving those first frees their PDBs for the rest.
+    broken = any(
+        pod.comes_back and pod.phase == "Running" and not pod.ready and pod.uid not in state.index.replacing
+        for pod in state.index.node_pods(node.name).active
+    )
+    return Cause(Reason.DRIFTED, (not is_empty(state, node), not broken, node.born), evidence)
 
 
 def _why_off(policy: Policy) -> str | None:

@@ -6,11 +6,11 @@ from drainlog.model.decisions import Blocker, BreakerSet, CircuitBreaker, Eviden
 from drainlog.model.policy import Reason
 from drainlog.model.units import HOUR, MINUTE, Duration, Instant, format_duration
 from drainlog.rules.limits import in_force
-from drainlog.rules.reasons.drifted import drift
 from drainlog.rules.retry import doubled
 from drainlog.rules.subjects import on_policy
 from drainlog.rules.table import Case
 from drainlog.state.cluster import State
+from drainlog.state.drift import drift
 from drainlog.state.limits import REPAIR_LIMIT
 from drainlog.state.policies import Policy
 from drainlog.state.pools import Pool

@@ -6,17 +6,22 @@ from drainlog.model.decisions import Blocker, Mark
 from drainlog.model.facts import Kind
 from drainlog.model.marks import marks_on
 from drainlog.model.policy import Mode, Reason
-from drainlog.model.units import format_duration, format_instant
+from drainlog.model.units import MINUTE, Duration, format_duration, format_instant
+from drainlog.rules.machine import kept_for_its_data, removes_machine
 from drainlog.rules.pods import protection
 from drainlog.rules.pods.filters import start_blocker
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.reasons.spec import ReasonSpec
 from drainlog.rules.staleness import unknown
+from drainlog.rules.start.control_plane import is_control_plane
+from drainlog.rules.start.going_back import going_back
 from drainlog.rules.start.spared import spared
-from drainlog.rules.table import INTERRUPTED, Case, Effect
+from drainlog.rules.table import IN_PLACE, INTERRUPTED, Case, Effect
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
+
+POLICY_WAIT: Duration = 5 * MINUTE  # for a policy that is being replaced, since its limits are gone meanwhile
 
 
 def node_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
@@ -24,9 +29,23 @@ def node_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker 
         _not_ours(state, node, case.spec)
         or _not_now(state, node, case, ctx)
         or _node_refuses(node, case)
-        or start_blocker(state, node, case, ctx)
-        or (spared(state, node, ctx) if case.consolidates else None)
+        or _pod_refuses(state, node, case, ctx)
+        or (spared(state, node, ctx) if case.consolidates else _data_stays(state, node, case, ctx))
     )
+
+
+def _pod_refuses(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
+    # A PDB that the harm itself has spent must not stop its undoing.
+    if case.pdb is Effect.STOPS and going_back(state, node, case.reason, ctx) is not None:
+        case = case._replace(pdb=Effect.HOLDS)
+    return start_blocker(state, node, case, ctx)
+
+
+def _data_stays(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
+    """Spares the pods of a machine that would be kept in any case. An enforced expiry stops them all the same."""
+    if case.spec.by_hand or case.enforced or not removes_machine(state, node, case.reason):
+        return None
+    return kept_for_its_data(state, node, (case.reason,), ctx)
 
 
 def mode_blocker(node: Node, needed: Mode = Mode.MANAGE) -> Blocker | None:
@@ -57,7 +76,7 @@ def _not_ours(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
     if spec.reason is Reason.INTERRUPTED and not node.interrupted:
         value = node.fact.annotations.get(names.INTERRUPT_AT)
         return Blocker("bad-notice", names.INTERRUPT_AT, figures={"value": value})
-    if any(label in node.fact.labels for label in names.CONTROL_PLANE):
+    if is_control_plane(node):
         return Blocker("control-plane")
     pool = node.fact.labels.get(names.NODE_POOL)
     if pool and Kind.NODE_CLAIM in state.stored.watches.unreadable:
@@ -74,6 +93,8 @@ def _not_now(state: State, node: Node, case: Case, ctx: Context) -> Blocker | No
         return None
     if blocker := paused(node):
         return blocker
+    if case is IN_PLACE and node.orphaned_at is not None and not ctx.reached(until := node.orphaned_at + POLICY_WAIT):
+        return Blocker("policy-gone", figures={"until": format_instant(until)})
     if _backs_off(node, case) and not ctx.reached(node.left_alone_until):
         return node.refusal or Blocker(
             "back-off", figures={"until": format_instant(node.left_alone_until), "setbacks": node.backoff_count}

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from heapq import nsmallest
 
-from drainlog.model import names
 from drainlog.model.blocker_catalogue import Wait
 from drainlog.model.blockers import blocker_of, describe
 from drainlog.model.decisions import (
@@ -11,25 +10,28 @@ from drainlog.model.decisions import (
     CanaryJudged,
     CircuitBreaker,
     Evidence,
+    Phase,
     RolloutChanged,
     RolloutProgress,
     Stage,
 )
 from drainlog.model.facts import PodFact
-from drainlog.model.policy import ROLLOUT_REASONS, TAKING_TURNS, Mode, Reason
+from drainlog.model.policy import ROLLOUT_REASONS, Mode, Reason
 from drainlog.model.units import MINUTE, Duration, format_duration, format_instant
 from drainlog.rules.limits.cooldowns import NAMED_NODES
+from drainlog.rules.limits.out import missing_blocker
 from drainlog.rules.subjects import on_policy
-from drainlog.rules.table import SPECS, Case
+from drainlog.rules.table import Case
 from drainlog.state.assessments import Due
 from drainlog.state.cluster import State
 from drainlog.state.limits import LimitKind
 from drainlog.state.pools import Pool
 from drainlog.state.queue import Context, Topic
-from drainlog.state.records import Canary, Node, RolloutState
+from drainlog.state.records import Canary, Missing, Node, RolloutState
 from drainlog.state.rollouts import canary_failed
 
 START_UP: Duration = 10 * MINUTE  # for a canary's pods to become Ready; `soak` counts if it is longer
+_FOR_A_PLACE = ("missing", "budget", "max-disrupted", "canary", "domain", "force-cooldown")  # missing pods cause these
 
 
 def exempt(blocker: Blocker | None) -> bool:
@@ -39,30 +41,23 @@ def exempt(blocker: Blocker | None) -> bool:
     )
 
 
-def _waiting(state: State, pool: Pool, reasons: tuple[Reason, ...]) -> Iterator[tuple[Node, Due]]:
+def _waiting(state: State, pool: Pool) -> Iterator[tuple[Node, Due]]:
     for name, dues in state.assessments.due.get(pool.policy.uid, {}).items():
-        if (node := state.nodes[name]).drain is None and (due := next((d for d in dues if d.reason in reasons), None)):
+        if (node := state.nodes[name]).drain is None and (
+            due := next((d for d in dues if d.reason in ROLLOUT_REASONS), None)
+        ):
             yield node, due
 
 
-def _draining(state: State, pool: Pool, reasons: tuple[Reason, ...]) -> list[Node]:
+def _draining(state: State, pool: Pool) -> list[Node]:
     nodes = (node for node in state.index.draining.values() if node.policy.uid == pool.policy.uid)
-    return [node for node in nodes if node.drain and node.drain.own and node.drain.reason in reasons]
-
-
-def _in_maintenance(state: State, pool: Pool, ctx: Context) -> list[str]:
-    """Finds the nodes that will be due when their maintenance is over."""
-    nodes = _draining(state, pool, (Reason.MAINTENANCE,))
-    if nodes:
-        ctx.depend_on(Topic.NODES)
-    return [node.name for node in nodes if any(SPECS[reason].detect(state, node, ctx) for reason in ROLLOUT_REASONS)]
+    return [node for node in nodes if node.drain and node.drain.rollout]
 
 
 def out_of_turn(state: State, pool: Pool, node: Node, case: Case, ctx: Context) -> Blocker | None:
-    if case.reason not in TAKING_TURNS or not case.keeps_to(LimitKind.BUDGET):
+    if case.reason not in ROLLOUT_REASONS or not case.keeps_to(LimitKind.BUDGET):
         return None
-    canary = _canary_first(state, pool) if case.reason in ROLLOUT_REASONS else None
-    return canary or _other_domain(state, pool, node, ctx)
+    return _canary_first(state, pool) or _other_domain(state, pool, node, ctx)
 
 
 def _other_domain(state: State, pool: Pool, node: Node, ctx: Context) -> Blocker | None:
@@ -70,8 +65,8 @@ def _other_domain(state: State, pool: Pool, node: Node, ctx: Context) -> Blocker
     if not key or current is None or current == node.domain:
         return None
     ctx.depend_on(Topic.NODES)
-    unfinished = _draining(state, pool, TAKING_TURNS)
-    unfinished += [other for other, due in _waiting(state, pool, TAKING_TURNS) if not exempt(due.blocker)]
+    unfinished = _draining(state, pool)
+    unfinished += [other for other, due in _waiting(state, pool) if not exempt(due.blocker)]
     if left := [other.name for other in unfinished if other.domain == current]:
         return Blocker(
             "domain", current, figures={"label": key, "left": len(left), "nodes": tuple(nsmallest(NAMED_NODES, left))}
@@ -109,15 +104,24 @@ def judge_canary(state: State, pool: Pool, ctx: Context) -> CanaryJudged | None:
             return None
         trouble = canary_failed(late[0], f"{late[1]} was not Ready within {format_duration(patience)}")
         return judged("failed", trouble.figures, trouble)
-    due, pods = state.assessments.due.get(policy.uid, {}), state.of(PodFact)
-    renewed = any(
-        all(d.reason not in ROLLOUT_REASONS for d in due.get(pods[uid].node, ())) for uid in canary.successors
-    )
+    if canary.in_place and not ctx.reached(canary.emptied_at + settings.soak):
+        return None
+    renewed = any(_renewed(state, pool, canary, state.of(PodFact)[uid].node) for uid in canary.successors)
     if (ready_at := max(filter(None, canary.successors.values()), default=None)) is None or not renewed:
         return judged("no-pods", {})
     if not ctx.reached(ready_at + settings.soak):
         return None
     return judged("soaked", {"pods": len(canary.successors), "readySince": format_instant(ready_at)})
+
+
+def _renewed(state: State, pool: Pool, canary: Canary, name: str) -> bool:
+    """Whether a pod on this node tries out the change."""
+    if canary.in_place:
+        last = node.last_drain if (node := state.nodes.get(name)) else None
+        return last is not None and last.reason == Reason.MAINTENANCE and last.phase is Phase.DONE
+    return all(
+        due.reason not in ROLLOUT_REASONS for due in state.assessments.due.get(pool.policy.uid, {}).get(name, ())
+    )
 
 
 def _machine_down(state: State, canary: Canary, ctx: Context) -> Blocker | None:
@@ -161,24 +165,49 @@ def _progress(state: State, pool: Pool, rollout: RolloutState | None, ctx: Conte
     policy, breakers = pool.policy, state.breakers(pool.policy.uid)
     if rollout is None and policy.mode is not Mode.MANAGE:
         return RolloutProgress(Stage.DONE)
-    due, draining = list(_waiting(state, pool, ROLLOUT_REASONS)), _draining(state, pool, ROLLOUT_REASONS)
+    due, draining = list(_waiting(state, pool)), _draining(state, pool)
     # A policy that was lowered or broken has not finished its rollout.
     waiting = [node for node, found in due if not exempt(found.blocker) or policy.mode is not Mode.MANAGE]
     left_out = len(due) - len(waiting)
     if rollout and policy.problem:  # then it is not known which nodes are due
         broken = Blocker("mode", "broken", figures={"problem": policy.problem})
         return RolloutProgress(Stage.STOPPED, waiting=rollout.progress.waiting, blocker=broken)
-    away = _in_maintenance(state, pool, ctx) if rollout else []
+    missing = [entry for entries in state.missing_in(policy).values() for entry in entries.values()]
+    unfinished = rollout is not None and any(entry.rollout for entry in missing)
     failure = rollout.canary.failure if rollout else None
-    if not (waiting or draining or away or (left_out and failure)):
+    if not (waiting or draining or unfinished or (left_out and failure)):
         return RolloutProgress(Stage.DONE, exempt=left_out)
-    stopped = failure or CircuitBreaker.DRIFT in breakers.on or policy.mode is not Mode.MANAGE
-    idle = Stage.STOPPED if stopped else Stage.WAITING
-    stage = Stage.PAUSED if policy.settings.paused else Stage.ROLLING if draining else idle
     domain = (breakers.domain or "") if policy.settings.rollout.one_domain_at_a_time else ""
     deferrals = [] if draining else [node.deferral for node in waiting if node.deferral]
     first = min(deferrals, key=lambda row: (row.kind == "domain", row.node), default=None)
     held, blocker = (first.node, blocker_of(first)) if first else ("", None)
-    if away and not (draining or first):
-        held, blocker = min(away), Blocker("manual", names.MAINTENANCE)
-    return RolloutProgress(stage, len(draining), len(waiting) + len(away), left_out, domain, held, blocker)
+    held_by_missing = bool(missing) and (first is None or first.kind in _FOR_A_PLACE)
+    stalled = held_by_missing and _stalled(state, pool, missing, draining, ctx)
+    if stalled or (held_by_missing and not (draining or first)):
+        # It is recorded as it first was, or each pod that comes back would be a change of the rollout.
+        known = rollout.progress.blocker if rollout and (rollout.progress.stage is Stage.STOPPED) == stalled else None
+        blocker = known if known and known.kind == "missing" and not stalled else missing_blocker(missing)
+    stopped = failure or CircuitBreaker.DRIFT in breakers.on or policy.mode is not Mode.MANAGE
+    if policy.settings.paused:
+        stage = Stage.PAUSED
+    elif stalled or (stopped and not draining):
+        stage = Stage.STOPPED
+    else:
+        stage = Stage.ROLLING if draining else Stage.WAITING
+    return RolloutProgress(stage, len(draining), len(waiting), left_out, domain, held, blocker)
+
+
+def _stalled(state: State, pool: Pool, missing: list[Missing], draining: list[Node], ctx: Context) -> bool:
+    """Whether pods have been missing for `--stuck-after`, and every open drain has waited that long for them."""
+    times = [min(entry.since for entry in missing), *(node.drain.phase_at for node in draining if node.drain)]
+    if not ctx.reached(max(times) + state.stored.leader.stuck_after):
+        return False
+    # Pods that can run only on a node that is under maintenance are not expected back yet.
+    return all(
+        node.drain and node.drain.phase is Phase.DRAINING and _waits_for_missing(state, pool, node) for node in draining
+    )
+
+
+def _waits_for_missing(state: State, pool: Pool, node: Node) -> bool:
+    pods = state.index.node_pods(node.name).active
+    return node.uid in state.missing_in(pool.policy) or any(state.missing(pod.workload) for pod in pods)

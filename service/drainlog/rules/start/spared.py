@@ -2,11 +2,10 @@
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker
-from drainlog.model.facts import Kind, NodeFact, PodFact, PvcFact, find_condition
+from drainlog.model.facts import NodeFact, find_condition
 from drainlog.model.units import MINUTE, Duration, format_instant
-from drainlog.rules.staleness import unknown
+from drainlog.rules.machine import local_volume
 from drainlog.state.cluster import State
-from drainlog.state.node_pods import NodePods
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
@@ -16,22 +15,7 @@ _NOT_READY_TAINT = "node.kubernetes.io/not-ready"
 
 def spared(state: State, node: Node, ctx: Context) -> Blocker | None:
     """Finds why consolidation must leave the node alone."""
-    return _local_volume(state, node, ctx) or _start_up_taint(node.fact, ctx) or _awaited(state, node.fact, ctx)
-
-
-def _local_volume(state: State, node: Node, ctx: Context) -> Blocker | None:
-    if blocker := unknown(state, Kind.PV):
-        return blocker
-    users = state.index.node_pods(node.name).derive(_claim_users)
-    if not (claims := state.index.local_volumes.held_by(node.fact, users, ctx)):
-        return None
-    claim = min(claims, key=PvcFact.subject)
-    return Blocker("local-volume", claim.volume, figures={"claim": claim.subject()})
-
-
-def _claim_users(pods: NodePods) -> list[PodFact]:
-    """Leaves out DaemonSets' pods, whose one claim on a hostPath would keep every node."""
-    return [pod for pod in pods.active if pod.needs.claims and not pod.daemon]
+    return local_volume(state, node, ctx) or _start_up_taint(node.fact, ctx) or _awaited(state, node.fact, ctx)
 
 
 def _start_up_taint(node: NodeFact, ctx: Context) -> Blocker | None:

@@ -132,7 +132,7 @@ class Search:
             return False
         if do_not_disrupt(pod, self._ctx):
             return True
-        own = [pdb for pdb in pdbs if selects(pdb.selector, pod.labels)] if pod.evictable else []
+        own = [pdb for pdb in pdbs if selects(pdb.selector, pod.labels)] if not pod.tolerates_drain else []
         return len(own) > 1 or (bool(own) and own[0].allowed <= 0 and not exempt_at_start(pod, own))
 
     def _underused(self) -> list[Candidate]:

@@ -104,7 +104,8 @@ class Consolidator:
             waiting = [
                 pod
                 for pod in cluster.pods_on(node.name)
-                if pod.evictable and (pod.deleted is None or clock.api_now < pod.deleted + STUCK_AFTER)
+                if not (pod.terminal or pod.tolerates_drain)
+                and (pod.deleted is None or clock.api_now < pod.deleted + STUCK_AFTER)
             ]
             if not waiting:
                 self._world.machines.terminate(node)

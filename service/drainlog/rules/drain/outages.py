@@ -1,0 +1,58 @@
+"""Announces the outage of a workload that has no other way to move, once its pod's successor has room."""
+
+from drainlog.model.actions import AnnounceOutage
+from drainlog.model.decisions import Blocker
+from drainlog.model.facts import PodFact
+from drainlog.rules.placement import reservations
+from drainlog.rules.pods import surge
+from drainlog.rules.pods.fate import Fate
+from drainlog.rules.pods.verdict import Verdict
+from drainlog.rules.retry import may_send
+from drainlog.rules.subjects import on_pod
+from drainlog.scheduling.packing import largest_first
+from drainlog.state.cluster import State
+from drainlog.state.queue import Context, Topic
+from drainlog.state.records import Drain, Node
+
+_MOST_AHEAD = 100  # of the successors that wait for a node
+
+
+def due_announcements(
+    state: State, node: Node, drain: Drain, pods: list[Verdict], ctx: Context
+) -> tuple[list[AnnounceOutage], list[Blocker]]:
+    """Gives the announcements that are due, and a blocker for each pod that waits for room."""
+    due = [verdict for verdict in pods if verdict.fate is Fate.ANNOUNCE]
+    # Waiting helps neither where the machine goes regardless, nor a pod whose successor exists or has only this node.
+    choosy = [pod for pod, *_ in due if not (node.interrupted or pod.detached or surge.confined(state, node, pod, ctx))]
+    ahead = [verdict.pod for verdict in pods if verdict.fate is Fate.EVICT and verdict.pod.reschedulable]
+    homeless = _homeless(state, node, ahead, choosy, ctx) if choosy else set()
+    decisions, blockers = [], []
+    for verdict in due:
+        pod = verdict.pod
+        assert verdict.wait is not None
+        cause = str(verdict.wait.figures["cause"])
+        action = AnnounceOutage(
+            **on_pod(node, drain, pod), workload=pod.workload, cause=cause, rule="only-pod", evidence={"cause": cause}
+        )
+        if pod.uid in homeless:
+            blockers.append(Blocker("successor-room", pod.workload, pod.namespace, pod.name, {"obstacle": cause}))
+        elif may_send(state, action, ctx):
+            decisions.append(action)
+    return decisions, blockers
+
+
+def _homeless(state: State, node: Node, ahead: list[PodFact], pods: list[PodFact], ctx: Context) -> set[str]:
+    """Finds the pods that fit nowhere once those ahead have a place. What drainlog cannot check is taken to fit."""
+    ctx.depend_on(Topic.ROOM)
+    snapshot, found = state.snapshot, set()
+    homes = sorted(name for name, n in state.nodes.items() if n is not node and n.fact.ready and not n.fact.closed)
+    ahead = ahead + state.index.unscheduled_replacements()[:_MOST_AHEAD]
+    with snapshot.trial():
+        reservations.vacate(snapshot, node.fact, ahead + pods)
+        for pod in largest_first(ahead) + largest_first(pods):
+            judge = snapshot.filter_for(pod, lenient=True)
+            if home := next((name for name in homes if judge.refusal(snapshot.nodes[name]) is None), None):
+                snapshot.move(pod, home)
+            else:
+                found.add(pod.uid)
+    return found

@@ -1,0 +1,87 @@
+"""Keeps the pods that are missing since a drain. `rules/missing.py` says when each is back.
+
+They are filed under their workload. The daemons that a node lacks after maintenance are filed under that node.
+"""
+
+from drainlog.model import names
+from drainlog.model.decisions import PodBack
+from drainlog.model.facts import PodFact
+from drainlog.model.units import Instant
+from drainlog.state.cluster import State
+from drainlog.state.queue import Level, Topic
+from drainlog.state.records import Canary, Drain, Missing, Node
+from drainlog.state.workloads import daemons_of
+
+
+def pod_disrupted(state: State, node: Node, drain: Drain, pod: PodFact, ready: int, forced: bool, at: Instant) -> None:
+    if ready:
+        entry = _entry(pod.subject(), node, drain, at)
+        entry.ready, entry.forced = ready, forced
+        entry.counted = state.index.workloads[pod.workload].controller is not None
+        _add(state, pod.workload, pod.uid, entry)
+
+
+def node_returned(state: State, node: Node, drain: Drain, at: Instant) -> None:
+    for name in drain.pods.daemons:
+        _add(state, daemons_of(node.name), name, _entry(name, node, drain, at))
+
+
+def _entry(pod: str, node: Node, drain: Drain, at: Instant) -> Missing:
+    return Missing(pod, node.name, node.uid, drain.id, node.policy.title, at, rollout=drain.rollout)
+
+
+def _add(state: State, workload: str, key: str, entry: Missing) -> None:
+    _remove(state, workload, key)
+    state.stored.workloads.missing.setdefault(workload, {})[key] = entry
+    index(state, key, entry)
+    _changed(state, workload, entry)
+
+
+def index(state: State, key: str, entry: Missing) -> None:
+    state.index.missing.setdefault(entry.policy, {}).setdefault(entry.node_uid, {})[key] = entry
+
+
+def back(state: State, decision: PodBack) -> None:
+    _remove(state, decision.workload, decision.key)
+
+
+def _remove(state: State, workload: str, key: str) -> None:
+    if (entry := state.missing(workload).pop(key, None)) is None:
+        return
+    by_node = state.index.missing[entry.policy]
+    by_node[entry.node_uid].pop(key, None)
+    for table, name in (
+        (state.stored.workloads.missing, workload),
+        (by_node, entry.node_uid),
+        (state.index.missing, entry.policy),
+    ):
+        if not table[name]:
+            del table[name]
+    _changed(state, workload, entry)
+
+
+def _changed(state: State, workload: str, entry: Missing) -> None:
+    state.queue.add((Level.WORKLOAD, workload, ""))
+    state.queue.notify(Topic.WORKLOAD, workload)
+    for uid, pool in state.pools.items():
+        if pool.policy.title == entry.policy:
+            state.queue.add(pool.key)
+            state.queue.notify(Topic.POOL, uid)
+
+
+def resumed(state: State, entries: tuple[str, ...]) -> None:
+    """Writes off all that keeps a node out in the policies that `drainlog resume` has named anew."""
+    named = {entry.partition("=")[0] for entry in entries if entry not in state.stored.pools.resumed}
+    state.stored.pools.resumed = entries
+    for uid, pool in state.pools.items():
+        if named.isdisjoint((pool.policy.name, names.EVERYTHING)):
+            continue
+        for by_key in state.missing_in(pool.policy).values():
+            for entry in by_key.values():
+                entry.written_off = True
+        for name in pool.members:
+            state.nodes[name].kept = ()
+            pool.file(state.nodes[name])
+        if (rollout := state.open_rollout(uid)) and rollout.canary.failure:
+            rollout.canary = Canary()
+    state.review_everything()
