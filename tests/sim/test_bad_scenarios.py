@@ -36,6 +36,7 @@ SCENARIO = manifest("drainlog.dev/v1alpha1", "Scenario", "s")
         ([pod(name, metadata={"uid": "u"}) for name in "pq"], "the same metadata.uid"),
         ([pod("p", metadata={"creationTimestamp": "today"})], "'today' is not a time"),
         ([pod("p", stop_after="soon")], "stop-after: 'soon' is not a duration"),
+        ([pod("p", annotations={"sim.drainlog.dev/never-ready-on": "v2"})], "like image=v2"),
         ([pdb("web", minAvailable="half")], "'half' is not a number of pods"),
         ([deployment("web", 10**9)], "the limit is 150,000"),
         ([deployment("web", -1)], "spec.replicas cannot be negative"),

@@ -78,7 +78,7 @@ def test_eviction_spends_the_budget_at_once_and_spares_a_namesake(simulate):
 def test_budget_comes_back_when_the_replacement_is_ready(simulate):
     objects = [deployment("web", 3, start_after="1m"), pdb("web", maxUnavailable=1)]
     run = simulate(node("a"), objects, apply("5m", node("b")), drain("10m", "a"))
-    assert run.times("evict", outcome="ok") == [minutes(10), minutes(11), minutes(12)]
+    assert run.times("evict", outcome="ok") == [seconds(600), seconds(665), seconds(730)]  # Ready, and then for 5 s
     [status] = run.cluster.of(PdbFact).values()
     assert (status.allowed, status.healthy, status.desired, status.expected) == (1, 3, 2, 3)
 
@@ -153,11 +153,11 @@ def test_replacement_is_launched_once_and_is_not_born_drifted(simulate):
     assert len(run.simulation.world.machines.launched) == 1
 
 
-@pytest.mark.parametrize(("launch_time", "outcome"), [("Never", "refused"), ("11m", "ok")])
+@pytest.mark.parametrize(("launch_time", "outcome"), [("Never", "refused"), ("16m", "ok")])
 def test_replacement_that_does_not_come_is_discarded(simulate, launch_time, outcome):
-    run = simulate(policy(**DRIFT), node("a"), pod("p", "a", cpu=1), launchTime=launch_time, duration="15m")
+    run = simulate(policy(**DRIFT), node("a"), pod("p", "a", cpu=1), launchTime=launch_time, duration="20m")
     assert {launch.outcome for launch in run.actions("launch")} == {outcome}
-    assert run.times("untaint")[0] == run.times("discard")[0] == minutes(10)
+    assert run.times("untaint")[0] == run.times("discard")[0] == minutes(15)
     assert list(run.nodes) == ["a"]
 
 

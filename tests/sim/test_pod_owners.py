@@ -9,7 +9,6 @@ from drainlog.sim.report import report
 from tests import scenario as s
 
 NODES = [s.node("a"), s.apply("10s", s.node("b", pool=None))]
-SURGE = s.policy(podRules=[{"name": "all", "action": "Surge"}])
 
 
 def deployments(run):
@@ -50,14 +49,15 @@ def test_a_replica_set_drops_its_surplus_in_order(simulate, first, second, dropp
 
 def test_a_detached_pod_is_healthy_and_not_expected(simulate):
     web = s.deployment("web", start_after="30s")
-    run = simulate(SURGE, NODES, web, s.pdb("web", maxUnavailable=0), s.drain("1m", "a"), duration="92s")
+    run = simulate(s.policy(), NODES, web, s.pdb("web", maxUnavailable=0), s.drain("1m", "a"), duration="92s")
     [pdb] = run.cluster.of(PdbFact).values()
     assert (pdb.expected, pdb.desired, pdb.healthy, pdb.allowed) == (1, 1, 2, 1)
 
 
 def test_an_outage_is_measured_from_the_last_ready_pod(simulate):
     others = [s.job("batch", start_after="20s"), s.deployment("idle"), s.delete("30s", "Deployment", "idle")]
-    run = simulate(s.policy(), NODES, s.deployment("web", 2, start_after="45s"), others, s.drain("1m", "a"))
+    web = s.deployment("web", 2, start_after="45s", annotations=s.EVICT)
+    run = simulate(s.policy(), NODES, web, others, s.drain("1m", "a"))
     assert [(o.workload, o.zero_ready_seconds) for o in report(run.simulation).outages] == [
         ("deployment/default/web", 45)
     ]
@@ -76,7 +76,8 @@ IGNORE = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "Disruptio
     ],
 )
 def test_an_eviction_counts_against_the_backoff_limit(simulate, spec, lost):
-    run = simulate(s.policy(), NODES, s.job("migrate", run_for="27m", spec=spec), s.drain("1m", "a"))
+    job = s.job("migrate", run_for="27m", spec=spec, annotations=s.EVICT)
+    run = simulate(s.policy(), NODES, job, s.drain("1m", "a"))
     assert [(job.at, job.job) for job in report(run.simulation).lost_jobs] == (
         [(60, "default/migrate")] if lost else []
     )
@@ -113,3 +114,20 @@ def test_a_quota_holds_pods_back_until_it_is_deleted(simulate):
 def test_bad_values_are_refused(simulate, part, message):
     with pytest.raises(BadInput, match=message):
         simulate(part)
+
+
+def test_a_pod_is_not_ready_for_as_long_as_its_node_has_the_label_that_it_names(simulate):
+    picky = s.deployment("web", annotations={"sim.drainlog.dev/never-ready-on": "image=v2"})
+    labelled = [
+        s.patch(at, "Node", "a", metadata={"labels": {"image": image}})
+        for at, image in (("1m", "v1"), ("2m", "v2"), ("5m", "v1"))
+    ]
+    cluster = [s.node("a", labels={"image": "v2"}), picky, *labelled]
+    assert [(pod.phase, pod.ready) for pod in simulate(cluster, duration="30s").pods.values()] == [("Running", False)]
+    assert simulate(cluster).summary.zero_ready_seconds == 180
+
+
+def test_a_detached_pod_is_deleted_with_its_deployment_while_drainlog_is_away(simulate):
+    cluster = [s.policy(), s.node("a"), s.apply("10s", s.node("b")), s.deployment("web", start_after="30s")]
+    run = simulate(cluster, s.drain("1m", "a"), s.stop_controller("70s", "2h"), s.delete("80s", "Deployment", "web"))
+    assert (len(run.actions("surge")), run.pods) == (1, {})

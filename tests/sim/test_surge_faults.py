@@ -14,7 +14,7 @@ from tests.faults.judge import Judge
 # The pod is detached at 60 s, the second is Ready at 90 s, and the first is evicted at 95 s and gone at 125 s.
 MOMENTS = ["60s", "61s", "90s", "92s", "95s", "96s"]
 CLUSTER = [
-    s.policy(podRules=[{"name": "all", "action": "Surge"}]),
+    s.policy(),
     s.node("a"),
     s.apply("10s", s.node("b", pool=None)),
     s.drain("1m", "a"),
@@ -135,7 +135,7 @@ def test_a_deleted_deployment(simulate, at, pdb):
     ids=["quota", "quota-implied", "never-ready", "no-permission", "service"],
 )
 def test_a_surge_that_cannot_succeed_leaves_the_pod_and_says_why(simulate, pdb, parts, cause):
-    run = simulate(CLUSTER, pdb, parts)
+    run = simulate(CLUSTER, pdb, parts, duration="20m")  # before it is tried again
     assert_whole(run, "a")
     assert run.actions("evict") == []
     [blocker] = [row for row in run.rows(BlockerRow) if row.kind == "surge-timeout"]

@@ -42,6 +42,7 @@ class Traits(Value, frozen=True):
     run_for: Duration | None = None
     move_after: Duration | None = 30 * SECOND
     moved_on: str = ""  # the signal on which its operator moves it
+    never_ready_on: str = ""  # a node label, as key=value
     finalizers: tuple[str, ...] = ()
     timed_tolerations: tuple[tuple[Toleration, Duration], ...] = ()
 

@@ -12,6 +12,7 @@ from drainlog.sim.deletion import release_pod
 
 UNREACHABLE_AFTER: Duration = 50 * SECOND  # the node controller's --node-monitor-grace-period
 SHORTEST_GRACE: Duration = 2 * SECOND  # a kubelet gives no less, whatever was asked
+_FAILS_PROBE = "ContainersNotReady"
 
 
 class Kubelets:
@@ -30,6 +31,10 @@ class Kubelets:
             cluster.put(cluster.conditioned(node, "Ready", "Unknown", "NodeStatusUnknown"))
 
     def _observe(self, old: Fact | None, new: Fact | None) -> None:
+        if isinstance(old, NodeFact) and isinstance(new, NodeFact) and old.labels != new.labels:
+            for pod in self._cluster.pods_on(new.name):
+                if self._fails_on(pod, old) != self._fails_on(pod, new):
+                    self._at(self._cluster.clock.api_now, pod, self._probe)
         if isinstance(new, PodFact):
             self._pod_changed(old if isinstance(old, PodFact) else None, new)
         elif isinstance(new, NodeFact) and _unreachable(new):
@@ -67,8 +72,16 @@ class Kubelets:
 
     def start(self, pod: PodFact) -> None:
         if pod.active:
-            pod = self._cluster.conditioned(pod, "Ready", "True")
-            self._cluster.put(replace(pod, phase="Running", initializing=False, started=self._cluster.clock.api_now))
+            self._probe(replace(pod, phase="Running", initializing=False, started=self._cluster.clock.api_now))
+
+    def _probe(self, pod: PodFact) -> None:
+        if pod.phase == "Running":
+            fails = self._fails_on(pod, self._cluster.named(NodeFact, pod.node))
+            self._cluster.put(self._cluster.conditioned(pod, "Ready", str(not fails), _FAILS_PROBE if fails else ""))
+
+    def _fails_on(self, pod: PodFact, node: NodeFact | None) -> bool:
+        key, _, value = self._cluster.traits(pod).never_ready_on.partition("=")
+        return node is not None and node.labels.get(key) == value
 
     def _finish(self, pod: PodFact) -> None:
         if pod.terminal:

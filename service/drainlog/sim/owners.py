@@ -82,7 +82,8 @@ class Owners:
             self._cluster.remove(fact)
         for deployment in [name for name, sets in self._implied.items() if key in sets]:
             self._show(deployment)
-        for pod in workload.pods.values():
+        detached = [pod for pod in self._cluster.of(PodFact).values() if pod.detached and pod.workload == key]
+        for pod in (*workload.pods.values(), *detached):
             delete_pod(self._cluster, pod)
 
     def adopt(self, pod: PodFact, show: bool = True) -> None:

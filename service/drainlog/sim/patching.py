@@ -6,7 +6,7 @@ from drainlog.model import names
 from drainlog.model.facts import NodeClaimFact, NodeFact, PodFact
 from drainlog.model.units import Instant, Resources, format_duration, format_instant
 from drainlog.sim.cluster import Traits
-from drainlog.sim.reading import KUBELET_ANNOTATIONS, MOVED_ON, Body
+from drainlog.sim.reading import KUBELET_ANNOTATIONS, MOVED_ON, NEVER_READY_ON, Body
 
 
 def merged(target: object, patch: object) -> Any:
@@ -59,6 +59,8 @@ def manifest_of(fact: NodeFact | PodFact | NodeClaimFact, traits: Traits) -> Bod
         }
         if traits.moved_on:
             steering[MOVED_ON] = traits.moved_on
+        if traits.never_ready_on:
+            steering[NEVER_READY_ON] = traits.never_ready_on
         if fact.detached and fact.owner:
             owners, steering[names.DETACHED_FROM] = [], f"{fact.owner.name}/{fact.owner.uid}"
         metadata |= {

@@ -59,7 +59,7 @@ class Pdbs:
         share = share_of(pdb.max_unavailable or pdb.min_available or "0")
         expected = len(pods) if pdb.min_available else 0
         if pdb.max_unavailable or share.percent:
-            scales = dict(self._owners.scale_of(pod) for pod in pods if pod.owner and not pod.detached)
+            scales = dict(self._owners.scale_of(pod) for pod in pods if pod.owner)
             if None in scales.values():
                 # The real controller fails, allows nothing, and does not note the generation that it has read.
                 return replace(pdb, allowed=0, stale=True, sync_failed=True)

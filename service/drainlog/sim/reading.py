@@ -33,6 +33,7 @@ KUBELET_ANNOTATIONS = {
     "move_after": "sim.drainlog.dev/move-after",
 }
 MOVED_ON = "sim.drainlog.dev/moved-on"
+NEVER_READY_ON = "sim.drainlog.dev/never-ready-on"
 
 
 class _NodeStatus(wire.NodeStatus, frozen=True):
@@ -209,14 +210,18 @@ def _pod(written: wire.FilePod) -> PodFact:
 
 def _traits(written: wire.FilePod) -> Traits:
     annotations = written.metadata.annotations
-    known = (*KUBELET_ANNOTATIONS.values(), MOVED_ON)
+    known = (*KUBELET_ANNOTATIONS.values(), MOVED_ON, NEVER_READY_ON)
     for key in annotations:
         if key.startswith("sim.drainlog.dev/") and key not in known:
             raise BadField(f"unknown annotation {key[:64]!r}. Use one of: {', '.join(known)}.")
     if (moved_on := annotations.get(MOVED_ON, "")) not in ("", *SIGNALS):
         raise BadField(f"{MOVED_ON} cannot be {moved_on[:64]!r}. Use one of: {', '.join(SIGNALS)}.")
+    label = annotations.get(NEVER_READY_ON, "")
+    if NEVER_READY_ON in annotations and label.find("=") < 1:
+        raise BadField(f"{NEVER_READY_ON} cannot be {label[:64]!r}. Write a node's label, like image=v2.")
     traits = Traits(
         moved_on=moved_on,
+        never_ready_on=label,
         finalizers=written.metadata.finalizers,
         timed_tolerations=tuple(
             (Toleration(t.key, t.operator or "Equal", t.value, t.effect), max(0, t.toleration_seconds) * SECOND)
