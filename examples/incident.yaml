@@ -1,8 +1,8 @@
 # The night that docs/incident.md looks into. At 01:00 someone lowers expireAfter for the pool `web`.
-# Expected: `web-a` expires at once, and `web-b` waits for the budget. A PDB holds the only pod of `api` until the
-# deadline deletes it at 01:59:30, so it is down for 2m. `report` is evicted although it looks protected, and
-# moves twice, since `web-c` and `web-d` are cordoned for an hour. Meanwhile `batch-a` is stuck from 02:00 with no
-# deadline, and `tools-a` is consolidated away.
+# Expected: `web-a` expires at once, and `web-b` waits until its pods are back. The volume of `api` allows no second
+# pod, so a PDB holds its only one until the deadline deletes it at 01:59:30, and it is down for 2m30s. `report` is
+# evicted although it looks protected, and moves twice, since `web-c` and `web-d` are cordoned for an hour.
+# Meanwhile `batch-a` is stuck from 02:00 with no deadline, and `tools-a` is consolidated away.
 apiVersion: drainlog.dev/v1alpha1
 kind: Scenario
 metadata: {name: incident}
@@ -68,6 +68,18 @@ spec:
   nodeName: web-a
   nodeSelector: {pool: web}
   containers: [{name: main, image: api, resources: {requests: {cpu: 500m}}}]
+  volumes: [{name: data, persistentVolumeClaim: {claimName: api}}]
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: api}
+spec: {accessModes: [ReadWriteOnce], volumeName: api}
+status: {phase: Bound}
+---
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: api}
+spec: {accessModes: [ReadWriteOnce]}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -79,7 +91,7 @@ kind: Pod
 metadata:
   name: report-7d9f-x
   labels: {app: report, pod-template-hash: 7d9f}
-  annotations: {karpenter.sh/do-not-disrupt: "True", sim.drainlog.dev/start-after: 20s}
+  annotations: {karpenter.sh/do-not-disrupt: "True", drainlog.dev/on-drain: Evict, sim.drainlog.dev/start-after: 20s}
   ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: report-7d9f, uid: report, controller: true}]
 spec:
   nodeName: web-a
@@ -90,7 +102,7 @@ apiVersion: v1
 kind: Pod
 metadata:
   name: probe-7d9f-x
-  labels: {app: probe, pod-template-hash: 7d9f}
+  labels: {app: probe, pod-template-hash: 7d9f, cluster.x-k8s.io/drain: skip}
   ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: probe-7d9f, uid: probe, controller: true}]
 spec:
   nodeName: web-a

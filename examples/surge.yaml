@@ -1,5 +1,5 @@
 # The only pod of `api` has a PDB that can never allow an eviction, and takes 30 s to start.
-# Its node is drained at 60 s, under a Surge rule.
+# Its node is drained at 60 s.
 # Expected: a second pod is Ready at 90 s, and the first is evicted at 95 s. There is no outage, and
 # nothing is deleted by force.
 apiVersion: drainlog.dev/v1alpha1
@@ -17,8 +17,6 @@ metadata: {name: web}
 spec:
   nodeSelector: {matchLabels: {pool: web}}
   terminationGracePeriod: 4h
-  podRules:
-    - {name: apps, action: Surge}
 ---
 apiVersion: v1
 kind: Node
