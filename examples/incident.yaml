@@ -1,6 +1,6 @@
 # The night that docs/incident.md looks into. At 01:00 someone lowers expireAfter for the pool `web`.
 # Expected: `web-a` expires at once, and `web-b` waits until its pods are back. The volume of `api` allows no second
-# pod, so a PDB holds its only one until the deadline deletes it at 01:59:30, and it is down for 2m30s. `report` is
+# pod, so a PDB holds its only one until the deadline deletes it at 01:59:30, and it is down for 2m. `report` is
 # evicted although it looks protected, and moves twice, since `web-c` and `web-d` are cordoned for an hour.
 # Meanwhile `batch-a` is stuck from 02:00 with no deadline, and `tools-a` is consolidated away.
 apiVersion: drainlog.dev/v1alpha1
@@ -13,8 +13,8 @@ spec:
     - {at: 59m, patch: {kind: Node, name: web-c, merge: {spec: {unschedulable: true}}}}
     - {at: 59m, patch: {kind: Node, name: web-d, merge: {spec: {unschedulable: true}}}}
     - {at: 1h, patch: {kind: DisruptionPolicy, name: web, merge: {spec: {expireAfter: 72h}}}}
-    - {at: 1h59m45s, patch: {kind: Node, name: web-c, merge: {spec: {unschedulable: false}}}}
-    - {at: 1h59m45s, patch: {kind: Node, name: web-d, merge: {spec: {unschedulable: false}}}}
+    - {at: 1h59m, patch: {kind: Node, name: web-c, merge: {spec: {unschedulable: false}}}}
+    - {at: 1h59m, patch: {kind: Node, name: web-d, merge: {spec: {unschedulable: false}}}}
 ---
 apiVersion: drainlog.dev/v1alpha1
 kind: DisruptionPolicy
