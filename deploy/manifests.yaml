@@ -618,7 +618,7 @@ rules:
   # Observe
   - {apiGroups: [""], resources: [nodes, pods, namespaces], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [daemonsets, deployments], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments], verbs: [list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [get, list, watch]}
@@ -726,6 +726,7 @@ spec:
               valueFrom:
                 secretKeyRef: {name: "drainlog", key: "token"}
             - {name: DRAINLOG_STUCK_AFTER, value: "15m"}
+            - {name: DRAINLOG_KEEP_NAMESPACE, value: "drainlog"}
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:

@@ -9,6 +9,7 @@ mode: observe
 cluster: default
 retention: Never
 policies: {}
+keepNamespaces: []
 
 database: {secret: drainlog, key: database-url}
 token: {secret: drainlog, key: token}
@@ -25,7 +26,7 @@ rbac:
   karpenter: false
   clusterAPI: false
   deleteNodes: false
-  surge: false
+  surge: true
 admissionPolicy: true
 
 monitoring:

@@ -100,14 +100,14 @@ def test_a_cloud_identity_reaches_the_service_account_and_the_pod_but_not_the_se
 
 @pytest.mark.parametrize("mode", MODES)
 def test_each_mode_has_the_documented_rights_and_the_dangerous_ones_are_opt_in(render, mode):
-    def granted(**rbac):
-        return rights(one(render(mode=mode, rbac=rbac), "ClusterRole"))
+    def granted(surge=False, **rbac):
+        return rights(one(render(mode=mode, rbac={"surge": surge, **rbac}), "ClusterRole"))
 
     manual = rights(*(documented("ClusterRole", f"drainlog-{each}") for each in MODES[: MODES.index(mode) + 1]))
     node_deletion = {("", "nodes", "delete")} if mode == "manage" else set()
     assert granted(karpenter=True, deleteNodes=True) == manual | node_deletion
     surging = set() if mode == "observe" else rights(documented("ClusterRole", "drainlog-surge"))
-    assert granted(surge=True) - granted() == surging
+    assert rights(one(render(mode=mode), "ClusterRole")) - granted() == surging
     assert granted() == {right for right in manual if right[0] != "karpenter.sh" or right[2] in READS}
 
 
@@ -120,7 +120,7 @@ def test_each_mode_has_the_rights_that_the_watches_actions_and_providers_declare
     needs += [(spec.mode, permission) for spec in SPECS if not spec.optional for permission in spec.permissions]
     drivers = [driver for kind, driver in DRIVERS.items() if kind is not ProviderType.CLUSTER_API]  # see the next test
     needs += [(Mode.MANAGE, permission) for driver in drivers for permission in driver.permissions]
-    groups |= {"services": "", "replicasets": "apps"}  # read, but not watched
+    groups |= {"services": ""}  # read, but not watched
     if surge and mode is not Mode.OBSERVE:
         needs += [(spec.mode, permission) for spec in SPECS if spec.optional for permission in spec.permissions]
     declared = set()

@@ -180,19 +180,24 @@ async def test_the_charts_account_lifts_only_its_own_cordon(cluster, render):
     await cluster.patch(f"{NODES}/theirs", cordon(False, False))  # people still may
 
 
-async def test_surges_wait_for_the_chart_value_which_allows_no_other_change_to_a_pod(cluster, drainlog, render):
-    def edit(label, source, **more):
+async def test_surges_are_granted_unless_turned_off_and_no_other_change_to_a_pod_is(cluster, drainlog, render):
+    def controller(kind, name):
+        return {"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": "1", "controller": True}
+
+    def edit(label, source, owner, **more):
         metadata = {"labels": {HASH: label}, "annotations": {DETACHED_FROM: source}}
-        return {"metadata": more | {key: entries | more.get(key, {}) for key, entries in metadata.items()}}
+        merged = {key: entries | more.get(key, {}) for key, entries in metadata.items()}
+        return {"metadata": {"ownerReferences": [owner] if owner else None} | more | merged}
 
     await cluster.add_node("a", {"pool": "web"})
     await cluster.apply(workload("api", grace=1, annotations={"team": "a"}), pdb("api"))
     [pod] = await running(cluster, 1)
     await cluster.add_node("b")
     path, value = f"{PODS}/{pod['metadata']['name']}", pod["metadata"]["labels"][HASH]
-    owner = "{name}/{uid}".format_map(pod["metadata"]["ownerReferences"][0])
-    await install(cluster, objects := render(mode="manage", replicas=0))
-    await cluster.apply(policy(podRules=[{"name": "all", "action": "Surge"}]))
+    source = "{name}/{uid}".format_map(pod["metadata"]["ownerReferences"][0])
+    deployment, replica_set = controller("Deployment", "api"), controller("ReplicaSet", f"api-{value}")
+    await install(cluster, objects := render(mode="manage", replicas=0, rbac={"surge": False}))
+    await cluster.apply(policy())
     replica = await serve_as_the_pod(drainlog, objects)
     await annotate(cluster, "a", drain="true")
 
@@ -204,11 +209,8 @@ async def test_surges_wait_for_the_chart_value_which_allows_no_other_change_to_a
     async def in_force():
         return await as_the_chart(cluster, path, {"metadata": {"labels": {"app": "other"}}}) == "denied"
 
-    async def released():
-        return "ownerReferences" not in (await cluster.get(path))["metadata"]
-
-    async def only_that_is_allowed(label, source):
-        assert await as_the_chart(cluster, path, edit(label, source)) == "ok"
+    async def only_that_is_allowed(label, source, owner):
+        assert await as_the_chart(cluster, path, edit(label, source, owner)) == "ok"
         for more in (
             {"labels": {"app": "other"}},
             {"labels": {"app": None}},
@@ -216,18 +218,23 @@ async def test_surges_wait_for_the_chart_value_which_allows_no_other_change_to_a
             {"annotations": {"team": "b"}},
             {"annotations": {"team": None}},
             {"finalizers": ["example.com/keep"]},
-            {"ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": "a", "uid": "1"}]},
+            {"ownerReferences": [owner, {"apiVersion": "v1", "kind": "Node", "name": "a", "uid": "2"}]},
+            {"ownerReferences": None},
+            {"ownerReferences": [owner | {"name": "other"}]},
+            {"ownerReferences": [owner | {"kind": "DaemonSet"}]},
+            {"ownerReferences": [owner | {"apiVersion": "example.com/v1"}]},
+            {"ownerReferences": [owner | {"controller": False}]},
         ):
-            assert await as_the_chart(cluster, path, edit(label, source, **more)) == "denied", more
-        assert (
-            await as_the_chart(cluster, path, edit(label, source) | {"spec": {"activeDeadlineSeconds": 1}}) == "denied"
-        )
+            assert await as_the_chart(cluster, path, edit(label, source, owner, **more)) == "denied", more
+        longer = edit(label, source, owner) | {"spec": {"activeDeadlineSeconds": 1}}
+        assert await as_the_chart(cluster, path, longer) == "denied"
 
-    await cluster.apply(*render(mode="manage", replicas=0, rbac={"surge": True}))
+    await cluster.apply(*render(mode="manage", replicas=0))
     await cluster.wait_for(in_force)
-    await only_that_is_allowed(None, owner)
-    for wrong in (edit(None, None), edit(value, owner), edit(None, "other-1/2"), edit("other", owner)):
-        assert await as_the_chart(cluster, path, wrong) == "denied", wrong
+    await only_that_is_allowed(None, source, deployment)
+    for wrong in ((None, None), (value, source), (None, "other-1/2"), ("other", source)):
+        assert await as_the_chart(cluster, path, edit(*wrong, deployment)) == "denied", wrong
+    assert await as_the_chart(cluster, path, edit(None, source, replica_set)) == "denied"
 
     await serve_as_the_pod(drainlog, objects)
     [row] = await drainlog.rows("SELECT surged FROM pod_disruptions")
@@ -236,15 +243,13 @@ async def test_surges_wait_for_the_chart_value_which_allows_no_other_change_to_a
     [pod] = await running(cluster, 1)
     path = f"{PODS}/{pod['metadata']['name']}"
     await drainlog.replicas[-1].stop()
-    await cluster.patch(path, edit(None, owner))
-    await cluster.wait_for(released)
-    await only_that_is_allowed(value, None)
-    [reference] = pod["metadata"]["ownerReferences"]
-    for name, answer in ((reference["name"], "ok"), ("other", "denied")):
-        patch = edit(value, None, ownerReferences=[reference | {"name": name}])
-        assert await as_the_chart(cluster, path, patch) == answer
-    for wrong in (edit(None, None), edit(value, owner), edit("other", None)):
-        assert await as_the_chart(cluster, path, wrong) == "denied", wrong
+    uid = (await cluster.get("/apis/apps/v1/namespaces/default/deployments/api"))["metadata"]["uid"]
+    await cluster.patch(path, edit(None, source, deployment | {"uid": uid}))
+    await only_that_is_allowed(value, None, replica_set)
+    for wrong in ((None, None), (value, source), ("other", None)):
+        assert await as_the_chart(cluster, path, edit(*wrong, replica_set)) == "denied", wrong
+    await cluster.patch(path, edit(None, source, None))  # as after `kubectl delete --cascade=orphan`
+    assert await as_the_chart(cluster, path, edit(value, None, replica_set)) == "ok"
 
 
 async def test_guard_tracks_a_stuck_kubectl_drain_and_adopts_it_with_no_right_to_write_a_node(

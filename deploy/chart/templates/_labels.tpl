@@ -9,3 +9,8 @@ namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- include "drainlog.selector" . | nindent 2 }}
 {{- end }}
+
+{{- /* Not empty if the account may patch pods. A value that `--reuse-values` left out counts as true. */}}
+{{- define "drainlog.surges" -}}
+{{- if and (ne (toString .Values.rbac.surge) "false") (ne (.Values.rbac.mode | default .Values.mode) "observe") }}true{{ end }}
+{{- end }}

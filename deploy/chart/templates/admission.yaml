@@ -69,7 +69,7 @@ metadata:
 spec:
   policyName: {{ .Release.Name }}-cordons
   validationActions: [Deny]
-{{- if .Values.rbac.surge }}
+{{- if include "drainlog.surges" . }}
 ---
 # The right to patch a pod is also the right to change its image, or the Service that it is behind.
 apiVersion: admissionregistration.k8s.io/v1
@@ -93,21 +93,28 @@ spec:
     - {name: oldAnnotations, expression: "oldObject.metadata.?annotations.orValue({})"}
     - {name: owners, expression: "object.metadata.?ownerReferences.orValue([])"}
     - {name: oldOwners, expression: "oldObject.metadata.?ownerReferences.orValue([])"}
+    - {name: controllers, expression: "variables.owners.filter(owner, owner.?controller.orValue(false))"}
+    - {name: oldControllers, expression: "variables.oldOwners.filter(owner, owner.?controller.orValue(false))"}
     - name: detaches
       expression: >-
         variables.hash in variables.oldLabels && !(variables.hash in variables.labels) &&
         variables.from in variables.annotations &&
-        variables.oldOwners.exists(owner,
-        owner.kind == 'ReplicaSet' && owner.?controller.orValue(false) &&
-        variables.annotations[variables.from] == owner.name + '/' + owner.uid)
+        variables.oldControllers.exists(old,
+        old.kind == 'ReplicaSet' && variables.annotations[variables.from] == old.name + '/' + old.uid &&
+        variables.controllers.exists(owner,
+        owner.kind == 'Deployment' && old.name == owner.name + '-' + variables.oldLabels[variables.hash]))
     - name: givesBack
       expression: >-
         !(variables.hash in variables.oldLabels) && variables.hash in variables.labels &&
         variables.from in variables.oldAnnotations && !(variables.from in variables.annotations) &&
-        variables.oldAnnotations[variables.from].split('/')[0].endsWith('-' + variables.labels[variables.hash])
+        variables.controllers.exists(owner,
+        owner.kind == 'ReplicaSet' && variables.oldAnnotations[variables.from].startsWith(owner.name + '/') &&
+        owner.name.endsWith('-' + variables.labels[variables.hash]) &&
+        variables.oldControllers.all(old, (old.kind == 'ReplicaSet' && old.name == owner.name) ||
+        (old.kind == 'Deployment' && owner.name == old.name + '-' + variables.labels[variables.hash])))
   validations:
     - expression: variables.detaches || variables.givesBack
-      message: drainlog may only detach a pod from its own ReplicaSet, or give it back
+      message: drainlog may only move a pod from its own ReplicaSet to that one's Deployment, or back
       reason: Forbidden
     - expression: >-
         variables.labels.all(key, key == variables.hash ||
@@ -116,10 +123,9 @@ spec:
         variables.annotations.all(key, key == variables.from ||
         (key in variables.oldAnnotations && variables.oldAnnotations[key] == variables.annotations[key])) &&
         variables.oldAnnotations.all(key, key == variables.from || key in variables.annotations) &&
-        variables.oldOwners.all(owner, owner in variables.owners) &&
-        variables.owners.all(owner, owner in variables.oldOwners || (variables.givesBack &&
-        owner.apiVersion == 'apps/v1' && owner.kind == 'ReplicaSet' &&
-        variables.oldAnnotations[variables.from].startsWith(owner.name + '/'))) &&
+        variables.oldOwners.all(owner, owner.?controller.orValue(false) || owner in variables.owners) &&
+        variables.owners.all(owner, owner.?controller.orValue(false) || owner in variables.oldOwners) &&
+        variables.controllers.all(owner, owner.apiVersion == 'apps/v1' && !has(owner.blockOwnerDeletion)) &&
         object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([]) &&
         object.metadata.?generateName.orValue('') == oldObject.metadata.?generateName.orValue('') &&
         object.spec == oldObject.spec

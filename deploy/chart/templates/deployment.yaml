@@ -87,6 +87,7 @@ spec:
             - {name: DRAINLOG_CONSOLE_URL, value: {{ quote . }}}
             {{- end }}
             - {name: DRAINLOG_STUCK_AFTER, value: {{ $notifications.stuckAfter | default "15m" | quote }}}
+            - {name: DRAINLOG_KEEP_NAMESPACE, value: {{ prepend (.Values.keepNamespaces | default list) .Release.Namespace | join " " | quote }}}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

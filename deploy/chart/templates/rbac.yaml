@@ -20,7 +20,7 @@ rules:
   # Observe
   - {apiGroups: [""], resources: [nodes, pods, namespaces], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [daemonsets, deployments], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments], verbs: [list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [get, list, watch]}
@@ -34,7 +34,7 @@ rules:
   {{- if .Values.rbac.karpenter }}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [patch]}
   {{- end }}
-  {{- if .Values.rbac.surge }}
+  {{- if include "drainlog.surges" . }}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [""], resources: [services], verbs: [list]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}

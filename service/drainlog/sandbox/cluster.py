@@ -115,7 +115,8 @@ def _default_flags(etcd: Path, port: int, etcd_port: int, peer_port: int) -> dic
             --advertise-address={LOOPBACK} --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24
             --tls-cert-file=tls.crt --tls-private-key-file=tls.key --service-account-issuer=https://{SERVER_NAME}
             --service-account-key-file=tls.key --service-account-signing-key-file=tls.key
-            --authorization-mode=RBAC --token-auth-file=tokens.csv --disable-admission-plugins=ServiceAccount""",
+            --authorization-mode=RBAC --token-auth-file=tokens.csv --disable-admission-plugins=ServiceAccount
+            --enable-admission-plugins=OwnerReferencesPermissionEnforcement""",
         SCHEDULER: f"--kubeconfig={SCHEDULER}.kubeconfig {controller}",
         CONTROLLER_MANAGER: f"""--kubeconfig={CONTROLLER_MANAGER}.kubeconfig {controller}
             --flex-volume-plugin-dir=flex --root-ca-file=ca.crt""",
