@@ -26,6 +26,10 @@ def guarded(name="api", on="a", **options):
     return [pod(name, on, **options), pdb(name, minAvailable=1)]
 
 
+def kept(name, on="a", value="true", namespace=names.DRAINLOG):
+    return pod(name, on, labels={names.KEEP: value}, metadata={"namespace": namespace})
+
+
 def node_pool(name="web", disruption=None, **template):
     spec = {"template": {"spec": template}, "disruption": disruption}
     return manifest("karpenter.sh/v1", "NodePool", name, spec=spec)

@@ -22,6 +22,7 @@ ABOUT_POD = ABOUT | {"namespace": "default", "pod": "p", "pod_uid": "gone"}
 PROVIDER = Provider(ProviderType.SIMULATED)
 # One for each spec, with its wording.
 SAMPLES = [
+    (a.AnnounceOutage(**ABOUT_POD, workload="w", cause="it is alone"), "announce an outage of w, since it is alone"),
     (a.Evict(**ABOUT_POD, overrode=("do-not-disrupt",)), "evict default/p, overriding do-not-disrupt"),
     (a.Delete(**ABOUT_POD, grace_seconds=30), "delete default/p with 30s of grace"),
     (

@@ -12,7 +12,7 @@ from drainlog.model.policy import Budget, Mode, PoolTemplate, Provider, Provider
 from drainlog.model.scheduling import Taint
 from drainlog.rules.actions import still_wanted
 from drainlog.state.cluster import State
-from tests.scenario import DO_NOT_DISRUPT, START, hours, minutes, seconds
+from tests.scenario import DO_NOT_DISRUPT, EVICT, START, hours, minutes, seconds
 
 PERIOD = minutes(10)
 OK = Outcome(Result.OK, 200)
@@ -21,8 +21,8 @@ NODE = NodeFact("node-a", "a", START - hours(2), conditions=(Condition("Ready", 
 TAINTED = replace(
     NODE, taints=(Taint(names.DISRUPTED_TAINT, "NoSchedule"),), labels={names.EXCLUDE_FROM_BALANCERS: "drainlog"}
 )
-POD = PodFact("pod-web", "web", "default", START - hours(1), node="a")
-PROTECTED = replace(POD, annotations=DO_NOT_DISRUPT)
+POD = PodFact("pod-web", "web", "default", START - hours(1), node="a", annotations=EVICT)
+PROTECTED = replace(POD, annotations=EVICT | DO_NOT_DISRUPT)
 
 
 def expiry(provider=ProviderType.DELETE_NODE, period=PERIOD):
@@ -157,15 +157,20 @@ def test_action_whose_answer_was_lost_is_decided_again_after_a_restart_and_not_b
 
 
 @pytest.mark.parametrize("still_stopping", [True, False])
-def test_pod_displaced_just_before_a_restart_still_brakes_while_it_has_no_node(still_stopping):
+def test_pod_displaced_just_before_a_restart_is_missing_until_its_successor_is_ready(still_stopping):
     other = replace(NODE, uid="node-b", name="b", created=NODE.created + 1)
-    web = replace(POD, owner=Owner("ReplicaSet", "web", "rs-web"))
-    successor = replace(web, uid="pod-next", name="next", node="", phase="Pending", created=START)
-    stopping = [replace(web, deleted=START + seconds(30), deletion_grace_seconds=30)] * still_stopping
+    web = replace(POD, owner=Owner("ReplicaSet", "web", "rs-web"), conditions=NODE.conditions)
+    successor = replace(web, uid="pod-next", name="next", node="", phase="Pending", created=START, conditions=())
+    evicted = (Condition("DisruptionTarget", "True", "EvictionByEvictionAPI"),)
+    stopping = [
+        replace(web, deleted=START + seconds(30), deletion_grace_seconds=30, conditions=evicted)
+    ] * still_stopping
     bench = draining(expiry(), other, web).until(seconds(20)).restart(expiry(), TAINTED, other, successor, *stopping)
     bench.tell(Removed(Kind.POD, web.uid), Removed(Kind.NODE, NODE.uid))
     assert bench.state.nodes["b"].drain is None
-    assert bench.tell(replace(successor, node="elsewhere")).state.nodes["b"].drain
+    assert bench.tell(replace(successor, node="elsewhere")).until(hours(1)).state.nodes["b"].drain is None
+    bench.tell(replace(successor, node="elsewhere", phase="Running", conditions=web.conditions))
+    assert bench.until(hours(1) + seconds(5)).state.nodes["b"].drain
 
 
 def test_delete_that_landed_before_a_restart_is_not_repeated():

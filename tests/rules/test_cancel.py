@@ -3,7 +3,7 @@
 import pytest
 
 from drainlog.model import names
-from tests.rules.incidents import SPARE, change_policy, deferrals, endings, expiring, guarded, phases, starts
+from tests.rules.incidents import SPARE, change_policy, deferrals, endings, expiring, guarded, kept, phases, starts
 from tests.scenario import annotate, apply, delete, drain, minutes, node, patch, pod, policy, seconds, stop_controller
 
 THEIRS = {"key": "example.com/gpu", "effect": "NoSchedule"}
@@ -23,7 +23,7 @@ def untaint(at):
         (change_policy("15m", mode="Observe"), "mode"),
         (apply("15m", policy("twin", nodeSelector={"matchLabels": {"pool": "web"}})), "mode"),
         (change_policy("15m", expireAfter="Never"), "no-longer-due"),
-        (patch("15m", "Pod", "api", metadata={"labels": {names.KEEP: "true"}}), "keep"),
+        (apply("15m", kept("postgres")), "keep"),
     ],
 )
 def test_cancelled_drain_forces_nothing_and_takes_off_only_its_own_marks(simulate, step, cause):
@@ -36,7 +36,7 @@ def test_cancelled_drain_forces_nothing_and_takes_off_only_its_own_marks(simulat
 
 
 def test_database_pod_that_lands_just_after_the_taint_is_not_evicted(simulate):
-    run = simulate(expiring(), apply("10m2s", pod("postgres", "a", labels={names.KEEP: "true"})))
+    run = simulate(expiring(), apply("10m2s", kept("postgres")))
     assert run.actions("evict") == run.actions("terminate") == []
     assert deferrals(run)[-1][0] == "keep"
 

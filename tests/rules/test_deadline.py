@@ -46,13 +46,11 @@ def test_one_held_pod_and_eleven_daemons_behind_it_go_at_the_deadline(simulate):
 
 def test_each_pod_is_deleted_its_own_allowance_before_the_deadline_whatever_its_tier(simulate):
     job = pod("job", "a", grace=120, annotations=DO_NOT_DISRUPT)
-    run = simulate(
-        expiring("20m"), guarded(), job, pod("dns", "a", grace=300, priorityClassName="system-node-critical")
-    )
+    run = simulate(expiring("20m"), guarded(), job, guarded("dns", grace=300, priorityClassName="system-node-critical"))
     assert deletes(run) == [(minutes(25), 300), (minutes(28), 120), (minutes(29.5), 30)]
     rows = {row.pod: (row.method, row.overrode, row.grace_seconds) for row in run.rows(PodDisruptionRow)}
     assert rows == {
-        "dns": ("forced", None, 300),
+        "dns": ("forced", "pdb", 300),
         "job": ("forced", "do-not-disrupt", 120),
         "api": ("forced", "pdb", 30),
     }
@@ -62,10 +60,10 @@ def test_long_grace_is_whole_with_no_deadline_and_cut_to_a_short_one(simulate): 
     run = simulate(expiring(), pod("slow", "a", grace=1200))
     assert (deletes(run), run.times("terminate")) == ([], [minutes(30)])
     run = simulate(expiring("10m"), guarded("slow", grace=1200))
-    assert (deletes(run), run.times("terminate")) == ([(minutes(10), 600)], [minutes(20)])
+    assert (deletes(run), run.times("terminate")) == ([(minutes(15), 300)], [minutes(20)])
 
 
-@pytest.mark.parametrize(("period", "grace", "at"), [("5m", 0, 15), ("0s", 30, 10), ("500ms", 30, 10)])
+@pytest.mark.parametrize(("period", "grace", "at"), [("5m", 0, 15), ("0s", 30, 10), ("600ms", 30, 10.005)])
 def test_grace_is_never_zero(simulate, period, grace, at):
     assert deletes(simulate(expiring(period), guarded(grace=grace))) == [(minutes(at), 1)]
 

@@ -9,6 +9,7 @@ from drainlog.model.rows import BlockerRow, DrainStateRow, PodDisruptionRow
 from tests.rules.incidents import SPARE, TOLERATE_ALL, UNLIMITED, blockers, deletes, expiring, guarded, phases
 from tests.scenario import (
     DO_NOT_DISRUPT,
+    EVICT,
     ago,
     annotate,
     apply,
@@ -49,20 +50,20 @@ def test_each_tier_waits_until_the_one_before_has_gone(simulate):
         pod("important", "a", priority=2_000_000_000),
     )
     order = [(r.at - T, r.workload.split("/")[-1]) for r in run.actions("evict")]
-    assert order == [(0, "important"), (0, "web"), (seconds(30), "logs"), (seconds(60), "dns"), (seconds(90), "cni")]
+    assert order == [(0, "important"), (0, "web"), (seconds(30), "dns"), (seconds(60), "logs"), (seconds(90), "cni")]
     assert run.times("terminate") == [T + seconds(120)]
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        {"tolerations": TOLERATE_ALL},
-        {"tolerations": [{"key": names.DISRUPTED_TAINT, "operator": "Exists"}]},
-        {"tolerations": [{"key": names.KARPENTER_TAINT, "operator": "Exists"}]},
+        {"owner": "DaemonSet", "tolerations": TOLERATE_ALL},
+        {"owner": "DaemonSet", "tolerations": [{"key": names.DISRUPTED_TAINT, "operator": "Exists"}]},
+        {"owner": "DaemonSet", "tolerations": [{"key": names.KARPENTER_TAINT, "operator": "Exists"}]},
         {"owner": "Node"},
     ],
 )
-def test_tolerating_and_mirror_pods_are_recorded_as_dying_with_the_node(simulate, options):  # karpenter#655
+def test_tolerating_daemons_and_mirror_pods_are_recorded_as_dying_with_the_node(simulate, options):  # karpenter#655
     run = simulate(expiring("1s"), guarded("stays", **options))
     assert run.actions(pod="stays") == []
     assert run.times("terminate") == [T + seconds(5)]
@@ -156,7 +157,7 @@ def test_pod_that_keeps_coming_back_is_not_evicted_in_a_loop(simulate, skew):  #
     storage = deployment("storage", nodeName="a", stop_after="2s")
     run = simulate(expiring(), storage, daemon_set("logs"), apiClockSkew=skew)
     assert len(run.actions("evict", workload="storage")) <= 3
-    assert len(run.actions("evict", workload="logs")) == 1
+    assert not run.actions("evict", workload="logs")  # the pod that is there may need it
     assert [kind for kind, *_ in blockers(run)] == ["returning"]
 
 
@@ -181,7 +182,7 @@ def test_empty_node_is_kept_for_min_drain_time(simulate):
 
 
 def test_pod_that_arrives_at_a_drained_node_reopens_the_drain(simulate):
-    run = simulate(node("a"), drain("1m", "a"), apply("20m", pod("late", "a", owner=None)))
+    run = simulate(node("a"), drain("1m", "a"), apply("20m", pod("late", "a", owner=None, annotations=EVICT)))
     assert run.times("evict") == [minutes(20)]
     assert phases(run)[-3:] == [(minutes(20), "Draining"), (minutes(20.5), "Detaching"), (minutes(20.5), "Drained")]
 
@@ -197,7 +198,9 @@ def test_attached_volume_is_waited_for_until_the_deadline_at_most(simulate):
 
 
 def test_volume_of_a_pod_that_stays_is_not_waited_for(simulate):
-    run = simulate(expiring(), volume("data", "a"), pod("db", "a", claim="data", tolerations=TOLERATE_ALL))
+    run = simulate(
+        expiring(), volume("data", "a"), pod("db", "a", claim="data", owner="DaemonSet", tolerations=TOLERATE_ALL)
+    )
     assert run.times("terminate") == [T + seconds(5)]
 
 

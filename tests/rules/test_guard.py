@@ -201,8 +201,8 @@ def test_no_pod_is_deleted_in_the_moment_before_the_reason_is_seen():
     cause = {"conditions": [{"type": "DisruptionReason", "status": "True", "reason": "Underutilized"}]}
     told = s.patch("1s", "NodeClaim", "claim-a", status=cause)
     spared = {"period": "5m", "terminationGracePeriodByReason": {"Underutilized": "Never"}}
-    assert guard(deleting(), guarded(grace=600), told, **spared).actions() == []
-    assert deletes(guard(deleting(), guarded(grace=600), **spared)) == [(seconds(5), 300)]
+    assert guard(deleting(), guarded(grace=600, annotations=s.DO_NOT_DISRUPT), told, **spared).actions() == []
+    assert deletes(guard(deleting(), guarded(grace=600, annotations=s.DO_NOT_DISRUPT), **spared)) == [(seconds(5), 300)]
 
 
 def strip(moment):

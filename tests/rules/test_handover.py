@@ -88,7 +88,8 @@ class Terminating(Bench):
     def __init__(self):
         fresh = replace(NODE, provider_id="i-1", labels={names.INITIALIZED: "true"})
         self.node = replace(fresh, taints=TAINTED.taints, labels=fresh.labels | TAINTED.labels)
-        self.policy = expiry(ProviderType.KARPENTER)
+        policy = expiry(ProviderType.KARPENTER)
+        self.policy = replace(policy, settings=replace(policy.settings, min_drain_time=0))
         self.claim = replace(CLAIM, deleted=START + seconds(6))
         super().__init__(answers={Terminate: OK, WriteDeadline: OK})
         self.until(250).tell(CLAIM, fresh, self.policy).tell(self.node).until(seconds(6))

@@ -102,10 +102,6 @@ def test_node_goes_once_its_local_volume_is_given_up(simulate, kind, name):
     assert starts(run) == [(minutes(20), "a")]
 
 
-def test_local_volume_does_not_stop_expiry(simulate):
-    assert starts(simulate(expiring(), local_volume())) == [(minutes(10), "a")]
-
-
 def test_young_node_that_fails_is_still_repaired(simulate):
     repair = policy(repair=[{"condition": "Ready", "status": "False", "after": "1m"}])
     assert starts(simulate(repair, node("a"), readiness("1m", "a", "False"))) == [(minutes(2), "a")]

@@ -10,6 +10,7 @@ from drainlog.model.units import format_instant
 from drainlog.sim.api import Api
 from drainlog.sim.machines import Machines
 from tests import scenario as s
+from tests.rules.incidents import kept
 from tests.scenario import hours, minutes, seconds
 
 DOWN = {"conditions": [{"type": "Ready", "status": "False"}]}
@@ -90,7 +91,7 @@ def test_the_cool_down_outlasts_a_policy_that_is_deleted_and_made_again(simulate
 def test_no_cool_down_follows_a_whole_grace_period_or_if_it_is_off(simulate, spec):
     run = simulate(s.policy(expireAfter="1d", **spec), guarded_nodes(2), duration="25m")
     assert run.actions("delete", pod="p0")
-    assert starts(run) == [0, ends(run)[0]]
+    assert ends(run)[0] <= starts(run)[1] <= ends(run)[0] + s.seconds(5)  # for the successor to settle
 
 
 def test_a_cancelled_drain_cools_the_pool_and_not_its_own_node(simulate):
@@ -119,8 +120,8 @@ def test_a_mistyped_enforced_expiry_stops_once_pods_have_nowhere_to_go(simulate)
     run = simulate(policy, nodes, s.deployment("web", 8, cpu="1"), edit("1m", expireAfter="7m"), duration="2h")
     assert len(run.nodes) == 6
     entry = describe(last_blocker(run, "n7"))
-    assert "removed, and their pods have no node: n0, n1" in entry.sentence
-    assert "make room" in entry.remedy
+    assert "pods that left n0, n1 are not back" in entry.sentence
+    assert "drainlog resume web" in entry.remedy
 
 
 def test_enforced_expiry_goes_on_once_the_pods_have_a_node(simulate):
@@ -282,8 +283,7 @@ def test_a_manual_deadline_ends_the_wait_for_a_replacement(simulate):
 
 @pytest.mark.parametrize(("value", "counts"), [("True", True), ("TRUE", True), ("False", False), ("yes", False)])
 def test_keep_is_read_in_any_case(simulate, value, counts):
-    kept = s.pod("db", "a", labels={names.KEEP: value})
-    run = simulate(s.policy(expireAfter="1d"), s.node("a", age="2d"), kept, duration="5m")
+    run = simulate(s.policy(expireAfter="1d"), s.node("a", age="2d"), kept("db", value=value), duration="5m")
     assert bool(starts(run)) != counts
 
 

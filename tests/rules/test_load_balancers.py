@@ -51,7 +51,7 @@ def test_a_daemon_sets_pod_is_evicted_only_once_the_node_has_left(simulate):
     assert left_at(run) == T < run.times("evict", workload="ingress")[0]
 
 
-def test_that_holds_though_a_critical_pod_is_still_to_be_evicted(simulate):
+def test_that_comes_after_the_critical_pods_have_been_sent_away(simulate):
     dns = s.pod("dns", "a", priorityClassName="system-cluster-critical")
     run = simulate(s.node("a"), s.daemon_set("ingress"), s.pod("web", "a"), dns, s.drain("1m", "a"))
-    assert T < left_at(run) <= run.times("evict", workload="ingress")[0] < run.times("evict", pod="dns")[0]
+    assert run.times("evict", pod="dns")[0] <= left_at(run) < run.times("evict", workload="ingress")[0]

@@ -5,6 +5,7 @@ import pytest
 from drainlog.model import names
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, DrainStateRow, PodDisruptionRow
 from tests.scenario import (
+    EVICT,
     annotate,
     daemon_set,
     delete,
@@ -30,10 +31,10 @@ def cordon(at, name="a", on=True):
     return patch(at, "Node", name, spec={"unschedulable": on})
 
 
-def stuck(**spec):
+def stuck(marks=EVICT, **spec):
     """Someone drains `a`. One pod goes, and a PDB holds the other."""
     cluster = [policy(**spec), node("a"), node("spare", pool=None), daemon_set("agent")]
-    pods = [pod("web", "a"), pod("db", "a", owner="Deployment"), pdb("db", minAvailable=1)]
+    pods = [pod("web", "a"), pod("db", "a", owner="Deployment", annotations=marks), pdb("db", minAvailable=1)]
     return [*cluster, *pods, cordon("1m"), evict("61s", "web"), evict("61s", "db")]
 
 
@@ -101,7 +102,7 @@ def test_adoption_ends_it_with_no_write_to_the_node(simulate, mode):
 
 
 def test_adoption_follows_the_pod_rules(simulate):
-    run = simulate(stuck(**ADOPT, podRules=[{"name": "apps", "action": "Surge"}]), mode="Guard")
+    run = simulate(stuck(marks=None, **ADOPT), mode="Guard")
     assert run.actions("surge") and not run.actions("delete") and drains(run)[-1][2:] == ("Done", "emptied")
 
 

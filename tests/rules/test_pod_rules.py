@@ -69,11 +69,11 @@ def test_the_first_rule_counts_and_outranks_the_pods_own_annotation(simulate):
         ),
         ({"labels": {names.CLUSTER_API_DRAIN: "wait-completed"}}, names.CLUSTER_API_DRAIN),
         ({"annotations": {names.SAFE_TO_EVICT: "on-completion"}}, names.SAFE_TO_EVICT),
-        ({"annotations": {names.SAFE_TO_EVICT: "on-completion", names.ON_DRAIN: "Evict"}}, names.SAFE_TO_EVICT),
+        ({"annotations": {names.SAFE_TO_EVICT: "on-completion", names.ON_DRAIN: "Skip"}}, names.SAFE_TO_EVICT),
     ],
 )
 def test_a_pod_that_asks_to_finish_is_awaited_until_the_deadline(simulate, marks, name):
-    run = simulate(NODES, s.pod("p", "a", **marks), s.drain("1m", "a", "1h"), duration="2h")
+    run = simulate(NODES, s.pod("p", "a", owner="ReplicaSet", **marks), s.drain("1m", "a", "1h"), duration="2h")
     assert (blockers(run), disruptions(run)) == (["wait-completed"], {"p": ("forced", name)})
 
 
@@ -105,7 +105,11 @@ def test_a_drift_starts_around_a_job_that_has_a_pdb_and_fits_nowhere_else(simula
 
 
 def test_a_skipped_pod_is_never_forced_and_dies_with_its_node(simulate):
-    parts = s.pod("p", "a"), s.pdb("p", maxUnavailable=0), s.pod("q", "a", annotations=s.DO_NOT_DISRUPT)
+    parts = (
+        s.pod("p", "a"),
+        s.pdb("p", maxUnavailable=0),
+        s.pod("q", "a", owner="ReplicaSet", annotations=s.DO_NOT_DISRUPT),
+    )
     policy = s.policy(podRules=[rule("Skip", "p")], terminationGracePeriod="10m", **DRIFT)
     assert disruptions(simulate(policy, NODES, *parts, duration="1h")) == {
         "p": ("abandoned", "p"),
@@ -171,5 +175,5 @@ def test_a_pod_that_was_to_be_skipped_is_not_forced_while_its_rule_cannot_be_tol
     parts = s.policy(podRules=[rule("Skip", namespaceSelector=selector)]), NODES, pod, s.drain("1m", "a", "20m")
     state = simulate(*parts, duration="2m").state
     engine.step(state, [WatchLost(Kind.NAMESPACE, "no")], s.START + s.minutes(3))
-    actions = engine.step(state, [], s.START + s.minutes(21) - s.seconds(10)).actions
+    actions = engine.step(state, [], s.START + s.minutes(21) - s.seconds(30)).actions
     assert [action.pod for _, action in actions if action.TYPE == "pod.delete"] == deleted

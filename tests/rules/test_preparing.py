@@ -16,7 +16,7 @@ def test_empty_node_is_proposed_for_fifteen_seconds_with_no_write(simulate):
 
 
 def test_proposal_is_dropped_without_a_write_when_a_pod_arrives(simulate):
-    run = simulate(policy(consolidateAfter="1m"), node("a"), apply("70s", pod("job", "a", owner=None)))
+    run = simulate(policy(consolidateAfter="1m"), node("a"), apply("70s", pod("job", "a")))
     assert endings(run) == [(seconds(75), "no-longer-due")]
     assert run.actions() == []
 
@@ -45,11 +45,11 @@ def test_drift_waits_for_room_when_nothing_can_be_launched(simulate):
     assert starts(run) == [(minutes(20), "a")]
 
 
-@pytest.mark.parametrize("launch_time", ["Never", "11m"])
+@pytest.mark.parametrize("launch_time", ["Never", "16m"])
 def test_missing_replacement_rolls_back_with_a_growing_back_off(simulate, launch_time):  # karpenter#1293
-    run = simulate(drifting(), node("a"), pod("web", "a"), launchTime=launch_time, duration="50m")
-    assert run.times("taint") == [0, minutes(15), minutes(35)]
-    assert run.times("untaint") == run.times("discard") == [minutes(10), minutes(25), minutes(45)]
+    run = simulate(drifting(), node("a"), pod("web", "a"), launchTime=launch_time, duration="65m")
+    assert run.times("taint") == [0, minutes(20), minutes(45)]
+    assert run.times("untaint") == run.times("discard") == [minutes(15), minutes(35), minutes(60)]
     assert run.actions("evict") == []
     assert list(run.nodes) == ["a"]
 

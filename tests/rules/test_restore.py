@@ -30,7 +30,7 @@ def test_an_interval_is_blind_only_if_the_list_differs(monkeypatch, found, blind
 def test_a_difference_among_pods_stops_everything_until_the_list_ends():
     bench = draining(expiry(), POD).until(seconds(9))
     assert bench.tell(Rechecked(Kind.POD, START, (POD,))).state.current
-    revived = replace(POD, uid="pod-revived", name="revived")
+    revived = replace(PROTECTED, uid="pod-revived", name="revived")
     assert not bench.tell(Rechecked(Kind.POD, START, (revived,))).until(minutes(20)).times(Delete)
     assert bench.tell(Rechecked(Kind.POD, START, uids=frozenset({POD.uid, revived.uid}))).times(Delete)
 

@@ -215,11 +215,12 @@ def maintenance(at, value="true"):
 def test_it_is_not_done_while_a_node_that_is_due_is_in_maintenance(simulate):
     parts = s.policy(rollout=ONE_FOR_ONE, budgets=[{"nodes": 1}], **NEW), pool("ab"), maintenance("10s")
     [row] = simulate(*parts, duration="30m").rows(RolloutRow)
-    assert (row.stage, row.waiting, row.held_node, row.held_by) == ("Waiting", 1, "n1", "manual")
+    assert (row.stage, row.draining, row.done) == ("Rolling", 1, 1)
     [row] = simulate(*parts, maintenance("30m", None), duration="1h").rows(RolloutRow)
-    assert (row.stage, row.done) == ("Done", 2)
+    assert (row.stage, row.done) == ("Done", 3)
     upgraded = s.patch("20m", "Node", "n1", metadata={"labels": {"image": "v2"}})
-    assert [row.stage for row in simulate(*parts, upgraded, duration="30m").rows(RolloutRow)] == ["Done"]
+    [row] = simulate(*parts, upgraded, maintenance("30m", None), duration="1h").rows(RolloutRow)
+    assert (row.stage, row.done) == ("Done", 2)
 
 
 def test_maintenance_does_not_make_it_forget_a_failed_canary(simulate):

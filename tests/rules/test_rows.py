@@ -33,7 +33,7 @@ def test_moved_pod_can_be_explained_after_it_and_its_node_are_gone(simulate):  #
         "Done",
     )
     times = (drain.started_at, drain.deadline, drain.ended_at, moved.at, moved.replacement_ready_at)
-    assert [at - run.start for at in times] == [minutes(10), minutes(70), seconds(630), minutes(10), seconds(620)]
+    assert [at - run.start for at in times] == [minutes(10), minutes(70), seconds(655), seconds(625), seconds(620)]
     assert (moved.disruption_id, moved.workload, moved.method) == (drain.id, "deployment/default/web", "evicted")
     assert moved.replacement_node == "spare"
     [start] = [row for row in run.rows(DecisionRow) if row.position == drain.id]

@@ -16,6 +16,7 @@ from tests.rules.incidents import (
     drifting,
     expiring,
     guarded,
+    kept,
     node_pool,
     pooled,
     readiness,
@@ -111,12 +112,12 @@ def test_window_that_opened_while_drainlog_was_down_counts_at_once(simulate):
     assert starts(run) == [(minutes(38), "a")]
 
 
-def test_displaced_pod_with_no_node_brakes_further_drains(simulate):
+def test_displaced_pod_with_no_node_keeps_its_place_in_the_budget(simulate):
     nodes = [policy(expireAfter="1h", maxDisrupted="100%"), old_nodes(2), node("c", cpu=1)]
     pods = [pod(f"web-{n}", f"n{n}", cpu="3") for n in range(2)]
     run = simulate(*nodes, pods, drain("5m", "c"), drain("6m", "c", None), apply("20m", SPARE), duration="30m")
     assert starts(run) == [(0, "n1"), (minutes(5), "c"), (minutes(20), "n0")]
-    assert "pending-pod" in [kind for kind, *_ in deferrals(run, "n0")]
+    assert "missing" in [kind for kind, *_ in deferrals(run, "n0")]
 
 
 def test_repair_stops_above_a_fifth_of_the_pool_and_waits_anew_when_that_clears(simulate):
@@ -155,7 +156,7 @@ def test_drift_starts_when_a_timed_do_not_disrupt_runs_out(simulate):
     ("parts", "kind"),
     [
         ([node("a", labels={names.CONTROL_PLANE[0]: ""})], "control-plane"),
-        ([node("a"), pod("postgres", "a", labels={names.KEEP: "true"})], "keep"),
+        ([node("a"), kept("postgres")], "keep"),
     ],
 )
 def test_control_plane_and_database_nodes_are_drained_only_by_hand(simulate, parts, kind):

@@ -9,6 +9,7 @@ from drainlog.model.rows import PodDisruptionRow, ShortfallRow
 from tests import scenario as s
 
 SURGE = [{"name": "apps", "action": "Surge"}]
+EVICT = [{"name": "all"}]
 SPARE = s.apply("30s", s.node("spare", None))  # once the pods have been placed
 DRIFT = {"desiredNode": {"matchLabels": {"image": "new"}}}
 
@@ -45,10 +46,12 @@ def test_a_sole_pod_goes_once_a_second_is_ready(simulate, pdb):
     assert row.replacement_ready_at - run.start == s.seconds(90)
 
 
-def test_without_a_rule_it_has_an_outage_and_the_annotation_prevents_that(simulate):
+def test_it_is_the_default_and_a_pod_can_opt_out(simulate):
     rest = s.node("a"), SPARE, s.drain("1m", "a")
-    assert outages(simulate(web(), *rest, duration="5m")) == ["deployment/default/web"]
-    assert outages(simulate(web(annotations={names.ON_DRAIN: "Surge"}), *rest, duration="5m")) == []
+    assert outages(simulate(web(), *rest, duration="5m")) == []
+    for policy in ([], s.policy(podRules=SURGE)):
+        assert outages(simulate(policy, web(annotations=s.EVICT), *rest, duration="5m")) == ["deployment/default/web"]
+    assert outages(simulate(s.policy(podRules=EVICT), web(), *rest, duration="5m")) == ["deployment/default/web"]
 
 
 def test_the_second_pod_gets_its_min_ready_seconds(simulate):
@@ -60,7 +63,7 @@ def test_the_second_pod_gets_its_min_ready_seconds(simulate):
 def test_two_replicas_that_drain_at_once_go_in_turn_with_no_extra_pod(simulate, nodes):
     parts = [s.node(name) for name in nodes], web(2), SPARE, [s.drain("1m", name) for name in nodes]
     run = simulate(s.policy(podRules=SURGE), *parts, duration="5m")
-    assert (steps(run), outages(run)) == ([(60, "evict"), (90, "evict")], [])
+    assert (steps(run), outages(run)) == ([(60, "evict"), (95, "evict")], [])
 
 
 def test_replicas_that_may_never_be_fewer_are_surged_one_at_a_time(simulate):
@@ -81,13 +84,13 @@ def test_where_no_second_pod_can_run_replicas_go_one_by_one(simulate, workload, 
         s.apply("4m", s.node("b")),
     )
     run = simulate(s.policy(podRules=SURGE), *parts, s.drain("5m", "a"), duration="20m")
-    turn = 30 if workload is s.deployment else 50
-    assert steps(run) == [(300 + turn * i, "evict") for i in range(replicas)]
+    turn = 35 if workload is s.deployment else 55
+    assert steps(run) == [(300, "announce")] * (replicas == 1) + [(300 + turn * i, "evict") for i in range(replicas)]
     assert bool(outages(run)) is (replicas == 1)
 
 
 @pytest.mark.parametrize(
-    ("mode", "first"), [("ReadWriteOnce", "evict"), ("ReadWriteOncePod", "evict"), ("ReadWriteMany", "surge")]
+    ("mode", "first"), [("ReadWriteOnce", "announce"), ("ReadWriteOncePod", "announce"), ("ReadWriteMany", "surge")]
 )
 def test_only_a_volume_that_two_nodes_can_use_allows_a_surge(simulate, mode, first):
     claim = s.manifest("v1", "PersistentVolumeClaim", "data", spec={"volumeName": "pv", "accessModes": [mode]})
@@ -98,7 +101,7 @@ def test_only_a_volume_that_two_nodes_can_use_allows_a_surge(simulate, mode, fir
 @pytest.mark.parametrize("reason", [DRIFT, {"consolidateAfter": "1m"}])
 def test_a_sole_replica_behind_a_pdb_no_longer_pins_its_node(simulate, reason):
     parts = s.node("a"), web(), s.pdb("web", minAvailable=1), SPARE
-    assert "a" in simulate(s.policy(**reason), *parts, duration="1h").nodes
+    assert "a" in simulate(s.policy(podRules=EVICT, **reason), *parts, duration="1h").nodes
     run = simulate(s.policy(podRules=SURGE, **reason), *parts, duration="1h")
     assert (list(run.nodes), outages(run)) == (["spare"], [])
 
@@ -114,15 +117,16 @@ def test_a_pdb_that_one_more_pod_would_not_satisfy_still_stops_the_drain(simulat
 def test_room_is_judged_with_both_pods_present(simulate, reason):
     zone = {names.ZONE: "z"}
     parts = s.node("a", labels=zone), web(affinity=apart(names.ZONE)), s.apply("1m", s.node("spare", None, labels=zone))
-    assert "a" not in simulate(s.policy(**reason), *parts, duration="1h").nodes
+    assert "a" not in simulate(s.policy(podRules=EVICT, **reason), *parts, duration="1h").nodes
     assert not simulate(s.policy(podRules=SURGE, **reason), *parts, duration="1h").events(DrainStarted)
 
 
 def test_a_surge_that_finds_no_node_is_undone_and_the_deadline_still_holds(simulate):
     run = simulate(s.policy(podRules=SURGE), s.node("a"), web(), s.drain("1m", "a", "1h"), duration="2h")
-    assert steps(run) == [(60, "surge"), (660, "unsurge"), (3630, "delete")]
-    assert blockers(run) == ["surge", "surge-timeout"]
-    assert "found no node" in run.events(BlockerRaised)[-1][1].blocker.figures["cause"]
+    tries = [(60, "surge"), (660, "unsurge"), (1260, "surge"), (1860, "unsurge"), (3060, "surge")]
+    assert steps(run) == [*tries, (3630, "delete")]
+    assert blockers(run) == ["surge", "surge-timeout"] * 2 + ["surge"]
+    assert "found no node" in run.events(BlockerRaised)[1][1].blocker.figures["cause"]
 
 
 def test_a_drift_with_no_deadline_is_cancelled_when_its_surge_times_out(simulate):

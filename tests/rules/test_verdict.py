@@ -18,7 +18,7 @@ def test_each_pod_gets_its_fate_its_time_and_its_reasons(simulate):
         pod("done", "a", status={"phase": "Succeeded"}),
         pod("guarded", "a", grace=60),
         pod("slow", "a", grace=600, stop_after="Never"),
-        pod("tolerant", "a", tolerations=[{"operator": "Exists"}]),
+        pod("tolerant", "a", owner="DaemonSet", tolerations=[{"operator": "Exists"}]),
     ]
     state = simulate(node("a"), pods, pdb("guarded", minAvailable=1), drain("0s", "a", "1h"), duration="1m").state
     found = verdicts(state, state.nodes["a"], Context(state.stored.now))

@@ -113,7 +113,7 @@ def test_the_time_outs_of_hooks_and_surges_stand_still_in_a_pause(simulate):
     hooked = s.policy(hooks=[{"name": "x", "before": "Drain", "timeout": "10m"}])
     assert simulate(hooked, s.pod("p", "a"), *rest, duration="2h").times("evict") == [s.minutes(71)]
     surging = s.policy(podRules=[{"name": "apps", "action": "Surge"}])
-    assert simulate(surging, s.deployment("web"), *rest, duration="2h").times("unsurge") == [s.minutes(71)]
+    assert simulate(surging, s.deployment("web"), *rest, duration="80m").times("unsurge") == [s.minutes(71)]
 
 
 def deadline_after(state, *turns):

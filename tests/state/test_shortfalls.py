@@ -3,7 +3,20 @@
 import pytest
 
 from drainlog.model.rows import ShortfallRow
-from tests.scenario import apply, delete, deployment, drain, job, node, patch, pdb, simulate, stateful_set, stop_kubelet
+from tests.scenario import (
+    EVICT,
+    apply,
+    delete,
+    deployment,
+    drain,
+    job,
+    node,
+    patch,
+    pdb,
+    simulate,
+    stateful_set,
+    stop_kubelet,
+)
 
 
 def intervals(run, kind="zero-ready"):
@@ -18,7 +31,9 @@ def scale(at, kind, replicas):
 
 @pytest.mark.parametrize(("workload", "until"), [(deployment, 345), (stateful_set, 375)])
 def test_an_only_pod_is_missed_until_its_replacement_is_ready(workload, until):
-    run = simulate(node("a"), workload("w", start_after="45s"), apply("2m", node("b")), drain("5m", "a"))
+    run = simulate(
+        node("a"), workload("w", start_after="45s", annotations=EVICT), apply("2m", node("b")), drain("5m", "a")
+    )
     assert intervals(run) == [(300, until)]
 
 
@@ -34,8 +49,9 @@ def test_scaling_to_zero_and_back_is_no_outage(workload, kind):
 
 
 def test_an_outage_lasts_while_the_replacement_has_no_node():
-    assert intervals(simulate(node("a"), deployment("w"), drain("5m", "a"))) == [(300, None)]
-    assert intervals(simulate(node("a"), deployment("w"), drain("5m", "a"), apply("20m", node("b")))) == [(300, 1200)]
+    parts = node("a"), deployment("w", annotations=EVICT), drain("5m", "a")
+    assert intervals(simulate(*parts)) == [(300, None)]
+    assert intervals(simulate(*parts, apply("20m", node("b")))) == [(300, 1200)]
 
 
 def test_a_stateful_pod_that_is_slow_to_stop_is_missed_all_that_time():
@@ -49,7 +65,12 @@ def test_a_stateful_pod_that_is_stuck_on_a_dead_node_is_still_missed():
 
 
 def test_a_pdb_is_short_from_a_forced_delete_until_it_is_met_or_deleted():
-    parts = [node("a"), deployment("w", start_after="2m"), apply("3m", node("b")), drain("5m", "a", "1m")]
+    parts = [
+        node("a"),
+        deployment("w", start_after="2m", annotations=EVICT),
+        apply("3m", node("b")),
+        drain("5m", "a", "1m"),
+    ]
     parts.append(apply("4m", pdb("w", minAvailable=1)))
     assert intervals(simulate(parts), "below-pdb") == [(330, 450)]
     assert intervals(simulate(parts, delete("6m", "PodDisruptionBudget", "w")), "below-pdb") == [(330, 360)]

@@ -11,6 +11,7 @@ from drainlog.model.inputs import Answered, ConditionChanged, Removed, WatchSync
 from drainlog.model.log import Entry, unseal
 from drainlog.state import checkpoint, fold, workloads
 from drainlog.state.cluster import State
+from drainlog.state.queue import Context
 from tests import scenario as s
 from tests.faults.run import run_seed
 
@@ -35,7 +36,15 @@ def test_a_deployment_wants_its_replicas_although_a_quota_refuses_them(simulate)
 
 
 def test_a_deployment_with_no_pod_at_all_still_wants_one(simulate):
-    web = view(simulate(s.node("a"), s.deployment("web"), s.apply("1m", s.quota(0)), s.drain("2m", "a"), duration="5m"))
+    web = view(
+        simulate(
+            s.node("a"),
+            s.deployment("web", annotations=s.EVICT),
+            s.apply("1m", s.quota(0)),
+            s.drain("2m", "a"),
+            duration="5m",
+        )
+    )
     assert (web.wanted, web.ready, web.replicas) == (1, {}, 0)
 
 
@@ -72,7 +81,7 @@ def test_a_surged_pod_serves_but_is_no_longer_one_of_the_ready(simulate):
     assert list(run.state.index.workloads.detached) == ["a"]
 
     run = simulate(parts, duration="10m")
-    assert (list(view(run).ready.values()), view(run).detached) == ([run.start + s.minutes(7)], 0)
+    assert (list(view(run).ready.values()), view(run).detached) == (["b"], 0)
     assert not run.state.index.workloads.detached
 
 
@@ -87,14 +96,20 @@ def at_the_first_eviction(run):
 
 
 def test_a_pod_is_leaving_from_the_decision_to_evict_it_until_that_is_refused(simulate):
-    run = simulate(s.node("a"), s.deployment("web"), s.pdb("web", minAvailable=1), s.drain("1m", "a"), duration="62s")
+    run = simulate(
+        s.node("a"),
+        s.deployment("web", annotations=s.EVICT),
+        s.pdb("web", minAvailable=1),
+        s.drain("1m", "a"),
+        duration="62s",
+    )
     state, eviction = at_the_first_eviction(run)
     assert state.index.workloads[WEB].leaving == {eviction.pod_uid}
     assert (list(view(run).ready), view(run).leaving) == ([eviction.pod_uid], set())
 
 
 def test_a_pod_that_a_restore_of_etcd_brings_back_is_no_longer_leaving(simulate):
-    run = simulate(s.node("a"), s.deployment("web"), s.drain("1m", "a"), duration="2m")
+    run = simulate(s.node("a"), s.deployment("web", annotations=s.EVICT), s.drain("1m", "a"), duration="2m")
     state, eviction = at_the_first_eviction(run)
     [answer] = [answer for _, answer in run.events(Answered) if state.pending.get(answer.action) is eviction]
     record(state, answer)
@@ -103,14 +118,12 @@ def test_a_pod_that_a_restore_of_etcd_brings_back_is_no_longer_leaving(simulate)
     assert state.index.workloads[WEB].leaving == set()
 
 
-def test_ready_since_passes_over_the_pods_that_are_to_go(simulate):
+def test_a_pod_is_unsettled_until_it_has_been_ready_for_min_ready_seconds(simulate):
     scaled = s.patch("5m", "Deployment", "web", spec={"replicas": 2})
-    run = simulate(s.node("a"), s.deployment("web", start_after="1m"), scaled, duration="10m")
-    web = view(run)
-    old, new = sorted(web.ready, key=web.ready.get)
-    assert web.ready_since(without=()) == web.ready[old]
-    assert web.ready_since(without={old}) == run.start + s.minutes(6)
-    assert web.ready_since(without={old, new}) is None
+    web = s.deployment("web", start_after="1m", spec={"minReadySeconds": 40})
+    run = simulate(s.node("a"), web, scaled, duration="6m1s")
+    assert len(view(run).ready) == 2
+    assert [len(run.state.unsettled(WEB, Context(run.start + s.seconds(at)))) for at in (399, 400)] == [1, 0]
 
 
 def test_an_adopted_pod_moves_to_its_new_workload(simulate):
@@ -119,7 +132,7 @@ def test_an_adopted_pod_moves_to_its_new_workload(simulate):
     [bare], [owned] = [pod for pod in pods if not pod.owner], [pod for pod in pods if pod.owner]
     record(run.state, replace(bare, owner=owned.owner))
     assert list(run.state.index.workloads) == [DB]
-    assert view(run, DB).wanted == 2
+    assert view(run, DB).replicas == 2
 
 
 def test_a_deployment_that_was_made_again_outlives_the_removal_of_its_namesake(simulate):

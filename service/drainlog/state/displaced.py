@@ -206,9 +206,10 @@ def _record(
             state.queue.notify(Topic.MOVED, row.workload)
         if pod.detached:
             _take_second(state, displaced, at)
-        attempt = state.attempt(pod.uid, Delete.TYPE if method == "forced" else Evict.TYPE)
-        if node and drain and attempt and actor == names.DRAINLOG and method in ("evicted", "forced"):
-            missing.pod_disrupted(state, node, drain, pod, attempt.ready, method == "forced", at)
+        # One whose delete was refused is forced all the same, if it then goes with its node.
+        attempt = state.attempt(pod.uid, Evict.TYPE if method == "evicted" else Delete.TYPE)
+        if node and drain and attempt and actor == names.DRAINLOG:
+            missing.pod_disrupted(state, node, drain, pod, attempt.ready, method != "evicted", at)
     state.outbox.rows.append(row)
 
 

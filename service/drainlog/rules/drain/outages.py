@@ -5,6 +5,7 @@ from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PodFact
 from drainlog.rules.placement import reservations
 from drainlog.rules.pods import surge
+from drainlog.rules.pods.evictions import under_way
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.retry import may_send
@@ -24,8 +25,7 @@ def due_announcements(
     due = [verdict for verdict in pods if verdict.fate is Fate.ANNOUNCE]
     # Waiting helps neither where the machine goes regardless, nor a pod whose successor exists or has only this node.
     choosy = [pod for pod, *_ in due if not (node.interrupted or pod.detached or surge.confined(state, node, pod, ctx))]
-    ahead = [verdict.pod for verdict in pods if verdict.fate is Fate.EVICT and verdict.pod.reschedulable]
-    homeless = _homeless(state, node, ahead, choosy, ctx) if choosy else set()
+    homeless = _homeless(state, node, _ahead(state, pods), choosy, ctx) if choosy else set()
     decisions, blockers = [], []
     for verdict in due:
         pod = verdict.pod
@@ -39,6 +39,17 @@ def due_announcements(
         elif may_send(state, action, ctx):
             decisions.append(action)
     return decisions, blockers
+
+
+def _ahead(state: State, pods: list[Verdict]) -> list[PodFact]:
+    """Lists the pods that are leaving this node or another, and whose successors have yet to be made."""
+    found = {verdict.pod.uid: verdict.pod for verdict in pods if verdict.fate is Fate.EVICT}
+    for other in state.index.draining.values():
+        for pod in state.index.node_pods(other.name).movers:
+            if pod.deleted is not None or under_way(state, pod, AnnounceOutage.TYPE):
+                found[pod.uid] = pod
+    announcing = {verdict.pod.uid for verdict in pods if verdict.fate is Fate.ANNOUNCE}
+    return [pod for uid, pod in sorted(found.items()) if pod.reschedulable and pod.owner and uid not in announcing]
 
 
 def _homeless(state: State, node: Node, ahead: list[PodFact], pods: list[PodFact], ctx: Context) -> set[str]:
