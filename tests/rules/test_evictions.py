@@ -154,7 +154,7 @@ def test_timed_do_not_disrupt_counts_from_the_pods_start(simulate, value, at):
 
 @pytest.mark.parametrize("skew", ["0s", "-20s"])
 def test_pod_that_keeps_coming_back_is_not_evicted_in_a_loop(simulate, skew):  # cluster-api#11024
-    storage = deployment("storage", nodeName="a", stop_after="2s")
+    storage = deployment("storage", nodeName="a", stop_after="2s", annotations=EVICT)
     run = simulate(expiring(), storage, daemon_set("logs"), apiClockSkew=skew)
     assert len(run.actions("evict", workload="storage")) <= 3
     assert not run.actions("evict", workload="logs")  # the pod that is there may need it

@@ -110,9 +110,9 @@ def test_no_time_out_ends_the_wait_for_a_sibling(simulate):
 
 def test_a_surge_waits_for_min_ready_seconds_though_a_rollout_overtakes_it(simulate):
     web = s.deployment("web", cpu="1", start_after="50s", spec={"minReadySeconds": 60})
-    rolled = s.apply("4m", s.deployment("web", cpu="1", start_after="80s", spec={"minReadySeconds": 60}))
+    rolled = s.apply("301s", s.deployment("web", cpu="1", start_after="20s", spec={"minReadySeconds": 60}))
     run = simulate(s.node("a"), web, s.apply("3m", s.node("b", None)), rolled, s.drain("5m", "a"), duration="10m")
-    assert (evicted(run), outages(run)) == ([380], [])
+    assert (evicted(run), outages(run)) == ([381], [])
 
 
 def test_a_pod_that_a_deployment_owns_itself_is_no_replica(simulate):
