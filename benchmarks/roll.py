@@ -5,6 +5,7 @@ FILE is dataset/M3.json of github.com/bytedance/Service-Affinity-Scheduling (Byt
 
 import sys
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -16,10 +17,11 @@ from benchmarks.workloads import REVISION
 from drainlog.model.decisions import DrainEnded, Phase
 from drainlog.model.facts import Fact, NamespaceFact, NodeFact, PodFact
 from drainlog.model.inputs import Result
-from drainlog.model.policy import DesiredNode, Mode, Offering, OnDrain, PodRule, Replace, Rollout, Settings
+from drainlog.model.policy import DesiredNode, Mode, Offering, Replace, Rollout, Settings
 from drainlog.model.scheduling import Requirement, SchedulingConstraints
-from drainlog.model.units import HOUR, MINUTE, SECOND, Resources, format_duration
+from drainlog.model.units import HOUR, MINUTE, SECOND, Duration, Resources, format_duration
 from drainlog.scheduling.new_nodes import node_from
+from drainlog.sim.api import Request
 from drainlog.sim.cluster import Traits
 from drainlog.sim.simulation import Simulation
 from drainlog.sim.workloads import WorkloadSpec
@@ -31,16 +33,9 @@ CORE_PRICE, GIB_PRICE = 32_000, 4_000  # in millionths, for an hour
 START_UP = 30 * SECOND
 LONGEST_ROLL = 12 * HOUR
 MOST_EVICTIONS = 1.02  # for each pod
-
-_DRIFT = Settings(desired_node=DesiredNode((Requirement("image", "In", ("new",)),)))
-ROLLS = {
-    "default": _DRIFT,
-    "safe": replace(
-        _DRIFT,
-        pod_rules=(PodRule("surge", OnDrain.SURGE, timeout=10 * MINUTE),),
-        rollout=Rollout(Replace.ONE_FOR_ONE),
-    ),
-}
+BAD_IMAGE_FOR = 2 * HOUR  # before someone goes back
+DEADLINE = 30 * MINUTE
+LONGEST_WAY_BACK = 15 * MINUTE
 
 
 class Service(msgspec.Struct):
@@ -64,8 +59,13 @@ def price(size: Resources) -> int:
     return size["cpu"] * CORE_PRICE // 1000 + size["memory"] * GIB_PRICE // 2**30
 
 
+def wanting(image: str) -> DesiredNode:
+    return DesiredNode((Requirement("image", "In", (image,)),))
+
+
 def cluster_of(data: Dataset) -> tuple[Cluster, tuple[Offering, ...]]:
     """Makes a Deployment with no PDB of each service, and an offering of each shape of machine."""
+    traits = Traits(start_after=START_UP, never_ready_on="image=bad")
     most_cpu, most_memory = max(m.cpu for m in data.machines), max(m.memory for m in data.machines)
 
     def size(of: Service | Machine) -> Resources:
@@ -84,7 +84,7 @@ def cluster_of(data: Dataset) -> tuple[Cluster, tuple[Offering, ...]]:
     for index, service in enumerate(data.services):
         name, needs = f"service{index}", SchedulingConstraints(requests=size(service))
         template = PodFact("", "", "default", START, labels={"app": name}, needs=needs)
-        spec = WorkloadSpec("Deployment", "default", name, f"uid-{name}", template, Traits(start_after=START_UP))
+        spec = WorkloadSpec("Deployment", "default", name, f"uid-{name}", template, traits)
         specs.append(replace(spec, revision=REVISION, replicas=len(service.containers)))
         pods += [replace(replica(specs[-1], n), node=homes[key]) for n, key in enumerate(service.containers)]
     return Cluster(specs, nodes, pods, [NamespaceFact("uid-default", "default")]), tuple(offerings.values())
@@ -101,6 +101,9 @@ class Gauge:
             self.capacity.update(_capacity(node))
         self.start, self.lowest = self.capacity.copy(), self.capacity.copy()
         world.cluster.watchers.append(self._observe)
+
+    def whole(self, cluster: Cluster) -> bool:
+        return all(self._ready[spec.name] >= spec.replicas for spec in cluster.workloads)
 
     def _observe(self, old: Fact | None, new: Fact | None) -> None:
         fact = new or old
@@ -124,33 +127,76 @@ def _capacity(node: Fact | None) -> dict[str, int]:
     return {"CPU": node.allocatable["cpu"], "memory": node.allocatable["memory"], "price": price(node.allocatable)}
 
 
-def roll(cluster: Cluster, settings: Settings) -> None:
-    world = cluster.world(settings, daemon_sets=())
-    world.settle()
-    gauge, simulation, nodes = Gauge(world), Simulation(world, Mode.MANAGE), world.cluster.of(NodeFact)
-    with timed() as took:
-        while (old := sum(n.uid in nodes for n in cluster.nodes)) and world.clock.now < START + LONGEST_ROLL:
-            simulation.advance_to(world.clock.now + MINUTE)
-    for _, error in simulation.controller.faults:
-        raise error
+class Run:
+    def __init__(self, cluster: Cluster, settings: Settings) -> None:
+        self.world = cluster.world(settings, daemon_sets=())
+        self.world.settle()
+        self.gauge, self.simulation = Gauge(self.world), Simulation(self.world, Mode.MANAGE)
 
-    def targeted(measure: str, value: object, target: str, met: bool) -> None:
-        show(f"  {measure}", value, target if settings.pod_rules else "", met)
+    def until(self, done: Callable[[], bool], longest: Duration) -> Duration:
+        """Runs for at most `longest`, and says how long it took."""
+        clock = self.world.clock
+        began = clock.now
+        while not done() and clock.now < began + longest:
+            self.simulation.advance_to(clock.now + 10 * SECOND)
+        for _, error in self.simulation.controller.faults:
+            raise error
+        return clock.now - began
 
-    removals = sum(r.action in ("evict", "delete") and r.outcome is Result.OK for r in simulation.api.requests)
+    def nodes_with(self, image: str) -> int:
+        return sum(node.labels["image"] == image for node in self.world.cluster.of(NodeFact).values())
+
+    def done(self, *actions: str) -> list[Request]:
+        return [r for r in self.simulation.api.requests if r.action in actions and r.outcome is Result.OK]
+
+
+def good_roll(cluster: Cluster, given: Settings) -> None:
+    run = Run(cluster, replace(given, desired_node=wanting("new")))
+    lasted = run.until(lambda: not run.nodes_with("old"), LONGEST_ROLL)
+    world, gauge, old, removals = run.world, run.gauge, run.nodes_with("old"), len(run.done("evict", "delete"))
     each = removals / len(cluster.pods)
-    ends = [entry.event for entry in simulation.entries if isinstance(entry.event, DrainEnded)]
-    targeted("old nodes left", f"{old} after {format_duration(world.clock.now - START)}", "0", not old)
-    targeted("workloads that were at zero Ready", len(gauge.went_down), "0", not gauge.went_down)
-    targeted("evictions a pod", f"{each:.3f} ({removals:,})", str(MOST_EVICTIONS), each <= MOST_EVICTIONS)
+    ends = [entry.event for entry in run.simulation.entries if isinstance(entry.event, DrainEnded)]
+    show("  old nodes left", f"{old} after {format_duration(lasted)}", "0", not old)
+    show("  workloads that were at zero Ready", len(gauge.went_down), "0", not gauge.went_down)
+    show("  evictions a pod", f"{each:.3f} ({removals:,})", str(MOST_EVICTIONS), each <= MOST_EVICTIONS)
+    target = "100%" if given.rollout.replace is Replace.ONE_FOR_ONE else ""
     for name, start in gauge.start.items():
         shares = f"{gauge.lowest[name] / start:.1%}, and {gauge.capacity[name] / start:.1%} at the end"
-        targeted(f"lowest {name}, against the start", shares, "100%", gauge.lowest[name] >= start)
+        show(f"  lowest {name}, against the start", shares, target, gauge.lowest[name] >= start)
     assert world.autoscaler
-    show("  nodes at the end", f"{len(nodes)}; the autoscaler launched {world.autoscaler.launches}")
+    show("  nodes at the end", f"{run.nodes_with('new')}; the autoscaler launched {world.autoscaler.launches}")
     show("  drains cancelled", sum(end.phase is Phase.CANCELLED for end in ends))
     show("  time that pods had no node", f"{world.meter.pending_time // SECOND:,} s")
-    show("  the simulation took", took)
+
+
+def bad_roll(cluster: Cluster, given: Settings) -> None:
+    """Rolls to an image on which no pod gets Ready, and later back."""
+    run = Run(cluster, replace(given, desired_node=wanting("bad")))
+    gauge, budget = run.gauge, -(-len(cluster.nodes) * given.budgets[0].nodes.amount // 100)
+    run.until(lambda: False, BAD_IMAGE_FOR)
+    touched = len({request.node for request in run.done("evict", "delete", "surge", "terminate")})
+    show("  nodes whose pods were touched", touched, f"{budget}, one budget", touched <= budget)
+    show("  nodes terminated; nodes with the bad image", f"{len(run.done('terminate'))}; {run.nodes_with('bad')}")
+    target = "" if given.termination_grace_period else "0"
+    show("  workloads that were at zero Ready", len(gauge.went_down), target, not gauge.went_down)
+    show("  pods forced", forced := len(run.done("delete")))
+
+    gauge.went_down.clear()
+    run.world.cluster.put(cluster.facts(replace(given, desired_node=wanting("old")))[0])
+    draining = run.simulation.controller.state.index.draining
+    lasted = run.until(lambda: not (run.nodes_with("bad") or draining) and gauge.whole(cluster), LONGEST_ROLL)
+    quick, forced = lasted < LONGEST_WAY_BACK, len(run.done("delete")) - forced
+    show("  going back: until all is as before", format_duration(lasted), format_duration(LONGEST_WAY_BACK), quick)
+    show("  going back: pods forced", forced, "0", not forced)
+    show("  going back: workloads that fell to zero Ready", len(gauge.went_down), "0", not gauge.went_down)
+
+
+ROLLS = {
+    "default": (good_roll, Settings()),
+    "one-for-one": (good_roll, Settings(rollout=Rollout(Replace.ONE_FOR_ONE))),
+    "bad-image": (bad_roll, Settings()),
+    "bad-image-deadline": (bad_roll, Settings(termination_grace_period=DEADLINE)),
+}
 
 
 def main(path: str = "", *rolls: str) -> None:
@@ -167,7 +213,10 @@ def main(path: str = "", *rolls: str) -> None:
     print(f"{len(cluster.nodes)} nodes, {len(cluster.workloads)} Deployments and {len(cluster.pods):,} pods")
     for name in rolls or ROLLS:
         print(name)
-        roll(cluster, replace(ROLLS[name], offerings=offerings))
+        roll, settings = ROLLS[name]
+        with timed() as took:
+            roll(cluster, replace(settings, offerings=offerings))
+        show("  the simulation took", took)
 
 
 if __name__ == "__main__":
