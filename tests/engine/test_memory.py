@@ -33,9 +33,8 @@ def test_state_stays_flat_while_pods_and_nodes_come_and_go_for_days(simulate, mo
             sizes[hour] = entries(controller.state)
 
     monkeypatch.setattr(Controller, "turn", measured)
-    # Each rollout's selector is cached, up to bounds that two days of them would not reach.
-    monkeypatch.setattr("drainlog.scheduling.domains.MAX_COUNTERS", 4)
-    monkeypatch.setattr("drainlog.scheduling.catalog.MAX_REMEMBERED_SELECTORS", 4)
+    # Looking for room caches what was found of each node, up to a bound that two days would not reach.
+    monkeypatch.setattr("drainlog.scheduling.shapes.MAX_REMEMBERED_NODES", 4)
     policy = s.policy(
         expireAfter="2h",
         terminationGracePeriod="5m",
