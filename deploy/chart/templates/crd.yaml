@@ -320,7 +320,8 @@ spec:
                 description: 'How long a drain waits for its replacement to be Ready. It may not be 0. Default: 15m.'
               discardLocalVolumes:
                 type: boolean
-                description: 'A machine may be terminated although it holds a Bound local volume. Default: false.'
+                description: 'A machine may be terminated although it holds a Bound local volume. Consolidation still leaves
+                  it. Default: false.'
               cordon:
                 type: boolean
                 description: 'A node is cordoned as well as tainted, from Draining on. Default: true.'

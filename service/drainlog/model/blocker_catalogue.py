@@ -156,7 +156,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     "canary": Entry("a canary goes first, and the pods that it moves must stay Ready for {soak}"),
     "canary-failed": Entry(
         "the rollout has stopped, since its canary failed: {cause}",
-        "mend the cause; an edit of the policy, or `drainlog pause` and `drainlog resume`, then tries another canary",
+        "mend the cause; an edit of the policy, or `drainlog resume`, then tries another canary",
         systemic=True,
     ),
     "hook": Entry(
@@ -271,7 +271,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     ),
     "local-volume": Entry(
         "it holds the local volume {name} of the claim {claim}, whose data would go with it",
-        "move the data and delete the claim {claim}, or set discardLocalVolumes: true if it may be lost",
+        "delete the claim {claim} once its data may be lost; discardLocalVolumes: true says so for all but consolidation",
     ),
     "still-running": Entry(
         "it may still be running: a kubelet keeps to the first grace period that a pod was given",

@@ -24,6 +24,7 @@ class ControllerStarted(Event, frozen=True):
     simulated: bool = False
     keep_namespaces: tuple[str, ...] = (names.DRAINLOG,)  # those in which `drainlog.dev/keep` counts
     stuck_after: Duration = STUCK_AFTER
+    surge_lacks: tuple[str, ...] = ()  # the permissions, as "verb resource", that a surge needs and was not given
 
 
 class ObjectEvent(Event, frozen=True):
@@ -128,6 +129,7 @@ class Group(Value, frozen=True):
     minimum: int = 0
     maximum: int | None = None
     warning: str = ""
+    stalled: str = ""  # why it can make no machine now
 
 
 class Outcome(Value, frozen=True):

@@ -396,7 +396,8 @@ class Settings(Part, frozen=True):
     ] = 15 * MINUTE
     """How long a drain waits for its replacement to be Ready."""
     discard_local_volumes: bool = False
-    """A machine may be terminated although it holds a [Bound local volume](drains.md#local-volumes)."""
+    """A machine may be terminated although it holds a [Bound local volume](drains.md#local-volumes).
+    Consolidation still leaves it."""
     cordon: bool = True
     """A node is [cordoned](drains.md#phases) as well as tainted, from `Draining` on."""
     pod_rules: Annotated[tuple[PodRule, ...], Field(most=100)] = ()

@@ -116,7 +116,7 @@ SPECS: tuple[ActionSpec[Any], ...] = (
     ActionSpec(a.Delete, at_once=32, per_second=200, mode=Mode.GUARD, permissions=("delete pods",),
         text=_delete_text, tone="forced", precondition=_may_delete),
     ActionSpec(a.Surge, at_once=8, per_second=20, mode=Mode.GUARD, optional=True,
-        permissions=("get pods", "patch pods", "list services"),
+        permissions=("get pods", "patch pods", "list services", "get replicasets"),
         text=lambda action: f"detach {action.subject()} from ReplicaSet {action.replica_set}, to start a second pod",
         precondition=lambda state, node, drain, action: _fate(state, node, action) is Fate.SURGE),
     ActionSpec(a.Unsurge, at_once=4, per_second=20, mode=Mode.GUARD, optional=True, harmless=lambda _: True,

@@ -43,6 +43,7 @@ class Leader(Remembered):
     rules: int = 0
     keep_namespaces: tuple[str, ...] = (names.DRAINLOG,)
     stuck_after: Duration = STUCK_AFTER
+    surge_lacks: tuple[str, ...] = ()
 
 
 class Watches(Remembered):

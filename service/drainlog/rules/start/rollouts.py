@@ -17,7 +17,7 @@ from drainlog.model.decisions import (
 )
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import ROLLOUT_REASONS, Mode, Reason
-from drainlog.model.units import MINUTE, Duration, format_duration, format_instant
+from drainlog.model.units import MINUTE, Duration, Instant, format_duration, format_instant
 from drainlog.rules.limits.cooldowns import NAMED_NODES
 from drainlog.rules.limits.out import missing_blocker
 from drainlog.rules.subjects import on_policy
@@ -199,13 +199,22 @@ def _progress(state: State, pool: Pool, rollout: RolloutState | None, ctx: Conte
 
 def _stalled(state: State, pool: Pool, missing: list[Missing], draining: list[Node], ctx: Context) -> bool:
     """Whether pods have been missing for `--stuck-after`, and every open drain has waited that long for them."""
-    times = [min(entry.since for entry in missing), *(node.drain.phase_at for node in draining if node.drain)]
+    times = [
+        min(_expected_since(state, entry) for entry in missing),
+        *(node.drain.phase_at for node in draining if node.drain),
+    ]
     if not ctx.reached(max(times) + state.stored.leader.stuck_after):
         return False
     # Pods that can run only on a node that is under maintenance are not expected back yet.
     return all(
         node.drain and node.drain.phase is Phase.DRAINING and _waits_for_missing(state, pool, node) for node in draining
     )
+
+
+def _expected_since(state: State, entry: Missing) -> Instant:
+    """A pod that can run only on the node that it left for maintenance has had no chance until that was over."""
+    last = node.last_drain if (node := state.nodes.get(entry.node)) else None
+    return max(entry.since, last.ended_at or 0) if last and last.reason == Reason.MAINTENANCE else entry.since
 
 
 def _waits_for_missing(state: State, pool: Pool, node: Node) -> bool:
