@@ -1,6 +1,7 @@
 """The how-tos "Upgrade a pool" and "Patch and reboot nodes", with the policies that they show."""
 
 import asyncio
+import json
 import os
 import signal
 import sys
@@ -9,15 +10,17 @@ import pytest
 import yaml
 
 from drainlog.manifests.crd import policy_crd
-from tests.live.harness import COMMAND, NODES, run, running, tainted
-from tests.live.objects import policy, workload
+from tests.live.harness import COMMAND, NODES, PODS, run, running, tainted
+from tests.live.objects import policy, spec, workload
 from tests.live.roll import QUICK, ZONE, check_rolled, finish, held_by, serving_workloads
+from tests.live.test_surge import START_AFTER, start
 from tests.machines import machine_service
 from tests.test_manual import ROOT, blocks
 
 WEB = "/apis/drainlog.dev/v1alpha1/disruptionpolicies/web"
 KUBE_SYSTEM = "/api/v1/namespaces/kube-system"
 HOOK, MAINTENANCE, PAUSED = "hook.drainlog.dev/backup", "drainlog.dev/maintenance", "drainlog.dev/paused"
+RESUMED = "drainlog.dev/resumed"
 
 
 def documented(page):
@@ -134,6 +137,64 @@ async def test_nodes_are_patched_one_by_one_and_a_failure_or_ctrl_c_stops_there(
     await drainlog.replays_exactly()
 
 
+async def requests_on(cluster):
+    nodes = (await cluster.get(NODES))["items"]
+    return {key for node in nodes for key in node["metadata"].get("annotations", {}) if "drainlog.dev/maint" in key}
+
+
+async def test_maintain_fails_while_a_pod_is_missing_until_it_is_back_or_written_off(cluster, drainlog, tmp_path):
+    def maintain(*nodes):
+        return drainlog("maintain", *nodes, "--", "sh", "-c", 'echo "$NODE" >> "$0"', tmp_path / "patched")
+
+    await cluster.add_node("a", {"pool": "web", "disk": "fast"})
+    await cluster.add_node("b", {"pool": "web"})
+    await cluster.apply(workload("api", grace=1, annotations={START_AFTER: "Never"}, nodeSelector={"disk": "fast"}))
+    await start(cluster, "api", 1)
+    await running(cluster, 1)
+    await drainlog.serve(policy(budgets=[{"nodes": 1}], minDrainTime="0s"), flags=["--stuck-after", "6s"])
+
+    for nodes in ("ab", "a"):  # the second goes back, past the budget, and mends nothing
+        failed = await maintain(*nodes)
+        assert failed.status == 1 and "not back since the maintenance of a: default/api-" in failed.err, failed
+        assert await requests_on(cluster) == set()
+    resumed = await drainlog("resume", "web")
+    assert (resumed.status, "no longer waits for 1 missing pod" in resumed.out) == (0, True), resumed
+    assert (await maintain("b")).status == 0
+    assert (tmp_path / "patched").read_text().split() == ["a", "a", "b"]
+
+
+async def test_a_job_does_its_own_node_last_and_its_retry_finishes_after_the_reboot(cluster, drainlog, tmp_path):
+    role = yaml.safe_load(blocks(ROOT / "docs/patch-and-reboot.md", "yaml")[1])
+    binding = {"apiVersion": role["apiVersion"], "kind": "ClusterRoleBinding", "metadata": role["metadata"]}
+    binding["roleRef"] = {"kind": "ClusterRole", **role["metadata"]}
+    binding["subjects"] = [{"kind": "ServiceAccount", "name": "patch", "namespace": "default"}]
+    job = {"template": {"spec": spec(restartPolicy="OnFailure", serviceAccountName="patch")}}
+    await cluster.add_node("a", {"pool": "web"})
+    await cluster.apply(role, binding, {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "patch"}})
+    await cluster.apply({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "patch"}, "spec": job})
+    [pod] = await running(cluster, 1)
+    await cluster.add_node("b", {"pool": "web"})
+    bound = {"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"]}}}
+    issued = await cluster.request("POST", "/api/v1/namespaces/default/serviceaccounts/patch/token", bound)
+    config = json.loads(cluster.kubeconfig().read_text())
+    config["users"][0]["user"] = {"token": issued.ok()["status"]["token"]}
+    env = {"DRAINLOG_KUBECONFIG": str(drainlog.write("job", config))}
+    await drainlog.serve(policy(minDrainTime="0s", budgets=[{"nodes": 2}]))
+    reboot = 'echo "$NODE" >> "$0"; [ "$NODE" = b ] || kill -KILL "$PPID"'  # its parent is the `maintain` started here
+    arguments = "maintain", "-l", "pool=web", "--", "sh", "-c", reboot, tmp_path / "patched"
+
+    first = await run(*arguments, env=env)
+    assert first.status == -signal.SIGKILL, first
+    await cluster.patch(f"{NODES}/a/status", {"status": {"nodeInfo": {"bootID": "second"}}})
+    retry = await run(*arguments, env=env)
+
+    assert retry.status == 0 and "Maintenance is done on 2 nodes" in retry.out, retry
+    assert (tmp_path / "patched").read_text().split() == ["b", "a"]
+    assert "deletionTimestamp" not in (await cluster.get(f"{PODS}/{pod['metadata']['name']}"))["metadata"]
+    assert await requests_on(cluster) == set()
+    await tainted(cluster, "a", False)
+
+
 async def test_what_cannot_be_done_is_named_and_leaves_no_request(cluster, drainlog):
     async def says(status, text, *arguments):
         result = await run(*arguments, env={"DRAINLOG_KUBECONFIG": str(cluster.kubeconfig())})  # with no database
@@ -158,6 +219,8 @@ async def test_what_cannot_be_done_is_named_and_leaves_no_request(cluster, drain
         says(1, "web stays paused: everything is paused", "resume", "web"),
     )
     assert (await annotations(cluster, KUBE_SYSTEM))[PAUSED] == "*"
+    await says(2, "no policy named 'wbe', so nothing was resumed", "resume", "wbe")
+    assert (await annotations(cluster, KUBE_SYSTEM))[RESUMED].count("=") == 1
     await says(1, "frozen stays paused: it has paused: true", "resume")
     assert PAUSED not in await annotations(cluster, KUBE_SYSTEM)
 
@@ -166,4 +229,4 @@ async def test_what_cannot_be_done_is_named_and_leaves_no_request(cluster, drain
 async def no_pause_left(cluster):
     """A reset removes objects, and kube-system stays."""
     yield
-    await cluster.patch(KUBE_SYSTEM, {"metadata": {"annotations": {PAUSED: None}}})
+    await cluster.patch(KUBE_SYSTEM, {"metadata": {"annotations": {PAUSED: None, RESUMED: None}}})

@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from drainlog.kube.client import connect
-from drainlog.kube.pauses import PauseReport, edit_pauses
+from drainlog.kube.pauses import RESUMES_KEPT, PauseReport, ask_to_resume, edit_pauses
 from drainlog.model import names
 from drainlog.model.actions import Terminate
 from drainlog.model.facts import NamespaceFact
@@ -57,3 +57,19 @@ async def test_pauses_at_the_same_time_are_all_kept(cluster):
     async with connect(cluster.kubeconfig(), None, read_only=False) as api:
         await asyncio.gather(*(edit_pauses(api, {name}.union) for name in "abcd"))
         assert await edit_pauses(api, lambda listed: set()) == set("abcd")
+
+
+async def test_resuming_keeps_one_entry_for_a_name_and_only_the_latest_names(cluster):
+    path = f"/api/v1/namespaces/{names.PAUSE_NAMESPACE}"
+
+    async def entries_after(name, at):
+        await ask_to_resume(api, name, f"{name}={at}")
+        return (await cluster.get(path))["metadata"]["annotations"][names.RESUMED].split(",")
+
+    earlier = [f"p{n}={n:03}" for n in range(RESUMES_KEPT)]
+    await cluster.patch(path, {"metadata": {"annotations": {names.RESUMED: ",".join(earlier)}}})
+    async with connect(cluster.kubeconfig(), None, read_only=False) as api:
+        assert set(await entries_after("web", 900)) == {*earlier[1:], "web=900"}
+        assert set(await entries_after("web", 901)) == {*earlier[1:], "web=901"}
+        assert await entries_after("*", 902) == ["*=902"]
+    await cluster.patch(path, {"metadata": {"annotations": {names.RESUMED: None}}})

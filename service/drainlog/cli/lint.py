@@ -3,7 +3,7 @@
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from drainlog.cli.options import Dump, Format, Log, Output, PolicyFiles
+from drainlog.cli.options import Dump, Format, KeepNamespaces, Log, Output, PolicyFiles
 from drainlog.cli.output import emit, say
 from drainlog.cli.present import present_state
 from drainlog.model.policy import Mode
@@ -15,14 +15,20 @@ if TYPE_CHECKING:
 _LISTED_PER_CODE = 10  # JSON has them all
 
 
-def lint(log: Log, dump: Dump = None, policy: PolicyFiles = None, output: Output = Format.TABLE) -> bool:
+def lint(
+    log: Log,
+    dump: Dump = None,
+    policy: PolicyFiles = None,
+    keep_namespace: KeepNamespaces = None,
+    output: Output = Format.TABLE,
+) -> bool:
     """What will go wrong at the next drain, and how to fix it. Exits with 1 on an error, and 0 on warnings alone.
 
     Example: `drainlog lint -f dump.json --policy policy.yaml`
     """
     from drainlog.audit.lint import lint_cluster
 
-    state, now, idle = present_state(dump, policy, Mode.MANAGE, log)
+    state, now, idle = present_state(dump, policy, Mode.MANAGE, log, keep_namespace)
     report = lint_cluster(state, now, from_dump=bool(dump), idle=idle)
     emit(output, report, _print)
     return not report.errors

@@ -43,12 +43,15 @@ async def maintain(
     """Queue nodes for maintenance in place, within their policy's budgets, windows and domains.
 
     A command is run for each node once it is drained, with the name in `$NODE`. The node is returned if it succeeds.
-    If it fails, or on Ctrl-C, what has not begun is withdrawn and what is drained stays so.
+    If it fails, or on Ctrl-C, what has not begun is withdrawn and what is drained stays so. It exits with 0 only once
+    the pods are back, and with 1 if the rollout stops. In a pod, it does its own node last.
 
     Example: `drainlog maintain -l pool=web --deadline 30m -- ./patch-and-reboot.sh`
     """
     from drainlog.cli.follow import read_obstacles
     from drainlog.cli.maintenance import Maintenance
+    from drainlog.kube.identity import own_pod
+    from drainlog.kube.maintenance import run_of
 
     command: list[str] | None = ctx.meta.get(_COMMAND)
     if selector is not None and not selector.strip():
@@ -62,25 +65,36 @@ async def maintain(
     value, patience = parse_deadline(deadline), parse_pickup(pickup)
     async with kube.connect() as api:
         chosen = await _choose(api, [name.removeprefix("node/") for name in nodes or ()], selector)
+        pod = await own_pod(api) if command else None
+        run = await run_of(api, pod, command, needed=pod.node in chosen) if pod and command else ""
+        _check(chosen, run)
         async with read_obstacles(api, log) as obstacles:
-            return await Maintenance(api, chosen, selector, obstacles).run(value, command, patience)
+            maintenance = Maintenance(api, chosen, selector, obstacles, value, patience, pod, run)
+            return await maintenance.carry_out(command)
 
 
 async def _choose(api: "Api", named: list[str], selector: str | None) -> dict[str, "Seen"]:
     from drainlog.kube.maintenance import read_nodes
-    from drainlog.model.marks import others_report_progress
 
     for name in named:
         await api.get_node(name)  # it names one that does not exist, and suggests others
     chosen = await read_nodes(api, selector, named)
     if not chosen:
         raise BadInput(f"no node matches {selector!r}. `kubectl get nodes --show-labels` lists their labels.")
-    for name, (node, progress) in chosen.items():
+    return chosen
+
+
+def _check(chosen: dict[str, "Seen"], run: str) -> None:
+    from drainlog.model.marks import others_report_progress
+
+    for name, seen in chosen.items():
+        node = seen.node
+        if seen.worked_on_in(run):
+            continue
         if node.held:
             raise BadInput(f"{name} is on hold. Leave it out, or lift that with `drainlog hold {name} --off`.")
         if others_report_progress(node):
             raise BadInput(f"another drainer sets the condition Drained on {name}, so its drain cannot be followed.")
         # Its condition may still say Drained when its taint is about to come off.
-        if progress and node.ready and names.MAINTENANCE not in node.annotations:
+        if seen.progress and node.ready and names.MAINTENANCE not in node.annotations:
             raise BadInput(f"{name} is being returned from earlier maintenance. Try again once its taint is off.")
-    return chosen

@@ -1,5 +1,6 @@
 """Options that several commands share, and the database that they lead to."""
 
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, fields
@@ -55,6 +56,10 @@ Output = Annotated[Format, OUTPUT]
 ModeOption = Annotated[Mode, setting("--mode", "The most that any policy may do.", case_sensitive=False)]
 PolicyFiles = Annotated[list[Path] | None, setting("--policy", "A file or folder of DisruptionPolicies or NodePools.")]
 Dump = Annotated[list[Path] | None, setting("--file -f", "A `kubectl get -o yaml` or JSON dump, instead of the log.")]
+KeepNamespaces = Annotated[
+    list[str] | None,
+    setting("--keep-namespace", "Where the label drainlog.dev/keep counts, besides drainlog's own namespace.", "NAME"),
+]
 From = Annotated[str | None, setting("--from", TIME_HELP, "TIME")]
 To = Annotated[str | None, setting("--to", "Likewise.", "TIME")]
 NodeName = Annotated[str | None, setting("--node", "Only this node.")]
@@ -83,6 +88,15 @@ def parse_pickup(text: str) -> float:
     if not (patience := parse_length("--pickup", text)):
         raise BadInput("--pickup needs a length of time, such as 15s.")
     return patience / SECOND
+
+
+def parse_namespaces(given: list[str] | None) -> set[str]:
+    """Reads --keep-namespace. Commas separate names too."""
+    found = {name for text in given or () for name in text.replace(",", " ").split()}
+    for name in found:
+        if not re.fullmatch("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+            raise BadInput(f"--keep-namespace {name!r} cannot be the name of a namespace. Give each by its name.")
+    return found
 
 
 def parse_span(start: str | None, end: str | None) -> tuple[Instant | None, Instant | None]:

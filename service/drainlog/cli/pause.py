@@ -1,6 +1,9 @@
 """`drainlog pause` and `resume`. They go through Kubernetes alone, so they need no access to the log."""
 
 import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
@@ -9,6 +12,7 @@ from drainlog.cli.options import Kube, parse_pickup, setting
 from drainlog.cli.output import notice, say
 from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.model.names import EVERYTHING
+from drainlog.model.wording import count
 
 if TYPE_CHECKING:
     from drainlog.kube.client import Api
@@ -32,7 +36,7 @@ async def pause(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> No
     name, patience = _name(policy), parse_pickup(pickup)
     async with kube.connect() as api:
         before = await edit_pauses(api, lambda listed: listed | {name})
-        report = await _confirmed(api, name, True, patience)
+        report = await _confirmed(api, "the pause is asked for", lambda seen: name in seen.listed, patience)
         if not _knows(report, name):
             if name not in before:
                 await edit_pauses(api, lambda listed: listed - {name})
@@ -49,19 +53,30 @@ async def pause(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> No
 
 
 async def resume(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> bool:
-    """Lift the pause of one policy, or every pause. Exits with 1 if something else keeps a policy paused.
+    """Let one policy, or every policy, go on: lift its pause, and write off the pods that are missing since its drains.
+
+    A rollout whose canary has failed tries another. Exits with 1 if something else keeps a policy paused.
 
     Example: `drainlog resume web`
     """
-    from drainlog.kube.pauses import edit_pauses
+    from drainlog.kube.pauses import ask_to_resume, forget_resume, read_report
 
     name, patience = _name(policy), parse_pickup(pickup)
+    entry = f"{name}={datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
     async with kube.connect() as api:
-        before = await edit_pauses(api, lambda listed: set() if name == EVERYTHING else listed - {name})
-        report = await _confirmed(api, name, False, patience)
+        earlier = None
+        with suppress(DrainlogError):  # that it cannot be read is said below, once the edit stands
+            earlier = (await read_report(api)).report
+        before = await ask_to_resume(api, name, entry)
+        report = await _confirmed(
+            api, "the request to resume is made", lambda seen: _resumed(seen, name, entry), patience
+        )
         if not _knows(report, name):
+            await forget_resume(api, entry)
             outcome = "but its name was taken off the pauses" if name in before else "so nothing was resumed"
             raise _unknown(report, name, outcome)
+        for line in _written_off(earlier, name):
+            say(line)
         still = sorted({each.name for each in report.policies if each.paused and name in (each.name, EVERYTHING)})
         for each in still:
             notice(f"Policy {each} stays paused: {_why_paused(report, each)}")
@@ -73,23 +88,24 @@ async def resume(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> b
 def _name(policy: str | None) -> str:
     from drainlog.manifests.builtin import paused_names
 
-    if policy is not None and paused_names(policy) != (policy,):
+    if policy is not None and (paused_names(policy) != (policy,) or "=" in policy):
         raise BadInput(f"{policy!r} cannot be the name of a policy. Give one name, or none for everything.")
     return policy or EVERYTHING
 
 
-async def _confirmed(api: "Api", name: str, paused: bool, patience_seconds: float) -> "PauseReport":
+async def _confirmed(
+    api: "Api", stands: str, shows: Callable[["PauseReport"], bool], patience_seconds: float
+) -> "PauseReport":
     """Waits for a report that shows the edit. It must be a new one, since a leader that has died leaves its last."""
     from drainlog.kube.pauses import read_report
 
-    stands = "the pause is asked for" if paused else "the pause is withdrawn"
     clock = asyncio.get_running_loop().time
     limit = clock() + patience_seconds
     try:
         earlier = (await read_report(api)).version
         while clock() < limit:
             version, report, _ = await read_report(api)
-            if report and version != earlier and _shows(report, name, paused):
+            if report and version != earlier and shows(report):
                 return report
             await asyncio.sleep(POLL_SECONDS)
     except DrainlogError as error:
@@ -100,10 +116,20 @@ async def _confirmed(api: "Api", name: str, paused: bool, patience_seconds: floa
     )
 
 
-def _shows(report: "PauseReport", name: str, paused: bool) -> bool:
-    if paused:
-        return name in report.listed
-    return not report.listed if name == EVERYTHING else name not in report.listed
+def _resumed(report: "PauseReport", name: str, entry: str) -> bool:
+    """Whether the leader has seen the entry, or a later one that has replaced it."""
+    asked_at = entry.partition("=")[2]
+    entries = (each.partition("=") for each in report.resumed)
+    return any(named in (name, EVERYTHING) and at >= asked_at for named, _, at in entries)
+
+
+def _written_off(before: "PauseReport | None", name: str) -> Iterator[str]:
+    for policy in before.policies if before else ():
+        if name in (policy.name, EVERYTHING):
+            if policy.missing:
+                yield f"Policy {policy.name} no longer waits for {count(policy.missing, 'missing pod')}."
+            if policy.canary_failure:
+                yield f"Policy {policy.name} tries another canary."
 
 
 def _knows(report: "PauseReport", name: str) -> bool:

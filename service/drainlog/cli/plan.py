@@ -4,7 +4,7 @@ from collections import Counter
 from functools import partial
 from typing import TYPE_CHECKING
 
-from drainlog.cli.options import Dump, Format, Log, ModeOption, NodeName, Output, PolicyFiles
+from drainlog.cli.options import Dump, Format, KeepNamespaces, Log, ModeOption, NodeName, Output, PolicyFiles
 from drainlog.cli.output import emit, print_table, say
 from drainlog.cli.present import present_state
 from drainlog.model.policy import Mode
@@ -31,6 +31,7 @@ def plan(
     policy: PolicyFiles = None,
     mode: ModeOption = Mode.MANAGE,
     node: NodeName = None,
+    keep_namespace: KeepNamespaces = None,
     output: Output = Format.TABLE,
 ) -> None:
     """What a mode would do now: which nodes go and why, where each pod would land, and the saving. Changes nothing.
@@ -39,7 +40,7 @@ def plan(
     """
     from drainlog.audit.plan import plan_cluster
 
-    state, now, _ = present_state(dump, policy, mode, log)
+    state, now, _ = present_state(dump, policy, mode, log, keep_namespace)
     report = plan_cluster(state, now, node)
     emit(output, report, partial(_print, now=now, everything=node is not None))
 

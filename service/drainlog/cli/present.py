@@ -27,7 +27,12 @@ def given_policies(files: list[Path] | None) -> list[PolicyFileFact]:
 
 
 def present_state(
-    dump: list[Path] | None, policy_files: list[Path] | None, mode: Mode, log: Log, nodes_only: bool = False
+    dump: list[Path] | None,
+    policy_files: list[Path] | None,
+    mode: Mode,
+    log: Log,
+    keep_namespaces: list[str] | None = None,
+    nodes_only: bool = False,
 ) -> tuple["State", Instant, str]:
     """Loads the cluster from a dump or the log, and runs the rules on it in that mode and with those policies.
 
@@ -39,13 +44,14 @@ def present_state(
     from drainlog.sim.dump import DUMP_COMMAND, read_dump
     from drainlog.state.cluster import State
 
-    policies = given_policies(policy_files)
+    policies, keeping = given_policies(policy_files), options.parse_namespaces(keep_namespaces)
     if dump:
         state, now, idle = State(), options.now(), ""
         facts = read_dump((document for path in dump for document in iter_documents(path)), now, notice, nodes_only)
     else:
         state, now, idle = run_with(log.reader(), lambda conn: _from_log(conn, log.cluster))
         facts = []
+    state.stored.leader.keep_namespaces = tuple(sorted(keeping.union(state.stored.leader.keep_namespaces)))
     look_again(state, mode, now, facts, policies)
     deployed = (pod.workload.startswith("deployment/") for pod in state.of(PodFact).values())
     if not nodes_only and not state.of(DeploymentFact) and any(deployed):

@@ -9,8 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from drainlog.cli.console import Listen
-from drainlog.cli.options import Kube, Log, ModeOption, PolicyFiles, parse_length, setting
+from drainlog.cli.options import (
+    KeepNamespaces,
+    Kube,
+    Log,
+    ModeOption,
+    PolicyFiles,
+    parse_length,
+    parse_namespaces,
+    setting,
+)
 from drainlog.errors import BadInput
+from drainlog.model import names
 from drainlog.model.policy import Mode
 
 if TYPE_CHECKING:
@@ -32,8 +42,9 @@ async def serve(
         ),
     ] = None,
     stuck_after: Annotated[
-        str, setting("--stuck-after", "Notify of a drain that is held for this long.", "DURATION")
+        str, setting("--stuck-after", "When a held drain or a missing pod counts as stuck.", "DURATION")
     ] = "15m",
+    keep_namespace: KeepNamespaces = None,
 ) -> None:
     """Record the cluster and, if the mode allows it, drain its nodes.
 
@@ -56,13 +67,17 @@ async def serve(
     if not (patience := parse_length("--stuck-after", stuck_after)):
         raise BadInput("--stuck-after needs a length of time, such as 15m.")
     notifications = read_settings(console_url or f"http://localhost:{parse_address(listen)[1] or 8080}", patience)
-    console = Relay(log.cluster)
+    keeping, console = parse_namespaces(keep_namespace), Relay(log.cluster)
     async with service(kube, policy or (), mode, listen, console) as shared:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, shared.stop.set)
+        keeping.add(shared.api.own_namespace or names.DRAINLOG)
+        shared = replace(
+            shared, retention=kept_for, notifications=notifications, keep_namespaces=tuple(sorted(keeping))
+        )
         async with log.database(create=True) as url:
             console.database_url = url
-            await run_service(replace(shared, retention=kept_for, notifications=notifications), url, log.cluster)
+            await run_service(shared, url, log.cluster)
 
 
 @asynccontextmanager

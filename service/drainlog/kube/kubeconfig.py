@@ -30,6 +30,7 @@ class Access(NamedTuple):
     origin: str  # where it came from, for messages
     configuration: Configuration
     source: Source
+    namespace: str = ""  # of this pod, if its service account is what gives access
 
 
 class _Entry(msgspec.Struct):
@@ -61,12 +62,13 @@ async def find_access(kubeconfig: Path | None, context: str | None) -> Access:
 
 def _in_cluster() -> Access:
     origin, token = f"the service account in {SERVICE_ACCOUNT}", SERVICE_ACCOUNT / "token"
-    configuration = Configuration()
+    configuration, home = Configuration(), SERVICE_ACCOUNT / "namespace"
     try:
         InClusterConfigLoader(str(token), str(SERVICE_ACCOUNT / "ca.crt"), False).load_and_set(configuration)
+        namespace = home.read_text().strip() if home.exists() else ""
     except (ConfigException, OSError, UnicodeError) as error:
         raise BadInput(f"cannot use {origin}: {error} Mount its token, or pass --kubeconfig.") from None
-    return Access(origin, configuration, partial(read_token_file, token))
+    return Access(origin, configuration, partial(read_token_file, token), namespace)
 
 
 def _read(path: Path) -> _File:

@@ -20,6 +20,7 @@ from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import hooks_on, marks_on, progress_on
 
 _RULE = "unmark"
+_REQUESTS = (names.DRAIN, names.MAINTENANCE, names.MAINTAINED_BY, names.TERMINATE, names.HOLD)
 
 A = TypeVar("A")
 
@@ -80,7 +81,7 @@ async def _clean_node(api: Api, node: NodeFact, dry_run: bool) -> Cleaned:
         found.append(f"the hook {hook}")
         unhooking = SetHook(node=node.name, node_uid=node.uid, rule=_RULE, hook=hook, on=False)
         outcomes.append(await _send(set_hook, api, unhooking, dry_run))
-    requests = [key for key in (names.DRAIN, names.MAINTENANCE, names.TERMINATE, names.HOLD) if key in node.annotations]
+    requests = [key for key in _REQUESTS if key in node.annotations]
     return Cleaned(f"node/{node.name}", found, _failures(outcomes), requests)
 
 

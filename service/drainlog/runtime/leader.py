@@ -7,15 +7,17 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import structlog
+from msgspec.structs import replace
 
 from drainlog import engine
 from drainlog.errors import BadInput, Unreachable
 from drainlog.kube.client import Api
 from drainlog.kube.watch import Watch
+from drainlog.model import names
 from drainlog.model.actions import Action, Delete
 from drainlog.model.decisions import Decision
 from drainlog.model.facts import Kind
-from drainlog.model.inputs import Answered, ClockSkew, Result
+from drainlog.model.inputs import Answered, ClockSkew, ControllerStarted, Result
 from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Mode
 from drainlog.model.rows import Deletion, NodeActivityRow, Row
@@ -67,6 +69,14 @@ class Shared:
     stop: asyncio.Event
     retention: Duration | None = None
     notifications: Settings = field(default_factory=Settings)
+    keep_namespaces: tuple[str, ...] = (names.DRAINLOG,)
+
+    def started(self) -> ControllerStarted:
+        return replace(
+            engine.started(self.mode),
+            keep_namespaces=self.keep_namespaces,
+            stuck_after=self.notifications.stuck_after,
+        )
 
 
 async def leased(health: Health, call: Awaitable[object]) -> None:
@@ -87,7 +97,9 @@ class Leader:
     ) -> None:
         self._shared, self._writer, self._state = shared, writer, state
         self._clock = shared.health.clock
-        self._inbox = Inbox(writer.head.cursors)
+        # Other rules read other fields of an object, and a watch that resumes would never bring those.
+        self._cursors = writer.head.cursors if state.stored.leader.rules == shared.started().rules else {}
+        self._inbox = Inbox(self._cursors)
         self._windows = WindowWatch()
         self._confirmation = Confirmation(shared.api, state)
         self._workers = Workers(shared.api, partial(still_wanted, state), self._confirmation.send, self._answered)
@@ -105,9 +117,9 @@ class Leader:
 
     async def run(self) -> None:
         """Leads until it is stopped or relieved. Any error ends the term; the state must then be loaded afresh."""
-        shared, cursors = self._shared, self._writer.head.cursors
+        shared, cursors = self._shared, self._cursors
         self._clock.never_before(self._state.stored.now)
-        self._inbox.post(engine.started(shared.mode), *shared.policy_files.inputs())
+        self._inbox.post(shared.started(), *shared.policy_files.inputs())
         skew_known = asyncio.Event()
 
         async def watch(kind: Kind) -> None:

@@ -2,7 +2,7 @@
 
 Every leader above Observe keeps writing its name into one Lease. Whoever finds that another has written since it
 last looked is not alone. A name that was merely left behind, as by a failover or a move, counts for nothing, and no
-clocks are compared. The Lease locks nothing. It also carries the leader's report of pauses.
+clocks are compared. The Lease locks nothing. It also carries the leader's report of pauses and rollouts.
 """
 
 import asyncio
@@ -21,13 +21,12 @@ from drainlog.kube.client import Api
 from drainlog.kube.pauses import LEASE, LEASE_GROUP, LEASE_NAME, REPORT, Lease
 from drainlog.runtime.health import Health
 from drainlog.runtime.pauses import pause_report
-from drainlog.state.policies import Policies
 from drainlog.store.url import redact
 
 log = structlog.get_logger()
 
 RENEW_SECONDS = 5.0
-LOOK_SECONDS = 0.25  # for a change of policies or pauses, which is written at once
+LOOK_SECONDS = 0.25  # for a change of policies, pauses or rollouts, which is written at once
 FORGET_SECONDS = 30.0
 VERBS = ("get", "create", "update")
 
@@ -49,7 +48,7 @@ async def watch_for_other_leaders(api: Api, health: Health, holder: str) -> None
     seen_at, warned = 0.0, False
     try:
         while True:
-            reported = _policies(health)
+            reported = _news(health)
             try:
                 lease = reply.decode(Lease) if (reply := await api.find(LEASE)) else Lease()
                 changed = version not in (None, lease.metadata.resource_version)
@@ -71,15 +70,19 @@ async def watch_for_other_leaders(api: Api, health: Health, holder: str) -> None
             renew_at = monotonic() + RENEW_SECONDS
             while (left := renew_at - monotonic()) > 0:
                 await asyncio.sleep(min(left, LOOK_SECONDS))
-                if _policies(health) is not reported:
+                if _news(health) != reported:
                     break
     finally:
         health.other_leader = ""
 
 
-def _policies(health: Health) -> Policies | None:
-    """The policies in force, once they are known. The fold makes a new object for each change, a pause included."""
-    return health.state.policies if health.state and not health.state.syncing else None
+def _news(health: Health) -> tuple[object, ...] | None:
+    """Stands for what commands wait to read in the report, once it is known. It is cheaper to make than the report."""
+    if (state := health.state) is None or state.syncing:
+        return None
+    stages = [(each.progress.stage, each.canary.failure) for each in state.stored.pools.rollouts.values()]
+    # The fold makes new policies for each change, a pause included.
+    return state.policies, state.stored.pools.resumed, stages, set(state.index.missing)
 
 
 def _raise_alarm(health: Health, other: str) -> None:
@@ -91,7 +94,7 @@ def _raise_alarm(health: Health, other: str) -> None:
 
 async def _write(api: Api, holder: str, version: str, health: Health) -> None:
     state = health.state
-    annotations = {REPORT: msgspec.json.encode(pause_report(state)).decode()} if state and _policies(health) else {}
+    annotations = {REPORT: msgspec.json.encode(pause_report(state)).decode()} if state and _news(health) else {}
     # A PUT creates a Lease that is missing. Unlike a POST, RBAC can allow it for one name alone.
     lease = {
         "metadata": {"name": LEASE_NAME, "resourceVersion": version, "annotations": annotations},

@@ -10,7 +10,7 @@ from drainlog.sim.objects import Objects
 from drainlog.sim.scenario import Scenario
 from drainlog.sim.world import World
 
-DUMP_COMMAND = "kubectl get nodes,pods,pdb,deployments,daemonsets,pvc,pv,namespaces -A -o json"
+DUMP_COMMAND = "kubectl get nodes,pods,pdb,deployments,replicasets,statefulsets,daemonsets,pvc,pv,namespaces -A -o json"
 
 
 def read_dump(

@@ -11,6 +11,7 @@ import msgspec
 from drainlog.errors import BadInput
 from drainlog.kube.answers import Rejected
 from drainlog.kube.client import Api, connect
+from drainlog.kube.identity import may
 from drainlog.kube.outcomes import Stop
 from drainlog.kube.resources import Target, namespaced
 from drainlog.model.inputs import Result
@@ -28,9 +29,6 @@ PERMISSIONS = (
     *WRITES,
 )
 
-_REVIEWS = Target(
-    "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", "authorization.k8s.io", "selfsubjectaccessreviews"
-)
 _GRANT = "Set the chart's rbac.clusterAPI, or grant that in the management cluster."
 
 T = TypeVar("T", bound=Object)
@@ -41,13 +39,6 @@ class _Served(msgspec.Struct):
         version: str
 
     versions: list[Version]
-
-
-class _Review(msgspec.Struct):
-    class Status(msgspec.Struct):
-        allowed: bool
-
-    status: Status
 
 
 class Management(NamedTuple):
@@ -77,10 +68,8 @@ class Management(NamedTuple):
     async def check_rights(self, namespace: str, deployment: str) -> None:
         """Asks about the writes, which would otherwise be refused only once the pods have been evicted."""
         for verb, resource in map(str.split, WRITES):
-            asked = {"group": GROUP, "resource": resource, "verb": verb, "namespace": namespace}
-            asked |= {"name": deployment} if resource == "machinedeployments" else {}
-            reply = await self.api.write("POST", _REVIEWS, {"spec": {"resourceAttributes": asked}})
-            if not reply.decode(_Review).status.allowed:
+            name = deployment if resource == "machinedeployments" else ""
+            if not await may(self.api, verb, GROUP, resource, namespace, name):
                 rule = Target("", GROUP, resource).rule(verb)
                 raise Stop(Result.ERROR, "provider-access", f"it needs the RBAC rule {rule} in {namespace}. {_GRANT}")
 
