@@ -114,7 +114,7 @@ def test_a_replacement_that_a_cancelled_drain_kept_counts_as_out(simulate):
     policy = drifting(rollout={"replace": "OneForOne"}, **ONE)
     run = simulate(policy, nodes(4), sole, s.quota(4), duration="5h")
     assert (len(run.actions("launch")), set(started(run))) == (1, {"n0"})
-    assert "kept-replacement" in [kind for kind, *_ in deferrals(run, "n1")]
+    assert ("Stopped", "kept-replacement") in [(now.stage, now.blocker and now.blocker.kind) for _, now in stages(run)]
     run = simulate(policy, nodes(4), sole, s.quota(4), s.delete("1h", "ResourceQuota", "quota"), duration="5h")
     assert (len(run.actions("launch")), len(run.actions("terminate"))) == (4, 4)
 
@@ -138,9 +138,11 @@ def test_going_back_does_not_pass_a_budget_of_0(simulate):
     assert started(simulate(*bad_roll(budgets=[{"nodes": 0}]), duration="2h")) == ["n0"]
 
 
-def test_a_node_that_was_due_already_does_not_go_for_holding_the_successor(simulate):
+@pytest.mark.parametrize("gap", [s.delete("20m", "DisruptionPolicy", "web"), change_policy("20m", paused=False)])
+def test_a_node_that_was_due_already_does_not_go_for_holding_the_successor(simulate, gap):
     web = [s.pod(f"web-{n}", f"n{n}", app="web", owner="Deployment", start_after="Never") for n in range(3)]
-    run = simulate(drifting(offerings=None, **ONE), nodes(), web, duration="1h")
+    policy = drifting(offerings=None, **ONE)
+    run = simulate(policy, nodes(), web, gap, s.apply("21m", policy), duration="1h")
     assert started(run) == ["n0"]
 
 

@@ -47,8 +47,11 @@ AWAITED = [
 
 @pytest.mark.parametrize(("options", "kind"), AWAITED)
 def test_work_that_an_eviction_would_lose_is_awaited_and_not_consolidated(simulate, options, kind):
-    run = simulate(NODES, s.pod("p", "a", run_for="90m", **options), s.drain("1m", "a", "4h"), duration="2h")
-    assert (run.actions(pod="p"), kinds(run), run.state.nodes["a"].drain.phase) == ([], [kind], "Drained")
+    for policy in ([], s.policy(podRules=[{"name": "apps", "action": "Surge"}])):
+        run = simulate(
+            policy, NODES, s.pod("p", "a", run_for="90m", **options), s.drain("1m", "a", "4h"), duration="2h"
+        )
+        assert (run.actions(pod="p"), kinds(run), run.state.nodes["a"].drain.phase) == ([], [kind], "Drained")
     assert not simulate(CONSOLIDATING, NODES, s.pod("p", "a", **options), duration="1h").events(DrainStarted)
 
 

@@ -13,6 +13,7 @@ from tests.scenario import (
     node,
     patch,
     pdb,
+    quota,
     simulate,
     stateful_set,
     stop_kubelet,
@@ -74,3 +75,9 @@ def test_a_pdb_is_short_from_a_forced_delete_until_it_is_met_or_deleted():
     parts.append(apply("4m", pdb("w", minAvailable=1)))
     assert intervals(simulate(parts), "below-pdb") == [(330, 450)]
     assert intervals(simulate(parts, delete("6m", "PodDisruptionBudget", "w")), "below-pdb") == [(330, 360)]
+
+
+@pytest.mark.parametrize("end", [scale("1h", "Deployment", 0), delete("1h", "Deployment", "w"), apply("1h", quota(1))])
+def test_an_outage_lasts_while_no_replacement_can_be_made(end):
+    parts = node("a"), deployment("w", annotations=EVICT), apply("1m", node("b")), apply("2m", quota(0))
+    assert intervals(simulate(*parts, drain("5m", "a"), end)) == [(300, 3600)]

@@ -215,18 +215,18 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     ),
     "pending-pod": Entry("it replaces a pod that the drain displaced, and has no node", "make room for it"),
     "missing": Entry(
-        "pods that left {nodes} are not back, so no further node goes: {pods}",
+        "pods that left {nodes} are not back ({count} in all), so no further node goes: {pods}",
         "get their successors Ready, go back to what worked, or write them off with `drainlog resume {name}`",
         systemic=True,
     ),
     "kept-replacement": Entry(
         "{name} came for a drain of {source} that was cancelled, and counts as out until it is used",
-        "mend what cancelled the drain of {source}, remove {name}, or write it off with `drainlog resume`",
+        "mend what cancelled the drain of {source}, remove {name}, or write it off with `drainlog resume POLICY`",
         systemic=True,
     ),
     "second-blow": Entry(
         "its time has come, but it is not forced while {missing}, also of {name}, is missing",
-        "get the other pods of {name} Ready, or write the missing ones off with `drainlog resume`",
+        "get the other pods of {name} Ready; `drainlog resume POLICY` writes the missing ones off, and so forces it",
         systemic=True,
     ),
     "quorum": Entry(
@@ -271,7 +271,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     ),
     "local-volume": Entry(
         "it holds the local volume {name} of the claim {claim}, whose data would go with it",
-        "delete the claim {claim} once its data may be lost; discardLocalVolumes: true says so for all but consolidation",
+        "delete the claim {claim} if its data may be lost, or for a rollout set discardLocalVolumes: true",
     ),
     "still-running": Entry(
         "it may still be running: a kubelet keeps to the first grace period that a pod was given",

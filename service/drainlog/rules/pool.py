@@ -18,6 +18,7 @@ from drainlog.rules.placement.launchable import one_for_one
 from drainlog.rules.placement.launches import earlier_replacement
 from drainlog.rules.policy_status import report_status
 from drainlog.rules.retry import fault
+from drainlog.rules.staleness import placement_waits
 from drainlog.rules.start import rollouts, waiting
 from drainlog.rules.start.breakers import breaker_change, tripped
 from drainlog.rules.start.control_plane import peer_down
@@ -128,7 +129,7 @@ def _room(state: State, node: Node, case: Case, search: RoomSearch, ctx: Context
         return room_for_step(state, node, ctx, search)
     if case is INTERRUPTED:
         return stand_in(state, node, ctx, search)
-    if case is ENFORCED and state.provider(node).can_launch:  # it starts either way
+    if case is ENFORCED and state.provider(node).can_launch and not placement_waits(state):  # it starts either way
         return room if isinstance(room := find_room(state, node, ctx, search), Room) else Room()
     return find_room(state, node, ctx, search, one_for_one(node, case)) if case.must_fit else Room()
 

@@ -57,7 +57,10 @@ def _with_former(node: Node, policy: Policy) -> Policy:
 
 def date_changes(node: Node, at: Instant) -> None:
     """Notes since when the node has been drifted, asked for, and without its policy. Call it after `file_node`."""
-    node.drifted_since = None if drift(node) is None else node.drifted_since or at
+    if drift(node) is not None:
+        node.drifted_since = node.drifted_since or at
+    elif node.policy.uid and not node.policy.problem:  # a policy that is away or broken may come back as it was
+        node.drifted_since = None
     node.requested_at = None if node.fact.request is None else node.requested_at or at
     node.orphaned_at = None if node.former_settings is None else node.orphaned_at or at
 

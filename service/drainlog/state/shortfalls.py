@@ -23,12 +23,25 @@ def pod_changed(state: State, name: str, old: PodFact | None, new: PodFact | Non
     if (was_replica, was_serving) == now or not (was_serving or name in lost):
         return
     stopping = new.grace_seconds * SECOND if new and new.deleted is not None and replaced_once_gone(new) else 0
-    only_replica_is_new = workload.replicas == 1 and not was_replica
+    only_replica_is_new = workload.replicas == 1 and not was_replica and not _is_open(state, name)
     if workload.serving or (only_replica_is_new and at > lost[name][1] + SCALED_TO_ZERO_AFTER):
         del lost[name]
     else:
         lost[name] = (at if was_serving else lost[name][0], at + stopping)
-    _set(state, ZERO_READY, name, lost[name][0] if workload.replicas and name in lost else None, at)
+    note_outage(state, name, at)
+
+
+def note_outage(state: State, name: str, at: Instant) -> None:
+    """A workload is down if it has lost its last Ready pod and wants one, even if none can be made."""
+    workload, lost = state.index.workloads[name], state.stored.workloads.lost_ready
+    controller = workload.controller
+    trusted = controller is not None and (controller.KIND not in state.stored.watches.stale or _is_open(state, name))
+    wanted = workload.replicas or (trusted and workload.wanted)
+    _set(state, ZERO_READY, name, lost[name][0] if wanted and name in lost else None, at)
+
+
+def _is_open(state: State, name: str) -> bool:
+    return f"{ZERO_READY} {name}" in state.stored.workloads.shortfalls
 
 
 def _counts_as(pod: PodFact | None) -> tuple[bool, bool]:
@@ -55,5 +68,6 @@ def _set(state: State, kind: str, name: str, since: Instant | None, at: Instant)
 def sweep(state: State, at: Instant) -> None:
     lost = state.stored.workloads.lost_ready
     for workload, (_, last_change) in list(lost.items()):
-        if not state.index.workloads[workload].replicas and last_change + 10 * SCALED_TO_ZERO_AFTER <= at:
+        idle = not (state.index.workloads[workload].replicas or _is_open(state, workload))
+        if idle and last_change + 10 * SCALED_TO_ZERO_AFTER <= at:
             del lost[workload]

@@ -136,7 +136,8 @@ def _eviction_blockers(drain: Drain, verdict: Verdict, attempt: Attempt | None) 
     if verdict.wait and (drain.own or verdict.wait.kind.startswith("surge")):
         return [verdict.wait] if drain.own else [verdict.wait, *verdict.refusals]
     if pdbs and (refused_by_pdb(attempt) if drain.own else verdict.refusals):
-        return protection.pdb_blockers(pod, pdbs)
+        retrying = attempt is not None and not verdict.refusals and (attempt.pending or attempt.retry_now)
+        return [each for each in protection.pdb_blockers(pod, pdbs) if not retrying or each.key in drain.blockers]
     if attempt is None or not refused_by_pdb(attempt):
         return failure(attempt, "evict", pod.namespace, pod.name)
     # The API server names a PDB that the log lacks. One that has only just been deleted gets a retry first.

@@ -7,14 +7,14 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.flags import read_flag
-from drainlog.model.policy import OnDrain, PodRule, Reason, Settings
+from drainlog.model.policy import OnDrain, Reason, Settings
 from drainlog.model.units import format_instant
 from drainlog.rules.pods import protection, surge
 from drainlog.rules.staleness import pod_rules_wait
 from drainlog.rules.table import Case, Effect
 from drainlog.state.cluster import State
 from drainlog.state.node_pods import NodePods
-from drainlog.state.pod_rules import rule_for
+from drainlog.state.pod_rules import named_rule, rule_for
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
@@ -79,8 +79,8 @@ def rule_frees(state: State, node: Node, pod: PodFact, pdbs: Sequence[PdbFact], 
     return surge.frees_from_pdb(state, pod, pdbs, ctx) if action is OnDrain.SURGE else action is not OnDrain.EVICT
 
 
-def completion(pod: PodFact, rule: PodRule) -> Blocker:
-    if rule.name:
+def completion(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker:
+    if (rule := named_rule(state, node, pod, ctx)).action is OnDrain.WAIT_COMPLETED:
         return Blocker("wait-completed", rule.name, pod.namespace, pod.name)
     return Blocker("runs-to-completion" if pod.owner else "no-owner", "", pod.namespace, pod.name)
 
@@ -93,7 +93,7 @@ def _worth_more_than_money(state: State, node: Node, pod: PodFact, ctx: Context)
     """Finds what consolidation would cost the pod: its work, its workload's service, or state that nobody knows of."""
     rule = rule_for(state, node, pod, ctx)
     if rule.action is OnDrain.WAIT_COMPLETED:
-        return completion(pod, rule)
+        return completion(state, node, pod, ctx)
     if rule.action is not OnDrain.SURGE or pod.owner is None or pod.unstarted or _safe_to_evict(pod):
         return None
     uids = state.index.node_pods(node.name).pdbs.get(pod.uid, ())

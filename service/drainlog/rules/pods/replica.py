@@ -148,7 +148,8 @@ class Replica:
             if self.unsettled and self.staying + self.unsettled >= min(self.wanted, own.ready):
                 if not self.ctx.reached(own.until + self.workload.settle):
                     return Fate.WAITING, self._blocker("surge", {"until": format_instant(own.until)})
-            elif deployment and deployment.may_lack >= self.wanted:  # as a pod that is Ready only as leader must
+            elif deployment and deployment.may_lack >= self.wanted and not self.state.skewed:
+                # That is how a pod moves that is Ready only as leader.
                 cause = "no second pod became Ready, and its Deployment's maxUnavailable allows for none"
                 return (Fate.EVICT, None) if self.covered else self._outage(cause)
         return Fate.UNSURGE, self._timed_out()

@@ -93,7 +93,7 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
         elif action is OnDrain.SKIP or (pdbs and not protections and protection.cannot_count(pod, pdbs)):
             fate, due = Fate.LEFT, None
         elif fate is Fate.EVICT and rule and action is OnDrain.WAIT_COMPLETED:
-            fate, wait = Fate.WAITING, filters.completion(pod, rule)
+            fate, wait = Fate.WAITING, filters.completion(state, node, pod, ctx)
         elif fate is Fate.EVICT and rule and action is OnDrain.COOPERATE:
             wait = _operator(state, drain, pod, rule, ctx)
         elif fate is Fate.EVICT and rule and action is OnDrain.SURGE:

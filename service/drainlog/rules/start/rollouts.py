@@ -187,6 +187,9 @@ def _progress(state: State, pool: Pool, rollout: RolloutState | None, ctx: Conte
         # It is recorded as it first was, or each pod that comes back would be a change of the rollout.
         known = rollout.progress.blocker if rollout and (rollout.progress.stage is Stage.STOPPED) == stalled else None
         blocker = known if known and known.kind == "missing" and not stalled else missing_blocker(missing)
+    kept = min((row for row in deferrals if row.kind == "kept-replacement"), key=lambda row: row.position, default=None)
+    if kept and not stalled and ctx.reached(kept.since + state.stored.leader.stuck_after):
+        stalled, held, blocker = True, kept.node, blocker_of(kept)
     stopped = failure or CircuitBreaker.DRIFT in breakers.on or policy.mode is not Mode.MANAGE
     if policy.settings.paused:
         stage = Stage.PAUSED
