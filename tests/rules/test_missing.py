@@ -197,9 +197,10 @@ def test_a_control_plane_node_waits_for_the_static_pods_of_the_others(simulate):
     assert [kind for kind, *_ in deferrals(run, "b")] == ["quorum", "quorum"]
 
 
-def test_long_maintenance_does_not_stop_the_rollout_as_the_node_returns(simulate):
+@pytest.mark.parametrize("job", [[], s.pod("job", "n0", owner="Job", run_for="40m")])
+def test_long_maintenance_does_not_stop_the_rollout(simulate, job):
     db = s.pod("db", "n0", owner="StatefulSet", claim="data", start_after="2m")
     steps = *patching("n0", "n1"), *patching("n0", at="1h", value=None)
-    run = simulate(s.policy(**ONE), nodes(2), s.local_volume("n0"), db, *steps, duration="70m")
+    run = simulate(s.policy(**ONE), nodes(2), s.local_volume("n0"), db, job, *steps, duration="70m")
     assert started(run) == ["n0", "n1"]
     assert "Stopped" not in [progress.stage for _, progress in stages(run)]

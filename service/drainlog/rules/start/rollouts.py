@@ -208,10 +208,7 @@ def _stalled(state: State, pool: Pool, missing: list[Missing], draining: list[No
     ]
     if not ctx.reached(max(times) + state.stored.leader.stuck_after):
         return False
-    # Pods that can run only on a node that is under maintenance are not expected back yet.
-    return all(
-        node.drain and node.drain.phase is Phase.DRAINING and _waits_for_missing(state, pool, node) for node in draining
-    )
+    return all(_waits_for_missing(state, pool, node) for node in draining)
 
 
 def _expected_since(state: State, entry: Missing) -> Instant:
@@ -221,5 +218,8 @@ def _expected_since(state: State, entry: Missing) -> Instant:
 
 
 def _waits_for_missing(state: State, pool: Pool, node: Node) -> bool:
-    pods = state.index.node_pods(node.name).active
-    return node.uid in state.missing_in(pool.policy) or any(state.missing(pod.workload) for pod in pods)
+    """Pods that can run only on a node that is under maintenance are not expected back yet."""
+    if (drain := node.drain) is None or drain.phase is not Phase.DRAINING:
+        return False
+    own = drain.reason != Reason.MAINTENANCE and node.uid in state.missing_in(pool.policy)
+    return own or any(state.missing(pod.workload) for pod in state.index.node_pods(node.name).active)
