@@ -12,7 +12,12 @@ FOLLOWER = PodFact("follower", "follower", "default", 0, needs=SchedulingConstra
 
 
 def test_the_score_weighs_cpu_and_memory_alike():
-    assert allocation({"cpu": 1000, "memory": 8}, {"cpu": 4000, "memory": 16}, whole=100) == 25 + 50
+    room = {"cpu": 4000, "memory": 16}
+    assert (
+        allocation({"cpu": 1000, "memory": 8}, room)
+        == allocation({"cpu": 3000}, room)
+        > allocation({"cpu": 2999}, room)
+    )
     assert allocation({}, {}) == 0
 
 

@@ -28,7 +28,7 @@ class Candidate(NamedTuple):
     policy: Policy
     price: Price  # 0 if it is not known
     disruption: int
-    pods: list[PodFact]  # those that would need a new home
+    pods: Sequence[PodFact]  # those that would need a new home, with the needs of their successors
     resettled: bool  # consolidation has moved one of them lately
 
     @property
@@ -40,7 +40,7 @@ def candidate_of(node: NodeInput, resettled: frozenset[str]) -> Candidate:
     pods = [pod for pod in node.pods if pod.reschedulable]
     price = price_of(node.fact, node.policy.settings) or 0
     disruption = ONE + sum(map(disruption_of, pods))
-    return Candidate(node.fact, node.policy, price, disruption, pods, any(pod.uid in resettled for pod in pods))
+    return Candidate(node.fact, node.policy, price, disruption, node.movers, any(pod.uid in resettled for pod in pods))
 
 
 def disruption_of(pod: PodFact) -> int:

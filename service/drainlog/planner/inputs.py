@@ -1,6 +1,7 @@
 """What the planner needs of the state. Taking it is quick, and nothing in it changes afterwards."""
 
 from collections import Counter
+from collections.abc import Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -37,6 +38,8 @@ class NodeInput(NamedTuple):
     draining: bool
     drain: int  # the id of its drain, or 0
     can_launch: bool
+    movers: Sequence[PodFact]  # those of its pods that would need room, with the needs of their successors
+    surged: Sequence[PodFact]  # see `reservations.surged`
 
 
 class KeptStep(NamedTuple):
@@ -93,11 +96,14 @@ def plan_input(state: State) -> PlanInput:
             name: NodeInput(
                 fact=node.fact,
                 policy=node.policy,
-                status=statuses.get(node.uid, _DRAINING),
+                status=(status := statuses.get(node.uid, _DRAINING)),
                 pods=tuple(state.index.pods_on.get(name, {}).values()),
                 draining=node.drain is not None or node.deleting,
                 drain=node.drain.id if node.drain else 0,
                 can_launch=(provider := state.provider(node)).can_launch and not provider.capabilities.grouped,
+                # A node with a pod that is awaited to its end is no candidate, so only a drain's pods need a look.
+                movers=reservations.movers(state, node) if node.drain else state.index.node_pods(name).movers,
+                surged=reservations.surged(state, node) if status.stays or not status.blocker else (),
             )
             for name, node in sorted(state.nodes.items())
         },

@@ -85,7 +85,10 @@ class PlanState:
 
     def movers(self, candidate: Candidate) -> list[PodFact]:
         """The pods to move off it: its own, and those that earlier steps meant for it, which so move only once."""
-        return [pod for pod in self.snapshot.pods_on(candidate.name) if pod.reschedulable]
+        own = {pod.uid: pod for pod in candidate.pods}
+        return [
+            own.get(pod.uid, pod) for pod in self.snapshot.pods_on(candidate.name) if pod.owner and pod.reschedulable
+        ]
 
     def attempt(self, candidates: Sequence[Candidate], offerings: tuple[Offering, ...] = ()) -> Blocker | None:
         """Chooses the step if it is worth it and all its pods find a place; otherwise changes nothing."""
@@ -104,11 +107,17 @@ class PlanState:
             movers = [self.movers(candidate) for candidate in candidates]
             if not self._explain and ranking.surely_lacks_room([pod for pods in movers for pod in pods]):
                 return Blocker("no-room")
+            surged: list[PodFact] = []
             for candidate, pods in zip(candidates, movers, strict=True):
                 if self._taints_matter:
                     vacate(self.snapshot, candidate.fact, [])
+                for pod in self._given.nodes[candidate.name].surged:
+                    self.snapshot.add(pod)
+                    surged.append(pod)
                 if blocker := ranking.reschedule(pods, self._explain):
                     return blocker
+            for pod in surged:
+                self.snapshot.remove(pod)
             trial.keep()
         for offering in offerings:
             used.update(offering.allocatable, nodes=1)

@@ -6,19 +6,18 @@ from typing import NamedTuple
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.units import Resources
 
+_WHOLE = 10**9
+
 
 class Packing(NamedTuple):
     placed: dict[str, str]  # node names by pod UID, in the order of placing
     left: list[PodFact]
 
 
-def allocation(requested: Resources, allocatable: Resources, whole: int = 10**9) -> int:
-    """Adds up the shares of a node's CPU and memory that are requested. kube-scheduler prefers the lowest sum.
-
-    All of a resource counts as `whole`, so a smaller one makes more nodes tie.
-    """
-    cpu = requested.get("cpu", 0) * whole // (allocatable.get("cpu") or 1)
-    return cpu + requested.get("memory", 0) * whole // (allocatable.get("memory") or 1)
+def allocation(requested: Resources, allocatable: Resources) -> int:
+    """Adds up the shares of a node's CPU and memory that are requested. kube-scheduler prefers the lowest sum."""
+    cpu = requested.get("cpu", 0) * _WHOLE // (allocatable.get("cpu") or 1)
+    return cpu + requested.get("memory", 0) * _WHOLE // (allocatable.get("memory") or 1)
 
 
 def place(

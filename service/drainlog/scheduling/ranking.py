@@ -6,14 +6,14 @@ would only end in Pending pods.
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import NodeFact, PodFact
-from drainlog.model.scheduling import NAME_FIELD
+from drainlog.model.scheduling import NAME_FIELD, Taint
 from drainlog.scheduling.filters import Filter
 from drainlog.scheduling.packing import largest_first, no_room
 from drainlog.scheduling.placing import allocation, place
@@ -29,11 +29,16 @@ _Ranked = tuple[int, str, int, int]  # score, name, free CPU, free memory
 class _NodeClass:
     """Nodes with the same taints, and the same values of the labels that pods ask about."""
 
-    __slots__ = ("ranked", "too_big")
+    __slots__ = ("leaving", "ranked", "soft_taints", "too_big")
 
-    def __init__(self) -> None:
+    def __init__(self, soft_taints: tuple[Taint, ...], leaving: bool) -> None:
+        self.soft_taints, self.leaving = soft_taints, leaving
         self.ranked: list[_Ranked] = []  # sorted
         self.too_big: list[tuple[int, int]] = []  # the least requests for which no node has room
+
+    def aversion(self, pod: PodFact) -> int:
+        """The `PreferNoSchedule` taints that put the pod off. They weigh more with the scheduler than any score."""
+        return self.leaving + sum(not pod.needs.tolerates(taint) for taint in self.soft_taints)
 
     def lacks_room(self, cpu: int, memory: int) -> bool:
         for least_cpu, least_memory in self.too_big:  # noqa: SIM110 (any() is twice as slow, for every pod and class)
@@ -53,13 +58,24 @@ def labels_asked(snapshot: ClusterSnapshot, pods: Iterable[PodFact]) -> tuple[st
 
 
 class Ranking:
-    """Keeps the open nodes sorted by score. Change the snapshot only through it, or on nodes that are not open."""
+    """Keeps the open nodes sorted by score. Change the snapshot only through it, or on nodes that are not open.
 
-    def __init__(self, snapshot: ClusterSnapshot, nodes: Iterable[NodeFact], labels: tuple[str, ...]) -> None:
-        self.snapshot, self._labels = snapshot, labels
+    `leaving` names the nodes that have drainlog's soft taint, or are about to. `lenient` is as for `filter_for`.
+    """
+
+    def __init__(
+        self,
+        snapshot: ClusterSnapshot,
+        nodes: Iterable[NodeFact],
+        labels: tuple[str, ...],
+        leaving: Container[str] = (),
+        lenient: bool = False,
+    ) -> None:
+        self.snapshot, self._labels, self._leaving, self._lenient = snapshot, labels, leaving, lenient
         self.effort = 0  # in nodes filtered: a measure of work that is the same on every machine
         self.free_cpu = self.free_memory = 0
         self._classes: dict[Hashable, _NodeClass] = {}
+        self._shunned = False  # some pods may be averse to some class
         self._open: dict[str, tuple[NodeFact, _NodeClass, _Ranked]] = {}
         self._before: dict[str, NodeFact | None] | None = None  # in a trial: whether each changed node was open
         for node in sorted(nodes, key=lambda node: node.name):
@@ -70,13 +86,21 @@ class Ranking:
         taints = tuple(taint for taint in node.taints if taint.effect != "PreferNoSchedule")
         return taints, tuple(map(node.labels.get, self._labels))
 
+    def _class_for(self, node: NodeFact) -> _NodeClass:
+        soft = tuple(t for t in node.taints if t.effect == "PreferNoSchedule" and t.key != names.PLANNED_TAINT)
+        leaving = node.name in self._leaving
+        if (group := self._classes.get(key := (self.class_of(node), soft, leaving))) is None:
+            group = self._classes[key] = _NodeClass(soft, leaving)
+            self._shunned = self._shunned or leaving or bool(soft)
+        return group
+
     def is_open(self, name: str) -> bool:
         return name in self._open
 
     def open(self, node: NodeFact) -> None:
         known = self._open.get(node.name)
         self.close(node.name)
-        group = known[1] if known and known[0] is node else self._classes.setdefault(self.class_of(node), _NodeClass())
+        group = known[1] if known and known[0] is node else self._class_for(node)
         used, room = self.snapshot.requested(node.name), node.allocatable
         cpu = max(0, room.get("cpu", 0) - used.get("cpu", 0))
         memory = max(0, room.get("memory", 0) - used.get("memory", 0))
@@ -119,17 +143,26 @@ class Ranking:
 
     def choose(self, pod: PodFact) -> NodeFact | None:
         """Picks the least allocated open node that takes the pod, which must be on no node."""
-        filters = self.snapshot.filter_for(pod)
         self.effort += _PLACEMENT_EFFORT
-        if filters.obstacle:
-            return None
+        filters = self.snapshot.filter_for(pod, self._lenient)
+        return None if filters.obstacle else self._choose(pod, filters)
+
+    def _choose(self, pod: PodFact, filters: Filter) -> NodeFact | None:
+        if not self._shunned:
+            return self._best_of(self._classes.values(), pod, filters)
+        tiers: dict[int, list[_NodeClass]] = {}
+        for group in self._classes.values():
+            tiers.setdefault(group.aversion(pod) if group.soft_taints else group.leaving, []).append(group)
+        return next(filter(None, (self._best_of(tiers[tier], pod, filters) for tier in sorted(tiers))), None)
+
+    def _best_of(self, groups: Iterable[_NodeClass], pod: PodFact, filters: Filter) -> NodeFact | None:
         needs = pod.needs
         size = needs.requests.get("cpu", 0), needs.requests.get("memory", 0)
         asks = needs.node_selector or needs.node_affinity or needs.claims
         by_class = not asks or all(key in self._labels for key in self.snapshot.labels_needed(pod))
         best: _Ranked | None = None
         # Entries are unique, so two classes are never compared.
-        for head, group in sorted([(group.ranked[0], group) for group in self._classes.values() if group.ranked]):
+        for head, group in sorted([(group.ranked[0], group) for group in groups if group.ranked]):
             if best and best < head:
                 break
             if not (group.too_big and group.lacks_room(*size)):
@@ -172,10 +205,10 @@ class Ranking:
 
     def place(self, pods: Iterable[PodFact]) -> PodFact | None:
         """Places pods in order, and returns the first that finds no node."""
-        left = place(pods, self.choose, self._put, all_or_none=True).left
+        left = place(pods, self.choose, self.put, all_or_none=True).left
         return left[0] if left else None
 
-    def _put(self, pod: PodFact, node: NodeFact) -> None:
+    def put(self, pod: PodFact, node: NodeFact) -> None:
         self.snapshot.move(pod, node.name)
         self.open(node)
 

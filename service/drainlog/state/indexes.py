@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from drainlog.model.facts import (
     AttachmentFact,
+    ControllerFact,
     Fact,
     Kind,
     KubeEventFact,
@@ -120,11 +121,15 @@ class Indexes:
             self.unschedulable.put(fact)
         elif isinstance(fact, PvFact | PvcFact):
             self.local_volumes.add(fact)
+        elif isinstance(fact, ControllerFact) and (old is None or old.requests != fact.requests):
+            self._rematch.add((Topic.WORKLOAD, fact.workload))
 
     def remove(self, fact: Fact) -> None:
         del self._facts[fact.KIND][fact.uid]
         if self._snapshot is not None:
             self._snapshot.remove(fact)
+        if isinstance(fact, ControllerFact):
+            self._rematch.add((Topic.WORKLOAD, fact.workload))
         self._unindex(fact)
 
     def _unindex(self, fact: Any) -> None:
@@ -137,13 +142,13 @@ class Indexes:
             index.remove(fact)
 
     def node_pods(self, node: str) -> NodePods:
-        if self._rematch:  # once, however many PDBs have come
+        if self._rematch:  # once, however many PDBs and templates have changed
             self._node_pods = {
                 name: pods for name, pods in self._node_pods.items() if self._rematch.isdisjoint(pods.topics)
             }
             self._rematch = set()
         if (found := self._node_pods.get(node)) is None:
-            found = NodePods(self.pods_on.get(node, {}).values(), self.pdbs)
+            found = NodePods(self.pods_on.get(node, {}).values(), self.pdbs, self.workloads)
             if node in self.pods_on:
                 self._node_pods[node] = found
         return found

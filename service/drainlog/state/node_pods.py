@@ -6,17 +6,29 @@ It is kept until they change. Without it, a look at every node would go through 
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from drainlog.model.facts import PodFact
 from drainlog.state.pdbs import PdbIndex
 from drainlog.state.queue import Topic
+from drainlog.state.workloads import Workloads
 
 T = TypeVar("T")
 
 
+def successor(pod: PodFact, workloads: Workloads) -> PodFact:
+    """Gives the pod with what its successor will ask for. A resize in place does not outlive the pod."""
+    if not pod.resized or (controller := workloads[pod.workload].controller) is None:
+        return pod
+    own = pod.needs.requests
+    more = {resource: amount for resource, amount in controller.requests.items() if amount > own.get(resource, 0)}
+    return replace(pod, needs=replace(pod.needs, requests=own | more)) if more else pod
+
+
 class NodePods:
-    def __init__(self, pods: Iterable[PodFact], index: PdbIndex) -> None:
+    def __init__(self, pods: Iterable[PodFact], index: PdbIndex, workloads: Workloads) -> None:
         pods = list(pods)
-        self.movers = [pod for pod in pods if pod.reschedulable]
+        self.movers = [successor(pod, workloads) for pod in pods if pod.owner and pod.reschedulable]
         self.active = sorted((pod for pod in pods if pod.active), key=lambda pod: (pod.namespace, pod.name, pod.uid))
         self.pdbs = {  # UIDs by pod UID, for the pods that a drain would evict
             pod.uid: [pdb.uid for pdb in found]
@@ -25,6 +37,7 @@ class NodePods:
         }
         self.topics = {(Topic.PDBS, pod.namespace) for pod in self.active}  # of those PDBs, and of any that may come
         self.topics.update((Topic.PDB, uid) for uids in self.pdbs.values() for uid in uids)
+        self.topics.update((Topic.WORKLOAD, pod.workload) for pod in self.movers if pod.resized)
         self._derived: dict[Hashable, Any] = {}
 
     def derive(self, work: Callable[..., T], *more: Hashable) -> T:

@@ -34,12 +34,12 @@ class Reservations:
         self._drains: dict[str, _Reserved] = {}  # by node name
 
     def unplaced(self, node: str) -> list[PodFact]:
-        """Lists the pods of a draining node that need room, and have no recorded move."""
+        """Lists the pods of a draining node that may need room, and have no recorded move."""
         return self._drains[node].unplaced
 
-    def all_placed(self, since: int) -> bool:
-        """Whether all pods of the drains that began after this one have a recorded move."""
-        return not any(reserved.unplaced for reserved in self._drains.values() if reserved.basis.drain > since)
+    def unplaced_since(self, drain: int) -> list[PodFact]:
+        """Lists those of all the drains that began after this one."""
+        return [pod for reserved in self._drains.values() if reserved.basis.drain > drain for pod in reserved.unplaced]
 
     def update(self, snapshot: ClusterSnapshot, drains: Mapping[str, Leaving]) -> None:
         """Brings the snapshot up to date with these drains. Call it outside a trial."""

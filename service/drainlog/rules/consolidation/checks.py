@@ -43,7 +43,7 @@ def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) ->
         return blocker
     to_buy = () if step.key else step.offerings
     replacements = tuple(Replacement(launches.launch_key(state, node, n), each) for n, each in enumerate(to_buy))
-    search.packer(node)  # which sets aside the room of open drains
+    search.reserve()
     with state.snapshot.trial():
         machines = [add_machine(state.snapshot, r.offering, r.key) for r in replacements]
         # The step's other nodes follow, so the machine is worth launching only if they would fit too.
@@ -95,7 +95,7 @@ def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move,
     if blocker := _not_cheaper(state, node, drain, step):
         return blocker
     with state.snapshot.trial():
-        reservations.reserve(state, but=node)
+        reservations.Reserved(state, but=node)
         machines = reservations.expect_replacements(state, drain)
         moves = _reschedule(state, [node], [*_destinations(state, step, ctx), *machines])
     if isinstance(moves, Blocker):

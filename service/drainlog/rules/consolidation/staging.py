@@ -41,7 +41,7 @@ def _order_if_tight(state: State, node: Node, pods: list[PodFact]) -> list[PodFa
     """Gives None if the pods fit in any order."""
     snapshot = state.snapshot
     with snapshot.trial():
-        reservations.reserve(state, but=node)
+        reservations.Reserved(state, but=node)
         reservations.vacate(snapshot, node.fact, pods)
         reservations.keep_surged(state, node, pods)
         homes = [

@@ -11,7 +11,9 @@ from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.retry import may_send
 from drainlog.rules.subjects import on_pod
 from drainlog.scheduling.packing import largest_first
+from drainlog.scheduling.ranking import Ranking, labels_asked
 from drainlog.state.cluster import State
+from drainlog.state.node_pods import successor
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
 
@@ -55,15 +57,16 @@ def _ahead(state: State, pods: list[Verdict]) -> list[PodFact]:
 def _homeless(state: State, node: Node, ahead: list[PodFact], pods: list[PodFact], ctx: Context) -> set[str]:
     """Finds the pods that fit nowhere once those ahead have a place. What drainlog cannot check is taken to fit."""
     ctx.depend_on(Topic.ROOM)
-    snapshot, found = state.snapshot, set()
-    homes = sorted(name for name, n in state.nodes.items() if n is not node and n.fact.ready and not n.fact.closed)
-    ahead = ahead + state.index.unscheduled_replacements()[:_MOST_AHEAD]
+    snapshot = state.snapshot
+
+    def successors(pods: list[PodFact]) -> list[PodFact]:
+        return reservations.in_need(state, (successor(pod, state.index.workloads) for pod in pods))
+
+    first = successors(ahead) + state.index.unscheduled_replacements()[:_MOST_AHEAD]
+    queue = largest_first(first) + largest_first(successors(pods))
+    homes = [n.fact for n in state.nodes.values() if n is not node and n.fact.ready and not n.fact.closed]
     with snapshot.trial():
-        reservations.vacate(snapshot, node.fact, ahead + pods)
-        for pod in largest_first(ahead) + largest_first(pods):
-            judge = snapshot.filter_for(pod, lenient=True)
-            if home := next((name for name in homes if judge.refusal(snapshot.nodes[name]) is None), None):
-                snapshot.move(pod, home)
-            else:
-                found.add(pod.uid)
-    return found
+        reservations.vacate(snapshot, node.fact, queue)
+        labels, leaving = labels_asked(snapshot, queue), reservations.leaving(state, homes)
+        ranking = Ranking(snapshot, homes, labels, leaving, lenient=True)
+        return {pod.uid for pod in queue if ranking.place([pod])}

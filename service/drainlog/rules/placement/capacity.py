@@ -11,14 +11,12 @@ from drainlog.model.units import Price
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import Shortages, shortages
 from drainlog.rules.placement.launchable import offerings_for
-from drainlog.scheduling.new_nodes import add_machine
-from drainlog.scheduling.packing import Packer, largest_first
+from drainlog.scheduling.destinations import Destinations
+from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.placing import Packing
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
-
-_STARTS_PER_SEARCH = 50  # then destinations are ranked again, since first-fit slows as the first of them fill up
 
 
 class Room(NamedTuple):
@@ -33,41 +31,27 @@ class RoomSearch:
     def __init__(self, state: State) -> None:
         self._state = state
         self._trial = ExitStack()
-        self.failed_checks = self._starts = 0
+        self.failed_checks = 0
         self.spent = False  # no more steps of the plan are checked in this look at the pool
         self.close()
 
     def close(self) -> None:
         """Gives up the room that was reserved. The search can be used again for the next drain."""
         self._trial.close()
-        self._packer: Packer | None = None
-        self._guests: dict[str, list[PodFact]] = {}
+        self._reserved: reservations.Reserved | None = None
         self._promised: dict[str, Blocker] | None = None
         self._flying: int | None = None
         self._used: dict[str, Counter[str]] = {}
 
     def note_start(self, node: Node, room: Room) -> None:
-        """Adds a drain that has just started to what is reserved, which is far less work than beginning anew."""
-        self._starts += 1
-        if self._starts % _STARTS_PER_SEARCH == 0:
-            return self.close()
+        """Adds a drain that has just started to what is reserved."""
         for to in (*(move.to for move in room.moves), *(r.key for r in room.replacements)):
             if self._promised is not None:
                 self._promised.setdefault(to, Blocker("destination", node.name))
         if room.replacements:
             self._flying, self._used = None, {}
-        if packer := self._packer:
-            pods = {pod.uid: pod for pod in reservations.movers(self._state, node)}
-            unseated = self._guests.pop(node.name, [])
-            packer.drop(node.name)
-            reservations.vacate(packer.snapshot, node.fact, [*pods.values(), *unseated])
-            for replacement in room.replacements:
-                if not self._state.replacement_ready(replacement.key):
-                    add_machine(packer.snapshot, replacement.offering, replacement.key)
-            for move in room.moves:
-                packer.snapshot.move(pods.pop(move.uid), move.to)
-            reservations.seat(packer, [*pods.values(), *unseated], self._guests)
-            packer.settle()
+        if self._reserved:
+            self._reserved.add(node, room.moves, room.replacements)
 
     def promised(self, node: Node) -> Blocker | None:
         if self._promised is None:
@@ -89,24 +73,23 @@ class RoomSearch:
     def crowded(self, node: Node, launching: int = 1) -> Blocker | None:
         return launches.too_many_launches(self._state.provider(node), self.flying(), launching)
 
-    def packer(self, node: Node) -> Packer:
-        """Reserves room for open drains, and gives a packer for the pods of this node, which has none."""
-        if self._packer is None:
+    def reserve(self) -> reservations.Reserved:
+        """Sets room aside for open drains, until the search is closed."""
+        if self._reserved is None:
             self._trial.enter_context(self._state.snapshot.trial())
-            self._packer, self._guests = reservations.reserve(self._state)
-        self._packer.begin(avoid=node.name)
-        return self._packer
+            self._reserved = reservations.Reserved(self._state)
+        return self._reserved
 
     @contextmanager
-    def vacated(self, node: Node, pods: list[PodFact]) -> Iterator[Packer]:
+    def vacated(self, node: Node, pods: list[PodFact]) -> Iterator[Destinations]:
         """A trial in which these pods have left the node, and so have those that were only expected there."""
-        packer = self.packer(node)
-        with packer.snapshot.trial():
-            unseated = largest_first(self._guests.get(node.name, ()))
-            reservations.vacate(packer.snapshot, node.fact, pods + unseated)
+        reserved = self.reserve()
+        with (homes := reserved.destinations).without(node.name):
+            unseated = largest_first(reserved.guests.get(node.name, ()))
+            reservations.vacate(homes.snapshot, node.fact, pods + unseated)
             reservations.keep_surged(self._state, node, pods)
-            packer.pack(unseated)
-            yield packer
+            homes.pack(unseated)
+            yield homes
 
 
 def find_room(state: State, node: Node, ctx: Context, search: RoomSearch, one_for_one: bool = False) -> Room | Blocker:
@@ -131,8 +114,8 @@ def _replace(state: State, node: Node, search: RoomSearch, short: Shortages) -> 
     if crowded := search.crowded(node):
         return crowded
     pods = reservations.movers(state, node)
-    with search.vacated(node, pods) as packer:
-        found = launcher.launch_for(packer, pods, [twin])
+    with search.vacated(node, pods) as homes:
+        found = launcher.launch_for(homes, pods, [twin])
     return found if isinstance(found, Blocker) else Room(moves_of(pods, found[0]), found[1])
 
 
@@ -142,15 +125,17 @@ def _find(state: State, node: Node, search: RoomSearch, short: Shortages) -> Roo
         return Room()
     can_launch = state.provider(node).can_launch and bool(offerings_for(node))
     crowded = search.crowded(node) if can_launch else None
-    if (crowded or not can_launch) and (packer := search.packer(node)).hopeless(pods[0]):
-        return crowded or packer.why_not(pods[0])  # in a full cluster, without the cost of a trial
-    with search.vacated(node, pods) as packer:
+    if crowded or not can_launch:
+        with (homes := search.reserve().destinations).without(node.name):
+            if homes.hopeless(pods[0]):  # in a full cluster, without the cost of moving pods
+                return crowded or homes.why_not(pods[0])
+    with search.vacated(node, pods) as homes:
         if crowded or not can_launch:
-            packed = launches.pack_without_launch(state, packer, pods)
+            packed = launches.pack_without_launch(state, homes, pods)
             if isinstance(packed, Blocker):
                 return crowded or packed
             return crowded if crowded and launches.moving_twice(state, packed) else Room(moves_of(pods, packed))
-        found = launches.Launcher(state, node, search.used(node), short).launch_for(packer, pods)
+        found = launches.Launcher(state, node, search.used(node), short).launch_for(homes, pods)
     if isinstance(found, Blocker):
         return found
     packing, replacements = found
@@ -168,38 +153,40 @@ def check_room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Mo
     if not pods:
         return ()
     with state.snapshot.trial():
-        packer, _ = reservations.reserve(state, but=node)
-        reservations.vacate(packer.snapshot, node.fact, pods)
+        homes = reservations.Reserved(state, but=node).destinations
+        reservations.vacate(homes.snapshot, node.fact, pods)
         reservations.keep_surged(state, node, pods)
-        machines = reservations.expect_replacements(state, drain)
-        # The recorded moves may no longer be the best start, but they may also be the only way that all fit.
-        with packer.snapshot.trial():
-            packing = packer.pack(pods, machines, reservations.hints_of(state, drain), all_or_none=True)
+        for machine in reservations.expect_replacements(state, drain):
+            homes.open(machine)
+        # Later drains have been placed around the recorded moves, so these come first, as long as all the pods fit.
+        with homes.trial():
+            packing = homes.pack(pods, reservations.hints_of(state, drain), all_or_none=True)
         if packing.left:
-            packing = packer.pack(pods, machines, all_or_none=True)
+            packing = homes.pack(pods, all_or_none=True)
         if packing.left:
-            return packer.why_not(packing.left[0], machines)
+            return homes.why_not(packing.left[0])
     return reservations.by_key(state, drain, moves_of(pods, packing))
 
 
 def _as_recorded(state: State, node: Node, drain: Drain, pods: list[PodFact]) -> tuple[Move, ...]:
     """Confirms the recorded moves without a look at any other node. They left room for the drains before this one."""
     snapshot, reserved = state.snapshot, state.index.reservations
-    if not reserved.all_placed(since=drain.id):
+    if node.name in reserved.expected or reservations.in_need(state, reserved.unplaced_since(drain.id)):
         return ()
     hints = reservations.hints_of(state, drain)
-    homes = [
-        home.fact
-        for name in set(hints.values())
-        if (home := state.nodes.get(name)) and reservations.is_destination(home)
-    ]
+    by_uid = {pod.uid: pod for pod in pods}
+    if not by_uid.keys() <= hints.keys():
+        return ()
+    placed = {uid: name for uid, name in hints.items() if uid in by_uid}
     with snapshot.trial():
         reservations.vacate(snapshot, node.fact, pods)
         reservations.keep_surged(state, node, pods)
-        packing = Packer(snapshot, homes).pack(pods, hints=hints, only_machines=True)
-    if packing.left or node.name in reserved.expected:
-        return ()
-    return reservations.by_key(state, drain, moves_of(pods, packing))
+        for uid, name in placed.items():
+            home = state.nodes.get(name)
+            if not (home and reservations.is_destination(home)) or snapshot.filter_for(by_uid[uid]).refusal(home.fact):
+                return ()
+            snapshot.move(by_uid[uid], name)
+    return reservations.by_key(state, drain, moves_of(pods, Packing(placed, [])))
 
 
 def moves_of(pods: list[PodFact], packing: Packing) -> tuple[Move, ...]:

@@ -14,11 +14,14 @@ from drainlog.rules.placement.availability import Shortages, unavailable, why_no
 from drainlog.rules.placement.launchable import offerings_for, twin_of
 from drainlog.rules.placement.reservations import open_drains
 from drainlog.rules.reasons.due import waits_its_turn
+from drainlog.scheduling.destinations import Destinations
 from drainlog.scheduling.followers import within_reach
 from drainlog.scheduling.new_nodes import add_machine
 from drainlog.scheduling.packing import Packer
 from drainlog.scheduling.placing import Packing
+from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.cluster import State
+from drainlog.state.node_pods import successor
 from drainlog.state.policies import Policy
 from drainlog.state.records import Drain, Node
 
@@ -57,7 +60,7 @@ def requests_for(state: State, drain: Drain, key: str) -> Resources:
     total: Counter[str] = Counter()
     for move in drain.pods.moves:
         if move.to == key and (pod := state.of(PodFact).get(move.uid)):
-            total.update(pod.needs.requests, pods=1)
+            total.update(successor(pod, state.index.workloads).needs.requests, pods=1)
     return dict(sorted(total.items()))
 
 
@@ -101,13 +104,13 @@ def over_limits(policy: Policy, used: Counter[str], offerings: Sequence[Offering
     return None
 
 
-def pack_without_launch(state: State, packer: Packer, pods: list[PodFact]) -> Packing | Blocker:
+def pack_without_launch(state: State, homes: Destinations, pods: list[PodFact]) -> Packing | Blocker:
     """Places all the pods on nodes that exist. The snapshot is left as it was."""
 
     def pack(pods: list[PodFact]) -> Packing | Blocker:
-        with packer.snapshot.trial():
-            packing = packer.pack(pods, all_or_none=True)
-            return packer.why_not(packing.left[0]) if packing.left else packing
+        with homes.trial():
+            packing = homes.pack(pods, all_or_none=True)
+            return homes.why_not(packing.left[0]) if packing.left else packing
 
     return _again_within_reach(state, pods, pack)
 
@@ -163,14 +166,16 @@ class Launcher(NamedTuple):
             return Blocker("no-twin", node.fact.labels.get(names.INSTANCE_TYPE, ""))
         return self._obstacle(twin, ()) or Replacement(launch_key(state, node, 0), twin)
 
-    def launch_for(self, packer: Packer, pods: list[PodFact], given: Sequence[Replacement] = ()) -> Launched | Blocker:
+    def launch_for(
+        self, homes: Destinations, pods: list[PodFact], given: Sequence[Replacement] = ()
+    ) -> Launched | Blocker:
         """Adds machines to those given until all the pods fit. The snapshot is left as it was.
 
         A node that waits its own turn takes a pod only if no machine can be launched for that pod.
         """
 
         def attempt(shun: bool) -> Launched | Blocker:
-            return _again_within_reach(self.state, pods, lambda pods: self._add(packer, pods, list(given), shun))
+            return _again_within_reach(self.state, pods, lambda pods: self._add(homes, pods, list(given), shun))
 
         found = attempt(shun=False)
         if isinstance(found, Blocker) or not moving_twice(self.state, found[0]):
@@ -181,46 +186,49 @@ class Launcher(NamedTuple):
         policy, together = self.node.policy, [*(r.offering for r in chosen), offering]
         return unavailable(self.state, policy, offering, self.short) or over_limits(policy, self.used, together)
 
-    def _add(self, packer: Packer, pods: list[PodFact], chosen: list[Replacement], shun: bool) -> Launched | Blocker:
+    def _add(
+        self, homes: Destinations, pods: list[PodFact], chosen: list[Replacement], shun: bool
+    ) -> Launched | Blocker:
         state, offerings = self.state, offerings_for(self.node)
-        placed: dict[str, str] = {}  # one round's places are the next one's hints
         while True:
-            # A new machine may be a new domain of a spread, so the pods that had a place are judged again.
-            with packer.snapshot.trial():
-                machines = [
-                    state.nodes[state.destination(r.key)].fact
-                    if state.replacement_ready(r.key)
-                    else add_machine(packer.snapshot, r.offering, r.key)
-                    for r in chosen
-                ]
-                placed, left = packer.pack(pods, machines, placed)
+            # The scheduler prefers an empty machine for any pod, so those that had a place are placed again.
+            with homes.trial():
+                for r in chosen:
+                    ready = state.replacement_ready(r.key)
+                    homes.open(
+                        state.nodes[state.destination(r.key)].fact
+                        if ready
+                        else add_machine(homes.snapshot, r.offering, r.key)
+                    )
+                placed, left = homes.pack(pods)
                 if shun and (twice := moving_twice(state, Packing(placed, left))):
                     again = [pod for pod in pods if pod.uid in twice]
                     for pod in again:
-                        packer.snapshot.remove(pod)
+                        homes.take_back(pod)
                     placed, left = {uid: to for uid, to in placed.items() if uid not in twice}, again + left
                 if not left:
                     return Packing(placed, left), tuple(chosen)
                 key, slots = launch_key(state, self.node, len(chosen)), MAX_REPLACEMENTS - len(chosen)
-                if not slots or packer.snapshot.filter_for(left[0]).obstacle:
-                    return packer.why_not(left[0])
+                if not slots or homes.snapshot.filter_for(left[0]).obstacle:
+                    return homes.why_not(left[0])
                 limited = None
-                for offering in _ranked(packer, offerings, key, left, slots):
+                for offering in _ranked(homes.snapshot, offerings, key, left, slots):
                     if (obstacle := self._obstacle(offering, chosen)) is None:
                         chosen.append(Replacement(key, offering))
                         break
                     limited = limited or obstacle
                 else:
-                    return limited or packer.why_not(left[0])
+                    return limited or homes.why_not(left[0])
 
 
-def _ranked(packer: Packer, offerings: Sequence[Offering], key: str, pods: list[PodFact], slots: int) -> list[Offering]:
+def _ranked(
+    snapshot: ClusterSnapshot, offerings: Sequence[Offering], key: str, pods: list[PodFact], slots: int
+) -> list[Offering]:
     """Sorts the offerings that take any of the pods, by the cost of placing all the pods on machines of that type."""
     ranks = []
     for index, offering in enumerate(offerings):
-        with packer.snapshot.trial():
-            machine = add_machine(packer.snapshot, offering, key)
-            taken = len(packer.pack(pods, [machine], only_machines=True).placed)
+        with snapshot.trial():
+            taken = len(Packer(snapshot, [add_machine(snapshot, offering, key)]).pack(pods).placed)
         if taken:
             count = -(-len(pods) // taken)
             size = [count * offering.allocatable.get(resource, 0) for resource in ("cpu", "memory")]

@@ -1,23 +1,25 @@
 """The room that is left once every open drain has had what it needs."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Move, Phase
-from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.decisions import Blocker, Move, Phase, Replacement
+from drainlog.model.facts import NodeFact, PdbFact, PodFact
 from drainlog.model.policy import OnDrain
 from drainlog.rules.pods import surge
 from drainlog.rules.reasons.due import waits_its_turn
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.reasons.manual import requested
+from drainlog.scheduling.destinations import Destinations
 from drainlog.scheduling.new_nodes import add_machine
-from drainlog.scheduling.packing import Packer, largest_first
-from drainlog.scheduling.placing import allocation
+from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.shapes import PLANNED
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.cluster import State
+from drainlog.state.node_pods import NodePods
 from drainlog.state.pod_rules import rule_for
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
@@ -29,16 +31,14 @@ def is_destination(node: Node) -> bool:
     return not leaving and fact.ready and node.initialized and not fact.unschedulable and not fact.held
 
 
-def destinations(state: State) -> list[NodeFact]:
-    """Lists the nodes that may take pods: the emptiest first, and those that are to go themselves last."""
-    snapshot = state.snapshot
-
-    def rank(node: Node) -> tuple[bool, int, str]:
-        snapshot.spend(1)
-        fullness = allocation(snapshot.requested(node.name), node.fact.allocatable, whole=1000)
-        return waits_its_turn(state, node) or node.name in state.stored.plan.step_of, fullness, node.name
-
-    return [node.fact for node in sorted(filter(is_destination, state.nodes.values()), key=rank)]
+def leaving(state: State, nodes: Iterable[NodeFact]) -> set[str]:
+    """Names those of the nodes that are to go themselves, and so are a pod's last choice."""
+    planned, found = state.stored.plan.step_of, set()
+    for fact in nodes:
+        state.index.turn.spend(1)
+        if fact.name in planned or waits_its_turn(state, state.nodes[fact.name]):
+            found.add(fact.name)
+    return found
 
 
 def open_drains(state: State) -> list[tuple[Node, Drain]]:
@@ -66,22 +66,58 @@ def promised(state: State) -> dict[str, Blocker]:
 
 
 def movers(state: State, node: Node) -> list[PodFact]:
-    """Lists the pods that will need room elsewhere. One with no owner, or that is awaited to its end, does not."""
-    ctx = Context(state.stored.now)
-    return largest_first(
-        pod
-        for pod in state.index.pods_on.get(node.name, {}).values()
-        if pod.reschedulable and pod.owner and rule_for(state, node, pod, ctx).action is not OnDrain.WAIT_COMPLETED
-    )
+    """Lists the pods that will need room elsewhere, the largest first, each with the needs of its successor."""
+    return largest_first(in_need(state, state.index.node_pods(node.name).movers))
+
+
+def in_need(state: State, pods: Iterable[PodFact]) -> list[PodFact]:
+    """Leaves out of some of `NodePods.movers` those that are awaited to their end, and volumes that will be lost."""
+    ctx, found = Context(state.stored.now), []
+    for pod in pods:
+        node = state.nodes.get(pod.node)
+        if node and rule_for(state, node, pod, ctx).action is not OnDrain.WAIT_COMPLETED:
+            found.append(_without_local_claims(state, pod) if node.policy.settings.discard_local_volumes else pod)
+    return found
+
+
+def _without_local_claims(state: State, pod: PodFact) -> PodFact:
+    def is_local(name: str) -> bool:
+        claim = state.index.pvcs.get((pod.namespace, name))
+        return bool(claim and (volume := state.index.pvs.get(claim.volume)) and volume.local)
+
+    claims = tuple(name for name in pod.needs.claims if not is_local(name))
+    return pod if claims == pod.needs.claims else replace(pod, needs=replace(pod.needs, claims=claims))
+
+
+def surged(state: State, node: Node) -> list[PodFact]:
+    """Gives a detached copy of each pod that will still run when its successor is scheduled, and bears on where."""
+    ctx, pdbs, found = Context(state.stored.now), state.of(PdbFact), []
+    for pod, workload, uids in state.index.node_pods(node.name).derive(_bearing_on_successors):
+        # A quick test first, since the planner's input asks this of every node.
+        short = len(state.index.workloads[workload].ready) == 1 or (uids and not pdbs[uids[0]].allowed)
+        if short and surge.expected(state, node, pod, ctx):
+            labels = {key: value for key, value in pod.labels.items() if key != names.TEMPLATE_HASH}
+            found.append(replace(pod, uid=f"{pod.uid}/detached", labels=labels, detached=True))
+    return found
+
+
+def _bearing_on_successors(pods: NodePods) -> list[tuple[PodFact, str, Sequence[str]]]:
+    """A pod's requests, ports and anti-affinity by host count on its own node alone, where no successor is placed."""
+    return [
+        (pod, pod.workload, pods.pdbs.get(pod.uid, ()))
+        for pod in pods.movers
+        if (needs := pod.needs).spread
+        or needs.affinity
+        or (needs.anti_affinity and any(term.topology != names.HOSTNAME for term in needs.anti_affinity))
+    ]
 
 
 def keep_surged(state: State, node: Node, pods: list[PodFact]) -> None:
-    """Leaves on the node, in a trial, a copy of each pod that will still run when its successor is scheduled."""
-    ctx = Context(state.stored.now)
-    for pod in pods:
-        if surge.expected(state, node, pod, ctx):
-            labels = {key: value for key, value in pod.labels.items() if key != names.TEMPLATE_HASH}
-            state.snapshot.add(replace(pod, uid=f"{pod.uid}/detached", labels=labels, detached=True))
+    """Leaves on the node, in a trial, those of the pods that will still run when their successors are scheduled."""
+    copies = {f"{pod.uid}/detached" for pod in pods}
+    for copy in surged(state, node):
+        if copy.uid in copies:
+            state.snapshot.add(copy)
 
 
 def vacate(snapshot: ClusterSnapshot, node: NodeFact, pods: list[PodFact]) -> None:
@@ -108,41 +144,67 @@ def by_key(state: State, drain: Drain, moves: Iterable[Move]) -> tuple[Move, ...
     return tuple(Move(move.uid, move.pod, keys.get(move.to, move.to)) for move in moves)
 
 
-def reserve(state: State, but: Node | None = None) -> tuple[Packer, dict[str, list[PodFact]]]:
-    """Places the pods of open drains, inside a trial. It also says, by node, which had no recorded move there."""
-    snapshot = state.snapshot
-    for pod in movers(state, but) if but else ():
-        snapshot.add(pod)
-    packer = Packer(snapshot, destinations(state))
-    drains = [(n, drain) for n, drain in open_drains(state) if n is not but and n.removed_at is None]
-    waiting: dict[int | None, list[PodFact]] = {}  # by drain
-    for pod in state.index.unscheduled_replacements():
-        waiting.setdefault(state.index.replacing[pod.uid].row.disruption_id, []).append(pod)
+class Reserved:
+    """Sets room aside for the pods of open drains, inside a trial."""
 
-    # Every recorded move comes before any pod that has to look for a place.
-    homeless: list[tuple[list[PodFact], list[NodeFact]]] = []
-    for node, drain in drains:
-        snapshot.spend(5)
-        pods = state.index.reservations.unplaced(node.name)
-        vacate(snapshot, node.fact, pods)
-        machines = expect_replacements(state, drain)
-        homeless.append((pods + waiting.pop(drain.id, []), machines))
-    homeless.append(([pod for pods in waiting.values() for pod in pods] + _crowded_out(state, but), []))
+    def __init__(self, state: State, but: Node | None = None) -> None:
+        self._state, snapshot = state, state.snapshot
+        self.guests: dict[str, list[PodFact]] = {}  # by node: the pods that are expected there with no recorded move
+        for pod in state.index.node_pods(but.name).movers if but else ():
+            snapshot.add(pod)
+        drains = [(n, drain) for n, drain in open_drains(state) if n is not but and n.removed_at is None]
+        waiting: dict[int | None, list[PodFact]] = {}  # by drain
+        for pod in state.index.unscheduled_replacements():
+            waiting.setdefault(state.index.replacing[pod.uid].row.disruption_id, []).append(pod)
 
-    guests: dict[str, list[PodFact]] = {}
-    for pods, machines in homeless:
-        seat(packer, pods, guests, machines)
-    packer.settle()
-    return packer, guests
+        # Every recorded move comes before any pod that has to look for a place.
+        homeless: list[tuple[list[PodFact], list[NodeFact]]] = []
+        for node, drain in drains:
+            snapshot.spend(5)
+            pods = in_need(state, state.index.reservations.unplaced(node.name))
+            vacate(snapshot, node.fact, pods)
+            machines = expect_replacements(state, drain)
+            homeless.append((pods + waiting.pop(drain.id, []), machines))
+        homeless.append(([pod for pods in waiting.values() for pod in pods] + _crowded_out(state, but), []))
+        for pods, machines in homeless:
+            self._seat(pods, machines)
 
+    @cached_property
+    def destinations(self) -> Destinations:
+        """The room that is left. Ask for it before the snapshot is changed any further."""
+        state = self._state
+        nodes = [node.fact for node in state.nodes.values() if is_destination(node)]
+        return Destinations(state.snapshot, nodes, leaving(state, nodes))
 
-def seat(
-    packer: Packer, pods: list[PodFact], guests: dict[str, list[PodFact]], machines: Sequence[NodeFact] = ()
-) -> None:
-    """Places pods that have no recorded move, and notes on which node each is expected."""
-    by_uid = {pod.uid: pod for pod in pods}
-    for uid, name in packer.pack(largest_first(pods), machines).placed.items() if pods else ():
-        guests.setdefault(name, []).append(by_uid[uid])
+    def add(self, node: Node, moves: Iterable[Move], replacements: Iterable[Replacement]) -> None:
+        """Adds a drain that has just started, which is far less work than beginning anew."""
+        state, destinations = self._state, self.destinations
+        snapshot, pods = destinations.snapshot, {pod.uid: pod for pod in movers(state, node)}
+        unseated = self.guests.pop(node.name, [])
+        destinations.close(node.name)
+        vacate(snapshot, node.fact, [*pods.values(), *unseated])
+        for replacement in replacements:
+            if not state.replacement_ready(replacement.key):
+                add_machine(snapshot, replacement.offering, replacement.key)
+        for move in moves:
+            snapshot.move(pods.pop(move.uid), to := state.destination(move.to))
+            if destinations.is_open(to):
+                destinations.open(state.nodes[to].fact)
+        destinations.settle()
+        self._seat([*pods.values(), *unseated])
+
+    def _seat(self, pods: list[PodFact], machines: Sequence[NodeFact] = ()) -> None:
+        """Places pods that have no recorded move. A machine on its way serves only the drain that asked for it."""
+        if not pods:
+            return
+        destinations, by_uid = self.destinations, {pod.uid: pod for pod in pods}
+        for machine in machines:
+            destinations.open(machine)
+        for uid, name in destinations.pack(largest_first(pods)).placed.items():
+            self.guests.setdefault(name, []).append(by_uid[uid])
+        for machine in machines:
+            destinations.close(machine.name)
+        destinations.settle()
 
 
 def _crowded_out(state: State, but: Node | None) -> list[PodFact]:
@@ -157,4 +219,4 @@ def _crowded_out(state: State, but: Node | None) -> list[PodFact]:
             found += [pod for pod in expected.values() if not (but and pod.node == but.name)]
     for pod in found:
         snapshot.remove(pod)
-    return found
+    return in_need(state, found)
