@@ -117,8 +117,16 @@ def test_a_pdb_that_one_more_pod_would_not_satisfy_still_stops_the_drain(simulat
 def test_room_is_judged_with_both_pods_present(simulate, reason):
     zone = {names.ZONE: "z"}
     parts = s.node("a", labels=zone), web(affinity=apart(names.ZONE)), s.apply("1m", s.node("spare", None, labels=zone))
+    parts += (s.node("closed", None, labels={names.ZONE: "y"}, unschedulable=True),)
     assert "a" not in simulate(s.policy(podRules=EVICT, **reason), *parts, duration="1h").nodes
     assert not simulate(s.policy(podRules=SURGE, **reason), *parts, duration="1h").events(DrainStarted)
+
+
+def test_no_second_pod_can_run_if_its_anti_affinity_rules_out_every_node(simulate):
+    zone = {names.ZONE: "z"}
+    parts = s.node("a", labels=zone), web(affinity=apart(names.ZONE)), s.apply("1m", s.node("spare", None, labels=zone))
+    run = simulate(s.policy(**DRIFT), *parts, duration="1h")
+    assert ([action for _, action in steps(run)], list(run.nodes)) == (["announce", "evict"], ["spare"])
 
 
 def test_a_surge_that_finds_no_node_is_undone_and_the_deadline_still_holds(simulate):

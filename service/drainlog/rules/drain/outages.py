@@ -45,7 +45,7 @@ def due_announcements(
 
 def _ahead(state: State, pods: list[Verdict]) -> list[PodFact]:
     """Lists the pods that are leaving this node or another, and whose successors have yet to be made."""
-    found = {verdict.pod.uid: verdict.pod for verdict in pods if verdict.fate is Fate.EVICT}
+    found = {verdict.pod.uid: verdict.pod for verdict in pods if verdict.fate in (Fate.EVICT, Fate.SURGE)}
     for other in state.index.draining.values():
         for pod in state.index.node_pods(other.name).movers:
             if pod.deleted is not None or under_way(state, pod, AnnounceOutage.TYPE):

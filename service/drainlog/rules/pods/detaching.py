@@ -4,7 +4,7 @@ from drainlog.model.actions import Delete, Evict, Surge, Unsurge
 from drainlog.model.decisions import Decision
 from drainlog.model.policy import Mode
 from drainlog.model.units import MINUTE, format_instant
-from drainlog.rules.pods.evictions import under_way
+from drainlog.rules.pods.evictions import in_planned_order, under_way
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict, verdicts
 from drainlog.rules.retry import may_send
@@ -20,7 +20,7 @@ _ENDINGS = (Evict.TYPE, Delete.TYPE)
 def due_surges(state: State, node: Node, drain: Drain, pods: list[Verdict], ctx: Context) -> list[Decision]:
     """Detaches at most one pod of each workload, since the verdicts of the others then change."""
     decisions: dict[str, Decision] = {}
-    for verdict in pods:
+    for verdict in in_planned_order(drain, pods):
         pod, rule = verdict.pod, verdict.rule
         if verdict.fate is not Fate.SURGE or rule is None or pod.owner is None or under_way(state, pod, *_ENDINGS):
             continue

@@ -1,7 +1,7 @@
 """Which of a draining node's pods are evicted now, and what holds the others."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -51,14 +51,18 @@ def first_tier(drain: Drain, awaited: list[Verdict]) -> list[Verdict]:
     return sorted((verdict for verdict in pods if first is None or rank(verdict) <= first), key=rank, reverse=True)
 
 
+def in_planned_order(drain: Drain, pods: Iterable[Verdict]) -> list[Verdict]:
+    """The scheduler takes successors as they come, and this is the order in which they are known to fit."""
+    planned = {move.uid: index for index, move in enumerate(drain.pods.moves)}
+    return sorted(pods, key=lambda verdict: planned.get(verdict.pod.uid, len(planned)))
+
+
 def due_evictions(state: State, node: Node, drain: Drain, pods: list[Verdict], ctx: Context) -> list[Decision]:
     decisions: list[Decision] = []
     pending = (each for each in pods if (sent := state.attempt(each.pod.uid, Evict.TYPE)) and sent.pending)
     asked = Counter(pdb.uid for verdict in pending for pdb in verdict.pdbs)  # evictions on their way, by PDB
-    # The scheduler takes replacements as they come, and this is the order in which they are known to fit.
-    planned = {move.uid: index for index, move in enumerate(drain.pods.moves)}
     due = (verdict for verdict in pods if verdict.fate is Fate.EVICT and not under_way(state, verdict.pod, Delete.TYPE))
-    for verdict in sorted(due, key=lambda verdict: planned.get(verdict.pod.uid, len(planned))):
+    for verdict in in_planned_order(drain, due):
         pod, _, protections, pdbs, *_ = verdict
         attempt = state.attempt(pod.uid, Evict.TYPE)
         unblocked = attempt is not None and _unblocked(pod, pdbs, attempt, asked)

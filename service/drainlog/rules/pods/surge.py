@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from drainlog.model import names
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.policy import OnDrain, Reason
-from drainlog.model.scheduling import NAME_FIELD, Selector
+from drainlog.model.scheduling import NAME_FIELD, PodTerm, Selector, selects
 from drainlog.scheduling.shapes import Shape, meets_any, shape_key
 from drainlog.state.cluster import State
 from drainlog.state.pod_rules import rule_for
@@ -35,7 +35,24 @@ def obstacle(state: State, pod: PodFact, pdbs: Sequence[PdbFact], ctx: Context) 
                 return f"its claim {name} cannot be used on two nodes"
     if any(requirement.key == names.TEMPLATE_HASH for pdb in pdbs for requirement in pdb.selector or ()):
         return f"its PDB selects {names.TEMPLATE_HASH}"
+    for term in pod.needs.anti_affinity:
+        if _shuns_itself(pod, term) and _only_domain(state, pod, term.topology, ctx):
+            return f"its anti-affinity allows one pod for each {term.topology}, and all nodes share its own"
     return ""
+
+
+def _shuns_itself(pod: PodFact, term: PodTerm) -> bool:
+    labels = {key: value for key, value in pod.labels.items() if key != names.TEMPLATE_HASH}
+    own_namespace = pod.namespace in term.namespaces or not (term.namespaces or term.namespace_selector)
+    return term.topology != names.HOSTNAME and own_namespace and selects(term.selector, labels)
+
+
+def _only_domain(state: State, pod: PodFact, topology: str, ctx: Context) -> bool:
+    own = node.fact.labels.get(topology) if (node := state.nodes.get(pod.node)) else None
+    if own is None or any(other.fact.labels.get(topology) != own for other in state.nodes.values()):
+        return False
+    ctx.depend_on(Topic.NODES)
+    return True
 
 
 def frees_from_pdb(state: State, pod: PodFact, pdbs: Sequence[PdbFact], ctx: Context) -> bool:
