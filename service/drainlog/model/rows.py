@@ -159,6 +159,21 @@ class PodDisruptionRow(Row):
     surged: Annotated[bool, "Whether a second pod had been asked for before this one went."] = False
 
 
+class MissingPodRow(Row):
+    TABLE = "missing_pods"
+    KEY = ("disruption_id", "key")
+
+    disruption_id: Annotated[int, "The id of the drain that it is missing from."]
+    key: Annotated[str, "The pod's UID. After maintenance, the same as pod."]
+    pod: Annotated[
+        str, "The pod, as namespace/name. After maintenance, a DaemonSet or a static pod that the node lacks."
+    ]
+    workload: Annotated[str, "Its workload. After maintenance, maintenance/NODE."]
+    node: Annotated[str, "The name of the node that it left."]
+    policy: Annotated[str | None, "The policy under which that node counts as out, if any."]
+    since: Annotated[Timestamp, "When it was disrupted."]
+
+
 class BlockerRow(Row):
     TABLE = "blockers"
     KEY = ("position",)

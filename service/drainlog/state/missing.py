@@ -6,6 +6,7 @@ They are filed under their workload. The daemons that a node lacks after mainten
 from drainlog.model import names
 from drainlog.model.decisions import PodBack
 from drainlog.model.facts import PodFact
+from drainlog.model.rows import Deletion, MissingPodRow
 from drainlog.model.units import Instant
 from drainlog.state.cluster import State
 from drainlog.state.queue import Level, Topic
@@ -34,7 +35,18 @@ def _add(state: State, workload: str, key: str, entry: Missing) -> None:
     _remove(state, workload, key)
     state.stored.workloads.missing.setdefault(workload, {})[key] = entry
     index(state, key, entry)
+    state.outbox.rows.append(_row(workload, key, entry))
     _changed(state, workload, entry)
+
+
+def _row(workload: str, key: str, entry: Missing) -> MissingPodRow:
+    policy = entry.policy.partition("/")[2] or None
+    return MissingPodRow(entry.drain, key, entry.pod, workload, entry.node, policy, entry.since)
+
+
+def missing_rows(state: State) -> list[MissingPodRow]:
+    filed = state.stored.workloads.missing.items()
+    return [_row(workload, key, entry) for workload, entries in filed for key, entry in entries.items()]
 
 
 def index(state: State, key: str, entry: Missing) -> None:
@@ -48,6 +60,7 @@ def back(state: State, decision: PodBack) -> None:
 def _remove(state: State, workload: str, key: str) -> None:
     if (entry := state.missing(workload).pop(key, None)) is None:
         return
+    state.outbox.rows.append(Deletion(MissingPodRow, (entry.drain, key)))
     by_node = state.index.missing[entry.policy]
     by_node[entry.node_uid].pop(key, None)
     for table, name in (

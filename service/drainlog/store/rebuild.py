@@ -19,6 +19,7 @@ _LASTED = "until IS NULL OR until > began"
 _COVERED = {
     "drain_state": "true",
     "node_activity": "true",
+    "missing_pods": "true",
     "decisions": "position > after",
     "drains": "id > after OR ended_at IS NULL",
     "rollouts": "id > after OR ended_at IS NULL",

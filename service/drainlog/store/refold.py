@@ -9,6 +9,7 @@ from drainlog.model.log import GENESIS, Record, link, unseal
 from drainlog.model.rows import Deletion, Row
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
+from drainlog.state.missing import missing_rows
 from drainlog.state.projection import drop_rows, take_rows
 from drainlog.state.rollouts import rollout_row
 from drainlog.store.log import Checkpoint
@@ -56,6 +57,7 @@ def held_rows(state: State) -> list[Row | Deletion]:
         *memory.watches.stale.values(),
         *memory.pools.policy_rows.values(),
         *memory.workloads.shortfalls.values(),
+        *missing_rows(state),
     ]
     rows += [replace(displaced.row) for displaced in memory.pods.displaced.values()]
     rows += [rollout_row(uid, rollout) for uid, rollout in memory.pools.rollouts.items() if state.open_rollout(uid)]

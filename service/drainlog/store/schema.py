@@ -148,6 +148,10 @@ pod_disruptions = _projection(
     lookups=("disruption_id", "node at", "pod namespace", "namespace at", "at"),
 )
 
+missing_pods = _projection(
+    rows.MissingPodRow, "One row per pod that drainlog has disrupted, and whose workload has yet to recover."
+)
+
 blockers = _projection(
     rows.BlockerRow,
     "One row per interval in which something held up a drain.",
