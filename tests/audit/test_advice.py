@@ -5,18 +5,18 @@ import re
 import pytest
 
 from drainlog.audit.lint.findings import Code
-from drainlog.audit.matrix import general_matrix
+from drainlog.audit.matrix import general_matrix, policy_matrix
 from drainlog.audit.rule_matrix import HEADINGS
 from drainlog.model import names
 from drainlog.model.blockers import KINDS, describe
-from drainlog.model.decisions import Blocker, BlockerRaised
+from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PdbFact
-from drainlog.model.rows import PodDisruptionRow, ShortfallRow
+from drainlog.model.rows import ShortfallRow
 from drainlog.state.pod_rules import LABELLED
 from drainlog.state.shortfalls import ZERO_READY
-from tests.audit.test_lint import all_findings
+from tests.audit.test_lint import OLD, all_findings, karpenter_node
 from tests.recorded import drainlog
-from tests.scenario import EXAMPLES, annotate, deployment, drain, job, node, patch, pdb, pod, policy, seconds, simulate
+from tests.scenario import EVICT, EXAMPLES, deployment, drain, job, node, patch, pdb, pod, policy, seconds, simulate
 
 NODES = [node("a"), node("spare", labels={"image": "v2"})]
 DRIFTED = {"desiredNode": {"matchLabels": {"image": "v2"}}}
@@ -30,11 +30,15 @@ def fixes(code, *cluster):
     return [finding.fix for finding in all_findings(*NODES, *cluster) if finding.code is code]
 
 
+def evicting(**spec):
+    return policy(podRules=[{"name": "all", "action": "Evict"}], **spec)
+
+
 def applied(remedy, pods, budget):
     """The cluster with the remedy followed to the letter."""
-    rules = []
-    if found := re.search(r"action: (\w+)", remedy):
-        rules = [{"name": "advised", "action": found[1]}]
+    rules = evicting(**DRIFTED)
+    if found := re.search(r"action: (\w+) in the pod rule all", remedy):
+        rules = policy(podRules=[{"name": "all", "action": found[1]}], **DRIFTED)
     elif "maxUnavailable: 1" in remedy:
         budget = {"maxUnavailable": 1}
     elif found := re.search(r"scale \S+ to (\d+)", remedy):
@@ -42,32 +46,41 @@ def applied(remedy, pods, budget):
     else:
         found = re.search(r"minAvailable on .* to (\d+|a whole number below)", remedy)
         budget = {"minAvailable": int(found[1]) if found[1].isdigit() else len(pods) - 1}
-    return [policy(podRules=rules, **DRIFTED), *pods, pdb("web", **budget)]
+    return [rules, *pods, pdb("web", **budget)]
 
 
 JOB = replicas(2, "Job", run_for="30m")
 STUCK = [
-    (replicas(1), {"minAvailable": 1}, ["Surge", "maxUnavailable: 1", "scale deployment/default/web to 2"]),
-    (replicas(1), {"minAvailable": 2}, ["maxUnavailable: 1", "to 3"]),
+    (replicas(1), {"minAvailable": 1}, ["Surge", "scale deployment/default/web to 2", "if it may be down"]),
+    (replicas(1), {"minAvailable": 2}, ["to 3", "maxUnavailable: 1"]),
     (replicas(2), {"maxUnavailable": 0}, ["Surge", "maxUnavailable: 1"]),
     (replicas(2), {"minAvailable": "100%"}, ["Surge", "maxUnavailable: 1"]),
     (replicas(2, "StatefulSet"), {"maxUnavailable": 0}, ["maxUnavailable: 1"]),
-    (JOB, {"minAvailable": 2}, ["WaitCompleted", "minAvailable on PDB default/web to 1"]),
-    (JOB, {"maxUnavailable": 1}, ["WaitCompleted", "in place of maxUnavailable"]),
+    (JOB, {"minAvailable": 2}, ["finish first", "minAvailable on PDB default/web to 1"]),
+    (JOB, {"maxUnavailable": 1}, ["finish first", "in place of maxUnavailable"]),
 ]
 
 
 @pytest.mark.parametrize(("pods", "budget", "advised"), STUCK)
 def test_each_remedy_for_a_pdb_ends_the_error_and_lets_the_node_go(pods, budget, advised):
-    stuck = [policy(**DRIFTED), *pods, pdb("web", **budget)]
+    stuck = [evicting(**DRIFTED), *pods, pdb("web", **budget)]
     assert "a" in simulate(*NODES, *stuck, duration="20m").nodes
     [fix] = fixes(Code.PDB_NEVER_ALLOWS, *stuck)
-    for remedy, wanted in zip(fix.split(", or "), advised, strict=True):
+    for remedy, wanted in zip((fix[0].lower() + fix[1:]).split(", or "), advised, strict=True):
         assert wanted in remedy
         mended = applied(remedy, pods, budget)
         assert fixes(Code.PDB_NEVER_ALLOWS, *mended) == []
-        run = simulate(*NODES, *mended, duration="1h" if "WaitCompleted" in remedy else "20m")
+        run = simulate(*NODES, *mended, duration="1h" if "finish" in remedy else "20m")
         assert "a" not in run.nodes and not run.actions("delete"), remedy
+
+
+def test_the_default_is_advised_only_by_undoing_what_set_it_aside():
+    budget = pdb("web", minAvailable=1)
+    assert fixes(Code.PDB_NEVER_ALLOWS, policy(), *replicas(1), budget) == []
+    [fix] = fixes(Code.PDB_NEVER_ALLOWS, policy(), *replicas(1, annotations=EVICT), budget)
+    assert fix.startswith(f"Take the annotation {names.ON_DRAIN} off its pods, so that a second pod starts first")
+    [fix] = fixes(Code.PDB_NEVER_ALLOWS, policy(mode="Observe"), *replicas(1), budget)
+    assert fix.startswith("Set the policy's mode to Guard or Manage, so that")
 
 
 @pytest.mark.parametrize("owner", ["Cluster", "StatefulSet"])
@@ -86,15 +99,14 @@ def test_a_primary_keeps_its_pdb_and_its_operator_gets_the_cordon(owner):
 
 
 def test_surge_is_not_advised_where_no_second_pod_can_run_and_frees_nothing_there():
-    rules = policy(podRules=[{"name": "all", "action": "Surge"}])
-    [fix] = fixes(Code.PDB_NEVER_ALLOWS, rules, deployment("web", strategy="Recreate"), pdb("web", minAvailable=1))
+    [fix] = fixes(Code.PDB_NEVER_ALLOWS, evicting(), deployment("web", strategy="Recreate"), pdb("web", minAvailable=1))
     assert "Surge" not in fix
 
 
 @pytest.mark.parametrize(("owner", "errors"), [("Deployment", 0), ("Job", 1)])
 def test_a_pdb_with_no_status_is_an_error_only_if_it_can_never_get_one(owner, errors):
     new = PdbFact("uid", "web", "default", (), max_unavailable="1", stale=True)
-    assert len(all_findings(*NODES, *replicas(2, owner), more=[new])) == errors
+    assert len(all_findings(*NODES, evicting(), *replicas(2, owner), more=[new])) == errors
     blocker = Blocker("pdb", "web", "default", "web-0", {"needs": 0, "healthy": 0, "expected": 0})
     assert "has no status yet" in describe(blocker).sentence
 
@@ -109,22 +121,27 @@ def test_each_remedy_for_zero_ready_keeps_a_ready_pod(number):
     def on_a(number):
         return [pod(f"web-{n}", "a", app="web", owner="Deployment", start_after="30s") for n in range(number)]
 
-    [fix] = fixes(Code.ZERO_READY, policy(), *on_a(number))
+    [fix] = fixes(Code.ZERO_READY, evicting(), *on_a(number))
     assert "action: Surge" in fix and "PDB with maxUnavailable: 1" in fix
-    assert outage(policy(), *on_a(number)) == seconds(30)
+    assert outage(evicting(), *on_a(number)) == seconds(30)
     surging = [policy(podRules=[{"name": "all", "action": "Surge"}]), *on_a(number)]
-    for mended in (surging, [policy(), *on_a(2), pdb("web", maxUnavailable=1)]):
+    for mended in (surging, [policy(), *on_a(number)], [evicting(), *on_a(2), pdb("web", maxUnavailable=1)]):
         assert fixes(Code.ZERO_READY, *mended) == []
         assert outage(*mended) == 0
 
 
-def test_zero_ready_spares_what_has_a_pod_elsewhere_and_says_what_cannot_be_surged():
-    assert len(fixes(Code.ZERO_READY, deployment("web", 2, start_after="1m", nodeName="a"))) == 1
-    assert len(fixes(Code.ZERO_READY, *replicas(1))) == 1  # with no policy, for a drain by hand
-    assert fixes(Code.ZERO_READY, policy(), *replicas(2), job("etl")) == []
-    rules = policy(podRules=[{"name": "all", "action": "Surge"}])
-    [fix] = fixes(Code.ZERO_READY, rules, *replicas(1, "StatefulSet"))
-    assert fix.endswith("it cannot be surged, since no Deployment owns it.")
+def test_zero_ready_names_the_pod_that_cannot_be_surged_unless_it_has_opted_out():
+    assert fixes(Code.ZERO_READY, *replicas(1, "StatefulSet")) == ["Run a second replica."]
+    assert fixes(Code.ZERO_READY, *replicas(1, "StatefulSet", annotations=EVICT)) == []
+    assert fixes(Code.ZERO_READY, evicting(), *replicas(2, "StatefulSet"), job("etl")) == []
+    [found] = all_findings(*NODES, deployment("web", strategy="Recreate"))
+    assert found.problem.endswith("since its Deployment's strategy allows no extra pod.")
+    assert "RollingUpdate" in found.fix
+
+
+def test_zero_ready_knows_that_karpenter_starts_no_second_pod():
+    [found] = all_findings(*karpenter_node(**OLD), deployment("web"))
+    assert found.problem == "Karpenter's drain of a would evict all of its Ready pods at once."
 
 
 def test_a_misspelt_marker_gets_the_nearest_value_or_else_all():
@@ -135,21 +152,9 @@ def test_a_misspelt_marker_gets_the_nearest_value_or_else_all():
     assert all(value in fix for value in LABELLED)
 
 
-@pytest.mark.parametrize("expiry", [None, "1m"])
-def test_a_hold_and_its_lifting_try_a_surge_again(expiry):
-    rules = policy(podRules=[{"name": "all", "action": "Surge"}], expireAfter=expiry)
-    start = [] if expiry else [drain("1m", "a", terminate=True)]
-    full = [rules, node("a"), node("spare", "other", unschedulable=True), *replicas(1), *start]
-    room = patch("20m", "Node", "spare", spec={"unschedulable": False})
-    stuck = simulate(*full, room, duration="1h")
-    [blocker] = [e.blocker for _, e in stuck.events(BlockerRaised) if e.blocker.kind == "surge-timeout"]
-    assert "a" in stuck.nodes
-    assert "`drainlog hold a` and then `drainlog hold a --off`" in describe(blocker, "a").remedy
-
-    held = [annotate("21m", "a", {names.HOLD: "true"}), annotate("21m5s", "a", {names.HOLD: None})]
-    run = simulate(*full, room, *held, duration="1h")
-    assert "a" not in run.nodes
-    assert [row.surged for row in run.rows(PodDisruptionRow) if row.pod == "web-0"] == [True]
+def test_a_policys_matrix_ends_with_the_default_rule():
+    [rules] = [each for uid, each in simulate(evicting(), node("a")).state.policies.by_uid.items() if uid]
+    assert [line.cells()[0] for line in policy_matrix(rules).pod_rules] == ["all: Evict", "(default): Surge"]
 
 
 async def test_every_command_that_a_remedy_names_exists():

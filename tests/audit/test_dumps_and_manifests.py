@@ -44,7 +44,9 @@ def errors(report):
     return [(each["code"], each["subject"]) for each in report["findings"] if each["severity"] == "error"]
 
 
-@pytest.mark.parametrize("new", [deployment("web", 2), stateful_set("web", 2, spec=CLAIMING), rollout(2)])
+@pytest.mark.parametrize(
+    "new", [deployment("web", 2, strategy="Recreate"), stateful_set("web", 2, spec=CLAIMING), rollout(2)]
+)
 def test_a_workload_beside_a_dump_gets_its_pods(run, new):
     report, _ = run("lint", *DUMP, new, pdb("web", minAvailable=2))
     assert (errors(report), report["pods"]) == ([("pdb-never-allows", "pdb/default/web")], 3)
@@ -56,9 +58,9 @@ def test_a_pdb_beside_a_dump_counts_the_dumped_pods(run):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-@pytest.mark.parametrize("fix", [pdb("old", maxUnavailable=1), deployment("old", 2)])
+@pytest.mark.parametrize("fix", [pdb("old", maxUnavailable=1), deployment("old", 2), deployment("old")])
 def test_a_manifest_replaces_its_namesake_in_the_dump(run, fix, order):
-    cluster = [*DUMP, dumped(deployment("old")), dumped(pdb("old", minAvailable=1), status=STRICT)]
+    cluster = [*DUMP, dumped(deployment("old", strategy="Recreate")), dumped(pdb("old", minAvailable=1), status=STRICT)]
     assert errors(run("lint", *cluster)[0]) == [("pdb-never-allows", "pdb/default/old")]
     assert errors(run("lint", *[*cluster, fix][::order])[0]) == []
 
@@ -75,7 +77,7 @@ def test_a_manifest_changes_no_fact_of_the_dump():
 
     cluster = [*DUMP, dumped(deployment("old")), dumped(pdb("old", minAvailable=1), status={"expectedPods": 0})]
     beside = facts(*cluster, stateful_set("db", 0) | {"metadata": {"name": "db", "uid": "db"}})
-    assert facts(*cluster) == beside
+    assert facts(*cluster) == [fact for fact in beside if fact.name != "db"]
 
 
 def test_nothing_is_invented_for_what_was_dumped(run):
@@ -94,7 +96,7 @@ def test_an_argo_rollout_owns_its_pods_and_is_what_to_scale(run):
     report, _ = run("lint", node("a"), rollout(), running, pdb("web", minAvailable=1))
     [finding] = report["findings"]
     assert report["pods"] == 1
-    assert "scale rollout/default/web to 2" in finding["fix"] and "Surge" not in finding["fix"]
+    assert finding["fix"].startswith("Scale rollout/default/web to 2")
 
 
 def test_an_argo_rollout_may_take_its_template_from_a_deployment(run):

@@ -87,8 +87,8 @@ async def test_a_stuck_drain_of_karpenters_reads_as_a_whole(url):
     ]
     assert "  Record     begins at 2026-01-05T00:00:00Z" in done.out
     assert (
-        "  To end it  run with --mode guard, or set maxUnavailable: 1 on PDB default/api in place of minAvailable, "
-        "or scale replicaset/default/api to 2." in done.out
+        "  To end it  run with --mode guard, or scale replicaset/default/api to 2, or set maxUnavailable: 1 on "
+        "PDB default/api in place of minAvailable if it may be down while it moves." in done.out
     )
 
 
@@ -142,7 +142,7 @@ async def test_an_ended_drain(incident):
     told = await incident("web-b")
     assert (
         told["Waited"]
-        == "1h to start: the budget of 1 allows 1 of 4 nodes out, with 1 out when the wait began (web-a)."
+        == "1h1m to start: the budget of 1 allows 1 of 4 nodes out, with 1 out when the wait began (web-a)."
     )
     assert "not reached" in told["Deadline"]
 
@@ -151,7 +151,7 @@ async def test_a_past_time_knows_nothing_of_what_came_after(incident):
     told = await incident("web-a", "1h10s")
     assert told[""].startswith(f"At {stamp('1h10s')}, web-a had been draining for 10s")
     assert "(in 59m50s)" in told["Deadline"]
-    assert told["To end it"].startswith("wait for the deadline, or give its pods a pod rule with action: Surge")
+    assert told["To end it"].startswith("wait for the deadline, or scale deployment/default/api to 2")
     answer = told[...]
     assert (answer.drain.phase, answer.drain.ended_at, answer.blockers[0].until) == ("Draining", None, None)
     assert [(pod.pod, pod.replacement_node) for pod in answer.pods] == [("default/report-7d9f-x", None)]
@@ -381,16 +381,42 @@ async def test_a_skipped_pod_names_its_rule(recorded):
     assert "default/web-0 died with the node, under the rule mine" in (await ask("a"))["Pods"]
 
 
-async def test_a_jobs_lost_work_is_told_with_the_rule_that_saves_it(recorded):
-    ask = await recorded(node("a"), node("b"), pod("etl-0", "a", app="etl", owner="Job"), drain("1m", "a"))
-    assert "action: WaitCompleted" in (await ask("job/etl"))["Lost"]
+async def test_a_jobs_lost_work_is_told_with_what_would_have_saved_it(recorded):
+    ask = await recorded(node("a"), node("b"), pod("etl-0", "a", app="etl", owner="Job"), drain("1m", "a", "10m"))
+    assert (await ask("pod/etl-0", "2m"))["Rule"] == "the default (WaitCompleted)."
+    assert (await ask("job/etl"))["Lost"].endswith("give drains a longer deadline.")
+
+
+async def test_an_announced_outage_and_how_long_its_pod_was_missing(recorded):
+    sole = pod("db-0", "a", app="db", owner="StatefulSet", start_after="8m")
+    ask = await recorded(node("a"), node("b"), sole, drain("1m", "a"))
+    told = await ask("pod/db-0")
+    assert told["Outage"] == f"announced at {stamp('1m')}. No second pod could run: no Deployment owns it."
+    assert told["Missing"] == f"until {stamp('9m35s')}: it is back after 8m35s."
+    assert "Missing" not in await ask("a")
+
+
+async def test_a_tolerating_pod_is_moved_by_drainlog_and_left_by_others(recorded):
+    pods = [pod("x", "a", annotations=DO_NOT_DISRUPT, tolerations=[{"operator": "Exists"}])]
+    own = await recorded(node("a"), pods, drain("1m", "a", "9h"))
+    assert (await own("pod/x"))["Fate"].endswith("it is deleted for the deadline.")
+    pods.append(pod("held", "a", annotations=DO_NOT_DISRUPT))
+    theirs = await recorded(node("a"), node_claim("c", "a"), pods, delete("1m", "NodeClaim", "c"), mode="observe")
+    assert "another's drain does not evict it" in (await theirs("pod/x"))["Fate"]
+
+
+async def test_the_keep_label_is_told_as_what_it_counts_for(recorded):
+    kept = [pod(name, "a", labels={names.KEEP: "true"}, metadata={"namespace": name}) for name in ("drainlog", "shop")]
+    ask = await recorded(node("a"), kept)
+    assert (await ask("drainlog/drainlog"))["Protection"].endswith("its node is drained only by hand.")
+    assert (await ask("shop/shop"))["Protection"].endswith("in this namespace that is a do-not-disrupt.")
 
 
 async def test_scaling_is_not_advised_under_max_unavailable(recorded):
     ask = await recorded(*ruled("Evict", SOLE, **DRIFTED), pdb("web", maxUnavailable=0))
     assert (await ask("a"))["To start it"] == (
-        "give its pods a pod rule with action: Surge, which starts a second pod first, "
-        "or set maxUnavailable: 1 on PDB default/web."
+        "set action: Surge in the pod rule mine, so that a second pod starts first, "
+        "or set maxUnavailable: 1 on PDB default/web if it may be down while it moves."
     )
 
 

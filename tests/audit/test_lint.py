@@ -20,6 +20,7 @@ from drainlog.sim.recording import record
 from drainlog.state.cluster import State
 from tests.scenario import (
     DO_NOT_DISRUPT,
+    EVICT,
     EXAMPLES,
     START,
     ago,
@@ -27,6 +28,7 @@ from tests.scenario import (
     deployment,
     hours,
     job,
+    local_volume,
     manifest,
     node,
     node_claim,
@@ -83,9 +85,12 @@ def crashing(since="1h", **spec):
     return [node("a"), *pods, pdb("web", maxUnavailable=1, **spec)]
 
 
-def with_volume(rules, **source):
-    claim, pv, _ = volume("data", "a")
-    return [rules, node("a"), claim, pv | {"spec": source}, pod("db", "a", claim="data")]
+def with_volume(*nodes, local=True):
+    return [*nodes, *(local_volume() if local else volume("data", "a")), pod("db", "a", claim="data")]
+
+
+def storing(**spec):
+    return with_volume(policy(**DELETING, **spec), node("a", labels={"image": "v1"}))
 
 
 def fleet(ages):
@@ -152,7 +157,9 @@ OF_WEB = {"selector": {"matchLabels": {"app": "web"}}}
 UNSAFE = {names.SAFE_TO_EVICT: "false"}
 DEADLINE = {names.CLAIM_DEADLINE: ago("1h")}
 PINNED = {names.SCALE_DOWN_DISABLED: "true"}
-WEB = [node("a"), deployment("web", 2)]
+WEB = [node("a"), deployment("web", 2, strategy="Recreate")]
+OLD = {"expireAfter": "720h", "terminationGracePeriod": "1h"}
+DELETING = {"provider": {"type": "DeleteNode"}, "terminationGracePeriod": "1h"}
 
 
 # The code, a cluster that has that fault alone, and the nearest one that has none.
@@ -259,8 +266,12 @@ CASES = [
     ("pdb-never-allows", [*WEB, pdb("web")], [*WEB, pdb("web", maxUnavailable="1%")]),
     (
         "pdb-never-allows",
+        [node("a"), job("etl", spec={"parallelism": 2}, annotations=EVICT), pdb("etl", maxUnavailable=1)],
         [node("a"), job("etl", spec={"parallelism": 2}), pdb("etl", maxUnavailable=1)],
-        [node("a"), job("etl", spec={"parallelism": 2}), pdb("etl", minAvailable=1)],
+    ),
+    (
+        "pdb-never-allows",
+        *([policy(mode=m), node("a"), deployment("web"), pdb("web", minAvailable=1)] for m in ("Observe", "Guard")),
     ),
     (
         "pdb-overlap",
@@ -345,13 +356,19 @@ CASES = [
     ("annotation-invalid", *([node("a", annotations={names.TERMINATE: value})] for value in ("1", "true "))),
     ("annotation-invalid", *([node("a", annotations={names.HOLD: value})] for value in ("on", " False"))),
     ("budget-used-by-unready", one_down("10%"), one_down("10%", "1m")),
-    ("local-volume-expires", with_volume(EXPIRING, local={"path": "/d"}), with_volume(EXPIRING)),
-    ("local-volume-expires", with_volume(EXPIRING, local={"path": "/d"}), with_volume(policy(), local={"path": "/d"})),
+    ("local-volume-expires", *(with_volume(*karpenter_node(**OLD), local=local) for local in (True, False))),
+    ("local-volume-kept", storing(expireAfter="30d"), storing(expireAfter="30d", discardLocalVolumes=True)),
+    ("local-volume-kept", storing(desiredNode={"matchLabels": {"image": "v1"}}), storing()),
     (
         "grace-exceeds-tgp",
-        [EXPIRING, node("a"), deployment("web", 3, grace=3601)],
-        [EXPIRING, node("a"), deployment("web", 3, grace=3600)],
+        *([*karpenter_node(**OLD), deployment("web", 3, grace=grace)] for grace in (3601, 3600)),
     ),
+    (
+        "grace-exceeds-tgp",
+        *([EXPIRING, node("a"), deployment("web", 3, grace=3601, annotations=each)] for each in (DO_NOT_DISRUPT, {})),
+    ),
+    ("no-owner", *([node("a"), pod("x", "a", owner=None, annotations=a)] for a in ({}, {names.SAFE_TO_EVICT: "true"}))),
+    ("no-owner", *([EXPIRING, node("a"), pod("x", "a", owner=None, restartPolicy=p)] for p in ("Always", "Never"))),
     ("pinned-pod-expires", placed(EXPIRING, nodeSelector=HOST_A), placed(policy(), nodeSelector=HOST_A)),
     ("pinned-pod-expires", placed(EXPIRING, **hosts("a")), placed(EXPIRING, **hosts("a", "lasting"))),
     ("tiers-exceed-tgp", tiered("189s"), tiered("190s")),
@@ -359,8 +376,15 @@ CASES = [
     ("keep-elsewhere", kept("drainlog", "ops"), kept("ops", "ops")),
     (
         "dies-with-node",
-        [EXPIRING, node("a"), deployment("web", tolerations=ANYTHING)],
-        [EXPIRING, node("a"), daemon_set("web", tolerations=ANYTHING)],
+        [*karpenter_node(**OLD), deployment("web", tolerations=ANYTHING)],
+        [*karpenter_node(**OLD), daemon_set("web", tolerations=ANYTHING)],
+    ),
+    (
+        "dies-with-node",
+        *(
+            [*nodes, deployment("web", tolerations=ANYTHING)]
+            for nodes in (karpenter_node(**OLD), [EXPIRING, node("a")])
+        ),
     ),
 ]
 
@@ -430,6 +454,13 @@ def test_healthy_cluster_has_no_findings():
     )
 
 
+def test_the_namespaces_that_serve_was_given_for_the_keep_label_count():
+    state = simulate(*kept("shop")).state
+    state.stored.leader.keep_namespaces = ("drainlog", "shop")
+    look_again(state, Mode.MANAGE, START + hours(1))
+    assert lint_cluster(state, START + hours(1)).findings == []
+
+
 def test_manual_lists_every_code_with_its_severity():
     manual = (EXAMPLES.parent / "docs/lint.md").read_text()
     assert [code for code in Code if f"| `{code}` | {severity_of(code)} |" not in manual] == []
@@ -449,7 +480,7 @@ def test_dump_is_grouped_by_workload_and_capped_and_its_text_stays_text(tmp_path
     assert done.stdout.startswith("error    annotation-invalid  deployment/default/app11\n")
     assert "\\x1b[2J[bold]" in done.stdout
     assert "... and 2 more annotation-invalid" in done.stdout
-    assert done.stdout.endswith("12 errors and 12 warnings in 1 node and 18 pods.\n")
+    assert done.stdout.endswith("12 errors and 0 warnings in 1 node and 18 pods.\n")
 
 
 async def test_log_is_judged_under_a_given_policy_and_warnings_exit_with_0(database_url, tmp_path):
@@ -458,7 +489,7 @@ async def test_log_is_judged_under_a_given_policy_and_warnings_exit_with_0(datab
     arguments = ("--database-url", database_url, "--policy", tmp_path / "new.json", "-o", "json")
     done = await asyncio.to_thread(command, *arguments)
     assert done.returncode == 0
-    finding, _zero_ready = json.loads(done.stdout)["findings"]
+    [finding] = json.loads(done.stdout)["findings"]
     assert (finding["code"], finding["subject"]) == ("expiry-without-deadline", "disruptionpolicy/web")
 
 

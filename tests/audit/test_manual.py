@@ -22,26 +22,31 @@ ROWS = {
     ],
     "Drains by reason and actor, and how long those that ended took": [
         ("Expired", "drainlog", 3, "01:00:00"),
-        ("Underutilized", "drainlog", 1, "00:00:50"),
+        ("Underutilized", "drainlog", 1, "00:00:55"),
     ],
-    "The workloads that are moved most": [(API, 2, 2), (PROBE, 2, 2), (REPORT, 2, 2), (WIKI, 1, 1)],
-    "Pods lost in each hour": [(stamp("1h"), 2), (stamp("2h"), 4), (stamp("3h"), 1)],
-    "Time without a Ready pod": [(API, 1, 150), (REPORT, 2, 40)],
+    "The workloads that are moved most": [(PROBE, 2, 2), (REPORT, 2, 2), (API, 1, 1), (WIKI, 1, 1)],
+    "Pods lost in each hour": [(stamp("1h"), 2), (stamp("2h"), 3), (stamp("3h"), 1)],
+    "Time without a Ready pod": [(API, 1, 120), (REPORT, 2, 40)],
     "The disruption that began each outage": [
         (REPORT, stamp("1h"), "report-7d9f-x", "evicted", "web-a"),
         (API, stamp("1h59m30s"), "api-7d9f-x", "forced", "web-a"),
-        (REPORT, stamp("2h"), "report-7d9f-1", "evicted", "web-b"),
+        (REPORT, stamp("2h1m35s"), "report-7d9f-1", "evicted", "web-b"),
     ],
-    "What stuck drains cost, by policy": [("batch", 4, 2), ("web", 1, 0.2)],
+    "What stuck drains cost, by policy": [("batch", 4, 2), ("web", 1, 0.2), ("tools", 0, 0)],
     HOLDERS: [
         ("do-not-disrupt", "default", PROTECTION, None, "04:00:00"),
         ("budget", None, "1", "web", "01:00:00"),
         ("pdb", "default", "api", None, "00:59:30"),
+        ("missing", None, "web", "web", "00:01:35"),
+        ("surge", "default", WIKI, None, "00:00:05"),
     ],
     "Protections that a deadline overrode": [(stamp("1h59m30s"), "default", "api-7d9f-x", "pdb", 30)],
-    "Replacements that took over a minute to become Ready": [("api-7d9f-1", "web-c", "00:02:00")],
+    "Replacements that took over a minute to become Ready": [("api-7d9f-x", "web-c", "00:02:00")],
     "Whether consolidation's pods landed where it planned": [(1, 1)],
-    "Nodes that were due, and what they waited for": [("web-b", "Expired", "budget", "01:00:00", ["web-a"])],
+    "Nodes that were due, and what they waited for": [
+        ("web-b", "Expired", "budget", "01:00:00", ["web-a"]),
+        ("web-b", "Expired", "missing", "00:01:35", None),
+    ],
     "Coming waves of expiry": [("batch", stamp("2h"), 1), ("web", stamp("48h"), 2)],
     "The nodes that existed at one moment": [
         ("batch-a", 0.5),
@@ -55,15 +60,15 @@ ANSWERS = {
     "1": [f"force-deleted by drainlog at {stamp('1h59m30s')}, on web-a", "Overrode its PDB", f"Deadline {stamp('2h')}"],
     "2": ["it was created at 2026-01-01T00:00:00Z, and expireAfter was 72h"],
     "3": [
-        f"zero-ready {REPORT} {stamp('1h')} 00:00:20 below-pdb default/api {stamp('1h59m30s')} 00:02:30 "
-        f"zero-ready {API} {stamp('1h59m30s')} 00:02:30 zero-ready {REPORT} {stamp('2h')} 00:00:20"
+        f"zero-ready {REPORT} {stamp('1h')} 00:00:20 below-pdb default/api {stamp('1h59m30s')} 00:02:00 "
+        f"zero-ready {API} {stamp('1h59m30s')} 00:02:00 zero-ready {REPORT} {stamp('2h1m35s')} 00:00:20"
     ],
     "4": [f"until default api-7d9f-x {API} pdb api {stamp('1h')} {stamp('1h59m30s')}"],
     "5": ["Deadline none. DisruptionPolicy batch has no terminationGracePeriod."],
     "6": ["web-a api-7d9f-x forced pdb 30", "web-a probe-7d9f-x abandoned", "web-b probe-7d9f-1 abandoned"],
     "7": [f"{PROTECTION} was 'True', which protects nothing"],
     "8": ["allows 1 of 4 nodes out, with 1 out when the wait began (web-a)"],
-    "9": [f"{REPORT} {stamp('1h')} web-a web-b 2 {REPORT} {stamp('2h')} web-b web-d 2"],
+    "9": [f"{REPORT} {stamp('1h')} web-a web-b 2 {REPORT} {stamp('2h1m35s')} web-b web-d 2"],
     "10": ["default 0.60 2.20 -1.60"],
     "11": [f"detail {stamp('1h')} - policy web {{", '"expireAfter": "72h"', f"{stamp('45m')} blind pod start"],
     "12": [

@@ -60,7 +60,7 @@ def holders(found):
 
 def jobs():
     def job(name, **spec):
-        return s.job(name, run_for="2h", spec=spec, nodeSelector={"pool": "web"})
+        return s.job(name, run_for="2h", spec=spec, nodeSelector={"pool": "web"}, annotations=s.EVICT)
 
     workloads = [
         job("fragile", backoffLimit=0),
@@ -97,7 +97,7 @@ async def test_the_figures_are_the_simulators(url, name):
 
 
 async def test_a_job_that_may_still_start_another_pod_is_not_counted_as_lost(url):
-    job = s.job("j", run_for="2h", spec={"backoffLimit": 0})
+    job = s.job("j", run_for="2h", spec={"backoffLimit": 0}, annotations=s.EVICT)
     run = s.simulate(s.policy(), s.node("a"), job, s.drain("1m", "a"), duration="5m")
     found = await report(url, *await stored(url, run))
     assert (found["totals"]["jobsLost"], found["totals"]["jobsUnsettled"]) == (0, 1)
@@ -105,11 +105,18 @@ async def test_a_job_that_may_still_start_another_pod_is_not_counted_as_lost(url
 
 async def test_the_incident(url):
     found = await report(url)
-    assert holders(found) == [("do-not-disrupt", 14400, 0, 2), ("budget", 0, 3600, 0), ("pdb", 3570, 0, 0.198333)]
-    assert [found["totals"][key] for key in ("drains", "disrupted", "abandoned", "wasted")] == [4, 7, 2, 2.198333]
+    assert holders(found) == [
+        ("do-not-disrupt", 14400, 0, 2),
+        ("budget", 0, 3600, 0),
+        ("pdb", 3570, 0, 0.198333),
+        ("missing", 0, 95, 0),
+        ("surge", 5, 0, 0.000278),
+    ]
+    assert [found["totals"][key] for key in ("drains", "disrupted", "abandoned", "wasted")] == [4, 6, 2, 2.198611]
     assert "Saved 0.60 (consolidation removed 1 node)" in await shown(url)
+    assert "missing pods (policy web)" in await shown(url)
     short = await report(url, "--limit", 1)
-    assert (short["totals"], short["omitted"]) == (found["totals"], {"workloads": 3, "outages": 1, "holders": 2})
+    assert (short["totals"], short["omitted"]) == (found["totals"], {"workloads": 3, "outages": 1, "holders": 4})
 
 
 async def test_periods_are_clipped_and_add_up(url):
@@ -120,7 +127,7 @@ async def test_periods_are_clipped_and_add_up(url):
         assert sum(part["totals"][figure] for part in parts) == pytest.approx(whole[figure], abs=1e-5), figure
     assert [(o["workload"], o["zeroReadySeconds"], o["ongoing"]) for o in parts[1]["outages"]] == [
         (API, 90, True),
-        (REPORT, 40, False),
+        (REPORT, 20, False),
     ]
     assert (parts[2]["to"], notes(parts[2])) == (stamp("6h"), ["ends"])
 

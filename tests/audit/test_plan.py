@@ -59,7 +59,7 @@ def test_text_says_what_goes_why_where_to_and_for_how_much(write):
         "a would be drained now: Underutilized",
         "Why its pods fit on the nodes that stay",
         "Saving 0.20 an hour",
-        "Pod default/a-1 -> c: its workload has no Ready pod meanwhile",
+        "Pod default/a-1 -> c [drainlog.dev/on-drain: Evict]: its workload has no Ready pod meanwhile",
     ]
     assert lines[5] == "b would be drained later: Underutilized"
     assert "For now, the budget of 10% allows 1 of 3 nodes out" in lines[6]
@@ -94,8 +94,8 @@ def test_json_keeps_its_names(write):
                         "note": "its workload has no Ready pod meanwhile",
                         "deleteAt": None,
                         "fate": "evict",
-                        "rule": None,
-                        "action": None,
+                        "rule": names.ON_DRAIN,
+                        "action": "Evict",
                     }
                 ],
                 "remedy": None,
@@ -199,18 +199,25 @@ async def test_log_that_stops_in_the_middle_of_a_plan_shows_the_rest(database_ur
 
 
 def test_each_pod_has_its_fate_and_rule_and_says_why_it_cannot_be_surged(plan):
-    rules = [{"name": "jobs", "action": "WaitCompleted", "ownerKinds": ["Job"]}, {"name": "all", "action": "Surge"}]
-    pods = [pod("web", "a", owner="Deployment"), pod("db", "a", owner="StatefulSet"), pod("etl", "a", owner="Job")]
+    rules = [{"name": "jobs", "action": "WaitCompleted", "ownerKinds": ["Job"]}]
+    pods = [
+        pod("bare", "a", owner=None),
+        pod("web", "a", owner="Deployment"),
+        pod("db", "a", owner="StatefulSet"),
+        pod("etl", "a", owner="Job"),
+    ]
     found = plan(policy(podRules=rules), node("a"), node("b"), pods, flags=("--node", "a"))["a"]["pods"]
     told = {each["pod"].removeprefix("default/"): each for each in found}
     assert {name: (each["fate"], each["rule"]) for name, each in told.items()} == {
-        "web": ("surge", "all"),
-        "db": ("evict", "all"),
+        "web": ("surge", None),
+        "db": ("announce", None),
+        "bare": ("waiting", None),
         "etl": ("waiting", "jobs"),
     }
     assert told["db"]["note"] == (
-        "it cannot be surged, since no Deployment owns it; its workload has no Ready pod meanwhile"
+        "it is the only pod of statefulset/default/db, which will be down while it moves, since no Deployment owns it"
     )
+    assert told["bare"]["note"] == "it has no owner, so nothing would bring it back"
 
 
 def test_a_real_dump_with_no_deployments_says_so(write):
@@ -218,8 +225,8 @@ def test_a_real_dump_with_no_deployments_says_so(write):
     assert "the dump has no Deployments" in command("-f", write("dump.json", node("a"), real)).output
 
 
-def test_a_node_that_a_pdb_keeps_has_a_remedy_and_says_why_its_surge_rule_is_none(write):
-    rules = consolidating(podRules=[{"name": "all", "action": "Surge"}])
-    dump = write("dump.json", rules, node("a"), node("b", "other"), pod("x", "a"), pdb("x", minAvailable=1))
+def test_a_node_that_a_pdb_keeps_has_a_remedy_and_says_why_a_surge_is_none(write):
+    rules, sole = consolidating(), pod("x", "a", owner="ReplicaSet")
+    dump = write("dump.json", rules, node("a"), node("b", "other"), sole, pdb("x", minAvailable=1))
     text = " ".join(command("-f", dump).stdout.split())
-    assert "it cannot be surged, since no Deployment owns it. To move it, set maxUnavailable: 1" in text
+    assert "it cannot be surged, since no Deployment owns it. To move it, scale replicaset/default/x to 2" in text

@@ -103,7 +103,7 @@ async def test_tampering_breaks_the_chain(database_url, run, statement, finding)
     ("module", "name", "altered", "found"),
     [
         (force, "forced_deletes", lambda *_: [], ("missing", "pod.delete", "a")),
-        (filters, "PROTECTIONS", (), ("extra", "pod.evict", "a")),
+        (filters, "PROTECTIONS", (), ("different", "blocker.raised", "a")),
         (force, "_grace", lambda *_: 31, ("different", "pod.delete", "a")),
         (evictions, "tier", lambda pod: 2, ("different", "pod.evict", "b")),
     ],

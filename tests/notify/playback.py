@@ -19,7 +19,7 @@ from drainlog.state.fold import apply
 from drainlog.store.database import connect
 from drainlog.store.migrate import migrate
 from drainlog.store.writer import Writer
-from tests.scenario import simulate
+from tests import scenario as s
 
 CONSOLE = "https://drainlog.example.com"
 
@@ -27,7 +27,14 @@ CONSOLE = "https://drainlog.example.com"
 def lately(*parts, **spec):
     """Simulates the last 50 minutes. So Alertmanager's clock agrees on which alerts have ended, and which have not."""
     start = int(time.time()) * SECOND - 50 * MINUTE
-    return simulate(*parts, start=format_instant(start), duration="50m", **spec)
+    return s.simulate(*parts, start=format_instant(start), duration="50m", **spec)
+
+
+def second_blow():
+    """Node a expires with a deadline of 20m. The successor of db-0 is never Ready, so db-1 is not forced."""
+    rules = s.policy(expireAfter="1h", terminationGracePeriod="20m")
+    pods = [s.pod(f"db-{n}", "a", app="db", owner="StatefulSet", start_after="Never") for n in range(2)]
+    return [rules, s.node("a", age="59m"), s.node("spare", None), *pods]
 
 
 def fail(name, error):

@@ -13,7 +13,7 @@ from tests.notify.playback import CONSOLE, lately, notified
 from tests.notify.receivers import Alertmanager
 from tests.rules.test_rollouts import CANARY, pool
 
-BLOCKED = [s.node("a"), s.node("spare", None), s.pod("api-1", "a", app="api", owner="Deployment")]
+BLOCKED = [s.node("a"), s.node("spare", None), s.pod("api-1", "a", app="api", owner="StatefulSet")]
 BLOCKED += [s.pdb("api", minAvailable=1)]
 
 
@@ -25,8 +25,10 @@ async def routed(hooks, *expected):
 
 
 async def test_a_team_hears_before_and_after_its_pod_is_forced(database_url, alertmanager, hooks):
-    run = lately(s.policy(), BLOCKED, s.pod("easy", "a"), s.drain("1m", "a", "20m"))
-    labels = {"severity": "warning", "cluster": "prod", "namespace": "default", "workload": "deployment/default/api"}
+    run = lately(
+        s.policy(), BLOCKED, s.pod("easy", "a"), s.pod("easy-2", "spare", app="easy"), s.drain("1m", "a", "20m")
+    )
+    labels = {"severity": "warning", "cluster": "prod", "namespace": "default", "workload": "statefulset/default/api"}
     labels |= {"node": "a", "policy": "web"}
     async with notified(run, database_url, alertmanager_url=alertmanager.url) as log:
         await log.until("1m10s")
@@ -55,7 +57,9 @@ async def test_a_team_hears_before_and_after_its_pod_is_forced(database_url, ale
         await log.commit("22m")
         await log.restart()
         await log.until("22m")
-        [forced] = await alertmanager.alerts()
+        assert await alertmanager.names() == ["Outage", "PodForced"]
+        [outage], [forced] = await alertmanager.alerts("DrainlogOutage"), await alertmanager.alerts("DrainlogPodForced")
+        assert outage["labels"] == labels | {"alertname": "DrainlogOutage"}
         assert forced["labels"] == labels | {"alertname": "DrainlogPodForced", "pod": "api-1"}
         assert "with 30s of grace, overriding pdb" in forced["annotations"]["description"]
         await routed(hooks, ("team", "DrainlogPodForced", "firing"), ("team", "DrainlogDrainStuck", "resolved"))
@@ -73,6 +77,7 @@ async def test_a_rollout_stops_is_paused_twice_and_ends(database_url, alertmanag
         s.apply("18m", s.policy(**CANARY)),
         s.apply("18m10s", s.policy(paused=True, **CANARY)),
         s.apply("25m", s.policy()),
+        s.apply("25m", s.manifest("v1", "Namespace", "kube-system", {"annotations": {names.RESUMED: "web=1"}})),
     ]
     run = lately(s.policy(**CANARY), pool("ab", start_after="Never"), steps)
     async with notified(run, database_url, alertmanager_url=alertmanager.url) as log:
@@ -82,12 +87,12 @@ async def test_a_rollout_stops_is_paused_twice_and_ends(database_url, alertmanag
         assert stopped["annotations"]["console"] == f"{CONSOLE}/rollouts?policy=web&cluster=prod"
         for offset in ("15m30s", "17m", "19m", "21m"):  # the end of the first pause must not resolve the second
             await log.until(offset)
-            assert await alertmanager.names() == ["Paused"]
+            assert await alertmanager.names() == ["Outage", "Paused"]
         assert [row["kind"] for row in await log.stored()].count("DrainlogPaused") == 2
         await log.until("26m")
-        assert await alertmanager.names() == ["RolloutEnded"]
+        assert await alertmanager.names() == ["Outage", "RolloutEnded"]
         await log.until("42m")
-        assert (await alertmanager.names(), log.failures) == ([], [])
+        assert (await alertmanager.names(), log.failures) == (["Outage"], [])
 
 
 async def test_what_came_and_went_during_an_outage_is_told_after_it(database_url, alertmanager, hooks):

@@ -6,12 +6,13 @@ import pytest
 
 from drainlog.model import names
 from drainlog.model.actions import Delete, Evict
+from drainlog.model.decisions import Reprieved
 from drainlog.model.units import HOUR, MINUTE
 from drainlog.runtime import forecaster
 from drainlog.runtime.announcer import announcements
 from drainlog.runtime.pod_warnings import PodWarnings
 from tests import scenario as s
-from tests.notify.playback import Playback, fail
+from tests.notify.playback import Playback, fail, second_blow
 from tests.rules.test_guard import deleting, guard
 
 SPARE = s.node("spare", None)
@@ -62,6 +63,7 @@ def test_a_pod_is_told_at_once_and_again_when_a_pause_moves_its_time():
         "DeletionScheduled",
         "This pod will be deleted at 2026-01-05T00:51:00Z, with 10m of grace, if it is still on node a. "
         "The drain's deadline comes from Node/a drainlog.dev/drain. "
+        "Its workload has no Ready pod on another node, so that would be an outage. "
         "The pod's annotation karpenter.sh/do-not-disrupt will not be honoured from then on.",
     )
     assert lifted[:3] == (10 * MINUTE, "db", "DeletionCalledOff")
@@ -70,7 +72,7 @@ def test_a_pod_is_told_at_once_and_again_when_a_pause_moves_its_time():
 
 
 def test_a_time_is_called_off_by_an_edit_that_changes_nothing_else_in_the_drain():
-    last = s.pod("last", "a", priorityClassName="system-cluster-critical")
+    last = s.pod("last", "a", owner="DaemonSet")
     skip = s.policy(podRules=[{"name": "stay", "selector": {"matchLabels": {"app": "last"}}, "action": "Skip"}])
     steps = s.drain("1m", "a", "1h"), s.apply("10m", skip), s.apply("12m", s.node("other", None))
     events = told(s.simulate(s.policy(), GUARDED, last, *steps), "12m")
@@ -89,12 +91,40 @@ def test_a_pod_is_warned_once_its_pdb_turns_out_to_hold_it():
 def test_nothing_is_said_that_will_not_happen():
     pods = [
         s.pod("timed", "a", annotations={names.DO_NOT_DISRUPT: "10m"}),
-        s.pod("skipped", "a", labels={"cluster.x-k8s.io/drain": "skip"}),
-        s.pod("tolerant", "a", tolerations=[{"operator": "Exists"}]),
+        s.pod("skipped", "a", owner="ReplicaSet", labels={"cluster.x-k8s.io/drain": "skip"}),
+        s.pod("tolerant", "a", owner="DaemonSet", tolerations=[{"operator": "Exists"}]),
     ]
     [(_, pod, _, message)] = told(s.simulate(s.policy(), s.node("a"), SPARE, pods, s.drain("1m", "a", "1h")))
     assert (pod, "honoured" in message) == ("timed", False)
     assert told(s.simulate(s.policy(), GUARDED, s.drain("1m", "a"))) == []
+
+
+def last_forecasts(run, until):
+    log = Playback(run)
+    list(log.batches(until))
+    return {pod.name: pod.forecast for outlook in log.outlooks(log.now) for d in outlook.drains for pod in d.pods}
+
+
+def test_a_pod_with_a_ready_sibling_elsewhere_is_not_told_of_an_outage():
+    run = s.simulate(s.policy(), GUARDED, s.pod("db-2", "spare", app="db"), s.drain("1m", "a", "1h"))
+    assert not last_forecasts(run, "2m")["db"].outage
+
+
+def test_a_pod_that_the_deadline_will_spare_has_its_time_called_off():
+    run = s.simulate(second_blow(), s.apply("8m", s.node("late", None)), duration="40m")
+    events = [(at, reason) for at, pod, reason, _ in told(run) if pod == "db-1"]
+    assert (events[0][1], events[-1]) == ("DeletionScheduled", (8 * MINUTE, "DeletionCalledOff"))
+    assert (last_forecasts(run, "30m"), run.actions("delete")) == ({"db-1": None}, [])
+
+
+@pytest.mark.parametrize(("deadline", "down", "deleted"), [("4m", "4m", 8), ("8m", "7m", 11)])
+def test_a_reprieve_moves_the_time_to_its_end_or_to_the_surges(deadline, down, deleted):
+    slow = s.pod("web", "a", owner="Deployment", start_after="5h")
+    steps = s.drain("1m", "a", deadline), s.stop_controller("2m", down)
+    run = s.simulate(s.policy(), s.node("a"), SPARE, slow, *steps)
+    [(at, _)] = run.events(Reprieved)
+    assert last_forecasts(run, f"{at + 1000}ms")["web"].at == run.start + deleted * MINUTE
+    assert run.times("delete") == [deleted * MINUTE]
 
 
 def test_guard_tells_the_pod_and_observe_only_forecasts():
@@ -140,7 +170,7 @@ def test_a_wave_is_taken_in_slices_and_held_pods_are_told_first():
     parts = [s.policy(), SPARE]
     for i in range(30):
         held = s.pod(f"held{i}", f"n{i}", annotations=s.DO_NOT_DISRUPT)
-        later = [s.pod(f"p{i}-{j}", f"n{i}", priorityClassName="system-cluster-critical") for j in range(9)]
+        later = [s.pod(f"p{i}-{j}", f"n{i}", owner="DaemonSet") for j in range(9)]
         parts += [s.node(f"n{i}"), held, later, s.drain("1m", f"n{i}", "1h")]
     log, warnings = Playback(s.simulate(*parts, duration="2m")), PodWarnings()
     list(log.batches("2m"))

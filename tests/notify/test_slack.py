@@ -20,7 +20,8 @@ SPARE = s.node("spare", None)
 
 def guarded(*parts, deadline="1h", duration="2h", **options):
     pod = s.pod("db-0", "a", app="db", owner="StatefulSet", annotations=s.DO_NOT_DISRUPT, **options)
-    return s.simulate(s.policy(), s.node("a"), SPARE, pod, s.drain("1m", "a", deadline), *parts, duration=duration)
+    pods = [pod, s.pod("db-1", "spare", app="db", owner="StatefulSet")]
+    return s.simulate(s.policy(), s.node("a"), SPARE, pods, s.drain("1m", "a", deadline), *parts, duration=duration)
 
 
 def headings(text):

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from drainlog.model import names
 from drainlog.model.blockers import pdb_never_allows
 from drainlog.model.facts import PdbFact, PodFact
-from drainlog.model.policy import OnDrain
+from drainlog.model.policy import OnDrain, PodRule
 from drainlog.rules.pods import surge
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict
@@ -20,8 +21,13 @@ def owner_kind(pod: PodFact) -> str:
     return pod.owner.kind if pod.owner else ""
 
 
-def give_rule(action: OnDrain) -> str:
-    return f"give its pods a pod rule with action: {action}"
+def way_to_surge(rule: PodRule) -> str:
+    """Says how pods under this rule get the default back. It is empty if they have it, or have asked for more."""
+    if rule.action is not OnDrain.EVICT:
+        return ""
+    if rule.name == names.ON_DRAIN:
+        return f"take the annotation {names.ON_DRAIN} off its pods"
+    return f"set action: Surge in the pod rule {rule.name}"
 
 
 def never_allows(pod: PodFact, pdb: PdbFact) -> bool:
@@ -32,58 +38,73 @@ def never_allows(pod: PodFact, pdb: PdbFact) -> bool:
     return pdb.allowed <= 0 and pdb_never_allows(pdb.desired, pdb.expected)
 
 
-def pdb_remedies(state: State, pod: PodFact, pdb: PdbFact) -> list[str]:
-    """Lists the ways past a PDB that never allows an eviction, the least disruptive first. Each is enough alone."""
+def pdb_remedies(state: State, pod: PodFact, pdb: PdbFact, rule: PodRule, observed: bool = False) -> list[str]:
+    """Lists the ways past a PDB that never allows an eviction, the least disruptive first. Each is enough alone.
+
+    `rule` is the one that names the pod, which does not count while its node is only `observed`.
+    """
+    steps = (way_to_surge(rule), "set the policy's mode to Guard or Manage" if observed else "")
+    default = " and ".join(filter(None, steps))
     kind, subject = owner_kind(pod), f"PDB {pdb.subject()}"
     guards_primary = any(r.op == "In" and _PRIMARY.intersection(r.values) for r in pdb.selector or ())
     if guards_primary or kind not in REPLICATED | _UNREPLICATED:
         # Such a PDB is there to hold the pod until its operator has acted, and the operator would put it back.
-        return [f"keep {subject} and {give_rule(OnDrain.COOPERATE)}, so that their operator moves them"]
+        return [
+            f"keep {subject} and give its pods a pod rule with action: Cooperate, so that their operator moves them"
+        ]
     if kind not in REPLICATED:
         lower = str(pdb.expected - 1) if pdb.expected else "a whole number below the number of pods"
         instead = " in place of maxUnavailable" if pdb.max_unavailable else ""
-        finish = [f"{give_rule(OnDrain.WAIT_COMPLETED)}, so that they finish first"] if kind == "Job" else []
+        finish = [f"{default}, so that they finish first"] if default and pod.runs_to_completion else []
         return [*finish, f"set minAvailable on {subject} to {lower}{instead}"]
     if pdb.sync_failed:  # this pod's owner has replicas, so another's is at fault
         return [f"narrow the selector of {subject} to leave out pods whose owner has no replicas, such as a Job's"]
     remedies = []
-    if pdb.desired == pdb.expected > 0 and not surge.obstacle(state, pod, [pdb], Context(state.stored.now)):
-        remedies.append(f"{give_rule(OnDrain.SURGE)}, which starts a second pod first")
-    remedies.append(f"set maxUnavailable: 1 on {subject}" + (" in place of minAvailable" if pdb.min_available else ""))
+    if default and pdb.desired == pdb.expected > 0 and not surge.obstacle(state, pod, [pdb], Context(state.stored.now)):
+        remedies.append(f"{default}, so that a second pod starts first")
     if pdb.min_available.isdigit():  # any other kind of PDB asks for more pods as there are more
         remedies.append(f"scale {pod.argo_rollout or pod.workload} to {pdb.desired + 1}")
-    return remedies
+    instead = " in place of minAvailable" if pdb.min_available else ""
+    harm = " if it may be down while it moves" if pdb.expected == 1 else ""
+    return [*remedies, f"set maxUnavailable: 1 on {subject}{instead}{harm}"]
 
 
-def left_without_ready_pod(state: State, judged: Sequence[Verdict]) -> list[Verdict]:
-    """Picks, of one node's pods, those of workloads whose Ready pods its drain would all evict at once."""
+def left_without_ready_pod(state: State, judged: Sequence[Verdict], theirs: bool = False) -> list[Verdict]:
+    """Picks, of one node's pods, those of workloads that its drain would leave with no Ready pod.
+
+    If the drain is `theirs`, its actor evicts at once what drainlog would move with care.
+    """
     going: dict[str, list[Verdict]] = {}
     for verdict in judged:
-        pod, cooperates = verdict.pod, verdict.rule and verdict.rule.action is OnDrain.COOPERATE
+        pod, action = verdict.pod, verdict.rule.action if verdict.rule else OnDrain.EVICT
         guarded = len(verdict.pdbs) > 1 or any(pdb.desired or not pdb.allowed for pdb in verdict.pdbs)
-        serves = pod.ready or (pod.phase == "Pending" and verdict.rule is None)  # or is about to
-        if verdict.fate is Fate.EVICT and serves and owner_kind(pod) in REPLICATED and not (guarded or cooperates):
+        if theirs:
+            evicted = verdict.fate not in (Fate.HELD, Fate.LEFT) and not pod.tolerates_drain
+        else:
+            evicted = verdict.fate in (Fate.EVICT, Fate.ANNOUNCE) and action is not OnDrain.COOPERATE
+        if evicted and pod.active and pod.ready and pod.comes_back and not guarded:
             going.setdefault(pod.workload, []).append(verdict)
-    return [verdict for pods in going.values() if _are_all(state, pods) for verdict in pods]
+    return [
+        verdict
+        for workload, pods in going.items()
+        if state.index.workloads[workload].ready.keys() <= {each.pod.uid for each in pods}
+        for verdict in pods
+    ]
 
 
-def _are_all(state: State, pods: list[Verdict]) -> bool:
-    """Whether these are all of a workload's Ready pods or, while it has none, all of its pods."""
-    workload = state.index.workloads[pods[0].pod.workload]
-    return workload.ready.keys() <= {each.pod.uid for each in pods} if workload.ready else workload.unready == len(pods)
-
-
-def outage_remedy(state: State, verdict: Verdict) -> str:
+def outage_remedy(state: State, verdict: Verdict, theirs: bool = False) -> str:
     """Says how a workload that `left_without_ready_pod` names can keep one."""
-    pod = verdict.pod
-    why_not = surge.obstacle(state, pod, verdict.pdbs, Context(state.stored.now))
-    workload = state.index.workloads[pod.workload]
-    if (len(workload.ready) or workload.unready) > 1:
-        return f"{give_rule(OnDrain.SURGE)}, which moves them one by one, or a PDB with maxUnavailable: 1"
-    second = "run 2 replicas under a PDB with maxUnavailable: 1"
-    if why_not:
-        return f"{second}; it cannot be surged, since {why_not}"
-    return f"{give_rule(OnDrain.SURGE)}, which starts a second pod first, or {second}"
+    pod, workload = verdict.pod, state.index.workloads[verdict.pod.workload]
+    default = way_to_surge(verdict.rule) if verdict.rule and not theirs else ""
+    budget = "a PDB with maxUnavailable: 1"
+    if len(workload.ready) > 1:
+        return f"{default}, so that they move one by one, or give them {budget}" if default else f"give them {budget}"
+    second = "run a second replica" + (f" under {budget}" if default or theirs else "")
+    if default and not surge.obstacle(state, pod, verdict.pdbs, Context(state.stored.now)):
+        return f"{default}, so that a second pod starts first, or {second}"
+    if verdict.fate is Fate.ANNOUNCE and not theirs and workload.deployment and not workload.deployment.surges:
+        return "if two of its pods can run at once, give its Deployment a RollingUpdate strategy with a maxSurge"
+    return second
 
 
 def sentence(text: str) -> str:

@@ -9,6 +9,7 @@ from drainlog.model.policy import Mode, Reason, Replace, Rollout, Settings
 from drainlog.model.units import format_duration
 from drainlog.rules.table import CASES, Case, Effect, case_of, cases_of, grace_period
 from drainlog.state.limits import Limit, LimitKind, limits_of
+from drainlog.state.pod_rules import DEFAULT
 from drainlog.state.policies import Policy
 
 HEADINGS = (
@@ -74,7 +75,8 @@ def policy_matrix(policy: Policy) -> Matrix:
             off=case.spec.why_off(policy) if policy.mode.allows(case.spec.mode) else f"the mode is {policy.mode}",
         )
         rows.append(row)
-    return Matrix(policy.title, policy.mode, rows, [rule_line(rule) for rule in settings.pod_rules])
+    default = msgspec.structs.replace(rule_line(DEFAULT), default=True)
+    return Matrix(policy.title, policy.mode, rows, [*map(rule_line, settings.pod_rules), default])
 
 
 def _line(case: Case, deadline: str) -> Line:

@@ -1,8 +1,10 @@
 """What drainlog would do now. The real rules and the real planner run on a copy of the state; nothing is sent."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
+
+from msgspec.structs import replace
 
 from drainlog import engine
 from drainlog.audit import advice
@@ -10,6 +12,7 @@ from drainlog.audit.lookup import UnknownName
 from drainlog.audit.price_gaps import PriceGap, price_gaps
 from drainlog.audit.reports import Shown, moment, money
 from drainlog.audit.schedules import Schedule, schedules_of
+from drainlog.model import names
 from drainlog.model.actions import CheckGroup
 from drainlog.model.blockers import blocker_of, blocker_text, describe
 from drainlog.model.decisions import Blocker, Move
@@ -23,10 +26,11 @@ from drainlog.model.wording import evidence_text
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
 from drainlog.rules.drain.groups import checked_first
+from drainlog.rules.limits.out import missing_blocker
 from drainlog.rules.placement import reservations
 from drainlog.rules.placement.availability import shortage_of, shortages
 from drainlog.rules.placement.launchable import offerings_of
-from drainlog.rules.pods import surge
+from drainlog.rules.pods import force, last_resort, surge
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict, verdicts
 from drainlog.rules.reasons.cordoned import adoption_time
@@ -36,16 +40,18 @@ from drainlog.runtime.windows import WindowWatch
 from drainlog.scheduling.ranking import Ranking, labels_asked
 from drainlog.state import plans
 from drainlog.state.cluster import State
+from drainlog.state.pod_rules import named_rule
 from drainlog.state.policies import price_of
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
+_APP_NAME = "app.kubernetes.io/name"
 _ALL_THE_EFFORT = 10**12
 _UNKNOWN_GROUP = Group("(unknown)", size=10**9)
+_WITH_REMEDY = ("missing", "kept-replacement", "local-volume", "only-pod", "foreign-controller")
 _FATE_NOTES = {
     Fate.LEFT: "it is not evicted, and dies with the node",
     Fate.SURGE: "a second pod is started first, and it goes once that is Ready",
-    Fate.ANNOUNCE: "it is its workload's only pod, so that is down until its successor is Ready",
     Fate.UNSURGE: "its surge is undone",
 }
 
@@ -56,7 +62,7 @@ class PodPlan(Shown):
     note: str = ""  # the constraint that stops it, or what holds it
     delete_at: datetime | None = None  # if it is still there then
     fate: Fate = Fate.EVICT
-    rule: str | None = None  # its pod rule's name
+    rule: str | None = None  # its pod rule's name; None for the default
     action: OnDrain | None = None
 
 
@@ -71,7 +77,7 @@ class NodePlan(Shown):
     replacements: list[str] = []  # instance types
     hourly_saving: Decimal | None = None
     pods: list[PodPlan] = []
-    remedy: str | None = None  # for a PDB that never allows an eviction
+    remedy: str | None = None  # for what waiting will not mend, such as a PDB that never allows an eviction
 
 
 class ClusterPlan(Shown):
@@ -85,7 +91,7 @@ class ClusterPlan(Shown):
 
 
 def look_again(
-    state: State, mode: Mode, now: Instant, facts: Iterable[Fact] = (), policies: Sequence[PolicyFileFact] = ()
+    state: State, mode: Mode, now: Instant, facts: Sequence[Fact] = (), policies: Sequence[PolicyFileFact] = ()
 ) -> None:
     """Runs the rules as a controller that started now would. Given policies replace files and their namesakes."""
     given = {(policy.name, policy.template is None) for policy in policies}
@@ -96,8 +102,16 @@ def look_again(
     ]
     unreadable = state.stored.watches.unreadable
     synced = [WatchUnavailable(k, unreadable[k]) if k in unreadable else WatchSynced(k) for k in Kind]
-    engine.step(state, [engine.started(mode, state.stored.leader.simulated), *replaced, *facts, *policies], now)
+    leader = state.stored.leader
+    flags = {"keep_namespaces": _keep_namespaces(leader.keep_namespaces, facts), "stuck_after": leader.stuck_after}
+    engine.step(state, [replace(engine.started(mode, leader.simulated), **flags), *replaced, *facts, *policies], now)
     engine.step(state, [*WindowWatch().changes(state, now), *synced], now)
+
+
+def _keep_namespaces(known: tuple[str, ...], dump: Sequence[Fact]) -> tuple[str, ...]:
+    """In a dump, drainlog's own namespace is where pods with the chart's label run, or else the default."""
+    own = {pod.namespace for pod in dump if isinstance(pod, PodFact) and pod.labels.get(_APP_NAME) == names.DRAINLOG}
+    return tuple(sorted(own | set(known) - {names.DRAINLOG})) if own else known
 
 
 def plan_cluster(state: State, now: Instant, only: str | None = None) -> ClusterPlan:
@@ -190,6 +204,8 @@ def _node_plan(
     if plan.reason:
         plan.why += _group_note(state, node, plan.reason)
     blocker = blocker_of(node.deferral, now) if node.deferral else None if node.drain or step else kept
+    if blocker and blocker.kind == "missing" and (missing := state.missing_in(node.policy)):
+        blocker = missing_blocker([entry for entries in missing.values() for entry in entries.values()])
     if blocker and (node.deferral or blocker.kind != "not-consolidated" or node.policy.uid):
         text, plan.blocker = blocker_text(blocker), blocker.kind
         if blocker is kept and blocker.pod and not any(_names(blocker, pod) for pod in state.pods(node.name)):
@@ -197,6 +213,8 @@ def _node_plan(
         plan.why = f"{plan.why}. For now, {text}" if step else text
         if blocker.kind == "pdb":
             _advise(plan, state, node, blocker, now)
+        elif blocker.kind in _WITH_REMEDY:
+            plan.remedy = describe(blocker, node.name).remedy
         if not node.deferral and blocker.kind == "no-room" and node.policy.settings.offerings:
             plan.why += "; " + _why_not_replaced(state, node)
     if node.deferral and not step:
@@ -211,11 +229,12 @@ def _names(blocker: Blocker, pod: PodFact) -> bool:
 
 
 def _advise(plan: NodePlan, state: State, node: Node, blocker: Blocker, now: Instant) -> None:
-    """Adds the ways past a PDB that never allows an eviction, and why a Surge rule is not one."""
+    """Adds the ways past a PDB that never allows an eviction, and why a surge is not one."""
     for verdict in verdicts(state, node, Context(now)):
         pod, pdbs = verdict.pod, verdict.pdbs
         if _names(blocker, pod) and len(pdbs) == 1 and advice.never_allows(pod, pdbs[0]):
-            plan.remedy = ", or ".join(advice.pdb_remedies(state, pod, pdbs[0]))
+            rule = named_rule(state, node, pod, Context(now))
+            plan.remedy = ", or ".join(advice.pdb_remedies(state, pod, pdbs[0], rule))
             plan.why = "; ".join([plan.why, *_why_not_surged(state, verdict, now)])
 
 
@@ -283,22 +302,27 @@ def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | N
     forces = node.drain and (node.drain.own or node.drain.guard.on or node.drain.guard.queued)
     plans = []
     judged = verdicts(state, node, Context(now))
-    last = {verdict.pod.uid for verdict in advice.left_without_ready_pod(state, judged)}
+    theirs = node.drain is not None and not node.drain.own
+    last = {verdict.pod.uid for verdict in advice.left_without_ready_pod(state, judged, theirs)}
+    spared = last_resort.spared(state, node.drain, judged, Context(now)) if node.drain else {}
     for verdict in judged:
         if (pod := verdict.pod).terminal:
             continue
         place, notes = places.get(pod.uid), _fate_notes(state, verdict, now)
         if verdict.fate is Fate.LEFT and node.drain and node.drain.by_cordon:
             notes = ["it is not evicted, and stays on the node"]
-        if pod.uid in last:
+        if pod.uid in last and verdict.fate is not Fate.ANNOUNCE:
             notes.append("its workload has no Ready pod meanwhile")
         if isinstance(place, Blocker):
             notes.append(describe(place).sentence)
-        elif pod.owner is None:
+        elif pod.owner is None and not (verdict.wait and verdict.wait.kind == "no-owner"):
             notes.append("it has no owner, so nothing brings it back")
-        delete_at = max(now, verdict.force_at) if forces and verdict.force_at is not None else None
+        due_at = force.deletion_time(state, node.drain, verdict) if node.drain and forces else None
+        if pod.uid in spared:
+            due_at, notes = None, [*notes, describe(spared[pod.uid]).sentence]
+        delete_at = None if due_at is None else max(now, due_at)
         to = place if isinstance(place, str) and pod.owner and verdict.fate is not Fate.LEFT else None
-        name, action = (verdict.rule.name, verdict.rule.action) if verdict.rule else (None, None)
+        name, action = (verdict.rule.name or None, verdict.rule.action) if verdict.rule else (None, None)
         if action is OnDrain.WAIT_COMPLETED:
             to = None
         if to or notes or delete_at:
@@ -315,7 +339,7 @@ def _fate_notes(state: State, verdict: Verdict, now: Instant) -> list[str]:
         return ["it goes first, and its operator is left to move it"]
     holds = verdict.protections if verdict.fate is Fate.HELD else ()
     notes = [describe(hold).sentence for hold in (*holds, *verdict.refusals)]
-    return notes + _why_not_surged(state, verdict, now)
+    return notes + (_why_not_surged(state, verdict, now) if verdict.refusals else [])
 
 
 def _places(state: State, node: Node) -> dict[str, str | Blocker]:

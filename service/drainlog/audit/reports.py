@@ -9,6 +9,7 @@ import msgspec
 from sqlalchemy import ColumnElement, FromClause, Select, or_, select
 
 from drainlog.audit.cordons import adoption_times
+from drainlog.audit.missing import blockers_by_policy, missing_text, read_missing, up_to_date
 from drainlog.audit.schedules import Schedule, schedules_of
 from drainlog.errors import BadInput
 from drainlog.model import names
@@ -76,6 +77,16 @@ class Cordoned(Shown):
     adopt_at: datetime | None  # from when `adoptCordonsAfter` has it drained, if it has pods to move
 
 
+class MissingPod(Shown):
+    pod: str
+    workload: str
+    node: str
+    policy: str | None
+    drain_id: int
+    since: datetime
+    text: str
+
+
 class Status(Shown):
     cluster: str
     at: datetime  # now, or where the record ends
@@ -92,6 +103,7 @@ class Status(Shown):
     paused: list[str]  # policies, after * if nodes that have none are paused too
     schedules: list[Schedule]
     other_leader: str | None  # one with another database that acts on the cluster now
+    missing: list[MissingPod]  # the longest first
 
 
 class Disruption(Shown):
@@ -149,6 +161,7 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         open_drains = await read_rows(conn, cluster, DrainStateRow)
         blockers = await read_rows(conn, cluster, BlockerRow, until=None)
         deferrals = await read_rows(conn, cluster, DeferralRow, until=None)
+        missing = await read_missing(conn, cluster)
         gaps = await read_rows(conn, cluster, WatchGapRow, until=None)
         nodes = await read_rows(conn, cluster, NodeActivityRow)
         policies = await read_rows(conn, cluster, PolicyHistoryRow, until=None)
@@ -162,7 +175,7 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
     for blocker in blockers:
         held.setdefault(blocker.disruption_id, []).append(obstacle(blocker, at))
     open_drains.sort(key=lambda row: (row.phase == "Drained", row.deadline is None, row.deadline, row.started_at))
-    draining = {row.node for row in open_drains}
+    draining, lacking = {row.node for row in open_drains}, blockers_by_policy(missing)
     return Status(
         cluster=cluster,
         at=to_datetime(at),
@@ -173,7 +186,7 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         nodes=len(nodes),
         stale={gap.kind: "syncing" if gap.cause == "start" else gap.cause for gap in gaps},
         drains=[open_drain(row, held.get(row.id, [])) for row in open_drains],
-        waiting=[Waiting(row.node, row.reason, obstacle(row, at)) for row in deferrals],
+        waiting=[Waiting(row.node, row.reason, obstacle(up_to_date(row, lacking), at)) for row in deferrals],
         cordoned=[
             Cordoned(row.node, to_datetime(row.cordoned_since), moment(adoptions.get(row.node)))
             for row in nodes
@@ -183,6 +196,10 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         paused=[*([names.EVERYTHING] if everything else []), *paused],
         schedules=[found for row in policies for found in schedules_of(row.policy, row.settings, at)],
         other_leader=other_leader if live else None,
+        missing=[
+            MissingPod(r.pod, r.workload, r.node, r.policy, r.disruption_id, to_datetime(r.since), missing_text(r))
+            for r in missing
+        ],
     )
 
 

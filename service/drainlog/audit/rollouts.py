@@ -8,11 +8,12 @@ from sqlalchemy import and_, select
 
 from drainlog.audit.listings import LiveNode, list_nodes
 from drainlog.audit.lookup import require_policy
-from drainlog.audit.reports import OpenDrain, Shown, Status, Waiting, moment, read_status
+from drainlog.audit.missing import MISSING, blockers_by_policy, read_missing
+from drainlog.audit.reports import MissingPod, OpenDrain, Shown, Status, Waiting, moment, read_status
 from drainlog.audit.schedules import Schedule
 from drainlog.model import names
 from drainlog.model.blockers import describe, importance
-from drainlog.model.decisions import Phase, Stage
+from drainlog.model.decisions import Blocker, Phase, Stage
 from drainlog.model.policy import ROLLOUT_REASONS, Mode
 from drainlog.model.rows import PolicyHistoryRow, RolloutRow
 from drainlog.model.units import Instant, format_second, to_datetime, to_instant
@@ -69,6 +70,7 @@ class Rollout(Shown):
     domain: str | None = None
     held: RolloutNode | None = None  # the node to look at first
     problem: str | None = None  # with the policy itself
+    missing: list[MissingPod] = []  # their nodes count as out
 
     @property
     def total(self) -> int:
@@ -103,11 +105,17 @@ async def read_rollouts(conn: Connection, cluster: str, now: Instant, name: str 
         drains, waits = {d.node: d for d in status.drains}, {w.node: w for w in status.waiting}
         for node in await list_nodes(conn, cluster, status.nodes, None, name, None):
             members[node.policy].append(_live(node, drains.get(node.node), waits.get(node.node)))
-        found = []
+        found, lacking = [], blockers_by_policy(await read_missing(conn, cluster))
         for policy in policies:
             row = latest.get(policy.policy_uid)
             finished = await _finished(conn, cluster, row) if row else []
-            found.append(_rollout(status, policy, row, [*finished, *members[policy.policy]]))
+            returned = {node.node for node in finished}  # from maintenance
+            rest = [
+                node for node in members[policy.policy] if node.state is not Turn.NOT_DUE or node.node not in returned
+            ]
+            found.append(rollout := _rollout(status, policy, row, [*finished, *rest]))
+            if row and row.held_by == MISSING:
+                rollout.held = _held_by_missing(rollout, lacking.get(policy.policy)) or rollout.held
     stages = {rollout.stage for rollout in found} - {Stage.DONE}
     outcome = Outcome.STOPPED if Stage.STOPPED in stages else Outcome.UNFINISHED if stages else Outcome.DONE
     return Rollouts(cluster, status.at, status.running, status.mode, outcome, found)
@@ -156,6 +164,7 @@ def _rollout(status: Status, policy: PolicyHistoryRow, row: RolloutRow | None, n
     name = policy.policy
     schedules = [schedule for schedule in status.schedules if schedule.policy == name]
     found = Rollout(name, Stage.DONE, name in status.paused, nodes, schedules)
+    found.missing = [pod for pod in status.missing if pod.policy == name]
     if row:
         found.id, found.stage, found.domain = row.id, Stage(row.stage), row.domain
         found.started_at, found.ended_at = to_datetime(row.started_at), moment(row.ended_at)
@@ -176,3 +185,12 @@ def _rollout(status: Status, policy: PolicyHistoryRow, row: RolloutRow | None, n
     held = (node for node in nodes if node.state is turn and node.why)
     found.held = min(held, key=lambda node: row is None or node.node != row.held_node, default=None)
     return found
+
+
+def _held_by_missing(rollout: Rollout, blocker: Blocker | None) -> RolloutNode | None:
+    """Names the node that the pods left. No other may be left to wait for them."""
+    if blocker is None or not rollout.missing:
+        return None
+    first, entry = rollout.missing[0], describe(blocker)
+    known = next((node for node in rollout.nodes if node.node == first.node), RolloutNode(first.node, None, Turn.DONE))
+    return RolloutNode(first.node, known.zone, known.state, first.drain_id, MISSING, entry.sentence, entry.remedy)

@@ -25,7 +25,7 @@ _FATES = {
 
 
 class RuleLine(msgspec.Struct, frozen=True, rename="camel"):
-    name: str | None  # None in the general table
+    name: str | None  # None in the general table, and for the default
     action: OnDrain
     pod: str  # what a drain does with the only pod of a Deployment
     pdb_stops: bool  # a drift with no deadline
@@ -33,10 +33,12 @@ class RuleLine(msgspec.Struct, frozen=True, rename="camel"):
     consolidated: bool
     forced: bool  # if it is still there at the deadline
     timeout: str | None
+    default: bool = False  # it is for the pods that no rule of the policy names
 
     def cells(self) -> tuple[str, ...]:
+        name = "(default)" if self.default else self.name
         return (
-            f"{self.name}: {self.action}" if self.name else self.action,
+            f"{name}: {self.action}" if name else self.action,
             self.pod,
             "stops" if self.pdb_stops else "starts",
             self.do_not_disrupt,

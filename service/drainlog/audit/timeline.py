@@ -11,11 +11,28 @@ from drainlog.model.facts import Kind, NamespaceFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.log import Entry
 from drainlog.model.plans import PlanMade, machines_text
-from drainlog.model.units import Instant, format_duration, format_instant, format_price
-from drainlog.model.wording import CLOCKS_STOPPED_BY, figures_text
+from drainlog.model.units import (
+    MINUTE,
+    Duration,
+    Instant,
+    format_duration,
+    format_instant,
+    format_price,
+    parse_duration,
+)
+from drainlog.model.wording import CLOCKS_STOPPED_BY, figures_text, roughly
 from drainlog.rules.actions import spec_of
 
 _TOLD_STEPS = 8
+_LONG_MISSING: Duration = 5 * MINUTE  # it is no news that a pod is back sooner
+_BACK = {
+    "ready": "is back",
+    "written-off": "is written off",
+    "scaled-down": "is no longer wanted: its workload was scaled down",
+    "owner-gone": "is no longer wanted: its owner has gone",
+    "no-successor": "is no longer awaited: it got no successor",
+    "node-gone": "is no longer awaited: the node has gone",
+}
 
 
 class Line(NamedTuple):
@@ -58,6 +75,8 @@ class Teller:
         elif isinstance(event, NamespaceFact) and event.name == names.PAUSE_NAMESPACE and event.paused != self._paused:
             self._paused = event.paused
             told = (f"paused: {', '.join(event.paused)}", "blocked") if event.paused else ("resumed", "")
+        elif isinstance(event, d.PodBack):
+            told = decision_text(event, entry.at) if is_news(event.rule, event.evidence) else None
         elif isinstance(event, d.Decision):
             told = decision_text(event, entry.at)
         elif isinstance(event, inputs.ControllerStarted):
@@ -110,6 +129,20 @@ def _plan_text(plan: PlanMade, node: str | None) -> str:
     return f"plan: {'; '.join(parts)}" if parts else ""
 
 
+def is_news(rule: str, evidence: d.Evidence) -> bool:
+    """Whether the end of a pod's being missing is worth telling."""
+    return rule == "written-off" or _missing_for(evidence) >= _LONG_MISSING
+
+
+def back_text(rule: str, evidence: d.Evidence) -> str:
+    verb, colon, cause = _BACK.get(rule, rule).partition(":")
+    return verb + (f" after {roughly(after)}" if (after := _missing_for(evidence)) else "") + colon + cause
+
+
+def _missing_for(evidence: d.Evidence) -> Duration:
+    return parse_duration(str(evidence.get("after", 0))) or 0
+
+
 def _reason_text(drain: d.DrainStarted | d.DrainAttributed) -> str:
     return f"{drain.reason}, inferred" if drain.inferred else drain.reason
 
@@ -138,11 +171,20 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
             left = round(decision.deadline - at, -2)
             when = f"in {format_duration(left)}" if left >= 0 else f"was {format_duration(-left)} ago"
             return f"deadline {when}, from {decision.source}{'; drainlog enforces it' if decision.guarded else ''}", ""
+        case d.Reprieved():
+            length = format_duration(round(decision.until - at, -2))
+            return f"the deadline is overdue; pods that can still leave safely get {length} before they are forced", ""
+        case d.PodBack():
+            return f"{decision.pod} {back_text(decision.rule, decision.evidence)}", ""
         case d.ClocksStopped(reasons=()):
             return "the time to the deadline runs again", ""
         case d.ClocksStopped():
             cause = CLOCKS_STOPPED_BY[decision.rule]
             return f"the time to the deadline stands still for {', '.join(decision.reasons)}: {cause}", ""
+        case d.RolloutChanged(
+            progress=d.RolloutProgress(stage=d.Stage.STOPPED, blocker=d.Blocker(kind="missing") as why)
+        ):
+            return f"policy {decision.policy}: the rollout is Stopped: {blocker_text(why)}", "blocked"
         case d.RolloutChanged(progress=progress):
             counts = "" if progress.stage is d.Stage.DONE else because
             return f"policy {decision.policy}: the rollout is {progress.stage}{counts}", "minor"

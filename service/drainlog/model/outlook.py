@@ -14,6 +14,7 @@ class Forecast(Value, frozen=True):
     unhonoured: tuple[str, ...] = ()  # the annotations that would still protect it then
     held: bool = False  # waiting is not expected to free it
     lapses: bool = False  # it waits only for a do-not-disrupt that ends in time
+    outage: bool = False  # its workload has no Ready pod on another node
 
 
 class PodOutlook(Value, frozen=True):
@@ -22,6 +23,7 @@ class PodOutlook(Value, frozen=True):
     name: str
     workload: str
     forecast: Forecast | None = None
+    unavoidable: str = ""  # why its workload must be down while it moves, if so
 
 
 class DrainOutlook(Value, frozen=True):
@@ -46,6 +48,8 @@ class DrainOutlook(Value, frozen=True):
             f"will be deleted {when}, with {format_duration(forecast.grace)} of grace, "
             f"if it is still on node {self.node}. The drain's deadline comes from {self.deadline_source}."
         )
+        if forecast.outage:
+            text += " Its workload has no Ready pod on another node, so that would be an outage."
         if forecast.unhonoured:
             since = "in this drain, so it may be evicted sooner" if self.enforced else "from then on"
             text += f" The pod's annotation {' and '.join(forecast.unhonoured)} will not be honoured {since}."
@@ -61,6 +65,14 @@ class StoppedRollout(Value, frozen=True):
     blocker: Blocker | None
 
 
+class Outage(Value, frozen=True):
+    """A workload that has no Ready pod."""
+
+    workload: str
+    since: Instant
+    lost_node: str = ""  # one that is not Ready, and has a pod of it
+
+
 class Outlook(Value, frozen=True):
     """The drains that have changed since the last outlook, and all that stands still."""
 
@@ -68,4 +80,5 @@ class Outlook(Value, frozen=True):
     ended: tuple[int, ...] = ()
     stopped: tuple[StoppedRollout, ...] = ()
     all_paused: bool = False
+    outages: tuple[Outage, ...] = ()
     complete: bool = False  # by now, each drain that was open at the start has been in one

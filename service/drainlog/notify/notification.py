@@ -15,6 +15,8 @@ HOLD: Duration = 15 * MINUTE
 class Kind(StrEnum):
     """Its value is the alert's name. The most pressing comes first."""
 
+    OUTAGE = "DrainlogOutage"
+    OUTAGE_AHEAD = "DrainlogOutageAhead"
     WILL_BE_FORCED = "DrainlogPodWillBeForced"
     FORCED = "DrainlogPodForced"
     STUCK = "DrainlogDrainStuck"
@@ -30,6 +32,8 @@ class Traits(NamedTuple):
 
 
 TRAITS = {
+    Kind.OUTAGE: Traits("warning", "Workloads with no Ready pod"),
+    Kind.OUTAGE_AHEAD: Traits("warning", "Outages that cannot be avoided"),
     Kind.WILL_BE_FORCED: Traits("warning", "Pods that will be forced", hold=0),  # a late warning would only mislead
     Kind.FORCED: Traits("warning", "Pods that were forced"),
     Kind.STUCK: Traits("warning", "Stuck drains"),

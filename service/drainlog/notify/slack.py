@@ -51,7 +51,9 @@ class Slack:
 
 
 def _cannot_wait(news: list[Message], now: Instant) -> bool:
-    """Whether the longest gap could take half of the time that a pod has left."""
+    """Whether an outage is at hand, or the longest gap could take half of the time that a pod has left."""
+    if any(message.firing and message.notification.kind in (Kind.OUTAGE, Kind.OUTAGE_AHEAD) for message in news):
+        return True
     times = (message.notification.labels.get("delete_at") for message in news if message.firing)
     return any(at and parse_instant(at) < now + 2 * LONGEST_GAP for at in times)
 

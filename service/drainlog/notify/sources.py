@@ -6,26 +6,32 @@ from itertools import groupby
 from typing import Any
 from urllib.parse import urlencode
 
-from sqlalchemy import and_, or_, select
+import msgspec
+from sqlalchemy import and_, any_, literal, or_, select
+from sqlalchemy.dialects.postgresql import ARRAY
 
+from drainlog.model.actions import AnnounceOutage
 from drainlog.model.blocker_catalogue import ONE_AT_A_TIME
 from drainlog.model.blockers import blocker_of, blocker_text, describe, held_text, importance
 from drainlog.model.decisions import Blocker, Phase
-from drainlog.model.outlook import DrainOutlook, Outlook, PodOutlook, StoppedRollout
+from drainlog.model.outlook import DrainOutlook, Outage, Outlook, PodOutlook, StoppedRollout
 from drainlog.model.rows import BlockerRow
 from drainlog.model.storable import clean, indexable
 from drainlog.model.units import MINUTE, Duration, Instant, format_instant, to_datetime, to_instant
 from drainlog.model.wording import count, printable, roughly
 from drainlog.notify.notification import Kind, Notification
+from drainlog.state.shortfalls import ZERO_READY
 from drainlog.store import schema
 from drainlog.store.database import Connection
 from drainlog.store.selects import fetch
 
 # A pod that may yet leave by itself is warned of once its drain has run this long, or for half of the pod's time.
 PATIENCE: Duration = 5 * MINUTE
+AFTERMATH: Duration = 10 * MINUTE  # an outage that begins this soon after a disruption is put down to it
 MAX_TEXT_CHARS = 1500
 _NAMED_BLOCKERS = 3
 _ON_PURPOSE = ("paused", "clock-stopped", ONE_AT_A_TIME)
+_TOLD_AT_ONCE = ("second-blow",)  # a deadline is not being kept
 
 
 class View:
@@ -50,6 +56,9 @@ class Sources:
         for drain in view.drains.values():
             yield from self._stuck(drain, now)
             yield from self._will_be_forced(drain, now)
+            for pod in drain.pods:
+                if pod.unavoidable:
+                    yield self._ahead(drain.id, drain.node, drain.policy, pod, now, None)
         for rollout in view.latest.stopped:
             yield self._stopped(rollout, now)
         if view.latest.all_paused:
@@ -57,10 +66,117 @@ class Sources:
 
     async def recorded(self, conn: Connection, since: Instant) -> list[Notification]:
         return [
+            *await self._announced(conn, since),
             *await self._forced(conn, since),
             *await self._ended_rollouts(conn, since),
             *await self._pauses(conn, since),
         ]
+
+    async def outages(self, conn: Connection, view: View, since: Instant, now: Instant) -> list[Notification]:
+        """Tells at once of those that a disruption or a lost node explains, and of any other once it has lasted.
+
+        The table adds those that were over too soon for an outlook to show them.
+        """
+        table = schema.shortfalls.c
+        recent = select(table.name, table.since, table.until).where(table.cluster == self._cluster)
+        recent = recent.where(table.kind == ZERO_READY, table.since >= to_datetime(since), table.until.is_not(None))
+        spans: list[tuple[Outage, Instant | None]] = [(outage, None) for outage in view.latest.outages]
+        spans += [(Outage(name, to_instant(began)), to_instant(end)) for name, began, end in await fetch(conn, recent)]
+        disruptions = await self._disruptions(conn, [outage for outage, _ in spans])
+        found = []
+        for outage, until in spans:
+            began, end = outage.since, until or now
+            near = [row for row in disruptions[outage.workload] if began - AFTERMATH <= to_instant(row["at"]) <= end]
+            row = min(near, key=lambda row: abs(to_instant(row["at"]) - began), default=None)
+            if row or outage.lost_node or began + self._stuck_after <= end:
+                found.append(self._outage(outage, until, row))
+        return found
+
+    async def _disruptions(self, conn: Connection, outages: list[Outage]) -> defaultdict[str, list[dict[str, Any]]]:
+        """The pods of these workloads that were disrupted around the outages, by workload."""
+        found: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+        if not outages:
+            return found
+        pods, drains = schema.pod_disruptions.c, schema.drains.c
+        workloads = literal(sorted({clean(outage.workload) for outage in outages}), ARRAY(schema.TEXT))
+        statement = (
+            select(schema.pod_disruptions, drains.policy, drains.reason)
+            .outerjoin(schema.drains, and_(drains.cluster == pods.cluster, drains.id == pods.disruption_id))
+            .where(pods.cluster == self._cluster, pods.workload == any_(workloads))
+            .where(pods.at >= to_datetime(min(outage.since for outage in outages) - AFTERMATH))
+        )
+        for row in await fetch(conn, statement):
+            found[row["workload"]].append(dict(row))
+        return found
+
+    def _outage(self, outage: Outage, until: Instant | None, row: dict[str, Any] | None) -> Notification:
+        workload, node, policy = outage.workload, outage.lost_node, None
+        why = f"Its node {node} is not Ready." if node else "No drain, eviction or lost node explains it."
+        if row:
+            node, policy = row["node"], row["policy"]
+            why = f"Its pod {row['pod']} left node {node} at {format_instant(to_instant(row['at']))}"
+            why += f" ({row['method']}, by {row['actor']})."
+            why += f" The drain's reason is {row['reason']}." if row["reason"] else ""
+        if row and row["replacement_pod"] and until is None:
+            where = f"is on node {row['replacement_node']}" if row["replacement_node"] else "has no node"
+            why += f" Its successor {row['replacement_pod']} {where}."
+        return self._new(
+            Kind.OUTAGE,
+            f"{workload}/{outage.since}",
+            (f"{workload} lost its last Ready pod at {format_instant(outage.since)}", why),
+            self._link("/explain", subject=workload),
+            outage.since,
+            until,
+            namespace=workload.split("/")[1],
+            workload=workload,
+            node=node,
+            policy=policy,
+        )
+
+    async def _announced(self, conn: Connection, since: Instant) -> list[Notification]:
+        """Finds the outages that were announced, since one that is due at once may be in no outlook."""
+        decisions, events, drains = schema.decisions.c, schema.events.c, schema.drains.c
+        statement = (
+            select(decisions.at, events.payload)
+            .join(schema.events, and_(events.cluster == decisions.cluster, events.position == decisions.position))
+            .where(decisions.cluster == self._cluster, decisions.type == AnnounceOutage.TYPE)
+            .where(decisions.at >= to_datetime(since))
+        )
+        rows = [
+            (to_instant(at), msgspec.json.decode(text, type=AnnounceOutage))
+            for at, text in await fetch(conn, statement)
+        ]
+        if not rows:
+            return []
+        ids = literal(sorted({action.drain or 0 for _, action in rows}), ARRAY(schema.INT))
+        governed = select(drains.id, drains.policy).where(drains.cluster == self._cluster, drains.id == any_(ids))
+        policies = {row["id"]: row["policy"] for row in await fetch(conn, governed)}
+        found = []
+        for at, action in rows:
+            pod = PodOutlook(action.pod_uid, action.namespace, action.pod, action.workload, unavoidable=action.cause)
+            found.append(self._ahead(action.drain or 0, action.node, policies.get(action.drain), pod, at, at))
+        return found
+
+    def _ahead(
+        self, drain: int, node: str, policy: str | None, pod: PodOutlook, since: Instant, until: Instant | None
+    ) -> Notification:
+        why = (
+            f"No second pod can stand in for it, since {pod.unavoidable}. It is evicted once its successor has room, "
+            "and the outage lasts until that is Ready."
+        )
+        return self._new(
+            Kind.OUTAGE_AHEAD,
+            f"{drain}/{pod.uid}",
+            (f"{pod.workload} will have no Ready pod while {pod.name} leaves node {node}", why),
+            self._link(f"/drains/{drain}"),
+            since,
+            until,
+            namespace=pod.namespace,
+            workload=pod.workload,
+            pod=pod.name,
+            node=node,
+            policy=policy,
+        )
 
     def _new(
         self,
@@ -87,7 +203,7 @@ class Sources:
         workloads = {(pod.namespace, pod.name): pod.workload for pod in drain.pods}
         held: defaultdict[tuple[str, str], list[BlockerRow]] = defaultdict(list)
         for row in drain.blockers:
-            if row.kind not in _ON_PURPOSE and row.since + self._stuck_after <= now:
+            if row.kind in _TOLD_AT_ONCE or (row.kind not in _ON_PURPOSE and row.since + self._stuck_after <= now):
                 held[row.namespace or "", workloads.get((row.namespace or "", row.pod or ""), "")].append(row)
         found = {
             owner: (min(row.since for row in rows), _explained([blocker_of(row, now) for row in rows], drain.node))

@@ -52,6 +52,9 @@ def announcements(state: State, decision: d.Decision) -> list[Announcement]:
             )
         case d.DeadlineSet(deadline=int(deadline)) if decision.guarded or (node.drain and node.drain.own):
             return [Announcement(node.fact, "DrainDeadline", f"{format_instant(deadline)}, from {decision.source}")]
+        case d.Reprieved():
+            until = format_instant(decision.until)
+            return [Announcement(node.fact, "DrainDeadline", f"Overdue. Pods that can leave safely have until {until}")]
         case d.DrainEnded(phase=d.Phase.CANCELLED) if node.last_drain and node.last_drain.own:
             written = node.last_drain.progress.tainted_at is not None
             return [Announcement(node.fact, "DrainCancelled", f"Cause: {decision.rule}")] if written else []

@@ -20,6 +20,7 @@ from drainlog.runtime.policy_files import PolicyFiles
 from drainlog.state.cluster import State
 from drainlog.state.limits import LimitKind
 from drainlog.state.queue import Context
+from drainlog.state.shortfalls import ZERO_READY
 
 NOTIFIER = "notifier"  # stands for the receiver when the notifier itself has failed
 _COMMIT_BUCKETS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
@@ -91,6 +92,7 @@ class Metrics(Collector):
             yield GaugeMetricFamily("drainlog_other_leader", "1 while another database acts on the cluster.", other)
             yield from _view(health.state, health.clock.now())
             yield from _drains(health.state, health.clock.now())
+            yield from _workloads(health.state, health.clock.now())
             yield from _rollouts(health.state)
 
 
@@ -134,6 +136,17 @@ def _drains(state: State, now: Instant) -> Iterator[Metric]:
         if (nodes := disruptions_allowed(state, pool, case, Context(now), kinds=kinds).nodes) is not None
     }
     yield _family("budget_room", "More nodes that the budgets allow out.", ["policy", "reason"], room)
+
+
+def _workloads(state: State, now: Instant) -> Iterator[Metric]:
+    missing = [entry for entries in state.stored.workloads.missing.values() for entry in entries.values()]
+    tally: Tally[tuple[str, ...]] = Tally({(p.title,): 0 for uid, p in state.policies.by_uid.items() if uid})
+    tally.update((entry.policy.strip("/"),) for entry in missing)
+    yield _family("missing_pods", "Pods that drainlog has disrupted, and that are not back.", ["policy"], tally)
+    oldest = max((now - entry.since for entry in missing), default=0)
+    yield GaugeMetricFamily("drainlog_oldest_missing_pod_seconds", "The longest that one has been.", oldest / SECOND)
+    down = sum(row.kind == ZERO_READY for row in state.stored.workloads.shortfalls.values())
+    yield GaugeMetricFamily("drainlog_workloads_down", "Workloads that have lost their last Ready pod.", down)
 
 
 def _rollouts(state: State) -> Iterator[Metric]:

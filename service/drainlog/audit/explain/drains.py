@@ -2,6 +2,7 @@
 
 from drainlog.audit.explain.answer import DrainFacts, Explanation, PodFacts
 from drainlog.audit.explain.cordons import adopt_at, open_to_takeover, way_to_guard, ways_to_take_over
+from drainlog.audit.explain.leaving import tell_missing
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.phrases import EMPTIED, RETURNED, budget_text, cause_text, end_text, pods_text, why_text
 from drainlog.audit.explain.remedies import remedy
@@ -11,7 +12,7 @@ from drainlog.model import names
 from drainlog.model.actions import Launch, WriteDeadline
 from drainlog.model.blocker_catalogue import ONE_AT_A_TIME
 from drainlog.model.blockers import blocker_of, blocker_text, describe, importance
-from drainlog.model.decisions import Blocker, ClocksStopped, DeadlineSet, DrainEnded, DrainStarted, Phase
+from drainlog.model.decisions import Blocker, ClocksStopped, DeadlineSet, DrainEnded, DrainStarted, Phase, Reprieved
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import (
     BlockerRow,
@@ -27,7 +28,8 @@ from drainlog.model.wording import CLOCKS_STOPPED_BY, count, due_in, roughly
 from drainlog.state.projection import drain_state_row
 
 _TOLD = 3  # blockers of an ended drain
-_GIVEN_UP = ("surge-timeout", "cooperate-timeout", "last-ready")
+_GIVEN_UP = ("surge-timeout", "cooperate-timeout", "last-ready", "returning")
+_PAST_ANY_DEADLINE = ("second-blow", "local-volume")
 _SURGE_UNDER_WAY = ("surge", "surge-queue")
 
 
@@ -57,8 +59,10 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
         await tell_what_was_given_up(moment, answer, row)
     unset = not drain.deadline and (await _stopped_clock_text(moment, row) or await _not_taken_over_text(moment, drain))
     answer.add("Deadline", unset or _deadline_text(moment, row, drain, ended_at, policy))
+    answer.add("Reprieve", await _reprieve_text(moment, row))
     answer.add("Karpenter", await _handed_over_text(moment, row, drain, ended_at))
     answer.add("Pods", pods_text(pods))
+    await tell_missing(moment, answer, disruption_id=row.id)
     answer.add("Why", why_text(drain))
     answer.add("Budget", budget_text(drain.evidence))
     await _tell_wait(moment, answer, row)
@@ -174,6 +178,13 @@ async def _stopped_clock_text(moment: Moment, row: DrainRow) -> str:
     return f"none while {cause}: the time to any deadline stands still from {format_second(last.at)}"
 
 
+async def _reprieve_text(moment: Moment, row: DrainRow) -> str:
+    if (last := await last_decision(moment, row, Reprieved.TYPE)) is None:
+        return ""
+    length = last.evidence.get("for")
+    return f"{length} from {format_second(last.at)} for pods that could still leave safely, as it was found overdue"
+
+
 async def _not_taken_over_text(moment: Moment, drain: DrainFacts) -> str:
     if (node := await open_to_takeover(moment, drain)) is None:
         return ""
@@ -248,7 +259,9 @@ async def _next_step(
         return "wait for the second pod"
     if blockers[0].kind == ONE_AT_A_TIME:
         return "wait; if a successor finds no node within a minute, the drain is cancelled"
-    if blockers[0].kind in ("paused", "not-returned") or (blockers[0].kind == "hook" and not drain.deadline):
+    if blockers[0].kind in ("paused", "not-returned", *_PAST_ANY_DEADLINE) or (
+        blockers[0].kind == "hook" and not drain.deadline
+    ):
         return await remedy(moment, blocker_of(blockers[0]), row.node)
     guards = policy is not None and policy.mode != Mode.OBSERVE
     guard = way_to_guard(None if own else await moment.activity(row.node))
@@ -261,7 +274,8 @@ async def _next_step(
     elif node := await open_to_takeover(moment, drain):
         options += await ways_to_take_over(moment, node, policy)
     elif own:
-        options.append(f"give it a deadline with `drainlog drain {row.node} --deadline 30m`")
+        force = f"run `drainlog drain {row.node} --deadline 30m`, which deletes the pods that have not left by then"
+        return ", or ".join(filter(None, [await remedy(moment, blocker_of(blockers[0]), row.node), force]))
     elif drain.deadline or (policy and "terminationGracePeriod" in policy.settings):
         options += [] if guards else [guard]
     elif row.nodeclaim:

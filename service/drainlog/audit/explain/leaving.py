@@ -1,18 +1,23 @@
 """Words for what a pod rule did with a pod, or will do."""
 
-from drainlog.audit import advice
 from drainlog.audit.explain.answer import Explanation
 from drainlog.audit.explain.moment import Moment
-from drainlog.model.actions import Surge, Unsurge
+from drainlog.audit.missing import missing_text, read_missing
+from drainlog.audit.timeline import back_text, is_news
+from drainlog.model import names
+from drainlog.model.actions import AnnounceOutage, Surge, Unsurge
 from drainlog.model.blockers import describe
+from drainlog.model.decisions import PodBack
 from drainlog.model.facts import PodFact
-from drainlog.model.policy import OnDrain
 from drainlog.model.rows import DecisionRow, PodDisruptionRow
 from drainlog.model.units import format_second
 from drainlog.model.wording import roughly
+from drainlog.rules.pods import force, last_resort
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import verdicts
 from drainlog.state.queue import Context
+
+_TOLD = 3  # missing pods
 
 
 def moved_without_outage(row: PodDisruptionRow) -> bool:
@@ -37,6 +42,30 @@ async def tell_surges(moment: Moment, answer: Explanation, subject: str) -> None
         answer.add("Undone", f"{roughly(undone.at - surge.at)} later: {cause}")
 
 
+async def tell_recovery(moment: Moment, answer: Explanation, row: PodDisruptionRow) -> None:
+    """Adds that the pod's outage was announced, and whether it is missing or was for long."""
+    subject = f"{row.namespace}/{row.pod}"
+    announced = await moment.rows(DecisionRow, subject=subject, type=AnnounceOutage.TYPE, node=row.node)
+    for each in [each for each in announced if (row.disruption_id or 0) < each.position and each.at <= row.at][-1:]:
+        answer.add(
+            "Outage", f"announced at {format_second(each.at)}. No second pod could run: {each.evidence['cause']}"
+        )
+    backs = await moment.rows(DecisionRow, subject=subject, type=PodBack.TYPE, node=row.node)
+    for back in [each for each in backs if row.at <= each.at <= moment.at][:1]:
+        if is_news(back.rule, back.evidence):
+            answer.add("Missing", f"until {format_second(back.at)}: it {back_text(back.rule, back.evidence)}")
+    await tell_missing(moment, answer, key=row.pod_uid)
+
+
+async def tell_missing(moment: Moment, answer: Explanation, **equal: str | int) -> None:
+    """Adds the pods with these values that are missing now."""
+    rows = await read_missing(moment.conn, moment.cluster, **equal) if moment.is_present else []
+    for row in rows[:_TOLD]:
+        answer.add("Missing", f"for {roughly(moment.at - row.since)}: {missing_text(row)}")
+    if len(rows) > _TOLD:
+        answer.add("Missing", f"{len(rows) - _TOLD:,} more, which `drainlog status` lists")
+
+
 def lost_work_text(row: PodDisruptionRow) -> str:
     if not row.workload.startswith("job/"):
         return ""
@@ -45,26 +74,36 @@ def lost_work_text(row: PodDisruptionRow) -> str:
         text += "Its Job made a new pod, which starts from the beginning"
     else:
         text += "No new pod of its Job is on record; one that has reached its backoffLimit has failed"
-    return text if row.rule else f"{text}. To let a Job finish, {advice.give_rule(OnDrain.WAIT_COMPLETED)}"
+    if row.actor == names.DRAINLOG and row.method == "forced":
+        return f"{text}. To let a Job finish, give drains a longer deadline"
+    if row.actor != names.DRAINLOG and row.method == "evicted":
+        return f"{text}. drainlog's own drains wait for a Job to finish"
+    return text
 
 
 async def tell_fate(moment: Moment, answer: Explanation, pod: PodFact, draining: bool) -> None:
     """Adds the rule of a pod that is still there, and what the drain of its node does with it."""
-    node = await moment.node(pod.node)
-    judged = verdicts(await moment.state(), node, Context(moment.at)) if node else ()
-    if node is None or (verdict := next((each for each in judged if each.pod.uid == pod.uid), None)) is None:
+    if (node := await moment.node(pod.node)) is None:
+        return
+    state = await moment.state()
+    judged = verdicts(state, node, Context(moment.at))
+    if (verdict := next((each for each in judged if each.pod.uid == pod.uid), None)) is None:
         return
     if verdict.rule:
-        answer.add("Rule", f"{verdict.rule.name} ({verdict.rule.action})")
-    if not draining:
+        answer.add("Rule", f"{verdict.rule.name or 'the default'} ({verdict.rule.action})")
+    if not draining or node.drain is None:
         return
     if verdict.wait:
-        answer.add("Waits", describe(verdict.wait).sentence)
-    if verdict.fate is Fate.LEFT and node.drain and node.drain.by_cordon:
+        answer.add("Outage" if verdict.fate is Fate.ANNOUNCE else "Waits", describe(verdict.wait).sentence)
+    if verdict.fate is Fate.LEFT and node.drain.by_cordon:
         answer.add("Fate", "it is not evicted, and stays on the node")
     elif pod.left_by_drains:
-        answer.add("Fate", "it tolerates the drain's taint or is static, so it is not evicted, and dies with the node")
+        answer.add("Fate", "it belongs to its node, so it is not evicted, and dies with the node")
+    elif node.drain.leaves(pod):
+        answer.add("Fate", "it tolerates the taint, so another's drain does not evict it, and it dies with the node")
     elif verdict.fate is Fate.LEFT:
         answer.add("Fate", "it is not evicted, and dies with the node")
-    elif verdict.force_at is not None and pod.active:
-        answer.add("Fate", f"if it is still there at {format_second(verdict.force_at)}, it is deleted for the deadline")
+    elif spared := last_resort.spared(state, node.drain, [verdict], Context(moment.at)):
+        answer.add("Fate", describe(spared[pod.uid]).sentence)
+    elif pod.active and (at := force.deletion_time(state, node.drain, verdict)) is not None:
+        answer.add("Fate", f"if it is still there at {format_second(at)}, it is deleted for the deadline")

@@ -3,10 +3,12 @@
 from drainlog.audit.explain.answer import Explanation
 from drainlog.audit.explain.cordons import adopt_at, cordon_text
 from drainlog.audit.explain.drains import explain_drain, tell_what_was_given_up
+from drainlog.audit.explain.leaving import tell_missing
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.phrases import EMPTIED, end_text, removed_its_node
 from drainlog.audit.explain.remedies import remedy
 from drainlog.audit.lookup import require_node
+from drainlog.audit.missing import MISSING, blockers_by_policy, read_missing, up_to_date
 from drainlog.errors import BadInput
 from drainlog.model.blockers import blocker_of, blocker_text
 from drainlog.model.decisions import Blocker, Phase
@@ -46,12 +48,15 @@ async def explain_node(moment: Moment, name: str) -> Explanation:
         began = format_second(row.started_at)
         answer.add("Earlier", f"a drain ({row.reason}) from {began} {ending}: {end_text(row)}.{more}")
         await tell_what_was_given_up(moment, answer, row)
+        await tell_missing(moment, answer, disruption_id=row.id)
     return answer
 
 
 async def _not_draining(moment: Moment, answer: Explanation, name: str) -> None:
     deferral = next(iter(moment.current(await moment.rows(DeferralRow, node=name))), None)
     lead = f"{name} is" if moment.is_present else f"At {format_second(moment.at)}, {name} was"
+    if deferral and deferral.kind == MISSING and moment.is_present:
+        deferral = up_to_date(deferral, blockers_by_policy(await read_missing(moment.conn, moment.cluster)))
     if deferral:
         blocker = blocker_of(deferral, moment.at)
         waited = f"{'has' if moment.is_present else 'had'} waited {roughly(moment.lasted(deferral))}"

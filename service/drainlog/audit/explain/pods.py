@@ -4,7 +4,14 @@ from collections import Counter
 
 from drainlog.audit.explain.answer import Detail, Explanation, actor_name
 from drainlog.audit.explain.drains import drain_facts, pod_facts
-from drainlog.audit.explain.leaving import lost_work_text, moved_without_outage, tell_fate, tell_surges
+from drainlog.audit.explain.leaving import (
+    lost_work_text,
+    moved_without_outage,
+    tell_fate,
+    tell_missing,
+    tell_recovery,
+    tell_surges,
+)
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.nodes import explain_node
 from drainlog.audit.explain.phrases import cause_text, overrode_text, why_text
@@ -18,7 +25,7 @@ from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow, ShortfallRow
 from drainlog.model.units import format_second, to_datetime, to_instant
 from drainlog.model.wording import count, roughly, some
-from drainlog.rules.pods.filters import first_protection
+from drainlog.rules.pods.filters import asks_to_be_kept, first_protection, is_kept
 from drainlog.rules.pods.protection import protected_for
 from drainlog.state.pod_rules import marked
 from drainlog.state.queue import Context
@@ -107,6 +114,7 @@ async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow)
         answer.add("Replaced", f"by {row.replacement_pod} on {row.replacement_node}, Ready {took}")
     elif row.replacement_pod and moment.is_present:
         answer.add("Replaced", f"by {row.replacement_pod}, which {await _unready_replacement_text(moment, row)}")
+    await tell_recovery(moment, answer, row)
     answer.add("Lost", lost_work_text(row))
     answer.add("Workload", row.workload)
     for drain in drains:
@@ -147,6 +155,8 @@ def _protection_text(pod: PodFact, row: PodDisruptionRow, interrupted: bool) -> 
     """Whether an annotation was there at that time, and why it did not keep the pod."""
     annotations = pod.annotations
     protected = first_protection(pod, Context(row.at))
+    if protected is None and asks_to_be_kept(pod):
+        return f"it had the label {names.KEEP}, which holds only in some namespaces, and not against every drain"
     if protected is None:
         if (value := annotations.get(names.DO_NOT_DISRUPT)) is None:
             if names.DO_NOT_EVICT in annotations:
@@ -173,6 +183,10 @@ async def _undisturbed(moment: Moment, answer: Explanation, pod: PodFact) -> Non
         answer.summary = f"At {format_second(moment.at)}, {name} was {where}, and had not been disrupted."
     if protected := first_protection(pod, Context(moment.at)):
         answer.add("Protection", describe(protected).sentence)
+    elif asks_to_be_kept(pod) and moment.has_state:
+        kept = is_kept(await moment.state(), pod)
+        effect = "its node is drained only by hand" if kept else "in this namespace that is a do-not-disrupt"
+        answer.add("Protection", f"it has the label {names.KEEP}; {effect}")
     if not pod.node:
         return
     node = await explain_node(moment, pod.node)
@@ -206,6 +220,7 @@ async def explain_workload(moment: Moment, workload: str) -> Explanation:
         for pod in own[:_TOLD]:
             await tell_surges(moment, answer, pod.subject())
         answer.add("Runs on", some(nodes, _TOLD, counted=False))
+    await tell_missing(moment, answer, workload=workload)
     await _tell_what_it_holds(moment, answer, workload)
     outages = [row for row in await moment.rows(ShortfallRow, kind=ZERO_READY, name=workload) if row.since <= moment.at]
     if outages:

@@ -37,6 +37,7 @@ def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: s
         protections.check_node_annotations(found, place)
         nodes.check_cordon(found, place.node, now, from_dump)
         nodes.check_requests(found, state, place.node, now, idle)
+        nodes.check_local_volume(found, state, place, now)
         pod_rules.check_fates(found, state, place, now)
     for group in groups.values():
         policies.check_expiry(found, state, group, now)
@@ -64,7 +65,6 @@ def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: s
 
 def _check_pods(found: Findings, state: State, places: list[Exposure], now: Instant) -> None:
     tolerant: dict[tuple[Toleration, ...], bool] = {}
-    own_namespaces = protections.own_namespaces(state)
     for place in (*places, None):
         for pod in state.index.pods_on.get(place.node.name if place else "", {}).values():
             if not pod.active:
@@ -74,11 +74,12 @@ def _check_pods(found: Findings, state: State, places: list[Exposure], now: Inst
             if pod.annotations or names.CLUSTER_API_DRAIN in pod.labels:
                 pod_rules.check_markers(found, pod)
             if names.KEEP in pod.labels:
-                protections.check_keep(found, pod, own_namespaces)
+                protections.check_keep(found, pod, state.stored.leader.keep_namespaces)
             if place is None or pod.mirror:
                 continue
-            if (left := tolerant.get(pod.needs.tolerations)) is None:
-                left = tolerant[pod.needs.tolerations] = pod.left_by_drains
-            pods.check_pod(found, state, pod, place, left)
+            if (tolerates := tolerant.get(pod.needs.tolerations)) is None:
+                tolerates = tolerant[pod.needs.tolerations] = pod.tolerates_drain
+            left = tolerates and (pod.daemon or place.karpenter_drains)
+            pods.check_pod(found, state, pod, place, left, now)
             if not left:
                 pdbs.check_pdbs(found, state, place.node, pod, now)

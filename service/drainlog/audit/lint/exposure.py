@@ -24,6 +24,11 @@ class Exposure(NamedTuple):
     expiry_period: Duration | None
     shortest_period: tuple[Duration, str] | None  # of any drain, and where it is set
 
+    @property
+    def karpenter_drains(self) -> bool:
+        """Whether Karpenter may drain it, which knows none of drainlog's care for pods."""
+        return self.karpenter_disrupts or self.karpenter_expires
+
 
 def exposure_of(state: State, node: Node, now: Instant) -> Exposure:
     policy, claim, pool = node.policy, node.claim, node.fact.labels.get(names.NODE_POOL)

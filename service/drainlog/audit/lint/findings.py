@@ -47,6 +47,8 @@ class Code(StrEnum):
     NEVER_COMPLETES = "never-completes"
     COOPERATE_WITHOUT_CORDON = "cooperate-without-cordon"
     ZERO_READY = "zero-ready"
+    NO_OWNER = "no-owner"
+    LOCAL_VOLUME_KEPT = "local-volume-kept"
     LOCAL_VOLUME_EXPIRES = "local-volume-expires"
     PINNED_POD_EXPIRES = "pinned-pod-expires"
     GRACE_EXCEEDS_TGP = "grace-exceeds-tgp"

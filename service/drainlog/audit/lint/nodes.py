@@ -3,14 +3,17 @@
 from typing import NamedTuple
 
 from drainlog.audit.advice import sentence
+from drainlog.audit.lint.exposure import Exposure
 from drainlog.audit.lint.findings import Code, Findings
 from drainlog.model import names
 from drainlog.model.blockers import blocker_text, describe
 from drainlog.model.claims import deadline_on
 from drainlog.model.facts import NodeClaimFact, PolicyFact
 from drainlog.model.notices import annotated, unreadable
+from drainlog.model.policy import Mode, Reason
 from drainlog.model.units import HOUR, Duration, Instant, format_duration, format_instant
 from drainlog.model.wording import roughly
+from drainlog.rules.machine import kept_for_its_data, removes_machine
 from drainlog.rules.reasons.cordoned import adoption_time
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.start.eligibility import node_blocker
@@ -66,6 +69,24 @@ def check_cordon(found: Findings, node: Node, now: Instant, from_dump: bool) -> 
         fix = f"Run `drainlog drain {node.name} --deadline 1h`, or `kubectl uncordon {node.name}`."
         since = None if from_dump else format_instant(node.cordoned_since)
         found.on_node(Code.BARE_CORDON, node, problem, fix, {"since": since})
+
+
+def check_local_volume(found: Findings, state: State, place: Exposure, now: Instant) -> None:
+    """Finds a node that its policy means to replace, and that will stay for its data."""
+    node, expires = place.node, place.expires_at is not None
+    replaced = (expires and not place.karpenter_expires) or (node.policy.settings.desired_node and not expires)
+    if not (replaced and place.drainable and node.policy.mode is Mode.MANAGE) or place.karpenter_disrupts:
+        return
+    blocker = kept_for_its_data(state, node, (Reason.EXPIRED,), Context(now))
+    if blocker and blocker.kind == "local-volume" and removes_machine(state, node, Reason.EXPIRED):
+        found.add(
+            Code.LOCAL_VOLUME_KEPT,
+            place.group,
+            "Nodes that hold a Bound local volume are not replaced when they expire or drift, whatever the deadline.",
+            "Move the data and delete the claims, or set discardLocalVolumes: true if the data may be lost.",
+            {"volume": blocker.name} | blocker.figures,
+            node.name,
+        )
 
 
 def check_requests(found: Findings, state: State, node: Node, now: Instant, idle: str) -> None:

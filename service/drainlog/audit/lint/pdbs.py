@@ -9,6 +9,7 @@ from drainlog.model.units import MINUTE, Duration, Instant, format_duration
 from drainlog.rules.pods.filters import rule_frees
 from drainlog.rules.pods.protection import would_refuse
 from drainlog.state.cluster import State
+from drainlog.state.pod_rules import named_rule
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
 from drainlog.state.workloads import readiness_since
@@ -33,7 +34,8 @@ def check_pdbs(found: Findings, state: State, node: Node, pod: PodFact, now: Ins
         figures: Evidence = {"needs": pdb.desired, "healthy": pdb.healthy, "expected": pdb.expected}
         long_unready = not pod.ready and readiness_since(pod) + UNREADY_FOR_LONG <= now
         if advice.never_allows(pod, pdb):
-            fix = advice.sentence(", or ".join(advice.pdb_remedies(state, pod, pdb)))
+            rule, observed = named_rule(state, node, pod, Context(now)), node.policy.mode is Mode.OBSERVE
+            fix = advice.sentence(", or ".join(advice.pdb_remedies(state, pod, pdb, rule, observed)))
             found.add(Code.PDB_NEVER_ALLOWS, subject, _why_never(pdb), fix, figures, pod.subject())
         elif len(pdbs) == 1 and not pdb.stale and long_unready and would_refuse(pod, pdbs):
             problem = (

@@ -1,4 +1,4 @@
-"""Pod rules and markers that do not do what they seem to say, and workloads that need one."""
+"""Pod rules and markers that do not do what they seem to say, and the harm that no rule spares a workload."""
 
 from difflib import get_close_matches
 
@@ -9,9 +9,10 @@ from drainlog.model import names
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import OnDrain, PodRule
 from drainlog.model.units import Instant
-from drainlog.rules.pods.verdict import verdicts
+from drainlog.rules.pods.fate import Fate
+from drainlog.rules.pods.verdict import Verdict, verdicts
 from drainlog.state.cluster import State
-from drainlog.state.pod_rules import ANNOTATED, LABELLED
+from drainlog.state.pod_rules import ANNOTATED, LABELLED, named_rule
 from drainlog.state.policies import Policy
 from drainlog.state.queue import Context
 
@@ -78,6 +79,8 @@ def check_fates(found: Findings, state: State, place: Exposure, now: Instant) ->
         if rule is None:
             continue
         _check_cordon(found, place.node.policy, rule, pod.subject())
+        if rule.action is OnDrain.WAIT_COMPLETED and pod.owner is None and not pod.completes:
+            _check_ownerless(found, state, place, pod, now)
         if rule.action is OnDrain.WAIT_COMPLETED and (pod.daemon or advice.owner_kind(pod) in advice.REPLICATED):
             marker = rule not in place.node.policy.settings.pod_rules
             found.on_pod(
@@ -88,7 +91,33 @@ def check_fates(found: Findings, state: State, place: Exposure, now: Instant) ->
                 f"Take {rule.name} off them." if marker else f"Narrow {rule.name}, as with ownerKinds: [Job].",
                 {"rule": rule.name},
             )
-    for verdict in advice.left_without_ready_pod(state, judged):
-        pod, fix = verdict.pod, advice.sentence(advice.outage_remedy(state, verdict))
+    for verdict in advice.left_without_ready_pod(state, judged, place.karpenter_drains):
+        _report_outage(found, state, verdict, place.karpenter_drains)
+
+
+def _report_outage(found: Findings, state: State, verdict: Verdict, theirs: bool) -> None:
+    pod = verdict.pod
+    if pod.annotations.get(names.ON_DRAIN) == OnDrain.EVICT:  # its owner has said that it may be down
+        return
+    if theirs:
+        problem = f"Karpenter's drain of {pod.node} would evict all of its Ready pods at once."
+    elif verdict.fate is Fate.ANNOUNCE and verdict.wait:
+        problem = f"It would be down while its only pod leaves {pod.node}. No second pod can start first, since "
+        problem += f"{verdict.wait.figures['cause']}."
+    else:
         problem = f"A drain of {pod.node} would evict all of its Ready pods at once."
-        found.on_pod(Code.ZERO_READY, pod, problem, fix, {"node": pod.node})
+    fix = advice.sentence(advice.outage_remedy(state, verdict, theirs))
+    found.on_pod(Code.ZERO_READY, pod, problem, fix, {"node": pod.node})
+
+
+def _check_ownerless(found: Findings, state: State, place: Exposure, pod: PodFact, now: Instant) -> None:
+    if named_rule(state, place.node, pod, Context(now)).action is not OnDrain.SURGE:  # someone expects it to end
+        return
+    if place.karpenter_drains:
+        fate = "Karpenter's drain would evict it for good"
+    elif place.shortest_period:
+        fate = "it would hold a drain until the deadline, and then be deleted for good"
+    else:
+        fate = "it would hold a drain for as long as it runs, since no deadline is set"
+    fix = f"Give it an owner, such as a Deployment, or annotate it {names.SAFE_TO_EVICT}=true if it may be lost."
+    found.on_pod(Code.NO_OWNER, pod, f"Nothing would bring it back, and {fate}.", fix, {"node": pod.node})

@@ -8,24 +8,27 @@ from drainlog.model.policy import Mode
 from drainlog.model.scheduling import NAME_FIELD
 from drainlog.model.units import SECOND, Instant, format_duration, format_instant
 from drainlog.rules.pods.evictions import tier
+from drainlog.rules.pods.filters import first_protection
 from drainlog.state.cluster import State
+from drainlog.state.queue import Context
 
 
-def check_pod(found: Findings, state: State, pod: PodFact, place: Exposure, left: bool) -> None:
-    """Checks what a drain would do to a pod. `left` means that drains do not evict it."""
+def check_pod(found: Findings, state: State, pod: PodFact, place: Exposure, left: bool, now: Instant) -> None:
+    """Checks what a drain would do to a pod. `left` means that some drain would not evict it."""
     if not place.drainable:
         return
     if left and not pod.daemon:
         found.on_pod(
             Code.DIES_WITH_NODE,
             pod,
-            "Its pods tolerate the taint of a drain, so they are not evicted: they die with the node, past any PDB.",
+            "Its pods tolerate the taint of a drain, so Karpenter does not evict them: they die with the node, "
+            "past any PDB.",
             f"Give each toleration a key, other than {names.DISRUPTED_TAINT} and {names.KARPENTER_TAINT}.",
             {"pdbs": tuple(pdb.name for pdb in state.index.pdbs.selecting(pod))},
         )
     scheduler, policy = pod.needs.scheduler, place.node.policy
     unknown = scheduler and scheduler not in state.policies.schedulers
-    if unknown and not left and pod.reschedulable and policy.uid and policy.mode is Mode.MANAGE:
+    if unknown and pod.reschedulable and policy.uid and policy.mode is Mode.MANAGE:
         found.on_pod(
             Code.UNKNOWN_SCHEDULER,
             pod,
@@ -34,7 +37,9 @@ def check_pod(found: Findings, state: State, pod: PodFact, place: Exposure, left
             f"If it filters as kube-scheduler does, add {scheduler} to the schedulers of {policy.title}.",
             {"scheduler": scheduler},
         )
-    if not left and place.shortest_period and pod.grace_seconds * SECOND > place.shortest_period[0]:
+    slow = place.shortest_period is not None and pod.grace_seconds * SECOND > place.shortest_period[0]
+    # drainlog's own drains first try to evict a pod, unless it asks not to be.
+    if slow and place.shortest_period and not left and (place.karpenter_drains or first_protection(pod, Context(now))):
         grace, period = format_duration(pod.grace_seconds * SECOND), format_duration(place.shortest_period[0])
         source = place.shortest_period[1]
         found.on_pod(
@@ -46,10 +51,10 @@ def check_pod(found: Findings, state: State, pod: PodFact, place: Exposure, left
             {"grace": grace, "period": period, "source": source},
         )
     if place.expires_at is not None and not pod.daemon:
-        _check_tied_to_node(found, state, pod, place.expires_at)
+        _check_tied_to_node(found, state, pod, place.expires_at, place.karpenter_expires)
 
 
-def _check_tied_to_node(found: Findings, state: State, pod: PodFact, expires_at: Instant) -> None:
+def _check_tied_to_node(found: Findings, state: State, pod: PodFact, expires_at: Instant, theirs: bool) -> None:
     if pod.owner and _pinned_to_expiring(state, pod):
         found.on_pod(
             Code.PINNED_POD_EXPIRES,
@@ -58,11 +63,11 @@ def _check_tied_to_node(found: Findings, state: State, pod: PodFact, expires_at:
             "Select nodes by a label that new nodes have too, or run them in a pool whose expireAfter is Never.",
             {"firstExpiry": format_instant(expires_at), "node": pod.node},
         )
-    if any(_keeps_data_locally(state, pod, claim) for claim in pod.needs.claims):
+    if theirs and any(_keeps_data_locally(state, pod, claim) for claim in pod.needs.claims):
         found.on_pod(
             Code.LOCAL_VOLUME_EXPIRES,
             pod,
-            "Its pods keep data on local volumes of nodes that expire. The data goes with the node, "
+            "Its pods keep data on local volumes of nodes that Karpenter expires. The data goes with the node, "
             "and the pod then fits nowhere.",
             "Run them in a pool whose expireAfter is Never, or move the data to network volumes.",
             {"firstExpiry": format_instant(expires_at), "node": pod.node},

@@ -13,11 +13,9 @@ from drainlog.model.units import Instant
 from drainlog.rules.pods.filters import first_protection
 from drainlog.rules.pods.protection import node_protection, protected_for
 from drainlog.rules.table import Effect, case_of
-from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 
 _USE_KARPENTERS = f'Add {names.DO_NOT_DISRUPT}: "true".'
-_APP_NAME = "app.kubernetes.io/name"
 
 
 def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None, now: Instant) -> None:
@@ -49,12 +47,6 @@ def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None,
         )
 
 
-def own_namespaces(state: State) -> set[str]:
-    """Where drainlog's pods run, going by the chart's label. With none, it is where the manifests would put them."""
-    pods = state.of(PodFact).values()
-    return {pod.namespace for pod in pods if pod.labels.get(_APP_NAME) == "drainlog"} or {"drainlog"}
-
-
 def check_keep(found: Findings, pod: PodFact, own: Collection[str]) -> None:
     if (kept := read_flag(value := pod.labels.get(names.KEEP))) is None:
         problem = f'The label {names.KEEP}: "{value}" protects nothing.'
@@ -63,9 +55,10 @@ def check_keep(found: Findings, pod: PodFact, own: Collection[str]) -> None:
         found.on_pod(
             Code.KEEP_ELSEWHERE,
             pod,
-            f"Its pods have the label {names.KEEP}, so their nodes are drained only by hand, with no deadline. "
-            "The label is meant for drainlog's own database.",
-            f"Unless they are that database, remove it, and protect them with a PDB or {names.DO_NOT_DISRUPT}.",
+            f"Its pods have the label {names.KEEP}, which keeps a node only in {', '.join(sorted(own))}. "
+            "Here it counts as a do-not-disrupt, so a deadline deletes them.",
+            f"If their nodes must be drained only by hand, run `drainlog serve --keep-namespace {pod.namespace}`. "
+            f"If not, replace the label with a PDB or {names.DO_NOT_DISRUPT}.",
             {"label": names.KEEP, "ownNamespaces": tuple(sorted(own))},
         )
 

@@ -77,8 +77,9 @@ def figures(totals: Totals) -> list[Figure]:
 
 def _holder_row(holder: Holder) -> tuple[str, ...]:
     pods = (holder.pod or "") + (f" and {holder.pods - 1:,} more" if holder.pods > 1 else "")
+    name = "pods" if holder.kind == "missing" else holder.name  # which is the policy's
     return (
-        " ".join(filter(None, (holder.kind, holder.name, holder.policy and f"(policy {holder.policy})"))),
+        " ".join(filter(None, (holder.kind, name, holder.policy and f"(policy {holder.policy})"))),
         holder.namespace or "",
         pods,
         f"{holder.nodes:,}",
