@@ -99,3 +99,10 @@ def test_overrode_names_the_pdb_for_the_deletes_that_take_the_workload_below_it(
     pods = members("a", "a", "a", annotations=s.DO_NOT_DISRUPT)
     run = simulate(expiring("30m"), pods, s.pdb("db", maxUnavailable=1), duration="1h")
     assert ["pdb" in request.decision.overrode for request in run.actions("delete")] == [False, True, True]
+
+
+def test_a_sibling_that_a_surge_gives_back_does_not_pass_for_the_missing_pod(simulate):
+    web = [s.pod(f"web-{on}", on, app="web", owner="Deployment", start_after="Never") for on in "ab"]
+    requests = [s.annotate("1m", on, {names.MAINTENANCE: period}) for on, period in (("a", "30m"), ("b", "5m"))]
+    parts = s.policy(budgets=[], maxDisrupted=2), s.node("a"), s.node("b"), SPARE, web, s.pdb("web", minAvailable=2)
+    assert [request.pod for request in simulate(*parts, requests, duration="1h").actions("delete")] == ["default/web-b"]

@@ -204,3 +204,23 @@ def test_long_maintenance_does_not_stop_the_rollout(simulate, job):
     run = simulate(s.policy(**ONE), nodes(2), s.local_volume("n0"), db, job, *steps, duration="70m")
     assert started(run) == ["n0", "n1"]
     assert "Stopped" not in [progress.stage for _, progress in stages(run)]
+
+
+def test_consolidation_leaves_the_room_that_maintenance_needs(simulate):
+    web = [s.pod(f"web-{n}", f"n{n}", owner="Deployment", cpu="1") for n in range(2)]
+    steps = *patching("n0", "n1"), *patching("n0", at="20m", value=None), *patching("n1", at="40m", value=None)
+    job = s.pod("job", "n1", owner="Job", run_for="25m")
+    policy = s.policy(consolidateAfter="10m", budgets=[{"nodes": 1, "reasons": ["Maintenance"]}], maxDisrupted=2)
+    run = simulate(policy, nodes(2), web, job, s.pod("hook", "n0", owner="Job", run_for="1m"), *steps, duration="1h")
+    assert not run.actions("announce") and min(run.times("terminate")) > s.minutes(40)
+    run = simulate(policy, nodes(2), patching("n0"), patching("n0", at="40m", value=None), duration="1h")
+    assert min(run.times("terminate")) > s.minutes(40)
+
+
+def test_going_back_surges_a_broken_successor_that_its_pdb_holds(simulate):
+    bad = {"sim.drainlog.dev/never-ready-on": "image=v2"}
+    web = s.pod("web", "n0", owner="Deployment", annotations=bad)
+    policy = drifting(terminationGracePeriod="30m", rollout={"replace": "OneForOne"})
+    back = change_policy("1h", desiredNode={"matchLabels": {"image": "v1"}}, terminationGracePeriod=None)
+    run = simulate(policy, nodes(1), web, s.pdb("web", maxUnavailable=1), back, duration="70m")
+    assert [(pod.ready, run.nodes[pod.node].labels["image"]) for pod in run.pods.values()] == [(True, "v1")]

@@ -233,6 +233,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
         "it is a control-plane node, and {name} is another that cannot be relied on: {cause}",
         "wait for {name}, or mend it",
     ),
+    "maintenance": Entry("the maintenance of {nodes} needs the pool's room, so consolidation waits for it"),
     "policy-gone": Entry("its policy has gone, and its limits with it, so it waits for another until {until}"),
     "outage": Entry("it is the only pod of {name}, which will be down while it moves, since {cause}"),
     "successor-room": Entry(

@@ -15,6 +15,7 @@ class LimitKind(StrEnum):
     BUDGET = "budgets"  # those that are out: draining, not Ready, or with missing pods
     MAX_DISRUPTED = "maxDisrupted"  # the same
     COOLDOWN = "forceCooldown"  # it has no size of its own: cool-downs take the places that the last two leave
+    MAINTENANCE = "maintenance"  # it is in force while a node is due for that, which needs room and launches nothing
     MIN_NODES = "minNodes"  # those that stay, like the next
     MIN_NODES_PER_ZONE = "minNodesPerZone"
 
@@ -49,6 +50,8 @@ def _limits(settings: Settings, reason: Reason) -> Iterator[Limit]:
             yield Limit(LimitKind.BUDGET, budget.nodes, during=budget.window)
     yield Limit(LimitKind.MAX_DISRUPTED, settings.max_disrupted)
     yield Limit(LimitKind.COOLDOWN)
+    if reason in (Reason.EMPTY, Reason.UNDERUTILIZED):
+        yield Limit(LimitKind.MAINTENANCE)
     if settings.min_nodes:
         yield Limit(LimitKind.MIN_NODES, Share(settings.min_nodes))
     if settings.min_nodes_per_zone:

@@ -32,6 +32,7 @@ class Pool:
         self.proposed: set[str] = set()
         self.going: set[str] = set()  # proposed, and not unavailable yet
         self.sick: set[str] = set()
+        self.maintained: set[str] = set()  # due for maintenance, or in it
         self.keeping: set[str] = set()  # a cancelled drain of theirs may have left a replacement
         self._asked: dict[str, tuple[str, ...]] = {}  # by node: the keys of the replacements that it has asked for
         self._came_as: dict[str, str] = {}  # by counted node: its own key
@@ -63,6 +64,7 @@ class Pool:
             (self.disrupted, disrupted),
             (self.proposed, member and phase is Phase.PROPOSED),
             (self.going, member and phase is Phase.PROPOSED and not unavailable),
+            (self.maintained, member and node.in_maintenance),
             (self.keeping, member and bool(node.kept) and not disrupted),
             (self.sick, member and self._is_sick(node)),
         ):

@@ -5,9 +5,10 @@ from msgspec import Struct, field
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Move, Phase, Replacement, RolloutProgress
 from drainlog.model.facts import Condition, NodeClaimFact, NodeFact, PodFact
+from drainlog.model.flags import read_flag
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.notices import Notice, notice_of, unreadable
-from drainlog.model.policy import Mode, Offering, Provider, Settings
+from drainlog.model.policy import Mode, Offering, Provider, Reason, Settings
 from drainlog.model.rows import BlockerRow, DeferralRow, PodDisruptionRow
 from drainlog.model.units import Duration, Instant, Price
 from drainlog.state.policies import Policy
@@ -219,6 +220,12 @@ class Node(Remembered):
     def launched_as(self) -> str:
         """Its key, if it is a replacement."""
         return self.launch_key or self.fact.labels.get(names.LAUNCH, "")
+
+    @property
+    def in_maintenance(self) -> bool:
+        """Whether that has been asked for, or its drain is still open."""
+        asked = read_flag(self.fact.annotations.get(names.MAINTENANCE, "")) is not False and self.dismissed is None
+        return asked or (self.drain is not None and self.drain.reason == Reason.MAINTENANCE)
 
     @property
     def born(self) -> Instant:

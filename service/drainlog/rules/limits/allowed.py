@@ -169,6 +169,14 @@ class _Count:
         taken = [each for each in taken if each.node_uid != own and each.node not in self._lingering]
         return _Left(places - len(taken), lambda: cooldowns.cooldown_blocker(self.pool, taken, len(taken) - places))
 
+    def maintenance(self, limit: Limit) -> _Left | None:
+        due = self.pool.maintained
+        return (
+            _Left(0, lambda: Blocker("maintenance", figures={"nodes": tuple(nsmallest(NAMED_NODES, due))}))
+            if due
+            else None
+        )
+
     def min_nodes(self, limit: Limit) -> _Left | None:
         if self.coming or (self.node and not self.node.fact.ready):
             return None
@@ -219,6 +227,7 @@ _LEFT: dict[LimitKind, Callable[[_Count, Limit], _Left | None]] = {
     LimitKind.BUDGET: _Count.budget,
     LimitKind.MAX_DISRUPTED: _Count.max_disrupted,
     LimitKind.COOLDOWN: _Count.cooldown,
+    LimitKind.MAINTENANCE: _Count.maintenance,
     LimitKind.MIN_NODES: _Count.min_nodes,
     LimitKind.MIN_NODES_PER_ZONE: _Count.min_nodes_per_zone,
 }

@@ -94,7 +94,9 @@ def ready_before(state: State, pod: PodFact) -> int:
         return 0
     if pod.detached and (surge := state.stored.workloads.surges.get(pod.workload)) and surge.pod == pod.uid:
         return surge.ready
-    return len(state.index.workloads[pod.workload].ready) + pod.detached
+    workload = state.index.workloads[pod.workload]
+    # A detached pod serves too, but it and its second pod are one.
+    return max(len(workload.ready), min(len(workload.ready) + workload.detached, workload.wanted))
 
 
 def under_way(state: State, pod: PodFact, *requests: str) -> bool:

@@ -52,10 +52,12 @@ class Replica:
                 return found
         elif pod.detached:
             return Fate.UNSURGE, None
-        if not pod.ready or not self.wanted:
+        refused = protection.would_refuse(pod, pdbs)
+        if not self.wanted or not (pod.ready or (refused and self.missing)):
             return Fate.EVICT, None
         why_not = surge.obstacle(state, pod, pdbs, self.ctx)
-        refused = protection.would_refuse(pod, pdbs)
+        if not pod.ready:  # its PDB holds even a broken successor, until a pod on another node is Ready
+            return (Fate.EVICT, None) if why_not or len(pdbs) > 1 else self._with_second(last)
         stuck = refused and not why_not and (surge.lacks_one(workload, pdbs) or self._waited_in_vain(pdbs))
         if self.covered and not stuck and not (pdbs and workload.detached) and (refused or self._can_spare(pdbs)):
             return Fate.EVICT, None
