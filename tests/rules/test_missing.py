@@ -224,3 +224,9 @@ def test_going_back_surges_a_broken_successor_that_its_pdb_holds(simulate):
     back = change_policy("1h", desiredNode={"matchLabels": {"image": "v1"}}, terminationGracePeriod=None)
     run = simulate(policy, nodes(1), web, s.pdb("web", maxUnavailable=1), back, duration="70m")
     assert [(pod.ready, run.nodes[pod.node].labels["image"]) for pod in run.pods.values()] == [(True, "v1")]
+
+
+def test_a_pod_that_leaves_while_the_policy_is_away_counts_once_it_is_back(simulate):
+    policy = s.policy(expireAfter="30m", hooks=[{"name": "x", "before": "Drain", "timeout": "5m"}], **ONE)
+    steps = s.drain("1m", "n0", terminate=True), s.delete("2m", "DisruptionPolicy", "web"), s.apply("10m", policy)
+    assert started(simulate(policy, nodes(2), apps(2, start_after="Never"), *steps, duration="1h")) == ["n0"]

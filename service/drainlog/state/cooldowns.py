@@ -18,7 +18,8 @@ def begin(state: State, node: Node, at: Instant) -> None:
     if (drain := node.drain) is None or not drain.pods.cut_grace or drain.reason not in _REASONS:
         return
     drain.pods.cut_grace = False
-    state.stored.pools.cooldowns.setdefault(node.policy.title, []).append(Cooldown(drain.id, node.name, node.uid, at))
+    cooldowns = state.stored.pools.cooldowns.setdefault(node.counts_under(drain), [])
+    cooldowns.append(Cooldown(drain.id, node.name, node.uid, at))
     state.touch_pool(node.policy.uid)
     state.queue.notify(Topic.POOL, node.policy.uid)
 

@@ -70,6 +70,7 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
         inferred=decision.inferred,
         policy=decision.policy,
         policy_uid=node.policy.uid,
+        policy_title=node.policy.title,
         phase=decision.phase,
         started_at=began,
         phase_at=at,

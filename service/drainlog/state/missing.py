@@ -28,7 +28,7 @@ def node_returned(state: State, node: Node, drain: Drain, at: Instant) -> None:
 
 
 def _entry(pod: str, node: Node, drain: Drain, at: Instant) -> Missing:
-    return Missing(pod, node.name, node.uid, drain.id, node.policy.title, at, rollout=drain.rollout)
+    return Missing(pod, node.name, node.uid, drain.id, node.counts_under(drain), at, rollout=drain.rollout)
 
 
 def _add(state: State, workload: str, key: str, entry: Missing) -> None:

@@ -138,6 +138,7 @@ class Drain(Remembered, kw_only=True):
     by_cordon: bool = False  # someone else's cordon is all that closes the node
     policy: str
     policy_uid: str
+    policy_title: str = ""
 
     phase: Phase
     blockers: dict[str, BlockerRow] = {}
@@ -267,6 +268,10 @@ class Node(Remembered):
     def guardable(self) -> bool:
         """Whether it is being deleted, and drainlog may see to it that this ends on time."""
         return self.deleting and self.policy.mode is not Mode.OBSERVE and not (self.paused or self.fact.held)
+
+    def counts_under(self, drain: Drain) -> str:
+        """The title of the policy whose limits the drain's harm counts against. One that has gone may come back."""
+        return self.policy.title if self.policy.uid else drain.policy_title or self.policy.title
 
     def condition_since(self, condition: Condition) -> Instant:
         """When drainlog saw the condition change, if it did. Otherwise it takes the node's word."""
