@@ -68,7 +68,8 @@ class Cluster(NamedTuple):
     def facts(self, settings: Settings = SETTINGS) -> list[Fact]:
         selector = tuple(Requirement(key, "In", (value,)) for key, value in _POOL.items())
         policy = PolicyFileFact("file:DisruptionPolicy/main", "main", selector, settings=settings)
-        return [policy, *self.others, *self.nodes, *self.pods]
+        controllers = [fact for spec in self.workloads if (fact := spec.fact)]
+        return [policy, *self.others, *controllers, *self.nodes, *self.pods]
 
     def inputs(self, settings: Settings = SETTINGS) -> list[Input]:
         """What a new leader's watches would bring, for `engine.step` at `START`."""

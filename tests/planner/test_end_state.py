@@ -21,6 +21,7 @@ from tests.planner.pools import (
 from tests.rules.incidents import blockers, endings
 from tests.scenario import (
     DO_NOT_DISRUPT,
+    EVICT,
     annotate,
     apply,
     delete,
@@ -77,7 +78,8 @@ def test_node_that_took_moved_pods_stays_until_the_load_changes(simulate):
 def tight():
     """`picky` can run only on `x`, where the scheduler would put `large` if that came first."""
     homes = [*loaded("x", 0.1, cpu=2, pool=None, labels={"disk": "ssd"}), *loaded("y", 0.5, cpu=2, pool=None)]
-    picky = pod("picky", "a", cpu="1", owner="StatefulSet", stop_after="20s", nodeSelector={"disk": "ssd"})
+    options = {"owner": "StatefulSet", "annotations": EVICT, "stop_after": "20s"}
+    picky = pod("picky", "a", cpu="1", nodeSelector={"disk": "ssd"}, **options)
     return [consolidating(), homes, loaded("a", 1.4, labels={"disk": "ssd"}), picky]
 
 
@@ -137,7 +139,7 @@ def test_successor_that_fits_nowhere_does_not_stop_other_pools(simulate):
 
 
 def test_stuck_drain_whose_room_is_tight_does_not_stop_other_pools(simulate):
-    slow = {"grace": 7200, "stop_after": None, "owner": "StatefulSet"}
+    slow = {"grace": 7200, "stop_after": None, "owner": "StatefulSet", "annotations": EVICT}
     picky = [pod(name, "a", cpu=cpu, nodeSelector={"disk": "ssd"}, **slow) for name, cpu in [("p", "1"), ("q", "0.9")]]
     homes = [node("x", pool=None, cpu=2, labels={"disk": "ssd"}), node("y", pool=None, cpu=1.5)]
     run = simulate(consolidating(), homes, loaded("a", 1.4, labels={"disk": "ssd"}), picky, other_pool("5m"))

@@ -67,7 +67,7 @@ def test_preparing_checks_again_and_rolls_back(simulate, obstacle):
 
 
 def test_failing_launch_evicts_nothing_and_is_tried_ever_less_often(simulate):  # karpenter#1293
-    run = simulate(consolidating(offerings=SIZES), loaded("a", 1, kind=LARGE), launchTime="Never", duration="50m")
+    run = simulate(consolidating(offerings=SIZES), loaded("a", 1, kind=LARGE), launchTime="Never", duration="65m")
     gaps = [start - end for (end, _), (start, _) in zip(endings(run), started(run)[1:], strict=False)]
     assert {cause for _, cause in endings(run)} == {"replacement-timeout"}
     assert (gaps, run.actions("evict"), marked(run)) == ([minutes(5), minutes(10)], [], [])

@@ -125,5 +125,5 @@ def test_a_drain_waits_for_a_device_plugin_that_starts_after_the_node_is_ready()
 
 @pytest.mark.usefixtures("_no_device_plugin")
 def test_it_does_not_wait_for_ever():
-    run = with_devices(duration="12m")
-    assert (endings(run), run.actions("evict")) == ([(minutes(10), "replacement-timeout")], [])
+    run = with_devices(duration="17m")
+    assert (endings(run), run.actions("evict")) == ([(minutes(15), "replacement-timeout")], [])

@@ -86,12 +86,17 @@ BUSY_DAY = [
     scale("5h", "db", 1, "StatefulSet"),
 ]
 LONE = [*nodes(3), WEB, deployment("api", cpu=1, start_after="30s", stop_after="5s")]
-SURGING = rules(expireAfter="3h", podRules=[{"name": "all", "action": "Surge"}])
+STUCK = deployment("api", cpu=1, strategy="Recreate")
+EVICT_ALL = {"podRules": [{"name": "all", "action": "Evict"}]}
+EVICTING = rules(expireAfter="3h", **EVICT_ALL)
+PACED = deployment("web", 8, cpu=1, start_after="20s", strategy={"maxUnavailable": 1}, spec={"minReadySeconds": 40})
+RESIZED = pod("api-0", "n0", app="api", owner="Deployment", cpu="100m", metadata={"generation": 2})
+STEP = pod("step", "n0", owner="Workflow", restartPolicy="Never", run_for="200m")
 IN_GROUPS = {"provider": {"type": "ClusterAPI"}}
 # The cluster and what happens to it, the recorded policy, and the new one.
 CASES = {
     "rollouts": (
-        [*nodes(3), WEB, roll("30m", "web", "2"), scale("2h", "web", 11), roll("3h", "web", "3")],
+        [*nodes(3), WEB, roll("30m", "web", "2"), scale("2h", "web", 15), roll("3h", "web", "3")],
         rules(expireAfter="4h"),
         rules(expireAfter="2h"),
     ),
@@ -101,12 +106,19 @@ CASES = {
         rules(consolidateAfter="1h"),
     ),
     "expiry behind a PDB": (
-        [*nodes(3), WEB, deployment("api", cpu=1), pdb("api", minAvailable=1), scale("1h", "web", 12)],
+        [*nodes(3), WEB, STUCK, pdb("api", minAvailable=1), scale("1h", "web", 12)],
         rules(expireAfter="3h"),
         rules(expireAfter="3h", terminationGracePeriod="20m"),
     ),
-    "surges, recorded": (LONE, SURGING, rules(expireAfter="3h")),
-    "surges, new": (LONE, rules(expireAfter="3h"), SURGING),
+    "surges, recorded": (LONE, rules(expireAfter="3h"), EVICTING),
+    "surges, new": (LONE, EVICTING, rules(expireAfter="3h")),
+    "a Deployment's own pace": ([*nodes(2), PACED], rules(expireAfter="5h"), rules(expireAfter="3h")),
+    "a resized pod": (
+        [*nodes(1), deployment("api", cpu=3), RESIZED],
+        rules(expireAfter="5h"),
+        rules(expireAfter="150m"),
+    ),
+    "a pod that runs to completion": ([*nodes(1), STEP], rules(expireAfter="5h"), rules(expireAfter="170m")),
     "consolidation": (BUSY_DAY, rules(consolidateAfter="2m"), rules(consolidateAfter="45m", expireAfter="5h")),
     "groups": (
         [*nodes(3), WEB],
@@ -213,14 +225,14 @@ def test_a_later_start_measures_only_from_there():
 def test_shapes_and_prices_of_recorded_nodes_serve_when_no_policy_has_offerings():
     priced = {"annotations": {names.HOURLY_PRICE: "0.5"}}
     parts = [node("a", **priced), deployment("web", 4, cpu=1), scale("1h", "web", 8), add("62m", node("b", **priced))]
-    result = whatif(run(parts, policy(), autoscale=False).entries, policy(expireAfter="3h"))
+    result = whatif(run(parts, policy(), autoscale=False).entries, policy(expireAfter="3h", **EVICT_ALL))
     assert result.recorded_policy == result.happened
     assert result.new_policy.pending_pod_seconds == 3 * 4 * 120
     assert float(result.new_policy.cost) == pytest.approx(float(result.new_policy.node_hours) / 2, abs=0.01)
 
 
 def test_autoscaler_that_never_had_to_act_can_be_declared():
-    parts, new = [node("a"), deployment("web", 2, cpu=1)], policy(expireAfter="5h")
+    parts, new = [node("a"), deployment("web", 2, cpu=1)], policy(expireAfter="5h", **EVICT_ALL)
     entries = run(parts, policy()).entries
     assert whatif(entries, new).new_policy.pending_pod_seconds == 2 * 3600
     assert whatif(entries, new, autoscale=True).new_policy.pending_pod_seconds == 2 * 60
@@ -279,7 +291,10 @@ def test_cluster_that_was_only_observed_beside_karpenter():
     assert (result.happened.evictions, result.happened.pending_pod_seconds) == (2, 240)
     assert result.recorded_policy == result.happened
     assert (result.new_policy.evictions, result.new_policy.cost) == (0, 6)
-    assert whatif(karpenter_log(), policy(nodePool="mixed", expireAfter="100m")).new_policy.evictions == 6
+    sooner = whatif(karpenter_log(), node_pool("100m")).new_policy
+    managed = whatif(karpenter_log(), policy(nodePool="mixed", expireAfter="100m")).new_policy
+    assert sooner.evictions == managed.evictions == 6
+    assert (managed.pending_pod_seconds, managed.zero_ready_seconds) == (0, 0) and sooner.zero_ready_seconds > 0
 
 
 async def test_command(database_url, tmp_path):

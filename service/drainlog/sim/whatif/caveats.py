@@ -88,7 +88,7 @@ def _of_machines(recorded: Recorded, script: Script, columns: Sequence[Figures])
         )
     if pools := {fact.name for fact in facts if isinstance(fact, NodePoolFact)}:
         yield (
-            f"drainlog's rules stand in for Karpenter's drift and expiry in NodePool {_some(pools)}. Pending pods get "
+            f"drainlog's rules stand in for Karpenter's drift in NodePool {_some(pools)}. Pending pods get "
             "the machine types that were recorded, without the pool's limits."
         )
     if grouped := {fact.name for fact in facts if fact.settings.grouped}:

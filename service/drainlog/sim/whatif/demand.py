@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from drainlog.model import names
-from drainlog.model.facts import DaemonSetFact, PodFact, find_condition
+from drainlog.model.facts import ControllerFact, DaemonSetFact, PodFact, find_condition
 from drainlog.model.rows import PodDisruptionRow
 from drainlog.model.scheduling import SchedulingConstraints
 from drainlog.model.units import Instant
-from drainlog.sim.whatif.replicas import Replicas
+from drainlog.sim.whatif.replicas import Declared, Replicas
 from drainlog.sim.whatif.script import AddPod, EditPod, EndPod, PodRef, Timed, Unwant, Want, carried
 from drainlog.sim.whatif.tasks import Tasks, is_task
 from drainlog.sim.whatif.timings import Timings, revision_of
@@ -34,6 +34,7 @@ class Demand:
         self.owners: dict[str, Replicas] = {}
         self.unmodelled: dict[str, SchedulingConstraints] = {}  # by workload, if the simulator passes over any
         self.foreign: set[str] = set()  # workloads whose kind of owner it does not know
+        self._declared: dict[str, list[Declared]] = {}  # by workload
         self._present: list[PodFact] = []
         self._daemon_sets: list[tuple[Instant, DaemonSetFact, bool]] = []
         self._daemon_pods: dict[str, PodFact] = {}  # one of each DaemonSet, for what its own fact leaves out
@@ -43,6 +44,9 @@ class Demand:
 
         for daemon_set in state.of(DaemonSetFact).values():
             self.daemon_set_changed(daemon_set, start, present=True)
+        for workload in state.index.workloads.values():
+            if workload.controller:
+                self.controller_changed(workload.controller, start)
         families: dict[str, list[PodFact]] = {}
         for pod in state.of(PodFact).values():
             if pod.terminal or pod.detached:
@@ -62,6 +66,12 @@ class Demand:
 
     def daemon_set_changed(self, fact: DaemonSetFact, at: Instant, present: bool) -> None:
         self._daemon_sets.append((at, fact, present))
+
+    def controller_changed(self, fact: ControllerFact, at: Instant) -> None:
+        """Its scale is left out, which the pods show for every kind of owner."""
+        versions, fact = self._declared.setdefault(fact.workload, []), replace(fact, replicas=0)
+        if not versions or versions[-1].controller != fact:
+            versions.append(Declared(at, fact))
 
     def pod_changed(self, old: PodFact | None, new: PodFact | None, at: Instant) -> None:
         if (old and old.detached) or (new and new.detached):
@@ -96,7 +106,7 @@ class Demand:
             self._daemon_pods[pod.workload] = pod
         if pod.needs.unmodelled:
             self.unmodelled[pod.workload] = pod.needs
-        if pod.owner and pod.owner.kind not in _MODELLED_OWNERS:
+        if pod.owner and pod.owner.kind not in _MODELLED_OWNERS and not is_task(pod):
             self.foreign.add(pod.workload)
 
     def _updated(self, old: PodFact, new: PodFact, at: Instant) -> None:
@@ -141,8 +151,7 @@ class Demand:
             key = workload_key("DaemonSet", fact.namespace, fact.name)
             yield at, Want(self._daemon_spec(fact, key)) if present else Unwant(key)
         for owner in self.owners.values():
-            deployment = self._state.index.workloads[owner.workload].deployment
-            yield from owner.changes(timings, end, surges=deployment is None or deployment.surges)
+            yield from owner.changes(timings, end, self._declared.get(owner.workload, []))
         for pod in self._present:
             yield self._start, AddPod(replace(pod, uid=carried(pod)), timings.traits(pod.workload, revision_of(pod)))
         yield from self.tasks.changes(timings, pods, self._start, end)

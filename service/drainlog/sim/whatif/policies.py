@@ -1,4 +1,4 @@
-"""The policies that make the simulated drainlog do its own part, and Karpenter's drift and expiry."""
+"""The policies that make the simulated drainlog do its own part, and Karpenter's drift."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,13 @@ from msgspec.structs import asdict, replace
 
 from drainlog.model import names
 from drainlog.model.facts import NodePoolFact, PolicyFact, PolicyFileFact
-from drainlog.model.policy import KARPENTER_REASONS, Budget, Mode, Offering, Reason, Share
-from drainlog.sim.whatif.pools import covers, left_to_karpenter
+from drainlog.model.policy import KARPENTER_REASONS, Budget, Mode, Offering, OnDrain, PodRule, Reason, Share
+from drainlog.sim.whatif.pools import covers, karpenters_lifetimes, left_to_karpenter
 from drainlog.sim.whatif.script import SetPolicies
 
 _GUARDS = ("termination_grace_period", "termination_grace_period_by_reason", "enforce_expire_after", "offerings")
 _HANDED_OVER = (Budget(Share(0), KARPENTER_REASONS),)
+_AS_KARPENTER = (PodRule("karpenter", OnDrain.EVICT),)
 
 
 def policies_for(
@@ -34,14 +35,19 @@ def policies_for(
         policies.append(_beside_karpenter(fact, pool) if pool else fact)
     stand_ins = {fact.name: fact for fact in policies if fact.template is not None and fact.name in pools}
     policies = [fact for fact in policies if stand_ins.get(fact.name) is not fact]
+    left, lifetimes = left_to_karpenter(recorded, given, shapes), karpenters_lifetimes(recorded, given, shapes)
     for name, pool in pools.items():
         source = stand_ins.get(name, pool)
         offerings = tuple(shape for shape in shapes if shape.labels.get(names.NODE_POOL) == name)
         settings = replace(source.settings, offerings=offerings, max_disrupted=Share(100, percent=True))
+        if name in lifetimes:
+            settings = replace(settings, expire_after=None)
+        if source is pool or name in left:
+            settings = replace(settings, pod_rules=_AS_KARPENTER)
         # The rules leave a node to Karpenter unless its NodePool hands it over. The copy in a file then counts in full.
         policies.append(replace(pool, settings=replace(pool.settings, budgets=_HANDED_OVER)))
         policies.append(replace(PolicyFileFact(**asdict(source)), uid=f"file:NodePool/{name}", settings=settings))
-    for name, reasons in left_to_karpenter(recorded, given, shapes).items():
+    for name, reasons in left.items():
         policies = [_without(fact, reasons) if covers(fact, name, shapes) else fact for fact in policies]
     return policies
 
@@ -58,4 +64,5 @@ def _beside_karpenter(fact: PolicyFact, pool: NodePoolFact) -> PolicyFact:
     if fact.settings.mode is Mode.GUARD:
         return replace(fact, settings=settings, given=tuple(field for field in fact.given if field in _GUARDS))
     handed_over = any(budget.window is None and budget.nodes.amount == 0 for budget in pool.settings.budgets)
-    return replace(fact, given=tuple(dict.fromkeys((*fact.given, "budgets")))) if handed_over else fact
+    own = ("pod_rules", "budgets") if handed_over else ("pod_rules",)
+    return replace(fact, given=tuple(dict.fromkeys((*fact.given, *own))))

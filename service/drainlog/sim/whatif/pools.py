@@ -8,6 +8,7 @@ from drainlog.model import names
 from drainlog.model.facts import NodePoolFact, PolicyFact, PolicyFileFact
 from drainlog.model.policy import Budget, Mode, Offering, Reason, Settings, Share
 from drainlog.model.scheduling import selects
+from drainlog.model.units import Duration
 from drainlog.rules.placement.launchable import offerings_of
 from drainlog.scheduling.new_nodes import node_from
 from drainlog.sim.karpenter.commands import Pool
@@ -44,6 +45,20 @@ def _takes_over(given: PolicyFileFact) -> bool:
     if given.template is None:
         return given.settings.mode is Mode.MANAGE
     return given.settings.consolidation_grace_period > 0
+
+
+def karpenters_lifetimes(
+    recorded: SetPolicies, given: Sequence[PolicyFileFact], shapes: Sequence[Offering]
+) -> dict[str, Duration]:
+    """By NodePool, the age at which Karpenter deletes a node. Where a policy enforces it, drainlog's rules do that."""
+    pools: dict[str, PolicyFact] = {fact.name: fact for fact in recorded.facts if isinstance(fact, NodePoolFact)}
+    pools |= {fact.name: fact for fact in given if fact.template is not None and fact.name in pools}
+    enforcing = [fact for fact in given or recorded.facts if fact.settings.enforce_expire_after]
+    return {
+        name: pool.settings.expire_after
+        for name, pool in pools.items()
+        if pool.settings.expire_after is not None and not any(covers(fact, name, shapes) for fact in enforcing)
+    }
 
 
 def karpenters_pools(

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from drainlog.model.decisions import Decision
 from drainlog.model.facts import (
     AttachmentFact,
+    ControllerFact,
     DaemonSetFact,
     Fact,
     Kind,
@@ -89,6 +90,8 @@ class Recorded:
                 self.fleet.node_changed(node, at)
             case DaemonSetFact():
                 self.demand.daemon_set_changed(fact, at, present=new is not None)
+            case ControllerFact() if new:
+                self.demand.controller_changed(fact, at)
             case PolicyFact():
                 self._policies_changed(at)
             case Fact() if isinstance(fact, _COPIED) and not (old and new and _wish(old) == _wish(new)):

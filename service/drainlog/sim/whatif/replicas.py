@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from drainlog.model.facts import PodFact
+from drainlog.model.facts import ControllerFact, DeploymentFact, PodFact
 from drainlog.model.policy import Share
 from drainlog.model.units import MAX_DURATION, SECOND, Duration, Instant
 from drainlog.sim.whatif.script import EndPod, PodRef, Timed, Want
@@ -43,6 +44,11 @@ class _Template:
     claim_templates: tuple[str, ...]
     surge: int = 0  # the most that its rollout was seen to use
     unavailable: int = 0
+
+
+class Declared(NamedTuple):
+    at: Instant
+    controller: ControllerFact
 
 
 class Replicas:
@@ -152,21 +158,29 @@ class Replicas:
             self._wanted -= size
         return step
 
-    def changes(self, timings: Timings, end: Instant, surges: bool) -> Iterator[Timed]:
-        """`surges` says whether it may run an extra pod, where no rollout has shown that."""
+    def changes(self, timings: Timings, end: Instant, declared: list[Declared]) -> Iterator[Timed]:
+        """`declared` has the versions of its controller that the log shows, the oldest first."""
         undecided = {step for step in self._open if step.size < 0 and step.open_until >= end}
-        moments: list[_Step | _Template] = [*self._templates, *(s for s in self._steps if s not in undecided)]
-        template, wanted = self._templates[0], self._initial
+        began = self._templates[0].at
+        moments: list[_Step | _Template | Declared] = [
+            *self._templates,
+            *(s for s in self._steps if s not in undecided),
+        ]
+        moments += [each._replace(at=max(each.at, began)) for each in declared]
+        template, wanted, controller = self._templates[0], self._initial, None
         for at, group in groupby(sorted(moments, key=lambda moment: moment.at), lambda moment: moment.at):
             for moment in group:
                 if isinstance(moment, _Step):
                     wanted += moment.size
+                elif isinstance(moment, Declared):
+                    controller = moment.controller
                 else:
                     template = moment
-            yield at, Want(self._spec(template, max(0, wanted), timings, surges), self.workload)
+            spec = self._spec(template, max(0, wanted), timings)
+            yield at, Want(_as_declared(spec, controller) if controller else spec, self.workload)
         yield from self._deleted_by_hand
 
-    def _spec(self, template: _Template, replicas: int, timings: Timings, surges: bool) -> WorkloadSpec:
+    def _spec(self, template: _Template, replicas: int, timings: Timings) -> WorkloadSpec:
         revision = revision_of(template.pod)
         return WorkloadSpec(
             kind=self._kind,
@@ -177,13 +191,29 @@ class Replicas:
             traits=timings.traits(self.workload, revision),
             revision=revision,
             replicas=replicas,
-            max_surge=Share(template.surge or (1 if surges and not template.unavailable else 0)),
+            max_surge=Share(template.surge or (0 if template.unavailable else 1)),
             max_unavailable=Share(template.unavailable),
-            surges=surges,
             ordered=self._ordered,
             first_ordinal=self._first_ordinal,
             claim_templates=template.claim_templates,
         )
+
+
+def _as_declared(spec: WorkloadSpec, controller: ControllerFact) -> WorkloadSpec:
+    """Puts what the controller says in place of what its pods suggest, since a drain goes by that."""
+    spec = replace(spec, min_ready_seconds=controller.min_ready_seconds)
+    if spec.template.resized:
+        needs = replace(spec.template.needs, requests=spec.template.needs.requests | controller.requests)
+        spec = replace(spec, template=replace(spec.template, needs=needs))
+    if not isinstance(controller, DeploymentFact):
+        return spec
+    return replace(
+        spec,
+        surges=controller.surges,
+        strategy="RollingUpdate" if controller.surges or controller.max_unavailable.amount else "Recreate",
+        max_surge=Share(max(1, spec.max_surge.amount) if controller.surges else 0),
+        max_unavailable=controller.max_unavailable,
+    )
 
 
 def _ordinal(pod: PodFact) -> int:

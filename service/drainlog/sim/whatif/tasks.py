@@ -1,4 +1,4 @@
-"""Pods that are wanted one by one, each for as long as its work takes: those of Jobs, and those with no owner."""
+"""Pods that are wanted one by one, for as long as their work takes: those that run to completion or have no owner."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ class _Task:
 
 
 def is_task(pod: PodFact) -> bool:
-    return pod.owner is None or pod.owner.kind == "Job"
+    return pod.owner is None or not (pod.comes_back or pod.daemon or pod.mirror)
 
 
 class Tasks:
