@@ -105,6 +105,17 @@ def _worth_more_than_money(state: State, node: Node, pod: PodFact, ctx: Context)
     return Blocker("only-pod", workload, pod.namespace, pod.name, {"obstacle": why_not}) if why_not else None
 
 
+def _is_plain(pod: PodFact) -> bool:
+    """Whether only a policy's rule, or being its workload's last, could make the pod worth more than money."""
+    return pod.comes_back and pod.owner is not None and pod.owner.kind in _KUBERNETES_OWN and marked(pod) is None
+
+
+def _plain_and_worth_more(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
+    if node.policy.settings.pod_rules or len(state.index.workloads[pod.workload].ready) == 1:
+        return _worth_more_than_money(state, node, pod, ctx)
+    return None
+
+
 def _cooldown(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
     ctx.depend_on(Topic.MOVED, pod.workload)
     moved_at = state.stored.workloads.moved_at.get(pod.workload)
@@ -126,7 +137,12 @@ FILTERS = (
         stops=lambda case, _: case.pod_do_not_disrupt is Effect.STOPS,
     ),
     PodFilter(_pdb, concerns=lambda _, has_pdb: has_pdb, stops=lambda case, _: case.pdb is Effect.STOPS),
-    PodFilter(_worth_more_than_money, concerns=lambda pod, _: pod.evictable, stops=lambda case, _: case.consolidates),
+    PodFilter(
+        _worth_more_than_money,
+        concerns=lambda pod, _: pod.evictable and not _is_plain(pod),
+        stops=lambda case, _: case.consolidates,
+    ),
+    PodFilter(_plain_and_worth_more, concerns=lambda pod, _: _is_plain(pod), stops=lambda case, _: case.consolidates),
     PodFilter(
         lambda state, node, pod, ctx: Blocker("no-owner", "", pod.namespace, pod.name),
         concerns=lambda pod, _: pod.owner is None and not pod.unstarted and not _safe_to_evict(pod),
