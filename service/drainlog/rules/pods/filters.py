@@ -14,7 +14,7 @@ from drainlog.rules.staleness import pod_rules_wait
 from drainlog.rules.table import Case, Effect
 from drainlog.state.cluster import State
 from drainlog.state.node_pods import NodePods
-from drainlog.state.pod_rules import named_rule, rule_for
+from drainlog.state.pod_rules import marked, named_rule, rule_for
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
