@@ -155,3 +155,27 @@ def test_a_local_volume_that_may_be_discarded_ties_its_pod_to_no_node(simulate, 
     db = pod("db-0", "a", app="db", owner="StatefulSet", cpu=2, claim="data")
     run = simulate(rolling(discardLocalVolumes=True), node("a"), spare("b", cpu), local_volume(), db, duration="10m")
     assert removed(run) == gone
+
+
+HOMELESS = {
+    "selector": {"nodeSelector": {names.HOSTNAME: "a"}},
+    "too large": {"cpu": 5},
+    "unmodelled": {"cpu": 3, "schedulerName": "other"},
+}
+
+
+@pytest.mark.parametrize("needs", HOMELESS.values(), ids=HOMELESS)
+@pytest.mark.parametrize("more", [{}, {"enforceExpireAfter": True}, {"rollout": {"replace": "OneForOne"}}], ids=str)
+def test_expiry_makes_room_for_the_pods_that_can_have_some_and_ends_by_its_deadline(simulate, needs, more):
+    expiring = policy(expireAfter="1h", terminationGracePeriod="20m", offerings=[offering()], **more)
+    apps = [pod("odd", "a", owner="Deployment", **needs), pod("web", "a", owner="Deployment", cpu=1)]
+    run = simulate(expiring, node("a", age="59m", cpu=4 if "rollout" in more else 8), apps, duration="30m")
+    assert (launched(run), removed(run), list(planned(run, "a"))) == (["m"], ["a"], ["web"])
+    assert "deployment/default/web" not in run.simulation.world.outages.by_workload
+
+
+def test_but_it_waits_for_a_machine_that_is_sold_out(simulate):
+    expiring = policy(expireAfter="1h", terminationGracePeriod="1m", offerings=[offering()])
+    apps = [pod("odd", "a", cpu=5), pod("web", "a", cpu=1)]
+    run = simulate(expiring, node("a", age="59m", cpu=8), apps, soldOut=[{"instanceType": "m"}], duration="20m")
+    assert run.actions("launch") and not run.actions("evict") + run.actions("delete")

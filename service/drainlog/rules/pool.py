@@ -130,8 +130,8 @@ def _room(state: State, node: Node, case: Case, search: RoomSearch, ctx: Context
     if case is INTERRUPTED:
         return stand_in(state, node, ctx, search)
     if case is ENFORCED and state.provider(node).can_launch and not placement_waits(state):  # it starts either way
-        return room if isinstance(room := find_room(state, node, ctx, search), Room) else Room()
-    return find_room(state, node, ctx, search, one_for_one(node, case)) if case.must_fit else Room()
+        return room if isinstance(room := find_room(state, node, ctx, search, reason=case.reason), Room) else Room()
+    return find_room(state, node, ctx, search, one_for_one(node, case), case.reason) if case.must_fit else Room()
 
 
 def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, ctx: Context) -> DrainStarted:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from drainlog.model.decisions import Blocker, Move, Replacement
 from drainlog.model.facts import PodFact
+from drainlog.model.policy import Reason
 from drainlog.model.units import Price
 from drainlog.rules.placement import launches, reservations
-from drainlog.rules.placement.availability import Shortages, shortages
+from drainlog.rules.placement.availability import shortages
 from drainlog.rules.placement.launchable import offerings_for
 from drainlog.scheduling.destinations import Destinations
 from drainlog.scheduling.packing import largest_first
@@ -92,10 +93,20 @@ class RoomSearch:
             yield homes
 
 
-def find_room(state: State, node: Node, ctx: Context, search: RoomSearch, one_for_one: bool = False) -> Room | Blocker:
+def find_room(
+    state: State, node: Node, ctx: Context, search: RoomSearch, one_for_one: bool = False, reason: str = ""
+) -> Room | Blocker:
     """Finds nodes for the pods of a drain that is about to start, and the machines to launch for the rest."""
     _depend_on_room(ctx)
-    return search.promised(node) or (_replace if one_for_one else _find)(state, node, search, shortages(state, ctx))
+    if blocker := search.promised(node):
+        return blocker
+    launcher = launches.Launcher(state, node, search.used(node), shortages(state, ctx), _must_go(reason))
+    return (_replace if one_for_one else _find)(state, node, search, launcher)
+
+
+def _must_go(reason: str) -> bool:
+    """Whether the drain starts although some pod fits on no node and no offering, so that its deadline can come."""
+    return reason == Reason.EXPIRED
 
 
 def stand_in(state: State, node: Node, ctx: Context, search: RoomSearch) -> Room:
@@ -106,9 +117,8 @@ def stand_in(state: State, node: Node, ctx: Context, search: RoomSearch) -> Room
     return Room() if isinstance(twin, Blocker) or search.crowded(node) else Room(replacements=(twin,))
 
 
-def _replace(state: State, node: Node, search: RoomSearch, short: Shortages) -> Room | Blocker:
+def _replace(state: State, node: Node, search: RoomSearch, launcher: launches.Launcher) -> Room | Blocker:
     """Finds room on a machine like the node, and on more if its pods need them."""
-    launcher = launches.Launcher(state, node, search.used(node), short)
     if isinstance(twin := launcher.replace_one(), Blocker):
         return twin
     if crowded := search.crowded(node):
@@ -119,11 +129,11 @@ def _replace(state: State, node: Node, search: RoomSearch, short: Shortages) -> 
     return found if isinstance(found, Blocker) else Room(moves_of(pods, found[0]), found[1])
 
 
-def _find(state: State, node: Node, search: RoomSearch, short: Shortages) -> Room | Blocker:
+def _find(state: State, node: Node, search: RoomSearch, launcher: launches.Launcher) -> Room | Blocker:
     pods = reservations.movers(state, node)
     if not pods:
         return Room()
-    can_launch = state.provider(node).can_launch and bool(offerings_for(node))
+    can_launch = state.provider(node).can_launch and (launcher.must_go or bool(offerings_for(node)))
     crowded = search.crowded(node) if can_launch else None
     if crowded or not can_launch:
         with (homes := search.reserve().destinations).without(node.name):
@@ -135,7 +145,7 @@ def _find(state: State, node: Node, search: RoomSearch, short: Shortages) -> Roo
             if isinstance(packed, Blocker):
                 return crowded or packed
             return crowded if crowded and launches.moving_twice(state, packed) else Room(moves_of(pods, packed))
-        found = launches.Launcher(state, node, search.used(node), short).launch_for(homes, pods)
+        found = launcher.launch_for(homes, pods)
     if isinstance(found, Blocker):
         return found
     packing, replacements = found
@@ -146,6 +156,9 @@ def check_room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Mo
     """Finds nodes again for a drain in Proposed or Preparing, with no more machines than it has asked for."""
     _depend_on_room(ctx)
     pods = reservations.movers(state, node)
+    if _must_go(drain.reason):
+        recorded, bound_at = {move.uid for move in drain.pods.moves}, state.stored.pods.bound_at
+        pods = [pod for pod in pods if pod.uid in recorded or bound_at[pod.uid] > drain.started_at]
     if pods and (moves := _as_recorded(state, node, drain, pods)):
         return moves
     if blocker := reservations.promised(state).get(node.name):

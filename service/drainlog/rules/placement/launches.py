@@ -154,6 +154,7 @@ class Launcher(NamedTuple):
     node: Node
     used: Counter[str]
     short: Shortages
+    must_go: bool = False  # pods for which no machine can be found are left out
 
     def replace_one(self) -> Replacement | Blocker:
         """Gives the node's replacement under `OneForOne`."""
@@ -175,7 +176,11 @@ class Launcher(NamedTuple):
         """
 
         def attempt(shun: bool) -> Launched | Blocker:
-            return _again_within_reach(self.state, pods, lambda pods: self._add(homes, pods, list(given), shun))
+            strict = self._replace(must_go=False)
+            found = _again_within_reach(self.state, pods, lambda pods: strict._add(homes, pods, list(given), shun))
+            if self.must_go and isinstance(found, Blocker) and found.kind == "no-room":
+                return self._add(homes, pods, list(given), shun)
+            return found
 
         found = attempt(shun=False)
         if isinstance(found, Blocker) or not moving_twice(self.state, found[0]):
@@ -200,7 +205,7 @@ class Launcher(NamedTuple):
                         if ready
                         else add_machine(homes.snapshot, r.offering, r.key)
                     )
-                placed, left = homes.pack(pods)
+                placed, left = so_far = homes.pack(pods)
                 if shun and (twice := moving_twice(state, Packing(placed, left))):
                     again = [pod for pod in pods if pod.uid in twice]
                     for pod in again:
@@ -209,16 +214,16 @@ class Launcher(NamedTuple):
                 if not left:
                     return Packing(placed, left), tuple(chosen)
                 key, slots = launch_key(state, self.node, len(chosen)), MAX_REPLACEMENTS - len(chosen)
-                if not slots or homes.snapshot.filter_for(left[0]).obstacle:
-                    return homes.why_not(left[0])
+                helped = [pod for pod in left if not homes.snapshot.filter_for(pod).obstacle] if slots else []
                 limited = None
-                for offering in _ranked(homes.snapshot, offerings, key, left, slots):
+                worth_trying = helped and (self.must_go or helped[0] is left[0])
+                for offering in _ranked(homes.snapshot, offerings, key, helped, slots) if worth_trying else ():
                     if (obstacle := self._obstacle(offering, chosen)) is None:
                         chosen.append(Replacement(key, offering))
                         break
                     limited = limited or obstacle
                 else:
-                    return limited or homes.why_not(left[0])
+                    return limited or ((so_far, tuple(chosen)) if self.must_go else homes.why_not(left[0]))
 
 
 def _ranked(

@@ -44,9 +44,9 @@ class Demand:
 
         for daemon_set in state.of(DaemonSetFact).values():
             self.daemon_set_changed(daemon_set, start, present=True)
-        for workload in state.index.workloads.values():
-            if workload.controller:
-                self.controller_changed(workload.controller, start)
+        for view in state.index.workloads.values():
+            if view.controller:
+                self.controller_changed(view.controller, start)
         families: dict[str, list[PodFact]] = {}
         for pod in state.of(PodFact).values():
             if pod.terminal or pod.detached:

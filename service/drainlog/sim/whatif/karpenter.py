@@ -30,7 +30,7 @@ class Karpenter(Consolidator):
 
     def _time_left(self, node: NodeFact) -> Duration | None:
         lifetime = self._lifetimes.get(node.labels.get(names.NODE_POOL, ""))
-        born = min(fact.created for fact in (node, *self._cluster.claims_of(node)))
+        born = min([node.created, *(claim.created for claim in self._cluster.claims_of(node))])
         return None if lifetime is None else max(0, born + lifetime - self._world.clock.api_now)
 
     def _await_expiry(self, node: NodeFact) -> None:
