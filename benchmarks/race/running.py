@@ -53,7 +53,7 @@ async def run(start, contender, roll, folder):
 
         async with refereed(cluster) as referee:
             if drainlog:
-                await drainlog.serve(_policy(start, roll))
+                await drainlog.serve(_policy(start))
             else:
                 await cluster.patch(pool_path, {"spec": {"disruption": {"budgets": BUDGETS}}})
             if roll:
@@ -66,10 +66,9 @@ async def run(start, contender, roll, folder):
         return figures
 
 
-def _policy(start, roll):
+def _policy(start):
     policy = fresh(only(start, "DisruptionPolicy"))
-    rules = {"podRules": [{"name": "apps", "action": "Surge"}]} if roll else {}
-    return policy | {"spec": policy["spec"] | {"budgets": BUDGETS} | rules}
+    return policy | {"spec": policy["spec"] | {"budgets": BUDGETS}}
 
 
 async def _finish(referee, roll):
