@@ -49,9 +49,10 @@ def test_a_roll_stops_at_the_first_node_whose_pod_does_not_come_back(simulate, r
     assert at == run.times("evict")[0] + s.minutes(15)
 
 
-def test_the_next_node_goes_once_the_successor_has_been_ready_for_a_while(simulate):
-    run = simulate(drifting(**ONE), nodes(2), apps(2, start_after="3m"), duration="10m")
-    assert starts(run)[1] == (run.times("evict")[0] + s.seconds(185), "n1")
+@pytest.mark.parametrize("owner", ["Deployment", "CloneSet"])
+def test_the_next_node_goes_once_the_successor_has_been_ready_for_a_while(simulate, owner):
+    run = simulate(drifting(**ONE), nodes(2), apps(2, owner, start_after="13m"), duration="20m")
+    assert starts(run)[1] == (run.times("evict")[0] + s.seconds(785), "n1")
 
 
 def test_a_rollout_is_not_done_while_a_pod_of_its_last_node_is_missing(simulate):

@@ -47,7 +47,8 @@ def _not_wanted(state: State, workload: str, uid: str, entry: Missing, ready: in
     gone_at = entry.since
     if displaced := state.stored.pods.displaced.get(uid):
         gone_at = displaced.gone_at or entry.since + (displaced.row.grace_seconds or 0) * SECOND
-    return "no-successor" if not view.unready and ctx.reached(gone_at + UNREPLACED_FOR) else ""
+    coming = view.unready or state.unsettled(workload, ctx)
+    return "no-successor" if not coming and ctx.reached(gone_at + UNREPLACED_FOR) else ""
 
 
 def _daemon_back(state: State, name: str, entry: Missing, ctx: Context) -> str:
