@@ -16,7 +16,21 @@ from drainlog.state.pod_rules import LABELLED
 from drainlog.state.shortfalls import ZERO_READY
 from tests.audit.test_lint import OLD, all_findings, karpenter_node
 from tests.recorded import drainlog
-from tests.scenario import EVICT, EXAMPLES, deployment, drain, job, node, patch, pdb, pod, policy, seconds, simulate
+from tests.scenario import (
+    EVICT,
+    EXAMPLES,
+    deployment,
+    drain,
+    job,
+    node,
+    patch,
+    pdb,
+    pod,
+    policy,
+    seconds,
+    simulate,
+    volume,
+)
 
 NODES = [node("a"), node("spare", labels={"image": "v2"})]
 DRIFTED = {"desiredNode": {"matchLabels": {"image": "v2"}}}
@@ -137,6 +151,15 @@ def test_zero_ready_names_the_pod_that_cannot_be_surged_unless_it_has_opted_out(
     [found] = all_findings(*NODES, deployment("web", strategy="Recreate"))
     assert found.problem.endswith("since its Deployment's strategy allows no extra pod.")
     assert "RollingUpdate" in found.fix
+
+
+def test_more_replicas_are_not_advised_where_they_would_share_a_disk():
+    stateful = [*volume("data", "a"), *replicas(1, claim="data")]
+    [outage], [budget] = (
+        fixes(Code.ZERO_READY, *stateful),
+        fixes(Code.PDB_NEVER_ALLOWS, *stateful, pdb("web", minAvailable=1)),
+    )
+    assert outage.startswith("Move its data to a ReadWriteMany claim") and budget.startswith("Set maxUnavailable: 1")
 
 
 def test_zero_ready_knows_that_karpenter_starts_no_second_pod():

@@ -151,7 +151,7 @@ async def test_a_past_time_knows_nothing_of_what_came_after(incident):
     told = await incident("web-a", "1h10s")
     assert told[""].startswith(f"At {stamp('1h10s')}, web-a had been draining for 10s")
     assert "(in 59m50s)" in told["Deadline"]
-    assert told["To end it"].startswith("wait for the deadline, or scale deployment/default/api to 2")
+    assert told["To end it"].startswith("wait for the deadline, or set maxUnavailable: 1 on PDB default/api")
     answer = told[...]
     assert (answer.drain.phase, answer.drain.ended_at, answer.blockers[0].until) == ("Draining", None, None)
     assert [(pod.pod, pod.replacement_node) for pod in answer.pods] == [("default/report-7d9f-x", None)]
@@ -394,6 +394,13 @@ async def test_an_announced_outage_and_how_long_its_pod_was_missing(recorded):
     assert told["Outage"] == f"announced at {stamp('1m')}. No second pod could run: no Deployment owns it."
     assert told["Missing"] == f"until {stamp('9m35s')}: it is back after 8m35s."
     assert "Missing" not in await ask("a")
+
+
+async def test_a_reprieve_is_told_and_moves_a_pods_time(recorded):
+    ask = await recorded(*ruled("Surge", NEVER_READY), drain("1m", "a", "4m"), stop_controller("2m", "4m"))
+    told = await ask("pod/web-0", "7m")
+    assert told["Reprieve"].startswith(f"2m from {stamp('6m')} for pods that could still leave safely")
+    assert stamp("8m") in told["Fate"]
 
 
 async def test_a_tolerating_pod_is_moved_by_drainlog_and_left_by_others(recorded):

@@ -88,3 +88,10 @@ async def test_a_rollout_that_missing_pods_have_stopped_names_them(told):
         ("drainlog_oldest_missing_pod_seconds", {}, 1200),
         ("drainlog_workloads_down", {}, 0),
     ]
+
+
+async def test_an_outage_is_told_although_no_successor_is_ever_made(told):
+    web = s.deployment("web", annotations=s.EVICT)
+    steps = s.apply("10s", SPARE), s.apply("30s", s.quota(0)), s.drain("1m", "a")
+    first, later = await told(s.simulate(s.policy(), s.node("a"), web, *steps), "2m", "50m")
+    assert (headings(first), later) == ([DOWN], "")

@@ -38,6 +38,14 @@ def never_allows(pod: PodFact, pdb: PdbFact) -> bool:
     return pdb.allowed <= 0 and pdb_never_allows(pdb.desired, pdb.expected)
 
 
+def _shares_one_disk(state: State, pod: PodFact) -> bool:
+    """Whether a further replica would need a claim that only one node can use."""
+    named = (name for name in pod.needs.claims if name not in pod.needs.ephemeral)
+    claims = filter(None, (state.index.pvcs.get((pod.namespace, name)) for name in named))
+    exclusive = any({"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(claim.access_modes) for claim in claims)
+    return exclusive and owner_kind(pod) == "ReplicaSet"
+
+
 def pdb_remedies(state: State, pod: PodFact, pdb: PdbFact, rule: PodRule, observed: bool = False) -> list[str]:
     """Lists the ways past a PDB that never allows an eviction, the least disruptive first. Each is enough alone.
 
@@ -62,7 +70,8 @@ def pdb_remedies(state: State, pod: PodFact, pdb: PdbFact, rule: PodRule, observ
     remedies = []
     if default and pdb.desired == pdb.expected > 0 and not surge.obstacle(state, pod, [pdb], Context(state.stored.now)):
         remedies.append(f"{default}, so that a second pod starts first")
-    if pdb.min_available.isdigit():  # any other kind of PDB asks for more pods as there are more
+    # Any other kind of PDB asks for more pods as there are more.
+    if pdb.min_available.isdigit() and not _shares_one_disk(state, pod):
         remedies.append(f"scale {pod.argo_rollout or pod.workload} to {pdb.desired + 1}")
     instead = " in place of minAvailable" if pdb.min_available else ""
     harm = " if it may be down while it moves" if pdb.expected == 1 else ""
@@ -104,6 +113,8 @@ def outage_remedy(state: State, verdict: Verdict, theirs: bool = False) -> str:
         return f"{default}, so that a second pod starts first, or {second}"
     if verdict.fate is Fate.ANNOUNCE and not theirs and workload.deployment and not workload.deployment.surges:
         return "if two of its pods can run at once, give its Deployment a RollingUpdate strategy with a maxSurge"
+    if _shares_one_disk(state, pod):
+        return "move its data to a ReadWriteMany claim, or run it as a StatefulSet with two replicas"
     return second
 
 

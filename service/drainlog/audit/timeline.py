@@ -182,7 +182,7 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
             cause = CLOCKS_STOPPED_BY[decision.rule]
             return f"the time to the deadline stands still for {', '.join(decision.reasons)}: {cause}", ""
         case d.RolloutChanged(
-            progress=d.RolloutProgress(stage=d.Stage.STOPPED, blocker=d.Blocker(kind="missing") as why)
+            progress=d.RolloutProgress(d.Stage.STOPPED, blocker=d.Blocker("missing" | "kept-replacement") as why)
         ):
             return f"policy {decision.policy}: the rollout is Stopped: {blocker_text(why)}", "blocked"
         case d.RolloutChanged(progress=progress):
