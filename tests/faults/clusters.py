@@ -4,11 +4,12 @@ from random import Random
 
 from drainlog.model import names
 from tests import scenario as s
-from tests.faults import owners, rolls, surges
+from tests.faults import hostile, owners, rolls, surges
 from tests.faults.judge import ODD
 
 TROUBLE_ENDS = s.minutes(40)  # steps and faults stop here, and everything must then come to rest
 LENGTH = "3h"
+HOSTILE = 0.5  # the share of seeds
 FOREIGN_TAINT = {"key": "team", "effect": "PreferNoSchedule"}
 START_UP_TAINT = {"key": "net.example/agent-not-ready", "effect": "NoSchedule"}
 OFFERINGS = [s.offering("small", 0.05, 2, "8Gi"), s.offering("medium", 0.1), s.offering("large", 0.17, 8, "32Gi")]
@@ -28,6 +29,7 @@ _SETTINGS = {
     "desiredNode": [{"matchLabels": {"image": "v1"}}, {"matchLabels": {"image": "v2"}}],
     "repair": [[{"condition": "Ready", "status": "Unknown", "after": "2m"}]],
     "offerings": [OFFERINGS],
+    "discardLocalVolumes": [True, False, False],
     "mode": ["Manage"] * 6 + ["Guard", "Observe"],
 }
 _PROTECTIONS = [None, None, None, s.DO_NOT_DISRUPT, {names.DO_NOT_DISRUPT: "20m"}, {names.SAFE_TO_EVICT: "false"}]
@@ -103,6 +105,8 @@ def _odd_values(random, nodes):
 
 def scenario(random):
     """The parts and the keywords to give to `simulate`."""
+    if random.random() < HOSTILE:
+        return hostile.scenario(random, TROUBLE_ENDS)
     nodes = [f"n{number}" for number in range(random.randint(2, 7))]
     claimed = [name for name in nodes if random.random() < 0.25]
     parts = [_policy(random), *(_node(random, name) for name in nodes)]
@@ -132,7 +136,7 @@ def scenario(random):
         parts = surges.with_pod_rules(ruled, parts, nodes, TROUBLE_ENDS)
     if (steered := Random(odd.random())).random() < 0.5:
         parts = rolls.with_steering(steered, parts, nodes, TROUBLE_ENDS)
-    world = {"launchTime": random.choice(["20s", "20s", "11m", "Never"]), "autoscale": random.random() < 0.3}
+    world = {"launchTime": random.choice(["20s", "20s", "16m", "Never"]), "autoscale": random.random() < 0.3}
     if odd.random() < 0.15:
         world["soldOut"] = [{"instanceType": offering["instanceType"]} for offering in OFFERINGS[: odd.randint(1, 3)]]
     if (owned := Random(odd.random())).random() < 0.35:

@@ -37,7 +37,7 @@ MAX_INDEX_ENTRY_BYTES = 2680  # what a b-tree takes beside a position
 SKEW_CHECK = 15 * SECOND
 _IN_ETCD = [kind for kind in Kind if kind is not Kind.POLICY_FILE]
 # No deadline in these clusters depends on them.
-UNNEEDED = (Kind.NODE_POOL, Kind.NAMESPACE, Kind.DAEMON_SET, Kind.PV, Kind.DEPLOYMENT)
+UNNEEDED = (Kind.NODE_POOL, Kind.NAMESPACE, Kind.DAEMON_SET, Kind.PV, Kind.DEPLOYMENT, Kind.STATEFUL_SET)
 _NO_ANSWER = Outcome(Result.ERROR, message="no answer in time")
 _TURNED_AWAY = (Outcome(Result.ERROR, 429, retry_after=2 * SECOND), Outcome(Result.REFUSED, 400, "admission"))
 _GROUP_ERRORS = (

@@ -1,6 +1,7 @@
 """Holds drainlog to its promises. It uses none of the rules or the fold: only the true cluster and the log."""
 
 from collections import Counter, defaultdict
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 
@@ -9,12 +10,13 @@ from drainlog.model import actions as act
 from drainlog.model import decisions as d
 from drainlog.model import inputs, names
 from drainlog.model.facts import AttachmentFact, Kind, NodeClaimFact, NodeFact, PodFact, PolicyFact, PvFact
-from drainlog.model.log import GENESIS, unseal
+from drainlog.model.log import GENESIS
 from drainlog.model.rows import Deletion, PodDisruptionRow
 from drainlog.model.units import MINUTE, SECOND, parse_duration, parse_instant
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
 from drainlog.state.projection import take_rows
+from tests.faults.harm import HarmJudge
 from tests.faults.pod_rules import PodRuleJudge, may_be_skipped
 from tests.faults.promises import LAG, REST, has_notice, require, since
 from tests.faults.sizes import SizeJudge
@@ -22,6 +24,7 @@ from tests.faults.steering import SteeringJudge
 
 STEPS_PER_DECISION = 40
 ODD = "example.com/odd"  # the label of a node on which a rule raises
+_SHIELD = {names.OWNS_DO_NOT_DISRUPT, names.DO_NOT_DISRUPT, names.OWNS_SCALE_DOWN_DISABLED, names.SCALE_DOWN_DISABLED}
 
 
 class OddNode(Exception):
@@ -46,9 +49,12 @@ def _marks(node):
     return own, others
 
 
+def _tolerates_all(pod):
+    return any(t.op == "Exists" and not t.key and not t.effect for t in pod.needs.tolerations)
+
+
 def _awaited(pod):
-    blanket = any(t.op == "Exists" and not t.key and not t.effect for t in pod.needs.tolerations)
-    return not blanket and pod.phase in ("Pending", "Running")
+    return not (pod.daemon and _tolerates_all(pod)) and pod.phase in ("Pending", "Running")
 
 
 def _reasons(budget):
@@ -82,12 +88,13 @@ class Judge:
         self._cut_grace = set()  # the UIDs of nodes whose open drain gave a pod less than its own grace period
         self._cooling = {}  # by node UID: when such a drain gave up its place
         self._removed_at = {}
-        self._evicted = defaultdict(dict)  # by node UID: when a pod of each owner was first sent away
-        self._last_bound = {}  # by owner
+        self._policies = []  # (time, settings). One that has been deleted counts until the next is applied
+        self._restored = False
         self._terminations = Counter()  # by node UID: those decided in its latest drain
         self._pod_rules = PodRuleJudge(world)
         self._groups = SizeJudge(world, self._bound)
         self._steering = SteeringJudge(world.clock, mode)
+        self._harm = HarmJudge(world, self._history, self._settings)
         for facts in world.cluster.facts.values():
             for fact in facts.values():
                 self._observe(None, fact)
@@ -99,19 +106,20 @@ class Judge:
 
     def _observe(self, old, new):
         self._pod_rules.observe(old, new)
+        self._harm.observe(old, new)
+        if isinstance(new, PolicyFact):
+            self._policies.append((self._now, new.settings))
         if isinstance(new, NodeFact) and ODD in new.labels:
             self._odd = f"beside the odd node {new.name}"
         if isinstance(new, PodFact) and new.active and new.uid in self._overridden - self._known_ended:
             self._undone_unseen.add(new.uid)
         if isinstance(new, PodFact) and new.node:
-            if new.uid not in self._bound:
-                self._last_bound[new.owner] = self._now
             self._bound.setdefault(new.uid, self._now)
         if isinstance(old, NodeFact) and new is None:
             self._removed_at[old.uid] = self._now
         elif isinstance(new, NodeFact):
             self._removed_at.pop(new.uid, None)  # a restore brings nodes back
-        if isinstance(new, NodeFact | PolicyFact | NodeClaimFact):
+        if isinstance(new, NodeFact | NodeClaimFact):
             self._history[new.uid].append((self._now, new))
         if isinstance(new or old, NodeFact):
             self._sizes.append((self._now, len(self._cluster.of(NodeFact))))
@@ -121,8 +129,7 @@ class Judge:
                 self._tainted_at.pop((new or old).uid, None)
 
     def _settings(self, start):
-        policies = [line for line in self._history.values() if isinstance(line[0][1], PolicyFact)]
-        return [policy.settings for line in policies for policy in since(line, start)]
+        return since(self._policies, start)
 
     # -- what the controller tells it --
 
@@ -131,13 +138,15 @@ class Judge:
         self._steering.note_sight(False)
 
     def clock_is_off_by(self, skew):
-        self._slack = max(self._slack, 2 * min(abs(skew), MINUTE))
+        self._slack = self._harm.slack = max(self._slack, 2 * min(abs(skew), MINUTE))
 
     def committed(self, entries):
         for position, _, _, event in entries:
             self._log[position] = event
             self._note_end(event)
             self._groups.follow(position, event)
+            self._pod_rules.follow(event)
+            self._harm.follow(position, event)
             if isinstance(event, inputs.ControllerStarted):
                 self._stale = set(Kind)
             elif isinstance(event, inputs.WatchLost):
@@ -243,7 +252,8 @@ class Judge:
         }
         draining -= self._removed_at.keys()  # the drain of a node that has gone stays open while a watch is stale
         size = max(since(self._sizes, self._now - LAG))
-        excesses = []
+        excesses, spreads = [], []
+        still_out, back = self._harm.still_out() - {start.node_uid}, self._harm.may_be_going_back(start)
         for settings in self._settings(self._now - LAG):
             enforced = start.reason == "Expired" and settings.enforce_expire_after
             exempt = start.reason in ("Unhealthy", "Cordoned") or enforced
@@ -253,14 +263,18 @@ class Judge:
                 earliest = self._now + self._slack - settings.force_cooldown
                 drained |= {uid for uid, at in self._cooling.items() if at > earliest}
                 out = drained | self._long_down()
-            if enforced:
-                out |= self._unreplaced()
             # In a budget, and only there, nodes that are not Ready take turns.
             down = not all(node.ready for node in since(self._history[start.node_uid], self._now - LAG))
             limits = [(settings.max_disrupted, out), *((share, drained if down else out) for share in budgets)]
+            if back:  # it passes whatever was out before, and every budget but 0
+                limits = [(share, {start.node_uid}) for share, _ in limits]
             excesses.append(max((len(users) - _share(share, size), sorted(users)) for share, users in limits))
+            spreads.append(max(len(users | still_out) - _share(share, size) for share, users in limits))
         excess, out = min(excesses)
         require(excess <= 0, 5, f"{start.node} makes {excess} too many nodes out: {out}")
+        # A dead node has no pod left to hurt.
+        if still_out and not back and not (start.reason == "Unhealthy" and down):
+            require(min(spreads) <= 0, 12, f"{start.node} is drained while the pods of {sorted(still_out)} are missing")
 
     def _check_cause(self, start):
         lately = self._now - LAG
@@ -289,18 +303,6 @@ class Judge:
     def _claims(self):
         return (line[0][1] for line in self._history.values() if isinstance(line[0][1], NodeClaimFact))
 
-    def _unreplaced(self):
-        """Removed nodes that had a pod whose owner has long had one waiting, and none scheduled since."""
-        waiting = [pod for pod in self._cluster.of(PodFact).values() if not pod.node and pod.active]
-        return {
-            uid
-            for uid, owners in self._evicted.items()
-            if self._removed_at.get(uid, self._now) < self._now - LAG
-            for owner, at in owners.items()
-            if self._last_bound[owner] < at
-            if any(pod.owner == owner and at - SECOND < pod.created < at + SECOND for pod in waiting)
-        }
-
     # -- what the API server sees --
 
     def request(self, position, action, perform, echo=False):
@@ -313,7 +315,7 @@ class Judge:
             self._steering.check_request(action)
         cluster = self._cluster
         pods, nodes, machines = dict(cluster.of(PodFact)), dict(cluster.of(NodeFact)), len(self._world.machines.booting)
-        outcome = self._groups.watch(action, perform, echo)
+        outcome = self._groups.watch(action, partial(self._harm.watch, position, perform=perform), echo)
         if not echo and outcome.result is inputs.Result.OK:
             self._check_still_drained(action, nodes)
 
@@ -383,22 +385,31 @@ class Judge:
         protected = value == "true" or timed or pod.annotations.get(names.SAFE_TO_EVICT) == "false"
         self._pod_rules.check_disruption(action, pod, policies)
         if isinstance(action, act.Evict) and start.actor == "drainlog" and pod.active:
-            self._check_turn(pod, began, policies)
+            self._check_turn(pod, action.node_uid, began, policies)
         if isinstance(action, act.Evict):
             enforced = any(settings.enforce_expire_after for settings in policies)
             enforced = enforced or self._interrupted(action.node_uid, began - LAG)
             require(not (protected and pod.active) or enforced, 3, f"protected {pod.name} was evicted")
             if start.actor == "drainlog" and (pod.daemon or pod.critical):
                 self._check_agent(action, pod)
+            if action.grace_seconds is not None:
+                period = self._shortest_period(action.node_uid, began, policies)
+                least = pod.grace_seconds if period is None else min(pod.grace_seconds, period // 2 // SECOND)
+                require(action.grace_seconds >= least, 3, f"{pod.name} was evicted with less than {least}s of grace")
         elif isinstance(action, act.Delete) or (
             _awaited(pod) and not self._stuck(pod) and not may_be_skipped(pod, policies)
         ):
             period = self._shortest_period(action.node_uid, began, policies)
             require(period is not None, 3, f"{pod.name} was forced out with no grace period configured")
-            allowance = min(pod.grace_seconds * SECOND, period) if isinstance(action, act.Delete) else 0
-            longest = pod.grace_seconds * SECOND if isinstance(action, act.Delete) else 0
+            # A pod that might yet leave safely has half of the period in which to do so, and half as its allowance.
+            enforced = any(settings.enforce_expire_after for settings in policies)
+            noticed = self._interrupted(action.node_uid, began - LAG)
+            whole = (value == "true" and not (enforced or noticed)) or start.reason == "Interrupted"
+            own_grace = pod.grace_seconds * SECOND if isinstance(action, act.Delete) else 0
+            allowance = min(own_grace, period if whole else period // 2)
+            longest = own_grace if value or protected or noticed else allowance
             period_ends = began + period + self._steering.stood_still(action.node_uid, began)
-            early = period_ends - max(allowance, longest) - self._now - self._slack
+            early = period_ends - longest - self._now - self._slack
             require(
                 early <= 0 or (pod.deleted is not None and isinstance(action, act.Delete)),
                 3,
@@ -414,20 +425,20 @@ class Judge:
                 had = self._now + self._slack - (pod.deleted - pod.deletion_grace_seconds * SECOND)
                 owed = min(pod.grace_seconds * SECOND, period, pod.deletion_grace_seconds * SECOND)
                 require(had >= owed, 3, f"{pod.name} lost its node after {had} ms of its {owed} ms of grace")
-        if action.node_uid in self._drains and start.actor == "drainlog":
-            if isinstance(action, act.Delete) and action.grace_seconds < pod.grace_seconds:
-                self._cut_grace.add(action.node_uid)
-            if isinstance(action, act.PodAction) and pod.active and pod.owner and not pod.daemon:
-                self._evicted[action.node_uid].setdefault(pod.owner, self._now)
+        cut = isinstance(action, act.PodAction) and (action.grace_seconds or pod.grace_seconds) < pod.grace_seconds
+        if cut and action.node_uid in self._drains and start.actor == "drainlog":
+            self._cut_grace.add(action.node_uid)
         if value == "true" and pod.active and isinstance(action, act.PodAction):
             require("do-not-disrupt" in action.overrode, 3, f"{action} does not say what it overrode")
             self._overridden.add(pod.uid)
             self._known_ended.discard(pod.uid)
             self._undone_unseen.discard(pod.uid)
 
-    def _check_turn(self, pod, began, policies):
+    def _check_turn(self, pod, node_uid, began, policies):
         settled = [p for p in self._cluster.pods_on(pod.node) if _awaited(p) and self._bound[p.uid] < began - LAG]
-        self._pod_rules.check_order(pod, settled, policies)
+        period = self._shortest_period(node_uid, began, policies)
+        hurried = period is not None and self._now + self._slack >= began + period // 4
+        self._pod_rules.check_order(pod, settled, policies, hurried)
 
     def _check_handover(self, action):
         """Karpenter never gives a deadline back, so it may have one only when no hold could spare a pod any more."""
@@ -455,17 +466,18 @@ class Judge:
 
     # -- at the end --
 
-    def conclude(self, controller):
+    def conclude(self, controller, goal=None):
         unexplained = [error for _, error in controller.faults if not isinstance(error, OddNode)]
         require(not unexplained, 9, f"a rule raised {unexplained[:1]}")
         self._check_rest()
+        if goal and not (self._odd or self._restored):  # the simulated kubelets do not recover from a restore
+            self._harm.check_finished(goal)
         self._groups.check_rest(controller.calm_at)
         replay = Replay(State(), GENESIS)
         rebuilt, live, state = {}, {}, State()
         for _, records in groupby(controller.records, attrgetter("batch")):
-            replay.check_batch(records := list(records))
-            for record in records:
-                apply(state, unseal(record))
+            for entry in replay.check_batch(list(records)):
+                apply(state, entry)
             _write(rebuilt, take_rows(state))
         for batch in controller.log:
             _write(live, batch.rows)
@@ -484,6 +496,8 @@ class Judge:
         bounded = period is not None and None not in settings.termination_grace_period_by_reason.values()
         rest = REST if settings.force_outside_windows else 2 * REST
         on_time = 9 if self._odd else 4
+        keys = {replacement.key for _, start, _ in self._drains.values() for replacement in start.replacements}
+        replacements = {node.name for key, node in self._world.machines.launched.items() if key in keys}
         for node in self._cluster.of(NodeFact).values():
             if ODD in node.labels:
                 continue
@@ -495,8 +509,9 @@ class Judge:
             # Whoever deleted its Machine counts on the cordon. A restore that undoes the deletion goes unseen.
             if self._groups.is_going(node) or (drain and drain[1].actor == names.CLUSTER_API):
                 leftovers -= {names.OWNS_CORDON, "unschedulable"}
-            shielding = any(start.replacements for _, start, _ in self._drains.values())
-            require(own or not leftovers or shielding, 6, f"{node.name} has no drain and still has {leftovers}")
+            if node.name in replacements:
+                leftovers -= _SHIELD
+            require(own or not leftovers, 6, f"{node.name} has no drain and still has {leftovers}")
             acting = "Observe" not in (self._mode, settings.mode) and not node.held and not self._steering.paused
             if own and acting and settings.cordon and drain[2] in (d.Phase.DRAINING, d.Phase.DRAINED):
                 require(node.unschedulable or drain[0] > self._now - REST, 3, f"{node.name} drains with no cordon")
@@ -508,6 +523,10 @@ class Judge:
             elif has_deadline and acting and not waits and drain[0] < self._now - rest:
                 settled = [p for p in self._cluster.pods_on(node.name) if self._bound[p.uid] < drain[0]]
                 settled = [pod for pod in settled if not may_be_skipped(pod, [settings])]
+                if not own or drain[1].reason == "Cordoned":  # without the taint, it would come straight back
+                    settled = [pod for pod in settled if not _tolerates_all(pod)]
+                if own and any(self._harm.may_be_spared(pod, node) for pod in self._cluster.pods_on(node.name)):
+                    continue
                 running = [pod.name for pod in settled if _awaited(pod) and pod.deleted is None]
                 require(not running, on_time, f"{running} run on {node.name} long after its deadline {self._odd}")
                 rests = not own or drain[2] is d.Phase.DRAINED or node.deleted or self._cluster.claims_of(node)
@@ -515,10 +534,14 @@ class Judge:
                 paused = drain[2] is d.Phase.TERMINATING and "Guard" in (self._mode, settings.mode)
                 # Someone else's deletion of a Machine waits for every pod, also those that drainlog leaves to the node.
                 theirs = self._terminations[node.uid] and self._groups.is_going(node)
+                # A machine that stays is not drained while its pods keep coming back.
+                returned = any(_tolerates_all(pod) and _awaited(pod) for pod in self._cluster.pods_on(node.name))
+                rests = rests or (returned and self._harm.may_keep_machine(node, settings))
                 require(rests or paused or theirs, on_time, f"{node.name} was never terminated {self._odd}")
 
     def pods_are_restored(self, unseen):
-        self._pod_rules.restored_unseen = unseen
+        self._pod_rules.restored_unseen, self._restored = unseen, self._restored or unseen
+        self._harm.pods_are_restored(unseen)
 
     def _left_to_others(self, node):
         """Guard gives another's drain a deadline only once the node or its claim has been deleted."""

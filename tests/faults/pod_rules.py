@@ -6,39 +6,44 @@ from typing import NamedTuple
 from drainlog.model import actions as a
 from drainlog.model import names
 from drainlog.model.facts import DeploymentFact, PodFact
-from tests.faults.promises import LAG, REST, require, since
+from tests.faults.promises import LAG, REST, comes_back, require, serves, since
 
 
 class Rule(NamedTuple):
-    action: str = "Evict"
+    action: str
     order: int = 0
 
 
 def rules_of(pod, policies):
     """What each of these policies says of the pod. It knows only the kinds of selector that the generator writes."""
-    return {_rule(pod, settings) for settings in policies}
+    return {_for_its_kind(pod, _rule(pod, settings)) for settings in policies}
 
 
 def _rule(pod, settings):
     kinds = {pod.owner.kind, "Deployment" if pod.workload.startswith("deployment/") else ""} if pod.owner else set()
+    asked = pod.annotations.get(names.ON_DRAIN)
     for rule in settings.pod_rules:
         labelled = all(pod.labels.get(wanted.key) in wanted.values for wanted in rule.selector)
         housed = all(pod.namespace in wanted.values for wanted in rule.namespace_selector)
         if labelled and housed and (not rule.owner_kinds or kinds.intersection(rule.owner_kinds)):
-            return Rule(rule.action.value, rule.order)
-    if (asked := pod.annotations.get(names.ON_DRAIN)) in ("Surge", "WaitCompleted", "Cooperate"):
+            return Rule("Evict" if (rule.action, asked) == ("Surge", "Evict") else rule.action.value, rule.order)
+    if asked in ("Surge", "Evict", "WaitCompleted", "Cooperate"):
         return Rule(asked)
     if label := pod.labels.get(names.CLUSTER_API_DRAIN):
         return Rule({"skip": "Skip", "wait-completed": "WaitCompleted"}[label])
-    return Rule("WaitCompleted" if pod.annotations.get(names.SAFE_TO_EVICT) == "on-completion" else "Evict")
+    return Rule("WaitCompleted" if pod.annotations.get(names.SAFE_TO_EVICT) == "on-completion" else "Surge")
+
+
+def _for_its_kind(pod, rule):
+    """`Surge` waits for a pod that nothing would bring back."""
+    if rule.action != "Surge" or comes_back(pod):
+        return rule
+    expendable = pod.daemon or pod.annotations.get(names.SAFE_TO_EVICT) == "true"
+    return rule._replace(action="Evict" if expendable else "WaitCompleted")
 
 
 def may_be_skipped(pod, policies):
     return any(rule.action == "Skip" for rule in rules_of(pod, policies))
-
-
-def _serves(pod):
-    return pod is not None and pod.ready and pod.phase == "Running" and pod.deleted is None
 
 
 def _protected(pod):
@@ -53,6 +58,8 @@ class PodRuleJudge:
         self._losses = defaultdict(dict)  # by workload, then pod UID: when it stopped serving through no eviction
         self._unsurged_at = {}  # by workload
         self._detached_at = {}  # by pod UID
+        self._announced, self._asked = set(), set()  # the UIDs of pods whose outage, or eviction, was ever decided
+        self._ready_at = {}  # by pod UID
         self._sent_away = set()  # pod UIDs; a restore may bring these back
 
     def observe(self, old, new):
@@ -61,12 +68,20 @@ class PodRuleJudge:
             timeline = self._deployments[fact.workload]
             timeline += [(now, new)] if timeline else [(0, None), (now, new)]
         elif isinstance(fact, PodFact):
-            if _serves(old) and not _serves(new) and self._unsurged_at.get(fact.workload) != now:
+            if serves(old) and not serves(new) and self._unsurged_at.get(fact.workload) != now:
                 self._losses[fact.workload][fact.uid] = now
+            if serves(new) and not serves(old):
+                self._ready_at[new.uid] = now
             if new is None or new.deleted is not None:
                 self._sent_away.add(fact.uid)
             if new and new.detached and not (old and old.detached):
                 self._detached_at[new.uid] = now
+
+    def follow(self, event):
+        if isinstance(event, a.AnnounceOutage):
+            self._announced.add(event.pod_uid)
+        elif isinstance(event, a.Evict):
+            self._asked.add(event.pod_uid)
 
     def check_surge(self, action, pod, policies):
         if isinstance(action, a.Surge):
@@ -87,9 +102,10 @@ class PodRuleJudge:
             require(not isinstance(action, a.PodAction), 3, f"{pod.name} was to be skipped, and got {action.TYPE}")
         if not isinstance(action, a.Evict) or not pod.active:
             return
-        require(actions != {"WaitCompleted"}, 3, f"{pod.name} was evicted before it completed")
+        if pod.phase == "Running" and pod.started < self._clock.now - LAG and not self.restored_unseen:
+            require(actions != {"WaitCompleted"}, 3, f"{pod.name} was evicted before it completed")
         self._losses[pod.workload].pop(pod.uid, None)
-        if actions == {"Surge"} and _serves(pod):
+        if actions == {"Surge"} and serves(pod) and pod.uid not in self._announced:  # promise 12 judges those
             self._check_served(pod)
 
     def _check_served(self, pod):
@@ -97,23 +113,26 @@ class PodRuleJudge:
         deployments = since(self._deployments.get(pod.workload, [(0, None)]), recently)
         if pod.needs.claims or not all(fact and fact.surges and fact.replicas for fact in deployments):
             return
-        served = any(_serves(other) and other.workload == pod.workload for other in self._cluster.of(PodFact).values())
+        served = any(serves(other) and other.workload == pod.workload for other in self._cluster.of(PodFact).values())
         unseen = self.restored_unseen or any(at >= recently for at in self._losses[pod.workload].values())
+        unseen = unseen or self._ready_at[pod.uid] >= recently
         require(served or unseen, 10, f"evicting {pod.name} left {pod.workload} with no Ready pod")
 
-    def check_order(self, pod, neighbours, policies):
-        """`neighbours` are the pods that the drain has had to wait for since it began."""
+    def check_order(self, pod, neighbours, policies, hurried):
+        """`neighbours` are the pods that the drain has had to wait for since it began.
+
+        Only one that can simply be evicted keeps a later order waiting, and none does once the drain is `hurried`.
+        """
         rules = rules_of(pod, policies)
-        if any(rule.action == "Cooperate" for rule in rules):
-            return
-        for other in neighbours:
-            if other.uid in self._sent_away or _protected(other):
+        staying = [p for p in neighbours if p.uid not in self._sent_away and not may_be_skipped(p, policies)]
+        if pod.daemon:
+            users = [other.name for other in staying if not other.daemon]
+            require(not users, 3, f"{pod.name} was evicted while {users} may still need it")
+        for other in staying:
+            if hurried or _protected(other) or other.uid in self._asked or any(r.action == "Cooperate" for r in rules):
                 continue
-            first = all(
-                theirs.action not in ("Skip", "Cooperate") and theirs.order < ours.order
-                for theirs in rules_of(other, policies)
-                for ours in rules
-            )
+            theirs = rules_of(other, policies)
+            first = all(their.action == "Evict" and their.order < our.order for their in theirs for our in rules)
             same_tier = (other.critical, other.daemon) == (pod.critical, pod.daemon)
             require(not (first and same_tier), 3, f"{pod.name} was evicted before {other.name}, of a lower order")
 

@@ -13,7 +13,7 @@ _MATCHES = [
 ]
 _MARKERS = [
     {},
-    *({"annotations": {names.ON_DRAIN: value}} for value in ("Surge", "WaitCompleted", "Cooperate", "Sruge")),
+    *({"annotations": {names.ON_DRAIN: value}} for value in ("Surge", "Evict", "WaitCompleted", "Cooperate", "Sruge")),
     *({"labels": {names.CLUSTER_API_DRAIN: value}} for value in ("skip", "wait-completed")),
     {"annotations": {names.SAFE_TO_EVICT: "on-completion"}},
 ]
@@ -35,7 +35,7 @@ def _settings(random):
         _rule(random, f"r{n}", random.choice(_ACTIONS), random.choice(_MATCHES)) for n in range(random.randrange(3))
     ]
     if random.random() < 0.7:
-        rules.append(_rule(random, "rest", "Surge", {}))
+        rules.append(_rule(random, "rest", random.choice(["Surge", "Evict"]), {}))
     return {"podRules": rules, "cordon": random.random() < 0.85}
 
 

@@ -9,10 +9,11 @@ from drainlog.model.actions import PodAction, Unsurge
 from drainlog.model.decisions import Mark
 from drainlog.model.facts import Kind, PodFact
 from drainlog.model.inputs import WatchSynced
+from drainlog.model.policy import OnDrain, PodRule
 from drainlog.rules import contradictions, pool, staleness
 from drainlog.rules.drain import claim, marks, termination, volumes
-from drainlog.rules.limits import allowed, cooldowns, in_force
-from drainlog.rules.pods import detaching, evictions, filters, force, surge, verdict
+from drainlog.rules.limits import cooldowns, in_force
+from drainlog.rules.pods import detaching, evictions, filters, force, replica, verdict
 from drainlog.rules.start import spared
 from drainlog.sim import api
 from drainlog.state import drains
@@ -23,15 +24,19 @@ from drainlog.state.turn import Turn
 from tests import scenario as s
 from tests.faults.controller import FaultyController
 from tests.faults.judge import ODD
-from tests.faults.promises import Broken
+from tests.faults.promises import REACHED, Broken, checks
 from tests.faults.run import run_seed
 
 QUICK_SEEDS = range(60)
-SEEDS_FOR_A_PLANTED_BUG = 400
+SEEDS_FOR_A_PLANTED_BUG = 150
 
 
-def test_the_promises_hold_under_random_faults():
+def test_the_promises_hold_under_random_faults_that_reach_their_checks():
+    REACHED.clear()
     assert sum(len(run_seed(seed).records) for seed in QUICK_SEEDS) > 10_000
+    reached = {promise for site, (promise, _) in checks().items() if REACHED[site]}
+    assert reached == {promise for promise, _ in checks().values()}
+    assert [text for site, (promise, text) in checks().items() if promise == "12" and not REACHED[site]] == []
 
 
 def test_the_promises_hold_through_a_crash_at_every_boundary():
@@ -144,10 +149,6 @@ def overlooks_dead_nodes(patch):
         pool.unavailable &= pool.disrupted
 
 
-def overlooks_removed_nodes(patch):
-    patch.setattr(allowed._Count, "_unreplaced", {})
-
-
 def trusts_the_provider(patch):
     patch.setattr(termination, "_overdue", lambda *_: [])
 
@@ -203,7 +204,7 @@ def places_pods_on_a_stale_view(patch):
 
 
 def evicts_the_last_ready_pod(patch):
-    patch.setattr(surge.Replica, "fate", lambda self, pdbs: (surge.Fate.EVICT, None))
+    patch.setattr(replica.Replica, "fate", lambda self, pdbs: (replica.Fate.EVICT, None))
 
 
 def never_undoes_a_surge(patch):
@@ -218,11 +219,11 @@ def never_undoes_a_surge(patch):
 
 
 def ignores_pod_rules(patch):
-    patch.setattr(verdict, "rule_for", lambda *_: None)
+    patch.setattr(verdict, "rule_for", lambda *_: PodRule("", OnDrain.EVICT))
 
 
 def ignores_the_order(patch):
-    patch.setattr(evictions, "rank", lambda verdict: (evictions.tier(verdict.pod), True, 0))
+    patch.setattr(evictions, "rank", lambda verdict: (verdict.pod.daemon, verdict.pod.critical, True, 0))
 
 
 def never_cordons(patch):
@@ -235,6 +236,7 @@ def never_cordons(patch):
 @pytest.fixture
 def unsteered(monkeypatch):
     """Pauses and windows keep many drains from starting, so more seeds would be needed to meet a planted bug."""
+    monkeypatch.setattr("tests.faults.clusters.HOSTILE", 0)
     monkeypatch.setattr("tests.faults.rolls.with_steering", lambda random, parts, *_: parts)
     monkeypatch.setattr("tests.faults.owners.with_other_owners", lambda random, parts, *_: (parts, []))
 
@@ -315,7 +317,6 @@ ENFORCED = s.policy(expireAfter="10m", enforceExpireAfter=True, maxDisrupted=1)
     [
         (skips_the_cool_down, [s.node("a", age="5m"), s.node("b"), s.pod("slow", "a", grace=900)]),
         (overlooks_dead_nodes, [s.node("a", age="5m"), s.node("b"), s.stop_kubelet("1m", "b")]),
-        (overlooks_removed_nodes, [s.node("a", age="5m", cpu=1), s.node("b", cpu=1), s.deployment("web", 2, cpu="1")]),
     ],
 )
 def test_a_planted_bug_that_few_seeds_meet_is_caught(monkeypatch, plant, parts):

@@ -19,7 +19,7 @@ def test_blocked_pod_gets_its_whole_grace_period_before_the_deadline(simulate):
 
 def test_do_not_disrupt_outlives_expiry_only_without_a_deadline(simulate):
     run = simulate("do-not-disrupt-outlives-expiry.yaml")
-    assert [(a.action, a.at) for a in run.actions(pod="on-enforced")] == [("evict", hours(23))]
+    assert [(a.action, a.at) for a in run.actions(pod="on-enforced")] == [("announce", hours(23)), ("evict", hours(23))]
     [delete] = run.actions(pod="on-bounded")
     assert (delete.action, delete.at, delete.grace_seconds) == ("delete", hours(23) + minutes(55), 300)
     assert run.actions(pod="on-unbounded") == []

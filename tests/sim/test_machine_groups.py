@@ -47,12 +47,12 @@ def test_a_group_that_selects_no_node_is_pointed_out(simulate):
     assert run.notices == ["warning: group 'g' selects no node."]
 
 
-def test_plan_gives_the_deadline_and_says_that_it_cannot_see_the_bounds():
+def test_plan_launches_first_and_says_that_it_cannot_see_the_bounds():
     parts = [policy(provider=CAPI, expireAfter="1h", terminationGracePeriod="5m"), node("a", age="2h"), pod("p", "a")]
     state = State()
     look_again(state, Mode.MANAGE, START, read_dump([Document("test", None, part) for part in parts], START, print))
     [plan] = plan_cluster(state, START).nodes
-    assert plan.verdict == "drain" and plan.deadline
+    assert plan.verdict == "drain" and plan.replacements
     assert plan.why.endswith("plan cannot see the group's bounds")
 
 

@@ -34,7 +34,7 @@ class Kubelets:
         if isinstance(old, NodeFact) and isinstance(new, NodeFact) and old.labels != new.labels:
             for pod in self._cluster.pods_on(new.name):
                 if self._fails_on(pod, old) != self._fails_on(pod, new):
-                    self._at(self._cluster.clock.api_now, pod, self._probe)
+                    self._at(self._cluster.clock.api_now, pod, self.probe)
         if isinstance(new, PodFact):
             self._pod_changed(old if isinstance(old, PodFact) else None, new)
         elif isinstance(new, NodeFact) and _unreachable(new):
@@ -72,9 +72,9 @@ class Kubelets:
 
     def start(self, pod: PodFact) -> None:
         if pod.active:
-            self._probe(replace(pod, phase="Running", initializing=False, started=self._cluster.clock.api_now))
+            self.probe(replace(pod, phase="Running", initializing=False, started=self._cluster.clock.api_now))
 
-    def _probe(self, pod: PodFact) -> None:
+    def probe(self, pod: PodFact) -> None:
         if pod.phase == "Running":
             fails = self._fails_on(pod, self._cluster.named(NodeFact, pod.node))
             self._cluster.put(self._cluster.conditioned(pod, "Ready", str(not fails), _FAILS_PROBE if fails else ""))

@@ -62,6 +62,7 @@ class GroupSpec(_Written, frozen=True):
     maximum: int | None = msgspec.field(default=None, name="maxSize")
     template_labels: dict[str, str] = {}
     terminate_time: str = "0s"
+    suspended_after: str = "Never"
 
 
 class SoldOut(_Written, frozen=True):
@@ -154,6 +155,7 @@ def _groups(groups: tuple[GroupSpec, ...]) -> tuple[GroupSpec, ...]:
         if most is not None and most < least:
             raise BadField(f"{path}.maxSize is {most}, which is less than its minSize of {least}.")
         parsed(f"{path}.terminateTime", finite, group.terminate_time)
+        parsed(f"{path}.suspendedAfter", duration, group.suspended_after)
     return groups
 
 
