@@ -251,3 +251,17 @@ def test_keep_never_stops_an_interruption(simulate, namespace):
     assert evicted(
         simulate(s.policy(interruption={}), NODES, kept("p", namespace=namespace), notice, duration="5m")
     ) == [60]
+
+
+@pytest.mark.parametrize("canary_on", ["a", "c"])
+def test_the_replica_sets_of_an_argo_rollout_go_one_after_the_other(simulate, canary_on):
+    pods = [
+        s.pod(f"shop-{revision}", on, owner="ReplicaSet", labels={names.ROLLOUT_HASH: revision}, start_after="1m")
+        for revision, on in (("aaa", "a"), ("bbb", canary_on))
+    ]
+    assert evicted(simulate(NODES, s.node("c"), pods, DRAIN, s.drain("1m", "c"), duration="10m")) == [60, 125]
+
+
+def test_maintenance_of_the_only_node_that_is_large_enough_does_not_wait_for_another(simulate):
+    parts = s.node("a", cpu=16), s.node("b"), s.deployment("web", cpu="8"), s.stateful_set("db", cpu="6")
+    assert evicted(simulate(*parts, MAINTAIN, duration="10m")) == [60, 60]

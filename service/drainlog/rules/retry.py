@@ -2,6 +2,7 @@
 
 from drainlog.model.actions import Action, Discard, Terminate
 from drainlog.model.decisions import Blocker
+from drainlog.model.facts import PodFact
 from drainlog.model.inputs import Result
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant
 from drainlog.state.cluster import State
@@ -36,6 +37,11 @@ def may_send(
         return undoable and ctx.reached(attempt.answered_at + doubled(SETTLE, attempt.tries - 1, LONGEST_BACK_OFF))
     wait = max(doubled(FIRST_BACK_OFF, attempt.tries - 1, longest), min(attempt.outcome.retry_after, longest))
     return ctx.reached(attempt.answered_at + wait)
+
+
+def under_way(state: State, pod: PodFact, *requests: str) -> bool:
+    """Whether one of these requests for the pod has been sent, and has not failed."""
+    return any((sent := state.attempt(pod.uid, slot)) and (sent.pending or sent.succeeded) for slot in requests)
 
 
 def quiet_since(state: State, attempt: Attempt | None) -> Instant:

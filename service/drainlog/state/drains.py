@@ -200,7 +200,7 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, ca
                 for slot, attempt in attempts.items()
                 if attempt.pending
                 or slot == a.SetMarks.TYPE
-                or (uid != node.uid and attempt.may_have_landed and slot != a.Surge.SLOT)
+                or (uid != node.uid and attempt.may_have_landed and slot not in (a.Surge.SLOT, a.AnnounceOutage.TYPE))
             }
             surges.attempts_changed(state, uid)
     surges.drain_ended(state, drain)

@@ -131,6 +131,7 @@ class Workloads(dict[str, Workload]):
 
     def __init__(self) -> None:
         self.detached: dict[str, set[str]] = {}  # the UIDs of running pods, by node name
+        self.argo: dict[str, set[str]] = {}  # the workloads that are ReplicaSets of an Argo Rollout, by that
 
     def __missing__(self, name: str) -> Workload:
         return Workload()
@@ -160,5 +161,10 @@ class Workloads(dict[str, Workload]):
             workload._add(new, attempts.get(new.uid))
             if new.detached and new.active:
                 self.detached.setdefault(new.node, set()).add(new.uid)
+        if (pod := new or old) and (rollout := pod.argo_rollout):
+            sets = self.argo.setdefault(rollout, set())
+            (sets.add if workload._pods else sets.discard)(name)
+            if not sets:
+                del self.argo[rollout]
         if not (workload._pods or workload.controller):
             del self[name]

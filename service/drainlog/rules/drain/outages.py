@@ -5,10 +5,9 @@ from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PodFact
 from drainlog.rules.placement import reservations
 from drainlog.rules.pods import surge
-from drainlog.rules.pods.evictions import under_way
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict
-from drainlog.rules.retry import may_send
+from drainlog.rules.retry import may_send, under_way
 from drainlog.rules.subjects import on_pod
 from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.ranking import Ranking, labels_asked

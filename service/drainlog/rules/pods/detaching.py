@@ -4,10 +4,10 @@ from drainlog.model.actions import Delete, Evict, Surge, Unsurge
 from drainlog.model.decisions import Decision
 from drainlog.model.policy import Mode
 from drainlog.model.units import MINUTE, format_instant
-from drainlog.rules.pods.evictions import in_planned_order, under_way
+from drainlog.rules.pods.evictions import in_planned_order
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict, verdicts
-from drainlog.rules.retry import may_send
+from drainlog.rules.retry import may_send, under_way
 from drainlog.rules.subjects import in_drain, on_pod
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context

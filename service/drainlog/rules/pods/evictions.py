@@ -13,7 +13,7 @@ from drainlog.model.units import SECOND
 from drainlog.rules.pods import protection
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict
-from drainlog.rules.retry import failure, may_send
+from drainlog.rules.retry import failure, may_send, under_way
 from drainlog.rules.subjects import on_pod
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -97,11 +97,6 @@ def ready_before(state: State, pod: PodFact) -> int:
     workload = state.index.workloads[pod.workload]
     # A detached pod serves too, but it and its second pod are one.
     return max(len(workload.ready), min(len(workload.ready) + workload.detached, workload.wanted))
-
-
-def under_way(state: State, pod: PodFact, *requests: str) -> bool:
-    """Whether one of these requests for the pod has been sent, and has not failed."""
-    return any((sent := state.attempt(pod.uid, slot)) and (sent.pending or sent.succeeded) for slot in requests)
 
 
 def _unblocked(pod: PodFact, pdbs: Sequence[PdbFact], attempt: Attempt, asked: Counter[str]) -> bool:

@@ -7,9 +7,9 @@ from drainlog.model.decisions import Decision, Evidence
 from drainlog.model.facts import PodFact
 from drainlog.model.units import SECOND, Duration, Instant, format_duration, format_instant
 from drainlog.rules.pods import last_resort, protection
-from drainlog.rules.pods.evictions import ready_before, refused_by_pdb, under_way
+from drainlog.rules.pods.evictions import ready_before, refused_by_pdb
 from drainlog.rules.pods.verdict import Verdict
-from drainlog.rules.retry import URGENT_BACK_OFF, may_send
+from drainlog.rules.retry import URGENT_BACK_OFF, may_send, under_way
 from drainlog.rules.subjects import on_pod
 from drainlog.state.cluster import STUCK_AFTER, State
 from drainlog.state.queue import Context

@@ -7,9 +7,9 @@ from drainlog.model.decisions import Blocker, Decision, Evidence, Reprieved
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import OnDrain, Reason
 from drainlog.model.units import MINUTE, SECOND, Duration, format_duration, format_instant
-from drainlog.rules.pods.evictions import under_way
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict
+from drainlog.rules.retry import under_way
 from drainlog.rules.subjects import on_node
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic

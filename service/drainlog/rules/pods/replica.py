@@ -1,6 +1,6 @@
 """The pod rule `Surge`: a pod goes only once its workload can spare it, with a second pod started if need be."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
@@ -12,7 +12,7 @@ from drainlog.model.policy import PodRule
 from drainlog.model.units import HOUR, Duration, format_duration, format_instant
 from drainlog.rules.pods import protection, surge
 from drainlog.rules.pods.fate import Fate
-from drainlog.rules.retry import doubled
+from drainlog.rules.retry import doubled, under_way
 from drainlog.rules.staleness import stale, unknown
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
@@ -21,17 +21,18 @@ from drainlog.state.records import Node, OpenSurge
 LONGEST_REST: Duration = HOUR  # between surges that time out
 
 Judged: TypeAlias = tuple[Fate, Blocker | None]
+Going: TypeAlias = Mapping[str, Collection[str]]
 
 
 class Replica:
-    """One running pod under a `Surge` rule. `going` are the node's pods of its workload that are evicted before it."""
+    """One running pod under a `Surge` rule. `going` are the node's pods that are evicted before it, by workload."""
 
-    def __init__(self, state: State, node: Node, pod: PodFact, rule: PodRule, going: Collection[str], ctx: Context):
+    def __init__(self, state: State, node: Node, pod: PodFact, rule: PodRule, going: Going, ctx: Context):
         self.state, self.node, self.drain, self.pod, self.rule, self.ctx = state, node, node.drain, pod, rule, ctx
         ctx.depend_on(Topic.WORKLOAD, name := pod.workload)
-        self.name, self.going, self.missing = name, going, state.missing(name)
+        self.name, self.all_going, self.going, self.missing = name, going, going.get(name, ()), state.missing(name)
         workload = self.workload = state.index.workloads[name]
-        departing = {pod.uid, *workload.leaving, *going} & workload.ready.keys()
+        departing = {pod.uid, *workload.leaving, *self.going} & workload.ready.keys()
         self.leaving = len(departing - {pod.uid})
         self.unsettled = len(state.unsettled(name, ctx) - departing)
         self.staying = len(workload.ready) - len(departing) - self.unsettled
@@ -58,6 +59,8 @@ class Replica:
         why_not = surge.obstacle(state, pod, pdbs, self.ctx)
         if not pod.ready:  # its PDB holds even a broken successor, until a pod on another node is Ready
             return (Fate.EVICT, None) if why_not or len(pdbs) > 1 else self._with_second(last)
+        if not pdbs and self._other_revision_short() and not self._confined:
+            return Fate.WAITING, self._blocker("replicas")
         stuck = refused and not why_not and (surge.lacks_one(workload, pdbs) or self._waited_in_vain(pdbs))
         if self.covered and not stuck and not (pdbs and workload.detached) and (refused or self._can_spare(pdbs)):
             return Fate.EVICT, None
@@ -72,6 +75,17 @@ class Replica:
         if kind == Kind.DEPLOYMENT:
             return unknown(self.state, Kind.DEPLOYMENT)
         return stale(self.state, [Kind(kind)]) if kind in (Kind.STATEFUL_SET, Kind.REPLICA_SET) else None
+
+    def _other_revision_short(self) -> bool:
+        """Whether another ReplicaSet of its Argo Rollout, which serves the same clients, is losing a pod."""
+        state, pods = self.state, self.state.of(PodFact)
+        for name in state.index.workloads.argo.get(self.pod.argo_rollout, set()) - {self.name}:
+            self.ctx.depend_on(Topic.WORKLOAD, name)
+            other = state.index.workloads[name]
+            told = any(under_way(state, pods[uid], AnnounceOutage.TYPE) for uid in other.ready)
+            if told or other.leaving or name in self.all_going or state.missing(name):
+                return True
+        return False
 
     def _can_spare(self, pdbs: Sequence[PdbFact], beyond_help: int = 0) -> bool:
         """Whether the pod's going leaves the workload no shorter than its PDB allows, or else its own rollout."""

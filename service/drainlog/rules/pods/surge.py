@@ -108,6 +108,8 @@ def confined(state: State, node: Node, pod: PodFact, ctx: Context) -> bool:
     for other in state.nodes.values():
         if other is node or shape.label_refusal(other.fact) or not all(meets_any(a, other.fact) for a in affinities):
             continue
+        if any(amount > other.fact.allocatable.get(name, 0) for name, amount in pod.needs.requests.items()):
+            continue
         lasting = tuple(taint for taint in other.fact.taints if not taint.key.startswith(_PASSING_TAINTS))
         if not shape.taint_refusal(replace(other.fact, taints=lasting)):
             return False

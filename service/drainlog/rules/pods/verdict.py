@@ -97,8 +97,8 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
         elif fate is Fate.EVICT and rule and action is OnDrain.COOPERATE:
             wait = _operator(state, drain, pod, rule, ctx)
         elif fate is Fate.EVICT and rule and action is OnDrain.SURGE:
-            fate, wait = Replica(state, node, pod, rule, going.get(pod.workload, ()), ctx).fate(pdbs)
-        if fate is Fate.EVICT:
+            fate, wait = Replica(state, node, pod, rule, going, ctx).fate(pdbs)
+        if fate in (Fate.EVICT, Fate.ANNOUNCE):
             going.setdefault(pod.workload, []).append(pod.uid)
         verdict = Verdict(pod, fate, protections, pdbs, due, rule, wait, allowed)
         found.append(verdict._replace(moving=True) if drain and _moving(state, drain, verdict, ctx) else verdict)
