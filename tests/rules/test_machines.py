@@ -84,3 +84,10 @@ def test_maintenance_does_not_take_the_gap_for_a_wider_budget(simulate):
     policy = s.policy(budgets=[{"nodes": 0}])
     steps = s.annotate("1m", "a", {names.MAINTENANCE: "true"}), *REPLACED, s.apply("3m", policy)
     assert starts(simulate(policy, s.node("a"), *steps, duration="1h")) == []
+
+
+def test_expiry_goes_on_though_pending_pods_take_the_room_that_it_made(simulate):
+    policy = s.policy(expireAfter="1d", terminationGracePeriod="30m", offerings=[s.offering()])
+    queue = s.job("queue", cpu="2", run_for="2h", spec={"parallelism": 20, "completions": 20})
+    run = simulate(policy, s.node("a", age="2d"), s.pod("web", "a", owner="Deployment", cpu="1"), queue, duration="40m")
+    assert ([cause for _, cause in endings(run)], len(run.actions("launch"))) == (["node-gone"], 1)

@@ -7,6 +7,7 @@ land. At the end of each, everything is checked again.
 from drainlog.model.blocker_catalogue import Wait
 from drainlog.model.blockers import describe
 from drainlog.model.decisions import Blocker, Decision, Evidence, Move, Phase
+from drainlog.model.policy import Reason
 from drainlog.model.units import MINUTE, SECOND, Duration
 from drainlog.rules.blockers import add_blocker
 from drainlog.rules.consolidation.checks import recheck
@@ -95,8 +96,16 @@ def _check(visit: Visit) -> tuple[Move, ...] | Blocker | None:
         or (None if drain.reason in visit.reasons else Blocker("no-longer-due"))
         or (tripped(state, pool, case) if proposed else None)
         or disruptions_allowed(state, pool, case, ctx, node, coming, kinds).blocker
-        or (recheck if case.spec.planned else check_room)(state, node, drain, ctx)
+        or _room(visit)
     )
+
+
+def _room(visit: Visit) -> tuple[Move, ...] | Blocker:
+    """An expiry makes room once. In a pool with a queue of Pending pods, those would take every machine."""
+    drain = visit.drain
+    found = (recheck if visit.case.spec.planned else check_room)(visit.state, visit.node, drain, visit.ctx)
+    made_room = drain.reason == Reason.EXPIRED and drain.machines.replacements
+    return () if made_room and isinstance(found, Blocker) and found.kind == "no-room" else found
 
 
 def _born_drifted(state: State, drain: Drain) -> Blocker | None:
