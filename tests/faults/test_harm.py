@@ -146,7 +146,7 @@ PLANTED = [
     ),
     (
         sees_no_pod_come_back,
-        roll(s.deployment("web", 3), goal=Goal("v2", back=False)),
+        roll(*replicas("abc"), goal=Goal("v2", back=False)),
         "the roll of a healthy cluster never reached ['b', 'c']",
     ),
     (expires_with_no_launch, ONE_EXPIRES, "['web'] still lack pods after the roll"),

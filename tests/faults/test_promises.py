@@ -10,7 +10,7 @@ from drainlog.model.decisions import Mark
 from drainlog.model.facts import Kind, PodFact
 from drainlog.model.inputs import WatchSynced
 from drainlog.model.policy import OnDrain, PodRule
-from drainlog.rules import contradictions, pool, staleness
+from drainlog.rules import contradictions, machine, pool, staleness
 from drainlog.rules.drain import claim, marks, termination, volumes
 from drainlog.rules.limits import cooldowns, in_force
 from drainlog.rules.pods import detaching, evictions, filters, force, replica, verdict
@@ -96,7 +96,6 @@ def ignores_do_not_disrupt(patch):
 
 def forces_early(patch):
     patch.setattr(verdict, "allowance", lambda pod, period: period)
-    patch.setattr(force, "allowance", lambda pod, period: period)
 
 
 def cuts_grace_short(patch):
@@ -112,7 +111,8 @@ def evicts_agents_early(patch):
 
 
 def consolidates_local_data(patch):
-    patch.setattr(spared, "_local_volume", lambda *_: None)
+    for module in (spared, machine):
+        patch.setattr(module, "local_volume", lambda *_: None)
 
 
 def consolidates_starting_nodes(patch):
@@ -257,26 +257,24 @@ def caught(promise, likely=0, controller_class=FaultyController):
 @pytest.mark.parametrize(
     ("plant", "promise", "likely"),
     [
-        (writes_under_observe, 1, 5),
-        (targets_by_name, 2, 1),
-        (launches_twice, 2, 57),
-        (ignores_do_not_disrupt, 3, 2),
+        (writes_under_observe, 1, 9),
+        (targets_by_name, 2, 3),
+        (launches_twice, 2, 13),
+        (ignores_do_not_disrupt, 3, 3),
         (forces_early, 3, 0),
-        (cuts_grace_short, 3, 1),
-        (hides_the_override, 3, 2),
-        (evicts_agents_early, 3, 52),
-        (gives_karpenter_the_deadline_early, 3, 2),
-        (never_forces, 4, 1),
-        (consolidates_local_data, 5, 115),
-        (consolidates_starting_nodes, 5, 25),
-        (trusts_the_provider, 4, 26),
+        (cuts_grace_short, 3, 0),
+        (hides_the_override, 3, 4),
+        (evicts_agents_early, 3, 13),
+        (gives_karpenter_the_deadline_early, 3, 18),
+        (never_forces, 4, 8),
+        (consolidates_starting_nodes, 5, 8),
+        (trusts_the_provider, 4, 57),
         (overspends_the_budget, 5, 0),
-        (removes_every_taint, 6, 11),
-        (leaves_its_taint, 6, 2),
+        (removes_every_taint, 6, 4),
+        (leaves_its_taint, 6, 5),
         (decides_on_what_is_not_in_the_log, 7, 0),
         (projects_what_is_not_in_the_log, 7, 0),
         (acts_on_a_stale_view, 8, 0),
-        (places_pods_on_a_stale_view, 8, 2),
         (waits_for_every_watch, 9, 31),
         (stops_at_an_odd_node, 9, 9),
         (never_ends_a_turn, 9, 0),
@@ -309,19 +307,29 @@ def test_forcing_on_a_view_that_a_restore_has_undone_is_caught(monkeypatch, unst
                     raise
 
 
+class LosesNamespaces(FaultyController):
+    def _start(self):
+        super()._start()
+        self._later(s.minutes(1), lambda: self._break(Kind.NAMESPACE, 0, s.minutes(5)))
+
+
 ENFORCED = s.policy(expireAfter="10m", enforceExpireAfter=True, maxDisrupted=1)
+DRIFT = s.patch("2m", "DisruptionPolicy", "web", spec={"desiredNode": {"matchLabels": {"image": "v2"}}})
 
 
 @pytest.mark.parametrize(
-    ("plant", "parts"),
+    ("plant", "promise", "parts"),
     [
-        (skips_the_cool_down, [s.node("a", age="5m"), s.node("b"), s.pod("slow", "a", grace=900)]),
-        (overlooks_dead_nodes, [s.node("a", age="5m"), s.node("b"), s.stop_kubelet("1m", "b")]),
+        (skips_the_cool_down, 5, [ENFORCED, s.node("a", age="5m"), s.node("b"), s.pod("slow", "a", grace=900)]),
+        (overlooks_dead_nodes, 5, [ENFORCED, s.node("a", age="5m"), s.node("b"), s.stop_kubelet("1m", "b")]),
+        (consolidates_local_data, 5, [s.policy(consolidateAfter="30s"), s.node("a"), *s.local_volume("a")]),
+        (places_pods_on_a_stale_view, 8, [s.policy(), s.node("a"), s.node("b", pool=None), s.pod("p", "a"), DRIFT]),
     ],
 )
-def test_a_planted_bug_that_few_seeds_meet_is_caught(monkeypatch, plant, parts):
-    monkeypatch.setattr("tests.faults.run.scenario", lambda random: ([ENFORCED, *parts], {"duration": "30m"}))
-    run_seed(0, crash_at=-1)
+def test_a_planted_bug_that_few_seeds_meet_is_caught(monkeypatch, plant, promise, parts):
+    monkeypatch.setattr("tests.faults.run.scenario", lambda random: (parts, {"duration": "30m"}))
+    controller = LosesNamespaces if promise == 8 else FaultyController
+    run_seed(0, crash_at=-1, controller_class=controller)
     plant(monkeypatch)
-    with pytest.raises(Broken, match="promise 5"):
-        run_seed(0, crash_at=-1)
+    with pytest.raises(Broken, match=f"promise {promise}"):
+        run_seed(0, crash_at=-1, controller_class=controller)
