@@ -9,6 +9,7 @@ from tests import scenario as s
 from tests.rules.incidents import SPARE, change_policy, deferrals, drifting, starts
 
 ONE = {"budgets": [{"nodes": 1}]}
+V2 = {"desiredNode": {"matchLabels": {"image": "v2"}}}
 UNREADY = {"conditions": [{"type": "Ready", "status": "False"}]}
 
 
@@ -100,8 +101,9 @@ def test_a_pod_of_an_unread_owner_that_gets_no_successor_is_missing_for_ten_minu
     assert starts(run)[1] == (run.times("evict")[0] + s.seconds(630), "n1")
 
 
-def test_deleting_the_policy_and_applying_it_again_forgets_no_missing_pod(simulate):
-    again = s.delete("20m", "DisruptionPolicy", "web"), s.apply("21m", drifting(**ONE))
+@pytest.mark.parametrize(("name", "at"), [("web", "21m"), ("renamed", "21m"), ("renamed", "19m")])
+def test_deleting_the_policy_and_applying_it_again_forgets_no_missing_pod(simulate, name, at):
+    again = s.delete("20m", "DisruptionPolicy", "web"), s.apply(at, drifting(**ONE) | {"metadata": {"name": name}})
     assert started(simulate(drifting(**ONE), nodes(), apps(start_after="Never"), *again, duration="1h")) == ["n0"]
 
 
@@ -231,3 +233,18 @@ def test_a_pod_that_leaves_while_the_policy_is_away_counts_once_it_is_back(simul
     policy = s.policy(expireAfter="30m", hooks=[{"name": "x", "before": "Drain", "timeout": "5m"}], **ONE)
     steps = s.drain("1m", "n0", terminate=True), s.delete("2m", "DisruptionPolicy", "web"), s.apply("10m", policy)
     assert started(simulate(policy, nodes(2), apps(2, start_after="Never"), *steps, duration="1h")) == ["n0"]
+
+
+def test_a_node_that_joins_drifted_is_not_going_back(simulate):
+    web = [s.pod(f"web-{n}", "n0", app="web", owner="Deployment", start_after="Never", cpu="1") for n in range(2)]
+    joins = s.apply("12m", s.node("late", labels={"image": "v1"}))
+    run = simulate(
+        s.policy(**ONE), nodes(1), web, s.drain("10m", "n0"), change_policy("11m", **V2), joins, duration="20m"
+    )
+    assert started(run) == ["n0"]
+
+
+def test_an_owner_that_twice_makes_no_successor_is_taken_to_be_broken(simulate):
+    members = [s.pod(f"kafka-{n}", f"n{n}", app="kafka", owner="StrimziPodSet") for n in range(3)]
+    run = simulate(drifting(**ONE), nodes(), SPARE, members, s.quota(0), duration="3h")
+    assert (started(run), list(run.pods), stages(run)[-1][1].stage) == (["n0", "n1"], ["kafka-2"], "Stopped")

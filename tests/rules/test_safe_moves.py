@@ -6,6 +6,7 @@ from drainlog.model import names
 from drainlog.model.actions import AnnounceOutage
 from drainlog.model.decisions import DrainStarted
 from drainlog.model.rows import ShortfallRow
+from drainlog.model.units import format_instant
 from tests import scenario as s
 from tests.rules.incidents import TOLERATE_ALL, blockers, deferrals, drifting, endings, kept
 
@@ -265,3 +266,21 @@ def test_the_replica_sets_of_an_argo_rollout_go_one_after_the_other(simulate, ca
 def test_maintenance_of_the_only_node_that_is_large_enough_does_not_wait_for_another(simulate):
     parts = s.node("a", cpu=16), s.node("b"), s.deployment("web", cpu="8"), s.stateful_set("db", cpu="6")
     assert evicted(simulate(*parts, MAINTAIN, duration="10m")) == [60, 60]
+
+
+@pytest.mark.parametrize("parts", [[], [s.apply("30s", s.node("b")), s.quota(1)]], ids=["no node", "never made"])
+def test_max_unavailable_excuses_no_outage_if_the_second_pod_never_ran(simulate, parts):
+    run = simulate(s.node("a"), s.deployment("web", strategy={"maxUnavailable": 1}), parts, DRAIN, duration="1h")
+    assert (evicted(run), outages(run)) == ([], [])
+
+
+def test_a_sibling_that_keeps_crashing_does_not_put_off_the_surge(simulate):
+    def ready(at, status):
+        since = format_instant(s.START + s.seconds(at))
+        condition = {"type": "Ready", "status": status, "lastTransitionTime": since}
+        return s.patch(f"{at}s", "Pod", "web-b", status={"conditions": [condition]})
+
+    pods = [s.pod(f"web-{on}", on, app="web", owner="Deployment") for on in "ab"]
+    crashes = [ready(at + delay, status) for at in range(0, 1800, 300) for delay, status in ((0, "True"), (2, "False"))]
+    run = simulate(NODES, pods, crashes, DRAIN, duration="30m")
+    assert (run.times("surge"), len(evicted(run)), outages(run)) == ([s.minutes(11)], 1, [])

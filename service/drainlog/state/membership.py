@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from drainlog.model.facts import NodePoolFact, PolicyFact, PolicyFileFact
 from drainlog.model.policy import Settings
 from drainlog.model.units import Instant
-from drainlog.state import rollouts
+from drainlog.state import missing, rollouts
 from drainlog.state.cluster import State
 from drainlog.state.drift import drift
 from drainlog.state.policies import Policies, Policy
@@ -60,7 +60,7 @@ def date_changes(node: Node, at: Instant) -> None:
     if drift(node) is not None:
         node.drifted_since = node.drifted_since or at
     elif node.policy.uid and not node.policy.problem:  # a policy that is away or broken may come back as it was
-        node.drifted_since = None
+        node.drifted_since, node.conformed = None, True
     node.requested_at = None if node.fact.request is None else node.requested_at or at
     node.orphaned_at = None if node.former_settings is None else node.orphaned_at or at
 
@@ -114,6 +114,10 @@ def policies_changed(state: State, at: Instant) -> None:
             breakers.drift_began = None  # which lets the rules reset the circuit breaker for drift
     stored.clock.windows = [(window, is_open) for window, is_open in stored.clock.windows if window in windows]
     stored.clock.windows_until = [(window, until) for window, until in stored.clock.windows_until if window in windows]
+    if heirs := {
+        node.policy.title for name, node in state.nodes.items() if node.policy.uid not in ("", governed[name].uid)
+    }:
+        missing.pass_on(state, min(heirs))
     same_rows = cache(lambda uid: after[uid].shown == before[uid].shown)
     for name, node in state.nodes.items():
         old, new = governed[name], node.policy

@@ -3,6 +3,8 @@
 They are filed under their workload. The daemons that a node lacks after maintenance are filed under that node.
 """
 
+from msgspec.structs import replace
+
 from drainlog.model import names
 from drainlog.model.decisions import PodBack
 from drainlog.model.facts import PodFact
@@ -55,6 +57,17 @@ def index(state: State, key: str, entry: Missing) -> None:
 
 def back(state: State, decision: PodBack) -> None:
     _remove(state, decision.workload, decision.key)
+    if decision.rule == "no-successor":
+        state.stored.workloads.unreplaced[decision.workload] = None
+
+
+def pass_on(state: State, heir: str) -> None:
+    """Gives the missing pods of policies that have gone to one that has taken over nodes, as after a renaming."""
+    titles = {policy.title for policy in state.policies.by_uid.values()}
+    for workload, entries in list(state.stored.workloads.missing.items()):
+        for key, entry in list(entries.items()):
+            if entry.policy not in titles:
+                _add(state, workload, key, replace(entry, policy=heir))
 
 
 def _remove(state: State, workload: str, key: str) -> None:

@@ -55,6 +55,7 @@ def join_workload(state: State, old: PodFact | None, pod: PodFact, at: Instant) 
         old = None
     state.index.workloads.pod_changed(name, old, pod, state.stored.attempts)
     if pod.ready and pod.owner and not (old and old.ready):
+        state.stored.workloads.unreplaced.pop(name, None)
         since = _moment(state, readiness_since(pod), at)
         if since > at - _LONG_READY:
             insort(state.stored.workloads.turned_ready.setdefault(name, []), (since, pod.uid))
@@ -164,6 +165,8 @@ def _note_arrival(state: State, pod: PodFact, was_pending: bool) -> None:
 
 
 def sweep(state: State, at: Instant) -> None:
+    unreplaced = state.stored.workloads.unreplaced
+    state.stored.workloads.unreplaced = {name: None for name in unreplaced if name in state.index.workloads}
     state.stored.workloads.turned_ready = {
         name: recent
         for name, turned in state.stored.workloads.turned_ready.items()

@@ -194,6 +194,7 @@ class Node(Remembered):
     launched_for: str = ""  # then, the UID of the node that it replaces
     refusal: Blocker | None = None  # what its back-off is for, if someone must mend it
     drifted_since: Instant | None = None
+    conformed: bool = False  # it has been seen not to be drifted
     requested_at: Instant | None = None  # since when it has had a request for a drain or for maintenance
     kept: tuple[str, ...] = ()  # the keys of the replacements that its cancelled drains asked for
     former_settings: Settings | None = None  # what still protects a drain by hand, after its policy has gone

@@ -157,14 +157,14 @@ class Replica:
         if not expired:
             waiting = self._blocker("surge", {"until": format_instant(own.until)})
             return (Fate.EVICT, None) if replaced else (Fate.WAITING, waiting)
-        eviction = self.state.attempt(pod.uid, Evict.TYPE)
+        eviction, second_runs = self.state.attempt(pod.uid, Evict.TYPE), own.second and not own.homeless
         if drain and drain.own and not (eviction and eviction.failed):
             if replaced:  # while drainlog was away, and it is still evicted however late that is
                 return Fate.EVICT, None
             if self.unsettled and self.staying + self.unsettled >= min(self.wanted, own.ready):
                 if not self.ctx.reached(own.until + self.workload.settle):
                     return Fate.WAITING, self._blocker("surge", {"until": format_instant(own.until)})
-            elif deployment and deployment.may_lack >= self.wanted and not self.state.skewed:
+            elif deployment and deployment.may_lack >= self.wanted and second_runs and not self.state.skewed:
                 # That is how a pod moves that is Ready only as leader.
                 cause = "no second pod became Ready, and its Deployment's maxUnavailable allows for none"
                 return (Fate.EVICT, None) if self.covered else self._outage(cause)
@@ -172,7 +172,10 @@ class Replica:
 
     def _recovering(self) -> bool:
         """Whether another replica is on its way out or back. One that has been down for the rule's time-out is not."""
-        times = [self.workload.down_at, *(entry.since for uid, entry in self.missing.items() if uid != self.pod.uid)]
+        down_at, began = self.workload.down_at, self.drain.draining_at if self.drain else None
+        if down_at and began:  # one that crashes again and again has always just gone down
+            down_at = min(down_at, began)
+        times = [down_at, *(entry.since for uid, entry in self.missing.items() if uid != self.pod.uid)]
         latest = max(filter(None, times), default=None)
         if self.leaving or self.unsettled:
             return True

@@ -18,7 +18,7 @@ def going_back(state: State, node: Node, reason: str, ctx: Context) -> Instant |
     """Says since when, if the node is going back."""
     last = node.last_drain
     if reason == Reason.DRIFTED:
-        since = node.drifted_since
+        since = node.drifted_since if node.conformed else None
     elif reason == Reason.MAINTENANCE and last and last.reason == reason and last.phase is Phase.DONE:
         since = None if ctx.reached((last.ended_at or 0) + PATCHED_WITHIN) else node.requested_at
     else:
