@@ -690,6 +690,9 @@ spec:
       labels:
         app.kubernetes.io/name: drainlog
         app.kubernetes.io/instance: "drainlog"
+      annotations:
+        # `serve` asks for these rights when it starts, so a change of them restarts it.
+        drainlog.dev/surges: "false"
     spec:
       serviceAccountName: drainlog
       # Service links would add DRAINLOG_* variables, which is where options come from.

@@ -90,6 +90,15 @@ async def test_a_group_that_cannot_launch_refuses_only_a_drain_that_would(aws, s
     assert (await check(source.provider_id, launches=False)).result is Result.OK
 
 
+async def test_a_group_whose_launches_are_suspended_loses_no_instance_that_it_would_have_to_replace(aws, source):
+    aws.groups["web"]["SuspendedProcesses"] = [{"ProcessName": "Launch"}]
+    stalled = (await check(source.provider_id, launches=False)).group.stalled
+    assert "Launch process is suspended" in stalled
+    assert (refusal(await terminate(source.provider_id, shrink=False)), aws.changes) == (f"group-unsafe: {stalled}", [])
+    assert [(await terminate(source.provider_id, shrink)).result for shrink in (True, False)] == [Result.OK] * 2
+    assert aws.changes == [(TERMINATE, source.id, -1)]
+
+
 @pytest.mark.parametrize("fields", [markets(0, 0), markets(2, 100)])
 async def test_a_group_of_one_market_can_launch(aws, source, fields):
     aws.groups["web"] |= fields

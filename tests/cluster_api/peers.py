@@ -299,12 +299,18 @@ class StandIn(Peer):
         surplus = len(machines) - spec["replicas"]  # a Machine that is being deleted counts
         if PAUSED in annotations_of(machine_set):
             return
-        if surplus < 0 and machine_set["metadata"]["labels"][DEPLOYMENT_LABEL] in self._no_template:
-            said = {"type": "ScalingUp", "status": "True", "message": "Scaling up is blocked because: no template"}
+        if machine_set["metadata"]["labels"][DEPLOYMENT_LABEL] in self._no_template:
+            tense = "is" if surplus < 0 else "would be"
+            said = {
+                "type": "ScalingUp",
+                "status": str(surplus < 0),
+                "message": f"Scaling up {tense} blocked: no template",
+            }
             if self.version == "v1beta1":
-                said = {"type": "MachinesCreated", "status": "False", "message": "failed to clone the template"}
+                said = {"type": "MachinesCreated", "status": str(surplus >= 0), "message": "cloning the template"}
             await self.patch("machinesets", name_of(machine_set), {"status": {"conditions": [said]}})
-            return
+            if surplus < 0:
+                return
         for _ in range(-surplus):
             metadata = {"finalizers": [f"machine.{GROUP}/test"]}
             self._cache.append(await self._create("Machine", machine_set, metadata, spec["template"]["spec"]))

@@ -195,6 +195,32 @@ async def test_a_replica_that_gets_no_machine_is_explained_and_taken_back(capi, 
     assert await capi.settled(group, 1) == [node]
 
 
+async def test_a_group_with_no_template_loses_no_machine_that_it_would_have_to_replace(capi, calls, gateway):
+    group, [stays, node] = await capi.add_group(2)
+    await capi.remove_template(group)
+    await capi.patch("machines", node, annotated({"example.com/look": "again"}))  # which wakes the MachineSet
+    await until(lambda: calls.check(node), lambda outcome: "makes no Machine" in outcome.group.stalled)
+    says(await calls.terminate(node, shrink=False), Result.REFUSED, "group-unsafe", "makes no Machine")
+    assert gateway.writes == []
+    assert (await calls.terminate(node)).result is Result.OK
+    assert await capi.settled(group, 1) == [stays]
+
+
+async def test_a_group_that_lacks_a_machine_loses_no_second_whatever_keeps_it_from_making_one(capi, calls):
+    if not isinstance(capi, StandIn):
+        pytest.skip("only the stand-in can be stalled")
+    group, [node] = await capi.add_group(1)
+    capi.stalled.add("deployments")
+    try:
+        await capi.patch("machinedeployments", group, {"spec": {"replicas": 2}})
+        assert "only 1 of its 2" in (await calls.check(node)).group.stalled
+        says(await calls.terminate(node, shrink=False), Result.REFUSED, "group-unsafe", "only 1 of its 2")
+    finally:
+        capi.stalled.clear()
+    await capi.settled(group, 2)
+    assert (await calls.check(node)).group.stalled == ""
+
+
 async def test_a_discard_names_a_machine_that_came_unrecognised_before_it_removes_it(capi, calls):
     group, [node] = await capi.add_group(1)
     assert (await calls.launch(group, node)).result is Result.OK

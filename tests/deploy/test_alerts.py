@@ -29,6 +29,7 @@ HEALTHY = {
     "drainlog_other_leader": "0 1 0x200",
     'drainlog_drains_overdue{pod="a"}': "0 1 1 0x200",
     "drainlog_drains_without_deadline": "1x30 0x200",
+    "drainlog_oldest_missing_pod_seconds": "0+60x10 0x200",
     "drainlog_policies_broken": "0x200",
     "drainlog_policy_files_bad": "0x200",
 }
@@ -44,6 +45,7 @@ INCIDENTS = {
         {'drainlog_drains_overdue{pod="a"}': "0 1x8 stale", 'drainlog_drains_overdue{pod="b"}': "_x10 1x200"},
     ),
     "DrainlogDrainWithoutDeadline": (121, {"drainlog_drains_without_deadline": "0 1x200"}),
+    "DrainlogPodsMissing": (16, {"drainlog_oldest_missing_pod_seconds": "0+60x200"}),
     "DrainlogPolicyBroken": (6, {"drainlog_policies_broken": "0 1x200"}),
     "DrainlogPolicyFileBad": (6, {"drainlog_policy_files_bad": "0 1x200"}),
     "DrainlogActionsFailing": (16, {'drainlog_actions_total{type="evict",outcome="error"}': "0+1x200"}),

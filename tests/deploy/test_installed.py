@@ -13,6 +13,7 @@ from tests.live.objects import pdb, policy, workload
 
 ACCOUNT = "system:serviceaccount:drainlog:drainlog"
 OWN_PODS = "/api/v1/namespaces/drainlog/pods"
+SURGE_RIGHTS = "patch pods, list services, get replicasets"
 HOLD = "drainlog.dev/hold"
 HOOK = "hook.drainlog.dev/backup"
 OWNS_CORDON, DETACHED_FROM, HASH = "drainlog.dev/owns-cordon", "drainlog.dev/detached-from", "pod-template-hash"
@@ -199,6 +200,8 @@ async def test_surges_are_granted_unless_turned_off_and_no_other_change_to_a_pod
     await install(cluster, objects := render(mode="manage", replicas=0, rbac={"surge": False}))
     await cluster.apply(policy())
     replica = await serve_as_the_pod(drainlog, objects)
+    assert [line["needs"] for line in replica.logs() if "surged" in line["event"]] == [SURGE_RIGHTS]
+    assert f"drainlog may not {SURGE_RIGHTS}," in (await drainlog("lint")).out
     await annotate(cluster, "a", drain="true")
 
     await drainlog.rows("SELECT 1 FROM events WHERE type = 'blocker.raised' AND payload::text LIKE '%rbac.surge%'")
@@ -236,9 +239,9 @@ async def test_surges_are_granted_unless_turned_off_and_no_other_change_to_a_pod
         assert await as_the_chart(cluster, path, edit(*wrong, deployment)) == "denied", wrong
     assert await as_the_chart(cluster, path, edit(None, source, replica_set)) == "denied"
 
-    await serve_as_the_pod(drainlog, objects)
+    replica = await serve_as_the_pod(drainlog, objects)
     [row] = await drainlog.rows("SELECT surged FROM pod_disruptions")
-    assert row["surged"]
+    assert row["surged"] and not any("surged" in line["event"] for line in replica.logs())
 
     [pod] = await running(cluster, 1)
     path = f"{PODS}/{pod['metadata']['name']}"

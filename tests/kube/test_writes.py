@@ -9,7 +9,7 @@ from drainlog.kube.unmark import unmark
 from drainlog.manifests.crd import policy_crd
 from drainlog.manifests.objects import fact_of
 from drainlog.model import names
-from drainlog.model.actions import Delete, Evict, ReportPolicy, RolloutStatus, SetHook, SetMarks
+from drainlog.model.actions import AnnounceOutage, Delete, Evict, ReportPolicy, RolloutStatus, SetHook, SetMarks
 from drainlog.model.decisions import Blocker, Mark, RolloutProgress, Stage
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Result
@@ -66,6 +66,22 @@ async def budget(cluster, name, min_available):
 
 async def grace(cluster):
     return (await cluster.get(f"{PODS}/web"))["metadata"].get("deletionGracePeriodSeconds")
+
+
+async def test_an_eviction_can_shorten_the_grace(cluster, api, running):
+    assert (await perform(api, action(Evict, running, grace_seconds=7))).result is Result.OK
+    assert await grace(cluster) == 7
+
+
+async def test_an_outage_is_announced_on_its_pod_or_the_missing_right_is_named(cluster, api, limited, running):
+    outage = action(AnnounceOutage, running, workload="statefulset/default/web", cause="no second pod can run")
+    refused = await perform(limited, outage)
+    assert (refused.result, "resources: [events], verbs: [create]" in refused.message) == (Result.ERROR, True)
+
+    assert (await perform(api, outage)).result is Result.OK
+    [event] = (await cluster.get(f"/api/v1/events?fieldSelector=involvedObject.uid={running}"))["items"]
+    assert (event["type"], event["reason"], event["involvedObject"]["kind"]) == ("Warning", "OutageAhead", "Pod")
+    assert event["message"].startswith("statefulset/default/web will have no Ready pod")
 
 
 async def test_an_eviction_leaves_the_pod_its_grace_and_a_delete_never_gives_none(cluster, api, running):

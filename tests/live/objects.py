@@ -1,12 +1,15 @@
 """Manifests that a real API server accepts."""
 
+EVICT = {"drainlog.dev/on-drain": "Evict"}
+
 
 def spec(grace=30, **more):
     return {"terminationGracePeriodSeconds": grace, "containers": [{"name": "main", "image": "app"}], **more}
 
 
 def pod(name, node, annotations=None, **more):
-    metadata = {"name": name, "labels": {"app": name}, "annotations": annotations or {}}
+    """A pod with no owner. It asks to be evicted, or a drain would wait for it to complete."""
+    metadata = {"name": name, "labels": {"app": name}, "annotations": EVICT | (annotations or {})}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec(nodeName=node, **more)}
 
 

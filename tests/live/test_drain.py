@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from drainlog.manifests.crd import policy_crd
 from tests.live.harness import NODES, PODS, TAINT, annotate, running, tainted, taints
-from tests.live.objects import pdb, pod, policy, workload
+from tests.live.objects import EVICT, pdb, pod, policy, workload
 
 DELETE_NODE = {"type": "DeleteNode"}
 WEB = {"pool": "web"}
@@ -14,7 +14,7 @@ POLICIES = "/apis/drainlog.dev/v1alpha1/disruptionpolicies"
 
 async def test_the_deadline_is_kept_across_kill_9(cluster, drainlog):
     await cluster.add_node("a", WEB)
-    await cluster.apply(workload("api", grace=3), pdb("api"))
+    await cluster.apply(workload("api", grace=3, annotations=EVICT), pdb("api"))
     [api] = await running(cluster, 1)
     await cluster.add_node("b")
     expiry = policy(expireAfter="1s", terminationGracePeriod="20s", provider=DELETE_NODE)
@@ -123,18 +123,19 @@ async def test_the_drain_command_follows_a_drain_through_its_tiers(cluster, drai
     await cluster.add_node("a")
     await cluster.apply(workload("logs", "DaemonSet", grace=1), workload("api", grace=1), pdb("api", maxUnavailable=1))
     await running(cluster, 2)
+    await cluster.add_node("b")
     await drainlog.serve()
 
     drained = await drainlog("drain", "a")
 
     assert (drained.status, "a is drained" in drained.out) == (0, True), drained
     writes = [(e["verb"], e["name"].split("-")[0]) for e in drainlog.sent() if e["subresource"] != "status"]
-    assert writes == [("patch", "a"), ("evict", "api"), ("patch", "a"), ("evict", "logs")]
+    assert writes == [("patch", "a"), ("patch", "api"), ("evict", "api"), ("patch", "a"), ("evict", "logs")]
     conditions = {c["type"]: c["status"] for c in (await cluster.get(f"{NODES}/a"))["status"]["conditions"]}
     assert conditions == {"Ready": "True", "DrainInProgress": "False", "Drained": "True"}
 
     assert (await drainlog("drain", "a", "--cancel")).status == 0
-    await running(cluster, 2)
+    await running(cluster, 3)
     assert [c["type"] for c in (await cluster.get(f"{NODES}/a"))["status"]["conditions"]] == ["Ready"]
     story = (await drainlog("replay", "--node", "a")).out
     assert "drain started: Manual" in story

@@ -1,9 +1,19 @@
 """What reaches the log, and what never does."""
 
 import json
+import os
+import sys
 
 from tests.live.harness import NODES, PODS, running
 from tests.live.objects import pod, workload
+
+OLDER_RELEASE = """
+from msgspec.structs import replace
+from drainlog import engine
+from drainlog.manifests import builtin, objects, wire
+engine.RULES_VERSION -= 1
+objects._READERS[objects.Kind.POD] = wire.Pod, lambda *read: replace(builtin.pod(*read), completes=False)
+"""
 
 
 async def pod_names(drainlog, event_type):
@@ -53,6 +63,24 @@ async def test_last_pod_event_time_is_exact_and_a_restart_leaves_it(cluster, dra
     await drainlog.serve()
 
     assert await drainlog.sql(activity) == bound
+
+
+async def test_new_rules_list_afresh_what_older_ones_did_not_read_and_record_the_flags(cluster, drainlog):
+    await cluster.add_node("a")
+    await cluster.apply(pod("batch", "a", restartPolicy="Never"))
+    await running(cluster, 1)
+    (drainlog.folder / "sitecustomize.py").write_text(OLDER_RELEASE)
+    older = await drainlog.serve(env={"PYTHONPATH": os.pathsep.join([str(drainlog.folder), *sys.path])})
+    await older.stop()
+
+    await drainlog.serve(flags=["--stuck-after", "1m"], env={"DRAINLOG_KEEP_NAMESPACE": "db,cache"})
+
+    seen = await drainlog.sql("SELECT payload FROM events WHERE subject = 'default/batch' ORDER BY position")
+    assert ["completes" in row["payload"] for row in seen] == [False, True]
+    assert await drainlog.sql("SELECT cause FROM watch_gaps WHERE cause <> 'start'") == []
+    _, last = await drainlog.sql("SELECT payload FROM events WHERE type = 'controller.started' ORDER BY position")
+    started = json.loads(last["payload"])
+    assert (started["keepNamespaces"], started["stuckAfter"]) == (["cache", "db", "drainlog"], 60_000)
 
 
 async def test_odd_objects_are_recorded_without_their_secrets(cluster, drainlog):

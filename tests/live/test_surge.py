@@ -10,7 +10,6 @@ from tests.live.objects import pdb, pod, policy, workload
 SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
 START_AFTER, DETACHED_FROM = "sim.drainlog.dev/start-after", "drainlog.dev/detached-from"
-SURGE = {"name": "surge", "action": "Surge"}
 
 
 def service(name):
@@ -92,7 +91,7 @@ async def drained(drainlog):
 async def sole_owned_pod(cluster, app):
     async def settled():
         [only] = await pods_of(cluster, app, 1)
-        return only["metadata"].get("ownerReferences") and only
+        return only["metadata"]["ownerReferences"][0]["kind"] == "ReplicaSet" and only
 
     only = await cluster.wait_for(settled)
     assert DETACHED_FROM not in only["metadata"]["annotations"]
@@ -110,8 +109,8 @@ async def test_a_service_keeps_a_ready_endpoint_while_its_only_pod_is_moved(clus
     one = {"minAvailable": 1}
     old = await sole_replicas(cluster, api=one, strict={"maxUnavailable": 0}, scaled=one, bare=None, evicted=None)
     surged = [app for app in old if app != "evicted"]
-    selector = {"matchExpressions": [{"key": "app", "operator": "In", "values": surged}]}
-    replica = await drainlog.serve(policy(podRules=[SURGE | {"selector": selector}]))
+    opt_out = {"name": "evicted", "selector": {"matchLabels": {"app": "evicted"}}}
+    replica = await drainlog.serve(policy(podRules=[opt_out]))
 
     async with outages(cluster, old) as down:
         await annotate(cluster, "a", drain="true")
@@ -129,7 +128,7 @@ async def test_a_service_keeps_a_ready_endpoint_while_its_only_pod_is_moved(clus
     assert (drain["evicted"], drain["forced"]) == (5, 0)
     assert {(await sole_owned_pod(cluster, app))[1] for app in surged} == {"b"}
     assert {entry["resource"] for entry in drainlog.sent()} == {"nodes", "pods"}
-    rows = await drainlog.sql("SELECT pod FROM pod_disruptions WHERE surged AND rule = 'surge'")
+    rows = await drainlog.sql("SELECT pod FROM pod_disruptions WHERE surged")
     assert {row["pod"] for row in rows} == {old[app] for app in surged}
     assert [await replica.metric(f"drainlog_{name}") for name in ("surges_total", "detached_pods")] == [4, 0]
     events = (await cluster.get("/api/v1/events?fieldSelector=reason=SurgeStarted"))["items"]
@@ -139,7 +138,7 @@ async def test_a_service_keeps_a_ready_endpoint_while_its_only_pod_is_moved(clus
 
 async def test_a_surge_is_carried_on_after_kill_9(cluster, drainlog):
     await sole_replicas(cluster, api={"minAvailable": 1})
-    rules = policy(podRules=[SURGE])
+    rules = policy()
     replica = await drainlog.serve(rules)
 
     async with outages(cluster, ["api"]) as down:
@@ -168,7 +167,7 @@ async def test_a_surge_that_is_given_up_leaves_one_owned_pod_and_no_orphan(clust
         assert not await cordoned(cluster, "a")
 
     old = await sole_replicas(cluster, api={"minAvailable": 1}, deleted={"minAvailable": 1})
-    replica = await drainlog.serve(policy(podRules=[SURGE]))
+    replica = await drainlog.serve(policy())
 
     async with outages(cluster, ["api"]) as down:
         await surging()

@@ -1,7 +1,7 @@
 """What a running service says in the cluster, how it keeps its log small, and how it is taken out again."""
 
 from tests.live.harness import NODES, PODS, annotate, run, running, tainted, taints
-from tests.live.objects import pdb, pod, workload
+from tests.live.objects import EVICT, pdb, pod, workload
 
 
 async def test_events_name_the_blocker_and_an_uninstall_mid_drain_leaves_no_mark(cluster, drainlog):
@@ -13,7 +13,7 @@ async def test_events_name_the_blocker_and_an_uninstall_mid_drain_leaves_no_mark
         return len((await cluster.get(f"{NODES}/a"))["status"]["conditions"]) == 3
 
     before = await cluster.add_node("a", taints=[{"key": "team", "effect": "PreferNoSchedule"}])
-    await cluster.apply(workload("api"), pdb("api"))
+    await cluster.apply(workload("api", annotations=EVICT), pdb("api"))
     [api] = await running(cluster, 1)
     replica = await drainlog.serve()
     await annotate(cluster, "a", drain="1h")

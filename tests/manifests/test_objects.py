@@ -10,6 +10,7 @@ from drainlog.manifests.builtin import MAX_ANNOTATION_CHARS, MAX_GRACE_SECONDS, 
 from drainlog.manifests.objects import KINDS, decode_fact, fact_of
 from drainlog.model import names
 from drainlog.model.facts import Kind, Owner
+from drainlog.model.policy import Share
 from drainlog.model.scheduling import NAME_FIELD, HostPort, Requirement
 from drainlog.model.units import HOUR, parse_instant
 
@@ -237,3 +238,45 @@ def test_no_object_raises_or_gives_a_fact_that_cannot_be_stored(data):
             stored = msgspec.json.encode(fact)
             assert (fact.name, fact.uid, b"\\u0000" in stored) == ("a", "u", False)
             assert msgspec.json.decode(stored, type=type(fact)) == fact
+
+
+@pytest.mark.parametrize(
+    ("policy", "completes"),
+    [({}, False), *(({"restartPolicy": p}, p != "Always") for p in ("Always", "Never", "OnFailure", [1]))],
+)
+def test_a_pod_runs_to_completion_unless_it_is_known_to_be_restarted(policy, completes):
+    assert read(Kind.POD, spec=policy).completes is completes
+
+
+@pytest.mark.parametrize(("metadata", "resized"), [({}, False), ({"generation": 1}, False), ({"generation": 2}, True)])
+def test_a_pod_whose_spec_has_changed_may_differ_from_its_template(metadata, resized):
+    assert read(Kind.POD, metadata).resized is resized
+
+
+@pytest.mark.parametrize(
+    ("strategy", "share"),
+    [
+        ({}, Share(25, True)),
+        ({"rollingUpdate": {"maxUnavailable": 2}}, Share(2)),
+        ({"rollingUpdate": {"maxUnavailable": "100%"}}, Share(100, True)),
+        *(({"rollingUpdate": {"maxUnavailable": bad}}, Share(0)) for bad in ("some", -1, [1])),
+        ({"type": "Recreate"}, Share(0)),
+    ],
+)
+def test_what_a_deployments_rollout_may_take_away(strategy, share):
+    assert read(Kind.DEPLOYMENT, spec={"strategy": strategy}).max_unavailable == share
+
+
+@pytest.mark.parametrize("kind", [Kind.DEPLOYMENT, Kind.STATEFUL_SET, Kind.REPLICA_SET])
+def test_what_a_controller_wants(kind):
+    template = {"spec": {"containers": [cpu("100m"), cpu(1)]}}
+    fact = read(kind, spec={"replicas": 3, "minReadySeconds": 20, "template": template})
+    assert (fact.replicas, fact.min_ready_seconds, fact.requests) == (3, 20, {"cpu": 1100})
+
+
+def test_a_deployment_speaks_for_its_replica_sets_and_for_a_pod_that_is_detached():
+    owners = {"ownerReferences": [{"kind": "Deployment", "name": "api", "uid": "d", "controller": True}]}
+    assert read(Kind.REPLICA_SET, owners) is None
+    assert read(Kind.POD, owners).owner == Owner("Deployment", "api", "d")
+    pod = read(Kind.POD, owners | {"annotations": {names.DETACHED_FROM: "api-7d9f/r"}})
+    assert (pod.detached, pod.owner) == (True, Owner("ReplicaSet", "api-7d9f", "r"))

@@ -109,9 +109,8 @@ REASONS = {
 def due(reason):
     """Only `a` is due, and its pod has room on the spare node."""
     spec, steps = REASONS[reason]
-    owner = None if reason == "Empty" else "ReplicaSet"
     old = node("a", age="3h", annotations={names.HOURLY_PRICE: "1"})
-    return [pool(**spec), old, SPARE, pod("p", "a", owner=owner), *steps]
+    return [pool(**spec), old, SPARE, pod("p", "a", **({"owner": None} if reason == "Empty" else {})), *steps]
 
 
 @pytest.mark.parametrize("reason", REASONS)
@@ -151,6 +150,25 @@ def test_a_refusal_is_a_blocker_and_then_a_deferral(simulate, answer, cause):
     assert deferrals(run) == [(cause, until, None)]
     assert run.state.nodes["a"].deferral.figures["message"] == "mend it"
     assert not touched(run)
+
+
+@either
+@pytest.mark.parametrize("reason", REASONS)
+def test_a_group_that_makes_no_machine_loses_none_that_it_would_have_to_replace(simulate, provider, reason):
+    spec, _ = REASONS[reason]
+    run = simulate(pool(provider, **spec), *due(reason)[1:], groups=group(suspendedAfter="0s"), duration="30m")
+    if reason in ("Drifted", "AtRisk", "Underutilized", "Empty"):
+        assert (list(run.nodes), size(run)) == (["spare"], 0)
+    else:
+        assert kinds(run)[0] == "group-unsafe" and not touched(run) and not run.actions("terminate")
+
+
+@either
+def test_a_group_that_stops_making_machines_in_mid_drain_keeps_the_drained_one_and_the_rest(simulate, provider):
+    parts = [pool(provider, expireAfter="2h"), [node(name, age="3h") for name in "abc"], pod("p", "a", grace=120)]
+    run = simulate(*parts, SPARE, groups=group(suspendedAfter="1m"))
+    assert set(run.nodes) >= set("abc") and "group-unsafe" in kinds(run)
+    assert run.actions("terminate", outcome=Result.REFUSED) and len(run.actions("taint")) == 1
 
 
 def test_a_refused_node_gives_its_place_in_the_budget_to_another(simulate):
@@ -233,13 +251,13 @@ def test_a_full_group_defers_the_roll_until_it_has_room(simulate):
 def test_a_group_that_others_fill_after_the_check_refuses_the_launch(simulate, answer):
     answer(Launch, NO_ANSWER, until=seconds(5))
     parts = [pool(**ROLL), node("a"), pod("p", "a"), apply("2s", node("b", labels={"image": "v2"}))]
-    run = simulate(*parts, groups=group(maxSize=2), duration="12m")
+    run = simulate(*parts, groups=group(maxSize=2), duration="17m")
     assert "group-full" in kinds(run)
     assert (ends(run), size(run), run.actions("evict")) == (["replacement-timeout"], 2, [])
 
 
 def test_no_capacity_is_a_blocker_and_leaves_the_node_as_it_was(simulate):
-    run = simulate(pool(**ROLL), node("a"), pod("p", "a"), launchTime="Never", duration="12m")
+    run = simulate(pool(**ROLL), node("a"), pod("p", "a"), launchTime="Never", duration="17m")
     assert (kinds(run), ends(run), size(run)) == (["no-capacity"], ["replacement-timeout"], 1)
     assert not run.nodes["a"].has_taint(names.DISRUPTED_TAINT) and not run.state.stored.machines.launches
 
@@ -249,7 +267,7 @@ def test_no_capacity_is_a_blocker_and_leaves_the_node_as_it_was(simulate):
 )
 def test_what_failed_a_launch_is_still_named_while_the_node_is_left_alone(simulate, answer, outcome):
     answer(Launch, outcome)
-    run = simulate(pool(**ROLL), node("a"), pod("p", "a"), duration="12m")
+    run = simulate(pool(**ROLL), node("a"), pod("p", "a"), duration="17m")
     assert (ends(run), run.state.nodes["a"].deferral.kind) == (["replacement-timeout"], outcome.cause)
 
 
@@ -268,7 +286,8 @@ def test_consolidation_stops_at_the_minimum(simulate, terminate_time):
 
 
 def test_a_machine_that_will_be_replaced_does_not_count_against_the_minimum(simulate):
-    parts = [pool(consolidateAfter="1m", expireAfter="2h", **UNLIMITED), node("a", age="3h"), node("b"), guarded()]
+    parts = [pool(consolidateAfter="1m", expireAfter="2h", **UNLIMITED), node("a", age="3h"), node("b", cpu=1), SPARE]
+    parts += guarded(cpu=2)  # so that the expiry reserves no room on b
     assert ends(simulate(*parts, groups=group(minSize=1)), "b") == ["node-gone"]
 
 
@@ -474,23 +493,23 @@ def owners(run):
 @pytest.mark.parametrize("cordon", [True, False])
 def test_a_drain_that_is_evicting_yields_to_such_a_deletion_and_the_node_stays_cordoned(simulate, cordon):
     spec = pool(CAPI, expireAfter="2h", terminationGracePeriod="30m", cordon=cordon)
-    parts = [spec, node("a", age="3h"), guarded(), delete_machine("2m", "a")]
+    parts = [spec, node("a", age="3h"), SPARE, guarded(), delete_machine("2m", "a")]
     run = simulate(*parts, duration="40m")
     assert owners(run) == [(names.DRAINLOG, "yielded"), (names.CLUSTER_API, None)]
     assert run.nodes["a"].unschedulable and not run.nodes["a"].has_taint(names.DISRUPTED_TAINT)
     assert max(run.times("evict")) < minutes(3) and not run.actions("delete")
     run = simulate(*parts, delete("20m", "PodDisruptionBudget", "api"))
     assert owners(run) == [(names.DRAINLOG, "yielded"), (names.CLUSTER_API, "node-gone")]
-    assert not run.actions("terminate") and size(run) == len(run.nodes) == 1
+    assert not run.actions("terminate") and size(run) == len(run.nodes) - 1 == 1
 
 
 @pytest.mark.parametrize("terminate_time", ["0s", "2m"])
 def test_a_deletion_between_two_checks_is_theirs_too(simulate, terminate_time):
-    parts = [pool(CAPI, expireAfter="2h", terminationGracePeriod="1h"), node("a", age="3h"), guarded()]
+    parts = [pool(CAPI, expireAfter="2h", terminationGracePeriod="1h"), node("a", age="3h"), SPARE, guarded()]
     steps = [delete("12m", "PodDisruptionBudget", "api"), delete_machine("12m", "a")]
     run = simulate(*parts, *steps, groups=group(terminateTime=terminate_time))
     assert [end for _, end in owners(run)] == ["yielded", "node-gone"]
-    assert not run.actions("terminate", outcome=Result.OK) and size(run) == len(run.nodes) == 1
+    assert not run.actions("terminate", outcome=Result.OK) and size(run) == len(run.nodes) - 1 == 1
 
 
 def test_a_persons_deadline_outlasts_such_a_deletion(simulate):
@@ -504,4 +523,4 @@ def test_a_launch_is_not_sent_again_once_its_machine_is_known_or_overdue(simulat
     """A provider forgets a launch's key in the end, and would then start a second machine."""
     notice = annotate("1m", "a", {names.INTERRUPT_AT: "2100-01-01T00:00:00Z"})
     run = simulate(pool(provider, interruption={}), node("a"), guarded(), notice, launchTime="2h", duration="30m")
-    assert run.times("launch") and max(run.times("launch")) < (minutes(12) if provider is CAPI else minutes(2))
+    assert run.times("launch") and max(run.times("launch")) < (minutes(17) if provider is CAPI else minutes(2))

@@ -13,6 +13,7 @@ POLICY = {
     "kind": "Policy",
     "omitStages": ["RequestReceived"],
     "rules": [  # the first match decides
+        {"level": "None", "resources": [{"group": "authorization.k8s.io"}]},  # a POST that only asks
         {"level": "Request", "verbs": WRITES, "users": ["drainlog", LIMITED]},
         {"level": "Request", "verbs": WRITES, "resources": [{"resources": ["nodes", "pods/eviction"]}]},
         {"level": "Request", "verbs": ["delete", "deletecollection"], "resources": [{"resources": ["pods"]}]},

@@ -37,6 +37,10 @@ groups:
         for: 2h
         labels: {severity: warning}
         annotations: {summary: "Drains are running that nothing will end by force. Run drainlog status."}
+      - alert: DrainlogPodsMissing
+        expr: max by (cluster, namespace) (drainlog_oldest_missing_pod_seconds) > 900
+        labels: {severity: warning}
+        annotations: {summary: "Pods that drainlog moved are not back after 15 minutes. Run drainlog status."}
       - alert: DrainlogPolicyBroken
         expr: max by (cluster, namespace) (drainlog_policies_broken) > 0
         for: 5m

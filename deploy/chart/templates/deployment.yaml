@@ -18,9 +18,12 @@ spec:
         {{- with .Values.podLabels }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
-      {{- with .Values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      annotations:
+        # `serve` asks for these rights when it starts, so a change of them restarts it.
+        drainlog.dev/surges: {{ include "drainlog.surges" . | default "false" | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
     spec:
       serviceAccountName: {{ .Release.Name }}
       # Service links would add DRAINLOG_* variables, which is where options come from.

@@ -64,6 +64,10 @@ class Obstacles:
     def __init__(self, api: Api, log: "Connection | None" = None, cluster: str = "") -> None:
         self._api, self._log, self._cluster = api, log, cluster
 
+    @property
+    def has_log(self) -> bool:
+        return self._log is not None
+
     async def recorded(self, node: str, row: type[BlockerRow | DeferralRow]) -> list[str]:
         return [blocker_text(blocker_of(found)) for found in await self._rows(row, node=node, until=None)]
 
@@ -188,11 +192,14 @@ class Follower:
     async def _pods_left(self) -> list[str]:
         with suppress(Rejected):  # someone who may annotate a node need not be allowed to list every pod
             pods = [
-                pod.subject()
+                pod
                 async for page in self._api.pages(Kind.POD, f"spec.nodeName={self._node.name}")
                 for item in page.items or ()
                 if isinstance(pod := decode_fact(Kind.POD, item), PodFact) and pod.evictable
             ]
-            named = some(pods, counted=False)
-            return [f"  {count(len(pods), 'pod')} left{f': {named}' if pods else ''}"]
+            named = some([pod.subject() for pod in pods], counted=False)
+            lines = [f"  {count(len(pods), 'pod')} left{f': {named}' if pods else ''}"]
+            if not self._obstacles.has_log and any(pod.deleted is None for pod in pods):
+                lines.append(f"  `kubectl describe node {self._node.name}` says what a pod waits for.")
+            return lines
         return []

@@ -8,7 +8,8 @@ from drainlog.model.policy import Mode
 _LEGEND = """\
 stops: no drain starts.
 holds: the drain starts, and the pod stays until just before the deadline, or for ever if there is none.
-TGP: terminationGracePeriod."""
+TGP: terminationGracePeriod.
+Surge is the default. A sole pod for which no second can run is evicted once its successor has room."""
 
 
 def matrix(policy: PolicyFiles = None, output: Output = Format.TABLE) -> None:

@@ -61,6 +61,7 @@ def _print_status(report: "Status") -> None:
         ]
         print_table(("NODE", "REASON", "ACTOR", "PHASE", "AGE", "DEADLINE", "PODS"), rows)
     _print_list("Held", [(d.node, age(b.since), b.text) for d in report.drains for b in d.blockers])
+    _print_list("Missing pods", [(m.node, age(m.since), m.text) for m in report.missing])
     _print_list(
         "Due, not drained", [(w.node, age(w.blocker.since), f"{w.reason}; {w.blocker.text}") for w in report.waiting]
     )

@@ -40,7 +40,7 @@ def status(
     ] = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """How far the Drifted and Expired nodes have been worked through, what holds that, and when it should end.
+    """How far a rollout is, what holds it, and when it should end. It covers drift, expiry and maintenance.
 
     Exit status: 0 done, 1 stopped, 2 bad input, 3 Postgres or `serve` is down, 4 not finished.
 

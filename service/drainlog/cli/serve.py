@@ -19,11 +19,12 @@ from drainlog.cli.options import (
     parse_namespaces,
     setting,
 )
-from drainlog.errors import BadInput
+from drainlog.errors import BadInput, DrainlogError
 from drainlog.model import names
 from drainlog.model.policy import Mode
 
 if TYPE_CHECKING:
+    from drainlog.kube.client import Api
     from drainlog.runtime.leader import Shared
     from drainlog.web.relay import Relay
 
@@ -106,4 +107,23 @@ async def service(
         structlog.get_logger().info("listening", url=url)
         if not token and not is_loopback(host):
             structlog.get_logger().warning("only the probes and metrics are served", cause=LOCKED)
-        yield Shared(api, mode, files, health, metrics, asyncio.Event())
+        lacks = () if mode is Mode.OBSERVE else await _check_surges(api)
+        yield Shared(api, mode, files, health, metrics, asyncio.Event(), surge_lacks=lacks)
+
+
+async def _check_surges(api: "Api") -> tuple[str, ...]:
+    """Warns of the rights that a surge lacks, and returns them."""
+    import structlog
+
+    from drainlog.kube.surge import lacking_rights
+
+    try:
+        lacks = await lacking_rights(api)
+    except DrainlogError as error:
+        structlog.get_logger().warning("cannot tell whether pods may be surged", cause=str(error))
+        return ()
+    if lacks:
+        remedy = "Set the chart's rbac.surge=true, or give such pods a pod rule with action: Evict."
+        event = "pods cannot be surged, so a Deployment's last Ready pod holds its drain"
+        structlog.get_logger().warning(event, needs=", ".join(lacks), remedy=remedy)
+    return lacks

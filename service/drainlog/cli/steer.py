@@ -28,6 +28,8 @@ async def drain(
 ) -> bool:
     """Ask for a node to be drained, and follow it. With access to the log it also names what holds the drain.
 
+    With no deadline, it waits for ever for a pod that has no room elsewhere, runs to completion or has no owner.
+
     Example: `drainlog drain node-a --deadline 30m --terminate`
     """
     from drainlog.cli.follow import Follower, Obstacles, read_obstacles

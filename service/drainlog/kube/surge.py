@@ -10,6 +10,7 @@ import msgspec
 
 from drainlog.kube.answers import Head, Rejected, Stored, StoredMetadata
 from drainlog.kube.client import Api
+from drainlog.kube.identity import may
 from drainlog.kube.outcomes import Refused, Stop, stop_if_replaced
 from drainlog.kube.resources import Target, member, namespaced
 from drainlog.manifests.objects import decode_fact
@@ -19,6 +20,7 @@ from drainlog.model.facts import Kind, Owner, PodFact, template_hash
 from drainlog.model.inputs import Outcome, Result
 
 _GRANT = "Surge needs the chart value rbac.surge=true"
+_RIGHTS = (("patch", "", "pods"), ("list", "", "services"), ("get", "apps", "replicasets"))
 
 
 class _Service(Head):
@@ -36,6 +38,11 @@ async def _naming_the_chart_value() -> AsyncIterator[None]:
         if not error.status.denied_by_rbac:
             raise
         raise Stop(Result.ERROR, "", f"{_GRANT}: {error}", error.status.code) from None
+
+
+async def lacking_rights(api: Api) -> tuple[str, ...]:
+    """Gives what the chart's rbac.surge would add to this account's rights, each as "verb resource"."""
+    return tuple([f"{verb} {plural}" for verb, group, plural in _RIGHTS if not await may(api, verb, group, plural)])
 
 
 @_naming_the_chart_value()

@@ -70,12 +70,14 @@ class Shared:
     retention: Duration | None = None
     notifications: Settings = field(default_factory=Settings)
     keep_namespaces: tuple[str, ...] = (names.DRAINLOG,)
+    surge_lacks: tuple[str, ...] = ()
 
     def started(self) -> ControllerStarted:
         return replace(
             engine.started(self.mode),
             keep_namespaces=self.keep_namespaces,
             stuck_after=self.notifications.stuck_after,
+            surge_lacks=self.surge_lacks,
         )
 
 

@@ -12,6 +12,7 @@ _NO_GROUP = Outcome(Result.REFUSED, cause="no-group", message="none of the scena
 _GOING = Outcome(Result.REFUSED, cause=BEING_REMOVED, message="its machine has been deleted")
 _SCALED_DOWN = Outcome(Result.REFUSED, cause=BEING_REMOVED, message="the node has Cluster Autoscaler's taint")
 _SOLD_OUT = Outcome(Result.REFUSED, cause="no-capacity", message="the scenario's launchTime is Never")
+_SUSPENDED = Outcome(Result.REFUSED, cause="group-unsafe", message="the scenario's suspendedAfter has passed")
 
 
 class GroupProvider:
@@ -25,8 +26,9 @@ class GroupProvider:
             return _NO_GROUP
         if machine.going:
             return _GOING
-        spec = machine.group.spec
-        return Outcome(Result.OK, 200, group=Group(spec.name, machine.group.size, spec.minimum, spec.maximum))
+        group, spec = machine.group, machine.group.spec
+        stalled = _SUSPENDED.message if self._groups.suspended(group) else ""
+        return Outcome(Result.OK, 200, group=Group(spec.name, group.size, spec.minimum, spec.maximum, stalled=stalled))
 
     def launch(self, action: Launch) -> Outcome:
         key, launch_time = action.replacement.key, self._world.machines.launch_time
@@ -37,6 +39,8 @@ class GroupProvider:
             if (group := source.group).full:
                 message = f"{group.spec.name} is at its maximum of {group.spec.maximum}"
                 return Outcome(Result.REFUSED, cause="group-full", message=message)
+            if self._groups.suspended(group):
+                return _SUSPENDED
             if launch_time is None:
                 return _SOLD_OUT
             self._launched[key] = self._groups.grow(group, key)
@@ -61,6 +65,8 @@ class GroupProvider:
         if (machine := self._groups.machine_of(node.uid)) is None:
             return _NO_GROUP
         if not machine.going:
+            if not action.shrink and self._groups.suspended(machine.group):
+                return _SUSPENDED
             self._groups.remove(machine, action.shrink)
             self._terminated.add(node.uid)
         elif action.provider.capabilities.drainer and node.uid not in self._terminated:

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from drainlog.manifests.values import finite
+from drainlog.manifests.values import duration, finite
 from drainlog.model import names
 from drainlog.model.facts import Fact, NodeFact, PolicyFact
 from drainlog.model.policy import Offering
@@ -52,6 +52,7 @@ class Groups:
         self._outside: dict[str, NodeFact] = {}  # nodes in no group, by UID
         self._to_file: dict[str, NodeFact] = {}
         self._short: dict[MachineGroup, None] = {}
+        self._start = cluster.clock.now
         cluster.watchers.append(self._observe)
 
     def _observe(self, old: Fact | None, new: Fact | None) -> None:
@@ -77,8 +78,12 @@ class Groups:
         if self._machines.launch_time is not None:
             short, self._short = self._short, {}
             for group in short:
-                while len(group.machines) < group.size:
+                while len(group.machines) < group.size and not self.suspended(group):
                     self._boot(group)
+
+    def suspended(self, group: MachineGroup) -> bool:
+        after = duration(group.spec.suspended_after)
+        return after is not None and self._cluster.clock.now >= self._start + after
 
     def _file(self) -> None:
         to_file, self._to_file = self._to_file, {}
@@ -109,7 +114,7 @@ class Groups:
         return replace(offering, labels=offering.labels | group.spec.template_labels)
 
     def with_room(self) -> Iterator[MachineGroup]:
-        return (group for group in self.by_name.values() if not group.full)
+        return (group for group in self.by_name.values() if not (group.full or self.suspended(group)))
 
     def grow(self, group: MachineGroup, key: str = "") -> Machine:
         group.size += 1

@@ -13,6 +13,7 @@ kind: DisruptionPolicy
 metadata: {name: web}
 spec:
   nodeSelector: {matchLabels: {pool: web}}
+  podRules: [{name: all, action: Evict}]
   terminationGracePeriod: 20s
 ---
 {apiVersion: v1, kind: Node, metadata: {name: a, labels: {pool: web}}}

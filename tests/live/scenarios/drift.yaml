@@ -1,4 +1,4 @@
-# A drifted node's pod has nowhere to go, so its replacement is launched and Ready before the eviction.
+# A drifted node's pod has nowhere to go, so its replacement is launched and Ready before it is surged.
 apiVersion: drainlog.dev/v1alpha1
 kind: Scenario
 metadata: {name: drift}

@@ -17,6 +17,7 @@ kind: DisruptionPolicy
 metadata: {name: web}
 spec:
   nodeSelector: {matchLabels: {pool: web}}
+  podRules: [{name: all, action: Evict}]
   expireAfter: 1s
   minDrainTime: 15s
 ---

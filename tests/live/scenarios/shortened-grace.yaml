@@ -1,4 +1,4 @@
-# A pod's grace period is longer than the drain's, so it gets only the drain's.
+# A pod's grace period is longer than the drain's, and it has no owner. It is awaited for half of that, and gets the rest.
 apiVersion: drainlog.dev/v1alpha1
 kind: Scenario
 metadata: {name: shortened-grace}

@@ -15,6 +15,7 @@ spec:
     - {name: first, action: Evict, order: -1, selector: {matchLabels: {app: web}}}
     - {name: last, action: Evict, order: 1, selector: {matchLabels: {app: cache}}}
     - {name: left, action: Skip, selector: {matchLabels: {app: agent}}}
+    - {name: rest, action: Evict}
 ---
 {apiVersion: v1, kind: Node, metadata: {name: a, labels: {pool: web}}}
 ---

@@ -12,7 +12,7 @@ spec:
   nodeSelector: {matchLabels: {pool: web}}
   expireAfter: 1s
   terminationGracePeriod: 15s
-  podRules: [{name: all, action: Surge, timeout: 6s}]
+  podRules: [{name: all, action: Surge, timeout: 8s}]
 ---
 {apiVersion: v1, kind: Node, metadata: {name: a, labels: {pool: web}}}
 ---

@@ -13,7 +13,6 @@ kind: DisruptionPolicy
 metadata: {name: web}
 spec:
   nodeSelector: {matchLabels: {pool: web}}
-  podRules: [{name: all, action: Surge}]
 ---
 {apiVersion: v1, kind: Node, metadata: {name: a, labels: {pool: web}}}
 ---

@@ -10,6 +10,7 @@ kind: DisruptionPolicy
 metadata: {name: web}
 spec:
   nodeSelector: {matchLabels: {pool: web}}
+  podRules: [{name: all, action: Evict}]
   expireAfter: 1s
 ---
 {apiVersion: v1, kind: Node, metadata: {name: a, labels: {pool: web}}}

@@ -18,5 +18,6 @@ kind: DisruptionPolicy
 metadata: {name: web}
 spec:
   nodeSelector: {matchLabels: {pool: web}}
+  podRules: [{name: all, action: Evict}]
 ---
 {apiVersion: v1, kind: Node, metadata: {name: a, labels: {pool: web}}}

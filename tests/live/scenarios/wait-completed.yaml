@@ -1,4 +1,4 @@
-# One pod is evicted. The other is awaited, and the node goes once that has finished.
+# One pod asks to be evicted. The other has no owner, so it is awaited, and the node goes once that has finished.
 apiVersion: drainlog.dev/v1alpha1
 kind: Scenario
 metadata: {name: wait-completed}
@@ -13,7 +13,6 @@ metadata: {name: web}
 spec:
   nodeSelector: {matchLabels: {pool: web}}
   expireAfter: 1s
-  podRules: [{name: batch, action: WaitCompleted, selector: {matchLabels: {app: batch}}}]
 ---
 {apiVersion: v1, kind: Node, metadata: {name: a, labels: {pool: web}}}
 ---
@@ -24,7 +23,7 @@ spec:
   replicas: 1
   selector: {matchLabels: {app: api}}
   template:
-    metadata: {labels: {app: api}}
+    metadata: {labels: {app: api}, annotations: {drainlog.dev/on-drain: Evict}}
     spec: {terminationGracePeriodSeconds: 2, containers: [{name: main, image: app}]}
 ---
 apiVersion: v1

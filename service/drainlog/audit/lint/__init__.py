@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from drainlog.audit.lint import nodes, pdbs, pod_rules, pods, policies, protections, rollouts
+from drainlog.audit.lint import nodes, pdbs, pod_rules, pods, policies, protections, rights, rollouts
 from drainlog.audit.lint.exposure import Exposure, exposure_of
 from drainlog.audit.lint.findings import Finding, Findings, Severity
 from drainlog.audit.reports import Shown
@@ -50,6 +50,7 @@ def lint_cluster(state: State, now: Instant, *, from_dump: bool = False, idle: s
             pod_rules.check_rules(found, pool.policy)
             rollouts.check_rollout(found, state, pool, now)
     rollouts.check_pause(found, state)
+    rights.check_surges(found, state)
     facts = (*state.of(NodePoolFact).values(), *state.of(PolicyFileFact).values())
     node_pools = {fact.name: fact for fact in facts if fact.template is not None}
     for claim in state.of(NodeClaimFact).values():

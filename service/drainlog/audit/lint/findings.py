@@ -28,6 +28,7 @@ class Code(StrEnum):
     ANNOTATION_OBSOLETE = "annotation-obsolete"
     DRAIN_REQUEST_IGNORED = "drain-request-ignored"
 
+    SURGE_FORBIDDEN = "surge-forbidden"
     EXPIRY_WITHOUT_DEADLINE = "expiry-without-deadline"
     ADOPTION_WITHOUT_DEADLINE = "adoption-without-deadline"
     MODE_TOO_LOW = "mode-too-low"

@@ -38,8 +38,8 @@ async def check(api: Api, action: CheckGroup, node: NodeFact) -> Outcome:
     warning = ""
     if len(group.availability_zones) > 1 and not group.suspended("AZRebalance"):
         warning = f"AZRebalance is on in {name}, so AWS may terminate instances to even out its zones. Suspend it."
-    bounds = Group(f"{machine.region}/{name}", group.desired_capacity, group.min_size, group.max_size, warning)
-    return Outcome(Result.OK, group=bounds)
+    bounds = group.desired_capacity, group.min_size, group.max_size
+    return Outcome(Result.OK, group=Group(f"{machine.region}/{name}", *bounds, warning, _stalled(group, name)))
 
 
 async def launch(api: Api, action: Launch) -> Outcome:
@@ -84,6 +84,10 @@ async def discard(api: Api, action: Discard) -> Outcome:
 
 async def terminate(api: Api, action: Terminate, node: NodeFact, version: str) -> Outcome:
     machine = _machine(node.provider_id)
+    if not action.shrink and (member := await calls.member(machine.region, machine.id)) and not member.going:
+        name = member.auto_scaling_group_name
+        if (group := await calls.group(machine.region, name)) and (cause := _stalled(group, name)):
+            raise Refused("group-unsafe", cause)
     if await _remove(api, machine.region, machine.id, action.shrink):
         return Outcome(Result.OK)
     return Outcome(Result.OK, message=f"instance {machine.id} is being terminated already.")
@@ -150,6 +154,14 @@ def _check_counted(member: Member, instance_id: str) -> None:
     if member.lifecycle_state != "InService" and not member.lifecycle_state.startswith("Pending"):
         message = f"instance {instance_id} is {member.lifecycle_state} in {member.auto_scaling_group_name}"
         raise Refused("group-unsafe", f"{message}. Put it back in service.")
+
+
+def _stalled(group: ScalingGroup, name: str) -> str:
+    return (
+        f"{name} replaces no instance, since its Launch process is suspended. Resume it."
+        if group.suspended("Launch")
+        else ""
+    )
 
 
 def _why_no_launch(group: ScalingGroup, zone: str) -> str:

@@ -54,7 +54,8 @@ async def check(api: Api, capi: Management, action: CheckGroup, node: NodeFact) 
     warning = ""
     if action.launches and names.ZONE in node.labels and not group.deployment.spec.template.spec.failure_domain:
         warning = f"{group.deployment} fixes no failureDomain, so the replacement may come in another zone."
-    return Outcome(Result.OK, group=inputs.Group(group.name, group.size, group.minimum, group.maximum, warning))
+    bounds = group.size, group.minimum, group.maximum
+    return Outcome(Result.OK, group=inputs.Group(group.name, *bounds, warning, await groups.stalled(capi, group)))
 
 
 @_connected
@@ -71,9 +72,8 @@ async def launch(api: Api, capi: Management, action: Launch) -> Outcome:
             return await _grow(capi, action, group, ledger, machines)
         for machine in _launched_for(key, machines) or ledger.unclaimed(key, machines):
             return _progress(await capi.patch(machine, {"labels": {names.LAUNCH: key}}))
-    for each in group.sets:
-        if each.spec.replicas and each.obstacle:
-            raise Stop(Result.ERROR, "", f"{each} makes no Machine: {each.obstacle}")
+    if group.obstacle:
+        raise Stop(Result.ERROR, "", group.obstacle)
     return Outcome(Result.OK)
 
 
@@ -150,6 +150,8 @@ async def terminate(api: Api, capi: Management, action: Terminate, node: NodeFac
         raise Refused(BEING_REMOVED, f"{machine} is being deleted.")
     async with _turn((await groups.group_of(capi, machine)).name):
         group = await groups.group_of(capi, machine)  # as it is after the wait
+        if not (action.shrink or machine.deleting) and (cause := await groups.stalled(capi, group)):
+            raise groups.unsafe(cause)
         await removal.delete_held(capi, group, machine, {})
         kept = await removal.shrink_for(capi, group.name, machine) if action.shrink else ""
         exclusions = [objects.EXCLUDE_DRAINING]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from drainlog.kube.answers import Stored
+from drainlog.kube.answers import Stored, clean
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import Refused, Stop
 from drainlog.kube.resources import member
@@ -40,6 +40,11 @@ class Group(NamedTuple):
             return True
         *older, newest = sorted(self.sets, key=lambda each: each.revision)
         return newest.spec.template != self.deployment.spec.template or any(each.spec.replicas for each in older)
+
+    @property
+    def obstacle(self) -> str:
+        blocked = (each for each in self.sets if each.spec.replicas and each.obstacle)
+        return next((clean(f"{each} makes no Machine: {each.obstacle}") for each in blocked), "")
 
     def _bound(self, annotation: str) -> int | None:
         text = self.deployment.metadata.annotations.get(annotation)
@@ -99,6 +104,14 @@ async def machines_in(management: Management, group: Group) -> list[Machine]:
     deployment, owners = group.deployment, {each.metadata.uid for each in group.sets}
     machines = await management.select(Machine, deployment.metadata.namespace, deployment.spec.selector.match_labels)
     return [machine for machine in machines if machine.owner.uid in owners]
+
+
+async def stalled(management: Management, group: Group) -> str:
+    """Says why the group would not replace a Machine now. A failed preflight check shows only once one is lacking."""
+    if group.obstacle:
+        return group.obstacle
+    made = len(await machines_in(management, group))
+    return f"{group.deployment} has made only {made} of its {group.size} Machines." if made < group.size else ""
 
 
 def refuse_if_going(machine: Machine) -> None:

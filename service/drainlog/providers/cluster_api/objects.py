@@ -88,11 +88,18 @@ class Deprecated(Part):
     v1beta1: Failure = field(default_factory=Failure)
 
 
+class Ahead(Part):
+    """Where v1beta1 shows the conditions of v1beta2."""
+
+    conditions: list[wire.WordedCondition] = []
+
+
 class Status(Failure):
     phase: str = ""
     node_ref: Reference | None = None
     conditions: list[wire.WordedCondition] = []
     deprecated: Deprecated = field(default_factory=Deprecated)
+    v1beta2: Ahead = field(default_factory=Ahead)
 
 
 class Machine(Object):
@@ -149,11 +156,10 @@ class MachineSet(Object):
 
     @property
     def obstacle(self) -> str:
-        """Gives the reason for which it makes no Machine, if it names one."""
-        for each in self.status.conditions:
-            if (each.type, each.status) == ("MachinesCreated", "False") or (
-                (each.type, each.status) == ("ScalingUp", "True") and "is blocked" in each.message
-            ):
+        """Gives the reason for which it makes no Machine, or would make none, if it names one."""
+        for each in (*self.status.conditions, *self.status.v1beta2.conditions):
+            blocked = each.type == "ScalingUp" and "blocked" in each.message
+            if blocked or (each.type, each.status) == ("MachinesCreated", "False"):
                 return each.message or each.reason
         return ""
 

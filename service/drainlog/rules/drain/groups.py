@@ -103,7 +103,7 @@ def check(visit: Visit) -> tuple[list[Decision], list[Blocker]]:
     if attempt is None or group is None:
         steps: list[Decision] = [action] if may_send(state, action, ctx, CHECK_AGAIN, undoable=True) else []
         return steps, failure(attempt, "check the node's group")
-    blocker = _out_of_bounds(visit, group, attempt, wanted)
+    blocker = _stalled(visit, group, wanted) or _out_of_bounds(visit, group, attempt, wanted)
     blockers = [blocker] if blocker else []
     if attempt.pending:
         return [], blockers
@@ -114,6 +114,19 @@ def check(visit: Visit) -> tuple[list[Decision], list[Blocker]]:
     evidence: Evidence = {"size": group.size, "minimum": group.minimum, "maximum": group.maximum}
     evidence |= {"warning": group.warning} if group.warning else {}
     return [GroupCleared(**on_node(node), rule="within-bounds", evidence=evidence, group=group.name)], []
+
+
+def _stalled(visit: Visit, group: Group, wanted: int) -> Blocker | None:
+    """Refuses a drain that needs a machine, now or in place of its own, from a group that makes none."""
+    needs_one = wanted or not (visit.drain.machines.replacements or _finds_room(visit.node, visit.drain))
+    return (
+        Blocker("group-unsafe", group.name, figures={"message": group.stalled}) if group.stalled and needs_one else None
+    )
+
+
+def _finds_room(node: Node, drain: Drain) -> bool:
+    """Whether a drain with no replacement has room for its pods. An expiry keeps the group's size all the same."""
+    return drain.reason != Reason.EXPIRED and case_of(drain.reason, node.policy.settings).must_fit
 
 
 def _out_of_bounds(visit: Visit, group: Group, read: Attempt, wanted: int) -> Blocker | None:
@@ -152,8 +165,7 @@ def shrinks(state: State, node: Node, drain: Drain) -> bool:
     if not drain.machines.group:
         return False
     if not drain.machines.replacements:
-        # An expiry looks for room only with a replacement, whatever the policy says by now.
-        return drain.reason != Reason.EXPIRED and case_of(drain.reason, node.policy.settings).must_fit
+        return _finds_room(node, drain)
     return any(
         state.replacement_ready(r.key) or ((launch := state.stored.machines.launches.get(r.key)) and launch.accepted)
         for r in drain.machines.replacements
