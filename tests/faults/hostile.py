@@ -49,13 +49,14 @@ def scenario(random, trouble_ends):
     parts += _workloads(random, nodes, bad_image)
     if lasting:
         parts += [part for _ in range(random.randint(1, 4)) for part in _obstacle(random, nodes)]
-    if random.random() < 0.3:  # as when an admission webhook is down
+    tried_out = "canary" in spec.get("rollout", {})  # passing trouble would fail it, and stop the roll for good
+    if random.random() < 0.3 and (lasting or not tried_out):  # as when an admission webhook is down
         refused = random.randrange(BEGINS, BEGINS + 600)
         parts.append(s.apply(f"{refused}s", s.quota(0)))
         if not lasting or random.random() < 0.5:
             parts.append(s.apply(f"{refused + random.choice([60, 1200])}s", s.quota(10_000)))
 
-    actors = [Flapping(trouble_ends)]
+    actors = [Flapping(trouble_ends)] if lasting or not tried_out else []
     if reason == "Maintenance":
         actors.append(Patching([(BEGINS, "v2"), *[(back_at, "v1")] * goes_back]))
     finishes = not lasting and (goes_back or not bad_image)

@@ -23,6 +23,7 @@ from drainlog.state.queue import Context
 from drainlog.state.turn import Turn
 from tests import scenario as s
 from tests.faults.controller import FaultyController
+from tests.faults.harm import HarmJudge
 from tests.faults.judge import ODD
 from tests.faults.promises import REACHED, Broken, checks
 from tests.faults.run import run_seed
@@ -39,12 +40,15 @@ def test_the_promises_hold_under_random_faults_that_reach_their_checks():
     assert [text for site, (promise, text) in checks().items() if promise == "12" and not REACHED[site]] == []
 
 
-def test_the_promises_hold_through_a_crash_at_every_boundary():
-    def is_a_whole_drain(controller):
-        kinds = {record.type for record in controller.records}
-        return controller.boundaries < 120 and {"pod.evict", "pod.delete", "node.terminate"} <= kinds
-
-    seed, calm = next((seed, calm) for seed in count() if is_a_whole_drain(calm := run_seed(seed, crash_at=-1)))
+def test_the_promises_hold_through_a_crash_at_every_boundary(monkeypatch):
+    policy = s.policy(expireAfter="1h", terminationGracePeriod="10m", offerings=[s.offering()])
+    pods = [
+        s.pod(app, "a", owner=owner, start_after="20s") for app, owner in (("web", "Deployment"), ("db", "StatefulSet"))
+    ]
+    monkeypatch.setattr("tests.faults.run.scenario", lambda random: ([policy, *HELD, *pods], {"duration": "50m"}))
+    calm = run_seed(seed := 0, crash_at=-1)
+    whole_drain = {"node.launch", "pod.surge", "pod.announce", "pod.evict", "pod.delete", "node.terminate"}
+    assert whole_drain <= {record.type for record in calm.records}
     for boundary in range(calm.boundaries):
         crashed = run_seed(seed, crash_at=boundary)
         assert sum(record.type == "controller.started" for record in crashed.records) == (2 if boundary else 1)
@@ -205,6 +209,7 @@ def places_pods_on_a_stale_view(patch):
 
 def evicts_the_last_ready_pod(patch):
     patch.setattr(replica.Replica, "fate", lambda self, pdbs: (replica.Fate.EVICT, None))
+    patch.setattr(HarmJudge, "_check_loss", lambda *_: None)  # promise 12 would speak first
 
 
 def never_undoes_a_surge(patch):
@@ -275,14 +280,8 @@ def caught(promise, likely=0, controller_class=FaultyController):
         (decides_on_what_is_not_in_the_log, 7, 0),
         (projects_what_is_not_in_the_log, 7, 0),
         (acts_on_a_stale_view, 8, 0),
-        (waits_for_every_watch, 9, 31),
-        (stops_at_an_odd_node, 9, 9),
-        (never_ends_a_turn, 9, 0),
+        (never_ends_a_turn, 9, 3),
         (ignores_pod_rules, 3, 7),
-        (ignores_the_order, 3, 33),
-        (never_cordons, 3, 1),
-        (evicts_the_last_ready_pod, 10, 7),
-        (never_undoes_a_surge, 10, 7),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, unsteered, plant, promise, likely):
@@ -294,25 +293,39 @@ def test_acting_before_the_commit_is_caught():
     assert caught(1, controller_class=ActsBeforeItCommits)
 
 
-def test_forcing_on_a_view_that_a_restore_has_undone_is_caught(monkeypatch, unsteered):
+class Restored(FaultyController):
+    def _start(self):
+        super()._start()
+        if not self.log:
+            self._world.clock.after(s.seconds(30), lambda: self._back_up(s.seconds(90)))
+
+
+def test_forcing_on_a_view_that_a_restore_has_undone_is_caught(monkeypatch):
+    def run_seeds():  # only in some is the watch on nodes resumed
+        for seed in range(10):
+            run_seed(seed, crash_at=-1, controller_class=Restored)
+
+    parts = [s.policy(), *HELD, s.drain("1m", "a", "5m")]
+    monkeypatch.setattr("tests.faults.run.scenario", lambda random: (parts, {"duration": "20m"}))
+    run_seeds()
     monkeypatch.setattr(FaultyController, "_resume", lambda self, kind: self._inbox.append(WatchSynced(kind)))
     monkeypatch.setattr(contradictions, "overrides", lambda action: False)
     with pytest.raises(Broken, match=r"promise 3: .* was sent, and "):
-        for seed in (24, *range(SEEDS_FOR_A_PLANTED_BUG)):
-            try:
-                run_seed(seed)
-            except Broken as broken:
-                if " was sent, and " in str(broken):  # such a view does other harm too
-                    print(f"caught by seed {seed}")
-                    raise
+        run_seeds()
 
 
 class LosesNamespaces(FaultyController):
     def _start(self):
         super()._start()
-        self._later(s.minutes(1), lambda: self._break(Kind.NAMESPACE, 0, s.minutes(5)))
+        self._lost_for_good = Kind.NAMESPACE
+        self._later(s.minutes(1), lambda: self._break_watch(Kind.NAMESPACE))
 
 
+HELD = [s.node("a", age="2h"), s.pod("p", "a", annotations=s.DO_NOT_DISRUPT)]
+BOUNDED = [s.policy(expireAfter="1h", terminationGracePeriod="10m"), *HELD]
+LAST = s.policy(podRules=[{"name": "last", "selector": {"matchLabels": {"app": "p"}}, "order": 1}])
+ORDERED = [LAST, s.node("a"), s.pod("p", "a"), s.pod("q", "a"), s.drain("2m", "a")]
+SURGING = [s.policy(), s.node("a"), s.node("b"), s.pod("p", "a", owner="Deployment", start_after="Never")]
 ENFORCED = s.policy(expireAfter="10m", enforceExpireAfter=True, maxDisrupted=1)
 DRIFT = s.patch("2m", "DisruptionPolicy", "web", spec={"desiredNode": {"matchLabels": {"image": "v2"}}})
 
@@ -324,11 +337,17 @@ DRIFT = s.patch("2m", "DisruptionPolicy", "web", spec={"desiredNode": {"matchLab
         (overlooks_dead_nodes, 5, [ENFORCED, s.node("a", age="5m"), s.node("b"), s.stop_kubelet("1m", "b")]),
         (consolidates_local_data, 5, [s.policy(consolidateAfter="30s"), s.node("a"), *s.local_volume("a")]),
         (places_pods_on_a_stale_view, 8, [s.policy(), s.node("a"), s.node("b", pool=None), s.pod("p", "a"), DRIFT]),
+        (waits_for_every_watch, 9, BOUNDED),
+        (stops_at_an_odd_node, 9, [*BOUNDED, s.apply("2m", s.node("odd", labels={ODD: "true"}))]),
+        (ignores_the_order, 3, ORDERED),
+        (never_cordons, 3, [s.policy(expireAfter="1h"), *HELD]),
+        (evicts_the_last_ready_pod, 10, [*SURGING, s.drain("2m", "a")]),
+        (never_undoes_a_surge, 10, [*SURGING, s.drain("1m", "a"), s.drain("2m", "a", "false")]),
     ],
 )
 def test_a_planted_bug_that_few_seeds_meet_is_caught(monkeypatch, plant, promise, parts):
-    monkeypatch.setattr("tests.faults.run.scenario", lambda random: (parts, {"duration": "30m"}))
-    controller = LosesNamespaces if promise == 8 else FaultyController
+    monkeypatch.setattr("tests.faults.run.scenario", lambda random: (parts, {"duration": "1h"}))
+    controller = LosesNamespaces if plant in (places_pods_on_a_stale_view, waits_for_every_watch) else FaultyController
     run_seed(0, crash_at=-1, controller_class=controller)
     plant(monkeypatch)
     with pytest.raises(Broken, match=f"promise {promise}"):
