@@ -145,7 +145,7 @@ class Judge:
             self._log[position] = event
             self._note_end(event)
             self._groups.follow(position, event)
-            self._pod_rules.follow(event)
+            self._pod_rules.follow(position, event)
             self._harm.follow(position, event)
             if isinstance(event, inputs.ControllerStarted):
                 self._stale = set(Kind)

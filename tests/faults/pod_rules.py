@@ -6,6 +6,7 @@ from typing import NamedTuple
 from drainlog.model import actions as a
 from drainlog.model import names
 from drainlog.model.facts import DeploymentFact, PodFact
+from drainlog.model.inputs import Answered, Result
 from tests.faults.promises import LAG, REST, comes_back, require, serves, since
 
 
@@ -58,7 +59,8 @@ class PodRuleJudge:
         self._losses = defaultdict(dict)  # by workload, then pod UID: when it stopped serving through no eviction
         self._unsurged_at = {}  # by workload
         self._detached_at = {}  # by pod UID
-        self._announced, self._asked = set(), set()  # the UIDs of pods whose outage, or eviction, was ever decided
+        self._announced, self._refused = set(), set()  # the UIDs of pods whose outage was decided, or eviction failed
+        self._evictions = {}  # pod UIDs by position
         self._ready_at = {}  # by pod UID
         self._sent_away = set()  # pod UIDs; a restore may bring these back
 
@@ -77,11 +79,13 @@ class PodRuleJudge:
             if new and new.detached and not (old and old.detached):
                 self._detached_at[new.uid] = now
 
-    def follow(self, event):
+    def follow(self, position, event):
         if isinstance(event, a.AnnounceOutage):
             self._announced.add(event.pod_uid)
         elif isinstance(event, a.Evict):
-            self._asked.add(event.pod_uid)
+            self._evictions[position] = event.pod_uid
+        elif isinstance(event, Answered) and event.outcome.result is not Result.OK:
+            self._refused.add(self._evictions.get(event.action))
 
     def check_surge(self, action, pod, policies):
         if isinstance(action, a.Surge):
@@ -129,7 +133,12 @@ class PodRuleJudge:
             users = [other.name for other in staying if not other.daemon]
             require(not users, 3, f"{pod.name} was evicted while {users} may still need it")
         for other in staying:
-            if hurried or _protected(other) or other.uid in self._asked or any(r.action == "Cooperate" for r in rules):
+            if (
+                hurried
+                or _protected(other)
+                or other.uid in self._refused
+                or any(r.action == "Cooperate" for r in rules)
+            ):
                 continue
             theirs = rules_of(other, policies)
             first = all(their.action == "Evict" and their.order < our.order for their in theirs for our in rules)
