@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from drainlog.model import names
 from drainlog.model.facts import PodFact
 from drainlog.state.pdbs import PdbIndex
 from drainlog.state.queue import Topic
@@ -25,10 +26,18 @@ def successor(pod: PodFact, workloads: Workloads) -> PodFact:
     return replace(pod, needs=replace(pod.needs, requests=own | more)) if more else pod
 
 
+def _is_sociable(pod: PodFact) -> bool:
+    """Whether it bears on where a second may go. Its requests, ports and anti-affinity by host end at its own node."""
+    needs = pod.needs
+    apart = needs.anti_affinity and any(term.topology != names.HOSTNAME for term in needs.anti_affinity)
+    return bool(needs.spread or needs.affinity or apart)
+
+
 class NodePods:
     def __init__(self, pods: Iterable[PodFact], index: PdbIndex, workloads: Workloads) -> None:
         pods = list(pods)
         self.movers = [successor(pod, workloads) for pod in pods if pod.owner and pod.reschedulable]
+        self.sociable = [(pod, pod.workload) for pod in self.movers if _is_sociable(pod)]
         self.active = sorted((pod for pod in pods if pod.active), key=lambda pod: (pod.namespace, pod.name, pod.uid))
         self.pdbs = {  # UIDs by pod UID, for the pods that a drain would evict
             pod.uid: [pdb.uid for pdb in found]

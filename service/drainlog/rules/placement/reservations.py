@@ -19,7 +19,6 @@ from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.shapes import PLANNED
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.cluster import State
-from drainlog.state.node_pods import NodePods
 from drainlog.state.pod_rules import rule_for
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
@@ -92,24 +91,15 @@ def _without_local_claims(state: State, pod: PodFact) -> PodFact:
 def surged(state: State, node: Node) -> list[PodFact]:
     """Gives a detached copy of each pod that will still run when its successor is scheduled, and bears on where."""
     ctx, pdbs, found = Context(state.stored.now), state.of(PdbFact), []
-    for pod, workload, uids in state.index.node_pods(node.name).derive(_bearing_on_successors):
+    pods = state.index.node_pods(node.name)
+    for pod, workload in pods.sociable:
         # A quick test first, since the planner's input asks this of every node.
+        uids = pods.pdbs.get(pod.uid)
         short = len(state.index.workloads[workload].ready) == 1 or (uids and not pdbs[uids[0]].allowed)
         if short and surge.expected(state, node, pod, ctx):
             labels = {key: value for key, value in pod.labels.items() if key != names.TEMPLATE_HASH}
             found.append(replace(pod, uid=f"{pod.uid}/detached", labels=labels, detached=True))
     return found
-
-
-def _bearing_on_successors(pods: NodePods) -> list[tuple[PodFact, str, Sequence[str]]]:
-    """A pod's requests, ports and anti-affinity by host count on its own node alone, where no successor is placed."""
-    return [
-        (pod, pod.workload, pods.pdbs.get(pod.uid, ()))
-        for pod in pods.movers
-        if (needs := pod.needs).spread
-        or needs.affinity
-        or (needs.anti_affinity and any(term.topology != names.HOSTNAME for term in needs.anti_affinity))
-    ]
 
 
 def keep_surged(state: State, node: Node, pods: list[PodFact]) -> None:
