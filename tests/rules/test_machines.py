@@ -91,3 +91,10 @@ def test_expiry_goes_on_though_pending_pods_take_the_room_that_it_made(simulate)
     queue = s.job("queue", cpu="2", run_for="2h", spec={"parallelism": 20, "completions": 20})
     run = simulate(policy, s.node("a", age="2d"), s.pod("web", "a", owner="Deployment", cpu="1"), queue, duration="40m")
     assert ([cause for _, cause in endings(run)], len(run.actions("launch"))) == (["node-gone"], 1)
+
+
+@pytest.mark.parametrize("owner", ["Deployment", "StatefulSet"])
+def test_a_pod_that_is_tied_to_an_expired_machine_stays_until_the_deadline(simulate, owner):
+    pinned = s.pod("p", "a", owner=owner, nodeSelector={names.HOSTNAME: "a"})
+    run = simulate(expiring("1h", offerings=[s.offering()]), pinned, duration="2h")
+    assert (run.actions("evict"), run.times("terminate")) == ([], [s.minutes(70) + s.seconds(5)])

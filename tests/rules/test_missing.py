@@ -248,3 +248,24 @@ def test_an_owner_that_twice_makes_no_successor_is_taken_to_be_broken(simulate):
     members = [s.pod(f"kafka-{n}", f"n{n}", app="kafka", owner="StrimziPodSet") for n in range(3)]
     run = simulate(drifting(**ONE), nodes(), SPARE, members, s.quota(0), duration="3h")
     assert (started(run), list(run.pods), stages(run)[-1][1].stage) == (["n0", "n1"], ["kafka-2"], "Stopped")
+
+
+def test_a_patch_that_breaks_a_daemon_fails_the_canary(simulate):
+    agent = s.daemon_set("agent", annotations={"sim.drainlog.dev/never-ready-on": "image=v2"})
+    patched = s.patch("5m", "Node", "n0", metadata={"labels": {"image": "v2"}}), *patching("n0", at="6m", value=None)
+    policy = s.policy(rollout={"canary": 1, "soak": "10m"}, budgets=[], maxDisrupted=3)
+    run = simulate(policy, nodes(), agent, patching("n0", "n1", "n2"), *patched, duration="1h")
+    assert (started(run), deferrals(run, "n1")[-1][0]) == (["n0"], "canary-failed")
+
+
+def test_another_node_may_use_a_kept_replacement(simulate):
+    pods = [s.pod(f"p{n}", f"n{n}", cpu="3") for n in range(3)]
+    late = s.apply("30s", s.pod("session", "n0", annotations=s.DO_NOT_DISRUPT))
+    run = simulate(drifting(**ONE), nodes(), pods, late, duration="1h")
+    assert ([request.node for request in run.actions("terminate")], len(run.actions("launch"))) == (["n1", "n2"], 2)
+
+
+def test_a_job_that_starts_frees_the_node_that_had_no_room_for_it(simulate):
+    job = s.job("batch", cpu="3", start_after="3m")
+    run = simulate(s.policy(), nodes(1), job, change_policy("1m", **V2), duration="10m")
+    assert starts(run) == [(s.minutes(3), "n0")]

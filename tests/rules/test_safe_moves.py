@@ -1,7 +1,9 @@
 """How each kind of pod leaves a node when no rule names it."""
 
 import pytest
+from msgspec.structs import replace
 
+from drainlog import engine
 from drainlog.model import names
 from drainlog.model.actions import AnnounceOutage
 from drainlog.model.decisions import DrainStarted
@@ -284,3 +286,15 @@ def test_a_sibling_that_keeps_crashing_does_not_put_off_the_surge(simulate):
     crashes = [ready(at + delay, status) for at in range(0, 1800, 300) for delay, status in ((0, "True"), (2, "False"))]
     run = simulate(NODES, pods, crashes, DRAIN, duration="30m")
     assert (run.times("surge"), len(evicted(run)), outages(run)) == ([s.minutes(11)], 1, [])
+
+
+def test_no_outage_is_announced_for_a_pod_that_its_pdb_will_hold(simulate):
+    run = simulate(s.node("a"), s.deployment("web", 2), s.pdb("web", minAvailable=1), MAINTAIN, duration="10m")
+    assert (evicted(run), run.actions("announce")) == ([60], [])
+
+
+def test_the_eviction_waits_for_notifications_to_go_out(simulate, monkeypatch):
+    started = engine.started
+    monkeypatch.setattr(engine, "started", lambda *a, **k: replace(started(*a, **k), outage_notice=s.seconds(10)))
+    run = simulate(NODES, s.pod("db", "a", owner="StatefulSet"), DRAIN, duration="5m")
+    assert (run.times("announce"), evicted(run)) == ([s.seconds(60)], [70])

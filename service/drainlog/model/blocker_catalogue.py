@@ -109,7 +109,8 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     "surge-queue": Entry("another pod of {name} is being surged, and they go one at a time", wait=Wait.BRIEF),
     "surge-timeout": Entry(
         "its surge was undone after {timeout}: {cause}",
-        f"mend that, and drainlog tries again; or annotate the pod {names.ON_DRAIN}=Evict if it may be down",
+        "mend that, and drainlog tries again. A pod that starts slowly needs a Surge rule with a longer timeout, "
+        f"and one that may be down can have the annotation {names.ON_DRAIN}=Evict",
         Wait.FUTILE,
     ),
     "replicas": Entry(
@@ -190,7 +191,11 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
         "wait for the drains ahead of it, or raise maxDisrupted",
         systemic=True,
     ),
-    "returning": Entry("{name} keeps putting pods back on the node", "stop {name} from pinning its pods to this node"),
+    "returning": Entry(
+        "{name} keeps putting pods back on the node",
+        "stop {name} from pinning its pods to this node or tolerating its taint, "
+        f"or label them {names.CLUSTER_API_DRAIN}=skip if they may go with the node",
+    ),
     "clock-skew": Entry(
         "the API server's clock differs from drainlog's by {skew}", "set the clocks right", systemic=True
     ),

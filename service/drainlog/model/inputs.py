@@ -24,6 +24,7 @@ class ControllerStarted(Event, frozen=True):
     simulated: bool = False
     keep_namespaces: tuple[str, ...] = (names.DRAINLOG,)  # those in which `drainlog.dev/keep` counts
     stuck_after: Duration = STUCK_AFTER
+    outage_notice: Duration = 0  # from the announcement of an outage to the eviction, for notifications to go out
     surge_lacks: tuple[str, ...] = ()  # the permissions, as "verb resource", that a surge needs and was not given
 
 

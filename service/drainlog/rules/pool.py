@@ -12,11 +12,12 @@ from drainlog.rules.external.guard import take_on
 from drainlog.rules.limits.allowed import disruptions_allowed, start_figures
 from drainlog.rules.limits.cooldowns import cooling
 from drainlog.rules.limits.in_force import windows_known
-from drainlog.rules.limits.out import still_out
+from drainlog.rules.limits.out import KEPT, still_out
 from drainlog.rules.placement.capacity import Room, RoomSearch, find_room, stand_in
 from drainlog.rules.placement.launchable import one_for_one
 from drainlog.rules.placement.launches import earlier_replacement
 from drainlog.rules.policy_status import report_status
+from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.retry import fault
 from drainlog.rules.staleness import placement_waits
 from drainlog.rules.start import rollouts, waiting
@@ -73,12 +74,14 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
                 continue
             try:
                 coming = _coming(state, node, case)
+                room: Room | Blocker | None = None
                 own_place = node.uid in cooled, name in pool.unavailable, name in out
                 alike = rank, due.back_since, *own_place, *_traits(node, coming)
                 blocker = due.blocker or (peer_down(state, node, ctx) if case is IN_PLACE else None) or shut.get(alike)
                 if blocker is None and (blocker := _pool_blocker(state, pool, node, due, coming, ctx)):
                     shut[alike] = blocker
-                room = blocker or _room(state, node, case, search, ctx)
+                    room = _into_kept(state, pool, node, case, search, ctx) if blocker.kind == KEPT else None
+                room = room or blocker or _room(state, node, case, search, ctx)
                 found = _start(state, pool, node, case, room, ctx) if isinstance(room, Room) else room
             except Exception as error:  # one odd node must not stop the others of its pool
                 found = fault(error, ctx)
@@ -132,6 +135,16 @@ def _room(state: State, node: Node, case: Case, search: RoomSearch, ctx: Context
     if case is ENFORCED and state.provider(node).can_launch and not placement_waits(state):  # it starts either way
         return room if isinstance(room := find_room(state, node, ctx, search, reason=case.reason), Room) else Room()
     return find_room(state, node, ctx, search, one_for_one(node, case), case.reason) if case.must_fit else Room()
+
+
+def _into_kept(state: State, pool: Pool, node: Node, case: Case, search: RoomSearch, ctx: Context) -> Room | None:
+    """Finds room if the drain would use a kept replacement that is empty, and launch no other."""
+    idle = {name for name in still_out(state, pool, ctx).kept if is_empty(state, state.nodes[name])}
+    if not (idle and case.must_fit) or disruptions_allowed(state, pool, case, ctx, node, uses_kept=True).blocker:
+        return None
+    room = _room(state, node, case, search, ctx)
+    uses = isinstance(room, Room) and not room.replacements and any(move.to in idle for move in room.moves)
+    return room if isinstance(room, Room) and uses else None
 
 
 def _start(state: State, pool: Pool, node: Node, case: Case, room: Room, ctx: Context) -> DrainStarted:

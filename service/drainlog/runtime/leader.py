@@ -55,6 +55,7 @@ FORECAST_PAUSE: Duration = 50  # between the forecaster's slices, which take a f
 PLANNER_YIELDS: Duration = 50  # before a forced delete
 SENDING: Duration = 25  # how long turns wait for forced deletes to be answered
 CHECKPOINT_CALM: Duration = 10 * SECOND  # it holds up the loop, so it waits for a time with no timer this near
+OUTAGE_NOTICE: Duration = 10 * SECOND  # the notifier polls every second, and gathers news for Slack for five more
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Shared:
             engine.started(self.mode),
             keep_namespaces=self.keep_namespaces,
             stuck_after=self.notifications.stuck_after,
+            outage_notice=OUTAGE_NOTICE if self.notifications.endpoints else 0,
             surge_lacks=self.surge_lacks,
         )
 

@@ -192,6 +192,7 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, ca
         node.kept = tuple(dict.fromkeys((*node.kept, *(r.key for r in drain.machines.replacements))))[-_MOST_KEPT:]
     else:
         missing.node_returned(state, node, drain, at)
+        _use_up_kept(state, drain)
     groups.drain_ended(state, node, drain)
     for uid in (node.uid, *state.index.pods_on.get(node.name, ())):  # the next drain starts with no back-off
         if attempts := state.stored.attempts.get(uid):
@@ -212,6 +213,16 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, ca
             state.touch(state.destination(replacement.key))
             state.stored.machines.launches.pop(replacement.key, None)
     _phase_entered(state, node, at)
+
+
+def _use_up_kept(state: State, drain: Drain) -> None:
+    """Notes that kept replacements have taken the pods of another node, which has gone with none of its own."""
+    if drain.machines.replacements or (pool := state.pools.get(drain.policy_uid)) is None:
+        return
+    homes = {move.to for move in drain.pods.moves}
+    for source in [state.nodes[name] for name in pool.keeping]:
+        source.kept = tuple(key for key in source.kept if state.destination(key) not in homes)
+        membership.file_node(state, source)
 
 
 def _phase_entered(state: State, node: Node, at: Instant) -> None:

@@ -100,6 +100,7 @@ def _postpone_waits(state: State, lag: Duration, at: Instant) -> None:
 def _restarted(state: State, position: int, at: Instant, event: ControllerStarted) -> None:
     stored = state.stored
     stored.leader.max_mode, stored.leader.rules, stored.leader.simulated = event.mode, event.rules, event.simulated
+    stored.leader.outage_notice = event.outage_notice
     stored.leader.started_at, stored.leader.surge_lacks = at, event.surge_lacks
     stored.leader.keep_namespaces, stored.leader.stuck_after = event.keep_namespaces, event.stuck_after
     for kind in event.watches:

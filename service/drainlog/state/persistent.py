@@ -43,6 +43,7 @@ class Leader(Remembered):
     rules: int = 0
     keep_namespaces: tuple[str, ...] = (names.DRAINLOG,)
     stuck_after: Duration = STUCK_AFTER
+    outage_notice: Duration = 0
     surge_lacks: tuple[str, ...] = ()
 
 

@@ -126,7 +126,9 @@ def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
 
 
 def _footprint(pod: PodFact) -> tuple[object, ...]:
-    return pod.node, pod.terminal, pod.deleted is None, pod.owner, pod.labels, pod.needs, pod.nominated, pod.detached
+    awaited = not (pod.comes_back or pod.daemon or pod.unstarted), pod.annotations  # if so, it needs no room
+    place = pod.node, pod.terminal, pod.deleted is None, pod.nominated, pod.detached
+    return place, awaited, pod.owner, pod.labels, pod.needs, pod.resized
 
 
 def _pod_event(state: State, pod: PodFact, at: Instant) -> None:

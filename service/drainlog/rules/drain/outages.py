@@ -3,6 +3,7 @@
 from drainlog.model.actions import AnnounceOutage
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PodFact
+from drainlog.model.inputs import Result
 from drainlog.rules.placement import reservations
 from drainlog.rules.pods import surge
 from drainlog.rules.pods.fate import Fate
@@ -37,9 +38,16 @@ def due_announcements(
         )
         if pod.uid in homeless:
             blockers.append(Blocker("successor-room", pod.workload, pod.namespace, pod.name, {"obstacle": cause}))
-        elif may_send(state, action, ctx):
+        elif _unsaid(state, action) and may_send(state, action, ctx):
             decisions.append(action)
     return decisions, blockers
+
+
+def _unsaid(state: State, action: AnnounceOutage) -> bool:
+    """A write that failed is not repeated, since that would put the eviction off."""
+    attempt = state.attempt(action.pod_uid, action.slot())
+    said = attempt and attempt.request == action.request() and attempt.outcome
+    return not said or said.result is Result.WITHDRAWN
 
 
 def _ahead(state: State, pods: list[Verdict]) -> list[PodFact]:

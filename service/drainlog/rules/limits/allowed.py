@@ -12,7 +12,7 @@ from drainlog.model.policy import Offering
 from drainlog.model.units import Instant
 from drainlog.rules.limits import cooldowns, in_force
 from drainlog.rules.limits.cooldowns import NAMED_NODES
-from drainlog.rules.limits.out import StillOut, missing_blocker, still_out
+from drainlog.rules.limits.out import KEPT, StillOut, missing_blocker, still_out
 from drainlog.rules.table import Case
 from drainlog.state.cluster import State
 from drainlog.state.limits import Limit, LimitKind
@@ -36,13 +36,18 @@ def disruptions_allowed(
     coming: Offering | None = None,
     kinds: Collection[LimitKind] = frozenset(LimitKind),
     back_since: Instant | None = None,
+    uses_kept: bool = False,
 ) -> Allowed:
     """Says how many more nodes may be drained for this case, and names the tightest limit.
 
     `node` is the one that would go next, which never counts against itself. `coming` is a machine that will be Ready
     before it goes. One that has been going back since `back_since` passes any budget but 0, and what was out before.
+    Kept replacements do not count against a drain that `uses_kept` ones.
     """
-    count, is_open = _Count(state, pool, case, ctx, node, coming, back_since, Allowed()), in_force.open_windows(state)
+    count, is_open = (
+        _Count(state, pool, case, ctx, node, coming, back_since, uses_kept, Allowed()),
+        in_force.open_windows(state),
+    )
     limits = [limit for limit in case.limits(pool.limits, kinds) if limit.in_force(is_open)]
     budget = in_force.tightest(pool, case, is_open, (LimitKind.BUDGET,))
     for limit in limits:
@@ -84,6 +89,7 @@ class _Count:
     node: Node | None
     coming: Offering | None
     back_since: Instant | None
+    uses_kept: bool
     least: Allowed  # of the limits that have been counted so far
 
     def repairs(self, limit: Limit) -> _Left | None:
@@ -139,7 +145,7 @@ class _Count:
             missing, kept = self._still_out
             if entries := [entry for name in lingering for entry in missing.get(name, {}).values()]:
                 return missing_blocker(entries)
-            return Blocker("kept-replacement", min(lingering), figures={"source": kept[min(lingering)]})
+            return Blocker(KEPT, min(lingering), figures={"source": kept[min(lingering)]})
 
         return _Left(size - self._others_in(out | lingering if lingering else out), cause)
 
@@ -155,7 +161,7 @@ class _Count:
             return set()
         if since is not None:
             found = {name for name, entries in missing.items() if any(e.since >= since for e in entries.values())}
-        elif self.case.repairs or (node and (node.name in kept or node.name in kept.values())):  # it uses one up
+        elif self.case.repairs or self.uses_kept or (node and (node.name in kept or node.name in kept.values())):
             found = set(missing)
         else:
             found = {*missing, *kept}

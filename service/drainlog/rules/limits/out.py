@@ -12,6 +12,8 @@ from drainlog.state.pools import Pool
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Missing
 
+KEPT = "kept-replacement"  # the kind of blocker
+
 
 class StillOut(NamedTuple):
     missing: dict[str, dict[str, Missing]]  # by the name of the node that they left

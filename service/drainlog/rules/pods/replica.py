@@ -111,16 +111,25 @@ class Replica:
         if self.covered and self._can_spare(pdbs, beyond_help):
             return Fate.EVICT, None
         if self.wanted - beyond_help <= 1 and not (self.staying or self.unsettled):
-            refused = protection.would_refuse(self.pod, pdbs) and not pdbs[0].stale
+            refused = bool(pdbs) and not pdbs[0].stale and (len(pdbs) > 1 or pdbs[0].allowed <= self.leaving)
             return (Fate.EVICT, None) if refused else self._outage(why_not)
         if self.staying or self._recovering():
             return Fate.WAITING, self._blocker("replicas")
         return Fate.WAITING, self._blocker("last-ready", {"obstacle": why_not})
 
     def _outage(self, cause: str) -> Judged:
-        if self.drain and (not self.drain.own or announced(self.state, self.pod, self.drain.id)):
+        if self.drain and (not self.drain.own or self._announced(self.drain.id)):
             return Fate.EVICT, None
         return Fate.ANNOUNCE, self._blocker("outage", {"cause": cause})
+
+    def _announced(self, drain: int) -> bool:
+        """Whether people have had notice. An Event that cannot be written does not hold the drain."""
+        attempt = self.state.attempt(self.pod.uid, AnnounceOutage.TYPE)
+        if attempt is None or attempt.request != str(drain) or attempt.outcome is None:
+            return False
+        if attempt.outcome.result is Result.WITHDRAWN:
+            return False
+        return self.node.interrupted or self.ctx.reached(attempt.trying_since + self.state.stored.leader.outage_notice)
 
     def _with_second(self, last: OpenSurge | None) -> Judged:
         if self.workload.detached or (last and not self.ctx.reached(last.until)):
@@ -197,11 +206,3 @@ class Replica:
 
     def _blocker(self, kind: str, figures: Evidence | None = None) -> Blocker:
         return Blocker(kind, self.name, self.pod.namespace, self.pod.name, figures or {})
-
-
-def announced(state: State, pod: PodFact, drain: int) -> bool:
-    """Whether the pod's outage has been announced. An Event that cannot be written does not hold the drain."""
-    attempt = state.attempt(pod.uid, AnnounceOutage.TYPE)
-    if attempt is None or attempt.request != str(drain) or attempt.outcome is None:
-        return False
-    return attempt.outcome.result is not Result.WITHDRAWN

@@ -8,6 +8,7 @@ from drainlog.model import names
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.policy import OnDrain, Reason
 from drainlog.model.scheduling import NAME_FIELD, PodTerm, Selector, selects
+from drainlog.rules.machine import removes_machine
 from drainlog.scheduling.shapes import Shape, meets_any, shape_key
 from drainlog.state.cluster import State
 from drainlog.state.pod_rules import rule_for
@@ -90,6 +91,9 @@ def confined(state: State, node: Node, pod: PodFact, ctx: Context) -> bool:
 
     A node that someone drains for good may be the only one because its replacement is on its way.
     """
+    asked_for = node.drain is None or node.drain.reason == Reason.MANUAL or node.policy.settings.discard_local_volumes
+    if node.drain and not asked_for and removes_machine(state, node, node.drain.reason):
+        return False  # it would be down for good, which takes a deadline
     volumes = (
         volume
         for name in pod.needs.claims

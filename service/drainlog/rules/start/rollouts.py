@@ -19,7 +19,7 @@ from drainlog.model.facts import PodFact
 from drainlog.model.policy import ROLLOUT_REASONS, Mode, Reason
 from drainlog.model.units import MINUTE, Duration, Instant, format_duration, format_instant
 from drainlog.rules.limits.cooldowns import NAMED_NODES
-from drainlog.rules.limits.out import missing_blocker
+from drainlog.rules.limits.out import KEPT, missing_blocker
 from drainlog.rules.subjects import on_policy
 from drainlog.rules.table import Case
 from drainlog.state.assessments import Due
@@ -29,6 +29,7 @@ from drainlog.state.pools import Pool
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Canary, Missing, Node, RolloutState
 from drainlog.state.rollouts import canary_failed
+from drainlog.state.workloads import daemons_of
 
 START_UP: Duration = 10 * MINUTE  # for a canary's pods to become Ready; `soak` counts if it is longer
 _FOR_A_PLACE = ("missing", "budget", "max-disrupted", "canary", "domain", "force-cooldown")  # missing pods cause these
@@ -138,7 +139,7 @@ def _machine_down(state: State, canary: Canary, ctx: Context) -> Blocker | None:
 
 
 def _not_ready(state: State, canary: Canary) -> tuple[str, str] | None:
-    """Finds a moved pod with no Ready successor, and gives a node and words for it."""
+    """Finds a moved pod with no Ready successor, or a daemon that is not back, and gives a node and words for it."""
     pods, displaced = state.of(PodFact), state.stored.pods.displaced
     found = [(pods[uid].node, pods[uid].subject()) for uid, ready_at in canary.successors.items() if ready_at is None]
     found += [
@@ -146,6 +147,7 @@ def _not_ready(state: State, canary: Canary) -> tuple[str, str] | None:
         for uid, name in canary.expected.items()
         if uid in displaced and displaced[uid].owner and not displaced[uid].replacement
     ]
+    found += [(name, entry.pod) for name in canary.machines for entry in state.missing(daemons_of(name)).values()]
     return min(found, default=None)
 
 
@@ -187,7 +189,7 @@ def _progress(state: State, pool: Pool, rollout: RolloutState | None, ctx: Conte
         # It is recorded as it first was, or each pod that comes back would be a change of the rollout.
         known = rollout.progress.blocker if rollout and (rollout.progress.stage is Stage.STOPPED) == stalled else None
         blocker = known if known and known.kind == "missing" and not stalled else missing_blocker(missing)
-    kept = min((row for row in deferrals if row.kind == "kept-replacement"), key=lambda row: row.position, default=None)
+    kept = min((row for row in deferrals if row.kind == KEPT), key=lambda row: row.position, default=None)
     if kept and not stalled and ctx.reached(kept.since + state.stored.leader.stuck_after):
         stalled, held, blocker = True, kept.node, blocker_of(kept)
     stopped = failure or CircuitBreaker.DRIFT in breakers.on or policy.mode is not Mode.MANAGE
