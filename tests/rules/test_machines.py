@@ -98,3 +98,12 @@ def test_a_pod_that_is_tied_to_an_expired_machine_stays_until_the_deadline(simul
     pinned = s.pod("p", "a", owner=owner, nodeSelector={names.HOSTNAME: "a"})
     run = simulate(expiring("1h", offerings=[s.offering()]), pinned, duration="2h")
     assert (run.actions("evict"), run.times("terminate")) == ([], [s.minutes(70) + s.seconds(5)])
+
+
+@pytest.mark.parametrize(("spare", "launched"), [([], 2), ([s.apply("1s", SPARE)], 0)])
+def test_a_roll_leaves_room_for_the_next_pods_of_a_job(simulate, spare, launched):
+    nodes = [s.node(name, labels={names.INSTANCE_TYPE: "m"}) for name in "ab"]
+    queue = s.job("queue", cpu="3", run_for="20m", spec={"parallelism": 2, "completions": 100})
+    run = simulate(s.policy(), nodes, queue, spare, s.apply("1m", drifting()), duration="2h")
+    assert (len(run.actions("launch")), len(run.actions("terminate")), run.actions("evict")) == (launched, 2, [])
+    assert not run.cluster.pods_on("")

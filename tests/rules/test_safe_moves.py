@@ -256,13 +256,25 @@ def test_keep_never_stops_an_interruption(simulate, namespace):
     ) == [60]
 
 
-@pytest.mark.parametrize("canary_on", ["a", "c"])
-def test_the_replica_sets_of_an_argo_rollout_go_one_after_the_other(simulate, canary_on):
-    pods = [
-        s.pod(f"shop-{revision}", on, owner="ReplicaSet", labels={names.ROLLOUT_HASH: revision}, start_after="1m")
+def revisions(canary_on, start_after):
+    return [
+        s.pod(
+            f"shop-{revision}", on, owner="ReplicaSet", labels={names.ROLLOUT_HASH: revision}, start_after=start_after
+        )
         for revision, on in (("aaa", "a"), ("bbb", canary_on))
     ]
-    assert evicted(simulate(NODES, s.node("c"), pods, DRAIN, s.drain("1m", "c"), duration="10m")) == [60, 125]
+
+
+@pytest.mark.parametrize("canary_on", ["a", "c"])
+@pytest.mark.parametrize("lenient", [[], [s.pdb("shop", selector={}, minAvailable=0)]])
+def test_the_replica_sets_of_an_argo_rollout_go_one_after_the_other(simulate, canary_on, lenient):
+    parts = NODES, s.node("c"), revisions(canary_on, "1m"), lenient
+    assert evicted(simulate(*parts, DRAIN, s.drain("1m", "c"), duration="10m")) == [60, 125]
+
+
+def test_a_deadline_does_not_force_one_of_them_while_the_other_is_missing(simulate):
+    run = simulate(NODES, revisions("a", "Never"), MAINTAIN, duration="5h")
+    assert (evicted(run), run.actions("delete")) == ([60], [])
 
 
 def test_maintenance_of_the_only_node_that_is_large_enough_does_not_wait_for_another(simulate):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from drainlog.model.decisions import Blocker, Move, Replacement
 from drainlog.model.facts import PodFact
-from drainlog.model.policy import Reason
+from drainlog.model.policy import OnDrain, Reason
 from drainlog.model.units import Price
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import shortages
@@ -16,6 +16,7 @@ from drainlog.scheduling.destinations import Destinations
 from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.placing import Packing
 from drainlog.state.cluster import State
+from drainlog.state.pod_rules import named_rule
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
 
@@ -101,7 +102,26 @@ def find_room(
     if blocker := search.promised(node):
         return blocker
     launcher = launches.Launcher(state, node, search.used(node), shortages(state, ctx), _must_go(reason))
-    return (_replace if one_for_one else _find)(state, node, search, launcher)
+    found = (_replace if one_for_one else _find)(state, node, search, launcher)
+    if isinstance(found, Room) and not found.replacements and _strands_batch(state, node, search):
+        return twin if isinstance(twin := _replace(state, node, search, launcher), Room) else found
+    return found
+
+
+def _strands_batch(state: State, node: Node, search: RoomSearch) -> bool:
+    """Whether the next pod of a Job that is awaited by default would fit nowhere, if no machine came for this one."""
+    if not (state.provider(node).can_launch and offerings_for(node)):
+        return False
+    ctx, pods = Context(state.stored.now), state.index.node_pods(node.name).active
+    batch = [
+        pod
+        for pod in pods
+        if pod.owner and pod.runs_to_completion and named_rule(state, node, pod, ctx).action is OnDrain.SURGE
+    ]
+    if not batch:
+        return False
+    with search.vacated(node, batch) as homes:
+        return bool(homes.pack(largest_first(batch)).left)
 
 
 def _must_go(reason: str) -> bool:

@@ -68,17 +68,20 @@ def spared(state: State, drain: Drain, awaited: list[Verdict], ctx: Context) -> 
         if verdict.force_at is None or not (pod.active and pod.ready and pod.comes_back):
             continue
         if ctx.reached(verdict.force_at) and not under_way(state, pod, Delete.TYPE):
-            ctx.depend_on(Topic.WORKLOAD, pod.workload)
-            if earlier := _earlier_blow(state, drain, pod):
+            workloads = sorted(state.index.workloads.argo.get(pod.argo_rollout, [pod.workload]))
+            if earlier := min(
+                filter(None, (_earlier_blow(state, drain, pod, each, ctx) for each in workloads)), default=""
+            ):
                 found[pod.uid] = Blocker("second-blow", pod.workload, pod.namespace, pod.name, {"missing": earlier})
     return found
 
 
-def _earlier_blow(state: State, drain: Drain, pod: PodFact) -> str | None:
+def _earlier_blow(state: State, drain: Drain, pod: PodFact, workload: str, ctx: Context) -> str | None:
     """Names a sibling that is missing, or about to be. Those that this deadline took fell due together with the pod."""
-    entries = state.missing(pod.workload).items()
+    ctx.depend_on(Topic.WORKLOAD, workload)
+    entries = state.missing(workload).items()
     gone = [entry.pod for uid, entry in entries if uid != pod.uid and not (entry.forced and entry.drain == drain.id)]
-    for uid in state.index.workloads[pod.workload].leaving:
+    for uid in state.index.workloads[workload].leaving:
         other = state.of(PodFact)[uid]
         if other.node != pod.node and under_way(state, other, Delete.TYPE, Evict.TYPE):
             gone.append(other.subject())

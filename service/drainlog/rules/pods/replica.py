@@ -59,7 +59,7 @@ class Replica:
         why_not = surge.obstacle(state, pod, pdbs, self.ctx)
         if not pod.ready:  # its PDB holds even a broken successor, until a pod on another node is Ready
             return (Fate.EVICT, None) if why_not or len(pdbs) > 1 else self._with_second(last)
-        if not pdbs and self._other_revision_short() and not self._confined:
+        if not (pdbs and self.staying) and self._other_revision_short() and not self._confined:
             return Fate.WAITING, self._blocker("replicas")
         stuck = refused and not why_not and (surge.lacks_one(workload, pdbs) or self._waited_in_vain(pdbs))
         if self.covered and not stuck and not (pdbs and workload.detached) and (refused or self._can_spare(pdbs)):

@@ -92,7 +92,7 @@ def confined(state: State, node: Node, pod: PodFact, ctx: Context) -> bool:
     A node that someone drains for good may be the only one because its replacement is on its way.
     """
     asked_for = node.drain is None or node.drain.reason == Reason.MANUAL or node.policy.settings.discard_local_volumes
-    if node.drain and not asked_for and removes_machine(state, node, node.drain.reason):
+    if node.drain and node.drain.own and not asked_for and removes_machine(state, node, node.drain.reason):
         return False  # it would be down for good, which takes a deadline
     volumes = (
         volume

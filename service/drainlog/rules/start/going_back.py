@@ -7,6 +7,7 @@ from drainlog.model.decisions import Phase
 from drainlog.model.policy import Reason
 from drainlog.model.units import DAY, Duration, Instant
 from drainlog.state.cluster import State
+from drainlog.state.node_pods import NodePods
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 from drainlog.state.workloads import daemons_of
@@ -25,9 +26,12 @@ def going_back(state: State, node: Node, reason: str, ctx: Context) -> Instant |
         since = None
     if since is None:
         return None
-    unready = (pod.workload for pod in state.index.node_pods(node.name).active if pod.comes_back and not pod.ready)
-    for workload in (daemons_of(node.name), *unready):
+    for workload in (daemons_of(node.name), *state.index.node_pods(node.name).derive(_unready)):
         ctx.depend_on(Topic.WORKLOAD, workload)
         if any(entry.since < since for entry in state.missing(workload).values()):
             return since
     return None
+
+
+def _unready(pods: NodePods) -> list[str]:
+    return [pod.workload for pod in pods.active if not pod.ready and pod.comes_back]
