@@ -131,3 +131,10 @@ def test_a_detached_pod_is_deleted_with_its_deployment_while_drainlog_is_away(si
     cluster = [s.policy(), s.node("a"), s.apply("10s", s.node("b")), s.deployment("web", start_after="30s")]
     run = simulate(cluster, s.drain("1m", "a"), s.stop_controller("70s", "2h"), s.delete("80s", "Deployment", "web"))
     assert (len(run.actions("surge")), run.pods) == (1, {})
+
+
+def test_a_pod_of_the_old_revision_is_replaced_by_its_like_while_a_rollout_is_stuck(simulate):
+    broken = s.apply("30s", s.deployment("web", start_after="Never"))
+    run = simulate(s.policy(), NODES, s.deployment("web", start_after="5s"), broken, s.drain("1m", "a"))
+    assert sorted((pod.node, pod.ready) for pod in run.pods.values()) == [("b", False), ("b", True)]
+    assert (len(run.actions("surge")), run.summary.zero_ready_seconds) == (1, 0)

@@ -202,11 +202,18 @@ class Rolling(Workload):
         super().__init__(cluster, spec)
         self._adopted: dict[str, PodFact] = {}  # by revision: the newest pod from the files
         self._sets: dict[str, tuple[Owner, str]] = {}  # by name: each ReplicaSet, and its revision
+        self._owed: list[tuple[PodFact, Traits, str]] = []  # what earlier revisions have lost, and are to replace
+        self._scaled_away: set[str] = set()  # pod UIDs
 
     def replica_set(self, name: str) -> Owner | None:
         return self._sets[name][0] if name in self._sets else None
 
     def note(self, pod: PodFact, gone: bool) -> None:
+        if (before := self.pods.get(pod.uid)) and before.active and (gone or not pod.active):
+            if pod.uid in self._scaled_away:
+                self._scaled_away.remove(pod.uid)
+            elif self._outdated(before) and self.spec.strategy != "Recreate":
+                self._owed.append((before, self.cluster.traits(pod), self._revisions[pod.uid]))
         if pod.owner and not gone and not pod.terminal:
             _, revision = self._sets.setdefault(pod.owner.name, (pod.owner, self.spec.revision))
             if pod.phase != "Pending":  # one that was given back may be of an earlier revision
@@ -227,7 +234,21 @@ class Rolling(Workload):
             owner, suffix = sibling.owner, sibling.labels.get(label, suffix)
         return replace(spec.template, owner=owner, labels=spec.template.labels | {label: suffix})
 
+    def _delete(self, pod: PodFact) -> None:
+        self._scaled_away.add(pod.uid)
+        super()._delete(pod)
+
+    def _refill(self) -> None:
+        """An earlier revision's ReplicaSet keeps its size until the rollout lowers it."""
+        while self._owed and self.cluster.quotas.admit(self.spec.namespace):
+            pod, traits, revision = self._owed.pop()
+            assert pod.owner
+            name = self.cluster.new_name(PodFact, pod.owner.name, pod.namespace)
+            self._revisions[create_pod(self.cluster, replace(pod, node=""), traits, name).uid] = revision
+        self.refused = bool(self._owed)
+
     def reconcile(self) -> None:
+        self._refill()
         spec, active = self.spec, self._active()
         old = [pod for pod in active if self._outdated(pod)]
         new = [pod for pod in active if not self._outdated(pod)]
