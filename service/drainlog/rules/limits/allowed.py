@@ -172,7 +172,8 @@ class _Count:
             return None
         own = self.node and self.node.uid
         taken = cooldowns.cooling(self.state, self.pool, self.ctx)
-        taken = [each for each in taken if each.node_uid != own and each.node not in self._lingering]
+        counted = self.state.missing_in(self.pool.policy)
+        taken = [each for each in taken if each.node_uid != own and each.node_uid not in counted]
         return _Left(places - len(taken), lambda: cooldowns.cooldown_blocker(self.pool, taken, len(taken) - places))
 
     def maintenance(self, limit: Limit) -> _Left | None:

@@ -25,11 +25,11 @@ class StillOut(NamedTuple):
 
 
 def still_out(state: State, pool: Pool, ctx: Context) -> StillOut:
-    missing = {}
-    for uid, entries in state.missing_in(pool.policy).items():
+    missing: dict[str, dict[str, Missing]] = {}
+    for uid, entries in sorted(state.missing_in(pool.policy).items()):
         name = next(iter(entries.values())).node
-        namesake = name in state.nodes and state.nodes[name].uid != uid
-        missing[f"{name} (removed)" if namesake else name] = entries
+        namesake = state.nodes[name].uid != uid if name in state.nodes else name in missing
+        missing[f"{name} ({uid})" if namesake else name] = entries
     return StillOut(missing, _kept(state, pool, ctx))
 
 
