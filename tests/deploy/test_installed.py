@@ -9,7 +9,7 @@ from drainlog.runtime import presence
 from drainlog.sandbox.client import MERGE
 from tests.deploy.shipped import MANUAL, PANEL_QUERIES, RULES, metrics_in, one
 from tests.live.harness import NODES, PODS, annotate, running
-from tests.live.objects import pdb, policy, workload
+from tests.live.objects import EVICT, pdb, policy, workload
 
 ACCOUNT = "system:serviceaccount:drainlog:drainlog"
 OWN_PODS = "/api/v1/namespaces/drainlog/pods"
@@ -110,7 +110,7 @@ async def test_the_charts_account_drains_the_node_that_both_replicas_are_on(clus
     stop_at_once = {"sim.drainlog.dev/stop-after": "0s"}
     objects = render(mode="manage", rbac={"deleteNodes": True}, podAnnotations=stop_at_once)
     await cluster.add_node("a", {"pool": "web"})
-    await cluster.apply(workload("api", grace=1), pdb("api"))
+    await cluster.apply(workload("api", grace=1, annotations=EVICT), pdb("api"))
     await running(cluster, 1)
     await install(cluster, objects)
     await cluster.wait_for(lambda: replicas_on("a"), 60)

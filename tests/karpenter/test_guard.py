@@ -9,6 +9,7 @@ from tests.live.harness import PODS, run, running
 from tests.live.objects import pdb, pod, policy
 
 GRACE = 3
+PERIOD = 2 * GRACE  # a pod that waits for its PDB gets at most half
 
 
 async def give_pool(cluster, period, name="web"):
@@ -25,11 +26,11 @@ async def test_a_claim_older_than_its_pools_grace_period_is_stuck_until_guarded(
         pod("api", node, grace=GRACE), pdb("api"), pod("job", node, {DO_NOT_DISRUPT: "true"}, grace=GRACE)
     )
     await running(cluster, 2)
-    await give_pool(cluster, f"{GRACE}s")
+    await give_pool(cluster, f"{PERIOD}s")
     if not expires:
         await cluster.delete(f"{CLAIMS}/old")
 
-    overdue = f"SELECT * FROM drain_state WHERE pods_blocking = 2 AND now() > started_at + interval '{GRACE + 1}s'"
+    overdue = f"SELECT * FROM drain_state WHERE pods_blocking = 2 AND now() > started_at + interval '{PERIOD + 1}s'"
     [stuck] = await drainlog.rows(overdue)
     plans = (await drainlog("plan", "--mode", "guard", "--output", "json")).json()["nodes"]
     [plan] = [plan for plan in plans if plan["verdict"] != "stays"]  # Karpenter launches a node for the pods

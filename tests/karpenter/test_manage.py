@@ -38,7 +38,7 @@ async def drifted_node(cluster, karpenter, *pods):
     await running(cluster, 1 + len(pods))
     await cluster.patch(f"{POOLS}/web", NEW_IMAGE)
     await karpenter.claim("old", lambda claim: conditions(claim).get("Drifted") == "True")
-    await grant(cluster, "observe", "guard", "manage")
+    await grant(cluster, "observe", "guard", "surge", "manage")
     return node
 
 

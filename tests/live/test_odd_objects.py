@@ -4,7 +4,7 @@ from random import Random
 
 from tests.live.faults import POLICY
 from tests.live.harness import PODS, annotate, running
-from tests.live.objects import pdb, pod, workload
+from tests.live.objects import EVICT, pdb, pod, workload
 
 LONG = Random(0).randbytes(1536).hex()  # random, since Postgres compresses a value before it finds it too long
 
@@ -13,7 +13,7 @@ async def test_a_forced_delete_happens_beside_and_past_odd_objects(cluster, drai
     await cluster.add_node("a", {"pool": "web"})
     odd = pod("odd", "a", {"karpenter.sh/do-not-disrupt": "\0"})
     odd["spec"]["terminationGracePeriodSeconds"] = 2**63 - 1
-    await cluster.apply(workload("api", grace=1))
+    await cluster.apply(workload("api", grace=1, annotations=EVICT))
     await running(cluster, 1)
     replica = await drainlog.serve(POLICY)
 

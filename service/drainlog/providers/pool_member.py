@@ -102,7 +102,8 @@ def claim_for(pool: Pool, action: Launch) -> dict[str, object]:
             "name": key,
             "labels": labels | {names.LAUNCH: key},
             "annotations": annotations,
-            "ownerReferences": [owner | {"blockOwnerDeletion": True}],
+            # No blockOwnerDeletion: under OwnerReferencesPermissionEnforcement, that takes a right to the NodePool.
+            "ownerReferences": [owner],
         },
         "spec": template.spec
         | {"requirements": msgspec.to_builtins(requirements), "resources": {"requests": requests}},

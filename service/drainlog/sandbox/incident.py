@@ -11,7 +11,7 @@ DEADLINE_SECONDS = 12
 
 STORY = f"""\
 {NODE} runs the only replicas of default/api and default/db. Each has a PDB that asks for one healthy pod at all times.
-A policy expires the node, with terminationGracePeriod {DEADLINE_SECONDS}s and a pod rule that says Surge.
+A policy expires the node, with terminationGracePeriod {DEADLINE_SECONDS}s.
 api is a Deployment, so a second pod can start first.
 db is a StatefulSet, so none can. Its pod needs {GRACE_SECONDS}s to stop."""
 
@@ -44,7 +44,6 @@ POLICY: Manifest = {
         "nodeSelector": {"matchLabels": {"pool": "web"}},
         "expireAfter": "1s",
         "terminationGracePeriod": f"{DEADLINE_SECONDS}s",
-        "podRules": [{"name": "no-outage", "action": "Surge"}],
         "provider": {"type": "DeleteNode"},
     },
 }
