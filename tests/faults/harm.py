@@ -302,7 +302,9 @@ class HarmJudge:
 
     def _pdb_floor(self, pod):
         pdbs = since(self._pdbs.get(_app(pod), [(0, None)]), self._clock.now - LAG)
-        return min(_floor(pdb, self._wanted(pod)) if pdb else 0 for pdb in pdbs)
+        # After a restore of etcd, the simulated controller keeps its newer size, and the PDB goes by that.
+        wanted = min(self._wanted(pod), self._world.owners.scale_of(pod)[1] or 0)
+        return min(_floor(pdb, wanted) if pdb else 0 for pdb in pdbs)
 
     def _check_eviction(self, pod, by, left, wanted, siblings):
         """Under `Surge`. `siblings` are the Ready ones, unless drainlog counted on one that it had lost unawares."""

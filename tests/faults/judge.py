@@ -90,6 +90,7 @@ class Judge:
         self._removed_at = {}
         self._policies = []  # (time, settings). One that has been deleted counts until the next is applied
         self._restored = False
+        self._logged_at = 0  # the time of the latest event by drainlog's clock, which dates a cool-down
         self._terminations = Counter()  # by node UID: those decided in its latest drain
         self._pod_rules = PodRuleJudge(world)
         self._groups = SizeJudge(world, self._bound)
@@ -141,7 +142,7 @@ class Judge:
         self._slack = self._harm.slack = max(self._slack, 2 * min(abs(skew), MINUTE))
 
     def committed(self, entries):
-        for position, _, _, event in entries:
+        for position, _, self._logged_at, event in entries:
             self._log[position] = event
             self._note_end(event)
             self._groups.follow(position, event)
@@ -223,7 +224,7 @@ class Judge:
         elif isinstance(decision, d.DrainEnded):
             _, start, _ = self._drains.pop(uid := decision.node_uid)
             if uid in self._cut_grace and start.reason in ("Expired", "Drifted", "Underutilized"):
-                self._cooling[uid] = self._removed_at.get(uid, self._now)
+                self._cooling[uid] = min(self._removed_at.get(uid, self._now), self._logged_at)
             self._cut_grace.discard(uid)
 
     def _check_unused(self, start):
