@@ -64,7 +64,7 @@ def evicts_whatever_is_left(patch):
 
 
 def announces_nothing(patch):
-    patch.setattr(replica, "announced", lambda *_: True)
+    patch.setattr(replica.Replica, "_announced", lambda *_: True)
 
 
 def trusts_a_pod_at_once(patch):
