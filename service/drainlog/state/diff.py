@@ -20,6 +20,7 @@ from drainlog.model.inputs import (
     WatchUnavailable,
     WindowChanged,
 )
+from drainlog.model.storable import to_json
 from drainlog.state.cluster import State
 
 
@@ -102,7 +103,8 @@ def _differences(state: State, fact: Fact) -> Iterator[Event]:
             changes += [condition for condition in fact.conditions if condition not in old.conditions]
             for condition in changes:
                 yield ConditionChanged(fact.KIND, fact.uid, fact.subject(), fact.node_name(), condition=condition)
-        if state.facts[fact.KIND][fact.uid] != fact:
+        known = state.facts[fact.KIND][fact.uid]
+        if known != fact and to_json(known) != to_json(fact):  # the log cannot hold half a surrogate pair
             yield fact
 
 
