@@ -38,12 +38,13 @@ async def test_the_node_is_deleted_and_its_namesake_is_not(cluster, api, node):
 async def test_only_an_awaited_pod_that_the_log_has_not_seen_stops_it(cluster, api, node):
     await cluster.add_node("b")
     await create(cluster, pod("elsewhere", "b"))
-    await create(cluster, pod("tolerant", "a", tolerations=[{"operator": "Exists"}]))
+    tolerant = await create(cluster, pod("tolerant", "a", tolerations=[{"operator": "Exists"}]))
     late = await create(cluster, pod("late", "a"))
     outcome = await perform(api, action(node, known_pods=()))
     assert (outcome.result, outcome.cause) == (Result.REFUSED, "unseen-pod")
     assert "default/late" in outcome.message
-    assert (await perform(api, action(node, known_pods=(late,)))).result is Result.OK
+    assert "default/tolerant" in (await perform(api, action(node, known_pods=(late,)))).message
+    assert (await perform(api, action(node, known_pods=(late, tolerant)))).result is Result.OK
 
 
 async def test_a_hold_that_lands_after_the_read_still_stops_it(cluster, api, node, monkeypatch):

@@ -25,7 +25,7 @@ async def test_values_keep_their_types_in_json(incident):
     """
     done = await drainlog(incident, "sql", "-", "-o", "json", "--cluster", "x", stdin=query.encode("utf-8-sig"))
     expected = {"node": "tools-a", "hourly_price": 0.2, "started_at": stamp("3h"), "deadline": None, "inferred": False}
-    expected |= {"evicted": 1, "took": "00:00:50", "figures": {"a": [1.5]}, "nan": "NaN", "never": "infinity"}
+    expected |= {"evicted": 1, "took": "00:00:55", "figures": {"a": [1.5]}, "nan": "NaN", "never": "infinity"}
     assert done.json == [expected | {"node_2": "tools-a", "current_user": "drainlog_reader", "cluster": "x"}]
 
 

@@ -147,7 +147,7 @@ async def test_rebuild_mends_what_the_log_covers_and_nothing_else(database_url, 
         "DELETE FROM drainlog.node_activity WHERE node = 'web-c'",
         "UPDATE drainlog.drains SET reason = 'Manual' WHERE node = 'web-a'",
         f"INSERT INTO drainlog.shortfalls VALUES ('default', 'zero-ready', 'x', '{stamp('5h')}', NULL)",
-        "UPDATE drainlog.decisions SET rule = 'edited' WHERE type = 'node.deferred'",  # at 1h
+        f"UPDATE drainlog.decisions SET rule = 'edited' WHERE type = 'node.deferred' AND at = '{stamp('1h')}'",
     ):
         await execute(database_url, statement)
     spoiled, other = await tables(database_url), await tables(database_url, "other")
