@@ -115,6 +115,8 @@ class Judge:
         if isinstance(new, PodFact) and new.active and new.uid in self._overridden - self._known_ended:
             self._undone_unseen.add(new.uid)
         if isinstance(new, PodFact) and new.node:
+            if old and not old.node:  # a restore of etcd may have undone an earlier binding
+                self._bound[new.uid] = self._now
             self._bound.setdefault(new.uid, self._now)
         if isinstance(old, NodeFact) and new is None:
             self._removed_at[old.uid] = self._now

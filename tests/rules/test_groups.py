@@ -524,3 +524,14 @@ def test_a_launch_is_not_sent_again_once_its_machine_is_known_or_overdue(simulat
     notice = annotate("1m", "a", {names.INTERRUPT_AT: "2100-01-01T00:00:00Z"})
     run = simulate(pool(provider, interruption={}), node("a"), guarded(), notice, launchTime="2h", duration="30m")
     assert run.times("launch") and max(run.times("launch")) < (minutes(17) if provider is CAPI else minutes(2))
+
+
+def test_a_request_by_hand_does_not_yield_in_a_loop_to_a_removal_that_a_restore_has_undone(simulate, monkeypatch):
+    answered = groups.check_answered
+
+    def once_seen_going(state, action, outcome, at):
+        answered(state, action, outcome, at)
+        state.nodes["a"].removal_seen = at
+
+    monkeypatch.setattr(groups, "check_answered", once_seen_going)
+    assert ends(simulate(pool(CAPI), node("a"), drain("1m", "a", terminate=True), duration="5m")) == ["node-gone"]

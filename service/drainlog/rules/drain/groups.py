@@ -48,7 +48,7 @@ def superseded(visit: Visit) -> Trigger | None:
 def being_removed(visit: Visit) -> Trigger | None:
     """Yields if someone else has deleted the machine since the check. Its group will replace it."""
     drain = visit.drain
-    if not drain.machines.group or overtaken(drain):
+    if not drain.machines.group or overtaken(drain) or SPECS[drain.reason].by_hand:
         return None
     refusals = (_said_going(visit.launch_attempt(r.key)) for r in drain.machines.replacements)
     return Trigger("yielded", back_off=True) if visit.node.removal_seen is not None or any(refusals) else None
