@@ -106,3 +106,10 @@ def test_a_sibling_that_a_surge_gives_back_does_not_pass_for_the_missing_pod(sim
     requests = [s.annotate("1m", on, {names.MAINTENANCE: period}) for on, period in (("a", "30m"), ("b", "5m"))]
     parts = s.policy(budgets=[], maxDisrupted=2), s.node("a"), s.node("b"), SPARE, web, s.pdb("web", minAvailable=2)
     assert [request.pod for request in simulate(*parts, requests, duration="1h").actions("delete")] == ["default/web-b"]
+
+
+def test_overrode_counts_the_delete_of_a_detached_pod_too(simulate):
+    web = [s.pod(f"web-{on}", on, app="web", owner="Deployment", start_after="4m27s") for on in "ab"]
+    parts = s.node("a"), s.node("b"), SPARE, web, s.pdb("web", minAvailable=2)
+    run = simulate(*parts, s.drain("1m", "a", "5m"), s.drain("1m", "b", "5m"), duration="6m")
+    assert ["pdb" in request.decision.overrode for request in run.actions("delete")] == [False, True]

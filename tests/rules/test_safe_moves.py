@@ -310,3 +310,11 @@ def test_the_eviction_waits_for_notifications_to_go_out(simulate, monkeypatch):
     monkeypatch.setattr(engine, "started", lambda *a, **k: replace(started(*a, **k), outage_notice=s.seconds(10)))
     run = simulate(NODES, s.pod("db", "a", owner="StatefulSet"), DRAIN, duration="5m")
     assert (run.times("announce"), evicted(run)) == ([s.seconds(60)], [70])
+
+
+def test_a_sibling_that_restarted_unseen_must_settle_again(simulate):
+    since = format_instant(s.START + s.seconds(58))
+    again = {"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": since}]}
+    pods = [s.pod(f"db-{on}", on, app="db", owner="StatefulSet") for on in "ab"]
+    steps = s.stop_controller("30s", "30s"), s.patch("58s", "Pod", "db-b", status=again), s.drain("59s", "a")
+    assert evicted(simulate(NODES, pods, *steps, duration="5m")) == [63]

@@ -54,7 +54,7 @@ def join_workload(state: State, old: PodFact | None, pod: PodFact, at: Instant) 
         _leave_workload(state, old, at)
         old = None
     state.index.workloads.pod_changed(name, old, pod, state.stored.attempts)
-    if pod.ready and pod.owner and not (old and old.ready):
+    if pod.ready and pod.owner and not (old and old.ready and readiness_since(old) == readiness_since(pod)):
         state.stored.workloads.unreplaced.pop(name, None)
         since = _moment(state, readiness_since(pod), at)
         if since > at - _LONG_READY:

@@ -81,7 +81,9 @@ def _earlier_blow(state: State, drain: Drain, pod: PodFact, workload: str, ctx: 
     ctx.depend_on(Topic.WORKLOAD, workload)
     entries = state.missing(workload).items()
     gone = [entry.pod for uid, entry in entries if uid != pod.uid and not (entry.forced and entry.drain == drain.id)]
-    for uid in state.index.workloads[workload].leaving:
+    surge = state.stored.workloads.surges.get(workload)
+    unreplaced = {surge.pod} if surge and surge.ready_at is None else set()
+    for uid in state.index.workloads[workload].leaving | unreplaced:
         other = state.of(PodFact)[uid]
         if other.node != pod.node and under_way(state, other, Delete.TYPE, Evict.TYPE):
             gone.append(other.subject())
