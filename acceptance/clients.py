@@ -62,6 +62,14 @@ class Seen:
     repeated_steps: int = 0  # of the Job
     cut_short: list[str] = field(default_factory=list)  # pods that were killed before their grace period was over
 
+    async def count(self, client: str, request: Callable[[], Awaitable[None]]) -> None:
+        self.sent[client] += 1
+        sent_at = time.time()
+        try:
+            await request()
+        except FAILURES as error:
+            self.failed[client].append((sent_at, repr(error)[:200]))
+
     def harm(self) -> dict[str, str]:
         """Says what each client suffered, if anything."""
         found = {}
@@ -170,6 +178,23 @@ async def _repeat(work: Callable[[], Awaitable[None]], rate: float, stop: asynci
 
 
 @contextlib.asynccontextmanager
+async def client_of(cluster: RealCluster, address: str, rate: float = 10) -> AsyncIterator[Seen]:
+    """Uses one Service, from when it serves."""
+    seen, stop, request = Seen(), asyncio.Event(), partial(get, address)
+
+    async def serves() -> bool:
+        return not any(await asyncio.gather(request(), return_exceptions=True))
+
+    await cluster.until(f"{address} serves", serves)
+    load = asyncio.create_task(_repeat(partial(seen.count, address, request), rate, stop))
+    try:
+        yield seen
+    finally:
+        stop.set()
+        await load
+
+
+@contextlib.asynccontextmanager
 async def clients(cluster: RealCluster, job_on: str | None, rate: float = 20) -> AsyncIterator[Seen]:
     """Uses every workload, from when all serve until all are whole again. `rate` is each web app's, a second."""
     seen, balancer, stop = Seen(), Balancer(cluster), asyncio.Event()
@@ -179,14 +204,6 @@ async def clients(cluster: RealCluster, job_on: str | None, rate: float = 20) ->
     async def all_serve() -> bool:
         await balancer.check()
         return not any(await asyncio.gather(*(request() for request in requests.values()), return_exceptions=True))
-
-    async def count(name: str) -> None:
-        seen.sent[name] += 1
-        sent_at = time.time()
-        try:
-            await requests[name]()
-        except FAILURES as error:
-            seen.failed[name].append((sent_at, repr(error)[:200]))
 
     await workloads.settle(cluster)
     await cluster.until("every client is served", all_serve)
@@ -201,7 +218,10 @@ async def clients(cluster: RealCluster, job_on: str | None, rate: float = 20) ->
     timeout, fresh = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS), aiohttp.TCPConnector(force_close=True)
     async with aiohttp.ClientSession(timeout=timeout, connector=fresh) as http:
         writer = Writer(http, seen)
-        rates = {partial(count, name): rate if name in WEB_APPS else ADMISSIONS_A_SECOND for name in requests}
+        rates = {
+            partial(seen.count, name, request): rate if name in WEB_APPS else ADMISSIONS_A_SECOND
+            for name, request in requests.items()
+        }
         rates |= {balancer.check: 1 / HEALTH_CHECK_SECONDS, writer.write: WRITES_A_SECOND}
         load = asyncio.gather(*(_repeat(work, each, stop) for work, each in rates.items()))
         try:

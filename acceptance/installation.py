@@ -22,7 +22,6 @@ POSTGRES_ADDRESS = "10.96.0.20"
 CHART = supplies.ROOT / "deploy/chart"
 VALUES = {
     "mode": "manage",
-    "rbac": {"surge": True},
     "image": {"repository": supplies.DRAINLOG, "tag": "test"},
     "nodeSelector": {"pool": INFRA},
 }
@@ -74,7 +73,8 @@ class Installation:
         await self.uninstall()
         await self.sql("DROP SCHEMA IF EXISTS drainlog CASCADE")
         chart = supplies.check_out_last_release(lab.folder() / "released") / "deploy/chart"
-        await self.install(chart, image={"repository": supplies.DRAINLOG, "tag": supplies.LAST_RELEASE})
+        image = {"repository": supplies.DRAINLOG, "tag": supplies.LAST_RELEASE}
+        await self.install(chart, image=image, rbac={"surge": True})
 
     async def uninstall(self) -> None:
         if self.values:

@@ -1,7 +1,5 @@
 """What the tests require of what clients saw."""
 
-import pytest
-
 from acceptance import workloads
 from acceptance.clients import life_of
 from acceptance.rig.cluster import is_true
@@ -9,38 +7,23 @@ from acceptance.rig.cluster import is_true
 # These close their port the moment they get SIGTERM, so even their own rollout loses requests. The benchmark compares.
 ABRUPT = {name for name, app in workloads.WEB_APPS.items() if not app.lingers}
 LATE_SECONDS = 2  # from a deadline's request to the signal, on a busy machine
-# The README's.
-POD_RULES = [{"name": "batch", "ownerKinds": ["Job"], "action": "WaitCompleted"}, {"name": "apps", "action": "Surge"}]
-
-# Whom drainlog still hurts, and why.
-EVICTED = {
-    "single": "an only pod is evicted before another runs",
-    "webhook": "an only pod is evicted before another runs",
-    "ingress": "an only pod is evicted before another runs",
-    "pair": "pods with no PDB are evicted together",
-    "job": "a Job's pod is evicted",
-}
 
 
-def unharmed(seen, but=None, sure=()):
-    """Requires that no client was hurt. Harm to those in `but` is an expected failure, and those in `sure` must be.
-
-    It must be a test's last check.
-    """
+def unharmed(seen):
+    """Requires that no client was hurt."""
     assert len(seen.acknowledged) > 20 and all(seen.sent[name] > 20 for name in workloads.WEB_APPS), "no load"
-    known, harm = but or {}, {name: text for name, text in seen.harm().items() if name not in ABRUPT}
-    assert {name: text for name, text in harm.items() if name not in known} == {}
-    assert set(sure) <= harm.keys(), "this is no longer expected to fail"
-    if harm:
-        pytest.xfail("; ".join(f"{name}: {text} ({known[name]})" for name, text in harm.items()))
+    assert {name: text for name, text in seen.harm().items() if name not in ABRUPT} == {}
 
 
-async def hold(cluster, name, node, *, pdb=False, annotations=None, **spec):
-    """Starts a pod that ignores SIGTERM on the node, behind a PDB that allows nothing if asked. Gives its name."""
+async def hold(cluster, name, node, *, pdb=False, annotations=None, surges=False, **spec):
+    """Starts a pod that ignores SIGTERM on the node, behind a PDB that allows nothing if asked. Gives its name.
+
+    Unless it `surges`, no second pod can take over from it.
+    """
     pod = workloads.stubborn(cluster, name, **{"affinity": workloads.preferring(node), "nodeSelector": {}} | spec)
     pod["metadata"]["annotations"] = annotations or {}
     deployment = workloads.deployment(name, pod, namespace="default")
-    deployment["spec"]["strategy"] = {"type": "Recreate"}  # so that no second pod can take over
+    deployment["spec"]["strategy"] = {"type": "RollingUpdate" if surges else "Recreate"}
     await cluster.apply(deployment, *([workloads.pdb(name, 0, "default")] if pdb else []))
 
     async def running():

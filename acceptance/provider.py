@@ -1,4 +1,7 @@
-"""A service for the Webhook provider, which launches and terminates the lab's machines."""
+"""A service for the Webhook provider, which launches and terminates the lab's machines.
+
+Pods can read a launched machine's label `image` in /disk/NODE.image, and so behave as on a bad image.
+"""
 
 import asyncio
 import contextlib
@@ -33,6 +36,7 @@ class Cloud:
                 await self._terminate(self.launched.setdefault(body["key"], ""))
             elif body["key"] not in self.launched:
                 name = self.launched[body["key"]] = f"launched-{next(self._numbers)}"
+                (self._cluster.disks / f"{name}.image").write_text(body["labels"].get("image", ""))
                 await self._cluster.launch(name, body["labels"], body["taints"])
         return web.json_response({}, status=202)
 

@@ -4,8 +4,11 @@ import json
 
 from acceptance import workloads
 from acceptance.clients import clients
-from acceptance.judging import POD_RULES, hold, in_phase, returned, stopped_on_time, unharmed
+from acceptance.judging import hold, in_phase, returned, stopped_on_time, unharmed
 from acceptance.rig.supplies import LAST_RELEASE
+
+# The last release hurts workloads without these.
+POD_RULES = [{"name": "batch", "ownerKinds": ["Job"], "action": "WaitCompleted"}, {"name": "apps", "action": "Surge"}]
 
 
 async def test_helm_upgrade_with_a_drain_open_keeps_its_deadline(cluster, installation, nodes):

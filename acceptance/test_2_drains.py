@@ -7,7 +7,7 @@ import time
 
 from acceptance import pool, workloads
 from acceptance.clients import clients
-from acceptance.judging import EVICTED, LATE_SECONDS, POD_RULES, gone, hold, returned, unharmed
+from acceptance.judging import LATE_SECONDS, gone, hold, returned, unharmed
 from acceptance.rig import lab
 
 
@@ -20,22 +20,20 @@ async def test_a_drain_by_hand_with_no_policy(cluster, drainlog, nodes):
         await drainlog("drain", node, "--cancel")
         await returned(cluster, node)
     assert node in await drainlog.in_pod("history")
-    unharmed(seen, but=EVICTED, sure=("single", "job"))
+    unharmed(seen)
 
 
 async def test_a_roll_onto_new_nodes(cluster, cloud, drainlog, nodes):
+    """It passes over the admission webhook's only pod, without which no other pod could be made again."""
+    [webhook] = await workloads.pods_of(cluster, "webhook")
     async with clients(cluster, job_on=nodes[0]) as seen:
-        await drainlog.apply_policy(
-            desiredNode={"matchLabels": {"image": "v2"}},
-            rollout={"replace": "OneForOne"},
-            terminationGracePeriod="4h",
-            podRules=POD_RULES,
-        )
+        await drainlog.apply_policy(desiredNode={"matchLabels": {"image": "v2"}}, rollout={"replace": "OneForOne"})
         await drainlog("rollout", "status", workloads.POOL, "--wait", "--timeout", "4m")
     new = await cluster.items(f"/api/v1/nodes?labelSelector=pool={workloads.POOL}")
     assert [node["metadata"]["labels"].get("image") for node in new] == ["v2"] * pool.SIZE
     assert set(nodes) <= cloud.terminated.keys() and len(cloud.launched) == pool.SIZE
     assert not await drainlog.sql("SELECT FROM pod_disruptions WHERE node = any($1) AND method = 'abandoned'", nodes)
+    assert webhook["spec"]["nodeName"] in nodes and seen.sent["webhook"] > 20
     unharmed(seen)
 
 
@@ -53,7 +51,7 @@ async def test_patch_and_reboot(cluster, drainlog, nodes):
     socket = os.fspath(lab.folder() / "reboot.sock")
     script = f"import os, socket; s = socket.socket(socket.AF_UNIX); s.connect({socket!r}); "
     script += "s.send(os.environb[b'NODE'] + b'\\n'); s.recv(1)"
-    await drainlog.apply_policy(budgets=[{"nodes": 1}])
+    await drainlog.apply_policy()
     async with await asyncio.start_unix_server(reboot, socket), clients(cluster, job_on=nodes[0]) as seen:
         await drainlog(
             "maintain", "-l", f"pool={workloads.POOL}", "--deadline", "30m", "--", sys.executable, "-c", script
@@ -61,12 +59,12 @@ async def test_patch_and_reboot(cluster, drainlog, nodes):
         for node in nodes:
             await returned(cluster, node)
     assert sorted(rebooted) == [(node, 0) for node in sorted(nodes)]
-    unharmed(seen, but=EVICTED, sure=("single",))
+    unharmed(seen)
 
 
 async def test_a_node_that_dies_in_mid_drain_is_terminated_at_its_deadline(cluster, cloud, drainlog, nodes):
     node = nodes[0]
-    await drainlog.apply_policy(podRules=POD_RULES)
+    await drainlog.apply_policy()
     held = await hold(cluster, "held", node, pdb=True)
 
     async def only_the_held_pod_is_left():

@@ -18,11 +18,7 @@ async def test_the_founding_incidents(cluster, cloud, drainlog):
     async def protected(name, **policy):
         await cluster.add_node(name, {"pool": name})
         # Its successor goes to `infra`, where it disturbs no other incident.
-        homes = {"key": "pool", "operator": "In", "values": [name, INFRA]}
-        required = {
-            "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": [homes]}]}
-        }
-        affinity = {"nodeAffinity": workloads.preferring(name)["nodeAffinity"] | required}
+        affinity = workloads.preferring(name, pools=[name, INFRA])
         protection = {"pdb": True} if name == "pdb" else {"annotations": DO_NOT_DISRUPT}
         pod = await hold(cluster, name, name, affinity=affinity, **protection)
         await everything_is_up.wait()
@@ -50,6 +46,7 @@ async def test_the_founding_incidents(cluster, cloud, drainlog):
         assert life_of(cluster, pod).had_its_grace
 
     async def a_pod_that_races_the_taint_is_awaited():
+        """Nothing would bring it back, since it has no owner. So the node stays until a person ends it."""
         await cluster.add_node("raced", {"pool": "raced"})
         await everything_is_up.wait()
         await drainlog.apply_policy("raced")
@@ -61,16 +58,19 @@ async def test_the_founding_incidents(cluster, cloud, drainlog):
         await cluster.until("raced is tainted", tainted)
         spec = workloads.stubborn(cluster, "late", nodeName="raced", nodeSelector={})["spec"]
         await cluster.apply(workloads.manifest("v1", "Pod", "late", "default", spec=spec))
+        await asyncio.sleep(QUIET_SECONDS)
+        assert life_of(cluster, "late").signalled is None and "raced" not in cloud.terminated
+        assert "default/late" in (await drainlog("explain", "node/raced")).stdout
+
+        await cluster.delete("/api/v1/namespaces/default/pods/late")
+
         await gone(cluster, "raced")
-        assert await cluster.get("/api/v1/namespaces/default/pods/late") is None
-        assert [row["method"] for row in await drainlog.sql("SELECT * FROM pod_disruptions WHERE pod = 'late'")] == [
-            "evicted"
-        ]
+        assert life_of(cluster, "late").had_its_grace
 
     async def consolidation_waits_until_the_destination_is_quiet():
         await asyncio.gather(*(cluster.add_node(name, {"pool": "quiet"}) for name in ("small", "busy")))
         in_pool = {"nodeSelector": {"pool": "quiet"}}
-        pod = await hold(cluster, "mover", "small", **in_pool)
+        pod = await hold(cluster, "mover", "small", surges=True, **in_pool)
         await everything_is_up.wait()
         arrived = time.time()
         await hold(cluster, "newcomer", "busy", annotations=DO_NOT_DISRUPT, **in_pool)

@@ -83,18 +83,9 @@ async def execute(url, query):
         connection.terminate()
 
 
-class Forced(AssertionError):
-    """The primary was deleted past its PDB."""
-
-
-LONG_GRACE = pytest.mark.xfail(
-    reason="a pod that asks for as much grace as its drain has is forced as that begins", raises=Forced, strict=True
-)
-
-
 @pytest.mark.parametrize(
     ("rules", "deadline"),
-    [([], "4h"), ([RULE], "4h"), pytest.param([], "30m", marks=LONG_GRACE)],
+    [([], "4h"), ([RULE], "4h"), ([], "30m")],
     ids=["with no rule", "with the manual's rule", "with a deadline of its own grace period"],
 )
 async def test_the_primary_is_switched_over_and_no_write_is_lost(cluster, drainlog, database, rules, deadline):
@@ -127,6 +118,4 @@ async def test_the_primary_is_switched_over_and_no_write_is_lost(cluster, drainl
     left = await drainlog.sql(
         "SELECT method, overrode FROM pod_disruptions WHERE pod_uid = $1", primary["metadata"]["uid"]
     )
-    if [tuple(row) for row in left] == [("forced", "pdb")]:
-        raise Forced
     assert [tuple(row) for row in left] == [("evicted", None)]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from acceptance import workloads
 from acceptance.clients import clients, life_of
-from acceptance.judging import POD_RULES, hold, in_phase, marks_on, returned, stopped_on_time, unharmed
+from acceptance.judging import hold, in_phase, marks_on, returned, stopped_on_time, unharmed
 from acceptance.rig.commands import run
 
 
@@ -20,7 +20,7 @@ def process_of(pod):
 async def test_a_standby_keeps_the_deadline_of_a_leader_that_freezes(cluster, drainlog, nodes):
     """Its session with Postgres stays open, as when its machine vanishes."""
     node = nodes[0]
-    await drainlog.apply_policy(podRules=POD_RULES)
+    await drainlog.apply_policy()
     held = await hold(cluster, "held", node, pdb=True)
     leader = await drainlog.leader()
     process = process_of(leader)
@@ -44,7 +44,7 @@ async def test_a_standby_keeps_the_deadline_of_a_leader_that_freezes(cluster, dr
 
 async def test_it_drains_the_node_of_its_own_leader(cluster, drainlog, nodes):
     await drainlog.install(nodeSelector={"pool": workloads.POOL})
-    await drainlog.apply_policy(podRules=POD_RULES)
+    await drainlog.apply_policy()
     await workloads.settle(cluster)
     leader = await drainlog.leader()
     node = leader["spec"]["nodeName"]
@@ -60,7 +60,7 @@ async def test_it_drains_the_node_of_its_own_leader(cluster, drainlog, nodes):
 async def test_uninstalling_in_mid_drain_leaves_no_mark_and_no_stray_pod(cluster, installation, nodes):
     drainlog = installation
     await drainlog.install(**drainlog.values or {})
-    await drainlog.apply_policy(podRules=POD_RULES)
+    await drainlog.apply_policy()
     node = (await workloads.pods_of(cluster, "single"))[0]["spec"]["nodeName"]
     held = await hold(cluster, "held", node, pdb=True)
 
@@ -78,7 +78,8 @@ async def test_uninstalling_in_mid_drain_leaves_no_mark_and_no_stray_pod(cluster
         await cluster.kubectl("annotate", "node", node, "drainlog.dev/drain-")
         await returned(cluster, node)
     assert [await marks_on(cluster, each) for each in nodes] == [[]] * len(nodes)
-    assert all("ownerReferences" in pod["metadata"] for pod in await cluster.items("/api/v1/pods"))
+    controllers = {workloads.controller_of(pod)[0] for pod in await cluster.items("/api/v1/pods")}
+    assert controllers <= {"ReplicaSet", "StatefulSet", "Job"}
     assert life_of(cluster, held).signalled is None
     await drainlog.replay()
     unharmed(seen)

@@ -1,7 +1,7 @@
 """Workloads that a drain can hurt. `clients.py` has those who would notice."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from acceptance.rig.cluster import RealCluster, is_true
@@ -48,13 +48,14 @@ def template(
     ready: Manifest | None = None,
     **spec: Any,
 ) -> Manifest:
-    """A pod of the pool, with the network disk at /disk and its own name in $POD."""
+    """A pod of the pool, with the network disk at /disk and its own name in $POD and its node's in $NODE."""
     container = {
         "name": "main",
         "image": APPS,
         "command": command,
         "env": [
             {"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+            {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
             *({"name": key, "value": str(value)} for key, value in variables.items()),
         ],
         "resources": {"requests": {"cpu": "20m"}},
@@ -72,10 +73,17 @@ def template(
     return {"metadata": {"labels": {"app": name}}, "spec": usual | spec}
 
 
-def preferring(node: str) -> Manifest:
-    """An affinity that leads a pod to this node for as long as it can go there."""
-    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]}
-    return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]}}
+def preferring(node: str, pools: Sequence[str] = ()) -> Manifest:
+    """An affinity that leads a pod to this node for as long as it can go there, and keeps it to `pools` if given."""
+
+    def term(key: str, *values: str) -> Manifest:
+        return {"matchExpressions": [{"key": key, "operator": "In", "values": values}]}
+
+    preferred = [{"weight": 100, "preference": term("kubernetes.io/hostname", node)}]
+    affinity: Manifest = {"preferredDuringSchedulingIgnoredDuringExecution": preferred}
+    if pools:
+        affinity["requiredDuringSchedulingIgnoredDuringExecution"] = {"nodeSelectorTerms": [term("pool", *pools)]}
+    return {"nodeAffinity": affinity}
 
 
 def deployment(name: str, pod: Manifest, replicas: int = 1, namespace: str = NAMESPACE) -> Manifest:
@@ -137,6 +145,21 @@ def _etcd(cluster: RealCluster) -> list[Manifest]:
     return [*members, stateful_set, pdb("etcd", 1)]
 
 
+def pod_admission(name: str, client: Manifest, **selectors: Manifest) -> Manifest:
+    """Has the selected pods made only if this webhook allows it."""
+    hook = {
+        "name": "pods.example.com",
+        "clientConfig": client,
+        "rules": [{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}],
+        "failurePolicy": "Fail",
+        "timeoutSeconds": 3,
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+        **selectors,
+    }
+    return manifest("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", name, None, webhooks=[hook])
+
+
 def _webhook(cluster: RealCluster) -> tuple[list[Manifest], Manifest]:
     """Its one pod, without which no pod can be made in the apps' namespace; and what makes that so."""
     certificate = cluster.authority.issue_cert(f"webhook.{WEBHOOK_NAMESPACE}.svc")
@@ -145,26 +168,16 @@ def _webhook(cluster: RealCluster) -> tuple[list[Manifest], Manifest]:
     pod = template(
         cluster, "webhook", ["python", "serve.py"], variables, {"httpGet": {"port": 8080, "scheme": "HTTPS"}}
     )
-    hook = {
-        "name": "pods.example.com",
-        "clientConfig": {
-            "service": {"namespace": WEBHOOK_NAMESPACE, "name": "webhook", "port": WEBHOOK_PORT},
-            "caBundle": base64.b64encode(cluster.authority.cert_pem.bytes()).decode(),
-        },
-        "rules": [{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}],
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": NAMESPACE}},
-        "failurePolicy": "Fail",
-        "timeoutSeconds": 3,
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
+    client = {
+        "service": {"namespace": WEBHOOK_NAMESPACE, "name": "webhook", "port": WEBHOOK_PORT},
+        "caBundle": base64.b64encode(cluster.authority.cert_pem.bytes()).decode(),
     }
     server = [
         deployment("webhook", pod, namespace=WEBHOOK_NAMESPACE),
         service("webhook", "10.96.0.50", [{"port": WEBHOOK_PORT, "targetPort": 8080}], WEBHOOK_NAMESPACE),
     ]
-    return server, manifest(
-        "admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "pods", None, webhooks=[hook]
-    )
+    apps = {"matchLabels": {"kubernetes.io/metadata.name": NAMESPACE}}
+    return server, pod_admission("pods", client, namespaceSelector=apps)
 
 
 async def deploy(cluster: RealCluster) -> None:
@@ -182,6 +195,12 @@ async def deploy(cluster: RealCluster) -> None:
 
 async def pods_of(cluster: RealCluster, app: str) -> list[Manifest]:
     return await cluster.items(f"/api/v1/pods?labelSelector=app={app}")
+
+
+def controller_of(pod: Manifest) -> tuple[str, str]:
+    """Its kind and name, which are empty if the pod has none."""
+    owners = pod["metadata"].get("ownerReferences", ())
+    return next(((owner["kind"], owner["name"]) for owner in owners if owner.get("controller")), ("", ""))
 
 
 async def settle(cluster: RealCluster) -> None:

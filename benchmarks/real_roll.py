@@ -1,6 +1,6 @@
 """Drains and returns three real nodes under load, with kubectl and with drainlog, and counts what clients lose.
 
-It needs root. `python -m benchmarks.real_roll [--runs N] [ARM...]`
+drainlog has no policy, and so its default settings. It needs root. `python -m benchmarks.real_roll [--runs N] [ARM...]`
 """
 
 import argparse
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from acceptance import pool, workloads
 from acceptance.clients import Seen, clients
 from acceptance.installation import Installation
-from acceptance.judging import POD_RULES, returned
+from acceptance.judging import returned
 from acceptance.rig import lab
 from acceptance.rig.cluster import RealCluster, real_cluster
 
@@ -25,6 +25,7 @@ CLIENTS = (*workloads.WEB_APPS, "webhook")
 
 class Run(NamedTuple):
     seconds: float
+    for_job: float
     seen: Seen
 
 
@@ -56,14 +57,25 @@ async def drainlog_drain(cluster: RealCluster, drainlog: Installation, nodes: li
     await pool.in_turn(cluster, nodes, drain_and_return)
 
 
-# Each with the fields of its policy.
-ARMS: dict[str, tuple[Callable[[RealCluster, Installation, list[str]], Awaitable[None]], dict[str, object]]] = {
-    "nothing": (nothing, {}),
-    "rollout-restart": (rollout_restart, {}),
-    "kubectl": (kubectl_drain, {}),
-    "drainlog": (drainlog_drain, {}),
-    "drainlog-with-rules": (drainlog_drain, {"podRules": POD_RULES}),
+ARMS: dict[str, Callable[[RealCluster, Installation, list[str]], Awaitable[None]]] = {
+    "nothing": nothing,
+    "rollout-restart": rollout_restart,
+    "kubectl": kubectl_drain,
+    "drainlog": drainlog_drain,
 }
+
+
+async def wait_for_job(cluster: RealCluster, node: str) -> float:
+    """Gives the seconds for which the Job was at work on the node after every other pod had gone."""
+    alone_since = None
+    while True:
+        pods = await cluster.items(f"/api/v1/pods?fieldSelector=spec.nodeName={node},status.phase=Running")
+        jobs = [pod for pod in pods if workloads.controller_of(pod)[0] == "Job"]
+        if not jobs:
+            return time.monotonic() - alone_since if alone_since else 0
+        if jobs == pods:
+            alone_since = alone_since or time.monotonic()
+        await asyncio.sleep(0.5)
 
 
 async def spread_afresh(cluster: RealCluster) -> None:
@@ -82,16 +94,16 @@ async def measure(arms: list[str], rounds: int) -> dict[str, list[Run]]:
         await drainlog.start_postgres()
         await drainlog.install()
         await workloads.deploy(cluster)
-        for arm in arms * rounds:
-            roll, policy = ARMS[arm]
-            await drainlog.apply_policy(**policy)
+        turns = arms + [arm for arm in arms if arm != "nothing"] * (rounds - 1)
+        for number, arm in enumerate(turns, 1):
+            roll = ARMS[arm]
             async with clients(cluster, job_on=nodes[0], rate=RATE) as seen:
-                began = time.monotonic()
+                began, waiting = time.monotonic(), asyncio.create_task(wait_for_job(cluster, nodes[0]))
                 await roll(cluster, drainlog, nodes)
                 await workloads.settle(cluster)
-                runs[arm].append(Run(time.monotonic() - began, seen))
+                runs[arm].append(Run(time.monotonic() - began, await waiting, seen))
             print(f"{arm}: {runs[arm][-1].seconds:.0f} s, {seen.harm() or 'no harm'}", file=sys.stderr, flush=True)
-            if roll not in (nothing, rollout_restart):
+            if roll not in (nothing, rollout_restart) and number < len(turns):
                 await spread_afresh(cluster)
         await drainlog.replay()
     return runs
@@ -108,6 +120,7 @@ def table(runs: dict[str, list[Run]]) -> str:
         "Seconds without quorum": lambda run: run.seen.seconds_without_quorum,
         "Lost Jobs": lambda run: run.seen.repeated_steps > 0,
         "Seconds": lambda run: run.seconds,
+        "Of those, waiting only for the Job": lambda run: run.for_job,
     }
     rows = [["", *runs], ["---"] * (len(runs) + 1)]
     rows += [
