@@ -8,7 +8,8 @@ from acceptance.judging import gone, hold, in_phase
 from acceptance.rig.cluster import INFRA, is_true
 
 SIZE = 3
-WATCHED_SECONDS = 8  # longer than a pod takes to count as back, after which the next drain would be proposed at once
+WATCHED_SECONDS = 8  # longer than a pod takes to count as back, after which the next drain would start at once
+OFFERING = {"instanceType": "lab", "allocatable": {"cpu": 1, "memory": "1Gi"}}
 SERVE = 'grep -qs bad "/disk/$NODE.image" && export START=1000; exec python serve.py'
 
 
@@ -33,6 +34,9 @@ async def ready(cluster, name):
 
 
 async def test_harm_does_not_spread(cluster, drainlog):
+    async def roll_onto(name, image):
+        await drainlog.apply_policy(name, desiredNode={"matchLabels": {"image": image}}, offerings=[OFFERING])
+
     async def stops_and_goes_back(name, address, image, harm=None, mend=None):
         nodes = [f"{name}-{number}" for number in range(SIZE)]
         await asyncio.gather(*(cluster.add_node(node, {"pool": name, "image": "good"}) for node in nodes))
@@ -45,7 +49,7 @@ async def test_harm_does_not_spread(cluster, drainlog):
         if harm:
             await harm()
         async with client_of(cluster, address) as seen:
-            await drainlog.apply_policy(name, desiredNode={"matchLabels": {"image": image}})
+            await roll_onto(name, image)
             await gone(cluster, first)
             await asyncio.sleep(WATCHED_SECONDS)
             assert len(await ready(cluster, name)) == SIZE - 1
@@ -53,7 +57,7 @@ async def test_harm_does_not_spread(cluster, drainlog):
             status = await drainlog("rollout", "status", name, check=False)
             assert status.returncode == 4 and lost in status.stdout, status
 
-            await drainlog.apply_policy(name, desiredNode={"matchLabels": {"image": "good"}})
+            await roll_onto(name, "good")
             if mend:
                 await mend()
 
@@ -115,8 +119,8 @@ async def test_harm_does_not_spread(cluster, drainlog):
 
         await cluster.kubectl("delete", "deployment", "detached")
 
+        await cluster.kubectl("wait", f"pod/{name}", "--for=delete", "--timeout=90s")
         await in_phase(cluster, drainlog, node, "Drained")
-        assert await cluster.items(path) == []
         assert not await drainlog.sql("SELECT FROM pod_disruptions WHERE pod = $1 AND method = 'evicted'", name)
 
     incidents = [

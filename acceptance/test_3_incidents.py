@@ -45,27 +45,37 @@ async def test_the_founding_incidents(cluster, cloud, drainlog):
         await gone(cluster, "enforced")
         assert life_of(cluster, pod).had_its_grace
 
-    async def a_pod_that_races_the_taint_is_awaited():
-        """Nothing would bring it back, since it has no owner. So the node stays until a person ends it."""
-        await cluster.add_node("raced", {"pool": "raced"})
-        await everything_is_up.wait()
-        await drainlog.apply_policy("raced")
-        await cluster.kubectl("annotate", "node", "raced", "drainlog.dev/drain=true", "drainlog.dev/terminate=true")
+    async def a_pod_that_races_the_taint_is_not_overlooked():
+        """Neither pod has an owner. The one that had started is awaited, and the other has nothing to lose."""
+
+        async def bind(name):
+            spec = workloads.stubborn(cluster, name, nodeName="raced", nodeSelector={})["spec"]
+            await cluster.apply(workloads.manifest("v1", "Pod", name, "default", spec=spec))
 
         async def tainted():
             return (await cluster.node("raced"))["spec"].get("taints")
 
-        await cluster.until("raced is tainted", tainted)
-        spec = workloads.stubborn(cluster, "late", nodeName="raced", nodeSelector={})["spec"]
-        await cluster.apply(workloads.manifest("v1", "Pod", "late", "default", spec=spec))
-        await asyncio.sleep(QUIET_SECONDS)
-        assert life_of(cluster, "late").signalled is None and "raced" not in cloud.terminated
-        assert "default/late" in (await drainlog("explain", "node/raced")).stdout
+        async def late_is_gone():
+            return await cluster.get("/api/v1/namespaces/default/pods/late") is None
 
-        await cluster.delete("/api/v1/namespaces/default/pods/late")
+        await cluster.add_node("raced", {"pool": "raced"})
+        await bind("early")
+        await cluster.kubectl("wait", "pod/early", "--for=condition=Ready", "--timeout=90s")
+        await everything_is_up.wait()
+        await drainlog.apply_policy("raced")
+        await cluster.kubectl("annotate", "node", "raced", "drainlog.dev/drain=true", "drainlog.dev/terminate=true")
+        await cluster.until("raced is tainted", tainted)
+        await bind("late")
+        await cluster.until("the late pod is gone", late_is_gone)
+        await asyncio.sleep(QUIET_SECONDS)
+        assert life_of(cluster, "early").signalled is None and "raced" not in cloud.terminated
+        assert "no owner" in (await drainlog("explain", "node/raced")).stdout
+
+        await cluster.delete("/api/v1/namespaces/default/pods/early")
 
         await gone(cluster, "raced")
-        assert life_of(cluster, "late").had_its_grace
+        assert life_of(cluster, "early").had_its_grace
+        assert await drainlog.sql("SELECT FROM pod_disruptions WHERE pod = 'late' AND method = 'evicted'")
 
     async def consolidation_waits_until_the_destination_is_quiet():
         await asyncio.gather(*(cluster.add_node(name, {"pool": "quiet"}) for name in ("small", "busy")))
@@ -88,7 +98,7 @@ async def test_the_founding_incidents(cluster, cloud, drainlog):
         stays("drifted-unbounded", False, **DRIFTED),
         stays("underused-bounded", False, consolidateAfter="1s", **PERIOD),
         enforced_expiry_does_not_wait(),
-        a_pod_that_races_the_taint_is_awaited(),
+        a_pod_that_races_the_taint_is_not_overlooked(),
         consolidation_waits_until_the_destination_is_quiet(),
     ]
     everything_is_up = asyncio.Barrier(len(incidents))
