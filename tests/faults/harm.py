@@ -158,6 +158,8 @@ class HarmJudge:
         """The fewest pods that its workload has lately wanted."""
         if _app(pod) not in self._controllers:
             return self._world.owners.scale_of(pod)[1] or 0
+        if not self._world.owners.scale_of(pod)[1]:  # a restore of etcd brings back no simulated controller
+            return 0
         return min(fact.replicas if fact else 0 for fact in self._controllers_lately(_app(pod)))
 
     def _welcome_back(self, app):

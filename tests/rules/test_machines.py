@@ -2,7 +2,10 @@
 
 import pytest
 
+from drainlog import engine
 from drainlog.model import names
+from drainlog.model.facts import Kind
+from drainlog.model.inputs import WatchLost
 from drainlog.model.rows import ShortfallRow
 from tests import scenario as s
 from tests.rules.incidents import REPAIR, SPARE, blockers, change_policy, deferrals, drifting, endings, expiring, starts
@@ -107,3 +110,10 @@ def test_a_roll_leaves_room_for_the_next_pods_of_a_job(simulate, spare, launched
     run = simulate(s.policy(), nodes, queue, spare, s.apply("1m", drifting()), duration="2h")
     assert (len(run.actions("launch")), len(run.actions("terminate")), run.actions("evict")) == (launched, 2, [])
     assert not run.cluster.pods_on("")
+
+
+def test_an_expiry_that_an_edit_left_with_no_offerings_places_no_pod_on_a_stale_view(simulate):
+    parts = expiring(offerings=[s.offering()]), s.pod("web", "a"), change_policy("10m1s", offerings=None)
+    state = simulate(*parts, duration="10m2s").state
+    engine.step(state, [WatchLost(Kind.PV, "broken")], s.START + s.minutes(11))
+    assert state.nodes["a"].drain.phase == "Preparing"

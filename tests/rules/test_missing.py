@@ -244,10 +244,11 @@ def test_a_node_that_joins_drifted_is_not_going_back(simulate):
     assert started(run) == ["n0"]
 
 
-def test_an_owner_that_twice_makes_no_successor_is_taken_to_be_broken(simulate):
+def test_the_last_pod_of_an_owner_that_made_no_successor_stays_until_a_person_says(simulate):
     members = [s.pod(f"kafka-{n}", f"n{n}", app="kafka", owner="StrimziPodSet") for n in range(3)]
-    run = simulate(drifting(**ONE), nodes(), SPARE, members, s.quota(0), duration="3h")
-    assert (started(run), list(run.pods), stages(run)[-1][1].stage) == (["n0", "n1"], ["kafka-2"], "Stopped")
+    parts = drifting(**ONE), nodes(), SPARE, members, s.quota(0)
+    assert list(simulate(*parts, duration="3h").pods) == ["kafka-2"]
+    assert list(simulate(*parts, resume("1h"), duration="3h").pods) == []
 
 
 def test_a_patch_that_breaks_a_daemon_fails_the_canary(simulate):

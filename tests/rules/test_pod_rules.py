@@ -9,6 +9,8 @@ from drainlog.model.decisions import BlockerRaised, Deferred, DrainEnded, DrainS
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import WatchLost, WatchUnavailable
 from drainlog.model.rows import PodDisruptionRow
+from drainlog.rules.pods.verdict import verdicts
+from drainlog.state.queue import Context
 from tests import scenario as s
 
 NODES = [s.node("a"), s.node("b", None)]
@@ -177,3 +179,13 @@ def test_a_pod_that_was_to_be_skipped_is_not_forced_while_its_rule_cannot_be_tol
     engine.step(state, [WatchLost(Kind.NAMESPACE, "no")], s.START + s.minutes(3))
     actions = engine.step(state, [], s.START + s.minutes(21) - s.seconds(30)).actions
     assert [action.pod for _, action in actions if action.TYPE == "pod.delete"] == deleted
+
+
+def test_at_the_deadline_it_is_left_as_its_rule_last_said(simulate):
+    skip = rule("Skip", "p", namespaceSelector={"matchLabels": {names.NAMESPACE_NAME: "default"}})
+    job = s.pod("job", "a", owner="Job", run_for="5m")
+    parts = s.policy(podRules=[skip]), NODES, s.pod("p", "a", annotations={names.DO_NOT_DISRUPT: "5m"}), job
+    state = simulate(*parts, s.drain("1m", "a", "20m"), duration="2m").state
+    engine.step(state, [WatchLost(Kind.NAMESPACE, "no")], s.START + s.minutes(3))
+    fates = [verdicts(state, state.nodes["a"], Context(s.START + s.minutes(at)))[1].fate for at in (20, 21)]
+    assert fates == ["waiting", "left"]

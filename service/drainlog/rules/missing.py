@@ -44,8 +44,6 @@ def _not_wanted(state: State, workload: str, uid: str, entry: Missing, ready: in
         return "scaled-down" if ready >= view.controller.replicas else ""
     if entry.counted and Kind(workload.partition("/")[0]) not in state.stored.watches.unreadable:
         return "owner-gone"
-    if view.ready and workload in state.stored.workloads.unreplaced:  # a second time, its owner is taken to be broken
-        return ""
     gone_at = entry.since
     if displaced := state.stored.pods.displaced.get(uid):
         gone_at = displaced.gone_at or entry.since + (displaced.row.grace_seconds or 0) * SECOND

@@ -57,7 +57,7 @@ def index(state: State, key: str, entry: Missing) -> None:
 
 def back(state: State, decision: PodBack) -> None:
     _remove(state, decision.workload, decision.key)
-    if decision.rule == "no-successor":
+    if decision.rule == "no-successor" and state.index.workloads[decision.workload].ready:
         state.stored.workloads.unreplaced[decision.workload] = None
 
 
@@ -99,6 +99,8 @@ def resumed(state: State, entries: tuple[str, ...]) -> None:
     """Writes off all that keeps a node out in the policies that `drainlog resume` has named anew."""
     named = {entry.partition("=")[0] for entry in entries if entry not in state.stored.pools.resumed}
     state.stored.pools.resumed = entries
+    if named:
+        state.stored.workloads.unreplaced = {}
     for uid, pool in state.pools.items():
         if named.isdisjoint((pool.policy.name, names.EVERYTHING)):
             continue

@@ -18,7 +18,7 @@ from drainlog.rules.drain.deadline import policy_deadline
 from drainlog.rules.limits.allowed import disruptions_allowed, start_figures
 from drainlog.rules.placement.capacity import check_room
 from drainlog.rules.pods.protection import PDB
-from drainlog.rules.staleness import start_waits
+from drainlog.rules.staleness import placement_waits, start_waits
 from drainlog.rules.start.breakers import tripped
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.table import MINIMUMS, SPECS
@@ -45,8 +45,8 @@ def superseded(visit: Visit) -> Trigger | None:
 
 
 def await_watches(visit: Visit) -> list[Decision] | None:
-    """Waits while a kind is stale that the drain's start depended on."""
-    if (blocker := start_waits(visit.state, visit.node, visit.case)) is None:
+    """Waits while a kind is stale that the drain's start depended on, or that placing its pods does."""
+    if (blocker := start_waits(visit.state, visit.node, visit.case) or placement_waits(visit.state)) is None:
         return None
     return [] if visit.state.syncing else add_blocker(visit.node, visit.drain, blocker)
 

@@ -110,7 +110,9 @@ class Replica:
             beyond_help = len(left.union(here) - {self.pod.uid})
         if self.covered and self._can_spare(pdbs, beyond_help):
             return Fate.EVICT, None
-        if self.wanted - beyond_help <= 1 and not (self.staying or self.unsettled):
+        # An owner that has let a sibling go unreplaced may be broken, and would not bring this pod back either.
+        alone = self.wanted - beyond_help <= 1 and self.name not in self.state.stored.workloads.unreplaced
+        if alone and not (self.staying or self.unsettled):
             refused = bool(pdbs) and not pdbs[0].stale and (len(pdbs) > 1 or pdbs[0].allowed <= self.leaving)
             return (Fate.EVICT, None) if refused else self._outage(why_not)
         if self.staying or self._recovering():

@@ -64,6 +64,10 @@ def _forced(drain: Drain | None, pod: PodFact, held: bool) -> tuple[Instant | No
     return deadline - allowed, allowed
 
 
+def _overdue(state: State, drain: Drain | None, ctx: Context) -> bool:
+    return drain is not None and drain.deadline.at is not None and not state.skewed and ctx.reached(drain.deadline.at)
+
+
 def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
     """Judges each of the node's pods, for its drain or for one that would begin now."""
     drain, known, pods = node.drain, state.of(PdbFact), state.index.node_pods(node.name)
@@ -88,7 +92,7 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
         action, wait = rule.action if rule else OnDrain.EVICT, None
         if pod.detached and pod.active and action is not OnDrain.SURGE:
             fate = Fate.UNSURGE
-        elif fate is Fate.EVICT and unsure:
+        elif fate is Fate.EVICT and unsure and not (action is OnDrain.SKIP and _overdue(state, drain, ctx)):
             fate, wait, due = Fate.WAITING, unsure, None if action is OnDrain.SKIP else due
         elif action is OnDrain.SKIP or (pdbs and not protections and protection.cannot_count(pod, pdbs)):
             fate, due = Fate.LEFT, None
