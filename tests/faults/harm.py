@@ -440,6 +440,8 @@ class HarmJudge:
         wanted = self._world.owners.scale_of(pod)[1] or 0
         if app in self._controllers and (controller := self._controllers[app][-1][1]):
             wanted = controller.replicas
+        else:  # after a restore of etcd, such an owner may have more pods than it began with
+            wanted = max(wanted, sum(each.active for each in self._pods[app].values()))
         return len(self._serving(app)) < wanted or self._short_at[app] > self._clock.now - 2 * _UNREPLACED_FOR
 
     def check_finished(self, goal):
