@@ -270,3 +270,9 @@ def test_a_job_that_starts_frees_the_node_that_had_no_room_for_it(simulate):
     job = s.job("batch", cpu="3", start_after="3m")
     run = simulate(s.policy(), nodes(1), job, change_policy("1m", **V2), duration="10m")
     assert starts(run) == [(s.minutes(3), "n0")]
+
+
+def test_a_daemon_that_cannot_be_made_stays_missing_while_its_daemon_set_wants_it(simulate):
+    steps = *patching("n0", "n1"), s.apply("2m", s.quota(0)), *patching("n0", at="5m", value=None)
+    run = simulate(s.policy(**ONE), nodes(2), s.daemon_set("agent"), *steps, s.delete("1h", "DaemonSet", "agent"))
+    assert starts(run) == [(s.minutes(1), "n0"), (s.hours(1), "n1")]

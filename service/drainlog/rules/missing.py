@@ -1,11 +1,12 @@
 """When a missing pod is back. Until then its node counts as out, and no deadline forces one of its siblings."""
 
 from drainlog.model.decisions import Evidence, PodBack
-from drainlog.model.facts import Kind
+from drainlog.model.facts import DaemonSetFact, Kind
 from drainlog.model.units import MINUTE, SECOND, Duration, format_duration
+from drainlog.scheduling.shapes import Shape, shape_key
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
-from drainlog.state.records import Missing
+from drainlog.state.records import Missing, Node
 from drainlog.state.workloads import SETTLE, are_daemons, daemon_name
 
 UNREPLACED_FOR: Duration = 10 * MINUTE  # then an owner that cannot be read is taken to want no successor
@@ -57,7 +58,15 @@ def _daemon_back(state: State, name: str, entry: Missing, ctx: Context) -> str:
         return "node-gone"
     pods = [pod for pod in state.pods(node.name) if (pod.daemon or pod.mirror) and daemon_name(pod) == name]
     if not pods:
-        return "no-successor" if ctx.reached(entry.since + UNREPLACED_FOR) else ""
+        unwanted = name.startswith("daemonset/") and not _wants(state, name, node, ctx)
+        return "no-successor" if unwanted and ctx.reached(entry.since + UNREPLACED_FOR) else ""
     ready = any(pod.active and pod.ready and pod.uid not in state.unsettled(pod.workload, ctx) for pod in pods)
     # A pod that stayed on the node may show as Ready until its kubelet has reported.
     return "ready" if ready and ctx.reached(entry.since + SETTLE) else ""
+
+
+def _wants(state: State, daemon_set: str, node: Node, ctx: Context) -> bool:
+    """Whether the DaemonSet is known to select the node."""
+    ctx.depend_on(Topic.ROOM)
+    named = (each for each in state.of(DaemonSetFact).values() if f"daemonset/{each.subject()}" == daemon_set)
+    return any(Shape(shape_key(each.needs)).label_refusal(node.fact) is None for each in named)
