@@ -288,6 +288,8 @@ class HarmJudge:
                 self._check_eviction(pod, by, left, wanted, serving if not unseen else None)
         elif isinstance(action, a.Terminate) and ("Skip" in rules or self._had_deadline(by)):
             return
+        elif isinstance(action, a.Unsurge) and not getattr(self._controllers_lately(app)[-1], "surges", True):
+            return  # its owner began a rollout that deletes first, and the surge only put that off
         else:
             floor = max(1, self._pdb_floor(pod))
             require(left >= min(floor, wanted), 12, f"{action.TYPE} left {app} with {left} Ready pods, and not {floor}")

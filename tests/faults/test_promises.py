@@ -40,6 +40,22 @@ def test_the_promises_hold_under_random_faults_that_reach_their_checks():
     assert [text for site, (promise, text) in checks().items() if promise == "12" and not REACHED[site]] == []
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(5464, id="a pod given back by an earlier drain holds up no consolidation"),
+        pytest.param(6769, id="an outage is announced in another's drain that drainlog enforces"),
+        pytest.param(7289, id="a successor that a list shows first fails no canary"),
+        pytest.param(7637, id="a last pod that flaps does not clear its owner"),
+        pytest.param(8156, id="deletes that race each name the PDB"),
+        pytest.param(9616, id="a node that is being drained is no room"),
+        pytest.param(9724, id="an eviction that got no answer is not in doubt for ever"),
+    ],
+)
+def test_the_promises_hold_in_rare_turns_of_events(seed):
+    assert run_seed(seed).records
+
+
 def test_the_promises_hold_through_a_crash_at_every_boundary(monkeypatch):
     policy = s.policy(expireAfter="1h", terminationGracePeriod="10m", offerings=[s.offering()])
     pods = [

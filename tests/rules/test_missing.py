@@ -276,3 +276,12 @@ def test_a_daemon_that_cannot_be_made_stays_missing_while_its_daemon_set_wants_i
     steps = *patching("n0", "n1"), s.apply("2m", s.quota(0)), *patching("n0", at="5m", value=None)
     run = simulate(s.policy(**ONE), nodes(2), s.daemon_set("agent"), *steps, s.delete("1h", "DaemonSet", "agent"))
     assert starts(run) == [(s.minutes(1), "n0"), (s.hours(1), "n1")]
+
+
+def test_a_last_pod_that_flaps_does_not_show_that_its_owner_makes_pods(simulate):
+    members = [s.pod(f"kafka-{n}", f"n{n}", app="kafka", owner="StrimziPodSet") for n in range(3)]
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    flap = s.patch("1h", "Pod", "kafka-2", status=UNREADY), s.patch("1h1s", "Pod", "kafka-2", status=ready)
+    assert list(simulate(drifting(**ONE), nodes(), SPARE, members, s.quota(0), *flap, duration="5h").pods) == [
+        "kafka-2"
+    ]

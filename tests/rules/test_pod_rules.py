@@ -189,3 +189,11 @@ def test_at_the_deadline_it_is_left_as_its_rule_last_said(simulate):
     engine.step(state, [WatchLost(Kind.NAMESPACE, "no")], s.START + s.minutes(3))
     fates = [verdicts(state, state.nodes["a"], Context(s.START + s.minutes(at)))[1].fate for at in (20, 21)]
     assert fates == ["waiting", "left"]
+
+
+@pytest.mark.parametrize(("needs", "evicted_at"), [(2, s.minutes(10)), (0, s.minutes(1))])
+def test_a_starting_pod_that_its_pdb_needs_is_given_time(simulate, needs, evicted_at):
+    db = s.stateful_set("db", 1, start_after="1h", nodeSelector={names.HOSTNAME: "a"})
+    run = simulate(s.policy(), NODES, db, s.pdb("db", minAvailable=needs), s.drain("1m", "a"), duration="20m")
+    [(at, _)] = run.events(Evict)
+    assert evicted_at <= at < evicted_at + s.seconds(10)

@@ -116,7 +116,7 @@ def test_displaced_pod_with_no_node_keeps_its_place_in_the_budget(simulate):
     nodes = [policy(expireAfter="1h", maxDisrupted="100%"), old_nodes(2), node("c", cpu=1)]
     pods = [pod(f"web-{n}", f"n{n}", cpu="3") for n in range(2)]
     run = simulate(*nodes, pods, drain("5m", "c"), drain("6m", "c", None), apply("20m", SPARE), duration="30m")
-    assert starts(run) == [(0, "n1"), (minutes(5), "c"), (minutes(20), "n0")]
+    assert starts(run) == [(0, "n1"), (minutes(5), "c"), (minutes(20) + seconds(5), "n0")]
     assert "missing" in [kind for kind, *_ in deferrals(run, "n0")]
 
 

@@ -116,6 +116,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     "replicas": Entry(
         "it waits for the other pods of {name} to be Ready", "get the other pods of {name} Ready", Wait.BRIEF
     ),
+    "starting-pod": Entry("it is still starting, and {name} is short of its PDB", "wait for it to start", Wait.BRIEF),
     "last-ready": Entry(
         "it is the last Ready pod of {name}, and no second can be started: {obstacle}",
         "get the other pods of {name} Ready",

@@ -72,7 +72,7 @@ class OfPods(Remembered):
 class OfWorkloads(Remembered):
     surges: dict[str, OpenSurge] = {}
     missing: dict[str, dict[str, Missing]] = {}  # then by pod UID. See `state/missing.py`
-    unreplaced: dict[str, None] = {}  # a pod of theirs got no successor, and none has turned Ready since
+    unreplaced: dict[str, None] = {}  # a pod of theirs got no successor, and none has been made since
     turned_ready: dict[str, list[tuple[Instant, str]]] = {}  # when its pods lately did, in order, with their UIDs
     moved_at: dict[str, Instant] = {}  # when consolidation last moved it
     lost_ready: dict[str, tuple[Instant, Instant]] = {}  # when it lost its last Ready pod, and its last change

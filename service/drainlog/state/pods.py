@@ -54,8 +54,9 @@ def join_workload(state: State, old: PodFact | None, pod: PodFact, at: Instant) 
         _leave_workload(state, old, at)
         old = None
     state.index.workloads.pod_changed(name, old, pod, state.stored.attempts)
-    if pod.ready and pod.owner and not (old and old.ready and readiness_since(old) == readiness_since(pod)):
+    if created:
         state.stored.workloads.unreplaced.pop(name, None)
+    if pod.ready and pod.owner and not (old and old.ready and readiness_since(old) == readiness_since(pod)):
         since = _moment(state, readiness_since(pod), at)
         if since > at - _LONG_READY:
             insort(state.stored.workloads.turned_ready.setdefault(name, []), (since, pod.uid))

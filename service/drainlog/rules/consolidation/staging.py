@@ -71,7 +71,8 @@ def _order(ranking: Ranking, pods: list[PodFact]) -> list[PodFact] | Blocker:
 
 
 def _sent(state: State, pod: PodFact) -> bool:
-    return any(state.attempt(pod.uid, slot) for slot in (Evict.TYPE, Surge.SLOT))
+    surge = state.attempt(pod.uid, Surge.SLOT)  # an earlier drain may have given the pod back
+    return state.attempt(pod.uid, Evict.TYPE) is not None or (surge is not None and surge.request == Surge.TYPE)
 
 
 def _refused(state: State, pod: PodFact) -> bool:

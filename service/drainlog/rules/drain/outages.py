@@ -71,7 +71,7 @@ def _homeless(state: State, node: Node, ahead: list[PodFact], pods: list[PodFact
 
     first = successors(ahead) + state.index.unscheduled_replacements()[:_MOST_AHEAD]
     queue = largest_first(first) + largest_first(successors(pods))
-    homes = [n.fact for n in state.nodes.values() if n is not node and n.fact.ready and not n.fact.closed]
+    homes = [n.fact for n in state.nodes.values() if not n.drain and n.fact.ready and not n.fact.closed]
     with snapshot.trial():
         reservations.vacate(snapshot, node.fact, queue)
         labels, leaving = labels_asked(snapshot, queue), reservations.leaving(state, homes)

@@ -92,11 +92,11 @@ def _overrides(state: State, verdict: Verdict, taken: Counter[str]) -> tuple[str
 
 
 def _spare(state: State, verdict: Verdict) -> int:
-    """How many pods the PDB can spare, after the deletes that its status does not show yet."""
+    """How many pods the PDB can spare, after the requests that its status does not show yet."""
     pdb, workload, pods = verdict.pdbs[0], state.index.workloads[verdict.pod.workload], state.of(PodFact)
     surge = state.stored.workloads.surges.get(verdict.pod.workload)
     others = (workload.leaving | {surge.pod} if surge else workload.leaving) - {verdict.pod.uid}
-    deleted = sum(under_way(state, pods[uid], Delete.TYPE) for uid in others)
+    deleted = sum(under_way(state, pods[uid], Delete.TYPE, Evict.TYPE) for uid in others)
     if pdb.expected > workload.wanted:  # it selects other workloads too
         return pdb.allowed - deleted
     return min(pdb.allowed, len(workload.ready) + workload.detached - pdb.desired) - deleted

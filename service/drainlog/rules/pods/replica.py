@@ -4,24 +4,38 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
-from drainlog.model.actions import AnnounceOutage, Evict, Surge
+from drainlog.model.actions import AnnounceOutage, Delete, Evict, Surge
 from drainlog.model.decisions import Blocker, Evidence
 from drainlog.model.facts import Kind, PdbFact, PodFact
 from drainlog.model.inputs import Result
 from drainlog.model.policy import PodRule
-from drainlog.model.units import HOUR, Duration, format_duration, format_instant
+from drainlog.model.units import HOUR, MINUTE, Duration, format_duration, format_instant
 from drainlog.rules.pods import protection, surge
 from drainlog.rules.pods.fate import Fate
-from drainlog.rules.retry import doubled, under_way
+from drainlog.rules.retry import doubled, quiet_since, under_way
 from drainlog.rules.staleness import stale, unknown
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node, OpenSurge
 
 LONGEST_REST: Duration = HOUR  # between surges that time out
+IN_DOUBT_FOR: Duration = 5 * MINUTE  # then a request that got no answer, and that the watch does not show, was lost
 
 Judged: TypeAlias = tuple[Fate, Blocker | None]
 Going: TypeAlias = Mapping[str, Collection[str]]
+
+
+def _leaving(state: State, workload: str, ctx: Context) -> set[str]:
+    """The Ready pods that may be on their way out. Once its drain has ended, nothing repeats a request in doubt."""
+
+    def lost(pod: PodFact) -> bool:
+        node = state.nodes.get(pod.node)
+        if (node and node.drain) or under_way(state, pod, Evict.TYPE, Delete.TYPE) or stale(state, [Kind.POD]):
+            return False
+        sent_at = max(quiet_since(state, state.attempt(pod.uid, each.TYPE)) for each in (Evict, Delete))
+        return ctx.reached(sent_at + IN_DOUBT_FOR)
+
+    return {uid for uid in state.index.workloads[workload].leaving if not lost(state.of(PodFact)[uid])}
 
 
 class Replica:
@@ -32,7 +46,7 @@ class Replica:
         ctx.depend_on(Topic.WORKLOAD, name := pod.workload)
         self.name, self.all_going, self.going, self.missing = name, going, going.get(name, ()), state.missing(name)
         workload = self.workload = state.index.workloads[name]
-        departing = {pod.uid, *workload.leaving, *self.going} & workload.ready.keys()
+        departing = {pod.uid, *_leaving(state, name, ctx), *self.going} & workload.ready.keys()
         self.leaving = len(departing - {pod.uid})
         self.unsettled = len(state.unsettled(name, ctx) - departing)
         self.staying = len(workload.ready) - len(departing) - self.unsettled
@@ -54,6 +68,8 @@ class Replica:
         elif pod.detached:
             return Fate.UNSURGE, None
         refused = protection.would_refuse(pod, pdbs)
+        if self._starting(pdbs):
+            return Fate.WAITING, self._blocker("starting-pod")
         if not self.wanted or not (pod.ready or (refused and self.missing)):
             return Fate.EVICT, None
         why_not = surge.obstacle(state, pod, pdbs, self.ctx)
@@ -76,6 +92,13 @@ class Replica:
             return unknown(self.state, Kind.DEPLOYMENT)
         return stale(self.state, [Kind(kind)]) if kind in (Kind.STATEFUL_SET, Kind.REPLICA_SET) else None
 
+    def _starting(self, pdbs: Sequence[PdbFact]) -> bool:
+        """Whether its PDB is waiting for it. The API server would evict a Pending pod regardless."""
+        if self.pod.phase != "Pending" or self.missing or self.node.interrupted:
+            return False
+        short = any(pdb.healthy < pdb.desired for pdb in pdbs)
+        return short and not self.ctx.reached(self.state.stored.pods.bound_at[self.pod.uid] + self.rule.timeout)
+
     def _other_revision_short(self) -> bool:
         """Whether another ReplicaSet of its Argo Rollout, which serves the same clients, is losing a pod."""
         state, pods = self.state, self.state.of(PodFact)
@@ -83,7 +106,7 @@ class Replica:
             self.ctx.depend_on(Topic.WORKLOAD, name)
             other = state.index.workloads[name]
             told = any(under_way(state, pods[uid], AnnounceOutage.TYPE) for uid in other.ready)
-            if told or other.leaving or name in self.all_going or state.missing(name):
+            if told or _leaving(state, name, self.ctx) or name in self.all_going or state.missing(name):
                 return True
         return False
 
@@ -120,7 +143,7 @@ class Replica:
         return Fate.WAITING, self._blocker("last-ready", {"obstacle": why_not})
 
     def _outage(self, cause: str) -> Judged:
-        if self.drain and (not self.drain.own or self._announced(self.drain.id)):
+        if self.drain and (not (self.drain.own or self.drain.enforced) or self._announced(self.drain.id)):
             return Fate.EVICT, None
         return Fate.ANNOUNCE, self._blocker("outage", {"cause": cause})
 

@@ -146,9 +146,16 @@ def _not_ready(state: State, canary: Canary) -> tuple[str, str] | None:
         (displaced[uid].row.node, f"the successor of {name}")
         for uid, name in canary.expected.items()
         if uid in displaced and displaced[uid].owner and not displaced[uid].replacement
+        if not _made_good(state, displaced[uid].row.workload, uid)
     ]
     found += [(name, entry.pod) for name in canary.machines for entry in state.missing(daemons_of(name)).values()]
     return min(found, default=None)
+
+
+def _made_good(state: State, workload: str, uid: str) -> bool:
+    """Whether the workload is whole again. A list can show a successor first, and so hide whose it is."""
+    unreplaced = workload in state.stored.workloads.unreplaced or not state.index.workloads[workload].ready
+    return not unreplaced and uid not in state.missing(workload)
 
 
 def report_progress(state: State, pool: Pool, ctx: Context, opening: bool = False) -> list[RolloutChanged]:
