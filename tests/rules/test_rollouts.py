@@ -257,3 +257,9 @@ def test_a_hold_on_the_last_node_does_not_make_a_stopped_rollout_forget_its_cana
     holds = s.annotate("30m", "n1", {names.HOLD: "true"}), s.annotate("40m", "n1", {names.HOLD: None})
     run = simulate(s.policy(**CANARY), pool("ab", start_after="Never"), *holds, duration="1h")
     assert (started(run), [row.stage for row in run.rows(RolloutRow)]) == (["n0"], ["Stopped"])
+
+
+def test_a_successor_that_a_list_shows_before_the_pods_end_does_not_fail_the_canary(simulate):
+    unseen = s.stop_controller("1s", "5m"), s.evict("1m", "p0")
+    run = simulate(s.policy(**CANARY), pool("ab"), s.node("big", None, cpu=64), *unseen, duration="1h")
+    assert started(run) == ["n0", "n1"]

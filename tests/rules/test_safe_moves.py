@@ -5,10 +5,12 @@ from msgspec.structs import replace
 
 from drainlog import engine
 from drainlog.model import names
-from drainlog.model.actions import AnnounceOutage
+from drainlog.model.actions import AnnounceOutage, Evict
 from drainlog.model.decisions import DrainStarted
+from drainlog.model.inputs import Outcome, Result
 from drainlog.model.rows import ShortfallRow
 from drainlog.model.units import format_instant
+from drainlog.sim.api import Api
 from tests import scenario as s
 from tests.rules.incidents import TOLERATE_ALL, blockers, deferrals, drifting, endings, kept
 
@@ -318,3 +320,32 @@ def test_a_sibling_that_restarted_unseen_must_settle_again(simulate):
     pods = [s.pod(f"db-{on}", on, app="db", owner="StatefulSet") for on in "ab"]
     steps = s.stop_controller("30s", "30s"), s.patch("58s", "Pod", "db-b", status=again), s.drain("59s", "a")
     assert evicted(simulate(NODES, pods, *steps, duration="5m")) == [63]
+
+
+def test_a_node_whose_own_drain_has_just_begun_is_no_room(simulate):
+    nodes = s.node("a", None), s.node("b", labels={"image": "v1"}), s.node("c", None, cpu=3)
+    pods = s.pod("db", "a", owner="StatefulSet", cpu="3500m"), s.pod("web", "b", cpu="1")
+    run = simulate(*nodes, *pods, DRAIN, s.apply("5m", drifting(offerings=[])), duration="10m")
+    assert (run.actions(pod="db"), evicted(run, pod="web") != []) == ([], True)
+
+
+def test_an_eviction_that_was_lost_in_a_cancelled_drain_does_not_hold_a_sibling_for_ever(simulate, monkeypatch):
+    real, lost = Api._answer, Outcome(Result.ERROR, message="no answer in time")
+
+    def answer(api, action, pod):
+        return lost if isinstance(action, Evict) and action.node == "a" else real(api, action, pod)
+
+    monkeypatch.setattr(Api, "_answer", answer)
+    db = [s.pod(f"db-{on}", on, app="db", owner="StatefulSet") for on in "ac"]
+    steps = DRAIN, s.drain("2m", "a", None), s.drain("3m", "c")
+    run = simulate(*NODES, s.node("c"), db, *steps, duration="1h")
+    [at] = evicted(run, pod="db-c")
+    assert 6 * 60 <= at <= 7 * 60
+
+
+def test_a_pod_that_an_earlier_drain_gave_back_holds_up_no_consolidation(simulate):
+    dns = s.pod("dns", "a", owner="Deployment", start_after="3m", **CRITICAL)
+    steps = DRAIN, s.drain("2m", "a", None), s.delete("3m", "Pod", "hold"), s.apply("5m", CONSOLIDATING)
+    later = s.apply("3m", s.pod("web", "a"))
+    run = simulate(*NODES, dns, s.pod("hold", "b", owner=None), *steps, later, duration="2h")
+    assert (len(run.actions("unsurge")), "a" in run.nodes) == (1, False)
