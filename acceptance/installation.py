@@ -19,6 +19,7 @@ from drainlog.sandbox.client import Manifest
 
 NAME = "drainlog"  # of the namespace, the release and its Secret
 POSTGRES_ADDRESS = "10.96.0.20"
+_FAST_SHUTDOWN = ["sh", "-c", "kill -INT 1"]  # on SIGTERM, Postgres waits for its clients to leave
 CHART = supplies.ROOT / "deploy/chart"
 VALUES = {
     "mode": "manage",
@@ -34,9 +35,11 @@ class Installation:
         self.values: Manifest | None = None  # of the release, if there is one
 
     async def start_postgres(self) -> None:
-        script = f"""echo {self._password} | initdb -D /tmp/data -U postgres --pwfile=/dev/stdin -A scram-sha-256 -N
-            && echo host all all all scram-sha-256 >> /tmp/data/pg_hba.conf
-            && exec postgres -D /tmp/data -c listen_addresses=* -k /tmp"""
+        """Its data is on the network disk, so the pod can move."""
+        script = f"""test -d /disk/postgres
+            || (echo {self._password} | initdb -D /disk/postgres -U postgres --pwfile=/dev/stdin -A scram-sha-256 -N
+                && echo host all all all scram-sha-256 >> /disk/postgres/pg_hba.conf);
+            exec postgres -D /disk/postgres -c listen_addresses=* -k /tmp"""
         pod = workloads.template(
             self._cluster,
             "postgres",
@@ -45,15 +48,25 @@ class Installation:
             nodeSelector={"pool": INFRA},
             securityContext={"runAsUser": 65534},
         )
-        pod["metadata"]["labels"]["drainlog.dev/keep"] = "true"
+        pod["spec"]["containers"][0]["lifecycle"] = {"preStop": {"exec": {"command": _FAST_SHUTDOWN}}}
+        spec = {"selector": {"matchLabels": {"app": "postgres"}}, "serviceName": "postgres", "template": pod}
         await self._cluster.kubectl("create", "namespace", NAME)
         await self._cluster.apply(
-            workloads.deployment("postgres", pod, namespace=NAME),
+            workloads.manifest("apps/v1", "StatefulSet", "postgres", NAME, spec=spec),
             workloads.service("postgres", POSTGRES_ADDRESS, [{"port": 5432}], NAME),
         )
         literals = (f"--from-literal=database-url={self._url}", f"--from-literal=token={secrets.token_hex(32)}")
         await self._cluster.kubectl("-n", NAME, "create", "secret", "generic", NAME, *literals)
+        await self.until_postgres_serves()
 
+    async def move_postgres(self, selector: dict[str, str | None]) -> None:
+        """Restarts it with this patch of its node selector."""
+        patch = json.dumps({"spec": {"template": {"spec": {"nodeSelector": selector}}}})
+        await self._cluster.kubectl("-n", NAME, "patch", "statefulset", "postgres", "--patch", patch)
+        await self._cluster.kubectl("-n", NAME, "rollout", "status", "statefulset", "postgres")
+        await self.until_postgres_serves()
+
+    async def until_postgres_serves(self) -> None:
         async def serves() -> bool:
             with contextlib.suppress(OSError, asyncpg.PostgresError):
                 return bool(await self.sql("SELECT 1"))

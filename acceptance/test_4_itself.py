@@ -2,12 +2,16 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 from acceptance import workloads
 from acceptance.clients import clients, life_of
 from acceptance.judging import hold, in_phase, marks_on, returned, stopped_on_time, unharmed
+from acceptance.rig.cluster import INFRA
 from acceptance.rig.commands import run
+
+HELD = "SELECT FROM blockers WHERE node = $1 AND kind = 'lifeline' AND name = 'room' AND until IS NULL"
 
 
 def process_of(pod):
@@ -54,6 +58,39 @@ async def test_it_drains_the_node_of_its_own_leader(cluster, drainlog, nodes):
         await drainlog("drain", node, "--cancel")
         await returned(cluster, node)
     assert (await drainlog.leader())["metadata"]["uid"] != leader["metadata"]["uid"]
+    unharmed(seen)
+
+
+async def test_it_moves_its_own_database_last_and_only_into_room(cluster, drainlog, nodes):
+    await drainlog.apply_policy()
+    await cluster.kubectl("label", "node", node := nodes[0], "database=true")
+    await drainlog.move_postgres({"database": "true", "pool": None})
+    await drainlog.leader()
+    [database] = await workloads.pods_of(cluster, "postgres")
+
+    async def held_past_the_deadline():
+        return "serves drainlog's database" in (await drainlog("explain", f"node/{node}")).stdout and (
+            (await drainlog.drain_of(node))["deadline"].timestamp() < time.time() - 2
+        )
+
+    async with clients(cluster, job_on=None) as seen:
+        await drainlog("drain", node, "--no-wait")
+        await cluster.until("only the database is left", lambda: drainlog.sql(HELD, node))
+        await drainlog("drain", node, "--deadline", "1s", "--no-wait")
+        await drainlog.deadline_of(node)
+        await cluster.until("the database is held past the deadline", held_past_the_deadline)
+        left = await cluster.items(f"/api/v1/pods?fieldSelector=spec.nodeName={node}")
+        assert [(pod["metadata"]["uid"], pod["metadata"].get("deletionTimestamp")) for pod in left] == [
+            (database["metadata"]["uid"], None)
+        ]
+
+        await cluster.kubectl("label", "node", nodes[1], "database=true")
+        await cluster.kubectl("wait", f"node/{node}", "--for=condition=Drained", "--timeout=90s")
+        await drainlog("drain", node, "--cancel")
+        await returned(cluster, node)
+    [moved] = await workloads.pods_of(cluster, "postgres")
+    assert moved["spec"]["nodeName"] == nodes[1]
+    await drainlog.move_postgres({"database": None, "pool": INFRA})
     unharmed(seen)
 
 

@@ -102,7 +102,7 @@ async def test_a_pod_is_never_left_without_an_owner_but_one_that_has_none_is_giv
         "labels": {names.TEMPLATE_HASH: None},
         "annotations": {names.DETACHED_FROM: "{name}/{uid}".format(**owner)},
     }
-    await cluster.patch(replica.path, {"metadata": marks | {"ownerReferences": None}})
+    await cluster.patch(f"{replica.path}?fieldManager=drainlog", {"metadata": marks | {"ownerReferences": None}})
     assert (await perform(api, replica.unsurge())).result is Result.OK
     assert await replica.owners() == [("ReplicaSet", replica.replica_set)]
 

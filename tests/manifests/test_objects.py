@@ -65,6 +65,11 @@ def test_a_resize_takes_the_larger_amount(held, expected):
     assert needs({"containerStatuses": [cpu(held)]}, containers=[cpu("2")]).requests == {"cpu": expected}
 
 
+def test_so_does_a_resize_of_the_whole_pod():
+    status = {"allocatedResources": {"cpu": "3"}}
+    assert needs(status, resources={"requests": {"cpu": "1"}}).requests == {"cpu": 3000}
+
+
 def test_host_ports_come_from_sidecars_and_the_host_network():
     init = [{"ports": [{"hostPort": 1}]}, {"restartPolicy": "Always", "ports": [{"hostPort": 2, "hostIP": "0.0.0.0"}]}]
     containers = [{"ports": [{"containerPort": 3, "protocol": "UDP"}]}]

@@ -51,10 +51,9 @@ def test_a_deployments_strategy_says_whether_it_may_run_an_extra_pod(strategy, s
     assert fact_of(Kind.DEPLOYMENT, s.deployment("web", spec={"strategy": strategy})).surges is surges
 
 
-def pod(value, **options):
-    return fact_of(
-        Kind.POD, s.pod("p", "a", annotations={names.DETACHED_FROM: value}, metadata={"namespace": "n"}, **options)
-    )
+def pod(value, manager="drainlog", **options):
+    metadata = {"namespace": "n", "managedFields": [{"manager": manager}]}
+    return fact_of(Kind.POD, s.pod("p", "a", annotations={names.DETACHED_FROM: value}, metadata=metadata, **options))
 
 
 def test_a_detached_pod_keeps_its_workload_however_long_the_name():
@@ -65,4 +64,5 @@ def test_a_detached_pod_keeps_its_workload_however_long_the_name():
 def test_the_annotation_counts_for_nothing_on_a_pod_that_is_not_detached():
     assert not pod("web-abc/uid", owner=None, labels={names.TEMPLATE_HASH: "abc"}).detached
     assert not pod("web-abc/uid", owner="StatefulSet").detached
+    assert not pod("web-abc/uid", manager="kubectl-debug", owner=None).detached
     assert not pod("../nonsense/", owner=None).detached

@@ -243,3 +243,18 @@ def test_advice_waits_for_a_window_that_names_no_reasons(simulate):
     run = simulate(nightly, node("a"), node("b"), pod("web", "a"), taint(names.REBALANCE_TAINT), duration="3h")
     assert [(row.reason, row.kind) for row in run.rows(DeferralRow)] == [("AtRisk", "window")]
     assert run.times("evict")[0] >= hours(2)
+
+
+REDEPLOY = condition(names.VM_EVENT, "Redeploy Scheduled: Mon, 05 Jan 2026 00:11:00 GMT")
+
+
+@pytest.mark.parametrize("period", [None, "4h"])
+@pytest.mark.parametrize("earlier", [[], drain("30s", "a")], ids=["alone", "in a drain"])
+def test_maintenance_that_states_its_time_sets_the_deadline(simulate, period, earlier):
+    run = simulate(stuck(terminationGracePeriod=period), earlier, REDEPLOY, duration="15m")
+    assert forced_by(run) == minutes(11)
+
+
+def test_maintenance_that_states_its_time_does_not_wait_for_a_machine_until_then(simulate):
+    parts = policy(**ON, offerings=[offering()]), node("a"), pod("db", "a"), pdb("db", minAvailable=1)
+    assert forced_by(simulate(*parts, REDEPLOY, duration="15m", launchTime="14m")) == minutes(11)

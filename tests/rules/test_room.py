@@ -5,8 +5,10 @@ import pytest
 from drainlog.model import names
 from drainlog.model.decisions import Deferred, DrainStarted
 from tests.planner.pools import ANY_NUMBER, consolidating, launched, plans, removed
+from tests.rules.incidents import drifting
 from tests.scenario import (
     EVICT,
+    daemon_set,
     deployment,
     drain,
     local_volume,
@@ -160,7 +162,6 @@ def test_a_local_volume_that_may_be_discarded_ties_its_pod_to_no_node(simulate, 
 HOMELESS = {
     "selector": {"nodeSelector": {names.HOSTNAME: "a"}},
     "too large": {"cpu": 5},
-    "unmodelled": {"cpu": 3, "schedulerName": "other"},
 }
 
 
@@ -179,3 +180,14 @@ def test_but_it_waits_for_a_machine_that_is_sold_out(simulate):
     apps = [pod("odd", "a", cpu=5), pod("web", "a", cpu=1)]
     run = simulate(expiring, node("a", age="59m", cpu=8), apps, soldOut=[{"instanceType": "m"}], duration="20m")
     assert run.actions("launch") and not run.actions("evict") + run.actions("delete")
+
+
+def test_a_new_machines_daemons_are_as_large_as_those_that_run(simulate):
+    """A LimitRange or VPA gives them more than their template says."""
+    owner = {"ownerReferences": [{"kind": "DaemonSet", "name": "agent", "uid": "ds", "controller": True}]}
+    daemons = daemon_set("agent")
+    daemons["metadata"]["uid"] = "ds"
+    offerings = [offering("small", 0.1, cpu=2), offering("large", 0.2, cpu=4)]
+    pods = pod("agent-a", "a", app="agent", owner=None, metadata=owner, cpu=1), pod("web", "a", cpu="1500m")
+    run = simulate(drifting(offerings=offerings), node("a"), daemons, *pods, duration="10m")
+    assert [each.labels[names.INSTANCE_TYPE] for each in run.nodes.values()] == ["large"]

@@ -4,6 +4,7 @@ import pytest
 
 from drainlog.audit.lint.findings import Code
 from drainlog.errors import BadInput
+from drainlog.model import names
 from drainlog.model.blockers import blocker_of, describe
 from drainlog.model.rows import DeferralRow
 from tests import scenario as s
@@ -62,3 +63,25 @@ def test_a_named_scheduler_lifts_no_other_constraint():
 def test_what_is_no_name_is_refused(name):
     with pytest.raises(BadInput, match=r"spec.schedulers\[0\]"):
         s.simulate(s.policy(schedulers=[name]))
+
+
+CLAIMING = {
+    "a claim": {"resourceClaims": [{"name": "gpu"}]},
+    "an extended resource": {
+        "containers": [{"name": "main", "image": "model", "resources": {"limits": {"example.com/gpu": 1}}}],
+        "status": {"extendedResourceClaimStatus": {"requestMappings": [{"resourceName": "example.com/gpu"}]}},
+    },
+    "another scheduler": {"schedulerName": "packer"},
+}
+
+
+@pytest.mark.parametrize("replace", ["OneForOne", "AsNeeded"])
+@pytest.mark.parametrize("needs", CLAIMING.values(), ids=CLAIMING)
+def test_a_twin_of_the_node_is_room_for_a_pod_that_drainlog_cannot_place(simulate, needs, replace):
+    offerings = [s.offering("cheap", 0.01), s.offering("gpu", 3)]
+    policy = s.policy(desiredNode={"matchLabels": {"image": "v2"}}, offerings=offerings, rollout={"replace": replace})
+    nodes = s.node("a", labels={names.INSTANCE_TYPE: "gpu"}), s.node("b", None, unschedulable=True)
+    run = simulate(policy, *nodes, s.pod("model", "a", owner="Deployment", **needs), duration="30m")
+    [model] = run.pods.values()
+    assert ("a" in run.nodes, run.nodes[model.node].labels[names.INSTANCE_TYPE]) == (False, "gpu")
+    assert [request.action for request in run.actions(pod="model")] == ["surge", "evict"]

@@ -32,6 +32,7 @@ from drainlog.rules.placement.availability import shortage_of, shortages
 from drainlog.rules.placement.launchable import offerings_of
 from drainlog.rules.pods import force, last_resort, surge
 from drainlog.rules.pods.fate import Fate
+from drainlog.rules.pods.successors import vacate
 from drainlog.rules.pods.verdict import Verdict, verdicts
 from drainlog.rules.reasons.cordoned import adoption_time
 from drainlog.rules.start.eligibility import mode_blocker
@@ -350,7 +351,7 @@ def _places(state: State, node: Node) -> dict[str, str | Blocker]:
     others = [other.fact for other in staying if reservations.is_destination(other)]
     places: dict[str, str | Blocker] = {}
     with snapshot.trial():
-        reservations.vacate(snapshot, node.fact, pods)
+        vacate(snapshot, node.fact, pods)
         ranking = Ranking(snapshot, others, labels_asked(snapshot, pods))
         for pod in pods:
             places[pod.uid] = ranking.why_not(pod) if ranking.place([pod]) else snapshot.node_of(pod.uid)

@@ -90,6 +90,8 @@ class Teller:
         elif isinstance(event, inputs.WindowChanged):
             until = "" if event.until is None else f" until {format_instant(event.until)}"
             told = f"the window '{event.window.schedule}' is {'open' if event.open else 'closed'}{until}", "minor"
+        elif isinstance(event, inputs.Lifelines) and event.database:
+            told = f"drainlog's database is served by {', '.join(event.database)}", "minor"
         elif isinstance(event, inputs.ClockSkew):
             told = f"the API server's clock differs by {format_duration(event.skew)}", "minor"
         wanted = not self._node or event.node_name() in (self._node, "")

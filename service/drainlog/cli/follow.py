@@ -27,6 +27,7 @@ from drainlog.store.tables import read_rows
 POLL_SECONDS = 0.5
 REQUEST_SETTLE_SECONDS = 2.0  # for drainlog to see --terminate on a node that already says Drained
 PAUSED = "it is paused, until `drainlog resume` or until paused: true is taken out of its policy"
+UNMARK = "If drainlog or its database is down, `drainlog unmark` gives nodes back without them"
 NOT_TAKEN_OVER = (
     "someone else is draining the node. drainlog takes that over only in mode Manage, "
     "and never from Karpenter, Cluster Autoscaler or a deletion"
@@ -89,6 +90,7 @@ class Obstacles:
             if not self._log.is_closed():
                 raise
             notice("The connection to the log is lost, so this goes on without saying all that holds a node.")
+            notice(f"{UNMARK}.")
             self._log = None
             return []
 
@@ -100,6 +102,13 @@ class Obstacles:
     async def stopped(self, node: NodeFact) -> bool:
         """Whether a pause holds the node's drain."""
         return (report := await self._report()) is not None and report.stops(node)
+
+    async def unattended(self) -> list[str]:
+        """Says so if the last leader has stopped writing its Lease."""
+        with suppress(BadInput):
+            _, report, recent = await read_report(self._api)
+            return [f"  No drainlog is acting. {UNMARK}."] if report and not recent else []
+        return []
 
     async def _report(self) -> PauseReport | None:
         with suppress(BadInput):  # someone who may annotate a node need not be allowed to read the Lease
@@ -123,6 +132,7 @@ class Follower:
             say(f"The request is withdrawn, and {node.name} has no taint or cordon of drainlog's.")
             return True
         notice(f"The request is withdrawn, but {node.name} is still tainted or cordoned. `drainlog status` says why.")
+        notice(f"{UNMARK}.")
         return False
 
     async def drain(self, value: str, terminate: bool, wait: bool) -> bool:
@@ -165,7 +175,8 @@ class Follower:
             if await self._obstacles.stopped(node):
                 notice(f"The drain of {name} stands still: {PAUSED}. It then goes on without this command.")
                 return False
-            self._say_news([*await self._pods_left(), *(f"  {text}" for text in await self._obstacles.holding(name))])
+            held = [f"  {text}" for text in await self._obstacles.holding(name)]
+            self._say_news([*await self._pods_left(), *held, *await self._obstacles.unattended()])
             await asyncio.sleep(POLL_SECONDS)
         say(f"{name} is gone.")
         return True

@@ -22,6 +22,14 @@ class Head(msgspec.Struct):
     metadata: Metadata
 
 
+class Service(Head):
+    class Spec(msgspec.Struct):
+        selector: dict[str, str] | None = None
+        cluster_ips: list[str] = msgspec.field(default=[], name="clusterIPs")
+
+    spec: Spec
+
+
 class Page(Head):
     items: list[msgspec.Raw] | None = None
 

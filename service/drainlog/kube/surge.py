@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
-from drainlog.kube.answers import Head, Rejected, Stored, StoredMetadata
+from drainlog.kube.answers import Rejected, Service, Stored, StoredMetadata
 from drainlog.kube.client import Api
 from drainlog.kube.identity import may
 from drainlog.kube.outcomes import Refused, Stop, stop_if_replaced
@@ -21,13 +21,6 @@ from drainlog.model.inputs import Outcome, Result
 
 _GRANT = "Surge needs the chart value rbac.surge=true"
 _RIGHTS = (("patch", "", "pods"), ("list", "", "services"), ("get", "apps", "replicasets"))
-
-
-class _Service(Head):
-    class Spec(msgspec.Struct):
-        selector: dict[str, str] | None = None
-
-    spec: Spec
 
 
 @asynccontextmanager
@@ -88,7 +81,7 @@ async def _read_pod(api: Api, action: SurgeAction) -> tuple[PodFact, StoredMetad
 
 async def _service_that_selects_the_hash(api: Api, pod: PodFact) -> str | None:
     async for item in api.items(namespaced("", "services", pod.namespace)):
-        service = msgspec.json.decode(item, type=_Service)
+        service = msgspec.json.decode(item, type=Service)
         selector = service.spec.selector or {}
         if names.TEMPLATE_HASH in selector and selector.items() <= pod.labels.items():
             return service.metadata.name

@@ -107,13 +107,16 @@ def _owner_of(references: tuple[wire.Reference, ...]) -> Owner | None:
     return controller
 
 
-def _detached_from(meta: wire.Meta, owner: Owner | None) -> Owner | None:
+def _detached_from(meta: wire.PodMeta, owner: Owner | None) -> Owner | None:
     """The ReplicaSet from which a surge has taken the pod, unless it is back or another controller has adopted it."""
     if names.DETACHED_FROM not in meta.annotations or names.TEMPLATE_HASH in meta.labels:
         return None
-    match = _REPLICA_SET.fullmatch(meta.annotations[names.DETACHED_FROM])
-    former = _owner("ReplicaSet", match[1], match[2]) if match else None
-    return former if owner is None or owner == former or owner.kind == "Deployment" else None
+    if (match := _REPLICA_SET.fullmatch(meta.annotations[names.DETACHED_FROM])) is None:
+        return None
+    former = _owner("ReplicaSet", match[1], match[2])
+    if owner is None or owner == former:  # it has lost its Deployment, or else someone has copied the annotation
+        return former if any(entry.manager == names.DRAINLOG for entry in meta.managed_fields) else None
+    return former if (owner.kind, owner.name) == ("Deployment", former.name.rpartition("-")[0]) else None
 
 
 def _finished(status: wire.PodStatus) -> Instant | None:

@@ -84,6 +84,8 @@ def needs_of(pod: wire.Pod, damaged: bool) -> SchedulingConstraints:
         unmodelled.add(SCHEDULER_NAME)
     if spec.resource_claims:
         unmodelled.add("resourceClaims")
+    if spec.scheduling_group is not None:
+        unmodelled.add("schedulingGroup")
     if spec.scheduling_gates:
         unmodelled.add("schedulingGates")
 
@@ -231,8 +233,12 @@ def _requests(spec: wire.PodSpec, status: wire.PodStatus, unmodelled: set[str]) 
         for name, amount in resources_of(limits | spec.resources.requests, unmodelled).items():
             if name in ("cpu", "memory") or name.startswith("hugepages-"):
                 total[name] = amount
+        _raise_to(total, resources_of(status.allocated_resources, unmodelled))  # while the whole pod is being resized
     if spec.overhead:
         _add(total, resources_of(spec.overhead, unmodelled))
+    for served in status.extended_resource_claim_status.request_mappings:  # by a DRA driver, so no node lists it
+        total.pop(served.resource_name, None)
+        unmodelled.add("resourceClaims")
     return {name: min(amount, 2**63 - 1) for name, amount in sorted(total.items()) if amount}
 
 

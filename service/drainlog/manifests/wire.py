@@ -172,6 +172,7 @@ class PodSpec(Wire, frozen=True):
     scheduler_name: str = ""
     resource_claims: tuple[Present, ...] = ()
     scheduling_gates: tuple[Present, ...] = ()
+    scheduling_group: Present | None = None
 
 
 class Terminated(Wire, frozen=True):
@@ -195,6 +196,14 @@ class ContainerStatus(Wire, frozen=True):
     allocated_resources: Quantities = {}
 
 
+class RequestMapping(Wire, frozen=True):
+    resource_name: str = ""
+
+
+class ExtendedResourceClaim(Wire, frozen=True):
+    request_mappings: tuple[RequestMapping, ...] = ()
+
+
 class PodStatus(Wire, frozen=True):
     phase: str = ""
     nominated_node_name: str = ""
@@ -203,6 +212,8 @@ class PodStatus(Wire, frozen=True):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    allocated_resources: Quantities = {}
+    extended_resource_claim_status: ExtendedResourceClaim = ExtendedResourceClaim()
 
 
 class SpecFields(Wire, frozen=True):

@@ -246,6 +246,17 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
         "it is the only pod of {name}, and its successor would fit on no other node",
         f"add room, or annotate the pod {names.ON_DRAIN}=Evict if it may be down until there is some",
     ),
+    "lifeline": {
+        "room": Entry(
+            "it {role}, and would not come back on another node. Without it, drainlog could not give this node back",
+            "add room for it, or move it yourself. If drainlog is then down, `drainlog unmark` gives the node back",
+            Wait.FUTILE,
+        ),
+        "missing": Entry(
+            "it {role}, so it goes only once the pods before it are back, and {missing} is not",
+            "get the successor of {missing} Ready, or write it off with `drainlog resume`",
+        ),
+    },
     "only-pod": Entry(
         "it is the only Ready pod of {name}, and no second can run beside it: {obstacle}",
         f"run a second replica, or annotate the pod {names.SAFE_TO_EVICT}=true if it may be down while it moves",

@@ -95,6 +95,15 @@ class ClockSkew(Event, frozen=True):
     skew: Duration  # the API server's clock minus drainlog's
 
 
+class Lifelines(Event, frozen=True):
+    """What the leader cannot work without, of all that runs in the cluster."""
+
+    TYPE = "controller.lifelines"
+
+    database: tuple[str, ...] = ()  # the pods that serve it, as NAMESPACE/NAME
+    workloads: tuple[str, ...] = ()  # its own and a pooler's, of which any one Ready pod will do
+
+
 class WindowChanged(Event, frozen=True):
     """A window opened or closed. It is recorded, because time zone data changes and replay must not."""
 

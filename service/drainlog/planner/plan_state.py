@@ -12,7 +12,7 @@ from drainlog.model.policy import Offering
 from drainlog.planner.cost import Candidate, CostModel, candidate_of
 from drainlog.planner.inputs import PlanInput
 from drainlog.rules.placement.launches import over_limits
-from drainlog.rules.placement.reservations import vacate
+from drainlog.rules.pods.successors import vacate
 from drainlog.scheduling.new_nodes import add_machine
 from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.ranking import Ranking, labels_asked

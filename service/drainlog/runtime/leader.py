@@ -11,7 +11,9 @@ from msgspec.structs import replace
 
 from drainlog import engine
 from drainlog.errors import BadInput, Unreachable
+from drainlog.kube.answers import Rejected
 from drainlog.kube.client import Api
+from drainlog.kube.lifelines import find_lifelines
 from drainlog.kube.watch import Watch
 from drainlog.model import names
 from drainlog.model.actions import Action, Delete
@@ -290,12 +292,15 @@ class Leader:
 
     async def _check_surroundings(self, skew_known: asyncio.Event) -> None:
         api, clock, skewed = self._shared.api, self._clock, self._state.skewed
+        addresses = await self._writer.addresses()
         while True:
             try:
                 skew = await api.clock_skew(clock.now)
                 if abs(skew) > SECOND and clock.reconcile(skew, await api.clock_skew(clock.wall)):
                     skew = await api.clock_skew(clock.now)
                 uid = await api.cluster_uid()
+                if not skew_known.is_set():
+                    await self._note_lifelines(addresses)
             except (Unreachable, BadInput) as error:
                 if not skew_known.is_set():
                     log.warning("cannot reach the API server", cause=str(error))
@@ -309,3 +314,16 @@ class Leader:
                 self._inbox.post(ClockSkew(skew))
             skew_known.set()
             await asyncio.sleep(SKEW_CHECK_SECONDS)
+
+    async def _note_lifelines(self, addresses: tuple[str | None, str | None, str | None]) -> None:
+        """Once is enough, since a database that moves ends the term."""
+        try:
+            found = await find_lifelines(self._shared.api, *addresses)
+        except Rejected as error:
+            if error.status.denied_by_rbac:  # the watch on pods reports that
+                return
+            raise Unreachable(str(error)) from None
+        if found.database:
+            log.info("its database is in this cluster, and is moved last and only into room", pods=found.database)
+        if found != self._state.stored.leader.lifelines:
+            self._inbox.post(found)

@@ -29,6 +29,7 @@ RECONNECT_SECONDS = 0.5
 MAX_RELOAD_PAUSE_SECONDS = 16.0  # short, since deadlines wait this long once the log can be written again
 STOP_SECONDS = 5.0  # for a leader to record its last answers; the next one decides again what is left
 ABANDON_POLL_SECONDS = 0.1
+WAY_OUT = "Bring the database back. If it needs a node that drainlog has closed, `drainlog unmark` opens that."
 
 
 async def run_service(shared: Shared, url: str, cluster: str) -> None:
@@ -80,7 +81,7 @@ async def _terms(shared: Shared, url: str, cluster: str) -> None:
             if isinstance(error, BadInput) and (writer or not opened_before):
                 raise
             if str(error) != health.failure:
-                log.error("doing nothing until the log can be written", cause=str(error))
+                log.error("doing nothing until the log can be written", cause=str(error), remedy=WAY_OUT)
             health.problem = health.failure = str(error)
         finally:
             health.state, health.standing_by = None, False

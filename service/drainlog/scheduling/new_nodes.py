@@ -54,7 +54,7 @@ def add_machine(snapshot: ClusterSnapshot, offering: Offering, name: str) -> Nod
                     node=name,
                     owner=Owner("DaemonSet", daemons.name, daemons.uid),
                     labels=daemons.labels,
-                    needs=daemons.needs,
+                    needs=snapshot.daemon_needs(daemons),
                 )
             )
     return node

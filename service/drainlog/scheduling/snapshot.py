@@ -21,7 +21,7 @@ from drainlog.model.facts import (
 from drainlog.model.scheduling import PodTerm, Requirement, SchedulingConstraints, Selector, Toleration
 from drainlog.model.units import Resources
 from drainlog.scheduling.catalog import Catalog
-from drainlog.scheduling.domains import Domains, Match, bump
+from drainlog.scheduling.domains import Domains, Match, bump, bump_under
 from drainlog.scheduling.filters import NO_LOAD, Filter, Load, View
 from drainlog.scheduling.labels import Spend
 from drainlog.scheduling.shapes import PLANNED, Shape, ShapeKey, shape_key
@@ -65,6 +65,7 @@ class ClusterSnapshot:
         self._nominees: dict[str, dict[str, PodFact]] = {}  # the same, by that node first
         self._others: dict[tuple[Kind, str], Fact] = {}
         self._daemon_sets: dict[str, DaemonSetFact] = {}
+        self._daemon_sizes: dict[str, dict[tuple[tuple[str, int], ...], int]] = {}  # its pods' requests, by owner
         self._loads: dict[str, Load] = {}  # by node name, even before the node is known
         self._catalog = Catalog()
         self._domains = Domains(self.nodes, self._pods, spend)
@@ -167,6 +168,13 @@ class ClusterSnapshot:
                 found.append(daemons)
         return sorted(found, key=lambda daemons: (daemons.namespace, daemons.name, daemons.uid))
 
+    def daemon_needs(self, daemons: DaemonSetFact) -> SchedulingConstraints:
+        """Its template's, with what all its pods request beyond that, as a LimitRange, RuntimeClass or VPA adds."""
+        sizes, written = [dict(size) for size in self._daemon_sizes.get(daemons.uid, ())], daemons.needs.requests
+        least = {name: min(size.get(name, 0) for size in sizes) for size in sizes for name in size}
+        more = {name: amount for name, amount in sorted(least.items()) if amount > written.get(name, 0)}
+        return replace(daemons.needs, requests=written | more) if more else daemons.needs
+
     def filter_for(self, pod: PodFact, lenient: bool = False) -> Filter:
         """Makes the filter for one more pod, so remove it first.
 
@@ -264,6 +272,8 @@ class ClusterSnapshot:
             bump(load.ports, port, by)
         if pod.needs.claims:
             self._volumes.count_pod(pod, by)
+        if pod.owner and pod.daemon and not pod.uid.startswith(PLANNED):
+            bump_under(self._daemon_sizes, pod.owner.uid, tuple(pod.needs.requests.items()), by)
         if node := self.nodes.get(pod.node):
             self._domains.count(pod, node, by)
 

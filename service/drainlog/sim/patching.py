@@ -63,6 +63,7 @@ def manifest_of(fact: NodeFact | PodFact | NodeClaimFact, traits: Traits) -> Bod
             steering[NEVER_READY_ON] = traits.never_ready_on
         if fact.detached and fact.owner:
             owners, steering[names.DETACHED_FROM] = [], f"{fact.owner.name}/{fact.owner.uid}"
+            metadata["managedFields"] = [{"manager": names.DRAINLOG}]
         metadata |= {
             "namespace": fact.namespace,
             "annotations": fact.annotations | steering,

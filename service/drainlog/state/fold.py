@@ -13,6 +13,7 @@ from drainlog.model.inputs import (
     ClockSkew,
     ConditionChanged,
     ControllerStarted,
+    Lifelines,
     Removed,
     TurnCut,
     WatchEvent,
@@ -78,6 +79,8 @@ def _surroundings_changed(state: State, position: int, at: Instant, event: Event
             if state.skewed and stored.clock.skew > 0:
                 _postpone_waits(state, stored.clock.skew, at)
             stored.clock.skew = event.skew
+        case Lifelines():
+            stored.leader.lifelines = event
         case WindowChanged():
             others = [(window, is_open) for window, is_open in stored.clock.windows if window != event.window]
             stored.clock.windows = [*others, (event.window, event.open)]

@@ -5,7 +5,7 @@ from msgspec import field
 from drainlog.model import names
 from drainlog.model.decisions import CircuitBreaker
 from drainlog.model.facts import Kind, NodeClaimFact
-from drainlog.model.inputs import STUCK_AFTER
+from drainlog.model.inputs import STUCK_AFTER, Lifelines
 from drainlog.model.policy import Mode, Window
 from drainlog.model.rows import PolicyHistoryRow, ShortfallRow, WatchGapRow
 from drainlog.model.units import Duration, Instant
@@ -45,6 +45,7 @@ class Leader(Remembered):
     stuck_after: Duration = STUCK_AFTER
     outage_notice: Duration = 0
     surge_lacks: tuple[str, ...] = ()
+    lifelines: Lifelines = Lifelines()
 
 
 class Watches(Remembered):

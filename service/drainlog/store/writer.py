@@ -110,6 +110,13 @@ class Writer:
             self._led_from = self.head.position
             return True
 
+    async def addresses(self) -> tuple[str | None, str | None, str | None]:
+        """The address that it dialled, and the client's and the server's as Postgres sees them. None is a socket."""
+        async with self._call():
+            [(client, server)] = await self._conn.fetch("SELECT host(inet_client_addr()), host(inet_server_addr())")
+            peer = self._conn._transport.get_extra_info("peername")  # type: ignore[attr-defined]
+            return peer[0] if isinstance(peer, tuple) else None, client, server
+
     async def relief_offered(self) -> bool:
         async with self._call():
             return await self._candidate.relief_offered()

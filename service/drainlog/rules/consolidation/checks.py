@@ -11,6 +11,7 @@ from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import shortages, unavailable
 from drainlog.rules.placement.capacity import Room, RoomSearch
 from drainlog.rules.placement.launchable import offerings_for
+from drainlog.rules.pods.successors import vacate
 from drainlog.scheduling.new_nodes import add_machine
 from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.ranking import Ranking, labels_asked
@@ -142,7 +143,7 @@ def _crowded(state: State, node: Node, homes: Sequence[NodeFact], ctx: Context) 
     coming = [snapshot.nodes[name] for name in map(state.destination, keys) if name in snapshot.nodes]
     nodes = {fact.name: fact for fact in (*homes, *coming)}
     with snapshot.trial():
-        reservations.vacate(snapshot, node.fact, pods)
+        vacate(snapshot, node.fact, pods)
         roomy = Ranking(snapshot, nodes.values(), labels_asked(snapshot, pods)).place_with_ease(largest_first(pods))
     return None if roomy else Blocker("queued")
 
@@ -163,7 +164,7 @@ def _reschedule(state: State, sources: list[Node], homes: Sequence[NodeFact]) ->
     movers = [reservations.movers(state, source) for source in sources]
     ranking = Ranking(snapshot, homes, labels_asked(snapshot, (pod for pods in movers for pod in pods)))
     for source, pods in zip(sources, movers, strict=True):
-        reservations.vacate(snapshot, source.fact, [])
+        vacate(snapshot, source.fact, [])
         reservations.keep_surged(state, source, pods)
         if blocker := ranking.reschedule(pods, explain=True):
             return blocker

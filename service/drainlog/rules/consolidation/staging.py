@@ -6,6 +6,7 @@ from drainlog.model.facts import PodFact
 from drainlog.model.units import MINUTE, SECOND, Duration
 from drainlog.rules.consolidation.progress import pending_since
 from drainlog.rules.placement import reservations
+from drainlog.rules.pods.successors import vacate
 from drainlog.rules.pods.verdict import Verdict
 from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.ranking import Ranking, labels_asked, orders_to_try
@@ -42,7 +43,7 @@ def _order_if_tight(state: State, node: Node, pods: list[PodFact]) -> list[PodFa
     snapshot = state.snapshot
     with snapshot.trial():
         reservations.Reserved(state, but=node)
-        reservations.vacate(snapshot, node.fact, pods)
+        vacate(snapshot, node.fact, pods)
         reservations.keep_surged(state, node, pods)
         homes = [
             other.fact

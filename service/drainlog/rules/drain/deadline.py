@@ -45,7 +45,9 @@ def escalate(visit: Visit) -> list[Decision] | None:
 
 def _counts(state: State, node: Node, drain: Drain, case: Case, ctx: Context) -> bool:
     """Whether an extra reason may bring the deadline forward, which it may if it could start a drain here."""
-    if case.consolidates or case in (IN_PLACE, AT_RISK, ADOPTED):  # these are never in a hurry
+    if case is AT_RISK:
+        return stated_time(node) is not None and not node.fact.held
+    if case.consolidates or case in (IN_PLACE, ADOPTED):  # these are never in a hurry
         return False
     reason = case.reason
     if state.skewed:  # nothing new is believed, and nothing is taken back
@@ -59,6 +61,11 @@ def _counts(state: State, node: Node, drain: Drain, case: Case, ctx: Context) ->
     return not (closed and reason not in drain.extra_reasons) and node_blocker(state, node, case, ctx) is None
 
 
+def stated_time(node: Node) -> Instant | None:
+    """When the cloud takes the machine down for maintenance, if its notice says."""
+    return notice.at if (notice := node.notice) and not notice.urgent else None
+
+
 def policy_deadline(node: Node, reason: str, since: Instant) -> Deadline | None:
     period, field = grace_period(reason, node.policy.settings)
     source = f"{node.policy.title} {field}"
@@ -67,9 +74,12 @@ def policy_deadline(node: Node, reason: str, since: Instant) -> Deadline | None:
         period, source = request.period, f"Node/{node.name} {annotation}"
         if node.drain and reason in (clock := node.drain.deadline).asked_at:
             since = max(since, clock.asked_at[reason] + clock.lost.get(reason, 0))
-    if period is None:
+    usual = None if period is None else Deadline(since + period, source, period)
+    if reason == Reason.AT_RISK and node.notice and (at := stated_time(node)) and at > since:
+        stated = Deadline(at, f"Node/{node.name} {node.notice.sign}", at - since)
+        return min(stated, usual or stated)
+    if usual is None:
         return None
-    usual = Deadline(since + period, source, period)
     notices = emergencies(node.fact) if reason == Reason.INTERRUPTED else []
     return min((_by_notice(node, notice, since, usual) for notice in notices), default=usual)
 

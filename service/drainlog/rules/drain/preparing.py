@@ -8,13 +8,13 @@ from drainlog.model.blocker_catalogue import Wait
 from drainlog.model.blockers import describe
 from drainlog.model.decisions import Blocker, Decision, Evidence, Move, Phase
 from drainlog.model.policy import Reason
-from drainlog.model.units import MINUTE, SECOND, Duration
+from drainlog.model.units import MINUTE, SECOND, Duration, format_instant
 from drainlog.rules.blockers import add_blocker
 from drainlog.rules.consolidation.checks import recheck
 from drainlog.rules.drain import replacements
 from drainlog.rules.drain.cancel import asked_by_hand, make_way
 from drainlog.rules.drain.context import Trigger, Visit
-from drainlog.rules.drain.deadline import policy_deadline
+from drainlog.rules.drain.deadline import policy_deadline, stated_time
 from drainlog.rules.limits.allowed import disruptions_allowed, start_figures
 from drainlog.rules.placement.capacity import check_room
 from drainlog.rules.pods.protection import PDB
@@ -28,11 +28,14 @@ from drainlog.state.limits import LimitKind
 from drainlog.state.records import Drain
 
 PROPOSAL_WAIT: Duration = 15 * SECOND
+LAST_CALL: Duration = 5 * MINUTE  # before a cloud's maintenance, after which no replacement is waited for
 PDB_PATIENCE: Duration = 30 * MINUTE  # from the start of the phase
 
 
 def hurried(visit: Visit) -> Trigger | None:
-    """Moves on at once for an extra reason that waits for no replacement, or for a deadline that a person set."""
+    """Moves on at once for an extra reason that waits for no replacement, or for a time that a person or cloud set."""
+    if (at := stated_time(visit.node)) and visit.drain.started_at < at and visit.ctx.reached(at - LAST_CALL):
+        return Trigger("notice", {"at": format_instant(at)})
     urgent = any(
         SPECS[reason].urgent or (SPECS[reason].by_hand and policy_deadline(visit.node, reason, since))
         for reason, since in visit.drain.extra_reasons.items()

@@ -5,13 +5,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from drainlog.model import names
 from drainlog.model.decisions import Blocker, Move, Replacement
 from drainlog.model.facts import PodFact
-from drainlog.model.policy import OnDrain, Reason
+from drainlog.model.policy import ROLLOUT_REASONS, OnDrain, Reason
+from drainlog.model.scheduling import NAME_FIELD, Requirement
 from drainlog.model.units import Price
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import shortages
 from drainlog.rules.placement.launchable import offerings_for
+from drainlog.rules.pods.successors import in_need, vacate
 from drainlog.scheduling.destinations import Destinations
 from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.placing import Packing
@@ -88,7 +93,7 @@ class RoomSearch:
         reserved = self.reserve()
         with (homes := reserved.destinations).without(node.name):
             unseated = largest_first(reserved.guests.get(node.name, ()))
-            reservations.vacate(homes.snapshot, node.fact, pods + unseated)
+            vacate(homes.snapshot, node.fact, pods + unseated)
             reservations.keep_surged(self._state, node, pods)
             homes.pack(unseated)
             yield homes
@@ -102,10 +107,19 @@ def find_room(
     if blocker := search.promised(node):
         return blocker
     launcher = launches.Launcher(state, node, search.used(node), shortages(state, ctx), _must_go(reason))
+    if _needs_twin(state, node, reason) and isinstance(twin := _replace(state, node, search, launcher), Room):
+        return twin
     found = (_replace if one_for_one else _find)(state, node, search, launcher)
     if isinstance(found, Room) and not found.replacements and _strands_batch(state, node, search):
         return twin if isinstance(twin := _replace(state, node, search, launcher), Room) else found
     return found
+
+
+def _needs_twin(state: State, node: Node, reason: str) -> bool:
+    """Whether only a machine like the node is known to be room for one of its pods."""
+    if reason not in ROLLOUT_REASONS or names.INSTANCE_TYPE not in node.fact.labels:
+        return False
+    return any(_unchecked(state, pod) for pod in reservations.movers(state, node))
 
 
 def _strands_batch(state: State, node: Node, search: RoomSearch) -> bool:
@@ -143,10 +157,25 @@ def _replace(state: State, node: Node, search: RoomSearch, launcher: launches.La
         return twin
     if crowded := search.crowded(node):
         return crowded
-    pods = reservations.movers(state, node)
+    pods = _onto_twin(state, reservations.movers(state, node), twin)
     with search.vacated(node, pods) as homes:
         found = launcher.launch_for(homes, pods, [twin])
     return found if isinstance(found, Blocker) else Room(moves_of(pods, found[0]), found[1])
+
+
+def _unchecked(state: State, pod: PodFact) -> bool:
+    return bool(pod.needs.unmodelled and pod.needs.unchecked(state.snapshot.schedulers))
+
+
+def _onto_twin(state: State, pods: list[PodFact], twin: Replacement) -> list[PodFact]:
+    """Ties to the twin the pods with constraints that drainlog cannot check, since their own node met them."""
+    there = Requirement(NAME_FIELD, "In", (twin.key, state.destination(twin.key)))
+    tied = [
+        replace(pod, needs=replace(pod.needs, unmodelled=(), scheduler="", node_affinity=terms))
+        for pod in pods
+        if _unchecked(state, pod) and (terms := tuple((*term, there) for term in pod.needs.node_affinity or ((),)))
+    ]
+    return tied + [pod for pod in pods if not _unchecked(state, pod)]
 
 
 def _find(state: State, node: Node, search: RoomSearch, launcher: launches.Launcher) -> Room | Blocker:
@@ -176,9 +205,11 @@ def check_room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Mo
     """Finds nodes again for a drain in Proposed or Preparing, with no more machines than it has asked for."""
     _depend_on_room(ctx)
     pods = reservations.movers(state, node)
+    recorded, bound_at = {move.uid for move in drain.pods.moves}, state.stored.pods.bound_at
     if _must_go(drain.reason):
-        recorded, bound_at = {move.uid for move in drain.pods.moves}, state.stored.pods.bound_at
         pods = [pod for pod in pods if pod.uid in recorded or bound_at[pod.uid] > drain.started_at]
+    if drain.machines.replacements and all(pod.uid in recorded for pod in pods if _unchecked(state, pod)):
+        pods = _onto_twin(state, pods, drain.machines.replacements[0])
     if pods and (moves := _as_recorded(state, node, drain, pods)):
         return moves
     if blocker := reservations.promised(state).get(node.name):
@@ -187,7 +218,7 @@ def check_room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Mo
         return ()
     with state.snapshot.trial():
         homes = reservations.Reserved(state, but=node).destinations
-        reservations.vacate(homes.snapshot, node.fact, pods)
+        vacate(homes.snapshot, node.fact, pods)
         reservations.keep_surged(state, node, pods)
         for machine in reservations.expect_replacements(state, drain):
             homes.open(machine)
@@ -204,7 +235,7 @@ def check_room(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Mo
 def _as_recorded(state: State, node: Node, drain: Drain, pods: list[PodFact]) -> tuple[Move, ...]:
     """Confirms the recorded moves without a look at any other node. They left room for the drains before this one."""
     snapshot, reserved = state.snapshot, state.index.reservations
-    if node.name in reserved.expected or reservations.in_need(state, reserved.unplaced_since(drain.id)):
+    if node.name in reserved.expected or in_need(state, reserved.unplaced_since(drain.id)):
         return ()
     hints = reservations.hints_of(state, drain)
     by_uid = {pod.uid: pod for pod in pods}
@@ -212,7 +243,7 @@ def _as_recorded(state: State, node: Node, drain: Drain, pods: list[PodFact]) ->
         return ()
     placed = {uid: name for uid, name in hints.items() if uid in by_uid}
     with snapshot.trial():
-        reservations.vacate(snapshot, node.fact, pods)
+        vacate(snapshot, node.fact, pods)
         reservations.keep_surged(state, node, pods)
         for uid, name in placed.items():
             home = state.nodes.get(name)

@@ -8,18 +8,15 @@ from msgspec.structs import replace
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Move, Phase, Replacement
 from drainlog.model.facts import NodeFact, PdbFact, PodFact
-from drainlog.model.policy import OnDrain
 from drainlog.rules.pods import surge
-from drainlog.rules.reasons.due import waits_its_turn
+from drainlog.rules.pods.successors import in_need, leaving, vacate
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.reasons.manual import requested
 from drainlog.scheduling.destinations import Destinations
 from drainlog.scheduling.new_nodes import add_machine
 from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.shapes import PLANNED
-from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.cluster import State
-from drainlog.state.pod_rules import rule_for
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
 
@@ -28,16 +25,6 @@ def is_destination(node: Node) -> bool:
     fact = node.fact
     leaving = node.drain or node.deleting or requested(fact) or fact.closed
     return not leaving and fact.ready and node.initialized and not fact.unschedulable and not fact.held
-
-
-def leaving(state: State, nodes: Iterable[NodeFact]) -> set[str]:
-    """Names those of the nodes that are to go themselves, and so are a pod's last choice."""
-    planned, found = state.stored.plan.step_of, set()
-    for fact in nodes:
-        state.index.turn.spend(1)
-        if fact.name in planned or waits_its_turn(state, state.nodes[fact.name]):
-            found.add(fact.name)
-    return found
 
 
 def open_drains(state: State) -> list[tuple[Node, Drain]]:
@@ -69,25 +56,6 @@ def movers(state: State, node: Node) -> list[PodFact]:
     return largest_first(in_need(state, state.index.node_pods(node.name).movers))
 
 
-def in_need(state: State, pods: Iterable[PodFact]) -> list[PodFact]:
-    """Leaves out of some of `NodePods.movers` those that are awaited to their end, and volumes that will be lost."""
-    ctx, found = Context(state.stored.now), []
-    for pod in pods:
-        node = state.nodes.get(pod.node)
-        if node and rule_for(state, node, pod, ctx).action is not OnDrain.WAIT_COMPLETED:
-            found.append(_without_local_claims(state, pod) if node.policy.settings.discard_local_volumes else pod)
-    return found
-
-
-def _without_local_claims(state: State, pod: PodFact) -> PodFact:
-    def is_local(name: str) -> bool:
-        claim = state.index.pvcs.get((pod.namespace, name))
-        return bool(claim and (volume := state.index.pvs.get(claim.volume)) and volume.local)
-
-    claims = tuple(name for name in pod.needs.claims if not is_local(name))
-    return pod if claims == pod.needs.claims else replace(pod, needs=replace(pod.needs, claims=claims))
-
-
 def surged(state: State, node: Node) -> list[PodFact]:
     """Gives a detached copy of each pod that will still run when its successor is scheduled, and bears on where."""
     ctx, pdbs, found = Context(state.stored.now), state.of(PdbFact), []
@@ -108,14 +76,6 @@ def keep_surged(state: State, node: Node, pods: list[PodFact]) -> None:
     for copy in surged(state, node):
         if copy.uid in copies:
             state.snapshot.add(copy)
-
-
-def vacate(snapshot: ClusterSnapshot, node: NodeFact, pods: list[PodFact]) -> None:
-    """Takes the pods off the node and taints it. It stays, since it still counts as a domain for their spread."""
-    for pod in pods:
-        snapshot.remove(pod)
-    if not node.closed:
-        snapshot.add(node.tainted)
 
 
 def expect_replacements(state: State, drain: Drain) -> list[NodeFact]:

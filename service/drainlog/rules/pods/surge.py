@@ -26,6 +26,8 @@ def obstacle(state: State, pod: PodFact, pdbs: Sequence[PdbFact], ctx: Context) 
     deployment = state.index.workloads[pod.workload].deployment
     if deployment is None:
         return "no Deployment owns it"
+    if pod.subject() in state.stored.leader.lifelines.database:
+        return "it serves drainlog's database"
     if not deployment.surges:
         return "its Deployment's strategy allows no extra pod"
     for name in pod.needs.claims:

@@ -10,7 +10,7 @@ from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.policy import OnDrain, PodRule, Reason
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_duration
-from drainlog.rules.pods import filters, protection
+from drainlog.rules.pods import filters, lifelines, protection
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.replica import Replica
 from drainlog.rules.staleness import pod_rules_wait
@@ -76,7 +76,8 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
     unsure = pod_rules_wait(state, node) if ruled else None
     found: list[Verdict] = []
     going: dict[str, list[str]] = {}  # by workload
-    for pod in state.pods(node.name):
+    last = lifelines.lifelines(state, node, ctx) if drain and drain.own else {}
+    for pod in (*(pod for pod in state.pods(node.name) if pod.uid not in last), *last.values()):
         if not state.awaits(pod, ctx):
             found.append(Verdict(pod, Fate.LEFT if pod.left_by_drains and not pod.terminal else Fate.FINISHED))
             continue
@@ -102,11 +103,31 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
             wait = _operator(state, drain, pod, rule, ctx)
         elif fate is Fate.EVICT and rule and action is OnDrain.SURGE:
             fate, wait = Replica(state, node, pod, rule, going, ctx).fate(pdbs)
-        if fate in (Fate.EVICT, Fate.ANNOUNCE):
-            going.setdefault(pod.workload, []).append(pod.uid)
         verdict = Verdict(pod, fate, protections, pdbs, due, rule, wait, allowed)
+        if drain and pod.uid in last:
+            verdict = _as_lifeline(state, node, drain, verdict, found, ctx)
+        if verdict.fate in (Fate.EVICT, Fate.ANNOUNCE):
+            going.setdefault(pod.workload, []).append(pod.uid)
         found.append(verdict._replace(moving=True) if drain and _moving(state, drain, verdict, ctx) else verdict)
+    if any(verdict.awaited and verdict.force_at is None for verdict in found[-len(last) :] if last):
+        # A lifeline that stays needs its node's network and storage agents.
+        return [verdict._replace(force_at=None) if verdict.pod.daemon else verdict for verdict in found]
     return found
+
+
+def _as_lifeline(
+    state: State, node: Node, drain: Drain, verdict: Verdict, earlier: list[Verdict], ctx: Context
+) -> Verdict:
+    """Holds the pod back until it can go last and into room, past any deadline unless the machine goes anyway."""
+    unforced = verdict if node.interrupted else verdict._replace(force_at=None)
+    if verdict.fate not in (Fate.EVICT, Fate.ANNOUNCE, Fate.HELD):
+        return unforced
+    if any(each.awaited and not (each.pod.daemon or state.arrived_during(drain, each.pod)) for each in earlier):
+        return unforced._replace(fate=Fate.WAITING, wait=None)
+    if node.interrupted:
+        return verdict
+    wait = lifelines.obstacle(state, node, drain, verdict.pod, _overdue(state, drain, ctx), ctx)
+    return unforced._replace(fate=Fate.WAITING, wait=wait) if wait else verdict
 
 
 def _moving(state: State, drain: Drain, verdict: Verdict, ctx: Context) -> bool:
