@@ -5,6 +5,7 @@ from aiohttp import web
 
 from drainlog.errors import Unreachable
 from drainlog.kube import client, watch
+from drainlog.kube.answers import Rejected
 from drainlog.kube.stream import WatchReader
 from drainlog.kube.watch import _until_one_fails
 from drainlog.manifests.crd import policy_crd
@@ -69,6 +70,24 @@ async def test_the_list_of_pods_runs_beside_the_watch_and_never_undoes_it(cluste
     assert (await pods.next(Rechecked, 3)).uids == {kept, gone, new}
     assert [fact.uid for part in pods.of(Rechecked) for fact in part.facts] == [kept]
     assert not pods.of(WatchLost) and not pods.doubts.unconfirmed
+
+
+async def test_a_list_that_expires_is_made_again_no_later_than_the_watch_has_come(cluster, api, following, monkeypatch):
+    monkeypatch.setattr(watch, "DENIED_RETRY_SECONDS", 0)
+    kept = await create(cluster, pod("kept"))
+    cursor, pages, asked = (await cluster.get(PODS))["metadata"]["resourceVersion"], api.pages, []
+
+    async def expiring(*arguments):
+        asked.append(arguments)
+        if len(asked) == 1:
+            await create(cluster, pod("unseen"))
+            raise Rejected(410, b"", "")
+        async for page in pages(*arguments):
+            yield page
+
+    monkeypatch.setattr(api, "pages", expiring)
+    monkeypatch.setattr(watch.Watch, "_keep_up", lambda _: asyncio.Event().wait())  # it lags
+    assert (await following(api, Kind.POD, cursor).next(Rechecked, 2)).uids == {kept}
 
 
 async def test_a_cursor_from_the_future_leads_to_a_list(cluster, api, following):

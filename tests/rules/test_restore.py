@@ -5,13 +5,14 @@ from copy import copy
 import pytest
 from msgspec.structs import replace
 
-from drainlog.model.actions import Delete, Evict, Terminate
+from drainlog import engine
+from drainlog.model.actions import Delete, Evict, Surge, Terminate
 from drainlog.model.facts import Condition, Kind
-from drainlog.model.inputs import Answered, Rechecked, Removed, WatchLost, WatchSynced
+from drainlog.model.inputs import CONTRADICTED, Answered, Rechecked, Removed, WatchLost, WatchSynced
 from drainlog.model.rows import WatchGapRow
-from drainlog.state import fold
+from drainlog.state import checkpoint, fold
 from tests.rules.test_answers import DENIED, NODE, OK, POD, PROTECTED, TAINTED, draining, expiry
-from tests.scenario import START, hours, minutes, seconds
+from tests.scenario import START, deployment, drain, hours, minutes, node, seconds
 
 
 def whole(kind, since, *facts):
@@ -25,6 +26,30 @@ def test_an_interval_is_blind_only_if_the_list_differs(monkeypatch, found, blind
     bench.tell(WatchLost(Kind.NODE, "broken")).until(seconds(9)).tell(whole(Kind.NODE, seconds(8), *found))
     assert [row.blind for row in rows if isinstance(row, WatchGapRow) and row.until] == [blind]
     assert bench.state.current
+
+
+def contradicted(state, *pods):
+    since = state.stored.now + 1
+    entries = engine.step(state, [Rechecked(Kind.POD, since, pods, frozenset(pod.uid for pod in pods))], since).entries
+    return [entry.event for entry in entries if isinstance(entry.event, WatchLost)] == [
+        WatchLost(Kind.POD, CONTRADICTED, since)
+    ]
+
+
+def test_a_pod_that_serves_on_during_its_surge_contradicts_nothing(simulate):
+    app = deployment("web", start_after="1m")
+    run = simulate(node("a"), node("b", cpu=1), app, drain("5m", "a"), drain("5m", "b", "false"), duration="5m30s")
+    pods = list(run.pods.values())
+    assert run.events(Surge) and len(pods) == 2
+    assert not contradicted(run.state, *pods)
+    assert contradicted(run.state, pods[0])
+
+
+def test_a_value_that_the_log_cannot_hold_contradicts_nothing():
+    odd = replace(POD, annotations={"karpenter.sh/do-not-disrupt": "\ud800"})
+    state = draining(expiry(), odd).state
+    loaded = checkpoint.restore(checkpoint.VERSION, checkpoint.compress(checkpoint.encode(state)))
+    assert not contradicted(loaded, odd)
 
 
 def test_a_difference_among_pods_stops_everything_until_the_list_ends():

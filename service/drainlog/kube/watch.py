@@ -141,14 +141,12 @@ class Watch:
 
     async def _recheck_until_done(self, version: int, since: Instant) -> None:
         """Tries again by itself, since a list that fails is no reason to give up a healthy watch."""
-        expired = False
         while True:
             try:
-                await self._recheck(int(await self._latest_version()) if expired else version, since)
+                await self._recheck(max(version, int(self._cursor)), since)  # the first may have expired by now
                 break
             except DrainlogError as error:
                 self._log.warning("cannot compare the log with a list", cause=clean(str(error)))
-                expired = expired or (isinstance(error, Rejected) and error.status.code == 410)
                 await asyncio.sleep(DENIED_RETRY_SECONDS)
         self._overtaken = None
         self._doubts.unconfirmed.discard(self._kind)

@@ -68,7 +68,7 @@ def diff_input(state: State, item: Input) -> Iterator[Event]:
 def _rechecked(state: State, part: Rechecked) -> Iterator[Event]:
     """From the first difference to the end of the list, the view of that kind is stale."""
     known = state.facts[part.kind]
-    different = [fact for fact in part.facts if known.get(fact.uid) != fact]
+    different = [fact for fact in part.facts if _differs(known.get(fact.uid), fact)]
     if different or (part.uids is not None and (known.keys() - part.uids or _revived(state, part))):
         yield from diff_input(state, WatchLost(part.kind, CONTRADICTED, part.since))
     for fact in different:
@@ -103,9 +103,12 @@ def _differences(state: State, fact: Fact) -> Iterator[Event]:
             changes += [condition for condition in fact.conditions if condition not in old.conditions]
             for condition in changes:
                 yield ConditionChanged(fact.KIND, fact.uid, fact.subject(), fact.node_name(), condition=condition)
-        known = state.facts[fact.KIND][fact.uid]
-        if known != fact and to_json(known) != to_json(fact):  # the log cannot hold half a surrogate pair
+        if _differs(state.facts[fact.KIND][fact.uid], fact):
             yield fact
+
+
+def _differs(known: Fact | None, fact: Fact) -> bool:
+    return known != fact and to_json(known) != to_json(fact)  # the log cannot hold half a surrogate pair
 
 
 def _vanished(state: State, kind: Kind, present: frozenset[str]) -> Iterator[Removed]:
