@@ -7,6 +7,7 @@ services:
     command: [serve, --listen, ":8080", --retention, "${DRAINLOG_RETENTION:-Never}"]
     # A kubeconfig is readable only by its owner.
     user: ${DRAINLOG_USER:?set it to the output of id -u}
+    stop_grace_period: 45s
     environment:
       DRAINLOG_DATABASE_URL: postgresql://drainlog@postgres/drainlog
       # Not in the URL, where it would need escaping.

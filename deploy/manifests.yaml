@@ -697,7 +697,7 @@ spec:
       serviceAccountName: drainlog
       # Service links would add DRAINLOG_* variables, which is where options come from.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 15
+      terminationGracePeriodSeconds: 45
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

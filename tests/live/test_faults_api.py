@@ -77,11 +77,13 @@ async def test_a_drain_outlives_a_429_storm_silence_and_a_restart(cluster, drain
 
 
 @asynccontextmanager
-async def refusing_webhook(cluster, name):
-    """Refuses to let the pod of this name be evicted or deleted."""
+async def refusing_webhook(cluster, name, before=None):
+    """Refuses to let the pod of this name be evicted or deleted. `before` is awaited with each request."""
 
     async def review(request):
         asked = await request.json()
+        if before:
+            await before(asked["request"])
         verdict = {"allowed": asked["request"]["name"] != name, "status": {"code": 403, "message": REFUSAL}}
         answer = {key: asked[key] for key in ("apiVersion", "kind")}
         return web.json_response(answer | {"response": {"uid": asked["request"]["uid"], **verdict}})

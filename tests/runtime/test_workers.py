@@ -23,7 +23,9 @@ class Bench:
         self.answers = asyncio.Queue()
         for kind in (Evict, Delete):
             monkeypatch.setitem(workers.PERFORMERS, kind, self.perform)
-        self.workers = workers.Workers(None, lambda a: a.pod not in self.unwanted, lambda _, send: send(), self.answer)
+        self.workers = workers.Workers(
+            None, lambda a: a.pod not in self.unwanted, lambda _, send: send(), self.answer, set()
+        )
 
     async def perform(self, _, request):
         self.sent.append(request.pod)
@@ -64,7 +66,7 @@ async def test_the_taint_of_a_drain_passes_a_queue_of_a_plans_soft_taints(monkey
     monkeypatch.setitem(workers.PERFORMERS, SetMarks, perform)
     answers = asyncio.Queue()
     crew = workers.Workers(
-        None, lambda _: True, lambda _, send: send(), lambda request, _: answers.put_nowait(request.node)
+        None, lambda _: True, lambda _, send: send(), lambda request, _: answers.put_nowait(request.node), set()
     )
     for number in range(500):
         crew.submit(number, SetMarks(node=f"n{number}", node_uid="", rule="test", add=(Mark.PLANNED,)))

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import aiohttp
 import msgspec
@@ -71,6 +71,12 @@ class Transport:
         await self._credentials.close()
         for client in self._clients.values():
             await client.close()
+
+    def only_while(self, may_write: Callable[[], bool]) -> Self:
+        """Gives a view of the same connections with a gate of its own."""
+        view = copy.copy(self)
+        view.may_write = may_write
+        return view
 
     def check_write(self, request: str) -> None:
         """Raises `Withheld` unless this process may write. Call it just before each write, to a provider too."""

@@ -74,6 +74,7 @@ class Shared:
     notifications: Settings = field(default_factory=Settings)
     keep_namespaces: tuple[str, ...] = (names.DRAINLOG,)
     surge_lacks: tuple[str, ...] = ()
+    in_flight: set[asyncio.Task[None]] = field(default_factory=set)  # actions that have begun, in any term
 
     def started(self) -> ControllerStarted:
         return replace(
@@ -107,9 +108,11 @@ class Leader:
         self._cursors = writer.head.cursors if state.stored.leader.rules == shared.started().rules else {}
         self._inbox = Inbox(self._cursors)
         self._windows = WindowWatch()
-        self._confirmation = Confirmation(shared.api, state)
-        self._workers = Workers(shared.api, partial(still_wanted, state), self._confirmation.send, self._answered)
-        self._announcer = Announcer(shared.api, self._clock.now)
+        api = shared.api.only_while(self._may_write)
+        self._confirmation = Confirmation(api, state)
+        wanted = partial(still_wanted, state)
+        self._workers = Workers(api, wanted, self._confirmation.send, self._answered, shared.in_flight)
+        self._announcer = Announcer(api, self._clock.now)
         self._notifying = notifying
         self._forecaster = Forecaster(state, self._report_fault)
         self._forecast_at: Duration = -FORECAST_PAUSE  # by the clock's elapsed time
@@ -161,6 +164,11 @@ class Leader:
             await self._turn()
             for task in running:
                 task.cancel()
+
+    def _may_write(self) -> bool:
+        """Once this term is over it stays false, even if the replica leads again."""
+        health = self._shared.health
+        return health.state is self._state and health.leased and self._writer.connected
 
     async def _turn(self) -> None:
         health, state = self._shared.health, self._state

@@ -7,6 +7,7 @@ from contextlib import suppress
 import structlog
 
 from drainlog.errors import BadInput, DrainlogError, Unreachable
+from drainlog.kube.transport import WRITE_TIMEOUT_SECONDS
 from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND
 from drainlog.notify.protocol import Orders
@@ -59,13 +60,15 @@ async def run_service(shared: Shared, url: str, cluster: str) -> None:
             raise
     finally:
         watching.cancel()
+        if shared.in_flight:
+            log.info("waiting for the answers to requests in flight", actions=len(shared.in_flight))
+            await asyncio.wait(shared.in_flight, timeout=WRITE_TIMEOUT_SECONDS)
         with suppress(asyncio.CancelledError):
             await watching  # raises what made it fail
 
 
 async def _terms(shared: Shared, url: str, cluster: str) -> None:
     health = shared.health
-    shared.api.may_write = lambda: health.state is not None and health.leased
     uid = await shared.api.cluster_uid()
     await migrate(url)
     opened_before, reload_pause = False, RECONNECT_SECONDS

@@ -41,7 +41,11 @@ async def perform(api: Api, action: Action) -> Outcome:
 
 
 class Workers:
-    """Sends actions at their specs' rates. The rules bound the queues: one pending action for each target and slot."""
+    """Sends actions at their specs' rates. The rules bound the queues: one pending action for each target and slot.
+
+    An action that has begun is a task in `in_flight`, and outlives the workers. An eviction charges the PDB before it
+    deletes the pod, so to hang up on one can leave the pod in place, and its budget spent for two minutes.
+    """
 
     def __init__(
         self,
@@ -49,8 +53,9 @@ class Workers:
         wanted: Callable[[Action], bool],
         send: Callable[[Action, Callable[[], Awaitable[Outcome]]], Awaitable[Outcome]],
         answer: Callable[[Action, Answered], None],
+        in_flight: set[asyncio.Task[None]],
     ) -> None:
-        self._api, self._wanted, self._send, self._answer = api, wanted, send, answer
+        self._api, self._wanted, self._send, self._answer, self._in_flight = api, wanted, send, answer, in_flight
         self._queues = {spec: asyncio.Queue[tuple[int, Action]]() for spec in SPECS}
         self._closing = False
 
@@ -79,13 +84,18 @@ class Workers:
     async def _work(self, queue: asyncio.Queue[tuple[int, Action]], limiter: AsyncLimiter) -> None:
         while True:
             position, action = await queue.get()
-            outcome = Outcome(Result.WITHDRAWN)
             if self._sendable(action):
                 await limiter.acquire()
-                if self._sendable(action):
-                    outcome = await self._send(action, partial(perform, self._api, action))
-            self._answer(action, Answered(position, outcome))
+            self._in_flight.add(task := asyncio.create_task(self._carry_out(position, action)))
+            task.add_done_callback(self._in_flight.discard)
+            await asyncio.shield(task)
             queue.task_done()
+
+    async def _carry_out(self, position: int, action: Action) -> None:
+        outcome = Outcome(Result.WITHDRAWN)
+        if self._sendable(action):
+            outcome = await self._send(action, partial(perform, self._api, action))
+        self._answer(action, Answered(position, outcome))
 
     def _sendable(self, action: Action) -> bool:
         return not self._closing and self._wanted(action)

@@ -84,6 +84,11 @@ class Writer:
             yield writer
 
     @property
+    def connected(self) -> bool:
+        """Whether its session, and so any lock, still lasts as far as is known."""
+        return not self._conn.is_closed()
+
+    @property
     def checkpoint_age(self) -> Duration:
         """How often to save a checkpoint at least, since a partition can end only at one."""
         return parts.least_part_age(self.retention)
