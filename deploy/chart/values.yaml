@@ -39,6 +39,16 @@ replicas: 2
 resources:
   requests: {cpu: 250m, memory: 512Mi}
   limits: {memory: 2Gi}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []

@@ -18,8 +18,8 @@ async def helm():
 def render(helm):
     """The chart's objects for these values. Helm's complaint is raised as a ValueError."""
 
-    def objects(chart=CHART, /, **values):
-        command = [helm, *TEMPLATE, chart, "-f", "-"]
+    def objects(chart=CHART, /, *flags, **values):
+        command = [helm, *TEMPLATE, chart, *flags, "-f", "-"]
         done = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
         if done.returncode:
             raise ValueError(done.stderr)

@@ -87,6 +87,32 @@ def test_values_for_the_pod_reach_it(render):
     assert container["image"] == "team/drainlog:1"
 
 
+def test_the_security_contexts_can_be_changed_and_openshift_chooses_the_user(render):
+    def contexts(*flags, **values):
+        pod = one(render(CHART, *flags, **values), "Deployment")["spec"]["template"]["spec"]
+        return pod["securityContext"], pod["containers"][0]["securityContext"]
+
+    any_user, openshift = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}, "security.openshift.io/v1"
+    pod, container = contexts()
+    assert pod == any_user | dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), 65532)
+    assert contexts("--api-versions", openshift) == (any_user, container)
+    assert contexts("--api-versions", openshift, podSecurityContext={"fsGroup": 7})[0] == any_user | {"fsGroup": 7}
+    assert contexts(
+        podSecurityContext={"runAsUser": 1000, "runAsGroup": None, "fsGroup": None},
+        securityContext={"readOnlyRootFilesystem": False},
+    ) == (any_user | {"runAsUser": 1000}, container | {"readOnlyRootFilesystem": False})
+
+
+def test_the_databases_url_is_a_file_that_the_kubelet_keeps_up_to_date(render):
+    pod = one(render(database={"secret": "pg-app", "key": "uri"}), "Deployment")["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    [volume] = [each for each in pod["volumes"] if each.get("secret", {}).get("secretName") == "pg-app"]
+    [mount] = [each for each in container["volumeMounts"] if each["name"] == volume["name"]]
+    [item] = volume["secret"]["items"]
+    assert (item["key"], "subPath" in mount) == ("uri", False)  # a subPath is never updated
+    assert {"name": "DRAINLOG_DATABASE_URL", "value": f"file:{mount['mountPath']}/{item['path']}"} in container["env"]
+
+
 def test_a_cloud_identity_reaches_the_service_account_and_the_pod_but_not_the_selector(render):
     role, label = {"eks.amazonaws.com/role-arn": "arn:aws:iam::1:role/a"}, {"azure.workload.identity/use": "true"}
 

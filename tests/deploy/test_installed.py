@@ -34,6 +34,9 @@ async def install(cluster, objects):
 async def serve_as_the_pod(drainlog, objects):
     [container] = one(objects, "Deployment")["spec"]["template"]["spec"]["containers"]
     env = {variable["name"]: variable["value"] for variable in container["env"] if "value" in variable}
+    mounted = drainlog.folder / "database-url"  # stands for the Secret's volume
+    mounted.write_text(drainlog.database_url)
+    env["DRAINLOG_DATABASE_URL"] = f"file:{mounted}"
     flags = [*container["args"][1:], "--listen", "127.0.0.1:0"]  # the last --listen counts
     return await drainlog.serve(mode=None, user="chart", env=env, flags=flags)
 

@@ -60,6 +60,19 @@ async def test_a_wrong_password_or_unknown_database_is_bad_input(database_url, p
     assert "secret" not in message
 
 
+async def test_a_url_in_a_file_is_read_at_each_connection_and_nothing_else_in_it_is_quoted(database_url, tmp_path):
+    path = tmp_path / "url"
+    for unusable in (path, tmp_path, "/dev/zero"):
+        assert "is not a file" in await failure(f"file:{unusable}", BadInput)
+    for held in ("secret", "", database_url.replace("@", "secret@"), "postgres://me:secret/x@127.0.0.1/log"):
+        path.write_text(held)
+        assert "secret" not in await failure(f"file:{path}", BadInput)
+    path.write_text(f"{database_url}\r\n", "utf-8-sig")
+    async with connect(f"file:{path}") as conn:
+        assert await conn.fetchval("SELECT 1") == 1
+    assert redact(f"file:{path}") == redact(database_url)
+
+
 @pytest.mark.parametrize(("listening", "cause"), [(False, "Connection refused"), (True, "no answer in time")])
 async def test_no_answer_is_unreachable(monkeypatch, listening, cause):
     monkeypatch.setattr(database, "CONNECT_TIMEOUT_SECONDS", 0.2 if listening else 5)

@@ -1,6 +1,16 @@
 {{- /* After `helm upgrade --reuse-values`, a value that is newer than the installed chart has no default. */}}
 {{- $clusterAPI := .Values.clusterAPI | default dict }}
-{{- $notifications := .Values.notifications | default dict -}}
+{{- $notifications := .Values.notifications | default dict }}
+{{- $pod := dict "runAsNonRoot" true "runAsUser" 65532 "runAsGroup" 65532 "fsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- $pod = ternary .Values.podSecurityContext $pod (hasKey .Values "podSecurityContext") }}
+{{- $container := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
+{{- $container = ternary .Values.securityContext $container (hasKey .Values "securityContext") }}
+{{- /* OpenShift gives each namespace its own ids, and refuses the image's. */}}
+{{- range $id := list "runAsUser" "runAsGroup" "fsGroup" }}
+{{- if and ($.Capabilities.APIVersions.Has "security.openshift.io/v1") (eq (get $pod $id | int) 65532) }}
+{{- $pod = omit $pod $id }}
+{{- end }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -29,12 +39,7 @@ spec:
       # Service links would add DRAINLOG_* variables, which is where options come from.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 45
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{- toYaml $pod | nindent 8 }}
       affinity:
         podAntiAffinity:
           # Only preferred: with no second node to go to, an evicted replica would stay Pending and spend the PDB.
@@ -64,9 +69,8 @@ spec:
           env:
             - {name: DRAINLOG_MODE, value: {{ quote .Values.mode }}}
             - {name: DRAINLOG_CLUSTER, value: {{ quote .Values.cluster }}}
-            - name: DRAINLOG_DATABASE_URL
-              valueFrom:
-                secretKeyRef: {name: {{ quote .Values.database.secret }}, key: {{ quote .Values.database.key }}}
+            # A file, since the kubelet keeps that up to date when the password is rotated.
+            - {name: DRAINLOG_DATABASE_URL, value: "file:/etc/drainlog/database-url/url"}
             {{- if .Values.token.secret }}
             - name: DRAINLOG_TOKEN
               valueFrom:
@@ -110,12 +114,10 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: {{- toYaml $container | nindent 12 }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: database-url, mountPath: /etc/drainlog/database-url, readOnly: true}
             {{- if .Values.policies }}
             - {name: policies, mountPath: /etc/drainlog/policies, readOnly: true}
             {{- end }}
@@ -128,6 +130,10 @@ spec:
       volumes:
         # In memory, since Cluster Autoscaler does not move a pod with scratch space on disk.
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 256Mi}}
+        - name: database-url
+          secret:
+            secretName: {{ quote .Values.database.secret }}
+            items: [{key: {{ quote .Values.database.key }}, path: url}]
         {{- if .Values.policies }}
         - {name: policies, configMap: {name: {{ .Release.Name }}-policies}}
         {{- end }}

@@ -39,7 +39,10 @@ def setting(flags: str, help: str, metavar: str | None = None, panel: str | None
     return Option(*names, envvar=variable, help=help, metavar=metavar, rich_help_panel=panel, **details)
 
 
-_URL_HELP = "postgresql://USER:PASSWORD@HOST/DATABASE. Without it, an embedded Postgres under --data-dir serves."
+_URL_HELP = (
+    "postgresql://USER:PASSWORD@HOST/DATABASE, or file:PATH to read that from a file at each connection. "
+    "Without it, an embedded Postgres under --data-dir serves."
+)
 OUTPUT = setting("--output -o", "The format.", case_sensitive=False)
 
 DatabaseUrl = Annotated[str | None, setting("--database-url", _URL_HELP, "URL", _LOG)]

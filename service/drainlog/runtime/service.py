@@ -17,7 +17,7 @@ from drainlog.runtime.notifying import Notifying
 from drainlog.runtime.presence import identity, watch_for_other_leaders
 from drainlog.runtime.relief import follow_contact
 from drainlog.state.cluster import State
-from drainlog.store.database import reading
+from drainlog.store.database import reading_again
 from drainlog.store.log import checkpoint_position
 from drainlog.store.migrate import migrate
 from drainlog.store.states import load_state
@@ -145,7 +145,7 @@ async def _term(shared: Shared, writer: Writer, url: str) -> None:
 
 async def _load(shared: Shared, writer: Writer, url: str) -> tuple[State, tuple[int, int] | None]:
     async def load() -> tuple[State, tuple[int, int] | None]:
-        async with reading(url) as conn:
+        async with reading_again(url) as conn:
             state = await load_state(conn, writer.cluster, writer.head.position)
             return state, await checkpoint_position(conn, writer.cluster)
 

@@ -5,7 +5,7 @@ import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TypeAlias
 
 import asyncpg
@@ -53,6 +53,17 @@ async def reading(url: str, settings: Mapping[str, str] | None = None) -> AsyncI
         assert isinstance(conn, PooledReader)
         conn.settings = settings
         await require_schema(conn, url)
+        yield conn
+
+
+@asynccontextmanager
+async def reading_again(url: str, settings: Mapping[str, str] | None = None) -> AsyncIterator[Connection]:
+    """`reading`, for a server whose URL has worked. A refusal is then an outage, as while a password is rotated."""
+    async with AsyncExitStack() as stack:
+        try:
+            conn = await stack.enter_async_context(reading(url, settings))
+        except BadInput as error:
+            raise Unreachable(str(error)) from None
         yield conn
 
 

@@ -5,13 +5,16 @@ import logging
 import os
 import re
 import ssl
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from drainlog.errors import BadInput
 
 MAX_URL_CHARS = 4096
+IN_FILE = "file:"  # followed by the path of a file that holds the URL
 
 _SCHEME = re.compile(r"postgres(?:ql)?(?:\+asyncpg)?://")
 _PASSWORD_OPTION = re.compile(
@@ -73,6 +76,8 @@ class Address(NamedTuple):
 
 def redact(url: str) -> str:
     """Hides the password in a URL. Where a malformed URL leaves doubt, more is hidden."""
+    with suppress(BadInput):
+        url = _current(url)
     if len(url) > MAX_URL_CHARS:
         return f"a URL of {len(url)} characters"
     return _PASSWORD_BEFORE_HOST.sub(r"\1***@", _PASSWORD_OPTION.sub(r"\1\2***", url))
@@ -80,7 +85,7 @@ def redact(url: str) -> str:
 
 def parse_url(url: str) -> Address:
     """Raises ValueError for what is not a URL, and BadInput for a parameter that cannot be honoured."""
-    base, written = _split(url)
+    base, written = _split(_current(url))
     given = _defaults(written.get("service")) | written
     try:
         _check_demands(given)
@@ -94,6 +99,23 @@ def parse_url(url: str) -> Address:
         )
     except BadInput as error:
         raise BadInput(f"cannot use the database URL {redact(url)}: {error}") from None
+
+
+def _current(url: str) -> str:
+    """The URL itself, or what its file holds at this moment, so that a rotated password is used at once."""
+    if not url.startswith(IN_FILE):
+        return url
+    path = Path(url.removeprefix(IN_FILE))
+    try:
+        if not path.is_file():  # a pipe could not be read again
+            raise BadInput(f"cannot read the database URL from {path}: it is not a file. Check the path.")
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            held = file.read(2 * MAX_URL_CHARS).strip()
+    except OSError as error:
+        raise BadInput(f"cannot read the database URL from {path}: {error.strerror}.") from None
+    if not _SCHEME.match(held):  # it may be a bare password, so it is not quoted
+        raise BadInput(f"{path} holds no database URL. Write it like postgresql://USER:PASSWORD@HOST/DATABASE.")
+    return held
 
 
 def _split(url: str) -> tuple[str, dict[str, str]]:

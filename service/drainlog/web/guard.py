@@ -62,20 +62,13 @@ def guarded(host: str, token: str | None) -> web.Application:
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path in OPEN_PATHS:
-            return await handler(request)
-        if token:
-            if not hmac.compare_digest(_digest(_offered(request)), _digest(os.fsencode(token))):
-                advice = "Send it as `Authorization: Bearer TOKEN`, or as the password in a browser."
-                reply = refusal(request, 401, Problem(f"this needs the token that DRAINLOG_TOKEN sets. {advice}"))
-                reply.headers["WWW-Authenticate"] = 'Basic realm="drainlog", charset="UTF-8"'
-                return reply
-        elif not is_loopback(host):
-            return refusal(request, 403, Problem(LOCKED))
-        elif not is_loopback(_asked_host(request)):
-            cause = "the Host header is not a loopback address. To be reached by another name, set DRAINLOG_TOKEN."
-            return refusal(request, 403, Problem(cause))
-        return await handler(request)
+        denial = _denial(request, host, token)
+        if denial is not None and request.path not in OPEN_PATHS:
+            return denial
+        reply = await handler(request)
+        if denial is not None and reply.status != 200:  # a cause may quote a dependency, with its users and hosts
+            return refusal(request, reply.status, Problem("not ready. For the cause, send the token or see the output."))
+        return reply
 
     async def add_headers(_: web.Request, reply: web.StreamResponse) -> None:
         for name, value in HEADERS.items():
@@ -84,6 +77,21 @@ def guarded(host: str, token: str | None) -> web.Application:
     app = web.Application(middlewares=[guard])
     app.on_response_prepare.append(add_headers)
     return app
+
+
+def _denial(request: web.Request, host: str, token: str | None) -> web.Response | None:
+    if token:
+        if not hmac.compare_digest(_digest(_offered(request)), _digest(os.fsencode(token))):
+            advice = "Send it as `Authorization: Bearer TOKEN`, or as the password in a browser."
+            reply = refusal(request, 401, Problem(f"this needs the token that DRAINLOG_TOKEN sets. {advice}"))
+            reply.headers["WWW-Authenticate"] = 'Basic realm="drainlog", charset="UTF-8"'
+            return reply
+    elif not is_loopback(host):
+        return refusal(request, 403, Problem(LOCKED))
+    elif not is_loopback(_asked_host(request)):
+        cause = "the Host header is not a loopback address. To be reached by another name, set DRAINLOG_TOKEN."
+        return refusal(request, 403, Problem(cause))
+    return None
 
 
 def _digest(secret: bytes) -> bytes:

@@ -8,7 +8,7 @@ from typing import TypeVar
 import asyncpg
 
 from drainlog.errors import BadInput, Unreachable
-from drainlog.store.database import Connection, reading
+from drainlog.store.database import Connection, reading_again
 
 T = TypeVar("T")
 
@@ -23,11 +23,7 @@ _SETTINGS = {"jit": "off", "plan_cache_mode": "force_custom_plan", "application_
 @asynccontextmanager
 async def bounded_reading(url: str) -> AsyncIterator[Connection]:
     settings = {**_SETTINGS, "statement_timeout": f"{STATEMENT_SECONDS}s"}
-    async with AsyncExitStack() as stack:
-        try:
-            conn = await stack.enter_async_context(reading(url, settings))
-        except BadInput as error:  # a wrong password or schema is no fault of the request
-            raise Unreachable(str(error)) from None
+    async with reading_again(url, settings) as conn:
         try:
             yield conn
         except asyncpg.QueryCanceledError:
