@@ -62,7 +62,7 @@ async def test_a_failed_migration_leaves_no_tables_and_can_be_repeated(database_
     assert await migrate(database_url) == (None, REVISION)
 
 
-async def test_a_missing_older_or_later_schema_is_refused(database_url):
+async def test_a_missing_or_older_schema_is_refused(database_url):
     async def refused(message):
         for opening in (reading(database_url), Writer.open(database_url, "prod", "uid")):
             with pytest.raises(BadInput, match=message):
@@ -74,10 +74,6 @@ async def test_a_missing_older_or_later_schema_is_refused(database_url):
     async with connect(database_url) as conn:
         await conn.execute("UPDATE drainlog.schema_version SET version_num = '0000'")
         await refused("older schema.*`drainlog migrate`")
-        await conn.execute("UPDATE drainlog.schema_version SET version_num = '9999'")
-    await refused("later release")
-    with pytest.raises(BadInput, match="Upgrade drainlog"):
-        await migrate(database_url)
 
 
 async def test_every_relation_has_cluster_and_comments_and_the_reader_can_only_read_it(lead, conn):

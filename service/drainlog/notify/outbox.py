@@ -35,7 +35,7 @@ ON CONFLICT (cluster, key) DO UPDATE SET summary = excluded.summary, description
 _FORGET = "DELETE FROM drainlog.notifications WHERE cluster = $1 AND key = ANY($2)"
 _READ_UNTIL = f"SELECT {as_instant('read_until')} FROM drainlog.notification_cursors WHERE cluster = $1"
 _ADVANCE = f"""
-INSERT INTO drainlog.notification_cursors VALUES ($1, {as_timestamp("$2")})
+INSERT INTO drainlog.notification_cursors (cluster, read_until) VALUES ($1, {as_timestamp("$2")})
 ON CONFLICT (cluster) DO UPDATE SET read_until = excluded.read_until
 """
 _HEAD = f"""

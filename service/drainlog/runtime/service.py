@@ -10,6 +10,7 @@ from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.kube.transport import WRITE_TIMEOUT_SECONDS
 from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND
+from drainlog.model.versions import RULES_VERSION
 from drainlog.notify.protocol import Orders
 from drainlog.runtime.housekeeping import keep_house
 from drainlog.runtime.leader import HEARTBEAT, Leader, Shared, leased
@@ -147,6 +148,8 @@ async def _load(shared: Shared, writer: Writer, url: str) -> tuple[State, tuple[
     async def load() -> tuple[State, tuple[int, int] | None]:
         async with reading_again(url) as conn:
             state = await load_state(conn, writer.cluster, writer.head.position)
+            if state.stored.leader.rules > RULES_VERSION:
+                raise BadInput(f"a later release has led cluster {writer.cluster}. Upgrade drainlog, or restore a backup.")
             return state, await checkpoint_position(conn, writer.cluster)
 
     async def load_unless_abandoned() -> tuple[State, tuple[int, int] | None]:

@@ -40,7 +40,7 @@ async def connect(url: str) -> AsyncIterator[Connection]:
 
 @asynccontextmanager
 async def reading(url: str, settings: Mapping[str, str] | None = None) -> AsyncIterator[Connection]:
-    """A read-only connection to a database that has this release's schema. It may go through any pooler."""
+    """A read-only connection to a database that has this release's schema, or a later one. Any pooler will do."""
     settings = settings or {}
     async with _connected(url) as conn:
         if not await _pooled(conn, url):
@@ -120,24 +120,19 @@ async def query(conn: Connection, sql: str, *arguments: object) -> list[asyncpg.
         raise Unreachable(f"Postgres did not answer a query within {QUERY_TIMEOUT_SECONDS:g}s.") from None
 
 
-async def read_revision(conn: Connection, url: str) -> str | None:
-    """The schema's revision, or None if there is no schema. One from a later release is refused."""
+async def read_revision(conn: Connection) -> str | None:
+    """The schema's revision, or None if there is no schema."""
     try:
         rows = await query(conn, "SELECT version_num FROM drainlog.schema_version")
     except asyncpg.UndefinedTableError:
         return None
-    revision: str | None = rows[0][0] if rows else None
-    if revision is not None and revision > REVISION:
-        raise BadInput(
-            f"the database at {redact(url)} belongs to a later release: its schema is at revision {revision!r}, "
-            f"and this release knows {REVISION!r}. Upgrade drainlog."
-        )
-    return revision
+    return rows[0][0] if rows else None
 
 
 async def require_schema(conn: Connection, url: str) -> None:
-    revision = await read_revision(conn, url)
-    if revision != REVISION:
+    """Accepts a later release's schema too, since migrations only add."""
+    revision = await read_revision(conn)
+    if revision is None or revision < REVISION:
         found = f"an older schema (revision {revision!r})" if revision else "no drainlog schema"
         raise BadInput(f"the database at {redact(url)} has {found}. Run `drainlog migrate`.")
 

@@ -62,8 +62,8 @@ async def migrate(url: str) -> tuple[str | None, str]:
         try:
             await conn.execute(_SESSION)
             await query(conn, "SELECT pg_advisory_lock($1)", _LOCK_KEY)
-            before = await read_revision(conn, url)
-            if before != REVISION:
+            before = await read_revision(conn)
+            if before is None or before < REVISION:
                 await _upgrade(conn)
             await query(conn, _CREATE_READER)
             await query(conn, _GRANT_READER)
@@ -72,7 +72,7 @@ async def migrate(url: str) -> tuple[str | None, str]:
         except asyncpg.PostgresError as error:
             failure = BadInput if isinstance(error, asyncpg.SyntaxOrAccessError) else Unreachable
             raise failure(f"cannot migrate the database at {redact(url)}: {describe(error)}") from None
-    return before, REVISION
+    return before, max(before or REVISION, REVISION)
 
 
 def _require_suitable(conn: Connection, url: str) -> None:

@@ -61,8 +61,10 @@ async def rebuild(
             state, last_hash = await nearest_state(conn, cluster, after)
             chain, began = Chain(after, last_hash), state.stored.now
             for table in ROW_CLASSES:
-                key = ", ".join(ROW_CLASSES[table].KEY)
-                await conn.execute(f"CREATE TEMP TABLE {table} (LIKE drainlog.{table}, PRIMARY KEY (cluster, {key}))")
+                await conn.execute(
+                    f"CREATE TEMP TABLE {table} AS SELECT {_columns(table)} FROM drainlog.{table} WITH NO DATA; "
+                    f"ALTER TABLE pg_temp.{table} ADD PRIMARY KEY (cluster, {', '.join(ROW_CLASSES[table].KEY)})"
+                )
             await write_rows(conn, cluster, held_rows(state), "pg_temp")
             async for batches in read_batches(conn, cluster, after, head.position):
                 rows = [row for batch in batches for row in fold_batch(state, chain, batch)]
@@ -73,6 +75,11 @@ async def rebuild(
     return Rebuilt(head.position - after, [difference for difference in found if any(difference[1:])])
 
 
+def _columns(table: str, prefix: str = "") -> str:
+    """Those that this release knows. A later one may have added others."""
+    return ", ".join(f'{prefix}"{name}"' for name in ("cluster", *ROW_CLASSES[table].__struct_fields__))
+
+
 async def _compare(conn: Connection, cluster: str, table: str, after: int, began: int, *, mend: bool) -> Difference:
     live, folded = f"drainlog.{table} l", f"pg_temp.{table} f"
     same_key = " AND ".join(f"l.{name} = f.{name}" for name in ("cluster", *ROW_CLASSES[table].KEY))
@@ -80,12 +87,13 @@ async def _compare(conn: Connection, cluster: str, table: str, after: int, began
     covered = f"EXISTS (SELECT FROM {span} WHERE after = 0 OR {_COVERED[table]})"
     missing = f"FROM {folded} WHERE NOT EXISTS (SELECT FROM {live} WHERE {same_key})"
     extra = f"FROM {live} WHERE cluster = $1 AND {covered} AND NOT EXISTS (SELECT FROM {folded} WHERE {same_key})"
-    different = f"FROM {live} WHERE EXISTS (SELECT FROM {folded} WHERE {same_key} AND l::text <> f::text)"
+    changed = f"ROW({_columns(table, 'l.')})::text <> f::text"
+    different = f"FROM {live} WHERE EXISTS (SELECT FROM {folded} WHERE {same_key} AND {changed})"
     await conn.execute(f"ANALYZE pg_temp.{table}")
     counts = ", ".join(f"(SELECT count(*) {rows})" for rows in (missing, extra, different))
     [found] = await conn.fetch(f"SELECT {counts}", cluster)
     if mend and any(found):
         await conn.execute(f"DELETE {extra}", cluster)
         await conn.execute(f"DELETE {different}")
-        await conn.execute(f"INSERT INTO drainlog.{table} SELECT * {missing}")
+        await conn.execute(f"INSERT INTO drainlog.{table} ({_columns(table)}) SELECT * {missing}")
     return Difference(table, *found)
