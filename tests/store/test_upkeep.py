@@ -19,7 +19,7 @@ from drainlog.store.states import load_state
 from drainlog.store.upkeep import prune
 from drainlog.store.writer import Writer
 from tests.recorded import at, drainlog, execute, leading, stamp, store_as_led, tables
-from tests.scenario import EXAMPLES, simulate
+from tests.scenario import DO_NOT_DISRUPT, EXAMPLES, annotate, drain, node, pod, simulate
 
 CUTS = ("30m", "90m", "150m")  # before any drain, during that of web-a, and after batch-a's has begun
 STATE = checkpoint.compress(b"{}")
@@ -52,6 +52,33 @@ async def test_pruning_stops_at_the_time_and_at_an_open_drain_and_keeps_history(
     assert [row[0] for row in await execute(database_url, "SELECT position FROM drainlog.events ORDER BY 1")] == kept
     assert len(await execute(database_url, "SELECT FROM drainlog.checkpoints")) == 2
     assert await tables(database_url) == before
+
+
+@pytest.mark.parametrize(("notes", "phase", "before"), [({}, "Drained", "1h"), (DO_NOT_DISRUPT, "Draining", "7d1h")])
+async def test_a_drain_that_stays_open_does_not_turn_retention_off(database_url, notes, phase, before):
+    async def story():
+        return (await drainlog(database_url, "explain", "node/a", "-o", "json")).json
+
+    ticks = [annotate(f"{minute}m", "spare", {"drainlog.dev/hourly-price": str(minute)}) for minute in (20, 40, 60)]
+    given_back = annotate("2h", "a", {"drainlog.dev/drain": None})
+    parts = [node("a"), node("spare"), pod("p", "a", annotations=notes), drain("1m", "a"), ticks]
+    run = simulate(*parts, duration="90m")
+    await store_as_led(run, database_url, cuts=("10m", "30m"))
+    assert [row["phase"] for row in await execute(database_url, "SELECT phase FROM drainlog.drain_state")] == [phase]
+    told = await story()
+
+    pruned = await prune(database_url, "default", at(before))
+
+    assert (pruned.partitions, pruned.held_by, await story()) == (2, None, told)
+    async with Writer.open(database_url, "default", "uid") as writer:
+        assert await writer.try_lead()
+        for batch in simulate(*parts, given_back, duration="3h").simulation.controller.log:
+            if batch.entries and batch.entries[0].position > len(run.entries):
+                await writer.append(batch.entries, batch.rows, {})
+    assert await execute(database_url, "SELECT FROM drainlog.drain_state") == []
+    replayed = (await drainlog(database_url, "replay", "-o", "json")).json
+    assert (replayed["chainIntact"], replayed["mismatches"], replayed["decisions"] > 0) == (True, 0, True)
+    assert (await rebuild(database_url, "default", check=True)).differences == []
 
 
 async def test_a_pruned_log_replays_and_a_leader_goes_on_from_it(database_url, run):
@@ -127,7 +154,8 @@ async def test_a_prune_that_waits_for_a_query_does_not_hold_up_the_leader(url, c
 
 
 @pytest.mark.parametrize("example", sorted(path.name for path in EXAMPLES.glob("*.yaml")))
-async def test_rebuilt_tables_equal_the_live_ones_wherever_the_log_is_cut(database_url, example):
+async def test_rebuilt_tables_equal_the_live_ones_wherever_the_log_is_cut(database_url, example, monkeypatch):
+    monkeypatch.setattr(upkeep, "LONGEST_HOLD", 0)
     run = simulate(example)
     times = sorted({entry.at - run.start for entry in run.entries})
     await store_as_led(run, database_url, cuts=[f"{time}ms" for time in times[:: len(times) // 5 + 1]])

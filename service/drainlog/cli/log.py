@@ -92,7 +92,7 @@ async def prune(
     dry_run: Annotated[bool, setting("--dry-run", "Only say what would go.")] = False,
     output: Output = Format.TABLE,
 ) -> None:
-    """Drop old events, in whole partitions and never those of an open drain. The history tables stay.
+    """Drop old events, in whole partitions. A drain under way keeps its own 7 days longer. The history tables stay.
 
     Example: `drainlog log prune --retention 90d --dry-run`
     """

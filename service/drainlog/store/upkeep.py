@@ -7,13 +7,15 @@ from typing import NamedTuple
 import asyncpg
 
 from drainlog.errors import Unreachable
-from drainlog.model.units import SECOND, Duration, Instant
+from drainlog.model.decisions import Phase
+from drainlog.model.units import DAY, SECOND, Duration, Instant
 from drainlog.store.database import Connection, connect, describe, query, require_schema
 from drainlog.store.instants import as_instant
 from drainlog.store.log import latest_checkpoint, read_head
 from drainlog.store.states import expanded_sizes
 
 LOCK_WAIT: Duration = 30 * SECOND  # for queries and exports that are reading the log
+LONGEST_HOLD: Duration = 7 * DAY  # by which an open drain delays pruning. The checkpoint and the tables carry it on
 
 _LOCK = f"({int.from_bytes(b'drlp')}, id) FROM drainlog.clusters WHERE cluster = $1"
 _PARTS = f"""
@@ -21,7 +23,10 @@ SELECT p.part, {as_instant("c.at")} FROM drainlog.log_parts p
 LEFT JOIN drainlog.checkpoints c ON c.cluster = p.cluster AND c.position = p.part - 1
 WHERE p.cluster = $1 ORDER BY p.part
 """
-_OPEN_DRAINS = f"SELECT id, {as_instant('started_at')}, node FROM drainlog.drain_state WHERE cluster = $1 ORDER BY id"
+_UNDER_WAY = f"""
+SELECT id, {as_instant("started_at")}, node FROM drainlog.drain_state
+WHERE cluster = $1 AND phase <> '{Phase.DRAINED}' ORDER BY id
+"""
 # SKIP LOCKED, since the leader thins out checkpoints too, and a deadlock could end its term.
 _FORGET = """
 WITH parts AS (DELETE FROM drainlog.log_parts WHERE cluster = $1 AND part < $2)
@@ -71,7 +76,7 @@ async def prune(url: str, cluster: str, before: Instant, dry_run: bool = False) 
 
 
 async def _prune(conn: Connection, cluster: str, before: Instant, dry_run: bool) -> Pruned:
-    parts, drains = await query(conn, _PARTS, cluster), await query(conn, _OPEN_DRAINS, cluster)
+    parts, drains = await query(conn, _PARTS, cluster), await query(conn, _UNDER_WAY, cluster)
     if not parts:
         return Pruned(0, 0, 0, None, None)
     starts, held_by = [parts[0]], None
@@ -79,7 +84,8 @@ async def _prune(conn: Connection, cluster: str, before: Instant, dry_run: bool)
         first, at = part
         if at is None or at > before:
             break
-        if held_by := next((node for drain, began, node in drains if drain < first or began < at), None):
+        holders = (node for drain, began, node in drains if drain < first or began < at)
+        if at > before - LONGEST_HOLD and (held_by := next(holders, None)):
             break
         starts.append(part)
     first, starts_at = starts[-1]
