@@ -15,6 +15,16 @@ from tests.live.conftest import drainlog  # noqa: F401
 from tests.live.harness import COMMAND, run
 from tests.web.conftest import Site, serving
 from tests.web.test_stream import receive
+from tests.recorded import execute
+from drainlog.notify.protocol import Orders
+from drainlog.notify.settings import Settings
+from drainlog.runtime.clock import Clock
+from drainlog.runtime.health import Health
+from drainlog.runtime.metrics import Metrics
+from drainlog.runtime.notifying import Notifying
+from drainlog.runtime.policy_files import PolicyFiles
+
+NOTIFIER_CONNECTED = "SELECT FROM pg_stat_activity WHERE application_name = 'notifier'"
 
 
 def children(logs):
@@ -76,6 +86,43 @@ async def test_the_relay_passes_everything_on_and_replaces_a_child_that_has_gone
             await wait_for(answers, 60, "a new child")
             await has_ended(children(logs)[1])
     assert {line["event"] for line in logs} == {"console started"}
+
+
+async def test_a_console_or_a_notifier_that_hangs_is_replaced(log_url, monkeypatch):
+    def started():
+        return [line["pid"] for line in logs if line["event"].endswith(" started")]
+
+    async def both_replaced():
+        return len(started()) == 4
+
+    async def both_have_a_pulse():
+        return (await front.get("/")).status == 200 and await execute(log_url, NOTIFIER_CONNECTED)
+
+    app, console = guarded("127.0.0.1", None), relay.Relay("default")
+    console.attach(app)
+    console.database_url = log_url
+    metrics = Metrics(Health(Clock()), PolicyFiles(()))
+    notifier = Notifying(Orders(Settings(), f"{log_url}?application_name=notifier", "default", 0), metrics)
+    with capture_logs() as logs:
+        notifying = asyncio.create_task(notifier.run())
+        try:
+            async with serving(app) as front:
+                await wait_for(both_have_a_pulse, 60, "two children")
+                monkeypatch.setattr("drainlog.children.HUNG_SECONDS", 2)
+                await asyncio.sleep(3)
+                assert [line["event"] for line in logs if line["log_level"] != "info"] == []  # idle is not hung
+                for pid in (hung := started()):
+                    os.kill(pid, signal.SIGSTOP)
+                assert (await front.get("/")).status == 503
+                monkeypatch.undo()
+                for pid in hung:
+                    await has_ended(pid)
+                assert (await front.get("/")).status == 200
+                await wait_for(both_replaced, 60, "two new children")
+        finally:
+            notifying.cancel()
+        await has_ended(started()[2])
+    assert metrics.registry.get_sample_value("drainlog_notification_failures_total", {"receiver": "notifier"}) == 1
 
 
 async def test_the_console_command_needs_no_cluster_and_ends_cleanly(log_url):

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
-from drainlog.children import yield_to_the_controller
+from drainlog.children import keep_pulse, yield_to_the_controller
 from drainlog.errors import DrainlogError
 from drainlog.model.outlook import Outlook
 from drainlog.model.storable import to_json
@@ -28,13 +28,17 @@ async def _follow(stdin: asyncio.StreamReader, notifier: Notifier) -> None:
     os._exit(0)  # the leader has gone
 
 
-async def _run() -> None:
+async def _notify() -> None:
     stdin = asyncio.StreamReader(MAX_LINE_BYTES)
     await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(stdin), sys.stdin)
     orders = msgspec.json.decode(await stdin.readline(), type=Orders)
     async with connect(orders.database_url) as conn:
         notifier = await Notifier(conn, orders, _report).load()
         await asyncio.gather(_follow(stdin, notifier), notifier.run(lambda: time.time_ns() // 1_000_000))
+
+
+async def _run() -> None:
+    await asyncio.gather(keep_pulse(sys.stderr), _notify())
 
 
 def main() -> None:

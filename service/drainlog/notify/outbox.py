@@ -122,10 +122,10 @@ class Outbox:
         return all(d and d.resolved_at is not None and d.resolved_at + REPEAT_RESOLVED <= now for d in deliveries)
 
     async def _write(self, entries: list[Entry], forgotten: list[str], read_until: Instant) -> None:
-        async with self._conn.transaction():
-            for start in range(0, len(entries), _ROWS_AT_A_TIME):
-                rows = to_json(entries[start : start + _ROWS_AT_A_TIME]).decode()
-                await query(self._conn, _SAVE, self._cluster, rows)
-            await query(self._conn, _FORGET, self._cluster, forgotten)
-            await query(self._conn, _ADVANCE, self._cluster, read_until)
+        await query(self._conn, "BEGIN")  # `transaction` has no time limit. Any failure ends the process
+        for start in range(0, len(entries), _ROWS_AT_A_TIME):
+            await query(self._conn, _SAVE, self._cluster, to_json(entries[start : start + _ROWS_AT_A_TIME]).decode())
+        await query(self._conn, _FORGET, self._cluster, forgotten)
+        await query(self._conn, _ADVANCE, self._cluster, read_until)
+        await query(self._conn, "COMMIT")
         self._read_until = read_until

@@ -8,7 +8,7 @@ import threading
 
 import msgspec
 
-from drainlog.children import yield_to_the_controller
+from drainlog.children import keep_pulse, yield_to_the_controller
 from drainlog.web.app import console_app
 from drainlog.web.relay import Orders
 from drainlog.web.server import accepting
@@ -17,7 +17,7 @@ from drainlog.web.server import accepting
 async def _serve(orders: Orders) -> None:
     app = console_app(orders.database_url, orders.cluster, "127.0.0.1", orders.secret)
     async with accepting(app, [socket.socket(fileno=orders.socket)]):
-        await asyncio.Event().wait()
+        await keep_pulse(sys.stdout)
 
 
 def _die_with_parent() -> None:
