@@ -106,6 +106,16 @@ async def test_a_user_who_is_not_in_the_reader_role_queries_as_itself(database_u
     assert (await drainlog(database_url, "sql", "SELECT pg_read_file('PG_VERSION')")).status == 2
 
 
+@pytest.mark.parametrize("role", ["none", "drainlog_reader"])
+async def test_temporary_files_are_bounded_whatever_the_users_rights(incident, monkeypatch, role):
+    monkeypatch.setattr("drainlog.store.adhoc.MAX_SPILL_MIB", 8)
+    url, spilling = f"{incident}?role={role}", "SELECT count(*), pg_sleep(0.3) FROM generate_series(1, {})"
+    done = await drainlog(url, "sql", spilling.format(50_000_000), "--timeout", "5s")
+    assert (done.status, "temporary files (8 MiB at most)" in done.err) == (2, True), done.err
+    assert await execute(incident, "SELECT FROM pg_ls_tmpdir()") == []
+    assert (await drainlog(url, "sql", spilling.format(300_000), "-o", "json")).json[0]["count"] == 300_000
+
+
 async def test_blockers_that_overlap_count_once_toward_stuck_hours(database_url):
     priced = node("a", annotations={"drainlog.dev/hourly-price": "3"})
     pods = [pod(name, "a", annotations=DO_NOT_DISRUPT) for name in "xy"]

@@ -59,7 +59,7 @@ def sql(
     text = _from_stdin(adhoc.MAX_QUERY_CHARS) if query == "-" else query
     adhoc.check_query(text)
     result = run_with(
-        Log(database_url, data_dir).reader(), lambda conn: adhoc.run_query(conn, text, cluster, allowed, most)
+        Log(database_url, data_dir).database(), lambda url: adhoc.run_query(url, text, cluster, allowed, most)
     )
     if output is Format.JSON:
         names = _distinct(result.columns)

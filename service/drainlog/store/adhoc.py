@@ -6,6 +6,7 @@ gives the role up. So the query is also held to one SELECT that names no functio
 
 import asyncio
 import re
+from collections.abc import Coroutine
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -14,19 +15,36 @@ import msgspec
 
 from drainlog.errors import BadInput
 from drainlog.model.units import HOUR, SECOND, Duration, format_duration
-from drainlog.store.database import Connection, describe
+from drainlog.store.database import Connection, describe, query, reading
 
 MAX_QUERY_CHARS = 100_000
 MAX_TIMEOUT: Duration = HOUR
 MAX_ROWS = 1_000_000
 MAX_ROW_CHARS = 1_000_000
 MAX_RESULT_CHARS = 200_000_000
+MAX_SPILL_MIB = 512  # of temporary files, which share a disk with the log
 
 _PAGE_ROWS = 200
+_SPILL_POLL_SECONDS = 0.1
 _SETTINGS = """
 SELECT set_config('statement_timeout', $1, true), set_config('drainlog.cluster', $2, true),
        set_config('search_path', 'drainlog', true), set_config('TimeZone', 'UTC', true),
-       set_config('IntervalStyle', 'postgres', true), set_config('jit', 'off', true)
+       set_config('IntervalStyle', 'postgres', true), set_config('jit', 'off', true),
+       set_config('max_parallel_workers_per_gather', '0', true), set_config('temp_tablespaces', '', true)
+"""
+_LIMIT_SPILL = """
+DO $$ BEGIN
+    IF pg_size_bytes(current_setting('temp_file_limit')) NOT BETWEEN 0 AND {0}::bigint << 20 THEN
+        SET LOCAL temp_file_limit = '{0}MB';
+    END IF;
+EXCEPTION WHEN insufficient_privilege THEN NULL;
+END $$
+"""
+# Any user may measure the database's own tablespace, where the temporary files are. It is NULL if they have a limit.
+_UNLIMITED_SPACE = """
+SELECT CASE WHEN pg_size_bytes(current_setting('temp_file_limit')) NOT BETWEEN 0 AND $1::bigint << 20
+    THEN pg_tablespace_size(dattablespace) END
+FROM pg_database WHERE datname = current_database()
 """
 _BECOME_READER = """
 DO $$ BEGIN
@@ -67,21 +85,56 @@ def check_query(text: str) -> None:
         raise BadInput('a name written with U&"..." escapes could hide a function. Write it plainly.')
 
 
-async def run_query(conn: Connection, text: str, cluster: str, timeout: Duration, limit: int) -> Result:
+async def run_query(url: str, text: str, cluster: str, timeout: Duration, limit: int) -> Result:
     check_query(text)
+    async with reading(url) as conn:
+        return await _run(conn, url, text, cluster, timeout, limit)
+
+
+async def _run(conn: Connection, url: str, text: str, cluster: str, timeout: Duration, limit: int) -> Result:
     try:
         # The server's time-out holds even if this process is frozen, but it starts anew with each page.
         async with asyncio.timeout(timeout / SECOND), conn.transaction(readonly=True):
             await conn.execute(_SETTINGS, str(timeout), cluster)
             await _refuse_side_effects(conn, text)
+            await conn.execute(_LIMIT_SPILL.format(MAX_SPILL_MIB))
             await conn.execute(_BECOME_READER)
-            return await _select(conn, text, limit)
+            [(used,)] = await query(conn, _UNLIMITED_SPACE, MAX_SPILL_MIB)
+            selecting = _select(conn, text, limit)
+            return await (selecting if used is None else _within_space(selecting, url, used))
+    except asyncpg.ConfigurationLimitExceededError:
+        raise _spilled() from None
     except (TimeoutError, asyncpg.QueryCanceledError):
         raise BadInput(f"the query took longer than {format_duration(timeout)}. Raise --timeout.") from None
     except asyncpg.PostgresError as error:
         if conn.is_closed():
             raise
         raise BadInput(await _complaint(conn, text, error)) from None
+
+
+async def _within_space(selecting: Coroutine[object, object, Result], url: str, used: int) -> Result:
+    """Stands in for `temp_file_limit`, which only a superuser may set, by watching from a second connection."""
+    task = asyncio.create_task(selecting)
+
+    async def running() -> bool:
+        await asyncio.wait([task], timeout=_SPILL_POLL_SECONDS)
+        return not task.done()
+
+    try:
+        if await running():
+            async with reading(url) as watcher:
+                while await running():
+                    [(now,)] = await query(watcher, _UNLIMITED_SPACE, MAX_SPILL_MIB)
+                    if now - used > MAX_SPILL_MIB << 20:
+                        raise _spilled()
+        return task.result()
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+
+def _spilled() -> BadInput:
+    return BadInput(f"the query needs too much room for temporary files ({MAX_SPILL_MIB} MiB at most). Narrow it.")
 
 
 async def _refuse_side_effects(conn: Connection, text: str) -> None:
