@@ -1,12 +1,14 @@
 """What a real Alertmanager is told, in virtual time."""
 
 import re
+import time
 from pathlib import Path
 
 import pytest
 import yaml
 
 from drainlog.model import names
+from drainlog.model.units import MINUTE, SECOND, format_instant
 from drainlog.sandbox.client import wait_for
 from tests import scenario as s
 from tests.notify.playback import CONSOLE, lately, notified
@@ -114,6 +116,20 @@ async def test_what_came_and_went_during_an_outage_is_told_after_it(database_url
         assert await alertmanager.names() == ["Paused", *["PodForced"] * 120]
         [paused] = await alertmanager.alerts("DrainlogPaused")
         assert paused["annotations"]["summary"] == f"Policy web is paused (over since {log.stamp('11m')})"
+
+
+@pytest.mark.parametrize(("lead", "restarts"), [(SECOND, False), (20 * SECOND, True), (10 * MINUTE, False)])
+async def test_an_alert_ends_though_drainlogs_clock_leads(database_url, alertmanager, lead, restarts):
+    start = (int(time.time()) + 2) * SECOND + lead - 3 * MINUTE
+    pause = [s.apply("1m", s.policy(paused=True)), s.apply("2m", s.policy())]
+    run = s.simulate(s.policy(), s.node("a"), pause, start=format_instant(start), duration="3m")
+    async with notified(run, database_url, alertmanager_url=alertmanager.url) as log:
+        await log.until("90s")
+        assert await alertmanager.names() == ["Paused"]
+        if restarts:
+            await log.restart()
+        await log.until("3m")
+        assert (await alertmanager.names(), log.failures) == ([], [])
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ class Alertmanager:
     def __init__(self, endpoint: Endpoint, console_url: str, outbox: Outbox) -> None:
         self.endpoint, self._console_url, self._outbox = endpoint, console_url, outbox
         self._resend_at: Instant = 0
+        self._its_time: Instant | None = None  # by its own clock, at its last answer
 
     async def deliver(self, now: Instant) -> int:
         """Sends what is due, and returns how many requests that took."""
@@ -35,7 +36,9 @@ class Alertmanager:
         due = list((news | repeats).values())
         batches = [due[start : start + ALERTS_AT_A_TIME] for start in range(0, len(due), ALERTS_AT_A_TIME)]
         for batch in batches:
-            await post(self.endpoint, [self._alert(max(twins, key=_precedence), now) for twins in batch])
+            self._its_time = await post(
+                self.endpoint, [self._alert(max(twins, key=_precedence), now) for twins in batch]
+            )
             self._outbox.mark(name, (message for twins in batch for message in twins), now)
         if resending:
             self._resend_at = now + RESEND
@@ -44,11 +47,13 @@ class Alertmanager:
     def _alert(self, message: Message, now: Instant) -> dict[str, object]:
         notification, firing = message
         link, severity = self._console_url + notification.link, TRAITS[notification.kind].severity
+        # An end that is still to come by its clock resolves nothing: it keeps the later end that it has.
+        end = now + VALID if firing else max(now - VALID, min(now, self._its_time or now - RESEND))
         return {
             "labels": {"alertname": notification.kind, "severity": severity, **notification.labels},
             "annotations": {"summary": message.summary, "description": notification.description, "console": link},
-            "startsAt": format_instant(min(notification.since, now)),  # it refuses an end before the start
-            "endsAt": format_instant(now + VALID if firing else now),
+            "startsAt": format_instant(min(notification.since, now, end)),  # it refuses an end before the start
+            "endsAt": format_instant(end),
             "generatorURL": link,
         }
 

@@ -1,11 +1,12 @@
 """Posts JSON to a receiver. No error quotes its URL, its host or its answer, which may echo the request."""
 
 import re
+from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 
 from drainlog.kube import outbound
 from drainlog.kube.answers import read_retry_after
-from drainlog.model.units import MINUTE, Duration
+from drainlog.model.units import MINUTE, SECOND, Duration, Instant
 from drainlog.notify.settings import Endpoint
 
 TIMEOUT_SECONDS = 10.0
@@ -20,11 +21,13 @@ class NotDelivered(Exception):
         self.retry_after = retry_after
 
 
-async def post(endpoint: Endpoint, body: object) -> None:
+async def post(endpoint: Endpoint, body: object) -> Instant | None:
+    """Returns the time by the receiver's clock, rounded down to a second, if its answer has that."""
     try:
         async with outbound.post(endpoint.url, body, endpoint.token, TIMEOUT_SECONDS) as response:
             if 200 <= response.status < 300:
-                return
+                date = parsedate_tz(response.headers.get("Date", ""))
+                return mktime_tz(date) * SECOND if date else None
             answer = await response.content.read(200)
     except outbound.NoAnswer as error:
         raise NotDelivered(str(error)) from None
