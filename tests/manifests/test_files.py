@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drainlog.errors import BadInput
-from drainlog.manifests.files import MAX_FILE_BYTES, iter_documents, parse_documents
+from drainlog.manifests.files import MAX_FILE_BYTES, MAX_WHOLE_BYTES, iter_documents, parse_documents, read_text
 
 NODE = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}}
 TEXT = "# café\n" + yaml.safe_dump(NODE)
@@ -79,10 +79,28 @@ def test_a_bad_file_gets_its_cause(tmp_path, form):
 def test_a_missing_or_huge_file_is_refused_unread(tmp_path):
     with pytest.raises(BadInput, match="No such file"):
         list(iter_documents(tmp_path / "f"))
-    with (tmp_path / "f").open("wb") as sparse:
-        sparse.truncate(MAX_FILE_BYTES + 1)
-    with pytest.raises(BadInput, match="larger than 8 GiB"):
-        list(iter_documents(tmp_path / "f"))
+    for start, most in ((json.dumps([NODE] * 2000), MAX_FILE_BYTES), (f"{TEXT}---\n" * 2000, MAX_WHOLE_BYTES)):
+        with (tmp_path / "f").open("w") as sparse:
+            sparse.write(start)
+            sparse.truncate(most + 1)
+        with pytest.raises(BadInput, match=f"larger than {most // 2**30} GiB"):
+            list(iter_documents(tmp_path / "f"))
+
+
+@pytest.mark.parametrize("device", ["/dev/zero", "/dev/urandom"])
+def test_endless_bytes_are_refused_by_their_start(device, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda: pytest.fail("that would fill a disk, or memory"))
+    with pytest.raises(BadInput, match="not a text file"):
+        list(iter_documents(device))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+@pytest.mark.parametrize("shift", range(4))
+def test_a_large_text_is_not_refused_for_where_its_start_was_cut(tmp_path, monkeypatch, encoding, shift):
+    monkeypatch.setattr("drainlog.manifests.files.MAX_SMALL_BYTES", 70_000)
+    text = "x" * shift + "a rocket 🚀 for a café\n" * 4000
+    (tmp_path / "f").write_text(text, encoding)
+    assert read_text(tmp_path / "f", "CSV") == text
 
 
 def test_concatenated_json_on_standard_input(monkeypatch):

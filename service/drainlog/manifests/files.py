@@ -16,12 +16,14 @@ from drainlog.manifests.reshape import shown
 from drainlog.manifests.syntax import BadSyntax, text_of, yaml_documents
 
 MAX_FILE_BYTES = 8 * 2**30  # an indented JSON dump of 150,000 pods of 8 KB comes to a little over half of this
+MAX_WHOLE_BYTES = 2**30  # of anything but JSON in UTF-8, which alone is read an item at a time
 MAX_SMALL_BYTES = 4 * 2**20  # longer JSON is a dump: if it is damaged, YAML would take minutes to say so
 STDIN = "-"
 
 Contents = bytes | mmap.mmap
 
 _JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
+_MANIFESTS = "YAML or JSON"
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -49,7 +51,7 @@ def iter_documents(path: str | Path) -> Iterator[Document]:
     with _reading(path):
         files = [path] if str(path) == STDIN else _files(Path(path))
     for file in files:
-        yield from _documents(_contents(file), source_name(file))
+        yield from _documents(_contents(file, _MANIFESTS), source_name(file))
 
 
 def source_name(path: str | Path) -> str:
@@ -58,24 +60,32 @@ def source_name(path: str | Path) -> str:
 
 def read_text(path: str | Path, expected: str) -> str:
     """The text of a file or of standard input, in any usual encoding. `expected` names its format in an error."""
-    return _text(_contents(path), source_name(path), expected)
+    return _text(_contents(path, expected), source_name(path), expected)
 
 
-def _contents(path: str | Path) -> Contents:
+def _contents(path: str | Path, expected: str) -> Contents:
     """Reads a small file, and maps a large one. A large one from a pipe is first copied to a temporary file."""
     source = source_name(path)
     with _reading(path), ExitStack() as files:
         stream = sys.stdin.buffer if str(path) == STDIN else files.enter_context(Path(path).open("rb"))
         if len(part := stream.read(MAX_SMALL_BYTES + 1)) <= MAX_SMALL_BYTES:
             return part
+        if not _begins_as_text(part[: 2**16]):  # it may have no end
+            raise _not_text(source, expected)
+        most = MAX_FILE_BYTES if _JSON.match(part) else MAX_WHOLE_BYTES
         if str(path) == STDIN or not Path(path).is_file():
             pipe, stream = stream, files.enter_context(tempfile.TemporaryFile())
             while part:
                 stream.write(part)
-                _check_size(stream.tell(), source)
+                _check_size(stream.tell(), most, source)
                 part = pipe.read(MAX_SMALL_BYTES)
-        _check_size(stream.seek(0, os.SEEK_END), source)
+        _check_size(stream.seek(0, os.SEEK_END), most, source)
         return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _begins_as_text(start: bytes) -> bool:
+    readings = (text_of(start[: len(start) - cut]) for cut in range(4))  # one cut is between two characters
+    return any(text and "\0" not in text for text in readings)
 
 
 @contextmanager
@@ -110,14 +120,19 @@ def _files(path: Path) -> list[Path]:
     return files
 
 
-def _check_size(size: int, source: str) -> None:
-    if size > MAX_FILE_BYTES:
-        raise BadInput(f"{source}: it is larger than {MAX_FILE_BYTES // 2**30} GiB, which is the limit. Split it.")
+def _check_size(size: int, most: int, source: str) -> None:
+    if size > most:
+        limit = "the limit" if most == MAX_FILE_BYTES else "the limit for all but JSON in UTF-8"
+        raise BadInput(f"{source}: it is larger than {most // 2**30} GiB, which is {limit}. Split it.")
+
+
+def _not_text(source: str, expected: str) -> BadInput:
+    return BadInput(f"{source}: it is not a text file. Give {expected} in UTF-8, uncompressed.")
 
 
 def _text(contents: Contents, source: str, expected: str) -> str:
     if (text := text_of(bytes(contents))) is None:
-        raise BadInput(f"{source}: it is not a text file. Give {expected} in UTF-8, uncompressed.")
+        raise _not_text(source, expected)
     return text.replace("\xa0", " ")  # manifests copied from web pages are indented with no-break spaces
 
 
@@ -125,7 +140,7 @@ def _values(contents: Contents | str, source: str) -> Iterator[tuple[int, object
     """Each value of YAML or JSON, with the line on which its document starts."""
     if isinstance(contents, mmap.mmap) and _JSON.match(contents):
         return dump_values(contents)
-    text = contents if isinstance(contents, str) else _text(contents, source, "YAML or JSON")
+    text = contents if isinstance(contents, str) else _text(contents, source, _MANIFESTS)
     if re.match(r"\s*/[/*]", text):
         raise BadSyntax(None, "it starts with a // or /* comment, which neither JSON nor YAML has. Remove it.")
     if not re.match(_JSON.pattern.decode(), text):
