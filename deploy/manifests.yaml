@@ -699,11 +699,12 @@ spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: 45
       securityContext:
+        fsGroup: 65532
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       affinity:
         podAntiAffinity:
           # Only preferred: with no second node to go to, an evicted replica would stay Pending and spend the PDB.
@@ -723,9 +724,8 @@ spec:
           env:
             - {name: DRAINLOG_MODE, value: "observe"}
             - {name: DRAINLOG_CLUSTER, value: "default"}
-            - name: DRAINLOG_DATABASE_URL
-              valueFrom:
-                secretKeyRef: {name: "drainlog", key: "database-url"}
+            # A file, since the kubelet keeps that up to date when the password is rotated.
+            - {name: DRAINLOG_DATABASE_URL, value: "file:/etc/drainlog/database-url/url"}
             - name: DRAINLOG_TOKEN
               valueFrom:
                 secretKeyRef: {name: "drainlog", key: "token"}
@@ -754,13 +754,20 @@ spec:
               memory: 512Mi
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: database-url, mountPath: /etc/drainlog/database-url, readOnly: true}
       volumes:
         # In memory, since Cluster Autoscaler does not move a pod with scratch space on disk.
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 256Mi}}
+        - name: database-url
+          secret:
+            secretName: "drainlog"
+            items: [{key: "database-url", path: url}]
 ---
 # Source: drainlog/templates/admission.yaml
 # A kubelet may annotate its own Node. With drainlog's annotations it could have itself drained, or never drained.

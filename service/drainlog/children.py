@@ -47,6 +47,10 @@ class Child:
         child.send(orders)
         return child
 
+    @property
+    def alive(self) -> bool:
+        return self.process.returncode is None and not self.stdin.is_closing()
+
     def send(self, message: object) -> None:
         self.stdin.write(to_json(message) + b"\n")
 

@@ -6,6 +6,12 @@ class DrainlogError(Exception):
 
     exit_status = 1
 
+    def __init__(self, message: str, output: str = "") -> None:
+        """The message is one line. `output` is what another program has printed, and is shown below it."""
+        super().__init__(message)
+        for line in output.splitlines():
+            self.add_note(f"  {line}")
+
 
 class BadInput(DrainlogError):
     """A file, flag or name is wrong."""

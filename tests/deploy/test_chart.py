@@ -92,7 +92,10 @@ def test_the_security_contexts_can_be_changed_and_openshift_chooses_the_user(ren
         pod = one(render(CHART, *flags, **values), "Deployment")["spec"]["template"]["spec"]
         return pod["securityContext"], pod["containers"][0]["securityContext"]
 
-    any_user, openshift = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}, "security.openshift.io/v1"
+    any_user, openshift = (
+        {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "security.openshift.io/v1",
+    )
     pod, container = contexts()
     assert pod == any_user | dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), 65532)
     assert contexts("--api-versions", openshift) == (any_user, container)

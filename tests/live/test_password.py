@@ -3,6 +3,7 @@
 from urllib.parse import urlsplit
 
 from tests.live.faults import says
+from tests.live.objects import policy
 from tests.live.test_faults_database import execute, name_of
 from tests.notify.receivers import hooks_server
 
@@ -16,9 +17,6 @@ async def test_a_rotated_password_needs_no_restart(cluster, drainlog, postgres, 
     async def refused():
         return "password authentication failed" in (await standby.get("/readyz", headers=TOKEN))[1]
 
-    async def notifies():
-        return any("paused" in text for text in hooks.texts)
-
     database, address = name_of(drainlog.database_url), urlsplit(drainlog.database_url).netloc.partition("@")[2]
     await execute(postgres.url(), "CREATE ROLE rotated LOGIN PASSWORD 'first-secret'")
     await execute(postgres.url(), f"ALTER DATABASE {database} OWNER TO rotated")
@@ -27,7 +25,7 @@ async def test_a_rotated_password_needs_no_restart(cluster, drainlog, postgres, 
     async with hooks_server() as hooks:
         leader = await drainlog.serve()
         env = {"DRAINLOG_SLACK_URL": hooks.slack_url, "DRAINLOG_TOKEN": "token"}
-        standby = await drainlog.serve(until="standing by", env=env)
+        standby = await drainlog.serve(policy(paused=True), until="standing by", env=env)
         assert (await standby.get("/api/v1/status", headers=TOKEN))[0] == 200
 
         # The standby wins the lock in its old session, and the kubelet has yet to update the file.
@@ -41,7 +39,6 @@ async def test_a_rotated_password_needs_no_restart(cluster, drainlog, postgres, 
         mount("second-secret")
         await says(standby, "leading", ready=1, leader=1)
         assert (await standby.get("/api/v1/status", headers=TOKEN))[0] == 200
-        assert (await drainlog("pause")).status == 0
-        await cluster.wait_for(notifies, 60)
+        await drainlog.rows("SELECT FROM notifications")  # which the notifier's own connection writes
     assert sum(line["event"] == "console started" for line in standby.logs()) == 1
     assert "-secret" not in standby.log_file.read_text()

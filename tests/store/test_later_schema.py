@@ -2,11 +2,10 @@
 
 import pytest
 from msgspec.structs import replace
-from drainlog.model.log import Entry
 
 from drainlog import engine
+from drainlog.model.log import Entry
 from drainlog.model.policy import Mode
-from drainlog.state.cluster import State
 from drainlog.store import migrate as migrating
 from drainlog.store import schema
 from drainlog.store.database import REVISION, connect
@@ -24,7 +23,8 @@ WITH r AS (SELECT oid, relname, relkind FROM pg_class WHERE relnamespace = 'drai
 SELECT relname, concat_ws(' ', attname, format_type(atttypid, atttypmod), attnotnull, atthasdef, attidentity),
     attnotnull AND (NOT atthasdef OR relkind = 'p')  -- a new partition gets no defaults
 FROM r JOIN pg_attribute ON attrelid = r.oid AND attnum > 0 AND NOT attisdropped
-UNION SELECT relname, pg_get_constraintdef(c.oid), true FROM r JOIN pg_constraint c ON conrelid = r.oid AND contype <> 'n'
+UNION SELECT relname, pg_get_constraintdef(c.oid), true
+    FROM r JOIN pg_constraint c ON conrelid = r.oid AND contype <> 'n'
 UNION SELECT relname, pg_get_indexdef(indexrelid), true FROM r JOIN pg_index ON indrelid = r.oid AND indisunique
 UNION SELECT relname, pg_get_triggerdef(t.oid), true FROM r JOIN pg_trigger t ON tgrelid = r.oid
 UNION SELECT proname, pg_get_function_identity_arguments(oid) || pg_get_function_result(oid), false
@@ -47,7 +47,8 @@ async def test_every_migration_only_adds(database_url, monkeypatch):
         for number in range(FIRST_THAT_ONLY_ADDS - 1, int(REVISION) + 1):
             monkeypatch.setattr(migrating, "REVISION", f"{number:04}")
             await migrate(database_url)
-            assert breaks(before, after := await catalogue(conn)) == set(), f"migration {number:04}"
+            after = await catalogue(conn)
+            assert breaks(before, after) == set(), f"migration {number:04}"
             before = after
 
         for change in (
@@ -113,4 +114,4 @@ async def test_serve_starts_but_does_not_go_on_with_a_log_that_a_later_release_h
         started = engine.started(Mode.OBSERVE)
         await writer.append([Entry(1, 1, 1000, replace(started, rules=started.rules + 1))], [], {})
     refused = await live("serve", "--listen", "127.0.0.1:0", "--cluster", "upgraded")
-    assert (refused.status, "a later release has led cluster upgraded" in refused.err) == (2, True)
+    assert (refused.status, "a later release has led this cluster" in refused.err) == (2, True)

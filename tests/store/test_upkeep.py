@@ -63,7 +63,7 @@ async def test_a_drain_that_stays_open_does_not_turn_retention_off(database_url,
     given_back = annotate("2h", "a", {"drainlog.dev/drain": None})
     parts = [node("a"), node("spare"), pod("p", "a", annotations=notes), drain("1m", "a"), ticks]
     run = simulate(*parts, duration="90m")
-    await store_as_led(run, database_url, cuts=("10m", "30m"))
+    await store_as_led(run, database_url, cuts=("10m", "50m"))
     assert [row["phase"] for row in await execute(database_url, "SELECT phase FROM drainlog.drain_state")] == [phase]
     told = await story()
 

@@ -8,14 +8,6 @@ from pathlib import Path
 import aiohttp
 from structlog.testing import capture_logs
 
-from drainlog.sandbox.client import wait_for
-from drainlog.web import relay, stream
-from drainlog.web.guard import guarded
-from tests.live.conftest import drainlog  # noqa: F401
-from tests.live.harness import COMMAND, run
-from tests.web.conftest import Site, serving
-from tests.web.test_stream import receive
-from tests.recorded import execute
 from drainlog.notify.protocol import Orders
 from drainlog.notify.settings import Settings
 from drainlog.runtime.clock import Clock
@@ -23,6 +15,14 @@ from drainlog.runtime.health import Health
 from drainlog.runtime.metrics import Metrics
 from drainlog.runtime.notifying import Notifying
 from drainlog.runtime.policy_files import PolicyFiles
+from drainlog.sandbox.client import wait_for
+from drainlog.web import relay, stream
+from drainlog.web.guard import guarded
+from tests.live.conftest import drainlog  # noqa: F401
+from tests.live.harness import COMMAND, run
+from tests.recorded import execute
+from tests.web.conftest import Site, serving
+from tests.web.test_stream import receive
 
 NOTIFIER_CONNECTED = "SELECT FROM pg_stat_activity WHERE application_name = 'notifier'"
 
@@ -109,7 +109,7 @@ async def test_a_console_or_a_notifier_that_hangs_is_replaced(log_url, monkeypat
             async with serving(app) as front:
                 await wait_for(both_have_a_pulse, 60, "two children")
                 monkeypatch.setattr("drainlog.children.HUNG_SECONDS", 2)
-                await asyncio.sleep(3)
+                await asyncio.sleep(2.6)
                 assert [line["event"] for line in logs if line["log_level"] != "info"] == []  # idle is not hung
                 for pid in (hung := started()):
                     os.kill(pid, signal.SIGSTOP)

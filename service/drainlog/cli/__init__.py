@@ -113,8 +113,14 @@ def main() -> None:
     try:
         app(prog_name="drainlog")
     except DrainlogError as error:
-        notice(f"drainlog: {error}")
+        for line in (f"drainlog: {error}", *getattr(error, "__notes__", ())):
+            notice(line)
         sys.exit(error.exit_status)
+    except MemoryError:
+        notice(
+            "drainlog: out of memory. Allow it more, or give a large dump as JSON in UTF-8, which is not held whole."
+        )
+        sys.exit(2)
     except BrokenPipeError:  # as in `drainlog history | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     finally:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from drainlog.audit.timeline import Teller, lines
 from drainlog.cli.console import offer_until_stopped, serving_console
 from drainlog.cli.options import Kube, Log
-from drainlog.cli.output import print_timeline, say
+from drainlog.cli.output import print_timeline, say, say_lines
 from drainlog.cli.replay import print_report
 from drainlog.cli.serve import service
 from drainlog.errors import Unreachable
@@ -89,7 +89,7 @@ async def _simulated_incident(url: str | None) -> "Report":
     from drainlog.sim.script import play
     from drainlog.state.cluster import State
 
-    say(f"\n{incident.STORY}\n")
+    say_lines(f"\n{incident.STORY}\n")
     simulation = play(incident.as_scenario(), Mode.MANAGE, say)
     print_timeline(lines(simulation.entries), simulation.world.start)
     if url:
@@ -112,8 +112,9 @@ async def _live_incident(cluster: "Cluster", url: str, console: str | None) -> N
                 while shared.health.not_ready() and not serving.done():
                     await asyncio.sleep(POLL_SECONDS)
                 if console:  # not sooner, since it has no cluster to show until the first commit
-                    say(f"\nWatch the drain in the console, at {console}/", "bold")
-                say(f"\n{incident.STORY}\n")
+                    say()
+                    say(f"Watch the drain in the console, at {console}/", "bold")
+                say_lines(f"\n{incident.STORY}\n")
                 await cluster.apply(incident.POLICY)
                 await _tell_from_the_log(url, serving)
         except TimeoutError:

@@ -43,8 +43,10 @@ def _print(report: "LintReport") -> None:
             if finding.examples and [finding.subject.partition("/")[2]] != finding.examples:
                 more = finding.count - len(finding.examples)
                 say(f"  Affects {', '.join(finding.examples)}" + (f" and {more:,} more" if more else ""))
-            say(f"  Fix     {finding.fix}\n")
+            say(f"  Fix     {finding.fix}")
+            say()
         if len(findings) > _LISTED_PER_CODE:
-            say(f"... and {len(findings) - _LISTED_PER_CODE:,} more {code}; --output json lists them all.\n")
+            say(f"... and {len(findings) - _LISTED_PER_CODE:,} more {code}; --output json lists them all.")
+            say()
     scope = f"{count(report.nodes, 'node')} and {count(report.pods, 'pod')}"
     say(f"{count(report.errors, 'error')} and {count(report.warnings, 'warning')} in {scope}.", "bold")

@@ -1,7 +1,7 @@
 """`drainlog matrix`."""
 
 from drainlog.cli.options import Format, Output, PolicyFiles
-from drainlog.cli.output import emit_json, notice, print_table, say
+from drainlog.cli.output import emit_json, notice, print_table, say, say_lines
 from drainlog.cli.present import given_policies
 from drainlog.model.policy import Mode
 
@@ -41,4 +41,4 @@ def matrix(policy: PolicyFiles = None, output: Output = Format.TABLE) -> None:
         if table.pod_rules:
             print_table([heading.upper() for heading in rule_matrix.HEADINGS], (row.cells() for row in table.pod_rules))
             say()
-    say(_LEGEND, "dim")
+    say_lines(_LEGEND, "dim")

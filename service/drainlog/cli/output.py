@@ -40,11 +40,18 @@ def emit(output: Format, report: T, print_text: Callable[[T], None]) -> None:
 
 
 def say(text: str = "", style: str = "") -> None:
-    console.print(Text("\n".join(map(printable, text.split("\n"))), style), soft_wrap=True)
+    """Prints one line. A newline in it is escaped, since it may have come from the cluster."""
+    console.print(Text(printable(text), style), soft_wrap=True)
+
+
+def say_lines(text: str, style: str = "") -> None:
+    """Prints several lines, of drainlog's own words or of text that has been escaped already."""
+    for line in text.split("\n"):
+        say(line, style)
 
 
 def notice(text: str) -> None:
-    errors.print("\n".join(map(printable, text.split("\n"))))
+    errors.print(printable(text))
 
 
 def only_news(tell: Callable[[str], None]) -> Callable[[list[str]], None]:

@@ -47,7 +47,9 @@ async def pause(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> No
             say(f"Policy {name} is paused, until `drainlog resume {name}`.")
         policies = [each for each in report.policies if name in (each.name, EVERYTHING)]
         if beyond := [text for each in policies for text in each.beyond]:
-            say("\n  ".join(["The pause does not stop these nodes:", *beyond]))
+            say("The pause does not stop these nodes:")
+            for text in beyond:
+                say(f"  {text}")
         if any(each.interrupts for each in policies):
             say("A node that is interrupted is still drained. `drainlog hold NODE` stops that too.")
 

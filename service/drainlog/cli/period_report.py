@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from drainlog.cli import options
 from drainlog.cli.options import From, Log, To, setting
-from drainlog.cli.output import emit_json, print_details, print_table, say
+from drainlog.cli.output import emit_json, print_details, print_table, say, say_lines
 from drainlog.cli.signals import run_with
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def report(
     if output is Format.JSON:
         emit_json(found)
     elif output is Format.MARKDOWN:
-        say(as_markdown(found))
+        say_lines(as_markdown(found))
     else:
         _print_report(found)
 
@@ -68,7 +68,8 @@ def _print_report(found: "PeriodReport") -> None:
         say()
         print_details([(label, f"{value} ({detail})") for label, value, detail in figures(found.totals)])
     for section in sections(found):
-        say(f"\n{section.title}", "bold")
+        say()
+        say(section.title, "bold")
         print_table([each.upper() for each in section.headings], ([cell or None for cell in r] for r in section.rows))
         if section.omitted:
             say(f"... and {section.omitted:,} more; raise --limit to see them.")

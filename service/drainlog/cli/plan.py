@@ -53,7 +53,9 @@ def _print(report: "ClusterPlan", now: Instant, everything: bool) -> None:
         _print_node(plan, now)
     if staying:
         print_table(("STAYS", "WHY"), [(plan.node, _why_it_stays(plan)) for plan in staying[:_LISTED]])
-        say(f"... and {len(staying) - _LISTED:,} more.\n" if len(staying) > _LISTED else "")
+        if len(staying) > _LISTED:
+            say(f"... and {len(staying) - _LISTED:,} more.")
+        say()
     for schedule in report.schedules:
         say(f"Policy {schedule.policy}: {schedule.text}.")
     for gap in report.price_gaps:

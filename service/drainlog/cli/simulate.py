@@ -73,7 +73,8 @@ def _resolve_example(file: Path) -> Path:
 def _tell(simulation: "Simulation", summary: "Summary") -> None:
     world = simulation.world
     print_timeline(lines(simulation.entries), world.start)
-    say(f"\nAfter {format_duration(world.clock.now - world.start)} from {format_instant(world.start)}", "bold")
+    say()
+    say(f"After {format_duration(world.clock.now - world.start)} from {format_instant(world.start)}", "bold")
     say(f"  Nodes     {summary.nodes_terminated} terminated, {summary.nodes_launched} launched")
     say(f"  Pods      {summary.evictions} evicted, {summary.forced_deletions} deleted by force")
     say(f"  Pending   {format_duration(world.meter.pending_time)}, summed over pods")

@@ -89,7 +89,9 @@ async def unmark(kube: Kube, dry_run: Annotated[bool, Option("--dry-run", help="
     for subject, marks, failures, requests, note in found:
         if marks:
             verb = "would remove" if dry_run else "could not remove all of" if failures else "removed"
-            say(f"{subject}: {verb} {', '.join(marks)}" + "".join(f"\n  {failure}" for failure in failures))
+            say(f"{subject}: {verb} {', '.join(marks)}")
+            for failure in failures:
+                say(f"  {failure}")
         if note:
             say(f"{subject}: {note}")
         if "deadline" in marks:

@@ -74,15 +74,18 @@ def whatif(
 
 def _print(comparison: "Comparison") -> None:
     start, end = to_instant(comparison.start), to_instant(comparison.end)
-    say(f"{roughly(end - start)}, from {format_instant(start)} to {format_instant(end)}\n", "bold")
+    say(f"{roughly(end - start)}, from {format_instant(start)} to {format_instant(end)}", "bold")
+    say()
     print_table(
         ("", "HAPPENED", "SIMULATED, RECORDED POLICY", "SIMULATED, NEW POLICY", "CHANGE"),
         [(title, *_cells(comparison, name, written)) for title, name, written in _ROWS],
     )
-    say("\nThe first two columns differ by the simulator's error, and the next differs by the policy.")
+    say()
+    say("The first two columns differ by the simulator's error, and the next differs by the policy.")
     if any(change.withheld for change in comparison.changes.values()):
         say("A comparison is withheld where that error is larger than the difference.")
-    say("\nWhat this cannot know", "bold")
+    say()
+    say("What this cannot know", "bold")
     for text in comparison.cannot_know:
         say(f"  - {text}")
 

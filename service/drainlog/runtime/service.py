@@ -149,7 +149,7 @@ async def _load(shared: Shared, writer: Writer, url: str) -> tuple[State, tuple[
         async with reading_again(url) as conn:
             state = await load_state(conn, writer.cluster, writer.head.position)
             if state.stored.leader.rules > RULES_VERSION:
-                raise BadInput(f"a later release has led cluster {writer.cluster}. Upgrade drainlog, or restore a backup.")
+                raise BadInput("a later release has led this cluster. Upgrade drainlog, or restore a backup.")
             return state, await checkpoint_position(conn, writer.cluster)
 
     async def load_unless_abandoned() -> tuple[State, tuple[int, int] | None]:

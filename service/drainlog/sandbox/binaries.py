@@ -80,7 +80,8 @@ async def fetch(toolset: Toolset) -> Path:
     except Exception as error:  # rattler's errors share no base class
         raise Unreachable(
             f"Found no usable {programs} on this machine, and could not fetch {specs} from {CHANNEL} into {cache}: "
-            f"{str(error).strip()}\nCheck the network and DRAINLOG_CACHE_DIR, or install the programs on PATH."
+            f"{' '.join(str(error).split())}. "
+            "Check the network and DRAINLOG_CACHE_DIR, or install the programs on PATH."
         ) from error
     return prefix / "bin"
 

@@ -179,7 +179,7 @@ class PostgresServer:
 
     def _failure(self, what: str) -> Unreachable:
         tail = self._log.read_bytes()[-LOG_TAIL_BYTES:].decode(errors="replace").strip()
-        return Unreachable(f"Postgres in {self.directory} {what}. Mend this, or pass --database-url:\n{tail}")
+        return Unreachable(f"Postgres in {self.directory} {what}. Mend this, or pass --database-url:", tail)
 
 
 def _major_version(binaries: Path) -> int:

@@ -60,4 +60,4 @@ class Processes:
         for name, process in self._running.items():
             if process.poll() is not None:
                 tail = (self._root / f"{name}.log").read_bytes()[-LOG_TAIL_BYTES:].decode(errors="replace")
-                raise Unreachable(f"The local {name} exited with status {process.returncode}:\n{tail}")
+                raise Unreachable(f"The local {name} exited with status {process.returncode}:", tail)

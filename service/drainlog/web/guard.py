@@ -67,7 +67,9 @@ def guarded(host: str, token: str | None) -> web.Application:
             return denial
         reply = await handler(request)
         if denial is not None and reply.status != 200:  # a cause may quote a dependency, with its users and hosts
-            return refusal(request, reply.status, Problem("not ready. For the cause, send the token or see the output."))
+            return refusal(
+                request, reply.status, Problem("not ready. For the cause, send the token or see the output.")
+            )
         return reply
 
     async def add_headers(_: web.Request, reply: web.StreamResponse) -> None:

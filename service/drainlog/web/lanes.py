@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 import asyncpg
 
-from drainlog.errors import BadInput, Unreachable
+from drainlog.errors import Unreachable
 from drainlog.store.database import Connection, reading_again
 
 T = TypeVar("T")

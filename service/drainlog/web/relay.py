@@ -99,7 +99,7 @@ class Relay:
 
     async def _running(self, database_url: str) -> _Console:
         async with self._starting:
-            if self._console is None or self._console.child.process.returncode is not None:
+            if self._console is None or not self._console.child.alive:
                 # The socket queues requests while the child is still importing.
                 with socket.create_server(("127.0.0.1", 0)) as listener:
                     orders = Orders(listener.fileno(), secrets.token_urlsafe(), database_url, self._cluster)
