@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from drainlog.cli import options
 from drainlog.cli.options import Dump, Log, PolicyFiles
-from drainlog.cli.output import emit_json, notice, say
+from drainlog.cli.output import emit_json, notice, say_lines
 from drainlog.cli.present import present_state
 from drainlog.cli.signals import run_tidily
 from drainlog.errors import BadInput
@@ -59,7 +59,7 @@ def offerings(
     if output is Syntax.JSON:
         emit_json(written_offerings(found))
     else:
-        say(offerings_yaml(found).rstrip())
+        say_lines(offerings_yaml(found).rstrip())
     for text in (*notes, *gaps):
         notice(text)
     if gaps and not source:
