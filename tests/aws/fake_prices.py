@@ -32,6 +32,7 @@ class PriceLists(Aws):
         super().__init__()
         self.allowed = set(json.loads(blocks(ROOT / "docs/prices.md", "json")[0])["Statement"][0]["Action"])
         self.products, self.history = [], []
+        self.in_govcloud = False  # where the credentials are from
 
     def add_product(self, instance_type, location, price, currency="USD"):
         plain = LINUX | {"instanceType": instance_type, "regionCode": location}
@@ -72,6 +73,8 @@ class PriceLists(Aws):
             operation, parameters = model(service).operation_model(name), json.loads(await request.read())
             validate_parameters(parameters, operation.input_shape)
             assert region in ("us-east-1", "eu-central-1", "ap-south-1", "cn-northwest-1")
+            if self.in_govcloud:  # any service may give this error, so the model does not list it
+                return web.json_response({"__type": "UnrecognizedClientException"}, status=400)
             if f"{service}:{name}" not in self.allowed:
                 raise Fault("AccessDeniedException", f"User: drainlog is not authorized to perform: {service}:{name}")
             _run(self.before[name])

@@ -70,3 +70,12 @@ async def test_a_missing_permission_and_another_cloud_are_named(aws):
     with pytest.raises(BadInput, match="no node has a zone or region label of AWS's"):
         await aws_prices([Machine("e2-small", "spot", "us-central1-a", "us-central1")], NOW)
     assert len(aws.requests) == 2
+
+
+async def test_govcloud_has_no_price_list_of_its_own_and_its_credentials_are_not_blamed(aws):
+    machine = ON_DEMAND._replace(zone="us-gov-west-1a")
+    aws.add_product("m5.large", "us-gov-west-1", "0.121")
+    assert await aws_prices([machine], NOW) == {machine: 121_000}
+    aws.in_govcloud = True
+    with pytest.raises(BadInput, match=r"^--aws: GovCloud has no Price List API.*--csv"):
+        await aws_prices([machine], NOW)

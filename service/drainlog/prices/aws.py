@@ -97,7 +97,13 @@ async def _on_demand(instance_type: str, location: str) -> Price:
     filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in terms.items()]
     endpoint, currency = ("cn-northwest-1", "CNY") if location.startswith("cn-") else ("us-east-1", "USD")
     pages = _pages("pricing", endpoint, "GetProducts", _Products, ServiceCode="AmazonEC2", Filters=filters)
-    products = [msgspec.json.decode(text, type=_Product) async for page in pages for text in page.price_list]
+    try:
+        products = [msgspec.json.decode(text, type=_Product) async for page in pages for text in page.price_list]
+    except AwsError as error:
+        if location.startswith("us-gov-") and error.failure is Failure.ACCESS:
+            advice = "Use the credentials of a standard account that may call pricing:GetProducts, or give --csv."
+            raise BadInput(f"--aws: GovCloud has no Price List API, and us-east-1 has its prices. {advice}") from None
+        raise
     dimensions = (d for p in products for term in p.terms.on_demand.values() for d in term.price_dimensions.values())
     hourly = (d.price_per_unit.get(currency, "0") for d in dimensions if d.unit.lower() in ("hrs", "hours"))
     return max(map(parse_price, hourly), default=0)
