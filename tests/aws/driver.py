@@ -17,9 +17,10 @@ GROUP = f"{REGION}/web"
 KEY = "web.example-812-0-9f3a1c"
 
 
-def node(provider_id):
+def node(provider_id, taint=None):
     metadata = {"name": "a", "uid": "a", "creationTimestamp": "2026-01-01T00:00:00Z"}
-    return node_fact(json.dumps({"metadata": metadata, "spec": {"providerID": provider_id}}).encode())
+    spec = {"providerID": provider_id, "taints": [{"key": taint, "effect": "NoSchedule"}] if taint else []}
+    return node_fact(json.dumps({"metadata": metadata, "spec": spec}).encode())
 
 
 async def answer(steps):
@@ -29,9 +30,9 @@ async def answer(steps):
         return stop.outcome
 
 
-async def check(provider_id, launches=True):
+async def check(provider_id, launches=True, taint=None):
     action = CheckGroup(**COMMON, provider_id=provider_id, launches=launches)
-    return await answer(auto_scaling.check(LEADER, action, node(provider_id)))
+    return await answer(auto_scaling.check(LEADER, action, node(provider_id, taint)))
 
 
 async def launch(provider_id, key=KEY, api=LEADER):
@@ -44,6 +45,6 @@ async def discard(provider_id="", api=LEADER):
     return await answer(auto_scaling.discard(api, Discard(**COMMON, key=KEY, group=GROUP, provider_id=provider_id)))
 
 
-async def terminate(provider_id, shrink=True, api=LEADER):
-    action = Terminate(**COMMON, provider_id=provider_id, shrink=shrink)
-    return await answer(auto_scaling.terminate(api, action, node(provider_id), "1"))
+async def terminate(provider_id, shrink=True, api=LEADER, taint=None, **fields):
+    action = Terminate(**COMMON, provider_id=provider_id, shrink=shrink, **fields)
+    return await answer(auto_scaling.terminate(api, action, node(provider_id, taint), "1"))

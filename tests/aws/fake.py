@@ -66,6 +66,7 @@ class Aws:
         self.url = ""
         self.groups, self.instances, self.tokens = {}, {}, {}
         self.allowed = set(DOCUMENTED_ACTIONS)
+        self.refreshes = []  # the statuses of every group's instance refreshes, the newest first
         self.launch_errors = []  # the codes with which every launch fails
         # By operation: exceptions to raise or functions to run, one for each request, before or after it takes effect.
         self.before, self.after = defaultdict(deque), defaultdict(deque)
@@ -109,6 +110,11 @@ class Aws:
         assert not IncludeInstances
         return {"AutoScalingGroups": [self.groups[name] for name in AutoScalingGroupNames if name in self.groups]}
 
+    def describe_instance_refreshes(self, AutoScalingGroupName):
+        if AutoScalingGroupName not in self.groups:
+            raise Fault("ValidationError", "No such group")
+        return {"InstanceRefreshes": [{"Status": status} for status in self.refreshes]}
+
     def describe_instances(self, Filters):
         [only] = Filters
         known = model("ec2").operation_model("DescribeInstances").input_shape.members["Filters"].documentation
@@ -130,6 +136,7 @@ class Aws:
         [zone], group = AvailabilityZones, self.groups.get(AutoScalingGroupName)
         if group is None or zone not in group["AvailabilityZones"]:
             raise Fault("ValidationError", f"No such group in {zone}")
+        _check_operator(group)
         if group["DesiredCapacity"] >= group["MaxSize"]:
             raise Fault("ValidationError", "The request would pass the max size")
         if self.launch_errors:
@@ -143,6 +150,7 @@ class Aws:
             raise Fault("ValidationError", "Instance Id not found")
         instance = self.instances[InstanceId]
         group = self.groups[instance.group]
+        _check_operator(group)
         if instance.state == "Pending":
             raise Fault("ScalingActivityInProgress")
         if ShouldDecrementDesiredCapacity and group["DesiredCapacity"] <= group["MinSize"]:
@@ -185,6 +193,11 @@ class Aws:
         if wrapper := operation.output_shape.serialization.get("resultWrapper"):
             body = f"<{wrapper}>{body}</{wrapper}>"
         return web.Response(text=f"<{name}Response>{body}</{name}Response>")
+
+
+def _check_operator(group):
+    if "Operator" in group:
+        raise Fault("ValidationError", "Only the group's operator may change it")
 
 
 def _details(instance):

@@ -4,9 +4,10 @@ from types import SimpleNamespace
 import pytest
 
 from drainlog.kube.transport import Withheld
+from drainlog.model import names
 from drainlog.model.inputs import Group, Result
 from tests.aws.driver import GROUP, check, discard, launch, terminate
-from tests.aws.fake import DOCUMENTED_ACTIONS, LAUNCH, TERMINATE, ZONES, Dropped, Fault
+from tests.aws.fake import DOCUMENTED_ACTIONS, LAUNCH, TERMINATE, ZONES, Dropped, Fault, model
 
 NO_REBALANCE = {"SuspendedProcesses": [{"ProcessName": "AZRebalance"}]}
 READS = ["DescribeInstances", "DescribeAutoScalingInstances"]
@@ -110,10 +111,11 @@ async def test_a_group_of_one_market_can_launch(aws, source, fields):
     [
         ({"DesiredCapacityType": "vcpu"}, "group-unsafe"),
         ({"MixedInstancesPolicy": {"LaunchTemplate": {"Overrides": [{"WeightedCapacity": "4"}]}}}, "group-unsafe"),
+        ({"Operator": {"Principal": "ecs.amazonaws.com"}}, "group-unsafe: only ecs.amazonaws.com may change web"),
         ({"Status": "Delete in progress"}, "being-removed"),
     ],
 )
-async def test_a_weighted_or_vanishing_group_refuses_every_drain(aws, source, fields, cause):
+async def test_a_weighted_operated_or_vanishing_group_refuses_every_drain(aws, source, fields, cause):
     aws.groups["web"] |= fields
     assert refusal(await check(source.provider_id, launches=False)).startswith(cause)
 
@@ -127,11 +129,40 @@ async def test_an_instance_that_is_going_changes_no_size(aws, source, state):
     assert aws.changes == []
 
 
-@pytest.mark.parametrize("state", ["Standby", "Detaching"])
+@pytest.mark.parametrize("state", ["Standby", "Detaching", "Terminating:Retained"])
 async def test_an_instance_that_was_set_aside_is_left_alone(aws, source, state):
     source.state = state
     for step in (check, launch, terminate):
         assert refusal(await step(source.provider_id)).startswith(f"group-unsafe: instance {source.id} is {state}")
+
+
+async def test_no_drain_begins_while_an_instance_refresh_replaces_the_group(aws, source):
+    over = {"Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful"}
+    for status in model("autoscaling").shape_for("InstanceRefreshStatus").enum:
+        aws.refreshes = [status, "Successful"]
+        outcome = await check(source.provider_id, launches=False)
+        assert (outcome.result is Result.OK, "instance refresh" in outcome.message) == (
+            status in over,
+            status not in over,
+        )
+
+
+@pytest.mark.parametrize("taint", [names.REBALANCE_TAINT, names.SPOT_TAINT, names.SCHEDULED_TAINT])
+@pytest.mark.parametrize("rebalances", [True, False])
+async def test_a_group_that_replaces_a_spot_instance_at_risk_keeps_its_size(aws, source, taint, rebalances):
+    aws.groups["web"]["CapacityRebalance"] = rebalances
+    theirs = rebalances and taint != names.SCHEDULED_TAINT
+    assert (await check(source.provider_id, taint=taint)).cause == ("being-removed" if theirs else "")
+    assert (await check(source.provider_id, launches=False, taint=taint)).result is Result.OK
+    await terminate(source.provider_id, taint=taint)
+    assert aws.changes == [(TERMINATE, source.id, 0 if theirs else -1)]
+
+
+@pytest.mark.parametrize(("size", "change"), [(4, -1), (3, 0)])
+async def test_a_group_shrinks_for_a_replaced_node_only_while_it_is_larger_than_before(aws, source, size, change):
+    aws.groups["web"]["DesiredCapacity"] = size
+    assert (await terminate(source.provider_id, size_before=3)).result is Result.OK
+    assert aws.changes == [(TERMINATE, source.id, change)]
 
 
 async def test_each_key_launches_one_instance_in_the_sources_zone(aws, source):
@@ -180,6 +211,7 @@ async def test_a_group_that_changed_after_the_check_refuses_the_launch(aws, sour
     [
         (["InvalidFleetConfiguration", "InsufficientInstanceCapacity"], "no-capacity"),
         (["VcpuLimitExceeded"], "no-capacity"),
+        (["RequestLimitExceeded"], "throttled"),
         (["InvalidAMIID.NotFound"], "provider"),
     ],
 )

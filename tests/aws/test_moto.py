@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from unittest.mock import AsyncMock
 
 import pytest
 from aiobotocore.session import get_session
@@ -25,6 +26,7 @@ async def moto(monkeypatch):
         with socket.socket() as probe:
             return probe.connect_ex((LOOPBACK, port)) == 0
 
+    monkeypatch.setattr("drainlog.providers.aws.calls.refreshing", AsyncMock(return_value=False))  # moto lacks it
     [port] = free_ports(1)
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{LOOPBACK}:{port}")
     command = [sys.executable, "-m", "moto.server", "--host", LOOPBACK, "--port", str(port)]

@@ -1,5 +1,6 @@
 """Providers that grow and shrink a node's own group: the check that comes first, its bounds, and its size after."""
 
+from itertools import pairwise
 from types import SimpleNamespace
 from unittest import mock
 
@@ -12,6 +13,7 @@ from drainlog.model.decisions import GroupCleared
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.rows import DrainRow
 from drainlog.sim.api import Api
+from drainlog.sim.group_provider import GroupProvider
 from drainlog.state import groups
 from tests.rules.incidents import NEW_IMAGE, REPAIR, SPARE, UNLIMITED, blockers, change_policy, deferrals, guarded
 from tests.scenario import (
@@ -238,6 +240,35 @@ def test_drains_of_one_group_take_turns_under_its_maximum(simulate, provider, la
     assert [row.end_cause for row in run.rows(DrainRow)] == ["node-gone"] * 4
     assert not run.actions("launch", outcome=Result.REFUSED)
     assert set(kinds(run)) >= {"group-busy"} and size(run) == 4
+
+
+def test_cluster_autoscaler_reads_each_launch_before_the_next(simulate):
+    """It writes its cached size plus what it wants. Were that two launches old, AWS would pick a victim."""
+    parts = [pool(**ROLL, **UNLIMITED), [node(f"n{i}") for i in range(14)], deployment("web", 14, cpu=3)]
+    run = simulate(*parts, launchTime="4m")
+    assert min(later - earlier for earlier, later in pairwise(run.times("launch"))) >= seconds(90)
+    assert {row.end_cause for row in run.rows(DrainRow)} == {"node-gone"}  # the wait is no part of launchTimeout
+    assert (size(run), launched(run), "group-settling" in kinds(run)) == (14, 14, True)
+
+
+def test_the_launches_of_one_drain_are_spaced_too(simulate):
+    run = simulate(pool(desiredNode=NEW_IMAGE), node("a"), pod("p", "a", cpu=3), pod("q", "a", cpu=3))
+    first, second = run.times("launch")
+    assert second - first == seconds(90)
+
+
+@pytest.mark.parametrize("lowered_by", [0, 1, 2])
+def test_a_group_that_was_set_back_during_a_roll_ends_at_its_first_size(simulate, monkeypatch, lowered_by):
+    def overwritten(provider, action, fact):
+        if not earlier:  # both replacements have come
+            provider._groups.machine_of(fact.uid).group.size -= lowered_by
+        earlier.append(action)
+        return terminate(provider, action, fact)
+
+    earlier, terminate = [], GroupProvider.terminate
+    monkeypatch.setattr(GroupProvider, "terminate", overwritten)
+    run = simulate(pool(**ROLL, **UNLIMITED), node("a"), node("b"), deployment("web", 2, cpu=3), launchTime="4m")
+    assert (len(earlier), size(run)) == (2, 2)
 
 
 def test_a_full_group_defers_the_roll_until_it_has_room(simulate):

@@ -11,6 +11,7 @@ from tests.scenario import (
     daemon_set,
     delete,
     local_volume,
+    manifest,
     minutes,
     node,
     patch,
@@ -128,3 +129,11 @@ def test_daemon_under_a_pdb_that_cannot_count_it_goes_with_its_node(simulate, pa
 def test_daemon_that_is_meant_to_stay_keeps_its_node(simulate, parts, rule, annotations):
     run = simulate(parts, daemon_set("agent", annotations=annotations), pdb("agent", **rule), duration="1h")
     assert run.actions("terminate") == []
+
+
+@pytest.mark.parametrize("pods", [[], [pod("web", "a", tolerations=TOLERATE_ALL)]], ids=["empty", "underused"])
+def test_a_node_that_holds_karpenters_capacity_buffer_stays_for_as_long_as_karpenter_says_so(simulate, pods):
+    about = {"involvedObject": {"kind": "Node", "name": "a"}, "source": {"component": "karpenter"}}
+    event = manifest("v1", "Event", "e", **about, reason="Unconsolidatable", message='Node "a" has buffer pods')
+    parts = [node("a"), SPARE, pods, apply("10s", event), delete("40m", "Event", "e")]
+    assert starts(simulate(CONSOLIDATING, *parts, duration="1h")) == [(minutes(40), "a")]

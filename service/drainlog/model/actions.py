@@ -205,6 +205,7 @@ class Terminate(NodeAction, frozen=True, kw_only=True):
     # Before the deadline: the UIDs of the node's pods in the log. An awaited pod that is not among them stops it.
     known_pods: tuple[str, ...] | None = None
     shrink: bool = False  # its group gets smaller, unless it is at its minimum. Otherwise the group replaces it
+    size_before: int | None = None  # without this node's replacements. A group that is no larger does not shrink
 
     def request(self) -> str:
         return "regardless" if self.known_pods is None else ""

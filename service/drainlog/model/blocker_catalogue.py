@@ -61,6 +61,11 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     "group-unsafe": Entry("its group cannot be changed safely: {message}", _OTHER_PROVIDER, systemic=True),
     "being-removed": Entry("someone else is removing the machine: {message}", systemic=True),
     "group-full": Entry("its group cannot grow: {message}", "raise the group's maximum size", systemic=True),
+    "group-settling": Entry(
+        "its group {name} has only just grown, and Cluster Autoscaler must have time to read the new size",
+        "wait: a group gets one launch every 90s",
+        systemic=True,
+    ),
     "group-busy": Entry(
         "its group {name} would pass its maximum of {maximum} until another of its drains has ended",
         "wait, or raise the group's maximum size to drain more nodes at once",
@@ -316,6 +321,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
         "a node was added right after the last was removed, so consolidation rests until {until}"
     ),
     "budget-closed": Entry("its budget for consolidation is 0"),
+    "capacity-buffer": Entry("Karpenter keeps room on it for a CapacityBuffer"),
     "empty": Entry("it is empty", wait=Wait.BRIEF),
     "draining": Entry("it is draining"),
     "queued": Entry("it is in the plan, behind other nodes"),

@@ -78,6 +78,7 @@ class Capabilities(NamedTuple):
     grouped: bool = False  # it grows and shrinks the node's own group, so it cannot choose a type or set a label
     drainer: str = ""  # who cordons and drains a machine that someone else has deleted, and leaves no other sign
     reads_lag: bool = False  # only a read tells it what it has done already, and a read may be some seconds behind
+    size_cached: bool = False  # Cluster Autoscaler sets a group's size from one that it read up to a minute ago
 
 
 CAPABILITIES = {
@@ -85,7 +86,7 @@ CAPABILITIES = {
     ProviderType.KARPENTER: Capabilities(launches_in_flight=3, needs_claim=True),
     ProviderType.WEBHOOK: Capabilities(launches_in_flight=20, takes_url=True),
     ProviderType.CLUSTER_API: Capabilities(launches_in_flight=20, grouped=True, drainer=names.CLUSTER_API),
-    ProviderType.AWS_AUTO_SCALING: Capabilities(launches_in_flight=20, grouped=True, reads_lag=True),
+    ProviderType.AWS_AUTO_SCALING: Capabilities(launches_in_flight=20, grouped=True, reads_lag=True, size_cached=True),
     ProviderType.DELETE_NODE: Capabilities(needs_stopped_pods=True),
     ProviderType.NONE: Capabilities(can_terminate=False),
     ProviderType.SIMULATED: Capabilities(launches_in_flight=20),

@@ -65,9 +65,10 @@ class GroupProvider:
         if (machine := self._groups.machine_of(node.uid)) is None:
             return _NO_GROUP
         if not machine.going:
-            if not action.shrink and self._groups.suspended(machine.group):
+            shrink = action.shrink and (action.size_before is None or machine.group.size > action.size_before)
+            if not shrink and self._groups.suspended(machine.group):
                 return _SUSPENDED
-            self._groups.remove(machine, action.shrink)
+            self._groups.remove(machine, shrink)
             self._terminated.add(node.uid)
         elif action.provider.capabilities.drainer and node.uid not in self._terminated:
             return _GOING

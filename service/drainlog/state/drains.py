@@ -296,7 +296,9 @@ def _attempted(state: State, position: int, at: Instant, action: a.Action) -> No
         launch = LaunchState(action.provider, action.node, action.node_uid, action.drain, at)
         if action.group:
             launch.group, launch.zone = action.group, action.replacement.offering.zone
-        state.stored.machines.launches.setdefault(action.replacement.key, launch)
+        if state.stored.machines.launches.setdefault(action.replacement.key, launch) is launch and drain:
+            drain.machines.launched_at = at
+    groups.decided(state, action, drain)
     _revisit(state, action)
 
 

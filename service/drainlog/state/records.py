@@ -102,6 +102,10 @@ class DrainMachines(Remembered):
     replacements: tuple[Replacement, ...] = ()
     group: str = ""  # once that has been cleared
     cleared_at: Instant = 0
+    launched_at: Instant = 0  # when the last of its launches was first sent
+    # The size that the group would have without this drain's launches. See `state/groups.py`.
+    size_before: int | None = None
+    size_of: str = ""  # that group's name, once it has been read
     accepted_at: Instant | None = None  # of its first termination, once that has had to be repeated
 
 

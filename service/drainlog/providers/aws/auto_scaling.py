@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import Refused, Stop
+from drainlog.model import names
 from drainlog.model.actions import CheckGroup, Discard, Launch, Terminate
 from drainlog.model.facts import NodeFact
 from drainlog.model.inputs import BEING_REMOVED, Group, Outcome, Result
@@ -15,6 +16,7 @@ from drainlog.providers.aws.sdk import AwsError, Failure
 
 # A zone's name starts with its region's, also in a Local Zone such as us-west-2-lax-1a.
 _PROVIDER_ID = re.compile(r"aws:///(?P<zone>(?P<region>[a-z]+(?:-[a-z]+)+-\d+)[a-z0-9-]+)/(?P<id>i-[0-9a-f]+)")
+_THROTTLED = re.compile("RequestLimitExceeded|Throttl")
 _SOLD_OUT = re.compile("Capacity|Insufficient|LimitExceeded|CountExceeded|PriceTooLow")
 
 
@@ -33,6 +35,12 @@ async def check(api: Api, action: CheckGroup, node: NodeFact) -> Outcome:
     if not group.counts_instances:
         message = f"{name} counts weights, CPUs or memory, and drainlog counts instances. Remove its instance weights"
         raise Refused("group-unsafe", f"{message}, and set its desired capacity type to units.")
+    if group.operator:
+        raise Refused("group-unsafe", f"only {group.operator.principal} may change {name}. Leave its nodes to that.")
+    if await calls.refreshing(machine.region, name):
+        raise Refused("group-unsafe", f"an instance refresh is replacing the instances of {name}. Wait for its end.")
+    if action.launches and _rebalanced(group, node):
+        raise Refused(BEING_REMOVED, f"{name} launches this one's replacement itself, under Capacity Rebalancing.")
     if action.launches and (obstacle := _why_no_launch(group, machine.zone)):
         raise Refused("group-unsafe", f"LaunchInstances cannot be used on {name}, since {obstacle}")
     warning = ""
@@ -84,11 +92,15 @@ async def discard(api: Api, action: Discard) -> Outcome:
 
 async def terminate(api: Api, action: Terminate, node: NodeFact, version: str) -> Outcome:
     machine = _machine(node.provider_id)
-    if not action.shrink and (member := await calls.member(machine.region, machine.id)) and not member.going:
+    shrink = action.shrink
+    if (member := await calls.member(machine.region, machine.id)) and not member.going:
         name = member.auto_scaling_group_name
-        if (group := await calls.group(machine.region, name)) and (cause := _stalled(group, name)):
-            raise Refused("group-unsafe", cause)
-    if await _remove(api, machine.region, machine.id, action.shrink):
+        if group := await calls.group(machine.region, name):
+            set_back = action.size_before is not None and group.desired_capacity <= action.size_before
+            shrink = shrink and not set_back and not _rebalanced(group, node)
+            if not shrink and (cause := _stalled(group, name)):
+                raise Refused("group-unsafe", cause)
+    if await _remove(api, machine.region, machine.id, shrink):
         return Outcome(Result.OK)
     return Outcome(Result.OK, message=f"instance {machine.id} is being terminated already.")
 
@@ -153,7 +165,13 @@ def _check_counted(member: Member, instance_id: str) -> None:
     """Refuses an instance that someone has set aside, since its group's size may not include it."""
     if member.lifecycle_state != "InService" and not member.lifecycle_state.startswith("Pending"):
         message = f"instance {instance_id} is {member.lifecycle_state} in {member.auto_scaling_group_name}"
-        raise Refused("group-unsafe", f"{message}. Put it back in service.")
+        remedy = "Its termination hook failed, so terminate it by hand" if member.retained else "Put it back in service"
+        raise Refused("group-unsafe", f"{message}. {remedy}.")
+
+
+def _rebalanced(group: ScalingGroup, node: NodeFact) -> bool:
+    """Whether the group replaces the instance by itself, at its present size. Resizing it would cost another one."""
+    return group.capacity_rebalance and any(map(node.has_taint, (names.REBALANCE_TAINT, names.SPOT_TAINT)))
 
 
 def _stalled(group: ScalingGroup, name: str) -> str:
@@ -181,7 +199,8 @@ def _why_no_launch(group: ScalingGroup, zone: str) -> str:
 def _not_launched(answer: LaunchAnswer, name: str, zone: str) -> Stop:
     if not answer.errors:  # AWS gave up waiting for EC2, which may still deliver
         return Stop(Result.ERROR, "", f"AWS has not yet said which instance {name} launched.")
+    throttled = [error for error in answer.errors if _THROTTLED.search(error.error_code)]
     sold_out = [error for error in answer.errors if _SOLD_OUT.search(error.error_code)]
-    error = (sold_out or answer.errors)[0]
+    error = (throttled or sold_out or answer.errors)[0]
     message = f"{name} launched nothing in {zone}: {error.error_code}: {error.error_message}"
-    return Refused("no-capacity" if sold_out else "provider", message)
+    return Refused("throttled" if throttled else "no-capacity" if sold_out else "provider", message)

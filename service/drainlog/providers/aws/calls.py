@@ -1,4 +1,4 @@
-"""The five requests that the AWSAutoScaling provider makes, and what it reads of their answers."""
+"""The six requests that the AWSAutoScaling provider makes, and what it reads of their answers."""
 
 import msgspec
 
@@ -17,7 +17,12 @@ class Member(_Shape, frozen=True):
 
     @property
     def going(self) -> bool:
-        return self.lifecycle_state.startswith("Terminat")
+        return self.lifecycle_state.startswith("Terminat") and not self.retained
+
+    @property
+    def retained(self) -> bool:
+        """Whether it runs on until a person terminates it. Its group has replaced it already."""
+        return self.lifecycle_state.endswith(":Retained")
 
 
 class _Override(_Shape, frozen=True):
@@ -42,6 +47,10 @@ class _Process(_Shape, frozen=True):
     process_name: str
 
 
+class _Operator(_Shape, frozen=True):
+    principal: str
+
+
 class ScalingGroup(_Shape, frozen=True):
     desired_capacity: int
     min_size: int
@@ -53,6 +62,8 @@ class ScalingGroup(_Shape, frozen=True):
     mixed_instances_policy: _Mix = _Mix()
     warm_pool_configuration: _Shape | None = None
     suspended_processes: tuple[_Process, ...] = ()
+    capacity_rebalance: bool = False
+    operator: _Operator | None = None  # the only one who may change the group
 
     def suspended(self, process: str) -> bool:
         return _Process(process) in self.suspended_processes
@@ -119,6 +130,14 @@ class _Groups(_Shape, frozen=True):
     auto_scaling_groups: tuple[ScalingGroup, ...]
 
 
+class _Refresh(_Shape, frozen=True):
+    status: str
+
+
+class _Refreshes(_Shape, frozen=True):
+    instance_refreshes: tuple[_Refresh, ...] = ()
+
+
 class _Reservation(_Shape, frozen=True):
     instances: tuple[Instance, ...]
 
@@ -146,6 +165,12 @@ async def group(region: str, name: str) -> ScalingGroup | None:
         IncludeInstances=False,
     )
     return next(iter(found.auto_scaling_groups), None)
+
+
+async def refreshing(region: str, name: str) -> bool:
+    """Whether an instance refresh is under way. That is the newest, so it is on the first page."""
+    found = await call("autoscaling", region, "DescribeInstanceRefreshes", _Refreshes, AutoScalingGroupName=name)
+    return not all(each.status.endswith(("Successful", "Failed", "Cancelled")) for each in found.instance_refreshes)
 
 
 async def instance(region: str, by: str, value: str) -> Instance | None:

@@ -7,7 +7,7 @@ from drainlog.model.policy import Reason
 from drainlog.model.units import HOUR, Duration, format_instant
 from drainlog.rules.limits import in_force
 from drainlog.rules.placement.reservations import is_destination
-from drainlog.rules.reasons.empty import is_empty
+from drainlog.rules.reasons.empty import holds_buffer, is_empty
 from drainlog.rules.start.eligibility import mode_blocker, node_blocker
 from drainlog.rules.table import UNDERUSED
 from drainlog.state.assessments import ConsolidationStatus, Due
@@ -25,6 +25,8 @@ def consolidation_status(state: State, node: Node, dues: tuple[Due, ...], ctx: C
     visible = ctx.reached(visible_at)
     step = state.planned_step(node.name)
     blocker = _off(state, node)
+    if node.policy.consolidates and holds_buffer(state, node, ctx):
+        blocker = Blocker("capacity-buffer")
     if blocker is None and (visible or step):  # a node that is busy anyway is not worth a look at its pods
         blocker = node_blocker(state, node, UNDERUSED, ctx)
     if blocker is None and not visible:

@@ -17,6 +17,7 @@ from drainlog.state.records import Attempt, Drain, Node
 
 CHECK_AGAIN: Duration = 30 * SECOND
 PATIENCE: Duration = 10 * MINUTE  # then a drain that its group refuses gives its place in the budget to another
+CACHED_FOR: Duration = 90 * SECOND  # Cluster Autoscaler's minute, one turn of its loop, and the launch itself
 SURPLUS_FOR: Duration = DAY  # after that, a cancelled drain's machine is capacity that the group may need
 
 
@@ -70,7 +71,7 @@ def refused(visit: Visit) -> Trigger | None:
     if steps or attempt.pending or not blockers:  # an answer that is not fresh cancels nothing
         return None
     [blocker] = blockers
-    if attempt.outcome.result is Result.ERROR or blocker.kind == "group-busy":
+    if attempt.outcome.result is Result.ERROR or blocker.kind in ("group-busy", "group-settling"):
         return None  # the next node would fare no better
     if blocker.kind != BEING_REMOVED and not visit.case.consolidates:
         # It counts from this blocker, so that the wait for a sibling uses none of it up.
@@ -104,6 +105,8 @@ def check(visit: Visit) -> tuple[list[Decision], list[Blocker]]:
         steps: list[Decision] = [action] if may_send(state, action, ctx, CHECK_AGAIN, undoable=True) else []
         return steps, failure(attempt, "check the node's group")
     blocker = _stalled(visit, group, wanted) or _out_of_bounds(visit, group, attempt, wanted)
+    if not blocker and wanted and not may_grow(visit, group.name):  # here, so that it uses up none of launchTimeout
+        blocker = Blocker("group-settling", group.name)
     blockers = [blocker] if blocker else []
     if attempt.pending:
         return [], blockers
@@ -114,6 +117,22 @@ def check(visit: Visit) -> tuple[list[Decision], list[Blocker]]:
     evidence: Evidence = {"size": group.size, "minimum": group.minimum, "maximum": group.maximum}
     evidence |= {"warning": group.warning} if group.warning else {}
     return [GroupCleared(**on_node(node), rule="within-bounds", evidence=evidence, group=group.name)], []
+
+
+def may_grow(visit: Visit, group: str) -> bool:
+    """Whether the group may grow again. If Cluster Autoscaler had missed two launches, its next size would undo one.
+
+    The cloud would then terminate a machine of its own choice. A node that cannot wait takes that risk.
+    """
+    state, drain = visit.state, visit.drain
+    if not state.provider(visit.node).capabilities.size_cached or visit.node.interrupted or drain.enforced:
+        return True
+    visit.ctx.depend_on(Topic.NODES)
+    growing = [d.machines for n in state.index.draining.values() if (d := n.drain) and d.machines.group == group]
+    times = [machines.launched_at for machines in growing]
+    if not drain.machines.group:  # one that has been cleared goes first
+        times += [machines.cleared_at for machines in growing if machines.replacements]
+    return visit.ctx.reached(max(times, default=0) + CACHED_FOR)
 
 
 def _stalled(visit: Visit, group: Group, wanted: int) -> Blocker | None:

@@ -103,7 +103,11 @@ def _due(visit: Visit, wanted: list[Replacement]) -> list[Decision]:
         for replacement in wanted
         if not _settled(visit, replacement.key)
     )
-    return [action for action in launches if may_send(state, action, visit.ctx, MINUTE) or _unidentified(visit, action)]
+    due = [action for action in launches if may_send(state, action, visit.ctx, MINUTE) or _unidentified(visit, action)]
+    if state.provider(node).capabilities.size_cached:
+        again = [action for action in due if action.replacement.key in state.stored.machines.launches]
+        due = again or (due[:1] if due and groups.may_grow(visit, drain.machines.group) else [])
+    return [*due]
 
 
 def _settled(visit: Visit, key: str) -> bool:

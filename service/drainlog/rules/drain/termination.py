@@ -134,4 +134,5 @@ def _request(visit: Visit) -> Terminate:
         deadline=drain.deadline.at,
         known_pods=None if overdue else tuple(pod.uid for pod in pods),
         shrink=groups.shrinks(state, node, drain),
+        size_before=drain.machines.size_before if drain.machines.size_of else None,
     )

@@ -4,7 +4,7 @@ from drainlog.model.policy import Reason
 from drainlog.model.units import format_instant
 from drainlog.rules.reasons.spec import Cause, ReasonSpec
 from drainlog.state.cluster import State
-from drainlog.state.queue import Context
+from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
 
@@ -12,10 +12,19 @@ def is_empty(state: State, node: Node) -> bool:
     return not any(pod.reschedulable for pod in state.index.pods_on.get(node.name, {}).values())
 
 
+def holds_buffer(state: State, node: Node, ctx: Context) -> bool:
+    """Whether it is spare on purpose. A CapacityBuffer's pods exist only inside Karpenter, which tells by an Event."""
+    ctx.depend_on(Topic.KUBE_EVENT, node.name)
+    return any(
+        event.reason == "Unconsolidatable" and event.message.endswith("has buffer pods")
+        for event in state.index.kube_events.get(node.name, {}).values()
+    )
+
+
 def quiet(state: State, node: Node, ctx: Context) -> bool:
     """Whether consolidation may take pods off it."""
     consolidatable_at = state.consolidatable_at(node)
-    return consolidatable_at is not None and ctx.reached(consolidatable_at)
+    return consolidatable_at is not None and ctx.reached(consolidatable_at) and not holds_buffer(state, node, ctx)
 
 
 def _detect(state: State, node: Node, ctx: Context) -> Cause | None:
