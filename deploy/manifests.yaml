@@ -113,6 +113,7 @@ spec:
                     additionalProperties:
                       type: string
                     description: Labels that it must have.
+                    nullable: true
                   matchExpressions:
                     type: array
                     items:
@@ -131,7 +132,11 @@ spec:
                             type: string
                           description: For In and NotIn.
                     description: Requirements that must all hold.
+                    nullable: true
                 description: The policy's nodes; {} is all. Or give nodePool.
+                x-kubernetes-validations:
+                - rule: has(self.matchLabels) || has(self.matchExpressions) || !(has(oldSelf.matchLabels) || has(oldSelf.matchExpressions))
+                  message: 'this change would select every node. If that is meant, write matchLabels: {}'
               nodePool:
                 type: string
                 description: A Karpenter NodePool whose nodes and values to take.
@@ -238,6 +243,7 @@ spec:
                     additionalProperties:
                       type: string
                     description: Labels that it must have.
+                    nullable: true
                   matchExpressions:
                     type: array
                     items:
@@ -256,6 +262,7 @@ spec:
                             type: string
                           description: For In and NotIn.
                     description: Requirements that must all hold.
+                    nullable: true
                   kubeletVersion:
                     type: string
                     description: 'A version or its first components: v1.34 matches v1.34.3. Default: none.'
@@ -385,6 +392,7 @@ spec:
                           additionalProperties:
                             type: string
                           description: Labels that it must have.
+                          nullable: true
                         matchExpressions:
                           type: array
                           items:
@@ -403,6 +411,7 @@ spec:
                                   type: string
                                 description: For In and NotIn.
                           description: Requirements that must all hold.
+                          nullable: true
                       description: 'matchLabels and matchExpressions, on the pod. Default: all.'
                     namespaceSelector:
                       type: object
@@ -413,6 +422,7 @@ spec:
                           additionalProperties:
                             type: string
                           description: Labels that it must have.
+                          nullable: true
                         matchExpressions:
                           type: array
                           items:
@@ -431,6 +441,7 @@ spec:
                                   type: string
                                 description: For In and NotIn.
                           description: Requirements that must all hold.
+                          nullable: true
                       description: 'The same, on its namespace. Default: all.'
                     ownerKinds:
                       type: array

@@ -83,6 +83,7 @@ FORMS: dict[Form, Schema] = {
     **{form: {} for form in (Form.PROVIDER, Form.SELECTOR, Form.TAINTS, Form.OPENING)},
 }
 
+_TERMS = _limited(matchLabels=_LABELS | {"type": "object"}, matchExpressions={"type": "array"})
 # What must hold in Kubernetes' own structs, and between the fields of a declared one.
 _RULES: dict[str, list[Schema]] = {
     "Expression": [
@@ -94,9 +95,9 @@ _RULES: dict[str, list[Schema]] = {
             "else": _limited(values={"maxItems": 0}),
         },
     ],
-    "LabelSelector": [_limited(matchLabels=_LABELS)],
+    "LabelSelector": [_TERMS],
     "Taint": [_has("key", "effect"), _limited(key=_matching(_KEY))],
-    "DesiredNode": [_limited(matchLabels=_LABELS)],
+    "DesiredNode": [_TERMS],
     "Budget": [
         {"if": {"anyOf": [_has("schedule"), _has("duration"), _has("timeZone")]}, "then": _has("schedule", "duration")}
     ],

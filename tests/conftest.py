@@ -11,8 +11,10 @@ import asyncpg
 import pytest
 from hypothesis import HealthCheck, settings
 
+from drainlog.model.policy import Provider, ProviderType
 from drainlog.sandbox.binaries import cache_dir
 from drainlog.sandbox.postgres_server import PostgresServer
+from drainlog.state.cluster import State
 from tests import scenario
 from tests.sandbox.control_plane import control_plane
 
@@ -123,3 +125,9 @@ async def cluster(shared_control_plane):
 def simulate():
     """Runs a scenario in virtual time: see tests/scenario.py."""
     return scenario.simulate
+
+
+@pytest.fixture
+def no_provider(monkeypatch):
+    """Takes away the provider that the simulator gives to every node."""
+    monkeypatch.setattr(State, "provider", lambda *_: Provider(ProviderType.NONE))

@@ -346,6 +346,16 @@ NEVER_READY = pod("web-0", "a", app="web", owner="Deployment", start_after="5h")
 DRIFTED = {"desiredNode": {"matchLabels": {"image": "v2"}}}
 
 
+async def test_a_move_is_not_called_free_of_an_outage_if_the_new_pod_crashes(recorded):
+    parts = *ruled("Surge", SOLE), drain("1m", "a", terminate=True)
+    [second] = simulate(*parts, duration="3m").pods
+    crash = patch("3m", "Pod", second, status={"conditions": [{"type": "Ready", "status": "False"}]})
+    ask = await recorded(*parts, crash)
+    assert "no outage" in (await ask("pod/web-0", "2m"))[""]
+    for subject in ("pod/web-0", "a", "deployment/web"):
+        assert "no outage" not in str(await ask(subject))
+
+
 async def test_a_surged_pod_was_moved_with_no_outage(recorded):
     ask = await recorded(*ruled("Surge", SOLE), drain("1m", "a", terminate=True))
     told = await ask("pod/web-0")

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import re
+from functools import partial
 
 import pytest
 from rich.console import Console
@@ -77,6 +78,27 @@ async def test_nodes_that_are_due_outside_manage_do_not_pass_for_done(logged):
     assert "run with --mode manage" in done.out
 
 
+async def test_nor_do_those_that_wait_for_another_reason_as_well(logged):
+    asked = [s.drain("1m", f"n{i}") for i in range(3)]
+    assert (await (await logged(pool(), asked, mode="Observe"))("rollout", "status", "web")).status == 1
+
+
+async def test_a_second_policy_that_overlaps_in_mid_roll_stops_it(logged):
+    twin = s.apply("10s", s.policy("twin", nodeSelector={"matchLabels": {"pool": "web"}}))
+    run = await logged(pool(), twin)
+    done = await run("rollout", "status", "web")
+    assert (done.status, done.out.count("web: Stopped, 0 of 3 nodes done, 3 exempt")) == (1, 1)
+    assert "narrow one of the policies' selectors" in done.out
+    assert ": n0 and 2 more nodes: it is selected by twin and web" in (await run("status")).out
+
+
+async def test_with_no_provider_it_says_who_has_to_do_what(logged, no_provider):
+    run = await logged(s.policy(expireAfter="1m"), s.node("a"), s.node("b"), duration="5m")
+    text = " ".join((await run("rollout", "status", "web")).out.split())
+    assert "web: Waiting" in text and "a person has to replace the machine" in text
+    assert "kubectl delete node a" in text
+
+
 async def test_an_unknown_policy_and_one_with_no_node_are_named(logged):
     run = await logged(s.policy(), s.policy("idle"), s.node("a"))
     unknown, empty, fine = [await run("rollout", "status", name) for name in ("wob", "idle", "web")]
@@ -112,6 +134,17 @@ async def test_waiting_on_a_terminal_shows_a_bar_until_the_end(led, database_url
     await execute(database_url, f"UPDATE drainlog.rollouts SET stage = '{stage}'")
     assert (await waiting).status == status
     assert "━" in screen.getvalue()
+
+
+async def test_waiting_for_all_policies_fails_if_one_is_deleted_meanwhile(led, database_url, monkeypatch):
+    shown = asyncio.Event()
+    notify = partial(asyncio.get_running_loop().call_soon_threadsafe, shown.set)
+    monkeypatch.setattr(rollout, "only_news", lambda _: lambda lines: notify())
+    waiting = asyncio.create_task(drainlog(database_url, "rollout", "status", "--wait", now=at("1h")))
+    await shown.wait()
+    await execute(database_url, "UPDATE drainlog.policy_history SET until = since")
+    done = await waiting
+    assert (done.status, "the policy has been deleted" in done.out) == (1, True)
 
 
 async def test_done_is_not_believed_while_no_leader_runs(led, database_url):

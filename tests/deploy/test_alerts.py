@@ -40,6 +40,7 @@ INCIDENTS = {
     "DrainlogViewStale": (6, {'drainlog_watch_stale_seconds{kind="node"}': "0+60x200"}),
     "DrainlogTwoDatabases": (6, {"drainlog_other_leader": "0 1x200"}),
     "DrainlogClockSkewed": (6, {"drainlog_clock_skewed": "0 1x200"}),
+    "DrainlogStuck": (3, {'drainlog_stuck_nodes{policy="web",cause="pdb"}': "_x3 18x200"}),
     "DrainlogDrainOverdue": (  # through a change of leader
         16,
         {'drainlog_drains_overdue{pod="a"}': "0 1x8 stale", 'drainlog_drains_overdue{pod="b"}': "_x10 1x200"},

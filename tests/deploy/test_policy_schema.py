@@ -41,6 +41,10 @@ mode: manage
 nodePool: web
 nodeSelector: null
 nodeSelector: {pool: web}
+nodeSelector: {matchLabels: null}
+nodeSelector: {matchExpressions: null}
+desiredNode: {matchLabels: null}
+podRules: [{name: a, selector: {matchLabels: null}}]
 nodeSelector: {matchLabels: {pool: a b}}
 nodeSelector: {matchExpressions: [{key: a, operator: In}]}
 nodeSelector: {matchExpressions: [{key: a, operator: Exists, values: [b]}]}

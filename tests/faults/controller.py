@@ -292,7 +292,7 @@ class FaultyController:
             for name in (record.node, record.subject):
                 assert len(name.encode()) <= MAX_INDEX_ENTRY_BYTES and "\0" not in name, "Postgres refuses the commit"
         self.log.append(batch._replace(rows=[copy(row) for row in batch.rows]))
-        self._judge.committed(batch.entries)
+        self._judge.committed(batch.entries, self.log[-1].rows)
         if self._unlucky():
             self._checkpoint = checkpoint.compress(checkpoint.encode(self.state))
 

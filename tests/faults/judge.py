@@ -16,11 +16,13 @@ from drainlog.model.units import MINUTE, SECOND, parse_duration, parse_instant
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
 from drainlog.state.projection import take_rows
+from tests.faults import commands
 from tests.faults.harm import HarmJudge
 from tests.faults.pod_rules import PodRuleJudge, may_be_skipped
 from tests.faults.promises import LAG, REST, has_notice, require, since
 from tests.faults.sizes import SizeJudge
 from tests.faults.steering import SteeringJudge
+from tests.faults.truth import TruthJudge
 
 STEPS_PER_DECISION = 40
 ODD = "example.com/odd"  # the label of a node on which a rule raises
@@ -96,6 +98,7 @@ class Judge:
         self._groups = SizeJudge(world, self._bound)
         self._steering = SteeringJudge(world.clock, mode)
         self._harm = HarmJudge(world, self._history, self._settings)
+        self._truth = TruthJudge(world, self._history, self._settings, self._harm, commands)
         for facts in world.cluster.facts.values():
             for fact in facts.values():
                 self._observe(None, fact)
@@ -108,6 +111,7 @@ class Judge:
     def _observe(self, old, new):
         self._pod_rules.observe(old, new)
         self._harm.observe(old, new)
+        self._truth.observe(old, new)
         if isinstance(new, PolicyFact):
             self._policies.append((self._now, new.settings))
         if isinstance(new, NodeFact) and ODD in new.labels:
@@ -139,17 +143,20 @@ class Judge:
     def controller_is(self, up):
         self._up = up
         self._steering.note_sight(False)
+        self._truth.note_sight(False)
 
     def clock_is_off_by(self, skew):
         self._slack = self._harm.slack = max(self._slack, 2 * min(abs(skew), MINUTE))
+        self._truth.clock_error = max(self._truth.clock_error, abs(skew))
 
-    def committed(self, entries):
+    def committed(self, entries, rows):
         for position, _, self._logged_at, event in entries:
             self._log[position] = event
             self._note_end(event)
             self._groups.follow(position, event)
             self._pod_rules.follow(position, event)
             self._harm.follow(position, event)
+            self._truth.follow(event)
             if isinstance(event, inputs.ControllerStarted):
                 self._stale = set(Kind)
             elif isinstance(event, inputs.WatchLost):
@@ -166,6 +173,8 @@ class Judge:
             self._steering.follow(event, self._slack, self._lately_ready)
         needed = {Kind.NODE, Kind.POD, Kind.PDB, Kind.POLICY, Kind.POLICY_FILE, Kind.NODE_CLAIM}
         self._steering.note_sight(not self._stale & needed)
+        self._truth.note_sight(not self._stale & {*needed, Kind.DEPLOYMENT, Kind.STATEFUL_SET})
+        self._truth.committed(rows, self._stale, settled=not isinstance(entries[-1].event, inputs.TurnCut))
 
     def _note_end(self, event):
         if isinstance(event, inputs.Removed) or (isinstance(event, PodFact) and not event.active):
@@ -476,6 +485,8 @@ class Judge:
         if goal and not (self._odd or self._restored):  # the simulated kubelets do not recover from a restore
             self._harm.check_finished(goal)
         self._groups.check_rest(controller.calm_at)
+        self._truth.check_present(self._stale)
+        self._truth.check_totals()
         replay = Replay(State(), GENESIS)
         rebuilt, live, state = {}, {}, State()
         for _, records in groupby(controller.records, attrgetter("batch")):
@@ -545,6 +556,7 @@ class Judge:
     def pods_are_restored(self, unseen):
         self._pod_rules.restored_unseen, self._restored = unseen, self._restored or unseen
         self._harm.pods_are_restored(unseen)
+        self._truth.restored = self._restored
 
     def _left_to_others(self, node):
         """Guard gives another's drain a deadline only once the node or its claim has been deleted."""

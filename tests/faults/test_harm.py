@@ -15,7 +15,7 @@ from drainlog.rules.pods.fate import Fate
 from drainlog.state import missing as missing_pods
 from drainlog.state.cluster import State
 from tests import scenario as s
-from tests.faults import harm, pod_rules, promises
+from tests.faults import harm, pod_rules, promises, truth
 from tests.faults.hostile import BAD_IMAGE, Goal, Patching, image
 from tests.faults.run import run_seed
 
@@ -170,6 +170,6 @@ def test_each_check_has_a_planted_bug():
 
 
 def test_the_judge_takes_nothing_from_the_product_but_its_model():
-    trees = (ast.parse(Path(module.__file__).read_text()) for module in (harm, pod_rules, promises))
+    trees = (ast.parse(Path(module.__file__).read_text()) for module in (harm, pod_rules, promises, truth))
     imported = {node.module for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
     assert {name.split(".")[1] for name in imported if name.startswith("drainlog")} == {"model"}

@@ -37,7 +37,7 @@ def test_the_promises_hold_under_random_faults_that_reach_their_checks():
     assert sum(len(run_seed(seed).records) for seed in QUICK_SEEDS) > 10_000
     reached = {promise for site, (promise, _) in checks().items() if REACHED[site]}
     assert reached == {promise for promise, _ in checks().values()}
-    assert [text for site, (promise, text) in checks().items() if promise == "12" and not REACHED[site]] == []
+    assert [text for site, (promise, text) in checks().items() if promise in ("12", "13") and not REACHED[site]] == []
 
 
 @pytest.mark.parametrize(

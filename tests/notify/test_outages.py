@@ -3,7 +3,7 @@
 import pytest
 
 from drainlog.model.units import parse_duration
-from drainlog.runtime.metrics import _workloads
+from drainlog.runtime.metrics import _stalls, _workloads
 from tests import scenario as s
 from tests.notify.playback import notified, second_blow
 from tests.notify.test_slack import SPARE, headings
@@ -94,4 +94,13 @@ async def test_an_outage_is_told_although_no_successor_is_ever_made(told):
     web = s.deployment("web", annotations=s.EVICT)
     steps = s.apply("10s", SPARE), s.apply("30s", s.quota(0)), s.drain("1m", "a")
     first, later = await told(s.simulate(s.policy(), s.node("a"), web, *steps), "2m", "50m")
-    assert (headings(first), later) == ([DOWN], "")
+    assert (headings(first), headings(later)) == ([DOWN], ["Nodes that make no progress (1)"])
+
+
+async def test_nodes_whose_drains_never_start_are_told_of_once_and_counted(told):
+    run = s.simulate(s.policy(expireAfter="1m", minNodes=3), [s.node(name) for name in "abc"], duration="30m")
+    before, text = await told(run, "15m", "17m")
+    assert (before, headings(text)) == ("", ["Nodes that make no progress (1)"])
+    assert "Node a and 2 more have made no progress" in text and "minNodes is 3" in text
+    [sample] = _stalls(run.state).samples
+    assert (sample.labels, sample.value) == ({"policy": "DisruptionPolicy/web", "cause": "min-nodes"}, 3)

@@ -5,7 +5,9 @@ import re
 
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 
+from drainlog import engine
 from drainlog.audit.timeline import lines
 from drainlog.errors import Unreachable
 from drainlog.model import names
@@ -74,7 +76,11 @@ async def test_a_new_time_is_news_and_so_is_a_cancelled_drain(database_url, hook
     assert log.stamp("34m30s") in hooks.texts[1]
 
 
-async def test_a_drain_that_goes_well_says_nothing(database_url, hooks):
+async def test_a_drain_that_goes_well_says_nothing(database_url, hooks, monkeypatch):
+    started = engine.started
+    monkeypatch.setattr(
+        engine, "started", lambda *given, **named: replace(started(*given, **named), stuck_after=s.minutes(50))
+    )
     timed = s.pod("timed", "a", annotations={names.DO_NOT_DISRUPT: "40m"})
     parts = s.policy(), s.node("a"), SPARE, s.pod("web", "a"), timed, s.drain("1m", "a", "1h")
     async with notified(s.simulate(*parts), database_url, slack_url=hooks.slack_url, stuck_after="50m") as log:
@@ -96,7 +102,7 @@ async def test_a_grace_period_that_is_cut_long_after_the_eviction_is_told(databa
     async with notified(run, database_url, slack_url=hooks.slack_url) as log:
         for offset in ("41m", "42m"):
             await log.until(offset)
-    assert list(map(headings, hooks.texts)) == [["Pods that were forced (1)"]]
+    assert list(map(headings, hooks.texts)) == [["Pods that were forced (1)", "Stuck drains (1)"]]
     assert f"at {log.stamp('40m')}" in hooks.texts[0]
 
 

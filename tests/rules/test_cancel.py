@@ -3,8 +3,22 @@
 import pytest
 
 from drainlog.model import names
+from drainlog.model.rows import DrainRow
 from tests.rules.incidents import SPARE, change_policy, deferrals, endings, expiring, guarded, kept, phases, starts
-from tests.scenario import annotate, apply, delete, drain, minutes, node, patch, pod, policy, seconds, stop_controller
+from tests.scenario import (
+    annotate,
+    apply,
+    delete,
+    drain,
+    minutes,
+    node,
+    patch,
+    pod,
+    policy,
+    seconds,
+    stop_controller,
+    stop_kubelet,
+)
 
 THEIRS = {"key": "example.com/gpu", "effect": "NoSchedule"}
 OURS = {"key": names.DISRUPTED_TAINT, "effect": "NoSchedule"}
@@ -44,7 +58,7 @@ def test_database_pod_that_lands_just_after_the_taint_is_not_evicted(simulate):
 def test_someone_elses_load_balancer_label_is_kept(simulate):
     a = node("a", labels={names.EXCLUDE_FROM_BALANCERS: "ops"})
     run = simulate(a, drain("1m", "a"), drain("5m", "a", None))
-    assert endings(run) == [(minutes(5), "withdrawn")]
+    assert endings(run) == [(minutes(5), "returned")]
     assert run.nodes["a"].labels[names.EXCLUDE_FROM_BALANCERS] == "ops"
 
 
@@ -99,3 +113,34 @@ def test_observe_writes_nothing_at_all(simulate):
     run = simulate(policy(expireAfter="10m"), node("a", taints=[OURS]), SPARE, drain("20m", "a"), mode="observe")
     assert run.actions() == []
     assert deferrals(run)[0][:2] == ("mode", minutes(10))
+
+
+def outcomes(run):
+    return [(row.phase, row.end_cause) for row in run.rows(DrainRow)]
+
+
+@pytest.mark.parametrize(
+    "step", [drain("9m", "a", None), untaint("9m"), patch("9m", "Node", "a", spec={"unschedulable": False})]
+)
+def test_a_drain_by_hand_is_done_if_it_had_emptied_the_node_that_is_given_back(simulate, step):
+    run = simulate(node("a"), SPARE, pod("web", "a"), drain("1m", "a"), step)
+    assert (outcomes(run), run.nodes["a"].taints) == ([("Done", "returned")], ())
+    [(phase, _)] = outcomes(simulate(node("a"), SPARE, guarded(), drain("1m", "a"), step))
+    assert phase == "Cancelled"
+
+
+def test_a_drain_by_hand_is_not_done_if_its_machine_was_to_go(simulate, no_provider):
+    run = simulate(node("a"), drain("1m", "a", terminate=True), drain("9m", "a", None))
+    assert outcomes(run) == [("Cancelled", "withdrawn")]
+
+
+def test_a_drifted_node_is_done_once_it_has_its_new_image_and_is_ready(simulate, no_provider):
+    def wants(image):
+        return policy(desiredNode={"matchLabels": {"image": image}})
+
+    parts = wants("v2"), node("a", labels={"image": "v1"}), SPARE, pod("web", "a")
+    imaged = patch("9m", "Node", "a", metadata={"labels": {"image": "v2"}})
+    run = simulate(*parts, imaged)
+    assert (outcomes(run), run.nodes["a"].taints) == ([("Done", "returned")], ())
+    assert outcomes(simulate(*parts, stop_kubelet("5m", "a"), imaged)) == [("Drained", None)]
+    assert outcomes(simulate(*parts, apply("9m", wants("v1")))) == [("Cancelled", "no-longer-due")]

@@ -76,7 +76,7 @@ def test_a_cordon_or_an_eviction_alone_is_no_drain(simulate, steps):
 
 def test_a_person_can_take_it_over_and_the_cordon_stays_theirs(simulate):
     run = simulate(stuck(), drain("10m", "a", "1m"), drain("20m", "a", None))
-    assert drains(run) == [(*THEIRS, "Cancelled", "taken-over"), ("Manual", "drainlog", "Cancelled", "withdrawn")]
+    assert drains(run) == [(*THEIRS, "Cancelled", "taken-over"), ("Manual", "drainlog", "Done", "returned")]
     assert "db" not in run.pods and run.nodes["a"].unschedulable
 
 

@@ -6,9 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from drainlog import engine
+from drainlog.kube.policy_status import policy_status
 from drainlog.manifests.objects import fact_of
 from drainlog.model import names
-from drainlog.model.actions import Launch
+from drainlog.model.actions import Launch, ReportPolicy
 from drainlog.model.decisions import CanaryJudged, Deferred, DrainEnded, DrainStarted, RolloutChanged
 from drainlog.model.facts import Kind, PolicyFileFact
 from drainlog.model.rows import RolloutRow
@@ -135,7 +136,7 @@ def test_a_node_that_is_stuck_holds_the_next_zone_and_one_on_hold_does_not(simul
     [row] = stuck.rows(RolloutRow)
     assert (started(stuck), row.stage, row.held_node, row.held_by) == (["n0"], "Waiting", "n3", "do-not-disrupt")
     held = simulate(s.policy(**BY_ZONE), pool(), s.annotate("0s", "n3", {names.HOLD: "true"}), duration="2h")
-    assert [(row.stage, row.done, row.exempt) for row in held.rows(RolloutRow)] == [("Done", 5, 1)]
+    assert [(row.stage, row.done, row.exempt) for row in held.rows(RolloutRow)] == [("Stopped", 5, 1)]
 
 
 CANARY = {"rollout": ONE_FOR_ONE | {"canary": 1, "soak": "5m"}, "budgets": [], "maxDisrupted": "100%", **NEW}
@@ -263,3 +264,57 @@ def test_a_successor_that_a_list_shows_before_the_pods_end_does_not_fail_the_can
     unseen = s.stop_controller("1s", "5m"), s.evict("1m", "p0")
     run = simulate(s.policy(**CANARY), pool("ab"), s.node("big", None, cpu=64), *unseen, duration="1h")
     assert started(run) == ["n0", "n1"]
+
+
+ROLL = s.policy(rollout=ONE_FOR_ONE, **NEW)
+TWIN = s.policy("twin", nodeSelector={"matchLabels": {"pool": "web"}})
+RESUME = s.manifest("v1", "Namespace", "kube-system", {"annotations": {names.RESUMED: "web=1"}})
+
+
+def stages(run):
+    return [(row.stage, row.held_by) for row in run.rows(RolloutRow)]
+
+
+@pytest.mark.parametrize(
+    ("step", "cause", "mended"),
+    [
+        (s.apply("10s", TWIN), "mode", s.delete("1h", "DisruptionPolicy", "twin")),
+        (
+            s.apply("10s", s.policy(nodeSelector={"matchLabels": {"pool": "wob"}}, **NEW)),
+            "left-pool",
+            s.apply("1h", ROLL),
+        ),
+        (s.patch("10s", "Node", "n1", metadata={"labels": {"pool": "x"}}), "left-pool", s.apply("1h", RESUME)),
+        (s.annotate("10s", "n1", {names.HOLD: "true"}), "hold", s.annotate("1h", "n1", {names.HOLD: None})),
+        (s.drain("10s", "n1"), "phase", s.drain("1h", "n1", None)),
+    ],
+)
+def test_it_is_not_done_while_a_node_that_it_cannot_get_at_is_old(simulate, step, cause, mended):
+    assert stages(simulate(ROLL, pool("ab"), step, duration="1h")) == [("Stopped", cause)]
+    assert stages(simulate(ROLL, pool("ab"), step, mended, duration="2h")) == [("Done", None)]
+
+
+def test_it_ends_as_stopped_with_its_policy_and_the_next_awaits_its_pods(simulate):
+    steps = s.delete("5m", "DisruptionPolicy", "web"), s.apply("6m", ROLL)
+    first, second = simulate(ROLL, pool("a", start_after="Never"), *steps, duration="10m").rows(RolloutRow)
+    assert (first.stage, first.ended_at - s.START) == ("Stopped", s.minutes(5))
+    assert (second.stage, second.held_by) == ("Waiting", "missing")
+
+
+@pytest.mark.usefixtures("no_provider")
+def test_with_no_provider_it_waits_for_a_person_and_says_so(simulate):
+    parts = s.policy(**NEW), pool("ab"), s.node("spare", None)
+    assert stages(simulate(*parts, duration="5m")) == [("Waiting", "no-provider")]
+    assert stages(simulate(*parts, duration="20m")) == [("Stopped", "no-provider")]
+    steps = s.delete("20m", "Node", "n0"), s.patch("25m", "Node", "n1", metadata={"labels": {"image": "v2"}})
+    assert [(row.stage, row.done) for row in simulate(*parts, *steps, duration="1h").rows(RolloutRow)] == [("Done", 2)]
+
+
+def test_a_policy_that_may_not_roll_its_due_nodes_is_not_rolled_out(simulate):
+    state = simulate(nodes("a"), duration="1m").state
+    fact = replace(fact_of(Kind.POLICY, s.policy(mode="Guard", **NEW)), uid="uid")
+    [report] = [
+        e.event for e in engine.step(state, [fact], state.stored.now).entries if isinstance(e.event, ReportPolicy)
+    ]
+    _, rolled_out = policy_status(report, [], 0)["conditions"]
+    assert (rolled_out["status"], rolled_out["reason"]) == ("False", "NotManaged")

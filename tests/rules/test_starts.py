@@ -248,7 +248,7 @@ def test_very_many_nodes_with_no_room_are_looked_at_in_turns_and_none_is_forgott
     assert name == "n11"
     assert minutes(10) <= started <= minutes(10) + seconds(15)
     assert len({name for at, name in looks if at == run.start + minutes(10)}) == 4
-    assert max(at for at, _ in looks) < run.start + minutes(15)  # an unchanged cluster is left alone
+    assert max(at for at, _ in looks) <= run.start + minutes(15)  # once it is called stuck, it is left alone
 
 
 def test_node_that_two_policies_select_is_warned_of(simulate):

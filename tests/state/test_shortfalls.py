@@ -13,6 +13,7 @@ from tests.scenario import (
     node,
     patch,
     pdb,
+    pod,
     quota,
     simulate,
     stateful_set,
@@ -81,3 +82,8 @@ def test_a_pdb_is_short_from_a_forced_delete_until_it_is_met_or_deleted():
 def test_an_outage_lasts_while_no_replacement_can_be_made(end):
     parts = node("a"), deployment("w", annotations=EVICT), apply("1m", node("b")), apply("2m", quota(0))
     assert intervals(simulate(*parts, drain("5m", "a"), end)) == [(300, 3600)]
+
+
+def test_an_owner_that_cannot_be_read_is_down_for_as_long_as_its_pod_is_missing():
+    parts = node("a"), node("b"), pod("w", "a", grace=0), apply("2m", quota(0))
+    assert intervals(simulate(*parts, drain("5m", "a"))) == [(300, 900)]

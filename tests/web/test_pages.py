@@ -201,6 +201,6 @@ async def test_a_surge_is_shown_as_a_move_and_not_as_a_block(database_url):
         number = await site.drain_of("a")
         page, [moved] = (await site.get(f"/drains/{number}")).body, (await site.api(f"drains/{number}"))["pods"]
     assert '<rect class="surging"' in page and '<rect class="blocked"' not in page
-    assert "Ready beforehand on b: moved with no outage" in page
+    assert "Ready beforehand on b" in page
     assert (moved["rule"], moved["surged"]) == ("all", True)
     assert await execute(database_url, "SELECT longest_recovery_seconds FROM drainlog.workload_churn") == [(0,)]

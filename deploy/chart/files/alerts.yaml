@@ -27,6 +27,10 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "drainlog's clock differs from the API server's, so it starts and forces nothing."}
+      - alert: DrainlogStuck
+        expr: max by (cluster, namespace, policy, cause) (drainlog_stuck_nodes) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Nodes are due and make no progress ({{ $labels.cause }}). Run drainlog status."}
       - alert: DrainlogDrainOverdue
         expr: max by (cluster, namespace) (drainlog_drains_overdue) > 0
         for: 15m

@@ -81,6 +81,7 @@ spec:
                     additionalProperties:
                       type: string
                     description: Labels that it must have.
+                    nullable: true
                   matchExpressions:
                     type: array
                     items:
@@ -99,7 +100,11 @@ spec:
                             type: string
                           description: For In and NotIn.
                     description: Requirements that must all hold.
+                    nullable: true
                 description: The policy's nodes; {} is all. Or give nodePool.
+                x-kubernetes-validations:
+                - rule: has(self.matchLabels) || has(self.matchExpressions) || !(has(oldSelf.matchLabels) || has(oldSelf.matchExpressions))
+                  message: 'this change would select every node. If that is meant, write matchLabels: {}'
               nodePool:
                 type: string
                 description: A Karpenter NodePool whose nodes and values to take.
@@ -206,6 +211,7 @@ spec:
                     additionalProperties:
                       type: string
                     description: Labels that it must have.
+                    nullable: true
                   matchExpressions:
                     type: array
                     items:
@@ -224,6 +230,7 @@ spec:
                             type: string
                           description: For In and NotIn.
                     description: Requirements that must all hold.
+                    nullable: true
                   kubeletVersion:
                     type: string
                     description: 'A version or its first components: v1.34 matches v1.34.3. Default: none.'
@@ -353,6 +360,7 @@ spec:
                           additionalProperties:
                             type: string
                           description: Labels that it must have.
+                          nullable: true
                         matchExpressions:
                           type: array
                           items:
@@ -371,6 +379,7 @@ spec:
                                   type: string
                                 description: For In and NotIn.
                           description: Requirements that must all hold.
+                          nullable: true
                       description: 'matchLabels and matchExpressions, on the pod. Default: all.'
                     namespaceSelector:
                       type: object
@@ -381,6 +390,7 @@ spec:
                           additionalProperties:
                             type: string
                           description: Labels that it must have.
+                          nullable: true
                         matchExpressions:
                           type: array
                           items:
@@ -399,6 +409,7 @@ spec:
                                   type: string
                                 description: For In and NotIn.
                           description: Requirements that must all hold.
+                          nullable: true
                       description: 'The same, on its namespace. Default: all.'
                     ownerKinds:
                       type: array

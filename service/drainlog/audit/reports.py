@@ -13,12 +13,20 @@ from drainlog.audit.missing import blockers_by_policy, missing_text, read_missin
 from drainlog.audit.schedules import Schedule, schedules_of
 from drainlog.errors import BadInput
 from drainlog.model import names
-from drainlog.model.blockers import blocker_of, blocker_text
+from drainlog.model.blockers import blocker_of, blocker_text, describe, stall_text
 from drainlog.model.decisions import Blocker, Evidence
 from drainlog.model.facts import Kind, NamespaceFact
 from drainlog.model.log import unseal
 from drainlog.model.policy import Mode, Reason
-from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, NodeActivityRow, PolicyHistoryRow, WatchGapRow
+from drainlog.model.rows import (
+    BlockerRow,
+    DeferralRow,
+    DrainStateRow,
+    NodeActivityRow,
+    PolicyHistoryRow,
+    StallRow,
+    WatchGapRow,
+)
 from drainlog.model.units import Instant, Price, format_price, to_datetime
 from drainlog.rules.external.attribution import UNKNOWN_REASON
 from drainlog.store import schema
@@ -87,6 +95,17 @@ class MissingPod(Shown):
     text: str
 
 
+class Stuck(Shown):
+    node: str  # the one that has waited longest
+    nodes: int
+    policy: str | None
+    drain_id: int | None
+    kind: str  # of the blocker
+    since: datetime
+    text: str
+    remedy: str | None
+
+
 class Status(Shown):
     cluster: str
     at: datetime  # now, or where the record ends
@@ -103,7 +122,8 @@ class Status(Shown):
     paused: list[str]  # policies, after * if nodes that have none are paused too
     schedules: list[Schedule]
     other_leader: str | None  # one with another database that acts on the cluster now
-    missing: list[MissingPod]  # the longest first
+    missing: list[MissingPod]  # the longest first, like the next
+    stuck: list[Stuck]
 
 
 class Disruption(Shown):
@@ -162,6 +182,7 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         blockers = await read_rows(conn, cluster, BlockerRow, until=None)
         deferrals = await read_rows(conn, cluster, DeferralRow, until=None)
         missing = await read_missing(conn, cluster)
+        stalls = await read_rows(conn, cluster, StallRow)
         gaps = await read_rows(conn, cluster, WatchGapRow, until=None)
         nodes = await read_rows(conn, cluster, NodeActivityRow)
         policies = await read_rows(conn, cluster, PolicyHistoryRow, until=None)
@@ -200,7 +221,14 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
             MissingPod(r.pod, r.workload, r.node, r.policy, r.disruption_id, to_datetime(r.since), missing_text(r))
             for r in missing
         ],
+        stuck=[_stuck(row) for row in sorted(stalls, key=lambda row: row.since)],
     )
+
+
+def _stuck(row: StallRow) -> Stuck:
+    what = row.node, row.nodes, row.policy, row.disruption_id
+    remedy = describe(blocker_of(row), row.node).remedy or None
+    return Stuck(*what, row.kind, to_datetime(row.since), stall_text(row), remedy)
 
 
 async def _everything_is_paused(conn: Connection, cluster: str, head: Head) -> bool:

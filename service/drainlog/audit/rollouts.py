@@ -1,6 +1,7 @@
 """What `rollout status` shows, read from the projected tables."""
 
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from enum import StrEnum
 
@@ -12,12 +13,14 @@ from drainlog.audit.missing import MISSING, blockers_by_policy, read_missing
 from drainlog.audit.reports import MissingPod, OpenDrain, Shown, Status, Waiting, moment, read_status
 from drainlog.audit.schedules import Schedule
 from drainlog.model import names
-from drainlog.model.blockers import describe, importance
+from drainlog.model.blockers import describe, importance, left_pool
 from drainlog.model.decisions import Blocker, Phase, Stage
-from drainlog.model.policy import ROLLOUT_REASONS, Mode
+from drainlog.model.facts import VITAL
+from drainlog.model.policy import ROLLOUT_REASONS, Mode, Reason
 from drainlog.model.rows import PolicyHistoryRow, RolloutRow
 from drainlog.model.units import Instant, format_second, to_datetime, to_instant
 from drainlog.model.wording import roughly
+from drainlog.rules.external.attribution import UNKNOWN_REASON
 from drainlog.rules.start.rollouts import exempt
 from drainlog.store import schema
 from drainlog.store.database import Connection
@@ -74,7 +77,7 @@ class Rollout(Shown):
 
     @property
     def total(self) -> int:
-        return self.done + self.draining + self.waiting
+        return self.done + self.draining + self.waiting + self.exempt
 
     def outlook(self, at: datetime) -> str | None:
         """Words the expected end."""
@@ -95,11 +98,18 @@ class Rollouts(Shown):
     rollouts: list[Rollout]
 
 
-async def read_rollouts(conn: Connection, cluster: str, now: Instant, name: str | None = None) -> Rollouts:
-    """Reports on the named policy, or else on every one but the NodePools that Karpenter runs."""
+async def read_rollouts(
+    conn: Connection, cluster: str, now: Instant, name: str | None = None, followed: Collection[str] = ()
+) -> Rollouts:
+    """Reports on the named policy, or else on every one but the NodePools that Karpenter runs.
+
+    Those that are `followed` are reported even once they have been deleted.
+    """
     async with conn.transaction(isolation="repeatable_read"):
         status = await read_status(conn, cluster, now)
         policies = await _policies(conn, cluster, name)
+        for deleted in sorted({*followed} - {policy.policy for policy in policies}):
+            policies += await _policies(conn, cluster, deleted)
         latest = {row.policy_uid: row for row in await read_rows(conn, cluster, RolloutRow)}
         members: defaultdict[str | None, list[RolloutNode]] = defaultdict(list)
         drains, waits = {d.node: d for d in status.drains}, {w.node: w for w in status.waiting}
@@ -116,9 +126,24 @@ async def read_rollouts(conn: Connection, cluster: str, now: Instant, name: str 
             found.append(rollout := _rollout(status, policy, row, [*finished, *rest]))
             if row and row.held_by == MISSING:
                 rollout.held = _held_by_missing(rollout, lacking.get(policy.policy)) or rollout.held
-    stages = {rollout.stage for rollout in found} - {Stage.DONE}
-    outcome = Outcome.STOPPED if Stage.STOPPED in stages else Outcome.UNFINISHED if stages else Outcome.DONE
+    outcome = outcome_of((each.stage for each in found), status.stale if status.running else ())
     return Rollouts(cluster, status.at, status.running, status.mode, outcome, found)
+
+
+def outcome_of(stages: Iterable[Stage], stale: Iterable[str]) -> Outcome:
+    """While a kind that the rules need is `stale`, more nodes may be due than the log says."""
+    left = set(stages) - {Stage.DONE}
+    if Stage.STOPPED in left:
+        return Outcome.STOPPED
+    return Outcome.UNFINISHED if left or not VITAL.isdisjoint(stale) else Outcome.DONE
+
+
+def stage_of(policy: PolicyHistoryRow, row: RolloutRow | None, due: bool) -> Stage:
+    """How a policy stands, given its latest rollout and whether any of its nodes waits for one."""
+    stage = Stage(row.stage) if row else Stage.DONE
+    # No rollout begins under a policy that is not in Manage, and that must not pass for one that is finished.
+    unmanaged = stage is Stage.DONE and due and policy.mode != Mode.MANAGE
+    return Stage.STOPPED if unmanaged or policy.until is not None or policy.problem else stage
 
 
 async def _policies(conn: Connection, cluster: str, name: str | None) -> list[PolicyHistoryRow]:
@@ -146,12 +171,19 @@ async def _finished(conn: Connection, cluster: str, row: RolloutRow) -> list[Rol
     return [RolloutNode(node, zone, Turn.DONE, drain) for node, zone, drain in found]
 
 
+def awaits_rollout(reason: str, mode: str) -> bool:
+    """Only a node's first reason is on record. Outside Manage an urgent one stays, and may hide drift or expiry."""
+    if mode == Mode.MANAGE:
+        return reason in (*ROLLOUT_REASONS, UNKNOWN_REASON)
+    return reason not in (Reason.EMPTY, Reason.UNDERUTILIZED)
+
+
 def _live(node: LiveNode, drain: OpenDrain | None, wait: Waiting | None) -> RolloutNode:
     found = RolloutNode(node.node, node.zone, Turn.NOT_DUE, node.drain_id)
     obstacles = []
     if drain and drain.actor == names.DRAINLOG and drain.reason in ROLLOUT_REASONS:
         found.state, obstacles = Turn.DRAINING, drain.blockers
-    elif wait and wait.reason in ROLLOUT_REASONS:
+    elif wait and awaits_rollout(wait.reason, node.mode):
         passed_over = node.mode == Mode.MANAGE and exempt(wait.blocker.blocker())
         found.state, obstacles = Turn.EXEMPT if passed_over else Turn.WAITING, [wait.blocker]
     if first := min(obstacles, key=lambda obstacle: importance(obstacle.blocker()), default=None):
@@ -163,27 +195,31 @@ def _live(node: LiveNode, drain: OpenDrain | None, wait: Waiting | None) -> Roll
 def _rollout(status: Status, policy: PolicyHistoryRow, row: RolloutRow | None, nodes: list[RolloutNode]) -> Rollout:
     name = policy.policy
     schedules = [schedule for schedule in status.schedules if schedule.policy == name]
-    found = Rollout(name, Stage.DONE, name in status.paused, nodes, schedules)
+    waiting = sum(node.state is Turn.WAITING for node in nodes)
+    found = Rollout(name, stage_of(policy, row, waiting > 0), name in status.paused, nodes, schedules)
     found.missing = [pod for pod in status.missing if pod.policy == name]
     if row:
-        found.id, found.stage, found.domain = row.id, Stage(row.stage), row.domain
+        found.id, found.domain = row.id, row.domain
         found.started_at, found.ended_at = to_datetime(row.started_at), moment(row.ended_at)
         found.done, found.draining, found.waiting, found.exempt = row.done, row.draining, row.waiting, row.exempt
         found.expected_end = moment(row.expected_end)
-    if found.stage is Stage.DONE:
-        found.exempt = sum(node.state is Turn.EXEMPT for node in nodes)
-        # No rollout begins under a policy that is not in Manage, and that must not pass for one that is finished.
-        if policy.mode != Mode.MANAGE and (waiting := sum(node.state is Turn.WAITING for node in nodes)):
-            found.stage, found.waiting = Stage.STOPPED, waiting
+    if row is None or row.stage == Stage.DONE:
+        found.waiting = waiting
     if policy.until is not None:
-        found.stage, found.problem = Stage.STOPPED, "the policy has been deleted"
+        found.problem = "the policy has been deleted"
     elif policy.problem:
-        found.stage, found.problem = Stage.STOPPED, f"the policy cannot be used: {policy.problem}"
+        found.problem = f"the policy cannot be used: {policy.problem}"
     elif not nodes:
         found.problem = "the policy governs no node; `drainlog lint` checks its selector"
-    turn = Turn.DRAINING if found.draining else Turn.WAITING
+    turn = Turn.DRAINING if found.draining else Turn.WAITING if found.waiting else Turn.EXEMPT
     held = (node for node in nodes if node.state is turn and node.why)
     found.held = min(held, key=lambda node: row is None or node.node != row.held_node, default=None)
+    if row and row.held_node and row.held_by in ("phase", "left-pool", "mode") and not found.held:
+        blocker = (
+            Blocker("phase", Phase.DRAINED) if row.draining else left_pool(status.only_observed.get(row.held_node))
+        )
+        entry = describe(blocker, row.held_node)
+        found.held = RolloutNode(row.held_node, None, turn, None, blocker.kind, entry.sentence, entry.remedy)
     return found
 
 

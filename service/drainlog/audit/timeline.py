@@ -183,9 +183,9 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
         case d.ClocksStopped():
             cause = CLOCKS_STOPPED_BY[decision.rule]
             return f"the time to the deadline stands still for {', '.join(decision.reasons)}: {cause}", ""
-        case d.RolloutChanged(
-            progress=d.RolloutProgress(d.Stage.STOPPED, blocker=d.Blocker("missing" | "kept-replacement") as why)
-        ):
+        case d.Stalled(stall=d.Stall() as stall):
+            return f"stuck for {roughly(at - stall.since)}: {stall.node}: {blocker_text(stall.blocker)}", "blocked"
+        case d.RolloutChanged(progress=d.RolloutProgress(d.Stage.STOPPED, blocker=d.Blocker() as why)):
             return f"policy {decision.policy}: the rollout is Stopped: {blocker_text(why)}", "blocked"
         case d.RolloutChanged(progress=progress):
             counts = "" if progress.stage is d.Stage.DONE else because

@@ -40,6 +40,13 @@ def _given_back(node: NodeFact) -> bool:
     return {Mark.TAINT, Mark.CORDON}.isdisjoint(marks_on(node))
 
 
+def succeeded(node: NodeFact, terminate: bool) -> bool | None:
+    """How a drain that has begun has turned out, by its node. None while it goes on."""
+    if Mark.TAINT not in marks_on(node):
+        return False
+    return not terminate if progress_on(node) is Progress.DRAINED else None
+
+
 def not_taken_up(what: str, nodes: str, why: list[str]) -> DrainlogError:
     """The error for a request that waits. With no obstacle on record, it is likely that no drainlog has seen it."""
     cause = "; ".join(why) or f"is `drainlog serve --mode manage` running, and may it manage {nodes}?"
@@ -166,12 +173,12 @@ class Follower:
             if Mark.TAINT not in marks_on(node):
                 notice(f"The drain of {name} was cancelled. `drainlog history --node {name}` says why.")
                 return False
-            if progress_on(node) is Progress.DRAINED:
+            if (success := succeeded(node, terminate)) is not None:
                 say(f"{name} is drained, and takes no new pods until `drainlog drain {name} --cancel`.")
                 if terminate:
                     held = await self._obstacles.recorded(name, BlockerRow)
                     notice(f"It was not terminated: {'; '.join(held) or 'its provider is None, or cannot do so now'}.")
-                return not terminate
+                return success
             if await self._obstacles.stopped(node):
                 notice(f"The drain of {name} stands still: {PAUSED}. It then goes on without this command.")
                 return False

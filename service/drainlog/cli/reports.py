@@ -51,6 +51,11 @@ def _print_status(report: "Status") -> None:
         say(f"Paused: {paused}. `drainlog resume` lifts a pause.", "yellow")
     for schedule in report.schedules:
         say(f"Policy {schedule.policy}: {schedule.text}.")
+    for stuck in report.stuck[:_LISTED]:
+        remedy = f" To go on, {stuck.remedy}." if stuck.remedy else ""
+        say(f"Stuck for {age(stuck.since)}: {stuck.text}.{remedy}", "red")
+    if len(report.stuck) > _LISTED:
+        say(f"{len(report.stuck) - _LISTED:,} more are stuck, which --output json lists.", "red")
     say()
     if not report.drains:
         say("No node is draining.")

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 POLL_SECONDS = 2.0
 SETTLE_SECONDS = 5.0  # for the leader to take up a policy that was applied just before the command
 
-_EXIT_STATUS = {"done": 0, "stopped": 1, "unfinished": 4}
+EXIT_STATUS = {"done": 0, "stopped": 1, "unfinished": 4}
 _LISTED = 20  # nodes, in a table; JSON has them all
 
 Show = Callable[["Rollouts"], None]
@@ -59,7 +59,7 @@ def status(
         raise Unreachable("`drainlog serve` is not running, so more nodes may be due by now.")
     if wait and report.outcome == "unfinished":
         notice(f"drainlog: not finished after {timeout}." if report.mode else "drainlog: nothing adds to this log.")
-    raise typer.Exit(_EXIT_STATUS[report.outcome])
+    raise typer.Exit(EXIT_STATUS[report.outcome])
 
 
 def _selects_nothing(report: "Rollouts") -> str | None:
@@ -78,12 +78,13 @@ async def _follow(url: str, cluster: str, policy: str | None, patience: float, s
     from drainlog.store.database import reading
 
     began, reached = monotonic(), False
+    followed: set[str] = set()
     while True:
         waited = monotonic() - began
         out_of_time, settled = waited >= patience, waited >= min(patience, SETTLE_SECONDS)
         try:
             async with reading(url) as conn:
-                report = await read_rollouts(conn, cluster, options.now(), policy)
+                report = await read_rollouts(conn, cluster, options.now(), policy, followed)
         except UnknownName:
             if settled:
                 raise
@@ -95,6 +96,7 @@ async def _follow(url: str, cluster: str, policy: str | None, patience: float, s
             reached, final = True, report.outcome != "unfinished" and report.running and settled
             if final or out_of_time or report.mode is None:
                 return report
+            followed = {rollout.policy for rollout in report.rollouts if rollout.stage is not Stage.DONE}
             show(report)
         await asyncio.sleep(max(0, min(POLL_SECONDS, began + patience - monotonic())))
 

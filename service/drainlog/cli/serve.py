@@ -43,7 +43,7 @@ async def serve(
         ),
     ] = None,
     stuck_after: Annotated[
-        str, setting("--stuck-after", "When a held drain or a missing pod counts as stuck.", "DURATION")
+        str, setting("--stuck-after", "When what is due and makes no progress is stuck.", "DURATION")
     ] = "15m",
     keep_namespace: KeepNamespaces = None,
 ) -> None:

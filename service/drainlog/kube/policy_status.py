@@ -33,6 +33,8 @@ def policy_status(report: ReportPolicy, stored: list[dict[str, object]], now: In
 def _rolled_out(report: ReportPolicy) -> tuple[bool, str, str]:
     if report.error:
         return False, "Invalid", "The policy cannot be used."
+    if report.unmanaged:
+        return False, "NotManaged", "Nodes are due, and the policy's mode is not Manage."
     if report.rollout is None:
         return True, "NoRollout", "No rollout has begun."
     progress = report.rollout.progress

@@ -7,21 +7,31 @@ from msgspec import inspect
 
 from drainlog.manifests.meanings import default_text, meaning
 from drainlog.manifests.objects import KINDS
+from drainlog.manifests.reshape import SELECTOR_TERMS
 from drainlog.manifests.settings import PolicySpec
 from drainlog.model.fields import Declared
 
 _KEEP_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
 _READY = '.status.conditions[?(@.type=="Ready")]'
+EMPTIED_SELECTOR = "this change would select every node. If that is meant, write matchLabels: {}"
+# In a patch, such as `kubectl apply` sends, a null removes its field. Only the old selector shows that.
+_NOT_EMPTIED = {
+    "rule": "has(self.matchLabels) || has(self.matchExpressions) "
+    "|| !(has(oldSelf.matchLabels) || has(oldSelf.matchExpressions))",
+    "message": EMPTIED_SELECTOR,
+}
 
 
 def policy_crd() -> dict[str, Any]:
     """Generates the CRD. It sets no defaults, since a field that is left out may be inherited from a NodePool."""
     resource = KINDS["drainlog.dev", "DisruptionPolicy"]
+    spec = _schema(inspect.type_info(PolicySpec))
+    spec["properties"]["nodeSelector"]["x-kubernetes-validations"] = [_NOT_EMPTIED]
     schema = {
         "type": "object",
         "description": "When and how drainlog drains a set of nodes.",
         "required": ["spec"],
-        "properties": {"spec": _schema(inspect.type_info(PolicySpec)), "status": _status_schema()},
+        "properties": {"spec": spec, "status": _status_schema()},
     }
     columns = [
         {"name": "Mode", "type": "string", "jsonPath": ".spec.mode"},
@@ -127,6 +137,8 @@ def _schema(shape: inspect.Type) -> dict[str, Any]:
         case inspect.StructType():
             # Pruning would drop a misspelt field without a word. Kept, it is named in the status.
             properties = {field.encode_name: _schema(field.type) for field in shape.fields}
+            # So would it drop a null, which in a selector is an error.
+            properties |= {term: properties[term] | {"nullable": True} for term in SELECTOR_TERMS if term in properties}
             return {"type": "object", _KEEP_UNKNOWN: True, "properties": properties}
         case inspect.DictType():
             return {"type": "object", "additionalProperties": _schema(shape.value_type)}

@@ -19,6 +19,7 @@ T = TypeVar("T")
 _MAX_SHOWN_CHARS = 64
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}(?:\.0*)?")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+SELECTOR_TERMS = ("matchLabels", "matchExpressions")  # taken for absent, a null there would select everything
 _type_info: Callable[[type], inspect.Type] = cache(inspect.type_info)
 
 
@@ -46,7 +47,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def reshape(value: object, shape: type[T], path: str = "") -> tuple[T, list[Flaw]]:
     """Converts parsed data to `shape`, whose fields all need defaults, and lists the values that did not fit.
 
-    A null counts as absent. A number or boolean serves as text.
+    A null counts as absent, except in a hand-written selector. A number or boolean serves as text.
     """
     flaws: list[Flaw] = []
     bent = _bend(value, _type_info(shape), path, flaws)
@@ -105,7 +106,9 @@ def _bend_struct(value: Mapping[Any, Any], shape: inspect.StructType, path: str,
     fields = {field.encode_name: field.type for field in shape.fields}
     bent = {}
     for key, item in value.items():
-        if key in fields:
+        if key in fields and key in SELECTOR_TERMS and item is None and shape.forbid_unknown_fields:
+            flaws.append(Flaw(f"{path}.{key}", f"{path}.{key} has no value. Fill it in, or remove it."))
+        elif key in fields:
             if (item := _bend(item, fields[key], f"{path}.{key}" if path else key, flaws)) is not None:
                 bent[key] = item
         elif shape.forbid_unknown_fields:

@@ -245,13 +245,14 @@ class ReportPolicy(Action, PolicyDecision, frozen=True, kw_only=True):
     error: str = ""
     paused: bool = False
     rollout: RolloutStatus | None = None
+    unmanaged: bool = False  # nodes are due, and its mode lets no rollout begin
 
     def target(self) -> str:
         return self.policy_uid
 
     def request(self) -> str:
         progress = f" {self.paused} {json.encode(self.rollout).decode()}" if self.paused or self.rollout else ""
-        return f"{self.generation} {self.error}{progress}"
+        return f"{self.generation} {self.error}{progress}{' unmanaged' * self.unmanaged}"
 
 
 ACTIONS = (

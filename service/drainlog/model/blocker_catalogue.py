@@ -183,6 +183,12 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
         "the node is not Ready and may still be running, so it is not deleted",
         f"once the machine is off, taint the node {names.OUT_OF_SERVICE_TAINT}:NoExecute",
     ),
+    "no-provider": Entry(
+        "it is drained, and with no provider a person has to replace the machine",
+        "remove the machine and run `kubectl delete node {node}`, give a drifted one its new image in place, "
+        "or give the policy a provider",
+        systemic=True,
+    ),
     "no-nodeclaim": Entry(
         "the provider is Karpenter, but the node has no NodeClaim",
         "give the policy another provider, or remove the node by hand",
@@ -246,6 +252,27 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     ),
     "maintenance": Entry("the maintenance of {nodes} needs the pool's room, so consolidation waits for it"),
     "policy-gone": Entry("its policy has gone, and its limits with it, so it waits for another until {until}"),
+    "left-pool": Entry(
+        "it left the policy's nodes while it was due, as a label or the selector changed",
+        "undo that change, or write the node off with `drainlog resume POLICY`",
+        Wait.EXEMPT,
+    ),
+    "detached": Entry(
+        "a surge has left it detached from its ReplicaSet, and it has not been given back",
+        "run drainlog with --mode manage and the right to patch pods, or run `drainlog unmark`",
+    ),
+    # For a drain that has stalled with no blocker.
+    "phase": {
+        "Proposed": Entry("its drain has yet to be checked again"),
+        "Preparing": Entry("its drain waits for a replacement to be Ready", "look into the provider's launch"),
+        "Draining": Entry("pods have yet to leave it, or to stop", "`drainlog explain node/{node}` says more"),
+        "Detaching": Entry("its volumes have yet to detach", "find out why the CSI driver does not detach them"),
+        "Drained": Entry(
+            "it is drained, and waits for whoever asked for that",
+            "finish the work on {node} and give it back, or remove the machine",
+        ),
+        "Terminating": Entry("its machine has yet to go", "look at what terminates it"),
+    },
     "outage": Entry("it is the only pod of {name}, which will be down while it moves, since {cause}"),
     "successor-room": Entry(
         "it is the only pod of {name}, and its successor would fit on no other node",

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from drainlog.model import names
 from drainlog.model.blocker_catalogue import BY_HAND, CATALOGUE, Entry, Wait
 from drainlog.model.decisions import Blocker
-from drainlog.model.rows import BlockerRow, DeferralRow
+from drainlog.model.rows import BlockerRow, DeferralRow, StallRow
 from drainlog.model.units import Instant, parse_instant
 from drainlog.model.wording import count, figures_text
 
@@ -187,13 +187,25 @@ def held_text(blocker: Blocker, held: str = "held") -> str:
     return f"{held}{' by' if blocker.pod else ':'} {blocker_text(blocker)}"
 
 
+def stall_text(row: StallRow) -> str:
+    """Says what has stalled, and why."""
+    others = f" and {count(row.nodes - 1, 'more node')}" if row.nodes > 1 else ""
+    what = row.node + others if row.node else f"policy {row.policy}"
+    return f"{what}{f' ({row.reason})' if row.reason else ''}: {blocker_text(blocker_of(row))}"
+
+
+def left_pool(problem: str | None) -> Blocker:
+    """What holds a due node that its rollout's policy no longer governs."""
+    return Blocker("mode", "conflict", figures={"problem": problem}) if problem else Blocker("left-pool")
+
+
 def importance(blocker: Blocker) -> tuple[bool, bool]:
     """A sort key: what holds every pod comes before what holds one, and what will never pass before what may."""
     entry = describe(blocker)
     return not entry.systemic, entry.wait is not Wait.FUTILE
 
 
-def blocker_of(row: BlockerRow | DeferralRow, now: Instant | None = None) -> Blocker:
+def blocker_of(row: BlockerRow | DeferralRow | StallRow, now: Instant | None = None) -> Blocker:
     """With `now`, it leaves out a window's next change that has passed, since figures are as of when it was raised."""
     figures, until = row.figures, row.figures.get("until")
     if now is not None and row.kind in _SCHEDULED and isinstance(until, str) and parse_instant(until) <= now:

@@ -252,6 +252,27 @@ class RolloutChanged(PolicyDecision, frozen=True, kw_only=True):
     TYPE = "rollout.changed"
 
     progress: RolloutProgress = field(name="standing")
+    if_deleted: Stage = Stage.DONE  # how it ends if its policy goes, after which no rule speaks for that
+
+
+class Stall(Value, frozen=True):
+    """Something that is due, and has made no progress for `--stuck-after`."""
+
+    since: Instant
+    blocker: Blocker
+    node: str
+    reason: str = ""
+    nodes: int = 1  # that wait for the same thing. `node` has waited longest
+    drain: int | None = None
+
+
+class Stalled(PolicyDecision, frozen=True, kw_only=True):
+    """Something of a policy has stalled, or its cause has changed; or, with no stall, that is over."""
+
+    TYPE = "policy.stalled"
+
+    key: str
+    stall: Stall | None = None
 
 
 class CanaryJudged(PolicyDecision, frozen=True, kw_only=True):

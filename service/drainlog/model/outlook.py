@@ -2,7 +2,7 @@
 
 from drainlog.model.base import Value
 from drainlog.model.decisions import Blocker
-from drainlog.model.rows import BlockerRow
+from drainlog.model.rows import BlockerRow, StallRow
 from drainlog.model.units import Duration, Instant, format_duration, format_instant
 
 
@@ -79,6 +79,7 @@ class Outlook(Value, frozen=True):
     drains: tuple[DrainOutlook, ...] = ()
     ended: tuple[int, ...] = ()
     stopped: tuple[StoppedRollout, ...] = ()
+    stalls: tuple[StallRow, ...] = ()
     all_paused: bool = False
     outages: tuple[Outage, ...] = ()
     complete: bool = False  # by now, each drain that was open at the start has been in one

@@ -230,6 +230,25 @@ class RolloutRow(Row):
     expected_end: Annotated[Timestamp | None, "When it will end at its pace so far. NULL unless it is rolling."]
 
 
+class StallRow(Row):
+    TABLE = "stalls"
+    KEY = ("policy_uid", "key")
+
+    policy_uid: Annotated[str, "The policy's UID in policy_history. Empty for nodes that have none."]
+    key: Annotated[str, "What tells it from the policy's other stalls."]
+    policy: Annotated[str | None, "The policy's name, if there is one."]
+    disruption_id: Annotated[int | None, "The id of the drain, if it is one that has stalled."]
+    node: Annotated[str, "The name of the node that has waited longest."]
+    nodes: Annotated[int, "How many nodes wait for the same thing."]
+    reason: Annotated[str | None, "Why that node is due, such as Expired."]
+    namespace: Annotated[str | None, "The namespace of the pod or object in the way, if it has one."]
+    pod: Annotated[str | None, "The name of the pod in the way, if it is a pod."]
+    kind: Annotated[str, "The kind of obstacle, such as pdb, do-not-disrupt or volume."]
+    name: Annotated[str | None, "The name of the obstacle, such as that of the PDB."]
+    figures: Annotated[Evidence, "The figures behind the obstacle when it was first seen."]
+    since: Annotated[Timestamp, "Its last progress, put off by any pause or closed window since."]
+
+
 class DecisionRow(Row):
     TABLE = "decisions"
     KEY = ("position",)

@@ -20,6 +20,7 @@ class Kind(StrEnum):
     WILL_BE_FORCED = "DrainlogPodWillBeForced"
     FORCED = "DrainlogPodForced"
     STUCK = "DrainlogDrainStuck"
+    WAITING = "DrainlogNodesStuck"
     ROLLOUT_STOPPED = "DrainlogRolloutStopped"
     PAUSED = "DrainlogPaused"
     ROLLOUT_ENDED = "DrainlogRolloutEnded"
@@ -37,6 +38,7 @@ TRAITS = {
     Kind.WILL_BE_FORCED: Traits("warning", "Pods that will be forced", hold=0),  # a late warning would only mislead
     Kind.FORCED: Traits("warning", "Pods that were forced"),
     Kind.STUCK: Traits("warning", "Stuck drains"),
+    Kind.WAITING: Traits("warning", "Nodes that make no progress"),
     Kind.ROLLOUT_STOPPED: Traits("warning", "Rollouts that have stopped"),
     Kind.PAUSED: Traits("info", "Pauses"),
     Kind.ROLLOUT_ENDED: Traits("info", "Rollouts that have ended"),

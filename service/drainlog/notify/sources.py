@@ -11,26 +11,23 @@ from sqlalchemy import and_, any_, literal, or_, select
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from drainlog.model.actions import AnnounceOutage
-from drainlog.model.blocker_catalogue import ONE_AT_A_TIME
 from drainlog.model.blockers import blocker_of, blocker_text, describe, held_text, importance
-from drainlog.model.decisions import Blocker, Phase
+from drainlog.model.decisions import Blocker, Stage
 from drainlog.model.outlook import DrainOutlook, Outage, Outlook, PodOutlook, StoppedRollout
-from drainlog.model.rows import BlockerRow
+from drainlog.model.rows import BlockerRow, StallRow
 from drainlog.model.storable import clean, indexable
 from drainlog.model.units import MINUTE, Duration, Instant, format_instant, to_datetime, to_instant
 from drainlog.model.wording import count, printable, roughly
 from drainlog.notify.notification import Kind, Notification
-from drainlog.state.shortfalls import ZERO_READY
+from drainlog.state.shortfalls import AFTERMATH, ZERO_READY
 from drainlog.store import schema
 from drainlog.store.database import Connection
 from drainlog.store.selects import fetch
 
 # A pod that may yet leave by itself is warned of once its drain has run this long, or for half of the pod's time.
 PATIENCE: Duration = 5 * MINUTE
-AFTERMATH: Duration = 10 * MINUTE  # an outage that begins this soon after a disruption is put down to it
 MAX_TEXT_CHARS = 1500
 _NAMED_BLOCKERS = 3
-_ON_PURPOSE = ("paused", "clock-stopped", ONE_AT_A_TIME)
 _TOLD_AT_ONCE = ("second-blow",)  # a deadline is not being kept
 
 
@@ -53,14 +50,19 @@ class Sources:
         self._cluster, self._stuck_after = cluster, stuck_after
 
     def lasting(self, view: View, now: Instant) -> Iterator[Notification]:
+        stalls = {row.disruption_id: row for row in view.latest.stalls}
         for drain in view.drains.values():
-            yield from self._stuck(drain, now)
+            yield from self._stuck(drain, stalls.get(drain.id), now)
             yield from self._will_be_forced(drain, now)
             for pod in drain.pods:
                 if pod.unavoidable:
                     yield self._ahead(drain.id, drain.node, drain.policy, pod, now, None)
         for rollout in view.latest.stopped:
             yield self._stopped(rollout, now)
+        told = {(rollout.policy, rollout.blocker.kind) for rollout in view.latest.stopped if rollout.blocker}
+        for row in view.latest.stalls:
+            if row.disruption_id is None and (row.policy, row.kind) not in told:
+                yield self._waiting(row, now)
         if view.latest.all_paused:
             yield self._paused("", "*", now, None)
 
@@ -198,28 +200,38 @@ class Sources:
         given = {name: value for name, value in {**values, "cluster": self._cluster}.items() if value}
         return f"{path}?{urlencode(given, safe=':/', errors='replace')}"
 
-    def _stuck(self, drain: DrainOutlook, now: Instant) -> Iterator[Notification]:
+    def _waiting(self, row: StallRow, now: Instant) -> Notification:
+        nodes = f"Node {row.node}" + (f" and {row.nodes - 1:,} more have" if row.nodes > 1 else " has")
+        why = f"It is due for the reason {row.reason}. " if row.reason else ""
+        why += _explained([blocker_of(row, now)], row.node)
+        texts = f"{nodes} made no progress since {format_instant(row.since)}", why
+        key, link = f"{row.policy_uid}/{row.key}", self._link("/explain", subject=f"node/{row.node}")
+        return self._new(
+            Kind.WAITING, key, texts, link, row.since, policy=row.policy, namespace=row.namespace, cause=row.kind
+        )
+
+    def _stuck(self, drain: DrainOutlook, stall: StallRow | None, now: Instant) -> Iterator[Notification]:
         """Gives one for each workload that holds the drain, and one for whatever else does."""
         workloads = {(pod.namespace, pod.name): pod.workload for pod in drain.pods}
-        held: defaultdict[tuple[str, str], list[BlockerRow]] = defaultdict(list)
+        held: defaultdict[tuple[str, str, str], list[BlockerRow]] = defaultdict(list)
         for row in drain.blockers:
-            if row.kind in _TOLD_AT_ONCE or (row.kind not in _ON_PURPOSE and row.since + self._stuck_after <= now):
-                held[row.namespace or "", workloads.get((row.namespace or "", row.pod or ""), "")].append(row)
+            urgent = row.kind if row.kind in _TOLD_AT_ONCE else ""  # which is news even of a drain that is stuck
+            if stall or urgent:
+                held[row.namespace or "", workloads.get((row.namespace or "", row.pod or ""), ""), urgent].append(row)
         found = {
             owner: (min(row.since for row in rows), _explained([blocker_of(row, now) for row in rows], drain.node))
             for owner, rows in held.items()
         }
-        overdue = drain.deadline is not None and drain.deadline + self._stuck_after <= now
-        if drain.deadline is not None and overdue and not drain.blockers and drain.phase != Phase.DRAINED:
-            found["", ""] = drain.deadline, f"It is past its deadline, and still in the phase {drain.phase}."
-        for (namespace, workload), (since, why) in found.items():
+        if stall and not found:
+            found["", "", ""] = stall.since, _explained([blocker_of(stall, now)], drain.node)
+        for (namespace, workload, urgent), (since, why) in found.items():
             summary = f"The drain of node {drain.node} has been stuck since {format_instant(since)}"
             deadline = "It has no deadline."
             if drain.deadline is not None:
                 deadline = f"Its deadline is {format_instant(drain.deadline)}, from {drain.deadline_source}."
             yield self._new(
                 Kind.STUCK,
-                f"{drain.id}/{workload or namespace}",
+                f"{drain.id}/{workload or namespace}{urgent and '/'}{urgent}",
                 (summary, f"{_started(drain.actor, drain.reason)} {deadline} {why}"),
                 self._link(f"/drains/{drain.id}"),
                 since,
@@ -227,6 +239,7 @@ class Sources:
                 workload=workload,
                 node=drain.node,
                 policy=drain.policy,
+                cause=urgent,
             )
 
     def _will_be_forced(self, drain: DrainOutlook, now: Instant) -> Iterator[Notification]:
@@ -304,13 +317,13 @@ class Sources:
 
     async def _ended_rollouts(self, conn: Connection, since: Instant) -> list[Notification]:
         table, found = schema.rollouts.c, []
-        statement = select(table.id, table.policy, table.started_at, table.ended_at, table.done, table.exempt)
+        statement = select(table.id, table.policy, table.started_at, table.ended_at, table.done, table.stage)
         statement = statement.where(table.cluster == self._cluster, table.ended_at >= to_datetime(since))
-        for rollout, policy, started_at, ended_at, done, exempt in await fetch(conn, statement):
+        for rollout, policy, started_at, ended_at, done, stage in await fetch(conn, statement):
             at = to_instant(ended_at)
             why = f"It drained {count(done, 'node')} in {roughly(at - to_instant(started_at))}."
-            if exempt:
-                why += f" It left out {count(exempt, 'node')} that only a person can have drained."
+            if stage != Stage.DONE:
+                why += " It did not finish, since the policy was deleted."
             texts = f"The rollout of policy {policy} ended at {format_instant(at)}", why
             link = self._link("/rollouts", policy=policy)
             found.append(

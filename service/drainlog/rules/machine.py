@@ -15,7 +15,11 @@ from drainlog.state.records import Node
 
 def removes_machine(state: State, node: Node, reason: str) -> bool:
     """Whether a drain for this reason ends with the provider's removing the machine."""
-    if reason in (Reason.MAINTENANCE, Reason.CORDONED) or not state.provider(node).capabilities.can_terminate:
+    return state.provider(node).capabilities.can_terminate and machine_is_to_go(node, reason)
+
+
+def machine_is_to_go(node: Node, reason: str) -> bool:
+    if reason in (Reason.MAINTENANCE, Reason.CORDONED):
         return False
     return not SPECS[reason].by_hand or _asked_to_terminate(node)
 

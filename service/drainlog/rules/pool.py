@@ -20,6 +20,7 @@ from drainlog.rules.policy_status import report_status
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.retry import fault
 from drainlog.rules.staleness import placement_waits
+from drainlog.rules.stalls import report_stalls
 from drainlog.rules.start import rollouts, waiting
 from drainlog.rules.start.breakers import breaker_change, tripped
 from drainlog.rules.start.control_plane import peer_down
@@ -44,6 +45,7 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
         return
     yield from rollouts.report_progress(state, pool, ctx, opening=True)
     yield from _start_or_defer(state, pool, ctx)
+    yield from report_stalls(state, pool, ctx)
     yield from rollouts.report_progress(state, pool, ctx)
     # Last, or a new generation would be reported as rolled out before its rollout opens.
     yield from report_status(state, pool, ctx)

@@ -17,6 +17,7 @@ from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
 from drainlog.state.shortfalls import ZERO_READY
+from drainlog.state.stalls import stall_rows
 
 PODS_AT_A_TIME = 150  # and the rest of the last node's
 SWEEP: Duration = MINUTE
@@ -72,7 +73,8 @@ class Forecaster:
             else:
                 ended.append(drain_id)
         all_paused = names.EVERYTHING in state.stored.pools.paused
-        return Outlook(tuple(drains), tuple(ended), _stopped(state), all_paused, self._down(), not self._unseen)
+        standing = _stopped(state), tuple(stall_rows(state)), all_paused, self._down()
+        return Outlook(tuple(drains), tuple(ended), *standing, not self._unseen)
 
     def _down(self) -> tuple[Outage, ...]:
         state, known = self._state, self._lost

@@ -21,6 +21,7 @@ from drainlog.state.cluster import State
 from drainlog.state.limits import LimitKind
 from drainlog.state.queue import Context
 from drainlog.state.shortfalls import ZERO_READY
+from drainlog.state.stalls import stall_rows
 
 NOTIFIER = "notifier"  # stands for the receiver when the notifier itself has failed
 _COMMIT_BUCKETS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
@@ -94,6 +95,7 @@ class Metrics(Collector):
             yield from _drains(health.state, health.clock.now())
             yield from _workloads(health.state, health.clock.now())
             yield from _rollouts(health.state)
+            yield _stalls(health.state)
 
 
 def _family(name: str, help_text: str, labels: list[str], samples: Mapping[tuple[str, ...], float]) -> Metric:
@@ -147,6 +149,13 @@ def _workloads(state: State, now: Instant) -> Iterator[Metric]:
     yield GaugeMetricFamily("drainlog_oldest_missing_pod_seconds", "The longest that one has been.", oldest / SECOND)
     down = sum(row.kind == ZERO_READY for row in state.stored.workloads.shortfalls.values())
     yield GaugeMetricFamily("drainlog_workloads_down", "Workloads that have lost their last Ready pod.", down)
+
+
+def _stalls(state: State) -> Metric:
+    nodes: Tally[tuple[str, ...]] = Tally()
+    for row in stall_rows(state):
+        nodes[state.policies.by_uid[row.policy_uid].title.strip("/"), row.kind] += row.nodes
+    return _family("stuck_nodes", "Nodes that have made no progress for --stuck-after.", ["policy", "cause"], nodes)
 
 
 def _rollouts(state: State) -> Iterator[Metric]:

@@ -38,7 +38,8 @@ def _policy_report(state: State, policy: Policy, beyond: list[str]) -> PolicyRep
         pods, nodes = sorted({entry.pod for entry in awaited}), sorted({entry.node for entry in awaited})
         report.not_back = f"pods are not back since the maintenance of {some(nodes)}: {some(pods)}"
     if rollout := state.open_rollout(policy.uid):
-        report.stopped = rollout.progress.stage is Stage.STOPPED
+        only_exempt = rollout.progress.exempt and not (rollout.progress.waiting or rollout.progress.draining or missing)
+        report.stopped = rollout.progress.stage is Stage.STOPPED and not only_exempt
         report.waits = blocker_text(rollout.progress.blocker) if rollout.progress.blocker else ""
         report.canary_failure = blocker_text(rollout.canary.failure) if rollout.canary.failure else ""
     return report

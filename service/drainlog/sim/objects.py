@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from drainlog.errors import BadInput
 from drainlog.manifests import wire
+from drainlog.manifests.crd import EMPTIED_SELECTOR
 from drainlog.manifests.files import Document
 from drainlog.manifests.objects import KINDS, fact_of
 from drainlog.manifests.policy import API_VERSIONS, is_policy, policy_notices, policy_of
@@ -173,6 +174,10 @@ class Objects:
             metadata.get(field, getattr(key, field)) != getattr(key, field) for field in ("name", "namespace")
         ):
             raise BadInput(f"{where}: a patch cannot change the name or the namespace of {key}.")
+        match key.kind, body, patch.merge:
+            case "DisruptionPolicy", {"spec": {"nodeSelector": left}}, {"spec": {"nodeSelector": given}}:
+                if given and not left:
+                    raise BadInput(f"{where}: spec.nodeSelector: {EMPTIED_SELECTOR}.")
         self._write(key, Document(where, None, body), self._world.clock.api_now)
         self._provision(key)
 

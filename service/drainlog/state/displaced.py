@@ -14,7 +14,7 @@ from drainlog.model.inputs import Result
 from drainlog.model.policy import Reason
 from drainlog.model.rows import PodDisruptionRow
 from drainlog.model.units import HOUR, SECOND, Duration, Instant
-from drainlog.state import missing, rollouts
+from drainlog.state import missing, rollouts, stalls
 from drainlog.state.cluster import MAX_CLOCK_SKEW, WATCH_LAG, State
 from drainlog.state.pod_rules import rule_for
 from drainlog.state.queue import Context, Topic
@@ -37,6 +37,7 @@ _TARGET_REASONS = {
 
 def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
     """Records a running pod's turning terminating, terminal or gone, if that is a disruption."""
+    stalls.pod_ended(state, pod, at)
     if not pod.node:
         if not (drained := _asked_to_leave(state, pod)):
             return

@@ -11,7 +11,7 @@ from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
 from drainlog.model.units import MINUTE, Duration, Instant
-from drainlog.state import cooldowns, displaced, groups, membership, missing, peers, plans, rollouts, surges
+from drainlog.state import cooldowns, displaced, groups, membership, missing, peers, plans, rollouts, stalls, surges
 from drainlog.state.cluster import State
 from drainlog.state.objects import note_taint
 from drainlog.state.persistent import Breakers
@@ -40,11 +40,14 @@ def decided(state: State, position: int, at: Instant, decision: d.Decision) -> N
         rollouts.changed(state, position, at, decision)
     elif isinstance(decision, d.CanaryJudged):
         rollouts.judged(state, decision)
+    elif isinstance(decision, d.Stalled):
+        stalls.changed(state, decision)
     elif isinstance(decision, d.PodBack):
-        missing.back(state, decision)
+        missing.back(state, decision, at)
     elif isinstance(decision, d.BreakerSet):
         _breaker_set(state, at, decision)
     elif isinstance(decision, d.NodeDecision) and (node := state.node(decision.node, decision.node_uid)):
+        stalls.before_decision(state, node, decision, at)
         if isinstance(decision, d.Deferred):
             _deferred(state, node, position, at, decision)
         elif isinstance(decision, d.DrainStarted):

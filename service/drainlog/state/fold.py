@@ -26,7 +26,19 @@ from drainlog.model.log import Entry
 from drainlog.model.plans import PlanMade
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
-from drainlog.state import cooldowns, displaced, drains, membership, objects, plans, pods, shortfalls, sold_out, surges
+from drainlog.state import (
+    cooldowns,
+    displaced,
+    drains,
+    membership,
+    objects,
+    plans,
+    pods,
+    shortfalls,
+    sold_out,
+    stalls,
+    surges,
+)
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 
@@ -82,6 +94,7 @@ def _surroundings_changed(state: State, position: int, at: Instant, event: Event
         case Lifelines():
             stored.leader.lifelines = event
         case WindowChanged():
+            stalls.count_idle_time(state, at)
             others = [(window, is_open) for window, is_open in stored.clock.windows if window != event.window]
             stored.clock.windows = [*others, (event.window, event.open)]
             stored.clock.windows_until = [
@@ -102,6 +115,9 @@ def _postpone_waits(state: State, lag: Duration, at: Instant) -> None:
 
 def _restarted(state: State, position: int, at: Instant, event: ControllerStarted) -> None:
     stored = state.stored
+    if event.rules != stored.leader.rules:  # a checkpoint of other rules may not say since when a node has been idle
+        for node in state.nodes.values():
+            node.idle_since = at
     stored.leader.max_mode, stored.leader.rules, stored.leader.simulated = event.mode, event.rules, event.simulated
     stored.leader.outage_notice = event.outage_notice
     stored.leader.started_at, stored.leader.surge_lacks = at, event.surge_lacks

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from drainlog.model.facts import NodePoolFact, PolicyFact, PolicyFileFact
 from drainlog.model.policy import Settings
 from drainlog.model.units import Instant
-from drainlog.state import missing, rollouts
+from drainlog.state import missing, rollouts, stalls
 from drainlog.state.cluster import State
 from drainlog.state.drift import drift
 from drainlog.state.policies import Policies, Policy
@@ -37,6 +37,7 @@ def file_node(state: State, node: Node) -> None:
         return
     policy = state.policies.governing(node.fact.labels)
     if policy.uid != node.policy.uid:
+        rollouts.node_strayed(state, node)
         leave_pool(state, node)
     node.policy = _with_former(node, policy)
     pool = state.pools[policy.uid]
@@ -97,10 +98,13 @@ def policies_changed(state: State, at: Instant) -> None:
     """Files the nodes anew, and forgets what was remembered under a policy that has changed or gone."""
     stored, before = state.stored, state.policies.by_uid
     governed = {name: node.policy for name, node in state.nodes.items()}
+    stalls.count_idle_time(state, at)
     resolve_policies(state)
     after, windows = state.policies.by_uid, state.policies.windows
     record_policies(state, at)
     rollouts.policies_changed(state, before, at)
+    for uid in sorted(before.keys() - after.keys()):
+        stalls.forget_policy(state, uid)
     if after != before:
         state.room_changed()
     # Other prices or settings may call for another end state. A search that is running still reads the old dict.

@@ -10,6 +10,7 @@ from drainlog.model.decisions import PodBack
 from drainlog.model.facts import PodFact
 from drainlog.model.rows import Deletion, MissingPodRow
 from drainlog.model.units import Instant
+from drainlog.state import shortfalls
 from drainlog.state.cluster import State
 from drainlog.state.queue import Level, Topic
 from drainlog.state.records import Canary, Drain, Missing, Node
@@ -22,6 +23,7 @@ def pod_disrupted(state: State, node: Node, drain: Drain, pod: PodFact, ready: i
         entry.ready, entry.forced = ready, forced
         entry.counted = state.index.workloads[pod.workload].controller is not None
         _add(state, pod.workload, pod.uid, entry)
+        shortfalls.note_outage(state, pod.workload, at)
 
 
 def node_returned(state: State, node: Node, drain: Drain, at: Instant) -> None:
@@ -55,8 +57,9 @@ def index(state: State, key: str, entry: Missing) -> None:
     state.index.missing.setdefault(entry.policy, {}).setdefault(entry.node_uid, {})[key] = entry
 
 
-def back(state: State, decision: PodBack) -> None:
+def back(state: State, decision: PodBack, at: Instant) -> None:
     _remove(state, decision.workload, decision.key)
+    shortfalls.note_outage(state, decision.workload, at)
     if decision.rule == "no-successor" and state.index.workloads[decision.workload].ready:
         state.stored.workloads.unreplaced[decision.workload] = None
 
@@ -110,6 +113,6 @@ def resumed(state: State, entries: tuple[str, ...]) -> None:
         for name in pool.members:
             state.nodes[name].kept = ()
             pool.file(state.nodes[name])
-        if (rollout := state.open_rollout(uid)) and rollout.canary.failure:
-            rollout.canary = Canary()
+        if rollout := state.open_rollout(uid):
+            rollout.canary, rollout.strays = Canary() if rollout.canary.failure else rollout.canary, {}
     state.review_everything()

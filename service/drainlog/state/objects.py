@@ -188,8 +188,11 @@ def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
 
 
 def _node_touched(state: State, node: Node, at: Instant) -> None:
+    drifted = node.drifted_since is not None
     membership.file_node(state, node)
     membership.date_changes(node, at)
+    if drifted and node.drain and node.drain.policy_uid == node.policy.uid:
+        node.drain.progress.reimaged = node.drifted_since is None
     state.touch_node(node)
     state.outbox.machines[node.uid] = node
     state.room_changed()

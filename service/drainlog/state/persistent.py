@@ -3,7 +3,7 @@
 from msgspec import field
 
 from drainlog.model import names
-from drainlog.model.decisions import CircuitBreaker
+from drainlog.model.decisions import CircuitBreaker, Stall
 from drainlog.model.facts import Kind, NodeClaimFact
 from drainlog.model.inputs import STUCK_AFTER, Lifelines
 from drainlog.model.policy import Mode, Window
@@ -91,8 +91,10 @@ class OfMachines(Remembered):
 class OfPools(Remembered):
     paused: tuple[str, ...] = ()  # by `drainlog pause`; it outlasts a watch that is lost
     resumed: tuple[str, ...] = ()  # the entries of `drainlog.dev/resumed` that have been acted on
-    rollouts: dict[str, RolloutState] = {}  # the latest of each policy, by UID like the next
+    rollouts: dict[str, RolloutState] = {}  # the latest of each policy, by UID like the next three
     breakers: dict[str, Breakers] = {}
+    progress_at: dict[str, Instant] = {}  # of any of its drains
+    stalls: dict[str, dict[str, Stall]] = {}  # then by key
     cooldowns: dict[str, list[Cooldown]] = {}  # by the policy's title, oldest first
     policy_rows: dict[str, PolicyHistoryRow] = {}  # the open intervals
 

@@ -62,6 +62,8 @@ def join_workload(state: State, old: PodFact | None, pod: PodFact, at: Instant) 
             insort(state.stored.workloads.turned_ready.setdefault(name, []), (since, pod.uid))
     if pod.daemon or pod.mirror:
         state.queue.notify(Topic.WORKLOAD, daemons_of(pod.node))
+    if pod.detached and (node := state.nodes.get(pod.node)):
+        state.touch_pool(node.policy.uid)
     shortfalls.pod_changed(state, name, old, pod, at)
     surges.pod_changed(state, name, pod, at, created=created, gone=False)
 

@@ -34,6 +34,7 @@ class Pool:
         self.sick: set[str] = set()
         self.maintained: set[str] = set()  # due for maintenance, or in it
         self.keeping: set[str] = set()  # a cancelled drain of theirs may have left a replacement
+        self.contested: set[str] = set()  # two policies select them
         self._asked: dict[str, tuple[str, ...]] = {}  # by node: the keys of the replacements that it has asked for
         self._came_as: dict[str, str] = {}  # by counted node: its own key
         self._size: int | None = None
@@ -66,6 +67,7 @@ class Pool:
             (self.going, member and phase is Phase.PROPOSED and not unavailable),
             (self.maintained, member and node.in_maintenance),
             (self.keeping, member and bool(node.kept) and not disrupted),
+            (self.contested, member and node.policy.mode_source == "conflict"),
             (self.sick, member and self._is_sick(node)),
         ):
             if belongs != (node.name in names):

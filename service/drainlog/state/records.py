@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from drainlog.model import names
-from drainlog.model.decisions import Blocker, Move, Phase, Replacement, RolloutProgress
+from drainlog.model.decisions import Blocker, Move, Phase, Replacement, RolloutProgress, Stage
 from drainlog.model.facts import Condition, NodeClaimFact, NodeFact, PodFact
 from drainlog.model.flags import read_flag
 from drainlog.model.inputs import Outcome, Result
@@ -128,6 +128,7 @@ class DrainProgress(Remembered):
     volumes_awaited_at: Instant | None = None  # when a volume first held it
     hooks: dict[str, HookState] = {}  # by name
     rested: bool = False  # it has been at Drained
+    reimaged: bool = False  # the node itself has changed, and so ceased to be drifted
     minimums_edited: bool = False  # since it began
 
 
@@ -204,6 +205,8 @@ class Node(Remembered):
     former_settings: Settings | None = None  # what still protects a drain by hand, after its policy has gone
     orphaned_at: Instant | None = None  # when that went
     removed_at: Instant | None = None
+    idle_since: Instant = 0  # while it is due or draining: its last progress. See `state/stalls.py`
+    idle_counted_at: Instant = 0  # `idle_since` has been put off for the pauses and closed windows until then
 
     @property
     def name(self) -> str:
@@ -365,6 +368,8 @@ class RolloutState(Remembered):
     busy: Duration = 0  # for how long it has been Rolling
     expected_end: Instant | None = None
     canary: Canary = field(default_factory=Canary)
+    if_deleted: Stage = Stage.DONE
+    strays: dict[str, str] = {}  # the nodes that left the pool while they were due: names by UID
 
 
 class PlannedStep(Remembered):

@@ -1,5 +1,7 @@
 """Keeps `rollouts`, and follows the pods that a canary has moved."""
 
+from msgspec.structs import replace
+
 from drainlog.model.decisions import Blocker, CanaryJudged, Phase, RolloutChanged, RolloutProgress, Stage
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import ROLLOUT_REASONS, Reason
@@ -16,17 +18,14 @@ _FAILURES = ("surge-timeout", "replacement-timeout")  # causes of a cancellation
 def changed(state: State, position: int, at: Instant, event: RolloutChanged) -> None:
     rollout = state.open_rollout(event.policy_uid) or RolloutState(position, event.policy, at, event.progress, at)
     state.stored.pools.rollouts[event.policy_uid] = rollout
-    _move(state, event.policy_uid, rollout, at, event.progress)
-
-
-def _move(state: State, policy_uid: str, rollout: RolloutState, at: Instant, progress: RolloutProgress) -> None:
+    policy_uid, progress, rollout.if_deleted = event.policy_uid, event.progress, event.if_deleted
     if rollout.progress.stage is Stage.ROLLING:
         rollout.busy += at - rollout.changed_at
     rollout.progress, rollout.changed_at, rollout.expected_end = progress, at, None
     if progress.stage is Stage.ROLLING and rollout.done:
         rollout.expected_end = at + rollout.busy * (progress.draining + progress.waiting) // rollout.done
     if progress.stage is Stage.DONE:
-        rollout.canary = Canary()
+        rollout.canary, rollout.strays = Canary(), {}
     state.outbox.rows.append(rollout_row(policy_uid, rollout))
     state.touch_pool(policy_uid)
 
@@ -67,12 +66,19 @@ def policies_changed(state: State, before: dict[str, Policy], at: Instant) -> No
         old, new = before.get(uid), state.policies.by_uid.get(uid)
         if new is None:
             if rollout.progress.stage is not Stage.DONE:
-                _move(state, uid, rollout, at, RolloutProgress(Stage.DONE))
+                rollout.progress, rollout.expected_end = RolloutProgress(rollout.if_deleted), None
+                state.outbox.rows.append(replace(rollout_row(uid, rollout), ended_at=at))
             del state.stored.pools.rollouts[uid]
         elif old:
             retargeted = (old.settings.desired_node, old.template) != (new.settings.desired_node, new.template)
             if retargeted or (rollout.canary.failure and old.settings != new.settings):
                 rollout.canary = Canary()
+
+
+def node_strayed(state: State, node: Node) -> None:
+    """Call it before the node gets another policy. The rules tell whether it is still due."""
+    if (node.drain or node.deferral) and (rollout := state.open_rollout(node.policy.uid)):
+        rollout.strays[node.uid] = node.name
 
 
 def drain_started(state: State, node: Node, drain: Drain) -> None:

@@ -9,6 +9,7 @@ from drainlog.state.cluster import State
 from drainlog.state.workloads import is_replica, replaced_once_gone
 
 ZERO_READY, BELOW_PDB = "zero-ready", "below-pdb"
+AFTERMATH: Duration = 10 * MINUTE  # an outage that begins this soon after a disruption is put down to it
 SCALED_TO_ZERO_AFTER: Duration = MINUTE  # a workload that has had no pod at all for this long wants none
 
 
@@ -36,7 +37,8 @@ def note_outage(state: State, name: str, at: Instant) -> None:
     workload, lost = state.index.workloads[name], state.stored.workloads.lost_ready
     controller = workload.controller
     trusted = controller is not None and (controller.KIND not in state.stored.watches.stale or _is_open(state, name))
-    wanted = workload.replicas or (trusted and workload.wanted)
+    # Where the owner's word is not to be had, it wants back the pods that drainlog has taken.
+    wanted = workload.replicas or (workload.wanted if trusted else state.missing(name))
     _set(state, ZERO_READY, name, lost[name][0] if wanted and name in lost else None, at)
 
 

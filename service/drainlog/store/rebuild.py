@@ -20,6 +20,7 @@ _COVERED = {
     "drain_state": "true",
     "node_activity": "true",
     "missing_pods": "true",
+    "stalls": "true",
     "decisions": "position > after",
     "drains": "id > after OR ended_at IS NULL",
     "rollouts": "id > after OR ended_at IS NULL",

@@ -12,6 +12,7 @@ from drainlog.state.fold import apply
 from drainlog.state.missing import missing_rows
 from drainlog.state.projection import drop_rows, take_rows
 from drainlog.state.rollouts import rollout_row
+from drainlog.state.stalls import stall_rows
 from drainlog.store.log import Checkpoint
 
 
@@ -58,6 +59,7 @@ def held_rows(state: State) -> list[Row | Deletion]:
         *memory.pools.policy_rows.values(),
         *memory.workloads.shortfalls.values(),
         *missing_rows(state),
+        *stall_rows(state),
     ]
     rows += [replace(displaced.row) for displaced in memory.pods.displaced.values()]
     rows += [rollout_row(uid, rollout) for uid, rollout in memory.pools.rollouts.items() if state.open_rollout(uid)]

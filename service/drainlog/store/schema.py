@@ -152,6 +152,8 @@ missing_pods = _projection(
     rows.MissingPodRow, "One row per pod that drainlog has disrupted, and whose workload has yet to recover."
 )
 
+stalls = _projection(rows.StallRow, "One row per thing that is due, and has made no progress for --stuck-after.")
+
 blockers = _projection(
     rows.BlockerRow,
     "One row per interval in which something held up a drain.",

@@ -28,7 +28,7 @@ MAX_JSON_CHARS = 16_000_000  # of one statement's rows. A jsonb value holds 256 
 
 _MAX_BIGINT = 2**63 - 1
 # These share an index with a name, and get the room that it leaves.
-_MAX_BYTES = {"namespace": 300, "kind": 300}
+_MAX_BYTES = {"namespace": 300, "kind": 300, "key": 300}
 _ESCAPE = re.compile(r"\\(?:u0000|.)")
 # JSON has instants and prices as integers.
 _FROM_INTEGER: dict[object, Callable[[ColumnElement[Any]], ColumnElement[Any]]] = {

@@ -29,7 +29,7 @@ from drainlog.state.projection import drain_state_row
 
 _TOLD = 3  # blockers of an ended drain
 _GIVEN_UP = ("surge-timeout", "cooperate-timeout", "last-ready", "returning")
-_PAST_ANY_DEADLINE = ("second-blow", "local-volume")
+_PAST_ANY_DEADLINE = ("second-blow", "local-volume", "no-provider")
 _SURGE_UNDER_WAY = ("surge", "surge-queue")
 
 
@@ -61,7 +61,7 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
     answer.add("Deadline", unset or _deadline_text(moment, row, drain, ended_at, policy))
     answer.add("Reprieve", await _reprieve_text(moment, row))
     answer.add("Karpenter", await _handed_over_text(moment, row, drain, ended_at))
-    answer.add("Pods", pods_text(pods))
+    answer.add("Pods", await pods_text(moment, pods))
     await tell_missing(moment, answer, disruption_id=row.id)
     answer.add("Why", why_text(drain))
     answer.add("Budget", budget_text(drain.evidence))

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from drainlog.audit.explain.answer import DrainFacts, actor_name
 from drainlog.audit.explain.leaving import moved_without_outage
+from drainlog.audit.explain.moment import Moment
 from drainlog.model import names
 from drainlog.model.decisions import Evidence, Phase
 from drainlog.model.policy import Reason
@@ -14,7 +15,7 @@ from drainlog.model.wording import evidence_text
 from drainlog.rules.external import attribution
 from drainlog.rules.table import SPECS
 
-RETURNED = "returned"  # the cause with which maintenance ends
+RETURNED = "returned"  # the cause with which a drained node goes back into service
 EMPTIED = "emptied"  # and a drain by cordon
 
 _TOLD = 3  # pods that were not simply evicted
@@ -90,7 +91,7 @@ def _saving_text(drain: DrainFacts) -> str:
     )
 
 
-def pods_text(pods: list[PodDisruptionRow]) -> str:
+async def pods_text(moment: Moment, pods: list[PodDisruptionRow]) -> str:
     tally = ", ".join(f"{number:,} {method}" for method, number in Counter(pod.method for pod in pods).most_common())
     overridden = [
         f"{pod.namespace}/{pod.pod} was {pod.method} despite {overrode_text(pod)}, with {pod.grace_seconds}s of grace"
@@ -103,7 +104,9 @@ def pods_text(pods: list[PodDisruptionRow]) -> str:
         if pod.method == "abandoned" and not pod.workload.startswith(("daemonset/", "node/"))
     ]
     lost = [f"{pod.namespace}/{pod.pod} lost its Job's work" for pod in pods if pod.workload.startswith("job/")]
-    moved = [f"{pod.namespace}/{pod.pod} was moved with no outage" for pod in pods if moved_without_outage(pod)]
+    moved = [
+        f"{pod.namespace}/{pod.pod} was moved with no outage" for pod in pods if await moved_without_outage(moment, pod)
+    ]
     return "; ".join(filter(None, [tally, *[*overridden, *died, *lost, *moved][:_TOLD]]))
 
 

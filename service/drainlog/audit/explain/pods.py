@@ -74,10 +74,10 @@ def _whereabouts(pod: PodFact) -> str:
     return f"on {pod.node}" if pod.node else "waiting for a node"
 
 
-def _happened(row: PodDisruptionRow) -> str:
+async def _happened(moment: Moment, row: PodDisruptionRow) -> str:
     if row.method == "abandoned":
         return f"died with its node, {row.node}, at {format_second(row.at)}"
-    moved = ", and moved with no outage" if moved_without_outage(row) else ""
+    moved = ", and moved with no outage" if await moved_without_outage(moment, row) else ""
     verb = _HAPPENED.get(row.method, row.method)
     return f"{verb} by {actor_name(row.actor)} at {format_second(row.at)}, on {row.node}{moved}"
 
@@ -85,7 +85,7 @@ def _happened(row: PodDisruptionRow) -> str:
 async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow) -> None:
     subject = f"{row.namespace}/{row.pod}"
     facts = pod_facts(row, moment.at)
-    answer.summary, answer.pods = f"{subject} {_happened(row)}.", [facts]
+    answer.summary, answer.pods = f"{subject} {await _happened(moment, row)}.", [facts]
     pod, _ = await moment.last_seen(subject, row.at)
     if pod and pod.uid != row.pod_uid:  # a namesake took its place at once
         pod, _ = await moment.last_seen(subject, row.at - 1)
@@ -127,7 +127,7 @@ async def _unready_replacement_text(moment: Moment, row: PodDisruptionRow) -> st
     namesakes = await moment.rows(PodDisruptionRow, namespace=row.namespace, pod=row.replacement_pod)
     later = [other for other in namesakes if other.pod_uid != row.pod_uid and other.at >= row.at]
     if later:
-        return f"{_happened(min(later, key=lambda other: other.at))}, before it was Ready"
+        return f"{await _happened(moment, min(later, key=lambda other: other.at))}, before it was Ready"
     pod = await moment.existing(PodFact, f"{row.namespace}/{row.replacement_pod}")
     if pod is None:
         return "is gone, and was never Ready"
@@ -242,7 +242,7 @@ async def _tell_disruptions(moment: Moment, answer: Explanation, rows: list[PodD
     )
     answer.pods = [pod_facts(row, moment.at) for row in rows[:_LISTED]]
     for row in rows[:_TOLD]:
-        text = f"{row.pod} {_happened(row)}" + (f", despite {overrode_text(row)}" if row.overrode else "")
+        text = f"{row.pod} {await _happened(moment, row)}" + (f", despite {overrode_text(row)}" if row.overrode else "")
         for drain in await moment.rows(DrainRow, id=row.disruption_id) if row.disruption_id else ():
             text += f" ({drain.reason}{'; inferred' if drain.inferred else ''})"
         if pod_facts(row, moment.at).replacement_ready_at:

@@ -73,6 +73,16 @@ def called_off(visit: Visit) -> Trigger | None:
     return unwanted(visit)
 
 
+def given_back(visit: Visit) -> Trigger | None:
+    """Ends a drain by hand that has done all that was asked, once someone takes the node back into service."""
+    drain = visit.drain
+    if drain.reason != Reason.MANUAL or any(row.kind != "paused" for row in drain.blockers.values()):
+        return None
+    if (trigger := called_off(visit)) and trigger.rule in ("withdrawn", "taint-removed", "uncordoned"):
+        return trigger._replace(rule="returned", evidence={"how": trigger.rule})
+    return None
+
+
 def unwanted(visit: Visit) -> Trigger | None:
     """Whether the request or the reason behind the drain has gone."""
     node, drain, spec = visit.node, visit.drain, SPECS[visit.drain.reason]

@@ -13,7 +13,7 @@ from drainlog.rules.consolidation import staging
 from drainlog.rules.drain import outages, volumes
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.limits import in_force
-from drainlog.rules.machine import kept_for_its_data, removes_machine
+from drainlog.rules.machine import kept_for_its_data, machine_is_to_go, removes_machine
 from drainlog.rules.pods import detaching, evictions, force, last_resort
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict
@@ -62,7 +62,7 @@ def _last_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
     state, node, drain = visit.state, visit.node, visit.drain
     provider = state.provider(node)
     if not removes_machine(state, node, drain.reason):
-        return Phase.DRAINED, []
+        return Phase.DRAINED, [Blocker("no-provider", drain.reason)] if machine_is_to_go(node, drain.reason) else []
     if data := kept_for_its_data(state, node, drain.reasons, visit.ctx):
         return Phase.DRAINED, [data]
     if provider.capabilities.needs_claim and node.claim is None and drain.phase is not Phase.TERMINATING:
@@ -78,12 +78,11 @@ def adoption_over(visit: Visit) -> Trigger | None:
 
 
 def _maintenance_over(visit: Visit) -> bool:
-    drain = visit.drain
-    return (
-        drain.reason == Reason.MAINTENANCE
-        and drain.progress.rested
-        and not requested(visit.node.fact, names.MAINTENANCE)
-    )
+    """Whether someone has done their work on the drained node, which for drift is to give it a new image."""
+    node, drain = visit.node, visit.drain
+    if drain.reason == Reason.DRIFTED:
+        return drain.progress.rested and drain.progress.reimaged and not (node.drifted_since or node.interrupted)
+    return drain.reason == Reason.MAINTENANCE and drain.progress.rested and not requested(node.fact, names.MAINTENANCE)
 
 
 def returned(visit: Visit) -> Trigger | None:

@@ -48,6 +48,7 @@ STEPS = (
     Transition(OPEN, CANCELLED, cancel.deleted_unasked, "someone else removes the node"),
     Transition(EMPTYING[:-1], DONE, emptying.returned, "maintenance is over"),
     Work(EMPTYING[:-1], emptying.await_ready),
+    Transition((DRAINED,), DONE, cancel.given_back, "given back"),
     Transition(OPEN[:-1], CANCELLED, cancel.called_off, "called off"),
     Work((TERMINATING,), termination.held_back),
     Transition((TERMINATING,), CANCELLED, cancel.called_off_late, "called off"),

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from heapq import nsmallest
 
+from msgspec.structs import replace
+
 from drainlog.model.blocker_catalogue import Wait
-from drainlog.model.blockers import blocker_of, describe
+from drainlog.model.blockers import blocker_of, describe, left_pool
 from drainlog.model.decisions import (
     Blocker,
     CanaryJudged,
@@ -17,22 +19,25 @@ from drainlog.model.decisions import (
 )
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import ROLLOUT_REASONS, Mode, Reason
-from drainlog.model.units import MINUTE, Duration, Instant, format_duration, format_instant
+from drainlog.model.scheduling import selects
+from drainlog.model.units import MINUTE, Duration, format_duration, format_instant
 from drainlog.rules.limits.cooldowns import NAMED_NODES
 from drainlog.rules.limits.out import KEPT, missing_blocker
+from drainlog.rules.stalls import cause
 from drainlog.rules.subjects import on_policy
 from drainlog.rules.table import Case
 from drainlog.state.assessments import Due
 from drainlog.state.cluster import State
+from drainlog.state.drift import drift
 from drainlog.state.limits import LimitKind
 from drainlog.state.pools import Pool
 from drainlog.state.queue import Context, Topic
-from drainlog.state.records import Canary, Missing, Node, RolloutState
+from drainlog.state.records import Canary, Drain, Node, RolloutState
 from drainlog.state.rollouts import canary_failed
+from drainlog.state.stalls import FOR_A_PLACE
 from drainlog.state.workloads import daemons_of
 
 START_UP: Duration = 10 * MINUTE  # for a canary's pods to become Ready; `soak` counts if it is longer
-_FOR_A_PLACE = ("missing", "budget", "max-disrupted", "canary", "domain", "force-cooldown")  # missing pods cause these
 
 
 def exempt(blocker: Blocker | None) -> bool:
@@ -42,7 +47,7 @@ def exempt(blocker: Blocker | None) -> bool:
     )
 
 
-def _waiting(state: State, pool: Pool) -> Iterator[tuple[Node, Due]]:
+def waiting(state: State, pool: Pool) -> Iterator[tuple[Node, Due]]:
     for name, dues in state.assessments.due.get(pool.policy.uid, {}).items():
         if (node := state.nodes[name]).drain is None and (
             due := next((d for d in dues if d.reason in ROLLOUT_REASONS), None)
@@ -67,7 +72,7 @@ def _other_domain(state: State, pool: Pool, node: Node, ctx: Context) -> Blocker
         return None
     ctx.depend_on(Topic.NODES)
     unfinished = _draining(state, pool)
-    unfinished += [other for other, due in _waiting(state, pool) if not exempt(due.blocker)]
+    unfinished += [other for other, due in waiting(state, pool) if not exempt(due.blocker)]
     if left := [other.name for other in unfinished if other.domain == current]:
         return Blocker(
             "domain", current, figures={"label": key, "left": len(left), "nodes": tuple(nsmallest(NAMED_NODES, left))}
@@ -167,63 +172,114 @@ def report_progress(state: State, pool: Pool, ctx: Context, opening: bool = Fals
     if (progress == rollout.progress) if rollout else progress.stage is Stage.DONE:
         return []
     evidence: Evidence = {"draining": progress.draining, "waiting": progress.waiting}
-    return [RolloutChanged(**on_policy(policy), rule=progress.stage.lower(), evidence=evidence, progress=progress)]
+    return [
+        RolloutChanged(
+            **on_policy(policy),
+            rule=progress.stage.lower(),
+            evidence=evidence,
+            progress=progress,
+            if_deleted=Stage.STOPPED,
+        )
+    ]
 
 
 def _progress(state: State, pool: Pool, rollout: RolloutState | None, ctx: Context) -> RolloutProgress:
+    """It is Done only when no node is due, whatever keeps drainlog from it, and no pod is missing."""
     policy, breakers = pool.policy, state.breakers(pool.policy.uid)
     if rollout is None and policy.mode is not Mode.MANAGE:
         return RolloutProgress(Stage.DONE)
-    due, draining = list(_waiting(state, pool)), _draining(state, pool)
-    # A policy that was lowered or broken has not finished its rollout.
-    waiting = [node for node, found in due if not exempt(found.blocker) or policy.mode is not Mode.MANAGE]
-    left_out = len(due) - len(waiting)
     if rollout and policy.problem:  # then it is not known which nodes are due
         broken = Blocker("mode", "broken", figures={"problem": policy.problem})
         return RolloutProgress(Stage.STOPPED, waiting=rollout.progress.waiting, blocker=broken)
+    due, drains, strays = list(waiting(state, pool)), _drains(state, pool, ctx), _strays(state, pool, rollout, ctx)
     missing = [entry for entries in state.missing_in(policy).values() for entry in entries.values()]
-    unfinished = rollout is not None and any(entry.rollout for entry in missing)
-    failure = rollout.canary.failure if rollout else None
-    if not (waiting or draining or unfinished or (left_out and failure)):
-        return RolloutProgress(Stage.DONE, exempt=left_out)
-    domain = (breakers.domain or "") if policy.settings.rollout.one_domain_at_a_time else ""
-    deferrals = [] if draining else [node.deferral for node in waiting if node.deferral]
-    first = min(deferrals, key=lambda row: (row.kind == "domain", row.node), default=None)
-    held, blocker = (first.node, blocker_of(first)) if first else ("", None)
-    held_by_missing = bool(missing) and (first is None or first.kind in _FOR_A_PLACE)
-    stalled = held_by_missing and _stalled(state, pool, missing, draining, ctx)
-    if stalled or (held_by_missing and not (draining or first)):
-        # It is recorded as it first was, or each pod that comes back would be a change of the rollout.
-        known = rollout.progress.blocker if rollout and (rollout.progress.stage is Stage.STOPPED) == stalled else None
-        blocker = known if known and known.kind == "missing" and not stalled else missing_blocker(missing)
-    kept = min((row for row in deferrals if row.kind == KEPT), key=lambda row: row.position, default=None)
-    if kept and not stalled and ctx.reached(kept.since + state.stored.leader.stuck_after):
-        stalled, held, blocker = True, kept.node, blocker_of(kept)
-    stopped = failure or CircuitBreaker.DRIFT in breakers.on or policy.mode is not Mode.MANAGE
+    aside = _set_aside(state, pool, ctx)
+    if not (due or drains or strays or aside or any(rollout or entry.rollout for entry in missing)):
+        return RolloutProgress(Stage.DONE)
+
+    in_line = [node for node, found in due if not exempt(found.blocker) or policy.mode is not Mode.MANAGE] + aside
+    moving = [node for node, drain in drains if not _awaits_a_person(drain)]
+    candidates = in_line if in_line or missing else [node for node, _ in due]
+    held, blocker = ("", None) if moving else _first_held(drains, candidates)
+    stalls = state.stored.pools.stalls.get(policy.uid, {}).values()
+    stalled_drains, stalled_for = {s.drain for s in stalls}, {s.blocker.kind for s in stalls if s.drain is None}
+    stopped = all(drain.id in stalled_drains for node, drain in drains if node in moving)
+    if missing and (blocker is None or blocker.kind in FOR_A_PLACE):
+        stopped &= "missing" in stalled_for and all(_waits_for_missing(state, pool, node) for node in moving)
+        if stopped or not (moving or blocker):
+            # It is recorded as it first was, or each pod that comes back would be a change of the rollout.
+            known = rollout.progress.blocker if rollout and rollout.progress.stage is not Stage.STOPPED else None
+            blocker = known if known and known.kind == "missing" and not stopped else missing_blocker(missing)
+    elif drains:
+        stopped = not moving and _rested_too_long(state, drains, ctx)
+    elif strays and not in_line:
+        stopped, held, blocker = True, strays[0].name, left_pool(strays[0].policy.problem)
+    else:
+        stopped = blocker is not None and blocker.kind in stalled_for and (blocker.kind == KEPT or exempt(blocker))
+    tripped = (rollout and rollout.canary.failure) or CircuitBreaker.DRIFT in breakers.on
     if policy.settings.paused:
         stage = Stage.PAUSED
-    elif stalled or (stopped and not draining):
+    elif stopped or ((tripped or policy.mode is not Mode.MANAGE) and not drains):
         stage = Stage.STOPPED
     else:
-        stage = Stage.ROLLING if draining else Stage.WAITING
-    return RolloutProgress(stage, len(draining), len(waiting), left_out, domain, held, blocker)
+        stage = Stage.ROLLING if moving else Stage.WAITING
+    domain = (breakers.domain or "") if policy.settings.rollout.one_domain_at_a_time else ""
+    left_out = len(due) + len(aside) - len(in_line) + len(strays)
+    return RolloutProgress(stage, len(drains), len(in_line), left_out, domain, held, blocker)
 
 
-def _stalled(state: State, pool: Pool, missing: list[Missing], draining: list[Node], ctx: Context) -> bool:
-    """Whether pods have been missing for `--stuck-after`, and every open drain has waited that long for them."""
-    times = [
-        min(_expected_since(state, entry) for entry in missing),
-        *(node.drain.phase_at for node in draining if node.drain),
-    ]
-    if not ctx.reached(max(times) + state.stored.leader.stuck_after):
-        return False
-    return all(_waits_for_missing(state, pool, node) for node in draining)
+def _is_due(node: Node, ctx: Context) -> bool:
+    return drift(node) is not None or (node.expires_at is not None and ctx.reached(node.expires_at))
 
 
-def _expected_since(state: State, entry: Missing) -> Instant:
-    """A pod that can run only on the node that it left for maintenance has had no chance until that was over."""
-    last = node.last_drain if (node := state.nodes.get(entry.node)) else None
-    return max(entry.since, last.ended_at or 0) if last and last.reason == Reason.MAINTENANCE else entry.since
+def _drains(state: State, pool: Pool, ctx: Context) -> list[tuple[Node, Drain]]:
+    """The rollout's own, and any other of a node that is due."""
+    nodes = (node for node in state.index.draining.values() if node.policy.uid == pool.policy.uid)
+    drains = [(node, node.drain) for node in nodes if node.drain]
+    if not all(drain.rollout for _, drain in drains):
+        ctx.depend_on(Topic.NODES)
+    return [(node, drain) for node, drain in drains if drain.rollout or _is_due(node, ctx)]
+
+
+def _set_aside(state: State, pool: Pool, ctx: Context) -> list[Node]:
+    """The due nodes on which a rule has failed, so that they have no assessment."""
+    assessed = state.assessments.due.get(pool.policy.uid, {})
+    nodes = (state.nodes[name] for name in pool.members.difference(assessed))
+    if aside := [node for node in nodes if node.deferral and node.deferral.kind == "internal-error"]:
+        ctx.depend_on(Topic.NODES)
+    return [node for node in aside if _is_due(node, ctx)]
+
+
+def _strays(state: State, pool: Pool, rollout: RolloutState | None, ctx: Context) -> list[Node]:
+    """The nodes that would be due, but have left the pool during the rollout, or are selected by a second policy."""
+    ctx.depend_on(Topic.POOL, "")
+    contested = [state.nodes[name] for name in state.pools[""].contested]
+    left = [state.node(name, uid) for uid, name in rollout.strays.items()] if rollout else []
+    if contested or left:
+        ctx.depend_on(Topic.NODES)
+    nodes = {node.name: node for node in contested if selects(pool.policy.selector, node.fact.labels)}
+    nodes |= {node.name: node for node in left if node and node.removed_at is None}
+    outside = sorted(nodes.keys() - pool.members)
+    return [nodes[name] for name in outside if _is_due(replace(nodes[name], policy=pool.policy), ctx)]
+
+
+def _awaits_a_person(drain: Drain) -> bool:
+    """Maintenance and a hook are steps of the rollout, although others carry them out."""
+    return drain.phase is Phase.DRAINED and drain.reason != Reason.MAINTENANCE and cause(drain).kind != "hook"
+
+
+def _rested_too_long(state: State, drains: list[tuple[Node, Drain]], ctx: Context) -> bool:
+    return ctx.reached(max(node.idle_since for node, _ in drains) + state.stored.leader.stuck_after)
+
+
+def _first_held(drains: list[tuple[Node, Drain]], due: list[Node]) -> tuple[str, Blocker | None]:
+    """Names the node to look at while none is being drained, and what holds it."""
+    if drains:
+        node, drain = min(drains, key=lambda pair: pair[1].id)
+        return node.name, cause(drain)
+    rows = (node.deferral for node in due if node.deferral)
+    first = min(rows, key=lambda row: (row.kind != KEPT, row.kind == "domain", row.node), default=None)
+    return (first.node, blocker_of(first)) if first else ("", None)
 
 
 def _waits_for_missing(state: State, pool: Pool, node: Node) -> bool:

@@ -1,0 +1,15 @@
+"""The exit statuses that the commands would give, by their own code."""
+
+from drainlog.audit import rollouts
+from drainlog.cli import follow, rollout
+
+
+def drain(node):
+    """None while `drainlog drain` would go on waiting."""
+    success = follow.succeeded(node, terminate=False)
+    return None if success is None else int(not success)
+
+
+def rollout_status(policy, latest, deferrals, stale):
+    due = any(rollouts.awaits_rollout(row.reason, policy.mode) for row in deferrals if row.until is None)
+    return rollout.EXIT_STATUS[rollouts.outcome_of([rollouts.stage_of(policy, latest, due)], stale)]
