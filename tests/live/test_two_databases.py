@@ -1,121 +1,117 @@
-"""Leaders of two databases that act on one cluster."""
+"""Leaders of two databases on one cluster."""
 
 import asyncio
-from contextlib import asynccontextmanager
 
 import pytest
 from structlog.testing import capture_logs
 
-from drainlog.audit.reports import read_status
-from drainlog.kube.client import connect
+from drainlog.kube import lease
+from drainlog.kube.lease import Lease, LogEnd, Note, Term
+from drainlog.model.policy import Mode
 from drainlog.runtime import presence
-from drainlog.runtime.clock import Clock, wall_time
-from drainlog.runtime.health import Health
-from drainlog.sandbox.client import wait_for
-from drainlog.store import database
 from tests.karpenter.objects import documented
-from tests.live.harness import run
+from tests.live.faults import POLICY, add_stuck_nodes
+from tests.live.harness import TAINT, annotate, run, tainted, taints
+from tests.live.inside import inside
+from tests.live.test_faults_database import end_sessions, execute, name_of
 
-LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/drainlog-leader"
-METRIC = "drainlog_other_leader"
+LEASE = lease.LEASE.path
+
+
+@pytest.fixture(autouse=True)
+def quick_lease(monkeypatch):
+    monkeypatch.setattr(presence, "RENEW_SECONDS", 0.1)
+    monkeypatch.setattr(presence, "WAIT_SECONDS", 0.1)
+    monkeypatch.setattr(lease, "EXPIRES_AFTER", 2000)
 
 
 @pytest.fixture
-def leading(cluster, monkeypatch):
-    monkeypatch.setattr(presence, "RENEW_SECONDS", 0.05)
-    monkeypatch.setattr(presence, "FORGET_SECONDS", 0.5)
-
-    @asynccontextmanager
-    async def lead(holder, user="drainlog"):
-        health = Health(Clock())
-        async with connect(cluster.kubeconfig(user), None, read_only=False) as api:
-            task = asyncio.create_task(presence.watch_for_other_leaders(api, health, holder))
-            try:
-                yield health
-            finally:
-                task.cancel()
-                await asyncio.wait([task])
-
-    return lead
+async def other_url(database_url, postgres):
+    await execute(postgres.url(), f"CREATE DATABASE {name_of(database_url)}_other")
+    yield f"{database_url}_other"
+    await execute(postgres.url(), f"DROP DATABASE {name_of(database_url)}_other WITH (FORCE)")
 
 
-async def renewed(cluster, times):
-    seen = set()
-
-    async def so():
-        if lease := await cluster.get(LEASE):
-            seen.add(lease["metadata"]["resourceVersion"])
-        return len(seen) > times
-
-    await wait_for(so, 30, "renewals of the Lease")
+async def holder(cluster):
+    return (await cluster.get(LEASE))["spec"]["holderIdentity"]
 
 
-async def notices(health, other):
-    async def so():
-        return health.other_leader == other
-
-    await wait_for(so, 30, f"the other leader being {other!r}")
-
-
-async def test_each_leader_names_the_others_database_and_an_observer_stays_out(cluster, drainlog, postgres):
-    async def serve(name, mode):
-        async with database.connect(postgres.url()) as conn:
-            await conn.execute(f"CREATE DATABASE {name}")
-        return await drainlog.serve(mode=mode, env={"DRAINLOG_DATABASE_URL": postgres.url(name)})
-
-    observer = await drainlog.serve(mode="observe")
-    assert await cluster.get(LEASE) is None
-    blue, green = await asyncio.gather(serve("blue", "manage"), serve("green", "guard"))
-    for replica, other in ((blue, "green"), (green, "blue")):
-        await wait_for(lambda replica=replica: replica.metric(METRIC), 60, METRIC)
-        [error] = [line for line in replica.logs() if line["level"] == "error"]
-        assert f"database 127.0.0.1:{postgres.port}/{other}," in error["other"] and "@" not in error["other"]
-    assert await observer.metric(METRIC) == 0
-
-    async def reported():
-        async with database.reading(postgres.url("blue")) as conn:
-            return (await read_status(conn, "default", wall_time())).other_leader
-
-    assert "/green," in await wait_for(reported, 30, "the other leader in the status")
-    shown = await run("status", "--database-url", postgres.url("blue"))
-    assert f"another database acts on this cluster: database 127.0.0.1:{postgres.port}/green," in shown.out
-    assert (await drainlog("status", "--output", "json")).json()["otherLeader"] is None
-    assert {entry["body"]["spec"]["holderIdentity"].count("/test_") for entry in cluster.audit("drainlog")} == {0}
-
-
-async def test_a_successor_raises_no_alarm_and_an_alarm_ends_with_its_cause(cluster, leading):
+async def test_the_second_does_nothing_until_the_first_is_stopped(cluster, drainlog, postgres, other_url):
+    name, admin = name_of(drainlog.database_url), postgres.url()
+    await add_stuck_nodes(cluster, "a")
     with capture_logs() as logs:
-        async with leading("before the move"):
-            await renewed(cluster, 1)
-        async with leading("a") as health:
-            await renewed(cluster, 5)
-            assert (health.other_leader, logs) == ("", [])
-            async with leading("b") as others:
-                await notices(health, "b")
-                await notices(others, "a")
-                await renewed(cluster, 5)
-            await notices(health, "")
-    assert {line["other"] for line in logs if line["log_level"] == "error"} == {"a", "b"}
+        async with inside(drainlog, POLICY) as first:
+            await first.acts()
+            await annotate(cluster, "a", drain="true")
+            await tainted(cluster, "a")
+            async with inside(drainlog, url=other_url, mode=Mode.GUARD, user="admin") as second:
+                await second.until(lambda: second.health.other_leader, "the first being named")
+                assert "another database acts" in second.health.not_ready()
+                assert f"/{name}," in second.health.other_leader and "@" not in second.health.other_leader
+
+                # Nor does an outage of the first's database hand the cluster over.
+                await execute(admin, f"ALTER DATABASE {name} ALLOW_CONNECTIONS false", end_sessions(name))
+                await first.until(lambda: first.health.failure, "the loss of the database")
+                shown, _ = await asyncio.gather(run("status", "--database-url", other_url), asyncio.sleep(2.5))
+                assert "does nothing, since one with another database acts on this cluster: database 127" in shown.out
+                assert TAINT in await taints(cluster, "a") and f"/{name}," in await holder(cluster)
+                await execute(admin, f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+                await first.acts()
+
+                await first.stop()
+                await second.acts()
+                assert f"/{name}_other," in await holder(cluster)
+    errors = [line for line in logs if line["log_level"] == "error" and "cause" not in line]
+    assert ["--mode observe" in line["detail"] for line in errors] == [True]
+    assert [line["epoch"] for line in logs if line["event"] == "leading"] == [1, 2, 3]
 
 
-async def test_a_missing_permission_is_said_once_and_the_documented_one_is_enough(cluster, leading):
+async def test_an_observer_records_beside_a_leader_that_stops_if_its_lease_is_taken(cluster, drainlog, other_url):
+    await add_stuck_nodes(cluster, "a")
+    async with inside(drainlog, POLICY) as first, inside(drainlog, url=other_url, mode=Mode.OBSERVE) as observer:
+        await asyncio.gather(first.acts(), observer.acts())
+        # As an earlier release does, which takes the Lease without asking and notes nothing on it.
+        await cluster.patch(LEASE, {"metadata": {"annotations": None}, "spec": {"holderIdentity": "another"}})
+        await first.until(lambda: first.health.other_leader == "another", "the other being named")
+        await annotate(cluster, "a", drain="true")
+        await observer.until(lambda: observer.health.state.nodes["a"].fact.request, "the request being recorded")
+        assert drainlog.sent() == []
+
+        await cluster.delete(LEASE)
+        await tainted(cluster, "a")
+    assert not any("_other" in entry["body"]["spec"]["holderIdentity"] for entry in drainlog.sent(resource="leases"))
+
+
+async def test_a_leader_acts_without_the_right_and_the_documented_one_is_enough(cluster, drainlog):
     role = documented("ClusterRole", "drainlog-guard")
-    binding = {
-        "apiVersion": role["apiVersion"],
-        "kind": "ClusterRoleBinding",
-        "metadata": {"name": "guard"},
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "drainlog-guard"},
-        "subjects": [{"kind": "User", "name": "limited"}],
-    }
-
-    async def said():
-        return logs
-
+    role_ref = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "drainlog-guard"}
+    binding = {"apiVersion": role["apiVersion"], "kind": "ClusterRoleBinding", "metadata": {"name": "guard"}}
+    reads = [{"apiGroups": ["", "policy", "storage.k8s.io"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
+    await cluster.apply(
+        role | {"rules": reads}, binding | {"roleRef": role_ref, "subjects": [{"kind": "User", "name": "limited"}]}
+    )
     with capture_logs() as logs:
-        async with leading("a", "limited"):
-            await wait_for(said, 30, "a warning")
-            await asyncio.sleep(10 * presence.RENEW_SECONDS)
-            await cluster.apply(role, binding)
-            await renewed(cluster, 2)
-    [warning] = logs
+        async with inside(drainlog, mode=Mode.GUARD, user="limited") as leader:
+            await leader.acts()
+            await cluster.apply(role | {"rules": reads + role["rules"]})
+            await cluster.wait_for(lambda: cluster.get(LEASE), 30)
+    [warning] = [line for line in logs if line["event"] == "cannot use the Lease"]
     assert "resourceNames: [drainlog-leader], verbs: [get, create, update]" in warning["needs"]
+
+
+@pytest.mark.parametrize(
+    ("log", "server", "term", "takes"),  # when it is fresh, when it has expired, and then after it was seen to act
+    [
+        ("ours", "ours", Term.ACTING, (True, True, True)),
+        ("ours", "former", Term.ACTING, (False, True, True)),
+        ("ours", "former", Term.INTERRUPTED, (True, True, True)),
+        ("other", "other", Term.ACTING, (False, True, False)),
+        ("other", "other", Term.INTERRUPTED, (False, True, False)),
+        ("other", "other", Term.RELEASED, (True, True, True)),
+    ],
+)
+def test_when_the_lease_may_be_taken(log, server, term, takes):
+    fresh = Lease("1", "holder", Note(term, LogEnd(log, 1, 1, b""), server), silent_for=0)
+    cases = (fresh, False), (expired := fresh._replace(silent_for=60_000), False), (expired, True)
+    assert tuple(presence.may_take(found, "ours", "ours", rival) for found, rival in cases) == takes
+    assert presence.may_take(fresh, "ours", "ours", rival=True) == (server == "ours")

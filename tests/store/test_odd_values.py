@@ -188,7 +188,7 @@ async def test_a_long_name_that_the_first_release_could_store_is_migrated(lead, 
     await conn.execute("INSERT INTO drainlog.shortfalls VALUES ('prod', $1, $2, 'epoch')", row.kind, row.name)
     await conn.execute("ALTER TABLE drainlog.pod_disruptions DROP rule, DROP surged; DROP TABLE drainlog.rollouts")
     await conn.execute("DROP TABLE drainlog.missing_pods, drainlog.stalls")
-    await conn.execute("ALTER TABLE drainlog.clusters DROP other_leader")
+    await conn.execute("ALTER TABLE drainlog.clusters DROP other_leader, DROP log_id")
     await conn.execute("DROP TABLE drainlog.notifications, drainlog.notification_cursors")
     await conn.execute("UPDATE drainlog.schema_version SET version_num = '0001'")
     await migrate(url)

@@ -21,7 +21,7 @@ groups:
         expr: max by (cluster, namespace) (drainlog_other_leader) > 0
         for: 5m
         labels: {severity: critical}
-        annotations: {summary: "A drainlog with another database acts on this cluster. The leader's output names it."}
+        annotations: {summary: "This drainlog does nothing, since one with another database acts on the cluster. Its status names it."}
       - alert: DrainlogClockSkewed
         expr: max by (cluster, namespace) (drainlog_clock_skewed) > 0
         for: 5m

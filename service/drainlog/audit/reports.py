@@ -16,6 +16,7 @@ from drainlog.model import names
 from drainlog.model.blockers import blocker_of, blocker_text, describe, stall_text
 from drainlog.model.decisions import Blocker, Evidence
 from drainlog.model.facts import Kind, NamespaceFact
+from drainlog.model.inputs import REWOUND
 from drainlog.model.log import unseal
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import (
@@ -27,7 +28,8 @@ from drainlog.model.rows import (
     StallRow,
     WatchGapRow,
 )
-from drainlog.model.units import Instant, Price, format_price, to_datetime
+from drainlog.model.units import DAY, Instant, Price, format_price, to_datetime
+from drainlog.model.wording import rewound_text
 from drainlog.rules.external.attribution import UNKNOWN_REASON
 from drainlog.store import schema
 from drainlog.store.database import Connection
@@ -122,6 +124,7 @@ class Status(Shown):
     paused: list[str]  # policies, after * if nodes that have none are paused too
     schedules: list[Schedule]
     other_leader: str | None  # one with another database that acts on the cluster now
+    rewound: str | None  # what the log has lost, if it went backwards in the last day
     missing: list[MissingPod]  # the longest first, like the next
     stuck: list[Stuck]
 
@@ -184,6 +187,7 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         missing = await read_missing(conn, cluster)
         stalls = await read_rows(conn, cluster, StallRow)
         gaps = await read_rows(conn, cluster, WatchGapRow, until=None)
+        rewinds = await read_rows(conn, cluster, WatchGapRow, cause=REWOUND)
         nodes = await read_rows(conn, cluster, NodeActivityRow)
         policies = await read_rows(conn, cluster, PolicyHistoryRow, until=None)
         everything = await _everything_is_paused(conn, cluster, head)
@@ -217,6 +221,7 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         paused=[*([names.EVERYTHING] if everything else []), *paused],
         schedules=[found for row in policies for found in schedules_of(row.policy, row.settings, at)],
         other_leader=other_leader if live else None,
+        rewound=next((rewound_text(g.since, g.until) for g in rewinds[::-1] if g.until and at < g.until + DAY), None),
         missing=[
             MissingPod(r.pod, r.workload, r.node, r.policy, r.disruption_id, to_datetime(r.since), missing_text(r))
             for r in missing

@@ -92,6 +92,8 @@ class Teller:
             told = f"the window '{event.window.schedule}' is {'open' if event.open else 'closed'}{until}", "minor"
         elif isinstance(event, inputs.Lifelines) and event.database:
             told = f"drainlog's database is served by {', '.join(event.database)}", "minor"
+        elif isinstance(event, inputs.LogRewound):
+            told = f"{inputs.REWOUND}, from event {event.reached} or later to {event.kept}", "blocked"
         elif isinstance(event, inputs.ClockSkew):
             told = f"the API server's clock differs by {format_duration(event.skew)}", "minor"
         wanted = not self._node or event.node_name() in (self._node, "")

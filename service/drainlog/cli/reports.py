@@ -12,7 +12,7 @@ from drainlog.cli.options import Format, From, Log, NodeName, Output, To, settin
 from drainlog.cli.output import emit, emit_json, notice, print_details, print_table, say
 from drainlog.cli.signals import run_tidily, run_with
 from drainlog.model.units import Instant, format_second, to_instant
-from drainlog.model.wording import TIME_HELP, between, count, roughly, time_left
+from drainlog.model.wording import TIME_HELP, between, count, other_leader_text, roughly, time_left
 
 if TYPE_CHECKING:
     from drainlog.audit.reports import Disruption, Status
@@ -40,8 +40,9 @@ def _print_status(report: "Status") -> None:
         leader = f"drainlog is not running, so this is as of {format_second(now)}"
     say(f"Cluster {report.cluster}: {count(report.nodes, 'node')}, {count(report.events, 'event')}; {leader}.")
     if report.other_leader:
-        remedy = "Each undoes the other's work. Stop one, or run it with --mode observe."
-        say(f"A drainlog with another database acts on this cluster: {report.other_leader}. {remedy}", "red")
+        say(other_leader_text(report.other_leader), "red")
+    if report.rewound:
+        say(report.rewound, "yellow")
     for kind, cause in report.stale.items():
         say(f"Not watching {kind}s: {cause}", "yellow")
     for problem, nodes in Counter(report.only_observed.values()).items():

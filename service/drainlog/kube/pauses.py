@@ -7,22 +7,19 @@ from typing import NamedTuple
 import msgspec
 
 from drainlog.errors import Unreachable
-from drainlog.kube.answers import Rejected, Stored, StoredMetadata
+from drainlog.kube.answers import Rejected, Stored
 from drainlog.kube.client import Api
+from drainlog.kube.lease import read_lease
 from drainlog.kube.outcomes import MAX_CONFLICT_ATTEMPTS
-from drainlog.kube.resources import Target, member
+from drainlog.kube.resources import member
 from drainlog.manifests.builtin import paused_names
 from drainlog.model import names
 from drainlog.model.facts import Kind, NodeFact
 from drainlog.model.inputs import STUCK_AFTER
 from drainlog.model.notices import emergencies
 from drainlog.model.scheduling import Selector, selects
-from drainlog.model.units import MINUTE, Duration, parse_instant
+from drainlog.model.units import MINUTE, Duration
 
-LEASE_GROUP, LEASE_NAME = "coordination.k8s.io", "drainlog-leader"
-# Installs share no namespace of their own. `default` cannot be deleted, and some providers close kube-system.
-LEASE = Target(f"/apis/{LEASE_GROUP}/v1/namespaces/default/leases/{LEASE_NAME}", LEASE_GROUP, "leases")
-REPORT = "drainlog.dev/pauses"
 ABANDONED_AFTER: Duration = 2 * MINUTE  # more than any clock skew under which a leader acts
 RESUMES_KEPT = 100  # an entry has done its work once a leader has seen it
 
@@ -67,16 +64,6 @@ class Sighting(NamedTuple):
     recent: bool = False
 
 
-class _LeaseSpec(msgspec.Struct, rename="camel"):
-    holder_identity: str = ""
-    renew_time: str = ""
-
-
-class Lease(msgspec.Struct):
-    metadata: StoredMetadata = msgspec.field(default_factory=StoredMetadata)
-    spec: _LeaseSpec = msgspec.field(default_factory=_LeaseSpec)
-
-
 async def edit_pauses(api: Api, edit: Callable[[set[str]], set[str]]) -> set[str]:
     """Changes the names that are paused, and returns those from before."""
     return (await _edit(api, {names.PAUSED: edit}))[names.PAUSED]
@@ -119,12 +106,9 @@ async def _edit(api: Api, edits: Mapping[str, Callable[[set[str]], set[str]]]) -
 
 async def read_report(api: Api) -> Sighting:
     with api.explained():
-        if (reply := await api.find(LEASE)) is None:
-            return Sighting()
-        lease = reply.decode(Lease)
+        lease = await read_lease(api)
     try:
-        report = msgspec.json.decode(lease.metadata.annotations.get(REPORT, ""), type=PauseReport)
-        recent = reply.server_time() - parse_instant(lease.spec.renew_time) < ABANDONED_AFTER
-    except ValueError:  # the leader is still syncing
-        return Sighting(lease.metadata.resource_version)
-    return Sighting(lease.metadata.resource_version, report, recent)
+        report = msgspec.json.decode(lease.report, type=PauseReport)
+    except ValueError:  # there is no leader, or it is still syncing
+        return Sighting(lease.version)
+    return Sighting(lease.version, report, lease.silent_for < ABANDONED_AFTER)

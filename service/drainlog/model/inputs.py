@@ -5,8 +5,9 @@ from typing import TypeAlias
 
 from drainlog.model import names
 from drainlog.model.base import Event, Value
+from drainlog.model.decisions import Replacement
 from drainlog.model.facts import Condition, Fact, Kind
-from drainlog.model.policy import Mode, Window
+from drainlog.model.policy import Mode, Reason, Window
 from drainlog.model.units import MINUTE, Duration, Instant
 
 STUCK_AFTER: Duration = 15 * MINUTE  # the default of --stuck-after
@@ -102,6 +103,38 @@ class Lifelines(Event, frozen=True):
 
     database: tuple[str, ...] = ()  # the pods that serve it, as NAMESPACE/NAME
     workloads: tuple[str, ...] = ()  # its own and a pooler's, of which any one Ready pod will do
+
+
+REWOUND = "the log went backwards"  # as the cause of a gap
+
+
+class LogRewound(Event, frozen=True):
+    """The log once reached further than it does now. A failover of its database or a restore has lost the rest."""
+
+    TYPE = "log.rewound"
+
+    kept: int  # the position at which this leader found it
+    reached: int  # at least
+    epoch: int  # in which it did
+
+
+class LaunchingDrain(Value, frozen=True):
+    """What another leader needs to know of a drain in order to find the machines that it has asked for."""
+
+    node: str
+    node_uid: str
+    reason: Reason
+    replacements: tuple[Replacement, ...]
+    group: str = ""
+    named: dict[str, str] = {}  # by key: the new node, where the provider has said it
+
+
+class LaunchesFound(Event, frozen=True):
+    """What the cluster's last leader was launching, if this log lacks the end of that leader's."""
+
+    TYPE = "launches.found"
+
+    drains: tuple[LaunchingDrain, ...]
 
 
 class WindowChanged(Event, frozen=True):

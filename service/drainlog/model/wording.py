@@ -14,6 +14,7 @@ from drainlog.model.units import (
     SECOND,
     Duration,
     Instant,
+    format_instant,
     parse_duration,
     to_instant,
 )
@@ -56,6 +57,21 @@ def roughly(duration: Duration) -> str:
 
 def between(start: datetime, end: datetime) -> str:
     return roughly(to_instant(end) - to_instant(start))
+
+
+def other_leader_text(other: str) -> str:
+    return (
+        f"This drainlog does nothing, since one with another database acts on this cluster: {other}. "
+        "Stop that one to have this one take over, or run this one with --mode observe. "
+        "If that one has crashed for good, restart this one."
+    )
+
+
+def rewound_text(since: Instant, until: Instant) -> str:
+    return (
+        f"The log went backwards, as after a failover or a restore of its database. It lacks what was done from "
+        f"{format_instant(since)} to {format_instant(until)}, and drains that began then have started over."
+    )
 
 
 def time_left(deadline: datetime | None, phase: str, now: Instant) -> str:

@@ -22,6 +22,7 @@ class Kind(StrEnum):
     STUCK = "DrainlogDrainStuck"
     WAITING = "DrainlogNodesStuck"
     ROLLOUT_STOPPED = "DrainlogRolloutStopped"
+    REWOUND = "DrainlogLogWentBackwards"
     PAUSED = "DrainlogPaused"
     ROLLOUT_ENDED = "DrainlogRolloutEnded"
 
@@ -40,6 +41,7 @@ TRAITS = {
     Kind.STUCK: Traits("warning", "Stuck drains"),
     Kind.WAITING: Traits("warning", "Nodes that make no progress"),
     Kind.ROLLOUT_STOPPED: Traits("warning", "Rollouts that have stopped"),
+    Kind.REWOUND: Traits("warning", "Logs that have gone backwards"),
     Kind.PAUSED: Traits("info", "Pauses"),
     Kind.ROLLOUT_ENDED: Traits("info", "Rollouts that have ended"),
 }

@@ -13,11 +13,12 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from drainlog.model.actions import AnnounceOutage
 from drainlog.model.blockers import blocker_of, blocker_text, describe, held_text, importance
 from drainlog.model.decisions import Blocker, Stage
+from drainlog.model.inputs import REWOUND
 from drainlog.model.outlook import DrainOutlook, Outage, Outlook, PodOutlook, StoppedRollout
 from drainlog.model.rows import BlockerRow, StallRow
 from drainlog.model.storable import clean, indexable
 from drainlog.model.units import MINUTE, Duration, Instant, format_instant, to_datetime, to_instant
-from drainlog.model.wording import count, printable, roughly
+from drainlog.model.wording import count, printable, rewound_text, roughly
 from drainlog.notify.notification import Kind, Notification
 from drainlog.state.shortfalls import AFTERMATH, ZERO_READY
 from drainlog.store import schema
@@ -72,6 +73,7 @@ class Sources:
             *await self._forced(conn, since),
             *await self._ended_rollouts(conn, since),
             *await self._pauses(conn, since),
+            *await self._rewinds(conn, since),
         ]
 
     async def outages(self, conn: Connection, view: View, since: Instant, now: Instant) -> list[Notification]:
@@ -330,6 +332,16 @@ class Sources:
                 self._new(Kind.ROLLOUT_ENDED, str(rollout), texts, link, at, at, policy=policy, rollout=str(rollout))
             )
         return found
+
+    async def _rewinds(self, conn: Connection, since: Instant) -> list[Notification]:
+        gaps = schema.watch_gaps.c
+        statement = select(gaps.since, gaps.until).distinct().where(gaps.cluster == self._cluster)
+        rows = await fetch(conn, statement.where(gaps.cause == REWOUND, gaps.until >= to_datetime(since)))
+        summary, link = "drainlog's log has gone backwards", self._link("/")
+        return [
+            self._new(Kind.REWOUND, str(at), (summary, rewound_text(began, at)), link, at, at)
+            for began, at in (map(to_instant, row) for row in rows)
+        ]
 
     async def _pauses(self, conn: Connection, since: Instant) -> list[Notification]:
         """An edit of a paused policy begins a new row, and is the same pause."""

@@ -7,6 +7,7 @@ from drainlog.rules.consolidation.status import consolidation_status
 from drainlog.rules.drain.hooks import remove_hooks
 from drainlog.rules.drain.marks import correct_marks, report_progress
 from drainlog.rules.drain.phases import advance
+from drainlog.rules.drain.reopening import reopen
 from drainlog.rules.drain.replacements import discard_replacements
 from drainlog.rules.external.attribution import UNKNOWN_REASON
 from drainlog.rules.external.cordons import ask_provider
@@ -26,8 +27,8 @@ from drainlog.state.records import Node
 
 
 def decide_node(state: State, node: Node, ctx: Context) -> tuple[list[Decision], Assessment]:
-    if undone := undo_surges(state, node, ctx):
-        return undone, Assessment()
+    if first := undo_surges(state, node, ctx) or reopen(state, node, ctx):
+        return first, Assessment()
     if drain := node.drain:
         if blocker := drain_waits(state, node, drain):
             return [] if state.syncing else add_blocker(node, drain, blocker), Assessment()

@@ -14,7 +14,7 @@ class Health:
     state: State | None = None  # only while leading
     lease_until: Duration = 0  # by the clock's elapsed time; renewed by each successful call to the database
     problem: str = "starting"
-    other_leader: str = ""  # one with another database, while it acts on this cluster too
+    other_leader: str = ""  # one with another database, while that keeps this one from acting
     log_bytes: int | None = None
     failure: str = ""  # what ended the last term, until a batch has been committed since
 
@@ -28,6 +28,8 @@ class Health:
             return self.problem
         if not self.leased:
             return "the database does not answer"
+        if self.other_leader:
+            return "a drainlog with another database acts on this cluster"
         if self.state is not None and (self.state.syncing or not self.state.current):
             stale = self.state.stored.watches.stale.items()
             causes = "; ".join(f"{kind}: {'syncing' if gap.cause == 'start' else gap.cause}" for kind, gap in stale)

@@ -1,7 +1,7 @@
 """One term as leader: the loop that folds, decides, commits, and only then acts."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,16 +14,19 @@ from drainlog.errors import BadInput, Unreachable
 from drainlog.kube.answers import Rejected
 from drainlog.kube.client import Api
 from drainlog.kube.lifelines import find_lifelines
+from drainlog.kube.outcomes import outcome_of
 from drainlog.kube.watch import Watch
 from drainlog.model import names
-from drainlog.model.actions import Action, Delete
+from drainlog.model.actions import Action, Delete, Launch
+from drainlog.model.base import Event
 from drainlog.model.decisions import Decision
 from drainlog.model.facts import Kind
-from drainlog.model.inputs import Answered, ClockSkew, ControllerStarted, Result
+from drainlog.model.inputs import Answered, ClockSkew, ControllerStarted, Outcome, Result
 from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Mode
 from drainlog.model.rows import Deletion, NodeActivityRow, Row
 from drainlog.model.units import SECOND, Duration, Instant, format_duration
+from drainlog.notify.protocol import Orders
 from drainlog.notify.settings import Settings
 from drainlog.planner.inputs import plan_input
 from drainlog.rules.actions import still_wanted
@@ -36,6 +39,7 @@ from drainlog.runtime.metrics import Metrics
 from drainlog.runtime.notifying import Notifying
 from drainlog.runtime.planning import Planner
 from drainlog.runtime.policy_files import PolicyFiles
+from drainlog.runtime.presence import Memory, Presence, identity
 from drainlog.runtime.relief import until_relieved
 from drainlog.runtime.turns import HUSH, NEAR, put_off_collection, take_turn
 from drainlog.runtime.windows import WindowWatch
@@ -75,6 +79,7 @@ class Shared:
     keep_namespaces: tuple[str, ...] = (names.DRAINLOG,)
     surge_lacks: tuple[str, ...] = ()
     in_flight: set[asyncio.Task[None]] = field(default_factory=set)  # actions that have begun, in any term
+    memory: Memory = field(default_factory=Memory)
 
     def started(self) -> ControllerStarted:
         return replace(
@@ -100,20 +105,22 @@ class Leader:
         writer: Writer,
         state: State,
         checkpointed: tuple[int, Instant],
-        notifying: Notifying | None,
+        url: str,
     ) -> None:
-        self._shared, self._writer, self._state = shared, writer, state
+        self._shared, self._writer, self._state, self._url = shared, writer, state, url
         self._clock = shared.health.clock
         # Other rules read other fields of an object, and a watch that resumes would never bring those.
         self._cursors = writer.head.cursors if state.stored.leader.rules == shared.started().rules else {}
         self._inbox = Inbox(self._cursors)
         self._windows = WindowWatch()
-        api = shared.api.only_while(self._may_write)
+        holder = "" if shared.mode is Mode.OBSERVE else identity(url, writer.cluster)
+        self._presence = Presence(shared.api, shared.health, shared.memory, writer, state, holder)
+        api = shared.api.only_while(self._presence.may_act)
         self._confirmation = Confirmation(api, state)
-        wanted = partial(still_wanted, state)
-        self._workers = Workers(api, wanted, self._confirmation.send, self._answered, shared.in_flight)
+        self._workers = Workers(api, partial(still_wanted, state), self._send, self._answered, shared.in_flight)
         self._announcer = Announcer(api, self._clock.now)
-        self._notifying = notifying
+        self._notifying: Notifying | None = None
+        self._begun, self._committed = asyncio.Event(), asyncio.Event()  # the second is renewed for each turn
         self._forecaster = Forecaster(state, self._report_fault)
         self._forecast_at: Duration = -FORECAST_PAUSE  # by the clock's elapsed time
         self._forecast_due = True
@@ -132,7 +139,7 @@ class Leader:
         skew_known = asyncio.Event()
 
         async def watch(kind: Kind) -> None:
-            await skew_known.wait()  # nothing is decided before the watches sync, and so not before this either
+            await self._begun.wait()  # nothing is decided before the watches sync, and so not before this either
             deliver, doubts = partial(self._inbox.deliver, kind), self._confirmation.doubts
             await Watch(shared.api, kind, cursors.get(kind, ""), deliver, self._clock.now, doubts).run()
 
@@ -142,14 +149,16 @@ class Leader:
 
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             stack.callback(put_off_collection, False)
+            stack.push_async_callback(lambda: self._presence.leave(stopping=shared.stop.is_set()))
             jobs = (self._workers.run(), self._announcer.run(), self._check_surroundings(skew_known), wake_on_stop())
-            running = [tasks.create_task(self._keep_lease())]
+            running = [tasks.create_task(self._keep_lease()), tasks.create_task(self._begin(skew_known))]
             watches = (watch(kind) for kind in Kind if kind is not Kind.POLICY_FILE)
             running += [
                 tasks.create_task(job) for job in (*jobs, *watches, shared.policy_files.follow(self._inbox.post))
             ]
             running.append(relieved := tasks.create_task(until_relieved(shared.api, self._writer, self._state)))
-            while not (shared.stop.is_set() or relieved.done()):
+            running.append(displaced := tasks.create_task(self._presence.run(self._record)))
+            while not (shared.stop.is_set() or relieved.done() or displaced.done()):
                 began = self._clock.elapsed()
                 await self._turn()
                 await self._rest()
@@ -165,14 +174,33 @@ class Leader:
             for task in running:
                 task.cancel()
 
-    def _may_write(self) -> bool:
-        """Once this term is over it stays false, even if the replica leads again."""
-        health = self._shared.health
-        return health.state is self._state and health.leased and self._writer.connected
+    async def _begin(self, skew_known: asyncio.Event) -> None:
+        """Lets the term begin once it holds the Lease, and then keeps its notifier running."""
+        await skew_known.wait()
+        await self._presence.settled.wait()
+        shared, cluster, head = self._shared, self._writer.cluster, self._writer.head
+        log.info("leading", cluster=cluster, mode=shared.mode, epoch=head.epoch, events=head.position)
+        self._begun.set()
+        if shared.notifications.endpoints:
+            self._notifying = Notifying(Orders(shared.notifications, self._url, cluster, head.epoch), shared.metrics)
+            await self._notifying.run()
+
+    async def _record(self, events: list[Event]) -> None:
+        self._inbox.post(*events)
+        await self._committed.wait()
+
+    async def _send(self, action: Action, perform: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        async def launch(key: str) -> Outcome:
+            await self._presence.note_launch(key)
+            return await perform() if still_wanted(self._state, action) else Outcome(Result.WITHDRAWN)
+
+        send = partial(outcome_of, partial(launch, action.replacement.key)) if isinstance(action, Launch) else perform
+        return await self._confirmation.send(action, send)
 
     async def _turn(self) -> None:
         health, state = self._shared.health, self._state
         inputs, cursors = self._inbox.take()
+        committed, self._committed = self._committed, asyncio.Event()
         now, was_ready = self._clock.now(), state.current and not state.syncing
         batch = await take_turn(state, [*inputs, *self._windows.changes(state, now)], now, self._clock)
         self._wake, self._turned_at = batch.wake, now
@@ -189,6 +217,7 @@ class Leader:
         elif health.lease_until - LEASE + HEARTBEAT <= self._clock.elapsed():
             await leased(health, self._writer.heartbeat(cursors, self._shared.mode))
         health.state, health.failure = state, ""
+        committed.set()
         for position, _, _, event in batch.entries:
             if isinstance(event, Decision):
                 self._announcer.offer(state, event, now)
@@ -231,6 +260,8 @@ class Leader:
 
     def _forecast(self) -> bool:
         """Works out a slice of the outlook, unless a forced delete is at hand. Returns whether more is to be done."""
+        if not self._begun.is_set():
+            return False
         rested = self._forecast_at + FORECAST_PAUSE <= self._clock.elapsed()
         if self._forecast_due and rested and not (self._forcing or self._deadline_within(HUSH)):
             outlook = self._forecaster.advance(self._clock.now())

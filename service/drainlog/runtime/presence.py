@@ -1,103 +1,225 @@
-"""Notices a leader of another database that acts on the same cluster.
+"""Lets only one leader act on a cluster, whatever its database, and notices when a log has gone backwards.
 
-Every leader above Observe keeps writing its name into one Lease. Whoever finds that another has written since it
-last looked is not alone. A name that was merely left behind, as by a failover or a move, counts for nothing, and no
-clocks are compared. The Lease locks nothing. It also carries the leader's report of pauses and rollouts.
+A leader above Observe acts only once it has taken the cluster's Lease. On it, it notes how far its log has come and
+what it is launching. That outlives the database and every replica, so the next leader can tell what its own log lacks.
 """
 
 import asyncio
 import os
 import socket
-from datetime import UTC, datetime
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from time import monotonic
 from urllib.parse import urlsplit
 
 import msgspec
 import structlog
 
-from drainlog.errors import DrainlogError
+from drainlog.errors import DrainlogError, Unreachable
 from drainlog.kube.answers import Rejected, clean
 from drainlog.kube.client import Api
-from drainlog.kube.pauses import LEASE, LEASE_GROUP, LEASE_NAME, REPORT, Lease
+from drainlog.kube.lease import RULE, Lease, LogEnd, Note, Term, pack, read_lease, unpack, write_lease
+from drainlog.model.base import Event
+from drainlog.model.inputs import LaunchesFound, LogRewound
+from drainlog.model.wording import other_leader_text
 from drainlog.runtime.health import Health
 from drainlog.runtime.pauses import pause_report
+from drainlog.state.cluster import State
+from drainlog.state.found import launching
+from drainlog.store.log import Head
 from drainlog.store.url import redact
+from drainlog.store.writer import LeadershipLost, Writer
 
 log = structlog.get_logger()
 
-RENEW_SECONDS = 5.0
+RENEW_SECONDS = 2.0
 LOOK_SECONDS = 0.25  # for a change of policies, pauses or rollouts, which is written at once
-FORGET_SECONDS = 30.0
-VERBS = ("get", "create", "update")
+WAIT_SECONDS = 0.5  # between looks at a Lease that another holds
+PARTING_SECONDS = 2.0
+RIVAL_RENEWALS = 4  # more than a leader makes before it knows that it has lost its database
 
-_RULE = (
-    f"{{apiGroups: [{LEASE_GROUP}], resources: [leases], resourceNames: [{LEASE_NAME}], verbs: [{', '.join(VERBS)}]}}"
-)
+Record = Callable[[list[Event]], Awaitable[None]]  # returns once they are committed
+_FAILURES = (DrainlogError, msgspec.DecodeError)
+
+
+@dataclass
+class Memory:
+    """What a replica knows from one term to the next."""
+
+    head: Head | None = None  # as it last wrote or saw it, which is all that an observer has to go by
+    renewals: int = 0  # that it has seen others make since it last took the Lease
+
+    @property
+    def rival(self) -> bool:
+        return self.renewals >= RIVAL_RENEWALS
 
 
 def identity(database_url: str, cluster: str) -> str:
     """Names this leader. The process is part of it, since two databases can have the same address in two places."""
     url = urlsplit(redact(database_url))
     database = url.netloc.rpartition("@")[2] + url.path
-    return f"database {database}, cluster {cluster}, process {os.getpid()} on {socket.gethostname()}"
+    return clean(f"database {database}, cluster {cluster}, process {os.getpid()} on {socket.gethostname()}")
 
 
-async def watch_for_other_leaders(api: Api, health: Health, holder: str) -> None:
-    """Keeps the Lease and `health.other_leader` up to date. No failure ends it, or holds up anything else."""
-    version: str | None = None  # of the Lease, at the last look
-    seen_at, warned = 0.0, False
-    try:
-        while True:
-            reported = _news(health)
+def may_take(lease: Lease, log_id: str, server: str, rival: bool) -> bool:
+    """Whether a leader may take the Lease. `rival` says that it has seen another one act beside it."""
+    note = lease.note
+    if not lease.holder or (note and note.server == server):  # then that holder's lock is this leader's now
+        return True
+    given_up = note is not None and (note.log.id == log_id or note.term is Term.RELEASED)
+    if rival:  # which must not lose the cluster by an outage or a restart
+        return given_up and lease.expired
+    return lease.expired or (given_up and not lease.acting)
+
+
+class Presence:
+    """One term's hold on the cluster. An observer has no `holder`, and leaves the Lease alone."""
+
+    def __init__(self, api: Api, health: Health, memory: Memory, writer: Writer, state: State, holder: str) -> None:
+        self._api, self._health, self._memory = api, health, memory
+        self._writer, self._state, self._holder = writer, state, holder
+        self.settled = asyncio.Event()  # once it may go ahead, and its epoch is final
+        self._ended = False
+        self._kept = writer.head.position
+        self._taken_from: str | None = None  # the version of the Lease that it has succeeded to
+        self._seen = ""  # that of another's, at the last look
+        self._noted: set[str] = set()  # the keys of the launches on the Lease
+        self._complaint = 0
+        self._turn = asyncio.Lock()
+
+    def may_act(self) -> bool:
+        """Once this term is over it stays false, even if the replica leads again."""
+        return self.settled.is_set() and self._leads()
+
+    def _leads(self) -> bool:
+        return not self._ended and self._writer.connected and self._health.leased
+
+    async def run(self, record: Record) -> None:
+        """Takes the Lease and keeps it, and returns if another leader takes it."""
+        while not await self._take(record):
+            await asyncio.sleep(WAIT_SECONDS)
+        self._memory.renewals, self._health.other_leader = 0, ""
+        self.settled.set()
+        while not self._ended:
+            renew_at, reported = monotonic() + RENEW_SECONDS, _news(self._state)
+            while monotonic() < renew_at and _news(self._state) == reported:
+                await asyncio.sleep(min(LOOK_SECONDS, RENEW_SECONDS))
             try:
-                lease = reply.decode(Lease) if (reply := await api.find(LEASE)) else Lease()
-                changed = version not in (None, lease.metadata.resource_version)
-                version = lease.metadata.resource_version
-                if changed and lease.spec.holder_identity not in ("", holder):
-                    _raise_alarm(health, clean(lease.spec.holder_identity))
-                    seen_at = monotonic()
-                await _write(api, holder, version, health)
-            except Rejected as error:
-                if not warned and (error.status.code == 403 or error.status.denied_by_admission):
-                    warned = True
-                    cause = clean(error.status.message)
-                    log.warning("cannot notice another database on this cluster", needs=_RULE, cause=cause)
-            except (DrainlogError, msgspec.DecodeError):
-                pass  # the watches report an API server that is in trouble
-            if health.other_leader and monotonic() - seen_at > FORGET_SECONDS:
-                log.info("no other database is seen on this cluster any more", other=health.other_leader)
-                health.other_leader = ""
-            renew_at = monotonic() + RENEW_SECONDS
-            while (left := renew_at - monotonic()) > 0:
-                await asyncio.sleep(min(left, LOOK_SECONDS))
-                if _news(health) != reported:
-                    break
-    finally:
-        health.other_leader = ""
+                await self._renew()
+            except _FAILURES as error:  # it acts on: a deadline must not wait for the Lease
+                self._complain(error)
+
+    async def note_launch(self, key: str) -> None:
+        """Has the key on the Lease before its machine is asked for, unless the Lease is forbidden. Or it raises."""
+        try:
+            await self._renew(unless_noted=key)
+        except (Rejected, msgspec.DecodeError) as error:
+            if not _forbids(error):
+                raise Unreachable(f"the launch cannot be noted on the Lease: {error}") from None
+
+    async def leave(self, stopping: bool) -> None:
+        """Notes where the log has ended, and spares the next leader the wait. It changes no Lease but its own."""
+        self._ended, self._health.other_leader = True, ""
+        if self._taken_from is None:
+            return
+        self._memory.head = self._writer.head
+        with suppress(*_FAILURES, TimeoutError):
+            async with asyncio.timeout(PARTING_SECONDS), self._turn:
+                if self._holder and (lease := await read_lease(self._api)).holder == self._holder:
+                    await self._write(self._api, lease, Term.RELEASED if stopping else Term.INTERRUPTED)
+
+    async def _take(self, record: Record) -> bool:
+        """Returns whether it may go ahead. One that is forbidden the Lease does, if it sees no other holder."""
+        try:
+            lease = await read_lease(self._api) if self._holder else Lease()
+            if self._held(lease):
+                return False
+            if lease.version != self._taken_from:
+                await self._succeed_to(lease, record)
+            if self._holder:
+                await self._write(self._api.only_while(self._leads), lease, Term.ACTING)
+        except LeadershipLost:
+            raise
+        except _FAILURES as error:
+            self._complain(error)
+            if not _forbids(error) or (self._seen and self._taken_from is None):
+                return False
+            if self._taken_from is None:
+                await self._succeed_to(Lease(), record)
+        return True
+
+    def _held(self, lease: Lease) -> bool:
+        memory = self._memory
+        if may_take(lease, self._writer.head.log_id, self._writer.server, memory.rival):
+            return False
+        if not self._seen:
+            log.info("waiting for another leader's Lease", holder=lease.holder)
+        memory.renewals += lease.acting and self._seen not in ("", lease.version)
+        self._seen = lease.version
+        if memory.rival:
+            if not self._health.other_leader:
+                log.error("another database acts on this cluster", detail=other_leader_text(lease.holder))
+            self._health.other_leader = lease.holder
+        return True
+
+    async def _succeed_to(self, lease: Lease, record: Record) -> None:
+        """Puts in the log what the Lease or this replica knows and the log lacks, before either is overwritten."""
+        writer, note, events = self._writer, lease.note, list[Event]()
+        known = [*([note.log] if note else []), *([_end_of(self._memory.head)] if self._memory.head else [])]
+        await writer.raise_epoch(above=max((end.epoch for end in known), default=0))
+        ours = [end for end in known if end.id == writer.head.log_id]
+        lost = [end for end in ours if not await writer.has_event(end.position, end.hash)]
+        if lost:
+            reached, epoch = max((end.position, end.epoch) for end in lost)
+            events.append(LogRewound(self._kept, reached, epoch))
+            log.error("the log has gone backwards", kept=self._kept, reached=reached)
+        elif note and note.log not in ours:
+            log.info("taking over from the leader of another log", holder=lease.holder)
+        if note and (note.log in lost or note.log not in ours) and (drains := unpack(note.launches)):
+            events.append(LaunchesFound(drains))
+        if events:
+            await record(events)
+        self._taken_from, self._memory.head = lease.version, None
+
+    async def _renew(self, unless_noted: str = "") -> None:
+        async with self._turn:
+            if self._ended or not self._holder or unless_noted in self._noted:
+                return
+            lease = await read_lease(self._api)
+            if lease.version == self._taken_from or lease.holder in ("", self._holder):
+                return await self._write(self._api.only_while(self._leads), lease, Term.ACTING)
+            log.warning("stepping down: another leader has taken the Lease", holder=lease.holder)
+            # A restore of etcd can bring back a holder that has long gone.
+            self._ended, self._memory.renewals = True, RIVAL_RENEWALS if lease.acting else 0
+
+    async def _write(self, api: Api, lease: Lease, term: Term) -> None:
+        state, writer, drains = self._state, self._writer, launching(self._state)
+        known = term is Term.ACTING and self.settled.is_set() and _news(state)
+        report = msgspec.json.encode(pause_report(state)).decode() if known else ""
+        note = Note(term, _end_of(writer.head), writer.server, pack(drains))
+        await write_lease(api, lease, self._holder, note, report, self._health.clock.now())
+        self._noted = {replacement.key for drain in drains for replacement in drain.replacements}
+
+    def _complain(self, error: Exception) -> None:
+        """Says a refusal once. The watches report an API server that is out of reach."""
+        if isinstance(error, Rejected) and not error.status.conflict and error.status.code != self._complaint:
+            self._complaint = error.status.code
+            log.warning("cannot use the Lease", cause=clean(error.status.message), needs=RULE)
 
 
-def _news(health: Health) -> tuple[object, ...] | None:
+def _forbids(error: Exception) -> bool:
+    return isinstance(error, Rejected) and (error.status.code == 403 or error.status.denied_by_admission)
+
+
+def _end_of(head: Head) -> LogEnd:
+    return LogEnd(head.log_id, head.epoch, head.position, head.hash)
+
+
+def _news(state: State) -> tuple[object, ...] | None:
     """Stands for what commands wait to read in the report, once it is known. It is cheaper to make than the report."""
-    if (state := health.state) is None or state.syncing:
+    if state.syncing:
         return None
     stages = [(each.progress.stage, each.canary.failure) for each in state.stored.pools.rollouts.values()]
     # The fold makes new policies for each change, a pause included.
     return state.policies, state.stored.pools.resumed, stages, set(state.index.missing)
-
-
-def _raise_alarm(health: Health, other: str) -> None:
-    if not health.other_leader:
-        remedy = "Each undoes the other's work. Stop one, or run it with --mode observe."
-        log.error("a drainlog with another database acts on this cluster", other=other, remedy=remedy)
-    health.other_leader = other
-
-
-async def _write(api: Api, holder: str, version: str, health: Health) -> None:
-    state = health.state
-    annotations = {REPORT: msgspec.json.encode(pause_report(state)).decode()} if state and _news(health) else {}
-    # A PUT creates a Lease that is missing. Unlike a POST, RBAC can allow it for one name alone.
-    lease = {
-        "metadata": {"name": LEASE_NAME, "resourceVersion": version, "annotations": annotations},
-        "spec": {"holderIdentity": holder, "renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"},
-    }
-    await api.write("PUT", LEASE, lease)

@@ -8,14 +8,10 @@ import structlog
 
 from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.kube.transport import WRITE_TIMEOUT_SECONDS
-from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND
 from drainlog.model.versions import RULES_VERSION
-from drainlog.notify.protocol import Orders
 from drainlog.runtime.housekeeping import keep_house
 from drainlog.runtime.leader import HEARTBEAT, Leader, Shared, leased
-from drainlog.runtime.notifying import Notifying
-from drainlog.runtime.presence import identity, watch_for_other_leaders
 from drainlog.runtime.relief import follow_contact
 from drainlog.state.cluster import State
 from drainlog.store.database import reading_again
@@ -106,6 +102,7 @@ async def _stand_by(shared: Shared, writer: Writer) -> bool:
             if probing is None:
                 log.info("standing by: another replica leads", cluster=writer.cluster)
                 probing = asyncio.create_task(follow_contact(shared.api, in_contact))
+            shared.memory.head, shared.memory.renewals = writer.seen, 0
             health.standing_by, health.failure, health.lease_until = True, "", health.clock.elapsed() + LEASE
             if await _pause(shared, STANDBY_POLL_SECONDS):
                 return False
@@ -116,31 +113,23 @@ async def _stand_by(shared: Shared, writer: Writer) -> bool:
 
 
 async def _term(shared: Shared, writer: Writer, url: str) -> None:
-    health, cluster = shared.health, writer.cluster
+    health = shared.health
     if not await _stand_by(shared, writer):
         return
     health.standing_by = False
     health.problem = f"loading the log, after: {health.failure}" if health.failure else "loading the log"
     writer.retention, writer.other_leader = shared.retention, lambda: health.other_leader
-    chores = [asyncio.create_task(keep_house(health, url, writer.cluster, shared.retention))]
-    if shared.mode is not Mode.OBSERVE:
-        chores.append(asyncio.create_task(watch_for_other_leaders(shared.api, health, identity(url, cluster))))
+    housekeeping = asyncio.create_task(keep_house(health, url, writer.cluster, shared.retention))
     try:
         state, checkpointed = await _load(shared, writer, url)
-        log.info("leading", cluster=cluster, mode=shared.mode, epoch=writer.head.epoch, events=writer.head.position)
-        notifying = None
-        if shared.notifications.endpoints:
-            notifying = Notifying(Orders(shared.notifications, url, cluster, writer.head.epoch), shared.metrics)
-            chores.append(asyncio.create_task(notifying.run()))
-        await Leader(shared, writer, state, checkpointed or (0, health.clock.now()), notifying).run()
+        await Leader(shared, writer, state, checkpointed or (0, health.clock.now()), url).run()
     except ExceptionGroup as group:
         known, unknown = group.split(DrainlogError)
         if unknown or not known:
             raise
         raise known.exceptions[0] from None
     finally:
-        for chore in chores:
-            chore.cancel()
+        housekeeping.cancel()
         health.state = None  # before the lock is freed
 
 

@@ -11,7 +11,19 @@ from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
 from drainlog.model.units import MINUTE, Duration, Instant
-from drainlog.state import cooldowns, displaced, groups, membership, missing, peers, plans, rollouts, stalls, surges
+from drainlog.state import (
+    cooldowns,
+    displaced,
+    found,
+    groups,
+    membership,
+    missing,
+    peers,
+    plans,
+    rollouts,
+    stalls,
+    surges,
+)
 from drainlog.state.cluster import State
 from drainlog.state.objects import note_taint
 from drainlog.state.persistent import Breakers
@@ -89,6 +101,7 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
         _note_saving(drain)
     _end_deferral(state, node, at)
     plans.drain_started(state, node, decision)
+    found.take_up(state, node, drain, at)
     groups.drain_started(state, drain)
     rollouts.drain_started(state, node, drain)
     if not drain.own:

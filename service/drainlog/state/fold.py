@@ -9,11 +9,14 @@ from drainlog.model.decisions import Decision
 from drainlog.model.facts import Fact, Kind, NodeFact, PodFact
 from drainlog.model.inputs import (
     CONTRADICTED,
+    REWOUND,
     Answered,
     ClockSkew,
     ConditionChanged,
     ControllerStarted,
+    LaunchesFound,
     Lifelines,
+    LogRewound,
     Removed,
     TurnCut,
     WatchEvent,
@@ -30,6 +33,7 @@ from drainlog.state import (
     cooldowns,
     displaced,
     drains,
+    found,
     membership,
     objects,
     plans,
@@ -91,6 +95,12 @@ def _surroundings_changed(state: State, position: int, at: Instant, event: Event
             if state.skewed and stored.clock.skew > 0:
                 _postpone_waits(state, stored.clock.skew, at)
             stored.clock.skew = event.skew
+        case LogRewound():
+            since = gap.since if (gap := stored.watches.stale.get(Kind.NODE)) else at
+            kinds = Kind.NODE, Kind.POD, Kind.PDB
+            state.outbox.rows += [WatchGapRow(position, kind, REWOUND, since, at, blind=True) for kind in kinds]
+        case LaunchesFound():
+            found.launches_found(state, event, at)
         case Lifelines():
             stored.leader.lifelines = event
         case WindowChanged():
@@ -171,6 +181,7 @@ def _sweep(state: State, at: Instant) -> None:
     }
     shortfalls.sweep(state, at)
     sold_out.sweep(state, at)
+    found.sweep(state)
     for key, launch in list(stored.machines.launches.items()):
         source = state.node(launch.source, launch.source_uid)
         wanted = source and source.drain and source.drain.id == launch.drain

@@ -5,7 +5,7 @@ from msgspec import field
 from drainlog.model import names
 from drainlog.model.decisions import CircuitBreaker, Stall
 from drainlog.model.facts import Kind, NodeClaimFact
-from drainlog.model.inputs import STUCK_AFTER, Lifelines
+from drainlog.model.inputs import STUCK_AFTER, LaunchingDrain, Lifelines
 from drainlog.model.policy import Mode, Window
 from drainlog.model.rows import PolicyHistoryRow, ShortfallRow, WatchGapRow
 from drainlog.model.units import Duration, Instant
@@ -84,6 +84,7 @@ class OfMachines(Remembered):
     joined_at: Instant = 0  # when a node last turned Ready, or was opened to pods
     last_pod_event: dict[str, Instant] = {}  # by node name
     launches: dict[str, LaunchState] = {}  # by key
+    found: dict[str, LaunchingDrain] = {}  # by node UID, until its drain is open again. See `state/found.py`
     sold_out: dict[str, SoldOut] = {}  # by NodePool, type, capacity type and zone
     lone_claims: dict[str, tuple[NodeClaimFact, Instant]] = {}  # by provider id: gone before their Node was seen
 

@@ -27,7 +27,8 @@ _MAX_POSITION = 2**63 - 1
 _CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@-]*")
 
 _HEAD = f"""
-SELECT epoch, position, hash, cursors, uid, {as_instant("seen_at")}, mode FROM drainlog.clusters WHERE cluster = $1
+SELECT epoch, position, hash, cursors, uid, {as_instant("seen_at")}, mode, log_id::text
+FROM drainlog.clusters WHERE cluster = $1
 """
 _PARTS = """
 SELECT part FROM drainlog.log_parts
@@ -86,6 +87,7 @@ class Head(NamedTuple):
     uid: str
     seen_at: Instant | None
     mode: Mode | None
+    log_id: str
 
 
 class Checkpoint(NamedTuple):
@@ -111,10 +113,10 @@ async def read_head(conn: Connection, cluster: str) -> Head:
         known = ", ".join(row[0] for row in await query(conn, "SELECT cluster FROM drainlog.clusters ORDER BY 1"))
         advice = f"Give --cluster one of: {known}." if known else "It has none yet; `drainlog serve` records one."
         raise BadInput(f"the database has no cluster named {cluster!r}. {advice}")
-    epoch, position, last_hash, stored, uid, seen_at, mode = rows[0]
+    epoch, position, last_hash, stored, uid, seen_at, mode, log_id = rows[0]
     cursors = msgspec.json.decode(stored, type=dict[str, str])
     known_cursors = {kind: cursors[kind] for kind in Kind if kind in cursors}
-    return Head(epoch, position, last_hash, known_cursors, uid, seen_at, Mode(mode) if mode else None)
+    return Head(epoch, position, last_hash, known_cursors, uid, seen_at, Mode(mode) if mode else None, log_id)
 
 
 async def read_records(
@@ -171,6 +173,13 @@ async def first_position(conn: Connection, cluster: str) -> int:
     """Where the log starts: 1 until it is pruned, even while it is empty."""
     [(position,)] = await query(conn, "SELECT min(part) FROM drainlog.log_parts WHERE cluster = $1", cluster)
     return int(position or 1)
+
+
+async def has_event(conn: Connection, cluster: str, position: int, digest: bytes) -> bool:
+    """Whether the log has come by way of the event with this position and hash. A pruned one is taken on trust."""
+    statement = "SELECT FROM drainlog.events WHERE cluster = $1 AND position = $2 AND hash = $3"
+    pruned = position < await first_position(conn, cluster)
+    return pruned or bool(await query(conn, statement, cluster, position, digest))
 
 
 async def positions_between(

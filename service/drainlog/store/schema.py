@@ -4,9 +4,9 @@ from types import NoneType
 from typing import Annotated, Any, get_args
 
 import msgspec
-from sqlalchemy import BigInteger, Boolean, Column, Identity, Index, Integer, MetaData, Numeric, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Identity, Index, Integer, MetaData, Numeric, Table, Text, text
 from sqlalchemy import PrimaryKeyConstraint as Key
-from sqlalchemy.dialects.postgresql import BYTEA, JSON, JSONB, TIMESTAMP
+from sqlalchemy.dialects.postgresql import BYTEA, JSON, JSONB, TIMESTAMP, UUID
 from sqlalchemy.schema import SchemaItem
 from sqlalchemy.types import TypeEngine
 
@@ -75,6 +75,13 @@ clusters = _table(
         "other_leader",
         TEXT,
         "The leader of another database that acted on the same cluster when this one last wrote, if any.",
+    ),
+    Column(
+        "log_id",
+        UUID(),
+        nullable=False,
+        server_default=text("gen_random_uuid()"),
+        comment="Tells this log from the cluster's others. A backup or a replica of the database has the same.",
     ),
     Key("cluster"),
 )

@@ -19,7 +19,7 @@ from drainlog.store import parts
 from drainlog.store.database import Connection, connect, describe, query, require_schema
 from drainlog.store.election import SILENCE_LIMIT, Candidate
 from drainlog.store.instants import as_timestamp
-from drainlog.store.log import Head, check_cluster_name, read_head
+from drainlog.store.log import Head, check_cluster_name, has_event, read_head
 from drainlog.store.schema import checkpoints
 from drainlog.store.selects import to_sql
 from drainlog.store.tables import plan_changes, upsert
@@ -43,6 +43,11 @@ SELECT $1, $2, 0, 0, $3, '{}' WHERE NOT EXISTS (SELECT FROM drainlog.clusters WH
 ON CONFLICT DO NOTHING
 """
 _RAISE_EPOCH = "UPDATE drainlog.clusters SET epoch = epoch + 1, seen_at = clock_timestamp() WHERE cluster = $1"
+_SET_EPOCH = "UPDATE drainlog.clusters SET epoch = $3 WHERE cluster = $1 AND epoch = $2"
+_SERVER = """
+SELECT concat(extract(epoch FROM pg_postmaster_start_time()), '/', oid)
+FROM pg_database WHERE datname = current_database()
+"""
 _ADVANCE = """
 UPDATE drainlog.clusters
 SET position = $5, hash = $6, cursors = $7, mode = $8, other_leader = nullif($9, ''), seen_at = clock_timestamp()
@@ -61,6 +66,8 @@ class Writer:
     """Writes a cluster's log, one call at a time. After a failure or cancellation all calls raise `LeadershipLost`."""
 
     head: Head  # set by `try_lead`, and moved by each write
+    seen: Head | None = None  # where another leader had come to at the last `try_lead`
+    server: str  # this run of this database, in which no two sessions can hold the leader's lock
     retention: Duration | None = None  # a short one makes for short partitions
     _led_from: int | None = None
     _out_of_room = False
@@ -106,6 +113,7 @@ class Writer:
         """
         async with self._call():
             if not await self._candidate.try_lock(mode, able):
+                self.seen = await read_head(self._conn, self.cluster)
                 return False
             if mode is not Mode.OBSERVE:
                 await self._candidate.become_sole_actor()
@@ -114,6 +122,18 @@ class Writer:
             self.head = await read_head(self._conn, self.cluster)
             self._led_from = self.head.position
             return True
+
+    async def raise_epoch(self, above: int) -> None:
+        """Passes an epoch that the log has forgotten, or another log's. It also proves that this one still leads."""
+        async with self._call():
+            epoch = max(self.head.epoch, above + 1)
+            if await self._conn.execute(_SET_EPOCH, self.cluster, self.head.epoch, epoch) != "UPDATE 1":
+                raise ConnectionError("another leader has taken over, or the database was restored")
+            self.head = self.head._replace(epoch=epoch)
+
+    async def has_event(self, position: int, digest: bytes) -> bool:
+        async with self._call():
+            return await has_event(self._conn, self.cluster, position, digest)
 
     async def addresses(self) -> tuple[str | None, str | None, str | None]:
         """The address that it dialled, and the client's and the server's as Postgres sees them. None is a socket."""
@@ -195,6 +215,7 @@ class Writer:
                     f"the name {self.cluster!r} belongs to the cluster whose kube-system UID is {bound_uid}, but this "
                     f"one's is {uid}. Check the kubeconfig, or give this cluster its own name with --cluster."
                 )
+            self.server = await self._conn.fetchval(_SERVER)
             self._candidate = Candidate(self._conn, cluster_id)
             await send_json_as_bytes(self._conn)
 
