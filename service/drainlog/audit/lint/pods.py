@@ -33,7 +33,7 @@ def check_pod(found: Findings, state: State, pod: PodFact, place: Exposure, left
             Code.UNKNOWN_SCHEDULER,
             pod,
             f"Its pods use the scheduler {scheduler}, so drainlog cannot tell where they would fit. "
-            "Drains that first need room for them do not start.",
+            "Consolidation leaves them, and a rollout moves them only to a twin of their node.",
             f"If it filters as kube-scheduler does, add {scheduler} to the schedulers of {policy.title}.",
             {"scheduler": scheduler},
         )
