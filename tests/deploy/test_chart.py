@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 
 from deploy.render import CHART, CRD, MANIFESTS, crd_text, manifests_text
 from drainlog import __version__
+from drainlog.kube import lease
 from drainlog.manifests.objects import KINDS
 from drainlog.manifests.policy import load_policies
 from drainlog.model.policy import Mode, ProviderType
@@ -20,7 +21,6 @@ from drainlog.notify.settings import ALERTMANAGER_URL, SLACK_URL
 from drainlog.providers import DRIVERS
 from drainlog.providers.cluster_api.management import KUBECONFIG_VARIABLE
 from drainlog.rules.actions import SPECS
-from drainlog.runtime import presence
 from drainlog.sandbox.binaries import Toolset, locate
 from tests.cluster_api.objects import how_to
 from tests.deploy.shipped import DASHBOARD, MANUAL, ROOT, RULES, one
@@ -158,7 +158,7 @@ def test_each_mode_has_the_rights_that_the_watches_actions_and_providers_declare
         if verb in READS or lowest.capped(mode) is lowest:  # every mode has all the reads
             declared.add((groups[resource.partition("/")[0]], resource, verb))
     if mode is not Mode.OBSERVE:
-        declared |= {(presence.LEASE.group, presence.LEASE.resource, verb) for verb in presence.VERBS}
+        declared |= rights({"rules": [yaml.safe_load(lease.RULE)]})
 
     objects = render(mode=mode.lower(), rbac={"karpenter": True, "deleteNodes": True, "surge": surge})
 

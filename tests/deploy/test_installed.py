@@ -5,7 +5,7 @@ import json
 import yaml
 
 from deploy.render import MANIFESTS
-from drainlog.runtime import presence
+from drainlog.kube import lease
 from drainlog.sandbox.client import MERGE
 from tests.deploy.shipped import MANUAL, PANEL_QUERIES, RULES, metrics_in, one
 from tests.live.harness import NODES, PODS, annotate, running
@@ -126,7 +126,7 @@ async def test_the_charts_account_drains_the_node_that_both_replicas_are_on(clus
     samples = [line for line in (await replica.get("/metrics"))[1].splitlines() if not line.startswith("#")]
     await cluster.apply(web("2s"))
     drain = await drainlog.ended("a")
-    await cluster.wait_for(lambda: cluster.get(presence.LEASE.path))
+    await cluster.wait_for(lambda: cluster.get(lease.LEASE.path))
     await replica.stop()
 
     assert (drain["phase"], drain["evicted"], drain["forced"]) == ("Done", 2, 1)

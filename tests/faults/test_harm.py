@@ -76,7 +76,7 @@ def keeps_only_one_pod(patch):
 
 
 def looks_for_no_room(patch):
-    patch.setattr(outages, "_homeless", lambda *_: set())
+    patch.setattr(outages.successors, "homeless", lambda *_: set())
 
 
 def hides_the_pdb(patch):

@@ -139,7 +139,7 @@ async def test_the_drain_command_follows_a_drain_through_its_tiers(cluster, drai
     assert [c["type"] for c in (await cluster.get(f"{NODES}/a"))["status"]["conditions"]] == ["Ready"]
     story = (await drainlog("replay", "--node", "a")).out
     assert "drain started: Manual" in story
-    assert "Cancelled: withdrawn" in story
+    assert "Done: the node is back in service" in story
 
 
 async def test_a_policy_in_the_cluster_is_read_live_and_told_when_it_is_bad(cluster, drainlog):
