@@ -66,6 +66,22 @@ async def test_the_second_does_nothing_until_the_first_is_stopped(cluster, drain
     assert [line["epoch"] for line in logs if line["event"] == "leading"] == [1, 2, 3]
 
 
+async def test_the_second_takes_over_from_a_first_that_is_stopped_while_its_database_is_down(
+    cluster, drainlog, postgres, other_url
+):
+    name, admin = name_of(drainlog.database_url), postgres.url()
+    async with inside(drainlog, POLICY) as first:
+        await first.acts()
+        async with inside(drainlog, POLICY, url=other_url) as second:
+            await second.until(lambda: second.health.other_leader, "the first being named")
+            await execute(admin, f"ALTER DATABASE {name} ALLOW_CONNECTIONS false", end_sessions(name))
+            await first.until(lambda: first.health.failure, "the loss of the database")
+            await first.stop()
+            await execute(admin, f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+            await second.acts()
+            assert f"/{name}_other," in await holder(cluster)
+
+
 async def test_an_observer_records_beside_a_leader_that_stops_if_its_lease_is_taken(cluster, drainlog, other_url):
     await add_stuck_nodes(cluster, "a")
     async with inside(drainlog, POLICY) as first, inside(drainlog, url=other_url, mode=Mode.OBSERVE) as observer:

@@ -3,6 +3,7 @@
 import pytest
 
 from drainlog.model import names
+from drainlog.model.decisions import DrainStarted
 from drainlog.model.inputs import Lifelines
 from drainlog.model.rows import DrainStateRow
 from drainlog.sim.controller import Controller
@@ -110,3 +111,31 @@ def test_replicas_on_one_node_go_in_turn_and_before_the_database(simulate):
 def test_a_replica_is_like_any_pod_while_another_is_ready_elsewhere(simulate):
     parts = s.node("a"), ROOMY, replica(1, "a"), replica(2, "b"), s.pod("held", "a", annotations=s.DO_NOT_DISRUPT)
     assert sent_away(simulate(*parts, s.drain("1m", "a"), duration="5m")) == [("evict", "drainlog-1")]
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        [s.node("b", None), s.drain("70s", "b", "5m")],
+        [
+            s.node("b", None, cpu=2),
+            s.node("c", None, cpu=2),
+            s.pod("web", "c", cpu=2, annotations=s.DO_NOT_DISRUPT, grace=1),
+            s.drain("1m", "c", "15s"),
+        ],
+    ],
+    ids=["its destination is asked for", "another pod falls due"],
+)
+def test_no_other_drain_takes_the_room_while_the_database_moves(simulate, others):
+    run = simulate(s.node("a"), DATABASE, s.drain("1m", "a"), others, duration="10m")
+    assert [pod.node for pod in run.pods.values() if pod.labels["app"] == "pg"] == ["b"]
+    assert any(run.events(DrainStarted)[1:])
+
+
+@pytest.mark.parametrize(("terminate", "blocked"), [(True, [("lifeline", "pg-0")]), (False, [])])
+def test_a_database_that_drains_skip_does_not_go_with_its_machine_unless_it_has_room(simulate, terminate, blocked):
+    database = s.pod("pg-0", "a", app="pg", owner="StatefulSet", cpu=2, labels={names.CLUSTER_API_DRAIN: "skip"})
+    parts = s.policy(), s.node("a"), database, s.drain("1m", "a", "5m", terminate)
+    run = simulate(*parts, TOO_SMALL, duration="1h")
+    assert ("a" in run.nodes, sent_away(run), held(run)) == (True, [], blocked)
+    assert ("a" in simulate(*parts, ROOMY, duration="1h").nodes) is not terminate

@@ -6,10 +6,11 @@ from msgspec.structs import replace
 from drainlog import engine
 from drainlog.model import names
 from drainlog.model.blockers import stall_text
-from drainlog.model.decisions import Stalled
+from drainlog.model.decisions import RolloutChanged, Stalled
 from drainlog.model.inputs import ControllerStarted
 from drainlog.model.rows import StallRow
 from tests import scenario as s
+from tests.rules.incidents import change_policy
 
 SPARE = s.node("spare", None)
 EXPIRING = {"expireAfter": "1m"}
@@ -107,3 +108,32 @@ def test_a_pod_that_is_left_detached_under_observe_is_told_of(simulate):
 )
 def test_a_node_that_stays_as_it_was_told_to_is_not_stuck(simulate, parts):
     assert stalls(simulate(s.node("a"), parts, duration="2h")) == []
+
+
+def test_time_that_a_node_stayed_as_it_was_told_to_does_not_count_once_it_is_due(simulate):
+    parts = s.policy(consolidateAfter="1m", minNodes=1), s.node("a"), change_policy("5h", **DRIFTED)
+    assert stalls(simulate(*parts, duration="6h")) == [(315, "min-nodes", "a", 1)]
+
+
+@pytest.mark.parametrize(
+    "pacing",
+    [{}, {"rollout": {"canary": 1, "soak": "30m"}}, {"windows": [{"schedule": "0 6 * * *", "duration": "1h"}]}],
+)
+def test_a_node_that_was_drained_by_hand_stops_a_rollout_only_when_nothing_else_is_left(simulate, pacing):
+    policy = s.policy(offerings=[s.offering()], budgets=[{"nodes": "3"}], maxDisrupted="100%")
+    parts = policy, [s.node(name) for name in "abcd"], s.deployment("web", 4, cpu=2), s.drain("1m", "a")
+    run = simulate(*parts, change_policy("5h", **DRIFTED, **pacing), duration="8h")
+    stopped = [event.progress.waiting for _, event in run.events(RolloutChanged) if event.rule == "stopped"]
+    assert (stopped, stalls(run)) == ([0], [(315, "phase", "a", 1)])
+
+
+@pytest.mark.usefixtures("no_provider")
+def test_a_roll_with_no_provider_stops_at_its_canary(simulate):
+    parts = s.policy(rollout={"canary": 1}, **DRIFTED), s.node("a"), s.node("b"), SPARE
+    assert simulate(*parts, duration="1h").events(RolloutChanged)[-1][1].rule == "stopped"
+
+
+def test_a_pod_is_still_missed_after_its_policy_has_been_deleted(simulate):
+    parts = s.policy(), s.node("a"), SPARE, s.pod("db", "a", start_after="1h"), s.drain("1m", "a", terminate=True)
+    run = simulate(*parts, s.delete("5m", "DisruptionPolicy", "web"), duration="2h")
+    assert [stall[1] for stall in stalls(run)] == ["missing", "over"]

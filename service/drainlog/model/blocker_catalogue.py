@@ -288,6 +288,10 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
             "it {role}, so it goes only once the pods before it are back, and {missing} is not",
             "get the successor of {missing} Ready, or write it off with `drainlog resume`",
         ),
+        "moving": Entry(
+            "{database} serves drainlog's database and is on its way to another node, so no other drain goes on",
+            "get its successor Ready, or write it off with `drainlog resume`",
+        ),
     },
     "only-pod": Entry(
         "it is the only Ready pod of {name}, and no second can run beside it: {obstacle}",

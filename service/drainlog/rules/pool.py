@@ -16,6 +16,7 @@ from drainlog.rules.limits.out import KEPT, still_out
 from drainlog.rules.placement.capacity import Room, RoomSearch, find_room, stand_in
 from drainlog.rules.placement.launchable import one_for_one
 from drainlog.rules.placement.launches import earlier_replacement
+from drainlog.rules.pods.lifelines import database_moving
 from drainlog.rules.policy_status import report_status
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.retry import fault
@@ -125,6 +126,7 @@ def _pool_blocker(
     return (
         (rollouts.out_of_turn(state, pool, node, case, ctx) if due.back_since is None else None)
         or tripped(state, pool, case)
+        or database_moving(state, node, ctx)
         or disruptions_allowed(state, pool, case, ctx, node, coming, back_since=due.back_since).blocker
     )
 

@@ -7,19 +7,19 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from drainlog.model.blockers import blocker_of, describe, importance
+from drainlog.model.blockers import blocker_of, importance
 from drainlog.model.decisions import Blocker, Phase, Stage, Stall, Stalled
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import Reason
-from drainlog.model.rows import DeferralRow
 from drainlog.model.units import Instant, format_instant
 from drainlog.rules.limits.out import missing_blocker
 from drainlog.rules.subjects import on_policy
 from drainlog.state.cluster import State
+from drainlog.state.drift import drift
 from drainlog.state.pools import Pool
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Missing, Node
-from drainlog.state.stalls import FOR_A_PLACE, excused, idle_since
+from drainlog.state.stalls import excused, idle_since
 
 
 def report_stalls(state: State, pool: Pool, ctx: Context) -> list[Stalled]:
@@ -42,6 +42,10 @@ def cause(drain: Drain) -> Blocker:
     """What to name first of all that holds the drain."""
     blockers = (blocker_of(row) for row in sorted(drain.blockers.values(), key=lambda row: row.position))
     return min(blockers, key=importance, default=Blocker("phase", drain.phase))
+
+
+def is_old(node: Node, ctx: Context) -> bool:
+    return drift(node) is not None or (node.expires_at is not None and ctx.reached(node.expires_at))
 
 
 def _finished(drain: Drain) -> bool:
@@ -80,10 +84,15 @@ class _Search:
 
     def _node(self, node: Node) -> None:
         since, drain, row = idle_since(self._state, node), node.drain, node.deferral
-        holds_rollout = self._open is not None and self._open.progress.node == node.name
-        if drain and (holds_rollout or not _finished(drain)):
+        if drain and _finished(drain):  # it rests as was asked, unless a rollout needs its node
+            if not (self._open and is_old(node, self._ctx)):
+                return
+            since = max(since, self._open.started_at)
+            if not self._overdue(since):
+                return
+        if drain:
             self._add(Stall(since, cause(drain), node.name, drain.reason, drain=drain.id))
-        elif row and row.kind != "missing" and not _meant_to_stay(row):
+        elif row and row.kind != "missing":
             self._add(Stall(since, blocker_of(row), node.name, row.reason))
 
     def _missing_pods(self) -> None:
@@ -116,12 +125,3 @@ class _Search:
                 pod = min((state.of(PodFact)[uid] for uid in uids), key=PodFact.subject)
                 self._ctx.depend_on(Topic.WORKLOAD, pod.workload)
                 yield node, pod
-
-
-def _meant_to_stay(row: DeferralRow) -> bool:
-    """Whether consolidation passes the node over as it should, for a minimum, a budget of 0 or what is on the node."""
-    if row.reason not in (Reason.EMPTY, Reason.UNDERUTILIZED):
-        return False
-    if row.kind in FOR_A_PLACE:
-        return row.figures.get("limit") == 0
-    return row.kind == "group-at-minimum" or not describe(blocker_of(row)).systemic

@@ -152,7 +152,7 @@ def _workloads(state: State, now: Instant) -> Iterator[Metric]:
 
 
 def _stalls(state: State) -> Metric:
-    nodes: Tally[tuple[str, ...]] = Tally()
+    nodes: Tally[tuple[str, ...]] = Tally({(p.title, ""): 0 for uid, p in state.policies.by_uid.items() if uid})
     for row in stall_rows(state):
         nodes[state.policies.by_uid[row.policy_uid].title.strip("/"), row.kind] += row.nodes
     return _family("stuck_nodes", "Nodes that have made no progress for --stuck-after.", ["policy", "cause"], nodes)

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from drainlog.errors import DrainlogError, Unreachable
 from drainlog.kube.answers import Rejected, clean
@@ -22,6 +23,7 @@ from drainlog.kube.client import Api
 from drainlog.kube.lease import RULE, Lease, LogEnd, Note, Term, pack, read_lease, unpack, write_lease
 from drainlog.model.base import Event
 from drainlog.model.inputs import LaunchesFound, LogRewound
+from drainlog.model.units import Instant
 from drainlog.model.wording import other_leader_text
 from drainlog.runtime.health import Health
 from drainlog.runtime.pauses import pause_report
@@ -48,6 +50,7 @@ class Memory:
     """What a replica knows from one term to the next."""
 
     head: Head | None = None  # as it last wrote or saw it, which is all that an observer has to go by
+    holder: str = ""  # under which it has left the Lease, meaning to go on
     renewals: int = 0  # that it has seen others make since it last took the Lease
 
     @property
@@ -71,6 +74,17 @@ def may_take(lease: Lease, log_id: str, server: str, rival: bool) -> bool:
     if rival:  # which must not lose the cluster by an outage or a restart
         return given_up and lease.expired
     return lease.expired or (given_up and not lease.acting)
+
+
+async def release(api: Api, memory: Memory, now: Instant) -> None:
+    """Gives up the Lease of a replica that is stopped between two terms, as while its database is down."""
+    if not memory.holder:
+        return
+    with suppress(*_FAILURES, TimeoutError):
+        async with asyncio.timeout(PARTING_SECONDS):
+            lease = await read_lease(api)
+            if lease.holder == memory.holder and lease.note:
+                await write_lease(api, lease, lease.holder, replace(lease.note, term=Term.RELEASED), "", now)
 
 
 class Presence:
@@ -123,7 +137,7 @@ class Presence:
         self._ended, self._health.other_leader = True, ""
         if self._taken_from is None:
             return
-        self._memory.head = self._writer.head
+        self._memory.head, self._memory.holder = self._writer.head, "" if stopping else self._holder
         with suppress(*_FAILURES, TimeoutError):
             async with asyncio.timeout(PARTING_SECONDS), self._turn:
                 if self._holder and (lease := await read_lease(self._api)).holder == self._holder:

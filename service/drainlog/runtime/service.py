@@ -12,6 +12,7 @@ from drainlog.model.units import SECOND
 from drainlog.model.versions import RULES_VERSION
 from drainlog.runtime.housekeeping import keep_house
 from drainlog.runtime.leader import HEARTBEAT, Leader, Shared, leased
+from drainlog.runtime.presence import release
 from drainlog.runtime.relief import follow_contact
 from drainlog.state.cluster import State
 from drainlog.store.database import reading_again
@@ -57,6 +58,7 @@ async def run_service(shared: Shared, url: str, cluster: str) -> None:
             raise
     finally:
         watching.cancel()
+        await release(shared.api, shared.memory, shared.health.clock.now())
         if shared.in_flight:
             log.info("waiting for the answers to requests in flight", actions=len(shared.in_flight))
             await asyncio.wait(shared.in_flight, timeout=WRITE_TIMEOUT_SECONDS)

@@ -162,8 +162,15 @@ class State:
         return self.stored.workloads.missing.get(workload, {})
 
     def missing_in(self, policy: Policy) -> dict[str, dict[str, Missing]]:
-        """The missing pods of a policy's drains, by the UID of the node that they left."""
-        return self.index.missing.get(policy.title, {})
+        """The missing pods of a policy's drains, by the UID of the node that they left.
+
+        Those of a policy that has been deleted belong to the nodes that have none.
+        """
+        if policy.uid or not self.index.missing:
+            return self.index.missing.get(policy.title, {})
+        titles = {other.title for uid, other in self.policies.by_uid.items() if uid}
+        orphans = (by_node for title, by_node in sorted(self.index.missing.items()) if title not in titles)
+        return {uid: entries for by_node in orphans for uid, entries in by_node.items()}
 
     def unsettled(self, workload: str, ctx: Context) -> set[str]:
         """The UIDs of the workload's Ready pods that have not been so for long enough to be relied on."""

@@ -92,10 +92,9 @@ def _remove(state: State, workload: str, key: str) -> None:
 def _changed(state: State, workload: str, entry: Missing) -> None:
     state.queue.add((Level.WORKLOAD, workload, ""))
     state.queue.notify(Topic.WORKLOAD, workload)
-    for uid, pool in state.pools.items():
-        if pool.policy.title == entry.policy:
-            state.queue.add(pool.key)
-            state.queue.notify(Topic.POOL, uid)
+    for uid in [uid for uid, pool in state.pools.items() if pool.policy.title == entry.policy] or [""]:
+        state.queue.add(state.pools[uid].key)
+        state.queue.notify(Topic.POOL, uid)
 
 
 def resumed(state: State, entries: tuple[str, ...]) -> None:

@@ -8,6 +8,7 @@ from drainlog.model import decisions as d
 from drainlog.model.blocker_catalogue import Wait
 from drainlog.model.blockers import blocker_of, describe
 from drainlog.model.facts import PodFact
+from drainlog.model.policy import Reason
 from drainlog.model.rows import DeferralRow, Deletion, StallRow
 from drainlog.model.units import MINUTE, Duration, Instant
 from drainlog.state.cluster import State
@@ -21,16 +22,29 @@ _STILL_DUE_WITHIN: Duration = MINUTE  # a node that waits again so soon after a 
 
 
 def excused(state: State, node: Node) -> bool:
-    """Whether a pause, a closed window or a canary's soak holds the node, as its policy intends."""
+    """Whether the node stays as its policy intends, as in a pause, a closed window or a canary's soak."""
     if node.paused:
         return True
     if node.drain or node.deferral is None:
         return node.drain is not None and node.drain.reason in node.drain.deadline.stopped
     is_open = dict(state.stored.clock.windows)
-    return node.deferral.kind == "canary" or any(
-        (limit.kind is LimitKind.WINDOW or (limit.during and not limit.nodes.amount)) and limit.in_force(is_open)
-        for limit in state.pools[node.policy.uid].limits.get(node.deferral.reason, ())
+    return (
+        node.deferral.kind == "canary"
+        or _meant_to_stay(node.deferral)
+        or any(
+            (limit.kind is LimitKind.WINDOW or (limit.during and not limit.nodes.amount)) and limit.in_force(is_open)
+            for limit in state.pools[node.policy.uid].limits.get(node.deferral.reason, ())
+        )
     )
+
+
+def _meant_to_stay(row: DeferralRow) -> bool:
+    """Whether consolidation passes the node over as it should, for a minimum, a budget of 0 or what is on the node."""
+    if row.reason not in (Reason.EMPTY, Reason.UNDERUTILIZED):
+        return False
+    if row.kind in FOR_A_PLACE:
+        return row.figures.get("limit") == 0
+    return row.kind == "group-at-minimum" or not describe(blocker_of(row)).systemic
 
 
 def _in_line(row: DeferralRow) -> bool:

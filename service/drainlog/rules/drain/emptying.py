@@ -14,7 +14,7 @@ from drainlog.rules.drain import outages, volumes
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.limits import in_force
 from drainlog.rules.machine import kept_for_its_data, machine_is_to_go, removes_machine
-from drainlog.rules.pods import detaching, evictions, force, last_resort
+from drainlog.rules.pods import detaching, evictions, force, last_resort, lifelines
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.reasons.manual import requested
@@ -116,6 +116,11 @@ def must_wait_in(phase: Phase, visit: Visit) -> Trigger | None:
     if visit.once(target_phase)[0] is not phase:
         return None
     return Trigger("more-to-wait-for", pods_left([v.pod for v in visit.awaited]))
+
+
+def await_database(visit: Visit) -> list[Decision] | None:
+    blocker = lifelines.database_moving(visit.state, visit.node, visit.ctx)
+    return visit.blocked_by([blocker]) if blocker else None
 
 
 def force_pods(visit: Visit) -> list[Decision] | None:

@@ -72,6 +72,7 @@ STEPS = (
     Work(EMPTYING, deadline.follow_policy),
     Transition((DRAINING,), CANCELLED, cancel.pod_cannot_move, "a pod cannot be moved"),
     Work(OPEN, mark_drain),
+    Work((DRAINING,), emptying.await_database),
     Work(EMPTYING, emptying.force_pods),
     Work(EMPTYING, replacements.launch_meanwhile),
     Work((DRAINING,), hooks.before_drain),

@@ -3,10 +3,13 @@
 Nothing would finish or undo a drain that left one with nowhere to go. So they go last, alone and only into room.
 """
 
+from drainlog.model.actions import Delete, Evict
 from drainlog.model.decisions import Blocker, Evidence
 from drainlog.model.facts import PodFact
+from drainlog.model.units import SECOND
 from drainlog.rules.pods.successors import homeless
 from drainlog.state.cluster import State
+from drainlog.state.node_pods import NodePods
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
 
@@ -44,3 +47,25 @@ def obstacle(state: State, node: Node, drain: Drain, pod: PodFact, overdue: bool
     if not pod.comes_back or pod.needs.pinned or homeless(state, node, [pod], (), ctx):
         return blocker("room")
     return None
+
+
+def database_moving(state: State, node: Node, ctx: Context) -> Blocker | None:
+    """Holds the other nodes while the database's pod is on its way, since a drain could close or fill its room."""
+    database = state.stored.leader.lifelines.database
+    if not database or node.interrupted:
+        return None
+    for workload, entries in sorted(state.stored.workloads.missing.items()):
+        for entry in entries.values():
+            if entry.pod in database and entry.node_uid != node.uid:
+                ctx.depend_on(Topic.WORKLOAD, workload)
+                return Blocker("lifeline", "moving", figures={"database": entry.pod})
+    for other in state.index.draining.values():
+        for pod in state.index.node_pods(other.name).derive(_named, database) if other is not node else ():
+            if any((sent := state.attempt(pod.uid, slot)) and sent.pending for slot in (Evict.TYPE, Delete.TYPE)):
+                ctx.reached(ctx.now + SECOND)  # its answer wakes only its own node
+                return Blocker("lifeline", "moving", figures={"database": pod.subject()})
+    return None
+
+
+def _named(pods: NodePods, subjects: tuple[str, ...]) -> list[PodFact]:
+    return [pod for pod in pods.active if pod.subject() in subjects]

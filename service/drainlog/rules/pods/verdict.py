@@ -10,6 +10,7 @@ from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.policy import OnDrain, PodRule, Reason
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_duration
+from drainlog.rules.machine import removes_machine
 from drainlog.rules.pods import filters, lifelines, protection
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.replica import Replica
@@ -78,11 +79,12 @@ def verdicts(state: State, node: Node, ctx: Context) -> list[Verdict]:
     going: dict[str, list[str]] = {}  # by workload
     last = lifelines.lifelines(state, node, ctx) if drain and drain.own else {}
     for pod in (*(pod for pod in state.pods(node.name) if pod.uid not in last), *last.values()):
-        if not state.awaits(pod, ctx):
-            found.append(Verdict(pod, Fate.LEFT if pod.left_by_drains and not pod.terminal else Fate.FINISHED))
-            continue
-        if drain and drain.leaves(pod):
-            found.append(Verdict(pod, Fate.LEFT))
+        if not (awaits := state.awaits(pod, ctx)) or (drain and drain.leaves(pod)):
+            stays = awaits or (pod.left_by_drains and not pod.terminal)
+            verdict = Verdict(pod, Fate.LEFT if stays else Fate.FINISHED)
+            if drain and pod.uid in last:
+                verdict = _as_lifeline(state, node, drain, verdict, found, ctx)
+            found.append(verdict)
             continue
         protections = filters.protections(state, pod, ctx) if pod.active else []
         held = protections and not (drain and drain.enforced)
@@ -120,7 +122,8 @@ def _as_lifeline(
 ) -> Verdict:
     """Holds the pod back until it can go last and into room, past any deadline unless the machine goes anyway."""
     unforced = verdict if node.interrupted else verdict._replace(force_at=None)
-    if verdict.fate not in (Fate.EVICT, Fate.ANNOUNCE, Fate.HELD):
+    goes_with_machine = verdict.fate is Fate.LEFT and removes_machine(state, node, drain.reason)
+    if verdict.fate not in (Fate.EVICT, Fate.ANNOUNCE, Fate.HELD) and not goes_with_machine:
         return unforced
     if any(each.awaited and not (each.pod.daemon or state.arrived_during(drain, each.pod)) for each in earlier):
         return unforced._replace(fate=Fate.WAITING, wait=None)

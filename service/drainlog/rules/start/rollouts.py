@@ -23,12 +23,11 @@ from drainlog.model.scheduling import selects
 from drainlog.model.units import MINUTE, Duration, format_duration, format_instant
 from drainlog.rules.limits.cooldowns import NAMED_NODES
 from drainlog.rules.limits.out import KEPT, missing_blocker
-from drainlog.rules.stalls import cause
+from drainlog.rules.stalls import cause, is_old
 from drainlog.rules.subjects import on_policy
 from drainlog.rules.table import Case
 from drainlog.state.assessments import Due
 from drainlog.state.cluster import State
-from drainlog.state.drift import drift
 from drainlog.state.limits import LimitKind
 from drainlog.state.pools import Pool
 from drainlog.state.queue import Context, Topic
@@ -211,7 +210,9 @@ def _progress(state: State, pool: Pool, rollout: RolloutState | None, ctx: Conte
             known = rollout.progress.blocker if rollout and rollout.progress.stage is not Stage.STOPPED else None
             blocker = known if known and known.kind == "missing" and not stopped else missing_blocker(missing)
     elif drains:
-        stopped = not moving and _rested_too_long(state, drains, ctx)
+        behind = stalled_for | ({"canary"} if any(drain.rollout for _, drain in drains) else set())
+        stopped = not moving and all(drain.id in stalled_drains for _, drain in drains)
+        stopped &= all(node.deferral and node.deferral.kind in behind for node in in_line)
     elif strays and not in_line:
         stopped, held, blocker = True, strays[0].name, left_pool(strays[0].policy.problem)
     else:
@@ -228,17 +229,13 @@ def _progress(state: State, pool: Pool, rollout: RolloutState | None, ctx: Conte
     return RolloutProgress(stage, len(drains), len(in_line), left_out, domain, held, blocker)
 
 
-def _is_due(node: Node, ctx: Context) -> bool:
-    return drift(node) is not None or (node.expires_at is not None and ctx.reached(node.expires_at))
-
-
 def _drains(state: State, pool: Pool, ctx: Context) -> list[tuple[Node, Drain]]:
     """The rollout's own, and any other of a node that is due."""
     nodes = (node for node in state.index.draining.values() if node.policy.uid == pool.policy.uid)
     drains = [(node, node.drain) for node in nodes if node.drain]
     if not all(drain.rollout for _, drain in drains):
         ctx.depend_on(Topic.NODES)
-    return [(node, drain) for node, drain in drains if drain.rollout or _is_due(node, ctx)]
+    return [(node, drain) for node, drain in drains if drain.rollout or is_old(node, ctx)]
 
 
 def _set_aside(state: State, pool: Pool, ctx: Context) -> list[Node]:
@@ -247,7 +244,7 @@ def _set_aside(state: State, pool: Pool, ctx: Context) -> list[Node]:
     nodes = (state.nodes[name] for name in pool.members.difference(assessed))
     if aside := [node for node in nodes if node.deferral and node.deferral.kind == "internal-error"]:
         ctx.depend_on(Topic.NODES)
-    return [node for node in aside if _is_due(node, ctx)]
+    return [node for node in aside if is_old(node, ctx)]
 
 
 def _strays(state: State, pool: Pool, rollout: RolloutState | None, ctx: Context) -> list[Node]:
@@ -260,16 +257,12 @@ def _strays(state: State, pool: Pool, rollout: RolloutState | None, ctx: Context
     nodes = {node.name: node for node in contested if selects(pool.policy.selector, node.fact.labels)}
     nodes |= {node.name: node for node in left if node and node.removed_at is None}
     outside = sorted(nodes.keys() - pool.members)
-    return [nodes[name] for name in outside if _is_due(replace(nodes[name], policy=pool.policy), ctx)]
+    return [nodes[name] for name in outside if is_old(replace(nodes[name], policy=pool.policy), ctx)]
 
 
 def _awaits_a_person(drain: Drain) -> bool:
     """Maintenance and a hook are steps of the rollout, although others carry them out."""
     return drain.phase is Phase.DRAINED and drain.reason != Reason.MAINTENANCE and cause(drain).kind != "hook"
-
-
-def _rested_too_long(state: State, drains: list[tuple[Node, Drain]], ctx: Context) -> bool:
-    return ctx.reached(max(node.idle_since for node, _ in drains) + state.stored.leader.stuck_after)
 
 
 def _first_held(drains: list[tuple[Node, Drain]], due: list[Node]) -> tuple[str, Blocker | None]:
