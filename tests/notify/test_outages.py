@@ -102,5 +102,5 @@ async def test_nodes_whose_drains_never_start_are_told_of_once_and_counted(told)
     before, text = await told(run, "15m", "17m")
     assert (before, headings(text)) == ("", ["Nodes that make no progress (1)"])
     assert "Node a and 2 more have made no progress" in text and "minNodes is 3" in text
-    [sample] = _stalls(run.state).samples
-    assert (sample.labels, sample.value) == ({"policy": "DisruptionPolicy/web", "cause": "min-nodes"}, 3)
+    counted = {(each.labels["policy"], each.labels["cause"]): each.value for each in _stalls(run.state).samples}
+    assert counted == {("DisruptionPolicy/web", ""): 0, ("DisruptionPolicy/web", "min-nodes"): 3}
