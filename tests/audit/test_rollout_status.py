@@ -83,6 +83,18 @@ async def test_nor_do_those_that_wait_for_another_reason_as_well(logged):
     assert (await (await logged(pool(), asked, mode="Observe"))("rollout", "status", "web")).status == 1
 
 
+async def test_nor_does_one_that_someone_else_is_draining(logged):
+    taken = s.patch(
+        "1m", "Node", "a", spec={"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}
+    )
+    run = await logged(
+        s.policy(expireAfter="10s"), s.node("a"), s.pod("web", "a"), taken, mode="Observe", duration="5m"
+    )
+    done = await run("rollout", "status", "web")
+    assert done.status == 4
+    assert "a: cluster-autoscaler is draining it, and it may be due" in " ".join(done.out.split())
+
+
 async def test_a_second_policy_that_overlaps_in_mid_roll_stops_it(logged):
     twin = s.apply("10s", s.policy("twin", nodeSelector={"matchLabels": {"pool": "web"}}))
     run = await logged(pool(), twin)

@@ -10,6 +10,7 @@ def drain(node):
     return None if success is None else int(not success)
 
 
-def rollout_status(policy, latest, deferrals, stale):
+def rollout_status(policy, latest, deferrals, drains, stale):
     due = any(rollouts.awaits_rollout(row.reason, policy.mode) for row in deferrals if row.until is None)
-    return rollout.EXIT_STATUS[rollouts.outcome_of([rollouts.stage_of(policy, latest, due)], stale)]
+    draining = rollouts.drain_hides_rollout(policy.mode) and bool(drains)
+    return rollout.EXIT_STATUS[rollouts.outcome_of([rollouts.stage_of(policy, latest, due)], stale, draining)]

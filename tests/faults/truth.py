@@ -163,7 +163,9 @@ class TruthJudge:
             return
         if self._policy and self._edited_at < self._lately:
             latest = self._rollout if self._rollout and self._rollout.policy_uid == self._policy.policy_uid else None
-            if self._commands.rollout_status(self._policy, latest, self._deferrals.values(), stale) == 0:
+            nodes = self._cluster.of(NodeFact)
+            drains = [uid for uid in self._drains if uid in nodes and nodes[uid].labels.get("pool") == "web"]
+            if self._commands.rollout_status(self._policy, latest, self._deferrals.values(), drains, stale) == 0:
                 due = self._due()
                 require(not due, 13, f"rollout status would exit with 0 while {due} are old")
         said = {name for (name, _), row in self._outages.items() if row.until is None}

@@ -77,6 +77,15 @@ def draining(*facts, answers=None):
     return Bench(NODE, *facts, answers=answers).tell(TAINTED)
 
 
+def test_overrode_counts_a_deleted_pod_that_the_pdbs_status_does_not_show_yet():
+    ready = {"phase": "Running", "conditions": (Condition("Ready", "True"),), "labels": {"app": "mq"}}
+    first, last = (replace(PROTECTED, uid=n, name=n, owner=Owner("PodSet", "mq", "mq"), **ready) for n in "xy")
+    pdb = PdbFact("pdb", "mq", "default", (), min_available="1", allowed=1, healthy=2, desired=1, expected=2)
+    bench = draining(expiry(), replace(first, node="b"), last, pdb).until(seconds(569))
+    bench.tell(replace(first, node="b", deleted=START + minutes(10))).until(seconds(570))
+    assert bench.last(Delete).overrode == ("do-not-disrupt", "pdb")
+
+
 def test_with_no_provider_the_node_rests_at_drained_and_uses_budget_until_it_is_removed():
     other = replace(NODE, uid="node-b", name="b", created=NODE.created + 1)
     bench = draining(expiry(None), other).until(hours(5))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from drainlog import engine
 from drainlog.model.actions import Delete, Evict, Surge, Terminate
-from drainlog.model.facts import Condition, Kind
+from drainlog.model.facts import Condition, Kind, Owner
 from drainlog.model.inputs import CONTRADICTED, Answered, Rechecked, Removed, WatchLost, WatchSynced
 from drainlog.model.rows import WatchGapRow
 from drainlog.state import checkpoint, fold
@@ -64,6 +64,19 @@ def test_a_pod_whose_eviction_was_undone_unseen_is_evicted_again():
     bench = draining(expiry(), POD, answers={Evict: OK}).tell(WatchLost(Kind.POD, "broken")).until(minutes(1))
     bench.tell(WatchSynced(Kind.POD)).until(minutes(2)).tell(whole(Kind.POD, minutes(1), POD))
     assert bench.times(Evict) == [0, minutes(2)]
+
+
+REPLICA = replace(
+    PROTECTED, owner=Owner("StatefulSet", "web", "set"), phase="Running", conditions=(Condition("Ready", "True"),)
+)
+
+
+def test_a_pod_whose_unanswered_delete_was_undone_is_no_longer_missing():
+    bench = draining(expiry(), REPLICA).until(seconds(570))
+    bench.tell(replace(REPLICA, deleted=START + minutes(10), deletion_grace_seconds=30))
+    assert bench.state.missing(REPLICA.workload)
+    bench.restart(replace(expiry(), settings=replace(expiry().settings, expire_after=None)), NODE, REPLICA)
+    assert not bench.until(minutes(12)).state.missing(REPLICA.workload)
 
 
 @pytest.mark.parametrize("gone", [[], [Removed(Kind.POD, POD.uid)]])

@@ -44,10 +44,22 @@ def test_a_first_start_a_second_replica_and_a_job_are_no_outage():
     assert intervals(simulate(node("a"), node("b"), workloads, drain("5m", "a"))) == []
 
 
+@pytest.mark.parametrize("back", ["5m40s", "10m"])
 @pytest.mark.parametrize(("workload", "kind"), [(deployment, "Deployment"), (stateful_set, "StatefulSet")])
-def test_scaling_to_zero_and_back_is_no_outage(workload, kind):
-    run = simulate(node("a"), workload("w", start_after="30s"), scale("5m", kind, 0), scale("10m", kind, 1))
+def test_scaling_to_zero_and_back_is_no_outage(workload, kind, back):
+    run = simulate(node("a"), workload("w", start_after="30s"), scale("5m", kind, 0), scale(back, kind, 1))
     assert intervals(run) == []
+
+
+def test_nor_is_deleting_a_workload_and_making_it_again():
+    web = deployment("w", start_after="30s")
+    assert intervals(simulate(node("a"), web, delete("5m", "Deployment", "w"), apply("5m40s", web))) == []
+
+
+def test_nor_the_end_of_its_pods_that_is_seen_a_moment_before_it_wants_none():
+    parts = node("a"), stateful_set("w", start_after="30s"), delete("5m", "Pod", "w-0")
+    assert intervals(simulate(*parts, scale("5m2s", "StatefulSet", 0))) == []
+    assert intervals(simulate(*parts, scale("5m20s", "StatefulSet", 0))) == [(300, 320)]
 
 
 def test_an_outage_lasts_while_the_replacement_has_no_node():

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from drainlog.model.actions import Evict
 from drainlog.model.facts import DeploymentFact, Kind, PodFact
-from drainlog.model.inputs import Answered, ConditionChanged, Removed, WatchSynced
+from drainlog.model.inputs import Answered, ConditionChanged, Removed, WatchLost, WatchSynced
 from drainlog.model.log import Entry, unseal
 from drainlog.state import checkpoint, fold, workloads
 from drainlog.state.cluster import State
@@ -169,3 +169,19 @@ def test_a_flapping_pod_does_not_have_its_siblings_counted_again(simulate):
         record(run.state, ConditionChanged(Kind.POD, pod.uid, condition=replace(ready, status="False")))
         assert (len(view(run).ready), view(run).unready) == (99, 1)
     assert looked_at.call_count == 2
+
+
+def test_a_surges_second_pod_is_the_replacement_of_the_detached_pod_alone(simulate):
+    web = [s.pod(f"web-{n}", "a", app="web", owner="Deployment", start_after="1h") for n in range(2)]
+    state = simulate(
+        s.node("a"), web, s.pdb("web", minAvailable=2), s.node("b"), s.drain("1m", "a"), duration="2m"
+    ).state
+    pods = state.of(PodFact)
+    surge = state.stored.workloads.surges[WEB]
+    [sibling] = [pod for pod in pods.values() if pod.uid not in (surge.pod, surge.second)]
+    record(state, replace(pods[surge.second], node=""))
+    record(state, WatchLost(Kind.POD, "broken"))
+    for pod in (sibling, pods[surge.pod]):
+        record(state, replace(pod, deleted=state.stored.now))
+    replacements = {uid: each.replacement for uid, each in state.stored.pods.displaced.items()}
+    assert replacements == {sibling.uid: "", surge.pod: surge.second}

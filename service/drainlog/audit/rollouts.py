@@ -126,16 +126,17 @@ async def read_rollouts(
             found.append(rollout := _rollout(status, policy, row, [*finished, *rest]))
             if row and row.held_by == MISSING:
                 rollout.held = _held_by_missing(rollout, lacking.get(policy.policy)) or rollout.held
-    outcome = outcome_of((each.stage for each in found), status.stale if status.running else ())
+    draining = any(each.draining and drain_hides_rollout(p.mode) for p, each in zip(policies, found, strict=True))
+    outcome = outcome_of((each.stage for each in found), status.stale if status.running else (), draining)
     return Rollouts(cluster, status.at, status.running, status.mode, outcome, found)
 
 
-def outcome_of(stages: Iterable[Stage], stale: Iterable[str]) -> Outcome:
-    """While a kind that the rules need is `stale`, more nodes may be due than the log says."""
+def outcome_of(stages: Iterable[Stage], stale: Iterable[str], draining: bool) -> Outcome:
+    """While a kind that the rules need is `stale`, or a node is `draining`, more may be due than the log says."""
     left = set(stages) - {Stage.DONE}
     if Stage.STOPPED in left:
         return Outcome.STOPPED
-    return Outcome.UNFINISHED if left or not VITAL.isdisjoint(stale) else Outcome.DONE
+    return Outcome.UNFINISHED if left or draining or not VITAL.isdisjoint(stale) else Outcome.DONE
 
 
 def stage_of(policy: PolicyHistoryRow, row: RolloutRow | None, due: bool) -> Stage:
@@ -178,11 +179,18 @@ def awaits_rollout(reason: str, mode: str) -> bool:
     return reason not in (Reason.EMPTY, Reason.UNDERUTILIZED)
 
 
+def drain_hides_rollout(mode: str) -> bool:
+    """In Manage a rollout counts any drain of a due node. Elsewhere the log does not say whether such a node is due."""
+    return mode != Mode.MANAGE
+
+
 def _live(node: LiveNode, drain: OpenDrain | None, wait: Waiting | None) -> RolloutNode:
     found = RolloutNode(node.node, node.zone, Turn.NOT_DUE, node.drain_id)
     obstacles = []
     if drain and drain.actor == names.DRAINLOG and drain.reason in ROLLOUT_REASONS:
         found.state, obstacles = Turn.DRAINING, drain.blockers
+    elif drain and drain_hides_rollout(node.mode):
+        found.state, found.why = Turn.DRAINING, f"{drain.actor} is draining it, and it may be due"
     elif wait and awaits_rollout(wait.reason, node.mode):
         passed_over = node.mode == Mode.MANAGE and exempt(wait.blocker.blocker())
         found.state, obstacles = Turn.EXEMPT if passed_over else Turn.WAITING, [wait.blocker]
@@ -204,7 +212,7 @@ def _rollout(status: Status, policy: PolicyHistoryRow, row: RolloutRow | None, n
         found.done, found.draining, found.waiting, found.exempt = row.done, row.draining, row.waiting, row.exempt
         found.expected_end = moment(row.expected_end)
     if row is None or row.stage == Stage.DONE:
-        found.waiting = waiting
+        found.waiting, found.draining = waiting, sum(node.state is Turn.DRAINING for node in nodes)
     if policy.until is not None:
         found.problem = "the policy has been deleted"
     elif policy.problem:

@@ -218,6 +218,8 @@ def _take_second(state: State, displaced: Displaced, at: Instant) -> None:
     """Takes the pod that a surge started for the replacement. No other will be made."""
     surge = state.stored.workloads.surges.get(displaced.row.workload)
     if surge and surge.pod == displaced.row.pod_uid and (second := state.of(PodFact).get(surge.second)):
+        if mistaken := state.index.replacing.pop(second.uid, None):
+            _await_again(state, mistaken)
         _replaced_by(state, displaced, second)
         pod_progressed(state, second, surge.ready_at or at)
         rollouts.pod_changed(state, second, False, surge.ready_at or at)
@@ -288,12 +290,17 @@ def pod_gone(state: State, pod: PodFact, at: Instant) -> None:
         displaced.gone_at = at
     if (displaced := state.index.replacing.pop(pod.uid, None)) is None:
         return
-    displaced.replacement = ""
     if pod.uid in state.stored.pods.displaced:  # the story goes on in its own row
-        displaced.owner = ""
+        displaced.owner = displaced.replacement = ""
+        _replacement_changed(state, displaced)
     else:  # it never became Ready, so its successor takes its place
-        displaced.row.replacement_pod = displaced.row.replacement_node = None
-        state.index.awaiting.setdefault(displaced.owner, []).append(displaced.row.pod_uid)
+        _await_again(state, displaced)
+
+
+def _await_again(state: State, displaced: Displaced) -> None:
+    displaced.replacement = ""
+    displaced.row.replacement_pod = displaced.row.replacement_node = None
+    state.index.awaiting.setdefault(displaced.owner, []).append(displaced.row.pod_uid)
     _replacement_changed(state, displaced)
 
 

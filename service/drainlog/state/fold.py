@@ -165,7 +165,8 @@ def _close_gap(state: State, at: Instant, event: WatchEvent) -> None:
         # A cluster restored from a backup brings evicted pods back to life under their old UIDs.
         for uid, attempts in stored.attempts.items():
             if (pod := state.of(PodFact).get(uid)) and pod.active:
-                stored.attempts[uid] = {slot: a for slot, a in attempts.items() if not a.succeeded}
+                landed = uid in state.missing(pod.workload)  # even if the answer was lost
+                stored.attempts[uid] = {k: a for k, a in attempts.items() if a.pending or not (a.succeeded or landed)}
                 surges.attempts_changed(state, uid)
 
 

@@ -230,8 +230,7 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
         case PolicyFact():
             membership.policies_changed(state, at)
         case ControllerFact():
-            if new is None or not fact.replicas:
-                shortfalls.note_outage(state, fact.workload, at)
+            shortfalls.controller_changed(state, fact, old if isinstance(old, ControllerFact) else None, at)
             surges.workload_changed(state, fact.workload)
             state.room_changed()
         case _:

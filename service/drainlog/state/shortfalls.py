@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from drainlog.model.facts import PdbFact, PodFact
+from drainlog.model.facts import ControllerFact, PdbFact, PodFact
 from drainlog.model.rows import Deletion, ShortfallRow
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant
 from drainlog.state.cluster import State
@@ -11,6 +11,7 @@ from drainlog.state.workloads import is_replica, replaced_once_gone
 ZERO_READY, BELOW_PDB = "zero-ready", "below-pdb"
 AFTERMATH: Duration = 10 * MINUTE  # an outage that begins this soon after a disruption is put down to it
 SCALED_TO_ZERO_AFTER: Duration = MINUTE  # a workload that has had no pod at all for this long wants none
+_SEEN_APART: Duration = 5 * SECOND  # by which a workload's pods may be seen to end before it is seen to want none
 
 
 def pod_changed(state: State, name: str, old: PodFact | None, new: PodFact | None, at: Instant) -> None:
@@ -32,13 +33,27 @@ def pod_changed(state: State, name: str, old: PodFact | None, new: PodFact | Non
     note_outage(state, name, at)
 
 
+def controller_changed(state: State, fact: ControllerFact, old: ControllerFact | None, at: Instant) -> None:
+    """A workload that wants no pod is not down, and one that wants some again starts afresh."""
+    name, controller = fact.workload, state.index.workloads[fact.workload].controller
+    row = state.stored.workloads.shortfalls.get(f"{ZERO_READY} {name}")
+    if controller is None or not controller.replicas:
+        void = row is not None and at <= row.since + _SEEN_APART and not state.missing(name)
+    elif (not old.replicas) if old else (row is None and fact.KIND not in state.stored.watches.stale):
+        void = True
+    else:
+        return
+    state.stored.workloads.lost_ready.pop(name, None)
+    _set(state, ZERO_READY, name, None, row.since if row and void else at)
+
+
 def note_outage(state: State, name: str, at: Instant) -> None:
     """A workload is down if it has lost its last Ready pod and wants one, even if none can be made."""
     workload, lost = state.index.workloads[name], state.stored.workloads.lost_ready
     controller = workload.controller
     trusted = controller is not None and (controller.KIND not in state.stored.watches.stale or _is_open(state, name))
     # Where the owner's word is not to be had, it wants back the pods that drainlog has taken.
-    wanted = workload.replicas or (workload.wanted if trusted else state.missing(name))
+    wanted = workload.wanted if trusted else workload.replicas or state.missing(name)
     _set(state, ZERO_READY, name, lost[name][0] if wanted and name in lost else None, at)
 
 

@@ -55,12 +55,12 @@ class Workload:
     controller: ControllerFact | None = None
     ready: dict[str, str] = field(default_factory=dict)  # their nodes, by UID
     leaving: set[str] = field(default_factory=set)  # those of them for which an eviction or a delete may be on its way
+    pods: int = 0  # all that have not finished
     unready: int = 0
     detached: int = 0  # running pods that a surge has taken from their ReplicaSet
     replicas: int = 0  # the pods for which `is_replica` holds, detached ones too
     serving: int = 0  # those of them that are Ready and not terminating
     _evicted: int = 0  # those of them that are terminating
-    _pods: int = 0  # all that have not finished
     _down: dict[str, Instant] = field(default_factory=dict)  # since when, by UID
     _down_at: Instant | None = field(default=None, compare=False)  # kept until a pod changes
 
@@ -107,7 +107,7 @@ class Workload:
 
     def _count(self, pod: PodFact, change: int) -> None:
         self._down_at = None
-        self._pods += change
+        self.pods += change
         replica = change if is_replica(pod) else 0
         self.replicas += replica
         if pod.deleted is not None:
@@ -143,7 +143,7 @@ class Workloads(dict[str, Workload]):
         workload = self[controller.workload]
         if workload.controller and workload.controller.uid == controller.uid:  # a relist shows its namesake first
             workload.controller = None
-            if not workload._pods:
+            if not workload.pods:
                 del self[controller.workload]
 
     def pod_changed(
@@ -163,8 +163,8 @@ class Workloads(dict[str, Workload]):
                 self.detached.setdefault(new.node, set()).add(new.uid)
         if (pod := new or old) and (rollout := pod.argo_rollout):
             sets = self.argo.setdefault(rollout, set())
-            (sets.add if workload._pods else sets.discard)(name)
+            (sets.add if workload.pods else sets.discard)(name)
             if not sets:
                 del self.argo[rollout]
-        if not (workload._pods or workload.controller):
+        if not (workload.pods or workload.controller):
             del self[name]

@@ -97,7 +97,9 @@ def _spare(state: State, verdict: Verdict) -> int:
     surge = state.stored.workloads.surges.get(verdict.pod.workload)
     others = (workload.leaving | {surge.pod} if surge else workload.leaving) - {verdict.pod.uid}
     deleted = sum(under_way(state, pods[uid], Delete.TYPE, Evict.TYPE) for uid in others)
-    if pdb.expected > workload.wanted:  # it selects other workloads too
+    # A number in `minAvailable` has the PDB expect every pod that it selects, terminating ones too.
+    own = max(workload.wanted, workload.pods) if pdb.min_available.isdigit() else workload.wanted
+    if pdb.expected > own:  # it selects other workloads too
         return pdb.allowed - deleted
     return min(pdb.allowed, len(workload.ready) + workload.detached - pdb.desired) - deleted
 
