@@ -2,11 +2,11 @@
 
 import asyncio
 import base64
-import contextlib
 import itertools
 import os
 import re
 import time
+from collections import Counter
 from pathlib import Path
 
 import asyncpg
@@ -92,13 +92,16 @@ async def test_the_primary_is_switched_over_and_no_write_is_lost(cluster, drainl
     await drainlog.apply_policy(podRules=rules)
     primary = await healthy(cluster)
     node, table, acknowledged = primary["spec"]["nodeName"], f"writes_{len(rules)}_{deadline}", {}
+    errors = Counter()
     await execute(database, f"CREATE TABLE {table} (number int PRIMARY KEY)")
 
     async def write():
         for number in itertools.count():
-            with contextlib.suppress(*FAILURES):
+            try:
                 await execute(database, f"INSERT INTO {table} VALUES ({number})")
                 acknowledged[number] = time.time()
+            except FAILURES as error:
+                errors[repr(error)] += 1
             await asyncio.sleep(0.1)
 
     writer = asyncio.create_task(write())
@@ -112,7 +115,7 @@ async def test_the_primary_is_switched_over_and_no_write_is_lost(cluster, drainl
     finally:
         writer.cancel()
     gap = max(later - earlier for earlier, later in itertools.pairwise(acknowledged.values()))
-    print(f"{len(acknowledged)} writes were acknowledged, with at most {gap:.1f} s between two")
+    print(f"{len(acknowledged)} writes were acknowledged, with at most {gap:.1f} s between two. Errors: {errors}")
     assert successor["metadata"]["name"] != primary["metadata"]["name"] and max(acknowledged.values()) > whole_at
     assert acknowledged.keys() <= {number for (number,) in await execute(database, f"SELECT * FROM {table}")}
     left = await drainlog.sql(
