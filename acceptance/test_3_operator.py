@@ -26,7 +26,6 @@ RULE = {
     "action": "Cooperate",
     "selector": {"matchExpressions": [{"key": "cnpg.io/cluster", "operator": "Exists"}]},
 }
-FAILURES = (OSError, TimeoutError, asyncpg.PostgresError, asyncpg.InterfaceError)
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +99,7 @@ async def test_the_primary_is_switched_over_and_no_write_is_lost(cluster, drainl
             try:
                 await execute(database, f"INSERT INTO {table} VALUES ({number})")
                 acknowledged[number] = time.time()
-            except FAILURES as error:
+            except Exception as error:  # any other way, the writer would end unnoticed
                 errors[repr(error)] += 1
             await asyncio.sleep(0.1)
 
