@@ -56,6 +56,7 @@ def life_of(cluster: RealCluster, pod: str) -> Life:
 class Seen:
     sent: Counter[str] = field(default_factory=Counter)  # by client, like the next
     failed: dict[str, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))  # when sent, and why
+    _failed_numbers: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     acknowledged: dict[str, float] = field(default_factory=dict)  # when, by key
     lost_writes: int = 0
     seconds_without_quorum: float = 0
@@ -64,11 +65,17 @@ class Seen:
 
     async def count(self, client: str, request: Callable[[], Awaitable[None]]) -> None:
         self.sent[client] += 1
-        sent_at = time.time()
+        sent_at, number = time.time(), self.sent[client]
         try:
             await request()
         except FAILURES as error:
             self.failed[client].append((sent_at, repr(error)[:200]))
+            self._failed_numbers[client].add(number)
+
+    def failed_in_a_row(self, client: str) -> int:
+        """The most requests that did."""
+        runs = Counter(number - rank for rank, number in enumerate(sorted(self._failed_numbers[client])))
+        return max(runs.values(), default=0)
 
     def harm(self) -> dict[str, str]:
         """Says what each client suffered, if anything."""

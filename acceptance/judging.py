@@ -6,6 +6,7 @@ from acceptance.rig.cluster import is_true
 
 # These close their port the moment they get SIGTERM, so even their own rollout loses requests. The benchmark compares.
 ABRUPT = {name for name, app in workloads.WEB_APPS.items() if not app.lingers}
+OUTAGE = 50  # failed requests in a row, which is 2.5 s of them. A pod takes 3 s to start
 LATE_SECONDS = 2  # from a deadline's request to the signal, on a busy machine
 
 
@@ -13,6 +14,7 @@ def unharmed(seen):
     """Requires that no client was hurt."""
     assert len(seen.acknowledged) > 20 and all(seen.sent[name] > 20 for name in workloads.WEB_APPS), "no load"
     assert {name: text for name, text in seen.harm().items() if name not in ABRUPT} == {}
+    assert {name: failed for name in ABRUPT if (failed := seen.failed_in_a_row(name)) >= OUTAGE} == {}
 
 
 async def hold(cluster, name, node, *, pdb=False, annotations=None, surges=False, **spec):

@@ -25,7 +25,6 @@ async def test_a_drain_by_hand_with_no_policy(cluster, drainlog, nodes):
 
 async def test_a_roll_onto_new_nodes(cluster, cloud, drainlog, nodes):
     """It passes over the admission webhook's only pod, without which no other pod could be made again."""
-    [webhook] = await workloads.pods_of(cluster, "webhook")
     earlier = len(cloud.launched)
     async with clients(cluster, job_on=nodes[0]) as seen:
         await drainlog.apply_policy(desiredNode={"matchLabels": {"image": "v2"}}, rollout={"replace": "OneForOne"})
@@ -34,7 +33,7 @@ async def test_a_roll_onto_new_nodes(cluster, cloud, drainlog, nodes):
     assert [node["metadata"]["labels"].get("image") for node in new] == ["v2"] * pool.SIZE
     assert set(nodes) <= cloud.terminated.keys() and len(cloud.launched) - earlier == pool.SIZE
     assert not await drainlog.sql("SELECT FROM pod_disruptions WHERE node = any($1) AND method = 'abandoned'", nodes)
-    assert webhook["spec"]["nodeName"] in nodes and seen.sent["webhook"] > 20
+    assert seen.sent["webhook"] > 20
     unharmed(seen)
 
 

@@ -113,9 +113,10 @@ async def test_the_primary_is_switched_over_and_no_write_is_lost(cluster, drainl
         await asyncio.sleep(2)
     finally:
         writer.cancel()
-    gap = max(later - earlier for earlier, later in itertools.pairwise(acknowledged.values()))
+    gap = max(later - earlier for earlier, later in itertools.pairwise([*acknowledged.values(), time.time()]))
     print(f"{len(acknowledged)} writes were acknowledged, with at most {gap:.1f} s between two. Errors: {errors}")
     assert successor["metadata"]["name"] != primary["metadata"]["name"] and max(acknowledged.values()) > whole_at
+    assert gap < 10
     assert acknowledged.keys() <= {number for (number,) in await execute(database, f"SELECT * FROM {table}")}
     left = await drainlog.sql(
         "SELECT method, overrode FROM pod_disruptions WHERE pod_uid = $1", primary["metadata"]["uid"]

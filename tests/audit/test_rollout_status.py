@@ -92,7 +92,7 @@ async def test_nor_does_one_that_someone_else_is_draining(logged):
     )
     done = await run("rollout", "status", "web")
     assert done.status == 4
-    assert "a: cluster-autoscaler is draining it, and it may be due" in " ".join(done.out.split())
+    assert "a: it is being drained, and may be due" in " ".join(done.out.split())
 
 
 async def test_a_second_policy_that_overlaps_in_mid_roll_stops_it(logged):

@@ -190,7 +190,7 @@ def _live(node: LiveNode, drain: OpenDrain | None, wait: Waiting | None) -> Roll
     if drain and drain.actor == names.DRAINLOG and drain.reason in ROLLOUT_REASONS:
         found.state, obstacles = Turn.DRAINING, drain.blockers
     elif drain and drain_hides_rollout(node.mode):
-        found.state, found.why = Turn.DRAINING, f"{drain.actor} is draining it, and it may be due"
+        found.state, found.why = Turn.DRAINING, "it is being drained, and may be due"
     elif wait and awaits_rollout(wait.reason, node.mode):
         passed_over = node.mode == Mode.MANAGE and exempt(wait.blocker.blocker())
         found.state, obstacles = Turn.EXEMPT if passed_over else Turn.WAITING, [wait.blocker]
