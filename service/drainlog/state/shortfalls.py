@@ -25,7 +25,7 @@ def pod_changed(state: State, name: str, old: PodFact | None, new: PodFact | Non
     if (was_replica, was_serving) == now or not (was_serving or name in lost):
         return
     stopping = new.grace_seconds * SECOND if new and new.deleted is not None and replaced_once_gone(new) else 0
-    only_replica_is_new = workload.replicas == 1 and not was_replica and not _is_open(state, name)
+    only_replica_is_new = workload.replicas == 1 and not was_replica and not _outage(state, name)
     if workload.serving or (only_replica_is_new and at > lost[name][1] + SCALED_TO_ZERO_AFTER):
         del lost[name]
     else:
@@ -35,30 +35,32 @@ def pod_changed(state: State, name: str, old: PodFact | None, new: PodFact | Non
 
 def controller_changed(state: State, fact: ControllerFact, old: ControllerFact | None, at: Instant) -> None:
     """A workload that wants no pod is not down, and one that wants some again starts afresh."""
-    name, controller = fact.workload, state.index.workloads[fact.workload].controller
-    row = state.stored.workloads.shortfalls.get(f"{ZERO_READY} {name}")
-    if controller is None or not controller.replicas:
-        void = row is not None and at <= row.since + _SEEN_APART and not state.missing(name)
-    elif (not old.replicas) if old else (row is None and fact.KIND not in state.stored.watches.stale):
-        void = True
-    else:
+    name = fact.workload
+    controller, outage = state.index.workloads[name].controller, _outage(state, name)
+    wants_none = controller is None or not controller.replicas
+    scaled_up = old is not None and not old.replicas
+    created = old is None and outage is None and fact.KIND not in state.stored.watches.stale
+    if not (wants_none or scaled_up or created):
         return
     state.stored.workloads.lost_ready.pop(name, None)
-    _set(state, ZERO_READY, name, None, row.since if row and void else at)
+    if outage:
+        real = wants_none and (at > outage.since + _SEEN_APART or state.missing(name))
+        _set(state, ZERO_READY, name, None, at if real else outage.since)  # one of no length is deleted
 
 
 def note_outage(state: State, name: str, at: Instant) -> None:
     """A workload is down if it has lost its last Ready pod and wants one, even if none can be made."""
     workload, lost = state.index.workloads[name], state.stored.workloads.lost_ready
     controller = workload.controller
-    trusted = controller is not None and (controller.KIND not in state.stored.watches.stale or _is_open(state, name))
+    trusted = controller is not None and (controller.KIND not in state.stored.watches.stale or _outage(state, name))
     # Where the owner's word is not to be had, it wants back the pods that drainlog has taken.
     wanted = workload.wanted if trusted else workload.replicas or state.missing(name)
     _set(state, ZERO_READY, name, lost[name][0] if wanted and name in lost else None, at)
 
 
-def _is_open(state: State, name: str) -> bool:
-    return f"{ZERO_READY} {name}" in state.stored.workloads.shortfalls
+def _outage(state: State, name: str) -> ShortfallRow | None:
+    """The workload's open one."""
+    return state.stored.workloads.shortfalls.get(f"{ZERO_READY} {name}")
 
 
 def _counts_as(pod: PodFact | None) -> tuple[bool, bool]:
@@ -85,6 +87,6 @@ def _set(state: State, kind: str, name: str, since: Instant | None, at: Instant)
 def sweep(state: State, at: Instant) -> None:
     lost = state.stored.workloads.lost_ready
     for workload, (_, last_change) in list(lost.items()):
-        idle = not (state.index.workloads[workload].replicas or _is_open(state, workload))
+        idle = not (state.index.workloads[workload].replicas or _outage(state, workload))
         if idle and last_change + 10 * SCALED_TO_ZERO_AFTER <= at:
             del lost[workload]

@@ -3,6 +3,8 @@
 Nothing would finish or undo a drain that left one with nowhere to go. So they go last, alone and only into room.
 """
 
+from operator import itemgetter
+
 from drainlog.model.actions import Delete, Evict
 from drainlog.model.decisions import Blocker, Evidence
 from drainlog.model.facts import PodFact
@@ -54,11 +56,16 @@ def database_moving(state: State, node: Node, ctx: Context) -> Blocker | None:
     database = state.stored.leader.lifelines.database
     if not database or node.interrupted:
         return None
-    for workload, entries in sorted(state.stored.workloads.missing.items()):
-        for entry in entries.values():
-            if entry.pod in database and entry.node_uid != node.uid:
-                ctx.depend_on(Topic.WORKLOAD, workload)
-                return Blocker("lifeline", "moving", figures={"database": entry.pod})
+    missing = (
+        (workload, entry.pod)
+        for workload, entries in state.stored.workloads.missing.items()
+        for entry in entries.values()
+        if entry.pod in database and entry.node_uid != node.uid
+    )
+    if first := min(missing, key=itemgetter(0), default=None):
+        workload, subject = first
+        ctx.depend_on(Topic.WORKLOAD, workload)
+        return Blocker("lifeline", "moving", figures={"database": subject})
     for other in state.index.draining.values():
         for pod in state.index.node_pods(other.name).derive(_named, database) if other is not node else ():
             if any((sent := state.attempt(pod.uid, slot)) and sent.pending for slot in (Evict.TYPE, Delete.TYPE)):
