@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 import uuid
 from pathlib import Path
 
@@ -43,6 +44,17 @@ def start(disk: Path, program: str, *flags: str) -> None:
         subprocess.Popen([program, *flags], stdout=log, stderr=log)
 
 
+def await_containerd() -> None:
+    """`ctr` waits for the socket to appear, but gives up at once if nothing listens on it yet."""
+    deadline = time.monotonic() + 60
+    while subprocess.run(
+        ["ctr", "--connect-timeout=60s", "version"], stdout=subprocess.DEVNULL, check=False
+    ).returncode:
+        if time.monotonic() > deadline:
+            sys.exit("containerd did not answer within 60 s")
+        time.sleep(0.1)
+
+
 if __name__ == "__main__":
     disk, kubelet_flags = Path(sys.argv[1]), sys.argv[2:]
     socket.sethostname(disk.name)
@@ -50,5 +62,5 @@ if __name__ == "__main__":
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
     start(disk, "containerd", f"--config={disk}/containerd.toml")
     start(disk, "kube-proxy", f"--config={disk}/kube-proxy.json")
-    subprocess.run(["ctr", "--connect-timeout=60s", "version"], check=True, stdout=subprocess.DEVNULL)
+    await_containerd()
     os.execvp("kubelet", ["kubelet", f"--config={disk}/kubelet.json", *kubelet_flags])
