@@ -10,7 +10,7 @@ from drainlog.model.base import Event, Value
 from drainlog.model.flags import read_flag
 from drainlog.model.policy import PoolTemplate, Settings, Share
 from drainlog.model.scheduling import SchedulingConstraints, Selector, Taint
-from drainlog.model.units import Duration, Instant, Resources
+from drainlog.model.units import Duration, Instant, Resources, read_instant
 
 
 class Kind(StrEnum):
@@ -108,7 +108,15 @@ class NodeFact(Fact, frozen=True):
 
     @property
     def held(self) -> bool:
-        return read_flag(self.annotations.get(names.HOLD)) is True
+        """Whether it has a hold, even one whose time is up."""
+        return read_flag(self.annotations.get(names.HOLD)) is True or self.held_until is not None
+
+    @property
+    def held_until(self) -> Instant | None:
+        return read_instant(self.annotations[names.HOLD]) if names.HOLD in self.annotations else None
+
+    def held_at(self, now: Instant) -> bool:
+        return self.held if (until := self.held_until) is None else now < until
 
     @property
     def request(self) -> str | None:

@@ -27,7 +27,8 @@ RESUMED = "drainlog.dev/resumed"  # there too: entries NAME=TIME. Each new one w
 PAUSE_NAMESPACE = "kube-system"
 EVERYTHING = "*"
 TERMINATE = "drainlog.dev/terminate"
-HOLD = "drainlog.dev/hold"
+HOLD = "drainlog.dev/hold"  # "true", or the time at which it ends
+BY, WHY = "-by", "-reason"  # after the key of a request, those of its signature
 HOURLY_PRICE = "drainlog.dev/hourly-price"
 OWNS_DO_NOT_DISRUPT = "drainlog.dev/owns-do-not-disrupt"
 OWNS_CORDON = "drainlog.dev/owns-cordon"
