@@ -14,6 +14,7 @@ from drainlog import __version__
 from drainlog.cli import (
     console,
     demo,
+    drain,
     lint,
     log,
     maintain,
@@ -31,11 +32,12 @@ from drainlog.cli import (
     steer,
     whatif,
 )
-from drainlog.cli.options import as_command
+from drainlog.cli.options import KUBECTL_PLUGIN, as_command
 from drainlog.cli.output import notice
 from drainlog.errors import DrainlogError
 
 GC_THRESHOLDS = (20_000, 2, 1000)
+_KUBECTL_FLAGS = ("--context", "--kubeconfig", "--output", "-o")
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
@@ -54,7 +56,7 @@ for panel, commands in {
         matrix.matrix,
         sql.sql,
     ),
-    "Steer": (steer.drain, steer.hold, pause.pause, pause.resume, steer.unmark),
+    "Steer": (drain.drain, steer.hold, pause.pause, pause.resume, steer.unmark),
     "Upkeep": (log.migrate,),
 }.items():
     for command in commands:
@@ -98,7 +100,18 @@ def drainlog(
     """
 
 
-def main() -> None:
+def kubectl_plugin() -> None:
+    """`kubectl drainlog`. As in kubectl, flags may come before the command, and each command means the context."""
+    arguments, early = sys.argv[1:], list[str]()
+    while arguments and arguments[0].partition("=")[0] in _KUBECTL_FLAGS:
+        taken = 1 if "=" in arguments[0] else 2
+        early, arguments = early + arguments[:taken], arguments[taken:]
+    at = arguments.index("--") if "--" in arguments else len(arguments)
+    sys.argv[1:] = *arguments[:at], *early, *arguments[at:]
+    main(KUBECTL_PLUGIN)
+
+
+def main(name: str = "drainlog") -> None:
     # The state is millions of objects that live long and form no cycles. Looking through them is a pause for nothing.
     gc.set_threshold(*GC_THRESHOLDS)
     if any("\ud800" <= char <= "\udfff" for argument in sys.argv for char in argument):
@@ -111,7 +124,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="drainlog")
+        app(prog_name=name)
     except DrainlogError as error:
         for line in (f"drainlog: {error}", *getattr(error, "__notes__", ())):
             notice(line)

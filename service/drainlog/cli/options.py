@@ -3,14 +3,15 @@
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, dataclass, replace
 from enum import StrEnum
 from functools import wraps
-from inspect import Signature, iscoroutine, signature
+from inspect import Parameter, Signature, iscoroutine, signature
 from pathlib import Path
 from time import time
 from typing import TYPE_CHECKING, Annotated, Any
 
+from typer import Context as CommandContext
 from typer import Exit, Option
 
 from drainlog.cli.signals import run_tidily
@@ -29,6 +30,8 @@ class Format(StrEnum):
     JSON = "json"
 
 
+KUBECTL_PLUGIN = "kubectl drainlog"
+DEFAULT_CLUSTER = "default"
 _LOG, _KUBE = "The log", "The cluster"
 
 
@@ -115,12 +118,34 @@ def parse_deadline(text: str | None) -> str:
 
 
 @dataclass(frozen=True)
+class Kube:
+    """The options that say which Kubernetes cluster is meant."""
+
+    kubeconfig: Kubeconfig = None
+    context: Context = None
+
+    def connect(self, *, read_only: bool = False) -> AbstractAsyncContextManager["Api"]:
+        from drainlog.kube.client import connect
+
+        return connect(self.kubeconfig, self.context, read_only=read_only)
+
+
+@dataclass(frozen=True)
 class Log:
     """The options that say which log is meant."""
 
     database_url: DatabaseUrl = None
     data_dir: DataDir = None
-    cluster: ClusterName = "default"
+    cluster: ClusterName = DEFAULT_CLUSTER
+    _: KW_ONLY  # the rest are not options of its own
+    named: bool = False  # by --cluster
+    kube: Kube = Kube()
+
+    @property
+    def has_database(self) -> bool:
+        from drainlog.sandbox.postgres import default_data_dir, has_database
+
+        return bool(self.database_url) or has_database(self.data_dir or default_data_dir())
 
     def database(self, *, create: bool = False) -> AbstractAsyncContextManager[str]:
         """Yields the given URL, or else that of the embedded Postgres, which runs as long as the block does."""
@@ -137,38 +162,57 @@ class Log:
         async with self.database() as url, reading(url) as conn:
             yield conn
 
+    async def name_for(self, api: "Api", conn: "Connection") -> str:
+        """The name under which the database has this cluster, or would record it."""
+        from drainlog.store.log import name_for
 
-@dataclass(frozen=True)
-class Kube:
-    """The options that say which Kubernetes cluster is meant."""
+        if self.named:
+            return self.cluster
+        return await name_for(conn, await api.cluster_uid(), [DEFAULT_CLUSTER, api.context])
 
-    kubeconfig: Kubeconfig = None
-    context: Context = None
-
-    def connect(self, *, read_only: bool = False) -> AbstractAsyncContextManager["Api"]:
-        from drainlog.kube.client import connect
-
-        return connect(self.kubeconfig, self.context, read_only=read_only)
+    async def of_context(self) -> "Log":
+        async with self.kube.connect(read_only=True) as api, self.reader() as conn:
+            return replace(self, cluster=await self.name_for(api, conn))
 
 
 def as_command(command: Callable[..., object]) -> Callable[..., None]:
     """Fits a function to Typer. It may be a coroutine, which is run tidily, and returns False to exit with 1.
 
-    Each parameter of the type `Log` or `Kube` looks to Typer, which has no such groups, like its options.
+    Each parameter of the type `Log` or `Kube` looks to Typer, which has no such groups, like its options. A command
+    that only reads a log takes those of `Kube` as well, and then reads the log of that cluster.
     """
-    own = signature(command).parameters.values()
-    groups = {each.name: each.annotation for each in own if each.annotation in (Log, Kube)}
-    shown = [each for each in own if each.name not in groups]
-    shown += [option for group in groups.values() for option in signature(group).parameters.values()]
+    own = signature(command).parameters
+    groups = {each.annotation: name for name, each in own.items() if each.annotation in (Log, Kube)}
+    kube_options, log_options = (
+        [each for each in signature(group).parameters.values() if each.kind is not each.KEYWORD_ONLY]
+        for group in (Kube, Log)
+    )
+    shown = [Parameter("ctx", Parameter.POSITIONAL_OR_KEYWORD, annotation=CommandContext)]
+    shown += [each for name, each in own.items() if name not in (*groups.values(), "ctx")]
+    shown += [*(kube_options if groups else ()), *(log_options if Log in groups else ())]
 
     @wraps(command)
-    def run(**given: object) -> None:
-        for name, group in groups.items():
-            given[name] = group(*(given.pop(option.name) for option in fields(group)))
-        result = command(**given)
+    def run(ctx: CommandContext, **given: Any) -> None:
+        kube = Kube(*(given.pop(each.name, None) for each in kube_options))
+        if Kube in groups:
+            given[groups[Kube]] = kube
+        if Log in groups:
+            named = _source(ctx, "cluster") != "DEFAULT"
+            log = Log(*(given.pop(each.name) for each in log_options), named=named, kube=kube)
+            # A variable alone does not count, or no log could be read while its API server is down.
+            flagged = any(_source(ctx, each.name) == "COMMANDLINE" for each in kube_options)
+            by_context = flagged or ctx.find_root().info_name == KUBECTL_PLUGIN
+            if by_context and not (named or Kube in groups or given.get("dump")) and log.has_database:
+                log = run_tidily(log.of_context())
+            given[groups[Log]] = log
+        result = command(**given, **({"ctx": ctx} if "ctx" in own else {}))
         if (run_tidily(result) if iscoroutine(result) else result) is False:
             raise Exit(1)
 
     run.__signature__ = Signature(shown)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in shown}
     return run
+
+
+def _source(ctx: CommandContext, option: str) -> str:
+    return source.name if (source := ctx.get_parameter_source(option)) else "DEFAULT"

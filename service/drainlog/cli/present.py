@@ -1,13 +1,14 @@
-"""The cluster as it is now, from a dump or from the log, for the commands that take either."""
+"""The cluster as it is now, from a dump, the log or its API server, for the commands that take any of them."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drainlog.cli import options
-from drainlog.cli.options import Log
+from drainlog.cli.options import Kube, Log
 from drainlog.cli.output import notice
-from drainlog.cli.signals import run_with
-from drainlog.model.facts import DeploymentFact, PodFact, PolicyFileFact
+from drainlog.cli.signals import run_tidily, run_with
+from drainlog.errors import DrainlogError
+from drainlog.model.facts import DeploymentFact, Fact, PodFact, PolicyFileFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import Instant, format_instant
 
@@ -34,7 +35,7 @@ def present_state(
     keep_namespaces: list[str] | None = None,
     nodes_only: bool = False,
 ) -> tuple["State", Instant, str]:
-    """Loads the cluster from a dump or the log, and runs the rules on it in that mode and with those policies.
+    """Loads the cluster from a dump, the log or else its API server, and runs the rules in that mode on it.
 
     Returns the state, its time, and why the recorded drainlog starts no drains, if so. With `nodes_only`, nothing is
     said about missing pods or Deployments.
@@ -48,9 +49,11 @@ def present_state(
     if dump:
         state, now, idle = State(), options.now(), ""
         facts = read_dump((document for path in dump for document in iter_documents(path)), now, notice, nodes_only)
+    elif recorded := log.has_database and run_with(log.reader(), lambda conn: _from_log(conn, log)):
+        (state, now, idle), facts = recorded, []
     else:
-        state, now, idle = run_with(log.reader(), lambda conn: _from_log(conn, log.cluster))
-        facts = []
+        state, now, idle = State(), options.now(), ""
+        facts = run_tidily(_from_cluster(log.kube))
     state.stored.leader.keep_namespaces = tuple(sorted(keeping.union(state.stored.leader.keep_namespaces)))
     look_again(state, mode, now, facts, policies)
     deployed = (pod.workload.startswith("deployment/") for pod in state.of(PodFact).values())
@@ -60,12 +63,33 @@ def present_state(
     return state, now, idle
 
 
-async def _from_log(conn: "Connection", cluster: str) -> tuple["State", Instant, str]:
+async def _from_cluster(kube: Kube) -> list[Fact]:
+    from drainlog.kube.reads import read_cluster
+
+    try:
+        async with kube.connect(read_only=True) as api:
+            return await read_cluster(api)
+    except DrainlogError as error:
+        error.add_note("With no log, this reads the cluster. To read something else, give -f or --database-url.")
+        raise
+
+
+async def _from_log(conn: "Connection", log: Log) -> tuple["State", Instant, str] | None:
+    """Gives None if the embedded Postgres has no record that `serve` has made of the cluster."""
     from drainlog.audit.reports import present
+    from drainlog.store.log import UnknownCluster
     from drainlog.store.states import load_state
 
-    head, now, live = await present(conn, cluster, options.now())
-    state = await load_state(conn, cluster, head.position)
+    asked_for = log.database_url or log.named
+    try:
+        head, now, live = await present(conn, log.cluster, options.now())
+    except UnknownCluster:
+        if asked_for:
+            raise
+        return None
+    state = await load_state(conn, log.cluster, head.position)
+    if state.stored.leader.only and not asked_for:
+        return None
     if not live:
         notice(f"drainlog is not recording this cluster, so this is as of {format_instant(now)}.")
     idle = "drainlog is not running" if head.mode and not live else ""

@@ -31,6 +31,7 @@ class Access(NamedTuple):
     configuration: Configuration
     source: Source
     namespace: str = ""  # of this pod, if its service account is what gives access
+    context: str = ""
 
 
 class _Entry(msgspec.Struct):
@@ -129,7 +130,7 @@ async def _from_files(files: dict[Path, _File], name: str | None, origin: str) -
         raise BadInput(f"{origin}: {error}.") from None
     except (ValueError, TypeError):
         raise BadInput(f"{origin}: a certificate or key of context {name!r} is not valid base64.") from None
-    return Access(origin, configuration, _source(user, cluster, configuration, origin))
+    return Access(origin, configuration, _source(user, cluster, configuration, origin), context=name)
 
 
 def _check_server(server: object, origin: str) -> None:

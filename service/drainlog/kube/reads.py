@@ -1,5 +1,6 @@
 """Reads objects as they are now, past the watches. Each function raises if it cannot tell."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import TypeVar
 
@@ -14,6 +15,8 @@ from drainlog.model.facts import Fact, Kind, NodeClaimFact, NodeFact, PodFact
 from drainlog.model.inputs import Result
 
 F = TypeVar("F", bound=Fact)
+
+DECIDED_BY = tuple(kind for kind in Kind if kind not in (Kind.POLICY_FILE, Kind.KUBE_EVENT))
 
 
 async def target_node(api: Api, action: NodeAction, *, unless_held: bool) -> tuple[NodeFact, Reply]:
@@ -35,6 +38,18 @@ async def read_pod(api: Api, namespace: str, name: str) -> PodFact | None:
     reply = await api.find(member(Kind.POD, name, namespace=namespace))
     pod = decode_fact(Kind.POD, reply.body) if reply else None
     return pod if isinstance(pod, PodFact) else None
+
+
+async def read_cluster(api: Api) -> list[Fact]:
+    """Lists all that the rules decide by."""
+
+    async def read(kind: Kind) -> list[Fact]:
+        pages = [page async for page in api.pages(kind)] if await api.serves(kind) else []
+        return [fact for page in pages for fact in read_items(kind, page.items or ())[0]]
+
+    with api.explained():
+        found = await asyncio.gather(*map(read, DECIDED_BY))
+    return [fact for facts in found for fact in facts]
 
 
 async def read_all(api: Api, kind: type[F], field_selector: str = "") -> AsyncIterator[F]:

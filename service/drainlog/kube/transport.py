@@ -56,7 +56,7 @@ class Reply(NamedTuple):
 class Transport:
     def __init__(self, access: Access, *, read_only: bool) -> None:
         self.server = str(access.configuration.host)
-        self.own_namespace = access.namespace
+        self.own_namespace, self.context = access.namespace, access.context
         self.may_write: Callable[[], bool] = lambda: True
         self._read_only = read_only
         self._access = access

@@ -33,6 +33,9 @@ BY_HAND = "drain it by hand with `drainlog drain {node}`"
 _OTHER_PROVIDER = "mend that, or move the node to a policy with another provider"
 _MODES = {
     "flag": Entry("drainlog runs with --mode {mode}", "run with --mode manage", Wait.EXEMPT),
+    "command": Entry(
+        "no `drainlog serve` acts, and a command does only what it was asked", "run `drainlog serve`", Wait.EXEMPT
+    ),
     "policy": Entry("its policy's mode is {mode}", "set the policy's mode to Manage", Wait.EXEMPT),
     "karpenter": Entry(
         "Karpenter runs its NodePool, and no DisruptionPolicy takes it over",
@@ -48,6 +51,10 @@ _MODES = {
 # A kind has an entry, or one for each name.
 CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     "mode": _MODES,
+    "in-turn": Entry(
+        "it waits its turn: {limit} may go at once, and it began to wait for {usedBy}",
+        "wait, or start it now with `drainlog drain {node}`",
+    ),
     "node-do-not-disrupt": Entry("the node has the annotation {name}", "take {name} off the node"),
     "hold": Entry("the node has the annotation {name}", "run `drainlog hold {node} --off`", Wait.EXEMPT),
     "volume": Entry("volume {name} is still attached", "find out why the CSI driver does not detach {name}"),

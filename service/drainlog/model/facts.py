@@ -119,6 +119,10 @@ class NodeFact(Fact, frozen=True):
         return self.held if (until := self.held_until) is None else now < until
 
     @property
+    def in_turn(self) -> bool:
+        return names.DRAIN in self.annotations and read_flag(self.annotations.get(names.IN_TURN)) is True
+
+    @property
     def request(self) -> str | None:
         """The value of the annotation by which a person asks for a drain, or else for maintenance."""
         return self.annotations.get(names.DRAIN, self.annotations.get(names.MAINTENANCE))

@@ -27,6 +27,7 @@ class ControllerStarted(Event, frozen=True):
     stuck_after: Duration = STUCK_AFTER
     outage_notice: Duration = 0  # from the announcement of an outage to the eviction, for notifications to go out
     surge_lacks: tuple[str, ...] = ()  # the permissions, as "verb resource", that a surge needs and was not given
+    only: tuple[str, ...] = ()  # if it is a command such as `drain`, and not `serve`: the nodes that it was given
 
 
 class ObjectEvent(Event, frozen=True):

@@ -27,6 +27,8 @@ RESUMED = "drainlog.dev/resumed"  # there too: entries NAME=TIME. Each new one w
 PAUSE_NAMESPACE = "kube-system"
 EVERYTHING = "*"
 TERMINATE = "drainlog.dev/terminate"
+IN_TURN = "drainlog.dev/in-turn"  # its drain by hand waits for a place
+FORCE = "drainlog.dev/force"  # a time. Its drain by hand evicts the pods with no owner that had been made by then
 HOLD = "drainlog.dev/hold"  # "true", or the time at which it ends
 BY, WHY = "-by", "-reason"  # after the key of a request, those of its signature
 HOURLY_PRICE = "drainlog.dev/hourly-price"
@@ -86,6 +88,8 @@ NODE_ANNOTATIONS = frozenset(
         MAINTENANCE,
         MAINTAINED_BY,
         TERMINATE,
+        IN_TURN,
+        FORCE,
         HOLD,
         HOURLY_PRICE,
         DO_NOT_DISRUPT,

@@ -44,7 +44,7 @@ def _contained(state: State, key: ReconcileKey, ctx: Context, settles: bool) -> 
             return
         state.index.catch_up()
         if key == PLANNER:
-            yield from () if placement_waits(state) else decide_planning(state, ctx)
+            yield from () if state.stored.leader.only or placement_waits(state) else decide_planning(state, ctx)
         elif pool := state.pools.get(key[2]):
             yield from decide_pool(state, pool, ctx)
     except Exception as error:

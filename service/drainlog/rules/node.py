@@ -1,6 +1,6 @@
 """All that is decided about one node by itself."""
 
-from drainlog.model.decisions import Decision, Deferred
+from drainlog.model.decisions import Decision, Deferred, DrainAttributed, DrainEnded, DrainStarted
 from drainlog.model.policy import Reason
 from drainlog.rules.blockers import add_blocker
 from drainlog.rules.consolidation.status import consolidation_status
@@ -25,8 +25,17 @@ from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
+_RECORDS = (DrainStarted, DrainAttributed, DrainEnded, Deferred)  # they change nothing in the cluster
+
 
 def decide_node(state: State, node: Node, ctx: Context) -> tuple[list[Decision], Assessment]:
+    decisions, found = _decide(state, node, ctx)
+    if state.stored.leader.leaves(node.name) and (state.stored.leader.only or (node.drain and node.drain.own)):
+        decisions = [decision for decision in decisions if isinstance(decision, _RECORDS)]
+    return decisions, found
+
+
+def _decide(state: State, node: Node, ctx: Context) -> tuple[list[Decision], Assessment]:
     if first := undo_surges(state, node, ctx) or reopen(state, node, ctx):
         return first, Assessment()
     if drain := node.drain:
@@ -43,7 +52,8 @@ def decide_node(state: State, node: Node, ctx: Context) -> tuple[list[Decision],
 
     dues = tuple(_due(state, node, cause, ctx) for cause in causes(state, node, ctx))
     found = Assessment(dues, consolidation_status(state, node, dues, ctx) if state.policies.consolidating else None)
-    if any(due.reason is Reason.MANUAL and due.blocker is None for due in dues):
+    waits = node.fact.in_turn and node.deferral is not None
+    if not waits and any(due.reason is Reason.MANUAL and due.blocker is None for due in dues):
         return [], found  # it starts in this batch, and takes over any marks rather than opening the node for a moment
     decisions = [] if dues else _no_longer_due(node)
     planned = found.status is not None and found.status.stays

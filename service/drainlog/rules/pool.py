@@ -12,6 +12,7 @@ from drainlog.rules.external.guard import take_on
 from drainlog.rules.limits.allowed import disruptions_allowed, start_figures
 from drainlog.rules.limits.cooldowns import cooling
 from drainlog.rules.limits.in_force import windows_known
+from drainlog.rules.limits.in_turn import not_its_turn
 from drainlog.rules.limits.out import KEPT, still_out
 from drainlog.rules.placement.capacity import Room, RoomSearch, find_room, stand_in
 from drainlog.rules.placement.launchable import one_for_one
@@ -26,7 +27,7 @@ from drainlog.rules.start import rollouts, waiting
 from drainlog.rules.start.breakers import breaker_change, tripped
 from drainlog.rules.start.control_plane import peer_down
 from drainlog.rules.subjects import on_node
-from drainlog.rules.table import CASES, ENFORCED, IN_PLACE, INTERRUPTED, Case
+from drainlog.rules.table import CASES, ENFORCED, IN_PLACE, INTERRUPTED, MANUAL, Case
 from drainlog.state.assessments import Due
 from drainlog.state.cluster import State
 from drainlog.state.pools import Pool
@@ -39,7 +40,8 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
     if breaker := breaker_change(state, pool, ctx) or rollouts.judge_canary(state, pool, ctx):
         yield breaker
         return
-    if taken := take_on(state, pool, ctx):
+    serving = not state.stored.leader.only
+    if serving and (taken := take_on(state, pool, ctx)):
         yield from taken
         return
     if not windows_known(state, pool):
@@ -49,7 +51,7 @@ def decide_pool(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
     yield from report_stalls(state, pool, ctx)
     yield from rollouts.report_progress(state, pool, ctx)
     # Last, or a new generation would be reported as rolled out before its rollout opens.
-    yield from report_status(state, pool, ctx)
+    yield from report_status(state, pool, ctx) if serving else ()
 
 
 def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision]:
@@ -78,7 +80,7 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
             try:
                 coming = _coming(state, node, case)
                 room: Room | Blocker | None = None
-                own_place = node.uid in cooled, name in pool.unavailable, name in out
+                own_place = node.uid in cooled, name in pool.unavailable, name in out, node.fact.in_turn
                 alike = rank, due.back_since, *own_place, *_traits(node, coming)
                 blocker = due.blocker or (peer_down(state, node, ctx) if case is IN_PLACE else None) or shut.get(alike)
                 if blocker is None and (blocker := _pool_blocker(state, pool, node, due, coming, ctx)):
@@ -124,7 +126,8 @@ def _pool_blocker(
 ) -> Blocker | None:
     case = CASES[due.row]
     return (
-        (rollouts.out_of_turn(state, pool, node, case, ctx) if due.back_since is None else None)
+        (not_its_turn(state, pool, node, ctx) if case is MANUAL and node.fact.in_turn else None)
+        or (rollouts.out_of_turn(state, pool, node, case, ctx) if due.back_since is None else None)
         or tripped(state, pool, case)
         or database_moving(state, node, ctx)
         or disruptions_allowed(state, pool, case, ctx, node, coming, back_since=due.back_since).blocker

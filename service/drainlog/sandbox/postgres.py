@@ -18,6 +18,10 @@ def default_data_dir() -> Path:
     return xdg_dir("XDG_DATA_HOME", ".local/share")
 
 
+def has_database(data_dir: Path) -> bool:
+    return PostgresServer(data_dir / "postgres").exists
+
+
 @contextlib.asynccontextmanager
 async def embedded_postgres(data_dir: Path, *, create: bool = True) -> AsyncIterator[str]:
     """Yield the URL of the server under `data_dir`. Its first user starts it, and its last one stops it."""

@@ -46,7 +46,7 @@ class PostgresServer:
 
     @property
     def exists(self) -> bool:
-        return (self._data / "PG_VERSION").exists()
+        return os.path.exists(self._data / "PG_VERSION")
 
     @property
     def running(self) -> bool:

@@ -27,6 +27,7 @@ from drainlog.model.inputs import (
 )
 from drainlog.model.log import Entry
 from drainlog.model.plans import PlanMade
+from drainlog.model.policy import Mode
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
 from drainlog.state import (
@@ -132,6 +133,8 @@ def _restarted(state: State, position: int, at: Instant, event: ControllerStarte
     stored.leader.outage_notice = event.outage_notice
     stored.leader.started_at, stored.leader.surge_lacks = at, event.surge_lacks
     stored.leader.keep_namespaces, stored.leader.stuck_after = event.keep_namespaces, event.stuck_after
+    stored.leader.only = dict.fromkeys(event.only)
+    stored.leader.lent = stored.leader.lent | stored.leader.only if event.only or event.mode is Mode.OBSERVE else {}
     for kind in event.watches:
         if kind not in stored.watches.stale:
             _open_gap(state, WatchGapRow(position, kind, "start", stored.now or at))

@@ -46,6 +46,12 @@ class Leader(Remembered):
     outage_notice: Duration = 0
     surge_lacks: tuple[str, ...] = ()
     lifelines: Lifelines = Lifelines()
+    only: dict[str, None] = {}  # the nodes that it was given, if it is a command
+    lent: dict[str, None] = {}  # those of all commands since a `serve` last acted
+
+    def leaves(self, node: str) -> bool:
+        """Whether it leaves this node, and any drain that is open there, to the next command that is given it."""
+        return node not in self.only if self.only else node in self.lent
 
 
 class Watches(Remembered):

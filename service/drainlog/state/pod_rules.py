@@ -1,11 +1,14 @@
 """Which pod rule governs a pod: the policy's first that matches, what the pod itself asks for, or else `Surge`."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from drainlog.model import names
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import TIMEOUTS, OnDrain, PodRule, Reason
 from drainlog.model.scheduling import selects
+from drainlog.model.units import parse_instant
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
@@ -22,7 +25,7 @@ _DEFAULT_WITH = {action: PodRule("", action) for action in OnDrain}
 def rule_for(state: State, node: Node, pod: PodFact, ctx: Context) -> PodRule:
     """Gives the rule that names the pod, with the action that this comes to for such a pod."""
     rule = named_rule(state, node, pod, ctx)
-    if (action := _action(rule, pod)) is rule.action:
+    if (action := _action(rule, node, pod)) is rule.action:
         return rule
     return _DEFAULT_WITH[action] if rule is DEFAULT else replace(rule, action=action, timeout=0)
 
@@ -42,13 +45,21 @@ def _runs_maintain(node: Node, pod: PodFact) -> bool:
     return node.fact.annotations.get(names.MAINTAINED_BY) == pod.subject()
 
 
-def _action(rule: PodRule, pod: PodFact) -> OnDrain:
+def _action(rule: PodRule, node: Node, pod: PodFact) -> OnDrain:
     if rule.action is OnDrain.WAIT_COMPLETED:
         return OnDrain.EVICT if pod.unstarted else rule.action
     if rule.action is not OnDrain.SURGE or pod.comes_back:
         return rule.action
     may_be_lost = pod.daemon or pod.mirror or pod.unstarted or pod.annotations.get(names.SAFE_TO_EVICT) == "true"
-    return OnDrain.EVICT if may_be_lost else OnDrain.WAIT_COMPLETED
+    return OnDrain.EVICT if may_be_lost or _given_up(node, pod) else OnDrain.WAIT_COMPLETED
+
+
+def _given_up(node: Node, pod: PodFact) -> bool:
+    """Whether `drain --force` has seen the pod. An annotation that is left behind so does not cover later ones."""
+    if pod.owner is None and names.DRAIN in node.fact.annotations:
+        with suppress(KeyError, ValueError):
+            return pod.created <= parse_instant(node.fact.annotations[names.FORCE])
+    return False
 
 
 def marked(pod: PodFact) -> PodRule | None:

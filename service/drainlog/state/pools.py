@@ -29,6 +29,7 @@ class Pool:
         self.counted: set[str] = set()
         self.unavailable: set[str] = set()
         self.disrupted: set[str] = set()
+        self.emptying: set[str] = set()  # disrupted, and not resting at Drained
         self.proposed: set[str] = set()
         self.going: set[str] = set()  # proposed, and not unavailable yet
         self.sick: set[str] = set()
@@ -63,6 +64,7 @@ class Pool:
             (self.counted, counted),
             (self.unavailable, unavailable),
             (self.disrupted, disrupted),
+            (self.emptying, disrupted and phase is not Phase.DRAINED),
             (self.proposed, member and phase is Phase.PROPOSED),
             (self.going, member and phase is Phase.PROPOSED and not unavailable),
             (self.maintained, member and node.in_maintenance),

@@ -77,6 +77,10 @@ SELECT coalesce(
 """
 
 
+class UnknownCluster(BadInput):
+    pass
+
+
 class Head(NamedTuple):
     """Where a cluster's log ends, and what its leader last said. `seen_at` is by the database's clock."""
 
@@ -98,12 +102,24 @@ class Checkpoint(NamedTuple):
     state: bytes
 
 
+def _is_cluster_name(name: str) -> bool:
+    return len(name) <= MAX_CLUSTER_NAME_CHARS and bool(_CLUSTER_NAME.fullmatch(name))
+
+
 def check_cluster_name(cluster: str) -> None:
-    if len(cluster) > MAX_CLUSTER_NAME_CHARS or not _CLUSTER_NAME.fullmatch(cluster):
+    if not _is_cluster_name(cluster):
         raise BadInput(
             f"{cluster[:MAX_CLUSTER_NAME_CHARS]!r} is not a cluster name. Use up to {MAX_CLUSTER_NAME_CHARS} "
             "letters, digits and . _ : / @ -, starting with a letter or digit."
         )
+
+
+async def name_for(conn: Connection, uid: str, preferred: list[str]) -> str:
+    """The name under which a cluster was last recorded. For a new one: the first of these that is free, or its UID."""
+    known = await query(conn, "SELECT cluster, uid FROM drainlog.clusters ORDER BY seen_at DESC NULLS LAST, cluster")
+    taken = {name for name, _ in known}
+    free = (name for name in preferred if name not in taken and _is_cluster_name(name))
+    return next((name for name, its_uid in known if its_uid == uid), None) or next(free, uid)
 
 
 async def read_head(conn: Connection, cluster: str) -> Head:
@@ -112,7 +128,7 @@ async def read_head(conn: Connection, cluster: str) -> Head:
     if not rows:
         known = ", ".join(row[0] for row in await query(conn, "SELECT cluster FROM drainlog.clusters ORDER BY 1"))
         advice = f"Give --cluster one of: {known}." if known else "It has none yet; `drainlog serve` records one."
-        raise BadInput(f"the database has no cluster named {cluster!r}. {advice}")
+        raise UnknownCluster(f"the database has no cluster named {cluster!r}. {advice}")
     epoch, position, last_hash, stored, uid, seen_at, mode, log_id = rows[0]
     cursors = msgspec.json.decode(stored, type=dict[str, str])
     known_cursors = {kind: cursors[kind] for kind in Kind if kind in cursors}

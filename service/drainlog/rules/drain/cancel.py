@@ -11,7 +11,7 @@ from drainlog.rules.limits.allowed import disruptions_allowed
 from drainlog.rules.placement.launchable import one_for_one
 from drainlog.rules.pods.filters import is_kept
 from drainlog.rules.reasons.manual import requested
-from drainlog.rules.start.eligibility import mode_blocker
+from drainlog.rules.start.eligibility import leader_blocker
 from drainlog.rules.table import DRIFTED, MINIMUMS, SPECS
 from drainlog.state.cluster import State
 from drainlog.state.records import Drain, Node
@@ -57,10 +57,10 @@ def deleted_unasked(visit: Visit) -> Trigger | None:
 
 
 def called_off(visit: Visit) -> Trigger | None:
-    node, drain = visit.node, visit.drain
+    state, node, drain = visit.state, visit.node, visit.drain
     if node.fact.held:
         return Trigger("hold")
-    if blocker := mode_blocker(node, SPECS[drain.reason].mode):
+    if not state.stored.leader.leaves(node.name) and (blocker := leader_blocker(state, node, SPECS[drain.reason])):
         return Trigger("mode", blocker.figures | {"source": blocker.name})
     if drain.by_cordon:
         # It has no marks and removes no machine, so it makes way for a drain that does.

@@ -73,7 +73,7 @@ def _awaited_by_its_source(state: State, node: Node) -> bool:
 
 def _waits_its_turn(node: Node) -> bool:
     row = node.deferral
-    return row is not None and row.reason in ROLLOUT_REASONS and not exempt(blocker_of(row))
+    return row is not None and (row.reason in ROLLOUT_REASONS or node.fact.in_turn) and not exempt(blocker_of(row))
 
 
 def _keeps_serving(visit: Visit) -> bool:

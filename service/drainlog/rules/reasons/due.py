@@ -12,4 +12,4 @@ def waits_its_turn(state: State, node: Node) -> bool:
     if drift(node) is not None:
         return True
     expired = node.expires_at is not None and node.expires_at <= state.stored.now
-    return expired or requested(node.fact, names.MAINTENANCE) is not None
+    return expired or node.fact.in_turn or requested(node.fact, names.MAINTENANCE) is not None

@@ -55,6 +55,13 @@ def mode_blocker(node: Node, needed: Mode = Mode.MANAGE) -> Blocker | None:
     return Blocker("mode", policy.mode_source, figures={"mode": policy.mode, "problem": policy.problem or None})
 
 
+def leader_blocker(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
+    """A command that leads drains only the nodes that it was given, and only by hand."""
+    if (only := state.stored.leader.only) and not (spec.by_hand and node.name in only):
+        return Blocker("mode", "command", figures={"mode": Mode.OBSERVE, "problem": None})
+    return mode_blocker(node, spec.mode)
+
+
 def paused(node: Node) -> Blocker | None:
     return Blocker("paused", node.policy.name) if node.paused else None
 
@@ -64,7 +71,7 @@ def skew_blocker(state: State) -> Blocker | None:
 
 
 def _not_ours(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
-    if blocker := mode_blocker(node, spec.mode):
+    if blocker := leader_blocker(state, node, spec):
         return blocker
     if node.fact.held:
         return Blocker("hold", names.HOLD)
