@@ -81,7 +81,7 @@ def test_a_manifest_changes_no_fact_of_the_dump():
 
 
 def test_nothing_is_invented_for_what_was_dumped(run):
-    cluster = [*DUMP, dumped(deployment("absent", 3)), dumped(pod("waiting"))]
+    cluster = [dumped(node("a", age="1h")), DUMP[1], dumped(deployment("absent", 3)), dumped(pod("waiting"))]
     report, _ = run("plan", *cluster, deployment("web"), policy(expireAfter="1s"))
     assert sorted(each["pod"].split("-")[0] for each in report["nodes"][0]["pods"]) == ["default/old", "default/web"]
 

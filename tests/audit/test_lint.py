@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from drainlog.audit.lint import lint_cluster
 from drainlog.audit.lint.findings import Code, severity_of
 from drainlog.audit.plan import look_again
+from drainlog.manifests.chart import Chart
 from drainlog.manifests.files import Document
 from drainlog.model import names
 from drainlog.model.facts import PolicyFact
@@ -49,16 +50,17 @@ HOST_A = {names.HOSTNAME: "a"}
 KARPENTER = {names.NODE_POOL: "mixed"}
 
 
-def lint(*manifests, **options):
-    """Leaves out the warning that most of these small clusters would get. test_advice.py has its tests."""
-    return [finding for finding in all_findings(*manifests, **options) if finding.code is not Code.ZERO_READY]
+def lint(*manifests, code=None, **options):
+    """Leaves out the warnings that most of these small clusters would get, unless one is asked for by `code`."""
+    common = {Code.ZERO_READY, Code.NO_PROVIDER, Code.PERMANENT_DO_NOT_DISRUPT} - {code}
+    return [finding for finding in all_findings(*manifests, **options) if finding.code not in common]
 
 
 def all_findings(*manifests, more=(), **options):
-    state = State()
-    facts = read_dump([Document("test", None, body) for body in manifests], START, print)
+    state, chart = State(), Chart()
+    facts = read_dump([Document("test", None, body) for body in manifests], START, print, chart=chart)
     look_again(state, Mode.MANAGE, START, [*facts, *more])
-    return lint_cluster(state, START, **options).findings
+    return lint_cluster(state, START, chart=chart, **options).findings
 
 
 def node_pool(budgets=None, **spec):
@@ -199,6 +201,14 @@ def adopting(**spec):
 
 
 CASES = [
+    ("no-provider", [EXPIRING, node("a")], [policy(expireAfter="30d", **DELETING), node("a")]),
+    ("no-provider", *([policy(consolidateAfter="1m", mode=mode), node("a")] for mode in ("Manage", "Observe"))),
+    ("no-provider", [EXPIRING, node("a")], [EXPIRING, node("a"), node_claim("c", "a", expireAfter="Never")]),
+    ("pdb-selects-nothing", *([*WEB, pdb("web", app, minAvailable=1)] for app in ("wbe", "web"))),
+    ("quorum-without-pdb", *([node("a"), stateful_set("db", size)] for size in (3, 2))),
+    ("job-without-retry", *([node("a"), job("etl", spec={"backoffLimit": limit})] for limit in (0, 1))),
+    ("permanent-do-not-disrupt", *(annotated(names.DO_NOT_DISRUPT, value) for value in ("true", "1h"))),
+    ("permanent-do-not-disrupt", annotated(names.SAFE_TO_EVICT, "false"), once(UNSAFE)),
     ("drain-request-ignored", noticed("14:30", interruption={}), noticed(interruption={})),
     ("drain-request-ignored", noticed(), noticed(interruption={})),
     ("adoption-without-deadline", adopting(), adopting(terminationGracePeriodByReason={"Cordoned": "30m"})),
@@ -262,7 +272,11 @@ CASES = [
     ("policy-selects-nothing", [node("a"), policy("wbe")], [node("a"), node_pool()]),
     ("pdb-never-allows", [*WEB, pdb("web", minAvailable=2)], [*WEB, pdb("web", minAvailable=1)]),
     ("pdb-never-allows", [*WEB, pdb("web", minAvailable="60%")], [*WEB, pdb("web", minAvailable="50%")]),
-    ("pdb-never-allows", [*WEB, pdb("web", maxUnavailable=0)], [*WEB, pdb("absent", maxUnavailable=0)]),
+    (
+        "pdb-never-allows",
+        [*WEB, pdb("web", maxUnavailable=0)],
+        [*WEB, deployment("idle", 0), pdb("idle", maxUnavailable=0)],
+    ),
     ("pdb-never-allows", [*WEB, pdb("web")], [*WEB, pdb("web", maxUnavailable="1%")]),
     (
         "pdb-never-allows",
@@ -276,7 +290,7 @@ CASES = [
     (
         "pdb-overlap",
         [*WEB, pdb("web", minAvailable=1), pdb("too", "web", minAvailable=1)],
-        [*WEB, pdb("web", minAvailable=1), pdb("other", minAvailable=1)],
+        [*WEB, pdb("web", minAvailable=1), deployment("other", 2), pdb("other", minAvailable=1)],
     ),
     ("pdb-holds-unready", crashing(), crashing(unhealthyPodEvictionPolicy="AlwaysAllow")),
     ("pdb-holds-unready", crashing(), crashing("1m")),
@@ -391,9 +405,9 @@ CASES = [
 
 @pytest.mark.parametrize(("code", "faulty", "sound"), CASES, ids=[case[0] for case in CASES])
 def test_check_tells_the_fault_from_its_sound_neighbour(code, faulty, sound):
-    [finding] = lint(*faulty)
+    [finding] = lint(*faulty, code=code)
     assert finding.code == code
-    assert lint(*sound) == []
+    assert lint(*sound, code=code) == []
 
 
 def test_broken_policy_in_the_cluster_is_an_error():
@@ -409,7 +423,7 @@ def test_cordon_is_reported_once_it_is_long():
     assert lint_cluster(run.state, START + hours(1)).findings == []
     [finding] = lint_cluster(run.state, START + hours(3)).findings
     assert (finding.code, finding.figures) == ("bare-cordon", {"since": "2026-01-05T00:10:00Z"})
-    assert [f.figures for f in lint(node("a", unschedulable=True), from_dump=True)] == [{"since": None}]
+    assert [f.figures for f in lint(node("a", unschedulable=True))] == [{"since": None}]
 
 
 def test_request_is_ignored_when_drainlog_only_observes():
@@ -431,6 +445,7 @@ def test_healthy_cluster_has_no_findings():
             expireAfter="30d",
             terminationGracePeriod="4h",
             consolidateAfter="5m",
+            provider={"type": "DeleteNode"},
             budgets=[{"nodes": "10%"}, WEEKDAYS | {"nodes": "0"}],
         ),
         node_pool(expireAfter="720h", terminationGracePeriod="4h"),
@@ -450,7 +465,6 @@ def test_healthy_cluster_has_no_findings():
         pod("cache", "n1", claim="data"),
         pod("cache-2", "n2", app="cache"),
         *(pdb(name, maxUnavailable=1) for name in ("dns", "web", "db", "idle")),
-        from_dump=True,
     )
 
 
@@ -494,7 +508,7 @@ async def test_log_is_judged_under_a_given_policy_and_warnings_exit_with_0(datab
 
 
 def test_dump_with_a_misspelt_kind_names_it_before_it_is_refused(tmp_path):
-    (tmp_path / "dump.json").write_text(json.dumps(node("a") | {"kind": "Nod"}))
+    (tmp_path / "dump.json").write_text(json.dumps(node("a") | {"kind": "Nod", "metadata": {"resourceVersion": "5"}}))
     done = command("-f", tmp_path / "dump.json")
     assert done.returncode == 2
     assert "1 Nod." in done.stderr and "the dump has no nodes" in done.stderr

@@ -140,6 +140,12 @@ def test_each_mode_has_the_documented_rights_and_the_dangerous_ones_are_opt_in(r
     assert granted() == {right for right in manual if right[0] != "karpenter.sh" or right[2] in READS}
 
 
+def test_values_whose_policy_surges_need_no_word_about_rights(render):
+    rules = {"nodeSelector": {"matchLabels": {"pool": "web"}}, "podRules": [{"name": "rest", "action": "Surge"}]}
+    granted = rights(one(render(mode="manage", policies={"web": rules}), "ClusterRole"))
+    assert granted >= rights(documented("ClusterRole", "drainlog-surge")) > set()
+
+
 @pytest.mark.parametrize("surge", [False, True])
 @pytest.mark.parametrize("mode", Mode)
 def test_each_mode_has_the_rights_that_the_watches_actions_and_providers_declare(render, mode, surge):

@@ -46,20 +46,24 @@ def _shares_one_disk(state: State, pod: PodFact) -> bool:
     return exclusive and owner_kind(pod) == "ReplicaSet"
 
 
-def pdb_remedies(state: State, pod: PodFact, pdb: PdbFact, rule: PodRule, observed: bool = False) -> list[str]:
+def pdb_remedies(
+    state: State, pod: PodFact, pdb: PdbFact, rule: PodRule, observed: bool = False, scaler: str = ""
+) -> list[str]:
     """Lists the ways past a PDB that never allows an eviction, the least disruptive first. Each is enough alone.
 
-    `rule` is the one that names the pod, which does not count while its node is only `observed`.
+    `rule` is the one that names the pod, which does not count while its node is only `observed`. `scaler` is
+    the field of an autoscaler that sets its workload's size.
     """
     steps = (way_to_surge(rule), "set the policy's mode to Guard or Manage" if observed else "")
     default = " and ".join(filter(None, steps))
     kind, subject = owner_kind(pod), f"PDB {pdb.subject()}"
     guards_primary = any(r.op == "In" and _PRIMARY.intersection(r.values) for r in pdb.selector or ())
     if guards_primary or kind not in REPLICATED | _UNREPLICATED:
-        # Such a PDB is there to hold the pod until its operator has acted, and the operator would put it back.
-        return [
-            f"keep {subject} and give its pods a pod rule with action: Cooperate, so that their operator moves them"
-        ]
+        # Such a PDB holds the pod until it has ended or its operator has acted, and the operator would put it back.
+        action = "WaitCompleted" if pod.runs_to_completion else "Cooperate"
+        effect = "they finish first" if pod.runs_to_completion else "their operator moves them"
+        keep = f"keep {subject} and give its pods a pod rule with action: {action}"
+        return [f"{keep}{' and ' + steps[1] if observed else ''}, so that {effect}"]
     if kind not in REPLICATED:
         lower = str(pdb.expected - 1) if pdb.expected else "a whole number below the number of pods"
         instead = " in place of maxUnavailable" if pdb.max_unavailable else ""
@@ -67,14 +71,15 @@ def pdb_remedies(state: State, pod: PodFact, pdb: PdbFact, rule: PodRule, observ
         return [*finish, f"set minAvailable on {subject} to {lower}{instead}"]
     if pdb.sync_failed:  # this pod's owner has replicas, so another's is at fault
         return [f"narrow the selector of {subject} to leave out pods whose owner has no replicas, such as a Job's"]
-    remedies = []
-    if default and pdb.desired == pdb.expected > 0 and not surge.obstacle(state, pod, [pdb], Context(state.stored.now)):
+    remedies, surges = [], not surge.obstacle(state, pod, [pdb], Context(state.stored.now))
+    if default and pdb.desired == pdb.expected > 0 and surges:
         remedies.append(f"{default}, so that a second pod starts first")
     # Any other kind of PDB asks for more pods as there are more.
     if pdb.min_available.isdigit() and not _shares_one_disk(state, pod):
-        remedies.append(f"scale {pod.argo_rollout or pod.workload} to {pdb.desired + 1}")
+        grow = f"raise {scaler}" if scaler else f"scale {pod.argo_rollout or pod.workload}"
+        remedies.append(f"{grow} to {pdb.desired + 1}")
     instead = " in place of minAvailable" if pdb.min_available else ""
-    harm = " if it may be down while it moves" if pdb.expected == 1 else ""
+    harm = " if it may be down while it moves" if pdb.expected == 1 and (default or not surges) else ""
     return [*remedies, f"set maxUnavailable: 1 on {subject}{instead}{harm}"]
 
 
@@ -111,10 +116,13 @@ def outage_remedy(state: State, verdict: Verdict, theirs: bool = False) -> str:
     second = "run a second replica" + (f" under {budget}" if default or theirs else "")
     if default and not surge.obstacle(state, pod, verdict.pdbs, Context(state.stored.now)):
         return f"{default}, so that a second pod starts first, or {second}"
-    if verdict.fate is Fate.ANNOUNCE and not theirs and workload.deployment and not workload.deployment.surges:
-        return "if two of its pods can run at once, give its Deployment a RollingUpdate strategy with a maxSurge"
+    recreated = workload.deployment is not None and not workload.deployment.surges
     if _shares_one_disk(state, pod):
-        return "move its data to a ReadWriteMany claim, or run it as a StatefulSet with two replicas"
+        also = f" and {second}" if default or theirs or recreated else ""
+        guarded = f" under {budget}" if default or theirs else ""
+        return f"move its data to a ReadWriteMany claim{also}, or run it as a StatefulSet with two replicas{guarded}"
+    if verdict.fate is Fate.ANNOUNCE and not theirs and recreated:
+        return "if two of its pods can run at once, give its Deployment a RollingUpdate strategy with a maxSurge"
     return second
 
 

@@ -13,6 +13,7 @@ from drainlog.model.policy import Mode
 from drainlog.model.units import Instant, format_instant
 
 if TYPE_CHECKING:
+    from drainlog.manifests.chart import Chart
     from drainlog.state.cluster import State
     from drainlog.store.database import Connection
 
@@ -34,11 +35,12 @@ def present_state(
     log: Log,
     keep_namespaces: list[str] | None = None,
     nodes_only: bool = False,
+    chart: "Chart | None" = None,
 ) -> tuple["State", Instant, str]:
     """Loads the cluster from a dump, the log or else its API server, and runs the rules in that mode on it.
 
     Returns the state, its time, and why the recorded drainlog starts no drains, if so. With `nodes_only`, nothing is
-    said about missing pods or Deployments.
+    said about missing pods or Deployments. With a `chart`, the files are read as lint reads them.
     """
     from drainlog.audit.plan import look_again
     from drainlog.manifests.files import iter_documents
@@ -48,7 +50,8 @@ def present_state(
     policies, keeping = given_policies(policy_files), options.parse_namespaces(keep_namespaces)
     if dump:
         state, now, idle = State(), options.now(), ""
-        facts = read_dump((document for path in dump for document in iter_documents(path)), now, notice, nodes_only)
+        documents = (document for path in dump for document in iter_documents(path))
+        facts = read_dump(documents, now, notice, nodes_only, chart, policies)
     elif recorded := log.has_database and run_with(log.reader(), lambda conn: _from_log(conn, log)):
         (state, now, idle), facts = recorded, []
     else:

@@ -39,17 +39,24 @@ class Document(NamedTuple):
         return str(self.body.get("kind") or "")
 
     @property
+    def dumped(self) -> bool:
+        """Whether it came from an API server, and was not written by hand."""
+        return isinstance(metadata := self.body.get("metadata"), dict) and bool(metadata.get("resourceVersion"))
+
+    @property
     def where(self) -> str:
         return f"{self.source}:{self.line}" if self.line else self.source
 
 
-def iter_documents(path: str | Path) -> Iterator[Document]:
+def iter_documents(path: str | Path, *, subfolders: bool = True) -> Iterator[Document]:
     """The objects in a file, in the YAML and JSON files of a directory, or on standard input (`-`).
 
     It holds a YAML file whole, and of a large JSON file only one item at a time.
     """
     with _reading(path):
-        files = [path] if str(path) == STDIN else _files(Path(path))
+        files = [path] if str(path) == STDIN else list(_files(Path(path), subfolders, set()))
+    if not files:
+        raise BadInput(f"{path}: this directory holds no .yaml, .yml or .json file.")
     for file in files:
         yield from _documents(_contents(file, _MANIFESTS), source_name(file))
 
@@ -109,15 +116,19 @@ def _documents(contents: Contents | str, source: str) -> Iterator[Document]:
         raise BadInput(f"{Document(source, error.line, {}).where}: {error}") from None
 
 
-def _files(path: Path) -> list[Path]:
+def _files(path: Path, subfolders: bool, seen: set[Path]) -> Iterator[Path]:
     if not path.is_dir():
-        return [path]
-    # Hidden entries are editors' leftovers, or the inner workings of a mounted ConfigMap.
-    visible = (entry for entry in path.iterdir() if not entry.name.startswith("."))
-    files = sorted(entry for entry in visible if entry.suffix.lower() in _SUFFIXES and not entry.is_dir())
-    if not files:
-        raise BadInput(f"{path}: this directory holds no .yaml, .yml or .json file.")
-    return files
+        yield path
+    elif (real := path.resolve()) not in seen:  # a link may lead back
+        seen.add(real)
+        for entry in visible_entries(path):
+            if subfolders if entry.is_dir() else entry.suffix.lower() in _SUFFIXES:
+                yield from _files(entry, subfolders, seen)
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """Leaves out hidden ones, which are editors' leftovers, or the inner workings of a mounted ConfigMap."""
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
 
 
 def _check_size(size: int, most: int, source: str) -> None:

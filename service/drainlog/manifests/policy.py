@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from drainlog.errors import BadInput
 from drainlog.manifests import wire, written
-from drainlog.manifests.files import Document, iter_documents
+from drainlog.manifests.files import Document, iter_documents, visible_entries
 from drainlog.manifests.nodepool import V1BETA1, as_v1, read_node_pool
 from drainlog.manifests.reshape import reshape, shown, suggest
 from drainlog.manifests.settings import PolicySpec, settings_of
@@ -96,7 +96,7 @@ def load_policies(paths: Iterable[str | Path]) -> tuple[list[PolicyFileFact], li
     for path in paths:
         before = len(policies)
         others: Counter[str] = Counter()
-        for document in iter_documents(path):
+        for document in iter_documents(path, subfolders=False):  # a draft in one must not come into force
             if not is_policy(document):
                 others[_other_kind(document)] += 1
                 continue
@@ -113,6 +113,8 @@ def load_policies(paths: Iterable[str | Path]) -> tuple[list[PolicyFileFact], li
             raise BadInput(f"{path}: it holds no DisruptionPolicy or NodePool{f', only {passed}' if passed else ''}.")
         if passed:
             notices.append(f"{path}: passed over what is not a policy: {passed}.")
+        if Path(path).is_dir() and (folders := [each.name for each in visible_entries(Path(path)) if each.is_dir()]):
+            notices.append(f"{path}: passed over its subfolders: {', '.join(folders)}. Give each its own --policy.")
     return [fact for fact, _ in policies.values()], notices
 
 

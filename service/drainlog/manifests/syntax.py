@@ -192,8 +192,6 @@ class _Composer:
             if type(key) is not str:
                 raise BadSyntax(_line(event), "a key must be text. If this is a template, render it first.")
             merges = key == "<<" and type(event) is yaml.ScalarEvent and not event.style and event.tag != _STRING_TAG
-            if key in mapping and not merges:
-                raise _twice(key, _line(event))
             read_items = _text if key in _TEXT_COLLECTIONS else _typed
             value = self._value(next(self._events), depth, _text if key in _TEXT_FIELDS else read, read_items)
             if merges:
@@ -201,8 +199,8 @@ class _Composer:
                 if not all(isinstance(source, dict) for source in sources):
                     raise BadSyntax(_line(event), "<< takes a mapping, or a list of mappings.")
                 merged += sources
-            else:
-                mapping[key] = value
+            elif mapping.setdefault(key, value) != value:  # templates often write a label twice, which does no harm
+                raise _twice(key, _line(event))
         for source in merged:
             mapping = source | mapping
         _prune_managed_fields(mapping)

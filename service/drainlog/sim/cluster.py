@@ -1,7 +1,7 @@
 """The simulated API server's storage: facts, their indexes, and who is told of a change."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, TypeAlias, TypeVar
 
 from msgspec.structs import replace
@@ -93,6 +93,10 @@ class Cluster:
 
     def pods_on(self, node: str) -> list[PodFact]:
         return list(self._pods_on.get(node, {}).values())
+
+    def pods_off(self, nodes: Container[str]) -> list[PodFact]:
+        """The pods that are on none of these nodes."""
+        return [pod for node, pods in self._pods_on.items() if node not in nodes for pod in pods.values()]
 
     def claims_of(self, node: NodeFact) -> list[NodeClaimFact]:
         claims = self.of(NodeClaimFact).values() if node.provider_id else ()

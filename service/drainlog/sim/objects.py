@@ -97,6 +97,7 @@ class Objects:
         self._loaded: dict[_Key, str] = {}  # with where each is written
         self._dumped: set[_Key] = set()  # those that came from an API server
         self._later: list[tuple[int, Callable[[], None]]] = []  # by _LOAD_ORDER
+        self._rolled_out: set[str] = set()  # workloads
 
     def load(self, documents: Iterable[Document]) -> None:
         """Creates the objects that the cluster has at the start."""
@@ -109,7 +110,7 @@ class Objects:
         for document in documents:
             if (key := self._key_of(document)) is None:
                 continue
-            dumped = "resourceVersion" in document.body["metadata"]
+            dumped = document.dumped
             if key in seen and (key.kind in _LIVE or dumped == (key in self._dumped)):
                 raise BadInput(f"{document.where}: {key} is also at {seen[key]}. Rename or remove one.")
             if key in seen and dumped:  # a manifest replaces the dumped object, whichever comes first
@@ -127,7 +128,10 @@ class Objects:
             else:
                 self._write(key, document, self._world.start)
 
-    def finish_loading(self) -> None:
+    def finish_loading(self, rolled_out: bool = False) -> None:
+        """With `rolled_out`, it leaves out the dumped pods of a workload that a manifest replaces."""
+        written = (key for key in self._loaded if key.kind in workloads.KINDS and key not in self._dumped)
+        self._rolled_out = {workloads.workload_key(*key) for key in written if rolled_out}
         later, self._later = self._later, []
         for _, write in sorted(later, key=itemgetter(0)):
             write()
@@ -136,15 +140,16 @@ class Objects:
             self._provision(key)
 
     def _load_pod(self, where: str, key: _Key, pod: PodFact, traits: Traits) -> None:
+        if self._rolled_out and key in self._dumped and (pod.argo_rollout or pod.workload) in self._rolled_out:
+            return
         if not pod.uid or pod.uid in self._cluster.of(PodFact):
             with _blaming(f"{where}: {key}"):
                 pod = replace(pod, uid=self._uid(key, pod.uid))
         self._cluster.put(pod, traits)
         self._world.owners.adopt(pod, show=False)
 
-    @property
-    def has_dumped_pods(self) -> bool:
-        return any(key.kind == "Pod" for key in self._dumped)
+    def has_dumped(self, *kinds: str) -> bool:
+        return any(key.kind in kinds for key in self._dumped)
 
     @property
     def has_manifests(self) -> bool:

@@ -7,8 +7,9 @@ from drainlog.manifests.files import Document
 from drainlog.manifests.reshape import shown
 from drainlog.manifests.values import finite
 from drainlog.model.facts import NodeFact, PodFact
-from drainlog.model.policy import Mode
+from drainlog.model.policy import Mode, Provider, ProviderType
 from drainlog.model.units import Duration, format_duration, format_instant
+from drainlog.model.wording import some
 from drainlog.sim.objects import Objects
 from drainlog.sim.scenario import Scenario, Step, scenario_of
 from drainlog.sim.simulation import Simulation
@@ -31,13 +32,19 @@ def play(
     if late := sum(step.at > duration for step in scenario.steps):
         notify(f"steps after the end at {format_duration(duration)} do not run: {late}.")
 
-    simulation = Simulation(world, mode)
+    simulation, unprovided = Simulation(world, mode), _unprovided(world)
     for step in scenario.steps[: len(scenario.steps) - late]:
         simulation.advance_to(scenario.start + step.at)
         _take(step, objects, simulation)
     simulation.advance_to(scenario.start + duration)
     simulation.react()
     objects.tell_passed_over(notify)
+    asked = ((request.node, request.action) for request in simulation.api.requests)
+    if assumed := sorted({unprovided[each] for each in asked if each in unprovided}):
+        notify(
+            f"this run assumes a provider that launches and terminates machines, which {some(assumed)} lacks. "
+            "With none, a real drain stops at Drained."
+        )
     return simulation
 
 
@@ -51,6 +58,19 @@ def _split(documents: Iterable[Document]) -> tuple[Scenario, list[Document]]:
     if not (scenarios or manifests):
         raise BadInput("the files hold no objects. Give manifests or a dump, policies, and at most one Scenario.")
     return scenario_of(scenarios[0]) if scenarios else Scenario(), manifests
+
+
+def _unprovided(world: World) -> dict[tuple[str, str], str]:
+    """The policy, by node and request, where only the simulated provider would grant that request."""
+    found = {}
+    for name, node in world.cluster.snapshot.nodes.items():
+        policy = world.cluster.policies.governing(node.labels)
+        default = ProviderType.KARPENTER if world.cluster.claims_of(node) else ProviderType.NONE
+        provider = policy.settings.provider or Provider(default)
+        for action, able in (("launch", provider.can_launch), ("terminate", provider.capabilities.can_terminate)):
+            if not able:
+                found[name, action] = policy.title if policy.uid else f"node {name}"
+    return found
 
 
 def _oddities(world: World) -> Iterable[str]:

@@ -1,9 +1,13 @@
-"""What lint can find, and how the same finding on many pods or nodes becomes one."""
+"""What lint can find, which findings count, and how the same one on many pods or nodes becomes one."""
 
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from enum import StrEnum
 from heapq import nsmallest
 
 from drainlog.audit.reports import Shown
+from drainlog.manifests.chart import LINT_IGNORE, Chart
 from drainlog.model.decisions import Evidence
 from drainlog.model.facts import PodFact
 from drainlog.state.records import Node
@@ -36,6 +40,7 @@ class Code(StrEnum):
     EXPIRY_WAVE = "expiry-wave"
     BUDGET_GAP = "budget-gap"
     BUDGET_USED_BY_UNREADY = "budget-used-by-unready"
+    NO_PROVIDER = "no-provider"
     CANNOT_LAUNCH = "cannot-launch"
     PRICES_MISSING = "prices-missing"
     OFFERING_UNUSED = "offering-unused"
@@ -44,6 +49,10 @@ class Code(StrEnum):
     DOMAIN_LABEL_MISSING = "domain-label-missing"
     PAUSE_WITHOUT_POLICY = "pause-without-policy"
     PDB_HOLDS_UNREADY = "pdb-holds-unready"
+    PDB_SELECTS_NOTHING = "pdb-selects-nothing"
+    QUORUM_WITHOUT_PDB = "quorum-without-pdb"
+    JOB_WITHOUT_RETRY = "job-without-retry"
+    PERMANENT_DO_NOT_DISRUPT = "permanent-do-not-disrupt"
     POD_RULE_SHADOWED = "pod-rule-shadowed"
     NEVER_COMPLETES = "never-completes"
     COOPERATE_WITHOUT_CORDON = "cooperate-without-cordon"
@@ -79,26 +88,78 @@ class Finding(Shown):
     figures: Evidence
     count: int  # of the pods, nodes or NodeClaims that it is about
     examples: list[str]
+    decides: bool  # the exit status. Beside a dump, only what is found about the manifests does
+
+
+@dataclass
+class _Merged:
+    fix: str
+    figures: Evidence
+    about: set[str] = field(default_factory=set)
+    decides: bool = False
 
 
 class Findings:
-    def __init__(self) -> None:
-        self._found: dict[tuple[Code, str, str], tuple[str, Evidence, set[str]]] = {}
+    def __init__(self, chart: Chart, stand_ins: bool) -> None:
+        self.chart = chart
+        self.stand_ins = stand_ins  # the nodes and pods are made up, so no finding may name them
+        # A policy bears on the whole cluster, so whoever checks one alone is asking about all of that.
+        self._all_decide = not chart.has_dump or chart.only_policies
+        self._found: dict[tuple[Code, str, str], _Merged] = {}
+        self._ignored: set[tuple[Code, str, str]] = set()
 
     def add(self, code: Code, subject: str, problem: str, fix: str, figures: Evidence, *about: str) -> None:
-        """Adds a finding, merged with any that has the same code, subject and problem."""
-        self._found.setdefault((code, subject, problem), (fix, figures, set()))[2].update(about)
-
-    def on_pod(self, code: Code, pod: PodFact, problem: str, fix: str, figures: Evidence) -> None:
-        """Adds a finding on the pod's workload, so that all of its replicas make one."""
-        self.add(code, pod.workload, problem, fix, figures, pod.subject())
+        """Adds a finding, merged with any that has the same code, subject and problem. `about` are names of nodes."""
+        for name in about or ("",):
+            self.involving(code, subject, problem, fix, figures, "" if self.stand_ins else name, [f"node/{name}"])
 
     def on_node(self, code: Code, node: Node, problem: str, fix: str, figures: Evidence) -> None:
         self.add(code, f"node/{node.name}", problem, fix, figures, node.name)
 
+    def on_pod(
+        self, code: Code, pod: PodFact, problem: str, fix: str, figures: Evidence, *others: str, subject: str = ""
+    ) -> None:
+        """Adds a finding, by default on the pod's workload, so that all of its replicas make one."""
+        workload, name = pod.argo_rollout or pod.workload, pod.subject()
+        subject = subject or (workload if self.stand_ins else pod.workload)
+        objects = (workload, f"pod/{name}", *others)
+        self.involving(code, subject, problem, fix, figures, workload if self.stand_ins else name, objects)
+
+    def involving(
+        self, code: Code, subject: str, problem: str, fix: str, figures: Evidence, name: str, others: Iterable[str]
+    ) -> None:
+        """Adds a finding about one name. Its subject or any of the `others` can pass it over, or make it decide."""
+        objects, key = (subject, *others), (code, subject, problem)
+        if any(code in self.chart.ignores.get(each, ()) for each in objects):
+            self._ignored.add(key)
+            return
+        merged = self._found.setdefault(key, _Merged(fix, figures))
+        merged.about.update([name] if name else ())
+        merged.decides |= self._all_decide or not self.chart.manifests.isdisjoint(objects)
+
+    def check_ignores(self) -> None:
+        for subject, codes in self.chart.ignores.items():
+            for code in set(codes).difference(Code):
+                problem = f'{LINT_IGNORE} names "{code}", which is no code of lint.'
+                fix = nearest(code, list(Code), "Take it out.")
+                self.add(Code.ANNOTATION_INVALID, subject, problem, fix, {"annotation": LINT_IGNORE, "value": code})
+
+    @property
+    def ignored(self) -> int:
+        return len(self._ignored - self._found.keys())
+
     def ranked(self) -> list[Finding]:
-        found = [
-            Finding(code, severity_of(code), subject, problem, fix, figures, len(about), nsmallest(MAX_EXAMPLES, about))
-            for (code, subject, problem), (fix, figures, about) in self._found.items()
-        ]
-        return sorted(found, key=lambda f: (_RANK[f.code], -f.count, f.subject, f.problem))
+        found = []
+        for (code, subject, problem), each in self._found.items():
+            about = len(each.about), nsmallest(MAX_EXAMPLES, each.about)
+            found.append(
+                Finding(code, severity_of(code), subject, problem, each.fix, each.figures, *about, each.decides)
+            )
+        return sorted(found, key=lambda f: (not f.decides, _RANK[f.code], -f.count, f.subject, f.problem))
+
+
+def nearest(value: str, known: Collection[str], otherwise: str) -> str:
+    """The remedy for a misspelt value."""
+    spellings = {name.lower(): name for name in known}
+    close = get_close_matches(value.lower(), spellings, n=1)
+    return f'Write "{spellings[close[0]]}".' if close else otherwise

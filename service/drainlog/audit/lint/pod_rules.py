@@ -1,11 +1,10 @@
 """Pod rules and markers that do not do what they seem to say, and the harm that no rule spares a workload."""
 
-from difflib import get_close_matches
-
 from drainlog.audit import advice
 from drainlog.audit.lint.exposure import Exposure
-from drainlog.audit.lint.findings import Code, Findings
+from drainlog.audit.lint.findings import Code, Findings, nearest
 from drainlog.model import names
+from drainlog.model.decisions import Evidence
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import OnDrain, PodRule
 from drainlog.model.units import Instant
@@ -24,10 +23,8 @@ def check_markers(found: Findings, pod: PodFact) -> None:
     ):
         if (value := values.get(key)) is None or value in known:
             continue
-        spellings = {name.lower(): name for name in known}
-        meant = [spellings[near] for near in get_close_matches(value.lower(), spellings, n=1)] or list(known)
         problem = f'The {noun} {key}: "{value}" means nothing, so it is ignored.'
-        fix = "Write " + " or ".join(f'"{name}"' for name in meant) + "."
+        fix = nearest(value, known, "Write " + " or ".join(f'"{name}"' for name in known) + ".")
         found.on_pod(Code.ANNOTATION_INVALID, pod, problem, fix, {noun: key, "value": value})
 
 
@@ -55,17 +52,18 @@ def _covers(wide: PodRule, narrow: PodRule) -> bool:
     )
 
 
-def _check_cordon(found: Findings, policy: Policy, rule: PodRule, *pods: str) -> None:
-    if rule.action is OnDrain.COOPERATE and not policy.settings.cordon:
-        found.add(
-            Code.COOPERATE_WITHOUT_CORDON,
-            policy.title.lower(),
-            f"It has cordon: false, and {rule.name} leaves pods to their operator. One that waits for a cordon, "
-            "as those of most databases do, will not move them.",
-            "Remove cordon: false, unless the operator acts on a refused eviction.",
-            {"rule": rule.name},
-            *pods,
-        )
+def _check_cordon(found: Findings, policy: Policy, rule: PodRule, pod: PodFact | None = None) -> None:
+    if rule.action is not OnDrain.COOPERATE or policy.settings.cordon:
+        return
+    problem = (
+        f"It has cordon: false, and {rule.name} leaves pods to their operator. One that waits for a cordon, "
+        "as those of most databases do, will not move them."
+    )
+    subject, fix = policy.title.lower(), "Remove cordon: false, unless the operator acts on a refused eviction."
+    if pod:
+        found.on_pod(Code.COOPERATE_WITHOUT_CORDON, pod, problem, fix, {"rule": rule.name}, subject=subject)
+    else:
+        found.add(Code.COOPERATE_WITHOUT_CORDON, subject, problem, fix, {"rule": rule.name})
 
 
 def check_fates(found: Findings, state: State, place: Exposure, now: Instant) -> None:
@@ -78,7 +76,7 @@ def check_fates(found: Findings, state: State, place: Exposure, now: Instant) ->
         pod, rule = verdict.pod, verdict.rule
         if rule is None:
             continue
-        _check_cordon(found, place.node.policy, rule, pod.subject())
+        _check_cordon(found, place.node.policy, rule, pod)
         if rule.action is OnDrain.WAIT_COMPLETED and pod.owner is None and not pod.completes:
             _check_ownerless(found, state, place, pod, now)
         if rule.action is OnDrain.WAIT_COMPLETED and (pod.daemon or advice.owner_kind(pod) in advice.REPLICATED):
@@ -99,15 +97,16 @@ def _report_outage(found: Findings, state: State, verdict: Verdict, theirs: bool
     pod = verdict.pod
     if pod.annotations.get(names.ON_DRAIN) == OnDrain.EVICT:  # its owner has said that it may be down
         return
+    node = "its node" if found.stand_ins else pod.node
     if theirs:
-        problem = f"Karpenter's drain of {pod.node} would evict all of its Ready pods at once."
+        problem = f"Karpenter's drain of {node} would evict all of its Ready pods at once."
     elif verdict.fate is Fate.ANNOUNCE and verdict.wait:
-        problem = f"It would be down while its only pod leaves {pod.node}. No second pod can start first, since "
+        problem = f"It would be down while its only pod leaves {node}. No second pod can start first, since "
         problem += f"{verdict.wait.figures['cause']}."
     else:
-        problem = f"A drain of {pod.node} would evict all of its Ready pods at once."
+        problem = f"A drain of {node} would evict all of its Ready pods at once."
     fix = advice.sentence(advice.outage_remedy(state, verdict, theirs))
-    found.on_pod(Code.ZERO_READY, pod, problem, fix, {"node": pod.node})
+    found.on_pod(Code.ZERO_READY, pod, problem, fix, {"node": None if found.stand_ins else node})
 
 
 def _check_ownerless(found: Findings, state: State, place: Exposure, pod: PodFact, now: Instant) -> None:
@@ -120,4 +119,5 @@ def _check_ownerless(found: Findings, state: State, place: Exposure, pod: PodFac
     else:
         fate = "it would hold a drain for as long as it runs, since no deadline is set"
     fix = f"Give it an owner, such as a Deployment, or annotate it {names.SAFE_TO_EVICT}=true if it may be lost."
-    found.on_pod(Code.NO_OWNER, pod, f"Nothing would bring it back, and {fate}.", fix, {"node": pod.node})
+    figures: Evidence = {"node": None if found.stand_ins else pod.node}
+    found.on_pod(Code.NO_OWNER, pod, f"Nothing would bring it back, and {fate}.", fix, figures)

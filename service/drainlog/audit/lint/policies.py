@@ -10,7 +10,7 @@ from drainlog.audit.price_gaps import price_gap
 from drainlog.manifests.windows import window_state
 from drainlog.model import names
 from drainlog.model.decisions import Evidence
-from drainlog.model.facts import find_condition
+from drainlog.model.facts import NodeClaimFact, find_condition
 from drainlog.model.policy import Mode, Reason, Share, Window
 from drainlog.model.scheduling import selects
 from drainlog.model.units import DAY, HOUR, Duration, Instant, format_duration, format_instant
@@ -29,6 +29,7 @@ WAVE_HORIZON: Duration = 7 * DAY
 WAVE_WIDTH: Duration = HOUR
 WAVE_MIN_NODES = 5
 WAVE_MIN_SHARE = Share(10, percent=True)
+_NEED_NO_PROVIDER = (Reason.INTERRUPTED, Reason.AT_RISK, Reason.CORDONED, Reason.MAINTENANCE)
 
 
 def check_policy(found: Findings, state: State, pool: Pool, now: Instant) -> None:
@@ -40,16 +41,42 @@ def check_policy(found: Findings, state: State, pool: Pool, now: Instant) -> Non
         found.add(Code.POLICY_BROKEN, subject, problem, fix, {"error": policy.problem}, *pool.members)
         return
     # A pool that machines are launched into may well be empty for a while, but hardly one that is being upgraded.
-    launched_into = policy.settings.offerings and not policy.settings.grouped
+    provider = policy.settings.provider
+    launches = provider.can_launch if provider else bool(policy.node_pool or state.of(NodeClaimFact))
+    launched_into = launches and policy.settings.offerings and not policy.settings.grouped
     may_be_empty = policy.template is not None or (launched_into and not policy.settings.desired_node)
     if not may_be_empty and not any(selects(policy.selector, node.fact.labels) for node in state.nodes.values()):
         selector = ", ".join(f"{r.key} {r.op} {','.join(r.values)}".strip() for r in policy.selector or ())
         fix = "Compare it with `kubectl get nodes --show-labels`, or delete the policy."
         found.add(Code.POLICY_SELECTS_NOTHING, subject, f"No node has {selector}.", fix, {"selector": selector})
-    _check_offerings(found, state, pool)
     if policy.mode is not Mode.OBSERVE:
         _check_windows(found, pool, now)
         _check_unready(found, state, pool, now)
+
+
+def check_machines(found: Findings, state: State, pool: Pool, from_dump: bool) -> None:
+    """Checks that the policy has what it needs to remove and replace the machines of its nodes."""
+    _check_provider(found, state, pool)
+    _check_offerings(found, state, pool)
+    _check_prices(found, state, pool, from_dump)
+
+
+def _check_provider(found: Findings, state: State, pool: Pool) -> None:
+    policy = pool.policy
+    if policy.settings.provider or policy.node_pool or policy.template or policy.mode is not Mode.MANAGE:
+        return
+    reasons = tuple(str(case.reason) for case in _own_cases(policy) if case.reason not in _NEED_NO_PROVIDER)
+    nodes = [name for name in pool.members if not state.provider(state.nodes[name]).capabilities.can_terminate]
+    if reasons and nodes:
+        found.add(
+            Code.NO_PROVIDER,
+            policy.title.lower(),
+            f"It has no provider, so nothing can replace these nodes. One that is {' or '.join(reasons)} stays "
+            "Drained, and keeps the next one waiting.",
+            "Give the policy a provider, or set provider: {type: None} if something else removes drained nodes.",
+            {"reasons": reasons},
+            *nodes,
+        )
 
 
 def _check_offerings(found: Findings, state: State, pool: Pool) -> None:
@@ -63,7 +90,7 @@ def _check_offerings(found: Findings, state: State, pool: Pool) -> None:
         found.add(Code.OFFERING_UNUSED, pool.policy.title.lower(), problem, fix, {"instanceTypes": unused})
 
 
-def check_prices(found: Findings, state: State, pool: Pool, from_dump: bool) -> None:
+def _check_prices(found: Findings, state: State, pool: Pool, from_dump: bool) -> None:
     if from_dump and pool.policy.kind == "NodePool":  # Karpenter most likely consolidates it, with prices of its own
         return
     if gap := price_gap(state, pool):
@@ -99,12 +126,14 @@ def check_reactions(found: Findings, pool: Pool, idle: str) -> None:
         )
 
 
-def check_conflict(found: Findings, place: Exposure) -> None:
+def check_conflict(found: Findings, state: State, place: Exposure) -> None:
     node = place.node
     if node.policy.mode_source == "conflict":
         problem = f"They are {node.policy.problem}, and so are only observed."
         fix = "Narrow the policies' selectors until each node has one."
-        found.add(Code.POLICY_CONFLICT, "nodes", problem, fix, {"problem": node.policy.problem}, node.name)
+        rivals = [p.title.lower() for p in state.policies.by_uid.values() if selects(p.selector, node.fact.labels)]
+        name = "" if found.stand_ins else node.name
+        found.involving(Code.POLICY_CONFLICT, "nodes", problem, fix, {"problem": node.policy.problem}, name, rivals)
 
 
 def _own_cases(policy: Policy) -> list[Case]:

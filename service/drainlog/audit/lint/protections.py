@@ -16,6 +16,7 @@ from drainlog.rules.table import Effect, case_of
 from drainlog.state.queue import Context
 
 _USE_KARPENTERS = f'Add {names.DO_NOT_DISRUPT}: "true".'
+_PERMANENT = {names.DO_NOT_DISRUPT: "true", names.SAFE_TO_EVICT: "false"}
 
 
 def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None, now: Instant) -> None:
@@ -44,6 +45,20 @@ def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None,
             f"{policy.title} has enforceExpireAfter, which evicts these pods in spite of {protection.name}.",
             "Run them in a pool without enforceExpireAfter, or give them a PDB, which holds until the deadline.",
             {"annotation": protection.name, "policy": policy.title},
+        )
+
+
+def check_permanent(found: Findings, pod: PodFact) -> None:
+    """Finds a pod that never ends, and whose protection never lapses."""
+    key = next((key for key, value in _PERMANENT.items() if pod.annotations.get(key) == value), None)
+    if key and not pod.runs_to_completion:
+        found.on_pod(
+            Code.PERMANENT_DO_NOT_DISRUPT,
+            pod,
+            f'Its pods never finish, so {key}: "{_PERMANENT[key]}" keeps their nodes from being consolidated, and '
+            "holds any drain until a deadline deletes them.",
+            "Replace it with a PDB with maxUnavailable: 1.",
+            {"annotation": key},
         )
 
 
@@ -90,9 +105,18 @@ def check_node_annotations(found: Findings, place: Exposure) -> None:
 def _invalid(found: Findings, subject: str, fact: PodFact | NodeFact, key: str, valid: str) -> None:
     value = fact.annotations[key]
     problem, fix = f'{key}: "{value}" protects nothing.', f"Write {valid}."
-    found.add(Code.ANNOTATION_INVALID, subject, problem, fix, {"annotation": key, "value": value}, fact.subject())
+    _add(found, Code.ANNOTATION_INVALID, subject, fact, problem, fix, {"annotation": key, "value": value})
 
 
 def _ignored(found: Findings, subject: str, fact: PodFact | NodeFact, key: str) -> None:
     problem = f"{key} is Cluster Autoscaler's. Karpenter runs these nodes, and ignores it."
-    found.add(Code.ANNOTATION_IGNORED, subject, problem, _USE_KARPENTERS, {"annotation": key}, fact.subject())
+    _add(found, Code.ANNOTATION_IGNORED, subject, fact, problem, _USE_KARPENTERS, {"annotation": key})
+
+
+def _add(
+    found: Findings, code: Code, subject: str, fact: PodFact | NodeFact, problem: str, fix: str, figures: Evidence
+) -> None:
+    if isinstance(fact, PodFact):
+        found.on_pod(code, fact, problem, fix, figures)
+    else:
+        found.add(code, subject, problem, fix, figures, fact.name)
