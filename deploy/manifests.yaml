@@ -811,6 +811,65 @@ spec:
       reason: Forbidden
 ---
 # Source: drainlog/templates/admission.yaml
+# A signature counts while drainlog's field manager owns its request, and any client may call itself that. So nobody
+# may write another's, or make one that was left behind count for a new request. Anyone may keep or remove one.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drainlog-signatures
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [nodes, nodes/status]}
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [namespaces, namespaces/status, namespaces/finalize]
+        resourceNames: [kube-system]
+  matchConditions:
+    - name: signed
+      expression: >-
+        has(object.metadata.annotations) && ['drain', 'maintenance', 'hold', 'paused'].exists(name,
+        'drainlog.dev/' + name + '-by' in object.metadata.annotations)
+  variables:
+    - {name: after, expression: object.metadata.annotations}
+    - name: before
+      expression: "oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}"
+    - name: requests
+      expression: "['drain', 'maintenance', 'hold', 'paused'].map(name, 'drainlog.dev/' + name)"
+    - name: ownedAfter
+      expression: >-
+        variables.requests.filter(key, object != null && dyn(object.metadata).?managedFields.orValue([]).exists(entry,
+        entry.?manager.orValue('') == 'drainlog' && entry.?fieldsV1[?'f:metadata'][?'f:annotations'][?('f:' + key)].hasValue()))
+    - name: ownedBefore
+      expression: >-
+        variables.requests.filter(key, oldObject != null && dyn(oldObject.metadata).?managedFields.orValue([]).exists(entry,
+        entry.?manager.orValue('') == 'drainlog' && entry.?fieldsV1[?'f:metadata'][?'f:annotations'][?('f:' + key)].hasValue()))
+    - {name: paused, expression: "variables.before[?'drainlog.dev/paused'].orValue('')"}
+  validations:
+    - expression: >-
+        variables.requests.all(key, key == 'drainlog.dev/paused' ||
+        variables.after[?(key + '-by')].orValue('') in ['', request.userInfo.username] ||
+        (oldObject == null && !(key in variables.ownedAfter)) ||
+        (variables.after[key + '-by'] == variables.before[?(key + '-by')].orValue('') &&
+        variables.after[?(key + '-reason')].orValue('') in ['', variables.before[?(key + '-reason')].orValue('')] &&
+        (!(key in variables.ownedAfter) ||
+        (key in variables.ownedBefore && variables.after[?key] == variables.before[?key]))))
+      message: nobody may sign a drain, maintenance or a hold as another user. Leave out its -by annotation
+      reason: Forbidden
+    # Each line is an entry of drainlog.dev/paused, a user and a reason, with tabs between.
+    - expression: >-
+        variables.after[?'drainlog.dev/paused-by'].orValue('').split('\n').all(line,
+        line.split('\t')[?1].orValue('') in ['', request.userInfo.username] ||
+        (line in variables.before[?'drainlog.dev/paused-by'].orValue('').split('\n') &&
+        (!('drainlog.dev/paused' in variables.ownedAfter) || ('drainlog.dev/paused' in variables.ownedBefore &&
+        (variables.after[?'drainlog.dev/paused'].orValue('') == variables.paused ||
+        line.split('\t')[0] in variables.paused.split(','))))))
+      message: nobody may sign a pause as another user. Leave that line out of drainlog.dev/paused-by
+      reason: Forbidden
+---
+# Source: drainlog/templates/admission.yaml
 # RBAC cannot tell whose cordon a patch lifts.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -843,6 +902,15 @@ metadata:
   name: drainlog-node-annotations
 spec:
   policyName: drainlog-node-annotations
+  validationActions: [Deny]
+---
+# Source: drainlog/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drainlog-signatures
+spec:
+  policyName: drainlog-signatures
   validationActions: [Deny]
 ---
 # Source: drainlog/templates/admission.yaml

@@ -194,6 +194,13 @@ def drain(at, name, deadline="true", terminate=False):
     return annotate(at, name, {names.DRAIN: deadline, names.TERMINATE: "true" if terminate else None})
 
 
+def signed(at, name, request, value="true", by=None, reason=None, manager="drainlog", kind="Node"):
+    """Makes a request as a command does, or with another `manager` as `kubectl annotate` does."""
+    notes = {request: value} | ({request + names.BY: by, request + names.WHY: reason} if by else {})
+    owner = {"manager": manager, "fieldsV1": {"f:metadata": {"f:annotations": {f"f:{key}": {} for key in notes}}}}
+    return patch(at, kind, name, metadata={"annotations": notes, "managedFields": [owner]})
+
+
 def delete_machine(at, name):
     return {"at": at, "deleteMachine": name}
 

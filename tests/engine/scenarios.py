@@ -3,6 +3,7 @@
 from hypothesis import strategies as st
 
 from drainlog.model import names
+from drainlog.model.units import format_instant
 from tests import scenario as s
 from tests.planner.pools import LARGE, MEDIUM, SIZES, loaded
 
@@ -57,7 +58,10 @@ settings = some(
     offerings=one_of([s.offering()], SIZES),
     mode=one_of("Manage", "Manage", "Manage", "Guard", "Observe"),
 )
-protections = one_of(None, None, s.DO_NOT_DISRUPT, {names.DO_NOT_DISRUPT: "12m"}, {names.SAFE_TO_EVICT: "false"})
+protections = one_of(
+    *(None, None, None, s.DO_NOT_DISRUPT, {names.DO_NOT_DISRUPT: "12m"}, {names.SAFE_TO_EVICT: "false"}),
+    *({names.DISRUPT_WINDOW: window} for window in ("*/9 * * * * 2m", "5,25 * * * * 3m")),
+)
 pod_options = st.fixed_dictionaries(
     {
         "cpu": one_of("100m", "1", "3"),
@@ -84,6 +88,7 @@ node_changes = one_of(
     {"annotations": {names.DRAIN: "5m", names.TERMINATE: "true"}},
     *({"annotations": {key: value}} for key in (names.HOLD, names.DO_NOT_DISRUPT) for value in ("true", "false")),
     *({"annotations": {names.MAINTENANCE: value}} for value in ("true", "false")),
+    {"annotations": {names.HOLD: format_instant(s.START + s.minutes(15))}},
     {"taints": []},
     {"unschedulable": True},
     {"unschedulable": False},

@@ -1,6 +1,7 @@
 """What the engine's shortcuts must never change. The turns of a random run are taped, and taken again another way."""
 
 from copy import copy
+from itertools import tee
 from random import Random
 from typing import NamedTuple
 from unittest.mock import patch
@@ -36,9 +37,10 @@ def tape(scenario):
     turns, step = [], engine.step
 
     def taped(state, inputs, now):
+        inputs, kept = tee(inputs)  # the last of them depend on the first having been folded
         batch = step(state, inputs, now)
         rows = [copy(row) for row in batch.rows]  # the fold goes on changing some
-        turns.append(Turn(inputs, now, batch.entries, rows))
+        turns.append(Turn(list(kept), now, batch.entries, rows))
         return batch
 
     parts, world = scenario

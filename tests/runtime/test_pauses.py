@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from drainlog.kube.client import connect
-from drainlog.kube.pauses import RESUMES_KEPT, PauseReport, ask_to_resume, edit_pauses
+from drainlog.kube.pauses import RESUMES_KEPT, PauseReport, ask_to_pause, ask_to_resume, forget_resume
 from drainlog.model import names
 from drainlog.model.actions import Terminate
 from drainlog.model.facts import NamespaceFact
@@ -55,8 +55,9 @@ def test_the_report_tells_which_nodes_are_paused():
 
 async def test_pauses_at_the_same_time_are_all_kept(cluster):
     async with connect(cluster.kubeconfig(), None, read_only=False) as api:
-        await asyncio.gather(*(edit_pauses(api, {name}.union) for name in "abcd"))
-        assert await edit_pauses(api, lambda listed: set()) == set("abcd")
+        await asyncio.gather(*(ask_to_pause(api, name, None, None) for name in "abcd"))
+        assert await ask_to_resume(api, "*", "*=1") == set("abcd")
+        await forget_resume(api, "*=1")
 
 
 async def test_resuming_keeps_one_entry_for_a_name_and_only_the_latest_names(cluster):

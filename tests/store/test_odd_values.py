@@ -187,7 +187,10 @@ async def test_a_long_name_that_the_first_release_could_store_is_migrated(lead, 
     row = ShortfallRow("below-pdb", "é" * 5000, 0)
     await conn.execute("INSERT INTO drainlog.shortfalls VALUES ('prod', $1, $2, 'epoch')", row.kind, row.name)
     await conn.execute("ALTER TABLE drainlog.pod_disruptions DROP rule, DROP surged; DROP TABLE drainlog.rollouts")
-    await conn.execute("DROP TABLE drainlog.missing_pods, drainlog.stalls")
+    await conn.execute("DROP TABLE drainlog.missing_pods, drainlog.stalls, drainlog.holds_and_pauses")
+    for table in ("drains", "drain_state"):
+        dropped = "DROP requested_by CASCADE, DROP request_reason, DROP request_signed"
+        await conn.execute(f"ALTER TABLE drainlog.{table} {dropped}")
     await conn.execute("ALTER TABLE drainlog.clusters DROP other_leader, DROP log_id")
     await conn.execute("DROP TABLE drainlog.notifications, drainlog.notification_cursors")
     await conn.execute("UPDATE drainlog.schema_version SET version_num = '0001'")

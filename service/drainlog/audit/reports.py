@@ -20,16 +20,19 @@ from drainlog.model.inputs import REWOUND
 from drainlog.model.log import unseal
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.rows import (
+    HOLD,
+    PAUSE,
     BlockerRow,
     DeferralRow,
     DrainStateRow,
     NodeActivityRow,
     PolicyHistoryRow,
     StallRow,
+    StopRow,
     WatchGapRow,
 )
 from drainlog.model.units import DAY, Instant, Price, format_price, to_datetime
-from drainlog.model.wording import rewound_text
+from drainlog.model.wording import rewound_text, stop_text
 from drainlog.rules.external.attribution import UNKNOWN_REASON
 from drainlog.store import schema
 from drainlog.store.database import Connection
@@ -72,6 +75,9 @@ class OpenDrain(Shown):
     pods_waiting: int
     pods_blocking: int
     daemon_pods_waiting: int
+    requested_by: str | None
+    request_reason: str | None
+    request_signed: bool | None
     blockers: list[Obstacle]
 
 
@@ -108,6 +114,16 @@ class Stuck(Shown):
     remedy: str | None
 
 
+class HoldOrPause(Shown):
+    name: str  # of the node or the policy
+    since: datetime
+    expires_at: datetime | None
+    requested_by: str | None
+    request_reason: str | None
+    request_signed: bool | None
+    text: str
+
+
 class Status(Shown):
     cluster: str
     at: datetime  # now, or where the record ends
@@ -127,6 +143,8 @@ class Status(Shown):
     rewound: str | None  # what the log has lost, if it went backwards in the last day
     missing: list[MissingPod]  # the longest first, like the next
     stuck: list[Stuck]
+    holds: list[HoldOrPause]
+    pauses: list[HoldOrPause]  # by `drainlog pause`, and not by a policy's own field
 
 
 class Disruption(Shown):
@@ -147,6 +165,9 @@ class Disruption(Shown):
     nodeclaim: str | None
     evicted: int
     forced: int
+    requested_by: str | None
+    request_reason: str | None
+    request_signed: bool | None
 
 
 def obstacle(row: BlockerRow | DeferralRow, now: Instant | None = None) -> Obstacle:
@@ -186,11 +207,12 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         deferrals = await read_rows(conn, cluster, DeferralRow, until=None)
         missing = await read_missing(conn, cluster)
         stalls = await read_rows(conn, cluster, StallRow)
+        stops = await read_rows(conn, cluster, StopRow, until=None)
         gaps = await read_rows(conn, cluster, WatchGapRow, until=None)
         rewinds = await read_rows(conn, cluster, WatchGapRow, cause=REWOUND)
         nodes = await read_rows(conn, cluster, NodeActivityRow)
         policies = await read_rows(conn, cluster, PolicyHistoryRow, until=None)
-        everything = await _everything_is_paused(conn, cluster, head)
+        everything = await _everything_is_paused(conn, cluster, head, stops)
         clusters = schema.clusters.c
         [(other_leader,)] = await fetch(conn, select(clusters.other_leader).where(clusters.cluster == cluster))
         adoptions = await adoption_times(conn, cluster, nodes, policies, at)
@@ -227,7 +249,14 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
             for r in missing
         ],
         stuck=[_stuck(row) for row in sorted(stalls, key=lambda row: row.since)],
+        holds=[shown_stop(row) for row in stops if row.kind == HOLD],
+        pauses=[shown_stop(row) for row in stops if row.kind == PAUSE],
     )
+
+
+def shown_stop(row: StopRow) -> HoldOrPause:
+    request = row.requested_by, row.request_reason, row.request_signed
+    return HoldOrPause(row.name, to_datetime(row.since), moment(row.expires_at), *request, stop_text(row))
 
 
 def _stuck(row: StallRow) -> Stuck:
@@ -236,11 +265,13 @@ def _stuck(row: StallRow) -> Stuck:
     return Stuck(*what, row.kind, to_datetime(row.since), stall_text(row), remedy)
 
 
-async def _everything_is_paused(conn: Connection, cluster: str, head: Head) -> bool:
-    """Asks the log, since the tables show a pause only on policies. Pruning may have taken the answer."""
+async def _everything_is_paused(conn: Connection, cluster: str, head: Head, stops: list[StopRow]) -> bool:
+    """Asks the log too, since a pause that an earlier release recorded has no row."""
+    if any((row.kind, row.name) == (PAUSE, names.EVERYTHING) for row in stops):
+        return True
     seen = await last_record_about(conn, cluster, names.PAUSE_NAMESPACE, f"{Kind.NAMESPACE}.observed", head.position)
     fact = unseal(seen).event if seen else None
-    return isinstance(fact, NamespaceFact) and names.EVERYTHING in fact.paused
+    return isinstance(fact, NamespaceFact) and names.EVERYTHING in fact.paused and not fact.signatures
 
 
 def open_drain(row: DrainStateRow, blockers: list[Obstacle]) -> OpenDrain:

@@ -90,6 +90,10 @@ class Teller:
         elif isinstance(event, inputs.WindowChanged):
             until = "" if event.until is None else f" until {format_instant(event.until)}"
             told = f"the window '{event.window.schedule}' is {'open' if event.open else 'closed'}{until}", "minor"
+        elif isinstance(event, inputs.Lapsed):
+            told = f"the time of the {event.kind} of {event.name} is up", ""
+        elif isinstance(event, inputs.PodWindow) and event.problem and not self._node:
+            told = f"{names.DISRUPT_WINDOW} '{event.window}' in {event.namespace}: {event.problem}", "blocked"
         elif isinstance(event, inputs.Lifelines) and event.database:
             told = f"drainlog's database is served by {', '.join(event.database)}", "minor"
         elif isinstance(event, inputs.LogRewound):

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from drainlog.cli.options import Kube, parse_pickup, setting
+from drainlog.cli.options import Kube, now, parse_pickup, setting
 from drainlog.cli.output import notice, say
+from drainlog.cli.signing import ForOption, ReasonOption, end_of, parse_for
 from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.model.names import EVERYTHING
+from drainlog.model.units import format_instant
 from drainlog.model.wording import count
 
 if TYPE_CHECKING:
@@ -24,27 +26,35 @@ Policy = Annotated[str | None, Argument(metavar="[POLICY]", help="A policy's nam
 Pickup = Annotated[str, setting("--pickup", "How long to wait for the leader to confirm it.", "DURATION")]
 
 
-async def pause(kube: Kube, policy: Policy = None, pickup: Pickup = "15s") -> None:
+async def pause(
+    kube: Kube, policy: Policy = None, reason: ReasonOption = None, for_: ForOption = None, pickup: Pickup = "15s"
+) -> None:
     """Stop starting, evicting, forcing and terminating. Open drains keep their marks, and their deadlines move.
 
     It waits for the leader to confirm, and names the nodes that a pause can no longer stop.
 
-    Example: `drainlog pause web`
+    Example: `drainlog pause web --for 2h --reason "incident 412"`
     """
-    from drainlog.kube.pauses import edit_pauses
+    from drainlog.kube.pauses import ask_to_pause, forget_pause
 
-    name, patience = _name(policy), parse_pickup(pickup)
+    name, patience, length = _name(policy), parse_pickup(pickup), parse_for(for_)
     async with kube.connect() as api:
-        before = await edit_pauses(api, lambda listed: listed | {name})
-        report = await _confirmed(api, "the pause is asked for", lambda seen: name in seen.listed, patience)
+        until, began = await end_of(api, length), now()
+        before = await ask_to_pause(api, name, until, reason)
+
+        def shows(seen: "PauseReport") -> bool:
+            return name in seen.listed or (length is not None and began + length <= now())
+
+        report = await _confirmed(api, "the pause is asked for", shows, patience)
         if not _knows(report, name):
             if name not in before:
-                await edit_pauses(api, lambda listed: listed - {name})
+                await forget_pause(api, name)
             raise _unknown(report, name, "so nothing was paused")
+        end = "" if until is None else f"{format_instant(until)} or "
         if name == EVERYTHING:
-            say("Everything is paused, until `drainlog resume`.")
+            say(f"Everything is paused, until {end}`drainlog resume`.")
         else:
-            say(f"Policy {name} is paused, until `drainlog resume {name}`.")
+            say(f"Policy {name} is paused, until {end}`drainlog resume {name}`.")
         policies = [each for each in report.policies if name in (each.name, EVERYTHING)]
         if beyond := [text for each in policies for text in each.beyond]:
             say("The pause does not stop these nodes:")

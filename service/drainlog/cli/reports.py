@@ -12,7 +12,7 @@ from drainlog.cli.options import Format, From, Log, NodeName, Output, To, settin
 from drainlog.cli.output import emit, emit_json, notice, print_details, print_table, say
 from drainlog.cli.signals import run_tidily, run_with
 from drainlog.model.units import Instant, format_second, to_instant
-from drainlog.model.wording import TIME_HELP, between, count, other_leader_text, roughly, time_left
+from drainlog.model.wording import TIME_HELP, between, count, other_leader_text, request_text, roughly, time_left
 
 if TYPE_CHECKING:
     from drainlog.audit.reports import Disruption, Status
@@ -22,7 +22,7 @@ _MAX_HISTORY = 1_000_000
 
 
 def status(log: Log, output: Output = Format.TABLE) -> None:
-    """The drains that are open now, what holds them, and the nodes that are due but wait.
+    """The drains that are open now, what holds them, the nodes that are due but wait, and holds and pauses.
 
     Example: `drainlog status --output json`
     """
@@ -50,6 +50,8 @@ def _print_status(report: "Status") -> None:
     if report.paused:
         paused = "everything" if "*" in report.paused else ", ".join(report.paused)
         say(f"Paused: {paused}. `drainlog resume` lifts a pause.", "yellow")
+    for pause in report.pauses:
+        say(f"{'Everything' if pause.name == '*' else f'Policy {pause.name}'} is paused {pause.text}.", "yellow")
     for schedule in report.schedules:
         say(f"Policy {schedule.policy}: {schedule.text}.")
     for stuck in report.stuck[:_LISTED]:
@@ -66,11 +68,15 @@ def _print_status(report: "Status") -> None:
             for d in report.drains
         ]
         print_table(("NODE", "REASON", "ACTOR", "PHASE", "AGE", "DEADLINE", "PODS"), rows)
+    _print_list(
+        "Asked for", [(d.node, age(d.started_at), f"by {who}") for d in report.drains if (who := request_text(d))]
+    )
     _print_list("Held", [(d.node, age(b.since), b.text) for d in report.drains for b in d.blockers])
     _print_list("Missing pods", [(m.node, age(m.since), m.text) for m in report.missing])
     _print_list(
         "Due, not drained", [(w.node, age(w.blocker.since), f"{w.reason}; {w.blocker.text}") for w in report.waiting]
     )
+    _print_list("On hold", [(hold.name, age(hold.since), hold.text) for hold in report.holds])
     _print_list("Cordoned", [(c.node, age(c.since), _cordon_text(c.adopt_at, now)) for c in report.cordoned])
 
 
@@ -119,7 +125,7 @@ def history(
     if output is Format.JSON:
         emit_json(drains[:limit])
     elif drains:
-        headings = ("ID", "STARTED", "NODE", "REASON", "ACTOR", "PHASE", "TOOK", "EVICTED", "FORCED")
+        headings = ("ID", "STARTED", "NODE", "REASON", "ACTOR", "PHASE", "TOOK", "EVICTED", "FORCED", "ASKED BY")
         print_table(headings, map(_history_row, drains[:limit]))
     else:
         say("No drain matches." if node or start or end or reason else "No node has been drained yet.")
@@ -133,7 +139,8 @@ def _history_row(drain: "Disruption") -> tuple[object, ...]:
     phase = f"{drain.phase} ({drain.end_cause})" if unusual else drain.phase
     began = format_second(to_instant(drain.started_at))
     took = between(drain.started_at, drain.ended_at) if drain.ended_at else None
-    return drain.id, began, drain.node, reason, drain.actor, phase, took, drain.evicted, drain.forced
+    asked = request_text(drain) or None
+    return drain.id, began, drain.node, reason, drain.actor, phase, took, drain.evicted, drain.forced, asked
 
 
 def explain(

@@ -5,35 +5,53 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from drainlog.cli.options import Kube
+from drainlog.cli.options import Kube, now
 from drainlog.cli.output import say
+from drainlog.cli.signing import ForOption, ReasonOption, end_of, parse_for
+from drainlog.errors import BadInput
 from drainlog.model import names
+from drainlog.model.units import format_instant
 
 NodeArgument = Annotated[str, Argument(metavar="NODE", help="The node's name.")]
 
 
 async def hold(
-    kube: Kube, node: NodeArgument, off: Annotated[bool, Option("--off", help="Lift the hold.")] = False
+    kube: Kube,
+    node: NodeArgument,
+    reason: ReasonOption = None,
+    for_: ForOption = None,
+    off: Annotated[bool, Option("--off", help="Lift the hold.")] = False,
 ) -> None:
     """Bar every action on a node, and cancel its drain unless that is already terminating the machine.
 
     It does not stop Karpenter, and says so if that is already deleting the node.
 
-    Example: `drainlog hold node-a`
+    Example: `drainlog hold node-a --for 2h --reason "debugging the kernel"`
     """
     from drainlog.cli.handed_over import beyond_a_hold
+    from drainlog.kube.signature import signature, unsigned
 
+    if off and (reason is not None or for_ is not None):
+        raise BadInput("--off cannot be combined with --reason or --for.")
+    length = parse_for(for_)
     async with kube.connect() as api:
         fact = await api.get_node(node.removeprefix("node/"))
         if off:
-            await api.annotate_node(fact.name, fact.uid, {names.HOLD: None})
+            await api.annotate_node(fact.name, fact.uid, {names.HOLD: None, **unsigned(names.HOLD)})
             say(f"{fact.name} is no longer on hold.")
             return
         # Alongside: the hold must not wait for a long list, and once it is set drainlog takes its deadline off.
         warning = asyncio.create_task(beyond_a_hold(api, fact))
         try:
-            await api.annotate_node(fact.name, fact.uid, {names.HOLD: "true"})
-            say(f"{fact.name} is on hold. Lift it with `drainlog hold {fact.name} --off`.")
+            signed, until = await signature(api, names.HOLD, reason), await end_of(api, length)
+            value = "true" if until is None else format_instant(until)
+            if fact.annotations.get(names.HOLD) == value:  # only a change takes a field from its manager
+                await api.annotate_node(fact.name, fact.uid, {names.HOLD: value.title(), **signed})
+            await api.annotate_node(fact.name, fact.uid, {names.HOLD: value, **signed})
+            end = "" if until is None else f" until {value}"
+            say(f"{fact.name} is on hold{end}. Lift it with `drainlog hold {fact.name} --off`.")
+            if fact.held_at(now()):
+                say(f"That replaces the hold by {fact.signatures[names.HOLD].text or 'someone unknown'}.")
             if text := await warning:
                 say(text)
         finally:

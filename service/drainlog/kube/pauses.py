@@ -1,24 +1,28 @@
 """The annotations that pause and resume, and the report on the leader's Lease of each policy's pause and rollout."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from heapq import nlargest
 from typing import NamedTuple
 
 import msgspec
 
 from drainlog.errors import Unreachable
-from drainlog.kube.answers import Rejected, Stored
+from drainlog.kube.answers import Rejected, clean
 from drainlog.kube.client import Api
 from drainlog.kube.lease import read_lease
 from drainlog.kube.outcomes import MAX_CONFLICT_ATTEMPTS
 from drainlog.kube.resources import member
-from drainlog.manifests.builtin import paused_names
+from drainlog.kube.signature import caller
+from drainlog.manifests import wire
+from drainlog.manifests.builtin import paused_names, pauses_in
+from drainlog.manifests.signatures import pause_lines
 from drainlog.model import names
 from drainlog.model.facts import Kind, NodeFact
 from drainlog.model.inputs import STUCK_AFTER
 from drainlog.model.notices import emergencies
 from drainlog.model.scheduling import Selector, selects
-from drainlog.model.units import MINUTE, Duration
+from drainlog.model.units import MINUTE, Duration, Instant, format_instant
 
 ABANDONED_AFTER: Duration = 2 * MINUTE  # more than any clock skew under which a leader acts
 RESUMES_KEPT = 100  # an entry has done its work once a leader has seen it
@@ -39,7 +43,7 @@ class PolicyReport(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 class PauseReport(msgspec.Struct):
-    listed: tuple[str, ...]  # the annotation, as the leader last saw it
+    listed: tuple[str, ...]  # the names in the annotation whose time is not up
     policies: list[PolicyReport]
     resumed: tuple[str, ...] = ()  # that annotation, likewise
     stuck_after: Duration = STUCK_AFTER
@@ -64,40 +68,57 @@ class Sighting(NamedTuple):
     recent: bool = False
 
 
-async def edit_pauses(api: Api, edit: Callable[[set[str]], set[str]]) -> set[str]:
-    """Changes the names that are paused, and returns those from before."""
-    return (await _edit(api, {names.PAUSED: edit}))[names.PAUSED]
+def _without(name: str, entries: set[str]) -> set[str]:
+    return {each for each in entries if each.partition("=")[0] != name}
+
+
+async def ask_to_pause(api: Api, name: str, until: Instant | None, reason: str | None) -> set[str]:
+    """Pauses the name, in place of any earlier pause of it. Returns the names that were listed."""
+    entry = name if until is None else f"{name}={format_instant(until)}"
+    line = "\t".join((entry, await caller(api), clean(reason or "")))
+    return await _edit(api, {names.PAUSED: lambda entries: _without(name, entries) | {entry}}, {entry: line})
+
+
+async def forget_pause(api: Api, name: str) -> None:
+    await _edit(api, {names.PAUSED: partial(_without, name)})
 
 
 async def ask_to_resume(api: Api, name: str, entry: str) -> set[str]:
-    """Lifts a pause, and adds the entry NAME=TIME that writes off missing pods. Returns the names that were paused."""
+    """Lifts a pause, and adds the entry NAME=TIME that writes off missing pods. Returns the names that were listed."""
 
-    def without(listed: set[str]) -> set[str]:
-        return set() if name == names.EVERYTHING else {each for each in listed if each.partition("=")[0] != name}
+    def without(entries: set[str]) -> set[str]:
+        return set() if name == names.EVERYTHING else _without(name, entries)
 
     def renewed(entries: set[str]) -> set[str]:
         return {*nlargest(RESUMES_KEPT - 1, without(entries), key=lambda each: each.partition("=")[2]), entry}
 
-    return (await _edit(api, {names.PAUSED: without, names.RESUMED: renewed}))[names.PAUSED]
+    return await _edit(api, {names.PAUSED: without, names.RESUMED: renewed})
 
 
 async def forget_resume(api: Api, entry: str) -> None:
     await _edit(api, {names.RESUMED: lambda entries: entries - {entry}})
 
 
-async def _edit(api: Api, edits: Mapping[str, Callable[[set[str]], set[str]]]) -> dict[str, set[str]]:
-    """Changes annotations that are lists, and returns them as they were. Starts over if someone else got in between."""
+async def _edit(
+    api: Api, edits: Mapping[str, Callable[[set[str]], set[str]]], signed: Mapping[str, str] = {}
+) -> set[str]:
+    """Changes annotations that are lists, and returns the names that were paused. Starts over after a conflict."""
     target = member(Kind.NAMESPACE, names.PAUSE_NAMESPACE)
     with api.explained():
         for _ in range(MAX_CONFLICT_ATTEMPTS):
-            metadata = (await api.get(target)).decode(Stored).metadata
-            before = {key: set(paused_names(metadata.annotations.get(key, ""))) for key in edits}
-            if (after := {key: edit(before[key]) for key, edit in edits.items()}) == before:
-                return before
-            annotations = {key: ",".join(sorted(listed)) or None for key, listed in after.items()}
+            metadata = (await api.get(target)).decode(wire.Managed).metadata
+            old, standing = metadata.annotations, pause_lines(metadata)
+            after = {key: sorted(edit(set(paused_names(old.get(key, ""))))) for key, edit in edits.items()}
+            new = {key: ",".join(entries) for key, entries in after.items()}
+            if names.PAUSED in edits:  # a signature that has ceased to count must not count again
+                lines = {**standing, **signed}
+                new[names.PAUSED + names.BY] = "\n".join(lines[each] for each in after[names.PAUSED] if each in lines)
+            if signed and not standing and new[names.PAUSED] == old.get(names.PAUSED):
+                new[names.PAUSED] += ","  # only a change takes a field from its manager
             try:
-                await api.patch(target, metadata.resource_version, {"annotations": annotations})
-                return before
+                if changed := {key: text or None for key, text in new.items() if text != old.get(key, "")}:
+                    await api.patch(target, metadata.resource_version, {"annotations": changed})
+                return set(pauses_in(old.get(names.PAUSED, "")))
             except Rejected as error:
                 if not error.status.conflict:
                     raise

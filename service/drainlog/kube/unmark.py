@@ -2,22 +2,28 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
+from time import time
 from typing import NamedTuple, TypeVar
 
-from drainlog.kube.answers import Rejected
+import msgspec
+
+from drainlog.kube.answers import Rejected, Stored
 from drainlog.kube.claims import read_claim, unshield_claim, write_deadline
-from drainlog.kube.client import Api
+from drainlog.kube.client import Api, node_fact
 from drainlog.kube.outcomes import outcome_of
 from drainlog.kube.reads import read_all
+from drainlog.kube.resources import member
+from drainlog.kube.signature import unsigned
 from drainlog.kube.surge import unsurge
 from drainlog.kube.writes import set_conditions, set_hook, set_marks
 from drainlog.model import names
 from drainlog.model.actions import SetConditions, SetHook, SetMarks, Unsurge, WriteDeadline
 from drainlog.model.claims import deadline_on
 from drainlog.model.decisions import Mark
-from drainlog.model.facts import NodeClaimFact, NodeFact, PodFact
+from drainlog.model.facts import Kind, NodeClaimFact, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import hooks_on, marks_on, progress_on
+from drainlog.model.units import SECOND
 
 _RULE = "unmark"
 _REQUESTS = (names.DRAIN, names.MAINTENANCE, names.MAINTAINED_BY, names.TERMINATE, names.HOLD)
@@ -36,7 +42,8 @@ class Cleaned(NamedTuple):
 async def unmark(api: Api, dry_run: bool) -> AsyncIterator[Cleaned]:
     try:
         # Listed first and cleaned after, since a long clean-up would outlast the list's continue token.
-        cleanings = [partial(_clean_node, api, node) async for node in read_all(api, NodeFact)]
+        nodes = [_read_node(bytes(item)) async for item in api.items(Kind.NODE)]
+        cleanings = [partial(_clean_node, api, *node) for node in nodes]
         cleanings += [partial(_clean_claim, api, claim) async for claim in read_all(api, NodeClaimFact)]
         for clean in cleanings:
             if (cleaned := await clean(dry_run)).marks or cleaned.requests:
@@ -67,7 +74,23 @@ async def _give_back(api: Api, pod: PodFact, dry_run: bool) -> Cleaned:
     return Cleaned(f"pod/{action.subject()}", [f"the surge from {pod.owner.name}"], _failures([outcome]), [], note)
 
 
-async def _clean_node(api: Api, node: NodeFact, dry_run: bool) -> Cleaned:
+def _read_node(body: bytes) -> tuple[NodeFact, list[str]]:
+    """Gives the node, and its annotations that have ceased to count: a hold whose time is up, and stale signatures."""
+    node, present = node_fact(body), msgspec.json.decode(body, type=Stored).metadata.annotations
+    spent = [names.HOLD] if node.held and not node.held_at(int(time() * SECOND)) else []
+    signed = {key for key, signature in node.signatures.items() if signature.signed or signature.reason}
+    stale = [key for request in names.SIGNED if request in spent or request not in signed for key in unsigned(request)]
+    return node, [key for key in spent + stale if key in present]
+
+
+async def _remove_spent(api: Api, name: str) -> Outcome:
+    reply = await api.get(target := member(Kind.NODE, name))
+    spent = dict.fromkeys(_read_node(reply.body)[1])
+    await api.patch(target, reply.decode(Stored).metadata.resource_version, {"annotations": spent})
+    return Outcome(Result.OK)
+
+
+async def _clean_node(api: Api, node: NodeFact, spent: list[str], dry_run: bool) -> Cleaned:
     marks, outcomes = marks_on(node), []
     found: list[str] = [*marks]
     if marks:
@@ -81,7 +104,10 @@ async def _clean_node(api: Api, node: NodeFact, dry_run: bool) -> Cleaned:
         found.append(f"the hook {hook}")
         unhooking = SetHook(node=node.name, node_uid=node.uid, rule=_RULE, hook=hook, on=False)
         outcomes.append(await _send(set_hook, api, unhooking, dry_run))
-    requests = [key for key in _REQUESTS if key in node.annotations]
+    if spent:
+        found += spent
+        outcomes.append(await _send(_remove_spent, api, node.name, dry_run))
+    requests = [key for key in _REQUESTS if key in node.annotations and key not in spent]
     return Cleaned(f"node/{node.name}", found, _failures(outcomes), requests)
 
 

@@ -140,6 +140,8 @@ def pod(obj: wire.Pod, flaws: Flaws) -> facts.PodFact:
     if flaws:
         if _lost(flaws, f"metadata.annotations.{names.DO_NOT_DISRUPT}"):
             annotations[names.DO_NOT_DISRUPT] = "true"
+        if any(flaw.endswith(f"annotations.{names.DISRUPT_WINDOW}") for flaw in flaws):
+            annotations[names.DISRUPT_WINDOW] = ""
         if _lost(flaws, "spec.tolerations"):
             # A toleration that lost its key would tolerate the drain, and the pod would die with its node.
             obj = replace(obj, spec=replace(spec, tolerations=()))
@@ -271,11 +273,19 @@ def paused_names(listed: str) -> tuple[str, ...]:
     return tuple(sorted({name[:MAX_ANNOTATION_CHARS] for name in listed.replace(",", " ").split()}))
 
 
+def pauses_in(listed: str) -> dict[str, tuple[str, Instant | None]]:
+    """For each name, its longest entry and when that ends. One whose end cannot be read has none."""
+    entries = [(entry, read_instant(entry.partition("=")[2])) for entry in paused_names(listed)]
+    entries.sort(key=lambda each: (each[1] is None, each[1]))
+    return {entry.partition("=")[0]: (entry, end) for entry, end in entries}
+
+
 def namespace(obj: wire.Object, flaws: Flaws) -> facts.NamespaceFact:
     meta = obj.metadata
     annotations = meta.annotations if meta.name == names.PAUSE_NAMESPACE else {}
-    paused, resumed = (paused_names(annotations.get(key, "")) for key in (names.PAUSED, names.RESUMED))
-    return facts.NamespaceFact(meta.uid, meta.name, meta.labels, paused, resumed)
+    pauses, resumed = pauses_in(annotations.get(names.PAUSED, "")), paused_names(annotations.get(names.RESUMED, ""))
+    ends = {name: end for name, (_, end) in pauses.items() if end is not None}
+    return facts.NamespaceFact(meta.uid, meta.name, meta.labels, tuple(sorted(pauses)), resumed, ends)
 
 
 def daemon_set(obj: wire.DaemonSet, flaws: Flaws) -> facts.DaemonSetFact:

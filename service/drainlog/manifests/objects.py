@@ -10,6 +10,7 @@ import msgspec
 
 from drainlog.manifests import builtin, policy, wire
 from drainlog.manifests.reshape import reshape
+from drainlog.manifests.signatures import managed, with_signatures
 from drainlog.manifests.syntax import MAX_DEPTH
 from drainlog.model.facts import Fact, Kind
 
@@ -72,6 +73,7 @@ _READERS: dict[Kind, tuple[type[wire.Object], Callable[[Any, builtin.Flaws], Fac
     Kind.KUBE_EVENT: (wire.Event, builtin.notice),
 }
 _DECODERS = {kind: msgspec.json.Decoder(shape).decode for kind, (shape, _) in _READERS.items()}
+_decode_managed = msgspec.json.Decoder(wire.Managed).decode
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)
 _encode = msgspec.json.Encoder().encode
 # Between them: a wrong shape, a null, bad UTF-8, half a surrogate pair, NUL and an integer past 64 bits.
@@ -81,7 +83,7 @@ _ODD = (msgspec.MsgspecError, ValueError, OverflowError, RecursionError)
 def decode_fact(kind: Kind, raw: bytes | msgspec.Raw) -> Fact | None:
     """The fact of one object's JSON. None if it is not recorded, or is not an object with a name."""
     try:
-        return _strict_fact(kind, _DECODERS[kind](raw))
+        return _strict_fact(kind, _DECODERS[kind](raw), lambda: _decode_managed(raw).metadata)
     except _ODD:
         pass
     text = bytes(raw).decode(errors="replace")
@@ -95,12 +97,12 @@ def decode_fact(kind: Kind, raw: bytes | msgspec.Raw) -> Fact | None:
 def fact_of(kind: Kind, obj: Mapping[str, Any]) -> Fact | None:
     """The fact of an object that is already parsed, or None as for `decode_fact`."""
     with suppress(*_ODD):
-        return _strict_fact(kind, msgspec.convert(obj, _READERS[kind][0]))
+        return _strict_fact(kind, msgspec.convert(obj, _READERS[kind][0]), lambda: managed(obj))
     return _lenient_fact(kind, obj)
 
 
-def _strict_fact(kind: Kind, obj: wire.Object) -> Fact | None:
-    fact = _READERS[kind][1](obj, ()) if obj.metadata.name else None
+def _strict_fact(kind: Kind, obj: wire.Object, metadata: Callable[[], wire.ManagedMeta]) -> Fact | None:
+    fact = with_signatures(_READERS[kind][1](obj, ()), metadata) if obj.metadata.name else None
     # Searching the small fact is quicker than cleaning each string, and hardly any object needs it.
     if b"\\u0000" in _encode(fact):
         raise ValueError("NUL in a string")
@@ -110,7 +112,8 @@ def _strict_fact(kind: Kind, obj: wire.Object) -> Fact | None:
 def _lenient_fact(kind: Kind, parsed: object) -> Fact | None:
     shape, read = _READERS[kind]
     obj, flaws = reshape(parsed, shape)
-    return read(obj, tuple(flaw.path for flaw in flaws)) if obj.metadata.name else None
+    fact = read(obj, tuple(flaw.path for flaw in flaws)) if obj.metadata.name else None
+    return with_signatures(fact, lambda: managed(parsed))
 
 
 def _shallow(text: str) -> str:

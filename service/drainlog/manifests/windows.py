@@ -1,18 +1,24 @@
-"""When a budget's schedule is in force."""
+"""When a budget's schedule is in force, and when a pod's window is open."""
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
+from itertools import islice
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
+from drainlog.manifests.builtin import MAX_ANNOTATION_CHARS
 from drainlog.manifests.reshape import shown, suggest
+from drainlog.model.inputs import PodWindow
 from drainlog.model.policy import Window
-from drainlog.model.units import Instant, to_datetime, to_instant
+from drainlog.model.units import DAY, MINUTE, Duration, Instant, parse_duration, to_datetime, to_instant
 
 MAX_CHAINED_FIRINGS = 1500  # more than a day of a schedule that fires every minute
 
+_FIRINGS_AHEAD = 60  # of a pod's window. It is renewed halfway, so at most every half hour
+_FAR_ENOUGH: Duration = 7 * DAY
 _MAX_SCHEDULE_CHARS = 512
 _MACROS = {
     "@yearly": "0 0 1 1 *",
@@ -63,6 +69,55 @@ def window_state(window: Window, now: Instant) -> tuple[bool, Instant | None]:
     return True, end
 
 
+def read_window(text: str) -> Window:
+    """Reads the annotation `drainlog.dev/disrupt-window`, or raises ValueError."""
+    words = text.split()
+    length = 1 if text.lstrip().startswith("@") else 5
+    if len(words) - length not in (1, 2) or len(text) >= MAX_ANNOTATION_CHARS:  # a fact keeps no more
+        raise ValueError("write a cron schedule, a duration and perhaps a time zone, like 0 2 * * * 4h Europe/Oslo")
+    schedule, (lasts, zone, *_) = " ".join(words[:length]), (*words[length:], "UTC")
+    if not fires(schedule):
+        raise ValueError(f"{shown(schedule)} names a date that does not exist")
+    duration = None
+    with suppress(ValueError):
+        duration = parse_duration(lasts)
+    if duration is None or duration < MINUTE:
+        raise ValueError(f"{shown(lasts)} is not a duration of a minute or more. Write it like 4h")
+    return Window(schedule, duration, check_time_zone(zone))
+
+
+def pod_window(namespace: str, text: str, now: Instant) -> PodWindow:
+    """Works out the openings from the present one on. Its effort is bounded, whatever the text."""
+    try:
+        window = read_window(text)
+    except ValueError as error:
+        return PodWindow(namespace, text, problem=str(error))
+    fired = _last_firing(window, now)
+    coming: list[Instant] = []
+    for at in islice(_firings(window, after=now), _FIRINGS_AHEAD):
+        coming.append(at)
+        if len(coming) > 2 and at > now + _FAR_ENOUGH:
+            break
+    openings: list[tuple[Instant, Instant]] = []
+    for at in fired + coming:
+        start = openings.pop()[0] if openings and at <= openings[-1][1] else at
+        openings.append((start, at + window.duration))
+    return PodWindow(namespace, text, tuple(openings), coming[len(coming) // 2] if coming else None)
+
+
+def _last_firing(window: Window, now: Instant) -> list[Instant]:
+    """The latest one, if it is still in force. It bisects, since a long duration may cover millions."""
+    last: list[Instant] = []
+    low, high = now - window.duration, now
+    while low < high:  # any later one is in (low, high]
+        middle = (low + high) // 2 if last and high - low > MINUTE else low
+        if (at := next(_firings(window, after=middle), now + 1)) <= now:
+            last, low = [at], at
+        else:
+            high = middle
+    return last
+
+
 def _firings(window: Window, after: Instant) -> Iterator[Instant]:
     expression = _expression(window.schedule)
     if expression is None:
@@ -73,6 +128,7 @@ def _firings(window: Window, after: Instant) -> Iterator[Instant]:
             yield instant
 
 
+@lru_cache(maxsize=256)
 def _expression(schedule: str) -> str | None:
     """Rewrites a schedule so that cronsim reads it as Karpenter does. None if it never fires."""
     text = schedule.strip().lower()

@@ -229,6 +229,31 @@ class ManagedFields(Wire, frozen=True):
     fields_v1: Fields = Fields()
 
 
+class MetaFields(Wire, frozen=True):
+    annotations: dict[str, Present] = msgspec.field(default={}, name="f:annotations")
+
+
+class AnnotationFields(Wire, frozen=True):
+    metadata: MetaFields = msgspec.field(default=MetaFields(), name="f:metadata")
+
+
+class ManagedAnnotations(Wire, frozen=True):
+    manager: str = ""
+    fields_v1: AnnotationFields = AnnotationFields()
+
+
+class ManagedMeta(Wire, frozen=True):
+    resource_version: str = ""
+    annotations: dict[str, str] = {}
+    managed_fields: tuple[ManagedAnnotations, ...] = ()
+
+
+class Managed(Wire, frozen=True):
+    """Any object, with who has set each of its annotations."""
+
+    metadata: ManagedMeta = ManagedMeta()
+
+
 class PodMeta(Meta, frozen=True):
     managed_fields: tuple[ManagedFields, ...] = ()
 

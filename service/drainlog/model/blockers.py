@@ -41,7 +41,19 @@ def _pdb(blocker: Blocker, node: str) -> Entry:
     return Entry(text, fix, wait)
 
 
+def _disrupt_window(blocker: Blocker) -> Entry:
+    figures, pod = blocker.figures, f"{blocker.namespace}/{blocker.pod}"
+    window = f"its {blocker.name} '{figures.get('window')}'"
+    if "flaw" in figures:
+        text = f"{window} cannot be used, so it is protected at all hours: {figures['flaw']}"
+        return Entry(text, f"mend {blocker.name} on {pod}, or take it off", Wait.FUTILE)
+    text = f"is closed, and next opens at {figures['opens']}" if "opens" in figures else "is not known to be open"
+    return Entry(f"{window} {text}", f"wait for the window, or take {blocker.name} off {pod}")
+
+
 def _do_not_disrupt(blocker: Blocker, node: str) -> Entry:
+    if blocker.name == names.DISRUPT_WINDOW:
+        return _disrupt_window(blocker)
     text = f"it has the {'label' if blocker.name == names.KEEP else 'annotation'} {blocker.name}"
     if "until" in blocker.figures:
         text += f" until {blocker.figures['until']}"

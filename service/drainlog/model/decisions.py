@@ -45,7 +45,9 @@ class Blocker(Value, frozen=True):
 
     @property
     def key(self) -> str:
-        return f"{self.kind}/{self.namespace}/{self.pod}/{self.name}"
+        """A pod that waits for another opening of its window waits for something else."""
+        key = f"{self.kind}/{self.namespace}/{self.pod}/{self.name}"
+        return f"{key}/{opening}" if (opening := self.figures.get("opens") or self.figures.get("flaw")) else key
 
 
 class Move(Value, frozen=True):

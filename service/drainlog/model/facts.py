@@ -79,6 +79,24 @@ def is_true(conditions: tuple[Condition, ...], name: str) -> bool:
     return (condition := find_condition(conditions, name)) is not None and condition.status == "True"
 
 
+class Signature(Value, frozen=True):
+    """Who has asked for something, and why."""
+
+    by: str = ""
+    reason: str = ""
+    signed: bool = False  # `by` is a Kubernetes user, and not just a field manager
+
+    @property
+    def columns(self) -> tuple[str | None, str | None, bool | None]:
+        return self.by or None, self.reason or None, self.signed if self.by else None
+
+    @property
+    def text(self) -> str:
+        """Anyone can name a field manager after a user, so one never reads like a user."""
+        who = self.by if self.signed or not self.by else f"the field manager {self.by}"
+        return f'{who} ("{self.reason}")' if self.reason else who
+
+
 class NodeFact(Fact, frozen=True):
     KIND = Kind.NODE
 
@@ -93,6 +111,7 @@ class NodeFact(Fact, frozen=True):
     provider_id: str = ""
     kubelet_version: str = ""
     conditions: tuple[Condition, ...] = ()  # sorted by type, here and on every other fact
+    signatures: dict[str, Signature] = {}  # by the annotation that makes the request
 
     def node_name(self) -> str:
         return self.name
@@ -335,6 +354,8 @@ class NamespaceFact(Fact, frozen=True):
     labels: dict[str, str] = {}
     paused: tuple[str, ...] = ()  # what `drainlog.dev/paused` names, on kube-system alone
     resumed: tuple[str, ...] = ()  # likewise the entries of `drainlog.dev/resumed`
+    paused_until: dict[str, Instant] = {}  # by name, like the next
+    signatures: dict[str, Signature] = {}
 
 
 class DaemonSetFact(NamespacedFact, frozen=True):

@@ -8,6 +8,7 @@ from drainlog.model.base import Event, Value
 from drainlog.model.decisions import Replacement
 from drainlog.model.facts import Condition, Fact, Kind
 from drainlog.model.policy import Mode, Reason, Window
+from drainlog.model.rows import HOLD
 from drainlog.model.units import MINUTE, Duration, Instant
 
 STUCK_AFTER: Duration = 15 * MINUTE  # the default of --stuck-after
@@ -146,6 +147,37 @@ class WindowChanged(Event, frozen=True):
     window: Window
     open: bool
     until: Instant | None = None  # when that changes next
+
+
+MOST_WINDOWS = 100  # different ones, on the pods of one namespace
+
+
+class PodWindow(Event, frozen=True):
+    """The next openings of a `drainlog.dev/disrupt-window`. Many come at once, so a busy schedule floods no log."""
+
+    TYPE = "pod.window"
+
+    namespace: str
+    window: str  # as it is written
+    openings: tuple[tuple[Instant, Instant], ...] = ()  # each from and until, in order
+    renew_at: Instant | None = None
+    problem: str = ""  # why it never opens
+
+
+class Lapsed(Event, frozen=True):
+    """The time of a hold or a pause is up."""
+
+    TYPE = "request.lapsed"
+
+    kind: str
+    name: str
+    expires_at: Instant | None
+
+    def node_name(self) -> str:
+        return self.name if self.kind == HOLD else ""
+
+    def subject(self) -> str:
+        return self.name
 
 
 class TurnCut(Event, frozen=True):

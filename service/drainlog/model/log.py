@@ -44,7 +44,7 @@ class Record(NamedTuple):
 # Every event that can be stored. One that is left out could be written, and never read back.
 _NAMED_BY_TYPE = (
     *(inputs.ControllerStarted, inputs.ClockSkew, inputs.WindowChanged, inputs.Answered, inputs.TurnCut),
-    *(inputs.Lifelines, inputs.LogRewound, inputs.LaunchesFound),
+    *(inputs.Lifelines, inputs.LogRewound, inputs.LaunchesFound, inputs.PodWindow, inputs.Lapsed),
     *(inputs.WatchLost, inputs.WatchSynced, inputs.WatchUnavailable),
     *(decisions.DrainStarted, decisions.DrainAttributed, decisions.DrainEscalated, decisions.DrainEnded),
     *(decisions.PhaseChanged, decisions.DeadlineSet, decisions.BlockerRaised, decisions.BlockerCleared),

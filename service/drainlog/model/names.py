@@ -22,7 +22,7 @@ MAINTENANCE = "drainlog.dev/maintenance"
 MAINTAINED_BY = "drainlog.dev/maintained-by"  # NAMESPACE/NAME of the node's pod that runs `drainlog maintain`
 INTERRUPT_AT = "drainlog.dev/interrupt-at"
 HOOK_PREFIX = "hook.drainlog.dev/"
-PAUSED = "drainlog.dev/paused"  # on the namespace below: names of policies, with commas, or * for everything
+PAUSED = "drainlog.dev/paused"  # on the namespace below: entries NAME or NAME=END, with commas. * is everything
 RESUMED = "drainlog.dev/resumed"  # there too: entries NAME=TIME. Each new one writes off that policy's missing pods
 PAUSE_NAMESPACE = "kube-system"
 EVERYTHING = "*"
@@ -30,12 +30,14 @@ TERMINATE = "drainlog.dev/terminate"
 IN_TURN = "drainlog.dev/in-turn"  # its drain by hand waits for a place
 FORCE = "drainlog.dev/force"  # a time. Its drain by hand evicts the pods with no owner that had been made by then
 HOLD = "drainlog.dev/hold"  # "true", or the time at which it ends
+SIGNED = (DRAIN, MAINTENANCE, HOLD)
 BY, WHY = "-by", "-reason"  # after the key of a request, those of its signature
 HOURLY_PRICE = "drainlog.dev/hourly-price"
 OWNS_DO_NOT_DISRUPT = "drainlog.dev/owns-do-not-disrupt"
 OWNS_CORDON = "drainlog.dev/owns-cordon"
 OWNS_SCALE_DOWN_DISABLED = "drainlog.dev/owns-scale-down-disabled"
 ON_DRAIN = "drainlog.dev/on-drain"
+DISRUPT_WINDOW = "drainlog.dev/disrupt-window"
 DETACHED_FROM = "drainlog.dev/detached-from"  # on a pod that is being surged: NAME/UID of its ReplicaSet
 OWNS_DEADLINE = "drainlog.dev/owns-deadline"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
@@ -81,7 +83,7 @@ KARPENTER_FINALIZER = "karpenter.sh/termination"
 DRAINLOG = "drainlog"  # as an actor, a field manager and the value of the load-balancer label
 
 # No other annotation reaches the log: they are free text, and often hold whole manifests or secrets.
-POD_ANNOTATIONS = frozenset({DO_NOT_DISRUPT, DO_NOT_EVICT, SAFE_TO_EVICT, DELETION_COST, ON_DRAIN})
+POD_ANNOTATIONS = frozenset({DO_NOT_DISRUPT, DO_NOT_EVICT, SAFE_TO_EVICT, DELETION_COST, ON_DRAIN, DISRUPT_WINDOW})
 NODE_ANNOTATIONS = frozenset(
     {
         DRAIN,

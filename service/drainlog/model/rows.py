@@ -15,6 +15,11 @@ NodeName = Annotated[str, "The node's name."]
 Since = Annotated[Timestamp, "When the interval began."]
 Until = Annotated[Timestamp | None, "When it ended. NULL while it lasts."]
 OpenedBy = Annotated[int, "The position of the event that opened the interval."]
+RequestedBy = Annotated[str | None, "Who asked for it: a Kubernetes user, or else the annotation's field manager."]
+RequestReason = Annotated[str | None, "The text that they gave with --reason."]
+RequestSigned = Annotated[bool | None, "Whether requested_by is a user. A client may give its field manager any name."]
+
+HOLD, PAUSE = "hold", "pause"
 
 
 class Row(msgspec.Struct, gc=False):
@@ -53,6 +58,9 @@ class DrainStateRow(Row, _Drain):
     pods_waiting: Annotated[int, "How many pods the drain still awaits."]
     pods_blocking: Annotated[int, "How many pods are held by a blocker."]
     daemon_pods_waiting: Annotated[int, "How many of the awaited pods are a DaemonSet's."]
+    requested_by: RequestedBy = None
+    request_reason: RequestReason = None
+    request_signed: RequestSigned = None
 
 
 class NodeActivityRow(Row):
@@ -128,6 +136,23 @@ class DrainRow(Row, _Drain):
     hourly_saving: Annotated[Money | None, "What the drain was expected to save per hour."]
     policy_uid: Annotated[str | None, "The policy's UID in policy_history."]
     nodeclaim: Annotated[str | None, "The name of the node's NodeClaim, if it has one."]
+    requested_by: RequestedBy = None
+    request_reason: RequestReason = None
+    request_signed: RequestSigned = None
+
+
+class StopRow(Row):
+    TABLE = "holds_and_pauses"
+    KEY = ("kind", "name", "since")
+
+    kind: Annotated[str, "hold or pause."]
+    name: Annotated[str, "The node's name or the policy's. * for a pause of everything."]
+    since: Since
+    until: Until = None
+    expires_at: Annotated[Timestamp | None, "When it lifts itself, if it does."] = None
+    requested_by: RequestedBy = None
+    request_reason: RequestReason = None
+    request_signed: RequestSigned = None
 
 
 class PodDisruptionRow(Row):

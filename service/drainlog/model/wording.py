@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from string import Formatter
+from typing import Protocol
 
 from drainlog.model.decisions import Evidence, Phase
+from drainlog.model.facts import Signature
 from drainlog.model.policy import Window
+from drainlog.model.rows import StopRow
 from drainlog.model.units import (
     DAY,
     HOUR,
@@ -15,6 +18,7 @@ from drainlog.model.units import (
     Duration,
     Instant,
     format_instant,
+    format_second,
     parse_duration,
     to_instant,
 )
@@ -57,6 +61,22 @@ def roughly(duration: Duration) -> str:
 
 def between(start: datetime, end: datetime) -> str:
     return roughly(to_instant(end) - to_instant(start))
+
+
+class Requested(Protocol):
+    requested_by: str | None
+    request_reason: str | None
+    request_signed: bool | None
+
+
+def request_text(row: Requested) -> str:
+    return Signature(row.requested_by or "", row.request_reason or "", bool(row.request_signed)).text
+
+
+def stop_text(row: StopRow) -> str:
+    """Words a hold or a pause, to follow "on hold" or "paused"."""
+    end = "it is lifted" if row.expires_at is None else format_second(row.expires_at)
+    return f"by {request_text(row) or 'someone unknown'}, until {end}"
 
 
 def other_leader_text(other: str) -> str:

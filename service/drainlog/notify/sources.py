@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
+from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlencode
 
@@ -14,21 +15,24 @@ from drainlog.model.actions import AnnounceOutage
 from drainlog.model.blockers import blocker_of, blocker_text, describe, held_text, importance
 from drainlog.model.decisions import Blocker, Stage
 from drainlog.model.inputs import REWOUND
+from drainlog.model.names import EVERYTHING
 from drainlog.model.outlook import DrainOutlook, Outage, Outlook, PodOutlook, StoppedRollout
-from drainlog.model.rows import BlockerRow, StallRow
+from drainlog.model.rows import HOLD, PAUSE, BlockerRow, DrainStateRow, StallRow, StopRow
 from drainlog.model.storable import clean, indexable
 from drainlog.model.units import MINUTE, Duration, Instant, format_instant, to_datetime, to_instant
-from drainlog.model.wording import count, printable, rewound_text, roughly
+from drainlog.model.wording import Requested, count, printable, request_text, rewound_text, roughly, stop_text
 from drainlog.notify.notification import Kind, Notification
 from drainlog.state.shortfalls import AFTERMATH, ZERO_READY
 from drainlog.store import schema
 from drainlog.store.database import Connection
 from drainlog.store.selects import fetch
+from drainlog.store.tables import read_rows
 
 # A pod that may yet leave by itself is warned of once its drain has run this long, or for half of the pod's time.
 PATIENCE: Duration = 5 * MINUTE
 MAX_TEXT_CHARS = 1500
 _NAMED_BLOCKERS = 3
+_OF_A_DRAIN = schema.drains.c["policy", "reason", "requested_by", "request_reason", "request_signed"]
 _TOLD_AT_ONCE = ("second-blow",)  # a deadline is not being kept
 
 
@@ -49,6 +53,8 @@ class View:
 class Sources:
     def __init__(self, cluster: str, stuck_after: Duration) -> None:
         self._cluster, self._stuck_after = cluster, stuck_after
+        self._asked: dict[int, str] = {}  # by open drain
+        self._stops: list[StopRow] = []
 
     def lasting(self, view: View, now: Instant) -> Iterator[Notification]:
         stalls = {row.disruption_id: row for row in view.latest.stalls}
@@ -68,6 +74,10 @@ class Sources:
             yield self._paused("", "*", now, None)
 
     async def recorded(self, conn: Connection, since: Instant) -> list[Notification]:
+        """Call it before `lasting`, for which it reads who has asked for what."""
+        self._asked = {row.id: _asked(row) for row in await read_rows(conn, self._cluster, DrainStateRow)}
+        self._stops = await read_rows(conn, self._cluster, StopRow, kind=PAUSE)
+        self._stops += await read_rows(conn, self._cluster, StopRow, kind=HOLD, until=None)
         return [
             *await self._announced(conn, since),
             *await self._forced(conn, since),
@@ -104,7 +114,7 @@ class Sources:
         pods, drains = schema.pod_disruptions.c, schema.drains.c
         workloads = literal(sorted({clean(outage.workload) for outage in outages}), ARRAY(schema.TEXT))
         statement = (
-            select(schema.pod_disruptions, drains.policy, drains.reason)
+            select(schema.pod_disruptions, *_OF_A_DRAIN)
             .outerjoin(schema.drains, and_(drains.cluster == pods.cluster, drains.id == pods.disruption_id))
             .where(pods.cluster == self._cluster, pods.workload == any_(workloads))
             .where(pods.at >= to_datetime(min(outage.since for outage in outages) - AFTERMATH))
@@ -120,7 +130,7 @@ class Sources:
             node, policy = row["node"], row["policy"]
             why = f"Its pod {row['pod']} left node {node} at {format_instant(to_instant(row['at']))}"
             why += f" ({row['method']}, by {row['actor']})."
-            why += f" The drain's reason is {row['reason']}." if row["reason"] else ""
+            why += _drain_text(row)
         if row and row["replacement_pod"] and until is None:
             where = f"is on node {row['replacement_node']}" if row["replacement_node"] else "has no node"
             why += f" Its successor {row['replacement_pod']} {where}."
@@ -166,7 +176,7 @@ class Sources:
     ) -> Notification:
         why = (
             f"No second pod can stand in for it, since {pod.unavoidable}. It is evicted once its successor has room, "
-            "and the outage lasts until that is Ready."
+            f"and the outage lasts until that is Ready.{self._asked.get(drain, '')}"
         )
         return self._new(
             Kind.OUTAGE_AHEAD,
@@ -202,10 +212,20 @@ class Sources:
         given = {name: value for name, value in {**values, "cluster": self._cluster}.items() if value}
         return f"{path}?{urlencode(given, safe=':/', errors='replace')}"
 
+    def _started(self, drain: DrainOutlook) -> str:
+        return f"The drain was started by {drain.actor}, for the reason {drain.reason}.{self._asked.get(drain.id, '')}"
+
+    def _stopped_by(self, kind: str, names: tuple[str, ...], since: Instant = 0, until: Instant | None = None) -> str:
+        """Says who has asked for the latest hold or pause that lasts, or that began in a span that is over."""
+        rows = [row for row in self._stops if row.kind == kind and row.name in names]
+        rows = [row for row in rows if (row.until is None if until is None else since <= row.since < until)]
+        row = max(rows, key=lambda row: row.since, default=None)
+        return f"The {kind} was asked for {stop_text(row)}. " if row else ""
+
     def _waiting(self, row: StallRow, now: Instant) -> Notification:
         nodes = f"Node {row.node}" + (f" and {row.nodes - 1:,} more have" if row.nodes > 1 else " has")
         why = f"It is due for the reason {row.reason}. " if row.reason else ""
-        why += _explained([blocker_of(row, now)], row.node)
+        why += self._stopped_by(HOLD, (row.node,)) + _explained([blocker_of(row, now)], row.node)
         texts = f"{nodes} made no progress since {format_instant(row.since)}", why
         key, link = f"{row.policy_uid}/{row.key}", self._link("/explain", subject=f"node/{row.node}")
         return self._new(
@@ -234,7 +254,7 @@ class Sources:
             yield self._new(
                 Kind.STUCK,
                 f"{drain.id}/{workload or namespace}{urgent and '/'}{urgent}",
-                (summary, f"{_started(drain.actor, drain.reason)} {deadline} {why}"),
+                (summary, f"{self._started(drain)} {deadline} {why}"),
                 self._link(f"/drains/{drain.id}"),
                 since,
                 namespace=namespace,
@@ -252,7 +272,7 @@ class Sources:
             if not forecast.held and now < began + min(PATIENCE, (forecast.at - began) // 2):
                 continue
             at, name = format_instant(forecast.at), f"{pod.namespace}/{pod.name}"
-            why = f"It {drain.warning(forecast)} {_started(drain.actor, drain.reason)} {_holding(drain, pod, now)}"
+            why = f"It {drain.warning(forecast)} {self._started(drain)} {_holding(drain, pod, now)}"
             yield self._new(
                 Kind.WILL_BE_FORCED,
                 f"{pod.uid}/{at}",
@@ -269,13 +289,14 @@ class Sources:
 
     def _stopped(self, rollout: StoppedRollout, now: Instant) -> Notification:
         why = f"It has drained {count(rollout.done, 'node')}, with {rollout.waiting:,} to go. "
+        why += self._stopped_by(HOLD, (rollout.node,))
         why += _explained([rollout.blocker], rollout.node) if rollout.blocker else "`drainlog rollout status` says why."
         texts = f"The rollout of policy {rollout.policy} has stopped", why
         link = self._link("/rollouts", policy=rollout.policy)
         return self._new(Kind.ROLLOUT_STOPPED, str(rollout.id), texts, link, now, policy=rollout.policy)
 
     def _paused(self, policy: str, key: str, since: Instant, until: Instant | None) -> Notification:
-        why = (
+        why = self._stopped_by(PAUSE, (policy, EVERYTHING), since, until) + (
             "Nothing is started, evicted, forced or terminated, except for a cloud's interruptions, and deadlines "
             "move by the time paused. To go on, run `drainlog resume`, or take paused: true out of the policy."
         )
@@ -285,7 +306,7 @@ class Sources:
     async def _forced(self, conn: Connection, since: Instant) -> list[Notification]:
         pods, drains, decisions = schema.pod_disruptions.c, schema.drains.c, schema.decisions.c
         statement = (
-            select(schema.pod_disruptions, drains.policy, drains.reason, drains.deadline, drains.deadline_source)
+            select(schema.pod_disruptions, *_OF_A_DRAIN, drains.deadline, drains.deadline_source)
             .outerjoin(schema.drains, and_(drains.cluster == pods.cluster, drains.id == pods.disruption_id))
             .where(pods.cluster == self._cluster, or_(pods.method == "forced", pods.overrode.is_not(None)))
         )
@@ -307,8 +328,7 @@ class Sources:
         if row["grace_seconds"] is not None:
             why += f", with {row['grace_seconds']}s of grace"
         why += f", overriding {row['overrode'].replace(',', ' and ')}." if row["overrode"] else "."
-        if row["reason"]:
-            why += f" The drain's reason is {row['reason']}."
+        why += _drain_text(row)
         if row["deadline"]:
             why += f" Its deadline is {format_instant(to_instant(row['deadline']))}, from {row['deadline_source']}."
         texts = f"Pod {name} was forced off node {row['node']} at {format_instant(at)}", why
@@ -361,8 +381,12 @@ class Sources:
         return found
 
 
-def _started(actor: str, reason: str) -> str:
-    return f"The drain was started by {actor}, for the reason {reason}."
+def _asked(row: Requested) -> str:
+    return f" It was asked for by {request_text(row)}." if row.requested_by else ""
+
+
+def _drain_text(row: dict[str, Any]) -> str:
+    return f" The drain's reason is {row['reason']}.{_asked(SimpleNamespace(**row))}" if row["reason"] else ""
 
 
 def _holding(drain: DrainOutlook, pod: PodOutlook, now: Instant) -> str:

@@ -47,7 +47,7 @@ def still_wanted(state: State, action: a.Action) -> bool:
         return state.current
     if not isinstance(action, a.NodeAction) or not (node := state.node(action.node, action.node_uid)):
         return False
-    if node.fact.held or node.paused or (drain := node.drain) is None or drain.id != action.drain:
+    if node.held or node.paused or (drain := node.drain) is None or drain.id != action.drain:
         return False
     try:
         ours = drain.own or drain.guard.on or (isinstance(action, a.Surge) and follows_pod_rules(node))

@@ -12,7 +12,9 @@ from drainlog.model.inputs import (
     Answered,
     ConditionChanged,
     Input,
+    Lapsed,
     Listed,
+    PodWindow,
     Rechecked,
     Removed,
     WatchLost,
@@ -61,6 +63,12 @@ def diff_input(state: State, item: Input) -> Iterator[Event]:
             and dict(stored.clock.windows_until).get(item.window) == item.until
         ):
             pass
+        case Lapsed():
+            if (row := stored.stops.get(f"{item.kind}/{item.name}")) and row.expires_at == item.expires_at:
+                yield item
+        case PodWindow():
+            if (used := stored.clock.pod_windows.get(item.namespace, {}).get(item.window)) and used.known != item:
+                yield item
         case _:
             yield item
 

@@ -25,7 +25,7 @@ from drainlog.state import (
     surges,
 )
 from drainlog.state.cluster import State
-from drainlog.state.objects import note_taint
+from drainlog.state.objects import REQUESTS, note_taint
 from drainlog.state.persistent import Breakers
 from drainlog.state.policies import price_of
 from drainlog.state.projection import drain_row
@@ -99,6 +99,7 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
     )
     if drain.reason == Reason.EMPTY:
         _note_saving(drain)
+    _note_signature(node, drain)
     _end_deferral(state, node, at)
     plans.drain_started(state, node, decision)
     found.take_up(state, node, drain, at)
@@ -111,6 +112,12 @@ def _started(state: State, node: Node, position: int, at: Instant, decision: d.D
         state.touch_pool(node.policy.uid)
         breakers.drift_began = at if breakers.drift_began is None else breakers.drift_began
     _phase_entered(state, node, at)
+
+
+def _note_signature(node: Node, drain: Drain) -> None:
+    for reason in drain.reasons:
+        if drain.own and not drain.signature.by and reason in REQUESTS:
+            drain.signature = node.fact.signatures.get(REQUESTS[reason], drain.signature)
 
 
 def _note_saving(drain: Drain) -> None:
@@ -174,6 +181,7 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
                 drain.deadline.lost.pop(reason, None)
                 drain.deadline.stopped.pop(reason, None)
             drain.extra_reasons, drain.enforced = decision.extra_reasons, decision.enforced
+            _note_signature(node, drain)
         case d.GroupCleared():
             drain.machines.group, drain.machines.cleared_at = decision.group, at
             state.queue.notify(Topic.NODES)

@@ -14,9 +14,11 @@ from drainlog.model.inputs import (
     ClockSkew,
     ConditionChanged,
     ControllerStarted,
+    Lapsed,
     LaunchesFound,
     Lifelines,
     LogRewound,
+    PodWindow,
     Removed,
     TurnCut,
     WatchEvent,
@@ -38,6 +40,7 @@ from drainlog.state import (
     membership,
     objects,
     plans,
+    pod_windows,
     pods,
     shortfalls,
     sold_out,
@@ -68,6 +71,10 @@ def apply(state: State, entry: Entry) -> None:
         plans.made(state, at, event, plans.NODES_PER_SECOND)
     elif isinstance(event, Answered):
         drains.answered(state, at, event)
+    elif isinstance(event, PodWindow):
+        pod_windows.worked_out(state, event)
+    elif isinstance(event, Lapsed):
+        objects.lapsed(state, event, at)
     elif not isinstance(event, TurnCut):
         _surroundings_changed(state, position, at, event)
         state.review_everything()

@@ -22,9 +22,10 @@ from drainlog.model.facts import (
     PolicyFact,
     find_condition,
 )
-from drainlog.model.inputs import ConditionChanged, Removed
+from drainlog.model.inputs import ConditionChanged, Lapsed, Removed
 from drainlog.model.marks import marks_on, set_by_others
 from drainlog.model.policy import Reason
+from drainlog.model.rows import HOLD
 from drainlog.model.units import Instant
 from drainlog.state import (
     cooldowns,
@@ -37,12 +38,14 @@ from drainlog.state import (
     pods,
     shortfalls,
     sold_out,
+    stops,
     surges,
 )
 from drainlog.state.cluster import State
 from drainlog.state.queue import Topic
 from drainlog.state.records import Node
 
+REQUESTS: dict[str, str] = {Reason.MANUAL: names.DRAIN, Reason.MAINTENANCE: names.MAINTENANCE}
 _TYPE = attrgetter("type")
 
 
@@ -148,7 +151,7 @@ def _note_requests(node: Node, fact: NodeFact, at: Instant) -> None:
     if node.drain is None:
         return
     deadline = node.drain.deadline
-    for reason, key in ((Reason.MANUAL, names.DRAIN), (Reason.MAINTENANCE, names.MAINTENANCE)):
+    for reason, key in REQUESTS.items():
         if fact.annotations.get(key) != node.fact.annotations.get(key):
             deadline.asked_at[reason] = deadline.stopped.get(reason, at) - deadline.lost.get(reason, 0)
 
@@ -189,6 +192,7 @@ def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
 
 def _node_touched(state: State, node: Node, at: Instant) -> None:
     drifted = node.drifted_since is not None
+    stops.note_hold(state, node, at)
     membership.file_node(state, node)
     membership.date_changes(node, at)
     if drifted and node.drain and node.drain.policy_uid == node.policy.uid:
@@ -236,15 +240,28 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
         case _:
             if isinstance(fact, NamespaceFact):
                 state.queue.notify(Topic.NAMESPACE, fact.name)
-                if new and fact.name == names.PAUSE_NAMESPACE and fact.paused != state.stored.pools.paused:
-                    state.stored.pools.paused = fact.paused
-                    membership.policies_changed(state, at)
+                if new and fact.name == names.PAUSE_NAMESPACE:
+                    _set_paused(state, stops.note_pauses(state, fact, at), at)
                 if new and fact.name == names.PAUSE_NAMESPACE and fact.resumed != state.stored.pools.resumed:
                     missing.resumed(state, fact.resumed)
             state.room_changed()
             state.queue.notify(Topic.VOLUMES)
             for place in state.index.local_volumes.take_changes():
                 state.queue.notify(Topic.LOCAL_VOLUMES, place)
+
+
+def _set_paused(state: State, paused: tuple[str, ...], at: Instant) -> None:
+    if paused != state.stored.pools.paused:
+        state.stored.pools.paused = paused
+        membership.policies_changed(state, at)
+
+
+def lapsed(state: State, event: Lapsed, at: Instant) -> None:
+    if event.kind != HOLD:
+        stops.note(state, event.kind, event.name, None, None, at)
+        _set_paused(state, tuple(name for name in state.stored.pools.paused if name != event.name), at)
+    elif node := state.nodes.get(event.name):
+        _node_touched(state, node, at)
 
 
 def _pdb_changed(state: State, versions: list[PdbFact]) -> None:

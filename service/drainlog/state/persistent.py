@@ -7,7 +7,7 @@ from drainlog.model.decisions import CircuitBreaker, Stall
 from drainlog.model.facts import Kind, NodeClaimFact
 from drainlog.model.inputs import STUCK_AFTER, LaunchingDrain, Lifelines
 from drainlog.model.policy import Mode, Window
-from drainlog.model.rows import PolicyHistoryRow, ShortfallRow, WatchGapRow
+from drainlog.model.rows import PolicyHistoryRow, ShortfallRow, StopRow, WatchGapRow
 from drainlog.model.units import Duration, Instant
 from drainlog.state.records import (
     Attempt,
@@ -20,6 +20,7 @@ from drainlog.state.records import (
     Remembered,
     RolloutState,
     SoldOut,
+    UsedWindow,
 )
 
 
@@ -63,6 +64,7 @@ class Clock(Remembered):
     skew: Duration = 0
     windows: list[tuple[Window, bool]] = []
     windows_until: list[tuple[Window, Instant]] = []  # when each opens or closes next
+    pod_windows: dict[str, dict[str, UsedWindow]] = {}  # by namespace and text, the oldest first
 
 
 class OfPods(Remembered):
@@ -115,6 +117,7 @@ class PersistentState(Remembered):
     room_version: int = 0  # counts the changes that bear on where pods fit
     room_changed_at: Instant = 0
     attempts: dict[str, dict[str, Attempt]] = {}  # by target, then slot
+    stops: dict[str, StopRow] = {}  # the holds and pauses that are in force, by kind and name
     leader: Leader = field(default_factory=Leader)
     watches: Watches = field(default_factory=Watches)
     clock: Clock = field(default_factory=Clock)

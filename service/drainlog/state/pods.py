@@ -5,7 +5,7 @@ from bisect import insort
 from drainlog.model.actions import Evict
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.units import HOUR, SECOND, Duration, Instant
-from drainlog.state import displaced, rollouts, shortfalls, surges
+from drainlog.state import displaced, pod_windows, rollouts, shortfalls, surges
 from drainlog.state.cluster import MAX_CLOCK_SKEW, State
 from drainlog.state.queue import Topic
 from drainlog.state.workloads import daemons_of, readiness_since
@@ -41,6 +41,7 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
         displaced.pod_created(state, pod)
     if old is None or _footprint(old) != _footprint(pod):
         state.room_changed()
+    pod_windows.pod_changed(state, pod.namespace, old, pod)
     if old and old.node != pod.node:
         state.touch(old.node)
     pod_touched(state, pod, at)
@@ -112,6 +113,7 @@ def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
     elif not pod.terminal and _ran_briefly(state, pod, state.stored.pods.terminating_at.get(pod.uid, at)):
         state.outbox.nodes[pod.node] = None
     displaced.pod_gone(state, pod, at)
+    pod_windows.pod_changed(state, pod.namespace, pod, None)
     rollouts.pod_changed(state, pod, True, at)
     stored = state.stored
     for by_pod in (stored.pods.bound_at, stored.pods.terminating_at, stored.pods.first_grace, stored.attempts):

@@ -93,6 +93,7 @@ def _first_columns(node: Node, drain: Drain) -> tuple[int, str, str | None, str,
 
 
 def drain_row(node: Node, drain: Drain) -> DrainRow:
+    by, reason, signed = drain.signature.columns
     return DrainRow(
         *_first_columns(node, drain),
         node_uid=node.uid,
@@ -103,6 +104,9 @@ def drain_row(node: Node, drain: Drain) -> DrainRow:
         hourly_saving=drain.machines.saving or None,
         policy_uid=drain.policy_uid or None,
         nodeclaim=claim.name if (claim := node.claim or node.former_claim) else None,
+        requested_by=by,
+        request_reason=reason,
+        request_signed=signed,
     )
 
 
@@ -112,7 +116,8 @@ def drain_state_row(state: State, node: Node, drain: Drain) -> DrainStateRow:
     waiting = [pod for pod in pods if state.awaits(pod, ctx) and not drain.leaves(pod)]
     return DrainStateRow(
         *_first_columns(node, drain),
-        pods_waiting=len(waiting),
-        pods_blocking=len({(row.namespace, row.pod) for row in drain.blockers.values() if row.pod}),
-        daemon_pods_waiting=sum(pod.daemon for pod in waiting),
+        len(waiting),
+        len({(row.namespace, row.pod) for row in drain.blockers.values() if row.pod}),
+        sum(pod.daemon for pod in waiting),
+        *drain.signature.columns,
     )

@@ -28,6 +28,7 @@ class Topic(StrEnum):
     MOVED = auto()  # by workload: consolidation moved one of its pods
     WORKLOAD = auto()  # by workload: which of its pods are Ready or on their way out or missing, and its controller
     NAMESPACE = auto()  # by name
+    WINDOW = auto()  # by namespace and text: when a window of its pods is open
     KUBE_EVENT = auto()  # by the name of what it is about
 
 

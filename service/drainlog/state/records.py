@@ -4,9 +4,9 @@ from msgspec import Struct, field
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Move, Phase, Replacement, RolloutProgress, Stage
-from drainlog.model.facts import Condition, NodeClaimFact, NodeFact, PodFact
+from drainlog.model.facts import Condition, NodeClaimFact, NodeFact, PodFact, Signature
 from drainlog.model.flags import read_flag
-from drainlog.model.inputs import Outcome, Result
+from drainlog.model.inputs import Outcome, PodWindow, Result
 from drainlog.model.notices import Notice, notice_of, unreadable
 from drainlog.model.policy import Mode, Offering, Provider, Reason, Settings
 from drainlog.model.rows import BlockerRow, DeferralRow, PodDisruptionRow
@@ -144,6 +144,7 @@ class Drain(Remembered, kw_only=True):
     policy: str
     policy_uid: str
     policy_title: str = ""
+    signature: Signature = Signature()  # of the first request by hand that it serves
 
     phase: Phase
     blockers: dict[str, BlockerRow] = {}
@@ -190,6 +191,7 @@ class Node(Remembered):
     backoff_count: int = field(default=0, name="setbacks")
     left_alone_until: Instant = 0
     dismissed: str | None = None
+    hold_lapsed: bool = False  # it still has the annotation, whose time is up
     cordoned_since: Instant | None = None
     conditions_seen: dict[str, Instant] = {}  # by type: when it last changed, by drainlog's clock
     notices_seen: dict[str, Instant] = {}  # by key: when each of its urgent notices appeared
@@ -268,6 +270,10 @@ class Node(Remembered):
         return self.policy.mode is Mode.MANAGE and self.interrupted
 
     @property
+    def held(self) -> bool:
+        return self.fact.held and not self.hold_lapsed
+
+    @property
     def paused(self) -> bool:
         """Whether a pause holds it. The cloud does not wait for one."""
         return self.policy.settings.paused and not self.hurried
@@ -275,7 +281,7 @@ class Node(Remembered):
     @property
     def guardable(self) -> bool:
         """Whether it is being deleted, and drainlog may see to it that this ends on time."""
-        return self.deleting and self.policy.mode is not Mode.OBSERVE and not (self.paused or self.fact.held)
+        return self.deleting and self.policy.mode is not Mode.OBSERVE and not (self.paused or self.held)
 
     def counts_under(self, drain: Drain) -> str:
         """The title of the policy whose limits the drain's harm counts against. One that has gone may come back."""
@@ -285,6 +291,11 @@ class Node(Remembered):
         """When drainlog saw the condition change, if it did. Otherwise it takes the node's word."""
         stated = self.fact.created if condition.since is None else condition.since
         return self.conditions_seen.get(condition.type, stated)
+
+
+class UsedWindow(Remembered):
+    pods: int = 0
+    known: PodWindow | None = None
 
 
 class Cooldown(Remembered):

@@ -31,6 +31,7 @@ _COVERED = {
     "watch_gaps": f"position > after OR {_LASTED}",
     "policy_history": _LASTED,
     "shortfalls": _LASTED,
+    "holds_and_pauses": _LASTED,
 }
 
 

@@ -58,6 +58,7 @@ def held_rows(state: State) -> list[Row | Deletion]:
         *memory.watches.stale.values(),
         *memory.pools.policy_rows.values(),
         *memory.workloads.shortfalls.values(),
+        *memory.stops.values(),
         *missing_rows(state),
         *stall_rows(state),
     ]

@@ -161,6 +161,10 @@ missing_pods = _projection(
 
 stalls = _projection(rows.StallRow, "One row per thing that is due, and has made no progress for --stuck-after.")
 
+holds_and_pauses = _projection(
+    rows.StopRow, "One row per interval in which a node was on hold, or drainlog pause was in force."
+)
+
 blockers = _projection(
     rows.BlockerRow,
     "One row per interval in which something held up a drain.",
@@ -207,11 +211,15 @@ notification_cursors = _table(
 # Kept apart from `metadata`, which would create a view as a table.
 views = MetaData(schema="drainlog")
 
+_copied = [Column(column.name, column.type, comment=column.comment) for column in drains.columns]
+_request = drains.columns.keys().index("requested_by")  # a view can gain columns only at its end
+
 disruptions = Table(
     "disruptions",
     views,
-    *(Column(column.name, column.type, comment=column.comment) for column in drains.columns),
+    *_copied[:_request],
     Column("evicted", INT, comment="How many of its pods were evicted."),
     Column("forced", INT, comment="How many of its pods were deleted directly."),
+    *_copied[_request:],
     comment="One row per drain, open or ended, with counts of its pods.",
 )

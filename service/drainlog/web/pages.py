@@ -19,7 +19,16 @@ from drainlog.model.decisions import Phase
 from drainlog.model.inputs import Result
 from drainlog.model.rows import NodeHistoryRow, RolloutRow
 from drainlog.model.units import DAY, HOUR, MINUTE, SECOND, Instant, format_instant, to_datetime, to_instant
-from drainlog.model.wording import UNTIMED_PHASES, between, count, figures_text, printable, roughly, time_left
+from drainlog.model.wording import (
+    UNTIMED_PHASES,
+    between,
+    count,
+    figures_text,
+    printable,
+    request_text,
+    roughly,
+    time_left,
+)
 from drainlog.store.log import first_instant
 from drainlog.store.tables import read_rows
 from drainlog.web import api
@@ -68,6 +77,7 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters.update(stamp=_stamp, instant=to_instant, rfc3339=format_instant, roughly=roughly, price=_price)
     templates.filters.update(figures=figures_text, counted=count, datetime=to_datetime, subject=workload_subject)
+    templates.filters.update(requested=request_text)
     templates.tests.update(overdue=_overdue)
     templates.globals.update(between=between, time_left=time_left, max_rows=MAX_ROWS)
     templates.globals.update(reasons=REASONS, phases=list(Phase), default_span=DEFAULT_SPAN)

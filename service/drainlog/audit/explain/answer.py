@@ -3,7 +3,7 @@
 from datetime import datetime
 from decimal import Decimal
 
-from drainlog.audit.reports import Obstacle, Shown
+from drainlog.audit.reports import HoldOrPause, Obstacle, Shown
 from drainlog.model import names
 from drainlog.model.decisions import Evidence
 
@@ -27,6 +27,9 @@ class DrainFacts(Shown):
     evidence: Evidence
     hourly_price: Decimal | None = None  # of this node
     hourly_saving: Decimal | None = None  # its share, if several nodes go together
+    requested_by: str | None = None
+    request_reason: str | None = None
+    request_signed: bool | None = None
 
 
 class PodFacts(Shown):
@@ -63,6 +66,8 @@ class Explanation(Shown):
     policy: str | None = None
     settings: Evidence = {}
     gaps: list[Gap] = []
+    hold: HoldOrPause | None = None
+    pauses: list[HoldOrPause] = []
 
     def add(self, label: str, text: str) -> None:
         if text:

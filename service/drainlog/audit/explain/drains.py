@@ -24,7 +24,7 @@ from drainlog.model.rows import (
     PolicyHistoryRow,
 )
 from drainlog.model.units import SECOND, Instant, format_second, parse_instant, to_datetime, to_instant
-from drainlog.model.wording import CLOCKS_STOPPED_BY, count, due_in, roughly
+from drainlog.model.wording import CLOCKS_STOPPED_BY, count, due_in, request_text, roughly
 from drainlog.state.projection import drain_state_row
 
 _TOLD = 3  # blockers of an ended drain
@@ -64,8 +64,11 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
     answer.add("Pods", await pods_text(moment, pods))
     await tell_missing(moment, answer, disruption_id=row.id)
     answer.add("Why", why_text(drain))
+    answer.add("Asked by", request_text(drain))
     answer.add("Budget", budget_text(drain.evidence))
     await _tell_wait(moment, answer, row)
+    if ended_at is None:
+        await moment.tell_stops(answer, row.node, governed.policy)
     await moment.tell_policy(answer, governed.policy_uid, when)
     await moment.tell_gaps(answer, row.started_at, ended_at or moment.at)
     if ended_at is None:
@@ -95,6 +98,9 @@ async def drain_facts(moment: Moment, row: DrainRow) -> DrainFacts:
         evidence=start.evidence if start and start.type == DrainStarted.TYPE else {},
         hourly_price=money(row.hourly_price or 0),
         hourly_saving=money(row.hourly_saving or 0),
+        requested_by=row.requested_by,
+        request_reason=row.request_reason,
+        request_signed=row.request_signed,
     )
 
 

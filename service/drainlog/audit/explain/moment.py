@@ -6,13 +6,16 @@ from typing import Self, TypeVar
 from msgspec.structs import replace
 
 from drainlog.audit.explain.answer import Explanation, Gap
-from drainlog.audit.reports import Obstacle, moment, obstacle, present
+from drainlog.audit.reports import Obstacle, moment, obstacle, present, shown_stop
 from drainlog.audit.schedules import schedules_of
 from drainlog.errors import BadInput
 from drainlog.model.facts import Fact, Kind, NodeFact, PodFact
 from drainlog.model.inputs import ConditionChanged
 from drainlog.model.log import unseal
+from drainlog.model.names import EVERYTHING
 from drainlog.model.rows import (
+    HOLD,
+    PAUSE,
     BlockerRow,
     DecisionRow,
     DeferralRow,
@@ -21,10 +24,11 @@ from drainlog.model.rows import (
     PolicyHistoryRow,
     Row,
     ShortfallRow,
+    StopRow,
     WatchGapRow,
 )
 from drainlog.model.units import DAY, SECOND, Duration, Instant, format_second, to_datetime
-from drainlog.model.wording import roughly
+from drainlog.model.wording import roughly, stop_text
 from drainlog.state.cluster import State
 from drainlog.state.objects import with_condition
 from drainlog.state.projection import activity_row
@@ -36,7 +40,7 @@ from drainlog.store.tables import read_rows
 
 F = TypeVar("F", bound=Fact)
 R = TypeVar("R", bound=Row)
-Interval = TypeVar("Interval", BlockerRow, DeferralRow, PolicyHistoryRow, ShortfallRow, WatchGapRow)
+Interval = TypeVar("Interval", BlockerRow, DeferralRow, PolicyHistoryRow, ShortfallRow, StopRow, WatchGapRow)
 
 _WORTH_TELLING: Duration = 5 * SECOND  # a shorter gap that was caught up afterwards lost nothing
 _TOLD_GAPS = 3
@@ -172,6 +176,16 @@ class Moment:
         answer.add("Policy", f"{answer.policy} in mode {policy.mode}{changed}: {'; '.join(fields)}")
         for schedule in schedules_of(policy.policy, policy.settings, at) if at == self.at else ():
             answer.add("Schedule", schedule.text)
+
+    async def tell_stops(self, answer: Explanation, node: str, policy: str | None) -> None:
+        """Adds the hold and the pauses that were in force for the node."""
+        for row in self.current(await self.rows(StopRow, kind=HOLD, name=node)):
+            answer.hold = shown_stop(row)
+            answer.add("On hold", f"since {format_second(row.since)}, {stop_text(row)}")
+        for row in self.current(await self.rows(StopRow, kind=PAUSE)):
+            if row.name in (policy, EVERYTHING):
+                answer.pauses.append(shown_stop(row))
+                answer.add("Paused", f"since {format_second(row.since)}, {stop_text(row)}")
 
     async def tell_gaps(self, answer: Explanation, since: Instant | None, until: Instant) -> None:
         """Adds the watch gaps since `since` to the answer, or else those of the last day."""

@@ -17,7 +17,7 @@ from drainlog.model.notices import notice_of, unheeded_text
 from drainlog.model.policy import Consolidation, Mode
 from drainlog.model.rows import DeferralRow, DrainRow, NodeActivityRow, NodeHistoryRow
 from drainlog.model.units import format_second, to_datetime
-from drainlog.model.wording import roughly
+from drainlog.model.wording import request_text, roughly
 from drainlog.rules.consolidation.status import consolidation_status
 from drainlog.state.queue import Context
 
@@ -47,6 +47,7 @@ async def explain_node(moment: Moment, name: str) -> Explanation:
         ending = "is done" if row.phase == Phase.DONE else "was cancelled"
         began = format_second(row.started_at)
         answer.add("Earlier", f"a drain ({row.reason}) from {began} {ending}: {end_text(row)}.{more}")
+        answer.add("Asked then by", request_text(row))
         await tell_what_was_given_up(moment, answer, row)
         await tell_missing(moment, answer, disruption_id=row.id)
     return answer
@@ -69,6 +70,7 @@ async def _not_draining(moment: Moment, answer: Explanation, name: str) -> None:
         answer.summary = f"No drain of {name} is on record for {format_second(moment.at)}."
 
     if activity := await moment.activity(name):
+        await moment.tell_stops(answer, name, activity.policy)
         await _tell_outlook(moment, answer, activity, deferral)
         await moment.tell_policy(answer, activity.policy_uid, moment.at)
     await moment.tell_gaps(answer, deferral.since if deferral else None, moment.at)

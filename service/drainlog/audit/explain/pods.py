@@ -17,16 +17,18 @@ from drainlog.audit.explain.nodes import explain_node
 from drainlog.audit.explain.phrases import cause_text, overrode_text, why_text
 from drainlog.audit.lookup import UnknownName, disrupted_names
 from drainlog.errors import BadInput
+from drainlog.manifests.windows import pod_window
 from drainlog.model import names
 from drainlog.model.blockers import blocker_of, blocker_text, describe
-from drainlog.model.decisions import DrainEscalated
+from drainlog.model.decisions import Blocker, DrainEscalated
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow, ShortfallRow
-from drainlog.model.units import format_second, to_datetime, to_instant
-from drainlog.model.wording import count, roughly, some
+from drainlog.model.units import Instant, format_second, to_datetime, to_instant
+from drainlog.model.wording import count, request_text, roughly, some
 from drainlog.rules.pods.filters import asks_to_be_kept, first_protection, is_kept
 from drainlog.rules.pods.protection import protected_for
+from drainlog.rules.pods.windows import outside
 from drainlog.state.pod_rules import marked
 from drainlog.state.queue import Context
 from drainlog.state.shortfalls import ZERO_READY
@@ -95,6 +97,7 @@ async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow)
         answer.drain = await drain_facts(moment, drain)
         answer.add("Drain", f"of {row.node} since {format_second(drain.started_at)} ({cause_text(answer.drain)})")
         answer.add("Why", why_text(answer.drain))
+        answer.add("Asked by", request_text(drain))
         if deadline := answer.drain.deadline:
             answer.add("Deadline", f"{format_second(to_instant(deadline))}, from {answer.drain.deadline_source}")
     if not drains and row.method == "evicted":
@@ -151,10 +154,18 @@ async def _was_interrupted(moment: Moment, row: PodDisruptionRow, drains: list[D
     return drains[0].reason == Reason.INTERRUPTED or any("notice" in each.evidence for each in further[-1:])
 
 
+def _outside_window(pod: PodFact, at: Instant) -> Blocker | None:
+    """Works the window out anew, which is quicker than folding the log."""
+    window = pod.annotations.get(names.DISRUPT_WINDOW)
+    return None if window is None else outside(pod_window(pod.namespace, window, at), pod, Context(at))
+
+
 def _protection_text(pod: PodFact, row: PodDisruptionRow, interrupted: bool) -> str:
     """Whether an annotation was there at that time, and why it did not keep the pod."""
     annotations = pod.annotations
-    protected = first_protection(pod, Context(row.at))
+    protected = first_protection(pod, Context(row.at)) or _outside_window(pod, row.at)
+    if protected is None and names.DISRUPT_WINDOW in annotations:
+        return f"none: its {names.DISRUPT_WINDOW} was open"
     if protected is None and asks_to_be_kept(pod):
         return f"it had the label {names.KEEP}, which holds only in some namespaces, and not against every drain"
     if protected is None:
@@ -187,6 +198,9 @@ async def _undisturbed(moment: Moment, answer: Explanation, pod: PodFact) -> Non
         kept = is_kept(await moment.state(), pod)
         effect = "its node is drained only by hand" if kept else "in this namespace that is a do-not-disrupt"
         answer.add("Protection", f"it has the label {names.KEEP}; {effect}")
+    if names.DISRUPT_WINDOW in pod.annotations:
+        closed = _outside_window(pod, moment.at)
+        answer.add("Window", describe(closed).sentence if closed else f"its {names.DISRUPT_WINDOW} is open")
     if not pod.node:
         return
     node = await explain_node(moment, pod.node)
@@ -197,7 +211,7 @@ async def _undisturbed(moment: Moment, answer: Explanation, pod: PodFact) -> Non
     await tell_surges(moment, answer, pod.subject())
     answer.details += [Detail("Node's pods", d.text) if d.label == "Pods" else d for d in node.details]
     answer.drain, answer.blockers, answer.gaps = node.drain, node.blockers, node.gaps
-    answer.policy, answer.settings = node.policy, node.settings
+    answer.policy, answer.settings, answer.hold, answer.pauses = node.policy, node.settings, node.hold, node.pauses
 
 
 async def explain_workload(moment: Moment, workload: str) -> Explanation:
@@ -220,6 +234,8 @@ async def explain_workload(moment: Moment, workload: str) -> Explanation:
         for pod in own[:_TOLD]:
             await tell_surges(moment, answer, pod.subject())
         answer.add("Runs on", some(nodes, _TOLD, counted=False))
+        if closed := next(filter(None, (_outside_window(pod, moment.at) for pod in own[:_TOLD])), None):
+            answer.add("Window", blocker_text(closed))
     await tell_missing(moment, answer, workload=workload)
     await _tell_what_it_holds(moment, answer, workload)
     outages = [row for row in await moment.rows(ShortfallRow, kind=ZERO_READY, name=workload) if row.since <= moment.at]

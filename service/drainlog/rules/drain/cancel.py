@@ -58,7 +58,7 @@ def deleted_unasked(visit: Visit) -> Trigger | None:
 
 def called_off(visit: Visit) -> Trigger | None:
     state, node, drain = visit.state, visit.node, visit.drain
-    if node.fact.held:
+    if node.held:
         return Trigger("hold")
     if not state.stored.leader.leaves(node.name) and (blocker := leader_blocker(state, node, SPECS[drain.reason])):
         return Trigger("mode", blocker.figures | {"source": blocker.name})

@@ -46,7 +46,7 @@ def escalate(visit: Visit) -> list[Decision] | None:
 def _counts(state: State, node: Node, drain: Drain, case: Case, ctx: Context) -> bool:
     """Whether an extra reason may bring the deadline forward, which it may if it could start a drain here."""
     if case is AT_RISK:
-        return stated_time(node) is not None and not node.fact.held
+        return stated_time(node) is not None and not node.held
     if case.consolidates or case in (IN_PLACE, ADOPTED):  # these are never in a hurry
         return False
     reason = case.reason

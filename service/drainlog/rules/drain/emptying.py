@@ -93,11 +93,7 @@ def returned(visit: Visit) -> Trigger | None:
 def await_ready(visit: Visit) -> list[Decision] | None:
     """Keeps the marks on a node that has not come back. A hold or an uncordon still takes them off."""
     node = visit.node
-    if (
-        not _maintenance_over(visit)
-        or node.fact.held
-        or (visit.drain.progress.cordoned and not node.fact.unschedulable)
-    ):
+    if not _maintenance_over(visit) or node.held or (visit.drain.progress.cordoned and not node.fact.unschedulable):
         return None
     return visit.blocked_by([Blocker("not-returned")])
 

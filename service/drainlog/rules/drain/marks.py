@@ -29,7 +29,7 @@ def correct_marks(
     present, wanted = marks_on(node.fact), _wanted(state, node, ctx, planned, serving)
     add = tuple(mark for mark in wanted if mark not in present and mark not in set_by_others(node.fact))
     # Whoever has deleted the machine found the node cordoned, and counts on that.
-    kept = (Mark.CORDON,) if node.removal_seen is not None and not node.fact.held else ()
+    kept = (Mark.CORDON,) if node.removal_seen is not None and not node.held else ()
     remove = tuple(mark for mark in present if mark not in (*wanted, *kept))
     if not add and not remove:
         return []
@@ -55,7 +55,7 @@ def report_progress(state: State, node: Node, ctx: Context) -> list[Decision]:
     progress = None if drain is None else Progress.DRAINED if resting else Progress.DRAINING
     if progress is progress_on(node.fact) or state.stored.leader.max_mode is Mode.OBSERVE:
         return []
-    if progress and (node.fact.held or others_report_progress(node.fact)):
+    if progress and (node.held or others_report_progress(node.fact)):
         return []
     action = SetConditions(**in_drain(node, drain), rule="progress", progress=progress)
     return [action] if may_send(state, action, ctx, undoable=True) else []
@@ -91,7 +91,7 @@ def _keeps_serving(visit: Visit) -> bool:
 
 
 def _wanted(state: State, node: Node, ctx: Context, planned: bool, serving: bool) -> tuple[Mark, ...]:
-    if node.fact.held:
+    if node.held:
         return ()
     drain = node.drain
     if drain and _marked_drain(node) and drain.phase is not Phase.PROPOSED:

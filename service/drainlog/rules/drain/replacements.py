@@ -144,7 +144,7 @@ def discard_replacements(state: State, node: Node, ctx: Context) -> list[Decisio
         arrived = state.nodes.get(state.destination(key))
         if arrived:
             ctx.depend_on(Topic.ROOM)
-        in_use = arrived and (state.replacement_ready(key) or arrived.fact.held or not is_empty(state, arrived))
+        in_use = arrived and (state.replacement_ready(key) or arrived.held or not is_empty(state, arrived))
         if in_use or (asking and asking.pending):
             continue
         if launch.provider.capabilities.reads_lag:

@@ -97,7 +97,7 @@ def _repeat(visit: Visit, termination: Attempt) -> list[Decision]:
 
 
 def _barred(visit: Visit) -> list[Blocker]:
-    blocker = mode_blocker(visit.node) or (Blocker("hold", names.HOLD) if visit.node.fact.held else paused(visit.node))
+    blocker = mode_blocker(visit.node) or (Blocker("hold", names.HOLD) if visit.node.held else paused(visit.node))
     return [blocker] if blocker else []
 
 

@@ -8,8 +8,8 @@ from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PdbFact, PodFact
 from drainlog.model.flags import read_flag
 from drainlog.model.policy import OnDrain, Reason, Settings
-from drainlog.model.units import format_instant
-from drainlog.rules.pods import protection, surge
+from drainlog.model.units import Instant, format_instant
+from drainlog.rules.pods import protection, surge, windows
 from drainlog.rules.staleness import pod_rules_wait
 from drainlog.rules.table import Case, Effect
 from drainlog.state.cluster import State
@@ -63,6 +63,12 @@ def _keep_elsewhere(state: State, pod: PodFact) -> list[Blocker]:
     return [Blocker(protection.DO_NOT_DISRUPT, names.KEEP, pod.namespace, pod.name)]
 
 
+def _window(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
+    closed = windows.outside_window(state, pod, ctx)
+    pods = (other for other in state.index.node_pods(node.name).active if other.evictable)
+    return closed[0] if closed and not windows.last_chance(state, pods, ctx) else None
+
+
 def _pdb(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
     known, uids = state.of(PdbFact), state.index.node_pods(node.name).pdbs[pod.uid]
     if len(uids) == 1 and known[uids[0]].allowed > 0:
@@ -75,7 +81,7 @@ def _pdb(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None
 
 def rule_frees(state: State, node: Node, pod: PodFact, pdbs: Sequence[PdbFact], ctx: Context) -> bool:
     """Whether the pod's rule has a way past its spent PDBs."""
-    action = OnDrain.EVICT if protections(state, pod, ctx) else rule_for(state, node, pod, ctx).action
+    action = OnDrain.EVICT if _standing(state, pod, ctx) else rule_for(state, node, pod, ctx).action
     return surge.frees_from_pdb(state, pod, pdbs, ctx) if action is OnDrain.SURGE else action is not OnDrain.EVICT
 
 
@@ -132,8 +138,13 @@ FILTERS = (
         stops=lambda case, _: not case.spec.by_hand and case.reason is not Reason.INTERRUPTED,
     ),
     PodFilter(
-        lambda state, node, pod, ctx: next(iter(protections(state, pod, ctx)), None),
+        lambda state, node, pod, ctx: next(iter(_standing(state, pod, ctx)), None),
         concerns=lambda pod, _: bool(protections_of(pod, _BEGINNING)) or asks_to_be_kept(pod),
+        stops=lambda case, _: case.pod_do_not_disrupt is Effect.STOPS,
+    ),
+    PodFilter(
+        _window,
+        concerns=lambda pod, _: names.DISRUPT_WINDOW in pod.annotations and pod.evictable,
         stops=lambda case, _: case.pod_do_not_disrupt is Effect.STOPS,
     ),
     PodFilter(_pdb, concerns=lambda _, has_pdb: has_pdb, stops=lambda case, _: case.pdb is Effect.STOPS),
@@ -174,7 +185,17 @@ def start_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker
 
 def protections(state: State, pod: PodFact, ctx: Context) -> list[Blocker]:
     """Finds what keeps a running drain from evicting the pod. Under clock skew, a timed protection does not lapse."""
+    return _standing(state, pod, ctx) or windows.outside_window(state, pod, ctx)
+
+
+def _standing(state: State, pod: PodFact, ctx: Context) -> list[Blocker]:
     return protections_of(pod, _BEGINNING if state.skewed else ctx) or _keep_elsewhere(state, pod)
+
+
+def unhonoured(state: State, pod: PodFact, now: Instant, at: Instant) -> tuple[str, ...]:
+    """The annotations that will protect the pod from now until that time."""
+    found = tuple(blocker.name for blocker in protections_of(pod, Context(at)))
+    return (*found, names.DISRUPT_WINDOW) if windows.closed_until(state, pod, now, at) else found
 
 
 def _concerned(pods: NodePods, *filters: PodFilter) -> list[tuple[PodFact, Check]]:

@@ -73,7 +73,7 @@ def skew_blocker(state: State) -> Blocker | None:
 def _not_ours(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
     if blocker := leader_blocker(state, node, spec):
         return blocker
-    if node.fact.held:
+    if node.held:
         return Blocker("hold", names.HOLD)
     if spec.by_hand:
         request = requested(node.fact, spec.annotation)
