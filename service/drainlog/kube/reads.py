@@ -13,6 +13,7 @@ from drainlog.manifests.objects import decode_fact
 from drainlog.model.actions import NodeAction
 from drainlog.model.facts import Fact, Kind, NodeClaimFact, NodeFact, PodFact
 from drainlog.model.inputs import Result
+from drainlog.model.units import SECOND
 
 F = TypeVar("F", bound=Fact)
 
@@ -24,7 +25,7 @@ async def target_node(api: Api, action: NodeAction, *, unless_held: bool) -> tup
     reply = await api.get(member(Kind.NODE, action.node))
     node = node_fact(reply.body)
     stop_if_replaced(node.uid, action.node_uid)
-    if unless_held and node.held:
+    if unless_held and node.held and node.held_at(reply.server_time() + SECOND):  # that time is rounded down
         raise Stop(Result.WITHDRAWN, "", "the node has a hold")
     return node, reply
 

@@ -25,7 +25,7 @@ def node_differs(state: State, action: a.NodeAction, fresh: NodeFact | None) -> 
         return None
     if fresh is None or fresh.uid != logged.uid:
         return "the node has gone"
-    if fresh.held and not logged.held:
+    if fresh.held and fresh.annotations[names.HOLD] != logged.annotations.get(names.HOLD):
         return "the node has a hold"
     if logged.has_taint(names.DISRUPTED_TAINT) and not fresh.has_taint(names.DISRUPTED_TAINT):
         return "the node has lost its taint"

@@ -45,7 +45,7 @@ def start_waits(state: State, node: Node, case: Case) -> Blocker | None:
 
 def drain_waits(state: State, node: Node, drain: Drain) -> Blocker | None:
     """A running drain waits for the kinds in which someone may have called it off, or given it more time."""
-    if not state.stored.watches.stale or node.fact.held:
+    if not state.stored.watches.stale or node.held:
         return None
     needed = {
         Kind.POLICY: node.policy.uid in state.facts[Kind.POLICY],

@@ -130,7 +130,7 @@ def _pods(state: State, node: Node, drain: Drain, now: Instant) -> tuple[PodOutl
             return None
         if verdict.wait and verdict.wait.kind == "surge" and verdict.force_at is not None:  # a time-out ends a reprieve
             at = min(at, max(verdict.force_at, state.stored.workloads.surges[pod.workload].until))
-        unhonoured = tuple(blocker.name for blocker in filters.protections_of(pod, Context(at)))
+        unhonoured = filters.unhonoured(state, pod, now, at)
         held = (bool(unhonoured) and verdict.fate is Fate.HELD) or (pod.namespace, pod.name) in hopeless
         lapses = verdict.fate is Fate.HELD and not (unhonoured or verdict.refusals)
         grace = max(SECOND, verdict.allowance)

@@ -202,7 +202,7 @@ class Leader:
         inputs, cursors = self._inbox.take()
         committed, self._committed = self._committed, asyncio.Event()
         now, was_ready = self._clock.now(), state.current and not state.syncing
-        batch = await take_turn(state, [*inputs, *self._windows.changes(state, now)], now, self._clock)
+        batch = await take_turn(state, self._windows.after(inputs, state, now), now, self._clock)
         self._wake, self._turned_at = batch.wake, now
         # Fewer inputs leave the rules time to catch up, and fold quickly when a deadline is at hand.
         self._inbox.per_turn = FEW_PER_TURN if batch.cut or self._deadline_within(2 * NEAR) else MOST_PER_TURN

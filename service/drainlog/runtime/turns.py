@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from collections.abc import Iterable
 
 import greenback
 
@@ -27,7 +28,7 @@ def put_off_collection(wanted: bool) -> None:
         gc.enable()
 
 
-async def take_turn(state: State, inputs: list[Input], now: Instant, clock: Clock) -> Batch:
+async def take_turn(state: State, inputs: Iterable[Input], now: Instant, clock: Clock) -> Batch:
     """Where a turn ends is recorded, so replay need not know what time it was."""
     deadline = state.queue.next_deadline(now)
     near = deadline is not None and deadline - now <= NEAR

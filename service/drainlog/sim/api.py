@@ -82,7 +82,9 @@ class Api:
                 return self._surge(pod, action)
             case a.Unsurge() if pod:
                 return self._unsurge(pod)
-            case a.SetMarks(add=(_, *_)) | a.SetHook(on=True) | a.Terminate() if node and node.held:
+            case a.SetMarks(add=(_, *_)) | a.SetHook(on=True) | a.Terminate() if node and node.held_at(
+                self._world.clock.api_now
+            ):
                 return _HELD
             case a.SetMarks() if node:
                 cluster.put(_marked(node, action))
@@ -101,7 +103,7 @@ class Api:
             case a.Discard():
                 self._world.machines.discard(action.key)
             case a.WriteDeadline() if claim := cluster.of(NodeClaimFact).get(action.claim_uid):
-                if action.basis is not None and (node is None or node.held):
+                if action.basis is not None and (node is None or node.held_at(self._world.clock.api_now)):
                     return _HELD if node else _GONE
                 cluster.put(_annotated(claim, deadline_patch(claim, action)))
             case a.ReportPolicy() if policy := cluster.of(PolicyFact).get(action.policy_uid):

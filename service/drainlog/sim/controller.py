@@ -48,7 +48,7 @@ class Controller:
         if self._down_until is not None:
             self._start()
         now = self._world.clock.now
-        inputs, self._inbox = [*self._inbox, *self._windows.changes(self.state, now)], []
+        inputs, self._inbox = self._windows.after(self._inbox, self.state, now), []
         batch = engine.step(self.state, inputs, now)
         self._wake = batch.wake
         self.faults += batch.faults

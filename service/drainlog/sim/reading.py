@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from drainlog.manifests import builtin, wire
 from drainlog.manifests.nodepool import V1BETA1
 from drainlog.manifests.reshape import reshape
+from drainlog.manifests.signatures import managed, with_signatures
 from drainlog.manifests.values import BadField, duration, parsed
 from drainlog.model import names
 from drainlog.model.facts import Condition, NodeClaimFact, NodeFact, Owner, PodFact, find_condition
@@ -144,7 +145,7 @@ def _dated(
 
 def read_node(body: Body, uid: str, now: Instant, before: NodeFact | None) -> NodeFact:
     written = shaped(body, _Node)
-    node, created = builtin.node(written, ()), _created(written.metadata, now)
+    node, created = with_signatures(builtin.node(written, ()), lambda: managed(body)), _created(written.metadata, now)
     allocatable = DEFAULT_ALLOCATABLE | {
         name: parsed("status.allocatable", partial(parse_quantity, name), str(quantity))
         for name, quantity in (written.status.allocatable or written.status.capacity).items()

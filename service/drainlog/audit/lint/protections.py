@@ -84,7 +84,7 @@ def check_node_annotations(found: Findings, place: Exposure) -> None:
         value = node.annotations.get(key, "false")
         if value.lower() != "false" and value != "true":
             _invalid(found, place.group, node, key, '"true", the only value that counts on a node')
-    if read_flag(node.annotations.get(names.HOLD)) is None:
+    if read_flag(node.annotations.get(names.HOLD)) is None and not node.held:
         _invalid(found, place.group, node, names.HOLD, '"true", the only value that counts on a node')
     if read_flag(asked := node.annotations.get(names.TERMINATE)) is None:
         problem = f'{names.TERMINATE}: "{asked}" is neither true nor false, so a drain by hand keeps the machine.'

@@ -24,7 +24,7 @@ from drainlog.state.records import Drain, Node
 def is_destination(node: Node) -> bool:
     fact = node.fact
     leaving = node.drain or node.deleting or requested(fact) or fact.closed
-    return not leaving and fact.ready and node.initialized and not fact.unschedulable and not fact.held
+    return not leaving and fact.ready and node.initialized and not fact.unschedulable and not node.held
 
 
 def open_drains(state: State) -> list[tuple[Node, Drain]]:
