@@ -56,8 +56,8 @@ def lint(*manifests, code=None, **options):
     return [finding for finding in all_findings(*manifests, **options) if finding.code not in common]
 
 
-def all_findings(*manifests, more=(), **options):
-    state, chart = State(), Chart()
+def all_findings(*manifests, more=(), state=None, **options):
+    state, chart = state or State(), Chart()
     facts = read_dump([Document("test", None, body) for body in manifests], START, print, chart=chart)
     look_again(state, Mode.MANAGE, START, [*facts, *more])
     return lint_cluster(state, START, chart=chart, **options).findings

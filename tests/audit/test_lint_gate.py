@@ -10,8 +10,11 @@ from tests.audit.test_dumps_and_manifests import CLAIMING, dumped, rollout
 from tests.recorded import drainlog
 from tests.scenario import (
     DO_NOT_DISRUPT,
+    START,
     daemon_set,
     deployment,
+    drain,
+    hours,
     job,
     manifest,
     node,
@@ -325,6 +328,14 @@ async def test_a_runner_under_a_pdb_is_to_be_awaited_and_not_left_to_an_operator
     assert "WaitCompleted" in finding["fix"] and "Cooperate" not in finding["fix"]
 
 
+async def test_a_runner_that_the_default_already_awaits_needs_no_advice(simulate):
+    runner = pod("ci", "a", owner="Runner", restartPolicy="Never", run_for="20m")
+    cluster = [policy(podRules=[{"name": "rest", "action": "Surge"}]), node("a"), runner, pdb("ci", maxUnavailable=0)]
+    assert await found(*cluster) == []
+    run = simulate(cluster, drain("1m", "a", terminate=True), duration="30m")
+    assert "a" not in run.nodes and not run.actions(pod="ci")
+
+
 async def test_a_second_replica_is_not_advised_on_a_disk_for_one_node():
     disk = manifest("v1", "PersistentVolumeClaim", "data", spec={"accessModes": ["ReadWriteOnce"]})
     for strategy in (None, "Recreate"):
@@ -356,3 +367,42 @@ async def test_undated_pods_are_relied_on_and_no_wait_for_quiet_expires_their_no
     assert [each["fate"] for each in done.json["nodes"][0]["pods"]] == ["evict"]
     done = await piped(policy(expireAfter="1h", consolidateAfter="2h"), node("a"), command="plan")
     assert done.json["nodes"][0]["reason"] != "Expired"
+
+
+async def test_a_changed_stateful_set_runs_under_the_names_of_its_dumped_pods():
+    cluster = [*CLUSTER[:2], dumped(stateful_set("db")), dumped(pod("db-0", "a", app="db", owner="StatefulSet"))]
+    done = await piped(*cluster, *STUCK)
+    assert (deciding(done), done.err) == ([NEVER], "")
+
+
+async def test_a_scenario_is_no_manifest_and_a_custom_node_is_no_node():
+    assert (await piped(*TROUBLED, manifest("drainlog.dev/v1alpha1", "Scenario", "day"))).status == 1
+    assert (await piped(manifest("storage.example/v1", "Node", "disk"), *STUCK)).json["nodes"] == 0
+
+
+async def test_an_autoscaler_whose_target_is_not_there_gets_a_notice():
+    assert "deployment/default/web, which is not in the files" in (await piped(hpa(), two("wbe"))).err
+    assert (await piped(hpa(), two())).err == ""
+
+
+async def test_namespace_is_no_filter_on_a_cluster():
+    done = await drainlog(None, "lint", "-n", "shop")
+    assert done.status == 2 and "--namespace is only for manifests" in done.err
+
+
+@pytest.mark.parametrize("window", ["0 2 * * *", "0 25 * * * 4h", "0 2 * * * 4h Europe/Olso", "nightly", ""])
+async def test_a_malformed_window_is_an_error(window):
+    done = await piped(deployment("web", 2, annotations={names.DISRUPT_WINDOW: window}))
+    assert (done.status, deciding(done)) == (1, [("annotation-invalid", "deployment/default/web")])
+
+
+async def test_a_window_is_judged_alike_at_any_hour():
+    window = {names.DISRUPT_WINDOW: "0 2 * * * 4h"}
+    chart = [
+        stateful_set("db", annotations=window),
+        deployment("web", annotations=window | {names.ON_DRAIN: "WaitCompleted"}),
+    ]
+    for hour in (3, 12):
+        text = yaml.safe_dump_all(chart).encode()
+        done = await drainlog(None, "lint", "-f", "-", "-o", "json", stdin=text, now=START + hours(hour))
+        assert deciding(done) == [("never-completes", "deployment/default/web")]

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from drainlog.cli.options import Format, KeepNamespaces, Log, Output, PolicyFiles, setting
 from drainlog.cli.output import emit, notice, say
 from drainlog.cli.present import present_state
+from drainlog.errors import BadInput
 from drainlog.model.policy import Mode
 from drainlog.model.wording import count
 
@@ -42,6 +43,8 @@ def lint(
     from drainlog.manifests.chart import Chart
 
     files = (file or []) + (more or [])
+    if namespace and not files:
+        raise BadInput("--namespace is only for manifests. Give them with -f, or leave it out to judge the cluster.")
     chart = Chart(namespace) if files else None
     state, now, idle = present_state(files, policy, Mode.MANAGE, log, keep_namespace, chart=chart)
     report = lint_cluster(state, now, chart=chart, idle=idle, notify=notice)

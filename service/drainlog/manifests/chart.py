@@ -64,7 +64,7 @@ class Chart:
         """Passes on a dump as it comes, and then the manifests, each with its namespace and its smallest size."""
         written = []
         for document in documents:
-            self.has_nodes |= document.kind == "Node"
+            self.has_nodes |= _group_kind(document) == ("", "Node")
             if document.dumped:
                 self.has_dump = True
                 yield from self._note(document)
@@ -84,6 +84,8 @@ class Chart:
             if subject in self.scalers and _part(document.body, "spec").get("replicas") != 0:
                 document = _with(document, "spec", replicas=self.scalers[subject][0])
             yield document
+        for target in () if self.has_dump else sorted(self.scalers.keys() - self.manifests):
+            notify(f"passed over the {self.scalers[target][1]}: it is for {target}, which is not in the files.")
 
     def _note(self, document: Document) -> Iterator[Document]:
         """Records what lint needs of an object, and yields it unless that is all there is to it."""

@@ -13,7 +13,7 @@ from drainlog.model.policy import Mode
 from drainlog.model.units import HOUR, Instant
 from drainlog.sim import stand_ins
 from drainlog.sim.objects import Objects
-from drainlog.sim.workloads import DaemonSet
+from drainlog.sim.workloads import KINDS, DaemonSet
 from drainlog.sim.world import World
 from drainlog.state.policies import Policies
 
@@ -35,8 +35,11 @@ def read_dump(
     """
     world = World(now)
     cluster, objects = world.cluster, Objects(world)
-    objects.read(each for each in (chart.read(documents, notify) if chart else documents) if each.kind != "Scenario")
-    untouched = objects.has_dumped("Pod") and not objects.has_manifests
+    documents = (document for document in documents if document.kind != "Scenario")
+    objects.read(chart.read(documents, notify) if chart else documents)
+    # A real cluster has scheduled its pods and counted its PDBs already, and nothing is to be invented for it.
+    real, has_pods = objects.has_dumped("Pod", *KINDS), objects.has_dumped("Pod")
+    untouched = has_pods and not objects.has_manifests
     if untouched:
         cluster.watchers.clear()  # no controller will run, and telling them of each pod is slow
     objects.finish_loading(rolled_out=chart is not None)
@@ -44,8 +47,6 @@ def read_dump(
     alone = not cluster.of(NodeFact)
     if alone and (chart is None or chart.has_dump):
         raise BadInput("the dump has no nodes. Make it with: " + DUMP_COMMAND)
-    # A real cluster has scheduled its pods and counted its PDBs already, and nothing is to be invented for it.
-    real = objects.has_dumped("Pod", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "Rollout")
     in_force = list((cluster.of(PolicyFileFact) | {policy.uid: policy for policy in policies}).values())
     if alone:
         stand_ins.add_nodes(world, in_force)
@@ -58,7 +59,7 @@ def read_dump(
     for deployment in list(cluster.of(DeploymentFact).values()) if real else ():
         if world.owners.is_implied(deployment):
             cluster.remove(deployment)
-    if not (nodes_only or alone or (objects.has_dumped("Pod") if real else cluster.of(PodFact))):
+    if not (nodes_only or alone or (has_pods if real else cluster.of(PodFact))):
         notify("the dump has no pods, so every node looks empty. Make it with: " + DUMP_COMMAND)
     rested = _at_rest(world, Policies(in_force, Mode.MANAGE))
     return [rested.get((kind, uid), fact) for kind, facts in cluster.facts.items() for uid, fact in facts.items()]

@@ -141,6 +141,7 @@ class Objects:
 
     def _load_pod(self, where: str, key: _Key, pod: PodFact, traits: Traits) -> None:
         if self._rolled_out and key in self._dumped and (pod.argo_rollout or pod.workload) in self._rolled_out:
+            self._dumped.remove(key)  # a StatefulSet's next pod has the same name
             return
         if not pod.uid or pod.uid in self._cluster.of(PodFact):
             with _blaming(f"{where}: {key}"):

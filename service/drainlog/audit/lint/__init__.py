@@ -90,6 +90,7 @@ def _check_pods(found: Findings, state: State, places: list[Exposure], now: Inst
                 continue
             if pod.annotations:
                 protections.check_pod_annotations(found, pod, place, now)
+                protections.check_window(found, state, pod, now)
             if pod.annotations or names.CLUSTER_API_DRAIN in pod.labels:
                 pod_rules.check_markers(found, pod)
             if names.KEEP in pod.labels:

@@ -11,7 +11,7 @@ from drainlog.model.units import Instant
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict, verdicts
 from drainlog.state.cluster import State
-from drainlog.state.pod_rules import ANNOTATED, LABELLED, named_rule
+from drainlog.state.pod_rules import ANNOTATED, LABELLED, named_rule, rule_for
 from drainlog.state.policies import Policy
 from drainlog.state.queue import Context
 
@@ -74,6 +74,8 @@ def check_fates(found: Findings, state: State, place: Exposure, now: Instant) ->
     judged = verdicts(state, place.node, Context(now))
     for verdict in judged:
         pod, rule = verdict.pod, verdict.rule
+        if verdict.fate is Fate.HELD:  # by a window, say: the hour at which lint runs must not matter
+            rule = rule_for(state, place.node, pod, Context(now))
         if rule is None:
             continue
         _check_cordon(found, place.node.policy, rule, pod)
@@ -95,7 +97,8 @@ def check_fates(found: Findings, state: State, place: Exposure, now: Instant) ->
 
 def _report_outage(found: Findings, state: State, verdict: Verdict, theirs: bool) -> None:
     pod = verdict.pod
-    if pod.annotations.get(names.ON_DRAIN) == OnDrain.EVICT:  # its owner has said that it may be down
+    # Its owner has said that it may be down, or when.
+    if pod.annotations.get(names.ON_DRAIN) == OnDrain.EVICT or (names.DISRUPT_WINDOW in pod.annotations and not theirs):
         return
     node = "its node" if found.stand_ins else pod.node
     if theirs:

@@ -12,10 +12,13 @@ from drainlog.model.policy import Reason
 from drainlog.model.units import Instant
 from drainlog.rules.pods.filters import first_protection
 from drainlog.rules.pods.protection import node_protection, protected_for
+from drainlog.rules.pods.windows import outside_window
 from drainlog.rules.table import Effect, case_of
+from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 
 _USE_KARPENTERS = f'Add {names.DO_NOT_DISRUPT}: "true".'
+_A_WINDOW = f'{names.DISRUPT_WINDOW}: "0 2 * * * 4h Europe/Oslo"'
 _PERMANENT = {names.DO_NOT_DISRUPT: "true", names.SAFE_TO_EVICT: "false"}
 
 
@@ -48,6 +51,16 @@ def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None,
         )
 
 
+def check_window(found: Findings, state: State, pod: PodFact, now: Instant) -> None:
+    for blocker in outside_window(state, pod, Context(now)):
+        if flaw := blocker.figures.get("flaw"):
+            value = pod.annotations[names.DISRUPT_WINDOW]
+            problem = f'{names.DISRUPT_WINDOW}: "{value}" never opens, so it holds every drain: {flaw}'
+            problem += "" if problem.endswith((".", "?")) else "."
+            figures: Evidence = {"annotation": names.DISRUPT_WINDOW, "value": value}
+            found.on_pod(Code.ANNOTATION_INVALID, pod, problem, f"Write one like {_A_WINDOW}.", figures)
+
+
 def check_permanent(found: Findings, pod: PodFact) -> None:
     """Finds a pod that never ends, and whose protection never lapses."""
     key = next((key for key, value in _PERMANENT.items() if pod.annotations.get(key) == value), None)
@@ -57,7 +70,7 @@ def check_permanent(found: Findings, pod: PodFact) -> None:
             pod,
             f'Its pods never finish, so {key}: "{_PERMANENT[key]}" keeps their nodes from being consolidated, and '
             "holds any drain until a deadline deletes them.",
-            "Replace it with a PDB with maxUnavailable: 1.",
+            f"Replace it with hours in which they may go, such as {_A_WINDOW}, or with a PDB with maxUnavailable: 1.",
             {"annotation": key},
         )
 
