@@ -83,7 +83,7 @@ def test_a_drift_with_no_deadline_starts_as_late_as_it_can_and_ends(simulate, fi
         ("0 25 * * * 4h", "is not a cron schedule"),
         ("0 0 30 2 * 4h", "a date that does not exist"),
         ("0 2 * * * Never", "'Never' is not a duration"),
-        ("* * * * * 1s", "'1s' is not a duration of a minute or more"),
+        ("* * * * * 1s", "'1s' is not a duration from a minute to a year"),
         ("@daily 4h Europe/Olso", "Did you mean Europe/Oslo?"),
     ],
 )
@@ -119,7 +119,7 @@ def test_a_window_past_the_limit_counts_once_another_has_gone(simulate):
         "* 2-5 * * * 90m",
         "*/7 * * * * 3m",
         "0 0 * * mon-fri 30h Asia/Tokyo",
-        "* * * * * 9000d",
+        "* * * * * 300d",
     ],
 )
 @pytest.mark.parametrize("start", ["2026-03-28T05:59:30Z", "2026-10-24T07:10:00Z"], ids=["spring", "autumn"])

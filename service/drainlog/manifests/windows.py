@@ -19,6 +19,7 @@ MAX_CHAINED_FIRINGS = 1500  # more than a day of a schedule that fires every min
 
 _FIRINGS_AHEAD = 60  # of a pod's window. It is renewed halfway, so at most every half hour
 _FAR_ENOUGH: Duration = 7 * DAY
+_LONGEST: Duration = 366 * DAY
 _MAX_SCHEDULE_CHARS = 512
 _MACROS = {
     "@yearly": "0 0 1 1 *",
@@ -81,8 +82,8 @@ def read_window(text: str) -> Window:
     duration = None
     with suppress(ValueError):
         duration = parse_duration(lasts)
-    if duration is None or duration < MINUTE:
-        raise ValueError(f"{shown(lasts)} is not a duration of a minute or more. Write it like 4h")
+    if duration is None or not MINUTE <= duration <= _LONGEST:
+        raise ValueError(f"{shown(lasts)} is not a duration from a minute to a year. Write it like 4h")
     return Window(schedule, duration, check_time_zone(zone))
 
 
@@ -106,16 +107,16 @@ def pod_window(namespace: str, text: str, now: Instant) -> PodWindow:
 
 
 def _last_firing(window: Window, now: Instant) -> list[Instant]:
-    """The latest one, if it is still in force. It bisects, since a long duration may cover millions."""
-    last: list[Instant] = []
+    """The latest one, if it is still in force. Past the first two it bisects, since there may be thousands."""
+    found: list[Instant] = []
     low, high = now - window.duration, now
     while low < high:  # any later one is in (low, high]
-        middle = (low + high) // 2 if last and high - low > MINUTE else low
+        middle = (low + high) // 2 if len(found) > 1 and high - low > MINUTE else low
         if (at := next(_firings(window, after=middle), now + 1)) <= now:
-            last, low = [at], at
+            found.append(low := at)
         else:
             high = middle
-    return last
+    return found[-1:]
 
 
 def _firings(window: Window, after: Instant) -> Iterator[Instant]:

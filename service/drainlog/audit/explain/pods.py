@@ -176,7 +176,7 @@ def _protection_text(pod: PodFact, row: PodDisruptionRow, interrupted: bool) -> 
         if protected_for(value):
             return f"{names.DO_NOT_DISRUPT}: {value!r} had run out"
         return f'{names.DO_NOT_DISRUPT} was {value!r}, which protects nothing. Write "true", or a duration such as 24h'
-    if protected.name == names.SAFE_TO_EVICT and row.actor == names.KARPENTER:
+    if protected.name in (names.SAFE_TO_EVICT, names.DISRUPT_WINDOW) and row.actor == names.KARPENTER:
         return f"it had {protected.name}, which Karpenter ignores"
     lifted_by = "an interruption" if interrupted else "enforceExpireAfter"
     reasons = {
