@@ -74,12 +74,3 @@ async def test_a_plan_of_a_dump_names_the_next_opening(tmp_path):
     (tmp_path / "dump").write_text(json.dumps([s.policy(), s.node("a"), s.node("spare", None), yearly]))
     done = await drainlog(None, "plan", "-f", tmp_path / "dump", "--node", "a", now=s.START)
     assert "next opens at 2028-02-29T01:00:00Z" in done.out, done
-
-
-async def test_lint_finds_a_bad_window_in_a_chart(tmp_path):
-    found = []
-    for zone in ("Europe/Olso", "Europe/Oslo"):
-        chart = s.deployment("db", 2, annotations={names.DISRUPT_WINDOW: f"0 2 * * * 4h {zone}"})
-        (tmp_path / "chart").write_text(json.dumps(chart))
-        found.append((await drainlog(None, "lint", "-f", tmp_path / "chart")).out)
-    assert "Did you mean Europe/Oslo?" in found[0] and names.DISRUPT_WINDOW not in found[1], found

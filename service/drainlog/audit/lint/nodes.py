@@ -58,7 +58,7 @@ def check_cordon(found: Findings, node: Node, now: Instant, from_dump: bool) -> 
     tracked = node.drain is not None and node.drain.by_cordon and not node.drain.own
     if node.cordoned_since is None or (node.drain and not tracked) or requested(node.fact):
         return
-    if adoption_time(node) is not None and not node.fact.held:
+    if adoption_time(node) is not None and not node.held:
         return
     if any(label in node.fact.labels for label in names.CONTROL_PLANE):
         return

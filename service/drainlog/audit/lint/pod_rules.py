@@ -69,7 +69,7 @@ def _check_cordon(found: Findings, policy: Policy, rule: PodRule, pod: PodFact |
 def check_fates(found: Findings, state: State, place: Exposure, now: Instant) -> None:
     """Checks what a drain of this node would do with its pods. A worker with no policy can still be drained by hand."""
     node = place.node.fact
-    if not place.drainable and (node.held or any(label in node.labels for label in names.CONTROL_PLANE)):
+    if not place.drainable and (place.node.held or any(label in node.labels for label in names.CONTROL_PLANE)):
         return
     judged = verdicts(state, place.node, Context(now))
     for verdict in judged:

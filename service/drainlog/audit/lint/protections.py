@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 from drainlog.audit.lint.exposure import Exposure
 from drainlog.audit.lint.findings import Code, Findings
-from drainlog.manifests.windows import pod_window
 from drainlog.model import names
 from drainlog.model.decisions import Evidence
 from drainlog.model.facts import NodeFact, PodFact
@@ -35,10 +34,6 @@ def check_pod_annotations(found: Findings, pod: PodFact, place: Exposure | None,
     if annotations.get(names.DO_NOT_EVICT, "false").lower() != "false" and not understood:
         problem = f"{names.DO_NOT_EVICT} is an old name, which neither Karpenter v1 nor drainlog reads."
         found.on_pod(Code.ANNOTATION_OBSOLETE, pod, problem, _USE_KARPENTERS, {"annotation": names.DO_NOT_EVICT})
-    if (window := annotations.get(names.DISRUPT_WINDOW)) is not None and (flaw := pod_window("", window, now).problem):
-        problem = f'{names.DISRUPT_WINDOW}: "{window}" never opens, so these pods are protected at all hours: {flaw}'
-        figures: Evidence = {"annotation": names.DISRUPT_WINDOW, "value": window}
-        found.on_pod(Code.ANNOTATION_INVALID, pod, problem, "Mend it, or take it off.", figures)
     if place is None:
         return
     if safe == "false" and not understood and place.karpenter_disrupts:
