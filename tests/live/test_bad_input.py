@@ -63,7 +63,7 @@ async def test_names_that_are_not_known(cluster, drainlog):
     refused(await drainlog("status", "--cluster", "prod"), 2, "prod", "default")
     refused(await drainlog("hold", "node-b"), 2, "Did you mean node-a?")
     refused(await drainlog("replay", "--node", "node-b"), 2, "Did you mean node-a?")
-    refused(await drainlog("drain", "node-a", "--pickup", "1s"), 3, "withdrawn", "serve --mode manage")
+    refused(await drainlog("drain", "node-b"), 2, "Did you mean node-a?")
 
     await drainlog.sql("UPDATE clusters SET uid = 'another'")
     refused(await drainlog("serve", "--listen", "127.0.0.1:0"), 2, "--cluster")

@@ -111,10 +111,9 @@ async def test_observe_is_the_default_and_writes_nothing(cluster, drainlog):
     replica = await drainlog.serve(mode=None)
     await drainlog.rows("SELECT FROM deferrals WHERE kind = 'mode' HAVING count(*) = 2")
 
-    asked = await drainlog("drain", "b", "--pickup", "2s")
+    await annotate(cluster, "b", drain="1s")
+    await drainlog.rows("SELECT FROM deferrals WHERE kind = 'mode' AND reason = 'Manual'")
 
-    assert (asked.status, "withdrawn: drainlog runs with --mode Observe" in asked.err) == (1, True)
-    assert "drainlog.dev/drain" not in (await cluster.get(f"{NODES}/b"))["metadata"].get("annotations", {})
     assert await replica.stop() == 0
     assert cluster.audit("drainlog") == []
 

@@ -208,7 +208,7 @@ async def test_what_cannot_be_done_is_named_and_leaves_no_request(cluster, drain
     )
     assert [entry for entry in cluster.audit("admin") if entry["resource"] == "nodes"] == []
     await asyncio.gather(
-        says(3, "nothing took up a", "maintain", "a", "--pickup", "100ms"),
+        says(2, "needs a command after `--`", "maintain", "a"),
         says(3, "no leader confirmed", "pause", "--pickup", "100ms"),
     )
     assert MAINTENANCE not in await annotations(cluster, f"{NODES}/a")

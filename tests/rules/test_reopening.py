@@ -4,7 +4,7 @@ import pytest
 
 from drainlog.kube.lease import pack, unpack
 from drainlog.model.decisions import DrainStarted
-from drainlog.model.inputs import LaunchesFound
+from drainlog.model.inputs import LaunchesFound, LaunchingDrain
 from drainlog.sim.controller import Controller
 from drainlog.state.found import launching
 from tests.rules.incidents import NEW_IMAGE
@@ -21,7 +21,7 @@ def roll(simulate, monkeypatch):
 
     def run(provider, due, down="5m30s", outage="10s", then=(), kept_for=4 * 60_000):
         def rewound(controller):
-            found, began = unpack(pack(launching(controller.state))), controller._world.start
+            found, began = unpack(pack(launching(controller.state)), LaunchingDrain), controller._world.start
             controller.log = [b for b in controller.log if b.entries and b.entries[0].at < began + kept_for]
             start(controller)
             controller._inbox.insert(1, LaunchesFound(found))

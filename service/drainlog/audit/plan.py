@@ -27,6 +27,7 @@ from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
 from drainlog.rules.drain.groups import checked_first
 from drainlog.rules.limits.out import missing_blocker
+from drainlog.rules.machine import removes_machine
 from drainlog.rules.placement import reservations
 from drainlog.rules.placement.availability import shortage_of, shortages
 from drainlog.rules.placement.launchable import offerings_of
@@ -65,6 +66,7 @@ class PodPlan(Shown):
     fate: Fate = Fate.EVICT
     rule: str | None = None  # its pod rule's name; None for the default
     action: OnDrain | None = None
+    outage: str | None = None  # its workload, if that will have no Ready pod for a while
 
 
 class NodePlan(Shown):
@@ -92,7 +94,12 @@ class ClusterPlan(Shown):
 
 
 def look_again(
-    state: State, mode: Mode, now: Instant, facts: Sequence[Fact] = (), policies: Sequence[PolicyFileFact] = ()
+    state: State,
+    mode: Mode,
+    now: Instant,
+    facts: Sequence[Fact] = (),
+    policies: Sequence[PolicyFileFact] = (),
+    only: tuple[str, ...] = (),
 ) -> None:
     """Runs the rules as a controller that started now would. Given policies replace files and their namesakes."""
     given = {(policy.name, policy.template is None) for policy in policies}
@@ -105,7 +112,7 @@ def look_again(
     synced = [WatchUnavailable(k, unreadable[k]) if k in unreadable else WatchSynced(k) for k in Kind]
     leader = state.stored.leader
     flags = {"keep_namespaces": _keep_namespaces(leader.keep_namespaces, facts), "stuck_after": leader.stuck_after}
-    flags["surge_lacks"] = leader.surge_lacks
+    flags |= {"surge_lacks": leader.surge_lacks, "only": only}
     engine.step(state, [replace(engine.started(mode, leader.simulated), **flags), *replaced, *facts, *policies], now)
     engine.step(state, [*WindowWatch().changes(state, now), *synced], now)
 
@@ -128,7 +135,7 @@ def plan_cluster(state: State, now: Instant, only: str | None = None) -> Cluster
         made, steps, kept = make_plan(snapshot, _ALL_THE_EFFORT, explain=True)
         plans.made(state, now, made, per_second=len(state.nodes) + 1)  # the service takes it up over a minute or two
         engine.step(state, [], now)
-    _assume_groups_agree(state, now)
+    assume_groups_agree(state, now)
     step_of = {removal.node: step for step in steps for removal in step.removals}
     nodes = [
         _node_plan(state, node, now, name in was_draining, step_of.get(name), kept.get(name), asked=only is not None)
@@ -148,7 +155,7 @@ def _saves_unknown(node: Node, plan: NodePlan) -> bool:
     return saved and price_of(node.fact, node.policy.settings) is None
 
 
-def _assume_groups_agree(state: State, now: Instant) -> None:
+def assume_groups_agree(state: State, now: Instant) -> None:
     """Answers for the provider, which is not asked, where the log has no answer about a drain's group."""
     answers = [
         Answered(position, Outcome(Result.OK, group=_UNKNOWN_GROUP))
@@ -222,7 +229,7 @@ def _node_plan(
     if node.deferral and not step:
         plan.verdict, plan.reason = "waits", node.deferral.reason
     if asked or node.drain or step:
-        plan.pods = _pod_plans(state, node, now, moves)
+        plan.pods = pod_plans(state, node, now, moves)
     return plan
 
 
@@ -299,7 +306,10 @@ def _named(move: Move, machines: dict[str, Offering]) -> Move:
     return move
 
 
-def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | None) -> list[PodPlan]:
+def pod_plans(
+    state: State, node: Node, now: Instant, moves: Sequence[Move] | None = None, every: bool = False
+) -> list[PodPlan]:
+    """Unless `every` is set, it leaves out the pods of which there is nothing to say."""
     places = _places(state, node) if moves is None else {move.uid: move.to for move in moves}
     forces = node.drain and (node.drain.own or node.drain.guard.on or node.drain.guard.queued)
     plans = []
@@ -311,7 +321,7 @@ def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | N
         if (pod := verdict.pod).terminal:
             continue
         place, notes = places.get(pod.uid), _fate_notes(state, verdict, now)
-        if verdict.fate is Fate.LEFT and node.drain and node.drain.by_cordon:
+        if verdict.fate is Fate.LEFT and node.drain and (node.drain.by_cordon or _machine_stays(state, node)):
             notes = ["it is not evicted, and stays on the node"]
         if pod.uid in last and verdict.fate is not Fate.ANNOUNCE:
             notes.append("its workload has no Ready pod meanwhile")
@@ -327,9 +337,16 @@ def _pod_plans(state: State, node: Node, now: Instant, moves: Sequence[Move] | N
         name, action = (verdict.rule.name or None, verdict.rule.action) if verdict.rule else (None, None)
         if action is OnDrain.WAIT_COMPLETED:
             to = None
-        if to or notes or delete_at:
-            plans.append(PodPlan(pod.subject(), to, "; ".join(notes), moment(delete_at), verdict.fate, name, action))
+        if to or notes or delete_at or every:
+            down = pod.workload if pod.uid in last or verdict.fate is Fate.ANNOUNCE else None
+            note = "; ".join(notes)
+            plans.append(PodPlan(pod.subject(), to, note, moment(delete_at), verdict.fate, name, action, down))
     return plans
+
+
+def _machine_stays(state: State, node: Node) -> bool:
+    drain = node.drain
+    return bool(drain and drain.own and SPECS[drain.reason].by_hand and not removes_machine(state, node, drain.reason))
 
 
 def _fate_notes(state: State, verdict: Verdict, now: Instant) -> list[str]:

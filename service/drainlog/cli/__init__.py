@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import re
 import sys
 from collections.abc import Callable
 from itertools import pairwise
@@ -107,7 +108,8 @@ def kubectl_plugin() -> None:
         taken = 1 if "=" in arguments[0] else 2
         early, arguments = early + arguments[:taken], arguments[taken:]
     at = arguments.index("--") if "--" in arguments else len(arguments)
-    sys.argv[1:] = *arguments[:at], *early, *arguments[at:]
+    own = (re.sub("^(-[a-z])=", r"\1", each) for each in (*arguments[:at], *early))  # as in -o=json
+    sys.argv[1:] = *own, *arguments[at:]
     main(KUBECTL_PLUGIN)
 
 

@@ -1,43 +1,142 @@
-"""`drainlog drain`."""
+"""`drainlog drain`: its arguments, and the order of its steps."""
 
-from typing import Annotated
+import asyncio
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from drainlog.cli.options import Kube, Log, parse_deadline, parse_pickup, setting
-from drainlog.cli.steer import NodeArgument
-from drainlog.errors import BadInput
+from drainlog.cli.choosing import OwnPolicies, Pickup, SelectorOption, check_choice, check_not_held, choose
+from drainlog.cli.options import Format, Kube, Log, Output, parse_deadline, parse_length, parse_pickup
+from drainlog.cli.output import emit_json, notice, say
+from drainlog.cli.signing import ReasonOption
+from drainlog.errors import BadInput, DrainlogError
+from drainlog.model import names
+from drainlog.model.units import SECOND
+from drainlog.model.wording import some
+
+if TYPE_CHECKING:
+    from drainlog.audit.preview import NodePreview
+    from drainlog.cli.follow import Follower
+    from drainlog.kube.client import Api
+    from drainlog.model.facts import NodeFact
 
 
 async def drain(
     kube: Kube,
     log: Log,
-    node: NodeArgument,
+    nodes: Annotated[list[str] | None, Argument(metavar="NODE", help="The nodes' names.")] = None,
+    selector: SelectorOption = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would happen to each pod.")] = False,
+    reason: ReasonOption = None,
     deadline: Annotated[
         str | None,
         Option(metavar="DURATION", help="Delete the pods that remain after this long. Default: the policy's period."),
     ] = None,
+    timeout: Annotated[str, Option(metavar="DURATION", help="Give up after this long, and give the node back.")] = "0s",
+    force: Annotated[bool, Option("--force", help="Evict pods that have no owner.")] = False,
+    delete_emptydir_data: Annotated[
+        bool, Option("--delete-emptydir-data", help="Go on although pods lose what they keep in an emptyDir.")
+    ] = False,
+    ignore_daemonsets: Annotated[bool, Option("--ignore-daemonsets", help="Always so.")] = False,
     terminate: Annotated[bool, Option("--terminate", help="Have the provider remove the machine afterwards.")] = False,
     cancel: Annotated[bool, Option("--cancel", help="Withdraw the request, and give the node back.")] = False,
-    wait: Annotated[bool, Option(help="Follow the drain to its end, and not only until it has started.")] = True,
-    pickup: Annotated[str, setting("--pickup", "Withdraw a request that is not taken up by then.", "DURATION")] = "15s",
+    wait: Annotated[bool, Option(help="Follow the drain to its end, and not only until `serve` has begun it.")] = True,
+    policy: OwnPolicies = None,
+    pickup: Pickup = "15s",
+    output: Output = Format.TABLE,
 ) -> bool:
-    """Ask for a node to be drained, and follow it. With access to the log it also names what holds the drain.
+    """Drain nodes without hurting their workloads. It needs nothing installed in the cluster.
 
-    With no deadline, it waits for ever for a pod that has no room elsewhere, runs to completion or has no owner.
+    It shows what will happen to each pod, and then follows them. If `drainlog serve` is acting, that does the work.
+    Several nodes go in turn. With no deadline or time-out, it waits for ever for a pod that cannot be moved.
+    Ctrl-C gives back the nodes that are not drained yet.
 
-    Example: `drainlog drain node-a --deadline 30m --terminate`
+    Example: `drainlog drain node-a --reason "kernel update" --timeout 30m`
     """
-    from drainlog.cli.follow import Follower, Obstacles, read_obstacles
+    from drainlog.cli.acting import Actor, acting, await_turn
+    from drainlog.cli.follow import Follower, request_for
+    from drainlog.cli.preview import check_losses, print_preview, read_preview
+    from drainlog.kube.signature import signature
 
-    if cancel and (deadline or terminate):
-        raise BadInput("--cancel cannot be combined with --deadline or --terminate.")
-    value, patience = parse_deadline(deadline), parse_pickup(pickup)
-    async with kube.connect() as api:
-        fact = await api.get_node(node.removeprefix("node/"))
-        if cancel:
-            return await Follower(api, fact, Obstacles(api), patience).cancel()
-        if fact.held:
-            raise BadInput(f"{fact.name} is on hold. Lift that first, with `drainlog hold {fact.name} --off`.")
-        async with read_obstacles(api, log) as obstacles:
-            return await Follower(api, fact, obstacles, patience).drain(value, terminate, wait)
+    check_choice(nodes, selector)
+    if cancel and (deadline or terminate or dry_run or force):
+        raise BadInput("--cancel cannot be combined with --deadline, --terminate, --force or --dry-run.")
+    value, patience, limit = parse_deadline(deadline), parse_pickup(pickup), parse_length("--timeout", timeout)
+    tell = notice if output is Format.JSON else say
+    async with kube.connect(read_only=dry_run) as api:
+        chosen = [seen.node for seen in (await choose(api, nodes, selector)).values()]
+        follower, named = Follower(api, chosen, selector, patience, tell), [node.name for node in chosen]
+        previews, timer = None, asyncio.timeout(limit / SECOND if limit else None)
+        try:
+            async with timer:
+                if cancel:
+                    return await _cancel(api, log, chosen, follower, policy, patience)
+                for node in chosen:
+                    check_not_held(node)
+                request = {
+                    names.DRAIN: value,
+                    names.TERMINATE: "true" if terminate else None,
+                    names.IN_TURN: "true" if len(chosen) > 1 else None,
+                    names.FORCE: await check_losses(api, chosen, force, delete_emptydir_data),
+                }
+                repeats = not any(request_for(node, request) for node in chosen)
+                actor = None if dry_run else await await_turn(api, named, patience, repeats)
+                if actor is Actor.ITSELF and not wait:
+                    raise BadInput("--no-wait needs a `drainlog serve --mode manage` to do the work, and none acts.")
+                previews = await read_preview(api, log, chosen, request, policy, required=actor is not Actor.LEADER)
+                print_preview(previews, tell)
+                if actor is not Actor.LEADER and (refused := next((each for each in previews if each.refusal), None)):
+                    raise DrainlogError(f"{refused.node} cannot be drained: {refused.refusal}.")
+                if actor is None:
+                    return True
+                signed = await signature(api, names.DRAIN, reason)
+                async with acting(actor, api, log, named, policy, patience) as at_work:
+                    well = await follower.drain(at_work, request, signed, wait)
+                    timer.reschedule(None)
+                    if missing := await at_work.await_pods(tell):
+                        notice(f"No successor is Ready yet for {some(missing)}.")
+                    if at_work.itself:
+                        cluster = at_work.obstacles.cluster
+                        flag = "" if cluster == log.cluster and not log.named else f" --cluster {cluster}"
+                        tell(f"`drainlog explain node/{named[0]}{flag}` tells what happened.")
+                    return well
+        except TimeoutError:
+            if not timer.expired():
+                raise
+            raise DrainlogError(f"gave up after {timeout}.") from None
+        finally:
+            if output is Format.JSON and (cancel or previews is not None):
+                _report(previews or [], follower, dry_run)
+
+
+async def _cancel(
+    api: "Api", log: Log, nodes: list["NodeFact"], follower: "Follower", policy: OwnPolicies, patience: float
+) -> bool:
+    from drainlog.cli.acting import Actor, acting, find_actor
+    from drainlog.cli.follow import given_back
+    from drainlog.cli.leading import return_node
+
+    asked = [node.name for node in nodes if names.DRAIN in node.annotations]
+    left = [node.name for node in nodes if node.request is None and not given_back(node)]
+    actor = await find_actor(api, asked + left, patience) if asked or left else Actor.LEADER
+    if actor is Actor.LEADER and not asked:
+        which = some([node.name for node in nodes])
+        follower.tell(f"No drain of {which} has been asked for. To stop any other, use `drainlog hold`.")
+        return all(map(given_back, nodes))
+    await follower.withdraw()
+    if actor is Actor.ITSELF:
+        async with acting(actor, api, log, asked + left, policy, patience):
+            pass  # it gives the nodes back on its way out
+    for name in asked + left if actor is Actor.BUSY else ():  # that other drain may be waiting for their room
+        await return_node(api, name)
+    return await follower.await_return()
+
+
+def _report(previews: list["NodePreview"], follower: "Follower", dry_run: bool) -> None:
+    from drainlog.audit.preview import NodePreview
+
+    known = {each.node: each for each in previews}
+    nodes = [known.get(name) or NodePreview(name) for name in follower.outcomes]
+    for each in nodes:
+        each.outcome = follower.outcomes[each.node]
+    emit_json({"dryRun": dry_run, "nodes": nodes})

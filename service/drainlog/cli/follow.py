@@ -1,42 +1,43 @@
-"""Follows a requested drain through the node itself, which works for anyone who may annotate it."""
+"""Asks for drains and follows them through the nodes themselves, which works for anyone who may annotate those."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from enum import StrEnum, auto
+from time import monotonic
 
-from drainlog.cli.options import Log
-from drainlog.cli.output import notice, only_news, say
-from drainlog.errors import BadInput, DrainlogError, Unreachable
+from drainlog.cli.acting import POLL_SECONDS, Acting
+from drainlog.cli.obstacles import PAUSED, UNMARK, not_taken_up
+from drainlog.cli.output import notice, only_news
+from drainlog.errors import DrainlogError, Unreachable
 from drainlog.kube.answers import Rejected
-from drainlog.kube.client import Api, NoSuchNode
-from drainlog.kube.pauses import PauseReport, read_report
-from drainlog.manifests.objects import decode_fact
+from drainlog.kube.client import Api
+from drainlog.kube.maintenance import read_nodes
+from drainlog.kube.reads import read_all
+from drainlog.kube.signature import unsigned
 from drainlog.model import names
 from drainlog.model.actions import Progress
-from drainlog.model.blockers import blocker_of, blocker_text, held_text
 from drainlog.model.decisions import Mark
-from drainlog.model.facts import Kind, NodeFact, PodFact
+from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.marks import marks_on, progress_on
-from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, Row
+from drainlog.model.rows import BlockerRow, DeferralRow
 from drainlog.model.wording import count, some
-from drainlog.store.database import Connection
-from drainlog.store.log import read_head
-from drainlog.store.tables import read_rows
 
-POLL_SECONDS = 0.5
 REQUEST_SETTLE_SECONDS = 2.0  # for drainlog to see --terminate on a node that already says Drained
-PAUSED = "it is paused, until `drainlog resume` or until paused: true is taken out of its policy"
-UNMARK = "If drainlog or its database is down, `drainlog unmark` gives nodes back without them"
-NOT_TAKEN_OVER = (
-    "someone else is draining the node. drainlog takes that over only in mode Manage, "
-    "and never from Karpenter, Cluster Autoscaler or a deletion"
-)
-
-R = TypeVar("R", bound=Row)
+REST_PER_READ = 4  # it rests this many times as long as reading took, so that many nodes are read less often
+WITHDRAWN: dict[str, str | None] = dict.fromkeys((names.DRAIN, names.TERMINATE, names.IN_TURN, names.FORCE))
 
 
-def _given_back(node: NodeFact) -> bool:
+class Outcome(StrEnum):
+    UNTOUCHED = auto()
+    DRAINING = auto()  # it goes on without the command
+    DRAINED = auto()
+    GONE = auto()
+    CANCELLED = auto()  # by someone else
+    RETURNED = auto()
+
+
+def given_back(node: NodeFact) -> bool:
     return {Mark.TAINT, Mark.CORDON}.isdisjoint(marks_on(node))
 
 
@@ -47,177 +48,220 @@ def succeeded(node: NodeFact, terminate: bool) -> bool | None:
     return not terminate if progress_on(node) is Progress.DRAINED else None
 
 
-def not_taken_up(what: str, nodes: str, why: list[str]) -> DrainlogError:
-    """The error for a request that waits. With no obstacle on record, it is likely that no drainlog has seen it."""
-    cause = "; ".join(why) or f"is `drainlog serve --mode manage` running, and may it manage {nodes}?"
-    return (DrainlogError if why else Unreachable)(f"nothing took up {what}: {cause}")
-
-
-@asynccontextmanager
-async def read_obstacles(api: Api, log: Log) -> AsyncIterator["Obstacles"]:
-    """Goes on without the log if that cannot be used, unless its URL was given."""
-    async with AsyncExitStack() as stack:
-        obstacles = Obstacles(api)
-        with suppress(*(() if log.database_url else (DrainlogError,))):
-            conn = await stack.enter_async_context(log.reader())
-            if (await read_head(conn, log.cluster)).uid != await api.cluster_uid():
-                raise BadInput(f"the log of cluster {log.cluster!r} is not that of the cluster in the kubeconfig.")
-            obstacles = Obstacles(api, conn, log.cluster)
-        yield obstacles
-
-
-class Obstacles:
-    """What holds a node, as far as this user may read it: from the leader's Lease, and from the log."""
-
-    def __init__(self, api: Api, log: "Connection | None" = None, cluster: str = "") -> None:
-        self._api, self._log, self._cluster = api, log, cluster
-
-    @property
-    def has_log(self) -> bool:
-        return self._log is not None
-
-    async def recorded(self, node: str, row: type[BlockerRow | DeferralRow]) -> list[str]:
-        return [blocker_text(blocker_of(found)) for found in await self._rows(row, node=node, until=None)]
-
-    async def holding(self, node: str) -> list[str]:
-        return [held_text(blocker_of(row)) for row in await self._rows(BlockerRow, node=node, until=None)]
-
-    async def why_not_started(self, node: str) -> list[str]:
-        """Says what keeps a request waiting. The blockers of someone else's drain are not that."""
-        if any(drain.actor != names.DRAINLOG for drain in await self._rows(DrainStateRow, node=node)):
-            return [NOT_TAKEN_OVER]
-        return await self.recorded(node, DeferralRow) + await self.recorded(node, BlockerRow)
-
-    async def _rows(self, row: type[R], **equal: str | None) -> list[R]:
-        if self._log is None:
-            return []
-        try:
-            return await read_rows(self._log, self._cluster, row, **equal)
-        except Exception:
-            if not self._log.is_closed():
-                raise
-            notice("The connection to the log is lost, so this goes on without saying all that holds a node.")
-            notice(f"{UNMARK}.")
-            self._log = None
-            return []
-
-    async def paused(self, nodes: list[NodeFact]) -> set[str]:
-        """Gives the names of those that the leader says are paused."""
-        report = await self._report()
-        return {node.name for node in nodes if report and report.pauses(node.labels)}
-
-    async def stopped(self, node: NodeFact) -> bool:
-        """Whether a pause holds the node's drain."""
-        return (report := await self._report()) is not None and report.stops(node)
-
-    async def unattended(self) -> list[str]:
-        """Says so if the last leader has stopped writing its Lease."""
-        with suppress(BadInput):
-            _, report, recent = await read_report(self._api)
-            return [f"  No drainlog is acting. {UNMARK}."] if report and not recent else []
-        return []
-
-    async def _report(self) -> PauseReport | None:
-        with suppress(BadInput):  # someone who may annotate a node need not be allowed to read the Lease
-            _, report, recent = await read_report(self._api)
-            return report if recent else None
-        return None
+def request_for(node: NodeFact, request: Mapping[str, str | None]) -> dict[str, str | None]:
+    """What to change on this node. A drain that has begun waits for no turn, and keeps what --force has allowed."""
+    begun = Mark.TAINT in marks_on(node)
+    kept = (names.IN_TURN, *(() if request.get(names.FORCE) else (names.FORCE,))) if begun else ()
+    return {key: value for key, value in request.items() if key not in kept and node.annotations.get(key) != value}
 
 
 class Follower:
-    def __init__(self, api: Api, node: NodeFact, obstacles: Obstacles, patience_seconds: float) -> None:
-        self._api, self._node, self._obstacles, self._patience = api, node, obstacles, patience_seconds
-        self._say_news = only_news(say)
+    def __init__(
+        self,
+        api: Api,
+        nodes: list[NodeFact],
+        selector: str | None,
+        patience_seconds: float,
+        tell: Callable[[str], None],
+    ) -> None:
+        self._api, self._selector, self._patience, self.tell = api, selector, patience_seconds, tell
+        self._open = {node.name: node for node in nodes}  # as last read, until each has an outcome
+        self.outcomes = dict.fromkeys(self._open, Outcome.UNTOUCHED)
+        self._before: dict[str, dict[str, str | None]] = {}  # what to set again in order to give a node back
+        self._pods: dict[str, dict[str, str]] = {}  # by node, once its drain has begun: the last word on each pod
+        self._tell_news = only_news(tell)
 
-    async def cancel(self) -> bool:
-        node = self._node
-        if names.DRAIN not in node.annotations:
-            say(f"No drain of {node.name} has been asked for. To stop any other, use `drainlog hold {node.name}`.")
-            return _given_back(node)
-        await self._annotate({names.DRAIN: None, names.TERMINATE: None})
-        if await self._within_patience(_given_back):
-            say(f"The request is withdrawn, and {node.name} has no taint or cordon of drainlog's.")
-            return True
-        notice(f"The request is withdrawn, but {node.name} is still tainted or cordoned. `drainlog status` says why.")
-        notice(f"{UNMARK}.")
-        return False
+    async def withdraw(self) -> None:
+        for node in self._open.values():
+            await self._annotate(node, WITHDRAWN | unsigned(names.DRAIN))
 
-    async def drain(self, value: str, terminate: bool, wait: bool) -> bool:
-        node = self._node
-        if await self._obstacles.stopped(node):
-            notice(f"drainlog: no drain of {node.name} was asked for: {PAUSED}.")
-            return False
-        before = {key: node.annotations.get(key) for key in (names.DRAIN, names.TERMINATE)}
-        if before[names.DRAIN] == value and Mark.TAINT not in marks_on(node):
-            # After someone has removed the taint, the same request counts again only once it has been taken off.
-            await self._annotate({names.DRAIN: None})
-            before = dict.fromkeys(before)
-        await self._annotate({names.DRAIN: value, names.TERMINATE: "true" if terminate else None})
-        started = False
+    async def await_return(self) -> bool:
+        closed = await self._within_patience(given_back)
+        for name in self.outcomes:
+            if name in closed:
+                notice(
+                    f"The request is withdrawn, but {name} is still tainted or cordoned. `drainlog status` says why."
+                )
+            else:
+                self.outcomes[name] = Outcome.RETURNED
+                self.tell(f"The request is withdrawn, and {name} has no taint or cordon of drainlog's.")
+        if closed:
+            notice(f"{UNMARK}.")
+        return not closed
+
+    async def drain(
+        self, acting: Acting, request: Mapping[str, str | None], signed: Mapping[str, str | None], wait: bool
+    ) -> bool:
+        """Returns whether all went well. However else it ends, it gives back the nodes that are not drained yet."""
+        await self._read()
+        for node in self._open.values():
+            if await acting.obstacles.stopped(node):
+                raise DrainlogError(f"no drain of {node.name} was asked for: {PAUSED}.")
+        terminate = bool(request[names.TERMINATE])
         try:
-            started = await self._within_patience(lambda fresh: Mark.TAINT in marks_on(fresh))
-            why = [] if started else await self._obstacles.why_not_started(node.name)
+            await self._ask(acting, request, signed)
+            if not wait:
+                self._leave(*self._open)
+                return True
+            if terminate and any(progress_on(node) is Progress.DRAINED for node in self._open.values()):
+                await asyncio.sleep(REQUEST_SETTLE_SECONDS)
+            return await self._follow(acting, terminate)
         finally:
-            if not started:  # a request left lying would drain the node by surprise, on the day someone starts Manage
-                await self._annotate(before)
-        if not started:
-            raise not_taken_up(f"the request within {self._patience:g}s, so it was withdrawn", "this node", why)
-        say(f"Draining {node.name}. It goes on without this command; `drainlog drain {node.name} --cancel` stops it.")
-        if terminate and progress_on(node) is Progress.DRAINED:
-            await asyncio.sleep(REQUEST_SETTLE_SECONDS)
-        return await self._follow(terminate) if wait else True
+            await self._give_back()
 
-    async def _follow(self, terminate: bool) -> bool:
-        name = self._node.name
-        while node := await self._fresh():
-            if Mark.TAINT not in marks_on(node):
-                notice(f"The drain of {name} was cancelled. `drainlog history --node {name}` says why.")
-                return False
-            if (success := succeeded(node, terminate)) is not None:
-                say(f"{name} is drained, and takes no new pods until `drainlog drain {name} --cancel`.")
-                if terminate:
-                    held = await self._obstacles.recorded(name, BlockerRow)
-                    notice(f"It was not terminated: {'; '.join(held) or 'its provider is None, or cannot do so now'}.")
-                return success
-            if await self._obstacles.stopped(node):
-                notice(f"The drain of {name} stands still: {PAUSED}. It then goes on without this command.")
-                return False
-            held = [f"  {text}" for text in await self._obstacles.holding(name)]
-            self._say_news([*await self._pods_left(), *held, *await self._obstacles.unattended()])
-            await asyncio.sleep(POLL_SECONDS)
-        say(f"{name} is gone.")
-        return True
+    async def _ask(self, acting: Acting, request: Mapping[str, str | None], signed: Mapping[str, str | None]) -> None:
+        # After someone has opened a node by hand, a request counts again only once it has been taken off.
+        if opened := [node for node in self._open.values() if _opened_by_hand(node)]:
+            for node in opened:
+                await self._annotate(node, WITHDRAWN | unsigned(names.DRAIN))
+            await self._within_patience(lambda node: not _opened_by_hand(node) and (node.request or given_back(node)))
 
-    async def _within_patience(self, condition: Callable[[NodeFact], bool]) -> bool:
-        loop = asyncio.get_running_loop()
-        limit = loop.time() + self._patience
-        while (node := await self._fresh()) and not condition(node):
-            if loop.time() > limit:
-                return False
-            await asyncio.sleep(POLL_SECONDS / 2)
-        return True
+        async def ask(node: NodeFact) -> None:
+            change = request_for(node, request)
+            earlier = WITHDRAWN if acting.itself else {key: node.annotations.get(key) for key in change}
+            signs = signed if names.DRAIN in change else {}
+            self._before[node.name] = earlier | (unsigned(names.DRAIN) if names.DRAIN in earlier else {})
+            await self._annotate(node, {**change, **signs})
 
-    async def _fresh(self) -> NodeFact | None:
-        try:
-            node = await self._api.get_node(self._node.name)
-        except NoSuchNode:
-            return None
-        return node if node.uid == self._node.uid else None
+        # Together, so that the nodes that wait are marked before the first pod moves.
+        for failure in await asyncio.gather(*map(ask, self._open.values()), return_exceptions=True):
+            if failure:
+                raise failure
+        taken_up = {Mark.TAINT, *((Mark.PLANNED,) if request[names.IN_TURN] else ())}
+        if ignored := await self._within_patience(lambda node: not taken_up.isdisjoint(marks_on(node))):
+            acting.check()
+            why = await acting.obstacles.why_not_started(ignored[0])
+            raise not_taken_up(f"the request for {some(ignored)} within {self._patience:g}s", "it", why)
+        for node in self._open.values():
+            self.outcomes[node.name] = Outcome.DRAINING
+        self.tell(f"Draining {some(list(self._open))}{', in turn' if request[names.IN_TURN] else ''}.")
 
-    def _annotate(self, annotations: dict[str, str | None]) -> Awaitable[None]:
-        return self._api.annotate_node(self._node.name, self._node.uid, annotations)
+    async def _follow(self, acting: Acting, terminate: bool) -> bool:
+        well = True
+        while self._open:
+            began, lines = monotonic(), []
+            acting.check()
+            try:
+                await self._read()
+                for node in list(self._open.values()):
+                    if Mark.TAINT in marks_on(node):
+                        await self._tell_of_pods(node)
+                    if (success := await self._outcome(acting, node, terminate)) is None:
+                        lines += await self._waits(acting, node)
+                    well &= success is not False
+                lines += await acting.obstacles.unattended() if self._open else []
+            except Unreachable as error:
+                lines = [f"  waiting for the API server: {error}"]
+            self._tell_news(lines)
+            await asyncio.sleep(max(POLL_SECONDS, REST_PER_READ * (monotonic() - began)) if self._open else 0)
+        return well
 
-    async def _pods_left(self) -> list[str]:
+    async def _outcome(self, acting: Acting, node: NodeFact, terminate: bool) -> bool | None:
+        name, queued = node.name, node.in_turn and node.name not in self._pods and not node.held
+        if Mark.TAINT not in marks_on(node) and not queued:
+            if acting.itself:  # or the request would lie in wait for the next leader
+                await self._annotate(node, WITHDRAWN | unsigned(names.DRAIN))
+            self._end(name, Outcome.CANCELLED)
+            notice(f"The drain of {name} was cancelled. `drainlog history --node {name}` says why.")
+            return False
+        if Mark.TAINT in marks_on(node) and (success := succeeded(node, terminate)) is not None:
+            self._end(name, Outcome.DRAINED)
+            self.tell(f"{name} is drained, and takes no new pods until `drainlog drain {name} --cancel`.")
+            if terminate:
+                held = await acting.obstacles.recorded(name, BlockerRow)
+                notice(f"It was not terminated: {'; '.join(held) or 'its provider is None, or cannot do so now'}.")
+            return success
+        if not acting.itself and await acting.obstacles.stopped(node):
+            self._end(name, Outcome.DRAINING)
+            notice(f"The drain of {name} stands still: {PAUSED}. It then goes on without this command.")
+            return False
+        return None
+
+    async def _waits(self, acting: Acting, node: NodeFact) -> list[str]:
+        if node.name in self._pods:
+            held = await acting.obstacles.holding(node.name)
+            unread = not acting.obstacles.log and "" in self._pods[node.name].values()
+            held += [f"`kubectl describe node {node.name}` says what a pod waits for."] if unread else []
+            return [f"  {self._label(node)}{text}" for text in held]
+        if self._pods.keys() & self._open.keys() or node.name != min(self._open):
+            return []
+        why = await acting.obstacles.recorded(node.name, DeferralRow) or ["it waits its turn"]
+        return [f"  {self._label(node)}{text}" for text in why]
+
+    async def _tell_of_pods(self, node: NodeFact) -> None:
+        before = self._pods.setdefault(node.name, {})
         with suppress(Rejected):  # someone who may annotate a node need not be allowed to list every pod
-            pods = [
-                pod
-                async for page in self._api.pages(Kind.POD, f"spec.nodeName={self._node.name}")
-                for item in page.items or ()
-                if isinstance(pod := decode_fact(Kind.POD, item), PodFact) and pod.evictable
-            ]
-            named = some([pod.subject() for pod in pods], counted=False)
-            lines = [f"  {count(len(pods), 'pod')} left{f': {named}' if pods else ''}"]
-            if not self._obstacles.has_log and any(pod.deleted is None for pod in pods):
-                lines.append(f"  `kubectl describe node {self._node.name}` says what a pod waits for.")
-            return lines
-        return []
+            pods = [pod async for pod in read_all(self._api, PodFact, f"spec.nodeName={node.name}")]
+            now = {pod.subject(): _progress(pod) for pod in pods if pod.evictable}
+            done = {pod.subject(): f"has ended ({pod.phase})" for pod in pods if pod.terminal}
+            for name, word in now.items():
+                if word and word != before.get(name):
+                    self.tell(f"  {self._label(node)}{name} {word}")
+            for left, name in reversed(list(enumerate(sorted(before.keys() - now.keys(), reverse=True), len(now)))):
+                self.tell(f"  {self._label(node)}{name} {done.get(name, 'is gone')}; {count(left, 'pod')} left")
+            self._pods[node.name] = now
+
+    def _label(self, node: NodeFact) -> str:
+        return f"{node.name}: " if len(self.outcomes) > 1 else ""
+
+    def _leave(self, *nodes: str) -> None:
+        for name in nodes:
+            self._end(name, Outcome.DRAINING)
+        self.tell(f"It goes on without this command. `drainlog drain {' '.join(nodes)} --cancel` stops it.")
+
+    def _end(self, name: str, outcome: Outcome) -> None:
+        self.outcomes[name] = outcome
+        del self._open[name]
+
+    async def _give_back(self) -> None:
+        """A request that is left lying would drain its node by surprise. Nothing is printed until all are off."""
+        said: dict[str, list[str]] = {}
+        # Those that wait go first, or one could take the place of a node that is returned here.
+        for name in sorted(self._before.keys() & self._open.keys(), key=lambda name: name in self._pods):
+            before, outcome = self._before[name], "Left as asked for earlier"
+            try:
+                await self._annotate(self._open[name], before)
+                if before.get(names.DRAIN, "") is None:
+                    self.outcomes[name], outcome = Outcome.RETURNED, "Withdrawn, and given back"
+            except DrainlogError as error:
+                outcome = f"Could not be withdrawn ({error})"
+            said.setdefault(outcome, []).append(name)
+        drained = [name for name, outcome in self.outcomes.items() if outcome is Outcome.DRAINED]
+        for outcome, nodes in (said | {"Still drained": drained} if said and drained else said).items():
+            notice(f"{outcome}: {', '.join(nodes)}")
+
+    async def _within_patience(self, condition: Callable[[NodeFact], object]) -> list[str]:
+        """Waits for as long as more nodes come to meet the condition. Returns those that do not."""
+        limit, fewest = monotonic() + self._patience, len(self._open)
+        while True:
+            await self._read()
+            left = [name for name, node in self._open.items() if not condition(node)]
+            if len(left) < fewest:
+                limit, fewest = monotonic() + self._patience, len(left)
+            if not left or monotonic() > limit:
+                return left
+            await asyncio.sleep(POLL_SECONDS / 4)
+
+    async def _read(self) -> None:
+        fresh = await read_nodes(self._api, self._selector, self._open)
+        for name, earlier in list(self._open.items()):
+            if (seen := fresh.get(name)) and seen.node.uid == earlier.uid:
+                self._open[name] = seen.node
+            else:
+                self._end(name, Outcome.GONE)
+                self.tell(f"{name} is gone.")
+
+    async def _annotate(self, node: NodeFact, annotations: Mapping[str, str | None]) -> None:
+        if annotations:
+            await self._api.annotate_node(node.name, node.uid, annotations)
+
+
+def _opened_by_hand(node: NodeFact) -> bool:
+    """Whether it has a request, but has lost the taint or the cordon that go with that."""
+    marks = marks_on(node)
+    lifted = Mark.CORDON in marks and not node.unschedulable
+    return names.DRAIN in node.annotations and (lifted or {Mark.TAINT, Mark.PLANNED}.isdisjoint(marks))
+
+
+def _progress(pod: PodFact) -> str:
+    return "is stopping" if pod.deleted is not None else "serves on while a second pod starts" if pod.detached else ""

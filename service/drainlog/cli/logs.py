@@ -2,10 +2,13 @@
 
 import logging
 import sys
+from contextlib import suppress
+from typing import NoReturn
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
+from drainlog.cli.output import notice
 from drainlog.model.wording import printable
 
 
@@ -22,6 +25,18 @@ def configure_logs(level: int = logging.INFO) -> None:
     handler = logging.StreamHandler()  # for libraries' warnings
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processors=[*stamps, _without_blanks, *renderers]))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+
+
+def warn_in_words() -> None:
+    """For a command that runs the engine: only its warnings are shown, as sentences."""
+
+    def tell(_: WrappedLogger, __: str, event: EventDict) -> NoReturn:
+        details = (event.get(key) for key in ("event", "kind", "subject", "cause", "detail", "exc_info"))
+        with suppress(OSError):  # the terminal has been closed, and the nodes are still to be given back
+            notice(f"drainlog: {': '.join(map(str, filter(None, details)))}")
+        raise structlog.DropEvent
+
+    structlog.configure(processors=[tell], wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
 
 
 def _without_blanks(_: WrappedLogger, __: str, event: EventDict) -> EventDict:

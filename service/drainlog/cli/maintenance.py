@@ -5,7 +5,10 @@ import os
 from contextlib import suppress
 from time import monotonic
 
-from drainlog.cli.follow import PAUSED, POLL_SECONDS, Obstacles, not_taken_up
+from drainlog.cli.acting import POLL_SECONDS, Acting
+from drainlog.cli.follow import REST_PER_READ
+from drainlog.cli.obstacles import PAUSED, not_taken_up
+from drainlog.cli.options import now
 from drainlog.cli.output import notice, only_news, say
 from drainlog.cli.rollout_watch import RolloutStopped, RolloutWatch
 from drainlog.errors import DrainlogError, Unreachable
@@ -13,6 +16,7 @@ from drainlog.kube.client import Api
 from drainlog.kube.identity import OwnPod
 from drainlog.kube.maintenance import DONE, RUN, Seen, read_nodes
 from drainlog.kube.pauses import read_report
+from drainlog.kube.signature import unsigned
 from drainlog.model import names
 from drainlog.model.actions import Progress
 from drainlog.model.decisions import Mark
@@ -21,7 +25,6 @@ from drainlog.model.marks import hooks_on, marks_on
 from drainlog.model.rows import DeferralRow
 from drainlog.model.wording import count
 
-REST_PER_READ = 4  # it rests this many times as long as reading took, so that a large pool is read less often
 _RETURN = f"`kubectl annotate node NODE {names.MAINTENANCE}-` returns a node."
 
 
@@ -31,13 +34,14 @@ class Maintenance:
         api: Api,
         chosen: dict[str, Seen],
         selector: str | None,
-        obstacles: Obstacles,
-        request: str,
+        acting: Acting,
+        request: dict[str, str | None],
         patience_seconds: float,
         pod: OwnPod | None = None,
         run: str = "",
     ) -> None:
-        self._api, self._chosen, self._selector, self._obstacles = api, chosen, selector, obstacles
+        self._api, self._chosen, self._selector, self._obstacles = api, chosen, selector, acting.obstacles
+        self._acting = acting
         self._request, self._patience, self._pod, self._run = request, patience_seconds, pod, run
         self._rollout = RolloutWatch(api, (seen.node for seen in chosen.values()))
         self._left: dict[str, Seen] = {}  # those that are taken up, as last read, until they are back in service
@@ -101,10 +105,10 @@ class Maintenance:
 
     async def _ask(self, node: NodeFact) -> None:
         self._asked[node.name] = before = node.annotations.get(names.MAINTENANCE)
-        if before == self._request and not marks_on(node):
+        if before == self._request[names.MAINTENANCE] and not marks_on(node):
             # After someone has removed the taint, the same request counts again only once it has been taken off.
             await self._annotate(node, None)
-        await self._annotate(node, self._request)
+        await self._annotate(node, self._request[names.MAINTENANCE], signed=True)
 
     async def _await_pickup(self, ignored: set[str]) -> None:
         """Waits until each node drains or has the taint of one that waits its turn, for as long as more get one."""
@@ -133,6 +137,7 @@ class Maintenance:
         """Works until the nodes and their pods are back."""
         while True:
             began = monotonic()
+            self._acting.check()
             try:
                 # Before the others are returned, or the rollout would end, and this node would wait for no soak.
                 if last and self._left.keys() <= {*self._finished, last.node.name}:
@@ -186,7 +191,7 @@ class Maintenance:
 
     def _called_off(self, name: str) -> bool:
         seen = self._left[name]
-        withdrawn = names.MAINTENANCE not in seen.node.annotations or seen.node.held
+        withdrawn = names.MAINTENANCE not in seen.node.annotations or seen.node.held_at(now())
         return name not in self._finished and (withdrawn or (name in self._begun and seen.progress is None))
 
     async def _next_drained(self) -> Seen | None:
@@ -252,7 +257,9 @@ class Maintenance:
             groups.setdefault(await self._leave(name), []).append(name)
         for outcome, nodes in groups.items():
             notice(f"{outcome}: {', '.join(nodes)}")
-        if groups.keys() - {"Withdrawn"}:
+        if groups.keys() - {"Withdrawn"} and self._acting.itself:
+            notice("`drainlog maintain` with its name takes a node up again. With the command `true`, it returns it.")
+        elif groups.keys() - {"Withdrawn"}:
             notice(f"{_RETURN} `drainlog maintain` with its name takes it up again.")
 
     async def _leave(self, name: str) -> str:
@@ -262,6 +269,7 @@ class Maintenance:
         """
         node, progress = self._left[name].node, self._left[name].progress
         over = name in self._finished or (self._stopped and self._chosen[name].progress is not Progress.DRAINED)
+        over |= self._acting.itself and progress is not Progress.DRAINED  # nobody would go on with it
         if progress and not over:
             return "Still drained" if progress is Progress.DRAINED else "Still draining"
         restored = None if over else self._asked[name]
@@ -273,9 +281,9 @@ class Maintenance:
             return "Done, and returned once Ready"
         return "Withdrawn" if restored is None else "Left as asked for earlier"
 
-    async def _annotate(self, node: NodeFact, value: str | None) -> None:
+    async def _annotate(self, node: NodeFact, value: str | None, signed: bool = False) -> None:
         """Sets or removes the request, and in the same patch what goes with it."""
-        annotations = {names.MAINTENANCE: value}
+        annotations = {**(self._request if signed else unsigned(names.MAINTENANCE)), names.MAINTENANCE: value}
         if value is None:
             annotations[names.MAINTAINED_BY] = None
         elif self._pod and self._pod.node == node.name:

@@ -94,11 +94,11 @@ def _print_node(plan: "NodePlan", now: Instant) -> None:
         if text:
             say(f"  {label:<9} {text}")
     for pod in plan.pods:
-        say(f"  {'Pod':<9} {_pod_text(pod, now)}")
+        say(f"  {'Pod':<9} {pod_text(pod, now)}")
     say()
 
 
-def _pod_text(pod: "PodPlan", now: Instant) -> str:
+def pod_text(pod: "PodPlan", now: Instant) -> str:
     deletion = ""
     if pod.delete_at:
         left = to_instant(pod.delete_at) - now

@@ -36,7 +36,9 @@ class OwnPod(NamedTuple):
 
 async def may(api: Api, verb: str, group: str, resource: str, namespace: str = "", name: str = "") -> bool:
     """Whether the caller has this right. With no namespace, that is in all of them."""
-    asked = {"verb": verb, "group": group, "resource": resource, "namespace": namespace, "name": name}
+    resource, _, subresource = resource.partition("/")
+    asked = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+    asked |= {"namespace": namespace, "name": name}
     return (await api.write("POST", _ACCESS, {"spec": {"resourceAttributes": asked}})).decode(_Review).status.allowed
 
 

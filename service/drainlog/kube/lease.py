@@ -1,9 +1,10 @@
 """The Lease of the one leader that acts on a cluster, and what that leader notes on it for the next."""
 
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from enum import StrEnum
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 
@@ -14,16 +15,20 @@ from drainlog.model.inputs import LaunchingDrain
 from drainlog.model.storable import to_json
 from drainlog.model.units import SECOND, Duration, Instant, parse_instant, to_datetime
 
-_GROUP, _NAME = "coordination.k8s.io", "drainlog-leader"
+_GROUP = "coordination.k8s.io"
 # Installs share no namespace of their own. `default` cannot be deleted, and some providers close kube-system.
-LEASE = Target(f"/apis/{_GROUP}/v1/namespaces/default/leases/{_NAME}", _GROUP, "leases")
-RULE = f"{{apiGroups: [{_GROUP}], resources: [leases], resourceNames: [{_NAME}], verbs: [get, create, update]}}"
+LEASE_NAMESPACE, LEASE_NAME = "default", "drainlog-leader"
+LEASE = Target(f"/apis/{_GROUP}/v1/namespaces/{LEASE_NAMESPACE}/leases/{LEASE_NAME}", _GROUP, "leases")
+RULE = f"{{apiGroups: [{_GROUP}], resources: [leases], resourceNames: [{LEASE_NAME}], verbs: [get, create, update]}}"
+RENEW_SECONDS = 2.0
 EXPIRES_AFTER: Duration = 12 * SECOND
 
 _REPORT, _NOTE = "drainlog.dev/pauses", "drainlog.dev/log"
 _MAX_PACKED_BYTES = 96 * 1024  # an object's annotations are limited to 256 KiB
 _MAX_UNPACKED_BYTES = 32 * 2**20
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+
+T = TypeVar("T")
 
 
 class LogEnd(msgspec.Struct, frozen=True):
@@ -46,6 +51,7 @@ class Note(msgspec.Struct, frozen=True):
     log: LogEnd
     server: str  # see `Writer.server`
     launches: bytes = b""  # packed
+    only: bytes = b""  # likewise: the names of the nodes that it was given, if it is a command
 
 
 class Lease(NamedTuple):
@@ -62,6 +68,15 @@ class Lease(NamedTuple):
     def acting(self) -> bool:
         """Whether a leader acts on the cluster now."""
         return not self.expired and (self.note is None or self.note.term is Term.ACTING)
+
+    @property
+    def by_command(self) -> bool:
+        """Whether it was last held by a command such as `drain`, and not by `serve`."""
+        return bool(self.note and self.note.only)
+
+    @property
+    def command_nodes(self) -> tuple[str, ...]:
+        return unpack(self.note.only, str) if self.note else ()
 
     @property
     def expired(self) -> bool:
@@ -93,20 +108,20 @@ async def write_lease(api: Api, read: Lease, holder: str, note: Note, report: st
     """Replaces the Lease if it is still as it was read. `now` counts only for one that was missing."""
     annotations = {_NOTE: to_json(note).decode()} | ({_REPORT: report} if report else {})
     spec = {"holderIdentity": holder, "renewTime": f"{to_datetime(read.read_at or now):%Y-%m-%dT%H:%M:%S.%fZ}"}
-    metadata = {"name": _NAME, "resourceVersion": read.version, "annotations": annotations}
+    metadata = {"name": LEASE_NAME, "resourceVersion": read.version, "annotations": annotations}
     # A PUT creates a Lease that is missing. Unlike a POST, RBAC can allow it for one name alone.
     await api.write("PUT", LEASE, {"metadata": metadata, "spec": spec})
 
 
-def pack(drains: list[LaunchingDrain]) -> bytes:
+def pack(items: Sequence[LaunchingDrain | str]) -> bytes:
     """Keeps the last ones if there is no room for all, which takes thousands."""
-    packed = zlib.compress(to_json(drains), 1) if drains else b""
-    return packed if len(packed) <= _MAX_PACKED_BYTES else pack(drains[len(drains) // 4 + 1 :])
+    packed = zlib.compress(to_json(items), 1) if items else b""
+    return packed if len(packed) <= _MAX_PACKED_BYTES else pack(items[len(items) // 4 + 1 :])
 
 
-def unpack(packed: bytes) -> tuple[LaunchingDrain, ...]:
+def unpack(packed: bytes, item: type[T]) -> tuple[T, ...]:
     try:
         text = zlib.decompressobj().decompress(packed, _MAX_UNPACKED_BYTES)
-        return msgspec.json.decode(text, type=tuple[LaunchingDrain, ...])
+        return msgspec.json.decode(text, type=tuple[item, ...])  # type: ignore[valid-type]
     except (ValueError, zlib.error):
         return ()

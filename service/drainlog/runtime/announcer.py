@@ -1,7 +1,7 @@
 """Announces committed decisions as Kubernetes Events. They are a courtesy, and nothing waits for one."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 import structlog
@@ -75,8 +75,9 @@ def announcements(state: State, decision: d.Decision) -> list[Announcement]:
 
 
 class Announcer:
-    def __init__(self, api: Api, now: Callable[[], Instant]) -> None:
-        self._api, self._now = api, now
+    def __init__(self, api: Api, now: Callable[[], Instant], only: Collection[str] = ()) -> None:
+        """If `only` names any nodes, nothing is said of the others or their pods."""
+        self._api, self._now, self._only = api, now, frozenset(only)
         self._warnings, self._warned = PodWarnings(), asyncio.Event()
         self._complaint = ""
         self._queue: asyncio.Queue[tuple[Announcement, Instant]] = asyncio.Queue(MAX_WAITING)
@@ -126,6 +127,8 @@ class Announcer:
             self._warned.set()
 
     async def _send(self, announcement: Announcement, at: Instant) -> bool:
+        if self._only and announcement.about.node_name() not in self._only:
+            return True
         outcome = await announce(self._api, announcement, at)
         if outcome.result is Result.ERROR and outcome.message != self._complaint:
             self._complaint = outcome.message

@@ -40,7 +40,7 @@ from drainlog.runtime.notifying import Notifying
 from drainlog.runtime.planning import Planner
 from drainlog.runtime.policy_files import PolicyFiles
 from drainlog.runtime.presence import Memory, Presence, identity
-from drainlog.runtime.relief import until_relieved
+from drainlog.runtime.relief import until_outranked, until_relieved
 from drainlog.runtime.turns import HUSH, NEAR, put_off_collection, take_turn
 from drainlog.runtime.windows import WindowWatch
 from drainlog.runtime.workers import Workers
@@ -78,6 +78,7 @@ class Shared:
     notifications: Settings = field(default_factory=Settings)
     keep_namespaces: tuple[str, ...] = (names.DRAINLOG,)
     surge_lacks: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()  # the nodes of a command that leads for want of a `serve`
     in_flight: set[asyncio.Task[None]] = field(default_factory=set)  # actions that have begun, in any term
     memory: Memory = field(default_factory=Memory)
 
@@ -88,6 +89,7 @@ class Shared:
             stuck_after=self.notifications.stuck_after,
             outage_notice=OUTAGE_NOTICE if self.notifications.endpoints else 0,
             surge_lacks=self.surge_lacks,
+            only=self.only,
         )
 
 
@@ -110,15 +112,16 @@ class Leader:
         self._shared, self._writer, self._state, self._url = shared, writer, state, url
         self._clock = shared.health.clock
         # Other rules read other fields of an object, and a watch that resumes would never bring those.
-        self._cursors = writer.head.cursors if state.stored.leader.rules == shared.started().rules else {}
+        resumes = state.stored.leader.rules == shared.started().rules and not shared.only  # a list is quicker
+        self._cursors = writer.head.cursors if resumes else {}
         self._inbox = Inbox(self._cursors)
         self._windows = WindowWatch()
         holder = "" if shared.mode is Mode.OBSERVE else identity(url, writer.cluster)
-        self._presence = Presence(shared.api, shared.health, shared.memory, writer, state, holder)
+        self._presence = Presence(shared.api, shared.health, shared.memory, writer, state, holder, shared.only)
         api = shared.api.only_while(self._presence.may_act)
         self._confirmation = Confirmation(api, state)
         self._workers = Workers(api, partial(still_wanted, state), self._send, self._answered, shared.in_flight)
-        self._announcer = Announcer(api, self._clock.now)
+        self._announcer = Announcer(api, self._clock.now, shared.only)
         self._notifying: Notifying | None = None
         self._begun, self._committed = asyncio.Event(), asyncio.Event()  # the second is renewed for each turn
         self._forecaster = Forecaster(state, self._report_fault)
@@ -158,7 +161,9 @@ class Leader:
             ]
             running.append(relieved := tasks.create_task(until_relieved(shared.api, self._writer, self._state)))
             running.append(displaced := tasks.create_task(self._presence.run(self._record)))
-            while not (shared.stop.is_set() or relieved.done() or displaced.done()):
+            stands_in = bool(shared.only) or shared.mode is Mode.OBSERVE
+            running.append(outranked := tasks.create_task(until_outranked(self._writer, stands_in)))
+            while not (shared.stop.is_set() or relieved.done() or displaced.done() or outranked.done()):
                 began = self._clock.elapsed()
                 await self._turn()
                 await self._rest()

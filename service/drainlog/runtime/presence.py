@@ -20,9 +20,9 @@ from msgspec.structs import replace
 from drainlog.errors import DrainlogError, Unreachable
 from drainlog.kube.answers import Rejected, clean
 from drainlog.kube.client import Api
-from drainlog.kube.lease import RULE, Lease, LogEnd, Note, Term, pack, read_lease, unpack, write_lease
+from drainlog.kube.lease import RENEW_SECONDS, RULE, Lease, LogEnd, Note, Term, pack, read_lease, unpack, write_lease
 from drainlog.model.base import Event
-from drainlog.model.inputs import LaunchesFound, LogRewound
+from drainlog.model.inputs import LaunchesFound, LaunchingDrain, LogRewound
 from drainlog.model.units import Instant
 from drainlog.model.wording import other_leader_text
 from drainlog.runtime.health import Health
@@ -35,7 +35,6 @@ from drainlog.store.writer import LeadershipLost, Writer
 
 log = structlog.get_logger()
 
-RENEW_SECONDS = 2.0
 LOOK_SECONDS = 0.25  # for a change of policies, pauses or rollouts, which is written at once
 WAIT_SECONDS = 0.5  # between looks at a Lease that another holds
 PARTING_SECONDS = 2.0
@@ -90,9 +89,19 @@ async def release(api: Api, memory: Memory, now: Instant) -> None:
 class Presence:
     """One term's hold on the cluster. An observer has no `holder`, and leaves the Lease alone."""
 
-    def __init__(self, api: Api, health: Health, memory: Memory, writer: Writer, state: State, holder: str) -> None:
+    def __init__(
+        self,
+        api: Api,
+        health: Health,
+        memory: Memory,
+        writer: Writer,
+        state: State,
+        holder: str,
+        only: tuple[str, ...] = (),
+    ) -> None:
         self._api, self._health, self._memory = api, health, memory
         self._writer, self._state, self._holder = writer, state, holder
+        self._only = pack(only)
         self.settled = asyncio.Event()  # once it may go ahead, and its epoch is final
         self._ended = False
         self._kept = writer.head.position
@@ -153,6 +162,8 @@ class Presence:
                 await self._succeed_to(lease, record)
             if self._holder:
                 await self._write(self._api.only_while(self._leads), lease, Term.ACTING)
+            if lease.acting and lease.by_command and lease.note and lease.note.server != self._writer.server:
+                await asyncio.sleep(RENEW_SECONDS + WAIT_SECONDS)  # until that command has seen it, and stopped
         except LeadershipLost:
             raise
         except _FAILURES as error:
@@ -167,6 +178,8 @@ class Presence:
         memory = self._memory
         if may_take(lease, self._writer.head.log_id, self._writer.server, memory.rival):
             return False
+        if lease.by_command:  # it only stands in for `serve`, and is nobody's rival
+            return bool(self._only) and lease.acting
         if not self._seen:
             log.info("waiting for another leader's Lease", holder=lease.holder)
         memory.renewals += lease.acting and self._seen not in ("", lease.version)
@@ -190,7 +203,7 @@ class Presence:
             log.error("the log has gone backwards", kept=self._kept, reached=reached)
         elif note and note.log not in ours:
             log.info("taking over from the leader of another log", holder=lease.holder)
-        if note and (note.log in lost or note.log not in ours) and (drains := unpack(note.launches)):
+        if note and (note.log in lost or note.log not in ours) and (drains := unpack(note.launches, LaunchingDrain)):
             events.append(LaunchesFound(drains))
         if events:
             await record(events)
@@ -211,7 +224,7 @@ class Presence:
         state, writer, drains = self._state, self._writer, launching(self._state)
         known = term is Term.ACTING and self.settled.is_set() and _news(state)
         report = msgspec.json.encode(pause_report(state)).decode() if known else ""
-        note = Note(term, _end_of(writer.head), writer.server, pack(drains))
+        note = Note(term, _end_of(writer.head), writer.server, pack(drains), self._only)
         await write_lease(api, lease, self._holder, note, report, self._health.clock.now())
         self._noted = {replacement.key for drain in drains for replacement in drain.replacements}
 

@@ -8,6 +8,7 @@ import structlog
 
 from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.kube.transport import WRITE_TIMEOUT_SECONDS
+from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND
 from drainlog.model.versions import RULES_VERSION
 from drainlog.runtime.housekeeping import keep_house
@@ -100,7 +101,8 @@ async def _stand_by(shared: Shared, writer: Writer) -> bool:
     health, in_contact = shared.health, asyncio.Event()
     probing: asyncio.Task[None] | None = None
     try:
-        while not await writer.try_lead(shared.mode, able=in_contact.is_set()):
+        rank = Mode.GUARD if shared.only else shared.mode  # a command is above an observer, and below Manage
+        while not await writer.try_lead(rank, able=in_contact.is_set()):
             if probing is None:
                 log.info("standing by: another replica leads", cluster=writer.cluster)
                 probing = asyncio.create_task(follow_contact(shared.api, in_contact))

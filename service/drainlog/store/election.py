@@ -62,6 +62,10 @@ class Candidate:
         """Whether a standby can reach the cluster, in this mode or a higher one."""
         return any(rank % 2 and rank >= self._rank for rank in await self._others_ranks())
 
+    async def outranked(self) -> bool:
+        """Whether a standby can reach the cluster, in a higher mode."""
+        return any(rank % 2 and rank > self._rank | 1 for rank in await self._others_ranks())
+
     async def _others_ranks(self) -> list[int]:
         return [rank for (rank,) in await self._conn.fetch(_OTHERS_RANKS, self._cluster_id)]
 

@@ -146,6 +146,10 @@ class Writer:
         async with self._call():
             return await self._candidate.relief_offered()
 
+    async def outranked(self) -> bool:
+        async with self._call():
+            return await self._candidate.outranked()
+
     async def append(self, entries: list[Entry], rows: Iterable[Row | Deletion], cursors: Mapping[Kind, str]) -> None:
         """Commits events, rows and cursors, all or none. `cursors` replaces the stored ones, even of kinds it omits."""
         changes, cursors = plan_changes(rows), dict(cursors)

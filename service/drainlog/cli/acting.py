@@ -1,0 +1,129 @@
+"""Finds who is to carry out a command's requests: a leader that acts already, or else the command itself."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from enum import Enum, auto
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from drainlog.cli.obstacles import Obstacles
+from drainlog.cli.options import Log
+from drainlog.cli.output import notice, only_news
+from drainlog.errors import BadInput, DrainlogError, Unreachable
+from drainlog.kube.answers import Rejected
+from drainlog.kube.client import Api
+from drainlog.kube.lease import RENEW_SECONDS, Lease, read_lease
+from drainlog.kube.rights import lacking_to_lead
+from drainlog.model.units import SECOND
+from drainlog.model.wording import roughly, some
+from drainlog.store.log import read_head
+
+if TYPE_CHECKING:
+    from drainlog.cli.leading import OwnLeader
+
+POLL_SECONDS = 0.5
+
+
+class Actor(Enum):
+    LEADER = auto()  # `serve`, or a command that has been given all of these nodes
+    ITSELF = auto()
+    BUSY = auto()  # a command leads for other nodes
+
+
+async def find_actor(api: Api, nodes: Collection[str], patience_seconds: float, repeats: bool = False) -> Actor:
+    """`repeats` says that the command would ask for nothing new. It raises if it could not lead, but would have to."""
+    with api.explained():
+        try:
+            lease = await _settled_lease(api, patience_seconds)
+        except Rejected as error:
+            if error.status.denied_by_rbac:  # someone who may ask a leader for a drain need not be allowed to see it
+                return Actor.LEADER
+            raise
+    theirs = lease.command_nodes if lease.acting else ()
+    if shared := sorted(set(nodes).intersection(theirs)):
+        if repeats or len(shared) < len(nodes):
+            process = lease.holder.rpartition(", ")[2]
+            raise BadInput(f"another drainlog command is at work on {some(shared)} ({process}). Let it finish.")
+        return Actor.LEADER
+    if lease.acting and not lease.by_command:
+        return Actor.LEADER
+    served = lease.holder and not lease.by_command
+    if lacks := await lacking_to_lead(api):
+        needs = f"to do the work itself this needs permission to {', '.join(lacks)}"
+        raise (Unreachable if served else BadInput)(f"no `drainlog serve` acts on this cluster, and {needs}.")
+    if served:
+        since = roughly(lease.silent_for)
+        notice(f"`drainlog serve` last acted {since} ago. Its policy files apply here only if --policy names them.")
+    return Actor.BUSY if theirs else Actor.ITSELF
+
+
+async def _settled_lease(api: Api, patience_seconds: float) -> Lease:
+    """Gives a `serve` that has just stopped time to be back, and tells a command that runs from one that was killed."""
+    first = lease = await read_lease(api)
+    while lease.holder:
+        if lease.by_command and lease.acting and lease.version == first.version:
+            if lease.silent_for > (2 * RENEW_SECONDS + 1) * SECOND:
+                return lease._replace(holder="")
+        elif lease.acting or lease.by_command or abs(lease.silent_for) >= patience_seconds * SECOND:
+            break
+        await asyncio.sleep(POLL_SECONDS)
+        lease = await read_lease(api)
+    return lease
+
+
+class Acting:
+    """What a command has to go by while its requests are carried out."""
+
+    def __init__(self, obstacles: Obstacles, leader: "OwnLeader | None" = None) -> None:
+        self.obstacles, self._leader = obstacles, leader
+
+    @property
+    def itself(self) -> bool:
+        """Whether all work stops when the command does."""
+        return self._leader is not None and not self._leader.relieved
+
+    def check(self) -> None:
+        """Raises what has made the command's own leader fail."""
+        if self._leader:
+            self._leader.check()
+
+    async def await_pods(self, tell: Callable[[str], None]) -> list[str]:
+        """Lets its own leader see the pods come back, for a while. Returns those that have not."""
+        return await self._leader.await_pods(tell) if self._leader else []
+
+
+@asynccontextmanager
+async def watching(api: Api, log: Log) -> AsyncIterator[Acting]:
+    """For requests that a leader carries out. It goes on without the log if that is of no use, unless it was named."""
+    async with AsyncExitStack() as stack:
+        obstacles = Obstacles(api)
+        with suppress(*(() if log.database_url else (DrainlogError,))):
+            conn = await stack.enter_async_context(log.reader())
+            cluster = await log.name_for(api, conn)
+            if (await read_head(conn, cluster)).uid != await api.cluster_uid():
+                raise BadInput(f"the log of cluster {cluster!r} is not that of the cluster in the kubeconfig.")
+            obstacles = Obstacles(api, conn, cluster)
+        yield Acting(obstacles)
+
+
+async def await_turn(api: Api, nodes: Collection[str], patience_seconds: float, repeats: bool) -> Actor:
+    """Waits while another command leads."""
+    tell = only_news(notice)
+    while (actor := await find_actor(api, nodes, patience_seconds, repeats)) is Actor.BUSY:
+        tell(["Waiting for another drainlog command, which is at work on other nodes of this cluster."])
+    return actor
+
+
+@asynccontextmanager
+async def acting(
+    actor: Actor, api: Api, log: Log, nodes: Collection[str], policies: list[Path] | None, patience_seconds: float
+) -> AsyncIterator[Acting]:
+    if actor is Actor.LEADER:
+        async with watching(api, log) as found:
+            yield found
+        return
+    from drainlog.cli.leading import leading
+
+    async with leading(api, log, tuple(nodes), policies or [], patience_seconds) as leader:
+        yield Acting(leader.obstacles, leader)

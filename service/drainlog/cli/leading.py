@@ -1,0 +1,142 @@
+"""Runs the engine inside a command, as the leader for that command's nodes alone."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from drainlog.cli.logs import warn_in_words
+from drainlog.cli.obstacles import Obstacles
+from drainlog.cli.options import Log
+from drainlog.cli.output import notice, only_news
+from drainlog.errors import BadInput, DrainlogError
+from drainlog.kube.client import Api
+from drainlog.kube.lease import read_lease
+from drainlog.kube.reads import read_node
+from drainlog.kube.unmark import unmark_node
+from drainlog.model.marks import hooks_on, marks_on, progress_on
+from drainlog.model.policy import Mode
+from drainlog.model.wording import some
+from drainlog.runtime.clock import Clock
+from drainlog.runtime.health import Health
+from drainlog.runtime.leader import Shared
+from drainlog.runtime.metrics import Metrics
+from drainlog.runtime.policy_files import PolicyFiles
+from drainlog.runtime.service import run_service
+from drainlog.store.database import reading
+from drainlog.store.migrate import migrate
+
+LOOK_SECONDS = 0.02  # at its own state
+LEASE_POLL_SECONDS = 1.0
+PODS_BACK_SECONDS = 60.0  # some can come back only to the node that has just been drained
+
+
+@asynccontextmanager
+async def leading(
+    api: Api, log: Log, nodes: tuple[str, ...], policies: list[Path], patience_seconds: float
+) -> AsyncIterator["OwnLeader"]:
+    """Enters the block once it leads. On the way out, it first gives back each node whose request has gone."""
+    warn_in_words()
+    files, health = PolicyFiles(policies), Health(Clock())
+    shared = Shared(api, Mode.MANAGE, files, health, Metrics(health, files), asyncio.Event(), only=nodes)
+    async with log.database(create=True) as url:
+        await migrate(url)
+        async with reading(url) as conn:
+            leader = OwnLeader(shared, url, Obstacles(api, conn, await log.name_for(api, conn)), patience_seconds)
+            try:
+                await leader.await_lead()
+                yield leader
+            finally:
+                await leader.stop()
+
+
+class OwnLeader:
+    def __init__(self, shared: Shared, url: str, obstacles: Obstacles, patience_seconds: float) -> None:
+        self._shared, self.obstacles, self._patience = shared, obstacles, patience_seconds
+        self.relieved = False  # by a `serve`
+        self._led = False
+        self._engine = asyncio.create_task(run_service(shared, url, obstacles.cluster))
+        self._lookout = asyncio.create_task(self._make_way_for_serve())
+
+    def check(self) -> None:
+        if self._engine.done():
+            self._engine.result()
+
+    async def await_lead(self) -> None:
+        health, clock = self._shared.health, asyncio.get_running_loop().time
+        limit = clock() + self._patience
+        while not self.relieved and (health.not_ready() or health.standing_by):
+            self.check()
+            if clock() > limit and (health.standing_by or health.failure):
+                if health.failure or not (await read_lease(self._shared.api)).acting:
+                    cause = health.failure or "another drainlog writes it, and does not make way"
+                    raise BadInput(f"cannot use the log: {cause}. Give another --cluster, --data-dir or database.")
+                limit = clock() + self._patience
+            await asyncio.sleep(LOOK_SECONDS)
+        self._led = True
+
+    async def _make_way_for_serve(self) -> None:
+        while not self.relieved:
+            await asyncio.sleep(LEASE_POLL_SECONDS)
+            with suppress(DrainlogError):
+                lease = await read_lease(self._shared.api)
+                self.relieved = lease.acting and not lease.by_command
+        self._shared.stop.set()
+        self.obstacles.log = None  # it may keep another
+        notice("`drainlog serve` has begun to act, and takes over.")
+
+    async def await_pods(self, tell: Callable[[str], None]) -> list[str]:
+        missing, news = list[str](), only_news(tell)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PODS_BACK_SECONDS):
+                while missing := self._missing():
+                    news([f"  waiting for the successors of {some(missing)} to be Ready"])
+                    await asyncio.sleep(LOOK_SECONDS)
+        return missing
+
+    def _missing(self) -> list[str]:
+        state = self._shared.health.state
+        filed = state.stored.workloads.missing.values() if state else ()
+        return sorted(each.pod for pods in filed for each in pods.values() if each.node in self._shared.only)
+
+    async def stop(self) -> None:
+        try:
+            returned = await self._await_returns() if self._led and not self.relieved else []
+        finally:
+            self._lookout.cancel()
+            self._shared.stop.set()
+            await asyncio.wait([self._engine])
+        for name in () if self.relieved else returned:
+            await return_node(self._shared.api, name)
+        self.check()
+
+    async def _await_returns(self) -> list[str]:
+        """Gives the engine time for the nodes that have no request. Returns those that it has not given back."""
+        api = self._shared.api
+        with api.explained():
+            nodes = await asyncio.gather(*(read_node(api, name) for name in self._shared.only))
+        left = [node.name for node in nodes if node and node.request is None]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._patience):
+                while (left := [name for name in left if not self._is_back(name)]) and not self._engine.done():
+                    await asyncio.sleep(LOOK_SECONDS)
+        return left
+
+    def _is_back(self, name: str) -> bool:
+        if (state := self._shared.health.state) is None or state.syncing:
+            return False
+        if (node := state.nodes.get(name)) is None:
+            return True
+        fact, own = node.fact, node.drain and node.drain.own
+        marked = marks_on(fact) or progress_on(fact) or hooks_on(fact) or state.index.workloads.detached.get(name)
+        return not (own or marked or fact.request is not None)
+
+
+async def return_node(api: Api, name: str) -> None:
+    """Gives a node back with no engine, as `unmark` does."""
+    with api.explained():
+        node = await read_node(api, name)
+    if node and node.request is None and not node.ready:
+        notice(f"{name} is not Ready, and stays closed. Once it is, run `drainlog drain {name} --cancel`.")
+    elif node and node.request is None and (failures := await unmark_node(api, node)):
+        raise DrainlogError(f"{name} could not be given back: {failures[0]}. Try `drainlog drain {name} --cancel`.")
