@@ -1,4 +1,4 @@
-"""This runs first, so that every other test works on a database that the last release began."""
+"""This installs drainlog first, so that every later test works on a database that the last release began."""
 
 import json
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from deploy.render import HELM
 from drainlog.sandbox.binaries import Toolset, cache_dir, fetch
 from drainlog.sandbox.cluster import ETCD
+from drainlog.sandbox.postgres_server import PostgresServer
 
 ROOT = Path(__file__).parents[2]
 NEWEST, OLDEST = "1.34", "1.30"
@@ -66,6 +67,7 @@ async def programs(version: str) -> list[Path]:
     kubernetes = Toolset(specs, ("kube-apiserver", "kubelet", "kube-proxy", "kubectl"))
     return [
         *[await fetch(toolset) for toolset in (kubernetes, ETCD, HELM)],
+        await PostgresServer(home() / "no-database").binaries(),  # for a command that keeps a log of its own
         runtime() / "usr/bin",
         runtime() / "usr/sbin",
     ]

@@ -96,6 +96,7 @@ def test_json_keeps_its_names(write):
                         "fate": "evict",
                         "rule": names.ON_DRAIN,
                         "action": "Evict",
+                        "outage": "replicaset/default/a",
                     }
                 ],
                 "remedy": None,

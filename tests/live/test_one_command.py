@@ -100,7 +100,7 @@ async def test_one_command_surges_awaits_a_job_and_can_be_explained(cluster, tmp
     [drain] = (await drainlog("history", "-o", "json")).json()
     assert (drain["node"], drain["phase"], drain["endCause"]) == ("a", "Done", "returned")
     story, replayed = await drainlog("explain", "node/a"), (await drainlog("replay", "-o", "json")).json()
-    assert "Manual" in story.out
+    assert "admin" in story.out and "new <kernel>" in story.out
     assert replayed["decisions"] and not (replayed["mismatches"] or replayed["unchecked"])
 
 

@@ -64,7 +64,7 @@ class PostgresServer:
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if await self._wait_until_ready():
             return
-        binaries = await self._binaries()
+        binaries = await self.binaries()
         if not self.exists:
             await self._create(binaries)
         self._launch(binaries)
@@ -112,7 +112,7 @@ class PostgresServer:
             await asyncio.sleep(POLL_SECONDS)
         return False
 
-    async def _binaries(self) -> Path:
+    async def binaries(self) -> Path:
         programs = ("postgres", "initdb")
         if not self.exists:
             toolset = Toolset((f"postgresql {FETCHED_MAJOR}.*",), programs)
