@@ -6,7 +6,7 @@ import sys
 
 from acceptance import workloads
 from acceptance.clients import clients
-from acceptance.judging import marks_on, unharmed
+from acceptance.judging import returned, unharmed
 from acceptance.rig import lab, supplies
 from acceptance.rig.commands import run
 
@@ -36,7 +36,7 @@ async def test_one_command_drains_a_single_replica_and_a_job_under_load(cluster,
         assert await cluster.items(f"/api/v1/pods?fieldSelector=spec.nodeName={node},status.phase=Running") == []
         story = await kubectl_drainlog("explain", f"node/{node}")
         await kubectl_drainlog("drain", node, "--cancel")
-        assert await marks_on(cluster, node) == []
+        await returned(cluster, node)
     unharmed(seen)
     assert me in story and "a new kernel" in story
     report = json.loads(await kubectl_drainlog("replay", "-o", "json"))

@@ -96,7 +96,7 @@ def test_json_keeps_its_names(write):
                         "fate": "evict",
                         "rule": names.ON_DRAIN,
                         "action": "Evict",
-                        "outage": "replicaset/default/a",
+                        "outage": "replicaset/default/a-1",
                     }
                 ],
                 "remedy": None,

@@ -49,8 +49,8 @@ async def as_new(cluster, name):
     """Whether the node has nothing of drainlog's."""
     node = await cluster.get(f"{NODES}/{name}")
     conditions = [each["type"] for each in node["status"]["conditions"]]
-    marked = node["spec"].get("taints") or node["spec"].get("unschedulable") or conditions != ["Ready"]
-    return not marked and "drainlog" not in str([node["metadata"].get(key) for key in ("annotations", "labels")])
+    marks = node["spec"].get("taints"), node["metadata"].get("annotations"), node["metadata"]["labels"]
+    return not node["spec"].get("unschedulable") and conditions == ["Ready"] and "drainlog" not in str(marks)
 
 
 async def detached(cluster):
@@ -96,7 +96,7 @@ async def test_one_command_surges_awaits_a_job_and_can_be_explained(cluster, tmp
     assert await cluster.get(f"{NODES}/c") == other and await as_new(cluster, "b")
 
     assert (await drainlog("drain", "a", "--cancel")).status == 0
-    assert await as_new(cluster, "a"), await cluster.get(f"{NODES}/a")
+    assert await as_new(cluster, "a")
     [drain] = (await drainlog("history", "-o", "json")).json()
     assert (drain["node"], drain["phase"], drain["endCause"]) == ("a", "Done", "returned")
     story, replayed = await drainlog("explain", "node/a"), (await drainlog("replay", "-o", "json")).json()

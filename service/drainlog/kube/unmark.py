@@ -59,7 +59,7 @@ async def unmark_node(api: Api, node: NodeFact) -> list[str]:
     with api.explained():
         pods = [pod async for pod in read_all(api, PodFact, f"spec.nodeName={node.name}")]
     cleaned = [await _give_back(api, pod, False) for pod in pods if pod.detached and pod.deleted is None]
-    return [failure for each in (*cleaned, await _clean_node(api, node, False)) for failure in each.failures]
+    return [failure for each in (*cleaned, await _clean_node(api, node, [], False)) for failure in each.failures]
 
 
 async def _send(write: Callable[[Api, A], Awaitable[Outcome]], api: Api, action: A, dry_run: bool) -> Outcome:
