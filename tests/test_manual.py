@@ -99,7 +99,7 @@ def test_page(page, check):
 
 
 def test_the_checks_find_what_there_is_to_check():
-    assert load_yaml(ROOT / "README.md") == ["DisruptionPolicy"]
+    assert load_yaml(ROOT / "docs/getting-started.md") == ["DisruptionPolicy"]
     assert load_yaml(ROOT / "docs/simulator.md") == ["Scenario", "Scenario"]
     assert len(check_commands(ROOT / "docs/incident.md")) > 12
 

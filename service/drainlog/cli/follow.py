@@ -6,6 +6,7 @@ from contextlib import suppress
 from enum import StrEnum, auto
 from time import monotonic
 
+from drainlog.cli import options
 from drainlog.cli.acting import POLL_SECONDS, Acting
 from drainlog.cli.obstacles import PAUSED, UNMARK, not_taken_up
 from drainlog.cli.output import notice, only_news
@@ -157,7 +158,7 @@ class Follower:
         return well
 
     async def _outcome(self, acting: Acting, node: NodeFact, terminate: bool) -> bool | None:
-        name, queued = node.name, node.in_turn and node.name not in self._pods and not node.held
+        name, queued = node.name, node.in_turn and node.name not in self._pods and not node.held_at(options.now())
         if Mark.TAINT not in marks_on(node) and not queued:
             if acting.itself:  # or the request would lie in wait for the next leader
                 await self._annotate(node, WITHDRAWN | unsigned(names.DRAIN))
