@@ -194,7 +194,7 @@ class Follower:
         with suppress(Rejected):  # someone who may annotate a node need not be allowed to list every pod
             pods = [pod async for pod in read_all(self._api, PodFact, f"spec.nodeName={node.name}")]
             now = {pod.subject(): _progress(pod) for pod in pods if pod.evictable}
-            done = {pod.subject(): f"has ended ({pod.phase})" for pod in pods if pod.terminal}
+            done = {pod.subject(): f"has ended ({pod.phase})" for pod in pods if pod.terminal and not pod.deleted}
             for name, word in now.items():
                 if word and word != before.get(name):
                     self.tell(f"  {self._label(node)}{name} {word}")
