@@ -29,6 +29,7 @@ class ControllerStarted(Event, frozen=True):
     outage_notice: Duration = 0  # from the announcement of an outage to the eviction, for notifications to go out
     surge_lacks: tuple[str, ...] = ()  # the permissions, as "verb resource", that a surge needs and was not given
     only: tuple[str, ...] = ()  # if it is a command such as `drain`, and not `serve`: the nodes that it was given
+    steering: bool = False  # a webhook sends each successor to the node that its move names
 
 
 class ObjectEvent(Event, frozen=True):

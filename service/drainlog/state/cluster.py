@@ -86,6 +86,11 @@ class State:
         )
 
     @property
+    def steers(self) -> bool:
+        """Whether a plan may count on pods landing where it says."""
+        return self.stored.leader.steering
+
+    @property
     def skewed(self) -> bool:
         return abs(self.stored.clock.skew) > MAX_CLOCK_SKEW
 

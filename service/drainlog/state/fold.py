@@ -137,7 +137,7 @@ def _restarted(state: State, position: int, at: Instant, event: ControllerStarte
         for node in state.nodes.values():
             node.idle_since = at
     stored.leader.max_mode, stored.leader.rules, stored.leader.simulated = event.mode, event.rules, event.simulated
-    stored.leader.outage_notice = event.outage_notice
+    stored.leader.outage_notice, stored.leader.steering = event.outage_notice, event.steering
     stored.leader.started_at, stored.leader.surge_lacks = at, event.surge_lacks
     stored.leader.keep_namespaces, stored.leader.stuck_after = event.keep_namespaces, event.stuck_after
     stored.leader.only = dict.fromkeys(event.only)

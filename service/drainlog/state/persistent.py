@@ -46,6 +46,7 @@ class Leader(Remembered):
     stuck_after: Duration = STUCK_AFTER
     outage_notice: Duration = 0
     surge_lacks: tuple[str, ...] = ()
+    steering: bool = False
     lifelines: Lifelines = Lifelines()
     only: dict[str, None] = {}  # the nodes that it was given, if it is a command
     lent: dict[str, None] = {}  # those of all commands since a `serve` last acted
