@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from drainlog.model import names
 from drainlog.model.facts import AttachmentFact, CsiNodeFact, Fact, NamespaceFact, NodeFact, PodFact, PvcFact, PvFact
 from drainlog.model.scheduling import NAME_FIELD, exact_labels
 from drainlog.scheduling.placing import allocation
@@ -78,6 +79,8 @@ class Scheduler:
         judge = snapshot.filter_for(pod, lenient=True)
         if (nominated := snapshot.nodes.get(pod.nominated)) and judge.refusal(nominated) is None:
             return nominated
+        if (steered := snapshot.nodes.get(pod.annotations.get(names.STEERED_TO, ""))) and not judge.refusal(steered):
+            return steered
         best: tuple[int, NodeFact] | None = None
         for name in self._candidates(pod):
             node = snapshot.nodes[name]
