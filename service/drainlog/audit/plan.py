@@ -112,7 +112,7 @@ def look_again(
     synced = [WatchUnavailable(k, unreadable[k]) if k in unreadable else WatchSynced(k) for k in Kind]
     leader = state.stored.leader
     flags = {"keep_namespaces": _keep_namespaces(leader.keep_namespaces, facts), "stuck_after": leader.stuck_after}
-    flags |= {"surge_lacks": leader.surge_lacks, "only": only}
+    flags |= {"surge_lacks": leader.surge_lacks, "only": only, "steering": leader.steering}
     engine.step(state, [replace(engine.started(mode, leader.simulated), **flags), *replaced, *facts, *policies], now)
     engine.step(state, [*WindowWatch().changes(state, now), *synced], now)
 

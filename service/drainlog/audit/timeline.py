@@ -179,6 +179,8 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
             left = round(decision.deadline - at, -2)
             when = f"in {format_duration(left)}" if left >= 0 else f"was {format_duration(-left)} ago"
             return f"deadline {when}, from {decision.source}{'; drainlog enforces it' if decision.guarded else ''}", ""
+        case d.Rerouted():
+            return f"the room for its pods has been taken, and they get other nodes{because}", "minor"
         case d.Reprieved():
             length = format_duration(round(decision.until - at, -2))
             return f"the deadline is overdue; pods that can still leave safely get {length} before they are forced", ""

@@ -134,6 +134,14 @@ class PhaseChanged(NodeDecision, frozen=True, kw_only=True):
     moves: tuple[Move, ...] | None = None  # if the pods were placed anew
 
 
+class Rerouted(NodeDecision, frozen=True, kw_only=True):
+    """The pods that a steered drain has yet to move no longer fit where they were to go, and are placed anew."""
+
+    TYPE = "drain.rerouted"
+
+    moves: tuple[Move, ...]
+
+
 class DeadlineSet(NodeDecision, frozen=True, kw_only=True):
     TYPE = "drain.deadline"
 

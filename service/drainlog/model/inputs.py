@@ -30,6 +30,7 @@ class ControllerStarted(Event, frozen=True):
     surge_lacks: tuple[str, ...] = ()  # the permissions, as "verb resource", that a surge needs and was not given
     only: tuple[str, ...] = ()  # if it is a command such as `drain`, and not `serve`: the nodes that it was given
     steering: bool = False  # a webhook sends each successor to the node that its move names
+    unsteered: tuple[str, ...] = names.UNSTEERED  # but for those in these namespaces
 
 
 class ObjectEvent(Event, frozen=True):

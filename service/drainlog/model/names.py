@@ -39,6 +39,7 @@ OWNS_SCALE_DOWN_DISABLED = "drainlog.dev/owns-scale-down-disabled"
 ON_DRAIN = "drainlog.dev/on-drain"
 DISRUPT_WINDOW = "drainlog.dev/disrupt-window"
 DETACHED_FROM = "drainlog.dev/detached-from"  # on a pod that is being surged: NAME/UID of its ReplicaSet
+STEERED_TO = "drainlog.dev/steered-to"  # on a successor: the node for which the webhook gave it a preference
 OWNS_DEADLINE = "drainlog.dev/owns-deadline"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 DO_NOT_EVICT = "karpenter.sh/do-not-evict"
@@ -81,9 +82,12 @@ CONDITION_REASON = "Drainlog"  # tells drainlog's node conditions from anyone el
 
 KARPENTER_FINALIZER = "karpenter.sh/termination"
 DRAINLOG = "drainlog"  # as an actor, a field manager and the value of the load-balancer label
+UNSTEERED = ("kube-system", DRAINLOG)  # the namespaces that the webhook leaves out: the second stands for its own
 
 # No other annotation reaches the log: they are free text, and often hold whole manifests or secrets.
-POD_ANNOTATIONS = frozenset({DO_NOT_DISRUPT, DO_NOT_EVICT, SAFE_TO_EVICT, DELETION_COST, ON_DRAIN, DISRUPT_WINDOW})
+POD_ANNOTATIONS = frozenset(
+    {DO_NOT_DISRUPT, DO_NOT_EVICT, SAFE_TO_EVICT, DELETION_COST, ON_DRAIN, DISRUPT_WINDOW, STEERED_TO}
+)
 NODE_ANNOTATIONS = frozenset(
     {
         DRAIN,

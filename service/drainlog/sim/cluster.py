@@ -78,6 +78,7 @@ class Cluster:
         self.policies = Policies((), Mode.MANAGE)
         self.quotas = Quotas()
         self.watchers: list[Watcher] = []
+        self.webhook: Callable[[PodFact], str] = lambda pod: ""  # names the node to which a new pod is steered
         self.version = 0  # counts changes
         self._traits: dict[str, Traits] = {}
         self._named: dict[tuple[Kind, str], Any] = {}

@@ -1,13 +1,16 @@
 """drainlog itself in virtual time: the production engine, with watches, commits and workers that take none."""
 
+from msgspec.structs import replace
+
 from drainlog import engine
 from drainlog.engine import Batch
-from drainlog.model.facts import Fact, Kind
+from drainlog.model.facts import Fact, Kind, PodFact
 from drainlog.model.inputs import Answered, ClockSkew, Input, Listed, Removed
 from drainlog.model.policy import Mode
 from drainlog.model.units import Duration, Instant
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
+from drainlog.runtime.steering import Steering
 from drainlog.runtime.windows import WindowWatch
 from drainlog.sim.api import Api
 from drainlog.sim.world import World
@@ -28,7 +31,10 @@ class Controller:
         self._windows = WindowWatch()
         self._wake: Instant | None = None
         self._down_until: Instant | None = world.clock.now
+        self._steering = Steering()
+        self.webhook_down_until: Instant = 0
         world.cluster.watchers.append(self._observe)
+        world.cluster.webhook = self._steer
 
     @property
     def next_turn(self) -> Instant | None:
@@ -68,12 +74,18 @@ class Controller:
             for entry in batch.entries:
                 apply(self.state, entry)
             take_rows(self.state)
-        self._inbox = [engine.started(self.mode, simulated=True)]
+        self._inbox = [replace(engine.started(self.mode, simulated=True), steering=self._world.steering)]
         if self._world.clock.skew != self.state.stored.clock.skew:
             self._inbox.append(ClockSkew(self._world.clock.skew))
         for kind in Kind:
             facts = self._world.cluster.facts[kind]
             self._inbox += [*facts.values(), Listed(kind, frozenset(facts))]
+
+    def _steer(self, pod: PodFact) -> str:
+        now = self._world.clock.now
+        if pod.owner is None or self._down_until is not None or now < self.webhook_down_until:
+            return ""
+        return self._steering.node_for(self.state, pod.owner.uid, pod.name, pod.uid, now)
 
     def _observe(self, old: Fact | None, new: Fact | None) -> None:
         if self._down_until is not None:

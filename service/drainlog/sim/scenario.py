@@ -52,6 +52,7 @@ class Change(_Written, frozen=True):
     delete_machine: str | None = None
     stop_kubelet: str | None = None
     stop_controller: str | None = None
+    stop_webhook: str | None = None
     may_patch_pods: bool | None = None
 
 
@@ -79,6 +80,7 @@ class _Spec(_Written, frozen=True):
     api_clock_skew: str = "0s"
     launch_time: str = "60s"
     autoscale: bool = False
+    steering: bool = False
     groups: tuple[GroupSpec, ...] = ()
     sold_out: tuple[SoldOut, ...] = ()
     steps: tuple[Change, ...] = ()
@@ -106,6 +108,7 @@ class Scenario(NamedTuple):
     groups: tuple[GroupSpec, ...] = ()
     steps: tuple[Step, ...] = ()  # by time, and then as written
     sold_out: tuple[SoldOut, ...] = ()
+    steering: bool = False
 
 
 def scenario_of(document: Document) -> Scenario:
@@ -125,6 +128,7 @@ def scenario_of(document: Document) -> Scenario:
             api_clock_skew=parsed("spec.apiClockSkew", _skew, spec.api_clock_skew),
             launch_time=parsed("spec.launchTime", duration, spec.launch_time),
             autoscale=spec.autoscale,
+            steering=spec.steering,
             groups=_groups(spec.groups),
             sold_out=spec.sold_out,
             steps=tuple(sorted(steps, key=lambda step: step.at)),
@@ -171,6 +175,8 @@ def _step(where: str, path: str, step: Change) -> Step:
         raise BadField(f"{path}.apply must be one manifest, with apiVersion, kind and metadata.")
     if step.stop_controller is not None:
         parsed(f"{path}.stopController", finite, step.stop_controller)
+    if step.stop_webhook is not None:
+        parsed(f"{path}.stopWebhook", finite, step.stop_webhook)
     kinds = [field for field in fields(Change) if field.name != "at"]
     if sum(getattr(step, kind.name) is not None for kind in kinds) != 1:
         *others, last = (kind.encode_name for kind in kinds)

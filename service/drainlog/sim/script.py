@@ -25,6 +25,7 @@ def play(
     world = World(scenario.start, scenario.api_clock_skew, scenario.launch_time, scenario.autoscale)
     world.groups.specs = scenario.groups
     world.machines.sold_out = scenario.sold_out
+    world.steering = scenario.steering
     objects = Objects(world)
     objects.load(manifests)
     for notice in _oddities(world):
@@ -119,5 +120,7 @@ def _take(step: Step, objects: Objects, simulation: Simulation) -> None:
         world.kubelets.stop(_node(step, world, change.stop_kubelet))
     elif change.stop_controller is not None:
         simulation.controller.stop(finite(change.stop_controller))
+    elif change.stop_webhook is not None:
+        simulation.controller.webhook_down_until = world.clock.now + finite(change.stop_webhook)
     elif change.may_patch_pods is not None:
         world.may_patch_pods = change.may_patch_pods

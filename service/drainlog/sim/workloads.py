@@ -95,6 +95,9 @@ def create_pod(cluster: Cluster, template: PodFact, traits: Traits, name: str) -
         initializing=False,
         resized=False,
     )
+    if (to := "" if template.node else cluster.webhook(pod)) or names.STEERED_TO in pod.annotations:
+        own = {key: value for key, value in pod.annotations.items() if key != names.STEERED_TO}
+        pod = replace(pod, annotations=own | {names.STEERED_TO: to} if to else own)
     cluster.put(pod, traits)
     if template.node:
         bind(cluster, pod, template.node)

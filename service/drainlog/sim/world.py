@@ -41,6 +41,7 @@ class World:
         self.outages = Outages(cluster, self.owners)
         self.services: dict[tuple[str, str], dict[str, str]] = {}  # their selectors, by namespace and name
         self.may_patch_pods = True
+        self.steering = False  # drainlog's webhook is installed
         self.meter = Meter(cluster)
         self.scheduler = scheduler = Scheduler(cluster)
         self.autoscaler = Autoscaler(cluster, scheduler, self.machines, self.groups) if autoscale else None

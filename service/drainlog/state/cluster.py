@@ -11,7 +11,7 @@ from drainlog.model.units import MINUTE, SECOND, Duration, Instant
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.assessments import Assessments
 from drainlog.state.indexes import Indexes
-from drainlog.state.persistent import Breakers, PersistentState
+from drainlog.state.persistent import TOLERATED_MISSES, Breakers, PersistentState
 from drainlog.state.policies import Policies, Policy
 from drainlog.state.pools import Pool
 from drainlog.state.queue import PLANNER, Context, Level, Topic, WorkQueue
@@ -88,7 +88,7 @@ class State:
     @property
     def steers(self) -> bool:
         """Whether a plan may count on pods landing where it says."""
-        return self.stored.leader.steering
+        return self.stored.leader.steering and self.stored.steering.misses <= TOLERATED_MISSES
 
     @property
     def skewed(self) -> bool:

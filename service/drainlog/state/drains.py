@@ -22,6 +22,7 @@ from drainlog.state import (
     plans,
     rollouts,
     stalls,
+    steering,
     surges,
 )
 from drainlog.state.cluster import State
@@ -34,6 +35,7 @@ from drainlog.state.records import Attempt, Drain, DrainMachines, DrainPods, Hoo
 
 BEFORE_DRAINING = (d.Phase.PROPOSED, d.Phase.PREPARING)
 BY_CORDON = ("cordon", "cordoned")  # the rules that start a drain of a node that someone else has cordoned
+_SENDING = (a.Evict, a.Delete, a.Surge)  # after which the pod's owner makes a successor
 _MOST_KEPT = 16  # of the keys of replacements, for a node whose launches fail again and again
 _QUICK_SUCCESSION: Duration = 10 * MINUTE
 _UNBROKEN_WITHIN: Duration = MINUTE  # after a longer pause between tries drainlog was away, and is simply late
@@ -156,6 +158,9 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             drain.progress.rested = drain.progress.rested or drain.phase is d.Phase.DRAINED
             rollouts.phase_entered(state, node, drain, at)
             _phase_entered(state, node, at)
+        case d.Rerouted():
+            drain.pods.moves = decision.moves
+            state.room_changed()
         case d.DeadlineSet():
             drain.guard.since = drain.guard.since if drain.guard.on else at
             drain.deadline.at, drain.deadline.source = decision.deadline, decision.source
@@ -322,6 +327,8 @@ def _attempted(state: State, position: int, at: Instant, action: a.Action) -> No
             launch.group, launch.zone = action.group, action.replacement.offering.zone
         if state.stored.machines.launches.setdefault(action.replacement.key, launch) is launch and drain:
             drain.machines.launched_at = at
+    if drain and isinstance(action, _SENDING) and (pod := state.of(PodFact).get(action.pod_uid)):
+        steering.pod_sent(state, drain, pod, at)
     groups.decided(state, action, drain)
     _revisit(state, action)
 
@@ -351,6 +358,8 @@ def answered(state: State, at: Instant, event: Answered) -> None:
         attempt.pending, attempt.answered_at = False, at
         # A withdrawn request says nothing about the blocker that the one before it met.
         attempt.outcome = attempt.outcome if outcome.result is Result.WITHDRAWN and attempt.failed else outcome
+        if isinstance(action, _SENDING) and not attempt.may_have_landed:
+            steering.pod_stays(state, action.pod_uid)
     if isinstance(action, a.PodAction):
         displaced.action_answered(state, action, outcome.result, at)
     elif isinstance(action, a.Launch) and (launch := state.stored.machines.launches.get(action.replacement.key)):

@@ -45,6 +45,7 @@ from drainlog.state import (
     shortfalls,
     sold_out,
     stalls,
+    steering,
     surges,
 )
 from drainlog.state.cluster import State
@@ -140,7 +141,7 @@ def _restarted(state: State, position: int, at: Instant, event: ControllerStarte
     stored.leader.outage_notice, stored.leader.steering = event.outage_notice, event.steering
     stored.leader.started_at, stored.leader.surge_lacks = at, event.surge_lacks
     stored.leader.keep_namespaces, stored.leader.stuck_after = event.keep_namespaces, event.stuck_after
-    stored.leader.only = dict.fromkeys(event.only)
+    stored.leader.only, stored.leader.unsteered = dict.fromkeys(event.only), event.unsteered
     stored.leader.lent = stored.leader.lent | stored.leader.only if event.only or event.mode is Mode.OBSERVE else {}
     for kind in event.watches:
         if kind not in stored.watches.stale:
@@ -184,6 +185,7 @@ def _sweep(state: State, at: Instant) -> None:
     """Forgets what can no longer matter, so that memory follows the size of the cluster and not its age."""
     stored = state.stored
     displaced.sweep(state, at)
+    steering.sweep(state, at)
     cooldowns.sweep(state, at)
     if not state.syncing:  # until then, `minReadySeconds` may not be known
         pods.sweep(state, at)

@@ -15,6 +15,7 @@ from drainlog.state.records import (
     Displaced,
     LaunchState,
     Missing,
+    MoveInFlight,
     OpenSurge,
     Planning,
     Remembered,
@@ -22,6 +23,9 @@ from drainlog.state.records import (
     SoldOut,
     UsedWindow,
 )
+
+JUDGED_MOVES = 20
+TOLERATED_MISSES = 4  # among those
 
 
 class Breakers(Remembered):
@@ -47,6 +51,7 @@ class Leader(Remembered):
     outage_notice: Duration = 0
     surge_lacks: tuple[str, ...] = ()
     steering: bool = False
+    unsteered: tuple[str, ...] = names.UNSTEERED
     lifelines: Lifelines = Lifelines()
     only: dict[str, None] = {}  # the nodes that it was given, if it is a command
     lent: dict[str, None] = {}  # those of all commands since a `serve` last acted
@@ -109,6 +114,15 @@ class OfPools(Remembered):
     policy_rows: dict[str, PolicyHistoryRow] = {}  # the open intervals
 
 
+class OfSteering(Remembered):
+    in_flight: dict[str, dict[str, MoveInFlight]] = {}  # by the UID of the owner, then of the pod
+    landings: list[tuple[Instant, bool]] = []  # of the latest moves: when, and whether on the planned node
+
+    @property
+    def misses(self) -> int:
+        return sum(not landed for _, landed in self.landings)
+
+
 class PersistentState(Remembered):
     """All that cannot be worked out from the facts and the nodes."""
 
@@ -126,4 +140,5 @@ class PersistentState(Remembered):
     workloads: OfWorkloads = field(default_factory=OfWorkloads)
     machines: OfMachines = field(default_factory=OfMachines)
     pools: OfPools = field(default_factory=OfPools)
+    steering: OfSteering = field(default_factory=OfSteering)
     plan: Planning = field(default_factory=Planning)

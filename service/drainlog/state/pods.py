@@ -5,7 +5,7 @@ from bisect import insort
 from drainlog.model.actions import Evict
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.units import HOUR, SECOND, Duration, Instant
-from drainlog.state import displaced, pod_windows, rollouts, shortfalls, surges
+from drainlog.state import displaced, pod_windows, rollouts, shortfalls, steering, surges
 from drainlog.state.cluster import MAX_CLOCK_SKEW, State
 from drainlog.state.queue import Topic
 from drainlog.state.workloads import daemons_of, readiness_since
@@ -39,6 +39,7 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
         displaced.pod_returned(state, pod)
     if old is None:
         displaced.pod_created(state, pod)
+    steering.pod_changed(state, pod, at, created=old is None)
     if old is None or _footprint(old) != _footprint(pod):
         state.room_changed()
     pod_windows.pod_changed(state, pod.namespace, old, pod)

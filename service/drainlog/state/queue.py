@@ -26,6 +26,7 @@ class Topic(StrEnum):
     PDB = auto()  # by UID
     PDBS = auto()  # by namespace: which pods its PDBs select
     MOVED = auto()  # by workload: consolidation moved one of its pods
+    IN_FLIGHT = auto()  # which steered moves have begun and not ended
     WORKLOAD = auto()  # by workload: which of its pods are Ready or on their way out or missing, and its controller
     NAMESPACE = auto()  # by name
     WINDOW = auto()  # by namespace and text: when a window of its pods is open

@@ -327,6 +327,19 @@ class Displaced(Remembered):
     gone_at: Instant | None = None
 
 
+class MoveInFlight(Remembered):
+    """A pod that has been sent to a planned node while steering is on, until its successor is bound."""
+
+    pod: str  # a UID, like `successor`
+    workload: str
+    drain: int
+    until: Instant
+    to: str = ""  # empty if the successor is not to be steered
+    name: str = ""  # the successor's, if it keeps the pod's
+    imminent: bool = False  # it is part of a consolidation, and its owner does not wait for the pod to stop
+    successor: str = ""
+
+
 class Missing(Remembered):
     """A Ready pod that drainlog has disrupted, until its workload has as many Ready pods again."""
 

@@ -1,9 +1,12 @@
 """Sends a consolidation's pods one at a time where room is tight, so that none takes the only home of another."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from drainlog.model.actions import Evict, Surge
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PodFact
-from drainlog.model.units import MINUTE, SECOND, Duration
+from drainlog.model.units import SECOND
 from drainlog.rules.consolidation.progress import pending_since
 from drainlog.rules.placement import reservations
 from drainlog.rules.pods.successors import vacate
@@ -13,21 +16,18 @@ from drainlog.scheduling.ranking import Ranking, labels_asked, orders_to_try
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, Node
-
-BINDING_WAIT: Duration = MINUTE  # for a successor to be made, beyond its predecessor's grace period, and to be bound
+from drainlog.state.steering import BINDING_WAIT
 
 
 def held_back(state: State, node: Node, drain: Drain, due: list[Verdict], ctx: Context) -> set[str] | Blocker:
     """Picks, of the pods whose turn it is, those that must wait. It refuses if going on would strand a pod."""
-    left = [
-        pod for pod in reservations.movers(state, node) if pod.active and pod.uid not in state.stored.pods.displaced
-    ]
-    if left and (stranded := _stranded(state, drain, ctx)):
-        return Blocker("pending-pod", "", stranded.namespace, stranded.name)
+    left = left_on(state, node)
+    if left and (pending := stranded(state, drain, ctx)):
+        return pending
     unsent = [pod for pod in left if not _sent(state, pod)]
     # The room of a pod that was refused may have been taken since.
-    if any(_refused(state, verdict.pod) and not verdict.refusals for verdict in due):
-        staying = [pod for pod in left if _refused(state, pod) or not _sent(state, pod)]
+    if any(refused(state, verdict.pod) and not verdict.refusals for verdict in due):
+        staying = [pod for pod in left if refused(state, pod) or not _sent(state, pod)]
         if isinstance(blocker := _order_if_tight(state, node, staying), Blocker):
             return blocker
     waiting = {pod.uid for pod in unsent} & {verdict.pod.uid for verdict in due}
@@ -38,8 +38,16 @@ def held_back(state: State, node: Node, drain: Drain, due: list[Verdict], ctx: C
     return waiting - {next(pod.uid for pod in order if pod.uid in waiting)} if order else set()
 
 
-def _order_if_tight(state: State, node: Node, pods: list[PodFact]) -> list[PodFact] | Blocker | None:
-    """Gives None if the pods fit in any order."""
+def left_on(state: State, node: Node) -> list[PodFact]:
+    """Lists the pods that have yet to leave, and will need room."""
+    return [
+        pod for pod in reservations.movers(state, node) if pod.active and pod.uid not in state.stored.pods.displaced
+    ]
+
+
+@contextmanager
+def room_for(state: State, node: Node, pods: list[PodFact]) -> Iterator[Ranking]:
+    """Opens a trial in which the pods are off their node, and other drains have had the room that they need."""
     snapshot = state.snapshot
     with snapshot.trial():
         reservations.Reserved(state, but=node)
@@ -50,11 +58,18 @@ def _order_if_tight(state: State, node: Node, pods: list[PodFact]) -> list[PodFa
             for other in state.nodes.values()
             if reservations.is_destination(other) and other.name not in state.stored.plan.step_of
         ]
-        ranking = Ranking(snapshot, homes, labels_asked(snapshot, pods))
-        with ranking.trial():
-            if ranking.place_with_ease(largest_first(pods)):
-                return None
-        return _order(ranking, largest_first(pods))
+        yield Ranking(snapshot, homes, labels_asked(snapshot, pods))
+
+
+def fit_in_any_order(ranking: Ranking, pods: list[PodFact]) -> bool:
+    with ranking.trial():
+        return ranking.place_with_ease(largest_first(pods))
+
+
+def _order_if_tight(state: State, node: Node, pods: list[PodFact]) -> list[PodFact] | Blocker | None:
+    """Gives None if the pods fit in any order."""
+    with room_for(state, node, pods) as ranking:
+        return None if fit_in_any_order(ranking, pods) else _order(ranking, largest_first(pods))
 
 
 def _order(ranking: Ranking, pods: list[PodFact]) -> list[PodFact] | Blocker:
@@ -76,12 +91,12 @@ def _sent(state: State, pod: PodFact) -> bool:
     return state.attempt(pod.uid, Evict.TYPE) is not None or (surge is not None and surge.request == Surge.TYPE)
 
 
-def _refused(state: State, pod: PodFact) -> bool:
+def refused(state: State, pod: PodFact) -> bool:
     attempt = state.attempt(pod.uid, Evict.TYPE)
     return attempt is not None and attempt.turned_down and not attempt.pending
 
 
-def _stranded(state: State, drain: Drain, ctx: Context) -> PodFact | None:
+def stranded(state: State, drain: Drain, ctx: Context) -> Blocker | None:
     """Finds a successor that has long been without a node. The drain's own node may be the only one with room."""
     ctx.depend_on(Topic.POOL, drain.policy_uid)
     unscheduled = state.index.pods_on.get("", {})
@@ -89,7 +104,7 @@ def _stranded(state: State, drain: Drain, ctx: Context) -> PodFact | None:
         displaced = state.stored.pods.displaced.get(move.uid)
         successor = unscheduled.get(displaced.replacement) if displaced else None
         if successor and ctx.reached(pending_since(state, successor) + BINDING_WAIT):
-            return successor
+            return Blocker("pending-pod", "", successor.namespace, successor.name)
     return None
 
 

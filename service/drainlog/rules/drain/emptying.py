@@ -5,11 +5,11 @@ from msgspec.structs import replace
 from drainlog.model import names
 from drainlog.model.actions import AnnounceOutage, SetMarks, Terminate
 from drainlog.model.blocker_catalogue import ONE_AT_A_TIME
-from drainlog.model.decisions import Blocker, Decision, Evidence, Phase
+from drainlog.model.decisions import Blocker, Decision, Evidence, Move, Phase, Rerouted
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import Reason
 from drainlog.model.units import SECOND, Duration
-from drainlog.rules.consolidation import staging
+from drainlog.rules.consolidation import staging, steered
 from drainlog.rules.drain import outages, volumes
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.limits import in_force
@@ -20,6 +20,7 @@ from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.retry import failure
 from drainlog.rules.start.eligibility import skew_blocker
+from drainlog.rules.subjects import on_node
 from drainlog.rules.table import SPECS
 
 KUBELET_WAIT: Duration = 4 * SECOND  # for kubelets to confirm that pods have stopped, once all grace has run out
@@ -153,16 +154,24 @@ def room_gone(visit: Visit) -> Trigger | None:
     return Trigger(blocker.kind, about | blocker.figures, back_off=True)
 
 
-def _held_back(visit: Visit) -> set[str] | Blocker:
-    drain = visit.drain
-    if not SPECS[drain.reason].planned or drain.extra_reasons:
+def reroute(visit: Visit) -> list[Decision] | None:
+    if not isinstance(moves := visit.once(_held_back), tuple):
+        return None
+    changed = tuple(move.pod for move in moves if move not in visit.drain.pods.moves)
+    return [Rerouted(**on_node(visit.node), rule="no-room", evidence={"pods": changed[:_NAMED_PODS]}, moves=moves)]
+
+
+def _held_back(visit: Visit) -> set[str] | tuple[Move, ...] | Blocker:
+    """Picks the pods that wait for another's move. A consolidation may get new moves instead, or be refused."""
+    state, drain = visit.state, visit.drain
+    planned = SPECS[drain.reason].planned
+    if drain.extra_reasons or drain.progress.tainted_at is None or not (planned or state.steers):
         return set()
     due = [verdict for verdict in visit.once(_turn)[0] if verdict.fate in (Fate.EVICT, Fate.SURGE, Fate.ANNOUNCE)]
-    return (
-        staging.held_back(visit.state, visit.node, drain, due, visit.ctx)
-        if drain.progress.tainted_at is not None
-        else set()
-    )
+    if not planned:
+        return steered.one_for_each_workload(state, drain, due, visit.ctx)
+    held_back = steered.held_back if state.steers else staging.held_back
+    return held_back(state, visit.node, drain, due, visit.ctx)
 
 
 def _turn(visit: Visit) -> tuple[list[Verdict], list[Blocker]]:

@@ -85,6 +85,7 @@ STEPS = (
     Transition((TERMINATING,), DRAINED, partial(emptying.must_wait_in, DRAINED), "the machine is to stay"),
     Transition((DRAINED,), DONE, emptying.adoption_over, "an adopted cordon"),
     Transition((DRAINING,), CANCELLED, emptying.room_gone, "a pod cannot be moved"),
+    Work((DRAINING,), emptying.reroute),
     Work((DRAINING,), emptying.evict),
     Work((DETACHING, DRAINED), emptying.wait),
     Work((TERMINATING,), termination.terminate),

@@ -27,7 +27,7 @@ class Player:
     def __init__(self, script: changes.Script, given: Sequence[PolicyFileFact], prices: Sequence[Offering]) -> None:
         self._script, self._given, self._prices = script, given, prices
         self._world = world = World(script.start, 0, script.launch_time, script.autoscale)
-        self._cluster = world.cluster
+        self._cluster, world.steering = world.cluster, script.steering
         if world.autoscaler:
             world.autoscaler.stand_ins = script.shapes
         self._simulation = Simulation(world, Mode.MANAGE)

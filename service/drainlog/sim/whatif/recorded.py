@@ -125,6 +125,7 @@ class Recorded:
         changes.sort(key=lambda timed: (timed[0], _TURNS.get(type(timed[1]), 0 if timed[0] == self.start else 2)))
         seen = fleet.autoscaled or any(isinstance(f, NodePoolFact) for set_ in self.policies for f in set_.facts)
         script = Script(self.start, end, changes, fleet.launched(), seen or autoscale, shapes=fleet.shapes(autoscale))
+        script.steering = self.state.stored.leader.steering
         if (launch_time := fleet.launch_time()) is not None:
             script.launch_time = launch_time
         return script

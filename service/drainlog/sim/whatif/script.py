@@ -89,6 +89,7 @@ class Script:
     launched: set[str]  # the UIDs of recorded nodes whose launch is left to the simulation
     autoscale: bool = False
     launch_time: Duration = MINUTE
+    steering: bool = False
     shapes: list[Offering] = field(default_factory=list)  # of the nodes that an autoscaler may add
 
 
