@@ -46,4 +46,4 @@ spec:
   template:
     metadata: {labels: {app: report}, annotations: {karpenter.sh/do-not-disrupt: "true"}}
     spec:
-      containers: [{name: main, image: report, resources: {requests: {cpu: 3}}}]
+      containers: [{name: main, image: report, resources: {requests: {cpu: 2500m}}}]

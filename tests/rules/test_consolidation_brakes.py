@@ -98,7 +98,7 @@ def test_pods_that_keep_their_node(simulate, each, gone):
     ids=["cordoned", "held", "manual"],
 )
 def test_node_that_was_set_aside_is_neither_source_nor_destination(simulate, aside):
-    policy = consolidating(budgets=[], maxDisrupted="100%")
+    policy = consolidating(budgets=[], maxDisrupted="100%", headroom="0%")
     assert started(simulate(policy, loaded("a", 1, **aside), loaded("b", 1))) == []
     assert started(simulate(policy, loaded("a", 1, **aside), loaded("b", 1), SPARE)) == [(seconds(30), "b")]
 

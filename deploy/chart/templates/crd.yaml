@@ -166,6 +166,9 @@ spec:
                 x-kubernetes-int-or-string: true
                 description: 'What consolidation must save for each pod that it moves, as a share of what the pool pays for
                   an average pod. Default: 20%.'
+              headroom:
+                x-kubernetes-int-or-string: true
+                description: 'The share of the pool''s CPU and memory that consolidation leaves free. Default: 5%.'
               spotToSpot:
                 type: boolean
                 description: 'Consolidation may replace spot nodes with cheaper spot nodes, within a safeguard. Default: true.'

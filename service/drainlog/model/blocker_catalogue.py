@@ -145,6 +145,9 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     "paused": Entry(
         "its policy is paused", "run `drainlog resume`, or take paused: true out of the policy", systemic=True
     ),
+    "headroom": Entry(
+        "headroom is {headroom}, and its drain would leave {free} of the pool's {name} free", "lower headroom"
+    ),
     "min-nodes": {
         "minNodes": Entry(
             "minNodes is {minimum}, and its drain would leave {left} Ready of a pool of {poolSize}",

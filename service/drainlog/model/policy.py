@@ -368,6 +368,8 @@ class Settings(Part, frozen=True):
     move_price: Annotated[int, Form.PERCENT] = 20_000
     """What consolidation must save for each pod that it [moves](consolidation.md#replacing), as a share of what the
     pool pays for an average pod."""
+    headroom: Annotated[int, Form.PERCENT] = 5_000
+    """The share of the pool's CPU and memory that consolidation [leaves free](overrides.md#headroom)."""
     spot_to_spot: bool = True
     """Consolidation may replace spot nodes with cheaper spot nodes, within a
     [safeguard](consolidation.md#replacing)."""

@@ -7,6 +7,7 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker, Decision, DrainStarted, Phase
 from drainlog.model.policy import ROLLOUT_REASONS, Offering
 from drainlog.rules.consolidation.checks import room_for_step
+from drainlog.rules.consolidation.headroom import short_of_headroom
 from drainlog.rules.drain.groups import checked_first
 from drainlog.rules.external.guard import take_on
 from drainlog.rules.limits.allowed import disruptions_allowed, start_figures
@@ -87,6 +88,8 @@ def _start_or_defer(state: State, pool: Pool, ctx: Context) -> Iterator[Decision
                     shut[alike] = blocker
                     room = _into_kept(state, pool, node, case, search, ctx) if blocker.kind == KEPT else None
                 room = room or blocker or _room(state, node, case, search, ctx)
+                if case.consolidates and isinstance(room, Room):
+                    room = short_of_headroom(state, node, room.moves, room.replacements, ctx) or room
                 found = _start(state, pool, node, case, room, ctx) if isinstance(room, Room) else room
             except Exception as error:  # one odd node must not stop the others of its pool
                 found = fault(error, ctx)

@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from drainlog.model.decisions import Phase
 from drainlog.model.facts import find_condition
+from drainlog.scheduling.headroom import PoolUsage
 from drainlog.state.limits import limits_of
 from drainlog.state.policies import Policy
 from drainlog.state.queue import Level
@@ -39,6 +40,7 @@ class Pool:
         self._asked: dict[str, tuple[str, ...]] = {}  # by node: the keys of the replacements that it has asked for
         self._came_as: dict[str, str] = {}  # by counted node: its own key
         self._size: int | None = None
+        self.usage: tuple[int, PoolUsage] | None = None  # as of that room version
 
     @property
     def size(self) -> int:

@@ -40,6 +40,7 @@ _ENDS = {
     "returning": "a pod's successor came back to the node",
     "needs-replacement": "its policy was changed to OneForOne, and it had no replacement",
     "min-nodes": "its policy was changed to a minimum that it would have broken",
+    "headroom": "it would have left less of the pool free than its headroom",
     "replacement-lost": "its replacement went away",
     RETURNED: "the node went back into service",
     EMPTIED: "the node was emptied, and stayed cordoned",

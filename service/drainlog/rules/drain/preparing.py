@@ -11,6 +11,7 @@ from drainlog.model.policy import Reason
 from drainlog.model.units import MINUTE, SECOND, Duration, format_instant
 from drainlog.rules.blockers import add_blocker
 from drainlog.rules.consolidation.checks import recheck
+from drainlog.rules.consolidation.headroom import short_of_headroom
 from drainlog.rules.drain import replacements
 from drainlog.rules.drain.cancel import asked_by_hand, make_way
 from drainlog.rules.drain.context import Trigger, Visit
@@ -107,6 +108,8 @@ def _room(visit: Visit) -> tuple[Move, ...] | Blocker:
     """An expiry makes room once. In a pool with a queue of Pending pods, those would take every machine."""
     drain = visit.drain
     found = (recheck if visit.case.spec.planned else check_room)(visit.state, visit.node, drain, visit.ctx)
+    if drain.phase is Phase.PROPOSED and not isinstance(found, Blocker):
+        return short_of_headroom(visit.state, visit.node, found, drain.machines.replacements, visit.ctx) or found
     made_room = drain.reason == Reason.EXPIRED and drain.machines.replacements
     return () if made_room and isinstance(found, Blocker) and found.kind == "no-room" else found
 

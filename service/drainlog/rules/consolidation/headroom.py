@@ -1,0 +1,79 @@
+"""Keeps a share of a pool's CPU and memory free, whatever consolidation removes."""
+
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+
+from drainlog.model.decisions import Blocker, Evidence, Move, Replacement
+from drainlog.scheduling.headroom import RESOURCES, PoolUsage, Usage, requests_of, total, usage_of
+from drainlog.scheduling.new_nodes import add_machine
+from drainlog.state.cluster import State
+from drainlog.state.pools import Pool
+from drainlog.state.queue import Context, Topic
+from drainlog.state.records import Node
+
+
+def short_of_headroom(
+    state: State, node: Node, moves: Sequence[Move], machines: Sequence[Replacement], ctx: Context
+) -> Blocker | None:
+    """Refuses a consolidation that takes room away and leaves too little, once all that is under way is done.
+
+    A step is judged as a whole, with the first of its nodes, which asks for its `machines`.
+    """
+    pool, step = state.pools[node.policy.uid], state.planned_step(node.name)
+    if not (headroom := pool.policy.settings.headroom) or (step and step.key and not machines):
+        return None
+    ctx.depend_on(Topic.ROOM)
+    ctx.depend_on(Topic.POOL, pool.policy.uid)
+    usage = _pool_usage(state, pool)
+    going = set(step.nodes if step else (node.name,))
+    begun = {name for each in state.stored.plan.steps.values() if each.key for name in each.nodes}
+    gone = ((pool.disrupted | pool.proposed | begun) & pool.members) - going
+    drains = [drain for name in gone if (drain := state.nodes[name].drain)]
+    waiting = [
+        pod
+        for pod in state.index.unscheduled_replacements()
+        if state.index.replacing[pod.uid].policy_uid == pool.policy.uid
+    ]
+    under_way = (
+        Usage(requests=requests_of(waiting)),
+        _moved(state, pool, gone, [move for drain in drains for move in drain.pods.moves]),
+        _coming(state, usage, [each for drain in drains for each in drain.machines.replacements]),
+    )
+    before = total((usage.without(gone), *under_way))
+    after = total(
+        (usage.without(gone | going), *under_way, _moved(state, pool, going, moves), _coming(state, usage, machines))
+    )
+    for name, had, has, room, used in zip(
+        RESOURCES, before.spare(headroom), after.spare(headroom), *after, strict=True
+    ):
+        if has < min(0, had):
+            free = max(0, room - used) * 1000 // (room or 1)
+            figures: Evidence = {"free": f"{Decimal(free) / 10}%", "headroom": f"{Decimal(headroom) / 1000}%"}
+            return Blocker("headroom", name, figures=figures)
+    return None
+
+
+def _pool_usage(state: State, pool: Pool) -> PoolUsage:
+    if pool.usage is None or pool.usage[0] != state.stored.room_version:
+        state.index.turn.spend(len(pool.counted))
+        nodes = [(state.nodes[name].fact, state.index.node_pods(name).active) for name in pool.counted]
+        pool.usage = state.stored.room_version, PoolUsage(nodes)
+    return pool.usage[1]
+
+
+def _moved(state: State, pool: Pool, names: Iterable[str], moves: Iterable[Move]) -> Usage:
+    """Adds up the pods of these nodes, but for those that are bound for another pool."""
+    away = {move.uid for move in moves if move.to in state.nodes and move.to not in pool.members}
+    pods = (pod for name in names for pod in state.index.node_pods(name).movers)
+    return Usage(requests=requests_of(pod for pod in pods if pod.uid not in away))
+
+
+def _coming(state: State, usage: PoolUsage, machines: Iterable[Replacement]) -> Usage:
+    """Adds up the replacements that add nothing to the pool yet, as their offerings describe them."""
+    found = []
+    for each in machines:
+        if (name := state.destination(each.key)) not in usage.nodes:
+            with (snapshot := state.snapshot).trial():
+                fact = add_machine(snapshot, each.offering, name)
+                found.append(usage_of(fact, (pod for pod in snapshot.pods_on(name) if pod.daemon), usage.shapes))
+    return total(found)
