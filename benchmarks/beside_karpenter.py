@@ -17,7 +17,10 @@ from benchmarks.race import results, running, starts, stuck_drain
 from benchmarks.race.staging import BadStart
 
 NO_KARPENTER = "Not run: KARPENTER_BIN and KARPENTER_CRDS are not set."
-START = f"one of {', '.join(starts.RECIPES)}, or a JSON dump with a NodePool, a Scenario and a policy with offerings"
+START = (
+    f"one of {', '.join(starts.RECIPES)}; one of {', '.join(starts.SEEDED)} with a seed, like mixed-7; "
+    "or a JSON dump with a NodePool, a Scenario and a policy with offerings"
+)
 
 
 def race(start, contender, results_file):
@@ -53,7 +56,7 @@ def arguments():
     summary = commands.add_parser("summary", help="print the runs in these files, and compare the contenders")
     summary.add_argument("results", type=Path, nargs="+")
     write = commands.add_parser("write", help="print a start as a file for `drainlog simulate`")
-    write.add_argument("start", choices=starts.RECIPES)
+    write.add_argument("start", help=START)
     commands.add_parser("stuck-drain", help="compare one drain that PDBs hold until its deadline")
     return parser.parse_args()
 

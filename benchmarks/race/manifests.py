@@ -12,6 +12,8 @@ POOL = "web"
 BUDGETS, NO_BUDGET = [{"nodes": "20%"}], [{"nodes": "0"}]
 REVISION = {"pod-template-hash": "5d8f7c9b64"}
 AGENT = App("agent", AGENT_CPU, AGENT_MEMORY, 0, 0, kind="DaemonSet")
+STORAGE = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+CLAIM = STORAGE | {"resources": {"requests": {"storage": "1Gi"}}}
 CREATED, START = "2026-01-04T23:00:00Z", "2026-01-05T00:00:00Z"
 
 
@@ -37,6 +39,8 @@ def dump(apps, offerings, machines, consolidate_after):
         found.append(_node(node := f"node-{index:02}", machine.offering))
         for app in (AGENT, *machine.pods):
             found.append(_pod(owners[app.name], numbers[app.name], node))
+            if app.volume:
+                found += _give_volume(found[-1], machine.offering.zone)
             numbers[app.name] += 1
     return found
 
@@ -88,11 +92,16 @@ def _pod_spec(app):
     spec = {"containers": [{"name": "main", "image": "app", "resources": {"requests": requests}}]}
     siblings = {"labelSelector": {"matchLabels": {"app": app.name}}}
     if app.spread:
-        spread = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}
+        spread = {
+            "maxSkew": 1,
+            "topologyKey": ZONE,
+            "whenUnsatisfiable": "ScheduleAnyway" if app.soft else "DoNotSchedule",
+        }
         spec["topologySpreadConstraints"] = [spread | siblings]
     if app.apart:
-        terms = [{"topologyKey": HOSTNAME, **siblings}]
-        spec["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+        term = {"topologyKey": HOSTNAME, **siblings}
+        how, term = ("preferred", {"weight": 100, "podAffinityTerm": term}) if app.soft else ("required", term)
+        spec["affinity"] = {"podAntiAffinity": {f"{how}DuringSchedulingIgnoredDuringExecution": [term]}}
     if app.zone:
         spec.setdefault("nodeSelector", {})[ZONE] = app.zone
     if app.on_demand:
@@ -114,6 +123,8 @@ def _owners(app):
     top = owner(app.kind, app.name, {"app": app.name})
     if app.kind == "StatefulSet":  # OnDelete, or it would replace the pods that it adopts, whose revision it lacks
         top["spec"] |= {"podManagementPolicy": "Parallel", "updateStrategy": {"type": "OnDelete"}}
+    if app.volume:
+        top["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": CLAIM}]
     if app.kind != "Deployment":
         return [top]
     replica_set = owner("ReplicaSet", f"{app.name}-{REVISION['pod-template-hash']}", {"app": app.name, **REVISION})
@@ -126,3 +137,16 @@ def _pod(owner, number, node):
     metadata = template["metadata"] | _metadata("Pod", f"{prefix}{number}") | {"generateName": prefix}
     spec = template["spec"] | {"nodeName": node}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata | _owned_by(owner), "spec": spec}
+
+
+def _give_volume(pod, zone):
+    """Gives the pod a claim, and returns that after its volume. No driver runs, so that needs no attaching."""
+    name = f"data-{pod['metadata']['name']}"
+    pod["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
+    affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": [requirement(ZONE, zone)]}]}}
+    volume = {"capacity": {"storage": "1Gi"}, "nfs": {"server": "nfs.invalid", "path": "/"}, "nodeAffinity": affinity}
+    specs = {"PersistentVolume": STORAGE | volume, "PersistentVolumeClaim": CLAIM | {"volumeName": name}}
+    return [
+        {"apiVersion": "v1", "kind": kind, "metadata": _metadata(kind, name), "spec": spec}
+        for kind, spec in specs.items()
+    ]

@@ -33,6 +33,8 @@ class App:
     kind: str = "Deployment"
     spread: bool = False  # over zones, with a skew of 1
     apart: bool = False  # one to a node
+    soft: bool = False  # those two are only preferred
+    volume: bool = False  # each pod of a StatefulSet has one, which ties it to its zone
     zone: str | None = None
     on_demand: bool = False
     pdb: dict | None = None

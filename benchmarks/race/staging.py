@@ -63,7 +63,8 @@ async def stage(karpenter, start):
     cluster, pool = karpenter.cluster, fresh(only(start, "NodePool"))
     pool["metadata"].pop("annotations", None)
     pool["spec"] = pool["spec"] | {"disruption": pool["spec"]["disruption"] | {"budgets": NO_BUDGET}}
-    await cluster.apply(*map(fresh, of_kind(start, "Namespace", "PriorityClass", "DaemonSet")))
+    for kind in ("Namespace", "PriorityClass", "DaemonSet", "PersistentVolume", "PersistentVolumeClaim"):
+        await cluster.apply(*map(fresh, of_kind(start, kind)))
     names = await _launch(karpenter, await karpenter.pool(pool), of_kind(start, "Node"))
 
     pods = [fresh(pod) for pod in of_kind(start, "Pod") if not is_daemon(pod)]

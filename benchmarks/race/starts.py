@@ -57,6 +57,20 @@ def holdout(random):
     return apps, catalogue(random, (2, 4, 8, 16)), 12
 
 
+def mixed(random):
+    """Services that prefer to be spread or apart, beside databases on zonal volumes. The seed picks the machines."""
+    store = {"kind": "StatefulSet", "volume": True, "spread": True, "apart": True, "pdb": {"maxUnavailable": 1}}
+    sizes = (250, 500, 1000), (1024, 2048, 4096)
+    apps = [_app(random, f"web-{n}", *sizes, (12, 28), spread=True, soft=True) for n in range(5)]
+    apps += [_app(random, f"api-{n}", *sizes, (10, 20), spread=True) for n in range(2)]
+    apps += [_app(random, f"cache-{n}", *sizes, (4, 9), (0.5, 1), apart=True, soft=True) for n in range(4)]
+    apps += [_app(random, f"db-{n}", (500, 1000), (4096, 8192), (3, 5), (1, 1), soft=n > 0, **store) for n in range(3)]
+    apps += [_app(random, f"worker-{n}", (1000, 1500, 2000), (2048, 4096), (14, 28)) for n in range(5)]
+    apps += [_app(random, f"operator-{n}", (50, 100, 200), (2048, 4096), (1, 2), (1, 1)) for n in range(8)]
+    offerings = catalogue(random, random.choice(((2, 4, 8), (2, 4, 8, 16))), spot=random.random() < 0.5)
+    return apps, offerings, random.randint(12, 25)
+
+
 def singles(random):
     """For the roll: single replicas that take 10 s to start, with no PDB."""
     apps = [App(f"app-{n}", random.choice((500, 750, 1000)), 1024, 1, 1, start_after="10s") for n in range(30)]
@@ -66,14 +80,16 @@ def singles(random):
 RECIPES = {recipe.__name__: recipe for recipe in (charts, spot, large, holdout, singles)}
 ROLLED = "singles"
 CONSOLIDATED = [name for name in RECIPES if name != ROLLED]
+SEEDED = {recipe.__name__: recipe for recipe in (mixed, charts, spot, large, holdout)}
 
 
 def load(start):
-    """The manifests of a start, given its name or the path of a JSON dump."""
-    if start not in RECIPES:
+    """The manifests of a start, given its name, a recipe with a seed like `mixed-7`, or the path of a JSON dump."""
+    name, _, seed = start.partition("-")
+    if (recipe := SEEDED.get(name) if seed.isdecimal() else RECIPES.get(start)) is None:
         return json.loads(Path(start).read_bytes())["items"]
     random = Random(start)
-    apps, offerings, batch = RECIPES[start](random)
+    apps, offerings, batch = recipe(random)
     machines = provision(random, apps, offerings, batch)
     cut(random, apps, machines)
     return dump(apps, offerings, machines, consolidate_after="Never" if start == ROLLED else "30s")

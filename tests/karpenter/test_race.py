@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from benchmarks.race import starts
-from benchmarks.race.manifests import of_kind
+from benchmarks.race.manifests import ZONE, of_kind
 from benchmarks.race.referee import PRICE, Referee
 from drainlog.model.units import parse_quantity
 
@@ -13,7 +13,7 @@ READY = {"type": "Ready", "status": "True"}
 EVICTED = {"type": "DisruptionTarget", "reason": "EvictionByEvictionAPI"}
 
 
-@pytest.mark.parametrize("name", starts.CONSOLIDATED)
+@pytest.mark.parametrize("name", [*starts.CONSOLIDATED, "mixed-7"])
 def test_a_start_is_repeatable_and_every_pod_has_room(name):
     start = starts.load(name)
     assert start == starts.load(name)
@@ -26,6 +26,18 @@ def test_a_start_is_repeatable_and_every_pod_has_room(name):
             used[spec["nodeName"], resource] += parse_quantity(resource, amount)
     room = {node["metadata"]["name"]: node["status"]["allocatable"] for node in nodes}
     assert all(amount <= parse_quantity(resource, room[node][resource]) for (node, resource), amount in used.items())
+
+
+def test_a_seed_gives_another_start_whose_volumes_are_in_their_pods_zones():
+    start = starts.load("mixed-7")
+    assert of_kind(start, "Node") != of_kind(starts.load("mixed-8"), "Node")
+    zones = {node["metadata"]["name"]: node["metadata"]["labels"][ZONE] for node in of_kind(start, "Node")}
+    homes = {f"data-{pod['metadata']['name']}": zones[pod["spec"]["nodeName"]] for pod in of_kind(start, "Pod")}
+    volumes = of_kind(start, "PersistentVolume")
+    assert len(volumes) >= 9
+    for volume in volumes:
+        [term] = volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"]
+        assert term["matchExpressions"][0]["values"] == [homes[volume["metadata"]["name"]]]
 
 
 def pod(uid, node, *conditions):
