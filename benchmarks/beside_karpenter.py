@@ -23,14 +23,14 @@ START = (
 )
 
 
-def race(start, contender, results_file):
+def race(start, contender, results_file, kill_webhook_after=None):
     """Runs one race. Its logs go to a new folder beside the results."""
     manifests, name, roll = starts.load(start), Path(start).stem, start == starts.ROLLED
     began = datetime.now(UTC).isoformat(timespec="seconds")
     folder = Path(tempfile.mkdtemp(prefix=f"{name}-{contender}-", dir=results_file.resolve().parent))
     print(f"{name}: {contender}, with logs in {folder}", flush=True)
     with contextlib.redirect_stdout(io.StringIO()):  # both contenders print their logs as they stop
-        figures = asyncio.run(running.run(manifests, contender, roll, folder))
+        figures = asyncio.run(running.run(manifests, contender, roll, folder, kill_webhook_after))
     about = {"start": name, "contender": contender, "roll": roll, "began": began, "logs": str(folder)}
     results.append(results_file, about | figures)
 
@@ -53,12 +53,16 @@ def arguments():
     run.add_argument("start", help=START)
     run.add_argument("contender", choices=running.CONTENDERS)
     run.add_argument("results", type=Path, help="the file that the result is appended to")
+    run.add_argument("--kill-webhook-after", type=int, metavar="EVICTIONS", help=f"for {running.STEERED}")
     summary = commands.add_parser("summary", help="print the runs in these files, and compare the contenders")
     summary.add_argument("results", type=Path, nargs="+")
     write = commands.add_parser("write", help="print a start as a file for `drainlog simulate`")
     write.add_argument("start", help=START)
     commands.add_parser("stuck-drain", help="compare one drain that PDBs hold until its deadline")
-    return parser.parse_args()
+    given = parser.parse_args()
+    if given.command == "run" and given.kill_webhook_after is not None and given.contender != running.STEERED:
+        parser.error(f"only {running.STEERED} has a webhook to kill")
+    return given
 
 
 def main():
@@ -72,7 +76,7 @@ def main():
             sys.exit(NO_KARPENTER)
         print(NO_KARPENTER)  # no failure of `python -m benchmarks`
     elif given.command == "run":
-        race(given.start, given.contender, given.results)
+        race(given.start, given.contender, given.results, given.kill_webhook_after)
     elif given.command == "stuck-drain":
         asyncio.run(stuck_drain.compare())
     else:

@@ -90,6 +90,10 @@ class Referee:
         self._outages.set(_workload(pod), self._ready[_workload(pod)] == 0, now)
         self.changed = now
 
+    @property
+    def evictions(self):
+        return len(self._evicted)
+
     def at_rest(self):
         return all(map(_ready, self.pods.values())) and not any(map(_leaving, self.nodes.values()))
 
@@ -106,7 +110,7 @@ class Referee:
             "launched": len(self._launched),
             "price": _price(self.nodes.values()),
             "leaving_price": _price(filter(_leaving, self.nodes.values())),
-            "evictions": len(self._evicted),
+            "evictions": self.evictions,
             "moved_twice": len(self._evicted - self._first_pods),
             "deleted": len(self._gone - self._evicted),
             "longest_pending": round(max(self._pending.lengths(now), default=0), 1),

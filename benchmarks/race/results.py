@@ -2,12 +2,13 @@
 
 import json
 from collections import defaultdict
+from itertools import product
 from statistics import mean
 
 from benchmarks.measuring import show
-from benchmarks.race.running import CAP_SECONDS, CONTENDERS, KARPENTER_POLICIES
+from benchmarks.race.running import CAP_SECONDS, CONTENDERS, KARPENTER_POLICIES, OURS, STEERED
 
-EVICTIONS_TARGET = 0.6  # of Karpenter's
+EVICTIONS_TARGETS = {"drainlog": 0.6, STEERED: 0.55}  # of Karpenter's
 CONSOLIDATION = {
     "hourly price": lambda run: f"{run['price']:.3f}",
     "evictions": lambda run: run["evictions"],
@@ -52,15 +53,17 @@ def _table(runs, columns):
             cells.append(f"capped at {CAP_SECONDS} s, not counting nodes of {run['leaving_price']:.3f} an hour")
         if run["deleted"]:
             cells.append(f"{run['deleted']} more pods went without an eviction")
+        if (killed := run.get("webhook_killed_after")) is not None:
+            cells.append(f"its webhook was killed after {killed} evictions")
         print(f"  {run['contender']:<18}", *cells, sep="  ")
 
 
 def _verdicts(runs):
-    """Compares the means of each contender's runs."""
-    ours = [run for run in runs if run["contender"] == "drainlog"]
-    for rival in KARPENTER_POLICIES:
+    """Compares the means of each contender's runs, but for those whose webhook was killed."""
+    for name, rival in product(OURS, KARPENTER_POLICIES):
+        ours = [run for run in runs if run["contender"] == name and run.get("webhook_killed_after") is None]
         theirs = [run for run in runs if run["contender"] == rival]
-        for figure, target in (("price", 1), ("evictions", EVICTIONS_TARGET)):
+        for figure, target in (("price", 1), ("evictions", EVICTIONS_TARGETS[name])):
             if ours and theirs and (base := mean(run[figure] for run in theirs)):
                 share = mean(run[figure] for run in ours) / base
-                show(f"  drainlog's {figure} against {rival}", f"{share:.1%}", f"{target:.0%}", share <= target)
+                show(f"  {name}'s {figure} against {rival}", f"{share:.1%}", f"{target:.0%}", share <= target)

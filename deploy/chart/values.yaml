@@ -28,6 +28,7 @@ rbac:
   deleteNodes: false
   surge: true
 admissionPolicy: true
+steering: {enabled: false}
 
 monitoring:
   serviceMonitor: false

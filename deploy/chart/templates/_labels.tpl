@@ -14,3 +14,8 @@ labels:
 {{- define "drainlog.surges" -}}
 {{- if and (ne (toString .Values.rbac.surge) "false") (ne (.Values.rbac.mode | default .Values.mode) "observe") }}true{{ end }}
 {{- end }}
+
+{{- /* Not empty if the webhook is installed. Only Manage plans where pods go. */}}
+{{- define "drainlog.steers" -}}
+{{- if and (.Values.steering).enabled (eq .Values.mode "manage") }}true{{ end }}
+{{- end }}

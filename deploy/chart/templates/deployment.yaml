@@ -95,11 +95,19 @@ spec:
             {{- end }}
             - {name: DRAINLOG_STUCK_AFTER, value: {{ $notifications.stuckAfter | default "15m" | quote }}}
             - {name: DRAINLOG_KEEP_NAMESPACE, value: {{ prepend (.Values.keepNamespaces | default list) .Release.Namespace | join " " | quote }}}
+            {{- if include "drainlog.steers" . }}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: DRAINLOG_STEERING_WEBHOOK, value: {{ .Release.Name }}-steering}
+            - {name: DRAINLOG_STEERING_LISTEN, value: "[$(POD_IP)]:8443"}
+            {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
             - {name: http, containerPort: 8080}
+            {{- if include "drainlog.steers" . }}
+            - {name: steering, containerPort: 8443}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

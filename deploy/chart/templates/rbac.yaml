@@ -52,6 +52,9 @@ rules:
   - {apiGroups: [cluster.x-k8s.io], resources: [machinesets], verbs: [get, list]}
   - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [get, list, patch, delete]}
   {{- end }}
+  {{- if include "drainlog.steers" . }}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [{{ .Release.Name }}-steering], verbs: [get, patch]}
+  {{- end }}
   {{- if .Values.rbac.deleteNodes }}
   - {apiGroups: [""], resources: [nodes], verbs: [delete]}
   {{- end }}

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
 
 from drainlog.cli.options import Dump, Format, KeepNamespaces, Log, ModeOption, NodeName, Output, PolicyFiles
 from drainlog.cli.output import emit, print_table, say
@@ -32,6 +34,7 @@ def plan(
     mode: ModeOption = Mode.MANAGE,
     node: NodeName = None,
     keep_namespace: KeepNamespaces = None,
+    steering: Annotated[bool, Option("--steering", help="Plan as if successors were steered.")] = False,
     output: Output = Format.TABLE,
 ) -> None:
     """What a mode would do now: which nodes go and why, where each pod would land, and the saving. Changes nothing.
@@ -40,7 +43,7 @@ def plan(
     """
     from drainlog.audit.plan import plan_cluster
 
-    state, now, _ = present_state(dump, policy, mode, log, keep_namespace)
+    state, now, _ = present_state(dump, policy, mode, log, keep_namespace, steering=steering)
     report = plan_cluster(state, now, node)
     emit(output, report, partial(_print, now=now, everything=node is not None))
 

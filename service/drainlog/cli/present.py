@@ -36,6 +36,7 @@ def present_state(
     keep_namespaces: list[str] | None = None,
     nodes_only: bool = False,
     chart: "Chart | None" = None,
+    steering: bool = False,
 ) -> tuple["State", Instant, str]:
     """Loads the cluster from a dump, the log or else its API server, and runs the rules in that mode on it.
 
@@ -58,6 +59,7 @@ def present_state(
         state, now, idle = State(), options.now(), ""
         facts = run_tidily(_from_cluster(log.kube))
     state.stored.leader.keep_namespaces = tuple(sorted(keeping.union(state.stored.leader.keep_namespaces)))
+    state.stored.leader.steering |= steering
     look_again(state, mode, now, facts, policies)
     deployed = (pod.workload.startswith("deployment/") for pod in state.of(PodFact).values())
     if not nodes_only and not state.of(DeploymentFact) and any(deployed):

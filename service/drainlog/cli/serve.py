@@ -3,7 +3,7 @@
 import asyncio
 import signal
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -46,6 +46,13 @@ async def serve(
         str, setting("--stuck-after", "When what is due and makes no progress is stuck.", "DURATION")
     ] = "15m",
     keep_namespace: KeepNamespaces = None,
+    steering_webhook: Annotated[
+        str | None,
+        setting("--steering-webhook", "Steer successors through this MutatingWebhookConfiguration.", "NAME"),
+    ] = None,
+    steering_listen: Annotated[
+        str, setting("--steering-listen", "Where the API server and other replicas reach the webhook.", "HOST:PORT")
+    ] = "127.0.0.1:8443",
 ) -> None:
     """Record the cluster and, if the mode allows it, drain its nodes.
 
@@ -69,7 +76,13 @@ async def serve(
         raise BadInput("--stuck-after needs a length of time, such as 15m.")
     notifications = read_settings(console_url or f"http://localhost:{parse_address(listen)[1] or 8080}", patience)
     keeping, console = parse_namespaces(keep_namespace), Relay(log.cluster)
-    async with service(kube, policy or (), mode, listen, console) as shared:
+    webhook = (steering_webhook, *_steering_address(steering_listen, mode)) if steering_webhook else None
+    async with service(kube, policy or (), mode, listen, console) as shared, AsyncExitStack() as stack:
+        if webhook:
+            from drainlog.web.steering.server import steering
+
+            await stack.enter_async_context(steering(shared.api, shared.health, *webhook))
+            shared = replace(shared, steering=True)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, shared.stop.set)
         keeping.add(shared.api.own_namespace or names.DRAINLOG)
@@ -79,6 +92,17 @@ async def serve(
         async with log.database(create=True) as url:
             console.database_url = url
             await run_service(shared, url, log.cluster)
+
+
+def _steering_address(listen: str, mode: Mode) -> tuple[str, int]:
+    from drainlog.web.server import parse_address
+
+    if mode is not Mode.MANAGE:
+        raise BadInput("--steering-webhook needs --mode manage, since no other mode plans where pods go.")
+    host, port = parse_address(listen, "--steering-listen")
+    if host in ("", "0.0.0.0", "::"):
+        raise BadInput(f"--steering-listen {listen} does not tell other replicas where this one is. Name one address.")
+    return host, port
 
 
 @asynccontextmanager

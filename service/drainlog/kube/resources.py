@@ -45,6 +45,11 @@ def namespaced(group: str, plural: str, namespace: str, name: str = "", version:
     return Target(f"{base}/namespaces/{_segment(namespace)}/{plural}{tail}", group, plural)
 
 
+def cluster_wide(group: str, plural: str, name: str) -> Target:
+    """An object that has no namespace, of a kind that drainlog does not watch."""
+    return Target(f"/apis/{group}/v1/{plural}/{_segment(name)}", group, plural)
+
+
 def _segment(name: str) -> str:
     # Quoting is not enough for these: the server unquotes a path before it splits it.
     if name in ("", ".", "..") or "/" in name or "%" in name or not name.isprintable():

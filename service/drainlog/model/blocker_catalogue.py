@@ -115,9 +115,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
         systemic=True,
     ),
     "surge": Entry("it keeps serving until a second pod of {name} is Ready, at most until {until}", wait=Wait.BRIEF),
-    ONE_AT_A_TIME: Entry(
-        "room is tight, so pods leave one at a time, each once the last one's successor has a node", wait=Wait.BRIEF
-    ),
+    ONE_AT_A_TIME: Entry("pods leave one at a time, each once the last one's successor has a node", wait=Wait.BRIEF),
     "surge-queue": Entry("another pod of {name} is being surged, and they go one at a time", wait=Wait.BRIEF),
     "surge-timeout": Entry(
         "its surge was undone after {timeout}: {cause}",

@@ -7,6 +7,7 @@ from drainlog.model.base import Value
 from drainlog.model.units import Resources
 
 NAME_FIELD = "metadata.name"  # the key of a requirement that came from `matchFields`
+STEERING_WEIGHT = 100  # of the preference for its planned node that a successor is given: the most that a term can have
 SCHEDULER_NAME = "schedulerName"
 KUBE_SCHEDULERS = ("default-scheduler", "gke.io/optimize-utilization-scheduler")  # GKE's differs only in its scores
 

@@ -22,6 +22,11 @@ class Health:
     def leased(self) -> bool:
         return self.clock.elapsed() < self.lease_until
 
+    @property
+    def acting(self) -> bool:
+        """Whether this replica leads, and no other database's leader keeps it from acting."""
+        return self.state is not None and self.leased and not self.other_leader
+
     def not_ready(self) -> str | None:
         """Why this replica could not act now. A standby is ready, since it could take over."""
         if self.state is None and not self.standing_by:

@@ -78,6 +78,7 @@ class Shared:
     notifications: Settings = field(default_factory=Settings)
     keep_namespaces: tuple[str, ...] = (names.DRAINLOG,)
     surge_lacks: tuple[str, ...] = ()
+    steering: bool = False
     only: tuple[str, ...] = ()  # the nodes of a command that leads for want of a `serve`
     in_flight: set[asyncio.Task[None]] = field(default_factory=set)  # actions that have begun, in any term
     memory: Memory = field(default_factory=Memory)
@@ -90,6 +91,8 @@ class Shared:
             outage_notice=OUTAGE_NOTICE if self.notifications.endpoints else 0,
             surge_lacks=self.surge_lacks,
             only=self.only,
+            steering=self.steering,
+            unsteered=(names.UNSTEERED[0], self.api.own_namespace or names.DRAINLOG),
         )
 
 

@@ -1,5 +1,6 @@
 """Prometheus metrics. Labels come from fixed sets or from policies' names, never from nodes or pods."""
 
+import math
 from collections import Counter as Tally
 from collections.abc import Iterator, Mapping
 
@@ -95,6 +96,7 @@ class Metrics(Collector):
             yield from _drains(health.state, health.clock.now())
             yield from _workloads(health.state, health.clock.now())
             yield from _rollouts(health.state)
+            yield from _steering(health.state)
             yield _stalls(health.state)
 
 
@@ -149,6 +151,13 @@ def _workloads(state: State, now: Instant) -> Iterator[Metric]:
     yield GaugeMetricFamily("drainlog_oldest_missing_pod_seconds", "The longest that one has been.", oldest / SECOND)
     down = sum(row.kind == ZERO_READY for row in state.stored.workloads.shortfalls.values())
     yield GaugeMetricFamily("drainlog_workloads_down", "Workloads that have lost their last Ready pod.", down)
+
+
+def _steering(state: State) -> Iterator[Metric]:
+    steering = state.stored.steering
+    share = 1 - steering.misses / len(steering.landings) if steering.landings else math.nan
+    yield GaugeMetricFamily("drainlog_moves_landed_ratio", "Of the latest steered moves, those that landed.", share)
+    yield GaugeMetricFamily("drainlog_steering", "1 while plans count on steering.", int(state.steers))
 
 
 def _stalls(state: State) -> Metric:

@@ -6,6 +6,7 @@ aiohttp has no limit on their number, and waits for ever for a client that does 
 import asyncio
 import resource
 import socket
+import ssl
 from collections.abc import Callable
 from time import monotonic
 
@@ -15,6 +16,7 @@ from aiohttp.typedefs import Handler
 MAX_CONNECTIONS = 256
 IDLE_SECONDS = 30.0  # to take the last answer and send the next request
 WRITE_SECONDS = 30.0  # a client that reads nothing for this long loses its place to another
+MAX_HANDSHAKES, HANDSHAKE_SECONDS = 32, 2.0
 ACCEPT_RETRY_SECONDS = 0.1
 
 
@@ -29,6 +31,7 @@ class Connections:
 
     def __init__(self) -> None:
         self._idle_since: dict[asyncio.Transport, float] = {}
+        self._sockets: dict[asyncio.Transport, socket.socket] = {}  # a closed TLS transport no longer names its own
         self._busy: set[asyncio.Transport] = set()
 
     @web.middleware
@@ -42,21 +45,37 @@ class Connections:
             self._busy.discard(transport)
             self._idle_since[transport] = monotonic()
 
-    async def accept(self, listener: socket.socket, protocol: Callable[[], asyncio.Protocol]) -> None:
-        """Accepts one connection at a time. At the limit the longest idle one goes, so that a probe always gets in."""
-        loop = asyncio.get_running_loop()
+    async def accept(
+        self, listener: socket.socket, protocol: Callable[[], asyncio.Protocol], tls: ssl.SSLContext | None = None
+    ) -> None:
+        """Accepts one connection at a time, but for TLS, where a slow client must not keep the others waiting."""
+        loop, places = asyncio.get_running_loop(), asyncio.Semaphore(MAX_HANDSHAKES if tls else 1)
         listener.setblocking(False)
-        while True:
-            try:
-                client, _ = await loop.sock_accept(listener)
-                transport, _ = await loop.connect_accepted_socket(protocol, client)
-            except OSError:  # the client has gone already, or the process is out of descriptors
-                await asyncio.sleep(ACCEPT_RETRY_SECONDS)
-                continue
-            self._forget_closed()
-            if len(self._idle_since) >= _limit():
-                self._drop(min(self._idle_since, key=lambda each: (each in self._busy, self._idle_since[each])))
-            self._idle_since[transport] = monotonic()
+        async with asyncio.TaskGroup() as opening:
+            while await places.acquire():
+                try:
+                    client, _ = await loop.sock_accept(listener)
+                except OSError:  # the client has gone already, or the process is out of descriptors
+                    places.release()
+                    await asyncio.sleep(ACCEPT_RETRY_SECONDS)
+                else:
+                    opening.create_task(self._open(client, protocol, tls)).add_done_callback(lambda _: places.release())
+
+    async def _open(
+        self, client: socket.socket, protocol: Callable[[], asyncio.Protocol], tls: ssl.SSLContext | None
+    ) -> None:
+        """At the limit the longest idle connection goes, so that a probe always gets in."""
+        try:
+            transport, _ = await asyncio.get_running_loop().connect_accepted_socket(
+                protocol, client, ssl=tls, ssl_handshake_timeout=HANDSHAKE_SECONDS if tls else None
+            )
+        except OSError:
+            client.close()
+            return
+        self._forget_closed()
+        if len(self._idle_since) >= _limit():
+            self._drop(min(self._idle_since, key=lambda each: (each in self._busy, self._idle_since[each])))
+        self._idle_since[transport], self._sockets[transport] = monotonic(), client
 
     async def drop_idle(self) -> None:
         while True:
@@ -71,5 +90,5 @@ class Connections:
         transport.abort()  # close() would keep the descriptor until the client had read everything
 
     def _forget_closed(self) -> None:
-        for transport in [each for each in self._idle_since if each.get_extra_info("socket").fileno() < 0]:
-            del self._idle_since[transport]
+        self._sockets = {transport: client for transport, client in self._sockets.items() if client.fileno() >= 0}
+        self._idle_since = {each: since for each, since in self._idle_since.items() if each in self._sockets}

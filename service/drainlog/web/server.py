@@ -4,6 +4,7 @@ import asyncio
 import errno
 import os
 import socket
+import ssl
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
@@ -21,11 +22,11 @@ if TYPE_CHECKING:
 SHUTDOWN_SECONDS = 1.0
 
 
-def parse_address(listen: str) -> tuple[str, int]:
+def parse_address(listen: str, flag: str = "--listen") -> tuple[str, int]:
     """Splits an address into host and port. The host of `:8080` is empty, which means every address."""
     host, colon, port = listen.rpartition(":")
     if not colon or not port.isascii() or not port.isdigit() or int(port) > 65535:
-        raise BadInput(f"--listen {listen!r} is not an address. Write it like 127.0.0.1:8080.")
+        raise BadInput(f"{flag} {listen!r} is not an address. Write it like 127.0.0.1:8080.")
     return host.strip("[]"), int(port)
 
 
@@ -46,14 +47,16 @@ def probes(health: "Health", metrics: "Metrics") -> list[web.RouteDef]:
 
 
 @asynccontextmanager
-async def accepting(app: web.Application, listeners: Sequence[socket.socket]) -> AsyncIterator[None]:
+async def accepting(
+    app: web.Application, listeners: Sequence[socket.socket], tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
     """Serves the application inside the block. A request's query or stream is cancelled when its client hangs up."""
     connections = Connections()
     app.middlewares.insert(0, connections.track)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS, handler_cancellation=True)
     await runner.setup()
     assert runner.server
-    jobs = [connections.drop_idle(), *(connections.accept(listener, runner.server) for listener in listeners)]
+    jobs = [connections.drop_idle(), *(connections.accept(listener, runner.server, tls) for listener in listeners)]
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         yield
@@ -65,19 +68,21 @@ async def accepting(app: web.Application, listeners: Sequence[socket.socket]) ->
 
 
 @asynccontextmanager
-async def listening(app: web.Application, host: str, port: int) -> AsyncIterator[str]:
+async def listening(
+    app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None, flag: str = "--listen"
+) -> AsyncIterator[str]:
     """Serves the application inside the block, and yields its URL. For port 0 the system chooses one."""
     with ExitStack() as stack:
         try:
             listeners = [stack.enter_context(listener) for listener in _bind(host, port)]
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
-            raise BadInput(f"cannot listen on {host}:{port}: {cause}. Pass another --listen.") from None
+            raise BadInput(f"cannot listen on {host}:{port}: {cause}. Pass another {flag}.") from None
         except UnicodeError:
-            raise BadInput(f"cannot listen on {host!r}: it is not a host name. Pass another --listen.") from None
-        async with accepting(app, listeners):
+            raise BadInput(f"cannot listen on {host!r}: it is not a host name. Pass another {flag}.") from None
+        async with accepting(app, listeners, tls):
             shown = f"[{host}]" if ":" in host else host or "0.0.0.0"
-            yield f"http://{shown}:{listeners[0].getsockname()[1]}"
+            yield f"{'https' if tls else 'http'}://{shown}:{listeners[0].getsockname()[1]}"
 
 
 def _bind(host: str, port: int) -> Iterator[socket.socket]:

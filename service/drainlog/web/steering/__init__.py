@@ -1,0 +1,1 @@
+"""The mutating webhook that gives a successor a preference for its planned node."""
