@@ -93,20 +93,11 @@ def test_with_the_webhook_down_the_drain_ends_all_the_same(simulate):
     assert steered(run) == {} and run.actions("evict") and all(each.node for each in run.pods.values())
 
 
-@pytest.mark.parametrize(("owner", "again"), [("ReplicaSet", ""), ("StatefulSet", "b")])
+@pytest.mark.parametrize(("owner", "again"), [("Deployment", ""), ("StatefulSet", "b")])
 def test_a_move_is_handed_out_once_and_expires(simulate, owner, again):
-    web = pod("web-0", "a", app="web", owner=owner, annotations=EVICT)
-    full = apply("1s", quota(0))
-    state = simulate(
-        policy(**TO_V2),
-        node("a"),
-        node("b", **V2),
-        deployment("web", annotations=EVICT) if owner == "ReplicaSet" else [],
-        web,
-        full,
-        steering=True,
-        duration="20s",
-    ).state
+    web = deployment("web", annotations=EVICT) if owner == "Deployment" else member("web", "a", 1)
+    later = apply("1s", quota(0)), apply("1s", node("b", **V2))
+    state = simulate(policy(**TO_V2), node("a"), web, *later, steering=True, duration="20s").state
     [uid], now, moves = state.stored.steering.in_flight, state.stored.now, Steering()
 
     assert moves.node_for(state, "another owner", "web-0", "1", now) == ""
