@@ -6,11 +6,13 @@ from functools import lru_cache
 import msgspec
 
 from drainlog.manifests import wire
+from drainlog.model import names
 from drainlog.model.scheduling import (
     KUBE_SCHEDULERS,
     NAME_FIELD,
     SCHEDULER_NAME,
     HostPort,
+    NodePreference,
     PodTerm,
     Requirement,
     SchedulingConstraints,
@@ -18,6 +20,7 @@ from drainlog.model.scheduling import (
     Spread,
     Toleration,
     having,
+    steering_to,
 )
 from drainlog.model.units import Resources, parse_quantity
 
@@ -67,12 +70,12 @@ def selector_of(written: wire.LabelSelector | None) -> Selector | None:
 def node_terms_of(written: wire.NodeSelector | None) -> tuple[Selector, ...] | None:
     if written is None:
         return None
-    terms = (
-        requirements_of(term.match_expressions)
-        + tuple(Requirement(NAME_FIELD, e.operator, e.values) for e in term.match_fields)
-        for term in written.node_selector_terms
-    )
-    return tuple(term for term in terms if term)  # an empty term matches no node
+    return tuple(filter(None, map(_node_term, written.node_selector_terms)))  # an empty term matches no node
+
+
+def _node_term(term: wire.NodeTerm) -> Selector:
+    fields = tuple(Requirement(NAME_FIELD, e.operator, e.values) for e in term.match_fields)
+    return requirements_of(term.match_expressions) + fields
 
 
 def needs_of(pod: wire.Pod, damaged: bool) -> SchedulingConstraints:
@@ -99,25 +102,27 @@ def needs_of(pod: wire.Pod, damaged: bool) -> SchedulingConstraints:
     node_affinity: tuple[Selector, ...] | None = None
     affinity: tuple[PodTerm, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
+    soft_anti_affinity: tuple[PodTerm, ...] = ()
+    soft_node_affinity: tuple[NodePreference, ...] = ()
     if spec.affinity != _NO_AFFINITY:
         node_affinity = node_terms_of(spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution)
         if any(r.op not in NODE_OPERATORS for term in node_affinity or () for r in term):
             unmodelled.add("operator")
         affinity = _pod_terms(spec.affinity.pod_affinity, labels, unmodelled)
         anti_affinity = _pod_terms(spec.affinity.pod_anti_affinity, labels, unmodelled)
-
-    spread = [
-        Spread(
-            topology=written.topology_key,
-            max_skew=written.max_skew,
-            selector=_pod_selector(written.label_selector, unmodelled, labels, written.match_label_keys),
-            min_domains=written.min_domains,
-            honor_affinity=written.node_affinity_policy != "Ignore",
-            honor_taints=written.node_taints_policy == "Honor",
+        soft_anti_affinity = tuple(
+            _pod_term(each.pod_affinity_term, labels, set(), each.weight)
+            for each in spec.affinity.pod_anti_affinity.preferred_during_scheduling_ignored_during_execution
+            if each.weight > 0
         )
-        for written in spec.topology_spread_constraints
-        if written.when_unsatisfiable != "ScheduleAnyway"
-    ]
+        soft_node_affinity = _node_preferences(pod)
+
+    spread, soft_spread = list[Spread](), list[Spread]()
+    for each in spec.topology_spread_constraints:
+        if each.when_unsatisfiable == "ScheduleAnyway":
+            soft_spread.append(_spread(each, labels, set()))  # an odd preference must not keep a pod from moving
+        else:
+            spread.append(_spread(each, labels, unmodelled))
     needs = SchedulingConstraints(
         requests=_requests(spec, pod.status, unmodelled),
         tolerations=tuple(tolerations),
@@ -132,6 +137,9 @@ def needs_of(pod: wire.Pod, damaged: bool) -> SchedulingConstraints:
         ephemeral=tuple([f"{pod.metadata.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral]),
         pinned=_pinned(pod.metadata),
         scheduler=scheduler,
+        soft_spread=tuple(soft_spread),
+        soft_anti_affinity=soft_anti_affinity,
+        soft_node_affinity=soft_node_affinity,
     )
     return _decode_needs(_encode(needs))
 
@@ -145,15 +153,37 @@ def _pinned(meta: wire.PodMeta) -> bool:
     return False
 
 
+def _spread(written: wire.Spread, labels: Mapping[str, str], unmodelled: set[str]) -> Spread:
+    return Spread(
+        topology=written.topology_key,
+        max_skew=written.max_skew,
+        selector=_pod_selector(written.label_selector, unmodelled, labels, written.match_label_keys),
+        min_domains=written.min_domains,
+        honor_affinity=written.node_affinity_policy != "Ignore",
+        honor_taints=written.node_taints_policy == "Honor",
+    )
+
+
+def _node_preferences(pod: wire.Pod) -> tuple[NodePreference, ...]:
+    """Leaves out the one that steering added, so that replicas still share their needs."""
+    written = pod.spec.affinity.node_affinity.preferred_during_scheduling_ignored_during_execution
+    found = (NodePreference(each.weight, _node_term(each.preference)) for each in written)
+    steering = steering_to(pod.metadata.annotations.get(names.STEERED_TO, ""))
+    return tuple(each for each in found if each.term and each.weight > 0 and each != steering)
+
+
 def _pod_terms(written: wire.PodAffinity, labels: Mapping[str, str], unmodelled: set[str]) -> tuple[PodTerm, ...]:
-    return tuple(
-        PodTerm(
-            term.topology_key,
-            _pod_selector(term.label_selector, unmodelled, labels, term.match_label_keys, term.mismatch_label_keys),
-            term.namespaces,
-            _pod_selector(term.namespace_selector, unmodelled, labels),
-        )
-        for term in written.required_during_scheduling_ignored_during_execution
+    terms = written.required_during_scheduling_ignored_during_execution
+    return tuple(_pod_term(term, labels, unmodelled) for term in terms)
+
+
+def _pod_term(term: wire.PodTerm, labels: Mapping[str, str], unmodelled: set[str], weight: int = 0) -> PodTerm:
+    return PodTerm(
+        term.topology_key,
+        _pod_selector(term.label_selector, unmodelled, labels, term.match_label_keys, term.mismatch_label_keys),
+        term.namespaces,
+        _pod_selector(term.namespace_selector, unmodelled, labels),
+        weight,
     )
 
 

@@ -72,8 +72,14 @@ class NodeSelector(Wire, frozen=True):
     node_selector_terms: tuple[NodeTerm, ...] = ()
 
 
+class PreferredNodeTerm(Wire, frozen=True):
+    weight: int = 0
+    preference: NodeTerm = NodeTerm()
+
+
 class NodeAffinity(Wire, frozen=True):
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+    preferred_during_scheduling_ignored_during_execution: tuple[PreferredNodeTerm, ...] = ()
 
 
 class PodTerm(Wire, frozen=True):
@@ -85,8 +91,14 @@ class PodTerm(Wire, frozen=True):
     mismatch_label_keys: tuple[str, ...] = ()
 
 
+class PreferredPodTerm(Wire, frozen=True):
+    weight: int = 0
+    pod_affinity_term: PodTerm = PodTerm()
+
+
 class PodAffinity(Wire, frozen=True):
     required_during_scheduling_ignored_during_execution: tuple[PodTerm, ...] = ()
+    preferred_during_scheduling_ignored_during_execution: tuple[PreferredPodTerm, ...] = ()
 
 
 class Affinity(Wire, frozen=True):

@@ -143,6 +143,14 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     "paused": Entry(
         "its policy is paused", "run `drainlog resume`, or take paused: true out of the policy", systemic=True
     ),
+    "soft-spread": Entry(
+        "it prefers to be spread over {name}, and moving it would leave that less even",
+        f"take its ScheduleAnyway constraint away, or {BY_HAND}",
+    ),
+    "soft-anti-affinity": Entry(
+        "moving it would put more pods in one {name} that prefer to be apart",
+        f"take the preferred anti-affinity away, or {BY_HAND}",
+    ),
     "headroom": Entry(
         "headroom is {headroom}, and its drain would leave {free} of the pool's {name} free", "lower headroom"
     ),

@@ -80,16 +80,26 @@ class Toleration(Value, frozen=True):
 
 
 class PodTerm(Value, frozen=True):
-    """A required term of pod affinity or anti-affinity."""
+    """A term of pod affinity or anti-affinity."""
 
     topology: str
     selector: Selector | None = None
     namespaces: tuple[str, ...] = ()  # with `namespace_selector` absent too: the pod's own
     namespace_selector: Selector | None = None
+    weight: int = 0  # if it is only preferred
+
+
+class NodePreference(Value, frozen=True):
+    weight: int
+    term: Selector
+
+
+def steering_to(node: str) -> NodePreference:
+    return NodePreference(STEERING_WEIGHT, (Requirement(NAME_FIELD, "In", (node,)),))
 
 
 class Spread(Value, frozen=True):
-    """A `DoNotSchedule` topology spread constraint. `matchLabelKeys` are merged into the selector."""
+    """A topology spread constraint. `matchLabelKeys` are merged into the selector."""
 
     topology: str
     max_skew: int
@@ -106,7 +116,7 @@ class HostPort(Value, frozen=True):
 
 
 class SchedulingConstraints(Value, frozen=True):
-    """All that the scheduler must satisfy for a pod. Preferences are left out, since they refuse no node."""
+    """All that the scheduler must satisfy for a pod, and what the pod only prefers."""
 
     requests: Resources = {}  # the effective sum: containers, init and sidecars, pod level, overhead; not `pods`
     tolerations: tuple[Toleration, ...] = ()
@@ -121,6 +131,9 @@ class SchedulingConstraints(Value, frozen=True):
     ephemeral: tuple[str, ...] = ()  # those of `claims` that go with the pod, and are made anew for its successor
     pinned: bool = False  # its owner wrote `nodeName`, so its successor skips the scheduler and comes back
     scheduler: str = ""  # its name, if `unmodelled` has `schedulerName`
+    soft_spread: tuple[Spread, ...] = ()
+    soft_anti_affinity: tuple[PodTerm, ...] = ()
+    soft_node_affinity: tuple[NodePreference, ...] = ()  # without the term that steering added
 
     def unchecked(self, schedulers: Collection[str]) -> tuple[str, ...]:
         """What is left of `unmodelled` if these schedulers filter as kube-scheduler does."""

@@ -28,6 +28,8 @@ class _Failure(NamedTuple):
 class Destinations(Ranking):
     """In a full cluster, each node would otherwise cost a look at every other. Call `settle` after a lasting change."""
 
+    follows_preferences = False  # these drains must go, so a preference may not make their pods seem not to fit
+
     def __init__(self, snapshot: ClusterSnapshot, nodes: Sequence[NodeFact], leaving: Container[str] = ()) -> None:
         self._changed: set[str] = set()  # nodes that may differ from what they will be after a rollback
         super().__init__(snapshot, nodes, (names.ZONE,), leaving)

@@ -4,7 +4,7 @@ A count is made when it is first asked for, and is then kept in step. It is file
 demands, so a pod's arrival touches only the counts that it may belong to.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from drainlog.model.facts import NodeFact, PodFact
@@ -19,6 +19,7 @@ MAX_SCOPES = 512
 K = TypeVar("K")
 T = TypeVar("T")
 Counts: TypeAlias = dict[str, int]  # by domain, with no zeroes
+Counted: TypeAlias = Callable[[PodFact], bool] | None  # which pods a count has. None: all
 
 
 def bump(counts: dict[T, int], key: T, by: int) -> None:
@@ -32,6 +33,15 @@ def bump_under(counts: dict[K, dict[T, int]], group: K, key: T, by: int) -> None
     bump(counts.setdefault(group, {}), key, by)
     if not counts[group]:
         del counts[group]
+
+
+def not_terminating(pod: PodFact) -> bool:
+    return pod.deleted is None
+
+
+def lasts(pod: PodFact) -> bool:
+    """Whether it is neither terminating, nor kept only until a surge has replaced it."""
+    return pod.deleted is None and not pod.detached
 
 
 class Match(NamedTuple):
@@ -75,15 +85,15 @@ class Scope:
 class PodCounter:
     """Counts, by domain, the pods that meet all of some matches."""
 
-    __slots__ = ("_matches", "_terminating", "counts", "scope")
+    __slots__ = ("_counted", "_matches", "counts", "scope")
 
-    def __init__(self, matches: tuple[Match, ...], scope: Scope, terminating: bool) -> None:
-        self._matches, self.scope, self._terminating = matches, scope, terminating
+    def __init__(self, matches: tuple[Match, ...], scope: Scope, counted: Counted) -> None:
+        self._matches, self.scope, self._counted = matches, scope, counted
         self.counts: Counts = {}
 
     def count(self, pod: PodFact, by: int) -> None:
         domain = self.scope.domain_of.get(pod.node)
-        if domain is None or not (self._terminating or pod.deleted is None):
+        if domain is None or (self._counted and not self._counted(pod)):
             return
         for match in self._matches:
             if not match.takes(pod):
@@ -106,6 +116,9 @@ class AntiAffinity:
         self.demands = demands_of(term.selector or (), namespaces)
         self.counts: Counts = {}
 
+    def preferred_by(self, pod: PodFact) -> bool:
+        return self.term in pod.needs.soft_anti_affinity and self.namespace in ("", pod.namespace)
+
 
 class Domains:
     """Keeps all the counts in step. Tell it of a pod only while the pod's node is in it."""
@@ -119,7 +132,7 @@ class Domains:
 
     def _forget(self) -> None:
         self._scopes: dict[Eligible, Scope] = {}
-        self._counters: dict[tuple[tuple[Match, ...], Eligible, bool], PodCounter] = {}
+        self._counters: dict[tuple[tuple[Match, ...], Eligible, Counted], PodCounter] = {}
         self._counters_by_label: SelectorIndex[PodCounter] = SelectorIndex()
 
     def catch_up(self) -> None:
@@ -139,7 +152,8 @@ class Domains:
             scope.leave(node)
 
     def count(self, pod: PodFact, node: NodeFact, by: int) -> None:
-        for term in pod.needs.anti_affinity:
+        terms, soft = pod.needs.anti_affinity, pod.needs.soft_anti_affinity
+        for term in (*terms, *dict.fromkeys(soft)) if soft and lasts(pod) else terms:
             if term.selector is not None and (domain := node.labels.get(term.topology)) is not None:
                 self._count_anti_affinity(pod.namespace, term, domain, by)
         if self._pod_index is None:
@@ -167,10 +181,10 @@ class Domains:
         """The running pods' terms that select the pod's labels and may cover its namespace, in no particular order."""
         return [found for found in self._anti_by_label.near(pod) if selects(found.term.selector, pod.labels)]
 
-    def counter(self, matches: tuple[Match, ...], eligible: Eligible, terminating: bool = True) -> PodCounter:
-        key = (matches, eligible, terminating)
+    def counter(self, matches: tuple[Match, ...], eligible: Eligible, counted: Counted = None) -> PodCounter:
+        key = (matches, eligible, counted)
         if (counter := self._counters.get(key)) is None:
-            counter = PodCounter(matches, self._scope(eligible), terminating)
+            counter = PodCounter(matches, self._scope(eligible), counted)
             if all(match.selector is not None for match in matches):
                 requirements = (requirement for match in matches for requirement in match.selector or ())
                 namespaces = (match.namespaces for match in matches if match.namespaces is not None)

@@ -1,15 +1,27 @@
 """kube-scheduler's filters, for one pod."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import NodeFact, PodFact
-from drainlog.model.scheduling import HostPort, PodTerm, Selector, Spread, selects
+from drainlog.model.scheduling import HostPort, PodTerm, Selector, Spread, selects, steering_to
 from drainlog.model.units import Resources
 from drainlog.scheduling.catalog import Catalog
-from drainlog.scheduling.domains import Counts, Domains, Eligible, Match
+from drainlog.scheduling.domains import (
+    AntiAffinity,
+    Counts,
+    Domains,
+    Eligible,
+    Match,
+    PodCounter,
+    lasts,
+    not_terminating,
+)
+from drainlog.scheduling.placing import percent_free
+from drainlog.scheduling.preferences import SOFT_ANTI_AFFINITY, SOFT_SPREAD, Allowance, Crowd, favourite
 from drainlog.scheduling.shapes import Shape, meets_any, unknown_label
 from drainlog.scheduling.volumes import Volumes
 
@@ -74,11 +86,20 @@ class Filter:
             for term in filter(catalog.can_resolve, needs.anti_affinity):
                 counter = domains.counter((catalog.match(term, pod.namespace),), Eligible(term.topology))
                 self._anti_affinity.append((term.topology, counter.counts))
+        self._shunned_by: list[AntiAffinity] = []
         for anti in domains.anti_affinities(pod):
-            if catalog.covers(anti.term, anti.namespace, pod.namespace, if_unknown=not lenient):
+            if not catalog.covers(anti.term, anti.namespace, pod.namespace, if_unknown=not lenient):
+                continue
+            if anti.term.weight:
+                self._shunned_by.append(anti)
+            else:
                 self._anti_affinity.append((anti.term.topology, anti.counts))
         self._anti_affinity.sort(key=lambda avoided: avoided[0])
-        self._spreads = [self._spread(pod, spread, domains) for spread in needs.spread]
+        self._spreads = [self._spread(spread) for spread in needs.spread]
+        self.has_preferences = bool(
+            needs.soft_spread or needs.soft_anti_affinity or needs.soft_node_affinity or self._shunned_by
+        )
+        self._allowances: list[Allowance] = []
         self.obstacle = obstacles[0] if obstacles and not lenient else taken
 
     def _has_other_user(self, claim: str, terminating: bool) -> bool:
@@ -92,23 +113,68 @@ class Filter:
         first = not any(counts for _, counts in found) and all(match.takes(pod) for match in matches)
         self._affinity = [(topology, None if first else counts) for topology, counts in found]
 
-    def _spread(self, pod: PodFact, spread: Spread, domains: Domains) -> tuple[Spread, Counts, int]:
+    def _spread(self, spread: Spread) -> tuple[Spread, Counts, int]:
         """The constraint, its counts, and the most pods that a domain may have for this one to join them."""
+        counter = self._spread_counter(spread, self._pod.needs.spread)
+        most = counter.least(spread.min_domains) + spread.max_skew - selects(spread.selector, self._pod.labels)
+        return spread, counter.counts, most
+
+    def _spread_counter(self, spread: Spread, among: tuple[Spread, ...]) -> PodCounter:
         tolerations, selector, affinity = self._shape.key
         eligible = Eligible(
             spread.topology,
-            tuple([other.topology for other in pod.needs.spread if other.topology != spread.topology]),
+            tuple([other.topology for other in among if other.topology != spread.topology]),
             (
                 tolerations if spread.honor_taints else (),
                 *((selector, affinity) if spread.honor_affinity else ((), None)),
             ),
             spread.honor_taints,
         )
-        # The scheduler counts no pod for an empty selector, although the pod itself matches it.
-        match = Match(frozenset((pod.namespace,)), spread.selector or None)
-        counter = domains.counter((match,), eligible, terminating=False)
-        most = counter.least(spread.min_domains) + spread.max_skew - selects(spread.selector, pod.labels)
-        return spread, counter.counts, most
+        return self._view.domains.counter((self._spread_match(spread),), eligible, not_terminating)
+
+    def _spread_match(self, spread: Spread) -> Match:
+        """The scheduler counts no pod for an empty selector, although the pod itself matches it."""
+        return Match(frozenset((self._pod.namespace,)), spread.selector or None)
+
+    @cached_property
+    def _crowds(self) -> list[Crowd]:
+        """The pod's own soft spreads and anti-affinities, and those of others that are about it."""
+        pod, domains, found = self._pod, self._view.domains, []
+
+        def crowd(kind: str, topology: str, amount: int, seen: PodCounter, match: Match) -> Crowd:
+            lasting = domains.counter((match,), Eligible(topology), lasts)
+            return Crowd(kind, topology, amount, seen.counts, lasting.counts, match.takes)
+
+        for spread in pod.needs.soft_spread:
+            seen = self._spread_counter(spread, pod.needs.soft_spread)
+            found.append(crowd(SOFT_SPREAD, spread.topology, spread.max_skew, seen, self._spread_match(spread)))
+        for term in pod.needs.soft_anti_affinity:
+            match = self._view.catalog.match(term, pod.namespace)
+            seen = domains.counter((match,), Eligible(term.topology))
+            found.append(crowd(SOFT_ANTI_AFFINITY, term.topology, term.weight, seen, match))
+        for anti in sorted(self._shunned_by, key=lambda anti: anti.term.topology):
+            term, counts = anti.term, anti.counts
+            found.append(Crowd(SOFT_ANTI_AFFINITY, term.topology, term.weight, counts, counts, anti.preferred_by))
+        return found
+
+    def keep_preferences(self, origin: NodeFact, sent: Sequence[tuple[PodFact, NodeFact]]) -> None:
+        """Refuses from now on what would lessen them, given where other pods of its node have been `sent`."""
+        still_there = self._loads.get(origin.name, NO_LOAD).pods.values()
+        self._allowances = [Allowance(crowd, origin, still_there, sent) for crowd in self._crowds]
+
+    def favourite(self, nodes: Iterable[tuple[NodeFact, int]], steered_to: str = "") -> NodeFact:
+        """Picks as the scheduler would among nodes that take the pod, each with its untolerated soft taints."""
+        needs = self._pod.needs
+        wishes = needs.soft_node_affinity + ((steering_to(steered_to),) if steered_to else ())
+        scored = [
+            (
+                node,
+                taints,
+                percent_free(self._loads.get(node.name, NO_LOAD).requested, needs.requests, node.allocatable),
+            )
+            for node, taints in nodes
+        ]
+        return favourite(self._crowds, wishes, scored)
 
     @property
     def local_key(self) -> Hashable:
@@ -117,7 +183,13 @@ class Filter:
         return self._shape.key, self._requests, self._ports, tuple(self._volumes), self._attachable, rank
 
     def refusal(self, node: NodeFact) -> Blocker | None:
+        return self.hard_refusal(node) or (self.soft_refusal(node) if self._allowances else None)
+
+    def hard_refusal(self, node: NodeFact) -> Blocker | None:
         return self.obstacle or self.local_refusal(node) or self.neighbour_refusal(node)
+
+    def soft_refusal(self, node: NodeFact) -> Blocker | None:
+        return next(filter(None, (allowance.refusal(node) for allowance in self._allowances)), None)
 
     def local_refusal(self, node: NodeFact) -> Blocker | None:
         """Checks what depends on this node and its pods alone. A refusal stands until one of them leaves."""

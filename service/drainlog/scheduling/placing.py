@@ -20,6 +20,12 @@ def allocation(requested: Resources, allocatable: Resources) -> int:
     return cpu + requested.get("memory", 0) * _WHOLE // (allocatable.get("memory") or 1)
 
 
+def percent_free(requested: Resources, more: Resources, allocatable: Resources) -> int:
+    """kube-scheduler's score for the room that a node would have left."""
+    both = {name: requested.get(name, 0) + more.get(name, 0) for name in ("cpu", "memory")}
+    return 100 - 50 * allocation(both, allocatable) // _WHOLE
+
+
 def place(
     pods: Iterable[PodFact],
     choose: Callable[[PodFact], NodeFact | None],

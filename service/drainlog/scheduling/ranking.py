@@ -1,4 +1,4 @@
-"""Places pods where kube-scheduler would: on the least allocated node that takes them.
+"""Places pods where kube-scheduler would: on the least allocated node that takes them, unless they prefer another.
 
 Nobody can tell the scheduler where an evicted pod is to go, so a tighter packing than its own
 would only end in Pending pods.
@@ -17,10 +17,13 @@ from drainlog.model.scheduling import NAME_FIELD, Taint
 from drainlog.scheduling.filters import Filter
 from drainlog.scheduling.packing import largest_first, no_room
 from drainlog.scheduling.placing import allocation, place
+from drainlog.scheduling.preferences import SOFT_ANTI_AFFINITY, SOFT_SPREAD
 from drainlog.scheduling.snapshot import ClusterSnapshot, Trial
 
 _COMPARISONS_PER_EFFORT = 32  # comparing two numbers is that much cheaper than filtering a node
 _PLACEMENT_EFFORT = 8
+_SCORED_PER_CLASS = 16  # of the least allocated nodes that take a pod with preferences
+_SOFT = (SOFT_SPREAD, SOFT_ANTI_AFFINITY)
 _PER_NODE_LABELS = (names.HOSTNAME, NAME_FIELD)
 
 _Ranked = tuple[int, str, int, int]  # score, name, free CPU, free memory
@@ -62,6 +65,8 @@ class Ranking:
 
     `leaving` names the nodes that have drainlog's soft taint, or are about to. `lenient` is as for `filter_for`.
     """
+
+    follows_preferences = True
 
     def __init__(
         self,
@@ -142,12 +147,31 @@ class Ranking:
             self._before = outer
 
     def choose(self, pod: PodFact) -> NodeFact | None:
-        """Picks the least allocated open node that takes the pod, which must be on no node."""
+        """Picks the open node that the pod, which must be on no node, would go to."""
         self.effort += _PLACEMENT_EFFORT
         filters = self.snapshot.filter_for(pod, self._lenient)
         return None if filters.obstacle else self._choose(pod, filters)
 
+    def _favourite(self, pod: PodFact, filters: Filter) -> NodeFact | None:
+        refusal = filters.refusal if self.snapshot.steered else filters.hard_refusal
+        cpu, memory = pod.needs.requests.get("cpu", 0), pod.needs.requests.get("memory", 0)
+        found: list[tuple[_Ranked, int]] = []
+        for group in self._classes.values():
+            enough, aversion = len(found) + _SCORED_PER_CLASS, group.aversion(pod)
+            for ranked in (each for each in group.ranked if each[2] >= cpu and each[3] >= memory):
+                self.effort += 1
+                if (blocker := refusal(self._open[ranked[1]][0])) is None:
+                    found.append((ranked, aversion))
+                if self._holds_for_the_class(blocker, by_class=False) if blocker else len(found) == enough:
+                    break
+        if not found:
+            return None
+        best = filters.favourite((self._open[ranked[1]][0], aversion) for ranked, aversion in sorted(found))
+        return None if filters.soft_refusal(best) else best
+
     def _choose(self, pod: PodFact, filters: Filter) -> NodeFact | None:
+        if filters.has_preferences and self.follows_preferences and not self._lenient:
+            return self._favourite(pod, filters)
         if not self._shunned:
             return self._best_of(self._classes.values(), pod, filters)
         tiers: dict[int, list[_NodeClass]] = {}
@@ -192,7 +216,7 @@ class Ranking:
         return found
 
     def _holds_for_the_class(self, refusal: Blocker, by_class: bool) -> bool:
-        if refusal.kind in ("spread", "pod-affinity", "pod-anti-affinity"):
+        if refusal.kind in ("spread", "pod-affinity", "pod-anti-affinity", *_SOFT):
             return refusal.name in self._labels
         return refusal.kind == "taint" or (by_class and refusal.kind in ("node-affinity", "volume"))
 
@@ -238,7 +262,7 @@ class Ranking:
         if all(pod.needs == pods[0].needs for pod in pods):
             return True
         # Room for twice a pod is enough.
-        crowded = not all(self._home_has_room_again(pod) for pod in pods if _is_constrained(pod))
+        crowded = not all(self._home_has_room_again(pod) for pod in pods if _is_constrained(pod) or _prefers(pod))
         most_memory = max(pods, key=lambda pod: pod.needs.requests.get("memory", 0))
         return not crowded and bool(self.choose(pods[0]) and self.choose(most_memory))
 
@@ -254,14 +278,24 @@ class Ranking:
     def why_not(self, pod: PodFact) -> Blocker:
         filters = self.snapshot.filter_for(pod)
         refusals = (filters.refusal(node) for node, _, _ in self._open.values())
-        return no_room(pod, Counter((refusal.kind, refusal.name) for refusal in refusals if refusal))
+        counts = Counter((refusal.kind, refusal.name) for refusal in refusals if refusal)
+        if soft := [each for each in counts if each[0] in _SOFT]:  # such a node has room
+            return Blocker(*min(soft), pod.namespace, pod.name)
+        return no_room(pod, counts)
 
 
 def orders_to_try(pods: list[PodFact]) -> Iterator[list[PodFact]]:
-    """Gives the pods as they come, the largest first, and then with the constrained ones first."""
+    """Gives the pods as they come, the largest first, then with the constrained ones first, and then those that
+    prefer to be apart too."""
     yield pods
     if (constrained_first := sorted(pods, key=lambda pod: not _is_constrained(pod))) != pods:
         yield constrained_first
+    if any(map(_prefers, pods)):
+        yield sorted(constrained_first, key=lambda pod: not (_is_constrained(pod) or _prefers(pod)))
+
+
+def _prefers(pod: PodFact) -> bool:
+    return bool(pod.needs.soft_spread or pod.needs.soft_anti_affinity)
 
 
 def _is_constrained(pod: PodFact) -> bool:

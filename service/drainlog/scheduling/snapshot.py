@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -53,6 +54,14 @@ class Trial:
         self.kept = True
 
 
+class _Keeping(NamedTuple):
+    """Preferences are being kept, and these pods of the latest node to be emptied have been placed."""
+
+    steered: bool
+    origin: str = ""
+    sent: tuple[PodFact, ...] = ()
+
+
 class ClusterSnapshot:
     """Nodes and their pods. Only the order of `nodes` depends on the order of facts, so sort before choosing."""
 
@@ -74,6 +83,7 @@ class ClusterSnapshot:
         self._view = View(self._pods, self._loads, self._nominees, self._domains, self._catalog, self._volumes)
         self._shapes: dict[ShapeKey, Shape] = {}
         self._journal: list[tuple[Fact | None, Fact | None]] | None = None
+        self._keeping: _Keeping | None = None
 
     def add(self, fact: Fact) -> None:
         """Adds a fact, in place of one with its UID or a node of its name. Other kinds than `KINDS` are ignored."""
@@ -96,19 +106,38 @@ class ClusterSnapshot:
 
     def move(self, pod: PodFact, to: str) -> None:
         """Puts the pod's successor on a node, in place of the pod."""
-        self.add(replace(pod, node=to, deleted=None, nominated=""))
+        self.add(moved := replace(pod, node=to, deleted=None, nominated=""))
+        if self._keeping:
+            self._keeping = self._keeping._replace(origin=pod.node, sent=(*self._sent_from(pod.node), moved))
+
+    def keep_preferences(self, steered: bool = False) -> None:
+        """Has filters refuse a move that lessens a soft spread or anti-affinity, until this trial is rolled back.
+
+        A pod is taken to leave the node that its fact names. Move the pods of one node after another, and all of them.
+        Unless they are `steered`, a ranking expects each on the scheduler's choice, and refuses it if that is bad.
+        """
+        self._keeping = _Keeping(steered)
+
+    @property
+    def steered(self) -> bool:
+        return self._keeping is not None and self._keeping.steered
+
+    def _sent_from(self, node_name: str) -> tuple[PodFact, ...]:
+        return self._keeping.sent if self._keeping and self._keeping.origin == node_name else ()
 
     @contextmanager
     def trial(self) -> Iterator[Trial]:
         """Undoes what was added, moved and removed inside, unless `keep` was called and nothing was raised."""
         outer, trial, kept = self._journal, Trial(), False
         journal = self._journal = []
+        preferences = self._keeping
         try:
             yield trial
             kept = trial.kept
         finally:
             self._journal = None
             if not kept:
+                self._keeping = preferences
                 for old, new in reversed(journal):
                     self._change(new, old)
             elif outer is not None:
@@ -183,7 +212,11 @@ class ClusterSnapshot:
         """
         self.spend(_STEPS_PER_POD)
         self._domains.trim()
-        return Filter(pod, self._shape(pod.needs), self._view, lenient, self.schedulers)
+        filters = Filter(pod, self._shape(pod.needs), self._view, lenient, self.schedulers)
+        if self._keeping and filters.has_preferences and (origin := self.nodes.get(pod.node)):
+            sent = [(each, self.nodes[each.node]) for each in self._sent_from(pod.node) if each.node in self.nodes]
+            filters.keep_preferences(origin, sent)
+        return filters
 
     def _shape(self, needs: SchedulingConstraints) -> Shape:
         key = shape_key(needs)
@@ -279,7 +312,7 @@ class ClusterSnapshot:
 
 
 def _footprint(pod: PodFact) -> tuple[object, ...]:
-    return pod.node, pod.deleted is None, pod.namespace, pod.labels, pod.needs
+    return pod.node, pod.deleted is None, pod.detached, pod.namespace, pod.labels, pod.needs
 
 
 def _topology(node: NodeFact) -> tuple[object, ...]:

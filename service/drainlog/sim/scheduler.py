@@ -1,4 +1,4 @@
-"""Binds each pending pod to the least-allocated node on which it fits."""
+"""Binds each pending pod to the least-allocated node on which it fits, unless its preferences outweigh that."""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterable
@@ -10,6 +10,8 @@ from drainlog.model.facts import AttachmentFact, CsiNodeFact, Fact, NamespaceFac
 from drainlog.model.scheduling import NAME_FIELD, exact_labels
 from drainlog.scheduling.placing import allocation
 from drainlog.sim.cluster import Cluster
+
+_MOST_SCORED = 100  # kube-scheduler, too, scores only some of a large cluster's nodes
 
 
 class Scheduler:
@@ -79,17 +81,20 @@ class Scheduler:
         judge = snapshot.filter_for(pod, lenient=True)
         if (nominated := snapshot.nodes.get(pod.nominated)) and judge.refusal(nominated) is None:
             return nominated
-        if (steered := snapshot.nodes.get(pod.annotations.get(names.STEERED_TO, ""))) and not judge.refusal(steered):
-            return steered
-        best: tuple[int, NodeFact] | None = None
+        found: list[tuple[NodeFact, int]] = []
         for name in self._candidates(pod):
             node = snapshot.nodes[name]
-            avoided = sum(t.effect == "PreferNoSchedule" and not pod.needs.tolerates(t) for t in node.taints)
-            if (best is None or avoided < best[0]) and judge.refusal(node) is None:
-                if not avoided:
-                    return node
-                best = avoided, node
-        return best[1] if best else None
+            avoided = _avoided(pod, node)
+            if (judge.has_preferences or not found or avoided < found[-1][1]) and judge.refusal(node) is None:
+                found.append((node, avoided))
+                if len(found) == _MOST_SCORED if judge.has_preferences else not avoided:
+                    break
+        steered = snapshot.nodes.get(pod.annotations.get(names.STEERED_TO, ""))
+        if steered and judge.refusal(steered) is None:
+            return judge.favourite([*found, (steered, _avoided(pod, steered))], steered.name)
+        if found and judge.has_preferences:
+            return judge.favourite(found)
+        return found[-1][0] if found else None
 
     def _candidates(self, pod: PodFact) -> Iterable[str]:
         nodes, terms = self._cluster.snapshot.nodes, pod.needs.node_affinity or ()
@@ -103,6 +108,10 @@ class Scheduler:
                 insort(self._ranking, (self._scores[name], name))
         self._unranked = {}
         return (name for _, name in self._ranking)
+
+
+def _avoided(pod: PodFact, node: NodeFact) -> int:
+    return sum(taint.effect == "PreferNoSchedule" and not pod.needs.tolerates(taint) for taint in node.taints)
 
 
 def bind(cluster: Cluster, pod: PodFact, node: str) -> None:

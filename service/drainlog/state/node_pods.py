@@ -30,7 +30,7 @@ def _is_sociable(pod: PodFact) -> bool:
     """Whether it bears on where a second may go. Its requests, ports and anti-affinity by host end at its own node."""
     needs = pod.needs
     apart = needs.anti_affinity and any(term.topology != names.HOSTNAME for term in needs.anti_affinity)
-    return bool(needs.spread or needs.affinity or apart)
+    return bool(needs.spread or needs.soft_spread or needs.affinity or apart)
 
 
 class NodePods:

@@ -40,6 +40,8 @@ _ENDS = {
     "returning": "a pod's successor came back to the node",
     "needs-replacement": "its policy was changed to OneForOne, and it had no replacement",
     "min-nodes": "its policy was changed to a minimum that it would have broken",
+    "soft-spread": "a pod could not move without leaving its workload less evenly spread",
+    "soft-anti-affinity": "a pod could not move without joining pods that it should be apart from",
     "headroom": "it would have left less of the pool free than its headroom",
     "replacement-lost": "its replacement went away",
     RETURNED: "the node went back into service",
