@@ -69,6 +69,7 @@ class PlanState:
                 self.snapshot.remove(pod)
             for pod in largest_first(pods):
                 self.ranking.place([pod])
+        self.snapshot.keep_preferences()
 
     @contextmanager
     def trial(self) -> Iterator[None]:

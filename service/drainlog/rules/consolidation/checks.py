@@ -161,6 +161,7 @@ def _destinations(state: State, step: PlannedStep, ctx: Context) -> list[NodeFac
 def _reschedule(state: State, sources: list[Node], homes: Sequence[NodeFact]) -> tuple[Move, ...] | Blocker:
     """Places the pods of all these nodes, and gives the moves of the first."""
     snapshot = state.snapshot
+    snapshot.keep_preferences(state.steers)
     movers = [reservations.movers(state, source) for source in sources]
     ranking = Ranking(snapshot, homes, labels_asked(snapshot, (pod for pods in movers for pod in pods)))
     for source, pods in zip(sources, movers, strict=True):
