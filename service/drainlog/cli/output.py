@@ -4,12 +4,14 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice, zip_longest
 from time import monotonic
 from typing import TypeVar
 
 import msgspec
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from drainlog.audit.timeline import Line
@@ -21,6 +23,9 @@ T = TypeVar("T")
 
 _PATIENCE_SECONDS = 0.5
 _PIPED_WIDTH = 10_000  # in a pipe nothing is wrapped, so that grep sees whole rows
+_GAP = "  "
+_NARROWEST = 2  # of a column, since a wide character cannot be split
+_ROWS_AT_A_TIME = 1000
 _TONES = {"start": "bold", "end": "bold green", "blocked": "yellow", "forced": "red", "minor": "dim"}
 
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
@@ -68,15 +73,41 @@ def only_news(tell: Callable[[str], None]) -> Callable[[list[str]], None]:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], most: int | None = None) -> None:
-    rows = list(rows)
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        table.add_column(Text(printable(heading)), overflow="fold")
-    for row in rows[:most]:
-        table.add_row(*(Text("-" if cell is None else printable(str(cell))) for cell in row))
-    console.print(table)
-    if most is not None and len(rows) > most:
-        say(f"... and {len(rows) - most:,} more; --output json lists them all.")
+    """Prints aligned columns. Rich's `Table` would take a millisecond for each row."""
+    rows = iter(rows)
+    head = [printable(heading) for heading in headings]
+    body = [["-" if cell is None else printable(str(cell)) for cell in row] for row in islice(rows, most)]
+    widths = _narrowed([max(map(_width, column)) for column in zip_longest(head, *body, fillvalue="")])
+    console.print("".join(_lines(head, widths)), style="bold", end="", soft_wrap=True)
+    for first in range(0, len(body), _ROWS_AT_A_TIME):
+        text = "".join(line for row in body[first : first + _ROWS_AT_A_TIME] for line in _lines(row, widths))
+        console.print(Segments([Segment(text)]), crop=False)
+    if more := sum(1 for _ in rows):
+        say(f"... and {more:,} more; --output json lists them all.")
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def _narrowed(widths: list[int]) -> list[int]:
+    """Narrows the widest columns until the table fits the console."""
+    room = console.width - len(_GAP) * (len(widths) - 1)
+    for done, column in enumerate(sorted(range(len(widths)), key=widths.__getitem__)):
+        widths[column] = min(widths[column], max(_NARROWEST, room // (len(widths) - done)))
+        room -= widths[column]
+    return widths
+
+
+def _lines(row: list[str], widths: list[int]) -> Iterator[str]:
+    """Lays out one row, in which a cell that is wider than its column is wrapped."""
+    cells = [
+        [cell] if _width(cell) <= width else [line.plain for line in Text(cell).wrap(console, width, overflow="fold")]
+        for cell, width in zip(row, widths, strict=False)
+    ]
+    for parts in zip_longest(*cells, fillvalue=""):
+        padded = [part + " " * (width - _width(part)) for part, width in zip(parts, widths, strict=False)]
+        yield _GAP.join(padded).rstrip(" ") + "\n"
 
 
 def print_details(details: Sequence[tuple[str, str]]) -> None:
