@@ -67,7 +67,7 @@ async def main(nodes: int = 5000) -> None:
         p99 = late[len(late) * 99 // 100]
         show(f"lateness of {len(late)} forced deletes, median", f"{late[len(late) // 2]:.0f} ms")
         show("  at p99", f"{p99:.0f} ms", "50 ms", p99 <= 50)
-        show("  at worst", f"{late[-1]:.0f} ms", "250 ms", late[-1] <= 250)
+        show("  at worst", f"{late[-1]:.0f} ms", "150 ms", late[-1] <= 150)
         changes = await bench.db.fetchval("SELECT epoch FROM drainlog.clusters") - epoch
         show("changes of epoch", str(changes), "0", changes == 0)
         counts = await bench.db.fetchrow(_MEANWHILE, deletes[0][1], deletes[-1][1])

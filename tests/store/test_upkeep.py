@@ -22,7 +22,7 @@ from tests.recorded import at, drainlog, execute, leading, stamp, store_as_led, 
 from tests.scenario import DO_NOT_DISRUPT, EXAMPLES, annotate, drain, node, pod, simulate
 
 CUTS = ("30m", "90m", "150m")  # before any drain, during that of web-a, and after batch-a's has begun
-STATE = checkpoint.compress(b"{}")
+STATE = checkpoint.compress([b"{}"])
 
 
 @pytest.fixture
@@ -108,6 +108,14 @@ async def test_nothing_is_pruned_up_to_a_damaged_checkpoint(database_url, run):
     with pytest.raises(BadInput, match="is damaged"):
         await prune(database_url, "default", at("6h"))
     assert await partitions(database_url) == 4
+
+
+async def test_a_partition_whose_checkpoint_was_never_saved_goes_with_the_one_before(database_url, run):
+    first = "(SELECT min(position) FROM drainlog.checkpoints)"
+    await execute(database_url, f"DELETE FROM drainlog.checkpoints WHERE position = {first}")
+    assert (await prune(database_url, "default", at("1h"))).partitions == 0
+    assert (await prune(database_url, "default", at("6h"))).partitions == 2
+    assert (await drainlog(database_url, "replay")).status == 0
 
 
 async def turn(writer, batch, now):

@@ -168,6 +168,16 @@ async def test_a_quiet_log_moves_on_daily_and_its_old_part_can_be_dropped(url, l
     assert [record.position for record in await stored()] == [2]
 
 
+async def test_a_checkpoint_is_saved_where_it_was_marked_though_the_log_has_moved_on(lead, batch, stored, conn):
+    writer = await lead()
+    await writer.append(batch(writer, at=0), [], {})
+    await writer.mark_checkpoint(DAY)
+    await writer.append(batch(writer, 2, at=DAY), [], {})
+    await writer.save_checkpoint(1, DAY, 1, b"s")
+    assert await latest_checkpoint(conn, "prod") == (1, DAY, 1, (await stored())[0].hash, b"s")
+    assert await part_starts(conn) == [1, 2]
+
+
 async def test_a_lock_in_the_way_only_postpones_a_partition(lead, batch, conn):
     writer = await lead()
     await writer.append(batch(writer, at=0), [], {})

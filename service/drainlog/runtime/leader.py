@@ -133,6 +133,7 @@ class Leader:
         self._problems: set[str] = set()
         self._planner = Planner(self._inbox.post)
         self._checkpointed = checkpointed
+        self._saving: asyncio.Task[None] | None = None
         self._wake: Instant | None = None
         self._turned_at: Instant = 0
         self._forcing = False
@@ -169,6 +170,7 @@ class Leader:
             while not (shared.stop.is_set() or relieved.done() or displaced.done() or outranked.done()):
                 began = self._clock.elapsed()
                 await self._turn()
+                await self._checkpoint(tasks)
                 await self._rest()
                 if self._clock.elapsed() - began > STALL:
                     # Timers that came due meanwhile would fire before the watches had read what they were sent.
@@ -179,6 +181,9 @@ class Leader:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._workers.finish(), HANDOVER_SECONDS)
             await self._turn()
+            await self._checkpoint(tasks)
+            if self._saving:
+                await self._saving
             for task in running:
                 task.cancel()
 
@@ -242,8 +247,6 @@ class Leader:
             self._planner.submit(plan_input(state))
         if windows := self._windows.changes(state, now):
             self._inbox.post(*windows)
-        if self._checkpoint_due(now):
-            await self._checkpoint()
 
     async def _rest(self) -> None:
         # The rules will need the snapshot to act on the plan, and building it all then would be one long turn.
@@ -331,11 +334,21 @@ class Leader:
         overdue = max(events // enough, (now - at) // age + 1)
         return calm or overdue >= (6 if self._deadline_within(CHECKPOINT_CALM // 4) else 3)
 
-    async def _checkpoint(self) -> None:
+    async def _checkpoint(self, tasks: asyncio.TaskGroup) -> None:
+        """Takes a checkpoint if one is due. The turns go on while it is encoded and compressed."""
+        if self._saving or not self._checkpoint_due(self._turned_at):
+            return
         stored, health = self._state.stored, self._shared.health
-        packed = await asyncio.to_thread(checkpoint.compress, checkpoint.encode(self._state))
-        await leased(health, self._writer.save_checkpoint(stored.position, stored.now, checkpoint.VERSION, packed))
-        self._checkpointed = stored.position, stored.now
+        position, at = self._checkpointed = stored.position, stored.now
+        pieces = checkpoint.encode(self._state)
+        await leased(health, self._writer.mark_checkpoint(at))
+
+        async def save() -> None:
+            packed = await asyncio.to_thread(checkpoint.compress, pieces)
+            await leased(health, self._writer.save_checkpoint(position, at, checkpoint.VERSION, packed))
+            self._saving = None
+
+        self._saving = tasks.create_task(save())
 
     async def _check_surroundings(self, skew_known: asyncio.Event) -> None:
         api, clock, skewed = self._shared.api, self._clock, self._state.skewed

@@ -1,6 +1,7 @@
 """The whole state as bytes, so that start-up and seeking need not fold the log from its beginning."""
 
 import zlib
+from collections.abc import Iterable, Iterator
 
 import msgspec
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from drainlog.state.upcasts import UPCASTS
 # Pruning makes a checkpoint the start of a log, so every version must stay readable: see `upcasts`.
 VERSION = 2
 FEWEST_EVENTS_BETWEEN = 20_000
+_FACTS_AT_A_TIME = 500  # the encoder holds the GIL, for about a millisecond
 
 
 class Checkpoint(msgspec.Struct):
@@ -34,19 +36,32 @@ def events_between(state: State) -> int:
     return max(FEWEST_EVENTS_BETWEEN, sum(map(len, state.facts.values())) // 2)
 
 
-def encode(state: State) -> bytes:
-    """Serializes the state, which must not change meanwhile. `compress` may then run on another thread."""
-    checkpoint = Checkpoint(
-        stored=state.stored,
-        facts={kind: _raw(list(facts.values())) for kind, facts in state.facts.items()},
-        nodes=[*state.departed.values(), *(replace(node, policy=Policy()) for node in state.nodes.values())],
-        pending=[(position, action.TYPE, _raw(action)) for position, action in state.pending.items()],
-    )
-    return to_json(checkpoint)
+def encode(state: State) -> Iterator[bytes]:
+    """Gives the JSON of a `Checkpoint` of the state as it is now, in pieces.
+
+    Facts never change, and are most of it. So they are encoded only as the pieces are taken, which another thread may
+    do while the state moves on.
+    """
+    facts = {kind: list(of_kind.values()) for kind, of_kind in state.facts.items()}
+    stored, no_policy = to_json(state.stored), Policy()
+    nodes = to_json([*state.departed.values(), *(replace(node, policy=no_policy) for node in state.nodes.values())])
+    pending = to_json([(position, action.TYPE, action) for position, action in state.pending.items()])
+
+    def pieces() -> Iterator[bytes]:
+        yield from (b'{"memory":', stored, b',"facts":{')
+        for number, (kind, of_kind) in enumerate(facts.items()):
+            yield (b"," if number else b"") + to_json(kind) + b":["
+            for first in range(0, len(of_kind), _FACTS_AT_A_TIME):
+                yield (b"," if first else b"") + to_json(of_kind[first : first + _FACTS_AT_A_TIME])[1:-1]
+            yield b"]"
+        yield from (b'},"nodes":', nodes, b',"pending":', pending, b"}")
+
+    return pieces()
 
 
-def compress(encoded: bytes) -> bytes:
-    return zlib.compress(encoded, 1)
+def compress(pieces: Iterable[bytes]) -> bytes:
+    deflater = zlib.compressobj(1)
+    return b"".join([*map(deflater.compress, pieces), deflater.flush()])
 
 
 def restore(version: int, stored: bytes) -> State:
@@ -93,7 +108,3 @@ def _restore(checkpoint: Checkpoint) -> State:
             missing.index(state, key, entry)
     membership.resolve_policies(state)
     return state
-
-
-def _raw(value: object) -> msgspec.Raw:
-    return msgspec.Raw(to_json(value))

@@ -82,7 +82,9 @@ async def _prune(conn: Connection, cluster: str, before: Instant, dry_run: bool)
     starts, held_by = [parts[0]], None
     for part in parts[1:]:
         first, at = part
-        if at is None or at > before:
+        if at is None:  # its leader stopped before it had saved the checkpoint, so the log cannot start here
+            continue
+        if at > before:
             break
         holders = (node for drain, began, node in drains if drain < first or began < at)
         if at > before - LONGEST_HOLD and (held_by := next(holders, None)):

@@ -71,6 +71,7 @@ class Writer:
     retention: Duration | None = None  # a short one makes for short partitions
     _led_from: int | None = None
     _out_of_room = False
+    _marked: Head | None = None
     _part: parts.Part
     _candidate: Candidate
 
@@ -177,19 +178,27 @@ class Writer:
             await self._advance(head)
             self.head = head
 
-    async def save_checkpoint(self, position: int, at: Instant, version: int, state: bytes) -> None:
-        """Stores the state at the head, byte for byte. The log may then move on to a new partition."""
+    async def mark_checkpoint(self, at: Instant) -> Head:
+        """Makes the head the place of the next checkpoint. The log may move on to a new partition there."""
         async with self._call():
-            if position != self.head.position:
-                raise ValueError(f"a checkpoint at {position} was given while the head is at {self.head.position}")
+            await self._advance(self.head)
+            self._part = await parts.part_after_checkpoint(
+                self._conn, self.cluster, self._part, self.head.position, at, self.retention
+            )
+            self._marked = self.head
+            return self.head
+
+    async def save_checkpoint(self, position: int, at: Instant, version: int, state: bytes) -> None:
+        """Stores the state, byte for byte, at the place that was marked for it, or else at the head."""
+        place, self._marked = self._marked or await self.mark_checkpoint(at), None
+        async with self._call():
+            if position != place.position:
+                raise ValueError(f"a checkpoint at {position} was given while one is due at {place.position}")
             await self._conn.execute("BEGIN")
             await self._advance(self.head)
-            await self._conn.execute(SAVE_CHECKPOINT, self.cluster, position, at, version, self.head.hash, state)
+            await self._conn.execute(SAVE_CHECKPOINT, self.cluster, position, at, version, place.hash, state)
             await parts.thin_checkpoints(self._conn, self.cluster, position)
             await self._conn.execute("COMMIT")
-            self._part = await parts.part_after_checkpoint(
-                self._conn, self.cluster, self._part, position, at, self.retention
-            )
 
     @asynccontextmanager
     async def _call(self) -> AsyncIterator[None]:
