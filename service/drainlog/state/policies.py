@@ -136,13 +136,14 @@ def _cap(policy: Policy, max_mode: Mode) -> Policy:
 
 def price_of(node: NodeFact, settings: Settings) -> Price | None:
     labels = node.labels
+    instance_type = labels.get(names.INSTANCE_TYPE)
     matches = [
         offering
         for offering in settings.offerings
-        if offering.price is not None
-        and offering.instance_type == labels.get(names.INSTANCE_TYPE)
-        and offering.capacity_type == labels.get(names.CAPACITY_TYPE, "on-demand")
+        if offering.instance_type == instance_type
         and offering.zone in ("", labels.get(names.ZONE))
+        and offering.capacity_type == labels.get(names.CAPACITY_TYPE, "on-demand")
+        and offering.price is not None
     ]
     if matches:
         return max(matches, key=lambda offering: bool(offering.zone)).price

@@ -39,19 +39,16 @@ _FROM_INTEGER: dict[object, Callable[[ColumnElement[Any]], ColumnElement[Any]]] 
 
 def plan_changes(changes: Iterable[Row | Deletion], into: str = "drainlog") -> list[tuple[str, str]]:
     """Statements that apply the last change to each key. Each takes the cluster and the JSON beside it."""
-    latest: dict[tuple[type[Row], tuple[str | int, ...]], Row | None] = {}
+    tables: defaultdict[type[Row], list[Row | Deletion]] = defaultdict(list)
     for change in changes:
-        if isinstance(change, Deletion):
-            latest[change.row, tuple(map(partial(_fitted, change.row), change.row.KEY, change.key))] = None
-        else:
-            key = tuple(_fitted(type(change), name, getattr(change, name)) for name in change.KEY)
-            latest[type(change), key] = change
+        tables[change.row if isinstance(change, Deletion) else type(change)].append(change)
     work: defaultdict[str, list[object]] = defaultdict(list)
-    for (row_class, key), row in latest.items():
-        if row is None:
-            work[_delete(row_class, into)].append(dict(zip(row_class.KEY, key, strict=True)))
-        else:
-            work[_upsert(row_class, into)].append(_fitted_row(row))
+    for row_class, of_table in tables.items():
+        for row in _latest(row_class, of_table):
+            if isinstance(row, Deletion):
+                work[_delete(row_class, into)].append(dict(zip(row_class.KEY, row.key, strict=True)))
+            else:
+                work[_upsert(row_class, into)].append(row)
     return [(statement, text) for statement, values in work.items() for text in _in_pieces(values)]
 
 
@@ -109,12 +106,25 @@ def _fitted(row_class: type[Row], name: str, value: Any) -> Any:
     return value if fit is None or value is None else fit(value)
 
 
-def _fitted_row(row: Row) -> Row:
-    """The row as its table can hold it. The state shares the original, so that is left as it is."""
-    for name, fit in _fitters(type(row)).items():
-        if (value := getattr(row, name)) is not None and (fitted := fit(value)) != value:
-            row = replace(row, **{name: fitted})
-    return row
+def _latest(row_class: type[Row], changes: list[Row | Deletion]) -> Iterable[Row | Deletion]:
+    """The last change to each key, as the table can hold it. The state shares the rows, so none is changed in place."""
+    rows = [change for change in changes if not isinstance(change, Deletion)]
+    unfit = [
+        name
+        for name, fit in _fitters(row_class).items()
+        if any(value is not None and fit(value) != value for value in set(map(attrgetter(name), rows)))
+    ]
+    latest: dict[object, Row | Deletion] = {}
+    key_of = attrgetter(*row_class.KEY)
+    for change in changes:
+        if isinstance(change, Deletion):
+            key = tuple(map(partial(_fitted, row_class), row_class.KEY, change.key))
+            latest[key if len(key) > 1 else key[0]] = Deletion(row_class, key)  # as attrgetter gives it
+            continue
+        if unfit:
+            change = replace(change, **{name: _fitted(row_class, name, getattr(change, name)) for name in unfit})
+        latest[key_of(change)] = change
+    return latest.values()
 
 
 def _in_pieces(values: list[object]) -> list[str]:
