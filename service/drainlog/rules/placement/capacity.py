@@ -124,7 +124,7 @@ def _needs_twin(state: State, node: Node, reason: str) -> bool:
 
 def _strands_batch(state: State, node: Node, search: RoomSearch) -> bool:
     """Whether the next pod of a Job that is awaited by default would fit nowhere, if no machine came for this one."""
-    if not (state.provider(node).can_launch and offerings_for(node)):
+    if not (state.provider(node).can_launch and any(offerings_for(node))):
         return False
     ctx, pods = Context(state.stored.now), state.index.node_pods(node.name).active
     batch = [
@@ -182,8 +182,10 @@ def _find(state: State, node: Node, search: RoomSearch, launcher: launches.Launc
     pods = reservations.movers(state, node)
     if not pods:
         return Room()
-    can_launch = state.provider(node).can_launch and (launcher.must_go or bool(offerings_for(node)))
+    can_launch = state.provider(node).can_launch and (launcher.must_go or any(offerings_for(node)))
     crowded = search.crowded(node) if can_launch else None
+    if crowded and not search.reserve().may_settle(pods):  # as for most nodes of a roll, at each look at the pool
+        return crowded
     if crowded or not can_launch:
         with (homes := search.reserve().destinations).without(node.name):
             if homes.hopeless(pods[0]):  # in a full cluster, without the cost of moving pods

@@ -1,5 +1,7 @@
 """The machines that a policy may launch, with the labels and taints that they will have."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from drainlog.model import names, notices
@@ -23,18 +25,23 @@ _REMOVAL_TAINTS = (names.AUTOSCALER_TAINT, "DeletionCandidateOfClusterAutoscaler
 
 
 def offerings_of(policy: Policy) -> tuple[Offering, ...]:
-    completed = (_completed(offering, policy) for offering in policy.settings.offerings)
-    return tuple(offering for offering in completed if _allowed(offering, policy))
+    return tuple(_offered(policy))
 
 
-def offerings_for(node: Node) -> tuple[Offering, ...]:
-    """What may replace this node."""
+def offerings_for(node: Node) -> Iterator[Offering]:
+    """What may replace this node. Each is worked out only when it is taken, since most callers need only the first."""
     if node.policy.settings.grouped:
-        return (twin,) if (twin := twin_of(node)) else ()
-    if node.policy.settings.offerings or node.claim is None:
-        return offerings_of(node.policy)
-    twin = like_for_like(node)
-    return (twin,) if twin.instance_type and _allowed(twin, node.policy) else ()
+        if twin := twin_of(node):
+            yield twin
+    elif node.policy.settings.offerings or node.claim is None:
+        yield from _offered(node.policy)
+    elif (twin := like_for_like(node)).instance_type and _allowed(twin, node.policy):
+        yield twin
+
+
+def _offered(policy: Policy) -> Iterator[Offering]:
+    completed = (_completed(offering, policy) for offering in policy.settings.offerings)
+    return (offering for offering in completed if _allowed(offering, policy))
 
 
 def one_for_one(node: Node, case: Case) -> bool:
@@ -46,7 +53,7 @@ def one_for_one(node: Node, case: Case) -> bool:
 def twin_of(node: Node) -> Offering | None:
     """A machine of the node's type and zone, if the policy allows one. An offering that fits says what it is like."""
     like = like_for_like(node)
-    for offering in () if node.policy.settings.grouped else offerings_of(node.policy):
+    for offering in () if node.policy.settings.grouped else _offered(node.policy):
         same_type = like.instance_type in ("", offering.instance_type) and offering.capacity_type == like.capacity_type
         as_large = like.instance_type or all(
             offering.allocatable.get(r, 0) >= like.allocatable.get(r, 0) for r in ("cpu", "memory")

@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeVar
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Evidence, Replacement
 from drainlog.model.facts import NodeClaimFact, PodFact
-from drainlog.model.policy import Mode, Offering, Provider
+from drainlog.model.policy import Offering, Provider
 from drainlog.model.units import Resources
+from drainlog.rules.placement import reservations
 from drainlog.rules.placement.availability import Shortages, unavailable, why_not_launched
 from drainlog.rules.placement.launchable import offerings_for, twin_of
 from drainlog.rules.placement.reservations import open_drains
@@ -118,7 +119,7 @@ def pack_without_launch(state: State, homes: Destinations, pods: list[PodFact]) 
 def moving_twice(state: State, packing: Packing) -> set[str]:
     """Finds the pods that were placed on nodes which drainlog is to drain as well."""
     homes = ((uid, state.nodes.get(name)) for uid, name in packing.placed.items())
-    return {uid for uid, home in homes if home and home.policy.mode is Mode.MANAGE and waits_its_turn(state, home)}
+    return {uid for uid, home in homes if home and reservations.to_be_drained(state, home)}
 
 
 def earlier_replacement(state: State, node: Node) -> Replacement | None:
@@ -194,7 +195,7 @@ class Launcher(NamedTuple):
     def _add(
         self, homes: Destinations, pods: list[PodFact], chosen: list[Replacement], shun: bool
     ) -> Launched | Blocker:
-        state, offerings = self.state, offerings_for(self.node)
+        state = self.state
         while True:
             # The scheduler prefers an empty machine for any pod, so those that had a place are placed again.
             with homes.trial():
@@ -217,7 +218,8 @@ class Launcher(NamedTuple):
                 helped = [pod for pod in left if not homes.snapshot.filter_for(pod).obstacle] if slots else []
                 limited = None
                 worth_trying = helped and (self.must_go or helped[0] is left[0])
-                for offering in _ranked(homes.snapshot, offerings, key, helped, slots) if worth_trying else ():
+                offerings = list(offerings_for(self.node)) if worth_trying else []
+                for offering in _ranked(homes.snapshot, offerings, key, helped, slots):
                     if (obstacle := self._obstacle(offering, chosen)) is None:
                         chosen.append(Replacement(key, offering))
                         break

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, Move, Phase, Replacement
 from drainlog.model.facts import NodeFact, PdbFact, PodFact
+from drainlog.model.policy import Mode
 from drainlog.rules.pods import surge
 from drainlog.rules.pods.successors import in_need, leaving, vacate
+from drainlog.rules.reasons.due import waits_its_turn
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.reasons.manual import requested
 from drainlog.scheduling.destinations import Destinations
@@ -25,6 +27,11 @@ def is_destination(node: Node) -> bool:
     fact = node.fact
     leaving = node.drain or node.deleting or requested(fact) or fact.closed
     return not leaving and fact.ready and node.initialized and not fact.unschedulable and not node.held
+
+
+def to_be_drained(state: State, node: Node) -> bool:
+    """Whether drainlog is to drain the node as well, so that a pod sent there would move twice."""
+    return node.policy.mode is Mode.MANAGE and waits_its_turn(state, node)
 
 
 def open_drains(state: State) -> list[tuple[Node, Drain]]:
@@ -125,6 +132,30 @@ class Reserved:
         state = self._state
         nodes = [node.fact for node in state.nodes.values() if is_destination(node)]
         return Destinations(state.snapshot, nodes, leaving(state, nodes))
+
+    def may_settle(self, pods: Iterable[PodFact]) -> bool:
+        """Whether each pod alone is small enough for some node that is to stay. If not, no search is needed."""
+        sizes = ((pod.needs.requests.get("cpu", 0), pod.needs.requests.get("memory", 0)) for pod in pods)
+        return all(any(cpu <= gap[0] and memory <= gap[1] for gap in self._largest_gaps) for cpu, memory in sizes)
+
+    @cached_property
+    def _largest_gaps(self) -> list[tuple[int, int]]:
+        """The free CPU and memory of the nodes that are to stay, less those that another exceeds in both.
+
+        Reserving more only takes room, so these remain an upper bound.
+        """
+        state, destinations, gaps = self._state, self.destinations, []
+        for name, node in state.nodes.items():
+            destinations.snapshot.spend(1)
+            if destinations.is_open(name) and not to_be_drained(state, node):
+                used, room = destinations.snapshot.requested(name), node.fact.allocatable
+                cpu, memory = (max(0, room.get(r, 0) - used.get(r, 0)) for r in ("cpu", "memory"))
+                gaps.append((cpu, memory))
+        largest: list[tuple[int, int]] = []
+        for gap in sorted(gaps, reverse=True):
+            if not largest or gap[1] > largest[-1][1]:
+                largest.append(gap)
+        return largest
 
     def add(self, node: Node, moves: Iterable[Move], replacements: Iterable[Replacement]) -> None:
         """Adds a drain that has just started, which is far less work than beginning anew."""
