@@ -46,7 +46,7 @@ async def ingest(bench: Rig, pods: int) -> float:
     cpu = cpu_seconds(bench.serve.pid) - cpu
     rate, theirs = sent["events"] / took, await library_rate(bench, sent["from"])
     compared = f"{rate:,.0f} against {theirs:,.0f}: {rate / theirs:.1f} times"
-    show("watch events committed a second", compared, "4 times", rate >= 4 * theirs)
+    show("watch events committed a second", compared, "8 times", rate >= 8 * theirs)
     grown, logged = await bench.db.fetchval(_LOG_BYTES) - size, await bench.position() - events
     daily = grown / CHURNED_PODS * pods * DAILY_REPLACEMENTS
     show("log growth", f"{grown / logged:,.0f} B an event; {daily / MIB:,.0f} MiB a day if each pod is replaced daily")

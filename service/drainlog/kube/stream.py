@@ -22,6 +22,7 @@ class _Line(msgspec.Struct):
 
 _decode_line = msgspec.json.Decoder(_Line).decode
 _decode_head = msgspec.json.Decoder(Head).decode
+_UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 
 
 @dataclass
@@ -49,27 +50,38 @@ class WatchReader:
             self._unfinished.clear()
         if rest:
             self._unfinished.append(rest)
+        objects: list[msgspec.Raw] = []
         for line in filter(None, lines):
             try:
-                self._read(_decode_line(line), news)
-            except (ValueError, msgspec.DecodeError, RecursionError) as error:
+                self._read(read := _decode_line(line), news)
+            except _UNREADABLE as error:
                 news.changes += 1
                 log.error("skipped an unreadable line", kind=self._kind.value, bytes=len(line), cause=clean(str(error)))
+                continue
             if news.error:
                 break
+            objects.append(read.object)
+        # Only the last version matters, and finding one takes a pass over the whole object.
+        news.cursor = next(filter(None, map(_version, reversed(objects))), None)
         return news
 
     def _read(self, line: _Line, news: News) -> None:
         if line.type == "ERROR":
             code = msgspec.json.decode(line.object, type=Status).code
             news.error = Rejected(code, bytes(line.object), collection(self._kind).rule("watch"))
-            return
-        head = _decode_head(line.object)
-        news.cursor = head.metadata.resource_version or news.cursor
-        if line.type != "BOOKMARK":
+        elif line.type == "DELETED":
+            news.inputs.append(Removed(self._kind, _decode_head(line.object).metadata.uid))
             news.changes += 1
-            gone = line.type == "DELETED"
-            news.inputs += [Removed(self._kind, head.metadata.uid)] if gone else _facts(self._kind, line.object, head)
+        elif line.type != "BOOKMARK":
+            news.inputs += _facts(self._kind, line.object)
+            news.changes += 1
+
+
+def _version(raw: msgspec.Raw) -> str:
+    try:
+        return _decode_head(raw).metadata.resource_version
+    except _UNREADABLE:
+        return ""
 
 
 def read_items(kind: Kind, items: Iterable[msgspec.Raw]) -> tuple[list[Fact], list[str]]:
@@ -77,16 +89,16 @@ def read_items(kind: Kind, items: Iterable[msgspec.Raw]) -> tuple[list[Fact], li
     facts: list[Fact] = []
     uids = []
     for item in items:
-        head = _decode_head(item)
-        uids.append(head.metadata.uid)
-        facts += _facts(kind, item, head)
+        uids.append(_decode_head(item).metadata.uid)
+        facts += _facts(kind, item)
     return facts, uids
 
 
-def _facts(kind: Kind, raw: msgspec.Raw, head: Head) -> list[Fact]:
+def _facts(kind: Kind, raw: msgspec.Raw) -> list[Fact]:
     try:
         fact = decode_fact(kind, raw)
     except Exception as error:  # whatever one odd object does to the decoder, the others must get through
+        head = _decode_head(raw)
         where = {"kind": kind.value, "namespace": head.metadata.namespace, "name": head.metadata.name}
         log.error("skipped an unreadable object", **where, cause=clean(repr(error)))
         return []
