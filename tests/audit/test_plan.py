@@ -11,6 +11,7 @@ from drainlog.model import names
 from drainlog.sim.recording import record
 from tests.live import harness
 from tests.planner.pools import LARGE, MEDIUM, SIZES, consolidating, loaded, removed
+from tests.rules.test_preferences import spread, web, zoned
 from tests.scenario import DO_NOT_DISRUPT, node, offering, pdb, pod, policy, simulate
 
 WEBHOOK = {"type": "Webhook", "url": "http://127.0.0.1:9/v1"}
@@ -39,6 +40,12 @@ def write(tmp_path):
 @pytest.fixture
 def plan(write):
     return lambda *parts, flags=(): by_node(command("-f", write("dump.json", *parts), "-o", "json", *flags).stdout)
+
+
+def test_a_node_that_stays_for_a_preference_says_so(plan):
+    shown = plan(consolidating(), zoned("a", "b"), web("a", "b", **spread()))["a"]
+    assert (shown["verdict"], shown["blocker"]) == ("stays", "soft-spread")
+    assert "default/web-0: it prefers to be spread over topology.kubernetes.io/zone" in shown["why"]
 
 
 def test_a_plan_that_is_taken_up_bit_by_bit_is_shown_whole(plan, monkeypatch):

@@ -117,6 +117,23 @@ def test_node_affinity_keeps_fields_and_drops_empty_terms():
     assert needs(affinity=affinity).node_affinity == ((Requirement(NAME_FIELD, "In", ("n",)),),)
 
 
+def test_a_steered_pod_has_the_needs_of_its_siblings():
+    def preferring(*nodes):
+        fields = [[{"key": NAME_FIELD, "operator": "In", "values": [node]}] for node in nodes]
+        terms = [{"weight": 100, "preference": {"matchFields": each}} for each in fields]
+        return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}
+
+    steered = needs(metadata={"annotations": {names.STEERED_TO: "b"}}, affinity=preferring("a", "b"))
+    assert steered is needs(affinity=preferring("a"))
+    assert len(steered.soft_node_affinity) == 1
+
+
+def test_a_preference_that_cannot_be_judged_does_not_keep_a_pod_from_moving():
+    selector = {"matchExpressions": [{"key": "app", "operator": "Like"}]}
+    read = needs(topologySpreadConstraints=[{"whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector}])
+    assert (read.spread, len(read.soft_spread), read.unmodelled) == ((), 1, ())
+
+
 def test_no_free_text_is_recorded():
     annotations = {"note": "secret", names.DO_NOT_DISRUPT: "x" * 10**6}
     container = {"image": "secret", "args": ["secret"], "env": [{"name": "secret", "value": "secret"}]}
