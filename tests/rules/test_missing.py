@@ -3,8 +3,12 @@
 import pytest
 
 from drainlog.model import names
+from drainlog.model.actions import Evict
 from drainlog.model.decisions import PodBack, RolloutChanged
-from drainlog.model.rows import RolloutRow
+from drainlog.model.facts import Kind
+from drainlog.model.inputs import Outcome, Result
+from drainlog.model.rows import RolloutRow, ShortfallRow
+from drainlog.sim.api import Api
 from tests import scenario as s
 from tests.rules.incidents import SPARE, change_policy, deferrals, drifting, starts
 
@@ -285,3 +289,13 @@ def test_a_last_pod_that_flaps_does_not_show_that_its_owner_makes_pods(simulate)
     assert list(simulate(drifting(**ONE), nodes(), SPARE, members, s.quota(0), *flap, duration="5h").pods) == [
         "kafka-2"
     ]
+
+
+def test_a_pod_whose_owner_was_deleted_while_its_eviction_was_in_doubt_is_not_missed(simulate, monkeypatch):
+    monkeypatch.setattr("drainlog.sim.controller.Kind", list(reversed(Kind)))  # the owners are listed first
+    perform, lost = Api.perform, Outcome(Result.ERROR)
+    monkeypatch.setattr(Api, "perform", lambda api, action: lost if isinstance(action, Evict) else perform(api, action))
+    steps = s.drain("1m", "a"), s.stop_controller("2m", "5m"), s.delete("3m", "Deployment", "web")
+    run = simulate(s.node("a"), s.deployment("web", annotations=s.EVICT), *steps, duration="1h")
+    assert [(at, event.rule) for at, event in run.events(PodBack)] == [(s.minutes(7), "owner-gone")]
+    assert run.rows(ShortfallRow) == []

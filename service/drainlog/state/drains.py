@@ -311,6 +311,7 @@ def _attempted(state: State, position: int, at: Instant, action: a.Action) -> No
         attempt.overrode, attempt.node, attempt.ready = action.overrode, action.node, action.ready
         attempt.grace_seconds = action.grace_seconds if isinstance(action, a.Delete) else None
         if pod := state.of(PodFact).get(action.pod_uid):
+            attempt.counted = state.index.workloads[pod.workload].controller is not None
             _sent_away(state, drain, pod, action)
     elif isinstance(action, a.SetHook) and node and drain and drain.id == action.drain:
         hook = drain.progress.hooks.setdefault(action.hook, HookState(at))

@@ -21,7 +21,8 @@ def pod_disrupted(state: State, node: Node, drain: Drain, pod: PodFact, ready: i
     if ready:
         entry = _entry(pod.subject(), node, drain, at)
         entry.ready, entry.forced = ready, forced
-        entry.counted = state.index.workloads[pod.workload].controller is not None
+        was_counted = any(attempt.counted for attempt in state.stored.attempts.get(pod.uid, {}).values())
+        entry.counted = was_counted or state.index.workloads[pod.workload].controller is not None
         _add(state, pod.workload, pod.uid, entry)
         shortfalls.note_outage(state, pod.workload, at)
 

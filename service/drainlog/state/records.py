@@ -37,6 +37,7 @@ class Attempt(Remembered):
     overrode: tuple[str, ...] = ()
     node: str = ""  # of a pod that is to leave it
     ready: int = 0  # see `PodAction.ready`
+    counted: bool = False  # see `Missing.counted`. The owner may be seen to go before the pod is
 
     @property
     def succeeded(self) -> bool:
