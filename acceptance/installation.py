@@ -26,6 +26,7 @@ VALUES = {
     "image": {"repository": supplies.DRAINLOG, "tag": "test"},
     "nodeSelector": {"pool": INFRA},
 }
+STEERED = {"steering": {"enabled": True}}
 
 
 class Installation:

@@ -4,6 +4,7 @@ import json
 
 from acceptance import workloads
 from acceptance.clients import clients
+from acceptance.installation import STEERED
 from acceptance.judging import hold, in_phase, returned, stopped_on_time, unharmed
 from acceptance.rig.supplies import LAST_RELEASE
 
@@ -23,7 +24,7 @@ async def test_helm_upgrade_with_a_drain_open_keeps_its_deadline(cluster, instal
         await drainlog.in_pod("drain", node, "--deadline", "60s", "--no-wait")
         deadline = await drainlog.deadline_of(node)
 
-        await drainlog.install()
+        await drainlog.install(**STEERED)  # as the next test needs it, which saves a restart
 
         assert await drainlog.deadline_of(node) == deadline
         await in_phase(cluster, drainlog, node, "Drained")

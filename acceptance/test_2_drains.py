@@ -7,8 +7,35 @@ import time
 
 from acceptance import pool, workloads
 from acceptance.clients import clients
+from acceptance.installation import STEERED
 from acceptance.judging import LATE_SECONDS, gone, hold, returned, unharmed
 from acceptance.rig import lab
+from drainlog.model.names import STEERED_TO
+
+MOVES = """SELECT replacement_pod, planned_node, replacement_node FROM pod_disruptions
+    WHERE node = any($1) AND planned_node IS NOT NULL AND replacement_node IS NOT NULL"""
+
+
+async def test_a_roll_onto_new_nodes(cluster, cloud, installation, nodes):
+    """It passes over the admission webhook's only pod, without which no other pod could be made again."""
+    drainlog, earlier = installation, len(cloud.launched)
+    await drainlog.install(**STEERED)
+    async with clients(cluster, job_on=nodes[0]) as seen:
+        await drainlog.apply_policy(desiredNode={"matchLabels": {"image": "v2"}}, rollout={"replace": "OneForOne"})
+        await drainlog("rollout", "status", workloads.POOL, "--wait", "--timeout", "4m")
+    new = await cluster.items(f"/api/v1/nodes?labelSelector=pool={workloads.POOL}")
+    assert [node["metadata"]["labels"].get("image") for node in new] == ["v2"] * pool.SIZE
+    assert set(nodes) <= cloud.terminated.keys() and len(cloud.launched) - earlier == pool.SIZE
+    assert not await drainlog.sql("SELECT FROM pod_disruptions WHERE node = any($1) AND method = 'abandoned'", nodes)
+    moved = await drainlog.sql(MOVES, nodes)
+    steered = {
+        pod["metadata"]["name"]: pod["metadata"].get("annotations", {}).get(STEERED_TO)
+        for pod in await cluster.items("/api/v1/pods")
+    }
+    assert moved and all(move["planned_node"] == move["replacement_node"] for move in moved)
+    assert all(steered[pod] == to for pod, to, _ in moved if pod in steered) and any(steered.values())
+    assert seen.sent["webhook"] > 20
+    unharmed(seen)
 
 
 async def test_a_drain_by_hand_with_no_policy(cluster, drainlog, nodes):
@@ -20,20 +47,6 @@ async def test_a_drain_by_hand_with_no_policy(cluster, drainlog, nodes):
         await drainlog("drain", node, "--cancel")
         await returned(cluster, node)
     assert node in await drainlog.in_pod("history")
-    unharmed(seen)
-
-
-async def test_a_roll_onto_new_nodes(cluster, cloud, drainlog, nodes):
-    """It passes over the admission webhook's only pod, without which no other pod could be made again."""
-    earlier = len(cloud.launched)
-    async with clients(cluster, job_on=nodes[0]) as seen:
-        await drainlog.apply_policy(desiredNode={"matchLabels": {"image": "v2"}}, rollout={"replace": "OneForOne"})
-        await drainlog("rollout", "status", workloads.POOL, "--wait", "--timeout", "4m")
-    new = await cluster.items(f"/api/v1/nodes?labelSelector=pool={workloads.POOL}")
-    assert [node["metadata"]["labels"].get("image") for node in new] == ["v2"] * pool.SIZE
-    assert set(nodes) <= cloud.terminated.keys() and len(cloud.launched) - earlier == pool.SIZE
-    assert not await drainlog.sql("SELECT FROM pod_disruptions WHERE node = any($1) AND method = 'abandoned'", nodes)
-    assert seen.sent["webhook"] > 20
     unharmed(seen)
 
 
