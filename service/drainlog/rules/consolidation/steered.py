@@ -92,7 +92,9 @@ def _placed_anew(
     for kept in (fitting, {}):
         for order in orders_to_try(largest_first(pod for uid, pod in pods.items() if uid not in kept)):
             with ranking.trial():
-                _as_planned(ranking, pods, kept)
+                state.snapshot.keep_preferences(steered=True)
+                for uid, home in kept.items():
+                    ranking.put(pods[uid], home)
                 if (homeless := ranking.place(order)) is None:
                     return _moves(state, drain, [*(pods[uid] for uid in kept), *order])
                 blocker = ranking.why_not(homeless)

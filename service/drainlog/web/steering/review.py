@@ -3,7 +3,7 @@
 import msgspec
 
 from drainlog.model import names
-from drainlog.model.scheduling import NAME_FIELD, STEERING_WEIGHT
+from drainlog.model.scheduling import steering_to
 
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
@@ -78,8 +78,9 @@ def _annotation(pod: _Pod, node: str) -> tuple[str, object]:
 
 def _preference(pod: _Pod, node: str) -> tuple[str, object]:
     """Adds the term at the first level that the pod lacks, so that it replaces nothing."""
-    field = {"key": NAME_FIELD, "operator": "In", "values": [node]}
-    term = {"weight": STEERING_WEIGHT, "preference": {"matchFields": [field]}}
+    preference = steering_to(node)
+    fields = [{"key": each.key, "operator": each.op, "values": each.values} for each in preference.term]
+    term = {"weight": preference.weight, "preference": {"matchFields": fields}}
     if (affinity := pod.spec.affinity) is None:
         return "/spec/affinity", {"nodeAffinity": {_PREFERRED: [term]}}
     if affinity.node_affinity is None:
