@@ -141,4 +141,5 @@ def scenario(random):
         world["soldOut"] = [{"instanceType": offering["instanceType"]} for offering in OFFERINGS[: odd.randint(1, 3)]]
     if (owned := Random(odd.random())).random() < 0.35:
         parts, world["groups"] = owners.with_other_owners(owned, parts, nodes, TROUBLE_ENDS)
+    world["steering"] = Random(odd.random()).random() < 0.3
     return parts, world | {"mode": random.choice(["Manage"] * 8 + ["Guard", "Observe"]), "duration": LENGTH}

@@ -4,6 +4,8 @@ from collections import deque
 from copy import copy
 from itertools import count
 
+from msgspec.structs import replace
+
 from drainlog import engine
 from drainlog.model.actions import CheckGroup, Discard, Launch, PodAction, Terminate
 from drainlog.model.facts import Kind, NodeFact
@@ -24,6 +26,7 @@ from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
 from drainlog.rules import actions, contradictions
 from drainlog.runtime.clock import Clock
+from drainlog.runtime.steering import Steering
 from drainlog.runtime.windows import WindowWatch
 from drainlog.state import checkpoint
 from drainlog.state.cluster import MAX_CLOCK_SKEW, State
@@ -79,6 +82,7 @@ class FaultyController:
         self._life, self._up, self._wake = 0, False, None
         self._wall_offset, self._skewed = 0, False
         world.cluster.watchers.append(self._observe)
+        self._steering, world.cluster.webhook = Steering(), self._steer
         self._later(0, self._start)
         if self._rate:
             if self._lost_for_good:
@@ -89,6 +93,12 @@ class FaultyController:
             if random.random() < 0.4:
                 backed_up, restored = sorted(random.randrange(calm_at) for _ in range(2))
                 world.clock.after(backed_up, lambda: self._back_up(restored - backed_up))
+
+    def _steer(self, pod):
+        """The webhook goes down with the process. It draws nothing, so that a seed is the same with no steering."""
+        if not (self._up and pod.owner):
+            return ""
+        return self._steering.node_for(self.state, pod.owner.uid, pod.name, pod.uid, self.state.stored.now)
 
     # -- time --
 
@@ -155,7 +165,7 @@ class FaultyController:
         self._clock.never_before(self.state.stored.now)
         self._up, self._windows, self._skewed = True, WindowWatch(), self.state.skewed
         self._judge.controller_is(up=True)
-        self._inbox = [engine.started(self.mode, simulated=True)]
+        self._inbox = [replace(engine.started(self.mode, simulated=True), steering=self._world.steering)]
         self._check_skew()
         for kind, watch in self._watches.items():
             watch.broken, watch.listed, watch.delivered = True, False, 0
