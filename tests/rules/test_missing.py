@@ -296,6 +296,7 @@ def test_a_pod_whose_owner_was_deleted_while_its_eviction_was_in_doubt_is_not_mi
     perform, lost = Api.perform, Outcome(Result.ERROR)
     monkeypatch.setattr(Api, "perform", lambda api, action: lost if isinstance(action, Evict) else perform(api, action))
     steps = s.drain("1m", "a"), s.stop_controller("2m", "5m"), s.delete("3m", "Deployment", "web")
-    run = simulate(s.node("a"), s.deployment("web", annotations=s.EVICT), *steps, duration="1h")
+    again = s.apply("7m30s", s.pod("new", app="web", owner="Deployment"))  # seen before its new Deployment is
+    run = simulate(s.node("a"), s.deployment("web", annotations=s.EVICT), *steps, again, duration="1h")
     assert [(at, event.rule) for at, event in run.events(PodBack)] == [(s.minutes(7), "owner-gone")]
     assert run.rows(ShortfallRow) == []

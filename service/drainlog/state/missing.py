@@ -60,6 +60,8 @@ def index(state: State, key: str, entry: Missing) -> None:
 
 def back(state: State, decision: PodBack, at: Instant) -> None:
     _remove(state, decision.workload, decision.key)
+    if decision.rule == "owner-gone":
+        shortfalls.start_afresh(state, decision.workload, True, at)
     shortfalls.note_outage(state, decision.workload, at)
     if decision.rule == "no-successor" and state.index.workloads[decision.workload].ready:
         state.stored.workloads.unreplaced[decision.workload] = None

@@ -40,10 +40,13 @@ def controller_changed(state: State, fact: ControllerFact, old: ControllerFact |
     wants_none = controller is None or not controller.replicas
     scaled_up = old is not None and not old.replicas
     created = old is None and outage is None and fact.KIND not in state.stored.watches.stale
-    if not (wants_none or scaled_up or created):
-        return
+    if wants_none or scaled_up or created:
+        start_afresh(state, name, wants_none, at)
+
+
+def start_afresh(state: State, name: str, wants_none: bool, at: Instant) -> None:
     state.stored.workloads.lost_ready.pop(name, None)
-    if outage:
+    if outage := _outage(state, name):
         real = wants_none and (at > outage.since + _SEEN_APART or state.missing(name))
         _set(state, ZERO_READY, name, None, at if real else outage.since)  # one of no length is deleted
 
