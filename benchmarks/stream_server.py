@@ -1,7 +1,7 @@
 """Stands in for the API server of a large cluster, which two cores cannot run: `python -m ... NODES PORT`.
 
-It lists and streams recorded objects, and keeps patches to nodes. It has as many PDBs as nodes, whose status never
-changes. It refuses to evict the stuck pods, and replaces any other at once. It is steered under /bench.
+It lists and streams recorded objects, and keeps patches to nodes and the Lease. It has as many PDBs as nodes, whose
+status never changes. It refuses to evict the stuck pods, and replaces any other at once. It is steered under /bench.
 """
 
 import asyncio
@@ -45,6 +45,7 @@ class Server:
         self.slot_of: dict[int, int] = {}  # by serial, where the two differ
         self.news = asyncio.Event()
         self.deletes: list[tuple[str, float]] = []
+        self.held_lease: object = {"metadata": {"resourceVersion": "1"}}
 
     def emit(self, kind: str, change: str, render: Callable[..., str]) -> None:
         self.version += 1
@@ -138,6 +139,11 @@ class Server:
             asyncio.get_running_loop().call_later(5, gone)
         return web.json_response(text=pod_json(*pod, Stage.READY, self.version))
 
+    async def lease(self, request: web.Request) -> web.Response:
+        if request.method == "PUT":
+            self.held_lease = await request.json()
+        return web.json_response(self.held_lease)
+
     def routes(self) -> list[web.RouteDef]:
         def always(body: object) -> Callable[[web.Request], object]:
             async def answer(_: web.Request) -> web.Response:
@@ -153,6 +159,7 @@ class Server:
             web.get("/api/v1/namespaces/kube-system", always({"metadata": {"uid": "benchmark"}})),
             web.post(f"{pod}/eviction", self.evict),
             web.route("*", pod, self.pod),
+            web.route("*", "/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}", self.lease),
             *(web.route("*", f"/api/v1/nodes/{{name}}{part}", self.node) for part in ("", "/status")),
             web.get("/{path:.*}", self.collection),
         ]
