@@ -88,6 +88,12 @@ def test_plans_stop_counting_on_steering_while_many_moves_miss(simulate, duratio
     assert run.state.steers is steers
 
 
+def test_pods_that_land_by_luck_do_not_vouch_for_a_dead_webhook(simulate):
+    pods, dead = [member(f"db{n}", "a", 0.5) for n in range(5)], {"at": "0s", "stopWebhook": "1h"}
+    run = simulate(policy(**TO_V2), node("a"), node("b", **V2), pods, dead, steering=True, duration="5m")
+    assert landings(run) == [("b", "b")] * 5 and not run.state.steers
+
+
 def test_with_the_webhook_down_the_drain_ends_all_the_same(simulate):
     run = two_slow_moves(simulate, {"at": "0s", "stopWebhook": "1h"})
     assert steered(run) == {} and run.actions("evict") and all(each.node for each in run.pods.values())

@@ -62,8 +62,9 @@ def pod_changed(state: State, pod: PodFact, at: Instant, *, created: bool) -> No
         state.queue.notify(Topic.IN_FLIGHT)
     if pod.node and (move := next((move for move in moves.values() if move.successor == pod.uid), None)):
         _end(state, pod.owner.uid, move.pod)
-        if move.to:
-            _judge(state, [*state.stored.steering.landings, (at, pod.node == move.to)][-JUDGED_MOVES:])
+        if move.to:  # one that the webhook never saw counts as a miss, since its luck says nothing for the next
+            landed = pod.node == move.to == pod.annotations.get(names.STEERED_TO)
+            _judge(state, [*state.stored.steering.landings, (at, landed)][-JUDGED_MOVES:])
 
 
 def sweep(state: State, at: Instant) -> None:
