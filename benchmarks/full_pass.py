@@ -1,18 +1,18 @@
 """How long the planner takes to examine every node, and how long consolidation holds up the loop."""
 
 from benchmarks.clusters import SETTINGS, START, make_cluster
-from benchmarks.measuring import Took, show, timed
+from benchmarks.measuring import show, timed
 from drainlog import engine
 from drainlog.model.decisions import DrainStarted
-from drainlog.model.plans import PlanMade
-from drainlog.model.units import SECOND
+from drainlog.model.units import MONEY, SECOND
+from drainlog.planner.checking import check_plan
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
 from drainlog.rules.consolidation.checks import recheck
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 
-SIZES = ((1000, 30_000, 1.5), (5000, 150_000, 8))  # nodes, pods, target in seconds
+SIZES = ((1000, 30_000, 1), (5000, 150_000, 5))  # nodes, pods, target in seconds
 FILLS = {"half-empty": 0.5, "well-packed": 0.9}
 FOLLOWED_FOR = 90 * SECOND  # until every node of the plan has been taken up, and given its taint
 
@@ -22,24 +22,23 @@ def measure(nodes: int, pods: int, target: float, kind: str) -> None:
     print(f"{kind}: {len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods, {cluster.fill:.0%} of CPU requested")
     batch = engine.step(state, cluster.inputs(SETTINGS), START)
     assert batch.wants_plan
-    planning, snapshots, turns, starts = Took(), [], [], 0
-    made: PlanMade | None = None
-    while made is None or made.unexamined:
-        with timed() as took:
-            snapshot = plan_input(state)
-        snapshots.append(took)
-        with timed(planning):
-            made = make_plan(snapshot).made
-        state.index.snapshot()  # as `serve` does between turns, while the planner runs
-        with timed() as took:
-            batch = engine.step(state, [made], START)
-        turns.append(took)
-        starts += sum(isinstance(entry.event, DrainStarted) for entry in batch.entries)
+    with timed() as snapshot:
+        given = plan_input(state)
+    with timed() as planning:
+        made = make_plan(given).made
+    with timed() as checking:
+        assert check_plan(given, made) == made
+    state.index.snapshot()  # as `serve` does between turns, while the planner runs
+    with timed() as taking:
+        batch = engine.step(state, [made], START)
     show("  full pass", planning, f"{target} s", planning.cpu <= target)
-    plan = state.stored.plan
-    show("  searches; nodes to go; drains started", f"{len(turns)}; {len(plan.step_of)}; {starts}")
-    show("  on the loop: taking a snapshot", max(snapshots, key=lambda took: took.cpu))
-    show("  on the loop: taking in the plan", max(turns, key=lambda took: took.cpu))
+    show("  checking the plan, as replay does", checking)
+    plan, starts = state.stored.plan, sum(isinstance(entry.event, DrainStarted) for entry in batch.entries)
+    show("  nodes to go; drains started", f"{len(plan.step_of)}; {starts}")
+    saving, moves = sum(step.saving for step in made.added), sum(len(r.moves) for s in made.added for r in s.removals)
+    show("  hourly saving; moves; gain of the bound", f"{saving / MONEY:.2f}; {moves}; {made.gain / made.bound:.1%}")
+    show("  on the loop: taking a snapshot", snapshot)
+    show("  on the loop: taking in the plan", taking)
     if node := next((node for node in state.index.draining.values() if node.name in plan.step_of), None):
         assert node.drain
         with timed() as took:

@@ -16,7 +16,7 @@ from tests.scenario import DO_NOT_DISRUPT, node, offering, pdb, pod, policy, sim
 
 WEBHOOK = {"type": "Webhook", "url": "http://127.0.0.1:9/v1"}
 BUYING = consolidating(offerings=SIZES, provider=WEBHOOK)
-HALF_EMPTY = [*loaded("a", 0.5, kind=MEDIUM), *loaded("b", 0.6, kind=MEDIUM), *loaded("c", 1, 1.5, kind=MEDIUM)]
+HALF_EMPTY = [*loaded("a", 0.6, kind=MEDIUM), *loaded("b", 0.5, kind=MEDIUM), *loaded("c", 1, 1.5, kind=MEDIUM)]
 
 
 def command(*arguments):

@@ -1,49 +1,37 @@
-"""When the planner runs, how far it gets, and that replay runs it again."""
+"""When the planner runs, how far it gets, and that replay checks its plans."""
 
-from itertools import pairwise
-
+import highspy
+import pytest
 from msgspec.structs import replace
 
 from drainlog.audit.replay import Replay
+from drainlog.model.facts import NodeFact
 from drainlog.model.log import GENESIS, seal
-from drainlog.model.plans import PlanMade
-from drainlog.planner import cost, search
+from drainlog.model.plans import PlanMade, Removal
+from drainlog.model.units import MONEY
+from drainlog.planner import search
 from drainlog.planner.inputs import plan_input
 from drainlog.state.cluster import State
 from tests.planner.pools import MEDIUM, SIZES, consolidating, loaded, plans, removed
-from tests.scenario import apply, minutes, patch, pod, stop_controller
+from tests.scenario import DO_NOT_DISRUPT, minutes, patch, stop_controller
 
 
-def only_the_last_is_removable(count):
-    """It has the most pods, so it is looked at last."""
+@pytest.mark.parametrize("count", [20, 400])
+def test_the_one_node_that_can_go_is_found_by_the_first_search(simulate, count):  # karpenter#3305
     full = [part for number in range(count - 1) for part in loaded(f"n{number:03}", 3)]
-    return [consolidating(), full, loaded("z", 0.6, 0.6)]
+    run = simulate(consolidating(), full, loaded("z", 0.6, 0.6), duration="2m")
+    assert [removal.node for step in plans(run)[0].added for removal in step.removals] == removed(run) == ["z"]
 
 
-def test_search_resumes_until_every_node_is_examined(simulate, monkeypatch):  # karpenter#3305
-    monkeypatch.setattr(search, "EFFORT", 40)
-    run = simulate(*only_the_last_is_removable(300), duration="5m")
-    left = [plan.unexamined for plan in plans(run)]
-    left = left[: left.index(()) + 1]
-    assert len(left) > 3 and "z" in left[0]
-    assert all(set(after) < set(before) for before, after in pairwise(left))
-    assert removed(run) == ["z"]
-
-
-def test_search_finishes_in_a_cluster_that_never_rests(simulate, monkeypatch):
-    monkeypatch.setattr(search, "EFFORT", 1)
-    noise = [apply(f"{at}s", pod(f"noise-{at}", "n000")) for at in range(5, 120, 5)]
-    assert removed(simulate(*only_the_last_is_removable(20), noise, duration="2m")) == ["z"]
-
-
-def test_not_examined_and_cannot_be_removed_are_different_answers(simulate):
+def test_every_node_that_stays_has_its_reason(simulate):
     nodes = [part for number in range(30) for part in loaded(f"n{number}", 3)]
-    snapshot = plan_input(simulate(consolidating(), nodes, duration="1m").state)
-    short, whole = search.make_plan(snapshot, effort=10), search.make_plan(snapshot)
-    assert short.kept and short.made.unexamined
-    assert sorted([*short.kept, *short.made.unexamined]) == sorted(snapshot.nodes)
-    assert (whole.made.unexamined, len(whole.kept)) == ((), 30)
-    assert {blocker.kind for blocker in whole.kept.values()} == {"no-room"}
+    kept = search.make_plan(plan_input(simulate(consolidating(), nodes, duration="1m").state), explain=True).kept
+    assert [blocker.kind for blocker in kept.values()] == ["no-room"] * 30
+
+
+def test_a_plan_says_how_far_it_is_from_the_solvers_bound(simulate):
+    plan = plans(merger(simulate))[0]
+    assert 0.17 * MONEY < plan.gain <= plan.bound < 0.19 * MONEY  # it saves 0.30, and its moves cost 20% of 0.60
 
 
 def test_unchanged_cluster_is_not_searched_again_even_after_a_restart(simulate):
@@ -84,21 +72,44 @@ def test_replay_confirms_plans(simulate):
     assert (report.listed, report.breaks, report.unchecked) == ([], [], 0)
 
 
-def test_replay_catches_a_forged_plan(simulate):
-    def misdirect(event):
-        if not (isinstance(event, PlanMade) and event.added):
-            return event
-        [step] = event.added
-        first, *others = step.removals
-        first = replace(first, moves=tuple(replace(move, to="elsewhere") for move in first.moves))
-        return replace(event, added=(replace(step, removals=(first, *others)),))
-
-    report = replayed(merger(simulate), misdirect)
-    assert [(m.kind, type(m.recorded)) for m in report.listed] == [("different", PlanMade)]
-
-
-def test_replay_catches_a_changed_planner(simulate, monkeypatch):
+def test_replay_solves_nothing(simulate, monkeypatch):
     run = merger(simulate)
-    monkeypatch.setattr(cost, "price_of", lambda fact, settings: None)
-    first = replayed(run).listed[0]
-    assert (first.kind, bool(first.recorded.added), first.replayed.added) == ("different", True, ())
+    monkeypatch.setattr(highspy, "Highs", None)
+    assert replayed(run).listed == []
+
+
+def to_nowhere(step):
+    first, *others = step.removals
+    first = replace(first, moves=tuple(replace(move, to="elsewhere") for move in first.moves))
+    return replace(step, removals=(first, *others))
+
+
+FORGERIES = {
+    "a move to no node": to_nowhere,
+    "a pod left out": lambda step: replace(step, removals=(replace(step.removals[0], moves=()), *step.removals[1:])),
+    "a machine that is too small": lambda step: replace(step, offering=replace(step.offering, allocatable={"cpu": 1})),
+    "a price that was not on offer": lambda step: replace(step, offering=replace(step.offering, price=1)),
+    "a step that does not pay": lambda step: replace(step, removals=step.removals[:1]),
+    "a node that is not there": lambda step: replace(step, removals=(*step.removals, Removal("x", "x"))),
+    "a saving that is made up": lambda step: replace(step, price=10 * step.price),
+}
+
+
+@pytest.mark.parametrize("forgery", FORGERIES)
+def test_replay_catches_a_forged_plan(simulate, forgery):
+    def forge(event):
+        return (
+            replace(event, added=tuple(map(FORGERIES[forgery], event.added))) if isinstance(event, PlanMade) else event
+        )
+
+    first = replayed(merger(simulate), forge).listed[0]
+    assert (first.kind, type(first.recorded)) == ("different", PlanMade)
+
+
+def test_replay_catches_a_plan_for_a_node_that_was_protected(simulate):
+    def protect(event):
+        return (
+            replace(event, annotations=DO_NOT_DISRUPT) if isinstance(event, NodeFact) and event.name == "c" else event
+        )
+
+    assert PlanMade in [type(each.recorded) for each in replayed(merger(simulate), protect).listed]

@@ -48,7 +48,6 @@ from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
 _APP_NAME = "app.kubernetes.io/name"
-_ALL_THE_EFFORT = 10**12
 _UNKNOWN_GROUP = Group("(unknown)", size=10**9)
 _WITH_REMEDY = ("missing", "kept-replacement", "local-volume", "only-pod", "foreign-controller")
 _FATE_NOTES = {
@@ -131,8 +130,7 @@ def plan_cluster(state: State, now: Instant, only: str | None = None) -> Cluster
     steps: list[Step] = []
     kept: dict[str, Blocker] = {}
     if state.policies.consolidating:
-        snapshot = plan_input(state)._replace(unexamined=())
-        made, steps, kept = make_plan(snapshot, _ALL_THE_EFFORT, explain=True)
+        made, steps, kept = make_plan(plan_input(state), explain=True)
         plans.made(state, now, made, per_second=len(state.nodes) + 1)  # the service takes it up over a minute or two
         engine.step(state, [], now)
     assume_groups_agree(state, now)

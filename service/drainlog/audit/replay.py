@@ -16,8 +16,8 @@ from drainlog.model.log import Entry, Record, UnreadableEvent, link, unseal
 from drainlog.model.plans import PlanMade, PlanRequested
 from drainlog.model.units import Instant
 from drainlog.model.versions import RULES_VERSION
+from drainlog.planner.checking import check_plan
 from drainlog.planner.inputs import PlanInput, plan_input
-from drainlog.planner.search import make_plan
 from drainlog.state import checkpoint
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
@@ -135,7 +135,7 @@ class Replay:
 
     def _check_plan(self, entry: Entry, plan: PlanMade) -> None:
         given, self._plan_input = self._plan_input, None
-        if given and given.request == plan.request and (again := make_plan(given).made) != plan:
+        if given and given.request == plan.request and (again := check_plan(given, plan)) != plan:
             self._mismatch("different", entry, again)
 
     def _open(self, record: Record) -> Entry | None:

@@ -70,6 +70,8 @@ class PlanMade(Event, frozen=True):
     request: int
     added: tuple[Step, ...] = ()
     dropped: tuple[str, ...] = ()  # names of nodes
-    unexamined: tuple[str, ...] = ()  # the search ran out of effort before these, and goes on with them
+    unexamined: tuple[str, ...] = ()  # only earlier releases have set this, and the next
     effort: int = 0
     loads: dict[str, tuple[int, int]] = {}  # by the UID of each policy with steps for a new load: its CPU and memory
+    gain: Price = 0  # of the added steps: their hourly saving, less the price of their moves
+    bound: Price = 0  # the most gain that the solver has not ruled out

@@ -20,7 +20,8 @@ _MOST_PER_POD = 10 * ONE
 # What a replacement must save if it moves a pod again. Otherwise one follows another, each a little cheaper.
 SECOND_MOVE_PERCENT = 25
 SPOT = "spot"
-SPOT_CHOICES = 15  # or one spot machine after another would be swapped for the cheapest, and least available, type
+_UNPRICED: Price = 1000
+_BALANCED_PRICE = WHOLE_PRICE // 2  # the price of moves that `Balanced` amounts to
 
 
 class Candidate(NamedTuple):
@@ -34,6 +35,11 @@ class Candidate(NamedTuple):
     @property
     def name(self) -> str:
         return self.fact.name
+
+    def is_among(self, machines: Iterable[Offering]) -> bool:
+        """Whether one of them is its own type at no lower price, which would move its pods for nothing."""
+        own = self.fact.labels.get(names.INSTANCE_TYPE)
+        return any(each.instance_type == own and (each.price or 0) >= self.price for each in machines)
 
 
 def candidate_of(node: NodeInput, resettled: frozenset[str]) -> Candidate:
@@ -61,18 +67,26 @@ class CostModel:
             self._disruption[node.policy.uid] += node.disruption
             self._size[node.policy.uid] += 1
 
-    def of_moving(self, candidate: Candidate) -> Price:
+    def of_moving(self, candidate: Candidate, move_price: int | None = None) -> Price:
         """The hourly saving that the moves of a node's pods are worth."""
         policy = candidate.policy
         share = self._price[policy.uid] * candidate.disruption // max(1, self._disruption[policy.uid])
-        return share * policy.settings.move_price // WHOLE_PRICE
+        return share * (policy.settings.move_price if move_price is None else move_price) // WHOLE_PRICE
+
+    def gain(self, candidate: Candidate) -> Price:
+        """What removing a node is worth, less its moves. One with no price is worth a little, for being one fewer."""
+        settings = candidate.policy.settings
+        if not candidate.price:
+            return _UNPRICED + _UNPRICED * ONE // candidate.disruption
+        least = _BALANCED_PRICE if settings.consolidation_policy is Consolidation.BALANCED else 0
+        return candidate.price - self.of_moving(candidate, max(least, settings.move_price))
 
     def objection(self, candidates: Sequence[Candidate], offerings: Sequence[Offering]) -> Blocker | None:
         """Why removing these candidates, all of one policy, is not worth it; None if it is."""
         policy, price = candidates[0].policy, sum(candidate.price for candidate in candidates)
         saving = price - price_of_all(offerings)
         if offerings:
-            if saving <= 0 or any(_buys_the_same(candidate, each) for candidate in candidates for each in offerings):
+            if saving <= 0 or any(candidate.is_among(offerings) for candidate in candidates):
                 return Blocker("no-cheaper")
             if blocker := saves_too_little(policy.settings, saving, price):
                 return blocker
@@ -89,13 +103,3 @@ class CostModel:
             if 2 * gain < pain:
                 return Blocker("balanced", figures={"score": f"0.{100 * gain // pain:02}"})
         return None
-
-
-def _buys_the_same(candidate: Candidate, offering: Offering) -> bool:
-    """Whether the offering is the candidate's own type at no lower price, which would move its pods for nothing."""
-    same_type = candidate.fact.labels.get(names.INSTANCE_TYPE) == offering.instance_type
-    return same_type and (offering.price or 0) >= candidate.price
-
-
-def spot_to_spot(candidates: Sequence[Candidate], offering: Offering) -> bool:
-    return offering.capacity_type == SPOT and all(c.fact.labels.get(names.CAPACITY_TYPE) == SPOT for c in candidates)

@@ -1,7 +1,7 @@
 """What the planner needs of the state. Taking it is quick, and nothing in it changes afterwards."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from drainlog.model.facts import (
     PvFact,
 )
 from drainlog.model.policy import Offering
+from drainlog.rules.consolidation.checks import planned_homes
 from drainlog.rules.consolidation.progress import moved_lately, under_way
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import Shortages, shortage_of, shortages
@@ -45,7 +46,7 @@ class NodeInput(NamedTuple):
 class KeptStep(NamedTuple):
     nodes: tuple[str, ...]  # those that have no drain yet
     offerings: tuple[Offering, ...]  # if they have not been launched yet
-    begun: bool  # its machines have been asked for
+    homes: Mapping[str, str]  # by pod UID, while pods are steered
 
 
 class PlanInput(NamedTuple):
@@ -53,7 +54,6 @@ class PlanInput(NamedTuple):
     nodes: dict[str, NodeInput]
     others: list[Fact]
     steps: list[KeptStep]
-    unexamined: tuple[str, ...]
     promised: dict[str, Blocker]  # nodes that open drains or begun steps count on
     waiting: list[PodFact]  # replacements of displaced pods that have no node yet
     arriving: list[Replacement]
@@ -61,6 +61,8 @@ class PlanInput(NamedTuple):
     resettled: frozenset[str]  # UIDs of pods that consolidation has moved lately
     loads: dict[str, tuple[int, int]]  # by policy UID: its pods' CPU and memory when its plan began
     under_way: frozenset[str]  # UIDs of the policies whose plans have begun to move pods, until those have settled
+    steered: bool
+    bound_for: Mapping[str, str]  # by UID: the nodes to which pods that are on their way are steered
     schedulers: frozenset[str] = frozenset()
     shortages: Shortages = MappingProxyType({})
 
@@ -76,7 +78,7 @@ def plan_input(state: State) -> PlanInput:
     steps = []
     for step in sorted(plan.steps.values(), key=lambda step: step.order):
         if remaining := tuple(name for name in step.nodes if state.nodes[name].drain is None):
-            steps.append(KeptStep(remaining, () if step.key else step.offerings, bool(step.key)))
+            steps.append(KeptStep(remaining, () if step.key else step.offerings, planned_homes(state, step)))
             for key in step.keys:
                 promised.setdefault(state.destination(key), Blocker("destination", remaining[0]))
     # A replacement is empty until its pods come, and must not be taken for a node that is about to go.
@@ -117,7 +119,8 @@ def plan_input(state: State) -> PlanInput:
             *(pod for pod in state.index.pods_on.get("", {}).values() if pod.nominated),
         ],
         steps=steps,
-        unexamined=plan.unexamined,
+        steered=state.steers,
+        bound_for=_bound_for(state) if state.steers else {},
         promised=promised,
         waiting=state.index.unscheduled_replacements(),
         arriving=[Replacement(state.destination(r.key), r.offering) for r in launches.in_flight(state)],
@@ -126,3 +129,8 @@ def plan_input(state: State) -> PlanInput:
         under_way=under_way(state, Context(stored.now)),
         usage={pool: launches.pool_usage(state, pool) for pool in limited},
     )
+
+
+def _bound_for(state: State) -> dict[str, str]:
+    drains = reservations.open_drains(state)
+    return {uid: to for _, drain in drains for uid, to in reservations.hints_of(state, drain).items()}

@@ -1,23 +1,25 @@
 """Keeps a pod from moving twice: a node that took moved pods stays until its pool's load or policy changes."""
 
+from collections.abc import Iterable
 from typing import TypeAlias
 
 from drainlog.model.facts import PodFact
+from drainlog.planner.cost import Candidate
 from drainlog.planner.inputs import PlanInput
-from drainlog.planner.plan_state import PlanState
-from drainlog.planner.replacing import size_of
+from drainlog.planner.offers import size_of
 
 STEADY_PERCENT = 3  # by which the CPU and the memory that a pool's pods request may vary, and count as unchanged
 
 Loads: TypeAlias = dict[str, tuple[int, int]]  # CPU and memory, by policy UID
 
 
-def loads_of(plan: PlanState, given: PlanInput) -> Loads:
+def loads_of(nodes: Iterable[Candidate], given: PlanInput) -> Loads:
     pods: dict[str, list[PodFact]] = {}
-    for node in plan.nodes.values():
+    for node in nodes:
         if node.policy.consolidates:
             pods.setdefault(node.policy.uid, []).extend(node.pods)
-    return {uid: size_of(own + given.waiting)[:2] for uid, own in sorted(pods.items())}
+    sizes = {uid: size_of(own + given.waiting) for uid, own in sorted(pods.items())}
+    return {uid: (size["cpu"], size["memory"]) for uid, size in sizes.items()}
 
 
 def steady_pools(given: PlanInput, loads: Loads) -> set[str]:

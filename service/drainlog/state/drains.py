@@ -49,7 +49,7 @@ def decided(state: State, position: int, at: Instant, decision: d.Decision) -> N
     if isinstance(decision, a.Action):
         _attempted(state, position, at, decision)
     elif isinstance(decision, PlanRequested):
-        plans.requested(state, position, decision)
+        plans.requested(state, position, at, decision)
     elif isinstance(decision, d.RolloutChanged):
         rollouts.changed(state, position, at, decision)
     elif isinstance(decision, d.CanaryJudged):

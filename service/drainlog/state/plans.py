@@ -12,17 +12,16 @@ from drainlog.state.records import Drain, Node, PlannedStep
 NODES_PER_SECOND = 50  # of a new plan, that the rules take up; thousands at once would hold up the loop
 
 
-def requested(state: State, position: int, decision: PlanRequested) -> None:
+def requested(state: State, position: int, at: Instant, decision: PlanRequested) -> None:
     plan = state.stored.plan
-    plan.request = position
-    if not plan.unexamined:  # what changes during a long search calls for another one afterwards
-        plan.searched = (state.stored.room_version, decision.status_checksum)
+    plan.request, plan.requested_at = position, at
+    plan.searched = (state.stored.room_version, decision.status_checksum)
 
 
 def made(state: State, at: Instant, event: PlanMade, per_second: int) -> None:
     """Changes the plan, and gives each new step the time at which the rules take it up."""
     plan = state.stored.plan
-    plan.request, plan.answered_at, plan.unexamined = None, at, event.unexamined
+    plan.request, plan.answered_at = None, at
     plan.loads = {uid: load for uid, load in (plan.loads | event.loads).items() if uid in state.pools}
     for name in event.dropped:
         if name not in state.nodes or state.nodes[name].drain is None:  # one may have started while the planner ran
@@ -38,6 +37,8 @@ def made(state: State, at: Instant, event: PlanMade, per_second: int) -> None:
             members = [removal.node for removal in step.removals]
             planned = PlannedStep(plan.last_step, members, at, step.price, step.saving, step.offering, more=step.more)
             planned.homes = _empty_homes(state, step)
+            if state.steers:
+                planned.to = {move.uid: move.to for removal in step.removals for move in removal.moves}
             plan.steps[planned.id] = planned
             added.append(planned)
             for name in members:
@@ -58,6 +59,7 @@ def _empty_homes(state: State, step: Step) -> tuple[str, ...]:
 def _rename_homes(state: State, renamed: dict[str, str]) -> None:
     for step in state.stored.plan.steps.values() if renamed else ():
         step.homes = tuple(renamed.get(home, home) for home in step.homes)
+        step.to = {uid: renamed.get(home, home) for uid, home in step.to.items()}
 
 
 def drop(state: State, name: str) -> None:

@@ -408,6 +408,7 @@ class PlannedStep(Remembered):
     more: tuple[Offering, ...] = ()  # machines besides the first, and their keys
     more_keys: tuple[str, ...] = ()
     homes: tuple[str, ...] = ()  # the new or empty machines that its pods are meant for: by name, or else by key
+    to: dict[str, str] = {}  # likewise for each pod, by UID and in order, if it was planned for steering
 
     @property
     def offerings(self) -> tuple[Offering, ...]:
@@ -428,9 +429,9 @@ class Planning(Remembered):
     step_of: dict[str, int] = {}  # by node name
     last_step: int = 0
     request: int | None = None  # the position of the one that the planner is working on
+    requested_at: Instant = 0
     answered_at: Instant = 0
     searched: tuple[int, int] | None = None  # the room version and status checksum at the last search's start
-    unexamined: tuple[str, ...] = ()
     loads: dict[str, tuple[int, int]] = {}  # by policy UID: its pods' CPU and memory when its plan began
 
 

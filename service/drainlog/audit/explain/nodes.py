@@ -121,6 +121,6 @@ async def _planner_verdict(moment: Moment, name: str) -> str:
         return blocker_text(blocker)
     if state.planned_step(name):
         return "it is in the plan"
-    if name in plan.unexamined or plan.answered_at < (state.consolidatable_at(state.nodes[name]) or 0):
+    if plan.answered_at < (state.consolidatable_at(state.nodes[name]) or 0):
         return "the planner has not examined it yet"
     return f"the planner found no way to remove it that pays; `drainlog plan --node {name}` says what stops it"

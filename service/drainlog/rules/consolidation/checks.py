@@ -1,12 +1,14 @@
 """Checks one node of the plan against the cluster as it is now, before anything is touched."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from drainlog.model.decisions import Blocker, Move, Phase, Replacement
 from drainlog.model.facts import NodeFact
+from drainlog.model.plans import NEW_MACHINE, machine_name
 from drainlog.model.policy import Reason, Settings
 from drainlog.model.units import SECOND, Price, format_price
 from drainlog.rules.consolidation.progress import AWAITED_FOR, pending_since
+from drainlog.rules.consolidation.seating import Seating, in_order
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import shortages, unavailable
 from drainlog.rules.placement.capacity import Room, RoomSearch
@@ -50,7 +52,10 @@ def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) ->
         # The step's other nodes follow, so the machine is worth launching only if they would fit too.
         followers = [state.nodes[name] for name in step.nodes if name != node.name] if replacements else []
         homes = [*_destinations(state, step, ctx), *machines]
-        moves = _crowded(state, node, homes, ctx) or _reschedule(state, [node, *followers], homes)
+        keys = {machine_name(step.nodes[0], index): each.key for index, each in enumerate(replacements)}
+        planned = {uid: keys.get(to, to) for uid, to in planned_homes(state, step).items()}
+        crowded = _home_awaited(state, node, planned, ctx) if planned else _crowded(state, node, homes, ctx)
+        moves = crowded or _reschedule(state, [node, *followers], homes, planned)
     if isinstance(moves, Blocker):
         search.failed_checks += 1
         # The plan has the hardest pods first, and those behind must not take their room.
@@ -98,7 +103,11 @@ def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move,
     with state.snapshot.trial():
         reservations.Reserved(state, but=node)
         machines = reservations.expect_replacements(state, drain)
-        moves = _reschedule(state, [node], [*_destinations(state, step, ctx), *machines])
+        planned = planned_homes(state, step)
+        # Those were quiet when the drain began, and other drains' pods have not made them less fit.
+        meant = [home for name in set(planned.values()) if (home := state.nodes.get(name))]
+        homes = [*_destinations(state, step, ctx), *(n.fact for n in meant if reservations.is_destination(n))]
+        moves = _reschedule(state, [node], [*homes, *machines], planned)
     if isinstance(moves, Blocker):
         return moves
     return reservations.by_key(state, drain, moves)
@@ -158,18 +167,36 @@ def _destinations(state: State, step: PlannedStep, ctx: Context) -> list[NodeFac
     ]
 
 
-def _reschedule(state: State, sources: list[Node], homes: Sequence[NodeFact]) -> tuple[Move, ...] | Blocker:
+def planned_homes(state: State, step: PlannedStep) -> dict[str, str]:
+    """The node that each of its pods is to be steered to, by UID. With no steering, the scheduler chooses."""
+    return {uid: state.destination(to) for uid, to in step.to.items()} if state.steers else {}
+
+
+def _home_awaited(state: State, node: Node, planned: Mapping[str, str], ctx: Context) -> Blocker | None:
+    """Holds a node back while one of its pods' homes is not there or quiet yet. They would take others' instead."""
+    for pod in reservations.movers(state, node):
+        home = state.nodes.get(to := planned.get(pod.uid, ""))
+        coming = to.startswith(NEW_MACHINE) or any(to == state.destination(r.key) for r in launches.in_flight(state))
+        if coming or (home and reservations.is_destination(home) and not ctx.reached(state.visible_at(home))):
+            return Blocker("replacement", to)
+    return None
+
+
+def _reschedule(
+    state: State, sources: list[Node], homes: Sequence[NodeFact], planned: Mapping[str, str]
+) -> tuple[Move, ...] | Blocker:
     """Places the pods of all these nodes, and gives the moves of the first."""
-    snapshot = state.snapshot
+    snapshot, found = state.snapshot, []
     snapshot.keep_preferences(state.steers)
     movers = [reservations.movers(state, source) for source in sources]
-    ranking = Ranking(snapshot, homes, labels_asked(snapshot, (pod for pods in movers for pod in pods)))
+    seating = Seating(snapshot, homes, labels_asked(snapshot, (pod for pods in movers for pod in pods)))
     for source, pods in zip(sources, movers, strict=True):
         vacate(snapshot, source.fact, [])
         reservations.keep_surged(state, source, pods)
-        if blocker := ranking.reschedule(pods, explain=True):
-            return blocker
-    return tuple(Move(pod.uid, pod.subject(), snapshot.node_of(pod.uid)) for pod in movers[0])
+        if isinstance(moves := seating.seat(in_order(pods, planned), planned, explain=True), Blocker):
+            return moves
+        found.append(moves)
+    return found[0]
 
 
 def _takes_pods(state: State, node: Node, ctx: Context) -> bool:

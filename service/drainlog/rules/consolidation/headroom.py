@@ -43,10 +43,14 @@ def short_of_headroom(
     after = total(
         (usage.without(gone | going), *under_way, _moved(state, pool, going, moves), _coming(state, usage, machines))
     )
+    return shortage(before, after, headroom)
+
+
+def shortage(before: Usage, after: Usage, headroom: int) -> Blocker | None:
     for name, had, has, room, used in zip(
         RESOURCES, before.spare(headroom), after.spare(headroom), *after, strict=True
     ):
-        if has < min(0, had):
+        if headroom and has < min(0, had):
             free = max(0, room - used) * 1000 // (room or 1)
             figures: Evidence = {"free": f"{Decimal(free) / 10}%", "headroom": f"{Decimal(headroom) / 1000}%"}
             return Blocker("headroom", name, figures=figures)

@@ -8,7 +8,6 @@ from drainlog.rules.placement import reservations
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 
-MAX_NODES = 120  # planned as one end state. Beyond that one node is a small part of the whole, and each trial is long
 AWAITED_FOR: Duration = 10 * MINUTE  # so that a drain that is stuck does not stop consolidation
 RESETTLED_FOR: Duration = DAY
 

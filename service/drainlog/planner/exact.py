@@ -1,0 +1,68 @@
+"""States a small pool's problem pod by pod. Such a tight plan holds only if each pod is steered to its node."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from heapq import nlargest
+
+from drainlog.model import names
+from drainlog.model.facts import NodeFact, PodFact
+from drainlog.planner.offers import Offer, room_on
+from drainlog.planner.pool import Pool, Proposal, keeps_apart, keeps_its_zone
+from drainlog.planner.solver import Load, Problem, Room, solve
+
+MAX_NODES = 100
+MAX_FLOWS = 10_000  # pairs of a kind of pod and a node that takes it
+MAX_OUTSIDE = 30  # of other pools' nodes: the roomiest
+
+
+def propose(pool: Pool, offers: Sequence[Offer]) -> Proposal:
+    """Each of `offers` stands for one machine that may be bought."""
+    snapshot = pool.plan.snapshot
+    free = {node.name: room_on(snapshot, node) for node in pool.homes}
+    own = [node for node in pool.homes if pool.has(node)]
+    if len(own) > MAX_NODES:
+        return Proposal()
+    others = nlargest(MAX_OUTSIDE, (n for n in pool.homes if not pool.has(n)), key=lambda n: free[n.name].get("cpu", 0))
+    bins = [*(offer.sample for offer in offers), *own, *others]
+
+    kinds = defaultdict[Hashable, list[tuple[int, PodFact]]](list)
+    for index, node in enumerate(pool.nodes):
+        for pod in node.pods:
+            zone = node.fact.labels.get(names.ZONE) if keeps_its_zone(pod) else None
+            kinds[pod.owner and pod.owner.uid, pod.needs.claims, zone, *pod.needs.requests.values()].append(
+                (index, pod)
+            )
+    loads = [_load(pool, pods, bins) for pods in kinds.values()]
+    if sum(len(load.bins) for load in loads) > MAX_FLOWS:
+        return Proposal()
+
+    apart = {pod.workload: 1 for (_, pod), *_ in kinds.values() if keeps_apart(pod)}
+    nothing = {resource: 0 for load in loads for resource in load.size}
+    rooms = [Room([n], nothing, {}, {n: offer.room | apart}) for n, offer in enumerate(offers)]
+    for index, home in enumerate(bins[len(offers) :], len(offers)):
+        room = nothing | free[home.name] | apart
+        rooms.append(Room([index], room, {pool.index[home.name]: room} if home.name in pool.index else {}, {}))
+    rooms.append(pool.headroom(range(len(offers) + len(own)), dict(enumerate(offers))))
+    prices = pool.prices(offers)
+    if not (found := solve(Problem(pool.gains, prices, 1, pool.most_in_a_step, loads, rooms, whole_loads=True))):
+        return Proposal()
+
+    homes: dict[str, str | int] = {}
+    for index, (pods, load) in enumerate(zip(kinds.values(), loads, strict=True)):
+        places = (to for to in load.bins for _ in range(found.arrivals[index, to]))
+        for (_, pod), to in zip((each for each in pods if each[0] in found.going), places, strict=False):
+            homes[pod.uid] = found.machines.index(to) if to in found.machines else bins[to].name
+    return pool.proposal(found, offers)._replace(homes=homes)
+
+
+def _load(pool: Pool, pods: list[tuple[int, PodFact]], bins: Sequence[NodeFact]) -> Load:
+    index, pod = pods[0]
+    snapshot, zone = pool.plan.snapshot, pool.nodes[index].fact.labels.get(names.ZONE)
+    with snapshot.trial():
+        snapshot.remove(pod)
+        filters = snapshot.filter_for(pod)
+        takers = [to for to, node in enumerate(bins) if not filters.refusal(node)]
+    if keeps_its_zone(pod):
+        takers = [to for to in takers if bins[to].labels.get(names.ZONE) == zone] or takers
+    size = {**pod.needs.requests, "pods": 1} | ({pod.workload: 1} if keeps_apart(pod) else {})
+    return Load(size, Counter(index for index, _ in pods), takers)
