@@ -82,7 +82,6 @@ async def test_one_command_surges_awaits_a_job_and_can_be_explained(cluster, tmp
     await cluster.add_node(
         "c", taints=[{"key": TAINT, "effect": "NoSchedule"}], annotations={"drainlog.dev/drain": "1s"}
     )
-    other = await cluster.get(f"{NODES}/c")
 
     drained = await drainlog("drain", "a", "--reason", "new <kernel>", "--ignore-daemonsets")
 
@@ -93,7 +92,7 @@ async def test_one_command_surges_awaits_a_job_and_can_be_explained(cluster, tmp
     assert "serves on while a second pod starts" in followed and "has ended (Succeeded)" in followed
     evicted = [each["name"].split("-")[0] for each in cluster.audit("admin") if each["verb"] == "evict"]
     assert sorted(evicted) == ["api", "db"]
-    assert await cluster.get(f"{NODES}/c") == other and await as_new(cluster, "b")
+    assert {each["name"] for each in cluster.audit("admin") if each["resource"] == "nodes"} == {"a"}
 
     assert (await drainlog("drain", "a", "--cancel")).status == 0
     assert await as_new(cluster, "a")
@@ -118,6 +117,7 @@ async def test_what_is_refused_or_only_shown_touches_no_node(cluster, drainlog):
     bare["metadata"]["annotations"] = {}
     spared = {"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "logs, tmp"}
     in_memory = workload("fast", nodeName="a", volumes=[{"name": "tmp", "emptyDir": {"medium": "Memory"}}])
+    in_memory["spec"]["template"]["metadata"]["annotations"] = {"karpenter.sh/do-not-disrupt": "true"}
     await cluster.apply(bare, scratch("cache"), scratch("spared", **spared), in_memory)
     reader = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch", "patch", "update"]}
     rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "almost"}}
@@ -133,24 +133,25 @@ async def test_what_is_refused_or_only_shown_touches_no_node(cluster, drainlog):
     await says(2, "no node matches 'pool=wbe'", "-l", "pool=wbe")
     await says(2, "--no-wait needs", "a", "--no-wait", *flags)
     [shown] = (await says(0, "", "a", "--dry-run", "-o", "json", *flags, user="limited")).json()["nodes"]
+    forced = await says(0, "An outage cannot be avoided for", "a", "--dry-run", "--deadline", "1m", *flags)
 
+    assert "deployment/default/fast" in forced.out.splitlines()[-1]
+    assert "deployment/default/fast" not in [each["outage"] for each in shown["pods"]]
     assert (shown["outcome"], len(shown["pods"]), shown["pods"][0]["fate"]) == ("untouched", 4, "evict")
     assert await cluster.get(f"{NODES}/a") == node and not list(Path.home().iterdir())
 
 
-@pytest.mark.parametrize("how", ["timeout", "ctrl-c"])
-async def test_giving_up_gives_back_the_node_and_its_detached_pod(cluster, drainlog, how):
+async def test_ctrl_c_gives_back_the_node_and_its_detached_pod(cluster, drainlog):
     await stuck_in_a_surge(cluster)
 
-    async with started(drainlog, "drain", "a", *(("--timeout", "8s") if how == "timeout" else ())) as process:
+    async with started(drainlog, "drain", "a") as process:
         await cluster.wait_for(lambda: detached(cluster))
-        if how == "ctrl-c":
-            second = await drainlog("drain", "a")
-            assert (second.status, "another drainlog command is at work on a (process" in second.err) == (2, True)
-            process.send_signal(signal.SIGINT)
+        second = await drainlog("drain", "a")
+        assert (second.status, "another drainlog command is at work on a (process" in second.err) == (2, True)
+        process.send_signal(signal.SIGINT)
         result = await ended(process)
 
-    assert (result.status, "given back: a" in result.err) == (1 if how == "timeout" else 130, True), result
+    assert (result.status, "a is given back" in result.out) == (130, True), result
     assert await as_new(cluster, "a") and not await detached(cluster)
     await running(cluster, 2)
     assert (await drainlog.ended("a"))["phase"] == "Cancelled"
@@ -197,12 +198,55 @@ async def test_several_nodes_go_in_turn_and_another_can_be_returned_meanwhile(cl
     async with started(drainlog, "drain", "-l", "old", "-o", "json", *quick) as process:
         await tainted(cluster, "a")
         assert (await drainlog("drain", "spare", "--cancel")).status == 0
-        assert await as_new(cluster, "spare") and await taints(cluster, "b") == ["drainlog.dev/planned"]
+        assert await as_new(cluster, "spare") and TAINT not in await taints(cluster, "b")
+        assert (await cluster.get(f"{NODES}/b"))["spec"]["unschedulable"]  # no pod may come that was not shown
         await cluster.delete(f"{PODS}/held")
         result = await ended(process)
 
     assert [(each["node"], each["outcome"]) for each in result.json()["nodes"]] == [("a", "drained"), ("b", "drained")]
     assert (await drainlog.ended("spare"))["phase"] == "Done"
+
+
+async def test_a_new_request_counts_before_the_engine_acts_and_spares_a_node_that_was_drained(cluster, drainlog, quick):
+    for name in "ab":
+        await cluster.add_node(name, WEB)
+    await cluster.apply(pod("held", "b", {"karpenter.sh/do-not-disrupt": "true"}, grace=1))
+    assert (await drainlog("drain", "a", *quick)).status == 0
+    async with started(drainlog, "drain", "b", "--deadline", "3s", *quick):
+        await tainted(cluster, "b")
+
+    async with started(drainlog, "drain", "a", "b", *quick) as process:
+        await drainlog.rows("SELECT FROM events WHERE type = 'controller.started' HAVING count(*) = 3")
+        await drainlog.rows("SELECT FROM drain_state WHERE node = 'b' AND deadline IS NULL")
+        process.send_signal(signal.SIGINT)
+        await ended(process)
+
+    assert "deletionTimestamp" not in (await cluster.get(f"{PODS}/held"))["metadata"]
+    assert TAINT in await taints(cluster, "a")
+
+
+async def test_of_two_commands_that_start_together_one_is_refused_and_the_other_can_time_out(cluster, drainlog):
+    await stuck_in_a_surge(cluster)
+
+    both = await asyncio.gather(*(drainlog("drain", "a", "--timeout", "8s") for _ in range(2)))
+
+    assert sorted((each.status, "another drainlog command" in each.err) for each in both) == [(1, False), (2, True)]
+    assert await as_new(cluster, "a") and not await detached(cluster)
+
+
+async def test_a_node_is_not_said_to_be_given_back_when_its_leader_has_died(cluster, drainlog):
+    await stuck_in_a_surge(cluster)
+    leader = await drainlog.serve()
+    async with started(drainlog, "drain", "a", "--pickup", "2s", "-o", "json") as process:
+        await cluster.wait_for(lambda: detached(cluster))
+        await leader.stop()
+        process.send_signal(signal.SIGINT)
+        result = await ended(process)
+    assert (result.json()["nodes"][0]["outcome"], "a --cancel" in result.err) == ("withdrawn", True)
+
+    await cluster.patch(f"{NODES}/a", {"spec": {"taints": None, "unschedulable": None}})
+    assert (await drainlog("drain", "a", "--cancel", "--pickup", "2s")).status == 0
+    assert await as_new(cluster, "a") and not await detached(cluster)
 
 
 async def test_a_pool_is_patched_with_no_serve(cluster, drainlog, quick, tmp_path):

@@ -11,6 +11,7 @@ from drainlog.model.policy import Mode
 from tests.scenario import (
     ago,
     annotate,
+    apply,
     deployment,
     drain,
     minutes,
@@ -114,6 +115,17 @@ def test_nodes_go_in_turn_within_the_default_budget(simulate, budgets, most):
     assert [name for name, each in run.state.nodes.items() if each.drain] == nodes[:6]
     assert most_at_once(run) == most
     assert len(run.actions("evict")) == 6  # none landed on a node that waited
+
+
+def test_no_pod_comes_to_a_node_that_waits_its_turn_until_that_is_withdrawn(simulate):
+    run = simulate(
+        [node("a", None), node("b", None), pod("held", "a"), pdb("held", maxUnavailable=0)],
+        [annotate("1m", name, IN_TURN) for name in "ab"],
+        apply("2m", deployment("new")),
+        annotate("10m", "b", {names.DRAIN: None}),
+        duration="20m",
+    )
+    assert run.summary.pending_pod_seconds == 8 * 60 and not run.nodes["b"].unschedulable
 
 
 def test_the_next_node_waits_while_the_pods_of_the_last_are_not_back(simulate):

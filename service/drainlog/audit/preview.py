@@ -12,6 +12,7 @@ from drainlog.model.blockers import blocker_of, describe
 from drainlog.model.facts import Fact, NodeFact, PolicyFileFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import Instant
+from drainlog.rules.pods.fate import Fate
 from drainlog.state.cluster import State
 from drainlog.state.records import Node
 
@@ -43,7 +44,18 @@ def preview(
             known.dismissed = None  # the command asks anew
     look_again(state, Mode.MANAGE, now, [*facts, *asked], policies, only)
     assume_groups_agree(state, now)
-    return [_of_node(state, state.nodes[name], now) for name in only]
+    found = [_of_node(state, state.nodes[name], now) for name in only]
+    _note_forced_outages(state, {plan.pod: plan for each in found for plan in each.pods}, only)
+    return found
+
+
+def _note_forced_outages(state: State, plans: Mapping[str, PodPlan], nodes: Sequence[str]) -> None:
+    """Marks the workloads whose Ready pods are all held on these nodes, until a deadline deletes them."""
+    pods = (pod for name in nodes for pod in state.pods(name) if pod.comes_back and pod.subject() in plans)
+    doomed = {pod.uid: pod for pod in pods if (plan := plans[pod.subject()]).delete_at and plan.fate is Fate.HELD}
+    for pod in doomed.values():
+        if pod.ready and state.index.workloads[pod.workload].ready.keys() <= doomed.keys():
+            plans[pod.subject()].outage = pod.workload
 
 
 def _with(annotations: Mapping[str, str], patch: Mapping[str, str | None]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from drainlog.cli.obstacles import Obstacles
+from drainlog.cli.obstacles import AWAITING_ANOTHER, Obstacles, taken_by
 from drainlog.cli.options import Log
 from drainlog.cli.output import notice, only_news
 from drainlog.errors import BadInput, DrainlogError, Unreachable
@@ -16,7 +16,7 @@ from drainlog.kube.client import Api
 from drainlog.kube.lease import RENEW_SECONDS, Lease, read_lease
 from drainlog.kube.rights import lacking_to_lead
 from drainlog.model.units import SECOND
-from drainlog.model.wording import roughly, some
+from drainlog.model.wording import roughly
 from drainlog.store.log import read_head
 
 if TYPE_CHECKING:
@@ -43,8 +43,7 @@ async def find_actor(api: Api, nodes: Collection[str], patience_seconds: float, 
     theirs = lease.command_nodes if lease.acting else ()
     if shared := sorted(set(nodes).intersection(theirs)):
         if repeats or len(shared) < len(nodes):
-            process = lease.holder.rpartition(", ")[2]
-            raise BadInput(f"another drainlog command is at work on {some(shared)} ({process}). Let it finish.")
+            raise taken_by(lease, shared)
         return Actor.LEADER
     if lease.acting and not lease.by_command:
         return Actor.LEADER
@@ -111,7 +110,7 @@ async def await_turn(api: Api, nodes: Collection[str], patience_seconds: float, 
     """Waits while another command leads."""
     tell = only_news(notice)
     while (actor := await find_actor(api, nodes, patience_seconds, repeats)) is Actor.BUSY:
-        tell(["Waiting for another drainlog command, which is at work on other nodes of this cluster."])
+        tell([AWAITING_ANOTHER])
     return actor
 
 

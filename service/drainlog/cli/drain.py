@@ -90,6 +90,8 @@ async def drain(
                 if actor is None:
                     return True
                 signed = await signature(api, names.DRAIN, reason)
+                if actor is Actor.ITSELF:
+                    await follower.renew(request, signed)
                 async with acting(actor, api, log, named, policy, patience) as at_work:
                     well = await follower.drain(at_work, request, signed, wait)
                     timer.reschedule(None)
@@ -105,6 +107,8 @@ async def drain(
                 raise
             raise DrainlogError(f"gave up after {timeout}.") from None
         finally:
+            if not cancel:
+                await follower.await_returns()
             if output is Format.JSON and (cancel or previews is not None):
                 _report(previews or [], follower, dry_run)
 
@@ -115,13 +119,17 @@ async def _cancel(
     from drainlog.cli.acting import Actor, acting, find_actor
     from drainlog.cli.follow import given_back
     from drainlog.cli.leading import return_node
+    from drainlog.cli.obstacles import END_MAINTENANCE
+    from drainlog.kube.unmark import has_leftovers
 
     asked = [node.name for node in nodes if names.DRAIN in node.annotations]
-    left = [node.name for node in nodes if node.request is None and not given_back(node)]
+    left = [node.name for node in nodes if node.request is None and await has_leftovers(api, node)]
     actor = await find_actor(api, asked + left, patience) if asked or left else Actor.LEADER
     if actor is Actor.LEADER and not asked:
         which = some([node.name for node in nodes])
-        follower.tell(f"No drain of {which} has been asked for. To stop any other, use `drainlog hold`.")
+        maintained = any(names.MAINTENANCE in node.annotations for node in nodes)
+        advice = END_MAINTENANCE if maintained else "To stop any other, use `drainlog hold`."
+        follower.tell(f"No drain of {which} has been asked for. {advice}")
         return all(map(given_back, nodes))
     await follower.withdraw()
     if actor is Actor.ITSELF:
@@ -129,7 +137,7 @@ async def _cancel(
             pass  # it gives the nodes back on its way out
     for name in asked + left if actor is Actor.BUSY else ():  # that other drain may be waiting for their room
         await return_node(api, name)
-    return await follower.await_return()
+    return await follower.await_returns()
 
 
 def _report(previews: list["NodePreview"], follower: "Follower", dry_run: bool) -> None:

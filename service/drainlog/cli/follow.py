@@ -15,6 +15,7 @@ from drainlog.kube.answers import Rejected
 from drainlog.kube.client import Api
 from drainlog.kube.maintenance import read_nodes
 from drainlog.kube.reads import read_all
+from drainlog.kube.rights import lacking_to_lead
 from drainlog.kube.signature import unsigned
 from drainlog.model import names
 from drainlog.model.actions import Progress
@@ -35,11 +36,12 @@ class Outcome(StrEnum):
     DRAINED = auto()
     GONE = auto()
     CANCELLED = auto()  # by someone else
+    WITHDRAWN = auto()  # and nobody has given the node back yet
     RETURNED = auto()
 
 
 def given_back(node: NodeFact) -> bool:
-    return {Mark.TAINT, Mark.CORDON}.isdisjoint(marks_on(node))
+    return {Mark.TAINT, Mark.CORDON}.isdisjoint(marks_on(node)) and progress_on(node) is None
 
 
 def succeeded(node: NodeFact, terminate: bool) -> bool | None:
@@ -75,20 +77,28 @@ class Follower:
     async def withdraw(self) -> None:
         for node in self._open.values():
             await self._annotate(node, WITHDRAWN | unsigned(names.DRAIN))
+            self.outcomes[node.name] = Outcome.WITHDRAWN
 
-    async def await_return(self) -> bool:
-        closed = await self._within_patience(given_back)
-        for name in self.outcomes:
-            if name in closed:
-                notice(
-                    f"The request is withdrawn, but {name} is still tainted or cordoned. `drainlog status` says why."
-                )
-            else:
+    async def await_returns(self) -> bool:
+        """Sees whether the nodes whose requests it has withdrawn are given back."""
+        self._open = {name: node for name, node in self._open.items() if self.outcomes[name] is Outcome.WITHDRAWN}
+        closed = await self._within_patience(given_back) if self._open else []
+        for name, node in self._open.items():
+            if name not in closed:
                 self.outcomes[name] = Outcome.RETURNED
-                self.tell(f"The request is withdrawn, and {name} has no taint or cordon of drainlog's.")
+                self.tell(f"{name} is given back{', but someone else has cordoned it' if node.unschedulable else ''}.")
         if closed:
+            again = f"drainlog drain {' '.join(closed)} --cancel"
+            notice(f"Withdrawn, but still closed: {', '.join(closed)}. `drainlog status` says why. Or try `{again}`.")
             notice(f"{UNMARK}.")
         return not closed
+
+    async def renew(self, request: Mapping[str, str | None], signed: Mapping[str, str | None]) -> None:
+        """Replaces the requests that are there already, before a leader starts and acts on their old deadlines."""
+        for node in self._open.values():
+            if names.DRAIN in node.annotations:
+                change = request_for(node, request)
+                await self._annotate(node, {**change, **(signed if names.DRAIN in change else {})})
 
     async def drain(
         self, acting: Acting, request: Mapping[str, str | None], signed: Mapping[str, str | None], wait: bool
@@ -119,7 +129,8 @@ class Follower:
 
         async def ask(node: NodeFact) -> None:
             change = request_for(node, request)
-            earlier = WITHDRAWN if acting.itself else {key: node.annotations.get(key) for key in change}
+            own = acting.itself and progress_on(node) is not Progress.DRAINED  # nobody else would go on with it
+            earlier = WITHDRAWN if own else {key: node.annotations.get(key) for key in change}
             signs = signed if names.DRAIN in change else {}
             self._before[node.name] = earlier | (unsigned(names.DRAIN) if names.DRAIN in earlier else {})
             await self._annotate(node, {**change, **signs})
@@ -132,7 +143,10 @@ class Follower:
         if ignored := await self._within_patience(lambda node: not taken_up.isdisjoint(marks_on(node))):
             acting.check()
             why = await acting.obstacles.why_not_started(ignored[0])
-            raise not_taken_up(f"the request for {some(ignored)} within {self._patience:g}s", "it", why)
+            error = not_taken_up(f"the request for {some(ignored)} within {self._patience:g}s", "it", why)
+            if not why and (lacks := await lacking_to_lead(self._api)):
+                error.add_note(f"To do the work itself, this needs permission to {', '.join(lacks)}.")
+            raise error
         for node in self._open.values():
             self.outcomes[node.name] = Outcome.DRAINING
         self.tell(f"Draining {some(list(self._open))}{', in turn' if request[names.IN_TURN] else ''}.")
@@ -223,7 +237,7 @@ class Follower:
             try:
                 await self._annotate(self._open[name], before)
                 if before.get(names.DRAIN, "") is None:
-                    self.outcomes[name], outcome = Outcome.RETURNED, "Withdrawn, and given back"
+                    self.outcomes[name], outcome = Outcome.WITHDRAWN, "Withdrawn"
             except DrainlogError as error:
                 outcome = f"Could not be withdrawn ({error})"
             said.setdefault(outcome, []).append(name)

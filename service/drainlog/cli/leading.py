@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from drainlog.cli.logs import warn_in_words
-from drainlog.cli.obstacles import Obstacles
+from drainlog.cli.obstacles import AWAITING_ANOTHER, Obstacles, taken_by
 from drainlog.cli.options import Log
 from drainlog.cli.output import notice, only_news
 from drainlog.errors import BadInput, DrainlogError
 from drainlog.kube.client import Api
-from drainlog.kube.lease import read_lease
+from drainlog.kube.lease import Lease, read_lease
 from drainlog.kube.reads import read_node
 from drainlog.kube.unmark import unmark_node
 from drainlog.model.marks import hooks_on, marks_on, progress_on
@@ -22,6 +22,7 @@ from drainlog.runtime.health import Health
 from drainlog.runtime.leader import Shared
 from drainlog.runtime.metrics import Metrics
 from drainlog.runtime.policy_files import PolicyFiles
+from drainlog.runtime.presence import identity
 from drainlog.runtime.service import run_service
 from drainlog.store.database import reading
 from drainlog.store.migrate import migrate
@@ -55,8 +56,9 @@ class OwnLeader:
         self._shared, self.obstacles, self._patience = shared, obstacles, patience_seconds
         self.relieved = False  # by a `serve`
         self._led = False
+        self._rival: Lease | None = None  # of another command that is at work
         self._engine = asyncio.create_task(run_service(shared, url, obstacles.cluster))
-        self._lookout = asyncio.create_task(self._make_way_for_serve())
+        self._lookout = asyncio.create_task(self._watch_lease(identity(url, obstacles.cluster)))
 
     def check(self) -> None:
         if self._engine.done():
@@ -64,23 +66,29 @@ class OwnLeader:
 
     async def await_lead(self) -> None:
         health, clock = self._shared.health, asyncio.get_running_loop().time
-        limit = clock() + self._patience
+        limit, tell = clock() + self._patience, only_news(notice)
         while not self.relieved and (health.not_ready() or health.standing_by):
             self.check()
-            if clock() > limit and (health.standing_by or health.failure):
-                if health.failure or not (await read_lease(self._shared.api)).acting:
-                    cause = health.failure or "another drainlog writes it, and does not make way"
-                    raise BadInput(f"cannot use the log: {cause}. Give another --cluster, --data-dir or database.")
+            if rival := self._rival:  # it has started at the same moment
+                if shared := sorted(set(rival.command_nodes).intersection(self._shared.only)):
+                    raise taken_by(rival, shared)
+                tell([AWAITING_ANOTHER])
                 limit = clock() + self._patience
+            elif clock() > limit and (health.standing_by or health.failure):
+                cause = health.failure or "another drainlog writes it, and does not make way"
+                raise BadInput(f"cannot use the log: {cause}. Give another --cluster, --data-dir or database.")
             await asyncio.sleep(LOOK_SECONDS)
         self._led = True
 
-    async def _make_way_for_serve(self) -> None:
+    async def _watch_lease(self, holder: str) -> None:
+        first = None
         while not self.relieved:
-            await asyncio.sleep(LEASE_POLL_SECONDS)
             with suppress(DrainlogError):
                 lease = await read_lease(self._shared.api)
+                first = lease.version if first is None else first  # one that was killed leaves it as it is
                 self.relieved = lease.acting and not lease.by_command
+                self._rival = lease if lease.acting and lease.holder != holder and lease.version != first else None
+            await asyncio.sleep(0 if self.relieved else LEASE_POLL_SECONDS)
         self._shared.stop.set()
         self.obstacles.log = None  # it may keep another
         notice("`drainlog serve` has begun to act, and takes over.")

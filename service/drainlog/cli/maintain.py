@@ -76,6 +76,9 @@ async def maintain(
         if actor is Actor.ITSELF and pod and pod.node in chosen:
             raise BadInput(f"no `drainlog serve` acts, and this cannot drain {pod.node}, on which it runs, by itself.")
         request = {names.MAINTENANCE: value, **await signature(api, names.MAINTENANCE, reason)}
+        for seen in chosen.values() if actor is Actor.ITSELF else ():  # or it would act on an old deadline first
+            if seen.node.annotations.get(names.MAINTENANCE, value) != value:
+                await api.annotate_node(seen.node.name, seen.node.uid, request)
         async with acting(actor, api, log, chosen, policy, patience) as at_work:
             maintenance = Maintenance(api, chosen, selector, at_work, request, patience, pod, run)
             return await maintenance.carry_out(command)

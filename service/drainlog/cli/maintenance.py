@@ -7,7 +7,7 @@ from time import monotonic
 
 from drainlog.cli.acting import POLL_SECONDS, Acting
 from drainlog.cli.follow import REST_PER_READ
-from drainlog.cli.obstacles import PAUSED, not_taken_up
+from drainlog.cli.obstacles import END_MAINTENANCE, PAUSED, not_taken_up
 from drainlog.cli.options import now
 from drainlog.cli.output import notice, only_news, say
 from drainlog.cli.rollout_watch import RolloutStopped, RolloutWatch
@@ -257,10 +257,9 @@ class Maintenance:
             groups.setdefault(await self._leave(name), []).append(name)
         for outcome, nodes in groups.items():
             notice(f"{outcome}: {', '.join(nodes)}")
-        if groups.keys() - {"Withdrawn"} and self._acting.itself:
-            notice("`drainlog maintain` with its name takes a node up again. With the command `true`, it returns it.")
-        elif groups.keys() - {"Withdrawn"}:
-            notice(f"{_RETURN} `drainlog maintain` with its name takes it up again.")
+        if groups.keys() - {"Withdrawn"}:
+            advice = END_MAINTENANCE if self._acting.itself else _RETURN
+            notice(f"{advice} `drainlog maintain` with its name takes it up again.")
 
     async def _leave(self, name: str) -> str:
         """Withdraws the request unless the node's drain is under way, and says how the node is left.

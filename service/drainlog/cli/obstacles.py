@@ -6,22 +6,34 @@ from typing import TypeVar
 from drainlog.cli.output import notice
 from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.kube.client import Api
+from drainlog.kube.lease import Lease
 from drainlog.kube.pauses import PauseReport, read_report
 from drainlog.model import names
 from drainlog.model.blockers import blocker_of, blocker_text, held_text
 from drainlog.model.facts import NodeFact
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainStateRow, Row
+from drainlog.model.wording import some
 from drainlog.store.database import Connection
 from drainlog.store.tables import read_rows
 
 PAUSED = "it is paused, until `drainlog resume` or until paused: true is taken out of its policy"
 UNMARK = "If drainlog or its database is down, `drainlog unmark` gives nodes back without them"
+AWAITING_ANOTHER = "Waiting for another drainlog command, which is at work on other nodes of this cluster."
+END_MAINTENANCE = (
+    f"`kubectl annotate node NODE {names.MAINTENANCE}-` ends its maintenance. "
+    "With no `serve`, `drainlog drain NODE --cancel` then gives it back."
+)
 NOT_TAKEN_OVER = (
     "someone else is draining the node. drainlog takes that over only in mode Manage, "
     "and never from Karpenter, Cluster Autoscaler or a deletion"
 )
 
 R = TypeVar("R", bound=Row)
+
+
+def taken_by(lease: Lease, nodes: list[str]) -> BadInput:
+    process = lease.holder.rpartition(", ")[2]
+    return BadInput(f"another drainlog command is at work on {some(nodes)} ({process}). Let it finish.")
 
 
 def not_taken_up(what: str, nodes: str, why: list[str]) -> DrainlogError:

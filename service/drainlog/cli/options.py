@@ -18,7 +18,7 @@ from drainlog.cli.signals import run_tidily
 from drainlog.errors import BadInput
 from drainlog.model.policy import Mode
 from drainlog.model.units import SECOND, Duration, Instant, format_duration, parse_duration, parse_moment
-from drainlog.model.wording import TIME_HELP
+from drainlog.model.wording import TIME_HELP, some
 
 if TYPE_CHECKING:
     from drainlog.kube.client import Api
@@ -139,6 +139,7 @@ class Log:
     cluster: ClusterName = DEFAULT_CLUSTER
     _: KW_ONLY  # the rest are not options of its own
     named: bool = False  # by --cluster
+    assumed: bool = False  # nothing has said which of a laptop's clusters is meant
     kube: Kube = Kube()
 
     @property
@@ -157,9 +158,13 @@ class Log:
 
     @asynccontextmanager
     async def reader(self) -> AsyncIterator["Connection"]:
+        from drainlog.cli.output import notice
         from drainlog.store.database import reading
+        from drainlog.store.log import cluster_names
 
         async with self.database() as url, reading(url) as conn:
+            if self.assumed and (others := [name for name in await cluster_names(conn) if name != self.cluster]):
+                notice(f"This is the log of cluster {self.cluster}. For {some(others)}, give --context or --cluster.")
             yield conn
 
     async def name_for(self, api: "Api", conn: "Connection") -> str:
@@ -204,7 +209,8 @@ def as_command(command: Callable[..., object]) -> Callable[..., None]:
             by_context = flagged or ctx.find_root().info_name == KUBECTL_PLUGIN
             if by_context and not (named or Kube in groups or given.get("dump")) and log.has_database:
                 log = run_tidily(log.of_context())
-            given[groups[Log]] = log
+            assumed = not (named or by_context or Kube in groups or log.database_url)
+            given[groups[Log]] = replace(log, assumed=assumed)
         result = command(**given, **({"ctx": ctx} if "ctx" in own else {}))
         if (run_tidily(result) if iscoroutine(result) else result) is False:
             raise Exit(1)

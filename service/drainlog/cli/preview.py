@@ -90,6 +90,7 @@ def print_preview(previews: list[NodePreview], tell: Callable[[str], None]) -> N
     for each in previews:
         policy = f", under the policy {each.policy}" if each.policy else ""
         deadline = f". Deadline: {time_left(each.deadline, '', at)}" if each.deadline else ""
+        deadline += ", if its turn came now" if each.deadline and len(previews) > 1 else ""
         tell(f"{each.node} has {count(len(each.pods), 'pod')}{policy}{deadline}.")
         for pod in each.pods:
             tell(f"  {pod_text(_in_full(pod), at)}")

@@ -1,6 +1,7 @@
 """Finds and removes all that drainlog has left in a cluster, by the marks alone and with no log."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from time import time
 from typing import NamedTuple, TypeVar
@@ -54,11 +55,24 @@ async def unmark(api: Api, dry_run: bool) -> AsyncIterator[Cleaned]:
         raise error.for_user() from None
 
 
+async def _detached_on(api: Api, node: NodeFact) -> list[PodFact]:
+    pods = read_all(api, PodFact, f"spec.nodeName={node.name}")
+    return [pod async for pod in pods if pod.detached and pod.deleted is None]
+
+
+async def has_leftovers(api: Api, node: NodeFact) -> bool:
+    """Whether a drain has left anything on the node, as far as the caller may see."""
+    if marks_on(node) or progress_on(node):
+        return True
+    with suppress(Rejected):
+        return bool(await _detached_on(api, node))
+    return False
+
+
 async def unmark_node(api: Api, node: NodeFact) -> list[str]:
     """Cleans one node and its pods, and returns what failed."""
     with api.explained():
-        pods = [pod async for pod in read_all(api, PodFact, f"spec.nodeName={node.name}")]
-    cleaned = [await _give_back(api, pod, False) for pod in pods if pod.detached and pod.deleted is None]
+        cleaned = [await _give_back(api, pod, False) for pod in await _detached_on(api, node)]
     return [failure for each in (*cleaned, await _clean_node(api, node, [], False)) for failure in each.failures]
 
 

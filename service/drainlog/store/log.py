@@ -114,6 +114,10 @@ def check_cluster_name(cluster: str) -> None:
         )
 
 
+async def cluster_names(conn: Connection) -> list[str]:
+    return [name for (name,) in await query(conn, "SELECT cluster FROM drainlog.clusters ORDER BY 1")]
+
+
 async def name_for(conn: Connection, uid: str, preferred: list[str]) -> str:
     """The name under which a cluster was last recorded. For a new one: the first of these that is free, or its UID."""
     known = await query(conn, "SELECT cluster, uid FROM drainlog.clusters ORDER BY seen_at DESC NULLS LAST, cluster")
@@ -126,7 +130,7 @@ async def read_head(conn: Connection, cluster: str) -> Head:
     check_cluster_name(cluster)
     rows = await query(conn, _HEAD, cluster)
     if not rows:
-        known = ", ".join(row[0] for row in await query(conn, "SELECT cluster FROM drainlog.clusters ORDER BY 1"))
+        known = ", ".join(await cluster_names(conn))
         advice = f"Give --cluster one of: {known}." if known else "It has none yet; `drainlog serve` records one."
         raise UnknownCluster(f"the database has no cluster named {cluster!r}. {advice}")
     epoch, position, last_hash, stored, uid, seen_at, mode, log_id = rows[0]

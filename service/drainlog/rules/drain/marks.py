@@ -111,7 +111,8 @@ def _wanted(state: State, node: Node, ctx: Context, planned: bool, serving: bool
     if node.launch_key and _awaited_by_its_source(state, node):
         return (Mark.NO_SCALE_DOWN,)
     if drain is None and _waits_its_turn(node):
-        return (Mark.PLANNED,)
+        # Whoever asked for it has seen its pods, and agreed to what becomes of those alone.
+        return (Mark.PLANNED, Mark.CORDON) if node.fact.in_turn and node.policy.settings.cordon else (Mark.PLANNED,)
     marked = Mark.PLANNED in marks_on(node.fact)
     if drain is not None and not (drain.own and drain.phase is Phase.PROPOSED):
         return (Mark.PLANNED,) if drain.own and marked else ()

@@ -114,7 +114,7 @@ def _not_now(state: State, node: Node, case: Case, ctx: Context) -> Blocker | No
 def _still_marked(node: Node) -> bool:
     """A mark that is about to be removed would be taken for the new drain's, and its removal for a cancellation."""
     marks = marks_on(node.fact)
-    lifting = Mark.CORDON in marks and node.fact.unschedulable and node.removal_seen is None
+    lifting = Mark.CORDON in marks and node.fact.unschedulable and node.removal_seen is None and not node.fact.in_turn
     return Mark.TAINT in marks or lifting
 
 
