@@ -16,7 +16,9 @@ from tests.planner.pools import (
     loaded,
     marked,
     moves,
+    plans,
     removed,
+    started,
 )
 from tests.rules.incidents import blockers, endings
 from tests.scenario import (
@@ -206,3 +208,26 @@ def test_node_whose_pods_are_tied_to_some_nodes_goes_first(simulate):
 def test_pool_whose_nodes_offer_no_cpu_can_be_planned(simulate):
     run = simulate(consolidating(offerings=[SMALL]), loaded("a", 0, price=0.5, cpu="0"))
     assert launched(run) == ["small"]
+
+
+def test_drains_that_take_turns_do_not_each_wait_out_their_proposal(simulate):
+    nodes = [part for name in "abc" for part in loaded(name, 0.5)]
+    run = simulate(consolidating(budgets=[{"nodes": "1"}]), nodes, loaded("z", 1, pool=None))
+    waits = [tainted - at for (at, _), tainted in zip(started(run), run.times("taint"), strict=True)]
+    assert waits == [seconds(15), seconds(1), seconds(1)]
+
+
+def test_a_steered_plan_packs_what_the_scheduler_would_not(simulate):
+    """By itself, the scheduler sends the first pod to the emptiest node, which the two others need."""
+    homes = [*loaded("x", 0.1, cpu=4.1, pool=None), *loaded("y", 1, cpu=4, pool=None)]
+    parts = consolidating(), loaded("a", 3, 2, 2, cpu=8, price=1), homes
+    assert removed(simulate(*parts)) == []
+    run = simulate(*parts, steering=True)
+    assert sorted(moves(run)) == [("a-1", "a", "y"), ("a-2", "a", "x"), ("a-3", "a", "x")]
+    assert run.summary.pending_pod_seconds == 0
+
+
+def test_no_node_is_planned_that_headroom_would_keep(simulate):
+    run = simulate(consolidating(), loaded("a", 1.95), loaded("b", 1.95))
+    assert [plan.added for plan in plans(run)] == [()] and marked(run) == []
+    assert len(removed(simulate(consolidating(headroom="0%"), loaded("a", 1.95), loaded("b", 1.95)))) == 1

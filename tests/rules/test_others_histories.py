@@ -89,7 +89,7 @@ def test_observe_never_acts_and_guard_only_ends_deletions(history):
     for entry in guarded.entries:
         if isinstance(action := entry.event, Delete):
             node, pod = state.nodes[action.node], state.of(PodFact)[action.pod_uid]
-            assert (node.deleting, node.fact.held, action.grace_seconds >= 1) == (True, False, True)
+            assert (node.deleting, node.fact.held_at(entry.at), action.grace_seconds >= 1) == (True, False, True)
             assert pod.deleted is not None or entry.at >= node.drain.deadline.at - s.seconds(pod.grace_seconds)
         apply(state, entry)
     assert len(guarded.events(WriteDeadline)) <= len(parts)

@@ -62,7 +62,7 @@ class PlanInput(NamedTuple):
     loads: dict[str, tuple[int, int]]  # by policy UID: its pods' CPU and memory when its plan began
     under_way: frozenset[str]  # UIDs of the policies whose plans have begun to move pods, until those have settled
     steered: bool
-    bound_for: Mapping[str, str]  # by UID: the nodes to which pods that are on their way are steered
+    bound_for: Mapping[str, str]  # by UID: the nodes to which open drains send pods
     schedulers: frozenset[str] = frozenset()
     shortages: Shortages = MappingProxyType({})
 
@@ -120,7 +120,7 @@ def plan_input(state: State) -> PlanInput:
         ],
         steps=steps,
         steered=state.steers,
-        bound_for=_bound_for(state) if state.steers else {},
+        bound_for=_bound_for(state),
         promised=promised,
         waiting=state.index.unscheduled_replacements(),
         arriving=[Replacement(state.destination(r.key), r.offering) for r in launches.in_flight(state)],

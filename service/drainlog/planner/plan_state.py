@@ -113,7 +113,7 @@ class PlanState:
             for pod in pods:
                 snapshot.remove(pod)
             for pod in largest_first(pods):
-                self.ranking.seat([pod], given.bound_for, explain=False)
+                self.ranking.seat([pod], given.bound_for if given.steered else {}, explain=False)
 
     def _why_spared(self, name: str) -> Blocker | None:
         node, policy = self.given.nodes[name], self.nodes[name].policy

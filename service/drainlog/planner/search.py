@@ -92,6 +92,7 @@ class _Search:
         return self._best._replace(bound=boldest.bound)
 
     def _propose(self, slack: float, offers: Sequence[Offer]) -> Proposal:
+        self._pool.plan.pause()
         return self._pool.proposal(solve(self._sums.problem(slack, offers)), self._pool.offers)
 
     def _try(self, slack: float, proposal: Proposal) -> Price:

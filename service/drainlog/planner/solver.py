@@ -6,7 +6,7 @@ from math import floor, inf
 from typing import NamedTuple, TypeAlias
 
 BRANCH_NODES = 50  # its limit on work
-MAX_SECONDS = 30.0  # in case even the first of those is slow
+MAX_SECONDS = 15.0  # in case even the first of those is slow
 GAP = 0.005
 _NOISE = 1e-6
 

@@ -1,9 +1,9 @@
 """Follows what each pool has free through the steps of a plan, so that none eats into its headroom."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from drainlog.model.decisions import Blocker, Move
-from drainlog.model.facts import NodeFact
+from drainlog.model.facts import NodeFact, PodFact
 from drainlog.planner.cost import Candidate
 from drainlog.planner.inputs import PlanInput
 from drainlog.rules.consolidation.headroom import shortage
@@ -25,21 +25,25 @@ class Spare:
             usage = self._at_first[policy.uid] = PoolUsage(active)
             leaving = [node for node in nodes if node.draining]
             coming = (self._snapshot.nodes[each.key] for each in self._given.arriving if each.key not in usage.nodes)
-            movers = Usage(requests=requests_of(pod for node in leaving for pod in node.movers))
+            movers = self._staying(policy, (pod for node in leaving for pod in node.movers), self._given.bound_for)
             staying = usage.without(node.fact.name for node in leaving)
             self.usage[policy.uid] = total((staying, movers, *self._machines(policy, coming if leaving else ())))
         return self.usage[policy.uid]
 
     def after(self, nodes: Sequence[Candidate], moves: Iterable[Move], machines: Iterable[NodeFact]) -> Usage | Blocker:
         """Gives the pool's usage after a step whose pods have been placed, or refuses the step."""
-        policy, known = nodes[0].policy, self._given.nodes
+        policy = nodes[0].policy
         before, parts = self.of(policy), self._at_first[policy.uid].nodes
-        away = {move.uid for move in moves if move.to in known and known[move.to].policy.uid != policy.uid}
-        stay = Usage(requests=requests_of(pod for node in nodes for pod in node.pods if pod.uid not in away))
+        stay = self._staying(policy, (pod for node in nodes for pod in node.pods), {m.uid: m.to for m in moves})
         gone = total(parts.get(node.name, Usage()) for node in nodes)
         less = Usage(*(tuple(-amount for amount in amounts) for amounts in gone))
         after = total((before, less, stay, *self._machines(policy, machines)))
         return shortage(before, after, policy.settings.headroom) or after
+
+    def _staying(self, policy: Policy, pods: Iterable[PodFact], homes: Mapping[str, str]) -> Usage:
+        """Adds up the pods, but for those that are bound for another pool."""
+        bound = ((pod, self._given.nodes.get(homes.get(pod.uid, ""))) for pod in pods)
+        return Usage(requests=requests_of(pod for pod, home in bound if not home or home.policy.uid == policy.uid))
 
     def _machines(self, policy: Policy, machines: Iterable[NodeFact]) -> list[Usage]:
         shapes, pods_on = self._at_first[policy.uid].shapes, self._snapshot.pods_on

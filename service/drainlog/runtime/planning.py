@@ -32,13 +32,15 @@ class Planner:
         self._resume_at = monotonic() + GIVE_WAY_SECONDS
 
     def _pause(self) -> None:
+        if not threading.main_thread().is_alive():
+            raise SystemExit
         while (left := self._resume_at - monotonic()) > 0:
             sleep(left)
 
     def submit(self, given: PlanInput) -> None:
         sys.setswitchinterval(SWITCH_SECONDS)
-        # A daemon, since a search that nobody waits for any more must not hold up the exit.
-        threading.Thread(target=self._search, args=(given, asyncio.get_running_loop()), daemon=True).start()
+        # No daemon, since the process would abort if it ended inside the solver. The search ends at its next pause.
+        threading.Thread(target=self._search, args=(given, asyncio.get_running_loop())).start()
 
     def _search(self, given: PlanInput, loop: asyncio.AbstractEventLoop) -> None:
         try:

@@ -47,12 +47,14 @@ class Allowance:
             self._most = max(self._most, crowd.amount - 1)
 
     def refusal(self, node: NodeFact) -> Blocker | None:
-        kind, topology, _, _, lasting, _ = self._crowd
-        if (domain := node.labels.get(topology)) == self._home or (self._home is None and kind == SOFT_SPREAD):
+        topology, spreads = self._crowd.topology, self._crowd.kind == SOFT_SPREAD
+        if (domain := node.labels.get(topology)) == self._home or (self._home is None and spreads):
             return None
         if domain is None:
-            return Blocker(kind, topology) if kind == SOFT_SPREAD or unknown_label(node, topology) else None
-        return Blocker(kind, topology) if lasting.get(domain, 0) > self._most else None
+            refused = spreads or unknown_label(node, topology)
+        else:
+            refused = self._crowd.lasting.get(domain, 0) > self._most
+        return Blocker(SOFT_SPREAD if spreads else SOFT_ANTI_AFFINITY, topology) if refused else None
 
 
 def favourite(

@@ -10,6 +10,8 @@ from collections.abc import Container, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
+from msgspec.structs import replace
+
 from drainlog.model import names
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import NodeFact, PodFact
@@ -277,11 +279,10 @@ class Ranking:
 
     def why_not(self, pod: PodFact) -> Blocker:
         filters = self.snapshot.filter_for(pod)
-        refusals = (filters.refusal(node) for node, _, _ in self._open.values())
-        counts = Counter((refusal.kind, refusal.name) for refusal in refusals if refusal)
-        if soft := [each for each in counts if each[0] in _SOFT]:  # such a node has room
-            return Blocker(*min(soft), pod.namespace, pod.name)
-        return no_room(pod, counts)
+        refusals = [refusal for node, _, _ in self._open.values() if (refusal := filters.refusal(node))]
+        if soft := [refusal for refusal in refusals if refusal.kind in _SOFT]:  # such a node has room
+            return replace(min(soft, key=lambda refusal: refusal.key), namespace=pod.namespace, pod=pod.name)
+        return no_room(pod, Counter((refusal.kind, refusal.name) for refusal in refusals))
 
 
 def orders_to_try(pods: list[PodFact]) -> Iterator[list[PodFact]]:

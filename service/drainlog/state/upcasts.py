@@ -37,6 +37,7 @@ def _from_1(checkpoint: Json) -> Json:
             _fill_in(drain)
             _group(drain, _DRAIN_GROUPS)
     _group(checkpoint["memory"], _STATE_GROUPS)
+    checkpoint["memory"].get("plan", {}).pop("unexamined", None)  # every search now looks at all nodes
     return checkpoint
 
 

@@ -86,7 +86,9 @@ def _check(visit: Visit) -> tuple[Move, ...] | Blocker | None:
     """Checks everything again and says where the pods will go, or gives None if it is not time yet."""
     state, node, drain, ctx = visit.state, visit.node, visit.drain, visit.ctx
     if proposed := drain.phase is Phase.PROPOSED:
-        due = ctx.reached(drain.phase_at + PROPOSAL_WAIT)
+        # A node's time in the plan counts, or drains that take turns would each wait anew.
+        since = step.since if (step := state.planned_step(node.name)) else drain.phase_at
+        due = ctx.reached(max(since + PROPOSAL_WAIT, drain.phase_at + SECOND))
     else:
         due = not (replacements.missing(visit) or replacements.lacking(visit)) and visit.settled()
     if not due:
