@@ -4,12 +4,15 @@ import pytest
 from msgspec.structs import replace
 
 from drainlog import engine
+from drainlog.model import names
 from drainlog.model.facts import PolicyFileFact
 from drainlog.planner.inputs import plan_input
 from tests.engine import test_properties as invariants
 from tests.planner.pools import (
     ANY_NUMBER,
+    LARGE,
     MEDIUM,
+    SIZES,
     SMALL,
     consolidating,
     launched,
@@ -20,6 +23,7 @@ from tests.planner.pools import (
     removed,
     started,
 )
+from tests.planner.test_effort import replayed
 from tests.rules.incidents import blockers, endings
 from tests.scenario import (
     DO_NOT_DISRUPT,
@@ -231,3 +235,51 @@ def test_no_node_is_planned_that_headroom_would_keep(simulate):
     run = simulate(consolidating(), loaded("a", 1.95), loaded("b", 1.95))
     assert [plan.added for plan in plans(run)] == [()] and marked(run) == []
     assert len(removed(simulate(consolidating(headroom="0%"), loaded("a", 1.95), loaded("b", 1.95)))) == 1
+
+
+def test_a_pool_that_is_short_of_headroom_merges_nodes_once(simulate):
+    run = simulate(consolidating(offerings=SIZES), loaded("a", 3.9, kind=MEDIUM), loaded("b", 3.9, kind=MEDIUM))
+    assert (launched(run), removed(run), len(started(run))) == (["large"], ["a", "b"], 2)
+
+
+def test_no_plan_takes_the_headroom_of_another_pool(simulate):
+    assert removed(simulate(consolidating(), consolidating(name="b"), loaded("a", 2), loaded("x", 2, pool="b"))) == []
+
+
+def test_a_steered_node_does_not_wait_for_a_machine_that_nobody_will_buy(simulate):
+    run = simulate(
+        consolidating(offerings=[offering("mid", 0.12, cpu=4)]),
+        loaded("a", 2.5, price=0.4, cpu=8),
+        loaded("b", 1, 1, price=0.3, cpu=4),
+        loaded("c", 2.5, price=0.1, cpu=4, annotations=DO_NOT_DISRUPT),
+        [node("m", cpu=0.1), drain("25s", "m"), annotate("2m", "m", {names.DRAIN: None})],  # it holds the budget
+        annotate("35s", "a", DO_NOT_DISRUPT),
+        steering=True,
+    )
+    assert "b" in removed(run) and marked(run) == []
+
+
+def test_steps_are_recorded_only_in_an_order_in_which_they_hold(simulate):
+    term = {"topologyKey": names.ZONE, "labelSelector": {"matchLabels": {"app": "s"}}}
+    apart = {"app": "s", "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+    run = simulate(
+        [consolidating(), consolidating(name="big", offerings=[offering("small", 0.1, cpu=2, zone="z1")])],
+        loaded("a", 1, price=0.4, cpu=2, labels={names.ZONE: "z1"}, each=apart),
+        loaded("b", 1, price=0.2, cpu=4, labels={names.ZONE: "z2"}, annotations=DO_NOT_DISRUPT),
+        loaded("y", 1, price=0.3, cpu=8, pool="big", labels={names.ZONE: "z3"}, each=apart),
+    )
+    assert "a" in removed(run) and replayed(run).listed == []
+
+
+def test_the_dearer_pool_uses_the_cheaper_ones_room_and_no_pod_moves_twice(simulate):
+    dear = [*loaded("x", 1, kind=LARGE, pool="b"), *loaded("y", 1, kind=LARGE, pool="b")]
+    run = simulate(consolidating(), consolidating(name="b", offerings=SIZES), loaded("a", 1, price=0.2), dear)
+    assert (launched(run), sorted(moves(run))) == ([], [("x-1", "x", "a"), ("y-1", "y", "a")])
+
+
+@pytest.mark.parametrize("least", [{"minNodes": 2}, {"minNodesPerZone": 2}])
+def test_no_step_is_planned_that_would_leave_too_few_nodes(simulate, least):
+    run = simulate(
+        consolidating(offerings=SIZES, **least), loaded("a", 2.5, kind=MEDIUM), loaded("b", 2.5, kind=MEDIUM)
+    )
+    assert run.actions() == [] and marked(run) == []

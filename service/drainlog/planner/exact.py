@@ -9,6 +9,7 @@ from drainlog.model.facts import NodeFact, PodFact
 from drainlog.planner.offers import Offer, room_on
 from drainlog.planner.pool import Pool, Proposal, keeps_apart, keeps_its_zone
 from drainlog.planner.solver import Load, Problem, Room, solve
+from drainlog.rules.placement.launches import MAX_REPLACEMENTS
 
 MAX_NODES = 100
 MAX_FLOWS = 10_000  # pairs of a kind of pod and a node that takes it
@@ -29,9 +30,7 @@ def propose(pool: Pool, offers: Sequence[Offer]) -> Proposal:
     for index, node in enumerate(pool.nodes):
         for pod in node.pods:
             zone = node.fact.labels.get(names.ZONE) if keeps_its_zone(pod) else None
-            kinds[pod.owner and pod.owner.uid, pod.needs.claims, zone, *pod.needs.requests.values()].append(
-                (index, pod)
-            )
+            kinds[(pod.owner or pod).uid, pod.needs.claims, zone, *pod.needs.requests.items()].append((index, pod))
     loads = [_load(pool, pods, bins) for pods in kinds.values()]
     if sum(len(load.bins) for load in loads) > MAX_FLOWS:
         return Proposal()
@@ -44,7 +43,7 @@ def propose(pool: Pool, offers: Sequence[Offer]) -> Proposal:
         rooms.append(Room([index], room, {pool.index[home.name]: room} if home.name in pool.index else {}, {}))
     rooms.append(pool.headroom(range(len(offers) + len(own)), dict(enumerate(offers))))
     prices = pool.prices(offers)
-    if not (found := solve(Problem(pool.gains, prices, 1, pool.most_in_a_step, loads, rooms, whole_loads=True))):
+    if not (found := solve(Problem(pool.gains, prices, 1, MAX_REPLACEMENTS, loads, rooms, whole_loads=True))):
         return Proposal()
 
     homes: dict[str, str | int] = {}

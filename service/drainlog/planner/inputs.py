@@ -17,6 +17,7 @@ from drainlog.model.facts import (
     PvcFact,
     PvFact,
 )
+from drainlog.model.plans import NEW_MACHINE
 from drainlog.model.policy import Offering
 from drainlog.rules.consolidation.checks import planned_homes
 from drainlog.rules.consolidation.progress import moved_lately, under_way
@@ -47,6 +48,7 @@ class KeptStep(NamedTuple):
     nodes: tuple[str, ...]  # those that have no drain yet
     offerings: tuple[Offering, ...]  # if they have not been launched yet
     homes: Mapping[str, str]  # by pod UID, while pods are steered
+    begun: bool  # its machines have been asked for
 
 
 class PlanInput(NamedTuple):
@@ -61,10 +63,16 @@ class PlanInput(NamedTuple):
     resettled: frozenset[str]  # UIDs of pods that consolidation has moved lately
     loads: dict[str, tuple[int, int]]  # by policy UID: its pods' CPU and memory when its plan began
     under_way: frozenset[str]  # UIDs of the policies whose plans have begun to move pods, until those have settled
+    launching: Mapping[str, Policy]  # whose each of those is, by its name
     steered: bool
     bound_for: Mapping[str, str]  # by UID: the nodes to which open drains send pods
     schedulers: frozenset[str] = frozenset()
     shortages: Shortages = MappingProxyType({})
+
+    def pool_of(self, home: str) -> Policy | None:
+        """The policy of a node, or of a machine that is on its way or only planned."""
+        node = self.nodes.get(home.removeprefix(NEW_MACHINE).partition("/")[0])
+        return node.policy if node else self.launching.get(home)
 
     def on_sale(self, policy: Policy) -> list[Offering]:
         return [offering for offering in offerings_of(policy) if not shortage_of(offering, self.shortages)]
@@ -78,7 +86,9 @@ def plan_input(state: State) -> PlanInput:
     steps = []
     for step in sorted(plan.steps.values(), key=lambda step: step.order):
         if remaining := tuple(name for name in step.nodes if state.nodes[name].drain is None):
-            steps.append(KeptStep(remaining, () if step.key else step.offerings, planned_homes(state, step)))
+            steps.append(
+                KeptStep(remaining, () if step.key else step.offerings, planned_homes(state, step), bool(step.key))
+            )
             for key in step.keys:
                 promised.setdefault(state.destination(key), Blocker("destination", remaining[0]))
     # A replacement is empty until its pods come, and must not be taken for a node that is about to go.
@@ -119,6 +129,11 @@ def plan_input(state: State) -> PlanInput:
             *(pod for pod in state.index.pods_on.get("", {}).values() if pod.nominated),
         ],
         steps=steps,
+        launching={
+            state.destination(each.key): node.policy
+            for node, drain in reservations.open_drains(state)
+            for each in drain.machines.replacements
+        },
         steered=state.steers,
         bound_for=_bound_for(state),
         promised=promised,

@@ -98,7 +98,7 @@ class PlanState:
     def _keep(self, step: KeptStep, nodes: list[Candidate]) -> bool:
         if not all(self.given.nodes[n.name].status.stays for n in nodes) or self.refuses_to_buy(nodes, step.offerings):
             return False
-        if not self.attempt(nodes, step.offerings, step.homes, in_their_order=True):
+        if not self.attempt(nodes, step.offerings, step.homes, in_their_order=True, begun=step.begun):
             return True
         # In mid-plan it keeps its soft taint, so that it takes no moved pods, and the next plan can still remove it.
         if under_way := nodes[0].policy.uid in self.given.under_way:
@@ -143,8 +143,13 @@ class PlanState:
         return sum(self.cost.gain(self.nodes[removal.node]) for removal in step.removals) - price_of_all(step.offerings)
 
     def loads_for(self, steps: Iterable[Step]) -> settling.Loads:
-        planned = {self.nodes[step.removals[0].node].policy.uid for step in steps}
-        return {uid: load for uid, load in self._loads.items() if uid in planned - self._steady}
+        moved = []
+        for removal in (removal for step in steps for removal in step.removals):
+            node, homes = self.nodes[removal.node], {move.uid: move.to for move in removal.moves}
+            moved += [(pod, node.policy, self.given.pool_of(homes[pod.uid]) or node.policy) for pod in node.pods]
+        return settling.after_moves(
+            self._loads | {u: self.given.loads[u] for u in self._steady & self.given.loads.keys()}, moved
+        )
 
     def offers(self, policy: Policy) -> list[Offer]:
         if policy.uid not in self._offers:
@@ -160,7 +165,8 @@ class PlanState:
 
     def objection(self, nodes: Sequence[Candidate], offerings: Sequence[Offering]) -> Blocker | None:
         """What speaks against a step, wherever its pods would go."""
-        if (blocker := self.cost.objection(nodes, offerings)) or not offerings:
+        blocker = self.cost.objection(nodes, offerings) or self.spare.below_minimum(nodes, offerings)
+        if blocker or not offerings:
             return blocker
         policy = nodes[0].policy
         used = self._usage.get(policy.node_pool, Counter())
@@ -171,12 +177,12 @@ class PlanState:
     @contextmanager
     def trial(self) -> Iterator[None]:
         """Undoes the steps that are chosen inside."""
-        count, redirected, spare = len(self.steps), self.redirected, dict(self.spare.usage)
+        count, redirected, spare = len(self.steps), self.redirected, dict(self.spare.left)
         usage = {pool: Counter(used) for pool, used in self._usage.items()}
         with self.ranking.trial():
             yield
         del self.steps[count:]
-        self._usage, self.redirected, self.spare.usage = usage, redirected, spare
+        self._usage, self.redirected, self.spare.left = usage, redirected, spare
 
     def attempt(
         self,
@@ -184,6 +190,7 @@ class PlanState:
         offerings: tuple[Offering, ...] = (),
         homes: Mapping[str, str] = MappingProxyType({}),
         in_their_order: bool = False,
+        begun: bool = False,
     ) -> Refusal | None:
         """Chooses the step if it is worth it and all its pods find a place; otherwise changes nothing."""
         self.pause()
@@ -215,10 +222,10 @@ class PlanState:
                 redirected |= bool(guests)
             for pod in surged:
                 snapshot.remove(pod)
-            if isinstance(usage := self.spare.after(nodes, (m for r in removals for m in r.moves), machines), Blocker):
-                return Refusal(nodes[-1], usage)
+            placed = {move.uid: move.to for removal in removals for move in removal.moves}
+            if blocker := self.spare.take(nodes, placed, machines, begun):
+                return Refusal(nodes[-1], blocker)
             trial.keep()
-        self.spare.usage[nodes[0].policy.uid] = usage
         self.redirected |= redirected
         self._choose(removals, offerings)
         return None

@@ -37,8 +37,6 @@ class Tried(NamedTuple):
 
 
 class Pool:
-    most_in_a_step = MAX_REPLACEMENTS
-
     def __init__(self, plan: PlanState, nodes: Sequence[Candidate]) -> None:
         self.plan, self.policy, self.nodes = plan, nodes[0].policy, sorted(nodes, key=_hardest_first)
         self.index = {node.name: index for index, node in enumerate(self.nodes)}
@@ -75,7 +73,7 @@ class Pool:
         def spare(node: NodeFact, free: Resources) -> Amounts:
             return {name: free.get(name, 0) - share * node.allocatable.get(name, 0) for name in RESOURCES}
 
-        left = self.plan.spare.of(self.policy).spare(self.policy.settings.headroom)
+        left = self.plan.spare.of(self.policy).usage.spare(self.policy.settings.headroom)
         total = {name: max(0, amount) for name, amount in zip(RESOURCES, left, strict=True)} if share else {}
         parts = {n: spare(node.fact, room_on(self.plan.snapshot, node.fact)) for n, node in enumerate(self.nodes)}
         return Room(list(bins), total, parts, {n: spare(offer.sample, offer.room) for n, offer in offers.items()})

@@ -38,15 +38,17 @@ def make_plan(given: PlanInput, explain: bool = False, pause: Callable[[], None]
     plan = PlanState(given, explain, pause)
     old, kept, bound = list(plan.steps), dict(plan.spared), 0
     pools: dict[str, list[Candidate]] = {}
-    for name, node in plan.nodes.items():
-        if plan.may_go(name):
-            pools.setdefault(node.policy.uid, []).append(node)
+    # The pool whose nodes are dearest for their pods has the first call on the room of the others.
+    for node in sorted((node for name, node in plan.nodes.items() if plan.may_go(name)), key=_best_first):
+        pools.setdefault(node.policy.uid, []).append(node)
     for nodes in pools.values():
         bound += _plan_pool(Pool(plan, nodes), kept)
     # As the rules take them up: those with machines first, since others may need their room.
-    added = tuple(sorted(plan.new_steps(), key=lambda step: step.offering is None))
+    steps = plan.new_steps()
+    added = tuple(sorted(steps, key=lambda step: step.offering is None))
     made = PlanMade(given.request, added, plan.dropped)
-    while made.added and plan.redirected and (checked := check_plan(given, made, pause)) != made:
+    rearranged = plan.redirected or list(added) != steps
+    while made.added and rearranged and (checked := check_plan(given, made, pause)) != made:
         made = checked
     gain = sum(map(plan.gain_of, made.added))
     made = replace(made, loads=plan.loads_for(made.added), gain=gain, bound=max(gain, bound))

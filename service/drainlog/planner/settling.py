@@ -7,6 +7,7 @@ from drainlog.model.facts import PodFact
 from drainlog.planner.cost import Candidate
 from drainlog.planner.inputs import PlanInput
 from drainlog.planner.offers import size_of
+from drainlog.state.policies import Policy
 
 STEADY_PERCENT = 3  # by which the CPU and the memory that a pool's pods request may vary, and count as unchanged
 
@@ -29,3 +30,14 @@ def steady_pools(given: PlanInput, loads: Loads) -> set[str]:
         if all(abs(now - then) * 100 <= then * STEADY_PERCENT for now, then in pairs):
             steady.add(uid)
     return steady
+
+
+def after_moves(loads: Loads, moves: Iterable[tuple[PodFact, Policy, Policy]]) -> Loads:
+    """Gives the loads of the pools that pods move from and to. A pod that changes pools is then no change of load."""
+    after: Loads = {}
+    for pod, source, home in moves:
+        for uid, sign in ((source.uid, -1), (home.uid, 1)):
+            if uid in loads:
+                (cpu, memory), requests = after.get(uid, loads[uid]), pod.needs.requests
+                after[uid] = cpu + sign * requests.get("cpu", 0), memory + sign * requests.get("memory", 0)
+    return after

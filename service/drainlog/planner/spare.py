@@ -1,50 +1,100 @@
-"""Follows what each pool has free through the steps of a plan, so that none eats into its headroom."""
+"""Follows what each pool has left through the steps of a plan, so that none takes its headroom or its last nodes."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from drainlog.model.decisions import Blocker, Move
+from drainlog.model import names
+from drainlog.model.decisions import Blocker
 from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.policy import Offering
 from drainlog.planner.cost import Candidate
-from drainlog.planner.inputs import PlanInput
+from drainlog.planner.inputs import NodeInput, PlanInput
 from drainlog.rules.consolidation.headroom import shortage
 from drainlog.scheduling.headroom import PoolUsage, Usage, requests_of, total, usage_of
 from drainlog.scheduling.snapshot import ClusterSnapshot
+from drainlog.state.limits import LimitKind
 from drainlog.state.policies import Policy
+
+
+class Left(NamedTuple):
+    usage: Usage
+    nodes: Counter[str]  # Ready ones, by zone. It is never changed
 
 
 class Spare:
     def __init__(self, given: PlanInput, snapshot: ClusterSnapshot) -> None:
         self._given, self._snapshot = given, snapshot
         self._at_first: dict[str, PoolUsage] = {}
-        self.usage: dict[str, Usage] = {}  # by policy UID, after the steps so far
+        self.left: dict[str, Left] = {}  # by policy UID, after the steps so far
 
-    def of(self, policy: Policy) -> Usage:
-        if policy.uid not in self.usage:
-            nodes = [node for node in self._given.nodes.values() if node.policy.uid == policy.uid]
-            active = [(node.fact, [pod for pod in node.pods if pod.active]) for node in nodes]
+    def of(self, policy: Policy) -> Left:
+        if policy.uid not in self.left:
+            given = self._given
+            own = [node for node in given.nodes.values() if node.policy.uid == policy.uid]
+            active = [(node.fact, [pod for pod in node.pods if pod.active]) for node in own]
             usage = self._at_first[policy.uid] = PoolUsage(active)
-            leaving = [node for node in nodes if node.draining]
-            coming = (self._snapshot.nodes[each.key] for each in self._given.arriving if each.key not in usage.nodes)
-            movers = self._staying(policy, (pod for node in leaving for pod in node.movers), self._given.bound_for)
-            staying = usage.without(node.fact.name for node in leaving)
-            self.usage[policy.uid] = total((staying, movers, *self._machines(policy, coming if leaving else ())))
-        return self.usage[policy.uid]
+            asked = (key for key, pool in given.launching.items() if pool.uid == policy.uid and key not in usage.nodes)
+            coming = [self._snapshot.nodes[key] for key in asked if key in self._snapshot.nodes]
+            movers = self._by_pool((node for node in given.nodes.values() if node.draining), given.bound_for)
+            staying = usage.without(node.fact.name for node in own if node.draining)
+            parts = staying, Usage(requests=requests_of(movers.get(policy.uid, ()))), *self._machines(policy, coming)
+            nodes = [node.fact for node in own if node.fact.ready and not node.draining] + coming
+            self.left[policy.uid] = Left(total(parts), _by_zone(nodes))
+        return self.left[policy.uid]
 
-    def after(self, nodes: Sequence[Candidate], moves: Iterable[Move], machines: Iterable[NodeFact]) -> Usage | Blocker:
-        """Gives the pool's usage after a step whose pods have been placed, or refuses the step."""
+    def below_minimum(self, nodes: Sequence[Candidate], machines: Sequence[Offering]) -> Blocker | None:
+        settings = nodes[0].policy.settings
+        if not (settings.min_nodes or settings.min_nodes_per_zone):
+            return None
+        before = self.of(nodes[0].policy).nodes
+        after = before + Counter(machine.zone for machine in machines) - _by_zone(node.fact for node in nodes)
+        if after.total() < min(settings.min_nodes, before.total()):
+            figures = {"minimum": settings.min_nodes, "left": after.total(), "poolSize": before.total()}
+            return Blocker("min-nodes", LimitKind.MIN_NODES.value, figures={**figures})
+        for zone in sorted(before):
+            if after[zone] < min(settings.min_nodes_per_zone, before[zone]):
+                figures = {"minimum": settings.min_nodes_per_zone, "left": after[zone]}
+                return Blocker("min-nodes", LimitKind.MIN_NODES_PER_ZONE.value, figures={**figures, "zone": zone})
+        return None
+
+    def take(
+        self, nodes: Sequence[Candidate], homes: Mapping[str, str], machines: Sequence[NodeFact], begun: bool
+    ) -> Blocker | None:
+        """Counts a step whose pods have been placed, or refuses it. One that has `begun` was judged as a whole."""
         policy = nodes[0].policy
         before, parts = self.of(policy), self._at_first[policy.uid].nodes
-        stay = self._staying(policy, (pod for node in nodes for pod in node.pods), {m.uid: m.to for m in moves})
+        pods = self._by_pool((self._given.nodes[node.name] for node in nodes), homes)
         gone = total(parts.get(node.name, Usage()) for node in nodes)
-        less = Usage(*(tuple(-amount for amount in amounts) for amounts in gone))
-        after = total((before, less, stay, *self._machines(policy, machines)))
-        return shortage(before, after, policy.settings.headroom) or after
+        changes = [
+            Usage(*(tuple(-amount for amount in amounts) for amounts in gone)),
+            *self._machines(policy, machines),
+        ]
+        count = before.nodes + _by_zone(machines) - _by_zone(node.fact for node in nodes)
+        after = {policy.uid: Left(total((before.usage, *changes)), count)}
+        pools = {policy.uid: policy} | {p.uid: p for to in homes.values() if (p := self._given.pool_of(to))}
+        for uid, pool in pools.items():
+            if pool.consolidates:
+                had = self.of(pool)
+                usage, count = after.get(uid, had)
+                after[uid] = Left(total((usage, Usage(requests=requests_of(pods.get(uid, ()))))), count)
+                if not begun and (blocker := shortage(had.usage, after[uid].usage, pool.settings.headroom)):
+                    return blocker
+        self.left |= after
+        return None
 
-    def _staying(self, policy: Policy, pods: Iterable[PodFact], homes: Mapping[str, str]) -> Usage:
-        """Adds up the pods, but for those that are bound for another pool."""
-        bound = ((pod, self._given.nodes.get(homes.get(pod.uid, ""))) for pod in pods)
-        return Usage(requests=requests_of(pod for pod, home in bound if not home or home.policy.uid == policy.uid))
+    def _by_pool(self, nodes: Iterable[NodeInput], homes: Mapping[str, str]) -> dict[str, list[PodFact]]:
+        """Sorts the nodes' pods by the UID of the policy that they are bound for."""
+        found = defaultdict[str, list[PodFact]](list)
+        for node in nodes:
+            for pod in node.movers:
+                found[(self._given.pool_of(homes.get(pod.uid, "")) or node.policy).uid].append(pod)
+        return found
 
     def _machines(self, policy: Policy, machines: Iterable[NodeFact]) -> list[Usage]:
         shapes, pods_on = self._at_first[policy.uid].shapes, self._snapshot.pods_on
         return [usage_of(each, (pod for pod in pods_on(each.name) if pod.daemon), shapes) for each in machines]
+
+
+def _by_zone(nodes: Iterable[NodeFact]) -> Counter[str]:
+    return Counter(node.labels.get(names.ZONE, "") for node in nodes)

@@ -13,6 +13,7 @@ from drainlog.model.units import Resources
 from drainlog.planner.offers import Offer, room_on, size_of
 from drainlog.planner.pool import Pool, keeps_its_zone
 from drainlog.planner.solver import Amounts, Load, Problem, Room
+from drainlog.rules.placement.launches import MAX_REPLACEMENTS
 
 WHOLE_NODES = 150  # in a larger pool, rounding a few costs little
 STRETCH = 0.15  # by how much a node's arrivals may differ from the mean pod, at a slack of 1
@@ -55,7 +56,7 @@ class Sums:
             parts = {pool.index[name]: room for name, room in usable.items() if name in pool.index}
             more = {n: self._usable(pool.offers[n].room, slack) for n in machines if id(pool.offers[n]) in wanted}
             rooms.append(Room([index], total, parts, more))
-        prices, most = pool.prices(pool.offers), max(len(pool.nodes), pool.most_in_a_step)
+        prices, most = pool.prices(pool.offers), max(len(pool.nodes), MAX_REPLACEMENTS)
         rooms.append(pool.headroom(self._own, {n: o for n, o in enumerate(pool.offers) if id(o) in wanted}))
         return Problem(pool.gains, prices, most, most, self._loads, rooms, whole_nodes=len(pool.nodes) <= WHOLE_NODES)
 
@@ -84,8 +85,8 @@ class Sums:
         for index, node in enumerate(self._pool.nodes):
             self._pool.plan.pause()
             for pod in node.pods:
-                if (key := (pod.owner and pod.owner.uid, pod.needs.claims, *pod.needs.requests.values())) not in known:
-                    size = _size(pod)
+                if (key := ((pod.owner or pod).uid, pod.needs.claims, *pod.needs.requests.items())) not in known:
+                    size = size_of([pod])
                     known[key] = self._bins_for(pod), {**size, **self._in_pieces(size)}, keeps_its_zone(pod)
                 bins, amounts, tied = known[key]
                 bins = in_zone(bins, node.fact.labels.get(names.ZONE)) if tied else bins
@@ -107,7 +108,3 @@ class Sums:
     def _sample(self, index: int) -> NodeFact:
         nodes, machines = self._bins[index]
         return nodes[0] if nodes else self._pool.offers[machines[0]].sample
-
-
-def _size(pod: PodFact) -> Counter[str]:
-    return Counter({**pod.needs.requests, "pods": 1})

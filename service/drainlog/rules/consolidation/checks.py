@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from drainlog.model.decisions import Blocker, Move, Phase, Replacement
 from drainlog.model.facts import NodeFact
-from drainlog.model.plans import NEW_MACHINE, machine_name
+from drainlog.model.plans import machine_name
 from drainlog.model.policy import Reason, Settings
 from drainlog.model.units import SECOND, Price, format_price
 from drainlog.rules.consolidation.progress import AWAITED_FOR, pending_since
@@ -105,7 +105,9 @@ def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move,
         machines = reservations.expect_replacements(state, drain)
         planned = planned_homes(state, step)
         # Those were quiet when the drain began, and other drains' pods have not made them less fit.
-        meant = [home for name in set(planned.values()) if (home := state.nodes.get(name))]
+        meant = [
+            home for name in set(planned.values()) - state.stored.plan.step_of.keys() if (home := state.nodes.get(name))
+        ]
         homes = [*_destinations(state, step, ctx), *(n.fact for n in meant if reservations.is_destination(n))]
         moves = _reschedule(state, [node], [*homes, *machines], planned)
     if isinstance(moves, Blocker):
@@ -174,10 +176,12 @@ def planned_homes(state: State, step: PlannedStep) -> dict[str, str]:
 
 def _home_awaited(state: State, node: Node, planned: Mapping[str, str], ctx: Context) -> Blocker | None:
     """Holds a node back while one of its pods' homes is not there or quiet yet. They would take others' instead."""
+    unasked = (step for step in state.stored.plan.steps.values() if not step.key)
+    coming = {machine_name(step.nodes[0], index) for step in unasked for index in range(len(step.offerings))}
+    coming.update(state.destination(each.key) for each in launches.in_flight(state))
     for pod in reservations.movers(state, node):
         home = state.nodes.get(to := planned.get(pod.uid, ""))
-        coming = to.startswith(NEW_MACHINE) or any(to == state.destination(r.key) for r in launches.in_flight(state))
-        if coming or (home and reservations.is_destination(home) and not ctx.reached(state.visible_at(home))):
+        if to in coming or (home and reservations.is_destination(home) and not ctx.reached(state.visible_at(home))):
             return Blocker("replacement", to)
     return None
 
