@@ -24,7 +24,7 @@ KARPENTER_POLICIES = {"karpenter": "WhenEmptyOrUnderutilized", "karpenter-balanc
 STEERED = "drainlog-steered"
 OURS = ("drainlog", STEERED)
 CONTENDERS = (*KARPENTER_POLICIES, *OURS)
-QUIET_SECONDS, CAP_SECONDS = 120, 480
+QUIET_SECONDS, CAP_SECONDS = 120, 900
 SETTLE_SECONDS = 10  # for owners to adopt their pods, and PDBs to count them
 
 
