@@ -33,7 +33,7 @@ class Spare:
             given = self._given
             own = [node for node in given.nodes.values() if node.policy.uid == policy.uid]
             active = [(node.fact, [pod for pod in node.pods if pod.active]) for node in own]
-            usage = self._at_first[policy.uid] = PoolUsage(active)
+            usage = self._at_first[policy.uid] = PoolUsage(active, self._snapshot.spend)
             asked = (key for key, pool in given.launching.items() if pool.uid == policy.uid and key not in usage.nodes)
             coming = [self._snapshot.nodes[key] for key in asked if key in self._snapshot.nodes]
             movers = self._by_pool((node for node in given.nodes.values() if node.draining), given.bound_for)

@@ -1,10 +1,11 @@
 """What each node adds to its pool's CPU and memory, and so how much of that is free."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from operator import sub
 from typing import NamedTuple
 
 from drainlog.model.facts import NodeFact, PodFact
+from drainlog.scheduling.labels import Spend
 from drainlog.scheduling.shapes import Shape, shape_key
 
 RESOURCES = ("cpu", "memory")
@@ -47,9 +48,14 @@ def total(usages: Iterable[Usage]) -> Usage:
 class PoolUsage:
     """The usage of a pool's nodes, each of which is given with its active pods."""
 
-    def __init__(self, nodes: Collection[tuple[NodeFact, Sequence[PodFact]]]) -> None:
-        self.shapes = shapes_of(pod for _, pods in nodes for pod in pods)
-        usages = ((node.name, usage_of(node, pods, self.shapes)) for node, pods in nodes)
+    def __init__(self, nodes: Collection[tuple[NodeFact, Sequence[PodFact]]], spend: Spend) -> None:
+        def in_turn() -> Iterator[tuple[NodeFact, Sequence[PodFact]]]:
+            for node in nodes:
+                spend(1)  # which may pause for a forced delete
+                yield node
+
+        self.shapes = shapes_of(pod for _, pods in in_turn() for pod in pods)
+        usages = ((node.name, usage_of(node, pods, self.shapes)) for node, pods in in_turn())
         self.nodes = {name: usage for name, usage in usages if usage != Usage()}
         self._total = total(self.nodes.values())
 

@@ -59,9 +59,8 @@ def shortage(before: Usage, after: Usage, headroom: int) -> Blocker | None:
 
 def _pool_usage(state: State, pool: Pool) -> PoolUsage:
     if pool.usage is None or pool.usage[0] != state.stored.room_version:
-        state.index.turn.spend(len(pool.counted))
         nodes = [(state.nodes[name].fact, state.index.node_pods(name).active) for name in pool.counted]
-        pool.usage = state.stored.room_version, PoolUsage(nodes)
+        pool.usage = state.stored.room_version, PoolUsage(nodes, state.index.turn.spend)
     return pool.usage[1]
 
 
