@@ -111,7 +111,8 @@ class Peer:
         async def run():
             while True:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), RESYNC_SECONDS)
+                    async with asyncio.timeout(RESYNC_SECONDS):  # wait_for can swallow the cancellation that ends this
+                        await changed.wait()
                 changed.clear()
                 try:
                     await self.reconcile()

@@ -193,14 +193,18 @@ async def test_several_nodes_go_in_turn_and_another_can_be_returned_meanwhile(cl
     assert (await drainlog("drain", "spare", *quick)).status == 0
     for name in "ab":
         await cluster.add_node(name, WEB | {"old": "yes"})
-    await cluster.apply(pod("on-b", "b", grace=1), pod("held", "a", grace=1), pdb("held", maxUnavailable=0))
+        await cluster.apply(pod(f"on-{name}", name, grace=1), pdb(f"on-{name}", maxUnavailable=0))
+
+    async def both_closed():
+        return all([(await cluster.get(f"{NODES}/{name}"))["spec"].get("unschedulable") for name in "ab"])
 
     async with started(drainlog, "drain", "-l", "old", "-o", "json", *quick) as process:
-        await tainted(cluster, "a")
+        await cluster.wait_for(both_closed)  # no pod may come that was not shown
         assert (await drainlog("drain", "spare", "--cancel")).status == 0
-        assert await as_new(cluster, "spare") and TAINT not in await taints(cluster, "b")
-        assert (await cluster.get(f"{NODES}/b"))["spec"]["unschedulable"]  # no pod may come that was not shown
-        await cluster.delete(f"{PODS}/held")
+        assert await as_new(cluster, "spare")
+        assert sorted([TAINT in await taints(cluster, name) for name in "ab"]) == [False, True]
+        for name in "ab":
+            await cluster.delete(f"{PODS}/on-{name}")
         result = await ended(process)
 
     assert [(each["node"], each["outcome"]) for each in result.json()["nodes"]] == [("a", "drained"), ("b", "drained")]
