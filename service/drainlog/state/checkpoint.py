@@ -82,10 +82,6 @@ def _restore(checkpoint: Checkpoint) -> State:
     for kind, facts in checkpoint.facts.items():
         for fact in msgspec.json.decode(facts, type=list[FACTS[kind]]):  # type: ignore[valid-type]
             state.index.put(fact)
-    for pod in state.of(PodFact).values():
-        state.index.workloads.pod_changed(pod.workload, None, pod, state.stored.attempts)
-        if pod.uid in state.stored.attempts:
-            state.index.evicting.put(pod)
     for node in checkpoint.nodes:
         if node.removed_at is None:
             state.nodes[node.name] = node
@@ -94,6 +90,10 @@ def _restore(checkpoint: Checkpoint) -> State:
             membership.file_node(state, node)
             if node.fact.provider_id:
                 state.index.machines[node.fact.provider_id] = node
+    for pod in state.of(PodFact).values():
+        state.count_pod(pod.workload, None, pod)
+        if pod.uid in state.stored.attempts:
+            state.index.evicting.put(pod)
     for position, name, payload in checkpoint.pending:
         action = msgspec.json.decode(payload, type=EVENT_TYPES[name])
         assert isinstance(action, Action)

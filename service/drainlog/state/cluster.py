@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from drainlog.model.actions import Action
+from drainlog.model.actions import Action, Delete, Evict
 from drainlog.model.decisions import Phase, Stage
 from drainlog.model.facts import VITAL, Fact, Kind, PodFact
 from drainlog.model.policy import Provider, ProviderType
@@ -176,6 +176,20 @@ class State:
         titles = {other.title for uid, other in self.policies.by_uid.items() if uid}
         orphans = (by_node for title, by_node in sorted(self.index.missing.items()) if title not in titles)
         return {uid: entries for by_node in orphans for uid, entries in by_node.items()}
+
+    def count_pod(self, workload: str, old: PodFact | None, new: PodFact | None) -> None:
+        """Updates the view of a workload, with what is known to be happening to the pod before its watch shows it."""
+        attempts = self.stored.attempts.get(new.uid) if new else None
+        sent = attempts and any(
+            kind in attempts and attempts[kind].may_have_landed for kind in (Evict.TYPE, Delete.TYPE)
+        )
+        self.index.workloads.count(workload, old, new, bool(sent), new is not None and self.doomed(new))
+
+    def doomed(self, pod: PodFact) -> bool:
+        """Whether it dies with its machine. It shows as Ready until about a minute after that has gone."""
+        if (node := self.nodes.get(pod.node)) is None:
+            return pod.uid in self.stored.pods.displaced and pod.ready and pod.comes_back
+        return node.drain is not None and node.drain.phase is Phase.TERMINATING and pod.ready and pod.comes_back
 
     def unsettled(self, workload: str, ctx: Context) -> set[str]:
         """The UIDs of the workload's Ready pods that have not been so for long enough to be relied on."""

@@ -209,8 +209,10 @@ def _record(
             _take_second(state, displaced, at)
         # One whose delete was refused is forced all the same, if it then goes with its node.
         attempt = state.attempt(pod.uid, Evict.TYPE if method == "evicted" else Delete.TYPE)
-        if node and drain and attempt and actor == names.DRAINLOG:
-            missing.pod_disrupted(state, node, drain, pod, attempt.ready, method != "evicted", at)
+        view = state.index.workloads[pod.workload]
+        ready = attempt.ready if attempt else len(view.ready) if pod.uid in view.doomed else 0
+        if node and drain and actor == names.DRAINLOG:
+            missing.pod_disrupted(state, node, drain, pod, ready, method != "evicted", at)
     state.outbox.rows.append(row)
 
 

@@ -256,6 +256,7 @@ def _use_up_kept(state: State, drain: Drain) -> None:
 
 def _phase_entered(state: State, node: Node, at: Instant) -> None:
     note_taint(node, at)
+    surges.machine_changed(state, node.name)
     membership.file_node(state, node)
     state.room_changed()
     state.queue.notify(Topic.NODES)

@@ -139,6 +139,7 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
     note_taint(node, at)
     _node_touched(state, node, at)
     if joined:
+        surges.machine_changed(state, node.name)
         plans.node_joined(state, node, at)
 
 
@@ -182,6 +183,7 @@ def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
     plans.drop(state, fact.name)
     node = state.nodes.pop(fact.name)
     displaced.node_gone(state, node, at)
+    surges.machine_changed(state, node.name)
     cooldowns.begin(state, node, at)
     membership.leave_pool(state, node)
     node.removed_at = at

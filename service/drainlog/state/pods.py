@@ -55,7 +55,7 @@ def join_workload(state: State, old: PodFact | None, pod: PodFact, at: Instant) 
     if old and old.workload != name:  # it has been adopted, or released
         _leave_workload(state, old, at)
         old = None
-    state.index.workloads.pod_changed(name, old, pod, state.stored.attempts)
+    state.count_pod(name, old, pod)
     if created:
         state.stored.workloads.unreplaced.pop(name, None)
     if pod.ready and pod.owner and not (old and old.ready and readiness_since(old) == readiness_since(pod)):
@@ -71,7 +71,7 @@ def join_workload(state: State, old: PodFact | None, pod: PodFact, at: Instant) 
 
 
 def _leave_workload(state: State, pod: PodFact, at: Instant) -> None:
-    state.index.workloads.pod_changed(name := pod.workload, pod, None, state.stored.attempts)
+    state.count_pod(name := pod.workload, pod, None)
     state.queue.notify(Topic.WORKLOAD, daemons_of(pod.node))
     shortfalls.pod_changed(state, name, pod, None, at)
     surges.pod_changed(state, name, pod, at, created=False, gone=True)

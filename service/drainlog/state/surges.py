@@ -19,8 +19,18 @@ def workload_changed(state: State, workload: str) -> None:
 
 def attempts_changed(state: State, uid: str) -> None:
     if pod := state.of(PodFact).get(uid):
-        state.index.workloads.pod_changed(workload := pod.workload, pod, pod, state.stored.attempts)
+        state.count_pod(workload := pod.workload, pod, pod)
         workload_changed(state, workload)
+
+
+def machine_changed(state: State, node: str) -> None:
+    for pod in state.index.pods_on.get(node, {}).values():
+        if (
+            pod.active
+            and not pod.detached
+            and state.doomed(pod) != (pod.uid in state.index.workloads[pod.workload].doomed)
+        ):
+            attempts_changed(state, pod.uid)
 
 
 def begun(state: State, action: Surge) -> None:

@@ -3,13 +3,10 @@
 The fold keeps it up to date pod by pod, so a change costs the same however many replicas there are.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from drainlog.model.actions import Delete, Evict
 from drainlog.model.facts import ControllerFact, DeploymentFact, PodFact, find_condition, is_true
 from drainlog.model.units import SECOND, Duration, Instant
-from drainlog.state.records import Attempt
 
 SETTLE: Duration = 5 * SECOND  # for proxies to learn of a pod that has turned Ready
 _AFTER_MAINTENANCE = "maintenance/"
@@ -55,6 +52,7 @@ class Workload:
     controller: ControllerFact | None = None
     ready: dict[str, str] = field(default_factory=dict)  # their nodes, by UID
     leaving: set[str] = field(default_factory=set)  # those of them for which an eviction or a delete may be on its way
+    doomed: set[str] = field(default_factory=set)  # those of them whose machine is being removed, or has gone
     pods: int = 0  # all that have not finished
     unready: int = 0
     detached: int = 0  # running pods that a surge has taken from their ReplicaSet
@@ -85,7 +83,7 @@ class Workload:
             self._down_at = max(self._down.values(), default=None)
         return self._down_at
 
-    def _add(self, pod: PodFact, attempts: Mapping[str, Attempt] | None) -> None:
+    def _add(self, pod: PodFact, sent_away: bool, doomed: bool) -> None:
         self._count(pod, 1)
         if pod.detached:
             return
@@ -94,8 +92,10 @@ class Workload:
                 self._down[pod.uid] = pod.deleted
         elif pod.ready:
             self.ready[pod.uid] = pod.node
-            if attempts and _sent_away(attempts):
+            if sent_away:
                 self.leaving.add(pod.uid)
+            if doomed:
+                self.doomed.add(pod.uid)
         else:
             self._down[pod.uid] = readiness_since(pod)
 
@@ -103,6 +103,7 @@ class Workload:
         self._count(pod, -1)
         self.ready.pop(pod.uid, None)
         self.leaving.discard(pod.uid)
+        self.doomed.discard(pod.uid)
         self._down.pop(pod.uid, None)
 
     def _count(self, pod: PodFact, change: int) -> None:
@@ -119,11 +120,6 @@ class Workload:
             self.detached += change
         elif not ready:
             self.unready += change
-
-
-def _sent_away(attempts: Mapping[str, Attempt]) -> bool:
-    """Whether a pod with these attempts may have been evicted or deleted, although the watch does not show it."""
-    return any(slot in attempts and attempts[slot].may_have_landed for slot in (Evict.TYPE, Delete.TYPE))
 
 
 class Workloads(dict[str, Workload]):
@@ -146,10 +142,8 @@ class Workloads(dict[str, Workload]):
             if not workload.pods:
                 del self[controller.workload]
 
-    def pod_changed(
-        self, name: str, old: PodFact | None, new: PodFact | None, attempts: Mapping[str, Mapping[str, Attempt]]
-    ) -> None:
-        """Counts a pod of the named workload in place of its old version. `attempts` are those on all pods."""
+    def count(self, name: str, old: PodFact | None, new: PodFact | None, sent_away: bool, doomed: bool) -> None:
+        """Counts a pod of the named workload in place of its old version."""
         workload = self[name] = self[name]
         if old and not old.terminal:
             workload._remove(old)
@@ -158,7 +152,7 @@ class Workloads(dict[str, Workload]):
                 if not self.detached[old.node]:
                     del self.detached[old.node]
         if new and not new.terminal:
-            workload._add(new, attempts.get(new.uid))
+            workload._add(new, sent_away, doomed)
             if new.detached and new.active:
                 self.detached.setdefault(new.node, set()).add(new.uid)
         if (pod := new or old) and (rollout := pod.argo_rollout):

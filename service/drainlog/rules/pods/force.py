@@ -95,8 +95,9 @@ def _spare(state: State, verdict: Verdict) -> int:
     """How many pods the PDB can spare, after the requests that its status does not show yet."""
     pdb, workload, pods = verdict.pdbs[0], state.index.workloads[verdict.pod.workload], state.of(PodFact)
     surge = state.stored.workloads.surges.get(verdict.pod.workload)
-    others = (workload.leaving | {surge.pod} if surge else workload.leaving) - {verdict.pod.uid}
-    deleted = sum(under_way(state, pods[uid], Delete.TYPE, Evict.TYPE) for uid in others)
+    asked = workload.leaving | {surge.pod} if surge else workload.leaving
+    going = workload.doomed | {uid for uid in asked if under_way(state, pods[uid], Delete.TYPE, Evict.TYPE)}
+    deleted = len(going - {verdict.pod.uid})
     # A number in `minAvailable` has the PDB expect every pod that it selects, terminating ones too.
     own = max(workload.wanted, workload.pods) if pdb.min_available.isdigit() else workload.wanted
     if pdb.expected > own:  # it selects other workloads too

@@ -83,8 +83,9 @@ def _earlier_blow(state: State, drain: Drain, pod: PodFact, workload: str, ctx: 
     gone = [entry.pod for uid, entry in entries if uid != pod.uid and not (entry.forced and entry.drain == drain.id)]
     surge = state.stored.workloads.surges.get(workload)
     unreplaced = {surge.pod} if surge and surge.ready_at is None else set()
-    for uid in state.index.workloads[workload].leaving | unreplaced:
+    view = state.index.workloads[workload]
+    for uid in view.leaving | view.doomed | unreplaced:
         other = state.of(PodFact)[uid]
-        if other.node != pod.node and under_way(state, other, Delete.TYPE, Evict.TYPE):
+        if other.node != pod.node and (uid in view.doomed or under_way(state, other, Delete.TYPE, Evict.TYPE)):
             gone.append(other.subject())
     return min(gone, default=None)

@@ -27,7 +27,7 @@ def lifelines(state: State, node: Node, ctx: Context) -> dict[str, PodFact]:
 def _backed_up(state: State, pod: PodFact, ctx: Context) -> bool:
     ctx.depend_on(Topic.WORKLOAD, pod.workload)
     workload = state.index.workloads[pod.workload]
-    unsure = workload.leaving | state.unsettled(pod.workload, ctx)
+    unsure = workload.leaving | workload.doomed | state.unsettled(pod.workload, ctx)
     return any(node != pod.node and uid not in unsure for uid, node in workload.ready.items())
 
 

@@ -35,7 +35,8 @@ def _leaving(state: State, workload: str, ctx: Context) -> set[str]:
         sent_at = max(quiet_since(state, state.attempt(pod.uid, each.TYPE)) for each in (Evict, Delete))
         return ctx.reached(sent_at + IN_DOUBT_FOR)
 
-    return {uid for uid in state.index.workloads[workload].leaving if not lost(state.of(PodFact)[uid])}
+    view = state.index.workloads[workload]
+    return view.doomed | {uid for uid in view.leaving if not lost(state.of(PodFact)[uid])}
 
 
 class Replica:
@@ -112,8 +113,8 @@ class Replica:
 
     def _can_spare(self, pdbs: Sequence[PdbFact], beyond_help: int = 0) -> bool:
         """Whether the pod's going leaves the workload no shorter than its PDB allows, or else its own rollout."""
-        if pdbs:  # the API server counts a sibling as soon as it is Ready
-            return not self.unsettled or self.unsettled + self.leaving < pdbs[0].allowed
+        if pdbs:  # the API server counts a sibling for as long as it shows as Ready
+            return not (self.unsettled or self.workload.doomed) or self.unsettled + self.leaving < pdbs[0].allowed
         deployment = self.workload.deployment
         return self.wanted - self.staying - beyond_help <= max(1, deployment.may_lack if deployment else 1)
 

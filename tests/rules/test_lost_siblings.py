@@ -1,0 +1,71 @@
+"""A pod shows as Ready for a minute after its machine has gone. Nothing may rely on it meanwhile."""
+
+from functools import partial
+
+import pytest
+
+from drainlog.model.actions import Delete
+from drainlog.sim import deletion
+from drainlog.sim.machines import Machines
+from tests import scenario as s
+from tests.rules.incidents import TOLERATE_ALL, UNLIMITED
+
+NODES = [s.node("a"), s.node("b"), s.node("spare", None)]
+RETURNS = {"tolerations": TOLERATE_ALL, "nodeSelector": {"rack": "1"}, "stop_after": "2s"}
+MEMBERS = [
+    s.pod("db-0", "a", app="db", owner="StatefulSet", **RETURNS),
+    s.pod("db-1", "b", app="db", owner="StatefulSet", annotations=s.DO_NOT_DISRUPT),
+]
+
+
+def replicas(on, **options):
+    return [s.pod(f"web-{n}", name, app="web", owner="Deployment", **options) for n, name in enumerate(on)]
+
+
+@pytest.fixture
+def slow_collector(monkeypatch):
+    release = deletion.release_pod
+    monkeypatch.setattr(
+        deletion, "release_pod", lambda cluster, pod: cluster.clock.after(s.seconds(50), partial(release, cluster, pod))
+    )
+
+
+@pytest.fixture
+def slow_provider(monkeypatch):
+    terminate = Machines.terminate
+    monkeypatch.setattr(
+        Machines,
+        "terminate",
+        lambda self, node: self._cluster.clock.after(s.seconds(50), lambda: terminate(self, node)),
+    )
+
+
+@pytest.mark.parametrize(("on", "pdb"), [("ab", []), (["a", "b", "spare"], [s.pdb("web", maxUnavailable=1)])])
+def test_no_eviction_relies_on_a_pod_whose_node_has_gone(simulate, slow_collector, on, pdb):
+    run = simulate(NODES, replicas(on), pdb, s.delete("1m", "Node", "a"), s.drain("61s", "b"), duration="5m")
+    [evicted_at] = run.times("evict", outcome="ok")
+    assert evicted_at >= s.seconds(115)
+
+
+def test_nor_on_one_that_goes_with_its_machine(simulate, slow_provider):
+    skipping = s.policy(podRules=[{"name": "stays", "selector": {"matchLabels": {"stays": "true"}}, "action": "Skip"}])
+    pods = replicas("a", labels={"stays": "true"}) + replicas("ab")[1:]
+    run = simulate(skipping, NODES, pods, s.drain("1m", "a", terminate=True), s.drain("80s", "b"), duration="5m")
+    [terminated_at], [evicted_at] = run.times("terminate"), run.times("evict", outcome="ok")
+    assert terminated_at < s.seconds(80) and evicted_at >= terminated_at + s.seconds(55)
+
+
+def test_a_delete_names_the_pdb_that_such_a_pod_has_spent(simulate, slow_provider):
+    nodes = s.node("a", labels={"rack": "1"}), *NODES[1:]
+    drains = s.drain("1m", "a", "2m", terminate=True), s.drain("1m", "b", "3m")
+    run = simulate(*nodes, MEMBERS, s.pdb("db", maxUnavailable=1), *drains, duration="5m")
+    [(deleted_at, delete)] = run.events(Delete, "b")
+    assert run.times("terminate")[0] < deleted_at and delete.overrode == ("do-not-disrupt", "pdb")
+
+
+def test_a_pod_that_went_with_its_machine_is_missing_and_spares_its_sibling(simulate, slow_provider):
+    expiring = s.policy(expireAfter="1m", terminationGracePeriod="3m", **UNLIMITED)
+    nodes = s.node("a", None, labels={"rack": "1"}), *NODES[1:]
+    run = simulate(expiring, *nodes, MEMBERS, s.drain("1m", "a", "2m", terminate=True), duration="10m")
+    assert run.times("terminate", node="a") and not run.actions("delete", node="b")
+    assert "second-blow" in [row.kind for row in run.state.nodes["b"].drain.blockers.values()]
