@@ -15,6 +15,10 @@ async def test_a_forced_delete_happens_beside_and_past_odd_objects(cluster, drai
     odd["spec"]["terminationGracePeriodSeconds"] = 2**63 - 1
     await cluster.apply(workload("api", grace=1, annotations=EVICT))
     await running(cluster, 1)
+    claiming = pod("claiming", "", schedulerName="none")
+    made_up = {"apiVersion": "made.up/v1", "kind": "Set", "name": LONG[:253], "uid": LONG, "controller": True}
+    claiming["metadata"]["ownerReferences"] = [made_up]
+    await cluster.apply(claiming)
     replica = await drainlog.serve(POLICY)
 
     event = {"metadata": {"name": LONG}, "involvedObject": {"kind": "Node", "name": LONG}, "message": "\0"}
@@ -31,5 +35,6 @@ async def test_a_forced_delete_happens_beside_and_past_odd_objects(cluster, drai
     assert await drainlog.sql("SELECT epoch FROM clusters") == [{"epoch": 1}]
     assert await drainlog.sql("SELECT FROM events WHERE type = 'notice.observed'")
     assert LONG in (await drainlog("explain", f"pod/default/{forced['pod']}", "-o", "json")).out
+    await drainlog.rows("SELECT FROM events WHERE subject = 'default/claiming' AND payload::jsonb ? 'disowned'")
     await replica.stop()
     await drainlog.replays_exactly()

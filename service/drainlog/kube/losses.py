@@ -48,4 +48,5 @@ async def losses_on(api: Api, node: str) -> AsyncIterator[Loss]:
         stored = msgspec.json.decode(item, type=_Pod)
         spared = {name.strip() for name in stored.metadata.annotations.get(_MAY_LOSE_VOLUMES, "").split(",")}
         on_disk = [each.name for each in stored.spec.volumes or () if each.on_disk and each.name not in spared]
-        yield Loss(pod, pod.owner is None and marked(pod) is None, on_disk)
+        tended = pod.owner or (pod.disowned and pod.completes)  # as a Spark executor is, by its driver's pod
+        yield Loss(pod, not tended and marked(pod) is None, on_disk)

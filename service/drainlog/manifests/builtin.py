@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from drainlog.manifests import wire
 from drainlog.manifests.needs import LABEL_OPERATORS, needs_of, node_terms_of, resources_of, selector_of
+from drainlog.manifests.owners import MIRROR, ownership
 from drainlog.model import facts, names
 from drainlog.model.facts import Condition, Owner
 from drainlog.model.policy import Share
@@ -58,7 +59,6 @@ _AUTOSCALERS = ("karpenter", "autoscaler", "termination-handler", "kured")
 _AUTOSCALER_REASONS = ("Disruption", "ScaleDown", "TerminatingOnInterruption", "SpotInterrupted")
 
 Flaws = tuple[str, ...]
-_owner = lru_cache(_MAX_CACHED_VALUES)(Owner)
 _instant = lru_cache(_MAX_CACHED_VALUES)(read_instant)
 
 
@@ -97,23 +97,13 @@ def _lost(flaws: Flaws, *paths: str) -> bool:
     return any(flaw.startswith(path) or path.startswith(flaw + ".") for flaw in flaws for path in paths)
 
 
-def _owner_of(references: tuple[wire.Reference, ...]) -> Owner | None:
-    controller = None
-    for reference in references:
-        if reference.kind == "Node" or reference.kind == "DaemonSet":
-            return _owner(reference.kind, reference.name, reference.uid)
-        if reference.controller:
-            controller = _owner(reference.kind, reference.name, reference.uid)
-    return controller
-
-
 def _detached_from(meta: wire.ManagedMeta, owner: Owner | None) -> Owner | None:
     """The ReplicaSet from which a surge has taken the pod, unless it is back or another controller has adopted it."""
     if names.DETACHED_FROM not in meta.annotations or names.TEMPLATE_HASH in meta.labels:
         return None
     if (match := _REPLICA_SET.fullmatch(meta.annotations[names.DETACHED_FROM])) is None:
         return None
-    former = _owner("ReplicaSet", match[1], match[2])
+    former = Owner("ReplicaSet", match[1], match[2])
     if owner is None or owner == former:  # it has lost its Deployment, or else someone has copied the annotation
         return former if any(entry.manager == names.DRAINLOG for entry in meta.managed_fields) else None
     return former if (owner.kind, owner.name) == ("Deployment", former.name.rpartition("-")[0]) else None
@@ -152,7 +142,7 @@ def pod(obj: wire.Pod, flaws: Flaws) -> facts.PodFact:
         or (started is None and status.start_time)
         or (deleted is None and meta.deletion_timestamp)
     )
-    owner = _owner_of(meta.owner_references)
+    owner, disowned, unproven = ownership(meta.owner_references, MIRROR in meta.annotations)
     former = _detached_from(meta, owner)
     return facts.PodFact(
         uid=meta.uid,
@@ -178,6 +168,8 @@ def pod(obj: wire.Pod, flaws: Flaws) -> facts.PodFact:
         completes=spec.restart_policy in ("Never", "OnFailure") or _lost(flaws, "spec.restartPolicy"),
         initializing=status.phase == "Pending" and _initializing(status),
         resized=meta.generation > 1,
+        disowned=disowned,
+        unproven=unproven,
     )
 
 
@@ -313,8 +305,8 @@ def stateful_set(obj: wire.Controller, flaws: Flaws) -> facts.StatefulSetFact:
 
 
 def replica_set(obj: wire.Controller, flaws: Flaws) -> facts.ReplicaSetFact | None:
-    owner = _owner_of(obj.metadata.owner_references)
-    return None if owner and owner.kind == "Deployment" else facts.ReplicaSetFact(*_controller(obj))
+    deployed = any(owner.controller and owner.kind == "Deployment" for owner in obj.metadata.owner_references)
+    return None if deployed else facts.ReplicaSetFact(*_controller(obj))
 
 
 def node_claim(obj: wire.NodeClaim, flaws: Flaws) -> facts.NodeClaimFact:

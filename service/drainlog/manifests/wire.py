@@ -17,6 +17,7 @@ class Present(Wire, frozen=True):
 
 
 class Reference(Wire, frozen=True):
+    api_version: str = ""
     kind: str = ""
     name: str = ""
     uid: str = ""

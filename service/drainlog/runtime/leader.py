@@ -37,6 +37,7 @@ from drainlog.runtime.health import Health
 from drainlog.runtime.inbox import FEW_PER_TURN, MOST_PER_TURN, Inbox
 from drainlog.runtime.metrics import Metrics
 from drainlog.runtime.notifying import Notifying
+from drainlog.runtime.owners import Owners
 from drainlog.runtime.planning import Planner
 from drainlog.runtime.policy_files import PolicyFiles
 from drainlog.runtime.presence import Memory, Presence, identity
@@ -119,6 +120,7 @@ class Leader:
         self._cursors = writer.head.cursors if resumes else {}
         self._inbox = Inbox(self._cursors)
         self._windows = WindowWatch()
+        self._owners = Owners(shared.api, state, self._clock.now)
         holder = "" if shared.mode is Mode.OBSERVE else identity(url, writer.cluster)
         self._presence = Presence(shared.api, shared.health, shared.memory, writer, state, holder, shared.only)
         api = shared.api.only_while(self._presence.may_act)
@@ -160,9 +162,8 @@ class Leader:
             jobs = (self._workers.run(), self._announcer.run(), self._check_surroundings(skew_known), wake_on_stop())
             running = [tasks.create_task(self._keep_lease()), tasks.create_task(self._begin(skew_known))]
             watches = (watch(kind) for kind in Kind if kind is not Kind.POLICY_FILE)
-            running += [
-                tasks.create_task(job) for job in (*jobs, *watches, shared.policy_files.follow(self._inbox.post))
-            ]
+            following = self._owners.run(), shared.policy_files.follow(self._inbox.post)
+            running += [tasks.create_task(job) for job in (*jobs, *watches, *following)]
             running.append(relieved := tasks.create_task(until_relieved(shared.api, self._writer, self._state)))
             running.append(displaced := tasks.create_task(self._presence.run(self._record)))
             stands_in = bool(shared.only) or shared.mode is Mode.OBSERVE
@@ -215,7 +216,7 @@ class Leader:
         inputs, cursors = self._inbox.take()
         committed, self._committed = self._committed, asyncio.Event()
         now, was_ready = self._clock.now(), state.current and not state.syncing
-        batch = await take_turn(state, self._windows.after(inputs, state, now), now, self._clock)
+        batch = await take_turn(state, self._windows.after(self._owners.vet(inputs), state, now), now, self._clock)
         self._wake, self._turned_at = batch.wake, now
         # Fewer inputs leave the rules time to catch up, and fold quickly when a deadline is at hand.
         self._inbox.per_turn = FEW_PER_TURN if batch.cut or self._deadline_within(2 * NEAR) else MOST_PER_TURN

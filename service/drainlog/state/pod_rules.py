@@ -77,9 +77,9 @@ def marked(pod: PodFact) -> PodRule | None:
 
 
 def _owned(rule: PodRule, pod: PodFact) -> bool:
-    if not rule.owner_kinds or pod.owner is None:
+    if not rule.owner_kinds or (owner := pod.owner or pod.disowned) is None:
         return not rule.owner_kinds
-    return pod.owner.kind in rule.owner_kinds or (
+    return owner.kind in rule.owner_kinds or (
         "Deployment" in rule.owner_kinds and pod.workload.startswith("deployment/")
     )
 

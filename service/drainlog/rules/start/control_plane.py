@@ -20,7 +20,9 @@ def peer_down(state: State, node: Node, ctx: Context) -> Blocker | None:
     for name in sorted(name for name, other in state.nodes.items() if other is not node and is_control_plane(other)):
         other = state.nodes[name]
         ctx.depend_on(Topic.WORKLOAD, daemons_of(name))
-        down = [pod.subject() for pod in state.pods(name) if pod.mirror and not (pod.active and pod.ready)]
+        # Its kubelet deletes a pod that only claims to be static, but a finalizer can keep that in sight.
+        static = (pod for pod in state.pods(name) if pod.mirror and pod.deleted is None)
+        down = [pod.subject() for pod in static if not (pod.active and pod.ready)]
         if other.drain or not other.fact.ready:
             return Blocker("quorum", name, figures={"cause": "it is draining" if other.drain else "it is not Ready"})
         if down := down or sorted(state.missing(daemons_of(name))):
