@@ -6,7 +6,10 @@ from msgspec.structs import replace
 from drainlog import engine
 from drainlog.model import names
 from drainlog.model.facts import PolicyFileFact
+from drainlog.planner import exact
 from drainlog.planner.inputs import plan_input
+from drainlog.planner.plan_state import PlanState
+from drainlog.planner.pool import Pool
 from tests.engine import test_properties as invariants
 from tests.planner.pools import (
     ANY_NUMBER,
@@ -79,6 +82,19 @@ def test_node_that_took_moved_pods_stays_until_the_load_changes(simulate):
     assert removed(simulate(*start, *roomy)) == ["a"]
     run = simulate(*start, *roomy, delete("20m", "Deployment", "shop"))
     assert removed(run) == ["a", "b"] and run.times("terminate")[1] > minutes(20)
+
+
+def test_no_pod_is_sent_to_a_node_that_has_just_joined_the_plan_and_has_no_taint_yet(simulate):
+    late = [apply("10s", part) for part in loaded("b", 0.1)]
+    run = simulate(consolidating(), loaded("a", 0.5), late, loaded("z", 2, pool=None))
+    assert moves(run) == [("a-1", "a", "z"), ("b-1", "b", "z")]
+
+
+def test_planned_node_that_takes_a_moved_pod_in_spite_of_its_taint_stays(simulate):
+    bold = {"tolerations": [{"operator": "Exists", "effect": "PreferNoSchedule"}]}
+    nodes = loaded("a", 0.5, each=bold), loaded("b", 0.1), loaded("z", 2, annotations=DO_NOT_DISRUPT)
+    run = simulate(consolidating(budgets=[{"nodes": "1"}]), *nodes)
+    assert (moves(run), removed(run), marked(run)) == ([("a-1", "a", "b")], ["a"], [])
 
 
 def tight():
@@ -247,6 +263,18 @@ def test_a_steered_plan_evens_out_a_spread_that_is_skewed(simulate):
     run = simulate(consolidating(), source, web, homes, steering=True)
     assert sorted(to for name, _, to in moves(run) if name == "web") == ["x", "y"]
     assert (removed(run), run.summary.pending_pod_seconds) == (["a"], 0)
+
+
+def test_a_skewed_spread_does_not_hide_an_anti_affinity_from_the_solver(simulate):
+    spread = {"maxSkew": 1, "topologyKey": names.ZONE, "labelSelector": {"matchLabels": {"app": "web"}}}
+    term = {"topologyKey": names.HOSTNAME, "labelSelector": {"matchLabels": {"app": "db-1"}}}
+    web = {"app": "web", "topologySpreadConstraints": [spread | {"whenUnsatisfiable": "DoNotSchedule"}]}
+    web["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    homes = [loaded(name, 1, pool=None, labels={names.ZONE: zone}) for name, zone in (("db", "1"), ("y", "2"))]
+    busy = node("m", cpu=0.1), drain("1s", "m")  # it holds the budget
+    run = simulate(consolidating(), loaded("a", 1, 1, labels={names.ZONE: "1"}, each=web), *homes, *busy, duration="1m")
+    plan = PlanState(plan_input(run.state)._replace(steps=[]), False, lambda: None)
+    assert exact.propose(Pool(plan, [plan.nodes["a"]]), []).going == []
 
 
 def test_no_node_is_planned_that_headroom_would_keep(simulate):

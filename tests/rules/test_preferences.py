@@ -6,7 +6,8 @@ import pytest
 
 from drainlog.model import names
 from tests.planner.pools import ANY_NUMBER, LARGE, SIZES, consolidating, launched, loaded, removed
-from tests.scenario import DO_NOT_DISRUPT, deployment, drain, node, pdb, pod, policy
+from tests.rules.incidents import endings
+from tests.scenario import DO_NOT_DISRUPT, apply, deployment, drain, node, pdb, pod, policy
 
 WEB = {"labelSelector": {"matchLabels": {"app": "web"}}}
 
@@ -83,6 +84,24 @@ def test_pod_stays_if_the_scheduler_would_pass_over_its_only_good_home(simulate)
     nodes = *zoned("a1"), *zoned("a2", cpu=3, **kept), *zoned("b", cpu=64, **kept)
     run = simulate(consolidating(), *nodes, web("a1", *["a2"] * 5, *["b"] * 6, **spread()), duration="10m")
     assert run.actions("evict") == []
+
+
+def held_pair():
+    """The second pod on `a` waits 3 min for its PDB, and `b` is the only other node."""
+    pods = web("a", "a", start_after="3m", stop_after="1s", **apart())
+    return consolidating(), zoned("a"), zoned("b", pool=None), pods, pdb("web", maxUnavailable=1)
+
+
+@pytest.mark.parametrize("steering", [False, True])
+def test_pods_that_shared_a_node_may_follow_each_other(simulate, steering):
+    assert homes(simulate(*held_pair(), steering=steering, duration="5m")) == {"b": 2}
+
+
+@pytest.mark.parametrize("steering", [False, True])
+def test_drain_that_has_begun_stops_before_a_move_that_would_now_crowd_a_pod(simulate, steering):
+    newcomer = apply("2m", pod("new", "b", app="web", owner=None))
+    run = simulate(*held_pair(), newcomer, steering=steering, duration="5m")
+    assert (homes(run), [cause for _, cause in endings(run)]) == ({"a": 1, "b": 2}, ["soft-anti-affinity"])
 
 
 @pytest.mark.parametrize("wish", [spread(), apart()], ids=["spread", "apart"])

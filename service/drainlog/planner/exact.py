@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from heapq import nlargest
 
+from msgspec.structs import replace
+
 from drainlog.model import names
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.planner.cost import Candidate
@@ -58,7 +60,6 @@ def _zones(pool: Pool, node: Candidate, bins: Sequence[NodeFact]) -> list[tuple[
     """Gives each pod that spreads the zone that it would go to if its node alone went: its own, where it may."""
     snapshot, found = pool.plan.snapshot, list[tuple[PodFact, str | None]]()
     own = node.fact.labels.get(names.ZONE)
-    nearest = sorted((each for each in bins if each is not node.fact), key=lambda n: n.labels.get(names.ZONE) != own)
     with snapshot.trial():
         for pod in node.pods:
             snapshot.remove(pod)
@@ -66,10 +67,12 @@ def _zones(pool: Pool, node: Candidate, bins: Sequence[NodeFact]) -> list[tuple[
             zone = own if keeps_its_zone(pod) else None
             if zone and pod.needs.spread:
                 filters = snapshot.filter_for(pod)
-                fitting = (each for each in nearest if each.name in snapshot.nodes and not filters.refusal(each))
+                fitting = (
+                    n for n in bins if n is not node.fact and n.name in snapshot.nodes and not filters.refusal(n)
+                )
                 if not filters.neighbour_refusal(node.fact):
                     snapshot.move(pod, node.name)
-                elif home := next(fitting, None):
+                elif home := min(fitting, key=lambda n: n.labels.get(names.ZONE) != own, default=None):
                     snapshot.move(pod, home.name)
                     zone = home.labels.get(names.ZONE)
             found.append((pod, zone))
@@ -80,11 +83,13 @@ def _load(pool: Pool, pods: list[tuple[int, PodFact]], zone: Hashable, bins: Seq
     (_, pod), snapshot = pods[0], pool.plan.snapshot
     with snapshot.trial():
         snapshot.remove(pod)
-        filters = snapshot.filter_for(pod)
-        refusals = [filters.refusal(node) for node in bins]
-    takers = [to for to, refusal in enumerate(refusals) if not refusal]
-    if zone:  # whether its spread allows that is known already
-        able = (to for to, why in enumerate(refusals) if not why or (why.kind, why.name) == ("spread", names.ZONE))
-        takers = [to for to in able if bins[to].labels.get(names.ZONE) == zone] or takers
+        takers = []
+        if zone:  # whether its spread allows that is known already
+            others = tuple(spread for spread in pod.needs.spread if spread.topology != names.ZONE)
+            filters = snapshot.filter_for(replace(pod, needs=replace(pod.needs, spread=others)))
+            takers = [to for to, n in enumerate(bins) if n.labels.get(names.ZONE) == zone and not filters.refusal(n)]
+        if not takers:
+            filters = snapshot.filter_for(pod)
+            takers = [to for to, node in enumerate(bins) if not filters.refusal(node)]
     size = {**pod.needs.requests, "pods": 1} | ({pod.workload: 1} if keeps_apart(pod) else {})
     return Load(size, Counter(index for index, _ in pods), takers)

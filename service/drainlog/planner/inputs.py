@@ -21,7 +21,7 @@ from drainlog.model.plans import NEW_MACHINE
 from drainlog.model.policy import Offering
 from drainlog.model.units import Price
 from drainlog.rules.consolidation.checks import planned_homes
-from drainlog.rules.consolidation.progress import moved_lately, under_way
+from drainlog.rules.consolidation.progress import moved_lately, took_moved_pods, under_way
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import Shortages, shortage_of, shortages
 from drainlog.rules.placement.launchable import offerings_of
@@ -99,6 +99,8 @@ def plan_input(state: State) -> PlanInput:
         for name in promised
         if (node := state.nodes.get(name)) and node.uid in statuses
     }
+    for node in (state.nodes[name] for step in steps for name in step.nodes if took_moved_pods(state, name)):
+        statuses[node.uid] = statuses.get(node.uid, _DRAINING)._replace(stays=False)
     limited = {
         p.node_pool for p in state.policies.by_uid.values() if p.consolidates and p.template and p.template.limits
     }

@@ -110,13 +110,14 @@ class ClusterSnapshot:
         if self._keeping:
             self._keeping = self._keeping._replace(origin=pod.node, sent=(*self._sent_from(pod.node), moved))
 
-    def keep_preferences(self, steered: bool = False) -> None:
+    def keep_preferences(self, steered: bool = False, origin: str = "", sent: tuple[PodFact, ...] = ()) -> None:
         """Has filters refuse a move that lessens a soft spread or anti-affinity, until this trial is rolled back.
 
         A pod is taken to leave the node that its fact names. Move the pods of one node after another, and all of them.
         Unless they are `steered`, a ranking expects each on the scheduler's choice, and refuses it if that is bad.
+        If the node `origin` is partly emptied already, `sent` has the successors of the pods that have left it.
         """
-        self._keeping = _Keeping(steered)
+        self._keeping = _Keeping(steered, origin, sent)
 
     @property
     def steered(self) -> bool:

@@ -7,7 +7,7 @@ from drainlog.model.facts import NodeFact
 from drainlog.model.plans import machine_name
 from drainlog.model.policy import Reason, Settings
 from drainlog.model.units import SECOND, WHOLE, Price, format_price
-from drainlog.rules.consolidation.progress import AWAITED_FOR, pending_since
+from drainlog.rules.consolidation.progress import AWAITED_FOR, pending_since, took_moved_pods
 from drainlog.rules.consolidation.seating import Seating, in_order
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import shortages, unavailable
@@ -37,6 +37,8 @@ def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) ->
         return Blocker("no-longer-due")
     if blocker := search.promised(node):
         return blocker
+    if any(took_moved_pods(state, name) for name in step.nodes):
+        return Blocker("settled")
     affordable = min(MAX_FAILED_CHECKS, max(MIN_FAILED_CHECKS, NODES_LOOKED_AT_IN_VAIN // len(state.nodes)))
     search.spent = search.spent or search.failed_checks >= affordable or _loop_is_busy(state, ctx)
     if search.spent:
@@ -97,6 +99,8 @@ def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move,
     """Checks a planned node's price and room again, at the end of Proposed and of Preparing."""
     step = state.planned_step(node.name)
     assert step is not None
+    if took_moved_pods(state, node.name):
+        return Blocker("settled")
     if blocker := _not_cheaper(state, node, drain, step):
         return blocker
     with state.snapshot.trial():

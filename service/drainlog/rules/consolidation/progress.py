@@ -22,6 +22,17 @@ def moved_lately(state: State, ctx: Context) -> frozenset[str]:
     return frozenset(uid for uid, at in state.stored.pods.resettled.items() if not ctx.reached(at + RESETTLED_FOR))
 
 
+def took_moved_pods(state: State, name: str) -> bool:
+    """Whether a planned node has taken some in spite of its soft taint. They would move twice, so it has to stay.
+
+    Once its step's machines are bought, it is too late for that.
+    """
+    step, resettled = state.planned_step(name), state.stored.pods.resettled
+    if step is None or step.key:
+        return False
+    return any(resettled.get(uid, 0) >= step.since for uid in state.index.pods_on.get(name, ()))
+
+
 def under_way(state: State, ctx: Context) -> frozenset[str]:
     """Gives the policies' UIDs."""
     found = {

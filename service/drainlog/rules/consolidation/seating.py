@@ -19,20 +19,21 @@ class Seating(Ranking):
         self._placed.pop(pod.uid, None)
         self._placed[pod.uid] = Move(pod.uid, pod.subject(), node.name)
 
+    def home_of(self, pod: PodFact, homes: Mapping[str, str]) -> NodeFact | None:
+        """Gives the node that is planned for the pod, if that takes it."""
+        node = self.snapshot.nodes[homes[pod.uid]] if self.is_open(homes[pod.uid]) else None
+        return None if node is None or self.snapshot.filter_for(pod).refusal(node) else node
+
     def seat(self, pods: Sequence[PodFact], homes: Mapping[str, str], explain: bool) -> tuple[Move, ...] | Blocker:
         """Moves pods off a closed node, inside a trial, and gives the moves in an order in which they fit.
 
         Those that have a home come first, in the order of `pods`.
         """
-
-        def home_of(pod: PodFact) -> NodeFact | None:
-            node = self.snapshot.nodes[homes[pod.uid]] if self.is_open(homes[pod.uid]) else None
-            return None if node is None or self.snapshot.filter_for(pod).refusal(node) else node
-
         self._placed.clear()
         for pod in pods if homes else ():
             self.snapshot.remove(pod)
-        seated = place((pod for pod in pods if pod.uid in homes), home_of, self.put, all_or_none=False).placed
+        planned = (pod for pod in pods if pod.uid in homes)
+        seated = place(planned, lambda pod: self.home_of(pod, homes), self.put, all_or_none=False).placed
         rest = [pod for pod in pods if pod.uid not in seated]
         return (self.reschedule(rest, explain) if rest else None) or tuple(self._placed.values())
 
