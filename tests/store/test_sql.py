@@ -1,10 +1,13 @@
 """`drainlog sql`, over a superuser's connection as with the embedded Postgres."""
 
+import asyncio
 import csv
 import io
+import sys
 
 import pytest
 
+from drainlog.sandbox.client import wait_for
 from drainlog.store.database import connect
 from tests.recorded import drainlog, execute, incident_database, stamp, store
 from tests.scenario import DO_NOT_DISRUPT, annotate, drain, node, pod, simulate
@@ -114,6 +117,19 @@ async def test_temporary_files_are_bounded_whatever_the_users_rights(incident, m
     assert (done.status, "temporary files (8 MiB at most)" in done.err) == (2, True), done.err
     assert await execute(incident, "SELECT FROM pg_ls_tmpdir()") == []
     assert (await drainlog(url, "sql", spilling.format(300_000), "-o", "json")).json[0]["count"] == 300_000
+
+
+async def test_a_query_does_not_outlive_the_command_that_watches_its_temporary_files(incident):
+    async def running(wanted):
+        found = await execute(incident, "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
+        return bool(found) == wanted
+
+    arguments = "sql", "SELECT pg_sleep(20)", "--database-url", incident
+    process = await asyncio.create_subprocess_exec(sys.executable, "-m", "drainlog", *arguments)
+    await wait_for(lambda: running(True))
+    process.kill()
+    await process.wait()
+    await wait_for(lambda: running(False), 5, "the end of the query")
 
 
 async def test_blockers_that_overlap_count_once_toward_stuck_hours(database_url):

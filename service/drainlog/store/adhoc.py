@@ -32,6 +32,13 @@ SELECT set_config('statement_timeout', $1, true), set_config('drainlog.cluster',
        set_config('IntervalStyle', 'postgres', true), set_config('jit', 'off', true),
        set_config('max_parallel_workers_per_gather', '0', true), set_config('temp_tablespaces', '', true)
 """
+# Otherwise the query of a command that has been killed would run on, with nobody to watch its files.
+_END_WITH_CLIENT = """
+DO $$ BEGIN
+    SET LOCAL client_connection_check_interval = '100ms';
+EXCEPTION WHEN invalid_parameter_value THEN NULL;  -- not every platform has it
+END $$;
+"""
 _LIMIT_SPILL = """
 DO $$ BEGIN
     IF pg_size_bytes(current_setting('temp_file_limit')) NOT BETWEEN 0 AND {0}::bigint << 20 THEN
@@ -97,7 +104,7 @@ async def _run(conn: Connection, url: str, text: str, cluster: str, timeout: Dur
         async with asyncio.timeout(timeout / SECOND), conn.transaction(readonly=True):
             await conn.execute(_SETTINGS, str(timeout), cluster)
             await _refuse_side_effects(conn, text)
-            await conn.execute(_LIMIT_SPILL.format(MAX_SPILL_MIB))
+            await conn.execute(_END_WITH_CLIENT + _LIMIT_SPILL.format(MAX_SPILL_MIB))
             await conn.execute(_BECOME_READER)
             [(used,)] = await query(conn, _UNLIMITED_SPACE, MAX_SPILL_MIB)
             selecting = _select(conn, text, limit)
