@@ -8,6 +8,7 @@ from structlog.testing import capture_logs
 from drainlog.kube import lease
 from drainlog.kube.lease import Lease, LogEnd, Note, Term
 from drainlog.model.policy import Mode
+from drainlog.model.units import HOUR
 from drainlog.runtime import presence
 from tests.karpenter.objects import documented
 from tests.live.faults import POLICY, add_stuck_nodes
@@ -131,3 +132,5 @@ def test_when_the_lease_may_be_taken(log, server, term, takes):
     cases = (fresh, False), (expired := fresh._replace(silent_for=60_000), False), (expired, True)
     assert tuple(presence.may_take(found, "ours", "ours", rival) for found, rival in cases) == takes
     assert presence.may_take(fresh, "ours", "ours", rival=True) == (server == "ours")
+    waits_for_its_database = (log, term) == ("other", Term.INTERRUPTED)
+    assert presence.may_take(fresh._replace(silent_for=HOUR), "ours", "ours", rival=True) != waits_for_its_database

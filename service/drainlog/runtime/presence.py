@@ -7,7 +7,7 @@ what it is launching. That outlives the database and every replica, so the next 
 import asyncio
 import os
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
@@ -23,7 +23,7 @@ from drainlog.kube.client import Api
 from drainlog.kube.lease import RENEW_SECONDS, RULE, Lease, LogEnd, Note, Term, pack, read_lease, unpack, write_lease
 from drainlog.model.base import Event
 from drainlog.model.inputs import LaunchesFound, LaunchingDrain, LogRewound
-from drainlog.model.units import Instant
+from drainlog.model.units import MINUTE, Duration, Instant
 from drainlog.model.wording import other_leader_text
 from drainlog.runtime.health import Health
 from drainlog.runtime.pauses import pause_report
@@ -39,6 +39,7 @@ LOOK_SECONDS = 0.25  # for a change of policies, pauses or rollouts, which is wr
 WAIT_SECONDS = 0.5  # between looks at a Lease that another holds
 PARTING_SECONDS = 2.0
 RIVAL_RENEWALS = 4  # more than a leader makes before it knows that it has lost its database
+GONE_AFTER: Duration = 15 * MINUTE  # a rival that has crashed would be back by then, if it were to come back
 
 Record = Callable[[list[Event]], Awaitable[None]]  # returns once they are committed
 _FAILURES = (DrainlogError, msgspec.DecodeError)
@@ -71,19 +72,17 @@ def may_take(lease: Lease, log_id: str, server: str, rival: bool) -> bool:
         return True
     given_up = note is not None and (note.log.id == log_id or note.term is Term.RELEASED)
     if rival:  # which must not lose the cluster by an outage or a restart
-        return given_up and lease.expired
+        crashed = note is None or note.term is Term.ACTING
+        return (given_up and lease.expired) or (crashed and lease.silent_for >= GONE_AFTER)
     return lease.expired or (given_up and not lease.acting)
 
 
-async def release(api: Api, memory: Memory, now: Instant) -> None:
-    """Gives up the Lease of a replica that is stopped between two terms, as while its database is down."""
-    if not memory.holder:
-        return
+async def release(api: Api, holder: str, now: Instant, note: Note | None = None) -> None:
+    """Leaves a last note on the Lease, if it is still the holder's. By default, that the holder has been stopped."""
     with suppress(*_FAILURES, TimeoutError):
         async with asyncio.timeout(PARTING_SECONDS):
-            lease = await read_lease(api)
-            if lease.holder == memory.holder and lease.note:
-                await write_lease(api, lease, lease.holder, replace(lease.note, term=Term.RELEASED), "", now)
+            if holder and (lease := await read_lease(api)).holder == holder and lease.note:
+                await write_lease(api, lease, holder, note or replace(lease.note, term=Term.RELEASED), "", now)
 
 
 class Presence:
@@ -147,10 +146,10 @@ class Presence:
         if self._taken_from is None:
             return
         self._memory.head, self._memory.holder = self._writer.head, "" if stopping else self._holder
-        with suppress(*_FAILURES, TimeoutError):
+        note = self._note(Term.RELEASED if stopping else Term.INTERRUPTED, launching(self._state))
+        with suppress(TimeoutError):
             async with asyncio.timeout(PARTING_SECONDS), self._turn:
-                if self._holder and (lease := await read_lease(self._api)).holder == self._holder:
-                    await self._write(self._api, lease, Term.RELEASED if stopping else Term.INTERRUPTED)
+                await release(self._api, self._holder, self._health.clock.now(), note)
 
     async def _take(self, record: Record) -> bool:
         """Returns whether it may go ahead. One that is forbidden the Lease does, if it sees no other holder."""
@@ -161,7 +160,7 @@ class Presence:
             if lease.version != self._taken_from:
                 await self._succeed_to(lease, record)
             if self._holder:
-                await self._write(self._api.only_while(self._leads), lease, Term.ACTING)
+                await self._write(lease)
             if lease.acting and lease.by_command and lease.note and lease.note.server != self._writer.server:
                 await asyncio.sleep(RENEW_SECONDS + WAIT_SECONDS)  # until that command has seen it, and stopped
         except LeadershipLost:
@@ -215,17 +214,18 @@ class Presence:
                 return
             lease = await read_lease(self._api)
             if lease.version == self._taken_from or lease.holder in ("", self._holder):
-                return await self._write(self._api.only_while(self._leads), lease, Term.ACTING)
+                return await self._write(lease)
             log.warning("stepping down: another leader has taken the Lease", holder=lease.holder)
             # A restore of etcd can bring back a holder that has long gone.
             self._ended, self._memory.renewals = True, RIVAL_RENEWALS if lease.acting else 0
 
-    async def _write(self, api: Api, lease: Lease, term: Term) -> None:
-        state, writer, drains = self._state, self._writer, launching(self._state)
-        known = term is Term.ACTING and self.settled.is_set() and _news(state)
-        report = msgspec.json.encode(pause_report(state)).decode() if known else ""
-        note = Note(term, _end_of(writer.head), writer.server, pack(drains), self._only)
-        await write_lease(api, lease, self._holder, note, report, self._health.clock.now())
+    def _note(self, term: Term, drains: Sequence[LaunchingDrain]) -> Note:
+        return Note(term, _end_of(self._writer.head), self._writer.server, pack(drains), self._only)
+
+    async def _write(self, lease: Lease) -> None:
+        state, api, drains = self._state, self._api.only_while(self._leads), launching(self._state)
+        report = msgspec.json.encode(pause_report(state)).decode() if self.settled.is_set() and _news(state) else ""
+        await write_lease(api, lease, self._holder, self._note(Term.ACTING, drains), report, self._health.clock.now())
         self._noted = {replacement.key for drain in drains for replacement in drain.replacements}
 
     def _complain(self, error: Exception) -> None:

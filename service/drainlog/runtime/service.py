@@ -59,7 +59,7 @@ async def run_service(shared: Shared, url: str, cluster: str) -> None:
             raise
     finally:
         watching.cancel()
-        await release(shared.api, shared.memory, shared.health.clock.now())
+        await release(shared.api, shared.memory.holder, shared.health.clock.now())  # if it is between two terms
         if shared.in_flight:
             log.info("waiting for the answers to requests in flight", actions=len(shared.in_flight))
             await asyncio.wait(shared.in_flight, timeout=WRITE_TIMEOUT_SECONDS)
