@@ -130,7 +130,7 @@ class Api(Transport):
             try:
                 entries = (await self.get(discovery(*listed[version]))).decode(_Resources).resources
                 served = {entry.kind for entry in entries if "/" not in entry.name}
-            except (Rejected, Unreachable):  # as for an aggregated API that is down
+            except (Rejected, Unreachable, msgspec.DecodeError):  # as for an aggregated API that is down
                 served = {kind for _, kind in kinds}
             kinds = kinds - {(version, kind) for kind in served}
         return kinds

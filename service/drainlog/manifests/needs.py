@@ -31,7 +31,7 @@ MAX_SCHEDULER_CHARS = 253
 
 _MAX_CACHED_VALUES = 8192
 # Inline volumes that the scheduler checks for conflicts or counts against a node's attach limit.
-_DISKS = tuple((f.name, f.encode_name) for f in msgspec.structs.fields(wire.Volume))[3:]
+_DISKS = tuple((f.name, f.encode_name) for f in msgspec.structs.fields(wire.Volume) if f.name != "name")
 _NO_AFFINITY = wire.Affinity()
 _encode = msgspec.msgpack.Encoder().encode
 _decode_needs = lru_cache(_MAX_CACHED_VALUES)(msgspec.msgpack.Decoder(SchedulingConstraints).decode)
@@ -290,6 +290,6 @@ def _claims(pod: wire.Pod, unmodelled: set[str]) -> tuple[str, ...]:
             claims.append(volume.persistent_volume_claim.claim_name)
         elif volume.ephemeral:
             claims.append(f"{pod.metadata.name}-{volume.name}")
-        elif volume != wire.Volume(volume.name):
+        elif volume != wire.Volume(name=volume.name):
             unmodelled.update(spelling for field, spelling in _DISKS if getattr(volume, field))
     return tuple(claims)

@@ -154,16 +154,21 @@ class ClaimSource(Wire, frozen=True):
     claim_name: str = ""
 
 
-class Volume(Wire, frozen=True):
-    name: str = ""
-    persistent_volume_claim: ClaimSource | None = None
-    ephemeral: Present | None = None
+class MigratedDisks(Wire, frozen=True):
+    """The in-tree sources that CSI drivers have taken over."""
+
     aws_elastic_block_store: Present | None = None
     azure_disk: Present | None = None
     cinder: Present | None = None
     gce_persistent_disk: Present | None = None
-    iscsi: Present | None = None
     portworx_volume: Present | None = None
+
+
+class Volume(MigratedDisks, frozen=True):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Present | None = None
+    iscsi: Present | None = None
     rbd: Present | None = None
     vsphere_volume: Present | None = None
 
@@ -362,14 +367,9 @@ class CsiSource(Wire, frozen=True):
     driver: str = ""
 
 
-class PvSpec(Wire, frozen=True):
+class PvSpec(MigratedDisks, frozen=True):
     access_modes: tuple[str, ...] = ()
     csi: CsiSource = CsiSource()
-    aws_elastic_block_store: Present | None = None
-    azure_disk: Present | None = None
-    cinder: Present | None = None
-    gce_persistent_disk: Present | None = None
-    portworx_volume: Present | None = None
     node_affinity: VolumeAffinity = VolumeAffinity()
     local: Present | None = None
     host_path: Present | None = None

@@ -293,6 +293,7 @@ class Objects:
         finished = live.finished or pod.finished
         pod = replace(pod, needs=live.needs, priority=live.priority, critical=live.critical, finished=finished)
         pod = replace(pod, completes=live.completes, resized=live.resized, initializing=live.initializing)
+        pod = replace(pod, disowned=None if pod.owner else pod.disowned or live.disowned)
         self._cluster.put(pod, replace(traits, timed_tolerations=self._cluster.traits(live).timed_tolerations))
         if pod.deleted is not None and (pod.terminal or pod.deletion_grace_seconds == 0):
             delete_pod(self._cluster, pod, 0)
