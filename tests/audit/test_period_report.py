@@ -251,6 +251,26 @@ async def test_a_node_costs_what_its_policy_said_at_the_time(url, pruned):
     assert await bill("4h", "8h") == (6 + 2, 4, None, 5)
 
 
+@pytest.mark.parametrize("pruned", [False, True])
+async def test_a_node_costs_what_its_annotation_and_labels_said_at_the_time(url, pruned):
+    """`a` costs 1 an hour, then 3, then its offering's 5, and then nothing known. `b` is priced late, at 10."""
+    price, machine = "drainlog.dev/hourly-price", "node.kubernetes.io/instance-type"
+    steps = [s.annotate("2h", "a", {price: "3"}), s.annotate("3h", "a", {"other": "x"})]
+    steps += [s.patch("4h", "Node", "a", metadata={"labels": {machine: "m"}}), s.annotate("5h", "b", {price: "10"})]
+    steps += [s.patch("6h", "Node", "a", metadata={"labels": {machine: None}, "annotations": {price: None}})]
+    run = s.simulate(s.policy(offerings=[s.offering(price=5)]), priced("a"), s.node("b"), steps, duration="8h")
+    await store_as_led(run, url, name := next(clusters), ["1h"])
+    if pruned:
+        assert (await prune(url, name, at("1h"))).partitions == 1
+
+    async def bill(since, until):
+        found = (await report(url, "--cluster", name, "--from", stamp(since), "--to", stamp(until)))["totals"]["bill"]
+        return found["spend"], found["hourlyBefore"], found["hourlyAfter"], found["unpricedNodeSeconds"] / 3600
+
+    assert await bill("0s", "1h") == (1 + 10, 11, 11, 0)
+    assert await bill("1h", "8h") == (1 + 2 * 3 + 2 * 5 + 70, 11, 10, 2)
+
+
 async def test_it_says_what_the_record_lacks(url):
     assert notes(found := await report(url)) == ["starts", "ends", "blind"]
     assert "may be missing. Amounts of money are approximate." in await shown(url)

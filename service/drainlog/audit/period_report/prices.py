@@ -1,57 +1,71 @@
-"""What nodes cost before an edit of a policy changed it. `node_history` has only each node's last price."""
-
-from sqlalchemy import or_, select
+"""What nodes cost before an edit of them or of a policy changed it. `node_history` has only each node's last price."""
 
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.period_report.period import Period
+from drainlog.model import names
 from drainlog.model.facts import Kind, NodeFact, PolicyFact
 from drainlog.model.inputs import Removed
 from drainlog.model.log import Record, unseal
 from drainlog.model.policy import Mode
-from drainlog.model.units import Instant, Price, to_datetime, to_instant
+from drainlog.model.units import Instant, Price, to_instant
 from drainlog.state.policies import Policies, price_of
-from drainlog.store import schema
 from drainlog.store.database import Connection, query
 from drainlog.store.instants import as_instant
-from drainlog.store.selects import fetch
 
 _KINDS = (Kind.POLICY, Kind.POLICY_FILE, Kind.NODE_POOL)
 _TYPES = [f"{kind}.{what}" for kind in _KINDS for what in ("observed", "removed")]
+# All of a node that its price depends on. It is matched as text, since Postgres cannot parse JSON that has a NUL.
+_PRICING = " || ".join(
+    f"coalesce(substring(payload::text FROM '{pattern}'), '')"
+    for pattern in ('"uid":"[^"]*', '"labels":[^}]*', f'"{names.HOURLY_PRICE}":"[^"]*')
+)
 _EDITS = f"""
-WITH about AS MATERIALIZED (
+WITH policies AS MATERIALIZED (
     SELECT * FROM drainlog.events WHERE cluster = $1
-    AND subject = ANY(ARRAY(SELECT DISTINCT policy FROM drainlog.policy_history WHERE cluster = $1)))
-SELECT position, batch, {as_instant("at")}, type, version, '', subject, json_send(payload), hash
-FROM about WHERE type = ANY($2) ORDER BY position
+    AND subject = ANY(ARRAY(SELECT DISTINCT policy FROM drainlog.policy_history WHERE cluster = $1))),
+nodes AS MATERIALIZED (
+    SELECT *, {_PRICING} AS pricing FROM drainlog.events WHERE cluster = $1 AND type = '{Kind.NODE}.observed'
+    AND subject = ANY(ARRAY(
+        SELECT node FROM drainlog.node_history
+        WHERE cluster = $1 AND created_at <= $3 AND (removed_at IS NULL OR removed_at > $2))))
+SELECT position, batch, {as_instant("at")}, type, version, '', subject, json_send(payload), hash FROM (
+    SELECT *, '', true AS changed FROM policies WHERE type = ANY($4) UNION ALL
+    SELECT *, pricing IS DISTINCT FROM lag(pricing) OVER (PARTITION BY subject ORDER BY position) FROM nodes
+) edits WHERE changed ORDER BY position
 """
 
 
 async def former_prices(conn: Connection, period: Period) -> dict[tuple[str, Instant], Price]:
     """Each price by the node's UID and the time when it ceased to hold. One that was unknown is left out."""
     since = to_instant(period.since)
-    edits = [unseal(Record._make(row)) for row in await query(conn, _EDITS, period.cluster, _TYPES)]
+    edits = [unseal(Record._make(row)) for row in await query(conn, _EDITS, *period.intervals, _TYPES)]
     if not edits or edits[-1].at <= since:
         return {}
     end = await Moment.open(conn, period.cluster, to_instant(period.record_end), None)
-    facts = {fact.uid: fact for fact in (await end.starting()).values() if isinstance(fact, PolicyFact)}
-    lives, known, found = schema.node_history.c, dict[str, NodeFact](), dict[tuple[str, Instant], Price]()
-    nodes = select(lives.node_uid, lives.node).where(lives.cluster == period.cluster, lives.created_at <= period.until)
+    starting = (await end.starting()).values()
+    nodes = {fact.uid: fact for fact in starting if isinstance(fact, NodeFact)}
+    facts = {fact.uid: fact for fact in starting if isinstance(fact, PolicyFact)}
+    policies, found = Policies(list(facts.values()), Mode.MANAGE), dict[tuple[str, Instant], Price]()
     for edit in edits:
-        event, before, at = edit.event, list(facts.values()), to_datetime(edit.at)
-        assert isinstance(event, PolicyFact | Removed)
-        old, new = facts.pop(event.uid, None), event if isinstance(event, PolicyFact) else None
-        facts |= {new.uid: new} if new else {}
-        if edit.at <= since or _pricing(old) == _pricing(new):
-            continue
-        alive = nodes.where(lives.created_at < at, or_(lives.removed_at.is_(None), lives.removed_at > at))
-        names = {row["node_uid"]: row["node"] for row in await fetch(conn, alive)}
-        seen = await (await end.as_of(edit.at - 1)).node_facts([names[uid] for uid in names.keys() - known.keys()])
-        known |= {fact.uid: fact for fact in seen.values()}
-        policies = Policies(before, Mode.MANAGE)
-        for uid in names.keys() & known.keys():
-            if (price := price_of(known[uid], policies.governing(known[uid].labels).settings)) is not None:
-                found.setdefault((uid, edit.at), price)
+        event, before = edit.event, policies
+        if isinstance(event, NodeFact):
+            affected = [nodes[event.uid]] if event.uid in nodes else []
+            nodes[event.uid] = event
+        else:
+            assert isinstance(event, PolicyFact | Removed)
+            old, new = facts.pop(event.uid, None), event if isinstance(event, PolicyFact) else None
+            facts |= {new.uid: new} if new else {}
+            if _pricing(old) == _pricing(new):
+                continue
+            affected, policies = list(nodes.values()), Policies(list(facts.values()), Mode.MANAGE)
+        for node in affected if edit.at > since else ():
+            if (price := _price(node, before)) is not None and price != _price(nodes[node.uid], policies):
+                found.setdefault((node.uid, edit.at), price)
     return found
+
+
+def _price(node: NodeFact, policies: Policies) -> Price | None:
+    return price_of(node, policies.governing(node.labels).settings)
 
 
 def _pricing(fact: PolicyFact | None) -> object:

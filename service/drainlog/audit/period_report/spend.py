@@ -29,7 +29,8 @@ nodes AS (
 spans AS (
     SELECT coalesce(lag(until) OVER (PARTITION BY node_uid ORDER BY until), created_at) AS since, until, hourly_price
     FROM (SELECT node_uid, created_at, removed_at AS until, hourly_price FROM nodes UNION ALL
-          SELECT node_uid, created_at, until, price::numeric / {MONEY} FROM former JOIN nodes USING (node_uid)) ends)
+          SELECT node_uid, created_at, until, price::numeric / {MONEY} FROM former JOIN nodes USING (node_uid)
+          WHERE until > created_at AND (removed_at IS NULL OR until < removed_at)) ends)
 SELECT {_total("hourly_price * lived / 3600", "lived", "lived > 0")},
     {_total("hourly_price", "1", _ALIVE.format("$2"))}, {_total("hourly_price", "1", _ALIVE.format("$3"))}
 FROM spans, LATERAL (SELECT extract(epoch FROM least(until, $3) - greatest(since, $2)) AS lived) clipped
