@@ -281,7 +281,7 @@ async def test_a_node_with_many_outages_takes_one_fold(recorded, monkeypatch):  
     steps += [s.apply("10m", s.pdb("db1", maxUnavailable=1))]
     ask = await recorded(s.node("a"), s.node("b"), sole, steps, duration="1h")
     folded = []
-    monkeypatch.setattr(states, "nearest_state", lambda *a, read=states.nearest_state: folded.append(a) or read(*a))
+    monkeypatch.setattr(prevention, "nearest_state", lambda *a, read=states.nearest_state: folded.append(a) or read(*a))
 
     async def told():
         return [detail.text for detail in (await ask("node/a"))[...].details if detail.label == "Prevention"]
@@ -290,6 +290,14 @@ async def test_a_node_with_many_outages_takes_one_fold(recorded, monkeypatch):  
     assert len(folded) == 1
     monkeypatch.setattr(prevention, "_REACH", 1)
     assert (await told())[1:] == ["2 more workloads went down; explain each, such as statefulset/default/db1."]
+
+
+@pytest.mark.parametrize(("removed_at", "lacks_room"), [("1m", False), ("30m", True)])
+async def test_pods_of_other_workloads_take_up_room_though_their_events_are_skimmed(recorded, removed_at, lacks_room):  # noqa: F811
+    big, gone = s.pod("big", "b", cpu=3, owner=None), s.delete(removed_at, "Pod", "big")
+    parts = s.node("a", cpu=4), s.node("b", cpu=4), own("web-0", "a", cpu=2), big, gone, s.stop_kubelet("5m", "a")
+    ask = await recorded(*parts, duration="20m")
+    assert (ROOM in (await ask("statefulset/default/web"))["Prevention"]) == lacks_room
 
 
 def test_all_advice_is_tried_here_or_on_a_finding_of_lint():

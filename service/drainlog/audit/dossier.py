@@ -5,6 +5,7 @@ from datetime import datetime
 import msgspec
 from sqlalchemy import select
 
+from drainlog.audit.entries import RECORD, read_entries
 from drainlog.audit.explain.answer import Explanation
 from drainlog.audit.explain.drains import explain_drain
 from drainlog.audit.explain.moment import Moment
@@ -17,13 +18,11 @@ from drainlog.model.base import Event
 from drainlog.model.decisions import BlockerCleared, Decision, Evidence
 from drainlog.model.facts import Kind
 from drainlog.model.inputs import Answered, Outcome, Removed
-from drainlog.model.log import Entry, Record, unseal
 from drainlog.model.rows import BlockerRow, DrainRow
 from drainlog.model.units import Instant, to_datetime, to_instant
 from drainlog.rules.actions import spec_of
 from drainlog.store import schema
-from drainlog.store.database import Connection, query
-from drainlog.store.instants import as_instant
+from drainlog.store.database import Connection
 from drainlog.store.log import position_at
 from drainlog.store.selects import fetch
 
@@ -31,10 +30,10 @@ MAX_DECISIONS = 1000  # at a time
 MAX_PODS = 2000  # of one drain; a node holds a few hundred at most
 
 _MAX_EVENTS = 5000
+_POD_GONE = f"{Kind.POD}.removed"
 _NEAREST_DRAINS = 1000
 _NODE_EVENTS = f"""
-SELECT position, batch, {as_instant("at")}, type, version, node, coalesce(subject, ''), json_send(payload), hash
-FROM drainlog.events WHERE cluster = $1 AND node = $2 AND position BETWEEN $3 AND $4 AND type = ANY($5)
+SELECT {RECORD} FROM drainlog.events WHERE cluster = $1 AND node = $2 AND position BETWEEN $3 AND $4 AND type = ANY($5)
 ORDER BY position LIMIT {_MAX_EVENTS}
 """
 
@@ -92,17 +91,12 @@ async def _last_position(moment: Moment, row: DrainRow) -> int:
     return min((other - 1 for (other,) in await fetch(moment.conn, later)), default=moment.position)
 
 
-async def _events(moment: Moment, node: str, first: int, last: int, types: list[str]) -> list[Entry]:
-    rows = await query(moment.conn, _NODE_EVENTS, moment.cluster, node, first, last, types)
-    return [unseal(Record._make(row)) for row in rows]
-
-
 async def _pods(moment: Moment, row: DrainRow, last: int) -> list[DrainedPod]:
     pods = await list_pod_disruptions(moment.conn, moment.cluster, limit=MAX_PODS, disruption_id=row.id)
     if not pods:
         return []
     first = await position_at(moment.conn, moment.cluster, to_instant(pods[-1].at) - 1)
-    removals = await _events(moment, row.node, first, last, [f"{Kind.POD}.removed"])
+    removals = await read_entries(moment.conn, _NODE_EVENTS, moment.cluster, row.node, first, last, [_POD_GONE])
     gone = {entry.event.uid: to_datetime(entry.at) for entry in removals if isinstance(entry.event, Removed)}
     return [DrainedPod(**msgspec.structs.asdict(pod), gone_at=gone.get(pod.pod_uid)) for pod in reversed(pods)]
 
@@ -115,7 +109,8 @@ async def _decisions(moment: Moment, row: DrainRow, first: int, last: int) -> li
     if row.ended_at is not None:
         statement = statement.where(table.at <= to_datetime(row.ended_at))
     rows = await fetch(moment.conn, statement.order_by(table.position).limit(MAX_DECISIONS + 1))
-    entries = await _events(moment, row.node, first, last, [Answered.TYPE, *{found["type"] for found in rows}])
+    types = [Answered.TYPE, *{found["type"] for found in rows}]
+    entries = await read_entries(moment.conn, _NODE_EVENTS, moment.cluster, row.node, first, last, types)
     events = {entry.position: entry.event for entry in entries}
     outcomes: dict[int, Outcome] = {e.action: e.outcome for e in events.values() if isinstance(e, Answered)}
     decisions = []

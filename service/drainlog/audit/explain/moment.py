@@ -33,7 +33,6 @@ from drainlog.model.rows import (
 from drainlog.model.units import DAY, SECOND, Duration, Instant, format_second, to_datetime
 from drainlog.model.wording import roughly, stop_text
 from drainlog.state.cluster import State
-from drainlog.state.fold import apply
 from drainlog.state.objects import with_condition
 from drainlog.state.projection import activity_row
 from drainlog.state.records import Node
@@ -124,13 +123,7 @@ class Moment:
         """Whether the log still reaches back this far."""
         return self.position >= self._start
 
-    async def state(self, earlier: "Moment | None" = None) -> State:
-        """It folds on from the state of an `earlier` moment, which gives that up."""
-        if earlier and (state := earlier._state):
-            self._state, earlier._state = state, None
-            async for page in read_records(self.conn, self.cluster, earlier.position, self.position):
-                for record in page:
-                    apply(state, unseal(record))
+    async def state(self) -> State:
         if self._state is None:
             self._state = await load_state(self.conn, self.cluster, self.position)
         return self._state

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from drainlog.audit import advice
+from drainlog.audit.entries import skim
 from drainlog.audit.explain.answer import Explanation
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.subjects import Subject
@@ -28,6 +29,7 @@ from drainlog.state.pod_rules import DEFAULT, named_rule
 from drainlog.state.queue import Context
 from drainlog.state.shortfalls import AFTERMATH
 from drainlog.state.workloads import SETTLE
+from drainlog.store.states import nearest_state
 
 _TOLD = 3  # outages of a node
 _REACH = 10_000  # events from the longest outage, within which one fold of the log serves for another too
@@ -64,10 +66,13 @@ async def tell_prevention(moment: Moment, answer: Explanation, subject: Subject)
         before = await moment.as_of(min([outage.since, *(row.at for row in parts)]) - 1)
         if not cases or abs(before.position - cases[0].before.position) <= _REACH:
             cases.append(_Case(outage, parts, before))
-    texts, previous = {}, None
+    texts, state, workloads = {}, State(), {case.outage.name for case in cases}
     for outage, parts, before in sorted(cases, key=lambda case: case.before.position):
-        state = await before.state(previous) if before.has_state else State()
-        texts[outage.name], previous = await _prevention(moment, outage, parts, state), before
+        if before.has_state:
+            if not state.stored.position:
+                state, _ = await nearest_state(moment.conn, moment.cluster, before.position)
+            await skim(moment.conn, moment.cluster, state, before.position, workloads)
+        texts[outage.name] = await _prevention(moment, outage, parts, state)
     for outage, _, _ in cases:
         lead = f"{outage.name} was down for {roughly(moment.lasted(outage))} from {format_second(outage.since)}"
         answer.add("Prevention", f"{lead}. {texts[outage.name]}")

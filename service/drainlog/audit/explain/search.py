@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import func, or_, select
 
+from drainlog.audit.entries import RECORD
 from drainlog.audit.explain.answer import Explanation
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.subjects import Subject, parse_subject, workload_subject
@@ -16,7 +17,6 @@ from drainlog.model.units import SECOND, Instant, format_second, to_datetime
 from drainlog.model.wording import some
 from drainlog.store import schema
 from drainlog.store.database import Connection, query
-from drainlog.store.instants import as_instant
 from drainlog.store.log import last_record_about
 from drainlog.store.selects import fetch
 from drainlog.store.tables import read_rows
@@ -28,8 +28,7 @@ SEARCHED_EVENTS = 2_000_000
 _CONTROLLERS = (Kind.DEPLOYMENT, Kind.STATEFUL_SET, Kind.DAEMON_SET, Kind.REPLICA_SET)
 _SEEN = [f"{Kind.POD}.observed", *(f"{kind}.{what}" for kind in _CONTROLLERS for what in ("observed", "removed"))]
 _LAST_SEEN = f"""
-SELECT DISTINCT ON (subject, type)
-    position, batch, {as_instant("at")}, type, version, coalesce(node, ''), subject, json_send(payload), hash
+SELECT DISTINCT ON (subject, type) {RECORD}
 FROM drainlog.events WHERE cluster = $1 AND strpos(subject, $2) > 0 AND type = ANY($3) AND position BETWEEN $4 AND $5
 ORDER BY subject, type, position DESC LIMIT {MAX_COMPARED}
 """

@@ -1,16 +1,15 @@
 """What nodes cost before an edit of them or of a policy changed it. `node_history` has only each node's last price."""
 
+from drainlog.audit.entries import RECORD, read_entries
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.period_report.period import Period
 from drainlog.model import names
 from drainlog.model.facts import Kind, NodeFact, PolicyFact
 from drainlog.model.inputs import Removed
-from drainlog.model.log import Record, unseal
 from drainlog.model.policy import Mode
 from drainlog.model.units import Instant, Price, to_instant
 from drainlog.state.policies import Policies, price_of
-from drainlog.store.database import Connection, query
-from drainlog.store.instants import as_instant
+from drainlog.store.database import Connection
 
 _KINDS = (Kind.POLICY, Kind.POLICY_FILE, Kind.NODE_POOL)
 _TYPES = [f"{kind}.{what}" for kind in _KINDS for what in ("observed", "removed")]
@@ -28,7 +27,7 @@ nodes AS MATERIALIZED (
     AND subject = ANY(ARRAY(
         SELECT node FROM drainlog.node_history
         WHERE cluster = $1 AND created_at <= $3 AND (removed_at IS NULL OR removed_at > $2))))
-SELECT position, batch, {as_instant("at")}, type, version, '', subject, json_send(payload), hash FROM (
+SELECT {RECORD} FROM (
     SELECT *, '', true AS changed FROM policies WHERE type = ANY($4) UNION ALL
     SELECT *, pricing IS DISTINCT FROM lag(pricing) OVER (PARTITION BY subject ORDER BY position) FROM nodes
 ) edits WHERE changed ORDER BY position
@@ -38,7 +37,7 @@ SELECT position, batch, {as_instant("at")}, type, version, '', subject, json_sen
 async def former_prices(conn: Connection, period: Period) -> dict[tuple[str, Instant], Price]:
     """Each price by the node's UID and the time when it ceased to hold. One that was unknown is left out."""
     since = to_instant(period.since)
-    edits = [unseal(Record._make(row)) for row in await query(conn, _EDITS, *period.intervals, _TYPES)]
+    edits = await read_entries(conn, _EDITS, *period.intervals, _TYPES)
     if not edits or edits[-1].at <= since:
         return {}
     end = await Moment.open(conn, period.cluster, to_instant(period.record_end), None)
