@@ -74,21 +74,40 @@ async def test_an_instance_outside_any_group_is_refused_and_left_running(aws):
 
 
 @pytest.mark.parametrize(
-    ("fields", "complaint"),
+    ("fields", "complaint", "mended"),
     [
-        ({"LaunchConfigurationName": "old"}, "Give it a launch template"),
-        (markets(0, 50), "mixes spot and on-demand"),
-        (markets(1, 0), "mixes spot and on-demand"),
-        ({"WarmPoolConfiguration": {"MinSize": 0}}, "Delete the warm pool"),
-        ({"SuspendedProcesses": [{"ProcessName": "Launch"}]}, "Resume it"),
-        ({"AvailabilityZones": ZONES[:1]}, f"no longer covers {ZONES[1]}"),
+        (
+            {"LaunchConfigurationName": "old"},
+            "Give it a launch template",
+            {"LaunchTemplate": {"LaunchTemplateName": "new"}},
+        ),
+        (markets(0, 50), "mixes spot and on-demand instances. Use one group for each", markets(0, 0)),
+        (markets(1, 0), "mixes spot and on-demand instances. Use one group for each", markets(1, 100)),
+        ({"WarmPoolConfiguration": {"MinSize": 0}}, "Delete the warm pool", {}),
+        ({"SuspendedProcesses": [{"ProcessName": "Launch"}]}, "Resume it", {"SuspendedProcesses": []}),
+        ({"AvailabilityZones": ZONES[:1]}, f"{ZONES[1]}. Give it a subnet there", {"AvailabilityZones": ZONES[:2]}),
     ],
 )
-async def test_a_group_that_cannot_launch_refuses_only_a_drain_that_would(aws, source, fields, complaint):
+async def test_a_group_that_cannot_launch_refuses_only_a_drain_that_would_until_it_is_mended(
+    aws, source, fields, complaint, mended
+):
     aws.groups["web"] |= fields
     said = refusal(await check(source.provider_id))
     assert said.startswith("group-unsafe") and complaint in said
     assert (await check(source.provider_id, launches=False)).result is Result.OK
+    aws.groups["web"] = {key: value for key, value in aws.groups["web"].items() if key not in fields} | mended
+    assert [(await step(source.provider_id)).result for step in (check, launch)] == [Result.OK] * 2
+
+
+async def test_a_group_that_counts_otherwise_needs_both_changes_that_its_refusal_names(aws, source):
+    overrides = [{"InstanceType": "m5.large", "WeightedCapacity": "4"}]
+    group = aws.groups["web"]
+    group |= {"DesiredCapacityType": "vcpu", "MixedInstancesPolicy": {"LaunchTemplate": {"Overrides": overrides}}}
+    assert "Remove its instance weights" in refusal(await check(source.provider_id))
+    del overrides[0]["WeightedCapacity"]
+    assert "set its desired capacity type to units" in refusal(await check(source.provider_id))
+    group["DesiredCapacityType"] = "units"
+    assert (await check(source.provider_id)).result is Result.OK
 
 
 async def test_a_group_whose_launches_are_suspended_loses_no_instance_that_it_would_have_to_replace(aws, source):
@@ -134,6 +153,9 @@ async def test_an_instance_that_was_set_aside_is_left_alone(aws, source, state):
     source.state = state
     for step in (check, launch, terminate):
         assert refusal(await step(source.provider_id)).startswith(f"group-unsafe: instance {source.id} is {state}")
+    by_hand = "terminate it by hand" in (await terminate(source.provider_id)).message
+    source.state = "Terminated" if by_hand else "InService"
+    assert (by_hand, (await terminate(source.provider_id)).result) == ("Retained" in state, Result.OK)
 
 
 async def test_no_drain_begins_while_an_instance_refresh_replaces_the_group(aws, source):
@@ -301,6 +323,9 @@ async def test_each_action_of_the_documented_iam_policy_is_needed_and_is_named_w
     failed = next(outcome for outcome in outcomes if outcome.result is not Result.OK)
     assert (failed.result, failed.cause) == (Result.ERROR, "provider-access")
     assert f"Allow {action} in drainlog's IAM policy" in failed.message
+    aws.allowed.add(action)
+    step = (check, launch, terminate)[outcomes.index(failed)]
+    assert (await step(aws.add_instance().provider_id)).result is Result.OK
 
 
 @pytest.mark.parametrize(("operation", "code"), [(READS[0], "RequestLimitExceeded"), (LAUNCH, "Throttling")])

@@ -55,6 +55,15 @@ async def test_missing_credentials_are_named_and_found_once_they_come(aws, no_ke
     assert (await check(aws.add_instance().provider_id)).result is Result.OK
 
 
+async def test_a_profile_that_is_set_as_the_error_says_is_used_after_a_restart(aws, no_keys, monkeypatch, tmp_path):
+    assert "set AWS_PROFILE" in await failure()
+    (tmp_path / "credentials").write_text("[ops]\naws_access_key_id = dummy-id\naws_secret_access_key = dummy-key\n")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.setenv("AWS_PROFILE", "ops")
+    sdk._load.cache_clear()
+    assert (await check(aws.add_instance().provider_id)).result is Result.OK
+
+
 async def test_an_unknown_profile_is_named(no_keys, monkeypatch):
     monkeypatch.setenv("AWS_PROFILE", "nobody")
     assert (await failure()).startswith("provider-access: the AWS SDK cannot be set up (ProfileNotFound)")

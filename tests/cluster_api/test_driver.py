@@ -133,6 +133,8 @@ async def test_another_machine_that_is_deleted_or_annotated_does_not_absorb_the_
     await capi.patch("machines", deleted, annotated({LINGER: None}))
     left = await capi.settled(group, 2)
     assert chosen in left and node not in left
+    await capi.patch("machines", chosen, annotated({DELETE_MACHINE: None}))  # as the refusal says
+    assert (await calls.check(chosen)).result is Result.OK
 
 
 async def test_a_scale_down_that_takes_the_same_machine_is_not_repeated(capi, calls, gateway):
@@ -249,7 +251,9 @@ async def test_the_check_gives_the_bounds_and_a_full_group_does_not_grow(capi, c
         assert (await calls.check(node)).group == Group(f"default/{group}", 1, 1, 1)
         says(await calls.launch(group, node), Result.REFUSED, "group-full", MAX_SIZE)
     async with marked(capi.management, path, MAX_SIZE, "many"):
-        says(await calls.check(node), Result.REFUSED, "group-unsafe", "'many'")
+        says(await calls.check(node), Result.REFUSED, "group-unsafe", "'many'. Set it to a whole number")
+        await capi.management.patch(path, annotated({MAX_SIZE: "3"}))
+        assert (await calls.check(node)).group.maximum == 3
     async with marked(capi.management, path, LEDGER, "[1]"):
         says(await calls.launch(group, node), Result.ERROR, "group-unsafe", LEDGER)
     assert gateway.writes == []
@@ -262,10 +266,12 @@ async def test_whatever_is_paused_is_refused(capi, calls, gateway, untouched):
     for plural in ("clusters", "machinedeployments"):
         pause, resume = ({"spec": {"paused": value}} for value in (True, False))
         async with patched(capi.management, capi.path(plural, paths[plural]), pause, resume):
-            await refused(calls, gateway, group, node, "group-unsafe", f"{paths[plural]} is paused")
+            await refused(calls, gateway, group, node, "group-unsafe", f"{paths[plural]} is paused. Set its spec")
+        assert (await calls.check(node)).result is Result.OK
     for plural, name in paths.items():
         async with marked(capi.management, capi.path(plural, name), PAUSED):
-            await refused(calls, gateway, group, node, "group-unsafe", f"{name} is paused")
+            await refused(calls, gateway, group, node, "group-unsafe", f"{name} is paused. Remove its annotation")
+        assert (await calls.check(node)).result is Result.OK
 
 
 async def test_replicas_in_the_topology_are_refused(capi, calls, gateway, untouched):
@@ -352,6 +358,15 @@ async def test_throttling_and_bad_credentials_are_named_and_show_no_token(calls,
     gateway.kubeconfig.unlink()
     says(await calls.discard(group, node), Result.ERROR, "provider-access", KUBECONFIG_VARIABLE)
     assert TOKEN not in unknown.message + garbled.message
+
+
+async def test_naming_the_management_clusters_kubeconfig_mends_what_asks_for_it(calls, gateway, untouched, monkeypatch):
+    _, node = untouched
+    named = gateway.kubeconfig.with_name("management")
+    gateway.kubeconfig.rename(named)
+    says(await calls.check(node), Result.ERROR, "provider-access", f"which {KUBECONFIG_VARIABLE} names")
+    monkeypatch.setenv(KUBECONFIG_VARIABLE, str(named))
+    assert (await calls.check(node)).result is Result.OK
 
 
 async def test_a_process_that_no_longer_leads_writes_nothing_to_the_management_cluster(calls, gateway, untouched):

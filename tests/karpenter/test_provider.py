@@ -10,8 +10,10 @@ from drainlog.model.inputs import Result
 from drainlog.model.policy import Offering, Provider, ProviderType
 from drainlog.model.units import parse_instant
 from drainlog.providers.pool_member import Pool, Unfit, claim_for
+from drainlog.rules.placement.launchable import offerings_of
 from drainlog.rules.placement.launches import too_many_launches
 from drainlog.runtime.workers import perform
+from tests import scenario as s
 from tests.karpenter.objects import (
     CLAIMS,
     DEADLINE,
@@ -163,6 +165,18 @@ async def test_launch_and_discard(cluster, api):
     results = [(await discard(key)).result for key in ("theirs", "web-1", "web-1")]
     assert results == [Result.GONE, Result.OK, Result.GONE]
     assert [c["metadata"]["name"] for c in (await cluster.get(CLAIMS))["items"]] == ["theirs"]
+
+
+async def test_a_policy_that_is_given_a_node_pool_as_the_refusal_says_can_launch(cluster, api):
+    async def launch_under(**spec):
+        policy = s.policy("batch", offerings=[s.offering(SMALL)], **spec)
+        [policy] = [each for each in s.simulate(policy, duration="1s").state.policies.by_uid.values() if each.uid]
+        replacement = Replacement("batch-1", *offerings_of(policy))
+        return await perform(api, Launch(**ABOUT, provider=KARPENTER, replacement=replacement, policy="batch"))
+
+    await cluster.apply(stamped())
+    assert "Give it `nodePool`" in (await launch_under()).message
+    assert (await launch_under(nodePool="web")).result is Result.OK
 
 
 async def test_terminate_and_the_deadline(cluster, api):

@@ -128,6 +128,11 @@ async def test_nothing_is_sent_unless_it_may_be(cluster, api, machines, monkeypa
     assert outcome.result is Result.REFUSED and webhook.URLS_VARIABLE in outcome.message
     assert machines.calls == []
 
+    monkeypatch.setenv(webhook.TOKEN_VARIABLE, TOKEN)
+    named = outcome.message.partition(" is not under")[0]  # "Add it there"
+    monkeypatch.setenv(webhook.URLS_VARIABLE, f"{machines.url}/only,{named}")
+    assert (await perform(api, launching(machines))).result is Result.OK
+
 
 @pytest.mark.parametrize(
     ("url", "allowed"),
