@@ -7,7 +7,7 @@ from drainlog.audit import dossier, listings
 from drainlog.audit.explain.moment import Moment
 from drainlog.sim.recording import record
 from drainlog.store.database import connect
-from drainlog.web import api, fleet, pages, stream
+from drainlog.web import api, pages, stream
 from drainlog.web.app import console_app
 from tests.web.conftest import serving
 from tests.web.incident import HOSTILE, incident
@@ -203,5 +203,5 @@ async def test_the_specification_describes_every_route_and_its_answers(site, log
 
 def test_the_manual_lists_every_route(pytestconfig):
     manual = "".join((pytestconfig.rootpath / f"docs/{page}.md").read_text() for page in ("console", "fleet"))
-    paths = [route.path for route in (*api.ROUTES, *pages.ROUTES, *fleet.ROUTES)] + [stream.PATH]
+    paths = [route.path for route in (*api.ROUTES, *pages.ROUTES)] + [stream.PATH]
     assert [path for path in paths if f"`{path}`" not in manual] == []

@@ -5,7 +5,6 @@ import re
 
 from drainlog.sandbox.client import wait_for
 from drainlog.store.database import connect
-from drainlog.web import fleet
 from drainlog.web.app import console_app
 from drainlog.web.pages import ROUTES
 from tests.recorded import execute, store
@@ -104,7 +103,7 @@ async def an_operator_follows_the_incident(browser, site):
 async def nothing_is_off_screen(browser, site):
     cluster = f"cluster={LONG_CLUSTER}"
     drain = (await site.api(f"drains?{cluster}"))["items"][0]["id"]
-    pages = [route.path.format(id=drain) + "?" for route in (*ROUTES, *fleet.ROUTES)]
+    pages = [route.path.format(id=drain) + "?" for route in ROUTES]
     pages += [f"/cluster?at={THEN}&", f"/cluster?at={THEN}&node={LONG_NODE}&", f"/explain?subject={LONG_NODE}&"]
     pages += ["/explain?subject=ledger&", "/explain?subject=canary&", f"/history?node={LONG_NODE}x&"]
     for page in pages:

@@ -58,9 +58,7 @@ async def read_churn(
 
     worst = select(pods.workload, func.count(), func.count().filter(pods.method == "forced")).where(*of_pods)
     worst = worst.group_by(pods.workload).order_by(func.count().desc(), pods.workload).limit(TOP_WORKLOADS)
-    started, disrupted = (
-        await tally(drains.started_at, drains.reason, of_drains),
-        await tally(pods.at, pods.method, of_pods),
-    )
+    started = await tally(drains.started_at, drains.reason, of_drains)
+    disrupted = await tally(pods.at, pods.method, of_pods)
     workloads = [(name, lost, forced) for name, lost, forced in await fetch(conn, worst)]
     return Churn(since, until, start, width, started, disrupted, workloads)

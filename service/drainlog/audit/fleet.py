@@ -7,12 +7,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from drainlog.audit.reports import HoldOrPause, Shown, Stuck, read_status
-from drainlog.audit.rollouts import Rollout, read_rollouts
+from drainlog.audit.rollouts import Rollout, open_rollouts
 from drainlog.errors import DrainlogError
 from drainlog.model import names
 from drainlog.model.decisions import Stage
 from drainlog.model.policy import Mode
-from drainlog.model.rows import RolloutRow, ShortfallRow
+from drainlog.model.rows import ShortfallRow
 from drainlog.model.units import Instant, format_second, to_datetime, to_instant
 from drainlog.model.wording import between, count, other_leader_text
 from drainlog.state.shortfalls import ZERO_READY
@@ -120,8 +120,6 @@ async def _summary(conn: Connection, cluster: str, now: Instant) -> ClusterSumma
     status = await read_status(conn, cluster, now)
     short = await read_rows(conn, cluster, ShortfallRow, until=None)
     short.sort(key=lambda row: (row.kind != ZERO_READY, row.since))
-    rolling = {row.policy for row in await read_rows(conn, cluster, RolloutRow, ended_at=None)}
-    rollouts = (await read_rollouts(conn, cluster, now)).rollouts if rolling else []
     return ClusterSummary(
         cluster=cluster,
         at=status.at,
@@ -135,7 +133,7 @@ async def _summary(conn: Connection, cluster: str, now: Instant) -> ClusterSumma
         overdue=sum(drain.is_overdue(status.at) for drain in status.drains),
         waiting=len(status.waiting),
         stuck=status.stuck,
-        rollouts=[replace(each, nodes=[]) for each in rollouts if each.policy in rolling],
+        rollouts=[replace(each, nodes=[]) for each in await open_rollouts(conn, status)],
         holds=status.holds,
         paused=[names.EVERYTHING] if names.EVERYTHING in status.paused else status.paused,
         pauses=status.pauses,

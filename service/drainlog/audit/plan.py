@@ -21,7 +21,7 @@ from drainlog.model.inputs import Answered, Group, Outcome, Removed, Result, Wat
 from drainlog.model.notices import notice_of, unheeded_text
 from drainlog.model.plans import NEW_MACHINE, Step, machine_name, machines_text, price_of_all
 from drainlog.model.policy import Mode, Offering, OnDrain, Reason
-from drainlog.model.units import Instant, Price, format_instant, format_price, to_datetime
+from drainlog.model.units import Instant, format_instant, format_price, to_datetime
 from drainlog.model.wording import evidence_text
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
@@ -196,7 +196,7 @@ def _node_plan(
         if drain.guard.queued:
             plan.why += "; it is overdue, and waits for its turn under maxDisrupted"
         plan.replacements = [r.offering.instance_type for r in drain.machines.replacements]
-        plan.hourly_saving = money(drain.machines.saving or _emptied(drain.reason, drain.machines.price))
+        plan.hourly_saving = money(drain.machines.saving)
         types = {r.key: r.offering for r in drain.machines.replacements}
         moves = [_named(move, types) for move in drain.pods.moves] or None
     elif step:
@@ -290,10 +290,6 @@ def _why_not_replaced(state: State, node: Node) -> str:
     if sold := sorted({o.instance_type for o in offerings_of(node.policy) if shortage_of(o, short)}):
         return f"no cheaper replacement was found, with {', '.join(sold)} passed over as sold out"
     return "no cheaper replacement was found"
-
-
-def _emptied(reason: str, price: Price | None) -> Price:
-    return price or 0 if reason == Reason.EMPTY else 0
 
 
 def _named(move: Move, machines: dict[str, Offering]) -> Move:

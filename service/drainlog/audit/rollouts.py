@@ -129,20 +129,30 @@ async def read_rollouts(
     Those that are `followed` are reported even once they have been deleted.
     """
     async with conn.transaction(isolation="repeatable_read"):
-        status = await read_status(conn, cluster, now)
-        policies = await _policies(conn, cluster, name)
-        for deleted in sorted({*followed} - {policy.policy for policy in policies}):
-            policies += await _policies(conn, cluster, deleted)
-        latest = {row.policy_uid: row for row in await read_rows(conn, cluster, RolloutRow)}
-        members: defaultdict[str | None, list[LiveNode]] = defaultdict(list)
-        for node in await list_nodes(conn, cluster, status.nodes, None, name, None):
-            members[node.policy].append(node)
-        found, lacking = [], blockers_by_policy(await read_missing(conn, cluster))
-        for policy in policies:
-            row = latest.get(policy.policy_uid)
-            found.append(rollout := await _read_rollout(conn, status, policy, row, members[policy.policy]))
-            if row and row.held_by == MISSING:
-                rollout.held = _held_by_missing(rollout, lacking.get(policy.policy)) or rollout.held
+        return await _read(conn, await read_status(conn, cluster, now), name, followed)
+
+
+async def open_rollouts(conn: Connection, status: Status) -> list[Rollout]:
+    if not await read_rows(conn, status.cluster, RolloutRow, ended_at=None):
+        return []
+    return [each for each in (await _read(conn, status, None, ())).rollouts if each.id and not each.ended_at]
+
+
+async def _read(conn: Connection, status: Status, name: str | None, followed: Collection[str]) -> Rollouts:
+    cluster = status.cluster
+    policies = await _policies(conn, cluster, name)
+    for deleted in sorted({*followed} - {policy.policy for policy in policies}):
+        policies += await _policies(conn, cluster, deleted)
+    latest = {row.policy_uid: row for row in await read_rows(conn, cluster, RolloutRow)}
+    members: defaultdict[str | None, list[LiveNode]] = defaultdict(list)
+    for node in await list_nodes(conn, cluster, status.nodes, None, name, None):
+        members[node.policy].append(node)
+    found, lacking = [], blockers_by_policy(await read_missing(conn, cluster))
+    for policy in policies:
+        row = latest.get(policy.policy_uid)
+        found.append(rollout := await _read_rollout(conn, status, policy, row, members[policy.policy]))
+        if row and row.held_by == MISSING:
+            rollout.held = _held_by_missing(rollout, lacking.get(policy.policy)) or rollout.held
     draining = any(each.draining and drain_hides_rollout(p.mode) for p, each in zip(policies, found, strict=True))
     outcome = outcome_of((each.stage for each in found), status.stale if status.running else (), draining)
     return Rollouts(cluster, status.at, status.running, status.mode, outcome, found)

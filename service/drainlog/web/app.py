@@ -12,7 +12,7 @@ from drainlog.errors import BadInput, Unreachable
 from drainlog.model.units import SECOND
 from drainlog.store.database import Connection
 from drainlog.store.log import cluster_names
-from drainlog.web import api, fleet, openapi, pages, stream
+from drainlog.web import api, openapi, pages, stream
 from drainlog.web.guard import Problem, guarded, refusal, wants_json
 from drainlog.web.lanes import Lane
 from drainlog.web.params import TIMES, BadParameter, Params, parse, relink
@@ -91,7 +91,7 @@ def console_app(url: str, cluster: str, host: str, token: str | None) -> web.App
 
     app = guarded(host, token)
     app.middlewares.append(failures)
-    app.add_routes(web.get(route.path, handler(route)) for route in (*api.ROUTES, *pages.ROUTES, *fleet.ROUTES))
+    app.add_routes(web.get(route.path, handler(route)) for route in (*api.ROUTES, *pages.ROUTES))
     app.router.add_get(stream.PATH, stream.Streams(url, cluster).follow, allow_head=False)
     app.add_routes([web.get("/openapi.json", _specification), web.get("/static/{name}", _static)])
     app.router.add_get("/healthz", healthz)

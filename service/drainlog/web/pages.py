@@ -13,14 +13,15 @@ from drainlog.audit.dossier import DrainDecision
 from drainlog.audit.explain.answer import Explanation
 from drainlog.audit.explain.search import Ambiguous, before_namesake, disrupted_workloads
 from drainlog.audit.explain.subjects import parse_subject, workload_subject
+from drainlog.audit.fleet import COLUMNS
 from drainlog.audit.listings import METHODS, PodDisruption
 from drainlog.audit.lookup import nearest_names, values_of
 from drainlog.audit.period_report import layout
 from drainlog.audit.reports import REASONS, OpenDrain, precedence, present, read_history
-from drainlog.audit.rollouts import RolloutNode, Turn
+from drainlog.audit.rollouts import RolloutNode, Turn, open_rollouts
 from drainlog.model.decisions import Phase, Stage
 from drainlog.model.inputs import Result
-from drainlog.model.rows import NodeHistoryRow, RolloutRow
+from drainlog.model.rows import NodeHistoryRow
 from drainlog.model.units import DAY, HOUR, MINUTE, SECOND, Instant, format_instant, to_datetime, to_instant
 from drainlog.model.wording import between, count, figures_text, printable, request_text, roughly, time_left
 from drainlog.store import schema
@@ -37,14 +38,7 @@ MAX_CLUSTERS = 200
 RECENT_DRAINS = 8
 SWITCHED = "switched"  # marks a link from another cluster's page, whose names and times this one may lack
 
-_POSITIONS = (
-    "after",
-    "before",
-    "cursor",
-    "drain",
-    "podsAfter",
-    "seen",
-)  # parameters that mean nothing in another cluster
+_POSITIONS = ("after", "before", "cursor", "drain", "podsAfter", "seen")  # they mean nothing in another cluster
 _TURNS = (Turn.DRAINING, Turn.WAITING, Turn.EXEMPT, Turn.DONE, Turn.NOT_DUE)
 _STEPS = (-DAY, -HOUR, -5 * MINUTE, 5 * MINUTE, HOUR, DAY)
 
@@ -82,7 +76,7 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def fill(page: str, cluster: str, **values: object) -> str:
+def _fill(page: str, cluster: str, **values: object) -> str:
     template = _templates().get_template(f"{page}.html")
     return template.render(page=page, cluster=cluster, link=partial(p.link, cluster=cluster), **values)
 
@@ -100,7 +94,7 @@ async def _render(name: str, visit: api.Visit, params: p.Params, **values: objec
     earliest, relink = await first_instant(visit.conn, visit.cluster), partial(p.relink, visit.path, params)
     # Links to workloads keep the period that the page shows.
     period = values.pop("period", (params.since, params.until) if isinstance(params, p.Span) else (None, None))
-    return fill(
+    return _fill(
         name,
         visit.cluster,
         params=params,
@@ -117,11 +111,17 @@ async def _render(name: str, visit: api.Visit, params: p.Params, **values: objec
 
 async def overview(visit: api.Visit, params: p.OverviewPage) -> str:
     recent = await read_history(visit.conn, visit.cluster, limit=RECENT_DRAINS, phase=Phase.DONE)
-    status = await api.status(visit, params)
-    rolling = await read_rows(visit.conn, visit.cluster, RolloutRow, ended_at=None)
-    found = (await api.rollouts(visit, p.RolloutsParams())).rollouts if rolling else []
-    shown = [each for each in found if each.id and not each.ended_at]
-    return await _render("overview", visit, params, status=status, recent=recent, rollouts=shown)
+    async with visit.conn.transaction(isolation="repeatable_read"):
+        status = await api.status(visit, params)
+        rolling = await open_rollouts(visit.conn, status)
+    return await _render("overview", visit, params, status=status, recent=recent, rollouts=rolling)
+
+
+async def fleet(visit: api.Visit, params: p.Params) -> str:
+    """Unlike the other pages, it does not read the selected cluster's head: that may be the one that cannot be read."""
+    found = await api.fleet(visit, params)
+    others = [(name, p.link("/", cluster=name)) for name in visit.clusters[:MAX_CLUSTERS]]
+    return _fill("fleet", visit.cluster, clusters=others, record=None, fleet=found, columns=COLUMNS)
 
 
 async def rollouts(visit: api.Visit, params: p.RolloutsPage) -> str:
@@ -249,11 +249,12 @@ def failure(status: int, problem: Problem, path: str, query: dict[str, str], clu
 
     nearest = [(name, instead(name)) for name in problem.nearest]
     others = _switcher(path, partial(p.link, path, **query), clusters)
-    return fill("failure", cluster, clusters=others, record=None, status=status, problem=problem, nearest=nearest)
+    return _fill("failure", cluster, clusters=others, record=None, status=status, problem=problem, nearest=nearest)
 
 
 ROUTES = (
     api.Route("/", overview),
+    api.Route("/fleet", fleet),
     api.Route("/drains/{id}", drain),
     api.Route("/rollouts", rollouts),
     api.Route("/history", history),

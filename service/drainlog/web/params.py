@@ -11,7 +11,7 @@ from msgspec import Meta, field
 
 from drainlog.audit.explain.subjects import parse_subject
 from drainlog.audit.listings import METHODS
-from drainlog.audit.reports import known_reason
+from drainlog.audit.reports import REASONS
 from drainlog.errors import BadInput
 from drainlog.model.decisions import Phase
 from drainlog.model.units import Instant, format_instant, parse_moment, span_of_moment
@@ -21,7 +21,7 @@ P = TypeVar("P", bound="Params")
 MAX_PAGE = 1000
 MAX_VALUE_CHARS = 600
 TIMES = ("at", "from", "to", "seen")
-_CHOICES = {"phase": tuple(Phase), "method": METHODS}
+_CHOICES = {"phase": tuple(Phase), "method": METHODS, "reason": tuple(map(str, REASONS))}
 _LOWER_CASE = ("node", "name", "policy", "namespace", "pod")  # as Kubernetes has them
 # The + of a zone's offset, typed into a URL as it is, arrives as a space.
 _BARE_PLUS = re.compile(r"(:[0-9]{2}(?:\.[0-9]+)?) ([0-9]{2}:[0-9]{2})$")
@@ -191,12 +191,10 @@ def _value(kind: type[Params], each: msgspec.structs.FieldInfo, text: str, now: 
     try:
         if each.encode_name in TIMES:
             return parse_moment(text, now)
-        if each.name == "reason":
-            return known_reason("the value", text)
         if choices := _CHOICES.get(each.name):
             if chosen := next((choice for choice in choices if choice.lower() == text.lower()), None):
                 return chosen
-            raise BadInput(f"{text!r} is not a {each.name}. Write one of {', '.join(choices)}.")
+            raise BadInput(f"{text[:80]!r} is not a {each.name}. Write one of {', '.join(choices)}.")
         if each.name == "subject" and kind in (ExplainParams, SearchParams):
             parse_subject(text)
         return msgspec.convert(text.lower() if each.name in _LOWER_CASE else text, each.type, strict=False)

@@ -73,7 +73,7 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
 
 
 async def drain_facts(moment: Moment, row: DrainRow) -> DrainFacts:
-    start = next(iter(await moment.rows(DecisionRow, position=row.id)), None)
+    start = await moment.row(DecisionRow, position=row.id)
     phase, deadline, source = row.phase, row.deadline, row.deadline_source
     if not moment.is_present and moment.reached(row.ended_at) is None:
         last = await _last_decision(moment, row, DeadlineSet.TYPE)
@@ -147,7 +147,7 @@ async def _tell_what_waits(moment: Moment, answer: Explanation, row: DrainRow, b
         answer.add("Held by", blocker_text(blocker_of(blockers[0], moment.at)) + others)
     now: DrainStateRow | None = None
     if moment.is_present:
-        now = next(iter(await moment.rows(DrainStateRow, id=row.id)), None)
+        now = await moment.row(DrainStateRow, id=row.id)
     elif (node := await moment.node(row.node)) and node.drain:
         now = drain_state_row(await moment.state(), node, node.drain)
     if now and (waiting := now.pods_waiting - now.pods_blocking) > 0:

@@ -24,6 +24,7 @@ from drainlog.model.rows import (
     DrainRow,
     DrainStateRow,
     NodeActivityRow,
+    PodDisruptionRow,
     PolicyHistoryRow,
     Row,
     ShortfallRow,
@@ -96,6 +97,12 @@ class Moment:
     async def rows(self, row_class: type[R], **equal: str | int | None) -> list[R]:
         return await read_rows(self.conn, self.cluster, row_class, **equal)
 
+    async def row(self, row_class: type[R], **equal: str | int | None) -> R | None:
+        return next(iter(await self.rows(row_class, **equal)), None)
+
+    async def drain_of(self, pod: PodDisruptionRow) -> DrainRow | None:
+        return await self.row(DrainRow, id=pod.disruption_id) if pod.disruption_id else None
+
     async def decisions(self, drain: DrainRow, *types: str) -> list[DecisionRow]:
         """Those of these types that had been made in the drain by then, in order."""
         rows = [row for kind in types for row in await self.rows(DecisionRow, node=drain.node, type=kind)]
@@ -134,7 +141,7 @@ class Moment:
 
     async def activity(self, name: str) -> NodeActivityRow | None:
         if self.is_present:
-            return next(iter(await self.rows(NodeActivityRow, node=name)), None)
+            return await self.row(NodeActivityRow, node=name)
         return activity_row(await self.state(), node) if (node := await self.node(name)) else None
 
     async def last_seen(self, pod: str, at: Instant | None = None) -> tuple[PodFact | None, bool]:
@@ -151,8 +158,8 @@ class Moment:
         records = await records_since_observed(self.conn, self.cluster, names, self.position)
         events = [unseal(record).event for record in records]
         facts = {event.name: event for event in events if isinstance(event, NodeFact)}
-        for name in set(names) - facts.keys() if 0 < self._start <= self.position else ():
-            if isinstance(fact := await self._at_start(NodeFact, name), NodeFact):
+        for name in set(names) - facts.keys():
+            if isinstance(fact := await self._at_start(NodeFact, name, self.position), NodeFact):
                 facts[name] = fact
         for event in events:
             if isinstance(event, ConditionChanged) and (old := facts.get(event.name)):
@@ -161,7 +168,7 @@ class Moment:
 
     async def _last(self, kind: type[F], subject: str, upto: int) -> tuple[F | None, bool]:
         seen = await last_record_about(self.conn, self.cluster, subject, f"{kind.KIND}.observed", upto)
-        fact = unseal(seen).event if seen else await self._at_start(kind, subject) if 0 < self._start <= upto else None
+        fact = unseal(seen).event if seen else await self._at_start(kind, subject, upto)
         if not isinstance(fact, kind):
             return None, False
         gone = await last_record_about(self.conn, self.cluster, subject, f"{kind.KIND}.removed", upto)
@@ -178,8 +185,8 @@ class Moment:
             self._starting |= {(f.KIND, f.subject()): f for facts in state.facts.values() for f in facts.values()}
         return self._starting
 
-    async def _at_start(self, kind: type[Fact], subject: str) -> Fact | None:
-        return (await self.starting()).get((kind.KIND, subject))
+    async def _at_start(self, kind: type[Fact], subject: str, upto: int) -> Fact | None:
+        return (await self.starting()).get((kind.KIND, subject)) if self._start <= upto else None
 
     def obstacle(self, row: BlockerRow | DeferralRow) -> Obstacle:
         return obstacle(replace(row, until=self.reached(row.until)), self.at)

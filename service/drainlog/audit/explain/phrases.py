@@ -94,8 +94,11 @@ def _saving_text(drain: DrainFacts) -> str:
     )
 
 
+def tally(pods: list[PodDisruptionRow]) -> str:
+    return ", ".join(f"{number:,} {method}" for method, number in Counter(pod.method for pod in pods).most_common())
+
+
 async def pods_text(moment: Moment, pods: list[PodDisruptionRow]) -> str:
-    tally = ", ".join(f"{number:,} {method}" for method, number in Counter(pod.method for pod in pods).most_common())
     overridden = [
         f"{pod.namespace}/{pod.pod} was {pod.method} despite {overrode_text(pod)}, with {pod.grace_seconds}s of grace"
         for pod in pods
@@ -110,7 +113,7 @@ async def pods_text(moment: Moment, pods: list[PodDisruptionRow]) -> str:
     moved = [
         f"{pod.namespace}/{pod.pod} was moved with no outage" for pod in pods if await moved_without_outage(moment, pod)
     ]
-    return "; ".join(filter(None, [tally, *[*overridden, *died, *lost, *moved][:_TOLD]]))
+    return "; ".join(filter(None, [tally(pods), *[*overridden, *died, *lost, *moved][:_TOLD]]))
 
 
 def budget_text(figures: Evidence) -> str:

@@ -1,7 +1,5 @@
 """Explains a pod, or all the pods of a workload."""
 
-from collections import Counter
-
 from drainlog.audit.explain.answer import Detail, Explanation, actor_name
 from drainlog.audit.explain.drains import drain_facts, pod_facts
 from drainlog.audit.explain.leaving import (
@@ -14,7 +12,7 @@ from drainlog.audit.explain.leaving import (
 )
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.nodes import explain_node
-from drainlog.audit.explain.phrases import cause_text, overrode_text, why_text
+from drainlog.audit.explain.phrases import cause_text, overrode_text, tally, why_text
 from drainlog.audit.lookup import UnknownName, disrupted_names
 from drainlog.errors import BadInput
 from drainlog.manifests.windows import pod_window
@@ -91,15 +89,14 @@ async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow)
     if pod and pod.uid != row.pod_uid:  # a namesake took its place at once
         pod, _ = await moment.last_seen(subject, row.at - 1)
     pod = pod if pod and pod.uid == row.pod_uid else None
-    drains = await moment.rows(DrainRow, id=row.disruption_id) if row.disruption_id else []
-    for drain in drains:
+    if drain := await moment.drain_of(row):
         answer.drain = await drain_facts(moment, drain)
         answer.add("Drain", f"of {row.node} since {format_second(drain.started_at)} ({cause_text(answer.drain)})")
         answer.add("Why", why_text(answer.drain))
         answer.add("Asked by", request_text(drain))
         if deadline := answer.drain.deadline:
             answer.add("Deadline", f"{format_second(to_instant(deadline))}, from {answer.drain.deadline_source}")
-    if not drains and row.method == "evicted":
+    elif row.method == "evicted":
         answer.add("Drain", "none that drainlog knows of. It was an eviction through the API, as by `kubectl drain`")
     await _tell_blockers(moment, answer, row.namespace, row.pod, row.disruption_id)
     answer.add("Rule", row.rule or "")
@@ -109,7 +106,7 @@ async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow)
         cut = f", though it asks for {pod.grace_seconds}s" if pod and pod.grace_seconds > row.grace_seconds else ""
         answer.add("Grace", f"{row.grace_seconds}s{cut}")
     if pod:
-        answer.add("Protection", _protection_text(pod, row, await _was_interrupted(moment, row, drains)))
+        answer.add("Protection", _protection_text(pod, row, await _was_interrupted(moment, row, drain)))
     if facts.replacement_ready_at and row.replacement_ready_at is not None:
         wait = row.replacement_ready_at - row.at
         took = f"{roughly(wait)} {'later' if wait > 0 else 'earlier'}" if wait else "at once"
@@ -119,9 +116,9 @@ async def _disrupted(moment: Moment, answer: Explanation, row: PodDisruptionRow)
     await tell_recovery(moment, answer, row)
     answer.add("Lost", lost_work_text(row))
     answer.add("Workload", row.workload)
-    for drain in drains:
+    if drain:
         await moment.tell_policy(answer, drain.policy_uid, row.at)
-    await moment.tell_gaps(answer, drains[0].started_at if drains else row.at, row.at)
+    await moment.tell_gaps(answer, drain.started_at if drain else row.at, row.at)
 
 
 async def _unready_replacement_text(moment: Moment, row: PodDisruptionRow) -> str:
@@ -145,12 +142,12 @@ async def _tell_blockers(moment: Moment, answer: Explanation, namespace: str, po
         answer.add("It held", f"the drain for {roughly(moment.lasted(row))}: {describe(blocker_of(row)).sentence}")
 
 
-async def _was_interrupted(moment: Moment, row: PodDisruptionRow, drains: list[DrainRow]) -> bool:
+async def _was_interrupted(moment: Moment, row: PodDisruptionRow, drain: DrainRow | None) -> bool:
     """Whether an interruption was among the reasons of the drain that took the pod past a protection."""
-    if not (drains and row.overrode):
+    if not (drain and row.overrode):
         return False
-    further = [each for each in await moment.decisions(drains[0], DrainEscalated.TYPE) if each.at <= row.at]
-    return drains[0].reason == Reason.INTERRUPTED or any("notice" in each.evidence for each in further[-1:])
+    further = [each for each in await moment.decisions(drain, DrainEscalated.TYPE) if each.at <= row.at]
+    return drain.reason == Reason.INTERRUPTED or any("notice" in each.evidence for each in further[-1:])
 
 
 def _outside_window(pod: PodFact, at: Instant) -> Blocker | None:
@@ -252,14 +249,12 @@ async def explain_workload(moment: Moment, workload: str) -> Explanation:
 
 
 async def _tell_disruptions(moment: Moment, answer: Explanation, rows: list[PodDisruptionRow]) -> None:
-    methods = ", ".join(f"{number:,} {method}" for method, number in Counter(row.method for row in rows).most_common())
-    answer.summary = (
-        f"{answer.subject} has had {count(len(rows), 'pod')} disrupted since {format_second(rows[-1].at)}: {methods}."
-    )
+    since = format_second(rows[-1].at)
+    answer.summary = f"{answer.subject} has had {count(len(rows), 'pod')} disrupted since {since}: {tally(rows)}."
     answer.pods = [pod_facts(row, moment.at) for row in rows[:_LISTED]]
     for row in rows[:_TOLD]:
         text = f"{row.pod} {await _happened(moment, row)}" + (f", despite {overrode_text(row)}" if row.overrode else "")
-        for drain in await moment.rows(DrainRow, id=row.disruption_id) if row.disruption_id else ():
+        if drain := await moment.drain_of(row):
             text += f" ({drain.reason}{'; inferred' if drain.inferred else ''})"
         if pod_facts(row, moment.at).replacement_ready_at:
             text += f". Moved to {row.replacement_node}"

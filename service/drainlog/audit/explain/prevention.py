@@ -113,7 +113,7 @@ async def _prevention(moment: Moment, outage: ShortfallRow, parts: list[PodDisru
         # It may have taken a pod that turned Ready only after the first was disrupted.
         return _UNKNOWN if unseen or any(row.at >= outage.since - WATCH_LAG for row in blows.values()) else _NOT_OURS
     row = next((row for row in parts if row.pod_uid == pod.uid), None)
-    drain = next(iter(await moment.rows(DrainRow, id=row.disruption_id)), None) if row and row.disruption_id else None
+    drain = await moment.drain_of(row) if row else None
     room = _room(state, pod, own)
     start_up = None if room else await _start_up(moment, row)  # or else it would include the wait for room
     return _Incident(state, pod, facts.get(pod.node), None if lost else row, drain, start_up).advice(room)

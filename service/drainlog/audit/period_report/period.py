@@ -8,7 +8,7 @@ from msgspec import field
 
 from drainlog.audit.reports import Shown, present
 from drainlog.model.facts import Kind
-from drainlog.model.units import DAY, SECOND, Duration, Instant, format_instant, to_datetime, to_instant
+from drainlog.model.units import DAY, SECOND, Duration, Instant, format_second, to_datetime, to_instant
 from drainlog.model.wording import count, roughly
 from drainlog.store.database import Connection, query
 from drainlog.store.log import first_instant, first_position
@@ -72,7 +72,7 @@ def seconds(exact: Decimal | int) -> Decimal:
 
 
 def stamp(moment: datetime) -> str:
-    return format_instant(to_instant(moment.replace(microsecond=0)))
+    return format_second(to_instant(moment))
 
 
 async def find_period(
@@ -85,7 +85,7 @@ async def find_period(
     start = min(kept_from, to_instant(watched)) if watched else kept_from
     to = end if until is None else min(until, end)
     since = to - DEFAULT_LENGTH if since is None else since
-    began, ended, kept = (stamp(to_datetime(instant)) for instant in (start, end, kept_from))
+    began, ended, kept = map(format_second, (start, end, kept_from))
     if max(since, start) >= to:
         nothing = to_datetime(max(since, to))
         note = Note("unrecorded", f"Nothing of this period is on record. The record runs from {began} to {ended}.")
