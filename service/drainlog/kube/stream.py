@@ -1,26 +1,33 @@
 """Turns the bytes of lists and watches into inputs."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from io import BytesIO
+from typing import Generic, TypeVar
 
 import msgspec
 import structlog
 
 from drainlog.kube.answers import Head, Rejected, Status, clean
 from drainlog.kube.resources import collection
-from drainlog.manifests.objects import decode_fact
+from drainlog.manifests import wire
+from drainlog.manifests.objects import RESOURCES, decode_fact, strict_fact
 from drainlog.model.facts import Fact, Kind
 from drainlog.model.inputs import Input, Removed
 
 log = structlog.get_logger()
 
+T = TypeVar("T")
 
-class _Line(msgspec.Struct):
+
+class _Line(msgspec.Struct, Generic[T]):
     type: str
-    object: msgspec.Raw
+    object: T
 
 
-_decode_line = msgspec.json.Decoder(_Line).decode
+_decode_line = msgspec.json.Decoder(_Line[msgspec.Raw]).decode
+_decode_managed = msgspec.json.Decoder(_Line[wire.Managed]).decode
 _decode_head = msgspec.json.Decoder(Head).decode
 _UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 
@@ -40,48 +47,57 @@ class WatchReader:
 
     def __init__(self, kind: Kind) -> None:
         self._kind = kind
+        self._decode_whole = msgspec.json.Decoder(_Line[RESOURCES[kind].shape]).decode  # type: ignore[misc]
         self._unfinished: list[bytes] = []
 
     def feed(self, chunk: bytes) -> News:
         news = News()
-        *lines, rest = chunk.split(b"\n")
-        if lines:
-            lines[0] = b"".join([*self._unfinished, lines[0]])
-            self._unfinished.clear()
-        if rest:
-            self._unfinished.append(rest)
-        objects: list[msgspec.Raw] = []
-        for line in filter(None, lines):
+        for line in BytesIO(chunk):  # four times as quick as `split`
+            if not line.endswith(b"\n"):
+                self._unfinished.append(line)
+                break
+            line, self._unfinished = b"".join([*self._unfinished, line]), []
+            if line == b"\n" or self._read_plain(line, news):
+                continue
             try:
-                self._read(read := _decode_line(line), news)
+                self._read(_decode_line(line), news)
             except _UNREADABLE as error:
                 news.changes += 1
                 log.error("skipped an unreadable line", kind=self._kind.value, bytes=len(line), cause=clean(str(error)))
-                continue
             if news.error:
                 break
-            objects.append(read.object)
-        # Only the last version matters, and finding one takes a pass over the whole object.
-        news.cursor = next(filter(None, map(_version, reversed(objects))), None)
         return news
 
-    def _read(self, line: _Line, news: News) -> None:
+    def _read_plain(self, text: bytes, news: News) -> bool:
+        """Reads a change to an object in one pass over its bytes, unless there is anything odd about it."""
+        item: Input | None
+        try:
+            line = self._decode_whole(text)
+            if line.type in ("ADDED", "MODIFIED"):
+                item = strict_fact(self._kind, line.object, lambda: _decode_managed(text).object.metadata)
+            elif line.type == "DELETED":
+                item = Removed(self._kind, line.object.metadata.uid)
+            else:
+                return False
+        except Exception:
+            return False
+        news.inputs += [item] if item else []
+        news.changes += 1
+        news.cursor = line.object.metadata.resource_version or news.cursor
+        return True
+
+    def _read(self, line: _Line[msgspec.Raw], news: News) -> None:
         if line.type == "ERROR":
             code = msgspec.json.decode(line.object, type=Status).code
             news.error = Rejected(code, bytes(line.object), collection(self._kind).rule("watch"))
-        elif line.type == "DELETED":
+            return
+        if line.type == "DELETED":
             news.inputs.append(Removed(self._kind, _decode_head(line.object).metadata.uid))
-            news.changes += 1
         elif line.type != "BOOKMARK":
             news.inputs += _facts(self._kind, line.object)
-            news.changes += 1
-
-
-def _version(raw: msgspec.Raw) -> str:
-    try:
-        return _decode_head(raw).metadata.resource_version
-    except _UNREADABLE:
-        return ""
+        news.changes += line.type != "BOOKMARK"
+        with suppress(*_UNREADABLE):
+            news.cursor = _decode_head(line.object).metadata.resource_version or news.cursor
 
 
 def read_items(kind: Kind, items: Iterable[msgspec.Raw]) -> tuple[list[Fact], list[str]]:

@@ -68,7 +68,7 @@ _ODD = (msgspec.MsgspecError, ValueError, OverflowError, RecursionError)
 def decode_fact(kind: Kind, raw: bytes | msgspec.Raw) -> Fact | None:
     """The fact of one object's JSON. None if it is not recorded, or is not an object with a name."""
     try:
-        return _strict_fact(kind, _DECODERS[kind](raw), lambda: _decode_managed(raw).metadata)
+        return strict_fact(kind, _DECODERS[kind](raw), lambda: _decode_managed(raw).metadata)
     except _ODD:
         pass
     text = bytes(raw).decode(errors="replace")
@@ -82,11 +82,12 @@ def decode_fact(kind: Kind, raw: bytes | msgspec.Raw) -> Fact | None:
 def fact_of(kind: Kind, obj: Mapping[str, Any]) -> Fact | None:
     """The fact of an object that is already parsed, or None as for `decode_fact`."""
     with suppress(*_ODD):
-        return _strict_fact(kind, msgspec.convert(obj, RESOURCES[kind].shape), lambda: managed(obj))
+        return strict_fact(kind, msgspec.convert(obj, RESOURCES[kind].shape), lambda: managed(obj))
     return _lenient_fact(kind, obj)
 
 
-def _strict_fact(kind: Kind, obj: wire.Object, metadata: Callable[[], wire.ManagedMeta]) -> Fact | None:
+def strict_fact(kind: Kind, obj: wire.Object, metadata: Callable[[], wire.ManagedMeta]) -> Fact | None:
+    """The fact of an object that was decoded with no flaw. It raises if only `decode_fact` can read it."""
     fact = with_signatures(RESOURCES[kind].read(obj, ()), metadata) if obj.metadata.name else None
     # Searching the small fact is quicker than cleaning each string, and hardly any object needs it.
     if b"\\u0000" in _encode(fact):
