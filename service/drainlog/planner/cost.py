@@ -30,6 +30,7 @@ class Candidate(NamedTuple):
     price: Price  # 0 if it is not known
     disruption: int
     pods: Sequence[PodFact]  # those that would need a new home, with the needs of their successors
+    size: Counter[str]  # of those
     resettled: bool  # consolidation has moved one of them lately
 
     @property
@@ -46,7 +47,16 @@ def candidate_of(node: NodeInput, resettled: frozenset[str]) -> Candidate:
     pods = [pod for pod in node.pods if pod.reschedulable]
     price = price_of(node.fact, node.policy.settings) or 0
     disruption = ONE + sum(map(disruption_of, pods))
-    return Candidate(node.fact, node.policy, price, disruption, node.movers, any(pod.uid in resettled for pod in pods))
+    moved = not resettled.isdisjoint(pod.uid for pod in pods)
+    return Candidate(node.fact, node.policy, price, disruption, node.movers, size_of(node.movers), moved)
+
+
+def size_of(pods: Sequence[PodFact]) -> Counter[str]:
+    size = {"pods": len(pods)}
+    for pod in pods:
+        for name, amount in pod.needs.requests.items():
+            size[name] = size.get(name, 0) + amount
+    return Counter(size)
 
 
 def disruption_of(pod: PodFact) -> int:

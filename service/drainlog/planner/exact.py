@@ -10,7 +10,7 @@ from drainlog.model import names
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.planner.cost import Candidate
 from drainlog.planner.offers import Offer, room_on
-from drainlog.planner.pool import Pool, Proposal, keeps_apart, keeps_its_zone
+from drainlog.planner.pool import Pool, Proposal, keeps_apart, keeps_its_zone, kind_of
 from drainlog.planner.solver import Load, Problem, Room, solve
 from drainlog.rules.placement.launches import MAX_REPLACEMENTS
 
@@ -29,11 +29,11 @@ def propose(pool: Pool, offers: Sequence[Offer]) -> Proposal:
     others = nlargest(MAX_OUTSIDE, (n for n in pool.homes if not pool.has(n)), key=lambda n: free[n.name].get("cpu", 0))
     bins = [*(offer.sample for offer in offers), *own, *others]
 
-    kinds = defaultdict[tuple[Hashable, ...], list[tuple[int, PodFact]]](list)
+    kinds = defaultdict[tuple[str | None, Hashable], list[tuple[int, PodFact]]](list)
     for index, node in enumerate(pool.nodes):
         for pod, zone in _zones(pool, node, bins):
-            kinds[zone, (pod.owner or pod).uid, pod.needs.claims, *pod.needs.requests.items()].append((index, pod))
-    loads = [_load(pool, pods, zone, bins) for (zone, *_), pods in kinds.items()]
+            kinds[zone, kind_of(pod)].append((index, pod))
+    loads = [_load(pool, pods, zone, bins) for (zone, _), pods in kinds.items()]
     if sum(len(load.bins) for load in loads) > MAX_FLOWS:
         return Proposal()
 
@@ -79,7 +79,7 @@ def _zones(pool: Pool, node: Candidate, bins: Sequence[NodeFact]) -> list[tuple[
     return found
 
 
-def _load(pool: Pool, pods: list[tuple[int, PodFact]], zone: Hashable, bins: Sequence[NodeFact]) -> Load:
+def _load(pool: Pool, pods: list[tuple[int, PodFact]], zone: str | None, bins: Sequence[NodeFact]) -> Load:
     (_, pod), snapshot = pods[0], pool.plan.snapshot
     with snapshot.trial():
         snapshot.remove(pod)

@@ -1,12 +1,11 @@
 """The machines that a policy may buy, and the rule against swapping one spot machine for another."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker
-from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.facts import NodeFact
 from drainlog.model.policy import Offering, Settings
 from drainlog.model.units import Resources
 from drainlog.planner.cost import SPOT, Candidate
@@ -27,15 +26,6 @@ class Offer(NamedTuple):
 
     def holds(self, size: Resources) -> bool:
         return all(amount <= self.room.get(name, 0) for name, amount in size.items())
-
-
-def size_of(pods: Iterable[PodFact]) -> Counter[str]:
-    size = Counter[str]()
-    for pod in pods:
-        size["pods"] += 1
-        for name, amount in pod.needs.requests.items():
-            size[name] += amount
-    return size
 
 
 def room_on(snapshot: ClusterSnapshot, node: NodeFact) -> Resources:
@@ -59,7 +49,7 @@ def spot_objection(
 ) -> Blocker | None:
     if not machines or any(node.fact.labels.get(names.CAPACITY_TYPE) != SPOT for node in nodes):
         return None
-    size, alone = size_of(nodes[0].pods), len(nodes) == 1
+    size, alone = nodes[0].size, len(nodes) == 1
     roomy = [offer for offer in offers if offer.offering.capacity_type == SPOT and offer.holds(size)]
     # By way of an on-demand machine the pods would reach a cheaper spot one all the same, and move twice.
     detour = alone and any(offer.price < (machine.price or 0) for offer in roomy for machine in machines)

@@ -1,7 +1,7 @@
 """One policy's part of the planning: the nodes that may go, the machines on sale, and how a proposal is tried."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.plans import machine_name
 from drainlog.model.units import WHOLE, Price, Resources
 from drainlog.planner.cost import Candidate
-from drainlog.planner.offers import Offer, room_on, size_of
+from drainlog.planner.offers import Offer, room_on
 from drainlog.planner.plan_state import PlanState
 from drainlog.planner.solver import Amounts, Room, Solution
 from drainlog.rules.placement.launches import MAX_REPLACEMENTS
@@ -40,7 +40,7 @@ class Pool:
         self.plan, self.policy, self.nodes = plan, nodes[0].policy, sorted(nodes, key=_hardest_first)
         self.index = {node.name: index for index, node in enumerate(self.nodes)}
         # Of two that gain the same, the solver is to take the lighter node, and the fewer machines.
-        loads = [size_of(node.pods)["cpu"] for node in self.nodes]
+        loads = [node.size["cpu"] for node in self.nodes]
         heaviest = max(loads) or 1
         self.gains = [
             plan.cost.gain(n) * (1 - _TIE * load / heaviest) for n, load in zip(self.nodes, loads, strict=True)
@@ -130,7 +130,7 @@ class Pool:
         nodes, payers = list[Candidate](), list[Candidate]()
         for node in queue:
             if node.price and self.plan.given.nodes[node.name].can_launch and not node.is_among(machines):
-                room.subtract(size_of(node.pods))
+                room.subtract(node.size)
                 if payers and min(room.values()) < 0:
                     break
                 nodes.append(node)
@@ -138,6 +138,11 @@ class Pool:
                 if price < 0 and not self.plan.objection(nodes, machines):
                     payers = list(nodes)
         return payers
+
+
+def kind_of(pod: PodFact) -> Hashable:
+    """A key shared by pods that can stand in for each other."""
+    return (pod.owner or pod).uid, pod.needs.claims, *pod.needs.requests.items()
 
 
 def keeps_its_zone(pod: PodFact) -> bool:

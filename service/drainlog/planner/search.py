@@ -15,9 +15,9 @@ from drainlog.model.plans import PlanMade, Step
 from drainlog.model.units import Price
 from drainlog.planner import exact
 from drainlog.planner.checking import check_plan
-from drainlog.planner.cost import SPOT, Candidate
+from drainlog.planner.cost import SPOT, Candidate, size_of
 from drainlog.planner.inputs import PlanInput
-from drainlog.planner.offers import Offer, size_of
+from drainlog.planner.offers import Offer
 from drainlog.planner.plan_state import PlanState
 from drainlog.planner.pool import Pool, Proposal
 from drainlog.planner.solver import solve
@@ -126,7 +126,7 @@ class _Search:
 def _best_first(candidate: Candidate) -> tuple[Fraction, int, int, str]:
     """Sorts by saving per disruption; with no prices, by the least disruption, then the least load."""
     disruption = candidate.disruption
-    return Fraction(-candidate.price, disruption), disruption, size_of(candidate.pods)["cpu"], candidate.name
+    return Fraction(-candidate.price, disruption), disruption, candidate.size["cpu"], candidate.name
 
 
 def _replace(pool: Pool, node: Candidate, kept: dict[str, Blocker]) -> None:

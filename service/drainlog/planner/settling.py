@@ -1,12 +1,12 @@
 """Keeps a pod from moving twice: a node that took moved pods stays until its pool's load or policy changes."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import TypeAlias
 
 from drainlog.model.facts import PodFact
-from drainlog.planner.cost import Candidate
+from drainlog.planner.cost import Candidate, size_of
 from drainlog.planner.inputs import PlanInput
-from drainlog.planner.offers import size_of
 from drainlog.state.policies import Policy
 
 STEADY_PERCENT = 3  # by which the CPU and the memory that a pool's pods request may vary, and count as unchanged
@@ -15,12 +15,11 @@ Loads: TypeAlias = dict[str, tuple[int, int]]  # CPU and memory, by policy UID
 
 
 def loads_of(nodes: Iterable[Candidate], given: PlanInput) -> Loads:
-    pods: dict[str, list[PodFact]] = {}
+    sizes = defaultdict[str, Counter[str]](lambda: size_of(given.waiting))
     for node in nodes:
         if node.policy.consolidates:
-            pods.setdefault(node.policy.uid, []).extend(node.pods)
-    sizes = {uid: size_of(own + given.waiting) for uid, own in sorted(pods.items())}
-    return {uid: (size["cpu"], size["memory"]) for uid, size in sizes.items()}
+            sizes[node.policy.uid].update(node.size)
+    return {uid: (size["cpu"], size["memory"]) for uid, size in sorted(sizes.items())}
 
 
 def steady_pools(given: PlanInput, loads: Loads) -> set[str]:

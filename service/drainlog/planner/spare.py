@@ -11,7 +11,7 @@ from drainlog.model.policy import Offering
 from drainlog.planner.cost import Candidate
 from drainlog.planner.inputs import NodeInput, PlanInput
 from drainlog.rules.consolidation.headroom import shortage
-from drainlog.scheduling.headroom import PoolUsage, Usage, requests_of, total, usage_of
+from drainlog.scheduling.headroom import Machine, PoolUsage, Usage
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.limits import LimitKind
 from drainlog.state.policies import Policy
@@ -34,13 +34,13 @@ class Spare:
             own = [node for node in given.nodes.values() if node.policy.uid == policy.uid]
             active = [(node.fact, [pod for pod in node.pods if pod.active]) for node in own]
             usage = self._at_first[policy.uid] = PoolUsage(active, self._snapshot.spend)
-            asked = (key for key, pool in given.launching.items() if pool.uid == policy.uid and key not in usage.nodes)
+            asked = (key for key, pool in given.launching.items() if pool.uid == policy.uid and not usage.adds(key))
             coming = [self._snapshot.nodes[key] for key in asked if key in self._snapshot.nodes]
             movers = self._by_pool((node for node in given.nodes.values() if node.draining), given.bound_for)
-            staying = usage.without(node.fact.name for node in own if node.draining)
-            parts = staying, Usage(requests=requests_of(movers.get(policy.uid, ()))), *self._machines(policy, coming)
+            gone = (node.fact.name for node in own if node.draining)
+            left = usage.after(usage.total, gone, movers[policy.uid], self._with_pods(coming))
             nodes = [node.fact for node in own if node.fact.ready and not node.draining] + coming
-            self.left[policy.uid] = Left(total(parts), _by_zone(nodes))
+            self.left[policy.uid] = Left(left, _by_zone(nodes))
         return self.left[policy.uid]
 
     def below_minimum(self, nodes: Sequence[Candidate], machines: Sequence[Offering]) -> Blocker | None:
@@ -63,22 +63,18 @@ class Spare:
     ) -> Blocker | None:
         """Counts a step whose pods have been placed, or refuses it. One that has `begun` was judged as a whole."""
         policy = nodes[0].policy
-        before, parts = self.of(policy), self._at_first[policy.uid].nodes
-        pods = self._by_pool((self._given.nodes[node.name] for node in nodes), homes)
-        gone = total(parts.get(node.name, Usage()) for node in nodes)
-        changes = [
-            Usage(*(tuple(-amount for amount in amounts) for amounts in gone)),
-            *self._machines(policy, machines),
-        ]
-        count = before.nodes + _by_zone(machines) - _by_zone(node.fact for node in nodes)
-        after = {policy.uid: Left(total((before.usage, *changes)), count)}
+        arrivals = self._by_pool((self._given.nodes[node.name] for node in nodes), homes)
         pools = {policy.uid: policy} | {p.uid: p for to in homes.values() if (p := self._given.pool_of(to))}
+        after = {}
         for uid, pool in pools.items():
             if pool.consolidates:
                 had = self.of(pool)
-                usage, count = after.get(uid, had)
-                after[uid] = Left(total((usage, Usage(requests=requests_of(pods.get(uid, ()))))), count)
-                if not begun and (blocker := shortage(had.usage, after[uid].usage, pool.settings.headroom)):
+                gone, new = ([node.fact for node in nodes], machines) if uid == policy.uid else ([], [])
+                usage = self._at_first[uid].after(
+                    had.usage, (n.name for n in gone), arrivals[uid], self._with_pods(new)
+                )
+                after[uid] = Left(usage, had.nodes + _by_zone(new) - _by_zone(gone))
+                if not begun and (blocker := shortage(had.usage, usage, pool.settings.headroom)):
                     return blocker
         self.left |= after
         return None
@@ -91,9 +87,8 @@ class Spare:
                 found[(self._given.pool_of(homes.get(pod.uid, "")) or node.policy).uid].append(pod)
         return found
 
-    def _machines(self, policy: Policy, machines: Iterable[NodeFact]) -> list[Usage]:
-        shapes, pods_on = self._at_first[policy.uid].shapes, self._snapshot.pods_on
-        return [usage_of(each, (pod for pod in pods_on(each.name) if pod.daemon), shapes) for each in machines]
+    def _with_pods(self, machines: Iterable[NodeFact]) -> list[Machine]:
+        return [(each, self._snapshot.pods_on(each.name)) for each in machines]
 
 
 def _by_zone(nodes: Iterable[NodeFact]) -> Counter[str]:

@@ -3,17 +3,20 @@
 It is small whatever the pool's size, and only says which nodes are likely to be spare. Placing their pods tells.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from functools import cache
+
+from msgspec.structs import replace
 
 from drainlog.model import names
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.units import Resources
-from drainlog.planner.offers import Offer, room_on, size_of
-from drainlog.planner.pool import Pool, keeps_its_zone
+from drainlog.planner.offers import Offer, room_on
+from drainlog.planner.pool import Pool, keeps_its_zone, kind_of
 from drainlog.planner.solver import Amounts, Load, Problem, Room
 from drainlog.rules.placement.launches import MAX_REPLACEMENTS
+from drainlog.scheduling.shapes import shape_key
 
 WHOLE_NODES = 150  # in a larger pool, rounding a few costs little
 STRETCH = 0.15  # by how much a node's arrivals may differ from the mean pod, at a slack of 1
@@ -26,8 +29,7 @@ class Sums:
     def __init__(self, pool: Pool) -> None:
         self._pool, self._snapshot = pool, pool.plan.snapshot
         pods = [pod for node in pool.nodes for pod in node.pods]
-        total, count = size_of(pods), len(pods) or 1
-        self._mean = {name: total[name] / count for name in (*_SHARED, "pods")}
+        self._mean = {name: sum(n.size[name] for n in pool.nodes) / (len(pods) or 1) for name in (*_SHARED, "pods")}
         # A large pod needs its room in one piece, so room and pods are also counted in pieces of a few large sizes.
         sizes = {name: sorted(pod.needs.requests.get(name, 0) for pod in pods) or [0] for name in _SHARED}
         large = (
@@ -41,6 +43,8 @@ class Sums:
         for index, offer in enumerate(pool.offers):
             bins[pool.plan.ranking.class_of(offer.sample), True][1].append(index)
         self._bins = list(bins.values())
+        self._samples = [nodes[0] if nodes else pool.offers[machines[0]].sample for nodes, machines in self._bins]
+        self._takers: dict[Hashable, tuple[int, ...]] = {}
         self._own = [index for index, (_, own) in enumerate(bins) if own]
         self._free = {node.name: room_on(self._snapshot, node) for node in pool.homes}
         self._loads = self._loads_of_nodes()
@@ -78,21 +82,20 @@ class Sums:
     def _loads_of_nodes(self) -> list[Load]:
         @cache
         def in_zone(bins: tuple[int, ...], zone: str | None) -> tuple[int, ...]:
-            return tuple(each for each in bins if self._sample(each).labels.get(names.ZONE) == zone) or bins
+            return tuple(each for each in bins if self._samples[each].labels.get(names.ZONE) == zone) or bins
 
-        known: dict[Hashable, tuple[tuple[int, ...], Resources, bool]] = {}
-        units = defaultdict[tuple[tuple[int, ...], str], Counter[int]](Counter)
+        units = defaultdict[tuple[tuple[int, ...], str], dict[int, int]](dict)  # by bins and resource, then node
+        known: dict[Hashable, list[tuple[dict[int, int], int]]] = {}  # what one such pod adds to which of those
         for index, node in enumerate(self._pool.nodes):
             self._pool.plan.pause()
+            zone = node.fact.labels.get(names.ZONE)
             for pod in node.pods:
-                if (key := ((pod.owner or pod).uid, pod.needs.claims, *pod.needs.requests.items())) not in known:
-                    size = size_of([pod])
-                    known[key] = self._bins_for(pod), {**size, **self._in_pieces(size)}, keeps_its_zone(pod)
-                bins, amounts, tied = known[key]
-                bins = in_zone(bins, node.fact.labels.get(names.ZONE)) if tied else bins
-                for resource, amount in amounts.items():
-                    if amount:
-                        units[bins, resource][index] += amount
+                if (parts := known.get(key := (zone, kind_of(pod)))) is None:
+                    bins = in_zone(self._bins_for(pod), zone) if keeps_its_zone(pod) else self._bins_for(pod)
+                    size = {"pods": 1, **pod.needs.requests, **self._in_pieces(pod.needs.requests)}
+                    parts = known[key] = [(units[bins, name], amount) for name, amount in size.items() if amount]
+                for by_node, amount in parts:
+                    by_node[index] = by_node.get(index, 0) + amount
         loads = []
         for (bins, resource), amounts_by_node in units.items():
             unit = max(amounts_by_node.values())  # so that the solver sees numbers of one order
@@ -100,11 +103,12 @@ class Sums:
         return loads
 
     def _bins_for(self, pod: PodFact) -> tuple[int, ...]:
-        if (filters := self._snapshot.filter_for(pod)).obstacle:
-            return ()
-        refusals = (filters.local_refusal(self._sample(index)) for index in range(len(self._bins)))
-        return tuple(index for index, refusal in enumerate(refusals) if not refusal or refusal.kind in _OF_ONE_NODE)
-
-    def _sample(self, index: int) -> NodeFact:
-        nodes, machines = self._bins[index]
-        return nodes[0] if nodes else self._pool.offers[machines[0]].sample
+        """Gives the bins whose labels and taints take the pod. Few pods differ in that."""
+        needs = pod.needs
+        claims = needs.claims and (pod.namespace, needs.claims)
+        if (key := (shape_key(needs), claims, needs.unmodelled, needs.scheduler, needs.pinned)) not in self._takers:
+            alone = replace(pod, needs=replace(needs, requests={}, spread=(), affinity=(), anti_affinity=()))
+            filters = self._snapshot.filter_for(alone)
+            refusals = enumerate(filters.obstacle or filters.local_refusal(sample) for sample in self._samples)
+            self._takers[key] = tuple(index for index, why in refusals if not why or why.kind in _OF_ONE_NODE)
+        return self._takers[key]

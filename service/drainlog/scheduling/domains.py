@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.scheduling import PodTerm, Selector, selects
-from drainlog.scheduling.labels import PodIndex, SelectorIndex, Spend, demands_of
+from drainlog.scheduling.labels import Demands, PodIndex, SelectorIndex, Spend, demands_of
 from drainlog.scheduling.shapes import Shape, ShapeKey
 
 # Past one of these, all counts are dropped, and those still in use are made again.
@@ -189,7 +189,7 @@ class Domains:
                 requirements = (requirement for match in matches for requirement in match.selector or ())
                 namespaces = (match.namespaces for match in matches if match.namespaces is not None)
                 demands = demands_of(requirements, min(namespaces, key=len, default=None))
-                for pod in self._indexed_pods().near(demands):
+                for pod in self._indexed_pods(demands).near(demands):
                     self._spend(1)
                     counter.count(pod, 1)
                 self._counters_by_label.add(demands, counter)
@@ -205,8 +205,8 @@ class Domains:
             self._scopes[eligible] = scope
         return scope
 
-    def _indexed_pods(self) -> PodIndex:
+    def _indexed_pods(self, first: Demands) -> PodIndex:
         if self._pod_index is None:
             present = {uid: None for uid, pod in self._pods.items() if pod.node in self._nodes}
-            self._pod_index = PodIndex(self._pods, present, self._spend)
+            self._pod_index = PodIndex(self._pods, present, first, self._spend)
         return self._pod_index

@@ -4,6 +4,7 @@ Both go by all the labels that a selector demands, and by the namespace. Any one
 workloads, as Helm's are.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import product
 from typing import Generic, TypeAlias, TypeVar
@@ -74,7 +75,7 @@ class SelectorIndex(Generic[T]):
     def near(self, pod: PodFact) -> list[T]:
         """The things whose demands the pod meets, each once."""
         found: list[T] = []
-        labels, reached = pod.labels | {_NAMESPACE: pod.namespace}, [self]
+        labels, reached = _labels(pod), [self]
         for at in reached:
             found += at._things
             for key in at._next if len(at._next) <= len(labels) else labels:
@@ -97,11 +98,14 @@ class PodIndex:
     It takes them in the order in which they were stored, which in a large cluster is much kinder to the CPU's cache.
     """
 
-    def __init__(self, pods: Mapping[str, PodFact], present: dict[str, None], spend: Spend) -> None:
+    def __init__(self, pods: Mapping[str, PodFact], present: dict[str, None], first: Demands, spend: Spend) -> None:
+        """The values that the `first` demands ask about are indexed in the same pass as the pods."""
         self._pods = pods  # by UID; it holds at least those that were added
-        self._by_keys: dict[tuple[str, ...], set[str]] = {}  # UIDs by the keys of all their labels
-        self._key_sets: dict[str, set[tuple[str, ...]]] = {}  # by each key in them
-        self._by_value: dict[str, dict[str, set[str]]] = {}  # UIDs by key, then value
+        self._by_keys: dict[frozenset[str], set[str]] = {}  # UIDs by the keys of all their labels
+        self._key_sets: dict[str, set[frozenset[str]]] = {}  # by each key in them
+        self._by_value: dict[str, dict[str, set[str]]] = {
+            key: defaultdict(set) for key, _ in first
+        }  # UIDs by key, then value
         self._spend, self._unindexed = spend, present
         self._values_unindexed: dict[str, set[str]] = {}  # UIDs by key
         self._leaving: dict[str, PodFact] = {}  # removed, but still indexed: a pod that is moved is back at once
@@ -112,13 +116,14 @@ class PodIndex:
                 return
             self._remove(old)
         labels = _labels(pod)
-        if (keys := tuple(labels)) not in self._by_keys:
+        if (keys := frozenset(labels)) not in self._by_keys:
             self._by_keys[keys] = set()
             for key in keys:
                 self._key_sets.setdefault(key, set()).add(keys)
         self._by_keys[keys].add(pod.uid)
-        for key in self._by_value.keys() & labels.keys():
-            self._by_value[key].setdefault(labels[key], set()).add(pod.uid)
+        for key, value in labels.items():
+            if (by_value := self._by_value.get(key)) is not None:
+                by_value[value].add(pod.uid)
 
     def remove(self, pod: PodFact) -> None:
         if pod.uid in self._unindexed:
@@ -140,7 +145,7 @@ class PodIndex:
                 _discard(self._by_value[key], labels[key], pod.uid)
             if not (self._by_value[key] or self._values_unindexed.get(key)):
                 del self._by_value[key]
-        _discard(self._by_keys, keys := tuple(labels), pod.uid)
+        _discard(self._by_keys, keys := frozenset(labels), pod.uid)
         if keys not in self._by_keys:
             for key in keys:
                 _discard(self._key_sets, key, keys)
@@ -155,7 +160,7 @@ class PodIndex:
             while unindexed:
                 self._spend(1, True)
                 pod = self._pods[unindexed.pop()]
-                self._by_value[key].setdefault(pod.labels[key] if key else pod.namespace, set()).add(pod.uid)
+                self._by_value[key][pod.labels[key] if key else pod.namespace].add(pod.uid)
         self._values_unindexed.clear()
 
     def near(self, demands: Demands) -> list[PodFact]:
@@ -174,7 +179,7 @@ class PodIndex:
         if values == (None,):
             return [self._by_keys[keys] for keys in self._key_sets[key]]
         if key not in self._by_value:
-            self._by_value[key] = {}
+            self._by_value[key] = defaultdict(set)
             self._values_unindexed[key] = set().union(*(self._by_keys[keys] for keys in self._key_sets[key]))
             self.catch_up()
         by_value = self._by_value[key]
@@ -182,8 +187,7 @@ class PodIndex:
 
 
 def _labels(pod: PodFact) -> dict[str, str]:
-    """Its labels and namespace, sorted: a pod is replaced by an equal one without notice, whatever their order."""
-    return dict(sorted((pod.labels | {_NAMESPACE: pod.namespace}).items()))
+    return {**pod.labels, _NAMESPACE: pod.namespace}
 
 
 def _discard(sets: dict[K, set[T]], key: K, item: T) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 from drainlog.model.decisions import Blocker, Evidence, Move, Replacement
-from drainlog.scheduling.headroom import RESOURCES, PoolUsage, Usage, requests_of, total, usage_of
+from drainlog.model.facts import PodFact
+from drainlog.scheduling.headroom import RESOURCES, Machine, PoolUsage, Usage
 from drainlog.scheduling.new_nodes import add_machine
 from drainlog.state.cluster import State
 from drainlog.state.pools import Pool
@@ -34,15 +35,10 @@ def short_of_headroom(
         for pod in state.index.unscheduled_replacements()
         if state.index.replacing[pod.uid].policy_uid == pool.policy.uid
     ]
-    under_way = (
-        Usage(requests=requests_of(waiting)),
-        _moved(state, pool, gone, [move for drain in drains for move in drain.pods.moves]),
-        _coming(state, usage, [each for drain in drains for each in drain.machines.replacements]),
-    )
-    before = total((usage.without(gone), *under_way))
-    after = total(
-        (usage.without(gone | going), *under_way, _moved(state, pool, going, moves), _coming(state, usage, machines))
-    )
+    moving = _staying(state, pool, gone, [move for drain in drains for move in drain.pods.moves])
+    coming = _coming(state, usage, [each for drain in drains for each in drain.machines.replacements])
+    before = usage.after(usage.total, gone, waiting + moving, coming)
+    after = usage.after(before, going, _staying(state, pool, going, moves), _coming(state, usage, machines))
     return shortage(before, after, headroom)
 
 
@@ -64,19 +60,17 @@ def _pool_usage(state: State, pool: Pool) -> PoolUsage:
     return pool.usage[1]
 
 
-def _moved(state: State, pool: Pool, names: Iterable[str], moves: Iterable[Move]) -> Usage:
-    """Adds up the pods of these nodes, but for those that are bound for another pool."""
+def _staying(state: State, pool: Pool, names: Iterable[str], moves: Iterable[Move]) -> list[PodFact]:
+    """Lists the pods of these nodes, but for those that are bound for another pool."""
     away = {move.uid for move in moves if move.to in state.nodes and move.to not in pool.members}
-    pods = (pod for name in names for pod in state.index.node_pods(name).movers)
-    return Usage(requests=requests_of(pod for pod in pods if pod.uid not in away))
+    return [pod for name in names for pod in state.index.node_pods(name).movers if pod.uid not in away]
 
 
-def _coming(state: State, usage: PoolUsage, machines: Iterable[Replacement]) -> Usage:
-    """Adds up the replacements that add nothing to the pool yet, as their offerings describe them."""
-    found = []
+def _coming(state: State, usage: PoolUsage, machines: Iterable[Replacement]) -> list[Machine]:
+    """Lists the replacements that add nothing to the pool yet, as their offerings describe them."""
+    found: list[Machine] = []
     for each in machines:
-        if (name := state.destination(each.key)) not in usage.nodes:
+        if not usage.adds(name := state.destination(each.key)):
             with (snapshot := state.snapshot).trial():
-                fact = add_machine(snapshot, each.offering, name)
-                found.append(usage_of(fact, (pod for pod in snapshot.pods_on(name) if pod.daemon), usage.shapes))
-    return total(found)
+                found.append((add_machine(snapshot, each.offering, name), snapshot.pods_on(name)))
+    return found
