@@ -11,8 +11,11 @@ from drainlog.model.plans import PlanMade, Removal
 from drainlog.model.units import MONEY
 from drainlog.planner import search
 from drainlog.planner.inputs import plan_input
+from drainlog.planner.plan_state import PlanState
+from drainlog.planner.pool import Pool, Proposal
+from drainlog.state.assessments import ConsolidationStatus
 from drainlog.state.cluster import State
-from tests.planner.pools import MEDIUM, SIZES, consolidating, loaded, plans, removed
+from tests.planner.pools import MEDIUM, SIZES, SMALL, consolidating, loaded, plans, removed
 from tests.scenario import DO_NOT_DISRUPT, minutes, patch, stop_controller
 
 
@@ -27,6 +30,22 @@ def test_every_node_that_stays_has_its_reason(simulate):
     nodes = [part for number in range(30) for part in loaded(f"n{number}", 3)]
     kept = search.make_plan(plan_input(simulate(consolidating(), nodes, duration="1m").state), explain=True).kept
     assert [blocker.kind for blocker in kept.values()] == ["no-room"] * 30
+
+
+def test_a_node_that_fits_on_no_machine_does_not_use_up_the_tries_of_every_step(simulate, monkeypatch):
+    dear, ssd = {"cpu": 2, "price": 0.5}, {"disk": "ssd"}
+    nodes = loaded("a", 1.5, labels=ssd, each={"nodeSelector": ssd}, **dear), loaded("b", 1.5, **dear)
+    state = simulate(consolidating(offerings=[SMALL]), *nodes, duration="1s").state
+    given = plan_input(state)
+    quiet = {
+        name: node._replace(status=ConsolidationStatus(None, False, True, True)) for name, node in given.nodes.items()
+    }
+    plan = PlanState(given._replace(nodes=quiet), False, lambda: None)
+    monkeypatch.setattr("drainlog.planner.pool.MAX_REFUSALS", 1)
+    monkeypatch.setattr("drainlog.planner.pool.MAX_REPLACEMENTS", 1)
+    pool = Pool(plan, list(plan.nodes.values()))
+    pool.carry_out(Proposal(pool.nodes, pool.offers * 2))
+    assert plan.going() == ["b"]
 
 
 def test_a_plan_says_how_far_it_is_from_the_solvers_bound(simulate):

@@ -118,6 +118,9 @@ class Pool:
                 paid = {node.name for node in payers}
                 queue, homes, bought = [n for n in queue if n.name not in paid], homes | new, bought + len(offers)
                 break
+            else:  # the nodes that have used up its refusals must not use up those of every later step
+                unrefused = {node.name for node in line}
+                queue = line + [node for node in queue if node.name not in unrefused]
         for node in queue:
             if refusal := plan.attempt([node], (), homes):
                 stays(*refusal)

@@ -75,12 +75,14 @@ class SelectorIndex(Generic[T]):
     def near(self, pod: PodFact) -> list[T]:
         """The things whose demands the pod meets, each once."""
         found: list[T] = []
-        labels, reached = _labels(pod), [self]
+        labels, reached = pod.labels, [self]
         for at in reached:
-            found += at._things
-            for key in at._next if len(at._next) <= len(labels) else labels:
-                if key in labels and (by_value := at._next.get(key)):
-                    if below := by_value.get(labels[key]):
+            if at._things:
+                found += at._things
+            for key in at._next if len(at._next) <= len(labels) + 1 else (_NAMESPACE, *labels):
+                value = labels.get(key) if key else pod.namespace
+                if value is not None and (by_value := at._next.get(key)):
+                    if below := by_value.get(value):
                         reached.append(below)
                     if below := by_value.get(None):
                         reached.append(below)

@@ -108,7 +108,7 @@ class ClusterSnapshot:
         """Puts the pod's successor on a node, in place of the pod."""
         self.add(moved := replace(pod, node=to, deleted=None, nominated=""))
         if self._keeping:
-            self._keeping = self._keeping._replace(origin=pod.node, sent=(*self._sent_from(pod.node), moved))
+            self._keeping = _Keeping(self._keeping.steered, pod.node, (*self._sent_from(pod.node), moved))
 
     def keep_preferences(self, steered: bool = False, origin: str = "", sent: tuple[PodFact, ...] = ()) -> None:
         """Has filters refuse a move that lessens a soft spread or anti-affinity, until this trial is rolled back.
