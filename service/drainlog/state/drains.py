@@ -368,6 +368,7 @@ def answered(state: State, at: Instant, event: Answered) -> None:
         launch.node = outcome.launched or launch.node
         if launch.group:
             groups.launch_answered(state, action.replacement.key, launch, outcome)
+        state.queue.notify(Topic.MACHINE, action.replacement.key)
         state.queue.notify(Topic.NODES)
     elif isinstance(action, a.CheckGroup):
         groups.check_answered(state, action, outcome, at)

@@ -24,7 +24,9 @@ def file_node(state: State, node: Node) -> None:
     live = node.removed_at is None
     if live and node.fact.provider_id:
         state.index.machines[node.fact.provider_id] = node
+    state.queue.notify(Topic.MACHINE, node.name)
     if key := node.launched_as:
+        state.queue.notify(Topic.MACHINE, key)
         if live:
             state.index.launched[key] = node.name
         elif state.index.launched.get(key) == node.name and node.name not in state.nodes:
@@ -129,4 +131,6 @@ def policies_changed(state: State, at: Instant) -> None:
         if node.drain and _minimums(old) != _minimums(new):
             node.drain.progress.minimums_edited = True
         if not (same_rows(new.uid) if new.uid and new.uid == old.uid else new == old):
-            state.outbox.nodes[name], state.outbox.machines[node.uid] = None, node
+            state.outbox.nodes[name] = None
+            if (old.name, old.settings.offerings) != (new.name, new.settings.offerings):
+                state.outbox.machines[node.uid] = node

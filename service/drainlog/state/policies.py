@@ -44,7 +44,7 @@ class Policy(Value, frozen=True):
 
     @property
     def shown(self) -> tuple[object, ...]:
-        """All of it that shows in the rows of its nodes. Any other edit need not write thousands of those again."""
+        """All of it that shows in `node_activity`. Any other edit need not write thousands of rows again."""
         s = self.settings
         waits = s.expire_after, s.consolidate_after, s.consolidation_grace_period, s.ignore_jobs_shorter_than
         return self.name, self.mode, self.mode_source, self.problem, waits, s.offerings

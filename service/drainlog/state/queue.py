@@ -18,6 +18,7 @@ class Topic(StrEnum):
 
     ROOM = auto()  # anything that bears on where pods fit
     NODES = auto()  # any change to a node or its claim, or to the phase of its drain
+    MACHINE = auto()  # the same of one node, by its name, and by its key if it is a replacement
     STATUSES = auto()  # what consolidation may do with any node
     VOLUMES = auto()
     LOCAL_VOLUMES = auto()  # by what `LocalVolumes` files them under

@@ -19,8 +19,9 @@ LISTED_WITHIN: Duration = 30 * SECOND  # of its launch, a machine is listed by a
 
 
 def missing(visit: Visit) -> list[Replacement]:
-    if visit.drain.machines.replacements:
-        visit.ctx.depend_on(Topic.NODES)
+    for replacement in visit.drain.machines.replacements:
+        visit.ctx.depend_on(Topic.MACHINE, replacement.key)
+        visit.ctx.depend_on(Topic.MACHINE, visit.state.destination(replacement.key))
     return [r for r in visit.drain.machines.replacements if not visit.state.replacement_ready(r.key)]
 
 
