@@ -17,6 +17,14 @@ def unharmed(seen):
     assert {name: failed for name in ABRUPT if (failed := seen.failed_in_a_row(name)) >= OUTAGE} == {}
 
 
+async def job_was_awaited(drainlog, node):
+    """Requires that the Job was still at work when its node's drain began, or it would prove nothing."""
+    kinds = await drainlog.sql(
+        "SELECT kind FROM blockers WHERE disruption_id = $1", (await drainlog.drain_of(node))["id"]
+    )
+    assert "runs-to-completion" in [row["kind"] for row in kinds]
+
+
 async def hold(cluster, name, node, *, pdb=False, annotations=None, surges=False, **spec):
     """Starts a pod that ignores SIGTERM on the node, behind a PDB that allows nothing if asked. Gives its name.
 

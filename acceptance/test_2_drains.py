@@ -8,7 +8,7 @@ import time
 from acceptance import pool, workloads
 from acceptance.clients import clients
 from acceptance.installation import STEERED
-from acceptance.judging import LATE_SECONDS, gone, hold, returned, unharmed
+from acceptance.judging import LATE_SECONDS, gone, hold, job_was_awaited, returned, unharmed
 from acceptance.rig import lab
 from drainlog.model.names import STEERED_TO
 
@@ -47,6 +47,7 @@ async def test_a_drain_by_hand_with_no_policy(cluster, drainlog, nodes):
         await drainlog("drain", node, "--cancel")
         await returned(cluster, node)
     assert node in await drainlog.in_pod("history")
+    await job_was_awaited(drainlog, node)
     unharmed(seen)
 
 

@@ -26,6 +26,7 @@ CLIENTS = (*workloads.WEB_APPS, "webhook")
 class Run(NamedTuple):
     seconds: float
     for_job: float
+    moves: int  # of the app with three replicas that close their port at once, each of which loses requests
     seen: Seen
 
 
@@ -78,6 +79,12 @@ async def wait_for_job(cluster: RealCluster, node: str) -> float:
         await asyncio.sleep(0.5)
 
 
+async def scheduled(cluster: RealCluster, app: str = "guarded-abrupt") -> set[str]:
+    """Names the app's pods that have been given a node so far."""
+    events = await cluster.items(f"/api/v1/namespaces/{workloads.NAMESPACE}/events?fieldSelector=reason=Scheduled")
+    return {name for event in events if (name := event["involvedObject"]["name"]).startswith(app)}
+
+
 async def spread_afresh(cluster: RealCluster) -> None:
     """Has the scheduler place every pod anew, since a roll leaves its last node empty."""
     registration = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/pods"
@@ -96,12 +103,13 @@ async def measure(arms: list[str], rounds: int) -> dict[str, list[Run]]:
         await workloads.deploy(cluster)
         turns = arms + [arm for arm in arms if arm != "nothing"] * (rounds - 1)
         for number, arm in enumerate(turns, 1):
-            roll = ARMS[arm]
+            roll, before = ARMS[arm], await scheduled(cluster)
             async with clients(cluster, job_on=nodes[0], rate=RATE) as seen:
                 began, waiting = time.monotonic(), asyncio.create_task(wait_for_job(cluster, nodes[0]))
                 await roll(cluster, drainlog, nodes)
                 await workloads.settle(cluster)
-                runs[arm].append(Run(time.monotonic() - began, await waiting, seen))
+                took = time.monotonic() - began
+                runs[arm].append(Run(took, await waiting, len(await scheduled(cluster) - before), seen))
             print(f"{arm}: {runs[arm][-1].seconds:.0f} s, {seen.harm() or 'no harm'}", file=sys.stderr, flush=True)
             if roll not in (nothing, rollout_restart) and number < len(turns):
                 await spread_afresh(cluster)
@@ -116,6 +124,7 @@ def _failed(client: str, run: Run) -> int:
 def table(runs: dict[str, list[Run]]) -> str:
     measures: dict[str, Callable[[Run], float]] = {
         **{f"Failed requests to `{client}`": partial(_failed, client) for client in CLIENTS},
+        "Pods of `guarded-abrupt` that were replaced": lambda run: run.moves,
         "Lost writes": lambda run: run.seen.lost_writes,
         "Seconds without quorum": lambda run: run.seen.seconds_without_quorum,
         "Lost Jobs": lambda run: run.seen.repeated_steps > 0,
