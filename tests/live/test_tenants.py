@@ -3,11 +3,13 @@
 import time
 from uuid import uuid4
 
+from msgspec.structs import replace
+
 from drainlog import engine
 from drainlog.kube.client import connect
 from drainlog.kube.reads import read_cluster
 from drainlog.model.facts import Kind, PodFact
-from drainlog.model.inputs import Listed, Rechecked
+from drainlog.model.inputs import Listed, Rechecked, Removed
 from drainlog.model.policy import Mode
 from drainlog.model.units import HOUR
 from drainlog.runtime.owners import Owners
@@ -82,15 +84,20 @@ async def test_of_the_owners_that_kubernetes_leaves_alone_only_real_ones_are_bel
         owners, late = (Owners(api, state, lambda lag=lag: now + lag) for lag in (0, HOUR))
         at_first = owned(late, *owners.vet([engine.started(Mode.OBSERVE), *facts, *lists]))
         assert at_first == passed.keys() - {"node", "no-path"} | {"slow"}
-        for looking in (late, late, owners):
-            await looking.look()
-        assert owned(owners) == at_first
-        assert owned(late) == at_first - {"slow"}, "an old pod may name what was served when it was made"
+        await late.look()
+        assert owned(late) == {"real", "slow", "no-version"}, "an old pod may name a version that has been retired"
+        await owners.look()
+        assert owned(owners) == {"real", "slow"}
         await owners.look()
         assert owned(owners) == {"real"}
 
+        pods = {fact.name: fact for fact in facts if isinstance(fact, PodFact)}
+        copies = [replace(pods[name], uid=f"new-{name}", name=f"new-{name}") for name in ("no-kind", "real")]
+        assert owned(owners, *copies) == {"real", "new-real"}, "a stream of new pods would never be found out"
+        owned(owners, *(Removed(Kind.POD, each.uid) for each in copies))
+
         restarted = Owners(api, state, lambda: now + HOUR)
-        again = Rechecked(Kind.POD, now, tuple(fact for fact in facts if isinstance(fact, PodFact)))
+        again = Rechecked(Kind.POD, now, tuple(pods.values()))
         assert (owned(restarted, again), state.current) == ({"real"}, True)
         await custom(cluster, "Later")
         await restarted.look()

@@ -49,7 +49,7 @@ async def check_drainable(api: Api, nodes: list[NodeFact], force: bool, delete_d
         refusals.append(f"what is in an emptyDir would be lost with {some(pods)} (--delete-emptydir-data allows that)")
     if refusals:
         raise BadInput(f"no node was touched: {', and '.join(refusals)}.")
-    made = [loss.pod.created for each in found.values() for loss in each if loss.ownerless]
+    made = [loss.pod.created for each in found.values() for loss in each if loss.ownerless or loss.pod.unproven]
     return format_instant(max(made)) if force and made else None
 
 

@@ -26,17 +26,8 @@ F = TypeVar("F", bound=Fact)
 class _Resources(msgspec.Struct):
     class Entry(msgspec.Struct):
         name: str
-        kind: str = ""
 
     resources: list[Entry]
-
-
-class _Groups(msgspec.Struct):
-    class Group(msgspec.Struct):
-        name: str
-        versions: list[dict[str, str]]
-
-    groups: list[Group]
 
 
 class NoSuchNode(BadInput):
@@ -120,20 +111,6 @@ class Api(Transport):
                 raise
             return error.status.code == 403
         return any(entry.name == RESOURCES[kind].plural for entry in reply.decode(_Resources).resources)
-
-    async def unserved(self, kinds: set[tuple[str, str]]) -> set[tuple[str, str]]:
-        """Finds those of these apiVersions and kinds that discovery is sure it does not serve."""
-        groups = (await self.get(Target("/apis"))).decode(_Groups).groups
-        listed = {each["groupVersion"]: (group.name, each["version"]) for group in groups for each in group.versions}
-        listed["v1"] = "", "v1"
-        for version in listed.keys() & {version for version, _ in kinds}:
-            try:
-                entries = (await self.get(discovery(*listed[version]))).decode(_Resources).resources
-                served = {entry.kind for entry in entries if "/" not in entry.name}
-            except (Rejected, Unreachable, msgspec.DecodeError):  # as for an aggregated API that is down
-                served = {kind for _, kind in kinds}
-            kinds = kinds - {(version, kind) for kind in served}
-        return kinds
 
     async def _suggest_node(self, name: str) -> str:
         try:

@@ -14,6 +14,7 @@ class Target(NamedTuple):
     path: str
     group: str = ""
     resource: str = ""
+    accept: str = "application/json"
 
     def rule(self, verbs: str) -> str:
         what = f'apiGroups: ["{self.group}"], resources: [{self.resource}]'
@@ -41,8 +42,8 @@ def collection(kind: Kind) -> Target:
 
 def member(kind: Kind, name: str, *, namespace: str = "", subresource: str = "") -> Target:
     resource, tail = RESOURCES[kind], f"/{subresource}" if subresource else ""
-    path, group, plural = located(resource.group, resource.plural, namespace or None, name, resource.version)
-    return Target(path + tail, group, plural + tail)
+    whole = located(resource.group, resource.plural, namespace or None, name, resource.version)
+    return Target(whole.path + tail, whole.group, whole.resource + tail)
 
 
 def _segment(name: str) -> str:

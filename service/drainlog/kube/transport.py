@@ -126,6 +126,7 @@ class Transport:
         async def send(credential: Credential) -> aiohttp.ClientResponse:
             client = await self._client(credential)
             headers = {"Authorization": credential.authorization} if credential.authorization else {}
+            headers["Accept"] = target.accept
             if method == "PATCH":
                 headers["Content-Type"] = "application/merge-patch+json"
             if method != "GET":
@@ -153,7 +154,7 @@ class Transport:
         client = self._clients.get(credential.key_pair)
         if client is None:
             client = self._clients[credential.key_pair] = self._new_client(credential.key_pair)
-            client.default_headers = {"Accept": "application/json", "User-Agent": f"drainlog/{__version__}"}
+            client.default_headers = {"User-Agent": f"drainlog/{__version__}"}
             if len(self._clients) > 2:  # the one before may still carry watches
                 await self._clients.pop(next(iter(self._clients))).close()
         return client

@@ -195,9 +195,7 @@ class PodFact(NamespacedFact, frozen=True):
     initializing: bool = False  # it is Pending, but its init containers have begun their work and nothing has failed
     resized: bool = False  # its spec has changed since it was made, so it may ask for less than its successor will
     disowned: Owner | None = None  # in place of `owner`: one that it names, and that would not bring it back
-    unproven: tuple[
-        tuple[str, str], ...
-    ] = ()  # the apiVersion and kind of each owner that only discovery can vouch for
+    unproven: tuple[tuple[str, str], ...] = ()  # the apiVersion and kind of owners that only discovery can vouch for
 
     def node_name(self) -> str:
         return self.node

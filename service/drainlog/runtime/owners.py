@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import NoReturn
 
 import msgspec
@@ -10,12 +9,13 @@ from msgspec.structs import replace
 
 from drainlog.errors import DrainlogError
 from drainlog.kube.client import Api
+from drainlog.kube.served import Served, read_served
 from drainlog.model.facts import Kind, PodFact, StatefulSetFact
 from drainlog.model.inputs import Input, Rechecked
 from drainlog.model.units import MINUTE, Duration, Instant
 from drainlog.state.cluster import State
 
-LOOK_SECONDS = 3.0  # it takes two looks to disown a pod, since one API server may learn of a CRD after another
+LOOK_SECONDS = 3.0  # the first pod of a CRD that is newer than the last look has no owner for this long
 YOUNG: Duration = 10 * MINUTE  # an older pod may name a version of its owner that has since been retired
 
 
@@ -24,7 +24,9 @@ class Owners:
         self._api, self._state, self._clock = api, state, clock
         pods = [pod for pod in state.of(PodFact).values() if pod.unproven or _awaits_stateful_set(pod)]
         self._in_question = {pod.uid for pod in pods}
-        self._suspected = self._made_up = {pod.uid for pod in pods if pod.disowned}
+        self._made_up = {pod.uid for pod in pods if pod.disowned}
+        self._stranded = set(self._made_up)  # at the last look. It takes two, since one watch may lag another
+        self._served: Served | None = None
         self._changed: set[str] = set()
 
     def vet(self, inputs: Iterable[Input]) -> Iterator[Input]:
@@ -41,26 +43,38 @@ class Owners:
     def _vetted(self, pod: PodFact) -> PodFact:
         if pod.owner is None or pod.detached or not (pod.unproven or _awaits_stateful_set(pod)):
             return pod
-        self._in_question.add(pod.uid)
+        if self._unserved(pod):
+            self._made_up.add(pod.uid)
+        if self._served is None or not self._is_old(pod) or _awaits_stateful_set(pod):
+            self._in_question.add(pod.uid)
         return replace(pod, owner=None, disowned=pod.owner) if pod.uid in self._made_up else pod
 
     async def run(self) -> NoReturn:
         while True:
+            await self.look()
             await asyncio.sleep(LOOK_SECONDS)
-            with suppress(DrainlogError, msgspec.DecodeError):  # in doubt, a pod keeps its owner
-                await self.look()
 
     async def look(self) -> None:
-        known, born_after = self._state.of(PodFact), self._clock() - YOUNG
+        known = self._state.of(PodFact)
+        if self._served is None or any(known[uid].unproven for uid in self._in_question if uid in known):
+            try:
+                self._served = await read_served(self._api)
+            except (DrainlogError, msgspec.DecodeError):  # in doubt, a pod keeps its owner
+                self._served = None
         pods = [known[uid] for uid in self._in_question if uid in known]
-        pods = [pod for pod in pods if pod.disowned or pod.created > born_after or _awaits_stateful_set(pod)]
-        self._in_question = {pod.uid for pod in pods}
-        kinds = {kind for pod in pods for kind in pod.unproven}
-        unserved = await self._api.unserved(kinds) if kinds else set()
-        suspected = {pod.uid for pod in pods if unserved.intersection(pod.unproven) or self._is_stranded(pod)}
-        made_up = suspected & self._suspected
+        stranded = {pod.uid for pod in pods if self._is_stranded(pod)}
+        made_up = {pod.uid for pod in pods if self._unserved(pod)} | (stranded & self._stranded)
+        self._in_question = made_up | {pod.uid for pod in pods if self._served is None or _awaits_stateful_set(pod)}
         self._changed |= made_up ^ self._made_up
-        self._suspected, self._made_up = suspected, made_up
+        self._stranded, self._made_up = stranded, made_up
+
+    def _unserved(self, pod: PodFact) -> bool:
+        served, old = self._served, self._is_old(pod)
+        return served is not None and any(served.lacks(*kind, any_version=old) for kind in pod.unproven)
+
+    def _is_old(self, pod: PodFact) -> bool:
+        """One that has been found out never is."""
+        return pod.created <= self._clock() - YOUNG and pod.uid not in self._made_up
 
     def _is_stranded(self, pod: PodFact) -> bool:
         watches, owner = self._state.stored.watches, pod.owner or pod.disowned
