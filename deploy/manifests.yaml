@@ -598,7 +598,7 @@ spec:
                   expectedEnd:
                     type: string
                     format: date-time
-                    description: When it will end at its pace so far.
+                    description: When it should end, if that is known.
               conditions:
                 type: array
                 description: Ready is False if the policy has an error. RolledOut is False until a rollout is done.

@@ -83,16 +83,14 @@ async def test_nor_do_those_that_wait_for_another_reason_as_well(logged):
     assert (await (await logged(pool(), asked, mode="Observe"))("rollout", "status", "web")).status == 1
 
 
-async def test_nor_does_one_that_someone_else_is_draining(logged):
+@pytest.mark.parametrize(("lifetime", "status"), [("10s", 4), ("3m", 4), ("9h", 0)])
+async def test_a_node_that_someone_else_is_draining_counts_only_if_it_is_due(logged, lifetime, status):
     taken = s.patch(
         "1m", "Node", "a", spec={"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}
     )
-    run = await logged(
-        s.policy(expireAfter="10s"), s.node("a"), s.pod("web", "a"), taken, mode="Observe", duration="5m"
-    )
-    done = await run("rollout", "status", "web")
-    assert done.status == 4
-    assert "a: it is being drained, and may be due" in " ".join(done.out.split())
+    parts = s.policy(expireAfter=lifetime), s.node("a"), s.pod("web", "a"), taken
+    done = await (await logged(*parts, mode="Observe", duration="5m"))("rollout", "status", "web")
+    assert (done.status, "1 draining" in done.out) == (status, status == 4)
 
 
 async def test_a_second_policy_that_overlaps_in_mid_roll_stops_it(logged):

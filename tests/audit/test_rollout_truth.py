@@ -1,10 +1,12 @@
 """What holds a rollout, how many nodes it has, and when it ends. Each is as of now, and not of when it began."""
 
+from itertools import pairwise
+
 import pytest
 
 from drainlog.model import names
-from drainlog.model.decisions import DrainEnded, DrainStarted
-from drainlog.model.units import format_duration, parse_instant
+from drainlog.model.decisions import DrainEnded, DrainStarted, RolloutChanged
+from drainlog.model.units import format_duration, parse_instant, to_instant
 from drainlog.web.app import console_app
 from tests import scenario as s
 from tests.recorded import at, drainlog, execute, stamp, store
@@ -84,6 +86,15 @@ async def test_and_it_is_done_once_it_is_removed(look, stuck, image, done):
     assert (web["done"], states.get("x"), states.get("y")) == (done, "done" if done else None, None)
 
 
+async def test_of_two_that_go_at_once_it_counts_the_one_that_was_due_in_sql_too(look, database_url):
+    slow = [s.node(name, labels={"image": image}) for name, image in (("x", "v1"), ("y", "v2"))]
+    slow += [s.pod(f"on-{name}", name, annotations=s.DO_NOT_DISRUPT) for name in "xy"]
+    steps = [s.drain("5s", name, "10m", terminate=True) for name in "xy"]
+    _, web = await look(pool("a", stuck=["a0"], budget=3), slow, steps, duration="20m")
+    assert [node["node"] for node in web["nodes"] if node["state"] == "done"] == ["x"]
+    assert [tuple(row) for row in await execute(database_url, "SELECT done FROM drainlog.rollouts")] == [(1,)]
+
+
 async def test_one_that_had_ceased_to_be_due_is_not(look):
     mended = s.patch("3m", "Node", "a1", metadata={"labels": {"image": "v2"}})
     _, web = await look(pool("aa", stuck=["a0"]), mended, s.drain("5m", "a1", terminate=True), duration="10m")
@@ -134,12 +145,24 @@ async def test_a_node_that_only_waits_in_line_is_not_blamed(look):
 
 
 @pytest.mark.parametrize("rollout", [{"canary": 1, "soak": "5m"}, {"oneDomainAtATime": names.ZONE}])
-async def test_the_expected_end_is_near_the_true_one(look, rollout):
+async def test_the_expected_end_is_near_the_true_one_and_the_same_in_sql(look, database_url, rollout):
     parts = pool("aaaabbbbcccccc", budget=3, rollout=rollout)
     whole = s.simulate(parts, duration="1h")
     then, end = whole.events(DrainStarted)[3][0] + 1000, whole.start + whole.events(DrainEnded)[-1][0]
     _, web = await look(parts, duration=format_duration(then))
     assert abs(parse_instant(web["expectedEnd"]) - end) < 0.1 * (end - whole.start - then)
+    [(in_sql,)] = await execute(database_url, "SELECT expected_end FROM drainlog.rollouts")
+    assert parse_instant(web["expectedEnd"]) == to_instant(in_sql)
+
+
+def test_a_recorded_end_never_lies_in_the_past():
+    hook = [{"name": "backup", "before": "Drain"}]
+    backed_up = s.annotate("3m", "a0", {f"{names.HOOK_PREFIX}backup": None})
+    run = s.simulate(pool("aaa", hooks=hook), backed_up, duration="1h")
+    changes = [(run.start + time, event.outlook) for time, event in run.events(RolloutChanged)]
+    ends = [(outlook.end, until) for (_, outlook), (until, _) in pairwise(changes) if outlook.end]
+    assert ends and all(end >= until for end, until in ends)
+    assert changes[-1][1].unknown == "while a1 takes far longer than the others did"
 
 
 def window(**more):

@@ -10,7 +10,7 @@ from drainlog import engine, rules
 from drainlog.audit.replay import Replay
 from drainlog.model import names
 from drainlog.model.actions import Delete, Evict, Terminate
-from drainlog.model.decisions import BlockerRaised, Decision, Deferred, DrainStarted
+from drainlog.model.decisions import BlockerRaised, Decision, Deferred, DrainStarted, DueChanged
 from drainlog.model.facts import Kind, NodePoolFact, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Removed, TurnCut, WatchLost, WatchSynced, WatchUnavailable
 from drainlog.model.log import GENESIS, seal
@@ -171,7 +171,7 @@ def in_turns(state, inputs, make_turn):
 def test_deadlines_come_first_and_are_committed_before_the_rest_is_done(large):
     state = large().state
     first, *rest = in_turns(state, [drifting(state)], lambda: Turn(10**6))
-    assert [type(event) for event in decided(first)] == [Delete]
+    assert [type(event) for event in decided(first)] == [Delete, DueChanged]  # its node has drifted too
     assert isinstance(first.entries[-1].event, TurnCut)
     assert sum(len(decided(batch, DrainStarted)) for batch in rest) == 12
 

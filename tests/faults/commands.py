@@ -2,6 +2,7 @@
 
 from drainlog.audit import rollouts
 from drainlog.cli import follow, rollout
+from drainlog.model.policy import ROLLOUT_REASONS
 
 
 def drain(node):
@@ -12,5 +13,6 @@ def drain(node):
 
 def rollout_status(policy, latest, deferrals, drains, stale):
     due = any(rollouts.awaits_rollout(row.reason, policy.mode) for row in deferrals if row.until is None)
-    draining = rollouts.drain_hides_rollout(policy.mode) and bool(drains)
+    counted = (row.due or (row.actor == "drainlog" and row.reason in ROLLOUT_REASONS) for row in drains)
+    draining = policy.mode != "Manage" and any(counted)
     return rollout.EXIT_STATUS[rollouts.outcome_of([rollouts.stage_of(policy, latest, due)], stale, draining)]

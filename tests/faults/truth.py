@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from drainlog.model import decisions as d
 from drainlog.model import names
 from drainlog.model.facts import DeploymentFact, NodeFact, PodFact, PolicyFact, StatefulSetFact
-from drainlog.model.rows import DeferralRow, Deletion, PolicyHistoryRow, RolloutRow, ShortfallRow
+from drainlog.model.rows import DeferralRow, Deletion, DrainRow, PolicyHistoryRow, RolloutRow, ShortfallRow
 from drainlog.model.units import SECOND
 from tests.faults.pod_rules import may_be_skipped
 from tests.faults.promises import LAG, require, serves, since
@@ -55,7 +55,7 @@ class TruthJudge:
         self._drains = {}  # the latest, by node UID
         self._bound_at, self._workloads, self._edited_at = {}, defaultdict(_Workload), 0
         self._policy = self._rollout = None  # the latest rows
-        self._deferrals, self._outages = {}, {}
+        self._deferrals, self._drain_rows, self._outages = {}, {}, {}
         self._blind = [[self._clock.now, None]]  # when drainlog was down, or knew that it could not see
 
     @property
@@ -151,6 +151,8 @@ class TruthJudge:
                 self._check_rollout(row)
             elif isinstance(row, PolicyHistoryRow):
                 self._policy = row
+            elif isinstance(row, DrainRow):
+                self._drain_rows[row.node_uid] = row
             elif isinstance(row, DeferralRow):
                 self._deferrals[row.node] = row
             elif isinstance(row, ShortfallRow) and row.kind == "zero-ready":
@@ -172,7 +174,8 @@ class TruthJudge:
         if self._policy and self._edited_at < self._lately:
             latest = self._rollout if self._rollout and self._rollout.policy_uid == self._policy.policy_uid else None
             nodes = self._cluster.of(NodeFact)
-            drains = [uid for uid in self._drains if uid in nodes and nodes[uid].labels.get("pool") == "web"]
+            pool = (uid for uid in self._drains if uid in nodes and nodes[uid].labels.get("pool") == "web")
+            drains = [self._drain_rows[uid] for uid in pool]
             if self._commands.rollout_status(self._policy, latest, self._deferrals.values(), drains, stale) == 0:
                 due = self._due()
                 require(not due, 13, f"rollout status would exit with 0 while {due} are old")

@@ -1,29 +1,24 @@
 """What `rollout status` shows, read from the projected tables."""
 
-from bisect import bisect
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from enum import StrEnum
-from heapq import nlargest
-from itertools import pairwise
-from typing import NamedTuple
 
 from sqlalchemy import and_, or_, select
 
 from drainlog.audit.listings import LiveNode, list_nodes
 from drainlog.audit.lookup import require_policy
 from drainlog.audit.missing import MISSING, blockers_by_policy, read_missing
-from drainlog.audit.pace import outlook
-from drainlog.audit.reports import MissingPod, OpenDrain, Shown, Status, Waiting, moment, read_status
+from drainlog.audit.reports import MissingPod, OpenDrain, Shown, Status, Waiting, moment, read_status, within
 from drainlog.audit.schedules import Schedule
 from drainlog.audit.waits import CEILINGS
 from drainlog.model import names
 from drainlog.model.blockers import blocker_text, describe, importance, left_pool
-from drainlog.model.decisions import Blocker, Phase, RolloutChanged, Stage
+from drainlog.model.decisions import Blocker, Phase, Stage
 from drainlog.model.facts import VITAL
 from drainlog.model.policy import ROLLOUT_REASONS, Mode, Reason
-from drainlog.model.rows import PolicyHistoryRow, RolloutRow
+from drainlog.model.rows import DrainRow, PolicyHistoryRow, RolloutRow
 from drainlog.model.units import SECOND, Instant, format_second, to_datetime, to_instant
 from drainlog.model.wording import roughly
 from drainlog.rules.external.attribution import UNKNOWN_REASON
@@ -111,16 +106,6 @@ class Rollouts(Shown):
     rollouts: list[Rollout]
 
 
-class _Drain(NamedTuple):
-    id: int
-    node: str
-    zone: str | None
-    started_at: datetime
-    ended_at: datetime | None
-    due: bool  # when it started
-    done: bool
-
-
 async def read_rollouts(
     conn: Connection, cluster: str, now: Instant, name: str | None = None, followed: Collection[str] = ()
 ) -> Rollouts:
@@ -153,13 +138,16 @@ async def _read(conn: Connection, status: Status, name: str | None, followed: Co
         found.append(rollout := await _read_rollout(conn, status, policy, row, members[policy.policy]))
         if row and row.held_by == MISSING:
             rollout.held = _held_by_missing(rollout, lacking.get(policy.policy)) or rollout.held
-    draining = any(each.draining and drain_hides_rollout(p.mode) for p, each in zip(policies, found, strict=True))
+    draining = any(each.draining and p.mode != Mode.MANAGE for p, each in zip(policies, found, strict=True))
     outcome = outcome_of((each.stage for each in found), status.stale if status.running else (), draining)
     return Rollouts(cluster, status.at, status.running, status.mode, outcome, found)
 
 
 def outcome_of(stages: Iterable[Stage], stale: Iterable[str], draining: bool) -> Outcome:
-    """While a kind that the rules need is `stale`, or a node is `draining`, more may be due than the log says."""
+    """While a kind that the rules need is `stale`, more may be due than the log says.
+
+    `draining` is whether a due node has a drain outside Manage, where no rollout begins to count it.
+    """
     left = set(stages) - {Stage.DONE}
     if Stage.STOPPED in left:
         return Outcome.STOPPED
@@ -189,74 +177,32 @@ async def _policies(conn: Connection, cluster: str, name: str | None) -> list[Po
 async def _read_rollout(
     conn: Connection, status: Status, policy: PolicyHistoryRow, row: RolloutRow | None, members: list[LiveNode]
 ) -> Rollout:
-    counted = await _drains_of(conn, status.cluster, row) if row else []
-    finished = [node for node in counted if node.state is Turn.DONE]
-    due, returned = {node.drain_id for node in counted}, {node.node for node in finished}  # from maintenance
-    # A node that became due in the middle of another drain has left no trace but in the count.
-    unnamed = row is not None and row.draining > len(counted) - len(finished)
+    finished = await _finished(conn, status.cluster, row) if row else []
+    due = {drain.id for drain in await read_rows(conn, status.cluster, DrainRow, ended_at=None, due=True)}
     drains, waits = {d.node: d for d in status.drains}, {w.node: w for w in status.waiting}
-    nodes, blockers = finished, {}
+    nodes, returned, blockers = finished, {node.node for node in finished}, {}  # from maintenance
     for member in members:
-        node, blocker = _live(member, drains.get(member.node), waits.get(member.node), member.drain_id in due, unnamed)
+        node, blocker = _live(member, drains.get(member.node), waits.get(member.node), member.drain_id in due)
         if node.state is not Turn.NOT_DUE or node.node not in returned:
             nodes.append(node)
         if blocker:
             blockers[node.node] = blocker
-    found = _rollout(status, policy, row, nodes, blockers)
-    if row and found.stage in (Stage.ROLLING, Stage.WAITING) and found.draining + found.waiting:
-        draining = {node.node: blockers.get(node.node) for node in nodes if node.state is Turn.DRAINING}
-        waiting = {node.node: blockers[node.node] for node in nodes if node.state is Turn.WAITING}
-        end, found.expected_end_unknown = await outlook(conn, status, row, draining, waiting)
-        found.expected_end = moment(end)
-    return found
+    return _rollout(status, policy, row, nodes, blockers)
 
 
-async def _drains_of(conn: Connection, cluster: str, row: RolloutRow) -> list[RolloutNode]:
-    """The open and finished drains that count in a rollout: its own, and any other of a node that was due."""
-    drains, machines, waits = schema.drains.c, schema.node_history.c, schema.deferrals.c
-    began, ended = to_datetime(row.started_at), moment(row.ended_at)
-    waited = select(waits.node).where(
-        waits.cluster == cluster, waits.node == drains.node, waits.reason.in_(ROLLOUT_REASONS)
-    )
-    waited = waited.where(waits.since >= machines.created_at, waits.position < drains.id)
-    waited = waited.where(or_(waits.until.is_(None), waits.until >= drains.started_at))
-    own = and_(drains.actor == names.DRAINLOG, drains.reason.in_(ROLLOUT_REASONS))
-    # Another drain is over for the rollout only if it has taken the node away.
-    done = and_(drains.phase == Phase.DONE, or_(own, machines.removed_at <= drains.ended_at))
+async def _finished(conn: Connection, cluster: str, row: RolloutRow) -> list[RolloutNode]:
+    """The drains that a rollout counts as done: its own, and any other that took a due node away."""
+    drains, machines = schema.drains.c, schema.node_history.c
+    own = and_(drains.policy_uid == row.policy_uid, drains.actor == names.DRAINLOG, drains.reason.in_(ROLLOUT_REASONS))
+    taken = and_(drains.due, machines.policy == row.policy, machines.removed_at <= drains.ended_at)
     statement = (
-        select(drains.id, drains.node, machines.zone, drains.started_at, drains.ended_at)
-        .add_columns(or_(own, waited.exists()), done)
+        select(drains.node, machines.zone, drains.id)
         .outerjoin(schema.node_history, and_(machines.cluster == drains.cluster, machines.node_uid == drains.node_uid))
-        .where(drains.cluster == cluster, drains.policy_uid == row.policy_uid)
-        .where(or_(drains.ended_at.is_(None), drains.ended_at > began))
-        .where(*([or_(drains.started_at < ended, drains.ended_at == ended)] if ended else []))
+        .where(drains.cluster == cluster, drains.phase == Phase.DONE, or_(own, taken))
+        .where(*within(drains.ended_at, row.started_at + 1, row.ended_at))
     )
-    found = [_Drain(*each) for each in await fetch(conn, statement.order_by(drains.id))]
-    late = await _due_meanwhile(conn, cluster, row, found)
-    return [
-        RolloutNode(each.node, each.zone, Turn.DONE if each.done else Turn.DRAINING, each.id)
-        for each in found
-        if (each.due or each.id in late) and (each.done or each.ended_at is None)
-    ]
-
-
-async def _due_meanwhile(conn: Connection, cluster: str, row: RolloutRow, drains: list[_Drain]) -> set[int]:
-    """Finds ended drains whose nodes became due in the middle. Their only trace is in the rollout's count of drains."""
-    others = [(each.ended_at, each.id) for each in drains if not each.due and each.ended_at]
-    if not others:
-        return set()
-    starts = sorted(each.started_at for each in drains if each.due)
-    ends = sorted(each.ended_at for each in drains if each.due and each.ended_at)
-    table = schema.decisions.c
-    changes = select(table.at, table.evidence["draining"].as_integer()).order_by(table.position)
-    changes = changes.where(table.cluster == cluster, table.subject == row.policy, table.position >= row.id)
-    counts = await fetch(conn, changes.where(table.type == RolloutChanged.TYPE))
-    unnamed = {at: count - bisect(starts, at) + bisect(ends, at) for at, count in counts}
-    found: set[int] = set()
-    for (before, more), (at, fewer) in pairwise(unnamed.items()):
-        if more > fewer:
-            found.update(drain for _, drain in nlargest(more - fewer, (e for e in others if before < e[0] <= at)))
-    return found
+    found = await fetch(conn, statement.order_by(drains.id))
+    return [RolloutNode(node, zone, Turn.DONE, drain) for node, zone, drain in found]
 
 
 def awaits_rollout(reason: str, mode: str) -> bool:
@@ -266,13 +212,8 @@ def awaits_rollout(reason: str, mode: str) -> bool:
     return reason not in (Reason.EMPTY, Reason.UNDERUTILIZED)
 
 
-def drain_hides_rollout(mode: str) -> bool:
-    """In Manage a rollout counts any drain of a due node. Elsewhere the log does not say whether such a node is due."""
-    return mode != Mode.MANAGE
-
-
 def _live(
-    node: LiveNode, drain: OpenDrain | None, wait: Waiting | None, due: bool, unnamed: bool
+    node: LiveNode, drain: OpenDrain | None, wait: Waiting | None, due: bool
 ) -> tuple[RolloutNode, Blocker | None]:
     found, blocker = RolloutNode(node.node, node.zone, Turn.NOT_DUE, node.drain_id), None
     if drain:
@@ -281,13 +222,11 @@ def _live(
         blocker = drain.blockers[0].blocker() if drain.blockers else rests
         if own or due:
             found.state = Turn.DRAINING
-        elif unnamed or drain_hides_rollout(node.mode):
-            found.state, found.why = Turn.DRAINING, "it is being drained, and may be due"
     elif wait and awaits_rollout(wait.reason, node.mode):
         blocker = wait.blocker.blocker()
         found.state = Turn.EXEMPT if node.mode == Mode.MANAGE and exempt(blocker) else Turn.WAITING
     if blocker:
-        found.held_by, found.why = blocker.kind, ": ".join(filter(None, (found.why, blocker_text(blocker))))
+        found.held_by, found.why = blocker.kind, blocker_text(blocker)
         found.remedy = describe(blocker, node.node).remedy or None
     return found, blocker
 
@@ -306,10 +245,12 @@ def _rollout(
     found.missing = [pod for pod in status.missing if pod.policy == name]
     found.resume = status.way_to_resume(name) if found.paused else None
     if row:
-        done = max(row.done, sum(node.state is Turn.DONE for node in nodes))  # the row counts only its own drains
         found.id, found.domain = row.id, row.domain
         found.started_at, found.ended_at = to_datetime(row.started_at), moment(row.ended_at)
-        found.done, found.draining, found.waiting, found.exempt = done, row.draining, row.waiting, row.exempt
+        found.done, found.draining, found.waiting, found.exempt = row.done, row.draining, row.waiting, row.exempt
+        found.expected_end, found.expected_end_unknown = moment(row.expected_end), row.expected_end_unknown
+    if status.mode and not status.running and (found.expected_end or found.expected_end_unknown):
+        found.expected_end, found.expected_end_unknown = None, "while drainlog is not running"
     if row is None or row.stage == Stage.DONE:
         found.waiting, found.draining = waiting, sum(node.state is Turn.DRAINING for node in nodes)
     if policy.until is not None:

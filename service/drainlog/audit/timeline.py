@@ -179,6 +179,8 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
             left = round(decision.deadline - at, -2)
             when = f"in {format_duration(left)}" if left >= 0 else f"was {format_duration(-left)} ago"
             return f"deadline {when}, from {decision.source}{'; drainlog enforces it' if decision.guarded else ''}", ""
+        case d.DueChanged():
+            return f"the node is {'also' if decision.due else 'no longer'} drifted or expired", "minor"
         case d.Rerouted():
             return f"the room for its pods has been taken, and they get other nodes{because}", "minor"
         case d.Reprieved():

@@ -115,7 +115,7 @@ def _rollout_schema() -> dict[str, Any]:
         "domain": (text, "Under oneDomainAtATime, the value that is being worked on."),
         "heldBy": (text, "While no node drains: the first that waits, and why."),
         "startedAt": (time, "When its first node became due."),
-        "expectedEnd": (time, "When it will end at its pace so far."),
+        "expectedEnd": (time, "When it should end, if that is known."),
     }
     properties = {name: {**kind, "description": about} for name, (kind, about) in fields.items()}
     return {"type": "object", "description": "The latest rollout.", "properties": properties}

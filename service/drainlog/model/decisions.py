@@ -176,6 +176,14 @@ class GroupCleared(NodeDecision, frozen=True, kw_only=True):
     group: str
 
 
+class DueChanged(NodeDecision, frozen=True, kw_only=True):
+    """The node of a drain that no rollout began is drifted or expired, or no longer is."""
+
+    TYPE = "drain.due"
+
+    due: bool
+
+
 class DrainEnded(NodeDecision, frozen=True, kw_only=True):
     TYPE = "drain.ended"
 
@@ -256,6 +264,11 @@ class RolloutProgress(Value, frozen=True):
     blocker: Blocker | None = None
 
 
+class Outlook(Value, frozen=True):
+    end: Instant | None = None
+    unknown: str = ""  # follows "not known"
+
+
 class RolloutChanged(PolicyDecision, frozen=True, kw_only=True):
     """A rollout begins, moves or ends. The position of its first such event is its id."""
 
@@ -263,6 +276,7 @@ class RolloutChanged(PolicyDecision, frozen=True, kw_only=True):
 
     progress: RolloutProgress = field(name="standing")
     if_deleted: Stage = Stage.DONE  # how it ends if its policy goes, after which no rule speaks for that
+    outlook: Outlook | None = None  # 0.2.0 recorded none
 
 
 class Stall(Value, frozen=True):

@@ -50,7 +50,7 @@ _NAMED_BY_TYPE = (
     *(decisions.PhaseChanged, decisions.DeadlineSet, decisions.BlockerRaised, decisions.BlockerCleared),
     *(decisions.Deferred, decisions.BreakerSet, plans.PlanRequested, plans.PlanMade),
     *(decisions.ClocksStopped, decisions.RolloutChanged, decisions.CanaryJudged, decisions.GroupCleared),
-    *(decisions.Reprieved, decisions.Rerouted, decisions.PodBack, decisions.Stalled),
+    *(decisions.Reprieved, decisions.Rerouted, decisions.PodBack, decisions.Stalled, decisions.DueChanged),
     *actions.ACTIONS,
 )
 EVENT_TYPES: dict[str, type[Event]] = {

@@ -139,6 +139,7 @@ class DrainRow(Row, _Drain):
     requested_by: RequestedBy = None
     request_reason: RequestReason = None
     request_signed: RequestSigned = None
+    due: Annotated[bool | None, "True if its node was drifted or expired, in a drain that no rollout began."] = None
 
 
 class StopRow(Row):
@@ -252,7 +253,8 @@ class RolloutRow(Row):
     domain: Annotated[str | None, "Under oneDomainAtATime, the label value that is being worked on."]
     held_node: Annotated[str | None, "While no node drains: the first that waits."]
     held_by: Annotated[str | None, "The kind of obstacle that holds that node. deferrals has the rest."]
-    expected_end: Annotated[Timestamp | None, "When it will end at its pace so far. NULL unless it is rolling."]
+    expected_end: Annotated[Timestamp | None, "When it should end, if that is known."]
+    expected_end_unknown: Annotated[str | None, "Why there is no expected_end, while it is rolling or waiting."] = None
 
 
 class StallRow(Row):

@@ -1,6 +1,6 @@
 """All that is decided about one node by itself."""
 
-from drainlog.model.decisions import Decision, Deferred, DrainAttributed, DrainEnded, DrainStarted
+from drainlog.model.decisions import Decision, Deferred, DrainAttributed, DrainEnded, DrainStarted, DueChanged
 from drainlog.model.policy import Reason
 from drainlog.rules.blockers import add_blocker
 from drainlog.rules.consolidation.status import consolidation_status
@@ -16,6 +16,7 @@ from drainlog.rules.pods.detaching import undo_surges
 from drainlog.rules.reasons.spec import Cause
 from drainlog.rules.retry import fault
 from drainlog.rules.staleness import drain_waits, start_waits
+from drainlog.rules.stalls import is_old
 from drainlog.rules.start.eligibility import node_blocker
 from drainlog.rules.start.going_back import going_back
 from drainlog.rules.subjects import on_node
@@ -25,11 +26,14 @@ from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
-_RECORDS = (DrainStarted, DrainAttributed, DrainEnded, Deferred)  # they change nothing in the cluster
+_RECORDS = (DrainStarted, DrainAttributed, DrainEnded, Deferred, DueChanged)  # they change nothing in the cluster
 
 
 def decide_node(state: State, node: Node, ctx: Context) -> tuple[list[Decision], Assessment]:
     decisions, found = _decide(state, node, ctx)
+    # It must not delay a deadline, and must come before the end.
+    if not decisions or any(isinstance(decision, DrainEnded) for decision in decisions):
+        decisions = _note_due(state, node, ctx) + decisions
     if state.stored.leader.leaves(node.name) and (state.stored.leader.only or (node.drain and node.drain.own)):
         decisions = [decision for decision in decisions if isinstance(decision, _RECORDS)]
     return decisions, found
@@ -80,6 +84,12 @@ def _due(state: State, node: Node, cause: Cause, ctx: Context) -> Due:
 def _tidy(state: State, node: Node, ctx: Context) -> list[Decision]:
     steps = report_progress(state, node, ctx) + remove_hooks(state, node, ctx) + discard_replacements(state, node, ctx)
     return steps + ask_provider(state, node, ctx)
+
+
+def _note_due(state: State, node: Node, ctx: Context) -> list[Decision]:
+    if (drain := node.drain) is None or drain.rollout or state.syncing or (due := is_old(node, ctx)) == drain.due:
+        return []
+    return [DueChanged(**on_node(node), rule="due" if due else "not-due", due=due)]
 
 
 def _no_longer_due(node: Node) -> list[Decision]:

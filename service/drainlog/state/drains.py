@@ -57,6 +57,7 @@ def decided(state: State, position: int, at: Instant, decision: d.Decision) -> N
     elif isinstance(decision, d.Stalled):
         stalls.changed(state, decision)
     elif isinstance(decision, d.PodBack):
+        rollouts.pod_back(state, decision, at)
         missing.back(state, decision, at)
     elif isinstance(decision, d.BreakerSet):
         _breaker_set(state, at, decision)
@@ -143,11 +144,16 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             about = (blocker.namespace or None, blocker.pod or None, blocker.kind, blocker.name or None)
             row = drain.blockers[blocker.key] = BlockerRow(position, drain.id, node.name, *about, blocker.figures, at)
             state.outbox.rows.append(row)
+            rollouts.blocker_changed(state, node, row)
             if row.kind == "volume" and drain.progress.volumes_awaited_at is None:
                 drain.progress.volumes_awaited_at = at
         case d.BlockerCleared():
             if cleared := drain.blockers.pop(decision.blocker, None):
                 state.outbox.rows.append(replace(cleared, until=at))
+                rollouts.blocker_changed(state, node, cleared)
+        case d.DueChanged():
+            drain.due = decision.due
+            state.touch_pool(node.policy.uid)
         case d.PhaseChanged():
             drain.phase, drain.phase_at = decision.phase, at
             if drain.draining_at is None and decision.phase not in BEFORE_DRAINING:

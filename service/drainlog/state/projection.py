@@ -107,6 +107,7 @@ def drain_row(node: Node, drain: Drain) -> DrainRow:
         requested_by=by,
         request_reason=reason,
         request_signed=signed,
+        due=drain.due or None,
     )
 
 

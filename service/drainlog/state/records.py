@@ -141,6 +141,7 @@ class Drain(Remembered, kw_only=True):
     actor: str
     inferred: bool
     rollout: bool = False
+    due: bool = False  # see `DueChanged`
     by_cordon: bool = False  # someone else's cordon is all that closes the node
     policy: str
     policy_uid: str
@@ -390,8 +391,10 @@ class RolloutState(Remembered):
     progress: RolloutProgress = field(name="standing")
     changed_at: Instant
     done: int = 0
-    busy: Duration = 0  # for how long it has been Rolling
+    busy: Duration = 0  # for how long it has been Rolling with no outlook on record
     expected_end: Instant | None = None
+    expected_end_unknown: str | None = None  # see `Outlook`. None until one is recorded
+    times_out: dict[int, tuple[Instant, Instant]] = {}  # by finished drain: its start, and when its pods were back
     canary: Canary = field(default_factory=Canary)
     if_deleted: Stage = Stage.DONE
     strays: dict[str, str] = {}  # the nodes that left the pool while they were due: names by UID

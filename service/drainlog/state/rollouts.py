@@ -2,10 +2,20 @@
 
 from msgspec.structs import replace
 
-from drainlog.model.decisions import Blocker, CanaryJudged, Phase, RolloutChanged, RolloutProgress, Stage
+from drainlog.model.blocker_catalogue import Wait
+from drainlog.model.blockers import blocker_of, describe
+from drainlog.model.decisions import (
+    Blocker,
+    CanaryJudged,
+    Phase,
+    PodBack,
+    RolloutChanged,
+    RolloutProgress,
+    Stage,
+)
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import ROLLOUT_REASONS, Reason
-from drainlog.model.rows import RolloutRow
+from drainlog.model.rows import BlockerRow, RolloutRow
 from drainlog.model.units import Instant
 from drainlog.state.cluster import State
 from drainlog.state.persistent import Breakers
@@ -19,13 +29,15 @@ def changed(state: State, position: int, at: Instant, event: RolloutChanged) -> 
     rollout = state.open_rollout(event.policy_uid) or RolloutState(position, event.policy, at, event.progress, at)
     state.stored.pools.rollouts[event.policy_uid] = rollout
     policy_uid, progress, rollout.if_deleted = event.policy_uid, event.progress, event.if_deleted
-    if rollout.progress.stage is Stage.ROLLING:
-        rollout.busy += at - rollout.changed_at
-    rollout.progress, rollout.changed_at, rollout.expected_end = progress, at, None
-    if progress.stage is Stage.ROLLING and rollout.done:
-        rollout.expected_end = at + rollout.busy * (progress.draining + progress.waiting) // rollout.done
+    if event.outlook:
+        rollout.expected_end, rollout.expected_end_unknown = event.outlook.end, event.outlook.unknown
+    else:  # the rows that 0.2.0 stored must come out of its log again
+        rollout.busy += at - rollout.changed_at if rollout.progress.stage is Stage.ROLLING else 0
+        known, left = progress.stage is Stage.ROLLING and rollout.done, progress.draining + progress.waiting
+        rollout.expected_end = at + rollout.busy * left // rollout.done if known else None
+    rollout.progress, rollout.changed_at = progress, at
     if progress.stage is Stage.DONE:
-        rollout.canary, rollout.strays = Canary(), {}
+        rollout.canary, rollout.strays, rollout.times_out = Canary(), {}, {}
     state.outbox.rows.append(rollout_row(policy_uid, rollout))
     state.touch_pool(policy_uid)
 
@@ -47,6 +59,7 @@ def rollout_row(policy_uid: str, rollout: RolloutState) -> RolloutRow:
         held_node=progress.node or None,
         held_by=progress.blocker.kind if progress.blocker else None,
         expected_end=rollout.expected_end,
+        expected_end_unknown=rollout.expected_end_unknown or None,
     )
 
 
@@ -66,7 +79,8 @@ def policies_changed(state: State, before: dict[str, Policy], at: Instant) -> No
         old, new = before.get(uid), state.policies.by_uid.get(uid)
         if new is None:
             if rollout.progress.stage is not Stage.DONE:
-                rollout.progress, rollout.expected_end = RolloutProgress(rollout.if_deleted), None
+                rollout.progress = RolloutProgress(rollout.if_deleted)
+                rollout.expected_end = rollout.expected_end_unknown = None
                 state.outbox.rows.append(replace(rollout_row(uid, rollout), ended_at=at))
             del state.stored.pools.rollouts[uid]
         elif old:
@@ -98,12 +112,36 @@ def drain_started(state: State, node: Node, drain: Drain) -> None:
         }
 
 
+def is_futile(row: BlockerRow) -> bool:
+    return describe(blocker_of(row)).wait is Wait.FUTILE
+
+
+def blocker_changed(state: State, node: Node, row: BlockerRow) -> None:
+    """While a drain is held for good, its rollout has no expected end."""
+    if state.open_rollout(node.policy.uid) and is_futile(row):
+        state.touch_pool(node.policy.uid)
+
+
+def pod_back(state: State, event: PodBack, at: Instant) -> None:
+    """Call it while the pod is still filed as missing."""
+    entry = state.missing(event.workload).get(event.key)
+    for rollout in state.stored.pools.rollouts.values():
+        if entry and (times := rollout.times_out.get(entry.drain)):
+            rollout.times_out[entry.drain] = times[0], at
+
+
 def phase_entered(state: State, node: Node, drain: Drain, at: Instant) -> None:
+    # A drain that the rollout did not begin is over for it only if it has taken the node away.
+    taken = drain.due and drain.phase is Phase.DONE and node.removed_at is not None
+    if taken and (rollout := state.open_rollout(node.policy.uid)):
+        rollout.done += 1
     rollout = state.open_rollout(drain.policy_uid)
     if rollout is None or not drain.rollout:
         return
     canary = rollout.canary
-    rollout.done += drain.phase is Phase.DONE
+    if drain.phase is Phase.DONE:
+        rollout.done += 1
+        rollout.times_out[drain.id] = drain.started_at, at
     state.touch_pool(drain.policy_uid)
     if node.uid not in canary.drains:
         return

@@ -16,7 +16,7 @@ from drainlog.store.url import Address, parse_url, redact
 
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
-REVISION = "0011"  # the last migration; revisions sort in the order in which they apply
+REVISION = "0012"  # the last migration; revisions sort in the order in which they apply
 CONNECT_TIMEOUT_SECONDS = 5.0
 CLOSE_TIMEOUT_SECONDS = 1.0
 QUERY_TIMEOUT_SECONDS = 60.0

@@ -12,6 +12,7 @@ from drainlog.model.decisions import (
     CanaryJudged,
     CircuitBreaker,
     Evidence,
+    Outlook,
     Phase,
     RolloutChanged,
     RolloutProgress,
@@ -24,6 +25,7 @@ from drainlog.model.units import MINUTE, Duration, format_duration, format_insta
 from drainlog.rules.limits.cooldowns import NAMED_NODES
 from drainlog.rules.limits.out import KEPT, missing_blocker
 from drainlog.rules.stalls import cause, is_old
+from drainlog.rules.start import pace
 from drainlog.rules.subjects import on_policy
 from drainlog.rules.table import Case
 from drainlog.state.assessments import Due
@@ -167,8 +169,12 @@ def report_progress(state: State, pool: Pool, ctx: Context, opening: bool = Fals
     policy, rollout = pool.policy, state.open_rollout(pool.policy.uid)
     if not policy.uid or (rollout and opening):
         return []
-    progress = _progress(state, pool, rollout, ctx)
-    if (progress == rollout.progress) if rollout else progress.stage is Stage.DONE:
+    progress, outlook = _progress(state, pool, rollout, ctx)
+    if rollout is None and progress.stage is Stage.DONE:
+        return []
+    # An expected end moves with the clock, so the recorded one stands until it has passed.
+    same = rollout and (progress, outlook.unknown) == (rollout.progress, rollout.expected_end_unknown)
+    if rollout and same and not (outlook.end and ctx.reached(rollout.expected_end or 0)):
         return []
     evidence: Evidence = {"draining": progress.draining, "waiting": progress.waiting}
     return [
@@ -178,23 +184,24 @@ def report_progress(state: State, pool: Pool, ctx: Context, opening: bool = Fals
             evidence=evidence,
             progress=progress,
             if_deleted=Stage.STOPPED,
+            outlook=outlook,
         )
     ]
 
 
-def _progress(state: State, pool: Pool, rollout: RolloutState | None, ctx: Context) -> RolloutProgress:
+def _progress(state: State, pool: Pool, rollout: RolloutState | None, ctx: Context) -> tuple[RolloutProgress, Outlook]:
     """It is Done only when no node is due, whatever keeps drainlog from it, and no pod is missing."""
     policy, breakers = pool.policy, state.breakers(pool.policy.uid)
     if rollout is None and policy.mode is not Mode.MANAGE:
-        return RolloutProgress(Stage.DONE)
+        return RolloutProgress(Stage.DONE), Outlook()
     if rollout and policy.problem:  # then it is not known which nodes are due
         broken = Blocker("mode", "broken", figures={"problem": policy.problem})
-        return RolloutProgress(Stage.STOPPED, waiting=rollout.progress.waiting, blocker=broken)
+        return RolloutProgress(Stage.STOPPED, waiting=rollout.progress.waiting, blocker=broken), Outlook()
     due, drains, strays = list(waiting(state, pool)), _drains(state, pool, ctx), _strays(state, pool, rollout, ctx)
     missing = [entry for entries in state.missing_in(policy).values() for entry in entries.values()]
     aside = _set_aside(state, pool, ctx)
     if not (due or drains or strays or aside or any(rollout or entry.rollout for entry in missing)):
-        return RolloutProgress(Stage.DONE)
+        return RolloutProgress(Stage.DONE), Outlook()
 
     in_line = [node for node, found in due if not exempt(found.blocker) or policy.mode is not Mode.MANAGE] + aside
     moving = [node for node, drain in drains if not _awaits_a_person(drain)]
@@ -226,16 +233,16 @@ def _progress(state: State, pool: Pool, rollout: RolloutState | None, ctx: Conte
         stage = Stage.ROLLING if moving else Stage.WAITING
     domain = (breakers.domain or "") if policy.settings.rollout.one_domain_at_a_time else ""
     left_out = len(due) + len(aside) - len(in_line) + len(strays)
-    return RolloutProgress(stage, len(drains), len(in_line), left_out, domain, held, blocker)
+    progress = RolloutProgress(stage, len(drains), len(in_line), left_out, domain, held, blocker)
+    if rollout and stage in (Stage.ROLLING, Stage.WAITING) and (drains or in_line):
+        return progress, pace.outlook(state, pool, rollout, drains, in_line, ctx)
+    return progress, Outlook()
 
 
 def _drains(state: State, pool: Pool, ctx: Context) -> list[tuple[Node, Drain]]:
     """The rollout's own, and any other of a node that is due."""
     nodes = (node for node in state.index.draining.values() if node.policy.uid == pool.policy.uid)
-    drains = [(node, node.drain) for node in nodes if node.drain]
-    if not all(drain.rollout for _, drain in drains):
-        ctx.depend_on(Topic.NODES)
-    return [(node, drain) for node, drain in drains if drain.rollout or is_old(node, ctx)]
+    return [(node, drain) for node in nodes if (drain := node.drain) and (drain.rollout or is_old(node, ctx))]
 
 
 def _set_aside(state: State, pool: Pool, ctx: Context) -> list[Node]:
