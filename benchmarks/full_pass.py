@@ -1,8 +1,11 @@
 """How long the planner takes to examine every node, and how long consolidation holds up the loop."""
 
+import gc
+
 from benchmarks.clusters import SETTINGS, START, make_cluster
 from benchmarks.measuring import show, timed
 from drainlog import engine
+from drainlog.cli import GC_THRESHOLDS
 from drainlog.model.decisions import DrainStarted
 from drainlog.model.units import MONEY, SECOND
 from drainlog.planner.checking import check_plan
@@ -58,6 +61,7 @@ def measure(nodes: int, pods: int, target: float, kind: str) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(*GC_THRESHOLDS)
     for nodes, pods, target in SIZES:
         for kind in FILLS:
             measure(nodes, pods, target, kind)

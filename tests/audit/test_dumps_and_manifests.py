@@ -128,3 +128,10 @@ def test_plan_says_when_the_pod_that_keeps_a_node_is_only_planned_to_go_there(ru
     assert report["nodes"][1]["why"].startswith(
         "it is needed for a pod that is only planned to move here. default/big:"
     )
+
+
+def test_a_pod_whose_room_the_plan_has_taken_is_not_said_to_fit_nowhere(run):
+    pods = [pod("small", "a", cpu=2), pod("big", "b", cpu=3)]
+    parts = policy(consolidateAfter="30s", headroom="0%"), node("a"), node("b"), node("c", "other"), *pods
+    [stays] = [each for each in run("plan", *parts)[0]["nodes"] if each["verdict"] == "stays" and each["node"] != "c"]
+    assert stays["why"].startswith("once the planned drains are done, default/")

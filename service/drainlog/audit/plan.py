@@ -217,6 +217,8 @@ def _node_plan(
         text, plan.blocker = blocker_text(blocker), blocker.kind
         if blocker is kept and blocker.pod and not any(_names(blocker, pod) for pod in state.pods(node.name)):
             text = f"it is needed for a pod that is only planned to move here. {text}"
+        elif blocker is kept and blocker.kind == "no-room" and state.stored.plan.steps:
+            text = f"once the planned drains are done, {text}"
         plan.why = f"{plan.why}. For now, {text}" if step else text
         if blocker.kind == "pdb":
             _advise(plan, state, node, blocker, now)

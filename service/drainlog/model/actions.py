@@ -206,6 +206,7 @@ class Terminate(NodeAction, frozen=True, kw_only=True):
     known_pods: tuple[str, ...] | None = None
     shrink: bool = False  # its group gets smaller, unless it is at its minimum. Otherwise the group replaces it
     size_before: int | None = None  # without this node's replacements. A group that is no larger does not shrink
+    ready: dict[str, int] = {}  # as `PodAction.ready`, by the UID of each Ready pod that goes with the machine
 
     def request(self) -> str:
         return "regardless" if self.known_pods is None else ""

@@ -209,9 +209,8 @@ def _record(
             _take_second(state, displaced, at)
         # One whose delete was refused is forced all the same, if it then goes with its node.
         attempt = state.attempt(pod.uid, Evict.TYPE if method == "evicted" else Delete.TYPE)
-        view = state.index.workloads[pod.workload]
-        ready = attempt.ready if attempt else len(view.ready) if pod.uid in view.doomed else 0
         if node and drain and actor == names.DRAINLOG:
+            ready = attempt.ready if attempt else drain.pods.abandoned.get(pod.uid, 0)
             missing.pod_disrupted(state, node, drain, pod, ready, method != "evicted", at)
     state.outbox.rows.append(row)
 

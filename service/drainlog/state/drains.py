@@ -327,8 +327,10 @@ def _attempted(state: State, position: int, at: Instant, action: a.Action) -> No
         surges.begun(state, action)
         if drain and (pod := state.of(PodFact).get(action.pod_uid)):
             _expect_return(state, drain, pod)
-    elif isinstance(action, a.Terminate) and last and last.succeeded and drain and drain.machines.accepted_at is None:
-        drain.machines.accepted_at = last.answered_at
+    elif isinstance(action, a.Terminate) and drain:
+        drain.pods.abandoned = action.ready
+        if last and last.succeeded and drain.machines.accepted_at is None:
+            drain.machines.accepted_at = last.answered_at
     elif isinstance(action, a.Launch) and action.drain is not None:
         launch = LaunchState(action.provider, action.node, action.node_uid, action.drain, at)
         if action.group:

@@ -117,6 +117,7 @@ class DrainPods(Remembered):
     returning: list[str] = []  # those that these owners then put on the node again
     surged: list[str] = []  # those for which it has begun a surge
     daemons: tuple[str, ...] = ()  # see `DrainStarted.daemons`
+    abandoned: dict[str, int] = {}  # see `Terminate.ready`
     cut_grace: bool = False  # one got less than its own grace period, and the cool-down has yet to begin
 
 

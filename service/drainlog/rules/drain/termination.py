@@ -10,6 +10,7 @@ from drainlog.rules.drain.claim import delete_latecomers, write_deadline
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.drain.marks import correct_marks
 from drainlog.rules.machine import removes_machine
+from drainlog.rules.pods.evictions import ready_before
 from drainlog.rules.retry import failure, may_send
 from drainlog.rules.start.eligibility import mode_blocker, paused
 from drainlog.rules.subjects import in_drain
@@ -135,4 +136,5 @@ def _request(visit: Visit) -> Terminate:
         known_pods=None if overdue else tuple(pod.uid for pod in pods),
         shrink=groups.shrinks(state, node, drain),
         size_before=drain.machines.size_before if drain.machines.size_of else None,
+        ready={pod.uid: ready for pod in pods if (ready := ready_before(state, pod))},
     )

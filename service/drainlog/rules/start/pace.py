@@ -51,7 +51,10 @@ def outlook(
 
     reasons = {row.reason for row in waits}
     limits = [limit for reason in ROLLOUT_REASONS if reason in reasons for limit in pool.limits[reason]]
-    length, idle = max(median_low(lengths), SECOND), 0 if full else _places(state, pool, limits) - len(out)
+    length, idle = (
+        max(median_low(lengths), SECOND),
+        0 if full else min(_places(state, pool, limits) - len(out), len(in_line)),
+    )
     free = sorted([max(ctx.now, since + length) for since, _ in out] + [ctx.now] * idle)
     last_start = ctx.now
     for size in _domain_sizes(in_line):
