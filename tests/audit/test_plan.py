@@ -70,7 +70,8 @@ def test_text_says_what_goes_why_where_to_and_for_how_much(write):
     ]
     assert lines[5] == "b would be drained later: Underutilized"
     assert "For now, the budget of 10% allows 1 of 3 nodes out" in lines[6]
-    assert lines[-3].startswith("c default/c-") and lines[-3].endswith("; no cheaper replacement was found")
+    assert lines[-3].startswith("c once the planned drains are done, default/c-")
+    assert lines[-3].endswith("; no cheaper replacement was found")
     assert lines[-1] == "Mode Manage would drain 2 of 3 nodes, saving 0.40 an hour."
 
 

@@ -4,9 +4,12 @@ from itertools import pairwise
 
 import pytest
 
+from drainlog import engine
 from drainlog.model import names
 from drainlog.model.decisions import DrainEnded, DrainStarted, RolloutChanged
 from drainlog.model.units import format_duration, parse_instant, to_instant
+from drainlog.state.cluster import State
+from drainlog.state.fold import apply
 from drainlog.web.app import console_app
 from tests import scenario as s
 from tests.recorded import at, drainlog, execute, stamp, store
@@ -167,6 +170,22 @@ def test_a_recorded_end_never_lies_in_the_past():
 
 def window(**more):
     return {"windows": [{"schedule": "@daily", "duration": "5m", **more}]}
+
+
+def test_what_is_said_of_the_end_changes_only_when_the_rules_are_run():
+    """Else a replay, which looks at everything, would say it sooner."""
+    hook = [{"name": "backup", "before": "Drain"}]
+    parts = (
+        pool("aaaa", hooks=hook, **window(duration="10m")),
+        s.annotate("3m", "a0", {f"{names.HOOK_PREFIX}backup": None}),
+    )
+    state = State()
+    for batch, following in pairwise(s.simulate(*parts, duration="20m").simulation.controller.log):
+        for entry in batch.entries:
+            apply(state, entry)
+        state.review_everything()
+        if following.entries and following.entries[0].at > state.stored.now:
+            assert engine.step(state, [], following.entries[0].at - 1).entries == []
 
 
 @pytest.mark.parametrize(

@@ -69,3 +69,11 @@ def test_a_pod_that_went_with_its_machine_is_missing_and_spares_its_sibling(simu
     run = simulate(expiring, *nodes, MEMBERS, s.drain("1m", "a", "2m", terminate=True), duration="10m")
     assert run.times("terminate", node="a") and not run.actions("delete", node="b")
     assert "second-blow" in [row.kind for row in run.state.nodes["b"].drain.blockers.values()]
+
+
+def test_a_pod_on_a_machine_that_will_not_go_keeps_no_other_missing(simulate, monkeypatch):
+    monkeypatch.setattr(Machines, "terminate", lambda self, node: None)
+    skipping = s.policy(podRules=[{"name": "stays", "selector": {"matchLabels": {"stays": "true"}}, "action": "Skip"}])
+    pods = replicas("a", labels={"stays": "true"}) + replicas("ab", start_after="1m")[1:]
+    run = simulate(skipping, NODES, pods, s.drain("1m", "b"), s.drain("70s", "a", terminate=True), duration="5m")
+    assert run.times("evict") < run.times("terminate") and not run.state.stored.workloads.missing

@@ -5,7 +5,7 @@ import pytest
 from drainlog.model import names
 from drainlog.model.decisions import BreakerSet
 from drainlog.model.rows import PodDisruptionRow
-from tests.rules.incidents import SPARE, change_policy, deferrals, drifting, endings, guarded, phases, starts
+from tests.rules.incidents import SPARE, UNLIMITED, change_policy, deferrals, drifting, endings, guarded, phases, starts
 from tests.scenario import DO_NOT_DISRUPT, annotate, apply, minutes, node, offering, pod, policy, seconds
 
 
@@ -75,6 +75,16 @@ def test_replacement_that_is_born_drifted_stops_drift_until_the_policy_changes(s
     assert [at for at in run.times() if minutes(1) < at < minutes(40)] == []
     assert min(run.times("evict")) > minutes(40)
     assert [fact.labels.get("image") for fact in run.nodes.values()] == ["v2"]
+
+
+def test_a_replacement_that_was_asked_for_before_the_policy_changed_does_not_stop_drift(simulate):
+    def wants(image):
+        return {"desiredNode": {"matchLabels": {"image": image}}, "offerings": [offering(labels={"image": image})]}
+
+    parts = policy(**wants("v2"), **UNLIMITED), node("a"), pod("web", "a"), change_policy("30s", **wants("v3"))
+    late = apply("20s", node("b", labels={"image": "v2"}))
+    run = simulate(*parts, late, duration="1h")
+    assert (run.events(BreakerSet), {fact.labels.get("image") for fact in run.nodes.values()}) == ([], {"v3"})
 
 
 @pytest.mark.parametrize(("version", "drifted"), [("v1.34.3", False), ("v1.340.0", True), ("v1.33.9", True)])

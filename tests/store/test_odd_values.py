@@ -191,6 +191,7 @@ async def test_a_long_name_that_the_first_release_could_store_is_migrated(lead, 
     for table in ("drains", "drain_state"):
         dropped = "DROP requested_by CASCADE, DROP request_reason, DROP request_signed"
         await conn.execute(f"ALTER TABLE drainlog.{table} {dropped}")
+    await conn.execute("ALTER TABLE drainlog.drains DROP due")
     await conn.execute("ALTER TABLE drainlog.clusters DROP other_leader, DROP log_id")
     await conn.execute("DROP TABLE drainlog.notifications, drainlog.notification_cursors")
     await conn.execute("UPDATE drainlog.schema_version SET version_num = '0001'")

@@ -27,6 +27,8 @@ def file_node(state: State, node: Node) -> None:
     state.queue.notify(Topic.MACHINE, node.name)
     if key := node.launched_as:
         state.queue.notify(Topic.MACHINE, key)
+        if launch := state.stored.machines.launches.get(key):
+            node.asked_at = launch.asked_at
         if live:
             state.index.launched[key] = node.name
         elif state.index.launched.get(key) == node.name and node.name not in state.nodes:

@@ -202,6 +202,7 @@ class Node(Remembered):
     removal_seen: Instant | None = None  # when its provider said that someone else is removing the machine
     launch_key: str = ""  # if a group launched it for drainlog, and so could not label it
     launched_for: str = ""  # then, the UID of the node that it replaces
+    asked_at: Instant | None = None  # for its launch, if it is a replacement
     refusal: Blocker | None = None  # what its back-off is for, if someone must mend it
     drifted_since: Instant | None = None
     conformed: bool = False  # it has been seen not to be drifted

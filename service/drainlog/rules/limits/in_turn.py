@@ -11,7 +11,7 @@ from drainlog.rules.table import IN_PLACE
 from drainlog.state.cluster import State
 from drainlog.state.limits import LimitKind
 from drainlog.state.pools import Pool
-from drainlog.state.queue import Context
+from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
 
 [DEFAULT_BUDGET] = Settings().budgets
@@ -25,6 +25,7 @@ def places(state: State, pool: Pool) -> int:
 
 
 def not_its_turn(state: State, pool: Pool, node: Node, ctx: Context) -> Blocker | None:
+    ctx.depend_on(Topic.NODES)  # its request may cease to be one that takes turns
     missing = {name: pods for name, pods in still_out(state, pool, ctx).missing.items() if name != node.name}
     going, most = {name for name in pool.emptying if not state.stored.leader.leaves(name)}, places(state, pool)
     if len(going | missing.keys()) < most:

@@ -84,8 +84,9 @@ def _earlier_blow(state: State, drain: Drain, pod: PodFact, workload: str, ctx: 
     surge = state.stored.workloads.surges.get(workload)
     unreplaced = {surge.pod} if surge and surge.ready_at is None else set()
     view = state.index.workloads[workload]
-    for uid in view.leaving | view.doomed | unreplaced:
+    doomed = set() if pod.uid in view.doomed else view.doomed  # or two would spare each other for ever
+    for uid in view.leaving | doomed | unreplaced:
         other = state.of(PodFact)[uid]
-        if other.node != pod.node and (uid in view.doomed or under_way(state, other, Delete.TYPE, Evict.TYPE)):
+        if other.node != pod.node and (uid in doomed or under_way(state, other, Delete.TYPE, Evict.TYPE)):
             gone.append(other.subject())
     return min(gone, default=None)

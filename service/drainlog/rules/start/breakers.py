@@ -58,6 +58,8 @@ def _drift_breaker(state: State, pool: Pool, ctx: Context) -> BreakerSet | None:
     due, born_after = state.assessments.due.get(policy.uid, {}), max(breakers.drift_began, ctx.now - NEWBORN_FOR)
     for name in sorted(name for name in due if name in replacements or state.nodes[name].born > born_after):
         node = state.nodes[name]
+        if node.asked_at is not None and node.asked_at < breakers.drift_began:
+            continue  # it may be just what the policy wanted then
         if node.fact.ready and any(d.reason is Reason.DRIFTED for d in due[name]):
             return _set(policy, CircuitBreaker.DRIFT, True, {"node": name} | (drift(node) or {}))
     return None

@@ -55,17 +55,25 @@ def outlook(
         max(median_low(lengths), SECOND),
         0 if full else min(_places(state, pool, limits) - len(out), len(in_line)),
     )
-    free = sorted([max(ctx.now, since + length) for since, _ in out] + [ctx.now] * idle)
-    last_start = ctx.now
-    for size in _domain_sizes(in_line):
+    places, sizes = [since + length for since, _ in out] + [0] * idle, _domain_sizes(in_line)
+    if ctx.reached(end := _schedule(places, sizes, length, ctx.now)[1]):
+        return Outlook(unknown=f"while {slowest} takes longer than the others did")
+    if any(limit.during or limit.outside for limit in limits):
+        # The last start moves with the clock, and a rule's answer may change only at a time that it has asked for.
+        ctx.reached((minute := ctx.now - ctx.now % MINUTE) + MINUTE)
+        if change := _change_before(state, limits, _schedule(places, sizes, length, minute)[0]):
+            return Outlook(unknown=f"since {change}, which is before the last node would start")
+    return Outlook(end)
+
+
+def _schedule(places: list[Instant], sizes: list[int], length: Duration, now: Instant) -> tuple[Instant, Instant]:
+    """When the last node would start and end, given when each place is free and the size of each domain."""
+    free, last_start = sorted(max(now, at) for at in places), now
+    for size in sizes:
         for _ in range(size):
             last_start = heapreplace(free, free[0] + length)
         free = [max(free)] * len(free)
-    if free[0] <= ctx.now:
-        return Outlook(unknown=f"while {slowest} takes longer than the others did")
-    if change := _change_before(state, limits, last_start):
-        return Outlook(unknown=f"since {change}, which is before the last node would start")
-    return Outlook(free[0])
+    return last_start, free[0]
 
 
 def _is_held(drain: Drain) -> bool:
