@@ -1,10 +1,12 @@
 """Leaders of two databases on one cluster."""
 
 import asyncio
+from collections import Counter
 
 import pytest
 from structlog.testing import capture_logs
 
+from drainlog.errors import Unreachable
 from drainlog.kube import lease
 from drainlog.kube.lease import Lease, LogEnd, Note, Term
 from drainlog.model.policy import Mode
@@ -81,6 +83,33 @@ async def test_the_second_takes_over_from_a_first_that_is_stopped_while_its_data
             await execute(admin, f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
             await second.acts()
             assert f"/{name}_other," in await holder(cluster)
+
+
+async def test_the_second_does_not_take_an_outage_of_the_api_server_for_a_crash(
+    cluster, drainlog, other_url, monkeypatch
+):
+    cut_off, looks = [], Counter()
+
+    async def read_lease(api):
+        looks[api is second.shared.api, api in cut_off] += 1
+        if api in cut_off:
+            raise Unreachable("the API server is down")
+        return await lease.read_lease(api)
+
+    async with inside(drainlog, POLICY) as first:
+        await first.acts()
+        async with inside(drainlog, POLICY, url=other_url) as second:
+            await second.until(lambda: second.health.other_leader, "the first being named")
+            cut_off += [second.shared.api, first.shared.api]
+            monkeypatch.setattr(presence, "read_lease", read_lease)
+            await second.until(lambda: looks[True, True] and looks[False, True], "both failing to read the Lease")
+            await cluster.patch(LEASE, {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})
+            cut_off.remove(second.shared.api)  # it looks more often, and so is the first to be back
+            await second.until(lambda: looks[True, False] > 1, "a second look")
+            assert "_other," not in await holder(cluster)
+
+            monkeypatch.setattr(presence, "GONE_AFTER", 200)  # the first stays silent
+            await second.acts()
 
 
 async def test_an_observer_records_beside_a_leader_that_stops_if_its_lease_is_taken(cluster, drainlog, other_url):

@@ -108,6 +108,7 @@ class Presence:
         self._seen = ""  # that of another's, at the last look
         self._noted: set[str] = set()  # the keys of the launches on the Lease
         self._complaint = 0
+        self._watching_since = health.clock.elapsed()  # since it last failed to use the Lease
         self._turn = asyncio.Lock()
 
     def may_act(self) -> bool:
@@ -167,6 +168,7 @@ class Presence:
             raise
         except _FAILURES as error:
             self._complain(error)
+            self._watching_since = self._health.clock.elapsed()
             if not _forbids(error) or (self._seen and self._taken_from is None):
                 return False
             if self._taken_from is None:
@@ -174,8 +176,10 @@ class Presence:
         return True
 
     def _held(self, lease: Lease) -> bool:
-        memory = self._memory
-        if may_take(lease, self._writer.head.log_id, self._writer.server, memory.rival):
+        memory, watched = self._memory, self._health.clock.elapsed() - self._watching_since
+        # While the API server was down the holder could not renew, so a rival counts only the silence that it saw.
+        heard = lease._replace(silent_for=min(lease.silent_for, watched)) if memory.rival else lease
+        if may_take(heard, self._writer.head.log_id, self._writer.server, memory.rival):
             return False
         if lease.by_command:  # it only stands in for `serve`, and is nobody's rival
             return bool(self._only) and lease.acting
