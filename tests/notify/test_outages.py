@@ -104,3 +104,10 @@ async def test_nodes_whose_drains_never_start_are_told_of_once_and_counted(told)
     assert "Node a and 2 more have made no progress" in text and "minNodes is 3" in text
     counted = {(each.labels["policy"], each.labels["cause"]): each.value for each in _stalls(run.state).samples}
     assert counted == {("DisruptionPolicy/web", ""): 0, ("DisruptionPolicy/web", "min-nodes"): 3}
+
+
+async def test_a_node_that_waits_for_the_budget_is_told_of_with_the_node_that_uses_it_now(told):
+    rules, first = s.policy(expireAfter="1h", budgets=[{"nodes": 1}]), s.node("a", age="3h")
+    run = s.simulate(rules, first, s.node("b", age="2h"), s.node("c"), s.drain("1s", "c"), duration="30m")
+    [text] = await told(run, "20m")
+    assert "Node b has made no progress" in text and "with 1 out (c)" in text

@@ -6,7 +6,6 @@ from drainlog.audit.explain.answer import Gap
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.lookup import require_node
 from drainlog.audit.reports import OpenDrain, Shown, Waiting, moment, obstacle, open_drain, waiting
-from drainlog.audit.waits import open_rows, recount, recounted
 from drainlog.model import names
 from drainlog.model.facts import PodFact
 from drainlog.model.rows import WatchGapRow
@@ -15,6 +14,7 @@ from drainlog.state.cluster import State
 from drainlog.state.projection import drain_state_row
 from drainlog.state.records import Drain, Node
 from drainlog.store.database import Connection
+from drainlog.store.waits import open_rows, recount, recounted
 
 MAX_PODS = 500  # at a time
 

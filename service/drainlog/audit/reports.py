@@ -9,9 +9,7 @@ import msgspec
 from sqlalchemy import ColumnElement, FromClause, Select, func, or_, select
 
 from drainlog.audit.cordons import adoption_times
-from drainlog.audit.missing import MISSING, missing_text, read_missing
 from drainlog.audit.schedules import Schedule, schedules_of
-from drainlog.audit.waits import OpenRows, recount, recounted
 from drainlog.errors import BadInput
 from drainlog.model import names
 from drainlog.model.blockers import blocker_of, blocker_text, describe, importance, stall_text
@@ -39,8 +37,10 @@ from drainlog.state.stalls import FOR_A_PLACE
 from drainlog.store import schema
 from drainlog.store.database import Connection
 from drainlog.store.log import Head, last_record_about, read_head, read_records
+from drainlog.store.missing import MISSING, missing_text, read_missing
 from drainlog.store.selects import fetch
 from drainlog.store.tables import read_rows
+from drainlog.store.waits import OpenRows, recount, recounted
 from drainlog.store.writer import LEASE
 
 REASONS = (*Reason, UNKNOWN_REASON)

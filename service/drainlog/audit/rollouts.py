@@ -9,10 +9,8 @@ from sqlalchemy import and_, or_, select
 
 from drainlog.audit.listings import LiveNode, list_nodes
 from drainlog.audit.lookup import require_policy
-from drainlog.audit.missing import MISSING, blockers_by_policy, read_missing
 from drainlog.audit.reports import MissingPod, OpenDrain, Shown, Status, Waiting, moment, read_status, within
 from drainlog.audit.schedules import Schedule
-from drainlog.audit.waits import CEILINGS
 from drainlog.model import names
 from drainlog.model.blockers import blocker_text, describe, importance, left_pool
 from drainlog.model.decisions import Blocker, Phase, Stage
@@ -26,8 +24,10 @@ from drainlog.rules.start.rollouts import exempt
 from drainlog.state.stalls import FOR_A_PLACE
 from drainlog.store import schema
 from drainlog.store.database import Connection
+from drainlog.store.missing import MISSING, blockers_by_policy, read_missing
 from drainlog.store.selects import fetch
 from drainlog.store.tables import read_rows
+from drainlog.store.waits import CEILINGS
 
 
 class Outcome(StrEnum):

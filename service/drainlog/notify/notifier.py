@@ -62,7 +62,9 @@ class Notifier:
 
     async def look(self, now: Instant) -> None:
         span = await self._outbox.unread(now)
-        found = [*await self._sources.recorded(self._conn, span[0]), *self._sources.lasting(self.view, now)]
+        found = await self._sources.recorded(self._conn, span[0])
+        figures = await self._sources.recount(self._conn, self.view, now)
+        found += self._sources.lasting(self.view, figures, now)
         found += await self._sources.outages(self._conn, self.view, span[0], now)
         if lost := await self._outbox.reconcile(found, span, now):
             self._report(Report(failure=f"gave up on {count(lost, 'notification')} after {format_duration(KEEP)}"))

@@ -11,7 +11,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from drainlog.model.actions import AnnounceOutage
 from drainlog.model.inputs import REWOUND
 from drainlog.model.outlook import DrainOutlook, Outage, Outlook, PodOutlook
-from drainlog.model.rows import HOLD, PAUSE, DrainStateRow, StopRow
+from drainlog.model.rows import HOLD, PAUSE, DeferralRow, DrainStateRow, StopRow
 from drainlog.model.storable import clean
 from drainlog.model.units import MINUTE, Duration, Instant, to_datetime, to_instant
 from drainlog.notify.notification import Notification
@@ -19,8 +19,10 @@ from drainlog.notify.wording import Joined, Wording
 from drainlog.state.shortfalls import AFTERMATH, ZERO_READY
 from drainlog.store import schema
 from drainlog.store.database import Connection
+from drainlog.store.missing import read_missing
 from drainlog.store.selects import fetch
 from drainlog.store.tables import read_rows
+from drainlog.store.waits import RECOUNTED, OpenRows, Recounts, recount, recounted
 
 # A pod that may yet leave by itself is warned of once its drain has run this long, or for half of the pod's time.
 PATIENCE: Duration = 5 * MINUTE
@@ -51,7 +53,15 @@ class Sources:
             .where(pods.cluster == cluster)
         )
 
-    def lasting(self, view: View, now: Instant) -> Iterator[Notification]:
+    async def recount(self, conn: Connection, view: View, now: Instant) -> Recounts:
+        """A stall names the nodes that stood in its way when the wait began, and those may be long done."""
+        if not any(row.kind in RECOUNTED for row in view.latest.stalls):
+            return {}
+        drains, missing = await read_rows(conn, self._cluster, DrainStateRow), await read_missing(conn, self._cluster)
+        waits = await read_rows(conn, self._cluster, DeferralRow, until=None)
+        return await recount(conn, self._cluster, now, OpenRows(drains, waits, missing))
+
+    def lasting(self, view: View, figures: Recounts, now: Instant) -> Iterator[Notification]:
         words, stalls = self._words, {row.disruption_id: row for row in view.latest.stalls}
         for drain in view.drains.values():
             yield from words.stuck(drain, stalls.get(drain.id), now)
@@ -67,7 +77,7 @@ class Sources:
         told = {(rollout.policy, rollout.blocker.kind) for rollout in view.latest.stopped if rollout.blocker}
         for row in view.latest.stalls:
             if row.disruption_id is None and (row.policy, row.kind) not in told:
-                yield words.waiting(row, now)
+                yield words.waiting(recounted(row, figures), now)
         if view.latest.all_paused:
             yield words.paused("", "*", now, None)
 

@@ -2,7 +2,6 @@
 
 from drainlog.audit.explain.answer import Explanation
 from drainlog.audit.explain.moment import Moment
-from drainlog.audit.missing import missing_text, read_missing
 from drainlog.audit.timeline import back_text, is_news
 from drainlog.model import names
 from drainlog.model.actions import AnnounceOutage, Surge, Unsurge
@@ -17,6 +16,7 @@ from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import verdicts
 from drainlog.state.queue import Context
 from drainlog.state.shortfalls import AFTERMATH
+from drainlog.store.missing import missing_text, read_missing
 
 _TOLD = 3  # missing pods
 

@@ -6,10 +6,8 @@ from typing import Self, TypeVar
 from msgspec.structs import replace
 
 from drainlog.audit.explain.answer import Explanation, Gap
-from drainlog.audit.missing import read_missing
 from drainlog.audit.reports import Obstacle, moment, obstacle, present, shown_stop
 from drainlog.audit.schedules import schedules_of
-from drainlog.audit.waits import RECOUNTED, OpenRows, open_rows, recount, recounted
 from drainlog.errors import BadInput
 from drainlog.model.facts import Fact, Kind, NodeFact, PodFact
 from drainlog.model.inputs import ConditionChanged
@@ -47,8 +45,10 @@ from drainlog.store.log import (
     read_records,
     records_since_observed,
 )
+from drainlog.store.missing import read_missing
 from drainlog.store.states import load_state
 from drainlog.store.tables import read_rows
+from drainlog.store.waits import RECOUNTED, OpenRows, open_rows, recount, recounted
 
 F = TypeVar("F", bound=Fact)
 R = TypeVar("R", bound=Row)

@@ -6,7 +6,6 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 from sqlalchemy import or_, select
 
-from drainlog.audit.missing import MISSING, blockers_by_policy
 from drainlog.model import names
 from drainlog.model.blockers import blocker_of
 from drainlog.model.decisions import Evidence, Phase
@@ -24,6 +23,7 @@ from drainlog.state.projection import drain_state_row
 from drainlog.store import schema
 from drainlog.store.database import Connection
 from drainlog.store.log import position_at, records_since_observed
+from drainlog.store.missing import MISSING, blockers_by_policy
 from drainlog.store.selects import fetch
 
 W = TypeVar("W", DeferralRow, StallRow)
