@@ -289,7 +289,7 @@ def caught(promise, likely=0, controller_class=FaultyController):
         (gives_karpenter_the_deadline_early, 3, 18),
         (never_forces, 4, 8),
         (consolidates_starting_nodes, 5, 8),
-        (trusts_the_provider, 4, 57),
+        (trusts_the_provider, 4, 119),
         (overspends_the_budget, 5, 0),
         (removes_every_taint, 6, 4),
         (leaves_its_taint, 6, 5),

@@ -13,7 +13,7 @@ from drainlog.errors import BadInput, DrainlogError
 from drainlog.kube.client import Api
 from drainlog.kube.lease import Lease, read_lease
 from drainlog.kube.reads import read_node
-from drainlog.kube.unmark import unmark_node
+from drainlog.kube.unmark import has_leftovers, unmark_node
 from drainlog.model.marks import hooks_on, marks_on, progress_on
 from drainlog.model.policy import Mode
 from drainlog.model.wording import some
@@ -109,17 +109,19 @@ class OwnLeader:
 
     async def stop(self) -> None:
         try:
-            returned = await self._await_returns() if self._led and not self.relieved else []
+            if self._led and not self.relieved:
+                await self._await_returns()
         finally:
             self._lookout.cancel()
             self._shared.stop.set()
             await asyncio.wait([self._engine])
-        for name in () if self.relieved else returned:
+        # Its view may have been behind, so that it marked a node in its last turn.
+        for name in self._shared.only if self._led and not self.relieved else ():
             await return_node(self._shared.api, name)
         self.check()
 
-    async def _await_returns(self) -> list[str]:
-        """Gives the engine time for the nodes that have no request. Returns those that it has not given back."""
+    async def _await_returns(self) -> None:
+        """Gives the engine time for the nodes that have no request."""
         api = self._shared.api
         with api.explained():
             nodes = await asyncio.gather(*(read_node(api, name) for name in self._shared.only))
@@ -128,7 +130,6 @@ class OwnLeader:
             async with asyncio.timeout(self._patience):
                 while (left := [name for name in left if not self._is_back(name)]) and not self._engine.done():
                     await asyncio.sleep(LOOK_SECONDS)
-        return left
 
     def _is_back(self, name: str) -> bool:
         if (state := self._shared.health.state) is None or state.syncing:
@@ -144,7 +145,9 @@ async def return_node(api: Api, name: str) -> None:
     """Gives a node back with no engine, as `unmark` does."""
     with api.explained():
         node = await read_node(api, name)
-    if node and node.request is None and not node.ready:
+        if node is None or node.request is not None or not await has_leftovers(api, node):
+            return
+    if not node.ready:
         notice(f"{name} is not Ready, and stays closed. Once it is, run `drainlog drain {name} --cancel`.")
-    elif node and node.request is None and (failures := await unmark_node(api, node)):
+    elif failures := await unmark_node(api, node):
         raise DrainlogError(f"{name} could not be given back: {failures[0]}. Try `drainlog drain {name} --cancel`.")

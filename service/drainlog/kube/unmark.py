@@ -60,7 +60,7 @@ async def _detached_on(api: Api, node: NodeFact) -> list[PodFact]:
 
 async def has_leftovers(api: Api, node: NodeFact) -> bool:
     """Whether a drain has left anything on the node, as far as the caller may see."""
-    if marks_on(node) or progress_on(node):
+    if marks_on(node) or progress_on(node) or hooks_on(node):
         return True
     with suppress(Rejected):
         return bool(await _detached_on(api, node))
