@@ -6,7 +6,7 @@ import pytest
 
 from drainlog import engine
 from drainlog.model import names
-from drainlog.model.decisions import DrainEnded, DrainStarted, RolloutChanged
+from drainlog.model.decisions import CanaryJudged, DrainEnded, DrainStarted, RolloutChanged
 from drainlog.model.units import format_duration, parse_instant, to_instant
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
@@ -166,6 +166,14 @@ def test_a_recorded_end_never_lies_in_the_past():
     ends = [(outlook.end, until) for (_, outlook), (until, _) in pairwise(changes) if outlook.end]
     assert ends and all(end >= until for end, until in ends)
     assert changes[-1][1].unknown == "while a1 takes far longer than the others did"
+
+
+def test_no_end_is_given_before_the_canary_has_passed():
+    parts = [part for part in pool("aaaa", rollout={"canary": 1, "soak": "10m"}) if part.get("kind") != "Pod"]
+    run = s.simulate(parts, duration="1h")
+    changes = [event for _, event in run.events(RolloutChanged) if event.progress.waiting]
+    assert {event.rule for _, event in run.events(CanaryJudged)} == {"no-pods"}
+    assert len(changes) > 3 and [event for event in changes if event.outlook.end] == []
 
 
 def window(**more):

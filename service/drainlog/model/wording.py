@@ -83,7 +83,8 @@ def other_leader_text(other: str) -> str:
     return (
         f"This drainlog does nothing, since one with another database acts on this cluster: {other}. "
         "Stop that one to have this one take over, or run this one with --mode observe. "
-        "If that one has crashed, this one takes over after 15 minutes."
+        "If that one has crashed, this one takes over after 15 minutes. "
+        "If it had lost its database before that, restart this one."
     )
 
 

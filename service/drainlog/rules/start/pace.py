@@ -10,7 +10,7 @@ from statistics import median_low
 from drainlog.model.blocker_catalogue import Wait
 from drainlog.model.blockers import blocker_of, describe
 from drainlog.model.decisions import Outlook, Phase
-from drainlog.model.policy import ROLLOUT_REASONS
+from drainlog.model.policy import ROLLOUT_REASONS, Reason
 from drainlog.model.rows import DeferralRow
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_instant
 from drainlog.rules.limits import in_force
@@ -30,7 +30,9 @@ def outlook(
     state: State, pool: Pool, rollout: RolloutState, drains: list[tuple[Node, Drain]], in_line: list[Node], ctx: Context
 ) -> Outlook:
     waits = [node.deferral for node in in_line if node.deferral]
-    if any(row.kind == "canary" for row in waits):
+    settings = pool.policy.settings
+    behind_canary = (row.reason != Reason.EXPIRED or not settings.enforce_expire_after for row in waits)
+    if settings.rollout.canary and not rollout.canary.passed and any(behind_canary):
         return Outlook(unknown="until the canary has passed")
     held = [node.name for node, drain in drains if _is_held(drain)]
     if held := held or [row.node for row in waits if not _waits_its_turn(row)]:
