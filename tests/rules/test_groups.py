@@ -271,6 +271,17 @@ def test_a_group_that_was_set_back_during_a_roll_ends_at_its_first_size(simulate
     assert (len(earlier), size(run)) == (2, 2)
 
 
+@pytest.mark.parametrize("tainted_at", ["5s", "30s"])
+def test_a_scale_down_during_a_roll_is_not_taken_for_the_launch_being_undone(simulate, tainted_at):
+    spare = node("b", labels={"image": "v2"})
+    scale_down = patch(
+        tainted_at, "Node", "b", spec={"taints": [{"key": names.AUTOSCALER_TAINT, "effect": "NoSchedule"}]}
+    )
+    parts = pool(), node("a"), spare, pod("p", "a"), change_policy("10s", **ROLL, **UNLIMITED), scale_down
+    run = simulate(*parts, delete("40s", "Node", "b"), duration="10m")
+    assert (len(run.times("terminate")), size(run)) == (1, 1)
+
+
 def test_a_full_group_defers_the_roll_until_it_has_room(simulate):
     parts = [pool(**ROLL), node("a"), node("b", labels={"image": "v2"}), pod("p", "a"), delete("12m", "Node", "b")]
     run = simulate(*parts, groups=group(maxSize=2))

@@ -1,5 +1,6 @@
 """Folds what a provider with groups has said, and matches its launches to their nodes by provider id."""
 
+from drainlog.model import names
 from drainlog.model.actions import Action, CheckGroup, Discard, Terminate
 from drainlog.model.inputs import BEING_REMOVED, Outcome, Result
 from drainlog.model.units import Instant
@@ -9,19 +10,24 @@ from drainlog.state.records import Drain, LaunchState, Node
 
 
 def decided(state: State, action: Action, drain: Drain | None) -> None:
-    """Follows `size_before`: what a check reads, and what drainlog does to the group that the read may not show.
+    """Follows `size_before`: what a check reads, and what is known to be done to the group that the read may not show.
 
     In doubt it errs low, so that a group shrinks as it has grown.
     """
     if isinstance(action, CheckGroup) and drain:
         others = (state.attempt(node.uid, Terminate.TYPE) for node in state.index.draining.values())
         unanswered = sum(each is not None and not each.succeeded for each in others)
+        unanswered += sum(_scales_down(node.drain) for node in state.index.draining.values() if node.drain)
         followed = action.launches and action.provider.capabilities.size_cached
         drain.machines.size_before, drain.machines.size_of = -unanswered if followed else None, ""
     elif isinstance(action, Discard):
         _resized(state, action.group, action.drain, -1)
     elif isinstance(action, Terminate) and action.shrink and drain:
         _resized(state, drain.machines.group, drain.id, -1)
+
+
+def _scales_down(drain: Drain) -> bool:
+    return drain.actor == names.CLUSTER_AUTOSCALER
 
 
 def _resized(state: State, group: str, by: int | None, change: int, asked_at: Instant = 0) -> None:
@@ -61,7 +67,9 @@ def machine_seen(state: State, node: Node) -> None:
 
 
 def drain_started(state: State, drain: Drain) -> None:
-    """Has a machine marked again that came for an earlier drain of the node."""
+    """Counts a scale-down, and has a machine marked again that came for an earlier drain of the node."""
+    if _scales_down(drain):
+        _resized(state, "", drain.id, -1)
     for replacement in drain.machines.replacements:
         if (node := state.nodes.get(state.destination(replacement.key))) and node.launch_key:
             state.touch_node(node)
