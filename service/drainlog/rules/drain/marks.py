@@ -33,6 +33,10 @@ def correct_marks(
     remove = tuple(mark for mark in present if mark not in (*wanted, *kept))
     if not add and not remove:
         return []
+    if Mark.TAINT in add and progress_on(node.fact) is Progress.DRAINED:  # together, they would say that this is done
+        withdrawing = state.attempt(node.uid, SetConditions.TYPE)
+        if (first := report_progress(state, node, ctx)) or (withdrawing and withdrawing.pending):
+            return first
     drain = node.drain if node.drain and node.drain.own else None
     # Marks with no drain behind them are what a cancelled one left, or one that this log never knew.
     about = drain or (node.last_drain if Mark.TAINT in remove else None)
