@@ -20,8 +20,8 @@ from drainlog.state.cluster import State
 from drainlog.state.fold import apply
 
 PODS_PER_NODE = 10
-NODES = 300  # enough to keep launches at their limit. The time grows faster than the nodes
-TARGETS = {"simulate": 16.4, "replay": 13.4, "whatif": 32.9}  # in seconds, for that many
+NODES = 1000  # the time grows faster than the nodes
+TARGETS = {"simulate": 28, "replay": 12, "whatif": 35}  # in seconds, for that many
 _END = START + 2 * HOUR
 _ROLLING = Settings(desired_node=DesiredNode((Requirement("image", "In", ("new",)),)), offerings=OFFERINGS)
 
