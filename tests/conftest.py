@@ -9,6 +9,7 @@ import socket
 
 import asyncpg
 import pytest
+import structlog
 from hypothesis import HealthCheck, settings
 
 from drainlog.model.policy import Provider, ProviderType
@@ -79,6 +80,13 @@ def private_home(session_home, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         move_home(patch, tmp_path_factory.mktemp("home"))
         yield
+
+
+@pytest.fixture(autouse=True)
+def default_logging():
+    """A command that a test runs in this process sets the log's level, which would hide lines from later tests."""
+    yield
+    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")
