@@ -62,7 +62,7 @@ class _Search:
     def stalls(self) -> dict[str, Stall]:
         state = self._state
         for node in (state.nodes[name] for name in self._pool.members):
-            if (node.drain or node.deferral) and not excused(state, node) and self._overdue(idle_since(state, node)):
+            if (node.drain or node.deferral) and self._overdue(idle_since(state, node)) and not excused(state, node):
                 self._node(node)
         if not self._pool.policy.settings.paused:
             self._missing_pods()

@@ -20,21 +20,28 @@ from drainlog.scheduling.domains import (
     lasts,
     not_terminating,
 )
-from drainlog.scheduling.placing import percent_free
+from drainlog.scheduling.placing import NodeKind, Rank, percent_free, rank_of
 from drainlog.scheduling.preferences import SOFT_ANTI_AFFINITY, SOFT_SPREAD, Allowance, Crowd, favourite
 from drainlog.scheduling.shapes import Shape, meets_any, unknown_label
 from drainlog.scheduling.volumes import Volumes
 
 
 class Load:
-    """What the pods on one node take up."""
+    """What the pods on one node take up. Rankings keep here what they found, since most nodes stay as they are."""
 
-    __slots__ = ("pods", "ports", "requested")
+    __slots__ = ("kind", "pods", "ports", "ranked", "requested")
 
     def __init__(self) -> None:
         self.pods: dict[str, PodFact] = {}  # by UID
         self.requested: Resources = {}  # `pods` too
         self.ports: dict[HostPort, int] = {}
+        self.kind: NodeKind | None = None
+        self.ranked: tuple[NodeFact, Rank] | None = None  # until its pods change
+
+    def rank_on(self, node: NodeFact) -> Rank:
+        if self.ranked is None or self.ranked[0] is not node:
+            self.ranked = node, rank_of(node, self.requested)
+        return self.ranked[1]
 
 
 NO_LOAD = Load()

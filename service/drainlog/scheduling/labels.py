@@ -154,7 +154,8 @@ class PodIndex:
 
     def catch_up(self) -> None:
         """Finishes any indexing that has been begun."""
-        self._remove_leaving()
+        if self._unindexed or self._values_unindexed:
+            self._remove_leaving()
         while self._unindexed:
             self._spend(2, True)
             self.add(self._pods[self._unindexed.popitem()[0]])
@@ -167,6 +168,7 @@ class PodIndex:
 
     def near(self, demands: Demands) -> list[PodFact]:
         """The pods that may meet the demands, each once."""
+        self._remove_leaving()
         self.catch_up()
         options = [self._having(key, values) for key, values in demands] or [list(self._by_keys.values())]
         fewest, *others = sorted(options, key=lambda sets: sum(map(len, sets)))

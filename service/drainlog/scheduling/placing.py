@@ -1,17 +1,33 @@
 """Places pods one at a time, in whichever order the caller tries nodes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.scheduling import Taint
 from drainlog.model.units import Resources
 
 _WHOLE = 10**9
+
+Rank = tuple[int, str, int, int]  # score, name, free CPU, free memory
 
 
 class Packing(NamedTuple):
     placed: dict[str, str]  # node names by pod UID, in the order of placing
     left: list[PodFact]
+
+
+class NodeKind(NamedTuple):
+    node: NodeFact
+    labels: tuple[str, ...]  # the keys that pods ask about
+    key: Hashable  # shared by the nodes that such pods cannot tell apart
+    soft_taints: tuple[Taint, ...]
+
+
+def rank_of(node: NodeFact, used: Resources) -> Rank:
+    room = node.allocatable
+    cpu = max(0, room.get("cpu", 0) - used.get("cpu", 0))
+    return allocation(used, room), node.name, cpu, max(0, room.get("memory", 0) - used.get("memory", 0))
 
 
 def allocation(requested: Resources, allocatable: Resources) -> int:

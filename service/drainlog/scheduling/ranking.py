@@ -18,17 +18,16 @@ from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.scheduling import NAME_FIELD, Taint
 from drainlog.scheduling.filters import Filter
 from drainlog.scheduling.packing import largest_first, no_room
-from drainlog.scheduling.placing import allocation, place
+from drainlog.scheduling.placing import NodeKind, Rank, place
 from drainlog.scheduling.preferences import SOFT_ANTI_AFFINITY, SOFT_SPREAD
 from drainlog.scheduling.snapshot import ClusterSnapshot, Trial
 
 _COMPARISONS_PER_EFFORT = 32  # comparing two numbers is that much cheaper than filtering a node
 _PLACEMENT_EFFORT = 8
+_NODES_AT_A_TIME = 32  # that are ranked between two chances to pause
 _SCORED_PER_CLASS = 16  # of the least allocated nodes that take a pod with preferences
 _SOFT = (SOFT_SPREAD, SOFT_ANTI_AFFINITY)
 _PER_NODE_LABELS = (names.HOSTNAME, NAME_FIELD)
-
-_Ranked = tuple[int, str, int, int]  # score, name, free CPU, free memory
 
 
 class _NodeClass:
@@ -38,7 +37,7 @@ class _NodeClass:
 
     def __init__(self, soft_taints: tuple[Taint, ...], leaving: bool) -> None:
         self.soft_taints, self.leaving = soft_taints, leaving
-        self.ranked: list[_Ranked] = []  # sorted
+        self.ranked: list[Rank] = []  # sorted
         self.too_big: list[tuple[int, int]] = []  # the least requests for which no node has room
 
     def aversion(self, pod: PodFact) -> int:
@@ -83,41 +82,45 @@ class Ranking:
         self.free_cpu = self.free_memory = 0
         self._classes: dict[Hashable, _NodeClass] = {}
         self._shunned = False  # some pods may be averse to some class
-        self._open: dict[str, tuple[NodeFact, _NodeClass, _Ranked]] = {}
+        self._open: dict[str, tuple[NodeFact, _NodeClass, Rank]] = {}
         self._before: dict[str, NodeFact | None] | None = None  # in a trial: whether each changed node was open
-        for node in sorted(nodes, key=lambda node: node.name):
-            snapshot.spend(1)
-            self.open(node)
+        by_name = {node.name: node for node in nodes}  # a machine that is expected stands for its node
+        for count, name in enumerate(sorted(by_name)):
+            if not count % _NODES_AT_A_TIME:
+                snapshot.spend(_NODES_AT_A_TIME)
+            group, rank = self._enter(by_name[name])
+            group.ranked.append(rank)
+        for group in self._classes.values():
+            group.ranked.sort()
 
     def class_of(self, node: NodeFact) -> Hashable:
         taints = tuple(taint for taint in node.taints if taint.effect != "PreferNoSchedule")
         return taints, tuple(map(node.labels.get, self._labels))
 
-    def _class_for(self, node: NodeFact) -> _NodeClass:
-        soft = tuple(t for t in node.taints if t.effect == "PreferNoSchedule" and t.key != names.PLANNED_TAINT)
-        leaving = node.name in self._leaving
-        if (group := self._classes.get(key := (self.class_of(node), soft, leaving))) is None:
-            group = self._classes[key] = _NodeClass(soft, leaving)
-            self._shunned = self._shunned or leaving or bool(soft)
-        return group
+    def _enter(self, node: NodeFact) -> tuple[_NodeClass, Rank]:
+        """Opens the node, but for its place in its class."""
+        kind = (load := self.snapshot.load(node.name)).kind
+        if kind is None or kind.node is not node or kind.labels != self._labels:
+            soft = tuple(t for t in node.taints if t.effect == "PreferNoSchedule" and t.key != names.PLANNED_TAINT)
+            kind = load.kind = NodeKind(node, self._labels, (self.class_of(node), soft), soft)
+        rank, leaving = load.rank_on(node), node.name in self._leaving
+        if (group := self._classes.get(key := (kind.key, leaving))) is None:
+            group = self._classes[key] = _NodeClass(kind.soft_taints, leaving)
+            self._shunned = self._shunned or leaving or bool(kind.soft_taints)
+        self._open[node.name] = node, group, rank
+        self.free_cpu += rank[2]
+        self.free_memory += rank[3]
+        return group, rank
 
     def is_open(self, name: str) -> bool:
         return name in self._open
 
     def open(self, node: NodeFact) -> None:
-        known = self._open.get(node.name)
         self.close(node.name)
-        group = known[1] if known and known[0] is node else self._class_for(node)
-        used, room = self.snapshot.requested(node.name), node.allocatable
-        cpu = max(0, room.get("cpu", 0) - used.get("cpu", 0))
-        memory = max(0, room.get("memory", 0) - used.get("memory", 0))
-        ranked = (allocation(used, room), node.name, cpu, memory)
-        insort(group.ranked, ranked)
+        group, rank = self._enter(node)
+        insort(group.ranked, rank)
         if group.too_big:
-            group.too_big = [size for size in group.too_big if size[0] > cpu or size[1] > memory]
-        self._open[node.name] = node, group, ranked
-        self.free_cpu += cpu
-        self.free_memory += memory
+            group.too_big = [size for size in group.too_big if size[0] > rank[2] or size[1] > rank[3]]
 
     def close(self, name: str) -> None:
         known = self._open.pop(name, None)
@@ -157,7 +160,7 @@ class Ranking:
     def _favourite(self, pod: PodFact, filters: Filter) -> NodeFact | None:
         refusal = filters.refusal if self.snapshot.steered else filters.hard_refusal
         cpu, memory = pod.needs.requests.get("cpu", 0), pod.needs.requests.get("memory", 0)
-        found: list[tuple[_Ranked, int]] = []
+        found: list[tuple[Rank, int]] = []
         for group in self._classes.values():
             enough, aversion = len(found) + _SCORED_PER_CLASS, group.aversion(pod)
             for ranked in (each for each in group.ranked if each[2] >= cpu and each[3] >= memory):
@@ -186,7 +189,7 @@ class Ranking:
         size = needs.requests.get("cpu", 0), needs.requests.get("memory", 0)
         asks = needs.node_selector or needs.node_affinity or needs.claims
         by_class = not asks or all(key in self._labels for key in self.snapshot.labels_needed(pod))
-        best: _Ranked | None = None
+        best: Rank | None = None
         # Entries are unique, so two classes are never compared.
         for head, group in sorted([(group.ranked[0], group) for group in groups if group.ranked]):
             if best and best < head:
@@ -196,8 +199,8 @@ class Ranking:
         return self._open[best[1]][0] if best else None
 
     def _first_in(
-        self, group: _NodeClass, filters: Filter, size: tuple[int, int], best: _Ranked | None, by_class: bool
-    ) -> _Ranked | None:
+        self, group: _NodeClass, filters: Filter, size: tuple[int, int], best: Rank | None, by_class: bool
+    ) -> Rank | None:
         (cpu, memory), found, roomy = size, None, False
         # A node behind the best one so far is of no use.
         end = bisect_left(group.ranked, best) if best else len(group.ranked)

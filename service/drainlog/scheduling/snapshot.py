@@ -157,6 +157,9 @@ class ClusterSnapshot:
         """What the node's pods request, with their number under `pods`. Do not change the result."""
         return self._loads.get(node_name, NO_LOAD).requested
 
+    def load(self, node_name: str) -> Load:
+        return self._loads.get(node_name) or Load()
+
     def node_of(self, pod_uid: str) -> str:
         return self._pods[pod_uid].node
 
@@ -295,7 +298,7 @@ class ClusterSnapshot:
             self._volumes.count_node(node, by)
 
     def _count(self, pod: PodFact, load: Load, by: int) -> None:
-        requested = load.requested
+        requested, load.ranked = load.requested, None
         requested["pods"] = requested.get("pods", 0) + by
         for resource, amount in pod.needs.requests.items():
             if total := requested.get(resource, 0) + by * amount:

@@ -29,6 +29,7 @@ from drainlog.state.workloads import Workloads
 
 K = TypeVar("K", bound=Hashable)
 F = TypeVar("F", bound=Fact)
+T = TypeVar("T")
 
 _FACTS_AT_A_TIME = 200
 
@@ -98,6 +99,7 @@ class Indexes:
         self.missing: dict[str, dict[str, dict[str, Missing]]] = {}  # by the policy's title, node UID and key
         # These are built on first use. A cluster that is only observed, or only expires nodes, needs no snapshot.
         self._node_pods: dict[str, NodePods] = {}
+        self._node_tables: dict[Callable[[Node], Any], tuple[dict[str, Any], set[str]]] = {}  # with the outdated names
         self._rematch: set[Subscription] = set()
         self._snapshot: ClusterSnapshot | None = None
         self._to_snapshot: list[Fact] = []
@@ -152,6 +154,22 @@ class Indexes:
             if node in self.pods_on:
                 self._node_pods[node] = found
         return found
+
+    def node_table(self, nodes: dict[str, Node], work: Callable[[Node], T | None]) -> dict[str, T]:
+        """Gives `work(node)` by name and in no order, where it is not None. It must depend on the node alone."""
+        if work not in self._node_tables:
+            self._node_tables[work] = {}, set(nodes)
+        table, outdated = self._node_tables[work]
+        while outdated:
+            self.turn.spend(1, lasting=True)
+            if (node := nodes.get(name := outdated.pop())) and (found := work(node)) is not None:
+                table[name] = found
+        return table
+
+    def node_changed(self, name: str, exists: bool) -> None:
+        for table, outdated in self._node_tables.values():
+            table.pop(name, None)
+            outdated.add(name) if exists else outdated.discard(name)
 
     def pdb_selectors_changed(self, namespace: str) -> None:
         self._rematch.add((Topic.PDBS, namespace))

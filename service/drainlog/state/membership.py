@@ -22,6 +22,7 @@ _PROTECTIVE = ("pod_rules", "hooks", "cordon", "min_drain_time", "paused")
 def file_node(state: State, node: Node) -> None:
     """Puts a node where its facts and its drain now say that it belongs."""
     live = node.removed_at is None
+    state.index.node_changed(node.name, node.name in state.nodes)
     if live and node.fact.provider_id:
         state.index.machines[node.fact.provider_id] = node
     state.queue.notify(Topic.MACHINE, node.name)

@@ -46,6 +46,7 @@ class RoomSearch:
         """Gives up the room that was reserved. The search can be used again for the next drain."""
         self._trial.close()
         self._reserved: reservations.Reserved | None = None
+        self._gaps: reservations.Gaps | None = None
         self._promised: dict[str, Blocker] | None = None
         self._flying: int | None = None
         self._used: dict[str, Counter[str]] = {}
@@ -84,8 +85,16 @@ class RoomSearch:
         """Sets room aside for open drains, until the search is closed."""
         if self._reserved is None:
             self._trial.enter_context(self._state.snapshot.trial())
-            self._reserved = reservations.Reserved(self._state)
+            self._reserved, self._gaps = reservations.Reserved(self._state), None
         return self._reserved
+
+    def may_settle(self, pods: list[PodFact]) -> bool:
+        """Whether each pod alone is small enough for some node that is to stay. If not, no search is needed."""
+        self._gaps = self._gaps or reservations.Gaps(self._state)
+        if not (fit := self._gaps.take_each(pods)) or self._reserved:
+            return fit
+        self.reserve()  # only now, since most looks at a rolling pool end above
+        return self.may_settle(pods)
 
     @contextmanager
     def vacated(self, node: Node, pods: list[PodFact]) -> Iterator[Destinations]:
@@ -119,7 +128,8 @@ def _needs_twin(state: State, node: Node, reason: str) -> bool:
     """Whether only a machine like the node is known to be room for one of its pods."""
     if reason not in ROLLOUT_REASONS or names.INSTANCE_TYPE not in node.fact.labels:
         return False
-    return any(_unchecked(state, pod) for pod in reservations.movers(state, node))
+    unchecked = [pod for pod in state.index.node_pods(node.name).movers if _unchecked(state, pod)]
+    return bool(unchecked and in_need(state, unchecked))
 
 
 def _strands_batch(state: State, node: Node, search: RoomSearch) -> bool:
@@ -184,7 +194,7 @@ def _find(state: State, node: Node, search: RoomSearch, launcher: launches.Launc
         return Room()
     can_launch = state.provider(node).can_launch and (launcher.must_go or any(offerings_for(node)))
     crowded = search.crowded(node) if can_launch else None
-    if crowded and not search.reserve().may_settle(pods):  # as for most nodes of a roll, at each look at the pool
+    if crowded and not search.may_settle(pods):  # as for most nodes of a roll, at each look at the pool
         return crowded
     if crowded or not can_launch:
         with (homes := search.reserve().destinations).without(node.name):

@@ -1,8 +1,11 @@
 """Which machines to launch for the pods that fit nowhere else."""
 
 import re
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from heapq import heapify, heappop, heappush
+from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
 from drainlog.model import names
@@ -29,6 +32,7 @@ from drainlog.state.records import Drain, Node
 MAX_REPLACEMENTS = 8  # for one drain
 MAX_KEY_CHARS = 63
 _UID_CHARS = 6
+_SIZES = ("cpu", "memory")
 
 T = TypeVar("T")
 Launched = tuple[Packing, tuple[Replacement, ...]]
@@ -230,16 +234,28 @@ class Launcher(NamedTuple):
 
 def _ranked(
     snapshot: ClusterSnapshot, offerings: Sequence[Offering], key: str, pods: list[PodFact], slots: int
-) -> list[Offering]:
-    """Sorts the offerings that take any of the pods, by the cost of placing all the pods on machines of that type."""
-    ranks = []
-    for index, offering in enumerate(offerings):
+) -> Iterator[Offering]:
+    """Gives the offerings that take any of the pods, by the cost of placing all the pods on machines of that type.
+
+    Each is ranked by its size first, and the pods are packed only onto those that then come up.
+    """
+
+    def rank(index: int, taken: int, packed: bool) -> tuple[int, bool, list[int], int, int, bool]:
+        offering, count = offerings[index], -(-len(pods) // taken)
+        size = [count * offering.allocatable.get(resource, 0) for resource in _SIZES]
+        # With no price, the smallest is taken for the cheapest.
+        cost = size if offering.price is None else [count * offering.price]
+        return max(count, slots), offering.price is None, cost, count, index, packed
+
+    sums = {r: list(accumulate(sorted(pod.needs.requests.get(r, 0) for pod in pods))) for r in _SIZES}
+    most = (min(bisect_right(sums[r], offering.allocatable.get(r, 0)) for r in _SIZES) for offering in offerings)
+    heapify(ranks := [rank(index, taken, False) for index, taken in enumerate(most) if taken])
+    while ranks:
+        *_, index, packed = heappop(ranks)
+        if packed:
+            yield offerings[index]
+            continue
         with snapshot.trial():
-            taken = len(Packer(snapshot, [add_machine(snapshot, offering, key)]).pack(pods).placed)
+            taken = len(Packer(snapshot, [add_machine(snapshot, offerings[index], key)]).pack(pods).placed)
         if taken:
-            count = -(-len(pods) // taken)
-            size = [count * offering.allocatable.get(resource, 0) for resource in ("cpu", "memory")]
-            # With no price, the smallest is taken for the cheapest.
-            cost = size if offering.price is None else [count * offering.price]
-            ranks.append((max(count, slots), offering.price is None, cost, count, index))
-    return [offerings[rank[-1]] for rank in sorted(ranks)]
+            heappush(ranks, rank(index, taken, True))

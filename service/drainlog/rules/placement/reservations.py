@@ -11,7 +11,7 @@ from drainlog.model.facts import NodeFact, PdbFact, PodFact
 from drainlog.model.policy import Mode
 from drainlog.rules.pods import surge
 from drainlog.rules.pods.successors import in_need, leaving, vacate
-from drainlog.rules.reasons.due import waits_its_turn
+from drainlog.rules.reasons.due import all_waiting, waits_its_turn
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.reasons.manual import requested
 from drainlog.scheduling.destinations import Destinations
@@ -27,6 +27,14 @@ def is_destination(node: Node) -> bool:
     fact = node.fact
     leaving = node.drain or node.deleting or requested(fact) or fact.closed
     return not leaving and fact.ready and node.initialized and not fact.unschedulable and not node.held
+
+
+def _if_destination(node: Node) -> NodeFact | None:
+    return node.fact if is_destination(node) else None
+
+
+def _if_managed(node: Node) -> Node | None:
+    return node if node.policy.mode is Mode.MANAGE else None
 
 
 def to_be_drained(state: State, node: Node) -> bool:
@@ -101,6 +109,24 @@ def by_key(state: State, drain: Drain, moves: Iterable[Move]) -> tuple[Move, ...
     return tuple(Move(move.uid, move.pod, keys.get(move.to, move.to)) for move in moves)
 
 
+class Gaps:
+    """The free CPU and memory of the nodes that are to stay. Reserving more can only take from it."""
+
+    def __init__(self, state: State) -> None:
+        snapshot, table = state.snapshot, state.index.node_table
+        homes = table(state.nodes, _if_destination)
+        staying = homes.keys() - (all_waiting(state) & table(state.nodes, _if_managed).keys())
+        snapshot.spend(len(staying) // 4)
+        self._largest: list[tuple[int, int]] = []  # less those that another exceeds in both
+        for gap in sorted([snapshot.load(name).rank_on(homes[name])[2:] for name in staying], reverse=True):
+            if not self._largest or gap[1] > self._largest[-1][1]:
+                self._largest.append(gap)
+
+    def take_each(self, pods: Iterable[PodFact]) -> bool:
+        sizes = ((pod.needs.requests.get("cpu", 0), pod.needs.requests.get("memory", 0)) for pod in pods)
+        return all(any(cpu <= gap[0] and memory <= gap[1] for gap in self._largest) for cpu, memory in sizes)
+
+
 class Reserved:
     """Sets room aside for the pods of open drains, inside a trial."""
 
@@ -130,32 +156,8 @@ class Reserved:
     def destinations(self) -> Destinations:
         """The room that is left. Ask for it before the snapshot is changed any further."""
         state = self._state
-        nodes = [node.fact for node in state.nodes.values() if is_destination(node)]
-        return Destinations(state.snapshot, nodes, leaving(state, nodes))
-
-    def may_settle(self, pods: Iterable[PodFact]) -> bool:
-        """Whether each pod alone is small enough for some node that is to stay. If not, no search is needed."""
-        sizes = ((pod.needs.requests.get("cpu", 0), pod.needs.requests.get("memory", 0)) for pod in pods)
-        return all(any(cpu <= gap[0] and memory <= gap[1] for gap in self._largest_gaps) for cpu, memory in sizes)
-
-    @cached_property
-    def _largest_gaps(self) -> list[tuple[int, int]]:
-        """The free CPU and memory of the nodes that are to stay, less those that another exceeds in both.
-
-        Reserving more only takes room, so these remain an upper bound.
-        """
-        state, destinations, gaps = self._state, self.destinations, []
-        for name, node in state.nodes.items():
-            destinations.snapshot.spend(1)
-            if destinations.is_open(name) and not to_be_drained(state, node):
-                used, room = destinations.snapshot.requested(name), node.fact.allocatable
-                cpu, memory = (max(0, room.get(r, 0) - used.get(r, 0)) for r in ("cpu", "memory"))
-                gaps.append((cpu, memory))
-        largest: list[tuple[int, int]] = []
-        for gap in sorted(gaps, reverse=True):
-            if not largest or gap[1] > largest[-1][1]:
-                largest.append(gap)
-        return largest
+        nodes = state.index.node_table(state.nodes, _if_destination)
+        return Destinations(state.snapshot, list(nodes.values()), leaving(state))
 
     def add(self, node: Node, moves: Iterable[Move], replacements: Iterable[Replacement]) -> None:
         """Adds a drain that has just started, which is far less work than beginning anew."""

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from drainlog.model.actions import AnnounceOutage
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import OnDrain
-from drainlog.rules.reasons.due import waits_its_turn
+from drainlog.rules.reasons.due import all_waiting
 from drainlog.rules.retry import under_way
 from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.ranking import Ranking, labels_asked
@@ -40,14 +40,9 @@ def _without_local_claims(state: State, pod: PodFact) -> PodFact:
     return pod if claims == pod.needs.claims else replace(pod, needs=replace(pod.needs, claims=claims))
 
 
-def leaving(state: State, nodes: Iterable[NodeFact]) -> set[str]:
-    """Names those of the nodes that are to go themselves, and so are a pod's last choice."""
-    planned, found = state.stored.plan.step_of, set()
-    for fact in nodes:
-        state.index.turn.spend(1)
-        if fact.name in planned or waits_its_turn(state, state.nodes[fact.name]):
-            found.add(fact.name)
-    return found
+def leaving(state: State) -> set[str]:
+    """Names the nodes that are to go themselves, and so are a pod's last choice."""
+    return all_waiting(state).union(state.stored.plan.step_of)
 
 
 def vacate(snapshot: ClusterSnapshot, node: NodeFact, pods: list[PodFact]) -> None:
@@ -78,8 +73,12 @@ def homeless(state: State, node: Node, pods: list[PodFact], going: Iterable[PodF
     first = successors(pod for _, pod in sorted(ahead.items()) if pod.reschedulable and pod.owner)
     first += state.index.unscheduled_replacements()[:_MOST_AHEAD]
     queue = largest_first(first) + largest_first(successors(pods))
-    homes = [n.fact for n in state.nodes.values() if not n.drain and n.fact.ready and not n.fact.closed]
+    homes = list(state.index.node_table(state.nodes, _if_open).values())
     with snapshot.trial():
         vacate(snapshot, node.fact, queue)
-        ranking = Ranking(snapshot, homes, labels_asked(snapshot, queue), leaving(state, homes), lenient=True)
+        ranking = Ranking(snapshot, homes, labels_asked(snapshot, queue), leaving(state), lenient=True)
         return {pod.uid for pod in queue if ranking.place([pod])}
+
+
+def _if_open(node: Node) -> NodeFact | None:
+    return node.fact if not node.drain and node.fact.ready and not node.fact.closed else None
