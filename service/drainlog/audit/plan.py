@@ -19,7 +19,7 @@ from drainlog.model.decisions import Blocker, Move
 from drainlog.model.facts import Fact, Kind, PodFact, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Answered, Group, Outcome, Removed, Result, WatchSynced, WatchUnavailable
 from drainlog.model.notices import notice_of, unheeded_text
-from drainlog.model.plans import NEW_MACHINE, Step, machine_name, machines_text, price_of_all
+from drainlog.model.plans import NEW_MACHINE, Step, machine_name, machines_text, price_of_all, share_of
 from drainlog.model.policy import Mode, Offering, OnDrain, Reason
 from drainlog.model.units import Instant, format_instant, format_price, to_datetime
 from drainlog.model.wording import evidence_text
@@ -205,7 +205,7 @@ def _node_plan(
         [removal] = [removal for removal in step.removals if removal.node == node.name]
         first = step.removals[0].node
         plan.replacements = [offering.instance_type for offering in step.offerings] if first == node.name else []
-        plan.hourly_saving = money(step.share(price_of(node.fact, node.policy.settings) or 0))
+        plan.hourly_saving = money(share_of(step.saving, step.price, price_of(node.fact, node.policy.settings)))
         types = {machine_name(first, index): offering for index, offering in enumerate(step.offerings)}
         moves = [_named(move, types) for move in removal.moves]
     if plan.reason:

@@ -12,6 +12,7 @@ from drainlog.audit.lookup import require_policy
 from drainlog.audit.reports import MissingPod, OpenDrain, Shown, Status, Waiting, moment, read_status, within
 from drainlog.audit.schedules import Schedule
 from drainlog.model import names
+from drainlog.model.blocker_catalogue import CEILINGS
 from drainlog.model.blockers import blocker_text, describe, importance, left_pool
 from drainlog.model.decisions import Blocker, Phase, Stage
 from drainlog.model.facts import VITAL
@@ -27,7 +28,6 @@ from drainlog.store.database import Connection
 from drainlog.store.missing import MISSING, blockers_by_policy, read_missing
 from drainlog.store.selects import fetch
 from drainlog.store.tables import read_rows
-from drainlog.store.waits import CEILINGS
 
 
 class Outcome(StrEnum):

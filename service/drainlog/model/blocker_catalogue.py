@@ -9,6 +9,7 @@ from typing import NamedTuple
 from drainlog.model import names
 
 ONE_AT_A_TIME = "one-at-a-time"  # a drain that is under way, and that nobody need hurry
+CEILINGS = ("budget", "max-disrupted")  # the kinds that say that every place for a drain is taken
 
 
 class Wait(Enum):

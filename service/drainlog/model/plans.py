@@ -49,9 +49,10 @@ class Step(Value, frozen=True):
     def saving(self) -> Price:
         return self.price - price_of_all(self.offerings)
 
-    def share(self, price: Price) -> Price:
-        """The part of the saving that is owed to a node of this price."""
-        return self.saving * price // self.price if self.price else 0
+
+def share_of(saving: Price, step_price: Price, price: Price | None) -> Price:
+    """The part of a step's saving that is owed to one of its nodes, which has this price."""
+    return saving * (price or 0) // step_price if step_price else 0
 
 
 class PlanRequested(Decision, frozen=True, kw_only=True):

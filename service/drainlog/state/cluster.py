@@ -185,6 +185,27 @@ class State:
         )
         self.index.workloads.count(workload, old, new, bool(sent), new is not None and self.doomed(new))
 
+    def recount_pod(self, uid: str) -> None:
+        """Call it when a request about the pod has been decided, answered or forgotten."""
+        if pod := self.of(PodFact).get(uid):
+            self.count_pod(workload := pod.workload, pod, pod)
+            self.workload_changed(workload)
+
+    def recount_doomed(self, node: str) -> None:
+        """Call it when the node has come or gone, or its machine's removal has begun or been given up."""
+        for pod in self.index.pods_on.get(node, {}).values():
+            counted = pod.active and not pod.detached
+            if counted and self.doomed(pod) != (pod.uid in self.index.workloads[pod.workload].doomed):
+                self.recount_pod(pod.uid)
+
+    def workload_changed(self, workload: str) -> None:
+        self.queue.notify(Topic.WORKLOAD, workload)
+        # Consolidation leaves some last Ready pods. To subscribe would wake a node for each replica that changes.
+        if self.policies.consolidating and len(ready := self.index.workloads[workload].ready) <= 2:
+            for name in ready.values():
+                if node := self.nodes.get(name):
+                    self.queue.add(node.key)
+
     def doomed(self, pod: PodFact) -> bool:
         """Whether it dies with its machine. It shows as Ready until about a minute after that has gone."""
         if (node := self.nodes.get(pod.node)) is None:

@@ -1,17 +1,15 @@
-"""Folds decisions, and the answers to those that were actions."""
+"""Folds decisions, most of which are about a drain."""
 
 from msgspec.structs import replace
 
 from drainlog.model import actions as a
 from drainlog.model import decisions as d
-from drainlog.model import names
-from drainlog.model.facts import PodFact
-from drainlog.model.inputs import Answered, Result
 from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DecisionRow, DeferralRow, Deletion, DrainStateRow
 from drainlog.model.units import MINUTE, Duration, Instant
 from drainlog.state import (
+    actions,
     cooldowns,
     displaced,
     found,
@@ -22,7 +20,6 @@ from drainlog.state import (
     plans,
     rollouts,
     stalls,
-    steering,
     surges,
 )
 from drainlog.state.cluster import State
@@ -31,14 +28,12 @@ from drainlog.state.persistent import Breakers
 from drainlog.state.policies import price_of
 from drainlog.state.projection import drain_row
 from drainlog.state.queue import Topic
-from drainlog.state.records import Attempt, Drain, DrainMachines, DrainPods, HookState, LaunchState, Node
+from drainlog.state.records import Drain, DrainMachines, DrainPods, Node
 
 BEFORE_DRAINING = (d.Phase.PROPOSED, d.Phase.PREPARING)
 BY_CORDON = ("cordon", "cordoned")  # the rules that start a drain of a node that someone else has cordoned
-_SENDING = (a.Evict, a.Delete, a.Surge)  # after which the pod's owner makes a successor
 _MOST_KEPT = 16  # of the keys of replacements, for a node whose launches fail again and again
 _QUICK_SUCCESSION: Duration = 10 * MINUTE
-_UNBROKEN_WITHIN: Duration = MINUTE  # after a longer pause between tries drainlog was away, and is simply late
 
 
 def decided(state: State, position: int, at: Instant, decision: d.Decision) -> None:
@@ -47,7 +42,7 @@ def decided(state: State, position: int, at: Instant, decision: d.Decision) -> N
         DecisionRow(position, at, node_name, subject, decision.TYPE, decision.rule, decision.evidence)
     )
     if isinstance(decision, a.Action):
-        _attempted(state, position, at, decision)
+        actions.decided(state, position, at, decision)
     elif isinstance(decision, PlanRequested):
         plans.requested(state, position, at, decision)
     elif isinstance(decision, d.RolloutChanged):
@@ -213,7 +208,7 @@ def _note_pause(state: State, drain: Drain, at: Instant, paused: bool) -> None:
     for workload, surge in state.stored.workloads.surges.items():
         if surge.pod in drain.pods.surged:
             surge.until += length
-            surges.workload_changed(state, workload)
+            state.workload_changed(workload)
 
 
 def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, cause: str) -> None:
@@ -238,7 +233,7 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, ca
                 or slot == a.SetMarks.TYPE
                 or (uid != node.uid and attempt.may_have_landed and slot not in (a.Surge.SLOT, a.AnnounceOutage.TYPE))
             }
-            surges.attempts_changed(state, uid)
+            state.recount_pod(uid)
     surges.drain_ended(state, drain)
     rollouts.phase_entered(state, node, drain, at)
     plans.drain_ended(state, node, drain, at)
@@ -262,7 +257,7 @@ def _use_up_kept(state: State, drain: Drain) -> None:
 
 def _phase_entered(state: State, node: Node, at: Instant) -> None:
     note_taint(node, at)
-    surges.machine_changed(state, node.name)
+    state.recount_doomed(node.name)
     membership.file_node(state, node)
     state.room_changed()
     state.queue.notify(Topic.NODES)
@@ -300,102 +295,3 @@ def _breaker_set(state: State, at: Instant, decision: d.BreakerSet) -> None:
         state.queue.add(pool.key)
         for name in pool.members:
             state.touch(name)
-
-
-def _attempted(state: State, position: int, at: Instant, action: a.Action) -> None:
-    state.pending[position] = action
-    attempts = state.stored.attempts.setdefault(action.target(), {})
-    last, attempt = attempts.get(action.slot()), Attempt(position, action.request(), at, decided_at=at)
-    if last and last.request == attempt.request:
-        attempt.tries, attempt.outcome = last.tries + 1, last.outcome
-        attempt.doubtful = last.doubtful or last.unanswered
-        if last.turned_down and not last.lost and at - last.decided_at <= _UNBROKEN_WITHIN:
-            attempt.trying_since = last.trying_since
-    attempts[action.slot()] = attempt
-    node = state.node(action.node, action.node_uid) if isinstance(action, d.NodeDecision) else None
-    drain = node.drain if node else None
-    if isinstance(action, a.PodAction):
-        attempt.overrode, attempt.node, attempt.ready = action.overrode, action.node, action.ready
-        attempt.grace_seconds = action.grace_seconds if isinstance(action, a.Delete) else None
-        if pod := state.of(PodFact).get(action.pod_uid):
-            attempt.counted = state.index.workloads[pod.workload].controller is not None
-            _sent_away(state, drain, pod, action)
-    elif isinstance(action, a.SetHook) and node and drain and drain.id == action.drain:
-        hook = drain.progress.hooks.setdefault(action.hook, HookState(at))
-        hook.seen, hook.over = hook.seen or names.HOOK_PREFIX + action.hook in node.fact.annotations, not action.on
-    elif isinstance(action, a.Surge):
-        surges.begun(state, action)
-        if drain and (pod := state.of(PodFact).get(action.pod_uid)):
-            _expect_return(state, drain, pod)
-    elif isinstance(action, a.Terminate) and drain:
-        drain.pods.abandoned = action.ready
-        if last and last.succeeded and drain.machines.accepted_at is None:
-            drain.machines.accepted_at = last.answered_at
-    elif isinstance(action, a.Launch) and action.drain is not None:
-        launch = LaunchState(action.provider, action.node, action.node_uid, action.drain, at)
-        if action.group:
-            launch.group, launch.zone = action.group, action.replacement.offering.zone
-        if state.stored.machines.launches.setdefault(action.replacement.key, launch) is launch and drain:
-            drain.machines.launched_at = at
-    if drain and isinstance(action, _SENDING) and (pod := state.of(PodFact).get(action.pod_uid)):
-        steering.pod_sent(state, drain, pod, at)
-    groups.decided(state, action, drain)
-    _revisit(state, action)
-
-
-def _sent_away(state: State, drain: Drain | None, pod: PodFact, action: a.PodAction) -> None:
-    """Notes an eviction or a delete when it is decided, since its answer may be lost."""
-    if isinstance(action, a.Evict):
-        state.index.evicting.put(pod)
-    if drain and isinstance(action, a.Delete | a.Evict):
-        drain.pods.cut_grace |= action.grace_seconds is not None and action.grace_seconds < pod.grace_seconds
-        _expect_return(state, drain, pod)
-
-
-def _expect_return(state: State, drain: Drain, pod: PodFact) -> None:
-    """Notes an owner whose next pod on the node would show that sending them away is futile."""
-    late = pod.tolerates_drain or state.arrived_during(drain, pod)
-    if pod.owner and late and pod.owner.uid not in drain.pods.late_owners:
-        drain.pods.late_owners.append(pod.owner.uid)
-
-
-def answered(state: State, at: Instant, event: Answered) -> None:
-    action, outcome = state.pending.pop(event.action, None), event.outcome
-    if action is None:
-        return
-    attempt = state.attempt(action.target(), action.slot())
-    if attempt and attempt.action == event.action:
-        attempt.pending, attempt.answered_at = False, at
-        # A withdrawn request says nothing about the blocker that the one before it met.
-        attempt.outcome = attempt.outcome if outcome.result is Result.WITHDRAWN and attempt.failed else outcome
-        if isinstance(action, _SENDING) and not attempt.may_have_landed:
-            steering.pod_stays(state, action.pod_uid)
-    if isinstance(action, a.PodAction):
-        displaced.action_answered(state, action, outcome.result, at)
-    elif isinstance(action, a.Launch) and (launch := state.stored.machines.launches.get(action.replacement.key)):
-        launch.node = outcome.launched or launch.node
-        if launch.group:
-            groups.launch_answered(state, action.replacement.key, launch, outcome)
-        state.queue.notify(Topic.MACHINE, action.replacement.key)
-        state.queue.notify(Topic.NODES)
-    elif isinstance(action, a.CheckGroup):
-        groups.check_answered(state, action, outcome, at)
-    elif isinstance(action, a.Discard) and outcome.result in (Result.OK, Result.GONE):
-        state.stored.machines.launches.pop(action.key, None)
-        state.stored.attempts.pop(action.key, None)
-    elif (
-        isinstance(action, a.Discard)
-        and outcome.provider_id
-        and (launch := state.stored.machines.launches.get(action.key))
-    ):
-        groups.launch_answered(state, action.key, launch, outcome)
-    _revisit(state, action)
-
-
-def _revisit(state: State, action: a.Action) -> None:
-    surges.attempts_changed(state, action.target())
-    if isinstance(action, d.NodeDecision):
-        if node := state.node(action.node, action.node_uid):
-            state.touch_node(node)
-    else:
-        state.touch_pool(action.target())

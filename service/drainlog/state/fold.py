@@ -33,6 +33,7 @@ from drainlog.model.policy import Mode
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import DAY, HOUR, MINUTE, Duration, Instant
 from drainlog.state import (
+    actions,
     cooldowns,
     displaced,
     drains,
@@ -46,7 +47,6 @@ from drainlog.state import (
     sold_out,
     stalls,
     steering,
-    surges,
 )
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -71,7 +71,7 @@ def apply(state: State, entry: Entry) -> None:
     elif isinstance(event, PlanMade):
         plans.made(state, at, event, plans.NODES_PER_SECOND)
     elif isinstance(event, Answered):
-        drains.answered(state, at, event)
+        actions.answered(state, at, event)
     elif isinstance(event, PodWindow):
         pod_windows.worked_out(state, event)
     elif isinstance(event, Lapsed):
@@ -180,7 +180,7 @@ def _close_gap(state: State, at: Instant, event: WatchEvent) -> None:
             if (pod := state.of(PodFact).get(uid)) and pod.active:
                 landed = uid in state.missing(pod.workload)  # even if the answer was lost
                 stored.attempts[uid] = {k: a for k, a in attempts.items() if a.pending or not (a.succeeded or landed)}
-                surges.attempts_changed(state, uid)
+                state.recount_pod(uid)
 
 
 def _sweep(state: State, at: Instant) -> None:

@@ -39,7 +39,6 @@ from drainlog.state import (
     shortfalls,
     sold_out,
     stops,
-    surges,
 )
 from drainlog.state.cluster import State
 from drainlog.state.queue import Topic
@@ -139,7 +138,7 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
     note_taint(node, at)
     _node_touched(state, node, at)
     if joined:
-        surges.machine_changed(state, node.name)
+        state.recount_doomed(node.name)
         plans.node_joined(state, node, at)
 
 
@@ -183,7 +182,7 @@ def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
     plans.drop(state, fact.name)
     node = state.nodes.pop(fact.name)
     displaced.node_gone(state, node, at)
-    surges.machine_changed(state, node.name)
+    state.recount_doomed(node.name)
     cooldowns.begin(state, node, at)
     membership.leave_pool(state, node)
     node.removed_at = at
@@ -237,7 +236,7 @@ def _other_changed(state: State, old: Fact | None, new: Fact | None, at: Instant
             membership.policies_changed(state, at)
         case ControllerFact():
             shortfalls.controller_changed(state, fact, old if isinstance(old, ControllerFact) else None, at)
-            surges.workload_changed(state, fact.workload)
+            state.workload_changed(fact.workload)
             state.room_changed()
         case _:
             if isinstance(fact, NamespaceFact):

@@ -5,7 +5,7 @@ none. A node that waits in line shares in the progress of its pool.
 """
 
 from drainlog.model import decisions as d
-from drainlog.model.blocker_catalogue import Wait
+from drainlog.model.blocker_catalogue import CEILINGS, Wait
 from drainlog.model.blockers import blocker_of, describe
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import Reason
@@ -16,7 +16,7 @@ from drainlog.state.limits import LimitKind
 from drainlog.state.records import Node
 
 # The kinds of blocker that the end of other drains lifts. Missing pods cause them too.
-FOR_A_PLACE = ("missing", "budget", "max-disrupted", "canary", "domain", "force-cooldown")
+FOR_A_PLACE = ("missing", *CEILINGS, "canary", "domain", "force-cooldown")
 _BEHIND_OTHERS = (*FOR_A_PLACE, "kept-replacement", "launches-in-flight", "quorum", "mode", "karpenter")
 _STILL_DUE_WITHIN: Duration = MINUTE  # a node that waits again so soon after a cancellation has never ceased to
 

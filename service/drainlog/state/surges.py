@@ -4,33 +4,7 @@ from drainlog.model.actions import Surge
 from drainlog.model.facts import PodFact
 from drainlog.model.units import Instant
 from drainlog.state.cluster import State
-from drainlog.state.queue import Topic
 from drainlog.state.records import Drain, OpenSurge
-
-
-def workload_changed(state: State, workload: str) -> None:
-    state.queue.notify(Topic.WORKLOAD, workload)
-    # Consolidation leaves some last Ready pods. For that to subscribe would wake a node for each replica that changes.
-    if state.policies.consolidating and len(ready := state.index.workloads[workload].ready) <= 2:
-        for name in ready.values():
-            if node := state.nodes.get(name):
-                state.queue.add(node.key)
-
-
-def attempts_changed(state: State, uid: str) -> None:
-    if pod := state.of(PodFact).get(uid):
-        state.count_pod(workload := pod.workload, pod, pod)
-        workload_changed(state, workload)
-
-
-def machine_changed(state: State, node: str) -> None:
-    for pod in state.index.pods_on.get(node, {}).values():
-        if (
-            pod.active
-            and not pod.detached
-            and state.doomed(pod) != (pod.uid in state.index.workloads[pod.workload].doomed)
-        ):
-            attempts_changed(state, pod.uid)
 
 
 def begun(state: State, action: Surge) -> None:
@@ -49,12 +23,12 @@ def begun(state: State, action: Surge) -> None:
 def drain_ended(state: State, drain: Drain) -> None:
     for workload in [name for name, surge in state.stored.workloads.surges.items() if surge.pod in drain.pods.surged]:
         del state.stored.workloads.surges[workload]
-        workload_changed(state, workload)
+        state.workload_changed(workload)
 
 
 def pod_changed(state: State, workload: str, pod: PodFact, at: Instant, *, created: bool, gone: bool) -> None:
     """Call it after `pod_disruptions` has been kept, which takes the second pod from here."""
-    workload_changed(state, workload)
+    state.workload_changed(workload)
     if (surge := state.stored.workloads.surges.get(workload)) is None:
         return
     running = pod.active and not gone

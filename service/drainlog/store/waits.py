@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from sqlalchemy import or_, select
 
 from drainlog.model import names
+from drainlog.model.blocker_catalogue import CEILINGS
 from drainlog.model.blockers import blocker_of
 from drainlog.model.decisions import Evidence, Phase
 from drainlog.model.facts import NodeFact
@@ -29,8 +30,7 @@ from drainlog.store.selects import fetch
 W = TypeVar("W", DeferralRow, StallRow)
 Recounts = dict[tuple[str, str], Evidence]  # figures, by the node that waits and the kind of its blocker
 
-DOMAIN = "domain"  # a kind of blocker, like the next
-CEILINGS = ("budget", "max-disrupted")
+DOMAIN = "domain"  # a kind of blocker
 RECOUNTED = (DOMAIN, MISSING, *CEILINGS)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from drainlog.model.decisions import Blocker, Move, Phase, Replacement
 from drainlog.model.facts import NodeFact
-from drainlog.model.plans import Step, machine_name
+from drainlog.model.plans import machine_name, share_of
 from drainlog.model.policy import Reason, Settings
 from drainlog.model.units import SECOND, WHOLE, Price, format_price
 from drainlog.rules.consolidation.progress import AWAITED_FOR, pending_since, took_moved_pods
@@ -62,8 +62,7 @@ def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) ->
         # The plan has the hardest pods first, and those behind must not take their room.
         search.spent = moves.kind == "queued"
         return moves
-    price = price_of(node.fact, node.policy.settings) or 0
-    return Room(moves, replacements, Step((), step.price, step.offering, step.more).share(price))
+    return Room(moves, replacements, share_of(step.saving, step.price, price_of(node.fact, node.policy.settings)))
 
 
 def _loop_is_busy(state: State, ctx: Context) -> bool:

@@ -7,7 +7,7 @@ from collections import Counter
 from heapq import heapreplace
 from statistics import median_low
 
-from drainlog.model.blocker_catalogue import Wait
+from drainlog.model.blocker_catalogue import CEILINGS, Wait
 from drainlog.model.blockers import blocker_of, describe
 from drainlog.model.decisions import Outlook, Phase
 from drainlog.model.policy import ROLLOUT_REASONS, Reason
@@ -21,8 +21,7 @@ from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node, RolloutState
 from drainlog.state.rollouts import is_futile
 
-_CEILINGS = ("budget", "max-disrupted")  # kinds of blocker, like the next
-_IN_LINE = (*_CEILINGS, "domain", "missing", "launches-in-flight")
+_IN_LINE = (*CEILINGS, "domain", "missing", "launches-in-flight")  # kinds of blocker
 _SLACK: Duration = MINUTE  # past twice the longest time so far, a node says nothing of its end
 
 
@@ -44,7 +43,7 @@ def outlook(
     if not lengths:
         return Outlook(unknown="until a node is done")
     # While a node waits for a place, the places are all taken, and the rollout has only those that it holds.
-    full = any(row.kind in _CEILINGS for row in waits)
+    full = any(row.kind in CEILINGS for row in waits)
     if not out:
         return Outlook(unknown="while other nodes take up the budget" if full else "until the next node starts")
     earliest, slowest = min(out)
