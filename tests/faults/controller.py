@@ -32,6 +32,7 @@ from drainlog.rules import actions, contradictions
 from drainlog.runtime.clock import Clock
 from drainlog.runtime.steering import Steering
 from drainlog.runtime.windows import WindowWatch
+from drainlog.sim.workloads import Rolling
 from drainlog.state import checkpoint
 from drainlog.state.cluster import MAX_CLOCK_SKEW, State
 from drainlog.state.fold import apply
@@ -210,19 +211,28 @@ class FaultyController:
         cluster = self._world.cluster
         facts = [fact for kind in _IN_ETCD for fact in cluster.facts[kind].values()]
         backup = {fact.uid: (fact, cluster.traits(fact)) for fact in facts}
-        self._world.clock.after(restore_after, lambda: self._restore(backup))
+        specs = {key: workload.spec for key, workload in self._world.owners.workloads.items()}
+        self._world.clock.after(restore_after, lambda: self._restore(backup, specs))
 
-    def _restore(self, backup):
+    def _restore(self, backup, specs):
         """etcd goes back, and its revision soon passes the cursors. So watches resume, and show nothing of it."""
         cluster, silence = self._world.cluster, self._random.choice([0, LONGEST_SILENCE])
         if self._up and self._random.random() < 0.5:
             self._crash()
         for kind in _IN_ETCD:
             self._break(kind, silence, SECOND + self._delay())
+        owners = self._world.owners
+        for key in [key for key in owners.workloads if key not in specs]:
+            owners.delete(key)
         for fact in [fact for kind in _IN_ETCD for fact in cluster.facts[kind].values() if fact.uid not in backup]:
             cluster.remove(fact)
+        for spec in specs.values():  # a controller keeps nothing but what is in etcd
+            owners.apply(spec)
         for fact, traits in backup.values():
             cluster.put(fact, traits)
+        for workload in owners.workloads.values():
+            if isinstance(workload, Rolling):
+                workload._owed.clear()
         self._judge.pods_are_restored(unseen=True)
         for kind in _IN_ETCD:
             watch = self._watches[kind]

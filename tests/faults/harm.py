@@ -173,8 +173,6 @@ class HarmJudge:
         """The fewest pods that its workload has lately wanted."""
         if _app(pod) not in self._controllers:
             return self._world.owners.scale_of(pod)[1] or 0
-        if not self._world.owners.scale_of(pod)[1]:  # a restore of etcd brings back no simulated controller
-            return 0
         return min(fact.replicas if fact else 0 for fact in self._controllers_lately(_app(pod)))
 
     def _welcome_back(self, app):
@@ -321,9 +319,7 @@ class HarmJudge:
 
     def _pdb_floor(self, pod):
         pdbs = since(self._pdbs.get(_app(pod), [(0, None)]), self._clock.now - LAG)
-        # After a restore of etcd, the simulated controller keeps its newer size, and the PDB goes by that.
-        wanted = min(self._wanted(pod), self._world.owners.scale_of(pod)[1] or 0)
-        return min(_floor(pdb, wanted) if pdb else 0 for pdb in pdbs)
+        return min(_floor(pdb, self._wanted(pod)) if pdb else 0 for pdb in pdbs)
 
     def _check_eviction(self, pod, by, left, wanted, siblings):
         """Under `Surge`. `siblings` are the Ready ones, unless drainlog counted on one that it had lost unawares."""
