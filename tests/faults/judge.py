@@ -99,6 +99,7 @@ class Judge:
         self._removed_at = {}
         self._policies = []  # (time, settings). One that has been deleted counts until the next is applied
         self._restored = False
+        self._stranded = set()  # the UIDs of pods whose node has gone
         self._logged_at = 0  # the time of the latest event by drainlog's clock, which dates a cool-down
         self._terminations = Counter()  # by node UID: those decided in its latest drain
         self._pod_rules = PodRuleJudge(world)
@@ -116,6 +117,19 @@ class Judge:
         return self._world.clock.now
 
     def _observe(self, old, new):
+        """A pod is lost with its node, although the API server shows it until it is collected."""
+        fact = new or old
+        if fact.uid not in self._stranded:
+            self._note(old, new)
+        elif new is None:
+            self._stranded.remove(fact.uid)
+        if isinstance(fact, NodeFact) and not (old and new):
+            for pod in self._cluster.pods_on(fact.name):
+                if (pod.uid in self._stranded) == bool(new):
+                    self._stranded ^= {pod.uid}
+                    self._note(*((None, pod) if new else (pod, None)))
+
+    def _note(self, old, new):
         self._pod_rules.observe(old, new)
         self._harm.observe(old, new)
         self._truth.observe(old, new)

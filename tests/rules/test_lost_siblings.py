@@ -1,11 +1,10 @@
 """A pod shows as Ready for a minute after its machine has gone. Nothing may rely on it meanwhile."""
 
-from functools import partial
-
 import pytest
 
 from drainlog.model.actions import Delete
-from drainlog.sim import deletion
+from drainlog.model.decisions import PodBack
+from drainlog.model.rows import ShortfallRow
 from drainlog.sim.machines import Machines
 from tests import scenario as s
 from tests.rules.incidents import TOLERATE_ALL, UNLIMITED
@@ -23,14 +22,6 @@ def replicas(on, **options):
 
 
 @pytest.fixture
-def slow_collector(monkeypatch):
-    release = deletion.release_pod
-    monkeypatch.setattr(
-        deletion, "release_pod", lambda cluster, pod: cluster.clock.after(s.seconds(50), partial(release, cluster, pod))
-    )
-
-
-@pytest.fixture
 def slow_provider(monkeypatch):
     terminate = Machines.terminate
     monkeypatch.setattr(
@@ -41,7 +32,7 @@ def slow_provider(monkeypatch):
 
 
 @pytest.mark.parametrize(("on", "pdb"), [("ab", []), (["a", "b", "spare"], [s.pdb("web", maxUnavailable=1)])])
-def test_no_eviction_relies_on_a_pod_whose_node_has_gone(simulate, slow_collector, on, pdb):
+def test_no_eviction_relies_on_a_pod_whose_node_has_gone(simulate, on, pdb):
     run = simulate(NODES, replicas(on), pdb, s.delete("1m", "Node", "a"), s.drain("61s", "b"), duration="5m")
     [evicted_at] = run.times("evict", outcome="ok")
     assert evicted_at >= s.seconds(115)
@@ -77,3 +68,30 @@ def test_a_pod_on_a_machine_that_will_not_go_keeps_no_other_missing(simulate, mo
     pods = replicas("a", labels={"stays": "true"}) + replicas("ab", start_after="1m")[1:]
     run = simulate(skipping, NODES, pods, s.drain("1m", "b"), s.drain("70s", "a", terminate=True), duration="5m")
     assert run.times("evict") < run.times("terminate") and not run.state.stored.workloads.missing
+
+
+def test_an_outage_begins_when_the_node_goes(simulate):
+    run = simulate(NODES, replicas("a", start_after="10s"), s.delete("1m", "Node", "a"), duration="5m")
+    [outage] = run.rows(ShortfallRow)
+    assert (outage.since - s.START, outage.until - s.START) == (s.seconds(60), s.seconds(120))
+    assert run.simulation.world.outages.by_workload == {"deployment/default/web": s.seconds(60)}
+
+
+def test_and_ends_if_the_node_registers_again(simulate):
+    steps = s.delete("1m", "Node", "a"), s.apply("80s", s.node("a"))
+    [outage] = simulate(NODES, replicas("a"), *steps, duration="5m").rows(ShortfallRow)
+    assert (outage.since - s.START, outage.until - s.START) == (s.seconds(60), s.seconds(80))
+
+
+def test_no_missing_pod_is_made_good_by_one_whose_node_has_gone(simulate):
+    nodes, pods = (s.node("a", unschedulable=True), *NODES[1:]), replicas("ab", start_after="20s")
+    run = simulate(*nodes, pods, s.drain("1m", "b"), s.delete("70s", "Node", "a"), duration="5m")
+    [(back_at, _)] = run.events(PodBack)
+    assert run.times("evict") == [s.seconds(60)] and back_at >= s.seconds(140)
+
+
+def test_a_pod_whose_node_has_registered_again_is_missing_once_it_is_evicted(simulate):
+    steps = s.delete("1m", "Node", "a"), s.apply("80s", s.node("a")), s.drain("2m", "a")
+    run = simulate(NODES, replicas("ab", start_after="20s"), *steps, duration="5m")
+    [(back_at, _)] = run.events(PodBack)
+    assert run.times("evict") == [s.seconds(120)] and back_at == s.seconds(145)

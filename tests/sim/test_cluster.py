@@ -140,7 +140,11 @@ def test_terminate_backs_off_from_an_unseen_pod_and_otherwise_takes_everything(s
     action = Terminate(rule="test", node="a", node_uid=run.nodes["a"].uid, provider=provider, known_pods=())
     assert run.simulation.api.perform(action).cause == "unseen-pod"
     assert run.simulation.api.perform(replace(action, known_pods=None)).result == "ok"
-    assert not (run.nodes or run.pods or run.cluster.of(NodeClaimFact))
+    assert not (run.nodes or run.cluster.of(NodeClaimFact))
+    run.simulation.advance_to(run.cluster.clock.now + seconds(49))
+    assert run.pods["p"].ready
+    run.simulation.advance_to(run.cluster.clock.now + seconds(1))
+    assert not run.pods
 
 
 def test_replacement_is_launched_once_and_is_not_born_drifted(simulate):

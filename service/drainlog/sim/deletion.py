@@ -42,13 +42,5 @@ def delete_machine_object(cluster: Cluster, fact: NodeFact | NodeClaimFact) -> N
     """Deletes a node or NodeClaim. Nothing here takes a finalizer off, so it stays until drainlog or a step acts."""
     if fact.finalizers if isinstance(fact, NodeFact) else cluster.traits(fact).finalizers:
         cluster.put(replace(fact, deleted=fact.deleted or cluster.clock.api_now))
-    elif isinstance(fact, NodeFact):
-        remove_node(cluster, fact)
     else:
         cluster.remove(fact)
-
-
-def remove_node(cluster: Cluster, node: NodeFact) -> None:
-    cluster.remove(node)
-    for pod in cluster.pods_on(node.name):
-        release_pod(cluster, pod)

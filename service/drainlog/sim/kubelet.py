@@ -18,7 +18,7 @@ _FAILS_PROBE = "ContainersNotReady"
 class Kubelets:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._missed: dict[str, list[Callable[[], None]]] = {}  # by the name of a silent node: work for its return
+        self._missed: dict[str, list[Callable[[], None]]] = {}  # by a silent or deleted node: work for its return
         cluster.watchers.append(self._observe)
 
     def stop(self, node: NodeFact) -> None:
@@ -37,10 +37,10 @@ class Kubelets:
                     self._at(self._cluster.clock.api_now, pod, self.probe)
         if isinstance(new, PodFact):
             self._pod_changed(old if isinstance(old, PodFact) else None, new)
-        elif isinstance(new, NodeFact) and _unreachable(new):
-            self._missed.setdefault(new.name, [])
-        elif isinstance(old, NodeFact) and (new is None or _unreachable(old)):
-            for work in self._missed.pop(old.name, ()):
+        elif isinstance(node := new or old, NodeFact) and (new is None or _unreachable(node)):
+            self._missed.setdefault(node.name, [])
+        elif isinstance(new, NodeFact) and (not isinstance(old, NodeFact) or _unreachable(old)):
+            for work in self._missed.pop(new.name, ()):
                 self._cluster.clock.after(0, work)
 
     def _pod_changed(self, old: PodFact | None, pod: PodFact) -> None:

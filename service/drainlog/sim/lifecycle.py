@@ -1,4 +1,4 @@
-"""The node controller: taints that follow a node's state, and what they do to its pods."""
+"""The node controller's taints and what they do to pods, and the collection of a deleted node's pods."""
 
 from functools import partial
 
@@ -12,6 +12,7 @@ from drainlog.sim.cluster import Cluster
 from drainlog.sim.deletion import delete_pod, release_pod
 
 DEFAULT_TOLERATION: Duration = 300 * SECOND  # of the two taints below, which admission gives every pod
+COLLECTED_AFTER: Duration = 50 * SECOND  # the pod collector waits for 40 s, and looks every 20 s
 NOT_READY_TAINT = "node.kubernetes.io/not-ready"
 UNREACHABLE_TAINT = "node.kubernetes.io/unreachable"
 
@@ -37,6 +38,12 @@ class NodeLifecycle:
                 self._changed.setdefault(node.name, False)
         elif isinstance(old, PodFact):
             self._evict_at.pop(old.uid, None)
+        elif isinstance(old, NodeFact):
+            self._cluster.clock.after(COLLECTED_AFTER, partial(self._collect, old.name))
+
+    def _collect(self, node: str) -> None:
+        for pod in () if self._cluster.named(NodeFact, node) else self._cluster.pods_on(node):
+            release_pod(self._cluster, pod)
 
     def reconcile(self) -> None:
         cluster = self._cluster

@@ -8,7 +8,6 @@ from drainlog.model.policy import Offering
 from drainlog.model.units import SECOND, Duration
 from drainlog.scheduling.new_nodes import node_from
 from drainlog.sim.cluster import Cluster
-from drainlog.sim.deletion import remove_node
 from drainlog.sim.scenario import SoldOut
 
 _REFUSAL_TIME: Duration = 2 * SECOND
@@ -78,6 +77,6 @@ class Machines:
             self.terminate(node)
 
     def terminate(self, node: NodeFact) -> None:
-        remove_node(self._cluster, node)
+        self._cluster.remove(node)
         for claim in self._cluster.claims_of(node):
             self._cluster.remove(claim)

@@ -1,8 +1,8 @@
 """Measures how long each workload has no Ready pod."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
-from drainlog.model.facts import ControllerFact, Fact, PodFact
+from drainlog.model.facts import ControllerFact, Fact, NodeFact, PodFact
 from drainlog.model.units import Duration, Instant
 from drainlog.sim.cluster import Cluster
 from drainlog.sim.owners import Owners
@@ -11,12 +11,14 @@ from drainlog.sim.owners import Owners
 class Outages:
     """An outage lasts from the loss of the last Ready pod until there is another, or the workload wants none.
 
-    A pod that is terminating is not Ready. Jobs, DaemonSets and pods without an owner are left out.
+    A pod that is terminating, or whose node has gone, is not Ready. Jobs, DaemonSets and pods without an owner are
+    left out.
     """
 
     def __init__(self, cluster: Cluster, owners: Owners) -> None:
-        self._clock, self._owners = cluster.clock, owners
-        self._ready: Counter[str] = Counter()
+        self._cluster, self._clock, self._owners = cluster, cluster.clock, owners
+        self._ready = defaultdict[str, set[str]](set)  # UIDs by workload
+        self._lost: set[str] = set()  # the names of nodes that have gone
         self._served: dict[str, PodFact] = {}  # by workload: a pod that has been Ready
         self._changed: set[str] = set()
         self._since: dict[str, Instant] = {}
@@ -29,12 +31,18 @@ class Outages:
         return dict(self._ended + Counter({key: self._clock.now - since for key, since in self._since.items()}))
 
     def _observe(self, old: Fact | None, new: Fact | None) -> None:
-        for fact, change in ((old, -1), (new, 1)):
+        if isinstance(node := new or old, NodeFact) and (new is None or node.name in self._lost):
+            self._lost ^= {node.name}
+            for pod in self._cluster.pods_on(node.name):
+                self._observe(pod, pod)
+        for fact in (old, new):
             if isinstance(fact, PodFact | ControllerFact):
-                self._changed.add(key := fact.workload)
-                if isinstance(fact, PodFact) and fact.owner and fact.active and fact.ready:
-                    self._ready[key] += change
-                    self._served[key] = fact
+                self._changed.add(fact.workload)
+        if isinstance(old, PodFact) and old.workload in self._ready:
+            self._ready[old.workload].discard(old.uid)
+        if isinstance(new, PodFact) and new.owner and new.active and new.ready and new.node not in self._lost:
+            self._ready[new.workload].add(new.uid)
+            self._served[new.workload] = new
 
     def reconcile(self) -> None:
         changed, self._changed = self._changed, set()

@@ -183,20 +183,17 @@ class State:
         sent = attempts and any(
             kind in attempts and attempts[kind].may_have_landed for kind in (Evict.TYPE, Delete.TYPE)
         )
-        self.index.workloads.count(workload, old, new, bool(sent), new is not None and self.doomed(new))
+        # A pod shows as Ready until about a minute after its machine has gone.
+        node = self.nodes.get(new.node) if new else None
+        terminating = node is not None and node.drain is not None and node.drain.phase is Phase.TERMINATING
+        node_gone = new is not None and new.uid in self.stored.pods.stranded
+        self.index.workloads.count(workload, old, new, bool(sent), terminating, node_gone)
 
     def recount_pod(self, uid: str) -> None:
-        """Call it when a request about the pod has been decided, answered or forgotten."""
+        """Call it when a request about the pod, or the fate of its machine, has changed."""
         if pod := self.of(PodFact).get(uid):
             self.count_pod(workload := pod.workload, pod, pod)
             self.workload_changed(workload)
-
-    def recount_doomed(self, node: str) -> None:
-        """Call it when the node has come or gone, or its machine's removal has begun or been given up."""
-        for pod in self.index.pods_on.get(node, {}).values():
-            counted = pod.active and not pod.detached
-            if counted and self.doomed(pod) != (pod.uid in self.index.workloads[pod.workload].doomed):
-                self.recount_pod(pod.uid)
 
     def workload_changed(self, workload: str) -> None:
         self.queue.notify(Topic.WORKLOAD, workload)
@@ -205,12 +202,6 @@ class State:
             for name in ready.values():
                 if node := self.nodes.get(name):
                     self.queue.add(node.key)
-
-    def doomed(self, pod: PodFact) -> bool:
-        """Whether it dies with its machine. It shows as Ready until about a minute after that has gone."""
-        if (node := self.nodes.get(pod.node)) is None:
-            return pod.uid in self.stored.pods.displaced and pod.ready and pod.comes_back
-        return node.drain is not None and node.drain.phase is Phase.TERMINATING and pod.ready and pod.comes_back
 
     def unsettled(self, workload: str, ctx: Context) -> set[str]:
         """The UIDs of the workload's Ready pods that have not been so for long enough to be relied on."""

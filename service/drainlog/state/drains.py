@@ -18,6 +18,7 @@ from drainlog.state import (
     missing,
     peers,
     plans,
+    pods,
     rollouts,
     stalls,
     surges,
@@ -150,7 +151,7 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
             drain.due = decision.due
             state.touch_pool(node.policy.uid)
         case d.PhaseChanged():
-            drain.phase, drain.phase_at = decision.phase, at
+            left, drain.phase, drain.phase_at = drain.phase, decision.phase, at
             if drain.draining_at is None and decision.phase not in BEFORE_DRAINING:
                 drain.draining_at = at
                 plans.note_consolidation(state, drain, at)
@@ -158,7 +159,7 @@ def _drain_changed(state: State, node: Node, drain: Drain, position: int, at: In
                 drain.pods.moves = decision.moves
             drain.progress.rested = drain.progress.rested or drain.phase is d.Phase.DRAINED
             rollouts.phase_entered(state, node, drain, at)
-            _phase_entered(state, node, at)
+            _phase_entered(state, node, at, left)
         case d.Rerouted():
             drain.pods.moves = decision.moves
             state.room_changed()
@@ -213,7 +214,7 @@ def _note_pause(state: State, drain: Drain, at: Instant, paused: bool) -> None:
 
 def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, cause: str) -> None:
     cooldowns.begin(state, node, at)
-    drain.phase, drain.ended_at, drain.end_cause = phase, at, cause
+    left, drain.phase, drain.ended_at, drain.end_cause = drain.phase, phase, at, cause
     state.outbox.rows += [replace(row, until=at) for row in drain.blockers.values()]
     state.outbox.rows += [drain_row(node, drain), Deletion(DrainStateRow, (drain.id,))]
     drain.blockers = {}
@@ -242,7 +243,7 @@ def _end(state: State, node: Node, drain: Drain, at: Instant, phase: d.Phase, ca
         if state.replacement_ready(replacement.key):
             state.touch(state.destination(replacement.key))
             state.stored.machines.launches.pop(replacement.key, None)
-    _phase_entered(state, node, at)
+    _phase_entered(state, node, at, left)
 
 
 def _use_up_kept(state: State, drain: Drain) -> None:
@@ -255,9 +256,10 @@ def _use_up_kept(state: State, drain: Drain) -> None:
         membership.file_node(state, source)
 
 
-def _phase_entered(state: State, node: Node, at: Instant) -> None:
+def _phase_entered(state: State, node: Node, at: Instant, left: d.Phase | None = None) -> None:
     note_taint(node, at)
-    state.recount_doomed(node.name)
+    if d.Phase.TERMINATING in (left, node.drain and node.drain.phase):
+        pods.machine_changed(state, node.name, at)
     membership.file_node(state, node)
     state.room_changed()
     state.queue.notify(Topic.NODES)

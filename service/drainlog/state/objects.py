@@ -138,7 +138,7 @@ def _node_changed(state: State, fact: NodeFact, at: Instant) -> None:
     note_taint(node, at)
     _node_touched(state, node, at)
     if joined:
-        state.recount_doomed(node.name)
+        pods.node_joined(state, node.name, at)
         plans.node_joined(state, node, at)
 
 
@@ -182,7 +182,7 @@ def _node_removed(state: State, fact: NodeFact, at: Instant) -> None:
     plans.drop(state, fact.name)
     node = state.nodes.pop(fact.name)
     displaced.node_gone(state, node, at)
-    state.recount_doomed(node.name)
+    pods.node_gone(state, node.name, at)
     cooldowns.begin(state, node, at)
     membership.leave_pool(state, node)
     node.removed_at = at

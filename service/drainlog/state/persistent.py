@@ -81,6 +81,7 @@ class OfPods(Remembered):
     first_grace: dict[str, int] = {}  # in seconds, of a terminating pod whose grace was shortened
     displaced: dict[str, Displaced] = {}
     undone_overrides: dict[str, str] = {}  # those of an end that a restore has undone
+    stranded: dict[str, None] = {}  # the UIDs of those whose node has gone, until they are collected
     resettled: dict[str, Instant] = {}  # when consolidation evicted the pod that it replaces
 
 

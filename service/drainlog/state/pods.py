@@ -77,6 +77,30 @@ def _leave_workload(state: State, pod: PodFact, at: Instant) -> None:
     surges.pod_changed(state, name, pod, at, created=False, gone=True)
 
 
+def node_gone(state: State, node: str, at: Instant) -> None:
+    state.stored.pods.stranded.update(dict.fromkeys(sorted(state.index.pods_on.get(node, ()))))
+    machine_changed(state, node, at)
+
+
+def node_joined(state: State, node: str, at: Instant) -> None:
+    """A kubelet that registers again in time keeps its pods."""
+    stranded, pods = state.stored.pods.stranded, state.index.pods_on.get(node, {})
+    if back := [uid for uid in stranded if uid in pods]:
+        for uid in back:
+            del stranded[uid]
+        machine_changed(state, node, at)
+
+
+def machine_changed(state: State, node: str, at: Instant) -> None:
+    """Counts the node's pods again, since it has gone or come back, or its removal has begun or been given up."""
+    for pod in state.index.pods_on.get(node, {}).values():
+        if pod.active and pod.ready:
+            serving = state.index.workloads[name := pod.workload].serving
+            state.recount_pod(pod.uid)
+            if state.index.workloads[name].serving != serving:
+                shortfalls.serving_changed(state, name, at)
+
+
 def _deleted_anew(state: State, old: PodFact, pod: PodFact) -> bool:
     """Whether a restore of etcd has undone its deletion unseen. Otherwise only a shorter grace moves that time."""
     later = (pod.deleted or 0) > (old.deleted or 0) + MAX_CLOCK_SKEW
@@ -119,6 +143,7 @@ def pod_removed(state: State, pod: PodFact, at: Instant) -> None:
     stored = state.stored
     for by_pod in (stored.pods.bound_at, stored.pods.terminating_at, stored.pods.first_grace, stored.attempts):
         by_pod.pop(pod.uid, None)
+    stored.pods.stranded.pop(pod.uid, None)
     state.index.evicting.discard(pod.uid)
     if state.index.unschedulable.take_change():
         state.queue.notify(Topic.UNSCHEDULABLE)

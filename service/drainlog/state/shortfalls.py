@@ -29,7 +29,16 @@ def pod_changed(state: State, name: str, old: PodFact | None, new: PodFact | Non
     if workload.serving or (only_replica_is_new and at > lost[name][1] + SCALED_TO_ZERO_AFTER):
         del lost[name]
     else:
-        lost[name] = (at if was_serving else lost[name][0], at + stopping)
+        lost[name] = (lost[name][0] if name in lost else at, at + stopping)
+    note_outage(state, name, at)
+
+
+def serving_changed(state: State, name: str, at: Instant) -> None:
+    """Follows the workload when the node of one of its Ready pods has gone, or come back."""
+    if state.index.workloads[name].serving:
+        state.stored.workloads.lost_ready.pop(name, None)
+    elif name not in state.stored.workloads.ended_unseen:
+        state.stored.workloads.lost_ready[name] = at, at
     note_outage(state, name, at)
 
 

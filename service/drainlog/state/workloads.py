@@ -53,11 +53,12 @@ class Workload:
     ready: dict[str, str] = field(default_factory=dict)  # their nodes, by UID
     leaving: set[str] = field(default_factory=set)  # those of them for which an eviction or a delete may be on its way
     doomed: set[str] = field(default_factory=set)  # those of them whose machine is being removed, or has gone
+    stranded: set[str] = field(default_factory=set)  # replicas that show as Ready, although their node has gone
     pods: int = 0  # all that have not finished
     unready: int = 0
     detached: int = 0  # running pods that a surge has taken from their ReplicaSet
     replicas: int = 0  # the pods for which `is_replica` holds, detached ones too
-    serving: int = 0  # those of them that are Ready and not terminating
+    _ready_replicas: int = 0  # those of them that show as Ready, and are not terminating
     _evicted: int = 0  # those of them that are terminating
     _down: dict[str, Instant] = field(default_factory=dict)  # since when, by UID
     _down_at: Instant | None = field(default=None, compare=False)  # kept until a pod changes
@@ -65,6 +66,11 @@ class Workload:
     @property
     def deployment(self) -> DeploymentFact | None:
         return self.controller if isinstance(self.controller, DeploymentFact) else None
+
+    @property
+    def serving(self) -> int:
+        """How many of its replicas can take a request."""
+        return self._ready_replicas - len(self.stranded)
 
     @property
     def settle(self) -> Duration:
@@ -83,8 +89,10 @@ class Workload:
             self._down_at = max(self._down.values(), default=None)
         return self._down_at
 
-    def _add(self, pod: PodFact, sent_away: bool, doomed: bool) -> None:
+    def _add(self, pod: PodFact, sent_away: bool, terminating: bool, node_gone: bool) -> None:
         self._count(pod, 1)
+        if node_gone and pod.active and pod.ready and is_replica(pod):
+            self.stranded.add(pod.uid)
         if pod.detached:
             return
         if pod.deleted is not None:
@@ -94,7 +102,7 @@ class Workload:
             self.ready[pod.uid] = pod.node
             if sent_away:
                 self.leaving.add(pod.uid)
-            if doomed:
+            if (terminating or node_gone) and pod.comes_back:
                 self.doomed.add(pod.uid)
         else:
             self._down[pod.uid] = readiness_since(pod)
@@ -104,6 +112,7 @@ class Workload:
         self.ready.pop(pod.uid, None)
         self.leaving.discard(pod.uid)
         self.doomed.discard(pod.uid)
+        self.stranded.discard(pod.uid)
         self._down.pop(pod.uid, None)
 
     def _count(self, pod: PodFact, change: int) -> None:
@@ -115,7 +124,7 @@ class Workload:
             self._evicted += replica
             return
         if ready := pod.ready:
-            self.serving += replica
+            self._ready_replicas += replica
         if pod.detached:
             self.detached += change
         elif not ready:
@@ -142,8 +151,10 @@ class Workloads(dict[str, Workload]):
             if not workload.pods:
                 del self[controller.workload]
 
-    def count(self, name: str, old: PodFact | None, new: PodFact | None, sent_away: bool, doomed: bool) -> None:
-        """Counts a pod of the named workload in place of its old version."""
+    def count(
+        self, name: str, old: PodFact | None, new: PodFact | None, sent_away: bool, terminating: bool, node_gone: bool
+    ) -> None:
+        """Counts a pod of the named workload in place of its old version. The last two are about its machine."""
         workload = self[name] = self[name]
         if old and not old.terminal:
             workload._remove(old)
@@ -152,7 +163,7 @@ class Workloads(dict[str, Workload]):
                 if not self.detached[old.node]:
                     del self.detached[old.node]
         if new and not new.terminal:
-            workload._add(new, sent_away, doomed)
+            workload._add(new, sent_away, terminating, node_gone)
             if new.detached and new.active:
                 self.detached.setdefault(new.node, set()).add(new.uid)
         if (pod := new or old) and (rollout := pod.argo_rollout):
