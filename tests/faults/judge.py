@@ -123,6 +123,9 @@ class Judge:
             self._note(old, new)
         elif new is None:
             self._stranded.remove(fact.uid)
+        elif new.node != old.node:  # by a restore of etcd
+            self._stranded.remove(fact.uid)
+            self._note(None, new)
         if isinstance(fact, NodeFact) and not (old and new):
             for pod in self._cluster.pods_on(fact.name):
                 if (pod.uid in self._stranded) == bool(new):

@@ -138,3 +138,11 @@ def test_a_delete_is_recorded_though_a_restore_had_taken_the_pod_off_its_node(se
 
 def test_the_end_of_a_pod_that_has_no_node_is_otherwise_no_disruption():
     assert not draining(expiry(), UNBOUND).tell(ENDING, Removed(Kind.POD, POD.uid)).state.stored.pods.displaced
+
+
+def test_a_pod_that_a_restore_takes_off_a_lost_node_counts_again_on_the_next():
+    pod = replace(PROTECTED, owner=Owner("StatefulSet", "web", "set"), conditions=(Condition("Ready", "True"),))
+    bench = draining(expiry(), pod).tell(Removed(Kind.NODE, NODE.uid))
+    assert not bench.state.index.workloads[pod.workload].serving
+    bench.tell(replace(pod, node="", conditions=()), replace(NODE, uid="b", name="b"), replace(pod, node="b"))
+    assert bench.state.index.workloads[pod.workload].serving == 1

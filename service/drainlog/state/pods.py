@@ -44,6 +44,7 @@ def pod_changed(state: State, old: PodFact | None, pod: PodFact, at: Instant) ->
         state.room_changed()
     pod_windows.pod_changed(state, pod.namespace, old, pod)
     if old and old.node != pod.node:
+        stored.pods.stranded.pop(pod.uid, None)
         state.touch(old.node)
     pod_touched(state, pod, at)
     join_workload(state, old, pod, at)
