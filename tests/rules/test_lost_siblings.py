@@ -3,7 +3,7 @@
 import pytest
 
 from drainlog.model.actions import Delete
-from drainlog.model.decisions import PodBack
+from drainlog.model.decisions import DrainStarted, PodBack
 from drainlog.model.rows import ShortfallRow
 from drainlog.sim.machines import Machines
 from tests import scenario as s
@@ -95,3 +95,8 @@ def test_a_pod_whose_node_has_registered_again_is_missing_once_it_is_evicted(sim
     run = simulate(NODES, replicas("ab", start_after="20s"), *steps, duration="5m")
     [(back_at, _)] = run.events(PodBack)
     assert run.times("evict") == [s.seconds(120)] and back_at == s.seconds(145)
+
+
+def test_a_daemon_set_is_not_down_for_having_lost_its_only_node(simulate):
+    run = simulate(NODES, s.pod("gpu-driver", "a", owner="DaemonSet"), s.delete("1m", "Node", "a"), duration="5m")
+    assert not run.rows(ShortfallRow)

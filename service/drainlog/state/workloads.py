@@ -91,7 +91,7 @@ class Workload:
 
     def _add(self, pod: PodFact, sent_away: bool, terminating: bool, node_gone: bool) -> None:
         self._count(pod, 1)
-        if node_gone and pod.active and pod.ready and is_replica(pod):
+        if node_gone and pod.active and pod.ready and pod.comes_back and is_replica(pod):  # a daemon is wanted no more
             self.stranded.add(pod.uid)
         if pod.detached:
             return
