@@ -110,6 +110,12 @@ def test_a_pod_with_a_ready_sibling_elsewhere_is_not_told_of_an_outage():
     assert not last_forecasts(run, "2m")["db"].outage
 
 
+def test_but_it_is_once_the_node_of_that_sibling_has_gone():
+    steps = s.delete("50s", "Node", "spare"), s.drain("1m", "a", "1h")
+    run = s.simulate(s.policy(), GUARDED, s.node("b"), s.pod("db-2", "spare", app="db"), *steps)
+    assert last_forecasts(run, "90s")["db"].outage
+
+
 def test_a_pod_that_the_deadline_will_spare_has_its_time_called_off():
     run = s.simulate(second_blow(), s.apply("8m", s.node("late", None)), duration="40m")
     events = [(at, reason) for at, pod, reason, _ in told(run) if pod == "db-1"]

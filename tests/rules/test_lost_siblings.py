@@ -2,6 +2,8 @@
 
 import pytest
 
+from drainlog.audit.plan import pod_plans
+from drainlog.model import names
 from drainlog.model.actions import Delete
 from drainlog.model.decisions import DrainStarted, PodBack
 from drainlog.model.rows import ShortfallRow
@@ -100,3 +102,26 @@ def test_a_pod_whose_node_has_registered_again_is_missing_once_it_is_evicted(sim
 def test_a_daemon_set_is_not_down_for_having_lost_its_only_node(simulate):
     run = simulate(NODES, s.pod("gpu-driver", "a", owner="DaemonSet"), s.delete("1m", "Node", "a"), duration="5m")
     assert not run.rows(ShortfallRow)
+
+
+def test_a_missing_pod_does_not_wait_for_a_sibling_that_was_lost_before_it(simulate):
+    tied = s.pod("web-0", "a", app="web", nodeSelector={names.HOSTNAME: "a"})
+    others = [s.pod(f"web-{on}", on, app="web") for on in ("b", "spare")]
+    steps = s.delete("1m", "Node", "a"), s.apply("61s", s.quota(3)), s.drain("70s", "b"), s.apply("100s", s.quota(2))
+    run = simulate(NODES, tied, others, *steps, duration="10m")
+    assert run.times("evict") == [s.seconds(70)]
+    assert [back.evidence["before"] for _, back in run.events(PodBack)] == [2]
+
+
+def test_consolidation_leaves_the_last_pod_whose_node_is_still_there(simulate):
+    policy = s.policy(consolidateAfter="70s", provider={"type": "DeleteNode"})
+    pods = [s.pod(f"db-{n}", on, app="db", owner="StatefulSet") for n, on in enumerate("ab")]
+    run = simulate(policy, s.node("a", None), *NODES[1:], pods, s.delete("1m", "Node", "a"), duration="100s")
+    assert not run.events(DrainStarted, "b")
+
+
+def test_a_plan_warns_of_the_outage_that_a_lost_sibling_will_not_prevent(simulate):
+    pods = [s.pod(f"web-{on}", on, app="web") for on in "ab"]
+    state = simulate(NODES, pods, s.delete("1m", "Node", "a"), duration="70s").state
+    [plan] = pod_plans(state, state.nodes["b"], state.stored.now, every=True)
+    assert plan.outage == "replicaset/default/web"

@@ -120,7 +120,7 @@ def left_without_ready_pod(state: State, judged: Sequence[Verdict], theirs: bool
     return [
         verdict
         for workload, pods in going.items()
-        if state.index.workloads[workload].ready.keys() <= {each.pod.uid for each in pods}
+        if state.index.workloads[workload].alive.keys() <= {each.pod.uid for each in pods}
         for verdict in pods
     ]
 
@@ -156,7 +156,7 @@ def way_to_spare(state: State, pod: PodFact, unguarded: bool) -> str:
         return f"run it as a StatefulSet with two replicas on different nodes{guard}"
     if workload.serving < workload.wanted:
         return f"keep its other pods Ready on other nodes{guard}"
-    if workload.wanted > 1 and set(workload.ready.values()) <= {pod.node}:
+    if workload.wanted > 1 and set(workload.alive.values()) <= {pod.node}:
         return f"spread its pods over several nodes{guard}"
     return f"run {'a second' if workload.wanted <= 1 else 'one more'} replica on another node{guard}"
 

@@ -54,7 +54,7 @@ def _note_forced_outages(state: State, plans: Mapping[str, PodPlan], nodes: Sequ
     pods = (pod for name in nodes for pod in state.pods(name) if pod.comes_back and pod.subject() in plans)
     doomed = {pod.uid: pod for pod in pods if (plan := plans[pod.subject()]).delete_at and plan.fate is Fate.HELD}
     for pod in doomed.values():
-        if pod.ready and state.index.workloads[pod.workload].ready.keys() <= doomed.keys():
+        if pod.ready and state.index.workloads[pod.workload].alive.keys() <= doomed.keys():
             plans[pod.subject()].outage = pod.workload
 
 

@@ -160,7 +160,7 @@ def _spared(state: State, drain: Drain, awaited: list[Verdict], now: Instant) ->
 
 
 def _is_last(state: State, pod: PodFact) -> bool:
-    nodes = state.index.workloads[pod.workload].ready.values()
+    nodes = state.index.workloads[pod.workload].alive.values()
     return pod.ready and pod.comes_back and all(node == pod.node for node in nodes)
 
 

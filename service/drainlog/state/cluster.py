@@ -198,7 +198,7 @@ class State:
     def workload_changed(self, workload: str) -> None:
         self.queue.notify(Topic.WORKLOAD, workload)
         # Consolidation leaves some last Ready pods. To subscribe would wake a node for each replica that changes.
-        if self.policies.consolidating and len(ready := self.index.workloads[workload].ready) <= 2:
+        if self.policies.consolidating and len(ready := self.index.workloads[workload].alive) <= 2:
             for name in ready.values():
                 if node := self.nodes.get(name):
                     self.queue.add(node.key)

@@ -63,7 +63,7 @@ def back(state: State, decision: PodBack, at: Instant) -> None:
     if decision.rule == "owner-gone":
         shortfalls.start_afresh(state, decision.workload, True, at)
     shortfalls.note_outage(state, decision.workload, at)
-    if decision.rule == "no-successor" and state.index.workloads[decision.workload].ready:
+    if decision.rule == "no-successor" and state.index.workloads[decision.workload].alive:
         state.stored.workloads.unreplaced[decision.workload] = None
 
 

@@ -73,6 +73,13 @@ class Workload:
         return self._ready_replicas - len(self.stranded)
 
     @property
+    def alive(self) -> dict[str, str]:
+        """`ready` without the stranded. A PDB and the workload's controller still count those."""
+        if not self.stranded:
+            return self.ready
+        return {uid: node for uid, node in self.ready.items() if uid not in self.stranded}
+
+    @property
     def settle(self) -> Duration:
         """How long one of its pods must have been Ready before another may rely on it."""
         return max(SETTLE, self.controller.min_ready_seconds * SECOND if self.controller else 0)

@@ -78,7 +78,7 @@ def surged(state: State, node: Node) -> list[PodFact]:
     for pod, workload in pods.sociable:
         # A quick test first, since the planner's input asks this of every node.
         uids = pods.pdbs.get(pod.uid)
-        short = len(state.index.workloads[workload].ready) == 1 or (uids and not pdbs[uids[0]].allowed)
+        short = len(state.index.workloads[workload].alive) == 1 or (uids and not pdbs[uids[0]].allowed)
         if short and surge.expected(state, node, pod, ctx):
             labels = {key: value for key, value in pod.labels.items() if key != names.TEMPLATE_HASH}
             found.append(replace(pod, uid=f"{pod.uid}/detached", labels=labels, detached=True))

@@ -96,7 +96,7 @@ def ready_before(state: State, pod: PodFact) -> int:
         return surge.ready
     workload = state.index.workloads[pod.workload]
     # A detached pod serves too, but it and its second pod are one.
-    return max(len(workload.ready), min(len(workload.ready) + workload.detached, workload.wanted))
+    return max(ready := len(workload.alive), min(ready + workload.detached, workload.wanted))
 
 
 def _unblocked(pod: PodFact, pdbs: Sequence[PdbFact], attempt: Attempt, asked: Counter[str]) -> bool:

@@ -117,7 +117,7 @@ def _is_plain(pod: PodFact) -> bool:
 
 
 def _plain_and_worth_more(state: State, node: Node, pod: PodFact, ctx: Context) -> Blocker | None:
-    if node.policy.settings.pod_rules or len(state.index.workloads[pod.workload].ready) == 1:
+    if node.policy.settings.pod_rules or len(state.index.workloads[pod.workload].alive) == 1:
         return _worth_more_than_money(state, node, pod, ctx)
     return None
 

@@ -85,7 +85,7 @@ def expected(state: State, node: Node, pod: PodFact, ctx: Context) -> bool:
 
 
 def is_last(workload: Workload, pod: PodFact) -> bool:
-    return len(workload.ready) == 1 and pod.uid in workload.ready
+    return len(alive := workload.alive) == 1 and pod.uid in alive
 
 
 def confined(state: State, node: Node, pod: PodFact, ctx: Context) -> bool:

@@ -160,7 +160,7 @@ def _not_ready(state: State, canary: Canary) -> tuple[str, str] | None:
 
 def _made_good(state: State, workload: str, uid: str) -> bool:
     """Whether the workload is whole again. A list can show a successor first, and so hide whose it is."""
-    unreplaced = workload in state.stored.workloads.unreplaced or not state.index.workloads[workload].ready
+    unreplaced = workload in state.stored.workloads.unreplaced or not state.index.workloads[workload].alive
     return not unreplaced and uid not in state.missing(workload)
 
 
