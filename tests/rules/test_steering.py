@@ -3,7 +3,7 @@
 import pytest
 
 from drainlog.model import names
-from drainlog.model.decisions import DrainEnded, Rerouted
+from drainlog.model.decisions import Deferred, DrainEnded, Rerouted
 from drainlog.model.rows import PodDisruptionRow
 from drainlog.runtime.steering import HANDED_OUT_FOR, Steering
 from tests.planner.pools import ANY_NUMBER, consolidating, loaded, removed
@@ -112,3 +112,10 @@ def test_a_move_is_handed_out_once_and_expires(simulate, owner, again):
     assert moves.node_for(state, uid, "web-0", "4", now) == again
     assert moves.node_for(state, uid, "web-0", "5", now + HANDED_OUT_FOR) == "b"  # the first pod never came to be
     assert moves.node_for(state, uid, "web-0", "6", now + minutes(2)) == ""
+
+
+def test_a_wait_for_a_ready_node_to_be_quiet_is_not_put_down_to_a_replacement(simulate):
+    pool = [*loaded("a", 1), *loaded("b", 1), *loaded("c", 1, **STAYS)]
+    run = simulate(consolidating(consolidateAfter="2m"), pool, steering=True, duration="10m")
+    waits = [(wait.blocker.kind, wait.blocker.name) for _, wait in run.events(Deferred) if wait.blocker]
+    assert removed(run) == ["a", "b"] and waits[-1] == ("unquiet", "c")

@@ -183,8 +183,10 @@ def _home_awaited(state: State, node: Node, planned: Mapping[str, str], ctx: Con
     coming.update(state.destination(each.key) for each in launches.in_flight(state))
     for pod in reservations.movers(state, node):
         home = state.nodes.get(to := planned.get(pod.uid, ""))
-        if to in coming or (home and reservations.is_destination(home) and not ctx.reached(state.visible_at(home))):
+        if to in coming:
             return Blocker("replacement", to)
+        if home and reservations.is_destination(home) and not ctx.reached(state.visible_at(home)):
+            return Blocker("unquiet", to)
     return None
 
 
