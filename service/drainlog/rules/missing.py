@@ -36,8 +36,8 @@ def decide_workload(state: State, workload: str, ctx: Context) -> list[PodBack]:
 def _ready(state: State, workload: str, ctx: Context) -> int:
     """Counts the pods that can be relied on. The watch may still show the missing ones as Ready."""
     view = state.index.workloads[workload]
-    lost = (view.leaving & state.missing(workload).keys()) | (view.stranded & view.ready.keys())
-    return len(view.ready) - len(state.unsettled(workload, ctx) | lost)
+    unsure = state.unsettled(workload, ctx) | (view.leaving & state.missing(workload).keys())
+    return len(view.alive) - len(unsure - view.stranded)
 
 
 def _not_wanted(state: State, workload: str, uid: str, entry: Missing, ready: int, ctx: Context) -> str:
