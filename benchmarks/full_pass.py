@@ -14,6 +14,7 @@ from drainlog.planner.search import make_plan
 from drainlog.rules.consolidation.checks import recheck
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
+from drainlog.state.turn import Turn
 
 SIZES = ((1000, 30_000, 1), (5000, 150_000, 5))  # nodes, pods, target in seconds
 FILLS = {"half-empty": 0.5, "well-packed": 0.9}
@@ -32,8 +33,10 @@ def measure(nodes: int, pods: int, target: float, kind: str) -> None:
     with timed() as checking:
         assert check_plan(given, made) == made
     state.index.snapshot()  # as `serve` does between turns, while the planner runs
+    with timed() as folding:
+        engine.step(state, [made], START, turn=Turn(0))
     with timed() as taking:
-        batch = engine.step(state, [made], START)
+        batch = engine.step(state, [], START)
     show("  full pass", planning, f"{target} s", planning.cpu <= target)
     show("  checking the plan, as replay does", checking)
     plan, starts = state.stored.plan, sum(isinstance(entry.event, DrainStarted) for entry in batch.entries)
@@ -41,7 +44,8 @@ def measure(nodes: int, pods: int, target: float, kind: str) -> None:
     saving, moves = sum(step.saving for step in made.added), sum(len(r.moves) for s in made.added for r in s.removals)
     show("  hourly saving; moves; gain of the bound", f"{saving / MONEY:.2f}; {moves}; {made.gain / made.bound:.1%}")
     show("  on the loop: taking a snapshot", snapshot)
-    show("  on the loop: taking in the plan", taking)
+    show("  on the loop: folding the plan", folding, "150 ms", folding.cpu <= 0.15)
+    show("  in turns: taking up the plan", taking)
     if node := next((node for node in state.index.draining.values() if node.name in plan.step_of), None):
         assert node.drain
         with timed() as took:

@@ -1,5 +1,7 @@
 """Folds plans, and follows their steps as drains carry them out."""
 
+from collections.abc import Iterable
+
 from drainlog.model.decisions import DrainStarted, Phase
 from drainlog.model.plans import PlanMade, PlanRequested, Step, machine_name
 from drainlog.model.policy import Reason
@@ -27,7 +29,7 @@ def made(state: State, at: Instant, event: PlanMade, per_second: int) -> None:
     for name in event.dropped:
         if name not in state.nodes or state.nodes[name].drain is None:  # one may have started while the planner ran
             drop(state, name)
-    added = []
+    added, empty = [], _empty_homes(state, event.added)
     for step in event.added:
         nodes = [state.nodes.get(removal.node) for removal in step.removals]
         if all(
@@ -37,9 +39,10 @@ def made(state: State, at: Instant, event: PlanMade, per_second: int) -> None:
             plan.last_step += 1
             members = [removal.node for removal in step.removals]
             planned = PlannedStep(plan.last_step, members, at, step.price, step.saving, step.offering, more=step.more)
-            planned.homes = _empty_homes(state, step)
+            moves = [move for removal in step.removals for move in removal.moves]
+            planned.homes = tuple(sorted({empty[move.to] for move in moves if move.to in empty}))
             if state.steers:
-                planned.to = {move.uid: move.to for removal in step.removals for move in removal.moves}
+                planned.to = {move.uid: move.to for move in moves}
             plan.steps[planned.id] = planned
             added.append(planned)
             for name in members:
@@ -52,9 +55,11 @@ def made(state: State, at: Instant, event: PlanMade, per_second: int) -> None:
     state.queue.add(PLANNER)
 
 
-def _empty_homes(state: State, step: Step) -> tuple[str, ...]:
-    homes = {state.destination(move.to) for removal in step.removals for move in removal.moves}
-    return tuple(sorted(name for name in homes if not any(pod.reschedulable for pod in state.pods(name))))
+def _empty_homes(state: State, steps: Iterable[Step]) -> dict[str, str]:
+    """Names the node of each destination that has only daemons. A plan's many moves share few destinations."""
+    homes = {move.to for step in steps for removal in step.removals for move in removal.moves}
+    named, pods_on = {to: state.destination(to) for to in homes}, state.index.pods_on
+    return {to: name for to, name in named.items() if not any(p.reschedulable for p in pods_on.get(name, {}).values())}
 
 
 def _rename_homes(state: State, renamed: dict[str, str]) -> None:

@@ -8,6 +8,8 @@ from drainlog.model.facts import Kind, NodeFact, PodFact
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.node_pods import NodePods
 
+_STEPS_PER_POD = 10
+
 
 class Leaving(NamedTuple):
     """A draining node, with all on which its reservations depend."""
@@ -44,9 +46,10 @@ class Reservations:
     def update(self, snapshot: ClusterSnapshot, drains: Mapping[str, Leaving]) -> None:
         """Brings the snapshot up to date with these drains. Call it outside a trial."""
         for name in [name for name, known in self._drains.items() if not _same(known.basis, drains.get(name))]:
+            snapshot.spend(_STEPS_PER_POD * len(self._drains[name].moved), True)
             self._release(snapshot, self._drains.pop(name))
         for name in drains.keys() - self._drains.keys():
-            snapshot.spend(50, True)
+            snapshot.spend(_STEPS_PER_POD * (1 + len(drains[name].pods.movers)), True)
             self._drains[name] = self._reserve(snapshot, drains[name])
 
     def _reserve(self, snapshot: ClusterSnapshot, node: Leaving) -> _Reserved:
