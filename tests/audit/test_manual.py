@@ -26,11 +26,13 @@ ROWS = {
     ],
     "The workloads that are moved most": [(PROBE, 2, 2), (REPORT, 2, 2), (API, 1, 1), (WIKI, 1, 1)],
     "Pods lost in each hour": [(stamp("1h"), 2), (stamp("2h"), 3), (stamp("3h"), 1)],
-    "Time without a Ready pod": [(API, 1, 120), (REPORT, 2, 40)],
+    "Time without a Ready pod": [(API, 1, 120), (PROBE, 2, 100), (REPORT, 2, 40)],
     "The disruption that began each outage": [
         (REPORT, stamp("1h"), "report-7d9f-x", "evicted", "web-a"),
         (API, stamp("1h59m30s"), "api-7d9f-x", "forced", "web-a"),
+        (PROBE, stamp("2h"), "probe-7d9f-x", "abandoned", "web-a"),
         (REPORT, stamp("2h1m35s"), "report-7d9f-1", "evicted", "web-b"),
+        (PROBE, stamp("2h2m5s"), "probe-7d9f-1", "abandoned", "web-b"),
     ],
     "What stuck drains cost, by policy": [("batch", 4, 2), ("web", 1, 0.2), ("tools", 0, 0)],
     HOLDERS: [
@@ -61,7 +63,8 @@ ANSWERS = {
     "2": ["it was created at 2026-01-01T00:00:00Z, and expireAfter was 72h"],
     "3": [
         f"zero-ready {REPORT} {stamp('1h')} 00:00:20 below-pdb default/api {stamp('1h59m30s')} 00:02:00 "
-        f"zero-ready {API} {stamp('1h59m30s')} 00:02:00 zero-ready {REPORT} {stamp('2h1m35s')} 00:00:20"
+        f"zero-ready {API} {stamp('1h59m30s')} 00:02:00 zero-ready {PROBE} {stamp('2h')} 00:00:50 "
+        f"zero-ready {REPORT} {stamp('2h1m35s')} 00:00:20 zero-ready {PROBE} {stamp('2h2m5s')} 00:00:50"
     ],
     "4": [f"until default api-7d9f-x {API} pdb api {stamp('1h')} {stamp('1h59m30s')}"],
     "5": ["Deadline none. DisruptionPolicy batch has no terminationGracePeriod."],

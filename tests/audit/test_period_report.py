@@ -118,7 +118,7 @@ async def test_the_incident(url):
     assert "Saved 0.60 (consolidation removed 1 node)" in await shown(url)
     assert "missing pods (policy web)" in await shown(url)
     short = await report(url, "--limit", 1)
-    assert (short["totals"], short["omitted"]) == (found["totals"], {"workloads": 3, "outages": 1, "holders": 4})
+    assert (short["totals"], short["omitted"]) == (found["totals"], {"workloads": 3, "outages": 2, "holders": 4})
 
 
 async def test_periods_are_clipped_and_add_up(url):
@@ -132,6 +132,7 @@ async def test_periods_are_clipped_and_add_up(url):
     assert [bill["hourlyAfter"] for bill in bills[:-1]] == [bill["hourlyBefore"] for bill in bills[1:]]
     assert [(o["workload"], o["zeroReadySeconds"], o["ongoing"]) for o in parts[1]["outages"]] == [
         (API, 90, True),
+        ("deployment/default/probe", 50, False),
         (REPORT, 20, False),
     ]
     assert (parts[2]["to"], notes(parts[2])) == (stamp("6h"), ["ends"])

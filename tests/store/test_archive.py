@@ -84,7 +84,7 @@ async def test_a_span_explains_and_replays_as_at_home(source, file):
             pass
 
 
-async def test_a_span_holds_nothing_of_what_came_after_nor_unrelated_drains_before(source, tmp_path):
+async def test_a_span_holds_nothing_of_what_came_after_nor_outages_before(source, tmp_path):
     for name, start, end in (("during", "1h10m", "1h50m"), ("later", "3h10s", "4h")):
         await drainlog(source, "log", "export", tmp_path / name, "--from", stamp(start), "--to", stamp(end))
         await drainlog(source, "log", "import", tmp_path / name, "--cluster", name)
@@ -94,8 +94,14 @@ async def test_a_span_holds_nothing_of_what_came_after_nor_unrelated_drains_befo
     assert [row.pod for row in during["pod_disruptions"]] == ["report-7d9f-x"]
     assert "has been draining for 50m" in (await drainlog(source, "explain", "web-a", "--cluster", "during")).out
     later = await tables(source, "later")
-    assert {row.node for row in later["drains"]} & {"web-a", "batch-a"} == {"batch-a"}
-    assert later["shortfalls"] == []
+    assert "batch-a" in {row.node for row in later["drains"]} and later["shortfalls"] == []
+
+
+async def test_nor_a_drain_to_which_it_can_add_nothing(database_url, tmp_path):
+    await store(simulate(TWO_DRAINS, duration="4h"), database_url)
+    await drainlog(database_url, "log", "export", tmp_path / "span", "--from", stamp("2h30m"))
+    await drainlog(database_url, "log", "import", tmp_path / "span", "--cluster", "span")
+    assert {row.node for row in (await tables(database_url, "span"))["drains"]} == {"b", "c"}
 
 
 async def test_a_pruned_log_takes_all_its_history_along(database_url, tmp_path):
