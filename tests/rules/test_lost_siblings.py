@@ -125,3 +125,11 @@ def test_a_plan_warns_of_the_outage_that_a_lost_sibling_will_not_prevent(simulat
     state = simulate(NODES, pods, s.delete("1m", "Node", "a"), duration="70s").state
     [plan] = pod_plans(state, state.nodes["b"], state.stored.now, every=True)
     assert plan.outage == "replicaset/default/web"
+
+
+def test_no_eviction_relies_on_a_pod_whose_node_went_before_the_first_list(simulate):
+    steps = s.stop_controller("0s", "20s"), s.delete("10s", "Node", "a"), s.drain("15s", "b")
+    run = simulate(NODES, replicas("ab"), *steps, duration="5m")
+    assert not [e for e in run.entries if e.at < run.start + s.seconds(20)]
+    [evicted_at] = run.times("evict", outcome="ok")
+    assert evicted_at >= s.seconds(65)

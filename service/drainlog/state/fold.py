@@ -174,6 +174,8 @@ def _close_gap(state: State, at: Instant, event: WatchEvent) -> None:
         stored.watches.unreadable[event.kind] = event.cause
     if event.kind is Kind.POD:
         stored.workloads.ended_unseen.clear()
+    if event.kind in (Kind.NODE, Kind.POD) and stored.watches.stale.keys().isdisjoint((Kind.NODE, Kind.POD)):
+        pods.listed(state, at)
     if relisted and event.kind is Kind.POD:
         # A cluster restored from a backup brings evicted pods back to life under their old UIDs.
         for uid, attempts in stored.attempts.items():

@@ -83,6 +83,12 @@ def node_gone(state: State, node: str, at: Instant) -> None:
     machine_changed(state, node, at)
 
 
+def listed(state: State, at: Instant) -> None:
+    """Finds the pods whose node had gone before they were first seen."""
+    for node in sorted(state.index.pods_on.keys() - state.nodes.keys() - {""}):
+        node_gone(state, node, at)
+
+
 def node_joined(state: State, node: str, at: Instant) -> None:
     """A kubelet that registers again in time keeps its pods."""
     stranded, pods = state.stored.pods.stranded, state.index.pods_on.get(node, {})
