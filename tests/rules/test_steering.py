@@ -6,7 +6,7 @@ from drainlog.model import names
 from drainlog.model.decisions import Deferred, DrainEnded, Rerouted
 from drainlog.model.rows import PodDisruptionRow
 from drainlog.runtime.steering import HANDED_OUT_FOR, Steering
-from tests.planner.pools import ANY_NUMBER, consolidating, loaded, removed
+from tests.planner.pools import ANY_NUMBER, SIZES, consolidating, loaded, removed
 from tests.scenario import DO_NOT_DISRUPT, EVICT, apply, deployment, minutes, node, pdb, pod, policy, quota, seconds
 
 STAYS = {"annotations": DO_NOT_DISRUPT}
@@ -119,3 +119,11 @@ def test_a_wait_for_a_ready_node_to_be_quiet_is_not_put_down_to_a_replacement(si
     run = simulate(consolidating(consolidateAfter="2m"), pool, steering=True, duration="10m")
     waits = [(wait.blocker.kind, wait.blocker.name) for _, wait in run.events(Deferred) if wait.blocker]
     assert removed(run) == ["a", "b"] and waits[-1] == ("unquiet", "c")
+
+
+def test_a_wait_for_another_nodes_replacement_names_no_machine_that_is_only_planned(simulate):
+    pool = [*loaded("a", 2, 1, cpu=4, price=0.5), *loaded("b", 1, 1, cpu=4, price=0.15)]
+    pool += loaded("c", 3, 2, 3, cpu=8, price=0.5)
+    run = simulate(consolidating(offerings=SIZES, **ANY_NUMBER), pool, steering=True, duration="3m")
+    first = run.events(Deferred, "a")[0][1].blocker
+    assert removed(run) == ["c", "a"] and (first.kind, first.name) == ("shared-replacement", "")

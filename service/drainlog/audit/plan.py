@@ -19,7 +19,7 @@ from drainlog.model.decisions import Blocker, Move
 from drainlog.model.facts import Fact, Kind, PodFact, PolicyFact, PolicyFileFact
 from drainlog.model.inputs import Answered, Group, Outcome, Removed, Result, WatchSynced, WatchUnavailable
 from drainlog.model.notices import notice_of, unheeded_text
-from drainlog.model.plans import NEW_MACHINE, Step, machine_name, machines_text, price_of_all, share_of
+from drainlog.model.plans import NEW_MACHINE, Step, bought_for, machine_name, machines_text, price_of_all, share_of
 from drainlog.model.policy import Mode, Offering, OnDrain, Reason
 from drainlog.model.units import Instant, format_instant, format_price, to_datetime
 from drainlog.model.wording import evidence_text
@@ -298,7 +298,7 @@ def _named(move: Move, machines: dict[str, Offering]) -> Move:
     if move.to in machines:
         return Move(move.uid, move.pod, f"a new {machines[move.to].instance_type}")
     if move.to.startswith(NEW_MACHINE):
-        return Move(move.uid, move.pod, f"the replacement of {move.to.removeprefix(NEW_MACHINE).partition('/')[0]}")
+        return Move(move.uid, move.pod, f"the replacement of {bought_for(move.to)}")
     return move
 
 

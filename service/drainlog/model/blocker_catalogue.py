@@ -377,6 +377,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     "queued": Entry("it is in the plan, behind other nodes"),
     "together": Entry("it goes together with {name}, which cannot go yet"),
     "replacement": Entry("its replacement {name} is not Ready yet"),
+    "shared-replacement": Entry("one of its pods is meant for another node's replacement, which is not Ready yet"),
     "unquiet": Entry("one of its pods is meant for {name}, where a pod came or went lately"),
     "tight": Entry("it would fit only if the scheduler placed the node's pods in a lucky order"),
     "no-cheaper": Entry("no offering that takes its pods is cheaper"),

@@ -17,6 +17,11 @@ def machine_name(first_node: str, index: int) -> str:
     return NEW_MACHINE + first_node + (f"/{index + 1}" if index else "")
 
 
+def bought_for(machine: str) -> str:
+    """The first node of the step that a `machine_name` belongs to."""
+    return machine.removeprefix(NEW_MACHINE).partition("/")[0]
+
+
 def price_of_all(offerings: Iterable[Offering]) -> Price:
     return sum(offering.price or 0 for offering in offerings)
 

@@ -17,7 +17,7 @@ from drainlog.model.facts import (
     PvcFact,
     PvFact,
 )
-from drainlog.model.plans import NEW_MACHINE
+from drainlog.model.plans import bought_for
 from drainlog.model.policy import Offering
 from drainlog.model.units import Price
 from drainlog.rules.consolidation.checks import planned_homes
@@ -73,7 +73,7 @@ class PlanInput(NamedTuple):
 
     def pool_of(self, home: str) -> Policy | None:
         """The policy of a node, or of a machine that is on its way or only planned."""
-        node = self.nodes.get(home.removeprefix(NEW_MACHINE).partition("/")[0])
+        node = self.nodes.get(bought_for(home))
         return node.policy if node else self.launching.get(home)
 
     def on_sale(self, policy: Policy) -> list[Offering]:

@@ -184,7 +184,7 @@ def _home_awaited(state: State, node: Node, planned: Mapping[str, str], ctx: Con
     for pod in reservations.movers(state, node):
         home = state.nodes.get(to := planned.get(pod.uid, ""))
         if to in coming:
-            return Blocker("replacement", to)
+            return Blocker("shared-replacement")
         if home and reservations.is_destination(home) and not ctx.reached(state.visible_at(home)):
             return Blocker("unquiet", to)
     return None
