@@ -135,3 +135,10 @@ def test_a_pod_whose_room_the_plan_has_taken_is_not_said_to_fit_nowhere(run):
     parts = policy(consolidateAfter="30s", headroom="0%"), node("a"), node("b"), node("c", "other"), *pods
     [stays] = [each for each in run("plan", *parts)[0]["nodes"] if each["verdict"] == "stays" and each["node"] != "c"]
     assert stays["why"].startswith("once the planned drains are done, default/")
+
+
+@pytest.mark.parametrize("command", ["lint", "plan"])
+def test_pods_on_nodes_that_the_dump_lacks_are_pointed_out(run, command):
+    assert "lacks" not in run(command, *DUMP, dumped(pod("pending", "", owner="Deployment")))[1]
+    _, notices = run(command, *DUMP, dumped(pod("far", "b", owner="Deployment")))
+    assert "pods on nodes that the dump lacks count as down: 1, such as default/far on b." in notices
