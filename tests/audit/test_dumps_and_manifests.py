@@ -139,6 +139,6 @@ def test_a_pod_whose_room_the_plan_has_taken_is_not_said_to_fit_nowhere(run):
 
 @pytest.mark.parametrize("command", ["lint", "plan"])
 def test_pods_on_nodes_that_the_dump_lacks_are_pointed_out(run, command):
-    assert "lacks" not in run(command, *DUMP, dumped(pod("pending", "", owner="Deployment")))[1]
+    assert "count as down" not in run(command, *DUMP, dumped(pod("pending", "", owner="Deployment")))[1]
     _, notices = run(command, *DUMP, dumped(pod("far", "b", owner="Deployment")))
-    assert "pods on nodes that the dump lacks count as down: 1, such as default/far on b." in notices
+    assert "pods on nodes that the files lack count as down: 1, such as 'default/far' on 'b'." in notices

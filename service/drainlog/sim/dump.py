@@ -61,9 +61,7 @@ def read_dump(
             cluster.remove(deployment)
     if not (nodes_only or alone or (has_pods if real else cluster.of(PodFact))):
         notify("the dump has no pods, so every node looks empty. Make it with: " + DUMP_COMMAND)
-    if off := [pod for pod in cluster.pods_off(cluster.snapshot.nodes) if pod.node and pod.active]:
-        example = min(f"{pod.subject()} on {pod.node}" for pod in off)
-        notify(f"pods on nodes that the dump lacks count as down: {len(off):,}, such as {example}.")
+    objects.tell_stranded(notify)
     rested = _at_rest(world, Policies(in_force, Mode.MANAGE))
     return [rested.get((kind, uid), fact) for kind, facts in cluster.facts.items() for uid, fact in facts.items()]
 

@@ -1,4 +1,4 @@
-"""The node controller's taints and what they do to pods, and the collection of a deleted node's pods."""
+"""The node controller's taints and what they do to pods, and the collection of pods whose node is not there."""
 
 from functools import partial
 
@@ -26,30 +26,40 @@ class NodeLifecycle:
         self._cluster = cluster
         self._changed: dict[str, bool] = {}  # by node name: whether its readiness changed
         self._evict_at: dict[str, Instant] = {}  # by pod UID
+        self._collect_at: dict[str, Instant] = {}  # by the name of a node that is not there
         cluster.watchers.append(self._observe)
 
     def _observe(self, old: Fact | None, new: Fact | None) -> None:
         if isinstance(new, NodeFact):
             flipped = isinstance(old, NodeFact) and old.ready != new.ready
             self._changed[new.name] = flipped or self._changed.get(new.name, False)
+            self._collect_at.pop(new.name, None)
         elif isinstance(new, PodFact):
             node = self._cluster.snapshot.nodes.get(new.node)
-            if node and any(taint.effect == "NoExecute" for taint in node.taints):
-                self._changed.setdefault(node.name, False)
+            if new.node and (node is None or any(taint.effect == "NoExecute" for taint in node.taints)):
+                self._changed.setdefault(new.node, False)
         elif isinstance(old, PodFact):
             self._evict_at.pop(old.uid, None)
         elif isinstance(old, NodeFact):
-            self._cluster.clock.after(COLLECTED_AFTER, partial(self._collect, old.name))
+            self._changed.setdefault(old.name, False)
+
+    def _time_collection(self, node: str) -> None:
+        if node not in self._collect_at:
+            self._collect_at[node] = self._cluster.clock.now + COLLECTED_AFTER
+            self._cluster.clock.after(COLLECTED_AFTER, partial(self._collect, node))
 
     def _collect(self, node: str) -> None:
-        for pod in () if self._cluster.named(NodeFact, node) else self._cluster.pods_on(node):
-            release_pod(self._cluster, pod)
+        if self._collect_at.get(node) == self._cluster.clock.now:
+            del self._collect_at[node]
+            for pod in self._cluster.pods_on(node):
+                release_pod(self._cluster, pod)
 
     def reconcile(self) -> None:
         cluster = self._cluster
         changed, self._changed = self._changed, {}
         for name, flipped in changed.items():
             if (node := cluster.named(NodeFact, name)) is None:
+                self._time_collection(name)
                 continue
             node = replace(node, taints=_taints(node))
             cluster.put(node)

@@ -160,6 +160,12 @@ class Objects:
         if kinds := ", ".join(f"{count} {kind}" for kind, count in sorted(self.passed_over.items())):
             notify(f"passed over kinds that drainlog does not model: {kinds}.")
 
+    def tell_stranded(self, notify: Callable[[str], None]) -> None:
+        cluster = self._world.cluster
+        if off := [pod for pod in cluster.pods_off(cluster.snapshot.nodes) if pod.node and pod.active]:
+            example = " on ".join(map(shown, min((pod.subject(), pod.node) for pod in off)))
+            notify(f"pods on nodes that the files lack count as down: {len(off):,}, such as {example}.")
+
     def apply(self, document: Document) -> None:
         if key := self._key_of(document):
             self._write(key, document, self._world.clock.api_now)

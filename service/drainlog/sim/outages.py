@@ -18,7 +18,6 @@ class Outages:
     def __init__(self, cluster: Cluster, owners: Owners) -> None:
         self._cluster, self._clock, self._owners = cluster, cluster.clock, owners
         self._ready = defaultdict[str, set[str]](set)  # UIDs by workload
-        self._lost: set[str] = set()  # the names of nodes that have gone
         self._served: dict[str, PodFact] = {}  # by workload: a pod that has been Ready
         self._changed: set[str] = set()
         self._since: dict[str, Instant] = {}
@@ -31,8 +30,7 @@ class Outages:
         return dict(self._ended + Counter({key: self._clock.now - since for key, since in self._since.items()}))
 
     def _observe(self, old: Fact | None, new: Fact | None) -> None:
-        if isinstance(node := new or old, NodeFact) and (new is None or node.name in self._lost):
-            self._lost ^= {node.name}
+        if isinstance(node := new or old, NodeFact) and (old is None or new is None):
             for pod in self._cluster.pods_on(node.name):
                 self._observe(pod, pod)
         for fact in (old, new):
@@ -40,9 +38,10 @@ class Outages:
                 self._changed.add(fact.workload)
         if isinstance(old, PodFact) and old.workload in self._ready:
             self._ready[old.workload].discard(old.uid)
-        if isinstance(new, PodFact) and new.owner and new.active and new.ready and new.node not in self._lost:
-            self._ready[new.workload].add(new.uid)
+        if isinstance(new, PodFact) and new.owner and new.active and new.ready:
             self._served[new.workload] = new
+            if self._cluster.named(NodeFact, new.node):
+                self._ready[new.workload].add(new.uid)
 
     def reconcile(self) -> None:
         changed, self._changed = self._changed, set()

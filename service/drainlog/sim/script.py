@@ -30,6 +30,7 @@ def play(
     objects.load(manifests)
     for notice in _oddities(world):
         notify(notice)
+    objects.tell_stranded(notify)
     if late := sum(step.at > duration for step in scenario.steps):
         notify(f"steps after the end at {format_duration(duration)} do not run: {late}.")
 
@@ -87,9 +88,6 @@ def _oddities(world: World) -> Iterable[str]:
     for spec in world.groups.specs:
         if not any(spec.match_labels.items() <= node.labels.items() for node in nodes.values()):
             yield f"warning: group {shown(spec.name)} selects no node."
-    if strays := [pod for pod in world.cluster.of(PodFact).values() if pod.node and pod.node not in nodes]:
-        example = f"{shown(strays[0].subject())} on {shown(strays[0].node)}"
-        yield f"pods on nodes that are not in the files: {len(strays)}, such as {example}."
 
 
 def _node(step: Step, world: World, name: str) -> NodeFact:
