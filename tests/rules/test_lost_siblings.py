@@ -6,7 +6,7 @@ from drainlog.audit.plan import pod_plans
 from drainlog.model import names
 from drainlog.model.actions import Delete
 from drainlog.model.decisions import DrainStarted, PodBack
-from drainlog.model.rows import ShortfallRow
+from drainlog.model.rows import PodDisruptionRow, ShortfallRow
 from drainlog.sim.machines import Machines
 from tests import scenario as s
 from tests.rules.incidents import TOLERATE_ALL, UNLIMITED
@@ -83,6 +83,22 @@ def test_and_ends_if_the_node_registers_again(simulate):
     steps = s.delete("1m", "Node", "a"), s.apply("80s", s.node("a"))
     [outage] = simulate(NODES, replicas("a"), *steps, duration="5m").rows(ShortfallRow)
     assert (outage.since - s.START, outage.until - s.START) == (s.seconds(60), s.seconds(80))
+
+
+def test_a_pod_that_outlives_its_nodes_deletion_did_not_die_with_it(simulate):
+    steps = s.delete("1m", "Node", "a"), s.apply("80s", s.node("a"))
+    assert not simulate(NODES, replicas("a"), *steps, duration="5m").rows(PodDisruptionRow)
+    [row] = simulate(NODES, replicas("a"), *steps, s.drain("2m", "a"), duration="5m").rows(PodDisruptionRow)
+    assert (row.method, row.surged) == ("evicted", True) and row.at > s.START + s.seconds(120)
+    assert row.replacement_pod and row.replacement_ready_at
+
+
+def test_a_pod_whose_node_is_absent_from_the_start_is_down_until_it_is_collected(simulate):
+    run = simulate(NODES, replicas(["absent"], start_after="10s"), duration="5m")
+    [outage] = run.rows(ShortfallRow)
+    assert outage.until == s.START + s.seconds(60) and "web-0" not in run.pods
+    assert run.simulation.world.outages.by_workload == {"deployment/default/web": s.seconds(60)}
+    assert run.notices == ["pods on nodes that the files lack count as down: 1, such as 'default/web-0' on 'absent'."]
 
 
 def test_no_missing_pod_is_made_good_by_one_whose_node_has_gone(simulate):

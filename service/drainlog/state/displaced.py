@@ -12,7 +12,7 @@ from drainlog.model.decisions import Phase
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Reason
-from drainlog.model.rows import PodDisruptionRow
+from drainlog.model.rows import Deletion, PodDisruptionRow
 from drainlog.model.units import HOUR, SECOND, Duration, Instant
 from drainlog.state import missing, rollouts, stalls
 from drainlog.state.cluster import MAX_CLOCK_SKEW, WATCH_LAG, State
@@ -145,6 +145,15 @@ def node_gone(state: State, node: Node, at: Instant) -> None:
             _record(state, pod, node, at, "forced", names.DRAINLOG, delete.overrode, delete.grace_seconds)
         else:
             _record(state, pod, node, at, "abandoned", node.drain.actor if node.drain else UNKNOWN)
+
+
+def node_joined(state: State, name: str) -> None:
+    """Withdraws the deaths of pods whose kubelet has registered again in time, unless someone ended the machine."""
+    for pod in state.pods(name):
+        known = state.stored.pods.displaced.get(pod.uid)
+        if pod.active and known and (known.row.method, known.row.actor) == ("abandoned", UNKNOWN):
+            _forget(state, known)
+            state.outbox.rows.append(Deletion(PodDisruptionRow, (pod.uid,)))
 
 
 def adopt(state: State, node: Node, drain: Drain, former_actor: str = UNKNOWN) -> None:
