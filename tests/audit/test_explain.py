@@ -451,3 +451,11 @@ async def test_money_of_a_merge_a_replacement_and_an_empty_node(recorded):
     assert "it cost 0.30 an hour, and replacing it with new capacity at 0.10 was to save 0.20;" in replaced["Why"]
     assert "it cost 0.20 an hour, and removing it was to save 0.20;" in idle["Why"]
     assert str(idle[...].drain.hourly_saving) == "0.20"
+
+
+async def test_a_pod_whose_node_was_never_seen_is_explained(recorded):
+    ask = await recorded(node("a"), pod("far", "x", owner="Deployment"), duration="30s")
+    told = await ask("pod/far")
+    assert told[""] == "default/far is on x, and has not been disrupted."
+    assert told["Node"] == "x does not exist, so the pod counts as down."
+    assert (await ask("deployment/default/far"))["Runs on"] == "x (gone)."

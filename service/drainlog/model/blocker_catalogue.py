@@ -314,7 +314,7 @@ CATALOGUE: dict[str, Entry | dict[str, Entry]] = {
     },
     "only-pod": Entry(
         "it is the only Ready pod of {name}, and no second can run beside it: {obstacle}",
-        f"run a second replica, or annotate the pod {names.SAFE_TO_EVICT}=true if it may be down while it moves",
+        f"get a second replica Ready, or annotate the pod {names.SAFE_TO_EVICT}=true if it may be down while it moves",
     ),
     "foreign-controller": Entry(
         "a {name} controls it, and no PDB says how many of its pods may go",

@@ -21,7 +21,7 @@ from drainlog.model.blockers import blocker_of, blocker_text, describe
 from drainlog.model.decisions import Blocker, DrainEscalated
 from drainlog.model.facts import PodFact
 from drainlog.model.policy import Reason
-from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow
+from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, NodeHistoryRow, PodDisruptionRow
 from drainlog.model.units import Instant, format_second, to_datetime, to_instant
 from drainlog.model.wording import count, request_text, roughly, some
 from drainlog.rules.pods.filters import asks_to_be_kept, first_protection, is_kept
@@ -59,7 +59,7 @@ async def explain_pod(moment: Moment, subject: str) -> Explanation:
         await _disrupted(moment, answer, row)
         if pod and exists and pod.uid != row.pod_uid:
             answer.add("Now", f"a new pod of that name is {_whereabouts(pod)}")
-            if pod.node and (node := await explain_node(moment, pod.node)).drain and not node.drain.ended_at:
+            if (node := await _its_node(moment, pod)) and node.drain and not node.drain.ended_at:
                 answer.add("Its node", node.summary)
     elif pod and exists:
         await _undisturbed(moment, answer, pod)
@@ -67,6 +67,12 @@ async def explain_pod(moment: Moment, subject: str) -> Explanation:
         answer.summary = f"{subject} is gone from {pod.node or 'the cluster'}, and no drain or eviction took it."
         answer.add("Why", "it finished, or was deleted in the ordinary way, as in a rollout or a scale-down")
     return answer
+
+
+async def _its_node(moment: Moment, pod: PodFact) -> Explanation | None:
+    """None also if the pod's node had gone before the log began."""
+    lives = await moment.rows(NodeHistoryRow, node=pod.node)
+    return await explain_node(moment, pod.node) if any(life.created_at <= moment.at for life in lives) else None
 
 
 def _whereabouts(pod: PodFact) -> str:
@@ -199,7 +205,9 @@ async def _undisturbed(moment: Moment, answer: Explanation, pod: PodFact) -> Non
         answer.add("Window", describe(closed).sentence if closed else f"its {names.DISRUPT_WINDOW} is open")
     if not pod.node:
         return
-    node = await explain_node(moment, pod.node)
+    if (node := await _its_node(moment, pod)) is None:
+        answer.add("Node", f"{pod.node} does not exist, so the pod counts as down")
+        return
     answer.add("Node", node.summary)
     draining = node.drain is not None and node.drain.ended_at is None
     if draining or "podRules" in node.settings or marked(pod):  # it loads the whole state
@@ -220,10 +228,11 @@ async def explain_workload(moment: Moment, workload: str) -> Explanation:
     elif ever:
         answer.summary = f"No pod of {workload} has been disrupted since {format_second(moment.since)}."
     else:
-        pods = list((await moment.state()).of(PodFact).values())
+        state = await moment.state()
+        pods = list(state.of(PodFact).values())
         namespace = workload.split("/")[1]
         own = [pod for pod in pods if pod.namespace == namespace and pod.workload == workload]
-        nodes = sorted({pod.node for pod in own if pod.node})
+        nodes = sorted({pod.node if pod.node in state.nodes else f"{pod.node} (gone)" for pod in own if pod.node})
         if not own:
             known = {*await disrupted_names(moment.conn, moment.cluster, "workload"), *(pod.workload for pod in pods)}
             namesakes = [other for other in known if other.rpartition("/")[2] == workload.rpartition("/")[2]]
