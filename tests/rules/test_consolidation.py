@@ -10,6 +10,7 @@ from tests.planner.pools import (
     LARGE,
     MEDIUM,
     SIZES,
+    SMALL,
     consolidating,
     launched,
     loaded,
@@ -178,3 +179,18 @@ def test_pod_is_moved_a_second_time_only_for_a_quarter_of_the_price(simulate, pr
 def test_pods_are_evicted_in_the_order_in_which_they_were_found_to_fit(simulate):
     run = simulate(consolidating(), loaded("a", 0.1, 1, 0.5), loaded("b", *[0.1] * 5, 3.9, cpu=8))
     assert [request.pod for request in run.actions("evict")] == ["default/a-2", "default/a-3", "default/a-1"]
+
+
+def test_a_drain_keeps_its_destination_although_another_drains_pods_have_just_landed_there(simulate):
+    """The first drain waits a minute for its machine. Cancelling it would waste that."""
+    wide = {"cpu": 8, "price": 0.36, "labels": {"disk": "ssd"}}
+    nodes = [
+        *loaded("a", 2, 0.5, **wide),
+        *loaded("b", 1, cpu=4, price=0.19, labels={"disk": "ssd"}),
+        *loaded("c", 0.5, 0.5, 0.5, **wide),
+        *loaded("d", 1, 0.5, 1, **wide),
+        *loaded("e", 0.5, 1, 2, 1, **wide),
+    ]
+    tied = pod("tied", "c", cpu="500m", nodeSelector={"disk": "ssd"})
+    run = simulate(consolidating(offerings=[SMALL], headroom="0%", **ANY_NUMBER), nodes, tied, duration="5m")
+    assert launched(run) == ["small"] and sorted(removed(run)) == ["a", "c", "d"] and not run.actions("untaint")

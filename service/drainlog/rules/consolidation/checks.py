@@ -107,9 +107,8 @@ def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move,
         machines = reservations.expect_replacements(state, drain)
         planned = planned_homes(state, step)
         # Those were quiet when the drain began, and other drains' pods have not made them less fit.
-        meant = [
-            home for name in set(planned.values()) - state.stored.plan.step_of.keys() if (home := state.nodes.get(name))
-        ]
+        chosen = set((planned or reservations.hints_of(state, drain)).values()) - state.stored.plan.step_of.keys()
+        meant = [home for name in sorted(chosen) if (home := state.nodes.get(name))]
         homes = [*_destinations(state, step, ctx), *(n.fact for n in meant if reservations.is_destination(n))]
         moves = _reschedule(state, [node], [*homes, *machines], planned)
     if isinstance(moves, Blocker):
