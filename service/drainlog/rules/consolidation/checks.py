@@ -7,7 +7,7 @@ from drainlog.model.facts import NodeFact
 from drainlog.model.plans import machine_name, share_of
 from drainlog.model.policy import Reason, Settings
 from drainlog.model.units import SECOND, WHOLE, Price, format_price
-from drainlog.rules.consolidation.progress import AWAITED_FOR, pending_since, took_moved_pods
+from drainlog.rules.consolidation.progress import AWAITED_FOR, has_pods_moved_since, pending_since, took_moved_pods
 from drainlog.rules.consolidation.seating import Seating, in_order
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import shortages, unavailable
@@ -107,8 +107,12 @@ def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move,
         machines = reservations.expect_replacements(state, drain)
         planned = planned_homes(state, step)
         # Those were quiet when the drain began, and other drains' pods have not made them less fit.
-        chosen = set((planned or reservations.hints_of(state, drain)).values()) - state.stored.plan.step_of.keys()
-        meant = [home for name in sorted(chosen) if (home := state.nodes.get(name))]
+        chosen = set(planned.values()) or {
+            name
+            for name in reservations.hints_of(state, drain).values()
+            if has_pods_moved_since(state, name, step.since)
+        }
+        meant = [home for name in chosen - state.stored.plan.step_of.keys() if (home := state.nodes.get(name))]
         homes = [*_destinations(state, step, ctx), *(n.fact for n in meant if reservations.is_destination(n))]
         moves = _reschedule(state, [node], [*homes, *machines], planned)
     if isinstance(moves, Blocker):

@@ -27,10 +27,13 @@ def took_moved_pods(state: State, name: str) -> bool:
 
     Once its step's machines are bought, it is too late for that.
     """
-    step, resettled = state.planned_step(name), state.stored.pods.resettled
-    if step is None or step.key:
-        return False
-    return any(resettled.get(uid, 0) >= step.since for uid in state.index.pods_on.get(name, ()))
+    step = state.planned_step(name)
+    return step is not None and not step.key and has_pods_moved_since(state, name, step.since)
+
+
+def has_pods_moved_since(state: State, name: str, since: Instant) -> bool:
+    resettled = state.stored.pods.resettled
+    return any(resettled.get(uid, 0) >= since for uid in state.index.pods_on.get(name, ()))
 
 
 def under_way(state: State, ctx: Context) -> frozenset[str]:
