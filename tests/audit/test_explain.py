@@ -459,3 +459,10 @@ async def test_a_pod_whose_node_was_never_seen_is_explained(recorded):
     assert told[""] == "default/far is on x, and has not been disrupted."
     assert told["Node"] == "x does not exist, so the pod counts as down."
     assert (await ask("deployment/default/far"))["Runs on"] == "x (gone)."
+
+
+async def test_a_pod_whose_node_registered_again_is_not_said_to_have_died(recorded):
+    ask = await recorded(node("a"), pod("z", "a"), delete("1m", "Node", "a"), apply("80s", node("a")), duration="5m")
+    lost = f"Its node was deleted at {stamp('1m')}, and registered again in time."
+    assert (await ask("pod/z"))[""] == f"default/z is still on a. {lost}"
+    assert "died with its node" in (await ask("pod/z", "70s"))[""]

@@ -85,9 +85,8 @@ def test_and_ends_if_the_node_registers_again(simulate):
     assert (outage.since - s.START, outage.until - s.START) == (s.seconds(60), s.seconds(80))
 
 
-def test_a_pod_that_outlives_its_nodes_deletion_did_not_die_with_it(simulate):
+def test_a_pod_that_outlived_its_nodes_deletion_is_followed_through_a_surge(simulate):
     steps = s.delete("1m", "Node", "a"), s.apply("80s", s.node("a"))
-    assert not simulate(NODES, replicas("a"), *steps, duration="5m").rows(PodDisruptionRow)
     [row] = simulate(NODES, replicas("a"), *steps, s.drain("2m", "a"), duration="5m").rows(PodDisruptionRow)
     assert (row.method, row.surged) == ("evicted", True) and row.at > s.START + s.seconds(120)
     assert row.replacement_pod and row.replacement_ready_at

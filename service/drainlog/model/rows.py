@@ -33,7 +33,7 @@ class Row(msgspec.Struct, gc=False):
 
 
 class Deletion(msgspec.Struct, frozen=True):
-    """Takes out a row that shows the present and no longer holds, or that has proved untrue."""
+    """Takes a row out of one of the tables that show the present."""
 
     row: type[Row]
     key: tuple[str | int, ...]

@@ -7,12 +7,12 @@ first writes the row.
 from msgspec.structs import replace
 
 from drainlog.model import names
-from drainlog.model.actions import Delete, Evict, PodAction, Unsurge
+from drainlog.model.actions import Delete, Evict, PodAction, Surge, Unsurge
 from drainlog.model.decisions import Phase
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Reason
-from drainlog.model.rows import Deletion, PodDisruptionRow
+from drainlog.model.rows import PodDisruptionRow
 from drainlog.model.units import HOUR, SECOND, Duration, Instant
 from drainlog.state import missing, rollouts, stalls
 from drainlog.state.cluster import MAX_CLOCK_SKEW, WATCH_LAG, State
@@ -44,7 +44,7 @@ def pod_ended(state: State, pod: PodFact, at: Instant) -> None:
         pod = replace(pod, node=drained)
     target = find_condition(pod.conditions, "DisruptionTarget")
     method, actor = _TARGET_REASONS.get(target.reason, ("", "")) if target and target.status == "True" else ("", "")
-    _forget_if_misplaced(state, pod)
+    forget_if_misplaced(state, pod)
     if known := state.stored.pods.displaced.get(pod.uid):
         if (known.row.method, method) == ("abandoned", "evicted"):  # the node's watch was ahead of the pod's
             known.row.method, known.row.grace_seconds = method, pod.deletion_grace_seconds
@@ -84,15 +84,16 @@ def _asked_to_leave(state: State, pod: PodFact) -> str:
     return next((attempt.node for attempt in attempts.values() if attempt.may_have_landed and attempt.node), "")
 
 
-def _forget_if_misplaced(state: State, pod: PodFact) -> None:
+def forget_if_misplaced(state: State, pod: PodFact) -> None:
     """Forgets that a pod went with its node, if the drain of a node of the same name has asked it to leave.
 
-    The watch on pods was ahead then, and showed it before the new node.
+    Its kubelet registered again in time, or the watch on pods was ahead and showed it before the new node.
     """
     known, node = state.stored.pods.displaced.get(pod.uid), state.nodes.get(pod.node)
     if not (known and known.row.method == "abandoned" and node and node.drain and node.removed_at is None):
         return
-    if node.drain.id != known.row.disruption_id and any(state.attempt(pod.uid, a.TYPE) for a in (Evict, Delete)):
+    asked = any(state.attempt(pod.uid, slot) for slot in (Evict.TYPE, Delete.TYPE, Surge.SLOT))
+    if asked and node.drain.id != known.row.disruption_id:
         pod_returned(state, pod)
 
 
@@ -111,7 +112,7 @@ def action_answered(state: State, action: PodAction, result: Result, at: Instant
     method = "forced" if isinstance(action, Delete) else "evicted"
     grace = action.grace_seconds if isinstance(action, Delete | Evict) else None
     if (pod := state.of(PodFact).get(action.pod_uid)) and result is Result.OK:
-        _forget_if_misplaced(state, pod)
+        forget_if_misplaced(state, pod)
     displaced = state.stored.pods.displaced.get(action.pod_uid)
     if displaced is None:
         if result is Result.OK and pod:
@@ -145,15 +146,6 @@ def node_gone(state: State, node: Node, at: Instant) -> None:
             _record(state, pod, node, at, "forced", names.DRAINLOG, delete.overrode, delete.grace_seconds)
         else:
             _record(state, pod, node, at, "abandoned", node.drain.actor if node.drain else UNKNOWN)
-
-
-def node_joined(state: State, name: str) -> None:
-    """Withdraws the deaths of pods whose kubelet has registered again in time, unless someone ended the machine."""
-    for pod in state.pods(name):
-        known = state.stored.pods.displaced.get(pod.uid)
-        if pod.active and known and (known.row.method, known.row.actor) == ("abandoned", UNKNOWN):
-            _forget(state, known)
-            state.outbox.rows.append(Deletion(PodDisruptionRow, (pod.uid,)))
 
 
 def adopt(state: State, node: Node, drain: Drain, former_actor: str = UNKNOWN) -> None:

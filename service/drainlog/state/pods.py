@@ -95,7 +95,6 @@ def node_joined(state: State, node: str, at: Instant) -> None:
     if back := [uid for uid in stranded if uid in pods]:
         for uid in back:
             del stranded[uid]
-        displaced.node_joined(state, node)
         machine_changed(state, node, at)
 
 

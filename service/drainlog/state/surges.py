@@ -3,6 +3,7 @@
 from drainlog.model.actions import Surge
 from drainlog.model.facts import PodFact
 from drainlog.model.units import Instant
+from drainlog.state import displaced
 from drainlog.state.cluster import State
 from drainlog.state.records import Drain, OpenSurge
 
@@ -11,6 +12,7 @@ def begun(state: State, action: Surge) -> None:
     node, pod = state.node(action.node, action.node_uid), state.of(PodFact).get(action.pod_uid)
     if not (node and node.drain and pod):
         return
+    displaced.forget_if_misplaced(state, pod)  # or the second pod would be taken for that end's replacement
     last = state.stored.workloads.surges.get(pod.workload)
     if pod.uid not in node.drain.pods.surged:
         node.drain.pods.surged.append(pod.uid)
