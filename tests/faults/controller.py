@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from drainlog import engine
 from drainlog.model.actions import CheckGroup, Discard, Launch, PodAction, Terminate
-from drainlog.model.facts import Kind, NodeFact
+from drainlog.model.facts import Kind, NodeClaimFact, NodeFact
 from drainlog.model.inputs import (
     Answered,
     ClockSkew,
@@ -337,9 +337,12 @@ class FaultyController:
         cluster, pods = self._world.cluster, []
         if self._watches[Kind.POD].unconfirmed and isinstance(action, PodAction | Terminate):
             pods = [pod for pod in cluster.pods_on(action.node) if action.target() in (pod.uid, action.node_uid)]
-        return contradictions.pods_differ(self.state, pods) or (
-            contradictions.overrides(action)
-            and contradictions.node_differs(self.state, action, cluster.named(NodeFact, action.node))
+        if (differs := contradictions.pods_differ(self.state, pods)) or not contradictions.overrides(action):
+            return differs
+        node, logged = cluster.named(NodeFact, action.node), contradictions.claim_relied_on(self.state, action)
+        claim = logged and cluster.named(NodeClaimFact, logged.name)
+        return contradictions.node_differs(self.state, action, node) or contradictions.claim_differs(
+            self.state, action, claim
         )
 
     def _send(self, position, action):

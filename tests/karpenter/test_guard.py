@@ -3,6 +3,17 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
+from msgspec.structs import replace
+
+from drainlog import engine
+from drainlog.kube.client import connect
+from drainlog.kube.reads import read_node, read_stored
+from drainlog.model.actions import Delete
+from drainlog.model.facts import NodeClaimFact
+from drainlog.model.inputs import Outcome, Result
+from drainlog.model.policy import Mode
+from drainlog.runtime import confirmation
+from drainlog.state.cluster import State
 from tests.karpenter.objects import CLAIMS, DEADLINE, DO_NOT_DISRUPT, FINALIZER, POOLS, documented, grant, node_pool
 from tests.karpenter.peers import RealKarpenter
 from tests.live.harness import PODS, run, running
@@ -130,3 +141,22 @@ async def test_a_deadline_that_passes_while_drainlog_is_down_waits_for_its_retur
     await drainlog.serve(mode="guard")
 
     assert (await drainlog.ended(nodes["web"]))["forced"] == 1
+
+
+async def test_nothing_is_forced_for_a_claim_whose_deletion_a_restore_has_undone(cluster, karpenter, monkeypatch):
+    monkeypatch.setattr(confirmation, "still_wanted", lambda *_: True)
+    name = await karpenter.provision("old", await karpenter.pool(node_pool()))
+    async with connect(cluster.kubeconfig("drainlog"), None, read_only=False) as api:
+        node, (claim, _) = await read_node(api, name), await read_stored(api, NodeClaimFact, "old")
+        delete = Delete(rule="test", node=name, node_uid=node.uid, namespace="a", pod="b", pod_uid="c", grace_seconds=1)
+
+        async def answer(logged):
+            engine.step(state := State(), [engine.started(Mode.OBSERVE), node, logged], 1)
+            return await confirmation.Confirmation(api, state).send(
+                delete, lambda: asyncio.sleep(0, Outcome(Result.OK))
+            )
+
+        assert await answer(claim) == Outcome(Result.OK)
+        assert await answer(replace(claim, deleted=1)) == Outcome(
+            Result.WITHDRAWN, message="the NodeClaim is not being deleted"
+        )

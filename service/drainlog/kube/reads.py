@@ -33,14 +33,17 @@ async def target_node(api: Api, action: NodeAction, *, unless_held: bool) -> tup
     return node, reply
 
 
+async def read_fact(api: Api, kind: type[F], name: str, namespace: str = "") -> F | None:
+    reply = await api.find(member(kind.KIND, name, namespace=namespace))
+    return fact_in(reply.body, kind) if reply else None
+
+
 async def read_node(api: Api, name: str) -> NodeFact | None:
-    reply = await api.find(member(Kind.NODE, name))
-    return fact_in(reply.body, NodeFact) if reply else None
+    return await read_fact(api, NodeFact, name)
 
 
 async def read_pod(api: Api, namespace: str, name: str) -> PodFact | None:
-    reply = await api.find(member(Kind.POD, name, namespace=namespace))
-    return fact_in(reply.body, PodFact) if reply else None
+    return await read_fact(api, PodFact, name, namespace)
 
 
 async def read_cluster(api: Api) -> list[Fact]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from drainlog.model import actions as a
 from drainlog.model import names
-from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.facts import NodeClaimFact, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.state.cluster import State
 
@@ -38,6 +38,17 @@ def node_differs(state: State, action: a.NodeAction, fresh: NodeFact | None) -> 
     if _policy_labels(fresh) != _policy_labels(logged):
         return "the node's labels have changed"
     return None
+
+
+def claim_relied_on(state: State, action: a.NodeAction) -> NodeClaimFact | None:
+    """Gives the node's NodeClaim if its deletion is the log's only sign that the node is being deleted."""
+    node = state.node(action.node, action.node_uid)
+    return node.claim if node and node.deleting and node.fact.deleted is None else None
+
+
+def claim_differs(state: State, action: a.NodeAction, fresh: NodeClaimFact | None) -> str | None:
+    undone = fresh is not None and fresh.deleted is None and claim_relied_on(state, action)
+    return "the NodeClaim is not being deleted" if undone else None
 
 
 def _policy_labels(node: NodeFact) -> dict[str, str]:

@@ -9,13 +9,20 @@ from msgspec.structs import replace
 
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import outcome_of
-from drainlog.kube.reads import read_all, read_node, read_pod
+from drainlog.kube.reads import read_all, read_fact, read_node, read_pod
 from drainlog.kube.watch import Doubts
 from drainlog.model.actions import Action, NodeAction, PodAction, Terminate
-from drainlog.model.facts import Kind, NodeFact, PodFact
+from drainlog.model.facts import Kind, NodeClaimFact, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.rules.actions import still_wanted
-from drainlog.rules.contradictions import answer_differs, node_differs, overrides, pods_differ
+from drainlog.rules.contradictions import (
+    answer_differs,
+    claim_differs,
+    claim_relied_on,
+    node_differs,
+    overrides,
+    pods_differ,
+)
 from drainlog.state.cluster import State
 
 WATCH_LAG_SECONDS = 3.0  # an answer often overtakes a healthy watch, so only a difference that lasts counts
@@ -49,9 +56,12 @@ class Confirmation:
             return Outcome(Result.OK)
         pods = await self._read_pods(action) if unconfirmed else []
         node: NodeFact | None = await read_node(self._api, action.node) if forceful else None
+        logged = claim_relied_on(state, action) if forceful else None
+        claim = await read_fact(self._api, NodeClaimFact, logged.name) if logged else None
 
         def differs() -> str | None:
-            return (node_differs(state, action, node) if forceful else None) or pods_differ(state, pods)
+            of_node = node_differs(state, action, node) if forceful else None
+            return of_node or claim_differs(state, action, claim) or pods_differ(state, pods)
 
         if difference := self._suspect(differs):
             return Outcome(Result.WITHDRAWN, message=difference)
