@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from drainlog import engine
 from drainlog.errors import Unreachable
-from drainlog.kube.reads import read_node, read_pod
+from drainlog.kube.reads import read_fact, read_node
 from drainlog.model import names
 from drainlog.model.actions import Delete, Evict, Terminate
-from drainlog.model.facts import Kind
+from drainlog.model.facts import Kind, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.policy import Mode, Provider, ProviderType
 from drainlog.runtime import confirmation
@@ -46,7 +46,7 @@ async def bench(cluster, api, monkeypatch):
     taint = {"key": names.DISRUPTED_TAINT, "effect": "NoSchedule"}
     await cluster.add_node("a", taints=[taint], annotations={names.DRAIN: "1m"})
     await create(cluster, pod("web", "a"))
-    return Bench(api, await read_node(api, "a"), await read_pod(api, "default", "web"))
+    return Bench(api, await read_node(api, "a"), await read_fact(api, PodFact, "web", "default"))
 
 
 async def test_a_node_that_has_changed_stops_all_that_overrides_and_has_the_watches_list_again(cluster, bench):

@@ -10,7 +10,7 @@ from drainlog.kube.resources import member
 from drainlog.kube.stream import read_items
 from drainlog.kube.transport import Reply
 from drainlog.model.actions import NodeAction
-from drainlog.model.facts import Fact, Kind, NodeClaimFact, NodeFact, PodFact
+from drainlog.model.facts import Fact, Kind, NodeClaimFact, NodeFact
 from drainlog.model.inputs import Result
 from drainlog.model.units import SECOND
 
@@ -40,10 +40,6 @@ async def read_fact(api: Api, kind: type[F], name: str, namespace: str = "") -> 
 
 async def read_node(api: Api, name: str) -> NodeFact | None:
     return await read_fact(api, NodeFact, name)
-
-
-async def read_pod(api: Api, namespace: str, name: str) -> PodFact | None:
-    return await read_fact(api, PodFact, name, namespace)
 
 
 async def read_cluster(api: Api) -> list[Fact]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import outcome_of
-from drainlog.kube.reads import read_all, read_fact, read_node, read_pod
+from drainlog.kube.reads import read_all, read_fact, read_node
 from drainlog.kube.watch import Doubts
 from drainlog.model.actions import Action, NodeAction, PodAction, Terminate
 from drainlog.model.facts import Kind, NodeClaimFact, NodeFact, PodFact
@@ -70,7 +70,7 @@ class Confirmation:
     async def _read_pods(self, action: NodeAction) -> list[PodFact]:
         if not isinstance(action, PodAction):
             return [pod async for pod in read_all(self._api, PodFact, f"spec.nodeName={action.node}")]
-        pod = await read_pod(self._api, action.namespace, action.pod)
+        pod = await read_fact(self._api, PodFact, action.pod, action.namespace)
         return [pod] if pod and pod.uid == action.pod_uid else []
 
     def _suspect(self, differs: Callable[[], str | None]) -> str | None:

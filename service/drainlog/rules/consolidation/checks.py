@@ -107,11 +107,8 @@ def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move,
         machines = reservations.expect_replacements(state, drain)
         planned = planned_homes(state, step)
         # Those were quiet when the drain began, and other drains' pods have not made them less fit.
-        chosen = set(planned.values()) or {
-            name
-            for name in reservations.hints_of(state, drain).values()
-            if has_pods_moved_since(state, name, step.since)
-        }
+        recorded = set(reservations.hints_of(state, drain).values())
+        chosen = set(planned.values()) or {name for name in recorded if has_pods_moved_since(state, name, step.since)}
         meant = [home for name in chosen - state.stored.plan.step_of.keys() if (home := state.nodes.get(name))]
         homes = [*_destinations(state, step, ctx), *(n.fact for n in meant if reservations.is_destination(n))]
         moves = _reschedule(state, [node], [*homes, *machines], planned)
