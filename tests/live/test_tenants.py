@@ -3,6 +3,8 @@
 import time
 from uuid import uuid4
 
+import pytest
+import yaml
 from msgspec.structs import replace
 
 from drainlog import engine
@@ -16,6 +18,8 @@ from drainlog.runtime.owners import Owners
 from drainlog.state.cluster import State
 from tests.live.harness import PODS
 from tests.live.objects import pod, workload
+from tests.sandbox.sweep import DISCOVERY
+from tests.test_manual import ROOT, blocks
 
 
 def reference(version, kind, name="none", uid=None, controller=True):
@@ -34,6 +38,23 @@ def definition(kind):
     return head | {"metadata": {"name": f"{kind.lower()}s.example.com"}, "spec": spec}
 
 
+@pytest.fixture
+async def api_that_is_down(cluster):
+    spec = {"group": "down.example.com", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
+    spec |= {"service": {"namespace": "default", "name": "absent"}, "insecureSkipTLSVerify": True}
+    head = {"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService"}
+    services = "/apis/apiregistration.k8s.io/v1/apiservices"
+    (await cluster.request("POST", services, head | {"metadata": {"name": "v1.down.example.com"}, "spec": spec})).ok()
+
+    async def listed():
+        groups = (await cluster.request("GET", "/apis", accept=DISCOVERY)).ok()["items"]
+        return "down.example.com" in [group["metadata"]["name"] for group in groups]
+
+    await cluster.wait_for(listed)
+    yield "down.example.com/v1"
+    (await cluster.request("DELETE", f"{services}/v1.down.example.com")).ok()
+
+
 async def custom(cluster, kind):
     manifest = {"apiVersion": "example.com/v1", "kind": kind, "metadata": {"name": "db"}}
     return (await cluster.apply(definition(kind), manifest))[1]
@@ -45,7 +66,7 @@ async def create(cluster, name, *owners, **spec):
     (await cluster.request("POST", PODS, manifest)).ok()
 
 
-async def test_of_the_owners_that_kubernetes_leaves_alone_only_real_ones_are_believed(cluster):
+async def test_of_the_owners_that_kubernetes_leaves_alone_only_real_ones_are_believed(cluster, api_that_is_down):
     node, real = await cluster.add_node("a"), await custom(cluster, "Store")
     nowhere = {"nodeSelector": {"no": "node"}}
     controllers = [workload(kind.lower(), kind, 0, **nowhere) for kind in ("ReplicaSet", "StatefulSet", "DaemonSet")]
@@ -56,6 +77,7 @@ async def test_of_the_owners_that_kubernetes_leaves_alone_only_real_ones_are_bel
     passed = {
         "node": [to(node)],
         "no-group": [reference("made.up/v1", "Store")],
+        "down": [reference(api_that_is_down, "Store")],
         "no-kind": [reference("example.com/v1", "Later")],
         "no-version": [to(real, apiVersion="example.com/v2", uid="other")],
         "no-path": [reference("apps/v1", "ReplicaSet", ".")],
@@ -85,7 +107,7 @@ async def test_of_the_owners_that_kubernetes_leaves_alone_only_real_ones_are_bel
         at_first = owned(late, *owners.vet([engine.started(Mode.OBSERVE), *facts, *lists]))
         assert at_first == passed.keys() - {"node", "no-path"} | {"slow"}
         await late.look()
-        assert owned(late) == {"real", "slow", "no-version"}, "an old pod may name a version that has been retired"
+        assert owned(late) == {"real", "slow", "no-version", "down"}, "an old pod's API may have been served once"
         await owners.look()
         assert owned(owners) == {"real", "slow"}
         await owners.look()
@@ -102,3 +124,32 @@ async def test_of_the_owners_that_kubernetes_leaves_alone_only_real_ones_are_bel
         await custom(cluster, "Later")
         await restarted.look()
         assert owned(restarted) == {"real", "no-kind"}
+
+
+async def test_the_manuals_admission_policy_keeps_a_tenant_from_naming_a_real_owner(cluster):
+    [text] = [block for block in blocks(ROOT / "docs/overrides.md", "yaml") if "ValidatingAdmissionPolicy" in block]
+    head = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "tenant", "namespace": "shop"}}
+    role = head | {"kind": "Role", "rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["create"]}]}
+    binding = head | {"kind": "RoleBinding", "roleRef": {"kind": "Role", "name": "tenant"}}
+    binding["subjects"] = [{"kind": "User", "name": "limited"}]
+    shop = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "labels": {"tenant": "shop"}}}
+    await cluster.apply(shop, role, binding, *yaml.safe_load_all(text))
+    pods = "/api/v1/namespaces/shop/pods"
+
+    async def answer(*owners):
+        manifest = pod("mine", "a")
+        manifest["metadata"] |= {"namespace": "shop", "ownerReferences": owners}
+        return await cluster.request("POST", f"{pods}?dryRun=All", manifest, user="limited")
+
+    async def refused():
+        return "pod-owners" in str((await answer(reference("apps/v1", "ReplicaSet"))).body)
+
+    async def replica_is_made():
+        return (await cluster.get(pods))["items"]
+
+    await cluster.wait_for(refused)
+    assert (await answer()).status == 201
+    real = workload("web", "ReplicaSet", 1)
+    real["metadata"]["namespace"] = "shop"
+    await cluster.apply(real)
+    await cluster.wait_for(replica_is_made)

@@ -36,13 +36,16 @@ class Served:
     def __init__(self, groups: list[_Group]) -> None:
         self._versions = {group.metadata.name: group.versions for group in groups}
 
-    def lacks(self, api_version: str, kind: str, any_version: bool) -> bool:
-        """Whether it is sure not to serve the kind. Of an aggregated API that is down, it cannot be."""
+    def lacks(self, api_version: str, kind: str, lenient: bool) -> bool:
+        """Whether it does not serve the kind now or, with `lenient`, can never have served it.
+
+        That takes any version of the kind, and any kind of an aggregated API that is down.
+        """
         group, _, version = api_version.rpartition("/")
         return not any(
-            each.freshness == "Stale" or any(resource.response_kind.kind == kind for resource in each.resources)
+            lenient if each.freshness == "Stale" else any(one.response_kind.kind == kind for one in each.resources)
             for each in self._versions.get(group, ())
-            if any_version or each.version == version
+            if lenient or each.version == version
         )
 
 

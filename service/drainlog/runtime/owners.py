@@ -16,7 +16,7 @@ from drainlog.model.units import MINUTE, Duration, Instant
 from drainlog.state.cluster import State
 
 LOOK_SECONDS = 3.0  # the first pod of a CRD that is newer than the last look has no owner for this long
-YOUNG: Duration = 10 * MINUTE  # an older pod may name a version of its owner that has since been retired
+YOUNG: Duration = 10 * MINUTE  # the API of an older pod's owner may since have been retired, or gone down
 
 
 class Owners:
@@ -70,7 +70,7 @@ class Owners:
 
     def _unserved(self, pod: PodFact) -> bool:
         served, old = self._served, self._is_old(pod)
-        return served is not None and any(served.lacks(*kind, any_version=old) for kind in pod.unproven)
+        return served is not None and any(served.lacks(*kind, lenient=old) for kind in pod.unproven)
 
     def _is_old(self, pod: PodFact) -> bool:
         """One that has been found out never is."""
