@@ -85,6 +85,14 @@ def test_and_ends_if_the_node_registers_again(simulate):
     assert (outage.since - s.START, outage.until - s.START) == (s.seconds(60), s.seconds(80))
 
 
+@pytest.mark.parametrize("mode", ["Manage", "Observe"])
+@pytest.mark.parametrize(("back_at", "methods"), [("80s", []), ("3m", ["abandoned"])])
+def test_a_pod_counts_as_disrupted_only_if_it_did_go_with_its_node(simulate, mode, back_at, methods):
+    steps = s.delete("1m", "Node", "a"), s.apply(back_at, s.node("a"))
+    run = simulate(s.policy(mode=mode), NODES, replicas("a"), *steps, duration="5m")
+    assert [row.method for row in run.rows(PodDisruptionRow)] == methods
+
+
 def test_a_pod_that_outlived_its_nodes_deletion_is_followed_through_a_surge(simulate):
     steps = s.delete("1m", "Node", "a"), s.apply("80s", s.node("a"))
     [row] = simulate(NODES, replicas("a"), *steps, s.drain("2m", "a"), duration="5m").rows(PodDisruptionRow)

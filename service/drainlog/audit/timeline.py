@@ -188,6 +188,8 @@ def decision_text(decision: d.Decision, at: Instant) -> tuple[str, str] | None:
             return f"the deadline is overdue; pods that can still leave safely get {length} before they are forced", ""
         case d.PodBack():
             return f"{decision.pod} {back_text(decision.rule, decision.evidence)}", ""
+        case d.PodSurvived():
+            return f"{decision.pod} still runs: its node registered again in time", ""
         case d.ClocksStopped(reasons=()):
             return "the time to the deadline runs again", ""
         case d.ClocksStopped():

@@ -227,6 +227,18 @@ class PodBack(NodeDecision, frozen=True, kw_only=True):
         return self.pod
 
 
+class PodSurvived(NodeDecision, frozen=True, kw_only=True):
+    """A pod that was recorded as abandoned still runs, since its kubelet registered again in time."""
+
+    TYPE = "pod.survived"
+
+    pod_uid: str
+    pod: str  # namespace/name
+
+    def subject(self) -> str:
+        return self.pod
+
+
 class CircuitBreaker(StrEnum):
     DRIFT = "born-drifted"
     REPAIR = "too-many-unhealthy"

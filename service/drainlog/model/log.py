@@ -51,6 +51,7 @@ _NAMED_BY_TYPE = (
     *(decisions.Deferred, decisions.BreakerSet, plans.PlanRequested, plans.PlanMade),
     *(decisions.ClocksStopped, decisions.RolloutChanged, decisions.CanaryJudged, decisions.GroupCleared),
     *(decisions.Reprieved, decisions.Rerouted, decisions.PodBack, decisions.Stalled, decisions.DueChanged),
+    decisions.PodSurvived,
     *actions.ACTIONS,
 )
 EVENT_TYPES: dict[str, type[Event]] = {

@@ -1,6 +1,15 @@
 """All that is decided about one node by itself."""
 
-from drainlog.model.decisions import Decision, Deferred, DrainAttributed, DrainEnded, DrainStarted, DueChanged
+from drainlog.model.decisions import (
+    Decision,
+    Deferred,
+    DrainAttributed,
+    DrainEnded,
+    DrainStarted,
+    DueChanged,
+    PodSurvived,
+)
+from drainlog.model.facts import Kind
 from drainlog.model.policy import Reason
 from drainlog.rules.blockers import add_blocker
 from drainlog.rules.consolidation.status import consolidation_status
@@ -22,18 +31,18 @@ from drainlog.rules.start.going_back import going_back
 from drainlog.rules.subjects import on_node
 from drainlog.rules.table import CASES, case_for, causes
 from drainlog.state.assessments import Assessment, Due
-from drainlog.state.cluster import State
+from drainlog.state.cluster import WATCH_LAG, State
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
-_RECORDS = (DrainStarted, DrainAttributed, DrainEnded, Deferred, DueChanged)  # they change nothing in the cluster
+_RECORDS = (DrainStarted, DrainAttributed, DrainEnded, Deferred, DueChanged, PodSurvived)  # none changes the cluster
 
 
 def decide_node(state: State, node: Node, ctx: Context) -> tuple[list[Decision], Assessment]:
     decisions, found = _decide(state, node, ctx)
-    # It must not delay a deadline, and must come before the end.
+    # These must not delay a deadline, and must come before the end.
     if not decisions or any(isinstance(decision, DrainEnded) for decision in decisions):
-        decisions = _note_due(state, node, ctx) + decisions
+        decisions = _note_due(state, node, ctx) + _note_survivors(state, node, ctx) + decisions
     if state.stored.leader.leaves(node.name) and (state.stored.leader.only or (node.drain and node.drain.own)):
         decisions = [decision for decision in decisions if isinstance(decision, _RECORDS)]
     return decisions, found
@@ -90,6 +99,19 @@ def _note_due(state: State, node: Node, ctx: Context) -> list[Decision]:
     if (drain := node.drain) is None or drain.rollout or state.syncing or (due := is_old(node, ctx)) == drain.due:
         return []
     return [DueChanged(**on_node(node), rule="due" if due else "not-due", due=due)]
+
+
+def _note_survivors(state: State, node: Node, ctx: Context) -> list[Decision]:
+    """Finds the pods that have outlived a Node of this name. It waits, since the watch on pods may be behind."""
+    if node.removed_at is not None or Kind.POD in state.stored.watches.stale:
+        return []
+    pods, displaced = state.index.pods_on.get(node.name, {}), state.stored.pods.displaced
+    rows = [displaced[uid].row for uid in sorted(pods.keys() & displaced.keys()) if pods[uid].active]
+    return [
+        PodSurvived(**on_node(node), rule="registered-again", pod_uid=row.pod_uid, pod=pods[row.pod_uid].subject())
+        for row in rows
+        if row.method == "abandoned" and not row.overrode and ctx.reached(max(row.at, node.fact.created) + WATCH_LAG)
+    ]
 
 
 def _no_longer_due(node: Node) -> list[Decision]:

@@ -12,7 +12,7 @@ from drainlog.model.decisions import Phase
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Reason
-from drainlog.model.rows import PodDisruptionRow
+from drainlog.model.rows import Deletion, PodDisruptionRow
 from drainlog.model.units import HOUR, SECOND, Duration, Instant
 from drainlog.state import missing, rollouts, stalls
 from drainlog.state.cluster import MAX_CLOCK_SKEW, WATCH_LAG, State
@@ -248,6 +248,14 @@ def pod_returned(state: State, pod: PodFact) -> None:
         state.stored.pods.undone_overrides[pod.uid] = displaced.row.overrode
     _forget(state, displaced)
     _replacement_changed(state, displaced)
+
+
+def survived(state: State, uid: str) -> None:
+    """Takes back the row of a pod that did not go with its node after all."""
+    if pod := state.of(PodFact).get(uid):
+        pod_returned(state, pod)
+        state.outbox.rows.append(Deletion(PodDisruptionRow, (uid,)))
+        state.touch(pod.node)
 
 
 def _may_replace(pod: PodFact, displaced: Displaced) -> bool:

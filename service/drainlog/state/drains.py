@@ -55,6 +55,8 @@ def decided(state: State, position: int, at: Instant, decision: d.Decision) -> N
     elif isinstance(decision, d.PodBack):
         rollouts.pod_back(state, decision, at)
         missing.back(state, decision, at)
+    elif isinstance(decision, d.PodSurvived):
+        displaced.survived(state, decision.pod_uid)
     elif isinstance(decision, d.BreakerSet):
         _breaker_set(state, at, decision)
     elif isinstance(decision, d.NodeDecision) and (node := state.node(decision.node, decision.node_uid)):
