@@ -302,3 +302,9 @@ def test_a_deployment_speaks_for_its_replica_sets_and_for_a_pod_that_is_detached
     assert read(Kind.POD, owners).owner == Owner("Deployment", "api", "d")
     pod = read(Kind.POD, owners | {"annotations": {names.DETACHED_FROM: "api-7d9f/r"}})
     assert (pod.detached, pod.owner) == (True, Owner("ReplicaSet", "api-7d9f", "r"))
+
+
+def test_a_node_is_read_although_its_vm_event_names_an_impossible_year():
+    message = f"Preempt Scheduled: 02 Mar {'9' * 20} 19:01:45 GMT"
+    node = read(Kind.NODE, status={"conditions": [{"type": names.VM_EVENT, "status": "True", "message": message}]})
+    assert node.conditions[0].reason == "Preempt"

@@ -202,7 +202,7 @@ def _vm_event(condition: wire.WordedCondition) -> wire.Condition:
         return condition
     try:
         return replace(condition, reason=f"{found[1]} {parsedate_to_datetime(found[2] or '').isoformat()}")
-    except ValueError:
+    except (ValueError, OverflowError):
         return replace(condition, reason=found[1])
 
 
