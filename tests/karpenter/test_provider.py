@@ -4,8 +4,10 @@ import msgspec
 import pytest
 
 from drainlog.kube.client import connect
+from drainlog.kube.identity import may
+from drainlog.kube.unmark import unmark
 from drainlog.model.actions import Discard, Launch, Terminate, WriteDeadline
-from drainlog.model.decisions import Replacement
+from drainlog.model.decisions import Mark, Replacement
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Offering, Provider, ProviderType
 from drainlog.model.units import parse_instant
@@ -13,6 +15,7 @@ from drainlog.providers.pool_member import Pool, Unfit, claim_for
 from drainlog.rules.placement.launchable import offerings_of
 from drainlog.rules.placement.launches import too_many_launches
 from drainlog.runtime.workers import perform
+from drainlog.sandbox.client import wait_for
 from tests import scenario as s
 from tests.karpenter.objects import (
     CLAIMS,
@@ -29,6 +32,7 @@ from tests.karpenter.objects import (
     node_pool,
     requirement,
 )
+from tests.kube.manifests import grant
 from tests.live.harness import annotate
 
 KARPENTER = Provider(ProviderType.KARPENTER)
@@ -212,3 +216,19 @@ async def test_terminate_and_the_deadline(cluster, api):
     await cluster.patch(f"{CLAIMS}/c", {"metadata": {"annotations": {DEADLINE: sooner}}})
     assert await deadline_after(later, uid) == sooner
     assert (await metadata())["finalizers"] == [FINALIZER]
+
+
+async def test_unmark_says_so_if_it_may_not_take_do_not_disrupt_off_a_claim(cluster, api):
+    await cluster.apply(stamped())
+    assert (await perform(api, action := launch())).result is Result.OK
+    readable = [("", "nodes"), ("", "pods"), ("karpenter.sh", "nodeclaims")]
+    await cluster.apply(*(part for group, resource in readable for part in grant(group, resource, "get", "list")))
+
+    async with connect(cluster.kubeconfig("limited"), None, read_only=False) as limited:
+        await wait_for(lambda: may(limited, "list", "karpenter.sh", "nodeclaims"))
+        [refused] = [each async for each in unmark(limited, dry_run=False)]
+    assert refused.marks == [Mark.SHIELD]
+    assert "verbs: [patch]" in "".join(refused.failures)
+
+    assert [(each.marks, each.failures) async for each in unmark(api, dry_run=False)] == [([Mark.SHIELD], [])]
+    assert DO_NOT_DISRUPT not in (await cluster.get(f"{CLAIMS}/{action.replacement.key}"))["metadata"]["annotations"]

@@ -41,12 +41,18 @@ async def write_deadline(api: Api, action: WriteDeadline) -> Outcome:
     return Outcome(Result.OK, await _annotate(api, metadata, annotations))
 
 
-async def unshield_claim(api: Api, key: str) -> None:
-    """Takes drainlog's do-not-disrupt off the claim of a launch, if there is one. Raises if a retry may help."""
+async def unshield_claim(api: Api, key: str) -> Outcome:
+    """Takes drainlog's do-not-disrupt off the claim of a launch."""
+    _, metadata = await read_stored(api, NodeClaimFact, key)
+    if names.OWNS_DO_NOT_DISRUPT in metadata.annotations:
+        await _annotate(api, metadata, dict.fromkeys(ANNOTATIONS[Mark.SHIELD]))
+    return Outcome(Result.OK)
+
+
+async def try_to_unshield_claim(api: Api, key: str) -> None:
+    """Raises only if a retry may help."""
     try:
-        _, metadata = await read_stored(api, NodeClaimFact, key)
-        if names.OWNS_DO_NOT_DISRUPT in metadata.annotations:
-            await _annotate(api, metadata, dict.fromkeys(ANNOTATIONS[Mark.SHIELD]))
+        await unshield_claim(api, key)
     except Rejected as error:
         # Only the Node's mark keeps Karpenter off, so a lasting refusal here must not keep that one on.
         if error.status.code >= 500 or error.status.code in (409, 429):

@@ -1,10 +1,10 @@
 """Finds and removes all that drainlog has left in a cluster, by the marks alone and with no log."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from time import time
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
@@ -12,7 +12,7 @@ from drainlog.kube.answers import Rejected, Stored
 from drainlog.kube.claims import unshield_claim, write_deadline
 from drainlog.kube.client import Api, fact_in
 from drainlog.kube.outcomes import outcome_of
-from drainlog.kube.reads import read_all, read_stored
+from drainlog.kube.reads import read_all
 from drainlog.kube.resources import member
 from drainlog.kube.signature import unsigned
 from drainlog.kube.surge import unsurge
@@ -29,7 +29,7 @@ from drainlog.model.units import SECOND
 _RULE = "unmark"
 _REQUESTS = (names.DRAIN, names.MAINTENANCE, names.MAINTAINED_BY, names.TERMINATE, names.HOLD)
 
-A = TypeVar("A")
+Removal = tuple[Sequence[str], Callable[[], Awaitable[Outcome]]]  # marks, and the write that removes them
 
 
 class Cleaned(NamedTuple):
@@ -40,21 +40,36 @@ class Cleaned(NamedTuple):
     note: str = ""
 
 
+class _Leftovers(NamedTuple):
+    """What is to be removed from one object."""
+
+    subject: str
+    removals: list[Removal]
+    requests: Sequence[str] = ()
+
+    async def clean(self, dry_run: bool = False) -> Cleaned:
+        outcomes = [] if dry_run else [await outcome_of(write) for _, write in self.removals]
+        marks = [mark for marks, _ in self.removals for mark in marks]
+        failures = [outcome.message for outcome in outcomes if outcome.result not in (Result.OK, Result.GONE)]
+        note = "".join(outcome.message for outcome in outcomes if outcome.result is Result.OK)
+        return Cleaned(self.subject, marks, failures, list(self.requests), note)
+
+
 async def unmark(api: Api, dry_run: bool) -> AsyncIterator[Cleaned]:
     with api.explained():
         # Listed first and cleaned after, since a long clean-up would outlast the list's continue token.
-        nodes = [_read_node(bytes(item)) async for item in api.items(Kind.NODE)]
-        cleanings = [partial(_clean_node, api, *node) for node in nodes]
-        cleanings += [partial(_clean_claim, api, claim) async for claim in read_all(api, NodeClaimFact)]
-        for clean in cleanings:
-            if (cleaned := await clean(dry_run)).marks or cleaned.requests:
-                yield cleaned
-        for pod in [pod async for pod in read_all(api, PodFact) if pod.detached and pod.deleted is None]:
-            yield await _give_back(api, pod, dry_run)
+        found = [_on_node(api, *_read_node(bytes(item))) async for item in api.items(Kind.NODE)]
+        if await api.serves(Kind.NODE_CLAIM):
+            found += [_on_claim(api, bytes(item)) async for item in api.items(Kind.NODE_CLAIM)]
+        for leftovers in found:
+            if leftovers.removals or leftovers.requests:
+                yield await leftovers.clean(dry_run)
+        for pod in await _detached(api):
+            yield await _on_pod(api, pod).clean(dry_run)
 
 
-async def _detached_on(api: Api, node: NodeFact) -> list[PodFact]:
-    pods = read_all(api, PodFact, f"spec.nodeName={node.name}")
+async def _detached(api: Api, node: str = "") -> list[PodFact]:
+    pods = read_all(api, PodFact, f"spec.nodeName={node}" if node else "")
     return [pod async for pod in pods if pod.detached and pod.deleted is None]
 
 
@@ -63,22 +78,18 @@ async def has_leftovers(api: Api, node: NodeFact) -> bool:
     if marks_on(node) or progress_on(node) or hooks_on(node):
         return True
     with suppress(Rejected):
-        return bool(await _detached_on(api, node))
+        return bool(await _detached(api, node.name))
     return False
 
 
 async def unmark_node(api: Api, node: NodeFact) -> list[str]:
     """Cleans one node and its pods, and returns what failed."""
     with api.explained():
-        cleaned = [await _give_back(api, pod, False) for pod in await _detached_on(api, node)]
-    return [failure for each in (*cleaned, await _clean_node(api, node, [], False)) for failure in each.failures]
+        found = [_on_pod(api, pod) for pod in await _detached(api, node.name)]
+    return [failure for each in (*found, _on_node(api, node, [])) for failure in (await each.clean()).failures]
 
 
-async def _send(write: Callable[[Api, A], Awaitable[Outcome]], api: Api, action: A, dry_run: bool) -> Outcome:
-    return Outcome(Result.OK) if dry_run else await outcome_of(partial(write, api, action))
-
-
-async def _give_back(api: Api, pod: PodFact, dry_run: bool) -> Cleaned:
+def _on_pod(api: Api, pod: PodFact) -> _Leftovers:
     assert pod.owner is not None  # a detached pod keeps its former one
     action = Unsurge(
         node=pod.node,
@@ -89,9 +100,8 @@ async def _give_back(api: Api, pod: PodFact, dry_run: bool) -> Cleaned:
         pod_uid=pod.uid,
         replica_set=pod.owner.name,
     )
-    outcome = await _send(unsurge, api, action, dry_run)
-    note = outcome.message if outcome.result is Result.OK else ""
-    return Cleaned(f"pod/{action.subject()}", [f"the surge from {pod.owner.name}"], _failures([outcome]), [], note)
+    removal = [f"the surge from {pod.owner.name}"], partial(unsurge, api, action)
+    return _Leftovers(f"pod/{action.subject()}", [removal])
 
 
 def _read_node(body: bytes) -> tuple[NodeFact, list[str]]:
@@ -110,48 +120,31 @@ async def _remove_spent(api: Api, name: str) -> Outcome:
     return Outcome(Result.OK)
 
 
-async def _clean_node(api: Api, node: NodeFact, spent: list[str], dry_run: bool) -> Cleaned:
-    marks, outcomes = marks_on(node), []
-    found: list[str] = [*marks]
-    if marks:
-        removal = SetMarks(node=node.name, node_uid=node.uid, rule=_RULE, remove=marks)
-        outcomes.append(await _send(set_marks, api, removal, dry_run))
+def _on_node(api: Api, node: NodeFact, spent: list[str]) -> _Leftovers:
+    removals: list[Removal] = []
+    if marks := marks_on(node):
+        unmarking = SetMarks(node=node.name, node_uid=node.uid, rule=_RULE, remove=marks)
+        removals.append((marks, partial(set_marks, api, unmarking)))
     if progress_on(node):
-        found.append("conditions")
         clearing = SetConditions(node=node.name, node_uid=node.uid, rule=_RULE, progress=None)
-        outcomes.append(await _send(set_conditions, api, clearing, dry_run))
+        removals.append((["conditions"], partial(set_conditions, api, clearing)))
     for hook in hooks_on(node):
-        found.append(f"the hook {hook}")
         unhooking = SetHook(node=node.name, node_uid=node.uid, rule=_RULE, hook=hook, on=False)
-        outcomes.append(await _send(set_hook, api, unhooking, dry_run))
+        removals.append(([f"the hook {hook}"], partial(set_hook, api, unhooking)))
     if spent:
-        found += spent
-        outcomes.append(await _send(_remove_spent, api, node.name, dry_run))
+        removals.append((spent, partial(_remove_spent, api, node.name)))
     requests = [key for key in _REQUESTS if key in node.annotations and key not in spent]
-    return Cleaned(f"node/{node.name}", found, _failures(outcomes), requests)
+    return _Leftovers(f"node/{node.name}", removals, requests)
 
 
-async def _clean_claim(api: Api, claim: NodeClaimFact, dry_run: bool) -> Cleaned:
-    marks, outcomes = list[str](), []
-
-    async def unshield() -> Outcome:
-        _, metadata = await read_stored(api, NodeClaimFact, claim.name)
-        if names.OWNS_DO_NOT_DISRUPT in metadata.annotations:
-            marks[:] = [Mark.SHIELD]
-            if not dry_run:
-                await unshield_claim(api, claim.name)
-        return Outcome(Result.OK)
-
-    if names.LAUNCH in claim.labels:
-        outcomes.append(await outcome_of(unshield))
+def _on_claim(api: Api, body: bytes) -> _Leftovers:
+    claim, present = fact_in(body, NodeClaimFact), msgspec.json.decode(body, type=Stored).metadata.annotations
+    removals: list[Removal] = []
+    if names.LAUNCH in claim.labels and names.OWNS_DO_NOT_DISRUPT in present:
+        removals.append(([Mark.SHIELD], partial(unshield_claim, api, claim.name)))
     if (deadline := deadline_on(claim)) and deadline.basis is not None:
-        marks.append("deadline")
         action = WriteDeadline(
             node=claim.node, node_uid="", rule=_RULE, claim=claim.name, claim_uid=claim.uid, deadline=None, basis=None
         )
-        outcomes.append(await _send(write_deadline, api, action, dry_run))
-    return Cleaned(f"nodeclaim/{claim.name}", marks, _failures(outcomes), [])
-
-
-def _failures(outcomes: list[Outcome]) -> list[str]:
-    return [outcome.message for outcome in outcomes if outcome.result not in (Result.OK, Result.GONE)]
+        removals.append((["deadline"], partial(write_deadline, api, action)))
+    return _Leftovers(f"nodeclaim/{claim.name}", removals)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import msgspec
 
 from drainlog.kube.answers import Head, Metadata, Stored
-from drainlog.kube.claims import unshield_claim
+from drainlog.kube.claims import try_to_unshield_claim
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import stop_if_replaced
 from drainlog.kube.policy_status import policy_status
@@ -49,7 +49,7 @@ async def set_marks(api: Api, action: SetMarks) -> Outcome:
     node, reply = await target_node(api, action, unless_held=bool(action.add))
     # The claim goes first: while the Node has the mark, the rules ask again, even after a restart.
     if Mark.SHIELD in action.remove and (key := node.labels.get(names.LAUNCH)):
-        await unshield_claim(api, key)
+        await try_to_unshield_claim(api, key)
     add, remove = marks_to_change(node, action)
     if not (add or remove):
         return Outcome(Result.OK, reply.status)
