@@ -30,10 +30,6 @@ class _Resources(msgspec.Struct):
     resources: list[Entry]
 
 
-class NoSuchNode(BadInput):
-    pass
-
-
 class Api(Transport):
     async def cluster_uid(self) -> str:
         with self.explained():
@@ -66,7 +62,7 @@ class Api(Transport):
         with self.explained():
             if reply := await self.find(member(Kind.NODE, name)):
                 return fact_in(reply.body, NodeFact)
-            raise NoSuchNode(f"there is no node named {name!r}.{await self._suggest_node(name)}")
+            raise BadInput(f"there is no node named {name!r}.{await self._suggest_node(name)}")
 
     async def annotate_node(self, name: str, uid: str, annotations: Mapping[str, str | None]) -> None:
         """Sets annotations on the node with that name and UID. A value of None removes one."""

@@ -3,7 +3,7 @@
 from drainlog.model.actions import ReportPolicy, RolloutStatus
 from drainlog.model.blockers import blocker_text
 from drainlog.model.decisions import RolloutProgress, Stage
-from drainlog.model.units import SECOND, Instant, format_instant
+from drainlog.model.units import Instant, format_instant, format_second
 
 
 def policy_status(report: ReportPolicy, stored: list[dict[str, object]], now: Instant) -> dict[str, object]:
@@ -59,10 +59,6 @@ def _rollout(rollout: RolloutStatus) -> dict[str, object]:
         "exempt": progress.exempt,
         "domain": progress.domain or None,
         "heldBy": _held_by(progress),
-        "startedAt": _to_the_second(rollout.started_at),
-        "expectedEnd": None if rollout.expected_end is None else _to_the_second(rollout.expected_end),
+        "startedAt": format_second(rollout.started_at),
+        "expectedEnd": None if rollout.expected_end is None else format_second(rollout.expected_end),
     }
-
-
-def _to_the_second(at: Instant) -> str:
-    return format_instant(at - at % SECOND)

@@ -58,7 +58,7 @@ def iter_documents(path: str | Path, *, subfolders: bool = True) -> Iterator[Doc
     if not files:
         raise BadInput(f"{path}: this directory holds no .yaml, .yml or .json file.")
     for file in files:
-        yield from _documents(_contents(file, _MANIFESTS), source_name(file))
+        yield from parse_documents(_contents(file, _MANIFESTS), source_name(file))
 
 
 def source_name(path: str | Path) -> str:
@@ -103,12 +103,8 @@ def _reading(path: str | Path) -> Iterator[None]:
         raise BadInput(f"{error.filename or path}: cannot read it: {error.strerror}. Check the path.") from None
 
 
-def parse_documents(text: str, source: str) -> Iterator[Document]:
-    """The objects in a text; `source` names it in errors."""
-    return _documents(text, source)
-
-
-def _documents(contents: Contents | str, source: str) -> Iterator[Document]:
+def parse_documents(contents: Contents | str, source: str) -> Iterator[Document]:
+    """The objects in a file's contents; `source` names it in errors."""
     try:
         for line, value in _values(contents, source):
             yield from _objects(value, source, line, {})
