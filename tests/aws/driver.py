@@ -33,7 +33,7 @@ async def answer(steps):
 
 async def check(provider_id, launches=True, taint=None):
     action = CheckGroup(**COMMON, provider_id=provider_id, launches=launches)
-    return await answer(auto_scaling.check(LEADER, action, node(provider_id, taint)))
+    return await answer(auto_scaling.check(LEADER, action, node(provider_id, taint), None))
 
 
 async def launch(provider_id, key=KEY, api=LEADER):
@@ -48,4 +48,4 @@ async def discard(provider_id="", api=LEADER):
 
 async def terminate(provider_id, shrink=True, api=LEADER, taint=None, **fields):
     action = Terminate(**COMMON, provider_id=provider_id, shrink=shrink, **fields)
-    return await answer(auto_scaling.terminate(api, action, node(provider_id, taint), "1"))
+    return await answer(auto_scaling.terminate(api, action, node(provider_id, taint), None))

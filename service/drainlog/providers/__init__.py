@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from drainlog.kube.answers import Head
+from drainlog.kube.answers import Stored, StoredMetadata
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import Refused
 from drainlog.kube.reads import target_node
@@ -21,17 +21,17 @@ from drainlog.providers.aws import auto_scaling
 class Driver(NamedTuple):
     """What a provider implements. Each function may raise, and is run again after a conflict."""
 
-    terminate: Callable[[Api, Terminate, NodeFact, str], Awaitable[Outcome]]  # the checked node and its resourceVersion
+    terminate: Callable[[Api, Terminate, NodeFact, StoredMetadata], Awaitable[Outcome]]  # the node as just read
     launch: Callable[[Api, Launch], Awaitable[Outcome]] | None = None
     discard: Callable[[Api, Discard], Awaitable[Outcome]] | None = None
     permissions: tuple[str, ...] = ()  # "verb resource"
-    check: Callable[[Api, CheckGroup, NodeFact], Awaitable[Outcome]] | None = None  # if it has groups
+    check: Callable[[Api, CheckGroup, NodeFact, StoredMetadata], Awaitable[Outcome]] | None = None  # if it has groups
 
 
-async def _delete_node(api: Api, action: Terminate, node: NodeFact, version: str) -> Outcome:
+async def _delete_node(api: Api, action: Terminate, node: NodeFact, stored: StoredMetadata) -> Outcome:
     """Removes the Node object, and leaves the machine to whoever runs it."""
     # With the version too, a hold that lands after the read still stops the deletion.
-    options = {"preconditions": {"uid": node.uid, "resourceVersion": version}}
+    options = {"preconditions": {"uid": node.uid, "resourceVersion": stored.resource_version}}
     return Outcome(Result.OK, (await api.write("DELETE", member(Kind.NODE, node.name), options)).status)
 
 
@@ -51,8 +51,8 @@ DRIVERS = {
 async def check(api: Api, action: CheckGroup) -> Outcome:
     if not (driver := DRIVERS.get(action.provider.type)) or not driver.check:
         return Outcome(Result.ERROR, message=f"provider {action.provider.type} has no groups.")
-    node, _ = await target_node(api, action, unless_held=False)
-    return await driver.check(api, action, node)
+    node, reply = await target_node(api, action, unless_held=False)
+    return await driver.check(api, action, node, reply.decode(Stored).metadata)
 
 
 async def launch(api: Api, action: Launch) -> Outcome:
@@ -80,4 +80,4 @@ async def terminate(api: Api, action: Terminate) -> Outcome:
     if capabilities.needs_stopped_pods and node.may_still_run:
         advice = f"Once the machine is off, taint the node {names.OUT_OF_SERVICE_TAINT}:NoExecute"
         raise Refused("not-ready", f"the node is not Ready, so its pods may still be running. {advice}")
-    return await driver.terminate(api, action, node, reply.decode(Head).metadata.resource_version)
+    return await driver.terminate(api, action, node, reply.decode(Stored).metadata)

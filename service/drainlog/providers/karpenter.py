@@ -2,7 +2,7 @@
 
 import msgspec
 
-from drainlog.kube.answers import Rejected
+from drainlog.kube.answers import Rejected, StoredMetadata
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import Refused, stop_if_replaced
 from drainlog.kube.reads import read_stored
@@ -107,7 +107,7 @@ async def discard(api: Api, action: Discard) -> Outcome:
     return await _delete(api, claim.name, claim.uid)
 
 
-async def terminate(api: Api, action: Terminate, node: NodeFact, version: str) -> Outcome:
+async def terminate(api: Api, action: Terminate, node: NodeFact, stored: StoredMetadata) -> Outcome:
     return await _delete(api, action.claim, action.claim_uid)
 
 

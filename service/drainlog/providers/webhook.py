@@ -8,7 +8,7 @@ import aiohttp
 import msgspec
 
 from drainlog.errors import Unreachable
-from drainlog.kube.answers import clean, read_retry_after
+from drainlog.kube.answers import StoredMetadata, clean, read_retry_after
 from drainlog.kube.client import Api
 from drainlog.kube.outbound import NoAnswer, post, read_token
 from drainlog.kube.proxies import proxy_for, through
@@ -54,7 +54,7 @@ async def discard(api: Api, action: Discard) -> Outcome:
     return await _post(api, action.provider.url, f"discard-{action.key}", {"action": "discard", "key": action.key})
 
 
-async def terminate(api: Api, action: Terminate, node: NodeFact, version: str) -> Outcome:
+async def terminate(api: Api, action: Terminate, node: NodeFact, stored: StoredMetadata) -> Outcome:
     request: dict[str, object] = {
         "action": "terminate",
         "node": node.name,

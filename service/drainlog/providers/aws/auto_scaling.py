@@ -4,6 +4,7 @@ import hashlib
 import re
 from typing import NamedTuple
 
+from drainlog.kube.answers import StoredMetadata
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import Refused, Stop
 from drainlog.model import names
@@ -26,7 +27,7 @@ class _Machine(NamedTuple):
     id: str
 
 
-async def check(api: Api, action: CheckGroup, node: NodeFact) -> Outcome:
+async def check(api: Api, action: CheckGroup, node: NodeFact, stored: StoredMetadata) -> Outcome:
     machine = _machine(node.provider_id)
     name = (await _staying(machine)).auto_scaling_group_name
     group = await calls.group(machine.region, name)
@@ -90,7 +91,7 @@ async def discard(api: Api, action: Discard) -> Outcome:
     return Outcome(Result.GONE, message=message)
 
 
-async def terminate(api: Api, action: Terminate, node: NodeFact, version: str) -> Outcome:
+async def terminate(api: Api, action: Terminate, node: NodeFact, stored: StoredMetadata) -> Outcome:
     machine = _machine(node.provider_id)
     shrink = action.shrink
     if (member := await calls.member(machine.region, machine.id)) and not member.going:

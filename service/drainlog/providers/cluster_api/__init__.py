@@ -1,12 +1,9 @@
 """The ClusterAPI provider: grows a node's MachineDeployment, and removes exactly the Machine that was drained."""
 
 import asyncio
-import functools
-from collections.abc import Awaitable, Callable
-from typing import Concatenate, ParamSpec
 from weakref import WeakValueDictionary
 
-from drainlog.kube.answers import clean
+from drainlog.kube.answers import StoredMetadata, clean
 from drainlog.kube.client import Api
 from drainlog.kube.outcomes import Refused, Stop
 from drainlog.model import inputs, names
@@ -21,8 +18,6 @@ from drainlog.providers.cluster_api.objects import Machine
 
 __all__ = ["PERMISSIONS", "check", "discard", "launch", "terminate"]
 
-_P = ParamSpec("_P")
-
 # Every write is conditional, so these only keep drainlog's own workers from conflicting with each other.
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -31,50 +26,40 @@ def _turn(group: str) -> asyncio.Lock:
     return _locks.setdefault(group, asyncio.Lock())
 
 
-def _connected(
-    steps: Callable[Concatenate[Api, Management, _P], Awaitable[Outcome]],
-) -> Callable[Concatenate[Api, _P], Awaitable[Outcome]]:
-    @functools.wraps(steps)
-    async def run(api: Api, /, *args: _P.args, **kwargs: _P.kwargs) -> Outcome:
-        async with connect_management(api) as connection:
-            return await steps(api, connection, *args, **kwargs)
-
-    return run
-
-
-@_connected
-async def check(api: Api, capi: Management, action: CheckGroup, node: NodeFact) -> Outcome:
-    if (machine := await groups.machine_of(api, capi, node)) is None:
-        raise groups.no_group(f"{capi.api.server} has no Machine of the name in its annotation {objects.MACHINE_NAME}.")
-    groups.refuse_if_going(machine)
-    group = await groups.group_of(capi, machine)
-    await groups.refuse_if_unsafe(capi, group, machine)
-    Ledger.of(group)
-    await capi.check_rights(machine.metadata.namespace, group.deployment.metadata.name)
-    warning = ""
-    if action.launches and names.ZONE in node.labels and not group.deployment.spec.template.spec.failure_domain:
-        warning = f"{group.deployment} fixes no failureDomain, so the replacement may come in another zone."
-    bounds = group.size, group.minimum, group.maximum
-    return Outcome(Result.OK, group=inputs.Group(group.name, *bounds, warning, await groups.stalled(capi, group)))
+async def check(api: Api, action: CheckGroup, node: NodeFact, stored: StoredMetadata) -> Outcome:
+    async with connect_management(api) as capi:
+        if (machine := await groups.machine_of(capi, node, stored.annotations)) is None:
+            message = f"{capi.api.server} has no Machine of the name in its annotation {objects.MACHINE_NAME}."
+            raise groups.no_group(message)
+        groups.refuse_if_going(machine)
+        group = await groups.group_of(capi, machine)
+        await groups.refuse_if_unsafe(capi, group, machine)
+        Ledger.of(group)
+        await capi.check_rights(machine.metadata.namespace, group.deployment.metadata.name)
+        warning = ""
+        if action.launches and names.ZONE in node.labels and not group.deployment.spec.template.spec.failure_domain:
+            warning = f"{group.deployment} fixes no failureDomain, so the replacement may come in another zone."
+        bounds = group.size, group.minimum, group.maximum
+        return Outcome(Result.OK, group=inputs.Group(group.name, *bounds, warning, await groups.stalled(capi, group)))
 
 
-@_connected
-async def launch(api: Api, capi: Management, action: Launch) -> Outcome:
-    key = action.replacement.key
-    for machine in await capi.select(Machine, action.group.partition("/")[0], {names.LAUNCH: key}):
-        if not machine.deleting:
-            return _progress(machine)
-    async with _turn(action.group):
-        if (group := await groups.read_group(capi, action.group)) is None:
-            raise groups.no_group(f"MachineDeployment {action.group} no longer exists.")
-        ledger, machines = Ledger.of(group), await groups.machines_in(capi, group)
-        if key not in ledger.grown:
-            return await _grow(capi, action, group, ledger, machines)
-        for machine in _launched_for(key, machines) or ledger.unclaimed(key, machines):
-            return _progress(await capi.patch(machine, {"labels": {names.LAUNCH: key}}))
-    if group.obstacle:
-        raise Stop(Result.ERROR, "", group.obstacle)
-    return Outcome(Result.OK)
+async def launch(api: Api, action: Launch) -> Outcome:
+    async with connect_management(api) as capi:
+        key = action.replacement.key
+        for machine in await capi.select(Machine, action.group.partition("/")[0], {names.LAUNCH: key}):
+            if not machine.deleting:
+                return _progress(machine)
+        async with _turn(action.group):
+            if (group := await groups.read_group(capi, action.group)) is None:
+                raise groups.no_group(f"MachineDeployment {action.group} no longer exists.")
+            ledger, machines = Ledger.of(group), await groups.machines_in(capi, group)
+            if key not in ledger.grown:
+                return await _grow(capi, action, group, ledger, machines)
+            for machine in _launched_for(key, machines) or ledger.unclaimed(key, machines):
+                return _progress(await capi.patch(machine, {"labels": {names.LAUNCH: key}}))
+        if group.obstacle:
+            raise Stop(Result.ERROR, "", group.obstacle)
+        return Outcome(Result.OK)
 
 
 async def _grow(capi: Management, action: Launch, group: Group, ledger: Ledger, machines: list[Machine]) -> Outcome:
@@ -103,9 +88,8 @@ def _progress(machine: Machine) -> Outcome:
     return Outcome(Result.OK, provider_id=machine.spec.provider_id)
 
 
-@_connected
-async def discard(api: Api, capi: Management, action: Discard) -> Outcome:
-    async with _turn(action.group):
+async def discard(api: Api, action: Discard) -> Outcome:
+    async with connect_management(api) as capi, _turn(action.group):
         if not action.group or (group := await groups.read_group(capi, action.group)) is None:
             return Outcome(Result.GONE)
         ledger, machines = Ledger.of(group), await groups.machines_in(capi, group)
@@ -140,22 +124,22 @@ async def _call_off(capi: Management, key: str, group: Group, ledger: Ledger, ma
     return Outcome(Result.OK, message=kept)
 
 
-@_connected
-async def terminate(api: Api, capi: Management, action: Terminate, node: NodeFact, version: str) -> Outcome:
-    if (machine := await groups.machine_of(api, capi, node)) is None:
-        return Outcome(Result.GONE, message="the node's Machine no longer exists")
-    if machine.released:
-        return Outcome(Result.OK)
-    if machine.going:
-        raise Refused(BEING_REMOVED, f"{machine} is being deleted.")
-    async with _turn((await groups.group_of(capi, machine)).name):
-        group = await groups.group_of(capi, machine)  # as it is after the wait
-        if not (action.shrink or machine.deleting) and (cause := await groups.stalled(capi, group)):
-            raise groups.unsafe(cause)
-        await removal.delete_held(capi, group, machine, {})
-        kept = await removal.shrink_for(capi, group.name, machine) if action.shrink else ""
-        exclusions = [objects.EXCLUDE_DRAINING]
-        if action.known_pods is None:
-            exclusions.append(objects.EXCLUDE_VOLUME_WAIT)
-        await removal.release(capi, machine, exclusions)
-    return Outcome(Result.OK, message=kept)
+async def terminate(api: Api, action: Terminate, node: NodeFact, stored: StoredMetadata) -> Outcome:
+    async with connect_management(api) as capi:
+        if (machine := await groups.machine_of(capi, node, stored.annotations)) is None:
+            return Outcome(Result.GONE, message="the node's Machine no longer exists")
+        if machine.released:
+            return Outcome(Result.OK)
+        if machine.going:
+            raise Refused(BEING_REMOVED, f"{machine} is being deleted.")
+        async with _turn((await groups.group_of(capi, machine)).name):
+            group = await groups.group_of(capi, machine)  # as it is after the wait
+            if not (action.shrink or machine.deleting) and (cause := await groups.stalled(capi, group)):
+                raise groups.unsafe(cause)
+            await removal.delete_held(capi, group, machine, {})
+            kept = await removal.shrink_for(capi, group.name, machine) if action.shrink else ""
+            exclusions = [objects.EXCLUDE_DRAINING]
+            if action.known_pods is None:
+                exclusions.append(objects.EXCLUDE_VOLUME_WAIT)
+            await removal.release(capi, machine, exclusions)
+        return Outcome(Result.OK, message=kept)

@@ -1,13 +1,12 @@
 """Finds a node's Machine and MachineDeployment, and says when they must not be changed."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from drainlog.kube.answers import Stored, clean
-from drainlog.kube.client import Api
+from drainlog.kube.answers import clean
 from drainlog.kube.outcomes import Refused, Stop
-from drainlog.kube.resources import member
-from drainlog.model.facts import Kind, NodeFact
-from drainlog.model.inputs import BEING_REMOVED, Result
+from drainlog.model.facts import NodeFact
+from drainlog.model.inputs import BEING_REMOVED
 from drainlog.providers.cluster_api import objects
 from drainlog.providers.cluster_api.management import Management
 from drainlog.providers.cluster_api.objects import Cluster, Machine, MachineDeployment, MachineSet, Object
@@ -61,11 +60,8 @@ def no_group(message: str) -> Stop:
     return Refused("no-group", message)
 
 
-async def machine_of(workload: Api, management: Management, node: NodeFact) -> Machine | None:
+async def machine_of(management: Management, node: NodeFact, annotations: Mapping[str, str]) -> Machine | None:
     """Finds the Machine that the node's annotations name. A kubelet can write those, so the Machine must agree."""
-    if (reply := await workload.find(member(Kind.NODE, node.name))) is None:
-        raise Stop(Result.GONE, "", "", 404)
-    annotations = reply.decode(Stored).metadata.annotations
     namespace, name = annotations.get(objects.MACHINE_NAMESPACE), annotations.get(objects.MACHINE_NAME)
     if annotations.get(objects.OWNER_KIND) == "MachinePool":
         raise unsafe("the node is in a MachinePool, whose cloud picks the machine to remove. Use a MachineDeployment.")

@@ -74,7 +74,7 @@ class Management(NamedTuple):
                 raise Stop(Result.ERROR, "provider-access", f"it needs the RBAC rule {rule} in {namespace}. {_GRANT}")
 
     def _target(self, kind: type[Object], namespace: str, name: str | None = None) -> Target:
-        return located(GROUP, kind.PLURAL, namespace, name, self.version)
+        return located(GROUP, f"{kind.__name__.lower()}s", namespace, name, self.version)
 
 
 @asynccontextmanager

@@ -1,7 +1,5 @@
 """The fields of Cluster API's kinds that drainlog reads. One struct serves v1beta1 and v1beta2."""
 
-from typing import ClassVar
-
 import msgspec
 from msgspec import field
 
@@ -49,7 +47,7 @@ class Metadata(Part):
 
 
 class Object(Part):
-    PLURAL: ClassVar[str]
+    """Each subclass has the name of its kind."""
 
     metadata: Metadata
 
@@ -103,8 +101,6 @@ class Status(Failure):
 
 
 class Machine(Object):
-    PLURAL = "machines"
-
     spec: MachineSpec
     status: Status = field(default_factory=Status)
 
@@ -144,8 +140,6 @@ class ReplicatedSpec(Part):
 
 
 class MachineSet(Object):
-    PLURAL = "machinesets"
-
     spec: ReplicatedSpec
     status: Status = field(default_factory=Status)
 
@@ -165,8 +159,6 @@ class MachineSet(Object):
 
 
 class MachineDeployment(Object):
-    PLURAL = "machinedeployments"
-
     spec: ReplicatedSpec
 
 
@@ -189,6 +181,4 @@ class ClusterSpec(Part):
 
 
 class Cluster(Object):
-    PLURAL = "clusters"
-
     spec: ClusterSpec = field(default_factory=ClusterSpec)
