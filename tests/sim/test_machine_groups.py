@@ -37,6 +37,13 @@ def test_cluster_api_drains_a_machine_that_is_deleted_and_replaces_it_only_then(
     assert list(simulate(*parts, delete("10m", "PodDisruptionBudget", "db")).nodes) == ["web-1"]
 
 
+def test_a_webhook_that_denies_evictions_denies_those_of_cluster_api_too(simulate):
+    db = pod("db", "a", owner="Cluster", moved_on="Eviction429", move_after="10m")
+    parts = [policy(provider=CAPI), node("a"), db, delete_machine("1m", "a")]
+    assert simulate(*parts, duration="10m").pods["db"].active
+    assert list(simulate(*parts, duration="20m").nodes) == ["web-1"]
+
+
 def test_the_autoscaler_grows_a_group_up_to_its_maximum(simulate):
     parts = [policy(provider=AWS), node("a"), deployment("web", 5, cpu=4)]
     assert sizes(simulate(*parts, autoscale=True, groups=[{"name": "g", "maxSize": 3}])) == {"g": 3}

@@ -73,7 +73,7 @@ class Api:
         node = cluster.of(NodeFact).get(action.node_uid) if isinstance(action, a.NodeAction) else None
         match action:
             case a.Evict() if pod:
-                return self._world.operators.refusal(pod) or self._world.pdbs.evict(pod, action.grace_seconds)
+                return self._world.pdbs.evict(pod, action.grace_seconds)
             case a.AnnounceOutage():
                 pass
             case a.Delete() if pod:

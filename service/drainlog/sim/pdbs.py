@@ -8,14 +8,16 @@ from drainlog.model.policy import Share
 from drainlog.model.scheduling import selects
 from drainlog.sim.cluster import Cluster
 from drainlog.sim.deletion import delete_pod
+from drainlog.sim.operators import Operators
 from drainlog.sim.owners import Owners
 from drainlog.state.pdbs import PdbIndex
 
 
 class Pdbs:
-    def __init__(self, cluster: Cluster, owners: Owners) -> None:
+    def __init__(self, cluster: Cluster, owners: Owners, operators: Operators) -> None:
         self._cluster = cluster
         self._owners = owners
+        self._operators = operators
         self._index = PdbIndex()
         self._selected: dict[str, dict[str, PodFact]] = {}  # by the PDB's UID, then the pod's
         self._by_namespace: dict[str, dict[str, PodFact]] = {}
@@ -72,6 +74,8 @@ class Pdbs:
         )
 
     def evict(self, pod: PodFact, grace_seconds: int | None = None) -> Outcome:
+        if refusal := self._operators.refusal(pod):
+            return refusal
         pdbs = self._index.selecting(pod) if pod.active and pod.phase != "Pending" else []
         if len(pdbs) > 1:
             return Outcome(Result.REFUSED, 500, "pdb", "the pod has more than one PodDisruptionBudget")

@@ -107,8 +107,7 @@ def _take(step: Step, objects: Objects, simulation: Simulation) -> None:
     elif evict := change.evict:
         if (pod := world.cluster.named(PodFact, f"{evict.namespace}/{evict.name}")) is None:
             raise BadInput(f"{where}: there is no Pod {shown(evict.name)} at that time. Check its name.")
-        if not world.operators.refusal(pod):
-            world.pdbs.evict(pod)
+        world.pdbs.evict(pod)
     elif (name := change.delete_machine) is not None:
         if (machine := world.groups.machine_of(_node(step, world, name).uid)) is None:
             advice = "Give its policy a provider that has groups, or add one to spec.groups."

@@ -34,10 +34,9 @@ class World:
         self.cluster = cluster = Cluster(self.clock)
         self.kubelets = Kubelets(cluster)
         self.owners = Owners(cluster)
-        self.pdbs = Pdbs(cluster, self.owners)
+        self.pdbs = Pdbs(cluster, self.owners, Operators(cluster))
         self.machines = Machines(cluster, launch_time)
         self.groups = Groups(cluster, self.machines, self.pdbs)
-        self.operators = Operators(cluster)
         self.outages = Outages(cluster, self.owners)
         self.services: dict[tuple[str, str], dict[str, str]] = {}  # their selectors, by namespace and name
         self.may_patch_pods = True
