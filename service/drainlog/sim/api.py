@@ -12,7 +12,6 @@ from drainlog.model.facts import NodeClaimFact, NodeFact, PodFact, PolicyFact, f
 from drainlog.model.inputs import Outcome, Result
 from drainlog.model.marks import ANNOTATIONS, LABELS, TAINTS, marks_to_change
 from drainlog.model.units import Duration
-from drainlog.sim.deletion import delete_pod
 from drainlog.sim.group_provider import GroupProvider
 from drainlog.sim.owners import attached
 from drainlog.sim.patching import merged
@@ -77,7 +76,7 @@ class Api:
             case a.AnnounceOutage():
                 pass
             case a.Delete() if pod:
-                delete_pod(cluster, pod, max(1, action.grace_seconds))
+                cluster.delete_pod(pod, max(1, action.grace_seconds))
             case a.Surge() if pod:
                 return self._surge(pod, action)
             case a.Unsurge() if pod:
@@ -140,7 +139,7 @@ class Api:
         if not pod.detached or pod.deleted is not None:
             return _OK
         if (owner := self._world.owners.replica_set_of(pod)) is None:
-            delete_pod(self._cluster, pod)
+            self._cluster.delete_pod(pod)
         elif self._world.may_patch_pods:
             self._cluster.put(replace(attached(pod), owner=owner))
         else:

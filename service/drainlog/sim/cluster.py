@@ -1,4 +1,4 @@
-"""The simulated API server's storage: facts, their indexes, and who is told of a change."""
+"""The simulated API server: facts, their indexes, how they are deleted, and who is told of a change."""
 
 from collections import Counter
 from collections.abc import Callable, Container
@@ -124,6 +124,16 @@ class Cluster:
         since = old.since if old and old.status == status else self.clock.api_now
         return replace(fact, conditions=with_condition(fact.conditions, Condition(name, status, reason, since)))
 
+    def after(self, delay: Duration, fact: F, work: Callable[[F], object]) -> None:
+        """Calls `work` after `delay` with the object as it then is, unless it has gone."""
+        stored, uid = self.facts[fact.KIND], fact.uid
+
+        def ring() -> None:
+            if uid in stored:
+                work(stored[uid])
+
+        self.clock.after(delay, ring)
+
     def put(self, fact: Fact, traits: Traits | None = None) -> None:
         if traits is not None:
             self._traits[fact.uid] = traits
@@ -148,6 +158,42 @@ class Cluster:
         self.snapshot.remove(old)
         self._changed(old.KIND, old, None)
         self._traits.pop(old.uid, None)
+
+    def delete_pod(self, pod: PodFact, grace_seconds: int | None = None, disruption: str = "") -> None:
+        """Deletes a pod gracefully. A later request can only shorten the grace period, which counts from the first.
+
+        `disruption` is the reason of the DisruptionTarget condition, if the caller sets one.
+        """
+        now = self.clock.api_now
+        if disruption:
+            pod = self.conditioned(pod, "DisruptionTarget", "True", disruption)
+        grace = pod.grace_seconds if grace_seconds is None else grace_seconds
+        if pod.terminal or not pod.node:
+            grace = 0
+        if pod.deleted is None:
+            pod = replace(pod, deleted=now + grace * SECOND, deletion_grace_seconds=grace)
+        elif grace < pod.deletion_grace_seconds and (grace_seconds is not None or grace == 0):
+            end = pod.deleted - (pod.deletion_grace_seconds - grace) * SECOND
+            pod = replace(pod, deleted=max(end, now), deletion_grace_seconds=grace if end >= now else min(grace, 1))
+        self.put(pod)
+        if grace == 0 and not self.traits(pod).finalizers:
+            self.remove(pod)
+
+    def release_pod(self, pod: PodFact) -> None:
+        """Removes a pod whose containers have stopped. If it has a finalizer, it stays as a finished pod."""
+        if not self.traits(pod).finalizers:
+            self.remove(pod)
+            return
+        if not pod.terminal:
+            pod = replace(self.conditioned(pod, "Ready", "False"), phase="Failed", finished=self.clock.api_now)
+        self.delete_pod(pod, 0)
+
+    def delete_machine_object(self, fact: NodeFact | NodeClaimFact) -> None:
+        """Deletes a node or NodeClaim. Nothing here takes a finalizer off, so it stays until drainlog or a step acts."""
+        if fact.finalizers if isinstance(fact, NodeFact) else self.traits(fact).finalizers:
+            self.put(replace(fact, deleted=fact.deleted or self.clock.api_now))
+        else:
+            self.remove(fact)
 
     def _changed(self, kind: Kind, old: Fact | None, new: Fact | None) -> None:
         self.version += 1

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from drainlog.model.facts import Fact, NodeFact, PodFact, find_condition
 from drainlog.model.units import SECOND, Duration, Instant
 from drainlog.sim.cluster import Cluster
-from drainlog.sim.deletion import release_pod
 
 UNREACHABLE_AFTER: Duration = 50 * SECOND  # the node controller's --node-monitor-grace-period
 SHORTEST_GRACE: Duration = 2 * SECOND  # a kubelet gives no less, whatever was asked
@@ -23,12 +22,11 @@ class Kubelets:
 
     def stop(self, node: NodeFact) -> None:
         self._missed.setdefault(node.name, [])
-        self._cluster.clock.after(UNREACHABLE_AFTER, lambda: self._declare_unreachable(node.uid))
+        self._cluster.after(UNREACHABLE_AFTER, node, self._declare_unreachable)
 
-    def _declare_unreachable(self, uid: str) -> None:
-        cluster = self._cluster
-        if (node := cluster.of(NodeFact).get(uid)) and node.name in self._missed:
-            cluster.put(cluster.conditioned(node, "Ready", "Unknown", "NodeStatusUnknown"))
+    def _declare_unreachable(self, node: NodeFact) -> None:
+        if node.name in self._missed:
+            self._cluster.put(self._cluster.conditioned(node, "Ready", "Unknown", "NodeStatusUnknown"))
 
     def _observe(self, old: Fact | None, new: Fact | None) -> None:
         if isinstance(old, NodeFact) and isinstance(new, NodeFact) and old.labels != new.labels:
@@ -40,8 +38,8 @@ class Kubelets:
         elif isinstance(node := new or old, NodeFact) and (new is None or _unreachable(node)):
             self._missed.setdefault(node.name, [])
         elif isinstance(new, NodeFact) and (not isinstance(old, NodeFact) or _unreachable(old)):
-            for work in self._missed.pop(new.name, ()):
-                self._cluster.clock.after(0, work)
+            for schedule in self._missed.pop(new.name, ()):
+                schedule()
 
     def _pod_changed(self, old: PodFact | None, pod: PodFact) -> None:
         if not pod.node or pod.terminal:
@@ -58,17 +56,16 @@ class Kubelets:
         if old is None or old.deleted is None:
             signalled = pod.deleted - pod.deletion_grace_seconds * SECOND
             killed = max(pod.deleted, signalled + SHORTEST_GRACE)
-            self._at(min(killed, signalled + traits.stop_after), pod, partial(release_pod, self._cluster))
+            self._at(min(killed, signalled + traits.stop_after), pod, self._cluster.release_pod)
 
     def _at(self, api_time: Instant, pod: PodFact, work: Callable[[PodFact], None]) -> None:
-        def attempt() -> None:
-            live = self._cluster.of(PodFact).get(pod.uid)
-            if live and live.node in self._missed:
-                self._missed[live.node].append(attempt)
-            elif live:
+        def attempt(live: PodFact) -> None:
+            if live.node in self._missed:
+                self._missed[live.node].append(partial(self._at, api_time, live, work))
+            else:
                 work(live)
 
-        self._cluster.clock.after(api_time - self._cluster.clock.api_now, attempt)
+        self._cluster.after(api_time - self._cluster.clock.api_now, pod, attempt)
 
     def start(self, pod: PodFact) -> None:
         if pod.active:
@@ -90,7 +87,7 @@ class Kubelets:
         pod = replace(pod, phase="Succeeded", finished=self._cluster.clock.api_now)
         self._cluster.put(pod)
         if pod.deleted is not None:
-            release_pod(self._cluster, pod)
+            self._cluster.release_pod(pod)
 
 
 def _unreachable(node: NodeFact) -> bool:

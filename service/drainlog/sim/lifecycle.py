@@ -9,7 +9,6 @@ from drainlog.model.facts import Fact, NodeFact, PodFact, find_condition
 from drainlog.model.scheduling import Taint
 from drainlog.model.units import SECOND, Duration, Instant
 from drainlog.sim.cluster import Cluster
-from drainlog.sim.deletion import delete_pod, release_pod
 
 DEFAULT_TOLERATION: Duration = 300 * SECOND  # of the two taints below, which admission gives every pod
 COLLECTED_AFTER: Duration = 50 * SECOND  # the pod collector waits for 40 s, and looks every 20 s
@@ -52,7 +51,7 @@ class NodeLifecycle:
         if self._collect_at.get(node) == self._cluster.clock.now:
             del self._collect_at[node]
             for pod in self._cluster.pods_on(node):
-                release_pod(self._cluster, pod)
+                self._cluster.release_pod(pod)
 
     def reconcile(self) -> None:
         cluster = self._cluster
@@ -66,7 +65,7 @@ class NodeLifecycle:
             fenced = not node.ready and node.has_taint(names.OUT_OF_SERVICE_TAINT)
             for pod in cluster.pods_on(name):
                 if fenced and pod.deleted is not None:
-                    release_pod(cluster, pod)
+                    cluster.release_pod(pod)
                     continue
                 if flipped:
                     self._follow_readiness(pod, node)
@@ -100,7 +99,7 @@ class NodeLifecycle:
     def _evict(self, uid: str) -> None:
         if self._evict_at.get(uid) == self._cluster.clock.now:
             del self._evict_at[uid]
-            delete_pod(self._cluster, self._cluster.of(PodFact)[uid], disruption="DeletionByTaintManager")
+            self._cluster.delete_pod(self._cluster.of(PodFact)[uid], disruption="DeletionByTaintManager")
 
 
 def _taints(node: NodeFact) -> tuple[Taint, ...]:

@@ -24,7 +24,6 @@ from drainlog.model.facts import Fact, NodeClaimFact, NodeFact, PdbFact, PodFact
 from drainlog.model.units import Instant
 from drainlog.sim import workloads
 from drainlog.sim.cluster import Traits
-from drainlog.sim.deletion import delete_machine_object, delete_pod
 from drainlog.sim.patching import manifest_of, merged
 from drainlog.sim.pdbs import share_of
 from drainlog.sim.reading import (
@@ -190,9 +189,9 @@ class Objects:
         key = self._existing(where, deletion)
         if live := self._live(key):
             if isinstance(live, PodFact):
-                delete_pod(self._cluster, live, deletion.grace_period_seconds)
+                self._cluster.delete_pod(live, deletion.grace_period_seconds)
             else:
-                delete_machine_object(self._cluster, live)
+                self._cluster.delete_machine_object(live)
             return
         del self._written[key]
         if key.kind in _UNWATCHED:
@@ -276,7 +275,7 @@ class Objects:
     def _write_machine(self, fact: NodeFact | NodeClaimFact, live: Fact | None, traits: Traits | None = None) -> None:
         self._cluster.put(fact, traits)
         if live and fact.deleted is not None:
-            delete_machine_object(self._cluster, fact)  # its last finalizer may just have been taken off
+            self._cluster.delete_machine_object(fact)  # its last finalizer may just have been taken off
 
     def _write_claim(self, body: Body, uid: str, now: Instant, live: NodeClaimFact | None) -> None:
         claim, traits = read_claim(body, uid, now, live)
@@ -302,7 +301,7 @@ class Objects:
         pod = replace(pod, disowned=None if pod.owner else pod.disowned or live.disowned)
         self._cluster.put(pod, replace(traits, timed_tolerations=self._cluster.traits(live).timed_tolerations))
         if pod.deleted is not None and (pod.terminal or pod.deletion_grace_seconds == 0):
-            delete_pod(self._cluster, pod, 0)
+            self._cluster.delete_pod(pod, 0)
 
     def _write_workload(self, key: _Key, body: Body, uid: str) -> None:
         whole = body

@@ -3,7 +3,6 @@
 from drainlog.model.facts import Fact, NodeFact, PodFact
 from drainlog.model.inputs import Outcome, Result
 from drainlog.sim.cluster import Cluster
-from drainlog.sim.deletion import delete_pod
 
 CORDON = "Cordon"
 WEBHOOK_STATUS = {"Eviction429": 429, "Eviction500": 500}
@@ -13,7 +12,7 @@ SIGNALS = (CORDON, *WEBHOOK_STATUS)
 class Operators:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._moving: set[str] = set()  # pod UIDs
+        self._moving: set[str] = set()  # the UIDs of pods that have had their signal
         cluster.watchers.append(self._observe)
 
     def refusal(self, pod: PodFact) -> Outcome | None:
@@ -35,13 +34,6 @@ class Operators:
                 self._move(new)
 
     def _move(self, pod: PodFact) -> None:
-        cluster = self._cluster
-
-        def switched_over() -> None:
-            self._moving.remove(pod.uid)
-            if live := cluster.of(PodFact).get(pod.uid):
-                delete_pod(cluster, live)
-
-        if pod.active and pod.uid not in self._moving and (delay := cluster.traits(pod).move_after) is not None:
+        if pod.active and pod.uid not in self._moving and (delay := self._cluster.traits(pod).move_after) is not None:
             self._moving.add(pod.uid)
-            cluster.clock.after(delay, switched_over)
+            self._cluster.after(delay, pod, self._cluster.delete_pod)

@@ -10,7 +10,6 @@ from drainlog.model.facts import DeploymentFact, Fact, NodeFact, Owner, PodFact,
 from drainlog.model.scheduling import Taint
 from drainlog.model.units import Instant
 from drainlog.sim.cluster import Cluster, Traits
-from drainlog.sim.deletion import delete_pod
 from drainlog.sim.workloads import (
     KINDS,
     DaemonSet,
@@ -84,7 +83,7 @@ class Owners:
             self._show(deployment)
         detached = [pod for pod in self._cluster.of(PodFact).values() if pod.detached and pod.workload == key]
         for pod in (*workload.pods.values(), *detached):
-            delete_pod(self._cluster, pod)
+            self._cluster.delete_pod(pod)
 
     def adopt(self, pod: PodFact, show: bool = True) -> None:
         """Assigns a pod that no workload here created to its owner. The pod must already be in the cluster.
@@ -195,7 +194,7 @@ class Owners:
         pods = [self._cluster.of(PodFact)[uid] for uid, owner in self._orphans.items() if owner == key]
         for pod in expendable_first(pods, pods)[: max(0, len(pods) - self._orphan_scale[key])]:
             del self._orphans[pod.uid]
-            delete_pod(self._cluster, pod)
+            self._cluster.delete_pod(pod)
 
     def _bring_back(self, pod: PodFact, traits: Traits) -> None:
         cluster, template = self._cluster, replace(attached(pod) if pod.detached else pod, node="")

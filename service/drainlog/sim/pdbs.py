@@ -7,7 +7,6 @@ from drainlog.model.inputs import Outcome, Result
 from drainlog.model.policy import Share
 from drainlog.model.scheduling import selects
 from drainlog.sim.cluster import Cluster
-from drainlog.sim.deletion import delete_pod
 from drainlog.sim.operators import Operators
 from drainlog.sim.owners import Owners
 from drainlog.state.pdbs import PdbIndex
@@ -88,7 +87,7 @@ class Pdbs:
                 message = f"budget {pdb.name} needs {pdb.desired} healthy pods and has {pdb.healthy}"
                 return Outcome(Result.REFUSED, 429, "pdb", message)
             self._cluster.put(replace(pdb, allowed=pdb.allowed - 1))
-        delete_pod(self._cluster, pod, grace_seconds, disruption="EvictionByEvictionAPI")
+        self._cluster.delete_pod(pod, grace_seconds, disruption="EvictionByEvictionAPI")
         return Outcome(Result.OK, 201)
 
 

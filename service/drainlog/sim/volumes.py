@@ -38,11 +38,7 @@ class Volumes:
         if node is None or node.ready or node.has_taint(names.OUT_OF_SERVICE_TAINT):
             self._cluster.remove(attachment)
         else:
-            self._cluster.clock.after(FORCED_DETACH_AFTER, lambda: self._force_detach(attachment.uid))
-
-    def _force_detach(self, uid: str) -> None:
-        if attachment := self._cluster.of(AttachmentFact).get(uid):
-            self._cluster.remove(attachment)
+            self._cluster.after(FORCED_DETACH_AFTER, attachment, self._cluster.remove)
 
     def _volumes(self, pod: PodFact) -> list[str]:
         claims = (self._cluster.named(PvcFact, f"{pod.namespace}/{name}") for name in pod.needs.claims)

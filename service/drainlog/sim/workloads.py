@@ -23,7 +23,6 @@ from drainlog.model.scheduling import NAME_FIELD, Requirement, SchedulingConstra
 from drainlog.model.units import Instant
 from drainlog.scheduling.snapshot import DAEMON_TOLERATIONS
 from drainlog.sim.cluster import Cluster, Traits
-from drainlog.sim.deletion import delete_pod
 from drainlog.sim.scheduler import bind
 
 
@@ -171,7 +170,7 @@ class Workload:
                 self._delete(pod)
 
     def _delete(self, pod: PodFact) -> None:
-        delete_pod(self.cluster, pod)
+        self.cluster.delete_pod(pod)
 
 
 def expendable_first(pods: list[PodFact], related: Iterable[PodFact]) -> list[PodFact]:
@@ -283,17 +282,17 @@ class StatefulSet(Workload):
             if pod is None and cluster.named(PodFact, f"{spec.namespace}/{name}") is None:
                 self._create_member(name)
             elif pod and pod.terminal and pod.deleted is None:
-                delete_pod(cluster, pod)
+                cluster.delete_pod(pod)
             healthy = healthy and pod is not None and pod.active and pod.ready
             if spec.ordered and not healthy:
                 return
         surplus = sorted(by_name.keys() - set(wanted), key=lambda name: (len(name), name), reverse=True)
         for name in surplus[:1] if spec.ordered else surplus:
-            delete_pod(cluster, by_name[name])
+            cluster.delete_pod(by_name[name])
         if healthy and not surplus and spec.strategy != "OnDelete":
             outdated = [by_name[name] for name in wanted if self._outdated(by_name[name])]
             if outdated:
-                delete_pod(cluster, outdated[-1])
+                cluster.delete_pod(outdated[-1])
 
     def _create_member(self, name: str) -> None:
         template = self._template()

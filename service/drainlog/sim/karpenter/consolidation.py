@@ -137,9 +137,8 @@ class Consolidator:
 
     def _await_expiry(self, node: NodeFact) -> None:
         if (left := self._time_left(node)) is not None:
-            self._world.clock.after(left, partial(self._expire, node.uid))
+            self._cluster.after(left, node, self._expire)
 
-    def _expire(self, uid: str) -> None:
-        node = self._cluster.of(NodeFact).get(uid)
-        if node and node.deleted is None and self._time_left(node) == 0:
+    def _expire(self, node: NodeFact) -> None:
+        if node.deleted is None and self._time_left(node) == 0:
             self._run(self._carry_out(Command((node.name,), Reason.EXPIRED, None)))

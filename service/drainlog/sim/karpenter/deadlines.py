@@ -8,7 +8,6 @@ from drainlog.model.facts import Fact, NodeClaimFact, NodeFact, PodFact
 from drainlog.model.scheduling import Taint
 from drainlog.model.units import SECOND, Instant
 from drainlog.sim.cluster import Cluster
-from drainlog.sim.deletion import delete_pod
 
 _TAINT = Taint(names.KARPENTER_TAINT, "NoSchedule")
 
@@ -63,7 +62,7 @@ class Karpenter:
         pod, now = self._cluster.of(PodFact)[uid], self._cluster.clock.api_now
         late = now >= _due_at(pod, deadline) if pod.deleted is None else pod.deleted > deadline
         if late and not pod.terminal:
-            delete_pod(self._cluster, pod, max(1, (deadline - now) // SECOND))
+            self._cluster.delete_pod(pod, max(1, (deadline - now) // SECOND))
 
 
 def _due_at(pod: PodFact, deadline: Instant) -> Instant:

@@ -9,7 +9,6 @@ from drainlog.model import names
 from drainlog.model.facts import Fact, NodeFact, PodFact, PolicyFact, PolicyFileFact
 from drainlog.model.policy import Mode, Offering
 from drainlog.model.units import MINUTE, Duration, Instant
-from drainlog.sim.deletion import delete_pod
 from drainlog.sim.karpenter.consolidation import Consolidator
 from drainlog.sim.simulation import Simulation
 from drainlog.sim.whatif import script as changes
@@ -97,7 +96,7 @@ class Player:
                     pod = cluster.conditioned(pod, "Ready", str(ready))
                 cluster.put(pod if annotations is None else replace(pod, annotations=annotations))
             case changes.EndPod(recorded, disruption, grace) if pod := self._twins.pod(recorded):
-                delete_pod(cluster, pod, grace, disruption)
+                cluster.delete_pod(pod, grace, disruption)
             case changes.EditNode(old, new):
                 self._edit_node(old, new)
             case changes.EditClaim():
