@@ -43,6 +43,7 @@ class Traits(Value, frozen=True):
     move_after: Duration | None = 30 * SECOND
     moved_on: str = ""  # the signal on which its operator moves it
     never_ready_on: str = ""  # a node label, as key=value
+    annotations: tuple[tuple[str, str], ...] = ()  # from which those above were read, for a patch to apply to
     finalizers: tuple[str, ...] = ()
     timed_tolerations: tuple[tuple[Toleration, Duration], ...] = ()
 

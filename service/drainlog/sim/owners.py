@@ -206,13 +206,9 @@ class Owners:
             if pod.daemon and any(_keeps_off(taint, pod) for taint in node.taints):
                 self._barred.setdefault(node.name, []).append((pod, traits))
                 return
-        if pod.owner.kind not in ("StatefulSet", "Node"):
-            name = cluster.new_name(PodFact, pod.owner.name, pod.namespace)
-        elif cluster.named(PodFact, pod.subject()) is None:
-            name = pod.name
-        else:
-            return
-        self._orphans[create_pod(cluster, template, traits, name).uid] = _owner_key(pod)
+        name = pod.name if pod.owner.kind in ("StatefulSet", "Node") else ""
+        if not (name and cluster.named(PodFact, pod.subject())):
+            self._orphans[create_pod(cluster, template, traits, name).uid] = _owner_key(pod)
 
 
 def attached(pod: PodFact) -> PodFact:

@@ -6,7 +6,7 @@ from drainlog.model import names
 from drainlog.model.facts import NodeClaimFact, NodeFact, PodFact
 from drainlog.model.units import Instant, Resources, format_duration, format_instant
 from drainlog.sim.cluster import Traits
-from drainlog.sim.reading import KUBELET_ANNOTATIONS, MOVED_ON, NEVER_READY_ON, Body
+from drainlog.sim.reading import Body
 
 
 def merged(target: object, patch: object) -> Any:
@@ -52,21 +52,13 @@ def manifest_of(fact: NodeFact | PodFact | NodeClaimFact, traits: Traits) -> Bod
     else:
         status["nominatedNodeName"] = fact.nominated
         owners = [{"kind": o.kind, "name": o.name, "uid": o.uid, "controller": True} for o in (fact.owner,) if o]
-        steering = {
-            key: format_duration(getattr(traits, field))
-            for field, key in KUBELET_ANNOTATIONS.items()
-            if getattr(traits, field) != getattr(Traits(), field)
-        }
-        if traits.moved_on:
-            steering[MOVED_ON] = traits.moved_on
-        if traits.never_ready_on:
-            steering[NEVER_READY_ON] = traits.never_ready_on
+        annotations = fact.annotations | dict(traits.annotations)
         if fact.detached and fact.owner:
-            owners, steering[names.DETACHED_FROM] = [], f"{fact.owner.name}/{fact.owner.uid}"
+            owners, annotations[names.DETACHED_FROM] = [], f"{fact.owner.name}/{fact.owner.uid}"
             metadata["managedFields"] = [{"manager": names.DRAINLOG}]
         metadata |= {
             "namespace": fact.namespace,
-            "annotations": fact.annotations | steering,
+            "annotations": annotations,
             "ownerReferences": owners,
             "deletionGracePeriodSeconds": fact.deletion_grace_seconds,
         }

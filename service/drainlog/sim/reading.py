@@ -27,11 +27,11 @@ T = TypeVar("T")
 Body: TypeAlias = Mapping[str, Any]
 
 DEFAULT_ALLOCATABLE = {"cpu": 4000, "memory": 16 * 2**30, "pods": 110}
-KUBELET_ANNOTATIONS = {
-    "start_after": "sim.drainlog.dev/start-after",
-    "stop_after": "sim.drainlog.dev/stop-after",
-    "run_for": "sim.drainlog.dev/run-for",
-    "move_after": "sim.drainlog.dev/move-after",
+_DURATIONS = {  # the fields of `Traits`, by annotation
+    "sim.drainlog.dev/start-after": "start_after",
+    "sim.drainlog.dev/stop-after": "stop_after",
+    "sim.drainlog.dev/run-for": "run_for",
+    "sim.drainlog.dev/move-after": "move_after",
 }
 MOVED_ON = "sim.drainlog.dev/moved-on"
 NEVER_READY_ON = "sim.drainlog.dev/never-ready-on"
@@ -202,10 +202,10 @@ def _pod(written: wire.Pod) -> PodFact:
 
 
 def _traits(written: wire.Pod) -> Traits:
-    annotations = written.metadata.annotations
-    known = (*KUBELET_ANNOTATIONS.values(), MOVED_ON, NEVER_READY_ON)
+    annotations = {k: text for k, text in written.metadata.annotations.items() if k.startswith("sim.drainlog.dev/")}
+    known = (*_DURATIONS, MOVED_ON, NEVER_READY_ON)
     for key in annotations:
-        if key.startswith("sim.drainlog.dev/") and key not in known:
+        if key not in known:
             raise BadField(f"unknown annotation {key[:64]!r}. Use one of: {', '.join(known)}.")
     if (moved_on := annotations.get(MOVED_ON, "")) not in ("", *SIGNALS):
         raise BadField(f"{MOVED_ON} cannot be {moved_on[:64]!r}. Use one of: {', '.join(SIGNALS)}.")
@@ -215,6 +215,7 @@ def _traits(written: wire.Pod) -> Traits:
     traits = Traits(
         moved_on=moved_on,
         never_ready_on=label,
+        annotations=tuple(annotations.items()),
         finalizers=written.metadata.finalizers,
         timed_tolerations=tuple(
             (Toleration(t.key, t.operator or "Equal", t.value, t.effect), max(0, t.toleration_seconds) * SECOND)
@@ -222,7 +223,7 @@ def _traits(written: wire.Pod) -> Traits:
             if t.toleration_seconds is not None
         ),
     )
-    given = {field: key for field, key in KUBELET_ANNOTATIONS.items() if key in annotations}
+    given = {field: key for key, field in _DURATIONS.items() if key in annotations}
     return replace(traits, **{field: parsed(key, duration, annotations[key]) for field, key in given.items()})
 
 

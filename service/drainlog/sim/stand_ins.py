@@ -26,7 +26,7 @@ def add_nodes(world: World, policies: list[PolicyFileFact]) -> None:
         if isinstance(workload, DaemonSet):
             spec = workload.spec
             template = replace(spec.template, owner=Owner(spec.kind, spec.name, spec.uid))
-            create_pod(cluster, template, spec.traits, cluster.new_name(PodFact, spec.name, spec.namespace))
+            create_pod(cluster, template, spec.traits)
 
 
 def add_claims(world: World, notify: Callable[[str], None]) -> None:

@@ -77,11 +77,13 @@ def workload_key(kind: str, namespace: str, name: str) -> str:
     return f"{kind.lower()}/{namespace}/{name}"
 
 
-def create_pod(cluster: Cluster, template: PodFact, traits: Traits, name: str) -> PodFact:
+def create_pod(cluster: Cluster, template: PodFact, traits: Traits, name: str = "") -> PodFact:
+    """Makes a pod as its owner would. With no `name`, it is named after the owner."""
+    assert template.owner
     pod = replace(
         template,
         uid=cluster.new_uid("pod"),
-        name=name,
+        name=name or cluster.new_name(PodFact, template.owner.name, template.namespace),
         created=cluster.clock.api_now,
         phase="Pending",
         started=None,
@@ -155,12 +157,10 @@ class Workload:
         return replace(self.spec.template, owner=self._owner)
 
     def _create(self, template: PodFact, name: str = "") -> None:
-        assert template.owner
-        if not self.cluster.quotas.admit(template.namespace):
+        if self.cluster.quotas.admit(template.namespace):
+            create_pod(self.cluster, template, self.spec.traits, name)
+        else:
             self.refused = True
-            return
-        name = name or self.cluster.new_name(PodFact, template.owner.name, template.namespace)
-        create_pod(self.cluster, template, self.spec.traits, name)
 
     def _resize(self, pods: list[PodFact], size: int) -> None:
         for _ in range(size - len(pods)):
@@ -244,9 +244,7 @@ class Rolling(Workload):
         """An earlier revision's ReplicaSet keeps its size until the rollout lowers it."""
         while self._owed and self.cluster.quotas.admit(self.spec.namespace):
             pod, traits, revision = self._owed.pop()
-            assert pod.owner
-            name = self.cluster.new_name(PodFact, pod.owner.name, pod.namespace)
-            self._revisions[create_pod(self.cluster, replace(pod, node=""), traits, name).uid] = revision
+            self._revisions[create_pod(self.cluster, replace(pod, node=""), traits).uid] = revision
         self.refused = bool(self._owed)
 
     def reconcile(self) -> None:
