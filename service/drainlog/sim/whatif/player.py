@@ -1,6 +1,6 @@
 """Runs a script in the simulator, under the recorded policies or with others in their place."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -15,9 +15,9 @@ from drainlog.sim.whatif import script as changes
 from drainlog.sim.whatif.policies import policies_for
 from drainlog.sim.whatif.pools import karpenters_lifetimes, karpenters_pools
 from drainlog.sim.whatif.tally import Tally
-from drainlog.sim.whatif.twins import Twins, edited
 from drainlog.sim.workloads import WorkloadSpec
 from drainlog.sim.world import World
+from drainlog.state.objects import with_condition
 
 STRIDE: Duration = 10 * MINUTE  # between two reports of progress, at which the simulation's own log is let go
 
@@ -31,7 +31,8 @@ class Player:
             world.autoscaler.stand_ins = script.shapes
         self._simulation = Simulation(world, Mode.MANAGE)
         self._karpenter = Consolidator(world)
-        self._twins = Twins(world, script.launched)
+        self._node_twins: dict[str, str] = {}  # the simulated UID that stands for a recorded one, like the next
+        self._pod_twins: dict[str, str] = {}
         self._policies: dict[str, PolicyFact] = {}
         self._queued: dict[str, WorkloadSpec] = {}  # Jobs that wait for another, by key
         self._successors: dict[str, str] = {}
@@ -91,11 +92,11 @@ class Player:
                 self._queued.pop(key, None)
             case changes.AddPod():
                 self._add_pod(change)
-            case changes.EditPod(recorded, annotations, ready) if pod := self._twins.pod(recorded):
+            case changes.EditPod(recorded, annotations, ready) if pod := self._twin_pod(recorded):
                 if ready is not None and pod.phase == "Running":
                     pod = cluster.conditioned(pod, "Ready", str(ready))
                 cluster.put(pod if annotations is None else replace(pod, annotations=annotations))
-            case changes.EndPod(recorded, disruption, grace) if pod := self._twins.pod(recorded):
+            case changes.EndPod(recorded, disruption, grace) if pod := self._twin_pod(recorded):
                 cluster.delete_pod(pod, grace, disruption)
             case changes.EditNode(old, new):
                 self._edit_node(old, new)
@@ -124,19 +125,19 @@ class Player:
             if namesake := self._cluster.named(NodeFact, new.name):
                 self._world.machines.terminate(namesake)
             self._cluster.put(new)
-        elif (twin := self._twins.node(old)) is None:
+        elif (twin := self._twin_node(old)) is None:
             self.unrepeated += 1
         elif new is None:
             self._world.machines.terminate(twin)
         else:
-            self._cluster.put(edited(twin, old, new))
+            self._cluster.put(_edited(twin, old, new))
 
     def _edit_claim(self, change: changes.EditClaim) -> None:
         recorded, claim = change
         launched = recorded.uid in self._script.launched
         if launched and not (claim.deleted or claim.conditions):
             return
-        if twin := self._twins.node(recorded):
+        if twin := self._twin_node(recorded):
             if launched:
                 self._cluster.put(replace(twin, labels=twin.labels | {names.INITIALIZED: "true"}))
                 claim = replace(claim, node=twin.name, provider_id=twin.provider_id, created=twin.created)
@@ -153,3 +154,58 @@ class Player:
         self._policies = wanted
         self._karpenter.set_lifetimes(karpenters_lifetimes(change, self._given, self._script.shapes))
         self._karpenter.set_pools(karpenters_pools(change, self._given, self._script.shapes, self._prices))
+
+    def _twin_node(self, recorded: NodeFact) -> NodeFact | None:
+        """For a node that a policy launched, the one of the same pool that the simulation launched nearest in time."""
+        nodes, governing = self._cluster.of(NodeFact), self._cluster.policies.governing
+        if recorded.uid not in self._script.launched:
+            return nodes.get(recorded.uid)
+        if recorded.uid not in self._node_twins:
+            taken, pool = set(self._node_twins.values()), governing(recorded.labels).uid
+            launched = (nodes.get(node.uid) for node in self._world.machines.launched.values())
+            free = (n for n in launched if n and n.uid not in taken and governing(n.labels).uid == pool)
+            twin = min(free, key=lambda n: (abs(n.created - recorded.created), n.name != recorded.name), default=None)
+            if twin is None:
+                return None
+            self._node_twins[recorded.uid] = twin.uid
+        return nodes.get(self._node_twins[recorded.uid])
+
+    def _twin_pod(self, recorded: changes.PodRef) -> PodFact | None:
+        """The same pod if it is still there; otherwise one of its workload, best on a node of the same name."""
+        pods, owners = self._cluster.of(PodFact), self._world.owners
+        same = pods.get(self._pod_twins.get(recorded.uid, changes.carried(recorded)))
+        if same and same.active:
+            return same
+        workload = owners.workloads.get(owners.aliases.get(recorded.workload, recorded.workload))
+        siblings = (pod for pod in workload.pods.values() if pod.active and pod.node) if workload else ()
+        twin = min(siblings, key=lambda pod: (pod.name != recorded.name, pod.node != recorded.node), default=None)
+        if twin:
+            self._pod_twins[recorded.uid] = twin.uid
+        return twin
+
+
+def _edited(node: NodeFact, old: NodeFact, new: NodeFact) -> NodeFact:
+    """The node, with the difference between `old` and `new` made to it."""
+    conditions = node.conditions
+    for condition in old.conditions:
+        if all(condition.type != kept.type for kept in new.conditions):
+            conditions = with_condition(conditions, replace(condition, status=""))
+    for condition in new.conditions:
+        if condition not in old.conditions:
+            conditions = with_condition(conditions, condition)
+    taints = [taint for taint in node.taints if taint in new.taints or taint not in old.taints]
+    taints += [taint for taint in new.taints if taint not in old.taints and taint not in taints]
+    plain = ("deleted", "finalizers", "unschedulable", "allocatable", "kubelet_version", "provider_id")
+    return replace(
+        node,
+        labels=_patched(node.labels, old.labels, new.labels),
+        annotations=_patched(node.annotations, old.annotations, new.annotations),
+        taints=tuple(taints),
+        conditions=conditions,
+        **{name: getattr(new, name) for name in plain if getattr(old, name) != getattr(new, name)},
+    )
+
+
+def _patched(entries: Mapping[str, str], old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    kept = {key: value for key, value in entries.items() if key in new or key not in old}
+    return kept | {key: value for key, value in new.items() if old.get(key) != value}
