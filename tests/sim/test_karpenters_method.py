@@ -15,7 +15,7 @@ from drainlog.sim.karpenter.consolidation import Consolidator
 from drainlog.sim.objects import Objects
 from drainlog.sim.simulation import Simulation
 from drainlog.sim.whatif import differences
-from drainlog.sim.whatif.pools import karpenters_pools
+from drainlog.sim.whatif.roles import Roles
 from drainlog.sim.whatif.script import SetPolicies
 from drainlog.sim.whatif.tally import Figures
 from drainlog.sim.world import World
@@ -50,7 +50,7 @@ def observed(*parts, offerings=SIZES, until=SOON, **disruption):
     world.cluster.put(pool)
     Objects(world).load([Document("test", None, item) for item in manifests])
     prices = policy_of(Document("test", None, watching)).settings.offerings
-    Consolidator(world).set_pools(karpenters_pools(SetPolicies((pool,), Mode.OBSERVE), (), (), prices))
+    Consolidator(world).set_pools(Roles(SetPolicies((pool,), Mode.OBSERVE), (), ()).karpenters_pools(prices))
     simulation = Simulation(world, Mode.OBSERVE)
     simulation.advance_to(until)
     return Run(simulation, [])

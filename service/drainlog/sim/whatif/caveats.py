@@ -7,8 +7,8 @@ from drainlog.model.policy import Mode, OnDrain, ProviderType
 from drainlog.model.scheduling import selects
 from drainlog.model.units import format_duration, format_instant
 from drainlog.model.wording import count, roughly, some
-from drainlog.sim.whatif.pools import left_to_karpenter
 from drainlog.sim.whatif.recorded import Recorded
+from drainlog.sim.whatif.roles import Roles
 from drainlog.sim.whatif.script import EditNode, Script
 from drainlog.sim.whatif.tally import Figures
 
@@ -66,7 +66,7 @@ def _of_the_record(recorded: Recorded, script: Script) -> Iterator[str]:
 
 def _of_karpenter(recorded: Recorded, script: Script, given: Sequence[PolicyFileFact]) -> Iterator[str]:
     before, after = (
-        {name for change in recorded.policies for name in left_to_karpenter(change, policies, script.shapes)}
+        {name for change in recorded.policies for name in Roles(change, policies, script.shapes).left_to_karpenter()}
         for policies in ((), given)
     )
     if before:

@@ -10,7 +10,7 @@ from drainlog.model import names
 from drainlog.model.actions import Discard, Terminate
 from drainlog.model.decisions import Decision, Mark, Phase
 from drainlog.model.facts import NodeClaimFact, NodeFact, NodePoolFact, PodFact, find_condition
-from drainlog.model.marks import TAINTS, set_by_others
+from drainlog.model.marks import ANNOTATIONS, TAINTS, marks_on, set_by_others
 from drainlog.model.policy import KARPENTER_REASONS, Mode, Offering, Reason
 from drainlog.model.rows import DrainRow, PodDisruptionRow
 from drainlog.model.units import MINUTE, Duration, Instant
@@ -199,12 +199,10 @@ def _kind_of(pool: str, node: NodeFact) -> tuple[str | None, ...]:
 
 def _without_marks(node: NodeFact, max_mode: Mode) -> NodeFact:
     """A request for a drain that drainlog was not allowed to take up goes too."""
-    dropped = [names.OWNS_CORDON] if max_mode is Mode.MANAGE else [names.OWNS_CORDON, names.DRAIN, names.MAINTENANCE]
+    dropped = [key for mark in marks_on(node) for key in ANNOTATIONS.get(mark, {})]
     dropped += [key for key in node.annotations if key.startswith(names.HOOK_PREFIX)]
-    if names.OWNS_DO_NOT_DISRUPT in node.annotations:
-        dropped += [names.OWNS_DO_NOT_DISRUPT, names.DO_NOT_DISRUPT]
-    if names.OWNS_SCALE_DOWN_DISABLED in node.annotations:
-        dropped += [names.OWNS_SCALE_DOWN_DISABLED, names.SCALE_DOWN_DISABLED]
+    if max_mode is not Mode.MANAGE:
+        dropped += [names.DRAIN, names.MAINTENANCE]
     return replace(
         node,
         unschedulable=Mark.CORDON in set_by_others(node),

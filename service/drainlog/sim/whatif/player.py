@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from drainlog.model import names
 from drainlog.model.facts import Fact, NodeFact, PodFact, PolicyFact, PolicyFileFact
+from drainlog.model.inputs import Removed
 from drainlog.model.policy import Mode, Offering
 from drainlog.model.units import MINUTE, Duration, Instant
 from drainlog.sim.karpenter.consolidation import Consolidator
 from drainlog.sim.simulation import Simulation
 from drainlog.sim.whatif import script as changes
-from drainlog.sim.whatif.policies import policies_for
-from drainlog.sim.whatif.pools import karpenters_lifetimes, karpenters_pools
+from drainlog.sim.whatif.roles import Roles
 from drainlog.sim.whatif.tally import Tally
 from drainlog.sim.workloads import WorkloadSpec
 from drainlog.sim.world import World
@@ -68,7 +68,7 @@ class Player:
             self._world.clock.after(0, partial(self._forget, new))
 
     def _forget(self, finished: PodFact) -> None:
-        self._make(changes.Remove(finished))
+        self._make(Removed(finished.KIND, finished.uid))
         self._make(changes.Unwant(finished.workload))
         if successor := self._queued.pop(self._successors.pop(finished.workload, ""), None):
             self._world.owners.apply(successor)
@@ -76,9 +76,9 @@ class Player:
     def _make(self, change: changes.Change) -> None:
         cluster, owners = self._cluster, self._world.owners
         match change:
-            case changes.Put(fact):
-                cluster.put(fact)
-            case changes.Remove(fact) if fact.uid in cluster.facts[fact.KIND]:
+            case Fact():
+                cluster.put(change)
+            case Removed() if fact := cluster.facts[change.kind].get(change.uid):
                 cluster.remove(fact)
             case changes.Want(spec, after=after) if after:
                 self._queued[spec.key], self._successors[after] = spec, spec.key
@@ -144,7 +144,8 @@ class Player:
             self._cluster.put(claim)
 
     def _set_policies(self, change: changes.SetPolicies) -> None:
-        wanted = {fact.uid: fact for fact in policies_for(change, self._given, self._script.shapes)}
+        roles = Roles(change, self._given, self._script.shapes)
+        wanted = {fact.uid: fact for fact in roles.drainlogs_policies()}
         for uid, fact in self._policies.items():
             if uid not in wanted:
                 self._cluster.remove(fact)
@@ -152,8 +153,8 @@ class Player:
             if fact != self._policies.get(uid):
                 self._cluster.put(fact)
         self._policies = wanted
-        self._karpenter.set_lifetimes(karpenters_lifetimes(change, self._given, self._script.shapes))
-        self._karpenter.set_pools(karpenters_pools(change, self._given, self._script.shapes, self._prices))
+        self._karpenter.set_lifetimes(roles.karpenters_lifetimes())
+        self._karpenter.set_pools(roles.karpenters_pools(self._prices))
 
     def _twin_node(self, recorded: NodeFact) -> NodeFact | None:
         """For a node that a policy launched, the one of the same pool that the simulation launched nearest in time."""

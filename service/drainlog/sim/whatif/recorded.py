@@ -24,10 +24,10 @@ from drainlog.model.inputs import ConditionChanged, ControllerStarted, Removed
 from drainlog.model.log import Entry
 from drainlog.model.policy import Offering
 from drainlog.model.rows import DrainRow, WatchGapRow
-from drainlog.model.units import Instant
+from drainlog.model.units import MINUTE, Instant
 from drainlog.sim.whatif.demand import Demand
 from drainlog.sim.whatif.fleet import Fleet
-from drainlog.sim.whatif.script import AddPod, Change, EditPod, EndPod, Put, Remove, Script, SetPolicies, Timed, Want
+from drainlog.sim.whatif.script import AddPod, Change, EditPod, EndPod, Script, SetPolicies, Timed, Want
 from drainlog.sim.whatif.tally import Tally
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply
@@ -54,7 +54,7 @@ class Recorded:
         self._batch = 0
         self._policies_changed(start)
         for kind in (*_COPIED, AttachmentFact):
-            self._changes += [(start, Put(_wish(fact))) for fact in state.facts[kind.KIND].values()]
+            self._changes += [(start, _wish(fact)) for fact in state.facts[kind.KIND].values()]
         for fact in (*state.of(NodeFact).values(), *state.index.pods_on.get("", {}).values()):
             self.tally.changed(None, fact, start)
         for node in state.index.draining.values():
@@ -95,7 +95,7 @@ class Recorded:
             case PolicyFact():
                 self._policies_changed(at)
             case Fact() if isinstance(fact, _COPIED) and not (old and new and _wish(old) == _wish(new)):
-                self._changes.append((at, Put(_wish(fact)) if new else Remove(fact)))
+                self._changes.append((at, _wish(fact) if new else Removed(fact.KIND, fact.uid)))
 
     def _take_rows(self) -> None:
         rows = take_rows(self.state)
@@ -124,17 +124,13 @@ class Recorded:
         changes = [*self._changes, *fleet.changes(), *self.demand.changes(end, fleet.simulated)]
         changes.sort(key=lambda timed: (timed[0], _TURNS.get(type(timed[1]), 0 if timed[0] == self.start else 2)))
         seen = fleet.autoscaled or any(isinstance(f, NodePoolFact) for set_ in self.policies for f in set_.facts)
-        script = Script(self.start, end, changes, fleet.launched(), seen or autoscale, shapes=fleet.shapes(autoscale))
-        script.steering = self.state.stored.leader.steering
-        if (launch_time := fleet.launch_time()) is not None:
-            script.launch_time = launch_time
-        return script
+        timed, steering = fleet.launch_time(), self.state.stored.leader.steering
+        launch_time, shapes = MINUTE if timed is None else timed, fleet.shapes(autoscale)
+        return Script(self.start, end, changes, fleet.launched(), seen or autoscale, launch_time, steering, shapes)
 
 
 def _wish(fact: Fact) -> Fact:
     """A PDB's status follows from its pods."""
-    return (
-        replace(fact, allowed=0, healthy=0, desired=0, expected=0, stale=False, sync_failed=False)
-        if isinstance(fact, PdbFact)
-        else fact
-    )
+    if not isinstance(fact, PdbFact):
+        return fact
+    return replace(fact, allowed=0, healthy=0, desired=0, expected=0, stale=False, sync_failed=False)

@@ -1,21 +1,13 @@
 """What the outside world did to a recorded cluster: all that would have happened under any policy."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from drainlog.model.facts import Fact, NodeClaimFact, NodeFact, PodFact, PolicyFact
+from drainlog.model.inputs import Removed
 from drainlog.model.policy import Mode, Offering
-from drainlog.model.units import MINUTE, Duration, Instant
+from drainlog.model.units import Duration, Instant
 from drainlog.sim.cluster import Traits
 from drainlog.sim.workloads import WorkloadSpec
-
-
-class Put(NamedTuple):
-    fact: Fact
-
-
-class Remove(NamedTuple):
-    fact: Fact
 
 
 class AddPod(NamedTuple):
@@ -77,20 +69,19 @@ class SetPolicies(NamedTuple):
     max_mode: Mode
 
 
-Change: TypeAlias = Put | Remove | AddPod | Want | Unwant | EditPod | EndPod | EditNode | EditClaim | SetPolicies
+Change: TypeAlias = Fact | Removed | AddPod | Want | Unwant | EditPod | EndPod | EditNode | EditClaim | SetPolicies
 Timed: TypeAlias = tuple[Instant, Change]
 
 
-@dataclass
-class Script:
+class Script(NamedTuple):
     start: Instant
     end: Instant
     changes: list[Timed]  # in order of time; those at the start make up the cluster
     launched: set[str]  # the UIDs of recorded nodes whose launch is left to the simulation
-    autoscale: bool = False
-    launch_time: Duration = MINUTE
-    steering: bool = False
-    shapes: list[Offering] = field(default_factory=list)  # of the nodes that an autoscaler may add
+    autoscale: bool
+    launch_time: Duration
+    steering: bool
+    shapes: list[Offering]  # of the nodes that an autoscaler may add
 
 
 def carried(pod: PodFact | PodRef) -> str:
