@@ -122,12 +122,8 @@ class Api:
             return Outcome(Result.REFUSED, message="the pod is terminating")
         if pod.owner is None or (pod.owner.kind, pod.owner.name) != ("ReplicaSet", action.replica_set):
             return Outcome(Result.REFUSED, message=f"ReplicaSet {action.replica_set} does not own the pod")
-        for (namespace, name), selector in self._world.services.items():
-            if (
-                namespace == pod.namespace
-                and names.TEMPLATE_HASH in selector
-                and selector.items() <= pod.labels.items()
-            ):
+        for name, selector in self._world.services[pod.namespace].items():
+            if names.TEMPLATE_HASH in selector and selector.items() <= pod.labels.items():
                 return Outcome(Result.REFUSED, message=f"Service {name} selects the pod by {names.TEMPLATE_HASH}")
         if not self._world.may_patch_pods:
             return _FORBIDDEN

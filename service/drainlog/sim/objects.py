@@ -333,7 +333,7 @@ class Objects:
 
     def _write_unwatched(self, key: _Key, body: Body) -> None:
         if key.kind == "Service":
-            self._world.services[key.namespace, key.name] = read_selector(body)
+            self._world.services[key.namespace][key.name] = read_selector(body)
         else:
             self._cluster.quotas.set(key.namespace, key.name, read_pod_limit(body))
 

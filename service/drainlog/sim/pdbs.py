@@ -17,7 +17,7 @@ class Pdbs:
         self._cluster = cluster
         self._owners = owners
         self._operators = operators
-        self._index = PdbIndex()
+        self.index = PdbIndex()
         self._selected: dict[str, dict[str, PodFact]] = {}  # by the PDB's UID, then the pod's
         self._by_namespace: dict[str, dict[str, PodFact]] = {}
         self._changed: dict[str, None] = {}
@@ -31,20 +31,20 @@ class Pdbs:
         if isinstance(old, PodFact):
             if new is None:
                 del self._by_namespace[old.namespace][old.uid]
-            for pdb in self._index.selecting(old):
+            for pdb in self.index.selecting(old):
                 del self._selected[pdb.uid][old.uid]
                 self._changed[pdb.uid] = None
         elif isinstance(old, PdbFact):
-            self._index.remove(old)
+            self.index.remove(old)
             if not isinstance(new, PdbFact) or new.selector != old.selector:
                 del self._selected[old.uid]
         if isinstance(new, PodFact):
             self._by_namespace.setdefault(new.namespace, {})[new.uid] = new
-            for pdb in self._index.selecting(new):
+            for pdb in self.index.selecting(new):
                 self._selected[pdb.uid][new.uid] = new
                 self._changed[pdb.uid] = None
         elif isinstance(new, PdbFact):
-            self._index.add(new)
+            self.index.add(new)
             self._changed[new.uid] = None
             if new.uid not in self._selected:
                 pods = self._by_namespace.get(new.namespace, {})
@@ -75,7 +75,7 @@ class Pdbs:
     def evict(self, pod: PodFact, grace_seconds: int | None = None) -> Outcome:
         if refusal := self._operators.refusal(pod):
             return refusal
-        pdbs = self._index.selecting(pod) if pod.active and pod.phase != "Pending" else []
+        pdbs = self.index.selecting(pod) if pod.active and pod.phase != "Pending" else []
         if len(pdbs) > 1:
             return Outcome(Result.REFUSED, 500, "pdb", "the pod has more than one PodDisruptionBudget")
         for pdb in pdbs:

@@ -1,5 +1,7 @@
 """Everything but drainlog: the cluster and all that acts on it. It knows facts, and no manifests."""
 
+from collections import defaultdict
+
 from drainlog.errors import BadInput
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.units import MINUTE, Duration, Instant, format_duration
@@ -38,7 +40,7 @@ class World:
         self.machines = Machines(cluster, launch_time)
         self.groups = Groups(cluster, self.machines, self.pdbs)
         self.outages = Outages(cluster, self.owners)
-        self.services: dict[tuple[str, str], dict[str, str]] = {}  # their selectors, by namespace and name
+        self.services = defaultdict[str, dict[str, dict[str, str]]](dict)  # their selectors, by namespace, then name
         self.may_patch_pods = True
         self.steering = False  # drainlog's webhook is installed
         self.meter = Meter(cluster)

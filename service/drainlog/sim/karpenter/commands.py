@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from drainlog.manifests.windows import window_state
 from drainlog.model import names
-from drainlog.model.facts import NodeFact, PdbFact, PodFact
+from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import Consolidation, Offering, Reason, Settings
-from drainlog.model.scheduling import selects
 from drainlog.model.units import Instant, Price
 from drainlog.planner.cost import ONE, SPOT, disruption_of
 from drainlog.rules.pods.protection import do_not_disrupt, exempt_at_start, node_protection
@@ -31,6 +30,9 @@ class Pool(NamedTuple):
 
     labels: Mapping[str, str]  # that its nodes have
     settings: Settings
+
+    def has(self, node: NodeFact) -> bool:
+        return self.labels.items() <= node.labels.items()
 
 
 class Candidate(NamedTuple):
@@ -57,10 +59,11 @@ class Search:
     def __init__(self, world: World, pools: Sequence[Pool], pod_events: Mapping[str, Instant], ctx: Context) -> None:
         self._cluster, self._snapshot, self._pools, self._ctx = world.cluster, world.cluster.snapshot, pools, ctx
         nodes = [node for _, node in sorted(self._snapshot.nodes.items())]
+        self._pdbs = world.pdbs.index
         self._booting = list(world.machines.booting.values())
         self._leaving = {node.name for node in nodes if node.closed or node.deleted is not None}
         self._staying = [node for node in nodes if node.name not in self._leaving]
-        pool_of = {node.name: index for index, pool in enumerate(pools) for node in nodes if _belongs(node, pool)}
+        pool_of = {node.name: index for index, pool in enumerate(pools) for node in nodes if pool.has(node)}
         members = [(node, pool_of[node.name]) for node in nodes if node.name in pool_of]
         offerings = [offering for pool in pools for offering in pool.settings.offerings]
         # Karpenter knows every price. Where the log lacks some, sizes rank the machines better than zeros would.
@@ -115,24 +118,21 @@ class Search:
         with self._snapshot.trial():
             nominated = set(self._place_homeless(()).values())
         closed = self._leaving | self._busy | nominated
-        pdbs: dict[str, list[PdbFact]] = {}
-        for pdb in self._cluster.of(PdbFact).values():
-            pdbs.setdefault(pdb.namespace, []).append(pdb)
         free = [
             each
             for each in self._members
             if each.node.name not in closed and self._pools[each.pool].settings.consolidate_after is not None
             if not each.node.starting_up and not node_protection(each.node)
-            if not any(self._blocks(pod, pdbs.get(pod.namespace, ())) for pod in self._cluster.pods_on(each.node.name))
+            if not any(self._blocks(pod) for pod in self._cluster.pods_on(each.node.name))
         ]
         return sorted(free, key=lambda each: Fraction(-each.price, each.disruption))
 
-    def _blocks(self, pod: PodFact, pdbs: Sequence[PdbFact]) -> bool:
+    def _blocks(self, pod: PodFact) -> bool:
         if not pod.active:
             return False
         if do_not_disrupt(pod, self._ctx):
             return True
-        own = [pdb for pdb in pdbs if selects(pdb.selector, pod.labels)] if not pod.tolerates_drain else []
+        own = [] if pod.tolerates_drain else self._pdbs.selecting(pod)
         return len(own) > 1 or (bool(own) and own[0].allowed <= 0 and not exempt_at_start(pod, own))
 
     def _underused(self) -> list[Candidate]:
@@ -227,10 +227,6 @@ class Search:
                 if 2 * saved * sum(each.price for each in own) < pain * sum(each.price for each in pool):
                     return False
         return True
-
-
-def _belongs(node: NodeFact, pool: Pool) -> bool:
-    return pool.labels.items() <= node.labels.items()
 
 
 def _shape(node: NodeFact) -> Offering:
