@@ -190,7 +190,7 @@ class Cluster:
         self.delete_pod(pod, 0)
 
     def delete_machine_object(self, fact: NodeFact | NodeClaimFact) -> None:
-        """Deletes a node or NodeClaim. Nothing here takes a finalizer off, so it stays until drainlog or a step acts."""
+        """Deletes a node or NodeClaim. One with a finalizer stays until drainlog or a step acts."""
         if fact.finalizers if isinstance(fact, NodeFact) else self.traits(fact).finalizers:
             self.put(replace(fact, deleted=fact.deleted or self.clock.api_now))
         else:

@@ -122,6 +122,9 @@ def _apply_manifests(
         notify(f"pods of the manifests that fit on no node of the dump: {len(homeless):,}, such as {example}.")
 
 
+# What lint assumes, so that it can judge every pod of the manifests while it runs.
+
+
 def _add_stand_in_nodes(world: World, policies: list[PolicyFileFact]) -> None:
     """Adds two nodes for each policy, or two with none, and a pod for each DaemonSet, whatever nodes it asks for."""
     cluster = world.cluster

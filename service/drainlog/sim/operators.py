@@ -32,6 +32,8 @@ class Operators:
             node = self._cluster.named(NodeFact, new.node)
             if node and node.unschedulable:
                 self._move(new)
+        elif isinstance(old, PodFact) and new is None:
+            self._moving.discard(old.uid)
 
     def _move(self, pod: PodFact) -> None:
         if pod.active and pod.uid not in self._moving and (delay := self._cluster.traits(pod).move_after) is not None:
