@@ -10,7 +10,7 @@ from drainlog.store.instants import as_timestamp
 from drainlog.store.log import first_position, read_head
 from drainlog.store.refold import Chain, fold_batch, held_rows
 from drainlog.store.states import nearest_state, read_batches
-from drainlog.store.tables import ROW_CLASSES, write_rows
+from drainlog.store.tables import ROW_CLASSES, column_list, write_rows
 from drainlog.store.upkeep import keep_from_pruning
 
 # The rows that must come out of a log that starts after position `after`, at the time `began`. Others are
@@ -62,10 +62,11 @@ async def rebuild(
             head, after = await read_head(conn, cluster), await first_position(conn, cluster) - 1
             state, last_hash = await nearest_state(conn, cluster, after)
             chain, began = Chain(after, last_hash), state.stored.now
-            for table in ROW_CLASSES:
+            for table, row_class in ROW_CLASSES.items():
+                columns = column_list(row_class.__struct_fields__)
                 await conn.execute(
-                    f"CREATE TEMP TABLE {table} AS SELECT {_columns(table)} FROM drainlog.{table} WITH NO DATA; "
-                    f"ALTER TABLE pg_temp.{table} ADD PRIMARY KEY (cluster, {', '.join(ROW_CLASSES[table].KEY)})"
+                    f"CREATE TEMP TABLE {table} AS SELECT {columns} FROM drainlog.{table} WITH NO DATA; "
+                    f"ALTER TABLE pg_temp.{table} ADD PRIMARY KEY ({column_list(row_class.KEY)})"
                 )
             await write_rows(conn, cluster, held_rows(state), "pg_temp")
             async for batches in read_batches(conn, cluster, after, head.position):
@@ -77,19 +78,15 @@ async def rebuild(
     return Rebuilt(head.position - after, [difference for difference in found if any(difference[1:])])
 
 
-def _columns(table: str, prefix: str = "") -> str:
-    """Those that this release knows. A later one may have added others."""
-    return ", ".join(f'{prefix}"{name}"' for name in ("cluster", *ROW_CLASSES[table].__struct_fields__))
-
-
 async def _compare(conn: Connection, cluster: str, table: str, after: int, began: int, *, mend: bool) -> Difference:
     live, folded = f"drainlog.{table} l", f"pg_temp.{table} f"
+    fields = ROW_CLASSES[table].__struct_fields__
     same_key = " AND ".join(f"l.{name} = f.{name}" for name in ("cluster", *ROW_CLASSES[table].KEY))
     span = f"(SELECT {after} AS after, {as_timestamp(str(began))} AS began) span"
     covered = f"EXISTS (SELECT FROM {span} WHERE after = 0 OR {_COVERED[table]})"
     missing = f"FROM {folded} WHERE NOT EXISTS (SELECT FROM {live} WHERE {same_key})"
     extra = f"FROM {live} WHERE cluster = $1 AND {covered} AND NOT EXISTS (SELECT FROM {folded} WHERE {same_key})"
-    changed = f"ROW({_columns(table, 'l.')})::text <> f::text"
+    changed = f"ROW({column_list(fields, 'l.')})::text <> f::text"
     different = f"FROM {live} WHERE EXISTS (SELECT FROM {folded} WHERE {same_key} AND {changed})"
     await conn.execute(f"ANALYZE pg_temp.{table}")
     counts = ", ".join(f"(SELECT count(*) {rows})" for rows in (missing, extra, different))
@@ -97,5 +94,5 @@ async def _compare(conn: Connection, cluster: str, table: str, after: int, began
     if mend and any(found):
         await conn.execute(f"DELETE {extra}", cluster)
         await conn.execute(f"DELETE {different}")
-        await conn.execute(f"INSERT INTO drainlog.{table} ({_columns(table)}) SELECT * {missing}")
+        await conn.execute(f"INSERT INTO drainlog.{table} ({column_list(fields)}) SELECT * {missing}")
     return Difference(table, *found)

@@ -2,23 +2,22 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import Column, ColumnElement, Numeric, Table, cast, delete, func, literal_column, select
-from sqlalchemy.dialects.postgresql import Insert, insert
+from sqlalchemy import Column, ColumnElement, Table, literal_column, select
 
 from drainlog.model.rows import Deletion, Row
 from drainlog.model.storable import MAX_INDEXED_BYTES, indexable, to_json
 from drainlog.model.units import MAX_INSTANT, MIN_INSTANT, MONEY
 from drainlog.store import schema
 from drainlog.store.database import Connection
-from drainlog.store.instants import as_instant
-from drainlog.store.selects import fetch, to_sql
+from drainlog.store.instants import as_instant, as_timestamp
+from drainlog.store.selects import fetch
 
 R = TypeVar("R", bound=Row)
 
@@ -31,10 +30,7 @@ _MAX_BIGINT = 2**63 - 1
 _MAX_BYTES = {"namespace": 300, "kind": 300, "key": 300}
 _ESCAPE = re.compile(r"\\(?:u0000|.)")
 # JSON has instants and prices as integers.
-_FROM_INTEGER: dict[object, Callable[[ColumnElement[Any]], ColumnElement[Any]]] = {
-    schema.INSTANT: lambda value: cast(func.to_timestamp(value.op("/")(literal_column("1000.0"))), schema.INSTANT),
-    schema.PRICE: lambda value: cast(value, Numeric(30, 6)).op("/")(MONEY),
-}
+_FROM_INTEGER: dict[object, str] = {schema.INSTANT: as_timestamp("{}"), schema.PRICE: f"{{}}::numeric(30, 6) / {MONEY}"}
 
 
 def plan_changes(changes: Iterable[Row | Deletion], into: str = "drainlog") -> list[tuple[str, str]]:
@@ -55,6 +51,11 @@ def plan_changes(changes: Iterable[Row | Deletion], into: str = "drainlog") -> l
 async def write_rows(conn: Connection, cluster: str, changes: Iterable[Row | Deletion], into: str = "drainlog") -> None:
     for statement, values in plan_changes(changes, into):
         await conn.execute(statement, cluster, values)
+
+
+def column_list(names: Iterable[str], prefix: str = "") -> str:
+    """Lists `cluster` and these columns. Statements name theirs, since a later release may have added others."""
+    return ", ".join(f'{prefix}"{name}"' for name in ("cluster", *names))
 
 
 def select_json(table: str) -> str:
@@ -148,32 +149,23 @@ def _loaded(column: Column[Any]) -> ColumnElement[Any]:
     return literal_column(f'"{column.name}"', column.type)
 
 
-def _given(table: Table, names: Iterable[str]) -> dict[str, ColumnElement[Any]]:
-    """Takes the cluster from `$1`, and the named columns from the JSON rows in `$2`."""
-    sent = (Column(name, schema.INT if table.c[name].type in _FROM_INTEGER else table.c[name].type) for name in names)
-    rows = func.jsonb_to_recordset(literal_column("$2")).table_valued(*sent).render_derived("given", with_types=True)
-    values: dict[str, ColumnElement[Any]] = {"cluster": literal_column("$1::text")}
-    for name, value in rows.c.items():
-        convert = _FROM_INTEGER.get(table.c[name].type)
-        values[name] = convert(value) if convert else value
-    return values
-
-
-def upsert(table: Table, values: Mapping[str, ColumnElement[Any]]) -> Insert:
-    """Builds an insert of the values that overwrites any row with the same key."""
-    new = insert(table).from_select(list(values), select(*values.values()))
-    updates = {name: new.excluded[name] for name in values if not table.c[name].primary_key}
-    return new.on_conflict_do_update(index_elements=table.primary_key, set_=updates)
+def _given(row_class: type[Row], names: Iterable[str]) -> str:
+    """A query that gives the cluster in `$1`, and the named columns of the JSON rows in `$2`."""
+    kinds = {f'"{name}"': _table(row_class).c[name].type for name in names}
+    sent = ", ".join(f"{name} {schema.INT if kind in _FROM_INTEGER else kind}" for name, kind in kinds.items())
+    values = ", ".join(_FROM_INTEGER.get(kind, "{}").format(name) for name, kind in kinds.items())
+    return f"SELECT $1::text, {values} FROM jsonb_to_recordset($2) AS given({sent})"
 
 
 @cache
 def _upsert(row_class: type[Row], into: str) -> str:
-    table = _table(row_class)
-    return to_sql(upsert(table, _given(table, row_class.__struct_fields__)), into)
+    fields, key = row_class.__struct_fields__, row_class.KEY
+    updates = ", ".join(f'"{name}" = excluded."{name}"' for name in fields if name not in key)
+    insert = f"INSERT INTO {into}.{row_class.TABLE} ({column_list(fields)}) {_given(row_class, fields)}"
+    return f"{insert} ON CONFLICT ({column_list(key)}) DO UPDATE SET {updates}"
 
 
 @cache
 def _delete(row_class: type[Row], into: str) -> str:
-    table = _table(row_class)
-    key = _given(table, row_class.KEY)
-    return to_sql(delete(table).where(*(table.c[name] == value for name, value in key.items())), into)
+    key = row_class.KEY
+    return f"DELETE FROM {into}.{row_class.TABLE} WHERE ({column_list(key)}) IN ({_given(row_class, key)})"

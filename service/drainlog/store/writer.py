@@ -7,7 +7,6 @@ from typing import Self
 
 import asyncpg
 import msgspec
-from sqlalchemy import literal_column
 
 from drainlog.errors import BadInput, Unreachable
 from drainlog.model.facts import Kind
@@ -20,9 +19,7 @@ from drainlog.store.database import Connection, connect, describe, query, requir
 from drainlog.store.election import SILENCE_LIMIT, Candidate
 from drainlog.store.instants import as_timestamp
 from drainlog.store.log import Head, check_cluster_name, has_event, read_head
-from drainlog.store.schema import checkpoints
-from drainlog.store.selects import to_sql
-from drainlog.store.tables import plan_changes, upsert
+from drainlog.store.tables import plan_changes
 
 # For this long after the start of the last successful call, no time-out can have made another the leader.
 LEASE: Duration = SILENCE_LIMIT - SECOND
@@ -53,8 +50,11 @@ UPDATE drainlog.clusters
 SET position = $5, hash = $6, cursors = $7, mode = $8, other_leader = nullif($9, ''), seen_at = clock_timestamp()
 WHERE cluster = $1 AND epoch = $2 AND position = $3 AND hash = $4
 """
-_SAVED = {"cluster": "$1", "position": "$2", "at": as_timestamp("$3"), "version": "$4", "hash": "$5", "state": "$6"}
-SAVE_CHECKPOINT = to_sql(upsert(checkpoints, {name: literal_column(sql) for name, sql in _SAVED.items()}))
+SAVE_CHECKPOINT = f"""
+INSERT INTO drainlog.checkpoints (cluster, position, at, version, hash, state)
+VALUES ($1, $2, {as_timestamp("$3")}, $4, $5, $6) ON CONFLICT (cluster, position)
+DO UPDATE SET at = excluded.at, version = excluded.version, hash = excluded.hash, state = excluded.state
+"""
 _EVENT_COLUMNS = ("cluster", "part", *Record._fields)
 
 
