@@ -95,28 +95,24 @@ def check_query(text: str) -> None:
 async def run_query(url: str, text: str, cluster: str, timeout: Duration, limit: int) -> Result:
     check_query(text)
     async with reading(url) as conn:
-        return await _run(conn, url, text, cluster, timeout, limit)
-
-
-async def _run(conn: Connection, url: str, text: str, cluster: str, timeout: Duration, limit: int) -> Result:
-    try:
-        # The server's time-out holds even if this process is frozen, but it starts anew with each page.
-        async with asyncio.timeout(timeout / SECOND), conn.transaction(readonly=True):
-            await conn.execute(_SETTINGS, str(timeout), cluster)
-            await _refuse_side_effects(conn, text)
-            await conn.execute(_END_WITH_CLIENT + _LIMIT_SPILL.format(MAX_SPILL_MIB))
-            await conn.execute(_BECOME_READER)
-            [(used,)] = await query(conn, _UNLIMITED_SPACE, MAX_SPILL_MIB)
-            selecting = _select(conn, text, limit)
-            return await (selecting if used is None else _within_space(selecting, url, used))
-    except asyncpg.ConfigurationLimitExceededError:
-        raise _spilled() from None
-    except (TimeoutError, asyncpg.QueryCanceledError):
-        raise BadInput(f"the query took longer than {format_duration(timeout)}. Raise --timeout.") from None
-    except asyncpg.PostgresError as error:
-        if conn.is_closed():
-            raise
-        raise BadInput(await _complaint(conn, text, error)) from None
+        try:
+            # The server's time-out holds even if this process is frozen, but it starts anew with each page.
+            async with asyncio.timeout(timeout / SECOND), conn.transaction(readonly=True):
+                await conn.execute(_SETTINGS, str(timeout), cluster)
+                await _refuse_side_effects(conn, text)
+                await conn.execute(_END_WITH_CLIENT + _LIMIT_SPILL.format(MAX_SPILL_MIB))
+                await conn.execute(_BECOME_READER)
+                [(used,)] = await query(conn, _UNLIMITED_SPACE, MAX_SPILL_MIB)
+                selecting = _select(conn, text, limit)
+                return await (selecting if used is None else _within_space(selecting, url, used))
+        except asyncpg.ConfigurationLimitExceededError:
+            raise _spilled() from None
+        except (TimeoutError, asyncpg.QueryCanceledError):
+            raise BadInput(f"the query took longer than {format_duration(timeout)}. Raise --timeout.") from None
+        except asyncpg.PostgresError as error:
+            if conn.is_closed():
+                raise
+            raise BadInput(await _complaint(conn, text, error)) from None
 
 
 async def _within_space(selecting: Coroutine[object, object, Result], url: str, used: int) -> Result:

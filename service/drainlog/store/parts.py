@@ -8,6 +8,7 @@ import asyncpg
 from drainlog.model.units import DAY, SECOND, Duration, Instant
 from drainlog.store.database import Connection
 from drainlog.store.instants import as_instant
+from drainlog.store.log import first_position
 
 MAX_PART_EVENTS = 5_000_000
 MIN_PART_AGE: Duration = DAY
@@ -21,7 +22,6 @@ _FIRST_PART_LOCK_WAIT: Duration = 3 * SECOND
 _NEXT_PART_LOCK_WAIT: Duration = 50
 
 _CURRENT = "SELECT part, relation FROM drainlog.log_parts WHERE cluster = $1 ORDER BY part DESC LIMIT 1"
-_OLDEST = "SELECT min(part) FROM drainlog.log_parts WHERE cluster = $1"
 _BEGAN = f"SELECT {as_instant('at')} FROM drainlog.events WHERE cluster = $1 AND part = $2 ORDER BY position LIMIT 1"
 _START = "SELECT drainlog.start_part($1, $2)"
 _THIN = """
@@ -62,7 +62,7 @@ async def part_after_checkpoint(
     began = await conn.fetchval(_BEGAN, cluster, part.first_position)
     if began is None:
         return part
-    log_began = await conn.fetchval(_BEGAN, cluster, await conn.fetchval(_OLDEST, cluster))
+    log_began = await conn.fetchval(_BEGAN, cluster, await first_position(conn, cluster))
     old = at - began >= max(least_part_age(retention), (at - (log_began or began)) // PARTS_PER_LOG_AGE)
     if old or position - part.first_position + 1 >= MAX_PART_EVENTS:
         with suppress(asyncpg.LockNotAvailableError):
