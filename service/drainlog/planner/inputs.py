@@ -6,17 +6,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from drainlog.model.decisions import Blocker, Replacement
-from drainlog.model.facts import (
-    AttachmentFact,
-    CsiNodeFact,
-    DaemonSetFact,
-    Fact,
-    NamespaceFact,
-    NodeFact,
-    PodFact,
-    PvcFact,
-    PvFact,
-)
+from drainlog.model.facts import Fact, Kind, NodeFact, PodFact
 from drainlog.model.plans import bought_for
 from drainlog.model.policy import Offering
 from drainlog.model.units import Price
@@ -25,11 +15,13 @@ from drainlog.rules.consolidation.progress import moved_lately, took_moved_pods,
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import Shortages, shortage_of, shortages
 from drainlog.rules.placement.launchable import offerings_of
+from drainlog.scheduling.snapshot import KINDS
 from drainlog.state.assessments import ConsolidationStatus
 from drainlog.state.cluster import State
 from drainlog.state.policies import Policy
 from drainlog.state.queue import Context
 
+_OTHER_KINDS = sorted(KINDS - {Kind.NODE, Kind.POD})
 _DRAINING = ConsolidationStatus(Blocker("draining"), stays=False, destination=False, visible=False)
 
 
@@ -82,9 +74,8 @@ class PlanInput(NamedTuple):
 
 def plan_input(state: State) -> PlanInput:
     """Takes the planner's input. Call it right after a step, when the consolidation statuses are up to date."""
-    plan, statuses = state.stored.plan, state.assessments.statuses
-    stored = state.stored
-    promised = reservations.promised(state)
+    plan, statuses, now = state.stored.plan, state.assessments.statuses, state.stored.now
+    promised, drains = reservations.promised(state), list(reservations.open_drains(state))
     steps = []
     for step in sorted(plan.steps.values(), key=lambda step: step.order):
         if remaining := tuple(name for name in step.nodes if state.nodes[name].drain is None):
@@ -106,7 +97,7 @@ def plan_input(state: State) -> PlanInput:
     }
     return PlanInput(
         request=plan.request or 0,
-        shortages=shortages(state, Context(stored.now)),
+        shortages=shortages(state, Context(now)),
         schedulers=state.policies.schedulers,
         nodes={
             name: NodeInput(
@@ -124,33 +115,21 @@ def plan_input(state: State) -> PlanInput:
             for name, node in sorted(state.nodes.items())
         },
         others=[
-            *state.of(NamespaceFact).values(),
-            *state.of(PvcFact).values(),
-            *state.of(PvFact).values(),
-            *state.of(DaemonSetFact).values(),
-            *state.of(CsiNodeFact).values(),
-            *state.of(AttachmentFact).values(),
+            *(fact for kind in _OTHER_KINDS for fact in state.facts[kind].values()),
             *(pod for pod in state.index.pods_on.get("", {}).values() if pod.nominated),
         ],
         steps=steps,
         launching={
-            state.destination(each.key): node.policy
-            for node, drain in reservations.open_drains(state)
-            for each in drain.machines.replacements
+            state.destination(each.key): node.policy for node, drain in drains for each in drain.machines.replacements
         },
         steered=state.steers,
-        bound_for=_bound_for(state),
+        bound_for={uid: to for _, drain in drains for uid, to in reservations.hints_of(state, drain).items()},
         promised=promised,
         waiting=state.index.unscheduled_replacements(),
         arriving=[Replacement(state.destination(r.key), r.offering) for r in launches.in_flight(state)],
-        resettled=moved_lately(state, Context(stored.now)),
+        resettled=moved_lately(state, Context(now)),
         loads=plan.loads,
         rates=plan.rates,
-        under_way=under_way(state, Context(stored.now)),
+        under_way=under_way(state, Context(now)),
         usage={pool: launches.pool_usage(state, pool) for pool in limited},
     )
-
-
-def _bound_for(state: State) -> dict[str, str]:
-    drains = reservations.open_drains(state)
-    return {uid: to for _, drain in drains for uid, to in reservations.hints_of(state, drain).items()}
