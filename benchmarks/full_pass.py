@@ -8,8 +8,8 @@ from drainlog import engine
 from drainlog.cli import GC_THRESHOLDS
 from drainlog.model.decisions import DrainStarted
 from drainlog.model.units import MONEY, SECOND
-from drainlog.planner.checking import check_plan
 from drainlog.planner.inputs import plan_input
+from drainlog.planner.plan_state import check_plan
 from drainlog.planner.search import make_plan
 from drainlog.rules.consolidation.checks import recheck
 from drainlog.state.cluster import State

@@ -16,8 +16,8 @@ from drainlog.model.log import Entry, Record, UnreadableEvent, link, unseal
 from drainlog.model.plans import PlanMade, PlanRequested
 from drainlog.model.units import Instant
 from drainlog.model.versions import RULES_VERSION
-from drainlog.planner.checking import check_plan
 from drainlog.planner.inputs import PlanInput, plan_input
+from drainlog.planner.plan_state import check_plan
 from drainlog.state import checkpoint
 from drainlog.state.cluster import State
 from drainlog.state.fold import apply

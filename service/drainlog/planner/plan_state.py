@@ -1,20 +1,19 @@
 """The cluster as it will be once the steps chosen so far are done. It is the judge of each further step."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import PodFact
-from drainlog.model.plans import Removal, Step, machine_name, price_of_all
+from drainlog.model.plans import PlanMade, Removal, Step, machine_name, price_of_all
 from drainlog.model.policy import Offering
 from drainlog.model.units import Price
-from drainlog.planner import settling
-from drainlog.planner.cost import Candidate, CostModel, candidate_of
+from drainlog.planner.cost import Candidate, CostModel, candidate_of, size_of
 from drainlog.planner.inputs import KeptStep, PlanInput
 from drainlog.planner.offers import Offer, offers_of, spot_objection
 from drainlog.planner.spare import Spare
@@ -26,6 +25,10 @@ from drainlog.scheduling.packing import largest_first
 from drainlog.scheduling.ranking import labels_asked
 from drainlog.scheduling.snapshot import ClusterSnapshot
 from drainlog.state.policies import Policy
+
+STEADY_PERCENT = 3  # by which the CPU and the memory that a pool's pods request may vary, and count as unchanged
+
+Loads: TypeAlias = dict[str, tuple[int, int]]  # CPU and memory, by policy UID
 
 
 class Refusal(NamedTuple):
@@ -48,9 +51,10 @@ class PlanState:
             snapshot.add(node.fact)
             for pod in node.pods:
                 snapshot.add(pod)
-        self._loads = settling.loads_of(self.nodes.values(), given)
-        self._steady = settling.steady_pools(given, self._loads)
-        rates = {uid: given.rates.get(uid, 0) for uid in self._steady & given.loads.keys()}
+        loads = _loads_of(self.nodes.values(), given)
+        self._steady = _steady_pools(given, loads)
+        earlier = {uid: load for uid, load in given.loads.items() if uid in self._steady}
+        self._loads, rates = loads | earlier, {uid: given.rates.get(uid, 0) for uid in earlier}
         self.cost = CostModel((node for name, node in self.nodes.items() if not given.nodes[name].draining), rates)
         self.steps: list[Step] = []
         self.redirected = False  # whether a step has moved pods that an earlier one meant for its node
@@ -143,14 +147,18 @@ class PlanState:
     def gain_of(self, step: Step) -> Price:
         return sum(self.cost.gain(self.nodes[removal.node]) for removal in step.removals) - price_of_all(step.offerings)
 
-    def loads_for(self, steps: Iterable[Step]) -> settling.Loads:
-        moved = []
+    def loads_for(self, steps: Iterable[Step]) -> Loads:
+        """Gives the loads of the pools that pods move from and to, so that changing pools is no change of load."""
+        after: Loads = {}
         for removal in (removal for step in steps for removal in step.removals):
             node, homes = self.nodes[removal.node], {move.uid: move.to for move in removal.moves}
-            moved += [(pod, node.policy, self.given.pool_of(homes[pod.uid]) or node.policy) for pod in node.pods]
-        return settling.after_moves(
-            self._loads | {u: self.given.loads[u] for u in self._steady & self.given.loads.keys()}, moved
-        )
+            for pod in node.pods:
+                home = self.given.pool_of(homes[pod.uid]) or node.policy
+                for uid, sign in ((node.policy.uid, -1), (home.uid, 1)):
+                    if uid in self._loads:
+                        (cpu, memory), requests = after.get(uid, self._loads[uid]), pod.needs.requests
+                        after[uid] = cpu + sign * requests.get("cpu", 0), memory + sign * requests.get("memory", 0)
+        return after
 
     def offers(self, policy: Policy) -> list[Offer]:
         if policy.uid not in self._offers:
@@ -243,3 +251,42 @@ class PlanState:
             self._usage.get(nodes[0].policy.node_pool, Counter()).update(offering.allocatable, nodes=1)
         price = sum(node.price for node in nodes)
         self.steps.append(Step(tuple(removals), price, next(iter(offerings), None), offerings[1:]))
+
+
+def check_plan(given: PlanInput, made: PlanMade, pause: Callable[[], None] = lambda: None) -> PlanMade:
+    """Gives the plan back unchanged if each node may go, each step pays, and each move passes the filters in turn.
+
+    Otherwise it leaves out the steps that do not hold, and mends the moves that it can. It solves nothing, since a
+    solver need not give the same answer twice.
+    """
+    if not made.added:  # giving steps up breaks no rule
+        return made
+    plan = PlanState(given, False, pause)
+    steps = [step for step in made.added if all(plan.may_go(removal.node) for removal in step.removals)]
+    for step in steps:
+        for removal in step.removals:
+            plan.ranking.close(removal.node)
+    for step in steps:
+        nodes = [plan.nodes[removal.node] for removal in step.removals]
+        homes = {move.uid: move.to for removal in step.removals for move in removal.moves}
+        if not plan.refuses_to_buy(nodes, step.offerings):
+            plan.attempt(nodes, step.offerings, homes, in_their_order=True)
+    return replace(made, added=tuple(plan.new_steps()), dropped=plan.dropped)
+
+
+def _loads_of(nodes: Iterable[Candidate], given: PlanInput) -> Loads:
+    sizes = defaultdict[str, Counter[str]](lambda: size_of(given.waiting))
+    for node in nodes:
+        if node.policy.consolidates:
+            sizes[node.policy.uid].update(node.size)
+    return {uid: (size["cpu"], size["memory"]) for uid, size in sorted(sizes.items())}
+
+
+def _steady_pools(given: PlanInput, loads: Loads) -> set[str]:
+    """So that no pod moves twice, a node that took moved pods stays until its pool's load or policy changes."""
+    steady = set(given.under_way)  # while pods are on their way, a load seems lower than it is
+    for uid, before in given.loads.items():
+        pairs = zip(loads.get(uid, (0, 0)), before, strict=True)
+        if all(abs(now - then) * 100 <= then * STEADY_PERCENT for now, then in pairs):
+            steady.add(uid)
+    return steady

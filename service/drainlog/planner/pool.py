@@ -88,11 +88,8 @@ class Pool:
     def carry_out(self, proposal: Proposal) -> Tried:
         """Chooses its steps, in the order in which they would be taken. A node whose pods do not fit stays."""
         plan, queue, refused = self.plan, list(proposal.going), dict[str, Blocker]()
-        earlier, bought, homes = (
-            len(plan.steps),
-            0,
-            {uid: to for uid, to in proposal.homes.items() if isinstance(to, str)},
-        )
+        earlier, bought = len(plan.steps), 0
+        homes = {uid: to for uid, to in proposal.homes.items() if isinstance(to, str)}
         for node in queue:
             plan.ranking.close(node.name)
 

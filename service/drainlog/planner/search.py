@@ -14,11 +14,10 @@ from drainlog.model.decisions import Blocker
 from drainlog.model.plans import PlanMade, Step
 from drainlog.model.units import Price
 from drainlog.planner import exact
-from drainlog.planner.checking import check_plan
 from drainlog.planner.cost import SPOT, Candidate, size_of
 from drainlog.planner.inputs import PlanInput
 from drainlog.planner.offers import Offer
-from drainlog.planner.plan_state import PlanState
+from drainlog.planner.plan_state import PlanState, check_plan
 from drainlog.planner.pool import Pool, Proposal
 from drainlog.planner.solver import solve
 from drainlog.planner.sums import Sums
