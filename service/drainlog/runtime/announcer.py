@@ -46,10 +46,8 @@ def announcements(state: State, decision: d.Decision) -> list[Announcement]:
             on_node = Announcement(node.fact, reason, text, warning=True)
             return [on_node, *(on_node._replace(about=pod) for pod in culprits)]
         case d.PhaseChanged(phase=d.Phase.PREPARING) | d.DrainStarted(phase=d.Phase.PREPARING | d.Phase.DRAINING):
-            own = node.drain is not None and node.drain.own
-            return (
-                [Announcement(node.fact, "DrainStarted", f"Reason: {node.drain.reason}")] if node.drain and own else []
-            )
+            if node.drain and node.drain.own:
+                return [Announcement(node.fact, "DrainStarted", f"Reason: {node.drain.reason}")]
         case d.DeadlineSet(deadline=int(deadline)) if decision.guarded or (node.drain and node.drain.own):
             return [Announcement(node.fact, "DrainDeadline", f"{format_instant(deadline)}, from {decision.source}")]
         case d.Reprieved():

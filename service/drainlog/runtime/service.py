@@ -9,17 +9,18 @@ import structlog
 from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.kube.transport import WRITE_TIMEOUT_SECONDS
 from drainlog.model.policy import Mode
-from drainlog.model.units import SECOND
+from drainlog.model.units import MINUTE, SECOND, Duration
 from drainlog.model.versions import RULES_VERSION
-from drainlog.runtime.housekeeping import keep_house
 from drainlog.runtime.leader import HEARTBEAT, Leader, Shared, leased
 from drainlog.runtime.presence import release
 from drainlog.runtime.relief import follow_contact
 from drainlog.state.cluster import State
-from drainlog.store.database import reading_again
-from drainlog.store.log import checkpoint_position
+from drainlog.store.database import reading, reading_again
+from drainlog.store.log import checkpoint_position, log_bytes
 from drainlog.store.migrate import migrate
+from drainlog.store.parts import PARTS_PER_RETENTION
 from drainlog.store.states import load_state
+from drainlog.store.upkeep import prune
 from drainlog.store.writer import LEASE, Writer
 
 log = structlog.get_logger()
@@ -29,6 +30,7 @@ RECONNECT_SECONDS = 0.5
 MAX_RELOAD_PAUSE_SECONDS = 16.0  # short, since deadlines wait this long once the log can be written again
 STOP_SECONDS = 5.0  # for a leader to record its last answers; the next one decides again what is left
 ABANDON_POLL_SECONDS = 0.1
+HOUSEKEEPING_PAUSE: Duration = 5 * MINUTE  # at most
 WAY_OUT = "Bring the database back. If it needs a node that drainlog has closed, `drainlog unmark` opens that."
 
 
@@ -123,7 +125,7 @@ async def _term(shared: Shared, writer: Writer, url: str) -> None:
     health.standing_by = False
     health.problem = f"loading the log, after: {health.failure}" if health.failure else "loading the log"
     writer.retention, writer.other_leader = shared.retention, lambda: health.other_leader
-    housekeeping = asyncio.create_task(keep_house(health, url, writer.cluster, shared.retention))
+    housekeeping = asyncio.create_task(_keep_house(shared, url, writer.cluster))
     try:
         state, checkpointed = await _load(shared, writer, url)
         await Leader(shared, writer, state, checkpointed or (0, health.clock.now()), url).run()
@@ -164,6 +166,22 @@ async def _load(shared: Shared, writer: Writer, url: str) -> tuple[State, tuple[
     finally:
         abandoned.set()
         loading.cancel()
+
+
+async def _keep_house(shared: Shared, url: str, cluster: str) -> None:
+    """Does the leader's slow chores, on connections of their own: pruning the log, and measuring it."""
+    health, retention, pause = shared.health, shared.retention, HOUSEKEEPING_PAUSE
+    if retention is not None:
+        pause = min(pause, max(SECOND, retention // PARTS_PER_RETENTION))
+    while True:
+        try:
+            if retention is not None and (pruned := await prune(url, cluster, health.clock.now() - retention)).events:
+                log.info("pruned the log", events=pruned.events)
+            async with reading(url) as conn:
+                health.log_bytes = await log_bytes(conn, cluster)
+        except DrainlogError as error:
+            log.warning("cannot look after the log just now", cause=str(error))
+        await asyncio.sleep(pause / SECOND)
 
 
 async def _pause(shared: Shared, seconds: float) -> bool:
