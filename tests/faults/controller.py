@@ -11,8 +11,8 @@ from itertools import count
 from msgspec.structs import replace
 
 from drainlog import engine
-from drainlog.model.actions import CheckGroup, Discard, Launch, PodAction, Terminate
-from drainlog.model.facts import Kind, NodeClaimFact, NodeFact
+from drainlog.model.actions import CheckGroup, Discard, Launch, NodeAction, Terminate
+from drainlog.model.facts import Kind
 from drainlog.model.inputs import (
     Answered,
     ClockSkew,
@@ -28,8 +28,9 @@ from drainlog.model.log import GENESIS, seal, unseal
 from drainlog.model.units import MINUTE, SECOND
 from drainlog.planner.inputs import plan_input
 from drainlog.planner.search import make_plan
-from drainlog.rules import actions, contradictions
+from drainlog.rules import actions
 from drainlog.runtime.clock import Clock
+from drainlog.runtime.confirmation import Confirmation
 from drainlog.runtime.steering import Steering
 from drainlog.runtime.windows import WindowWatch
 from drainlog.sim.workloads import Rolling
@@ -69,6 +70,29 @@ class Watch:
         self.broken = self.listed = self.resumable = False
         self.unconfirmed = False  # resumed, and not yet compared with a list
         self.connection = 0  # counts them, so that what was planned for one does not happen to the next
+
+
+class SimulatedConfirmation(Confirmation):
+    """The product's choice and order of fresh reads, on the simulated cluster."""
+
+    def __init__(self, cluster, state):
+        super().__init__(None, state)
+        self._cluster = cluster
+
+    async def _read(self, kind, name, namespace=""):
+        return self._cluster.named(kind, f"{namespace}/{name}" if namespace else name)
+
+    async def _pods_on(self, node):
+        return self._cluster.pods_on(node)
+
+
+def at_once(coroutine):
+    """The result of a coroutine that never waits."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value
+    raise AssertionError("it waited")
 
 
 class FaultyController:
@@ -334,16 +358,11 @@ class FaultyController:
         self._later(self._delay(), lambda: self._inbox.append(Answered(position, outcome)))
 
     def _contradicted(self, action):
-        cluster, pods = self._world.cluster, []
-        if self._watches[Kind.POD].unconfirmed and isinstance(action, PodAction | Terminate):
-            pods = [pod for pod in cluster.pods_on(action.node) if action.target() in (pod.uid, action.node_uid)]
-        if (differs := contradictions.pods_differ(self.state, pods)) or not contradictions.overrides(action):
-            return differs
-        node, logged = cluster.named(NodeFact, action.node), contradictions.claim_relied_on(self.state, action)
-        claim = logged and cluster.named(NodeClaimFact, logged.name)
-        return contradictions.node_differs(self.state, action, node) or contradictions.claim_differs(
-            self.state, action, claim
-        )
+        if not isinstance(action, NodeAction):
+            return None
+        confirmation = SimulatedConfirmation(self._world.cluster, self.state)
+        differs = at_once(confirmation.read_afresh(action, self._watches[Kind.POD].unconfirmed))
+        return differs and differs()
 
     def _send(self, position, action):
         if isinstance(action, CheckGroup | Launch | Discard | Terminate) and action.provider.capabilities.grouped:

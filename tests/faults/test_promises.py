@@ -10,7 +10,7 @@ from drainlog.model.decisions import Mark
 from drainlog.model.facts import Kind, PodFact
 from drainlog.model.inputs import WatchSynced
 from drainlog.model.policy import OnDrain, PodRule
-from drainlog.rules import contradictions, machine, pool, staleness
+from drainlog.rules import machine, pool, staleness
 from drainlog.rules.drain import claim, marks, termination, volumes
 from drainlog.rules.limits import cooldowns, in_force
 from drainlog.rules.pods import detaching, evictions, filters, force, replica, verdict
@@ -325,7 +325,7 @@ def test_forcing_on_a_view_that_a_restore_has_undone_is_caught(monkeypatch):
     monkeypatch.setattr("tests.faults.run.scenario", lambda random: (parts, {"duration": "20m"}))
     run_seeds()
     monkeypatch.setattr(FaultyController, "_resume", lambda self, kind: self._inbox.append(WatchSynced(kind)))
-    monkeypatch.setattr(contradictions, "overrides", lambda action: False)
+    monkeypatch.setattr("drainlog.runtime.confirmation.overrides", lambda action: False)
     with pytest.raises(Broken, match=r"promise 3: .* was sent, and "):
         run_seeds()
 

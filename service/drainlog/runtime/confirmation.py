@@ -7,9 +7,9 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
-from drainlog.kube.client import Api
+from drainlog.kube.client import Api, F
 from drainlog.kube.outcomes import outcome_of
-from drainlog.kube.reads import read_all, read_fact, read_node
+from drainlog.kube.reads import read_all, read_fact
 from drainlog.kube.watch import Doubts
 from drainlog.model.actions import Action, NodeAction, PodAction, Terminate
 from drainlog.model.facts import Kind, NodeClaimFact, NodeFact, PodFact
@@ -50,28 +50,42 @@ class Confirmation:
         return outcome
 
     async def _check(self, action: NodeAction) -> Outcome:
-        state, forceful = self._state, overrides(action)
-        unconfirmed = Kind.POD in self.doubts.unconfirmed and isinstance(action, PodAction | Terminate)
-        if not (forceful or unconfirmed):
+        differs = await self.read_afresh(action, Kind.POD in self.doubts.unconfirmed)
+        if differs is None:
             return Outcome(Result.OK)
+        if difference := self._suspect(differs):
+            return Outcome(Result.WITHDRAWN, message=difference)
+        wanted = still_wanted(self._state, action)  # news may have come meanwhile
+        return Outcome(Result.OK if wanted else Result.WITHDRAWN)
+
+    async def read_afresh(self, action: NodeAction, pods_in_doubt: bool) -> Callable[[], str | None] | None:
+        """Reads what the action rests on, and gives what compares that with the log. None if it needs no read."""
+        state, forceful = self._state, overrides(action)
+        unconfirmed = pods_in_doubt and isinstance(action, PodAction | Terminate)
+        if not (forceful or unconfirmed):
+            return None
         pods = await self._read_pods(action) if unconfirmed else []
-        node: NodeFact | None = await read_node(self._api, action.node) if forceful else None
+        node: NodeFact | None = await self._read(NodeFact, action.node) if forceful else None
         logged = claim_relied_on(state, action) if forceful else None
-        claim = await read_fact(self._api, NodeClaimFact, logged.name) if logged else None
+        claim = await self._read(NodeClaimFact, logged.name) if logged else None
 
         def differs() -> str | None:
             of_node = node_differs(state, action, node) if forceful else None
             return of_node or claim_differs(state, action, claim) or pods_differ(state, pods)
 
-        if difference := self._suspect(differs):
-            return Outcome(Result.WITHDRAWN, message=difference)
-        return Outcome(Result.OK if still_wanted(state, action) else Result.WITHDRAWN)  # news may have come meanwhile
+        return differs
 
     async def _read_pods(self, action: NodeAction) -> list[PodFact]:
         if not isinstance(action, PodAction):
-            return [pod async for pod in read_all(self._api, PodFact, f"spec.nodeName={action.node}")]
-        pod = await read_fact(self._api, PodFact, action.pod, action.namespace)
+            return await self._pods_on(action.node)
+        pod = await self._read(PodFact, action.pod, action.namespace)
         return [pod] if pod and pod.uid == action.pod_uid else []
+
+    async def _read(self, kind: type[F], name: str, namespace: str = "") -> F | None:
+        return await read_fact(self._api, kind, name, namespace)
+
+    async def _pods_on(self, node: str) -> list[PodFact]:
+        return [pod async for pod in read_all(self._api, PodFact, f"spec.nodeName={node}")]
 
     def _suspect(self, differs: Callable[[], str | None]) -> str | None:
         """Returns the difference, if there is one, and looks at it again when the watches have had their time."""
