@@ -128,15 +128,11 @@ class Filter:
 
     def _spread_counter(self, spread: Spread, among: tuple[Spread, ...]) -> PodCounter:
         tolerations, selector, affinity = self._shape.key
-        eligible = Eligible(
-            spread.topology,
-            tuple([other.topology for other in among if other.topology != spread.topology]),
-            (
-                tolerations if spread.honor_taints else (),
-                *((selector, affinity) if spread.honor_affinity else ((), None)),
-            ),
-            spread.honor_taints,
-        )
+        if not spread.honor_affinity:
+            selector, affinity = (), None
+        shape = tolerations if spread.honor_taints else (), selector, affinity
+        labelled = tuple([other.topology for other in among if other.topology != spread.topology])
+        eligible = Eligible(spread.topology, labelled, shape, spread.honor_taints)
         return self._view.domains.counter((self._spread_match(spread),), eligible, not_terminating)
 
     def _spread_match(self, spread: Spread) -> Match:
@@ -173,14 +169,10 @@ class Filter:
         """Picks as the scheduler would among nodes that take the pod, each with its untolerated soft taints."""
         needs = self._pod.needs
         wishes = needs.soft_node_affinity + ((steering_to(steered_to),) if steered_to else ())
-        scored = [
-            (
-                node,
-                taints,
-                percent_free(self._loads.get(node.name, NO_LOAD).requested, needs.requests, node.allocatable),
-            )
-            for node, taints in nodes
-        ]
+        scored = []
+        for node, taints in nodes:
+            requested = self._loads.get(node.name, NO_LOAD).requested
+            scored.append((node, taints, percent_free(requested, needs.requests, node.allocatable)))
         return favourite(self._crowds, wishes, scored)
 
     @property

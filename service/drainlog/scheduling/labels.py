@@ -105,9 +105,8 @@ class PodIndex:
         self._pods = pods  # by UID; it holds at least those that were added
         self._by_keys: dict[frozenset[str], set[str]] = {}  # UIDs by the keys of all their labels
         self._key_sets: dict[str, set[frozenset[str]]] = {}  # by each key in them
-        self._by_value: dict[str, dict[str, set[str]]] = {
-            key: defaultdict(set) for key, _ in first
-        }  # UIDs by key, then value
+        # UIDs by key, then value
+        self._by_value: dict[str, dict[str, set[str]]] = {key: defaultdict(set) for key, _ in first}
         self._spend, self._unindexed = spend, present
         self._values_unindexed: dict[str, set[str]] = {}  # UIDs by key
         self._leaving: dict[str, PodFact] = {}  # removed, but still indexed: a pod that is moved is back at once
