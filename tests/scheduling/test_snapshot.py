@@ -3,7 +3,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from drainlog.model.facts import AttachmentFact, CsiNodeFact, DaemonSetFact, NamespaceFact, PvcFact, PvFact
+from drainlog.model.facts import AttachmentFact, CsiNodeFact, DaemonSetFact, NamespaceFact, Owner, PvcFact, PvFact
 from drainlog.model.names import HOSTNAME, ZONE
 from drainlog.model.policy import Offering
 from drainlog.model.scheduling import HostPort, PodTerm, Requirement, SchedulingConstraints, Spread, Taint
@@ -128,6 +128,15 @@ def test_a_new_machine_carries_every_daemon_that_may_land_on_it():
     assert snapshot.filter_for(pod("p", ports=(HostPort(80),))).refusal(machine).kind == "host-port"
     add_machine(snapshot, Offering("small", {"cpu": 2000}, zone="z2"), "zoned")
     assert snapshot.requested("zoned") == {"cpu": 100, "pods": 1}
+
+
+def test_a_pod_that_a_new_daemon_set_has_adopted_shows_what_its_pods_request():
+    before = replace(pod("proxy-a", "a", cpu=300), owner=Owner("DaemonSet", "proxy", "an-earlier-one"))
+    adopted = replace(before, owner=Owner("DaemonSet", "proxy", "proxy"))
+    snapshot = layout_of(daemons("proxy"), before, replace(before, owner=None), adopted)
+    assert snapshot.daemon_needs(daemons("proxy")).requests == {"cpu": 300}
+    snapshot.remove(adopted)
+    assert snapshot.daemon_needs(daemons("proxy")).requests == {"cpu": 100}
 
 
 @pytest.mark.parametrize(

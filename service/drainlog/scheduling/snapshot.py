@@ -316,7 +316,7 @@ class ClusterSnapshot:
 
 
 def _footprint(pod: PodFact) -> tuple[object, ...]:
-    return pod.node, pod.deleted is None, pod.detached, pod.namespace, pod.labels, pod.needs
+    return pod.node, pod.deleted is None, pod.detached, pod.namespace, pod.owner, pod.labels, pod.needs
 
 
 def _topology(node: NodeFact) -> tuple[object, ...]:
