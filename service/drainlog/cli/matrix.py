@@ -17,8 +17,7 @@ def matrix(policy: PolicyFiles = None, output: Output = Format.TABLE) -> None:
 
     Example: `drainlog matrix --policy policy.yaml`
     """
-    from drainlog.audit import rule_matrix
-    from drainlog.audit.matrix import HEADINGS, general_matrix, policy_matrix
+    from drainlog.audit.matrix import HEADINGS, RULE_HEADINGS, general_matrix, policy_matrix
     from drainlog.state.policies import Policies
 
     facts = given_policies(policy)
@@ -39,6 +38,6 @@ def matrix(policy: PolicyFiles = None, output: Output = Format.TABLE) -> None:
             say(f"Off: {', '.join(row.reason for row in table.rows if row.off == cause)} ({cause}).", "yellow")
         say()
         if table.pod_rules:
-            print_table([heading.upper() for heading in rule_matrix.HEADINGS], (row.cells() for row in table.pod_rules))
+            print_table([heading.upper() for heading in RULE_HEADINGS], (row.cells() for row in table.pod_rules))
             say()
     say_lines(_LEGEND, "dim")

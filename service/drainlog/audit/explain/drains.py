@@ -1,11 +1,10 @@
 """Explains one drain, open or ended, as it stood at a moment."""
 
 from drainlog.audit.explain.answer import DrainFacts, Explanation, PodFacts
-from drainlog.audit.explain.cordons import adopt_at, open_to_takeover
 from drainlog.audit.explain.leaving import tell_missing
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.phrases import EMPTIED, RETURNED, budget_text, cause_text, end_text, pods_text, why_text
-from drainlog.audit.explain.remedies import way_to_end
+from drainlog.audit.explain.remedies import open_to_takeover, way_to_end
 from drainlog.audit.reports import moment as as_datetime
 from drainlog.audit.reports import money
 from drainlog.model import names
@@ -191,7 +190,7 @@ async def _reprieve_text(moment: Moment, row: DrainRow) -> str:
 async def _not_taken_over_text(moment: Moment, drain: DrainFacts) -> str:
     if (node := await open_to_takeover(moment, drain)) is None:
         return ""
-    adopts = await adopt_at(moment, node) is not None
+    adopts = await moment.adoption(node) is not None
     return "none until drainlog adopts the cordon" if adopts else "none. drainlog only records this drain"
 
 

@@ -5,6 +5,7 @@ from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
+from drainlog.audit.cordons import adoption_times
 from drainlog.audit.explain.answer import Explanation, Gap
 from drainlog.audit.reports import Obstacle, moment, obstacle, present, shown_stop
 from drainlog.audit.schedules import schedules_of
@@ -211,6 +212,11 @@ class Moment:
         """The policy as it was at `at`, or else as it next was, since another's drain may be older than the record."""
         rows = await self.versions(uid)
         return next(iter(self.current(rows, at) or [row for row in rows if at < row.since <= self.at]), None)
+
+    async def adoption(self, node: NodeActivityRow) -> Instant | None:
+        """When `adoptCordonsAfter` runs out for the node, if it is cordoned and its policy adopts that."""
+        policies = self.current(await self.versions(node.policy_uid))
+        return (await adoption_times(self.conn, self.cluster, [node], policies, self.at)).get(node.node)
 
     async def tell_policy(self, answer: Explanation, uid: str | None, at: Instant) -> None:
         if (policy := await self.policy(uid, at)) is None:

@@ -1,7 +1,6 @@
 """Explains a node: its drain, or else why it has none and when that changes."""
 
 from drainlog.audit.explain.answer import Explanation
-from drainlog.audit.explain.cordons import adopt_at, cordon_text
 from drainlog.audit.explain.drains import explain_drain, tell_what_was_given_up
 from drainlog.audit.explain.leaving import tell_missing
 from drainlog.audit.explain.moment import Moment
@@ -80,8 +79,11 @@ async def _tell_outlook(
     moment: Moment, answer: Explanation, node: NodeActivityRow, deferral: DeferralRow | None
 ) -> None:
     policy = await moment.policy(node.policy_uid, moment.at)
-    adoption = await adopt_at(moment, node)
-    answer.add("Cordoned", cordon_text(moment, node, adoption))
+    if node.cordoned_since is not None:
+        ahead = f"A cordon starts no clock; `drainlog drain {node.node} --deadline 1h` does"
+        if (adoption := await moment.adoption(node)) is not None:
+            ahead = f"From {format_second(adoption)}, adoptCordonsAfter has it drained if it has pods to move"
+        answer.add("Cordoned", f"for {roughly(moment.at - node.cordoned_since)}. {ahead}")
     fact = (await moment.node_facts([node.node])).get(node.node)
     if fact and not fact.ready:
         ready = find_condition(fact.conditions, "Ready")

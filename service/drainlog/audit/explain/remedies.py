@@ -2,14 +2,14 @@
 
 from drainlog.audit import advice
 from drainlog.audit.explain.answer import DrainFacts
-from drainlog.audit.explain.cordons import adopt_at, open_to_takeover
 from drainlog.audit.explain.moment import Moment
 from drainlog.model import names
 from drainlog.model.actions import Launch
 from drainlog.model.blocker_catalogue import ONE_AT_A_TIME
 from drainlog.model.blockers import blocker_of, describe
 from drainlog.model.decisions import Blocker, Phase
-from drainlog.model.facts import DeploymentFact, PdbFact, PodFact, PvcFact
+from drainlog.model.facts import DeploymentFact, NodeFact, PdbFact, PodFact, PvcFact
+from drainlog.model.notices import TAINTS
 from drainlog.model.policy import Mode, PodRule, Reason
 from drainlog.model.rows import BlockerRow, DrainRow, NodeActivityRow, PolicyHistoryRow
 from drainlog.model.units import format_second, to_instant
@@ -19,6 +19,7 @@ from drainlog.state.pod_rules import DEFAULT, marked, named_rule
 from drainlog.state.queue import Context
 
 _PAST_ANY_DEADLINE = ("paused", "not-returned", "second-blow", "local-volume", "no-provider")
+_HANDLERS = {actor for taint, actor in names.PEER_TAINTS.items() if taint in TAINTS}
 _UNDER_WAY = {
     "surge": "wait for the second pod",
     "surge-queue": "wait for the second pod",
@@ -72,11 +73,19 @@ async def _with_no_blocker(moment: Moment, row: DrainRow, phase: str) -> str:
     return "the machine has yet to go; look at what terminates it" if phase == Phase.TERMINATING else ""
 
 
+async def open_to_takeover(moment: Moment, drain: DrainFacts) -> NodeActivityRow | None:
+    """Gives the node of another's drain that shows only as a cordon or a handler's taint, with nothing deleted."""
+    if drain.ended_at or not ("cordoned" in drain.evidence or drain.actor in _HANDLERS):
+        return None
+    fact = await moment.existing(NodeFact, drain.node)
+    return await moment.activity(drain.node) if fact and fact.deleted is None else None
+
+
 async def _ways_to_take_over(moment: Moment, node: NodeActivityRow, policy: PolicyHistoryRow | None) -> list[str]:
     ways = [f"take it over with `drainlog drain {node.node} --deadline 30m`"] if node.mode == Mode.MANAGE else []
     if node.cordoned_since is None or policy is None or node.problem:
         return ways
-    if (adoption := await adopt_at(moment, node)) is not None:
+    if (adoption := await moment.adoption(node)) is not None:
         # If the time has passed, something such as a hold or a pause stands in the way.
         return [f"wait for drainlog to adopt it at {format_second(adoption)}", *ways] if adoption > moment.at else ways
     lacking = [field for field in ("adoptCordonsAfter", "terminationGracePeriod") if field not in policy.settings]
