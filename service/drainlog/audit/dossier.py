@@ -11,7 +11,7 @@ from drainlog.audit.explain.drains import explain_drain
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.listings import PodDisruption, list_pod_disruptions
 from drainlog.audit.lookup import UnknownName
-from drainlog.audit.reports import Disruption, Obstacle, Shown, obstacle, read_history
+from drainlog.audit.reports import Disruption, Obstacle, Shown, obstacle, read_history, shown
 from drainlog.audit.timeline import decision_text
 from drainlog.model.actions import Action
 from drainlog.model.base import Event
@@ -98,7 +98,7 @@ async def _pods(moment: Moment, row: DrainRow, last: int) -> list[DrainedPod]:
     first = await position_at(moment.conn, moment.cluster, to_instant(pods[-1].at) - 1)
     removals = await read_entries(moment.conn, _NODE_EVENTS, moment.cluster, row.node, first, last, [_POD_GONE])
     gone = {entry.event.uid: to_datetime(entry.at) for entry in removals if isinstance(entry.event, Removed)}
-    return [DrainedPod(**msgspec.structs.asdict(pod), gone_at=gone.get(pod.pod_uid)) for pod in reversed(pods)]
+    return [shown(DrainedPod, pod, gone_at=gone.get(pod.pod_uid)) for pod in reversed(pods)]
 
 
 async def _decisions(moment: Moment, row: DrainRow, first: int, last: int) -> list[DrainDecision]:

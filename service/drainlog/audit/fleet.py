@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from drainlog.audit.reports import HoldOrPause, Shown, Stuck, read_status
+from drainlog.audit.reports import HoldOrPause, Shown, Stuck, read_status, shown
 from drainlog.audit.rollouts import Rollout, open_rollouts
 from drainlog.errors import DrainlogError
 from drainlog.model import names
@@ -120,22 +120,14 @@ async def _summary(conn: Connection, cluster: str, now: Instant) -> ClusterSumma
     status = await read_status(conn, cluster, now)
     short = await read_rows(conn, cluster, ShortfallRow, until=None)
     short.sort(key=lambda row: (row.kind != ZERO_READY, row.since))
-    return ClusterSummary(
-        cluster=cluster,
-        at=status.at,
-        running=status.running,
-        mode=status.mode,
-        other_leader=status.other_leader,
-        stale=status.stale,
-        nodes=status.nodes,
+    return shown(
+        ClusterSummary,
+        status,
         only_observed=len(status.only_observed),
         draining=len(status.drains),
         overdue=sum(drain.is_overdue(status.at) for drain in status.drains),
         waiting=len(status.waiting),
-        stuck=status.stuck,
         rollouts=[replace(each, nodes=[]) for each in await open_rollouts(conn, status)],
-        holds=status.holds,
         paused=[names.EVERYTHING] if names.EVERYTHING in status.paused else status.paused,
-        pauses=status.pauses,
-        short=[Shortfall(row.kind, row.name, to_datetime(row.since)) for row in short],
+        short=[shown(Shortfall, row) for row in short],
     )

@@ -5,14 +5,13 @@ from datetime import datetime
 from drainlog.audit.explain.answer import Gap
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.lookup import require_node
-from drainlog.audit.reports import OpenDrain, Shown, Waiting, moment, obstacle, open_drain, waiting
+from drainlog.audit.reports import OpenDrain, Shown, Waiting, moment, open_drain, waiting
 from drainlog.model import names
 from drainlog.model.facts import PodFact
 from drainlog.model.rows import WatchGapRow
 from drainlog.model.units import Instant, to_datetime
 from drainlog.state.cluster import State
-from drainlog.state.projection import drain_state_row
-from drainlog.state.records import Drain, Node
+from drainlog.state.records import Node
 from drainlog.store.database import Connection
 from drainlog.store.waits import open_rows, recount, recounted
 
@@ -81,8 +80,9 @@ async def read_past(
     everything = [state.nodes[name] for name in sorted(state.nodes)]
     chosen = [each for each in everything if node in (None, each.name)]
     listed = [each for each in chosen if each.name > (after or "")]
-    drains = [_drain(state, each, each.drain, then.at) for each in chosen if each.drain]
+    held = {each.name: each.drain.blockers.values() for each in chosen if each.drain}
     rows = open_rows(state)
+    drains = [open_drain(row, held[row.node], then.at) for row in rows.drains if row.node in held]
     figures = await recount(conn, cluster, then.at, rows)
     pods = sorted((pod for pod in state.pods(node or "") if pod.subject() > (pods_after or "")), key=PodFact.subject)
     return Past(
@@ -110,10 +110,6 @@ def _joined(gaps: list[WatchGapRow]) -> Gap:
     ends = [row.until for row in gaps if row.until is not None]
     until = max(ends) if len(ends) == len(gaps) else None
     return Gap(to_datetime(gaps[0].since), moment(until), any(row.blind for row in gaps), gaps[0].cause)
-
-
-def _drain(state: State, node: Node, drain: Drain, at: Instant) -> OpenDrain:
-    return open_drain(drain_state_row(state, node, drain), [obstacle(row, at) for row in drain.blockers.values()])
 
 
 def _node(state: State, node: Node) -> PastNode:

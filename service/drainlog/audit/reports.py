@@ -1,9 +1,11 @@
 """What `status` and `history` show, read from the projected tables."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
+from functools import cache
 from operator import ge, le
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from sqlalchemy import ColumnElement, FromClause, Select, func, or_, select
@@ -50,6 +52,22 @@ class Shown(msgspec.Struct, rename="camel"):
     """The JSON of a report. Scripts rely on its names."""
 
 
+S = TypeVar("S", bound=Shown)
+
+
+def shown(kind: type[S], source: msgspec.Struct, **given: object) -> S:
+    """Makes a report's struct. Fields that are not given are copied from their namesakes, with instants as times."""
+    values = {name: getattr(source, name) for name in kind.__struct_fields__ if name in source.__struct_fields__}
+    values |= given
+    times = {name: to_datetime(values[name]) for name in _times(kind) if isinstance(values.get(name), int)}
+    return kind(**values | times)
+
+
+@cache
+def _times(kind: type[Shown]) -> list[str]:
+    return [field.name for field in msgspec.structs.fields(kind) if field.type in (datetime, datetime | None)]
+
+
 class Obstacle(Shown):
     kind: str
     name: str | None
@@ -64,22 +82,27 @@ class Obstacle(Shown):
         return Blocker(self.kind, self.name or "", self.namespace or "", self.pod or "", self.figures)
 
 
-class OpenDrain(Shown):
+class ShownDrain(Shown):
+    """What every report of a drain has."""
+
     id: int
     node: str
-    policy: str | None
     reason: str
     actor: str
     phase: str
     started_at: datetime
     deadline: datetime | None
     deadline_source: str | None
-    pods_waiting: int
-    pods_blocking: int
-    daemon_pods_waiting: int
     requested_by: str | None
     request_reason: str | None
     request_signed: bool | None
+
+
+class OpenDrain(ShownDrain):
+    policy: str | None
+    pods_waiting: int
+    pods_blocking: int
+    daemon_pods_waiting: int
     blockers: list[Obstacle]  # the one that matters most comes first
 
     def is_overdue(self, at: datetime) -> bool:
@@ -169,17 +192,9 @@ class Status(Shown):
         return [f"Paused: {policy}. {self.way_to_resume(policy)}." for policy in self.paused]
 
 
-class Disruption(Shown):
-    id: int
-    node: str
+class Disruption(ShownDrain):
     policy: str | None
-    reason: str
-    actor: str
     inferred: bool
-    phase: str
-    started_at: datetime
-    deadline: datetime | None
-    deadline_source: str | None
     ended_at: datetime | None
     end_cause: str | None
     hourly_saving: Decimal | None
@@ -187,9 +202,6 @@ class Disruption(Shown):
     nodeclaim: str | None
     evicted: int
     forced: int
-    requested_by: str | None
-    request_reason: str | None
-    request_signed: bool | None
 
 
 def obstacle(row: BlockerRow | DeferralRow, now: Instant | None = None) -> Obstacle:
@@ -242,9 +254,9 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
     stalls.sort(key=lambda row: (row.kind in FOR_A_PLACE and row.kind != MISSING, row.since))
     policies.sort(key=lambda row: row.policy)
     paused = dict.fromkeys(row.policy for row in policies if row.settings.get("paused"))
-    held: dict[int, list[Obstacle]] = {}
+    held: dict[int, list[BlockerRow]] = {}
     for blocker in blockers:
-        held.setdefault(blocker.disruption_id, []).append(obstacle(blocker, at))
+        held.setdefault(blocker.disruption_id, []).append(blocker)
     draining = {row.node for row in open_drains}
     return Status(
         cluster=cluster,
@@ -255,7 +267,7 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         events=head.position,
         nodes=len(nodes),
         stale={gap.kind: "syncing" if gap.cause == "start" else gap.cause for gap in gaps},
-        drains=sorted((open_drain(row, held.get(row.id, [])) for row in open_drains), key=OpenDrain.urgency),
+        drains=sorted((open_drain(row, held.get(row.id, []), at) for row in open_drains), key=OpenDrain.urgency),
         waiting=[waiting(recounted(row, figures), at) for row in deferrals],
         cordoned=[
             Cordoned(row.node, to_datetime(row.cordoned_since), moment(adoptions.get(row.node)))
@@ -267,13 +279,10 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         schedules=[found for row in policies for found in schedules_of(row.policy, row.settings, at)],
         other_leader=other_leader if live else None,
         rewound=next((rewound_text(g.since, g.until) for g in rewinds[::-1] if g.until and at < g.until + DAY), None),
-        missing=[
-            MissingPod(r.pod, r.workload, r.node, r.policy, r.disruption_id, to_datetime(r.since), missing_text(r))
-            for r in missing
-        ],
+        missing=[shown(MissingPod, row, drain_id=row.disruption_id, text=missing_text(row)) for row in missing],
         stuck=[_stuck(recounted(row, figures)) for row in stalls],
-        holds=[shown_stop(row) for row in stops if row.kind == HOLD],
-        pauses=[shown_stop(row) for row in stops if row.kind == PAUSE],
+        holds=[shown(HoldOrPause, row, text=stop_text(row)) for row in stops if row.kind == HOLD],
+        pauses=[shown(HoldOrPause, row, text=stop_text(row)) for row in stops if row.kind == PAUSE],
     )
 
 
@@ -281,15 +290,9 @@ def waiting(row: DeferralRow, at: Instant) -> Waiting:
     return Waiting(row.node, row.reason, obstacle(row, at))
 
 
-def shown_stop(row: StopRow) -> HoldOrPause:
-    request = row.requested_by, row.request_reason, row.request_signed
-    return HoldOrPause(row.name, to_datetime(row.since), moment(row.expires_at), *request, stop_text(row))
-
-
 def _stuck(row: StallRow) -> Stuck:
-    what = row.node, row.nodes, row.policy, row.disruption_id
     remedy = describe(blocker_of(row), row.node).remedy or None
-    return Stuck(*what, row.kind, to_datetime(row.since), stall_text(row), remedy)
+    return shown(Stuck, row, drain_id=row.disruption_id, text=stall_text(row), remedy=remedy)
 
 
 async def _everything_is_paused(conn: Connection, cluster: str, head: Head, stops: list[StopRow]) -> bool:
@@ -301,9 +304,8 @@ async def _everything_is_paused(conn: Connection, cluster: str, head: Head, stop
     return isinstance(fact, NamespaceFact) and names.EVERYTHING in fact.paused and not fact.signatures
 
 
-def open_drain(row: DrainStateRow, blockers: list[Obstacle]) -> OpenDrain:
-    times: dict[str, Any] = {"started_at": to_datetime(row.started_at), "deadline": moment(row.deadline)}
-    return OpenDrain(**(msgspec.structs.asdict(row) | times), blockers=sorted(blockers, key=precedence))
+def open_drain(row: DrainStateRow, blockers: Iterable[BlockerRow], at: Instant) -> OpenDrain:
+    return shown(OpenDrain, row, blockers=sorted((obstacle(each, at) for each in blockers), key=precedence))
 
 
 def precedence(each: Obstacle) -> tuple[object, ...]:

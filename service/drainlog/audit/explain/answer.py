@@ -3,7 +3,7 @@
 from datetime import datetime
 from decimal import Decimal
 
-from drainlog.audit.reports import HoldOrPause, Obstacle, Shown
+from drainlog.audit.reports import HoldOrPause, Obstacle, Shown, ShownDrain
 from drainlog.model import names
 from drainlog.model.decisions import Evidence
 
@@ -13,23 +13,12 @@ class Detail(Shown):
     text: str
 
 
-class DrainFacts(Shown):
-    id: int
-    node: str
-    reason: str
-    actor: str
+class DrainFacts(ShownDrain):
     inferred: bool
-    phase: str
-    started_at: datetime
     ended_at: datetime | None
-    deadline: datetime | None
-    deadline_source: str | None
     evidence: Evidence
-    hourly_price: Decimal | None = None  # of this node
-    hourly_saving: Decimal | None = None  # its share, if several nodes go together
-    requested_by: str | None = None
-    request_reason: str | None = None
-    request_signed: bool | None = None
+    hourly_price: Decimal | None  # of this node
+    hourly_saving: Decimal | None  # its share, if several nodes go together
 
 
 class PodFacts(Shown):

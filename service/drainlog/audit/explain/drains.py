@@ -1,12 +1,13 @@
 """Explains one drain, open or ended, as it stood at a moment."""
 
+from msgspec.structs import replace
+
 from drainlog.audit.explain.answer import DrainFacts, Explanation, PodFacts
 from drainlog.audit.explain.leaving import tell_missing
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.phrases import EMPTIED, RETURNED, budget_text, cause_text, end_text, pods_text, why_text
 from drainlog.audit.explain.remedies import open_to_takeover, way_to_end
-from drainlog.audit.reports import moment as as_datetime
-from drainlog.audit.reports import money
+from drainlog.audit.reports import money, shown
 from drainlog.model import names
 from drainlog.model.actions import WriteDeadline
 from drainlog.model.blockers import blocker_of, blocker_text, describe, importance
@@ -80,23 +81,16 @@ async def drain_facts(moment: Moment, row: DrainRow) -> DrainFacts:
         deadline, source = parse_instant(written) if isinstance(written, str) else None, str(named) if named else None
         node = await moment.node(row.node)
         phase = node.drain.phase if node and node.drain and node.drain.id == row.id else Phase.DRAINING
-    return DrainFacts(
-        id=row.id,
-        node=row.node,
-        reason=row.reason,
-        actor=row.actor,
-        inferred=row.inferred,
+    return shown(
+        DrainFacts,
+        row,
         phase=phase,
-        started_at=to_datetime(row.started_at),
-        ended_at=as_datetime(moment.reached(row.ended_at)),
-        deadline=as_datetime(deadline),
+        ended_at=moment.reached(row.ended_at),
+        deadline=deadline,
         deadline_source=source,
         evidence=start.evidence if start and start.type == DrainStarted.TYPE else {},
         hourly_price=money(row.hourly_price or 0),
         hourly_saving=money(row.hourly_saving or 0),
-        requested_by=row.requested_by,
-        request_reason=row.request_reason,
-        request_signed=row.request_signed,
     )
 
 
@@ -105,22 +99,10 @@ async def _last_decision(moment: Moment, row: DrainRow, kind: str) -> DecisionRo
 
 
 def pod_facts(row: PodDisruptionRow, at: Instant) -> PodFacts:
-    later = row.replacement_ready_at is not None and row.replacement_ready_at > at
-    return PodFacts(
-        pod=f"{row.namespace}/{row.pod}",
-        workload=row.workload,
-        node=row.node,
-        at=to_datetime(row.at),
-        method=row.method,
-        actor=row.actor,
-        overrode=row.overrode.split(",") if row.overrode else [],
-        grace_seconds=row.grace_seconds,
-        disruption_id=row.disruption_id,
-        replacement_node=None if later else row.replacement_node,
-        replacement_ready_at=as_datetime(None if later else row.replacement_ready_at),
-        rule=row.rule,
-        surged=row.surged,
-    )
+    if row.replacement_ready_at is not None and row.replacement_ready_at > at:
+        row = replace(row, replacement_node=None, replacement_ready_at=None)
+    overrode = row.overrode.split(",") if row.overrode else []
+    return shown(PodFacts, row, pod=f"{row.namespace}/{row.pod}", overrode=overrode)
 
 
 def _summary(moment: Moment, row: DrainRow, drain: DrainFacts, ended_at: Instant | None) -> str:

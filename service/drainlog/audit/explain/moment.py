@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from drainlog.audit.cordons import adoption_times
 from drainlog.audit.explain.answer import Explanation, Gap
-from drainlog.audit.reports import Obstacle, moment, obstacle, present, shown_stop
+from drainlog.audit.reports import HoldOrPause, Obstacle, obstacle, present, shown
 from drainlog.audit.schedules import schedules_of
 from drainlog.errors import BadInput
 from drainlog.model.facts import Fact, Kind, NodeFact, PodFact
@@ -30,7 +30,7 @@ from drainlog.model.rows import (
     StopRow,
     WatchGapRow,
 )
-from drainlog.model.units import DAY, SECOND, Duration, Instant, format_second, to_datetime
+from drainlog.model.units import DAY, SECOND, Duration, Instant, format_second
 from drainlog.model.wording import roughly, stop_text
 from drainlog.state.cluster import State
 from drainlog.state.objects import with_condition
@@ -234,11 +234,11 @@ class Moment:
     async def tell_stops(self, answer: Explanation, node: str, policy: str | None) -> None:
         """Adds the hold and the pauses that were in force for the node."""
         for row in self.current(await self.rows(StopRow, kind=HOLD, name=node)):
-            answer.hold = shown_stop(row)
+            answer.hold = shown(HoldOrPause, row, text=stop_text(row))
             answer.add("On hold", f"since {format_second(row.since)}, {stop_text(row)}")
         for row in self.current(await self.rows(StopRow, kind=PAUSE)):
             if row.name in (policy, EVERYTHING):
-                answer.pauses.append(shown_stop(row))
+                answer.pauses.append(shown(HoldOrPause, row, text=stop_text(row)))
                 answer.add("Paused", f"since {format_second(row.since)}, {stop_text(row)}")
 
     async def tell_gaps(self, answer: Explanation, since: Instant | None, until: Instant) -> None:
@@ -257,7 +257,7 @@ class Moment:
                     gaps[-1].until = None if end is None or row.until is None else max(end, row.until)
                 elif row.blind or row.until is None or self.lasted(row) >= _WORTH_TELLING:
                     gaps.append(row)
-        answer.gaps = [Gap(to_datetime(gap.since), moment(gap.until), gap.blind, gap.cause) for gap in gaps]
+        answer.gaps = [shown(Gap, gap) for gap in gaps]
         for gap in gaps[-_TOLD_GAPS:]:
             cause = "drainlog restarted, and had recorded nothing since then" if gap.cause == "start" else gap.cause
             effect = "changes in that time are known only in sum" if gap.blind else "no change was lost"
