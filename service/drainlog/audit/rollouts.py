@@ -132,10 +132,14 @@ async def _read(conn: Connection, status: Status, name: str | None, followed: Co
     members: defaultdict[str | None, list[LiveNode]] = defaultdict(list)
     for node in await list_nodes(conn, cluster, status.nodes, None, name, None):
         members[node.policy].append(node)
+    due = {drain.id for drain in await read_rows(conn, cluster, DrainRow, ended_at=None, due=True)}
+    drains, waits = {d.node: d for d in status.drains}, {w.node: w for w in status.waiting}
     found, lacking = [], blockers_by_policy(await read_missing(conn, cluster))
     for policy in policies:
         row = latest.get(policy.policy_uid)
-        found.append(rollout := await _read_rollout(conn, status, policy, row, members[policy.policy]))
+        finished = await _finished(conn, cluster, row) if row else []
+        live = [_live(n, drains.get(n.node), waits.get(n.node), n.drain_id in due) for n in members[policy.policy]]
+        found.append(rollout := _rollout(status, policy, row, finished, live))
         if row and row.held_by == MISSING:
             rollout.held = _held_by_missing(rollout, lacking.get(policy.policy)) or rollout.held
     draining = any(each.draining and p.mode != Mode.MANAGE for p, each in zip(policies, found, strict=True))
@@ -172,22 +176,6 @@ async def _policies(conn: Connection, cluster: str, name: str | None) -> list[Po
         rows = await read_rows(conn, cluster, PolicyHistoryRow, policy=name)
     rows.sort(key=lambda row: (row.policy, row.until is None, row.kind != "NodePool", row.since))
     return list({row.policy: row for row in rows}.values())
-
-
-async def _read_rollout(
-    conn: Connection, status: Status, policy: PolicyHistoryRow, row: RolloutRow | None, members: list[LiveNode]
-) -> Rollout:
-    finished = await _finished(conn, status.cluster, row) if row else []
-    due = {drain.id for drain in await read_rows(conn, status.cluster, DrainRow, ended_at=None, due=True)}
-    drains, waits = {d.node: d for d in status.drains}, {w.node: w for w in status.waiting}
-    nodes, returned, blockers = finished, {node.node for node in finished}, {}  # from maintenance
-    for member in members:
-        node, blocker = _live(member, drains.get(member.node), waits.get(member.node), member.drain_id in due)
-        if node.state is not Turn.NOT_DUE or node.node not in returned:
-            nodes.append(node)
-        if blocker:
-            blockers[node.node] = blocker
-    return _rollout(status, policy, row, nodes, blockers)
 
 
 async def _finished(conn: Connection, cluster: str, row: RolloutRow) -> list[RolloutNode]:
@@ -235,10 +223,12 @@ def _rollout(
     status: Status,
     policy: PolicyHistoryRow,
     row: RolloutRow | None,
-    nodes: list[RolloutNode],
-    blockers: Mapping[str, Blocker],
+    finished: list[RolloutNode],
+    live: list[tuple[RolloutNode, Blocker | None]],
 ) -> Rollout:
-    name = policy.policy
+    name, returned = policy.policy, {node.node for node in finished}  # from maintenance
+    nodes = finished + [node for node, _ in live if node.state is not Turn.NOT_DUE or node.node not in returned]
+    blockers = {node.node: blocker for node, blocker in live if blocker}
     schedules = [schedule for schedule in status.schedules if schedule.policy == name]
     waiting = sum(node.state is Turn.WAITING for node in nodes)
     found = Rollout(name, stage_of(policy, row, waiting > 0), name in status.paused, nodes, schedules)
