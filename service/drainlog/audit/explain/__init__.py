@@ -39,7 +39,7 @@ async def explain(
 
 async def _explain(moment: Moment, subject: Subject) -> Explanation:
     if subject.kind == "node":
-        answer = await explain_node(moment, subject.name)
+        answer = await explain_node(moment, subject.name, await moment.life(subject.name))
     elif subject.kind == "pod":
         answer = await explain_pod(moment, f"{subject.namespace}/{subject.name}")
     else:

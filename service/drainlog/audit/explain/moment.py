@@ -23,6 +23,7 @@ from drainlog.model.rows import (
     DrainRow,
     DrainStateRow,
     NodeActivityRow,
+    NodeHistoryRow,
     PodDisruptionRow,
     PolicyHistoryRow,
     Row,
@@ -100,6 +101,11 @@ class Moment:
 
     async def row(self, row_class: type[R], **equal: str | int | None) -> R | None:
         return next(iter(await self.rows(row_class, **equal)), None)
+
+    async def life(self, node: str) -> NodeHistoryRow | None:
+        """The latest node of this name that had been created by then."""
+        lives = (life for life in await self.rows(NodeHistoryRow, node=node) if life.created_at <= self.at)
+        return max(lives, key=attrgetter("created_at"), default=None)
 
     async def drain_of(self, pod: PodDisruptionRow) -> DrainRow | None:
         return await self.row(DrainRow, id=pod.disruption_id) if pod.disruption_id else None

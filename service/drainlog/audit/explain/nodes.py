@@ -20,14 +20,13 @@ from drainlog.rules.consolidation.status import consolidation_status
 from drainlog.state.queue import Context
 
 
-async def explain_node(moment: Moment, name: str) -> Explanation:
+async def explain_node(moment: Moment, name: str, life: NodeHistoryRow | None) -> Explanation:
+    """`life` is what `Moment.life` gives for the name."""
     answer = Explanation(f"node/{name}", to_datetime(moment.at))
-    await require_node(moment.conn, moment.cluster, name)
-    lives = [life for life in await moment.rows(NodeHistoryRow, node=name) if life.created_at <= moment.at]
     drains = [row for row in await moment.rows(DrainRow, node=name) if row.started_at <= moment.at]
-    if not lives and not drains:
+    if life is None and not drains:
+        await require_node(moment.conn, moment.cluster, name)
         raise BadInput(f"node {name} did not exist yet at {format_second(moment.at)}.")
-    life = max(lives, key=lambda life: life.created_at, default=None)
     drains = [row for row in drains if life is None or row.node_uid == life.node_uid]
     last = drains[-1] if drains else None
     if last and (removed_its_node(last) or last.ended_at is None or last.ended_at > moment.at):

@@ -21,7 +21,7 @@ from drainlog.model.blockers import blocker_of, blocker_text, describe
 from drainlog.model.decisions import Blocker, DrainEscalated
 from drainlog.model.facts import NodeFact, PodFact
 from drainlog.model.policy import Reason
-from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, NodeHistoryRow, PodDisruptionRow
+from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow
 from drainlog.model.units import Instant, format_second, to_datetime, to_instant
 from drainlog.model.wording import count, request_text, roughly, some
 from drainlog.rules.pods.filters import asks_to_be_kept, first_protection, is_kept
@@ -74,8 +74,8 @@ async def explain_pod(moment: Moment, subject: str) -> Explanation:
 
 async def _its_node(moment: Moment, pod: PodFact) -> Explanation | None:
     """None also if the pod's node had gone before the log began."""
-    lives = await moment.rows(NodeHistoryRow, node=pod.node)
-    return await explain_node(moment, pod.node) if any(life.created_at <= moment.at for life in lives) else None
+    life = await moment.life(pod.node)
+    return await explain_node(moment, pod.node, life) if life else None
 
 
 async def _outlived_its_node(moment: Moment, pod: PodFact, row: PodDisruptionRow) -> bool:
