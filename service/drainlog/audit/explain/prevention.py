@@ -6,17 +6,19 @@ A workload stays up if its pods are moved in time, or if it has one to spare els
 from typing import NamedTuple
 
 from msgspec.structs import replace
+from sqlalchemy import select
 
 from drainlog.audit import advice
 from drainlog.audit.entries import skim
 from drainlog.audit.explain.answer import Explanation
 from drainlog.audit.explain.moment import Moment
 from drainlog.audit.explain.subjects import Subject
+from drainlog.audit.reports import within
 from drainlog.model import names
 from drainlog.model.facts import Kind, NodeFact, PodFact
 from drainlog.model.notices import notice_of
 from drainlog.model.policy import OnDrain, Reason
-from drainlog.model.rows import DrainRow, NodeHistoryRow, PodDisruptionRow, ShortfallRow, WatchGapRow
+from drainlog.model.rows import DrainRow, PodDisruptionRow, ShortfallRow, WatchGapRow
 from drainlog.model.units import MINUTE, SECOND, Duration, format_duration, format_second, to_instant
 from drainlog.model.wording import count, roughly
 from drainlog.rules.pods import surge
@@ -29,6 +31,8 @@ from drainlog.state.pod_rules import DEFAULT, named_rule
 from drainlog.state.queue import Context
 from drainlog.state.shortfalls import AFTERMATH
 from drainlog.state.workloads import SETTLE
+from drainlog.store import schema
+from drainlog.store.selects import fetch
 from drainlog.store.states import nearest_state
 
 _TOLD = 3  # outages of a node
@@ -100,11 +104,13 @@ async def _prevention(moment: Moment, outage: ShortfallRow, parts: list[PodDisru
     if not pods[0].comes_back:
         return "Nothing would have prevented it: its pods belong to their nodes, and cannot move"
     facts = await (await moment.as_of(outage.since)).node_facts([pod.node for pod in pods])
-    blows = {row.pod_uid: row for row in parts if row.at <= outage.since + WATCH_LAG}
+    seen_by = outage.since + WATCH_LAG
+    blows = {row.pod_uid: row for row in parts if row.at <= seen_by}
     down = {name for name, fact in facts.items() if not fact.ready}
-    for name in {pod.node for pod in pods if pod.uid not in blows}:  # its pods may be seen to vanish before it does
-        lives = await moment.rows(NodeHistoryRow, node_uid=state.nodes[name].uid)
-        down |= {name for life in lives if life.removed_at and life.removed_at <= outage.since + WATCH_LAG}
+    lives = schema.node_history.c  # a node's pods may be seen to vanish before it does
+    removed = select(lives.node).where(lives.cluster == moment.cluster, *within(lives.removed_at, None, seen_by))
+    uids = {state.nodes[pod.node].uid for pod in pods}
+    down |= {name for (name,) in await fetch(moment.conn, removed.where(lives.node_uid.in_(uids)))}
     lost = [pod for pod in pods if pod.uid not in blows and pod.node in down]
     last = max((pod for pod in pods if pod.uid in blows), key=lambda pod: blows[pod.uid].at, default=None)
     if (pod := next(iter(lost), last)) is None:
