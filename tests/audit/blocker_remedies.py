@@ -624,6 +624,10 @@ EXPLAINED = [
         KEPT_POD, windows=[{"schedule": "0 0,2 * * *", "duration": "15m"}], forceOutsideWindows=False,
         terminationGracePeriod="20m",
     ), {"wait for the next window": WAIT, **LET_GO}),
+    Held("", r.expired(
+        KEPT_POD, tell(ClockSkew(s.minutes(5)), "10m"), windows=[{"schedule": "0 0 * * *", "duration": "23h"}],
+        forceOutsideWindows=False, terminationGracePeriod="20m",
+    ), {"set the clocks right": [tell(ClockSkew(0))], **LET_GO}),
     Held("", cluster(*EMPTYING, adoptCordonsAfter="5m", mode="Guard"), {
         "a terminationGracePeriod": [BOUNDED], **LET_GO,
     }, emptied),

@@ -53,8 +53,8 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
     policy = await moment.policy(governed.policy_uid, when)
     if ended_at is not None:
         await tell_what_was_given_up(moment, answer, row)
-    stopped = "" if drain.deadline else await _stopped_clock_text(moment, row)
-    unset = not drain.deadline and (stopped or await _not_taken_over_text(moment, drain))
+    stop = None if drain.deadline else await _clock_stop(moment, row)
+    unset = not drain.deadline and (_stopped_clock_text(stop) if stop else await _not_taken_over_text(moment, drain))
     answer.add("Deadline", unset or _deadline_text(moment, row, drain, ended_at, policy))
     answer.add("Reprieve", await _reprieve_text(moment, row))
     answer.add("Karpenter", await _handed_over_text(moment, row, drain, ended_at))
@@ -69,7 +69,7 @@ async def explain_drain(moment: Moment, answer: Explanation, row: DrainRow) -> N
     await moment.tell_policy(answer, governed.policy_uid, when)
     await moment.tell_gaps(answer, row.started_at, ended_at or moment.at)
     if ended_at is None:
-        answer.add("To end it", await way_to_end(moment, row, drain, next(iter(blockers), None), policy, bool(stopped)))
+        answer.add("To end it", await way_to_end(moment, row, drain, next(iter(blockers), None), policy, stop))
 
 
 async def drain_facts(moment: Moment, row: DrainRow) -> DrainFacts:
@@ -154,12 +154,15 @@ async def _tell_wait(moment: Moment, answer: Explanation, row: DrainRow) -> None
         answer.add("Waited", f"{roughly(row.started_at - waits[-1].since)} to start: {cause}")
 
 
-async def _stopped_clock_text(moment: Moment, row: DrainRow) -> str:
+async def _clock_stop(moment: Moment, row: DrainRow) -> DecisionRow | None:
+    """The decision by which the time to the drain's deadline stands still, if it does."""
     last = await _last_decision(moment, row, ClocksStopped.TYPE)
-    if last is None or last.rule not in CLOCKS_STOPPED_BY:
-        return ""
-    cause = CLOCKS_STOPPED_BY[last.rule]
-    return f"none while {cause}: the time to any deadline stands still from {format_second(last.at)}"
+    return last if last and last.rule in CLOCKS_STOPPED_BY else None
+
+
+def _stopped_clock_text(stop: DecisionRow) -> str:
+    cause = CLOCKS_STOPPED_BY[stop.rule]
+    return f"none while {cause}: the time to any deadline stands still from {format_second(stop.at)}"
 
 
 async def _reprieve_text(moment: Moment, row: DrainRow) -> str:

@@ -11,7 +11,7 @@ from drainlog.model.decisions import Blocker, Phase
 from drainlog.model.facts import DeploymentFact, NodeFact, PdbFact, PodFact, PvcFact
 from drainlog.model.notices import TAINTS
 from drainlog.model.policy import Mode, PodRule, Reason
-from drainlog.model.rows import BlockerRow, DrainRow, NodeActivityRow, PolicyHistoryRow
+from drainlog.model.rows import BlockerRow, DecisionRow, DrainRow, NodeActivityRow, PolicyHistoryRow
 from drainlog.model.units import format_second, to_instant
 from drainlog.rules.pods.protection import PDB, pdb_blockers
 from drainlog.state.cluster import State
@@ -33,7 +33,7 @@ async def way_to_end(
     drain: DrainFacts,
     first: BlockerRow | None,
     policy: PolicyHistoryRow | None,
-    clock_stopped: bool,
+    clock_stop: DecisionRow | None,
 ) -> str:
     """`first` is the blocker that matters most."""
     if first is None:
@@ -47,7 +47,9 @@ async def way_to_end(
     guard = [] if guards else [_way_to_guard(None if own else await moment.activity(row.node))]
     if drain.deadline and (own or guards or to_instant(drain.deadline) > moment.at):
         options = ["wait for the deadline"]
-    elif clock_stopped:
+    elif clock_stop and clock_stop.rule == "clock-skew":  # the window may be open all the while
+        options = [describe(Blocker("clock-skew")).remedy]
+    elif clock_stop:
         options = ["wait for the next window"]
     elif own and policy and policy.mode == Mode.GUARD:  # an adopted cordon, where nothing can be asked for by hand
         options = ["give its policy a terminationGracePeriod"]
