@@ -254,21 +254,3 @@ class ReportPolicy(Action, PolicyDecision, frozen=True, kw_only=True):
     def request(self) -> str:
         progress = f" {self.paused} {json.encode(self.rollout).decode()}" if self.paused or self.rollout else ""
         return f"{self.generation} {self.error}{progress}{' unmanaged' * self.unmanaged}"
-
-
-ACTIONS = (
-    SetMarks,
-    SetConditions,
-    SetHook,
-    AnnounceOutage,
-    Evict,
-    Delete,
-    Surge,
-    Unsurge,
-    WriteDeadline,
-    CheckGroup,
-    Launch,
-    Discard,
-    Terminate,
-    ReportPolicy,
-)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import msgspec
@@ -41,24 +42,18 @@ class Record(NamedTuple):
     hash: bytes
 
 
+def _named_by_type(module: ModuleType) -> list[type[Event]]:
+    """Lists its events whose `TYPE` is their whole name."""
+    events = (each for each in vars(module).values() if isinstance(each, type) and issubclass(each, Event))
+    return [event for event in events if hasattr(event, "TYPE") and not issubclass(event, inputs.ObjectEvent)]
+
+
 # Every event that can be stored. One that is left out could be written, and never read back.
-_NAMED_BY_TYPE = (
-    *(inputs.ControllerStarted, inputs.ClockSkew, inputs.WindowChanged, inputs.Answered, inputs.TurnCut),
-    *(inputs.Lifelines, inputs.LogRewound, inputs.LaunchesFound, inputs.PodWindow, inputs.Lapsed),
-    *(inputs.WatchLost, inputs.WatchSynced, inputs.WatchUnavailable),
-    *(decisions.DrainStarted, decisions.DrainAttributed, decisions.DrainEscalated, decisions.DrainEnded),
-    *(decisions.PhaseChanged, decisions.DeadlineSet, decisions.BlockerRaised, decisions.BlockerCleared),
-    *(decisions.Deferred, decisions.BreakerSet, plans.PlanRequested, plans.PlanMade),
-    *(decisions.ClocksStopped, decisions.RolloutChanged, decisions.CanaryJudged, decisions.GroupCleared),
-    *(decisions.Reprieved, decisions.Rerouted, decisions.PodBack, decisions.Stalled, decisions.DueChanged),
-    decisions.PodSurvived,
-    *actions.ACTIONS,
-)
 EVENT_TYPES: dict[str, type[Event]] = {
     **{f"{kind}.observed": fact for kind, fact in FACTS.items()},
     **{f"{kind}.removed": inputs.Removed for kind in Kind},
     **{f"{kind}.condition": inputs.ConditionChanged for kind in (Kind.NODE, Kind.POD, Kind.NODE_CLAIM)},
-    **{event.TYPE: event for event in _NAMED_BY_TYPE},
+    **{event.TYPE: event for module in (inputs, decisions, plans, actions) for event in _named_by_type(module)},
 }
 
 
