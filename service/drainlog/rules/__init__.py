@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from drainlog.model.decisions import Decision
-from drainlog.rules.consolidation.planning import decide_planning
+from drainlog.rules.consolidation.progress import decide_planning
 from drainlog.rules.missing import decide_workload
 from drainlog.rules.node import decide_node, set_aside
 from drainlog.rules.pool import decide_pool

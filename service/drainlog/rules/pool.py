@@ -10,10 +10,9 @@ from drainlog.rules.consolidation.checks import room_for_step
 from drainlog.rules.consolidation.headroom import short_of_headroom
 from drainlog.rules.drain.groups import checked_first
 from drainlog.rules.external.guard import take_on
-from drainlog.rules.limits.allowed import disruptions_allowed, start_figures
+from drainlog.rules.limits.allowed import disruptions_allowed, not_its_turn, start_figures
 from drainlog.rules.limits.cooldowns import cooling
 from drainlog.rules.limits.in_force import windows_known
-from drainlog.rules.limits.in_turn import not_its_turn
 from drainlog.rules.limits.out import KEPT, still_out
 from drainlog.rules.placement.capacity import Room, RoomSearch, find_room, stand_in
 from drainlog.rules.placement.launchable import one_for_one
@@ -26,7 +25,7 @@ from drainlog.rules.staleness import placement_waits
 from drainlog.rules.stalls import report_stalls
 from drainlog.rules.start import rollouts, waiting
 from drainlog.rules.start.breakers import breaker_change, tripped
-from drainlog.rules.start.control_plane import peer_down
+from drainlog.rules.start.eligibility import peer_down
 from drainlog.rules.subjects import on_node
 from drainlog.rules.table import CASES, ENFORCED, IN_PLACE, INTERRUPTED, MANUAL, Case
 from drainlog.state.assessments import Due

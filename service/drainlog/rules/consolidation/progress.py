@@ -1,15 +1,20 @@
-"""Which policies are in the middle of a plan. Their pools get no new steps until the moved pods have settled."""
+"""When the planner is asked, and which policies get no new steps until the pods of the last have settled."""
 
-from drainlog.model.decisions import Phase
+from drainlog.model.decisions import Decision, Phase
 from drainlog.model.facts import PodFact
+from drainlog.model.plans import PlanRequested
 from drainlog.model.policy import Reason
-from drainlog.model.units import DAY, MINUTE, Duration, Instant
+from drainlog.model.units import DAY, MINUTE, SECOND, Duration, Instant
 from drainlog.rules.placement import reservations
+from drainlog.rules.placement.availability import shortages
 from drainlog.state.cluster import State
-from drainlog.state.queue import Context
+from drainlog.state.queue import Context, Topic
 
 AWAITED_FOR: Duration = 10 * MINUTE  # so that a drain that is stuck does not stop consolidation
 RESETTLED_FOR: Duration = DAY
+SHORTEST_PAUSE: Duration = 10 * SECOND  # between searches
+PAUSE_PER_NODE: Duration = 30  # so that a large cluster's planner is idle most of the time
+REST_PER_WORK, LONGEST_REST = 10, 5 * MINUTE  # and so is one whose solver works hard
 
 
 def pending_since(state: State, successor: PodFact) -> Instant:
@@ -37,7 +42,7 @@ def has_pods_moved_since(state: State, name: str, since: Instant) -> bool:
 
 
 def under_way(state: State, ctx: Context) -> frozenset[str]:
-    """Gives the policies' UIDs."""
+    """Gives the UIDs of the policies that are in the middle of a plan."""
     found = {
         node.policy.uid
         for node, drain in reservations.open_drains(state)
@@ -52,3 +57,19 @@ def under_way(state: State, ctx: Context) -> frozenset[str]:
             if not ctx.reached(at + min(quiet, AWAITED_FOR)):
                 found.add(node.policy.uid)
     return frozenset(found)
+
+
+def decide_planning(state: State, ctx: Context) -> list[Decision]:
+    plan, found = state.stored.plan, state.assessments
+    if plan.request is not None or not (found.candidates or plan.steps):
+        return []
+    ctx.depend_on(Topic.ROOM)
+    rest = min(LONGEST_REST, REST_PER_WORK * (plan.answered_at - plan.requested_at))
+    if not ctx.reached(plan.answered_at + max(SHORTEST_PAUSE, PAUSE_PER_NODE * len(state.nodes), rest)):
+        return []
+    # The ends of a shortage, of a plan and of a rest are no events, and call for a new search all the same.
+    checksum = found.checksum + sum(sold.until for sold in shortages(state, ctx).values())
+    checksum += len(under_way(state, ctx)) + len(moved_lately(state, ctx))
+    if plan.searched == (state.stored.room_version, checksum):
+        return []
+    return [PlanRequested(rule="cluster-changed", evidence={"sources": found.candidates}, status_checksum=checksum)]

@@ -8,17 +8,19 @@ from typing import NamedTuple
 
 from drainlog.model import names
 from drainlog.model.decisions import Blocker, CircuitBreaker, Evidence
-from drainlog.model.policy import Offering
+from drainlog.model.policy import Offering, Settings
 from drainlog.model.units import Instant
 from drainlog.rules.limits import cooldowns, in_force
 from drainlog.rules.limits.cooldowns import NAMED_NODES
 from drainlog.rules.limits.out import KEPT, StillOut, missing_blocker, still_out
-from drainlog.rules.table import Case
+from drainlog.rules.table import IN_PLACE, Case
 from drainlog.state.cluster import State
 from drainlog.state.limits import Limit, LimitKind
 from drainlog.state.pools import Pool
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Node
+
+[DEFAULT_BUDGET] = Settings().budgets
 
 
 class Allowed(NamedTuple):
@@ -59,6 +61,26 @@ def disruptions_allowed(
         if count.least.nodes is None or left.nodes < count.least.nodes:
             count.least = Allowed(left.nodes, limit)
     return count.least
+
+
+def not_its_turn(state: State, pool: Pool, node: Node, ctx: Context) -> Blocker | None:
+    """Holds a drain by hand in turn. A node that rests at Drained gives up its place once its pods are back."""
+    ctx.depend_on(Topic.NODES)  # its request may cease to be one that takes turns
+    missing = {name: pods for name, pods in still_out(state, pool, ctx).missing.items() if name != node.name}
+    going, most = {name for name in pool.emptying if not state.stored.leader.leaves(name)}, _places(state, pool)
+    if len(going | missing.keys()) < most:
+        return None
+    if not going:
+        return missing_blocker([entry for entries in missing.values() for entry in entries.values()])
+    figures: Evidence = {"limit": most, "usedBy": tuple(nsmallest(NAMED_NODES, going | missing.keys()))}
+    return Blocker("in-turn", figures=figures)
+
+
+def _places(state: State, pool: Pool) -> int:
+    """How many go in turn at once: the default budget, or the policy's if less. Even a budget of 0 lets one go."""
+    own = in_force.tightest(pool, IN_PLACE, in_force.open_windows(state), (LimitKind.BUDGET, LimitKind.MAX_DISRUPTED))
+    most = DEFAULT_BUDGET.nodes.of(pool.size)
+    return max(1, min(most, in_force.size(pool, own)) if own else most)
 
 
 def start_figures(state: State, pool: Pool, case: Case) -> Evidence:
