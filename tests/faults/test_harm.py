@@ -8,7 +8,7 @@ import pytest
 
 from drainlog.model.facts import PodFact
 from drainlog.rules import machine, missing, node, table
-from drainlog.rules.drain import outages
+from drainlog.rules.drain import emptying
 from drainlog.rules.limits import allowed
 from drainlog.rules.pods import force, last_resort, replica
 from drainlog.rules.pods.fate import Fate
@@ -76,7 +76,7 @@ def keeps_only_one_pod(patch):
 
 
 def looks_for_no_room(patch):
-    patch.setattr(outages.successors, "homeless", lambda *_: set())
+    patch.setattr(emptying.successors, "homeless", lambda *_: set())
 
 
 def hides_the_pdb(patch):

@@ -10,17 +10,17 @@ from drainlog.model.facts import PodFact
 from drainlog.model.policy import Reason
 from drainlog.model.units import SECOND, Duration
 from drainlog.rules.consolidation import staging, steered
-from drainlog.rules.drain import outages, volumes
+from drainlog.rules.drain import volumes
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.limits import in_force
 from drainlog.rules.machine import kept_for_its_data, machine_is_to_go, removes_machine
-from drainlog.rules.pods import detaching, evictions, force, last_resort, lifelines
+from drainlog.rules.pods import detaching, evictions, force, last_resort, lifelines, successors, surge
 from drainlog.rules.pods.fate import Fate
-from drainlog.rules.pods.verdict import Verdict
+from drainlog.rules.pods.replica import announcement
 from drainlog.rules.reasons.manual import requested
-from drainlog.rules.retry import failure
+from drainlog.rules.retry import failure, may_send
 from drainlog.rules.start.eligibility import skew_blocker
-from drainlog.rules.subjects import on_node
+from drainlog.rules.subjects import on_node, on_pod
 from drainlog.rules.table import SPECS
 
 KUBELET_WAIT: Duration = 4 * SECOND  # for kubelets to confirm that pods have stopped, once all grace has run out
@@ -41,7 +41,7 @@ def target_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
     if not emptied or not (closed or visit.past_deadline(LATEST_TERMINATION)):
         marking = failure(visit.attempt(SetMarks.TYPE), "taint")
         held = [*visit.once(spared).values(), *evictions.pod_blockers(state, drain, awaited)]
-        return Phase.DRAINING, held + visit.once(_outages)[1] + visit.once(_turn)[1] + marking + skew
+        return Phase.DRAINING, held + visit.once(_outages)[1] + visit.once(volumes.next_to_evict)[1] + marking + skew
 
     last, blockers = _last_phase(visit)
     if last is Phase.DRAINED:
@@ -53,7 +53,7 @@ def target_phase(visit: Visit) -> tuple[Phase, list[Blocker]]:
             return Phase.DRAINING, evictions.pod_blockers(state, drain, awaited) + running + blockers + skew
 
     attached = volumes.attached_volumes(state, node, awaited, visit.ctx)
-    if attached and not visit.past_deadline() and not volumes.timed_out(state, node, drain, visit.ctx):
+    if attached and not visit.past_deadline() and not volumes.timed_out(visit):
         return Phase.DETACHING, attached + skew
     return last, blockers
 
@@ -104,7 +104,7 @@ def may_go_on(visit: Visit) -> Trigger | None:
         return None
     state, node, drain = visit.state, visit.node, visit.drain
     attached = volumes.attached_volumes(state, node, visit.awaited, visit.ctx) if drain.phase is Phase.DETACHING else []
-    if attached and volumes.timed_out(state, node, drain, visit.ctx):
+    if attached and volumes.timed_out(visit):
         return Trigger("volume-timeout", {"volumes": tuple(blocker.name for blocker in attached)})
     return Trigger("deadline" if visit.awaited else "clear", pods_left([v.pod for v in visit.awaited]))
 
@@ -129,7 +129,7 @@ def force_pods(visit: Visit) -> list[Decision] | None:
 
 def evict(visit: Visit) -> list[Decision]:
     drain = visit.drain
-    pods = visit.once(_turn)[0] if drain.progress.tainted_at is not None else []
+    pods = visit.once(volumes.next_to_evict)[0] if drain.progress.tainted_at is not None else []
     if isinstance(later := visit.once(_held_back), set):
         pods = [verdict for verdict in pods if verdict.pod.uid not in later]
     about = visit.state, visit.node, drain, pods, visit.ctx
@@ -143,7 +143,27 @@ def spared(visit: Visit) -> dict[str, Blocker]:
 
 
 def _outages(visit: Visit) -> tuple[list[AnnounceOutage], list[Blocker]]:
-    return outages.due_announcements(visit.state, visit.node, visit.drain, visit.once(_turn)[0], visit.ctx)
+    """Announces each outage once the pod's successor has room, and gives a blocker for each pod that waits for that."""
+    state, node, drain, ctx = visit.state, visit.node, visit.drain, visit.ctx
+    pods = visit.once(volumes.next_to_evict)[0]
+    due = [verdict for verdict in pods if verdict.fate is Fate.ANNOUNCE]
+    # Waiting helps neither where the machine goes regardless, nor a pod whose successor exists or has only this node.
+    choosy = [pod for pod, *_ in due if not (node.interrupted or pod.detached or surge.confined(state, node, pod, ctx))]
+    going = (verdict.pod for verdict in pods if verdict.fate in (Fate.EVICT, Fate.SURGE))
+    homeless = successors.homeless(state, node, choosy, going, ctx) if choosy else set()
+    decisions, blockers = [], []
+    for verdict in due:
+        pod = verdict.pod
+        assert verdict.wait is not None
+        cause = str(verdict.wait.figures["cause"])
+        action = AnnounceOutage(
+            **on_pod(node, drain, pod), workload=pod.workload, cause=cause, rule="only-pod", evidence={"cause": cause}
+        )
+        if pod.uid in homeless:
+            blockers.append(Blocker("successor-room", pod.workload, pod.namespace, pod.name, {"obstacle": cause}))
+        elif not announcement(state, pod, drain) and may_send(state, action, ctx):
+            decisions.append(action)
+    return decisions, blockers
 
 
 def room_gone(visit: Visit) -> Trigger | None:
@@ -167,15 +187,15 @@ def _held_back(visit: Visit) -> set[str] | tuple[Move, ...] | Blocker:
     planned = SPECS[drain.reason].planned
     if drain.extra_reasons or drain.progress.tainted_at is None or not (planned or state.steers):
         return set()
-    due = [verdict for verdict in visit.once(_turn)[0] if verdict.fate in (Fate.EVICT, Fate.SURGE, Fate.ANNOUNCE)]
+    due = [
+        verdict
+        for verdict in visit.once(volumes.next_to_evict)[0]
+        if verdict.fate in (Fate.EVICT, Fate.SURGE, Fate.ANNOUNCE)
+    ]
     if not planned:
         return steered.one_for_each_workload(state, drain, due, visit.ctx)
     held_back = steered.held_back if state.steers else staging.held_back
     return held_back(state, visit.node, drain, due, visit.ctx)
-
-
-def _turn(visit: Visit) -> tuple[list[Verdict], list[Blocker]]:
-    return volumes.next_to_evict(visit.state, visit.node, visit.drain, visit.awaited, visit.ctx)
 
 
 def wait(visit: Visit) -> list[Decision]:

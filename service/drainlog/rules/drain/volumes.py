@@ -3,12 +3,13 @@
 from drainlog.model.decisions import Blocker
 from drainlog.model.facts import Kind, PodFact, find_condition
 from drainlog.model.units import MINUTE, Duration
+from drainlog.rules.drain.context import Visit
 from drainlog.rules.pods import evictions
 from drainlog.rules.pods.verdict import Verdict
 from drainlog.rules.staleness import stale
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
-from drainlog.state.records import Drain, Node
+from drainlog.state.records import Node
 
 NOT_READY_WAIT: Duration = 6 * MINUTE  # after as long, Kubernetes itself detaches by force from such a node
 
@@ -32,30 +33,29 @@ def attached_volumes(state: State, node: Node, awaited: list[Verdict], ctx: Cont
     return [Blocker("volume", volume) for volume in sorted(volumes - staying)]
 
 
-def timed_out(state: State, node: Node, drain: Drain, ctx: Context) -> bool:
+def timed_out(visit: Visit) -> bool:
     """Whether the wait is over because the node is not Ready: a dead kubelet unmounts nothing."""
-    if node.fact.ready:
+    node, began = visit.node, visit.drain.progress.volumes_awaited_at
+    if node.fact.ready or began is None:
         return False
-    began = drain.progress.volumes_awaited_at
     ready = find_condition(node.fact.conditions, "Ready")
-    return began is not None and ctx.reached(max(began, node.condition_since(ready) if ready else 0) + NOT_READY_WAIT)
+    return visit.ctx.reached(max(began, node.condition_since(ready) if ready else 0) + NOT_READY_WAIT)
 
 
-def next_to_evict(
-    state: State, node: Node, drain: Drain, awaited: list[Verdict], ctx: Context
-) -> tuple[list[Verdict], list[Blocker]]:
+def next_to_evict(visit: Visit) -> tuple[list[Verdict], list[Blocker]]:
     """Picks the pods whose turn it is, or else the volumes that they wait for.
 
     Any DaemonSet's or critical pod may be the agent that unmounts volumes. So those stay until the volumes of the pods
     that have gone are detached, and within a tier those with a volume of their own go first.
     """
-    pods = evictions.first_tier(drain, awaited)
+    state, node = visit.state, visit.node
+    pods = evictions.first_tier(visit.drain, visit.awaited)
     attachments = state.index.attachments.get(node.name)
     agents = [verdict for verdict in pods if verdict.pod.daemon or verdict.pod.critical]
-    if not (agents and (attachments or _unknown(state))) or timed_out(state, node, drain, ctx):
+    if not (agents and (attachments or _unknown(state))) or timed_out(visit):
         return pods, []
     others = [verdict for verdict in pods if not (verdict.pod.daemon or verdict.pod.critical)]
-    if released := attached_volumes(state, node, [], ctx):
+    if released := attached_volumes(state, node, [], visit.ctx):
         return others, released
     attached = {attachment.volume for attachment in (attachments or {}).values() if attachment.volume}
     mounting = [verdict for verdict in agents if attached & _volumes_of(state, verdict.pod)]

@@ -16,7 +16,7 @@ from drainlog.rules.retry import doubled, quiet_since, under_way
 from drainlog.rules.staleness import stale, unknown
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
-from drainlog.state.records import Node, OpenSurge
+from drainlog.state.records import Attempt, Drain, Node, OpenSurge
 
 LONGEST_REST: Duration = HOUR  # between surges that time out
 IN_DOUBT_FOR: Duration = 5 * MINUTE  # then a request that got no answer, and that the watch does not show, was lost
@@ -37,6 +37,14 @@ def _leaving(state: State, workload: str, ctx: Context) -> set[str]:
 
     view = state.index.workloads[workload]
     return view.doomed | {uid for uid in view.leaving if not lost(state.of(PodFact)[uid])}
+
+
+def announcement(state: State, pod: PodFact, drain: Drain) -> Attempt | None:
+    """Gives the drain's announcement of an outage once it has any answer, so that a failed write holds up nothing."""
+    attempt = state.attempt(pod.uid, AnnounceOutage.TYPE)
+    if attempt is None or attempt.request != str(drain.id) or attempt.outcome is None:
+        return None
+    return None if attempt.outcome.result is Result.WITHDRAWN else attempt
 
 
 class Replica:
@@ -144,16 +152,13 @@ class Replica:
         return Fate.WAITING, self._blocker("last-ready", {"obstacle": why_not})
 
     def _outage(self, cause: str) -> Judged:
-        if self.drain and (not (self.drain.own or self.drain.enforced) or self._announced(self.drain.id)):
+        if self.drain and (not (self.drain.own or self.drain.enforced) or self._announced(self.drain)):
             return Fate.EVICT, None
         return Fate.ANNOUNCE, self._blocker("outage", {"cause": cause})
 
-    def _announced(self, drain: int) -> bool:
-        """Whether people have had notice. An Event that cannot be written does not hold the drain."""
-        attempt = self.state.attempt(self.pod.uid, AnnounceOutage.TYPE)
-        if attempt is None or attempt.request != str(drain) or attempt.outcome is None:
-            return False
-        if attempt.outcome.result is Result.WITHDRAWN:
+    def _announced(self, drain: Drain) -> bool:
+        """Whether people have had notice."""
+        if (attempt := announcement(self.state, self.pod, drain)) is None:
             return False
         return self.node.interrupted or self.ctx.reached(attempt.trying_since + self.state.stored.leader.outage_notice)
 
