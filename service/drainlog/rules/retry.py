@@ -44,6 +44,11 @@ def under_way(state: State, pod: PodFact, *requests: str) -> bool:
     return any((sent := state.attempt(pod.uid, slot)) and (sent.pending or sent.succeeded) for slot in requests)
 
 
+def cause_of(attempt: Attempt | None) -> str:
+    """The cause that its last answer gave, if any."""
+    return attempt.outcome.cause if attempt and attempt.outcome else ""
+
+
 def quiet_since(state: State, attempt: Attempt | None) -> Instant:
     """A time after which no request of this attempt was sent. An earlier leader may have sent one until it died."""
     return max(state.stored.leader.started_at, attempt.answered_at if attempt else 0)

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from drainlog.model.decisions import Blocker, Move, Phase, Replacement
 from drainlog.model.facts import NodeFact
 from drainlog.model.plans import machine_name, share_of
-from drainlog.model.policy import Reason, Settings
+from drainlog.model.policy import Settings
 from drainlog.model.units import SECOND, WHOLE, Price, format_price
-from drainlog.rules.consolidation.progress import AWAITED_FOR, has_pods_moved_since, pending_since, took_moved_pods
+from drainlog.rules.consolidation import progress
 from drainlog.rules.consolidation.seating import Seating, in_order
 from drainlog.rules.placement import launches, reservations
 from drainlog.rules.placement.availability import shortages, unavailable
@@ -37,7 +37,7 @@ def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) ->
         return Blocker("no-longer-due")
     if blocker := search.promised(node):
         return blocker
-    if any(took_moved_pods(state, name) for name in step.nodes):
+    if any(progress.took_moved_pods(state, name) for name in step.nodes):
         return Blocker("settled")
     affordable = min(MAX_FAILED_CHECKS, max(MIN_FAILED_CHECKS, NODES_LOOKED_AT_IN_VAIN // len(state.nodes)))
     search.spent = search.spent or search.failed_checks >= affordable or _loop_is_busy(state, ctx)
@@ -66,11 +66,9 @@ def room_for_step(state: State, node: Node, ctx: Context, search: RoomSearch) ->
 
 
 def _loop_is_busy(state: State, ctx: Context) -> bool:
-    drains = [(n, d) for n, d in reservations.open_drains(state) if d.own and d.reason == Reason.UNDERUTILIZED]
-    if (
-        sum(move.uid in state.index.pods_on.get(n.name, ()) for n, d in drains for move in d.pods.moves)
-        >= MAX_PODS_UNDER_WAY
-    ):
+    drains = progress.consolidations(state)
+    unmoved = sum(move.uid in state.index.pods_on.get(n.name, ()) for n, d in drains for move in d.pods.moves)
+    if unmoved >= MAX_PODS_UNDER_WAY:
         return True
     recent = [d.phase_at for _, d in drains if d.phase is Phase.PROPOSED and ctx.now < d.phase_at + SECOND]
     return len(recent) * len(state.nodes) >= NODES_LOOKED_AT_PER_SECOND and not ctx.reached(min(recent) + SECOND)
@@ -91,14 +89,14 @@ def _step_waits(state: State, node: Node, step: PlannedStep, search: RoomSearch,
         if status is None or status.blocker:
             return Blocker("together", name)
     limited = launches.over_limits(node.policy, search.used(node), step.offerings)
-    return limited or launches.too_many_launches(state.provider(node), search.flying(), len(step.offerings))
+    return limited or search.crowded(node, len(step.offerings))
 
 
 def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move, ...] | Blocker:
     """Checks a planned node's price and room again, at the end of Proposed and of Preparing."""
     step = state.planned_step(node.name)
     assert step is not None
-    if took_moved_pods(state, node.name):
+    if progress.took_moved_pods(state, node.name):
         return Blocker("settled")
     if blocker := _not_cheaper(state, node, drain, step):
         return blocker
@@ -108,7 +106,8 @@ def recheck(state: State, node: Node, drain: Drain, ctx: Context) -> tuple[Move,
         planned = planned_homes(state, step)
         # Those were quiet when the drain began, and other drains' pods have not made them less fit.
         recorded = set(reservations.hints_of(state, drain).values())
-        chosen = set(planned.values()) or {name for name in recorded if has_pods_moved_since(state, name, step.since)}
+        in_use = (name for name in recorded if progress.has_pods_moved_since(state, name, step.since))
+        chosen = set(planned.values() or in_use)
         meant = [home for name in chosen - state.stored.plan.step_of.keys() if (home := state.nodes.get(name))]
         homes = [*_destinations(state, step, ctx), *(n.fact for n in meant if reservations.is_destination(n))]
         moves = _reschedule(state, [node], [*homes, *machines], planned)
@@ -142,17 +141,16 @@ def saves_too_little(settings: Settings, saving: Price, price: Price) -> Blocker
 
 def _crowded(state: State, node: Node, homes: Sequence[NodeFact], ctx: Context) -> Blocker | None:
     """Holds a node back unless its pods and those of open drains fit in any order, since the scheduler mixes them."""
-    snapshot = state.snapshot
-    drains = [n for n, d in reservations.open_drains(state) if d.own and d.reason == Reason.UNDERUTILIZED]
-    waiting = state.index.unscheduled_replacements()
+    snapshot, patience = state.snapshot, progress.AWAITED_FOR
     # What is stuck keeps its reserved room, and holds up nothing else.
-    drains = [n for n in drains if n.drain and not ctx.reached(n.drain.started_at + AWAITED_FOR)]
-    waiting = [pod for pod in waiting if not ctx.reached(pending_since(state, pod) + AWAITED_FOR)]
-    others = [pod for source in drains for pod in reservations.movers(state, source)] + waiting[:MAX_PODS_UNDER_WAY]
+    drains = [(n, d) for n, d in progress.consolidations(state) if not ctx.reached(d.started_at + patience)]
+    waiting = state.index.unscheduled_replacements()
+    waiting = [pod for pod in waiting if not ctx.reached(progress.pending_since(state, pod) + patience)]
+    others = [pod for source, _ in drains for pod in reservations.movers(state, source)] + waiting[:MAX_PODS_UNDER_WAY]
     if not others:
         return None
     pods = others + reservations.movers(state, node)
-    keys = [r.key for source in drains if source.drain for r in source.drain.machines.replacements]
+    keys = [r.key for _, drain in drains for r in drain.machines.replacements]
     coming = [snapshot.nodes[name] for name in map(state.destination, keys) if name in snapshot.nodes]
     nodes = {fact.name: fact for fact in (*homes, *coming)}
     with snapshot.trial():
@@ -163,12 +161,10 @@ def _crowded(state: State, node: Node, homes: Sequence[NodeFact], ctx: Context) 
 
 def _destinations(state: State, step: PlannedStep, ctx: Context) -> list[NodeFact]:
     """Lists the nodes that may take a step's pods: those that are quiet, and not in the plan."""
-    own = set(map(state.destination, step.keys))
-    return [
-        node.fact
-        for node in state.nodes.values()
-        if (node.name in own and reservations.is_destination(node)) or _takes_pods(state, node, ctx)
-    ]
+    own, planned = set(map(state.destination, step.keys)), state.stored.plan.step_of
+    others = (node for name, node in state.nodes.items() if name in own or name not in planned)
+    homes = filter(reservations.is_destination, others)
+    return [node.fact for node in homes if node.name in own or ctx.now >= state.visible_at(node)]
 
 
 def planned_homes(state: State, step: PlannedStep) -> dict[str, str]:
@@ -205,9 +201,3 @@ def _reschedule(
             return moves
         found.append(moves)
     return found[0]
-
-
-def _takes_pods(state: State, node: Node, ctx: Context) -> bool:
-    if node.name in state.stored.plan.step_of or not reservations.is_destination(node):
-        return False
-    return ctx.now >= state.visible_at(node)

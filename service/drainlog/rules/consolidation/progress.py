@@ -9,6 +9,7 @@ from drainlog.rules.placement import reservations
 from drainlog.rules.placement.availability import shortages
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
+from drainlog.state.records import Drain, Node
 
 AWAITED_FOR: Duration = 10 * MINUTE  # so that a drain that is stuck does not stop consolidation
 RESETTLED_FOR: Duration = DAY
@@ -41,13 +42,17 @@ def has_pods_moved_since(state: State, name: str, since: Instant) -> bool:
     return any(resettled.get(uid, 0) >= since for uid in state.index.pods_on.get(name, ()))
 
 
+def consolidations(state: State) -> list[tuple[Node, Drain]]:
+    """Lists the open drains that carry out a plan, the oldest first."""
+    return [(n, d) for n, d in reservations.open_drains(state) if d.own and d.reason == Reason.UNDERUTILIZED]
+
+
 def under_way(state: State, ctx: Context) -> frozenset[str]:
     """Gives the UIDs of the policies that are in the middle of a plan."""
     found = {
         node.policy.uid
-        for node, drain in reservations.open_drains(state)
-        if drain.own and drain.reason == Reason.UNDERUTILIZED and drain.phase is not Phase.PROPOSED
-        if not ctx.reached(drain.started_at + AWAITED_FOR)
+        for node, drain in consolidations(state)
+        if drain.phase is not Phase.PROPOSED and not ctx.reached(drain.started_at + AWAITED_FOR)
     }
     pods = state.of(PodFact)
     for uid, at in state.stored.pods.resettled.items():

@@ -8,7 +8,7 @@ from drainlog.model.units import DAY, MINUTE, SECOND, Duration
 from drainlog.rules.drain.cancel import asked_by_hand, make_way, overtaken
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.machine import removes_machine
-from drainlog.rules.retry import failure, may_send
+from drainlog.rules.retry import cause_of, failure, may_send
 from drainlog.rules.subjects import in_drain, on_node
 from drainlog.rules.table import SPECS, case_of
 from drainlog.state.cluster import State
@@ -32,13 +32,9 @@ def _waits(visit: Visit) -> bool:
     if drain.machines.group or Reason.INTERRUPTED in drain.extra_reasons:
         return False
     # A person may hurry a removal that someone else has begun, since that changes no size.
-    if SPECS[drain.reason].by_hand and _said_going(visit.attempt(CheckGroup.TYPE)):
+    if SPECS[drain.reason].by_hand and cause_of(visit.attempt(CheckGroup.TYPE)) == BEING_REMOVED:
         return False
     return checked_first(visit.state, visit.node, drain.reason)
-
-
-def _said_going(attempt: Attempt | None) -> bool:
-    return attempt is not None and attempt.outcome is not None and attempt.outcome.cause == BEING_REMOVED
 
 
 def superseded(visit: Visit) -> Trigger | None:
@@ -51,7 +47,7 @@ def being_removed(visit: Visit) -> Trigger | None:
     drain = visit.drain
     if not drain.machines.group or overtaken(drain) or SPECS[drain.reason].by_hand:
         return None
-    refusals = (_said_going(visit.launch_attempt(r.key)) for r in drain.machines.replacements)
+    refusals = (cause_of(visit.launch_attempt(r.key)) == BEING_REMOVED for r in drain.machines.replacements)
     return Trigger("yielded", back_off=True) if visit.node.removal_seen is not None or any(refusals) else None
 
 

@@ -47,6 +47,10 @@ def _kept(state: State, pool: Pool, ctx: Context) -> dict[str, str]:
     return found
 
 
+def missing_pods(state: State, pool: Pool) -> list[Missing]:
+    return [entry for entries in state.missing_in(pool.policy).values() for entry in entries.values()]
+
+
 def missing_blocker(entries: list[Missing]) -> Blocker:
     """Names the pods that have been missing longest."""
     first = nsmallest(NAMED_NODES, entries, key=lambda entry: (entry.since, entry.pod))

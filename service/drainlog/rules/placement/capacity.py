@@ -66,11 +66,6 @@ class RoomSearch:
             self._promised = reservations.promised(self._state)
         return self._promised.get(node.name)
 
-    def flying(self) -> int:
-        if self._flying is None:
-            self._flying = len(launches.in_flight(self._state))
-        return self._flying
-
     def used(self, node: Node) -> Counter[str]:
         """How much of its NodePool's limits is taken."""
         pool, template = node.policy.node_pool, node.policy.template
@@ -79,7 +74,9 @@ class RoomSearch:
         return self._used.get(pool, Counter())
 
     def crowded(self, node: Node, launching: int = 1) -> Blocker | None:
-        return launches.too_many_launches(self._state.provider(node), self.flying(), launching)
+        if self._flying is None:
+            self._flying = len(launches.in_flight(self._state))
+        return launches.too_many_launches(self._state.provider(node), self._flying, launching)
 
     def reserve(self) -> reservations.Reserved:
         """Sets room aside for open drains, until the search is closed."""

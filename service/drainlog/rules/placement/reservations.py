@@ -9,9 +9,10 @@ from drainlog.model import names
 from drainlog.model.decisions import Blocker, Move, Phase, Replacement
 from drainlog.model.facts import NodeFact, PdbFact, PodFact
 from drainlog.model.policy import Mode
+from drainlog.model.units import Instant
 from drainlog.rules.pods import surge
 from drainlog.rules.pods.successors import in_need, leaving, vacate
-from drainlog.rules.reasons.due import all_waiting, waits_its_turn
+from drainlog.rules.reasons.due import due_from
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.reasons.manual import requested
 from drainlog.scheduling.destinations import Destinations
@@ -33,13 +34,13 @@ def _if_destination(node: Node) -> NodeFact | None:
     return node.fact if is_destination(node) else None
 
 
-def _if_managed(node: Node) -> Node | None:
-    return node if node.policy.mode is Mode.MANAGE else None
+def _drained_from(node: Node) -> Instant | None:
+    return due_from(node) if node.policy.mode is Mode.MANAGE else None
 
 
 def to_be_drained(state: State, node: Node) -> bool:
     """Whether drainlog is to drain the node as well, so that a pod sent there would move twice."""
-    return node.policy.mode is Mode.MANAGE and waits_its_turn(state, node)
+    return (since := _drained_from(node)) is not None and since <= state.stored.now
 
 
 def open_drains(state: State) -> list[tuple[Node, Drain]]:
@@ -114,8 +115,8 @@ class Gaps:
 
     def __init__(self, state: State) -> None:
         snapshot, table = state.snapshot, state.index.node_table
-        homes = table(state.nodes, _if_destination)
-        staying = homes.keys() - (all_waiting(state) & table(state.nodes, _if_managed).keys())
+        homes, drained_from = table(state.nodes, _if_destination), table(state.nodes, _drained_from)
+        staying = homes.keys() - {name for name, since in drained_from.items() if since <= state.stored.now}
         snapshot.spend(len(staying) // 4)
         self._largest: list[tuple[int, int]] = []  # less those that another exceeds in both
         for gap in sorted([snapshot.load(name).rank_on(homes[name])[2:] for name in staying], reverse=True):

@@ -12,8 +12,9 @@ from drainlog.model.policy import OnDrain
 from drainlog.model.units import SECOND
 from drainlog.rules.pods import protection
 from drainlog.rules.pods.fate import Fate
+from drainlog.rules.pods.protection import PDB
 from drainlog.rules.pods.verdict import Verdict
-from drainlog.rules.retry import failure, may_send, under_way
+from drainlog.rules.retry import cause_of, failure, may_send, under_way
 from drainlog.rules.subjects import on_pod
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
@@ -101,13 +102,9 @@ def ready_before(state: State, pod: PodFact) -> int:
 
 def _unblocked(pod: PodFact, pdbs: Sequence[PdbFact], attempt: Attempt, asked: Counter[str]) -> bool:
     """Whether a refusal is out of date. Only as many pods skip their back-off as the PDB has room for."""
-    if attempt.pending or not attempt.retry_now or not refused_by_pdb(attempt) or protection.would_refuse(pod, pdbs):
+    if attempt.pending or not attempt.retry_now or cause_of(attempt) != PDB or protection.would_refuse(pod, pdbs):
         return False
     return protection.free_to_evict(pod, pdbs) or asked[pdbs[0].uid] < pdbs[0].allowed
-
-
-def refused_by_pdb(attempt: Attempt | None) -> bool:
-    return attempt is not None and attempt.outcome is not None and attempt.outcome.cause == protection.PDB
 
 
 def pod_blockers(state: State, drain: Drain, awaited: list[Verdict]) -> list[Blocker]:
@@ -136,10 +133,10 @@ def _eviction_blockers(drain: Drain, verdict: Verdict, attempt: Attempt | None) 
         return []
     if verdict.wait and (drain.own or verdict.wait.kind.startswith("surge")):
         return [verdict.wait] if drain.own else [verdict.wait, *verdict.refusals]
-    if pdbs and (refused_by_pdb(attempt) if drain.own else verdict.refusals):
+    if pdbs and (cause_of(attempt) == PDB if drain.own else verdict.refusals):
         retrying = attempt is not None and not verdict.refusals and (attempt.pending or attempt.retry_now)
         return [each for each in protection.pdb_blockers(pod, pdbs) if not retrying or each.key in drain.blockers]
-    if attempt is None or not refused_by_pdb(attempt):
+    if attempt is None or cause_of(attempt) != PDB:
         return failure(attempt, "evict", pod.namespace, pod.name)
     # The API server names a PDB that the log lacks. One that has only just been deleted gets a retry first.
     unseen = [replace(refusal, kind="unseen-pdb") for refusal in failure(attempt, "", pod.namespace, pod.name)]

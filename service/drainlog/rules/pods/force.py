@@ -7,9 +7,9 @@ from drainlog.model.decisions import Decision, Evidence
 from drainlog.model.facts import PodFact
 from drainlog.model.units import SECOND, Duration, Instant, format_duration, format_instant
 from drainlog.rules.pods import last_resort, protection
-from drainlog.rules.pods.evictions import ready_before, refused_by_pdb
+from drainlog.rules.pods.evictions import ready_before
 from drainlog.rules.pods.verdict import Verdict
-from drainlog.rules.retry import URGENT_BACK_OFF, may_send, under_way
+from drainlog.rules.retry import URGENT_BACK_OFF, cause_of, may_send, under_way
 from drainlog.rules.subjects import on_pod
 from drainlog.state.cluster import STUCK_AFTER, State
 from drainlog.state.queue import Context
@@ -86,7 +86,7 @@ def _overrides(state: State, verdict: Verdict, taken: Counter[str]) -> tuple[str
     if verdict.pdbs:
         refused = bool(verdict.refusals) or (verdict.pod.ready and _spare(state, verdict) <= taken[verdict.pdbs[0].uid])
     else:
-        refused = refused_by_pdb(state.attempt(verdict.pod.uid, Evict.TYPE))
+        refused = cause_of(state.attempt(verdict.pod.uid, Evict.TYPE)) == protection.PDB
     kinds = tuple(blocker.kind for blocker in verdict.protections)
     return (*kinds, protection.PDB) if refused else kinds
 

@@ -14,6 +14,7 @@ from drainlog.model.policy import ROLLOUT_REASONS, Reason
 from drainlog.model.rows import DeferralRow
 from drainlog.model.units import MINUTE, SECOND, Duration, Instant, format_instant
 from drainlog.rules.limits import in_force
+from drainlog.rules.limits.out import missing_pods
 from drainlog.state.cluster import State
 from drainlog.state.limits import Limit, LimitKind
 from drainlog.state.pools import Pool
@@ -36,7 +37,7 @@ def outlook(
     held = [node.name for node, drain in drains if _is_held(drain)]
     if held := held or [row.node for row in waits if not _waits_its_turn(row)]:
         return Outlook(unknown=f"while {min(held)} is held")
-    lacking = {entry.drain: entry.node for pods in state.missing_in(pool.policy).values() for entry in pods.values()}
+    lacking = {entry.drain: entry.node for entry in missing_pods(state, pool)}
     out = [(drain.started_at, node.name) for node, drain in drains]
     out += [(since, lacking[drain]) for drain, (since, _) in rollout.times_out.items() if drain in lacking]
     lengths = [until - since for drain, (since, until) in rollout.times_out.items() if drain not in lacking]

@@ -23,7 +23,7 @@ from drainlog.model.policy import ROLLOUT_REASONS, Mode, Reason
 from drainlog.model.scheduling import selects
 from drainlog.model.units import MINUTE, Duration, format_duration, format_instant
 from drainlog.rules.limits.cooldowns import NAMED_NODES
-from drainlog.rules.limits.out import KEPT, missing_blocker
+from drainlog.rules.limits.out import KEPT, missing_blocker, missing_pods
 from drainlog.rules.stalls import cause, is_old
 from drainlog.rules.start import pace
 from drainlog.rules.subjects import on_policy
@@ -56,11 +56,6 @@ def waiting(state: State, pool: Pool) -> Iterator[tuple[Node, Due]]:
             yield node, due
 
 
-def _draining(state: State, pool: Pool) -> list[Node]:
-    nodes = (node for node in state.index.draining.values() if node.policy.uid == pool.policy.uid)
-    return [node for node in nodes if node.drain and node.drain.rollout]
-
-
 def out_of_turn(state: State, pool: Pool, node: Node, case: Case, ctx: Context) -> Blocker | None:
     if case.reason not in ROLLOUT_REASONS or not case.keeps_to(LimitKind.BUDGET):
         return None
@@ -72,7 +67,7 @@ def _other_domain(state: State, pool: Pool, node: Node, ctx: Context) -> Blocker
     if not key or current is None or current == node.domain:
         return None
     ctx.depend_on(Topic.NODES)
-    unfinished = _draining(state, pool)
+    unfinished = [other for other, drain in _drains(state, pool) if drain.rollout]
     unfinished += [other for other, due in waiting(state, pool) if not exempt(due.blocker)]
     if left := [other.name for other in unfinished if other.domain == current]:
         return Blocker(
@@ -197,9 +192,9 @@ def _progress(state: State, pool: Pool, rollout: RolloutState | None, ctx: Conte
     if rollout and policy.problem:  # then it is not known which nodes are due
         broken = Blocker("mode", "broken", figures={"problem": policy.problem})
         return RolloutProgress(Stage.STOPPED, waiting=rollout.progress.waiting, blocker=broken), Outlook()
-    due, drains, strays = list(waiting(state, pool)), _drains(state, pool, ctx), _strays(state, pool, rollout, ctx)
-    missing = [entry for entries in state.missing_in(policy).values() for entry in entries.values()]
-    aside = _set_aside(state, pool, ctx)
+    drains = [(node, drain) for node, drain in _drains(state, pool) if drain.rollout or is_old(node, ctx)]
+    due, strays = list(waiting(state, pool)), _strays(state, pool, rollout, ctx)
+    missing, aside = missing_pods(state, pool), _set_aside(state, pool, ctx)
     if not (due or drains or strays or aside or any(rollout or entry.rollout for entry in missing)):
         return RolloutProgress(Stage.DONE), Outlook()
 
@@ -239,10 +234,9 @@ def _progress(state: State, pool: Pool, rollout: RolloutState | None, ctx: Conte
     return progress, Outlook()
 
 
-def _drains(state: State, pool: Pool, ctx: Context) -> list[tuple[Node, Drain]]:
-    """The rollout's own, and any other of a node that is due."""
+def _drains(state: State, pool: Pool) -> list[tuple[Node, Drain]]:
     nodes = (node for node in state.index.draining.values() if node.policy.uid == pool.policy.uid)
-    return [(node, drain) for node in nodes if (drain := node.drain) and (drain.rollout or is_old(node, ctx))]
+    return [(node, node.drain) for node in nodes if node.drain]
 
 
 def _set_aside(state: State, pool: Pool, ctx: Context) -> list[Node]:
