@@ -40,5 +40,5 @@ def in_drain(node: Node, drain: Drain | None) -> InDrain:
     return {**on_node(node), "drain": drain.id if drain else None, "reason": drain.reason if drain else ""}
 
 
-def on_pod(node: Node, drain: Drain, pod: PodFact) -> OnPod:
+def on_pod(node: Node, drain: Drain | None, pod: PodFact) -> OnPod:
     return {**in_drain(node, drain), "namespace": pod.namespace, "pod": pod.name, "pod_uid": pod.uid}

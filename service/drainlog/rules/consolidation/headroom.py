@@ -43,9 +43,8 @@ def short_of_headroom(
 
 
 def shortage(before: Usage, after: Usage, headroom: int) -> Blocker | None:
-    for name, had, has, room, used in zip(
-        RESOURCES, before.spare(headroom), after.spare(headroom), *after, strict=True
-    ):
+    spare = before.spare(headroom), after.spare(headroom)
+    for name, had, has, room, used in zip(RESOURCES, *spare, *after, strict=True):
         if headroom and has < min(0, had):
             free = max(0, room - used) * 1000 // (room or 1)
             figures: Evidence = {"free": f"{Decimal(free) / 10}%", "headroom": f"{Decimal(headroom) / 1000}%"}

@@ -141,10 +141,5 @@ def _under_way(state: State, node: Node, drain: Drain, ctx: Context) -> bool:
             if displaced.replacement or not ctx.reached(displaced.row.at + grace + BINDING_WAIT):
                 return True
     # A pod that its PDB holds keeps its turn, as the others could take its room meanwhile.
-    return any(
-        pod.active
-        and (pod.detached or pod.reschedulable)
-        and _sent(state, pod)
-        and pod.uid not in state.stored.pods.displaced
-        for pod in state.pods(node.name)
-    )
+    movers = (pod for pod in state.pods(node.name) if pod.active and (pod.detached or pod.reschedulable))
+    return any(_sent(state, pod) and pod.uid not in state.stored.pods.displaced for pod in movers)

@@ -187,11 +187,8 @@ def _held_back(visit: Visit) -> set[str] | tuple[Move, ...] | Blocker:
     planned = SPECS[drain.reason].planned
     if drain.extra_reasons or drain.progress.tainted_at is None or not (planned or state.steers):
         return set()
-    due = [
-        verdict
-        for verdict in visit.once(volumes.next_to_evict)[0]
-        if verdict.fate in (Fate.EVICT, Fate.SURGE, Fate.ANNOUNCE)
-    ]
+    pods = visit.once(volumes.next_to_evict)[0]
+    due = [verdict for verdict in pods if verdict.fate in (Fate.EVICT, Fate.SURGE, Fate.ANNOUNCE)]
     if not planned:
         return steered.one_for_each_workload(state, drain, due, visit.ctx)
     held_back = steered.held_back if state.steers else staging.held_back

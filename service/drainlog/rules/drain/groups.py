@@ -134,9 +134,9 @@ def may_grow(visit: Visit, group: str) -> bool:
 def _stalled(visit: Visit, group: Group, wanted: int) -> Blocker | None:
     """Refuses a drain that needs a machine, now or in place of its own, from a group that makes none."""
     needs_one = wanted or not (visit.drain.machines.replacements or _finds_room(visit.node, visit.drain))
-    return (
-        Blocker("group-unsafe", group.name, figures={"message": group.stalled}) if group.stalled and needs_one else None
-    )
+    if group.stalled and needs_one:
+        return Blocker("group-unsafe", group.name, figures={"message": group.stalled})
+    return None
 
 
 def _finds_room(node: Node, drain: Drain) -> bool:
@@ -192,11 +192,8 @@ def _grew_earlier(state: State, node: Node, drain: Drain) -> bool:
     last = node.last_drain
     if last is None or not last.machines.group or drain.started_at >= (last.ended_at or 0) + SURPLUS_FOR:
         return False
-    kept = (
-        r.key
-        for r in last.machines.replacements
-        if r.key not in state.stored.machines.launches and state.replacement_ready(r.key)
-    )
+    ready = (r.key for r in last.machines.replacements if state.replacement_ready(r.key))
+    kept = (key for key in ready if key not in state.stored.machines.launches)
     return any(state.nodes[state.destination(key)].drain is None for key in kept)
 
 

@@ -56,11 +56,8 @@ def remove_hooks(state: State, node: Node, ctx: Context) -> list[Decision]:
     if state.stored.leader.max_mode is Mode.OBSERVE or node.removed_at is not None:
         return []
     known = {hook.name for hook in node.policy.settings.hooks}
-    awaited = (
-        {name for name, hook in node.drain.progress.hooks.items() if not hook.over and name in known}
-        if node.drain
-        else ()
-    )
+    begun = node.drain.progress.hooks if node.drain else {}
+    awaited = {name for name, hook in begun.items() if not hook.over and name in known}
     actions = (
         SetHook(**in_drain(node, None), rule="not-awaited", hook=name, on=False)
         for name in hooks_on(node.fact)

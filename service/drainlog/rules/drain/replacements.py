@@ -45,11 +45,8 @@ def given_up(visit: Visit) -> Trigger | None:
     drain, keys = visit.drain, tuple(r.key for r in missing(visit))
     if lost := lost_launch(visit.state, drain):
         # Then it is the offering that waits, and the node may have another at once.
-        sold_out = any(
-            launch.sold_out
-            for r in drain.machines.replacements
-            if (launch := visit.state.stored.machines.launches.get(r.key))
-        )
+        launches = (visit.state.stored.machines.launches.get(r.key) for r in drain.machines.replacements)
+        sold_out = any(launch and launch.sold_out for launch in launches)
         return Trigger("replacement-lost", lost, back_off=not sold_out)
     keys += tuple(dict(lacking(visit)))
     began = max(drain.phase_at, drain.machines.cleared_at)

@@ -53,9 +53,8 @@ def _undone(visit: Visit) -> Trigger | None:
 def await_provider(visit: Visit) -> list[Decision] | None:
     """Waits for a termination that is on its way or was accepted. A hold cannot call it off any more."""
     node, drain, termination = visit.node, visit.drain, visit.attempt(Terminate.TYPE)
-    if termination is None or not (
-        termination.pending or termination.succeeded or drain.machines.accepted_at is not None
-    ):
+    accepted = drain.machines.accepted_at is not None
+    if termination is None or not (termination.pending or termination.succeeded or accepted):
         return None
     overdue = _overdue(visit, termination)
     blockers = failure(termination, "terminate") + failure(visit.attempt(WriteDeadline.TYPE), "write the deadline")

@@ -30,10 +30,8 @@ def note_their_deadline(node: Node, drain: Drain, ctx: Context) -> list[Decision
     theirs = claim.their_deadline(node, ctx)
     if theirs is None or theirs.at == drain.deadline.at:
         return []
-    outdated = (
-        drain.deadline.at is None or theirs.at < drain.deadline.at or drain.deadline.source.startswith("NodeClaim/")
-    )
-    return record_deadline(node, drain, theirs) if outdated else []
+    sooner = drain.deadline.at is None or theirs.at < drain.deadline.at
+    return record_deadline(node, drain, theirs) if sooner or drain.deadline.source.startswith("NodeClaim/") else []
 
 
 def _expired(node: Node, drain: Drain, ctx: Context) -> bool:

@@ -46,10 +46,8 @@ def disruptions_allowed(
     before it goes. One that has been going back since `back_since` passes any budget but 0, and what was out before.
     Kept replacements do not count against a drain that `uses_kept` ones.
     """
-    count, is_open = (
-        _Count(state, pool, case, ctx, node, coming, back_since, uses_kept, Allowed()),
-        in_force.open_windows(state),
-    )
+    count = _Count(state, pool, case, ctx, node, coming, back_since, uses_kept, Allowed())
+    is_open = in_force.open_windows(state)
     limits = [limit for limit in case.limits(pool.limits, kinds) if limit.in_force(is_open)]
     budget = in_force.tightest(pool, case, is_open, (LimitKind.BUDGET,))
     for limit in limits:
@@ -199,12 +197,9 @@ class _Count:
         return _Left(places - len(taken), lambda: cooldowns.cooldown_blocker(self.pool, taken, len(taken) - places))
 
     def maintenance(self, limit: Limit) -> _Left | None:
-        due = self.pool.maintained
-        return (
-            _Left(0, lambda: Blocker("maintenance", figures={"nodes": tuple(nsmallest(NAMED_NODES, due))}))
-            if due
-            else None
-        )
+        if not (due := self.pool.maintained):
+            return None
+        return _Left(0, lambda: Blocker("maintenance", figures={"nodes": tuple(nsmallest(NAMED_NODES, due))}))
 
     def min_nodes(self, limit: Limit) -> _Left | None:
         if self.coming or (self.node and not self.node.fact.ready):

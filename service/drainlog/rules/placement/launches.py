@@ -130,12 +130,7 @@ def earlier_replacement(state: State, node: Node) -> Replacement | None:
     """Finds the machine that came for the node's last, cancelled drain, if it still serves."""
     for earlier in node.last_drain.machines.replacements[:1] if node.last_drain else ():
         machine = state.nodes.get(state.destination(earlier.key))
-        if (
-            machine
-            and state.replacement_ready(earlier.key)
-            and not waits_its_turn(state, machine)
-            and not machine.drain
-        ):
+        if machine and state.replacement_ready(earlier.key) and not (waits_its_turn(state, machine) or machine.drain):
             return earlier
     return None
 
@@ -203,15 +198,13 @@ class Launcher(NamedTuple):
         while True:
             # The scheduler prefers an empty machine for any pod, so those that had a place are placed again.
             with homes.trial():
-                for r in chosen:
-                    ready = state.replacement_ready(r.key)
-                    homes.open(
-                        state.nodes[state.destination(r.key)].fact
-                        if ready
-                        else add_machine(homes.snapshot, r.offering, r.key)
-                    )
+                for each in chosen:
+                    if state.replacement_ready(each.key):
+                        homes.open(state.nodes[state.destination(each.key)].fact)
+                    else:
+                        homes.open(add_machine(homes.snapshot, each.offering, each.key))
                 placed, left = so_far = homes.pack(pods)
-                if shun and (twice := moving_twice(state, Packing(placed, left))):
+                if shun and (twice := moving_twice(state, so_far)):
                     again = [pod for pod in pods if pod.uid in twice]
                     for pod in again:
                         homes.take_back(pod)

@@ -53,9 +53,8 @@ def promised(state: State) -> dict[str, Blocker]:
     found: dict[str, Blocker] = {}
     for source, drain in open_drains(state):
         if drain.phase is not Phase.DRAINED:
-            for to in dict.fromkeys(
-                [*(move.to for move in drain.pods.moves), *(r.key for r in drain.machines.replacements)]
-            ):
+            homes = [move.to for move in drain.pods.moves] + [r.key for r in drain.machines.replacements]
+            for to in dict.fromkeys(homes):
                 found.setdefault(state.destination(to), Blocker("destination", source.name))
     # Of a step's several machines, one may stay empty until the pods of its later nodes come, or of a later step.
     for step in state.stored.plan.steps.values():
@@ -197,9 +196,8 @@ def _crowded_out(state: State, but: Node | None) -> list[PodFact]:
     for name, expected in state.index.reservations.expected.items():
         fact, used = snapshot.nodes.get(name), snapshot.requested(name)
         takes_pods = fact and (fact.uid.startswith(PLANNED) or is_destination(state.nodes[name]))
-        if not (
-            fact and takes_pods and all(used.get(r, 0) <= fact.allocatable.get(r, 0) for r in ("cpu", "memory", "pods"))
-        ):
+        fits = fact and all(used.get(r, 0) <= fact.allocatable.get(r, 0) for r in ("cpu", "memory", "pods"))
+        if not (takes_pods and fits):
             found += [pod for pod in expected.values() if not (but and pod.node == but.name)]
     for pod in found:
         snapshot.remove(pod)

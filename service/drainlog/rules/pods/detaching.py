@@ -8,7 +8,7 @@ from drainlog.rules.pods.evictions import in_planned_order
 from drainlog.rules.pods.fate import Fate
 from drainlog.rules.pods.verdict import Verdict, verdicts
 from drainlog.rules.retry import may_send, under_way
-from drainlog.rules.subjects import in_drain, on_pod
+from drainlog.rules.subjects import on_pod
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Drain, Node
@@ -56,10 +56,7 @@ def undo_surges(state: State, node: Node, ctx: Context) -> list[Decision]:
             continue
         timed_out = verdict.wait if verdict else None
         action = Unsurge(
-            **in_drain(node, drain or node.last_drain),
-            namespace=pod.namespace,
-            pod=pod.name,
-            pod_uid=pod.uid,
+            **on_pod(node, drain or node.last_drain, pod),
             replica_set=pod.owner.name,
             rule="timeout" if timed_out else "not-wanted",
             evidence=timed_out.figures if timed_out else {},

@@ -69,9 +69,8 @@ def spared(state: State, drain: Drain, awaited: list[Verdict], ctx: Context) -> 
             continue
         if ctx.reached(verdict.force_at) and not under_way(state, pod, Delete.TYPE):
             workloads = sorted(state.index.workloads.argo.get(pod.argo_rollout, [pod.workload]))
-            if earlier := min(
-                filter(None, (_earlier_blow(state, drain, pod, each, ctx) for each in workloads)), default=""
-            ):
+            blows = [blow for each in workloads if (blow := _earlier_blow(state, drain, pod, each, ctx))]
+            if earlier := min(blows, default=""):
                 found[pod.uid] = Blocker("second-blow", pod.workload, pod.namespace, pod.name, {"missing": earlier})
     return found
 

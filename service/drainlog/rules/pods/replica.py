@@ -136,9 +136,8 @@ class Replica:
         if self.wanted > 1 and self._confined:
             drain = self.drain.id if self.drain else None
             left = {uid for uid, entry in self.missing.items() if entry.drain == drain}
-            here = (
-                uid for uid in (*self.going, *self.workload.leaving) if self.workload.ready.get(uid) == self.pod.node
-            )
+            going = (*self.going, *self.workload.leaving)
+            here = (uid for uid in going if self.workload.ready.get(uid) == self.pod.node)
             beyond_help = len(left.union(here) - {self.pod.uid})
         if self.covered and self._can_spare(pdbs, beyond_help):
             return Fate.EVICT, None

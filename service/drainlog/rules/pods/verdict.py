@@ -60,7 +60,7 @@ def _forced(drain: Drain | None, pod: PodFact, held: bool) -> tuple[Instant | No
     if drain is None or (deadline := drain.deadline.at) is None:
         return None, 0
     period = drain.deadline.period
-    whole = held or pod.deleted is not None or Reason.INTERRUPTED in drain.reasons or period is None
+    whole = held or pod.deleted is not None or Reason.INTERRUPTED in drain.reasons
     allowed = allowance(pod, period if whole or period is None else period // 2)
     return deadline - allowed, allowed
 

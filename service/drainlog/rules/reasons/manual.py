@@ -34,13 +34,9 @@ def requested(node: NodeFact, annotation: str = names.DRAIN) -> Request | None:
 
 def _spec(reason: Reason, annotation: str) -> ReasonSpec:
     def detect(state: State, node: Node, ctx: Context) -> Cause | None:
-        if (
-            annotation not in node.fact.annotations
-            or node.dismissed is not None
-            or not requested(node.fact, annotation)
-        ):
-            return None
-        return Cause(reason, (), {"annotation": node.fact.annotations[annotation]})
+        if annotation in node.fact.annotations and node.dismissed is None and requested(node.fact, annotation):
+            return Cause(reason, (), {"annotation": node.fact.annotations[annotation]})
+        return None
 
     return ReasonSpec(
         reason, detect, clauses=(f"it {{was}} annotated {annotation}={{annotation}}",), annotation=annotation

@@ -53,10 +53,8 @@ def outlook(
 
     reasons = {row.reason for row in waits}
     limits = [limit for reason in ROLLOUT_REASONS if reason in reasons for limit in pool.limits[reason]]
-    length, idle = (
-        max(median_low(lengths), SECOND),
-        0 if full else min(_places(state, pool, limits) - len(out), len(in_line)),
-    )
+    length = max(median_low(lengths), SECOND)
+    idle = 0 if full else min(_places(state, pool, limits) - len(out), len(in_line))
     places, sizes = [since + length for since, _ in out] + [0] * idle, _domain_sizes(in_line)
     if ctx.reached(end := _schedule(places, sizes, length, ctx.now)[1]):
         return Outlook(unknown=f"while {slowest} takes longer than the others did")

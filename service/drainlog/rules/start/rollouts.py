@@ -50,9 +50,8 @@ def exempt(blocker: Blocker | None) -> bool:
 
 def waiting(state: State, pool: Pool) -> Iterator[tuple[Node, Due]]:
     for name, dues in state.assessments.due.get(pool.policy.uid, {}).items():
-        if (node := state.nodes[name]).drain is None and (
-            due := next((d for d in dues if d.reason in ROLLOUT_REASONS), None)
-        ):
+        due = next((each for each in dues if each.reason in ROLLOUT_REASONS), None)
+        if due and (node := state.nodes[name]).drain is None:
             yield node, due
 
 
