@@ -5,8 +5,10 @@ from msgspec.structs import replace
 
 from drainlog.errors import BadInput
 from drainlog.model import names
+from drainlog.model.actions import Launch
 from drainlog.model.blockers import blocker_of, describe
 from drainlog.model.rows import DeferralRow
+from drainlog.rules.placement.capacity import Room, RoomSearch
 from drainlog.sim.machines import Machines
 from tests import scenario as s
 from tests.planner.pools import LARGE, SIZES, consolidating, launched, loaded, removed
@@ -127,3 +129,21 @@ def test_a_drain_waits_for_a_device_plugin_that_starts_after_the_node_is_ready()
 def test_it_does_not_wait_for_ever():
     run = with_devices(duration="17m")
     assert (endings(run), run.actions("evict")) == ([(minutes(15), "replacement-timeout")], [])
+
+
+def test_a_twin_does_not_inherit_the_clouds_notice_to_the_old_machine():
+    advice = {"key": names.REBALANCE_TAINT, "effect": "NoSchedule"}
+    old = s.node("a", labels={names.GKE_MAINTENANCE: "1"}, taints=[advice])
+    run = s.simulate(drifting(offerings=None, rollout={"replace": "OneForOne"}), old, s.pod("web", "a"))
+    [(_, launch)] = run.events(Launch)
+    twin = launch.replacement.offering
+    assert (twin.taints, names.GKE_MAINTENANCE in twin.labels, "a" in run.nodes) == ((), False, False)
+
+
+def test_a_machine_that_a_drain_takes_up_again_is_promised_to_it_at_once():
+    run = s.simulate(drifting(), s.node("a"), s.pod("web", "a"), s.node("other", None, unschedulable=True))
+    [(_, launch)], state = run.events(Launch), run.simulation.controller.state
+    search, machine = RoomSearch(state), state.nodes[state.destination(launch.replacement.key)]
+    assert search.promised(machine) is None
+    search.note_start(state.nodes["other"], Room(replacements=(launch.replacement,)))
+    assert search.promised(machine).name == "other"

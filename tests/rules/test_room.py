@@ -7,6 +7,7 @@ from drainlog.model.decisions import Deferred, DrainStarted
 from tests.planner.pools import ANY_NUMBER, consolidating, launched, plans, removed
 from tests.rules.incidents import drifting
 from tests.scenario import (
+    DO_NOT_DISRUPT,
     EVICT,
     daemon_set,
     deployment,
@@ -191,3 +192,11 @@ def test_a_new_machines_daemons_are_as_large_as_those_that_run(simulate):
     pods = pod("agent-a", "a", app="agent", owner=None, metadata=owner, cpu=1), pod("web", "a", cpu="1500m")
     run = simulate(drifting(offerings=offerings), node("a"), daemons, *pods, duration="10m")
     assert [each.labels[names.INSTANCE_TYPE] for each in run.nodes.values()] == ["large"]
+
+
+def test_a_node_that_someone_has_opened_again_has_room_although_its_request_is_still_there(simulate):
+    held = pod("held", "b", annotations=DO_NOT_DISRUPT)
+    steps = drain("1m", "b"), patch("2m", "Node", "b", spec={"unschedulable": False})
+    steps += (patch("3m", "Node", "a", metadata={"labels": {"image": "old"}}),)
+    run = simulate(rolling(), node("a", labels=NEW), node("b", None), held, pod("web", "a"), *steps, duration="10m")
+    assert [event.node for _, event in run.events(DrainStarted)] == ["b", "a"]

@@ -3,7 +3,8 @@
 import pytest
 
 from drainlog.model import names
-from drainlog.model.decisions import Deferred
+from drainlog.model.decisions import Deferred, Mark
+from drainlog.model.marks import ANNOTATIONS
 from drainlog.model.rows import DeferralRow, NodeActivityRow
 from drainlog.rules import pool as start_rules
 from drainlog.rules.start import waiting
@@ -255,3 +256,8 @@ def test_node_that_two_policies_select_is_warned_of(simulate):
     run = simulate(policy(expireAfter="1s"), policy("all", nodeSelector={}), node("a"))
     assert run.notices == ["warning: node a is only observed, since it is selected by all and web."]
     assert run.actions() == []
+
+
+def test_drainlogs_own_scale_down_disabled_is_not_blamed_on_the_user(simulate):
+    run = simulate(drifting(), node("a", annotations=ANNOTATIONS[Mark.NO_SCALE_DOWN]), duration="1m")
+    assert ([name for _, name in starts(run)], deferrals(run)) == (["a"], [])

@@ -55,7 +55,7 @@ class RoomSearch:
         """Adds a drain that has just started to what is reserved."""
         for to in (*(move.to for move in room.moves), *(r.key for r in room.replacements)):
             if self._promised is not None:
-                self._promised.setdefault(to, Blocker("destination", node.name))
+                self._promised.setdefault(self._state.destination(to), Blocker("destination", node.name))
         if room.replacements:
             self._flying, self._used = None, {}
         if self._reserved:

@@ -18,10 +18,11 @@ _PERSONAL_LABELS = (
     names.LAUNCH,
     names.INITIALIZED,
     names.EXCLUDE_FROM_BALANCERS,
+    names.GKE_MAINTENANCE,
     "karpenter.sh/registered",
 )
 _PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", "drainlog.dev/")
-_REMOVAL_TAINTS = (names.AUTOSCALER_TAINT, "DeletionCandidateOfClusterAutoscaler")
+_REMOVAL_TAINTS = (names.AUTOSCALER_TAINT, "DeletionCandidateOfClusterAutoscaler", *notices.TAINTS)
 
 
 def offerings_of(policy: Policy) -> tuple[Offering, ...]:
@@ -70,9 +71,6 @@ def like_for_like(node: Node) -> Offering:
     fact, template = node.fact, node.policy.template
     labels = {key: value for key, value in fact.labels.items() if key not in _PERSONAL_LABELS}
     lasting = (t for t in fact.taints if not t.key.startswith(_PASSING_TAINTS) and t.key not in _REMOVAL_TAINTS)
-    if node.policy.settings.interruption or node.policy.settings.grouped:
-        labels.pop(names.GKE_MAINTENANCE, None)
-        lasting = (t for t in lasting if t.key not in notices.TAINTS)
     twin = Offering(
         instance_type=labels.get(names.INSTANCE_TYPE, ""),
         allocatable=fact.allocatable,

@@ -26,7 +26,7 @@ from drainlog.state.records import Drain, Node
 
 def is_destination(node: Node) -> bool:
     fact = node.fact
-    leaving = node.drain or node.deleting or requested(fact) or fact.closed
+    leaving = node.drain or node.deleting or fact.closed or (requested(fact) and node.dismissed is None)
     return not leaving and fact.ready and node.initialized and not fact.unschedulable and not node.held
 
 

@@ -47,7 +47,7 @@ def node_protection(node: NodeFact) -> Blocker | None:
     annotations = node.annotations
     if annotations.get(names.DO_NOT_DISRUPT) == "true" and names.OWNS_DO_NOT_DISRUPT not in annotations:
         return Blocker("node-do-not-disrupt", names.DO_NOT_DISRUPT)
-    if annotations.get(names.SCALE_DOWN_DISABLED) == "true":
+    if annotations.get(names.SCALE_DOWN_DISABLED) == "true" and names.OWNS_SCALE_DOWN_DISABLED not in annotations:
         return Blocker("node-do-not-disrupt", names.SCALE_DOWN_DISABLED)
     return None
 
