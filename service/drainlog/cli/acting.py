@@ -2,10 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from enum import Enum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from drainlog.cli.obstacles import AWAITING_ANOTHER, Obstacles, taken_by
 from drainlog.cli.options import Log
@@ -14,14 +13,13 @@ from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.kube.answers import Rejected
 from drainlog.kube.client import Api
 from drainlog.kube.lease import RENEW_SECONDS, Lease, read_lease
+from drainlog.kube.reads import read_node
 from drainlog.kube.rights import READ_LEASE, lacking_to_lead
+from drainlog.kube.unmark import has_leftovers, unmark_node
 from drainlog.model.facts import Kind
 from drainlog.model.units import SECOND
 from drainlog.model.wording import roughly
 from drainlog.store.log import read_head
-
-if TYPE_CHECKING:
-    from drainlog.cli.leading import OwnLeader
 
 POLL_SECONDS = 0.5
 
@@ -78,24 +76,19 @@ async def _settled_lease(api: Api, patience_seconds: float) -> Lease:
 
 
 class Acting:
-    """What a command has to go by while its requests are carried out."""
+    """What a command has to go by while a leader carries out its requests. `OwnLeader` is for when it leads."""
 
-    def __init__(self, obstacles: Obstacles, leader: "OwnLeader | None" = None) -> None:
-        self.obstacles, self._leader = obstacles, leader
+    itself = False  # whether all work stops when the command does
 
-    @property
-    def itself(self) -> bool:
-        """Whether all work stops when the command does."""
-        return self._leader is not None and not self._leader.relieved
+    def __init__(self, obstacles: Obstacles) -> None:
+        self.obstacles = obstacles
 
     def check(self) -> None:
         """Raises what has made the command's own leader fail."""
-        if self._leader:
-            self._leader.check()
 
     async def await_pods(self, tell: Callable[[str], None]) -> list[str]:
         """Lets its own leader see the pods come back, for a while. Returns those that have not."""
-        return await self._leader.await_pods(tell) if self._leader else []
+        return []
 
 
 @asynccontextmanager
@@ -121,15 +114,23 @@ async def await_turn(api: Api, nodes: Collection[str], patience_seconds: float, 
     return actor
 
 
-@asynccontextmanager
-async def acting(
+def acting(
     actor: Actor, api: Api, log: Log, nodes: Collection[str], policies: list[Path] | None, patience_seconds: float
-) -> AsyncIterator[Acting]:
+) -> AbstractAsyncContextManager[Acting]:
     if actor is Actor.LEADER:
-        async with watching(api, log) as found:
-            yield found
-        return
+        return watching(api, log)
     from drainlog.cli.leading import leading
 
-    async with leading(api, log, tuple(nodes), policies or [], patience_seconds) as leader:
-        yield Acting(leader.obstacles, leader)
+    return leading(api, log, tuple(nodes), policies or [], patience_seconds)
+
+
+async def return_node(api: Api, name: str) -> None:
+    """Gives a node back with no engine, as `unmark` does."""
+    with api.explained():
+        node = await read_node(api, name)
+        if node is None or node.request is not None or not await has_leftovers(api, node):
+            return
+    if not node.ready:
+        notice(f"{name} is not Ready, and stays closed. Once it is, run `drainlog drain {name} --cancel`.")
+    elif failures := await unmark_node(api, node):
+        raise DrainlogError(f"{name} could not be given back: {failures[0]}. Try `drainlog drain {name} --cancel`.")

@@ -2,24 +2,17 @@
 
 import asyncio
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from drainlog.cli.choosing import OwnPolicies, Pickup, SelectorOption, check_choice, choose
-from drainlog.cli.options import Format, Kube, Log, Output, parse_deadline, parse_length, parse_pickup
-from drainlog.cli.output import emit_json, notice, say
-from drainlog.cli.signing import ReasonOption
+from drainlog.cli.options import Format, Kube, Log, Output, ReasonOption, parse_deadline, parse_length, parse_pickup
+from drainlog.cli.output import notice, say
 from drainlog.errors import BadInput, DrainlogError
 from drainlog.model import names
 from drainlog.model.units import SECOND
 from drainlog.model.wording import some
-
-if TYPE_CHECKING:
-    from drainlog.audit.preview import NodePreview
-    from drainlog.cli.follow import Follower
-    from drainlog.kube.client import Api
-    from drainlog.model.facts import NodeFact
 
 
 async def drain(
@@ -56,7 +49,7 @@ async def drain(
     """
     from drainlog.cli.acting import Actor, acting, await_turn
     from drainlog.cli.follow import Follower, request_for
-    from drainlog.cli.preview import check_drainable, print_preview, read_preview
+    from drainlog.cli.preview import check_drainable, emit_outcomes, print_preview, read_preview
     from drainlog.kube.signature import signature
 
     check_choice(nodes, selector)
@@ -72,7 +65,7 @@ async def drain(
         try:
             async with timer:
                 if cancel:
-                    return await _cancel(api, log, chosen, follower, policy, patience)
+                    return await follower.cancel(log, policy)
                 request = {
                     names.DRAIN: value,
                     names.TERMINATE: "true" if terminate else None,
@@ -111,41 +104,4 @@ async def drain(
             if not cancel:
                 await follower.await_returns()
             if output is Format.JSON and (cancel or previews is not None):
-                _report(previews or [], follower, dry_run)
-
-
-async def _cancel(
-    api: "Api", log: Log, nodes: list["NodeFact"], follower: "Follower", policy: OwnPolicies, patience: float
-) -> bool:
-    from drainlog.cli.acting import Actor, acting, find_actor
-    from drainlog.cli.follow import given_back
-    from drainlog.cli.leading import return_node
-    from drainlog.cli.obstacles import END_MAINTENANCE
-    from drainlog.kube.unmark import has_leftovers
-
-    asked = [node.name for node in nodes if names.DRAIN in node.annotations]
-    left = [node.name for node in nodes if node.request is None and await has_leftovers(api, node)]
-    actor = await find_actor(api, asked + left, patience) if asked or left else Actor.LEADER
-    if actor is Actor.LEADER and not asked:
-        which = some([node.name for node in nodes])
-        maintained = any(names.MAINTENANCE in node.annotations for node in nodes)
-        advice = END_MAINTENANCE if maintained else "To stop any other, use `drainlog hold`."
-        follower.tell(f"No drain of {which} has been asked for. {advice}")
-        return all(map(given_back, nodes))
-    await follower.withdraw()
-    if actor is Actor.ITSELF:
-        async with acting(actor, api, log, asked + left, policy, patience):
-            pass  # it gives the nodes back on its way out
-    for name in asked + left if actor is Actor.BUSY else ():  # that other drain may be waiting for their room
-        await return_node(api, name)
-    return await follower.await_returns()
-
-
-def _report(previews: list["NodePreview"], follower: "Follower", dry_run: bool) -> None:
-    from drainlog.audit.preview import NodePreview
-
-    known = {each.node: each for each in previews}
-    nodes = [known.get(name) or NodePreview(name) for name in follower.outcomes]
-    for each in nodes:
-        each.outcome = follower.outcomes[each.node]
-    emit_json({"dryRun": dry_run, "nodes": nodes})
+                emit_outcomes(previews or [], follower.outcomes, dry_run)

@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import StrEnum, auto
+from pathlib import Path
 from time import monotonic
 
 from drainlog.cli import options
-from drainlog.cli.acting import POLL_SECONDS, Acting
-from drainlog.cli.obstacles import PAUSED, UNMARK, not_taken_up
+from drainlog.cli.acting import POLL_SECONDS, Acting, Actor, acting, find_actor, return_node
+from drainlog.cli.obstacles import END_MAINTENANCE, PAUSED, UNMARK, Obstacles, not_taken_up
+from drainlog.cli.options import Log
 from drainlog.cli.output import notice, only_news
 from drainlog.errors import DrainlogError, Unreachable
 from drainlog.kube.answers import Rejected
@@ -17,6 +19,7 @@ from drainlog.kube.maintenance import read_nodes
 from drainlog.kube.reads import read_all
 from drainlog.kube.rights import lacking_to_lead
 from drainlog.kube.signature import unsigned
+from drainlog.kube.unmark import has_leftovers
 from drainlog.model import names
 from drainlog.model.actions import Progress
 from drainlog.model.decisions import Mark
@@ -73,11 +76,28 @@ class Follower:
         self._before: dict[str, dict[str, str | None]] = {}  # what to set again in order to give a node back
         self._pods: dict[str, dict[str, str]] = {}  # by node, once its drain has begun: the last word on each pod
         self._tell_news = only_news(tell)
+        self._acting = Acting(Obstacles(api))
 
-    async def withdraw(self) -> None:
-        for node in self._open.values():
+    async def cancel(self, log: Log, policies: list[Path] | None) -> bool:
+        """Withdraws the requests, and returns whether the nodes are given back."""
+        api, nodes = self._api, list(self._open.values())
+        asked = [node.name for node in nodes if names.DRAIN in node.annotations]
+        closed = asked + [node.name for node in nodes if node.request is None and await has_leftovers(api, node)]
+        actor = await find_actor(api, closed, self._patience) if closed else Actor.LEADER
+        if actor is Actor.LEADER and not asked:
+            maintained = any(names.MAINTENANCE in node.annotations for node in nodes)
+            advice = END_MAINTENANCE if maintained else "To stop any other, use `drainlog hold`."
+            self.tell(f"No drain of {some(list(self._open))} has been asked for. {advice}")
+            return all(map(given_back, nodes))
+        for node in nodes:
             await self._annotate(node, _WITHDRAWN)
             self.outcomes[node.name] = Outcome.WITHDRAWN
+        if actor is Actor.ITSELF:
+            async with acting(actor, api, log, closed, policies, self._patience) as at_work:
+                self._acting = at_work  # it gives the nodes back on its way out
+        for name in closed if actor is Actor.BUSY else ():  # that other drain may be waiting for their room
+            await return_node(api, name)
+        return await self.await_returns()
 
     async def await_returns(self) -> bool:
         """Sees whether the nodes whose requests it has withdrawn are given back."""
@@ -101,25 +121,26 @@ class Follower:
                 await self._annotate(node, {**change, **(signed if names.DRAIN in change else {})})
 
     async def drain(
-        self, acting: Acting, request: Mapping[str, str | None], signed: Mapping[str, str | None], wait: bool
+        self, at_work: Acting, request: Mapping[str, str | None], signed: Mapping[str, str | None], wait: bool
     ) -> bool:
         """Returns whether all went well. However else it ends, it gives back the nodes that are not drained yet."""
+        self._acting = at_work
         for node in self._open.values():
-            if await acting.obstacles.stopped(node):
+            if await self._acting.obstacles.stopped(node):
                 raise DrainlogError(f"no drain of {node.name} was asked for: {PAUSED}.")
         terminate = bool(request[names.TERMINATE])
         try:
-            await self._ask(acting, request, signed)
+            await self._ask(request, signed)
             if not wait:
                 self._leave(*self._open)
                 return True
             if terminate and any(progress_on(node) is Progress.DRAINED for node in self._open.values()):
                 await asyncio.sleep(REQUEST_SETTLE_SECONDS)
-            return await self._follow(acting, terminate)
+            return await self._follow(terminate)
         finally:
             await self._give_back()
 
-    async def _ask(self, acting: Acting, request: Mapping[str, str | None], signed: Mapping[str, str | None]) -> None:
+    async def _ask(self, request: Mapping[str, str | None], signed: Mapping[str, str | None]) -> None:
         # After someone has opened a node by hand, a request counts again only once it has been taken off.
         if opened := [node for node in self._open.values() if _opened_by_hand(node)]:
             for node in opened:
@@ -128,7 +149,7 @@ class Follower:
 
         async def ask(node: NodeFact) -> None:
             change = request_for(node, request)
-            own = acting.itself and progress_on(node) is not Progress.DRAINED  # nobody else would go on with it
+            own = self._acting.itself and progress_on(node) is not Progress.DRAINED  # nobody else would go on with it
             earlier = _WITHDRAWN if own else {key: node.annotations.get(key) for key in change}
             signs = signed if names.DRAIN in change else {}
             self._before[node.name] = earlier | (unsigned(names.DRAIN) if names.DRAIN in earlier else {})
@@ -140,8 +161,8 @@ class Follower:
                 raise failure
         taken_up = {Mark.TAINT, *((Mark.PLANNED,) if request[names.IN_TURN] else ())}
         if ignored := await self._within_patience(lambda node: not taken_up.isdisjoint(marks_on(node))):
-            acting.check()
-            why = await acting.obstacles.why_not_started(ignored[0])
+            self._acting.check()
+            why = await self._acting.obstacles.why_not_started(ignored[0])
             error = not_taken_up(f"the request for {some(ignored)} within {self._patience:g}s", "it", why)
             if not why and (lacks := await lacking_to_lead(self._api)):
                 error.add_note(f"To do the work itself, this needs permission to {', '.join(lacks)}.")
@@ -150,30 +171,30 @@ class Follower:
             self.outcomes[node.name] = Outcome.DRAINING
         self.tell(f"Draining {some(list(self._open))}{', in turn' if request[names.IN_TURN] else ''}.")
 
-    async def _follow(self, acting: Acting, terminate: bool) -> bool:
+    async def _follow(self, terminate: bool) -> bool:
         well = True
         while self._open:
             began, lines = monotonic(), []
-            acting.check()
+            self._acting.check()
             try:
                 await self.read()
                 for node in list(self._open.values()):
                     if Mark.TAINT in marks_on(node):
                         await self._tell_of_pods(node)
-                    if (success := await self._outcome(acting, node, terminate)) is None:
-                        lines += await self._waits(acting, node)
+                    if (success := await self._outcome(node, terminate)) is None:
+                        lines += await self._waits(node)
                     well &= success is not False
-                lines += await acting.obstacles.unattended() if self._open else []
+                lines += await self._acting.obstacles.unattended() if self._open else []
             except Unreachable as error:
                 lines = [f"  waiting for the API server: {error}"]
             self._tell_news(lines)
             await asyncio.sleep(max(POLL_SECONDS, REST_PER_READ * (monotonic() - began)) if self._open else 0)
         return well
 
-    async def _outcome(self, acting: Acting, node: NodeFact, terminate: bool) -> bool | None:
+    async def _outcome(self, node: NodeFact, terminate: bool) -> bool | None:
         name, queued = node.name, node.in_turn and node.name not in self._pods and not node.held_at(options.now())
         if Mark.TAINT not in marks_on(node) and not queued:
-            if acting.itself:  # or the request would lie in wait for the next leader
+            if self._acting.itself:  # or the request would lie in wait for the next leader
                 await self._annotate(node, _WITHDRAWN)
             self._end(name, Outcome.CANCELLED)
             notice(f"The drain of {name} was cancelled. `drainlog history --node {name}` says why.")
@@ -182,24 +203,24 @@ class Follower:
             self._end(name, Outcome.DRAINED)
             self.tell(f"{name} is drained, and takes no new pods until `drainlog drain {name} --cancel`.")
             if terminate:
-                held = await acting.obstacles.recorded(name, BlockerRow)
+                held = await self._acting.obstacles.recorded(name, BlockerRow)
                 notice(f"It was not terminated: {'; '.join(held) or 'its provider is None, or cannot do so now'}.")
             return success
-        if not acting.itself and await acting.obstacles.stopped(node):
+        if not self._acting.itself and await self._acting.obstacles.stopped(node):
             self._end(name, Outcome.DRAINING)
             notice(f"The drain of {name} stands still: {PAUSED}. It then goes on without this command.")
             return False
         return None
 
-    async def _waits(self, acting: Acting, node: NodeFact) -> list[str]:
+    async def _waits(self, node: NodeFact) -> list[str]:
         if node.name in self._pods:
-            held = await acting.obstacles.holding(node.name)
-            unread = not acting.obstacles.log and "" in self._pods[node.name].values()
+            held = await self._acting.obstacles.holding(node.name)
+            unread = not self._acting.obstacles.log and "" in self._pods[node.name].values()
             held += [f"`kubectl describe node {node.name}` says what a pod waits for."] if unread else []
             return [f"  {self._label(node)}{text}" for text in held]
         if self._pods.keys() & self._open.keys() or node.name != min(self._open):
             return []
-        why = await acting.obstacles.recorded(node.name, DeferralRow) or ["it waits its turn"]
+        why = await self._acting.obstacles.recorded(node.name, DeferralRow) or ["it waits its turn"]
         return [f"  {self._label(node)}{text}" for text in why]
 
     async def _tell_of_pods(self, node: NodeFact) -> None:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from drainlog.cli.acting import Acting, return_node
 from drainlog.cli.logs import warn_in_words
 from drainlog.cli.obstacles import AWAITING_ANOTHER, Obstacles, taken_by
 from drainlog.cli.options import Log
@@ -13,7 +14,6 @@ from drainlog.errors import BadInput, DrainlogError
 from drainlog.kube.client import Api
 from drainlog.kube.lease import Lease, read_lease
 from drainlog.kube.reads import read_node
-from drainlog.kube.unmark import has_leftovers, unmark_node
 from drainlog.model.marks import hooks_on, marks_on, progress_on
 from drainlog.model.policy import Mode
 from drainlog.model.wording import some
@@ -51,10 +51,11 @@ async def leading(
                 await leader.stop()
 
 
-class OwnLeader:
+class OwnLeader(Acting):
     def __init__(self, shared: Shared, url: str, obstacles: Obstacles, patience_seconds: float) -> None:
-        self._shared, self.obstacles, self._patience = shared, obstacles, patience_seconds
-        self.relieved = False  # by a `serve`
+        super().__init__(obstacles)
+        self._shared, self._patience = shared, patience_seconds
+        self.itself = True  # until a `serve` takes over
         self._led = False
         self._rival: Lease | None = None  # of another command that is at work
         self._engine = asyncio.create_task(run_service(shared, url, obstacles.cluster))
@@ -67,7 +68,7 @@ class OwnLeader:
     async def await_lead(self) -> None:
         health, clock = self._shared.health, asyncio.get_running_loop().time
         limit, tell = clock() + self._patience, only_news(notice)
-        while not self.relieved and (health.not_ready() or health.standing_by):
+        while self.itself and (health.not_ready() or health.standing_by):
             self.check()
             if rival := self._rival:  # it has started at the same moment
                 if shared := sorted(set(rival.command_nodes).intersection(self._shared.only)):
@@ -82,13 +83,13 @@ class OwnLeader:
 
     async def _watch_lease(self, holder: str) -> None:
         first = None
-        while not self.relieved:
+        while self.itself:
             with suppress(DrainlogError):
                 lease = await read_lease(self._shared.api)
                 first = lease.version if first is None else first  # one that was killed leaves it as it is
-                self.relieved = lease.acting and not lease.by_command
+                self.itself = lease.by_command or not lease.acting
                 self._rival = lease if lease.acting and lease.holder != holder and lease.version != first else None
-            await asyncio.sleep(0 if self.relieved else LEASE_POLL_SECONDS)
+            await asyncio.sleep(LEASE_POLL_SECONDS if self.itself else 0)
         self._shared.stop.set()
         self.obstacles.log = None  # it may keep another
         notice("`drainlog serve` has begun to act, and takes over.")
@@ -109,14 +110,14 @@ class OwnLeader:
 
     async def stop(self) -> None:
         try:
-            if self._led and not self.relieved:
+            if self._led and self.itself:
                 await self._await_returns()
         finally:
             self._lookout.cancel()
             self._shared.stop.set()
             await asyncio.wait([self._engine])
         # Its view may have been behind, so that it marked a node in its last turn.
-        for name in self._shared.only if self._led and not self.relieved else ():
+        for name in self._shared.only if self._led and self.itself else ():
             await return_node(self._shared.api, name)
         self.check()
 
@@ -139,15 +140,3 @@ class OwnLeader:
         fact, own = node.fact, node.drain and node.drain.own
         marked = marks_on(fact) or progress_on(fact) or hooks_on(fact) or state.index.workloads.detached.get(name)
         return not (own or marked or fact.request is not None)
-
-
-async def return_node(api: Api, name: str) -> None:
-    """Gives a node back with no engine, as `unmark` does."""
-    with api.explained():
-        node = await read_node(api, name)
-        if node is None or node.request is not None or not await has_leftovers(api, node):
-            return
-    if not node.ready:
-        notice(f"{name} is not Ready, and stays closed. Once it is, run `drainlog drain {name} --cancel`.")
-    elif failures := await unmark_node(api, node):
-        raise DrainlogError(f"{name} could not be given back: {failures[0]}. Try `drainlog drain {name} --cancel`.")

@@ -1,20 +1,16 @@
-"""`drainlog maintain`: its arguments, and what it refuses before any node is annotated."""
+"""`drainlog maintain`: its arguments, and the order of its steps."""
 
 import shutil
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from drainlog.cli.choosing import OwnPolicies, Pickup, SelectorOption, check_choice, check_not_held, choose
-from drainlog.cli.options import Kube, Log, parse_deadline, parse_pickup
-from drainlog.cli.signing import ReasonOption
+from drainlog.cli.choosing import OwnPolicies, Pickup, SelectorOption, check_choice, choose
+from drainlog.cli.options import Kube, Log, ReasonOption, parse_deadline, parse_pickup
 from drainlog.errors import BadInput
 from drainlog.model import names
-
-if TYPE_CHECKING:
-    from drainlog.kube.maintenance import Seen
 
 _COMMAND = "drainlog.command"
 
@@ -53,7 +49,7 @@ async def maintain(
     Example: `drainlog maintain -l pool=web --deadline 30m -- ./patch-and-reboot.sh`
     """
     from drainlog.cli.acting import Actor, acting, await_turn
-    from drainlog.cli.maintenance import Maintenance
+    from drainlog.cli.maintenance import Maintenance, check_maintainable
     from drainlog.kube.identity import own_pod
     from drainlog.kube.maintenance import run_of
     from drainlog.kube.signature import signature
@@ -69,7 +65,7 @@ async def maintain(
         chosen = await choose(api, nodes, selector)
         pod = await own_pod(api) if command else None
         run = await run_of(api, pod, command, needed=pod.node in chosen) if pod and command else ""
-        _check(chosen, run)
+        check_maintainable(chosen, run)
         actor = await await_turn(api, chosen, patience, repeats=True)
         if actor is Actor.ITSELF and not command:
             raise BadInput("no `drainlog serve` acts, so this does the work itself, and needs a command after `--`.")
@@ -82,21 +78,6 @@ async def maintain(
         async with acting(actor, api, log, chosen, policy, patience) as at_work:
             fresh = await choose(api, nodes, selector)  # it may have waited long for its turn
             chosen = {name: fresh.get(name, seen) for name, seen in chosen.items()}
-            _check(chosen, run)
+            check_maintainable(chosen, run)
             maintenance = Maintenance(api, chosen, selector, at_work, request, patience, pod, run)
             return await maintenance.carry_out(command)
-
-
-def _check(chosen: dict[str, "Seen"], run: str) -> None:
-    from drainlog.model.marks import others_report_progress
-
-    for name, seen in chosen.items():
-        node = seen.node
-        if seen.worked_on_in(run):
-            continue
-        check_not_held(node)
-        if others_report_progress(node):
-            raise BadInput(f"another drainer sets the condition Drained on {name}, so its drain cannot be followed.")
-        # Its condition may still say Drained when its taint is about to come off.
-        if seen.progress and node.ready and names.MAINTENANCE not in node.annotations:
-            raise BadInput(f"{name} is being returned from earlier maintenance. Try again once its taint is off.")

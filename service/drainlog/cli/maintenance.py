@@ -6,12 +6,13 @@ from contextlib import suppress
 from time import monotonic
 
 from drainlog.cli.acting import POLL_SECONDS, Acting
+from drainlog.cli.choosing import check_not_held
 from drainlog.cli.follow import REST_PER_READ
 from drainlog.cli.obstacles import END_MAINTENANCE, PAUSED, not_taken_up
 from drainlog.cli.options import now
 from drainlog.cli.output import notice, only_news, say
 from drainlog.cli.rollout_watch import RolloutStopped, RolloutWatch
-from drainlog.errors import DrainlogError, Unreachable
+from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.kube.client import Api
 from drainlog.kube.identity import OwnPod
 from drainlog.kube.maintenance import DONE, RUN, Seen, read_nodes
@@ -21,11 +22,24 @@ from drainlog.model import names
 from drainlog.model.actions import Progress
 from drainlog.model.decisions import Mark
 from drainlog.model.facts import NodeFact
-from drainlog.model.marks import hooks_on, marks_on
+from drainlog.model.marks import hooks_on, marks_on, others_report_progress
 from drainlog.model.rows import DeferralRow
 from drainlog.model.wording import count
 
 _RETURN = f"`kubectl annotate node NODE {names.MAINTENANCE}-` returns a node."
+
+
+def check_maintainable(chosen: dict[str, Seen], run: str) -> None:
+    for name, seen in chosen.items():
+        node = seen.node
+        if seen.worked_on_in(run):
+            continue
+        check_not_held(node)
+        if others_report_progress(node):
+            raise BadInput(f"another drainer sets the condition Drained on {name}, so its drain cannot be followed.")
+        # Its condition may still say Drained when its taint is about to come off.
+        if seen.progress and node.ready and names.MAINTENANCE not in node.annotations:
+            raise BadInput(f"{name} is being returned from earlier maintenance. Try again once its taint is off.")
 
 
 class Maintenance:

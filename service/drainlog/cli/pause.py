@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from drainlog.cli.options import Kube, now, parse_pickup, setting
+from drainlog.cli.options import ForOption, Kube, ReasonOption, end_of, now, parse_for, parse_pickup, setting
 from drainlog.cli.output import notice, say
-from drainlog.cli.signing import ForOption, ReasonOption, end_of, parse_for
 from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.model.names import EVERYTHING
 from drainlog.model.units import format_instant

@@ -12,7 +12,7 @@ from drainlog.cli.acting import watching
 from drainlog.cli.choosing import check_not_held
 from drainlog.cli.obstacles import Obstacles
 from drainlog.cli.options import Log, now
-from drainlog.cli.output import notice
+from drainlog.cli.output import emit_json, notice
 from drainlog.cli.plan import pod_text
 from drainlog.cli.present import given_policies
 from drainlog.errors import BadInput
@@ -103,3 +103,9 @@ def print_preview(previews: list[NodePreview], tell: Callable[[str], None]) -> N
 
 def _in_full(pod: PodPlan) -> PodPlan:
     return pod if pod.note else replace(pod, note="it is evicted")
+
+
+def emit_outcomes(previews: list[NodePreview], outcomes: Mapping[str, str], dry_run: bool) -> None:
+    known = {each.node: each for each in previews}
+    nodes = [replace(known.get(name) or NodePreview(name), outcome=outcome) for name, outcome in outcomes.items()]
+    emit_json({"dryRun": dry_run, "nodes": nodes})

@@ -1,23 +1,25 @@
 """`drainlog hold` and `unmark`. They go through Kubernetes alone, so its RBAC decides who may use them."""
 
 import asyncio
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from drainlog.cli.options import Kube, now
+from drainlog.cli.options import ForOption, Kube, ReasonOption, end_of, now, parse_for
 from drainlog.cli.output import say
-from drainlog.cli.signing import ForOption, ReasonOption, end_of, parse_for
-from drainlog.errors import BadInput
+from drainlog.errors import BadInput, DrainlogError
 from drainlog.model import names
+from drainlog.model.claims import karpenters_deadline
+from drainlog.model.facts import NodeFact
 from drainlog.model.units import format_instant
 
-NodeArgument = Annotated[str, Argument(metavar="NODE", help="The node's name.")]
+if TYPE_CHECKING:
+    from drainlog.kube.client import Api
 
 
 async def hold(
     kube: Kube,
-    node: NodeArgument,
+    node: Annotated[str, Argument(metavar="NODE", help="The node's name.")],
     reason: ReasonOption = None,
     for_: ForOption = None,
     off: Annotated[bool, Option("--off", help="Lift the hold.")] = False,
@@ -28,7 +30,6 @@ async def hold(
 
     Example: `drainlog hold node-a --for 2h --reason "debugging the kernel"`
     """
-    from drainlog.cli.handed_over import beyond_a_hold
     from drainlog.kube.signature import signature, unsigned
 
     if off and (reason is not None or for_ is not None):
@@ -41,7 +42,7 @@ async def hold(
             say(f"{fact.name} is no longer on hold.")
             return
         # Alongside: the hold must not wait for a long list, and once it is set drainlog takes its deadline off.
-        warning = asyncio.create_task(beyond_a_hold(api, fact))
+        warning = asyncio.create_task(_beyond_a_hold(api, fact))
         try:
             signed, until = await signature(api, names.HOLD, reason), await end_of(api, length)
             value = "true" if until is None else format_instant(until)
@@ -56,6 +57,32 @@ async def hold(
                 say(text)
         finally:
             warning.cancel()
+
+
+async def _beyond_a_hold(api: "Api", node: NodeFact) -> str:
+    """Gives a warning if Karpenter is deleting the node, and otherwise nothing. A failed read is part of the answer."""
+    from drainlog.kube.claims import find_claim
+
+    if node.deleted is None and names.NODE_POOL not in node.labels:
+        return ""
+    try:
+        claim = await find_claim(api, node)
+    except DrainlogError as error:
+        if node.deleted is None:
+            return ""
+        return (
+            f"{node.name} is already being deleted, which a hold does not stop. Karpenter keeps any deadline that "
+            f"its NodeClaim has had, and that cannot be read: {error}"
+        )
+    if claim is None or claim.deleted is None:
+        return ""
+    lead = f"Karpenter is already deleting {node.name}, and a hold does not stop its evictions."
+    if (deadline := karpenters_deadline(claim)) is None:
+        return f"{lead} NodeClaim {claim.name} has no deadline now, but Karpenter keeps any that it had before."
+    return (
+        f"{lead} The deadline {format_instant(deadline)} on NodeClaim {claim.name} cannot be taken back: "
+        "Karpenter deletes the remaining pods by then, despite PDBs and do-not-disrupt."
+    )
 
 
 async def unmark(kube: Kube, dry_run: Annotated[bool, Option("--dry-run", help="Only list them.")] = False) -> bool:
