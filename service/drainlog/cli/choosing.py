@@ -7,11 +7,11 @@ from typer import Option
 
 from drainlog.cli.options import now, setting
 from drainlog.errors import BadInput
+from drainlog.model.facts import NodeFact
 
 if TYPE_CHECKING:
     from drainlog.kube.client import Api
     from drainlog.kube.maintenance import Seen
-    from drainlog.model.facts import NodeFact
 
 SelectorOption = Annotated[str | None, Option("--selector", "-l", help="A label selector, as for kubectl.")]
 Pickup = Annotated[str, setting("--pickup", "Withdraw a request that is not taken up by then.", "DURATION")]
@@ -40,6 +40,6 @@ async def choose(api: "Api", nodes: list[str] | None, selector: str | None) -> d
     return chosen
 
 
-def check_not_held(node: "NodeFact") -> None:
+def check_not_held(node: NodeFact) -> None:
     if node.held_at(now()):
         raise BadInput(f"{node.name} is on hold. Leave it out, or lift that with `drainlog hold {node.name} --off`.")

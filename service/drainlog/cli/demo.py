@@ -20,6 +20,7 @@ from drainlog.errors import Unreachable
 from drainlog.model.decisions import DrainEnded
 from drainlog.model.log import GENESIS, seal, unseal
 from drainlog.model.policy import Mode
+from drainlog.state.cluster import State
 
 if TYPE_CHECKING:
     from drainlog.audit.replay import Report
@@ -87,7 +88,6 @@ async def _simulated_incident(url: str | None) -> "Report":
     from drainlog.sandbox import incident
     from drainlog.sim.recording import record
     from drainlog.sim.script import play
-    from drainlog.state.cluster import State
 
     say_lines(f"\n{incident.STORY}\n")
     simulation = play(incident.as_scenario(), Mode.MANAGE, say)

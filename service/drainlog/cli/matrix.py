@@ -4,6 +4,7 @@ from drainlog.cli.options import Format, Output, PolicyFiles
 from drainlog.cli.output import emit_json, notice, print_table, say, say_lines
 from drainlog.cli.present import given_policies
 from drainlog.model.policy import Mode
+from drainlog.state.policies import Policies
 
 _LEGEND = """\
 stops: no drain starts.
@@ -18,7 +19,6 @@ def matrix(policy: PolicyFiles = None, output: Output = Format.TABLE) -> None:
     Example: `drainlog matrix --policy policy.yaml`
     """
     from drainlog.audit.matrix import HEADINGS, RULE_HEADINGS, general_matrix, policy_matrix
-    from drainlog.state.policies import Policies
 
     facts = given_policies(policy)
     pools = {fact.name for fact in facts if fact.template is not None}

@@ -30,10 +30,11 @@ _TONES = {"start": "bold", "end": "bold green", "blocked": "yellow", "forced": "
 
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
 errors = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
+encode_json = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def emit_json(value: object) -> None:
-    encoded = msgspec.json.format(msgspec.json.Encoder(decimal_format="number").encode(value))
+    encoded = msgspec.json.format(encode_json(value))
     sys.stdout.flush()
     sys.stdout.buffer.write(encoded + b"\n")  # UTF-8, whatever the locale
     sys.stdout.buffer.flush()

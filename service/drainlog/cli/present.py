@@ -11,10 +11,10 @@ from drainlog.errors import DrainlogError
 from drainlog.model.facts import DeploymentFact, Fact, PodFact, PolicyFileFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import Instant, format_instant
+from drainlog.state.cluster import State
 
 if TYPE_CHECKING:
     from drainlog.manifests.chart import Chart
-    from drainlog.state.cluster import State
     from drainlog.store.database import Connection
 
 
@@ -37,7 +37,7 @@ def present_state(
     nodes_only: bool = False,
     chart: "Chart | None" = None,
     steering: bool = False,
-) -> tuple["State", Instant, str]:
+) -> tuple[State, Instant, str]:
     """Loads the cluster from a dump, the log or else its API server, and runs the rules in that mode on it.
 
     Returns the state, its time, and why the recorded drainlog starts no drains, if so. With `nodes_only`, nothing is
@@ -46,17 +46,15 @@ def present_state(
     from drainlog.audit.plan import look_again
     from drainlog.manifests.files import iter_documents
     from drainlog.sim.dump import DUMP_COMMAND, read_dump
-    from drainlog.state.cluster import State
 
     policies, keeping = given_policies(policy_files), options.parse_namespaces(keep_namespaces)
+    state, now, idle = State(), options.now(), ""
     if dump:
-        state, now, idle = State(), options.now(), ""
         documents = (document for path in dump for document in iter_documents(path))
         facts = read_dump(documents, now, notice, nodes_only, chart, policies)
     elif recorded := log.has_database and run_with(log.reader(), lambda conn: _from_log(conn, log)):
         (state, now, idle), facts = recorded, []
     else:
-        state, now, idle = State(), options.now(), ""
         facts = run_tidily(_from_cluster(log.kube))
     state.stored.leader.keep_namespaces = tuple(sorted(keeping.union(state.stored.leader.keep_namespaces)))
     state.stored.leader.steering |= steering
@@ -79,7 +77,7 @@ async def _from_cluster(kube: Kube) -> list[Fact]:
         raise
 
 
-async def _from_log(conn: "Connection", log: Log) -> tuple["State", Instant, str] | None:
+async def _from_log(conn: "Connection", log: Log) -> tuple[State, Instant, str] | None:
     """Gives None if the embedded Postgres has no record that `serve` has made of the cluster."""
     from drainlog.audit.reports import present
     from drainlog.store.log import UnknownCluster

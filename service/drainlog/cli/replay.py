@@ -3,13 +3,11 @@
 from typing import TYPE_CHECKING
 
 import msgspec
-import typer
 
 from drainlog.audit.timeline import Teller
 from drainlog.cli import options
 from drainlog.cli.options import Format, From, Log, NodeName, Output, To
 from drainlog.cli.output import emit_json, notice, print_timeline, progress_bar, say
-from drainlog.cli.signals import run_tidily
 from drainlog.model.base import Event
 from drainlog.model.log import Entry
 from drainlog.model.units import format_instant
@@ -22,7 +20,9 @@ if TYPE_CHECKING:
 _SHOWN_CHARS = 2000  # of one decision; a plan can be megabytes
 
 
-def replay(log: Log, start: From = None, end: To = None, node: NodeName = None, output: Output = Format.TABLE) -> None:
+async def replay(
+    log: Log, start: From = None, end: To = None, node: NodeName = None, output: Output = Format.TABLE
+) -> bool:
     """Decide again at every batch of the log, compare with the record, and check the hash chain.
 
     For a node or a span of time it also tells the story. Decisions made under another release's rules count as
@@ -39,18 +39,15 @@ def replay(log: Log, start: From = None, end: To = None, node: NodeName = None, 
         if output is Format.TABLE and (node or start or end):
             print_timeline(line for entry in entries if (line := teller.tell(entry)))
 
-    async def run() -> "Report":
-        async with log.reader() as conn:
-            if node:
-                from drainlog.audit.lookup import require_node
+    async with log.reader() as conn:
+        if node:
+            from drainlog.audit.lookup import require_node
 
-                await require_node(conn, log.cluster, node)
-            with progress_bar("Replaying") as advance:
-                return await replay_log(
-                    conn, log.cluster, since=since, until=until, node=node, on_batch=tell, on_progress=advance
-                )
-
-    report = run_tidily(run())
+            await require_node(conn, log.cluster, node)
+        with progress_bar("Replaying") as advance:
+            report = await replay_log(
+                conn, log.cluster, since=since, until=until, node=node, on_batch=tell, on_progress=advance
+            )
     if output is Format.JSON:
         counts = {name: getattr(report, name) for name in ("events", "decisions", "mismatches", "unchecked")}
         others = [{"release": by.version, "rules": by.rules, "decisions": n} for by, n in report.unchecked_by.items()]
@@ -59,8 +56,7 @@ def replay(log: Log, start: From = None, end: To = None, node: NodeName = None, 
             notice(finding)
     else:
         print_report(report)
-    if report.mismatches or not report.chain_intact:
-        raise typer.Exit(1)
+    return report.chain_intact and not report.mismatches
 
 
 def findings(report: "Report") -> list[str]:

@@ -190,8 +190,7 @@ def explain(
 
     parse_subject(subject)
     instant = options.parse_time("--at", at)
-    reader = log.reader()
-    answer = run_with(reader, lambda conn: audit.explain(conn, log.cluster, subject, options.now(), instant))
+    answer = run_with(log.reader(), lambda conn: audit.explain(conn, log.cluster, subject, options.now(), instant))
     if output is Format.JSON:
         emit_json(answer)
     else:

@@ -1,5 +1,6 @@
 """`drainlog simulate`."""
 
+import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -47,8 +48,6 @@ def simulate(
     length = None if duration is None else parse_length("--duration", duration, finite)
     simulation = play(documents, mode, notice, length)
     if database_url:
-        import asyncio
-
         from drainlog.sim.recording import record
 
         asyncio.run(record(simulation.controller.log, database_url, cluster, simulation.world.clock.now))

@@ -7,11 +7,10 @@ import sys
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
-import msgspec
 from typer import Argument
 
 from drainlog.cli.options import OUTPUT, DatabaseUrl, DataDir, Log, setting
-from drainlog.cli.output import emit_json, notice, print_table
+from drainlog.cli.output import emit_json, encode_json, notice, print_table
 from drainlog.cli.signals import run_with
 from drainlog.errors import BadInput
 from drainlog.model.units import Duration, format_duration, parse_duration
@@ -26,7 +25,6 @@ _CLUSTER_HELP = "The value of current_setting('drainlog.cluster'). A query sees 
 
 # A spreadsheet set for another language splits at semicolons, so a formula could begin after one.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
-_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class Format(StrEnum):
@@ -104,7 +102,7 @@ def _distinct(columns: list[str]) -> list[str]:
 
 
 def _text(value: object) -> str:
-    return value if isinstance(value, str) else _encode(value).decode()
+    return value if isinstance(value, str) else encode_json(value).decode()
 
 
 def _cell(value: object) -> str:
