@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from drainlog.cli.options import Kube
 from drainlog.cli.serve import service
@@ -30,13 +31,14 @@ class Inside:
 
 
 @asynccontextmanager
-async def inside(drainlog, *policies, url=None, mode=Mode.MANAGE, user="drainlog"):
+async def inside(drainlog, *policies, url=None, mode=Mode.MANAGE, user="drainlog", **settings):
+    """`settings` are fields of `Shared`."""
     files = [drainlog.write("policy.yaml", *policies)] if policies else []
 
     async def serve():
         async with service(Kube(drainlog.cluster.kubeconfig(user)), files, mode, "127.0.0.1:0") as shared:
             started.set_result(shared)
-            await run_service(shared, url or drainlog.database_url, "default")
+            await run_service(replace(shared, **settings), url or drainlog.database_url, "default")
 
     started, serving = asyncio.Future(), asyncio.create_task(serve())
     await asyncio.wait([started, serving], return_when=asyncio.FIRST_COMPLETED)

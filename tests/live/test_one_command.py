@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from drainlog.manifests.crd import policy_crd
+from tests import recorded
 from tests.live.harness import COMMAND, NODES, PODS, TAINT, Result, run, running, tainted, taints
 from tests.live.objects import pdb, pod, policy, spec, workload
 
@@ -115,7 +116,7 @@ async def test_one_command_surges_awaits_a_job_and_can_be_explained(cluster, tmp
 
 async def test_what_is_refused_or_only_shown_touches_no_node(cluster, drainlog):
     async def says(status, text, *arguments, user="admin"):
-        result = await run("drain", *arguments, env={"KUBECONFIG": str(cluster.kubeconfig(user))})
+        result = await recorded.drainlog(None, "drain", *arguments, "--kubeconfig", cluster.kubeconfig(user))
         assert result.status == status and text in result.out + result.err, result
         return result
 
@@ -138,7 +139,7 @@ async def test_what_is_refused_or_only_shown_touches_no_node(cluster, drainlog):
     await says(2, "create pods/eviction", "a", *flags, user="limited")
     await says(2, "no node matches 'pool=wbe'", "-l", "pool=wbe")
     await says(2, "--no-wait needs", "a", "--no-wait", *flags)
-    [shown] = (await says(0, "", "a", "--dry-run", "-o", "json", *flags, user="limited")).json()["nodes"]
+    [shown] = (await says(0, "", "a", "--dry-run", "-o", "json", *flags, user="limited")).json["nodes"]
     forced = await says(0, "An outage cannot be avoided for", "a", "--dry-run", "--deadline", "1m", *flags)
 
     assert "deployment/default/fast" in forced.out.splitlines()[-1]

@@ -10,7 +10,10 @@ import pytest
 import yaml
 
 from drainlog.manifests.crd import policy_crd
+from drainlog.runtime import presence
+from tests import recorded
 from tests.live.harness import COMMAND, NODES, PODS, run, running, tainted
+from tests.live.inside import inside
 from tests.live.objects import policy, spec, workload
 from tests.live.roll import QUICK, ZONE, check_rolled, finish, held_by, serving_workloads
 from tests.live.test_surge import START_AFTER, start
@@ -195,34 +198,31 @@ async def test_a_job_does_its_own_node_last_and_its_retry_finishes_after_the_reb
     await tainted(cluster, "a", False)
 
 
-async def test_what_cannot_be_done_is_named_and_leaves_no_request(cluster, drainlog):
+async def test_what_cannot_be_done_is_named_and_leaves_no_request(cluster, drainlog, monkeypatch):
     async def says(status, text, *arguments):
-        result = await run(*arguments, env={"DRAINLOG_KUBECONFIG": str(cluster.kubeconfig())})  # with no database
+        result = await recorded.drainlog(None, *arguments)  # with no database
         assert result.status == status and text in result.out + result.err, result
 
+    monkeypatch.setenv("DRAINLOG_KUBECONFIG", str(cluster.kubeconfig()))
+    monkeypatch.setattr(presence, "RENEW_SECONDS", 0.1)
     await cluster.add_node("a", {"pool": "web"})
-    await asyncio.gather(
-        says(2, "no node matches 'pool=wbe'", "maintain", "-l", "pool=wbe"),
-        says(2, "no node named 'b'", "maintain", "a", "b"),
-        says(2, "no command './nothing'", "maintain", "a", "--", "./nothing"),
-    )
+    await says(2, "no node matches 'pool=wbe'", "maintain", "-l", "pool=wbe")
+    await says(2, "no node named 'b'", "maintain", "a", "b")
+    await says(2, "no command './nothing'", "maintain", "a", "--", "./nothing")
     assert [entry for entry in cluster.audit("admin") if entry["resource"] == "nodes"] == []
-    await asyncio.gather(
-        says(2, "needs a command after `--`", "maintain", "a"),
-        says(3, "no leader confirmed", "pause", "--pickup", "100ms"),
-    )
+    await says(2, "needs a command after `--`", "maintain", "a")
+    await says(3, "no leader confirmed", "pause", "--pickup", "100ms")
     assert MAINTENANCE not in await annotations(cluster, f"{NODES}/a")
 
-    await drainlog.serve(policy(), policy("frozen", paused=True))
-    await asyncio.gather(
-        says(2, "no policy named 'wbe', so nothing was paused. It knows: frozen, web", "pause", "wbe"),
-        says(1, "web stays paused: everything is paused", "resume", "web"),
-    )
-    assert (await annotations(cluster, KUBE_SYSTEM))[PAUSED] == "*"
-    await says(2, "no policy named 'wbe', so nothing was resumed", "resume", "wbe")
-    assert (await annotations(cluster, KUBE_SYSTEM))[RESUMED].count("=") == 1
-    await says(1, "frozen stays paused: it has paused: true", "resume")
-    assert PAUSED not in await annotations(cluster, KUBE_SYSTEM)
+    async with inside(drainlog, policy(), policy("frozen", paused=True)) as serve:
+        await serve.acts()
+        await says(2, "no policy named 'wbe', so nothing was paused. It knows: frozen, web", "pause", "wbe")
+        await says(1, "web stays paused: everything is paused", "resume", "web")
+        assert (await annotations(cluster, KUBE_SYSTEM))[PAUSED] == "*"
+        await says(2, "no policy named 'wbe', so nothing was resumed", "resume", "wbe")
+        assert (await annotations(cluster, KUBE_SYSTEM))[RESUMED].count("=") == 1
+        await says(1, "frozen stays paused: it has paused: true", "resume")
+        assert PAUSED not in await annotations(cluster, KUBE_SYSTEM)
 
 
 @pytest.fixture(autouse=True)
