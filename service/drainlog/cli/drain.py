@@ -92,9 +92,7 @@ async def drain(
                     if missing := await at_work.await_pods(tell):
                         notice(f"No successor is Ready yet for {some(missing)}.")
                     if at_work.itself:
-                        cluster = at_work.obstacles.cluster
-                        flag = "" if cluster == log.cluster and not log.named else f" --cluster {cluster}"
-                        tell(f"`drainlog explain node/{named[0]}{flag}` tells what happened.")
+                        tell(at_work.obstacles.advise(f"explain node/{named[0]}") + " tells what happened.")
                     return well
         except TimeoutError:
             if not timer.expired():

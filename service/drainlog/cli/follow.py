@@ -86,7 +86,7 @@ class Follower:
         actor = await find_actor(api, closed, self._patience) if closed else Actor.LEADER
         if actor is Actor.LEADER and not asked:
             maintained = any(names.MAINTENANCE in node.annotations for node in nodes)
-            advice = END_MAINTENANCE if maintained else "To stop any other, use `drainlog hold`."
+            advice = END_MAINTENANCE if maintained else "To stop any other, use `drainlog hold NODE`."
             self.tell(f"No drain of {some(list(self._open))} has been asked for. {advice}")
             return all(map(given_back, nodes))
         for node in nodes:
@@ -100,16 +100,18 @@ class Follower:
         return await self.await_returns()
 
     async def await_returns(self) -> bool:
-        """Sees whether the nodes whose requests it has withdrawn are given back."""
+        """Sees whether the nodes whose requests it has withdrawn are given back, or go on to maintenance."""
         self._open = {name: node for name, node in self._open.items() if self.outcomes[name] is Outcome.WITHDRAWN}
-        closed = await self._within_patience(given_back) if self._open else []
+        closed = await self._within_patience(_handed_on) if self._open else []
         for name, node in self._open.items():
-            if name not in closed:
+            if given_back(node):
                 self.outcomes[name] = Outcome.RETURNED
                 self.tell(f"{name} is given back{', but someone else has cordoned it' if node.unschedulable else ''}.")
+            elif name not in closed:
+                self.tell(f"{name} is left to the maintenance that has been asked for.")
         if closed:
-            again = f"drainlog drain {' '.join(closed)} --cancel"
-            notice(f"Withdrawn, but still closed: {', '.join(closed)}. `drainlog status` says why. Or try `{again}`.")
+            status, again = self._acting.obstacles.advise("status"), f"drainlog drain {' '.join(closed)} --cancel"
+            notice(f"Withdrawn, but still closed: {', '.join(closed)}. {status} says why. Or try `{again}`.")
             notice(f"{UNMARK}.")
         return not closed
 
@@ -197,7 +199,8 @@ class Follower:
             if self._acting.itself:  # or the request would lie in wait for the next leader
                 await self._annotate(node, _WITHDRAWN)
             self._end(name, Outcome.CANCELLED)
-            notice(f"The drain of {name} was cancelled. `drainlog history --node {name}` says why.")
+            history = self._acting.obstacles.advise(f"history --node {name}")
+            notice(f"The drain of {name} was cancelled. {history} says why.")
             return False
         if Mark.TAINT in marks_on(node) and (success := succeeded(node, terminate)) is not None:
             self._end(name, Outcome.DRAINED)
@@ -291,6 +294,11 @@ class Follower:
     async def _annotate(self, node: NodeFact, annotations: Mapping[str, str | None]) -> None:
         if annotations:
             await self._api.annotate_node(node.name, node.uid, annotations)
+
+
+def _handed_on(node: NodeFact) -> bool:
+    """Maintenance takes a node over from a drain without opening it in between."""
+    return given_back(node) or names.MAINTENANCE in node.annotations
 
 
 def _opened_by_hand(node: NodeFact) -> bool:

@@ -75,9 +75,10 @@ class OwnLeader(Acting):
                     raise taken_by(rival, shared)
                 tell([AWAITING_ANOTHER])
                 limit = clock() + self._patience
-            elif clock() > limit and (health.standing_by or health.failure):
-                cause = health.failure or "another drainlog writes it, and does not make way"
-                raise BadInput(f"cannot use the log: {cause}. Give another --cluster, --data-dir or database.")
+            elif clock() > limit and health.failure:
+                raise BadInput(f"cannot use the log: {health.failure}. Give another --cluster, --data-dir or database.")
+            elif clock() > limit and health.standing_by:
+                raise BadInput("another drainlog keeps the log to itself. Let it write its Lease, or stop it.")
             await asyncio.sleep(LOOK_SECONDS)
         self._led = True
 

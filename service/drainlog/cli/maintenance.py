@@ -39,7 +39,10 @@ def check_maintainable(chosen: dict[str, Seen], run: str) -> None:
             raise BadInput(f"another drainer sets the condition Drained on {name}, so its drain cannot be followed.")
         # Its condition may still say Drained when its taint is about to come off.
         if seen.progress and node.ready and names.MAINTENANCE not in node.annotations:
-            raise BadInput(f"{name} is being returned from earlier maintenance. Try again once its taint is off.")
+            raise BadInput(
+                f"{name} is being returned from earlier maintenance. Try again once its taint is off. "
+                f"With no `serve`, `drainlog drain {name} --cancel` takes that off."
+            )
 
 
 class Maintenance:
@@ -163,7 +166,8 @@ class Maintenance:
                 await self._return_finished()
                 await self._rollout.read()
                 if stopped := next(filter(self._called_off, self._left), None):
-                    notice(f"The maintenance of {stopped} was called off. `drainlog explain node/{stopped}` says why.")
+                    explain = self._obstacles.advise(f"explain node/{stopped}")
+                    notice(f"The maintenance of {stopped} was called off. {explain} says why.")
                     return False
                 if self._finished.isdisjoint(self._left):  # a node that is on its way back changes the rollout
                     self._rollout.raise_if_stopped(finished=not self._left)

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import TypeVar
 
+from drainlog.cli.options import DEFAULT_CLUSTER
 from drainlog.cli.output import notice
 from drainlog.errors import BadInput, DrainlogError, Unreachable
 from drainlog.kube.client import Api
@@ -50,6 +51,11 @@ class Obstacles:
 
     def __init__(self, api: Api, log: "Connection | None" = None, cluster: str = "") -> None:
         self._api, self.log, self.cluster = api, log, cluster
+
+    def advise(self, command: str) -> str:
+        """Quotes a command that reads the log, so that it reads this cluster's."""
+        flag = "" if self.cluster in ("", DEFAULT_CLUSTER) else f" --cluster {self.cluster}"
+        return f"`drainlog {command}{flag}`"
 
     async def recorded(self, node: str, row: type[BlockerRow | DeferralRow]) -> list[str]:
         return [blocker_text(blocker_of(found)) for found in await self._rows(row, node=node, until=None)]

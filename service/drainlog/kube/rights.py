@@ -13,6 +13,7 @@ from drainlog.rules.actions import SPECS
 _DRAINING = (a.SetMarks, a.SetConditions, a.SetHook, a.AnnounceOutage, a.Surge, a.Unsurge, a.Evict, a.Delete)
 _KINDS = {collection(kind).resource: kind for kind in DECIDED_BY}
 _TO_LEAD = (
+    "get namespaces",  # the UID of kube-system names the cluster
     *(f"{verb} {resource}" for resource in _KINDS for verb in ("list", "watch")),
     *(permission for spec in SPECS if spec.type in _DRAINING for permission in spec.permissions),
     *(f"{verb} leases" for verb in ("get", "create", "update")),
