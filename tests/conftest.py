@@ -3,9 +3,12 @@
 All tests and fixtures of a process share one event loop, so a server started once serves them all.
 """
 
+import gc
 import itertools
 import os
 import socket
+import tempfile
+from pathlib import Path
 
 import asyncpg
 import pytest
@@ -43,6 +46,14 @@ def pytest_configure(config):
     keep_off_aws(config)
 
 
+def pytest_collection_finish():
+    """Collects garbage as the command does, and never looks through the tests themselves."""
+    from drainlog.cli import GC_THRESHOLDS
+
+    gc.set_threshold(*GC_THRESHOLDS)
+    gc.freeze()
+
+
 def keep_off_aws(config):
     """Gives the AWS SDK dummy credentials, no metadata service, and a port of ours that refuses every connection."""
     closed = socket.socket()
@@ -74,11 +85,17 @@ def session_home(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    """A folder of their own, since pytest lists its base folder each time that it makes one there."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def private_home(session_home, tmp_path_factory):
+def private_home(session_home, homes):
     """Each test and its subprocesses get a home of their own, with no kubeconfig and no data in it."""
     with pytest.MonkeyPatch.context() as patch:
-        move_home(patch, tmp_path_factory.mktemp("home"))
+        move_home(patch, Path(tempfile.mkdtemp(dir=homes)))
         yield
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 import aiohttp
@@ -106,16 +107,25 @@ class Drainlog:
             await replica.until(until)
         return replica
 
-    async def sql(self, statement, *arguments):
+    @asynccontextmanager
+    async def _query(self, statement, *arguments):
+        async def fetch():
+            return [dict(row) for row in await conn.fetch(statement, *arguments)]
+
         conn = await asyncpg.connect(self.database_url, server_settings={"search_path": "drainlog"})
         try:
-            return [dict(row) for row in await conn.fetch(statement, *arguments)]
+            yield fetch
         finally:
             await conn.close()
 
+    async def sql(self, statement, *arguments):
+        async with self._query(statement, *arguments) as fetch:
+            return await fetch()
+
     async def rows(self, statement, *arguments, timeout=60):
         """Waits until the query gives any."""
-        return await wait_for(lambda: self.sql(statement, *arguments), timeout, statement)
+        async with self._query(statement, *arguments) as fetch:
+            return await wait_for(fetch, timeout, statement)
 
     async def ended(self, node, timeout=60):
         statement = "SELECT * FROM disruptions WHERE node = $1 AND ended_at IS NOT NULL ORDER BY id"

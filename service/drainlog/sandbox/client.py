@@ -15,6 +15,7 @@ MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 APPLY = "application/apply-patch+yaml"
 POLL_SECONDS = 0.05
+SLOWEST_POLL_SECONDS = 0.25
 
 
 class ApiError(RuntimeError):
@@ -34,13 +35,13 @@ class Reply(NamedTuple):
 
 
 async def wait_for(probe: Callable[[], Awaitable[T | None]], timeout: float = 30, what: str = "condition") -> T:
-    """Poll until `probe` returns something truthy, and return that."""
+    """Poll until `probe` returns something truthy, and return that. A long wait polls less often, to spare the CPU."""
     clock = asyncio.get_running_loop().time
-    deadline = clock() + timeout
+    began = clock()
     while not (value := await probe()):
-        if clock() > deadline:
+        if (waited := clock() - began) > timeout:
             raise TimeoutError(f"{what}: not met within {timeout:g}s")
-        await asyncio.sleep(POLL_SECONDS)
+        await asyncio.sleep(min(max(POLL_SECONDS, waited / 10), SLOWEST_POLL_SECONDS))
     return value
 
 
