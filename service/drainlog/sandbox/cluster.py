@@ -139,7 +139,7 @@ def _default_flags(etcd: Path, port: int, etcd_port: int, peer_port: int) -> dic
     return {
         "etcd": f"""--data-dir=etcd --listen-client-urls={store} --advertise-client-urls={store}
             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}
-            --heartbeat-interval=100 --election-timeout=500 --unsafe-no-fsync {prefix}{progress}=2s""",
+            --heartbeat-interval=100 --election-timeout=500 --unsafe-no-fsync {prefix}{progress}=1s""",
         API_SERVER: f"""--etcd-servers={store} --bind-address={LOOPBACK} --secure-port={port}
             --advertise-address={LOOPBACK} --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24
             --tls-cert-file=tls.crt --tls-private-key-file=tls.key --service-account-issuer=https://{SERVER_NAME}
