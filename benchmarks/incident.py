@@ -2,10 +2,11 @@
 
 import asyncio
 import time
+from datetime import timedelta
 from statistics import median
 
 from benchmarks.measuring import show
-from benchmarks.recorded import node_name
+from benchmarks.recorded import NAMESPACE, node_name
 from benchmarks.rig import Rig, rig
 from benchmarks.stream_server import STUCK_NODES
 from drainlog.sandbox.client import wait_for
@@ -43,13 +44,17 @@ async def main() -> None:
         pod, workload = await db.fetchrow(
             "SELECT namespace || '/' || pod, workload FROM drainlog.pod_disruptions LIMIT 1"
         )
-        # The hardest moment to reach is the one furthest from a checkpoint.
-        worst = await db.fetchval(
-            """SELECT to_char((SELECT at FROM drainlog.events WHERE position = gap.position - 1) AT TIME ZONE 'UTC',
-                              'YYYY-MM-DD"T"HH24:MI:SS"Z"')
-               FROM (SELECT position, position - lag(position, 1, 0::bigint) OVER (ORDER BY position) AS size
+        # The hardest moment to reach is the one furthest from a checkpoint: just before the next.
+        hardest = await db.fetchval(
+            """SELECT at - interval '1 millisecond'
+               FROM (SELECT at, position - lag(position, 1, 0::bigint) OVER (ORDER BY position) AS size
                      FROM drainlog.checkpoints) gap ORDER BY size DESC LIMIT 1"""
         )
+        worst = f"{hardest - timedelta(seconds=1):%Y-%m-%dT%H:%M:%SZ}"  # a whole second stands for its end
+        # No workload of this cluster goes down, so an outage is written in at that moment.
+        down = f"deployment/{NAMESPACE}/app-2"
+        outage = "INSERT INTO drainlog.shortfalls (cluster, kind, name, since) VALUES ('default', 'zero-ready', $1, $2)"
+        await db.execute(outage, down, hardest)
 
         async def command(*arguments: str) -> float:
             return (await bench.timed("explain", *arguments))[0]
@@ -67,7 +72,8 @@ async def main() -> None:
             ("explain, a node that is not draining", command, [node_name(0)], 1),
             ("explain, a disrupted pod", command, [f"pod/{pod}"], 1),
             ("explain, a disrupted workload", command, [workload], 1),
-            ("explain, a workload never disrupted", command, ["deployment/team-1/app-1"], 1),
+            ("explain, a workload never disrupted", command, [f"deployment/{NAMESPACE}/app-1"], 1),
+            ("explain, with advice on an outage", command, [down], 1),
             ("explain --at, the worst moment", command, [node_name(0), "--at", worst], 10),
             *((f"console {path}", page, [path], 1) for path in ("/", "/history", "/nodes")),
             ("console, an open drain", page, [f"/drains/{still_open}"], 1),

@@ -1,5 +1,6 @@
 """Explains a pod, or all the pods of a workload."""
 
+from drainlog.audit.entries import skim
 from drainlog.audit.explain.answer import Detail, Explanation, actor_name
 from drainlog.audit.explain.drains import drain_facts, pod_facts
 from drainlog.audit.explain.leaving import (
@@ -29,6 +30,7 @@ from drainlog.rules.pods.protection import protected_for
 from drainlog.rules.pods.windows import outside
 from drainlog.state.pod_rules import marked
 from drainlog.state.queue import Context
+from drainlog.store.states import nearest_state
 
 _TOLD = 10  # of a workload's disruptions
 _LISTED = 1000  # in JSON
@@ -235,7 +237,8 @@ async def explain_workload(moment: Moment, workload: str) -> Explanation:
     elif ever:
         answer.summary = f"No pod of {workload} has been disrupted since {format_second(moment.since)}."
     else:
-        state = await moment.state()
+        state, _ = await nearest_state(moment.conn, moment.cluster, moment.position)
+        await skim(moment.conn, moment.cluster, state, moment.position, {workload})
         pods = list(state.of(PodFact).values())
         namespace = workload.split("/")[1]
         own = [pod for pod in pods if pod.namespace == namespace and pod.workload == workload]
