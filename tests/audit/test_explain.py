@@ -461,12 +461,6 @@ async def test_a_pod_whose_node_was_never_seen_is_explained(recorded):
     assert (await ask("deployment/default/far"))["Runs on"] == "x (gone)."
 
 
-async def test_a_pod_whose_node_has_only_just_registered_again_is_still_on_it(recorded):
-    ask = await recorded(node("a"), pod("z", "a"), delete("1m", "Node", "a"), apply("80s", node("a")), duration="85s")
-    lost = f"Its node was deleted at {stamp('1m')}, and registered again in time."
-    assert (await ask("pod/z"))[""] == f"default/z is still on a. {lost}"
-
-
 async def test_a_pod_whose_node_registered_again_is_not_said_to_have_died(recorded):
     ask = await recorded(node("a"), pod("z", "a"), delete("1m", "Node", "a"), apply("80s", node("a")), duration="5m")
     assert (await ask("pod/z"))[""] == "default/z is on a, and has not been disrupted."

@@ -93,6 +93,21 @@ def test_a_pod_counts_as_disrupted_only_if_it_did_go_with_its_node(simulate, mod
     assert [row.method for row in run.rows(PodDisruptionRow)] == methods
 
 
+@pytest.mark.parametrize(
+    ("end", "recorded"),
+    [(s.delete("73s", "Pod", "web-0"), []), (s.evict("73s", "web-0"), [("evicted", s.START + s.seconds(73), None)])],
+)
+def test_what_ends_a_survivor_is_not_put_down_to_the_loss_of_its_node(simulate, end, recorded):
+    run = simulate(NODES, replicas("a"), s.delete("1m", "Node", "a"), s.apply("70s", s.node("a")), end, duration="5m")
+    assert [(row.method, row.at, row.disruption_id) for row in run.rows(PodDisruptionRow)] == recorded
+
+
+def test_a_daemon_sets_pod_survives_too(simulate):
+    steps = s.delete("1m", "Node", "a"), s.apply("80s", s.node("a"))
+    run = simulate(s.node("a"), s.daemon_set("logs"), *steps, duration="5m")
+    assert (list(run.pods), run.rows(PodDisruptionRow)) == (["logs-1"], [])
+
+
 def test_a_pod_that_outlived_its_nodes_deletion_is_followed_through_a_surge(simulate):
     steps = s.delete("1m", "Node", "a"), s.apply("80s", s.node("a"))
     [row] = simulate(NODES, replicas("a"), *steps, s.drain("2m", "a"), duration="5m").rows(PodDisruptionRow)

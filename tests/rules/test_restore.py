@@ -1,7 +1,5 @@
 """What a list makes of a watch that has resumed, and what becomes of a drain that a restore has undone."""
 
-from copy import copy
-
 import pytest
 from msgspec.structs import replace
 
@@ -115,13 +113,12 @@ def test_a_restored_pod_that_the_watch_shows_first_is_no_latecomer():
 def test_a_pod_that_is_seen_before_its_namesake_node_has_its_real_end_recorded():
     bench = draining(expiry(), answers={Terminate: OK, Delete: OK}).until(minutes(1))
     bench.tell(PROTECTED).tell(Removed(Kind.NODE, NODE.uid), replace(NODE, uid="namesake"))
-    mistaken = copy(bench.state.stored.pods.displaced[POD.uid].row)
-    assert mistaken.method == "abandoned"
+    assert POD.uid not in bench.state.stored.pods.displaced
     bench.answers[Evict] = OK
     bench.tell(replace(TAINTED, uid="namesake")).until(minutes(30))
     row = bench.state.stored.pods.displaced[POD.uid].row
     assert row.overrode == "do-not-disrupt"
-    assert row.disruption_id not in (None, mistaken.disruption_id)
+    assert row.disruption_id not in (None, bench.state.departed[NODE.uid].last_drain.id)
 
 
 UNBOUND = replace(PROTECTED, node="")

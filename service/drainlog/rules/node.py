@@ -30,7 +30,7 @@ from drainlog.rules.start.going_back import going_back
 from drainlog.rules.subjects import on_node
 from drainlog.rules.table import CASES, case_for, causes
 from drainlog.state.assessments import Assessment, Due
-from drainlog.state.cluster import WATCH_LAG, State
+from drainlog.state.cluster import State
 from drainlog.state.queue import Context
 from drainlog.state.records import Node
 
@@ -41,7 +41,7 @@ def decide_node(state: State, node: Node, ctx: Context) -> tuple[list[Decision],
     decisions, found = _decide(state, node, ctx)
     # These must not delay a deadline, and must come before the end.
     if not decisions or any(isinstance(decision, DrainEnded) for decision in decisions):
-        decisions = _note_due(state, node, ctx) + _note_survivors(state, node, ctx) + decisions
+        decisions = _note_due(state, node, ctx) + _note_survivors(state, node) + decisions
     if state.stored.leader.leaves(node.name) and (state.stored.leader.only or (node.drain and node.drain.own)):
         decisions = [decision for decision in decisions if isinstance(decision, _RECORDS)]
     return decisions, found
@@ -100,8 +100,8 @@ def _note_due(state: State, node: Node, ctx: Context) -> list[Decision]:
     return [DueChanged(**on_node(node), rule="due" if due else "not-due", due=due)]
 
 
-def _note_survivors(state: State, node: Node, ctx: Context) -> list[Decision]:
-    """Finds the pods that have outlived a Node of this name. It waits, since the watch on pods may be behind."""
+def _note_survivors(state: State, node: Node) -> list[Decision]:
+    """Finds the pods that have outlived a Node of this name."""
     if node.removed_at is not None or Kind.POD in state.stored.watches.stale:
         return []
     pods, displaced = state.index.pods_on.get(node.name, {}), state.stored.pods.displaced
@@ -109,7 +109,7 @@ def _note_survivors(state: State, node: Node, ctx: Context) -> list[Decision]:
     return [
         PodSurvived(**on_node(node), rule="registered-again", pod_uid=row.pod_uid, pod=pods[row.pod_uid].subject())
         for row in rows
-        if row.method == "abandoned" and not row.overrode and ctx.reached(max(row.at, node.fact.created) + WATCH_LAG)
+        if row.method == "abandoned" and not row.overrode
     ]
 
 

@@ -357,8 +357,10 @@ class DaemonSet(Workload):
                 self._create(replace(template, needs=pinned(template.needs, name)))
                 if self.refused:
                     self.unchecked[name] = None
-            elif pods and not (node and self._wants(replace(node, taints=()))):
+            elif node and pods and not self._wants(replace(node, taints=())):
                 self._resize([pod for pod in pods if pod.active], 0)
+            elif node is None:  # those that were bound to it are left to the collector of pods
+                self._resize([pod for pod in pods if pod.active and not pod.node], 0)
         if self._rolled_out != self.spec.revision and self.spec.strategy != "OnDelete":
             self._roll()
 

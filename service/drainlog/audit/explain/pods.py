@@ -20,7 +20,7 @@ from drainlog.manifests.windows import pod_window
 from drainlog.model import names
 from drainlog.model.blockers import blocker_of, blocker_text, describe
 from drainlog.model.decisions import Blocker, DrainEscalated
-from drainlog.model.facts import NodeFact, PodFact
+from drainlog.model.facts import PodFact
 from drainlog.model.policy import Reason
 from drainlog.model.rows import BlockerRow, DeferralRow, DrainRow, PodDisruptionRow
 from drainlog.model.units import Instant, format_second, to_datetime, to_instant
@@ -59,10 +59,7 @@ async def explain_pod(moment: Moment, subject: str) -> Explanation:
         raise UnknownName("pod", subject, [*known, *(pod.subject() for pod in pods)])
     if row:
         await _disrupted(moment, answer, row)
-        if pod and exists and pod.uid == row.pod_uid and await _outlived_its_node(moment, pod, row):
-            lost = f"Its node was deleted at {format_second(row.at)}, and registered again in time."
-            answer.summary = f"{subject} is still on {pod.node}. {lost}"
-        elif pod and exists and pod.uid != row.pod_uid:
+        if pod and exists and pod.uid != row.pod_uid:
             answer.add("Now", f"a new pod of that name is {_whereabouts(pod)}")
             if (node := await _its_node(moment, pod)) and node.drain and not node.drain.ended_at:
                 answer.add("Its node", node.summary)
@@ -78,10 +75,6 @@ async def _its_node(moment: Moment, pod: PodFact) -> Explanation | None:
     """None also if the pod's node had gone before the log began."""
     life = await moment.life(pod.node)
     return await explain_node(moment, pod.node, life) if life else None
-
-
-async def _outlived_its_node(moment: Moment, pod: PodFact, row: PodDisruptionRow) -> bool:
-    return row.method == "abandoned" and pod.active and await moment.existing(NodeFact, pod.node) is not None
 
 
 def _whereabouts(pod: PodFact) -> str:
