@@ -19,7 +19,7 @@ $(STAMP): requirements.lock pyproject.toml
 # More workers than a small machine has cores: the tests on real servers mostly wait.
 # They start drainlog hundreds of times, and without bytecode each start would compile what has been edited.
 test: setup
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadgroup
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal
 
 # Needs root.
 acceptance: setup

@@ -46,17 +46,6 @@ def pytest_configure(config):
     keep_off_aws(config)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
-    """Keeps the load even: one worker runs the tests that only compute, while the others wait on real clusters."""
-    if not config.getoption("loadgroup", False):
-        return
-    for item in items:
-        if {"postgres", "shared_control_plane"}.isdisjoint(item.fixturenames):
-            item.add_marker(pytest.mark.xdist_group("no-server"))
-    items.sort(key=lambda item: "shared_control_plane" not in item.fixturenames)
-
-
 def pytest_collection_finish():
     """Collects garbage as the command does, and never looks through the tests themselves."""
     from drainlog.cli import GC_THRESHOLDS

@@ -14,6 +14,7 @@ from drainlog.sandbox.client import wait_for
 
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/namespaces/default/pods"
+PDBS = "/apis/policy/v1/poddisruptionbudgets"
 TAINT = "drainlog.dev/disrupted"
 COMMAND = (sys.executable, "-m", "drainlog")
 
@@ -171,7 +172,7 @@ async def running(cluster, count):
 
     async def settled():
         pods = [p for p in (await cluster.get(PODS))["items"] if "deletionTimestamp" not in p["metadata"]]
-        budgets = (await cluster.get("/apis/policy/v1/poddisruptionbudgets"))["items"]
+        budgets = (await cluster.get(PDBS))["items"]
         counted = all(
             budget["status"].get("currentHealthy")
             == sum(
@@ -182,4 +183,10 @@ async def running(cluster, count):
         )
         return counted and len(pods) == count and all(p["status"]["phase"] == "Running" for p in pods) and pods
 
-    return await wait_for(settled, 60, f"{count} pods running")
+    try:
+        return await wait_for(settled, 60, f"{count} pods running")
+    except TimeoutError as error:
+        for path in (PODS, PDBS):
+            found = (await cluster.get(path))["items"]
+            error.add_note(str({each["metadata"]["name"]: each["status"] for each in found}))
+        raise

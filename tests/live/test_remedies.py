@@ -112,31 +112,32 @@ async def test_a_drain_that_is_refused_goes_ahead_with_the_names_flags_and_right
 
 @pytest.mark.usefixtures("no_serve")
 async def test_with_no_serve_a_failed_maintenance_is_taken_up_again_or_ended(cluster, terminal):
-    await cluster.add_node("a", WEB)
-    dashes = advised(await terminal("maintain a", 2), "--")
-    shell = re.search(r"use (.*)\.", await terminal(f"maintain a {dashes} 'true && false'", 2))[1]
-    failed = await terminal(f"maintain a {dashes} {shell.replace('...', 'true && false')}", 1)
-    assert "sh exited with 1 for a" in failed
-    await terminal.obey(failed, "drainlog maintain", "a -- true")
-    assert await as_new(cluster, "a")
+    """No other test has a node of this name, since the node controller goes on remembering that it was not Ready."""
+    await cluster.add_node("sick", WEB)
+    dashes = advised(await terminal("maintain sick", 2), "--")
+    shell = re.search(r"use (.*)\.", await terminal(f"maintain sick {dashes} 'true && false'", 2))[1]
+    failed = await terminal(f"maintain sick {dashes} {shell.replace('...', 'true && false')}", 1)
+    assert "sh exited with 1 for sick" in failed
+    await terminal.obey(failed, "drainlog maintain", "sick -- true")
+    assert await as_new(cluster, "sick")
 
-    failed = await terminal("maintain a -- false", 1)
-    assert (await terminal("drain a --cancel", 1)).partition("asked for. ")[2].strip() in failed
-    await terminal.obey(failed, "kubectl annotate", NODE="a")
-    too_soon = await terminal("maintain a -- true", 2)
+    failed = await terminal("maintain sick -- false", 1)
+    assert (await terminal("drain sick --cancel", 1)).partition("asked for. ")[2].strip() in failed
+    await terminal.obey(failed, "kubectl annotate", NODE="sick")
+    too_soon = await terminal("maintain sick -- true", 2)
 
-    await cluster.patch(f"{NODES}/a/status", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
-    down = await terminal.obey(failed, "drainlog drain", IMPATIENT, status=1, NODE="a")
-    await cluster.adopt_node("a")
+    await cluster.patch(f"{NODES}/sick/status", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
+    down = await terminal.obey(failed, "drainlog drain", IMPATIENT, status=1, NODE="sick")
+    await cluster.adopt_node("sick")
     await grant(cluster, "get nodes, list pods")
     async with connect(cluster.kubeconfig("limited"), None, read_only=False) as api:
         with pytest.raises(DrainlogError, match="could not be given back") as forbidden:
-            await acting.return_node(api, "a")
+            await acting.return_node(api, "sick")
 
-    [not_ready] = re.findall("a is not Ready.*", down)
+    [not_ready] = re.findall("sick is not Ready.*", down)
     assert len({advised(said, "drainlog drain") for said in (too_soon, not_ready, str(forbidden.value))}) == 1
     await terminal.obey(not_ready, "drainlog drain")
-    assert await in_service(cluster, "a")
+    assert await in_service(cluster, "sick")
 
 
 @pytest.mark.usefixtures("no_serve")
