@@ -5,10 +5,9 @@ import json
 
 import yaml
 
-from tests.live.harness import NODES, PODS, running
+from tests.live.harness import NODES, PDBS, PODS, running
 from tests.live.objects import pdb, policy, workload
 
-PDBS = "/apis/policy/v1/poddisruptionbudgets"
 CONTAINERS = [{"name": "main", "image": "app", "resources": {"requests": {"cpu": "700m"}}}]
 POLICY = policy(
     consolidateAfter="0s", minDrainTime="1s", budgets=[{"nodes": 2}], maxDisrupted=2, provider={"type": "DeleteNode"}

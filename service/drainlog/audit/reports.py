@@ -281,13 +281,17 @@ async def read_status(conn: Connection, cluster: str, now: Instant) -> Status:
         rewound=next((rewound_text(g.since, g.until) for g in rewinds[::-1] if g.until and at < g.until + DAY), None),
         missing=[shown(MissingPod, row, drain_id=row.disruption_id, text=missing_text(row)) for row in missing],
         stuck=[_stuck(recounted(row, figures)) for row in stalls],
-        holds=[shown(HoldOrPause, row, text=stop_text(row)) for row in stops if row.kind == HOLD],
-        pauses=[shown(HoldOrPause, row, text=stop_text(row)) for row in stops if row.kind == PAUSE],
+        holds=[shown_stop(row) for row in stops if row.kind == HOLD],
+        pauses=[shown_stop(row) for row in stops if row.kind == PAUSE],
     )
 
 
 def waiting(row: DeferralRow, at: Instant) -> Waiting:
     return Waiting(row.node, row.reason, obstacle(row, at))
+
+
+def shown_stop(row: StopRow) -> HoldOrPause:
+    return shown(HoldOrPause, row, text=stop_text(row))
 
 
 def _stuck(row: StallRow) -> Stuck:

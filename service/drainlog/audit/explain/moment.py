@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from drainlog.audit.cordons import adoption_times
 from drainlog.audit.explain.answer import Explanation, Gap
-from drainlog.audit.reports import HoldOrPause, Obstacle, obstacle, present, shown
+from drainlog.audit.reports import Obstacle, obstacle, present, shown, shown_stop
 from drainlog.audit.schedules import schedules_of
 from drainlog.errors import BadInput
 from drainlog.model.facts import Fact, Kind, NodeFact, PodFact
@@ -240,11 +240,11 @@ class Moment:
     async def tell_stops(self, answer: Explanation, node: str, policy: str | None) -> None:
         """Adds the hold and the pauses that were in force for the node."""
         for row in self.current(await self.rows(StopRow, kind=HOLD, name=node)):
-            answer.hold = shown(HoldOrPause, row, text=stop_text(row))
+            answer.hold = shown_stop(row)
             answer.add("On hold", f"since {format_second(row.since)}, {stop_text(row)}")
         for row in self.current(await self.rows(StopRow, kind=PAUSE)):
             if row.name in (policy, EVERYTHING):
-                answer.pauses.append(shown(HoldOrPause, row, text=stop_text(row)))
+                answer.pauses.append(shown_stop(row))
                 answer.add("Paused", f"since {format_second(row.since)}, {stop_text(row)}")
 
     async def tell_gaps(self, answer: Explanation, since: Instant | None, until: Instant) -> None:
