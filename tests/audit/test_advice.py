@@ -5,7 +5,8 @@ import re
 import pytest
 
 from drainlog.audit.lint.findings import Code
-from drainlog.audit.matrix import RULE_HEADINGS, general_matrix, policy_matrix
+from drainlog.audit.matrix import general_matrix, policy_matrix
+from drainlog.audit.rule_matrix import HEADINGS
 from drainlog.model import names
 from drainlog.model.blockers import KINDS, describe
 from drainlog.model.decisions import Blocker
@@ -127,7 +128,7 @@ async def test_every_command_that_a_remedy_names_exists():
 
 
 def test_manual_shows_what_the_rules_do_with_each_action():
-    rows = [RULE_HEADINGS, ["---"] * len(RULE_HEADINGS), *(line.cells() for line in general_matrix().pod_rules)]
+    rows = [HEADINGS, ["---"] * len(HEADINGS), *(line.cells() for line in general_matrix().pod_rules)]
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     assert f"\n\n{table}\n\n" in (EXAMPLES.parent / "docs/overrides.md").read_text()
 

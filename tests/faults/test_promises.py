@@ -14,7 +14,7 @@ from drainlog.rules import machine, pool, staleness
 from drainlog.rules.drain import claim, marks, termination, volumes
 from drainlog.rules.limits import cooldowns, in_force
 from drainlog.rules.pods import detaching, evictions, filters, force, replica, verdict
-from drainlog.rules.start import eligibility
+from drainlog.rules.start import spared
 from drainlog.sim import api
 from drainlog.state import drains
 from drainlog.state.cluster import State
@@ -131,12 +131,12 @@ def evicts_agents_early(patch):
 
 
 def consolidates_local_data(patch):
-    for module in (eligibility, machine):
+    for module in (spared, machine):
         patch.setattr(module, "local_volume", lambda *_: None)
 
 
 def consolidates_starting_nodes(patch):
-    patch.setattr(eligibility, "_start_up_taint", lambda *_: None)
+    patch.setattr(spared, "_start_up_taint", lambda *_: None)
 
 
 def gives_karpenter_the_deadline_early(patch):

@@ -17,7 +17,7 @@ from drainlog.model.versions import RULES_VERSION
 from drainlog.state.cluster import State
 from drainlog.store import parts
 from drainlog.store.database import connect
-from drainlog.store.states import Chain, fold_batch
+from drainlog.store.refold import Chain, fold_batch
 from drainlog.store.tables import ROW_CLASSES, write_rows
 from drainlog.store.writer import copy_records, send_json_as_bytes
 from tests.formats.released import (

@@ -11,7 +11,7 @@ from drainlog.model.decisions import Mark, Replacement
 from drainlog.model.inputs import Result
 from drainlog.model.policy import Offering, Provider, ProviderType
 from drainlog.model.units import parse_instant
-from drainlog.providers.karpenter import Pool, Unfit, claim_for
+from drainlog.providers.pool_member import Pool, Unfit, claim_for
 from drainlog.rules.placement.launchable import offerings_of
 from drainlog.rules.placement.launches import too_many_launches
 from drainlog.runtime.workers import perform

@@ -4,19 +4,13 @@ from itertools import product
 
 import msgspec
 
-from drainlog.audit.plan import look_again
-from drainlog.model import facts, names
-from drainlog.model.policy import TIMEOUTS, Mode, OnDrain, PodRule, Reason, Replace, Rollout, Settings
+from drainlog.audit.rule_matrix import RuleLine, general_rule_lines, rule_line
+from drainlog.model.policy import Mode, Reason, Replace, Rollout, Settings
 from drainlog.model.units import format_duration
-from drainlog.rules.pods.fate import Fate
-from drainlog.rules.pods.filters import start_blocker
-from drainlog.rules.pods.verdict import verdicts
 from drainlog.rules.table import CASES, Case, Effect, case_of, cases_of, grace_period
-from drainlog.state.cluster import State
 from drainlog.state.limits import Limit, LimitKind, limits_of
 from drainlog.state.pod_rules import DEFAULT
 from drainlog.state.policies import Policy
-from drainlog.state.queue import Context
 
 HEADINGS = (
     "Reason",
@@ -28,23 +22,6 @@ HEADINGS = (
     "Pods must fit first",
     "Deadline",
 )
-RULE_HEADINGS = (
-    "Pod rule",
-    "A sole pod",
-    "PDB of 1 of 1",
-    "Pod do-not-disrupt",
-    "Consolidation",
-    "Deadline",
-    "Timeout",
-)
-_FATES = {
-    Fate.EVICT: "evicted",
-    Fate.ANNOUNCE: "evicted",
-    Fate.SURGE: "surged",
-    Fate.WAITING: "awaited",
-    Fate.LEFT: "left",
-    Fate.HELD: "holds",
-}
 
 
 class Line(msgspec.Struct, frozen=True, rename="camel"):
@@ -74,30 +51,6 @@ class Line(msgspec.Struct, frozen=True, rename="camel"):
         )
 
 
-class RuleLine(msgspec.Struct, frozen=True, rename="camel"):
-    name: str | None  # None in the general table, and for the default
-    action: OnDrain
-    pod: str  # what a drain does with the only pod of a Deployment
-    pdb_stops: bool  # a drift with no deadline
-    do_not_disrupt: str
-    consolidated: bool
-    forced: bool  # if it is still there at the deadline
-    timeout: str | None
-    default: bool = False  # it is for the pods that no rule of the policy names
-
-    def cells(self) -> tuple[str, ...]:
-        name = "(default)" if self.default else self.name
-        return (
-            f"{name}: {self.action}" if name else self.action,
-            self.pod,
-            "stops" if self.pdb_stops else "starts",
-            self.do_not_disrupt,
-            "starts" if self.consolidated else "stops",
-            "deleted" if self.forced else "left",
-            self.timeout or "-",
-        )
-
-
 class Matrix(msgspec.Struct, frozen=True, rename="camel"):
     policy: str | None
     mode: Mode | None
@@ -106,8 +59,7 @@ class Matrix(msgspec.Struct, frozen=True, rename="camel"):
 
 
 def general_matrix() -> Matrix:
-    rules = [_rule_line(PodRule("", action, timeout=TIMEOUTS.get(action, 0))) for action in OnDrain]
-    return Matrix(None, None, [_line(case, _usual_deadline(case)) for case in CASES], rules)
+    return Matrix(None, None, [_line(case, _usual_deadline(case)) for case in CASES], general_rule_lines())
 
 
 def policy_matrix(policy: Policy) -> Matrix:
@@ -123,8 +75,8 @@ def policy_matrix(policy: Policy) -> Matrix:
             off=case.spec.why_off(policy) if policy.mode.allows(case.spec.mode) else f"the mode is {policy.mode}",
         )
         rows.append(row)
-    default = msgspec.structs.replace(_rule_line(DEFAULT), default=True)
-    return Matrix(policy.title, policy.mode, rows, [*map(_rule_line, settings.pod_rules), default])
+    default = msgspec.structs.replace(rule_line(DEFAULT), default=True)
+    return Matrix(policy.title, policy.mode, rows, [*map(rule_line, settings.pod_rules), default])
 
 
 def _line(case: Case, deadline: str) -> Line:
@@ -154,44 +106,3 @@ def _budget(budget: Limit) -> str:
     if (window := budget.during) is None:
         return str(budget.nodes)
     return f"{budget.nodes} for {format_duration(window.duration)} from {window.schedule} {window.time_zone}"
-
-
-def _rule_line(rule: PodRule) -> RuleLine:
-    """Finds what the rule's action does about each protection, by asking the rules about a cluster of one pod."""
-    fate, stopped = _ask(rule.action, Reason.UNDERUTILIZED)
-    _, pdb_stops = _ask(rule.action, Reason.DRIFTED, with_pdb=True)
-    protected, _ = _ask(rule.action, Reason.DRIFTED, protected=True)
-    return RuleLine(
-        name=rule.name or None,
-        action=rule.action,
-        pod=_FATES[fate],
-        pdb_stops=pdb_stops,
-        do_not_disrupt=_FATES[protected],
-        consolidated=not stopped,
-        forced=fate is not Fate.LEFT,
-        timeout=format_duration(rule.timeout) if rule.timeout else None,
-    )
-
-
-def _ask(action: OnDrain, reason: Reason, with_pdb: bool = False, protected: bool = False) -> tuple[Fate, bool]:
-    """The pod's fate, and whether it stops a drain for this reason from starting."""
-    settings = Settings(pod_rules=(PodRule("rule", action),))
-    pod = facts.PodFact(
-        uid="pod",
-        name="web-1-a",
-        namespace="default",
-        created=0,
-        node="a",
-        owner=facts.Owner(kind="ReplicaSet", name="web-1", uid="owner"),
-        labels={names.TEMPLATE_HASH: "1"},
-        annotations={names.DO_NOT_DISRUPT: "true"} if protected else {},
-        conditions=(facts.Condition(type="Ready", status="True"),),
-    )
-    cluster = [facts.NodeFact("node", "a", 0), facts.DeploymentFact("deployment", "web", "default"), pod]
-    if with_pdb:
-        cluster.append(facts.PdbFact("pdb", "web", "default", (), "1", healthy=1, desired=1, expected=1))
-    state = State()
-    look_again(state, Mode.MANAGE, 0, cluster, [facts.PolicyFileFact("policy", "all", (), settings=settings)])
-    node, ctx = state.nodes["a"], Context(0)
-    [verdict] = verdicts(state, node, ctx)
-    return verdict.fate, start_blocker(state, node, case_of(reason, settings), ctx) is not None

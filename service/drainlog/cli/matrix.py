@@ -4,7 +4,6 @@ from drainlog.cli.options import Format, Output, PolicyFiles
 from drainlog.cli.output import emit_json, notice, print_table, say, say_lines
 from drainlog.cli.present import given_policies
 from drainlog.model.policy import Mode
-from drainlog.state.policies import Policies
 
 _LEGEND = """\
 stops: no drain starts.
@@ -18,7 +17,9 @@ def matrix(policy: PolicyFiles = None, output: Output = Format.TABLE) -> None:
 
     Example: `drainlog matrix --policy policy.yaml`
     """
-    from drainlog.audit.matrix import HEADINGS, RULE_HEADINGS, general_matrix, policy_matrix
+    from drainlog.audit import rule_matrix
+    from drainlog.audit.matrix import HEADINGS, general_matrix, policy_matrix
+    from drainlog.state.policies import Policies
 
     facts = given_policies(policy)
     pools = {fact.name for fact in facts if fact.template is not None}
@@ -38,6 +39,6 @@ def matrix(policy: PolicyFiles = None, output: Output = Format.TABLE) -> None:
             say(f"Off: {', '.join(row.reason for row in table.rows if row.off == cause)} ({cause}).", "yellow")
         say()
         if table.pod_rules:
-            print_table([heading.upper() for heading in RULE_HEADINGS], (row.cells() for row in table.pod_rules))
+            print_table([heading.upper() for heading in rule_matrix.HEADINGS], (row.cells() for row in table.pod_rules))
             say()
     say_lines(_LEGEND, "dim")

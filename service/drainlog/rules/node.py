@@ -16,7 +16,8 @@ from drainlog.rules.consolidation.status import consolidation_status
 from drainlog.rules.drain.hooks import remove_hooks
 from drainlog.rules.drain.marks import correct_marks, report_progress
 from drainlog.rules.drain.phases import advance
-from drainlog.rules.drain.replacements import discard_replacements, reopen
+from drainlog.rules.drain.reopening import reopen
+from drainlog.rules.drain.replacements import discard_replacements
 from drainlog.rules.external.attribution import UNKNOWN_REASON
 from drainlog.rules.external.cordons import ask_provider
 from drainlog.rules.external.tracking import notice_drain, track_drain

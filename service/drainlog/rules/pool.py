@@ -25,7 +25,7 @@ from drainlog.rules.staleness import placement_waits
 from drainlog.rules.stalls import report_stalls
 from drainlog.rules.start import rollouts, waiting
 from drainlog.rules.start.breakers import breaker_change, tripped
-from drainlog.rules.start.eligibility import peer_down
+from drainlog.rules.start.control_plane import peer_down
 from drainlog.rules.subjects import on_node
 from drainlog.rules.table import CASES, ENFORCED, IN_PLACE, INTERRUPTED, MANUAL, Case
 from drainlog.state.assessments import Due

@@ -8,15 +8,12 @@ from msgspec.structs import replace
 from drainlog.errors import BadInput
 from drainlog.manifests.chart import Chart
 from drainlog.manifests.files import Document
-from drainlog.model import names
-from drainlog.model.facts import DeploymentFact, Fact, Kind, NodeFact, Owner, PdbFact, PodFact, PolicyFileFact, PvcFact
+from drainlog.model.facts import DeploymentFact, Fact, Kind, NodeFact, PdbFact, PodFact, PolicyFileFact
 from drainlog.model.policy import Mode
 from drainlog.model.units import HOUR, Instant
-from drainlog.model.wording import some
+from drainlog.sim import stand_ins
 from drainlog.sim.objects import Objects
-from drainlog.sim.reading import read_node
-from drainlog.sim.scheduler import bind
-from drainlog.sim.workloads import KINDS, DaemonSet, create_pod
+from drainlog.sim.workloads import KINDS, DaemonSet
 from drainlog.sim.world import World
 from drainlog.state.policies import Policies
 
@@ -52,13 +49,13 @@ def read_dump(
         raise BadInput("the dump has no nodes. Make it with: " + DUMP_COMMAND)
     in_force = list((cluster.of(PolicyFileFact) | {policy.uid: policy for policy in policies}).values())
     if alone:
-        _add_stand_in_nodes(world, in_force)
+        stand_ins.add_nodes(world, in_force)
     elif not real:
         world.settle()
     if not untouched and (real or chart):
         _apply_manifests(world, objects, notify, alone, must_run=chart is not None)
     if alone:
-        _add_stand_in_claims(world, notify)
+        stand_ins.add_claims(world, notify)
     for deployment in list(cluster.of(DeploymentFact).values()) if real else ():
         if world.owners.is_implied(deployment):
             cluster.remove(deployment)
@@ -114,52 +111,9 @@ def _apply_manifests(
                 homeless[pod.uid] = pod.subject()
                 if not must_run:
                     continue
-                _seat(world, pod, seated)
+                stand_ins.seat(world, pod, seated)
             world.kubelets.start(cluster.of(PodFact)[pod.uid])
     world.pdbs.reconcile()
     if homeless and not alone:
         example = min(homeless.values())
         notify(f"pods of the manifests that fit on no node of the dump: {len(homeless):,}, such as {example}.")
-
-
-# What lint assumes, so that it can judge every pod of the manifests while it runs.
-
-
-def _add_stand_in_nodes(world: World, policies: list[PolicyFileFact]) -> None:
-    """Adds two nodes for each policy, or two with none, and a pod for each DaemonSet, whatever nodes it asks for."""
-    cluster = world.cluster
-    for selector in [policy.selector for policy in policies] or [()]:
-        labels = {r.key: "".join(r.values[:1]) for r in selector or () if r.op in ("In", "Exists")}
-        for _ in range(2):
-            metadata = {"name": cluster.new_name(NodeFact, "stand-in"), "labels": labels}
-            cluster.put(read_node({"metadata": metadata}, cluster.new_uid("node"), world.start, None))
-    for workload in world.owners.workloads.values():
-        if isinstance(workload, DaemonSet):
-            spec = workload.spec
-            template = replace(spec.template, owner=Owner(spec.kind, spec.name, spec.uid))
-            create_pod(cluster, template, spec.traits)
-
-
-def _add_stand_in_claims(world: World, notify: Callable[[str], None]) -> None:
-    """Gives a claim that is made elsewhere the benefit of the doubt."""
-    cluster, absent = world.cluster, []
-    for pod in cluster.of(PodFact).values():
-        for name in set(pod.needs.claims) - set(pod.needs.ephemeral):
-            if cluster.named(PvcFact, f"{pod.namespace}/{name}") is None:
-                cluster.put(PvcFact(cluster.new_uid("pvc"), name, pod.namespace, access_modes=("ReadWriteMany",)))
-                absent.append(f"{pod.namespace}/{name}")
-    if absent:
-        notify(f"took claims that are not in the files to be ReadWriteMany: {some(sorted(absent))}.")
-
-
-def _seat(world: World, pod: PodFact, seated: Counter[tuple[str, str]]) -> None:
-    """Binds a pod to the node that is most like what it asks for, and away from its siblings. It need not fit."""
-
-    def unlikeness(node: NodeFact) -> tuple[int, bool, int]:
-        shared = pod.needs.node_selector.keys() & node.labels.keys()
-        misses = sum(-1 if node.labels[key] == pod.needs.node_selector[key] else 1 for key in shared)
-        return misses, any(label in node.labels for label in names.CONTROL_PLANE), seated[pod.workload, node.name]
-
-    node = min(world.cluster.of(NodeFact).values(), key=unlikeness)
-    seated[pod.workload, node.name] += 1
-    bind(world.cluster, pod, node.name)

@@ -17,7 +17,8 @@ from drainlog.store.database import Connection
 from drainlog.store.instants import as_timestamp
 from drainlog.store.loading import FinishedLog, load_log
 from drainlog.store.log import Head, first_position, latest_checkpoint, positions_between, read_head, read_records
-from drainlog.store.states import Chain, checkpoint_of, expanded_sizes, load_state, read_batches
+from drainlog.store.refold import Chain
+from drainlog.store.states import checkpoint_of, expanded_sizes, load_state, read_batches
 from drainlog.store.tables import ROW_CLASSES, select_json
 from drainlog.store.upkeep import keep_from_pruning
 

@@ -1,4 +1,4 @@
-"""Connections to Postgres, directly or through a pooler, and errors that name the cause but never the password."""
+"""Connections to Postgres, and errors that name the cause but never the password."""
 
 import asyncio
 import os
@@ -6,17 +6,15 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TypeAlias
 
 import asyncpg
 
 from drainlog.errors import BadInput, DrainlogError, Unreachable
+from drainlog.store.pooler import PooledReader, is_pooled, keeps_sessions, set_all
 from drainlog.store.url import Address, parse_url, redact
 
-if TYPE_CHECKING:
-    Connection = asyncpg.Connection[asyncpg.Record]
-else:
-    Connection = asyncpg.Connection
+Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
 REVISION = "0012"  # the last migration; revisions sort in the order in which they apply
 CONNECT_TIMEOUT_SECONDS = 5.0
@@ -24,42 +22,8 @@ CLOSE_TIMEOUT_SECONDS = 1.0
 QUERY_TIMEOUT_SECONDS = 60.0
 
 _CACHED_STATEMENTS = 100
-_PROBES = 6  # on a busy pool, two clients may each get the same session a few times by chance
 # Classes of SQLSTATE that waiting will not mend: a bad setting, login, database or privilege.
 _USER_ERRORS = ("22", "28", "3D", "42", "55P02")
-
-
-class PooledReader(Connection):
-    """A connection whose session may pass to another client after each transaction. It may not cache statements."""
-
-    settings: Mapping[str, str]
-
-    @asynccontextmanager
-    async def transaction(self, **options: Any) -> AsyncIterator[None]:  # type: ignore[override]
-        """A read-only transaction with the settings. It is rolled back, since asyncpg sets `jit` for the session."""
-        transaction = super().transaction(**{**options, "readonly": True})
-        await transaction.start()
-        try:
-            if self.settings:
-                await self.execute(_set_all(self.settings, "LOCAL"))
-            yield
-        except asyncio.CancelledError:
-            self.terminate()  # a server that has fallen silent would not answer the rollback either
-            raise
-        finally:
-            if not self.is_closed():
-                await transaction.rollback()
-
-    async def fetch(self, *arguments: Any, **options: Any) -> Any:
-        if self.is_in_transaction():
-            return await super().fetch(*arguments, **options)
-        async with self.transaction():
-            return await super().fetch(*arguments, **options)
-
-
-def _set_all(settings: Mapping[str, str], scope: str) -> str:
-    """SQL that applies drainlog's own constant settings, for the SESSION or LOCAL to a transaction."""
-    return "; ".join(f"SET {scope} {name} = '{value}'" for name, value in settings.items())
 
 
 @asynccontextmanager
@@ -80,7 +44,7 @@ async def reading(url: str, settings: Mapping[str, str] | None = None) -> AsyncI
     settings = settings or {}
     async with _connected(url) as conn:
         if not await _pooled(conn, url):
-            session = _set_all({"default_transaction_read_only": "on", **settings}, "SESSION")
+            session = set_all({"default_transaction_read_only": "on", **settings}, "SESSION")
             await conn.execute(session, timeout=QUERY_TIMEOUT_SECONDS)
             await require_schema(conn, url)
             yield conn
@@ -104,11 +68,9 @@ async def reading_again(url: str, settings: Mapping[str, str] | None = None) -> 
 
 
 async def _pooled(conn: Connection, url: str) -> bool:
-    """Whether something other than the session answered the login. A pooler makes up the process id that it gives."""
     try:
         async with asyncio.timeout(CONNECT_TIMEOUT_SECONDS):
-            # Without arguments, `execute` prepares no statement, which would stay in the session.
-            return await conn.execute(f"SELECT WHERE pg_backend_pid() = {conn.get_server_pid():d}") != "SELECT 1"
+            return await is_pooled(conn)
     except TimeoutError as error:
         conn.terminate()
         raise _refusal(url, error) from None
@@ -117,7 +79,7 @@ async def _pooled(conn: Connection, url: str) -> bool:
 async def _require_session_mode(url: str) -> None:
     try:
         async with _connected(url, pooled=True) as one, _connected(url, pooled=True) as other:
-            kept = await asyncio.wait_for(_keeps_sessions(one, other), CONNECT_TIMEOUT_SECONDS)
+            kept = await asyncio.wait_for(keeps_sessions(one, other), CONNECT_TIMEOUT_SECONDS)
     except TimeoutError:
         raise Unreachable(f"the pooler at {redact(url)} has no two sessions free. Raise its pool size.") from None
     if not kept:
@@ -126,18 +88,6 @@ async def _require_session_mode(url: str) -> None:
             "This command holds locks in a session of its own. Connect to Postgres directly, or through a pool with "
             "pool_mode = session."
         )
-
-
-async def _keeps_sessions(one: Connection, other: Connection) -> bool:
-    """Whether two clients of a pooler each have a session to themselves. Neither may cache statements."""
-    seen: dict[Connection, set[int]] = {one: set(), other: set()}
-    for conn in seen:
-        # Some proxies give a client its own session at its first SET. PgBouncer resets this one for the next client.
-        await conn.execute("SET application_name = 'drainlog'")
-    for _ in range(_PROBES):
-        for conn in (one, one, other):  # in strict turns, a pool that goes round two sessions would pass
-            seen[conn].add(await conn.fetchval("SELECT pg_backend_pid()"))
-    return len(seen[one]) == len(seen[other]) == 1 and seen[one] != seen[other]
 
 
 @asynccontextmanager

@@ -16,7 +16,8 @@ from drainlog.store.database import Connection, connect, describe
 from drainlog.store.instants import as_timestamp
 from drainlog.store.log import Checkpoint, check_cluster_name
 from drainlog.store.migrate import migrate
-from drainlog.store.states import Chain, checkpoint_of, fold_batch, held_rows
+from drainlog.store.refold import Chain, fold_batch, held_rows
+from drainlog.store.states import checkpoint_of
 from drainlog.store.tables import write_rows
 from drainlog.store.writer import SAVE_CHECKPOINT, copy_records, send_json_as_bytes
 

@@ -8,7 +8,8 @@ from drainlog.store.database import Connection, connect, require_schema
 from drainlog.store.election import lock_out_leaders
 from drainlog.store.instants import as_timestamp
 from drainlog.store.log import first_position, read_head
-from drainlog.store.states import Chain, fold_batch, held_rows, nearest_state, read_batches
+from drainlog.store.refold import Chain, fold_batch, held_rows
+from drainlog.store.states import nearest_state, read_batches
 from drainlog.store.tables import ROW_CLASSES, column_list, write_rows
 from drainlog.store.upkeep import keep_from_pruning
 

@@ -1,18 +1,15 @@
 """Asks for the machines that a drain needs before it evicts, and gives up those that never came."""
 
-from drainlog.model import names
 from drainlog.model.actions import Discard, Launch, SetMarks, Terminate
-from drainlog.model.decisions import Blocker, Decision, DrainEnded, DrainStarted, Phase, Replacement
-from drainlog.model.policy import ROLLOUT_REASONS, Mode, Reason
+from drainlog.model.decisions import Blocker, Decision, Phase, Replacement
+from drainlog.model.policy import Mode, Reason
 from drainlog.model.units import MINUTE, SECOND, Duration
 from drainlog.rules.drain import groups
 from drainlog.rules.drain.context import Trigger, Visit
 from drainlog.rules.placement.launches import devices_for, lost_launch, requests_for
 from drainlog.rules.reasons.empty import is_empty
 from drainlog.rules.retry import doubled, failure, may_send, quiet_since
-from drainlog.rules.staleness import start_waits
 from drainlog.rules.subjects import in_drain, on_node
-from drainlog.rules.table import case_for
 from drainlog.state.cluster import State
 from drainlog.state.queue import Context, Topic
 from drainlog.state.records import Drain, LaunchState, Node
@@ -177,32 +174,3 @@ def _paid_for(node: Node, drain: Drain, launch: LaunchState, ctx: Context) -> bo
 
 def _timeout(node: Node) -> Duration:
     return node.policy.settings.launch_timeout
-
-
-def reopen(state: State, node: Node, ctx: Context) -> list[Decision]:
-    """Opens a drain again whose start the log has lost, so that the machines it has launched are used or given up.
-
-    It asks no budget, since the node is out already. If the node is going, its replacements are simply wanted.
-    """
-    found = state.stored.machines.found.get(node.uid)
-    if found is None or node.removed_at is not None or node.deleting or (node.drain and not node.drain.own):
-        return []
-    case = case_for(state, node, found.reason)
-    if state.syncing or start_waits(state, node, case):
-        return []
-    if node.drain:
-        return [DrainEnded(**on_node(node), rule="superseded", evidence={"by": (found.reason,)}, phase=Phase.CANCELLED)]
-    cause = case.spec.detect(state, node, ctx)
-    started = DrainStarted(
-        **on_node(node),
-        rule=found.reason.lower(),
-        evidence=(cause.evidence if cause else {}) | {"launchesFound": tuple(r.key for r in found.replacements)},
-        reason=found.reason,
-        actor=names.DRAINLOG,
-        phase=Phase.DRAINING if cause and not case.must_fit else Phase.PREPARING,
-        policy=node.policy.name,
-        enforced=case.enforced,
-        replacements=found.replacements,
-        rollout=found.reason in ROLLOUT_REASONS,
-    )
-    return [started] if cause else [started, DrainEnded(**on_node(node), rule="no-longer-due", phase=Phase.CANCELLED)]

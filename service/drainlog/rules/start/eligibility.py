@@ -3,26 +3,25 @@
 from drainlog.model import names
 from drainlog.model.actions import SetMarks
 from drainlog.model.decisions import Blocker, Mark
-from drainlog.model.facts import Kind, NodeFact, find_condition
+from drainlog.model.facts import Kind
 from drainlog.model.marks import marks_on
 from drainlog.model.policy import Mode, Reason
 from drainlog.model.units import MINUTE, Duration, format_duration, format_instant
-from drainlog.rules.machine import kept_for_its_data, local_volume, removes_machine
+from drainlog.rules.machine import kept_for_its_data, removes_machine
 from drainlog.rules.pods import protection
 from drainlog.rules.pods.filters import start_blocker
 from drainlog.rules.reasons.manual import requested
 from drainlog.rules.reasons.spec import ReasonSpec
 from drainlog.rules.staleness import unknown
+from drainlog.rules.start.control_plane import is_control_plane
 from drainlog.rules.start.going_back import going_back
+from drainlog.rules.start.spared import spared
 from drainlog.rules.table import IN_PLACE, INTERRUPTED, Case, Effect
 from drainlog.state.cluster import State
-from drainlog.state.queue import Context, Topic
+from drainlog.state.queue import Context
 from drainlog.state.records import Node
-from drainlog.state.workloads import daemons_of
 
 POLICY_WAIT: Duration = 5 * MINUTE  # for a policy that is being replaced, since its limits are gone meanwhile
-YOUNG_FOR: Duration = 15 * MINUTE
-_NOT_READY_TAINT = "node.kubernetes.io/not-ready"
 
 
 def node_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker | None:
@@ -31,7 +30,7 @@ def node_blocker(state: State, node: Node, case: Case, ctx: Context) -> Blocker 
         or _not_now(state, node, case, ctx)
         or _node_refuses(node, case)
         or _pod_refuses(state, node, case, ctx)
-        or (_only_looks_unused(state, node, ctx) if case.consolidates else _data_stays(state, node, case, ctx))
+        or (spared(state, node, ctx) if case.consolidates else _data_stays(state, node, case, ctx))
     )
 
 
@@ -84,7 +83,7 @@ def _not_ours(state: State, node: Node, spec: ReasonSpec) -> Blocker | None:
     if spec.reason is Reason.INTERRUPTED and not node.interrupted:
         value = node.fact.annotations.get(names.INTERRUPT_AT)
         return Blocker("bad-notice", names.INTERRUPT_AT, figures={"value": value})
-    if _is_control_plane(node):
+    if is_control_plane(node):
         return Blocker("control-plane")
     pool = node.fact.labels.get(names.NODE_POOL)
     if pool and Kind.NODE_CLAIM in state.stored.watches.unreadable:
@@ -139,52 +138,4 @@ def _node_refuses(node: Node, case: Case) -> Blocker | None:
                 return Blocker("manual", annotation)
         if node.policy.template and node.policy.template.static:
             return Blocker("static-pool", node.policy.node_pool)
-    return None
-
-
-def _only_looks_unused(state: State, node: Node, ctx: Context) -> Blocker | None:
-    """Keeps consolidation from a node that holds local data, or is starting."""
-    return local_volume(state, node, ctx) or _start_up_taint(node.fact, ctx) or _awaited(state, node.fact, ctx)
-
-
-def _start_up_taint(node: NodeFact, ctx: Context) -> Blocker | None:
-    for taint in node.taints:
-        if not taint.key.endswith(names.START_UP_TAINTS):
-            continue
-        if taint.key == _NOT_READY_TAINT:  # a node that has broken down gets this one too, and keeps it
-            ready = find_condition(node.conditions, "Ready")
-            if ctx.reached(min(node.created, (ready and ready.since) or node.created) + YOUNG_FOR):
-                continue
-        return Blocker("starting", taint.key)
-    return None
-
-
-def _awaited(state: State, node: NodeFact, ctx: Context) -> Blocker | None:
-    if ctx.now >= (until := node.created + YOUNG_FOR):
-        return None
-    ctx.depend_on(Topic.UNSCHEDULABLE)
-    if any(demand.may_be_met_by(node) for demand in state.index.unschedulable.demands) and not ctx.reached(until):
-        return Blocker("awaited", figures={"until": format_instant(until)})
-    return None
-
-
-def _is_control_plane(node: Node) -> bool:
-    return any(label in node.fact.labels for label in names.CONTROL_PLANE)
-
-
-def peer_down(state: State, node: Node, ctx: Context) -> Blocker | None:
-    """Guards the control plane's quorum: finds another of its nodes that is out, or has an unready static pod."""
-    if not _is_control_plane(node):
-        return None
-    ctx.depend_on(Topic.NODES)
-    for name in sorted(name for name, other in state.nodes.items() if other is not node and _is_control_plane(other)):
-        other = state.nodes[name]
-        ctx.depend_on(Topic.WORKLOAD, daemons_of(name))
-        # Its kubelet deletes a pod that only claims to be static, but a finalizer can keep that in sight.
-        static = (pod for pod in state.pods(name) if pod.mirror and pod.deleted is None)
-        down = [pod.subject() for pod in static if not (pod.active and pod.ready)]
-        if other.drain or not other.fact.ready:
-            return Blocker("quorum", name, figures={"cause": "it is draining" if other.drain else "it is not Ready"})
-        if down := down or sorted(state.missing(daemons_of(name))):
-            return Blocker("quorum", name, figures={"cause": f"{down[0]} is not Ready"})
     return None
